@@ -1,0 +1,165 @@
+//! An agent as the rest of Holdfast knows it: checked, with defaults filled in and host paths canonical.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use crate::protocol::DecisionKind;
+
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub name: String,
+    pub description: Option<String>,
+    /// The `agent.yaml` that it came from. A built-in agent has none.
+    pub file: Option<PathBuf>,
+    pub model: ModelConfig,
+    /// Stands in place of the built-in prompt.
+    pub system_prompt: Option<String>,
+    /// Whether the file and shell tools are attached.
+    pub deep_agent: bool,
+    /// The tools that ask a person, with the decisions that each allows: the default policy, with `interrupt_on`
+    /// laid over it. Empty under `auto_approve`.
+    pub approvals: BTreeMap<String, Vec<DecisionKind>>,
+    /// A host folder to show at `/workspace`, in place of the thread's own.
+    pub workspace: Option<PathBuf>,
+    pub sandbox: SandboxConfig,
+    /// Later sources win.
+    pub skills: Vec<SkillSource>,
+    /// Model calls per execution.
+    pub max_steps: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelConfig {
+    pub provider: Provider,
+    pub name: String,
+    /// `None` means the provider's base URL variable, or else its hosted API.
+    pub base_url: Option<String>,
+    /// `None` means the provider's usual variable, which a local server can do without.
+    pub api_key_env: Option<String>,
+    pub context_window: Option<u32>,
+    pub max_tokens: Option<u32>,
+    /// Whether the model takes images and PDFs. `None` leaves it to the provider's default.
+    pub vision: Option<bool>,
+    /// Laid over the request's JSON.
+    pub extra_body: Map<String, Value>,
+    /// Extra request headers. `${NAME}` in a value stands for that environment variable.
+    pub headers: BTreeMap<String, String>,
+    /// Further tries after a failure that may pass.
+    pub max_retries: u32,
+    pub first_token_timeout: Duration,
+    /// The longest gap between two pieces of data, once the reply has begun.
+    pub idle_timeout: Duration,
+    /// Takes over a step when this model has failed for good.
+    pub fallback: Option<Box<ModelConfig>>,
+}
+
+impl ModelConfig {
+    pub fn new(provider: Provider, name: impl Into<String>) -> Self {
+        Self {
+            provider,
+            name: name.into(),
+            base_url: None,
+            api_key_env: None,
+            context_window: None,
+            max_tokens: None,
+            vision: None,
+            extra_body: Map::new(),
+            headers: BTreeMap::new(),
+            max_retries: 5,
+            first_token_timeout: Duration::from_secs(600),
+            idle_timeout: Duration::from_secs(120),
+            fallback: None,
+        }
+    }
+
+    /// `provider:name`.
+    pub fn label(&self) -> String {
+        format!("{}:{}", self.provider.as_str(), self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provider {
+    OpenAi,
+    OpenAiResponses,
+    Anthropic,
+    /// Replies from a script; this is the text of its file.
+    Scripted(String),
+}
+
+impl Provider {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::OpenAi => "openai",
+            Self::OpenAiResponses => "openai-responses",
+            Self::Anthropic => "anthropic",
+            Self::Scripted(_) => "scripted",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SandboxConfig {
+    pub isolation: Isolation,
+    pub shell: bool,
+    /// For a command that names no time-out of its own.
+    pub timeout: Duration,
+    /// The most that a command may ask for.
+    pub max_timeout: Duration,
+    /// The server's variables that commands also get.
+    pub env: Vec<String>,
+    pub memory_mb: u64,
+    pub processes: u64,
+    pub file_size_mb: u64,
+}
+
+impl Default for SandboxConfig {
+    fn default() -> Self {
+        Self {
+            isolation: Isolation::Auto,
+            shell: true,
+            timeout: Duration::from_secs(120),
+            max_timeout: Duration::from_secs(3600),
+            env: Vec::new(),
+            memory_mb: 4096,
+            processes: 512,
+            file_size_mb: 4096,
+        }
+    }
+}
+
+/// How the shell is confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    Auto,
+    Bubblewrap,
+    Landlock,
+    None,
+}
+
+/// A host folder that holds one skill, or a collection of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SkillSource {
+    pub dir: PathBuf,
+    pub label: Option<String>,
+}
+
+/// A setting that cannot be used. `key` is its dotted path in `agent.yaml`.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{key}: {message}")]
+pub struct BadSetting {
+    pub key: String,
+    pub message: String,
+}
+
+impl BadSetting {
+    pub fn new(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { key: key.into(), message: message.into() }
+    }
+}

@@ -1,0 +1,5 @@
+//! From `agent.yaml` to a checked [`Definition`], and from that to the prompt.
+
+mod definition;
+
+pub use definition::*;

@@ -1,0 +1,37 @@
+//! What is recorded of each request to a model.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Tokens, as the provider counted them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    /// All of the prompt, whether or not it came from the provider's cache.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+/// One request to a model, whatever came of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelCall {
+    /// `provider:name`.
+    pub model: String,
+    pub usage: Usage,
+    /// The part of the input that was read from the provider's cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cached_tokens: u64,
+    pub duration_ms: u64,
+}
+
+/// Where a request stands among the retries of one step. The default is the first try.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Try {
+    /// 0 is the agent's model, 1 its fallback, 2 the fallback's fallback.
+    pub model: u32,
+    /// How often that model has failed in this step.
+    pub failures: u32,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}

@@ -1,0 +1,72 @@
+//! Paths as the agent sees them.
+
+use std::fmt;
+
+use super::SandboxError;
+use crate::protocol::ToolErrorCode;
+
+const MAX_BYTES: usize = 4096;
+
+/// An absolute path with no `.`, `..` or empty component, and no NUL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AgentPath(String);
+
+impl AgentPath {
+    pub fn workspace() -> Self {
+        Self("/workspace".into())
+    }
+
+    pub fn tmp() -> Self {
+        Self("/tmp".into())
+    }
+
+    /// Where oversized tool results are saved.
+    pub fn results() -> Self {
+        Self("/holdfast/results".into())
+    }
+
+    /// A relative path starts at `/workspace`.
+    pub fn parse(text: &str) -> Result<Self, SandboxError> {
+        Self::workspace().join(text)
+    }
+
+    /// Follows `text` from here, without looking at any file. An absolute path starts again at the root.
+    pub fn join(&self, text: &str) -> Result<Self, SandboxError> {
+        let invalid = |why: String| Err(SandboxError::new(ToolErrorCode::InvalidArguments, why));
+        if text.len() > MAX_BYTES {
+            return invalid(format!("the path is longer than {MAX_BYTES} bytes"));
+        }
+        if text.contains('\0') {
+            return invalid("the path holds a NUL character".into());
+        }
+        let mut components: Vec<&str> = if text.starts_with('/') { Vec::new() } else { self.components().collect() };
+        for component in text.split('/') {
+            match component {
+                "" | "." => {}
+                ".." => drop(components.pop()),
+                name => components.push(name),
+            }
+        }
+        Ok(Self(format!("/{}", components.join("/"))))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn components(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split('/').filter(|component| !component.is_empty())
+    }
+
+    /// The rest of this path after `base`, with no leading slash: empty for `base` itself.
+    pub fn below(&self, base: &Self) -> Option<&str> {
+        let rest = self.0.strip_prefix(base.0.trim_end_matches('/'))?;
+        if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    }
+}
+
+impl fmt::Display for AgentPath {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
