@@ -12,6 +12,10 @@ const MAX_BYTES: usize = 4096;
 pub struct AgentPath(String);
 
 impl AgentPath {
+    pub(super) fn root() -> Self {
+        Self("/".into())
+    }
+
     pub fn workspace() -> Self {
         Self("/workspace".into())
     }
@@ -48,6 +52,16 @@ impl AgentPath {
             }
         }
         Ok(Self(format!("/{}", components.join("/"))))
+    }
+
+    /// `name` is one component, and neither `.` nor `..`.
+    pub(super) fn child(&self, name: &str) -> Self {
+        Self([self.0.trim_end_matches('/'), "/", name].concat())
+    }
+
+    /// The last component: empty for the root.
+    pub fn name(&self) -> &str {
+        self.components().next_back().unwrap_or_default()
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,0 +1,251 @@
+//! Opens files, lists folders and walks trees.
+//!
+//! A listing shows mounts over what lies under them, leaves out what may not be read, and is sorted by name. A walk
+//! follows no link below its start, so it can neither loop nor leave the mounts.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
+
+use super::resolve::{Access, MAX_DEPTH, Node, Place, READ, open_folder, open_mount, too_deep};
+use super::{AgentPath, LastLink, Result, Sandbox, SandboxError};
+use crate::protocol::ToolErrorCode;
+
+/// A folder is held in memory to be sorted.
+const MAX_FOLDER_ENTRIES: usize = 200_000;
+
+#[derive(Debug)]
+pub enum Opened {
+    File { file: File, size: u64 },
+    Folder(Vec<DirEntry>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DirEntry {
+    pub path: AgentPath,
+    pub kind: EntryKind,
+    /// Zero for anything but a file.
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EntryKind {
+    File,
+    Folder,
+    Link,
+    Other,
+}
+
+/// An entry that a walk has reached.
+pub struct Visit<'a> {
+    pub path: &'a AgentPath,
+    pub kind: EntryKind,
+    /// The path from the start of the walk, or the name where the walk started at a file.
+    pub relative: &'a str,
+    sandbox: &'a Sandbox,
+    parent: Option<&'a OwnedFd>,
+    /// As on disk, where it need not be UTF-8.
+    name: &'a OsStr,
+}
+
+impl Visit<'_> {
+    pub fn open(&self) -> Result<(File, u64)> {
+        let opened = match (self.sandbox.mount_at(self.path), self.parent) {
+            (Some(mount), _) => open_mount(mount, READ),
+            (None, Some(parent)) => fs::openat(parent, self.name, READ, Mode::empty()),
+            (None, None) => return Err(SandboxError::not_found(self.path)),
+        };
+        let file = File::from(opened.map_err(|errno| SandboxError::io(self.path, errno))?);
+        let metadata = file.metadata().map_err(|error| SandboxError::io(self.path, error))?;
+        if metadata.is_file() { Ok((file, metadata.len())) } else { Err(SandboxError::special(self.path)) }
+    }
+
+    fn entry(&self) -> DirEntry {
+        let size = match (self.kind, self.sandbox.mount_at(self.path), self.parent) {
+            (EntryKind::File, None, Some(parent)) => {
+                fs::statat(parent, self.name, AtFlags::SYMLINK_NOFOLLOW).map_or(0, |stat| stat.st_size.unsigned_abs())
+            }
+            (EntryKind::File, ..) => self.open().map_or(0, |(_, size)| size),
+            _ => 0,
+        };
+        DirEntry { path: self.path.clone(), kind: self.kind, size }
+    }
+}
+
+impl Sandbox {
+    /// Where `path` leads, and what is there, if anything.
+    pub fn locate(&self, path: &AgentPath, last_link: LastLink) -> Result<(AgentPath, Option<EntryKind>)> {
+        let place = self.resolve(path, Access::Read, last_link)?;
+        Ok((place.path, kind_of(&place.node)))
+    }
+
+    pub fn open(&self, path: &AgentPath) -> Result<Opened> {
+        let place = self.resolve(path, Access::Read, LastLink::Follow)?;
+        let Node::Folder(handle) = &place.node else {
+            let (file, size) = self.visit_file(&place, path)?.open()?;
+            return Ok(Opened::File { file, size });
+        };
+        let children = self.children(handle.as_ref(), &place.path)?;
+        let entries = children.iter().map(|child| self.visit(child, handle.as_ref(), &place.path).entry());
+        Ok(Opened::Folder(entries.collect()))
+    }
+
+    /// Like [`Self::open`], where a folder is a mistake.
+    pub fn open_file(&self, path: &AgentPath) -> Result<(File, u64)> {
+        self.visit_file(&self.resolve(path, Access::Read, LastLink::Follow)?, path)?.open()
+    }
+
+    /// The first `limit` files at any depth.
+    pub fn list_files(&self, below: &AgentPath, limit: usize) -> Result<Vec<DirEntry>> {
+        let mut files = Vec::new();
+        self.walk(below, usize::MAX, &mut |visit| {
+            if files.len() >= limit {
+                return ControlFlow::Break(());
+            }
+            if visit.kind == EntryKind::File {
+                files.push(visit.entry());
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(files)
+    }
+
+    /// Visits everything down to `depth` levels below `start`, or `start` itself if it is a file. Returns how many
+    /// folders on the way could not be listed.
+    pub fn walk(&self, start: &AgentPath, depth: usize, visitor: Visitor<'_>) -> Result<usize> {
+        let place = self.resolve(start, Access::Read, LastLink::Follow)?;
+        let Node::Folder(handle) = &place.node else {
+            let _ = visitor(&self.visit_file(&place, start)?);
+            return Ok(0);
+        };
+        let mut walk = Walk { sandbox: self, start: &place.path, visitor, unlisted: 0 };
+        let _ = walk.folder(handle.as_ref(), &place.path, depth)?;
+        Ok(walk.unlisted)
+    }
+
+    fn visit_file<'a>(&'a self, place: &'a Place, asked: &AgentPath) -> Result<Visit<'a>> {
+        let (path, name, parent) = (&place.path, place.path.name(), place.parent());
+        match place.node {
+            Node::File(_) => {
+                Ok(Visit { path, kind: EntryKind::File, relative: name, sandbox: self, parent, name: name.as_ref() })
+            }
+            Node::Folder(_) => Err(SandboxError::invalid(format!("{asked} is a folder, not a file"))),
+            Node::Missing => Err(SandboxError::not_found(asked)),
+            Node::Link | Node::Special => Err(SandboxError::special(asked)),
+        }
+    }
+
+    fn visit<'a>(&'a self, child: &'a Child, parent: Option<&'a OwnedFd>, start: &AgentPath) -> Visit<'a> {
+        let relative = child.path.below(start).unwrap_or_default();
+        Visit { path: &child.path, kind: child.kind, relative, sandbox: self, parent, name: &child.name }
+    }
+
+    fn children(&self, handle: Option<&OwnedFd>, folder: &AgentPath) -> Result<Vec<Child>> {
+        let mut children = handle.map_or(Ok(Vec::new()), |handle| read_folder(handle, folder))?;
+        let mounted = self.mounts.iter().filter_map(|mount| mount.at.below(folder)?.split('/').next());
+        for name in mounted.filter(|name| !name.is_empty()).collect::<BTreeSet<_>>() {
+            let path = folder.child(name);
+            children.retain(|child| child.path != path);
+            if let Some(kind) = self.look(handle, &path).ok().as_ref().and_then(kind_of) {
+                children.push(Child { path, name: name.into(), kind });
+            }
+        }
+        children.retain(|child| self.check(&child.path, Access::Read).is_ok());
+        children.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(children)
+    }
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&Visit<'_>) -> ControlFlow<()>;
+
+struct Walk<'a, 'v> {
+    sandbox: &'a Sandbox,
+    start: &'a AgentPath,
+    visitor: Visitor<'v>,
+    unlisted: usize,
+}
+
+impl Walk<'_, '_> {
+    fn folder(&mut self, handle: Option<&OwnedFd>, path: &AgentPath, depth: usize) -> Result<ControlFlow<()>> {
+        for child in self.sandbox.children(handle, path)? {
+            let mut flow = (self.visitor)(&self.sandbox.visit(&child, handle, self.start));
+            if flow.is_continue() && child.kind == EntryKind::Folder && depth > 1 {
+                match self.enter(handle, &child).and_then(|inner| self.folder(inner.as_ref(), &child.path, depth - 1)) {
+                    Ok(inner) => flow = inner,
+                    Err(_) => self.unlisted += 1,
+                }
+            }
+            if flow.is_break() {
+                return Ok(flow);
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn enter(&self, parent: Option<&OwnedFd>, child: &Child) -> Result<Option<OwnedFd>> {
+        let failed = |errno| SandboxError::io(&child.path, errno);
+        if child.path.components().count() >= MAX_DEPTH {
+            return Err(too_deep(&child.path));
+        }
+        if !self.sandbox.leads_to_mount(&child.path) {
+            return parent.map(|parent| open_folder(parent, &child.name)).transpose().map_err(failed);
+        }
+        match self.sandbox.look(parent, &child.path).map_err(failed)? {
+            Node::Folder(handle) => Ok(handle),
+            _ => Ok(None),
+        }
+    }
+}
+
+pub(super) struct Child {
+    pub path: AgentPath,
+    pub name: OsString,
+    pub kind: EntryKind,
+}
+
+/// What is on disk, in no order.
+pub(super) fn read_folder(handle: &OwnedFd, path: &AgentPath) -> Result<Vec<Child>> {
+    let failed = |errno| SandboxError::io(path, errno);
+    let listing = fs::openat(handle, ".", READ | OFlags::DIRECTORY, Mode::empty()).and_then(Dir::new);
+    let mut children = Vec::new();
+    for entry in listing.map_err(failed)? {
+        let entry = entry.map_err(failed)?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name == "." || name == ".." {
+            continue;
+        }
+        if children.len() >= MAX_FOLDER_ENTRIES {
+            let message = format!("{path} holds more than {MAX_FOLDER_ENTRIES} entries; use the shell for it");
+            return Err(SandboxError::new(ToolErrorCode::LimitExceeded, message));
+        }
+        let file_type = match entry.file_type() {
+            // Some file systems, NFS among them, leave the type out of a listing.
+            FileType::Unknown => fs::statat(handle, name, AtFlags::SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+            known => known,
+        };
+        let kind = match file_type {
+            FileType::RegularFile => EntryKind::File,
+            FileType::Directory => EntryKind::Folder,
+            FileType::Symlink => EntryKind::Link,
+            _ => EntryKind::Other,
+        };
+        children.push(Child { path: path.child(&name.to_string_lossy()), name: name.into(), kind });
+    }
+    Ok(children)
+}
+
+fn kind_of(node: &Node) -> Option<EntryKind> {
+    match node {
+        Node::Folder(_) => Some(EntryKind::Folder),
+        Node::File(_) => Some(EntryKind::File),
+        Node::Link => Some(EntryKind::Link),
+        Node::Special => Some(EntryKind::Other),
+        Node::Missing => None,
+    }
+}
