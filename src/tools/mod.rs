@@ -1,1 +1,178 @@
 //! The door to tools.
+//!
+//! Every call passes [`Toolbox`], which validates it against the schema, applies policy, runs it, bounds the result and
+//! strips host paths from errors. A call that fails is an [`Output`] that the model can act on.
+
+mod delete;
+mod diff;
+mod document;
+mod download;
+mod edit;
+mod execute;
+mod glob;
+mod grep;
+mod image;
+mod ls;
+mod oversize;
+mod read;
+mod scan;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod todos;
+mod tool;
+mod write;
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use serde_json::Value;
+
+use crate::agent::SandboxConfig;
+use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
+use crate::sandbox::{Sandbox, SandboxError};
+use schema::Schema;
+pub use tool::{Context, Output, Touched};
+use tool::{Result, Tool};
+
+pub struct Options {
+    /// Without it, the only tool is `write_todos`.
+    pub deep_agent: bool,
+    /// Without it, there is no `execute`.
+    pub shell: Option<SandboxConfig>,
+    /// The tools that ask a person, with the decisions that each allows.
+    pub approvals: BTreeMap<String, Vec<DecisionKind>>,
+    pub sees_images: bool,
+    pub context_window: Option<u32>,
+}
+
+/// What is to become of a call.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Refuse {
+        error: ToolError,
+        message: String,
+    },
+    Allow {
+        /// Whether it may overlap other calls, and run again after a crash.
+        reads_only: bool,
+        /// The decisions open to the person who has to be asked first.
+        ask: Option<Vec<DecisionKind>>,
+    },
+}
+
+/// The tools of one agent.
+pub struct Toolbox {
+    specs: Vec<ToolSpec>,
+    /// In the order of `specs`.
+    tools: Vec<(Arc<dyn Tool>, Schema)>,
+    approvals: BTreeMap<String, Vec<DecisionKind>>,
+    result_bytes: usize,
+}
+
+impl Toolbox {
+    pub fn new(options: Options) -> Self {
+        let result_bytes = oversize::limit(options.context_window);
+        let mut tools: Vec<Arc<dyn Tool>> = Vec::new();
+        if options.deep_agent {
+            tools.extend::<[Arc<dyn Tool>; _]>([
+                Arc::new(ls::Ls),
+                Arc::new(read::ReadFile { result_bytes, sees_images: options.sees_images }),
+                Arc::new(write::WriteFile),
+                Arc::new(edit::EditFile),
+                Arc::new(delete::Delete),
+                Arc::new(glob::Glob),
+                Arc::new(grep::Grep),
+                Arc::new(download::DownloadFiles),
+            ]);
+            if let Some(config) = options.shell {
+                tools.push(Arc::new(execute::Execute { timeout: config.timeout, max_timeout: config.max_timeout }));
+            }
+        }
+        tools.push(Arc::new(todos::WriteTodos));
+        Self {
+            specs: tools.iter().map(|tool| tool.spec()).collect(),
+            tools: tools.into_iter().map(|tool| (tool, Schema::default())).collect(),
+            approvals: options.approvals,
+            result_bytes,
+        }
+    }
+
+    /// Always in the same order, so that a provider's prompt cache hits.
+    pub fn specs(&self) -> &[ToolSpec] {
+        &self.specs
+    }
+
+    /// Judges a call without I/O, so that nobody is asked to approve one that cannot run.
+    pub fn review(&self, call: &ToolCall, sandbox: &Sandbox) -> Verdict {
+        let admitted = match &call.malformed {
+            Some(why) => self.position(&call.name).and(Err(SandboxError::invalid(format!(
+                "The arguments could not be used: {why}. Call {} again with one valid JSON object.",
+                call.name
+            )))),
+            None => self.admit(&call.name, &call.args, sandbox),
+        };
+        match admitted {
+            Ok((tool, _)) => {
+                Verdict::Allow { reads_only: tool.reads_only(), ask: self.approvals.get(&call.name).cloned() }
+            }
+            Err(SandboxError { code, message }) => {
+                let message = oversize::shorten(&sandbox.hide_host_paths(&message), self.result_bytes).into_owned();
+                Verdict::Refuse { error: code.into(), message }
+            }
+        }
+    }
+
+    /// What the call would do to a file, as a unified diff. There is none for a call that would fail.
+    pub async fn preview(&self, name: &str, args: &Args, sandbox: &Arc<Sandbox>) -> Option<String> {
+        let (tool, args) = self.admit(name, args, sandbox).ok()?;
+        let (tool, sandbox) = (Arc::clone(tool), Arc::clone(sandbox));
+        tokio::task::spawn_blocking(move || tool.preview(args, &sandbox).ok()?).await.ok()?
+    }
+
+    /// Checks the call again, since a person may have edited it, and runs it.
+    pub async fn run(&self, name: &str, args: &Args, context: Context) -> Output {
+        let (sandbox, call_id) = (Arc::clone(&context.sandbox), context.call_id.clone());
+        let attempt = async {
+            let (tool, args) = self.admit(name, args, &sandbox)?;
+            if context.cancel.is_cancelled() {
+                return Err(SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled before it started."));
+            }
+            tool.run(args, context).await
+        };
+        let mut output = match AssertUnwindSafe(attempt).catch_unwind().await {
+            Ok(result) => result.unwrap_or_else(Output::from),
+            Err(_) => Output::crashed(),
+        };
+        if output.error.is_some() {
+            for block in &mut output.content {
+                if let Block::Text(text) = block {
+                    *text = sandbox.hide_host_paths(text);
+                }
+            }
+        }
+        oversize::bound(output, self.result_bytes, sandbox, call_id).await
+    }
+
+    fn admit(&self, name: &str, args: &Args, sandbox: &Sandbox) -> Result<(&Arc<dyn Tool>, Value)> {
+        let position = self.position(name)?;
+        let (tool, schema) = &self.tools[position];
+        let args = schema.validate(&self.specs[position], args)?;
+        tool.check(&args, sandbox)?;
+        Ok((tool, args))
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        self.specs.iter().position(|spec| spec.name == name).ok_or_else(|| {
+            let name = oversize::shorten(name, 100);
+            let names: Vec<&str> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
+            let scored = names.iter().map(|known| (strsim::jaro_winkler(&name.to_lowercase(), known), known));
+            let nearest = scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0));
+            let hint = nearest.map(|(_, known)| format!(" Did you mean {known}?")).unwrap_or_default();
+            let message = format!("There is no tool named {name:?}.{hint} The tools are: {}.", names.join(", "));
+            SandboxError::new(ToolErrorCode::UnknownTool, message)
+        })
+    }
+}

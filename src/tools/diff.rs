@@ -1,0 +1,58 @@
+//! Previews of file changes, as unified diffs that are bounded in size and time, and say when they leave anything out.
+
+use std::time::Duration;
+
+use similar::TextDiff;
+
+use super::document::Document;
+use super::tool::{Result, count, one_line};
+use crate::sandbox::{AgentPath, Sandbox};
+
+const MAX_BYTES: usize = 64_000;
+/// After this, the diff is still correct, but not the shortest.
+const TIME_LIMIT: Duration = Duration::from_millis(500);
+/// A diff keeps several words for each line.
+const MAX_LINE_ENDS: usize = 1_000_000;
+
+/// `None` stands for no file.
+pub(super) fn unified(path: &AgentPath, old: Option<&str>, new: Option<&str>) -> String {
+    bounded(header(path, old.is_some(), new.is_some()) + &hunks(old.unwrap_or_default(), new.unwrap_or_default()))
+}
+
+/// Compares with the file as it is. Of one that is not text, or too large, only the new content shows.
+pub(super) fn against_file(sandbox: &Sandbox, path: &AgentPath, new: Option<&str>) -> Result<String> {
+    let (file, size) = sandbox.open_file(path)?;
+    Ok(match Document::read(path, file, size) {
+        Ok(old) => unified(path, Some(&old.text), new),
+        Err(_) => {
+            let added = hunks("", new.unwrap_or_default());
+            let text = format!("[The old content, {}, is not shown.]\n{added}", count(size, "byte"));
+            note(path, new.is_some(), text.trim_end_matches('\n'))
+        }
+    })
+}
+
+/// Words in place of a diff, about something that exists.
+pub(super) fn note(path: &AgentPath, stays: bool, text: &str) -> String {
+    bounded(format!("{}{text}\n", header(path, true, stays)))
+}
+
+fn header(path: &AgentPath, before: bool, after: bool) -> String {
+    let name = |exists| if exists { one_line(path) } else { "/dev/null".into() };
+    format!("--- {}\n+++ {}\n", name(before), name(after))
+}
+
+fn hunks(old: &str, new: &str) -> String {
+    if [old, new].iter().any(|text| text.split(['\n', '\r']).nth(MAX_LINE_ENDS).is_some()) {
+        return "[The file has too many lines to compare.]\n".into();
+    }
+    TextDiff::configure().timeout(TIME_LIMIT).diff_lines(old, new).unified_diff().to_string()
+}
+
+fn bounded(diff: String) -> String {
+    if diff.len() <= MAX_BYTES {
+        return diff;
+    }
+    let (shown, rest) = diff.split_at(diff.floor_char_boundary(MAX_BYTES));
+    format!("{shown}\n[The preview is cut here: {} more bytes of it are not shown.]\n", rest.len())
+}

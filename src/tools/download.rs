@@ -1,0 +1,54 @@
+//! `download_files`: hands files to the caller, as links into the files API.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::schema::spec;
+use super::tool::{Context, Output, Result, Running, Tool, blocking, count, one_line};
+use crate::protocol::ToolSpec;
+
+const MAX_PATHS: usize = 100;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+
+pub(super) struct DownloadFiles;
+
+#[derive(Deserialize)]
+struct Arguments {
+    paths: Vec<String>,
+}
+
+impl Tool for DownloadFiles {
+    fn spec(&self) -> ToolSpec {
+        spec(
+            "download_files",
+            "Hand files to the user. Returns a download link for each.",
+            &["paths"],
+            json!({"paths": {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": MAX_PATHS}}),
+        )
+    }
+
+    fn reads_only(&self) -> bool {
+        true
+    }
+
+    /// The call fails only where no path gives a link.
+    fn run(&self, args: Value, context: Context) -> Running<'_> {
+        blocking(args, move |args: Arguments| {
+            let links: Vec<Result<String>> = args.paths.iter().map(|path| link(path, &context)).collect();
+            let first_error = links.iter().find_map(|link| link.as_ref().err()).map(|error| error.code.into());
+            let error = first_error.filter(|_| links.iter().all(Result::is_err));
+            let lines = links.into_iter().map(|link| {
+                link.unwrap_or_else(|error| format!("Error: {}", context.sandbox.hide_host_paths(&error.message)))
+            });
+            Ok(Output { error, ..Output::text(lines.collect::<Vec<_>>().join("\n")) })
+        })
+    }
+}
+
+fn link(path: &str, context: &Context) -> Result<String> {
+    let path = context.sandbox.parse_path(path)?;
+    let (_, size) = context.sandbox.open_file(&path)?;
+    let encoded = utf8_percent_encode(path.as_str(), ESCAPED);
+    Ok(format!("{} ({}): {}{encoded}", one_line(&path), count(size, "byte"), context.files_url))
+}

@@ -1,0 +1,121 @@
+//! `execute`: runs a command in the sandbox's shell.
+//!
+//! How the command ended is the result's last line, which is also shown of a result that is too long.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::schema::spec;
+use super::tool::{Context, Output, Result, Running, Tool, Touched, parse};
+use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::sandbox::shell::{Command, End, Outcome};
+use crate::sandbox::{Sandbox, SandboxError};
+
+pub(super) struct Execute {
+    pub timeout: Duration,
+    pub max_timeout: Duration,
+}
+
+#[derive(Deserialize)]
+struct Arguments {
+    command: String,
+    timeout: Option<f64>,
+}
+
+impl Tool for Execute {
+    fn spec(&self) -> ToolSpec {
+        let (default, most) = (self.timeout.as_secs_f64(), self.max_timeout.as_secs_f64());
+        let timeout = format!("Seconds. Default: {default}; at most {most}");
+        spec(
+            "execute",
+            "Run a shell command in the workspace, and get its output and exit code. Each call has a new shell, with \
+             no input. Whatever it leaves running is killed.",
+            &["command"],
+            json!({"command": {"type": "string"}, "timeout": {"type": "number", "minimum": 0, "description": timeout}}),
+        )
+    }
+
+    fn reads_only(&self) -> bool {
+        false
+    }
+
+    fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
+        match args["command"].as_str().unwrap_or_default() {
+            command if command.trim().is_empty() => Err(SandboxError::invalid("command is empty")),
+            command if command.contains('\0') => Err(SandboxError::invalid("command holds a NUL character")),
+            _ => Ok(()),
+        }
+    }
+
+    fn run(&self, args: Value, mut context: Context) -> Running<'_> {
+        Box::pin(async move {
+            let args: Arguments = parse(args)?;
+            let shell = context.sandbox.shell().ok_or_else(|| {
+                SandboxError::new(ToolErrorCode::ConfigurationError, "This server has no shell. Use the file tools.")
+            })?;
+            let timeout = self.timeout_for(args.timeout);
+            let command = Command { script: &args.command, mounts: context.sandbox.mounts(), timeout };
+            let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
+            let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
+            Ok(Output { touched: Touched::Anything, ..output })
+        })
+    }
+}
+
+impl Execute {
+    /// Small models ask for absurd times, or for none at all with a zero. Neither is worth a failed call.
+    fn timeout_for(&self, seconds: Option<f64>) -> Duration {
+        match seconds.filter(|seconds| *seconds > 0.0) {
+            Some(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).min(self.max_timeout),
+            None => self.timeout,
+        }
+    }
+
+    fn report(&self, Outcome { end, output: mut text }: Outcome, timeout: Duration) -> Output {
+        let (code, ending) = match end {
+            End::Exited(code) => (None, format!("Exit code {code}")),
+            End::Signalled(signal) => (None, format!("Killed by signal {signal}")),
+            End::TimedOut => {
+                let advice = if timeout >= self.max_timeout { "the most allowed" } else { "timeout can be raised" };
+                (Some(ToolErrorCode::Timeout), format!("Timed out after {} s ({advice})", timeout.as_secs_f64()))
+            }
+            End::Cancelled => (Some(ToolErrorCode::Cancelled), "Cancelled while it ran".into()),
+            End::OverLimit(limit) => (Some(ToolErrorCode::LimitExceeded), format!("Stopped at a limit: {limit}")),
+        };
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        Output { error: code.map(Into::into), ..Output::text(format!("{text}[{ending}]")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOOL: Execute = Execute { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600) };
+
+    #[test]
+    fn a_timeout_is_brought_into_range() {
+        let asked = [None, Some(0.0), Some(1.5), Some(1e15), Some(1e300)];
+        assert_eq!(asked.map(|seconds| TOOL.timeout_for(seconds).as_secs_f64()), [120.0, 120.0, 1.5, 600.0, 600.0]);
+    }
+
+    #[test]
+    fn a_result_is_the_output_and_then_how_the_command_ended() {
+        use ToolErrorCode::*;
+        for (end, seconds, code, ending) in [
+            (End::Exited(93), 1, None, "[Exit code 93]"),
+            (End::Signalled(9), 1, None, "[Killed by signal 9]"),
+            (End::TimedOut, 1, Some(Timeout), "[Timed out after 1 s (timeout can be raised)]"),
+            (End::TimedOut, 600, Some(Timeout), "[Timed out after 600 s (the most allowed)]"),
+            (End::Cancelled, 1, Some(Cancelled), "[Cancelled while it ran]"),
+            (End::OverLimit("memory".into()), 1, Some(LimitExceeded), "[Stopped at a limit: memory]"),
+        ] {
+            let output = TOOL.report(Outcome { end, output: "so far".into() }, Duration::from_secs(seconds));
+            assert_eq!(output, Output { error: code.map(Into::into), ..Output::text(format!("so far\n{ending}")) });
+        }
+    }
+}

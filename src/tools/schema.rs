@@ -1,0 +1,61 @@
+//! Declares a tool's parameters and validates arguments against them.
+
+use std::sync::OnceLock;
+
+use jsonschema::Validator;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::tool::Result;
+use crate::protocol::{Args, ToolErrorCode, ToolSpec};
+use crate::sandbox::SandboxError;
+
+const MAX_REPORTED: usize = 5;
+
+/// A built-in tool refuses unknown parameters: ignoring one, such as a wish to ignore case, gives a wrong answer.
+pub(super) fn spec(name: &str, description: impl Into<String>, required: &[&str], properties: Value) -> ToolSpec {
+    let parameters =
+        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+    ToolSpec { name: name.into(), description: description.into(), parameters }
+}
+
+/// Compiled on first use, which keeps it out of start-up.
+#[derive(Default)]
+pub(super) struct Schema(OnceLock<std::result::Result<Validator, String>>);
+
+impl Schema {
+    /// Returns the arguments without those that are `null`, which is how many models leave one out.
+    pub fn validate(&self, spec: &ToolSpec, args: &Args) -> Result<Value> {
+        let compiled = self.0.get_or_init(|| jsonschema::validator_for(&spec.parameters).map_err(|e| e.to_string()));
+        let validator = compiled.as_ref().map_err(|why| {
+            SandboxError::new(ToolErrorCode::ConfigurationError, format!("The schema of {} is bad: {why}", spec.name))
+        })?;
+        let given = args.iter().filter(|(_, value)| !value.is_null());
+        let args: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
+        if validator.is_valid(&args) {
+            return Ok(args);
+        }
+        // A value may be a whole file, so its name stands in for it.
+        let faults = validator.iter_errors(&args).take(MAX_REPORTED).map(|error| {
+            let name = format!("{:?}", error.instance_path().as_str().trim_start_matches('/'));
+            error.masked_with(name).to_string()
+        });
+        let names = spec.parameters["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+        Err(SandboxError::invalid(format!(
+            "Invalid arguments: {}. The parameters of {} are: {}.",
+            faults.collect::<Vec<_>>().join("; "),
+            spec.name,
+            names.map(String::as_str).collect::<Vec<_>>().join(", ")
+        )))
+    }
+}
+
+/// What JSON Schema calls an integer, which includes `10.0` and `1e30`. It saturates.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Whole(pub usize);
+
+impl<'de> Deserialize<'de> for Whole {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        f64::deserialize(deserializer).map(|number| Self(number as usize))
+    }
+}
