@@ -1,0 +1,258 @@
+//! Anthropic's Messages.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::draft::{Draft, End, Kind, PartId};
+use super::fault::Fault;
+use super::json::{self, text};
+use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Vendor, Wire, push_items};
+use crate::agent::ModelConfig;
+use crate::protocol::{Block, Part, ToolSpec, Turn};
+
+const ANTHROPIC: Vendor = Vendor {
+    base_url: "https://api.anthropic.com",
+    base_url_env: "ANTHROPIC_BASE_URL",
+    key_env: "ANTHROPIC_API_KEY",
+    key_header: ("x-api-key", ""),
+    headers: &[("anthropic-version", "2023-06-01")],
+};
+
+pub struct Messages;
+
+impl Wire for Messages {
+    fn api(&self) -> &'static Api {
+        &Api { vendor: &ANTHROPIC, path: "/v1/messages", list: "messages" }
+    }
+
+    fn fields(&self, target: &Target, system: &str, tools: &[ToolSpec]) -> Value {
+        let tool = |t: &ToolSpec| json!({"name": t.name, "description": t.description, "input_schema": t.parameters});
+        // The tools come before the system prompt in the cache, so this mark covers both.
+        let system = (!system.trim().is_empty())
+            .then(|| json!([{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]));
+        json!({
+            "model": target.config.name,
+            "stream": true,
+            "max_tokens": max_tokens(&target.config),
+            "tools": tools.iter().map(tool).collect::<Value>(),
+            "system": system,
+        })
+    }
+
+    /// Gives content blocks, which [`Self::join`] gathers into messages.
+    fn encode(&self, turn: &Turn) -> Encoded {
+        match turn {
+            Turn::User(blocks) => Encoded::new(Role::User, blocks.iter().map(block)),
+            Turn::Assistant(reply) => Encoded::new(Role::Assistant, reply.parts.iter().map(part)),
+            Turn::Tool(result) => {
+                let content: Value = result.content.iter().map(block).collect();
+                let mut item = json!({"type": "tool_result", "tool_use_id": result.call_id, "content": content});
+                if result.error.is_some() {
+                    item["is_error"] = true.into();
+                }
+                Encoded::new(Role::User, [item])
+            }
+        }
+    }
+
+    fn join(&self, turns: &[&Encoded], body: &mut Vec<u8>) {
+        let messages = || turns.chunk_by(|a, b| a.role == b.role);
+        let count = messages().count();
+        for (at, message) in messages().enumerate() {
+            let user = message[0].role == Role::User;
+            push_items(
+                body,
+                if user { br#"{"role":"user","content":["# } else { br#"{"role":"assistant","content":["# },
+            );
+            message.iter().for_each(|turn| push_items(body, &turn.items));
+            // The last mark writes the cache. The one before it reads what the previous step wrote, which the
+            // server's own search, 20 blocks back, would miss after a large batch of calls.
+            if user && at + 3 >= count && body.pop_if(|last| *last == b'}').is_some() {
+                body.extend_from_slice(br#","cache_control":{"type":"ephemeral"}}"#);
+            }
+            body.extend_from_slice(b"]}");
+        }
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<Reader>::default()
+    }
+}
+
+/// The API requires a limit, and refuses one above the model's own.
+fn max_tokens(config: &ModelConfig) -> u32 {
+    let usual = if config.name.contains("claude") && !config.name.contains("claude-3") { 32_000 } else { 4096 };
+    config.max_tokens.unwrap_or(config.context_window.map_or(usual, |window| (window / 4).clamp(1, usual)))
+}
+
+fn block(block: &Block) -> Value {
+    let source = |media_type: &str, data: &str| json!({"type": "base64", "media_type": media_type, "data": data});
+    match block {
+        Block::Text(text) => json!({"type": "text", "text": text}),
+        Block::Image { media_type, data } => json!({"type": "image", "source": source(media_type, data)}),
+        Block::Pdf { data } => json!({"type": "document", "source": source("application/pdf", data)}),
+    }
+}
+
+fn part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"type": "text", "text": text}),
+        Part::Reasoning { text: thinking, opaque } => match opaque.as_ref().unwrap_or(&Value::Null) {
+            opaque if opaque["redacted"].is_string() => {
+                json!({"type": "redacted_thinking", "data": opaque["redacted"]})
+            }
+            opaque => json!({"type": "thinking", "thinking": thinking, "signature": text(&opaque["signature"])}),
+        },
+        Part::Call(call) => json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.args}),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Event {
+    r#type: Value,
+    index: Value,
+    delta: Option<Change>,
+    content_block: Value,
+    message: Value,
+    usage: Value,
+    error: Value,
+    // Where the server does not stream, the event is the message itself.
+    content: Value,
+    stop_reason: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Change {
+    text: Option<String>,
+    thinking: Option<String>,
+    signature: Option<String>,
+    partial_json: Option<String>,
+    stop_reason: Value,
+}
+
+struct OpenBlock {
+    index: Option<u64>,
+    part: PartId,
+    signature: String,
+    /// Whether deltas have replaced the input that a call started with.
+    streamed: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    /// Some servers interleave blocks, so all stay open.
+    blocks: Vec<OpenBlock>,
+    fresh_tokens: u64,
+    cache_write_tokens: u64,
+}
+
+impl Decoder for Reader {
+    fn read(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, Fault> {
+        let event: Event = json::parse(data).map_err(|error| Fault::unreadable(&error, data))?;
+        if !event.error.is_null() {
+            return Err(Fault::from_event(&event.error));
+        }
+        let (index, change) = (event.index.as_u64(), event.delta.unwrap_or_default());
+        match text(&event.r#type) {
+            "message_start" => self.usage(&event.message["usage"], draft),
+            "content_block_start" => self.start(index, &event.content_block, draft)?,
+            "content_block_delta" => self.change(index, change, draft)?,
+            "message_delta" => {
+                self.usage(&event.usage, draft);
+                draft.end = end(&change.stop_reason).or(draft.end);
+            }
+            "message_stop" => return Ok(Flow::Done),
+            "message" => {
+                json::items(&event.content).iter().try_for_each(|block| self.start(None, block, draft))?;
+                self.usage(&event.usage, draft);
+                draft.end = end(&event.stop_reason);
+            }
+            _ => {}
+        }
+        Ok(Flow::More)
+    }
+}
+
+impl Reader {
+    fn open(&mut self, index: Option<u64>, kind: Kind, draft: &mut Draft<'_>) -> Result<PartId, Fault> {
+        let part = draft.open(kind)?;
+        self.blocks.push(OpenBlock { index, part, signature: String::new(), streamed: false });
+        Ok(part)
+    }
+
+    fn start(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        let field = |name: &str| Some(text(&block[name]).to_owned());
+        match text(&block["type"]) {
+            "text" => {
+                let part = self.open(index, Kind::Text, draft)?;
+                draft.append(part, text(&block["text"]))
+            }
+            "thinking" => {
+                self.open(index, Kind::Reasoning, draft)?;
+                let change = Change { thinking: field("thinking"), signature: field("signature"), ..Change::default() };
+                self.change(index, change, draft)
+            }
+            "redacted_thinking" => {
+                let part = self.open(index, Kind::Reasoning, draft)?;
+                draft.attach(part, json!({"redacted": text(&block["data"])}))
+            }
+            "tool_use" => {
+                let part = self.open(index, Kind::Call, draft)?;
+                draft.identify(part, text(&block["id"]), text(&block["name"]))?;
+                draft.append(part, &json::arguments(&block["input"]))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn change(&mut self, index: Option<u64>, change: Change, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        let (kind, piece) = match (&change.text, &change.thinking, &change.partial_json) {
+            (Some(piece), ..) => (Kind::Text, piece.as_str()),
+            (_, Some(piece), _) => (Kind::Reasoning, piece.as_str()),
+            (.., Some(piece)) => (Kind::Call, piece.as_str()),
+            _ if change.signature.is_some() => (Kind::Reasoning, ""),
+            _ => return Ok(()),
+        };
+        let at = match self.blocks.iter().rposition(|b| b.index == index && draft.part(b.part).kind == kind) {
+            Some(at) => at,
+            // The input of a kind of block that is not ours to run.
+            None if kind == Kind::Call => return Ok(()),
+            None => self.open(index, kind, draft).map(|_| self.blocks.len() - 1)?,
+        };
+        let block = &mut self.blocks[at];
+        if let Some(signature) = change.signature.as_deref().filter(|signature| !signature.is_empty()) {
+            block.signature.push_str(signature);
+            draft.attach(block.part, json!({"signature": block.signature}))?;
+        }
+        if kind == Kind::Call && !block.streamed && !piece.is_empty() {
+            block.streamed = true;
+            return draft.set_arguments(block.part, piece);
+        }
+        draft.append(block.part, piece)
+    }
+
+    /// Each count is a running total, and `input_tokens` leaves out what the cache read or wrote.
+    fn usage(&mut self, usage: &Value, draft: &mut Draft<'_>) {
+        let totals = [
+            ("input_tokens", &mut self.fresh_tokens),
+            ("cache_creation_input_tokens", &mut self.cache_write_tokens),
+            ("cache_read_input_tokens", &mut draft.cached_tokens),
+            ("output_tokens", &mut draft.usage.output_tokens),
+        ];
+        for (name, total) in totals {
+            *total = json::count(&usage[name]).filter(|count| *count > 0).unwrap_or(*total);
+        }
+        draft.usage.input_tokens = self.fresh_tokens + self.cache_write_tokens + draft.cached_tokens;
+    }
+}
+
+fn end(stop_reason: &Value) -> Option<End> {
+    match text(stop_reason) {
+        "" => None,
+        "max_tokens" | "model_context_window_exceeded" => Some(End::Cut),
+        "refusal" => Some(End::Filtered),
+        _ => Some(End::Complete),
+    }
+}

@@ -1,0 +1,254 @@
+//! One exchange with a model's server, whatever its wire format. Every read has a deadline and a bound.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use reqwest::Response;
+use sse_stream::SseByteStream;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::draft::Draft;
+use super::endpoint::{Endpoint, Env, causes};
+use super::fault::{Fault, Kind};
+use super::wire::{Flow, Target, Wire};
+use super::{Request, json, retry};
+use crate::agent::{BadSetting, ModelConfig};
+
+/// One event, or a body that is not a stream.
+pub const MAX_EVENT_BYTES: usize = 16 << 20;
+const MAX_ERROR_BYTES: usize = 64 << 10;
+/// For what follows a verdict: the usage after a reply's end, or the body of an error.
+const TAIL_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the response to close after its last event, which lets the connection be used again.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
+/// Keeps deadlines within the clock's range.
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Below this many words, a low count of tokens proves nothing.
+const MIN_WORDS_TO_JUDGE: u64 = 1000;
+
+static TARGETS: AtomicU64 = AtomicU64::new(0);
+
+pub struct Remote {
+    wire: &'static dyn Wire,
+    endpoint: Endpoint,
+    target: Target,
+}
+
+impl Remote {
+    pub fn new(wire: &'static dyn Wire, config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
+        let ours = [wire.api().list, "model", "stream", "tools", "system", "instructions"];
+        if let Some(key) = ours.into_iter().find(|key| config.extra_body.contains_key(*key)) {
+            return Err(BadSetting::new(format!("extra_body.{key}"), "Holdfast writes this field itself; remove it"));
+        }
+        let endpoint = Endpoint::new(wire.api(), config, env)?;
+        let host = endpoint.url.host_str().unwrap_or_default().to_owned();
+        let identity = format!("{}\n{}", endpoint.url.as_str().split('?').next().unwrap_or_default(), config.name);
+        let maker = blake3::hash(identity.as_bytes()).to_hex()[..16].to_owned();
+        // An image that a server refuses would fail every later request of its thread, so an unknown one gets none.
+        let vision = config.vision.unwrap_or(endpoint.hosted);
+        let config = ModelConfig { fallback: None, ..config.clone() };
+        Ok(Self { wire, endpoint, target: Target { id: TARGETS.fetch_add(1, Relaxed), config, host, maker, vision } })
+    }
+
+    pub fn sees_images(&self) -> bool {
+        self.target.vision
+    }
+
+    pub fn maker(&self) -> &str {
+        &self.target.maker
+    }
+
+    pub fn secrets(&self) -> &[String] {
+        &self.endpoint.secrets
+    }
+
+    pub async fn ask(&self, request: Request<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        let body = request.cache.body(self.wire, &self.target, request);
+        let mut deadline = Deadline::new(&self.target.config);
+        let mut response = deadline.within(self.send(body.json)).await??;
+        if !response.status().is_success() {
+            return Err(refusal(response).await);
+        }
+        let mut head = Vec::new();
+        deadline.within(read_on(&mut response, &mut head, |head| head.trim_ascii_start().len() >= 6)).await??;
+        if is_event_stream(&head) {
+            self.read_events(head, response, &mut deadline, draft).await?;
+        } else {
+            deadline.within(read_on(&mut response, &mut head, |_| false)).await??;
+            self.read_document(&head, draft)?;
+        }
+
+        // Each word is at least one token. Cached tokens are added in case the server left them out of its count.
+        let counted = draft.usage.input_tokens;
+        if counted > 0 && body.words >= MIN_WORDS_TO_JUDGE && counted + draft.cached_tokens < body.words / 2 {
+            draft.warnings.push(format!(
+                "The model's server counted {counted} prompt tokens for {} words, so it probably dropped input. \
+                 Raise its context size, or set model.context_window to it.",
+                body.words
+            ));
+        }
+        Ok(())
+    }
+
+    async fn send(&self, body: Vec<u8>) -> Result<Response, Fault> {
+        let Endpoint { url, headers, .. } = &self.endpoint;
+        let request = self.endpoint.client().await?.post(url.clone()).headers(headers.clone()).body(body);
+        request.send().await.map_err(|error| {
+            Fault::passing(format!("no answer from {}: {}", url.origin().ascii_serialization(), causes(&error)))
+        })
+    }
+
+    async fn read_events(
+        &self,
+        head: Vec<u8>,
+        response: Response,
+        deadline: &mut Deadline<'_>,
+        draft: &mut Draft<'_>,
+    ) -> Result<(), Fault> {
+        let unparsed = AtomicUsize::new(0);
+        let chunks = stream::iter([Ok(Bytes::from(head))])
+            .chain(response.bytes_stream().map(|chunk| chunk.map_err(std::io::Error::other)))
+            // Some servers leave out the blank line after their last event.
+            .chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]))
+            .map(|chunk| match chunk {
+                Ok(chunk) if unparsed.fetch_add(chunk.len(), Relaxed) > MAX_EVENT_BYTES => {
+                    Err(std::io::ErrorKind::FileTooLarge.into())
+                }
+                chunk => chunk,
+            });
+        let mut events = pin!(SseByteStream::new(chunks));
+        let mut decoder = self.wire.decoder();
+
+        loop {
+            let event = match deadline.within(events.next()).await {
+                Ok(Some(Ok(event))) => event,
+                Ok(None) => return Ok(()),
+                // Losing the connection after the reply's end costs only its usage.
+                _ if draft.end.is_some() => return Ok(()),
+                Ok(Some(Err(_))) if unparsed.load(Relaxed) > MAX_EVENT_BYTES => return Err(oversized()),
+                Ok(Some(Err(error))) => return Err(broken(&error)),
+                Err(missed) => return Err(missed),
+            };
+            unparsed.store(0, Relaxed);
+            let data = event.data.as_deref().unwrap_or_default().trim();
+            let flow = match event.event.as_deref() {
+                Some("error") => return Err(Fault::from_event(&json::parse(data).unwrap_or_else(|_| data.into()))),
+                Some("ping" | "keepalive") => Flow::More,
+                _ if data.is_empty() => Flow::More,
+                _ if data == "[DONE]" => Flow::Done,
+                _ => decoder.read(data, draft)?,
+            };
+            if flow == Flow::Done {
+                let _ = timeout(DRAIN_TIMEOUT, async { while events.next().await.is_some() {} }).await;
+                return Ok(());
+            }
+            deadline.follow(draft);
+        }
+    }
+
+    /// The server ignored `stream`, or is no model server at all.
+    fn read_document(&self, body: &[u8], draft: &mut Draft<'_>) -> Result<(), Fault> {
+        let body = String::from_utf8_lossy(body);
+        let body = body.trim();
+        if body.is_empty() {
+            return Err(Fault::passing("the server's answer was empty"));
+        }
+        if body.starts_with('{') {
+            self.wire.decoder().read(body, draft)?;
+        }
+        match draft.end {
+            Some(_) => Ok(()),
+            None => Err(Fault::lasting(format!("the answer is not a model's reply; check base_url. It was: {body}"))),
+        }
+    }
+}
+
+/// When to stop waiting. Only content moves it, so pings, comments and empty chunks keep nothing alive.
+struct Deadline<'a> {
+    config: &'a ModelConfig,
+    at: Instant,
+    reply_bytes: usize,
+    ended: bool,
+}
+
+impl<'a> Deadline<'a> {
+    fn new(config: &'a ModelConfig) -> Self {
+        Self { config, at: Instant::now() + config.first_token_timeout.min(MAX_TIMEOUT), reply_bytes: 0, ended: false }
+    }
+
+    async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
+        // A flood of empty events would never leave the timer a turn.
+        if Instant::now() > self.at {
+            return Err(self.missed());
+        }
+        timeout_at(self.at, work).await.map_err(|_| self.missed())
+    }
+
+    fn follow(&mut self, draft: &Draft<'_>) {
+        let progress = (draft.bytes(), draft.end.is_some());
+        if progress != (self.reply_bytes, self.ended) {
+            (self.reply_bytes, self.ended) = progress;
+            self.at =
+                Instant::now() + self.config.idle_timeout.min(if self.ended { TAIL_TIMEOUT } else { MAX_TIMEOUT });
+        }
+    }
+
+    fn missed(&self) -> Fault {
+        Fault::passing(match self.reply_bytes {
+            0 => format!("no reply began within {:?} (first_token_timeout)", self.config.first_token_timeout),
+            _ => format!("the reply stalled for {:?} (idle_timeout)", self.config.idle_timeout),
+        })
+    }
+}
+
+/// Goes by the first bytes, since servers label streams and documents wrongly in both directions.
+fn is_event_stream(head: &[u8]) -> bool {
+    let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    [":", "dat", "eve", "id:", "ret"].iter().any(|field| head.starts_with(field.as_bytes()))
+}
+
+/// Adds to `body` until it is `enough`, or the response ends.
+async fn read_on(response: &mut Response, body: &mut Vec<u8>, enough: fn(&[u8]) -> bool) -> Result<(), Fault> {
+    while !enough(body)
+        && let Some(chunk) = response.chunk().await.map_err(|error| broken(&error))?
+    {
+        body.extend_from_slice(if body.is_empty() { chunk.trim_ascii_start() } else { &chunk });
+        if body.len() > MAX_EVENT_BYTES {
+            return Err(oversized());
+        }
+    }
+    Ok(())
+}
+
+async fn refusal(mut response: Response) -> Fault {
+    let status = response.status();
+    if status.is_redirection() {
+        let location = response.headers().get("location").and_then(|value| value.to_str().ok());
+        let place = location.and_then(|url| url.split('?').next()).unwrap_or("another address");
+        return Fault::lasting(format!(
+            "HTTP {status}: redirects are not followed; if {place} is right, put it in base_url"
+        ));
+    }
+    // The status stands even if the body never comes.
+    let mut body = Vec::new();
+    let _ = timeout(TAIL_TIMEOUT, read_on(&mut response, &mut body, |body| body.len() >= MAX_ERROR_BYTES)).await;
+    let mut fault = Fault::from_status(status.as_u16(), &String::from_utf8_lossy(&body));
+    if fault.kind == Kind::Passing {
+        fault.retry_after = retry::asked_for(response.headers(), SystemTime::now());
+        if response.headers().get("x-should-retry").is_some_and(|value| value == "false") {
+            fault.kind = Kind::Lasting;
+        }
+    }
+    fault
+}
+
+fn broken(error: &dyn std::error::Error) -> Fault {
+    Fault::passing(format!("the reply broke off: {}", causes(error)))
+}
+
+fn oversized() -> Fault {
+    Fault::lasting(format!("the server sent more than {} MiB in one piece", MAX_EVENT_BYTES >> 20))
+}

@@ -1,0 +1,108 @@
+use super::*;
+
+fn text(text: &str) -> [Block; 1] {
+    [Block::Text(text.into())]
+}
+
+fn damaged() -> Vec<Arc<Turn>> {
+    vec![
+        result("orphan", text("lost")),
+        assistant([Part::Text(" ".into()), call("a", "my.tool", json!({})), call("b", "", json!({}))]),
+        user("meanwhile"),
+        result("b", text("first")),
+        result("b", text("again")),
+        assistant([Part::Text(" \n".into())]),
+        user(" "),
+        Arc::new(Turn::User(vec![png(), pdf()])),
+    ]
+}
+
+#[tokio::test]
+async fn a_damaged_history_is_sent_whole() {
+    let server = Server::start([]).await;
+    let model = model(&ModelConfig { vision: None, ..server.config(Provider::OpenAi) });
+    assert!(!model.sees_images());
+    ask(&model, &damaged()).await.unwrap_err();
+    let call = |id, name| json!({"id": id, "type": "function", "function": {"name": name, "arguments": "{}"}});
+    let notes = "(An image was left out, because this model cannot read it.)\n\
+                 (A PDF was left out, because this model cannot read it.)";
+    let expected = json!([
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "(The conversation begins.)"},
+        {"role": "assistant", "content": null, "tool_calls": [call("a", "my_tool"), call("b", "unnamed")]},
+        {"role": "tool", "tool_call_id": "a", "content": "No result was recorded for this call."},
+        {"role": "tool", "tool_call_id": "b", "content": "first"},
+        {"role": "user", "content": "meanwhile"},
+        {"role": "user", "content": "(empty message)"},
+        {"role": "user", "content": notes},
+    ]);
+    assert_eq!(server.seen(0).body["messages"], expected);
+}
+
+#[tokio::test]
+async fn what_one_model_signed_goes_to_no_other() {
+    let signed = json!({"id": "a", "function": {"name": "ls"}, "extra_content": "SIGNED"});
+    let server =
+        Server::start([sse(&[delta(json!({"reasoning_content": "SIGNED", "tool_calls": [signed]})), finish("stop")])])
+            .await;
+    let config = server.config(Provider::OpenAi);
+    let reply = ask(&model(&config), &[user("hi")]).await.unwrap().reply;
+    let turns = [user("hi"), Arc::new(Turn::Assistant(reply))];
+
+    let renamed = ModelConfig { name: "other".into(), ..config.clone() };
+    let others = [renamed, server.config(Provider::Anthropic), server.config(Provider::OpenAiResponses)];
+    let mut counts = Vec::new();
+    for config in [config].iter().chain(&others) {
+        ask(&model(config), &turns).await.unwrap_err();
+        counts.push(server.seen(counts.len() + 1).body.to_string().matches("SIGNED").count());
+    }
+    assert_eq!(counts, [2, 0, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_used_cache_gives_the_same_bytes_as_a_fresh_one() {
+    let server = Server::start([]).await;
+    let models = PROVIDERS.map(|provider| model(&server.config(provider)));
+    let (cache, pool, tools) = (Encodings::default(), damaged(), tools());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut turns = Vec::new();
+    for round in 0..150 {
+        let turn = Arc::new(Turn::clone(&pool[random.usize(..pool.len())]));
+        match random.u8(..10) {
+            0 => turns.truncate(random.usize(..=turns.len())),
+            1 => turns.insert(random.usize(..=turns.len()), turn),
+            _ => turns.push(turn),
+        }
+        let (model, system, tools) =
+            (&models[random.usize(..3)], ["", "x"][random.usize(..2)], &tools[..random.usize(..2)]);
+        for cache in [&cache, &Encodings::default()] {
+            model.attempt(Request { system, turns: &turns, tools, cache }, Try::default(), &mut |_| {}).await;
+        }
+        assert_eq!(server.seen(2 * round).bytes, server.seen(2 * round + 1).bytes);
+    }
+}
+
+#[tokio::test]
+async fn each_request_starts_with_the_bytes_of_the_last() {
+    let turns = [user("hi"), assistant([call("a", "ls", json!({}))]), result("a", [png()]), user("more")];
+    for provider in [Provider::OpenAi, Provider::OpenAiResponses] {
+        let server = Server::start([]).await;
+        for length in [1, 3, 4] {
+            ask(&model(&server.config(provider.clone())), &turns[..length]).await.unwrap_err();
+        }
+        for at in 0..2 {
+            assert!(server.seen(at + 1).bytes.starts_with(server.seen(at).bytes.strip_suffix(b"]}").unwrap()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_request_without_tools_says_nothing_of_them() {
+    let server = Server::start([]).await;
+    let extra_body = serde_json::from_value(json!({"tool_choice": "auto", "stream_options": null})).unwrap();
+    let model = model(&ModelConfig { extra_body, ..server.config(Provider::OpenAi) });
+    let request = Request { system: "", turns: &[user("hi")], tools: &[], cache: &Encodings::default() };
+    model.attempt(request, Try::default(), &mut |_| {}).await;
+    let expected = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": "hi"}]});
+    assert_eq!(server.seen(0).body, expected);
+}

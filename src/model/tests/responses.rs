@@ -1,0 +1,97 @@
+use super::*;
+
+fn item(stage: &str, index: Option<u64>, item: &Value) -> Value {
+    json!({"type": format!("response.output_item.{stage}"), "output_index": index, "item": item})
+}
+
+fn piece(what: &str, id: &str, delta: &str) -> Value {
+    json!({"type": format!("response.{what}.delta"), "item_id": id, "delta": delta})
+}
+
+fn completed() -> Value {
+    let usage = json!({"input_tokens": 9, "output_tokens": 4, "input_tokens_details": {"cached_tokens": 3}});
+    json!({"type": "response.completed", "response": {"status": "completed", "usage": usage}})
+}
+
+#[tokio::test]
+async fn a_reply_streams_and_goes_back_with_its_encrypted_reasoning() {
+    let summary = json!([{"type": "summary_text", "text": "Hm"}]);
+    let reasoning = json!({"type": "reasoning", "id": "rs", "summary": summary, "encrypted_content": "SEALED"});
+    let message = json!({"type": "message", "id": "msg", "phase": "commentary", "content": [{"text": "Looking."}]});
+    let function = json!({"type": "function_call", "id": "fc", "call_id": "a", "name": "ls", "arguments": "{\"x\":1}"});
+    let server = Server::start([sse(&[
+        item("added", Some(0), &json!({"type": "reasoning", "id": "rs", "encrypted_content": "SEA"})),
+        piece("reasoning_summary_text", "rs", "Hm"),
+        item("done", Some(0), &reasoning),
+        item("done", Some(1), &json!({"type": "reasoning", "id": "only-stored", "summary": []})),
+        item("added", Some(2), &message),
+        piece("output_text", "msg", "Looking."),
+        item("done", Some(2), &message),
+        item("added", Some(3), &function),
+        piece("function_call_arguments", "fc", "{\"x\""),
+        item("done", Some(3), &function),
+        completed(),
+    ])])
+    .await;
+    let model = model(&server.config(Provider::OpenAiResponses));
+
+    let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
+    assert_eq!(deltas, [r#"Reasoning("Hm")"#, r#"Text("Looking.")"#]);
+    assert_eq!((attempt.call.usage, attempt.call.cached_tokens), (Usage { input_tokens: 9, output_tokens: 4 }, 3));
+
+    let turns = [user("hi"), Arc::new(Turn::Assistant(attempt.outcome.unwrap().reply)), result("a", [png(), pdf()])];
+    ask(&model, &turns).await.unwrap_err();
+    let expected = json!({
+        "model": "m", "stream": true, "store": false, "include": ["reasoning.encrypted_content"],
+        "instructions": "Be brief.",
+        "tools": [{"type": "function", "name": "ls", "description": "Lists.", "parameters": {"type": "object"}, "strict": false}],
+        "input": [
+            {"type": "message", "role": "user", "content": "hi"},
+            reasoning,
+            {"type": "message", "role": "assistant", "phase": "commentary", "content": [
+                {"type": "output_text", "text": "Looking.", "annotations": []},
+            ]},
+            {"type": "function_call", "call_id": "a", "name": "ls", "arguments": "{\"x\":1}"},
+            {"type": "function_call_output", "call_id": "a", "output": [
+                {"type": "input_image", "image_url": "data:image/png;base64,UE5H", "detail": "auto"},
+                {"type": "input_file", "filename": "file.pdf", "file_data": "data:application/pdf;base64,UERG"},
+            ]},
+        ],
+    });
+    let seen = server.seen(1);
+    assert_eq!((seen.path.as_str(), seen.body), ("/v1/responses", expected));
+}
+
+#[tokio::test]
+async fn calls_are_followed_without_indexes_or_item_ids() {
+    let function =
+        |id, arguments| json!({"type": "function_call", "call_id": id, "name": "ls", "arguments": arguments});
+    let events = [
+        item("added", None, &function("a", "")),
+        item("added", None, &function("b", "")),
+        piece("function_call_arguments", "a", "{\"x\":1}"),
+        piece("function_call_arguments", "b", "{\"y\":2}"),
+        item("done", None, &function("a", "{\"x\":1}")),
+        completed(),
+    ];
+    let reply = outcome(Provider::OpenAiResponses, sse(&events)).await.unwrap().reply;
+    assert_eq!(reply.parts, [call("a", "ls", json!({"x": 1})), call("b", "ls", json!({"y": 2}))]);
+}
+
+#[tokio::test]
+async fn a_whole_response_is_understood_and_its_cut_reported() {
+    let output = json!([{"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}]);
+    let details = json!({"reason": "max_output_tokens"});
+    let body = json!({"object": "response", "status": "incomplete", "incomplete_details": details, "output": output});
+    let answer = outcome(Provider::OpenAiResponses, respond(200, &[], body.to_string())).await.unwrap();
+    assert_eq!((answer.reply, answer.warnings.len()), (Reply::from_text("Hi"), 1));
+}
+
+#[tokio::test]
+async fn a_failed_response_gives_its_error() {
+    let error = json!({"code": "context_length_exceeded", "message": "Too much."});
+    let failed = json!({"type": "response.failed", "response": {"error": error}});
+    let failure = outcome(Provider::OpenAiResponses, sse(&[failed])).await.unwrap_err();
+    let message = "openai-responses:m: the server reported an error: Too much.".into();
+    assert_eq!(failure, Failure { message, retryable: false, overflow: true, next: None });
+}
