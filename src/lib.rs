@@ -5,4 +5,5 @@ mod model;
 mod protocol;
 mod sandbox;
 mod skills;
+mod text;
 mod tools;

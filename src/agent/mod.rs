@@ -1,5 +1,26 @@
 //! From `agent.yaml` to a checked [`Definition`], and from that to the prompt.
 
+mod approvals;
 mod definition;
+mod field;
+mod file;
+mod model;
+mod nearest;
+mod paths;
+mod prompt;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod unsupported;
 
 pub use definition::*;
+pub use file::{ConfigError, exists_in, load};
+pub use model::{model_from_env, parse_model};
+pub use nearest::nearest;
+pub use prompt::instructions;
+
+/// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.
+pub const STARTER: &[(&str, &str)] = &[
+    ("agent.yaml", include_str!("starter/agent.yaml")),
+    ("skills/meeting-notes/SKILL.md", include_str!("starter/meeting-notes.md")),
+];

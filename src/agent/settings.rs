@@ -1,0 +1,151 @@
+//! What each key of `agent.yaml` means, with its default and its bounds.
+
+use std::path::{Path, PathBuf};
+
+use super::field::{Field, Result};
+use super::{Definition, Isolation, ModelConfig, SandboxConfig, SkillSource, approvals, model, paths, unsupported};
+
+const DEFAULT_MAX_STEPS: u32 = 1000;
+const MAX_NAME_BYTES: usize = 64;
+const MAX_SKILL_SOURCES: usize = 256;
+
+impl Definition {
+    /// An agent with every default.
+    pub fn built_in(name: &str, model: ModelConfig) -> Self {
+        Self {
+            name: name.into(),
+            description: None,
+            file: None,
+            model,
+            system_prompt: None,
+            deep_agent: true,
+            approvals: approvals::default_policy(),
+            workspace: None,
+            sandbox: SandboxConfig::default(),
+            skills: Vec::new(),
+            max_steps: DEFAULT_MAX_STEPS,
+        }
+    }
+}
+
+/// Relative paths start at `base`.
+pub fn definition(root: &Field, base: &Path) -> Result<Definition> {
+    let table = root.table(&[
+        "name",
+        "description",
+        "model",
+        "system_prompt",
+        "features",
+        "auto_approve",
+        "interrupt_on",
+        "workspace",
+        "sandbox",
+        "skills",
+        "limits",
+    ])?;
+    let name = name(table.require("name", "reviewer")?)?;
+    let mut agent = Definition::built_in(name, model::read(table.require("model", model::EXAMPLE)?, base)?);
+    agent.description = table.read("description", Field::text)?.map(|text| text.trim().into());
+    agent.system_prompt = table.read("system_prompt", Field::text)?.map(String::from);
+    if let Some(features) = table.get("features") {
+        agent.deep_agent =
+            features.table(&["deep_agent"])?.read("deep_agent", Field::flag)?.unwrap_or(agent.deep_agent);
+    }
+    if let Some(interrupt_on) = table.get("interrupt_on") {
+        approvals::lay_over(&mut agent.approvals, interrupt_on)?;
+    }
+    if table.read("auto_approve", Field::flag)? == Some(true) {
+        agent.approvals.clear();
+    }
+    if let Some(workspace) = table.get("workspace").filter(|field| !unsupported::asks_nothing(field.node)) {
+        agent.workspace = Some(folder(workspace, base)?);
+    }
+    agent.sandbox = table.read("sandbox", sandbox)?.unwrap_or_default();
+    if let Some(skills) = table.get("skills") {
+        agent.skills = skill_sources(skills, base)?;
+        if !agent.deep_agent && !agent.skills.is_empty() {
+            return Err(
+                skills.fault("skills are read with the file tools; remove them, or `features.deep_agent: false`")
+            );
+        }
+    }
+    if let Some(limits) = table.get("limits") {
+        let max_steps = limits.table(&["max_steps"])?.read("max_steps", |field| field.integer(1..=10_000_000))?;
+        agent.max_steps = max_steps.unwrap_or(agent.max_steps);
+    }
+    Ok(agent)
+}
+
+fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
+    let name = field.word()?;
+    let safe = name.len() <= MAX_NAME_BYTES
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    safe.then_some(name).ok_or_else(|| {
+        field.fault(format!(
+            "the name is used in URLs; use up to {MAX_NAME_BYTES} of A-Z, a-z, 0-9, `.`, `_` and `-`, and begin with a \
+             letter or a digit"
+        ))
+    })
+}
+
+fn sandbox(field: &Field) -> Result<SandboxConfig> {
+    const ISOLATIONS: &[(&str, Isolation)] = &[
+        ("auto", Isolation::Auto),
+        ("bubblewrap", Isolation::Bubblewrap),
+        ("landlock", Isolation::Landlock),
+        ("none", Isolation::None),
+    ];
+    /// 16 TiB.
+    const MAX_MB: u64 = 1 << 24;
+
+    let table = field.table(&[
+        "isolation",
+        "shell",
+        "timeout",
+        "max_timeout",
+        "env",
+        "memory_mb",
+        "processes",
+        "file_size_mb",
+    ])?;
+    let default = SandboxConfig::default();
+    // Either time-out may be set alone: the default of the other gives way.
+    let timeout = table.read("timeout", Field::seconds)?;
+    let max_timeout = table.read("max_timeout", Field::seconds)?;
+    let max_timeout = max_timeout.unwrap_or(default.max_timeout.max(timeout.unwrap_or_default()));
+    let timeout = timeout.unwrap_or(default.timeout.min(max_timeout));
+    if timeout > max_timeout {
+        return Err(field.fault("`timeout` is above `max_timeout`; lower the one or raise the other"));
+    }
+    Ok(SandboxConfig {
+        isolation: table.read("isolation", |field| field.choice(ISOLATIONS))?.unwrap_or(default.isolation),
+        shell: table.read("shell", Field::flag)?.unwrap_or(default.shell),
+        timeout,
+        max_timeout,
+        env: table.read("env", |field| field.items()?.iter().map(Field::variable).collect())?.unwrap_or(default.env),
+        memory_mb: table.read("memory_mb", |field| field.integer(16..=MAX_MB))?.unwrap_or(default.memory_mb),
+        processes: table.read("processes", |field| field.integer(1..=1_000_000))?.unwrap_or(default.processes),
+        file_size_mb: table.read("file_size_mb", |field| field.integer(1..=MAX_MB))?.unwrap_or(default.file_size_mb),
+    })
+}
+
+fn skill_sources(field: &Field, base: &Path) -> Result<Vec<SkillSource>> {
+    let items = field.items()?;
+    if items.len() > MAX_SKILL_SOURCES {
+        return Err(field.fault(format!("more than {MAX_SKILL_SOURCES} sources; list the folder that holds them")));
+    }
+    let source = |item: &Field| {
+        if !item.is_map() {
+            return Ok(SkillSource { dir: folder(item, base)?, label: None });
+        }
+        let table = item.table(&["dir", "label"])?;
+        let label = table.read("label", Field::word)?.map(String::from);
+        Ok(SkillSource { dir: folder(table.require("dir", "./skills")?, base)?, label })
+    };
+    items.iter().map(source).collect()
+}
+
+fn folder(field: &Field, base: &Path) -> Result<PathBuf> {
+    paths::folder(field.word()?, base).map_err(|message| field.fault(message))
+}

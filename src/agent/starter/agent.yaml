@@ -1,0 +1,49 @@
+# A Holdfast agent. Only `name` and `model` are needed. To switch a setting on, remove the `#` before its lines.
+# Relative paths start at this file's folder.
+
+name: assistant
+description: A general assistant that works with files and a shell.
+
+# provider:name. The providers are anthropic, openai, openai-responses and scripted.
+# The key comes from ANTHROPIC_API_KEY or OPENAI_API_KEY, never from this file.
+model: {model}
+
+# Or, in place of the line above, the long form. This one suits a local server, which needs no key.
+#model:
+#  provider: openai
+#  name: qwen3
+#  base_url: http://127.0.0.1:8081/v1
+#  context_window: 32768
+#  max_tokens: 4096
+#  extra_body: {temperature: 0}
+
+# Folders that hold one skill or many. Of two skills with one name, that of the later folder is used.
+skills:
+  - skills
+
+# Takes the place of the built-in prompt.
+#system_prompt: |
+#  You review pull requests. Be brief, and quote the lines that you mean.
+
+# write_file, edit_file, delete and execute wait for a person's approval. Change that for single tools:
+#interrupt_on:
+#  write_file: false
+#  execute: {allowed_decisions: [approve, reject]}
+
+# Or let nothing wait.
+#auto_approve: true
+
+# Each thread has a private workspace. To have all of them work in a folder of yours, name one that exists.
+#workspace: ./project
+
+# How commands run. They have no network, and of your environment only the variables in `env`.
+#sandbox:
+#  isolation: auto    # auto, bubblewrap, landlock or none
+#  shell: true        # false leaves out the execute tool
+#  timeout: 120       # seconds, for a command that names none
+#  env: [TZ]
+#  memory_mb: 4096
+
+# The most model calls that one execution may make.
+#limits:
+#  max_steps: 1000

@@ -1,0 +1,371 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::*;
+use crate::protocol::DecisionKind::{self, Approve, Reject};
+use crate::skills::{Catalog, Scanner};
+
+const MINIMAL: &str = "name: a\nmodel: openai:m\n";
+
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn at(&self, path: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(path)
+    }
+
+    fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.at(path).parent().unwrap()).unwrap();
+        fs::write(self.at(path), content).unwrap();
+    }
+
+    /// An error comes without this folder's path.
+    fn open(&self, path: &str) -> Result<Definition, String> {
+        load(&self.at(path)).map_err(|error| error.to_string().replace(self.at("").to_str().unwrap(), ""))
+    }
+
+    fn load(&self, text: &str) -> Result<Definition, String> {
+        self.write("agent.yaml", text);
+        self.open("agent.yaml")
+    }
+}
+
+fn with(more: &str) -> Result<Definition, String> {
+    Folder::new().load(&format!("{MINIMAL}{more}"))
+}
+
+fn with_model(more: &str) -> Result<Definition, String> {
+    Folder::new().load(&format!("name: a\nmodel: {{provider: openai, name: m, {more}}}"))
+}
+
+fn built_in() -> Definition {
+    Definition::built_in("a", ModelConfig::new(Provider::OpenAi, "m"))
+}
+
+#[track_caller]
+fn assert_same(loaded: Definition, expected: &Definition) {
+    assert_eq!(format!("{:#?}", Definition { file: None, ..loaded }), format!("{expected:#?}"));
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Definition, String>, start: &str) {
+    let error = result.expect_err(start);
+    assert!(error.starts_with(start) && !error.contains("SECRET"), "wanted {start}\ngot    {error}");
+}
+
+#[test]
+fn every_key_is_read() {
+    let folder = Folder::new();
+    folder.write("my skills/.keep", "");
+    folder.write("replies.yaml", "SCRIPT\r\n");
+    std::os::unix::fs::symlink("my skills", folder.at("link")).unwrap();
+    let loaded = folder.load(
+        r#"
+name: 3000
+description: Reviews.
+model:
+  provider: OpenAI_Responses
+  name: 4.10
+  base_url: http://127.0.0.1:8081/v1
+  api_key_env: MY_KEY
+  context_window: 32_768
+  max_tokens: 4096
+  vision: No
+  extra_body: {temperature: 0.5, stop: ["1"], user: null}
+  headers: {X-Team: "${TEAM}", X-Try: 1}
+  max_retries: 0
+  first_token_timeout: 30
+  idle_timeout: 0.25
+  fallback: {provider: scripted, script: replies.yaml, fallback: "anthropic:b"}
+system_prompt: "  Be terse.\n"
+features: {deep_agent: true}
+auto_approve: false
+interrupt_on: {write_file: false, filesystem_read: true, shell_execute: {allowed_decisions: [Reject, approve, reject]}}
+workspace: link
+sandbox: {isolation: LANDLOCK, shell: false, timeout: 1.5, max_timeout: 9, env: [TZ], network: [], memory_mb: 64,
+          processes: 8, file_size_mb: 2}
+skills: [my skills, {dir: ./link/, label: Site}]
+limits: {max_steps: 5}
+"#,
+    );
+    let scripted = ModelConfig {
+        fallback: Some(ModelConfig::new(Provider::Anthropic, "b").into()),
+        ..ModelConfig::new(Provider::Scripted("SCRIPT\n".into()), "replies.yaml")
+    };
+    let all = |tool: &str| (tool.to_owned(), DecisionKind::ALL.to_vec());
+    let source = |label: Option<&str>| SkillSource { dir: folder.at("my skills"), label: label.map(String::from) };
+    let expected = Definition {
+        name: "3000".into(),
+        description: Some("Reviews.".into()),
+        file: None,
+        model: ModelConfig {
+            provider: Provider::OpenAiResponses,
+            name: "4.10".into(),
+            base_url: Some("http://127.0.0.1:8081/v1".into()),
+            api_key_env: Some("MY_KEY".into()),
+            context_window: Some(32768),
+            max_tokens: Some(4096),
+            vision: Some(false),
+            extra_body: json!({"temperature": 0.5, "stop": ["1"], "user": null}).as_object().unwrap().clone(),
+            headers: BTreeMap::from([("X-Team".into(), "${TEAM}".into()), ("X-Try".into(), "1".into())]),
+            max_retries: 0,
+            first_token_timeout: Duration::from_secs(30),
+            idle_timeout: Duration::from_millis(250),
+            fallback: Some(scripted.into()),
+        },
+        system_prompt: Some("  Be terse.\n".into()),
+        deep_agent: true,
+        approvals: [all("delete"), all("edit_file"), all("read_file"), ("execute".into(), vec![Approve, Reject])]
+            .into(),
+        workspace: Some(folder.at("my skills")),
+        sandbox: SandboxConfig {
+            isolation: Isolation::Landlock,
+            shell: false,
+            timeout: Duration::from_millis(1500),
+            max_timeout: Duration::from_secs(9),
+            env: vec!["TZ".into()],
+            memory_mb: 64,
+            processes: 8,
+            file_size_mb: 2,
+        },
+        skills: vec![source(None), source(Some("Site"))],
+        max_steps: 5,
+    };
+    assert_same(loaded.unwrap(), &expected);
+}
+
+#[test]
+fn a_name_and_a_model_are_enough_however_they_are_saved() {
+    for text in [
+        MINIMAL,
+        "\u{feff}name: a\r\n\r\nmodel: OpenAI:m\r\n",
+        "---\nname: a\nmodel: 'openai: m'\nskills:\nsandbox:\n...\n",
+        r#"{"name": "\u0061", "model": {"provider": "openai", "name": "m"}}"#,
+    ] {
+        assert_same(Folder::new().load(text).unwrap(), &built_in());
+    }
+}
+
+#[test]
+fn changes_ask_by_default_and_nothing_does_under_auto_approve() {
+    assert_eq!(built_in().approvals.keys().collect::<Vec<_>>(), ["delete", "edit_file", "execute", "write_file"]);
+    assert_eq!(with("auto_approve: true\ninterrupt_on: {ls: true}").unwrap().approvals, BTreeMap::new());
+}
+
+#[test]
+fn a_time_out_set_alone_moves_the_default_of_the_other() {
+    let seconds = |text| with(text).map(|it| (it.sandbox.timeout.as_secs(), it.sandbox.max_timeout.as_secs()));
+    assert_eq!(seconds("sandbox: {timeout: 7200}"), Ok((7200, 7200)));
+    assert_eq!(seconds("sandbox: {max_timeout: 30}"), Ok((30, 30)));
+}
+
+#[test]
+fn the_file_is_found_under_any_spelling_but_never_guessed() {
+    let folder = Folder::new();
+    assert!(!exists_in(&folder.at("")));
+    assert_refused(folder.open("agent.yaml"), "agent.yaml: no agent.yaml is there; `holdfast init` writes one");
+    assert_refused(folder.open("other.yaml"), "other.yaml: cannot read the file: No such file");
+    folder.write("Agent.YML", MINIMAL);
+    assert!(exists_in(&folder.at("")));
+    for path in ["", "agent.yaml", "Agent.YML"] {
+        assert_eq!(folder.open(path).unwrap().file, Some(folder.at("Agent.YML")));
+    }
+    folder.write("agent.yaml", MINIMAL);
+    assert_refused(folder.open(""), ": both Agent.YML and agent.yaml exist");
+}
+
+#[test]
+fn a_tilde_is_the_home_folder() {
+    let resolve = |written: &str| paths::resolve(written.as_ref(), Path::new("/base")).unwrap();
+    assert_eq!(resolve("~/a b"), std::env::home_dir().unwrap().join("a b"));
+    assert_eq!([resolve("~a"), resolve("/c")], ["/base/~a", "/c"].map(PathBuf::from));
+}
+
+#[test]
+fn a_fault_names_the_file_the_line_the_key_and_the_fix() {
+    for (more, error) in [
+        ("sytem_prompt: x", "3: sytem_prompt: unknown key; did you mean `system_prompt`?"),
+        ("mcpServers: {}", "3: mcpServers: unknown key; did you mean `mcp_servers`?"),
+        ("sandbox:\n  timout: 1", "4: sandbox.timout: unknown key; did you mean `timeout`?"),
+        ("limits: {colour: 1}", "3: limits.colour: unknown key; use one of: max_steps"),
+        ("skills:\n- .\n- {dir: ., lable: x}", "5: skills[1].lable: unknown key; did you mean `label`?"),
+        ("skills: [{label: x}]", "3: skills[0].dir: is missing; add it, as in `dir: ./skills`"),
+        ("skills: [no such place]", "3: skills[0]: the folder `no such place` does not exist"),
+        ("skills: skills", "3: skills: expected a list"),
+        ("skills: [.]\nfeatures: {deep_agent: false}", "3: skills: skills are read with the file tools"),
+        ("workspace: agent.yaml", "3: workspace: `agent.yaml` is not a folder"),
+        ("workspace: ''", "3: workspace: is blank"),
+        ("system_prompt: [a]", "3: system_prompt: expected text, not a list"),
+        ("auto_approve: maybe", "3: auto_approve: expected true or false"),
+        ("limits: {max_steps: 0}", "3: limits.max_steps: expected a whole number from 1 to 10000000"),
+        ("limits: {max_steps: 1.5}", "3: limits.max_steps: expected a whole number"),
+        ("sandbox: {timeout: NaN}", "3: sandbox.timeout: expected a number of seconds from 0.001 to 604800"),
+        ("sandbox: {timeout: 1e99}", "3: sandbox.timeout: expected a number of seconds"),
+        ("sandbox: {timeout: 9, max_timeout: 8}", "3: sandbox: `timeout` is above `max_timeout`"),
+        (
+            "sandbox: {isolation: buble-wrap}",
+            "3: sandbox.isolation: `buble-wrap` is unknown; did you mean `bubblewrap`?",
+        ),
+        ("sandbox: {env: [KEY=SECRET]}", "3: sandbox.env[0]: expected the name of an environment variable"),
+        ("interrupt_on: {raed_file: true}", "3: interrupt_on.raed_file: unknown key; did you mean `read_file`?"),
+        ("interrupt_on:\n  ls:", "4: interrupt_on.ls: expected true, false or {allowed_decisions: [...]}, but"),
+        ("interrupt_on: {ls: {allowed_decisions: []}}", "3: interrupt_on.ls.allowed_decisions: nobody could answer"),
+        ("interrupt_on: {ls: true, filesystem_ls: false}", "3: interrupt_on.filesystem_ls: `ls` is set under both"),
+        ("name: b", "3: the key `name` is set twice"),
+        ("---\nname: b", "4: a second YAML document begins here"),
+        ("description: !ENV x", "3: YAML tags are not supported"),
+        ("description: Use when: asked", "3: not valid YAML"),
+    ] {
+        assert_refused(with(more), &format!("agent.yaml:{error}"));
+    }
+    let tabbed = with("sandbox:\n\tshell: true").unwrap_err();
+    assert!(tabbed.starts_with("agent.yaml:4:") && tabbed.ends_with("indent with plain spaces, not tabs"), "{tabbed}");
+}
+
+#[test]
+fn a_file_that_is_no_agent_is_refused() {
+    for (text, error) in [
+        ("", ": the file is empty"),
+        ("# name: a\n", ": the file is empty"),
+        ("- a", ":1: expected a map of `key: value` lines, not a list"),
+        ("model: openai:m", ": name: is missing"),
+        ("name: a", ": model: is missing"),
+        ("name: a/b\nmodel: openai:m", ":1: name: the name is used in URLs"),
+        ("name: ..\nmodel: openai:m", ":1: name: the name is used in URLs"),
+        ("name: a\nmodel: gpt-5", ":2: model: expected `provider:name`"),
+        ("name: a\nmodel: antropic:m", ":2: model: the provider `antropic` is unknown; did you mean `anthropic`?"),
+        ("name: a\nmodel: scripted:gone", ":2: model: cannot read `gone`"),
+        ("name: a\nmodel: {provider: scripted}", ":2: model.script: is missing"),
+        ("name: a\nmodel: {provider: scripted, headers: {}}", ":2: model.headers: a scripted model sends no requests"),
+        (&"#".repeat(2 << 20), ": cannot read the file: it is larger than the limit of 1048576 bytes"),
+    ] {
+        assert_refused(Folder::new().load(text), &format!("agent.yaml{error}"));
+    }
+}
+
+#[test]
+fn a_bad_model_setting_is_named_and_no_secret_is_repeated() {
+    for (more, error) in [
+        ("api_key: SECRET", "model.api_key: a key does not belong in this file; put it in an environment variable"),
+        ("apiKey:SECRET", "model.apiKey: a key does not belong"),
+        ("api_key SECRET", "model.api_key: a key does not belong"),
+        ("api_key: \"SECRET", "not valid YAML"),
+        ("api_key_env: sk-SECRET", "model.api_key_env: expected the name of an environment variable"),
+        ("base_url: 'https://u:SECRET@host/v1'", "model.base_url: a password does not belong in the URL"),
+        ("base_url: 'localhost:8081'", "model.base_url: expected a URL that begins with http://"),
+        ("headers: {A: \"SECRET\\nB: c\"}", "model.headers.A: expected one line"),
+        ("headers: {A:SECRET}", "model.headers.A: not a header name"),
+        ("headers: {A: b, a: c}", "model.headers.a: this header is set twice"),
+        ("context_window: 1000, max_tokens: 1000", "model.max_tokens: expected a whole number from 1 to 999"),
+        ("script: x", "model.script: only the provider `scripted` takes a script"),
+        ("fallback: {provider: openai, nme: x}", "model.fallback.nme: unknown key; did you mean `name`?"),
+    ] {
+        assert_refused(with_model(more), &format!("agent.yaml:2: {error}"));
+    }
+}
+
+#[test]
+fn what_is_missing_from_this_version_is_refused_unless_nothing_is_asked() {
+    for (key, template, asking, idle) in [
+        ("use", "use: @", "single_agent", "null"),
+        ("human_supervised", "human_supervised: @", "true", "false"),
+        ("mounts", "mounts: @", "{/data: {dir: .}}", "{}"),
+        ("permissions", "permissions: @", "[{mode: deny}]", "[]"),
+        ("context_schema", "context_schema: @", "{user_id: {}}", "{}"),
+        ("memory", "memory: @", "[/a.md]", "[]"),
+        ("discover_skills", "discover_skills: @", "true", "false"),
+        ("tools", "tools: @", "[calculator]", "[]"),
+        ("catalog", "catalog: @", "[run_ase]", "[]"),
+        ("mcp_servers", "mcp_servers: @", "{git: {}}", "{}"),
+        ("subagents", "subagents: @", "[{name: b}]", "[]"),
+        ("response_format", "response_format: @", "{type: object}", "{}"),
+        ("workspace", "workspace: @", "{state: true}", "{}"),
+        ("sandbox.network", "sandbox: {network: @}", "[example.com]", "false"),
+        ("sandbox.network", "sandbox: {network: @}", "true", "[]"),
+        ("skills[0].path", "skills: [{dir: ., path: @}]", "/skills", "null"),
+        ("skills[0].writable", "skills: [{dir: ., writable: @}]", "true", "false"),
+        ("interrupt_on.task", "interrupt_on: {task: @}", "true", "false"),
+    ] {
+        let error = with(&template.replace('@', asking)).unwrap_err();
+        assert!(error.starts_with(&format!("agent.yaml:3: {key}: ")), "{error}");
+        assert!(error.contains("not supported by this version"), "{error}");
+        assert_same(Definition { skills: Vec::new(), ..with(&template.replace('@', idle)).unwrap() }, &built_in());
+    }
+}
+
+#[test]
+fn a_models_name_may_hold_colons() {
+    assert_eq!(parse_model("openai:qwen3:8b", Path::new("")), Ok(ModelConfig::new(Provider::OpenAi, "qwen3:8b")));
+    assert_eq!(parse_model("openai:", Path::new("")).unwrap_err().key, "model");
+}
+
+#[test]
+fn the_environment_picks_a_provider_and_blanks_do_not_count() {
+    let pick = |set: &[(&str, &str)]| {
+        let variable = |name: &str| set.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
+        model::from_variables(variable).map(|model| model.provider)
+    };
+    assert_eq!(pick(&[("OPENAI_API_KEY", "k"), ("ANTHROPIC_API_KEY", "k")]), Some(Provider::Anthropic));
+    assert_eq!(pick(&[("ANTHROPIC_API_KEY", " "), ("OPENAI_BASE_URL", "u")]), Some(Provider::OpenAi));
+    assert_eq!(pick(&[("OPENAI_API_KEY", "")]), None);
+}
+
+fn starter() -> (Folder, String) {
+    let folder = Folder::new();
+    STARTER.iter().for_each(|(path, content)| folder.write(path, content.replace("{model}", "openai:m")));
+    let text = fs::read_to_string(folder.at("agent.yaml")).unwrap();
+    (folder, text)
+}
+
+#[test]
+fn the_starter_loads_with_its_skill() {
+    let (folder, _) = starter();
+    let catalog = Scanner::default().discover(&folder.open("").unwrap().skills).unwrap();
+    let names: Vec<_> = catalog.skills.iter().map(|skill| skill.name.as_str()).collect();
+    assert_eq!((names, catalog.warnings), (vec!["meeting-notes"], vec![]));
+}
+
+#[test]
+fn each_commented_setting_of_the_starter_can_be_switched_on() {
+    let (folder, text) = starter();
+    folder.write("project/.keep", "");
+    let is_setting = |line: &str| line.starts_with("#  ") || (line.starts_with('#') && !line.starts_with("# "));
+    let blocks: Vec<&str> = text.split("\n\n").filter(|block| block.lines().any(is_setting)).collect();
+    assert_eq!(blocks.len(), 7);
+    for block in blocks {
+        let on: Vec<&str> = block.lines().filter(|line| is_setting(line)).map(|line| &line[1..]).collect();
+        let rest = if on[0] == "model:" { text.replace("model: openai:m", "") } else { text.clone() };
+        folder.load(&rest.replace(block, &on.join("\n"))).unwrap();
+    }
+}
+
+#[test]
+fn an_own_prompt_stays_word_for_word_and_sections_follow() {
+    let agent = Definition { system_prompt: Some(" Be terse. ".into()), ..built_in() };
+    assert_eq!(
+        instructions(&agent, false, &Catalog::default()),
+        " Be terse. \n\n## Files\n\nWork in /workspace; a relative path starts there. Use /tmp for scratch files."
+    );
+    assert_eq!(instructions(&Definition { deep_agent: false, ..agent }, true, &Catalog::default()), " Be terse. ");
+}
+
+#[test]
+fn the_built_in_prompt_speaks_only_of_what_the_agent_has() {
+    let (folder, _) = starter();
+    let skills = Scanner::default().discover(&folder.open("").unwrap().skills).unwrap();
+    let topics = |agent: &Definition, shell, skills: &Catalog| {
+        let prompt = instructions(agent, shell, skills);
+        ["write_todos", "edit_file", "execute", "skill"].map(|topic| prompt.contains(topic))
+    };
+    assert_eq!(topics(&built_in(), true, &skills), [true, true, true, true]);
+    assert_eq!(topics(&built_in(), false, &Catalog::default()), [true, true, false, false]);
+    assert_eq!(topics(&Definition { deep_agent: false, ..built_in() }, true, &skills), [true, false, false, false]);
+}

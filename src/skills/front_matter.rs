@@ -1,0 +1,185 @@
+//! Reads the front matter of a SKILL.md as people write it, which is often not quite YAML. It looks at no file.
+
+use std::collections::BTreeMap;
+
+use super::Skill;
+use crate::text::yaml::{self, Kind, Node};
+
+const MAX_BYTES: usize = 64 * 1024;
+
+// The specification's limits. A skill that exceeds one loads with a warning.
+const MAX_NAME_CHARS: usize = 64;
+const MAX_DESCRIPTION_CHARS: usize = 1024;
+const MAX_COMPATIBILITY_CHARS: usize = 500;
+
+/// With `metadata`, the specification's fields. Other tools add their own, which are passed over.
+const TEXT_FIELDS: [&str; 5] = ["name", "description", "license", "compatibility", "allowed-tools"];
+
+/// The skill, with no `path` or `source` and perhaps no `name`, and what to fix in it; or why it cannot be used.
+pub fn parse(text: &str) -> Result<(Skill, Vec<String>), String> {
+    let block = block(text)?;
+    let fields = match yaml::parse(block).map(|root| root.kind) {
+        Ok(Kind::Map(fields)) if !fields.iter().any(|(key, value)| is_misread(key, value)) => known(fields)?,
+        _ => one_by_one(block)?,
+    };
+
+    let text = |key| fields.get(key).map(as_text).filter(|text| !text.is_empty());
+    let description = text("description").ok_or("it has no `description`; say what it does and when to use it")?;
+    let mut skill = Skill {
+        name: text("name").unwrap_or_default(),
+        description,
+        license: text("license"),
+        compatibility: text("compatibility"),
+        allowed_tools: text("allowed-tools").as_deref().map(split_tools).unwrap_or_default(),
+        ..Skill::default()
+    };
+    let mut notes = Vec::new();
+    if is_cut_by_comment(block, &skill.description) {
+        notes.push("` #` begins a comment, which cuts the description short; put the description in quotes".into());
+    }
+    match fields.get("metadata").map(|node| &node.kind) {
+        None | Some(Kind::Null) => {}
+        Some(Kind::Map(entries)) => {
+            skill.metadata = entries.iter().map(|(key, value)| (key.clone(), as_text(value))).collect()
+        }
+        Some(_) => notes.push("`metadata` is left out; write it as `key: value` lines, indented with spaces".into()),
+    }
+    for (key, value, limit) in [
+        ("description", Some(&skill.description), MAX_DESCRIPTION_CHARS),
+        ("compatibility", skill.compatibility.as_ref(), MAX_COMPATIBILITY_CHARS),
+    ] {
+        if value.is_some_and(|value| value.chars().count() > limit) {
+            notes.push(format!("`{key}` is longer than {limit} characters; shorten it"));
+        }
+    }
+    Ok((skill, notes))
+}
+
+/// What is wrong with `name`, which may be empty, for a skill in `folder`.
+pub fn check_name(name: &str, folder: &str) -> Option<String> {
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase());
+    if name.is_empty() {
+        Some("it has no `name`, so the folder's is used; add one".into())
+    } else if name.chars().count() > MAX_NAME_CHARS || !name.split('-').all(is_word) {
+        Some(format!("`name` should be at most {MAX_NAME_CHARS} lowercase letters, digits and single hyphens"))
+    } else {
+        (name != folder).then(|| format!("the name `{name}` differs from the folder's, `{folder}`; rename one of them"))
+    }
+}
+
+/// The file up to the closing `---`. The opening one stays, so that line numbers are the file's.
+fn block(text: &str) -> Result<&str, String> {
+    let (mut end, mut opened) = (0, false);
+    for line in text.split_inclusive('\n') {
+        match (opened, line.trim_end()) {
+            (false, "") => {}
+            (false, line) if line.trim_start() == "---" => opened = true,
+            (false, _) => break,
+            (true, "---" | "...") => return Ok(&text[..end]),
+            (true, _) => {}
+        }
+        end += line.len();
+        if end > MAX_BYTES {
+            return Err(format!("its front matter does not end within {MAX_BYTES} bytes; close it with a `---` line"));
+        }
+    }
+    Err(match opened {
+        true => "its front matter never ends; close it with a `---` line".into(),
+        false => "it has no front matter; begin it with `name:` and `description:` between two `---` lines".into(),
+    })
+}
+
+/// Reads each field by itself, so that one that is not YAML spoils no other. Such a one is taken as plain text:
+/// `description: Use when: ...` is the usual case.
+fn one_by_one(block: &str) -> Result<BTreeMap<String, Node>, String> {
+    let mut pieces: Vec<(&str, String)> = Vec::new();
+    let mut after_blank = false;
+    for (index, line) in block.lines().enumerate().skip_while(|(_, line)| line.trim() != "---").skip(1) {
+        // A field's text may go on without indentation, but not into a new paragraph: that is the body.
+        let goes_on = !after_blank || line.is_empty() || line.starts_with([' ', '\t', '-']);
+        match (field_start(line), pieces.last_mut()) {
+            _ if line.starts_with('#') => continue,
+            (Some((key, rest)), _) => pieces.push((key, rest.into())),
+            (None, Some((_, value))) if goes_on => value.extend(["\n", line]),
+            (None, None) if line.trim().is_empty() => {}
+            _ => return Err(format!("line {} of its front matter is not `key: value`; correct it", index + 1)),
+        }
+        after_blank = line.trim().is_empty();
+    }
+    let field = |(key, value): (String, String)| {
+        let parsed = match yaml::parse(&format!("{key}: {value}\n")).map(|root| root.kind) {
+            Ok(Kind::Map(mut fields)) if fields.len() == 1 => fields.pop(),
+            _ => None,
+        };
+        parsed.filter(|(key, value)| !is_misread(key, value)).unwrap_or_else(|| (key, literal(&value)))
+    };
+    Ok(known(pieces)?.into_iter().map(field).collect())
+}
+
+/// The specification's fields among those written, under their proper names.
+fn known<T>(written: Vec<(impl AsRef<str>, T)>) -> Result<BTreeMap<String, T>, String> {
+    let mut fields = BTreeMap::new();
+    for (key, value) in written {
+        let key = normal(key.as_ref());
+        if (key == "metadata" || TEXT_FIELDS.contains(&key.as_str())) && fields.insert(key.clone(), value).is_some() {
+            return Err(format!("`{key}` is set twice; keep one"));
+        }
+    }
+    Ok(fields)
+}
+
+/// Whether YAML has dropped the end of `description: Fixes bug #12`. A comment that is meant has a space after `#`.
+fn is_cut_by_comment(block: &str, description: &str) -> bool {
+    let written = block.lines().filter_map(field_start).find(|(key, _)| normal(key) == "description");
+    let tail = written.and_then(|(_, value)| value.trim_start().strip_prefix(description)?.strip_prefix(" #"));
+    tail.is_some_and(|tail| tail.starts_with(char::is_alphanumeric))
+}
+
+fn field_start(line: &str) -> Option<(&str, &str)> {
+    let (key, rest) = line.split_once(':')?;
+    let key = key.trim_end().trim_matches(['"', '\'']);
+    let is_key = key.starts_with(char::is_alphabetic) && key.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    (is_key && !rest.starts_with("//")).then_some((key, rest))
+}
+
+fn literal(value: &str) -> Node {
+    let mut words = value.split_whitespace().peekable();
+    words.next_if(|word| matches!(*word, ">" | ">-" | ">+" | "|" | "|-" | "|+"));
+    Node { line: 1, kind: Kind::Scalar { text: words.collect::<Vec<_>>().join(" "), plain: false } }
+}
+
+/// Whether YAML has taken prose with a colon in it for a map.
+fn is_misread(key: &str, value: &Node) -> bool {
+    let is_map = |node: &Node| matches!(node.kind, Kind::Map(_));
+    let holds_map = matches!(&value.kind, Kind::List(items) if items.iter().any(is_map));
+    (is_map(value) || holds_map) && TEXT_FIELDS.contains(&normal(key).as_str())
+}
+
+fn normal(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
+}
+
+/// A scalar as written, a list of them with commas, and anything deeper as JSON.
+fn as_text(node: &Node) -> String {
+    let flat = match &node.kind {
+        Kind::Null => Some(String::new()),
+        Kind::Scalar { text, .. } => Some(text.trim().into()),
+        Kind::List(items) => items.iter().map(Node::text).collect::<Option<Vec<_>>>().map(|items| items.join(", ")),
+        Kind::Map(_) => None,
+    };
+    flat.unwrap_or_else(|| node.to_json().to_string())
+}
+
+/// Splits at spaces and commas, except inside the parentheses of `Bash(git add:*)`.
+fn split_tools(text: &str) -> Vec<String> {
+    let mut depth = 0_usize;
+    let is_gap = |c: char| {
+        match c {
+            '(' => depth += 1,
+            ')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth == 0 && (c == ',' || c.is_whitespace())
+    };
+    text.split(is_gap).filter(|tool| !tool.is_empty()).map(String::from).collect()
+}

@@ -1,0 +1,257 @@
+//! One YAML document as a tree that knows its lines.
+//!
+//! Scalars stay as they were written, so the reader decides whether `1.0` is a number or a version. Nesting and alias
+//! expansion are bounded. No error quotes a value, since that could be a secret.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Number, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+const MAX_DEPTH: usize = 32;
+/// What the aliases of a document may add to it, in all.
+const MAX_ALIAS_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// From 1. For a value in a map, this is the line of its key.
+    pub line: usize,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Null,
+    /// Only a `plain` scalar, which has no quotes, stands for a number or a boolean in JSON.
+    Scalar {
+        text: String,
+        plain: bool,
+    },
+    List(Vec<Node>),
+    /// In the order written, with no key twice.
+    Map(Vec<(String, Node)>),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct Error {
+    pub line: usize,
+    pub message: String,
+}
+
+impl Node {
+    pub fn text(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.kind {
+            Kind::Null => Value::Null,
+            Kind::Scalar { text, plain } => {
+                plain.then(|| typed(text)).flatten().unwrap_or_else(|| text.as_str().into())
+            }
+            Kind::List(items) => items.iter().map(Self::to_json).collect(),
+            Kind::Map(entries) => entries.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
+        }
+    }
+
+    /// Roughly the bytes that a copy takes, and how many levels it has.
+    fn measure(&self) -> (usize, usize) {
+        let add = |(bytes, levels): (usize, usize), key: &str, child: &Self| {
+            let (child_bytes, child_levels) = child.measure();
+            (bytes + key.len() + child_bytes, levels.max(child_levels + 1))
+        };
+        let own = (size_of::<Self>() + self.text().map_or(0, str::len), 0);
+        match &self.kind {
+            Kind::Null | Kind::Scalar { .. } => own,
+            Kind::List(items) => items.iter().fold(own, |sum, item| add(sum, "", item)),
+            Kind::Map(entries) => entries.iter().fold(own, |sum, (key, value)| add(sum, key, value)),
+        }
+    }
+}
+
+fn typed(text: &str) -> Option<Value> {
+    match text {
+        "true" | "True" | "TRUE" => Some(true.into()),
+        "false" | "False" | "FALSE" => Some(false.into()),
+        _ => text
+            .parse()
+            .ok()
+            .and_then(Number::from_i128)
+            .or_else(|| Number::from_f64(text.parse().ok()?))
+            .map(Value::from),
+    }
+}
+
+/// A text that holds nothing gives [`Kind::Null`].
+pub fn parse(text: &str) -> Result<Node, Error> {
+    let mut reader = Reader { text, parser: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), copied: 0 };
+    let mut root = Node { line: 1, kind: Kind::Null };
+    while let Some(node) = reader.node(0)? {
+        match (&root.kind, &node.kind) {
+            // A stray `---` at either end makes an empty document, which says nothing.
+            (_, Kind::Null) => {}
+            (Kind::Null, _) => root = node,
+            _ => {
+                let message = "a second YAML document begins here; remove the `---` above it".into();
+                return Err(Error { line: node.line, message });
+            }
+        }
+    }
+    Ok(root)
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    anchors: HashMap<usize, Node>,
+    copied: usize,
+}
+
+impl Reader<'_> {
+    /// The next node, or `None` at the end of the list, map or stream.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Error> {
+        while let Some(step) = self.parser.next() {
+            let (event, span) = step.map_err(|error| self.syntax_error(error.marker().line(), &error.info()))?;
+            let (line, anchor) = (span.start.line(), event.anchor_id());
+            self.line = line;
+            if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+                return self.fail("YAML tags are not supported; put a value that begins with `!` in quotes");
+            }
+            let kind = match event {
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                Event::Scalar { value, style, tag, .. } => scalar(&value, style, tag.as_deref()),
+                Event::Alias { anchor_id, .. } => self.alias(anchor_id, depth)?,
+                Event::SequenceStart { .. } => self.list(depth + 1)?,
+                Event::MappingStart { .. } => self.map(depth + 1)?,
+                _ => continue,
+            };
+            let node = Node { line, kind };
+            if let Some(anchor) = anchor {
+                self.anchors.insert(anchor, node.clone());
+            }
+            return Ok(Some(node));
+        }
+        Ok(None)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Kind, Error> {
+        self.check_depth(depth)?;
+        std::iter::from_fn(|| self.node(depth).transpose()).collect::<Result<_, _>>().map(Kind::List)
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Kind, Error> {
+        self.check_depth(depth)?;
+        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        while let Some(Node { line, kind }) = self.node(depth)? {
+            let Kind::Scalar { text: key, plain } = kind else {
+                return self.fail("a key must be text; put a value that begins with `{` or `[` in quotes");
+            };
+            if !keys.insert(key.clone()) {
+                return self.fail(format!("the key `{}` is set twice; keep one", key.escape_debug()));
+            }
+            match (plain && key == "<<", self.node(depth)?.map_or(Kind::Null, |value| value.kind)) {
+                (true, Kind::List(maps)) => merged = maps,
+                (true, kind) => merged = vec![Node { line, kind }],
+                (false, kind) => entries.push((key, Node { line, kind })),
+            }
+        }
+        for map in merged {
+            let Kind::Map(defaults) = map.kind else { return self.fail("`<<` takes a map, or a list of maps") };
+            entries.extend(defaults.into_iter().filter(|(key, _)| keys.insert(key.clone())));
+        }
+        Ok(Kind::Map(entries))
+    }
+
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Kind, Error> {
+        let Some(node) = self.anchors.get(&anchor) else { return self.fail("an alias is inside its own anchor") };
+        let (bytes, levels) = node.measure();
+        self.copied += bytes;
+        if self.copied > MAX_ALIAS_BYTES {
+            return self.fail(format!("aliases expand to more than {MAX_ALIAS_BYTES} bytes; use fewer"));
+        }
+        self.check_depth(depth + levels)?;
+        Ok(node.kind.clone())
+    }
+
+    fn check_depth(&self, depth: usize) -> Result<(), Error> {
+        if depth > MAX_DEPTH { self.fail(format!("nested more than {MAX_DEPTH} levels deep")) } else { Ok(()) }
+    }
+
+    fn syntax_error(&self, line: usize, cause: &str) -> Error {
+        let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+        let advice = match source.chars().take_while(|c| c.is_whitespace()).find(|&c| c != ' ') {
+            Some(_) => "indent with plain spaces, not tabs",
+            None => "check the indentation, and put text that holds `: ` or begins with a symbol in quotes",
+        };
+        Error { line, message: format!("not valid YAML ({cause}); {advice}") }
+    }
+
+    fn fail<T>(&self, message: impl Into<String>) -> Result<T, Error> {
+        Err(Error { line: self.line, message: message.into() })
+    }
+}
+
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Kind {
+    let plain =
+        matches!(style, ScalarStyle::Plain { .. }) && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" if plain => Kind::Null,
+        _ => Kind::Scalar { text: text.into(), plain },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn json_of(text: &str) -> Value {
+        parse(text).unwrap().to_json()
+    }
+
+    #[test]
+    fn only_plain_scalars_have_types() {
+        let text = "[1, -0.5, 1e3, '1', !!str 2, True, no, nan, inf, ~, 18446744073709551615]";
+        assert_eq!(json_of(text), json!([1, -0.5, 1e3, "1", "2", true, "no", "nan", "inf", null, u64::MAX]));
+    }
+
+    #[test]
+    fn json_is_yaml() {
+        let text = "{\n\t\"a\":\"\\ud83c\\udf0d\\u0000\\/\",\n\t\"b\": [\n\t\t1\n\t]\n}";
+        assert_eq!(json_of(text), json!({"a": "🌍\0/", "b": [1]}));
+    }
+
+    #[test]
+    fn a_merge_gives_way_to_the_keys_beside_it() {
+        let text = "a: &a {x: 1, y: 2}\nb: {y: 3, <<: *a}";
+        assert_eq!(json_of(text), json!({"a": {"x": 1, "y": 2}, "b": {"x": 1, "y": 3}}));
+    }
+
+    #[test]
+    fn empty_documents_do_not_count() {
+        assert_eq!(json_of("---\na: 1\n---\n"), json!({"a": 1}));
+        assert_eq!(json_of("# nothing\n"), Value::Null);
+    }
+
+    #[test]
+    fn growth_is_bounded() {
+        let chain = |link: fn(usize) -> String| {
+            (0..40).fold("a0: &a0 x\n".to_owned(), |text, n| format!("{text}a{0}: &a{0} {1}\n", n + 1, link(n)))
+        };
+        for (text, message) in [
+            (chain(|n| format!("[*a{n}, *a{n}, *a{n}]")), "aliases expand to more than 262144 bytes; use fewer"),
+            (chain(|n| format!("[*a{n}]")), "nested more than 32 levels deep"),
+            ("- ".repeat(100), "nested more than 32 levels deep"),
+            ("&a [*a]".into(), "an alias is inside its own anchor"),
+        ] {
+            assert_eq!(parse(&text).unwrap_err().message, message);
+        }
+        assert!(parse(&"[".repeat(100_000)).is_err());
+    }
+}
