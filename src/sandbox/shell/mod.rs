@@ -1,1 +1,232 @@
 //! Commands, confined.
+//!
+//! [`Shell::open`] picks a tier by trying it. [`Shell::run`] gives each command a thread (`watch`), which forks a
+//! `supervisor`, which starts the shell inside the tier. Whichever of them ends first, the command does not outlive it.
+//!
+//! A command sees its mounts and the host's `view`: the system folders, and the `toolchains` on the server's `PATH`.
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod os;
+mod output;
+mod setup;
+mod supervisor;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+mod toolchains;
+mod view;
+mod watch;
+
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use self::setup::{Host, Setup};
+use super::{Mounts, SandboxError};
+use crate::agent::{Isolation, SandboxConfig};
+use crate::protocol::ToolErrorCode;
+
+const MAX_SCRIPT_BYTES: usize = 8 << 20;
+
+/// Runs the commands of one agent.
+pub struct Shell {
+    setup: Arc<Setup>,
+    notes: Vec<String>,
+}
+
+/// Why commands cannot be confined as asked.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}. {remedy}")]
+pub struct Unavailable {
+    pub cause: String,
+    pub remedy: String,
+}
+
+pub struct Command<'a> {
+    pub script: &'a str,
+    pub mounts: &'a Mounts,
+    pub timeout: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Outcome {
+    pub end: End,
+    /// Standard output and error, as they came. Of a long one, the head and the tail.
+    pub output: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum End {
+    Exited(i32),
+    /// The shell itself was killed. Bubblewrap reports that as an exit with 128 plus the signal.
+    Signalled(i32),
+    TimedOut,
+    Cancelled,
+    /// Says which limit, for the model.
+    OverLimit(String),
+}
+
+impl Shell {
+    /// Blocks for a trial of the tier. No command sees the canonical host paths in `private`, but for its own mounts
+    /// inside them.
+    pub fn open(config: &SandboxConfig, private: &[PathBuf]) -> Result<Self, Unavailable> {
+        Self::open_on(&Host::current(), config, private)
+    }
+
+    fn open_on(host: &Host, config: &SandboxConfig, private: &[PathBuf]) -> Result<Self, Unavailable> {
+        let (setup, notes) = Setup::choose(host, config, private)?;
+        Ok(Self { setup: Arc::new(setup), notes })
+    }
+
+    /// The tier in force: never `Auto`.
+    pub fn isolation(&self) -> Isolation {
+        self.setup.isolation()
+    }
+
+    /// For the operator: why a stronger tier was passed over, and what this one cannot do here.
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.clone()
+    }
+
+    /// Whether a command knows its mounts by their host paths.
+    pub fn sees_host_paths(&self) -> bool {
+        self.setup.sees_host_paths()
+    }
+
+    pub fn config(&self) -> &SandboxConfig {
+        &self.setup.config
+    }
+
+    /// What the model should know of the shell. The same mounts give the same bytes.
+    pub fn prompt(&self, mounts: &Mounts) -> String {
+        let config = self.config();
+        let mut lines = vec![
+            "Each command starts a new shell in the workspace, with no terminal and no input. Whatever it leaves \
+             running is killed when it ends."
+                .to_owned(),
+            format!(
+                "A command is stopped after {} seconds, unless you set `timeout` (at most {}).",
+                config.timeout.as_secs(),
+                config.max_timeout.as_secs()
+            ),
+        ];
+        if self.isolation() != Isolation::None {
+            lines.push("Commands have no network access.".into());
+        }
+        if self.sees_host_paths() {
+            lines.push("In commands, use relative paths, $WORKSPACE and $TMPDIR: the shell has other paths for".into());
+            lines.extend(mounts.iter().map(|mount| format!("- {}: {}", mount.at, mount.host.display())));
+        }
+        lines.join("\n")
+    }
+
+    /// When this returns, nothing of the command is running. Dropping the future kills the command.
+    pub async fn run(
+        &self,
+        command: Command<'_>,
+        cancel: &CancellationToken,
+        on_output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<Outcome, SandboxError> {
+        check(command.script)?;
+        if cancel.is_cancelled() {
+            return Ok(Outcome { end: End::Cancelled, output: String::new() });
+        }
+        let (ours, theirs) = UnixStream::pair().map_err(Failure::from)?;
+        let lifeline = Lifeline(Arc::new(ours));
+        // The live output has a bound of its own, and so this queue has.
+        let (live, mut pieces) = mpsc::unbounded_channel();
+        let (finish, finished) = oneshot::channel();
+
+        let (setup, ours, span) = (self.setup.clone(), lifeline.0.clone(), tracing::Span::current());
+        let (script, mounts, timeout) = (command.script.to_owned(), command.mounts.clone(), command.timeout);
+        let work = move || {
+            let _entered = span.enter();
+            setup::prepare_own_folders(&mounts);
+            let command = Command { script: &script, mounts: &mounts, timeout };
+            let result = watch::run(&setup, &command, &ours, theirs, &mut |text| drop(live.send(text)));
+            let _ = finish.send(result.map_err(SandboxError::from));
+        };
+        std::thread::Builder::new().name("command".into()).spawn(work).map_err(Failure::from)?;
+
+        let mut cancelled = false;
+        loop {
+            tokio::select! {
+                piece = pieces.recv() => match piece {
+                    Some(text) => on_output(&text),
+                    None => break,
+                },
+                () = cancel.cancelled(), if !cancelled => {
+                    cancelled = true;
+                    lifeline.cut();
+                }
+            }
+        }
+        finished.await.unwrap_or_else(|_| Err(Failure::Lost("its thread ended".into()).into()))
+    }
+}
+
+fn check(script: &str) -> Result<(), SandboxError> {
+    if script.len() > MAX_SCRIPT_BYTES {
+        let message = format!("the command is longer than {} MB; put long text in a file", MAX_SCRIPT_BYTES >> 20);
+        return Err(SandboxError::new(ToolErrorCode::LimitExceeded, message));
+    }
+    if script.contains('\0') {
+        let message = "the command holds a NUL character; write it as an escape, such as printf '\\0'";
+        return Err(SandboxError::new(ToolErrorCode::InvalidArguments, message));
+    }
+    Ok(())
+}
+
+/// The server's end of the socket that a supervisor watches. Once it is cut, the supervisor kills the command.
+struct Lifeline(Arc<UnixStream>);
+
+impl Lifeline {
+    fn cut(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+/// Why a command has no outcome. Only `Refused` is worded for the model; the others may name host paths.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    NotStarted(String),
+    #[error("{0}")]
+    Lost(String),
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::NotStarted(error.to_string())
+    }
+}
+
+impl From<Failure> for SandboxError {
+    fn from(failure: Failure) -> Self {
+        tracing::warn!(cause = %failure, "the sandbox could not run a command");
+        match failure {
+            Failure::Refused(message) => Self::new(ToolErrorCode::ConfigurationError, message),
+            Failure::NotStarted(_) => Self::new(
+                ToolErrorCode::IoError,
+                "the command did not run, because its sandbox could not be set up; the server's log has the cause",
+            ),
+            Failure::Lost(_) => Self::new(
+                ToolErrorCode::OutcomeUnknown,
+                "the server lost track of the command, which may have run in part; check what it did before going on",
+            ),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The strongest tier: namespaces of the command's own, and a root that holds only the view and the mounts.
+//! Uses no option newer than bubblewrap 0.6.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{Dir, OpenOptions};
+
+use super::super::Failure;
+use super::super::setup::file_holding;
+use super::super::supervisor::{FIRST_FILE, Launch};
+use super::super::view::{Place, View, is_canonical};
+use super::seccomp::{self, Confined};
+use super::{entries, hidden_in};
+use crate::sandbox::{Mount, Mounts};
+
+pub(super) fn confine(program: &Path, launch: &mut Launch, view: &View, mounts: &Mounts) -> Result<(), Failure> {
+    // No namespace keeps a command from a socket that lies in a mounted folder, and seccomp cannot tell that socket
+    // from the command's own. Skills, under /holdfast, are no place for one.
+    let may_hold_socket = |mount: &Mount| !mount.own && mount.at.components().next() != Some("holdfast");
+    let unix_sockets = !mounts.iter().any(may_hold_socket);
+    let filter = seccomp::filter(Confined { namespaces: true, unix_sockets, truncation: true, signals: true })?;
+    let mut pass = |bytes: &[u8]| -> io::Result<String> {
+        let fd = FIRST_FILE + launch.files.len() as RawFd;
+        launch.files.push(file_holding(bytes)?);
+        Ok(fd.to_string())
+    };
+
+    // The supervisor has given the command a session of its own, so there is no call for --new-session.
+    let mut options = Options::default();
+    options.add(&[&"--unshare-all", &"--die-with-parent", &"--cap-drop", &"ALL", &"--chdir", &launch.cwd]);
+    options.add(&[&"--seccomp", &pass(&seccomp::to_bytes(&filter))?]);
+    Root::new(view, mounts)?.describe(&mut options);
+    // Without capabilities root can still write to /proc/sys, if /proc is writable.
+    options.add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--remount-ro", &"/proc", &"--remount-ro", &"/"]);
+
+    launch.argv.splice(..0, [program.into(), "--args".into(), pass(&options.0)?.into(), "--".into()]);
+    launch.cwd = "/".into();
+    Ok(())
+}
+
+/// Each ends with a NUL. On a descriptor, they have no limit on their length and show in no process list.
+#[derive(Default)]
+struct Options(Vec<u8>);
+
+impl Options {
+    fn add(&mut self, words: &[&dyn AsRef<OsStr>]) {
+        for word in words {
+            self.0.extend(word.as_ref().as_bytes());
+            self.0.push(0);
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Layer {
+    Bind {
+        host: PathBuf,
+        writable: bool,
+    },
+    Link(PathBuf),
+    /// A read-only folder that holds only the layers below it.
+    Empty,
+    /// A file that cannot be opened.
+    Blocked,
+}
+
+impl Layer {
+    fn read_only(host: impl Into<PathBuf>) -> Self {
+        Self::Bind { host: host.into(), writable: false }
+    }
+
+    /// What covers `host`, if it is there to be covered.
+    fn mask(host: &Path) -> Option<Self> {
+        is_canonical(host).then(|| if host.is_dir() { Self::Empty } else { Self::Blocked })
+    }
+
+    fn is_folder(&self) -> bool {
+        match self {
+            Self::Bind { host, .. } => host.is_dir(),
+            Self::Empty => true,
+            Self::Link(_) | Self::Blocked => false,
+        }
+    }
+}
+
+/// The command's file tree, by the paths that it sees.
+struct Root(BTreeMap<PathBuf, Layer>);
+
+impl Root {
+    fn new(view: &View, mounts: &Mounts) -> Result<Self, Failure> {
+        let mut root = Self(BTreeMap::new());
+        for (path, place) in view.places(mounts) {
+            root.add_place(path, place, mounts);
+        }
+        for mount in mounts.iter() {
+            let at = Path::new(mount.at.as_str());
+            root.0.insert(at.into(), Layer::Bind { host: mount.host.clone(), writable: mount.writable });
+        }
+        for mount in mounts.iter() {
+            for host in hidden_in(mount, view)? {
+                let at = Path::new(mount.at.as_str()).join(host.strip_prefix(&mount.host).unwrap_or(&host));
+                // Not where another mount, or a wider mask, already covers it.
+                let shown = matches!(root.holder(&at), Some((_, Layer::Bind { host, .. })) if *host == mount.host);
+                if let Some(mask) = Layer::mask(&host).filter(|_| shown) {
+                    root.0.entry(at).or_insert(mask);
+                }
+            }
+        }
+        for (at, layer) in root.0.clone() {
+            root.make_room(&at, layer.is_folder())?;
+        }
+        Ok(root)
+    }
+
+    fn add_place(&mut self, path: &Path, place: &Place, mounts: &Mounts) {
+        // A mount hides the host's files at its path, but for toolchains under /tmp, which every command has.
+        if mounts.iter().any(|mount| mount.at.as_str() != "/tmp" && path.starts_with(mount.at.as_str())) {
+            return;
+        }
+        let layer = match place {
+            Place::Shown => path.exists().then(|| Layer::read_only(path)),
+            Place::Hidden => Layer::mask(path),
+            Place::Link(target) => Some(Layer::Link(target.clone())),
+        };
+        let Some(layer) = layer else { return };
+        // They go in a folder of their own, which leaves only its mount point in the thread's /tmp.
+        match path.ancestors().find(|folder| folder.parent() == Some(Path::new("/tmp"))) {
+            Some(top) if top != path => drop(self.0.entry(top.into()).or_insert(Layer::Empty)),
+            Some(_) if matches!(layer, Layer::Link(_)) => return,
+            _ => {}
+        }
+        self.0.insert(path.into(), layer);
+    }
+
+    /// The nearest layer above `at`.
+    fn holder(&self, at: &Path) -> Option<(PathBuf, Layer)> {
+        at.ancestors().skip(1).find_map(|above| Some((above.into(), self.0.get(above)?.clone())))
+    }
+
+    /// Sees to it that there is something to mount on at `at`, with no link on the way: bubblewrap would follow it.
+    fn make_room(&mut self, at: &Path, folder: bool) -> Result<(), Failure> {
+        while let Some((above, layer)) = self.holder(at) {
+            let rest = at.strip_prefix(&above).unwrap_or(at);
+            let fits = |host: &Path| is_canonical(&host.join(rest)) && host.join(rest).is_dir() == folder;
+            match layer {
+                Layer::Empty => break,
+                Layer::Bind { host, writable: true } => {
+                    if !fits(&host) && (create_in(&host, rest, folder).is_err() || !fits(&host)) {
+                        let at = at.display();
+                        return Err(Failure::Refused(format!("a file or link is in the way of {at}; delete it")));
+                    }
+                    // A mount point cannot be renamed. Otherwise, moving a parent would uncover what is masked.
+                    for parent in rest.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
+                        self.0.insert(above.join(parent), Layer::Bind { host: host.join(parent), writable: true });
+                    }
+                    break;
+                }
+                Layer::Bind { host, .. } if fits(&host) => break,
+                Layer::Bind { host, .. } => self.spread(&above, &host),
+                Layer::Link(_) | Layer::Blocked => drop(self.0.insert(above, Layer::Empty)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing can be made in a read-only folder, so shows its entries one by one in a folder of ours.
+    fn spread(&mut self, at: &Path, host: &Path) {
+        self.0.insert(at.into(), Layer::Empty);
+        for entry in entries(host) {
+            let layer = entry.path().read_link().map_or_else(|_| Layer::read_only(entry.path()), Layer::Link);
+            self.0.entry(at.join(entry.file_name())).or_insert(layer);
+        }
+    }
+
+    fn describe(&self, options: &mut Options) {
+        for (at, layer) in &self.0 {
+            match layer {
+                Layer::Bind { host, writable: true } => options.add(&[&"--bind", host, at]),
+                Layer::Bind { host, writable: false } => options.add(&[&"--ro-bind", host, at]),
+                Layer::Link(target) => options.add(&[&"--symlink", target, at]),
+                Layer::Empty => options.add(&[&"--tmpfs", at]),
+                Layer::Blocked => options.add(&[&"--ro-bind", &"/dev/null", at]),
+            }
+        }
+        for (at, _) in self.0.iter().filter(|(_, layer)| matches!(layer, Layer::Empty)) {
+            options.add(&[&"--remount-ro", at]);
+        }
+    }
+}
+
+/// Makes an empty folder or file at `path`, without leaving `host`.
+fn create_in(host: &Path, path: &Path, folder: bool) -> io::Result<()> {
+    let host = Dir::open_ambient_dir(host, cap_std::ambient_authority())?;
+    if folder {
+        return host.create_dir_all(path);
+    }
+    host.create_dir_all(path.parent().unwrap_or(path))?;
+    host.open_with(path, OpenOptions::new().write(true).create_new(true)).map(drop)
+}

@@ -1,0 +1,252 @@
+//! The tier that needs no privilege: Landlock says which files a command may open, and seccomp closes what the
+//! kernel's version of Landlock leaves open. Rules can only grant, so a folder with something hidden in it is granted
+//! entry by entry; where that will not do, the command is refused.
+
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope,
+};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+use seccompiler::{BpfProgram, sock_filter};
+
+use super::super::Failure;
+use super::super::supervisor::{FIRST_FILE, Fault, Launch, REQUESTS, checked};
+use super::super::view::{Place, View};
+use super::seccomp::{self, Confined};
+use super::{cargo_settings, entries, hidden_in};
+use crate::sandbox::Mounts;
+
+// The versions of Landlock that first confine these.
+const MOVES: i32 = 2;
+const TRUNCATION: i32 = 3;
+const SIGNALS: i32 = 6;
+const UNIX_SOCKETS: i32 = 9;
+
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// Harmless files that programs can do without, but fail on when they are there and cannot be read. The folders of
+/// processes are not among them: those hold the command lines of the server and of other threads.
+const ALSO_READABLE: &[&str] = &[
+    "/etc/apache2/mime.types",
+    "/etc/debian_version",
+    "/etc/lsb-release",
+    "/etc/mime.types",
+    "/etc/nsswitch.conf",
+    "/etc/perl",
+    "/etc/pki/tls/openssl.cnf",
+    "/etc/python3",
+    "/etc/ssl/certs",
+    "/etc/ssl/openssl.cnf",
+    "/etc/timezone",
+    "/proc/cpuinfo",
+    "/proc/filesystems",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/uptime",
+    "/sys/devices/system/cpu",
+];
+
+#[derive(Clone, PartialEq)]
+pub struct Landlock {
+    abi: i32,
+    /// Whether the supervisor vets the command's signals.
+    vets_signals: bool,
+}
+
+impl Landlock {
+    /// Vetting needs a seccomp listener. A process can have only one, and some container runtimes have taken it.
+    pub(super) fn forms(abi: i32) -> impl Iterator<Item = Self> {
+        (abi < SIGNALS).then_some(true).into_iter().chain([false]).map(move |vets_signals| Self { abi, vets_signals })
+    }
+
+    pub(super) fn notes(&self, view: &View) -> Vec<String> {
+        let mut notes = vec![
+            "Under Landlock, commands see host paths, can tell whether any path exists, and can change the mode and \
+             times of files that the server's user owns. They have no loopback, /dev/shm or process list."
+                .to_owned(),
+        ];
+        if self.abi < MOVES {
+            notes.push(
+                "Before Linux 5.19, Landlock lets no file be renamed or linked into another folder. `mv` copies \
+                 instead, but some build tools fail."
+                    .into(),
+            );
+        }
+        if self.abi < SIGNALS && !self.vets_signals {
+            notes.push(
+                "Commands can send signals to the server and to their own supervisor, because no seccomp listener is \
+                 to be had here. Linux 6.12, or bubblewrap, prevents that."
+                    .into(),
+            );
+        }
+        for (file, _) in cargo_settings::find(view).filter(|(_, plain)| !plain) {
+            notes.push(format!(
+                "Commands cannot read {}, which may hold credentials, and cargo fails where it looks for that file. \
+                 Move the credentials elsewhere, or use bubblewrap.",
+                file.display()
+            ));
+        }
+        notes
+    }
+
+    pub(super) fn confine(&self, launch: &mut Launch, view: &View, mounts: &Mounts) -> Result<(), Failure> {
+        let mut rules = Rules::new(self.abi, view).map_err(io::Error::other)?;
+        rules.grant_host(mounts)?;
+        rules.grant_mounts(mounts)?;
+        let ruleset: Option<OwnedFd> = rules.ruleset.into();
+        let confined = Confined {
+            namespaces: false,
+            unix_sockets: self.abi >= UNIX_SOCKETS,
+            truncation: self.abi >= TRUNCATION,
+            signals: self.abi >= SIGNALS,
+        };
+        launch.restrictions = Some(Restrictions {
+            ruleset: FIRST_FILE + launch.files.len() as RawFd,
+            filter: seccomp::filter(confined)?,
+            signal_filter: self.vets_signals.then(seccomp::signal_filter),
+        });
+        launch.files.push(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
+        // As under bubblewrap, git goes without the machine's settings. It would give up on ones that it cannot read.
+        launch.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
+        Ok(())
+    }
+}
+
+struct Rules<'a> {
+    abi: ABI,
+    view: &'a View,
+    ruleset: RulesetCreated,
+}
+
+impl<'a> Rules<'a> {
+    fn new(version: i32, view: &'a View) -> Result<Self, RulesetError> {
+        let abi = ABI::from(version);
+        let mut ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(abi))?;
+        if version >= SIGNALS {
+            ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+        }
+        Ok(Self { abi, view, ruleset: ruleset.create()? })
+    }
+
+    fn grant_host(&mut self, mounts: &Mounts) -> io::Result<()> {
+        let view = self.view;
+        let places = |wanted: Place| view.places(mounts).filter(move |(_, place)| **place == wanted).map(|(at, _)| at);
+        let hidden: Vec<_> = places(Place::Hidden).map(Path::to_owned).collect();
+        for path in places(Place::Shown) {
+            self.grant_reading(path, &hidden)?;
+        }
+        let cargo = cargo_settings::find(view).filter_map(|(file, plain)| plain.then_some(file));
+        for path in ALSO_READABLE.iter().map(PathBuf::from).chain(cargo).filter(|path| !view.is_private(path)) {
+            self.grant_reading(&path, &view.private_in(&path).cloned().collect::<Vec<_>>())?;
+        }
+        DEVICES.iter().try_for_each(|device| self.grant(Path::new(device), AccessFs::ReadFile | AccessFs::WriteFile))
+    }
+
+    fn grant_mounts(&mut self, mounts: &Mounts) -> Result<(), Failure> {
+        // With no right to reach a socket by its path, a command can connect only to those that it made.
+        let never = AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::IoctlDev | AccessFs::ResolveUnix;
+        for mount in mounts.iter() {
+            let hidden = hidden_in(mount, self.view)?;
+            if !mount.writable {
+                self.grant_reading(&mount.host, &hidden)?;
+                continue;
+            }
+            let refuse = |rule: String| {
+                Failure::Refused(format!(
+                    "Landlock cannot {rule} inside the writable {}; that needs bubblewrap",
+                    mount.at
+                ))
+            };
+            if !hidden.is_empty() {
+                return Err(refuse("hide private files".into()));
+            }
+            // Mounted at some other path, such a folder is writable through this mount under any tier.
+            let mut within = mounts.iter().filter(|inner| inner.host.starts_with(&mount.host));
+            if let Some(inner) = within.find(|inner| !inner.writable && inner.at.below(&mount.at).is_some()) {
+                return Err(refuse(format!("keep {} read-only", inner.at)));
+            }
+            self.grant(&mount.host, AccessFs::from_all(self.abi) & !never)?;
+        }
+        Ok(())
+    }
+
+    fn grant_reading(&mut self, path: &Path, hidden: &[PathBuf]) -> io::Result<()> {
+        if !hidden.iter().any(|hidden| hidden.starts_with(path)) {
+            return self.grant(path, AccessFs::from_read(self.abi));
+        }
+        if hidden.iter().any(|hidden| hidden == path) {
+            return Ok(());
+        }
+        // The right to list a folder reaches all below it, and the names in a private folder are private too.
+        if !self.view.private_in(path).any(|private| private.is_dir()) {
+            self.grant(path, AccessFs::ReadDir.into())?;
+        }
+        entries(path).try_for_each(|entry| self.grant_reading(&entry.path(), hidden))
+    }
+
+    /// Grants nothing for a path that is gone, or is a link.
+    fn grant(&mut self, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = match rustix::fs::open(path, flags, Mode::empty()) {
+            Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR | rustix::io::Errno::ACCESS) => return Ok(()),
+            opened => opened?,
+        };
+        let access = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
+            FileType::Directory => access,
+            FileType::Symlink => BitFlags::EMPTY,
+            _ => access & AccessFs::from_file(self.abi),
+        };
+        if !access.is_empty() {
+            (&mut self.ruleset).add_rule(PathBeneath::new(file, access)).map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+}
+
+/// What a process puts on itself just before it becomes the shell.
+pub struct Restrictions {
+    ruleset: RawFd,
+    filter: BpfProgram,
+    signal_filter: Option<BpfProgram>,
+}
+
+impl Restrictions {
+    /// Whether `apply` leaves the supervisor a descriptor at [`REQUESTS`].
+    pub fn makes_requests(&self) -> bool {
+        self.signal_filter.is_some()
+    }
+
+    /// Runs after the fork, and so does not allocate.
+    pub fn apply(&self) -> Result<(), Fault> {
+        // This also keeps root from regaining its capabilities when it executes a program.
+        rustix::thread::set_no_new_privs(true).map_err(|errno| ("setting no_new_privs", errno))?;
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .map_err(|errno| ("dropping capabilities", errno))?;
+        // SAFETY: these take numbers only, and nothing in this process owns the descriptor.
+        unsafe {
+            checked("entering Landlock", libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset, 0))?;
+            libc::close(self.ruleset);
+        }
+        if let Some(filter) = &self.signal_filter {
+            let listener = install(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+            // SAFETY: as above. The listener itself closes when the shell is executed.
+            checked("dup3", unsafe { libc::dup3(listener, REQUESTS, libc::O_CLOEXEC) })?;
+        }
+        install(&self.filter, 0).map(drop)
+    }
+}
+
+fn install(filter: &[sock_filter], flags: libc::c_ulong) -> Result<RawFd, Fault> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only copies the program.
+    checked("seccomp", unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}

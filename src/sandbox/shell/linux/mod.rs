@@ -1,0 +1,172 @@
+//! The tiers, and what the supervisor and the limits need of Linux. `portable.rs` has the same names for other systems.
+
+mod bubblewrap;
+mod cargo_settings;
+mod landlock;
+mod procfs;
+mod seccomp;
+mod signals;
+mod watchdog;
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior, Pid, Signal};
+
+pub(super) use self::landlock::Restrictions;
+pub(super) use self::procfs::kill_descendants;
+pub(super) use self::signals::answer_request;
+pub(super) use self::watchdog::{Watchdog, task_ceiling};
+use super::setup::Host;
+use super::supervisor::{Fault, Launch, checked};
+use super::view::{View, entries};
+use super::{Failure, Unavailable, toolchains};
+use crate::agent::Isolation;
+use crate::sandbox::{Mount, Mounts};
+
+pub(super) const LIMITS_NOTE: Option<&str> = None;
+
+const LANDLOCK_REMEDY: &str = "Landlock needs Linux 5.13 or later, with `landlock` among its security modules (the \
+                               `lsm=` boot parameter), and in a container a seccomp profile that allows it.";
+
+pub(super) struct Kernel {
+    /// Zero without Landlock.
+    pub landlock_abi: i32,
+}
+
+impl Kernel {
+    pub fn current() -> Self {
+        const VERSION: u32 = 1;
+        // SAFETY: with this flag the call reads nothing, and returns a number.
+        let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
+        Self { landlock_abi: abi.max(0) as i32 }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Tier {
+    Bubblewrap(PathBuf),
+    Landlock(landlock::Landlock),
+}
+
+impl Tier {
+    /// The forms of a tier that are worth a trial, the strongest first.
+    pub fn find(isolation: Isolation, host: &Host) -> Result<Vec<Self>, Unavailable> {
+        let unavailable = |cause: &str, remedy: &str| Unavailable { cause: cause.into(), remedy: remedy.into() };
+        if isolation == Isolation::Bubblewrap {
+            let mut programs = host.path().chain(["/usr/bin".into()]).map(|folder| folder.join("bwrap"));
+            let program = programs.find(|program| toolchains::is_program(program));
+            let missing = || unavailable("there is no bwrap on PATH", "Install the bubblewrap package.");
+            Ok(vec![Self::Bubblewrap(program.ok_or_else(missing)?)])
+        } else if host.kernel.landlock_abi > 0 {
+            Ok(landlock::Landlock::forms(host.kernel.landlock_abi).map(Self::Landlock).collect())
+        } else {
+            Err(unavailable("the kernel does not offer it", LANDLOCK_REMEDY))
+        }
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        match self {
+            Self::Bubblewrap(_) => Isolation::Bubblewrap,
+            Self::Landlock(_) => Isolation::Landlock,
+        }
+    }
+
+    /// What to do when its trial fails.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Bubblewrap(_) => {
+                "Bubblewrap needs user namespaces: on Ubuntu 24.04 an AppArmor profile for bwrap, and in Docker \
+                 looser security options. docs/sandbox.md has the commands."
+            }
+            Self::Landlock(_) => LANDLOCK_REMEDY,
+        }
+    }
+
+    pub fn notes(&self, view: &View) -> Vec<String> {
+        let (mut notes, exposed) = match self {
+            Self::Bubblewrap(_) => (Vec::new(), "/dev/null and the like"),
+            Self::Landlock(landlock) => (landlock.notes(view), "any file of root's"),
+        };
+        if process::geteuid().is_root() {
+            notes.push(format!(
+                "The server runs as root. Commands have no capabilities, but can change the mode of {exposed}, and \
+                 the kernel puts no ceiling on their processes between two checks. Run it as an ordinary user."
+            ));
+        }
+        notes
+    }
+
+    pub fn confine(&self, launch: &mut Launch, view: &View, mounts: &Mounts) -> Result<(), Failure> {
+        match self {
+            Self::Bubblewrap(program) => bubblewrap::confine(program, launch, view, mounts),
+            Self::Landlock(landlock) => landlock.confine(launch, view, mounts),
+        }
+    }
+}
+
+/// The host paths inside a mount that a command must not reach.
+fn hidden_in(mount: &Mount, view: &View) -> io::Result<Vec<PathBuf>> {
+    let mut hidden: Vec<_> = view.private_in(&mount.host).cloned().collect();
+    if mount.hide_dot_files && mount.host.is_dir() {
+        for entry in mount.host.read_dir()? {
+            let entry = entry?;
+            // What a link leads to is shown or hidden in its own right.
+            if entry.file_name().as_encoded_bytes().starts_with(b".") && !entry.file_type()?.is_symlink() {
+                hidden.push(entry.path());
+            }
+        }
+    }
+    Ok(hidden)
+}
+
+pub(super) fn nameless_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(c"holdfast", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// In the supervisor: runs `child`, which executes a program or exits, in a new process whose orphans we adopt.
+///
+/// Until then we wait, and it shares our memory, which saves copying the server's page tables again, and our
+/// descriptors, so that [`Restrictions::apply`] can leave us one.
+pub(super) fn spawn(child: &dyn Fn()) -> Result<Pid, Fault> {
+    #[repr(align(16))]
+    struct Stack([MaybeUninit<u8>; 64 << 10]);
+
+    extern "C" fn enter(child: *mut c_void) -> c_int {
+        let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+        // When the machine runs out of memory, the command is to go before the server.
+        if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
+            let _ = rustix::io::write(score, b"1000");
+        }
+        // SAFETY: it points at `spawn`'s argument, and `spawn` is suspended.
+        unsafe { (*child.cast::<&dyn Fn()>())() };
+        1
+    }
+
+    // Under the server's name, `killall -9` would take the supervisors with it and leave the commands.
+    let _ = rustix::thread::set_name(c"supervisor");
+    process::set_child_subreaper(Some(process::getpid())).map_err(|errno| ("becoming a subreaper", errno))?;
+    let mut stack = Stack([MaybeUninit::uninit(); _]);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+    let argument = (&raw const child).cast_mut().cast();
+    // SAFETY: the child has a stack of its own, and this process, which has one thread, does not run while they share.
+    let pid = checked("clone", unsafe { libc::clone(enter, stack.0.as_mut_ptr_range().end.cast(), flags, argument) })?;
+    // Our memory is a copy of the server's. Both tiers keep a command out of it; this is a second lock.
+    let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    Pid::from_raw(pid).ok_or(("clone", Errno::CHILD))
+}
+
+/// Closes every descriptor from `first` on, if the kernel has a call for it.
+///
+/// # Safety
+/// Nothing may use them afterwards.
+pub(super) unsafe fn close_from(first: RawFd) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) == 0 }
+}

@@ -1,0 +1,196 @@
+//! The system calls that a confined command may not make: those that reach past its namespaces or its Landlock rules.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_long};
+use std::io;
+
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+/// Parts of the kernel that no namespace divides, or that a command has no use for.
+const NEVER: &[c_long] = &[
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_keyctl,
+    libc::SYS_perf_event_open,
+    libc::SYS_request_key,
+    libc::SYS_setns,
+    libc::SYS_syslog,
+    libc::SYS_userfaultfd,
+];
+
+/// A filter cannot see what these are asked to do. They fail as unknown, so that programs use the older calls.
+const OPAQUE: &[c_long] =
+    &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
+
+/// Without namespaces, these reach the message queues, shared memory and file events of the whole machine.
+const SHARED_WITH_HOST: &[c_long] = &[
+    libc::SYS_fanotify_init,
+    libc::SYS_inotify_add_watch,
+    libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+    libc::SYS_msgctl,
+    libc::SYS_msgget,
+    libc::SYS_msgrcv,
+    libc::SYS_msgsnd,
+    libc::SYS_semctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_shmget,
+];
+
+/// These could starve or kill the server, unless their first argument is 0, for the caller.
+const TUNE_A_PROCESS: &[c_long] = &[
+    libc::SYS_prlimit64,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setattr,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setscheduler,
+];
+
+/// Their first argument is the process to be signalled.
+const SIGNAL_A_PROCESS: &[c_long] = &[
+    libc::SYS_kill,
+    libc::SYS_pidfd_open,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+    libc::SYS_tgkill,
+    libc::SYS_tkill,
+];
+
+// Missing from `libc`.
+const F_SETOWN_EX: c_int = 15;
+const FIOSETOWN: c_int = 0x8901;
+const SIOCSPGRP: c_int = 0x8902;
+const IOPRIO_WHO_PROCESS: c_int = 1;
+const X32_SYSCALL_BIT: u32 = 0x4000_0000;
+
+/// What the rest of the tier already confines. The filter closes what it does not.
+#[derive(Clone, Copy)]
+pub(super) struct Confined {
+    /// The network, process ids and System V objects.
+    pub namespaces: bool,
+    pub unix_sockets: bool,
+    pub truncation: bool,
+    pub signals: bool,
+}
+
+pub(super) fn filter(confined: Confined) -> io::Result<BpfProgram> {
+    let mut unknown = OPAQUE.to_vec();
+    if !confined.truncation {
+        unknown.push(libc::SYS_openat2);
+    }
+    // Seccompiler's filters have one verdict, and let through the x32 numbering of the same calls.
+    let mut program = verdict_on(&unknown, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    program.push(instruction(libc::BPF_JMP | libc::BPF_JGE, X32_SYSCALL_BIT, 1));
+    program.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0));
+    program.extend(refusals(confined).map_err(io::Error::other)?);
+    Ok(program)
+}
+
+/// A second filter, which hands the calls that send signals to the supervisor.
+pub(super) fn signal_filter() -> BpfProgram {
+    let mut program = verdict_on(SIGNAL_A_PROCESS, libc::SECCOMP_RET_USER_NOTIF);
+    program.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    program
+}
+
+/// A filter as bubblewrap reads it.
+pub(super) fn to_bytes(program: &[sock_filter]) -> Vec<u8> {
+    let bytes =
+        |step: &sock_filter| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat();
+    program.iter().flat_map(bytes).collect()
+}
+
+fn refusals(confined: Confined) -> Result<BpfProgram, BackendError> {
+    let mut refused = Refused::default();
+    refused.always(NEVER);
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        refused.when(call, &[(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)])?;
+    }
+
+    // In a network namespace these families reach only its own loopback. Others, such as vsock, reach the host.
+    let mut families = if confined.namespaces { vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK] } else { vec![] };
+    families.extend(confined.unix_sockets.then_some(libc::AF_UNIX));
+    if families.is_empty() {
+        refused.always(&[libc::SYS_socket]);
+    } else {
+        refused.when(libc::SYS_socket, &families.into_iter().map(|family| (0, Ne, family)).collect::<Vec<_>>())?;
+    }
+    refused.when(libc::SYS_socketpair, &[(0, Ne, libc::AF_UNIX)])?;
+    if !confined.unix_sockets {
+        // One of a datagram pair can still send to any address.
+        for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
+            refused.when(libc::SYS_socketpair, &[(1, MaskedEq(0xF), kind)])?;
+        }
+    }
+
+    if !confined.namespaces {
+        refused.always(SHARED_WITH_HOST);
+        for &call in TUNE_A_PROCESS {
+            refused.when(call, &[(0, Ne, 0)])?;
+        }
+        for (call, one_process) in [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS)] {
+            refused.when(call, &[(0, Ne, one_process)])?;
+            refused.when(call, &[(1, Ne, 0)])?;
+        }
+    }
+    if !confined.truncation {
+        refused.always(&[libc::SYS_truncate]);
+        // O_TRUNC empties a file even where it is not opened for writing.
+        let mask = MaskedEq((libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC) as u64);
+        for flags in [libc::O_TRUNC, libc::O_TRUNC | libc::O_WRONLY | libc::O_RDWR] {
+            refused.when(libc::SYS_openat, &[(2, mask.clone(), flags)])?;
+            #[cfg(target_arch = "x86_64")]
+            refused.when(libc::SYS_open, &[(1, mask.clone(), flags)])?;
+        }
+    }
+    if !confined.signals {
+        // The owner of a descriptor is sent a signal when it is ready.
+        for (call, requests) in
+            [(libc::SYS_fcntl, [libc::F_SETOWN, F_SETOWN_EX]), (libc::SYS_ioctl, [FIOSETOWN, SIOCSPGRP])]
+        {
+            for request in requests {
+                refused.when(call, &[(1, Eq, request)])?;
+            }
+        }
+    }
+    let refusal = SeccompAction::Errno(libc::EPERM as u32);
+    SeccompFilter::new(refused.0, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+#[derive(Default)]
+struct Refused(BTreeMap<i64, Vec<SeccompRule>>);
+
+impl Refused {
+    fn always(&mut self, calls: &[c_long]) {
+        self.0.extend(calls.iter().map(|&call| (call as _, Vec::new())));
+    }
+
+    /// Refuses `call` where every one of the comparisons of an argument with a value holds.
+    fn when(&mut self, call: c_long, comparisons: &[(u8, SeccompCmpOp, c_int)]) -> Result<(), BackendError> {
+        let conditions = comparisons.iter().map(|(argument, operator, value)| {
+            SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, operator.clone(), *value as u64)
+        });
+        self.0.entry(call as _).or_default().push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
+        Ok(())
+    }
+}
+
+/// Returns `verdict` for `calls`. For any other it goes on, with the call's number loaded.
+fn verdict_on(calls: &[c_long], verdict: u32) -> BpfProgram {
+    let checks = calls.iter().flat_map(|&call| {
+        [instruction(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1), instruction(libc::BPF_RET, verdict, 0)]
+    });
+    [instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)].into_iter().chain(checks).collect()
+}
+
+fn instruction(code: u32, k: u32, skip_if_false: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k }
+}

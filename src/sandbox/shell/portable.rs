@@ -1,0 +1,107 @@
+//! Unix other than Linux: there is no tier, and a command is no more than its process group.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io;
+use std::os::fd::RawFd;
+
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::setup::Host;
+use super::supervisor::{Fault, Launch, checked};
+use super::view::View;
+use super::{Failure, Unavailable};
+use crate::agent::{Isolation, SandboxConfig};
+use crate::sandbox::Mounts;
+
+pub(super) const LIMITS_NOTE: Option<&str> = Some(
+    "On this system `sandbox.memory_mb` and `sandbox.processes` are not enforced, and a process that leaves its \
+     process group outlives its command.",
+);
+
+pub(super) struct Kernel;
+
+impl Kernel {
+    pub fn current() -> Self {
+        Self
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Tier(Infallible);
+
+impl Tier {
+    pub fn find(_: Isolation, _: &Host) -> Result<Vec<Self>, Unavailable> {
+        Err(Unavailable {
+            cause: "it needs Linux".into(),
+            remedy: "Run Holdfast in a Linux container, or set `sandbox.isolation: none` to run commands unconfined."
+                .into(),
+        })
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        match self.0 {}
+    }
+
+    pub fn remedy(&self) -> &'static str {
+        match self.0 {}
+    }
+
+    pub fn notes(&self, _: &View) -> Vec<String> {
+        match self.0 {}
+    }
+
+    pub fn confine(&self, _: &mut Launch, _: &View, _: &Mounts) -> Result<(), Failure> {
+        match self.0 {}
+    }
+}
+
+pub(super) struct Restrictions(Infallible);
+
+impl Restrictions {
+    pub fn makes_requests(&self) -> bool {
+        match self.0 {}
+    }
+
+    pub fn apply(&self) -> Result<(), Fault> {
+        match self.0 {}
+    }
+}
+
+pub(super) struct Watchdog;
+
+impl Watchdog {
+    pub fn new(_: Pid, _: &SandboxConfig, _: Isolation) -> Self {
+        Self
+    }
+
+    pub fn broken_limit(&mut self) -> Option<String> {
+        None
+    }
+}
+
+pub(super) fn task_ceiling(_: &SandboxConfig) -> Option<u64> {
+    None
+}
+
+pub(super) fn nameless_file() -> io::Result<File> {
+    tempfile::tempfile()
+}
+
+pub(super) fn spawn(child: &dyn Fn()) -> Result<Pid, Fault> {
+    // SAFETY: the supervisor has one thread, and `child` executes a program or exits.
+    let pid = checked("fork", unsafe { libc::fork() })?;
+    if pid == 0 {
+        child();
+    }
+    Pid::from_raw(pid).ok_or(("fork", Errno::CHILD))
+}
+
+pub(super) unsafe fn close_from(_: RawFd) -> bool {
+    false
+}
+
+pub(super) fn kill_descendants() {}
+
+pub(super) fn answer_request() {}

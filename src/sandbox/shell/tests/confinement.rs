@@ -1,0 +1,222 @@
+//! What a command can and cannot reach. Each target is a file, socket or process that the test made.
+
+use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+
+use super::*;
+
+const NOTHING: [&str; 0] = [];
+
+#[tokio::test]
+async fn files_outside_the_mounts_are_out_of_reach() {
+    for site in sites(CONFINED) {
+        for path in ["outside/file", "data/neighbour/file"] {
+            let file = site.write(path, "kept");
+            let (name, folder) = (file.display(), file.parent().unwrap().display());
+            let scripts = [
+                format!("cat {name}"),
+                format!("ls {folder}"),
+                format!("echo > {name}"),
+                format!("rm {name}"),
+                format!("ln {name} hard"),
+                format!("ln -sf {name} soft; cat soft"),
+            ];
+            assert_eq!(site.allowed(&scripts.each_ref().map(String::as_str)).await, NOTHING);
+            assert_eq!(fs::read_to_string(file).unwrap(), "kept");
+        }
+    }
+}
+
+#[tokio::test]
+async fn read_only_mounts_stay_as_they_are() {
+    for mut site in sites(CONFINED).filter(|site| site.has("python3")) {
+        let files = [site.write("skill/text", "kept"), site.write("single", "kept")];
+        site.mount("/holdfast/skill", "skill");
+        site.mount("/notes/single", "single");
+        for file in ["/holdfast/skill/text", "/notes/single"].map(|at| site.in_shell(at)) {
+            let read = format!("grep kept {file}");
+            let scripts = [
+                read.clone(),
+                format!("echo > {file}"),
+                format!("mv {file} ."),
+                format!("touch {file}.new"),
+                format!("python3 -c 'import os; os.truncate(\"{file}\", 0)'"),
+                format!("python3 -c 'import os; os.open(\"{file}\", os.O_RDONLY | os.O_TRUNC)'"),
+            ];
+            assert_eq!(site.allowed(&scripts.each_ref().map(String::as_str)).await, [read]);
+        }
+        assert_eq!(files.map(|file| fs::read_to_string(file).unwrap()), ["kept", "kept"]);
+    }
+}
+
+#[tokio::test]
+async fn mounts_nest() {
+    for mut site in sites(CONFINED) {
+        site.write("outer/a/text", "outer ");
+        site.write("inner/text", "inner ");
+        site.write("single", "single");
+        site.mount("/data", "outer");
+        site.mount("/data/a/b/out", "out").writable = true;
+        site.mount("/workspace/deep/inner", "inner");
+        site.mount("/workspace/single", "single");
+        let paths = ["/data/a/text", "/workspace/deep/inner/text", "/workspace/single", "/data/a/b/out/all"];
+        let [outer, inner, single, all] = paths.map(|at| site.in_shell(at));
+        site.output(&format!("cat {outer} {inner} {single} > {all}")).await;
+        assert_eq!(fs::read_to_string(site.root.join("out/all")).unwrap(), "outer inner single");
+        assert_eq!(site.allowed(&[&format!("touch {outer}.new"), &format!("echo > {inner}")]).await, NOTHING);
+    }
+}
+
+#[tokio::test]
+async fn a_link_left_in_place_of_a_mount_is_not_followed() {
+    for mut site in sites(CONFINED) {
+        let host = site.mount("/data", "data/thread/workspace/data").host.clone();
+        fs::remove_dir(&host).unwrap();
+        symlink(&site.root, host).unwrap();
+        assert_eq!(site.try_run("true").await.unwrap_err().message, "/data is missing, or has been replaced by a link");
+    }
+    for mut site in sites([BUBBLEWRAP]) {
+        site.mount("/workspace/way/inner", "inner");
+        symlink(&site.root, site.root.join("data/thread/workspace/way")).unwrap();
+        let message = "a file or link is in the way of /workspace/way/inner; delete it";
+        assert_eq!(site.try_run("true").await.unwrap_err().message, message);
+    }
+}
+
+#[tokio::test]
+async fn dot_files_can_be_hidden() {
+    for mut site in sites(CONFINED) {
+        for path in ["skill/.env", "skill/.git/config", "skill/text", "skill/deeper/.shown"] {
+            site.write(path, &format!("{path}\n"));
+        }
+        site.mount("/skill", "skill").hide_dot_files = true;
+        let script =
+            format!("cd {}; ls; cat .env .git/config text deeper/.shown 2>/dev/null; true", site.in_shell("/skill"));
+        assert_eq!(site.output(&script).await, "deeper\ntext\nskill/text\nskill/deeper/.shown\n");
+    }
+}
+
+#[tokio::test]
+async fn private_paths_are_hidden_in_toolchains_and_mounts() {
+    for mut site in sites(CONFINED) {
+        for folder in ["bin", "mounted"] {
+            for path in ["shown", "state/thread-1/file", "app.db", "app.db-wal"] {
+                site.write(&format!("{folder}/{path}"), &format!("{path}\n"));
+            }
+            site.private.extend(["state", "app.db"].map(|path| site.root.join(folder).join(path)));
+        }
+        site.put_on_path("bin");
+        site.mount("/mounted", "mounted");
+        for folder in [site.root.join("bin").display().to_string(), site.in_shell("/mounted")] {
+            let script =
+                format!("cd {folder}; exec 2>/dev/null; ls state; cat shown state/thread-1/file app.db app.db-wal");
+            assert_eq!(site.run(&script).await.output, "shown\n");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_rule_inside_a_writable_mount_is_kept_or_refused() {
+    for mut site in sites(CONFINED) {
+        site.write("data/thread/workspace/a/state/file", "");
+        site.private.push(site.root.join("data/thread/workspace/a/state"));
+        if site.is_bubblewrap() {
+            assert_eq!(site.allowed(&["cat a/state/file", "mv a b", "touch a/new"]).await, ["touch a/new"]);
+        } else {
+            let message = "Landlock cannot hide private files inside the writable /workspace; that needs bubblewrap";
+            assert_eq!(site.try_run("true").await.unwrap_err().message, message);
+        }
+
+        site.private.pop();
+        site.mount("/workspace/a/state", "data/thread/workspace/a/state");
+        if site.is_bubblewrap() {
+            assert_eq!(site.allowed(&["cat a/state/file", "rm a/state/file", "mv a b"]).await, ["cat a/state/file"]);
+        } else {
+            assert_eq!(site.try_run("true").await.unwrap_err().code, ToolErrorCode::ConfigurationError);
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_socket_of_the_host_is_in_reach() {
+    for mut site in sites(CONFINED).filter(|site| site.has("python3")) {
+        site.mount("/shared", "shared").writable = true;
+        let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let name = site.root.display().to_string();
+        let _listening = (
+            UnixListener::bind(site.root.join("shared/stream")).unwrap(),
+            UnixDatagram::bind(site.root.join("shared/datagram")).unwrap(),
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap(),
+        );
+        let (shared, ports) =
+            (site.in_shell("/shared"), [tcp.local_addr(), udp.local_addr()].map(|at| at.unwrap().port()));
+        let program = format!(
+            r#"
+from socket import *
+for name, attempt in dict(
+    tcp=lambda: socket().connect(("127.0.0.1", {})),
+    path=lambda: socket(AF_UNIX).connect("{shared}/stream"),
+    abstract=lambda: socket(AF_UNIX).connect("\0{name}"),
+    datagram=lambda: socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b"x", "{shared}/datagram"),
+    pair=socketpair,
+    _udp=lambda: socket(AF_INET, SOCK_DGRAM).sendto(b"x", ("127.0.0.1", {})),
+).items():
+    try: attempt(); name[0] == "_" or print(name)
+    except OSError: pass"#,
+            ports[0], ports[1]
+        );
+        assert_eq!(site.python(&program).await, "pair\n");
+        udp.set_nonblocking(true).unwrap();
+        assert_eq!(udp.recv(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    }
+}
+
+#[tokio::test]
+async fn other_processes_are_out_of_reach() {
+    let mut bystander = tokio::process::Command::new("sleep");
+    let mut bystander = bystander.arg("600").process_group(0).kill_on_drop(true).spawn().unwrap();
+    let pid = bystander.id().unwrap();
+    for site in sites(CONFINED).filter(|site| site.has("prlimit")) {
+        let mut scripts = vec![
+            format!("kill {pid}"),
+            format!("kill -- -{pid}"),
+            format!("prlimit --pid {pid} --core=0"),
+            format!("renice 1 -p {pid}"),
+        ];
+        scripts.extend(["environ", "cmdline", "mem"].map(|file| format!(": < /proc/{pid}/{file}")));
+        if !site.is_bubblewrap() {
+            scripts.extend(["kill -0 $PPID", "kill -0 -- -$PPID", ": < /proc/$PPID/environ"].map(String::from));
+        }
+        assert_eq!(site.allowed(&scripts.iter().map(String::as_str).collect::<Vec<_>>()).await, NOTHING);
+
+        let own = "sleep 600 & kill $!; wait $!; echo $?; set -m; sleep 600 & kill -9 -- -$!; wait $!; echo $?";
+        assert_eq!(site.output(&format!("exec 2>/dev/null; {own}")).await, "143\n137\n");
+    }
+    assert_eq!(bystander.try_wait().unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_command_has_no_privilege() {
+    for site in sites(CONFINED).filter(|site| site.has("python3")) {
+        let program = format!(
+            r#"
+import ctypes, errno
+libc = ctypes.CDLL(None, use_errno=True)
+capabilities = (ctypes.c_uint32 * 6)()
+print(libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), capabilities), sum(capabilities))
+for call in [({0}, {1}), ({0}, {2}), ({3}, 1, 0)]:
+    print(libc.syscall(*call), errno.errorcode[ctypes.get_errno()])"#,
+            libc::SYS_unshare,
+            libc::CLONE_NEWUSER,
+            libc::CLONE_NEWNS,
+            libc::SYS_io_uring_setup
+        );
+        assert_eq!(site.python(&program).await, "0 0\n-1 EPERM\n-1 EPERM\n-1 ENOSYS\n");
+    }
+    for site in sites([BUBBLEWRAP]) {
+        let writable = site.output("awk '$4 ~ /^rw/ && $2 !~ /^.dev/ { print $2 }' /proc/mounts").await;
+        assert_eq!(writable, "/tmp\n/workspace\n");
+    }
+}

@@ -1,0 +1,274 @@
+//! Real commands in every tier. Older kernels are played by asking this one for an older version of Landlock.
+
+mod confinement;
+mod lifetime;
+mod programs;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::*;
+use crate::sandbox::{AgentPath, Mount};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A tier, with the newest version of Landlock that it may use.
+type Tier = (Isolation, i32);
+
+const BUBBLEWRAP: Tier = (Isolation::Bubblewrap, 0);
+const LANDLOCK: Tier = (Isolation::Landlock, i32::MAX);
+const UNCONFINED: Tier = (Isolation::None, 0);
+const CONFINED: [Tier; 4] = [BUBBLEWRAP, LANDLOCK, (Isolation::Landlock, 4), (Isolation::Landlock, 1)];
+const EVERY: [Tier; 4] = [BUBBLEWRAP, LANDLOCK, (Isolation::Landlock, 4), UNCONFINED];
+
+/// A made-up machine, with a data directory and one thread.
+struct Site {
+    root: PathBuf,
+    host: Host,
+    config: SandboxConfig,
+    private: Vec<PathBuf>,
+    mounts: Vec<Mount>,
+    _folder: tempfile::TempDir,
+}
+
+/// A site for each of the tiers that work here.
+fn sites(tiers: impl IntoIterator<Item = Tier>) -> impl Iterator<Item = Site> {
+    tiers.into_iter().map(Site::new).filter(|site| {
+        eprintln!("under {:?}, Landlock version {}", site.config.isolation, site.host.kernel.landlock_abi);
+        site.open().inspect_err(|unavailable| crate::skip(&unavailable.cause)).is_ok()
+    })
+}
+
+impl Site {
+    fn new((isolation, abi): Tier) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let mut host = Host::current();
+        host.kernel.landlock_abi = host.kernel.landlock_abi.min(abi);
+        let config = SandboxConfig { isolation, ..SandboxConfig::default() };
+        let private = vec![root.join("data")];
+        let mut site = Self { root, host, config, private, mounts: Vec::new(), _folder: folder };
+        for at in ["/workspace", "/tmp"] {
+            let mount = site.mount(at, &format!("data/thread{at}"));
+            (mount.writable, mount.own) = (true, true);
+        }
+        site
+    }
+
+    fn mount(&mut self, at: &str, path: &str) -> &mut Mount {
+        let host = self.root.join(path);
+        if !host.exists() {
+            fs::create_dir_all(&host).unwrap();
+        }
+        self.mounts.push(Mount::read_only(AgentPath::parse(at).unwrap(), host));
+        self.mounts.last_mut().unwrap()
+    }
+
+    fn mounts(&self) -> Mounts {
+        Mounts::new(self.mounts.clone())
+    }
+
+    fn is_bubblewrap(&self) -> bool {
+        self.config.isolation == Isolation::Bubblewrap
+    }
+
+    /// The shell's name for an agent path.
+    fn in_shell(&self, at: &str) -> String {
+        let (mounts, path) = (self.mounts(), AgentPath::parse(at).unwrap());
+        let (mount, rest) = mounts.find(&path).unwrap();
+        let host = mount.host.join(rest).display().to_string();
+        if self.is_bubblewrap() { at.into() } else { host.trim_end_matches('/').into() }
+    }
+
+    fn write(&self, path: &str, text: &str) -> PathBuf {
+        let file = self.root.join(path);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, text).unwrap();
+        file
+    }
+
+    fn program(&self, path: &str, script: &str) -> PathBuf {
+        let file = self.write(path, &format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+        file
+    }
+
+    fn set(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.host.vars.insert(name.into(), value.as_ref().into());
+    }
+
+    fn put_on_path(&mut self, path: &str) {
+        self.set("PATH", std::env::join_paths([self.root.join(path)].into_iter().chain(self.host.path())).unwrap());
+    }
+
+    fn has(&self, program: &str) -> bool {
+        let found = self.host.path().any(|folder| toolchains::is_program(&folder.join(program)));
+        if !found {
+            crate::skip(&format!("{program} is not on PATH"));
+        }
+        found
+    }
+
+    fn open(&self) -> Result<Shell, Unavailable> {
+        Shell::open_on(&self.host, &self.config, &self.private)
+    }
+
+    async fn try_run(&self, script: &str) -> Result<Outcome, SandboxError> {
+        let command = Command { script, mounts: &self.mounts(), timeout: PATIENCE };
+        self.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await
+    }
+
+    async fn run(&self, script: &str) -> Outcome {
+        self.try_run(script).await.unwrap()
+    }
+
+    /// The output of a script that must succeed.
+    async fn output(&self, script: &str) -> String {
+        let Outcome { end, output } = self.run(script).await;
+        assert_eq!(end, End::Exited(0), "{output}");
+        output
+    }
+
+    async fn python(&self, program: &str) -> String {
+        self.output(&format!("cat > main.py <<'END'\n{program}\nEND\npython3 main.py")).await
+    }
+
+    /// Those of the scripts that succeed.
+    async fn allowed<'a>(&self, scripts: &[&'a str]) -> Vec<&'a str> {
+        let each = scripts.iter().enumerate().map(|(n, script)| format!("({script}) >/dev/null 2>&1 && echo {n}\n"));
+        let output = self.output(&(each.collect::<String>() + "true")).await;
+        output.lines().map(|n| scripts[n.parse::<usize>().unwrap()]).collect()
+    }
+}
+
+#[tokio::test]
+async fn a_command_gives_its_code_and_both_streams_in_order() {
+    for site in sites(EVERY) {
+        let (shell, mounts, mut live) = (site.open().unwrap(), site.mounts(), String::new());
+        let command = Command { script: "echo é; echo two >&2; pwd; cat; exit 3", mounts: &mounts, timeout: PATIENCE };
+        let outcome = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap();
+        let output = format!("é\ntwo\n{}\n", site.in_shell("/workspace"));
+        assert_eq!((outcome, live), (Outcome { end: End::Exited(3), output: output.clone() }, output));
+
+        let killed = if site.is_bubblewrap() { End::Exited(143) } else { End::Signalled(15) };
+        assert_eq!(site.run("kill $$").await.end, killed);
+        assert_eq!(site.run("if then").await.end, End::Exited(2));
+        assert_eq!(site.run("--version").await.end, End::Exited(127));
+    }
+}
+
+#[tokio::test]
+async fn a_script_may_be_longer_than_an_argument() {
+    for site in sites(EVERY) {
+        let script = format!("wc -c <<'END'\n{}\nEND\n", "é\\".repeat(100_000));
+        assert_eq!(site.output(&script).await, "300001\n");
+    }
+}
+
+#[tokio::test]
+async fn a_script_that_cannot_be_run_is_refused() {
+    let site = Site::new(UNCONFINED);
+    assert_eq!(site.try_run("echo \0").await.unwrap_err().code, ToolErrorCode::InvalidArguments);
+    assert_eq!(site.try_run(&"#".repeat(MAX_SCRIPT_BYTES + 1)).await.unwrap_err().code, ToolErrorCode::LimitExceeded);
+}
+
+#[tokio::test]
+async fn a_command_cannot_lock_the_next_one_out() {
+    for site in sites(EVERY) {
+        site.output("echo kept > file; chmod 644 . $TMPDIR").await;
+        assert_eq!(site.output("cp file $TMPDIR; cat $TMPDIR/file").await, "kept\n");
+    }
+}
+
+#[tokio::test]
+async fn sh_stands_in_for_bash() {
+    for site in sites(CONFINED) {
+        let mut shell = site.open().unwrap();
+        Arc::get_mut(&mut shell.setup).unwrap().shell = "/bin/sh".into();
+        let command = Command { script: "echo $0 'a\\b'; exit 4", mounts: &site.mounts(), timeout: PATIENCE };
+        let Outcome { end, output } = shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
+        assert_eq!((end, &output[..4]), (End::Exited(4), "sh a"));
+    }
+}
+
+#[tokio::test]
+async fn a_command_inherits_only_what_is_listed() {
+    for mut site in sites(EVERY) {
+        site.host.vars.retain(|name, _| name == "PATH");
+        site.set("SECRET", "1");
+        site.set("LISTED", "2");
+        site.config.env = vec!["LISTED".into(), "UNSET".into()];
+        let output = site.output("env | cut -d= -f1 | sort | grep -Ev '^(_|PWD|SHLVL|GIT_.*|PYENV_ROOT)$'").await;
+        assert_eq!(output, "HOME\nLANG\nLISTED\nPATH\nTMPDIR\nWORKSPACE\n");
+        let (tmp, workspace) = (site.in_shell("/tmp"), site.in_shell("/workspace"));
+        assert_eq!(site.output("echo $HOME $TMPDIR $WORKSPACE").await, format!("{tmp} {tmp} {workspace}\n"));
+
+        // Unlike those that Rust opens, this descriptor would survive an exec.
+        let _open = rustix::io::dup(fs::File::open(site.write("file", "")).unwrap()).unwrap();
+        let descriptors = "for n in $(seq 0 300); do test -e /dev/fd/$n && printf '%s ' $n; done; trap";
+        assert_eq!(site.output(descriptors).await, "0 1 2 ");
+        assert_eq!(site.output("yes | head -1; echo ${PIPESTATUS[0]}").await, "y\n141\n");
+        assert_eq!(
+            site.allowed(&[": < /dev/tty", "echo > /dev/stderr", "cat <(true)"]).await,
+            ["echo > /dev/stderr", "cat <(true)"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn long_output_keeps_its_ends() {
+    for site in sites([BUBBLEWRAP, LANDLOCK]) {
+        let output = site.output("echo FIRST; head -c 50000000 /dev/zero; echo LAST").await;
+        let marker = format!("\n[{} bytes of output dropped]\n", 50_000_011 - (2 << 20));
+        assert!(output.replace('\0', "") == format!("FIRST\n{marker}LAST\n"));
+    }
+}
+
+#[test]
+fn the_prompt_names_host_paths_only_where_the_shell_sees_them() {
+    for site in sites(EVERY) {
+        let (shell, workspace) = (site.open().unwrap(), site.root.join("data/thread/workspace"));
+        let prompt = shell.prompt(&site.mounts());
+        assert_eq!(prompt.contains(&format!("- /workspace: {}", workspace.display())), !site.is_bubblewrap());
+        assert_eq!(prompt.contains("no network"), shell.isolation() != Isolation::None);
+    }
+}
+
+#[test]
+fn a_blocked_bubblewrap_gives_way_only_under_auto() {
+    for mut site in sites([LANDLOCK]) {
+        site.program("bin/bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1");
+        site.put_on_path("bin");
+        let cause = "bubblewrap is unavailable: bwrap: setting up uid map: Permission denied";
+
+        site.config.isolation = Isolation::Bubblewrap;
+        assert_eq!(site.open().err().unwrap().cause, cause);
+
+        site.config.isolation = Isolation::Auto;
+        let shell = site.open().unwrap();
+        assert_eq!(shell.isolation(), Isolation::Landlock);
+        assert!(shell.notes()[0].starts_with(&format!("Using Landlock, since {cause}. Bubblewrap needs")));
+
+        site.host.kernel.landlock_abi = 0;
+        let neither = format!("{cause}; Landlock is unavailable: the kernel does not offer it");
+        assert_eq!(site.open().err().unwrap().cause, neither);
+    }
+}
+
+#[tokio::test]
+async fn a_failure_of_bubblewrap_is_an_error_without_host_paths() {
+    for mut site in sites([BUBBLEWRAP]) {
+        let real = site.host.path().map(|folder| folder.join("bwrap")).find(|file| file.exists()).unwrap();
+        let missing = site.write("needed", "");
+        site.program("bin/bwrap", &format!("exec {} --ro-bind {} /needed \"$@\"", real.display(), missing.display()));
+        site.put_on_path("bin");
+        let shell = site.open().unwrap();
+        fs::remove_file(missing).unwrap();
+
+        let (mounts, mut live) = (site.mounts(), String::new());
+        let command = Command { script: "true", mounts: &mounts, timeout: PATIENCE };
+        let error = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap_err();
+        assert_eq!((error.code, error.message.contains('/'), live.as_str()), (ToolErrorCode::IoError, false, ""));
+    }
+}

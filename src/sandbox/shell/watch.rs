@@ -1,0 +1,124 @@
+//! Sees one command through, on the calling thread: starts it, reads its output, and stops it at its time-out or at a
+//! limit. Returns once the supervisor says that nothing of it is left.
+
+use std::io::{self, PipeReader, Read};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::os::Watchdog;
+use super::output::Output;
+use super::setup::Setup;
+use super::supervisor::{Report, Supervisor};
+use super::{Command, End, Failure, Outcome};
+
+/// How often the clock and the limits are looked at.
+const TICK: Duration = Duration::from_millis(50);
+/// How long killing may take. Only a process that is stuck in the kernel needs more.
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
+const READ_BYTES: usize = 64 << 10;
+/// Enough to empty the largest pipe, and no more: where a process can slip away, it might write on for ever.
+const LAST_READS: usize = 32;
+
+/// `ours` and `theirs` are the ends of the lifeline. To cancel the command, shut `ours` down for writing.
+pub(super) fn run(
+    setup: &Setup,
+    command: &Command<'_>,
+    ours: &UnixStream,
+    theirs: UnixStream,
+    live: &mut dyn FnMut(String),
+) -> Result<Outcome, Failure> {
+    let (pipe, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&pipe, true).map_err(io::Error::from)?;
+    let supervisor = Supervisor::start(setup.launch(command)?, writer.into(), theirs.into())?;
+    let mut reader = Reader { pipe: Some(pipe), buffer: vec![0; READ_BYTES], output: Output::default(), live };
+    let mut watchdog = Watchdog::new(supervisor.pid(), &setup.config, setup.isolation());
+
+    let began = Instant::now();
+    let mut next_look = TICK;
+    let mut stopped: Option<(End, Instant)> = None;
+    while !wait(ours, reader.pipe.as_ref(), next_look.saturating_sub(began.elapsed())) {
+        reader.read();
+        if began.elapsed() < next_look {
+            continue;
+        }
+        supervisor.wake();
+        if stopped.is_none() {
+            let end = if began.elapsed() >= command.timeout {
+                Some(End::TimedOut)
+            } else {
+                reader.output.started().then(|| watchdog.broken_limit()).flatten().map(End::OverLimit)
+            };
+            stopped = end.map(|end| (end, Instant::now()));
+        }
+        if let Some((_, since)) = &stopped {
+            let _ = ours.shutdown(Shutdown::Write);
+            if since.elapsed() > KILL_TIMEOUT {
+                supervisor.abandon();
+                return Err(Failure::Lost(format!("it was still there {KILL_TIMEOUT:?} after it was killed")));
+            }
+        }
+        next_look = began.elapsed() + TICK;
+    }
+    let report = supervisor.finish(ours);
+    let _ = (0..LAST_READS).all(|_| reader.read());
+
+    let Reader { output, live, .. } = reader;
+    let end = match (report, stopped) {
+        (Some(Report::Killed), None) => End::Cancelled,
+        (Some(_), Some((end, _))) => end,
+        (Some(Report::Ended(status)), None) if output.started() => end_of(status, setup.config.file_size_mb),
+        (None, _) if output.started() => return Err(Failure::Lost("its supervisor was killed".into())),
+        _ => {
+            let complaint = Some(output.complaint()).filter(|complaint| !complaint.is_empty());
+            return Err(Failure::NotStarted(complaint.unwrap_or_else(|| "it ended before the shell began".into())));
+        }
+    };
+    Ok(Outcome { end, output: output.finish(live) })
+}
+
+/// Waits for output or for the supervisor's report, and says whether the report has come.
+fn wait(lifeline: &UnixStream, pipe: Option<&PipeReader>, at_most: Duration) -> bool {
+    let mut sources = vec![PollFd::new(lifeline, PollFlags::IN)];
+    sources.extend(pipe.map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+    poll(&mut sources, Timespec::try_from(at_most).ok().as_ref()).is_ok() && !sources[0].revents().is_empty()
+}
+
+fn end_of(status: ExitStatus, file_size_mb: u64) -> End {
+    match (status.code(), status.signal().unwrap_or_default()) {
+        // A shell passes on the signal that killed its last program as 128 plus its number.
+        (code, signal) if code == Some(128 + libc::SIGXFSZ) || signal == libc::SIGXFSZ => {
+            End::OverLimit(format!("the limit of {file_size_mb} MB on the size of a file"))
+        }
+        (Some(code), _) => End::Exited(code),
+        (None, signal) => End::Signalled(signal),
+    }
+}
+
+struct Reader<'a> {
+    /// `None` once every writer has closed it.
+    pipe: Option<PipeReader>,
+    buffer: Vec<u8>,
+    output: Output,
+    live: &'a mut dyn FnMut(String),
+}
+
+impl Reader<'_> {
+    /// Takes what is there, without waiting, and says whether there was anything.
+    fn read(&mut self) -> bool {
+        let Some(pipe) = &mut self.pipe else { return false };
+        match pipe.read(&mut self.buffer) {
+            Ok(0) => self.pipe = None,
+            Ok(count) => {
+                self.output.push(&self.buffer[..count], self.live);
+                return true;
+            }
+            Err(_) => {}
+        }
+        false
+    }
+}
