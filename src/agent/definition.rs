@@ -143,6 +143,17 @@ pub enum Isolation {
     None,
 }
 
+impl Isolation {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Bubblewrap => "bubblewrap",
+            Self::Landlock => "landlock",
+            Self::None => "none",
+        }
+    }
+}
+
 /// A host folder that holds one skill, or a collection of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SkillSource {

@@ -14,8 +14,8 @@ mod tests;
 mod unsupported;
 
 pub use definition::*;
-pub use file::{ConfigError, exists_in, load};
-pub use model::{model_from_env, parse_model};
+pub use file::{exists_in, load};
+pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};
 pub use nearest::nearest;
 pub use prompt::instructions;
 

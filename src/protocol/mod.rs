@@ -1,12 +1,24 @@
 //! The vocabulary that every other module shares. It imports nothing of ours.
 
 mod conversation;
+mod error;
+mod event;
+mod ids;
 mod interrupt;
+mod message;
+mod model_call;
+mod resource;
 mod tool;
 
 pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
+pub use error::{Error, ErrorCode};
+pub use event::{Event, EventBody};
+pub use ids::{ExecutionId, Owner, Position, ThreadId, Timestamp, new_id};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
+pub use message::{Message, ResultStatus};
+pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, Try, Usage};
+pub use resource::{
+    Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,
+    ThreadState, ThreadStatus,
+};
 pub use tool::{Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
-
-mod model_call;
-pub use model_call::{ModelCall, Try, Usage};

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Timestamp;
+
 /// Tokens, as the provider counted them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
@@ -21,6 +23,29 @@ pub struct ModelCall {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub cached_tokens: u64,
     pub duration_ms: u64,
+}
+
+/// A request to a model, as clients see it.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct ModelCallReport {
+    /// `provider:name`.
+    pub model: String,
+    pub usage: Usage,
+    /// The part of the input that was read from the provider's cache.
+    pub cached_tokens: u64,
+    pub duration_ms: u64,
+    pub outcome: ModelCallOutcome,
+    /// The provider's words, where it failed.
+    pub error: Option<String>,
+    pub ended_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelCallOutcome {
+    Ok,
+    Error,
+    Cancelled,
 }
 
 /// Where a request stands among the retries of one step. The default is the first try.

@@ -132,7 +132,7 @@ impl Sandbox {
         let dangling = || SandboxError::new(ToolErrorCode::NotFound, format!("{path} is behind a broken link"));
         let root = || {
             let node = self.look(None, &AgentPath::root()).map_err(failed)?;
-            Ok(Place { path: AgentPath::root(), node, levels: Vec::new() })
+            Ok::<_, SandboxError>(Place { path: AgentPath::root(), node, levels: Vec::new() })
         };
         let mut pending: Vec<Step> = steps(path.as_str(), false).collect();
         let mut place = root()?;

@@ -38,18 +38,37 @@ pub(super) fn format_of(start: &[u8]) -> Option<ImageFormat> {
 }
 
 pub(super) fn show(path: &AgentPath, file: impl Read, size: u64, format: ImageFormat) -> Result<Output> {
-    let too_large =
-        || SandboxError::new(ToolErrorCode::LimitExceeded, format!("{path} is too large an image; scale it down"));
-    let failed = |error| match error {
-        ImageError::Limits(_) => too_large(),
-        error => SandboxError::invalid(format!("{path} is a damaged image, and cannot be shown: {error}")),
-    };
     if size > MAX_FILE_BYTES {
-        return Err(too_large());
+        return Err(too_large(path.as_str()));
     }
+    let read = || {
+        let mut bytes = Vec::new();
+        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(|error| read_error(path, error))
+    };
+    let (note, image) = prepare(path.as_str(), read, format)?;
+    let mut output = Output::text(note);
+    output.content.push(image);
+    Ok(output)
+}
+
+/// An image that a user sent. This blocks.
+pub fn image_block(bytes: Vec<u8>) -> Result<Block> {
+    let format = format_of(&bytes).ok_or_else(|| SandboxError::invalid("an image must be a PNG, JPEG, GIF or WebP"))?;
+    prepare("the data", || Ok(bytes), format).map(|(_, image)| image)
+}
+
+fn too_large(name: &str) -> SandboxError {
+    SandboxError::new(ToolErrorCode::LimitExceeded, format!("{name} is too large an image; scale it down"))
+}
+
+/// Gives a sentence about the image, and the image.
+fn prepare(name: &str, read: impl FnOnce() -> Result<Vec<u8>>, format: ImageFormat) -> Result<(String, Block)> {
+    let failed = |error| match error {
+        ImageError::Limits(_) => too_large(name),
+        error => SandboxError::invalid(format!("{name} is a damaged image, and cannot be shown: {error}")),
+    };
     let _alone = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(|error| read_error(path, error))?;
+    let bytes = read()?;
     let image = decode(&bytes, format).map_err(failed)?;
     let (width, height) = (image.width(), image.height());
     // The decoders forgive flaws that a provider's may not, except in a PNG, which has checksums and a marked end.
@@ -59,14 +78,12 @@ pub(super) fn show(path: &AgentPath, file: impl Read, size: u64, format: ImageFo
     } else {
         encode(image, format == ImageFormat::Jpeg).map_err(failed)?
     };
-    let mut note = format!("{path} is an image of {width}x{height} pixels");
+    let mut note = format!("{name} is an image of {width}x{height} pixels");
     if (sent.width, sent.height) != (width, height) {
         note += &format!(", shown at {}x{}", sent.width, sent.height);
     }
-    let mut output = Output::text(note + ".");
     let media_type = sent.format.to_mime_type().into();
-    output.content.push(Block::Image { media_type, data: BASE64_STANDARD.encode(sent.bytes) });
-    Ok(output)
+    Ok((note + ".", Block::Image { media_type, data: BASE64_STANDARD.encode(sent.bytes) }))
 }
 
 /// The first frame, upright.

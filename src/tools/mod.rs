@@ -30,6 +30,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use serde_json::Value;
 
+pub use self::image::image_block;
 use crate::agent::SandboxConfig;
 use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};

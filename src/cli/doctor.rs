@@ -1,0 +1,34 @@
+//! `holdfast doctor`.
+
+use super::settings::{Flags, Settings};
+use super::{Outcome, agents, say};
+use crate::runtime::{Finding, Severity, diagnose};
+
+pub async fn run(flags: Flags) -> Outcome {
+    let settings = Settings::load(flags)?;
+    let mut problems = 0;
+    let mut report = |Finding { severity, subject, text }| {
+        problems += usize::from(severity == Severity::Problem);
+        let mark = match severity {
+            Severity::Fine => "ok",
+            Severity::Warning => "warning",
+            Severity::Problem => "PROBLEM",
+        };
+        say(format_args!("{mark:<8} {subject:<9} {text}"));
+    };
+    let (definitions, lacking) = match agents::configured(&settings) {
+        Ok(Some(definitions)) => (definitions, None),
+        Ok(None) => {
+            let text = format!("none is set, so only the scripted `demo` is served; {}", agents::HOW_TO_SET_A_MODEL);
+            (vec![agents::scripted_demo()], Some(Finding { severity: Severity::Warning, subject: "model", text }))
+        }
+        Err(text) => (Vec::new(), Some(Finding { severity: Severity::Problem, subject: "agent", text })),
+    };
+    diagnose(&settings.runtime, definitions, &mut report).await;
+    lacking.into_iter().for_each(&mut report);
+    match problems {
+        0 => Ok(()),
+        1 => Err("found 1 problem".into()),
+        count => Err(format!("found {count} problems")),
+    }
+}

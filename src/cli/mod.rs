@@ -1,0 +1,68 @@
+//! The `holdfast` command.
+
+mod agents;
+mod demo;
+mod doctor;
+mod init;
+mod serve;
+mod settings;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Runs deep agents: durably, confined, and from one binary.
+#[derive(Parser)]
+#[command(name = "holdfast", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve agents over HTTP
+    Serve(settings::Flags),
+    /// Show an agent at work, through an approval and a killed server
+    Demo(demo::Flags),
+    /// Write a commented agent.yaml and a sample skill
+    Init(init::Flags),
+    /// Check the database, the sandbox and the model that `serve` would use
+    Doctor(settings::Flags),
+}
+
+/// An error is a sentence for the person at the terminal.
+type Outcome<T = ()> = Result<T, String>;
+
+/// The entry point of the binary, and no part of the library's interface.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Serve(flags) => block_on(serve::run(flags)),
+        Command::Demo(flags) => block_on(demo::run(flags)),
+        Command::Init(flags) => init::run(flags),
+        Command::Doctor(flags) => block_on(doctor::run(flags)),
+    };
+    outcome.map_or_else(
+        |error| {
+            let _ = writeln!(std::io::stderr(), "holdfast: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let executor = tokio::runtime::Runtime::new().map_err(|error| format!("cannot start threads: {error}"))?;
+    let outcome = executor.block_on(command);
+    // All that matters is committed, so a search that is still reading files need not hold up the exit.
+    executor.shutdown_background();
+    outcome
+}
+
+/// Prints a line. Unlike `println!` it outlives a closed pipe, and what a model or a command wrote cannot steer the
+/// terminal.
+fn say(line: impl std::fmt::Display) {
+    let printable = line.to_string().replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), "\u{fffd}");
+    let _ = writeln!(std::io::stdout(), "{printable}");
+}

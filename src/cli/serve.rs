@@ -1,0 +1,77 @@
+//! `holdfast serve`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::{info, warn};
+use tracing_subscriber::prelude::*;
+
+use super::settings::{Flags, LogFormat, Settings};
+use super::{Outcome, agents};
+use crate::http;
+use crate::runtime::Runtime;
+
+pub async fn run(flags: Flags) -> Outcome {
+    let settings = Settings::load(flags)?;
+    start_logging(&settings);
+    let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let definitions = agents::configured(&settings)?.unwrap_or_else(|| {
+        warn!("no model is set, so the only agent is the scripted `demo`; {}", agents::HOW_TO_SET_A_MODEL);
+        vec![agents::scripted_demo()]
+    });
+    let database = settings.runtime.database.to_string();
+    let opening = tokio::select! {
+        opening = Runtime::prepare(settings.runtime, definitions) => opening?,
+        () = signals.next() => return Ok(()),
+    };
+
+    // A server that cannot listen must not have begun to run threads.
+    let cannot_listen =
+        |error| format!("cannot listen on {}: {error}; choose another address with --listen", settings.listen);
+    let listener = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    let runtime = opening.start().await?;
+    info!(database, "listening on http://{address}");
+
+    let drained = async {
+        signals.next().await;
+        info!("draining for up to {:?}; signal again to stop at once", settings.drain);
+        tokio::select! {
+            () = runtime.drain(settings.drain) => {}
+            () = signals.next() => runtime.drain(Duration::ZERO).await,
+        }
+    };
+    http::serve(listener, http::router(runtime.clone(), settings.heartbeat), drained).await;
+    info!("stopped");
+    Ok(())
+}
+
+fn start_logging(settings: &Settings) {
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = match settings.log_format {
+        LogFormat::Text => lines.with_ansi(colour).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
+    };
+    tracing_subscriber::registry().with(lines.with_filter(settings.log.clone())).init();
+}
+
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    /// The next SIGTERM or Ctrl-C.
+    pub async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

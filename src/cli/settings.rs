@@ -1,0 +1,308 @@
+//! The server's settings. A flag beats its variable, which beats `holdfast.toml`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+
+use super::Outcome;
+use crate::agent::nearest;
+use crate::runtime::{HostPaths, Location, Options};
+use crate::text::read_text;
+
+const DEFAULT_FILE: &str = "holdfast.toml";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// A variable that would do nothing is refused, above all one that should protect the server.
+const UNSUPPORTED_VARIABLES: [&str; 2] = ["HOLDFAST_API_KEYS", "HOLDFAST_PYTHON"];
+
+#[derive(Args, Default)]
+pub struct Flags {
+    /// An agent.yaml or its folder; repeat it to serve several [default: ./agent.yaml, else a built-in agent]
+    #[arg(long, value_name = "PATH")]
+    agent: Vec<PathBuf>,
+    /// The model of every agent, such as anthropic:claude-sonnet-4-6
+    #[arg(long, value_name = "PROVIDER:NAME")]
+    model: Option<String>,
+    /// A loopback address [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// A sqlite:// or postgres:// URL [default: a SQLite file in the data directory]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Where the database and the threads' files are kept [default: holdfast in your data home]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// A file of settings [default: ./holdfast.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Default, Deserialize)]
+struct File {
+    agents: Option<Vec<PathBuf>>,
+    model: Option<String>,
+    listen: Option<String>,
+    database: Option<String>,
+    data_dir: Option<PathBuf>,
+    workspace_dir: Option<PathBuf>,
+    readonly_resource_roots: Option<Vec<PathBuf>>,
+    agent_workdir: Option<PathBuf>,
+    lease_seconds: Option<f64>,
+    heartbeat_seconds: Option<f64>,
+    drain_seconds: Option<f64>,
+    log: Option<String>,
+    log_format: Option<String>,
+}
+
+const KEYS: [&str; 13] = [
+    "agents",
+    "model",
+    "listen",
+    "database",
+    "data_dir",
+    "workspace_dir",
+    "readonly_resource_roots",
+    "agent_workdir",
+    "lease_seconds",
+    "heartbeat_seconds",
+    "drain_seconds",
+    "log",
+    "log_format",
+];
+
+pub struct Settings {
+    pub agents: Vec<PathBuf>,
+    /// With the folder that a script's path starts from.
+    pub model: Option<(String, PathBuf)>,
+    pub listen: SocketAddr,
+    pub runtime: Options,
+    pub heartbeat: Duration,
+    pub drain: Duration,
+    pub log: tracing_subscriber::filter::Targets,
+    pub log_format: LogFormat,
+}
+
+/// A setting's text, with where it came from for an error, and the folder that its paths start from.
+struct Given {
+    text: String,
+    origin: String,
+    base: PathBuf,
+}
+
+impl Given {
+    fn parse<T, E: std::fmt::Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Outcome<T> {
+        parse(self.text.trim()).map_err(|why| format!("{}: {why}", self.origin))
+    }
+}
+
+struct Sources<'a> {
+    variables: &'a dyn Fn(&str) -> Option<String>,
+    file: PathBuf,
+}
+
+impl Sources<'_> {
+    /// A blank variable counts as unset.
+    fn variable(&self, name: &str) -> Option<String> {
+        (self.variables)(name).filter(|value| !value.trim().is_empty())
+    }
+
+    fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new(""))
+    }
+
+    fn text(&self, key: &str, flag: Option<String>, in_file: Option<impl ToString>) -> Option<Given> {
+        let variable = format!("HOLDFAST_{}", key.to_uppercase());
+        let given = |text, origin, base: &Path| Given { text, origin, base: base.to_owned() };
+        let here = Path::new("");
+        flag.map(|text| given(text, format!("--{}", key.replace('_', "-")), here))
+            .or_else(|| Some(given(self.variable(&variable)?, variable, here)))
+            .or_else(|| Some(given(in_file?.to_string(), format!("{}: {key}", self.file.display()), self.folder())))
+    }
+
+    fn seconds(&self, key: &str, in_file: Option<f64>, least: f64, default: u64) -> Outcome<Duration> {
+        let parse = |text: &str| match text.parse() {
+            Ok(seconds) if (least..=86_400.0).contains(&seconds) => Ok(Duration::from_secs_f64(f64::abs(seconds))),
+            _ => Err(format!("expected {least} to 86400 seconds, not `{text}`")),
+        };
+        self.text(key, None, in_file).map_or(Ok(Duration::from_secs(default)), |given| given.parse(parse))
+    }
+
+    fn paths(&self, flags: Vec<PathBuf>, variable: &str, in_file: Option<Vec<PathBuf>>) -> Vec<PathBuf> {
+        match self.variable(variable) {
+            _ if !flags.is_empty() => flags.iter().map(|path| self.expand(path)).collect(),
+            Some(list) => {
+                list.split(':').filter(|path| !path.is_empty()).map(|path| self.expand(path.as_ref())).collect()
+            }
+            None => in_file.iter().flatten().map(|path| self.folder().join(self.expand(path))).collect(),
+        }
+    }
+
+    fn path(&self, flag: Option<PathBuf>, variable: &str, in_file: Option<PathBuf>) -> Option<PathBuf> {
+        let direct = flag.or_else(|| self.variable(variable).map(PathBuf::from));
+        direct.map(|path| self.expand(&path)).or_else(|| Some(self.folder().join(self.expand(&in_file?))))
+    }
+
+    fn expand(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), self.variable("HOME")) {
+            (Ok(rest), Some(home)) => Path::new(&home).join(rest),
+            _ => path.to_owned(),
+        }
+    }
+
+    fn data_home(&self) -> Outcome<PathBuf> {
+        let below_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+        let xdg = self.variable("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = xdg.or_else(|| Some(Path::new(&self.variable("HOME")?).join(below_home)));
+        home.map(|home| home.join("holdfast")).ok_or_else(|| "HOME is not set, so pass --data-dir".into())
+    }
+}
+
+impl Settings {
+    pub fn load(flags: Flags) -> Outcome<Self> {
+        Self::resolve(flags, &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+    }
+
+    fn resolve(flags: Flags, variables: &dyn Fn(&str) -> Option<String>) -> Outcome<Self> {
+        let mut from = Sources { variables, file: DEFAULT_FILE.into() };
+        if let Some(name) = UNSUPPORTED_VARIABLES.iter().find(|name| from.variable(name).is_some()) {
+            return Err(format!("{name} is not supported by this version; unset it"));
+        }
+        let named = from.path(flags.config, "HOLDFAST_CONFIG", None);
+        let wanted = named.is_some() || from.file.exists();
+        from.file = named.unwrap_or(from.file);
+        let file = if wanted { read(&from.file)? } else { File::default() };
+
+        let data_dir =
+            from.path(flags.data_dir, "HOLDFAST_DATA_DIR", file.data_dir).map_or_else(|| from.data_home(), Ok)?;
+        let database = match from.text("database", flags.database, file.database) {
+            Some(given) => given.parse(|url| Location::parse(url, &given.base))?,
+            None => Location::Sqlite(data_dir.join("holdfast.db")),
+        };
+        let paths = HostPaths {
+            data_dir,
+            workspace_dir: from.path(None, "WORKSPACE_DIR", file.workspace_dir),
+            resource_roots: from.paths(Vec::new(), "READONLY_RESOURCE_ROOTS", file.readonly_resource_roots),
+            agent_workdir: from.path(None, "AGENTIC_AGENT_WORKDIR", file.agent_workdir),
+        };
+        let mut agents = from.paths(flags.agent, "HOLDFAST_AGENT", None);
+        match &paths.agent_workdir {
+            _ if agents.is_empty() => agents = from.paths(Vec::new(), "HOLDFAST_AGENT", file.agents),
+            Some(base) => agents.iter_mut().for_each(|path| *path = base.join(&*path)),
+            None => {}
+        }
+        let listen = from.text("listen", flags.listen, file.listen).map(|given| given.parse(loopback_address));
+        let log = from.text("log", None, file.log).map(|given| given.parse(FromStr::from_str));
+        let log_format = from.text("log_format", None, file.log_format).filter(|_| flags.log_format.is_none());
+        let log_format = log_format
+            .map(|given| given.parse(|text| LogFormat::from_str(text, true).or(Err("expected text or json"))));
+        Ok(Self {
+            agents,
+            model: from.text("model", flags.model, file.model).map(|given| (given.text, given.base)),
+            listen: listen.transpose()?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
+            runtime: Options { paths, database, lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)? },
+            heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
+            drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
+            log: log
+                .transpose()?
+                .unwrap_or_else(|| tracing_subscriber::filter::Targets::new().with_default(tracing::Level::INFO)),
+            log_format: log_format.transpose()?.or(flags.log_format).unwrap_or_default(),
+        })
+    }
+}
+
+/// An error never quotes a line, which may hold the database's password.
+fn read(path: &Path) -> Outcome<File> {
+    let name = path.display();
+    let text = read_text(path, MAX_FILE_BYTES).map_err(|error| format!("cannot read {name}: {error}"))?;
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let line = error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
+        format!("{name}, line {line}: {}", error.message())
+    })?;
+    if let Some(key) = table.keys().find(|key| !KEYS.contains(&key.as_str())) {
+        let hint = nearest(key, KEYS)
+            .map_or_else(|| format!("the keys are {}", KEYS.join(", ")), |it| format!("did you mean `{it}`?"));
+        return Err(format!("{name}: {key}: unknown key; {hint}"));
+    }
+    serde_path_to_error::deserialize(table)
+        .map_err(|error| format!("{name}: {}: {}", error.path(), error.inner().message()))
+}
+
+fn loopback_address(text: &str) -> Result<SocketAddr, String> {
+    let addresses =
+        text.to_socket_addrs().map_err(|error| format!("`{text}` is not an address like 127.0.0.1:8080: {error}"))?;
+    match addresses.min_by_key(SocketAddr::is_ipv6) {
+        Some(address) if address.ip().is_loopback() => Ok(address),
+        _ => Err(format!("{text} is not a loopback address, and a server without keys listens on no other")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(toml: &[u8], variables: &[(&str, &str)], flags: Flags) -> (tempfile::TempDir, Outcome<Settings>) {
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("holdfast.toml");
+        std::fs::write(&config, toml).unwrap();
+        let all = [variables, &[("HOME", "/home/ann")]].concat();
+        let lookup = |name: &str| all.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
+        let settings = Settings::resolve(Flags { config: Some(config), ..flags }, &lookup);
+        (folder, settings)
+    }
+
+    #[test]
+    fn a_flag_beats_its_variable_which_beats_the_file() {
+        let port = |variables: &[(&str, &str)], flag: Option<&str>| {
+            let flags = Flags { listen: flag.map(Into::into), ..Flags::default() };
+            resolve(b"listen = '127.0.0.1:1'", variables, flags).1.unwrap().listen.port()
+        };
+        let variable = [("HOLDFAST_LISTEN", "127.0.0.1:2")];
+        let ports = [
+            port(&[], None),
+            port(&[("HOLDFAST_LISTEN", "")], None),
+            port(&variable, None),
+            port(&variable, Some("127.0.0.1:3")),
+        ];
+        assert_eq!(ports, [1, 1, 2, 3]);
+    }
+
+    #[test]
+    fn the_files_paths_start_at_its_folder_however_it_was_saved() {
+        let toml = "\u{feff}data_dir = '~/d'\r\nagents = ['a']\r\ndatabase = 'sqlite://h.db'\r\nlease_seconds = 3\r\n";
+        let (folder, settings) = resolve(toml.as_bytes(), &[], Flags::default());
+        let Settings { agents, runtime, .. } = settings.unwrap();
+        assert_eq!((agents, runtime.paths.data_dir), (vec![folder.path().join("a")], "/home/ann/d".into()));
+        assert_eq!(runtime.database.to_string(), format!("sqlite://{}/h.db", folder.path().display()));
+        assert_eq!(runtime.lease, Duration::from_secs(3));
+    }
+
+    #[test]
+    fn a_bad_setting_is_named_and_no_password_shown() {
+        let cases: [(&str, &[(&str, &str)], &str); 7] = [
+            ("lsten = 1", &[], "lsten: unknown key; did you mean `listen`?"),
+            ("lease_seconds = 'soon'", &[], "holdfast.toml: lease_seconds: invalid type"),
+            ("\ndatabase = postgres://u:SECRET@h/d", &[], "holdfast.toml, line 2"),
+            ("database = 'mysql://u:SECRET@h/d'", &[], "database: expected a URL"),
+            ("", &[("HOLDFAST_LEASE_SECONDS", "0")], "HOLDFAST_LEASE_SECONDS: expected 0.5 to"),
+            ("listen = '0.0.0.0:80'", &[], "not a loopback address"),
+            ("", &[("HOLDFAST_API_KEYS", "ann:SECRET")], "HOLDFAST_API_KEYS is not supported"),
+        ];
+        for (toml, variables, wanted) in cases {
+            let error = resolve(toml.as_bytes(), variables, Flags::default()).1.err().unwrap();
+            assert!(error.contains(wanted) && !error.contains("SECRET"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Appending to a journal and reading it.
+
+use super::executions::execution_id;
+use super::sql::{Param, Row, params, sql};
+use super::{Claim, Conn, DbError, ThreadKey};
+use crate::journal::{Entry, FORMAT, Fact, FrameId, Recorded};
+use crate::protocol::{Position, Timestamp};
+
+/// What the holder of a lease commits at once.
+pub struct Append<'a> {
+    pub claim: &'a Claim,
+    /// The head that the entries follow.
+    pub after: Position,
+    pub entries: &'a [Recorded],
+    /// As in the threads table: the agent that can go on, `""` for any, or none.
+    pub due: Option<&'a str>,
+    /// Whether to give up the lease.
+    pub release: bool,
+}
+
+macro_rules! select_entries {
+    () => {
+        "SELECT position, at, execution, frame, format, body FROM holdfast_journal "
+    };
+}
+
+pub(super) fn decode(format: i64, body: &str) -> Result<Fact, DbError> {
+    match format {
+        FORMAT => Ok(serde_json::from_str(body)?),
+        _ => Err(DbError::Unreadable(format!("a journal entry has format {format}"))),
+    }
+}
+
+fn read(row: &Row) -> Result<Recorded, DbError> {
+    let fact = decode(row.get(4)?, row.get(5)?)?;
+    let entry = Entry { execution: execution_id(row, 2)?, frame: FrameId(row.get(3)?), fact };
+    Ok(Recorded { position: Position(row.get(0)?), at: Timestamp(row.get(1)?), entry })
+}
+
+impl Conn<'_> {
+    /// Gives false, having written nothing, unless the lease is still held and nobody has appended since.
+    pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<bool, DbError> {
+        let Append { claim, after, entries, due, release } = append;
+        let update = sql!(
+            "UPDATE holdfast_threads
+             SET head = $4, due = $5, updated_at = $6, lease_node = CASE WHEN $7 = 0 THEN lease_node END
+             WHERE key = $1 AND lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL"
+        );
+        let (head, now) = (after.plus(entries.len()), Timestamp::now());
+        let values = params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release)];
+        if self.execute(update, values).await? == 0 {
+            return Ok(false);
+        }
+        self.insert_entries(claim.thread, entries).await?;
+        Ok(true)
+    }
+
+    /// For anyone who has locked the thread. Marks it as due for `due`, unless it is due already.
+    pub async fn append(&mut self, thread: ThreadKey, entries: &[Recorded], due: Option<&str>) -> Result<(), DbError> {
+        let Some(last) = entries.last() else { return Ok(()) };
+        let update = sql!(
+            "UPDATE holdfast_threads
+             SET head = $2, updated_at = $3, due = CASE WHEN $4 = '' THEN '' ELSE COALESCE(due, $4) END
+             WHERE key = $1"
+        );
+        self.execute(update, params![thread.0, last.position.0, last.at.0, due]).await?;
+        self.insert_entries(thread, entries).await
+    }
+
+    async fn insert_entries(&mut self, thread: ThreadKey, entries: &[Recorded]) -> Result<(), DbError> {
+        let insert = sql!(
+            "INSERT INTO holdfast_journal (thread, position, at, format, frame, execution, kind, body)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"
+        );
+        for recorded in entries {
+            let Recorded { position, at, entry: Entry { execution, frame, fact } } = recorded;
+            let body = serde_json::to_string(fact)?;
+            let values = params![thread.0, position.0, at.0, FORMAT, frame.0, execution, fact.kind(), &*body];
+            self.execute(insert, values).await?;
+            self.project(recorded).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn entries(&mut self, thread: ThreadKey, after: Position, limit: i64) -> Result<Vec<Recorded>, DbError> {
+        let select = sql!((select_entries!) "WHERE thread = $1 AND position > $2 ORDER BY position LIMIT $3");
+        self.all(select, params![thread.0, after.0, limit], read).await
+    }
+
+    /// Those of the given kinds, after one position and up to another.
+    pub async fn entries_of(
+        &mut self,
+        thread: ThreadKey,
+        kinds: &[&str],
+        (after, until): (Position, Position),
+        limit: i64,
+    ) -> Result<Vec<Recorded>, DbError> {
+        let select = sql!((select_entries!)
+            "WHERE thread = $1 AND position > $2 AND position <= $3 AND kind IN " (TEXTS "$4")
+            " ORDER BY position LIMIT $5");
+        let kinds = Param::list(kinds.iter().copied());
+        self.all(select, params![thread.0, after.0, until.0, kinds, limit], read).await
+    }
+
+    /// The main agent's last entry of a kind, up to a position.
+    pub async fn last_entry_of(
+        &mut self,
+        thread: ThreadKey,
+        kind: &str,
+        until: Position,
+    ) -> Result<Option<Recorded>, DbError> {
+        let select = sql!((select_entries!)
+            "WHERE thread = $1 AND position <= $2 AND kind = $3 AND frame = 0 ORDER BY position DESC LIMIT 1");
+        self.one(select, params![thread.0, until.0, kind], read).await
+    }
+
+    pub async fn entry(&mut self, thread: ThreadKey, position: Position) -> Result<Option<Recorded>, DbError> {
+        let select = sql!((select_entries!) "WHERE thread = $1 AND position = $2");
+        self.one(select, params![thread.0, position.0], read).await
+    }
+}

@@ -1,0 +1,111 @@
+//! Who runs a thread.
+//!
+//! A lease runs out by the database's clock. Each claim raises the thread's epoch, and a holder's every write names
+//! its own, so a node that wakes late changes nothing.
+
+use std::time::Duration;
+
+use super::sql::{Param, Row, params, sql};
+use super::threads::thread_id;
+use super::{Conn, DbError, ThreadKey};
+use crate::protocol::ThreadId;
+
+const CLAIMS_AT_ONCE: i64 = 64;
+
+/// One run of one process.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeId(pub String);
+
+/// A lease that was taken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub thread: ThreadKey,
+    pub thread_id: ThreadId,
+    pub folder: String,
+    pub epoch: i64,
+    /// Whether the last holder stopped without letting go.
+    pub taken_over: bool,
+}
+
+/// A lease that is still this node's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Renewed {
+    pub thread: ThreadKey,
+    pub epoch: i64,
+}
+
+fn milliseconds(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+fn keys(threads: &[ThreadKey]) -> Param<'static> {
+    Param::list(threads.iter().map(|key| key.0))
+}
+
+impl Conn<'_> {
+    /// Threads with work for one of `agents` and no live holder, apart from those that this node is `running`.
+    pub async fn claimable(&mut self, agents: &[&str], running: &[ThreadKey]) -> Result<Vec<ThreadKey>, DbError> {
+        let select = sql!(
+            "SELECT key FROM holdfast_threads
+             WHERE due IS NOT NULL AND (due = '' OR due IN " (TEXTS "$1") ")
+                AND (lease_node IS NULL OR lease_until < " NOW ") AND key NOT IN " (NUMBERS "$2")
+            " ORDER BY key LIMIT $3"
+        );
+        let values = params![Param::list(agents.iter().copied()), keys(running), CLAIMS_AT_ONCE];
+        self.all(select, values, |row| row.get(0).map(ThreadKey)).await
+    }
+
+    /// Takes the lease if the thread has work for one of `agents`, and no live holder.
+    pub async fn claim(
+        &mut self,
+        thread: ThreadKey,
+        node: &NodeId,
+        agents: &[&str],
+        lease: Duration,
+    ) -> Result<Option<Claim>, DbError> {
+        let select = sql!(
+            "SELECT id, folder, lease_epoch, lease_node FROM holdfast_threads
+             WHERE key = $1 AND (due = '' OR due IN " (TEXTS "$2") ")
+                AND (lease_node IS NULL OR lease_until < " NOW ")" LOCK_OR_SKIP
+        );
+        let read = |row: &Row| {
+            let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
+            Ok(Claim { thread, thread_id: thread_id(row, 0)?, folder: row.get(1)?, epoch, taken_over })
+        };
+        let values = params![thread.0, Param::list(agents.iter().copied())];
+        let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };
+        let update = sql!("UPDATE holdfast_threads SET lease_node = $2, lease_epoch = $3, lease_until = " NOW " + $4 WHERE key = $1");
+        self.execute(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;
+        Ok(Some(claim))
+    }
+
+    /// Extends those of the leases that are still the node's.
+    pub async fn renew(
+        &mut self,
+        node: &NodeId,
+        threads: &[ThreadKey],
+        lease: Duration,
+    ) -> Result<Vec<Renewed>, DbError> {
+        let update = sql!(
+            "UPDATE holdfast_threads SET lease_until = " NOW " + $3
+             WHERE key IN (SELECT key FROM holdfast_threads
+                           WHERE lease_node = $1 AND key IN " (NUMBERS "$2") " ORDER BY key" LOCK ")
+             RETURNING key, lease_epoch"
+        );
+        let read = |row: &Row| Ok(Renewed { thread: ThreadKey(row.get(0)?), epoch: row.get(1)? });
+        self.all(update, params![&*node.0, keys(threads), milliseconds(lease)], read).await
+    }
+
+    /// Whether the lease is still held.
+    pub async fn holds(&mut self, claim: &Claim) -> Result<bool, DbError> {
+        let select =
+            sql!("SELECT key FROM holdfast_threads WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL");
+        Ok(!self.rows(select, params![claim.thread.0, claim.epoch]).await?.is_empty())
+    }
+
+    /// Ends the leases of a node that is known to have stopped, so that nobody waits for them to run out.
+    pub async fn expire(&mut self, node: &NodeId) -> Result<(), DbError> {
+        let update = sql!("UPDATE holdfast_threads SET lease_until = 0 WHERE due IS NOT NULL AND lease_node = $1");
+        self.execute(update, params![&*node.0]).await.map(drop)
+    }
+}

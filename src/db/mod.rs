@@ -1,0 +1,151 @@
+//! SQLite and PostgreSQL behind one set of queries.
+//!
+//! [`Db::read`] and [`Db::begin`] give a [`Conn`], which has the queries. A commit that returns is durable. A
+//! transaction that is dropped changes nothing. A writer of a thread's rows locks the thread's own row first.
+
+mod executions;
+mod group;
+mod journal;
+mod leases;
+mod open;
+mod sql;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+use std::time::Duration;
+
+pub use executions::{ExecutionFilter, ExecutionRow, NewExecution, Unfinished};
+pub use journal::Append;
+pub use leases::{Claim, NodeId, Renewed};
+pub use open::Location;
+pub use sql::Conn;
+use sql::{Native, params, sql};
+use sqlx::pool::PoolConnection;
+use sqlx::{PgPool, Postgres, Sqlite, SqlitePool};
+pub use threads::{ThreadKey, ThreadRow};
+
+use crate::protocol::{Error, ErrorCode};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DbError {
+    /// Trying again may help.
+    #[error("the database is not available: {0}")]
+    Away(String),
+    #[error("the database holds what this version of Holdfast cannot read: {0}")]
+    Unreadable(String),
+}
+
+impl From<sqlx::Error> for DbError {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) => Self::Unreadable(error.to_string()),
+            _ => Self::Away(error.to_string()),
+        }
+    }
+}
+
+impl From<serde_json::Error> for DbError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<DbError> for Error {
+    fn from(error: DbError) -> Self {
+        match error {
+            DbError::Away(_) => {
+                tracing::warn!(%error, "a request failed");
+                Self::new(ErrorCode::Unavailable, format!("{error}; try again"))
+            }
+            DbError::Unreadable(_) => Self::internal(error),
+        }
+    }
+}
+
+pub struct Db(Pools);
+
+enum Pools {
+    Sqlite { readers: SqlitePool, writer: group::Writer },
+    Postgres(PgPool),
+}
+
+/// A connection that sees what has been committed.
+pub struct Reader(Pooled);
+
+enum Pooled {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+}
+
+/// Hold one only across its own queries: on SQLite, all other writers wait for it.
+pub struct Transaction(Open);
+
+enum Open {
+    Sqlite(group::Loan),
+    Postgres(sqlx::Transaction<'static, Postgres>),
+}
+
+impl Db {
+    pub async fn read(&self) -> Result<Reader, DbError> {
+        Ok(Reader(match &self.0 {
+            Pools::Sqlite { readers, .. } => Pooled::Sqlite(readers.acquire().await?),
+            Pools::Postgres(pool) => Pooled::Postgres(pool.acquire().await?),
+        }))
+    }
+
+    pub async fn begin(&self) -> Result<Transaction, DbError> {
+        Ok(Transaction(match &self.0 {
+            Pools::Sqlite { writer, .. } => Open::Sqlite(writer.begin().await?),
+            // PostgreSQL groups concurrent commits by itself.
+            Pools::Postgres(pool) => Open::Postgres(pool.begin().await?),
+        }))
+    }
+
+    pub async fn ping(&self) -> Result<(), DbError> {
+        self.read().await?.conn().rows(sql!("SELECT 1"), params![]).await.map(drop)
+    }
+}
+
+impl Reader {
+    pub fn conn(&mut self) -> Conn<'_> {
+        Conn(match &mut self.0 {
+            Pooled::Sqlite(conn) => Native::Sqlite(conn),
+            Pooled::Postgres(conn) => Native::Postgres(conn),
+        })
+    }
+}
+
+impl Transaction {
+    pub fn conn(&mut self) -> Conn<'_> {
+        Conn(match &mut self.0 {
+            Open::Sqlite(loan) => Native::Sqlite(loan.conn()),
+            Open::Postgres(transaction) => Native::Postgres(transaction),
+        })
+    }
+
+    /// After an error, the transaction may or may not have been committed.
+    pub async fn commit(self) -> Result<(), DbError> {
+        match self.0 {
+            Open::Sqlite(loan) => loan.commit().await,
+            Open::Postgres(transaction) => Ok(transaction.commit().await?),
+        }
+    }
+}
+
+/// Tries until the database is back.
+pub async fn patiently<T, F: Future<Output = Result<T, DbError>>>(attempt: impl Fn() -> F) -> Result<T, DbError> {
+    let mut pause = FIRST_RETRY;
+    loop {
+        match attempt().await {
+            Err(error @ DbError::Away(_)) if pause == FIRST_RETRY => tracing::warn!(%error, "waiting for the database"),
+            Err(DbError::Away(_)) => {}
+            outcome => return outcome,
+        }
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_RETRY.min(pause * 2);
+    }
+}

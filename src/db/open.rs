@@ -1,0 +1,156 @@
+//! Finding, opening and migrating a database.
+
+use std::fmt;
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, Executor};
+
+use super::{Db, Pools, group};
+
+const SQLITE_READERS: u32 = 4;
+const POSTGRES_CONNECTIONS: u32 = 16;
+/// How long a query waits for a connection, or for another process's write.
+const PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the database {location}: {cause}")]
+pub struct OpenError {
+    location: String,
+    cause: String,
+}
+
+/// Where a database is. Its `Display` holds no password.
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(Box<PgConnectOptions>),
+}
+
+impl Location {
+    /// A relative file starts at `base`. The error does not repeat the URL, which may hold a password.
+    pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
+        let (scheme, rest) = url.split_once(':').unwrap_or_default();
+        match scheme.to_ascii_lowercase().as_str() {
+            "postgres" | "postgresql" => {
+                url.parse().map(|options| Self::Postgres(Box::new(options))).map_err(|error| error.to_string())
+            }
+            "sqlite" => {
+                if rest.contains(":memory:") || rest.contains("mode=memory") {
+                    return Err("a database in memory would lose everything at a restart; name a file".into());
+                }
+                let options: SqliteConnectOptions = format!("sqlite:{rest}").parse().map_err(|e| format!("{e}"))?;
+                if options.get_filename().file_name().is_none() {
+                    return Err("the URL must name a file, as in sqlite://holdfast.db".into());
+                }
+                std::path::absolute(base.join(options.get_filename()))
+                    .map(Self::Sqlite)
+                    .map_err(|error| error.to_string())
+            }
+            _ => Err("expected a URL that begins with sqlite:// or postgres://".into()),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(file) => write!(formatter, "sqlite://{}", file.display()),
+            Self::Postgres(options) => {
+                let (user, host, port) = (options.get_username(), options.get_host(), options.get_port());
+                write!(formatter, "postgres://{user}@{host}:{port}/{}", options.get_database().unwrap_or(user))
+            }
+        }
+    }
+}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl Db {
+    /// Creates and migrates it as needed. Any number of processes may do so at once.
+    pub async fn open(location: &Location, lease: Duration) -> Result<Self, OpenError> {
+        let pools = match location {
+            Location::Sqlite(file) => open_sqlite(file).await,
+            Location::Postgres(options) => open_postgres(options, lease).await,
+        };
+        pools.map(Self).map_err(|cause| OpenError { location: location.to_string(), cause: cause.to_string() })
+    }
+}
+
+async fn open_sqlite(file: &Path) -> Result<Pools, Failure> {
+    let path = file.to_owned();
+    let _alone = tokio::task::spawn_blocking(move || lock_beside(&path)).await??;
+    let options = SqliteConnectOptions::new().filename(file).busy_timeout(PATIENCE).disable_statement_logging();
+    let mut conn =
+        options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full).connect().await?;
+    migrator(sqlx::migrate!("migrations/sqlite")).run(&mut conn).await.map_err(explain)?;
+    let readers = SqlitePoolOptions::new()
+        .max_connections(SQLITE_READERS)
+        .acquire_timeout(PATIENCE)
+        .test_before_acquire(false)
+        .connect_lazy_with(options.pragma("query_only", "ON"));
+    Ok(Pools::Sqlite { readers, writer: group::Writer::start(conn) })
+}
+
+/// sqlx does not lock a SQLite database while it migrates. This also creates the file, readable by its owner alone.
+fn lock_beside(file: &Path) -> std::io::Result<File> {
+    let open = |path: &Path| OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path);
+    let lock = open(&file.with_added_extension("lock"))?;
+    lock.lock()?;
+    // Closing a descriptor drops this process's SQLite locks on that file, so an existing one is left alone.
+    if !file.exists() {
+        open(file)?;
+    }
+    Ok(lock)
+}
+
+async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Pools, Failure> {
+    let options = options.clone().disable_statement_logging();
+    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect());
+    let mut conn = connecting.await.map_err(|_| "it did not answer in time")??;
+    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut conn).await?;
+    if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
+        return Err(format!("its encoding is {encoding}, which cannot hold all text; create it with UTF8").into());
+    }
+    conn.execute("SET client_min_messages = warning").await?;
+    migrator(sqlx::migrate!("migrations/postgres")).run(&mut conn).await.map_err(explain)?;
+    conn.close().await?;
+
+    // A node that freezes inside a transaction must lose its row locks before its leases run out.
+    let idle_limit = (lease.as_millis() * 3 / 4).to_string();
+    let pool = PgPoolOptions::new()
+        .max_connections(POSTGRES_CONNECTIONS)
+        .acquire_timeout(PATIENCE)
+        .after_connect(move |conn, _| {
+            let limit = sqlx::query("SELECT set_config('idle_in_transaction_session_timeout', $1, false)");
+            let limit = limit.bind(idle_limit.clone());
+            Box::pin(async move { limit.execute(conn).await.map(drop) })
+        })
+        .test_before_acquire(false)
+        .before_acquire(|conn, about| {
+            // A busy connection skips the round trip. One that has lain idle may have outlived its server.
+            Box::pin(async move { Ok(about.idle_for < Duration::from_millis(200) || conn.ping().await.is_ok()) })
+        });
+    Ok(Pools::Postgres(pool.connect_lazy_with(options)))
+}
+
+fn migrator(mut migrator: Migrator) -> Migrator {
+    // The database may also be another sqlx application's.
+    migrator.dangerous_set_table_name("holdfast_migrations");
+    migrator
+}
+
+fn explain(error: MigrateError) -> Failure {
+    match error {
+        MigrateError::VersionMissing(version) => {
+            format!("a newer Holdfast has migrated it (to version {version}); upgrade this one").into()
+        }
+        other => other.into(),
+    }
+}

@@ -1,0 +1,151 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use super::*;
+use crate::journal::{Entry, Fact, Recorded};
+use crate::protocol::{ExecutionId, Metadata, Owner, Position, ThreadId, Timestamp};
+
+const LEASE: Duration = Duration::from_secs(600);
+
+/// Makes a test for each database from a function of its location.
+macro_rules! on_both {
+    ($($test:ident),*) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $test() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$test(super::Location::Sqlite(folder.path().join("test.db"))).await;
+            }
+        )*}
+
+        mod postgres {$(
+            #[tokio::test]
+            async fn $test() {
+                let Some(url) = crate::testing::postgres_database() else { return };
+                super::$test(super::Location::parse(&url, super::Path::new("")).unwrap()).await;
+            }
+        )*}
+    };
+}
+
+on_both!(
+    several_processes_open_an_empty_database_at_once,
+    a_database_from_a_newer_version_is_refused,
+    a_dropped_transaction_spares_those_around_it,
+    a_holder_appends_only_at_the_head_and_with_its_lease,
+    a_thread_is_claimed_only_for_a_served_agent_and_once,
+    deleting_a_thread_leaves_no_row
+);
+
+fn id(text: &str) -> ThreadId {
+    text.to_owned().try_into().unwrap()
+}
+
+fn warning(position: i64) -> [Recorded; 1] {
+    let entry = Entry::main(ExecutionId::random(), Fact::Warned { message: "nul \0 and \u{2028}".into() });
+    [Recorded { position: Position(position), at: Timestamp(7), entry }]
+}
+
+/// A thread with one entry, which is due for the agent `a`.
+async fn due_thread(conn: &mut Conn<'_>) -> ThreadRow {
+    assert!(conn.create_thread(&Owner::keyless(), &id("t"), None, &Metadata::new()).await.unwrap());
+    let thread = conn.lock_thread(&Owner::keyless(), &id("t")).await.unwrap().unwrap();
+    conn.append(thread.key, &warning(1), Some("a")).await.unwrap();
+    thread
+}
+
+async fn several_processes_open_an_empty_database_at_once(location: Location) {
+    let (a, b, c) = tokio::join!(Db::open(&location, LEASE), Db::open(&location, LEASE), Db::open(&location, LEASE));
+    for db in [a, b, c] {
+        assert_eq!(db.unwrap().read().await.unwrap().conn().trash().await, Ok(Vec::new()));
+    }
+}
+
+async fn a_database_from_a_newer_version_is_refused(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let migrate = sql!("UPDATE holdfast_migrations SET version = 999 WHERE version = 1");
+    transaction.conn().execute(migrate, params![]).await.unwrap();
+    transaction.commit().await.unwrap();
+    let error = Db::open(&location, LEASE).await.err().unwrap().to_string();
+    assert!(error.ends_with("a newer Holdfast has migrated it (to version 999); upgrade this one"), "{error}");
+}
+
+async fn a_dropped_transaction_spares_those_around_it(location: Location) {
+    let db = Arc::new(Db::open(&location, LEASE).await.unwrap());
+    let mut writers = tokio::task::JoinSet::new();
+    for number in 0..150 {
+        let db = db.clone();
+        writers.spawn(async move {
+            let (mut transaction, name) = (db.begin().await.unwrap(), id(&format!("{number:03}")));
+            transaction.conn().create_thread(&Owner::keyless(), &name, None, &Metadata::new()).await.unwrap();
+            if number % 3 != 0 {
+                transaction.commit().await.unwrap();
+            }
+        });
+    }
+    writers.join_all().await;
+    let threads = db.read().await.unwrap().conn().threads(&Owner::keyless(), i64::MAX, 1000).await.unwrap();
+    let mut kept: Vec<u32> = threads.iter().map(|row| row.thread.id.as_str().parse().unwrap()).collect();
+    kept.sort();
+    assert_eq!(kept, (0..150).filter(|number| number % 3 != 0).collect::<Vec<_>>());
+}
+
+async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    let (thread, first, second) = (due_thread(&mut conn).await.key, NodeId("1".into()), NodeId("2".into()));
+    let old = conn.claim(thread, &first, &["a"], LEASE).await.unwrap().unwrap();
+    conn.expire(&first).await.unwrap();
+    let new = conn.claim(thread, &second, &["a"], LEASE).await.unwrap().unwrap();
+    assert_eq!((old.taken_over, new.taken_over), (false, true));
+    assert_eq!(conn.renew(&first, &[thread], LEASE).await, Ok(Vec::new()));
+    assert_eq!(conn.renew(&second, &[thread], LEASE).await, Ok(vec![Renewed { thread, epoch: new.epoch }]));
+
+    let entries = warning(2);
+    let append = |claim, after| Append { claim, after: Position(after), entries: &entries, due: None, release: true };
+    assert_eq!(conn.append_as_holder(append(&old, 1)).await, Ok(false));
+    assert_eq!(conn.append_as_holder(append(&new, 0)).await, Ok(false));
+    assert_eq!(conn.append_as_holder(append(&new, 1)).await, Ok(true));
+    assert_eq!(conn.append_as_holder(append(&new, 2)).await, Ok(false));
+    assert_eq!(conn.entries(thread, Position(1), 10).await, Ok(entries.to_vec()));
+}
+
+async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    let (thread, node) = (due_thread(&mut conn).await.key, NodeId("1".into()));
+    assert_eq!(conn.claimable(&["b"], &[]).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable(&["b", "a"], &[thread]).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable(&["b", "a"], &[]).await, Ok(vec![thread]));
+    assert_eq!(conn.claim(thread, &node, &["b"], LEASE).await, Ok(None));
+
+    // A cancel needs no agent.
+    conn.append(thread, &warning(2), Some("")).await.unwrap();
+    assert!(conn.claim(thread, &node, &["b"], LEASE).await.unwrap().is_some());
+    assert_eq!(conn.claim(thread, &node, &["a"], LEASE).await, Ok(None));
+    assert_eq!(conn.claimable(&["a"], &[]).await, Ok(Vec::new()));
+}
+
+async fn deleting_a_thread_leaves_no_row(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    let (thread, id, owner, metadata) =
+        (due_thread(&mut conn).await, ExecutionId::random(), &Owner::keyless(), &Metadata::new());
+    assert_eq!(conn.take_idempotency_key(owner, "k", b"same", id).await, Ok(None));
+    let new = NewExecution { id, owner, thread: thread.key, agent: "a", metadata, requested_at: Position(1) };
+    conn.create_execution(new).await.unwrap();
+    assert_eq!(conn.take_idempotency_key(owner, "k", b"other", ExecutionId::random()).await, Ok(Some((id, false))));
+
+    let count = sql!(
+        "SELECT (SELECT count(*) FROM holdfast_threads) + (SELECT count(*) FROM holdfast_journal)
+            + (SELECT count(*) FROM holdfast_executions) + (SELECT count(*) FROM holdfast_idempotency_keys)"
+    );
+    assert_eq!(conn.one(count, params![], |row| row.get(0)).await, Ok(Some(4i64)));
+    conn.delete_thread(&thread).await.unwrap();
+    assert_eq!(conn.one(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));
+    assert_eq!(conn.trash().await, Ok(vec![thread.folder]));
+}

@@ -1,0 +1,113 @@
+//! The rows of threads.
+
+use super::sql::{Param, Row, params, sql};
+use super::{Conn, DbError};
+use crate::protocol::{Metadata, Owner, Position, Thread, ThreadId, ThreadStatus, Timestamp};
+
+/// A thread's name inside the database. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadKey(pub i64);
+
+#[derive(Clone, Debug)]
+pub struct ThreadRow {
+    pub key: ThreadKey,
+    /// The name of its folder on a node's disk.
+    pub folder: String,
+    pub head: Position,
+    pub thread: Thread,
+}
+
+macro_rules! select_threads {
+    () => {
+        "SELECT key, folder, head, id, agent, metadata, created_at, updated_at,
+            (SELECT status FROM holdfast_executions
+             WHERE thread = holdfast_threads.key AND status IN ('queued', 'running', 'interrupted')
+             ORDER BY key LIMIT 1)
+         FROM holdfast_threads "
+    };
+}
+
+pub(super) fn thread_id(row: &Row, column: usize) -> Result<ThreadId, DbError> {
+    ThreadId::try_from(row.get::<String>(column)?).map_err(|why| DbError::Unreadable(why.into()))
+}
+
+fn read(row: &Row) -> Result<ThreadRow, DbError> {
+    let thread = Thread {
+        id: thread_id(row, 3)?,
+        agent: row.get(4)?,
+        metadata: serde_json::from_str(row.get(5)?)?,
+        created_at: Timestamp(row.get(6)?),
+        updated_at: Timestamp(row.get(7)?),
+        status: match row.get::<Option<&str>>(8)? {
+            None => ThreadStatus::Idle,
+            Some("interrupted") => ThreadStatus::Interrupted,
+            Some(_) => ThreadStatus::Busy,
+        },
+    };
+    Ok(ThreadRow { key: ThreadKey(row.get(0)?), folder: row.get(1)?, head: Position(row.get(2)?), thread })
+}
+
+impl Conn<'_> {
+    /// Gives false where the owner has a thread of that id already.
+    pub async fn create_thread(
+        &mut self,
+        owner: &Owner,
+        id: &ThreadId,
+        agent: Option<&str>,
+        metadata: &Metadata,
+    ) -> Result<bool, DbError> {
+        // Random, so that no thread finds the files of a deleted one, or of one in another database.
+        let folder = uuid::Uuid::new_v4().simple().to_string();
+        let metadata = serde_json::to_string(metadata)?;
+        let insert = sql!(
+            "INSERT INTO holdfast_threads (owner, id, folder, agent, metadata, created_at, updated_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $6) ON CONFLICT (owner, id) DO NOTHING"
+        );
+        let values = params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0];
+        Ok(self.execute(insert, values).await? == 1)
+    }
+
+    pub async fn thread(&mut self, owner: &Owner, id: &ThreadId) -> Result<Option<ThreadRow>, DbError> {
+        let select = sql!((select_threads!) "WHERE owner = $1 AND id = $2");
+        self.one(select, params![owner.as_str(), id.as_str()], read).await
+    }
+
+    /// Keeps other writers off the thread until the transaction ends. Its `status` may be from before the lock.
+    pub async fn lock_thread(&mut self, owner: &Owner, id: &ThreadId) -> Result<Option<ThreadRow>, DbError> {
+        let select = sql!((select_threads!) "WHERE owner = $1 AND id = $2" LOCK);
+        self.one(select, params![owner.as_str(), id.as_str()], read).await
+    }
+
+    /// Newest first.
+    pub async fn threads(&mut self, owner: &Owner, before: i64, limit: i64) -> Result<Vec<ThreadRow>, DbError> {
+        let select = sql!((select_threads!) "WHERE owner = $1 AND key < $2 ORDER BY key DESC LIMIT $3");
+        self.all(select, params![owner.as_str(), before, limit], read).await
+    }
+
+    /// The heads of those of the threads that exist.
+    pub async fn heads(&mut self, threads: &[ThreadKey]) -> Result<Vec<(ThreadKey, Position)>, DbError> {
+        let select = sql!("SELECT key, head FROM holdfast_threads WHERE key IN " (NUMBERS "$1"));
+        let keys = Param::list(threads.iter().map(|key| key.0));
+        self.all(select, &[keys], |row| Ok((ThreadKey(row.get(0)?), Position(row.get(1)?)))).await
+    }
+
+    pub async fn update_thread(&mut self, key: ThreadKey, thread: &Thread) -> Result<(), DbError> {
+        let update = sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, updated_at = $4 WHERE key = $1");
+        let metadata = serde_json::to_string(&thread.metadata)?;
+        self.execute(update, params![key.0, thread.agent.as_deref(), &*metadata, thread.updated_at.0]).await.map(drop)
+    }
+
+    /// Removes all its rows, and notes its folder as trash.
+    pub async fn delete_thread(&mut self, thread: &ThreadRow) -> Result<(), DbError> {
+        self.execute(sql!("DELETE FROM holdfast_threads WHERE key = $1"), params![thread.key.0]).await?;
+        self.execute(sql!("INSERT INTO holdfast_trash (folder) VALUES ($1)"), params![&*thread.folder]).await.map(drop)
+    }
+
+    pub async fn trash(&mut self) -> Result<Vec<String>, DbError> {
+        self.all(sql!("SELECT folder FROM holdfast_trash LIMIT 1000"), params![], |row| row.get(0)).await
+    }
+
+    pub async fn forget_trash(&mut self, folder: &str) -> Result<(), DbError> {
+        self.execute(sql!("DELETE FROM holdfast_trash WHERE folder = $1"), params![folder]).await.map(drop)
+    }
+}

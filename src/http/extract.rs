@@ -1,0 +1,166 @@
+//! Bodies, queries and paths, read within limits and refused with a problem that names the cause.
+
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::header;
+use axum::http::request::Parts;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde_json::error::Category;
+
+use crate::protocol::{Error, ErrorCode, ExecutionId, ThreadId};
+use crate::runtime::blocking;
+
+const MAX_JSON_BYTES: u64 = 32 << 20;
+/// Low enough that whatever is stored inside a journal entry can be parsed again.
+const MAX_JSON_DEPTH: usize = 64;
+/// A larger body is parsed off the async threads.
+const SMALL_JSON_BYTES: usize = 64 << 10;
+/// The longest that a client may pause within a body.
+const BODY_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A request's body, up to `limit` bytes. One that declares more is refused unread.
+pub fn bounded_body(request: Request, limit: u64) -> Result<impl Stream<Item = Result<Bytes, Error>> + Send, Error> {
+    let too_large = move || Error::new(ErrorCode::TooLarge, format!("the body is larger than {} MiB", limit >> 20));
+    let declared = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|length: u64| length > limit) {
+        return Err(too_large());
+    }
+    Ok(stream::try_unfold((request.into_body().into_data_stream(), 0), move |(mut body, read)| async move {
+        let stalled = |_| Error::new(ErrorCode::RequestTimeout, format!("the body stalled for {BODY_PATIENCE:?}"));
+        let Some(piece) = tokio::time::timeout(BODY_PATIENCE, body.next()).await.map_err(stalled)? else {
+            return Ok(None);
+        };
+        let piece =
+            piece.map_err(|error| Error::new(ErrorCode::MalformedRequest, format!("the body broke off: {error}")))?;
+        let read = read + piece.len() as u64;
+        if read > limit { Err(too_large()) } else { Ok(Some((piece, (body, read)))) }
+    }))
+}
+
+/// A JSON object. An empty body stands for `{}`.
+pub struct Body<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
+        let declared = request.headers().get(header::CONTENT_TYPE).map(|value| value.to_str().unwrap_or_default());
+        let essence = declared.map(|value| value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase());
+        if essence.is_some_and(|essence| essence != "application/json" && !essence.ends_with("+json")) {
+            return Err(Error::new(
+                ErrorCode::UnsupportedMediaType,
+                "send the body with Content-Type: application/json",
+            ));
+        }
+        let gather = async |mut all: Vec<u8>, piece: Bytes| {
+            all.extend_from_slice(&piece);
+            Ok(all)
+        };
+        let bytes = bounded_body(request, MAX_JSON_BYTES)?.try_fold(Vec::new(), gather).await?;
+        if bytes.len() <= SMALL_JSON_BYTES { parse(&bytes) } else { blocking(move || parse(&bytes)).await }.map(Self)
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    let malformed = |detail: String| Error::new(ErrorCode::MalformedRequest, detail);
+    let bytes = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes) {
+        blank if blank.trim_ascii().is_empty() => b"{}",
+        bytes => bytes,
+    };
+    // serde would take a list for a struct's fields in order.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        return Err(malformed("the body must be a JSON object, in UTF-8".into()));
+    }
+    if depth(bytes) > MAX_JSON_DEPTH {
+        return Err(malformed(format!("the body is nested more than {MAX_JSON_DEPTH} levels deep")));
+    }
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner().classify() {
+        Category::Data => Error::invalid(format!("{:.1000}", error.to_string())),
+        _ => malformed(format!("the body is not JSON: {}", error.inner())),
+    })?;
+    json.end().map_err(|error| malformed(format!("the body is not JSON: {error}")))?;
+    Ok(value)
+}
+
+fn depth(json: &[u8]) -> usize {
+    let (mut deepest, mut depth, mut in_string, mut bytes) = (0, 0usize, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri).map_err(|rejection| {
+            let text = rejection.body_text();
+            Error::invalid(format!("in the query: {:.1000}", text.split_once(": ").map_or(&*text, |(_, cause)| cause)))
+        })?;
+        Ok(Self(query.0))
+    }
+}
+
+/// The parameters in a route's path.
+pub struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0))
+            .map_err(|rejection| Error::new(ErrorCode::MalformedRequest, rejection.body_text()))
+    }
+}
+
+pub fn execution_id(text: &str) -> Result<ExecutionId, Error> {
+    text.parse().map_err(|_| Error::not_found(format!("there is no execution {text:.100}")))
+}
+
+pub fn thread_id(text: &str) -> Result<ThreadId, Error> {
+    ThreadId::try_from(text.to_owned())
+        .map_err(|why| Error::not_found(format!("there is no thread {text:.200}: {why}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn brackets_in_text_are_not_nesting() {
+        let body = json!({"a": format!("\\\"{}", "[".repeat(100)), "b": [[1]]});
+        assert_eq!(parse::<Value>(body.to_string().as_bytes()), Ok(body));
+    }
+
+    #[test]
+    fn nesting_is_taken_up_to_the_limit() {
+        let nested = |levels: usize| format!(r#"{{"a":{}{}}}"#, "[".repeat(levels - 1), "]".repeat(levels - 1));
+        assert!(parse::<Value>(nested(MAX_JSON_DEPTH).as_bytes()).is_ok());
+        assert_eq!(
+            parse::<Value>(nested(MAX_JSON_DEPTH + 1).as_bytes()).unwrap_err().code,
+            ErrorCode::MalformedRequest
+        );
+    }
+
+    #[test]
+    fn a_byte_order_mark_changes_nothing() {
+        assert_eq!(parse::<Value>("\u{feff}{\"a\": 1}\r\n".as_bytes()), Ok(json!({"a": 1})));
+    }
+}

@@ -1,0 +1,51 @@
+//! The REST and SSE face. It parses, calls the runtime and renders, and has no rules of its own.
+
+mod agents;
+mod executions;
+mod extract;
+mod files;
+mod guard;
+mod health;
+mod openapi;
+mod problem;
+mod server;
+mod sse;
+mod threads;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{Method, Uri};
+pub use server::serve;
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::protocol::{Error, ErrorCode};
+use crate::runtime::Runtime;
+
+struct App {
+    runtime: Runtime,
+    /// The longest that an event stream stays silent.
+    heartbeat: Duration,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+type Routes = OpenApiRouter<Arc<App>>;
+
+/// Each entry both serves a route and documents it.
+fn routes() -> Routes {
+    let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
+    health::routes().nest("/api/v1", api)
+}
+
+pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {
+    Router::from(routes())
+        .fallback(async |uri: Uri| {
+            Error::not_found(format!("there is no route {:.200}; see /openapi.json", uri.path()))
+        })
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            Error::new(ErrorCode::MethodNotAllowed, format!("{:.200} does not take {method}", uri.path()))
+        })
+        .layer(axum::middleware::from_fn(guard::keyless))
+        .with_state(Arc::new(App { runtime, heartbeat }))
+}

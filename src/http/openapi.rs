@@ -1,0 +1,42 @@
+//! The OpenAPI document, made from the handlers.
+
+use utoipa::OpenApi;
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+
+use super::problem::{self, Problem};
+use crate::protocol::{ExecutionId, ExecutionStatus, ThreadId};
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Holdfast"), components(schemas(Problem, ExecutionId, ExecutionStatus, ThreadId)))]
+struct Base;
+
+pub fn document() -> openapi::OpenApi {
+    let mut document = Base::openapi().merge_from(super::routes().into_openapi());
+    let problem = ResponseBuilder::new()
+        .description("What went wrong")
+        .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for (path, mut item) in std::mem::take(&mut document.paths.paths) {
+        let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+        // OpenAPI has no wildcards.
+        document.paths.paths.insert(path.replace("{*", "{"), item);
+    }
+    document
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_committed_document_is_current() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi/holdfast.json");
+        let current = super::document().to_pretty_json().unwrap() + "\n";
+        if std::env::var_os("UPDATE_OPENAPI").is_some() {
+            std::fs::write(file, &current).unwrap();
+        }
+        let committed = std::fs::read_to_string(file).unwrap();
+        assert!(committed == current, "the API has changed: run UPDATE_OPENAPI=1 cargo test openapi");
+    }
+}

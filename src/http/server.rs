@@ -1,0 +1,46 @@
+//! Accepts connections. `axum::serve` would wait for ever on a client that never finishes its headers.
+
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+
+/// For a request's headers, and so for an idle connection. Above the 60 s that load balancers keep theirs.
+const HEADER_PATIENCE: Duration = Duration::from_secs(75);
+/// For the answers that are on their way as the server ends.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Serves until `until` is ready.
+pub async fn serve(listener: TcpListener, router: Router, until: impl Future<Output = ()>) {
+    let connections = GracefulShutdown::new();
+    let accept = async {
+        loop {
+            let stream = match listener.accept().await {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            // Without it an event can wait 40 ms for an acknowledgement. It fails only on a closed connection.
+            let _ = stream.set_nodelay(true);
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEADER_PATIENCE)
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+            tokio::spawn(connections.watch(connection));
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = until => {}
+    }
+    drop(listener);
+    let _ = tokio::time::timeout(LAST_ANSWERS, connections.shutdown()).await;
+}

@@ -1,0 +1,252 @@
+//! The entries of a thread's journal, which is its checkpoint store, event stream and audit trail at once.
+//!
+//! This is the stored format. A type here may gain a variant or an optional field. Any other change needs a new
+//! [`FORMAT`], with a reader for the old one.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{
+    Args, Decision, DecisionKind, ExecutionError, ExecutionId, Interrupt, InterruptKind, ModelCall, Position, Reply,
+    Timestamp, Todo, ToolError, ToolResult, Try, Turn,
+};
+
+/// Stored with every entry.
+pub const FORMAT: i64 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub execution: ExecutionId,
+    pub frame: FrameId,
+    pub fact: Fact,
+}
+
+impl Entry {
+    /// An entry about the main agent, or about the execution as a whole.
+    pub fn main(execution: ExecutionId, fact: Fact) -> Self {
+        Self { execution, frame: FrameId::MAIN, fact }
+    }
+}
+
+/// An entry that has been committed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recorded {
+    pub position: Position,
+    pub at: Timestamp,
+    pub entry: Entry,
+}
+
+/// Names one agent's conversation within a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FrameId(pub i64);
+
+impl FrameId {
+    pub const MAIN: Self = Self(0);
+}
+
+/// Something that happened. Anyone may record `Requested`, `Decided` and `CancelRequested`; only the holder of the
+/// thread's lease records the rest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Requested(Arc<Request>),
+    /// The request's input joined the conversation.
+    Started {
+        request: Position,
+        /// Absent where it is that of the execution before.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        setup: Option<Arc<Setup>>,
+    },
+    ModelReplied {
+        message_id: String,
+        reply: Reply,
+        call: ModelCall,
+        /// One for each of the reply's tool calls.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        plans: Vec<Plan>,
+    },
+    ModelFailed {
+        /// Absent where the node died during the call.
+        call: Option<ModelCall>,
+        message: String,
+        retryable: bool,
+        retry: Option<Retry>,
+    },
+    /// A cancel cut the reply. Any text so far stays as a message.
+    ModelStopped {
+        message_id: String,
+        text: String,
+        call: ModelCall,
+    },
+    /// The arguments are in the reply, unless a person edited them.
+    CallStarted {
+        reply: Position,
+        call_id: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        edited: Option<Args>,
+    },
+    CallFinished {
+        result: ToolResult,
+    },
+    TodosUpdated {
+        todos: Vec<Todo>,
+    },
+    Warned {
+        message: String,
+    },
+    Paused {
+        pending: Vec<Pending>,
+        /// What the calls would act on, so that a resume can tell if that has changed.
+        topology: Topology,
+    },
+    /// By the id of the call.
+    Decided {
+        decisions: BTreeMap<String, Decision>,
+    },
+    CancelRequested {},
+    /// The execution cannot go on. It ends once its open calls are closed.
+    Aborted {
+        error: ExecutionError,
+    },
+    /// The thread's last holder stopped with work under way.
+    Recovered {},
+    Ended(Outcome),
+}
+
+impl Fact {
+    /// The variant's stored name, which has a column of its own to select by.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Requested(_) => "requested",
+            Self::Started { .. } => "started",
+            Self::ModelReplied { .. } => "model_replied",
+            Self::ModelFailed { .. } => "model_failed",
+            Self::ModelStopped { .. } => "model_stopped",
+            Self::CallStarted { .. } => "call_started",
+            Self::CallFinished { .. } => "call_finished",
+            Self::TodosUpdated { .. } => "todos_updated",
+            Self::Warned { .. } => "warned",
+            Self::Paused { .. } => "paused",
+            Self::Decided { .. } => "decided",
+            Self::CancelRequested {} => "cancel_requested",
+            Self::Aborted { .. } => "aborted",
+            Self::Recovered {} => "recovered",
+            Self::Ended(_) => "ended",
+        }
+    }
+
+    /// The request to a model that this records, if it records one.
+    pub fn model_call(&self) -> Option<&ModelCall> {
+        match self {
+            Self::ModelReplied { call, .. } | Self::ModelStopped { call, .. } => Some(call),
+            Self::ModelFailed { call, .. } => call.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// What a caller asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub agent: String,
+    pub input: Vec<Input>,
+    /// By agent path, as base64. They are written when the execution starts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub id: String,
+    pub turn: Arc<Turn>,
+}
+
+/// What is fixed for an execution when it starts, and so holds through pauses and restarts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The system prompt, but for the part that depends on the node.
+    pub instructions: String,
+    pub max_steps: u32,
+    pub topology: Topology,
+}
+
+/// The place that each mount points to, by its agent path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Topology(pub BTreeMap<String, Place>);
+
+impl Topology {
+    /// A mount of this topology that `now` lacks or points elsewhere. Additions are no change.
+    pub fn moved_in(&self, now: &Self) -> Option<&str> {
+        self.0.iter().find(|(at, place)| now.0.get(*at) != Some(place)).map(|(at, _)| at.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    Thread,
+    Host(String),
+}
+
+/// What the tool door made of a call, as the reply came in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Plan {
+    Run(Access),
+    Ask { access: Access, allowed: Vec<DecisionKind> },
+    Refuse { error: ToolError, message: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// It may overlap with other reads, and run again after a crash.
+    Reads,
+    Writes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Retry {
+    pub at: Try,
+    pub delay_ms: u64,
+}
+
+/// A call that was put to a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub call_id: String,
+    pub name: String,
+    pub args: Args,
+    pub allowed: Vec<DecisionKind>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+}
+
+impl Pending {
+    pub fn to_interrupt(&self) -> Interrupt {
+        Interrupt {
+            id: self.id.clone(),
+            kind: InterruptKind::Approval,
+            tool_call_id: self.call_id.clone(),
+            name: self.name.clone(),
+            args: self.args.clone(),
+            subagent_name: None,
+            allowed_decisions: self.allowed.clone(),
+            preview: self.preview.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed { output: String },
+    Failed { error: ExecutionError },
+    Cancelled {},
+}

@@ -1,0 +1,196 @@
+//! The tool calls of one reply.
+//!
+//! They take effect in their order, though reads may overlap. None starts while any awaits a decision. Each gets
+//! exactly one result, and one that may have changed something never starts twice.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Applied;
+use crate::journal::{Access, Fact, Outcome, Plan};
+use crate::protocol::{
+    Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
+};
+
+const MAX_OVERLAP: usize = 16;
+
+/// A call to run, with the arguments in force.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenCall {
+    pub id: String,
+    pub name: String,
+    pub args: Args,
+    /// Whether a person replaced the model's arguments.
+    pub edited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Undecided {
+    pub call: OpenCall,
+    pub allowed: Vec<DecisionKind>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Batch {
+    reply: Position,
+    calls: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Slot {
+    call: OpenCall,
+    access: Access,
+    stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Stage {
+    Undecided(Vec<DecisionKind>),
+    Ready,
+    Running,
+    /// Its result is settled without running it (again), and is yet to be recorded.
+    Settled {
+        text: String,
+        error: Option<ToolError>,
+    },
+    Done(Arc<Turn>),
+}
+
+impl Stage {
+    fn failed(code: ToolErrorCode, text: impl Into<String>) -> Self {
+        Self::Settled { text: text.into(), error: Some(code.into()) }
+    }
+}
+
+impl Slot {
+    fn finished(&self, text: &str, error: Option<ToolError>) -> Fact {
+        let (call_id, name) = (self.call.id.clone(), self.call.name.clone());
+        Fact::CallFinished { result: ToolResult { call_id, name, content: vec![Block::Text(text.into())], error } }
+    }
+}
+
+impl Batch {
+    pub fn new(position: Position, reply: &Reply, plans: &[Plan]) -> Result<Self, &'static str> {
+        if reply.calls().count() != plans.len() {
+            return Err("its calls and plans differ in number");
+        }
+        let calls = reply.calls().zip(plans).map(|(call, plan)| {
+            let (access, stage) = match plan.clone() {
+                Plan::Run(access) => (access, Stage::Ready),
+                Plan::Ask { access, allowed } => (access, Stage::Undecided(allowed)),
+                Plan::Refuse { error, message } => {
+                    (Access::Reads, Stage::Settled { text: message, error: Some(error) })
+                }
+            };
+            let call =
+                OpenCall { id: call.id.clone(), name: call.name.clone(), args: call.args.clone(), edited: false };
+            Slot { call, access, stage }
+        });
+        Ok(Self { reply: position, calls: calls.collect() })
+    }
+
+    pub fn open_call(&self, id: &str) -> Option<OpenCall> {
+        self.open().find(|slot| slot.call.id == id).map(|slot| slot.call.clone())
+    }
+
+    pub fn undecided(&self) -> impl Iterator<Item = Undecided> {
+        self.calls.iter().filter_map(|slot| match &slot.stage {
+            Stage::Undecided(allowed) => Some(Undecided { call: slot.call.clone(), allowed: allowed.clone() }),
+            _ => None,
+        })
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &str> {
+        self.calls.iter().filter(|slot| slot.stage == Stage::Running).map(|slot| slot.call.id.as_str())
+    }
+
+    pub fn take_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> Applied {
+        for slot in self.calls.iter_mut().filter(|slot| matches!(slot.stage, Stage::Undecided(_))) {
+            slot.stage = match decisions.get(&slot.call.id).ok_or("a pending call has no decision")? {
+                Decision::Approve {} => Stage::Ready,
+                Decision::Edit { args } => {
+                    (slot.call.args, slot.call.edited) = (args.clone(), true);
+                    Stage::Ready
+                }
+                Decision::Reject { message } => Stage::failed(ToolErrorCode::Rejected, rejection(message.as_deref())),
+                Decision::Respond { message } => {
+                    Stage::Settled { text: format!("The call did not run. A person answered:\n{message}"), error: None }
+                }
+            };
+        }
+        Ok(())
+    }
+
+    pub fn start(&mut self, id: &str) -> Applied {
+        let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Ready);
+        slot.ok_or("the call is not ready")?.stage = Stage::Running;
+        Ok(())
+    }
+
+    /// With the last result, gives them all in the order of the calls.
+    pub fn finish(&mut self, result: &ToolResult) -> Result<Option<Vec<Arc<Turn>>>, &'static str> {
+        let open = |slot: &&mut Slot| slot.call.id == result.call_id && !matches!(slot.stage, Stage::Done(_));
+        let slot = self.calls.iter_mut().find(open).ok_or("the call is not open")?;
+        slot.stage = Stage::Done(Arc::new(Turn::Tool(result.clone())));
+        let results = self.calls.iter().map(|slot| match &slot.stage {
+            Stage::Done(turn) => Some(turn.clone()),
+            _ => None,
+        });
+        Ok(results.collect())
+    }
+
+    /// The holder stopped. A read stays running, so that the next holder runs it again.
+    pub fn cut(&mut self) {
+        for slot in self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && slot.access == Access::Writes) {
+            slot.stage = Stage::failed(
+                ToolErrorCode::OutcomeUnknown,
+                "The server stopped while this call ran, so it may have done all, part or none of its work. It was \
+                 not run again. Check what it did before you repeat it.",
+            );
+        }
+    }
+
+    pub fn decide(&self, may_start: bool) -> Option<Fact> {
+        if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided(_))) {
+            return None;
+        }
+        for (running_before, slot) in self.open().take(MAX_OVERLAP).enumerate() {
+            match (&slot.stage, slot.access) {
+                (Stage::Running, Access::Reads) => {}
+                (Stage::Settled { text, error }, _) => return Some(slot.finished(text, *error)),
+                (Stage::Ready, access) if may_start && (running_before == 0 || access == Access::Reads) => {
+                    let edited = slot.call.edited.then(|| slot.call.args.clone());
+                    return Some(Fact::CallStarted { reply: self.reply, call_id: slot.call.id.clone(), edited });
+                }
+                _ => break,
+            }
+        }
+        None
+    }
+
+    /// A result for the first open call, as the execution ends with none of them under way.
+    pub fn close(&self, outcome: &Outcome) -> Option<Fact> {
+        let slot = self.open().next()?;
+        let cancelled = Some(ToolErrorCode::Cancelled.into());
+        Some(match (&slot.stage, outcome) {
+            (Stage::Settled { text, error }, _) => slot.finished(text, *error),
+            (_, Outcome::Failed { error }) => slot.finished(
+                &format!("This call did not run, because the execution failed: {}", error.message),
+                cancelled,
+            ),
+            _ => slot.finished("This call did not run, because the execution was cancelled.", cancelled),
+        })
+    }
+
+    fn open(&self) -> impl Iterator<Item = &Slot> {
+        self.calls.iter().filter(|slot| !matches!(slot.stage, Stage::Done(_)))
+    }
+}
+
+fn rejection(message: Option<&str>) -> String {
+    let refusal = "A person refused this call, and nothing ran. Do not retry it unless they ask you to.";
+    match message.filter(|message| !message.trim().is_empty()) {
+        Some(message) => format!("{refusal} They said:\n{message}"),
+        None => refusal.into(),
+    }
+}

@@ -1,0 +1,353 @@
+//! Drives the machine as a worker would, in a world where anything may happen next.
+
+use std::collections::{HashMap, HashSet};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::journal::{Access, Input, Plan, Topology};
+use crate::protocol::{
+    Args, Block, Decision, DecisionKind, ModelCall, Part, Reply, ToolCall, ToolErrorCode, ToolResult, Try,
+};
+
+const MAX_STEPS: u32 = 4;
+
+#[derive(Clone, Debug)]
+enum Happening {
+    Request,
+    /// One of the effects under way ends. If it asked the model, this is the reply.
+    Finish(usize, Vec<Plan>),
+    /// The same, but a request to the model fails, with or without a retry, and anything else aborts.
+    Fail(usize, bool),
+    Decide(Vec<u8>),
+    Cancel(usize),
+    Crash,
+    Drain,
+}
+
+fn plan() -> impl Strategy<Value = Plan> {
+    let access = || prop_oneof![Just(Access::Reads), Just(Access::Writes)];
+    prop_oneof![
+        5 => access().prop_map(Plan::Run),
+        2 => access().prop_map(ask),
+        1 => Just(Plan::Refuse { error: ToolErrorCode::UnknownTool.into(), message: "no".into() }),
+    ]
+}
+
+fn ask(access: Access) -> Plan {
+    Plan::Ask { access, allowed: DecisionKind::ALL.into() }
+}
+
+fn happening() -> impl Strategy<Value = Happening> {
+    prop_oneof![
+        3 => Just(Happening::Request),
+        30 => (0..8usize, prop::collection::vec(plan(), 0..5)).prop_map(|(which, plans)| Happening::Finish(which, plans)),
+        1 => (0..8usize, any::<bool>()).prop_map(|(which, retry)| Happening::Fail(which, retry)),
+        6 => prop::collection::vec(0..5u8, 4).prop_map(Happening::Decide),
+        1 => (0..3usize).prop_map(Happening::Cancel),
+        4 => Just(Happening::Crash),
+        1 => Just(Happening::Drain),
+    ]
+}
+
+#[derive(Default)]
+struct World {
+    journal: Vec<Entry>,
+    state: State,
+    under_way: Vec<Effect>,
+    leaving: bool,
+    /// Every call that the model made, by id, with the ids of those before it in its reply.
+    calls: HashMap<String, (Plan, Vec<String>)>,
+    decisions: BTreeMap<String, Decision>,
+    runs: HashMap<String, u32>,
+    results: HashMap<String, ToolResult>,
+}
+
+impl World {
+    fn after(happenings: impl IntoIterator<Item = Happening>) -> Self {
+        let mut world = Self::default();
+        happenings.into_iter().for_each(|happening| world.happen(happening));
+        world
+    }
+
+    fn append(&mut self, entry: Entry) {
+        self.state.apply(&entry).unwrap();
+        if let Fact::CallFinished { result } = &entry.fact {
+            assert_eq!(self.results.insert(result.call_id.clone(), result.clone()), None, "a second result");
+        }
+        self.journal.push(entry);
+    }
+
+    fn record(&mut self, fact: Fact) {
+        self.append(Entry::main(self.state.current().unwrap().id, fact));
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Request => {
+                let input = vec![Input { id: "m".into(), turn: Arc::new(Turn::User(vec![Block::Text("go".into())])) }];
+                let id = ExecutionId(uuid::Uuid::from_u128(self.journal.len() as u128));
+                self.append(Entry::main(id, Fact::Requested(Arc::new(Request { input, ..Request::default() }))));
+            }
+            Happening::Finish(..) | Happening::Fail(..) if self.under_way.is_empty() => {}
+            Happening::Finish(which, plans) => {
+                let effect = self.under_way.remove(which % self.under_way.len());
+                let fact = self.outcome(effect, plans);
+                self.record(fact);
+            }
+            Happening::Fail(which, again) => {
+                let fact = match self.under_way.remove(which % self.under_way.len()) {
+                    Effect::AskModel { retry, .. } => {
+                        let retry = Retry { at: Try { model: 0, failures: retry.at.failures + 1 }, delay_ms: 1 };
+                        Fact::ModelFailed {
+                            call: None,
+                            message: "busy".into(),
+                            retryable: true,
+                            retry: again.then_some(retry),
+                        }
+                    }
+                    _ => {
+                        Fact::Aborted { error: ExecutionError::lasting(ExecutionErrorCode::ConfigurationError, "gone") }
+                    }
+                };
+                self.record(fact);
+            }
+            Happening::Decide(choices) => self.decide(&choices),
+            Happening::Cancel(which) => {
+                if let Some(execution) = self.state.executions.get(which) {
+                    self.append(Entry::main(execution.id, Fact::CancelRequested {}));
+                }
+            }
+            Happening::Crash => self.restart(true),
+            Happening::Drain => self.leaving = true,
+        }
+        self.drive();
+        if self.leaving && self.under_way.is_empty() {
+            self.restart(false);
+            self.drive();
+        }
+    }
+
+    fn decide(&mut self, choices: &[u8]) {
+        if !self.state.current().is_some_and(|it| it.stage == Stage::Paused && !it.is_closing()) {
+            return;
+        }
+        let decide = |(pending, choice): (Undecided, &u8)| {
+            let decision = match choice {
+                0 => Decision::Reject { message: None },
+                1 => Decision::Respond { message: "so".into() },
+                2 => Decision::Edit { args: Args::from_iter([("edited".into(), true.into())]) },
+                _ => Decision::Approve {},
+            };
+            (pending.call.id, decision)
+        };
+        let decisions: BTreeMap<_, _> = self.state.undecided().into_iter().zip(choices).map(decide).collect();
+        self.decisions.extend(decisions.clone());
+        self.record(Fact::Decided { decisions });
+    }
+
+    fn outcome(&mut self, effect: Effect, plans: Vec<Plan>) -> Fact {
+        let current = self.state.current().unwrap();
+        match effect {
+            Effect::Prepare => {
+                let setup = Arc::new(Setup { max_steps: MAX_STEPS, ..Setup::default() });
+                Fact::Started { request: current.requested_at, setup: self.state.setup.is_none().then_some(setup) }
+            }
+            Effect::AskModel { .. } if current.is_closing() && plans.len().is_multiple_of(2) => {
+                Fact::ModelStopped { message_id: "m".into(), text: "x".repeat(plans.len()), call: ModelCall::default() }
+            }
+            Effect::AskModel { .. } => {
+                let ids: Vec<_> = (0..plans.len()).map(|index| format!("c{}", self.calls.len() + index)).collect();
+                for (index, plan) in plans.iter().enumerate() {
+                    self.calls.insert(ids[index].clone(), (plan.clone(), ids[..index].to_vec()));
+                }
+                let parts = ids.into_iter().map(|id| Part::Call(ToolCall { id, ..ToolCall::default() })).collect();
+                let reply = Reply { parts, maker: None };
+                Fact::ModelReplied { message_id: "m".into(), reply, call: ModelCall::default(), plans }
+            }
+            Effect::RunCall { call_id, .. } => Fact::CallFinished {
+                result: ToolResult { call_id, name: String::new(), content: Vec::new(), error: None },
+            },
+            Effect::Pause => Fact::Paused { pending: Vec::new(), topology: Topology::default() },
+        }
+    }
+
+    /// A new holder, which has only the journal.
+    fn restart(&mut self, crashed: bool) {
+        let mut folded = State::default();
+        self.journal.iter().for_each(|entry| folded.apply(entry).unwrap());
+        assert_eq!(folded, self.state);
+        (self.under_way, self.leaving) = (Vec::new(), false);
+        if let Some(recovery) = self.state.recovery().filter(|_| crashed) {
+            self.append(recovery);
+        }
+    }
+
+    fn drive(&mut self) {
+        let circumstances = Circumstances { idle: self.under_way.is_empty(), leaving: self.leaving };
+        while let Some(entry) = self.state.decide(circumstances) {
+            assert!(!(self.leaving && matches!(entry.fact, Fact::CallStarted { .. })));
+            self.append(entry);
+        }
+        for effect in self.state.effects() {
+            let wanted = !self.leaving || matches!(effect, Effect::RunCall { .. });
+            if wanted && !self.under_way.contains(&effect) {
+                self.check_start(&effect);
+                self.under_way.push(effect);
+            }
+        }
+        if !self.leaving {
+            assert_eq!(self.under_way.is_empty(), self.state.due() == Due::Nobody, "stuck, or busy with nothing");
+        }
+    }
+
+    fn writes(&self, id: &str) -> bool {
+        let passed_over = matches!(self.decisions.get(id), Some(Decision::Reject { .. } | Decision::Respond { .. }));
+        matches!(self.calls[id].0, Plan::Run(Access::Writes) | Plan::Ask { access: Access::Writes, .. }) && !passed_over
+    }
+
+    fn check_start(&mut self, effect: &Effect) {
+        let Effect::RunCall { frame, call_id: id } = effect else {
+            assert_eq!(self.under_way, [], "only calls overlap");
+            return self.check_history(matches!(effect, Effect::Pause));
+        };
+        *self.runs.entry(id.clone()).or_default() += 1;
+        assert!(!self.results.contains_key(id), "a finished call ran again");
+        assert!(!self.writes(id) || self.runs[id] == 1, "a write ran twice");
+        assert_eq!(self.state.undecided(), [], "a call ran while another awaited a decision");
+        let announces = |entry: &Entry| matches!(&entry.fact, Fact::CallStarted { call_id, .. } if call_id == id);
+        assert_eq!(self.journal.iter().filter(|entry| announces(entry)).count(), 1);
+
+        let (plan, earlier) = &self.calls[id];
+        let args = match (plan, self.decisions.get(id)) {
+            (Plan::Run(_), None) | (Plan::Ask { .. }, Some(Decision::Approve {})) => Args::new(),
+            (Plan::Ask { .. }, Some(Decision::Edit { args })) => args.clone(),
+            forbidden => panic!("this call may not run: {forbidden:?}"),
+        };
+        assert_eq!(self.state.open_call(*frame, id).unwrap().args, args);
+        for open in earlier.iter().filter(|earlier| !self.results.contains_key(*earlier)) {
+            assert!(!self.writes(id) && !self.writes(open), "a write overlapped, or was overtaken");
+        }
+    }
+
+    /// As providers want it: each reply is followed by the results of its calls, in their order.
+    fn check_history(&self, last_may_be_open: bool) {
+        let mut open = VecDeque::new();
+        for turn in self.state.turns(FrameId::MAIN) {
+            match &**turn {
+                Turn::Tool(result) => assert_eq!(open.pop_front(), Some(&result.call_id)),
+                _ if !open.is_empty() => panic!("unanswered: {open:?}"),
+                Turn::Assistant(reply) => open.extend(reply.calls().map(|call| &call.id)),
+                Turn::User(_) => {}
+            }
+        }
+        assert!(last_may_be_open || open.is_empty());
+    }
+
+    /// With nothing more going wrong.
+    fn settle(&mut self) {
+        for _ in 0..1000 {
+            self.happen(Happening::Finish(0, Vec::new()));
+            self.happen(Happening::Decide(vec![4; 4]));
+            if self.state.current().is_none() {
+                return;
+            }
+        }
+        panic!("an execution never ends");
+    }
+
+    fn outcomes(&self) -> Vec<&Outcome> {
+        self.journal
+            .iter()
+            .filter_map(|entry| if let Fact::Ended(outcome) = &entry.fact { Some(outcome) } else { None })
+            .collect()
+    }
+
+    fn error_of(&self, call: &str) -> Option<ToolErrorCode> {
+        self.results[call].error.map(|error| error.code)
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn in_any_order_every_execution_ends_once_and_no_write_runs_twice(happenings in prop::collection::vec(happening(), 0..120)) {
+        let mut world = World::after([Happening::Request].into_iter().chain(happenings));
+        world.settle();
+        world.check_history(false);
+        prop_assert_eq!(world.results.len(), world.calls.len());
+
+        for id in world.journal.iter().map(|entry| entry.execution).collect::<HashSet<_>>() {
+            let facts: Vec<_> = world.journal.iter().filter(|entry| entry.execution == id).map(|entry| &entry.fact).collect();
+            let count = |kind: &str| facts.iter().filter(|fact| fact.kind() == kind).count();
+            prop_assert_eq!((count("ended"), facts.last().unwrap().kind()), (1, "ended"));
+            prop_assert!(count("model_replied") <= MAX_STEPS as usize);
+            let cancelled = **facts.last().unwrap() == Fact::Ended(Outcome::Cancelled {});
+            prop_assert_eq!(cancelled, count("cancel_requested") > 0);
+        }
+    }
+}
+
+/// An execution whose first reply has these calls.
+fn calling(plans: &[Plan], then: impl IntoIterator<Item = Happening>) -> World {
+    let begin = [Happening::Request, Happening::Finish(0, Vec::new()), Happening::Finish(0, plans.to_vec())];
+    World::after(begin.into_iter().chain(then))
+}
+
+#[test]
+fn reads_overlap_up_to_the_first_write() {
+    let world = calling(&[Access::Reads, Access::Reads, Access::Writes, Access::Reads].map(Plan::Run), []);
+    let running = ["c0", "c1"].map(|id| Effect::RunCall { frame: FrameId::MAIN, call_id: id.into() });
+    assert_eq!(world.under_way, running);
+}
+
+#[test]
+fn after_a_crash_a_read_runs_again_and_a_write_is_reported_unknown() {
+    let finish = || Happening::Finish(0, Vec::new());
+    let world =
+        calling(&[Access::Reads, Access::Writes].map(Plan::Run), [Happening::Crash, finish(), Happening::Crash]);
+    assert_eq!((world.runs["c0"], world.error_of("c0")), (2, None));
+    assert_eq!((world.runs["c1"], world.error_of("c1")), (1, Some(ToolErrorCode::OutcomeUnknown)));
+}
+
+#[test]
+fn an_execution_that_keeps_dying_fails_but_progress_resets_the_count() {
+    let crashes = |count| std::iter::repeat_n(Happening::Crash, count as usize);
+    let progress = [Happening::Finish(0, Vec::new())];
+    let mut world = calling(
+        &[Plan::Run(Access::Reads)],
+        crashes(MAX_RECOVERIES - 1).chain(progress).chain(crashes(MAX_RECOVERIES - 1)),
+    );
+    assert_eq!(world.outcomes(), [] as [&Outcome; 0]);
+    world.happen(Happening::Crash);
+    assert_eq!(world.outcomes(), [&crash_loop()]);
+}
+
+#[test]
+fn a_cancel_during_a_pause_closes_the_calls_unrun() {
+    let world = calling(
+        &[Plan::Run(Access::Writes), ask(Access::Writes)],
+        [Happening::Finish(0, Vec::new()), Happening::Cancel(0)],
+    );
+    assert_eq!([world.error_of("c0"), world.error_of("c1")], [Some(ToolErrorCode::Cancelled); 2]);
+    assert_eq!((world.runs.len(), world.outcomes()), (0, vec![&Outcome::Cancelled {}]));
+}
+
+#[test]
+fn a_bare_rejection_says_who_refused_and_not_to_retry() {
+    let world = calling(&[ask(Access::Writes)], [Happening::Finish(0, Vec::new()), Happening::Decide(vec![0])]);
+    let text = crate::protocol::text_of(&world.results["c0"].content);
+    assert_eq!(text, "A person refused this call, and nothing ran. Do not retry it unless they ask you to.");
+}
+
+#[test]
+fn an_entry_out_of_turn_is_a_named_error() {
+    let mut world = calling(&[Plan::Run(Access::Writes)], []);
+    let again = world.journal.last().unwrap().clone();
+    let error = world.state.apply(&again).unwrap_err();
+    assert_eq!(error, Mismatch { position: Position(5), kind: "call_started", why: "the call is not ready" });
+}

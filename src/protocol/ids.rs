@@ -1,0 +1,126 @@
+//! Names for threads, executions, users, and places in a journal or in time.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize, Serializer};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+/// A fresh id for a thread or a message. Later ids sort later.
+pub fn new_id() -> String {
+    Uuid::now_v7().to_string()
+}
+
+/// The user that a thread belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner(String);
+
+impl Owner {
+    /// The one user of a server without keys. No named user can have this name.
+    pub fn keyless() -> Self {
+        Self(String::new())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The caller's name for a thread: 1 to 128 of `A-Za-z0-9._:-`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+#[schema(value_type = String, pattern = "^[A-Za-z0-9._:-]{1,128}$")]
+pub struct ThreadId(String);
+
+impl ThreadId {
+    pub fn random() -> Self {
+        Self(new_id())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for ThreadId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte);
+        if !(1..=128).contains(&text.len()) || !text.bytes().all(allowed) {
+            return Err("a thread id is 1 to 128 of the characters A-Z a-z 0-9 . _ : -");
+        }
+        if text == "." || text == ".." {
+            return Err("a thread id cannot be `.` or `..`, which clients drop from URLs");
+        }
+        Ok(Self(text))
+    }
+}
+
+impl fmt::Display for ThreadId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = String, format = Uuid)]
+pub struct ExecutionId(pub Uuid);
+
+impl ExecutionId {
+    pub fn random() -> Self {
+        Self(Uuid::now_v7())
+    }
+}
+
+impl FromStr for ExecutionId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for ExecutionId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A place in a thread's journal. The first entry is at 1, and there are no gaps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Position(pub i64);
+
+impl Position {
+    pub fn plus(self, entries: usize) -> Self {
+        Self(self.0.saturating_add_unsigned(entries as u64))
+    }
+
+    pub fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+
+    /// Of one width, so that checkpoints sort by time as text.
+    pub fn checkpoint_id(self) -> String {
+        format!("{:016x}", self.0)
+    }
+}
+
+/// An instant, to the millisecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    pub fn now() -> Self {
+        Self(jiff::Timestamp::now().as_millisecond())
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let instant = jiff::Timestamp::from_millisecond(self.0).map_err(serde::ser::Error::custom)?;
+        serializer.collect_str(&format_args!("{instant:.3}"))
+    }
+}

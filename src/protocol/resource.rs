@@ -1,0 +1,152 @@
+//! Threads, executions and files, as clients see them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use super::{ExecutionId, Interrupt, Message, ThreadId, Timestamp, Todo, Usage};
+
+/// The caller's own labels. Holdfast keeps them and does not read them.
+pub type Metadata = Map<String, Value>;
+
+/// One part of a list.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` for the next part, or null at the end.
+    pub next: Option<String>,
+}
+
+/// A conversation and its workspace.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Thread {
+    pub id: ThreadId,
+    /// The agent that an execution gets when it names none.
+    pub agent: Option<String>,
+    pub status: ThreadStatus,
+    #[schema(value_type = Object)]
+    pub metadata: Metadata,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ThreadStatus {
+    Idle,
+    Busy,
+    Interrupted,
+}
+
+/// The agent's work on one input, through any pauses, to its answer.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Execution {
+    pub id: ExecutionId,
+    pub thread_id: ThreadId,
+    pub agent: String,
+    pub status: ExecutionStatus,
+    /// The final text.
+    pub output: Option<String>,
+    /// What a resume must answer.
+    pub interrupts: Vec<Interrupt>,
+    pub error: Option<ExecutionError>,
+    pub usage: Usage,
+    /// The thread's checkpoint at the last change of status.
+    pub checkpoint_id: Option<String>,
+    #[schema(value_type = Object)]
+    pub metadata: Metadata,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    /// Only with `?include=state`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<ThreadState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecutionStatus {
+    Queued,
+    Running,
+    Interrupted,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl ExecutionStatus {
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Running, Self::Interrupted, Self::Completed, Self::Failed, Self::Cancelled];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Interrupted => "interrupted",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+
+    /// Whether it will go on with no help from a person.
+    pub fn is_moving(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// Why an execution failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExecutionError {
+    pub code: ExecutionErrorCode,
+    pub message: String,
+    /// Whether the same input may succeed later.
+    pub retryable: bool,
+}
+
+impl ExecutionError {
+    pub fn lasting(code: ExecutionErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), retryable: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecutionErrorCode {
+    ModelError,
+    StepLimit,
+    ConfigurationError,
+    IncompatibleTopology,
+    WorkspaceError,
+    CrashLoop,
+    InternalError,
+}
+
+/// A thread as an execution left it, or as it stands.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct ThreadState {
+    pub messages: Vec<Message>,
+    pub todos: Vec<Todo>,
+    pub files: Vec<FileInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct FileInfo {
+    /// As the agent sees it.
+    pub path: String,
+    pub kind: FileKind,
+    /// In bytes.
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileKind {
+    File,
+    Folder,
+    Link,
+    Other,
+}

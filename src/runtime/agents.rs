@@ -1,0 +1,116 @@
+//! What this server's agents are and have.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracing::{info, warn};
+use utoipa::ToSchema;
+
+use super::{Paging, Runtime};
+use crate::agent::Isolation;
+use crate::protocol::{DecisionKind, Error, ErrorCode, Page, ToolSpec};
+use crate::skills::{Skill, Warning};
+use crate::worker::{Agent, blocking};
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = Agent)]
+pub struct AgentInfo {
+    pub name: String,
+    pub description: Option<String>,
+    /// `provider:name`.
+    pub model: String,
+    pub sandbox: SandboxInfo,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct SandboxInfo {
+    pub shell: bool,
+    /// What confines the shell. Null where there is no shell.
+    pub isolation: Option<Isolation>,
+    /// What the operator should know of it, such as why a stronger tier was passed over.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = Tool)]
+pub struct ToolInfo {
+    #[serde(flatten)]
+    pub spec: ToolSpec,
+    /// Whether a call waits for a decision.
+    pub approval: bool,
+    pub allowed_decisions: Vec<DecisionKind>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct SkillList {
+    pub items: Vec<Skill>,
+    pub next: Option<String>,
+    pub warnings: Vec<Warning>,
+}
+
+fn describe(agent: &Agent) -> AgentInfo {
+    let notes = match &agent.shell {
+        Ok(shell) => shell.as_ref().map(|shell| shell.notes()).unwrap_or_default(),
+        Err(unavailable) => vec![format!("the shell is off: {}; {}", unavailable.cause, unavailable.remedy)],
+    };
+    let isolation = agent.shell().map(|shell| shell.isolation());
+    AgentInfo {
+        name: agent.definition.name.clone(),
+        description: agent.definition.description.clone(),
+        model: agent.definition.model.label(),
+        sandbox: SandboxInfo { shell: isolation.is_some(), isolation, notes },
+    }
+}
+
+pub(super) fn log(agent: &Agent) {
+    let AgentInfo { name, model, sandbox, .. } = describe(agent);
+    info!(agent = name, model, isolation = sandbox.isolation.map_or("no shell", Isolation::as_str), "serving");
+    for note in sandbox.notes {
+        warn!(agent = name, "{note}");
+    }
+    for Warning { path, message } in agent.skills().map(|catalog| catalog.warnings).unwrap_or_default() {
+        warn!(agent = name, skill = path, warning = message);
+    }
+}
+
+impl Runtime {
+    pub(super) fn served(&self, name: &str) -> Result<&Arc<Agent>, Error> {
+        self.node.agents.get(name).ok_or_else(|| {
+            let detail = format!("there is no agent `{name:.100}`; this server has {}", self.agent_names());
+            Error::new(ErrorCode::UnknownAgent, detail)
+        })
+    }
+
+    pub(super) fn agent_names(&self) -> String {
+        self.node.agents.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn agents(&self, paging: &Paging) -> Result<Page<AgentInfo>, Error> {
+        paging.by_name(self.node.agents.values().map(|agent| describe(agent)).collect(), |agent| &agent.name)
+    }
+
+    pub fn agent(&self, name: &str) -> Result<AgentInfo, Error> {
+        self.served(name).map(|agent| describe(agent))
+    }
+
+    pub fn tools(&self, name: &str, paging: &Paging) -> Result<Page<ToolInfo>, Error> {
+        let agent = self.served(name)?;
+        let tools = agent.toolbox.specs().iter().map(|spec| {
+            let allowed = agent.definition.approvals.get(&spec.name).cloned();
+            ToolInfo { spec: spec.clone(), approval: allowed.is_some(), allowed_decisions: allowed.unwrap_or_default() }
+        });
+        paging.by_name(tools.collect(), |tool| &tool.spec.name)
+    }
+
+    /// Those that a new turn would find. With no limit given, all of them.
+    pub async fn skills(&self, name: &str, paging: &Paging) -> Result<SkillList, Error> {
+        let agent = self.served(name)?.clone();
+        let catalog = blocking(move || agent.skills()).await;
+        let catalog = catalog.map_err(|setting| Error::new(ErrorCode::ConfigurationError, setting.to_string()))?;
+        let Page { items, next } = match paging {
+            Paging { limit: None, cursor: None } => Page { items: catalog.skills, next: None },
+            _ => paging.by_name(catalog.skills, |skill| &skill.name)?,
+        };
+        Ok(SkillList { items, next, warnings: catalog.warnings })
+    }
+}

@@ -1,0 +1,206 @@
+//! Reading, resuming and cancelling executions.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{Paging, Runtime, Watch};
+use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
+use crate::journal::{Entry, Fact};
+use crate::protocol::{
+    Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, Owner, Page, Position, ThreadId,
+};
+use crate::worker::Subscription;
+
+/// A start or a resume that has been committed.
+pub struct Acknowledged {
+    pub execution: ExecutionId,
+    /// Its events from then on, until the next pause or the end.
+    pub watch: Watch,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ExecutionQuery {
+    pub status: Option<ExecutionStatus>,
+    pub thread_id: Option<ThreadId>,
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResumeRequest {
+    /// One for each pending interrupt, by its id.
+    decisions: BTreeMap<String, Decision>,
+}
+
+fn missing(id: ExecutionId) -> Error {
+    Error::not_found(format!("there is no execution {id}"))
+}
+
+impl Runtime {
+    pub(super) async fn execution_row(&self, owner: &Owner, id: ExecutionId) -> Result<ExecutionRow, Error> {
+        self.node.db.read().await?.conn().execution(owner, id).await?.ok_or_else(|| missing(id))
+    }
+
+    /// Waits up to `wait` for it to be neither queued nor running.
+    pub async fn execution(
+        &self,
+        owner: &Owner,
+        id: ExecutionId,
+        wait: Duration,
+        state: bool,
+    ) -> Result<Execution, Error> {
+        let mut row = self.execution_row(owner, id).await?;
+        if !wait.is_zero() && row.execution.status.is_moving() {
+            let (feed, mut deadline) = (self.node.feed(row.thread), std::pin::pin!(tokio::time::sleep(wait)));
+            let (mut settlements, mut last) = (feed.settlements(), false);
+            loop {
+                row = self.execution_row(owner, id).await?;
+                if last || !row.execution.status.is_moving() {
+                    break;
+                }
+                last = tokio::select! {
+                    _ = settlements.changed() => false,
+                    () = &mut deadline => true,
+                    () = self.node.left.cancelled() => true,
+                };
+            }
+        }
+        if state {
+            row.execution.state = Some(self.state(owner, &row).await?);
+        }
+        Ok(row.execution)
+    }
+
+    /// Newest first.
+    pub async fn executions(
+        &self,
+        owner: &Owner,
+        query: ExecutionQuery,
+        paging: &Paging,
+    ) -> Result<Page<Execution>, Error> {
+        let (before, limit) = (paging.number()?.unwrap_or(i64::MAX), paging.limit()?);
+        let mut reader = self.node.db.read().await?;
+        let mut filter = ExecutionFilter { status: query.status, thread: None };
+        if let Some(id) = &query.thread_id {
+            match reader.conn().thread(owner, id).await? {
+                Some(thread) => filter.thread = Some(thread.key),
+                None => return Ok(Page { items: Vec::new(), next: None }),
+            }
+        }
+        let rows = reader.conn().executions(owner, filter, before, limit + 1).await?;
+        paging.page(rows.into_iter().map(|row| (row.key, row.execution)))
+    }
+
+    /// Applies all the decisions or none. Of those who race to answer an interrupt, one wins.
+    pub async fn resume(&self, owner: Owner, id: ExecutionId, request: ResumeRequest) -> Result<Acknowledged, Error> {
+        self.detached(|this| async move {
+            let mut transaction = this.node.db.begin().await?;
+            let row = transaction.conn().lock_execution(&owner, id).await?.ok_or_else(|| missing(id))?;
+            let Execution { status, agent, interrupts, .. } = &row.execution;
+            if *status != ExecutionStatus::Interrupted {
+                let status = if row.cancelling { "cancelled" } else { status.as_str() };
+                return Err(Error::new(
+                    ErrorCode::NotInterrupted,
+                    format!("execution {id} is {status}, so nothing is pending"),
+                ));
+            }
+            let decisions = match_decisions(interrupts, request.decisions)?;
+            this.check_topology(&row)?;
+            let decided = vec![Entry::main(id, Fact::Decided { decisions })];
+            let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;
+            Ok(this.acknowledge(id, row.thread, subscription, row.head.plus(1), row.head.plus(1)))
+        })
+        .await
+    }
+
+    /// Asks for it to stop, which it soon does. An execution that has ended stays as it is.
+    pub async fn cancel(&self, owner: Owner, id: ExecutionId) -> Result<(), Error> {
+        self.detached(|this| async move {
+            let mut transaction = this.node.db.begin().await?;
+            let row = transaction.conn().lock_execution(&owner, id).await?.ok_or_else(|| missing(id))?;
+            if row.cancelling || row.execution.status.has_ended() {
+                return Ok(transaction.commit().await?);
+            }
+            let cancel = vec![Entry::main(id, Fact::CancelRequested {})];
+            this.submit(transaction, (row.thread, row.head), cancel, Some("")).await.map(drop)
+        })
+        .await
+    }
+
+    /// The events after a position, through pauses, to the end. `None` where it has ended with nothing left to send.
+    pub async fn watch(&self, owner: &Owner, id: ExecutionId, after: Position) -> Result<Option<Watch>, Error> {
+        let row = self.execution_row(owner, id).await?;
+        if row.execution.status.has_ended() && after >= row.changed_at {
+            return Ok(None);
+        }
+        let after = after.min(row.head).max(row.requested_at.previous());
+        Ok(Some(Watch::new(self.node.clone(), id, row.thread, self.join(&row).await?, after, None)))
+    }
+
+    /// For a start that was acknowledged before: from the beginning, past the pauses that have been answered.
+    pub(super) async fn acknowledge_again(&self, owner: &Owner, id: ExecutionId) -> Result<Acknowledged, Error> {
+        let row = self.execution_row(owner, id).await?;
+        Ok(self.acknowledge(id, row.thread, self.join(&row).await?, row.requested_at, row.changed_at))
+    }
+
+    pub(super) fn acknowledge(
+        &self,
+        execution: ExecutionId,
+        thread: ThreadKey,
+        subscription: Subscription,
+        first: Position,
+        pauses_from: Position,
+    ) -> Acknowledged {
+        let watch = Watch::new(self.node.clone(), execution, thread, subscription, first.previous(), Some(pauses_from));
+        Acknowledged { execution, watch }
+    }
+
+    async fn join(&self, row: &ExecutionRow) -> Result<Subscription, Error> {
+        let subscription = self.node.feed(row.thread).subscribe();
+        // Read after subscribing, so that no entry falls between the two.
+        let heads = self.node.db.read().await?.conn().heads(&[row.thread]).await?;
+        subscription.feed.advance(heads.first().map_or(row.head, |(_, head)| *head));
+        Ok(subscription)
+    }
+
+    /// A person approved calls of certain tools on certain places. They must not run on others.
+    fn check_topology(&self, row: &ExecutionRow) -> Result<(), Error> {
+        let changed = |what: String| {
+            let detail = format!("{what} since the execution paused; restore that, or cancel the execution");
+            Err(Error::new(ErrorCode::IncompatibleTopology, detail))
+        };
+        let Some(agent) = self.node.agents.get(&row.execution.agent) else {
+            return changed(format!("the agent `{}` has been removed", row.execution.agent));
+        };
+        if let Some(mount) = row.paused_in.as_ref().and_then(|then| then.moved_in(&agent.topology())) {
+            return changed(format!("{mount} has come to point to another place"));
+        }
+        let offered = |name: &str| agent.toolbox.specs().iter().any(|spec| spec.name == name);
+        match row.execution.interrupts.iter().find(|pending| !offered(&pending.name)) {
+            Some(pending) => changed(format!("the tool `{}` has been removed", pending.name)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// From the ids of the interrupts to those of their calls.
+fn match_decisions(
+    pending: &[Interrupt],
+    mut given: BTreeMap<String, Decision>,
+) -> Result<BTreeMap<String, Decision>, Error> {
+    let invalid = |detail: String| Error::new(ErrorCode::InvalidDecisions, format!("{detail}; nothing was applied"));
+    if let Some(stray) = given.keys().find(|id| pending.iter().all(|interrupt| interrupt.id != **id)) {
+        return Err(invalid(format!("`{stray:.64}` is not the id of a pending interrupt")));
+    }
+    let decide = |Interrupt { id, name, tool_call_id, allowed_decisions, .. }: &Interrupt| {
+        let decision = given.remove(id).ok_or_else(|| invalid(format!("interrupt {id} ({name}) has no decision")))?;
+        if !allowed_decisions.contains(&decision.kind()) {
+            let allowed = allowed_decisions.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(", ");
+            return Err(invalid(format!("interrupt {id} ({name}) allows {allowed}, not {}", decision.kind().as_str())));
+        }
+        Ok((tool_call_id.clone(), decision))
+    };
+    pending.iter().map(decide).collect()
+}

@@ -1,0 +1,233 @@
+//! A caller's messages and files, checked and put in their stored form.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::BASE64_STANDARD;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::journal::Input;
+use crate::protocol::{Block, Error, Metadata, Reply, Turn, new_id, text_of};
+use crate::sandbox::AgentPath;
+
+const MAX_MESSAGES: usize = 10_000;
+const MAX_FILES: usize = 10_000;
+const MAX_ID_BYTES: usize = 256;
+const MAX_METADATA_BYTES: usize = 64 * 1024;
+
+/// Text, or something with more structure.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum TextOr<T> {
+    Text(String),
+    Other(T),
+}
+
+// An untagged enum would answer every mistake inside with "did not match any variant".
+impl<'de, T: Deserialize<'de> + Expected> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de> + Expected> de::Visitor<'de> for Visitor<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(formatter, "text or {}", T::WHAT)
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(SeqAccessDeserializer::new(items)).map(TextOr::Other)
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(fields)).map(TextOr::Other)
+            }
+        }
+
+        deserializer.deserialize_any(Visitor(PhantomData))
+    }
+}
+
+pub trait Expected {
+    const WHAT: &str;
+}
+
+impl Expected for Vec<InputMessage> {
+    const WHAT: &str = "a list of {role, content}";
+}
+
+impl Expected for Vec<InputBlock> {
+    const WHAT: &str = "a list of blocks";
+}
+
+impl Expected for Binary {
+    const WHAT: &str = r#"{"base64": ...}"#;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InputMessage {
+    role: InputRole,
+    #[schema(inline)]
+    content: TextOr<Vec<InputBlock>>,
+    id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum InputRole {
+    User,
+    Assistant,
+}
+
+/// `data` is base64. What it holds is told from its bytes, whatever `media_type` says.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum InputBlock {
+    Text {
+        text: String,
+    },
+    /// A PNG, JPEG, GIF or WebP image.
+    Image {
+        #[serde(alias = "base64")]
+        data: String,
+        media_type: Option<String>,
+    },
+    /// An image as a `data:` URL.
+    ImageUrl {
+        image_url: ImageUrl,
+    },
+    /// A PDF.
+    #[serde(alias = "pdf")]
+    File {
+        #[serde(alias = "base64")]
+        data: String,
+        media_type: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ImageUrl {
+    url: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Binary {
+    base64: String,
+}
+
+/// Blocking, since it decodes images: one that a provider refuses would spoil the thread for good.
+pub(super) fn messages(input: TextOr<Vec<InputMessage>>) -> Result<Vec<Input>, Error> {
+    let messages = match input {
+        TextOr::Text(text) => vec![InputMessage { role: InputRole::User, content: TextOr::Text(text), id: None }],
+        TextOr::Other(messages) => messages,
+    };
+    if messages.len() > MAX_MESSAGES {
+        return Err(Error::invalid(format!("input has more than {MAX_MESSAGES} messages")));
+    }
+    if messages.last().is_none_or(|last| last.role != InputRole::User) {
+        return Err(Error::invalid("input must end with a message whose role is `user`"));
+    }
+    let (mut ids, several) = (HashSet::new(), messages.len() > 1);
+    let checked = messages.into_iter().enumerate().map(|(index, given)| {
+        let input = message(given).and_then(|input| match ids.insert(input.id.clone()) {
+            true => Ok(input),
+            false => Err(format!("the id `{}` is used twice", input.id)),
+        });
+        input.map_err(|why| {
+            Error::invalid(if several { format!("input[{index}]: {why}") } else { format!("input: {why}") })
+        })
+    });
+    checked.collect()
+}
+
+fn message(InputMessage { role, content, id }: InputMessage) -> Result<Input, String> {
+    if id.as_ref().is_some_and(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
+        return Err(format!("an id is 1 to {MAX_ID_BYTES} bytes"));
+    }
+    let blocks = match content {
+        TextOr::Text(text) => vec![Block::Text(text)],
+        TextOr::Other(blocks) => blocks.into_iter().map(block).collect::<Result<_, _>>()?,
+    };
+    let only_text = blocks.iter().all(|block| matches!(block, Block::Text(_)));
+    let turn = match role {
+        _ if only_text && text_of(&blocks).trim().is_empty() => return Err("the message is blank".into()),
+        InputRole::User => Turn::User(blocks),
+        InputRole::Assistant if only_text => Turn::Assistant(Reply::from_text(text_of(&blocks))),
+        InputRole::Assistant => return Err("an assistant message can hold only text".into()),
+    };
+    Ok(Input { id: id.unwrap_or_else(new_id), turn: Arc::new(turn) })
+}
+
+fn block(block: InputBlock) -> Result<Block, String> {
+    match block {
+        InputBlock::Text { text } => Ok(Block::Text(text)),
+        InputBlock::Image { data, .. } => image(&data),
+        InputBlock::ImageUrl { image_url: ImageUrl { url } } => {
+            let data = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+            let (_, data) =
+                data.ok_or("an image's URL must be a base64 `data:` URL, since Holdfast fetches nothing")?;
+            image(data)
+        }
+        InputBlock::File { data, .. } => {
+            let bytes = decode(&data)?;
+            // Readers allow a kilobyte of anything before the header and after the trailer.
+            let holds = |part: &[u8], mark: &[u8]| part.windows(mark.len()).any(|window| window == mark);
+            let (head, tail) = (&bytes[..bytes.len().min(1024)], &bytes[bytes.len().saturating_sub(1024)..]);
+            if !holds(head, b"%PDF-") || !holds(tail, b"%%EOF") {
+                return Err("a file block must be a whole PDF; put other files in `files`".into());
+            }
+            Ok(Block::Pdf { data: BASE64_STANDARD.encode(bytes) })
+        }
+    }
+}
+
+fn image(data: &str) -> Result<Block, String> {
+    crate::tools::image_block(decode(data)?).map_err(|error| error.message)
+}
+
+/// Takes base64 as tools write it: wrapped into lines or not, padded or not.
+fn decode(text: &str) -> Result<Vec<u8>, String> {
+    let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    let symbols: Vec<u8> = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    let decoded = GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(symbols);
+    decoded.map_err(|error| format!("the data is not base64: {error}"))
+}
+
+pub(super) fn files(given: BTreeMap<String, TextOr<Binary>>) -> Result<BTreeMap<AgentPath, Vec<u8>>, Error> {
+    if given.len() > MAX_FILES {
+        return Err(Error::invalid(format!("files has more than {MAX_FILES} entries")));
+    }
+    let mut files = BTreeMap::new();
+    for (name, content) in given {
+        let invalid = |why: String| Error::invalid(format!("files: {name:.200}: {why}"));
+        let path = AgentPath::parse(&name).map_err(|error| invalid(error.message))?;
+        let content = match content {
+            TextOr::Text(text) => text.into_bytes(),
+            TextOr::Other(Binary { base64 }) => decode(&base64).map_err(invalid)?,
+        };
+        if files.insert(path, content).is_some() {
+            return Err(invalid("another entry names the same file".into()));
+        }
+    }
+    Ok(files)
+}
+
+pub(super) fn check_metadata(metadata: &Metadata) -> Result<(), Error> {
+    match serde_json::to_vec(metadata).map_err(Error::internal)?.len() {
+        ..=MAX_METADATA_BYTES => Ok(()),
+        _ => Err(Error::invalid(format!("metadata is larger than {MAX_METADATA_BYTES} bytes as JSON"))),
+    }
+}

@@ -1,0 +1,135 @@
+//! Everything that a client can do, whichever face it comes through: start, resume, cancel, watch, and threads and
+//! their files. The rules of a request live here; a face only parses and renders.
+
+mod agents;
+mod diagnosis;
+mod executions;
+mod files;
+mod input;
+mod paging;
+mod start;
+mod threads;
+mod transcript;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use agents::{AgentInfo, SkillList, ToolInfo};
+pub use diagnosis::{Finding, Severity, diagnose};
+pub use executions::{Acknowledged, ExecutionQuery, ResumeRequest};
+pub use files::Found;
+pub use paging::Paging;
+pub use start::StartRequest;
+pub use threads::{NewThread, ThreadPatch};
+pub use watch::Watch;
+
+use crate::agent::Definition;
+pub use crate::db::Location;
+use crate::db::{Db, ThreadKey, Transaction};
+use crate::journal::{Entry, Recorded};
+use crate::protocol::{Error, ErrorCode, Position, Timestamp};
+use crate::worker::{Agent, Layout, Node, Subscription, joined};
+pub use crate::worker::{HostPaths, blocking};
+
+#[derive(Clone)]
+pub struct Options {
+    pub paths: HostPaths,
+    pub database: Location,
+    /// How long a silent node keeps a thread.
+    pub lease: Duration,
+}
+
+impl Options {
+    /// Blocking. Makes the data directory.
+    fn layout(&self) -> Result<Arc<Layout>, String> {
+        let database_file = match &self.database {
+            Location::Sqlite(file) => Some(file.as_path()),
+            Location::Postgres(_) => None,
+        };
+        Layout::open(&self.paths, database_file).map(Arc::new)
+    }
+}
+
+#[derive(Clone)]
+pub struct Runtime {
+    node: Arc<Node>,
+}
+
+/// A runtime that has been checked, and runs nothing yet.
+pub struct Prepared {
+    db: Db,
+    layout: Arc<Layout>,
+    agents: Vec<Agent>,
+    lease: Duration,
+}
+
+impl Prepared {
+    /// Goes on with whatever was unfinished.
+    pub async fn start(self) -> Result<Runtime, String> {
+        self.agents.iter().for_each(agents::log);
+        Ok(Runtime { node: Node::start(self.db, self.layout, self.agents, self.lease).await? })
+    }
+}
+
+impl Runtime {
+    /// Checks the agents and migrates the database. The error is for the operator.
+    pub async fn prepare(options: Options, definitions: Vec<Definition>) -> Result<Prepared, String> {
+        let layout = options.layout()?;
+        let shared = layout.clone();
+        let agents = blocking(move || -> Result<Vec<_>, _> {
+            definitions.into_iter().map(|definition| Agent::open(definition, shared.clone())).collect()
+        });
+        let (agents, db) = tokio::join!(agents, Db::open(&options.database, options.lease));
+        let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
+        Ok(Prepared { db, layout, agents, lease: options.lease })
+    }
+
+    /// Whether new work would be taken.
+    pub async fn ready(&self) -> Result<(), Error> {
+        if self.node.leaving.is_cancelled() {
+            return Err(Error::new(ErrorCode::Unavailable, "the server is shutting down"));
+        }
+        Ok(self.node.db.ping().await?)
+    }
+
+    /// Lets work under way finish for up to `grace`, leaves the rest to the next start, and ends all waits and watches.
+    pub async fn drain(&self, grace: Duration) {
+        self.node.drain(grace).await;
+    }
+
+    /// Runs a change to its end even if the caller stops waiting, so that what is committed is also acted on.
+    async fn detached<T, F>(&self, change: impl FnOnce(Self) -> F) -> T
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        joined(tokio::spawn(change(self.clone()))).await
+    }
+
+    /// Appends to a thread that the transaction has locked at `head`, commits, and runs the thread if it is free.
+    async fn submit(
+        &self,
+        mut transaction: Transaction,
+        (thread, head): (ThreadKey, Position),
+        entries: Vec<Entry>,
+        due: Option<&str>,
+    ) -> Result<Subscription, Error> {
+        let at = Timestamp::now();
+        let record = |(entry, count)| Recorded { position: head.plus(count), at, entry };
+        let entries: Vec<_> = entries.into_iter().zip(1..).map(record).collect();
+        let mut conn = transaction.conn();
+        conn.append(thread, &entries, due).await?;
+        let claim = self.node.claim(&mut conn, thread).await?;
+        transaction.commit().await?;
+
+        // Subscribing before the thread runs, the caller misses no live text.
+        let feed = self.node.feed(thread);
+        let subscription = feed.subscribe();
+        feed.publish(entries);
+        if let Some(claim) = claim {
+            self.node.run(claim);
+        }
+        Ok(subscription)
+    }
+}

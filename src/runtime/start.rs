@@ -1,0 +1,201 @@
+//! Starting an execution.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::input::{self, Binary, InputMessage, TextOr};
+use super::{Acknowledged, Runtime};
+use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
+use crate::journal::{Entry, Fact, Request};
+use crate::protocol::{Error, ErrorCode, ExecutionId, Metadata, Owner, ThreadId};
+use crate::sandbox::AgentPath;
+use crate::worker::{Agent, blocking};
+
+/// The most executions of one thread that may be unfinished at once.
+const MAX_UNFINISHED: usize = 100;
+const MAX_KEY_BYTES: usize = 255;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartRequest {
+    /// The user's text, or messages that end with one of the user's.
+    #[schema(inline)]
+    input: TextOr<Vec<InputMessage>>,
+    /// It may be left out where the thread has one, or only one is served.
+    agent: Option<String>,
+    /// The thread is made on first use. Without an id, a new one is.
+    thread_id: Option<ThreadId>,
+    /// By agent path. They are written when the execution starts.
+    #[schema(inline)]
+    files: Option<BTreeMap<String, TextOr<Binary>>>,
+    /// Not supported by this version, unless empty.
+    #[schema(value_type = Option<Object>)]
+    context: Option<Metadata>,
+    #[schema(value_type = Option<Object>)]
+    metadata: Option<Metadata>,
+    on_busy: Option<OnBusy>,
+}
+
+/// What to do where the thread has an active execution.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum OnBusy {
+    /// Answer 409.
+    #[default]
+    Reject,
+    /// Run after those before.
+    Enqueue,
+    /// Cancel those before, and then run.
+    Interrupt,
+    /// Not supported by this version.
+    Steer,
+}
+
+/// A request that has passed every check that needs no database.
+struct Checked {
+    agent: Option<String>,
+    thread_id: ThreadId,
+    request: Request,
+    paths: Vec<AgentPath>,
+    metadata: Metadata,
+    on_busy: OnBusy,
+    /// The caller's key, and a digest of the request.
+    idempotency: Option<(String, blake3::Hash)>,
+}
+
+impl StartRequest {
+    fn check(self, key: Option<String>) -> Result<Checked, Error> {
+        let unsupported =
+            |what| Err(Error::new(ErrorCode::NotSupported, format!("{what} is not supported by this version")));
+        if self.on_busy == Some(OnBusy::Steer) {
+            return unsupported("on_busy: steer");
+        }
+        if self.context.as_ref().is_some_and(|context| !context.is_empty()) {
+            return unsupported("context");
+        }
+        if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            return Err(Error::invalid(format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters")));
+        }
+        let idempotency = key.map(|key| self.fingerprint().map(|digest| (key, digest))).transpose()?;
+        let metadata = self.metadata.unwrap_or_default();
+        input::check_metadata(&metadata)?;
+        let files = input::files(self.files.unwrap_or_default())?;
+        let request = Request {
+            agent: String::new(),
+            input: input::messages(self.input)?,
+            files: files.iter().map(|(path, content)| (path.to_string(), BASE64_STANDARD.encode(content))).collect(),
+        };
+        Ok(Checked {
+            agent: self.agent,
+            thread_id: self.thread_id.unwrap_or_else(ThreadId::random),
+            request,
+            paths: files.into_keys().collect(),
+            metadata,
+            on_busy: self.on_busy.unwrap_or_default(),
+            idempotency,
+        })
+    }
+
+    /// The same for the same request, in whatever order its keys came, and whatever fields a later version adds.
+    fn fingerprint(&self) -> Result<blake3::Hash, Error> {
+        let mut json = serde_json::to_value(self).map_err(Error::internal)?;
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        json.sort_all_objects();
+        Ok(blake3::hash(json.to_string().as_bytes()))
+    }
+}
+
+impl Runtime {
+    /// With a key that the owner has used for the same request, gives that execution and starts nothing.
+    pub async fn start(&self, owner: Owner, request: StartRequest, key: Option<String>) -> Result<Acknowledged, Error> {
+        let checked = blocking(move || request.check(key)).await?;
+        self.detached(|this| async move { this.admit(&owner, checked).await }).await
+    }
+
+    async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
+        let Checked { agent, thread_id, mut request, paths, metadata, on_busy, idempotency } = checked;
+        let id = ExecutionId::random();
+        let mut transaction = self.node.db.begin().await?;
+        let mut conn = transaction.conn();
+        if let Some((key, digest)) = idempotency
+            && let Some((earlier, same)) = conn.take_idempotency_key(owner, &key, digest.as_bytes(), id).await?
+        {
+            // What was read may belong to this commit's group, so it is not to be told before the commit.
+            transaction.commit().await?;
+            if !same {
+                let detail =
+                    format!("this Idempotency-Key started execution {earlier} with another body; use a new key");
+                return Err(Error::new(ErrorCode::IdempotencyKeyReused, detail));
+            }
+            return self.acknowledge_again(owner, earlier).await;
+        }
+
+        let mut thread = lock_or_create(&mut conn, owner, &thread_id).await?;
+        let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
+        if let Some(path) = paths.iter().find(|path| !agent.may_write(path)) {
+            return Err(Error::invalid(format!("files: {path} is not a file under /workspace or /tmp")));
+        }
+        let name = agent.definition.name.as_str();
+        if thread.thread.agent.as_deref() != Some(name) {
+            thread.thread.agent = Some(name.to_owned());
+            conn.update_thread(thread.key, &thread.thread).await?;
+        }
+
+        let before = conn.unfinished(thread.key).await?;
+        let mut entries = make_way(&before, on_busy, &thread_id)?;
+        let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
+        request.agent = name.to_owned();
+        entries.push(Entry::main(id, Fact::Requested(Arc::new(request))));
+        let requested_at = thread.head.plus(entries.len());
+        let new = NewExecution { id, owner, thread: thread.key, agent: name, metadata: &metadata, requested_at };
+        conn.create_execution(new).await?;
+        let subscription = self.submit(transaction, (thread.key, thread.head), entries, due).await?;
+        Ok(self.acknowledge(id, thread.key, subscription, requested_at, requested_at))
+    }
+
+    pub(super) fn choose_agent(&self, name: Option<&str>) -> Result<&Arc<Agent>, Error> {
+        let mut agents = self.node.agents.values();
+        match (name, agents.next(), agents.next()) {
+            (Some(name), ..) => self.served(name),
+            (None, Some(only), None) => Ok(only),
+            (None, ..) => Err(Error::invalid(format!("agent is needed, since this server has {}", self.agent_names()))),
+        }
+    }
+}
+
+async fn lock_or_create(conn: &mut Conn<'_>, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {
+    loop {
+        if let Some(thread) = conn.lock_thread(owner, id).await? {
+            return Ok(thread);
+        }
+        conn.create_thread(owner, id, None, &Metadata::new()).await?;
+    }
+}
+
+/// The entries that let a new execution follow those `before` it.
+fn make_way(before: &[Unfinished], on_busy: OnBusy, thread: &ThreadId) -> Result<Vec<Entry>, Error> {
+    // One that is being cancelled will be gone by itself.
+    let mut staying = before.iter().filter(|unfinished| !unfinished.cancelling).peekable();
+    match (on_busy, staying.peek()) {
+        (OnBusy::Interrupt, _) => Ok(staying.map(|it| Entry::main(it.id, Fact::CancelRequested {})).collect()),
+        (OnBusy::Enqueue, _) | (_, None) if before.len() < MAX_UNFINISHED => Ok(Vec::new()),
+        (OnBusy::Enqueue, _) | (_, None) => {
+            let detail = format!("thread {thread} has {MAX_UNFINISHED} unfinished executions; wait for some to end");
+            Err(Error::new(ErrorCode::QueueFull, detail))
+        }
+        (_, Some(active)) => {
+            let detail = format!(
+                "thread {thread} is busy with execution {}; resume or cancel it, or set on_busy to enqueue or interrupt",
+                active.id
+            );
+            Err(Error::new(ErrorCode::ThreadBusy, detail))
+        }
+    }
+}

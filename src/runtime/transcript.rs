@@ -1,0 +1,148 @@
+//! Lists that are read straight from the journal: messages, model calls, and a thread's state.
+
+use super::{Paging, Runtime};
+use crate::db::{ExecutionRow, ThreadKey};
+use crate::journal::{Fact, FrameId, Recorded};
+use crate::protocol::{
+    Error, ExecutionId, Message, ModelCallOutcome, ModelCallReport, Owner, Page, Position, Reply, ThreadId, ThreadState,
+};
+
+const BATCH: i64 = 256;
+const MESSAGE_KINDS: &[&str] = &["started", "model_replied", "model_stopped", "call_finished"];
+const MODEL_CALL_KINDS: &[&str] = &["model_replied", "model_failed", "model_stopped"];
+
+/// An entry, and a message's place within it: one input may hold several.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Place(Position, usize);
+
+impl Place {
+    fn parse(cursor: &str) -> Option<Self> {
+        let (position, index) = cursor.split_once('.')?;
+        Some(Self(Position(position.parse().ok().filter(|number| *number >= 0)?), index.parse().ok()?))
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}.{}", self.0.0, self.1)
+    }
+}
+
+impl Runtime {
+    /// The main conversation, oldest first.
+    pub async fn messages(&self, owner: &Owner, id: &ThreadId, paging: &Paging) -> Result<Page<Message>, Error> {
+        let (after, limit) = (paging.cursor(Place::parse)?.unwrap_or_default(), paging.limit()?);
+        let thread = self.thread_row(owner, id).await?;
+        paging.page(self.read_messages(thread.key, after, thread.head, limit as usize + 1).await?)
+    }
+
+    /// Every request that an execution made to a model, oldest first.
+    pub async fn model_calls(
+        &self,
+        owner: &Owner,
+        id: ExecutionId,
+        paging: &Paging,
+    ) -> Result<Page<ModelCallReport>, Error> {
+        let (after, limit) = (paging.number()?, paging.limit()?);
+        let row = self.execution_row(owner, id).await?;
+        let (mut range, mut found) = ((after.map_or(row.requested_at, Position), extent(&row)), Vec::new());
+        while found.len() <= limit as usize {
+            let batch = self.read_batch(row.thread, MODEL_CALL_KINDS, &mut range).await?;
+            if batch.is_empty() {
+                break;
+            }
+            let own = batch.iter().filter(|recorded| recorded.entry.execution == id);
+            found.extend(own.filter_map(|recorded| Some((recorded.position.0, report(recorded)?))));
+        }
+        paging.page(found)
+    }
+
+    /// The messages and todos as the execution left them, and the files as they are.
+    pub(super) async fn state(&self, owner: &Owner, row: &ExecutionRow) -> Result<ThreadState, Error> {
+        let messages = self.read_messages(row.thread, Place::default(), extent(row), usize::MAX).await?;
+        let last = self.node.db.read().await?.conn().last_entry_of(row.thread, "todos_updated", extent(row)).await?;
+        let todos = match last.map(|recorded| recorded.entry.fact) {
+            Some(Fact::TodosUpdated { todos }) => todos,
+            _ => Vec::new(),
+        };
+        let files = self.workspace_files(owner, &row.execution.thread_id).await?;
+        Ok(ThreadState { messages: messages.into_iter().map(|(_, message)| message).collect(), todos, files })
+    }
+
+    /// At least `wanted` of them, if there are so many.
+    async fn read_messages(
+        &self,
+        thread: ThreadKey,
+        after: Place,
+        until: Position,
+        wanted: usize,
+    ) -> Result<Vec<(Place, Message)>, Error> {
+        let (mut range, mut found) = ((after.0.previous(), until), Vec::new());
+        while found.len() < wanted {
+            let batch = self.read_batch(thread, MESSAGE_KINDS, &mut range).await?;
+            if batch.is_empty() {
+                break;
+            }
+            for Recorded { position, entry, .. } in batch.into_iter().filter(|it| it.entry.frame == FrameId::MAIN) {
+                let messages = self.messages_of(thread, entry.fact).await?.into_iter().enumerate();
+                let placed = messages.map(|(index, message)| (Place(position, index), message));
+                found.extend(placed.filter(|(place, _)| *place > after));
+            }
+        }
+        Ok(found)
+    }
+
+    async fn messages_of(&self, thread: ThreadKey, fact: Fact) -> Result<Vec<Message>, Error> {
+        Ok(match fact {
+            Fact::Started { request, .. } => {
+                match self.node.db.read().await?.conn().entry(thread, request).await?.map(|it| it.entry.fact) {
+                    Some(Fact::Requested(request)) => {
+                        request.input.iter().map(|input| Message::of_turn(&input.id, &input.turn)).collect()
+                    }
+                    _ => Vec::new(),
+                }
+            }
+            Fact::ModelReplied { message_id, reply, .. } => vec![Message::of_reply(&message_id, &reply)],
+            Fact::ModelStopped { message_id, text, .. } if !text.is_empty() => {
+                vec![Message::of_reply(&message_id, &Reply::from_text(text))]
+            }
+            Fact::CallFinished { result } => vec![Message::of_result(&result)],
+            _ => Vec::new(),
+        })
+    }
+
+    /// The next entries of those kinds in `range`, which it moves past them.
+    async fn read_batch(
+        &self,
+        thread: ThreadKey,
+        kinds: &[&str],
+        range: &mut (Position, Position),
+    ) -> Result<Vec<Recorded>, Error> {
+        let batch = self.node.db.read().await?.conn().entries_of(thread, kinds, *range, BATCH).await?;
+        range.0 = batch.last().map_or(range.1, |last| last.position);
+        Ok(batch)
+    }
+}
+
+/// The last position that can concern the execution.
+fn extent(row: &ExecutionRow) -> Position {
+    if row.execution.status.has_ended() { row.changed_at } else { row.head }
+}
+
+fn report(recorded: &Recorded) -> Option<ModelCallReport> {
+    let call = recorded.entry.fact.model_call()?;
+    let (outcome, error) = match &recorded.entry.fact {
+        Fact::ModelFailed { message, .. } => (ModelCallOutcome::Error, Some(message.clone())),
+        Fact::ModelStopped { .. } => (ModelCallOutcome::Cancelled, None),
+        _ => (ModelCallOutcome::Ok, None),
+    };
+    Some(ModelCallReport {
+        model: call.model.clone(),
+        usage: call.usage,
+        cached_tokens: call.cached_tokens,
+        duration_ms: call.duration_ms,
+        outcome,
+        error,
+        ended_at: recorded.at,
+    })
+}

@@ -1,0 +1,165 @@
+//! One subscriber's view of an execution: each stored event once and in order, with live text in its place between.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::db::{ThreadKey, patiently};
+use crate::journal::{Fact, Outcome, Pending, Recorded};
+use crate::protocol::{Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, text_of};
+use crate::worker::{LiveKind, LiveText, Node, Subscription};
+
+/// Entries that are read from the database at once, and handed on at once.
+const PAGE: i64 = 64;
+
+pub struct Watch {
+    node: Arc<Node>,
+    execution: ExecutionId,
+    thread: ThreadKey,
+    subscription: Subscription,
+    /// The last entry that was dealt with.
+    cursor: Position,
+    /// It ends at the first pause from here on. Without one, it stays open through pauses.
+    pauses_from: Option<Position>,
+    ended: bool,
+    page: VecDeque<Recorded>,
+    /// The texts being followed, each with how much of it was sent.
+    texts: Vec<(Arc<LiveText>, usize)>,
+    /// The last reply, which holds the names and arguments of the calls that follow it.
+    reply: Option<Arc<Recorded>>,
+}
+
+impl Watch {
+    pub(super) fn new(
+        node: Arc<Node>,
+        execution: ExecutionId,
+        thread: ThreadKey,
+        subscription: Subscription,
+        cursor: Position,
+        pauses_from: Option<Position>,
+    ) -> Self {
+        let (page, texts) = Default::default();
+        Self { node, execution, thread, subscription, cursor, pauses_from, ended: false, page, texts, reply: None }
+    }
+
+    /// All the events that are ready, at least one. `None` after the last, and when the thread is deleted or the
+    /// node has left. It must not be dropped half-way.
+    pub async fn next(&mut self) -> Result<Option<Vec<Event>>, Error> {
+        let mut events = Vec::new();
+        while !self.ended && events.len() < PAGE as usize {
+            // In this order: a text is whole before the entry that ends it is committed.
+            let entry = self.next_entry().await?;
+            self.flush_texts(&mut events);
+            match entry {
+                Some(entry) => events.extend(self.pass(entry).await?),
+                None if !events.is_empty() => break,
+                None if self.subscription.feed.is_deleted() || self.node.left.is_cancelled() => self.ended = true,
+                None => drop(self.node.left.run_until_cancelled(self.subscription.news()).await),
+            }
+        }
+        Ok(Some(events).filter(|events| !events.is_empty()))
+    }
+
+    async fn next_entry(&mut self) -> Result<Option<Arc<Recorded>>, Error> {
+        if self.page.is_empty() {
+            let behind = self.subscription.feed.head() > self.cursor;
+            if let Some(entry) = self.subscription.entry_after(self.cursor) {
+                return Ok(Some(entry));
+            }
+            if behind {
+                let (db, thread, cursor) = (&self.node.db, self.thread, self.cursor);
+                self.page = patiently(|| async move { db.read().await?.conn().entries(thread, cursor, PAGE).await })
+                    .await?
+                    .into();
+            }
+        }
+        Ok(self.page.pop_front().map(Arc::new))
+    }
+
+    fn flush_texts(&mut self, events: &mut Vec<Event>) {
+        let execution = self.execution;
+        let begun = self.subscription.take_texts(self.cursor).into_iter().filter(|text| text.execution == execution);
+        self.texts.extend(begun.map(|text| (text, 0)));
+        self.texts.retain_mut(|(live, sent)| {
+            let (finished, text, id, offset) = (live.is_finished(), live.since(*sent), live.id.clone(), *sent);
+            if !text.is_empty() {
+                *sent += text.len();
+                let body = match live.kind {
+                    LiveKind::Message => EventBody::MessageDelta { message_id: id, text, offset },
+                    LiveKind::Reasoning => EventBody::ReasoningDelta { message_id: id, text, offset },
+                    LiveKind::ToolOutput => EventBody::ToolOutputDelta { tool_call_id: id, text, offset },
+                };
+                events.push(Event { body, execution_id: execution, subagent_name: None, position: None });
+            }
+            !finished
+        });
+    }
+
+    /// Moves past an entry, and gives its event if it has one.
+    async fn pass(&mut self, recorded: Arc<Recorded>) -> Result<Option<Event>, Error> {
+        self.cursor = recorded.position;
+        if recorded.entry.execution != self.execution {
+            return Ok(None);
+        }
+        match recorded.entry.fact {
+            Fact::Ended(_) => self.ended = true,
+            Fact::Paused { .. } => self.ended = self.pauses_from.is_some_and(|from| self.cursor >= from),
+            Fact::ModelReplied { .. } => self.reply = Some(recorded.clone()),
+            Fact::CallStarted { reply, .. } if self.reply.as_ref().is_none_or(|known| known.position != reply) => {
+                let (db, thread) = (&self.node.db, self.thread);
+                self.reply = patiently(|| async move { db.read().await?.conn().entry(thread, reply).await })
+                    .await?
+                    .map(Arc::new);
+            }
+            _ => {}
+        }
+        let reply = match self.reply.as_ref().map(|known| &known.entry.fact) {
+            Some(Fact::ModelReplied { reply, .. }) => Some(reply),
+            _ => None,
+        };
+        let event =
+            |body| Event { body, execution_id: self.execution, subagent_name: None, position: Some(self.cursor) };
+        Ok(event_of(&recorded.entry.fact, reply).map(event))
+    }
+}
+
+fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
+    Some(match fact {
+        Fact::Started { .. } => EventBody::ExecutionStarted,
+        Fact::Decided { .. } => EventBody::ExecutionResumed,
+        Fact::Paused { pending, .. } => {
+            EventBody::ExecutionInterrupted { interrupts: pending.iter().map(Pending::to_interrupt).collect() }
+        }
+        Fact::Ended(Outcome::Completed { output }) => EventBody::ExecutionCompleted { output: output.clone() },
+        Fact::Ended(Outcome::Failed { error }) => EventBody::ExecutionFailed { error: error.clone() },
+        Fact::Ended(Outcome::Cancelled {}) => EventBody::ExecutionCancelled,
+        Fact::ModelReplied { message_id, reply, .. } => {
+            EventBody::MessageCompleted { message: Message::of_reply(message_id, reply) }
+        }
+        Fact::ModelStopped { message_id, text, .. } if !text.is_empty() => {
+            EventBody::MessageCompleted { message: Message::of_reply(message_id, &Reply::from_text(text)) }
+        }
+        Fact::ModelFailed { message, retry: Some(retry), .. } => {
+            EventBody::ModelRetry { reason: message.clone(), delay_ms: retry.delay_ms }
+        }
+        Fact::CallStarted { call_id, edited, .. } => {
+            let call = last_reply?.calls().find(|call| call.id == *call_id)?;
+            let args = edited.as_ref().unwrap_or(&call.args).clone();
+            EventBody::ToolCallStarted { tool_call_id: call_id.clone(), name: call.name.clone(), args }
+        }
+        Fact::CallFinished { result } => EventBody::ToolCallCompleted {
+            tool_call_id: result.call_id.clone(),
+            name: result.name.clone(),
+            status: ResultStatus::of(result),
+            content: text_of(&result.content),
+            error: result.error,
+        },
+        Fact::TodosUpdated { todos } => EventBody::TodosUpdated { todos: todos.clone() },
+        Fact::Warned { message } => EventBody::Warning { message: message.clone() },
+        Fact::Requested(_)
+        | Fact::ModelStopped { .. }
+        | Fact::ModelFailed { retry: None, .. }
+        | Fact::CancelRequested {}
+        | Fact::Aborted { .. }
+        | Fact::Recovered {} => return None,
+    })
+}

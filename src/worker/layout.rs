@@ -1,0 +1,173 @@
+//! Where things are on this node's disk, and which of them no agent may see.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::{AgentPath, Mount};
+
+/// The operator's choices. Relative paths start at the working directory.
+#[derive(Clone, Debug, Default)]
+pub struct HostPaths {
+    pub data_dir: PathBuf,
+    /// `WORKSPACE_DIR`.
+    pub workspace_dir: Option<PathBuf>,
+    /// `READONLY_RESOURCE_ROOTS`.
+    pub resource_roots: Vec<PathBuf>,
+    /// `AGENTIC_AGENT_WORKDIR`.
+    pub agent_workdir: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Layout {
+    data_dir: PathBuf,
+    workspace_dir: PathBuf,
+    /// Canonical, each with what it is.
+    private: Vec<(PathBuf, &'static str)>,
+    resources: Vec<Mount>,
+}
+
+impl Layout {
+    /// Creates the folders that are ours. The error is for the operator.
+    pub fn open(paths: &HostPaths, database_file: Option<&Path>) -> Result<Self, String> {
+        let ours = |path: &Path, what: &str| {
+            let made = create_private(path).and_then(|()| path.canonicalize());
+            made.map_err(|error| format!("cannot use {} as {what}: {error}", path.display()))
+        };
+        let data_dir = ours(&paths.data_dir, "the data directory (--data-dir)")?;
+        let workspace_dir = paths.workspace_dir.clone().unwrap_or_else(|| data_dir.join("workspaces"));
+        let workspace_dir = ours(&workspace_dir, "WORKSPACE_DIR")?;
+        let mut private =
+            vec![(data_dir.clone(), "the data directory"), (workspace_dir.join(".sessions"), "the threads' folders")];
+        if let Some((file, folder)) = database_file.and_then(|file| Some((file, file.parent()?))) {
+            let unborn = ours(folder, "the database's folder")?.join(file.file_name().unwrap_or_default());
+            let file = file.canonicalize().unwrap_or(unborn);
+            for suffix in ["", "-wal", "-shm"] {
+                let mut name = file.clone().into_os_string();
+                name.push(suffix);
+                private.push((name.into(), "the database"));
+            }
+        }
+        let mut layout = Self { data_dir, workspace_dir, private, resources: Vec::new() };
+        let roots = paths.resource_roots.iter().map(|root| (root, "READONLY_RESOURCE_ROOTS", false));
+        for (root, setting, hide) in
+            roots.chain(paths.agent_workdir.iter().map(|it| (it, "AGENTIC_AGENT_WORKDIR", true)))
+        {
+            let mounts = layout.at_own_path(root, hide).map_err(|why| format!("{setting}: {why}"))?;
+            layout.resources.extend(mounts);
+        }
+        Ok(layout)
+    }
+
+    /// Read-only mounts that show a host folder at the path as it was written, and at its canonical one.
+    pub(super) fn at_own_path(&self, folder: &Path, hide_dot_files: bool) -> Result<Vec<Mount>, String> {
+        let unusable = |why: &dyn std::fmt::Display| format!("cannot use {}: {why}", folder.display());
+        let host = folder.canonicalize().map_err(|error| unusable(&error))?;
+        if !host.is_dir() {
+            return Err(unusable(&"it is not a folder"));
+        }
+        self.check_visible(&host, hide_dot_files)?;
+        let written = std::path::absolute(folder).map_err(|error| unusable(&error))?;
+        let mount = |path: &PathBuf| {
+            let at = path.to_str().and_then(|text| AgentPath::parse(text).ok());
+            let at = at.ok_or_else(|| unusable(&"its path is not UTF-8"))?;
+            let taken = [AgentPath::workspace(), AgentPath::tmp()].iter().any(|own| own.below(&at).is_some());
+            if taken || at.components().next() == Some("holdfast") {
+                return Err(unusable(&"an agent has a folder of its own at that path"));
+            }
+            Ok(Mount { hide_dot_files, ..Mount::read_only(at, host.clone()) })
+        };
+        [&written, &host].into_iter().map(mount).collect()
+    }
+
+    /// Refuses a canonical host path that would show an agent the server's data or another thread's files.
+    pub(super) fn check_visible(&self, host: &Path, hide_dot_files: bool) -> Result<(), String> {
+        let shows = |private: &Path| match private.strip_prefix(host) {
+            Ok(below) => !(hide_dot_files && below.as_os_str().as_encoded_bytes().starts_with(b".")),
+            Err(_) => host.starts_with(self.sessions()),
+        };
+        match self.private.iter().find(|(private, _)| shows(private)) {
+            None => Ok(()),
+            Some((private, what)) => Err(format!(
+                "{} would show the agent {what} ({}); move one of them, as with --data-dir or WORKSPACE_DIR",
+                host.display(),
+                private.display()
+            )),
+        }
+    }
+
+    /// Refuses a canonical folder of an agent or of skills that lies among the threads' folders.
+    pub(super) fn check_apart(&self, source: &Path) -> Result<(), String> {
+        if !source.starts_with(&self.workspace_dir) {
+            return Ok(());
+        }
+        let (workspace_dir, source) = (self.workspace_dir.display(), source.display());
+        Err(format!("WORKSPACE_DIR ({workspace_dir}) is or holds {source}; give it a folder of its own"))
+    }
+
+    pub(super) fn private(&self) -> Vec<PathBuf> {
+        self.private.iter().map(|(path, _)| path.clone()).collect()
+    }
+
+    pub(super) fn resources(&self) -> &[Mount] {
+        &self.resources
+    }
+
+    pub(super) fn nodes(&self) -> PathBuf {
+        self.data_dir.join("nodes")
+    }
+
+    /// A file with no name, on a real disk.
+    pub fn scratch_file(&self) -> io::Result<fs::File> {
+        tempfile::tempfile_in(&self.data_dir)
+    }
+
+    fn sessions(&self) -> PathBuf {
+        self.workspace_dir.join(".sessions")
+    }
+
+    /// The mounts that belong to a thread, with their folders made.
+    pub fn own_mounts(&self, folder: &str) -> io::Result<Vec<Mount>> {
+        let own = [
+            (AgentPath::workspace(), "workspace", true),
+            (AgentPath::tmp(), "tmp", true),
+            (AgentPath::results(), "results", false),
+        ];
+        let mount = |(at, name, writable)| {
+            let host = self.sessions().join(folder).join(name);
+            create_private(&host)?;
+            Ok(Mount { at, host, writable, own: true, hide_dot_files: false })
+        };
+        own.into_iter().map(mount).collect()
+    }
+
+    /// Removes a thread's folder, if it is there.
+    pub(super) fn remove(&self, folder: &str) -> io::Result<()> {
+        let path = self.sessions().join(folder);
+        let removed = fs::remove_dir_all(&path).or_else(|_| {
+            unlock(&path)?;
+            fs::remove_dir_all(&path)
+        });
+        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+}
+
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Commands leave folders that their owner may not write, such as Go's module cache.
+fn unlock(top: &Path) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(&folder)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                folders.push(entry.path());
+            }
+        }
+    }
+    Ok(())
+}

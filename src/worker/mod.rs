@@ -1,0 +1,30 @@
+//! Runs threads: a [`Node`] claims their leases, and a driver for each runs the machine's effects and appends the
+//! outcomes. A thread with nothing to do holds no lease, task or memory.
+
+mod agent;
+mod driver;
+mod effects;
+mod feed;
+mod identity;
+mod layout;
+mod node;
+
+pub use agent::Agent;
+pub use feed::{Feed, LiveKind, LiveText, Subscription};
+pub use layout::{HostPaths, Layout};
+pub use node::Node;
+
+/// Runs blocking work off the async threads. Its panic is the caller's.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+/// The outcome of a task that nobody aborts.
+pub async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The executor is shutting down, and will drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

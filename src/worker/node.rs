@@ -1,0 +1,253 @@
+//! This process among those that share a database: which threads it runs, and the timers that keep that true.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, info, info_span, warn};
+
+use super::driver::Driver;
+use super::feed::{Feed, Feeds};
+use super::identity::Identity;
+use super::{Agent, Layout};
+use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey};
+
+/// How soon other processes' work is noticed. This process's own needs no polling.
+const POLL: Duration = Duration::from_millis(250);
+const TRASH_POLL: Duration = Duration::from_secs(60);
+/// For the last write of a drain, which only saves the next holder some waiting.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub struct Node {
+    pub db: Db,
+    pub layout: Arc<Layout>,
+    pub agents: BTreeMap<String, Arc<Agent>>,
+    /// A drain has begun: nothing new is claimed or started.
+    pub leaving: CancellationToken,
+    /// The drain is over.
+    pub left: CancellationToken,
+    identity: Identity,
+    lease: Duration,
+    feeds: Feeds,
+    running: Mutex<HashMap<ThreadKey, Running>>,
+    drivers: TaskTracker,
+    stop_drivers: CancellationToken,
+}
+
+#[derive(Clone)]
+struct Running {
+    epoch: i64,
+    stop: CancellationToken,
+    stopped: CancellationToken,
+}
+
+impl Node {
+    /// Starts to claim and run whatever is due.
+    pub async fn start(db: Db, layout: Arc<Layout>, agents: Vec<Agent>, lease: Duration) -> Result<Arc<Self>, String> {
+        let identity = Identity::take(&layout.nodes())
+            .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes().display()))?;
+        let node = Arc::new(Self {
+            db,
+            layout,
+            agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
+            leaving: CancellationToken::new(),
+            left: CancellationToken::new(),
+            identity,
+            lease,
+            feeds: Feeds::default(),
+            running: Mutex::default(),
+            drivers: TaskTracker::new(),
+            stop_drivers: CancellationToken::new(),
+        });
+        if let Some(predecessor) = &node.identity.predecessor {
+            node.expire(predecessor).await.map_err(|error| error.to_string())?;
+        }
+        node.every(POLL, "look for work", |node| async move { node.claim_due().await });
+        node.every(POLL, "follow other nodes", |node| async move { node.follow_heads().await });
+        node.every(lease / 4, "renew leases", |node| async move { node.renew().await });
+        node.every(TRASH_POLL, "empty the trash", |node| async move { node.empty_trash().await });
+        Ok(node)
+    }
+
+    fn every<F>(self: &Arc<Self>, period: Duration, chore: &'static str, run: fn(Arc<Self>) -> F)
+    where
+        F: Future<Output = Result<(), DbError>> + Send + 'static,
+    {
+        let node = self.clone();
+        tokio::spawn(self.left.clone().run_until_cancelled_owned(async move {
+            let (mut ticks, mut failing) = (interval(period), false);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                ticks.tick().await;
+                let outcome = run(node.clone()).await;
+                if let (Err(error), false) = (&outcome, failing) {
+                    warn!(%error, "cannot {chore}; will keep trying");
+                }
+                failing = outcome.is_err();
+            }
+        }));
+    }
+
+    pub fn feed(&self, thread: ThreadKey) -> Arc<Feed> {
+        self.feeds.of(thread)
+    }
+
+    /// Takes the thread's lease within a transaction, if it has work for this node. After the commit, [`Self::run`] it.
+    pub async fn claim(&self, conn: &mut Conn<'_>, thread: ThreadKey) -> Result<Option<Claim>, DbError> {
+        if self.leaving.is_cancelled() {
+            return Ok(None);
+        }
+        conn.claim(thread, &self.identity.id, &self.agent_names(), self.lease).await
+    }
+
+    pub fn run(self: &Arc<Self>, claim: Claim) {
+        let (node, thread) = (self.clone(), claim.thread);
+        let this =
+            Running { epoch: claim.epoch, stop: self.stop_drivers.child_token(), stopped: CancellationToken::new() };
+        let mut running = self.running.lock();
+        if running.get(&thread).is_some_and(|other| other.epoch > this.epoch) {
+            return;
+        }
+        let before = running.insert(thread, this.clone());
+        drop(running);
+        let span = info_span!(parent: None, "thread", thread_id = %claim.thread_id);
+        let drive = async move {
+            let _leaves = Leaves { node: node.clone(), thread, this: this.clone() };
+            if let Some(before) = before {
+                // One that let go is about to end anyway. One whose lease ran out must not share the workspace.
+                before.stop.cancel();
+                before.stopped.cancelled().await;
+            }
+            Driver::new(node, claim).drive(&this.stop).await;
+        };
+        self.drivers.spawn(drive.instrument(span));
+    }
+
+    /// Ends all that this node does for a thread that has been deleted, and removes its folder.
+    pub async fn forget(&self, thread: ThreadKey, folder: String) -> Result<(), DbError> {
+        self.feed(thread).delete();
+        let running = self.running.lock().get(&thread).cloned();
+        if let Some(running) = running {
+            running.stop.cancel();
+            running.stopped.cancelled().await;
+        }
+        self.remove_folder(folder).await
+    }
+
+    /// Lets work under way finish for up to `grace`, and leaves the rest to the next holder.
+    pub async fn drain(&self, grace: Duration) {
+        self.leaving.cancel();
+        self.drivers.close();
+        if timeout(grace, self.drivers.wait()).await.is_err() {
+            info!(threads = self.drivers.len(), "stopping work that did not finish in time");
+        }
+        self.stop_drivers.cancel();
+        self.drivers.wait().await;
+        let _ = timeout(FAREWELL, self.expire(&self.identity.id)).await;
+        self.left.cancel();
+    }
+
+    fn agent_names(&self) -> Vec<&str> {
+        self.agents.keys().map(String::as_str).collect()
+    }
+
+    async fn expire(&self, node: &crate::db::NodeId) -> Result<(), DbError> {
+        let mut transaction = self.db.begin().await?;
+        transaction.conn().expire(node).await?;
+        transaction.commit().await
+    }
+
+    async fn claim_due(self: &Arc<Self>) -> Result<(), DbError> {
+        loop {
+            let running: Vec<_> = self.running.lock().keys().copied().collect();
+            let due = self.db.read().await?.conn().claimable(&self.agent_names(), &running).await?;
+            if due.is_empty() {
+                return Ok(());
+            }
+            let (mut transaction, mut claims) = (self.db.begin().await?, Vec::new());
+            for thread in due {
+                claims.extend(self.claim(&mut transaction.conn(), thread).await?);
+            }
+            if claims.is_empty() {
+                return Ok(());
+            }
+            transaction.commit().await?;
+            claims.into_iter().for_each(|claim| self.run(claim));
+        }
+    }
+
+    async fn follow_heads(&self) -> Result<(), DbError> {
+        let feeds = self.feeds.held();
+        if feeds.is_empty() {
+            return Ok(());
+        }
+        let threads: Vec<_> = feeds.iter().map(|(thread, _)| *thread).collect();
+        let heads: HashMap<_, _> = self.db.read().await?.conn().heads(&threads).await?.into_iter().collect();
+        for (thread, feed) in feeds {
+            match heads.get(&thread) {
+                Some(&head) => feed.advance(head),
+                None => feed.delete(),
+            }
+        }
+        Ok(())
+    }
+
+    async fn renew(&self) -> Result<(), DbError> {
+        let mut running = self.running.lock().clone();
+        if running.is_empty() {
+            return Ok(());
+        }
+        let threads: Vec<_> = running.keys().copied().collect();
+        let mut transaction = self.db.begin().await?;
+        let renewed = transaction.conn().renew(&self.identity.id, &threads, self.lease).await?;
+        transaction.commit().await?;
+        for Renewed { thread, epoch } in renewed {
+            if running.get(&thread).is_some_and(|it| it.epoch == epoch) {
+                running.remove(&thread);
+            }
+        }
+        running.values().for_each(|lost| lost.stop.cancel());
+        Ok(())
+    }
+
+    /// For folders that a crash left behind, between a thread's deletion and their own.
+    async fn empty_trash(&self) -> Result<(), DbError> {
+        let folders = self.db.read().await?.conn().trash().await?;
+        for folder in folders {
+            self.remove_folder(folder).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_folder(&self, folder: String) -> Result<(), DbError> {
+        let (layout, name) = (self.layout.clone(), folder.clone());
+        if let Err(error) = super::blocking(move || layout.remove(&name)).await {
+            warn!(%error, folder, "cannot remove a deleted thread's folder; will try again");
+            return Ok(());
+        }
+        let mut transaction = self.db.begin().await?;
+        transaction.conn().forget_trash(&folder).await?;
+        transaction.commit().await
+    }
+}
+
+/// Takes a driver off the node's list however it ends, so that its lease is not renewed for ever.
+struct Leaves {
+    node: Arc<Node>,
+    thread: ThreadKey,
+    this: Running,
+}
+
+impl Drop for Leaves {
+    fn drop(&mut self) {
+        let mut running = self.node.running.lock();
+        if running.get(&self.thread).is_some_and(|listed| listed.epoch == self.this.epoch) {
+            running.remove(&self.thread);
+        }
+        self.this.stopped.cancel();
+    }
+}
