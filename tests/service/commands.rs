@@ -1,0 +1,90 @@
+//! A newcomer's first commands: `demo`, `init`, `doctor`, and `serve` with nothing set.
+
+use crate::support::*;
+
+on_each_database!(what_init_writes_passes_doctor_and_is_served);
+
+/// The subjects of the lines of `doctor` that have this mark.
+fn marked<'a>(report: &'a str, mark: &str) -> Vec<&'a str> {
+    report.lines().filter_map(|line| line.strip_prefix(mark)?.split_whitespace().next()).collect()
+}
+
+fn what_init_writes_passes_doctor_and_is_served(mut site: Site) {
+    if !shell_works("auto") {
+        return;
+    }
+    let model = Model::new();
+    site.env("OPENAI_BASE_URL", &model.url);
+    assert_eq!(site.holdfast(&["init", "--model", "openai:mock"]).exit().code, Some(0));
+
+    let doctor = site.holdfast(&["doctor"]);
+    model.request().say("OK");
+    let exit = doctor.exit();
+    assert_eq!(exit.code, Some(0), "{exit:?}");
+    assert_eq!(marked(&exit.stdout, "ok"), ["folders", "database", "agent", "sandbox", "skills", "model"]);
+
+    let server = site.serve(&[]).unwrap();
+    assert_fields(&server.items("/agents")[0], json!({"name": "assistant", "model": "openai:mock"}));
+    let skills = server.get("/agents/assistant/skills").json();
+    assert_eq!(
+        (column(list(&skills["items"]), "name"), &skills["warnings"]),
+        (vec![json!("meeting-notes")], &json!([]))
+    );
+}
+
+#[test]
+fn init_replaces_nothing() {
+    let site = Site::new();
+    let before = site.read("agent/agent.yaml");
+    let exit = site.holdfast(&["init", "agent"]).exit();
+    assert_eq!(exit.code, Some(1));
+    assert_contains(&exit.stderr, "has an agent.yaml already");
+    assert_eq!(site.read("agent/agent.yaml"), before);
+}
+
+#[test]
+fn doctor_names_each_problem_with_its_remedy() {
+    let (model, mut site) = (Model::new(), Site::new());
+    site.write("data/holdfast.db", "This is not a database.\n".repeat(100));
+    let doctor =
+        site.model(&model).agent(json!({"sandbox": {"shell": false}})).holdfast(&["doctor", "--agent", "agent"]);
+    model.request().refuse(401, "Incorrect key.");
+    let exit = doctor.exit();
+    assert_eq!((exit.code, marked(&exit.stdout, "PROBLEM")), (Some(1), vec!["database", "model"]));
+    for part in ["name another with --database", "Incorrect key.", "check the model's name, base_url and key"] {
+        assert_contains(&exit.stdout, part);
+    }
+}
+
+#[test]
+fn doctor_names_a_mistake_in_the_agent() {
+    let exit = Site::new().agent(json!({"skils": []})).holdfast(&["doctor", "--agent", "agent"]).exit();
+    assert_eq!((exit.code, marked(&exit.stdout, "PROBLEM")), (Some(1), vec!["agent"]));
+    assert_contains(&exit.stdout, "did you mean `skills`?");
+}
+
+#[test]
+fn serve_with_no_model_offers_a_scripted_agent_and_says_so() {
+    let site = Site::new();
+    let server = site.serve(&[]).unwrap();
+    assert_eq!(column(&server.items("/agents"), "name"), ["demo"]);
+    let completed = server.resume(&server.run("Hello."), &[approve()]).json();
+    assert_contains(text(&completed["output"]), "For a real model");
+    assert_contains(&server.terminate().stderr, "no model is set");
+}
+
+#[test]
+fn demo_tells_the_whole_story_and_leaves_nothing_behind() {
+    if !shell_works("auto") {
+        return;
+    }
+    let site = Site::new();
+    let exit = site.holdfast(&["demo"]).exit();
+    assert_eq!(exit.code, Some(0), "{exit:?}");
+    let mut rest = exit.stdout.as_str();
+    for part in ["scripted", "read_file", "execution_interrupted", "kill -9", "3 rope\n", "execution_completed"] {
+        assert_contains(rest, part);
+        rest = rest.split_once(part).unwrap().1;
+    }
+    assert_eq!(["tmp", "data", "home"].map(|name| site.path(name).read_dir().unwrap().count()), [0; 3]);
+}

@@ -1,0 +1,23 @@
+//! The `holdfast` binary, tested as its users meet it: through the command line, HTTP, files and signals.
+//!
+//! Each test has a server, a folder and a database of its own. None sleeps: it waits for an event, or holds the
+//! server at a known point with a `Model` that has not answered yet or a command at a `Gate`.
+
+#[macro_use]
+mod support;
+
+mod approvals;
+mod busy;
+mod cancels;
+mod commands;
+mod crashes;
+mod drains;
+mod events;
+mod files;
+mod input;
+mod models;
+mod nodes;
+mod requests;
+mod startup;
+mod story;
+mod threads;

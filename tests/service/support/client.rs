@@ -1,0 +1,204 @@
+//! A running server, and its REST API. Paths are those below `/api/v1`.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Method, RequestBuilder};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::process::{Exit, Process};
+use super::{Event, Events, PATIENCE, list, text, wait_for};
+
+/// The thread of a test that needs only one.
+pub const THREAD: &str = "main";
+/// Within the tests' patience, so that a stuck execution is shown as it stands.
+const WAIT: &str = "wait=45";
+
+pub struct Server {
+    /// `http://127.0.0.1:PORT`.
+    pub url: String,
+    process: Process,
+    client: Client,
+}
+
+/// An execution's path.
+pub fn at(execution: &Value) -> String {
+    format!("/executions/{}", text(&execution["id"]))
+}
+
+/// The body of a resume that answers the execution's interrupts in their order, as far as the answers go.
+pub fn decisions(paused: &Value, answers: &[Value]) -> Value {
+    let ids = list(&paused["interrupts"]).iter().map(|interrupt| text(&interrupt["id"]));
+    json!({"decisions": ids.zip(answers.iter().cloned()).collect::<Value>()})
+}
+
+impl Server {
+    pub(super) fn new(process: Process, url: String) -> Self {
+        Self { url, process, client: Client::builder().no_proxy().tls_certs_only([]).build().unwrap() }
+    }
+
+    /// `kill -9`.
+    pub fn kill(self) -> Exit {
+        self.process.signal(Signal::KILL);
+        self.exit()
+    }
+
+    /// SIGTERM, and waits for the exit.
+    pub fn terminate(self) -> Exit {
+        self.process.signal(Signal::TERM);
+        self.exit()
+    }
+
+    /// SIGTERM, and waits until it says that it takes no more work. Some work must be holding it up.
+    pub fn begin_drain(&self) {
+        self.process.signal(Signal::TERM);
+        let began = Instant::now();
+        while self.get_root("/readyz").status == 200 {
+            assert!(began.elapsed() < PATIENCE, "the server is still ready");
+        }
+    }
+
+    pub fn exit(self) -> Exit {
+        self.process.exit()
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/api/v1{path}", self.url))
+    }
+
+    /// For the routes outside `/api/v1`.
+    pub fn get_root(&self, path: &str) -> Reply {
+        self.client.get(format!("{}{path}", self.url)).fetch()
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.request(Method::GET, path).fetch()
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Reply {
+        self.request(Method::POST, path).json(&body).fetch()
+    }
+
+    pub fn put(&self, path: &str, content: impl Into<reqwest::Body>) -> Reply {
+        self.request(Method::PUT, path).body(content).fetch()
+    }
+
+    pub fn delete(&self, path: &str) -> Reply {
+        self.request(Method::DELETE, path).fetch()
+    }
+
+    /// The items of a list that fits on one page.
+    #[track_caller]
+    pub fn items(&self, path: &str) -> Vec<Value> {
+        let page = self.get(path).json();
+        assert_eq!(page["next"], Value::Null);
+        list(&page["items"]).to_vec()
+    }
+
+    /// Starts an execution on [`THREAD`].
+    #[track_caller]
+    pub fn begin(&self, input: impl Into<Value>) -> Value {
+        self.post("/executions", json!({"input": input.into(), "thread_id": THREAD})).json()
+    }
+
+    /// The execution, once it is neither queued nor running.
+    #[track_caller]
+    pub fn settle(&self, execution: &Value) -> Value {
+        self.get(&format!("{}?{WAIT}", at(execution))).json()
+    }
+
+    /// Runs an execution on [`THREAD`] to its first pause or its end.
+    #[track_caller]
+    pub fn run(&self, input: impl Into<Value>) -> Value {
+        self.settle(&self.begin(input))
+    }
+
+    /// Answers the interrupts in their order, and waits for the next pause or the end.
+    pub fn resume(&self, paused: &Value, answers: &[Value]) -> Reply {
+        self.post(&format!("{}/resume?{WAIT}", at(paused)), decisions(paused, answers))
+    }
+
+    #[track_caller]
+    pub fn cancel(&self, execution: &Value) -> Value {
+        self.post(&format!("{}/cancel?{WAIT}", at(execution)), json!({})).json()
+    }
+
+    /// Subscribes from the start.
+    pub fn watch(&self, execution: &Value) -> Events {
+        self.request(Method::GET, &format!("{}/events", at(execution))).stream()
+    }
+
+    /// All the stored events, once the execution has ended.
+    pub fn history(&self, execution: &Value) -> Vec<Event> {
+        self.watch(execution).stored()
+    }
+
+    /// The messages of [`THREAD`], each as `role: content`.
+    pub fn transcript(&self) -> Vec<String> {
+        let line = |message: &Value| format!("{}: {}", text(&message["role"]), text(&message["content"]));
+        self.items(&format!("/threads/{THREAD}/messages")).iter().map(line).collect()
+    }
+
+    /// A file in the workspace of [`THREAD`].
+    pub fn file(&self, name: &str) -> Reply {
+        self.get(&format!("/threads/{THREAD}/files/workspace/{name}"))
+    }
+}
+
+pub trait Fetch {
+    fn fetch(self) -> Reply;
+    /// Asks for events.
+    fn stream(self) -> Events;
+}
+
+impl Fetch for RequestBuilder {
+    fn fetch(self) -> Reply {
+        wait_for("an answer", async {
+            let response = self.send().await.unwrap();
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            Reply { status, headers, body: response.bytes().await.unwrap() }
+        })
+    }
+
+    fn stream(self) -> Events {
+        Events::new(wait_for("a stream", async { self.header("accept", "text/event-stream").send().await.unwrap() }))
+    }
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub body: Bytes,
+    headers: HeaderMap,
+}
+
+impl Reply {
+    /// Empty where there is none.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// The body of a success.
+    #[track_caller]
+    pub fn text(&self) -> &str {
+        assert!((200..300).contains(&self.status), "{self:?}");
+        std::str::from_utf8(&self.body).unwrap()
+    }
+
+    /// The body of a success.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(self.text()).unwrap()
+    }
+
+    /// Asserts that this is a problem with that status and code, and gives its detail.
+    #[track_caller]
+    pub fn assert_problem(&self, status: u16, code: &str) -> String {
+        assert_eq!((self.status, self.header("content-type")), (status, "application/problem+json"), "{self:?}");
+        let problem = serde_json::from_slice(&self.body).unwrap();
+        super::assert_fields(&problem, json!({"status": status, "code": code}));
+        text(&problem["detail"]).to_owned()
+    }
+}

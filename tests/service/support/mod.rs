@@ -1,0 +1,126 @@
+//! What the tests are written with. A [`Site`] is set up and started, which gives a [`Server`] to talk to.
+//!
+//! Every call blocks, and fails the test if it is kept waiting for [`PATIENCE`].
+
+mod client;
+pub mod environment;
+mod events;
+mod gate;
+mod model;
+mod process;
+mod site;
+
+use std::sync::{Barrier, LazyLock};
+use std::time::Duration;
+
+pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
+pub use events::{Event, Events, kinds, results};
+pub use gate::Gate;
+pub use model::Model;
+pub use reqwest::Method;
+pub use serde_json::{Value, json};
+pub use site::{Site, shell_works};
+
+/// Only a test that is failing waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// Makes two tests of each `fn(Site)`: `name::sqlite` and `name::postgres`.
+macro_rules! on_each_database {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::$test($crate::support::Site::new());
+            }
+
+            #[test]
+            fn postgres() {
+                if let Some(site) = $crate::support::Site::on_postgres() {
+                    super::$test(site);
+                }
+            }
+        }
+    )+};
+}
+
+#[track_caller]
+fn wait_for<T>(what: &str, future: impl Future<Output = T>) -> T {
+    match RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, future).await }) {
+        Ok(value) => value,
+        Err(_) => panic!("gave up waiting for {what}"),
+    }
+}
+
+/// Runs `work` on that many threads at once, each with its number.
+pub fn race<T: Send>(racers: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let line = Barrier::new(racers);
+    let run = |number| {
+        line.wait();
+        work(number)
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..racers).map(|number| scope.spawn(move || run(number))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// A scripted reply that ends the execution.
+pub fn say(text: &str) -> Value {
+    json!({"text": text})
+}
+
+/// A scripted reply with one call.
+pub fn call(name: &str, args: Value) -> Value {
+    json!({"calls": [{"name": name, "args": args}]})
+}
+
+/// One scripted reply with the calls of them all.
+pub fn together<const N: usize>(replies: [Value; N]) -> Value {
+    json!({"calls": replies.iter().flat_map(|reply| list(&reply["calls"])).collect::<Vec<_>>()})
+}
+
+pub fn read_file(path: &str) -> Value {
+    call("read_file", json!({"file_path": path}))
+}
+
+pub fn write_file(path: &str, content: &str) -> Value {
+    call("write_file", json!({"file_path": path, "content": content}))
+}
+
+pub fn execute(command: &str) -> Value {
+    call("execute", json!({"command": command}))
+}
+
+pub fn approve() -> Value {
+    json!({"type": "approve"})
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("expected text, not {value}"))
+}
+
+#[track_caller]
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("expected a list, not {value}"))
+}
+
+/// One field of each item.
+pub fn column(items: &[Value], field: &str) -> Vec<Value> {
+    items.iter().map(|item| item[field].clone()).collect()
+}
+
+/// Asserts that an object has these fields, each with exactly this value. It may have others.
+#[track_caller]
+pub fn assert_fields(object: &Value, expected: Value) {
+    let names = expected.as_object().unwrap().keys();
+    let found: Value = names.filter_map(|name| Some((name.clone(), object.get(name)?.clone()))).collect();
+    assert_eq!(found, expected, "in {object}");
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}

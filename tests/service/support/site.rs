@@ -1,0 +1,164 @@
+//! One installation of Holdfast, in a temporary folder: an agent, a home, a data directory and a database.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::process::Process;
+use super::{Model, Server, environment, say};
+
+/// The agent is `agent/agent.yaml`, and the data directory `data`. Changes apply from the next start.
+pub struct Site {
+    folder: TempDir,
+    agent: Value,
+    variables: BTreeMap<String, OsString>,
+}
+
+impl Site {
+    /// On SQLite, with an agent called `tester` that answers "Done.".
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("holdfast-test-").tempdir().unwrap();
+        let mut site = Self { folder, agent: json!({}), variables: BTreeMap::new() };
+        for (variable, name) in [("HOME", "home"), ("TMPDIR", "tmp"), ("HOLDFAST_DATA_DIR", "data")] {
+            site.env(variable, site.folder(name));
+        }
+        site.env("PATH", "/usr/bin:/bin").agent(json!({"name": "tester", "model": "scripted:script.json"}));
+        site.replies([say("Done.")]);
+        site
+    }
+
+    /// `None`, and a skip, where PostgreSQL is not installed.
+    pub fn on_postgres() -> Option<Self> {
+        let (url, mut site) = (environment::postgres_database()?, Self::new());
+        site.env("HOLDFAST_DATABASE", url);
+        Some(site)
+    }
+
+    /// Sets these top-level keys of the agent.yaml.
+    pub fn agent(&mut self, keys: Value) -> &mut Self {
+        self.agent.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        self.write("agent/agent.yaml", self.agent.to_string());
+        self
+    }
+
+    pub fn auto_approve(&mut self) -> &mut Self {
+        self.agent(json!({"auto_approve": true}))
+    }
+
+    /// Makes the site's folder `workspace` the agent's workspace.
+    pub fn host_workspace(&mut self) -> &mut Self {
+        self.agent(json!({"workspace": self.folder("workspace")}))
+    }
+
+    /// Has the agent ask `model`, in place of its script.
+    pub fn model(&mut self, model: &Model) -> &mut Self {
+        self.agent(json!({"model": model.settings()}))
+    }
+
+    /// The replies to any message.
+    pub fn replies<const N: usize>(&mut self, replies: [Value; N]) -> &mut Self {
+        self.script(json!([{"replies": replies.as_slice()}]))
+    }
+
+    /// A list of `{when, replies}`.
+    pub fn script(&mut self, script: Value) -> &mut Self {
+        self.write("agent/script.json", script.to_string());
+        self
+    }
+
+    /// Gives the agent a skill, and returns its folder.
+    pub fn skill(&mut self, name: &str, description: &str, body: &str) -> PathBuf {
+        let content = format!("---\nname: {name}\ndescription: {description}\n---\n{body}\n");
+        self.write(&format!("agent/skills/{name}/SKILL.md"), content);
+        self.agent(json!({"skills": ["skills"]})).path(&format!("agent/skills/{name}"))
+    }
+
+    pub fn env(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.variables.insert(name.to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(relative)
+    }
+
+    /// Makes it if need be.
+    pub fn folder(&self, relative: &str) -> PathBuf {
+        fs::create_dir_all(self.path(relative)).unwrap();
+        self.path(relative)
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
+    }
+
+    /// The files below a folder that hold `text`.
+    pub fn files_holding(&self, relative: &str, text: &str) -> Vec<PathBuf> {
+        let (mut open, mut found) = (vec![self.path(relative)], Vec::new());
+        while let Some(path) = open.pop() {
+            if path.is_dir() {
+                open.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+            } else if String::from_utf8_lossy(&fs::read(&path).unwrap()).contains(text) {
+                found.push(path);
+            }
+        }
+        found
+    }
+
+    /// Runs the binary in the site's folder, with only the site's variables.
+    pub fn holdfast(&self, args: &[&str]) -> Process {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_holdfast"));
+        command.args(args).current_dir(self.path("")).env_clear().envs(&self.variables);
+        Process::spawn(command)
+    }
+
+    /// Serves the agent. A second server shares the first one's database and files.
+    pub fn start(&self) -> Server {
+        self.serve(&["--agent", "agent"]).unwrap_or_else(|why| panic!("the server did not start: {why}"))
+    }
+
+    /// What the server says as it refuses to serve the agent.
+    pub fn refusal(&self) -> String {
+        self.serve(&["--agent", "agent"]).err().expect("the server started")
+    }
+
+    /// `holdfast serve` on a free port. The error is its log, where it exits with 1 before it listens.
+    pub fn serve(&self, flags: &[&str]) -> Result<Server, String> {
+        let mut process = self.holdfast(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
+        if let Some(url) = process.word_after("listening on ") {
+            return Ok(Server::new(process, url));
+        }
+        let exit = process.exit();
+        assert_eq!(exit.code, Some(1));
+        Err(exit.stderr)
+    }
+}
+
+/// Whether commands run here with this `sandbox.isolation`. Where they do not, the test is skipped.
+pub fn shell_works(isolation: &str) -> bool {
+    let mut site = Site::new();
+    site.agent(json!({"sandbox": {"isolation": isolation}}));
+    let why_not = match site.serve(&["--agent", "agent"]) {
+        Ok(server) => {
+            let sandbox = &server.get("/agents/tester").json()["sandbox"];
+            (sandbox["shell"] != true).then(|| sandbox["notes"].to_string())
+        }
+        Err(refusal) => {
+            super::assert_contains(&refusal, "sandbox.isolation");
+            Some(refusal)
+        }
+    };
+    why_not.inspect(|why| environment::skip(why.trim())).is_none()
+}
