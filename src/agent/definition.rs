@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::{ContextSchema, Namespace};
 use crate::protocol::DecisionKind;
 
 #[derive(Clone, Debug)]
@@ -24,10 +25,20 @@ pub struct Definition {
     /// The tools that ask a person, with the decisions that each allows: the default policy, with `interrupt_on`
     /// laid over it. Empty under `auto_approve`.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
-    /// A host folder to show at `/workspace`, in place of the thread's own.
-    pub workspace: Option<PathBuf>,
+    /// By agent path. `/workspace` is always among them.
+    pub mounts: BTreeMap<String, MountConfig>,
+    /// The first that matches wins. With none, a call is allowed.
+    pub permissions: Vec<Rule>,
+    /// `None` takes any context.
+    pub context_schema: Option<ContextSchema>,
+    /// The agent paths of files that are always in the prompt.
+    pub memory: Vec<String>,
     pub sandbox: SandboxConfig,
-    /// Later sources win.
+    /// Whether the personal and project skills are looked for.
+    pub discover_skills: bool,
+    /// In place of `~/.holdfast/skills`. Absolute, but it need not exist.
+    pub user_skills_dir: Option<PathBuf>,
+    /// The listed sources. Later ones win.
     pub skills: Vec<SkillSource>,
     /// Model calls per execution.
     pub max_steps: u32,
@@ -154,11 +165,57 @@ impl Isolation {
     }
 }
 
-/// A host folder that holds one skill, or a collection of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MountConfig {
+    pub backing: Backing,
+    /// For the agent. The thread's owner may write to all but a read-only host folder.
+    pub writable: bool,
+}
+
+/// Where a mount's files are kept.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Backing {
+    /// Checkpointed with the thread.
+    State,
+    /// In the store, across threads.
+    Store(Namespace),
+    Host(PathBuf),
+}
+
+/// One entry of `permissions`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub read: bool,
+    pub write: bool,
+    /// Valid globs over agent paths. Each begins with `/` and has no `.` or `..` in it.
+    pub paths: Vec<String>,
+    pub mode: RuleMode,
+    /// Whether it binds commands too.
+    pub shell: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuleMode {
+    Allow,
+    Deny,
+    Interrupt,
+}
+
+/// A folder that holds one skill, or a collection of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SkillSource {
-    pub dir: PathBuf,
+    pub place: SkillPlace,
     pub label: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SkillPlace {
+    Host {
+        dir: PathBuf,
+        writable: bool,
+    },
+    /// An agent path, which the agent sees already.
+    Seen(String),
 }
 
 /// A setting that cannot be used. `key` is its dotted path in `agent.yaml`.

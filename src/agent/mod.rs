@@ -1,18 +1,22 @@
 //! From `agent.yaml` to a checked [`Definition`], and from that to the prompt.
 
 mod approvals;
+mod context;
 mod definition;
 mod field;
 mod file;
 mod model;
+mod mounts;
 mod nearest;
 mod paths;
+mod permissions;
 mod prompt;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod unsupported;
 
+pub use context::{Context, ContextSchema, Namespace};
 pub use definition::*;
 pub use file::{exists_in, load};
 pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};

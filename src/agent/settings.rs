@@ -1,13 +1,15 @@
 //! What each key of `agent.yaml` means, with its default and its bounds.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::field::{Field, Result};
-use super::{Definition, Isolation, ModelConfig, SandboxConfig, SkillSource, approvals, model, paths, unsupported};
+use super::{Definition, Isolation, ModelConfig, SandboxConfig, SkillPlace, SkillSource};
+use super::{approvals, context, model, mounts, paths, permissions};
 
 const DEFAULT_MAX_STEPS: u32 = 1000;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_SKILL_SOURCES: usize = 256;
+const MAX_MEMORY_FILES: usize = 32;
 
 impl Definition {
     /// An agent with every default.
@@ -20,8 +22,13 @@ impl Definition {
             system_prompt: None,
             deep_agent: true,
             approvals: approvals::default_policy(),
-            workspace: None,
+            mounts: mounts::default(),
+            permissions: Vec::new(),
+            context_schema: None,
+            memory: Vec::new(),
             sandbox: SandboxConfig::default(),
+            discover_skills: true,
+            user_skills_dir: None,
             skills: Vec::new(),
             max_steps: DEFAULT_MAX_STEPS,
         }
@@ -39,7 +46,13 @@ pub fn definition(root: &Field, base: &Path) -> Result<Definition> {
         "auto_approve",
         "interrupt_on",
         "workspace",
+        "mounts",
+        "permissions",
+        "context_schema",
+        "memory",
         "sandbox",
+        "discover_skills",
+        "user_skills_dir",
         "skills",
         "limits",
     ])?;
@@ -57,9 +70,12 @@ pub fn definition(root: &Field, base: &Path) -> Result<Definition> {
     if table.read("auto_approve", Field::flag)? == Some(true) {
         agent.approvals.clear();
     }
-    if let Some(workspace) = table.get("workspace").filter(|field| !unsupported::asks_nothing(field.node)) {
-        agent.workspace = Some(folder(workspace, base)?);
-    }
+    agent.context_schema = table.read("context_schema", context::schema)?;
+    agent.mounts = mounts::read(table.get("workspace"), table.get("mounts"), base, agent.context_schema.as_ref())?;
+    agent.permissions = table.read("permissions", permissions::read)?.unwrap_or_default();
+    agent.memory = table.read("memory", memory)?.unwrap_or_default();
+    agent.discover_skills = table.read("discover_skills", Field::flag)?.unwrap_or(agent.discover_skills);
+    agent.user_skills_dir = table.read("user_skills_dir", |field| paths::optional_folder(field, base))?;
     agent.sandbox = table.read("sandbox", sandbox)?.unwrap_or_default();
     if let Some(skills) = table.get("skills") {
         agent.skills = skill_sources(skills, base)?;
@@ -137,15 +153,38 @@ fn skill_sources(field: &Field, base: &Path) -> Result<Vec<SkillSource>> {
     }
     let source = |item: &Field| {
         if !item.is_map() {
-            return Ok(SkillSource { dir: folder(item, base)?, label: None });
+            return Ok(SkillSource {
+                place: SkillPlace::Host { dir: paths::folder(item, base)?, writable: false },
+                label: None,
+            });
         }
-        let table = item.table(&["dir", "label"])?;
-        let label = table.read("label", Field::word)?.map(String::from);
-        Ok(SkillSource { dir: folder(table.require("dir", "./skills")?, base)?, label })
+        let table = item.table(&["dir", "path", "label", "writable"])?;
+        let place = match (table.get("dir"), table.get("path"), table.get("writable")) {
+            (Some(dir), None, writable) => {
+                let writable = writable.map(Field::flag).transpose()?.unwrap_or_default();
+                SkillPlace::Host { dir: paths::folder(dir, base)?, writable }
+            }
+            (None, Some(path), None) => SkillPlace::Seen(paths::agent_path(path)?),
+            (None, Some(_), Some(writable)) => {
+                return Err(writable.fault("a `path` is as writable as its mount; set this on the mount"));
+            }
+            _ => return Err(item.fault("needs one of `dir` (a host folder) and `path` (a path that the agent sees)")),
+        };
+        Ok(SkillSource { place, label: table.read("label", Field::word)?.map(String::from) })
     };
     items.iter().map(source).collect()
 }
 
-fn folder(field: &Field, base: &Path) -> Result<PathBuf> {
-    paths::folder(field.word()?, base).map_err(|message| field.fault(message))
+fn memory(field: &Field) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    for item in field.items()? {
+        let path = paths::agent_path(&item)?;
+        if files.len() == MAX_MEMORY_FILES {
+            return Err(field.fault(format!("more than {MAX_MEMORY_FILES} files; merge some")));
+        }
+        if !files.contains(&path) {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }

@@ -94,6 +94,9 @@ sandbox: {isolation: LANDLOCK, shell: false, timeout: 1.5, max_timeout: 9, env: 
           processes: 8, file_size_mb: 2}
 skills: [my skills, {dir: ./link/, label: Site}]
 limits: {max_steps: 5}
+memory: [AGENTS.md, /workspace//AGENTS.md]
+discover_skills: no
+user_skills_dir: not yet
 "#,
     );
     let scripted = ModelConfig {
@@ -101,7 +104,10 @@ limits: {max_steps: 5}
         ..ModelConfig::new(Provider::Scripted("SCRIPT\n".into()), "replies.yaml")
     };
     let all = |tool: &str| (tool.to_owned(), DecisionKind::ALL.to_vec());
-    let source = |label: Option<&str>| SkillSource { dir: folder.at("my skills"), label: label.map(String::from) };
+    let source = |label: Option<&str>| SkillSource {
+        place: SkillPlace::Host { dir: folder.at("my skills"), writable: false },
+        label: label.map(String::from),
+    };
     let expected = Definition {
         name: "3000".into(),
         description: Some("Reviews.".into()),
@@ -125,7 +131,13 @@ limits: {max_steps: 5}
         deep_agent: true,
         approvals: [all("delete"), all("edit_file"), all("read_file"), ("execute".into(), vec![Approve, Reject])]
             .into(),
-        workspace: Some(folder.at("my skills")),
+        mounts: [("/workspace".into(), MountConfig { backing: Backing::Host(folder.at("my skills")), writable: true })]
+            .into(),
+        permissions: Vec::new(),
+        context_schema: None,
+        memory: vec!["/workspace/AGENTS.md".into()],
+        discover_skills: false,
+        user_skills_dir: Some(folder.at("not yet")),
         sandbox: SandboxConfig {
             isolation: Isolation::Landlock,
             shell: false,
@@ -277,21 +289,13 @@ fn what_is_missing_from_this_version_is_refused_unless_nothing_is_asked() {
     for (key, template, asking, idle) in [
         ("use", "use: @", "single_agent", "null"),
         ("human_supervised", "human_supervised: @", "true", "false"),
-        ("mounts", "mounts: @", "{/data: {dir: .}}", "{}"),
-        ("permissions", "permissions: @", "[{mode: deny}]", "[]"),
-        ("context_schema", "context_schema: @", "{user_id: {}}", "{}"),
-        ("memory", "memory: @", "[/a.md]", "[]"),
-        ("discover_skills", "discover_skills: @", "true", "false"),
         ("tools", "tools: @", "[calculator]", "[]"),
         ("catalog", "catalog: @", "[run_ase]", "[]"),
         ("mcp_servers", "mcp_servers: @", "{git: {}}", "{}"),
         ("subagents", "subagents: @", "[{name: b}]", "[]"),
         ("response_format", "response_format: @", "{type: object}", "{}"),
-        ("workspace", "workspace: @", "{state: true}", "{}"),
         ("sandbox.network", "sandbox: {network: @}", "[example.com]", "false"),
         ("sandbox.network", "sandbox: {network: @}", "true", "[]"),
-        ("skills[0].path", "skills: [{dir: ., path: @}]", "/skills", "null"),
-        ("skills[0].writable", "skills: [{dir: ., writable: @}]", "true", "false"),
         ("interrupt_on.task", "interrupt_on: {task: @}", "true", "false"),
     ] {
         let error = with(&template.replace('@', asking)).unwrap_err();
@@ -368,4 +372,73 @@ fn the_built_in_prompt_speaks_only_of_what_the_agent_has() {
     assert_eq!(topics(&built_in(), true, &skills), [true, true, true, true]);
     assert_eq!(topics(&built_in(), false, &Catalog::default()), [true, true, false, false]);
     assert_eq!(topics(&Definition { deep_agent: false, ..built_in() }, true, &skills), [true, false, false, false]);
+}
+
+fn context(json: serde_json::Value) -> Context {
+    json.as_object().unwrap().clone()
+}
+
+#[test]
+fn only_a_host_mount_is_read_only_by_default() {
+    let mounts = with("mounts: {/a/: {state: true}, /b: {store: [x]}, /c: {dir: .}, /d: {state: true, writable: no}}");
+    let writable: Vec<_> = mounts.unwrap().mounts.into_iter().map(|(at, mount)| (at, mount.writable)).collect();
+    let expected = [("/a", true), ("/b", true), ("/c", false), ("/d", false), ("/workspace", true)];
+    assert_eq!(writable, expected.map(|(at, writable)| (at.to_owned(), writable)));
+}
+
+#[test]
+fn a_rule_names_operations_globs_and_a_mode() {
+    let rules = with("permissions: [{operations: [Write], paths: ['**/.env', /a//b/], mode: interrupt, shell: no}]");
+    let paths = vec!["/**/.env".into(), "/a/b".into()];
+    assert_eq!(
+        rules.unwrap().permissions,
+        [Rule { read: false, write: true, paths, mode: RuleMode::Interrupt, shell: false }]
+    );
+}
+
+#[test]
+fn a_bad_mount_rule_or_source_is_named() {
+    for (yaml, wanted) in [
+        ("mounts: {/holdfast/skills: {state: true}}", "/holdfast and all below it is reserved"),
+        ("mounts: {/tmp/: {state: true}}", "/tmp is reserved"),
+        ("mounts: {/workspace: {state: true}}", "the `workspace` key"),
+        ("mounts: {/a/../holdfast: {state: true}}", "no `..`"),
+        ("mounts: {data: {state: true}}", "from `/`"),
+        ("mounts: {/a: {state: true}, /a/: {dir: .}}", "/a is mounted twice"),
+        ("mounts: {/a: {state: true, dir: .}}", "expected exactly one of"),
+        ("mounts: {/a: {store: []}}", "a namespace is 1 to 16 segments"),
+        ("mounts: {/a: {store: ['{user_id}']}}", "the only use of braces is {context.NAME}"),
+        ("mounts: {/a: {store: [{context.id}]}}", "in quotes"),
+        ("mounts: {/a: {store: ['{context.usr}']}}\ncontext_schema: {user: string}", "did you mean `user`?"),
+        ("context_schema: {n: {type: integer, default: 1.5}}", "expected a value of type integer"),
+        ("permissions: [{operations: [read], paths: [secrets/**], mode: deny}]", "from `/`"),
+        ("permissions: [{operations: [read], paths: ['/a/[b'], mode: deny}]", "is not a glob"),
+        ("permissions: [{operations: [], paths: [/a], mode: deny}]", "the rule would do nothing"),
+        ("skills: [{dir: ., path: /skills}]", "needs one of `dir`"),
+        ("skills: [{path: /skills, writable: true}]", "set this on the mount"),
+    ] {
+        let error = with(yaml).unwrap_err();
+        assert!(error.contains(wanted), "{yaml}: {error}");
+    }
+}
+
+#[test]
+fn a_context_is_checked_and_its_values_stay_in_their_segments() {
+    let agent = with(
+        "context_schema: {user: {type: string, required: true}, team: {type: integer, default: 7}}
+mounts: {/m: {store: [users, '{context.user}', 'team-{context.team}']}}",
+    );
+    let Definition { context_schema: Some(schema), mounts, .. } = agent.unwrap() else { panic!() };
+    let Backing::Store(namespace) = &mounts["/m"].backing else { panic!() };
+    let resolve = |json| schema.check(context(json)).and_then(|context| namespace.resolve(&context));
+
+    assert_eq!(resolve(json!({"user": "a/{context.team}.b"})).unwrap(), ["users", "a/{context.team}.b", "team-7"]);
+    for (given, wanted) in [
+        (json!({"user": null}), "context.user is required"),
+        (json!({"user": 5}), "context.user must be of type string"),
+        (json!({"user": ""}), "context.user is needed for a store mount"),
+        (json!({"usr": "a"}), "did you mean `user`?"),
+    ] {
+        assert!(resolve(given).unwrap_err().contains(wanted), "{wanted}");
+    }
 }

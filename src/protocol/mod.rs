@@ -8,6 +8,7 @@ mod interrupt;
 mod message;
 mod model_call;
 mod resource;
+mod store;
 mod tool;
 
 pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
@@ -21,4 +22,5 @@ pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,
     ThreadState, ThreadStatus,
 };
+pub use store::{check_key, check_namespace};
 pub use tool::{Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};

@@ -80,11 +80,11 @@ impl Scanner {
         let mut found = scan::Found::default();
         // Backwards, so that the first skill under a name is the one to keep.
         for (position, source) in sources.iter().enumerate().rev() {
-            if sources.iter().skip(position + 1).any(|later| later.dir == source.dir) {
+            if sources.iter().skip(position + 1).any(|later| later.place == source.place) {
                 continue;
             }
             let scanned = scan::scan(source, &self.memory, &mut found).map_err(|error| {
-                let message = format!("cannot read the folder {}: {error}", source.dir.display());
+                let message = format!("cannot read the folder {}: {error}", scan::dir(source).display());
                 BadSetting::new(format!("skills[{position}]"), message)
             })?;
             catalog.sources.insert(0, scanned);

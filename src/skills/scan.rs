@@ -33,9 +33,16 @@ pub struct Found {
     names: HashSet<String>,
 }
 
+pub fn dir(source: &SkillSource) -> &Path {
+    match &source.place {
+        crate::agent::SkillPlace::Host { dir, .. } => dir,
+        crate::agent::SkillPlace::Seen(path) => path.as_ref(),
+    }
+}
+
 /// Adds the skills of `source` whose names are not taken yet.
 pub fn scan(source: &SkillSource, memory: &Memory, found: &mut Found) -> io::Result<Source> {
-    let root = source.dir.canonicalize()?;
+    let root = dir(source).canonicalize()?;
     let name = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let about = Source { label: source.label.clone().unwrap_or_else(|| name.clone()), path: mount_point(&root) };
     let home = env::home_dir().and_then(|home| home.canonicalize().ok());

@@ -36,7 +36,13 @@ impl Disk {
     }
 
     fn sources(&self, folders: &[&str]) -> Vec<SkillSource> {
-        folders.iter().map(|folder| SkillSource { dir: self.at(folder), label: None }).collect()
+        folders
+            .iter()
+            .map(|folder| SkillSource {
+                place: crate::agent::SkillPlace::Host { dir: self.at(folder), writable: false },
+                label: None,
+            })
+            .collect()
     }
 
     /// Also checks what every catalog promises.
@@ -391,8 +397,12 @@ fn the_section_lists_sources_skills_and_warnings() {
     let disk = Disk::new();
     disk.write("s/a/SKILL.md", text("a", "Does A.\nlicense: MIT\ncompatibility: Linux\nallowed-tools: ls grep"));
     disk.write("s/b/SKILL.md", "");
-    let catalog =
-        Scanner::default().discover(&[SkillSource { dir: disk.at("s"), label: Some("Site".into()) }]).unwrap();
+    let catalog = Scanner::default()
+        .discover(&[SkillSource {
+            place: crate::agent::SkillPlace::Host { dir: disk.at("s"), writable: false },
+            label: Some("Site".into()),
+        }])
+        .unwrap();
     let (section, at) = (catalog.prompt_section(None).unwrap(), &catalog.mounts[0].0);
     assert_eq!(
         entries(&section),

@@ -78,7 +78,7 @@ impl Agent {
     }
 
     pub fn topology(&self) -> Topology {
-        let workspace = self.definition.workspace.as_ref();
+        let workspace = host_workspace(&self.definition);
         let place = workspace.map_or(Place::Thread, |host| Place::Host(host.to_string_lossy().into_owned()));
         Topology([(AgentPath::workspace().to_string(), place)].into())
     }
@@ -108,6 +108,13 @@ impl Agent {
     }
 }
 
+fn host_workspace(definition: &Definition) -> Option<&std::path::PathBuf> {
+    match &definition.mounts.get("/workspace")?.backing {
+        crate::agent::Backing::Host(host) => Some(host),
+        _ => None,
+    }
+}
+
 fn fixed_mounts(definition: &Definition, layout: &Layout) -> Result<Vec<Mount>, BadSetting> {
     let mut mounts = layout.resources().to_vec();
     if let Some(folder) = definition.file.as_ref().and_then(|file| file.parent()) {
@@ -115,7 +122,7 @@ fn fixed_mounts(definition: &Definition, layout: &Layout) -> Result<Vec<Mount>, 
         // Nobody asked for this one, so where it is absent or cannot be shown, it is left out.
         mounts.extend(layout.at_own_path(&folder.join("skills"), false).unwrap_or_default());
     }
-    if let Some(host) = &definition.workspace {
+    if let Some(host) = host_workspace(definition) {
         layout.check_visible(host, false).map_err(|why| BadSetting::new("workspace", why))?;
         mounts.push(Mount { writable: true, ..Mount::read_only(AgentPath::workspace(), host.clone()) });
     }
