@@ -13,6 +13,7 @@ mod protocol;
 mod runtime;
 mod sandbox;
 mod skills;
+mod snapshot;
 #[cfg(test)]
 #[path = "../tests/service/support/environment.rs"]
 mod testing;

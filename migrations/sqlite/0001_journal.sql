@@ -7,6 +7,7 @@ CREATE TABLE holdfast_threads (
     folder      TEXT NOT NULL,             -- under .sessions/ on a node's disk
     agent       TEXT,
     metadata    TEXT NOT NULL,
+    context     TEXT NOT NULL DEFAULT '{}', -- that of its last request
     head        BIGINT NOT NULL DEFAULT 0, -- the position of the last journal entry
     due         TEXT,                      -- the agent that a node must serve to go on: '' is any, NULL is no work
     lease_node  TEXT,
@@ -63,7 +64,8 @@ CREATE TABLE holdfast_idempotency_keys (
 );
 CREATE INDEX holdfast_idempotency_keys_by_execution ON holdfast_idempotency_keys (execution);
 
--- The folders of deleted threads, until they are off the disk.
+-- Deleted threads, until their folders and chunks are gone too.
 CREATE TABLE holdfast_trash (
-    folder TEXT PRIMARY KEY
+    thread BIGINT PRIMARY KEY,
+    folder TEXT NOT NULL
 );

@@ -25,6 +25,8 @@ pub struct Definition {
     /// The tools that ask a person, with the decisions that each allows: the default policy, with `interrupt_on`
     /// laid over it. Empty under `auto_approve`.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
+    /// Nothing asks, whatever `permissions` say.
+    pub auto_approve: bool,
     /// By agent path. `/workspace` is always among them.
     pub mounts: BTreeMap<String, MountConfig>,
     /// The first that matches wins. With none, a call is allowed.

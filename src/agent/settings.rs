@@ -22,6 +22,7 @@ impl Definition {
             system_prompt: None,
             deep_agent: true,
             approvals: approvals::default_policy(),
+            auto_approve: false,
             mounts: mounts::default(),
             permissions: Vec::new(),
             context_schema: None,
@@ -68,6 +69,7 @@ pub fn definition(root: &Field, base: &Path) -> Result<Definition> {
         approvals::lay_over(&mut agent.approvals, interrupt_on)?;
     }
     if table.read("auto_approve", Field::flag)? == Some(true) {
+        agent.auto_approve = true;
         agent.approvals.clear();
     }
     agent.context_schema = table.read("context_schema", context::schema)?;

@@ -133,6 +133,7 @@ user_skills_dir: not yet
             .into(),
         mounts: [("/workspace".into(), MountConfig { backing: Backing::Host(folder.at("my skills")), writable: true })]
             .into(),
+        auto_approve: false,
         permissions: Vec::new(),
         context_schema: None,
         memory: vec!["/workspace/AGENTS.md".into()],

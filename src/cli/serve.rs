@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
@@ -16,6 +17,7 @@ use crate::runtime::Runtime;
 pub async fn run(flags: Flags) -> Outcome {
     let settings = Settings::load(flags)?;
     start_logging(&settings);
+    raise_file_limit();
     let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
     let definitions = agents::configured(&settings)?.unwrap_or_else(|| {
         warn!("no model is set, so the only agent is the scripted `demo`; {}", agents::HOW_TO_SET_A_MODEL);
@@ -46,6 +48,17 @@ pub async fn run(flags: Flags) -> Outcome {
     http::serve(listener, http::router(runtime.clone(), settings.heartbeat), drained).await;
     info!("stopped");
     Ok(())
+}
+
+/// Each subscriber and each running thread holds a descriptor, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    const WANTED: u64 = 65_536;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < WANTED) {
+        let current = Some(limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
+        // Where the system refuses, the limit stays as it was.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }
 
 fn start_logging(settings: &Settings) {

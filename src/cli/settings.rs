@@ -291,7 +291,7 @@ mod tests {
 
     #[test]
     fn a_bad_setting_is_named_and_no_password_shown() {
-        let cases: [(&str, &[(&str, &str)], &str); 7] = [
+        let cases: [(_, &[_], _); 7] = [
             ("lsten = 1", &[], "lsten: unknown key; did you mean `listen`?"),
             ("lease_seconds = 'soon'", &[], "holdfast.toml: lease_seconds: invalid type"),
             ("\ndatabase = postgres://u:SECRET@h/d", &[], "holdfast.toml, line 2"),

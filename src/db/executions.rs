@@ -62,7 +62,7 @@ pub(super) fn execution_id(row: &Row, column: usize) -> Result<ExecutionId, DbEr
 
 impl<'a> From<&'a ExecutionId> for Param<'a> {
     fn from(id: &'a ExecutionId) -> Self {
-        Self::Bytes(id.0.as_bytes())
+        Self::Bytes(Some(id.0.as_bytes()))
     }
 }
 
@@ -201,6 +201,7 @@ impl Conn<'_> {
     /// Brings the projection up to date with one entry.
     pub(super) async fn project(&mut self, recorded: &Recorded) -> Result<(), DbError> {
         let Recorded { position, at, entry } = recorded;
+        let Some(execution) = &entry.execution else { return Ok(()) };
         let status = match &entry.fact {
             Fact::Started { .. } | Fact::Decided { .. } => ExecutionStatus::Running,
             Fact::Paused { .. } => ExecutionStatus::Interrupted,
@@ -214,7 +215,7 @@ impl Conn<'_> {
                         status = CASE status WHEN 'interrupted' THEN 'running' ELSE status END
                      WHERE id = $1"
                 );
-                return self.execute(update, params![&entry.execution, at.0]).await.map(drop);
+                return self.execute(update, params![execution, at.0]).await.map(drop);
             }
             fact => {
                 let Some(call) = fact.model_call() else { return Ok(()) };
@@ -226,11 +227,11 @@ impl Conn<'_> {
                 // Bounded, so that a provider's nonsense cannot overflow the sum and fail every commit.
                 let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
                 let Usage { input_tokens, output_tokens } = call.usage;
-                let values = params![&entry.execution, tokens(input_tokens), tokens(output_tokens), at.0];
+                let values = params![execution, tokens(input_tokens), tokens(output_tokens), at.0];
                 return self.execute(update, values).await.map(drop);
             }
         };
         let update = sql!("UPDATE holdfast_executions SET status = $2, changed_at = $3, updated_at = $4 WHERE id = $1");
-        self.execute(update, params![&entry.execution, status.as_str(), position.0, at.0]).await.map(drop)
+        self.execute(update, params![execution, status.as_str(), position.0, at.0]).await.map(drop)
     }
 }

@@ -33,7 +33,8 @@ pub(super) fn decode(format: i64, body: &str) -> Result<Fact, DbError> {
 
 fn read(row: &Row) -> Result<Recorded, DbError> {
     let fact = decode(row.get(4)?, row.get(5)?)?;
-    let entry = Entry { execution: execution_id(row, 2)?, frame: FrameId(row.get(3)?), fact };
+    let execution = row.get::<Option<&[u8]>>(2)?.map(|_| execution_id(row, 2)).transpose()?;
+    let entry = Entry { execution, frame: FrameId(row.get(3)?), fact };
     Ok(Recorded { position: Position(row.get(0)?), at: Timestamp(row.get(1)?), entry })
 }
 
@@ -75,6 +76,7 @@ impl Conn<'_> {
         for recorded in entries {
             let Recorded { position, at, entry: Entry { execution, frame, fact } } = recorded;
             let body = serde_json::to_string(fact)?;
+            let execution = execution.as_ref().map_or(Param::Bytes(None), Param::from);
             let values = params![thread.0, position.0, at.0, FORMAT, frame.0, execution, fact.kind(), &*body];
             self.execute(insert, values).await?;
             self.project(recorded).await?;

@@ -55,24 +55,26 @@ impl Conn<'_> {
         self.all(select, values, |row| row.get(0).map(ThreadKey)).await
     }
 
-    /// Takes the lease if the thread has work for one of `agents`, and no live holder.
+    /// Takes the lease if the thread has work for one of `agents`, and no live holder. A node that is still
+    /// `running` the thread has not lost it by renewing late, and claims it only once it has let go.
     pub async fn claim(
         &mut self,
         thread: ThreadKey,
         node: &NodeId,
         agents: &[&str],
+        running: bool,
         lease: Duration,
     ) -> Result<Option<Claim>, DbError> {
         let select = sql!(
             "SELECT id, folder, lease_epoch, lease_node FROM holdfast_threads
              WHERE key = $1 AND (due = '' OR due IN " (TEXTS "$2") ")
-                AND (lease_node IS NULL OR lease_until < " NOW ")" LOCK_OR_SKIP
+                AND (lease_node IS NULL OR ($3 = 0 AND lease_until < " NOW "))" LOCK_OR_SKIP
         );
         let read = |row: &Row| {
             let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
             Ok(Claim { thread, thread_id: thread_id(row, 0)?, folder: row.get(1)?, epoch, taken_over })
         };
-        let values = params![thread.0, Param::list(agents.iter().copied())];
+        let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running)];
         let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };
         let update = sql!("UPDATE holdfast_threads SET lease_node = $2, lease_epoch = $3, lease_until = " NOW " + $4 WHERE key = $1");
         self.execute(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;

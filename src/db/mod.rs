@@ -4,6 +4,7 @@
 //! transaction that is dropped changes nothing. A writer of a thread's rows locks the thread's own row first.
 
 mod executions;
+mod files;
 mod group;
 mod journal;
 mod leases;
@@ -16,6 +17,7 @@ mod threads;
 use std::time::Duration;
 
 pub use executions::{ExecutionFilter, ExecutionRow, NewExecution, Unfinished};
+pub use files::ChangeCursor;
 pub use journal::Append;
 pub use leases::{Claim, NodeId, Renewed};
 pub use open::Location;
@@ -27,6 +29,7 @@ pub use threads::{ThreadKey, ThreadRow};
 
 use crate::protocol::{Error, ErrorCode};
 
+const PING_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
@@ -106,7 +109,10 @@ impl Db {
     }
 
     pub async fn ping(&self) -> Result<(), DbError> {
-        self.read().await?.conn().rows(sql!("SELECT 1"), params![]).await.map(drop)
+        let ping = async { self.read().await?.conn().rows(sql!("SELECT 1"), params![]).await.map(drop) };
+        tokio::time::timeout(PING_PATIENCE, ping)
+            .await
+            .unwrap_or_else(|_| Err(DbError::Away("it does not answer".into())))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, PgConnection, Postgres, Row as _, Sqlite, SqliteConnection, Type};
+use sqlx::{AssertSqlSafe, Decode, PgConnection, Postgres, Row as _, Sqlite, SqliteConnection, Type};
 
 use super::DbError;
 
@@ -17,7 +17,7 @@ pub(super) struct Sql {
 ///
 /// - `NOW`: the database's clock, in milliseconds.
 /// - `LOCK`, `LOCK_OR_SKIP`: locks the selected rows. SQLite's one writer holds everything already.
-/// - `(NUMBERS "$n")`, `(TEXTS "$n")`: the members of a parameter made by [`Param::list`], as a subquery.
+/// - `(NUMBERS "$n")`, `(TEXTS "$n")`, `(BLOBS "$n")` from hex: the members of a parameter made by [`Param::list`], as a subquery.
 macro_rules! sql {
     ($($piece:tt)+) => {
         $crate::db::sql::Sql {
@@ -58,6 +58,12 @@ macro_rules! piece {
     (postgres (TEXTS $n:literal)) => {
         concat!("(SELECT json_array_elements_text(", $n, "::json))")
     };
+    (sqlite (BLOBS $n:literal)) => {
+        concat!("(SELECT unhex(value) FROM json_each(", $n, "))")
+    };
+    (postgres (BLOBS $n:literal)) => {
+        concat!("(SELECT decode(json_array_elements_text(", $n, "::json), 'hex'))")
+    };
     ($dialect:ident ($name:ident !)) => {
         $name!()
     };
@@ -76,7 +82,7 @@ pub(super) use {params, piece, sql};
 pub(super) enum Param<'a> {
     Int(i64),
     Text(Option<&'a str>),
-    Bytes(&'a [u8]),
+    Bytes(Option<&'a [u8]>),
     List(String),
 }
 
@@ -106,7 +112,7 @@ impl<'a> From<Option<&'a str>> for Param<'a> {
 
 impl<'a> From<&'a [u8]> for Param<'a> {
     fn from(value: &'a [u8]) -> Self {
-        Self::Bytes(value)
+        Self::Bytes(Some(value))
     }
 }
 
@@ -153,6 +159,32 @@ impl Conn<'_> {
             Native::Sqlite(conn) => bound!(sql.sqlite, params).execute(&mut **conn).await?.rows_affected(),
             Native::Postgres(conn) => bound!(sql.postgres, params).execute(&mut **conn).await?.rows_affected(),
         })
+    }
+
+    /// Inserts many rows in few statements. `into` names the table and its columns.
+    pub(super) async fn insert<'p, const WIDTH: usize>(
+        &mut self,
+        into: &'static str,
+        rows: impl Iterator<Item = [Param<'p>; WIDTH]>,
+        on_conflict: &'static str,
+    ) -> Result<(), DbError> {
+        let params: Vec<_> = rows.flatten().collect();
+        let mut rest = &params[..];
+        // Only a few sizes, so that the statements stay prepared.
+        for count in [128, 16, 4, 1] {
+            while let Some((params, after)) = rest.split_at_checked(count * WIDTH) {
+                let row =
+                    |row| (1..=WIDTH).map(|column| format!("${}", row * WIDTH + column)).collect::<Vec<_>>().join(",");
+                let values = (0..count).map(row).collect::<Vec<_>>().join("),(");
+                let text = AssertSqlSafe(format!("INSERT INTO {into} VALUES ({values}) {on_conflict}"));
+                match &mut self.0 {
+                    Native::Sqlite(conn) => drop(bound!(text, params).execute(&mut **conn).await?),
+                    Native::Postgres(conn) => drop(bound!(text, params).execute(&mut **conn).await?),
+                }
+                rest = after;
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn rows(&mut self, sql: Sql, params: &[Param<'_>]) -> Result<Vec<Row>, DbError> {

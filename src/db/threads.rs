@@ -14,6 +14,8 @@ pub struct ThreadRow {
     /// The name of its folder on a node's disk.
     pub folder: String,
     pub head: Position,
+    /// That of its last request.
+    pub context: Metadata,
     pub thread: Thread,
 }
 
@@ -22,7 +24,8 @@ macro_rules! select_threads {
         "SELECT key, folder, head, id, agent, metadata, created_at, updated_at,
             (SELECT status FROM holdfast_executions
              WHERE thread = holdfast_threads.key AND status IN ('queued', 'running', 'interrupted')
-             ORDER BY key LIMIT 1)
+             ORDER BY key LIMIT 1),
+            context
          FROM holdfast_threads "
     };
 }
@@ -44,7 +47,13 @@ fn read(row: &Row) -> Result<ThreadRow, DbError> {
             Some(_) => ThreadStatus::Busy,
         },
     };
-    Ok(ThreadRow { key: ThreadKey(row.get(0)?), folder: row.get(1)?, head: Position(row.get(2)?), thread })
+    Ok(ThreadRow {
+        key: ThreadKey(row.get(0)?),
+        folder: row.get(1)?,
+        head: Position(row.get(2)?),
+        context: serde_json::from_str(row.get(9)?)?,
+        thread,
+    })
 }
 
 impl Conn<'_> {
@@ -78,6 +87,11 @@ impl Conn<'_> {
         self.one(select, params![owner.as_str(), id.as_str()], read).await
     }
 
+    /// Gives false where it has been deleted.
+    pub async fn lock_by_key(&mut self, key: ThreadKey) -> Result<bool, DbError> {
+        Ok(!self.rows(sql!("SELECT key FROM holdfast_threads WHERE key = $1" LOCK), params![key.0]).await?.is_empty())
+    }
+
     /// Newest first.
     pub async fn threads(&mut self, owner: &Owner, before: i64, limit: i64) -> Result<Vec<ThreadRow>, DbError> {
         let select = sql!((select_threads!) "WHERE owner = $1 AND key < $2 ORDER BY key DESC LIMIT $3");
@@ -91,23 +105,28 @@ impl Conn<'_> {
         self.all(select, &[keys], |row| Ok((ThreadKey(row.get(0)?), Position(row.get(1)?)))).await
     }
 
-    pub async fn update_thread(&mut self, key: ThreadKey, thread: &Thread) -> Result<(), DbError> {
-        let update = sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, updated_at = $4 WHERE key = $1");
-        let metadata = serde_json::to_string(&thread.metadata)?;
-        self.execute(update, params![key.0, thread.agent.as_deref(), &*metadata, thread.updated_at.0]).await.map(drop)
+    pub async fn update_thread(&mut self, row: &ThreadRow) -> Result<(), DbError> {
+        let update =
+            sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, context = $4, updated_at = $5 WHERE key = $1");
+        let Thread { agent, metadata, updated_at, .. } = &row.thread;
+        let (metadata, context) = (serde_json::to_string(metadata)?, serde_json::to_string(&row.context)?);
+        self.execute(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await.map(drop)
     }
 
-    /// Removes all its rows, and notes its folder as trash.
+    /// Removes its rows, and notes its folder and its chunks as trash.
     pub async fn delete_thread(&mut self, thread: &ThreadRow) -> Result<(), DbError> {
         self.execute(sql!("DELETE FROM holdfast_threads WHERE key = $1"), params![thread.key.0]).await?;
-        self.execute(sql!("INSERT INTO holdfast_trash (folder) VALUES ($1)"), params![&*thread.folder]).await.map(drop)
+        let insert = sql!("INSERT INTO holdfast_trash (thread, folder) VALUES ($1, $2)");
+        self.execute(insert, params![thread.key.0, &*thread.folder]).await.map(drop)
     }
 
-    pub async fn trash(&mut self) -> Result<Vec<String>, DbError> {
-        self.all(sql!("SELECT folder FROM holdfast_trash LIMIT 1000"), params![], |row| row.get(0)).await
+    /// Deleted threads, with their folders.
+    pub async fn trash(&mut self) -> Result<Vec<(ThreadKey, String)>, DbError> {
+        let select = sql!("SELECT thread, folder FROM holdfast_trash LIMIT 1000");
+        self.all(select, params![], |row| Ok((ThreadKey(row.get(0)?), row.get(1)?))).await
     }
 
-    pub async fn forget_trash(&mut self, folder: &str) -> Result<(), DbError> {
-        self.execute(sql!("DELETE FROM holdfast_trash WHERE folder = $1"), params![folder]).await.map(drop)
+    pub async fn forget_trash(&mut self, thread: ThreadKey) -> Result<(), DbError> {
+        self.execute(sql!("DELETE FROM holdfast_trash WHERE thread = $1"), params![thread.0]).await.map(drop)
     }
 }

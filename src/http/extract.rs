@@ -16,6 +16,8 @@ use crate::runtime::blocking;
 const MAX_JSON_BYTES: u64 = 32 << 20;
 /// Low enough that whatever is stored inside a journal entry can be parsed again.
 const MAX_JSON_DEPTH: usize = 64;
+/// serde_json parses the text under this key as more JSON, which would get round the limit on depth.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 /// A larger body is parsed off the async threads.
 const SMALL_JSON_BYTES: usize = 64 << 10;
 /// The longest that a client may pause within a body.
@@ -74,9 +76,7 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     if !bytes.trim_ascii_start().starts_with(b"{") {
         return Err(malformed("the body must be a JSON object, in UTF-8".into()));
     }
-    if depth(bytes) > MAX_JSON_DEPTH {
-        return Err(malformed(format!("the body is nested more than {MAX_JSON_DEPTH} levels deep")));
-    }
+    check_shape(bytes).map_err(malformed)?;
     let mut json = serde_json::Deserializer::from_slice(bytes);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner().classify() {
         Category::Data => Error::invalid(format!("{:.1000}", error.to_string())),
@@ -86,19 +86,29 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     Ok(value)
 }
 
-fn depth(json: &[u8]) -> usize {
-    let (mut deepest, mut depth, mut in_string, mut bytes) = (0, 0usize, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+/// Refuses what could be stored but not read again.
+fn check_shape(json: &[u8]) -> Result<(), String> {
+    let (mut depth, mut string_start, mut bytes) = (0usize, None, json.iter().enumerate());
+    while let Some((at, byte)) = bytes.next() {
+        match (byte, string_start) {
+            (b'"', None) => string_start = Some(at),
+            (b'"', Some(start)) => {
+                string_start = None;
+                let is_key = at - start < 256 && json[at + 1..].trim_ascii_start().starts_with(b":");
+                if is_key && serde_json::from_slice::<String>(&json[start..=at]).is_ok_and(|key| key == RESERVED_KEY) {
+                    return Err(format!("the key {RESERVED_KEY} is reserved"));
+                }
+            }
+            (b'\\', Some(_)) => drop(bytes.next()),
+            (b'[' | b'{', None) if depth == MAX_JSON_DEPTH => {
+                return Err(format!("the body is nested more than {MAX_JSON_DEPTH} levels deep"));
+            }
+            (b'[' | b'{', None) => depth += 1,
+            (b']' | b'}', None) => depth = depth.saturating_sub(1),
             _ => {}
         }
-        deepest = deepest.max(depth);
     }
-    deepest
+    Ok(())
 }
 
 pub struct Query<T>(pub T);
@@ -157,6 +167,13 @@ mod tests {
             parse::<Value>(nested(MAX_JSON_DEPTH + 1).as_bytes()).unwrap_err().code,
             ErrorCode::MalformedRequest
         );
+    }
+
+    #[test]
+    fn json_cannot_hide_in_text() {
+        let hidden = br#"{"a": {"\u0024serde_json::private::RawValue" : "[[]]"}}"#;
+        assert_eq!(parse::<Value>(hidden).unwrap_err().detail, format!("the key {RESERVED_KEY} is reserved"));
+        assert_eq!(parse::<Value>(json!({"a": RESERVED_KEY}).to_string().as_bytes()), Ok(json!({"a": RESERVED_KEY})));
     }
 
     #[test]

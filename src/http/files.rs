@@ -8,8 +8,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use tokio::io::AsyncReadExt;
-use tokio_util::io::ReaderStream;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
@@ -19,7 +17,6 @@ use crate::protocol::{Error, FileInfo, Owner, Page};
 use crate::runtime::{Found, Paging};
 
 const MAX_UPLOAD_BYTES: u64 = 1 << 30;
-const READ_BYTES: usize = 64 << 10;
 const NOT_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub fn routes() -> Routes {
@@ -54,9 +51,9 @@ async fn get_file(
     Path(FilePath { id, path }): Path<FilePath>,
     Query(paging): Query<Paging>,
 ) -> Result<Response, Error> {
-    let (file, size) = match app.runtime.read_file(&owner, &thread_id(&id)?, &format!("/{path}"), &paging).await? {
+    let (content, size) = match app.runtime.read_file(&owner, &thread_id(&id)?, &format!("/{path}"), &paging).await? {
         Found::Folder(entries) => return Ok(Json(entries).into_response()),
-        Found::File { file, size } => (tokio::fs::File::from_std(file), size),
+        Found::File { content, size } => (content, size),
     };
     // An agent wrote this, so no browser may run it in the server's origin.
     let name =
@@ -68,7 +65,7 @@ async fn get_file(
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
         (header::CONTENT_SECURITY_POLICY, "sandbox".to_owned()),
     ];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(file.take(size), READ_BYTES))).into_response())
+    Ok((headers, Body::from_stream(content)).into_response())
 }
 
 /// Upload a file

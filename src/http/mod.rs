@@ -6,6 +6,7 @@ mod extract;
 mod files;
 mod guard;
 mod health;
+mod linger;
 mod openapi;
 mod problem;
 mod server;
@@ -47,5 +48,6 @@ pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {
             Error::new(ErrorCode::MethodNotAllowed, format!("{:.200} does not take {method}", uri.path()))
         })
         .layer(axum::middleware::from_fn(guard::keyless))
+        .layer(axum::middleware::map_request(linger::wrap))
         .with_state(Arc::new(App { runtime, heartbeat }))
 }

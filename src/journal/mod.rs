@@ -3,17 +3,19 @@
 //! This is the stored format. A type here may gain a variant or an optional field. Any other change needs a new
 //! [`FORMAT`], with a reader for the old one.
 
+mod files;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use files::{Change, Chunk, ChunkId, Content, Node};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{
-    Args, Decision, DecisionKind, ExecutionError, ExecutionId, Interrupt, InterruptKind, ModelCall, Position, Reply,
-    Timestamp, Todo, ToolError, ToolResult, Try, Turn,
+    Args, Decision, DecisionKind, ExecutionError, ExecutionId, Interrupt, InterruptKind, Metadata, ModelCall, Position,
+    Reply, Timestamp, Todo, ToolError, ToolResult, Try, Turn,
 };
 
 /// Stored with every entry.
@@ -21,7 +23,8 @@ pub const FORMAT: i64 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    pub execution: ExecutionId,
+    /// An upload belongs to none.
+    pub execution: Option<ExecutionId>,
     pub frame: FrameId,
     pub fact: Fact,
 }
@@ -29,7 +32,12 @@ pub struct Entry {
 impl Entry {
     /// An entry about the main agent, or about the execution as a whole.
     pub fn main(execution: ExecutionId, fact: Fact) -> Self {
-        Self { execution, frame: FrameId::MAIN, fact }
+        Self { execution: Some(execution), frame: FrameId::MAIN, fact }
+    }
+
+    /// An entry of no execution.
+    pub fn apart(fact: Fact) -> Self {
+        Self { execution: None, frame: FrameId::MAIN, fact }
     }
 }
 
@@ -49,8 +57,8 @@ impl FrameId {
     pub const MAIN: Self = Self(0);
 }
 
-/// Something that happened. Anyone may record `Requested`, `Decided` and `CancelRequested`; only the holder of the
-/// thread's lease records the rest.
+/// Something that happened. Anyone may record `Requested`, `Decided`, `CancelRequested` and an upload's
+/// `FilesChanged`; only the holder of the thread's lease records the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -89,9 +97,18 @@ pub enum Fact {
         call_id: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         edited: Option<Args>,
+        /// Whether it can reach nothing but what restoring the thread's files would undo.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        undoable: bool,
     },
     CallFinished {
         result: ToolResult,
+    },
+    /// The thread's files changed, or a store mount's. The [`Change`]s are stored beside the entry.
+    FilesChanged {},
+    /// The agent knows these versions of files in store mounts, by agent path.
+    StoreSeen {
+        versions: BTreeMap<String, String>,
     },
     TodosUpdated {
         todos: Vec<Todo>,
@@ -114,7 +131,11 @@ pub enum Fact {
         error: ExecutionError,
     },
     /// The thread's last holder stopped with work under way.
-    Recovered {},
+    Recovered {
+        /// Whether the new holder's calls are undoable too, so that it may run a cut one again.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        undoable: bool,
+    },
     Ended(Outcome),
 }
 
@@ -129,13 +150,15 @@ impl Fact {
             Self::ModelStopped { .. } => "model_stopped",
             Self::CallStarted { .. } => "call_started",
             Self::CallFinished { .. } => "call_finished",
+            Self::FilesChanged {} => "files_changed",
+            Self::StoreSeen { .. } => "store_seen",
             Self::TodosUpdated { .. } => "todos_updated",
             Self::Warned { .. } => "warned",
             Self::Paused { .. } => "paused",
             Self::Decided { .. } => "decided",
             Self::CancelRequested {} => "cancel_requested",
             Self::Aborted { .. } => "aborted",
-            Self::Recovered {} => "recovered",
+            Self::Recovered { .. } => "recovered",
             Self::Ended(_) => "ended",
         }
     }
@@ -155,9 +178,11 @@ impl Fact {
 pub struct Request {
     pub agent: String,
     pub input: Vec<Input>,
-    /// By agent path, as base64. They are written when the execution starts.
+    /// By agent path. They are written when the execution starts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub files: BTreeMap<String, String>,
+    pub files: BTreeMap<String, Content>,
+    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+    pub context: Metadata,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -190,6 +215,7 @@ impl Topology {
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     Thread,
+    Store(Vec<String>),
     Host(String),
 }
 

@@ -1,12 +1,12 @@
 //! The tool calls of one reply.
 //!
 //! They take effect in their order, though reads may overlap. None starts while any awaits a decision. Each gets
-//! exactly one result, and one that may have changed something never starts twice.
+//! exactly one result, and one that may have changed something runs again only where all of that was undone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Applied;
+use super::{Applied, Circumstances};
 use crate::journal::{Access, Fact, Outcome, Plan};
 use crate::protocol::{
     Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
@@ -22,6 +22,8 @@ pub struct OpenCall {
     pub args: Args,
     /// Whether a person replaced the model's arguments.
     pub edited: bool,
+    /// Whether a person approved or edited it.
+    pub approved: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +42,7 @@ pub(super) struct Batch {
 struct Slot {
     call: OpenCall,
     access: Access,
+    undoable: bool,
     stage: Stage,
 }
 
@@ -82,9 +85,14 @@ impl Batch {
                     (Access::Reads, Stage::Settled { text: message, error: Some(error) })
                 }
             };
-            let call =
-                OpenCall { id: call.id.clone(), name: call.name.clone(), args: call.args.clone(), edited: false };
-            Slot { call, access, stage }
+            let call = OpenCall {
+                id: call.id.clone(),
+                name: call.name.clone(),
+                args: call.args.clone(),
+                edited: false,
+                approved: false,
+            };
+            Slot { call, access, undoable: false, stage }
         });
         Ok(Self { reply: position, calls: calls.collect() })
     }
@@ -117,14 +125,20 @@ impl Batch {
                     Stage::Settled { text: format!("The call did not run. A person answered:\n{message}"), error: None }
                 }
             };
+            slot.call.approved = slot.stage == Stage::Ready;
         }
         Ok(())
     }
 
-    pub fn start(&mut self, id: &str) -> Applied {
+    pub fn start(&mut self, id: &str, undoable: bool) -> Applied {
         let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Ready);
-        slot.ok_or("the call is not ready")?.stage = Stage::Running;
+        let slot = slot.ok_or("the call is not ready")?;
+        (slot.stage, slot.undoable) = (Stage::Running, undoable);
         Ok(())
+    }
+
+    pub fn forbid_undoing(&mut self) {
+        self.calls.iter_mut().for_each(|slot| slot.undoable = false);
     }
 
     /// With the last result, gives them all in the order of the calls.
@@ -139,9 +153,11 @@ impl Batch {
         Ok(results.collect())
     }
 
-    /// The holder stopped. A read stays running, so that the next holder runs it again.
+    /// The holder stopped. A read or an undoable call stays running, so that the next holder runs it again.
     pub fn cut(&mut self) {
-        for slot in self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && slot.access == Access::Writes) {
+        let lasting =
+            |slot: &&mut Slot| slot.stage == Stage::Running && slot.access == Access::Writes && !slot.undoable;
+        for slot in self.calls.iter_mut().filter(lasting) {
             slot.stage = Stage::failed(
                 ToolErrorCode::OutcomeUnknown,
                 "The server stopped while this call ran, so it may have done all, part or none of its work. It was \
@@ -150,7 +166,7 @@ impl Batch {
         }
     }
 
-    pub fn decide(&self, may_start: bool) -> Option<Fact> {
+    pub fn decide(&self, circumstances: Circumstances) -> Option<Fact> {
         if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided(_))) {
             return None;
         }
@@ -158,9 +174,17 @@ impl Batch {
             match (&slot.stage, slot.access) {
                 (Stage::Running, Access::Reads) => {}
                 (Stage::Settled { text, error }, _) => return Some(slot.finished(text, *error)),
-                (Stage::Ready, access) if may_start && (running_before == 0 || access == Access::Reads) => {
+                (Stage::Ready, access)
+                    if !circumstances.leaving && (running_before == 0 || access == Access::Reads) =>
+                {
+                    let undoable = circumstances.undoable && access == Access::Writes;
                     let edited = slot.call.edited.then(|| slot.call.args.clone());
-                    return Some(Fact::CallStarted { reply: self.reply, call_id: slot.call.id.clone(), edited });
+                    return Some(Fact::CallStarted {
+                        reply: self.reply,
+                        call_id: slot.call.id.clone(),
+                        edited,
+                        undoable,
+                    });
                 }
                 _ => break,
             }
@@ -174,10 +198,11 @@ impl Batch {
         let cancelled = Some(ToolErrorCode::Cancelled.into());
         Some(match (&slot.stage, outcome) {
             (Stage::Settled { text, error }, _) => slot.finished(text, *error),
-            (_, Outcome::Failed { error }) => slot.finished(
-                &format!("This call did not run, because the execution failed: {}", error.message),
-                cancelled,
-            ),
+            // The error's message is for the operator, and may name host paths.
+            (_, Outcome::Failed { error }) => {
+                let code = serde_json::json!(error.code);
+                slot.finished(&format!("This call did not run, because the execution failed with {code}."), cancelled)
+            }
             _ => slot.finished("This call did not run, because the execution was cancelled.", cancelled),
         })
     }

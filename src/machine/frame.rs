@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::{Applied, Effect};
+use super::{Applied, Circumstances, Effect};
 use crate::journal::{Fact, FrameId, Outcome, Retry};
 use crate::protocol::{Decision, ExecutionError, ExecutionErrorCode, Position, Reply, Turn};
 
@@ -68,6 +68,12 @@ impl Frame {
         }
     }
 
+    pub fn forbid_undoing(&mut self) {
+        if let Phase::Calling(batch) = &mut self.phase {
+            batch.forbid_undoing();
+        }
+    }
+
     pub fn take_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> Applied {
         match &mut self.phase {
             Phase::Calling(batch) => batch.take_decisions(decisions),
@@ -96,7 +102,7 @@ impl Frame {
                 }
                 self.phase = Phase::Finished(Outcome::Cancelled {});
             }
-            (Phase::Calling(batch), Fact::CallStarted { call_id, .. }) => batch.start(call_id)?,
+            (Phase::Calling(batch), Fact::CallStarted { call_id, undoable, .. }) => batch.start(call_id, *undoable)?,
             (Phase::Calling(batch), Fact::CallFinished { result }) => {
                 if let Some(results) = batch.finish(result)? {
                     self.turns.extend(results);
@@ -108,7 +114,7 @@ impl Frame {
         Ok(())
     }
 
-    pub fn decide(&self, may_start: bool) -> Option<Fact> {
+    pub fn decide(&self, circumstances: Circumstances) -> Option<Fact> {
         match &self.phase {
             Phase::Cut(retry) => Some(Fact::ModelFailed {
                 call: None,
@@ -116,7 +122,7 @@ impl Frame {
                 retryable: true,
                 retry: Some(*retry),
             }),
-            Phase::Calling(batch) => batch.decide(may_start),
+            Phase::Calling(batch) => batch.decide(circumstances),
             _ => None,
         }
     }

@@ -57,6 +57,8 @@ pub struct Circumstances {
     pub idle: bool,
     /// The driver is about to leave, and wants nothing new begun.
     pub leaving: bool,
+    /// Restoring the thread's files would undo all that a call can do.
+    pub undoable: bool,
 }
 
 /// Who could move a thread on.
@@ -75,6 +77,8 @@ pub struct State {
     executions: VecDeque<Execution>,
     frames: BTreeMap<FrameId, Frame>,
     setup: Option<Arc<Setup>>,
+    files_changed_at: Position,
+    seen: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -96,6 +100,10 @@ enum Stage {
 }
 
 impl Execution {
+    pub fn has_started(&self) -> bool {
+        self.stage != Stage::Queued
+    }
+
     /// Whether its effects should be stopped.
     pub fn is_closing(&self) -> bool {
         self.closing.is_some()
@@ -128,6 +136,16 @@ impl State {
         self.setup.as_ref()
     }
 
+    /// The last entry that changed files.
+    pub fn files_changed_at(&self) -> Position {
+        self.files_changed_at
+    }
+
+    /// The version of a file in a store mount that the agent knows.
+    pub fn seen(&self, path: &str) -> Option<&String> {
+        self.seen.get(path)
+    }
+
     pub fn turns(&self, frame: FrameId) -> &[Arc<Turn>] {
         self.frames.get(&frame).map_or(&[], Frame::turns)
     }
@@ -151,9 +169,9 @@ impl State {
     }
 
     /// The entry with which a holder opens when the last one did not let go of the thread.
-    pub fn recovery(&self) -> Option<Entry> {
+    pub fn recovery(&self, undoable: bool) -> Option<Entry> {
         let current = self.current().filter(|current| current.stage != Stage::Paused)?;
-        Some(Entry::main(current.id, Fact::Recovered {}))
+        Some(Entry::main(current.id, Fact::Recovered { undoable }))
     }
 
     /// Moves on by one entry. After an error the state must not be used.
@@ -163,9 +181,16 @@ impl State {
     }
 
     fn transition(&mut self, entry: &Entry) -> Applied {
+        if let Fact::FilesChanged {} = entry.fact {
+            self.files_changed_at = self.head;
+            // A snapshot is of the whole workspace, so it may hold part of the work of a call that is still running.
+            self.frames.values_mut().for_each(Frame::forbid_undoing);
+            return Ok(());
+        }
+        let id = entry.execution.ok_or("it names no execution")?;
         if let Fact::Requested(request) = &entry.fact {
             self.executions.push_back(Execution {
-                id: entry.execution,
+                id,
                 request: request.clone(),
                 requested_at: self.head,
                 stage: Stage::Queued,
@@ -174,7 +199,7 @@ impl State {
             });
             return Ok(());
         }
-        let place = self.executions.iter().position(|execution| execution.id == entry.execution);
+        let place = self.executions.iter().position(|execution| execution.id == id);
         let place = place.ok_or("its execution is unknown or has ended")?;
         let execution = &mut self.executions[place];
         match &entry.fact {
@@ -198,13 +223,17 @@ impl State {
                 self.frames.values_mut().try_for_each(|frame| frame.take_decisions(decisions))?;
             }
             Fact::Aborted { error } => execution.close(Outcome::Failed { error: error.clone() }),
-            Fact::Recovered {} => {
+            Fact::Recovered { undoable } => {
                 execution.recoveries += 1;
                 if execution.recoveries >= MAX_RECOVERIES {
                     execution.close(crash_loop());
                 }
+                if !undoable {
+                    self.frames.values_mut().for_each(Frame::forbid_undoing);
+                }
                 self.frames.values_mut().for_each(Frame::cut);
             }
+            Fact::StoreSeen { versions } => self.seen.extend(versions.clone()),
             Fact::Warned { .. } | Fact::TodosUpdated { .. } => {}
             fact => {
                 if matches!(fact, Fact::ModelReplied { .. } | Fact::CallFinished { .. }) {
@@ -224,7 +253,9 @@ impl State {
         }
         let current = self.current()?;
         let from_frames = |next: &dyn Fn(&Frame) -> Option<Fact>| {
-            self.frames.iter().find_map(|(&frame, it)| Some(Entry { execution: current.id, frame, fact: next(it)? }))
+            self.frames
+                .iter()
+                .find_map(|(&frame, it)| Some(Entry { execution: Some(current.id), frame, fact: next(it)? }))
         };
         match (&current.closing, current.stage) {
             // Effects under way report first: what a command did before it was stopped belongs in its result.
@@ -232,7 +263,7 @@ impl State {
             (Some(outcome), _) => {
                 from_frames(&|frame| frame.batch()?.close(outcome)).or_else(|| Some(ended(current, outcome.clone())))
             }
-            (None, Stage::Running) => from_frames(&|frame| frame.decide(!circumstances.leaving))
+            (None, Stage::Running) => from_frames(&|frame| frame.decide(circumstances))
                 .or_else(|| Some(ended(current, self.frames.get(&FrameId::MAIN)?.outcome()?))),
             (None, Stage::Queued | Stage::Paused) => None,
         }

@@ -22,7 +22,9 @@ enum Happening {
     Fail(usize, bool),
     Decide(Vec<u8>),
     Cancel(usize),
-    Crash,
+    Upload,
+    /// The next holder may or may not have calls that can be undone.
+    Crash(bool),
     Drain,
 }
 
@@ -46,7 +48,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         1 => (0..8usize, any::<bool>()).prop_map(|(which, retry)| Happening::Fail(which, retry)),
         6 => prop::collection::vec(0..5u8, 4).prop_map(Happening::Decide),
         1 => (0..3usize).prop_map(Happening::Cancel),
-        4 => Just(Happening::Crash),
+        1 => Just(Happening::Upload),
+        4 => any::<bool>().prop_map(Happening::Crash),
         1 => Just(Happening::Drain),
     ]
 }
@@ -57,9 +60,13 @@ struct World {
     state: State,
     under_way: Vec<Effect>,
     leaving: bool,
+    undoable: bool,
+    /// The writes under way that a restore would undo.
+    revocable: HashSet<String>,
     /// Every call that the model made, by id, with the ids of those before it in its reply.
     calls: HashMap<String, (Plan, Vec<String>)>,
     decisions: BTreeMap<String, Decision>,
+    /// Those that were undone do not count.
     runs: HashMap<String, u32>,
     results: HashMap<String, ToolResult>,
 }
@@ -119,7 +126,17 @@ impl World {
                     self.append(Entry::main(execution.id, Fact::CancelRequested {}));
                 }
             }
-            Happening::Crash => self.restart(true),
+            Happening::Upload => {
+                self.revocable.clear();
+                self.append(Entry::apart(Fact::FilesChanged {}));
+            }
+            Happening::Crash(undoable) => {
+                for undone in self.revocable.drain().filter(|id| !self.results.contains_key(id)) {
+                    self.runs.remove(&undone);
+                }
+                self.undoable = undoable;
+                self.restart(true);
+            }
             Happening::Drain => self.leaving = true,
         }
         self.drive();
@@ -179,13 +196,14 @@ impl World {
         self.journal.iter().for_each(|entry| folded.apply(entry).unwrap());
         assert_eq!(folded, self.state);
         (self.under_way, self.leaving) = (Vec::new(), false);
-        if let Some(recovery) = self.state.recovery().filter(|_| crashed) {
+        if let Some(recovery) = self.state.recovery(self.undoable).filter(|_| crashed) {
             self.append(recovery);
         }
     }
 
     fn drive(&mut self) {
-        let circumstances = Circumstances { idle: self.under_way.is_empty(), leaving: self.leaving };
+        let circumstances =
+            Circumstances { idle: self.under_way.is_empty(), leaving: self.leaving, undoable: self.undoable };
         while let Some(entry) = self.state.decide(circumstances) {
             assert!(!(self.leaving && matches!(entry.fact, Fact::CallStarted { .. })));
             self.append(entry);
@@ -213,6 +231,7 @@ impl World {
             return self.check_history(matches!(effect, Effect::Pause));
         };
         *self.runs.entry(id.clone()).or_default() += 1;
+        self.revocable.extend((self.undoable && self.writes(id)).then(|| id.clone()));
         assert!(!self.results.contains_key(id), "a finished call ran again");
         assert!(!self.writes(id) || self.runs[id] == 1, "a write ran twice");
         assert_eq!(self.state.undecided(), [], "a call ran while another awaited a decision");
@@ -275,14 +294,14 @@ proptest! {
     })]
 
     #[test]
-    fn in_any_order_every_execution_ends_once_and_no_write_runs_twice(happenings in prop::collection::vec(happening(), 0..120)) {
+    fn in_any_order_every_execution_ends_once_and_no_write_takes_effect_twice(happenings in prop::collection::vec(happening(), 0..120)) {
         let mut world = World::after([Happening::Request].into_iter().chain(happenings));
         world.settle();
         world.check_history(false);
         prop_assert_eq!(world.results.len(), world.calls.len());
 
-        for id in world.journal.iter().map(|entry| entry.execution).collect::<HashSet<_>>() {
-            let facts: Vec<_> = world.journal.iter().filter(|entry| entry.execution == id).map(|entry| &entry.fact).collect();
+        for id in world.journal.iter().filter_map(|entry| entry.execution).collect::<HashSet<_>>() {
+            let facts: Vec<_> = world.journal.iter().filter(|entry| entry.execution == Some(id)).map(|entry| &entry.fact).collect();
             let count = |kind: &str| facts.iter().filter(|fact| fact.kind() == kind).count();
             prop_assert_eq!((count("ended"), facts.last().unwrap().kind()), (1, "ended"));
             prop_assert!(count("model_replied") <= MAX_STEPS as usize);
@@ -308,22 +327,38 @@ fn reads_overlap_up_to_the_first_write() {
 #[test]
 fn after_a_crash_a_read_runs_again_and_a_write_is_reported_unknown() {
     let finish = || Happening::Finish(0, Vec::new());
-    let world =
-        calling(&[Access::Reads, Access::Writes].map(Plan::Run), [Happening::Crash, finish(), Happening::Crash]);
+    let world = calling(
+        &[Access::Reads, Access::Writes].map(Plan::Run),
+        [Happening::Crash(false), finish(), Happening::Crash(false)],
+    );
     assert_eq!((world.runs["c0"], world.error_of("c0")), (2, None));
     assert_eq!((world.runs["c1"], world.error_of("c1")), (1, Some(ToolErrorCode::OutcomeUnknown)));
 }
 
 #[test]
+fn a_cut_write_runs_again_only_where_all_of_it_was_undone() {
+    let outcome = |then: &[Happening]| {
+        let begin = [Happening::Crash(true), Happening::Request, Happening::Finish(0, Vec::new())];
+        let write = Happening::Finish(0, vec![Plan::Run(Access::Writes)]);
+        let mut world = World::after(begin.into_iter().chain([write]).chain(then.iter().cloned()));
+        world.settle();
+        world.error_of("c0")
+    };
+    assert_eq!(outcome(&[Happening::Crash(true), Happening::Crash(true)]), None);
+    assert_eq!(outcome(&[Happening::Crash(false)]), Some(ToolErrorCode::OutcomeUnknown));
+    assert_eq!(outcome(&[Happening::Upload, Happening::Crash(true)]), Some(ToolErrorCode::OutcomeUnknown));
+}
+
+#[test]
 fn an_execution_that_keeps_dying_fails_but_progress_resets_the_count() {
-    let crashes = |count| std::iter::repeat_n(Happening::Crash, count as usize);
+    let crashes = |count| std::iter::repeat_n(Happening::Crash(false), count as usize);
     let progress = [Happening::Finish(0, Vec::new())];
     let mut world = calling(
         &[Plan::Run(Access::Reads)],
         crashes(MAX_RECOVERIES - 1).chain(progress).chain(crashes(MAX_RECOVERIES - 1)),
     );
     assert_eq!(world.outcomes(), [] as [&Outcome; 0]);
-    world.happen(Happening::Crash);
+    world.happen(Happening::Crash(false));
     assert_eq!(world.outcomes(), [&crash_loop()]);
 }
 

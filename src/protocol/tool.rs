@@ -33,6 +33,7 @@ pub enum ToolErrorCode {
     Timeout,
     IoError,
     ConfigurationError,
+    Conflict,
     Rejected,
     Cancelled,
     OutcomeUnknown,

@@ -6,11 +6,11 @@ use serde::Serialize;
 use tracing::{info, warn};
 use utoipa::ToSchema;
 
-use super::{Paging, Runtime};
-use crate::agent::Isolation;
+use super::{Options, Paging, Runtime};
+use crate::agent::{Definition, Isolation};
 use crate::protocol::{DecisionKind, Error, ErrorCode, Page, ToolSpec};
-use crate::skills::{Skill, Warning};
-use crate::worker::{Agent, blocking};
+use crate::skills::{Catalog, Skill, Warning};
+use crate::worker::{Agent, SetupError, View, blocking};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[schema(as = Agent)]
@@ -51,7 +51,7 @@ pub struct SkillList {
 fn describe(agent: &Agent) -> AgentInfo {
     let notes = match &agent.shell {
         Ok(shell) => shell.as_ref().map(|shell| shell.notes()).unwrap_or_default(),
-        Err(unavailable) => vec![format!("the shell is off: {}; {}", unavailable.cause, unavailable.remedy)],
+        Err(unavailable) => vec![format!("the shell is off: {unavailable}")],
     };
     let isolation = agent.shell().map(|shell| shell.isolation());
     AgentInfo {
@@ -68,9 +68,20 @@ pub(super) fn log(agent: &Agent) {
     for note in sandbox.notes {
         warn!(agent = name, "{note}");
     }
-    for Warning { path, message } in agent.skills().map(|catalog| catalog.warnings).unwrap_or_default() {
+    for Warning { path, message } in agent.view.catalog().map(|catalog| catalog.warnings).unwrap_or_default() {
         warn!(agent = name, skill = path, warning = message);
     }
+}
+
+/// Blocking. Each agent's skills by its name, with no need for a model or a database.
+pub fn skill_catalogs(options: &Options, definitions: Vec<Definition>) -> Result<Vec<(String, Catalog)>, String> {
+    let layout = options.layout()?;
+    let catalog = |definition: Definition| {
+        let (name, failed) = (definition.name.clone(), SetupError::of(&definition));
+        let catalog = View::new(Arc::new(definition), layout.clone()).and_then(|view| view.catalog());
+        catalog.map(|catalog| (name, catalog)).map_err(|setting| failed(setting).to_string())
+    };
+    definitions.into_iter().map(catalog).collect()
 }
 
 impl Runtime {
@@ -105,7 +116,7 @@ impl Runtime {
     /// Those that a new turn would find. With no limit given, all of them.
     pub async fn skills(&self, name: &str, paging: &Paging) -> Result<SkillList, Error> {
         let agent = self.served(name)?.clone();
-        let catalog = blocking(move || agent.skills()).await;
+        let catalog = blocking(move || agent.view.catalog()).await;
         let catalog = catalog.map_err(|setting| Error::new(ErrorCode::ConfigurationError, setting.to_string()))?;
         let Page { items, next } = match paging {
             Paging { limit: None, cursor: None } => Page { items: catalog.skills, next: None },

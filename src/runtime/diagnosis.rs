@@ -62,9 +62,9 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
                 say(severity, "sandbox", format!("isolation: {}", shell.isolation().as_str()));
                 shell.notes().into_iter().for_each(|note| say(Severity::Warning, "sandbox", note));
             }
-            Err(why) => say(Severity::Problem, "sandbox", format!("the shell is off: {}; {}", why.cause, why.remedy)),
+            Err(why) => say(Severity::Problem, "sandbox", format!("the shell is off: {why}")),
         }
-        if let Ok(catalog) = agent.skills() {
+        if let Ok(catalog) = agent.view.catalog() {
             say(Severity::Fine, "skills", format!("{} found", catalog.skills.len()));
             for warning in catalog.warnings {
                 say(Severity::Warning, "skills", format!("{}: {}", warning.path, warning.message));

@@ -10,7 +10,8 @@ use super::{Paging, Runtime, Watch};
 use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
 use crate::journal::{Entry, Fact};
 use crate::protocol::{
-    Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, Owner, Page, Position, ThreadId,
+    Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Page, Position,
+    ThreadId,
 };
 use crate::worker::Subscription;
 
@@ -107,7 +108,11 @@ impl Runtime {
                 ));
             }
             let decisions = match_decisions(interrupts, request.decisions)?;
-            this.check_topology(&row)?;
+            let context = match transaction.conn().entry(row.thread, row.requested_at).await?.map(|it| it.entry.fact) {
+                Some(Fact::Requested(request)) => request.context.clone(),
+                _ => Metadata::new(),
+            };
+            this.check_topology(&row, &context)?;
             let decided = vec![Entry::main(id, Fact::Decided { decisions })];
             let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;
             Ok(this.acknowledge(id, row.thread, subscription, row.head.plus(1), row.head.plus(1)))
@@ -166,7 +171,7 @@ impl Runtime {
     }
 
     /// A person approved calls of certain tools on certain places. They must not run on others.
-    fn check_topology(&self, row: &ExecutionRow) -> Result<(), Error> {
+    fn check_topology(&self, row: &ExecutionRow, context: &Metadata) -> Result<(), Error> {
         let changed = |what: String| {
             let detail = format!("{what} since the execution paused; restore that, or cancel the execution");
             Err(Error::new(ErrorCode::IncompatibleTopology, detail))
@@ -174,7 +179,11 @@ impl Runtime {
         let Some(agent) = self.node.agents.get(&row.execution.agent) else {
             return changed(format!("the agent `{}` has been removed", row.execution.agent));
         };
-        if let Some(mount) = row.paused_in.as_ref().and_then(|then| then.moved_in(&agent.topology())) {
+        let now = match agent.view.topology(context, row.paused_in.as_ref()) {
+            Ok(now) => now,
+            Err(why) => return changed(format!("the agent's mounts have changed ({why})")),
+        };
+        if let Some(mount) = row.paused_in.as_ref().and_then(|then| then.moved_in(&now)) {
             return changed(format!("{mount} has come to point to another place"));
         }
         let offered = |name: &str| agent.toolbox.specs().iter().any(|spec| spec.name == name);

@@ -13,9 +13,10 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::journal::Input;
+use crate::journal::{Chunk, Content, Input};
 use crate::protocol::{Block, Error, Metadata, Reply, Turn, new_id, text_of};
 use crate::sandbox::AgentPath;
+use crate::snapshot::{pack, split};
 
 const MAX_MESSAGES: usize = 10_000;
 const MAX_FILES: usize = 10_000;
@@ -206,28 +207,44 @@ fn decode(text: &str) -> Result<Vec<u8>, String> {
     decoded.map_err(|error| format!("the data is not base64: {error}"))
 }
 
-pub(super) fn files(given: BTreeMap<String, TextOr<Binary>>) -> Result<BTreeMap<AgentPath, Vec<u8>>, Error> {
+/// A request's files, cut into the chunks that are stored with it.
+#[derive(Default)]
+pub(super) struct Files {
+    pub contents: BTreeMap<AgentPath, Content>,
+    pub chunks: Vec<Chunk>,
+}
+
+/// Blocking.
+pub(super) fn files(given: BTreeMap<String, TextOr<Binary>>) -> Result<Files, Error> {
     if given.len() > MAX_FILES {
         return Err(Error::invalid(format!("files has more than {MAX_FILES} entries")));
     }
-    let mut files = BTreeMap::new();
+    let mut files = Files::default();
     for (name, content) in given {
         let invalid = |why: String| Error::invalid(format!("files: {name:.200}: {why}"));
         let path = AgentPath::parse(&name).map_err(|error| invalid(error.message))?;
-        let content = match content {
+        super::files::check_path(&path).map_err(invalid)?;
+        let bytes = match content {
             TextOr::Text(text) => text.into_bytes(),
             TextOr::Other(Binary { base64 }) => decode(&base64).map_err(invalid)?,
         };
-        if files.insert(path, content).is_some() {
+        let content = split(&bytes[..], &mut |id, bytes| pack(id, bytes).map(|chunk| files.chunks.push(chunk)));
+        if files.contents.insert(path, content.map_err(Error::internal)?).is_some() {
             return Err(invalid("another entry names the same file".into()));
+        }
+    }
+    let paths: HashSet<_> = files.contents.keys().map(AgentPath::as_str).collect();
+    for path in &paths {
+        if let Some(file) = path.match_indices('/').map(|(end, _)| &path[..end]).find(|above| paths.contains(above)) {
+            return Err(Error::invalid(format!("files: {file} cannot be both a file and the folder of {path}")));
         }
     }
     Ok(files)
 }
 
-pub(super) fn check_metadata(metadata: &Metadata) -> Result<(), Error> {
-    match serde_json::to_vec(metadata).map_err(Error::internal)?.len() {
+pub(super) fn check_size(field: &str, object: &Metadata) -> Result<(), Error> {
+    match serde_json::to_vec(object).map_err(Error::internal)?.len() {
         ..=MAX_METADATA_BYTES => Ok(()),
-        _ => Err(Error::invalid(format!("metadata is larger than {MAX_METADATA_BYTES} bytes as JSON"))),
+        _ => Err(Error::invalid(format!("{field} is larger than {MAX_METADATA_BYTES} bytes as JSON"))),
     }
 }

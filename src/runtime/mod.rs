@@ -15,7 +15,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use agents::{AgentInfo, SkillList, ToolInfo};
+pub use agents::{AgentInfo, SkillList, ToolInfo, skill_catalogs};
 pub use diagnosis::{Finding, Severity, diagnose};
 pub use executions::{Acknowledged, ExecutionQuery, ResumeRequest};
 pub use files::Found;

@@ -3,17 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::input::{self, Binary, InputMessage, TextOr};
-use super::{Acknowledged, Runtime};
+use super::input::{self, Binary, Files, InputMessage, TextOr};
+use super::{Acknowledged, Runtime, files};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
-use crate::journal::{Entry, Fact, Request};
+use crate::journal::{Entry, Fact, Input, Place, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, Metadata, Owner, ThreadId};
-use crate::sandbox::AgentPath;
 use crate::worker::{Agent, blocking};
 
 /// The most executions of one thread that may be unfinished at once.
@@ -33,7 +30,7 @@ pub struct StartRequest {
     /// By agent path. They are written when the execution starts.
     #[schema(inline)]
     files: Option<BTreeMap<String, TextOr<Binary>>>,
-    /// Not supported by this version, unless empty.
+    /// Values that the agent's store mounts are named by. Without it, that of the thread's last request holds.
     #[schema(value_type = Option<Object>)]
     context: Option<Metadata>,
     #[schema(value_type = Option<Object>)]
@@ -60,8 +57,9 @@ enum OnBusy {
 struct Checked {
     agent: Option<String>,
     thread_id: ThreadId,
-    request: Request,
-    paths: Vec<AgentPath>,
+    input: Vec<Input>,
+    files: Files,
+    context: Option<Metadata>,
     metadata: Metadata,
     on_busy: OnBusy,
     /// The caller's key, and a digest of the request.
@@ -70,31 +68,22 @@ struct Checked {
 
 impl StartRequest {
     fn check(self, key: Option<String>) -> Result<Checked, Error> {
-        let unsupported =
-            |what| Err(Error::new(ErrorCode::NotSupported, format!("{what} is not supported by this version")));
         if self.on_busy == Some(OnBusy::Steer) {
-            return unsupported("on_busy: steer");
-        }
-        if self.context.as_ref().is_some_and(|context| !context.is_empty()) {
-            return unsupported("context");
+            return Err(Error::new(ErrorCode::NotSupported, "on_busy: steer is not supported by this version"));
         }
         if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
             return Err(Error::invalid(format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters")));
         }
         let idempotency = key.map(|key| self.fingerprint().map(|digest| (key, digest))).transpose()?;
         let metadata = self.metadata.unwrap_or_default();
-        input::check_metadata(&metadata)?;
-        let files = input::files(self.files.unwrap_or_default())?;
-        let request = Request {
-            agent: String::new(),
-            input: input::messages(self.input)?,
-            files: files.iter().map(|(path, content)| (path.to_string(), BASE64_STANDARD.encode(content))).collect(),
-        };
+        input::check_size("metadata", &metadata)?;
+        self.context.iter().try_for_each(|context| input::check_size("context", context))?;
         Ok(Checked {
             agent: self.agent,
             thread_id: self.thread_id.unwrap_or_else(ThreadId::random),
-            request,
-            paths: files.into_keys().collect(),
+            input: input::messages(self.input)?,
+            files: input::files(self.files.unwrap_or_default())?,
+            context: self.context,
             metadata,
             on_busy: self.on_busy.unwrap_or_default(),
             idempotency,
@@ -120,7 +109,7 @@ impl Runtime {
     }
 
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, mut request, paths, metadata, on_busy, idempotency } = checked;
+        let Checked { agent, thread_id, input, files, context, metadata, on_busy, idempotency } = checked;
         let id = ExecutionId::random();
         let mut transaction = self.node.db.begin().await?;
         let mut conn = transaction.conn();
@@ -139,19 +128,17 @@ impl Runtime {
 
         let mut thread = lock_or_create(&mut conn, owner, &thread_id).await?;
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
-        if let Some(path) = paths.iter().find(|path| !agent.may_write(path)) {
-            return Err(Error::invalid(format!("files: {path} is not a file under /workspace or /tmp")));
-        }
-        let name = agent.definition.name.as_str();
-        if thread.thread.agent.as_deref() != Some(name) {
-            thread.thread.agent = Some(name.to_owned());
-            conn.update_thread(thread.key, &thread.thread).await?;
+        let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
+        let request = fit(agent, input, &files, given)?;
+        if thread.thread.agent.as_deref() != Some(name) || thread.context != request.context {
+            (thread.thread.agent, thread.context) = (Some(name.to_owned()), request.context.clone());
+            conn.update_thread(&thread).await?;
         }
 
         let before = conn.unfinished(thread.key).await?;
         let mut entries = make_way(&before, on_busy, &thread_id)?;
         let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
-        request.agent = name.to_owned();
+        conn.insert_chunks(thread.key, &files.chunks).await?;
         entries.push(Entry::main(id, Fact::Requested(Arc::new(request))));
         let requested_at = thread.head.plus(entries.len());
         let new = NewExecution { id, owner, thread: thread.key, agent: name, metadata: &metadata, requested_at };
@@ -168,6 +155,25 @@ impl Runtime {
             (None, ..) => Err(Error::invalid(format!("agent is needed, since this server has {}", self.agent_names()))),
         }
     }
+}
+
+/// The request as it is stored, if the agent can take it.
+fn fit(agent: &Agent, input: Vec<Input>, files: &Files, context: Metadata) -> Result<Request, Error> {
+    let context = match &agent.definition.context_schema {
+        Some(schema) => schema.check(context).map_err(Error::invalid)?,
+        None => context,
+    };
+    let topology = agent.view.topology(&context, None).map_err(Error::invalid)?;
+    for (path, content) in &files.contents {
+        let checked = match agent.view.destination(path, &topology) {
+            Some(Place::Store(_)) => files::check_store_size(content.size),
+            Some(_) => Ok(()),
+            None => Err("it is not a file within /workspace, /tmp or another mount that can be written".into()),
+        };
+        checked.map_err(|why| Error::invalid(format!("files: {path}: {why}")))?;
+    }
+    let files = files.contents.iter().map(|(path, content)| (path.to_string(), content.clone())).collect();
+    Ok(Request { agent: agent.definition.name.clone(), input, files, context })
 }
 
 async fn lock_or_create(conn: &mut Conn<'_>, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {

@@ -48,7 +48,7 @@ impl Runtime {
 
     pub async fn create_thread(&self, owner: &Owner, new: NewThread) -> Result<Thread, Error> {
         let (id, metadata) = (new.id.unwrap_or_else(ThreadId::random), new.metadata.unwrap_or_default());
-        input::check_metadata(&metadata)?;
+        input::check_size("metadata", &metadata)?;
         new.agent.as_deref().map(|name| self.served(name)).transpose()?;
         let mut transaction = self.node.db.begin().await?;
         if !transaction.conn().create_thread(owner, &id, new.agent.as_deref(), &metadata).await? {
@@ -59,10 +59,10 @@ impl Runtime {
     }
 
     pub async fn patch_thread(&self, owner: &Owner, id: &ThreadId, patch: ThreadPatch) -> Result<Thread, Error> {
-        input::check_metadata(&patch.metadata)?;
+        input::check_size("metadata", &patch.metadata)?;
         let mut transaction = self.node.db.begin().await?;
-        let ThreadRow { key, mut thread, .. } =
-            transaction.conn().lock_thread(owner, id).await?.ok_or_else(|| missing(id))?;
+        let mut row = transaction.conn().lock_thread(owner, id).await?.ok_or_else(|| missing(id))?;
+        let thread = &mut row.thread;
         for (name, value) in patch.metadata {
             if value.is_null() {
                 thread.metadata.shift_remove(&name);
@@ -70,11 +70,11 @@ impl Runtime {
                 thread.metadata.insert(name, value);
             }
         }
-        input::check_metadata(&thread.metadata)?;
+        input::check_size("metadata", &thread.metadata)?;
         thread.updated_at = Timestamp::now();
-        transaction.conn().update_thread(key, &thread).await?;
+        transaction.conn().update_thread(&row).await?;
         transaction.commit().await?;
-        Ok(thread)
+        Ok(row.thread)
     }
 
     /// Stops whatever runs on it, and removes its data and its own files. A host folder stays.

@@ -51,7 +51,7 @@ impl Runtime {
             if batch.is_empty() {
                 break;
             }
-            let own = batch.iter().filter(|recorded| recorded.entry.execution == id);
+            let own = batch.iter().filter(|recorded| recorded.entry.execution == Some(id));
             found.extend(own.filter_map(|recorded| Some((recorded.position.0, report(recorded)?))));
         }
         paging.page(found)
@@ -65,7 +65,7 @@ impl Runtime {
             Some(Fact::TodosUpdated { todos }) => todos,
             _ => Vec::new(),
         };
-        let files = self.workspace_files(owner, &row.execution.thread_id).await?;
+        let files = self.state_files(owner, &row.execution.thread_id).await?;
         Ok(ThreadState { messages: messages.into_iter().map(|(_, message)| message).collect(), todos, files })
     }
 

@@ -97,7 +97,7 @@ impl Watch {
     /// Moves past an entry, and gives its event if it has one.
     async fn pass(&mut self, recorded: Arc<Recorded>) -> Result<Option<Event>, Error> {
         self.cursor = recorded.position;
-        if recorded.entry.execution != self.execution {
+        if recorded.entry.execution != Some(self.execution) {
             return Ok(None);
         }
         match recorded.entry.fact {
@@ -160,6 +160,8 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         | Fact::ModelFailed { retry: None, .. }
         | Fact::CancelRequested {}
         | Fact::Aborted { .. }
-        | Fact::Recovered {} => return None,
+        | Fact::FilesChanged {}
+        | Fact::StoreSeen { .. }
+        | Fact::Recovered { .. } => return None,
     })
 }

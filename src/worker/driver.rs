@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
-use super::effects::Run;
-use super::{Feed, Node};
+use super::checkpoint::{Checkpoints, Outcomes, failure};
+use super::effects::{Done, Run};
+use super::workspace::{Haul, Workspace};
+use super::{Agent, Feed, Node, Vault};
 use crate::db::{Append, Claim, DbError, patiently};
-use crate::journal::{Entry, Fact, Outcome, Recorded};
-use crate::machine::{Circumstances, Due, Effect, Mismatch, State};
-use crate::protocol::{Position, Timestamp};
+use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
+use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
+use crate::protocol::{ExecutionError, Position, Timestamp, ToolErrorCode};
 
-const PAGE: i64 = 512;
+const PAGE: i64 = 256;
 
 /// Why a driver stops before its work is done.
 #[derive(Debug, thiserror::Error)]
@@ -28,73 +31,121 @@ enum Halt {
     Mismatch(#[from] Mismatch),
 }
 
+enum Appended {
+    Yes,
+    /// Another entry took the place of the first.
+    Overtaken,
+    /// These of the haul's writes met a changed item.
+    Conflicts(Vec<usize>),
+}
+
 pub(super) struct Driver {
     node: Arc<Node>,
     claim: Claim,
     feed: Arc<Feed>,
+    stop: CancellationToken,
     state: State,
-    /// What the current execution's effects share.
-    run: Option<Arc<Run>>,
+    /// What the current execution's effects share, and its files.
+    run: Option<(Arc<Run>, Checkpoints)>,
+    /// The last entry that changed files and was read rather than written.
+    uploads_until: Position,
+    /// Changes that were committed, and that the workspace is yet to be told of.
+    committed: Option<(Position, Vec<Change>)>,
     under_way: HashSet<Effect>,
-    tasks: JoinSet<(Effect, Vec<Entry>)>,
+    tasks: JoinSet<(Effect, Done)>,
+    blocking: TaskTracker,
 }
 
 impl Driver {
-    pub fn new(node: Arc<Node>, claim: Claim) -> Self {
+    pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken) -> Self {
         let feed = node.feed(claim.thread);
-        Self { node, claim, feed, state: State::default(), run: None, under_way: HashSet::new(), tasks: JoinSet::new() }
+        let (state, run, uploads_until, committed, under_way, tasks, blocking) = Default::default();
+        Self { node, claim, feed, stop, state, run, uploads_until, committed, under_way, tasks, blocking }
     }
 
-    /// Until the thread needs nothing more of this node, or `stop`. No effect outlives the call.
-    pub async fn drive(mut self, stop: &CancellationToken) {
-        match stop.run_until_cancelled(self.turn_over()).await {
-            None | Some(Ok(())) => {}
-            Some(Err(halt @ Halt::LeaseLost)) => info!("{halt}"),
+    /// Until the thread needs nothing more of this node, or it is stopped. No effect outlives the call.
+    pub async fn drive(mut self) {
+        // The stop comes first, so that no effect is recorded as cancelled because of it.
+        let ended = tokio::select! {
+            biased;
+            () = self.stop.clone().cancelled_owned() => Ok(()),
+            ended = self.turn_over() => ended,
+        };
+        match ended {
+            Ok(()) => {}
+            Err(halt @ Halt::LeaseLost) => info!("{halt}"),
             // The lease runs out, and a node that can read the journal may take over.
-            Some(Err(halt)) => error!(error = %halt, "cannot run this thread"),
+            Err(halt) => error!(error = %halt, "cannot run this thread"),
         }
-        self.tasks.shutdown().await;
+        // Aborting the effects would leave their blocking work running in the workspace.
+        self.stop.cancel();
+        while self.tasks.join_next().await.is_some() {}
+        self.blocking.close();
+        self.blocking.wait().await;
     }
 
     async fn turn_over(&mut self) -> Result<(), Halt> {
         self.catch_up().await?;
-        let mut outcomes = Vec::from_iter(self.state.recovery().filter(|_| self.claim.taken_over));
+        let undoable = self.agent().is_some_and(|agent| agent.is_undoable());
+        let mut outcomes = Vec::from_iter(self.state.recovery(undoable).filter(|_| self.claim.taken_over)).into();
         while self.commit(outcomes).await? {
-            self.start_effects();
-            outcomes = self.wait().await?;
+            outcomes = match self.start_effects().await {
+                Ok(()) => self.wait().await?,
+                Err(error) => self.abort(error, Outcomes::default()),
+            };
         }
         Ok(())
     }
 
+    /// That of the current execution, if this node serves it.
+    fn agent(&self) -> Option<&Arc<Agent>> {
+        self.node.agents.get(&self.state.current()?.request.agent)
+    }
+
     async fn catch_up(&mut self) -> Result<(), Halt> {
         loop {
-            let (node, thread, after) = (&self.node, self.claim.thread, self.state.head());
-            let page =
-                patiently(|| async move { node.db.read().await?.conn().entries(thread, after, PAGE).await }).await?;
-            for recorded in &page {
-                self.state.apply(&recorded.entry)?;
-            }
+            let (db, claim, after) = (&self.node.db, &self.claim, self.state.head());
+            let read = patiently(|| async move {
+                let mut reader = db.read().await?;
+                let page = reader.conn().entries(claim.thread, after, PAGE).await?;
+                // Asked afterwards, this proves that no call among them was started by a later holder.
+                Ok(reader.conn().holds(claim).await?.then_some(page))
+            });
+            let page = read.await?.ok_or(Halt::LeaseLost)?;
+            page.iter().try_for_each(|recorded| self.state.apply(&recorded.entry))?;
             if page.len() < PAGE as usize {
+                self.uploads_until = self.state.files_changed_at();
                 return Ok(());
             }
         }
     }
 
     /// Records the outcomes and all that follows from them. Gives whether the lease is kept.
-    async fn commit(&mut self, mut outcomes: Vec<Entry>) -> Result<bool, Halt> {
+    async fn commit(&mut self, mut outcomes: Outcomes) -> Result<bool, Halt> {
         loop {
-            let (after, given) = (self.state.head(), outcomes.len());
-            let (entries, release) = self.extend(outcomes)?;
+            if self.state.current().is_some_and(Execution::is_closing) {
+                // Nobody could answer it.
+                outcomes.entries.retain(|entry| !matches!(entry.fact, Fact::Paused { .. }));
+            }
+            let (after, given) = (self.state.head(), outcomes.entries.len());
+            let (entries, release) = self.extend(std::mem::take(&mut outcomes.entries))?;
             if entries.is_empty() && !release {
                 return Ok(true);
             }
-            if self.append(after, &entries, release).await? {
-                entries.iter().for_each(log);
-                self.feed.publish(entries);
-                return Ok(!release);
-            }
-            // Someone appended first, a cancel perhaps. What happened still stands; what follows from it may not.
-            outcomes = entries.into_iter().take(given).map(|recorded| recorded.entry).collect();
+            let conflicts = match self.append(after, &entries, &outcomes.haul, release).await? {
+                Appended::Yes => {
+                    self.committed =
+                        (!outcomes.haul.is_empty()).then_some((self.state.files_changed_at(), outcomes.haul.changes));
+                    entries.iter().for_each(log);
+                    self.feed.publish(entries);
+                    return Ok(!release);
+                }
+                Appended::Overtaken => Vec::new(),
+                Appended::Conflicts(conflicts) => conflicts,
+            };
+            // What happened still stands. What follows from it may not, after a cancel, say.
+            outcomes.entries = entries.into_iter().take(given).map(|recorded| recorded.entry).collect();
+            outcomes.set_aside(&conflicts);
             self.state = State::default();
             self.catch_up().await?;
         }
@@ -105,9 +156,9 @@ impl Driver {
         let (at, idle, draining) = (Timestamp::now(), self.under_way.is_empty(), self.node.leaving.is_cancelled());
         let (mut outcomes, mut entries) = (outcomes.into_iter(), Vec::new());
         loop {
-            let served = self.state.current().is_none_or(|it| self.node.agents.contains_key(&it.request.agent));
-            let leaving = draining || !served;
-            let Some(entry) = outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving })) else {
+            let (leaving, undoable) = self.agent().map_or((true, false), |agent| (draining, agent.is_undoable()));
+            let Some(entry) = outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving, undoable }))
+            else {
                 return Ok((entries, idle && (leaving || self.state.due() == Due::Nobody)));
             };
             self.state.apply(&entry)?;
@@ -115,20 +166,28 @@ impl Driver {
         }
     }
 
-    /// Gives false where another entry took the place of the first.
-    async fn append(&self, after: Position, entries: &[Recorded], release: bool) -> Result<bool, Halt> {
+    async fn append(
+        &self,
+        after: Position,
+        entries: &[Recorded],
+        haul: &Haul,
+        release: bool,
+    ) -> Result<Appended, Halt> {
         let due = self.state.due();
         let due = match &due {
             Due::Nobody => None,
             Due::Anyone => Some(""),
             Due::Agent(name) => Some(name.as_str()),
         };
-        let (db, claim) = (&self.node.db, &self.claim);
+        let (db, claim, files_changed_at) = (&self.node.db, &self.claim, self.state.files_changed_at());
         let appended = patiently(|| async move {
             let mut transaction = db.begin().await?;
             let mut conn = transaction.conn();
             if conn.append_as_holder(Append { claim, after, entries, due, release }).await? {
-                return transaction.commit().await.map(|()| Some(true));
+                return match haul.record(&mut conn, claim.thread, files_changed_at).await? {
+                    conflicts if conflicts.is_empty() => transaction.commit().await.map(|()| Some(Appended::Yes)),
+                    conflicts => Ok(Some(Appended::Conflicts(conflicts))),
+                };
             }
             if !conn.holds(claim).await? {
                 return Ok(None);
@@ -136,30 +195,51 @@ impl Driver {
             // An earlier try may have been committed although its answer never came.
             let found = conn.entry(claim.thread, after.plus(1)).await?;
             let place = |it: &Recorded| (it.at, it.entry.execution, it.entry.fact.kind());
-            Ok(Some(found.is_some() && found.as_ref().map(place) == entries.first().map(place)))
+            let ours = found.is_some() && found.as_ref().map(place) == entries.first().map(place);
+            Ok(Some(if ours { Appended::Yes } else { Appended::Overtaken }))
         });
         appended.await?.ok_or(Halt::LeaseLost)
     }
 
-    fn start_effects(&mut self) {
-        let Some(current) = self.state.current() else { return };
-        if self.run.as_ref().is_none_or(|run| run.execution != current.id) {
-            self.run = Run::new(&self.node, &self.claim, &self.feed, current);
-        }
-        let Some(run) = &self.run else { return };
-        if current.is_closing() {
-            run.cancel.cancel();
-        }
-        for effect in self.state.effects() {
-            if self.under_way.insert(effect.clone()) {
-                let outcomes = run.perform(&effect, &self.state);
-                self.tasks.spawn(async move { (effect, outcomes.await) });
+    async fn start_effects(&mut self) -> Result<(), ExecutionError> {
+        let Some(current) = self.state.current() else { return Ok(()) };
+        self.run.take_if(|(run, _)| run.execution != current.id);
+        let committed = self.committed.take();
+        if let Some((run, files)) = &self.run {
+            if current.is_closing() {
+                run.cancel.cancel();
             }
+            files.advance(self.uploads_until, committed).await.map_err(|error| failure("update", &error))?;
         }
+        let mut effects = self.state.effects();
+        effects.retain(|effect| !self.under_way.contains(effect));
+        if let Some(agent) = self.agent().filter(|_| self.run.is_none() && !effects.is_empty()) {
+            self.run = Some(self.open(agent.clone(), current).await?);
+        }
+        let Some((run, files)) = &self.run else { return Ok(()) };
+        if self.under_way.is_empty() && effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. })) {
+            files.refresh_stores().await.map_err(|error| failure("fetch", &error))?;
+        }
+        for effect in effects {
+            let done = run.perform(&effect, &self.state, files);
+            self.under_way.insert(effect.clone());
+            self.tasks.spawn(async move { (effect, done.await) });
+        }
+        Ok(())
+    }
+
+    async fn open(&self, agent: Arc<Agent>, current: &Execution) -> Result<(Arc<Run>, Checkpoints), ExecutionError> {
+        let run =
+            Arc::new(Run::new(&self.node, &self.claim, agent, self.stop.child_token(), current, self.state.setup())?);
+        let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
+        let (vault, until) =
+            (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());
+        let files = Checkpoints::open(&self.blocking, move || Workspace::open(&folder, &topology, vault, until)).await;
+        Ok((run, files.map_err(|error| failure("restore", &error))?))
     }
 
     /// Until an effect ends or someone else appends. Gives the outcomes of all effects that have ended.
-    async fn wait(&mut self) -> Result<Vec<Entry>, Halt> {
+    async fn wait(&mut self) -> Result<Outcomes, Halt> {
         let mut ended = tokio::select! {
             biased;
             () = self.feed.passes(self.state.head()) => None,
@@ -172,22 +252,38 @@ impl Driver {
                 return Err(Halt::LeaseLost);
             }
         }
-        let mut outcomes = Vec::new();
-        // Effects catch their own panics and only `drive` aborts them, so a task fails only as the process exits.
-        while let Some(Ok((effect, entries))) = ended.take().or_else(|| self.tasks.try_join_next()) {
+        let mut done = Done::default();
+        // Effects catch their own panics and nothing aborts them, so a task fails only as the process exits.
+        while let Some(Ok((effect, more))) = ended.take().or_else(|| self.tasks.try_join_next()) {
             self.under_way.remove(&effect);
-            outcomes.extend(entries);
+            done.merge(more);
         }
-        Ok(outcomes)
+        let Some((_, files)) = &self.run else { return Ok(done.entries.into()) };
+        let mut outcomes = Outcomes::default();
+        let Err(error) = files.gather(done, &self.state, &mut outcomes).await else { return Ok(outcomes) };
+        outcomes.tell(
+            ToolErrorCode::IoError,
+            vec!["What this call changed in the thread's files could not be saved.".into()],
+        );
+        Ok(self.abort(failure("save", &error), outcomes))
+    }
+
+    /// Ends the execution. Its workspace cannot be trusted any more, and the next one restores it.
+    fn abort(&mut self, error: ExecutionError, mut outcomes: Outcomes) -> Outcomes {
+        if let Some((run, _)) = self.run.take() {
+            run.cancel.cancel();
+        }
+        outcomes.entries.extend(self.state.current().map(|current| Entry::main(current.id, Fact::Aborted { error })));
+        outcomes
     }
 }
 
 /// Says what happened, but none of what was said.
 fn log(recorded: &Recorded) {
-    let execution_id = tracing::field::display(recorded.entry.execution);
+    let execution_id = recorded.entry.execution.map(tracing::field::display);
     match &recorded.entry.fact {
         Fact::Started { .. } => info!(execution_id, "execution started"),
-        Fact::Recovered {} => info!(execution_id, "execution taken over"),
+        Fact::Recovered { .. } => info!(execution_id, "execution taken over"),
         Fact::Paused { pending, .. } => info!(execution_id, pending = pending.len(), "execution interrupted"),
         Fact::Ended(Outcome::Completed { .. }) => info!(execution_id, "execution completed"),
         Fact::Ended(Outcome::Cancelled {}) => info!(execution_id, "execution cancelled"),

@@ -4,161 +4,167 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
-use super::{Agent, Feed, LiveKind, Node, blocking};
-use crate::agent;
+use super::checkpoint::{Checkpoints, file_path};
+use super::equipment::{self, Equipment};
+use super::{Agent, Feed, LiveKind, Node, Vault, blocking};
 use crate::db::Claim;
-use crate::journal::{Access, Entry, Fact, FrameId, Pending, Plan, Request, Retry, Setup};
+use crate::journal::{Access, Entry, Fact, FrameId, Pending, Plan, Retry, Setup, Topology};
 use crate::machine::{Effect, Execution, OpenCall, State, Undecided};
 use crate::model::{self, Delta, Encodings};
 use crate::protocol::{
-    Block, ExecutionError, ExecutionErrorCode, ExecutionId, ModelCall, Position, ToolCall, ToolResult, Turn, new_id,
+    Block, ExecutionError, ExecutionErrorCode, ExecutionId, ModelCall, Position, ToolCall, ToolErrorCode, ToolResult,
+    Turn, new_id,
 };
-use crate::sandbox::{AgentPath, Sandbox};
-use crate::tools::{self, Verdict};
+use crate::sandbox::{AgentPath, Sandbox, SandboxError};
+use crate::tools::{self, Touched, Verdict};
 
 /// The most of a person's edited arguments that is repeated to the model.
 const MAX_EDIT_NOTE: usize = 16_000;
 
-type Facts = Result<Vec<Fact>, ExecutionError>;
+type Work = BoxFuture<'static, Result<Done, ExecutionError>>;
+
+/// What came of effects.
+#[derive(Default)]
+pub(super) struct Done {
+    pub entries: Vec<Entry>,
+    pub touched: Vec<Touched>,
+    /// The files that the model was shown.
+    pub read: Vec<AgentPath>,
+    /// Whether the execution began.
+    pub began: bool,
+}
+
+impl Done {
+    pub fn merge(&mut self, other: Self) {
+        self.entries.extend(other.entries);
+        self.touched.extend(other.touched);
+        self.read.extend(other.read);
+        self.began |= other.began;
+    }
+}
 
 /// What the effects of one execution share, for as long as this node holds it.
 pub(super) struct Run {
     pub execution: ExecutionId,
     pub cancel: CancellationToken,
+    pub topology: Topology,
+    node: Arc<Node>,
     agent: Arc<Agent>,
     claim: Claim,
     feed: Arc<Feed>,
-    leaving: CancellationToken,
     equipment: OnceCell<Equipment>,
     encodings: Encodings,
 }
 
-struct Equipment {
-    sandbox: Arc<Sandbox>,
-    setup: Arc<Setup>,
-    system: String,
-}
-
 impl Run {
-    /// `None` where this node does not serve the execution's agent.
-    pub fn new(node: &Node, claim: &Claim, feed: &Arc<Feed>, execution: &Execution) -> Option<Arc<Self>> {
-        Some(Arc::new(Self {
-            execution: execution.id,
-            cancel: CancellationToken::new(),
-            agent: node.agents.get(&execution.request.agent)?.clone(),
-            claim: claim.clone(),
-            feed: feed.clone(),
-            leaving: node.leaving.clone(),
-            equipment: OnceCell::new(),
-            encodings: Encodings::default(),
-        }))
+    /// `setup` is that of the last execution to start, which may be this one.
+    pub fn new(
+        node: &Arc<Node>,
+        claim: &Claim,
+        agent: Arc<Agent>,
+        cancel: CancellationToken,
+        execution: &Execution,
+        setup: Option<&Arc<Setup>>,
+    ) -> Result<Self, ExecutionError> {
+        let kept = setup.map(|setup| &setup.topology);
+        let topology = agent.view.topology(&execution.request.context, kept).map_err(equipment::misconfigured)?;
+        if let Some(mount) = kept.filter(|_| execution.has_started()).and_then(|kept| kept.moved_in(&topology)) {
+            let message = format!("{mount} points to another place than when the execution started");
+            return Err(ExecutionError::lasting(ExecutionErrorCode::IncompatibleTopology, message));
+        }
+        let (feed, equipment, encodings) = (node.feed(claim.thread), OnceCell::new(), Encodings::default());
+        let (node, claim) = (node.clone(), claim.clone());
+        Ok(Self { execution: execution.id, cancel, topology, node, agent, claim, feed, equipment, encodings })
     }
 
     /// Takes what the effect needs from the state. Whatever then goes wrong, the future gives entries that say so.
-    pub fn perform(self: &Arc<Self>, effect: &Effect, state: &State) -> BoxFuture<'static, Vec<Entry>> {
-        let (frame, work) = match effect {
-            Effect::Prepare | Effect::Pause => (FrameId::MAIN, self.clone().work(effect, state)),
-            Effect::AskModel { frame, .. } | Effect::RunCall { frame, .. } => {
-                (*frame, self.clone().work(effect, state))
-            }
-        };
-        let execution = self.execution;
+    pub fn perform(self: &Arc<Self>, effect: &Effect, state: &State, files: &Checkpoints) -> BoxFuture<'static, Done> {
+        let (this, work) = (self.clone(), self.clone().work(effect, state, files));
         let outcome = async move {
-            let facts = match work {
+            let done = match work {
                 Some(work) => AssertUnwindSafe(work).catch_unwind().await.ok(),
                 None => None,
             };
-            let facts = facts.unwrap_or_else(|| {
+            let done = done.unwrap_or_else(|| {
                 let message = "the server met an unexpected error; its log has the cause";
                 Err(ExecutionError::lasting(ExecutionErrorCode::InternalError, message))
             });
-            let facts = facts.unwrap_or_else(|error| vec![Fact::Aborted { error }]);
-            facts.into_iter().map(|fact| Entry { execution, frame, fact }).collect()
+            done.unwrap_or_else(|error| this.done(FrameId::MAIN, vec![Fact::Aborted { error }]))
         };
-        outcome.instrument(info_span!("execution", execution_id = %execution)).boxed()
+        outcome.instrument(info_span!("execution", execution_id = %self.execution)).boxed()
     }
 
-    fn work(self: Arc<Self>, effect: &Effect, state: &State) -> Option<BoxFuture<'static, Facts>> {
+    fn work(self: Arc<Self>, effect: &Effect, state: &State, files: &Checkpoints) -> Option<Work> {
         let (head, setup) = (state.head(), state.setup().cloned());
         Some(match *effect {
             Effect::Prepare => {
-                let Execution { request, requested_at, .. } = state.current()?.clone();
-                async move { self.prepare(request, requested_at, setup).await }.boxed()
+                let execution = state.current()?.clone();
+                async move { self.prepare(execution, setup).await }.boxed()
             }
             Effect::AskModel { frame, retry } => {
-                let turns = state.turns(frame).to_vec();
-                async move { self.ask(self.equip(setup).await?, &turns, retry, head).await }.boxed()
+                let (turns, setup) = (state.turns(frame).to_vec(), setup?);
+                async move { Ok(self.done(frame, self.ask(self.equip(setup).await?, &turns, retry, head).await)) }
+                    .boxed()
             }
             Effect::RunCall { frame, ref call_id } => {
-                let call = state.open_call(frame, call_id)?;
-                async move { Ok(self.call(self.equip(setup).await?, call, head).await) }.boxed()
+                let (call, setup) = (state.open_call(frame, call_id)?, setup?);
+                let unseen = files.unseen_change(&call, state);
+                async move { Ok(self.call(self.equip(setup).await?, frame, call, unseen, head).await) }.boxed()
             }
             Effect::Pause => {
-                let undecided = state.undecided();
-                async move { Ok(vec![self.pause(self.equip(setup).await?, undecided).await]) }.boxed()
+                let (undecided, setup) = (state.undecided(), setup?);
+                async move { Ok(self.done(FrameId::MAIN, vec![self.pause(self.equip(setup).await?, undecided).await])) }
+                    .boxed()
             }
         })
     }
 
-    /// An execution that has started keeps the setup that it `recorded`, on whichever node it goes on.
-    async fn equip(&self, recorded: Option<Arc<Setup>>) -> Result<&Equipment, ExecutionError> {
-        let equip = async || {
-            let (agent, folder) = (self.agent.clone(), self.claim.folder.clone());
-            let (sandbox, catalog) = blocking(move || agent.sandbox(&folder)).await?;
-            let (definition, shell, topology) = (&self.agent.definition, self.agent.shell(), self.agent.topology());
-            let setup = recorded.unwrap_or_else(|| {
-                let instructions = agent::instructions(definition, shell.is_some(), &catalog);
-                Arc::new(Setup { instructions, max_steps: definition.max_steps, topology: topology.clone() })
-            });
-            if let Some(mount) = setup.topology.moved_in(&topology) {
-                let message = format!("{mount} points to another place than when the execution started");
-                return Err(ExecutionError::lasting(ExecutionErrorCode::IncompatibleTopology, message));
-            }
-            let system = match shell {
-                Some(shell) => format!("{}\n\n{}", setup.instructions, shell.prompt(sandbox.mounts())),
-                None => setup.instructions.clone(),
-            };
-            Ok(Equipment { sandbox: Arc::new(sandbox), setup, system })
+    fn done(&self, frame: FrameId, facts: Vec<Fact>) -> Done {
+        let entries = facts.into_iter().map(|fact| Entry { execution: Some(self.execution), frame, fact });
+        Done { entries: entries.collect(), ..Done::default() }
+    }
+
+    async fn equip(&self, setup: Arc<Setup>) -> Result<&Equipment, ExecutionError> {
+        let equip = || {
+            let (agent, folder, topology) = (self.agent.clone(), self.claim.folder.clone(), self.topology.clone());
+            blocking(move || Equipment::resume(&agent, &folder, &topology, setup))
         };
         self.equipment.get_or_try_init(equip).await
     }
 
-    async fn prepare(&self, request: Arc<Request>, requested_at: Position, last: Option<Arc<Setup>>) -> Facts {
-        let Equipment { sandbox, setup, .. } = self.equip(None).await?;
-        if !request.files.is_empty() {
-            let sandbox = sandbox.clone();
-            let write = move |(path, content): (&String, &String)| -> Result<(), Box<dyn std::error::Error>> {
-                sandbox.write(&AgentPath::parse(path)?, &mut BASE64_STANDARD.decode(content)?.as_slice())?;
-                Ok(())
-            };
-            let written = blocking(move || request.files.iter().try_for_each(write).map_err(|error| error.to_string()));
-            written.await.map_err(|why| {
-                let message = format!("cannot write the request's files: {why}");
-                ExecutionError::lasting(ExecutionErrorCode::WorkspaceError, message)
-            })?;
+    async fn prepare(&self, execution: Execution, last: Option<Arc<Setup>>) -> Result<Done, ExecutionError> {
+        let Execution { request, requested_at, .. } = execution;
+        let (agent, folder, topology) = (self.agent.clone(), self.claim.folder.clone(), self.topology.clone());
+        let vault = Vault::new(&self.node, self.claim.thread, Some(self.cancel.clone()));
+        let begun = blocking(move || Equipment::begin(&agent, &folder, topology, &request, &vault)).await;
+        let equipment::Begun { equipment, written, mut warnings } = begun?;
+        if let Some(mount) = last.as_ref().and_then(|last| last.topology.moved_in(&self.topology)) {
+            warnings.push(format!("{mount} points to another place than in the thread's last execution"));
         }
-        let setup = (last.as_ref() != Some(setup)).then(|| setup.clone());
-        Ok(vec![Fact::Started { request: requested_at, setup }])
+        let setup = &self.equipment.get_or_init(async || equipment).await.setup;
+        let started =
+            Fact::Started { request: requested_at, setup: (last.as_ref() != Some(setup)).then(|| setup.clone()) };
+        let facts = [started].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message }));
+        let touched = Vec::from_iter((!written.is_empty()).then_some(Touched::Paths(written)));
+        Ok(Done { touched, began: true, ..self.done(FrameId::MAIN, facts.collect()) })
     }
 
-    async fn ask(&self, equipment: &Equipment, turns: &[Arc<Turn>], retry: Retry, head: Position) -> Facts {
+    async fn ask(&self, equipment: &Equipment, turns: &[Arc<Turn>], retry: Retry, head: Position) -> Vec<Fact> {
         if retry.delay_ms > 0 {
             tokio::select! {
                 () = tokio::time::sleep(Duration::from_millis(retry.delay_ms)) => {}
                 () = self.cancel.cancelled() => {}
-                () = self.leaving.cancelled() => {}
+                () = self.node.leaving.cancelled() => {}
             }
         }
-        if self.cancel.is_cancelled() || self.leaving.is_cancelled() {
-            return Ok(Vec::new());
+        if self.cancel.is_cancelled() || self.node.leaving.is_cancelled() {
+            return Vec::new();
         }
         let (message_id, began) = (new_id(), Instant::now());
         let mut text = self.feed.writer(self.execution, head, LiveKind::Message, &message_id);
@@ -174,11 +180,14 @@ impl Run {
             let models = std::iter::successors(Some(&self.agent.definition.model), |model| model.fallback.as_deref());
             let model = models.take(retry.at.model as usize + 1).last().map(|model| model.label()).unwrap_or_default();
             let call = ModelCall { model, duration_ms: milliseconds(began.elapsed()), ..ModelCall::default() };
-            return Ok(vec![Fact::ModelStopped { message_id, text: text.text(), call }]);
+            return vec![Fact::ModelStopped { message_id, text: text.text(), call }];
         };
-        Ok(match outcome {
+        match outcome {
             Ok(model::Answer { reply, warnings }) => {
-                let plans = reply.calls().map(|call| self.plan(call, &equipment.sandbox)).collect();
+                let mut plans = Vec::new();
+                for call in reply.calls() {
+                    plans.push(self.plan(call, &equipment.sandbox).await);
+                }
                 let warnings = warnings.into_iter().map(|message| Fact::Warned { message });
                 [Fact::ModelReplied { message_id, reply, call, plans }].into_iter().chain(warnings).collect()
             }
@@ -186,11 +195,11 @@ impl Run {
                 let retry = next.map(|(at, delay)| Retry { at, delay_ms: milliseconds(delay) });
                 vec![Fact::ModelFailed { call: Some(call), message, retryable, retry }]
             }
-        })
+        }
     }
 
-    fn plan(&self, call: &ToolCall, sandbox: &Sandbox) -> Plan {
-        match self.agent.toolbox.review(call, sandbox) {
+    async fn plan(&self, call: &ToolCall, sandbox: &Arc<Sandbox>) -> Plan {
+        match self.agent.toolbox.review(call, sandbox).await {
             Verdict::Refuse { error, message } => Plan::Refuse { error, message },
             Verdict::Allow { reads_only, ask } => {
                 let access = if reads_only { Access::Reads } else { Access::Writes };
@@ -199,17 +208,33 @@ impl Run {
         }
     }
 
-    async fn call(&self, equipment: &Equipment, call: OpenCall, head: Position) -> Vec<Fact> {
+    /// `unseen` is a file that the call would replace without knowing what is in it.
+    async fn call(
+        &self,
+        equipment: &Equipment,
+        frame: FrameId,
+        call: OpenCall,
+        unseen: Option<AgentPath>,
+        head: Position,
+    ) -> Done {
         let mut live = self.feed.writer(self.execution, head, LiveKind::ToolOutput, &call.id);
         let context = tools::Context {
             call_id: call.id.clone(),
             sandbox: equipment.sandbox.clone(),
+            approved: call.approved,
             cancel: self.cancel.clone(),
             on_output: Box::new(move |piece| live.push(piece)),
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
         };
-        let tools::Output { mut content, error, todos, .. } =
-            self.agent.toolbox.run(&call.name, &call.args, context).await;
+        let tools::Output { mut content, error, todos, touched } = match unseen {
+            None => self.agent.toolbox.run(&call.name, &call.args, context).await,
+            Some(path) => {
+                let message =
+                    format!("Someone else has changed {path}, so it was left alone. Read it with read_file first.");
+                SandboxError::new(ToolErrorCode::Conflict, message).into()
+            }
+        };
+        let read = Vec::from_iter(file_path(&call).filter(|_| call.name == "read_file" && error.is_none()));
         if call.edited {
             // The reply stays as the model made it, since a provider may have signed it.
             let mut args = serde_json::Value::Object(call.args).to_string();
@@ -219,7 +244,8 @@ impl Run {
             content.insert(0, Block::Text(format!("A person changed this call's arguments to {args}. The result:")));
         }
         let result = ToolResult { call_id: call.id, name: call.name, content, error };
-        todos.map(|todos| Fact::TodosUpdated { todos }).into_iter().chain([Fact::CallFinished { result }]).collect()
+        let facts = todos.map(|todos| Fact::TodosUpdated { todos }).into_iter().chain([Fact::CallFinished { result }]);
+        Done { touched: vec![touched], read, ..self.done(frame, facts.collect()) }
     }
 
     async fn pause(&self, equipment: &Equipment, undecided: Vec<Undecided>) -> Fact {
@@ -229,7 +255,7 @@ impl Run {
             let id = uuid::Uuid::new_v4().simple().to_string();
             pending.push(Pending { id, call_id, name, args, allowed, preview });
         }
-        Fact::Paused { pending, topology: equipment.setup.topology.clone() }
+        Fact::Paused { pending, topology: self.topology.clone() }
     }
 }
 

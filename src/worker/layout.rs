@@ -1,11 +1,13 @@
 //! Where things are on this node's disk, and which of them no agent may see.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use crate::journal::{Place, Topology};
 use crate::sandbox::{AgentPath, Mount};
+use crate::skills::Bundled;
 
 /// The operator's choices. Relative paths start at the working directory.
 #[derive(Clone, Debug, Default)]
@@ -19,8 +21,8 @@ pub struct HostPaths {
     pub agent_workdir: Option<PathBuf>,
 }
 
-#[derive(Debug)]
 pub struct Layout {
+    bundled: Bundled,
     data_dir: PathBuf,
     workspace_dir: PathBuf,
     /// Canonical, each with what it is.
@@ -49,7 +51,8 @@ impl Layout {
                 private.push((name.into(), "the database"));
             }
         }
-        let mut layout = Self { data_dir, workspace_dir, private, resources: Vec::new() };
+        let bundled = Bundled::install(&data_dir.join("bundled"))?;
+        let mut layout = Self { bundled, data_dir, workspace_dir, private, resources: Vec::new() };
         let roots = paths.resource_roots.iter().map(|root| (root, "READONLY_RESOURCE_ROOTS", false));
         for (root, setting, hide) in
             roots.chain(paths.agent_workdir.iter().map(|it| (it, "AGENTIC_AGENT_WORKDIR", true)))
@@ -127,47 +130,66 @@ impl Layout {
         self.workspace_dir.join(".sessions")
     }
 
-    /// The mounts that belong to a thread, with their folders made.
-    pub fn own_mounts(&self, folder: &str) -> io::Result<Vec<Mount>> {
-        let own = [
-            (AgentPath::workspace(), "workspace", true),
-            (AgentPath::tmp(), "tmp", true),
-            (AgentPath::results(), "results", false),
-        ];
-        let mount = |(at, name, writable)| {
-            let host = self.sessions().join(folder).join(name);
-            create_private(&host)?;
-            Ok(Mount { at, host, writable, own: true, hide_dot_files: false })
+    pub(super) fn bundled(&self) -> &Bundled {
+        &self.bundled
+    }
+
+    pub fn thread(&self, folder: &str) -> ThreadFolder {
+        ThreadFolder(self.sessions().join(folder))
+    }
+}
+
+/// One thread's cache on this node's disk. It need not exist.
+pub struct ThreadFolder(PathBuf);
+
+impl ThreadFolder {
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Holds a [volume] for each of the thread's own mounts.
+    pub(super) fn files(&self) -> PathBuf {
+        self.0.join("files")
+    }
+
+    pub(super) fn stamps(&self) -> PathBuf {
+        self.0.join("stamps")
+    }
+
+    pub(super) fn store(&self, at: &AgentPath) -> PathBuf {
+        self.0.join("store").join(volume(at))
+    }
+
+    /// The mounts that it holds.
+    pub fn mounts(&self, topology: &Topology) -> Vec<Mount> {
+        let mount = |(at, place)| {
+            let host = match place {
+                Place::Thread => self.files().join(volume(&at)),
+                Place::Store(_) => self.store(&at),
+                Place::Host(_) => return None,
+            };
+            Some(Mount { writable: at != AgentPath::results(), at, host, own: true, hide_dot_files: false })
         };
-        own.into_iter().map(mount).collect()
-    }
-
-    /// Removes a thread's folder, if it is there.
-    pub(super) fn remove(&self, folder: &str) -> io::Result<()> {
-        let path = self.sessions().join(folder);
-        let removed = fs::remove_dir_all(&path).or_else(|_| {
-            unlock(&path)?;
-            fs::remove_dir_all(&path)
-        });
-        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        places(topology).filter_map(mount).collect()
     }
 }
 
-fn create_private(folder: &Path) -> io::Result<()> {
+/// The topology's mounts, and those that every thread has.
+pub(super) fn places(topology: &Topology) -> impl Iterator<Item = (AgentPath, Place)> {
+    let listed = topology.0.iter().filter_map(|(at, place)| Some((AgentPath::parse(at).ok()?, place.clone())));
+    listed.chain([AgentPath::tmp(), AgentPath::results()].map(|at| (at, Place::Thread)))
+}
+
+/// The first name in the stored path of each file in that mount. It must never change.
+pub fn volume(at: &AgentPath) -> PathBuf {
+    match at.as_str() {
+        "/workspace" => "workspace".into(),
+        "/tmp" => "tmp".into(),
+        "/holdfast/results" => "results".into(),
+        other => format!("mount-{:.16}", blake3::hash(other.as_bytes()).to_hex().as_str()).into(),
+    }
+}
+
+pub(super) fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// Commands leave folders that their owner may not write, such as Go's module cache.
-fn unlock(top: &Path) -> io::Result<()> {
-    let mut folders = vec![top.to_owned()];
-    while let Some(folder) = folders.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(&folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    Ok(())
 }

@@ -2,17 +2,27 @@
 //! outcomes. A thread with nothing to do holds no lease, task or memory.
 
 mod agent;
+mod checkpoint;
 mod driver;
 mod effects;
+mod equipment;
 mod feed;
 mod identity;
 mod layout;
+mod memory;
 mod node;
+pub mod store_file;
+mod store_mount;
+mod vault;
+mod view;
+mod workspace;
 
-pub use agent::Agent;
+pub use agent::{Agent, SetupError};
 pub use feed::{Feed, LiveKind, LiveText, Subscription};
-pub use layout::{HostPaths, Layout};
+pub use layout::{HostPaths, Layout, volume};
 pub use node::Node;
+pub use vault::Vault;
+pub use view::View;
 
 /// Runs blocking work off the async threads. Its panic is the caller's.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -15,10 +15,13 @@ use super::feed::{Feed, Feeds};
 use super::identity::Identity;
 use super::{Agent, Layout};
 use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey};
+use crate::snapshot;
 
 /// How soon other processes' work is noticed. This process's own needs no polling.
 const POLL: Duration = Duration::from_millis(250);
-const TRASH_POLL: Duration = Duration::from_secs(60);
+const TIDY: Duration = Duration::from_secs(60);
+/// A chore is dropped after this, so that one connection that hangs does not end it for good.
+const CHORE_PATIENCE: Duration = Duration::from_secs(30);
 /// For the last write of a drain, which only saves the next holder some waiting.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -69,7 +72,8 @@ impl Node {
         node.every(POLL, "look for work", |node| async move { node.claim_due().await });
         node.every(POLL, "follow other nodes", |node| async move { node.follow_heads().await });
         node.every(lease / 4, "renew leases", |node| async move { node.renew().await });
-        node.every(TRASH_POLL, "empty the trash", |node| async move { node.empty_trash().await });
+        node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
+        node.every(TIDY, "remove expired items", |node| async move { node.purge_expired().await });
         Ok(node)
     }
 
@@ -83,7 +87,9 @@ impl Node {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
-                let outcome = run(node.clone()).await;
+                let outcome = timeout(CHORE_PATIENCE, run(node.clone()))
+                    .await
+                    .unwrap_or_else(|_| Err(DbError::Away("it does not answer".into())));
                 if let (Err(error), false) = (&outcome, failing) {
                     warn!(%error, "cannot {chore}; will keep trying");
                 }
@@ -98,10 +104,8 @@ impl Node {
 
     /// Takes the thread's lease within a transaction, if it has work for this node. After the commit, [`Self::run`] it.
     pub async fn claim(&self, conn: &mut Conn<'_>, thread: ThreadKey) -> Result<Option<Claim>, DbError> {
-        if self.leaving.is_cancelled() {
-            return Ok(None);
-        }
-        conn.claim(thread, &self.identity.id, &self.agent_names(), self.lease).await
+        let running = self.running.lock().contains_key(&thread);
+        conn.claim(thread, &self.identity.id, &self.agent_names(), running, self.lease).await
     }
 
     pub fn run(self: &Arc<Self>, claim: Claim) {
@@ -122,12 +126,12 @@ impl Node {
                 before.stop.cancel();
                 before.stopped.cancelled().await;
             }
-            Driver::new(node, claim).drive(&this.stop).await;
+            Driver::new(node, claim, this.stop).drive().await;
         };
         self.drivers.spawn(drive.instrument(span));
     }
 
-    /// Ends all that this node does for a thread that has been deleted, and removes its folder.
+    /// Ends all that this node does for a thread that has been deleted, and removes its folder and its chunks.
     pub async fn forget(&self, thread: ThreadKey, folder: String) -> Result<(), DbError> {
         self.feed(thread).delete();
         let running = self.running.lock().get(&thread).cloned();
@@ -135,7 +139,7 @@ impl Node {
             running.stop.cancel();
             running.stopped.cancelled().await;
         }
-        self.remove_folder(folder).await
+        self.discard(thread, folder).await
     }
 
     /// Lets work under way finish for up to `grace`, and leaves the rest to the next holder.
@@ -151,8 +155,9 @@ impl Node {
         self.left.cancel();
     }
 
+    /// During a drain there are none, and all that is claimed is the closing of executions.
     fn agent_names(&self) -> Vec<&str> {
-        self.agents.keys().map(String::as_str).collect()
+        self.agents.keys().map(String::as_str).filter(|_| !self.leaving.is_cancelled()).collect()
     }
 
     async fn expire(&self, node: &crate::db::NodeId) -> Result<(), DbError> {
@@ -165,7 +170,7 @@ impl Node {
         loop {
             let running: Vec<_> = self.running.lock().keys().copied().collect();
             let due = self.db.read().await?.conn().claimable(&self.agent_names(), &running).await?;
-            if due.is_empty() {
+            if due.is_empty() || self.stop_drivers.is_cancelled() {
                 return Ok(());
             }
             let (mut transaction, mut claims) = (self.db.begin().await?, Vec::new());
@@ -214,24 +219,42 @@ impl Node {
         Ok(())
     }
 
-    /// For folders that a crash left behind, between a thread's deletion and their own.
+    /// For what a crash left behind, between a thread's deletion and that of its folder and chunks.
     async fn empty_trash(&self) -> Result<(), DbError> {
-        let folders = self.db.read().await?.conn().trash().await?;
-        for folder in folders {
-            self.remove_folder(folder).await?;
+        let trash = self.db.read().await?.conn().trash().await?;
+        for (thread, folder) in trash {
+            self.discard(thread, folder).await?;
         }
         Ok(())
     }
 
-    async fn remove_folder(&self, folder: String) -> Result<(), DbError> {
-        let (layout, name) = (self.layout.clone(), folder.clone());
-        if let Err(error) = super::blocking(move || layout.remove(&name)).await {
+    async fn discard(&self, thread: ThreadKey, folder: String) -> Result<(), DbError> {
+        let on_disk = self.layout.thread(&folder);
+        let removed = super::blocking(move || snapshot::remove_all(on_disk.path())).await;
+        if let Err(error) = &removed {
             warn!(%error, folder, "cannot remove a deleted thread's folder; will try again");
-            return Ok(());
         }
-        let mut transaction = self.db.begin().await?;
-        transaction.conn().forget_trash(&folder).await?;
-        transaction.commit().await
+        loop {
+            let mut transaction = self.db.begin().await?;
+            let more = transaction.conn().collect_chunks(thread).await?;
+            if !more && removed.is_ok() {
+                transaction.conn().forget_trash(thread).await?;
+            }
+            transaction.commit().await?;
+            if !more {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn purge_expired(&self) -> Result<(), DbError> {
+        loop {
+            let mut transaction = self.db.begin().await?;
+            if transaction.conn().purge_expired().await? == 0 {
+                return Ok(());
+            }
+            transaction.commit().await?;
+        }
     }
 }
 

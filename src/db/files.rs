@@ -1,0 +1,152 @@
+//! The changes to threads' files, and the chunks of their contents.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::sql::{Param, Row, params, sql};
+use super::{Conn, DbError, ThreadKey};
+use crate::journal::{Change, Chunk, ChunkId, Content, Node};
+use crate::protocol::Position;
+
+const CHANGES_AT_ONCE: i64 = 4096;
+const COLLECTED_AT_ONCE: i64 = 256;
+
+/// A place among a thread's changes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ChangeCursor(Position, i64);
+
+impl ChangeCursor {
+    /// After all of that entry's changes.
+    pub fn after(position: Position) -> Self {
+        Self(position, i64::MAX)
+    }
+}
+
+fn chunk_id(row: &Row, column: usize) -> Result<ChunkId, DbError> {
+    row.get::<&[u8]>(column)?.try_into().map(ChunkId).map_err(|_| DbError::Unreadable("a chunk's id".into()))
+}
+
+fn ids(chunks: &[ChunkId]) -> Param<'static> {
+    Param::list(chunks.iter().map(|id| String::from(*id)))
+}
+
+fn read(row: &Row) -> Result<(ChangeCursor, Change), DbError> {
+    let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
+    let (mode, data) = ((row.get::<i64>(4)? & 0o7777) as u32, row.get::<&[u8]>(7)?);
+    let node = match row.get(3)? {
+        "file" => {
+            let chunks = data.as_chunks().0.iter().copied().map(ChunkId).collect();
+            let content = Content { size: row.get::<i64>(6)?.unsigned_abs(), chunks };
+            Some(Node::File { mode, modified: row.get(5)?, content })
+        }
+        "folder" => Some(Node::Folder { mode }),
+        "link" => Some(Node::Link { target: path(data) }),
+        "removed" => None,
+        other => return Err(DbError::Unreadable(format!("a file's kind is `{other}`"))),
+    };
+    Ok((ChangeCursor(Position(row.get(0)?), row.get(1)?), Change { path: path(row.get(2)?), node }))
+}
+
+impl Conn<'_> {
+    /// Records what the journal's entry at `position` changed.
+    pub async fn insert_changes(
+        &mut self,
+        thread: ThreadKey,
+        position: Position,
+        changes: &[Change],
+    ) -> Result<(), DbError> {
+        let data = |change: &Change| match &change.node {
+            Some(Node::File { content, .. }) => content.chunks.iter().flat_map(|id| id.0).collect(),
+            Some(Node::Link { target }) => target.as_os_str().as_bytes().to_vec(),
+            _ => Vec::new(),
+        };
+        let data: Vec<Vec<u8>> = changes.iter().map(data).collect();
+        let rows = changes.iter().zip(&data).zip(0..).map(|((Change { path, node }, data), ordinal)| {
+            let (kind, mode, modified, size) = match node {
+                Some(Node::File { mode, modified, content }) => ("file", *mode, *modified, content.size.cast_signed()),
+                Some(Node::Folder { mode }) => ("folder", *mode, 0, 0),
+                Some(Node::Link { .. }) => ("link", 0, 0, 0),
+                None => ("removed", 0, 0, 0),
+            };
+            let [thread, position, ordinal, mode, modified, size] =
+                [thread.0, position.0, ordinal, mode.into(), modified, size].map(Param::Int);
+            [
+                thread,
+                position,
+                ordinal,
+                path.as_os_str().as_bytes().into(),
+                kind.into(),
+                mode,
+                modified,
+                size,
+                data[..].into(),
+            ]
+        });
+        self.insert("holdfast_files (thread, position, ordinal, path, kind, mode, modified, size, data)", rows, "")
+            .await
+    }
+
+    /// The next changes up to a position. Moves the cursor past them, or to `None` after the last.
+    pub async fn changes(
+        &mut self,
+        thread: ThreadKey,
+        cursor: ChangeCursor,
+        until: Position,
+    ) -> Result<(Vec<Change>, Option<ChangeCursor>), DbError> {
+        let select = sql!(
+            "SELECT position, ordinal, path, kind, mode, modified, size, data FROM holdfast_files
+             WHERE thread = $1 AND (position, ordinal) > ($2, $3) AND position <= $4
+             ORDER BY position, ordinal LIMIT $5"
+        );
+        let rows = self.all(select, params![thread.0, cursor.0.0, cursor.1, until.0, CHANGES_AT_ONCE], read).await?;
+        let next = rows.get(CHANGES_AT_ONCE as usize - 1).map(|(cursor, _)| *cursor);
+        Ok((rows.into_iter().map(|(_, change)| change).collect(), next))
+    }
+
+    /// Keeps the chunks for as long as the thread, which must be locked.
+    pub async fn insert_chunks(&mut self, thread: ThreadKey, chunks: &[Chunk]) -> Result<(), DbError> {
+        // In one order, so that two writers of the same chunks do not deadlock.
+        let mut chunks: Vec<_> = chunks.iter().collect();
+        chunks.sort_by_key(|chunk| chunk.id);
+        let rows = chunks.iter().map(|chunk| [chunk.id.0[..].into(), chunk.packed[..].into()]);
+        self.insert("holdfast_chunks (id, data)", rows, "ON CONFLICT DO NOTHING").await?;
+        let rows = chunks.iter().map(|chunk| [thread.0.into(), chunk.id.0[..].into()]);
+        self.insert("holdfast_chunk_users (thread, chunk)", rows, "ON CONFLICT DO NOTHING").await
+    }
+
+    /// In the order asked.
+    pub async fn chunks(&mut self, wanted: &[ChunkId]) -> Result<Vec<Chunk>, DbError> {
+        let select = sql!("SELECT id, data FROM holdfast_chunks WHERE id IN " (BLOBS "$1"));
+        let rows = self.all(select, &[ids(wanted)], |row| Ok((chunk_id(row, 0)?, row.get::<Vec<u8>>(1)?))).await?;
+        let found: HashMap<_, _> = rows.into_iter().collect();
+        let chunk = |&id: &ChunkId| {
+            let packed =
+                found.get(&id).ok_or_else(|| DbError::Unreadable(format!("chunk {} is missing", String::from(id))))?;
+            Ok(Chunk { id, packed: packed.clone() })
+        };
+        wanted.iter().map(chunk).collect()
+    }
+
+    /// Lets go of some of a deleted thread's chunks, and deletes those that no other needs. Gives whether there were any.
+    pub async fn collect_chunks(&mut self, thread: ThreadKey) -> Result<bool, DbError> {
+        // With the chunks locked, of two threads that go at once the second sees that it was the last.
+        let select = sql!(
+            "SELECT id FROM holdfast_chunks
+             WHERE id IN (SELECT chunk FROM holdfast_chunk_users WHERE thread = $1 ORDER BY chunk LIMIT $2)
+             ORDER BY id" LOCK
+        );
+        let chunks = self.all(select, params![thread.0, COLLECTED_AT_ONCE], |row| chunk_id(row, 0)).await?;
+        if chunks.is_empty() {
+            return Ok(false);
+        }
+        let release = sql!("DELETE FROM holdfast_chunk_users WHERE thread = $1 AND chunk IN " (BLOBS "$2"));
+        self.execute(release, params![thread.0, ids(&chunks)]).await?;
+        let delete = sql!(
+            "DELETE FROM holdfast_chunks WHERE id IN " (BLOBS "$1")
+            " AND NOT EXISTS (SELECT 1 FROM holdfast_chunk_users WHERE chunk = holdfast_chunks.id)"
+        );
+        self.execute(delete, &[ids(&chunks)]).await.map(|_| true)
+    }
+}

@@ -1,0 +1,273 @@
+//! A thread's files, for its owner, through the same mount table as the agent's but with none of its permissions.
+
+mod reach;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use reach::{Item, Reach, Target, missing, unavailable};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
+
+use super::{Paging, Runtime};
+use crate::db::{Expect, Expiry, ThreadRow};
+use crate::journal::{Change, Chunk, Content, Entry, Fact, Node};
+use crate::protocol::{
+    Error, ErrorCode, FileInfo, FileKind, Metadata, Owner, Page, ThreadId, Timestamp, ToolErrorCode,
+};
+use crate::sandbox::{AgentPath, SandboxError};
+use crate::snapshot::{self, MAX_DEPTH};
+use crate::worker::blocking;
+use crate::worker::store_file::{self, StoreFile};
+
+/// The most files that `?include=state` lists.
+const MAX_STATE_FILES: usize = 1000;
+const MAX_NAME_BYTES: usize = 255;
+const CHUNKS_AT_ONCE: usize = 16;
+const READ_BYTES: usize = 64 << 10;
+
+pub enum Found {
+    File { size: u64, content: BoxStream<'static, io::Result<Bytes>> },
+    Folder(Page<FileInfo>),
+}
+
+/// What is left to commit of a write or a delete.
+enum Edit {
+    Done,
+    Own(Change, Vec<Chunk>),
+    Store { namespace: Vec<String>, keys: Vec<String>, value: Option<Metadata> },
+}
+
+impl From<SandboxError> for Error {
+    fn from(SandboxError { code, message }: SandboxError) -> Self {
+        let code = match code {
+            ToolErrorCode::NotFound => ErrorCode::NotFound,
+            ToolErrorCode::PolicyDenied => ErrorCode::Forbidden,
+            ToolErrorCode::LimitExceeded => ErrorCode::TooLarge,
+            ToolErrorCode::IoError | ToolErrorCode::Timeout => ErrorCode::Unavailable,
+            _ => ErrorCode::InvalidRequest,
+        };
+        Self::new(code, message)
+    }
+}
+
+/// Refuses a path that could be stored but not put on a disk.
+pub(super) fn check_path(path: &AgentPath) -> Result<(), String> {
+    if path.components().any(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(format!("a name in the path is longer than {MAX_NAME_BYTES} bytes"));
+    }
+    match path.components().count() {
+        ..MAX_DEPTH => Ok(()),
+        _ => Err(format!("the path is {MAX_DEPTH} folders deep, or more")),
+    }
+}
+
+pub(super) fn check_store_size(size: u64) -> Result<(), String> {
+    match size {
+        ..=store_file::MAX_BYTES => Ok(()),
+        _ => Err(format!("a file in a store mount is at most {} MiB", store_file::MAX_BYTES >> 20)),
+    }
+}
+
+impl Runtime {
+    /// What a running command has written shows once its result is committed.
+    pub async fn read_file(&self, owner: &Owner, id: &ThreadId, path: &str, paging: &Paging) -> Result<Found, Error> {
+        let (path, row) = (AgentPath::parse(path)?, self.thread_row(owner, id).await?);
+        Ok(match self.reach(row, move |reach| reach.read(&path)).await? {
+            Item::Folder(entries) => Found::Folder(paging.by_name(entries, |file| &file.path)?),
+            Item::Own(content) => Found::File { size: content.size, content: self.stream(content) },
+            Item::Store(bytes) => {
+                Found::File { size: bytes.len() as u64, content: stream::iter([Ok(bytes.into())]).boxed() }
+            }
+            Item::Host(file, size) => {
+                let file = tokio::fs::File::from_std(file).take(size);
+                Found::File { size, content: ReaderStream::with_capacity(file, READ_BYTES).boxed() }
+            }
+        })
+    }
+
+    fn stream(&self, content: Content) -> BoxStream<'static, io::Result<Bytes>> {
+        let (node, batches) = (self.node.clone(), content.chunks.chunks(CHUNKS_AT_ONCE).map(<[_]>::to_vec));
+        let fetch = move |ids: Vec<_>| {
+            let node = node.clone();
+            async move {
+                let chunks =
+                    async { node.db.read().await?.conn().chunks(&ids).await }.await.map_err(io::Error::other)?;
+                let pieces: Vec<_> =
+                    blocking(move || chunks.iter().map(snapshot::unpack).collect::<io::Result<_>>()).await?;
+                Ok(pieces.concat().into())
+            }
+        };
+        stream::iter(batches.collect::<Vec<_>>()).then(fetch).boxed()
+    }
+
+    /// Replaces the file whole or not at all. Gives whether it is new.
+    pub async fn write_file(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        path: &str,
+        content: impl Stream<Item = Result<Bytes, Error>>,
+    ) -> Result<bool, Error> {
+        let path = AgentPath::parse(path)?;
+        self.thread_row(owner, id).await?;
+        let content = self.spool(content).await?;
+        let row = self.thread_row(owner, id).await?;
+        let (edit, created) = self.reach(row.clone(), move |reach| write(reach, &path, content)).await?;
+        self.commit_edit(owner.clone(), row, edit).await.map(|()| created)
+    }
+
+    /// A file, a link, or a folder with all that is in it.
+    pub async fn delete_file(&self, owner: &Owner, id: &ThreadId, path: &str) -> Result<(), Error> {
+        let (path, row) = (AgentPath::parse(path)?, self.thread_row(owner, id).await?);
+        let edit = self.reach(row.clone(), move |reach| delete(reach, &path)).await?;
+        self.commit_edit(owner.clone(), row, edit).await
+    }
+
+    /// The first files of the workspace and of the other checkpointed mounts.
+    pub(super) async fn state_files(&self, owner: &Owner, id: &ThreadId) -> Result<Vec<FileInfo>, Error> {
+        let list = |reach: &mut Reach| {
+            let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
+            let mut folders: Vec<String> = reach.roots().map(String::from).collect();
+            while let Some(folder) =
+                folders.pop().filter(|_| files.len() < MAX_STATE_FILES && seen.len() < 10 * MAX_STATE_FILES)
+            {
+                let entries = match reach.read(&AgentPath::parse(&folder)?) {
+                    Ok(Item::Folder(entries)) if seen.insert(folder) => entries,
+                    Err(error) if error.code == ErrorCode::Unavailable => return Err(error),
+                    _ => continue,
+                };
+                folders.extend(entries.iter().rev().filter(|it| it.kind == FileKind::Folder).map(|it| it.path.clone()));
+                files.extend(entries.into_iter().filter(|it| it.kind == FileKind::File));
+            }
+            files.truncate(MAX_STATE_FILES);
+            files.sort_by(|a, b| a.path.cmp(&b.path));
+            Ok(files)
+        };
+        self.reach(self.thread_row(owner, id).await?, list).await
+    }
+
+    async fn reach<T: Send + 'static>(
+        &self,
+        row: ThreadRow,
+        work: impl FnOnce(&mut Reach) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        // A thread with no agent yet has the one that an execution would get.
+        let (node, agent) = (self.node.clone(), self.choose_agent(row.thread.agent.as_deref()).ok().cloned());
+        blocking(move || work(&mut Reach::open(&node, &row, agent.as_deref())?)).await
+    }
+
+    /// Holds an upload in a nameless file until it is whole, so that a slow client ties up no thread.
+    async fn spool(&self, content: impl Stream<Item = Result<Bytes, Error>>) -> Result<File, Error> {
+        let failed =
+            |error: io::Error| Error::new(ErrorCode::Unavailable, format!("cannot store the upload: {}", error.kind()));
+        let layout = self.node.layout.clone();
+        let mut file = tokio::fs::File::from_std(blocking(move || layout.scratch_file()).await.map_err(failed)?);
+        let mut content = std::pin::pin!(content);
+        while let Some(piece) = content.next().await {
+            file.write_all(&piece?).await.map_err(failed)?;
+        }
+        file.flush().await.map_err(failed)?;
+        file.rewind().await.map_err(failed)?;
+        Ok(file.into_std().await)
+    }
+
+    /// A holder of the thread learns of the change from the journal, and puts it on its disk.
+    async fn commit_edit(&self, owner: Owner, row: ThreadRow, edit: Edit) -> Result<(), Error> {
+        self.detached(|this| async move {
+            match edit {
+                Edit::Done => Ok(()),
+                Edit::Own(change, chunks) => {
+                    let mut transaction = this.node.db.begin().await?;
+                    let mut conn = transaction.conn();
+                    let locked = conn.lock_thread(&owner, &row.thread.id).await?.filter(|locked| locked.key == row.key);
+                    let head = locked
+                        .ok_or_else(|| Error::not_found(format!("thread {} has been deleted", row.thread.id)))?
+                        .head;
+                    conn.insert_chunks(row.key, &chunks).await?;
+                    conn.insert_changes(row.key, head.plus(1), &[change]).await?;
+                    this.submit(transaction, (row.key, head), vec![Entry::apart(Fact::FilesChanged {})], None)
+                        .await
+                        .map(drop)
+                }
+                Edit::Store { namespace, keys, value } => {
+                    let mut transaction = this.node.db.begin().await?;
+                    for key in &keys {
+                        match &value {
+                            Some(value) => {
+                                transaction
+                                    .conn()
+                                    .put_store_item(&namespace, key, value, Expiry::Keep, Expect::Anything)
+                                    .await?
+                            }
+                            None => transaction.conn().delete_store_item(&namespace, key, Expect::Anything).await?,
+                        };
+                    }
+                    Ok(transaction.commit().await?)
+                }
+            }
+        })
+        .await
+    }
+}
+
+/// Also gives whether the file is new. One that is replaced keeps its mode.
+fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit, bool), Error> {
+    let (path, target) = reach.resolve(asked, true)?;
+    reach.check_change(&path)?;
+    check_path(&path).map_err(Error::invalid)?;
+    let is_folder = || Error::invalid(format!("{asked} is a folder, not a file"));
+    match target {
+        Target::Host => Ok((Edit::Done, reach.host.write(&path, &mut upload)?.created)),
+        Target::Own(stored) => {
+            let old_mode = match reach.branch(&stored).map(|branch| &branch.node) {
+                Some(Node::File { mode, .. }) => Some(*mode),
+                Some(_) => return Err(is_folder()),
+                None => None,
+            };
+            let content = snapshot::split(upload, &mut |id, bytes| reach.vault.put(id, bytes)).map_err(unavailable)?;
+            let file = Node::File {
+                mode: old_mode.unwrap_or(0o644),
+                modified: Timestamp::now().0.saturating_mul(1_000_000),
+                content,
+            };
+            Ok((own_edit(reach, stored, Some(file)), old_mode.is_none()))
+        }
+        Target::Store { namespace, key } => {
+            store_file::path_of(&key)
+                .ok_or_else(|| Error::invalid(format!("{asked} is too long a path for a store mount")))?;
+            if !reach.store_keys(&namespace, &key)?.is_empty() {
+                return Err(is_folder());
+            }
+            let mut bytes = Vec::new();
+            upload.take(store_file::MAX_BYTES + 1).read_to_end(&mut bytes).map_err(unavailable)?;
+            check_store_size(bytes.len() as u64).map_err(|why| Error::new(ErrorCode::TooLarge, why))?;
+            let old = reach.store_file(&namespace, &key)?;
+            let value = StoreFile { bytes, executable: old.as_ref().is_some_and(|old| old.executable) }.into_value();
+            Ok((Edit::Store { namespace, keys: vec![key], value: Some(value) }, old.is_none()))
+        }
+    }
+}
+
+fn delete(reach: &mut Reach, asked: &AgentPath) -> Result<Edit, Error> {
+    let (path, target) = reach.resolve(asked, false)?;
+    reach.check_change(&path)?;
+    match target {
+        Target::Host => Ok(reach.host.delete(&path).map(|_| Edit::Done)?),
+        Target::Own(stored) if reach.branch(&stored).is_none() => Err(missing(asked)),
+        Target::Own(stored) => Ok(own_edit(reach, stored, None)),
+        Target::Store { namespace, key } => {
+            let mut keys = reach.store_keys(&namespace, &key)?;
+            keys.extend(reach.store_file(&namespace, &key)?.map(|_| key));
+            if keys.is_empty() { Err(missing(asked)) } else { Ok(Edit::Store { namespace, keys, value: None }) }
+        }
+    }
+}
+
+fn own_edit(reach: &mut Reach, path: PathBuf, node: Option<Node>) -> Edit {
+    Edit::Own(Change { path, node }, reach.vault.take_pending())
+}

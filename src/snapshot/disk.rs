@@ -1,0 +1,153 @@
+//! The system calls of a walk. Each takes a folder's handle and one name, and follows no link.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+/// `NONBLOCK`, in case a pipe has just taken a file's place.
+const READ: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+/// Below this, a removal moves folders up rather than go deeper.
+const REMOVAL_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Status {
+    pub kind: FileType,
+    /// Of a file, without the bits that would run it as its owner.
+    pub mode: u32,
+    pub size: u64,
+    /// In nanoseconds.
+    pub modified: i64,
+    pub changed: i128,
+    pub inode: i128,
+}
+
+pub(super) fn open_root(path: &Path) -> io::Result<OwnedFd> {
+    Ok(fs::open(path, READ | OFlags::DIRECTORY, Mode::empty())?)
+}
+
+pub(super) fn open_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
+    Ok(fs::openat(parent, name, READ | OFlags::DIRECTORY, Mode::empty())?)
+}
+
+pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<Status>> {
+    let stat = match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => return Ok(None),
+        stat => stat?,
+    };
+    // The widths of these numbers differ between systems.
+    let nanoseconds = |seconds: i128, rest: i128| seconds * 1_000_000_000 + rest;
+    let modified = nanoseconds(stat.st_mtime.into(), stat.st_mtime_nsec.into());
+    let kind = FileType::from_raw_mode(stat.st_mode);
+    Ok(Some(Status {
+        kind,
+        mode: (u64::from(stat.st_mode) & if kind.is_dir() { 0o7777 } else { 0o777 }) as u32,
+        size: stat.st_size.unsigned_abs(),
+        modified: modified.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+        changed: nanoseconds(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
+        inode: stat.st_ino.into(),
+    }))
+}
+
+pub(super) fn list(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in Dir::read_from(folder)? {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name => names.push(OsStr::from_bytes(name).to_owned()),
+        }
+    }
+    Ok(names)
+}
+
+pub(super) fn read_link(parent: &OwnedFd, name: &OsStr) -> io::Result<PathBuf> {
+    Ok(OsString::from_vec(fs::readlinkat(parent, name, Vec::new())?.into_bytes()).into())
+}
+
+/// Opens it even where its mode forbids that.
+pub(super) fn open_file(parent: &OwnedFd, name: &OsStr, status: &Status) -> io::Result<File> {
+    let open = || Ok(File::from(fs::openat(parent, name, READ, Mode::empty())?));
+    let file = with_mode(parent, name, status, 0o400, open)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(Errno::NOENT.into()) }
+}
+
+/// Gives the owner the `needed` bits for as long as `work` takes. Commands do leave things that it may not read.
+pub(super) fn with_mode<T>(
+    parent: &OwnedFd,
+    name: &OsStr,
+    status: &Status,
+    needed: u32,
+    work: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
+    if status.mode & needed == needed {
+        return work();
+    }
+    set_mode(parent, name, status.mode | needed)?;
+    let outcome = work();
+    set_mode(parent, name, status.mode).and(outcome)
+}
+
+pub(super) fn set_mode(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
+    let name = CString::new(name.as_bytes())?;
+    // rustix cannot do this without following a link, and the C library can.
+    // SAFETY: the descriptor is open, and the name is a C string that outlives the call.
+    match unsafe { libc::fchmodat(parent.as_raw_fd(), name.as_ptr(), mode as libc::mode_t, libc::AT_SYMLINK_NOFOLLOW) }
+    {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Whether the error says that a command changed the entry since its `stat`.
+pub(super) fn was_replaced(error: &io::Error) -> bool {
+    Errno::from_io_error(error)
+        .is_some_and(|errno| [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::INVAL, Errno::NXIO].contains(&errno))
+}
+
+/// Removes a folder that no command can replace, whatever the modes and the depth within it.
+pub fn remove_all(folder: &Path) -> io::Result<()> {
+    let (Some(parent), Some(name)) = (folder.parent(), folder.file_name()) else { return Err(Errno::INVAL.into()) };
+    match fs::open(parent, OFlags::CLOEXEC | OFlags::DIRECTORY, Mode::empty()) {
+        Err(Errno::NOENT) => Ok(()),
+        parent => remove(&parent?, name),
+    }
+}
+
+pub(super) fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    let mut names = vec![name.to_owned()];
+    while let Some(name) = names.pop() {
+        remove_below(parent, &name, 0, &mut |folder, deep| {
+            let moved = OsString::from(format!(".holdfast-{:016x}.tmp", fastrand::u64(..)));
+            fs::renameat(folder, deep, parent, &moved)?;
+            names.push(moved);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn remove_below(
+    parent: &OwnedFd,
+    name: &OsStr,
+    depth: usize,
+    move_up: &mut dyn FnMut(&OwnedFd, &OsStr) -> io::Result<()>,
+) -> io::Result<()> {
+    let Some(status) = status(parent, name)? else { return Ok(()) };
+    if !status.kind.is_dir() {
+        return Ok(fs::unlinkat(parent, name, AtFlags::empty())?);
+    }
+    if status.mode & 0o700 != 0o700 {
+        set_mode(parent, name, 0o700)?;
+    }
+    if depth == REMOVAL_DEPTH {
+        return move_up(parent, name);
+    }
+    let folder = open_folder(parent, name)?;
+    list(&folder)?.iter().try_for_each(|child| remove_below(&folder, child, depth + 1, move_up))?;
+    Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+}

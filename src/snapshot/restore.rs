@@ -1,0 +1,118 @@
+//! From a tree to the disk.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{self, FileType, Mode, OFlags};
+
+use super::capture::{content_of, names};
+use super::disk::{self, Status};
+use super::stamps::Stamps;
+use super::tree::Children;
+use super::{ChunkReader, Fetch, Folder, Scope, Tree};
+use crate::journal::{Content, Node};
+
+impl Folder {
+    /// Makes the disk what `tree` is, and leaves alone what is right already.
+    pub fn restore(&mut self, tree: &Tree, scope: &Scope, fetch: &mut Fetch<'_>) -> io::Result<()> {
+        let root = disk::open_root(&self.path)?;
+        let mut walk = Walk { stamps: &mut self.stamps, fetch };
+        let walked = scope.routes().iter().try_for_each(|route| walk.folder(&root, &tree.0, route));
+        self.stamps.save(walked.is_ok() && *scope == Scope::All);
+        walked
+    }
+}
+
+struct Walk<'a, 'f> {
+    stamps: &'a mut Stamps,
+    fetch: &'a mut Fetch<'f>,
+}
+
+struct Lacking<'a> {
+    name: OsString,
+    mode: u32,
+    modified: i64,
+    content: &'a Content,
+}
+
+impl Walk<'_, '_> {
+    fn folder(&mut self, folder: &OwnedFd, wanted: &Children, route: &[&OsStr]) -> io::Result<()> {
+        let mut lacking = Vec::new();
+        for name in names(folder, wanted, route)? {
+            let (mut status, branch) = (disk::status(folder, &name)?, wanted.get(&name));
+            let node = branch.map(|branch| &branch.node);
+            if let Some(found) = status
+                && !self.matches(folder, &name, &found, node)?
+            {
+                // A file takes another's place in one step, so that no reader finds it missing.
+                if found.kind.is_dir() || !matches!(node, Some(Node::File { .. })) {
+                    disk::remove(folder, &name)?;
+                }
+                status = None;
+            }
+            match (branch, node, status) {
+                (Some(branch), Some(&Node::Folder { mode }), _) => {
+                    let open = mode | 0o700;
+                    if status.is_none() {
+                        fs::mkdirat(folder, &name, Mode::RWXU)?;
+                    }
+                    if status.is_none_or(|status| status.mode != open) {
+                        disk::set_mode(folder, &name, open)?;
+                    }
+                    self.folder(
+                        &disk::open_folder(folder, &name)?,
+                        &branch.children,
+                        route.get(1..).unwrap_or_default(),
+                    )?;
+                    if open != mode {
+                        disk::set_mode(folder, &name, mode)?;
+                    }
+                }
+                (_, Some(Node::Link { target }), None) => fs::symlinkat(target, folder, &name)?,
+                (_, Some(&Node::File { mode, modified, ref content }), None) => {
+                    lacking.push(Lacking { name, mode, modified, content })
+                }
+                _ => {}
+            }
+        }
+        // Small files share a request for their chunks.
+        let chunks: Vec<_> = lacking.iter().flat_map(|file| &file.content.chunks).copied().collect();
+        let mut contents = ChunkReader::new(&chunks, self.fetch);
+        lacking.iter().try_for_each(|file| write(folder, file, &mut contents))
+    }
+
+    fn matches(&mut self, parent: &OwnedFd, name: &OsStr, status: &Status, node: Option<&Node>) -> io::Result<bool> {
+        Ok(match (status.kind, node) {
+            (FileType::RegularFile, Some(Node::File { mode, modified, content })) => {
+                (status.mode, status.modified, status.size) == (*mode, *modified, content.size)
+                    && content_of((parent, name, status), Some(content), self.stamps, &mut |_, _| Ok(()))? == *content
+            }
+            (FileType::Directory, Some(Node::Folder { .. })) => true,
+            (FileType::Symlink, Some(Node::Link { target })) => {
+                disk::read_link(parent, name)?.as_os_str() == target.as_os_str()
+            }
+            (FileType::RegularFile | FileType::Directory | FileType::Symlink, _) | (_, Some(_)) => false,
+            // A pipe or a socket is never stored, so its absence from the tree says nothing.
+            (_, None) => true,
+        })
+    }
+}
+
+fn write(folder: &OwnedFd, wanted: &Lacking<'_>, contents: &mut impl Read) -> io::Result<()> {
+    let draft = format!(".holdfast-{:016x}.tmp", fastrand::u64(..));
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+    let since = Duration::from_nanos(wanted.modified.unsigned_abs());
+    let modified = if wanted.modified < 0 { SystemTime::UNIX_EPOCH - since } else { SystemTime::UNIX_EPOCH + since };
+    let mut finish = || {
+        io::copy(&mut contents.take(wanted.content.size), &mut file)?;
+        file.set_permissions(Permissions::from_mode(wanted.mode))?;
+        file.set_modified(modified)?;
+        Ok(fs::renameat(folder, &draft, folder, &wanted.name)?)
+    };
+    finish().inspect_err(|_| drop(disk::remove(folder, draft.as_ref())))
+}

@@ -1,0 +1,162 @@
+//! What an agent sees: its mounts and its skills, in a thread or outside any.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::layout::{self, Layout};
+use crate::agent::{Backing, BadSetting, Context, Definition, SkillPlace};
+use crate::journal::{Place, Topology};
+use crate::sandbox::shell::Shell;
+use crate::sandbox::{AgentPath, Mount, Mounts, Permissions, Sandbox};
+use crate::skills::{self, Catalog, HostSkills, Scanner};
+
+/// Stands in a topology for the personal skills' folder, which a thread keeps.
+const PERSONAL_SKILLS: &str = "/holdfast/skills/personal";
+
+pub struct View {
+    pub(super) permissions: Arc<Permissions>,
+    definition: Arc<Definition>,
+    layout: Arc<Layout>,
+    scanner: Scanner,
+    /// The host folders that are the same for every thread and turn.
+    fixed: Vec<Mount>,
+}
+
+impl View {
+    /// Blocking.
+    pub fn new(definition: Arc<Definition>, layout: Arc<Layout>) -> Result<Self, BadSetting> {
+        let mut fixed = layout.resources().to_vec();
+        if let Some(folder) = definition.file.as_ref().and_then(|file| file.parent()) {
+            layout.check_apart(folder).map_err(|why| BadSetting::new("the agent's folder", why))?;
+            // Nobody asked for this one, so where it is absent or cannot be shown, it is left out.
+            fixed.extend(layout.at_own_path(&folder.join("skills"), false).unwrap_or_default());
+        }
+        for (at, config) in &definition.mounts {
+            let key = if at == AgentPath::workspace().as_str() { "workspace".into() } else { format!("mounts.{at}") };
+            let at = AgentPath::parse(at).map_err(|error| BadSetting::new(&key, error.message))?;
+            fixed.retain(|mount| mount.at != at);
+            if let Backing::Host(host) = &config.backing {
+                layout.check_visible(host, false).map_err(|why| BadSetting::new(key, why))?;
+                fixed.push(Mount { writable: config.writable, ..Mount::read_only(at, host.clone()) });
+            }
+        }
+        let permissions = Arc::new(Permissions::new(&definition.permissions)?);
+        Ok(Self { permissions, definition, layout, scanner: Scanner::default(), fixed })
+    }
+
+    /// Blocking. Refuses what would fail in every thread.
+    pub(super) fn check(&self, shell: Option<&Shell>) -> Result<(), BadSetting> {
+        self.catalog()?;
+        let topology = self.known_topology(&Context::new());
+        let mounts = Mounts::new(self.mounts("any", &topology, &self.host_skills(&topology)?));
+        for (place, path) in self.definition.memory.iter().enumerate() {
+            if !AgentPath::parse(path).is_ok_and(|path| mounts.find(&path).is_some()) {
+                return Err(BadSetting::new(
+                    format!("memory[{place}]"),
+                    format!("{path} is under no mount; add one to `mounts`"),
+                ));
+            }
+        }
+        shell.map_or(Ok(()), |shell| shell.check(&self.permissions, &mounts))
+    }
+
+    /// Where each mount points, for a context. A thread that has a topology `kept` keeps its personal folder, unless
+    /// the agent names one. The error says what the context lacks.
+    pub fn topology(&self, context: &Context, kept: Option<&Topology>) -> Result<Topology, String> {
+        let places = self.places(context, kept).map(|(at, place)| Ok((at, place?)));
+        places.collect::<Result<_, _>>().map(Topology)
+    }
+
+    /// The same, but a store mount that the context cannot place has an empty namespace.
+    pub fn known_topology(&self, context: &Context) -> Topology {
+        Topology(
+            self.places(context, None).map(|(at, place)| (at, place.unwrap_or(Place::Store(Vec::new())))).collect(),
+        )
+    }
+
+    fn places(
+        &self,
+        context: &Context,
+        kept: Option<&Topology>,
+    ) -> impl Iterator<Item = (String, Result<Place, String>)> {
+        let host = |path: &Path| Place::Host(path.to_string_lossy().into_owned());
+        let mounts = self.definition.mounts.iter().map(move |(at, config)| {
+            let place = match &config.backing {
+                Backing::State => Ok(Place::Thread),
+                Backing::Store(namespace) => namespace.resolve(context).map(Place::Store),
+                Backing::Host(folder) => Ok(host(folder)),
+            };
+            (at.clone(), place)
+        });
+        let kept =
+            kept.and_then(|kept| kept.0.get(PERSONAL_SKILLS)).filter(|_| self.definition.user_skills_dir.is_none());
+        let personal =
+            skills::personal_folder(&self.definition).map(|folder| kept.cloned().unwrap_or_else(|| host(&folder)));
+        mounts.chain(personal.map(|place| (PERSONAL_SKILLS.to_owned(), Ok(place))))
+    }
+
+    /// Blocking. The skills in host folders, as they are now.
+    pub fn host_skills(&self, topology: &Topology) -> Result<HostSkills, BadSetting> {
+        self.scan(&self.definition, topology)
+    }
+
+    /// The same, without the listed sources that have gone. A turn that has begun, and the thread's owner, do without.
+    pub fn remaining_host_skills(&self, topology: &Topology) -> Result<HostSkills, BadSetting> {
+        self.host_skills(topology).or_else(|_| {
+            let mut definition = Definition::clone(&self.definition);
+            definition
+                .skills
+                .retain(|source| !matches!(&source.place, SkillPlace::Host { dir, .. } if dir.read_dir().is_err()));
+            self.scan(&definition, topology)
+        })
+    }
+
+    fn scan(&self, definition: &Definition, topology: &Topology) -> Result<HostSkills, BadSetting> {
+        let personal = match topology.0.get(PERSONAL_SKILLS) {
+            Some(Place::Host(folder)) => Some(PathBuf::from(folder)),
+            _ => None,
+        };
+        let admit = |host: &Path| self.layout.check_apart(host).and_then(|()| self.layout.check_visible(host, false));
+        let bundled = self.layout.bundled();
+        self.scanner.scan_host(&skills::Sources { definition, bundled, personal: personal.as_deref(), admit: &admit })
+    }
+
+    /// Blocking. The skills that a new thread would find before it has any files.
+    pub fn catalog(&self) -> Result<Catalog, BadSetting> {
+        let skills = self.host_skills(&self.known_topology(&Context::new()))?;
+        let sandbox = Sandbox::new(Mounts::new(self.host_mounts(&skills).collect()), None);
+        skills.complete(&sandbox.with_permissions(self.permissions.clone()), false)
+    }
+
+    /// All that the agent sees in the thread that has that folder.
+    pub fn mounts(&self, folder: &str, topology: &Topology, skills: &HostSkills) -> Vec<Mount> {
+        let own = self.layout.thread(folder).mounts(topology).into_iter().map(|mount| {
+            let writable =
+                self.definition.mounts.get(mount.at.as_str()).map_or(mount.writable, |config| config.writable);
+            Mount { writable, ..mount }
+        });
+        self.host_mounts(skills).chain(own).collect()
+    }
+
+    fn host_mounts(&self, skills: &HostSkills) -> impl Iterator<Item = Mount> {
+        let skills = skills.mounts().iter().filter_map(|mount| {
+            Some(Mount {
+                writable: mount.writable,
+                ..Mount::read_only(AgentPath::parse(&mount.at).ok()?, mount.host.clone())
+            })
+        });
+        self.fixed.iter().cloned().chain(skills)
+    }
+
+    /// Where a file would be kept that the thread's owner put at `path`. `None` where they may not.
+    pub fn destination(&self, path: &AgentPath, topology: &Topology) -> Option<Place> {
+        let own = layout::places(topology)
+            .filter(|(at, place)| !matches!(place, Place::Host(_)) && *at != AgentPath::results());
+        let host =
+            |mount: &Mount| (mount.at.clone(), mount.writable.then(|| Place::Host(mount.host.display().to_string())));
+        let all: Vec<_> = self.fixed.iter().map(host).chain(own.map(|(at, place)| (at, Some(place)))).collect();
+        let is_above_a_mount = all.iter().any(|(at, _)| at.below(path).is_some());
+        let holders = all.into_iter().filter(|(at, _)| !is_above_a_mount && path.below(at).is_some());
+        holders.max_by(|a, b| a.0.cmp(&b.0))?.1
+    }
+}

@@ -1,0 +1,193 @@
+//! A thread's own files and store mounts on this node's disk, for as long as it holds the thread's lease.
+//!
+//! The database is the truth and the disk a cache. Opening makes the disk what the database says, which also undoes
+//! whatever a cut call wrote. After a call, what it changed becomes a [`Haul`] that commits with its result. Only the
+//! holder touches the folder. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Vault;
+use super::layout::{self, ThreadFolder};
+use super::store_mount::{StoreMount, StoreWrite};
+use crate::db::{Conn, DbError, ThreadKey};
+use crate::journal::{Change, Chunk, Node, Place, Topology};
+use crate::protocol::Position;
+use crate::sandbox::AgentPath;
+use crate::snapshot::{self, Folder, MAX_DEPTH, Scope, Tree};
+use crate::tools::Touched;
+
+/// What calls changed.
+#[derive(Default)]
+pub(super) struct Haul {
+    pub changes: Vec<Change>,
+    chunks: Vec<Chunk>,
+    pub writes: Vec<StoreWrite>,
+    /// What could not be kept, for the model.
+    pub refusals: Vec<String>,
+}
+
+impl Haul {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.writes.is_empty()
+    }
+
+    /// Writes it as the work of the entry at `position`. Gives the places in `writes` of those whose items have
+    /// changed; with any, the transaction must not commit.
+    pub async fn record(
+        &self,
+        conn: &mut Conn<'_>,
+        thread: ThreadKey,
+        position: Position,
+    ) -> Result<Vec<usize>, DbError> {
+        conn.insert_chunks(thread, &self.chunks).await?;
+        conn.insert_changes(thread, position, &self.changes).await?;
+        let mut conflicts = Vec::new();
+        for (place, write) in self.writes.iter().enumerate() {
+            conflicts.extend((!write.apply(conn).await?).then_some(place));
+        }
+        Ok(conflicts)
+    }
+}
+
+pub(super) struct Workspace {
+    _lock: Lock,
+    vault: Vault,
+    folder: Folder,
+    /// The thread's files, as of `synced`.
+    tree: Tree,
+    synced: Position,
+    /// Each mount, with its folder in `tree` if it is the thread's own.
+    volumes: BTreeMap<AgentPath, Option<PathBuf>>,
+    stores: Vec<StoreMount>,
+}
+
+impl Workspace {
+    /// `until` is the last entry that changed files.
+    pub fn open(on_disk: &ThreadFolder, topology: &Topology, mut vault: Vault, until: Position) -> io::Result<Self> {
+        let lock = Lock::take(on_disk.path())?;
+        let (mut tree, mut volumes, mut stores) = (Tree::default(), BTreeMap::new(), Vec::new());
+        for (at, place) in layout::places(topology) {
+            let volume = (place == Place::Thread).then(|| layout::volume(&at));
+            volume
+                .iter()
+                .for_each(|path| tree.apply(Change { path: path.clone(), node: Some(Node::Folder { mode: 0o700 }) }));
+            if let Place::Store(namespace) = place {
+                stores.push(StoreMount::open(at.clone(), namespace, &on_disk.store(&at))?);
+            }
+            volumes.insert(at, volume);
+        }
+        vault.changes(Position::default(), until, |change| tree.apply(change))?;
+        layout::create_private(&on_disk.files())?;
+        let mut folder = Folder::open(&on_disk.files(), Some(on_disk.stamps()));
+        folder.restore(&tree, &Scope::All, &mut |ids| vault.fetch(ids))?;
+        Ok(Self { _lock: lock, vault, folder, tree, synced: until, volumes, stores })
+    }
+
+    pub fn synced(&self) -> Position {
+        self.synced
+    }
+
+    pub fn has_stores(&self) -> bool {
+        !self.stores.is_empty()
+    }
+
+    /// Takes in a commit of ours, after any uploads that came before it and are yet to reach the disk.
+    pub fn advance(&mut self, uploads_until: Position, own: Option<(Position, Vec<Change>)>) -> io::Result<()> {
+        let mut uploaded = Vec::new();
+        self.vault.changes(self.synced, uploads_until, |change| {
+            uploaded.push(change.path.clone());
+            self.tree.apply(change);
+        })?;
+        self.synced = self.synced.max(uploads_until);
+        if let Some((position, changes)) = own {
+            changes.into_iter().for_each(|change| self.tree.apply(change));
+            self.synced = position;
+        }
+        if uploaded.is_empty() {
+            return Ok(());
+        }
+        self.folder.restore(&self.tree, &Scope::Paths(uploaded), &mut |ids| self.vault.fetch(ids))
+    }
+
+    pub fn refresh_stores(&mut self) -> io::Result<()> {
+        self.stores.iter_mut().try_for_each(|store| store.refresh(&self.vault))
+    }
+
+    /// The version on disk of a file in a store mount.
+    pub fn version(&self, path: &AgentPath) -> Option<String> {
+        let (at, _) = self.mount_of(path)?;
+        self.stores.iter().find(|store| store.at == *at)?.version(path).map(|etag| etag.0.clone())
+    }
+
+    /// The versions on disk of all files in store mounts, by agent path.
+    pub fn versions(&self) -> BTreeMap<String, String> {
+        self.stores.iter().flat_map(StoreMount::versions).map(|(path, etag)| (path, etag.0.clone())).collect()
+    }
+
+    pub fn capture(&mut self, touched: &[Touched]) -> io::Result<Haul> {
+        let mut haul = Haul::default();
+        let own = self.scope(touched, |_, volume, rest| Some(volume?.join(rest)));
+        let captured = self.folder.capture(&self.tree, &own, &mut |id, bytes| self.vault.put(id, bytes))?;
+        if captured.too_deep {
+            haul.refusals
+                .push(format!("Whatever lies more than {MAX_DEPTH} folders deep is not kept. Move or delete it."));
+        }
+        (haul.changes, haul.chunks) = (captured.changes, self.vault.take_pending());
+        for place in 0..self.stores.len() {
+            let scope = self.scope(touched, |at, _, rest| (*at == self.stores[place].at).then(|| rest.into()));
+            haul.writes.extend(self.stores[place].capture(&scope, &mut haul.refusals)?);
+        }
+        Ok(haul)
+    }
+
+    /// `within` gets a touched path's mount, that mount's volume, and the rest of the path.
+    fn scope(&self, touched: &[Touched], within: impl Fn(&AgentPath, Option<&Path>, &str) -> Option<PathBuf>) -> Scope {
+        let mut paths = Vec::new();
+        for touched in touched {
+            match touched {
+                Touched::Nothing => {}
+                Touched::Anything => return Scope::All,
+                Touched::Paths(touched) => paths.extend(touched.iter().filter_map(|path| {
+                    let (at, volume) = self.mount_of(path)?;
+                    within(at, volume.as_deref(), path.below(at)?)
+                })),
+            }
+        }
+        Scope::Paths(paths)
+    }
+
+    fn mount_of(&self, path: &AgentPath) -> Option<(&AgentPath, &Option<PathBuf>)> {
+        self.volumes.iter().rev().find(|(at, _)| path.below(at).is_some())
+    }
+}
+
+/// Shows other processes on this host that the folder is in use.
+struct Lock(File);
+
+impl Lock {
+    fn take(folder: &Path) -> io::Result<Self> {
+        layout::create_private(folder)?;
+        let handle = File::open(folder)?;
+        // Where the file system has no locks, there is nothing to learn.
+        if !matches!(handle.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+            return Ok(Self(handle));
+        }
+        // A holder that froze still has it, and its command may still be writing. It keeps the old folder.
+        let abandoned = folder.with_extension(format!("abandoned-{:08x}", fastrand::u32(..)));
+        fs::rename(folder, &abandoned)?;
+        if let Err(error) = snapshot::remove_all(&abandoned) {
+            tracing::warn!(%error, folder = %abandoned.display(), "cannot remove a folder that an earlier holder still uses");
+        }
+        Self::take(folder)
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing would not do: a command that is being forked shares the descriptor for a moment.
+        let _ = self.0.unlock();
+    }
+}
