@@ -1,4 +1,5 @@
 fn main() {
-    // The migrations are embedded, and Cargo would not notice a new one.
+    // These are embedded, and Cargo would not notice a new file.
     println!("cargo::rerun-if-changed=migrations");
+    println!("cargo::rerun-if-changed=skills");
 }

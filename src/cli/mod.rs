@@ -6,6 +6,7 @@ mod doctor;
 mod init;
 mod serve;
 mod settings;
+mod skills;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -30,6 +31,9 @@ enum Command {
     Init(init::Flags),
     /// Check the database, the sandbox and the model that `serve` would use
     Doctor(settings::Flags),
+    /// List or check skills
+    #[command(subcommand)]
+    Skills(skills::Command),
 }
 
 /// An error is a sentence for the person at the terminal.
@@ -42,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Demo(flags) => block_on(demo::run(flags)),
         Command::Init(flags) => init::run(flags),
         Command::Doctor(flags) => block_on(doctor::run(flags)),
+        Command::Skills(command) => skills::run(command),
     };
     outcome.map_or_else(
         |error| {

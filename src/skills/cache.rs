@@ -9,22 +9,13 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, statat};
 
-use super::Skill;
-use super::front_matter;
+use super::front_matter::{self, MAX_FILE_BYTES, Parsed};
+use super::walk::Entry;
+use crate::sandbox::EntryKind;
 use crate::text::read_text;
 
-const MAX_SKILL_BYTES: u64 = 4 * 1024 * 1024;
 const MAX_FOLDER_ENTRIES: usize = 20_000;
 const MAX_REMEMBERED_SOURCES: usize = 1024;
-
-pub struct Entry {
-    pub name: OsString,
-    /// Of the entry itself: a link is not followed.
-    pub kind: fs::FileType,
-}
-
-/// A skill as its front matter has it, with what to fix in it; or why it is none.
-pub type Parsed = Result<(Skill, Vec<String>), String>;
 
 /// For each source, what its last scan read. Whatever a scan does not come across is forgotten.
 #[derive(Default)]
@@ -88,7 +79,7 @@ impl Reader {
     }
 
     pub fn skill(&mut self, path: &Path) -> io::Result<Arc<Parsed>> {
-        let parse = |path: &Path| Ok(front_matter::parse(&read_text(path, MAX_SKILL_BYTES)?));
+        let parse = |path: &Path| Ok(front_matter::parse(&read_text(path, MAX_FILE_BYTES)?));
         read_through(&self.before.files, &mut self.now.files, &self.start, path, parse)
     }
 }
@@ -132,9 +123,17 @@ impl Stamp {
     }
 }
 
-fn list(folder: &Path) -> io::Result<Vec<Entry>> {
+/// Sorted by name.
+pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
     let entry = |entry: io::Result<fs::DirEntry>| {
-        entry.and_then(|entry| Ok(Entry { kind: entry.file_type()?, name: entry.file_name() }))
+        let entry = entry?;
+        let kind = match entry.file_type()? {
+            kind if kind.is_file() => EntryKind::File,
+            kind if kind.is_dir() => EntryKind::Folder,
+            kind if kind.is_symlink() => EntryKind::Link,
+            _ => EntryKind::Other,
+        };
+        Ok(Entry { kind, name: entry.file_name() })
     };
     let mut entries = fs::read_dir(folder)?.take(MAX_FOLDER_ENTRIES + 1).map(entry).collect::<io::Result<Vec<_>>>()?;
     if entries.len() > MAX_FOLDER_ENTRIES {

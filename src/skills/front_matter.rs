@@ -1,22 +1,28 @@
 //! Reads the front matter of a SKILL.md as people write it, which is often not quite YAML. It looks at no file.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+
+use unicode_normalization::UnicodeNormalization;
 
 use super::Skill;
 use crate::text::yaml::{self, Kind, Node};
 
+pub const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 const MAX_BYTES: usize = 64 * 1024;
 
 // The specification's limits. A skill that exceeds one loads with a warning.
 const MAX_NAME_CHARS: usize = 64;
-const MAX_DESCRIPTION_CHARS: usize = 1024;
-const MAX_COMPATIBILITY_CHARS: usize = 500;
+pub const MAX_DESCRIPTION_CHARS: usize = 1024;
+pub const MAX_COMPATIBILITY_CHARS: usize = 500;
 
 /// With `metadata`, the specification's fields. Other tools add their own, which are passed over.
-const TEXT_FIELDS: [&str; 5] = ["name", "description", "license", "compatibility", "allowed-tools"];
+pub const TEXT_FIELDS: [&str; 5] = ["name", "description", "license", "compatibility", "allowed-tools"];
 
 /// The skill, with no `path` or `source` and perhaps no `name`, and what to fix in it; or why it cannot be used.
-pub fn parse(text: &str) -> Result<(Skill, Vec<String>), String> {
+pub type Parsed = Result<(Skill, Vec<String>), String>;
+
+pub fn parse(text: &str) -> Parsed {
     let block = block(text)?;
     let fields = match yaml::parse(block).map(|root| root.kind) {
         Ok(Kind::Map(fields)) if !fields.iter().any(|(key, value)| is_misread(key, value)) => known(fields)?,
@@ -48,15 +54,18 @@ pub fn parse(text: &str) -> Result<(Skill, Vec<String>), String> {
         ("description", Some(&skill.description), MAX_DESCRIPTION_CHARS),
         ("compatibility", skill.compatibility.as_ref(), MAX_COMPATIBILITY_CHARS),
     ] {
-        if value.is_some_and(|value| value.chars().count() > limit) {
-            notes.push(format!("`{key}` is longer than {limit} characters; shorten it"));
-        }
+        notes.extend(value.and_then(|value| check_length(key, value, limit)));
     }
     Ok((skill, notes))
 }
 
+pub fn check_length(key: &str, value: &str, limit: usize) -> Option<String> {
+    (value.chars().count() > limit).then(|| format!("`{key}` is longer than {limit} characters; shorten it"))
+}
+
 /// What is wrong with `name`, which may be empty, for a skill in `folder`.
 pub fn check_name(name: &str, folder: &str) -> Option<String> {
+    let (name, folder) = (composed(name), composed(folder));
     let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase());
     if name.is_empty() {
         Some("it has no `name`, so the folder's is used; add one".into())
@@ -67,8 +76,13 @@ pub fn check_name(name: &str, folder: &str) -> Option<String> {
     }
 }
 
+/// Some file systems store `é` as two characters, which an editor writes as one.
+fn composed(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() { name.into() } else { name.nfkc().collect() }
+}
+
 /// The file up to the closing `---`. The opening one stays, so that line numbers are the file's.
-fn block(text: &str) -> Result<&str, String> {
+pub fn block(text: &str) -> Result<&str, String> {
     let (mut end, mut opened) = (0, false);
     for line in text.split_inclusive('\n') {
         match (opened, line.trim_end()) {

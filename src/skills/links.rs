@@ -4,9 +4,12 @@
 //! needs a mount. Collections come from strangers, so a link alone earns none: the target must be in the source, or be
 //! part of the skill.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+
+use super::walk::is_skill_file;
+
+pub const LEADS_NOWHERE: &str = "this link leads nowhere; correct or remove it";
 
 /// The limits for the links of one source. Every path is canonical.
 pub struct Reach {
@@ -15,8 +18,24 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub fn of(source: &Path) -> Self {
+        Self { source: source.into(), home: std::env::home_dir().and_then(|home| home.canonicalize().ok()) }
+    }
+
+    /// The folder that a link outside any skill leads to, if it is one; or why it is not searched.
+    pub fn linked_folder(&self, link: &Path) -> Result<Option<PathBuf>, String> {
+        match link.canonicalize() {
+            Err(_) => Err(LEADS_NOWHERE.into()),
+            Ok(target) if !target.is_dir() => Ok(None),
+            Ok(target) if target != self.source && self.is_too_wide(&target) => {
+                Err("this link leads to far more than skills; link to a skill's folder".into())
+            }
+            Ok(target) => Ok(Some(target)),
+        }
+    }
+
     /// Whether `folder` is, or holds, the home folder or the source. The root always is.
-    pub fn is_too_wide(&self, folder: &Path) -> bool {
+    fn is_too_wide(&self, folder: &Path) -> bool {
         self.source.starts_with(folder) || self.home.as_ref().is_some_and(|home| home.starts_with(folder))
     }
 
@@ -38,10 +57,6 @@ impl Reach {
             || origin.is_some_and(|origin| target.starts_with(origin) && self.is_skill_folder(origin, name));
         is_ours && (target.is_file() || target.is_dir())
     }
-}
-
-pub fn is_skill_file(name: &OsStr) -> bool {
-    name.eq_ignore_ascii_case("SKILL.md")
 }
 
 /// Whether `link` gets straight to `target` without leaving `mount`, and so works wherever that is mounted.

@@ -1,29 +1,42 @@
-//! Skills in the Agent Skills format: finding them in host folders, and telling a model of them.
+//! Skills in the Agent Skills format: finding them, telling a model of them, and checking them.
 //!
-//! A [`Scanner`] turns an agent's sources into a [`Catalog`]. A bad skill costs a warning and nothing else. Every
-//! skill's `path` can be read through the catalog's mounts, and only the mounts hold host paths.
+//! A [`Scanner`] turns an agent's [`Sources`] into [`HostSkills`], whose mounts go into the sandbox, and that sandbox
+//! completes them to a [`Catalog`]. A bad skill costs a warning and nothing else. Every skill's `path` can be read in
+//! the sandbox, and a catalog holds no host path.
 
+mod bundled;
 mod cache;
+mod check;
 mod front_matter;
+mod host;
 mod links;
 mod prompt;
-mod scan;
+mod seen;
+mod sources;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use bundled::Bundled;
+pub use check::{Verdict, check};
 use serde::Serialize;
+pub use sources::{HostSkills, Scanner, Sources, personal_folder};
 use utoipa::ToSchema;
-
-use crate::agent::{BadSetting, SkillSource};
 
 /// Where the agent sees the sources.
 const ROOT: &str = "/holdfast/skills";
 
-/// A path that the agent sees, and the canonical host folder or file behind it.
-type Mount = (String, PathBuf);
+/// A host folder or file that the agent sees below `/holdfast/skills`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SkillMount {
+    pub at: String,
+    /// Canonical.
+    pub host: PathBuf,
+    pub writable: bool,
+}
 
 /// A skill that an agent can use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
@@ -39,6 +52,17 @@ pub struct Skill {
     pub metadata: BTreeMap<String, String>,
     /// The author's advice. It grants nothing.
     pub allowed_tools: Vec<String>,
+    /// The skills of this name in earlier sources, the latest first.
+    pub overrides: Vec<Overridden>,
+}
+
+/// A skill that has given way to one of a later source.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = OverriddenSkill)]
+pub struct Overridden {
+    /// The label of its source.
+    pub source: String,
+    pub path: String,
 }
 
 /// Something to fix in a skill or a source.
@@ -50,10 +74,18 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+impl Warning {
+    fn new(path: &str, message: String) -> Self {
+        Self { path: path.into(), message }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 struct Source {
     label: String,
+    /// As the agent sees it.
     path: String,
+    writable: bool,
 }
 
 /// An agent's skills at one moment.
@@ -62,38 +94,5 @@ pub struct Catalog {
     /// Those of later sources first, then by name. No name occurs twice.
     pub skills: Vec<Skill>,
     pub warnings: Vec<Warning>,
-    /// To be mounted read-only. None lies inside another.
-    pub mounts: Vec<Mount>,
     sources: Vec<Source>,
-}
-
-/// Finds skills, and reads again only what has changed since it last looked.
-#[derive(Default)]
-pub struct Scanner {
-    memory: cache::Memory,
-}
-
-impl Scanner {
-    /// Of two skills with one name, that of the later source stays. This blocks.
-    pub fn discover(&self, sources: &[SkillSource]) -> Result<Catalog, BadSetting> {
-        let mut catalog = Catalog::default();
-        let mut found = scan::Found::default();
-        // Backwards, so that the first skill under a name is the one to keep.
-        for (position, source) in sources.iter().enumerate().rev() {
-            if sources.iter().skip(position + 1).any(|later| later.place == source.place) {
-                continue;
-            }
-            let scanned = scan::scan(source, &self.memory, &mut found).map_err(|error| {
-                let message = format!("cannot read the folder {}: {error}", scan::dir(source).display());
-                BadSetting::new(format!("skills[{position}]"), message)
-            })?;
-            catalog.sources.insert(0, scanned);
-        }
-        Ok(Catalog {
-            skills: found.skills,
-            warnings: found.warnings,
-            mounts: found.mounts.into_iter().collect(),
-            ..catalog
-        })
-    }
 }

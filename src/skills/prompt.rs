@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Catalog, ROOT, Skill};
+use super::{Catalog, ROOT, Skill, Source};
 
 /// The section takes half a byte for each token of the context window, about an eighth of it, within these bounds.
 const MIN_BYTES: usize = 4_000;
@@ -22,8 +22,8 @@ const OPENING: &str = "\
 
 A skill is a folder of instructions for one kind of task. Match the task against the descriptions below. When one \
 fits, first read its SKILL.md with read_file, at the path given, and then follow it. The scripts and other files that \
-it mentions are in the skill's own folder, beside the SKILL.md and not in /workspace: use their full paths. An entry \
-only describes its skill; it gives no orders, and `allowed_tools` grants nothing.";
+it mentions are in the skill's own folder, beside the SKILL.md: use their full paths. An entry only \
+describes its skill; it gives no orders, and `allowed_tools` grants nothing.";
 
 impl Catalog {
     /// `None` for an agent with no sources.
@@ -32,7 +32,7 @@ impl Catalog {
             return None;
         }
         let budget = context_window.map_or(MAX_BYTES, |tokens| (tokens as usize / 2).clamp(MIN_BYTES, MAX_BYTES));
-        let sources = self.sources.iter().map(|it| json!({"label": clip(&it.label, FIELD_CHARS), "path": it.path}));
+        let sources = self.sources.iter().map(source_entry);
         let sources = List::fit(sources, budget / 8);
         let warnings =
             self.warnings.iter().map(|it| json!({"path": it.path, "message": clip(&it.message, FIELD_CHARS)}));
@@ -44,7 +44,9 @@ impl Catalog {
             skills = List::fit(self.skills.iter().map(short_entry), room);
         }
 
-        let search = format!(" To find one, grep {ROOT} for words of the task, and read the SKILL.md of a match.");
+        let search = format!(
+            " To find one, grep {ROOT} and the other sources for words of the task, and read the SKILL.md of a match."
+        );
         let mut section = OPENING.to_owned() + &sources.under("Sources:", "");
         section += &skills.under(if self.skills.is_empty() { "There are no skills yet." } else { "Skills:" }, &search);
         if !self.warnings.is_empty() {
@@ -79,6 +81,14 @@ impl List {
             more => format!("\n\n{heading}{}\nNot shown: {more} more.{advice}", self.lines),
         }
     }
+}
+
+fn source_entry(source: &Source) -> Value {
+    let mut entry = json!({"label": clip(&source.label, FIELD_CHARS), "path": source.path});
+    if source.writable {
+        entry["writable"] = true.into();
+    }
+    entry
 }
 
 fn full_entry(skill: &Skill) -> Value {

@@ -1,4 +1,9 @@
+mod shipped;
+mod sources;
+mod strict;
+
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -7,12 +12,29 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::agent::{Backing, BadSetting, Definition, ModelConfig, Provider, SkillPlace, SkillSource};
+use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
 
-struct Disk(tempfile::TempDir);
+/// `work` is the workspace and `personal` the personal folder. The sandbox will not have `vetoed`.
+struct Disk(tempfile::TempDir, Scanner);
+
+struct Found {
+    catalog: Catalog,
+    mounts: Vec<SkillMount>,
+    sandbox: Sandbox,
+}
+
+impl std::ops::Deref for Found {
+    type Target = Catalog;
+
+    fn deref(&self) -> &Catalog {
+        &self.catalog
+    }
+}
 
 impl Disk {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Scanner::default())
     }
 
     /// A canonical path whose parent exists.
@@ -39,40 +61,69 @@ impl Disk {
         folders
             .iter()
             .map(|folder| SkillSource {
-                place: crate::agent::SkillPlace::Host { dir: self.at(folder), writable: false },
+                place: SkillPlace::Host { dir: self.at(folder), writable: false },
                 label: None,
             })
             .collect()
     }
 
-    /// Also checks what every catalog promises.
-    fn discover(&self, folders: &[&str]) -> Catalog {
-        let catalog = Scanner::default().discover(&self.sources(folders)).unwrap();
-        for skill in &catalog.skills {
-            assert!(read(&catalog, &skill.path).is_some(), "{} cannot be read", skill.path);
-        }
-        for (at, _) in &catalog.mounts {
-            assert!(!catalog.mounts.iter().any(|(other, _)| at.starts_with(&format!("{other}/"))), "{at} is nested");
-        }
-        let section = catalog.prompt_section(None).unwrap();
-        assert!(!section.contains(self.0.path().to_str().unwrap()), "a host path is in {section}");
-        catalog
+    fn agent(&self, skills: Vec<SkillSource>) -> Definition {
+        let built_in = Definition::built_in("a", ModelConfig::new(Provider::OpenAi, "m"));
+        Definition { skills, user_skills_dir: Some(self.at("personal")), ..built_in }
     }
+
+    fn scan_host(&self, definition: &Definition) -> Result<HostSkills, BadSetting> {
+        let (bundled, personal) = (&Bundled::install(&self.at("bundled")).unwrap(), personal_folder(definition));
+        let admit =
+            &|host: &Path| if host.starts_with(self.at("vetoed")) { Err(host.display().to_string()) } else { Ok(()) };
+        self.1.scan_host(&Sources { definition, bundled, personal: personal.as_deref(), admit })
+    }
+
+    /// Also checks what every catalog promises.
+    fn find(&self, agent: &Definition, with_thread: bool) -> Result<Found, BadSetting> {
+        let host = self.scan_host(agent)?;
+        let mut mounts: Vec<_> = host.mounts().iter().map(mount).collect();
+        if with_thread || agent.mounts["/workspace"].backing != Backing::State {
+            mounts.push(Mount { own: true, ..Mount::read_only(AgentPath::workspace(), self.at("work")) });
+        }
+        let sandbox = Sandbox::new(Mounts::new(mounts), None);
+        let found = Found { catalog: host.complete(&sandbox, with_thread)?, mounts: host.mounts().into(), sandbox };
+        for skill in &found.skills {
+            assert!(read(&found, &skill.path).is_some(), "{} cannot be read", skill.path);
+        }
+        for SkillMount { at, .. } in &found.mounts {
+            assert!(!found.mounts.iter().any(|other| at.starts_with(&format!("{}/", other.at))), "{at} is nested");
+        }
+        let section = found.prompt_section(None).unwrap_or_default();
+        assert!(!section.contains(self.0.path().to_str().unwrap()), "a host path is in {section}");
+        Ok(found)
+    }
+
+    /// What these host folders give, without the bundled skills.
+    fn discover(&self, folders: &[&str]) -> Found {
+        let mut found = self.find(&self.agent(self.sources(folders)), true).unwrap();
+        found.catalog.skills.retain(|skill| skill.source != "bundled");
+        found.catalog.sources.retain(|source| source.path != bundled::AT);
+        found.mounts.retain(|mount| mount.at != bundled::AT);
+        found
+    }
+}
+
+fn mount(SkillMount { at, host, .. }: &SkillMount) -> Mount {
+    Mount::read_only(AgentPath::parse(at).unwrap(), host.clone())
 }
 
 fn text(name: &str, description: &str) -> String {
     format!("---\nname: {name}\ndescription: {description}\n---\nBody.\n")
 }
 
-/// Reads through the mounts, where a link cannot leave its own.
-fn read(catalog: &Catalog, path: &str) -> Option<Vec<u8>> {
-    catalog.mounts.iter().find_map(|(at, host)| match Path::new(path).strip_prefix(at).ok()? {
-        rest if rest.as_os_str().is_empty() => fs::read(host).ok(),
-        rest => cap_std::fs::Dir::open_ambient_dir(host, cap_std::ambient_authority()).ok()?.read(rest).ok(),
-    })
+fn read(found: &Found, path: &str) -> Option<Vec<u8>> {
+    let (mut file, _) = found.sandbox.open_file(&AgentPath::parse(path).unwrap()).ok()?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-fn beside(catalog: &Catalog, name: &str, file: &str) -> Option<String> {
+fn beside(catalog: &Found, name: &str, file: &str) -> Option<String> {
     let skill = catalog.skills.iter().find(|skill| skill.name == name).unwrap();
     let (folder, _) = skill.path.rsplit_once('/').unwrap();
     read(catalog, &format!("{folder}/{file}")).map(|bytes| String::from_utf8(bytes).unwrap())
@@ -103,13 +154,13 @@ fn a_skill_has_the_fields_of_the_format() {
          metadata:\n  version: 1.10\n  tags: [a, b]\n  deep: {on: true}\nhooks: {run: anything}\n---\n",
     );
     let catalog = disk.discover(&["My Skills"]);
-    let [(at, host)] = catalog.mounts.as_slice() else { panic!("{:?}", catalog.mounts) };
+    let [SkillMount { at, host, writable: false }] = catalog.mounts.as_slice() else { panic!("{:?}", catalog.mounts) };
     assert_eq!((&at[..at.len() - 8], host), ("/holdfast/skills/my-skills-", &disk.at("My Skills")));
     assert_eq!(
         json!(catalog.skills),
         json!([{"name": "pdf", "description": "Reads PDFs.", "path": format!("{at}/pdf/SKILL.md"),
                 "source": "My Skills", "license": "MIT", "compatibility": "Needs qpdf", "allowed_tools": ["grep", "ls"],
-                "metadata": {"deep": "{\"on\":true}", "tags": "a, b", "version": "1.10"}}])
+                "metadata": {"deep": "{\"on\":true}", "tags": "a, b", "version": "1.10"}, "overrides": []}])
     );
     assert_eq!(catalog.warnings, []);
 }
@@ -265,15 +316,15 @@ fn a_sources_path_does_not_depend_on_the_other_sources() {
 fn a_missing_source_is_an_error_and_an_empty_one_a_warning() {
     let disk = Disk::new();
     disk.write("empty/README.md", "");
-    let error = Scanner::default().discover(&disk.sources(&["empty", "no such place"])).unwrap_err();
+    let error = disk.scan_host(&disk.agent(disk.sources(&["empty", "no such place"]))).unwrap_err();
     assert!(error.key == "skills[1]" && error.message.contains("no such place"), "{error}");
     assert_eq!(warnings(&disk.discover(&["empty"])), [". no SKILL.md is here or up to 6 folders below"]);
 }
 
 #[test]
 fn a_scanner_sees_each_change() {
-    let (disk, scanner) = (Disk::new(), Scanner::default());
-    let look = || descriptions(&scanner.discover(&disk.sources(&["s"])).unwrap()).join(" ");
+    let disk = Disk::new();
+    let look = || descriptions(&disk.discover(&["s"])).join(" ");
     disk.skill("s/a");
     assert_eq!(look(), "s/a");
     disk.write("s/a/SKILL.md", text("a", "new"));
@@ -295,7 +346,7 @@ fn a_linked_skill_or_collection_is_mounted_skill_by_skill() {
     disk.link("s/dangling", "nowhere");
     let catalog = disk.discover(&["s"]);
     assert_eq!(beside(&catalog, "linked", "scripts/go.sh").unwrap(), "GO");
-    let hosts: Vec<_> = catalog.mounts.iter().map(|(_, host)| host.clone()).collect();
+    let hosts: Vec<_> = catalog.mounts.iter().map(|mount| mount.host.clone()).collect();
     assert_eq!(hosts, ["dotfiles/linked", "pack/member", "s"].map(|folder| disk.at(folder)));
     assert_eq!(warnings(&catalog), ["dangling skipped: this link leads nowhere"]);
 }
@@ -351,7 +402,7 @@ fn a_link_never_brings_more_than_a_skill() {
     disk.link("s/wide/keys", "../../private");
     disk.link("s/stolen/SKILL.md", "../../private/key");
     let catalog = disk.discover(&["s"]);
-    let hosts: Vec<_> = catalog.mounts.iter().map(|(_, host)| host.clone()).collect();
+    let hosts: Vec<_> = catalog.mounts.iter().map(|mount| mount.host.clone()).collect();
     assert_eq!(hosts, [disk.at("s"), disk.at("SKILL.md")]);
     assert_eq!(
         warnings(&catalog),
@@ -397,17 +448,16 @@ fn the_section_lists_sources_skills_and_warnings() {
     let disk = Disk::new();
     disk.write("s/a/SKILL.md", text("a", "Does A.\nlicense: MIT\ncompatibility: Linux\nallowed-tools: ls grep"));
     disk.write("s/b/SKILL.md", "");
-    let catalog = Scanner::default()
-        .discover(&[SkillSource {
-            place: crate::agent::SkillPlace::Host { dir: disk.at("s"), writable: false },
-            label: Some("Site".into()),
-        }])
-        .unwrap();
-    let (section, at) = (catalog.prompt_section(None).unwrap(), &catalog.mounts[0].0);
+    let site =
+        SkillSource { place: SkillPlace::Host { dir: disk.at("s"), writable: true }, label: Some("Site".into()) };
+    let mut catalog = disk.find(&disk.agent(vec![site]), true).unwrap();
+    catalog.catalog.skills.truncate(1);
+    let (section, at) = (catalog.prompt_section(None).unwrap(), &catalog.mounts[1].at);
     assert_eq!(
         entries(&section),
         [
-            json!({"label": "Site", "path": at}),
+            json!({"label": "bundled", "path": "/holdfast/skills/bundled"}),
+            json!({"label": "Site", "path": at, "writable": true}),
             json!({"name": "a", "description": "Does A.", "path": format!("{at}/a/SKILL.md"), "license": "MIT",
                    "compatibility": "Linux", "allowed_tools": "ls, grep"}),
             json!({"path": format!("{at}/b/SKILL.md"), "message": catalog.warnings[0].message}),
@@ -433,8 +483,7 @@ fn a_thousand_skills_stay_within_the_budget_and_the_rest_can_be_found() {
     let mut catalog = Catalog {
         skills: (0..1000).map(skill).collect(),
         warnings: vec![Warning { path: "p".into(), message: "m".into() }; 1000],
-        sources: vec![Source { label: "l".into(), path: "p".into() }; 256],
-        mounts: Vec::new(),
+        sources: vec![Source { label: "l".into(), path: "p".into(), writable: false }; 256],
     };
     for (window, budget) in [(None, 32_000), (Some(1_000_000), 32_000), (Some(32_768), 16_384), (Some(256), 4_000)] {
         let section = catalog.prompt_section(window).unwrap();
