@@ -1,7 +1,7 @@
 //! The system prompt. The same agent and skills give the same bytes, so that providers' caches hit: it holds no
 //! date and no host path.
 
-use super::Definition;
+use super::{Backing, Definition, MountConfig};
 use crate::skills::Catalog;
 
 const OPENING: &str = "\
@@ -32,11 +32,25 @@ pub fn instructions(definition: &Definition, shell: bool, skills: &Catalog) -> S
     let own = definition.system_prompt.clone();
     let mut sections = vec![own.unwrap_or_else(|| built_in(files, shell, files && !skills.skills.is_empty()))];
     if files {
-        sections.push([WHERE_FILES_ARE, if shell { WHERE_COMMANDS_RUN } else { "" }].concat());
+        sections.push([WHERE_FILES_ARE, if shell { WHERE_COMMANDS_RUN } else { "" }, &mounts(definition)].concat());
         sections.extend(skills.prompt_section(definition.model.context_window));
     }
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
+}
+
+/// A line for each mount that is not the usual workspace.
+fn mounts(definition: &Definition) -> String {
+    let line = |(at, MountConfig { backing, writable }): (&String, &MountConfig)| {
+        let what = match backing {
+            Backing::State | Backing::Host(_) if at == "/workspace" && *writable => return String::new(),
+            Backing::State => "files of this conversation",
+            Backing::Store(_) => "files that last beyond this conversation and are shared with others",
+            Backing::Host(_) => "a folder of the user's",
+        };
+        format!("\n- {at}: {what}{}", if *writable { "" } else { " (read-only)" })
+    };
+    definition.mounts.iter().map(line).collect()
 }
 
 fn built_in(files: bool, shell: bool, skills: bool) -> String {

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::protocol::DecisionKind::{self, Approve, Reject};
 use crate::skills::{Catalog, Scanner};
+use crate::worker::{HostPaths, Layout};
 
 const MINIMAL: &str = "name: a\nmodel: openai:m\n";
 
@@ -210,7 +211,7 @@ fn a_fault_names_the_file_the_line_the_key_and_the_fix() {
         ("sandbox:\n  timout: 1", "4: sandbox.timout: unknown key; did you mean `timeout`?"),
         ("limits: {colour: 1}", "3: limits.colour: unknown key; use one of: max_steps"),
         ("skills:\n- .\n- {dir: ., lable: x}", "5: skills[1].lable: unknown key; did you mean `label`?"),
-        ("skills: [{label: x}]", "3: skills[0].dir: is missing; add it, as in `dir: ./skills`"),
+        ("skills: [{label: x}]", "3: skills[0]: needs one of `dir`"),
         ("skills: [no such place]", "3: skills[0]: the folder `no such place` does not exist"),
         ("skills: skills", "3: skills: expected a list"),
         ("skills: [.]\nfeatures: {deep_agent: false}", "3: skills: skills are read with the file tools"),
@@ -330,12 +331,18 @@ fn starter() -> (Folder, String) {
     (folder, text)
 }
 
+fn skills_of(folder: &Folder) -> Catalog {
+    let layout = Layout::open(&HostPaths { data_dir: folder.at("data"), ..HostPaths::default() }, None).unwrap();
+    let agent = Definition { discover_skills: false, ..folder.open("").unwrap() };
+    crate::worker::catalog(&agent, &layout, &Scanner::default()).unwrap()
+}
+
 #[test]
 fn the_starter_loads_with_its_skill() {
     let (folder, _) = starter();
-    let catalog = Scanner::default().discover(&folder.open("").unwrap().skills).unwrap();
+    let catalog = skills_of(&folder);
     let names: Vec<_> = catalog.skills.iter().map(|skill| skill.name.as_str()).collect();
-    assert_eq!((names, catalog.warnings), (vec!["meeting-notes"], vec![]));
+    assert_eq!((names, catalog.warnings), (vec!["meeting-notes", "holdfast", "pbs-hpc", "skill-creator"], vec![]));
 }
 
 #[test]
@@ -365,7 +372,7 @@ fn an_own_prompt_stays_word_for_word_and_sections_follow() {
 #[test]
 fn the_built_in_prompt_speaks_only_of_what_the_agent_has() {
     let (folder, _) = starter();
-    let skills = Scanner::default().discover(&folder.open("").unwrap().skills).unwrap();
+    let skills = skills_of(&folder);
     let topics = |agent: &Definition, shell, skills: &Catalog| {
         let prompt = instructions(agent, shell, skills);
         ["write_todos", "edit_file", "execute", "skill"].map(|topic| prompt.contains(topic))

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::*;
-use crate::journal::{Entry, Fact, Recorded};
+use crate::journal::{Change, Chunk, ChunkId, Content, Entry, Fact, Node, Recorded};
 use crate::protocol::{ExecutionId, Metadata, Owner, Position, ThreadId, Timestamp};
 
 const LEASE: Duration = Duration::from_secs(600);
@@ -34,7 +34,9 @@ on_both!(
     a_dropped_transaction_spares_those_around_it,
     a_holder_appends_only_at_the_head_and_with_its_lease,
     a_thread_is_claimed_only_for_a_served_agent_and_once,
-    deleting_a_thread_leaves_no_row
+    deleting_a_thread_leaves_no_row,
+    changes_come_back_in_order_across_pages,
+    a_chunk_lasts_as_long_as_any_thread_that_uses_it
 );
 
 fn id(text: &str) -> ThreadId {
@@ -149,4 +151,38 @@ async fn deleting_a_thread_leaves_no_row(location: Location) {
     conn.delete_thread(&thread).await.unwrap();
     assert_eq!(conn.one(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));
     assert_eq!(conn.trash().await, Ok(vec![(thread.key, thread.folder)]));
+}
+
+async fn changes_come_back_in_order_across_pages(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    let thread = due_thread(&mut conn).await.key;
+    let content = Content { size: 1 << 40, chunks: vec![ChunkId([1; 32]), ChunkId([0; 32])] };
+    let nodes = [None, Some(Node::Folder { mode: 0o2750 }), Some(Node::Link { target: "../é".into() }), Some(Node::File { mode: 0, modified: -1, content })];
+    let change = |number: usize| Change { path: format!("w/{number}").into(), node: nodes[number % 4].clone() };
+    let written: Vec<_> = (0..4300).map(change).collect();
+    for (position, changes) in [(1, &written[..1]), (2, &written[1..4299]), (3, &written[4299..])] {
+        conn.insert_changes(thread, Position(position), changes).await.unwrap();
+    }
+    let (mut read, next) = conn.changes(thread, ChangeCursor::after(Position(1)), Position(2)).await.unwrap();
+    let (rest, end) = conn.changes(thread, next.unwrap(), Position(2)).await.unwrap();
+    read.extend(rest);
+    assert_eq!((&read[..], end), (&written[1..4299], None));
+}
+
+async fn a_chunk_lasts_as_long_as_any_thread_that_uses_it(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    let [shared, own] = [1, 2].map(|byte| Chunk { id: ChunkId([byte; 32]), packed: vec![byte, 0] });
+    conn.insert_chunks(ThreadKey(1), &[shared.clone(), own.clone(), own.clone()]).await.unwrap();
+    conn.insert_chunks(ThreadKey(2), std::slice::from_ref(&shared)).await.unwrap();
+    let count = sql!("SELECT (SELECT count(*) FROM holdfast_chunks) + (SELECT count(*) FROM holdfast_chunk_users)");
+
+    while conn.collect_chunks(ThreadKey(1)).await.unwrap() {}
+    assert_eq!(conn.chunks(&[shared.id, shared.id]).await, Ok(vec![shared.clone(), shared]));
+    assert!(matches!(conn.chunks(&[own.id]).await, Err(DbError::Unreadable(_))));
+    while conn.collect_chunks(ThreadKey(2)).await.unwrap() {}
+    assert_eq!(conn.one(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));
 }

@@ -89,6 +89,11 @@ impl Sandbox {
         self.check(path, Access::Write)
     }
 
+    /// Refuses a read that cannot be allowed, whatever is on disk. Does no I/O.
+    pub fn check_read(&self, path: &AgentPath) -> Result<()> {
+        self.check(path, Access::Read)
+    }
+
     /// The one place that allows or denies: for the path as given, the path that it leads to, and each entry listed.
     pub(super) fn check(&self, path: &AgentPath, access: Access) -> Result<()> {
         let Some((mount, rest)) = self.mounts.find(path) else {

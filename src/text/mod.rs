@@ -16,6 +16,11 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     }
     // A pipe that has taken the file's place since must not block us.
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    read_text_from(file, max_bytes)
+}
+
+/// Like [`read_text`], for a file that is open.
+pub fn read_text_from(file: impl Read, max_bytes: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     if file.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes)? as u64 > max_bytes {
         let message = format!("it is larger than the limit of {max_bytes} bytes");

@@ -37,3 +37,9 @@ impl Gate {
         assert_eq!(hang_ups, Ok(1), "the command is still alive");
     }
 }
+
+/// For a workspace that is the thread's own: a scripted reply whose command runs `before`, prints `waiting`, and goes on
+/// to `after` once the file `go` is there.
+pub fn held_command(before: &str, after: &str) -> Value {
+    execute(&format!("{before}; echo waiting; until [ -e go ]; do sleep 0.02; done; {after}"))
+}

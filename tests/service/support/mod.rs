@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
 pub use events::{Event, Events, kinds, results};
-pub use gate::Gate;
+pub use gate::{Gate, held_command};
 pub use model::Model;
 pub use reqwest::Method;
 pub use serde_json::{Value, json};

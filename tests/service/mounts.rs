@@ -1,0 +1,75 @@
+//! State and host mounts, permissions, and what a thread keeps of its topology.
+
+use crate::support::*;
+
+on_each_database!(the_tools_the_shell_and_the_api_see_one_mount_table, a_moved_mount_stops_a_resume_but_not_the_next_turn);
+
+fn the_tools_the_shell_and_the_api_see_one_mount_table(mut site: Site) {
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    site.write("host/src/deep/h.py", "needle");
+    let mounts = json!({
+        "/state": {"state": true}, "/workspace/shared": {"store": ["n"]}, "/host": {"dir": site.path("host")},
+        "/seeded": {"state": true, "writable": false},
+    });
+    let roots = ["/workspace", "/state", "/workspace/shared", "/host"];
+    let search = roots.map(|root| call("grep", json!({"pattern": "needle", "path": root, "glob": "src/**/*.py"})));
+    let fill = execute("for d in . /state shared; do mkdir -p $d/src/deep; cp /seeded/a $d/src/deep/h.py; done; echo > /seeded/a");
+    let server = site.auto_approve().agent(json!({"mounts": mounts})).replies([fill, together(search), say("Done.")]).start();
+    let execution = server.post("/executions", json!({"input": "Go.", "thread_id": THREAD, "files": {"/seeded/a": "needle"}})).json();
+
+    let mut found = column(&results(&server.history(&execution))[1..], "content");
+    let mut expected = roots.map(|root| format!("{root}/src/deep/h.py"));
+    found.sort_by_key(|path| text(path).to_owned());
+    expected.sort();
+    assert_eq!(found, expected);
+    for path in expected.iter().map(String::as_str).chain(["/seeded/a"]) {
+        assert_eq!(server.get(&format!("/threads/{THREAD}/files{path}")).text(), "needle");
+    }
+    let list = |path: &str| column(&server.items(&format!("/threads/{THREAD}/files{path}")), "path");
+    assert_eq!(list("/workspace"), ["/workspace/shared", "/workspace/src"]);
+    assert_eq!(list("/"), ["/holdfast", "/host", "/seeded", "/state", "/tmp", "/workspace"]);
+    assert_eq!(server.delete(&format!("/threads/{THREAD}/files/workspace/shared/src")).status, 204);
+    assert_eq!(list("/workspace/shared"), [] as [&str; 0]);
+    server.put(&format!("/threads/{THREAD}/files/host/new"), "x").assert_problem(403, "forbidden");
+    server.delete(&format!("/threads/{THREAD}/files/state")).assert_problem(403, "forbidden");
+}
+
+fn a_moved_mount_stops_a_resume_but_not_the_next_turn(mut site: Site) {
+    let mounted = |namespace: &str| json!({"mounts": {"/m": {"store": [namespace]}}});
+    let server = site.agent(mounted("one")).replies([write_file("/m/a", "x"), say("Done.")]).start();
+    let paused = server.run("Write.");
+    server.kill();
+
+    let server = site.agent(mounted("two")).start();
+    assert_contains(&server.resume(&paused, &[approve()]).assert_problem(409, "incompatible_topology"), "/m ");
+    server.cancel(&paused);
+    let next = server.run("Again.");
+    assert_contains(text(&server.watch(&next).until("warning").data["message"]), "/m points to another place");
+    assert_eq!(server.resume(&next, &[approve()]).json()["status"], "completed");
+    assert_eq!(server.get("/store/items?namespace=two&key=/a").json()["value"]["content"], "x");
+}
+
+#[test]
+fn permissions_bind_the_agent_and_not_the_owner() {
+    let mut site = Site::new();
+    let rule = |path: &str, mode: &str| json!({"operations": ["read", "write"], "paths": [path], "mode": mode, "shell": false});
+    let calls = together([read_file("secrets/key"), read_file("reviewed/a")]);
+    site.agent(json!({"permissions": [rule("/workspace/secrets/**", "deny"), rule("/workspace/reviewed/**", "interrupt")]}));
+    let server = site.agent(json!({"memory": ["secrets/key"]})).replies([calls, say("Done.")]).start();
+    let files = json!({"secrets/key": "hidden", "reviewed/a": "shown"});
+    let paused = server.post("/executions?wait=60", json!({"input": "Go.", "thread_id": THREAD, "files": files})).json();
+    assert_eq!(column(list(&paused["interrupts"]), "args"), [json!({"file_path": "reviewed/a"})]);
+
+    server.resume(&paused, &[approve()]).json();
+    let results = results(&server.history(&paused));
+    assert_eq!((&results[0]["error"]["code"], text(&results[1]["content"])), (&json!("policy_denied"), "1\tshown"));
+    assert_contains(text(&server.watch(&paused).until("warning").data["message"]), "memory file /workspace/secrets/key");
+    assert_eq!(server.file("secrets/key").text(), "hidden");
+}
+
+#[test]
+fn a_memory_file_under_no_mount_is_refused_at_start() {
+    assert_contains(&Site::new().agent(json!({"memory": ["/memories/a.md"]})).refusal(), "memory[0]: /memories/a.md is under no mount");
+}

@@ -1,0 +1,104 @@
+//! Files in the store: namespaces from the context, memory, and two writers of one file.
+
+use crate::support::*;
+
+on_each_database!(
+    memory_follows_the_user_and_is_reread_each_turn,
+    a_file_that_changed_during_a_command_is_kept_twice,
+    a_file_that_changed_during_a_pause_must_be_read_before_it_is_replaced,
+    what_the_store_cannot_hold_is_said_and_the_rest_kept,
+);
+
+fn shared(site: &mut Site) -> &mut Site {
+    site.agent(json!({"mounts": {"/m": {"store": ["shared"]}}}))
+}
+
+fn put(server: &Server, key: &str, content: &str) {
+    let item = json!({"namespace": ["shared"], "key": key, "value": {"content": content, "encoding": "utf-8"}});
+    assert!(server.request(Method::PUT, "/store/items").json(&item).reply().status < 300);
+}
+
+/// Each item's key and value.
+fn stored(server: &Server) -> Vec<(String, Value)> {
+    let found = server.post("/store/search", json!({"namespace_prefix": ["shared"]})).json();
+    list(&found["items"]).iter().map(|item| (text(&item["key"]).to_owned(), item["value"].clone())).collect()
+}
+
+fn memory_follows_the_user_and_is_reread_each_turn(mut site: Site) {
+    let model = Model::new();
+    let server = site.auto_approve().model(&model).agent(json!({
+        "mounts": {"/memories": {"store": ["users", "{context.user_id}"]}},
+        "context_schema": {"user_id": {"type": "string", "required": true}},
+        "memory": ["/memories/AGENTS.md"],
+    })).start();
+    let start = |thread: &str, context: Value| server.post("/executions", json!({"input": "Hi.", "thread_id": thread, "context": context}));
+    assert_contains(&start("a", Value::Null).assert_problem(422, "invalid_request"), "context.user_id is required");
+
+    let first = start("a", json!({"user_id": "ann"})).json();
+    model.request().call("write_file", json!({"file_path": "/memories/AGENTS.md", "content": "Likes tea."}));
+    let same_turn = model.request();
+    assert!(!same_turn.system_prompt().contains("Likes tea."));
+    same_turn.say("Noted.");
+    server.settle(&first);
+
+    for (thread, context, remembers) in [("a", Value::Null, true), ("b", json!({"user_id": "ann"}), true), ("c", json!({"user_id": "bob"}), false)] {
+        start(thread, context).json();
+        assert_eq!(model.request().system_prompt().contains("Likes tea."), remembers, "{thread}");
+    }
+    assert_eq!(server.get("/threads/b/files/memories/AGENTS.md").text(), "Likes tea.");
+    server.get("/threads/c/files/memories/AGENTS.md").assert_problem(404, "not_found");
+}
+
+fn a_file_that_changed_during_a_command_is_kept_twice(mut site: Site) {
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    let append = held_command("echo ours >> /m/f; echo too > /m/other", "true");
+    let server = shared(&mut site).auto_approve().replies([append, execute("cat /m/f /m/f.*"), say("Done.")]).start();
+    put(&server, "/f", "base\n");
+    let execution = server.begin("Append.");
+    server.watch(&execution).until("tool_output_delta");
+    put(&server, "/f", "base\ntheirs\n");
+    assert_eq!(stored(&server).len(), 1);
+    server.put(&format!("/threads/{THREAD}/files/workspace/go"), "");
+
+    let (results, stored) = (results(&server.history(&execution)), stored(&server));
+    assert_eq!(results[0]["error"]["code"], "conflict");
+    assert_contains(text(&results[0]["content"]), &format!("Yours is at /m{}", stored[1].0));
+    assert_eq!(results[1]["content"], "base\ntheirs\nbase\nours\n[Exit code 0]");
+    assert_eq!(stored.iter().map(|(_, value)| text(&value["content"])).collect::<Vec<_>>(), ["base\ntheirs\n", "base\nours\n", "too\n"]);
+}
+
+fn a_file_that_changed_during_a_pause_must_be_read_before_it_is_replaced(mut site: Site) {
+    let replies = [write_file("/m/f", "stale"), read_file("/m/f"), write_file("/m/f", "merged"), say("Done.")];
+    let server = shared(&mut site).replies(replies).start();
+    put(&server, "/f", "base");
+    let paused = server.run("Write.");
+    put(&server, "/f", "theirs");
+    let paused = server.resume(&paused, &[approve()]).json();
+    assert_eq!(stored(&server)[0].1["content"], "theirs");
+    server.kill();
+
+    let server = site.start();
+    server.resume(&paused, &[approve()]).json();
+    let errors = column(&results(&server.history(&paused)), "error");
+    assert_eq!(errors, [json!({"code": "conflict", "retryable": false}), Value::Null, Value::Null]);
+    assert_eq!(stored(&server)[0].1["content"], "merged");
+}
+
+fn what_the_store_cannot_hold_is_said_and_the_rest_kept(mut site: Site) {
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    let fill = execute("cd /m; ln -s run link; head -c 9000000 /dev/zero > old; printf '\\377' > run; chmod +x run; rm -r dir");
+    let server = shared(&mut site).auto_approve().replies([fill, execute("ls /m; cat /m/old"), say("Done.")]).start();
+    put(&server, "/old", "small\n");
+    put(&server, "/dir/gone", "x");
+    let results = results(&server.history(&server.begin("Fill.")));
+    assert_contains(text(&results[0]["content"]), "/m/link was not kept: a store mount holds no links.\n/m/old was not kept");
+    assert_eq!(results[1]["content"], "old\nrun\nsmall\n[Exit code 0]");
+    assert_eq!(stored(&server), [
+        ("/old".into(), json!({"content": "small\n", "encoding": "utf-8"})),
+        ("/run".into(), json!({"content": "/w==", "encoding": "base64", "executable": true})),
+    ]);
+}
