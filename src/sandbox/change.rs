@@ -1,7 +1,8 @@
 //! Writes and deletes.
 //!
 //! A reader sees a file's old content or its new, never a part. A change to an operator's folder is on the disk when it
-//! returns; a thread's own folders are not synced.
+//! returns; a thread's own folders are not synced. A change is first prepared, which refuses what it can and alters
+//! nothing, and then carried out.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -12,9 +13,10 @@ use std::os::unix::fs::fchown;
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::read::read_folder;
-use super::resolve::{Access, Level, MAX_DEPTH, Node, READ, make_mount, open_folder, too_deep};
-use super::{AgentPath, EntryKind, LastLink, Mount, Result, Sandbox, SandboxError};
+use super::access::Access;
+use super::read::{kind_of, read_folder};
+use super::resolve::{Level, MAX_DEPTH, Node, Place, READ, make_mount, open_folder, too_deep};
+use super::{AgentPath, EntryKind, LastLink, Mount, Operation, Result, Sandbox, SandboxError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Written {
@@ -23,20 +25,81 @@ pub struct Written {
     pub created: bool,
 }
 
+/// A write that nothing forbids.
+pub struct Writing<'a> {
+    asked: &'a AgentPath,
+    place: Place,
+    mount: &'a Mount,
+    old: Option<Stat>,
+}
+
+impl Writing<'_> {
+    /// What it will have done.
+    pub fn outcome(&self) -> Written {
+        Written { path: self.place.path.clone(), created: self.old.is_none() }
+    }
+
+    /// If it fails, it may have made parent folders.
+    pub fn carry_out(self, content: &mut dyn Read) -> Result<Written> {
+        let (written, Self { asked, place, mount, old }) = (self.outcome(), self);
+        make_parents(place.levels, mount)
+            .and_then(|parent| replace(&parent, place.path.name(), old.as_ref(), content, !mount.own))
+            .map_err(|error| SandboxError::io(asked, error))?;
+        Ok(written)
+    }
+}
+
+/// A delete that nothing forbids.
+pub struct Deleting<'a> {
+    sandbox: &'a Sandbox,
+    parent: OwnedFd,
+    sync: bool,
+    /// After links.
+    pub path: AgentPath,
+    pub kind: EntryKind,
+    /// Whether an `interrupt` rule covers something in the folder.
+    pub holds_guarded: bool,
+}
+
+impl Deleting<'_> {
+    /// Returns the path after links. If it fails, part of a folder may be gone.
+    pub fn carry_out(self) -> Result<AgentPath> {
+        let Self { sandbox, parent, path, kind, .. } = &self;
+        sandbox.dismantle(parent, path.name().as_ref(), path, *kind, &mut |parent, name, path, kind| {
+            let flags = if kind == EntryKind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            match fs::unlinkat(parent, name, flags) {
+                Ok(()) | Err(Errno::NOENT) => Ok(()),
+                Err(errno) => Err(SandboxError::io(path, errno)),
+            }
+        })?;
+        if self.sync {
+            sync_folder(parent).map_err(|error| SandboxError::io(path, error))?;
+        }
+        Ok(self.path)
+    }
+}
+
+/// Gets an entry's parent, its name on disk, its path and its kind.
+type Action<'a> = &'a mut dyn FnMut(&OwnedFd, &OsStr, &AgentPath, EntryKind) -> Result<()>;
+
 impl Sandbox {
     /// Creates or replaces a file, through any link, making its parents. A replaced file keeps its mode.
     pub fn write(&self, path: &AgentPath, content: &mut dyn Read) -> Result<Written> {
-        self.put(path, Access::Write, content)
+        self.prepare_write(path)?.carry_out(content)
+    }
+
+    pub fn prepare_write<'a>(&'a self, path: &'a AgentPath) -> Result<Writing<'a>> {
+        self.prepare(path, Access::Write)
     }
 
     /// Saves an oversized tool result, where the agent can read it but not change it.
     pub fn save_result(&self, name: &str, text: &str) -> Result<AgentPath> {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
         let path = AgentPath::results().child(&format!("{}.txt", name.chars().map(plain).collect::<String>()));
-        Ok(self.put(&path, Access::Record, &mut text.as_bytes())?.path)
+        Ok(self.prepare(&path, Access::Record)?.carry_out(&mut text.as_bytes())?.path)
     }
 
-    fn put(&self, path: &AgentPath, access: Access, content: &mut dyn Read) -> Result<Written> {
+    fn prepare<'a>(&'a self, path: &'a AgentPath, access: Access) -> Result<Writing<'a>> {
         let place = self.resolve(path, access, LastLink::Follow)?;
         let old = match place.node {
             Node::Missing => None,
@@ -48,24 +111,27 @@ impl Sandbox {
             Node::Folder(_) => return Err(SandboxError::invalid(format!("{path} is a folder, not a file"))),
             Node::Link | Node::Special => return Err(SandboxError::special(path)),
         };
-        let mount = self.holder(&place.path, path)?;
-        make_parents(place.levels, mount)
-            .and_then(|parent| replace(&parent, place.path.name(), old.as_ref(), content, !mount.own))
-            .map_err(|error| SandboxError::io(path, error))?;
-        Ok(Written { path: place.path, created: old.is_none() })
+        Ok(Writing { asked: path, mount: self.holder(&place.path, path)?, place, old })
     }
 
     /// Deletes a file, a link (not its target), or a folder with all that is in it. Returns the path after links.
     pub fn delete(&self, path: &AgentPath) -> Result<AgentPath> {
-        let place = self.resolve(path, Access::Write, LastLink::Keep)?;
-        let mount = self.holder(&place.path, path)?;
-        let parent = place.parent().filter(|_| !matches!(place.node, Node::Missing));
-        let parent = parent.ok_or_else(|| SandboxError::not_found(path))?;
-        self.remove(parent, place.path.name().as_ref(), &place.path, matches!(place.node, Node::Folder(_)))?;
-        if !mount.own {
-            sync_folder(parent).map_err(|error| SandboxError::io(path, error))?;
+        self.prepare_delete(path)?.carry_out()
+    }
+
+    pub fn prepare_delete(&self, asked: &AgentPath) -> Result<Deleting<'_>> {
+        let Place { path, node, mut levels } = self.resolve(asked, Access::Write, LastLink::Keep)?;
+        let sync = !self.holder(&path, asked)?.own;
+        let found = levels.pop().and_then(|level| level.handle).zip(kind_of(&node));
+        let (parent, kind) = found.ok_or_else(|| SandboxError::not_found(asked))?;
+        let mut holds_guarded = false;
+        if !self.permissions.is_empty() {
+            self.dismantle(&parent, path.name().as_ref(), &path, kind, &mut |_, _, path, _| {
+                holds_guarded |= self.is_guarded(path, Operation::Write);
+                Ok(())
+            })?;
         }
-        Ok(place.path)
+        Ok(Deleting { sandbox: self, parent, sync, path, kind, holds_guarded })
     }
 
     /// Refuses a delete that cannot be allowed, whatever is on disk. Does no I/O.
@@ -73,22 +139,23 @@ impl Sandbox {
         self.check_write(path).and(self.holder(path, path)).map(drop)
     }
 
-    fn remove(&self, parent: &OwnedFd, name: &OsStr, path: &AgentPath, is_folder: bool) -> Result<()> {
-        let failed = |errno| SandboxError::io(path, errno);
-        if is_folder {
+    /// Acts on all that is in a folder and then on the folder, as far as each may be deleted.
+    fn dismantle(&self, parent: &OwnedFd, name: &OsStr, path: &AgentPath, kind: EntryKind, act: Action) -> Result<()> {
+        if kind == EntryKind::Folder {
             if path.components().count() > MAX_DEPTH {
                 return Err(too_deep(path));
             }
-            let folder = open_folder(parent, name).map_err(failed)?;
+            let folder = open_folder(parent, name).map_err(|errno| SandboxError::io(path, errno))?;
             for child in read_folder(&folder, path)? {
-                self.check_write(&child.path)?;
-                self.remove(&folder, &child.name, &child.path, child.kind == EntryKind::Folder)?;
+                // What may not be read is in no preview, so nobody has seen that it would go. Nor is it named here.
+                if self.check_write(&child.path).and_then(|()| self.check_read(&child.path)).is_err() {
+                    return Err(SandboxError::denied(format!("{path} holds something that a rule protects")));
+                }
+                self.check_approval(&child.path, Operation::Write)?;
+                self.dismantle(&folder, &child.name, &child.path, child.kind, act)?;
             }
         }
-        match fs::unlinkat(parent, name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() }) {
-            Ok(()) | Err(Errno::NOENT) => Ok(()),
-            Err(errno) => Err(failed(errno)),
-        }
+        act(parent, name, path, kind)
     }
 
     /// The mount within which `path` can be replaced or removed.

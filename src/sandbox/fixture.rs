@@ -6,10 +6,28 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{AgentPath, Mount, Mounts, Sandbox};
+use super::{AgentPath, Mount, Mounts, Permissions, Sandbox};
+use crate::agent::{Rule, RuleMode};
 
 pub fn path(text: &str) -> AgentPath {
     AgentPath::parse(text).unwrap()
+}
+
+/// Each rule is written as `deny rw /a /b/**`. The word `files-only` stands for `shell: false`.
+pub fn permissions(rules: &[&str]) -> Arc<Permissions> {
+    let rule = |text: &&str| {
+        let words: Vec<&str> = text.split(' ').collect();
+        let mode = match words[0] {
+            "allow" => RuleMode::Allow,
+            "deny" => RuleMode::Deny,
+            "interrupt" => RuleMode::Interrupt,
+            other => panic!("{other} is no mode"),
+        };
+        let paths = words.iter().filter(|word| word.starts_with('/')).map(|path| path.to_string()).collect();
+        let (read, write) = (words[1].contains('r'), words[1].contains('w'));
+        Rule { read, write, paths, mode, shell: !words.contains(&"files-only") }
+    };
+    Arc::new(Permissions::new(&rules.iter().map(rule).collect::<Vec<_>>()).unwrap())
 }
 
 /// Host names are relative to the temporary folder, where `outside/private` is under no mount.
@@ -35,11 +53,17 @@ impl Fixture {
             mount("/holdfast/skills/s", "skill"),
         ];
         mounts.extend(more(&mount));
-        let sandbox = Arc::new(Sandbox { mounts: Mounts::new(mounts), shell: None, host_paths });
+        let sandbox = Arc::new(Sandbox { host_paths, ..Sandbox::new(Mounts::new(mounts), None) });
         let fixture = Self { sandbox, root, _folder: folder };
         fs::create_dir(fixture.host("work")).unwrap();
         fixture.put("skill/SKILL.md", "skill\n");
         fixture.put("outside/private", "HOST-MARK\n");
+        fixture
+    }
+
+    pub fn ruled(rules: &[&str]) -> Self {
+        let mut fixture = Self::new();
+        fixture.sandbox = Arc::new(Sandbox::clone(&fixture.sandbox).with_permissions(permissions(rules)));
         fixture
     }
 

@@ -1,8 +1,9 @@
 //! The door to files and the shell. One mount table serves the file tools, the shell and the files API.
 //!
-//! Every file operation starts in `resolve`, which turns an agent path into directory handles and decides whether the
-//! operation is allowed. File operations block.
+//! Every file operation starts in `resolve`, which turns an agent path into directory handles and asks `access` whether
+//! the operation is allowed. One list of `permissions` binds the file tools and the shell. File operations block.
 
+mod access;
 mod change;
 mod error;
 #[cfg(test)]
@@ -10,6 +11,7 @@ pub mod fixture;
 mod host_form;
 mod mounts;
 mod path;
+mod permissions;
 mod read;
 mod resolve;
 pub mod shell;
@@ -22,6 +24,7 @@ pub use change::Written;
 pub use error::SandboxError;
 pub use mounts::{Mount, Mounts};
 pub use path::AgentPath;
+pub use permissions::{Operation, Permissions};
 pub use read::{DirEntry, EntryKind, Opened, Visit};
 pub use resolve::LastLink;
 use shell::Shell;
@@ -29,17 +32,40 @@ use shell::Shell;
 type Result<T, E = SandboxError> = std::result::Result<T, E>;
 
 /// What one thread can reach. It holds nothing open.
+#[derive(Clone)]
 pub struct Sandbox {
     mounts: Mounts,
     shell: Option<Arc<Shell>>,
     /// Whether commands see the mounts at their host paths, which then turn up in arguments and links.
     host_paths: bool,
+    permissions: Arc<Permissions>,
+    /// Whether `interrupt` rules allow.
+    approved: bool,
 }
 
 impl Sandbox {
+    /// With no rules, it acts for the thread's owner.
     pub fn new(mounts: Mounts, shell: Option<Arc<Shell>>) -> Self {
         let host_paths = shell.as_ref().is_some_and(|shell| shell.sees_host_paths());
-        Self { mounts, shell, host_paths }
+        Self { mounts, shell, host_paths, permissions: Arc::default(), approved: false }
+    }
+
+    /// Makes it act for an agent. Until it is [approved](Self::approved), an `interrupt` rule refuses.
+    pub fn with_permissions(self, permissions: Arc<Permissions>) -> Self {
+        Self { permissions, ..self }
+    }
+
+    /// The same, for a call that a person has approved.
+    pub fn approved(self: &Arc<Self>) -> Arc<Self> {
+        if self.permissions.interrupts() {
+            Arc::new(Self { approved: true, ..Self::clone(self) })
+        } else {
+            self.clone()
+        }
+    }
+
+    pub fn permissions(&self) -> &Arc<Permissions> {
+        &self.permissions
     }
 
     pub fn mounts(&self) -> &Mounts {

@@ -59,6 +59,10 @@ impl AgentPath {
         Self([self.0.trim_end_matches('/'), "/", name].concat())
     }
 
+    pub(super) fn to_lowercase(&self) -> Self {
+        Self(self.0.to_lowercase())
+    }
+
     /// The last component: empty for the root.
     pub fn name(&self) -> &str {
         self.components().next_back().unwrap_or_default()

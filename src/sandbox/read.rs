@@ -1,7 +1,8 @@
 //! Opens files, lists folders and walks trees.
 //!
 //! A listing shows mounts over what lies under them, leaves out what may not be read, and is sorted by name. A walk
-//! follows no link below its start, so it can neither loop nor leave the mounts.
+//! follows no link below its start, so it can neither loop nor leave the mounts. A denied folder shows only as the way
+//! to something in it that may be read.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -12,12 +13,15 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 
-use super::resolve::{Access, MAX_DEPTH, Node, Place, READ, open_folder, open_mount, too_deep};
-use super::{AgentPath, LastLink, Result, Sandbox, SandboxError};
+use super::access::Access;
+use super::resolve::{MAX_DEPTH, Node, Place, READ, open_folder, open_mount, too_deep};
+use super::{AgentPath, LastLink, Operation, Result, Sandbox, SandboxError};
 use crate::protocol::ToolErrorCode;
 
 /// A folder is held in memory to be sorted.
 const MAX_FOLDER_ENTRIES: usize = 200_000;
+/// How many entries of denied folders one walk looks through. Its visitor never sees them, and so cannot stop it.
+const MAX_PASSED_ENTRIES: usize = 200_000;
 
 #[derive(Debug)]
 pub enum Opened {
@@ -55,6 +59,11 @@ pub struct Visit<'a> {
 
 impl Visit<'_> {
     pub fn open(&self) -> Result<(File, u64)> {
+        self.sandbox.check_approval(self.path, Operation::Read)?;
+        self.open_unasked()
+    }
+
+    fn open_unasked(&self) -> Result<(File, u64)> {
         let opened = match (self.sandbox.mount_at(self.path), self.parent) {
             (Some(mount), _) => open_mount(mount, READ),
             (None, Some(parent)) => fs::openat(parent, self.name, READ, Mode::empty()),
@@ -70,7 +79,7 @@ impl Visit<'_> {
             (EntryKind::File, None, Some(parent)) => {
                 fs::statat(parent, self.name, AtFlags::SYMLINK_NOFOLLOW).map_or(0, |stat| stat.st_size.unsigned_abs())
             }
-            (EntryKind::File, ..) => self.open().map_or(0, |(_, size)| size),
+            (EntryKind::File, ..) => self.open_unasked().map_or(0, |(_, size)| size),
             _ => 0,
         };
         DirEntry { path: self.path.clone(), kind: self.kind, size }
@@ -80,19 +89,27 @@ impl Visit<'_> {
 impl Sandbox {
     /// Where `path` leads, and what is there, if anything.
     pub fn locate(&self, path: &AgentPath, last_link: LastLink) -> Result<(AgentPath, Option<EntryKind>)> {
-        let place = self.resolve(path, Access::Read, last_link)?;
+        let place = self.resolve(path, Access::List, last_link)?;
         Ok((place.path, kind_of(&place.node)))
     }
 
     pub fn open(&self, path: &AgentPath) -> Result<Opened> {
-        let place = self.resolve(path, Access::Read, LastLink::Follow)?;
+        let place = self.resolve_to_list(path)?;
         let Node::Folder(handle) = &place.node else {
+            self.check_approval(path, Operation::Read)?;
             let (file, size) = self.visit_file(&place, path)?.open()?;
             return Ok(Opened::File { file, size });
         };
-        let children = self.children(handle.as_ref(), &place.path)?;
-        let entries = children.iter().map(|child| self.visit(child, handle.as_ref(), &place.path).entry());
-        Ok(Opened::Folder(entries.collect()))
+        self.entries(handle.as_ref(), &place.path).map(Opened::Folder)
+    }
+
+    /// What is in a folder, or else the file itself, without opening it.
+    pub fn list(&self, path: &AgentPath) -> Result<Vec<DirEntry>> {
+        let place = self.resolve_to_list(path)?;
+        match &place.node {
+            Node::Folder(handle) => self.entries(handle.as_ref(), &place.path),
+            _ => Ok(vec![DirEntry { path: path.clone(), ..self.visit_file(&place, path)?.entry() }]),
+        }
     }
 
     /// Like [`Self::open`], where a folder is a mistake.
@@ -118,14 +135,42 @@ impl Sandbox {
     /// Visits everything down to `depth` levels below `start`, or `start` itself if it is a file. Returns how many
     /// folders on the way could not be listed.
     pub fn walk(&self, start: &AgentPath, depth: usize, visitor: Visitor<'_>) -> Result<usize> {
-        let place = self.resolve(start, Access::Read, LastLink::Follow)?;
+        let place = self.resolve_to_list(start)?;
         let Node::Folder(handle) = &place.node else {
             let _ = visitor(&self.visit_file(&place, start)?);
             return Ok(0);
         };
-        let mut walk = Walk { sandbox: self, start: &place.path, visitor, unlisted: 0 };
+        let mut walk = Walk::new(self, &place.path, visitor);
         let _ = walk.folder(handle.as_ref(), &place.path, depth)?;
         Ok(walk.unlisted)
+    }
+
+    /// A denied folder with nothing to show is refused in the same words as one that is not there.
+    fn resolve_to_list(&self, path: &AgentPath) -> Result<Place> {
+        self.resolve(path, Access::List, LastLink::Follow).or_else(|refusal| {
+            let shows_something = |place: &Place| {
+                let Node::Folder(handle) = &place.node else { return false };
+                let stop = &mut |_: &Visit<'_>| ControlFlow::Break(());
+                let found = Walk::new(self, &place.path, stop).folder(handle.as_ref(), &place.path, usize::MAX);
+                found.is_ok_and(|flow| flow.is_break())
+            };
+            let place = self.resolve(path, Access::Pass(Operation::Read), LastLink::Follow).ok();
+            // Behind a denied link, the entries have names that the rule does not cover.
+            let place = place.filter(|place| place.path == *path || self.check(path, Access::List).is_ok());
+            place.filter(shows_something).ok_or(refusal)
+        })
+    }
+
+    fn entries(&self, handle: Option<&OwnedFd>, folder: &AgentPath) -> Result<Vec<DirEntry>> {
+        let stop = &mut |_: &Visit<'_>| ControlFlow::Break(());
+        let mut search = Walk::new(self, folder, stop);
+        let mut children = self.children(handle, folder)?;
+        children.retain(|child| self.shows(child) || search.child(handle, child, usize::MAX).is_break());
+        Ok(children.iter().map(|child| self.visit(child, handle, folder).entry()).collect())
+    }
+
+    fn shows(&self, child: &Child) -> bool {
+        self.check(&child.path, Access::List).is_ok()
     }
 
     fn visit_file<'a>(&'a self, place: &'a Place, asked: &AgentPath) -> Result<Visit<'a>> {
@@ -145,6 +190,7 @@ impl Sandbox {
         Visit { path: &child.path, kind: child.kind, relative, sandbox: self, parent, name: &child.name }
     }
 
+    /// Those that may not be read too.
     fn children(&self, handle: Option<&OwnedFd>, folder: &AgentPath) -> Result<Vec<Child>> {
         let mut children = handle.map_or(Ok(Vec::new()), |handle| read_folder(handle, folder))?;
         let mounted = self.mounts.iter().filter_map(|mount| mount.at.below(folder)?.split('/').next());
@@ -155,7 +201,6 @@ impl Sandbox {
                 children.push(Child { path, name: name.into(), kind });
             }
         }
-        children.retain(|child| self.check(&child.path, Access::Read).is_ok());
         children.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(children)
     }
@@ -168,23 +213,39 @@ struct Walk<'a, 'v> {
     start: &'a AgentPath,
     visitor: Visitor<'v>,
     unlisted: usize,
+    /// Entries that were looked at and left out.
+    passed: usize,
 }
 
-impl Walk<'_, '_> {
+impl<'a, 'v> Walk<'a, 'v> {
+    fn new(sandbox: &'a Sandbox, start: &'a AgentPath, visitor: Visitor<'v>) -> Self {
+        Self { sandbox, start, visitor, unlisted: 0, passed: 0 }
+    }
+
     fn folder(&mut self, handle: Option<&OwnedFd>, path: &AgentPath, depth: usize) -> Result<ControlFlow<()>> {
-        for child in self.sandbox.children(handle, path)? {
-            let mut flow = (self.visitor)(&self.sandbox.visit(&child, handle, self.start));
-            if flow.is_continue() && child.kind == EntryKind::Folder && depth > 1 {
-                match self.enter(handle, &child).and_then(|inner| self.folder(inner.as_ref(), &child.path, depth - 1)) {
-                    Ok(inner) => flow = inner,
-                    Err(_) => self.unlisted += 1,
-                }
-            }
-            if flow.is_break() {
-                return Ok(flow);
-            }
+        Ok(self.sandbox.children(handle, path)?.iter().try_for_each(|child| self.child(handle, child, depth)))
+    }
+
+    fn child(&mut self, parent: Option<&OwnedFd>, child: &Child, depth: usize) -> ControlFlow<()> {
+        let shown = self.sandbox.shows(child);
+        if shown {
+            (self.visitor)(&self.sandbox.visit(child, parent, self.start))?;
+        } else {
+            self.passed += 1;
         }
-        Ok(ControlFlow::Continue(()))
+        let passable = || shown || self.sandbox.check(&child.path, Access::Pass(Operation::Read)).is_ok();
+        if child.kind != EntryKind::Folder || depth <= 1 || !passable() {
+            return ControlFlow::Continue(());
+        }
+        if !shown && self.passed > MAX_PASSED_ENTRIES {
+            self.unlisted += 1;
+            return ControlFlow::Continue(());
+        }
+        let inside = self.enter(parent, child).and_then(|inner| self.folder(inner.as_ref(), &child.path, depth - 1));
+        inside.unwrap_or_else(|_| {
+            self.unlisted += usize::from(shown);
+            ControlFlow::Continue(())
+        })
     }
 
     fn enter(&self, parent: Option<&OwnedFd>, child: &Child) -> Result<Option<OwnedFd>> {
@@ -240,7 +301,7 @@ pub(super) fn read_folder(handle: &OwnedFd, path: &AgentPath) -> Result<Vec<Chil
     Ok(children)
 }
 
-fn kind_of(node: &Node) -> Option<EntryKind> {
+pub(super) fn kind_of(node: &Node) -> Option<EntryKind> {
     match node {
         Node::Folder(_) => Some(EntryKind::Folder),
         Node::File(_) => Some(EntryKind::File),

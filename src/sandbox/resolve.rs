@@ -1,4 +1,4 @@
-//! Turns an agent path into directory handles, and decides whether it may be used.
+//! Turns an agent path into directory handles, if it may be used.
 //!
 //! The kernel is given one name at a time and never follows a link. Links are read here and followed through the mount
 //! table, as a confined shell sees them. So a command that swaps a folder for a link can make an operation fail, but
@@ -10,7 +10,8 @@ use std::os::unix::fs::DirBuilderExt;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::{AgentPath, Mount, Result, Sandbox, SandboxError};
+use super::access::Access;
+use super::{AgentPath, Mount, Operation, Result, Sandbox, SandboxError};
 use crate::protocol::ToolErrorCode;
 
 /// As many as Linux follows.
@@ -26,14 +27,6 @@ pub(super) const READ: OFlags = NO_LINK.union(OFlags::NONBLOCK).union(OFlags::NO
 const HANDLE: OFlags = NO_LINK.union(OFlags::PATH);
 #[cfg(not(target_os = "linux"))]
 const HANDLE: OFlags = READ;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
-    Read,
-    Write,
-    /// A write by Holdfast itself, to a folder of the thread's that the agent may only read.
-    Record,
-}
 
 /// What a path means when its last name is a link.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,35 +77,6 @@ fn steps(path: &str, from_link: bool) -> impl Iterator<Item = Step> {
 }
 
 impl Sandbox {
-    /// Refuses a write that cannot be allowed, whatever is on disk. Does no I/O.
-    pub fn check_write(&self, path: &AgentPath) -> Result<()> {
-        self.check(path, Access::Write)
-    }
-
-    /// Refuses a read that cannot be allowed, whatever is on disk. Does no I/O.
-    pub fn check_read(&self, path: &AgentPath) -> Result<()> {
-        self.check(path, Access::Read)
-    }
-
-    /// The one place that allows or denies: for the path as given, the path that it leads to, and each entry listed.
-    pub(super) fn check(&self, path: &AgentPath, access: Access) -> Result<()> {
-        let Some((mount, rest)) = self.mounts.find(path) else {
-            if access == Access::Read && self.leads_to_mount(path) {
-                return Ok(());
-            }
-            return Err(SandboxError::denied(format!("{path} is outside the sandbox; work in /workspace or /tmp")));
-        };
-        if mount.hide_dot_files && rest.starts_with('.') && !self.leads_to_mount(path) {
-            return Err(SandboxError::denied(format!("{path} is hidden")));
-        }
-        match access {
-            Access::Read => Ok(()),
-            Access::Write if mount.writable => Ok(()),
-            Access::Record if mount.own => Ok(()),
-            _ => Err(SandboxError::denied(format!("{path} is read-only"))),
-        }
-    }
-
     /// Whether a mount is at `path` or below it.
     pub(super) fn leads_to_mount(&self, path: &AgentPath) -> bool {
         self.mounts.iter().any(|mount| mount.at.below(path).is_some())
@@ -125,14 +89,22 @@ impl Sandbox {
     /// Errors name `path` alone, since the text of a link may be a host path.
     pub(super) fn resolve(&self, path: &AgentPath, access: Access, last_link: LastLink) -> Result<Place> {
         self.check(path, access)?;
-        let place = self.follow(path, last_link)?;
+        let operation = match access {
+            Access::Pass(operation) => operation,
+            Access::List | Access::Read => Operation::Read,
+            Access::Write | Access::Record => Operation::Write,
+        };
+        let place = self.follow(path, operation, last_link)?;
         if place.path != *path {
             self.check(&place.path, access).map_err(|_| link_denied(path))?;
+        }
+        if matches!(access, Access::Read | Access::Write) {
+            self.check_approval(path, operation).and_then(|()| self.check_approval(&place.path, operation))?;
         }
         Ok(place)
     }
 
-    fn follow(&self, path: &AgentPath, last_link: LastLink) -> Result<Place> {
+    fn follow(&self, path: &AgentPath, operation: Operation, last_link: LastLink) -> Result<Place> {
         let failed = |errno| SandboxError::io(path, errno);
         let dangling = || SandboxError::new(ToolErrorCode::NotFound, format!("{path} is behind a broken link"));
         let root = || {
@@ -148,7 +120,7 @@ impl Sandbox {
                 continue;
             }
             place = place.down(&step.name, path)?;
-            if links > 0 && self.check(&place.path, Access::Read).is_err() {
+            if links > 0 && self.check(&place.path, Access::Pass(operation)).is_err() {
                 return Err(link_denied(path));
             }
             place.node = self.look(place.parent(), &place.path).map_err(failed)?;

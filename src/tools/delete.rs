@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::diff;
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, Touched, blocking, one_line, parse};
+use super::tool::{Context, Output, Result, Running, Tool, blocking, file_path, one_line};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{AgentPath, EntryKind, LastLink, Sandbox};
+use crate::sandbox::{AgentPath, EntryKind, LastLink, Operation, Sandbox};
 
 const MAX_PREVIEW_FILES: usize = 200;
 
@@ -29,32 +29,31 @@ impl Tool for Delete {
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {
-        sandbox.check_delete(&sandbox.parse_path(args["file_path"].as_str().unwrap_or_default())?)
+        sandbox.check_delete(&file_path(args, sandbox)?)
+    }
+
+    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        let path = file_path(&args, sandbox)?;
+        let guarded = sandbox.leads_to_guarded(&path, Operation::Write, LastLink::Keep);
+        Ok(guarded || sandbox.prepare_delete(&path)?.holds_guarded)
     }
 
     fn preview(&self, args: Value, sandbox: &Sandbox) -> Result<Option<String>> {
-        let args: Arguments = parse(args)?;
-        let (path, kind) = sandbox.locate(&sandbox.parse_path(&args.file_path)?, LastLink::Keep)?;
-        let preview = kind.map(|kind| match kind {
-            EntryKind::File => diff::against_file(sandbox, &path, None),
-            EntryKind::Folder => preview_folder(sandbox, &path),
-            EntryKind::Link => Ok(diff::note(&path, false, "[A link. What it points to stays.]")),
-            EntryKind::Other => Ok(diff::note(&path, false, "[A pipe, socket or device.]")),
-        });
-        preview.transpose()
+        let asked = file_path(&args, sandbox)?;
+        let deleting = sandbox.prepare_delete(&asked)?;
+        let path = &deleting.path;
+        Ok(Some(match deleting.kind {
+            EntryKind::File => diff::against_file(sandbox, &asked, path, None),
+            EntryKind::Folder => preview_folder(sandbox, path)?,
+            EntryKind::Link => diff::note(path, false, "[A link. What it points to stays.]"),
+            EntryKind::Other => diff::note(path, false, "[A pipe, socket or device.]"),
+        }))
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
-            let path = context.sandbox.parse_path(&args.file_path)?;
-            Ok(match context.sandbox.delete(&path) {
-                Ok(path) => Output::changed(format!("Deleted {path}."), path),
-                Err(error) => match context.sandbox.locate(&path, LastLink::Keep) {
-                    // Part of it may be gone.
-                    Ok((_, Some(EntryKind::Folder))) => Output { touched: Touched::Anything, ..error.into() },
-                    _ => error.into(),
-                },
-            })
+            let deleted = context.sandbox.prepare_delete(&context.sandbox.parse_path(&args.file_path)?)?.carry_out();
+            Ok(deleted.map_or_else(Output::broke_off, |path| Output::changed(format!("Deleted {path}."), path)))
         })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use similar::TextDiff;
 
 use super::document::Document;
-use super::tool::{Result, count, one_line};
+use super::tool::{count, one_line};
 use crate::sandbox::{AgentPath, Sandbox};
 
 const MAX_BYTES: usize = 64_000;
@@ -19,17 +19,16 @@ pub(super) fn unified(path: &AgentPath, old: Option<&str>, new: Option<&str>) ->
     bounded(header(path, old.is_some(), new.is_some()) + &hunks(old.unwrap_or_default(), new.unwrap_or_default()))
 }
 
-/// Compares with the file as it is. Of one that is not text, or too large, only the new content shows.
-pub(super) fn against_file(sandbox: &Sandbox, path: &AgentPath, new: Option<&str>) -> Result<String> {
-    let (file, size) = sandbox.open_file(path)?;
-    Ok(match Document::read(path, file, size) {
-        Ok(old) => unified(path, Some(&old.text), new),
-        Err(_) => {
-            let added = hunks("", new.unwrap_or_default());
-            let text = format!("[The old content, {}, is not shown.]\n{added}", count(size, "byte"));
-            note(path, new.is_some(), text.trim_end_matches('\n'))
-        }
-    })
+/// Compares with the file at `path`, which was `asked` for. Of one that may not be read, is not text, or is too large,
+/// only the new content shows.
+pub(super) fn against_file(sandbox: &Sandbox, asked: &AgentPath, path: &AgentPath, new: Option<&str>) -> String {
+    let old = match sandbox.open_file(asked).map(|(file, size)| (Document::read(path, file, size), size)) {
+        Ok((Ok(old), _)) => return unified(path, Some(&old.text), new),
+        Ok((Err(_), size)) => format!("The old content, {},", count(size, "byte")),
+        Err(_) => "The old content".into(),
+    };
+    let text = format!("[{old} is not shown.]\n{}", hunks("", new.unwrap_or_default()));
+    note(path, new.is_some(), text.trim_end_matches('\n'))
 }
 
 /// Words in place of a diff, about something that exists.

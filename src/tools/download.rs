@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, count, one_line};
+use super::tool::{Context, Output, Result, Running, Tool, blocking, count, one_line, parse};
 use crate::protocol::ToolSpec;
+use crate::sandbox::{LastLink, Operation, Sandbox};
 
 const MAX_PATHS: usize = 100;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
@@ -30,6 +31,12 @@ impl Tool for DownloadFiles {
 
     fn reads_only(&self) -> bool {
         true
+    }
+
+    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        let Arguments { paths } = parse(args)?;
+        let mut paths = paths.iter().filter_map(|path| sandbox.parse_path(path).ok());
+        Ok(paths.any(|path| sandbox.leads_to_guarded(&path, Operation::Read, LastLink::Follow)))
     }
 
     /// The call fails only where no path gives a link.

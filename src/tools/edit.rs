@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::diff;
 use super::document::{self, Document, Encoding};
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, check_write, count, parse};
+use super::tool::{Context, Output, Result, Running, Tool, blocking, count, file_path, parse};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
+use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError, Written};
 
 pub(super) struct EditFile;
 
@@ -45,7 +45,8 @@ impl Tool for EditFile {
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {
-        check_write(args, sandbox)?;
+        let path = file_path(args, sandbox)?;
+        sandbox.check_write(&path).and_then(|()| sandbox.check_read(&path))?;
         if args["old_string"] == "" {
             return Err(SandboxError::invalid("old_string is empty. Give the text to replace, or use write_file."));
         }
@@ -55,17 +56,26 @@ impl Tool for EditFile {
         Ok(())
     }
 
+    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        let path = file_path(&args, sandbox)?;
+        let guarded = |operation| sandbox.leads_to_guarded(&path, operation, LastLink::Follow);
+        Ok(guarded(Operation::Read) || guarded(Operation::Write))
+    }
+
     fn preview(&self, args: Value, sandbox: &Sandbox) -> Result<Option<String>> {
         let edit = Edit::plan(&parse(args)?, sandbox)?;
-        let (path, _) = sandbox.locate(&edit.path, LastLink::Follow)?;
+        let path = sandbox.prepare_write(&edit.path)?.outcome().path;
         Ok(Some(diff::unified(&path, Some(&edit.before.text), Some(&edit.after))))
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
             let edit = Edit::plan(&args, &context.sandbox)?;
-            let path = context.sandbox.write(&edit.path, &mut edit.before.encode(&edit.after).as_slice())?.path;
-            Ok(Output::changed(format!("Replaced {} in {path}.", count(edit.places, "occurrence")), path))
+            let content = edit.before.encode(&edit.after);
+            let written = context.sandbox.prepare_write(&edit.path)?.carry_out(&mut content.as_slice());
+            Ok(written.map_or_else(Output::broke_off, |Written { path, .. }| {
+                Output::changed(format!("Replaced {} in {path}.", count(edit.places, "occurrence")), path)
+            }))
         })
     }
 }

@@ -49,14 +49,20 @@ impl Tool for Execute {
         }
     }
 
+    fn meets_guard(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
+        Ok(sandbox.permissions().interrupts_commands())
+    }
+
     fn run(&self, args: Value, mut context: Context) -> Running<'_> {
         Box::pin(async move {
             let args: Arguments = parse(args)?;
+            context.sandbox.check_command_approval()?;
             let shell = context.sandbox.shell().ok_or_else(|| {
                 SandboxError::new(ToolErrorCode::ConfigurationError, "This server has no shell. Use the file tools.")
             })?;
             let timeout = self.timeout_for(args.timeout);
-            let command = Command { script: &args.command, mounts: context.sandbox.mounts(), timeout };
+            let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
+            let command = Command { script: &args.command, mounts, permissions, timeout };
             let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
             let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
             Ok(Output { touched: Touched::Anything, ..output })

@@ -57,7 +57,7 @@ pub(super) struct Selection<'a> {
     sandbox: &'a Sandbox,
     base: AgentPath,
     /// `base`, and then the folders that the pattern names outright, so that nothing beside them is walked.
-    start: AgentPath,
+    pub start: AgentPath,
     depth: usize,
     matcher: GlobSet,
 }

@@ -7,13 +7,14 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, SearcherBuilder, sinks};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::glob::Selection;
 use super::scan::{Findings, Watch, text_stream};
 use super::schema::{Whole, spec};
-use super::tool::{Context, Output, Result, Running, Tool, blocking, one_line};
+use super::tool::{Context, Output, Result, Running, Tool, blocking, one_line, parse};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{EntryKind, SandboxError};
+use crate::sandbox::{EntryKind, LastLink, Operation, Sandbox, SandboxError};
 
 const DEFAULT_RESULTS: usize = 1_000;
 const MAX_RESULTS: usize = 10_000;
@@ -70,6 +71,22 @@ impl Tool for Grep {
         true
     }
 
+    /// Goes through the names that the search would. One that runs out of time might have met anything.
+    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        let args: Arguments = parse(args)?;
+        let selection = Selection::new(sandbox, &args.path, &args.glob)?;
+        if sandbox.leads_to_guarded(&selection.start, Operation::Read, LastLink::Follow) {
+            return Ok(true);
+        }
+        let mut guarded = Findings::up_to(0);
+        selection.search(&Watch::start(&CancellationToken::new()), &mut guarded, |visit, guarded| {
+            if visit.kind == EntryKind::File && sandbox.is_guarded(visit.path, Operation::Read) {
+                guarded.push(visit.path.as_str());
+            }
+        })?;
+        Ok(guarded.is_full() || guarded.stopped.is_some())
+    }
+
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args| grep(&args, &context))
     }
@@ -77,12 +94,17 @@ impl Tool for Grep {
 
 fn grep(args: &Arguments, context: &Context) -> Result<Output> {
     let selection = Selection::new(&context.sandbox, &args.path, &args.glob)?;
+    context.sandbox.check_approval(&selection.start, Operation::Read)?;
     let searcher = SearcherBuilder::new().bom_sniffing(false).heap_limit(Some(MAX_LINE_BYTES)).build();
     let mut search = Search { matcher: compile(args)?, searcher, mode: args.output_mode };
     let watch = Watch::start(&context.cancel);
     let mut findings = Findings::up_to(args.max_count.map_or(DEFAULT_RESULTS, |most| most.0.min(MAX_RESULTS)));
     selection.search(&watch, &mut findings, |visit, findings| {
         if visit.kind != EntryKind::File {
+            return;
+        }
+        if let Err(refusal) = context.sandbox.check_approval(visit.path, Operation::Read) {
+            findings.stopped = Some(refusal);
             return;
         }
         let file = visit.open().map_err(io::Error::other);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::schema::spec;
 use super::tool::{Context, Output, Running, Tool, blocking, count, one_line};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{DirEntry, EntryKind, Opened};
+use crate::sandbox::{DirEntry, EntryKind};
 
 const MAX_ENTRIES: usize = 1_000;
 
@@ -30,11 +30,10 @@ impl Tool for Ls {
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
             let path = context.sandbox.parse_path(&args.path)?;
-            let entries = match context.sandbox.open(&path)? {
-                Opened::Folder(entries) if entries.is_empty() => return Ok(Output::text(format!("{path} is empty."))),
-                Opened::Folder(entries) => entries,
-                Opened::File { size, .. } => vec![DirEntry { path, kind: EntryKind::File, size }],
-            };
+            let entries = context.sandbox.list(&path)?;
+            if entries.is_empty() {
+                return Ok(Output::text(format!("{path} is empty.")));
+            }
             let mut lines: Vec<String> = entries.iter().take(MAX_ENTRIES).map(describe).collect();
             if entries.len() > MAX_ENTRIES {
                 lines.push(format!("[The first {MAX_ENTRIES} of {} entries. Use glob for others.]", entries.len()));

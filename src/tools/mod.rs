@@ -45,6 +45,8 @@ pub struct Options {
     pub shell: Option<SandboxConfig>,
     /// The tools that ask a person, with the decisions that each allows.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
+    /// Nothing asks, and so `interrupt` rules allow.
+    pub auto_approve: bool,
     pub sees_images: bool,
     pub context_window: Option<u32>,
 }
@@ -70,6 +72,7 @@ pub struct Toolbox {
     /// In the order of `specs`.
     tools: Vec<(Arc<dyn Tool>, Schema)>,
     approvals: BTreeMap<String, Vec<DecisionKind>>,
+    auto_approve: bool,
     result_bytes: usize,
 }
 
@@ -97,6 +100,7 @@ impl Toolbox {
             specs: tools.iter().map(|tool| tool.spec()).collect(),
             tools: tools.into_iter().map(|tool| (tool, Schema::default())).collect(),
             approvals: options.approvals,
+            auto_approve: options.auto_approve,
             result_bytes,
         }
     }
@@ -106,8 +110,8 @@ impl Toolbox {
         &self.specs
     }
 
-    /// Judges a call without I/O, so that nobody is asked to approve one that cannot run.
-    pub fn review(&self, call: &ToolCall, sandbox: &Sandbox) -> Verdict {
+    /// Judges a call, so that nobody is asked to approve one that cannot run. Only `interrupt` rules make it do I/O.
+    pub async fn review(&self, call: &ToolCall, sandbox: &Arc<Sandbox>) -> Verdict {
         let admitted = match &call.malformed {
             Some(why) => self.position(&call.name).and(Err(SandboxError::invalid(format!(
                 "The arguments could not be used: {why}. Call {} again with one valid JSON object.",
@@ -116,8 +120,13 @@ impl Toolbox {
             None => self.admit(&call.name, &call.args, sandbox),
         };
         match admitted {
-            Ok((tool, _)) => {
-                Verdict::Allow { reads_only: tool.reads_only(), ask: self.approvals.get(&call.name).cloned() }
+            Ok((tool, args)) => {
+                let ask = match self.approvals.get(&call.name) {
+                    _ if self.auto_approve => None,
+                    Some(decisions) => Some(decisions.clone()),
+                    None => meets_guard(tool, args, sandbox).await.then(|| DecisionKind::ALL.into()),
+                };
+                Verdict::Allow { reads_only: tool.reads_only(), ask }
             }
             Err(SandboxError { code, message }) => {
                 let message = oversize::shorten(&sandbox.hide_host_paths(&message), self.result_bytes).into_owned();
@@ -129,12 +138,15 @@ impl Toolbox {
     /// What the call would do to a file, as a unified diff. There is none for a call that would fail.
     pub async fn preview(&self, name: &str, args: &Args, sandbox: &Arc<Sandbox>) -> Option<String> {
         let (tool, args) = self.admit(name, args, sandbox).ok()?;
-        let (tool, sandbox) = (Arc::clone(tool), Arc::clone(sandbox));
+        let (tool, sandbox) = (Arc::clone(tool), sandbox.approved());
         tokio::task::spawn_blocking(move || tool.preview(args, &sandbox).ok()?).await.ok()?
     }
 
     /// Checks the call again, since a person may have edited it, and runs it.
-    pub async fn run(&self, name: &str, args: &Args, context: Context) -> Output {
+    pub async fn run(&self, name: &str, args: &Args, mut context: Context) -> Output {
+        if context.approved || self.auto_approve {
+            context.sandbox = context.sandbox.approved();
+        }
         let (sandbox, call_id) = (Arc::clone(&context.sandbox), context.call_id.clone());
         let attempt = async {
             let (tool, args) = self.admit(name, args, &sandbox)?;
@@ -176,4 +188,13 @@ impl Toolbox {
             SandboxError::new(ToolErrorCode::UnknownTool, message)
         })
     }
+}
+
+/// A call that is going to fail meets none. Should it come to one after all, it is refused there.
+async fn meets_guard(tool: &Arc<dyn Tool>, args: Value, sandbox: &Arc<Sandbox>) -> bool {
+    if !sandbox.permissions().interrupts() {
+        return false;
+    }
+    let (tool, sandbox) = (Arc::clone(tool), sandbox.approved());
+    tokio::task::spawn_blocking(move || tool.meets_guard(args, &sandbox).unwrap_or(false)).await.unwrap_or(true)
 }

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::image;
 use super::scan::{SAMPLE_BYTES, Watch, read_error, sample, text_stream};
 use super::schema::{Whole, spec};
-use super::tool::{Context, Output, Result, Running, Tool, blocking, count};
+use super::tool::{Context, Output, Result, Running, Tool, blocking, count, file_path};
 use crate::protocol::ToolSpec;
-use crate::sandbox::SandboxError;
+use crate::sandbox::{LastLink, Operation, Sandbox, SandboxError};
 
 const DEFAULT_LINES: usize = 2_000;
 /// Kept free for the note that ends a page.
@@ -53,6 +53,10 @@ impl Tool for ReadFile {
 
     fn reads_only(&self) -> bool {
         true
+    }
+
+    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        Ok(sandbox.leads_to_guarded(&file_path(&args, sandbox)?, Operation::Read, LastLink::Follow))
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {

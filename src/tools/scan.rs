@@ -107,7 +107,7 @@ impl Findings {
 
     /// Whether the search goes on.
     pub fn flow(&mut self, watch: &Watch<'_>) -> ControlFlow<()> {
-        self.stopped = watch.check().err();
+        self.stopped = self.stopped.take().or_else(|| watch.check().err());
         if self.cut || self.stopped.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 

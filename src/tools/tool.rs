@@ -26,6 +26,11 @@ pub(super) trait Tool: Send + Sync {
         Ok(())
     }
 
+    /// Whether the call comes to a path that an `interrupt` rule guards, as the files stand. May block.
+    fn meets_guard(&self, _args: Value, _sandbox: &Sandbox) -> Result<bool> {
+        Ok(false)
+    }
+
     /// What the call would change, for a person to judge. May block.
     fn preview(&self, _args: Value, _sandbox: &Sandbox) -> Result<Option<String>> {
         Ok(None)
@@ -38,6 +43,8 @@ pub(super) trait Tool: Send + Sync {
 pub struct Context {
     pub call_id: String,
     pub sandbox: Arc<Sandbox>,
+    /// Whether a person approved or edited this very call.
+    pub approved: bool,
     pub cancel: CancellationToken,
     /// Gets a command's output as it comes.
     pub on_output: Box<dyn FnMut(&str) + Send>,
@@ -59,7 +66,7 @@ pub struct Output {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Touched {
     Nothing,
-    /// Written or deleted, after links.
+    /// After links: a file that was written, with any parents that it needed, or what was deleted, with all in it.
     Paths(Vec<AgentPath>),
     Anything,
 }
@@ -73,10 +80,15 @@ impl Output {
         Self { touched: Touched::Paths(vec![path]), ..Self::text(text) }
     }
 
+    /// The answer for a change that failed once it had begun.
+    pub(super) fn broke_off(error: SandboxError) -> Self {
+        Self { touched: Touched::Anything, ..error.into() }
+    }
+
     /// The answer for a tool that panicked.
     pub(super) fn crashed() -> Self {
         let message = "The tool stopped on an internal fault, and may have done part of its work.";
-        Self { touched: Touched::Anything, ..SandboxError::new(ToolErrorCode::OutcomeUnknown, message).into() }
+        Self::broke_off(SandboxError::new(ToolErrorCode::OutcomeUnknown, message))
     }
 }
 
@@ -99,9 +111,9 @@ pub(super) fn blocking<T: DeserializeOwned>(
     Box::pin(async { task.await.unwrap_or_else(|_| Ok(Output::crashed())) })
 }
 
-/// The check of a tool that changes `file_path`.
-pub(super) fn check_write(args: &Value, sandbox: &Sandbox) -> Result<()> {
-    sandbox.check_write(&sandbox.parse_path(args["file_path"].as_str().unwrap_or_default())?)
+/// The `file_path` among a tool's arguments.
+pub(super) fn file_path(args: &Value, sandbox: &Sandbox) -> Result<AgentPath> {
+    sandbox.parse_path(args["file_path"].as_str().unwrap_or_default())
 }
 
 /// A path for a list with one entry to a line, which a line break in a name must not forge.

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::diff;
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, check_write, count, parse};
+use super::tool::{Context, Output, Result, Running, Tool, blocking, count, file_path, parse};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{LastLink, Sandbox, Written};
+use crate::sandbox::{LastLink, Operation, Sandbox, Written};
 
 pub(super) struct WriteFile;
 
@@ -32,23 +32,30 @@ impl Tool for WriteFile {
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {
-        check_write(args, sandbox)
+        sandbox.check_write(&file_path(args, sandbox)?)
+    }
+
+    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        Ok(sandbox.leads_to_guarded(&file_path(&args, sandbox)?, Operation::Write, LastLink::Follow))
     }
 
     fn preview(&self, args: Value, sandbox: &Sandbox) -> Result<Option<String>> {
         let args: Arguments = parse(args)?;
-        Ok(Some(match sandbox.locate(&sandbox.parse_path(&args.file_path)?, LastLink::Follow)? {
-            (path, None) => diff::unified(&path, None, Some(&args.content)),
-            (path, Some(_)) => diff::against_file(sandbox, &path, Some(&args.content))?,
+        let asked = sandbox.parse_path(&args.file_path)?;
+        Ok(Some(match sandbox.prepare_write(&asked)?.outcome() {
+            Written { path, created: true } => diff::unified(&path, None, Some(&args.content)),
+            Written { path, .. } => diff::against_file(sandbox, &asked, &path, Some(&args.content)),
         }))
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
             let path = context.sandbox.parse_path(&args.file_path)?;
-            let Written { path, created } = context.sandbox.write(&path, &mut args.content.as_bytes())?;
-            let verb = if created { "Created" } else { "Replaced" };
-            Ok(Output::changed(format!("{verb} {path} ({}).", count(args.content.len(), "byte")), path))
+            let written = context.sandbox.prepare_write(&path)?.carry_out(&mut args.content.as_bytes());
+            Ok(written.map_or_else(Output::broke_off, |Written { path, created }| {
+                let verb = if created { "Created" } else { "Replaced" };
+                Output::changed(format!("{verb} {path} ({}).", count(args.content.len(), "byte")), path)
+            }))
         })
     }
 }

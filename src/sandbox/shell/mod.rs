@@ -27,8 +27,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use self::setup::{Host, Setup};
-use super::{Mounts, SandboxError};
-use crate::agent::{Isolation, SandboxConfig};
+use super::{Mounts, Permissions, SandboxError};
+use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::protocol::ToolErrorCode;
 
 const MAX_SCRIPT_BYTES: usize = 8 << 20;
@@ -50,6 +50,7 @@ pub struct Unavailable {
 pub struct Command<'a> {
     pub script: &'a str,
     pub mounts: &'a Mounts,
+    pub permissions: &'a Arc<Permissions>,
     pub timeout: Duration,
 }
 
@@ -81,6 +82,12 @@ impl Shell {
     fn open_on(host: &Host, config: &SandboxConfig, private: &[PathBuf]) -> Result<Self, Unavailable> {
         let (setup, notes) = Setup::choose(host, config, private)?;
         Ok(Self { setup: Arc::new(setup), notes })
+    }
+
+    /// Refuses rules and mount layouts that this tier cannot enforce, as each command would. The folders of a thread's
+    /// own mounts need not exist.
+    pub fn check(&self, permissions: &Permissions, mounts: &Mounts) -> Result<(), BadSetting> {
+        self.setup.check(permissions, mounts)
     }
 
     /// The tier in force: never `Auto`.
@@ -144,10 +151,11 @@ impl Shell {
 
         let (setup, ours, span) = (self.setup.clone(), lifeline.0.clone(), tracing::Span::current());
         let (script, mounts, timeout) = (command.script.to_owned(), command.mounts.clone(), command.timeout);
+        let permissions = command.permissions.clone();
         let work = move || {
             let _entered = span.enter();
             setup::prepare_own_folders(&mounts);
-            let command = Command { script: &script, mounts: &mounts, timeout };
+            let command = Command { script: &script, mounts: &mounts, permissions: &permissions, timeout };
             let result = watch::run(&setup, &command, &ours, theirs, &mut |text| drop(live.send(text)));
             let _ = finish.send(result.map_err(SandboxError::from));
         };
@@ -211,6 +219,12 @@ enum Failure {
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         Self::NotStarted(error.to_string())
+    }
+}
+
+impl From<BadSetting> for Failure {
+    fn from(setting: BadSetting) -> Self {
+        Self::Refused(setting.to_string())
     }
 }
 

@@ -11,9 +11,9 @@ use rustix::process::Pid;
 use super::setup::Host;
 use super::supervisor::{Fault, Launch, checked};
 use super::view::View;
-use super::{Failure, Unavailable};
-use crate::agent::{Isolation, SandboxConfig};
-use crate::sandbox::Mounts;
+use super::{Command, Failure, Unavailable};
+use crate::agent::{BadSetting, Isolation, SandboxConfig};
+use crate::sandbox::{Mounts, Permissions};
 
 pub(super) const LIMITS_NOTE: Option<&str> = Some(
     "On this system `sandbox.memory_mb` and `sandbox.processes` are not enforced, and a process that leaves its \
@@ -52,10 +52,17 @@ impl Tier {
         match self.0 {}
     }
 
-    pub fn confine(&self, _: &mut Launch, _: &View, _: &Mounts) -> Result<(), Failure> {
+    pub fn check(&self, _: &View, _: &Mounts, _: &Permissions) -> Result<(), BadSetting> {
+        match self.0 {}
+    }
+
+    pub fn confine(&self, _: &mut Launch, _: &View, _: &Command<'_>, _: &mut Placeholders) -> Result<(), Failure> {
         match self.0 {}
     }
 }
+
+#[derive(Default)]
+pub(super) struct Placeholders {}
 
 pub(super) struct Restrictions(Infallible);
 

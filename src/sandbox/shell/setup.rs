@@ -2,23 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::process::Resource;
 
-use super::os::{self, Tier};
+use super::os::{self, Placeholders, Tier};
 use super::supervisor::Launch;
 use super::view::View;
 use super::{Command, End, Failure, Outcome, Unavailable, toolchains, watch};
-use crate::agent::{Isolation, SandboxConfig};
-use crate::sandbox::{AgentPath, Mount, Mounts};
+use crate::agent::{BadSetting, Isolation, SandboxConfig};
+use crate::sandbox::permissions::bad_rule;
+use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
 
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCALE: &str = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
@@ -136,7 +137,8 @@ impl Setup {
         // Any folder will do, and this one needs no writable disk.
         let folder = self.shell.parent().unwrap_or(&self.shell).canonicalize()?;
         let mounts = [AgentPath::workspace(), AgentPath::tmp()].map(|at| Mount::read_only(at, folder.clone()));
-        let command = Command { script: "", mounts: &Mounts::new(mounts.into()), timeout: TRIAL_TIMEOUT };
+        let mounts = &Mounts::new(mounts.into());
+        let command = Command { script: "", mounts, permissions: &Arc::default(), timeout: TRIAL_TIMEOUT };
         let (ours, theirs) = UnixStream::pair()?;
         match watch::run(self, &command, &ours, theirs, &mut drop)? {
             Outcome { end: End::Exited(0), .. } => Ok(()),
@@ -152,7 +154,21 @@ impl Setup {
         self.isolation() != Isolation::Bubblewrap
     }
 
-    pub fn launch(&self, command: &Command<'_>) -> Result<Launch, Failure> {
+    pub fn check(&self, permissions: &Permissions, mounts: &Mounts) -> Result<(), BadSetting> {
+        if let Some(tier) = &self.tier {
+            return tier.check(&self.view, mounts, permissions);
+        }
+        permissions.shell_clauses().find(|clause| clause.denies()).map_or(Ok(()), |clause| {
+            let message = "with `sandbox.isolation: none`, nothing can be denied to commands. Use another tier, add \
+                           `shell: false` to the rule so that it binds the file tools only, or set \
+                           `sandbox.shell: false`";
+            Err(bad_rule(clause.rule, message))
+        })
+    }
+
+    /// Keep `placeholders` until the command has ended.
+    pub fn launch(&self, command: &Command<'_>, placeholders: &mut Placeholders) -> Result<Launch, Failure> {
+        self.check(command.permissions, command.mounts)?;
         // An earlier command may have put a link where a mount's folder was.
         if let Some(mount) = command.mounts.iter().find(|mount| !super::view::is_canonical(&mount.host)) {
             return Err(Failure::Refused(format!("{} is missing, or has been replaced by a link", mount.at)));
@@ -179,7 +195,7 @@ impl Setup {
             restrictions: None,
         };
         if let Some(tier) = &self.tier {
-            tier.confine(&mut launch, &self.view, command.mounts)?;
+            tier.confine(&mut launch, &self.view, command, placeholders)?;
         }
         Ok(launch)
     }
@@ -206,7 +222,7 @@ pub(super) fn prepare_own_folders(mounts: &Mounts) {
             && folder.is_dir()
             && folder.mode() & 0o100 == 0
         {
-            let _ = fs::set_permissions(&mount.host, Permissions::from_mode(folder.mode() | 0o700));
+            let _ = fs::set_permissions(&mount.host, fs::Permissions::from_mode(folder.mode() | 0o700));
         }
     }
     // Git will not commit without an author. One in `HOME` gives way to a repository's own, as a variable would not.

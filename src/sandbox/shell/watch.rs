@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::os::Watchdog;
+use super::os::{Placeholders, Watchdog};
 use super::output::Output;
 use super::setup::Setup;
 use super::supervisor::{Report, Supervisor};
@@ -34,7 +34,8 @@ pub(super) fn run(
 ) -> Result<Outcome, Failure> {
     let (pipe, writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&pipe, true).map_err(io::Error::from)?;
-    let supervisor = Supervisor::start(setup.launch(command)?, writer.into(), theirs.into())?;
+    let mut placeholders = Placeholders::default();
+    let supervisor = Supervisor::start(setup.launch(command, &mut placeholders)?, writer.into(), theirs.into())?;
     let mut reader = Reader { pipe: Some(pipe), buffer: vec![0; READ_BYTES], output: Output::default(), live };
     let mut watchdog = Watchdog::new(supervisor.pid(), &setup.config, setup.isolation());
 

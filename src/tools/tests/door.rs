@@ -3,7 +3,7 @@ use crate::protocol::{Todo, TodoStatus};
 
 fn review(name: &str, args: Value) -> Verdict {
     let call = ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() };
-    Toolbox::new(options()).review(&call, &Fixture::new().sandbox)
+    wait(Toolbox::new(options()).review(&call, &Fixture::new().sandbox))
 }
 
 #[track_caller]
@@ -55,7 +55,8 @@ fn a_refusal_names_what_is_wrong() {
         assert_refused(review(name, args), code, words);
     }
     let call = ToolCall { name: "ls".into(), malformed: Some("a stray quote".into()), ..ToolCall::default() };
-    assert_refused(Toolbox::new(options()).review(&call, &Fixture::new().sandbox), InvalidArguments, "a stray quote");
+    let verdict = wait(Toolbox::new(options()).review(&call, &Fixture::new().sandbox));
+    assert_refused(verdict, InvalidArguments, "a stray quote");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod changing;
 mod door;
+mod permissions;
 mod reading;
 mod searching;
 
@@ -18,6 +19,7 @@ fn options() -> Options {
         deep_agent: true,
         shell: Some(SandboxConfig::default()),
         approvals: [("write_file".into(), DecisionKind::ALL.into())].into(),
+        auto_approve: false,
         sees_images: true,
         context_window: None,
     }
@@ -27,6 +29,7 @@ fn context(f: &Fixture) -> Context {
     Context {
         call_id: "call_1".into(),
         sandbox: Arc::clone(&f.sandbox),
+        approved: false,
         cancel: CancellationToken::new(),
         on_output: Box::new(|_| {}),
         files_url: "/files".into(),

@@ -1,28 +1,32 @@
 //! The strongest tier: namespaces of the command's own, and a root that holds only the view and the mounts.
 //! Uses no option newer than bubblewrap 0.6.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, OpenOptions};
-
 use super::super::Failure;
 use super::super::setup::file_holding;
 use super::super::supervisor::{FIRST_FILE, Launch};
-use super::super::view::{Place, View, is_canonical};
+use super::super::view::{Place, is_canonical};
+use super::plan::{Plan, Reach, no_room};
 use super::seccomp::{self, Confined};
-use super::{entries, hidden_in};
+use super::{Placeholders, entries, hidden_in};
 use crate::sandbox::{Mount, Mounts};
 
-pub(super) fn confine(program: &Path, launch: &mut Launch, view: &View, mounts: &Mounts) -> Result<(), Failure> {
+pub(super) fn confine(
+    program: &Path,
+    launch: &mut Launch,
+    plan: &Plan<'_>,
+    placeholders: &mut Placeholders,
+) -> Result<(), Failure> {
     // No namespace keeps a command from a socket that lies in a mounted folder, and seccomp cannot tell that socket
     // from the command's own. Skills, under /holdfast, are no place for one.
     let may_hold_socket = |mount: &Mount| !mount.own && mount.at.components().next() != Some("holdfast");
-    let unix_sockets = !mounts.iter().any(may_hold_socket);
+    let unix_sockets = !plan.mounts.iter().any(may_hold_socket);
     let filter = seccomp::filter(Confined { namespaces: true, unix_sockets, truncation: true, signals: true })?;
     let mut pass = |bytes: &[u8]| -> io::Result<String> {
         let fd = FIRST_FILE + launch.files.len() as RawFd;
@@ -34,7 +38,7 @@ pub(super) fn confine(program: &Path, launch: &mut Launch, view: &View, mounts: 
     let mut options = Options::default();
     options.add(&[&"--unshare-all", &"--die-with-parent", &"--cap-drop", &"ALL", &"--chdir", &launch.cwd]);
     options.add(&[&"--seccomp", &pass(&seccomp::to_bytes(&filter))?]);
-    Root::new(view, mounts)?.describe(&mut options);
+    Root::new(plan, placeholders)?.describe(&mut options);
     // Without capabilities root can still write to /proc/sys, if /proc is writable.
     options.add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--remount-ro", &"/proc", &"--remount-ro", &"/"]);
 
@@ -89,30 +93,40 @@ impl Layer {
 }
 
 /// The command's file tree, by the paths that it sees.
-struct Root(BTreeMap<PathBuf, Layer>);
+#[derive(Default)]
+struct Root {
+    layers: BTreeMap<PathBuf, Layer>,
+    /// For each writable layer, the folders in it that lead to other layers. Moving one would uncover what is masked.
+    pins: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+}
 
 impl Root {
-    fn new(view: &View, mounts: &Mounts) -> Result<Self, Failure> {
-        let mut root = Self(BTreeMap::new());
+    fn new(plan: &Plan<'_>, placeholders: &mut Placeholders) -> Result<Self, Failure> {
+        let (mut root, Plan { view, mounts, .. }) = (Self::default(), plan);
         for (path, place) in view.places(mounts) {
             root.add_place(path, place, mounts);
         }
-        for mount in mounts.iter() {
-            let at = Path::new(mount.at.as_str());
-            root.0.insert(at.into(), Layer::Bind { host: mount.host.clone(), writable: mount.writable });
+        for spot in plan.spots() {
+            let layer = match spot.reach {
+                Reach::Hidden if spot.folder => Layer::Empty,
+                Reach::Hidden => Layer::Blocked,
+                reach => Layer::Bind { host: spot.host.clone(), writable: reach == Reach::Writable },
+            };
+            root.layers.insert(spot.at(), layer);
         }
         for mount in mounts.iter() {
             for host in hidden_in(mount, view)? {
                 let at = Path::new(mount.at.as_str()).join(host.strip_prefix(&mount.host).unwrap_or(&host));
                 // Not where another mount, or a wider mask, already covers it.
-                let shown = matches!(root.holder(&at), Some((_, Layer::Bind { host, .. })) if *host == mount.host);
+                let shown =
+                    matches!(root.holder(&at), Some((_, Layer::Bind { host: top, .. })) if host.starts_with(&top));
                 if let Some(mask) = Layer::mask(&host).filter(|_| shown) {
-                    root.0.entry(at).or_insert(mask);
+                    root.layers.entry(at).or_insert(mask);
                 }
             }
         }
-        for (at, layer) in root.0.clone() {
-            root.make_room(&at, layer.is_folder())?;
+        for (at, layer) in root.layers.clone() {
+            root.make_room(&at, layer.is_folder(), placeholders)?;
         }
         Ok(root)
     }
@@ -128,41 +142,36 @@ impl Root {
             Place::Link(target) => Some(Layer::Link(target.clone())),
         };
         let Some(layer) = layer else { return };
-        // They go in a folder of their own, which leaves only its mount point in the thread's /tmp.
+        // They go in a folder of their own, which needs only one mount point in the thread's /tmp.
         match path.ancestors().find(|folder| folder.parent() == Some(Path::new("/tmp"))) {
-            Some(top) if top != path => drop(self.0.entry(top.into()).or_insert(Layer::Empty)),
+            Some(top) if top != path => drop(self.layers.entry(top.into()).or_insert(Layer::Empty)),
             Some(_) if matches!(layer, Layer::Link(_)) => return,
             _ => {}
         }
-        self.0.insert(path.into(), layer);
+        self.layers.insert(path.into(), layer);
     }
 
     /// The nearest layer above `at`.
     fn holder(&self, at: &Path) -> Option<(PathBuf, Layer)> {
-        at.ancestors().skip(1).find_map(|above| Some((above.into(), self.0.get(above)?.clone())))
+        at.ancestors().skip(1).find_map(|above| Some((above.into(), self.layers.get(above)?.clone())))
     }
 
     /// Sees to it that there is something to mount on at `at`, with no link on the way: bubblewrap would follow it.
-    fn make_room(&mut self, at: &Path, folder: bool) -> Result<(), Failure> {
+    fn make_room(&mut self, at: &Path, folder: bool, placeholders: &mut Placeholders) -> Result<(), Failure> {
         while let Some((above, layer)) = self.holder(at) {
             let rest = at.strip_prefix(&above).unwrap_or(at);
             let fits = |host: &Path| is_canonical(&host.join(rest)) && host.join(rest).is_dir() == folder;
             match layer {
                 Layer::Empty => break,
                 Layer::Bind { host, writable: true } => {
-                    if !fits(&host) && (create_in(&host, rest, folder).is_err() || !fits(&host)) {
-                        let at = at.display();
-                        return Err(Failure::Refused(format!("a file or link is in the way of {at}; delete it")));
-                    }
-                    // A mount point cannot be renamed. Otherwise, moving a parent would uncover what is masked.
-                    for parent in rest.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
-                        self.0.insert(above.join(parent), Layer::Bind { host: host.join(parent), writable: true });
-                    }
+                    placeholders.hold(&host, rest, folder).map_err(|_| no_room(at))?;
+                    let parents = at.ancestors().skip(1).take_while(|parent| *parent != above).map(Path::to_owned);
+                    self.pins.entry(above.clone()).or_default().extend(parents);
                     break;
                 }
                 Layer::Bind { host, .. } if fits(&host) => break,
                 Layer::Bind { host, .. } => self.spread(&above, &host),
-                Layer::Link(_) | Layer::Blocked => drop(self.0.insert(above, Layer::Empty)),
+                Layer::Link(_) | Layer::Blocked => drop(self.layers.insert(above, Layer::Empty)),
             }
         }
         Ok(())
@@ -170,15 +179,21 @@ impl Root {
 
     /// Nothing can be made in a read-only folder, so shows its entries one by one in a folder of ours.
     fn spread(&mut self, at: &Path, host: &Path) {
-        self.0.insert(at.into(), Layer::Empty);
+        self.layers.insert(at.into(), Layer::Empty);
         for entry in entries(host) {
             let layer = entry.path().read_link().map_or_else(|_| Layer::read_only(entry.path()), Layer::Link);
-            self.0.entry(at.join(entry.file_name())).or_insert(layer);
+            self.layers.entry(at.join(entry.file_name())).or_insert(layer);
         }
     }
 
     fn describe(&self, options: &mut Options) {
-        for (at, layer) in &self.0 {
+        for (at, layer) in &self.layers {
+            // A folder cannot be renamed while it is a mount point, even under a mount that covers it. Binding each
+            // onto itself would also stop files from moving between them, and open paths that commands can change.
+            if let (Layer::Bind { host, .. }, Some(pins)) = (layer, self.pins.get(at).filter(|pins| !pins.is_empty())) {
+                options.add(&[&"--bind", host, at]);
+                pins.iter().rev().for_each(|pin| options.add(&[&"--tmpfs", pin]));
+            }
             match layer {
                 Layer::Bind { host, writable: true } => options.add(&[&"--bind", host, at]),
                 Layer::Bind { host, writable: false } => options.add(&[&"--ro-bind", host, at]),
@@ -187,18 +202,8 @@ impl Root {
                 Layer::Blocked => options.add(&[&"--ro-bind", &"/dev/null", at]),
             }
         }
-        for (at, _) in self.0.iter().filter(|(_, layer)| matches!(layer, Layer::Empty)) {
+        for (at, _) in self.layers.iter().filter(|(_, layer)| matches!(layer, Layer::Empty)) {
             options.add(&[&"--remount-ro", at]);
         }
     }
-}
-
-/// Makes an empty folder or file at `path`, without leaving `host`.
-fn create_in(host: &Path, path: &Path, folder: bool) -> io::Result<()> {
-    let host = Dir::open_ambient_dir(host, cap_std::ambient_authority())?;
-    if folder {
-        return host.create_dir_all(path);
-    }
-    host.create_dir_all(path.parent().unwrap_or(path))?;
-    host.open_with(path, OpenOptions::new().write(true).create_new(true)).map(drop)
 }

@@ -17,9 +17,9 @@ use seccompiler::{BpfProgram, sock_filter};
 use super::super::Failure;
 use super::super::supervisor::{FIRST_FILE, Fault, Launch, REQUESTS, checked};
 use super::super::view::{Place, View};
+use super::plan::{Plan, Reach, Spot};
 use super::seccomp::{self, Confined};
-use super::{cargo_settings, entries, hidden_in};
-use crate::sandbox::Mounts;
+use super::{cargo_settings, enforceable, entries, hidden_in};
 
 // The versions of Landlock that first confine these.
 const MOVES: i32 = 2;
@@ -27,11 +27,11 @@ const TRUNCATION: i32 = 3;
 const SIGNALS: i32 = 6;
 const UNIX_SOCKETS: i32 = 9;
 
-const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+pub(super) const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// Harmless files that programs can do without, but fail on when they are there and cannot be read. The folders of
 /// processes are not among them: those hold the command lines of the server and of other threads.
-const ALSO_READABLE: &[&str] = &[
+pub(super) const ALSO_READABLE: &[&str] = &[
     "/etc/apache2/mime.types",
     "/etc/debian_version",
     "/etc/lsb-release",
@@ -95,10 +95,11 @@ impl Landlock {
         notes
     }
 
-    pub(super) fn confine(&self, launch: &mut Launch, view: &View, mounts: &Mounts) -> Result<(), Failure> {
-        let mut rules = Rules::new(self.abi, view).map_err(io::Error::other)?;
-        rules.grant_host(mounts)?;
-        rules.grant_mounts(mounts)?;
+    pub(super) fn confine(&self, launch: &mut Launch, plan: &Plan<'_>) -> Result<(), Failure> {
+        enforceable::check_landlock(plan)?;
+        let mut rules = Rules::new(self.abi, plan).map_err(io::Error::other)?;
+        rules.grant_host()?;
+        rules.grant_mounts()?;
         let ruleset: Option<OwnedFd> = rules.ruleset.into();
         let confined = Confined {
             namespaces: false,
@@ -120,12 +121,12 @@ impl Landlock {
 
 struct Rules<'a> {
     abi: ABI,
-    view: &'a View,
+    plan: &'a Plan<'a>,
     ruleset: RulesetCreated,
 }
 
 impl<'a> Rules<'a> {
-    fn new(version: i32, view: &'a View) -> Result<Self, RulesetError> {
+    fn new(version: i32, plan: &'a Plan<'a>) -> Result<Self, RulesetError> {
         let abi = ABI::from(version);
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -133,13 +134,20 @@ impl<'a> Rules<'a> {
         if version >= SIGNALS {
             ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
         }
-        Ok(Self { abi, view, ruleset: ruleset.create()? })
+        Ok(Self { abi, plan, ruleset: ruleset.create()? })
     }
 
-    fn grant_host(&mut self, mounts: &Mounts) -> io::Result<()> {
-        let view = self.view;
+    /// The places that rules hide.
+    fn denied(&self) -> impl Iterator<Item = &'a Spot<'a>> + use<'a> {
+        self.plan.spots().filter(|spot| spot.reach == Reach::Hidden)
+    }
+
+    fn grant_host(&mut self) -> io::Result<()> {
+        let Plan { view, mounts, .. } = *self.plan;
         let places = |wanted: Place| view.places(mounts).filter(move |(_, place)| **place == wanted).map(|(at, _)| at);
-        let hidden: Vec<_> = places(Place::Hidden).map(Path::to_owned).collect();
+        // A mount may lie in a system folder or a toolchain, and has no other path here.
+        let denied = self.denied().map(|spot| spot.host.as_path());
+        let hidden: Vec<_> = places(Place::Hidden).chain(denied).map(Path::to_owned).collect();
         for path in places(Place::Shown) {
             self.grant_reading(path, &hidden)?;
         }
@@ -150,30 +158,20 @@ impl<'a> Rules<'a> {
         DEVICES.iter().try_for_each(|device| self.grant(Path::new(device), AccessFs::ReadFile | AccessFs::WriteFile))
     }
 
-    fn grant_mounts(&mut self, mounts: &Mounts) -> Result<(), Failure> {
+    fn grant_mounts(&mut self) -> io::Result<()> {
         // With no right to reach a socket by its path, a command can connect only to those that it made.
         let never = AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::IoctlDev | AccessFs::ResolveUnix;
-        for mount in mounts.iter() {
-            let hidden = hidden_in(mount, self.view)?;
-            if !mount.writable {
-                self.grant_reading(&mount.host, &hidden)?;
-                continue;
+        for spot in self.plan.spots() {
+            match spot.reach {
+                Reach::Hidden => {}
+                Reach::ReadOnly => {
+                    let mut hidden = hidden_in(spot.mount, self.plan.view)?;
+                    let denied = self.denied().filter(|inner| inner.path.below(&spot.path).is_some());
+                    hidden.extend(denied.map(|inner| inner.host.clone()));
+                    self.grant_reading(&spot.host, &hidden)?;
+                }
+                Reach::Writable => self.grant(&spot.host, AccessFs::from_all(self.abi) & !never)?,
             }
-            let refuse = |rule: String| {
-                Failure::Refused(format!(
-                    "Landlock cannot {rule} inside the writable {}; that needs bubblewrap",
-                    mount.at
-                ))
-            };
-            if !hidden.is_empty() {
-                return Err(refuse("hide private files".into()));
-            }
-            // Mounted at some other path, such a folder is writable through this mount under any tier.
-            let mut within = mounts.iter().filter(|inner| inner.host.starts_with(&mount.host));
-            if let Some(inner) = within.find(|inner| !inner.writable && inner.at.below(&mount.at).is_some()) {
-                return Err(refuse(format!("keep {} read-only", inner.at)));
-            }
-            self.grant(&mount.host, AccessFs::from_all(self.abi) & !never)?;
         }
         Ok(())
     }
@@ -185,8 +183,9 @@ impl<'a> Rules<'a> {
         if hidden.iter().any(|hidden| hidden == path) {
             return Ok(());
         }
-        // The right to list a folder reaches all below it, and the names in a private folder are private too.
-        if !self.view.private_in(path).any(|private| private.is_dir()) {
+        // The right to list a folder reaches all below it, and the names in a private or denied folder are secret too.
+        let holds_denied = self.denied().any(|spot| spot.folder && spot.host.starts_with(path));
+        if !holds_denied && !self.plan.view.private_in(path).any(|private| private.is_dir()) {
             self.grant(path, AccessFs::ReadDir.into())?;
         }
         entries(path).try_for_each(|entry| self.grant_reading(&entry.path(), hidden))

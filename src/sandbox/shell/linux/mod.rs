@@ -2,7 +2,10 @@
 
 mod bubblewrap;
 mod cargo_settings;
+mod enforceable;
 mod landlock;
+mod placeholders;
+mod plan;
 mod procfs;
 mod seccomp;
 mod signals;
@@ -20,15 +23,17 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 
 pub(super) use self::landlock::Restrictions;
+pub(super) use self::placeholders::Placeholders;
+use self::plan::Plan;
 pub(super) use self::procfs::kill_descendants;
 pub(super) use self::signals::answer_request;
 pub(super) use self::watchdog::{Watchdog, task_ceiling};
 use super::setup::Host;
 use super::supervisor::{Fault, Launch, checked};
 use super::view::{View, entries};
-use super::{Failure, Unavailable, toolchains};
-use crate::agent::Isolation;
-use crate::sandbox::{Mount, Mounts};
+use super::{Command, Failure, Unavailable, toolchains};
+use crate::agent::{BadSetting, Isolation};
+use crate::sandbox::{Mount, Mounts, Permissions};
 
 pub(super) const LIMITS_NOTE: Option<&str> = None;
 
@@ -103,10 +108,23 @@ impl Tier {
         notes
     }
 
-    pub fn confine(&self, launch: &mut Launch, view: &View, mounts: &Mounts) -> Result<(), Failure> {
+    pub fn check(&self, view: &View, mounts: &Mounts, permissions: &Permissions) -> Result<(), BadSetting> {
+        enforceable::check(self, &Plan::new(mounts, permissions, view).outline())
+    }
+
+    pub fn confine(
+        &self,
+        launch: &mut Launch,
+        view: &View,
+        command: &Command<'_>,
+        placeholders: &mut Placeholders,
+    ) -> Result<(), Failure> {
+        let plan = Plan::new(command.mounts, command.permissions, view);
         match self {
-            Self::Bubblewrap(program) => bubblewrap::confine(program, launch, view, mounts),
-            Self::Landlock(landlock) => landlock.confine(launch, view, mounts),
+            Self::Bubblewrap(program) => {
+                bubblewrap::confine(program, launch, &plan.survey(placeholders, false)?, placeholders)
+            }
+            Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?),
         }
     }
 }

@@ -125,8 +125,9 @@ async fn a_rule_inside_a_writable_mount_is_kept_or_refused() {
         if site.is_bubblewrap() {
             assert_eq!(site.allowed(&["cat a/state/file", "mv a b", "touch a/new"]).await, ["touch a/new"]);
         } else {
-            let message = "Landlock cannot hide private files inside the writable /workspace; that needs bubblewrap";
-            assert_eq!(site.try_run("true").await.unwrap_err().message, message);
+            let refusal = site.open().unwrap().check(&site.permissions, &site.mounts()).unwrap_err().to_string();
+            assert!(refusal.contains("Landlock cannot hide private files inside the writable /workspace"), "{refusal}");
+            assert_eq!(site.try_run("true").await.unwrap_err().message, refusal);
         }
 
         site.private.pop();
@@ -134,6 +135,8 @@ async fn a_rule_inside_a_writable_mount_is_kept_or_refused() {
         if site.is_bubblewrap() {
             assert_eq!(site.allowed(&["cat a/state/file", "rm a/state/file", "mv a b"]).await, ["cat a/state/file"]);
         } else {
+            let refusal = site.open().unwrap().check(&site.permissions, &site.mounts()).unwrap_err().to_string();
+            assert!(refusal.contains("Landlock cannot keep /workspace/a/state read-only"), "{refusal}");
             assert_eq!(site.try_run("true").await.unwrap_err().code, ToolErrorCode::ConfigurationError);
         }
     }

@@ -2,6 +2,7 @@
 
 mod confinement;
 mod lifetime;
+mod permissions;
 mod programs;
 
 use std::fs;
@@ -29,6 +30,7 @@ struct Site {
     config: SandboxConfig,
     private: Vec<PathBuf>,
     mounts: Vec<Mount>,
+    permissions: Arc<Permissions>,
     _folder: tempfile::TempDir,
 }
 
@@ -48,7 +50,8 @@ impl Site {
         host.kernel.landlock_abi = host.kernel.landlock_abi.min(abi);
         let config = SandboxConfig { isolation, ..SandboxConfig::default() };
         let private = vec![root.join("data")];
-        let mut site = Self { root, host, config, private, mounts: Vec::new(), _folder: folder };
+        let (mounts, permissions) = Default::default();
+        let mut site = Self { root, host, config, private, mounts, permissions, _folder: folder };
         for at in ["/workspace", "/tmp"] {
             let mount = site.mount(at, &format!("data/thread{at}"));
             (mount.writable, mount.own) = (true, true);
@@ -115,7 +118,7 @@ impl Site {
     }
 
     async fn try_run(&self, script: &str) -> Result<Outcome, SandboxError> {
-        let command = Command { script, mounts: &self.mounts(), timeout: PATIENCE };
+        let command = Command { script, mounts: &self.mounts(), permissions: &self.permissions, timeout: PATIENCE };
         self.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await
     }
 
@@ -146,7 +149,12 @@ impl Site {
 async fn a_command_gives_its_code_and_both_streams_in_order() {
     for site in sites(EVERY) {
         let (shell, mounts, mut live) = (site.open().unwrap(), site.mounts(), String::new());
-        let command = Command { script: "echo é; echo two >&2; pwd; cat; exit 3", mounts: &mounts, timeout: PATIENCE };
+        let command = Command {
+            script: "echo é; echo two >&2; pwd; cat; exit 3",
+            mounts: &mounts,
+            permissions: &site.permissions,
+            timeout: PATIENCE,
+        };
         let outcome = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap();
         let output = format!("é\ntwo\n{}\n", site.in_shell("/workspace"));
         assert_eq!((outcome, live), (Outcome { end: End::Exited(3), output: output.clone() }, output));
@@ -186,7 +194,12 @@ async fn sh_stands_in_for_bash() {
     for site in sites(CONFINED) {
         let mut shell = site.open().unwrap();
         Arc::get_mut(&mut shell.setup).unwrap().shell = "/bin/sh".into();
-        let command = Command { script: "echo $0 'a\\b'; exit 4", mounts: &site.mounts(), timeout: PATIENCE };
+        let command = Command {
+            script: "echo $0 'a\\b'; exit 4",
+            mounts: &site.mounts(),
+            permissions: &site.permissions,
+            timeout: PATIENCE,
+        };
         let Outcome { end, output } = shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
         assert_eq!((end, &output[..4]), (End::Exited(4), "sh a"));
     }
@@ -267,7 +280,7 @@ async fn a_failure_of_bubblewrap_is_an_error_without_host_paths() {
         fs::remove_file(missing).unwrap();
 
         let (mounts, mut live) = (site.mounts(), String::new());
-        let command = Command { script: "true", mounts: &mounts, timeout: PATIENCE };
+        let command = Command { script: "true", mounts: &mounts, permissions: &site.permissions, timeout: PATIENCE };
         let error = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap_err();
         assert_eq!((error.code, error.message.contains('/'), live.as_str()), (ToolErrorCode::IoError, false, ""));
     }
