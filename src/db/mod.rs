@@ -3,6 +3,10 @@
 //! [`Db::read`] and [`Db::begin`] give a [`Conn`], which has the queries. A commit that returns is durable. A
 //! transaction that is dropped changes nothing. A writer of a thread's rows locks the thread's own row first.
 
+#[cfg(test)]
+#[macro_use]
+mod tests;
+
 mod executions;
 mod files;
 mod group;
@@ -10,8 +14,7 @@ mod journal;
 mod leases;
 mod open;
 mod sql;
-#[cfg(test)]
-mod tests;
+mod store;
 mod threads;
 
 use std::time::Duration;
@@ -25,6 +28,7 @@ pub use sql::Conn;
 use sql::{Native, params, sql};
 use sqlx::pool::PoolConnection;
 use sqlx::{PgPool, Postgres, Sqlite, SqlitePool};
+pub use store::{Etag, Expect, Expiry, StorePlace, StoreRow, StoreText};
 pub use threads::{ThreadKey, ThreadRow};
 
 use crate::protocol::{Error, ErrorCode};

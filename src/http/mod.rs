@@ -11,6 +11,7 @@ mod openapi;
 mod problem;
 mod server;
 mod sse;
+mod store;
 mod threads;
 
 use std::sync::Arc;
@@ -36,7 +37,7 @@ type Routes = OpenApiRouter<Arc<App>>;
 /// Each entry both serves a route and documents it.
 fn routes() -> Routes {
     let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
-    health::routes().nest("/api/v1", api)
+    health::routes().nest("/api/v1", api.merge(store::routes()))
 }
 
 pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {

@@ -30,6 +30,7 @@ fn status_of(code: ErrorCode) -> StatusCode {
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         ThreadExists | ThreadBusy | NotInterrupted | IncompatibleTopology | ConfigurationError => StatusCode::CONFLICT,
+        PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         InvalidRequest | NotSupported | InvalidDecisions | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,

@@ -32,6 +32,7 @@ pub enum ErrorCode {
     InvalidDecisions,
     IncompatibleTopology,
     ConfigurationError,
+    PreconditionFailed,
     Unavailable,
     Internal,
 }

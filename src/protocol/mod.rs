@@ -22,5 +22,5 @@ pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,
     ThreadState, ThreadStatus,
 };
-pub use store::{check_key, check_namespace};
+pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tool::{Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};

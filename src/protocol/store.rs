@@ -1,9 +1,31 @@
 //! The store: JSON values by namespace and key, which outlast threads.
 
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Metadata, Timestamp};
+
 const MAX_SEGMENTS: usize = 16;
 const MAX_NAMESPACE_BYTES: usize = 512;
 /// With the namespace, this must fit one entry of a PostgreSQL index.
 const MAX_KEY_BYTES: usize = 1024;
+
+/// A value in the store.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct StoreItem {
+    pub namespace: Vec<String>,
+    pub key: String,
+    #[schema(value_type = Object)]
+    pub value: Metadata,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    /// Null if it stays until it is deleted.
+    pub expires_at: Option<Timestamp>,
+}
+
+/// The segments of a namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Namespace(pub Vec<String>);
 
 /// A segment may hold any text.
 pub fn check_namespace(segments: &[String]) -> Result<(), String> {
