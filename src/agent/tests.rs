@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 use crate::protocol::DecisionKind::{self, Approve, Reject};
-use crate::skills::{Catalog, Scanner};
+use crate::skills::Catalog;
 use crate::worker::{HostPaths, Layout};
 
 const MINIMAL: &str = "name: a\nmodel: openai:m\n";
@@ -334,7 +334,7 @@ fn starter() -> (Folder, String) {
 fn skills_of(folder: &Folder) -> Catalog {
     let layout = Layout::open(&HostPaths { data_dir: folder.at("data"), ..HostPaths::default() }, None).unwrap();
     let agent = Definition { discover_skills: false, ..folder.open("").unwrap() };
-    crate::worker::catalog(&agent, &layout, &Scanner::default()).unwrap()
+    crate::worker::View::new(agent.into(), layout.into()).unwrap().catalog().unwrap()
 }
 
 #[test]

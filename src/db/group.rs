@@ -72,19 +72,21 @@ async fn serve(mut conn: SqliteConnection, mut borrowers: mpsc::Receiver<Borrowe
             let _ = first.send(Err(error));
             continue;
         }
-        let (mut next, mut committers, mut outcome) = (Some(first), Vec::new(), Ok(()));
+        let (mut next, mut loans, mut committers, mut outcome) = (Some(first), 0, Vec::new(), Ok(()));
         while let Some(borrower) = next.take() {
             let (back, returned) = oneshot::channel();
             // If the borrower has left, the loan is dropped here and comes straight back.
             drop(borrower.send(Ok(Loan(Some(Lent { conn, back })))));
             let Ok((returned, committer)) = returned.await else { return };
             conn = returned;
+            // Those that roll back count too, or a stream of them would keep the others from ever committing.
+            loans += 1;
             match committer {
                 Some(committer) => committers.push(committer),
                 None if committers.is_empty() => break,
                 None => outcome = run(&mut conn, "ROLLBACK TO member").await,
             }
-            if outcome.is_ok() && committers.len() < MAX_GROUP && !borrowers.is_empty() {
+            if outcome.is_ok() && loans < MAX_GROUP && !borrowers.is_empty() {
                 outcome = run(&mut conn, "SAVEPOINT member").await;
                 next = outcome.is_ok().then(|| borrowers.try_recv().ok()).flatten();
             }

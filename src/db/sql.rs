@@ -178,8 +178,8 @@ impl Conn<'_> {
                 let values = (0..count).map(row).collect::<Vec<_>>().join("),(");
                 let text = AssertSqlSafe(format!("INSERT INTO {into} VALUES ({values}) {on_conflict}"));
                 match &mut self.0 {
-                    Native::Sqlite(conn) => drop(bound!(text, params).execute(&mut **conn).await?),
-                    Native::Postgres(conn) => drop(bound!(text, params).execute(&mut **conn).await?),
+                    Native::Sqlite(conn) => _ = bound!(text, params).execute(&mut **conn).await?,
+                    Native::Postgres(conn) => _ = bound!(text, params).execute(&mut **conn).await?,
                 }
                 rest = after;
             }

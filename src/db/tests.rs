@@ -159,7 +159,12 @@ async fn changes_come_back_in_order_across_pages(location: Location) {
     let mut conn = transaction.conn();
     let thread = due_thread(&mut conn).await.key;
     let content = Content { size: 1 << 40, chunks: vec![ChunkId([1; 32]), ChunkId([0; 32])] };
-    let nodes = [None, Some(Node::Folder { mode: 0o2750 }), Some(Node::Link { target: "../é".into() }), Some(Node::File { mode: 0, modified: -1, content })];
+    let nodes = [
+        None,
+        Some(Node::Folder { mode: 0o2750 }),
+        Some(Node::Link { target: "../é".into() }),
+        Some(Node::File { mode: 0, modified: -1, content }),
+    ];
     let change = |number: usize| Change { path: format!("w/{number}").into(), node: nodes[number % 4].clone() };
     let written: Vec<_> = (0..4300).map(change).collect();
     for (position, changes) in [(1, &written[..1]), (2, &written[1..4299]), (3, &written[4299..])] {

@@ -179,17 +179,16 @@ impl Runtime {
         let Some(agent) = self.node.agents.get(&row.execution.agent) else {
             return changed(format!("the agent `{}` has been removed", row.execution.agent));
         };
-        let now = match agent.view.topology(context, row.paused_in.as_ref()) {
-            Ok(now) => now,
-            Err(why) => return changed(format!("the agent's mounts have changed ({why})")),
-        };
-        if let Some(mount) = row.paused_in.as_ref().and_then(|then| then.moved_in(&now)) {
-            return changed(format!("{mount} has come to point to another place"));
-        }
         let offered = |name: &str| agent.toolbox.specs().iter().any(|spec| spec.name == name);
-        match row.execution.interrupts.iter().find(|pending| !offered(&pending.name)) {
-            Some(pending) => changed(format!("the tool `{}` has been removed", pending.name)),
-            None => Ok(()),
+        if let Some(pending) = row.execution.interrupts.iter().find(|pending| !offered(&pending.name)) {
+            return changed(format!("the tool `{}` has been removed", pending.name));
+        }
+        match agent.view.topology(context, row.paused_in.as_ref()) {
+            Err(why) => changed(format!("the agent's mounts have changed ({why})")),
+            Ok(now) => match row.paused_in.as_ref().and_then(|then| then.moved_in(&now)) {
+                Some(mount) => changed(format!("{mount} has been moved or removed")),
+                None => Ok(()),
+            },
         }
     }
 }

@@ -21,7 +21,6 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use capture::Captured;
 pub use chunks::{ChunkReader, Fetch, pack, split, unpack};
 pub use disk::remove_all;
 use stamps::Stamps;

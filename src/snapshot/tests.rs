@@ -5,6 +5,7 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::capture::Captured;
 use super::*;
 use crate::journal::{Change, Chunk, Node};
 

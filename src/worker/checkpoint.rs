@@ -132,7 +132,9 @@ impl Checkpoints {
         }
         let workspace = self.workspace.lock();
         versions.extend(read.iter().filter_map(|path| Some((path.to_string(), workspace.version(path)?))));
-        versions.extend(began.then(|| workspace.versions()).unwrap_or_default());
+        if began {
+            versions.extend(workspace.versions());
+        }
         versions.retain(|path, version| state.seen(path) != Some(version));
 
         let changed = (!outcomes.haul.is_empty()).then_some(Fact::FilesChanged {});

@@ -43,7 +43,7 @@ impl Equipment {
                 format!("cannot write the request's files: {error}"),
             )
         })?;
-        let (definition, sandbox) = (&agent.definition, agent.sandbox(mounts));
+        let (definition, sandbox) = (&agent.definition, Arc::new(agent.sandbox(mounts)));
         let catalog = skills.complete(&sandbox, true).map_err(misconfigured)?;
         let (memory, warnings) = memory::section(&definition.memory, &sandbox);
         let sections = [agent::instructions(definition, agent.shell().is_some(), &catalog)].into_iter().chain(memory);
@@ -55,15 +55,15 @@ impl Equipment {
     /// For a turn that has begun, which keeps its setup on whichever node it goes on.
     pub fn resume(agent: &Agent, folder: &str, topology: &Topology, setup: Arc<Setup>) -> Result<Self, ExecutionError> {
         let skills = agent.view.remaining_host_skills(topology).map_err(misconfigured)?;
-        Ok(Self::new(agent.sandbox(agent.view.mounts(folder, topology, &skills)), setup))
+        Ok(Self::new(Arc::new(agent.sandbox(agent.view.mounts(folder, topology, &skills))), setup))
     }
 
-    fn new(sandbox: Sandbox, setup: Arc<Setup>) -> Self {
+    fn new(sandbox: Arc<Sandbox>, setup: Arc<Setup>) -> Self {
         let system = match sandbox.shell() {
             Some(shell) => format!("{}\n\n{}", setup.instructions, shell.prompt(sandbox.mounts())),
             None => setup.instructions.clone(),
         };
-        Self { sandbox: Arc::new(sandbox), setup, system }
+        Self { sandbox, setup, system }
     }
 }
 

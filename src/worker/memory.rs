@@ -1,9 +1,10 @@
 //! The prompt's section of memory files.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use crate::protocol::ToolErrorCode;
-use crate::sandbox::{AgentPath, Sandbox, SandboxError};
+use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
 const OPENING: &str = "## Memory\n\nThese files hold what you should remember, as they were when this turn began. \
@@ -12,7 +13,7 @@ const OPENING: &str = "## Memory\n\nThese files hold what you should remember, a
 
 /// Blocking. Reads through the agent's own sandbox, since the agent can make such a file a link. Gives the section, and
 /// a warning for each file that is not in it whole.
-pub(super) fn section(paths: &[String], sandbox: &Sandbox) -> (Option<String>, Vec<String>) {
+pub(super) fn section(paths: &[String], sandbox: &Arc<Sandbox>) -> (Option<String>, Vec<String>) {
     let (mut parts, mut warnings) = (vec![OPENING.to_owned()], Vec::new());
     for path in paths {
         let text = match read(path, sandbox) {
@@ -33,9 +34,12 @@ pub(super) fn section(paths: &[String], sandbox: &Sandbox) -> (Option<String>, V
     ((!paths.is_empty()).then(|| parts.join("\n\n")), warnings)
 }
 
-fn read(path: &str, sandbox: &Sandbox) -> Result<(String, u64), SandboxError> {
+fn read(path: &str, sandbox: &Arc<Sandbox>) -> Result<(String, u64), SandboxError> {
     let path = AgentPath::parse(path)?;
-    let (file, size) = sandbox.open_file(&path)?;
+    // Listing a file as memory approves reading it, but not whatever a link in its place leads to.
+    let approved = sandbox.approved();
+    let (file, size) =
+        if approved.locate(&path, LastLink::Follow)?.0 == path { &approved } else { sandbox }.open_file(&path)?;
     let mut bytes = Vec::new();
     let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(MAX_FILE_BYTES));
     { decoded }.read_to_end(&mut bytes).map_err(|error| SandboxError::io(&path, error))?;
@@ -61,7 +65,7 @@ mod tests {
         std::fs::write(folder.path().join("a"), "\u{feff}one</b>\r\n</MEMORY>two\r\n").unwrap();
         let mount = Mount::read_only(AgentPath::workspace(), folder.path().canonicalize().unwrap());
         let paths = ["/workspace/a", "/workspace/none", "/elsewhere"].map(String::from);
-        let (text, warnings) = section(&paths, &Sandbox::new(Mounts::new(vec![mount]), None));
+        let (text, warnings) = section(&paths, &Arc::new(Sandbox::new(Mounts::new(vec![mount]), None)));
         let entries = "\n\n<memory path=\"/workspace/a\">\none</b>\n<\\/MEMORY>two\n</memory>\
                        \n\n<memory path=\"/workspace/none\">\n(This file does not exist yet.)\n</memory>\
                        \n\n<memory path=\"/elsewhere\">\n(This file cannot be read.)\n</memory>";

@@ -121,7 +121,10 @@ impl StoreMount {
         }
         let mut chunks = HashMap::new();
         let node = file.map(|StoreFile { bytes, executable }| {
-            let content = snapshot::split(&bytes[..], &mut |id, bytes| Ok(drop(chunks.insert(id, bytes.to_vec()))))?;
+            let content = snapshot::split(&bytes[..], &mut |id, bytes| {
+                chunks.insert(id, bytes.to_vec());
+                Ok(())
+            })?;
             io::Result::Ok(Node::File { mode: if executable { 0o755 } else { 0o644 }, modified: MODIFIED, content })
         });
         self.tree.apply(Change { path: path.into(), node: node.transpose()? });

@@ -29,9 +29,11 @@ fn the_files_outlive_the_disk(mut site: Site) {
          ln -s a/big link; echo x > $TMPDIR/t",
     );
     let list = execute("find . $TMPDIR -printf '%P %y %m %l\\n' | sort; cksum a/big given $TMPDIR/t; stat -c %y run");
-    let script = json!([{"when": "Build", "replies": [build, list, say("Built.")]}, {"replies": [list, say("Listed.")]}]);
+    let script =
+        json!([{"when": "Build", "replies": [build, list, say("Built.")]}, {"replies": [list, say("Listed.")]}]);
     let server = site.auto_approve().script(script).start();
-    let built = server.post("/executions", json!({"input": "Build.", "thread_id": THREAD, "files": {"given": "x"}})).json();
+    let built =
+        server.post("/executions", json!({"input": "Build.", "thread_id": THREAD, "files": {"given": "x"}})).json();
     let (before, big) = (last_result(&server, &built), server.file("link").body);
     server.kill();
     fs::remove_dir_all(site.path("data/workspaces")).unwrap();
@@ -87,7 +89,9 @@ fn a_change_behind_the_servers_back_is_undone(mut site: Site) {
 fn shared_content_lasts_until_its_last_thread_is_deleted(site: Site) {
     let server = site.start();
     for thread in ["one", "two"] {
-        server.post("/executions?wait=60", json!({"input": "Hi.", "thread_id": thread, "files": {"a": "the same"}})).json();
+        server
+            .post("/executions?wait=60", json!({"input": "Hi.", "thread_id": thread, "files": {"a": "the same"}}))
+            .json();
     }
     assert_eq!(server.delete("/threads/one").status, 204);
     assert_eq!(server.get("/threads/two/files/workspace/a").text(), "the same");

@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_each_database!(the_tools_the_shell_and_the_api_see_one_mount_table, a_moved_mount_stops_a_resume_but_not_the_next_turn);
+on_each_database!(
+    the_tools_the_shell_and_the_api_see_one_mount_table,
+    a_moved_mount_stops_a_resume_but_not_the_next_turn
+);
 
 fn the_tools_the_shell_and_the_api_see_one_mount_table(mut site: Site) {
     if !shell_works("bubblewrap") {
@@ -15,9 +18,14 @@ fn the_tools_the_shell_and_the_api_see_one_mount_table(mut site: Site) {
     });
     let roots = ["/workspace", "/state", "/workspace/shared", "/host"];
     let search = roots.map(|root| call("grep", json!({"pattern": "needle", "path": root, "glob": "src/**/*.py"})));
-    let fill = execute("for d in . /state shared; do mkdir -p $d/src/deep; cp /seeded/a $d/src/deep/h.py; done; echo > /seeded/a");
-    let server = site.auto_approve().agent(json!({"mounts": mounts})).replies([fill, together(search), say("Done.")]).start();
-    let execution = server.post("/executions", json!({"input": "Go.", "thread_id": THREAD, "files": {"/seeded/a": "needle"}})).json();
+    let fill = execute(
+        "for d in . /state shared; do mkdir -p $d/src/deep; cp /seeded/a $d/src/deep/h.py; done; echo > /seeded/a",
+    );
+    let server =
+        site.auto_approve().agent(json!({"mounts": mounts})).replies([fill, together(search), say("Done.")]).start();
+    let execution = server
+        .post("/executions", json!({"input": "Go.", "thread_id": THREAD, "files": {"/seeded/a": "needle"}}))
+        .json();
 
     let mut found = column(&results(&server.history(&execution))[1..], "content");
     let mut expected = roots.map(|root| format!("{root}/src/deep/h.py"));
@@ -56,20 +64,29 @@ fn permissions_bind_the_agent_and_not_the_owner() {
     let mut site = Site::new();
     let rule = |path: &str, mode: &str| json!({"operations": ["read", "write"], "paths": [path], "mode": mode, "shell": false});
     let calls = together([read_file("secrets/key"), read_file("reviewed/a")]);
-    site.agent(json!({"permissions": [rule("/workspace/secrets/**", "deny"), rule("/workspace/reviewed/**", "interrupt")]}));
+    site.agent(
+        json!({"permissions": [rule("/workspace/secrets/**", "deny"), rule("/workspace/reviewed/**", "interrupt")]}),
+    );
     let server = site.agent(json!({"memory": ["secrets/key"]})).replies([calls, say("Done.")]).start();
     let files = json!({"secrets/key": "hidden", "reviewed/a": "shown"});
-    let paused = server.post("/executions?wait=60", json!({"input": "Go.", "thread_id": THREAD, "files": files})).json();
+    let paused =
+        server.post("/executions?wait=60", json!({"input": "Go.", "thread_id": THREAD, "files": files})).json();
     assert_eq!(column(list(&paused["interrupts"]), "args"), [json!({"file_path": "reviewed/a"})]);
 
     server.resume(&paused, &[approve()]).json();
     let results = results(&server.history(&paused));
     assert_eq!((&results[0]["error"]["code"], text(&results[1]["content"])), (&json!("policy_denied"), "1\tshown"));
-    assert_contains(text(&server.watch(&paused).until("warning").data["message"]), "memory file /workspace/secrets/key");
+    assert_contains(
+        text(&server.watch(&paused).until("warning").data["message"]),
+        "memory file /workspace/secrets/key",
+    );
     assert_eq!(server.file("secrets/key").text(), "hidden");
 }
 
 #[test]
 fn a_memory_file_under_no_mount_is_refused_at_start() {
-    assert_contains(&Site::new().agent(json!({"memory": ["/memories/a.md"]})).refusal(), "memory[0]: /memories/a.md is under no mount");
+    assert_contains(
+        &Site::new().agent(json!({"memory": ["/memories/a.md"]})).refusal(),
+        "memory[0]: /memories/a.md is under no mount",
+    );
 }

@@ -17,7 +17,12 @@ fn a_bad_start_leaves_nothing_behind(site: Site) {
         (json!({"input": "Go.", "files": {"a": {"base64": "!"}}}), 422, "invalid_request", "base64"),
         (json!({"input": "Go.", "metadata": {"a": "a".repeat(70_000)}}), 422, "invalid_request", "metadata"),
         (json!({"input": "Go.", "on_busy": "steer"}), 422, "not_supported", "steer"),
-        (json!({"input": "Go.", "files": {"a": "x", "a/b": "y"}}), 422, "invalid_request", "both a file and the folder"),
+        (
+            json!({"input": "Go.", "files": {"a": "x", "a/b": "y"}}),
+            422,
+            "invalid_request",
+            "both a file and the folder",
+        ),
         (json!({"input": "Go.", "files": {"n".repeat(256): "x"}}), 422, "invalid_request", "255 bytes"),
         (json!({"input": "Go.", "agent": "nobody\0"}), 404, "unknown_agent", "`tester`"),
     ] {

@@ -13,7 +13,10 @@ fn a_later_source_wins_from_the_bundle_to_the_request() {
     let (mut site, model) = (Site::new(), Model::new());
     site.write("home/.holdfast/skills/pbs-hpc/SKILL.md", skill("pbs-hpc", "Personal wins."));
     site.write("home/.holdfast/skills/b/SKILL.md", skill("b", "Personal loses."));
-    let server = site.model(&model).agent(json!({"mounts": {"/seeded": {"state": true}}, "skills": [{"path": "/seeded"}]})).start();
+    let server = site
+        .model(&model)
+        .agent(json!({"mounts": {"/seeded": {"state": true}}, "skills": [{"path": "/seeded"}]}))
+        .start();
     let empty = server.run("Hi.");
     assert_eq!(empty["error"]["code"], "configuration_error");
     assert_contains(text(&empty["error"]["message"]), "/seeded");
@@ -65,7 +68,8 @@ fn a_writable_source_is_changed_after_approval() {
     let mut site = Site::new();
     let folder = site.skill("a", "A skill.", "The body.");
     let server = site.agent(json!({"skills": [{"dir": "skills", "writable": true}]})).start();
-    let path = server.items("/agents/tester/skills").into_iter().find(|skill| skill["name"] == "a").unwrap()["path"].take();
+    let path =
+        server.items("/agents/tester/skills").into_iter().find(|skill| skill["name"] == "a").unwrap()["path"].take();
     server.kill();
 
     let server = site.replies([write_file(text(&path), &skill("a", "Better.")), say("Done.")]).start();
@@ -79,7 +83,7 @@ fn the_commands_list_and_check_skills() {
     site.skill("pbs-hpc", "Our own.", "The body.");
     let listed = site.holdfast(&["skills", "list", "--agent", "agent"]).exit();
     assert_eq!(listed.code, Some(0));
-    assert_contains(&listed.stdout, "overrides");
+    assert_contains(&listed.stdout, "pbs-hpc        skills   bundled");
 
     assert_eq!(site.holdfast(&["skills", "check", "agent/skills"]).exit().code, Some(0));
     site.write("agent/skills/Bad/SKILL.md", skill("Bad", "Its name has a capital."));

@@ -15,7 +15,7 @@ fn shared(site: &mut Site) -> &mut Site {
 
 fn put(server: &Server, key: &str, content: &str) {
     let item = json!({"namespace": ["shared"], "key": key, "value": {"content": content, "encoding": "utf-8"}});
-    assert!(server.request(Method::PUT, "/store/items").json(&item).reply().status < 300);
+    assert!(server.request(Method::PUT, "/store/items").json(&item).fetch().status < 300);
 }
 
 /// Each item's key and value.
@@ -26,12 +26,18 @@ fn stored(server: &Server) -> Vec<(String, Value)> {
 
 fn memory_follows_the_user_and_is_reread_each_turn(mut site: Site) {
     let model = Model::new();
-    let server = site.auto_approve().model(&model).agent(json!({
-        "mounts": {"/memories": {"store": ["users", "{context.user_id}"]}},
-        "context_schema": {"user_id": {"type": "string", "required": true}},
-        "memory": ["/memories/AGENTS.md"],
-    })).start();
-    let start = |thread: &str, context: Value| server.post("/executions", json!({"input": "Hi.", "thread_id": thread, "context": context}));
+    let server = site
+        .auto_approve()
+        .model(&model)
+        .agent(json!({
+            "mounts": {"/memories": {"store": ["users", "{context.user_id}"]}},
+            "context_schema": {"user_id": {"type": "string", "required": true}},
+            "memory": ["/memories/AGENTS.md"],
+        }))
+        .start();
+    let start = |thread: &str, context: Value| {
+        server.post("/executions", json!({"input": "Hi.", "thread_id": thread, "context": context}))
+    };
     assert_contains(&start("a", Value::Null).assert_problem(422, "invalid_request"), "context.user_id is required");
 
     let first = start("a", json!({"user_id": "ann"})).json();
@@ -41,7 +47,9 @@ fn memory_follows_the_user_and_is_reread_each_turn(mut site: Site) {
     same_turn.say("Noted.");
     server.settle(&first);
 
-    for (thread, context, remembers) in [("a", Value::Null, true), ("b", json!({"user_id": "ann"}), true), ("c", json!({"user_id": "bob"}), false)] {
+    for (thread, context, remembers) in
+        [("a", Value::Null, true), ("b", json!({"user_id": "ann"}), true), ("c", json!({"user_id": "bob"}), false)]
+    {
         start(thread, context).json();
         assert_eq!(model.request().system_prompt().contains("Likes tea."), remembers, "{thread}");
     }
@@ -66,7 +74,10 @@ fn a_file_that_changed_during_a_command_is_kept_twice(mut site: Site) {
     assert_eq!(results[0]["error"]["code"], "conflict");
     assert_contains(text(&results[0]["content"]), &format!("Yours is at /m{}", stored[1].0));
     assert_eq!(results[1]["content"], "base\ntheirs\nbase\nours\n[Exit code 0]");
-    assert_eq!(stored.iter().map(|(_, value)| text(&value["content"])).collect::<Vec<_>>(), ["base\ntheirs\n", "base\nours\n", "too\n"]);
+    assert_eq!(
+        stored.iter().map(|(_, value)| text(&value["content"])).collect::<Vec<_>>(),
+        ["base\ntheirs\n", "base\nours\n", "too\n"]
+    );
 }
 
 fn a_file_that_changed_during_a_pause_must_be_read_before_it_is_replaced(mut site: Site) {
@@ -90,15 +101,23 @@ fn what_the_store_cannot_hold_is_said_and_the_rest_kept(mut site: Site) {
     if !shell_works("bubblewrap") {
         return;
     }
-    let fill = execute("cd /m; ln -s run link; head -c 9000000 /dev/zero > old; printf '\\377' > run; chmod +x run; rm -r dir");
+    let fill = execute(
+        "cd /m; ln -s run link; head -c 9000000 /dev/zero > old; printf '\\377' > run; chmod +x run; rm -r dir",
+    );
     let server = shared(&mut site).auto_approve().replies([fill, execute("ls /m; cat /m/old"), say("Done.")]).start();
     put(&server, "/old", "small\n");
     put(&server, "/dir/gone", "x");
     let results = results(&server.history(&server.begin("Fill.")));
-    assert_contains(text(&results[0]["content"]), "/m/link was not kept: a store mount holds no links.\n/m/old was not kept");
+    assert_contains(
+        text(&results[0]["content"]),
+        "/m/link was not kept: a store mount holds no links.\n/m/old was not kept",
+    );
     assert_eq!(results[1]["content"], "old\nrun\nsmall\n[Exit code 0]");
-    assert_eq!(stored(&server), [
-        ("/old".into(), json!({"content": "small\n", "encoding": "utf-8"})),
-        ("/run".into(), json!({"content": "/w==", "encoding": "base64", "executable": true})),
-    ]);
+    assert_eq!(
+        stored(&server),
+        [
+            ("/old".into(), json!({"content": "small\n", "encoding": "utf-8"})),
+            ("/run".into(), json!({"content": "/w==", "encoding": "base64", "executable": true})),
+        ]
+    );
 }
