@@ -18,8 +18,7 @@ CREATE TABLE holdfast_chunks (
     data BYTEA NOT NULL
 );
 
--- Who needs a chunk. A deleted thread's rows stay until its trash is emptied, a batch at a time. The foreign key
--- makes either side fail where a writer races that.
+-- Who needs a chunk. A deleted thread's rows stay until its trash is emptied, a batch at a time.
 CREATE TABLE holdfast_chunk_users (
     thread BIGINT NOT NULL,
     chunk  BYTEA NOT NULL REFERENCES holdfast_chunks,

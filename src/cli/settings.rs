@@ -229,7 +229,10 @@ fn read(path: &Path) -> Outcome<File> {
     let text = read_text(path, MAX_FILE_BYTES).map_err(|error| format!("cannot read {name}: {error}"))?;
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let line = error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
-        format!("{name}, line {line}: {}", error.message())
+        match text.lines().nth(line - 1).filter(|line| line.contains('\u{a0}')) {
+            Some(_) => format!("{name}, line {line}: it holds a no-break space; type a plain one"),
+            None => format!("{name}, line {line}: {}", error.message()),
+        }
     })?;
     if let Some(key) = table.keys().find(|key| !KEYS.contains(&key.as_str())) {
         let hint = nearest(key, KEYS)

@@ -110,8 +110,11 @@ impl Conn<'_> {
         // In one order, so that two writers of the same chunks do not deadlock.
         let mut chunks: Vec<_> = chunks.iter().collect();
         chunks.sort_by_key(|chunk| chunk.id);
+        chunks.dedup_by_key(|chunk| chunk.id);
         let rows = chunks.iter().map(|chunk| [chunk.id.0[..].into(), chunk.packed[..].into()]);
-        self.insert("holdfast_chunks (id, data)", rows, "ON CONFLICT DO NOTHING").await?;
+        // This changes no chunk that exists, but locks it, so that it is not collected before it has its new user.
+        self.insert("holdfast_chunks (id, data)", rows, "ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false")
+            .await?;
         let rows = chunks.iter().map(|chunk| [thread.0.into(), chunk.id.0[..].into()]);
         self.insert("holdfast_chunk_users (thread, chunk)", rows, "ON CONFLICT DO NOTHING").await
     }

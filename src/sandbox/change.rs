@@ -83,13 +83,37 @@ impl Deleting<'_> {
 type Action<'a> = &'a mut dyn FnMut(&OwnedFd, &OsStr, &AgentPath, EntryKind) -> Result<()>;
 
 impl Sandbox {
-    /// Creates or replaces a file, through any link, making its parents. A replaced file keeps its mode.
-    pub fn write(&self, path: &AgentPath, content: &mut dyn Read) -> Result<Written> {
-        self.prepare_write(path)?.carry_out(content)
+    /// For the thread's owner, whom a file's mode does not stop. Creates or replaces a file, making its parents.
+    /// `agent` is the agent's sandbox: see [`Self::check_link`].
+    pub fn upload(&self, path: &AgentPath, content: &mut dyn Read, agent: &Self) -> Result<Written> {
+        let writing = self.prepare(path, Access::Write)?;
+        agent.check_link(path, &writing.place.path)?;
+        writing.carry_out(content)
     }
 
+    /// The agent makes the links, so none may steer the owner's write to where the agent could not write by itself.
+    pub fn check_link(&self, asked: &AgentPath, found: &AgentPath) -> Result<()> {
+        if asked == found || self.check_write(found).and(self.check_approval(found, Operation::Write)).is_ok() {
+            return Ok(());
+        }
+        Err(SandboxError::denied(format!(
+            "{asked} is behind a link to {found}, which is protected; name that path itself"
+        )))
+    }
+
+    /// Would create or replace a file, through any link, making its parents. A replaced file keeps its mode.
     pub fn prepare_write<'a>(&'a self, path: &'a AgentPath) -> Result<Writing<'a>> {
-        self.prepare(path, Access::Write)
+        let writing = self.prepare(path, Access::Write)?;
+        // Renaming over it would succeed, where the shell's write would not.
+        if writing.old.is_some_and(|stat| stat.st_mode & 0o222 == 0) {
+            return Err(SandboxError::denied(format!("{path} has no write permission in its mode")));
+        }
+        Ok(writing)
+    }
+
+    #[cfg(test)]
+    pub fn write(&self, path: &AgentPath, content: &mut dyn Read) -> Result<Written> {
+        self.prepare_write(path)?.carry_out(content)
     }
 
     /// Saves an oversized tool result, where the agent can read it but not change it.
@@ -103,10 +127,6 @@ impl Sandbox {
         let place = self.resolve(path, access, LastLink::Follow)?;
         let old = match place.node {
             Node::Missing => None,
-            // Renaming over it would succeed, where the shell's write would not.
-            Node::File(stat) if stat.st_mode & 0o222 == 0 => {
-                return Err(SandboxError::denied(format!("{path} has no write permission in its mode")));
-            }
             Node::File(stat) => Some(stat),
             Node::Folder(_) => return Err(SandboxError::invalid(format!("{path} is a folder, not a file"))),
             Node::Link | Node::Special => return Err(SandboxError::special(path)),

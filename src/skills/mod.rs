@@ -22,6 +22,7 @@ use std::path::PathBuf;
 
 pub use bundled::Bundled;
 pub use check::{Verdict, check};
+pub use host::mount_point;
 use serde::Serialize;
 pub use sources::{HostSkills, Scanner, Sources, personal_folder};
 use utoipa::ToSchema;

@@ -1,7 +1,7 @@
 //! From the disk to changes.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -19,14 +19,22 @@ pub struct Captured {
     pub changes: Vec<Change>,
     /// Whether something lies below [`MAX_DEPTH`], and so was left out.
     pub too_deep: bool,
+    /// The files that were left as the tree has them, since the capture had read all that it may.
+    pub too_large: Vec<PathBuf>,
 }
 
 impl Folder {
     /// The changes that would make `tree` what the disk is.
     pub fn capture(&mut self, tree: &Tree, scope: &Scope, sink: &mut Sink<'_>) -> io::Result<Captured> {
         let root = disk::open_root(&self.path)?;
-        let mut walk =
-            Walk { stamps: &mut self.stamps, sink, path: PathBuf::new(), depth: 0, found: Captured::default() };
+        let mut walk = Walk {
+            stamps: &mut self.stamps,
+            sink,
+            path: PathBuf::new(),
+            depth: 0,
+            room: self.max_capture_bytes,
+            found: Captured::default(),
+        };
         let walked = scope.routes().iter().try_for_each(|route| walk.folder(&root, &tree.0, route));
         let found = walk.found;
         self.stamps.save(walked.is_ok() && *scope == Scope::All);
@@ -45,18 +53,14 @@ pub(super) fn names(folder: &OwnedFd, known: &Children, route: &[&OsStr]) -> io:
     Ok(gone.into_iter().chain(names).collect())
 }
 
-/// A file's content. It is read only where its `stat` is not known to stand for `known`.
-pub(super) fn content_of(
+/// Reads a file's content, and remembers the `stat` that stands for it.
+pub(super) fn read(
     (parent, name, status): (&OwnedFd, &OsStr, &Status),
-    known: Option<&Content>,
     stamps: &mut Stamps,
     sink: &mut Sink<'_>,
 ) -> io::Result<Content> {
-    if let Some(known) = known.filter(|known| stamps.prove(status, known)) {
-        return Ok(known.clone());
-    }
     let settled = stamps::settle(status);
-    let content = split(disk::open_file(parent, name, status)?, sink)?;
+    let content = split(disk::open_file(parent, name, status)?.take(status.size), sink)?;
     if settled {
         stamps.add(status, &content);
     }
@@ -68,6 +72,7 @@ struct Walk<'a, 's> {
     sink: &'a mut Sink<'s>,
     path: PathBuf,
     depth: usize,
+    room: u64,
     found: Captured,
 }
 
@@ -94,7 +99,17 @@ impl Walk<'_, '_> {
         let node = match status {
             Some(status @ Status { kind: FileType::RegularFile, mode, modified, .. }) => {
                 let known = if let Some(Node::File { content, .. }) = old { Some(content) } else { None };
-                let content = content_of((parent, name, &status), known, self.stamps, self.sink)?;
+                let content = match known.filter(|known| self.stamps.prove(&status, known)) {
+                    Some(known) => known.clone(),
+                    None if status.size > self.room => {
+                        self.found.too_large.push(self.path.clone());
+                        return Ok(());
+                    }
+                    None => {
+                        self.room -= status.size;
+                        read((parent, name, &status), self.stamps, self.sink)?
+                    }
+                };
                 Some(Node::File { mode, modified, content })
             }
             Some(Status { kind: FileType::Directory, mode, .. }) => Some(Node::Folder { mode }),

@@ -46,7 +46,7 @@ pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<Status
     let kind = FileType::from_raw_mode(stat.st_mode);
     Ok(Some(Status {
         kind,
-        mode: (u64::from(stat.st_mode) & if kind.is_dir() { 0o7777 } else { 0o777 }) as u32,
+        mode: (u64::from(stat.st_mode) & if kind.is_dir() { 0o7777 } else { 0o1777 }) as u32,
         size: stat.st_size.unsigned_abs(),
         modified: modified.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
         changed: nanoseconds(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
@@ -104,9 +104,20 @@ pub(super) fn set_mode(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<
 }
 
 /// Whether the error says that a command changed the entry since its `stat`.
-pub(super) fn was_replaced(error: &io::Error) -> bool {
-    Errno::from_io_error(error)
-        .is_some_and(|errno| [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::INVAL, Errno::NXIO].contains(&errno))
+pub fn was_replaced(error: &io::Error) -> bool {
+    Errno::from_io_error(error).is_some_and(|errno| {
+        [
+            Errno::NOENT,
+            Errno::NOTDIR,
+            Errno::LOOP,
+            Errno::INVAL,
+            Errno::NXIO,
+            Errno::EXIST,
+            Errno::NOTEMPTY,
+            Errno::ISDIR,
+        ]
+        .contains(&errno)
+    })
 }
 
 /// Removes a folder that no command can replace, whatever the modes and the depth within it.

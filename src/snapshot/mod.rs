@@ -22,7 +22,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use chunks::{ChunkReader, Fetch, pack, split, unpack};
-pub use disk::remove_all;
+pub use disk::{remove_all, was_replaced};
 use stamps::Stamps;
 pub use tree::{Branch, Tree};
 
@@ -30,6 +30,9 @@ use crate::journal::ChunkId;
 
 /// Each level holds a file descriptor and a stack frame.
 pub const MAX_DEPTH: usize = 256;
+
+/// The most that one capture takes in. Sparse files and hard links could otherwise make it endless.
+pub const MAX_CAPTURE_BYTES: u64 = 16 << 30;
 
 /// Gets each chunk of a file that had to be read.
 pub type Sink<'a> = dyn FnMut(ChunkId, &[u8]) -> io::Result<()> + 'a;
@@ -57,11 +60,12 @@ impl Scope {
 pub struct Folder {
     path: PathBuf,
     stamps: Stamps,
+    max_capture_bytes: u64,
 }
 
 impl Folder {
     /// What is learnt of its files is kept in `memory`, a file outside it, for the next to open it.
     pub fn open(path: &Path, memory: Option<PathBuf>) -> Self {
-        Self { path: path.to_owned(), stamps: Stamps::load(memory) }
+        Self { path: path.to_owned(), stamps: Stamps::load(memory), max_capture_bytes: MAX_CAPTURE_BYTES }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 
-use super::capture::{content_of, names};
+use super::capture::{names, read};
 use super::disk::{self, Status};
 use super::stamps::Stamps;
 use super::tree::Children;
@@ -56,6 +56,8 @@ impl Walk<'_, '_> {
             }
             match (branch, node, status) {
                 (Some(branch), Some(&Node::Folder { mode }), _) => {
+                    // A folder on the way is not what was asked for, and a running command may have just made it.
+                    let mode = status.filter(|_| route.len() > 1).map_or(mode, |status| status.mode);
                     let open = mode | 0o700;
                     if status.is_none() {
                         fs::mkdirat(folder, &name, Mode::RWXU)?;
@@ -89,7 +91,8 @@ impl Walk<'_, '_> {
         Ok(match (status.kind, node) {
             (FileType::RegularFile, Some(Node::File { mode, modified, content })) => {
                 (status.mode, status.modified, status.size) == (*mode, *modified, content.size)
-                    && content_of((parent, name, status), Some(content), self.stamps, &mut |_, _| Ok(()))? == *content
+                    && (self.stamps.prove(status, content)
+                        || read((parent, name, status), self.stamps, &mut |_, _| Ok(()))? == *content)
             }
             (FileType::Directory, Some(Node::Folder { .. })) => true,
             (FileType::Symlink, Some(Node::Link { target })) => {
@@ -109,10 +112,27 @@ fn write(folder: &OwnedFd, wanted: &Lacking<'_>, contents: &mut impl Read) -> io
     let since = Duration::from_nanos(wanted.modified.unsigned_abs());
     let modified = if wanted.modified < 0 { SystemTime::UNIX_EPOCH - since } else { SystemTime::UNIX_EPOCH + since };
     let mut finish = || {
-        io::copy(&mut contents.take(wanted.content.size), &mut file)?;
+        copy_sparsely(contents.take(wanted.content.size), &mut file)?;
         file.set_permissions(Permissions::from_mode(wanted.mode))?;
         file.set_modified(modified)?;
         Ok(fs::renameat(folder, &draft, folder, &wanted.name)?)
     };
     finish().inspect_err(|_| drop(disk::remove(folder, draft.as_ref())))
+}
+
+/// Leaves holes for blocks of zeros, so that a sparse file does not come back many times its size.
+fn copy_sparsely(mut content: impl Read, file: &mut File) -> io::Result<()> {
+    const BLOCK: u64 = 64 << 10;
+    let (mut block, mut size) = (Vec::new(), 0);
+    while content.by_ref().take(BLOCK).read_to_end(&mut block)? > 0 {
+        size += block.len() as u64;
+        if block.iter().any(|byte| *byte != 0) {
+            file.write_all(&block)?;
+        } else {
+            file.set_len(size)?;
+            file.seek(io::SeekFrom::End(0))?;
+        }
+        block.clear();
+    }
+    Ok(())
 }

@@ -178,6 +178,32 @@ fn folders_past_the_depth_limit_are_reported_and_can_be_removed() {
 }
 
 #[test]
+fn files_past_the_budget_are_named_and_holes_stay_holes() {
+    use std::os::unix::fs::MetadataExt;
+
+    let mut stored = Stored::new();
+    stored.folder.max_capture_bytes = 3 << 20;
+    for name in ["a", "b"] {
+        fs::File::create(stored.folder.path.join(name)).unwrap().set_len(2 << 20).unwrap();
+    }
+    assert_eq!(stored.capture(Scope::All).too_large, [Path::new("b")]);
+    stored.lose_the_disk();
+    stored.restore(Scope::All);
+    let restored = fs::metadata(stored.folder.path.join("a")).unwrap();
+    assert_eq!((restored.len(), restored.blocks()), (2 << 20, 0));
+}
+
+#[test]
+fn restoring_a_path_leaves_the_modes_of_the_folders_above_it() {
+    let mut stored = Stored::new();
+    stored.sh("mkdir p; echo > p/f");
+    stored.capture(Scope::All);
+    stored.sh("rm p/f; chmod 500 p");
+    stored.restore(Scope::Paths(vec!["p/f".into()]));
+    assert_eq!(stored.sh("ls -ld p | cut -c1-10; ls p"), b"dr-x------\nf\n");
+}
+
+#[test]
 fn a_damaged_chunk_is_refused() {
     let other = pack(ChunkId([0; 32]), b"other bytes").unwrap();
     assert_eq!(unpack(&other).unwrap_err().kind(), io::ErrorKind::InvalidData);

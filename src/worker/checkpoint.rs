@@ -1,7 +1,6 @@
 //! The driver's side of the workspace: it keeps the disk ready for the effects, and turns what they changed into
 //! entries that commit with their outcomes.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ use super::workspace::{Haul, Workspace};
 use crate::journal::{Change, Entry, Fact};
 use crate::machine::{OpenCall, State};
 use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, Position, ToolErrorCode};
-use crate::sandbox::AgentPath;
+use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 use crate::tools::Touched;
 
 /// The most refusals and conflicts that one result lists.
@@ -119,23 +118,21 @@ impl Checkpoints {
         let Done { entries, touched, read, began } = done;
         outcomes.entries = entries;
         let Some(execution) = state.current().map(|current| current.id) else { return Ok(()) };
-        let mut versions = BTreeMap::new();
+        let before = self.workspace.lock().versions();
         if touched.iter().any(|touched| *touched != Touched::Nothing) {
-            let capture = move |workspace: &mut Workspace| {
-                let (before, haul) = (workspace.versions(), workspace.capture(&touched)?);
-                let written = workspace.versions().into_iter().filter(|(path, now)| before.get(path) != Some(now));
-                io::Result::Ok((haul, written.collect()))
-            };
-            (outcomes.haul, versions) = self.with(capture).await?;
+            outcomes.haul = self.with(move |workspace| workspace.capture(&touched)).await?;
             let refusals = std::mem::take(&mut outcomes.haul.refusals);
             outcomes.tell(ToolErrorCode::LimitExceeded, refusals);
         }
-        let workspace = self.workspace.lock();
-        versions.extend(read.iter().filter_map(|path| Some((path.to_string(), workspace.version(path)?))));
-        if began {
-            versions.extend(workspace.versions());
-        }
-        versions.retain(|path, version| state.seen(path) != Some(version));
+        let mut versions = self.workspace.lock().versions();
+        versions.retain(|path, now| {
+            let (seen, before) = (state.seen(path), before.get(path));
+            // An agent knows what it wrote only if it knew what it wrote over: an edit keeps what others added.
+            let wrote_knowingly = before != Some(now) && (before.is_none() || before == seen);
+            let is_new_to_the_thread = began && seen.is_none();
+            seen != Some(now)
+                && (wrote_knowingly || is_new_to_the_thread || read.iter().any(|read| read.as_str() == path))
+        });
 
         let changed = (!outcomes.haul.is_empty()).then_some(Fact::FilesChanged {});
         let seen = (!versions.is_empty()).then_some(Fact::StoreSeen { versions });
@@ -143,15 +140,36 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// The file in a store mount that the call would replace whole, if someone else has changed it since the execution
-    /// began and the agent has not read that version.
-    pub fn unseen_change(&self, call: &OpenCall, state: &State) -> Option<AgentPath> {
-        let path = file_path(call).filter(|_| matches!(call.name.as_str(), "write_file" | "delete"))?;
-        let version = self.workspace.lock().version(&path)?;
-        (state.seen(path.as_str()) != Some(&version)).then_some(path)
+    /// What a call needs in order to take care with store mounts. `None` where there are none.
+    pub fn unseen(&self, state: &State) -> Option<Unseen> {
+        let workspace = self.workspace.lock();
+        let changed = workspace.versions().into_iter().filter(|(path, version)| state.seen(path) != Some(version));
+        workspace.has_stores().then(|| Unseen(changed.filter_map(|(path, _)| AgentPath::parse(&path).ok()).collect()))
     }
 }
 
-pub(super) fn file_path(call: &OpenCall) -> Option<AgentPath> {
-    AgentPath::parse(call.args.get("file_path")?.as_str()?).ok()
+/// The files in store mounts that someone else has changed since the agent last knew them.
+pub(super) struct Unseen(Vec<AgentPath>);
+
+impl Unseen {
+    /// Blocking. Refuses a call that would replace or delete one whole. Gives the file that the call shows the model.
+    pub fn check(&self, call: &OpenCall, sandbox: &Arc<Sandbox>) -> Result<Option<AgentPath>, SandboxError> {
+        let target = |last_link| {
+            let path = sandbox.parse_path(call.args.get("file_path")?.as_str()?).ok()?;
+            Some(sandbox.approved().locate(&path, last_link).ok()?.0)
+        };
+        let replaced = match call.name.as_str() {
+            "read_file" => return Ok(target(LastLink::Follow)),
+            "write_file" => target(LastLink::Follow),
+            "delete" => target(LastLink::Keep),
+            _ => None,
+        };
+        match replaced.and_then(|replaced| self.0.iter().find(|path| path.below(&replaced).is_some())) {
+            None => Ok(None),
+            Some(path) => Err(SandboxError::new(
+                ToolErrorCode::Conflict,
+                format!("Someone else has changed {path}, so it was left alone. Read it with read_file first."),
+            )),
+        }
+    }
 }

@@ -17,6 +17,7 @@ use crate::db::{Append, Claim, DbError, patiently};
 use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
 use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
 use crate::protocol::{ExecutionError, Position, Timestamp, ToolErrorCode};
+use crate::sandbox::AgentPath;
 
 const PAGE: i64 = 256;
 
@@ -229,12 +230,16 @@ impl Driver {
     }
 
     async fn open(&self, agent: Arc<Agent>, current: &Execution) -> Result<(Arc<Run>, Checkpoints), ExecutionError> {
+        let definition = agent.definition.clone();
+        let writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let run =
             Arc::new(Run::new(&self.node, &self.claim, agent, self.stop.child_token(), current, self.state.setup())?);
         let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
         let (vault, until) =
             (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());
-        let files = Checkpoints::open(&self.blocking, move || Workspace::open(&folder, &topology, vault, until)).await;
+        let files =
+            Checkpoints::open(&self.blocking, move || Workspace::open(&folder, &topology, writable, vault, until))
+                .await;
         Ok((run, files.map_err(|error| failure("restore", &error))?))
     }
 

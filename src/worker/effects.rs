@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
-use super::checkpoint::{Checkpoints, file_path};
+use super::checkpoint::{Checkpoints, Unseen};
 use super::equipment::{self, Equipment};
 use super::{Agent, Feed, LiveKind, Node, Vault, blocking};
 use crate::db::Claim;
@@ -18,10 +18,9 @@ use crate::journal::{Access, Entry, Fact, FrameId, Pending, Plan, Retry, Setup, 
 use crate::machine::{Effect, Execution, OpenCall, State, Undecided};
 use crate::model::{self, Delta, Encodings};
 use crate::protocol::{
-    Block, ExecutionError, ExecutionErrorCode, ExecutionId, ModelCall, Position, ToolCall, ToolErrorCode, ToolResult,
-    Turn, new_id,
+    Block, ExecutionError, ExecutionErrorCode, ExecutionId, ModelCall, Position, ToolCall, ToolResult, Turn, new_id,
 };
-use crate::sandbox::{AgentPath, Sandbox, SandboxError};
+use crate::sandbox::{AgentPath, Sandbox};
 use crate::tools::{self, Touched, Verdict};
 
 /// The most of a person's edited arguments that is repeated to the model.
@@ -114,7 +113,7 @@ impl Run {
             }
             Effect::RunCall { frame, ref call_id } => {
                 let (call, setup) = (state.open_call(frame, call_id)?, setup?);
-                let unseen = files.unseen_change(&call, state);
+                let unseen = files.unseen(state);
                 async move { Ok(self.call(self.equip(setup).await?, frame, call, unseen, head).await) }.boxed()
             }
             Effect::Pause => {
@@ -152,7 +151,8 @@ impl Run {
             Fact::Started { request: requested_at, setup: (last.as_ref() != Some(setup)).then(|| setup.clone()) };
         let facts = [started].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message }));
         let touched = Vec::from_iter((!written.is_empty()).then_some(Touched::Paths(written)));
-        Ok(Done { touched, began: true, ..self.done(FrameId::MAIN, facts.collect()) })
+        let read = self.agent.definition.memory.iter().filter_map(|path| AgentPath::parse(path).ok()).collect();
+        Ok(Done { touched, read, began: true, ..self.done(FrameId::MAIN, facts.collect()) })
     }
 
     async fn ask(&self, equipment: &Equipment, turns: &[Arc<Turn>], retry: Retry, head: Position) -> Vec<Fact> {
@@ -208,13 +208,12 @@ impl Run {
         }
     }
 
-    /// `unseen` is a file that the call would replace without knowing what is in it.
     async fn call(
         &self,
         equipment: &Equipment,
         frame: FrameId,
         call: OpenCall,
-        unseen: Option<AgentPath>,
+        unseen: Option<Unseen>,
         head: Position,
     ) -> Done {
         let mut live = self.feed.writer(self.execution, head, LiveKind::ToolOutput, &call.id);
@@ -226,15 +225,16 @@ impl Run {
             on_output: Box::new(move |piece| live.push(piece)),
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
         };
-        let tools::Output { mut content, error, todos, touched } = match unseen {
-            None => self.agent.toolbox.run(&call.name, &call.args, context).await,
-            Some(path) => {
-                let message =
-                    format!("Someone else has changed {path}, so it was left alone. Read it with read_file first.");
-                SandboxError::new(ToolErrorCode::Conflict, message).into()
-            }
+        let (asked, sandbox) = (unseen.map(|unseen| (unseen, call.clone())), equipment.sandbox.clone());
+        let shown = match asked {
+            Some((unseen, call)) => blocking(move || unseen.check(&call, &sandbox)).await,
+            None => Ok(None),
         };
-        let read = Vec::from_iter(file_path(&call).filter(|_| call.name == "read_file" && error.is_none()));
+        let tools::Output { mut content, error, todos, touched } = match &shown {
+            Ok(_) => self.agent.toolbox.run(&call.name, &call.args, context).await,
+            Err(conflict) => conflict.clone().into(),
+        };
+        let read = shown.into_iter().flatten().filter(|_| error.is_none()).collect();
         if call.edited {
             // The reply stays as the model made it, since a provider may have signed it.
             let mut args = serde_json::Value::Object(call.args).to_string();

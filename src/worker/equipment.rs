@@ -37,13 +37,13 @@ impl Equipment {
     ) -> Result<Begun, ExecutionError> {
         let skills = agent.view.host_skills(&topology).map_err(misconfigured)?;
         let mounts = agent.view.mounts(folder, &topology, &skills);
-        let written = write_files(&agent.owners_sandbox(mounts.clone()), request, vault).map_err(|error| {
+        let (definition, sandbox) = (&agent.definition, Arc::new(agent.sandbox(mounts.clone())));
+        let written = write_files(&agent.owners_sandbox(mounts), &sandbox, request, vault).map_err(|error| {
             ExecutionError::lasting(
                 ExecutionErrorCode::WorkspaceError,
                 format!("cannot write the request's files: {error}"),
             )
         })?;
-        let (definition, sandbox) = (&agent.definition, Arc::new(agent.sandbox(mounts)));
         let catalog = skills.complete(&sandbox, true).map_err(misconfigured)?;
         let (memory, warnings) = memory::section(&definition.memory, &sandbox);
         let sections = [agent::instructions(definition, agent.shell().is_some(), &catalog)].into_iter().chain(memory);
@@ -67,13 +67,18 @@ impl Equipment {
     }
 }
 
-fn write_files(sandbox: &Sandbox, request: &Request, vault: &Vault) -> Result<Vec<AgentPath>, SandboxError> {
+fn write_files(
+    owner: &Sandbox,
+    agent: &Sandbox,
+    request: &Request,
+    vault: &Vault,
+) -> Result<Vec<AgentPath>, SandboxError> {
     let chunks: Vec<_> = request.files.values().flat_map(|content| &content.chunks).copied().collect();
     let mut fetch = |ids: &[_]| vault.fetch(ids);
     let mut contents = ChunkReader::new(&chunks, &mut fetch);
     let write = |(path, content): (&String, &crate::journal::Content)| {
         let mut bytes = std::io::Read::take(&mut contents, content.size);
-        Ok(sandbox.write(&AgentPath::parse(path)?, &mut bytes)?.path)
+        Ok(owner.upload(&AgentPath::parse(path)?, &mut bytes, agent)?.path)
     };
     request.files.iter().map(write).collect()
 }

@@ -156,8 +156,12 @@ impl ThreadFolder {
         self.0.join("stamps")
     }
 
+    pub(super) fn stores(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
     pub(super) fn store(&self, at: &AgentPath) -> PathBuf {
-        self.0.join("store").join(volume(at))
+        self.stores().join(volume(at))
     }
 
     /// The mounts that it holds.

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use super::store_file::{self, MAX_BYTES, MAX_FILES, StoreFile};
 use super::{Vault, layout};
 use crate::db::{Conn, DbError, Etag, Expect, Expiry};
-use crate::journal::{Change, ChunkId, Node};
+use crate::journal::{Change, ChunkId, Content, Node};
 use crate::protocol::Metadata;
 use crate::sandbox::AgentPath;
 use crate::snapshot::{self, Folder, Scope, Tree};
 
 /// The most that one call may write to a store mount, since it commits at once.
-const MAX_CALL_BYTES: usize = 64 << 20;
+const MAX_CALL_BYTES: u64 = 64 << 20;
 /// The time of every fetched file. It is in 1980, since zip refuses earlier ones.
 const MODIFIED: i64 = 315_619_200_000_000_000;
 
@@ -64,6 +64,8 @@ impl StoreWrite {
 
 pub(super) struct StoreMount {
     pub at: AgentPath,
+    /// Whether commands may write to it. Under Landlock they can change modes even where not.
+    pub writable: bool,
     namespace: Vec<String>,
     folder: Folder,
     /// What the disk holds.
@@ -74,19 +76,22 @@ pub(super) struct StoreMount {
 
 impl StoreMount {
     /// Starts from an empty folder, since what an earlier holder left there may never have been committed.
-    pub fn open(at: AgentPath, namespace: Vec<String>, host: &Path) -> io::Result<Self> {
+    pub fn open(at: AgentPath, namespace: Vec<String>, writable: bool, host: &Path) -> io::Result<Self> {
         snapshot::remove_all(host)?;
         layout::create_private(host)?;
-        Ok(Self { at, namespace, folder: Folder::open(host, None), tree: Tree::default(), etags: BTreeMap::new() })
+        Ok(Self {
+            at,
+            writable,
+            namespace,
+            folder: Folder::open(host, None),
+            tree: Tree::default(),
+            etags: BTreeMap::new(),
+        })
     }
 
     /// Each file's agent path, with the version on disk.
     pub fn versions(&self) -> impl Iterator<Item = (String, &Etag)> {
         self.etags.iter().map(|(key, etag)| (format!("{}{key}", self.at), etag))
-    }
-
-    pub fn version(&self, path: &AgentPath) -> Option<&Etag> {
-        self.etags.get(&format!("/{}", path.below(&self.at)?))
     }
 
     pub fn refresh(&mut self, vault: &Vault) -> io::Result<()> {
@@ -101,8 +106,8 @@ impl StoreMount {
         let changed = current.iter().filter(|(key, etag)| self.etags.get(*key) != Some(etag)).map(|(key, _)| key);
         for key in &gone.chain(changed).cloned().collect::<Vec<_>>() {
             let item = vault.query(|db| async move { db.read().await?.conn().store_item(namespace, key).await })?;
-            self.place(key, item.as_ref().map(|(item, _)| StoreFile::from_value(&item.value)))?;
-            match item {
+            let placed = self.place(key, item.as_ref().map(|(item, _)| StoreFile::from_value(&item.value)))?;
+            match item.filter(|_| placed) {
                 Some((_, etag)) => self.etags.insert(key.clone(), etag),
                 None => self.etags.remove(key),
             };
@@ -110,14 +115,12 @@ impl StoreMount {
         Ok(())
     }
 
-    fn place(&mut self, key: &str, file: Option<StoreFile>) -> io::Result<()> {
+    /// The store can hold both `/a` and `/a/b`, and a disk cannot. Gives false for the one that comes second.
+    fn place(&mut self, key: &str, file: Option<StoreFile>) -> io::Result<bool> {
         let path = Path::new(key.trim_start_matches('/'));
-        // The store can hold both `/a` and `/a/b`, and a disk cannot. The one that came first stays.
         let is_file = |path: &Path| self.tree.get(path).is_some_and(|branch| matches!(branch.node, Node::File { .. }));
-        if path.ancestors().skip(1).any(is_file)
-            || self.tree.get(path).is_some_and(|branch| !branch.children.is_empty())
-        {
-            return Ok(());
+        if path.ancestors().skip(1).any(is_file) || self.keys_replaced(path, None).iter().any(|other| other != key) {
+            return Ok(false);
         }
         let mut chunks = HashMap::new();
         let node = file.map(|StoreFile { bytes, executable }| {
@@ -128,53 +131,76 @@ impl StoreMount {
             io::Result::Ok(Node::File { mode: if executable { 0o755 } else { 0o644 }, modified: MODIFIED, content })
         });
         self.tree.apply(Change { path: path.into(), node: node.transpose()? });
-        self.folder.restore(&self.tree, &Scope::Paths(vec![path.into()]), &mut |ids| assemble(&chunks, ids))
+        self.folder.restore(&self.tree, &Scope::Paths(vec![path.into()]), &mut |ids| assemble(&chunks, ids))?;
+        Ok(true)
     }
 
     /// The writes that would make the store what the disk is. What the store cannot hold is taken off the disk, with a
     /// note for the model.
     pub fn capture(&mut self, scope: &Scope, notes: &mut Vec<String>) -> io::Result<Vec<StoreWrite>> {
-        let (mut chunks, mut room) = (HashMap::new(), MAX_CALL_BYTES);
-        let captured = self.folder.capture(&self.tree, scope, &mut |id, bytes| {
-            room = room.saturating_sub(bytes.len());
-            chunks.extend((room > 0).then(|| (id, bytes.to_vec())));
-            Ok(())
-        })?;
-        let (mut values, mut refused) = (BTreeMap::new(), Vec::new());
-        for Change { path, node } in captured.changes {
+        let captured = self.folder.capture(&self.tree, scope, &mut |_, _| Ok(()))?;
+        let unread = Node::File { mode: 0, modified: 0, content: Content { size: u64::MAX, chunks: Vec::new() } };
+        let unread = captured.too_large.into_iter().map(|path| Change { path, node: Some(unread.clone()) });
+        let (mut values, mut refused, mut room) = (BTreeMap::new(), Vec::new(), MAX_CALL_BYTES);
+        for Change { path, node } in captured.changes.into_iter().chain(unread) {
+            if as_item(node.as_ref()).is_some_and(|new| as_item(self.tree.get(&path).map(|old| &old.node)) == Some(new))
+            {
+                self.tree.apply(Change { path, node });
+                continue;
+            }
             let key = path.to_str().map(|path| format!("/{path}")).filter(|key| store_file::path_of(key).is_some());
-            let room = self.etags.len() + values.len() < MAX_FILES
-                || key.as_ref().is_some_and(|key| self.etags.contains_key(key));
+            let is_full = self.etags.len() + values.len() >= MAX_FILES;
             let file = match (&node, &key) {
                 (None | Some(Node::Folder { .. }), _) => Ok(None),
                 (Some(Node::Link { .. }), _) => Err("a store mount holds no links".into()),
                 (_, None) => Err("its path is too long, or not UTF-8".into()),
-                _ if !room => Err(format!("a store mount holds at most {MAX_FILES} files")),
+                (_, Some(key)) if is_full && !self.etags.contains_key(key) => {
+                    Err(format!("a store mount holds at most {MAX_FILES} files"))
+                }
                 (Some(Node::File { content, .. }), _) if content.size > MAX_BYTES => {
                     Err(format!("a file in a store mount is at most {} MiB", MAX_BYTES >> 20))
                 }
-                (Some(Node::File { mode, content, .. }), _) => assemble(&chunks, &content.chunks)
-                    .map(|pieces| Some(StoreFile { bytes: pieces.concat(), executable: mode & 0o100 != 0 }))
-                    .map_err(|_| format!("one call writes at most {} MiB to a store mount", MAX_CALL_BYTES >> 20)),
+                (Some(Node::File { content, .. }), _) if content.size > room => {
+                    Err(format!("one call writes at most {} MiB to a store mount", MAX_CALL_BYTES >> 20))
+                }
+                (Some(Node::File { mode, content, .. }), _) => {
+                    room -= content.size;
+                    Ok(Some(StoreFile { bytes: self.read(&path)?, executable: mode & 0o100 != 0 }))
+                }
             };
             let replaced = self.keys_replaced(&path, node.as_ref());
+            values.extend(replaced.into_iter().map(|key| (key, None)));
             match file {
                 Ok(file) => {
-                    values.extend(replaced.into_iter().map(|key| (key, None)));
                     values.extend(key.zip(file).map(|(key, file)| (key, Some(file.into_value()))));
                     self.tree.apply(Change { path, node });
                 }
                 Err(why) => {
                     notes.push(format!("{}/{} was not kept: {why}.", self.at, path.display()));
-                    // The next refresh brings back what was there.
-                    replaced.iter().for_each(|key| drop(self.etags.remove(key)));
                     self.tree.apply(Change { path: path.clone(), node: None });
                     refused.push(path);
                 }
             }
         }
-        self.folder.restore(&self.tree, &Scope::Paths(refused), &mut |ids| assemble(&chunks, ids))?;
+        if !refused.is_empty() {
+            // A deletion may be half of a rename. With its version forgotten, the next refresh brings the file back.
+            for (key, _) in values.extract_if(.., |_, value| value.is_none()) {
+                notes.push(format!("{}{key} stays as it was.", self.at));
+                self.etags.remove(&key);
+            }
+            self.folder.restore(&self.tree, &Scope::Paths(refused), &mut |ids| assemble(&HashMap::new(), ids))?;
+        }
         Ok(values.into_iter().filter_map(|(key, value)| self.write(key, value)).collect())
+    }
+
+    /// A capture against nothing reads the file without following a link.
+    fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        let mut all = Vec::new();
+        self.folder.capture(&Tree::default(), &Scope::Paths(vec![path.into()]), &mut |_, bytes| {
+            all.extend(bytes);
+            if all.len() as u64 > MAX_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+        })?;
+        Ok(all)
     }
 
     /// The keys of the files that would go if `node` took the place of what is at `path`.
@@ -205,6 +231,11 @@ impl StoreMount {
             expected,
         })
     }
+}
+
+/// All that the store keeps of a file.
+fn as_item(node: Option<&Node>) -> Option<(&Content, bool)> {
+    if let Some(Node::File { mode, content, .. }) = node { Some((content, mode & 0o100 != 0)) } else { None }
 }
 
 fn assemble(chunks: &HashMap<ChunkId, Vec<u8>>, ids: &[ChunkId]) -> io::Result<Vec<Vec<u8>>> {

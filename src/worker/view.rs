@@ -92,7 +92,11 @@ impl View {
             kept.and_then(|kept| kept.0.get(PERSONAL_SKILLS)).filter(|_| self.definition.user_skills_dir.is_none());
         let personal =
             skills::personal_folder(&self.definition).map(|folder| kept.cloned().unwrap_or_else(|| host(&folder)));
-        mounts.chain(personal.map(|place| (PERSONAL_SKILLS.to_owned(), Ok(place))))
+        let listed = self.definition.skills.iter().filter_map(move |source| match &source.place {
+            SkillPlace::Host { dir, .. } => Some((skills::mount_point(dir), Ok(host(dir)))),
+            SkillPlace::Seen(_) => None,
+        });
+        mounts.chain(listed).chain(personal.map(|place| (PERSONAL_SKILLS.to_owned(), Ok(place))))
     }
 
     /// Blocking. The skills in host folders, as they are now.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Vault;
@@ -16,8 +17,10 @@ use crate::db::{Conn, DbError, ThreadKey};
 use crate::journal::{Change, Chunk, Node, Place, Topology};
 use crate::protocol::Position;
 use crate::sandbox::AgentPath;
-use crate::snapshot::{self, Folder, MAX_DEPTH, Scope, Tree};
+use crate::snapshot::{self, Folder, MAX_CAPTURE_BYTES, MAX_DEPTH, Scope, Tree};
 use crate::tools::Touched;
+
+const PLACING_TRIES: usize = 5;
 
 /// What calls changed.
 #[derive(Default)]
@@ -62,11 +65,23 @@ pub(super) struct Workspace {
     /// Each mount, with its folder in `tree` if it is the thread's own.
     volumes: BTreeMap<AgentPath, Option<PathBuf>>,
     stores: Vec<StoreMount>,
+    /// Uploads that are in `tree` but not yet on disk.
+    uploaded: Vec<PathBuf>,
+    /// The folders that hold the mounts, and those of the store mounts.
+    roots: Vec<PathBuf>,
 }
 
 impl Workspace {
-    /// `until` is the last entry that changed files.
-    pub fn open(on_disk: &ThreadFolder, topology: &Topology, mut vault: Vault, until: Position) -> io::Result<Self> {
+    /// `until` is the last entry that changed files, and `writable` says where the agent may write.
+    pub fn open(
+        on_disk: &ThreadFolder,
+        topology: &Topology,
+        writable: impl Fn(&AgentPath) -> bool,
+        mut vault: Vault,
+        until: Position,
+    ) -> io::Result<Self> {
+        let mut roots = vec![on_disk.path().to_owned(), on_disk.files(), on_disk.stores()];
+        reclaim(&roots);
         let lock = Lock::take(on_disk.path())?;
         let (mut tree, mut volumes, mut stores) = (Tree::default(), BTreeMap::new(), Vec::new());
         for (at, place) in layout::places(topology) {
@@ -75,7 +90,8 @@ impl Workspace {
                 .iter()
                 .for_each(|path| tree.apply(Change { path: path.clone(), node: Some(Node::Folder { mode: 0o700 }) }));
             if let Place::Store(namespace) = place {
-                stores.push(StoreMount::open(at.clone(), namespace, &on_disk.store(&at))?);
+                roots.push(on_disk.store(&at));
+                stores.push(StoreMount::open(at.clone(), namespace, writable(&at), &on_disk.store(&at))?);
             }
             volumes.insert(at, volume);
         }
@@ -83,7 +99,7 @@ impl Workspace {
         layout::create_private(&on_disk.files())?;
         let mut folder = Folder::open(&on_disk.files(), Some(on_disk.stamps()));
         folder.restore(&tree, &Scope::All, &mut |ids| vault.fetch(ids))?;
-        Ok(Self { _lock: lock, vault, folder, tree, synced: until, volumes, stores })
+        Ok(Self { _lock: lock, vault, folder, tree, synced: until, volumes, stores, uploaded: Vec::new(), roots })
     }
 
     pub fn synced(&self) -> Position {
@@ -96,30 +112,38 @@ impl Workspace {
 
     /// Takes in a commit of ours, after any uploads that came before it and are yet to reach the disk.
     pub fn advance(&mut self, uploads_until: Position, own: Option<(Position, Vec<Change>)>) -> io::Result<()> {
-        let mut uploaded = Vec::new();
         self.vault.changes(self.synced, uploads_until, |change| {
-            uploaded.push(change.path.clone());
+            self.uploaded.push(change.path.clone());
             self.tree.apply(change);
         })?;
+        let has_news = uploads_until > self.synced;
         self.synced = self.synced.max(uploads_until);
         if let Some((position, changes)) = own {
             changes.into_iter().for_each(|change| self.tree.apply(change));
             self.synced = position;
         }
-        if uploaded.is_empty() {
-            return Ok(());
+        if has_news { self.place_uploads() } else { Ok(()) }
+    }
+
+    /// Where a running command keeps changing the same folders, they wait for the capture at its end.
+    fn place_uploads(&mut self) -> io::Result<()> {
+        for _ in 0..PLACING_TRIES {
+            if self.uploaded.is_empty() {
+                break;
+            }
+            match self
+                .folder
+                .restore(&self.tree, &Scope::Paths(self.uploaded.clone()), &mut |ids| self.vault.fetch(ids))
+            {
+                Err(error) if snapshot::was_replaced(&error) => {}
+                placed => placed.map(|()| self.uploaded.clear())?,
+            }
         }
-        self.folder.restore(&self.tree, &Scope::Paths(uploaded), &mut |ids| self.vault.fetch(ids))
+        Ok(())
     }
 
     pub fn refresh_stores(&mut self) -> io::Result<()> {
         self.stores.iter_mut().try_for_each(|store| store.refresh(&self.vault))
-    }
-
-    /// The version on disk of a file in a store mount.
-    pub fn version(&self, path: &AgentPath) -> Option<String> {
-        let (at, _) = self.mount_of(path)?;
-        self.stores.iter().find(|store| store.at == *at)?.version(path).map(|etag| etag.0.clone())
     }
 
     /// The versions on disk of all files in store mounts, by agent path.
@@ -130,15 +154,25 @@ impl Workspace {
     pub fn capture(&mut self, touched: &[Touched]) -> io::Result<Haul> {
         let mut haul = Haul::default();
         let own = self.scope(touched, |_, volume, rest| Some(volume?.join(rest)));
+        if own == Scope::All {
+            reclaim(&self.roots);
+        }
+        self.place_uploads()?;
         let captured = self.folder.capture(&self.tree, &own, &mut |id, bytes| self.vault.put(id, bytes))?;
         if captured.too_deep {
             haul.refusals
                 .push(format!("Whatever lies more than {MAX_DEPTH} folders deep is not kept. Move or delete it."));
         }
+        haul.refusals.extend(captured.too_large.iter().map(|path| {
+            let name = path.file_name().unwrap_or_default().display();
+            format!("{name} is not saved: one call adds at most {} GiB to the thread's files.", MAX_CAPTURE_BYTES >> 30)
+        }));
         (haul.changes, haul.chunks) = (captured.changes, self.vault.take_pending());
         for place in 0..self.stores.len() {
             let scope = self.scope(touched, |at, _, rest| (*at == self.stores[place].at).then(|| rest.into()));
-            haul.writes.extend(self.stores[place].capture(&scope, &mut haul.refusals)?);
+            if self.stores[place].writable || scope != Scope::All {
+                haul.writes.extend(self.stores[place].capture(&scope, &mut haul.refusals)?);
+            }
         }
         Ok(haul)
     }
@@ -161,6 +195,15 @@ impl Workspace {
 
     fn mount_of(&self, path: &AgentPath) -> Option<(&AgentPath, &Option<PathBuf>)> {
         self.volumes.iter().rev().find(|(at, _)| path.below(at).is_some())
+    }
+}
+
+/// Takes back the folders that a command has made unusable with `chmod`. Where that fails, so will what follows.
+fn reclaim(folders: &[PathBuf]) {
+    for folder in folders {
+        if folder.symlink_metadata().is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o700 != 0o700) {
+            let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+        }
     }
 }
 

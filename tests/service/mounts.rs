@@ -84,6 +84,26 @@ fn permissions_bind_the_agent_and_not_the_owner() {
 }
 
 #[test]
+fn an_upload_replaces_a_read_only_file_but_follows_no_link_to_a_denied_one() {
+    if !shell_works("auto") {
+        return;
+    }
+    let mut site = Site::new();
+    let rule = json!({"operations": ["write"], "paths": ["/workspace/locked/**"], "mode": "deny", "shell": false});
+    let prepare = execute("ln -s locked/cfg in; echo old > fixed; chmod 444 fixed");
+    let script = json!([{"when": "Prepare", "replies": [prepare, say("Done.")]}, {"replies": [say("Done.")]}]);
+    let server = site.auto_approve().agent(json!({"permissions": [rule]})).script(script).start();
+    let run = |input: &str, files: Value| {
+        server.post("/executions?wait=60", json!({"input": input, "thread_id": THREAD, "files": files})).json()
+    };
+    run("Prepare.", json!({"locked/cfg": "safe"}));
+    assert_eq!(run("Again.", json!({"fixed": "new"}))["status"], "completed");
+    assert_eq!(run("Again.", json!({"in": "steered"}))["error"]["code"], "workspace_error");
+    server.put(&format!("/threads/{THREAD}/files/workspace/in"), "steered").assert_problem(403, "forbidden");
+    assert_eq!([server.file("fixed").text(), server.file("locked/cfg").text()], ["new", "safe"]);
+}
+
+#[test]
 fn a_memory_file_under_no_mount_is_refused_at_start() {
     assert_contains(
         &Site::new().agent(json!({"memory": ["/memories/a.md"]})).refusal(),

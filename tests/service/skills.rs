@@ -64,7 +64,7 @@ fn a_source_that_goes_during_a_pause_fails_only_the_next_turn() {
 }
 
 #[test]
-fn a_writable_source_is_changed_after_approval() {
+fn a_writable_source_is_changed_after_approval_if_it_is_still_there() {
     let mut site = Site::new();
     let folder = site.skill("a", "A skill.", "The body.");
     let server = site.agent(json!({"skills": [{"dir": "skills", "writable": true}]})).start();
@@ -73,7 +73,15 @@ fn a_writable_source_is_changed_after_approval() {
     server.kill();
 
     let server = site.replies([write_file(text(&path), &skill("a", "Better.")), say("Done.")]).start();
-    server.resume(&server.run("Improve it."), &[approve()]).json();
+    let paused = server.run("Improve it.");
+    server.kill();
+
+    let server = site.agent(json!({"skills": []})).start();
+    server.resume(&paused, &[approve()]).assert_problem(409, "incompatible_topology");
+    server.kill();
+
+    let server = site.agent(json!({"skills": [{"dir": "skills", "writable": true}]})).start();
+    server.resume(&paused, &[approve()]).json();
     assert_eq!(fs::read_to_string(folder.join("SKILL.md")).unwrap(), skill("a", "Better."));
 }
 

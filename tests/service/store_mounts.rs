@@ -6,6 +6,7 @@ on_each_database!(
     memory_follows_the_user_and_is_reread_each_turn,
     a_file_that_changed_during_a_command_is_kept_twice,
     a_file_that_changed_during_a_pause_must_be_read_before_it_is_replaced,
+    another_threads_change_is_not_overwritten_by_any_route,
     what_the_store_cannot_hold_is_said_and_the_rest_kept,
 );
 
@@ -97,25 +98,52 @@ fn a_file_that_changed_during_a_pause_must_be_read_before_it_is_replaced(mut sit
     assert_eq!(stored(&server)[0].1["content"], "merged");
 }
 
+fn another_threads_change_is_not_overwritten_by_any_route(mut site: Site) {
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    let first = [execute("ln -s /m/d/f link"), read_file("link"), say("Read.")];
+    let edit = call("edit_file", json!({"file_path": "/m/d/f", "old_string": "base", "new_string": "edited"}));
+    let later = [
+        edit,
+        write_file("/m/d/f", "x"),
+        write_file("link", "x"),
+        call("delete", json!({"file_path": "/m/d"})),
+        say("Done."),
+    ];
+    let script = json!([{"when": "Read", "replies": first}, {"replies": later}]);
+    let server = shared(&mut site).auto_approve().script(script).start();
+    put(&server, "/d/f", "base");
+    server.run("Read.");
+    put(&server, "/d/f", "base theirs");
+    let codes = column(&column(&results(&server.history(&server.begin("Write.")))[1..], "error"), "code");
+    assert_eq!(codes, ["conflict"; 3]);
+    assert_eq!(stored(&server)[0].1["content"], "edited theirs");
+}
+
 fn what_the_store_cannot_hold_is_said_and_the_rest_kept(mut site: Site) {
     if !shell_works("bubblewrap") {
         return;
     }
     let fill = execute(
-        "cd /m; ln -s run link; head -c 9000000 /dev/zero > old; printf '\\377' > run; chmod +x run; rm -r dir",
+        "cd /m; ln -s run link; head -c 9000000 /dev/zero > old; printf '\\377' > run; chmod +x run; rm -r dir; touch item",
     );
     let server = shared(&mut site).auto_approve().replies([fill, execute("ls /m; cat /m/old"), say("Done.")]).start();
     put(&server, "/old", "small\n");
-    put(&server, "/dir/gone", "x");
+    put(&server, "/dir/f", "x");
+    let item = json!({"namespace": ["shared"], "key": "/item", "value": {"theme": "dark"}});
+    server.request(Method::PUT, "/store/items").json(&item).fetch();
     let results = results(&server.history(&server.begin("Fill.")));
     assert_contains(
         text(&results[0]["content"]),
         "/m/link was not kept: a store mount holds no links.\n/m/old was not kept",
     );
-    assert_eq!(results[1]["content"], "old\nrun\nsmall\n[Exit code 0]");
+    assert_eq!(results[1]["content"], "dir\nitem\nold\nrun\nsmall\n[Exit code 0]");
     assert_eq!(
         stored(&server),
         [
+            ("/dir/f".into(), json!({"content": "x", "encoding": "utf-8"})),
+            ("/item".into(), json!({"theme": "dark"})),
             ("/old".into(), json!({"content": "small\n", "encoding": "utf-8"})),
             ("/run".into(), json!({"content": "/w==", "encoding": "base64", "executable": true})),
         ]

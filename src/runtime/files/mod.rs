@@ -219,10 +219,11 @@ impl Runtime {
 fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit, bool), Error> {
     let (path, target) = reach.resolve(asked, true)?;
     reach.check_change(&path)?;
+    reach.agent.check_link(asked, &path)?;
     check_path(&path).map_err(Error::invalid)?;
     let is_folder = || Error::invalid(format!("{asked} is a folder, not a file"));
     match target {
-        Target::Host => Ok((Edit::Done, reach.host.write(&path, &mut upload)?.created)),
+        Target::Host => Ok((Edit::Done, reach.host.upload(&path, &mut upload, &reach.agent)?.created)),
         Target::Own(stored) => {
             let old_mode = match reach.branch(&stored).map(|branch| &branch.node) {
                 Some(Node::File { mode, .. }) => Some(*mode),
@@ -242,6 +243,11 @@ fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit
                 .ok_or_else(|| Error::invalid(format!("{asked} is too long a path for a store mount")))?;
             if !reach.store_keys(&namespace, &key)?.is_empty() {
                 return Err(is_folder());
+            }
+            for (end, _) in key.match_indices('/').skip(1) {
+                if reach.store_file(&namespace, &key[..end])?.is_some() {
+                    return Err(Error::invalid(format!("{asked} goes through a file, not a folder")));
+                }
             }
             let mut bytes = Vec::new();
             upload.take(store_file::MAX_BYTES + 1).read_to_end(&mut bytes).map_err(unavailable)?;

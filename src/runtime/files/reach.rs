@@ -25,6 +25,8 @@ pub(super) struct Reach {
     pub host: Sandbox,
     /// Only its mount table is used.
     all: Sandbox,
+    /// Only its checks are used.
+    pub agent: Sandbox,
     topology: Topology,
     tree: Tree,
 }
@@ -60,24 +62,24 @@ pub(super) fn missing(path: &AgentPath) -> Error {
 
 impl Reach {
     pub fn open(node: &Arc<Node>, row: &ThreadRow, agent: Option<&Agent>) -> Result<Self, Error> {
-        let (topology, all) = match agent {
+        let (topology, all, agent) = match agent {
             Some(agent) => {
                 let topology = agent.view.known_topology(&row.context);
                 let skills = agent.view.remaining_host_skills(&topology);
                 let skills = skills.map_err(|why| Error::new(ErrorCode::ConfigurationError, why.to_string()))?;
-                let all = agent.owners_sandbox(agent.view.mounts(&row.folder, &topology, &skills));
-                (topology, all)
+                let mounts = agent.view.mounts(&row.folder, &topology, &skills);
+                (topology, agent.owners_sandbox(mounts.clone()), agent.sandbox(mounts))
             }
             None => {
                 let topology = Topology([(AgentPath::workspace().to_string(), Place::Thread)].into());
                 let all = Sandbox::new(Mounts::new(node.layout.thread(&row.folder).mounts(&topology)), None);
-                (topology, all)
+                (topology, all.clone(), all)
             }
         };
         let host = Sandbox::new(Mounts::new(all.mounts().iter().filter(|mount| !mount.own).cloned().collect()), None);
         let (mut vault, mut tree) = (Vault::new(node, row.key, None), Tree::default());
         vault.changes(Position::default(), row.head, |change| tree.apply(change)).map_err(unavailable)?;
-        Ok(Self { vault, host, all, topology, tree })
+        Ok(Self { vault, host, all, agent, topology, tree })
     }
 
     /// The workspace, and the other mounts that are checkpointed.
