@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::{ContextSchema, Namespace};
+use super::{ContextSchema, McpServer, Namespace, ToolDefinition};
 use crate::protocol::DecisionKind;
 
 #[derive(Clone, Debug)]
@@ -22,8 +23,23 @@ pub struct Definition {
     pub system_prompt: Option<String>,
     /// Whether the file and shell tools are attached.
     pub deep_agent: bool,
-    /// The tools that ask a person, with the decisions that each allows: the default policy, with `interrupt_on`
-    /// laid over it. Empty under `auto_approve`.
+    /// A supervisor has no shell and no tool that writes, and reads only the files that its subagents hand back.
+    pub supervisor: bool,
+    /// Whether `ask_human` is attached.
+    pub human_supervised: bool,
+    /// The declared tools that are always attached.
+    pub tools: Vec<Arc<ToolDefinition>>,
+    /// Those that are loaded on demand. No name is also attached, or built in.
+    pub catalog: Vec<Arc<ToolDefinition>>,
+    pub mcp_servers: Vec<McpServer>,
+    /// Each whole, with all that it inherits. An agent that has any has `general-purpose` too, and so `task`.
+    pub subagents: Vec<Definition>,
+    /// A valid JSON Schema for the final answer.
+    pub response_format: Option<Value>,
+    /// For a subagent: whether its result is kept in the thread's state.
+    pub capture_output: bool,
+    /// The default policy of the built-in tools, with `interrupt_on` laid over it: the decisions that each tool allows,
+    /// or none where it does not ask. A tool that is not here goes by its own definition.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
     /// Nothing asks, whatever `permissions` say.
     pub auto_approve: bool,
@@ -31,6 +47,8 @@ pub struct Definition {
     pub mounts: BTreeMap<String, MountConfig>,
     /// The first that matches wins. With none, a call is allowed.
     pub permissions: Vec<Rule>,
+    /// Those of the agents above a subagent, outermost first. Each list binds it as its own does.
+    pub inherited_permissions: Vec<Vec<Rule>>,
     /// `None` takes any context.
     pub context_schema: Option<ContextSchema>,
     /// The agent paths of files that are always in the prompt.

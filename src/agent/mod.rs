@@ -14,6 +14,7 @@ mod prompt;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod tool_definition;
 mod unsupported;
 
 pub use context::{Context, ContextSchema, Namespace};
@@ -22,6 +23,7 @@ pub use file::{exists_in, load};
 pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};
 pub use nearest::nearest;
 pub use prompt::instructions;
+pub use tool_definition::{McpServer, McpTransport, Requirements, ToolDefinition, Word};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.
 pub const STARTER: &[(&str, &str)] = &[

@@ -152,6 +152,7 @@ user_skills_dir: not yet
         },
         skills: vec![source(None), source(Some("Site"))],
         max_steps: 5,
+        ..built_in()
     };
     assert_same(loaded.unwrap(), &expected);
 }
