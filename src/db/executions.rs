@@ -20,6 +20,7 @@ pub struct ExecutionRow {
     pub cancelling: bool,
     /// The topology that its pending calls would act on.
     pub paused_in: Option<Topology>,
+    pub pending: Vec<Pending>,
     pub execution: Execution,
 }
 
@@ -79,6 +80,7 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         agent: row.get(8)?,
         status,
         output: None,
+        structured_output: None,
         interrupts: Vec::new(),
         error: None,
         usage: Usage { input_tokens: tokens(10)?, output_tokens: tokens(11)? },
@@ -88,13 +90,13 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         updated_at: Timestamp(row.get(14)?),
         state: None,
     };
-    let mut paused_in = None;
+    let (mut paused_in, mut calls) = (None, Vec::new());
     match row.get::<Option<i64>>(15)?.map(|format| journal::decode(format, row.get(16)?)).transpose()? {
         Some(Fact::Paused { pending, topology }) => {
             execution.interrupts = pending.iter().map(Pending::to_interrupt).collect();
-            paused_in = Some(topology);
+            (paused_in, calls) = (Some(topology), pending);
         }
-        Some(Fact::Ended(Outcome::Completed { output })) => execution.output = Some(output),
+        Some(Fact::Ended(Outcome::Completed { output, structured })) => (execution.output, execution.structured_output) = (Some(output), structured),
         Some(Fact::Ended(Outcome::Failed { error })) => execution.error = Some(error),
         _ => {}
     }
@@ -106,6 +108,7 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         changed_at,
         cancelling: row.get::<i64>(5)? != 0,
         paused_in,
+        pending: calls,
         execution,
     })
 }
@@ -196,6 +199,12 @@ impl Conn<'_> {
         let select = sql!("SELECT execution, fingerprint FROM holdfast_idempotency_keys WHERE owner = $1 AND key = $2");
         let read = |row: &Row| Ok((execution_id(row, 0)?, row.get::<&[u8]>(1)? == fingerprint));
         self.one(select, params![owner.as_str(), key], read).await
+    }
+
+    /// For a request that came to steer an execution rather than start one.
+    pub async fn move_idempotency_key(&mut self, from: ExecutionId, to: ExecutionId) -> Result<(), DbError> {
+        let update = sql!("UPDATE holdfast_idempotency_keys SET execution = $2 WHERE execution = $1");
+        self.execute(update, params![&from, &to]).await.map(drop)
     }
 
     /// Brings the projection up to date with one entry.

@@ -39,7 +39,7 @@ async fn list_tools(
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<ToolInfo>>, Error> {
-    app.runtime.tools(&name, &paging).map(Json)
+    app.runtime.tools(&name, &paging).await.map(Json)
 }
 
 /// List the skills that an agent's next turn would find

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub use files::{Change, Chunk, ChunkId, Content, Node};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::protocol::{
     Args, Decision, DecisionKind, ExecutionError, ExecutionId, Interrupt, InterruptKind, Metadata, ModelCall, Position,
@@ -49,7 +50,7 @@ pub struct Recorded {
     pub entry: Entry,
 }
 
-/// Names one agent's conversation within a thread.
+/// Names one agent's conversation within a thread. A subagent's is the position of its `Delegated` entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FrameId(pub i64);
 
@@ -57,7 +58,7 @@ impl FrameId {
     pub const MAIN: Self = Self(0);
 }
 
-/// Something that happened. Anyone may record `Requested`, `Decided`, `CancelRequested` and an upload's
+/// Something that happened. Anyone may record `Requested`, `Steered`, `Decided`, `CancelRequested` and an upload's
 /// `FilesChanged`; only the holder of the thread's lease records the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -70,6 +71,14 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Arc<Setup>>,
     },
+    /// Input for an execution that is under way.
+    Steered {
+        input: Vec<Input>,
+    },
+    /// That input joined the conversation.
+    InputTaken {
+        steered: Position,
+    },
     ModelReplied {
         message_id: String,
         reply: Reply,
@@ -77,6 +86,12 @@ pub enum Fact {
         /// One for each of the reply's tool calls.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         plans: Vec<Plan>,
+        /// Whether the calls' results are the agent's answer, provided that they all succeed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        direct: bool,
+        /// For a reply without calls, by an agent with a `response_format`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        answer: Option<Answer>,
     },
     ModelFailed {
         /// Absent where the node died during the call.
@@ -84,6 +99,15 @@ pub enum Fact {
         message: String,
         retryable: bool,
         retry: Option<Retry>,
+        /// Where the request was too long: the window, in tokens, to summarise for.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        window: Option<u64>,
+    },
+    /// A summary took the place of the first `dropped` turns that the model is sent.
+    Compacted {
+        dropped: usize,
+        summary: String,
+        call: ModelCall,
     },
     /// A cancel cut the reply. Any text so far stays as a message.
     ModelStopped {
@@ -100,6 +124,27 @@ pub enum Fact {
         /// Whether it can reach nothing but what restoring the thread's files would undo.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         undoable: bool,
+    },
+    /// A `task` call began a subagent.
+    Delegated {
+        call_id: String,
+        /// The names that lead to it from the main agent.
+        agent: Vec<String>,
+        /// Absent where it is the one with which that agent last began.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        setup: Option<Arc<Setup>>,
+    },
+    ToolsLoaded {
+        names: Vec<String>,
+    },
+    /// To a supervisor, by agent path.
+    FilesHanded {
+        paths: Vec<String>,
+    },
+    /// A subagent's result, for the thread's state.
+    OutputCaptured {
+        name: String,
+        value: Value,
     },
     CallFinished {
         result: ToolResult,
@@ -145,6 +190,13 @@ impl Fact {
         match self {
             Self::Requested(_) => "requested",
             Self::Started { .. } => "started",
+            Self::Steered { .. } => "steered",
+            Self::InputTaken { .. } => "input_taken",
+            Self::Compacted { .. } => "compacted",
+            Self::Delegated { .. } => "delegated",
+            Self::ToolsLoaded { .. } => "tools_loaded",
+            Self::FilesHanded { .. } => "files_handed",
+            Self::OutputCaptured { .. } => "output_captured",
             Self::ModelReplied { .. } => "model_replied",
             Self::ModelFailed { .. } => "model_failed",
             Self::ModelStopped { .. } => "model_stopped",
@@ -166,7 +218,7 @@ impl Fact {
     /// The request to a model that this records, if it records one.
     pub fn model_call(&self) -> Option<&ModelCall> {
         match self {
-            Self::ModelReplied { call, .. } | Self::ModelStopped { call, .. } => Some(call),
+            Self::ModelReplied { call, .. } | Self::ModelStopped { call, .. } | Self::Compacted { call, .. } => Some(call),
             Self::ModelFailed { call, .. } => call.as_ref(),
             _ => None,
         }
@@ -224,7 +276,9 @@ pub enum Place {
 #[serde(rename_all = "snake_case")]
 pub enum Plan {
     Run(Access),
-    Ask { access: Access, allowed: Vec<DecisionKind> },
+    Ask { access: Access, allowed: Vec<DecisionKind>,
+#[serde(default, skip_serializing_if = "std::ops::Not::not")]
+question: bool },
     Refuse { error: ToolError, message: String },
 }
 
@@ -234,6 +288,18 @@ pub enum Access {
     /// It may overlap with other reads, and run again after a crash.
     Reads,
     Writes,
+    /// It acts outside the sandbox, so it can never be undone.
+    Outside,
+    /// It may overlap as a read does. Its subagent's calls are each of their own kind.
+    Delegates,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Valid(Value),
+    /// Says what is wrong.
+    Invalid(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -252,17 +318,25 @@ pub struct Pending {
     pub allowed: Vec<DecisionKind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub question: bool,
+    /// The names that lead to the subagent that made the call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent: Vec<String>,
+    /// A digest of the tool's definition. A built-in tool has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub definition: String,
 }
 
 impl Pending {
     pub fn to_interrupt(&self) -> Interrupt {
         Interrupt {
             id: self.id.clone(),
-            kind: InterruptKind::Approval,
+            kind: if self.question { InterruptKind::Question } else { InterruptKind::Approval },
             tool_call_id: self.call_id.clone(),
             name: self.name.clone(),
             args: self.args.clone(),
-            subagent_name: None,
+            subagent_name: self.agent.last().cloned(),
             allowed_decisions: self.allowed.clone(),
             preview: self.preview.clone(),
         }
@@ -272,7 +346,9 @@ impl Pending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    Completed { output: String },
+    Completed { output: String,
+#[serde(default, skip_serializing_if = "Option::is_none")]
+structured: Option<Value> },
     Failed { error: ExecutionError },
     Cancelled {},
 }

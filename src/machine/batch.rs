@@ -1,21 +1,21 @@
 //! The tool calls of one reply.
 //!
-//! They take effect in their order, though reads may overlap. None starts while any awaits a decision. Each gets
-//! exactly one result, and one that may have changed something runs again only where all of that was undone.
+//! They take effect in their order, though reads and subagents may overlap. None starts while any awaits a decision.
+//! Each gets exactly one result, and one that may have changed something runs again only where all of that was undone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Applied, Circumstances};
-use crate::journal::{Access, Fact, Outcome, Plan};
-use crate::protocol::{
-    Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
-};
+use crate::journal::{Access, Fact, FrameId, Outcome, Plan};
+use crate::protocol::{Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn};
 
 const MAX_OVERLAP: usize = 16;
+/// Of one reply, at once.
+const MAX_SUBAGENTS: usize = 8;
 
 /// A call to run, with the arguments in force.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct OpenCall {
     pub id: String,
     pub name: String,
@@ -24,18 +24,23 @@ pub struct OpenCall {
     pub edited: bool,
     /// Whether a person approved or edited it.
     pub approved: bool,
+    /// The subagent that it began.
+    pub child: Option<FrameId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Undecided {
     pub call: OpenCall,
     pub allowed: Vec<DecisionKind>,
+    pub question: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Batch {
     reply: Position,
     calls: Vec<Slot>,
+    /// Whether the results are the agent's answer, provided that they all succeed.
+    direct: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,14 +53,11 @@ struct Slot {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Stage {
-    Undecided(Vec<DecisionKind>),
+    Undecided { allowed: Vec<DecisionKind>, question: bool },
     Ready,
     Running,
     /// Its result is settled without running it (again), and is yet to be recorded.
-    Settled {
-        text: String,
-        error: Option<ToolError>,
-    },
+    Settled { text: String, error: Option<ToolError> },
     Done(Arc<Turn>),
 }
 
@@ -70,50 +72,53 @@ impl Slot {
         let (call_id, name) = (self.call.id.clone(), self.call.name.clone());
         Fact::CallFinished { result: ToolResult { call_id, name, content: vec![Block::Text(text.into())], error } }
     }
+
+    fn overlaps(&self) -> bool {
+        matches!(self.access, Access::Reads | Access::Delegates)
+    }
 }
 
 impl Batch {
-    pub fn new(position: Position, reply: &Reply, plans: &[Plan]) -> Result<Self, &'static str> {
+    pub fn new(position: Position, reply: &Reply, plans: &[Plan], direct: bool) -> Result<Self, &'static str> {
         if reply.calls().count() != plans.len() {
             return Err("its calls and plans differ in number");
         }
         let calls = reply.calls().zip(plans).map(|(call, plan)| {
             let (access, stage) = match plan.clone() {
                 Plan::Run(access) => (access, Stage::Ready),
-                Plan::Ask { access, allowed } => (access, Stage::Undecided(allowed)),
-                Plan::Refuse { error, message } => {
-                    (Access::Reads, Stage::Settled { text: message, error: Some(error) })
-                }
+                Plan::Ask { access, allowed, question } => (access, Stage::Undecided { allowed, question }),
+                Plan::Refuse { error, message } => (Access::Reads, Stage::Settled { text: message, error: Some(error) }),
             };
-            let call = OpenCall {
-                id: call.id.clone(),
-                name: call.name.clone(),
-                args: call.args.clone(),
-                edited: false,
-                approved: false,
-            };
+            let call = OpenCall { id: call.id.clone(), name: call.name.clone(), args: call.args.clone(), ..OpenCall::default() };
             Slot { call, access, undoable: false, stage }
         });
-        Ok(Self { reply: position, calls: calls.collect() })
+        Ok(Self { reply: position, calls: calls.collect(), direct })
     }
 
-    pub fn open_call(&self, id: &str) -> Option<OpenCall> {
-        self.open().find(|slot| slot.call.id == id).map(|slot| slot.call.clone())
+    pub fn is_direct(&self) -> bool {
+        self.direct
+    }
+
+    pub fn open_call(&self, id: &str) -> Option<&OpenCall> {
+        self.open().map(|slot| &slot.call).find(|call| call.id == id)
     }
 
     pub fn undecided(&self) -> impl Iterator<Item = Undecided> {
         self.calls.iter().filter_map(|slot| match &slot.stage {
-            Stage::Undecided(allowed) => Some(Undecided { call: slot.call.clone(), allowed: allowed.clone() }),
+            Stage::Undecided { allowed, question } => {
+                Some(Undecided { call: slot.call.clone(), allowed: allowed.clone(), question: *question })
+            }
             _ => None,
         })
     }
 
-    pub fn running(&self) -> impl Iterator<Item = &str> {
-        self.calls.iter().filter(|slot| slot.stage == Stage::Running).map(|slot| slot.call.id.as_str())
+    pub fn running(&self) -> impl Iterator<Item = &OpenCall> {
+        self.calls.iter().filter(|slot| slot.stage == Stage::Running).map(|slot| &slot.call)
     }
 
     pub fn take_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> Applied {
-        for slot in self.calls.iter_mut().filter(|slot| matches!(slot.stage, Stage::Undecided(_))) {
+        for slot in &mut self.calls {
+            let Stage::Undecided { question, .. } = slot.stage else { continue };
             slot.stage = match decisions.get(&slot.call.id).ok_or("a pending call has no decision")? {
                 Decision::Approve {} => Stage::Ready,
                 Decision::Edit { args } => {
@@ -121,11 +126,14 @@ impl Batch {
                     Stage::Ready
                 }
                 Decision::Reject { message } => Stage::failed(ToolErrorCode::Rejected, rejection(message.as_deref())),
+                Decision::Respond { message } if question => Stage::Settled { text: message.clone(), error: None },
                 Decision::Respond { message } => {
                     Stage::Settled { text: format!("The call did not run. A person answered:\n{message}"), error: None }
                 }
             };
             slot.call.approved = slot.stage == Stage::Ready;
+            // The model has to hear what the person said or changed.
+            self.direct &= slot.call.approved && !slot.call.edited;
         }
         Ok(())
     }
@@ -135,6 +143,14 @@ impl Batch {
         let slot = slot.ok_or("the call is not ready")?;
         (slot.stage, slot.undoable) = (Stage::Running, undoable);
         Ok(())
+    }
+
+    /// Gives the subagent's task.
+    pub fn delegate(&mut self, id: &str, child: FrameId) -> Result<&str, &'static str> {
+        let begins = |slot: &&mut Slot| slot.call.id == id && slot.stage == Stage::Running && slot.call.child.is_none();
+        let call = &mut self.calls.iter_mut().find(begins).ok_or("the call is not running")?.call;
+        call.child = Some(child);
+        call.args.get("description").and_then(|text| text.as_str()).ok_or("the call describes no task")
     }
 
     pub fn forbid_undoing(&mut self) {
@@ -153,11 +169,9 @@ impl Batch {
         Ok(results.collect())
     }
 
-    /// The holder stopped. A read or an undoable call stays running, so that the next holder runs it again.
+    /// The holder stopped. A read, a subagent or an undoable call stays running, so that the next holder goes on with it.
     pub fn cut(&mut self) {
-        let lasting =
-            |slot: &&mut Slot| slot.stage == Stage::Running && slot.access == Access::Writes && !slot.undoable;
-        for slot in self.calls.iter_mut().filter(lasting) {
+        for slot in self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.overlaps() && !slot.undoable) {
             slot.stage = Stage::failed(
                 ToolErrorCode::OutcomeUnknown,
                 "The server stopped while this call ran, so it may have done all, part or none of its work. It was \
@@ -167,24 +181,20 @@ impl Batch {
     }
 
     pub fn decide(&self, circumstances: Circumstances) -> Option<Fact> {
-        if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided(_))) {
+        if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided { .. })) {
             return None;
         }
+        let mut subagents = 0;
         for (running_before, slot) in self.open().take(MAX_OVERLAP).enumerate() {
-            match (&slot.stage, slot.access) {
-                (Stage::Running, Access::Reads) => {}
-                (Stage::Settled { text, error }, _) => return Some(slot.finished(text, *error)),
-                (Stage::Ready, access)
-                    if !circumstances.leaving && (running_before == 0 || access == Access::Reads) =>
-                {
-                    let undoable = circumstances.undoable && access == Access::Writes;
-                    let edited = slot.call.edited.then(|| slot.call.args.clone());
-                    return Some(Fact::CallStarted {
-                        reply: self.reply,
-                        call_id: slot.call.id.clone(),
-                        edited,
-                        undoable,
-                    });
+            subagents += usize::from(slot.access == Access::Delegates);
+            let has_room = subagents <= MAX_SUBAGENTS && (running_before == 0 || slot.overlaps());
+            match &slot.stage {
+                Stage::Running if slot.overlaps() => {}
+                Stage::Settled { text, error } => return Some(slot.finished(text, *error)),
+                Stage::Ready if has_room && !circumstances.leaving => {
+                    let undoable = circumstances.undoable && slot.access == Access::Writes;
+                    let (call_id, edited) = (slot.call.id.clone(), slot.call.edited.then(|| slot.call.args.clone()));
+                    return Some(Fact::CallStarted { reply: self.reply, call_id, edited, undoable });
                 }
                 _ => break,
             }
@@ -195,16 +205,16 @@ impl Batch {
     /// A result for the first open call, as the execution ends with none of them under way.
     pub fn close(&self, outcome: &Outcome) -> Option<Fact> {
         let slot = self.open().next()?;
-        let cancelled = Some(ToolErrorCode::Cancelled.into());
-        Some(match (&slot.stage, outcome) {
-            (Stage::Settled { text, error }, _) => slot.finished(text, *error),
+        if let Stage::Settled { text, error } = &slot.stage {
+            return Some(slot.finished(text, *error));
+        }
+        let what = if slot.call.child.is_some() { "The subagent was stopped half-way" } else { "This call did not run" };
+        let why = match outcome {
             // The error's message is for the operator, and may name host paths.
-            (_, Outcome::Failed { error }) => {
-                let code = serde_json::json!(error.code);
-                slot.finished(&format!("This call did not run, because the execution failed with {code}."), cancelled)
-            }
-            _ => slot.finished("This call did not run, because the execution was cancelled.", cancelled),
-        })
+            Outcome::Failed { error } => format!("failed with {}", serde_json::json!(error.code)),
+            _ => "was cancelled".into(),
+        };
+        Some(slot.finished(&format!("{what}, because the execution {why}."), Some(ToolErrorCode::Cancelled.into())))
     }
 
     fn open(&self) -> impl Iterator<Item = &Slot> {

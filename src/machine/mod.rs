@@ -11,16 +11,20 @@
 
 mod batch;
 mod frame;
+mod frames;
+mod history;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use batch::{OpenCall, Undecided};
-use frame::Frame;
+pub use frame::Frame;
+use frames::Frames;
+pub use history::History;
 
-use crate::journal::{Entry, Fact, FrameId, Outcome, Request, Retry, Setup};
+use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Request, Retry, Setup};
 use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Turn};
 
 /// An execution fails when this many holders in a row have stopped without recording a reply or a result.
@@ -42,9 +46,9 @@ type Applied = Result<(), &'static str>;
 pub enum Effect {
     /// Write the request's files and settle the setup. Gives `Started`.
     Prepare,
-    /// Gives `ModelReplied`, `ModelFailed` or `ModelStopped`.
+    /// Gives `ModelReplied`, `Compacted`, `ModelFailed` or `ModelStopped`.
     AskModel { frame: FrameId, retry: Retry },
-    /// Gives `CallFinished`.
+    /// Gives `CallFinished` or `Delegated`.
     RunCall { frame: FrameId, call_id: String },
     /// Put the undecided calls to a person. Gives `Paused`.
     Pause,
@@ -75,10 +79,10 @@ pub struct State {
     head: Position,
     /// The unfinished executions. Only the first can have started.
     executions: VecDeque<Execution>,
-    frames: BTreeMap<FrameId, Frame>,
-    setup: Option<Arc<Setup>>,
+    frames: Frames,
     files_changed_at: Position,
     seen: BTreeMap<String, String>,
+    handed: Arc<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +94,8 @@ pub struct Execution {
     /// How it will end, once a cancel or a fault has settled that.
     closing: Option<Outcome>,
     recoveries: u32,
+    /// Input that steers it and has not joined the conversation yet, each with its position.
+    inbox: VecDeque<(Position, Vec<Input>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,9 +137,18 @@ impl State {
         self.executions.front()
     }
 
-    /// That of the last execution to start.
-    pub fn setup(&self) -> Option<&Arc<Setup>> {
-        self.setup.as_ref()
+    /// The one with which an agent last began, by the names that lead to it.
+    pub fn setup(&self, agent: &[String]) -> Option<&Arc<Setup>> {
+        self.frames.setups().get(agent)
+    }
+
+    pub fn setups(&self) -> impl Iterator<Item = (&Vec<String>, &Arc<Setup>)> {
+        self.frames.setups().iter()
+    }
+
+    /// The files that subagents have handed to a supervisor.
+    pub fn handed(&self) -> &Arc<BTreeSet<String>> {
+        &self.handed
     }
 
     /// The last entry that changed files.
@@ -146,16 +161,16 @@ impl State {
         self.seen.get(path)
     }
 
-    pub fn turns(&self, frame: FrameId) -> &[Arc<Turn>] {
-        self.frames.get(&frame).map_or(&[], Frame::turns)
+    pub fn frame(&self, id: FrameId) -> Option<&Frame> {
+        self.frames.get(id)
     }
 
-    pub fn open_call(&self, frame: FrameId, call_id: &str) -> Option<OpenCall> {
-        self.frames.get(&frame)?.batch()?.open_call(call_id)
+    pub fn open_call(&self, frame: FrameId, call_id: &str) -> Option<&OpenCall> {
+        self.frames.get(frame)?.batch()?.open_call(call_id)
     }
 
-    pub fn undecided(&self) -> Vec<Undecided> {
-        self.frames.values().filter_map(Frame::batch).flat_map(|batch| batch.undecided()).collect()
+    pub fn undecided(&self) -> impl Iterator<Item = (&Frame, Undecided)> {
+        self.frames.undecided()
     }
 
     pub fn due(&self) -> Due {
@@ -174,6 +189,13 @@ impl State {
         Some(Entry::main(current.id, Fact::Recovered { undoable }))
     }
 
+    /// Readies an effect's outcome to be the next entry.
+    pub fn admit(&self, entry: &mut Entry) {
+        if let Fact::ModelReplied { reply, .. } = &mut entry.fact {
+            self.frames.make_ids_unique(reply, self.head.plus(1));
+        }
+    }
+
     /// Moves on by one entry. After an error the state must not be used.
     pub fn apply(&mut self, entry: &Entry) -> Result<(), Mismatch> {
         self.head = self.head.plus(1);
@@ -184,7 +206,7 @@ impl State {
         if let Fact::FilesChanged {} = entry.fact {
             self.files_changed_at = self.head;
             // A snapshot is of the whole workspace, so it may hold part of the work of a call that is still running.
-            self.frames.values_mut().for_each(Frame::forbid_undoing);
+            self.frames.forbid_undoing();
             return Ok(());
         }
         let id = entry.execution.ok_or("it names no execution")?;
@@ -196,6 +218,7 @@ impl State {
                 stage: Stage::Queued,
                 closing: None,
                 recoveries: 0,
+                inbox: VecDeque::new(),
             });
             return Ok(());
         }
@@ -204,23 +227,22 @@ impl State {
         let execution = &mut self.executions[place];
         match &entry.fact {
             Fact::CancelRequested {} => execution.closing = Some(Outcome::Cancelled {}),
+            Fact::Steered { input } => execution.inbox.push_back((self.head, input.clone())),
             Fact::Ended(_) if execution.stage == Stage::Queued => drop(self.executions.remove(place)),
             _ if place > 0 => return Err("an earlier execution has not ended"),
             Fact::Ended(_) => {
                 self.executions.pop_front();
-                self.frames.values_mut().try_for_each(Frame::end)?;
+                self.frames.all_mut().try_for_each(Frame::end)?;
             }
             Fact::Started { setup, .. } => {
                 execution.advance(Stage::Queued, Stage::Running)?;
-                self.setup = setup.clone().or(self.setup.take());
-                let max_steps = self.setup.as_ref().ok_or("the thread has no setup")?.max_steps;
-                let input = execution.request.input.iter().map(|input| input.turn.clone());
-                self.frames.entry(FrameId::MAIN).or_default().begin(input, max_steps);
+                let setup = self.frames.settle(&[], setup.as_ref())?;
+                self.frames.get_mut(FrameId::MAIN)?.begin(turns(&execution.request.input), setup, !execution.inbox.is_empty());
             }
             Fact::Paused { .. } => execution.advance(Stage::Running, Stage::Paused)?,
             Fact::Decided { decisions } => {
                 execution.advance(Stage::Paused, Stage::Running)?;
-                self.frames.values_mut().try_for_each(|frame| frame.take_decisions(decisions))?;
+                self.frames.all_mut().try_for_each(|frame| frame.take_decisions(decisions))?;
             }
             Fact::Aborted { error } => execution.close(Outcome::Failed { error: error.clone() }),
             Fact::Recovered { undoable } => {
@@ -229,17 +251,23 @@ impl State {
                     execution.close(crash_loop());
                 }
                 if !undoable {
-                    self.frames.values_mut().for_each(Frame::forbid_undoing);
+                    self.frames.forbid_undoing();
                 }
-                self.frames.values_mut().for_each(Frame::cut);
+                self.frames.all_mut().for_each(Frame::cut);
             }
             Fact::StoreSeen { versions } => self.seen.extend(versions.clone()),
-            Fact::Warned { .. } | Fact::TodosUpdated { .. } => {}
+            Fact::InputTaken { .. } => {
+                let (_, input) = execution.inbox.pop_front().ok_or("no input waits")?;
+                self.frames.get_mut(FrameId::MAIN)?.listen(turns(&input), !execution.inbox.is_empty())?;
+            }
+            Fact::Warned { .. } | Fact::TodosUpdated { .. } | Fact::OutputCaptured { .. } => {}
             fact => {
-                if matches!(fact, Fact::ModelReplied { .. } | Fact::CallFinished { .. }) {
-                    execution.recoveries = 0;
+                match fact {
+                    Fact::ModelReplied { .. } | Fact::CallFinished { .. } => execution.recoveries = 0,
+                    Fact::FilesHanded { paths } => Arc::make_mut(&mut self.handed).extend(paths.iter().cloned()),
+                    _ => {}
                 }
-                self.frames.get_mut(&entry.frame).ok_or("its frame is unknown")?.apply(fact, self.head)?;
+                self.frames.apply(entry.frame, fact, self.head, !execution.inbox.is_empty())?;
             }
         }
         Ok(())
@@ -252,19 +280,26 @@ impl State {
             return Some(ended(waiting, waiting.closing.clone()?));
         }
         let current = self.current()?;
+        let main = self.frames.get(FrameId::MAIN)?;
+        // Children first, so that none has an open call when its `task` call is closed.
         let from_frames = |next: &dyn Fn(&Frame) -> Option<Fact>| {
-            self.frames
-                .iter()
-                .find_map(|(&frame, it)| Some(Entry { execution: Some(current.id), frame, fact: next(it)? }))
+            let entry = |(frame, it)| Some(Entry { execution: Some(current.id), frame, fact: next(it)? });
+            self.frames.iter().rev().find_map(entry)
+        };
+        // Input that was acknowledged joins the conversation however the execution ends.
+        let take_input = || {
+            let (steered, _) = current.inbox.front().filter(|_| current.has_started())?;
+            Some(Entry::main(current.id, Fact::InputTaken { steered: *steered }))
         };
         match (&current.closing, current.stage) {
             // Effects under way report first: what a command did before it was stopped belongs in its result.
             (Some(_), _) if !circumstances.idle => None,
-            (Some(outcome), _) => {
-                from_frames(&|frame| frame.batch()?.close(outcome)).or_else(|| Some(ended(current, outcome.clone())))
-            }
+            (Some(outcome), _) => from_frames(&|frame| frame.batch()?.close(outcome))
+                .or_else(take_input)
+                .or_else(|| Some(ended(current, outcome.clone()))),
             (None, Stage::Running) => from_frames(&|frame| frame.decide(circumstances))
-                .or_else(|| Some(ended(current, self.frames.get(&FrameId::MAIN)?.outcome()?))),
+                .or_else(|| take_input().filter(|_| main.can_listen()))
+                .or_else(|| Some(ended(current, main.outcome()?.clone()))),
             (None, Stage::Queued | Stage::Paused) => None,
         }
     }
@@ -276,12 +311,16 @@ impl State {
             Stage::Queued => vec![Effect::Prepare],
             Stage::Paused => Vec::new(),
             Stage::Running => {
-                let effects: Vec<_> = self.frames.iter().flat_map(|(&id, frame)| frame.effects(id)).collect();
+                let effects: Vec<_> = self.frames.effects();
                 // A person is asked once nothing else can go on, so that one resume answers everything.
-                if effects.is_empty() && !self.undecided().is_empty() { vec![Effect::Pause] } else { effects }
+                if effects.is_empty() && self.undecided().next().is_some() { vec![Effect::Pause] } else { effects }
             }
         }
     }
+}
+
+fn turns(input: &[Input]) -> impl Iterator<Item = Arc<Turn>> {
+    input.iter().map(|input| input.turn.clone())
 }
 
 fn crash_loop() -> Outcome {

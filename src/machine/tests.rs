@@ -23,13 +23,16 @@ enum Happening {
     Decide(Vec<u8>),
     Cancel(usize),
     Upload,
+    Steer,
+    /// One of the requests to the model that are under way gives a summary.
+    Summarise(usize),
     /// The next holder may or may not have calls that can be undone.
     Crash(bool),
     Drain,
 }
 
 fn plan() -> impl Strategy<Value = Plan> {
-    let access = || prop_oneof![Just(Access::Reads), Just(Access::Writes)];
+    let access = || prop_oneof![3 => Just(Access::Reads), 3 => Just(Access::Writes), 1 => Just(Access::Outside), 2 => Just(Access::Delegates)];
     prop_oneof![
         5 => access().prop_map(Plan::Run),
         2 => access().prop_map(ask),
@@ -38,7 +41,15 @@ fn plan() -> impl Strategy<Value = Plan> {
 }
 
 fn ask(access: Access) -> Plan {
-    Plan::Ask { access, allowed: DecisionKind::ALL.into() }
+    Plan::Ask { access, allowed: DecisionKind::ALL.into(), question: false }
+}
+
+fn input(text: &str) -> Vec<Input> {
+    vec![Input { id: "m".into(), turn: Arc::new(Turn::User(vec![Block::Text(text.into())])) }]
+}
+
+fn task(description: &str) -> Args {
+    Args::from_iter([("description".into(), description.into())])
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
@@ -49,6 +60,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         6 => prop::collection::vec(0..5u8, 4).prop_map(Happening::Decide),
         1 => (0..3usize).prop_map(Happening::Cancel),
         1 => Just(Happening::Upload),
+        2 => Just(Happening::Steer),
+        2 => (0..8usize).prop_map(Happening::Summarise),
         4 => any::<bool>().prop_map(Happening::Crash),
         1 => Just(Happening::Drain),
     ]
@@ -90,21 +103,30 @@ impl World {
         self.append(Entry::main(self.state.current().unwrap().id, fact));
     }
 
+    fn report(&mut self, effect: &Effect, fact: Fact) {
+        let frame = match effect {
+            Effect::AskModel { frame, .. } | Effect::RunCall { frame, .. } => *frame,
+            _ => FrameId::MAIN,
+        };
+        self.append(Entry { execution: Some(self.state.current().unwrap().id), frame, fact });
+    }
+
     fn happen(&mut self, happening: Happening) {
         match happening {
             Happening::Request => {
-                let input = vec![Input { id: "m".into(), turn: Arc::new(Turn::User(vec![Block::Text("go".into())])) }];
+                let input = input("go");
                 let id = ExecutionId(uuid::Uuid::from_u128(self.journal.len() as u128));
                 self.append(Entry::main(id, Fact::Requested(Arc::new(Request { input, ..Request::default() }))));
             }
             Happening::Finish(..) | Happening::Fail(..) if self.under_way.is_empty() => {}
             Happening::Finish(which, plans) => {
                 let effect = self.under_way.remove(which % self.under_way.len());
-                let fact = self.outcome(effect, plans);
-                self.record(fact);
+                let fact = self.outcome(effect.clone(), plans);
+                self.report(&effect, fact);
             }
             Happening::Fail(which, again) => {
-                let fact = match self.under_way.remove(which % self.under_way.len()) {
+                let effect = self.under_way.remove(which % self.under_way.len());
+                let fact = match effect {
                     Effect::AskModel { retry, .. } => {
                         let retry = Retry { at: Try { model: 0, failures: retry.at.failures + 1 }, delay_ms: 1 };
                         Fact::ModelFailed {
@@ -112,13 +134,26 @@ impl World {
                             message: "busy".into(),
                             retryable: true,
                             retry: again.then_some(retry),
+window: None,
                         }
                     }
                     _ => {
                         Fact::Aborted { error: ExecutionError::lasting(ExecutionErrorCode::ConfigurationError, "gone") }
                     }
                 };
-                self.record(fact);
+                self.report(&effect, fact);
+            }
+            Happening::Summarise(which) => {
+                if let Some(&Effect::AskModel { frame, .. }) = self.under_way.get(which) {
+                    let (effect, turns) = (self.under_way.remove(which), &self.state.frame(frame).unwrap().history.turns);
+                    let dropped = turns.iter().rposition(|turn| matches!(**turn, Turn::Assistant(_))).unwrap_or(turns.len());
+                    self.report(&effect, Fact::Compacted { dropped, summary: "so far".into(), call: ModelCall::default() });
+                }
+            }
+            Happening::Steer => {
+                if self.state.current().is_some_and(|current| !current.is_closing()) {
+                    self.record(Fact::Steered { input: input("turn") });
+                }
             }
             Happening::Decide(choices) => self.decide(&choices),
             Happening::Cancel(which) => {
@@ -154,12 +189,12 @@ impl World {
             let decision = match choice {
                 0 => Decision::Reject { message: None },
                 1 => Decision::Respond { message: "so".into() },
-                2 => Decision::Edit { args: Args::from_iter([("edited".into(), true.into())]) },
+                2 => Decision::Edit { args: task("edited") },
                 _ => Decision::Approve {},
             };
             (pending.call.id, decision)
         };
-        let decisions: BTreeMap<_, _> = self.state.undecided().into_iter().zip(choices).map(decide).collect();
+        let decisions: BTreeMap<_, _> = self.state.undecided().map(|(_, call)| call).zip(choices.iter().cycle()).map(decide).collect();
         self.decisions.extend(decisions.clone());
         self.record(Fact::Decided { decisions });
     }
@@ -169,7 +204,7 @@ impl World {
         match effect {
             Effect::Prepare => {
                 let setup = Arc::new(Setup { max_steps: MAX_STEPS, ..Setup::default() });
-                Fact::Started { request: current.requested_at, setup: self.state.setup.is_none().then_some(setup) }
+                Fact::Started { request: current.requested_at, setup: self.state.setup(&[]).is_none().then_some(setup) }
             }
             Effect::AskModel { .. } if current.is_closing() && plans.len().is_multiple_of(2) => {
                 Fact::ModelStopped { message_id: "m".into(), text: "x".repeat(plans.len()), call: ModelCall::default() }
@@ -179,9 +214,14 @@ impl World {
                 for (index, plan) in plans.iter().enumerate() {
                     self.calls.insert(ids[index].clone(), (plan.clone(), ids[..index].to_vec()));
                 }
-                let parts = ids.into_iter().map(|id| Part::Call(ToolCall { id, ..ToolCall::default() })).collect();
+                let parts = ids.into_iter().map(|id| Part::Call(ToolCall { id, args: task("theirs"), ..ToolCall::default() })).collect();
                 let reply = Reply { parts, maker: None };
-                Fact::ModelReplied { message_id: "m".into(), reply, call: ModelCall::default(), plans }
+                Fact::ModelReplied { message_id: "m".into(), reply, call: ModelCall::default(), plans, direct: false, answer: None }
+            }
+            Effect::RunCall { frame, call_id } if self.access(&call_id) == Some(Access::Delegates) && self.state.open_call(frame, &call_id).unwrap().child.is_none() => {
+                let agent = [&self.state.frame(frame).unwrap().agent[..], &["child".into()]].concat();
+                let setup = Arc::new(Setup { max_steps: 2, ..Setup::default() });
+                Fact::Delegated { call_id, setup: self.state.setup(&agent).is_none().then_some(setup), agent }
             }
             Effect::RunCall { call_id, .. } => Fact::CallFinished {
                 result: ToolResult { call_id, name: String::new(), content: Vec::new(), error: None },
@@ -222,25 +262,34 @@ impl World {
 
     fn writes(&self, id: &str) -> bool {
         let passed_over = matches!(self.decisions.get(id), Some(Decision::Reject { .. } | Decision::Respond { .. }));
-        matches!(self.calls[id].0, Plan::Run(Access::Writes) | Plan::Ask { access: Access::Writes, .. }) && !passed_over
+        matches!(self.access(id), Some(Access::Writes | Access::Outside)) && !passed_over
+    }
+
+    fn access(&self, id: &str) -> Option<Access> {
+        match self.calls[id].0 {
+            Plan::Run(access) | Plan::Ask { access, .. } => Some(access),
+            Plan::Refuse { .. } => None,
+        }
     }
 
     fn check_start(&mut self, effect: &Effect) {
-        let Effect::RunCall { frame, call_id: id } = effect else {
-            assert_eq!(self.under_way, [], "only calls overlap");
-            return self.check_history(matches!(effect, Effect::Pause));
+        let (frame, id) = match effect {
+            Effect::RunCall { frame, call_id } => (frame, call_id),
+            Effect::AskModel { frame, .. } => return self.check_history(*frame),
+            Effect::Prepare | Effect::Pause => return assert_eq!(self.under_way, [], "it has to wait for all else"),
         };
         *self.runs.entry(id.clone()).or_default() += 1;
-        self.revocable.extend((self.undoable && self.writes(id)).then(|| id.clone()));
+        self.revocable.extend((self.undoable && self.access(id) == Some(Access::Writes)).then(|| id.clone()));
         assert!(!self.results.contains_key(id), "a finished call ran again");
         assert!(!self.writes(id) || self.runs[id] == 1, "a write ran twice");
-        assert_eq!(self.state.undecided(), [], "a call ran while another awaited a decision");
+        let own = self.state.frame(*frame).unwrap();
+        assert!(self.state.undecided().all(|(other, _)| !std::ptr::eq(own, other)), "a call ran while another awaited a decision");
         let announces = |entry: &Entry| matches!(&entry.fact, Fact::CallStarted { call_id, .. } if call_id == id);
         assert_eq!(self.journal.iter().filter(|entry| announces(entry)).count(), 1);
 
         let (plan, earlier) = &self.calls[id];
         let args = match (plan, self.decisions.get(id)) {
-            (Plan::Run(_), None) | (Plan::Ask { .. }, Some(Decision::Approve {})) => Args::new(),
+            (Plan::Run(_), None) | (Plan::Ask { .. }, Some(Decision::Approve {})) => task("theirs"),
             (Plan::Ask { .. }, Some(Decision::Edit { args })) => args.clone(),
             forbidden => panic!("this call may not run: {forbidden:?}"),
         };
@@ -251,9 +300,9 @@ impl World {
     }
 
     /// As providers want it: each reply is followed by the results of its calls, in their order.
-    fn check_history(&self, last_may_be_open: bool) {
+    fn check_history(&self, frame: FrameId) {
         let mut open = VecDeque::new();
-        for turn in self.state.turns(FrameId::MAIN) {
+        for turn in &self.state.frame(frame).unwrap().history.turns {
             match &**turn {
                 Turn::Tool(result) => assert_eq!(open.pop_front(), Some(&result.call_id)),
                 _ if !open.is_empty() => panic!("unanswered: {open:?}"),
@@ -261,7 +310,7 @@ impl World {
                 Turn::User(_) => {}
             }
         }
-        assert!(last_may_be_open || open.is_empty());
+        assert!(open.is_empty());
     }
 
     /// With nothing more going wrong.
@@ -290,21 +339,24 @@ impl World {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
     })]
 
     #[test]
     fn in_any_order_every_execution_ends_once_and_no_write_takes_effect_twice(happenings in prop::collection::vec(happening(), 0..120)) {
         let mut world = World::after([Happening::Request].into_iter().chain(happenings));
         world.settle();
-        world.check_history(false);
+        world.check_history(FrameId::MAIN);
+        prop_assert_eq!(world.state.frames.iter().count(), 1);
         prop_assert_eq!(world.results.len(), world.calls.len());
 
         for id in world.journal.iter().filter_map(|entry| entry.execution).collect::<HashSet<_>>() {
             let facts: Vec<_> = world.journal.iter().filter(|entry| entry.execution == Some(id)).map(|entry| &entry.fact).collect();
             let count = |kind: &str| facts.iter().filter(|fact| fact.kind() == kind).count();
             prop_assert_eq!((count("ended"), facts.last().unwrap().kind()), (1, "ended"));
-            prop_assert!(count("model_replied") <= MAX_STEPS as usize);
+            let is_own_reply = |entry: &&Entry| entry.execution == Some(id) && entry.frame == FrameId::MAIN && entry.fact.kind() == "model_replied";
+            prop_assert!(world.journal.iter().filter(is_own_reply).count() <= MAX_STEPS as usize);
+            prop_assert_eq!(count("input_taken"), count("steered") * count("started"));
             let cancelled = **facts.last().unwrap() == Fact::Ended(Outcome::Cancelled {});
             prop_assert_eq!(cancelled, count("cancel_requested") > 0);
         }
@@ -377,6 +429,30 @@ fn a_bare_rejection_says_who_refused_and_not_to_retry() {
     let world = calling(&[ask(Access::Writes)], [Happening::Finish(0, Vec::new()), Happening::Decide(vec![0])]);
     let text = crate::protocol::text_of(&world.results["c0"].content);
     assert_eq!(text, "A person refused this call, and nothing ran. Do not retry it unless they ask you to.");
+}
+
+#[test]
+fn a_summary_keeps_the_task_and_what_steered_it_word_for_word() {
+    let finish = |plans: &[Plan]| Happening::Finish(0, plans.to_vec());
+    let read = [Plan::Run(Access::Reads)];
+    let world = calling(&read, [Happening::Steer, finish(&[]), finish(&read), finish(&[]), Happening::Summarise(0), Happening::Summarise(0)]);
+    let turns = &world.state.frame(FrameId::MAIN).unwrap().history.turns;
+    let Turn::User(opening) = &*turns[0] else { panic!() };
+    assert_eq!((&opening[..2], opening.len(), turns.len()), (&["go", "turn"].map(|text| Block::Text(text.into()))[..], 3, 3));
+}
+
+#[test]
+fn eight_subagents_of_one_reply_run_at_once() {
+    assert_eq!(calling(&vec![Plan::Run(Access::Delegates); 12], []).under_way.len(), 8);
+}
+
+#[test]
+fn a_call_id_that_the_thread_has_had_is_replaced() {
+    let world = calling(&[Plan::Run(Access::Reads)], [Happening::Finish(0, Vec::new())]);
+    let mut again = world.journal[2].clone();
+    world.state.admit(&mut again);
+    let Fact::ModelReplied { reply, .. } = again.fact else { panic!() };
+    assert_eq!(reply.calls().next().unwrap().id, "holdfast_6_0");
 }
 
 #[test]

@@ -16,7 +16,6 @@ pub struct Error {
 pub enum ErrorCode {
     MalformedRequest,
     InvalidRequest,
-    NotSupported,
     UnsupportedMediaType,
     MethodNotAllowed,
     RequestTimeout,

@@ -30,6 +30,7 @@ pub enum EventBody {
     },
     ExecutionCompleted {
         output: String,
+        structured_output: Option<serde_json::Value>,
     },
     ExecutionFailed {
         error: ExecutionError,
@@ -53,10 +54,14 @@ pub enum EventBody {
     TodosUpdated {
         todos: Vec<Todo>,
     },
-    /// The model is asked again. Drop the deltas since the last stored event.
+    /// The model is asked again. Drop that agent's deltas since its last stored event.
     ModelRetry {
         reason: String,
         delay_ms: u64,
+    },
+    /// The model is sent this in place of the earlier messages, which stay in the thread.
+    ContextCompacted {
+        summary: String,
     },
     Warning {
         message: String,
@@ -93,6 +98,7 @@ impl EventBody {
             Self::ToolCallCompleted { .. } => "tool_call_completed",
             Self::TodosUpdated { .. } => "todos_updated",
             Self::ModelRetry { .. } => "model_retry",
+            Self::ContextCompacted { .. } => "context_compacted",
             Self::Warning { .. } => "warning",
             Self::MessageDelta { .. } => "message_delta",
             Self::ReasoningDelta { .. } => "reasoning_delta",

@@ -47,6 +47,8 @@ pub struct Execution {
     pub status: ExecutionStatus,
     /// The final text.
     pub output: Option<String>,
+    /// The final text as JSON, for an agent with a `response_format`.
+    pub structured_output: Option<Value>,
     /// What a resume must answer.
     pub interrupts: Vec<Interrupt>,
     pub error: Option<ExecutionError>,
@@ -118,6 +120,7 @@ impl ExecutionError {
 pub enum ExecutionErrorCode {
     ModelError,
     StepLimit,
+    InvalidOutput,
     ConfigurationError,
     IncompatibleTopology,
     WorkspaceError,
@@ -131,6 +134,9 @@ pub struct ThreadState {
     pub messages: Vec<Message>,
     pub todos: Vec<Todo>,
     pub files: Vec<FileInfo>,
+    /// The last result of each subagent that has `capture_output`, by its name.
+    #[schema(value_type = Object)]
+    pub outputs: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]

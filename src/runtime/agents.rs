@@ -10,6 +10,7 @@ use super::{Options, Paging, Runtime};
 use crate::agent::{Definition, Isolation};
 use crate::protocol::{DecisionKind, Error, ErrorCode, Page, ToolSpec};
 use crate::skills::{Catalog, Skill, Warning};
+use crate::tools::Listed;
 use crate::worker::{Agent, SetupError, View, blocking};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -20,6 +21,8 @@ pub struct AgentInfo {
     /// `provider:name`.
     pub model: String,
     pub sandbox: SandboxInfo,
+    /// The names that `task` takes.
+    pub subagents: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -39,6 +42,12 @@ pub struct ToolInfo {
     /// Whether a call waits for a decision.
     pub approval: bool,
     pub allowed_decisions: Vec<DecisionKind>,
+    /// False for one in the catalog, which is loaded on demand.
+    pub attached: bool,
+    pub tags: Vec<String>,
+    pub available: bool,
+    /// What it needs and does not have, each with its remedy.
+    pub lacking: Vec<String>,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -59,6 +68,7 @@ fn describe(agent: &Agent) -> AgentInfo {
         description: agent.definition.description.clone(),
         model: agent.definition.model.label(),
         sandbox: SandboxInfo { shell: isolation.is_some(), isolation, notes },
+        subagents: agent.subagents().map(|child| child.definition.name.clone()).collect(),
     }
 }
 
@@ -104,11 +114,16 @@ impl Runtime {
         self.served(name).map(|agent| describe(agent))
     }
 
-    pub fn tools(&self, name: &str, paging: &Paging) -> Result<Page<ToolInfo>, Error> {
-        let agent = self.served(name)?;
-        let tools = agent.toolbox.specs().iter().map(|spec| {
-            let allowed = agent.definition.approvals.get(&spec.name).cloned();
-            ToolInfo { spec: spec.clone(), approval: allowed.is_some(), allowed_decisions: allowed.unwrap_or_default() }
+    pub async fn tools(&self, name: &str, paging: &Paging) -> Result<Page<ToolInfo>, Error> {
+        let (kit, _) = self.served(name)?.toolbox.open().await;
+        let tools = kit.list().await.into_iter().map(|Listed { spec, attached, tags, ask, lacking }| ToolInfo {
+            spec,
+            approval: ask.is_some(),
+            allowed_decisions: ask.unwrap_or_default(),
+            attached,
+            tags,
+            available: lacking.is_empty(),
+            lacking,
         });
         paging.by_name(tools.collect(), |tool| &tool.spec.name)
     }

@@ -70,6 +70,9 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
                 say(Severity::Warning, "skills", format!("{}: {}", warning.path, warning.message));
             }
         }
+        for warning in agent.toolbox.open().await.1 {
+            say(Severity::Problem, "tools", warning);
+        }
         let models = std::iter::successors(Some(&agent.definition.model), |model| model.fallback.as_deref());
         for (config, model) in models.zip(0..) {
             let (severity, text) = match config.provider {

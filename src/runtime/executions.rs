@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Paging, Runtime, Watch};
 use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
-use crate::journal::{Entry, Fact};
+use crate::journal::{Entry, Fact, Pending};
 use crate::protocol::{
     Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Page, Position,
     ThreadId,
@@ -97,6 +97,9 @@ impl Runtime {
     /// Applies all the decisions or none. Of those who race to answer an interrupt, one wins.
     pub async fn resume(&self, owner: Owner, id: ExecutionId, request: ResumeRequest) -> Result<Acknowledged, Error> {
         self.detached(|this| async move {
+            // This may wait for an MCP server, so it comes before the lock. The interrupts' ids tie it to this pause.
+            let seen = this.execution_row(&owner, id).await?;
+            let unchanged = this.check_topology(&seen).await;
             let mut transaction = this.node.db.begin().await?;
             let row = transaction.conn().lock_execution(&owner, id).await?.ok_or_else(|| missing(id))?;
             let Execution { status, agent, interrupts, .. } = &row.execution;
@@ -108,11 +111,7 @@ impl Runtime {
                 ));
             }
             let decisions = match_decisions(interrupts, request.decisions)?;
-            let context = match transaction.conn().entry(row.thread, row.requested_at).await?.map(|it| it.entry.fact) {
-                Some(Fact::Requested(request)) => request.context.clone(),
-                _ => Metadata::new(),
-            };
-            this.check_topology(&row, &context)?;
+            unchanged?;
             let decided = vec![Entry::main(id, Fact::Decided { decisions })];
             let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;
             Ok(this.acknowledge(id, row.thread, subscription, row.head.plus(1), row.head.plus(1)))
@@ -171,7 +170,7 @@ impl Runtime {
     }
 
     /// A person approved calls of certain tools on certain places. They must not run on others.
-    fn check_topology(&self, row: &ExecutionRow, context: &Metadata) -> Result<(), Error> {
+    async fn check_topology(&self, row: &ExecutionRow) -> Result<(), Error> {
         let changed = |what: String| {
             let detail = format!("{what} since the execution paused; restore that, or cancel the execution");
             Err(Error::new(ErrorCode::IncompatibleTopology, detail))
@@ -179,10 +178,21 @@ impl Runtime {
         let Some(agent) = self.node.agents.get(&row.execution.agent) else {
             return changed(format!("the agent `{}` has been removed", row.execution.agent));
         };
-        let offered = |name: &str| agent.toolbox.specs().iter().any(|spec| spec.name == name);
-        if let Some(pending) = row.execution.interrupts.iter().find(|pending| !offered(&pending.name)) {
-            return changed(format!("the tool `{}` has been removed", pending.name));
+        for Pending { name, agent: names, definition, .. } in &row.pending {
+            let Some(caller) = agent.find(names) else {
+                return changed(format!("the subagent `{}` has been removed", names.join("/")));
+            };
+            match caller.toolbox.open().await.0.definition(name) {
+                None => return changed(format!("the tool `{name}` has been removed, or its server has gone away,")),
+                Some(now) if now != *definition => return changed(format!("the tool `{name}` has been changed")),
+                Some(_) => {}
+            }
         }
+        let request = self.node.db.read().await?.conn().entry(row.thread, row.requested_at).await?;
+        let context = &match request.map(|recorded| recorded.entry.fact) {
+            Some(Fact::Requested(request)) => request.context.clone(),
+            _ => Metadata::new(),
+        };
         match agent.view.topology(context, row.paused_in.as_ref()) {
             Err(why) => changed(format!("the agent's mounts have changed ({why})")),
             Ok(now) => match row.paused_in.as_ref().and_then(|then| then.moved_in(&now)) {

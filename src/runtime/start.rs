@@ -10,7 +10,7 @@ use super::input::{self, Binary, Files, InputMessage, TextOr};
 use super::{Acknowledged, Runtime, files};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Entry, Fact, Input, Place, Request};
-use crate::protocol::{Error, ErrorCode, ExecutionId, Metadata, Owner, ThreadId};
+use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId};
 use crate::worker::{Agent, blocking};
 
 /// The most executions of one thread that may be unfinished at once.
@@ -49,7 +49,7 @@ enum OnBusy {
     Enqueue,
     /// Cancel those before, and then run.
     Interrupt,
-    /// Not supported by this version.
+    /// Give the input to the active one, which reads it before its next model call.
     Steer,
 }
 
@@ -68,9 +68,6 @@ struct Checked {
 
 impl StartRequest {
     fn check(self, key: Option<String>) -> Result<Checked, Error> {
-        if self.on_busy == Some(OnBusy::Steer) {
-            return Err(Error::new(ErrorCode::NotSupported, "on_busy: steer is not supported by this version"));
-        }
         if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
             return Err(Error::invalid(format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters")));
         }
@@ -127,15 +124,29 @@ impl Runtime {
         }
 
         let mut thread = lock_or_create(&mut conn, owner, &thread_id).await?;
+        let names_agent = agent.is_some();
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
         let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
+        let before = conn.unfinished(thread.key).await?;
+        if let Some(active) = before.iter().find(|it| on_busy == OnBusy::Steer && !it.cancelling) {
+            let row = conn.execution(owner, active.id).await?.ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
+            if !files.contents.is_empty() || !metadata.is_empty() || !is_within(&given, &thread.context) || (names_agent && name != row.execution.agent) {
+                let detail = "a request that steers brings only input, and no files, metadata, or other agent or context";
+                return Err(Error::new(ErrorCode::ThreadBusy, format!("thread {thread_id} is busy, and {detail}")));
+            }
+            conn.move_idempotency_key(id, active.id).await?;
+            let steered = vec![Entry::main(active.id, Fact::Steered { input })];
+            let subscription = self.submit(transaction, (thread.key, thread.head), steered, None).await?;
+            // One that is paused goes no further, so its pause is what a stream ends with.
+            let first = if row.execution.status == ExecutionStatus::Interrupted { row.changed_at } else { thread.head.plus(1) };
+            return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
+        }
         let request = fit(agent, input, &files, given)?;
         if thread.thread.agent.as_deref() != Some(name) || thread.context != request.context {
             (thread.thread.agent, thread.context) = (Some(name.to_owned()), request.context.clone());
             conn.update_thread(&thread).await?;
         }
 
-        let before = conn.unfinished(thread.key).await?;
         let mut entries = make_way(&before, on_busy, &thread_id)?;
         let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
         conn.insert_chunks(thread.key, &files.chunks).await?;
@@ -155,6 +166,11 @@ impl Runtime {
             (None, ..) => Err(Error::invalid(format!("agent is needed, since this server has {}", self.agent_names()))),
         }
     }
+}
+
+/// The thread's context has its defaults filled in, so it may hold more.
+fn is_within(given: &Metadata, context: &Metadata) -> bool {
+    given.iter().all(|(name, value)| context.get(name) == Some(value))
 }
 
 /// The request as it is stored, if the agent can take it.
@@ -198,7 +214,7 @@ fn make_way(before: &[Unfinished], on_busy: OnBusy, thread: &ThreadId) -> Result
         }
         (_, Some(active)) => {
             let detail = format!(
-                "thread {thread} is busy with execution {}; resume or cancel it, or set on_busy to enqueue or interrupt",
+                "thread {thread} is busy with execution {}; resume or cancel it, or set on_busy to enqueue, interrupt or steer",
                 active.id
             );
             Err(Error::new(ErrorCode::ThreadBusy, detail))

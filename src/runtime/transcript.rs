@@ -2,14 +2,14 @@
 
 use super::{Paging, Runtime};
 use crate::db::{ExecutionRow, ThreadKey};
-use crate::journal::{Fact, FrameId, Recorded};
+use crate::journal::{Fact, FrameId, Input, Recorded};
 use crate::protocol::{
     Error, ExecutionId, Message, ModelCallOutcome, ModelCallReport, Owner, Page, Position, Reply, ThreadId, ThreadState,
 };
 
 const BATCH: i64 = 256;
-const MESSAGE_KINDS: &[&str] = &["started", "model_replied", "model_stopped", "call_finished"];
-const MODEL_CALL_KINDS: &[&str] = &["model_replied", "model_failed", "model_stopped"];
+const MESSAGE_KINDS: &[&str] = &["started", "input_taken", "model_replied", "model_stopped", "call_finished"];
+const MODEL_CALL_KINDS: &[&str] = &["model_replied", "compacted", "model_failed", "model_stopped"];
 
 /// An entry, and a message's place within it: one input may hold several.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -65,8 +65,16 @@ impl Runtime {
             Some(Fact::TodosUpdated { todos }) => todos,
             _ => Vec::new(),
         };
+        let (mut range, mut outputs) = ((Position::default(), extent(row)), serde_json::Map::new());
+        while range.0 < range.1 {
+            for recorded in self.read_batch(row.thread, &["output_captured"], &mut range).await? {
+                if let Fact::OutputCaptured { name, value } = recorded.entry.fact {
+                    outputs.insert(name, value);
+                }
+            }
+        }
         let files = self.state_files(owner, &row.execution.thread_id).await?;
-        Ok(ThreadState { messages: messages.into_iter().map(|(_, message)| message).collect(), todos, files })
+        Ok(ThreadState { messages: messages.into_iter().map(|(_, message)| message).collect(), todos, files, outputs })
     }
 
     /// At least `wanted` of them, if there are so many.
@@ -94,11 +102,11 @@ impl Runtime {
 
     async fn messages_of(&self, thread: ThreadKey, fact: Fact) -> Result<Vec<Message>, Error> {
         Ok(match fact {
-            Fact::Started { request, .. } => {
-                match self.node.db.read().await?.conn().entry(thread, request).await?.map(|it| it.entry.fact) {
-                    Some(Fact::Requested(request)) => {
-                        request.input.iter().map(|input| Message::of_turn(&input.id, &input.turn)).collect()
-                    }
+            Fact::Started { request: given, .. } | Fact::InputTaken { steered: given } => {
+                let messages = |input: &[Input]| input.iter().map(|input| Message::of_turn(&input.id, &input.turn)).collect();
+                match self.node.db.read().await?.conn().entry(thread, given).await?.map(|it| it.entry.fact) {
+                    Some(Fact::Requested(request)) => messages(&request.input),
+                    Some(Fact::Steered { input }) => messages(&input),
                     _ => Vec::new(),
                 }
             }

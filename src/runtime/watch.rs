@@ -1,10 +1,10 @@
 //! One subscriber's view of an execution: each stored event once and in order, with live text in its place between.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::db::{ThreadKey, patiently};
-use crate::journal::{Fact, Outcome, Pending, Recorded};
+use crate::journal::{Fact, FrameId, Outcome, Pending, Recorded};
 use crate::protocol::{Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, text_of};
 use crate::worker::{LiveKind, LiveText, Node, Subscription};
 
@@ -26,6 +26,7 @@ pub struct Watch {
     texts: Vec<(Arc<LiveText>, usize)>,
     /// The last reply, which holds the names and arguments of the calls that follow it.
     reply: Option<Arc<Recorded>>,
+    subagents: HashMap<FrameId, String>,
 }
 
 impl Watch {
@@ -37,8 +38,8 @@ impl Watch {
         cursor: Position,
         pauses_from: Option<Position>,
     ) -> Self {
-        let (page, texts) = Default::default();
-        Self { node, execution, thread, subscription, cursor, pauses_from, ended: false, page, texts, reply: None }
+        let (page, texts, subagents) = Default::default();
+        Self { node, execution, thread, subscription, cursor, pauses_from, ended: false, page, texts, reply: None, subagents }
     }
 
     /// All the events that are ready, at least one. `None` after the last, and when the thread is deleted or the
@@ -77,18 +78,18 @@ impl Watch {
 
     fn flush_texts(&mut self, events: &mut Vec<Event>) {
         let execution = self.execution;
-        let begun = self.subscription.take_texts(self.cursor).into_iter().filter(|text| text.execution == execution);
+        let begun = self.subscription.take_texts(self.cursor).into_iter().filter(|text| text.source.execution == execution);
         self.texts.extend(begun.map(|text| (text, 0)));
         self.texts.retain_mut(|(live, sent)| {
-            let (finished, text, id, offset) = (live.is_finished(), live.since(*sent), live.id.clone(), *sent);
+            let (finished, text, id, offset) = (live.is_finished(), live.since(*sent), live.source.id.clone(), *sent);
             if !text.is_empty() {
                 *sent += text.len();
-                let body = match live.kind {
+                let body = match live.source.kind {
                     LiveKind::Message => EventBody::MessageDelta { message_id: id, text, offset },
                     LiveKind::Reasoning => EventBody::ReasoningDelta { message_id: id, text, offset },
                     LiveKind::ToolOutput => EventBody::ToolOutputDelta { tool_call_id: id, text, offset },
                 };
-                events.push(Event { body, execution_id: execution, subagent_name: None, position: None });
+                events.push(Event { body, execution_id: execution, subagent_name: live.source.subagent.clone(), position: None });
             }
             !finished
         });
@@ -105,20 +106,32 @@ impl Watch {
             Fact::Paused { .. } => self.ended = self.pauses_from.is_some_and(|from| self.cursor >= from),
             Fact::ModelReplied { .. } => self.reply = Some(recorded.clone()),
             Fact::CallStarted { reply, .. } if self.reply.as_ref().is_none_or(|known| known.position != reply) => {
-                let (db, thread) = (&self.node.db, self.thread);
-                self.reply = patiently(|| async move { db.read().await?.conn().entry(thread, reply).await })
-                    .await?
-                    .map(Arc::new);
+                self.reply = self.fetch(reply).await?.map(Arc::new);
             }
             _ => {}
         }
+        let subagent_name = self.subagent(recorded.entry.frame).await?;
         let reply = match self.reply.as_ref().map(|known| &known.entry.fact) {
             Some(Fact::ModelReplied { reply, .. }) => Some(reply),
             _ => None,
         };
-        let event =
-            |body| Event { body, execution_id: self.execution, subagent_name: None, position: Some(self.cursor) };
+        let event = |body| Event { body, execution_id: self.execution, subagent_name, position: Some(self.cursor) };
         Ok(event_of(&recorded.entry.fact, reply).map(event))
+    }
+
+    async fn subagent(&mut self, frame: FrameId) -> Result<Option<String>, Error> {
+        if frame != FrameId::MAIN
+            && !self.subagents.contains_key(&frame)
+            && let Some(Fact::Delegated { mut agent, .. }) = self.fetch(Position(frame.0)).await?.map(|it| it.entry.fact)
+        {
+            self.subagents.extend(agent.pop().map(|name| (frame, name)));
+        }
+        Ok(self.subagents.get(&frame).cloned())
+    }
+
+    async fn fetch(&self, position: Position) -> Result<Option<Recorded>, Error> {
+        let (db, thread) = (&self.node.db, self.thread);
+        Ok(patiently(|| async move { db.read().await?.conn().entry(thread, position).await }).await?)
     }
 }
 
@@ -129,7 +142,7 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         Fact::Paused { pending, .. } => {
             EventBody::ExecutionInterrupted { interrupts: pending.iter().map(Pending::to_interrupt).collect() }
         }
-        Fact::Ended(Outcome::Completed { output }) => EventBody::ExecutionCompleted { output: output.clone() },
+        Fact::Ended(Outcome::Completed { output, structured }) => EventBody::ExecutionCompleted { output: output.clone(), structured_output: structured.clone() },
         Fact::Ended(Outcome::Failed { error }) => EventBody::ExecutionFailed { error: error.clone() },
         Fact::Ended(Outcome::Cancelled {}) => EventBody::ExecutionCancelled,
         Fact::ModelReplied { message_id, reply, .. } => {
@@ -154,10 +167,17 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
             error: result.error,
         },
         Fact::TodosUpdated { todos } => EventBody::TodosUpdated { todos: todos.clone() },
+        Fact::Compacted { summary, .. } => EventBody::ContextCompacted { summary: summary.clone() },
         Fact::Warned { message } => EventBody::Warning { message: message.clone() },
         Fact::Requested(_)
         | Fact::ModelStopped { .. }
         | Fact::ModelFailed { retry: None, .. }
+        | Fact::Steered { .. }
+        | Fact::InputTaken { .. }
+        | Fact::Delegated { .. }
+        | Fact::ToolsLoaded { .. }
+        | Fact::FilesHanded { .. }
+        | Fact::OutputCaptured { .. }
         | Fact::CancelRequested {}
         | Fact::Aborted { .. }
         | Fact::FilesChanged {}

@@ -1,9 +1,13 @@
 //! An agent that this node serves: its definition, joined to a model, tools, a shell and what it sees of the host.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jsonschema::Validator;
+
 use super::{Layout, View};
-use crate::agent::{Backing, BadSetting, Definition, Isolation, SkillPlace};
+use crate::agent::{Backing, BadSetting, Definition, Isolation, McpServer, ModelConfig, SandboxConfig, SkillPlace};
+use crate::mcp;
 use crate::model::Model;
 use crate::sandbox::shell::{Shell, Unavailable};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
@@ -25,55 +29,91 @@ impl SetupError {
     }
 }
 
+/// `Ok(None)` where the agent needs no shell.
+type Opened = Result<Option<Arc<Shell>>, Arc<Unavailable>>;
+
 pub struct Agent {
+    /// Without its subagents.
     pub definition: Arc<Definition>,
     pub view: View,
     pub toolbox: Toolbox,
-    /// `Ok(None)` where the agent asks for no shell.
-    pub shell: Result<Option<Arc<Shell>>, Unavailable>,
-    pub model: Model,
+    pub shell: Opened,
+    pub model: Arc<Model>,
+    pub response_format: Option<Arc<Validator>>,
+    /// Whether restoring the thread's files undoes all that a call of its own or a subagent's can do in the sandbox.
+    pub undoable: bool,
+    subagents: BTreeMap<String, Arc<Self>>,
+}
+
+/// What the agents of one tree share wherever their settings are the same.
+#[derive(Default)]
+struct Shared {
+    models: Vec<(ModelConfig, Arc<Model>)>,
+    shells: Vec<(SandboxConfig, Opened)>,
+    servers: Vec<(Vec<McpServer>, Arc<mcp::Servers>)>,
+}
+
+fn share<K: Clone + PartialEq, V: Clone>(
+    made: &mut Vec<(K, V)>,
+    key: &K,
+    make: impl FnOnce() -> Result<V, BadSetting>,
+) -> Result<V, BadSetting> {
+    if let Some((_, value)) = made.iter().find(|(known, _)| known == key) {
+        return Ok(value.clone());
+    }
+    make().inspect(|value| made.push((key.clone(), value.clone())))
 }
 
 impl Agent {
     /// Blocking. Checks all that can be checked without a request, and tries the sandbox.
     pub fn open(definition: Definition, layout: Arc<Layout>) -> Result<Self, SetupError> {
         let failed = SetupError::of(&definition);
-        Self::assemble(Arc::new(definition), layout).map_err(failed)
+        Self::assemble(definition, &layout, &mut Shared::default()).map_err(failed)
     }
 
-    fn assemble(definition: Arc<Definition>, layout: Arc<Layout>) -> Result<Self, BadSetting> {
-        let model = Model::new(&definition.model)?;
-        let view = View::new(definition.clone(), layout.clone())?;
-        let config = &definition.sandbox;
-        let wanted = config.shell && definition.deep_agent;
-        let shell = match wanted.then(|| Shell::open(config, &layout.private())).transpose() {
-            Err(unavailable) if config.isolation != Isolation::Auto => {
-                return Err(BadSetting::new("sandbox.isolation", unavailable.to_string()));
-            }
-            shell => shell.map(|shell| shell.map(Arc::new)),
+    fn assemble(mut definition: Definition, layout: &Arc<Layout>, shared: &mut Shared) -> Result<Self, BadSetting> {
+        let model = share(&mut shared.models, &definition.model, || Model::new(&definition.model).map(Arc::new))?;
+        let mcp = share(&mut shared.servers, &definition.mcp_servers, || mcp::Servers::new(&definition.mcp_servers).map(Arc::new))?;
+        let has_commands = !definition.tools.is_empty() || !definition.catalog.is_empty() || offers_execute(&definition);
+        let shell = match &definition.sandbox {
+            config if config.shell && has_commands => share(&mut shared.shells, config, || open_shell(config, layout))?,
+            _ => Ok(None),
         };
-        view.check(shell.as_ref().ok().and_then(Option::as_deref))?;
-        let toolbox = Toolbox::new(tools::Options {
-            deep_agent: definition.deep_agent,
-            shell: matches!(shell, Ok(Some(_))).then(|| config.clone()),
-            approvals: definition.approvals.clone(),
-            auto_approve: definition.auto_approve,
-            sees_images: model.sees_images(),
-            context_window: model.context_window(),
-        });
-        Ok(Self { definition, view, toolbox, shell, model })
+        let ready = shell.as_ref().ok().and_then(Option::as_deref);
+        let (sees_images, context_window) = (model.sees_images(), model.context_window());
+        let toolbox = Toolbox::new(&definition, tools::Options { shell: ready.is_some(), sees_images, context_window, mcp });
+        let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
+        let response_format = response_format.map_err(|error| BadSetting::new("response_format", error.to_string()))?.map(Arc::new);
+
+        let children = std::mem::take(&mut definition.subagents);
+        let definition = Arc::new(definition);
+        let view = View::new(definition.clone(), layout.clone())?;
+        view.check(ready)?;
+        let subagent = |child: Definition| {
+            let name = child.name.clone();
+            let within = |bad: BadSetting| BadSetting::new(format!("subagents.{name}.{}", bad.key), bad.message);
+            Self::assemble(child, layout, shared).map_err(within).map(|agent| (name.clone(), Arc::new(agent)))
+        };
+        let subagents: BTreeMap<_, _> = children.into_iter().map(subagent).collect::<Result<_, _>>()?;
+        let undoable = !reaches_host(&definition, ready) && subagents.values().all(|child| child.undoable);
+        Ok(Self { definition, view, toolbox, shell, model, response_format, undoable, subagents })
+    }
+
+    /// The subagent that those names lead to.
+    pub fn find<'a>(self: &'a Arc<Self>, names: &[String]) -> Option<&'a Arc<Self>> {
+        names.iter().try_fold(self, |agent, name| agent.subagents.get(name))
+    }
+
+    pub fn subagents(&self) -> impl Iterator<Item = &Arc<Self>> {
+        self.subagents.values()
     }
 
     pub fn shell(&self) -> Option<&Arc<Shell>> {
         self.shell.as_ref().ok()?.as_ref()
     }
 
-    /// Whether restoring the thread's files undoes all that any call can do.
-    pub fn is_undoable(&self) -> bool {
-        let Definition { mounts, skills, .. } = &*self.definition;
-        self.shell().is_none_or(|shell| shell.isolation() != Isolation::None)
-            && !mounts.values().any(|mount| mount.writable && matches!(mount.backing, Backing::Host(_)))
-            && !skills.iter().any(|source| matches!(source.place, SkillPlace::Host { writable: true, .. }))
+    pub fn has_execute(&self) -> bool {
+        self.shell().is_some() && offers_execute(&self.definition)
     }
 
     /// With its permissions and its shell.
@@ -86,4 +126,22 @@ impl Agent {
         mounts.iter_mut().for_each(|mount| mount.writable |= mount.own && mount.at != AgentPath::results());
         Sandbox::new(Mounts::new(mounts), self.shell().cloned())
     }
+}
+
+fn offers_execute(definition: &Definition) -> bool {
+    definition.deep_agent && !definition.supervisor
+}
+
+/// A tier that was asked for by name has to work.
+fn open_shell(config: &SandboxConfig, layout: &Layout) -> Result<Opened, BadSetting> {
+    match Shell::open(config, &layout.private()) {
+        Err(why) if config.isolation != Isolation::Auto => Err(BadSetting::new("sandbox.isolation", why.to_string())),
+        shell => Ok(shell.map(|shell| Some(Arc::new(shell))).map_err(Arc::new)),
+    }
+}
+
+fn reaches_host(Definition { mounts, skills, .. }: &Definition, shell: Option<&Shell>) -> bool {
+    shell.is_some_and(|shell| shell.isolation() == Isolation::None)
+        || mounts.values().any(|mount| mount.writable && matches!(mount.backing, Backing::Host(_)))
+        || skills.iter().any(|source| matches!(source.place, SkillPlace::Host { writable: true, .. }))
 }

@@ -24,11 +24,13 @@ const MAX_NOTES: usize = 20;
 pub(super) struct Outcomes {
     pub entries: Vec<Entry>,
     pub haul: Haul,
+    /// The calls that touched files, by id.
+    pub writers: Vec<String>,
 }
 
 impl From<Vec<Entry>> for Outcomes {
     fn from(entries: Vec<Entry>) -> Self {
-        Self { entries, haul: Haul::default() }
+        Self { entries, ..Self::default() }
     }
 }
 
@@ -44,7 +46,7 @@ impl Outcomes {
         self.tell(ToolErrorCode::Conflict, notes);
     }
 
-    /// Makes an error of the last result. Where there is none, it is a request's own files that failed.
+    /// Makes an error of the result of each call that touched files. Where there is none, it is a request's own files that failed.
     pub fn tell(&mut self, code: ToolErrorCode, mut notes: Vec<String>) {
         let Some(execution) = self.entries.last().and_then(|last| last.execution).filter(|_| !notes.is_empty()) else {
             return;
@@ -54,15 +56,16 @@ impl Outcomes {
             notes.splice(MAX_NOTES.., [format!("The same goes for {more} more.")]);
         }
         let message = notes.join("\n");
-        match self.entries.iter_mut().rev().find_map(|entry| match &mut entry.fact {
-            Fact::CallFinished { result } => Some(result),
-            _ => None,
-        }) {
-            Some(result) => {
-                result.content.push(Block::Text(message));
+        for entry in &mut self.entries {
+            if let Fact::CallFinished { result } = &mut entry.fact
+                && self.writers.contains(&result.call_id)
+            {
+                result.content.push(Block::Text(message.clone()));
                 result.error.get_or_insert(code.into());
             }
-            None => self.entries.push(Entry::main(execution, Fact::Warned { message })),
+        }
+        if self.writers.is_empty() {
+            self.entries.push(Entry::main(execution, Fact::Warned { message }));
         }
     }
 }
@@ -115,8 +118,8 @@ impl Checkpoints {
 
     /// Adds the entries for what the effects changed and read.
     pub async fn gather(&self, done: Done, state: &State, outcomes: &mut Outcomes) -> io::Result<()> {
-        let Done { entries, touched, read, began } = done;
-        outcomes.entries = entries;
+        let Done { entries, touched, writers, read, began } = done;
+        (outcomes.entries, outcomes.writers) = (entries, writers);
         let Some(execution) = state.current().map(|current| current.id) else { return Ok(()) };
         let before = self.workspace.lock().versions();
         if touched.iter().any(|touched| *touched != Touched::Nothing) {

@@ -52,6 +52,8 @@ pub(super) struct Driver {
     uploads_until: Position,
     /// Changes that were committed, and that the workspace is yet to be told of.
     committed: Option<(Position, Vec<Change>)>,
+    /// Whether the node was draining at the last commit.
+    draining: bool,
     under_way: HashSet<Effect>,
     tasks: JoinSet<(Effect, Done)>,
     blocking: TaskTracker,
@@ -60,8 +62,8 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken) -> Self {
         let feed = node.feed(claim.thread);
-        let (state, run, uploads_until, committed, under_way, tasks, blocking) = Default::default();
-        Self { node, claim, feed, stop, state, run, uploads_until, committed, under_way, tasks, blocking }
+        let (state, run, uploads_until, committed, draining, under_way, tasks, blocking) = Default::default();
+        Self { node, claim, feed, stop, state, run, uploads_until, committed, draining, under_way, tasks, blocking }
     }
 
     /// Until the thread needs nothing more of this node, or it is stopped. No effect outlives the call.
@@ -87,7 +89,7 @@ impl Driver {
 
     async fn turn_over(&mut self) -> Result<(), Halt> {
         self.catch_up().await?;
-        let undoable = self.agent().is_some_and(|agent| agent.is_undoable());
+        let undoable = self.agent().is_some_and(|agent| agent.undoable);
         let mut outcomes = Vec::from_iter(self.state.recovery(undoable).filter(|_| self.claim.taken_over)).into();
         while self.commit(outcomes).await? {
             outcomes = match self.start_effects().await {
@@ -155,13 +157,15 @@ impl Driver {
     /// Applies the outcomes and what the machine makes of them. Also gives whether to let go of the thread.
     fn extend(&mut self, outcomes: Vec<Entry>) -> Result<(Vec<Recorded>, bool), Mismatch> {
         let (at, idle, draining) = (Timestamp::now(), self.under_way.is_empty(), self.node.leaving.is_cancelled());
+        self.draining = draining;
         let (mut outcomes, mut entries) = (outcomes.into_iter(), Vec::new());
         loop {
-            let (leaving, undoable) = self.agent().map_or((true, false), |agent| (draining, agent.is_undoable()));
-            let Some(entry) = outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving, undoable }))
+            let (leaving, undoable) = self.agent().map_or((true, false), |agent| (draining, agent.undoable));
+            let Some(mut entry) = outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving, undoable }))
             else {
                 return Ok((entries, idle && (leaving || self.state.due() == Due::Nobody)));
             };
+            self.state.admit(&mut entry);
             self.state.apply(&entry)?;
             entries.push(Recorded { position: self.state.head(), at, entry });
         }
@@ -213,12 +217,15 @@ impl Driver {
             files.advance(self.uploads_until, committed).await.map_err(|error| failure("update", &error))?;
         }
         let mut effects = self.state.effects();
-        effects.retain(|effect| !self.under_way.contains(effect));
+        let is_call = |effect: &Effect| matches!(effect, Effect::RunCall { .. });
+        // A call that has been announced must run. All else can wait for the next holder.
+        effects.retain(|effect| !self.under_way.contains(effect) && (is_call(effect) || !self.draining));
         if let Some(agent) = self.agent().filter(|_| self.run.is_none() && !effects.is_empty()) {
             self.run = Some(self.open(agent.clone(), current).await?);
         }
         let Some((run, files)) = &self.run else { return Ok(()) };
-        if self.under_way.is_empty() && effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. })) {
+        // A call under way may have changed a file that the refresh would replace.
+        if !self.under_way.iter().any(is_call) && effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. })) {
             files.refresh_stores().await.map_err(|error| failure("fetch", &error))?;
         }
         for effect in effects {
@@ -233,7 +240,7 @@ impl Driver {
         let definition = agent.definition.clone();
         let writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let run =
-            Arc::new(Run::new(&self.node, &self.claim, agent, self.stop.child_token(), current, self.state.setup())?);
+            Arc::new(Run::new(&self.node, &self.claim, agent, self.stop.child_token(), current, self.state.setup(&[]))?);
         let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
         let (vault, until) =
             (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());
@@ -263,13 +270,18 @@ impl Driver {
             self.under_way.remove(&effect);
             done.merge(more);
         }
-        let Some((_, files)) = &self.run else { return Ok(done.entries.into()) };
+        let unsaved = || vec!["What this call changed in the thread's files could not be saved.".into()];
+        let Some((_, files)) = &self.run else {
+            // These were under way as the execution was aborted.
+            let mut outcomes = Outcomes { writers: done.writers, ..done.entries.into() };
+            if !outcomes.writers.is_empty() {
+                outcomes.tell(ToolErrorCode::IoError, unsaved());
+            }
+            return Ok(outcomes);
+        };
         let mut outcomes = Outcomes::default();
         let Err(error) = files.gather(done, &self.state, &mut outcomes).await else { return Ok(outcomes) };
-        outcomes.tell(
-            ToolErrorCode::IoError,
-            vec!["What this call changed in the thread's files could not be saved.".into()],
-        );
+        outcomes.tell(ToolErrorCode::IoError, unsaved());
         Ok(self.abort(failure("save", &error), outcomes))
     }
 

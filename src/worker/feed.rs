@@ -147,9 +147,9 @@ impl Feed {
     }
 
     /// Begins a text that is made after the entry at `after`. Subscribers learn of it with its first piece.
-    pub fn writer(self: &Arc<Self>, execution: ExecutionId, after: Position, kind: LiveKind, id: &str) -> LiveWriter {
+    pub fn writer(self: &Arc<Self>, source: Source, after: Position) -> LiveWriter {
         let (text, finished) = Default::default();
-        let live = LiveText { execution, after, kind, id: id.to_owned(), text, finished };
+        let live = LiveText { source, after, text, finished };
         LiveWriter { feed: self.clone(), live: Arc::new(live), announced: false }
     }
 }
@@ -189,13 +189,18 @@ pub enum LiveKind {
     ToolOutput,
 }
 
-/// A reply or a command's output, as far as it has come. Its maker bounds its size.
-pub struct LiveText {
+pub struct Source {
     pub execution: ExecutionId,
-    after: Position,
+    pub subagent: Option<String>,
     pub kind: LiveKind,
     /// Of the message, or of the call.
     pub id: String,
+}
+
+/// A reply or a command's output, as far as it has come. Its maker bounds its size.
+pub struct LiveText {
+    pub source: Source,
+    after: Position,
     text: Mutex<String>,
     finished: AtomicBool,
 }

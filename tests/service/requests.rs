@@ -16,7 +16,6 @@ fn a_bad_start_leaves_nothing_behind(site: Site) {
         (json!({"input": "Go.", "files": {"/elsewhere/a": "a"}}), 422, "invalid_request", "/elsewhere/a"),
         (json!({"input": "Go.", "files": {"a": {"base64": "!"}}}), 422, "invalid_request", "base64"),
         (json!({"input": "Go.", "metadata": {"a": "a".repeat(70_000)}}), 422, "invalid_request", "metadata"),
-        (json!({"input": "Go.", "on_busy": "steer"}), 422, "not_supported", "steer"),
         (
             json!({"input": "Go.", "files": {"a": "x", "a/b": "y"}}),
             422,

@@ -1,0 +1,61 @@
+//! What an agent's model is sent of its conversation, and what is known of its size.
+
+use std::sync::Arc;
+
+use super::Applied;
+use crate::protocol::{Block, Turn, Usage};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    pub turns: Vec<Arc<Turn>>,
+    /// The provider's last count of tokens, with how many of the turns that covered.
+    pub measured: Option<(usize, u64)>,
+    /// The window, as far as this execution has learnt it from refusals.
+    pub learnt_window: Option<u64>,
+    /// How often the provider has refused this step as too long.
+    pub overflows: u32,
+    /// Whether it has done so since the last summary.
+    pub must_shrink: bool,
+    /// What the user has asked in this execution, which no summary replaces.
+    task: Vec<Arc<Turn>>,
+}
+
+impl History {
+    pub(super) fn begin(&mut self) {
+        *self = Self { turns: std::mem::take(&mut self.turns), measured: self.measured, ..Self::default() };
+    }
+
+    /// Of an input that brings a conversation along, only the user's last words are the task.
+    pub(super) fn hear(&mut self, input: impl Iterator<Item = Arc<Turn>>) {
+        let before = self.turns.len();
+        self.turns.extend(input);
+        let asked = self.turns[before..].rsplit(|turn| !matches!(**turn, Turn::User(_))).next();
+        self.task.extend(asked.into_iter().flatten().cloned());
+    }
+
+    pub(super) fn reply(&mut self, reply: Turn, usage: Usage) {
+        self.turns.push(Arc::new(reply));
+        let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
+        self.measured = (usage.input_tokens > 0).then_some((self.turns.len(), tokens));
+        (self.overflows, self.must_shrink) = (0, false);
+    }
+
+    pub(super) fn overflow(&mut self, window: u64) {
+        (self.learnt_window, self.overflows, self.must_shrink) = (Some(window), self.overflows + 1, true);
+    }
+
+    /// Puts one message in place of the first `dropped`: the task if it was among them, word for word, and the summary.
+    pub(super) fn compact(&mut self, dropped: usize, summary: &str) -> Applied {
+        let kept = self.turns.get(dropped..).ok_or("it drops more than there is")?;
+        if kept.first().is_some_and(|first| matches!(**first, Turn::Tool(_))) {
+            return Err("it parts a call from its result");
+        }
+        let lost = self.task.iter().filter(|asked| !kept.iter().any(|turn| Arc::ptr_eq(turn, asked)));
+        let task = lost.flat_map(|turn| if let Turn::User(blocks) = &**turn { &blocks[..] } else { &[] }).cloned();
+        let summary = format!("The conversation was too long to keep. This is a summary of it so far:\n\n{summary}");
+        let opening = Turn::User(task.chain([Block::Text(summary)]).collect());
+        self.turns.splice(..dropped, [Arc::new(opening)]);
+        (self.measured, self.must_shrink) = (None, false);
+        Ok(())
+    }
+}

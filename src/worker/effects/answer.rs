@@ -1,0 +1,55 @@
+//! Checks a final answer against the agent's `response_format`.
+
+use jsonschema::Validator;
+use serde_json::Value;
+
+use crate::journal::Answer;
+
+/// Low enough that the value can be parsed again inside a journal entry.
+const MAX_DEPTH: usize = 64;
+const MAX_FAULTS: usize = 5;
+
+/// Models put JSON in a Markdown fence however they are asked, so one is taken off.
+pub(super) fn check(text: &str, schema: &Validator) -> Answer {
+    let text = text.trim();
+    let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let json = fenced.map_or(text, |inner| inner.strip_prefix("json").unwrap_or(inner));
+    let value = match serde_json::from_str(json) {
+        Ok(value) if depth(&value) <= MAX_DEPTH => value,
+        Ok(_) => return Answer::Invalid(format!("it is nested more than {MAX_DEPTH} levels deep")),
+        Err(error) => return Answer::Invalid(format!("it is not JSON: {error}")),
+    };
+    let faults = schema.iter_errors(&value).take(MAX_FAULTS).map(|error| {
+        let place = format!("${}", error.instance_path().as_str());
+        format!("{:.500}", error.masked_with(place).to_string())
+    });
+    match faults.collect::<Vec<_>>().join("; ") {
+        none if none.is_empty() => Answer::Valid(value),
+        faults => Answer::Invalid(faults),
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_is_json_that_fits_with_or_without_a_fence() {
+        let schema = jsonschema::validator_for(&json!({"properties": {"n": {"type": "integer"}}})).unwrap();
+        for text in [r#" {"n": 1}"#, "```json\n{\"n\": 1}\n```\n", "```\n{\"n\": 1}```"] {
+            assert_eq!(check(text, &schema), Answer::Valid(json!({"n": 1})));
+        }
+        assert_eq!(check(r#"{"n": "one"}"#, &schema), Answer::Invalid(r#"$/n is not of type "integer""#.into()));
+        assert!(matches!(check("Here it is: {}", &schema), Answer::Invalid(why) if why.starts_with("it is not JSON")));
+    }
+}

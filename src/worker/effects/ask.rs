@@ -1,0 +1,110 @@
+//! One request to the model: for the agent's next step, or first for a summary of its conversation.
+
+use std::time::{Duration, Instant};
+
+use super::compaction::{self, Gauge};
+use super::equipment::Equipment;
+use super::{Run, Seat, answer};
+use crate::journal::{Access, Fact, Plan, Retry};
+use crate::machine::Frame;
+use crate::model::{Answer, Attempt, Delta, Encodings, Failure, Request};
+use crate::protocol::{ExecutionError, ModelCall, Reply, new_id};
+use crate::tools::{Reach, Verdict};
+use crate::worker::{LiveKind, blocking};
+
+impl Run {
+    pub(super) async fn ask(&self, seat: &Seat, frame: &Frame, retry: Retry) -> Result<Vec<Fact>, ExecutionError> {
+        let equipment = self.equip(&seat.agent).await?;
+        if !self.wait_out(retry).await {
+            return Ok(Vec::new());
+        }
+        let (system, tools) = (equipment.system_prompt(&frame.setup), equipment.kit.specs(&frame.loaded));
+        let (config, history) = (&equipment.agent.definition.model, &frame.history);
+        let config = std::iter::successors(Some(config), |it| it.fallback.as_deref()).take(retry.at.model as usize + 1).last().unwrap_or(config);
+        let declared = config.context_window.map(|window| u64::from(window - config.max_tokens.unwrap_or(0).min(window / 2)));
+        let gauge = Gauge { history, system: &system, tools: &tools, declared };
+        let summary = gauge.cut().map(|dropped| (dropped, [gauge.record(dropped)]));
+
+        let (message_id, began) = (new_id(), Instant::now());
+        let mut text = self.writer(seat, LiveKind::Message, &message_id);
+        let mut reasoning = self.writer(seat, LiveKind::Reasoning, &message_id);
+        let mut on_delta = |delta: Delta<'_>| match delta {
+            _ if summary.is_some() => {}
+            Delta::Text(piece) => text.push(piece),
+            Delta::Reasoning(piece) => reasoning.push(piece),
+        };
+        let (kept, once) = (self.encodings.lock().entry(seat.frame).or_default().clone(), Encodings::default());
+        let request = match &summary {
+            Some((_, record)) => Request { system: compaction::INSTRUCTIONS, turns: record, tools: &[], cache: &once },
+            None => Request { system: &system, turns: &history.turns, tools: &tools, cache: &kept },
+        };
+        let attempt = equipment.agent.model.attempt(request, retry.at, &mut on_delta);
+        let Some(Attempt { call, outcome }) = self.cancel.run_until_cancelled(attempt).await else {
+            let call = ModelCall { model: config.label(), duration_ms: milliseconds(began.elapsed()), ..ModelCall::default() };
+            return Ok(vec![Fact::ModelStopped { message_id, text: text.text(), call }]);
+        };
+        Ok(match (outcome, summary) {
+            (Ok(Answer { reply, .. }), Some((dropped, _))) => compacted(dropped, reply.text(), call),
+            (Ok(Answer { reply, warnings }), None) => {
+                let replied = judge(&equipment, frame, message_id, reply, call).await;
+                [replied].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message })).collect()
+            }
+            (Err(Failure { message, retryable, overflow, next }), summary) => {
+                let window = overflow.then(|| gauge.after_overflow(summary.is_some())).flatten();
+                let next = window.map(|_| (retry.at, Duration::ZERO)).or(next);
+                let retry = next.map(|(at, delay)| Retry { at, delay_ms: milliseconds(delay) });
+                vec![Fact::ModelFailed { call: Some(call), message, retryable, retry, window }]
+            }
+        })
+    }
+
+    /// Gives whether the model is still to be asked.
+    async fn wait_out(&self, retry: Retry) -> bool {
+        if retry.delay_ms > 0 {
+            tokio::select! {
+                () = tokio::time::sleep(Duration::from_millis(retry.delay_ms)) => {}
+                () = self.cancel.cancelled() => {}
+                () = self.node.leaving.cancelled() => {}
+            }
+        }
+        !self.cancel.is_cancelled() && !self.node.leaving.is_cancelled()
+    }
+}
+
+fn compacted(dropped: usize, summary: String, call: ModelCall) -> Vec<Fact> {
+    if !summary.trim().is_empty() {
+        return vec![Fact::Compacted { dropped, summary, call }];
+    }
+    let summary = "(No summary could be made. Look at the files to see what has been done.)".into();
+    let message = "the model gave an empty summary, so the agent has lost its earlier steps".into();
+    vec![Fact::Compacted { dropped, summary, call }, Fact::Warned { message }]
+}
+
+/// The reply, with what the tool door makes of each call or, where it has none, the schema of its answer.
+async fn judge(equipment: &Equipment, frame: &Frame, message_id: String, reply: Reply, call: ModelCall) -> Fact {
+    let (mut plans, mut all_direct) = (Vec::new(), true);
+    for call in reply.calls() {
+        plans.push(match equipment.kit.review(call, &frame.loaded, &equipment.sandbox).await {
+            Verdict::Refuse { error, message } => Plan::Refuse { error, message },
+            Verdict::Allow { reach, ask, question, direct } => {
+                all_direct &= direct;
+                let access = match reach {
+                    Reach::Reads => Access::Reads,
+                    Reach::Files => Access::Writes,
+                    Reach::Outside => Access::Outside,
+                    Reach::Delegates => Access::Delegates,
+                };
+                ask.map_or(Plan::Run(access), |allowed| Plan::Ask { access, allowed, question })
+            }
+        });
+    }
+    let answer = match equipment.agent.response_format.clone().filter(|_| plans.is_empty()).map(|schema| (schema, reply.text())) {
+        Some((schema, text)) => Some(blocking(move || answer::check(&text, &schema)).await),
+        None => None,
+    };
+    Fact::ModelReplied { message_id, reply, call, direct: all_direct && !plans.is_empty(), plans, answer }
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

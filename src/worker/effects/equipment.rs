@@ -1,0 +1,85 @@
+//! What one agent works with during an execution: its sandbox, its tools and its system prompt.
+
+use std::io::Read;
+use std::sync::{Arc, OnceLock};
+
+use super::memory;
+use crate::agent::{self, BadSetting};
+use crate::journal::{Content, Request, Setup, Topology};
+use crate::protocol::{ExecutionError, ExecutionErrorCode};
+use crate::sandbox::{AgentPath, Sandbox, SandboxError};
+use crate::skills::HostSkills;
+use crate::snapshot::ChunkReader;
+use crate::tools::Kit;
+use crate::worker::{Agent, Vault, blocking};
+
+/// A setup, with what to warn of.
+type Briefing = (Arc<Setup>, Vec<String>);
+
+pub(super) struct Equipment {
+    pub agent: Arc<Agent>,
+    pub sandbox: Arc<Sandbox>,
+    pub kit: Kit,
+    /// An error where a listed source has gone. Only a turn that has begun does without.
+    skills: Result<HostSkills, BadSetting>,
+    tool_warnings: Vec<String>,
+    /// Skills and memory are read once in a turn, however often a subagent is called.
+    setup: OnceLock<Arc<Setup>>,
+}
+
+pub(super) fn misconfigured(why: impl ToString) -> ExecutionError {
+    ExecutionError::lasting(ExecutionErrorCode::ConfigurationError, why.to_string())
+}
+
+impl Equipment {
+    pub async fn open(agent: &Arc<Agent>, folder: &str, topology: &Topology) -> Result<Arc<Self>, ExecutionError> {
+        let (kit, tool_warnings) = agent.toolbox.open().await;
+        let (agent, folder, topology) = (agent.clone(), folder.to_owned(), topology.clone());
+        blocking(move || {
+            let skills = agent.view.host_skills(&topology);
+            let mounts = match &skills {
+                Ok(skills) => agent.view.mounts(&folder, &topology, skills),
+                Err(_) => agent.view.mounts(&folder, &topology, &agent.view.remaining_host_skills(&topology).map_err(misconfigured)?),
+            };
+            let sandbox = Arc::new(agent.sandbox(mounts));
+            Ok(Arc::new(Self { agent, sandbox, kit, skills, tool_warnings, setup: OnceLock::new() }))
+        })
+        .await
+    }
+
+    /// Blocking. Gives the paths after links.
+    pub fn write_files(&self, request: &Request, vault: &Vault) -> Result<Vec<AgentPath>, ExecutionError> {
+        self.skills.as_ref().map_err(misconfigured)?;
+        let owner = self.agent.owners_sandbox(self.sandbox.mounts().iter().cloned().collect());
+        let chunks: Vec<_> = request.files.values().flat_map(|content| &content.chunks).copied().collect();
+        let mut fetch = |ids: &[_]| vault.fetch(ids);
+        let mut contents = ChunkReader::new(&chunks, &mut fetch);
+        let write = |(path, content): (&String, &Content)| {
+            Ok(owner.upload(&AgentPath::parse(path)?, &mut contents.by_ref().take(content.size), &self.sandbox)?.path)
+        };
+        request.files.iter().map(write).collect::<Result<_, SandboxError>>().map_err(|error| {
+            ExecutionError::lasting(ExecutionErrorCode::WorkspaceError, format!("cannot write the request's files: {error}"))
+        })
+    }
+
+    /// Blocking. What holds for the agent through a turn, on whichever node that goes on.
+    pub fn brief(&self, topology: Topology, closing: Option<&str>) -> Result<Briefing, ExecutionError> {
+        if let Some(setup) = self.setup.get() {
+            return Ok((setup.clone(), Vec::new()));
+        }
+        let definition = &self.agent.definition;
+        let catalog = self.skills.as_ref().map_err(misconfigured)?.complete(&self.sandbox, true).map_err(misconfigured)?;
+        let (memory, warnings) = memory::section(&definition.memory, &self.sandbox);
+        let opening = agent::instructions(definition, self.agent.has_execute(), &catalog);
+        let sections: Vec<_> = [opening].into_iter().chain(memory).chain(closing.map(String::from)).collect();
+        let setup = Setup { instructions: sections.join("\n\n"), max_steps: definition.max_steps, topology };
+        Ok((self.setup.get_or_init(|| Arc::new(setup)).clone(), [&self.tool_warnings[..], &warnings].concat()))
+    }
+
+    pub fn system_prompt(&self, setup: &Setup) -> String {
+        match self.sandbox.shell().filter(|_| self.agent.has_execute()) {
+            Some(shell) => format!("{}\n\n{}", setup.instructions, shell.prompt(self.sandbox.mounts())),
+            None => setup.instructions.clone(),
+        }
+    }
+}

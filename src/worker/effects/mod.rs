@@ -1,0 +1,196 @@
+//! Carries out the machine's effects through the model and tool doors, and words the outcomes as journal entries.
+
+mod answer;
+mod ask;
+mod call;
+mod compaction;
+mod equipment;
+mod memory;
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use equipment::{Equipment, misconfigured};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info_span};
+
+use super::checkpoint::Checkpoints;
+use super::feed::{LiveWriter, Source};
+use super::{Agent, Feed, LiveKind, Node, Vault, blocking};
+use crate::db::Claim;
+use crate::journal::{Entry, Fact, FrameId, Pending, Setup, Topology};
+use crate::machine::{Effect, Execution, OpenCall, State, Undecided};
+use crate::model::Encodings;
+use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position};
+use crate::sandbox::AgentPath;
+use crate::tools::Touched;
+
+type Work = BoxFuture<'static, Result<Done, ExecutionError>>;
+
+/// What came of effects.
+#[derive(Default)]
+pub(super) struct Done {
+    pub entries: Vec<Entry>,
+    pub touched: Vec<Touched>,
+    /// The calls that touched them, by id.
+    pub writers: Vec<String>,
+    /// The files that a model was shown.
+    pub read: Vec<AgentPath>,
+    /// Whether the execution began.
+    pub began: bool,
+}
+
+impl Done {
+    pub fn merge(&mut self, other: Self) {
+        self.entries.extend(other.entries);
+        self.touched.extend(other.touched);
+        self.writers.extend(other.writers);
+        self.read.extend(other.read);
+        self.began |= other.began;
+    }
+}
+
+/// What the effects of one execution share, for as long as this node holds it.
+pub(super) struct Run {
+    pub execution: ExecutionId,
+    pub cancel: CancellationToken,
+    pub topology: Topology,
+    node: Arc<Node>,
+    main: Arc<Agent>,
+    claim: Claim,
+    feed: Arc<Feed>,
+    /// By the names that lead to the agent.
+    equipment: Mutex<HashMap<Vec<String>, Arc<OnceCell<Arc<Equipment>>>>>,
+    encodings: Mutex<HashMap<FrameId, Arc<Encodings>>>,
+}
+
+/// The agent that an effect is for.
+struct Seat {
+    frame: FrameId,
+    agent: Vec<String>,
+    /// The last entry as the effect began.
+    head: Position,
+}
+
+impl Run {
+    /// `setup` is that of the last execution to start, which may be this one.
+    pub fn new(
+        node: &Arc<Node>,
+        claim: &Claim,
+        main: Arc<Agent>,
+        cancel: CancellationToken,
+        execution: &Execution,
+        setup: Option<&Arc<Setup>>,
+    ) -> Result<Self, ExecutionError> {
+        let kept = setup.map(|setup| &setup.topology);
+        let topology = main.view.topology(&execution.request.context, kept).map_err(misconfigured)?;
+        if let Some(mount) = kept.filter(|_| execution.has_started()).and_then(|kept| kept.moved_in(&topology)) {
+            return Err(incompatible(format!("{mount} points to another place than when the execution started")));
+        }
+        let (feed, (equipment, encodings)) = (node.feed(claim.thread), Default::default());
+        let (node, claim) = (node.clone(), claim.clone());
+        Ok(Self { execution: execution.id, cancel, topology, node, main, claim, feed, equipment, encodings })
+    }
+
+    /// Takes what the effect needs from the state. Whatever then goes wrong, the future gives entries that say so.
+    pub fn perform(self: &Arc<Self>, effect: &Effect, state: &State, files: &Checkpoints) -> BoxFuture<'static, Done> {
+        let (this, work) = (self.clone(), self.clone().work(effect, state, files));
+        let outcome = async move {
+            let done = match work {
+                Some(work) => AssertUnwindSafe(work).catch_unwind().await.ok(),
+                None => None,
+            };
+            let done = done.unwrap_or_else(|| {
+                let message = "the server met an unexpected error; its log has the cause";
+                Err(ExecutionError::lasting(ExecutionErrorCode::InternalError, message))
+            });
+            done.unwrap_or_else(|error| this.done(FrameId::MAIN, [Fact::Aborted { error }]))
+        };
+        outcome.instrument(info_span!("execution", execution_id = %self.execution)).boxed()
+    }
+
+    fn work(self: Arc<Self>, effect: &Effect, state: &State, files: &Checkpoints) -> Option<Work> {
+        let seat = |frame| Some(Seat { frame, agent: state.frame(frame)?.agent.clone(), head: state.head() });
+        Some(match *effect {
+            Effect::Prepare => {
+                let (execution, last) = (state.current()?.clone(), state.setup(&[]).cloned());
+                async move { self.prepare(execution, last).await }.boxed()
+            }
+            Effect::AskModel { frame, retry } => {
+                let (seat, standing) = (seat(frame)?, state.frame(frame)?.clone());
+                async move { Ok(self.done(frame, self.ask(&seat, &standing, retry).await?)) }.boxed()
+            }
+            Effect::RunCall { frame, ref call_id } => {
+                let (seat, call) = (seat(frame)?, state.open_call(frame, call_id)?.clone());
+                match call.child {
+                    Some(child) => {
+                        let report = call::Report::of(state, child)?;
+                        async move { self.collect(&seat, call, report).await }.boxed()
+                    }
+                    None => {
+                        let known = call::Known::of(state, &seat, files);
+                        async move { self.call(&seat, call, known).await }.boxed()
+                    }
+                }
+            }
+            Effect::Pause => {
+                let undecided: Vec<_> = state.undecided().map(|(frame, call)| (frame.agent.clone(), call)).collect();
+                async move { Ok(self.done(FrameId::MAIN, [self.pause(undecided).await?])) }.boxed()
+            }
+        })
+    }
+
+    fn done(&self, frame: FrameId, facts: impl IntoIterator<Item = Fact>) -> Done {
+        let entries = facts.into_iter().map(|fact| Entry { execution: Some(self.execution), frame, fact });
+        Done { entries: entries.collect(), ..Done::default() }
+    }
+
+    fn writer(&self, seat: &Seat, kind: LiveKind, id: &str) -> LiveWriter {
+        let source = Source { execution: self.execution, subagent: seat.agent.last().cloned(), kind, id: id.into() };
+        self.feed.writer(source, seat.head)
+    }
+
+    async fn equip(&self, names: &[String]) -> Result<Arc<Equipment>, ExecutionError> {
+        let gone = || incompatible(format!("the subagent `{}` has been removed", names.join("/")));
+        let cell = self.equipment.lock().entry(names.to_vec()).or_default().clone();
+        let open = async || Equipment::open(self.main.find(names).ok_or_else(gone)?, &self.claim.folder, &self.topology).await;
+        cell.get_or_try_init(open).await.cloned()
+    }
+
+    /// Writes the request's files, and then reads the skills and the memory, which may be among them.
+    async fn prepare(&self, execution: Execution, last: Option<Arc<Setup>>) -> Result<Done, ExecutionError> {
+        let Execution { request, requested_at, .. } = execution;
+        let (equipment, topology) = (self.equip(&[]).await?, self.topology.clone());
+        let vault = Vault::new(&self.node, self.claim.thread, Some(self.cancel.clone()));
+        let begin = move || Ok::<_, ExecutionError>((equipment.write_files(&request, &vault)?, equipment.brief(topology, None)?));
+        let (written, (setup, mut warnings)) = blocking(begin).await?;
+        if let Some(mount) = last.as_ref().and_then(|last| last.topology.moved_in(&self.topology)) {
+            warnings.push(format!("{mount} points to another place than in the thread's last execution"));
+        }
+        let started = Fact::Started { request: requested_at, setup: (last.as_ref() != Some(&setup)).then_some(setup) };
+        let facts = [started].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message }));
+        let touched = Vec::from_iter((!written.is_empty()).then_some(Touched::Paths(written)));
+        let read = self.main.definition.memory.iter().filter_map(|path| AgentPath::parse(path).ok()).collect();
+        Ok(Done { touched, read, began: true, ..self.done(FrameId::MAIN, facts) })
+    }
+
+    async fn pause(&self, undecided: Vec<(Vec<String>, Undecided)>) -> Result<Fact, ExecutionError> {
+        let mut pending = Vec::new();
+        for (agent, Undecided { call: OpenCall { id: call_id, name, args, .. }, allowed, question }) in undecided {
+            let Equipment { kit, sandbox, .. } = &*self.equip(&agent).await?;
+            let (preview, definition) = (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
+            let id = uuid::Uuid::new_v4().simple().to_string();
+            pending.push(Pending { id, call_id, name, args, allowed, preview, question, agent, definition });
+        }
+        Ok(Fact::Paused { pending, topology: self.topology.clone() })
+    }
+}
+
+fn incompatible(message: String) -> ExecutionError {
+    ExecutionError::lasting(ExecutionErrorCode::IncompatibleTopology, message)
+}

@@ -1,0 +1,72 @@
+//! Summaries, steering and structured answers.
+
+use crate::support::*;
+
+on_each_database!(a_refused_conversation_is_summarised_and_stays_readable, steering_reaches_the_model_once_even_as_it_answers);
+
+fn a_refused_conversation_is_summarised_and_stays_readable(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    let body = json!({"input": "The task.", "thread_id": THREAD, "files": {"long": "A line of words.\n".repeat(1900)}});
+    let execution = server.post("/executions", body).json();
+    model.request().call("read_file", json!({"file_path": "long"}));
+    model.request().refuse(400, "the request exceeds the available context size, try increasing it");
+    let summary = model.request();
+    assert!(summary.body.get("tools").is_none());
+    summary.say("It was read.");
+    let next = model.request();
+    server.kill();
+
+    let server = site.start();
+    let again = model.request();
+    assert_eq!((&again.body, list(&again.body["messages"]).len()), (&next.body, 2));
+    for part in ["The task.", "It was read."] {
+        assert_contains(&again.body["messages"][1].to_string(), part);
+    }
+    again.say("Done.");
+    assert_eq!(server.watch(&execution).until("context_compacted").data["summary"], "It was read.");
+    assert_eq!((&server.settle(&execution)["output"], server.transcript().len()), (&json!("Done."), 4));
+}
+
+#[test]
+fn a_first_message_that_is_too_long_fails_with_the_providers_words() {
+    let (mut site, model) = (Site::new(), Model::new());
+    let server = site.model(&model).start();
+    let execution = server.begin("The task.");
+    model.request().refuse(400, "This model's maximum context length is 5 tokens.");
+    assert_contains(text(&server.settle(&execution)["error"]["message"]), "maximum context length");
+}
+
+fn steering_reaches_the_model_once_even_as_it_answers(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    let execution = server.begin("North.");
+    let first = model.request();
+    let body = json!({"input": "South.", "thread_id": THREAD, "on_busy": "steer"});
+    for _ in 0..2 {
+        let steered = server.request(Method::POST, "/executions").header("idempotency-key", "k").json(&body).fetch();
+        assert_eq!(steered.json()["id"], execution["id"]);
+    }
+    let with_files = json!({"input": "West.", "thread_id": THREAD, "on_busy": "steer", "files": {"a": "x"}});
+    server.post("/executions", with_files).assert_problem(409, "thread_busy");
+    first.say("Went north.");
+    model.request().say("Went south.");
+    assert_eq!(server.settle(&execution)["output"], "Went south.");
+    assert_eq!(server.transcript(), ["user: North.", "assistant: Went north.", "user: South.", "assistant: Went south."]);
+}
+
+#[test]
+fn an_answer_that_breaks_the_schema_goes_back_to_the_model_three_times() {
+    let (mut site, model) = (Site::new(), Model::new());
+    let server = site.model(&model).agent(json!({"response_format": {"type": "object", "required": ["n"]}})).start();
+    let execution = server.begin("Count.");
+    model.request().say("{}");
+    let corrected = model.request();
+    assert_contains(corrected.transcript().last().unwrap(), r#""n" is a required property"#);
+    corrected.say(r#"{"n": 1}"#);
+    assert_eq!(server.settle(&execution)["structured_output"], json!({"n": 1}));
+
+    let execution = server.begin("Again.");
+    (0..4).for_each(|_| model.request().say("One."));
+    assert_eq!(server.settle(&execution)["error"]["code"], "invalid_output");
+}
