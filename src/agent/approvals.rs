@@ -1,11 +1,18 @@
 //! Which tools ask a person: the default policy, and `interrupt_on` laid over it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use super::Definition;
 use super::field::{Field, Result};
 use crate::protocol::DecisionKind;
 
 type Policy = BTreeMap<String, Vec<DecisionKind>>;
+/// What `interrupt_on` says. A tool with no decisions does not ask.
+pub type Overrides = Policy;
+
+pub const ASK_HUMAN: &str = "ask_human";
+/// The built-in tools that have no other name and no place in the default policy.
+const OTHER_TOOLS: [&str; 4] = ["task", "search_tools", "load_tools", ASK_HUMAN];
 
 /// Each tool's name, its other name in configuration, and whether it asks by default.
 const TOOLS: &[(&str, Option<&str>, bool)] = &[
@@ -25,18 +32,50 @@ pub fn default_policy() -> Policy {
     TOOLS.iter().filter(|(.., asks)| *asks).map(|&(name, ..)| (name.into(), DecisionKind::ALL.into())).collect()
 }
 
-pub fn lay_over(policy: &mut Policy, interrupt_on: &Field) -> Result<()> {
-    let names: Vec<&str> = TOOLS.iter().flat_map(|&(name, other, _)| [Some(name), other]).flatten().collect();
-    let mut seen = BTreeSet::new();
-    for (written, rule) in interrupt_on.table(&names)?.iter() {
+/// With their other names.
+pub fn built_in_names<'a>() -> impl Iterator<Item = &'a str> {
+    let names = TOOLS.iter().flat_map(|&(name, other, _)| [Some(name), other]).flatten();
+    names.chain(OTHER_TOOLS).map(|name| -> &'a str { name })
+}
+
+pub fn read(interrupt_on: &Field) -> Result<Overrides> {
+    let mut overrides = Overrides::new();
+    for (written, rule) in interrupt_on.entries()? {
         let tool = TOOLS.iter().find(|(_, other, _)| *other == Some(written)).map_or(written, |(name, ..)| name);
-        if !seen.insert(tool) {
+        let allowed = decisions(&rule)?.unwrap_or_default();
+        if tool == ASK_HUMAN {
+            if allowed.is_empty() || rule.is_map() {
+                return Err(rule.fault("a question always waits for its answer; remove the key"));
+            }
+        } else if overrides.insert(tool.into(), allowed).is_some() {
             return Err(rule.fault(format!("`{tool}` is set under both of its names; keep one")));
         }
-        match decisions(rule)? {
-            Some(allowed) => policy.insert(tool.into(), allowed),
-            None => policy.remove(tool),
-        };
+    }
+    Ok(overrides)
+}
+
+/// An added tool keeps its empty list, which outranks its own `approval`.
+pub fn lay_over(policy: &mut Policy, overrides: &Overrides) {
+    policy.extend(overrides.clone());
+    policy.retain(|tool, allowed| !allowed.is_empty() || !TOOLS.iter().any(|(name, ..)| name == tool));
+}
+
+/// Each name must be that of a tool of `agent`, or of an agent below it, which may inherit the entry.
+pub fn check_names(interrupt_on: &Field, agent: &Definition) -> Result<()> {
+    let (mut names, mut servers): (Vec<&str>, Vec<&str>) = (built_in_names().collect(), Vec::new());
+    let mut agents = vec![agent];
+    while let Some(agent) = agents.pop() {
+        names.extend(agent.tools.iter().chain(&agent.catalog).map(|tool| tool.spec.name.as_str()));
+        servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
+        agents.extend(&agent.subagents);
+    }
+    names.sort_unstable();
+    names.dedup();
+    for (name, rule) in interrupt_on.entries()? {
+        let is_served = servers.iter().any(|server| name.strip_prefix(server).is_some_and(|it| it.starts_with('_')));
+        if !is_served && !names.contains(&name) {
+            return Err(rule.fault(interrupt_on.unknown(name, &names)));
+        }
     }
     Ok(())
 }

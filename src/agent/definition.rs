@@ -36,6 +36,8 @@ pub struct Definition {
     pub subagents: Vec<Definition>,
     /// A valid JSON Schema for the final answer.
     pub response_format: Option<Value>,
+    /// Whether another agent calls it.
+    pub is_subagent: bool,
     /// For a subagent: whether its result is kept in the thread's state.
     pub capture_output: bool,
     /// The default policy of the built-in tools, with `interrupt_on` laid over it: the decisions that each tool allows,
@@ -54,6 +56,8 @@ pub struct Definition {
     /// The agent paths of files that are always in the prompt.
     pub memory: Vec<String>,
     pub sandbox: SandboxConfig,
+    /// Whether it has the skills that ship with Holdfast. An agent with no source at all is told nothing of skills.
+    pub bundled_skills: bool,
     /// Whether the personal and project skills are looked for.
     pub discover_skills: bool,
     /// In place of `~/.holdfast/skills`. Absolute, but it need not exist.

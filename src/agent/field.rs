@@ -42,6 +42,11 @@ impl<'a> Field<'a> {
         Self { key: String::new(), place: String::new(), node }
     }
 
+    /// A subagent has one place, however deep it stands.
+    pub fn as_subagent(&self) -> Self {
+        Self { place: "subagents[]".into(), ..self.clone() }
+    }
+
     pub fn fault(&self, message: impl Into<String>) -> Fault {
         Fault { key: self.key.clone(), line: Some(self.node.line), message: message.into() }
     }
@@ -67,6 +72,10 @@ impl<'a> Field<'a> {
     /// Trimmed, and not blank.
     pub fn word(&self) -> Result<&'a str> {
         Some(self.text()?.trim()).filter(|word| !word.is_empty()).ok_or_else(|| self.fault("is blank; give it a value"))
+    }
+
+    pub fn words(&self) -> Result<Vec<String>> {
+        self.items()?.iter().map(|item| item.word().map(String::from)).collect()
     }
 
     pub fn flag(&self) -> Result<bool> {
@@ -129,7 +138,8 @@ impl<'a> Field<'a> {
         Ok(Table { field: self.clone(), entries })
     }
 
-    fn unknown(&self, key: &str, known: &[&str]) -> String {
+    /// What to say of a key that is not among the `known` ones.
+    pub fn unknown(&self, key: &str, known: &[&str]) -> String {
         if letters(before_value(key)).ends_with("apikey") {
             return "a key does not belong in this file; put it in an environment variable, and name that variable in \
                     the model's `api_key_env`"
@@ -150,6 +160,16 @@ impl<'a> Field<'a> {
 }
 
 impl<'a> Table<'a> {
+    pub fn empty(field: &Field<'a>) -> Self {
+        Self { field: field.clone(), entries: Vec::new() }
+    }
+
+    /// A key that this table lacks is read from `under`.
+    pub fn over(mut self, under: Self) -> Self {
+        self.entries.extend(under.entries);
+        self
+    }
+
     /// A key with no value counts as absent.
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
         self.iter().find(|(name, field)| *name == key && !matches!(field.node.kind, Kind::Null)).map(|(_, field)| field)

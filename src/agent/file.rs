@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use super::field::{Fault, Field};
-use super::{Definition, paths, settings};
+use super::{Definition, Registries, paths, tree};
 use crate::text::{read_text, yaml};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
@@ -67,8 +67,8 @@ fn read(file: &Path) -> Result<Definition, Fault> {
     }
     // Where the file is a link, its paths start at the link, which is where its user sees it.
     let base = folder_of(file).canonicalize().map_err(unreadable)?;
-    let definition = settings::definition(&Field::root(&root), &base)?;
-    Ok(Definition { file: file.file_name().map(|name| base.join(name)), ..definition })
+    let file = base.join(file.file_name().unwrap_or_default());
+    tree::read(&Field::root(&root), &file, &base, Registries::bundled())
 }
 
 fn agent_files(folder: &Path) -> io::Result<Vec<PathBuf>> {

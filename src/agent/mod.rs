@@ -1,28 +1,36 @@
 //! From `agent.yaml` to a checked [`Definition`], and from that to the prompt.
 
 mod approvals;
+mod availability;
 mod context;
 mod definition;
 mod field;
 mod file;
+mod mcp_servers;
 mod model;
 mod mounts;
 mod nearest;
 mod paths;
 mod permissions;
 mod prompt;
+mod registry;
 mod settings;
+mod subagents;
 #[cfg(test)]
 mod tests;
 mod tool_definition;
+mod tools;
+mod tree;
 mod unsupported;
 
+pub use availability::lacking;
 pub use context::{Context, ContextSchema, Namespace};
 pub use definition::*;
 pub use file::{exists_in, load};
 pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};
 pub use nearest::nearest;
 pub use prompt::instructions;
+pub(crate) use registry::{Registries, WORKSPACE_AGENT};
 pub use tool_definition::{McpServer, McpTransport, Requirements, ToolDefinition, Word};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.

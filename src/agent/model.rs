@@ -79,7 +79,7 @@ pub(super) fn read(field: &Field, base: &Path) -> Result<ModelConfig> {
     // The window holds the prompt too.
     let most = context_window.map_or(MAX_TOKENS, |window| window - 1);
     Ok(ModelConfig {
-        base_url: table.read("base_url", base_url)?,
+        base_url: table.read("base_url", url)?,
         api_key_env: table.read("api_key_env", Field::variable)?,
         context_window,
         max_tokens: table.read("max_tokens", |field| field.integer(1..=most))?,
@@ -117,12 +117,12 @@ fn scripted(written: &str, base: &Path) -> std::result::Result<ModelConfig, Stri
     Ok(ModelConfig::new(Provider::Scripted(script), path.file_name().unwrap_or_default().to_string_lossy()))
 }
 
-fn base_url(field: &Field) -> Result<String> {
+pub(super) fn url(field: &Field) -> Result<String> {
     let text = field.word()?;
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| field.expected("a URL that begins with http:// or https://"))?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(field.fault("a password does not belong in the URL; use `api_key_env` or `headers`"));
+        return Err(field.fault("a password does not belong in the URL; use `headers`, or a model's `api_key_env`"));
     }
     Ok(text.into())
 }
@@ -131,7 +131,7 @@ fn extra_body(field: &Field) -> Result<Map<String, Value>> {
     Ok(field.entries()?.into_iter().map(|(key, value)| (key.into(), value.node.to_json())).collect())
 }
 
-fn headers(field: &Field) -> Result<BTreeMap<String, String>> {
+pub(super) fn headers(field: &Field) -> Result<BTreeMap<String, String>> {
     let mut seen = HashSet::new();
     let header = |(name, value): (&str, Field)| {
         let parsed = HeaderName::try_from(name).map_err(|_| value.fault("not a header name; write `Name: value`"))?;

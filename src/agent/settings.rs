@@ -2,18 +2,52 @@
 
 use std::path::Path;
 
-use super::field::{Field, Result};
+use super::field::{Field, Result, Table};
 use super::{Definition, Isolation, ModelConfig, SandboxConfig, SkillPlace, SkillSource};
-use super::{approvals, context, model, mounts, paths, permissions};
+use super::{approvals, context, mcp_servers, model, mounts, paths, permissions, subagents, tools};
 
 const DEFAULT_MAX_STEPS: u32 = 1000;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_SKILL_SOURCES: usize = 256;
 const MAX_MEMORY_FILES: usize = 32;
 
+/// The keys of every agent.
+pub const KEYS: &[&str] = &[
+    "name",
+    "description",
+    "model",
+    "use",
+    "options",
+    "system_prompt",
+    "features",
+    "auto_approve",
+    "interrupt_on",
+    "human_supervised",
+    "permissions",
+    "memory",
+    "sandbox",
+    "discover_skills",
+    "user_skills_dir",
+    "skills",
+    "tools",
+    "catalog",
+    "mcp_servers",
+    "subagents",
+    "response_format",
+    "limits",
+];
+/// Those of the main agent alone.
+pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "context_schema"];
+
 impl Definition {
     /// An agent with every default.
     pub fn built_in(name: &str, model: ModelConfig) -> Self {
+        let catalog = super::Registries::bundled().tools.iter().cloned().collect();
+        Self { catalog, ..Self::bare(name, model) }.with_subagents(Vec::new())
+    }
+
+    /// The same with no catalog and no subagent.
+    pub(super) fn bare(name: &str, model: ModelConfig) -> Self {
         Self {
             name: name.into(),
             description: None,
@@ -29,6 +63,7 @@ impl Definition {
             mcp_servers: Vec::new(),
             subagents: Vec::new(),
             response_format: None,
+            is_subagent: false,
             capture_output: false,
             inherited_permissions: Vec::new(),
             auto_approve: false,
@@ -37,6 +72,7 @@ impl Definition {
             context_schema: None,
             memory: Vec::new(),
             sandbox: SandboxConfig::default(),
+            bundled_skills: true,
             discover_skills: true,
             user_skills_dir: None,
             skills: Vec::new(),
@@ -45,49 +81,38 @@ impl Definition {
     }
 }
 
-/// Relative paths start at `base`.
-pub fn definition(root: &Field, base: &Path) -> Result<Definition> {
-    let table = root.table(&[
-        "name",
-        "description",
-        "model",
-        "system_prompt",
-        "features",
-        "auto_approve",
-        "interrupt_on",
-        "workspace",
-        "mounts",
-        "permissions",
-        "context_schema",
-        "memory",
-        "sandbox",
-        "discover_skills",
-        "user_skills_dir",
-        "skills",
-        "limits",
-    ])?;
-    let name = name(table.require("name", "reviewer")?)?;
-    let mut agent = Definition::built_in(name, model::read(table.require("model", model::EXAMPLE)?, base)?);
-    agent.description = table.read("description", Field::text)?.map(|text| text.trim().into());
+/// Reads all but an agent's name, approvals, tools and subagents. Relative paths start at `base`.
+pub fn read(agent: &mut Definition, table: &Table, base: &Path, parent: Option<&Definition>) -> Result<()> {
+    if parent.is_none() {
+        agent.context_schema = table.read("context_schema", context::schema)?;
+        agent.mounts = mounts::read(table.get("workspace"), table.get("mounts"), base, agent.context_schema.as_ref())?;
+    } else if let Some(model) = table.get("model") {
+        agent.model = model::read(model, base)?;
+    }
+    if let Some(description) = table.read("description", Field::text)? {
+        agent.description = Some(description.trim().into());
+    }
     agent.system_prompt = table.read("system_prompt", Field::text)?.map(String::from);
     if let Some(features) = table.get("features") {
         agent.deep_agent =
             features.table(&["deep_agent"])?.read("deep_agent", Field::flag)?.unwrap_or(agent.deep_agent);
     }
-    if let Some(interrupt_on) = table.get("interrupt_on") {
-        approvals::lay_over(&mut agent.approvals, interrupt_on)?;
-    }
-    if table.read("auto_approve", Field::flag)? == Some(true) {
-        agent.auto_approve = true;
+    agent.auto_approve = table.read("auto_approve", Field::flag)?.unwrap_or(agent.auto_approve);
+    if agent.auto_approve {
         agent.approvals.clear();
     }
-    agent.context_schema = table.read("context_schema", context::schema)?;
-    agent.mounts = mounts::read(table.get("workspace"), table.get("mounts"), base, agent.context_schema.as_ref())?;
+    agent.human_supervised = table.read("human_supervised", Field::flag)?.unwrap_or_default();
+    agent.mcp_servers = table.read("mcp_servers", |field| mcp_servers::read(field, base))?.unwrap_or_default();
+    agent.response_format = table.read("response_format", tools::schema)?;
+    agent.capture_output = table.read("capture_output", Field::flag)?.unwrap_or_default();
     agent.permissions = table.read("permissions", permissions::read)?.unwrap_or_default();
     agent.memory = table.read("memory", memory)?.unwrap_or_default();
     agent.discover_skills = table.read("discover_skills", Field::flag)?.unwrap_or(agent.discover_skills);
     agent.user_skills_dir = table.read("user_skills_dir", |field| paths::optional_folder(field, base))?;
-    agent.sandbox = table.read("sandbox", sandbox)?.unwrap_or_default();
+    if let Some(field) = table.get("sandbox") {
+        agent.sandbox = sandbox(field, agent.sandbox.clone())?;
+        parent.map_or(Ok(()), |parent| subagents::check_sandbox(field, &agent.sandbox, &parent.sandbox))?;
+    }
     if let Some(skills) = table.get("skills") {
         agent.skills = skill_sources(skills, base)?;
         if !agent.deep_agent && !agent.skills.is_empty() {
@@ -95,15 +120,21 @@ pub fn definition(root: &Field, base: &Path) -> Result<Definition> {
                 skills.fault("skills are read with the file tools; remove them, or `features.deep_agent: false`")
             );
         }
+        if agent.supervisor && !agent.skills.is_empty() {
+            return Err(skills.fault("a supervisor reads only what its workers hand back; give the skills to a worker"));
+        }
+        parent.map_or(Ok(()), |parent| subagents::check_skills(skills, agent, parent))?;
     }
+    agent.discover_skills &= !agent.supervisor;
+    agent.bundled_skills = !agent.supervisor && (parent.is_none() || agent.discover_skills || !agent.skills.is_empty());
     if let Some(limits) = table.get("limits") {
         let max_steps = limits.table(&["max_steps"])?.read("max_steps", |field| field.integer(1..=10_000_000))?;
         agent.max_steps = max_steps.unwrap_or(agent.max_steps);
     }
-    Ok(agent)
+    Ok(())
 }
 
-fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
+pub fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
     let name = field.word()?;
     let safe = name.len() <= MAX_NAME_BYTES
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -116,7 +147,7 @@ fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
     })
 }
 
-fn sandbox(field: &Field) -> Result<SandboxConfig> {
+fn sandbox(field: &Field, default: SandboxConfig) -> Result<SandboxConfig> {
     const ISOLATIONS: &[(&str, Isolation)] = &[
         ("auto", Isolation::Auto),
         ("bubblewrap", Isolation::Bubblewrap),
@@ -136,7 +167,6 @@ fn sandbox(field: &Field) -> Result<SandboxConfig> {
         "processes",
         "file_size_mb",
     ])?;
-    let default = SandboxConfig::default();
     // Either time-out may be set alone: the default of the other gives way.
     let timeout = table.read("timeout", Field::seconds)?;
     let max_timeout = table.read("max_timeout", Field::seconds)?;

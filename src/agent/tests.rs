@@ -10,6 +10,8 @@ use crate::protocol::DecisionKind::{self, Approve, Reject};
 use crate::skills::Catalog;
 use crate::worker::{HostPaths, Layout};
 
+mod delegation;
+
 const MINIMAL: &str = "name: a\nmodel: openai:m\n";
 
 struct Folder(tempfile::TempDir);
@@ -53,7 +55,8 @@ fn built_in() -> Definition {
 
 #[track_caller]
 fn assert_same(loaded: Definition, expected: &Definition) {
-    assert_eq!(format!("{:#?}", Definition { file: None, ..loaded }), format!("{expected:#?}"));
+    let alone = |agent| format!("{:#?}", Definition { file: None, subagents: Vec::new(), ..agent });
+    assert_eq!(alone(loaded), alone(expected.clone()));
 }
 
 #[track_caller]
@@ -290,16 +293,9 @@ fn a_bad_model_setting_is_named_and_no_secret_is_repeated() {
 #[test]
 fn what_is_missing_from_this_version_is_refused_unless_nothing_is_asked() {
     for (key, template, asking, idle) in [
-        ("use", "use: @", "single_agent", "null"),
-        ("human_supervised", "human_supervised: @", "true", "false"),
-        ("tools", "tools: @", "[calculator]", "[]"),
-        ("catalog", "catalog: @", "[run_ase]", "[]"),
-        ("mcp_servers", "mcp_servers: @", "{git: {}}", "{}"),
-        ("subagents", "subagents: @", "[{name: b}]", "[]"),
-        ("response_format", "response_format: @", "{type: object}", "{}"),
         ("sandbox.network", "sandbox: {network: @}", "[example.com]", "false"),
         ("sandbox.network", "sandbox: {network: @}", "true", "[]"),
-        ("interrupt_on.task", "interrupt_on: {task: @}", "true", "false"),
+        ("subagents[0].url", "subagents: [{name: b, description: d, url: @}]", "'http://far'", "null"),
     ] {
         let error = with(&template.replace('@', asking)).unwrap_err();
         assert!(error.starts_with(&format!("agent.yaml:3: {key}: ")), "{error}");
@@ -352,7 +348,7 @@ fn each_commented_setting_of_the_starter_can_be_switched_on() {
     folder.write("project/.keep", "");
     let is_setting = |line: &str| line.starts_with("#  ") || (line.starts_with('#') && !line.starts_with("# "));
     let blocks: Vec<&str> = text.split("\n\n").filter(|block| block.lines().any(is_setting)).collect();
-    assert_eq!(blocks.len(), 7);
+    assert_eq!(blocks.len(), 10);
     for block in blocks {
         let on: Vec<&str> = block.lines().filter(|line| is_setting(line)).map(|line| &line[1..]).collect();
         let rest = if on[0] == "model:" { text.replace("model: openai:m", "") } else { text.clone() };
@@ -362,7 +358,7 @@ fn each_commented_setting_of_the_starter_can_be_switched_on() {
 
 #[test]
 fn an_own_prompt_stays_word_for_word_and_sections_follow() {
-    let agent = Definition { system_prompt: Some(" Be terse. ".into()), ..built_in() };
+    let agent = Definition { system_prompt: Some(" Be terse. ".into()), subagents: Vec::new(), ..built_in() };
     assert_eq!(
         instructions(&agent, false, &Catalog::default()),
         " Be terse. \n\n## Files\n\nWork in /workspace; a relative path starts there. Use /tmp for scratch files."

@@ -4,18 +4,10 @@ use crate::text::yaml::{Kind, Node};
 
 /// Each setting's place, and what it asks for.
 const UNSUPPORTED: &[(&str, &str)] = &[
-    ("use", "the agent registry"),
-    ("human_supervised", "asking a person questions"),
-    ("tools", "adding tools"),
-    ("catalog", "a tool catalog"),
-    ("mcp_servers", "MCP"),
-    ("subagents", "delegating to subagents"),
-    ("response_format", "structured output"),
     ("sandbox.network", "network access for commands"),
-    ("interrupt_on.task", "this tool"),
-    ("interrupt_on.search_tools", "this tool"),
-    ("interrupt_on.load_tools", "this tool"),
-    ("interrupt_on.ask_human", "this tool"),
+    ("subagents[].sandbox.network", "network access for commands"),
+    ("subagents[].url", "a subagent on another server"),
+    ("subagents[].agent", "a subagent on another server"),
 ];
 
 /// The unsupported keys of the map at `place`, which is empty for the top of the file.

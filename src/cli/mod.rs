@@ -4,6 +4,7 @@ mod agents;
 mod demo;
 mod doctor;
 mod init;
+mod listing;
 mod serve;
 mod settings;
 mod skills;
@@ -34,6 +35,12 @@ enum Command {
     /// List or check skills
     #[command(subcommand)]
     Skills(skills::Command),
+    /// List an agent's tools
+    #[command(subcommand)]
+    Tools(listing::Tools),
+    /// List the agents that `--agent` and `use` know by name
+    #[command(subcommand)]
+    Agents(listing::Agents),
 }
 
 /// An error is a sentence for the person at the terminal.
@@ -47,6 +54,8 @@ pub fn main() -> ExitCode {
         Command::Init(flags) => init::run(flags),
         Command::Doctor(flags) => block_on(doctor::run(flags)),
         Command::Skills(command) => skills::run(command),
+        Command::Tools(command) => listing::tools(command),
+        Command::Agents(command) => listing::agents(command),
     };
     outcome.map_or_else(
         |error| {

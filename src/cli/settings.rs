@@ -20,7 +20,7 @@ const UNSUPPORTED_VARIABLES: [&str; 2] = ["HOLDFAST_API_KEYS", "HOLDFAST_PYTHON"
 
 #[derive(Args, Default)]
 pub struct Flags {
-    /// An agent.yaml or its folder; repeat it to serve several [default: ./agent.yaml, else a built-in agent]
+    /// An agent.yaml, its folder, or a name from `agents list`; repeat it to serve several [default: ./agent.yaml, else a built-in agent]
     #[arg(long, value_name = "PATH")]
     agent: Vec<PathBuf>,
     /// The model of every agent, such as anthropic:claude-sonnet-4-6
@@ -85,6 +85,8 @@ const KEYS: [&str; 13] = [
 
 pub struct Settings {
     pub agents: Vec<PathBuf>,
+    /// The folders that a bare name among `agents` may have been joined to.
+    pub agent_bases: Vec<PathBuf>,
     /// With the folder that a script's path starts from.
     pub model: Option<(String, PathBuf)>,
     pub listen: SocketAddr,
@@ -203,6 +205,8 @@ impl Settings {
             Some(base) => agents.iter_mut().for_each(|path| *path = base.join(&*path)),
             None => {}
         }
+        let bases = [Some(PathBuf::new()), Some(from.folder().into()), paths.agent_workdir.clone()];
+        let agent_bases = bases.into_iter().flatten().collect();
         let listen = from.text("listen", flags.listen, file.listen).map(|given| given.parse(loopback_address));
         let log = from.text("log", None, file.log).map(|given| given.parse(FromStr::from_str));
         let log_format = from.text("log_format", None, file.log_format).filter(|_| flags.log_format.is_none());
@@ -210,6 +214,7 @@ impl Settings {
             .map(|given| given.parse(|text| LogFormat::from_str(text, true).or(Err("expected text or json"))));
         Ok(Self {
             agents,
+            agent_bases,
             model: from.text("model", flags.model, file.model).map(|given| (given.text, given.base)),
             listen: listen.transpose()?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
             runtime: Options { paths, database, lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)? },

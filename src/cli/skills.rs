@@ -85,13 +85,13 @@ fn check(dir: &Path, json: bool) -> Outcome {
 }
 
 /// JSON leaves some control characters bare, which `say` would replace.
-fn say_json(value: serde_json::Value) {
+pub fn say_json(value: serde_json::Value) {
     let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     say(format!("{value:#}").chars().map(escape).collect::<String>());
 }
 
-/// A skill's text must not pass for another row.
-fn one_line(text: &str) -> String {
+/// Text from a file must not pass for another row.
+pub fn one_line(text: &str) -> String {
     text.replace(['\n', '\t'], " ")
 }
 

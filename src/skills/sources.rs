@@ -99,9 +99,14 @@ impl Scanner {
             let slot = scan.personal(folder).map(|scanned| scanned.map(|scanned| Slot::Host(scanned.into())));
             scan.slots.extend(slot.unwrap_or_else(|cause| Some(Slot::Refused(skipped(PERSONAL, cause)))));
         }
-        let (scanned, mount) = bundled.skills().map_err(|why| BadSetting::new("skills", why))?;
-        scan.slots.push(Slot::Host(scanned));
-        Ok(HostSkills { slots: scan.slots, mounts: [mount].into_iter().chain(scan.mounts.into_values()).collect() })
+        let mut mounts = Vec::new();
+        if definition.bundled_skills {
+            let (scanned, mount) = bundled.skills().map_err(|why| BadSetting::new("skills", why))?;
+            scan.slots.push(Slot::Host(scanned));
+            mounts.push(mount);
+        }
+        mounts.extend(scan.mounts.into_values());
+        Ok(HostSkills { slots: scan.slots, mounts })
     }
 }
 
@@ -121,7 +126,8 @@ impl Scan<'_> {
         }
         // A link's target is mounted under a path that no rule foresees, so the agent must not get to choose one.
         let Sources { definition, admit, .. } = self.sources;
-        let guards_reads = definition.permissions.iter().any(|rule| rule.read && rule.mode != RuleMode::Allow);
+        let mut rules = definition.inherited_permissions.iter().flatten().chain(&definition.permissions);
+        let guards_reads = rules.any(|rule| rule.read && rule.mode != RuleMode::Allow);
         let bars_links = guards_reads && (source.writable || may_write_in(definition, &root));
         let veto = |target: &Path| match bars_links {
             true => Err("a link in a source that the agent can write could get round `permissions`; list the folder \

@@ -44,6 +44,23 @@ skills:
 #  env: [TZ]
 #  memory_mb: 4096
 
+# Commands of your own, as tools. Each runs in the sandbox, with its arguments as JSON on stdin.
+# Under `catalog` in place of `tools`, they are loaded only when the model asks for them.
+#tools:
+#  - name: today
+#    description: Tell the date.
+#    command: [date]
+
+# MCP servers. A `command` runs on the host, outside the sandbox.
+#mcp_servers:
+#  time: {command: [mcp-server-time]}
+
+# Agents that this one can hand a task to, besides `general-purpose`.
+#subagents:
+#  - name: checker
+#    description: Checks a draft against its sources.
+#    system_prompt: You check facts. Quote the source for each.
+
 # The most model calls that one execution may make.
 #limits:
 #  max_steps: 1000

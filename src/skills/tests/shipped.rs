@@ -28,7 +28,7 @@ fn every_example_of_an_agent_loads() {
     let mut examples: Vec<_> =
         pages.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect();
     examples.push(read("holdfast/assets/agent.yaml"));
-    assert_eq!(examples.len(), 8);
+    assert_eq!(examples.len(), 10);
     for mut example in examples {
         for (key, value) in [("name:", "a"), ("model:", "openai:m")] {
             if !example.lines().any(|line| line.starts_with(key)) {

@@ -1,0 +1,192 @@
+//! Builds an agent and all below it. Each is read from up to three layers: its own keys, over its `options`, over the
+//! registry entry that it uses.
+
+use std::path::Path;
+
+use super::approvals::{self, Overrides};
+use super::field::{Field, Result, Table};
+use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
+use super::{Definition, ModelConfig, lacking, model, settings, tools};
+use crate::text::yaml::{Kind, Node};
+
+const MAX_LEVELS: usize = 10;
+/// In one file, at all levels together.
+const MAX_SUBAGENTS: usize = 200;
+/// What a supervisor calls its workspace worker.
+const WORKSPACE_WORKER: &str = "deepagent";
+
+impl AgentEntry {
+    /// The agent by itself, under its canonical name.
+    pub fn standalone(&self, model: ModelConfig, registries: &Registries) -> std::result::Result<Definition, String> {
+        let nothing = Node { line: 1, kind: Kind::Map(Vec::new()) };
+        let build = || {
+            let request = Request::of(self, &Field::root(&nothing), None)?;
+            Builder::new(Path::new(""), registries).build(request, Definition::bare(&self.name, model), None)
+        };
+        build().map_err(|fault| format!("{}: {}: {}", self.name, fault.key, fault.message))
+    }
+
+    /// What it and its attached tools need and this machine lacks. This blocks.
+    pub fn lacking(&self, registries: &Registries) -> std::result::Result<Vec<String>, String> {
+        let agent = self.standalone(ModelConfig::new(super::Provider::Scripted(String::new()), ""), registries)?;
+        let mut lacks = lacking(&self.requires);
+        for sentence in agent.tools.iter().flat_map(|tool| lacking(&tool.requires)) {
+            if !lacks.contains(&sentence) {
+                lacks.push(sentence);
+            }
+        }
+        Ok(lacks)
+    }
+}
+
+/// The agent of a whole file. Relative paths start at `base`, the folder that holds `file`.
+pub fn read(root: &Field, file: &Path, base: &Path, registries: &Registries) -> Result<Definition> {
+    let request = Request::read(root, settings::THREAD_KEYS, registries)?;
+    let name = request.name()?;
+    let model = model::read(request.table.require("model", model::EXAMPLE)?, base)?;
+    let start = Definition { file: Some(file.into()), ..Definition::bare(name, model) };
+    Builder::new(base, registries).build(request, start, None)
+}
+
+/// What the user wrote of one agent.
+struct Request<'a> {
+    field: Field<'a>,
+    table: Table<'a>,
+    entry: Option<&'a AgentEntry>,
+    default_name: Option<&'a str>,
+}
+
+impl<'a> Request<'a> {
+    /// `more` are the keys that belong to its place in the tree.
+    fn read(field: &Field<'a>, more: &[&str], registries: &'a Registries) -> Result<Self> {
+        let table = field.table(&[settings::KEYS, more].concat())?;
+        let Some(used) = table.get("use") else {
+            if let Some(options) = table.get("options") {
+                return Err(options.fault("options are for an agent from the registry; add `use`, or remove them"));
+            }
+            return Ok(Self { field: field.clone(), table, entry: None, default_name: None });
+        };
+        let entry = registries.agents.get(used.word()?).map_err(|message| used.fault(message))?;
+        let request = Self::of(entry, field, table.get("options"))?;
+        Ok(Self { table: table.over(request.table), ..request })
+    }
+
+    fn of(entry: &'a AgentEntry, field: &Field<'a>, options: Option<&Field<'a>>) -> Result<Self> {
+        let table = options.map_or_else(|| Ok(Table::empty(field)), |options| options.table(entry.options))?;
+        Ok(Self { field: field.clone(), table, entry: Some(entry), default_name: Some(&entry.name) })
+    }
+
+    fn name(&self) -> Result<&'a str> {
+        match self.default_name {
+            Some(name) if self.table.get("name").is_none() => Ok(name),
+            _ => settings::name(self.table.require("name", "reviewer")?),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Parent<'a> {
+    agent: &'a Definition,
+    interrupt_on: &'a Overrides,
+    /// 0 for the main agent.
+    level: usize,
+}
+
+struct Builder<'a> {
+    base: &'a Path,
+    registries: &'a Registries,
+    subagents: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn new(base: &'a Path, registries: &'a Registries) -> Self {
+        Self { base, registries, subagents: 0 }
+    }
+
+    fn build(&mut self, request: Request, mut agent: Definition, parent: Option<Parent>) -> Result<Definition> {
+        let Request { field, mut table, entry, .. } = request;
+        let written = table.get("interrupt_on").cloned();
+        let interrupt_on = match &written {
+            Some(field) => approvals::read(field)?,
+            None => parent.map(|parent| parent.interrupt_on.clone()).unwrap_or_default(),
+        };
+        if let Some(entry) = entry {
+            let defaults = Field::root(&entry.settings).table(&[settings::KEYS, entry.options].concat())?;
+            // An entry's approvals are defaults, so a parent's are laid over them too.
+            let approvals = defaults.read("interrupt_on", approvals::read)?.unwrap_or_default();
+            approvals::lay_over(&mut agent.approvals, &approvals);
+            agent.description = Some(entry.description.clone());
+            agent.supervisor = entry.supervisor;
+            table = table.over(defaults);
+        }
+        approvals::lay_over(&mut agent.approvals, &interrupt_on);
+        settings::read(&mut agent, &table, self.base, parent.map(|parent| parent.agent))?;
+        tools::read(&mut agent, &table, self.base, self.registries)?;
+        // A worker is made for its own tools, wherever it runs.
+        if table.get("catalog").is_none() && entry.is_some_and(|entry| entry.name != WORKSPACE_AGENT) {
+            agent.catalog.clear();
+        }
+
+        let level = parent.map_or(0, |parent| parent.level + 1);
+        let as_parent = Parent { agent: &agent, interrupt_on: &interrupt_on, level };
+        let requests = requests(&field, &table, self.registries)?.into_iter();
+        let subagents = requests.map(|request| self.subagent(request, as_parent)).collect::<Result<_>>()?;
+        let agent = agent.with_subagents(subagents);
+        written.map_or(Ok(()), |field| approvals::check_names(&field, &agent))?;
+        Ok(agent)
+    }
+
+    fn subagent(&mut self, request: Request, parent: Parent) -> Result<Definition> {
+        if parent.level == MAX_LEVELS {
+            return Err(request.field.fault(format!("subagents go more than {MAX_LEVELS} levels deep; move some up")));
+        }
+        self.subagents += 1;
+        if self.subagents > MAX_SUBAGENTS {
+            return Err(request.field.fault(format!("more than {MAX_SUBAGENTS} subagents in all; remove some")));
+        }
+        if request.entry.is_none() {
+            request.table.require("description", "Finds sources.")?.word()?;
+        }
+        let start = parent.agent.child(request.name()?);
+        self.build(request, start, Some(parent))
+    }
+}
+
+/// An agent's subagents and workers. All their names and options are checked before any is built.
+fn requests<'a>(field: &Field<'a>, table: &Table<'a>, registries: &'a Registries) -> Result<Vec<Request<'a>>> {
+    let entry = |name, field: &Field| registries.agents.get(name).map_err(|message| field.fault(message));
+    let mut requests = Vec::new();
+    for key in ["workers", "subagents"] {
+        for item in table.read(key, Field::items)?.unwrap_or_default() {
+            requests.push(match item.is_map() {
+                true => declared(&item, registries)?,
+                false => Request::of(entry(item.word()?, &item)?, &item, None)?,
+            });
+        }
+    }
+    if let Some(option) = table.get(WORKSPACE_WORKER)
+        && (option.is_map() || option.flag()?)
+    {
+        let request = Request::of(entry(WORKSPACE_AGENT, field)?, option, option.is_map().then_some(option))?;
+        requests.push(Request { default_name: Some(WORKSPACE_WORKER), ..request });
+    }
+    let mut names = std::collections::HashSet::new();
+    for request in &requests {
+        if let Some(entry) = request.entry.filter(|entry| entry.supervisor) {
+            let message = format!("`{}` uses workers and cannot be one; use it at the top of the file", entry.name);
+            return Err(request.field.fault(message));
+        }
+        let name = request.name()?;
+        if !names.insert(name) {
+            return Err(request.field.fault(format!("two subagents are called `{name}`; give one another `name`")));
+        }
+    }
+    Ok(requests)
+}
+
+fn declared<'a>(item: &Field<'a>, registries: &'a Registries) -> Result<Request<'a>> {
+    if let Some((_, field)) = item.entries()?.iter().find(|(key, _)| settings::THREAD_KEYS.contains(key)) {
+        return Err(field.fault("belongs to the thread, which subagents share; set it at the top of the file"));
+    }
+    Request::read(&item.as_subagent(), &["capture_output"], registries)
+}
