@@ -15,6 +15,10 @@ pub fn path(text: &str) -> AgentPath {
 
 /// Each rule is written as `deny rw /a /b/**`. The word `files-only` stands for `shell: false`.
 pub fn permissions(rules: &[&str]) -> Arc<Permissions> {
+    inheriting(rules, &[])
+}
+
+pub fn inheriting(rules: &[&str], above: &[&str]) -> Arc<Permissions> {
     let rule = |text: &&str| {
         let words: Vec<&str> = text.split(' ').collect();
         let mode = match words[0] {
@@ -27,7 +31,9 @@ pub fn permissions(rules: &[&str]) -> Arc<Permissions> {
         let (read, write) = (words[1].contains('r'), words[1].contains('w'));
         Rule { read, write, paths, mode, shell: !words.contains(&"files-only") }
     };
-    Arc::new(Permissions::new(&rules.iter().map(rule).collect::<Vec<_>>()).unwrap())
+    Arc::new(
+        Permissions::new(&rules.iter().map(rule).collect::<Vec<_>>(), &[above.iter().map(rule).collect()]).unwrap(),
+    )
 }
 
 /// Host names are relative to the temporary folder, where `outside/private` is under no mount.

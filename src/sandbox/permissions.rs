@@ -1,9 +1,12 @@
 //! An agent's `permissions`, compiled: which rule decides a path. Nothing here looks at a file.
 //!
 //! The first rule that matches wins. `dir/**` covers the folder itself too. A deny or an interrupt covers all that is
-//! below whatever it matches, while an allow covers only what it says.
+//! below whatever it matches, while an allow covers only what it says. A subagent is bound by several lists: each
+//! decides by itself, and the strictest answer holds.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
@@ -19,14 +22,31 @@ pub enum Operation {
 /// The default allows everything.
 #[derive(Debug, Default)]
 pub struct Permissions {
-    clauses: Vec<Clause>,
+    /// The agent's own comes first.
+    lists: Vec<Vec<Clause>>,
 }
+
+/// Where a rule stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct RuleId {
+    pub list: usize,
+    pub index: usize,
+}
+
+impl fmt::Display for RuleId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}permissions[{}]", if self.list == 0 { "" } else { "inherited " }, self.index)
+    }
+}
+
+/// The lists that deny commands anything.
+#[derive(Debug, PartialEq)]
+pub(super) struct Confinement(BTreeSet<Vec<(String, bool, bool, bool)>>);
 
 /// One path of one rule.
 #[derive(Debug)]
 pub(super) struct Clause {
-    /// The rule's place in the list.
-    pub rule: usize,
+    pub rule: RuleId,
     pub mode: RuleMode,
     pub text: String,
     /// The names before the first wildcard.
@@ -43,20 +63,26 @@ pub(super) struct Clause {
 }
 
 impl Permissions {
-    pub fn new(rules: &[Rule]) -> Result<Self, BadSetting> {
-        let mut clauses = Vec::new();
-        for (index, rule) in rules.iter().enumerate() {
-            for text in &rule.paths {
-                let unusable = |why| bad_rule(index, format!("{text} cannot be used: {why}"));
-                clauses.push(Clause::new(index, rule, text).map_err(unusable)?);
+    /// `inherited` are the lists of the agents above this one.
+    pub fn new(rules: &[Rule], inherited: &[Vec<Rule>]) -> Result<Self, BadSetting> {
+        let mut lists = Vec::new();
+        for (list, rules) in [rules].into_iter().chain(inherited.iter().map(Vec::as_slice)).enumerate() {
+            let mut clauses = Vec::new();
+            for (index, rule) in rules.iter().enumerate() {
+                let id = RuleId { list, index };
+                for text in &rule.paths {
+                    let unusable = |why| bad_rule(id, format!("{text} cannot be used: {why}"));
+                    clauses.push(Clause::new(id, rule, text).map_err(unusable)?);
+                }
             }
+            lists.push(clauses);
         }
-        Ok(Self { clauses })
+        Ok(Self { lists })
     }
 
     /// Whether any call may have to ask.
     pub fn interrupts(&self) -> bool {
-        self.clauses.iter().any(|clause| clause.mode == RuleMode::Interrupt)
+        self.lists.iter().flatten().any(|clause| clause.mode == RuleMode::Interrupt)
     }
 
     pub fn interrupts_commands(&self) -> bool {
@@ -64,38 +90,65 @@ impl Permissions {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.clauses.is_empty()
+        self.lists.iter().all(Vec::is_empty)
     }
 
     /// For the file tools.
     pub(super) fn mode(&self, path: &AgentPath, operation: Operation) -> RuleMode {
-        first(self.clauses.iter(), path, operation).map_or(RuleMode::Allow, |clause| clause.mode)
+        let modes = self.lists.iter().filter_map(|list| Some(first(list.iter(), path, operation)?.mode));
+        let strictness = |mode: &RuleMode| (*mode == RuleMode::Deny, *mode == RuleMode::Interrupt);
+        modes.max_by_key(strictness).unwrap_or(RuleMode::Allow)
     }
 
     /// Whether `path`, or else something below it, may be open to the file tools.
     pub(super) fn may_pass(&self, path: &AgentPath, operation: Operation) -> bool {
-        let Some(deny) = first(self.clauses.iter(), path, operation).filter(|clause| clause.denies()) else {
-            return true;
-        };
-        let path = as_compared(path);
-        let mut earlier = self.clauses.iter().take_while(|clause| clause.rule < deny.rule);
-        earlier.any(|clause| !clause.denies() && clause.governs(operation) && clause.may_match_below(&path))
+        self.lists.iter().all(|list| {
+            let Some(deny) = first(list.iter(), path, operation).filter(|clause| clause.denies()) else {
+                return true;
+            };
+            let path = as_compared(path);
+            let mut earlier = list.iter().take_while(|clause| clause.rule != deny.rule);
+            earlier.any(|clause| !clause.denies() && clause.governs(operation) && clause.may_match_below(&path))
+        })
     }
 
-    /// Those that bind commands, in order.
+    /// Those that bind commands, list by list.
     pub(super) fn shell_clauses(&self) -> impl Iterator<Item = &Clause> {
-        self.clauses.iter().filter(|clause| clause.shell)
+        self.lists.iter().flatten().filter(|clause| clause.shell)
     }
 
-    /// The clause that decides for commands. A folder is open or closed to them as a whole, so an allow that covers
-    /// nothing in it does not count.
-    pub(super) fn shell_clause(&self, path: &AgentPath, operation: Operation, folder: bool) -> Option<&Clause> {
-        first(self.shell_clauses().filter(|clause| clause.deep || !folder), path, operation)
+    /// The clause of one list that decides for commands. A folder is open or closed to them as a whole, so an allow
+    /// that covers nothing in it does not count.
+    pub(super) fn shell_clause(
+        &self,
+        list: usize,
+        path: &AgentPath,
+        operation: Operation,
+        folder: bool,
+    ) -> Option<&Clause> {
+        let clauses = self.lists.get(list)?.iter().filter(|clause| clause.shell && (clause.deep || !folder));
+        first(clauses, path, operation)
+    }
+
+    /// A clause, of any list, that denies it to commands.
+    pub(super) fn shell_denial(&self, path: &AgentPath, operation: Operation, folder: bool) -> Option<&Clause> {
+        let mut deciding = (0..self.lists.len()).filter_map(|list| self.shell_clause(list, path, operation, folder));
+        deciding.find(|clause| clause.denies())
+    }
+
+    /// Commands whose confinements are equal are kept from the same paths.
+    pub(super) fn confinement(&self) -> Confinement {
+        let terms = |list: &Vec<Clause>| {
+            let binding = list.iter().filter(|clause| clause.shell);
+            let terms = binding.clone().map(|clause| (clause.text.clone(), clause.denies(), clause.read, clause.write));
+            binding.clone().any(Clause::denies).then(|| terms.collect())
+        };
+        Confinement(self.lists.iter().filter_map(terms).collect())
     }
 }
 
-pub(super) fn bad_rule(index: usize, message: impl Into<String>) -> BadSetting {
-    BadSetting::new(format!("permissions[{index}]"), message)
+pub(super) fn bad_rule(rule: RuleId, message: impl Into<String>) -> BadSetting {
+    BadSetting::new(rule.to_string(), message)
 }
 
 fn first<'a>(clauses: impl Iterator<Item = &'a Clause>, path: &AgentPath, operation: Operation) -> Option<&'a Clause> {
@@ -111,7 +164,7 @@ fn as_compared(path: &AgentPath) -> Cow<'_, AgentPath> {
 }
 
 impl Clause {
-    fn new(index: usize, rule: &Rule, text: &str) -> Result<Self, String> {
+    fn new(id: RuleId, rule: &Rule, text: &str) -> Result<Self, String> {
         let compared = if IGNORES_CASE { text.to_lowercase() } else { text.into() };
         let stem = compared.trim_end_matches("/**");
         let deep = rule.mode != RuleMode::Allow || stem.len() < compared.len();
@@ -119,7 +172,7 @@ impl Clause {
         let plain: Vec<String> = stem.split('/').map_while(unescaped).collect();
         let pattern = (plain.len() < names).then(|| compile(stem, deep)).transpose();
         Ok(Self {
-            rule: index,
+            rule: id,
             mode: rule.mode,
             text: text.into(),
             base: AgentPath::root().join(&plain.join("/")).map_err(|error| error.message)?,
@@ -182,7 +235,7 @@ fn compile(stem: &str, deep: bool) -> Result<GlobSet, globset::Error> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::{path, permissions};
+    use super::super::fixture::{inheriting, path, permissions};
     use super::*;
 
     #[test]
@@ -211,5 +264,17 @@ mod tests {
         assert_eq!(modes, [Allow, Interrupt, Deny, Deny]);
         let passable = ["/", "a/b", "b/c", "/tmp"].map(|at| rules.may_pass(&path(at), Operation::Read));
         assert_eq!(passable, [true, true, false, false]);
+    }
+
+    #[test]
+    fn the_strictest_of_the_lists_holds() {
+        use RuleMode::*;
+        let own = ["deny r /workspace/a", "interrupt r /workspace/b /workspace/c", "allow r /**"];
+        let above = ["allow r /workspace/a /workspace/c /workspace/d", "interrupt r /workspace/e", "deny r /workspace"];
+        for rules in [inheriting(&own, &above), inheriting(&above, &own)] {
+            let modes = ["a", "b", "c", "d", "e", "f"].map(|at| rules.mode(&path(at), Operation::Read));
+            assert_eq!(modes, [Deny, Deny, Interrupt, Allow, Interrupt, Deny]);
+            assert_eq!([".", "a", "f"].map(|at| rules.may_pass(&path(at), Operation::Read)), [true, false, false]);
+        }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::diff;
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, file_path, one_line};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, one_line};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, EntryKind, LastLink, Operation, Sandbox};
 
@@ -24,8 +24,8 @@ impl Tool for Delete {
         spec("delete", description, &["file_path"], json!({"file_path": {"type": "string"}}))
     }
 
-    fn reads_only(&self) -> bool {
-        false
+    fn reach(&self) -> Reach {
+        Reach::Files
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {

@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, count, one_line, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, one_line, parse};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{LastLink, Operation, Sandbox};
+use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox};
 
 const MAX_PATHS: usize = 100;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
@@ -29,8 +29,8 @@ impl Tool for DownloadFiles {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Reads
     }
 
     fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
@@ -42,20 +42,23 @@ impl Tool for DownloadFiles {
     /// The call fails only where no path gives a link.
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
-            let links: Vec<Result<String>> = args.paths.iter().map(|path| link(path, &context)).collect();
+            let links: Vec<Result<_>> = args.paths.iter().map(|path| link(path, &context)).collect();
             let first_error = links.iter().find_map(|link| link.as_ref().err()).map(|error| error.code.into());
             let error = first_error.filter(|_| links.iter().all(Result::is_err));
-            let lines = links.into_iter().map(|link| {
-                link.unwrap_or_else(|error| format!("Error: {}", context.sandbox.hide_host_paths(&error.message)))
+            let handed = links.iter().flatten().map(|(path, _)| path.clone()).collect();
+            let lines = links.into_iter().map(|link| match link {
+                Ok((_, line)) => line,
+                Err(error) => format!("Error: {}", context.sandbox.hide_host_paths(&error.message)),
             });
-            Ok(Output { error, ..Output::text(lines.collect::<Vec<_>>().join("\n")) })
+            Ok(Output { error, handed, ..Output::text(lines.collect::<Vec<_>>().join("\n")) })
         })
     }
 }
 
-fn link(path: &str, context: &Context) -> Result<String> {
+fn link(path: &str, context: &Context) -> Result<(AgentPath, String)> {
     let path = context.sandbox.parse_path(path)?;
     let (_, size) = context.sandbox.open_file(&path)?;
     let encoded = utf8_percent_encode(path.as_str(), ESCAPED);
-    Ok(format!("{} ({}): {}{encoded}", one_line(&path), count(size, "byte"), context.files_url))
+    let line = format!("{} ({}): {}{encoded}", one_line(&path), count(size, "byte"), context.files_url);
+    Ok((path, line))
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::diff;
 use super::document::{self, Document, Encoding};
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, count, file_path, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, file_path, parse};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError, Written};
 
@@ -40,8 +40,8 @@ impl Tool for EditFile {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        false
+    fn reach(&self) -> Reach {
+        Reach::Files
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, Touched, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched, parse};
 use crate::protocol::{ToolErrorCode, ToolSpec};
-use crate::sandbox::shell::{Command, End, Outcome};
+use crate::sandbox::shell::{Command, End, Outcome, Shell, Work};
 use crate::sandbox::{Sandbox, SandboxError};
 
 pub(super) struct Execute {
@@ -37,8 +37,8 @@ impl Tool for Execute {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        false
+    fn reach(&self) -> Reach {
+        Reach::Files
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
@@ -56,18 +56,44 @@ impl Tool for Execute {
     fn run(&self, args: Value, mut context: Context) -> Running<'_> {
         Box::pin(async move {
             let args: Arguments = parse(args)?;
-            context.sandbox.check_command_approval()?;
-            let shell = context.sandbox.shell().ok_or_else(|| {
-                SandboxError::new(ToolErrorCode::ConfigurationError, "This server has no shell. Use the file tools.")
-            })?;
             let timeout = self.timeout_for(args.timeout);
+            let shell = shell_of(&context.sandbox)?;
             let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
-            let command = Command { script: &args.command, mounts, permissions, timeout };
+            let command = Command { work: Work::Script(&args.command), mounts, permissions, timeout };
             let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
             let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
             Ok(Output { touched: Touched::Anything, ..output })
         })
     }
+}
+
+/// Refuses a call that needed an approval and has none.
+pub(super) fn shell_of(sandbox: &Sandbox) -> Result<&Shell> {
+    sandbox.check_command_approval()?;
+    let missing =
+        || SandboxError::new(ToolErrorCode::ConfigurationError, "This server has no shell. Use the file tools.");
+    sandbox.shell().ok_or_else(missing)
+}
+
+/// All that a command wrote, and then how it ended. `advice` follows a time-out.
+pub(super) fn report(outcome: Outcome, timeout: Duration, advice: &str) -> Output {
+    let (code, ending) = match outcome.end {
+        End::Exited(code) => (None, format!("Exit code {code}")),
+        End::Signalled(signal) => (None, format!("Killed by signal {signal}")),
+        End::TimedOut => {
+            (Some(ToolErrorCode::Timeout), format!("Timed out after {} s ({advice})", timeout.as_secs_f64()))
+        }
+        End::Cancelled => (Some(ToolErrorCode::Cancelled), "Cancelled while it ran".into()),
+        End::OverLimit(limit) => (Some(ToolErrorCode::LimitExceeded), format!("Stopped at a limit: {limit}")),
+    };
+    let mut text = String::new();
+    for stream in [outcome.output, outcome.errors] {
+        text += &stream;
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+    }
+    Output { error: code.map(Into::into), ..Output::text(format!("{text}[{ending}]")) }
 }
 
 impl Execute {
@@ -79,21 +105,8 @@ impl Execute {
         }
     }
 
-    fn report(&self, Outcome { end, output: mut text }: Outcome, timeout: Duration) -> Output {
-        let (code, ending) = match end {
-            End::Exited(code) => (None, format!("Exit code {code}")),
-            End::Signalled(signal) => (None, format!("Killed by signal {signal}")),
-            End::TimedOut => {
-                let advice = if timeout >= self.max_timeout { "the most allowed" } else { "timeout can be raised" };
-                (Some(ToolErrorCode::Timeout), format!("Timed out after {} s ({advice})", timeout.as_secs_f64()))
-            }
-            End::Cancelled => (Some(ToolErrorCode::Cancelled), "Cancelled while it ran".into()),
-            End::OverLimit(limit) => (Some(ToolErrorCode::LimitExceeded), format!("Stopped at a limit: {limit}")),
-        };
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
-        Output { error: code.map(Into::into), ..Output::text(format!("{text}[{ending}]")) }
+    fn report(&self, outcome: Outcome, timeout: Duration) -> Output {
+        report(outcome, timeout, if timeout >= self.max_timeout { "the most allowed" } else { "timeout can be raised" })
     }
 }
 
@@ -120,7 +133,8 @@ mod tests {
             (End::Cancelled, 1, Some(Cancelled), "[Cancelled while it ran]"),
             (End::OverLimit("memory".into()), 1, Some(LimitExceeded), "[Stopped at a limit: memory]"),
         ] {
-            let output = TOOL.report(Outcome { end, output: "so far".into() }, Duration::from_secs(seconds));
+            let output = TOOL
+                .report(Outcome { end, output: "so far".into(), errors: String::new() }, Duration::from_secs(seconds));
             assert_eq!(output, Output { error: code.map(Into::into), ..Output::text(format!("so far\n{ending}")) });
         }
     }

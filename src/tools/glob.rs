@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::scan::{Findings, Watch};
 use super::schema::spec;
-use super::tool::{Context, Result, Running, Tool, blocking, one_line};
+use super::tool::{Context, Reach, Result, Running, Tool, blocking, one_line};
 use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, EntryKind, Sandbox, SandboxError, Visit};
 
@@ -34,8 +34,8 @@ impl Tool for Glob {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Reads
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {

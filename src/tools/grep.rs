@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::glob::Selection;
 use super::scan::{Findings, Watch, text_stream};
 use super::schema::{Whole, spec};
-use super::tool::{Context, Output, Result, Running, Tool, blocking, one_line, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{EntryKind, LastLink, Operation, Sandbox, SandboxError};
 
@@ -67,8 +67,8 @@ impl Tool for Grep {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Reads
     }
 
     /// Goes through the names that the search would. One that runs out of time might have met anything.

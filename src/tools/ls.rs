@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Running, Tool, blocking, count, one_line};
+use super::tool::{Context, Output, Reach, Running, Tool, blocking, count, one_line};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{DirEntry, EntryKind};
 
@@ -23,8 +23,8 @@ impl Tool for Ls {
         spec("ls", "List a folder.", &[], json!({"path": {"type": "string", "description": "Default: /workspace"}}))
     }
 
-    fn reads_only(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Reads
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::image;
 use super::scan::{SAMPLE_BYTES, Watch, read_error, sample, text_stream};
 use super::schema::{Whole, spec};
-use super::tool::{Context, Output, Result, Running, Tool, blocking, count, file_path};
-use crate::protocol::ToolSpec;
-use crate::sandbox::{LastLink, Operation, Sandbox, SandboxError};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, file_path};
+use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError};
 
 const DEFAULT_LINES: usize = 2_000;
 /// Kept free for the note that ends a page.
@@ -51,8 +51,8 @@ impl Tool for ReadFile {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Reads
     }
 
     fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
@@ -68,6 +68,7 @@ impl Tool for ReadFile {
 impl ReadFile {
     fn read(self, args: &Arguments, context: &Context) -> Result<Output> {
         let path = context.sandbox.parse_path(&args.file_path)?;
+        check_readable(&path, context)?;
         let failed = |error| read_error(&path, error);
         let (file, size) = context.sandbox.open_file(&path)?;
         let watch = Watch::start(&context.cancel);
@@ -94,6 +95,17 @@ impl ReadFile {
             }
         }
     }
+}
+
+fn check_readable(path: &AgentPath, context: &Context) -> Result<()> {
+    let Some(readable) = &context.readable else { return Ok(()) };
+    let is_ours = |path: &AgentPath| path.as_str().starts_with("/holdfast/");
+    if readable.contains(path.as_str()) || is_ours(path) && is_ours(&context.sandbox.locate(path, LastLink::Follow)?.0)
+    {
+        return Ok(());
+    }
+    let message = format!("{path} has not been handed back to you. Have a subagent pass it to download_files.");
+    Err(SandboxError::new(ToolErrorCode::PolicyDenied, message))
 }
 
 enum Page {

@@ -1,5 +1,6 @@
 //! Declares a tool's parameters and validates arguments against them.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use jsonschema::Validator;
@@ -11,6 +12,8 @@ use crate::protocol::{Args, ToolErrorCode, ToolSpec};
 use crate::sandbox::SandboxError;
 
 const MAX_REPORTED: usize = 5;
+/// Each costs a validation. Any further ones are dropped.
+const MAX_NULLS_TRIED: usize = 64;
 
 /// A built-in tool refuses unknown parameters: ignoring one, such as a wish to ignore case, gives a wrong answer.
 pub(super) fn spec(name: &str, description: impl Into<String>, required: &[&str], properties: Value) -> ToolSpec {
@@ -24,14 +27,13 @@ pub(super) fn spec(name: &str, description: impl Into<String>, required: &[&str]
 pub(super) struct Schema(OnceLock<std::result::Result<Validator, String>>);
 
 impl Schema {
-    /// Returns the arguments without those that are `null`, which is how many models leave one out.
+    /// Returns the arguments without each `null` that the schema does not allow: many models leave one out that way.
     pub fn validate(&self, spec: &ToolSpec, args: &Args) -> Result<Value> {
         let compiled = self.0.get_or_init(|| jsonschema::validator_for(&spec.parameters).map_err(|e| e.to_string()));
         let validator = compiled.as_ref().map_err(|why| {
             SandboxError::new(ToolErrorCode::ConfigurationError, format!("The schema of {} is bad: {why}", spec.name))
         })?;
-        let given = args.iter().filter(|(_, value)| !value.is_null());
-        let args: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let args = without_refused_nulls(validator, args);
         if validator.is_valid(&args) {
             return Ok(args);
         }
@@ -48,6 +50,30 @@ impl Schema {
             names.map(String::as_str).collect::<Vec<_>>().join(", ")
         )))
     }
+}
+
+/// A `null` stays if it brings no fault of its own.
+fn without_refused_nulls(validator: &Validator, args: &Args) -> Value {
+    let whole = Value::Object(args.clone());
+    if !args.values().any(Value::is_null) || validator.is_valid(&whole) {
+        return whole;
+    }
+    let faults = |args: &Value| -> BTreeSet<_> {
+        let errors = validator.iter_errors(args);
+        errors.map(|error| (error.instance_path().to_string(), error.schema_path().to_string())).collect()
+    };
+    let given = args.iter().filter(|(_, value)| !value.is_null());
+    let mut kept: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let known = faults(&kept);
+    for (name, _) in args.iter().filter(|(_, value)| value.is_null()).take(MAX_NULLS_TRIED) {
+        kept[name] = Value::Null;
+        if !faults(&kept).is_subset(&known)
+            && let Some(kept) = kept.as_object_mut()
+        {
+            kept.shift_remove(name);
+        }
+    }
+    kept
 }
 
 /// What JSON Schema calls an integer, which includes `10.0` and `1e30`. It saturates.

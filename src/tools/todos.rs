@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Running, Tool, parse};
+use super::tool::{Context, Output, Reach, Running, Tool, parse};
 use crate::protocol::{Todo, TodoStatus, ToolSpec};
 
 pub(super) struct WriteTodos;
@@ -27,8 +27,8 @@ impl Tool for WriteTodos {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Reads
     }
 
     fn run(&self, args: Value, _context: Context) -> Running<'_> {

@@ -1,6 +1,7 @@
 //! What a tool is, what it is given, and what it gives back.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -18,8 +19,7 @@ pub(super) type Running<'a> = BoxFuture<'a, Result<Output>>;
 pub(super) trait Tool: Send + Sync {
     fn spec(&self) -> ToolSpec;
 
-    /// Whether calls may overlap, and run again after a crash.
-    fn reads_only(&self) -> bool;
+    fn reach(&self) -> Reach;
 
     /// Refuses a call that cannot succeed. Does no I/O.
     fn check(&self, _args: &Value, _sandbox: &Sandbox) -> Result<()> {
@@ -39,6 +39,19 @@ pub(super) trait Tool: Send + Sync {
     fn run(&self, args: Value, context: Context) -> Running<'_>;
 }
 
+/// How far a call's effects can go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// It may overlap other calls, and run again after a crash.
+    Reads,
+    /// It may write, but only within the sandbox.
+    Files,
+    /// It goes to an MCP server.
+    Outside,
+    /// It hands work to a subagent.
+    Delegates,
+}
+
 /// The surroundings of one call.
 pub struct Context {
     pub call_id: String,
@@ -50,6 +63,8 @@ pub struct Context {
     pub on_output: Box<dyn FnMut(&str) + Send>,
     /// A download link is this, followed by the percent-encoded agent path.
     pub files_url: String,
+    /// For a supervisor: the only agent paths that `read_file` opens, apart from those below `/holdfast`.
+    pub readable: Option<Arc<BTreeSet<String>>>,
 }
 
 /// What came of a call.
@@ -59,7 +74,19 @@ pub struct Output {
     pub error: Option<ToolError>,
     /// The agent's new plan.
     pub todos: Option<Vec<Todo>>,
+    /// The agent's new selection from the catalog.
+    pub loaded: Option<Vec<String>>,
+    /// Work for a subagent, whose answer is the call's real result.
+    pub delegate: Option<Delegation>,
+    /// The files that it gave links for.
+    pub handed: Vec<AgentPath>,
     pub touched: Touched,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delegation {
+    pub subagent: String,
+    pub description: String,
 }
 
 /// The files that a call may have changed.
@@ -72,8 +99,16 @@ pub enum Touched {
 }
 
 impl Output {
-    pub(super) fn text(text: impl Into<String>) -> Self {
-        Self { content: vec![Block::Text(text.into())], error: None, todos: None, touched: Touched::Nothing }
+    pub fn text(text: impl Into<String>) -> Self {
+        Self {
+            content: vec![Block::Text(text.into())],
+            error: None,
+            todos: None,
+            loaded: None,
+            delegate: None,
+            handed: Vec::new(),
+            touched: Touched::Nothing,
+        }
     }
 
     pub(super) fn changed(text: String, path: AgentPath) -> Self {
@@ -114,6 +149,11 @@ pub(super) fn blocking<T: DeserializeOwned>(
 /// The `file_path` among a tool's arguments.
 pub(super) fn file_path(args: &Value, sandbox: &Sandbox) -> Result<AgentPath> {
     sandbox.parse_path(args["file_path"].as_str().unwrap_or_default())
+}
+
+pub(super) fn check_not_blank(args: &Value, name: &str) -> Result<()> {
+    let blank = args[name].as_str().unwrap_or_default().trim().is_empty();
+    if blank { Err(SandboxError::invalid(format!("{name} is empty"))) } else { Ok(()) }
 }
 
 /// A path for a list with one entry to a line, which a line break in a name must not forge.

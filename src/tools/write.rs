@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::diff;
 use super::schema::spec;
-use super::tool::{Context, Output, Result, Running, Tool, blocking, count, file_path, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, file_path, parse};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{LastLink, Operation, Sandbox, Written};
 
@@ -27,8 +27,8 @@ impl Tool for WriteFile {
         )
     }
 
-    fn reads_only(&self) -> bool {
-        false
+    fn reach(&self) -> Reach {
+        Reach::Files
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {

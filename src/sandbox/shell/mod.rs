@@ -14,9 +14,11 @@ mod supervisor;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod toolchains;
+mod turn;
 mod view;
 mod watch;
 
+use std::ffi::OsString;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -27,6 +29,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use self::setup::{Host, Setup};
+use self::turn::Turn;
 use super::{Mounts, Permissions, SandboxError};
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::protocol::ToolErrorCode;
@@ -48,17 +51,36 @@ pub struct Unavailable {
 }
 
 pub struct Command<'a> {
-    pub script: &'a str,
+    pub work: Work<'a>,
     pub mounts: &'a Mounts,
     pub permissions: &'a Arc<Permissions>,
     pub timeout: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub enum Work<'a> {
+    /// For the shell to interpret, with no input.
+    Script(&'a str),
+    Program(&'a Program),
+}
+
+/// Runs as it is: no shell interprets its words.
+#[derive(Clone, Default)]
+pub struct Program {
+    /// The first is looked for on `PATH`.
+    pub argv: Vec<OsString>,
+    pub input: Vec<u8>,
+    /// Beyond the variables that every command gets.
+    pub env: Vec<(OsString, OsString)>,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Outcome {
     pub end: End,
-    /// Standard output and error, as they came. Of a long one, the head and the tail.
+    /// Standard output, with a script's standard error, as they came. Of a long one, the head and the tail.
     pub output: String,
+    /// A program's standard error, likewise.
+    pub errors: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -139,10 +161,13 @@ impl Shell {
         cancel: &CancellationToken,
         on_output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Outcome, SandboxError> {
-        check(command.script)?;
-        if cancel.is_cancelled() {
-            return Ok(Outcome { end: End::Cancelled, output: String::new() });
-        }
+        let (script, program) = match command.work {
+            Work::Script(script) => (check(script).map(|()| script.to_owned())?, None),
+            Work::Program(program) => (String::new(), Some(program.clone())),
+        };
+        let Some(turn) = cancel.run_until_cancelled(Turn::take(command.mounts, command.permissions)).await else {
+            return Ok(Outcome { end: End::Cancelled, output: String::new(), errors: String::new() });
+        };
         let (ours, theirs) = UnixStream::pair().map_err(Failure::from)?;
         let lifeline = Lifeline(Arc::new(ours));
         // The live output has a bound of its own, and so this queue has.
@@ -150,13 +175,15 @@ impl Shell {
         let (finish, finished) = oneshot::channel();
 
         let (setup, ours, span) = (self.setup.clone(), lifeline.0.clone(), tracing::Span::current());
-        let (script, mounts, timeout) = (command.script.to_owned(), command.mounts.clone(), command.timeout);
+        let (mounts, timeout) = (command.mounts.clone(), command.timeout);
         let permissions = command.permissions.clone();
         let work = move || {
             let _entered = span.enter();
             setup::prepare_own_folders(&mounts);
-            let command = Command { script: &script, mounts: &mounts, permissions: &permissions, timeout };
+            let work = program.as_ref().map_or(Work::Script(&script), Work::Program);
+            let command = Command { work, mounts: &mounts, permissions: &permissions, timeout };
             let result = watch::run(&setup, &command, &ours, theirs, &mut |text| drop(live.send(text)));
+            drop(turn);
             let _ = finish.send(result.map_err(SandboxError::from));
         };
         std::thread::Builder::new().name("command".into()).spawn(work).map_err(Failure::from)?;

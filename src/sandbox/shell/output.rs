@@ -23,6 +23,11 @@ pub(super) struct Output {
 }
 
 impl Output {
+    /// For a stream that is all the command's.
+    pub fn unmarked() -> Self {
+        Self { started: true, sent: Some(0), ..Self::default() }
+    }
+
     /// Whether the shell came to run the command.
     pub fn started(&self) -> bool {
         self.started

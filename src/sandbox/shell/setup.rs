@@ -16,7 +16,7 @@ use rustix::process::Resource;
 use super::os::{self, Placeholders, Tier};
 use super::supervisor::Launch;
 use super::view::View;
-use super::{Command, End, Failure, Outcome, Unavailable, toolchains, watch};
+use super::{Command, End, Failure, Outcome, Unavailable, Work, toolchains, watch};
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
@@ -28,6 +28,9 @@ const LOCALE: &str = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UT
 // `output` that the sandbox stands, and that what follows is the command's.
 const BASH: &str = r#"IFS= read -rd '' _script <&3; exec 3<&-; printf '\0'; eval -- "$_script""#;
 const SH: &str = r#"_script=$(command -p cat <&3 && echo .) || exit; exec 3<&-; printf '\0'; eval " ${_script%.}""#;
+// A program's words are the shell's arguments, its input is on descriptor 3, and its errors go to descriptor 4.
+const BASH_PROGRAM: &str = r#"printf '\0'; exec -- "$@" <&3 2>&4 3<&- 4>&-"#;
+const SH_PROGRAM: &str = r#"printf '\0'; exec "$@" <&3 2>&4 3<&- 4>&-"#;
 
 /// The facts of the machine that a set-up depends on.
 pub(super) struct Host {
@@ -138,11 +141,11 @@ impl Setup {
         let folder = self.shell.parent().unwrap_or(&self.shell).canonicalize()?;
         let mounts = [AgentPath::workspace(), AgentPath::tmp()].map(|at| Mount::read_only(at, folder.clone()));
         let mounts = &Mounts::new(mounts.into());
-        let command = Command { script: "", mounts, permissions: &Arc::default(), timeout: TRIAL_TIMEOUT };
+        let command = Command { work: Work::Script(""), mounts, permissions: &Arc::default(), timeout: TRIAL_TIMEOUT };
         let (ours, theirs) = UnixStream::pair()?;
         match watch::run(self, &command, &ours, theirs, &mut drop)? {
             Outcome { end: End::Exited(0), .. } => Ok(()),
-            Outcome { end, output } => Err(Failure::NotStarted(format!("a trial ended with {end:?} {output}"))),
+            Outcome { end, output, .. } => Err(Failure::NotStarted(format!("a trial ended with {end:?} {output}"))),
         }
     }
 
@@ -166,8 +169,13 @@ impl Setup {
         })
     }
 
-    /// Keep `placeholders` until the command has ended.
-    pub fn launch(&self, command: &Command<'_>, placeholders: &mut Placeholders) -> Result<Launch, Failure> {
+    /// Keep `placeholders` until the command has ended. A program's standard error goes to `errors`.
+    pub fn launch(
+        &self,
+        command: &Command<'_>,
+        errors: Option<OwnedFd>,
+        placeholders: &mut Placeholders,
+    ) -> Result<Launch, Failure> {
         self.check(command.permissions, command.mounts)?;
         // An earlier command may have put a link where a mount's folder was.
         if let Some(mount) = command.mounts.iter().find(|mount| !super::view::is_canonical(&mount.host)) {
@@ -183,14 +191,22 @@ impl Setup {
         let mut env = BTreeMap::from(places.map(|(name, path)| (name.into(), path.into())));
         env.extend(self.env.clone());
 
-        let (name, prelude) = if self.shell.ends_with("bash") { ("bash", BASH) } else { ("sh", SH) };
+        let bash = self.shell.ends_with("bash");
+        let (prelude, words, fed) = match command.work {
+            Work::Script(script) => (if bash { BASH } else { SH }, &[][..], script.as_bytes()),
+            Work::Program(program) => {
+                env.extend(program.env.iter().cloned());
+                (if bash { BASH_PROGRAM } else { SH_PROGRAM }, &program.argv[..], &program.input[..])
+            }
+        };
+        let shell = [self.shell.clone().into(), "-c".into(), prelude.into(), if bash { "bash" } else { "sh" }.into()];
         let mut limits = vec![(Resource::Core, 0), (Resource::Fsize, self.config.file_size_mb.saturating_mul(1 << 20))];
         limits.extend(os::task_ceiling(&self.config).map(|tasks| (Resource::Nproc, tasks)));
         let mut launch = Launch {
-            argv: vec![self.shell.clone().into(), "-c".into(), prelude.into(), name.into()],
+            argv: [&shell, words].concat(),
             env,
             cwd: workspace,
-            files: vec![file_holding(command.script.as_bytes())?],
+            files: [file_holding(fed)?].into_iter().chain(errors).collect(),
             limits,
             restrictions: None,
         };

@@ -3,6 +3,7 @@
 
 use std::io::{self, PipeReader, Read};
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -14,7 +15,7 @@ use super::os::{Placeholders, Watchdog};
 use super::output::Output;
 use super::setup::Setup;
 use super::supervisor::{Report, Supervisor};
-use super::{Command, End, Failure, Outcome};
+use super::{Command, End, Failure, Outcome, Work};
 
 /// How often the clock and the limits are looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -32,18 +33,20 @@ pub(super) fn run(
     theirs: UnixStream,
     live: &mut dyn FnMut(String),
 ) -> Result<Outcome, Failure> {
-    let (pipe, writer) = io::pipe()?;
-    rustix::io::ioctl_fionbio(&pipe, true).map_err(io::Error::from)?;
+    let (mut reader, writer) = Reader::open(Output::default())?;
+    let errors = matches!(command.work, Work::Program(_)).then(|| Reader::open(Output::unmarked())).transpose()?;
+    let (mut errors, error_writer) = errors.unzip();
     let mut placeholders = Placeholders::default();
-    let supervisor = Supervisor::start(setup.launch(command, &mut placeholders)?, writer.into(), theirs.into())?;
-    let mut reader = Reader { pipe: Some(pipe), buffer: vec![0; READ_BYTES], output: Output::default(), live };
+    let supervisor = Supervisor::start(setup.launch(command, error_writer, &mut placeholders)?, writer, theirs.into())?;
     let mut watchdog = Watchdog::new(supervisor.pid(), &setup.config, setup.isolation());
 
     let began = Instant::now();
     let mut next_look = TICK;
     let mut stopped: Option<(End, Instant)> = None;
-    while !wait(ours, reader.pipe.as_ref(), next_look.saturating_sub(began.elapsed())) {
-        reader.read();
+    while !wait(ours, errors.iter().chain([&reader]), next_look.saturating_sub(began.elapsed())) {
+        for reader in errors.iter_mut().chain([&mut reader]) {
+            reader.read(live);
+        }
         if began.elapsed() < next_look {
             continue;
         }
@@ -66,9 +69,11 @@ pub(super) fn run(
         next_look = began.elapsed() + TICK;
     }
     let report = supervisor.finish(ours);
-    let _ = (0..LAST_READS).all(|_| reader.read());
+    for reader in errors.iter_mut().chain([&mut reader]) {
+        let _ = (0..LAST_READS).all(|_| reader.read(live));
+    }
 
-    let Reader { output, live, .. } = reader;
+    let output = reader.output;
     let end = match (report, stopped) {
         (Some(Report::Killed), None) => End::Cancelled,
         (Some(_), Some((end, _))) => end,
@@ -79,13 +84,14 @@ pub(super) fn run(
             return Err(Failure::NotStarted(complaint.unwrap_or_else(|| "it ended before the shell began".into())));
         }
     };
-    Ok(Outcome { end, output: output.finish(live) })
+    let errors = errors.map(|errors| errors.output.finish(live)).unwrap_or_default();
+    Ok(Outcome { end, output: output.finish(live), errors })
 }
 
 /// Waits for output or for the supervisor's report, and says whether the report has come.
-fn wait(lifeline: &UnixStream, pipe: Option<&PipeReader>, at_most: Duration) -> bool {
+fn wait<'a>(lifeline: &UnixStream, readers: impl Iterator<Item = &'a Reader>, at_most: Duration) -> bool {
     let mut sources = vec![PollFd::new(lifeline, PollFlags::IN)];
-    sources.extend(pipe.map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+    sources.extend(readers.filter_map(|reader| reader.pipe.as_ref()).map(|pipe| PollFd::new(pipe, PollFlags::IN)));
     poll(&mut sources, Timespec::try_from(at_most).ok().as_ref()).is_ok() && !sources[0].revents().is_empty()
 }
 
@@ -100,22 +106,28 @@ fn end_of(status: ExitStatus, file_size_mb: u64) -> End {
     }
 }
 
-struct Reader<'a> {
+struct Reader {
     /// `None` once every writer has closed it.
     pipe: Option<PipeReader>,
     buffer: Vec<u8>,
     output: Output,
-    live: &'a mut dyn FnMut(String),
 }
 
-impl Reader<'_> {
+impl Reader {
+    /// Also gives the end to write to.
+    fn open(output: Output) -> io::Result<(Self, OwnedFd)> {
+        let (pipe, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        Ok((Self { pipe: Some(pipe), buffer: vec![0; READ_BYTES], output }, writer.into()))
+    }
+
     /// Takes what is there, without waiting, and says whether there was anything.
-    fn read(&mut self) -> bool {
+    fn read(&mut self, live: &mut dyn FnMut(String)) -> bool {
         let Some(pipe) = &mut self.pipe else { return false };
         match pipe.read(&mut self.buffer) {
             Ok(0) => self.pipe = None,
             Ok(count) => {
-                self.output.push(&self.buffer[..count], self.live);
+                self.output.push(&self.buffer[..count], live);
                 return true;
             }
             Err(_) => {}

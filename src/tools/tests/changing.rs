@@ -15,7 +15,7 @@ fn edit(content: impl AsRef<[u8]>, old: &str, new: &str, all: bool) -> std::resu
 }
 
 fn preview(f: &Fixture, name: &str, args: Value) -> Option<String> {
-    wait(Toolbox::new(options()).preview(name, args.as_object().unwrap(), &f.sandbox))
+    wait(kit(settings()).preview(name, args.as_object().unwrap(), &f.sandbox))
 }
 
 #[test]

@@ -3,7 +3,7 @@ use crate::protocol::{Todo, TodoStatus};
 
 fn review(name: &str, args: Value) -> Verdict {
     let call = ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() };
-    wait(Toolbox::new(options()).review(&call, &Fixture::new().sandbox))
+    wait(kit(settings()).review(&call, &[], &Fixture::new().sandbox))
 }
 
 #[track_caller]
@@ -13,28 +13,31 @@ fn assert_refused(verdict: Verdict, code: ToolErrorCode, words: &str) {
 }
 
 #[test]
-fn the_options_choose_the_tools() {
-    let names = |options| Toolbox::new(options).specs().iter().map(|spec| spec.name.clone() + " ").collect::<String>();
+fn the_settings_choose_the_tools() {
+    let names = |settings| kit(settings).specs(&[]).iter().map(|spec| spec.name.clone() + " ").collect::<String>();
     let files = "ls read_file write_file edit_file delete glob grep download_files";
-    assert_eq!(names(options()), format!("{files} execute write_todos "));
-    assert_eq!(names(Options { shell: None, ..options() }), format!("{files} write_todos "));
-    assert_eq!(names(Options { deep_agent: false, ..options() }), "write_todos ");
+    assert_eq!(names(settings()), format!("{files} execute write_todos "));
+    assert_eq!(names(Settings { shell: false, ..settings() }), format!("{files} write_todos "));
+    assert_eq!(names(Settings { deep_agent: false, ..settings() }), "write_todos ");
 }
 
 #[test]
 fn the_specs_are_valid_and_short() {
-    let toolbox = Toolbox::new(options());
-    assert!(toolbox.specs().iter().all(|spec| jsonschema::meta::is_valid(&spec.parameters)));
-    let bytes = serde_json::to_string(toolbox.specs()).unwrap().len();
+    let kit = kit(settings());
+    assert!(kit.specs(&[]).iter().all(|spec| jsonschema::meta::is_valid(&spec.parameters)));
+    let bytes = serde_json::to_string(&kit.specs(&[])).unwrap().len();
     assert!(bytes < 4_200, "{bytes}");
 }
 
 #[test]
 fn a_good_call_is_allowed_and_null_means_absent() {
     let read = review("read_file", json!({"file_path": "a", "offset": null, "limit": 10.0}));
-    assert_eq!(read, Verdict::Allow { reads_only: true, ask: None });
+    assert_eq!(read, Verdict::Allow { reach: Reach::Reads, ask: None, question: false, direct: false });
     let write = review("write_file", json!({"file_path": "a", "content": ""}));
-    assert_eq!(write, Verdict::Allow { reads_only: false, ask: Some(DecisionKind::ALL.into()) });
+    assert_eq!(
+        write,
+        Verdict::Allow { reach: Reach::Files, ask: Some(DecisionKind::ALL.into()), question: false, direct: false }
+    );
 }
 
 #[test]
@@ -55,7 +58,7 @@ fn a_refusal_names_what_is_wrong() {
         assert_refused(review(name, args), code, words);
     }
     let call = ToolCall { name: "ls".into(), malformed: Some("a stray quote".into()), ..ToolCall::default() };
-    let verdict = wait(Toolbox::new(options()).review(&call, &Fixture::new().sandbox));
+    let verdict = wait(kit(settings()).review(&call, &[], &Fixture::new().sandbox));
     assert_refused(verdict, InvalidArguments, "a stray quote");
 }
 
@@ -72,7 +75,7 @@ fn a_cancelled_call_does_not_start() {
     let f = Fixture::new();
     let (context, args) = (context(&f), json!({"file_path": "a", "content": ""}));
     context.cancel.cancel();
-    let output = wait(Toolbox::new(options()).run("write_file", args.as_object().unwrap(), context));
+    let output = wait(kit(settings()).run("write_file", args.as_object().unwrap(), context));
     assert_eq!((output.error, f.get("work/a")), (Some(Cancelled.into()), None));
 }
 
@@ -100,7 +103,7 @@ fn an_oversized_result_is_saved_and_can_be_searched() {
 fn a_small_window_lowers_the_limit() {
     let f = Fixture::new();
     f.put("work/a", "some words\n".repeat(500));
-    let small = Options { context_window: Some(4096), ..options() };
+    let small = Settings { context_window: Some(4096), ..settings() };
     let output = run_with(small, &f, "grep", json!({"pattern": "words", "output_mode": "content"}));
     assert!(text_of(&output.content).len() < 4096);
     assert_eq!(f.get("results/call_1.txt").unwrap().lines().count(), 500);

@@ -1,23 +1,46 @@
 //! The tools, through the door and on real files.
 
+mod added;
 mod changing;
 mod door;
 mod permissions;
 mod reading;
 mod searching;
 
-use serde_json::json;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
+use crate::agent::{ModelConfig, Provider};
 use crate::protocol::ToolErrorCode::*;
-use crate::protocol::text_of;
+use crate::protocol::{Block, DecisionKind, ToolCall, ToolErrorCode, text_of};
 use crate::sandbox::fixture::{Fixture, path};
 
-fn options() -> Options {
-    Options {
+struct Settings {
+    deep_agent: bool,
+    shell: bool,
+    approvals: BTreeMap<String, Vec<DecisionKind>>,
+    auto_approve: bool,
+    sees_images: bool,
+    context_window: Option<u32>,
+}
+
+fn agent(name: &str) -> Definition {
+    Definition::built_in(name, ModelConfig::new(Provider::OpenAi, "m"))
+}
+
+fn kit(Settings { deep_agent, shell, approvals, auto_approve, sees_images, context_window }: Settings) -> Kit {
+    let definition =
+        Definition { deep_agent, approvals, auto_approve, subagents: Vec::new(), catalog: Vec::new(), ..agent("a") };
+    Kit::new(Roster::new(&definition, shell, sees_images, context_window))
+}
+
+fn settings() -> Settings {
+    Settings {
         deep_agent: true,
-        shell: Some(SandboxConfig::default()),
+        shell: true,
         approvals: [("write_file".into(), DecisionKind::ALL.into())].into(),
         auto_approve: false,
         sees_images: true,
@@ -33,6 +56,7 @@ fn context(f: &Fixture) -> Context {
         cancel: CancellationToken::new(),
         on_output: Box::new(|_| {}),
         files_url: "/files".into(),
+        readable: None,
     }
 }
 
@@ -40,12 +64,12 @@ fn wait<T>(future: impl Future<Output = T> + Send) -> T {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
-fn run_with(options: Options, f: &Fixture, name: &str, args: Value) -> Output {
-    wait(Toolbox::new(options).run(name, args.as_object().unwrap(), context(f)))
+fn run_with(settings: Settings, f: &Fixture, name: &str, args: Value) -> Output {
+    wait(kit(settings).run(name, args.as_object().unwrap(), context(f)))
 }
 
 fn run(f: &Fixture, name: &str, args: Value) -> Output {
-    run_with(options(), f, name, args)
+    run_with(settings(), f, name, args)
 }
 
 #[track_caller]

@@ -13,19 +13,19 @@ fn call(name: &str, args: &Value) -> ToolCall {
     ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() }
 }
 
-fn ask(options: Options, f: &Fixture, name: &str, args: &Value) -> Option<Vec<DecisionKind>> {
-    match wait(Toolbox::new(options).review(&call(name, args), &f.sandbox)) {
+fn ask(settings: Settings, f: &Fixture, name: &str, args: &Value) -> Option<Vec<DecisionKind>> {
+    match wait(kit(settings).review(&call(name, args), &[], &f.sandbox)) {
         Verdict::Allow { ask, .. } => ask,
         refusal => panic!("{refusal:?}"),
     }
 }
 
 fn preview(f: &Fixture, name: &str, args: Value) -> Option<String> {
-    wait(Toolbox::new(options()).preview(name, args.as_object().unwrap(), &f.sandbox))
+    wait(kit(settings()).preview(name, args.as_object().unwrap(), &f.sandbox))
 }
 
-fn unasking() -> Options {
-    Options { approvals: BTreeMap::new(), ..options() }
+fn unasking() -> Settings {
+    Settings { approvals: BTreeMap::new(), ..settings() }
 }
 
 /// Each way to read or change one file.
@@ -47,7 +47,7 @@ fn a_deny_holds_by_every_name_and_even_with_an_approval() {
         for file in ["d/secrets/key", "link/key", "/tmp/../workspace/d/secrets/key", "d/secrets/absent", "d/secrets"] {
             for (name, args) in uses_of(file) {
                 let context = Context { approved: true, ..context(&f) };
-                let output = wait(Toolbox::new(options()).run(name, args.as_object().unwrap(), context));
+                let output = wait(kit(settings()).run(name, args.as_object().unwrap(), context));
                 assert_eq!((output.error, output.touched), (Some(PolicyDenied.into()), Touched::Nothing), "{args}");
                 assert_eq!(preview(&f, name, args), None);
             }
@@ -122,9 +122,9 @@ fn a_call_that_comes_to_a_guarded_path_asks_and_runs_only_if_approved() {
             assert_eq!((refused.error, refused.touched), (Some(PolicyDenied.into()), Touched::Nothing));
             assert!(text_of(&refused.content).contains("Repeat the call by itself"));
 
-            let toolbox = Toolbox::new(Options { auto_approve, ..unasking() });
+            let kit = kit(Settings { auto_approve, ..unasking() });
             let context = Context { approved: !auto_approve, ..context(&f) };
-            assert_eq!(wait(toolbox.run(name, args.as_object().unwrap(), context)).error, None, "{name} {args}");
+            assert_eq!(wait(kit.run(name, args.as_object().unwrap(), context)).error, None, "{name} {args}");
         }
     }
 }
@@ -145,12 +145,12 @@ fn names_and_unguarded_files_need_no_approval() {
 }
 
 #[test]
-fn an_interrupt_rule_makes_commands_ask_as_the_options_say() {
+fn an_interrupt_rule_makes_commands_ask_as_the_settings_say() {
     let (f, command) = (Fixture::ruled(&["interrupt w /workspace/a"]), json!({"command": "true"}));
     let narrow = vec![DecisionKind::Approve];
-    let narrowed = Options { approvals: [("execute".into(), narrow.clone())].into(), ..options() };
-    let asks = [unasking(), narrowed, Options { auto_approve: true, ..unasking() }];
-    let asks = asks.map(|options| ask(options, &f, "execute", &command));
+    let narrowed = Settings { approvals: [("execute".into(), narrow.clone())].into(), ..settings() };
+    let asks = [unasking(), narrowed, Settings { auto_approve: true, ..unasking() }];
+    let asks = asks.map(|settings| ask(settings, &f, "execute", &command));
     assert_eq!(asks, [Some(DecisionKind::ALL.into()), Some(narrow), None]);
     assert_eq!(fails(&f, "execute", command.clone()), PolicyDenied);
     assert_eq!(ask(unasking(), &Fixture::ruled(&["interrupt w /workspace/a files-only"]), "execute", &command), None);

@@ -49,7 +49,7 @@ fn following_the_notes_reads_a_whole_file_in_bounded_pages() {
     f.put("work/a", &content);
     let (mut args, mut lines) = (json!({"file_path": "a"}), BTreeMap::<usize, String>::new());
     loop {
-        let output = run_with(Options { context_window: Some(2000), ..options() }, &f, "read_file", args.clone());
+        let output = run_with(Settings { context_window: Some(2000), ..settings() }, &f, "read_file", args.clone());
         let page = text_of(&output.content);
         assert!(page.len() <= 2000 && output.touched == Touched::Nothing);
         for (number, line) in page.lines().filter_map(|line| line.split_once('\t')) {
@@ -107,7 +107,7 @@ fn an_image_that_cannot_be_shown_is_a_text_result() {
         assert!(matches!(output.content[..], [Block::Text(_)]) && output.error == Some(code.into()), "{output:?}");
     }
     f.put("work/a.png", &png);
-    let blind = run_with(Options { sees_images: false, ..options() }, &f, "read_file", json!({"file_path": "a.png"}));
+    let blind = run_with(Settings { sees_images: false, ..settings() }, &f, "read_file", json!({"file_path": "a.png"}));
     let note = format!("/workspace/a.png is an image of {} bytes, which this model cannot see.", png.len());
     assert_eq!(blind, Output::text(note));
 }

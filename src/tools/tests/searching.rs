@@ -1,5 +1,6 @@
 use super::*;
 use crate::sandbox::Mount;
+use crate::tools::tool::Tool;
 
 fn tree() -> Fixture {
     let f = Fixture::new();

@@ -6,7 +6,7 @@ use super::super::view::Place;
 use super::plan::{Plan, Reach, Spot};
 use super::{Tier, landlock};
 use crate::agent::{BadSetting, RuleMode};
-use crate::sandbox::permissions::{Clause, bad_rule};
+use crate::sandbox::permissions::{Clause, RuleId, bad_rule};
 use crate::sandbox::{AgentPath, Operation};
 
 const OPT_OUT: &str =
@@ -52,8 +52,9 @@ fn check_pattern(
     plan: &Plan<'_>,
     under_landlock: bool,
 ) -> Result<(), BadSetting> {
-    let first = |operation| plan.permissions.shell_clause(folder, operation, true);
-    let decides = |operation| clause.governs(operation) && first(operation).is_none_or(|all| all.rule >= clause.rule);
+    let first = |operation| plan.permissions.shell_clause(clause.rule.list, folder, operation, true);
+    let decides =
+        |operation| clause.governs(operation) && first(operation).is_none_or(|all| all.rule.index >= clause.rule.index);
     let (reads, writes, text) = (decides(Operation::Read), decides(Operation::Write), &clause.text);
     let message = match (clause.mode, spot.reach) {
         (RuleMode::Deny, Reach::Writable) if under_landlock && (reads || writes) => {
@@ -102,7 +103,7 @@ pub(super) fn check_landlock(plan: &Plan<'_>) -> Result<(), BadSetting> {
     Ok(())
 }
 
-fn inside_writable(rule: usize, denied: &str, outer: &Spot<'_>) -> BadSetting {
+fn inside_writable(rule: RuleId, denied: &str, outer: &Spot<'_>) -> BadSetting {
     let why = format!("Landlock cannot deny {denied} inside the writable {}", outer.path);
     bad_rule(rule, format!("{why}. Use bubblewrap, {OPT_OUT}"))
 }

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use super::super::Failure;
 use super::super::view::View;
 use super::Placeholders;
-use crate::sandbox::permissions::Clause;
+use crate::sandbox::permissions::{Clause, RuleId};
 use crate::sandbox::{AgentPath, EntryKind, LastLink, Mount, Mounts, Operation, Permissions, Sandbox};
 
 const MAX_SCANNED: usize = 500_000;
@@ -39,7 +39,7 @@ pub(super) struct Spot<'a> {
     pub folder: bool,
     pub reach: Reach,
     /// The deny that limits it.
-    pub rule: Option<usize>,
+    pub rule: Option<RuleId>,
 }
 
 impl Spot<'_> {
@@ -115,7 +115,7 @@ impl<'a> Plan<'a> {
     }
 
     fn judge(&self, mount: &'a Mount, path: AgentPath, host: PathBuf, folder: bool) -> Spot<'a> {
-        let denial = |operation| self.permissions.shell_clause(&path, operation, folder).filter(|first| first.denies());
+        let denial = |operation| self.permissions.shell_denial(&path, operation, folder);
         let (reach, rule) = match (denial(Operation::Read), mount.writable.then(|| denial(Operation::Write))) {
             (Some(clause), _) => (Reach::Hidden, Some(clause.rule)),
             (None, None) => (Reach::ReadOnly, None),
@@ -170,7 +170,7 @@ impl<'a> Plan<'a> {
         if found.is_some_and(|kind| kind.is_symlink()) {
             return denial.map_or(Ok(false), |clause| {
                 Err(Failure::Refused(format!(
-                    "{path} is a link, so permissions[{}] cannot be enforced for commands; delete the link, or have \
+                    "{path} is a link, so {} cannot be enforced for commands; delete the link, or have \
                      the rule name its target",
                     clause.rule
                 )))
@@ -263,7 +263,11 @@ impl<'a> Plan<'a> {
 
     fn is_worth_a_scan(&self, spot: &Spot<'_>) -> bool {
         let matters = |clause: &Clause| match spot.reach {
-            Reach::Hidden => !clause.denies() && spot.rule.is_some_and(|rule| clause.rule < rule),
+            Reach::Hidden => {
+                // Another list may deny the spot too, and have exceptions of its own.
+                let overrules = |deny: RuleId| clause.rule.list != deny.list || clause.rule.index < deny.index;
+                !clause.denies() && spot.rule.is_some_and(overrules)
+            }
             _ => clause.denies(),
         };
         let mut patterns = self.permissions.shell_clauses().filter(|clause| clause.is_pattern() && matters(clause));

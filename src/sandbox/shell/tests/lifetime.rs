@@ -32,7 +32,7 @@ async fn a_time_out_stops_a_command_that_is_silent_or_prints_without_end() {
     for site in sites(EVERY) {
         for script in ["exec >&- 2>&-; sleep 600", "yes"] {
             let command = Command {
-                script,
+                work: Work::Script(script),
                 mounts: &site.mounts(),
                 permissions: &site.permissions,
                 timeout: Duration::from_millis(50),
@@ -47,10 +47,14 @@ async fn a_time_out_stops_a_command_that_is_silent_or_prints_without_end() {
 async fn a_cancel_kills_all_and_keeps_the_output() {
     for site in sites(EVERY).filter(|site| site.has("flock")) {
         let (script, cancel) = (format!("{SCATTER}; kill -STOP 0"), CancellationToken::new());
-        let command =
-            Command { script: &script, mounts: &site.mounts(), permissions: &site.permissions, timeout: Duration::MAX };
+        let command = Command {
+            work: Work::Script(&script),
+            mounts: &site.mounts(),
+            permissions: &site.permissions,
+            timeout: Duration::MAX,
+        };
         let outcome = site.open().unwrap().run(command, &cancel, &mut |_| cancel.cancel()).await.unwrap();
-        assert_eq!(outcome, Outcome { end: End::Cancelled, output: "scattered\n".into() });
+        assert_eq!(outcome, Outcome { end: End::Cancelled, output: "scattered\n".into(), errors: String::new() });
         lock_in(&site.root).try_lock().unwrap();
     }
 }
@@ -58,7 +62,7 @@ async fn a_cancel_kills_all_and_keeps_the_output() {
 /// Runs until it is dropped, and calls `scattered` when there is something to clear away.
 async fn linger(site: &Site, mut scattered: impl FnMut() + Send) {
     let command = Command {
-        script: &format!("{SCATTER}; sleep 600"),
+        work: Work::Script(&format!("{SCATTER}; sleep 600")),
         mounts: &site.mounts(),
         permissions: &site.permissions,
         timeout: Duration::MAX,

@@ -118,7 +118,12 @@ impl Site {
     }
 
     async fn try_run(&self, script: &str) -> Result<Outcome, SandboxError> {
-        let command = Command { script, mounts: &self.mounts(), permissions: &self.permissions, timeout: PATIENCE };
+        let command = Command {
+            work: Work::Script(script),
+            mounts: &self.mounts(),
+            permissions: &self.permissions,
+            timeout: PATIENCE,
+        };
         self.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await
     }
 
@@ -128,7 +133,7 @@ impl Site {
 
     /// The output of a script that must succeed.
     async fn output(&self, script: &str) -> String {
-        let Outcome { end, output } = self.run(script).await;
+        let Outcome { end, output, .. } = self.run(script).await;
         assert_eq!(end, End::Exited(0), "{output}");
         output
     }
@@ -150,14 +155,17 @@ async fn a_command_gives_its_code_and_both_streams_in_order() {
     for site in sites(EVERY) {
         let (shell, mounts, mut live) = (site.open().unwrap(), site.mounts(), String::new());
         let command = Command {
-            script: "echo é; echo two >&2; pwd; cat; exit 3",
+            work: Work::Script("echo é; echo two >&2; pwd; cat; exit 3"),
             mounts: &mounts,
             permissions: &site.permissions,
             timeout: PATIENCE,
         };
         let outcome = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap();
         let output = format!("é\ntwo\n{}\n", site.in_shell("/workspace"));
-        assert_eq!((outcome, live), (Outcome { end: End::Exited(3), output: output.clone() }, output));
+        assert_eq!(
+            (outcome, live),
+            (Outcome { end: End::Exited(3), output: output.clone(), errors: String::new() }, output)
+        );
 
         let killed = if site.is_bubblewrap() { End::Exited(143) } else { End::Signalled(15) };
         assert_eq!(site.run("kill $$").await.end, killed);
@@ -195,12 +203,12 @@ async fn sh_stands_in_for_bash() {
         let mut shell = site.open().unwrap();
         Arc::get_mut(&mut shell.setup).unwrap().shell = "/bin/sh".into();
         let command = Command {
-            script: "echo $0 'a\\b'; exit 4",
+            work: Work::Script("echo $0 'a\\b'; exit 4"),
             mounts: &site.mounts(),
             permissions: &site.permissions,
             timeout: PATIENCE,
         };
-        let Outcome { end, output } = shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
+        let Outcome { end, output, .. } = shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
         assert_eq!((end, &output[..4]), (End::Exited(4), "sh a"));
     }
 }
@@ -280,7 +288,8 @@ async fn a_failure_of_bubblewrap_is_an_error_without_host_paths() {
         fs::remove_file(missing).unwrap();
 
         let (mounts, mut live) = (site.mounts(), String::new());
-        let command = Command { script: "true", mounts: &mounts, permissions: &site.permissions, timeout: PATIENCE };
+        let command =
+            Command { work: Work::Script("true"), mounts: &mounts, permissions: &site.permissions, timeout: PATIENCE };
         let error = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap_err();
         assert_eq!((error.code, error.message.contains('/'), live.as_str()), (ToolErrorCode::IoError, false, ""));
     }

@@ -238,3 +238,22 @@ async fn a_read_only_workspace_can_hold_a_writable_mount() {
         assert_eq!(site.names(WORKSPACE), [".env", "a"]);
     }
 }
+
+#[tokio::test]
+async fn inherited_rules_bind_commands_whatever_the_agents_own_allow() {
+    use crate::sandbox::fixture::inheriting;
+    for mut site in sites([BUBBLEWRAP]) {
+        for name in ["a", "b", "c", "d/e/x.md", "d/e/y", "d/z.md"] {
+            site.write(&format!("data/thread/workspace/{name}"), "text");
+        }
+        let own = ["allow r /workspace/d/e/**", "deny r /workspace/a /workspace/d", "allow rw /**"];
+        let above = ["allow r /workspace/d/**/*.md", "deny r /workspace/b /workspace/d"];
+        site.permissions = inheriting(&own, &above);
+        let reads = ["cat a", "cat b", "cat c", "cat d/e/x.md", "cat d/e/y", "cat d/z.md"];
+        assert_eq!(site.allowed(&reads).await, ["cat c", "cat d/e/x.md"]);
+    }
+    for site in sites([LANDLOCK, UNCONFINED]) {
+        let rules = inheriting(&["allow rw /**"], &["deny r /workspace/**/.env"]);
+        assert_eq!(site.open().unwrap().check(&rules, &site.mounts()).unwrap_err().key, "inherited permissions[0]");
+    }
+}

@@ -1,0 +1,102 @@
+//! An operator's own tool: a program in the sandbox, with its arguments as JSON on stdin and its result on stdout.
+//!
+//! It is confined as `execute` is. It also gets the files that its command names and the variables that it requires.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::entry::{Entry, Traits};
+use super::execute::{report, shell_of};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched};
+use crate::agent::{SandboxConfig, ToolDefinition, Word};
+use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::sandbox::shell::{Command, End, Outcome, Program, Work};
+use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
+
+struct Declared {
+    definition: Arc<ToolDefinition>,
+    timeout: Duration,
+}
+
+pub(super) fn entry(definition: &Arc<ToolDefinition>, config: &SandboxConfig, shell: bool) -> Arc<Entry> {
+    let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
+    let tool = Declared { definition: Arc::clone(definition), timeout };
+    // Without host paths, which differ from node to node.
+    let words = definition.command.iter().map(|word| match word {
+        Word::Text(text) => json!(text),
+        Word::File(file) => json!({"file": tool.place_of(file)}),
+    });
+    let traits = Traits {
+        action: Some(words.collect()),
+        tags: definition.tags.clone(),
+        requires: definition.requires.clone(),
+        lacks_shell: !shell,
+        asks: definition.approval,
+        question: false,
+        direct: definition.return_direct,
+    };
+    Entry::new(tool, traits)
+}
+
+impl Tool for Declared {
+    fn spec(&self) -> ToolSpec {
+        self.definition.spec.clone()
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Files
+    }
+
+    fn meets_guard(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
+        Ok(sandbox.permissions().interrupts_commands())
+    }
+
+    fn run(&self, args: Value, mut context: Context) -> Running<'_> {
+        Box::pin(async move {
+            let shell = shell_of(&context.sandbox)?;
+            let mut mounts: Vec<Mount> = context.sandbox.mounts().iter().cloned().collect();
+            let mut argv = Vec::new();
+            for word in &self.definition.command {
+                argv.push(match word {
+                    Word::Text(text) => text.into(),
+                    Word::File(file) => {
+                        let place = self.place_of(file);
+                        mounts.push(Mount::read_only(AgentPath::parse(&place)?, file.clone()));
+                        if shell.sees_host_paths() { file.into() } else { place.into() }
+                    }
+                });
+            }
+            let required = self.definition.requires.env.iter();
+            let env = required.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
+            let program = Program { argv, input: format!("{args}\n").into_bytes(), env };
+            let (mounts, permissions) = (Mounts::new(mounts), context.sandbox.permissions());
+            let command =
+                Command { work: Work::Program(&program), mounts: &mounts, permissions, timeout: self.timeout };
+            let output = match shell.run(command, &context.cancel, &mut *context.on_output).await {
+                Ok(Outcome { end: End::Exited(0), output, .. }) => Output::text(output),
+                Ok(mut outcome) => {
+                    // A traceback names the script, which the door does not know as a mount.
+                    outcome.errors = Sandbox::new(mounts, None).hide_host_paths(&outcome.errors);
+                    let output = report(outcome, self.timeout, "this tool's limit");
+                    Output { error: output.error.or(Some(ToolErrorCode::ToolFailed.into())), ..output }
+                }
+                Err(error) => error.into(),
+            };
+            Ok(Output { touched: Touched::Anything, ..output })
+        })
+    }
+}
+
+impl Declared {
+    /// The agent path of one of its files. They lie there as they do to each other on the host.
+    fn place_of(&self, file: &Path) -> String {
+        let holds_all = |folder: &&Path| {
+            self.definition.command.iter().all(|word| !matches!(word, Word::File(other) if !other.starts_with(folder)))
+        };
+        let rest = file.ancestors().skip(1).find(holds_all).and_then(|folder| file.strip_prefix(folder).ok());
+        format!("/holdfast/tool/{}", rest.unwrap_or(file).display())
+    }
+}

@@ -1,0 +1,102 @@
+//! A tool, with all that the door knows of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+
+use super::schema::Schema;
+use super::tool::{Result, Tool};
+use crate::agent::{self, Requirements};
+use crate::protocol::{Args, ToolErrorCode, ToolSpec};
+use crate::sandbox::{Sandbox, SandboxError};
+
+/// Looking for a Python module starts a process.
+const PROBES_AT_ONCE: usize = 8;
+const DIGEST_LETTERS: usize = 16;
+
+pub(super) struct Entry {
+    pub spec: ToolSpec,
+    pub tool: Arc<dyn Tool>,
+    pub traits: Traits,
+    schema: Schema,
+    /// Once its requirements have been met, they are not looked at again.
+    met: AtomicBool,
+}
+
+/// The default is that of a built-in tool.
+#[derive(Default)]
+pub(super) struct Traits {
+    /// What it does with its arguments, where that is the operator's to change.
+    pub action: Option<Value>,
+    pub tags: Vec<String>,
+    pub requires: Requirements,
+    /// Whether it needs a shell that is not there.
+    pub lacks_shell: bool,
+    /// Whether it asks, where the agent's approvals do not say.
+    pub asks: bool,
+    /// Whether a person gives its result.
+    pub question: bool,
+    /// Whether its result is the agent's answer.
+    pub direct: bool,
+}
+
+impl Entry {
+    pub fn new(tool: impl Tool + 'static, traits: Traits) -> Arc<Self> {
+        let met = AtomicBool::new(traits.requires == Requirements::default());
+        Arc::new(Self { spec: tool.spec(), tool: Arc::new(tool), traits, schema: Schema::default(), met })
+    }
+
+    pub fn built_in(tool: impl Tool + 'static) -> Arc<Self> {
+        Self::new(tool, Traits::default())
+    }
+
+    /// Gives the arguments as the tool takes them. Does no I/O.
+    pub fn admit(&self, args: &Args, sandbox: &Sandbox) -> Result<Value> {
+        let args = self.schema.validate(&self.spec, args)?;
+        self.tool.check(&args, sandbox)?;
+        Ok(args)
+    }
+
+    /// A sentence for each thing that keeps it from running.
+    pub async fn lacking(&self) -> Vec<String> {
+        let mut lacking = Vec::new();
+        if !self.met.load(Ordering::Relaxed) {
+            let requires = self.traits.requires.clone();
+            let found = tokio::task::spawn_blocking(move || agent::lacking(&requires)).await;
+            lacking = found.unwrap_or_else(|_| vec!["Its requirements could not be checked.".into()]);
+            self.met.store(lacking.is_empty(), Ordering::Relaxed);
+        }
+        if self.traits.lacks_shell {
+            lacking.push("It is a command, and the agent's shell is off or cannot be confined on this server.".into());
+        }
+        lacking
+    }
+
+    pub async fn check_available(&self) -> Result<()> {
+        match self.lacking().await.as_slice() {
+            [] => Ok(()),
+            lacking => Err(SandboxError::new(ToolErrorCode::Unavailable, self.unavailable(lacking))),
+        }
+    }
+
+    pub fn unavailable(&self, lacking: &[String]) -> String {
+        let reasons: Vec<&str> = lacking.iter().map(|reason| reason.trim_end_matches('.')).collect();
+        format!("{} is unavailable: {}.", self.spec.name, reasons.join("; "))
+    }
+
+    /// Empty for a built-in tool. The order of a schema's keys makes no difference.
+    pub fn digest(&self) -> String {
+        let Some(action) = &self.traits.action else { return String::new() };
+        let mut whole = Value::Array(vec![self.spec.parameters.clone(), action.clone()]);
+        whole.sort_all_objects();
+        blake3::hash(whole.to_string().as_bytes()).to_hex()[..DIGEST_LETTERS].into()
+    }
+}
+
+/// What each lacks, in order.
+pub(super) async fn lacking_of(entries: &[&Entry]) -> Vec<Vec<String>> {
+    let probes: Vec<_> = entries.iter().map(|entry| entry.lacking()).collect();
+    stream::iter(probes).buffered(PROBES_AT_ONCE).collect().await
+}

@@ -1,0 +1,196 @@
+//! The checks that every call passes, before it is planned and again when it runs.
+
+use std::borrow::Cow;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use serde_json::Value;
+
+use super::entry::{Entry, lacking_of};
+use super::roster::Roster;
+use super::tool::{Context, Output, Reach, Result, Tool};
+use super::{catalog, oversize};
+use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
+use crate::sandbox::{Sandbox, SandboxError};
+
+/// What is to become of a call.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Refuse {
+        error: ToolError,
+        message: String,
+    },
+    Allow {
+        reach: Reach,
+        /// The decisions open to the person who has to be asked first.
+        ask: Option<Vec<DecisionKind>>,
+        /// Whether the person's answer is the result.
+        question: bool,
+        /// Whether the result is the agent's answer.
+        direct: bool,
+    },
+}
+
+/// A tool, as an operator is told of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub spec: ToolSpec,
+    pub attached: bool,
+    pub tags: Vec<String>,
+    /// The decisions that it allows, if it asks whatever its arguments are.
+    pub ask: Option<Vec<DecisionKind>>,
+    /// A sentence for each thing that keeps it from running.
+    pub lacking: Vec<String>,
+}
+
+/// The tools of one agent for one execution. `loaded` is always the agent's selection from the catalog, by name.
+#[derive(Clone)]
+pub struct Kit {
+    roster: Arc<Roster>,
+    /// Those of the attached tools.
+    specs: Arc<[ToolSpec]>,
+}
+
+impl Kit {
+    pub(super) fn new(mut roster: Roster) -> Self {
+        if !roster.catalog.is_empty() {
+            roster.attached.extend(catalog::entries(&roster));
+        }
+        Self { specs: roster.attached.iter().map(|entry| entry.spec.clone()).collect(), roster: Arc::new(roster) }
+    }
+
+    /// The attached tools, and then the loaded. Always in the same order, so that a provider's prompt cache hits.
+    pub fn specs(&self, loaded: &[String]) -> Cow<'_, [ToolSpec]> {
+        if loaded.is_empty() {
+            return Cow::Borrowed(&self.specs);
+        }
+        let loaded = self.roster.catalog.iter().map(|entry| &entry.spec).filter(|spec| loaded.contains(&spec.name));
+        self.specs.iter().chain(loaded).cloned().collect()
+    }
+
+    /// Judges a call, so that nobody is asked to approve one that cannot run. Only `interrupt` rules and requirements
+    /// that have not yet been met make it do I/O.
+    pub async fn review(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Verdict {
+        self.judge(call, loaded, sandbox).await.unwrap_or_else(|SandboxError { code, message }| {
+            let message = oversize::shorten(&sandbox.hide_host_paths(&message), self.roster.result_bytes).into_owned();
+            Verdict::Refuse { error: code.into(), message }
+        })
+    }
+
+    async fn judge(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Result<Verdict> {
+        let (name, entry) = (&call.name, self.find(&call.name)?);
+        if !loaded.contains(name) && !self.specs.iter().any(|spec| spec.name == *name) {
+            let message = format!("{name} is not loaded. Load it with load_tools, and call it in your next reply.");
+            return Err(SandboxError::new(ToolErrorCode::UnknownTool, message));
+        }
+        entry.check_available().await?;
+        if let Some(why) = &call.malformed {
+            return Err(SandboxError::invalid(format!(
+                "The arguments could not be used: {why}. Call {name} again with one valid JSON object."
+            )));
+        }
+        let args = entry.admit(&call.args, sandbox)?;
+        let ask = match self.asks(entry) {
+            None if !self.roster.auto_approve && meets_guard(&entry.tool, args, sandbox).await => {
+                Some(DecisionKind::ALL.into())
+            }
+            ask => ask,
+        };
+        Ok(Verdict::Allow {
+            reach: entry.tool.reach(),
+            ask,
+            question: entry.traits.question,
+            direct: entry.traits.direct,
+        })
+    }
+
+    /// What the call would do to a file, as a unified diff. There is none for a call that would fail.
+    pub async fn preview(&self, name: &str, args: &Args, sandbox: &Arc<Sandbox>) -> Option<String> {
+        let entry = self.find(name).ok()?;
+        let (tool, args, sandbox) = (Arc::clone(&entry.tool), entry.admit(args, sandbox).ok()?, sandbox.approved());
+        tokio::task::spawn_blocking(move || tool.preview(args, &sandbox).ok()?).await.ok()?
+    }
+
+    /// Checks the call again, since a person may have edited it, and runs it. Its tool need not still be loaded.
+    pub async fn run(&self, name: &str, args: &Args, mut context: Context) -> Output {
+        if context.approved || self.roster.auto_approve {
+            context.sandbox = context.sandbox.approved();
+        }
+        let (sandbox, call_id) = (Arc::clone(&context.sandbox), context.call_id.clone());
+        let attempt = async {
+            let entry = self.find(name)?;
+            entry.check_available().await?;
+            let args = entry.admit(args, &sandbox)?;
+            if context.cancel.is_cancelled() {
+                return Err(SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled before it started."));
+            }
+            entry.tool.run(args, context).await
+        };
+        let mut output = match AssertUnwindSafe(attempt).catch_unwind().await {
+            Ok(result) => result.unwrap_or_else(Output::from),
+            Err(_) => Output::crashed(),
+        };
+        if output.error.is_some() {
+            for block in &mut output.content {
+                if let Block::Text(text) = block {
+                    *text = sandbox.hide_host_paths(text);
+                }
+            }
+        }
+        self.bound(output, sandbox, call_id).await
+    }
+
+    /// Saves a result that is too large to a file, and gives its ends in its place.
+    pub async fn bound(&self, output: Output, sandbox: Arc<Sandbox>, call_id: String) -> Output {
+        oversize::bound(output, self.roster.result_bytes, sandbox, call_id).await
+    }
+
+    /// A digest of a tool's schema and command, if there is such a tool. That of a built-in one is empty, so that an
+    /// upgrade never changes it.
+    pub fn definition(&self, name: &str) -> Option<String> {
+        self.roster.entries().find(|entry| entry.spec.name == name).map(Entry::digest)
+    }
+
+    pub async fn list(&self) -> Vec<Listed> {
+        let entries: Vec<&Entry> = self.roster.entries().collect();
+        let lacking = lacking_of(&entries).await;
+        let listed = entries.into_iter().zip(lacking).enumerate().map(|(position, (entry, lacking))| Listed {
+            spec: entry.spec.clone(),
+            attached: position < self.specs.len(),
+            tags: entry.traits.tags.clone(),
+            ask: self.asks(entry),
+            lacking,
+        });
+        listed.collect()
+    }
+
+    /// Apart from `interrupt` rules.
+    fn asks(&self, entry: &Entry) -> Option<Vec<DecisionKind>> {
+        match self.roster.approvals.get(&entry.spec.name) {
+            _ if entry.traits.question => Some(vec![DecisionKind::Reject, DecisionKind::Respond]),
+            _ if self.roster.auto_approve => None,
+            Some(decisions) => (!decisions.is_empty()).then(|| decisions.clone()),
+            None => entry.traits.asks.then(|| DecisionKind::ALL.into()),
+        }
+    }
+
+    fn find(&self, name: &str) -> Result<&Entry> {
+        self.roster.entries().find(|entry| entry.spec.name == name).ok_or_else(|| {
+            let name = oversize::shorten(name, 100);
+            let hint = catalog::hint(&name, self.roster.entries());
+            let names: Vec<&str> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
+            let message = format!("There is no tool named {name:?}.{hint} The tools are: {}.", names.join(", "));
+            SandboxError::new(ToolErrorCode::UnknownTool, message)
+        })
+    }
+}
+
+/// A call that is going to fail meets none. Should it come to one after all, it is refused there.
+async fn meets_guard(tool: &Arc<dyn Tool>, args: Value, sandbox: &Arc<Sandbox>) -> bool {
+    if !sandbox.permissions().interrupts() {
+        return false;
+    }
+    let (tool, sandbox) = (Arc::clone(tool), sandbox.approved());
+    tokio::task::spawn_blocking(move || tool.meets_guard(args, &sandbox).unwrap_or(false)).await.unwrap_or(true)
+}

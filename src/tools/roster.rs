@@ -1,0 +1,89 @@
+//! Which tools an agent has, and under what policy. No two share a name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::{
+    ask, declared, delete, download, edit, execute, glob, grep, ls, oversize, read, served, task, todos, write,
+};
+use crate::agent::Definition;
+use crate::mcp;
+use crate::protocol::DecisionKind;
+
+/// The built-in names that `<server>_<tool>` can spell. Each keeps its meaning where its tool is not attached.
+const RESERVED: &[&str] = &[
+    "ask_human",
+    "download_files",
+    "edit_file",
+    "load_tools",
+    "read_file",
+    "search_tools",
+    "write_file",
+    "write_todos",
+];
+
+#[derive(Clone)]
+pub(super) struct Roster {
+    pub attached: Vec<Arc<Entry>>,
+    pub catalog: Vec<Arc<Entry>>,
+    pub approvals: BTreeMap<String, Vec<DecisionKind>>,
+    pub auto_approve: bool,
+    pub result_bytes: usize,
+    sees_images: bool,
+}
+
+impl Roster {
+    pub fn new(definition: &Definition, shell: bool, sees_images: bool, context_window: Option<u32>) -> Self {
+        let (result_bytes, config) = (oversize::limit(context_window), &definition.sandbox);
+        let read_file = Entry::built_in(read::ReadFile { result_bytes, sees_images });
+        let mut attached = Vec::new();
+        if definition.supervisor {
+            attached.push(read_file);
+        } else if definition.deep_agent {
+            attached.extend([
+                Entry::built_in(ls::Ls),
+                read_file,
+                Entry::built_in(write::WriteFile),
+                Entry::built_in(edit::EditFile),
+                Entry::built_in(delete::Delete),
+                Entry::built_in(glob::Glob),
+                Entry::built_in(grep::Grep),
+                Entry::built_in(download::DownloadFiles),
+            ]);
+            let execute = execute::Execute { timeout: config.timeout, max_timeout: config.max_timeout };
+            attached.extend(shell.then(|| Entry::built_in(execute)));
+        }
+        attached.push(Entry::built_in(todos::WriteTodos));
+        attached.extend((!definition.subagents.is_empty()).then(|| task::entry(&definition.subagents)));
+        attached.extend(definition.human_supervised.then(ask::entry));
+        let declare = |tool| declared::entry(tool, config, shell);
+        attached.extend(definition.tools.iter().map(declare));
+        Self {
+            attached,
+            catalog: definition.catalog.iter().map(declare).collect(),
+            approvals: definition.approvals.clone(),
+            auto_approve: definition.auto_approve,
+            result_bytes,
+            sees_images,
+        }
+    }
+
+    /// The error is a warning that the tool is left out.
+    pub fn add_served(&mut self, tool: Arc<mcp::Tool>) -> Result<(), String> {
+        let name = tool.spec.name.as_str();
+        if RESERVED.contains(&name) || self.entries().any(|entry| entry.spec.name == name) {
+            return Err(format!(
+                "The MCP tool {name} is left out, since another tool has that name. Rename its server."
+            ));
+        }
+        let list = if tool.on_demand { &mut self.catalog } else { &mut self.attached };
+        list.push(served::entry(tool, self.sees_images));
+        Ok(())
+    }
+
+    /// The attached ones come first.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.attached.iter().chain(&self.catalog).map(Arc::as_ref)
+    }
+}

@@ -1,0 +1,65 @@
+//! `task`: names a subagent and its work. The delegation is in the result, and whoever made the call runs it.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::entry::Entry;
+use super::schema::spec;
+use super::tool::{Context, Delegation, Output, Reach, Result, Running, Tool, check_not_blank, parse};
+use crate::agent::Definition;
+use crate::protocol::ToolSpec;
+use crate::sandbox::{Sandbox, SandboxError};
+
+const DEFAULT: &str = "general-purpose";
+
+struct Task {
+    /// Each one's name and description.
+    subagents: Vec<(String, Option<String>)>,
+}
+
+#[derive(Deserialize)]
+struct Arguments {
+    description: String,
+    subagent_type: Option<String>,
+}
+
+pub(super) fn entry(subagents: &[Definition]) -> Arc<Entry> {
+    let subagents = subagents.iter().map(|agent| (agent.name.clone(), agent.description.clone())).collect();
+    Entry::built_in(Task { subagents })
+}
+
+impl Tool for Task {
+    fn spec(&self) -> ToolSpec {
+        let mut text = "Hand a task to a subagent, and get its answer. It shares your files but sees none of this \
+                        conversation, so say all that it needs. Calls in one reply run side by side. Subagents:"
+            .to_owned();
+        for (name, description) in &self.subagents {
+            text += &format!("\n- {name}");
+            text.extend(description.iter().flat_map(|description| [": ", description.trim()]));
+        }
+        let names: Vec<&String> = self.subagents.iter().map(|(name, _)| name).collect();
+        let kind = json!({"type": "string", "enum": names, "description": format!("Default: {DEFAULT}")});
+        spec("task", text, &["description"], json!({"description": {"type": "string"}, "subagent_type": kind}))
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Delegates
+    }
+
+    fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
+        if args.get("subagent_type").is_none() && !self.subagents.iter().any(|(name, _)| name == DEFAULT) {
+            return Err(SandboxError::invalid("subagent_type is missing"));
+        }
+        check_not_blank(args, "description")
+    }
+
+    fn run(&self, args: Value, _context: Context) -> Running<'_> {
+        Box::pin(async {
+            let Arguments { description, subagent_type } = parse(args)?;
+            let subagent = subagent_type.unwrap_or_else(|| DEFAULT.into());
+            Ok(Output { delegate: Some(Delegation { subagent, description }), ..Output::text("") })
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Declared tools, the catalog, `task`, `ask_human` and the supervisor.
+
+use super::*;
+use crate::agent::{Isolation, Requirements, SandboxConfig, ToolDefinition, Word};
+use crate::protocol::ToolSpec;
+use crate::sandbox::shell::Shell;
+use crate::sandbox::{Mounts, Sandbox};
+
+fn tool(name: &str, description: &str) -> ToolDefinition {
+    let properties = json!({"n": {"type": "integer"}, "maybe": {"type": ["string", "null"]}});
+    let parameters = json!({"type": "object", "properties": properties});
+    ToolDefinition {
+        spec: ToolSpec { name: name.into(), description: description.into(), parameters },
+        command: vec![Word::Text("cat".into())],
+        tags: Vec::new(),
+        requires: Requirements::default(),
+        approval: false,
+        return_direct: false,
+        timeout: None,
+    }
+}
+
+fn having(tools: Vec<ToolDefinition>, catalog: Vec<ToolDefinition>) -> Definition {
+    let [tools, catalog] = [tools, catalog].map(|list| list.into_iter().map(Arc::new).collect());
+    Definition { tools, catalog, deep_agent: false, subagents: Vec::new(), ..agent("a") }
+}
+
+fn open(definition: &Definition) -> Kit {
+    Kit::new(Roster::new(definition, true, true, None))
+}
+
+fn names(kit: &Kit, loaded: &[String]) -> String {
+    kit.specs(loaded).iter().map(|spec| spec.name.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+fn review(kit: &Kit, f: &Fixture, loaded: &[String], name: &str, args: Value) -> Verdict {
+    let call = ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() };
+    wait(kit.review(&call, loaded, &f.sandbox))
+}
+
+fn call(kit: &Kit, context: Context, name: &str, args: Value) -> Output {
+    wait(kit.run(name, args.as_object().unwrap(), context))
+}
+
+#[test]
+fn a_declared_tool_gets_its_words_input_file_and_variables_in_every_tier() {
+    for isolation in [Isolation::Bubblewrap, Isolation::Landlock, Isolation::None] {
+        let shell = match Shell::open(&SandboxConfig { isolation, ..SandboxConfig::default() }, &[]) {
+            Ok(shell) => Arc::new(shell),
+            Err(unavailable) => {
+                crate::skip(&unavailable.cause);
+                continue;
+            }
+        };
+        let mut f = Fixture::new();
+        f.put("scratch/a", "");
+        f.put("agent/t.sh", r#"echo noise >&2; printf '%s|%s|' "$1" "$CARGO_PKG_NAME"; cat; exit "$2""#);
+        let mounts = Mounts::new(f.sandbox.mounts().iter().filter(|mount| mount.writable).cloned().collect());
+        f.sandbox = Arc::new(Sandbox::new(mounts, Some(shell)));
+        let script = |name, code: &str, env: &[&str]| {
+            let text = |text: &str| Word::Text(text.into());
+            let command = vec![text("sh"), Word::File(f.host("agent/t.sh")), text("$HOME; *"), text(code)];
+            let requires = Requirements { env: env.iter().map(|&name| name.into()).collect(), ..Default::default() };
+            ToolDefinition { command, requires, ..tool(name, "") }
+        };
+        let kit = open(&having(vec![script("good", "0", &["CARGO_PKG_NAME"]), script("bad", "3", &[])], Vec::new()));
+        let good = call(&kit, context(&f), "good", json!({"n": null, "maybe": null}));
+        assert_eq!(good, Output { touched: Touched::Anything, ..Output::text("$HOME; *|holdfast|{\"maybe\":null}\n") });
+        let bad = call(&kit, context(&f), "bad", json!({}));
+        assert_eq!(
+            (bad.error, text_of(&bad.content)),
+            (Some(ToolFailed.into()), "$HOME; *||{}\nnoise\n[Exit code 3]".into())
+        );
+    }
+}
+
+#[test]
+fn approvals_override_a_tools_own_default_but_not_a_rule() {
+    let asking = |name| ToolDefinition { approval: true, return_direct: true, ..tool(name, "") };
+    let mut definition = having(vec![asking("own"), asking("off"), asking("narrow")], Vec::new());
+    definition.approvals = [("off".into(), vec![]), ("narrow".into(), vec![DecisionKind::Approve])].into();
+    let (kit, all) = (open(&definition), Some(DecisionKind::ALL.to_vec()));
+    let allow = |ask| Verdict::Allow { reach: Reach::Files, ask, question: false, direct: true };
+    let verdicts = ["own", "off", "narrow"].map(|name| review(&kit, &Fixture::new(), &[], name, json!({})));
+    assert_eq!(verdicts, [all.clone(), None, Some(vec![DecisionKind::Approve])].map(allow));
+    assert_eq!(review(&kit, &Fixture::ruled(&["interrupt w /workspace/a"]), &[], "off", json!({})), allow(all));
+}
+
+#[test]
+fn without_a_shell_a_declared_tool_is_unavailable() {
+    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), false, true, None));
+    let verdict = review(&kit, &Fixture::new(), &[], "t", json!({}));
+    assert!(
+        matches!(verdict, Verdict::Refuse { error, message } if error.code == Unavailable && message.contains("shell"))
+    );
+}
+
+#[test]
+fn the_catalog_is_searched_and_loaded_whole_or_not_at_all() {
+    let requires = Requirements { env: vec!["HOLDFAST_NEVER_SET".into()], ..Requirements::default() };
+    let tagged = ToolDefinition { tags: vec!["words".into()], requires, ..tool("b", "B.") };
+    let catalog = vec![tool("a", "Splits a\nword."), tagged, tool("countWords", "C."), tool("d", "D.")];
+    let (kit, f) = (open(&having(Vec::new(), catalog)), Fixture::new());
+    let found = text_of(&call(&kit, context(&f), "search_tools", json!({"query": "Word"})).content);
+    assert_eq!(found.lines().map(|line| line.split(':').next().unwrap()).collect::<Vec<_>>(), ["countWords", "b", "a"]);
+    assert!(found.contains("HOLDFAST_NEVER_SET"), "{found}");
+
+    let load = |names| {
+        let output = call(&kit, context(&f), "load_tools", json!({"names": names}));
+        output.loaded.ok_or_else(|| output.error.unwrap().code)
+    };
+    let loaded = load(vec!["d", "a", "d", "write_todos"]).unwrap();
+    assert_eq!(names(&kit, &loaded), "write_todos search_tools load_tools a d");
+    assert_eq!([vec![], vec!["a", "b"], vec!["a", "z"]].map(load), [Ok(vec![]), Err(Unavailable), Err(UnknownTool)]);
+    assert!(matches!(review(&kit, &f, &loaded, "a", json!({})), Verdict::Allow { .. }));
+    assert!(
+        matches!(review(&kit, &f, &[], "a", json!({})), Verdict::Refuse { message, .. } if message.contains("load_tools"))
+    );
+}
+
+#[test]
+fn a_digest_follows_the_command_and_not_the_description() {
+    let digest = |tool| open(&having(Vec::new(), vec![tool])).definition("t");
+    assert_eq!(digest(tool("t", "one")), digest(tool("t", "two")));
+    assert_ne!(
+        digest(tool("t", "")),
+        digest(ToolDefinition { command: vec![Word::Text("rm".into())], ..tool("t", "") })
+    );
+    assert_eq!(["write_todos", "t"].map(|name| kit(settings()).definition(name)), [Some(String::new()), None]);
+}
+
+#[test]
+fn a_supervisor_delegates_asks_and_reads_only_what_is_handed_back() {
+    let (subagents, base) = (vec![agent("general-purpose"), agent("other")], having(Vec::new(), Vec::new()));
+    let kit = open(&Definition {
+        supervisor: true,
+        deep_agent: true,
+        human_supervised: true,
+        auto_approve: true,
+        subagents,
+        ..base
+    });
+    let f = Fixture::new();
+    assert_eq!(names(&kit, &[]), "read_file write_todos task ask_human");
+
+    let task = |args| call(&kit, context(&f), "task", args).delegate;
+    let delegation = Delegation { subagent: "general-purpose".into(), description: "x".into() };
+    assert_eq!(task(json!({"description": "x", "subagent_type": null})), Some(delegation));
+    assert_eq!(
+        [json!({"description": " "}), json!({"description": "x", "subagent_type": "z"})].map(task),
+        [None, None]
+    );
+
+    let ask = Some(vec![DecisionKind::Reject, DecisionKind::Respond]);
+    let verdict = review(&kit, &f, &[], "ask_human", json!({"question": "?"}));
+    assert_eq!(verdict, Verdict::Allow { reach: Reach::Reads, ask, question: true, direct: false });
+
+    f.put("work/a", "a");
+    f.put("work/b", "b");
+    f.link("skill/link", "/workspace/b");
+    assert_eq!(run(&f, "download_files", json!({"paths": ["a", "absent"]})).handed, [path("a")]);
+    let errors = ["a", "/holdfast/skills/s/SKILL.md", "b", "/holdfast/skills/s/link"].map(|file| {
+        let context = Context { readable: Some(Arc::new(["/workspace/a".into()].into())), ..context(&f) };
+        call(&kit, context, "read_file", json!({"file_path": file})).error.map(|error| error.code)
+    });
+    assert_eq!(errors, [None, None, Some(PolicyDenied), Some(PolicyDenied)]);
+}
