@@ -8,6 +8,7 @@ mod db;
 mod http;
 mod journal;
 mod machine;
+mod mcp;
 mod model;
 mod protocol;
 mod runtime;

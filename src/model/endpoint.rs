@@ -15,7 +15,7 @@ use crate::agent::{BadSetting, ModelConfig};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Anything shorter is a placeholder such as `x`, and hiding it would garble every message.
-const MIN_SECRET_BYTES: usize = 4;
+pub(crate) const MIN_SECRET_BYTES: usize = 4;
 /// A header whose name holds one of these has a secret value, even where it is written out in the settings.
 const SECRET_HEADER_SIGNS: &[&str] = &["auth", "key", "token", "secret", "password", "cookie"];
 
@@ -135,7 +135,7 @@ fn missing_key(variable: &str) -> String {
 }
 
 /// Fills in each `${NAME}`, and counts its value as a secret.
-fn expand(template: &str, env: Env<'_>, secrets: &mut Vec<String>) -> Result<String, String> {
+pub(crate) fn expand(template: &str, env: Env<'_>, secrets: &mut Vec<String>) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("${") {
@@ -148,18 +148,18 @@ fn expand(template: &str, env: Env<'_>, secrets: &mut Vec<String>) -> Result<Str
     Ok(expanded + rest)
 }
 
-fn is_secret(name: &str) -> bool {
+pub(crate) fn is_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     SECRET_HEADER_SIGNS.iter().any(|sign| name.contains(sign))
 }
 
-fn sensitive(value: &str) -> Option<HeaderValue> {
+pub(crate) fn sensitive(value: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(value).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
 
-fn is_local(url: &Url) -> bool {
+pub(crate) fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
     match host.parse::<IpAddr>() {
         Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),

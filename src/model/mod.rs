@@ -8,7 +8,7 @@ mod anthropic;
 mod body;
 mod chat;
 mod draft;
-mod endpoint;
+pub(crate) mod endpoint;
 mod fault;
 mod json;
 mod remote;

@@ -1,0 +1,134 @@
+//! One initialised MCP session, and what a failed request means for its outcome.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use rmcp::model::{
+    CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, ErrorData, Implementation,
+    ProtocolVersion, RequestId,
+};
+use rmcp::service::{ClientInitializeError, NotificationContext, PeerRequestOptions, RunningService};
+use rmcp::transport::{DynamicTransportError, Transport};
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
+use serde_json::Value;
+
+use super::process::Process;
+use super::{MAX_MESSAGE_BYTES, http};
+
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Connection {
+    service: RunningService<RoleClient, Handler>,
+    retired: AtomicBool,
+    _process: Option<Process>,
+}
+
+/// Why a request has no result.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// The server has forgotten the session, so it did not take the request.
+    #[error("it does not know its own session (HTTP 404)")]
+    Expired,
+    #[error("{0}")]
+    NotTaken(String),
+    /// The server may have acted.
+    #[error("{0}")]
+    Lost(String),
+    #[error("its answer is over {} MiB", MAX_MESSAGE_BYTES >> 20)]
+    TooLarge,
+    #[error("{}", .0.message)]
+    Answered(ErrorData),
+}
+
+struct Handler {
+    tools_changed: AtomicBool,
+}
+
+impl ClientHandler for Handler {
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(ClientCapabilities::default(), Implementation::new("holdfast", env!("CARGO_PKG_VERSION")))
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.tools_changed.store(true, SeqCst);
+    }
+}
+
+impl Connection {
+    pub async fn open(transport: impl Transport<RoleClient> + 'static) -> Result<Self, String> {
+        match rmcp::serve_client(Handler { tools_changed: AtomicBool::new(false) }, transport).await {
+            Ok(service) => Ok(Self { service, retired: AtomicBool::new(false), _process: None }),
+            Err(ClientInitializeError::TransportError { error, .. }) => Err(transport_fault(&error).to_string()),
+            Err(ClientInitializeError::ConnectionClosed(_)) => Err("it ended without an answer".into()),
+            Err(ClientInitializeError::JsonRpcError(error)) => Err(format!("it refused to start: {}", error.message)),
+            Err(other) => Err(format!("it does not speak MCP: {other}")),
+        }
+    }
+
+    pub fn owning(self, process: Process) -> Self {
+        Self { _process: Some(process), ..self }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.retired.load(SeqCst) && !self.service.is_transport_closed()
+    }
+
+    /// Leaves requests in flight alone. The next one gets a new connection.
+    pub fn retire(&self) {
+        self.retired.store(true, SeqCst);
+    }
+
+    /// Set by the server's notice, and cleared by whoever reads the list.
+    pub fn tools_changed(&self) -> &AtomicBool {
+        &self.service.service().tools_changed
+    }
+
+    /// The result is plain JSON, so that one odd item in it need not spoil the others.
+    pub async fn request(&self, request: ClientRequest) -> Result<Value, Fault> {
+        let outcome = self.exchange(request).await;
+        if matches!(outcome, Err(Fault::Expired | Fault::NotTaken(_) | Fault::Lost(_))) {
+            self.retire();
+        }
+        outcome
+    }
+
+    async fn exchange(&self, request: ClientRequest) -> Result<Value, Fault> {
+        let queued = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
+        let handle = queued.map_err(|_| Fault::NotTaken("its connection had closed".into()))?;
+        let mut awaited = Awaited(Some((handle.peer.clone(), handle.id.clone())));
+        let response = handle.await_response().await;
+        awaited.0 = None;
+        match response {
+            Ok(result) => serde_json::to_value(result).map_err(|error| Fault::Lost(error.to_string())),
+            Err(ServiceError::McpError(error)) => Err(Fault::Answered(error)),
+            Err(ServiceError::ResponseTooLarge { .. }) => Err(Fault::TooLarge),
+            Err(ServiceError::TransportSend(error)) => Err(transport_fault(&error)),
+            Err(ServiceError::TransportClosed) => Err(Fault::Lost("it ended without an answer".into())),
+            Err(other) => Err(Fault::Lost(other.to_string())),
+        }
+    }
+}
+
+fn transport_fault(error: &DynamicTransportError) -> Fault {
+    if let Some(error) = error.error.downcast_ref() {
+        http::fault(error)
+    } else if error.error.is::<std::io::Error>() {
+        // A message counts from its closing newline, which a failed write did not deliver.
+        Fault::NotTaken("it has stopped reading its input".into())
+    } else {
+        Fault::Lost("its connection failed".into())
+    }
+}
+
+/// Tells the server when nobody waits for a request any more.
+struct Awaited(Option<(Peer<RoleClient>, RequestId)>);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        if let (Some((peer, id)), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            let notice = CancelledNotificationParam::new(Some(id), None);
+            runtime.spawn(async move { tokio::time::timeout(NOTIFY_TIMEOUT, peer.notify_cancelled(notice)).await });
+        }
+    }
+}

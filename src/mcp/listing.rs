@@ -1,0 +1,186 @@
+//! What is known of one server's tools. The list is read in the background, so no caller can interrupt the reading,
+//! and a slow server is waited for only once.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::model::{ErrorCode, ListToolsRequest, PaginatedRequestParams};
+use serde_json::Value;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connection::{Connection, Fault};
+use super::link::{Link, RETRY_PAUSE};
+use super::{MAX_MESSAGE_BYTES, Tool, name, schema};
+use crate::protocol::ToolSpec;
+
+/// How long callers wait for a reading before they go on without it.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// The same, for a server that failed the last time.
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_PAGES: usize = 1000;
+const MAX_TOOLS: usize = 1000;
+const MAX_DESCRIPTION_CHARS: usize = 8000;
+
+pub struct Listing {
+    link: Arc<Link>,
+    /// The names of all the agent's servers.
+    servers: Arc<[String]>,
+    known: Arc<Mutex<Known>>,
+}
+
+#[derive(Default)]
+struct Known {
+    list: List,
+    /// When the last reading ended, and why it failed if it did.
+    read: Option<(Instant, Option<String>)>,
+    reading: Option<Reading>,
+}
+
+#[derive(Default)]
+struct List {
+    tools: Vec<Arc<Tool>>,
+    warnings: Vec<String>,
+    source: Weak<Connection>,
+}
+
+struct Reading {
+    done: CancellationToken,
+    patience: Instant,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Known {
+    fn is_due(&self) -> bool {
+        let Some((at, failure)) = &self.read else { return true };
+        let rested = at.elapsed() >= RETRY_PAUSE;
+        match (failure, self.list.source.upgrade()) {
+            (Some(_), _) => rested,
+            (None, None) => true,
+            // A server that keeps dying is not started again for each step.
+            (None, Some(source)) if !source.is_open() => rested,
+            (None, Some(source)) => source.tools_changed().load(SeqCst),
+        }
+    }
+
+    fn failure(&self) -> Option<&str> {
+        self.read.as_ref()?.1.as_deref()
+    }
+}
+
+impl Listing {
+    pub fn new(link: Link, servers: Arc<[String]>) -> Self {
+        Self { link: Arc::new(link), servers, known: Arc::default() }
+    }
+
+    pub async fn get(&self) -> (Vec<Arc<Tool>>, Vec<String>) {
+        if let Some((done, patience)) = self.read_if_due() {
+            let _ = timeout_at(patience, done.cancelled()).await;
+        }
+        let known = self.known.lock();
+        let trouble = known.failure().or(known.reading.as_ref().map(|_| "it has not listed its tools yet"));
+        let trouble = trouble.map(|cause| self.link.say(&format!("is unavailable: {cause}")));
+        (known.list.tools.clone(), trouble.into_iter().chain(known.list.warnings.clone()).collect())
+    }
+
+    fn read_if_due(&self) -> Option<(CancellationToken, Instant)> {
+        let mut known = self.known.lock();
+        if known.reading.is_none() && known.is_due() {
+            let (link, servers, shared) = (self.link.clone(), self.servers.clone(), Arc::downgrade(&self.known));
+            let done = CancellationToken::new();
+            let finished = done.clone().drop_guard();
+            let task = tokio::spawn(async move {
+                let _finished = finished;
+                let outcome = read(link, servers).await;
+                let Some(shared) = shared.upgrade() else { return };
+                let mut known = shared.lock();
+                let failure = outcome.map(|list| known.list = list).err();
+                known.read = Some((Instant::now(), failure));
+                known.reading = None;
+            });
+            let patience = Instant::now() + if known.failure().is_some() { PATIENCE_AFTER_FAILURE } else { PATIENCE };
+            known.reading = Some(Reading { done, patience, _task: AbortOnDropHandle::new(task) });
+        }
+        known.reading.as_ref().map(|reading| (reading.done.clone(), reading.patience))
+    }
+}
+
+async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
+    let mut renewed = false;
+    let (source, (entries, whole)) = loop {
+        let connection = link.connection().await?;
+        connection.tools_changed().store(false, SeqCst);
+        match timeout(LIST_TIMEOUT, walk(&connection)).await {
+            Ok(Ok(pages)) => break (Arc::downgrade(&connection), pages),
+            Ok(Err(Fault::Expired)) if !renewed => renewed = true,
+            Ok(Err(fault)) => return Err(format!("its tools could not be listed: {fault}")),
+            Err(_) => return Err(format!("it did not list its tools within {} s", LIST_TIMEOUT.as_secs())),
+        }
+    };
+    // Checking a thousand schemas takes a while.
+    let checked = tokio::task::spawn_blocking(move || {
+        let mut list = List { source, ..List::default() };
+        for entry in &entries {
+            match tool(&link, &servers, entry) {
+                Ok(tool) => list.tools.push(Arc::new(tool)),
+                Err(why) => list.warnings.push(link.say(&format!("has a tool that is left out: {why}."))),
+            }
+        }
+        if !whole {
+            list.warnings.push(link.say(&format!("has too long a list; only {} tools were read.", entries.len())));
+        }
+        list
+    });
+    checked.await.map_err(|_| "its tools could not be checked".into())
+}
+
+/// The entries of every page, and whether they were all within the limits.
+async fn walk(connection: &Connection) -> Result<(Vec<Value>, bool), Fault> {
+    let (mut entries, mut cursor, mut bytes) = (Vec::new(), None, 0);
+    let (mut cursors, mut seen) = (HashSet::new(), HashSet::new());
+    for _ in 0..MAX_PAGES {
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let page = match connection.request(request.into()).await {
+            // It offers only prompts or resources.
+            Err(Fault::Answered(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok((entries, true)),
+            page => page?,
+        };
+        for entry in page["tools"].as_array().ok_or_else(|| Fault::Lost("its answer holds no list".into()))? {
+            let text = entry.to_string();
+            // A server that ignores the cursor sends the same page again.
+            if seen.insert(blake3::hash(text.as_bytes())) {
+                bytes += text.len();
+                if entries.len() == MAX_TOOLS || bytes > MAX_MESSAGE_BYTES {
+                    return Ok((entries, false));
+                }
+                entries.push(entry.clone());
+            }
+        }
+        match page["nextCursor"].as_str() {
+            Some(next) if !next.is_empty() && cursors.insert(blake3::hash(next.as_bytes())) => {
+                cursor = Some(next.to_owned());
+            }
+            _ => return Ok((entries, true)),
+        }
+    }
+    Ok((entries, false))
+}
+
+fn tool(link: &Arc<Link>, servers: &[String], entry: &Value) -> Result<Tool, String> {
+    let remote_name = entry["name"].as_str().filter(|name| !name.is_empty()).ok_or("it has no name")?;
+    let name = name::public(&link.name, remote_name, servers);
+    let parameters = schema::adapt(&entry["inputSchema"]).map_err(|why| format!("the schema of {name} {why}"))?;
+    let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or(remote_name);
+    Ok(Tool {
+        spec: ToolSpec { name, description: description.chars().take(MAX_DESCRIPTION_CHARS).collect(), parameters },
+        read_only: entry["annotations"]["readOnlyHint"] == true,
+        on_demand: link.on_demand,
+        remote_name: remote_name.to_owned(),
+        link: link.clone(),
+    })
+}

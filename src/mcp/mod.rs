@@ -1,0 +1,110 @@
+//! The tools of MCP servers.
+//!
+//! [`Servers`] lists them and [`Tool::call`] runs one. A call reaches its server at most once, a server that is down
+//! costs only its own tools, and no warning or [`Failure`] holds a secret or a host path.
+
+mod call;
+mod connection;
+mod http;
+mod http_client;
+mod link;
+mod listing;
+mod name;
+mod process;
+mod redact;
+mod reply;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use self::link::Link;
+use self::listing::Listing;
+use crate::agent::{BadSetting, McpServer};
+use crate::model::endpoint::Env;
+use crate::protocol::{Args, ToolError, ToolSpec};
+
+/// One message from a server.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// An agent's servers, shared by its threads. A server's process ends once this and its tools are dropped.
+pub struct Servers {
+    listings: Vec<Listing>,
+}
+
+pub struct Tool {
+    /// Named `<server>_<tool>`, with a hash at the end where that would be invalid or ambiguous.
+    pub spec: ToolSpec,
+    /// The server's own claim.
+    pub read_only: bool,
+    pub on_demand: bool,
+    /// What the server calls it.
+    remote_name: String,
+    link: Arc<Link>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Reply {
+    pub content: Vec<Content>,
+    pub is_error: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Content {
+    Text(String),
+    /// As the server sent it: it may be no image at all.
+    Image(Vec<u8>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Failure {
+    /// Retryable only where the server did not take the call.
+    pub error: ToolError,
+    pub message: String,
+}
+
+impl Servers {
+    /// Checks the settings and reads variables from the environment. Starts nothing.
+    pub fn new(servers: &[McpServer]) -> Result<Self, BadSetting> {
+        Self::with_env(servers, &|name| std::env::var(name).ok())
+    }
+
+    fn with_env(servers: &[McpServer], env: Env<'_>) -> Result<Self, BadSetting> {
+        let names: Arc<[String]> = servers.iter().map(|server| server.name.clone()).collect();
+        let listings = servers.iter().map(|server| {
+            let link = Link::new(server, env)
+                .map_err(|bad| BadSetting::new(format!("mcp_servers.{}.{}", server.name, bad.key), bad.message))?;
+            Ok(Listing::new(link, names.clone()))
+        });
+        Ok(Self { listings: listings.collect::<Result<_, _>>()? })
+    }
+
+    /// Every tool by name, and what is wrong at present: a warning is repeated for as long as it holds.
+    pub async fn tools(&self) -> (Vec<Arc<Tool>>, Vec<String>) {
+        let (mut tools, mut warnings) = (Vec::new(), Vec::new());
+        for (more_tools, more_warnings) in join_all(self.listings.iter().map(Listing::get)).await {
+            tools.extend(more_tools);
+            warnings.extend(more_warnings);
+        }
+        tools.sort_by(|a, b| (&a.spec.name, &a.remote_name).cmp(&(&b.spec.name, &b.remote_name)));
+        tools.dedup_by(|second, first| {
+            let taken = second.spec.name == first.spec.name;
+            if taken {
+                warnings.push(second.link.say(&format!("lists {} twice; the second is left out.", first.spec.name)));
+            }
+            taken
+        });
+        (tools, warnings)
+    }
+}
+
+impl Tool {
+    /// Starts the server again if it has ended. Cancelling, or dropping the future, tells the server to stop.
+    pub async fn call(&self, args: Args, cancel: &CancellationToken) -> Result<Reply, Failure> {
+        call::call(&self.link, &self.remote_name, args, cancel).await
+    }
+}

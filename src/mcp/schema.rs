@@ -1,0 +1,135 @@
+//! Makes a tool's schema a plain object at the top, since one that a provider refuses fails the whole request.
+//! The server still checks a call against its own schema.
+
+use serde_json::{Map, Value, json};
+
+const MAX_SCHEMA_BYTES: usize = 128 << 10;
+/// Branches and references that are followed, which also ends a cycle.
+const MAX_BRANCHES: usize = 200;
+const COMBINERS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
+const REFUSED: [&str; 6] = ["not", "enum", "const", "if", "then", "else"];
+
+#[derive(Default)]
+struct Shape {
+    properties: Map<String, Value>,
+    required: Vec<Value>,
+}
+
+/// The error completes "the schema ...".
+pub fn adapt(schema: &Value) -> Result<Value, &'static str> {
+    let mut top = match schema {
+        Value::Null => Map::new(),
+        Value::Object(top) if allows_object(schema) => top.clone(),
+        _ => return Err("does not describe an object"),
+    };
+    check_size(schema)?;
+    if COMBINERS.iter().any(|key| top.contains_key(*key)) {
+        let mut budget = MAX_BRANCHES;
+        let Shape { properties, required } = shape(schema, schema, &mut budget)?;
+        top.insert("properties".into(), properties.into());
+        top.insert("required".into(), required.into());
+    }
+    top.retain(|key, _| !COMBINERS.contains(&key.as_str()) && !REFUSED.contains(&key.as_str()));
+    top.retain(|key, value| key == "default" || !value.is_null());
+    top.insert("type".into(), "object".into());
+    top.entry("properties").or_insert_with(|| json!({}));
+    let adapted = Value::Object(top);
+    check_size(&adapted)?;
+    jsonschema::validator_for(&adapted).map_err(|_| "is not a valid JSON Schema")?;
+    Ok(adapted)
+}
+
+fn check_size(schema: &Value) -> Result<(), &'static str> {
+    if schema.to_string().len() > MAX_SCHEMA_BYTES { Err("is too large") } else { Ok(()) }
+}
+
+fn allows_object(schema: &Value) -> bool {
+    match &schema["type"] {
+        Value::Array(types) => types.iter().any(|kind| kind == "object"),
+        kind => kind.is_null() || kind == "object",
+    }
+}
+
+/// Every property that some branch has, and as required those that no valid call can omit.
+fn shape(schema: &Value, root: &Value, budget: &mut usize) -> Result<Shape, &'static str> {
+    *budget = budget.checked_sub(1).ok_or("has too many branches at the top")?;
+    let mut whole = Shape {
+        properties: schema["properties"].as_object().cloned().unwrap_or_default(),
+        required: list(&schema["required"]).to_vec(),
+    };
+    if let Some(reference) = schema["$ref"].as_str() {
+        let target = reference.strip_prefix('#').and_then(|pointer| root.pointer(pointer));
+        whole.and(shape(target.ok_or("has a $ref that leads nowhere")?, root, budget)?);
+    }
+    for branch in list(&schema["allOf"]) {
+        whole.and(shape(branch, root, budget)?);
+    }
+    for branches in [list(&schema["anyOf"]), list(&schema["oneOf"])].into_iter().filter(|list| !list.is_empty()) {
+        let objects = branches.iter().filter(|branch| allows_object(branch));
+        let shapes = objects.map(|branch| shape(branch, root, budget)).collect::<Result<Vec<_>, _>>()?;
+        whole.and(shapes.into_iter().reduce(Shape::or).ok_or("does not describe an object")?);
+    }
+    Ok(whole)
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+impl Shape {
+    fn and(&mut self, mut other: Self) {
+        other.required.retain(|name| !self.required.contains(name));
+        self.required.extend(other.required);
+        self.merge(other.properties, "allOf");
+    }
+
+    fn or(mut self, other: Self) -> Self {
+        self.required.retain(|name| other.required.contains(name));
+        self.merge(other.properties, "anyOf");
+        self
+    }
+
+    fn merge(&mut self, properties: Map<String, Value>, combiner: &str) {
+        for (name, theirs) in properties {
+            let ours = self.properties.entry(name).or_insert_with(|| theirs.clone());
+            if *ours == theirs {
+                continue;
+            }
+            let alone = ours.as_object().is_some_and(|keys| keys.len() == 1);
+            match ours.get_mut(combiner).and_then(Value::as_array_mut) {
+                Some(options) if alone && options.contains(&theirs) => {}
+                Some(options) if alone => options.push(theirs),
+                _ => *ours = json!({combiner: [ours.take(), theirs]}),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn branches_at_the_top_become_one_object() {
+        let by_id = json!({"properties": {"by": {"const": "id"}, "id": {"type": "integer"}}, "required": ["by", "id"]});
+        let by_name = json!({"properties": {"by": {"const": "name"}}, "required": ["by"]});
+        let schema = json!({"$defs": {"id": by_id}, "oneOf": [{"$ref": "#/$defs/id"}, by_name, {"type": "null"}]});
+        let properties = json!({"by": {"anyOf": [{"const": "id"}, {"const": "name"}]}, "id": {"type": "integer"}});
+        let expected = json!({"$defs": {"id": by_id}, "type": "object", "properties": properties, "required": ["by"]});
+        assert_eq!(adapt(&schema), Ok(expected));
+    }
+
+    #[test]
+    fn an_absent_schema_takes_no_arguments() {
+        for schema in [Value::Null, json!({}), json!({"type": "object", "required": null})] {
+            assert_eq!(adapt(&schema), Ok(json!({"type": "object", "properties": {}})));
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_adapted_is_refused() {
+        assert_eq!(adapt(&json!({"type": "string"})), Err("does not describe an object"));
+        assert_eq!(adapt(&json!({"$ref": "#"})), Err("has too many branches at the top"));
+        assert_eq!(adapt(&json!({"properties": {"a": {"type": "text"}}})), Err("is not a valid JSON Schema"));
+    }
+}

@@ -1,0 +1,108 @@
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use parking_lot::Mutex;
+
+use super::*;
+
+#[derive(Default)]
+struct Mock {
+    /// The only session that it knows. A restart changes it.
+    session: u32,
+    /// Its answer to every call, in place of a result.
+    status: Option<StatusCode>,
+    calls: u32,
+}
+
+async fn answer(State(mock): State<Arc<Mutex<Mock>>>, headers: HeaderMap, Json(message): Json<Value>) -> Response {
+    let mut mock = mock.lock();
+    let session = mock.session.to_string();
+    assert_eq!(headers["authorization"], format!("Bearer {SECRET}"));
+    mock.calls += u32::from(message["method"] == "tools/call");
+    let result = match (message["method"].as_str().unwrap(), mock.status) {
+        ("initialize", _) => json!({
+            "protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "test", "version": "1"},
+        }),
+        _ if headers["mcp-session-id"] != session => return StatusCode::NOT_FOUND.into_response(),
+        ("tools/list", _) => json!({"tools": [{"name": "t", "description": session, "inputSchema": {}}]}),
+        ("tools/call", Some(StatusCode::BAD_REQUEST)) => {
+            let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": "No session"}});
+            return (StatusCode::BAD_REQUEST, Json(error)).into_response();
+        }
+        ("tools/call", Some(status)) => return (status, SECRET).into_response(),
+        ("tools/call", None) => json!({"content": [{"type": "text", "text": session}]}),
+        _ => return StatusCode::ACCEPTED.into_response(),
+    };
+    let body = json!({"jsonrpc": "2.0", "id": message["id"], "result": result});
+    ([("mcp-session-id", session)], Json(body)).into_response()
+}
+
+async fn serve(router: Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async { axum::serve(listener, router).await });
+    url
+}
+
+async fn mock() -> (String, Arc<Mutex<Mock>>) {
+    let mock = Arc::<Mutex<Mock>>::default();
+    let router = Router::new().route("/mcp", post(answer)).route("/mcp/", post(async || Redirect::temporary("/mcp")));
+    (serve(router.with_state(mock.clone())).await, mock)
+}
+
+fn at(url: &str, header: &str, value: &str) -> Result<Servers, BadSetting> {
+    let transport = McpTransport::Http { url: url.into(), headers: [(header.into(), value.into())].into() };
+    servers(&[McpServer { timeout: Duration::from_secs(10), ..server("h", transport) }])
+}
+
+fn signed_in(url: &str) -> Servers {
+    at(url, "Authorization", "Bearer ${TOKEN}").unwrap()
+}
+
+#[tokio::test]
+async fn a_restarted_server_is_initialised_again_and_listed_again() {
+    let (url, mock) = mock().await;
+    let servers = signed_in(&format!("{url}/mcp/"));
+    let tool = find(&servers, "t").await.unwrap();
+    mock.lock().session = 1;
+    assert_eq!(call(&tool, json!({})).await, text("1"));
+    assert_eq!(mock.lock().calls, 2);
+    assert_eq!(find(&servers, "t").await.unwrap().spec.description, "1");
+}
+
+#[tokio::test]
+async fn only_a_404_leads_to_a_resend_and_only_to_one() {
+    let (url, mock) = mock().await;
+    let tool = find(&signed_in(&format!("{url}/mcp")), "t").await.unwrap();
+    let cases = [
+        (404, Code::Unavailable, 2),
+        (403, Code::Unavailable, 1),
+        (502, Code::OutcomeUnknown, 1),
+        (400, Code::ToolFailed, 1),
+    ];
+    for (status, code, calls) in cases {
+        *mock.lock() = Mock { status: StatusCode::from_u16(status).ok(), ..Mock::default() };
+        let failure = call(&tool, json!({})).await.unwrap_err();
+        assert_eq!((failure.error.code, mock.lock().calls), (code, calls), "{status}: {}", failure.message);
+        assert!(!failure.message.contains(SECRET));
+    }
+}
+
+#[tokio::test]
+async fn headers_do_not_follow_a_redirect_elsewhere() {
+    let elsewhere = format!("{}/mcp", mock().await.0);
+    let url = serve(Router::new().fallback(async move || Redirect::temporary(&elsewhere))).await;
+    let (tools, warnings) = signed_in(&url).tools().await;
+    assert!(tools.is_empty() && warnings[0].contains("307"), "{warnings:?}");
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let key = |url, header, value| at(url, header, value).err().unwrap().key;
+    assert_eq!(key("ftp://a.test", "a", "b"), "mcp_servers.h.url");
+    assert_eq!(key("http://me:pw@a.test", "a", "b"), "mcp_servers.h.url");
+    assert_eq!(key("http://a.test", "Accept", "b"), "mcp_servers.h.headers.Accept");
+    assert_eq!(key("http://a.test", "a", "${HOLDFAST_TEST_UNSET}"), "mcp_servers.h.headers.a");
+}

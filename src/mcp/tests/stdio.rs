@@ -1,0 +1,145 @@
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::*;
+
+const RUN: &str = "exec python3 server.py";
+
+fn script(name: &str, folder: &TempDir, script: &str) -> McpServer {
+    let command = ["sh", "-c", script].map(String::from).into();
+    let env = [("GIVEN".into(), "${TOKEN}".into())].into();
+    server(name, McpTransport::Stdio { command, env, folder: folder.path().into() })
+}
+
+fn folder() -> Option<TempDir> {
+    if !Command::new("python3").arg("-V").output().is_ok_and(|output| output.status.success()) {
+        crate::skip("python3 is not installed");
+        return None;
+    }
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("server.py"), include_str!("server.py")).unwrap();
+    Some(folder)
+}
+
+fn log(folder: &TempDir) -> String {
+    std::fs::read_to_string(folder.path().join("log")).unwrap_or_default()
+}
+
+#[tokio::test]
+async fn every_page_is_read_and_one_odd_tool_spares_the_rest() {
+    let Some(folder) = folder() else { return };
+    let servers = servers(&[script("s", &folder, RUN)]).unwrap();
+    let (tools, warnings) = servers.tools().await;
+    let dotted = name::public("s", "dotted.name", &[]);
+    let names: Vec<_> = tools.iter().map(|tool| &*tool.spec.name).collect();
+    assert_eq!(names, ["s_die", &dotted, "s_either", "s_env", "s_grow", "s_hang", "s_reply"]);
+    assert_eq!((tools[0].read_only, tools[2].read_only), (false, true));
+    let odd = "The MCP server s has a tool that is left out: the schema of s_odd does not describe an object.";
+    assert_eq!(warnings, [odd]);
+    assert_eq!(call(&tools[1], json!({})).await, text("dotted.name"));
+    assert_eq!(call(&tools[3], json!({})).await, text(&format!("{SECRET} -")));
+
+    assert!(Arc::ptr_eq(&tools[0], &servers.tools().await.0[0]));
+    assert_eq!(call(&tools[4], json!({})).await, text("grow"));
+    until(async || find(&servers, "grown").await.is_some()).await;
+}
+
+#[tokio::test]
+async fn a_death_during_a_call_is_reported_and_the_next_call_restarts_the_server() {
+    let Some(folder) = folder() else { return };
+    // The sleeper keeps the server's stdout open.
+    let servers = servers(&[script("s", &folder, &format!("sleep 600 & {RUN}"))]).unwrap();
+    let (die, dotted) = (find(&servers, "die").await.unwrap(), find(&servers, "dotted.name").await.unwrap());
+    assert_eq!(verdict(call(&die, json!({})).await), (Code::OutcomeUnknown, false));
+    assert_eq!(call(&dotted, json!({})).await, text("dotted.name"));
+    assert_eq!(log(&folder), "die\ndotted.name\n");
+    assert!(!Arc::ptr_eq(&die, &find(&servers, "die").await.unwrap()));
+}
+
+#[tokio::test]
+async fn every_kind_of_result_is_kept() {
+    let Some(folder) = folder() else { return };
+    let reply = find(&servers(&[script("s", &folder, RUN)]).unwrap(), "reply").await.unwrap();
+    let mut blocks = vec![
+        json!({"type": "text", "text": "failed"}),
+        json!({"type": "image", "data": "AQI=", "mimeType": "image/png"}),
+        json!({"type": "resource", "resource": {"uri": "a:b", "text": "c"}}),
+        json!({"type": "resource_link", "uri": "a:d", "name": "d"}),
+    ];
+    let words = |text: &str| Content::Text(text.into());
+    for extra in [None, Some("[Content of type \"video\" is not shown.]")] {
+        blocks.extend(extra.map(|_| json!({"type": "video"})));
+        let result = json!({"content": blocks, "structuredContent": {"why": 1}, "isError": true});
+        let mut content = vec![words("failed"), Content::Image(vec![1, 2]), words("[Resource: a:b]\nc")];
+        content.extend([Some("[Link: d <a:d>]"), extra, Some(r#"{"why":1}"#)].into_iter().flatten().map(words));
+        assert_eq!(call(&reply, json!({"result": result})).await, Ok(Reply { content, is_error: true }));
+    }
+    let twice = json!({"content": [{"type": "text", "text": "{\"a\": 1}"}], "structuredContent": {"a": 1}});
+    assert_eq!(call(&reply, json!({"result": twice})).await, text("{\"a\": 1}"));
+    let refusal = json!({"error": {"code": -32602, "message": "no"}});
+    assert_eq!(verdict(call(&reply, refusal).await), (Code::InvalidArguments, false));
+}
+
+#[tokio::test]
+async fn a_cancel_and_a_timeout_tell_the_server() {
+    let Some(folder) = folder() else { return };
+    let hang = find(&servers(&[script("s", &folder, RUN)]).unwrap(), "hang").await.unwrap();
+    let cancel = CancellationToken::new();
+    let (outcome, ()) = tokio::join!(hang.call(Args::new(), &cancel), async {
+        until(async || log(&folder) == "hang\n").await;
+        cancel.cancel();
+    });
+    assert_eq!(verdict(outcome), (Code::Cancelled, false));
+    until(async || log(&folder) == "hang\ncancelled\n").await;
+
+    let hasty = McpServer { timeout: Duration::from_millis(200), ..script("s", &folder, RUN) };
+    let hang = find(&servers(&[hasty]).unwrap(), "hang").await.unwrap();
+    assert_eq!(verdict(call(&hang, json!({})).await), (Code::Timeout, false));
+    until(async || log(&folder) == "hang\ncancelled\n".repeat(2)).await;
+}
+
+#[tokio::test]
+async fn a_failed_start_is_explained_without_secrets_or_paths_and_not_repeated() {
+    let Some(folder) = folder() else { return };
+    let broken = "echo start >> log; echo \"bad key $GIVEN in '/srv/app/conf.py'\" >&2; exit 3";
+    let servers = servers(&[script("down", &folder, broken)]).unwrap();
+    let warning = "The MCP server down is unavailable: it ended at its start (exit status: 3); \
+                   it last wrote: bad key [redacted] in '…/conf.py'";
+    for _ in 0..2 {
+        assert_eq!(servers.tools().await.1, [warning]);
+    }
+    assert_eq!(log(&folder), "start\n");
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_spares_the_others() {
+    let Some(folder) = folder() else { return };
+    let servers = servers(&[script("down", &folder, "exit 1"), script("s", &folder, RUN)]).unwrap();
+    assert_eq!(servers.tools().await.0.len(), 7);
+}
+
+/// Runs this same test in a second process, which starts a server and is then killed.
+#[tokio::test]
+async fn the_whole_tree_ends_when_holdfast_is_killed() {
+    const FIFO: &str = "HOLDFAST_TEST_MCP_FIFO";
+    let Some(folder) = folder() else { return };
+    if let Ok(fifo) = std::env::var(FIFO) {
+        let wrapper = format!("trap '' TERM; (echo up; exec sleep 600) > '{fifo}' & sleep 600");
+        let servers = servers(&[script("s", &folder, &format!("rm server.py; rmdir \"$PWD\"; {wrapper}"))]).unwrap();
+        servers.tools().await;
+        return;
+    }
+    let fifo = folder.path().join("fifo");
+    assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    let mut holdfast = Command::new(std::env::current_exe().unwrap());
+    holdfast.args(["--exact", "mcp::tests::stdio::the_whole_tree_ends_when_holdfast_is_killed"]).env(FIFO, &fifo);
+    let mut holdfast = holdfast.stdout(Stdio::null()).spawn().unwrap();
+    let mut grandchild = BufReader::new(std::fs::File::open(fifo).unwrap());
+    assert_eq!(grandchild.read_line(&mut String::new()).unwrap(), 3);
+    holdfast.kill().unwrap();
+    holdfast.wait().unwrap();
+    let ended = std::thread::spawn(move || grandchild.read_to_end(&mut Vec::new()));
+    until(async || ended.is_finished()).await;
+}
