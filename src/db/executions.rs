@@ -96,7 +96,9 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
             execution.interrupts = pending.iter().map(Pending::to_interrupt).collect();
             (paused_in, calls) = (Some(topology), pending);
         }
-        Some(Fact::Ended(Outcome::Completed { output, structured })) => (execution.output, execution.structured_output) = (Some(output), structured),
+        Some(Fact::Ended(Outcome::Completed { output, structured })) => {
+            (execution.output, execution.structured_output) = (Some(output), structured)
+        }
         Some(Fact::Ended(Outcome::Failed { error })) => execution.error = Some(error),
         _ => {}
     }

@@ -218,7 +218,9 @@ impl Fact {
     /// The request to a model that this records, if it records one.
     pub fn model_call(&self) -> Option<&ModelCall> {
         match self {
-            Self::ModelReplied { call, .. } | Self::ModelStopped { call, .. } | Self::Compacted { call, .. } => Some(call),
+            Self::ModelReplied { call, .. } | Self::ModelStopped { call, .. } | Self::Compacted { call, .. } => {
+                Some(call)
+            }
             Self::ModelFailed { call, .. } => call.as_ref(),
             _ => None,
         }
@@ -276,10 +278,16 @@ pub enum Place {
 #[serde(rename_all = "snake_case")]
 pub enum Plan {
     Run(Access),
-    Ask { access: Access, allowed: Vec<DecisionKind>,
-#[serde(default, skip_serializing_if = "std::ops::Not::not")]
-question: bool },
-    Refuse { error: ToolError, message: String },
+    Ask {
+        access: Access,
+        allowed: Vec<DecisionKind>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        question: bool,
+    },
+    Refuse {
+        error: ToolError,
+        message: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -346,9 +354,13 @@ impl Pending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    Completed { output: String,
-#[serde(default, skip_serializing_if = "Option::is_none")]
-structured: Option<Value> },
-    Failed { error: ExecutionError },
+    Completed {
+        output: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        structured: Option<Value>,
+    },
+    Failed {
+        error: ExecutionError,
+    },
     Cancelled {},
 }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use super::{Applied, Circumstances};
 use crate::journal::{Access, Fact, FrameId, Outcome, Plan};
-use crate::protocol::{Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn};
+use crate::protocol::{
+    Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
+};
 
 const MAX_OVERLAP: usize = 16;
 /// Of one reply, at once.
@@ -53,11 +55,17 @@ struct Slot {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Stage {
-    Undecided { allowed: Vec<DecisionKind>, question: bool },
+    Undecided {
+        allowed: Vec<DecisionKind>,
+        question: bool,
+    },
     Ready,
     Running,
     /// Its result is settled without running it (again), and is yet to be recorded.
-    Settled { text: String, error: Option<ToolError> },
+    Settled {
+        text: String,
+        error: Option<ToolError>,
+    },
     Done(Arc<Turn>),
 }
 
@@ -87,9 +95,16 @@ impl Batch {
             let (access, stage) = match plan.clone() {
                 Plan::Run(access) => (access, Stage::Ready),
                 Plan::Ask { access, allowed, question } => (access, Stage::Undecided { allowed, question }),
-                Plan::Refuse { error, message } => (Access::Reads, Stage::Settled { text: message, error: Some(error) }),
+                Plan::Refuse { error, message } => {
+                    (Access::Reads, Stage::Settled { text: message, error: Some(error) })
+                }
             };
-            let call = OpenCall { id: call.id.clone(), name: call.name.clone(), args: call.args.clone(), ..OpenCall::default() };
+            let call = OpenCall {
+                id: call.id.clone(),
+                name: call.name.clone(),
+                args: call.args.clone(),
+                ..OpenCall::default()
+            };
             Slot { call, access, undoable: false, stage }
         });
         Ok(Self { reply: position, calls: calls.collect(), direct })
@@ -171,7 +186,9 @@ impl Batch {
 
     /// The holder stopped. A read, a subagent or an undoable call stays running, so that the next holder goes on with it.
     pub fn cut(&mut self) {
-        for slot in self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.overlaps() && !slot.undoable) {
+        for slot in
+            self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.overlaps() && !slot.undoable)
+        {
             slot.stage = Stage::failed(
                 ToolErrorCode::OutcomeUnknown,
                 "The server stopped while this call ran, so it may have done all, part or none of its work. It was \
@@ -208,7 +225,8 @@ impl Batch {
         if let Stage::Settled { text, error } = &slot.stage {
             return Some(slot.finished(text, *error));
         }
-        let what = if slot.call.child.is_some() { "The subagent was stopped half-way" } else { "This call did not run" };
+        let what =
+            if slot.call.child.is_some() { "The subagent was stopped half-way" } else { "This call did not run" };
         let why = match outcome {
             // The error's message is for the operator, and may name host paths.
             Outcome::Failed { error } => format!("failed with {}", serde_json::json!(error.code)),

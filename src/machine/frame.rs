@@ -53,7 +53,7 @@ impl Frame {
         if let Phase::Calling(batch) = &mut self.phase { Some(batch) } else { None }
     }
 
-    pub(super) fn outcome(&self) -> Option<&Outcome> {
+    pub fn outcome(&self) -> Option<&Outcome> {
         if let Phase::Finished(outcome) = &self.phase { Some(outcome) } else { None }
     }
 
@@ -165,13 +165,16 @@ impl Frame {
     fn conclude(&mut self, output: String, answer: Option<&Answer>, steered: bool) -> Phase {
         match answer {
             None => Phase::Finished(Outcome::Completed { output, structured: None }),
-            Some(Answer::Valid(value)) => Phase::Finished(Outcome::Completed { output, structured: Some(value.clone()) }),
+            Some(Answer::Valid(value)) => {
+                Phase::Finished(Outcome::Completed { output, structured: Some(value.clone()) })
+            }
             Some(Answer::Invalid(why)) if self.corrections == MAX_CORRECTIONS => {
                 failed(ExecutionErrorCode::InvalidOutput, format!("the answer does not fit response_format: {why}"))
             }
             Some(Answer::Invalid(why)) => {
                 self.corrections += 1;
-                let correction = format!("Your answer does not fit the schema: {why}\nAnswer again, with the JSON alone.");
+                let correction =
+                    format!("Your answer does not fit the schema: {why}\nAnswer again, with the JSON alone.");
                 self.history.turns.push(Arc::new(Turn::User(vec![Block::Text(correction)])));
                 self.next_step(steered)
             }
@@ -184,7 +187,10 @@ impl Frame {
             true => Phase::Asking(Retry::default()),
             false => failed(
                 ExecutionErrorCode::StepLimit,
-                format!("the agent made {} model calls without finishing; raise limits.max_steps, or send another message to go on", self.steps),
+                format!(
+                    "the agent made {} model calls without finishing; raise limits.max_steps, or send another message to go on",
+                    self.steps
+                ),
             ),
         }
     }

@@ -88,7 +88,9 @@ impl Frames {
     }
 
     pub fn undecided(&self) -> impl Iterator<Item = (&Frame, Undecided)> {
-        self.frames.values().flat_map(|frame| frame.batch().into_iter().flat_map(Batch::undecided).map(move |it| (frame, it)))
+        self.frames
+            .values()
+            .flat_map(|frame| frame.batch().into_iter().flat_map(Batch::undecided).map(move |it| (frame, it)))
     }
 
     pub fn effects(&self) -> Vec<Effect> {
@@ -97,7 +99,8 @@ impl Frames {
             effects.extend(frame.asking().map(|retry| Effect::AskModel { frame: id, retry }));
             // A `task` call runs twice: to begin its subagent, and to word the result once that has finished.
             let waits = |child: FrameId| self.get(child).is_some_and(|child| child.outcome().is_none());
-            let calls = frame.batch().into_iter().flat_map(Batch::running).filter(|call| !call.child.is_some_and(waits));
+            let calls =
+                frame.batch().into_iter().flat_map(Batch::running).filter(|call| !call.child.is_some_and(waits));
             effects.extend(calls.map(|call| Effect::RunCall { frame: id, call_id: call.id.clone() }));
         }
         effects

@@ -237,7 +237,11 @@ impl State {
             Fact::Started { setup, .. } => {
                 execution.advance(Stage::Queued, Stage::Running)?;
                 let setup = self.frames.settle(&[], setup.as_ref())?;
-                self.frames.get_mut(FrameId::MAIN)?.begin(turns(&execution.request.input), setup, !execution.inbox.is_empty());
+                self.frames.get_mut(FrameId::MAIN)?.begin(
+                    turns(&execution.request.input),
+                    setup,
+                    !execution.inbox.is_empty(),
+                );
             }
             Fact::Paused { .. } => execution.advance(Stage::Running, Stage::Paused)?,
             Fact::Decided { decisions } => {

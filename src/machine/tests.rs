@@ -134,7 +134,7 @@ impl World {
                             message: "busy".into(),
                             retryable: true,
                             retry: again.then_some(retry),
-window: None,
+                            window: None,
                         }
                     }
                     _ => {
@@ -145,9 +145,14 @@ window: None,
             }
             Happening::Summarise(which) => {
                 if let Some(&Effect::AskModel { frame, .. }) = self.under_way.get(which) {
-                    let (effect, turns) = (self.under_way.remove(which), &self.state.frame(frame).unwrap().history.turns);
-                    let dropped = turns.iter().rposition(|turn| matches!(**turn, Turn::Assistant(_))).unwrap_or(turns.len());
-                    self.report(&effect, Fact::Compacted { dropped, summary: "so far".into(), call: ModelCall::default() });
+                    let (effect, turns) =
+                        (self.under_way.remove(which), &self.state.frame(frame).unwrap().history.turns);
+                    let dropped =
+                        turns.iter().rposition(|turn| matches!(**turn, Turn::Assistant(_))).unwrap_or(turns.len());
+                    self.report(
+                        &effect,
+                        Fact::Compacted { dropped, summary: "so far".into(), call: ModelCall::default() },
+                    );
                 }
             }
             Happening::Steer => {
@@ -194,7 +199,8 @@ window: None,
             };
             (pending.call.id, decision)
         };
-        let decisions: BTreeMap<_, _> = self.state.undecided().map(|(_, call)| call).zip(choices.iter().cycle()).map(decide).collect();
+        let decisions: BTreeMap<_, _> =
+            self.state.undecided().map(|(_, call)| call).zip(choices.iter().cycle()).map(decide).collect();
         self.decisions.extend(decisions.clone());
         self.record(Fact::Decided { decisions });
     }
@@ -214,11 +220,24 @@ window: None,
                 for (index, plan) in plans.iter().enumerate() {
                     self.calls.insert(ids[index].clone(), (plan.clone(), ids[..index].to_vec()));
                 }
-                let parts = ids.into_iter().map(|id| Part::Call(ToolCall { id, args: task("theirs"), ..ToolCall::default() })).collect();
+                let parts = ids
+                    .into_iter()
+                    .map(|id| Part::Call(ToolCall { id, args: task("theirs"), ..ToolCall::default() }))
+                    .collect();
                 let reply = Reply { parts, maker: None };
-                Fact::ModelReplied { message_id: "m".into(), reply, call: ModelCall::default(), plans, direct: false, answer: None }
+                Fact::ModelReplied {
+                    message_id: "m".into(),
+                    reply,
+                    call: ModelCall::default(),
+                    plans,
+                    direct: false,
+                    answer: None,
+                }
             }
-            Effect::RunCall { frame, call_id } if self.access(&call_id) == Some(Access::Delegates) && self.state.open_call(frame, &call_id).unwrap().child.is_none() => {
+            Effect::RunCall { frame, call_id }
+                if self.access(&call_id) == Some(Access::Delegates)
+                    && self.state.open_call(frame, &call_id).unwrap().child.is_none() =>
+            {
                 let agent = [&self.state.frame(frame).unwrap().agent[..], &["child".into()]].concat();
                 let setup = Arc::new(Setup { max_steps: 2, ..Setup::default() });
                 Fact::Delegated { call_id, setup: self.state.setup(&agent).is_none().then_some(setup), agent }
@@ -283,7 +302,10 @@ window: None,
         assert!(!self.results.contains_key(id), "a finished call ran again");
         assert!(!self.writes(id) || self.runs[id] == 1, "a write ran twice");
         let own = self.state.frame(*frame).unwrap();
-        assert!(self.state.undecided().all(|(other, _)| !std::ptr::eq(own, other)), "a call ran while another awaited a decision");
+        assert!(
+            self.state.undecided().all(|(other, _)| !std::ptr::eq(own, other)),
+            "a call ran while another awaited a decision"
+        );
         let announces = |entry: &Entry| matches!(&entry.fact, Fact::CallStarted { call_id, .. } if call_id == id);
         assert_eq!(self.journal.iter().filter(|entry| announces(entry)).count(), 1);
 
@@ -435,10 +457,16 @@ fn a_bare_rejection_says_who_refused_and_not_to_retry() {
 fn a_summary_keeps_the_task_and_what_steered_it_word_for_word() {
     let finish = |plans: &[Plan]| Happening::Finish(0, plans.to_vec());
     let read = [Plan::Run(Access::Reads)];
-    let world = calling(&read, [Happening::Steer, finish(&[]), finish(&read), finish(&[]), Happening::Summarise(0), Happening::Summarise(0)]);
+    let world = calling(
+        &read,
+        [Happening::Steer, finish(&[]), finish(&read), finish(&[]), Happening::Summarise(0), Happening::Summarise(0)],
+    );
     let turns = &world.state.frame(FrameId::MAIN).unwrap().history.turns;
     let Turn::User(opening) = &*turns[0] else { panic!() };
-    assert_eq!((&opening[..2], opening.len(), turns.len()), (&["go", "turn"].map(|text| Block::Text(text.into()))[..], 3, 3));
+    assert_eq!(
+        (&opening[..2], opening.len(), turns.len()),
+        (&["go", "turn"].map(|text| Block::Text(text.into()))[..], 3, 3)
+    );
 }
 
 #[test]

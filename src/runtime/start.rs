@@ -129,16 +129,25 @@ impl Runtime {
         let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
         let before = conn.unfinished(thread.key).await?;
         if let Some(active) = before.iter().find(|it| on_busy == OnBusy::Steer && !it.cancelling) {
-            let row = conn.execution(owner, active.id).await?.ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
-            if !files.contents.is_empty() || !metadata.is_empty() || !is_within(&given, &thread.context) || (names_agent && name != row.execution.agent) {
-                let detail = "a request that steers brings only input, and no files, metadata, or other agent or context";
+            let row = conn
+                .execution(owner, active.id)
+                .await?
+                .ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
+            if !files.contents.is_empty()
+                || !metadata.is_empty()
+                || !is_within(&given, &thread.context)
+                || (names_agent && name != row.execution.agent)
+            {
+                let detail =
+                    "a request that steers brings only input, and no files, metadata, or other agent or context";
                 return Err(Error::new(ErrorCode::ThreadBusy, format!("thread {thread_id} is busy, and {detail}")));
             }
             conn.move_idempotency_key(id, active.id).await?;
             let steered = vec![Entry::main(active.id, Fact::Steered { input })];
             let subscription = self.submit(transaction, (thread.key, thread.head), steered, None).await?;
             // One that is paused goes no further, so its pause is what a stream ends with.
-            let first = if row.execution.status == ExecutionStatus::Interrupted { row.changed_at } else { thread.head.plus(1) };
+            let first =
+                if row.execution.status == ExecutionStatus::Interrupted { row.changed_at } else { thread.head.plus(1) };
             return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
         }
         let request = fit(agent, input, &files, given)?;

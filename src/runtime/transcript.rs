@@ -103,7 +103,8 @@ impl Runtime {
     async fn messages_of(&self, thread: ThreadKey, fact: Fact) -> Result<Vec<Message>, Error> {
         Ok(match fact {
             Fact::Started { request: given, .. } | Fact::InputTaken { steered: given } => {
-                let messages = |input: &[Input]| input.iter().map(|input| Message::of_turn(&input.id, &input.turn)).collect();
+                let messages =
+                    |input: &[Input]| input.iter().map(|input| Message::of_turn(&input.id, &input.turn)).collect();
                 match self.node.db.read().await?.conn().entry(thread, given).await?.map(|it| it.entry.fact) {
                     Some(Fact::Requested(request)) => messages(&request.input),
                     Some(Fact::Steered { input }) => messages(&input),

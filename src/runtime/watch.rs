@@ -39,7 +39,19 @@ impl Watch {
         pauses_from: Option<Position>,
     ) -> Self {
         let (page, texts, subagents) = Default::default();
-        Self { node, execution, thread, subscription, cursor, pauses_from, ended: false, page, texts, reply: None, subagents }
+        Self {
+            node,
+            execution,
+            thread,
+            subscription,
+            cursor,
+            pauses_from,
+            ended: false,
+            page,
+            texts,
+            reply: None,
+            subagents,
+        }
     }
 
     /// All the events that are ready, at least one. `None` after the last, and when the thread is deleted or the
@@ -78,7 +90,8 @@ impl Watch {
 
     fn flush_texts(&mut self, events: &mut Vec<Event>) {
         let execution = self.execution;
-        let begun = self.subscription.take_texts(self.cursor).into_iter().filter(|text| text.source.execution == execution);
+        let begun =
+            self.subscription.take_texts(self.cursor).into_iter().filter(|text| text.source.execution == execution);
         self.texts.extend(begun.map(|text| (text, 0)));
         self.texts.retain_mut(|(live, sent)| {
             let (finished, text, id, offset) = (live.is_finished(), live.since(*sent), live.source.id.clone(), *sent);
@@ -89,7 +102,12 @@ impl Watch {
                     LiveKind::Reasoning => EventBody::ReasoningDelta { message_id: id, text, offset },
                     LiveKind::ToolOutput => EventBody::ToolOutputDelta { tool_call_id: id, text, offset },
                 };
-                events.push(Event { body, execution_id: execution, subagent_name: live.source.subagent.clone(), position: None });
+                events.push(Event {
+                    body,
+                    execution_id: execution,
+                    subagent_name: live.source.subagent.clone(),
+                    position: None,
+                });
             }
             !finished
         });
@@ -122,7 +140,8 @@ impl Watch {
     async fn subagent(&mut self, frame: FrameId) -> Result<Option<String>, Error> {
         if frame != FrameId::MAIN
             && !self.subagents.contains_key(&frame)
-            && let Some(Fact::Delegated { mut agent, .. }) = self.fetch(Position(frame.0)).await?.map(|it| it.entry.fact)
+            && let Some(Fact::Delegated { mut agent, .. }) =
+                self.fetch(Position(frame.0)).await?.map(|it| it.entry.fact)
         {
             self.subagents.extend(agent.pop().map(|name| (frame, name)));
         }
@@ -142,7 +161,9 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         Fact::Paused { pending, .. } => {
             EventBody::ExecutionInterrupted { interrupts: pending.iter().map(Pending::to_interrupt).collect() }
         }
-        Fact::Ended(Outcome::Completed { output, structured }) => EventBody::ExecutionCompleted { output: output.clone(), structured_output: structured.clone() },
+        Fact::Ended(Outcome::Completed { output, structured }) => {
+            EventBody::ExecutionCompleted { output: output.clone(), structured_output: structured.clone() }
+        }
         Fact::Ended(Outcome::Failed { error }) => EventBody::ExecutionFailed { error: error.clone() },
         Fact::Ended(Outcome::Cancelled {}) => EventBody::ExecutionCancelled,
         Fact::ModelReplied { message_id, reply, .. } => {

@@ -39,7 +39,7 @@ use crate::agent::Definition;
 use crate::mcp;
 pub use kit::{Kit, Listed, Verdict};
 use roster::Roster;
-pub use tool::{Context, Delegation, Output, Reach, Touched};
+pub use tool::{Context, Output, Reach, Touched};
 
 pub struct Options {
     /// Without one, there is no `execute`, and declared tools are unavailable.

@@ -73,17 +73,22 @@ impl Agent {
 
     fn assemble(mut definition: Definition, layout: &Arc<Layout>, shared: &mut Shared) -> Result<Self, BadSetting> {
         let model = share(&mut shared.models, &definition.model, || Model::new(&definition.model).map(Arc::new))?;
-        let mcp = share(&mut shared.servers, &definition.mcp_servers, || mcp::Servers::new(&definition.mcp_servers).map(Arc::new))?;
-        let has_commands = !definition.tools.is_empty() || !definition.catalog.is_empty() || offers_execute(&definition);
+        let mcp = share(&mut shared.servers, &definition.mcp_servers, || {
+            mcp::Servers::new(&definition.mcp_servers).map(Arc::new)
+        })?;
+        let has_commands =
+            !definition.tools.is_empty() || !definition.catalog.is_empty() || offers_execute(&definition);
         let shell = match &definition.sandbox {
             config if config.shell && has_commands => share(&mut shared.shells, config, || open_shell(config, layout))?,
             _ => Ok(None),
         };
         let ready = shell.as_ref().ok().and_then(Option::as_deref);
         let (sees_images, context_window) = (model.sees_images(), model.context_window());
-        let toolbox = Toolbox::new(&definition, tools::Options { shell: ready.is_some(), sees_images, context_window, mcp });
+        let toolbox =
+            Toolbox::new(&definition, tools::Options { shell: ready.is_some(), sees_images, context_window, mcp });
         let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
-        let response_format = response_format.map_err(|error| BadSetting::new("response_format", error.to_string()))?.map(Arc::new);
+        let response_format =
+            response_format.map_err(|error| BadSetting::new("response_format", error.to_string()))?.map(Arc::new);
 
         let children = std::mem::take(&mut definition.subagents);
         let definition = Arc::new(definition);

@@ -161,7 +161,8 @@ impl Driver {
         let (mut outcomes, mut entries) = (outcomes.into_iter(), Vec::new());
         loop {
             let (leaving, undoable) = self.agent().map_or((true, false), |agent| (draining, agent.undoable));
-            let Some(mut entry) = outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving, undoable }))
+            let Some(mut entry) =
+                outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving, undoable }))
             else {
                 return Ok((entries, idle && (leaving || self.state.due() == Due::Nobody)));
             };
@@ -225,7 +226,9 @@ impl Driver {
         }
         let Some((run, files)) = &self.run else { return Ok(()) };
         // A call under way may have changed a file that the refresh would replace.
-        if !self.under_way.iter().any(is_call) && effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. })) {
+        if !self.under_way.iter().any(is_call)
+            && effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. }))
+        {
             files.refresh_stores().await.map_err(|error| failure("fetch", &error))?;
         }
         for effect in effects {
@@ -239,8 +242,14 @@ impl Driver {
     async fn open(&self, agent: Arc<Agent>, current: &Execution) -> Result<(Arc<Run>, Checkpoints), ExecutionError> {
         let definition = agent.definition.clone();
         let writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
-        let run =
-            Arc::new(Run::new(&self.node, &self.claim, agent, self.stop.child_token(), current, self.state.setup(&[]))?);
+        let run = Arc::new(Run::new(
+            &self.node,
+            &self.claim,
+            agent,
+            self.stop.child_token(),
+            current,
+            self.state.setup(&[]),
+        )?);
         let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
         let (vault, until) =
             (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());

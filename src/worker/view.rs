@@ -40,7 +40,7 @@ impl View {
                 fixed.push(Mount { writable: config.writable, ..Mount::read_only(at, host.clone()) });
             }
         }
-        let permissions = Arc::new(Permissions::new(&definition.permissions)?);
+        let permissions = Arc::new(Permissions::new(&definition.permissions, &definition.inherited_permissions)?);
         Ok(Self { permissions, definition, layout, scanner: Scanner::default(), fixed })
     }
 

@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_each_database!(a_refused_conversation_is_summarised_and_stays_readable, steering_reaches_the_model_once_even_as_it_answers);
+on_each_database!(
+    a_refused_conversation_is_summarised_and_stays_readable,
+    steering_reaches_the_model_once_even_as_it_answers
+);
 
 fn a_refused_conversation_is_summarised_and_stays_readable(mut site: Site) {
     let model = Model::new();
@@ -52,7 +55,10 @@ fn steering_reaches_the_model_once_even_as_it_answers(mut site: Site) {
     first.say("Went north.");
     model.request().say("Went south.");
     assert_eq!(server.settle(&execution)["output"], "Went south.");
-    assert_eq!(server.transcript(), ["user: North.", "assistant: Went north.", "user: South.", "assistant: Went south."]);
+    assert_eq!(
+        server.transcript(),
+        ["user: North.", "assistant: Went north.", "user: South.", "assistant: Went south."]
+    );
 }
 
 #[test]

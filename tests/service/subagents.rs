@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_each_database!(approvals_in_parallel_subagents_are_answered_together_after_a_restart, a_cancel_stops_the_subagents_and_leaves_the_thread_usable);
+on_each_database!(
+    approvals_in_parallel_subagents_are_answered_together_after_a_restart,
+    a_cancel_stops_the_subagents_and_leaves_the_thread_usable
+);
 
 fn task(description: &str, subagent: &str) -> Value {
     call("task", json!({"description": description, "subagent_type": subagent}))
@@ -10,7 +13,10 @@ fn task(description: &str, subagent: &str) -> Value {
 
 /// Each result's subagent, tool and content.
 fn summary(events: &[Event]) -> Vec<(Value, Value, Value)> {
-    results(events).into_iter().map(|mut it| (it["subagent_name"].take(), it["name"].take(), it["content"].take())).collect()
+    results(events)
+        .into_iter()
+        .map(|mut it| (it["subagent_name"].take(), it["name"].take(), it["content"].take()))
+        .collect()
 }
 
 fn approvals_in_parallel_subagents_are_answered_together_after_a_restart(mut site: Site) {
@@ -19,13 +25,15 @@ fn approvals_in_parallel_subagents_are_answered_together_after_a_restart(mut sit
         {"when": "Write a", "replies": [write_file("a", "A"), say("Wrote a.")]},
         {"when": "Write b", "replies": [write_file("b", "B"), say("Left b.")]},
     ]);
-    let server = site.agent(json!({"subagents": [{"name": "writer", "description": "Writes."}]})).script(script).start();
+    let server =
+        site.agent(json!({"subagents": [{"name": "writer", "description": "Writes."}]})).script(script).start();
     let paused = server.run("Begin.");
     assert_eq!(column(list(&paused["interrupts"]), "subagent_name").len(), 2);
     server.kill();
 
     let server = site.start();
-    let decide = |interrupt: &Value| if interrupt["subagent_name"] == "writer" { approve() } else { json!({"type": "reject"}) };
+    let decide =
+        |interrupt: &Value| if interrupt["subagent_name"] == "writer" { approve() } else { json!({"type": "reject"}) };
     let answers: Vec<_> = list(&paused["interrupts"]).iter().map(decide).collect();
     assert_eq!(server.resume(&paused, &answers).json()["output"], "Done.");
     assert_eq!((server.file("a").text(), server.file("b").status), ("A", 404));
@@ -33,7 +41,11 @@ fn approvals_in_parallel_subagents_are_answered_together_after_a_restart(mut sit
     let history = server.history(&paused);
     let failed = results(&history).into_iter().filter(|result| result["error"]["code"] == "subagent_failed");
     assert_eq!(failed.count(), 1);
-    assert!(summary(&history).contains(&(json!("writer"), json!("write_file"), json!("Created /workspace/a (1 byte)."))));
+    assert!(summary(&history).contains(&(
+        json!("writer"),
+        json!("write_file"),
+        json!("Created /workspace/a (1 byte).")
+    )));
     assert!(summary(&history).contains(&(Value::Null, json!("task"), json!("Wrote a."))));
     assert_eq!(server.transcript().len(), 6);
 }
@@ -56,7 +68,8 @@ fn a_cancel_stops_the_subagents_and_leaves_the_thread_usable(mut site: Site) {
 
 #[test]
 fn a_subagent_is_bound_by_its_parents_permissions_and_can_leave_a_result_in_the_state() {
-    let rule = |mode: &str| json!([{"operations": ["read"], "paths": ["/workspace/key"], "mode": mode, "shell": false}]);
+    let rule =
+        |mode: &str| json!([{"operations": ["read"], "paths": ["/workspace/key"], "mode": mode, "shell": false}]);
     let child = json!({
         "name": "counter", "description": "Counts.", "permissions": rule("allow"), "capture_output": true,
         "response_format": {"type": "object", "required": ["n"]},
@@ -67,14 +80,19 @@ fn a_subagent_is_bound_by_its_parents_permissions_and_can_leave_a_result_in_the_
     ]);
     let mut site = Site::new();
     let server = site.agent(json!({"permissions": rule("deny"), "subagents": [child]})).script(script).start();
-    let execution = server.post("/executions?wait=60&include=state", json!({"input": "Begin.", "files": {"key": "x"}})).json();
+    let execution =
+        server.post("/executions?wait=60&include=state", json!({"input": "Begin.", "files": {"key": "x"}})).json();
     assert_eq!(execution["state"]["outputs"], json!({"counter": {"n": 0}}));
     assert_eq!(results(&server.history(&execution))[0]["error"]["code"], "policy_denied");
 }
 
 #[test]
 fn a_supervisor_reads_only_what_its_workers_hand_back() {
-    let work = together([write_file("report", "R"), write_file("draft", "D"), call("download_files", json!({"paths": ["report"]}))]);
+    let work = together([
+        write_file("report", "R"),
+        write_file("draft", "D"),
+        call("download_files", json!({"paths": ["report"]})),
+    ]);
     let look = together([read_file("report"), read_file("draft"), write_file("own", "x")]);
     let script = json!([
         {"when": "Begin", "replies": [task("Work", "worker"), look, say("Done.")]},
@@ -83,7 +101,10 @@ fn a_supervisor_reads_only_what_its_workers_hand_back() {
     let mut site = Site::new();
     let keys = json!({"use": "main_agent", "subagents": [{"name": "worker", "description": "Works."}]});
     let server = site.auto_approve().agent(keys).script(script).start();
-    let own: Vec<_> = results(&server.history(&server.begin("Begin."))).into_iter().filter(|it| it["subagent_name"].is_null()).collect();
+    let own: Vec<_> = results(&server.history(&server.begin("Begin.")))
+        .into_iter()
+        .filter(|it| it["subagent_name"].is_null())
+        .collect();
     assert_eq!(own[0]["content"], "Worked.\n\nIt handed back: [\"/workspace/report\"]");
     let mut codes: Vec<_> = own[1..].iter().map(|result| result["error"]["code"].as_str()).collect();
     codes.sort();

@@ -22,7 +22,10 @@ fn a_loaded_tool_outlasts_a_pause_but_not_a_change_or_the_turn(mut site: Site) {
     server.kill();
 
     let server = site.agent(catalog("rm -r .")).start();
-    assert_contains(&server.resume(&paused, &[approve()]).assert_problem(409, "incompatible_topology"), "`echo` has been changed");
+    assert_contains(
+        &server.resume(&paused, &[approve()]).assert_problem(409, "incompatible_topology"),
+        "`echo` has been changed",
+    );
     server.kill();
 
     let server = site.agent(catalog("cat")).start();
@@ -39,9 +42,16 @@ fn a_result_is_the_answer_only_where_the_whole_batch_is_direct_and_succeeds() {
     let direct = |name: &str, script: &str| tool(name, script, json!({"return_direct": true}));
     let [good, bad, list] = ["good", "bad", "ls"].map(|name| call(name, json!({})));
     let case = |when: &str, calls: Value| json!({"when": when, "replies": [calls, say("The model's.")]});
-    let script = json!([case("Alone", good.clone()), case("Mixed", together([good.clone(), list])), case("Failing", together([good, bad]))]);
+    let script = json!([
+        case("Alone", good.clone()),
+        case("Mixed", together([good.clone(), list])),
+        case("Failing", together([good, bad]))
+    ]);
     let mut site = Site::new();
-    let server = site.agent(json!({"tools": [direct("good", "printf Direct."), direct("bad", "exit 1")]})).script(script).start();
+    let server = site
+        .agent(json!({"tools": [direct("good", "printf Direct."), direct("bad", "exit 1")]}))
+        .script(script)
+        .start();
     let outputs = ["Alone", "Mixed", "Failing"].map(|input| server.run(input)["output"].take());
     assert_eq!(outputs, ["Direct.", "The model's.", "The model's."]);
 }

@@ -5,6 +5,7 @@ use crate::agent::{Isolation, Requirements, SandboxConfig, ToolDefinition, Word}
 use crate::protocol::ToolSpec;
 use crate::sandbox::shell::Shell;
 use crate::sandbox::{Mounts, Sandbox};
+use crate::tools::tool::Delegation;
 
 fn tool(name: &str, description: &str) -> ToolDefinition {
     let properties = json!({"n": {"type": "integer"}, "maybe": {"type": ["string", "null"]}});

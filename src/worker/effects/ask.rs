@@ -20,8 +20,12 @@ impl Run {
         }
         let (system, tools) = (equipment.system_prompt(&frame.setup), equipment.kit.specs(&frame.loaded));
         let (config, history) = (&equipment.agent.definition.model, &frame.history);
-        let config = std::iter::successors(Some(config), |it| it.fallback.as_deref()).take(retry.at.model as usize + 1).last().unwrap_or(config);
-        let declared = config.context_window.map(|window| u64::from(window - config.max_tokens.unwrap_or(0).min(window / 2)));
+        let config = std::iter::successors(Some(config), |it| it.fallback.as_deref())
+            .take(retry.at.model as usize + 1)
+            .last()
+            .unwrap_or(config);
+        let declared =
+            config.context_window.map(|window| u64::from(window - config.max_tokens.unwrap_or(0).min(window / 2)));
         let gauge = Gauge { history, system: &system, tools: &tools, declared };
         let summary = gauge.cut().map(|dropped| (dropped, [gauge.record(dropped)]));
 
@@ -40,7 +44,8 @@ impl Run {
         };
         let attempt = equipment.agent.model.attempt(request, retry.at, &mut on_delta);
         let Some(Attempt { call, outcome }) = self.cancel.run_until_cancelled(attempt).await else {
-            let call = ModelCall { model: config.label(), duration_ms: milliseconds(began.elapsed()), ..ModelCall::default() };
+            let call =
+                ModelCall { model: config.label(), duration_ms: milliseconds(began.elapsed()), ..ModelCall::default() };
             return Ok(vec![Fact::ModelStopped { message_id, text: text.text(), call }]);
         };
         Ok(match (outcome, summary) {
@@ -98,10 +103,12 @@ async fn judge(equipment: &Equipment, frame: &Frame, message_id: String, reply: 
             }
         });
     }
-    let answer = match equipment.agent.response_format.clone().filter(|_| plans.is_empty()).map(|schema| (schema, reply.text())) {
-        Some((schema, text)) => Some(blocking(move || answer::check(&text, &schema)).await),
-        None => None,
-    };
+    let answer =
+        match equipment.agent.response_format.clone().filter(|_| plans.is_empty()).map(|schema| (schema, reply.text()))
+        {
+            Some((schema, text)) => Some(blocking(move || answer::check(&text, &schema)).await),
+            None => None,
+        };
     Fact::ModelReplied { message_id, reply, call, direct: all_direct && !plans.is_empty(), plans, answer }
 }
 

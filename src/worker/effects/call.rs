@@ -45,7 +45,12 @@ pub(super) struct Report {
 impl Report {
     pub fn of(state: &State, frame: FrameId) -> Option<Self> {
         let child = state.frame(frame)?;
-        Some(Self { frame, agent: child.agent.clone(), outcome: child.outcome()?.clone(), handed: child.handed.iter().cloned().collect() })
+        Some(Self {
+            frame,
+            agent: child.agent.clone(),
+            outcome: child.outcome()?.clone(),
+            handed: child.handed.iter().cloned().collect(),
+        })
     }
 }
 
@@ -82,13 +87,21 @@ impl Run {
         Ok(Done { read, ..self.finish(seat, call, output, None) })
     }
 
-    async fn delegate(&self, seat: &Seat, call: &OpenCall, name: String, last: Option<&Arc<Setup>>) -> Result<Vec<Fact>, ExecutionError> {
+    async fn delegate(
+        &self,
+        seat: &Seat,
+        call: &OpenCall,
+        name: String,
+        last: Option<&Arc<Setup>>,
+    ) -> Result<Vec<Fact>, ExecutionError> {
         let agent: Vec<_> = seat.agent.iter().cloned().chain([name]).collect();
         let equipment = self.equip(&agent).await?;
         let definition = &equipment.agent.definition;
-        let closing = (self.main.definition.supervisor && definition.deep_agent && !definition.supervisor).then_some(HAND_BACK);
+        let closing =
+            (self.main.definition.supervisor && definition.deep_agent && !definition.supervisor).then_some(HAND_BACK);
         let (setup, warnings) = blocking(move || equipment.brief(Topology::default(), closing)).await?;
-        let delegated = Fact::Delegated { call_id: call.id.clone(), agent, setup: (last != Some(&setup)).then_some(setup) };
+        let delegated =
+            Fact::Delegated { call_id: call.id.clone(), agent, setup: (last != Some(&setup)).then_some(setup) };
         Ok([delegated].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message })).collect())
     }
 
@@ -102,10 +115,14 @@ impl Run {
                 let text = structured.as_ref().map_or_else(|| output.clone(), ToString::to_string);
                 (text, None, captures.then(|| structured.unwrap_or(output.into())))
             }
-            Outcome::Failed { error: ExecutionError { message, retryable, .. } } => {
-                (format!("The subagent failed: {message}"), Some(ToolError { code: ToolErrorCode::SubagentFailed, retryable }), None)
+            Outcome::Failed { error: ExecutionError { message, retryable, .. } } => (
+                format!("The subagent failed: {message}"),
+                Some(ToolError { code: ToolErrorCode::SubagentFailed, retryable }),
+                None,
+            ),
+            Outcome::Cancelled {} => {
+                ("The subagent was cancelled.".into(), Some(ToolErrorCode::Cancelled.into()), None)
             }
-            Outcome::Cancelled {} => ("The subagent was cancelled.".into(), Some(ToolErrorCode::Cancelled.into()), None),
         };
         if text.trim().is_empty() {
             text = "The subagent finished without saying anything.".into();
@@ -114,7 +131,10 @@ impl Run {
             text += &format!("\n\nIt handed back: {}", serde_json::json!(handed));
         }
         let equipment = self.equip(&seat.agent).await?;
-        let output = equipment.kit.bound(Output { error, ..Output::text(text) }, equipment.sandbox.clone(), call.id.clone()).await;
+        let output = equipment
+            .kit
+            .bound(Output { error, ..Output::text(text) }, equipment.sandbox.clone(), call.id.clone())
+            .await;
         let captured = captured.map(|value| Fact::OutputCaptured { name: agent.join("/"), value });
         Ok(self.finish(seat, call, output, captured))
     }
@@ -146,6 +166,10 @@ impl Run {
 fn misconfigured_child(error: &ExecutionError) -> Output {
     tracing::warn!(cause = error.message, "a subagent cannot start");
     let gone = error.code == ExecutionErrorCode::IncompatibleTopology;
-    let message = if gone { "That subagent has been removed." } else { "That subagent cannot start; the server's log has the cause." };
+    let message = if gone {
+        "That subagent has been removed."
+    } else {
+        "That subagent cannot start; the server's log has the cause."
+    };
     SandboxError::new(ToolErrorCode::ConfigurationError, message).into()
 }

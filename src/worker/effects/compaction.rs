@@ -67,12 +67,17 @@ impl Gauge<'_> {
     pub fn after_overflow(&self, of_summary: bool) -> Option<u64> {
         let has_reply = self.history.turns.iter().any(|turn| matches!(**turn, Turn::Assistant(_)));
         let refused = self.window().into_iter().chain([self.estimate()]).min()?;
-        (has_reply && self.history.overflows < MAX_OVERFLOWS).then_some(if of_summary { refused / 2 } else { refused / 10 * 9 })
+        (has_reply && self.history.overflows < MAX_OVERFLOWS).then_some(if of_summary {
+            refused / 2
+        } else {
+            refused / 10 * 9
+        })
     }
 
     /// The first `dropped` turns as one message, cut to half of the window.
     pub fn record(&self, dropped: usize) -> Arc<Turn> {
-        let budget = self.window().and_then(|window| usize::try_from(window / 2 * BYTES_PER_TOKEN).ok()).unwrap_or(usize::MAX);
+        let budget =
+            self.window().and_then(|window| usize::try_from(window / 2 * BYTES_PER_TOKEN).ok()).unwrap_or(usize::MAX);
         let mut lines: Vec<_> = self.history.turns.iter().take(dropped).map(|turn| line(turn)).collect();
         // The first holds the task and any earlier summary.
         let excess = lines.len().saturating_sub((budget / MIN_EXCERPT_BYTES).max(2));
@@ -155,7 +160,12 @@ mod tests {
             Arc::new(match role {
                 'u' => Turn::User(vec![Block::Text(text)]),
                 'a' => Turn::Assistant(Reply::from_text(text)),
-                _ => Turn::Tool(ToolResult { call_id: "c".into(), name: "t".into(), content: vec![Block::Text(text)], error: None }),
+                _ => Turn::Tool(ToolResult {
+                    call_id: "c".into(),
+                    name: "t".into(),
+                    content: vec![Block::Text(text)],
+                    error: None,
+                }),
             })
         };
         let mut history = History::default();

@@ -39,7 +39,11 @@ impl Equipment {
             let skills = agent.view.host_skills(&topology);
             let mounts = match &skills {
                 Ok(skills) => agent.view.mounts(&folder, &topology, skills),
-                Err(_) => agent.view.mounts(&folder, &topology, &agent.view.remaining_host_skills(&topology).map_err(misconfigured)?),
+                Err(_) => agent.view.mounts(
+                    &folder,
+                    &topology,
+                    &agent.view.remaining_host_skills(&topology).map_err(misconfigured)?,
+                ),
             };
             let sandbox = Arc::new(agent.sandbox(mounts));
             Ok(Arc::new(Self { agent, sandbox, kit, skills, tool_warnings, setup: OnceLock::new() }))
@@ -58,7 +62,10 @@ impl Equipment {
             Ok(owner.upload(&AgentPath::parse(path)?, &mut contents.by_ref().take(content.size), &self.sandbox)?.path)
         };
         request.files.iter().map(write).collect::<Result<_, SandboxError>>().map_err(|error| {
-            ExecutionError::lasting(ExecutionErrorCode::WorkspaceError, format!("cannot write the request's files: {error}"))
+            ExecutionError::lasting(
+                ExecutionErrorCode::WorkspaceError,
+                format!("cannot write the request's files: {error}"),
+            )
         })
     }
 
@@ -68,7 +75,8 @@ impl Equipment {
             return Ok((setup.clone(), Vec::new()));
         }
         let definition = &self.agent.definition;
-        let catalog = self.skills.as_ref().map_err(misconfigured)?.complete(&self.sandbox, true).map_err(misconfigured)?;
+        let catalog =
+            self.skills.as_ref().map_err(misconfigured)?.complete(&self.sandbox, true).map_err(misconfigured)?;
         let (memory, warnings) = memory::section(&definition.memory, &self.sandbox);
         let opening = agent::instructions(definition, self.agent.has_execute(), &catalog);
         let sections: Vec<_> = [opening].into_iter().chain(memory).chain(closing.map(String::from)).collect();

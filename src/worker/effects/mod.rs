@@ -158,7 +158,8 @@ impl Run {
     async fn equip(&self, names: &[String]) -> Result<Arc<Equipment>, ExecutionError> {
         let gone = || incompatible(format!("the subagent `{}` has been removed", names.join("/")));
         let cell = self.equipment.lock().entry(names.to_vec()).or_default().clone();
-        let open = async || Equipment::open(self.main.find(names).ok_or_else(gone)?, &self.claim.folder, &self.topology).await;
+        let open =
+            async || Equipment::open(self.main.find(names).ok_or_else(gone)?, &self.claim.folder, &self.topology).await;
         cell.get_or_try_init(open).await.cloned()
     }
 
@@ -167,7 +168,9 @@ impl Run {
         let Execution { request, requested_at, .. } = execution;
         let (equipment, topology) = (self.equip(&[]).await?, self.topology.clone());
         let vault = Vault::new(&self.node, self.claim.thread, Some(self.cancel.clone()));
-        let begin = move || Ok::<_, ExecutionError>((equipment.write_files(&request, &vault)?, equipment.brief(topology, None)?));
+        let begin = move || {
+            Ok::<_, ExecutionError>((equipment.write_files(&request, &vault)?, equipment.brief(topology, None)?))
+        };
         let (written, (setup, mut warnings)) = blocking(begin).await?;
         if let Some(mount) = last.as_ref().and_then(|last| last.topology.moved_in(&self.topology)) {
             warnings.push(format!("{mount} points to another place than in the thread's last execution"));
@@ -183,7 +186,8 @@ impl Run {
         let mut pending = Vec::new();
         for (agent, Undecided { call: OpenCall { id: call_id, name, args, .. }, allowed, question }) in undecided {
             let Equipment { kit, sandbox, .. } = &*self.equip(&agent).await?;
-            let (preview, definition) = (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
+            let (preview, definition) =
+                (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
             let id = uuid::Uuid::new_v4().simple().to_string();
             pending.push(Pending { id, call_id, name, args, allowed, preview, question, agent, definition });
         }
