@@ -220,9 +220,11 @@ impl Settings {
             runtime: Options { paths, database, lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)? },
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
             drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
-            log: log
-                .transpose()?
-                .unwrap_or_else(|| tracing_subscriber::filter::Targets::new().with_default(tracing::Level::INFO)),
+            log: log.transpose()?.unwrap_or_else(|| {
+                tracing_subscriber::filter::Targets::new()
+                    .with_default(tracing::Level::INFO)
+                    .with_target("rmcp", tracing::level_filters::LevelFilter::OFF)
+            }),
             log_format: log_format.transpose()?.or(flags.log_format).unwrap_or_default(),
         })
     }

@@ -31,8 +31,6 @@ pub struct Frame {
 enum Phase {
     #[default]
     Idle,
-    /// The model is next, once the input that steers it has been taken in.
-    Listening,
     Asking(Retry),
     /// The holder stopped while it may have been asking. Subscribers must be told to drop what they saw.
     Cut(Retry),
@@ -61,24 +59,19 @@ impl Frame {
         if let Phase::Asking(retry) = self.phase { Some(retry) } else { None }
     }
 
-    /// Whether nothing of its own is under way, so that input can join the conversation.
-    pub(super) fn can_listen(&self) -> bool {
-        matches!(self.phase, Phase::Listening | Phase::Finished(_))
-    }
-
-    /// `steered` says, here and below, whether input waits to be taken in.
-    pub(super) fn begin(&mut self, input: impl Iterator<Item = Arc<Turn>>, setup: Arc<Setup>, steered: bool) {
+    pub(super) fn begin(&mut self, input: impl Iterator<Item = Arc<Turn>>, setup: Arc<Setup>) {
         self.history.begin();
         self.history.hear(input);
         (self.setup, self.loaded, self.steps, self.corrections) = (setup, Vec::new(), 0, 0);
-        self.phase = self.next_step(steered);
+        self.phase = self.next_step();
     }
 
     /// An agent that had its answer ready goes on. One that has failed or is being cancelled only keeps the input.
-    pub(super) fn listen(&mut self, input: impl Iterator<Item = Arc<Turn>>, steered: bool) -> Applied {
+    pub(super) fn listen(&mut self, input: impl Iterator<Item = Arc<Turn>>) -> Applied {
         match self.phase {
             Phase::Calling(_) => return Err("a call has no result"),
-            Phase::Listening | Phase::Finished(Outcome::Completed { .. }) => self.phase = self.next_step(steered),
+            Phase::Asking(ref mut retry) => retry.delay_ms = 0,
+            Phase::Finished(Outcome::Completed { .. }) => self.phase = self.next_step(),
             _ => {}
         }
         self.history.hear(input);
@@ -104,14 +97,14 @@ impl Frame {
         self.batch_mut().map_or(Ok(()), |batch| batch.take_decisions(decisions))
     }
 
-    pub(super) fn apply(&mut self, fact: &Fact, position: Position, steered: bool) -> Applied {
+    pub(super) fn apply(&mut self, fact: &Fact, position: Position) -> Applied {
         match (&mut self.phase, fact) {
             (Phase::Asking(_), Fact::ModelReplied { reply, call, plans, direct, answer, .. }) => {
                 self.steps += 1;
                 self.history.reply(Turn::Assistant(reply.clone()), call.usage);
                 self.phase = match reply.calls().next() {
                     Some(_) => Phase::Calling(Batch::new(position, reply, plans, *direct)?),
-                    None => self.conclude(reply.text(), answer.as_ref(), steered),
+                    None => self.conclude(reply.text(), answer.as_ref()),
                 };
             }
             (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { message, retryable, retry, window, .. }) => {
@@ -137,7 +130,7 @@ impl Frame {
                 if let Some(results) = batch.finish(result)? {
                     self.phase = match batch.is_direct().then(|| direct_output(&results)).flatten() {
                         Some(output) => Phase::Finished(Outcome::Completed { output, structured: None }),
-                        None => self.next_step(steered),
+                        None => self.next_step(),
                     };
                     self.history.turns.extend(results);
                 }
@@ -162,7 +155,7 @@ impl Frame {
     }
 
     /// What follows a reply without calls.
-    fn conclude(&mut self, output: String, answer: Option<&Answer>, steered: bool) -> Phase {
+    fn conclude(&mut self, output: String, answer: Option<&Answer>) -> Phase {
         match answer {
             None => Phase::Finished(Outcome::Completed { output, structured: None }),
             Some(Answer::Valid(value)) => {
@@ -176,14 +169,13 @@ impl Frame {
                 let correction =
                     format!("Your answer does not fit the schema: {why}\nAnswer again, with the JSON alone.");
                 self.history.turns.push(Arc::new(Turn::User(vec![Block::Text(correction)])));
-                self.next_step(steered)
+                self.next_step()
             }
         }
     }
 
-    fn next_step(&self, steered: bool) -> Phase {
+    fn next_step(&self) -> Phase {
         match self.steps < self.setup.max_steps {
-            true if steered => Phase::Listening,
             true => Phase::Asking(Retry::default()),
             false => failed(
                 ExecutionErrorCode::StepLimit,

@@ -67,13 +67,13 @@ impl Frames {
         }
     }
 
-    pub fn apply(&mut self, id: FrameId, fact: &Fact, position: Position, steered: bool) -> Applied {
+    pub fn apply(&mut self, id: FrameId, fact: &Fact, position: Position) -> Applied {
         match fact {
             Fact::Delegated { call_id, agent, setup } => {
                 let (setup, mut child) = (self.settle(agent, setup.as_ref())?, Frame::of(agent.clone()));
                 let batch = self.get_mut(id)?.batch_mut().ok_or("the agent is in another phase")?;
                 let task = batch.delegate(call_id, FrameId(position.0))?;
-                child.begin([Arc::new(Turn::User(vec![Block::Text(task.into())]))].into_iter(), setup, false);
+                child.begin([Arc::new(Turn::User(vec![Block::Text(task.into())]))].into_iter(), setup);
                 self.frames.insert(FrameId(position.0), child);
                 return Ok(());
             }
@@ -84,7 +84,7 @@ impl Frames {
             }
             _ => {}
         }
-        self.get_mut(id)?.apply(fact, position, steered && id == FrameId::MAIN)
+        self.get_mut(id)?.apply(fact, position)
     }
 
     pub fn undecided(&self) -> impl Iterator<Item = (&Frame, Undecided)> {

@@ -12,15 +12,25 @@ pub struct History {
     pub measured: Option<(usize, u64)>,
     /// The window, as far as this execution has learnt it from refusals.
     pub learnt_window: Option<u64>,
-    /// How often the provider has refused this step as too long.
-    pub overflows: u32,
-    /// Whether it has done so since the last summary.
+    /// Whether the provider has refused a request as too long since the last reply or summary.
     pub must_shrink: bool,
     /// What the user has asked in this execution, which no summary replaces.
     task: Vec<Arc<Turn>>,
+    /// The message that holds this execution's last summary.
+    summary: Option<Arc<Turn>>,
 }
 
 impl History {
+    /// Whether a further summary would make that turn any shorter.
+    pub fn can_shrink(&self, turn: &Arc<Turn>) -> bool {
+        !self.task.iter().chain(&self.summary).any(|kept| Arc::ptr_eq(kept, turn))
+    }
+
+    #[cfg(test)]
+    pub fn of(earlier: Vec<Arc<Turn>>, task: Arc<Turn>, since: Vec<Arc<Turn>>) -> Self {
+        Self { turns: [earlier, vec![task.clone()], since].concat(), task: vec![task], ..Self::default() }
+    }
+
     pub(super) fn begin(&mut self) {
         *self = Self { turns: std::mem::take(&mut self.turns), measured: self.measured, ..Self::default() };
     }
@@ -37,11 +47,11 @@ impl History {
         self.turns.push(Arc::new(reply));
         let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
         self.measured = (usage.input_tokens > 0).then_some((self.turns.len(), tokens));
-        (self.overflows, self.must_shrink) = (0, false);
+        self.must_shrink = false;
     }
 
     pub(super) fn overflow(&mut self, window: u64) {
-        (self.learnt_window, self.overflows, self.must_shrink) = (Some(window), self.overflows + 1, true);
+        (self.learnt_window, self.must_shrink) = (Some(window), true);
     }
 
     /// Puts one message in place of the first `dropped`: the task if it was among them, word for word, and the summary.
@@ -53,8 +63,8 @@ impl History {
         let lost = self.task.iter().filter(|asked| !kept.iter().any(|turn| Arc::ptr_eq(turn, asked)));
         let task = lost.flat_map(|turn| if let Turn::User(blocks) = &**turn { &blocks[..] } else { &[] }).cloned();
         let summary = format!("The conversation was too long to keep. This is a summary of it so far:\n\n{summary}");
-        let opening = Turn::User(task.chain([Block::Text(summary)]).collect());
-        self.turns.splice(..dropped, [Arc::new(opening)]);
+        let opening = Arc::new(Turn::User(task.chain([Block::Text(summary)]).collect()));
+        self.turns.splice(..dropped, [self.summary.insert(opening).clone()]);
         (self.measured, self.must_shrink) = (None, false);
         Ok(())
     }

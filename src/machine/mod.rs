@@ -110,6 +110,11 @@ impl Execution {
         self.stage != Stage::Queued
     }
 
+    /// Whether input waits to join the conversation.
+    pub fn is_steered(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
     /// Whether its effects should be stopped.
     pub fn is_closing(&self) -> bool {
         self.closing.is_some()
@@ -237,11 +242,7 @@ impl State {
             Fact::Started { setup, .. } => {
                 execution.advance(Stage::Queued, Stage::Running)?;
                 let setup = self.frames.settle(&[], setup.as_ref())?;
-                self.frames.get_mut(FrameId::MAIN)?.begin(
-                    turns(&execution.request.input),
-                    setup,
-                    !execution.inbox.is_empty(),
-                );
+                self.frames.get_mut(FrameId::MAIN)?.begin(turns(&execution.request.input), setup);
             }
             Fact::Paused { .. } => execution.advance(Stage::Running, Stage::Paused)?,
             Fact::Decided { decisions } => {
@@ -262,7 +263,7 @@ impl State {
             Fact::StoreSeen { versions } => self.seen.extend(versions.clone()),
             Fact::InputTaken { .. } => {
                 let (_, input) = execution.inbox.pop_front().ok_or("no input waits")?;
-                self.frames.get_mut(FrameId::MAIN)?.listen(turns(&input), !execution.inbox.is_empty())?;
+                self.frames.get_mut(FrameId::MAIN)?.listen(turns(&input))?;
             }
             Fact::Warned { .. } | Fact::TodosUpdated { .. } | Fact::OutputCaptured { .. } => {}
             fact => {
@@ -271,7 +272,7 @@ impl State {
                     Fact::FilesHanded { paths } => Arc::make_mut(&mut self.handed).extend(paths.iter().cloned()),
                     _ => {}
                 }
-                self.frames.apply(entry.frame, fact, self.head, !execution.inbox.is_empty())?;
+                self.frames.apply(entry.frame, fact, self.head)?;
             }
         }
         Ok(())
@@ -302,7 +303,7 @@ impl State {
                 .or_else(take_input)
                 .or_else(|| Some(ended(current, outcome.clone()))),
             (None, Stage::Running) => from_frames(&|frame| frame.decide(circumstances))
-                .or_else(|| take_input().filter(|_| main.can_listen()))
+                .or_else(|| take_input().filter(|_| circumstances.idle && main.batch().is_none()))
                 .or_else(|| Some(ended(current, main.outcome()?.clone()))),
             (None, Stage::Queued | Stage::Paused) => None,
         }

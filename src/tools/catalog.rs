@@ -138,8 +138,9 @@ impl Tool for LoadTools {
         )
     }
 
+    /// Each replaces the selection, so two must not overlap.
     fn reach(&self) -> Reach {
-        Reach::Reads
+        Reach::Files
     }
 
     fn run(&self, args: Value, _context: Context) -> Running<'_> {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use jsonschema::Validator;
 
 use super::{Layout, View};
-use crate::agent::{Backing, BadSetting, Definition, Isolation, McpServer, ModelConfig, SandboxConfig, SkillPlace};
+use crate::agent::{
+    Backing, BadSetting, Definition, Isolation, McpServer, ModelConfig, RuleMode, SandboxConfig, SkillPlace,
+};
 use crate::mcp;
 use crate::model::Model;
 use crate::sandbox::shell::{Shell, Unavailable};
@@ -97,6 +99,13 @@ impl Agent {
         let subagent = |child: Definition| {
             let name = child.name.clone();
             let within = |bad: BadSetting| BadSetting::new(format!("subagents.{name}.{}", bad.key), bad.message);
+            let mut rules = definition.inherited_permissions.iter().flatten().chain(&definition.permissions);
+            if child.auto_approve && !definition.auto_approve && rules.any(|rule| rule.mode == RuleMode::Interrupt) {
+                return Err(within(BadSetting::new(
+                    "auto_approve",
+                    "it would lift an `interrupt` rule of its parent's; set `interrupt_on` instead",
+                )));
+            }
             Self::assemble(child, layout, shared).map_err(within).map(|agent| (name.clone(), Arc::new(agent)))
         };
         let subagents: BTreeMap<_, _> = children.into_iter().map(subagent).collect::<Result<_, _>>()?;

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -212,6 +213,7 @@ impl Driver {
         self.run.take_if(|(run, _)| run.execution != current.id);
         let committed = self.committed.take();
         if let Some((run, files)) = &self.run {
+            run.steered.store(current.is_steered(), Ordering::Relaxed);
             if current.is_closing() {
                 run.cancel.cancel();
             }

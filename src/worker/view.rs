@@ -116,10 +116,11 @@ impl View {
     }
 
     fn scan(&self, definition: &Definition, topology: &Topology) -> Result<HostSkills, BadSetting> {
-        let personal = match topology.0.get(PERSONAL_SKILLS) {
-            Some(Place::Host(folder)) => Some(PathBuf::from(folder)),
-            _ => None,
-        };
+        // The topology is the main agent's, and a subagent may name a folder of its own.
+        let personal = skills::personal_folder(definition).map(|own| match topology.0.get(PERSONAL_SKILLS) {
+            Some(Place::Host(kept)) if definition.user_skills_dir.is_none() => PathBuf::from(kept),
+            _ => own,
+        });
         let admit = |host: &Path| self.layout.check_apart(host).and_then(|()| self.layout.check_visible(host, false));
         let bundled = self.layout.bundled();
         self.scanner.scan_host(&skills::Sources { definition, bundled, personal: personal.as_deref(), admit: &admit })

@@ -76,3 +76,14 @@ fn an_answer_that_breaks_the_schema_goes_back_to_the_model_three_times() {
     (0..4).for_each(|_| model.request().say("One."));
     assert_eq!(server.settle(&execution)["error"]["code"], "invalid_output");
 }
+
+#[test]
+fn steering_is_read_before_a_retry() {
+    let (mut site, model) = (Site::new(), Model::new());
+    let server = site.model(&model).start();
+    server.begin("North.");
+    let first = model.request();
+    server.post("/executions", json!({"input": "South.", "thread_id": THREAD, "on_busy": "steer"})).json();
+    first.refuse(503, "busy");
+    assert_contains(model.request().transcript().last().unwrap(), "South.");
+}

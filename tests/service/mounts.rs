@@ -74,7 +74,8 @@ fn permissions_bind_the_agent_and_not_the_owner() {
     assert_eq!(column(list(&paused["interrupts"]), "args"), [json!({"file_path": "reviewed/a"})]);
 
     server.resume(&paused, &[approve()]).json();
-    let results = results(&server.history(&paused));
+    let mut results = results(&server.history(&paused));
+    results.sort_by_key(|result| result["error"].is_null());
     assert_eq!((&results[0]["error"]["code"], text(&results[1]["content"])), (&json!("policy_denied"), "1\tshown"));
     assert_contains(
         text(&server.watch(&paused).until("warning").data["message"]),

@@ -110,3 +110,29 @@ fn a_supervisor_reads_only_what_its_workers_hand_back() {
     codes.sort();
     assert_eq!(codes, [None, Some("policy_denied"), Some("unknown_tool")]);
 }
+
+#[test]
+fn subagents_that_edit_one_file_lose_no_edit() {
+    let edit = |word: String| call("edit_file", json!({"file_path": "f", "old_string": word, "new_string": ""}));
+    let children: [_; 6] = std::array::from_fn(|child| task(&format!("Child {child}"), "general-purpose"));
+    let work = |child: usize| {
+        let edits: [_; 8] = std::array::from_fn(|step| edit(format!("<{child}.{step}>")));
+        json!({"when": format!("Child {child}"), "replies": [together(edits), say("Done.")]})
+    };
+    let script: Value = (0..6).map(work).chain([json!({"replies": [together(children), say("Done.")]})]).collect();
+    let words: String = (0..48).map(|number| format!("<{}.{}>", number / 8, number % 8)).collect();
+    let mut site = Site::new();
+    let server = site.auto_approve().script(script).start();
+    server.post("/executions?wait=60", json!({"input": "Go.", "thread_id": THREAD, "files": {"f": words}})).json();
+    assert_eq!(server.file("f").text(), "");
+}
+
+#[test]
+fn a_subagent_cannot_lift_its_parents_interrupt_rule() {
+    let rules = json!([{"operations": ["write"], "paths": ["/workspace/guarded/**"], "mode": "interrupt"}]);
+    let child = json!({"name": "rash", "description": "Asks nobody.", "auto_approve": true});
+    assert_contains(
+        &Site::new().agent(json!({"permissions": rules, "subagents": [child]})).refusal(),
+        "subagents.rash.auto_approve",
+    );
+}

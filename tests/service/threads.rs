@@ -94,7 +94,10 @@ fn the_state_holds_messages_todos_and_files(mut site: Site) {
     let server = site.auto_approve().replies([calls, say("Done.")]).start();
     let state = server.get(&format!("{}?include=state", at(&server.run("Write.")))).json()["state"].take();
     let files = json!([{"path": "/workspace/notes/a", "kind": "file", "size": 3}]);
-    assert_eq!(state, json!({"messages": server.items("/threads/main/messages"), "todos": todos, "files": files}));
+    assert_eq!(
+        state,
+        json!({"messages": server.items("/threads/main/messages"), "todos": todos, "files": files, "outputs": {}})
+    );
 }
 
 fn a_delete_stops_the_model_and_removes_everything(mut site: Site) {

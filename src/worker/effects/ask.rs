@@ -1,11 +1,12 @@
 //! One request to the model: for the agent's next step, or first for a summary of its conversation.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::compaction::{self, Gauge};
 use super::equipment::Equipment;
 use super::{Run, Seat, answer};
-use crate::journal::{Access, Fact, Plan, Retry};
+use crate::journal::{Access, Fact, FrameId, Plan, Retry};
 use crate::machine::Frame;
 use crate::model::{Answer, Attempt, Delta, Encodings, Failure, Request};
 use crate::protocol::{ExecutionError, ModelCall, Reply, new_id};
@@ -15,7 +16,7 @@ use crate::worker::{LiveKind, blocking};
 impl Run {
     pub(super) async fn ask(&self, seat: &Seat, frame: &Frame, retry: Retry) -> Result<Vec<Fact>, ExecutionError> {
         let equipment = self.equip(&seat.agent).await?;
-        if !self.wait_out(retry).await {
+        if !self.wait_out(retry).await || (seat.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed)) {
             return Ok(Vec::new());
         }
         let (system, tools) = (equipment.system_prompt(&frame.setup), equipment.kit.specs(&frame.loaded));

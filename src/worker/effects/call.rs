@@ -72,10 +72,15 @@ impl Run {
             on_output: Box::new(move |piece| live.push(piece)),
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
         };
+        let alone = match call.name.as_str() {
+            "write_file" | "edit_file" | "delete" => Some(self.writing.lock().await),
+            _ => None,
+        };
         let mut output = match &shown {
             Ok(_) => equipment.kit.run(&call.name, &call.args, context).await,
             Err(conflict) => conflict.clone().into(),
         };
+        drop(alone);
         if let Some(delegation) = output.delegate.take() {
             let last = known.setups.get(&delegation.subagent);
             match self.delegate(seat, &call, delegation.subagent, last).await {

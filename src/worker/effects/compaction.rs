@@ -8,8 +8,8 @@ use crate::protocol::{Block, Part, ToolSpec, Turn};
 /// On the careful side: prose has about four.
 const BYTES_PER_TOKEN: u64 = 3;
 const IMAGE_TOKENS: u64 = 1600;
-/// How often one step may be refused as too long.
-const MAX_OVERFLOWS: u32 = 5;
+/// A summary is not asked for again in a smaller window than this.
+const MIN_WINDOW: u64 = 512;
 /// A message that would be cut shorter than this is left out instead.
 const MIN_EXCERPT_BYTES: usize = 200;
 
@@ -47,31 +47,30 @@ impl Gauge<'_> {
         if !must_shrink && self.estimate() <= window / 5 * 4 {
             return None;
         }
-        // The latest turns stay, up to a fifth of the window. A result never stays without its call.
+        // The latest turns stay, up to a fifth of the window; the very latest, which the model has yet to see, up to half.
+        // A result never stays without its call.
         let (mut cut, mut kept) = (turns.len(), 0);
-        let first_reply = turns.iter().position(|turn| matches!(**turn, Turn::Assistant(_)))?;
-        for (index, turn) in turns.iter().enumerate().skip(first_reply + 1).rev() {
+        let first = turns.iter().position(|turn| self.history.can_shrink(turn))?;
+        for (index, turn) in turns.iter().enumerate().skip(first + 1).rev() {
             kept += tokens(turn);
             match **turn {
-                _ if kept > window / 5 => break,
+                _ if kept > window / if cut == turns.len() { 2 } else { 5 } => break,
                 Turn::Tool(_) => {}
                 _ => cut = index,
             }
         }
         // Where the prompt or the task is what fills the window, a summary at every step would gain nothing.
-        let gain: u64 = turns[first_reply..cut].iter().map(|turn| tokens(turn)).sum();
+        let gain: u64 = turns[..cut].iter().filter(|turn| self.history.can_shrink(turn)).map(|turn| tokens(turn)).sum();
         (*must_shrink || gain > window / 10).then_some(cut)
     }
 
     /// The window to assume after a refusal of the step, or of its summary. `None` where no summary can help.
     pub fn after_overflow(&self, of_summary: bool) -> Option<u64> {
-        let has_reply = self.history.turns.iter().any(|turn| matches!(**turn, Turn::Assistant(_)));
         let refused = self.window().into_iter().chain([self.estimate()]).min()?;
-        (has_reply && self.history.overflows < MAX_OVERFLOWS).then_some(if of_summary {
-            refused / 2
-        } else {
-            refused / 10 * 9
-        })
+        match of_summary {
+            true => Some(refused / 2).filter(|window| *window >= MIN_WINDOW),
+            false => self.history.turns.iter().any(|turn| self.history.can_shrink(turn)).then_some(refused / 10 * 9),
+        }
     }
 
     /// The first `dropped` turns as one message, cut to half of the window.
@@ -154,6 +153,7 @@ mod tests {
     use crate::protocol::{Reply, ToolResult, text_of};
 
     /// `u`, `a` and `t` stand for a user's, an assistant's and a tool's turn, each of about that many tokens.
+    /// The last `u` is the task.
     fn history(turns: &[(char, usize)]) -> History {
         let turn = |&(role, tokens): &(char, usize)| {
             let text = "é".repeat(tokens * 3 / 2);
@@ -168,9 +168,12 @@ mod tests {
                 }),
             })
         };
-        let mut history = History::default();
-        history.turns = turns.iter().map(turn).collect();
-        history
+        let task = turns.iter().rposition(|(role, _)| *role == 'u').unwrap();
+        History::of(
+            turns[..task].iter().map(turn).collect(),
+            turn(&turns[task]),
+            turns[task + 1..].iter().map(turn).collect(),
+        )
     }
 
     fn gauge(history: &History) -> Gauge<'_> {
@@ -192,6 +195,17 @@ mod tests {
         let Turn::User(record) = &*gauge(&history).record(17) else { panic!() };
         assert_eq!(text_of(record).matches("Result of t").count(), 15);
         assert!(text_of(record).len() < 15_500);
+    }
+
+    #[test]
+    fn a_large_result_that_the_model_has_not_seen_stays() {
+        let history = history(&[('u', 10), ('a', 10), ('t', 5_000), ('a', 10), ('t', 4_000)]);
+        assert_eq!(gauge(&history).cut(), Some(3));
+    }
+
+    #[test]
+    fn an_earlier_input_that_was_too_long_does_not_spoil_the_thread() {
+        assert_eq!(gauge(&history(&[('u', 20_000), ('u', 10)])).cut(), Some(1));
     }
 
     #[test]

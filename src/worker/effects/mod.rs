@@ -10,6 +10,7 @@ mod memory;
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use equipment::{Equipment, misconfigured};
 use futures_util::FutureExt;
@@ -60,6 +61,10 @@ pub(super) struct Run {
     pub execution: ExecutionId,
     pub cancel: CancellationToken,
     pub topology: Topology,
+    /// Whether input waits for the main agent, which must then not be asked before it has joined.
+    pub steered: AtomicBool,
+    /// Held by a file tool that writes, since an edit reads first and subagents run side by side.
+    writing: tokio::sync::Mutex<()>,
     node: Arc<Node>,
     main: Arc<Agent>,
     claim: Claim,
@@ -92,9 +97,21 @@ impl Run {
         if let Some(mount) = kept.filter(|_| execution.has_started()).and_then(|kept| kept.moved_in(&topology)) {
             return Err(incompatible(format!("{mount} points to another place than when the execution started")));
         }
-        let (feed, (equipment, encodings)) = (node.feed(claim.thread), Default::default());
+        let (feed, (equipment, encodings, steered, writing)) = (node.feed(claim.thread), Default::default());
         let (node, claim) = (node.clone(), claim.clone());
-        Ok(Self { execution: execution.id, cancel, topology, node, main, claim, feed, equipment, encodings })
+        Ok(Self {
+            execution: execution.id,
+            cancel,
+            topology,
+            steered,
+            writing,
+            node,
+            main,
+            claim,
+            feed,
+            equipment,
+            encodings,
+        })
     }
 
     /// Takes what the effect needs from the state. Whatever then goes wrong, the future gives entries that say so.
@@ -158,9 +175,14 @@ impl Run {
     async fn equip(&self, names: &[String]) -> Result<Arc<Equipment>, ExecutionError> {
         let gone = || incompatible(format!("the subagent `{}` has been removed", names.join("/")));
         let cell = self.equipment.lock().entry(names.to_vec()).or_default().clone();
+        if let Some(equipment) = cell.get() {
+            return Ok(equipment.clone());
+        }
         let open =
             async || Equipment::open(self.main.find(names).ok_or_else(gone)?, &self.claim.folder, &self.topology).await;
-        cell.get_or_try_init(open).await.cloned()
+        // An MCP server that hangs as it starts must not hold up a cancel.
+        let cancelled = || ExecutionError::lasting(ExecutionErrorCode::InternalError, "it was stopped");
+        self.cancel.run_until_cancelled(cell.get_or_try_init(open)).await.ok_or_else(cancelled)?.cloned()
     }
 
     /// Writes the request's files, and then reads the skills and the memory, which may be among them.
