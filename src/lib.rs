@@ -5,6 +5,7 @@
 mod agent;
 mod cli;
 mod db;
+mod extension;
 mod http;
 mod journal;
 mod machine;

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::{ContextSchema, McpServer, Namespace, ToolDefinition};
+use crate::extension::Code;
 use crate::protocol::DecisionKind;
 
 #[derive(Clone, Debug)]
@@ -64,6 +65,7 @@ pub struct Definition {
     pub user_skills_dir: Option<PathBuf>,
     /// The listed sources. Later ones win.
     pub skills: Vec<SkillSource>,
+    pub code: Code,
     /// Model calls per execution.
     pub max_steps: u32,
 }

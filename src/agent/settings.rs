@@ -76,6 +76,7 @@ impl Definition {
             discover_skills: true,
             user_skills_dir: None,
             skills: Vec::new(),
+            code: Default::default(),
             max_steps: DEFAULT_MAX_STEPS,
         }
     }
