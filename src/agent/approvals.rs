@@ -66,6 +66,7 @@ pub fn check_names(interrupt_on: &Field, agent: &Definition) -> Result<()> {
     let mut agents = vec![agent];
     while let Some(agent) = agents.pop() {
         names.extend(agent.tools.iter().chain(&agent.catalog).map(|tool| tool.spec.name.as_str()));
+        names.extend(agent.code.tools.iter().map(|tool| tool.spec.name.as_str()));
         servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
         agents.extend(&agent.subagents);
     }

@@ -9,6 +9,8 @@ use super::{Definition, Registries, paths, tree};
 use crate::text::{read_text, yaml};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
+/// The line of a value that was set in code.
+pub(super) const NO_LINE: usize = 0;
 
 /// Why an agent cannot be loaded. It reads `file:line: key: cause; fix`.
 #[derive(Debug, thiserror::Error)]
@@ -17,11 +19,17 @@ pub struct ConfigError {
     fault: Fault,
 }
 
+impl ConfigError {
+    pub(super) fn new(file: PathBuf, fault: Fault) -> Self {
+        Self { file, fault }
+    }
+}
+
 impl fmt::Display for ConfigError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Fault { key, line, message } = &self.fault;
         write!(formatter, "{}", self.file.display())?;
-        if let Some(line) = line {
+        if let Some(line) = line.filter(|&line| line != NO_LINE) {
             write!(formatter, ":{line}")?;
         }
         if !key.is_empty() {
@@ -33,8 +41,20 @@ impl fmt::Display for ConfigError {
 
 /// Loads an agent from its file, or from the folder that holds its `agent.yaml`.
 pub fn load(path: &Path) -> Result<Definition, ConfigError> {
-    let file = locate(path).map_err(|message| ConfigError { file: path.into(), fault: keyless(None, message) })?;
+    let shown = find(path)?;
+    let definition = read(&shown)
+        .and_then(|(file, base, root)| tree::read(&Field::root(&root), &file, &base, Registries::bundled()));
+    definition.map_err(|fault| ConfigError { file: shown, fault })
+}
+
+/// An agent's file, the folder at which its paths start, and its keys.
+pub(super) fn open(path: &Path) -> Result<(PathBuf, PathBuf, yaml::Node), ConfigError> {
+    let file = find(path)?;
     read(&file).map_err(|fault| ConfigError { file, fault })
+}
+
+fn find(path: &Path) -> Result<PathBuf, ConfigError> {
+    locate(path).map_err(|message| ConfigError { file: path.into(), fault: keyless(None, message) })
 }
 
 /// Whether `folder` holds an `agent.yaml`, under any spelling that [`load`] accepts.
@@ -58,17 +78,23 @@ fn locate(path: &Path) -> Result<PathBuf, String> {
     }
 }
 
-fn read(file: &Path) -> Result<Definition, Fault> {
+fn read(file: &Path) -> Result<(PathBuf, PathBuf, yaml::Node), Fault> {
     let unreadable = |error: io::Error| keyless(None, format!("cannot read the file: {error}"));
     let text = read_text(file, MAX_FILE_BYTES).map_err(unreadable)?;
-    let root = yaml::parse(&text).map_err(|error| keyless(Some(error.line), error.message))?;
-    if matches!(root.kind, yaml::Kind::Null) {
-        return Err(keyless(None, "the file is empty; it needs at least a `name` and a `model`".into()));
-    }
+    let root = parse(&text)?;
     // Where the file is a link, its paths start at the link, which is where its user sees it.
     let base = folder_of(file).canonicalize().map_err(unreadable)?;
     let file = base.join(file.file_name().unwrap_or_default());
-    tree::read(&Field::root(&root), &file, &base, Registries::bundled())
+    Ok((file, base, root))
+}
+
+pub(super) fn parse(text: &str) -> Result<yaml::Node, Fault> {
+    let root = yaml::parse(text.trim_start_matches('\u{feff}'));
+    let root = root.map_err(|error| keyless(Some(error.line), error.message))?;
+    if matches!(root.kind, yaml::Kind::Null) {
+        return Err(keyless(None, "the file is empty; it needs at least a `name` and a `model`".into()));
+    }
+    Ok(root)
 }
 
 fn agent_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -87,6 +113,6 @@ fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn keyless(line: Option<usize>, message: String) -> Fault {
+pub(super) fn keyless(line: Option<usize>, message: String) -> Fault {
     Fault { key: String::new(), line, message }
 }

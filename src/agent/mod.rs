@@ -2,8 +2,10 @@
 
 mod approvals;
 mod availability;
+mod code;
 mod context;
 mod definition;
+mod draft;
 mod field;
 mod file;
 mod mcp_servers;
@@ -26,6 +28,7 @@ mod unsupported;
 pub use availability::lacking;
 pub use context::{Context, ContextSchema, Namespace};
 pub use definition::*;
+pub(crate) use draft::{Draft, Source};
 pub use file::{exists_in, load};
 pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};
 pub use nearest::nearest;

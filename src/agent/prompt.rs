@@ -47,7 +47,8 @@ pub fn instructions(definition: &Definition, shell: bool, skills: &Catalog) -> S
     let opening = if definition.is_subagent { DELEGATE_OPENING } else { OPENING };
     let mut sections = vec![own.unwrap_or_else(|| built_in(opening, files, shell, files && !skills.skills.is_empty()))];
     if files {
-        sections.push([WHERE_FILES_ARE, if shell { WHERE_COMMANDS_RUN } else { "" }, &mounts(definition)].concat());
+        let local = shell && definition.code.executor.is_none();
+        sections.push([WHERE_FILES_ARE, if local { WHERE_COMMANDS_RUN } else { "" }, &mounts(definition)].concat());
         sections.extend(skills.prompt_section(definition.model.context_window));
     }
     let fixed = [

@@ -7,7 +7,7 @@ use super::{Definition, Isolation, ModelConfig, SandboxConfig, SkillPlace, Skill
 use super::{approvals, context, mcp_servers, model, mounts, paths, permissions, subagents, tools};
 
 const DEFAULT_MAX_STEPS: u32 = 1000;
-const MAX_NAME_BYTES: usize = 64;
+pub const MAX_NAME_BYTES: usize = 64;
 const MAX_SKILL_SOURCES: usize = 256;
 const MAX_MEMORY_FILES: usize = 32;
 

@@ -2,6 +2,7 @@
 
 use super::field::{Field, Result};
 use super::{Backing, Definition, Isolation, SandboxConfig, SkillPlace};
+use crate::extension::Code;
 
 pub const GENERAL_PURPOSE: &str = "general-purpose";
 
@@ -25,6 +26,7 @@ impl Definition {
             context_schema: self.context_schema.clone(),
             sandbox: self.sandbox.clone(),
             discover_skills: false,
+            code: Code { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },
             max_steps: self.max_steps,
             ..Self::bare(name, self.model.clone())
         }

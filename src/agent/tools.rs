@@ -119,11 +119,16 @@ fn definition(field: &Field, base: &Path) -> Result<ToolDefinition> {
 
 fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
     let name = field.word()?;
-    check_name(name, MAX_NAME_BYTES).map_err(|message| field.fault(message))?;
-    if approvals::built_in_names().any(|taken| taken == name) {
-        return Err(field.fault(format!("`{name}` is the name of a built-in tool; remove or rename it")));
-    }
+    check_tool_name(name).map_err(|message| field.fault(message))?;
     Ok(name)
+}
+
+pub fn check_tool_name(name: &str) -> std::result::Result<(), String> {
+    check_name(name, MAX_NAME_BYTES)?;
+    if approvals::built_in_names().any(|taken| taken == name) {
+        return Err(format!("`{name}` is the name of a built-in tool; remove or rename it"));
+    }
+    Ok(())
 }
 
 pub fn check_name(name: &str, most: usize) -> std::result::Result<(), String> {

@@ -4,9 +4,11 @@
 use std::path::Path;
 
 use super::approvals::{self, Overrides};
+use super::draft::Written;
 use super::field::{Field, Result, Table};
 use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
-use super::{Definition, ModelConfig, lacking, model, settings, tools};
+use super::{Definition, ModelConfig, code, lacking, model, settings, tools};
+use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
 
 const MAX_LEVELS: usize = 10;
@@ -48,12 +50,33 @@ pub fn read(root: &Field, file: &Path, base: &Path, registries: &Registries) -> 
     Builder::new(base, registries).build(request, start, None)
 }
 
+/// The agent that a program describes.
+pub(super) fn read_written(written: &Written, registries: &Registries) -> Result<Definition> {
+    let root = written.field();
+    let request = Request { written: Some(written), ..Request::read(&root, settings::THREAD_KEYS, registries)? };
+    code::check_place(&root, &request.table, &written.code, true)?;
+    let mut table = root.table(&[settings::KEYS, settings::THREAD_KEYS].concat())?;
+    if let Some(entry) = request.entry.and_then(|entry| entry.written.as_ref()) {
+        table = table.over(entry.field().table(settings::KEYS)?);
+    }
+    let model = match table.get("model") {
+        None if request.layers().any(|layer| layer.code.provider.is_some()) => code::custom_model(),
+        _ => model::read(table.require("model", model::EXAMPLE)?, &written.base)?,
+    };
+    let Code { backend, executor, .. } = written.code.clone();
+    let code = Code { backend, executor, ..Code::default() };
+    let start = Definition { file: written.file.clone(), code, ..Definition::bare(request.name()?, model) };
+    Builder::new(&written.base, registries).build(request, start, None)
+}
+
 /// What the user wrote of one agent.
 struct Request<'a> {
     field: Field<'a>,
     table: Table<'a>,
     entry: Option<&'a AgentEntry>,
     default_name: Option<&'a str>,
+    /// For one that a program describes.
+    written: Option<&'a Written>,
 }
 
 impl<'a> Request<'a> {
@@ -64,7 +87,7 @@ impl<'a> Request<'a> {
             if let Some(options) = table.get("options") {
                 return Err(options.fault("options are for an agent from the registry; add `use`, or remove them"));
             }
-            return Ok(Self { field: field.clone(), table, entry: None, default_name: None });
+            return Ok(Self { field: field.clone(), table, entry: None, default_name: None, written: None });
         };
         let entry = registries.agents.get(used.word()?).map_err(|message| used.fault(message))?;
         let request = Self::of(entry, field, table.get("options"))?;
@@ -73,7 +96,12 @@ impl<'a> Request<'a> {
 
     fn of(entry: &'a AgentEntry, field: &Field<'a>, options: Option<&Field<'a>>) -> Result<Self> {
         let table = options.map_or_else(|| Ok(Table::empty(field)), |options| options.table(entry.options))?;
-        Ok(Self { field: field.clone(), table, entry: Some(entry), default_name: Some(&entry.name) })
+        Ok(Self { field: field.clone(), table, entry: Some(entry), default_name: Some(&entry.name), written: None })
+    }
+
+    /// What brings code to it: its registry entry, and then itself.
+    fn layers(&self) -> impl Iterator<Item = &'a Written> + use<'a> {
+        self.entry.and_then(|entry| entry.written.as_deref()).into_iter().chain(self.written)
     }
 
     fn name(&self) -> Result<&'a str> {
@@ -104,20 +132,33 @@ impl<'a> Builder<'a> {
     }
 
     fn build(&mut self, request: Request, mut agent: Definition, parent: Option<Parent>) -> Result<Definition> {
-        let Request { field, mut table, entry, .. } = request;
+        let layers: Vec<_> = request.layers().collect();
+        let Request { field, mut table, entry, written: own, .. } = request;
+        // A model that it names outranks the provider of its entry.
+        let provider = match table.get("model") {
+            Some(_) => own.and_then(|own| own.code.provider.clone()),
+            None => layers.iter().rev().find_map(|layer| layer.code.provider.clone()),
+        };
         let written = table.get("interrupt_on").cloned();
-        let interrupt_on = match &written {
+        let mut interrupt_on = match &written {
             Some(field) => approvals::read(field)?,
             None => parent.map(|parent| parent.interrupt_on.clone()).unwrap_or_default(),
         };
+        let mut registered = None;
         if let Some(entry) = entry {
             let defaults = Field::root(&entry.settings).table(&[settings::KEYS, entry.options].concat())?;
             // An entry's approvals are defaults, so a parent's are laid over them too.
             let approvals = defaults.read("interrupt_on", approvals::read)?.unwrap_or_default();
-            approvals::lay_over(&mut agent.approvals, &approvals);
+            interrupt_on = approvals.into_iter().chain(interrupt_on).collect();
+            registered = defaults.get("interrupt_on").cloned().filter(|_| entry.written.is_some());
             agent.description = Some(entry.description.clone());
             agent.supervisor = entry.supervisor;
             table = table.over(defaults);
+        }
+        if table.get("model").is_some() {
+            agent.code.provider = provider;
+        } else if provider.is_some() {
+            (agent.model, agent.code.provider) = (code::custom_model(), provider);
         }
         approvals::lay_over(&mut agent.approvals, &interrupt_on);
         settings::read(&mut agent, &table, self.base, parent.map(|parent| parent.agent))?;
@@ -126,17 +167,28 @@ impl<'a> Builder<'a> {
         if table.get("catalog").is_none() && entry.is_some_and(|entry| entry.name != WORKSPACE_AGENT) {
             agent.catalog.clear();
         }
+        let codes: Vec<_> = layers.iter().map(|layer| &layer.code).collect();
+        code::attach(&mut agent, (&field, &table), &codes, self.registries)?;
 
         let level = parent.map_or(0, |parent| parent.level + 1);
         let as_parent = Parent { agent: &agent, interrupt_on: &interrupt_on, level };
-        let requests = requests(&field, &table, self.registries)?.into_iter();
+        let requests = requests(&field, &table, &layers, self.registries)?.into_iter();
         let subagents = requests.map(|request| self.subagent(request, as_parent)).collect::<Result<_>>()?;
         let agent = agent.with_subagents(subagents);
-        written.map_or(Ok(()), |field| approvals::check_names(&field, &agent))?;
+        written.iter().chain(&registered).try_for_each(|field| approvals::check_names(field, &agent))?;
         Ok(agent)
     }
 
     fn subagent(&mut self, request: Request, parent: Parent) -> Result<Definition> {
+        let Some(written) = request.written else { return self.descend(request, parent) };
+        // It has a folder of its own for relative paths.
+        let mut builder = Builder { base: &written.base, registries: self.registries, subagents: self.subagents };
+        let built = builder.descend(request, parent).map_err(|fault| written.pass_up(fault));
+        self.subagents = builder.subagents;
+        built
+    }
+
+    fn descend(&mut self, request: Request, parent: Parent) -> Result<Definition> {
         if parent.level == MAX_LEVELS {
             return Err(request.field.fault(format!("subagents go more than {MAX_LEVELS} levels deep; move some up")));
         }
@@ -147,13 +199,19 @@ impl<'a> Builder<'a> {
         if request.entry.is_none() {
             request.table.require("description", "Finds sources.")?.word()?;
         }
-        let start = parent.agent.child(request.name()?);
+        let mut start = parent.agent.child(request.name()?);
+        start.file = request.written.and_then(|written| written.file.clone()).or(start.file);
         self.build(request, start, Some(parent))
     }
 }
 
 /// An agent's subagents and workers. All their names and options are checked before any is built.
-fn requests<'a>(field: &Field<'a>, table: &Table<'a>, registries: &'a Registries) -> Result<Vec<Request<'a>>> {
+fn requests<'a>(
+    field: &Field<'a>,
+    table: &Table<'a>,
+    layers: &[&'a Written],
+    registries: &'a Registries,
+) -> Result<Vec<Request<'a>>> {
     let entry = |name, field: &Field| registries.agents.get(name).map_err(|message| field.fault(message));
     let mut requests = Vec::new();
     for key in ["workers", "subagents"] {
@@ -163,6 +221,15 @@ fn requests<'a>(field: &Field<'a>, table: &Table<'a>, registries: &'a Registries
                 false => Request::of(entry(item.word()?, &item)?, &item, None)?,
             });
         }
+    }
+    for written in layers.iter().flat_map(|layer| &layer.subagents) {
+        let read = || {
+            let request = declared(&written.field(), registries)?;
+            code::check_place(&request.field, &request.table, &written.code, false)?;
+            request.name()?;
+            Ok(Request { written: Some(written), ..request })
+        };
+        requests.push(read().map_err(|fault| written.pass_up(fault))?);
     }
     if let Some(option) = table.get(WORKSPACE_WORKER)
         && (option.is_map() || option.flag()?)

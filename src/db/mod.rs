@@ -23,7 +23,7 @@ pub use executions::{ExecutionFilter, ExecutionRow, NewExecution, Unfinished};
 pub use files::ChangeCursor;
 pub use journal::Append;
 pub use leases::{Claim, NodeId, Renewed};
-pub use open::Location;
+pub use open::{Location, Pool};
 pub use sql::Conn;
 use sql::{Native, params, sql};
 use sqlx::pool::PoolConnection;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, Executor};
+use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, SqliteConnection, SqlitePool};
 
 use super::{Db, Pools, group};
 
@@ -70,6 +70,30 @@ impl fmt::Display for Location {
     }
 }
 
+/// A pool of the embedding program's. Its settings stay as they are.
+pub enum Pool {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
+}
+
+impl Pool {
+    pub async fn location(&self) -> Result<Location, String> {
+        match self {
+            Self::Postgres(pool) => Ok(Location::Postgres(Box::new((*pool.connect_options()).clone()))),
+            Self::Sqlite(pool) => file_of(pool).await.map(Location::Sqlite),
+        }
+    }
+}
+
+async fn file_of(pool: &SqlitePool) -> Result<PathBuf, String> {
+    let file = sqlx::query_scalar("SELECT file FROM pragma_database_list WHERE name = 'main'");
+    let file: String = file.fetch_one(pool).await.map_err(|error| format!("cannot use the pool: {error}"))?;
+    if file.is_empty() {
+        return Err("the pool's database is in memory; give it a file, or call `in_memory` instead".into());
+    }
+    Ok(file.into())
+}
+
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 impl Db {
@@ -81,21 +105,60 @@ impl Db {
         };
         pools.map(Self).map_err(|cause| OpenError { location: location.to_string(), cause: cause.to_string() })
     }
+
+    /// Migrates the database of `pool`, which is at `location`.
+    pub async fn adopt(pool: Pool, location: &Location) -> Result<Self, OpenError> {
+        let pools = match pool {
+            Pool::Sqlite(pool) => adopt_sqlite(pool).await,
+            Pool::Postgres(pool) => adopt_postgres(pool).await,
+        };
+        pools.map(Self).map_err(|cause| OpenError { location: location.to_string(), cause: cause.to_string() })
+    }
+}
+
+async fn adopt_sqlite(readers: SqlitePool) -> Result<Pools, Failure> {
+    let file = file_of(&readers).await?;
+    let _alone = tokio::task::spawn_blocking(move || lock_beside(&file)).await??;
+    // These hold for this connection alone.
+    let options = (*readers.connect_options()).clone().synchronous(SqliteSynchronous::Full).foreign_keys(true);
+    let writer = start_writer(options.disable_statement_logging().connect().await?).await?;
+    Ok(Pools::Sqlite { readers, writer })
+}
+
+async fn adopt_postgres(pool: PgPool) -> Result<Pools, Failure> {
+    // Detached, so that no setting or lock of the migration goes back to the pool.
+    migrate_postgres(pool.acquire().await?.detach()).await?;
+    Ok(Pools::Postgres(pool))
+}
+
+async fn start_writer(mut conn: SqliteConnection) -> Result<group::Writer, Failure> {
+    migrator(sqlx::migrate!("migrations/sqlite")).run(&mut conn).await.map_err(explain)?;
+    Ok(group::Writer::start(conn))
+}
+
+async fn migrate_postgres(mut conn: PgConnection) -> Result<(), Failure> {
+    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut conn).await?;
+    if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
+        return Err(format!("its encoding is {encoding}, which cannot hold all text; create it with UTF8").into());
+    }
+    conn.execute("SET client_min_messages = warning").await?;
+    migrator(sqlx::migrate!("migrations/postgres")).run(&mut conn).await.map_err(explain)?;
+    Ok(conn.close().await?)
 }
 
 async fn open_sqlite(file: &Path) -> Result<Pools, Failure> {
     let path = file.to_owned();
     let _alone = tokio::task::spawn_blocking(move || lock_beside(&path)).await??;
     let options = SqliteConnectOptions::new().filename(file).busy_timeout(PATIENCE).disable_statement_logging();
-    let mut conn =
+    let conn =
         options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full).connect().await?;
-    migrator(sqlx::migrate!("migrations/sqlite")).run(&mut conn).await.map_err(explain)?;
+    let writer = start_writer(conn).await?;
     let readers = SqlitePoolOptions::new()
         .max_connections(SQLITE_READERS)
         .acquire_timeout(PATIENCE)
         .test_before_acquire(false)
         .connect_lazy_with(options.pragma("query_only", "ON"));
-    Ok(Pools::Sqlite { readers, writer: group::Writer::start(conn) })
+    Ok(Pools::Sqlite { readers, writer })
 }
 
 /// sqlx does not lock a SQLite database while it migrates. This also creates the file, readable by its owner alone.
@@ -113,14 +176,7 @@ fn lock_beside(file: &Path) -> std::io::Result<File> {
 async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Pools, Failure> {
     let options = options.clone().disable_statement_logging();
     let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect());
-    let mut conn = connecting.await.map_err(|_| "it did not answer in time")??;
-    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut conn).await?;
-    if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
-        return Err(format!("its encoding is {encoding}, which cannot hold all text; create it with UTF8").into());
-    }
-    conn.execute("SET client_min_messages = warning").await?;
-    migrator(sqlx::migrate!("migrations/postgres")).run(&mut conn).await.map_err(explain)?;
-    conn.close().await?;
+    migrate_postgres(connecting.await.map_err(|_| "it did not answer in time")??).await?;
 
     // A node that freezes inside a transaction must lose its row locks before its leases run out.
     let idle_limit = (lease.as_millis() * 3 / 4).to_string();

@@ -1,15 +1,24 @@
 //! A workspace and a shell of your own, such as those of a remote sandbox.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{BoxError, Scope, TextSink};
 
+/// For each call but `execute`.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// Keeps the files of `/workspace`. A path is relative to that, as in `src/a.py`.
 ///
 /// The file tools work on a local copy, under the agent's permissions and approvals. It is brought up to date before a
-/// call, and what the call changed is written here before its result is stored.
+/// call, and what the call changed is written here before its result is stored. All agents of a thread share that copy,
+/// so the scope names no subagent.
+///
+/// A call has 60 seconds, and the text of its error is shown to the model and to clients. A workspace holds up to
+/// 100,000 files and 4 GiB. The file tools do not see a file over 64 MiB, or one whose path is not plain and relative.
 pub trait FileBackend: Send + Sync + 'static {
     /// Every file of the thread's workspace, at any depth.
     fn list(&self, scope: &Scope) -> impl Future<Output = Result<Vec<FileEntry>, BoxError>> + Send;
@@ -44,7 +53,8 @@ impl FileEntry {
 /// Runs commands in place of Holdfast's own shell, where the [`FileBackend`]'s files are at `/workspace`. Confining
 /// them is up to you.
 pub trait Executor: Send + Sync + 'static {
-    /// Puts a file at an absolute path, with its folders. Skills arrive this way, before a command can need them.
+    /// Puts a file at an absolute path, with its folders. Before each command, the skills' new and changed files
+    /// arrive this way: up to 10,000 files and 64 MiB in all, with 60 seconds for each.
     fn upload(
         &self,
         scope: &Scope,
@@ -87,6 +97,20 @@ impl CommandOutput {
     pub fn exited(exit_code: i32) -> Self {
         Self { exit_code }
     }
+}
+
+/// Words the error or the panic of a call.
+pub(crate) async fn caught<T>(call: impl Future<Output = Result<T, BoxError>>) -> Result<T, String> {
+    match AssertUnwindSafe(call).catch_unwind().await {
+        Ok(result) => result.map_err(|error| format!("{:.500}", error.to_string())),
+        Err(_) => Err("it panicked".into()),
+    }
+}
+
+/// The same, within [`CALL_TIMEOUT`].
+pub(crate) async fn bounded<T>(call: impl Future<Output = Result<T, BoxError>>) -> Result<T, String> {
+    let late = |_| Err(format!("it gave no answer in {} s", CALL_TIMEOUT.as_secs()));
+    tokio::time::timeout(CALL_TIMEOUT, caught(call)).await.unwrap_or_else(late)
 }
 
 type Pending<'a, T> = BoxFuture<'a, Result<T, BoxError>>;

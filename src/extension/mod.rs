@@ -12,8 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use backend::{CommandOutput, CommandRequest, Executor, FileBackend, FileEntry};
-pub(crate) use backend::{DynBackend, DynExecutor};
-pub(crate) use middleware::DynMiddleware;
+pub(crate) use backend::{DynBackend, DynExecutor, bounded, caught};
+pub(crate) use middleware::{DynMiddleware, Hooks};
 pub use middleware::{Middleware, ToolOutput, ToolRequest};
 pub(crate) use provider::DynProvider;
 pub use provider::{ModelReply, ModelRequest, Provider, ProviderError, TextSink};

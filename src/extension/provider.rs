@@ -29,7 +29,7 @@ pub struct ModelRequest {
     pub system: String,
     /// Oldest first. Their ids name them within this request alone.
     pub messages: Vec<Message>,
-    /// The tools on offer. A request for a summary has none.
+    /// The tools on offer. Only a request for a summary has none.
     pub tools: Vec<ToolSpec>,
 }
 

@@ -48,6 +48,8 @@ impl Tool {
         let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
         let mut parameters = settings.into_generator().into_root_schema_for::<A>();
         parameters.remove("title");
+        // Some refuse an object that lists none.
+        parameters.ensure_object().entry("properties").or_insert_with(|| Value::Object(Default::default()));
         let call = move |args: Value, scope| {
             let running = serde_json::from_value(args).map(|args| function(args, scope));
             async move {

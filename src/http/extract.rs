@@ -66,7 +66,7 @@ impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
     }
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let malformed = |detail: String| Error::new(ErrorCode::MalformedRequest, detail);
     let bytes = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes) {
         blank if blank.trim_ascii().is_empty() => b"{}",

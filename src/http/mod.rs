@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{Method, Uri};
+pub use extract::parse as parse_body;
 pub use server::serve;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -41,6 +42,19 @@ fn routes() -> Routes {
 }
 
 pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {
+    lingering(api(runtime, heartbeat).layer(axum::middleware::from_fn(guard::keyless)))
+}
+
+/// For an app that has its own authentication.
+pub fn unguarded_router(runtime: Runtime, heartbeat: Duration) -> Router {
+    lingering(api(runtime, heartbeat))
+}
+
+fn lingering(router: Router) -> Router {
+    router.layer(axum::middleware::map_request(linger::wrap))
+}
+
+fn api(runtime: Runtime, heartbeat: Duration) -> Router {
     Router::from(routes())
         .fallback(async |uri: Uri| {
             Error::not_found(format!("there is no route {:.200}; see /openapi.json", uri.path()))
@@ -48,7 +62,5 @@ pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             Error::new(ErrorCode::MethodNotAllowed, format!("{:.200} does not take {method}", uri.path()))
         })
-        .layer(axum::middleware::from_fn(guard::keyless))
-        .layer(axum::middleware::map_request(linger::wrap))
         .with_state(Arc::new(App { runtime, heartbeat }))
 }

@@ -271,6 +271,8 @@ pub enum Place {
     Thread,
     Store(Vec<String>),
     Host(String),
+    /// With the embedding program's file backend.
+    Backend,
 }
 
 /// What the tool door made of a call, as the reply came in.

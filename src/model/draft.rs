@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::fault::Fault;
 use super::{Answer, Delta, json};
-use crate::protocol::{Args, Part, Reply, ToolCall, Turn, Usage};
+use crate::protocol::{Args, MessageCall, Part, Reply, ToolCall, Turn, Usage};
 
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 pub const MAX_PARTS: usize = 1024;
@@ -97,6 +97,17 @@ impl<'a> Draft<'a> {
         self.append(call, arguments)
     }
 
+    /// Puts the final text in place of what was streamed. Listeners get the rest, if it goes on from what they have.
+    pub fn set_text(&mut self, part: PartId, text: &str) -> Result<(), Fault> {
+        if let Some(rest) = text.strip_prefix(self.parts[part.0].text.as_str()) {
+            return self.append(part, rest);
+        }
+        self.bytes -= std::mem::take(&mut self.parts[part.0].text).len();
+        self.grow(text.len())?;
+        self.parts[part.0].text = text.into();
+        Ok(())
+    }
+
     /// Gives a call whichever of the two it still lacks.
     pub fn identify(&mut self, call: PartId, id: &str, name: &str) -> Result<(), Fault> {
         let call = &mut self.parts[call.0];
@@ -169,6 +180,27 @@ fn call(part: DraftPart, cut: bool) -> ToolCall {
     ToolCall { id: part.id, name: part.name, args: args.unwrap_or_default(), malformed, opaque: part.opaque }
 }
 
+/// A call that code made, held to the limits of a model's. Its id is still to be settled.
+pub fn call_of(MessageCall { id, name, args }: MessageCall) -> ToolCall {
+    let (name, text) = (name.chars().take(MAX_NAME_CHARS).collect(), Value::Object(args).to_string());
+    call(DraftPart { kind: Kind::Call, text, id, name, opaque: None }, false)
+}
+
+/// Holds a reply that code has changed to the limits of a draft.
+pub fn check_size(reply: &Reply) -> Result<(), String> {
+    let bytes = reply.parts.iter().map(|part| match part {
+        Part::Text(text) | Part::Reasoning { text, .. } => text.len(),
+        Part::Call(call) => serde_json::to_vec(&call.args).map_or(0, |json| json.len()),
+    });
+    if reply.parts.len() > MAX_PARTS {
+        Err(format!("the reply has more than {MAX_PARTS} parts"))
+    } else if bytes.sum::<usize>() > MAX_REPLY_BYTES {
+        Err(format!("the reply is over {} MiB", MAX_REPLY_BYTES >> 20))
+    } else {
+        Ok(())
+    }
+}
+
 fn parse_arguments(text: &str) -> Result<Args, String> {
     if text.trim().is_empty() {
         return Ok(Args::new());
@@ -184,7 +216,7 @@ fn parse_arguments(text: &str) -> Result<Args, String> {
 }
 
 /// Replaces each id that some provider would refuse, or that the conversation already has.
-fn settle_ids(reply: &mut Reply, turns: &[Arc<Turn>]) {
+pub fn settle_ids(reply: &mut Reply, turns: &[Arc<Turn>]) {
     let earlier = turns.iter().filter_map(|turn| match turn.as_ref() {
         Turn::Assistant(reply) => Some(reply.calls()),
         _ => None,

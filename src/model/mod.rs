@@ -7,8 +7,10 @@
 mod anthropic;
 mod body;
 mod chat;
+mod custom;
 mod draft;
 pub(crate) mod endpoint;
+pub(crate) mod exchange;
 mod fault;
 mod json;
 mod remote;
@@ -25,12 +27,14 @@ use std::time::{Duration, Instant};
 
 pub use body::Encodings;
 
+use self::custom::Custom;
 use self::draft::Draft;
 use self::endpoint::Env;
 use self::fault::Fault;
 use self::remote::Remote;
 use self::scripted::Scripts;
 use crate::agent::{BadSetting, ModelConfig, Provider};
+use crate::extension::{DynProvider, Scope};
 use crate::protocol::{ModelCall, Reply, ToolSpec, Try, Turn};
 
 /// An agent's model, with its fallbacks.
@@ -41,6 +45,7 @@ pub struct Model {
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
+    pub scope: &'a Scope,
     pub system: &'a str,
     pub turns: &'a [Arc<Turn>],
     pub tools: &'a [ToolSpec],
@@ -81,14 +86,20 @@ pub struct Failure {
 
 impl Model {
     /// Checks the settings and reads keys from the environment. Touches neither the network nor the disk.
-    pub fn new(config: &ModelConfig) -> Result<Self, BadSetting> {
-        Self::with_env(config, &|name| std::env::var(name).ok())
+    ///
+    /// A `custom` provider answers in place of the first model.
+    pub(crate) fn new(config: &ModelConfig, custom: Option<Arc<dyn DynProvider>>) -> Result<Self, BadSetting> {
+        Self::with_env(config, custom, &|name| std::env::var(name).ok())
     }
 
-    fn with_env(config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
+    fn with_env(
+        config: &ModelConfig,
+        mut custom: Option<Arc<dyn DynProvider>>,
+        env: Env<'_>,
+    ) -> Result<Self, BadSetting> {
         let configs = std::iter::successors(Some(config), |config| config.fallback.as_deref());
         let chain = configs.enumerate().map(|(depth, config)| {
-            Candidate::new(config, env)
+            Candidate::new(config, custom.take(), env)
                 .map_err(|bad| BadSetting::new(format!("model.{}{}", "fallback.".repeat(depth), bad.key), bad.message))
         });
         Ok(Self { chain: chain.collect::<Result<_, _>>()? })
@@ -99,12 +110,23 @@ impl Model {
         match &self.chain[0].source {
             Source::Remote(remote) => remote.sees_images(),
             Source::Scripts { vision, .. } => *vision,
+            Source::Custom(custom) => custom.vision,
         }
     }
 
     /// That of the first model.
     pub fn context_window(&self) -> Option<u32> {
         self.chain[0].context_window
+    }
+
+    /// The name that the record of a try has.
+    pub fn label(&self, at: Try) -> &str {
+        &self.chain[self.place(at)].label
+    }
+
+    /// The try may have been recorded under a configuration with more fallbacks.
+    fn place(&self, at: Try) -> usize {
+        (at.model as usize).min(self.chain.len() - 1)
     }
 
     /// Asks once. Dropping the future stops the request.
@@ -115,14 +137,14 @@ impl Model {
         on_delta: &mut (dyn FnMut(Delta<'_>) + Send),
     ) -> Attempt {
         let started = Instant::now();
-        // The try may have been recorded under a configuration with more fallbacks.
-        let place = (at.model as usize).min(self.chain.len() - 1);
+        let place = self.place(at);
         let candidate = &self.chain[place];
 
         let mut draft = Draft::new(on_delta);
         let (written, maker) = match &candidate.source {
             Source::Remote(remote) => (remote.ask(request, &mut draft).await, Some(remote.maker())),
             Source::Scripts { scripts, .. } => (scripts.play(request.turns, &mut draft).await, None),
+            Source::Custom(custom) => (custom.ask(request, &mut draft).await, None),
         };
         let call = ModelCall {
             model: candidate.label.clone(),
@@ -142,7 +164,7 @@ impl Model {
         let fallback = self.chain.get(place + 1).map(|_| (Try { model: model + 1, failures: 0 }, Duration::ZERO));
         let secrets = match &candidate.source {
             Source::Remote(remote) => remote.secrets(),
-            Source::Scripts { .. } => &[],
+            Source::Scripts { .. } | Source::Custom(_) => &[],
         };
         Failure {
             message: format!("{}: {}", candidate.label, fault.public_message(secrets)),
@@ -170,10 +192,16 @@ struct Candidate {
 enum Source {
     Remote(Box<Remote>),
     Scripts { scripts: Scripts, vision: bool },
+    Custom(Custom),
 }
 
 impl Candidate {
-    fn new(config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
+    fn new(config: &ModelConfig, custom: Option<Arc<dyn DynProvider>>, env: Env<'_>) -> Result<Self, BadSetting> {
+        let ModelConfig { context_window, max_retries, .. } = *config;
+        if let Some(provider) = custom {
+            let (label, source) = (format!("custom:{}", config.name), Source::Custom(Custom::new(provider, config)));
+            return Ok(Self { label, context_window, max_retries, source });
+        }
         let remote = |wire| Remote::new(wire, config, env).map(|remote| Source::Remote(Box::new(remote)));
         let source = match &config.provider {
             Provider::OpenAi => remote(&chat::Chat)?,
@@ -183,11 +211,6 @@ impl Candidate {
                 Source::Scripts { scripts: Scripts::parse(text)?, vision: config.vision.unwrap_or(true) }
             }
         };
-        Ok(Self {
-            label: config.label(),
-            context_window: config.context_window,
-            max_retries: config.max_retries,
-            source,
-        })
+        Ok(Self { label: config.label(), context_window, max_retries, source })
     }
 }

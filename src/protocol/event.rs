@@ -21,64 +21,119 @@ pub struct Event {
 /// In a delta, `offset` counts the UTF-8 bytes of the text that came before it.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum EventBody {
+    /// The agent has begun.
     ExecutionStarted,
+    /// A pause has been answered.
     ExecutionResumed,
+    /// It has ended by a cancel.
     ExecutionCancelled,
+    /// It waits for a person.
+    #[non_exhaustive]
     ExecutionInterrupted {
+        /// Every call that waits.
         interrupts: Vec<Interrupt>,
     },
+    /// It has ended with an answer.
+    #[non_exhaustive]
     ExecutionCompleted {
+        /// The final text.
         output: String,
+        /// The same as JSON, for an agent with a `response_format`.
         structured_output: Option<serde_json::Value>,
     },
+    /// It has ended with no answer.
+    #[non_exhaustive]
     ExecutionFailed {
+        /// Why it failed.
         error: ExecutionError,
     },
+    /// A model's reply has been stored.
+    #[non_exhaustive]
     MessageCompleted {
+        /// The message.
         message: Message,
     },
+    /// A call has begun.
+    #[non_exhaustive]
     ToolCallStarted {
+        /// The id of the call.
         tool_call_id: String,
+        /// The name of the tool.
         name: String,
+        /// Those that it runs with.
         #[schema(value_type = Object)]
         args: Args,
     },
+    /// A call has its result.
+    #[non_exhaustive]
     ToolCallCompleted {
+        /// The id of the call.
         tool_call_id: String,
+        /// The name of the tool.
         name: String,
+        /// Whether it succeeded.
         status: ResultStatus,
+        /// The text of the result.
         content: String,
+        /// Why it failed.
         error: Option<ToolError>,
     },
+    /// The plan has changed.
+    #[non_exhaustive]
     TodosUpdated {
+        /// The whole plan.
         todos: Vec<Todo>,
     },
     /// The model is asked again. Drop that agent's deltas since its last stored event.
+    #[non_exhaustive]
     ModelRetry {
+        /// Why the last attempt failed.
         reason: String,
+        /// The wait before the next attempt.
         delay_ms: u64,
     },
     /// The model is sent this in place of the earlier messages, which stay in the thread.
+    #[non_exhaustive]
     ContextCompacted {
+        /// The summary.
         summary: String,
     },
+    /// Something is amiss, and the execution goes on.
+    #[non_exhaustive]
     Warning {
+        /// The message.
         message: String,
     },
+    /// A piece of a reply's text.
+    #[non_exhaustive]
     MessageDelta {
+        /// The id of the reply.
         message_id: String,
+        /// The piece.
         text: String,
+        /// The UTF-8 bytes that came before it.
         offset: usize,
     },
+    /// A piece of a model's reasoning.
+    #[non_exhaustive]
     ReasoningDelta {
+        /// The id of the reply.
         message_id: String,
+        /// The piece.
         text: String,
+        /// The UTF-8 bytes that came before it.
         offset: usize,
     },
+    /// A piece of a command's output.
+    #[non_exhaustive]
     ToolOutputDelta {
+        /// The id of the call.
         tool_call_id: String,
+        /// The piece.
         text: String,
+        /// The UTF-8 bytes that came before it.
         offset: usize,
     },
 }

@@ -7,49 +7,67 @@ use super::Args;
 
 /// A call that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
 pub struct Interrupt {
     /// 32 lowercase hex digits.
     pub id: String,
+    /// What is asked of the person.
     pub kind: InterruptKind,
+    /// The id of the call.
     pub tool_call_id: String,
+    /// The name of the tool.
     pub name: String,
+    /// As the model wrote them.
     #[schema(value_type = Object)]
     pub args: Args,
+    /// Null for the main agent.
     pub subagent_name: Option<String>,
+    /// What may be answered.
     pub allowed_decisions: Vec<DecisionKind>,
     /// A unified diff, for a file change.
     pub preview: Option<String>,
 }
 
+/// What is asked of a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum InterruptKind {
+    /// Whether a call may run.
     Approval,
+    /// The answer to `ask_human`.
     Question,
 }
 
 /// A person's answer to an interrupt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Decision {
     /// Run the call as it is.
     // With braces, serde refuses stray fields such as `args`, which a unit variant would ignore.
     Approve {},
     /// Run it with these arguments in place of the model's.
     Edit {
+        /// The new arguments, whole.
         #[schema(value_type = Object)]
         args: Args,
     },
     /// Do not run it. The model gets an error with the message.
     Reject {
+        /// For the model.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         message: Option<String>,
     },
     /// Do not run it. The model gets the message as the call's result.
-    Respond { message: String },
+    Respond {
+        /// For the model.
+        message: String,
+    },
 }
 
 impl Decision {
+    /// Which of the decisions it is.
     pub fn kind(&self) -> DecisionKind {
         match self {
             Self::Approve {} => DecisionKind::Approve,
@@ -60,18 +78,25 @@ impl Decision {
     }
 }
 
+/// A decision without its content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum DecisionKind {
+    /// Run the call.
     Approve,
+    /// Run it with other arguments.
     Edit,
+    /// Refuse it.
     Reject,
+    /// Answer in its place.
     Respond,
 }
 
 impl DecisionKind {
-    pub const ALL: [Self; 4] = [Self::Approve, Self::Edit, Self::Reject, Self::Respond];
+    pub(crate) const ALL: [Self; 4] = [Self::Approve, Self::Edit, Self::Reject, Self::Respond];
 
+    /// As it is in JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Approve => "approve",

@@ -5,14 +5,20 @@ use utoipa::ToSchema;
 
 use super::{Args, Block, Part, Reply, ToolResult, Turn, text_of};
 
+/// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
 pub struct Message {
+    /// Names it within its thread.
     pub id: String,
+    /// Who said it.
     pub role: Role,
+    /// What was said.
     pub content: Content,
     /// What the model showed of its reasoning.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<String>,
+    /// For an assistant message: the calls that it asks for.
     pub tool_calls: Vec<MessageCall>,
     /// For a tool message: the call that it answers.
     pub tool_call_id: Option<String>,
@@ -20,23 +26,32 @@ pub struct Message {
     pub status: Option<ResultStatus>,
 }
 
+/// Who said a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
+    /// The caller.
     User,
+    /// The model.
     Assistant,
+    /// A tool, in answer to a call.
     Tool,
 }
 
+/// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ResultStatus {
+    /// It succeeded.
     Ok,
+    /// It failed, or did not run.
     Error,
 }
 
 impl ResultStatus {
-    pub fn of(result: &ToolResult) -> Self {
+    pub(crate) fn of(result: &ToolResult) -> Self {
         if result.error.is_some() { Self::Error } else { Self::Ok }
     }
 }
@@ -44,30 +59,58 @@ impl ResultStatus {
 /// Text, or blocks where there is more than text.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Content {
+    /// Text alone.
     Text(String),
+    /// Text with images or files.
     Blocks(Vec<ContentBlock>),
 }
 
 /// `data` is base64.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ContentBlock {
-    Text { text: String },
-    Image { media_type: String, data: String },
-    File { media_type: String, data: String },
+    /// Text.
+    #[non_exhaustive]
+    Text {
+        /// The text.
+        text: String,
+    },
+    /// An image.
+    #[non_exhaustive]
+    Image {
+        /// Such as `image/png` or `application/pdf`.
+        media_type: String,
+        /// In base64.
+        data: String,
+    },
+    /// A document.
+    #[non_exhaustive]
+    File {
+        /// Such as `image/png` or `application/pdf`.
+        media_type: String,
+        /// In base64.
+        data: String,
+    },
 }
 
+/// A call that a model asks for.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
 pub struct MessageCall {
+    /// Unique in its conversation.
     pub id: String,
+    /// The name of the tool.
     pub name: String,
+    /// The arguments.
     #[schema(value_type = Object)]
     pub args: Args,
 }
 
 impl Message {
-    pub fn of_turn(id: &str, turn: &Turn) -> Self {
+    pub(crate) fn of_turn(id: &str, turn: &Turn) -> Self {
         match turn {
             Turn::User(blocks) => Self::new(id.to_owned(), Role::User, Content::of(blocks)),
             Turn::Assistant(reply) => Self::of_reply(id, reply),
@@ -75,7 +118,7 @@ impl Message {
         }
     }
 
-    pub fn of_reply(id: &str, reply: &Reply) -> Self {
+    pub(crate) fn of_reply(id: &str, reply: &Reply) -> Self {
         let thoughts = reply.parts.iter().filter_map(|part| match part {
             Part::Reasoning { text, .. } => Some(text.as_str()),
             _ => None,
@@ -92,7 +135,7 @@ impl Message {
         }
     }
 
-    pub fn of_result(result: &ToolResult) -> Self {
+    pub(crate) fn of_result(result: &ToolResult) -> Self {
         Self {
             tool_call_id: Some(result.call_id.clone()),
             status: Some(ResultStatus::of(result)),

@@ -16,7 +16,7 @@ pub use error::{Error, ErrorCode};
 pub use event::{Event, EventBody};
 pub use ids::{ExecutionId, Owner, Position, ThreadId, Timestamp, new_id};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
-pub use message::{Message, MessageCall, ResultStatus};
+pub use message::{Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, Try, Usage};
 pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,

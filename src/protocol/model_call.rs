@@ -7,9 +7,11 @@ use super::Timestamp;
 
 /// Tokens, as the provider counted them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Usage {
     /// All of the prompt, whether or not it came from the provider's cache.
     pub input_tokens: u64,
+    /// All of the reply.
     pub output_tokens: u64,
 }
 

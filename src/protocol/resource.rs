@@ -102,57 +102,83 @@ impl ExecutionStatus {
 
 /// Why an execution failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct ExecutionError {
+    /// The kind of failure.
     pub code: ExecutionErrorCode,
+    /// The cause, for a person.
     pub message: String,
     /// Whether the same input may succeed later.
     pub retryable: bool,
 }
 
 impl ExecutionError {
-    pub fn lasting(code: ExecutionErrorCode, message: impl Into<String>) -> Self {
+    pub(crate) fn lasting(code: ExecutionErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), retryable: false }
     }
 }
 
+/// The kinds of failure of an execution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ExecutionErrorCode {
+    /// The model gave no usable reply.
     ModelError,
+    /// It reached `limits.max_steps`.
     StepLimit,
+    /// The answer does not fit `response_format`.
     InvalidOutput,
+    /// The agent is not set up to work.
     ConfigurationError,
+    /// The agent's tools or mounts changed under it.
     IncompatibleTopology,
+    /// The thread's files could not be kept or restored.
     WorkspaceError,
+    /// It was cut off too many times in a row.
     CrashLoop,
+    /// A fault in Holdfast; the log has the cause.
     InternalError,
 }
 
 /// A thread as an execution left it, or as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
 pub struct ThreadState {
+    /// Oldest first.
     pub messages: Vec<Message>,
+    /// The agent's plan.
     pub todos: Vec<Todo>,
+    /// The thread's files.
     pub files: Vec<FileInfo>,
     /// The last result of each subagent that has `capture_output`, by its name.
     #[schema(value_type = Object)]
     pub outputs: Map<String, Value>,
 }
 
+/// A file or a folder of a thread.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
 pub struct FileInfo {
     /// As the agent sees it.
     pub path: String,
+    /// What it is.
     pub kind: FileKind,
     /// In bytes.
     pub size: u64,
 }
 
+/// What a path names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum FileKind {
+    /// A regular file.
     File,
+    /// A folder.
     Folder,
+    /// A symbolic link.
     Link,
+    /// Such as a socket.
     Other,
 }

@@ -6,8 +6,11 @@ use utoipa::ToSchema;
 
 /// A tool as a model is told of it.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
 pub struct ToolSpec {
+    /// What the model calls it by.
     pub name: String,
+    /// What it does, and when to use it.
     pub description: String,
     /// A JSON Schema for the arguments.
     #[schema(value_type = Object)]
@@ -16,29 +19,48 @@ pub struct ToolSpec {
 
 /// How a call failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct ToolError {
+    /// The kind of failure.
     pub code: ToolErrorCode,
     /// Whether the same call may succeed later.
     pub retryable: bool,
 }
 
+/// The kinds of failure of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ToolErrorCode {
+    /// The agent has no such tool.
     UnknownTool,
+    /// The arguments do not fit the tool.
     InvalidArguments,
+    /// What it names does not exist.
     NotFound,
+    /// The agent's permissions forbid it.
     PolicyDenied,
+    /// Something is too large.
     LimitExceeded,
+    /// It took too long.
     Timeout,
+    /// A read or a write failed.
     IoError,
+    /// The tool is not set up to work.
     ConfigurationError,
+    /// It does not fit what is there.
     Conflict,
+    /// The tool reported a failure.
     ToolFailed,
+    /// Something that the tool needs is missing.
     Unavailable,
+    /// The subagent gave no answer.
     SubagentFailed,
+    /// A person refused it.
     Rejected,
+    /// A cancel stopped it.
     Cancelled,
+    /// It was cut off, and may have taken effect.
     OutcomeUnknown,
 }
 
@@ -50,15 +72,23 @@ impl From<ToolErrorCode> for ToolError {
 
 /// One item of the agent's plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Todo {
+    /// What is to be done.
     pub content: String,
+    /// How far it is.
     pub status: TodoStatus,
 }
 
+/// How far an item of the plan is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum TodoStatus {
+    /// Not begun.
     Pending,
+    /// Under way.
     InProgress,
+    /// Done.
     Completed,
 }

@@ -59,6 +59,9 @@ pub struct SkillList {
 
 fn describe(agent: &Agent) -> AgentInfo {
     let notes = match &agent.shell {
+        Ok(_) if agent.executor.is_some() => {
+            vec!["commands go to a custom executor, and Holdfast does not confine them".into()]
+        }
         Ok(shell) => shell.as_ref().map(|shell| shell.notes()).unwrap_or_default(),
         Err(unavailable) => vec![format!("the shell is off: {unavailable}")],
     };
@@ -66,15 +69,16 @@ fn describe(agent: &Agent) -> AgentInfo {
     AgentInfo {
         name: agent.definition.name.clone(),
         description: agent.definition.description.clone(),
-        model: agent.definition.model.label(),
-        sandbox: SandboxInfo { shell: isolation.is_some(), isolation, notes },
+        model: agent.model.label(Default::default()).into(),
+        sandbox: SandboxInfo { shell: isolation.is_some() || agent.executor.is_some(), isolation, notes },
         subagents: agent.subagents().map(|child| child.definition.name.clone()).collect(),
     }
 }
 
 pub(super) fn log(agent: &Agent) {
     let AgentInfo { name, model, sandbox, .. } = describe(agent);
-    info!(agent = name, model, isolation = sandbox.isolation.map_or("no shell", Isolation::as_str), "serving");
+    let otherwise = if sandbox.shell { "custom executor" } else { "no shell" };
+    info!(agent = name, model, isolation = sandbox.isolation.map_or(otherwise, Isolation::as_str), "serving");
     for note in sandbox.notes {
         warn!(agent = name, "{note}");
     }

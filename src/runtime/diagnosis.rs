@@ -86,7 +86,13 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
 
 async fn try_model(agent: &Agent, at: Try) -> (Severity, String) {
     let turns = [Arc::new(Turn::User(vec![Block::Text("Say OK.".into())]))];
-    let request = Request { system: "Answer in one word.", turns: &turns, tools: &[], cache: &Encodings::default() };
+    let request = Request {
+        scope: &Default::default(),
+        system: "Answer in one word.",
+        turns: &turns,
+        tools: &[],
+        cache: &Encodings::default(),
+    };
     let remedy = "check the model's name, base_url and key";
     match tokio::time::timeout(MODEL_PATIENCE, agent.model.attempt(request, at, &mut |_| {})).await {
         Ok(attempt) => match attempt.outcome {

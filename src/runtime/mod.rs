@@ -27,7 +27,7 @@ pub use threads::{NewThread, ThreadPatch};
 pub use watch::Watch;
 
 use crate::agent::Definition;
-use crate::db::{Db, ThreadKey, Transaction};
+use crate::db::{Db, Pool, ThreadKey, Transaction};
 pub use crate::db::{Etag, Location};
 use crate::journal::{Entry, Recorded};
 use crate::protocol::{Error, ErrorCode, Position, Timestamp};
@@ -77,12 +77,27 @@ impl Prepared {
 impl Runtime {
     /// Checks the agents and migrates the database. The error is for the operator.
     pub async fn prepare(options: Options, definitions: Vec<Definition>) -> Result<Prepared, String> {
+        Self::prepare_on(options, None, definitions).await
+    }
+
+    /// The same, through the caller's own pool to the database of `options`, if there is one.
+    pub async fn prepare_on(
+        options: Options,
+        pool: Option<Pool>,
+        definitions: Vec<Definition>,
+    ) -> Result<Prepared, String> {
         let layout = options.layout()?;
         let shared = layout.clone();
         let agents = blocking(move || -> Result<Vec<_>, _> {
             definitions.into_iter().map(|definition| Agent::open(definition, shared.clone())).collect()
         });
-        let (agents, db) = tokio::join!(agents, Db::open(&options.database, options.lease));
+        let db = async {
+            match pool {
+                Some(pool) => Db::adopt(pool, &options.database).await,
+                None => Db::open(&options.database, options.lease).await,
+            }
+        };
+        let (agents, db) = tokio::join!(agents, db);
         let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
         Ok(Prepared { db, layout, agents, lease: options.lease })
     }

@@ -11,7 +11,7 @@ use super::{Acknowledged, Runtime, files};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Entry, Fact, Input, Place, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId};
-use crate::worker::{Agent, blocking};
+use crate::worker::{Agent, backend, blocking};
 
 /// The most executions of one thread that may be unfinished at once.
 const MAX_UNFINISHED: usize = 100;
@@ -192,6 +192,7 @@ fn fit(agent: &Agent, input: Vec<Input>, files: &Files, context: Metadata) -> Re
     for (path, content) in &files.contents {
         let checked = match agent.view.destination(path, &topology) {
             Some(Place::Store(_)) => files::check_store_size(content.size),
+            Some(Place::Backend) => backend::check_size(content.size),
             Some(_) => Ok(()),
             None => Err("it is not a file within /workspace, /tmp or another mount that can be written".into()),
         };

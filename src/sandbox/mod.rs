@@ -27,7 +27,7 @@ pub use path::AgentPath;
 pub use permissions::{Operation, Permissions};
 pub use read::{DirEntry, EntryKind, Opened, Visit};
 pub use resolve::LastLink;
-use shell::Shell;
+use shell::{RemoteShell, Shell};
 
 type Result<T, E = SandboxError> = std::result::Result<T, E>;
 
@@ -36,6 +36,7 @@ type Result<T, E = SandboxError> = std::result::Result<T, E>;
 pub struct Sandbox {
     mounts: Mounts,
     shell: Option<Arc<Shell>>,
+    remote_shell: Option<Arc<RemoteShell>>,
     /// Whether commands see the mounts at their host paths, which then turn up in arguments and links.
     host_paths: bool,
     permissions: Arc<Permissions>,
@@ -47,12 +48,20 @@ impl Sandbox {
     /// With no rules, it acts for the thread's owner.
     pub fn new(mounts: Mounts, shell: Option<Arc<Shell>>) -> Self {
         let host_paths = shell.as_ref().is_some_and(|shell| shell.sees_host_paths());
-        Self { mounts, shell, host_paths, permissions: Arc::default(), approved: false }
+        Self { mounts, shell, remote_shell: None, host_paths, permissions: Arc::default(), approved: false }
     }
 
     /// Makes it act for an agent. Until it is [approved](Self::approved), an `interrupt` rule refuses.
     pub fn with_permissions(self, permissions: Arc<Permissions>) -> Self {
         Self { permissions, ..self }
+    }
+
+    pub fn with_remote_shell(self, remote_shell: Option<Arc<RemoteShell>>) -> Self {
+        Self { remote_shell, ..self }
+    }
+
+    pub fn remote_shell(&self) -> Option<&RemoteShell> {
+        self.remote_shell.as_deref()
     }
 
     /// The same, for a call that a person has approved.

@@ -20,7 +20,9 @@ const VETOED: &str = "it holds the server's data or lies among the threads' fold
 
 /// It need not exist. `None` where the agent does not look for personal skills.
 pub fn personal_folder(definition: &Definition) -> Option<PathBuf> {
-    let usual = || Some(std::env::home_dir().filter(|home| home.is_absolute())?.join(".holdfast/skills"));
+    // An agent whose files are elsewhere is shown nothing of this machine that it does not name.
+    let home = || std::env::home_dir().filter(|home| home.is_absolute() && definition.code.backend.is_none());
+    let usual = || Some(home()?.join(".holdfast/skills"));
     definition.user_skills_dir.clone().or_else(usual).filter(|_| definition.discover_skills && definition.deep_agent)
 }
 

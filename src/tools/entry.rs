@@ -69,7 +69,7 @@ impl Entry {
             self.met.store(lacking.is_empty(), Ordering::Relaxed);
         }
         if self.traits.lacks_shell {
-            lacking.push("It is a command, and the agent's shell is off or cannot be confined on this server.".into());
+            lacking.push("It is a command, and the agent's shell is off, cannot be confined on this server, or is a custom executor.".into());
         }
         lacking
     }

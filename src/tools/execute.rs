@@ -57,6 +57,12 @@ impl Tool for Execute {
         Box::pin(async move {
             let args: Arguments = parse(args)?;
             let timeout = self.timeout_for(args.timeout);
+            if let Some(remote) = context.sandbox.remote_shell() {
+                // It touches no local file: the next refresh brings what it changed.
+                let running =
+                    remote.run(&args.command, timeout, &context.sandbox, &context.cancel, &mut *context.on_output);
+                return Ok(self.report(running.await?, timeout));
+            }
             let shell = shell_of(&context.sandbox)?;
             let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
             let command = Command { work: Work::Script(&args.command), mounts, permissions, timeout };

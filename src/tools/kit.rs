@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, lacking_of};
 use super::roster::Roster;
 use super::tool::{Context, Output, Reach, Result, Tool};
-use super::{catalog, oversize};
+use super::{catalog, hooks, oversize};
+use crate::extension::{Hooks, ToolRequest};
 use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
@@ -118,13 +120,23 @@ impl Kit {
             context.sandbox = context.sandbox.approved();
         }
         let (sandbox, call_id) = (Arc::clone(&context.sandbox), context.call_id.clone());
+        let (middleware, cancel) = (Hooks::of(&self.roster.middleware), context.cancel.clone());
+        // Set once the call starts, where there is middleware to see its result.
+        let mut started = None;
         let attempt = async {
             let entry = self.find(name)?;
             entry.check_available().await?;
             let args = entry.admit(args, &sandbox)?;
-            if context.cancel.is_cancelled() {
+            let mut request = None;
+            if let Some(middleware) = middleware {
+                let (scope, args) = (context.scope.clone(), args.as_object().cloned().unwrap_or_default());
+                let request = request.insert(ToolRequest { scope, id: call_id.clone(), name: name.into(), args });
+                hooks::before(middleware, request, &cancel).await?;
+            }
+            if cancel.is_cancelled() {
                 return Err(SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled before it started."));
             }
+            started = request;
             entry.tool.run(args, context).await
         };
         let mut output = match AssertUnwindSafe(attempt).catch_unwind().await {
@@ -138,12 +150,24 @@ impl Kit {
                 }
             }
         }
-        self.bound(output, sandbox, call_id).await
+        match started.filter(|_| output.delegate.is_none()) {
+            Some(request) => self.conclude(request, output, sandbox, &cancel).await,
+            None => oversize::bound(output, self.roster.result_bytes, sandbox, call_id).await,
+        }
     }
 
-    /// Saves a result that is too large to a file, and gives its ends in its place.
-    pub async fn bound(&self, output: Output, sandbox: Arc<Sandbox>, call_id: String) -> Output {
-        oversize::bound(output, self.roster.result_bytes, sandbox, call_id).await
+    /// Passes a result through the middleware, and bounds it. That of a delegation comes here once its subagent ends.
+    pub async fn conclude(
+        &self,
+        call: ToolRequest,
+        mut output: Output,
+        sandbox: Arc<Sandbox>,
+        cancel: &CancellationToken,
+    ) -> Output {
+        if let Some(middleware) = Hooks::of(&self.roster.middleware) {
+            output = hooks::after(middleware, &call, output, cancel).await;
+        }
+        oversize::bound(output, self.roster.result_bytes, sandbox, call.id).await
     }
 
     /// A digest of a tool's schema and command, if there is such a tool. That of a built-in one is empty, so that an

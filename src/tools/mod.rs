@@ -6,6 +6,7 @@
 
 mod ask;
 mod catalog;
+mod closure;
 mod declared;
 mod delete;
 mod diff;
@@ -16,6 +17,7 @@ mod entry;
 mod execute;
 mod glob;
 mod grep;
+mod hooks;
 mod image;
 mod kit;
 mod ls;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::entry::Entry;
 use super::{
-    ask, declared, delete, download, edit, execute, glob, grep, ls, oversize, read, served, task, todos, write,
+    ask, closure, declared, delete, download, edit, execute, glob, grep, ls, oversize, read, served, task, todos, write,
 };
 use crate::agent::Definition;
+use crate::extension::DynMiddleware;
 use crate::mcp;
 use crate::protocol::DecisionKind;
 
@@ -30,6 +31,7 @@ pub(super) struct Roster {
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
     pub auto_approve: bool,
     pub result_bytes: usize,
+    pub middleware: Vec<Arc<dyn DynMiddleware>>,
     sees_images: bool,
 }
 
@@ -57,11 +59,17 @@ impl Roster {
         attached.push(Entry::built_in(todos::WriteTodos));
         attached.extend((!definition.subagents.is_empty()).then(|| task::entry(&definition.subagents)));
         attached.extend(definition.human_supervised.then(ask::entry));
-        let declare = |tool| declared::entry(tool, config, shell);
+        let declare = |tool| declared::entry(tool, config, shell && definition.code.executor.is_none());
         attached.extend(definition.tools.iter().map(declare));
+        let mut catalog: Vec<_> = definition.catalog.iter().map(declare).collect();
+        for tool in &definition.code.tools {
+            let list = if tool.on_demand { &mut catalog } else { &mut attached };
+            list.push(closure::entry(tool));
+        }
         Self {
             attached,
-            catalog: definition.catalog.iter().map(declare).collect(),
+            catalog,
+            middleware: definition.code.middleware.clone(),
             approvals: definition.approvals.clone(),
             auto_approve: definition.auto_approve,
             result_bytes,

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::extension::Scope;
 use crate::protocol::{Block, Todo, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 
@@ -46,7 +47,7 @@ pub enum Reach {
     Reads,
     /// It may write, but only within the sandbox.
     Files,
-    /// It goes to an MCP server.
+    /// It goes to an MCP server, or to code of the embedding program.
     Outside,
     /// It hands work to a subagent.
     Delegates,
@@ -55,6 +56,7 @@ pub enum Reach {
 /// The surroundings of one call.
 pub struct Context {
     pub call_id: String,
+    pub scope: Scope,
     pub sandbox: Arc<Sandbox>,
     /// Whether a person approved or edited this very call.
     pub approved: bool,

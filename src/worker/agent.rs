@@ -9,9 +9,10 @@ use super::{Layout, View};
 use crate::agent::{
     Backing, BadSetting, Definition, Isolation, McpServer, ModelConfig, RuleMode, SandboxConfig, SkillPlace,
 };
+use crate::extension::DynExecutor;
 use crate::mcp;
 use crate::model::Model;
-use crate::sandbox::shell::{Shell, Unavailable};
+use crate::sandbox::shell::{RemoteShell, Shell, Unavailable};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
 use crate::tools::{self, Toolbox};
 
@@ -40,6 +41,8 @@ pub struct Agent {
     pub view: View,
     pub toolbox: Toolbox,
     pub shell: Opened,
+    /// Where `execute` goes in place of a shell, if the agent has both.
+    pub(crate) executor: Option<Arc<dyn DynExecutor>>,
     pub model: Arc<Model>,
     pub response_format: Option<Arc<Validator>>,
     /// Whether restoring the thread's files undoes all that a call of its own or a subagent's can do in the sandbox.
@@ -74,20 +77,29 @@ impl Agent {
     }
 
     fn assemble(mut definition: Definition, layout: &Arc<Layout>, shared: &mut Shared) -> Result<Self, BadSetting> {
-        let model = share(&mut shared.models, &definition.model, || Model::new(&definition.model).map(Arc::new))?;
+        let model = match definition.code.provider.clone() {
+            // Equal settings do not make two providers the same.
+            custom @ Some(_) => Arc::new(Model::new(&definition.model, custom)?),
+            None => share(&mut shared.models, &definition.model, || Model::new(&definition.model, None).map(Arc::new))?,
+        };
         let mcp = share(&mut shared.servers, &definition.mcp_servers, || {
             mcp::Servers::new(&definition.mcp_servers).map(Arc::new)
         })?;
         let has_commands =
             !definition.tools.is_empty() || !definition.catalog.is_empty() || offers_execute(&definition);
+        let executor =
+            definition.code.executor.clone().filter(|_| definition.sandbox.shell && offers_execute(&definition));
         let shell = match &definition.sandbox {
+            _ if definition.code.executor.is_some() => Ok(None),
             config if config.shell && has_commands => share(&mut shared.shells, config, || open_shell(config, layout))?,
             _ => Ok(None),
         };
         let ready = shell.as_ref().ok().and_then(Option::as_deref);
         let (sees_images, context_window) = (model.sees_images(), model.context_window());
-        let toolbox =
-            Toolbox::new(&definition, tools::Options { shell: ready.is_some(), sees_images, context_window, mcp });
+        let toolbox = Toolbox::new(
+            &definition,
+            tools::Options { shell: ready.is_some() || executor.is_some(), sees_images, context_window, mcp },
+        );
         let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
         let response_format =
             response_format.map_err(|error| BadSetting::new("response_format", error.to_string()))?.map(Arc::new);
@@ -96,6 +108,10 @@ impl Agent {
         let definition = Arc::new(definition);
         let view = View::new(definition.clone(), layout.clone())?;
         view.check(ready)?;
+        if executor.is_some() {
+            let writable = definition.mounts.get(AgentPath::workspace().as_str()).is_some_and(|mount| mount.writable);
+            RemoteShell::check(&view.permissions, writable)?;
+        }
         let subagent = |child: Definition| {
             let name = child.name.clone();
             let within = |bad: BadSetting| BadSetting::new(format!("subagents.{name}.{}", bad.key), bad.message);
@@ -110,7 +126,7 @@ impl Agent {
         };
         let subagents: BTreeMap<_, _> = children.into_iter().map(subagent).collect::<Result<_, _>>()?;
         let undoable = !reaches_host(&definition, ready) && subagents.values().all(|child| child.undoable);
-        Ok(Self { definition, view, toolbox, shell, model, response_format, undoable, subagents })
+        Ok(Self { definition, view, toolbox, shell, executor, model, response_format, undoable, subagents })
     }
 
     /// The subagent that those names lead to.
@@ -127,7 +143,7 @@ impl Agent {
     }
 
     pub fn has_execute(&self) -> bool {
-        self.shell().is_some() && offers_execute(&self.definition)
+        self.executor.is_some() || (self.shell().is_some() && offers_execute(&self.definition))
     }
 
     /// With its permissions and its shell.
@@ -154,8 +170,9 @@ fn open_shell(config: &SandboxConfig, layout: &Layout) -> Result<Opened, BadSett
     }
 }
 
-fn reaches_host(Definition { mounts, skills, .. }: &Definition, shell: Option<&Shell>) -> bool {
-    shell.is_some_and(|shell| shell.isolation() == Isolation::None)
+fn reaches_host(Definition { mounts, skills, code, .. }: &Definition, shell: Option<&Shell>) -> bool {
+    code.backend.is_some()
+        || shell.is_some_and(|shell| shell.isolation() == Isolation::None)
         || mounts.values().any(|mount| mount.writable && matches!(mount.backing, Backing::Host(_)))
         || skills.iter().any(|source| matches!(source.place, SkillPlace::Host { writable: true, .. }))
 }

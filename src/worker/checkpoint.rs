@@ -116,6 +116,14 @@ impl Checkpoints {
         self.with(Workspace::refresh_stores).await
     }
 
+    /// `busy` is whether a call is under way.
+    pub async fn refresh_backend(&self, busy: bool) -> io::Result<()> {
+        if !self.workspace.lock().has_backend() {
+            return Ok(());
+        }
+        self.with(move |workspace| workspace.refresh_backend(busy)).await
+    }
+
     /// Adds the entries for what the effects changed and read.
     pub async fn gather(&self, done: Done, state: &State, outcomes: &mut Outcomes) -> io::Result<()> {
         let Done { entries, touched, writers, read, began } = done;
@@ -123,7 +131,14 @@ impl Checkpoints {
         let Some(execution) = state.current().map(|current| current.id) else { return Ok(()) };
         let before = self.workspace.lock().versions();
         if touched.iter().any(|touched| *touched != Touched::Nothing) {
-            outcomes.haul = self.with(move |workspace| workspace.capture(&touched)).await?;
+            let mut haul = self.with(move |workspace| workspace.capture(&touched)).await?;
+            match haul.unsaved.take() {
+                // An execution must not go on without its request's files.
+                Some((_, notes)) if began => return Err(io::Error::other(notes.join(" "))),
+                Some((code, notes)) => outcomes.tell(code, notes),
+                None => {}
+            }
+            outcomes.haul = haul;
             let refusals = std::mem::take(&mut outcomes.haul.refusals);
             outcomes.tell(ToolErrorCode::LimitExceeded, refusals);
         }

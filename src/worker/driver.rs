@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
+use super::backend::Backend;
 use super::checkpoint::{Checkpoints, Outcomes, failure};
 use super::effects::{Done, Run};
 use super::workspace::{Haul, Workspace};
@@ -227,11 +228,13 @@ impl Driver {
             self.run = Some(self.open(agent.clone(), current).await?);
         }
         let Some((run, files)) = &self.run else { return Ok(()) };
-        // A call under way may have changed a file that the refresh would replace.
-        if !self.under_way.iter().any(is_call)
-            && effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. }))
-        {
-            files.refresh_stores().await.map_err(|error| failure("fetch", &error))?;
+        if effects.iter().any(|effect| !matches!(effect, Effect::AskModel { .. })) {
+            // A call under way may have changed a file that the refresh would replace.
+            let busy = self.under_way.iter().any(is_call);
+            if !busy {
+                files.refresh_stores().await.map_err(|error| failure("fetch", &error))?;
+            }
+            files.refresh_backend(busy).await.map_err(|error| failure("fetch", &error))?;
         }
         for effect in effects {
             let done = run.perform(&effect, &self.state, files);
@@ -243,6 +246,7 @@ impl Driver {
 
     async fn open(&self, agent: Arc<Agent>, current: &Execution) -> Result<(Arc<Run>, Checkpoints), ExecutionError> {
         let definition = agent.definition.clone();
+        let backend = Backend::of(&definition, Run::scope_of(&self.claim, current), self.stop.clone());
         let writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let run = Arc::new(Run::new(
             &self.node,
@@ -255,9 +259,10 @@ impl Driver {
         let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
         let (vault, until) =
             (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());
-        let files =
-            Checkpoints::open(&self.blocking, move || Workspace::open(&folder, &topology, writable, vault, until))
-                .await;
+        let files = Checkpoints::open(&self.blocking, move || {
+            Workspace::open(&folder, &topology, writable, vault, backend, until)
+        })
+        .await;
         Ok((run, files.map_err(|error| failure("restore", &error))?))
     }
 

@@ -169,7 +169,7 @@ impl ThreadFolder {
         let mount = |(at, place)| {
             let host = match place {
                 Place::Thread => self.files().join(volume(&at)),
-                Place::Store(_) => self.store(&at),
+                Place::Store(_) | Place::Backend => self.store(&at),
                 Place::Host(_) => return None,
             };
             Some(Mount { writable: at != AgentPath::results(), at, host, own: true, hide_dot_files: false })

@@ -2,12 +2,15 @@
 //! outcomes. A thread with nothing to do holds no lease, task or memory.
 
 mod agent;
+pub mod backend;
+mod backend_mount;
 mod checkpoint;
 mod driver;
 mod effects;
 mod feed;
 mod identity;
 mod layout;
+mod mirror;
 mod node;
 pub mod store_file;
 mod store_mount;

@@ -3,22 +3,21 @@
 //! The folder is brought up to date before a call. What the call changed becomes writes that expect each item to be
 //! as it was fetched, so a change by another thread is never overwritten unnoticed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::Vault;
+use super::mirror::Mirror;
 use super::store_file::{self, MAX_BYTES, MAX_FILES, StoreFile};
-use super::{Vault, layout};
 use crate::db::{Conn, DbError, Etag, Expect, Expiry};
-use crate::journal::{Change, ChunkId, Content, Node};
+use crate::journal::{Change, Content, Node};
 use crate::protocol::Metadata;
 use crate::sandbox::AgentPath;
-use crate::snapshot::{self, Folder, Scope, Tree};
+use crate::snapshot::Scope;
 
 /// The most that one call may write to a store mount, since it commits at once.
 const MAX_CALL_BYTES: u64 = 64 << 20;
-/// The time of every fetched file. It is in 1980, since zip refuses earlier ones.
-const MODIFIED: i64 = 315_619_200_000_000_000;
 
 /// A change to one item.
 #[derive(Clone, Debug)]
@@ -67,26 +66,14 @@ pub(super) struct StoreMount {
     /// Whether commands may write to it. Under Landlock they can change modes even where not.
     pub writable: bool,
     namespace: Vec<String>,
-    folder: Folder,
-    /// What the disk holds.
-    tree: Tree,
+    copy: Mirror,
     /// By key, the version that the disk holds.
     etags: BTreeMap<String, Etag>,
 }
 
 impl StoreMount {
-    /// Starts from an empty folder, since what an earlier holder left there may never have been committed.
     pub fn open(at: AgentPath, namespace: Vec<String>, writable: bool, host: &Path) -> io::Result<Self> {
-        snapshot::remove_all(host)?;
-        layout::create_private(host)?;
-        Ok(Self {
-            at,
-            writable,
-            namespace,
-            folder: Folder::open(host, None),
-            tree: Tree::default(),
-            etags: BTreeMap::new(),
-        })
+        Ok(Self { at, writable, namespace, copy: Mirror::open(host)?, etags: BTreeMap::new() })
     }
 
     /// Each file's agent path, with the version on disk.
@@ -106,7 +93,7 @@ impl StoreMount {
         let changed = current.iter().filter(|(key, etag)| self.etags.get(*key) != Some(etag)).map(|(key, _)| key);
         for key in &gone.chain(changed).cloned().collect::<Vec<_>>() {
             let item = vault.query(|db| async move { db.read().await?.conn().store_item(namespace, key).await })?;
-            let placed = self.place(key, item.as_ref().map(|(item, _)| StoreFile::from_value(&item.value)))?;
+            let placed = self.copy.place(key, item.as_ref().map(|(item, _)| StoreFile::from_value(&item.value)))?;
             match item.filter(|_| placed) {
                 Some((_, etag)) => self.etags.insert(key.clone(), etag),
                 None => self.etags.remove(key),
@@ -115,37 +102,16 @@ impl StoreMount {
         Ok(())
     }
 
-    /// The store can hold both `/a` and `/a/b`, and a disk cannot. Gives false for the one that comes second.
-    fn place(&mut self, key: &str, file: Option<StoreFile>) -> io::Result<bool> {
-        let path = Path::new(key.trim_start_matches('/'));
-        let is_file = |path: &Path| self.tree.get(path).is_some_and(|branch| matches!(branch.node, Node::File { .. }));
-        if path.ancestors().skip(1).any(is_file) || self.keys_replaced(path, None).iter().any(|other| other != key) {
-            return Ok(false);
-        }
-        let mut chunks = HashMap::new();
-        let node = file.map(|StoreFile { bytes, executable }| {
-            let content = snapshot::split(&bytes[..], &mut |id, bytes| {
-                chunks.insert(id, bytes.to_vec());
-                Ok(())
-            })?;
-            io::Result::Ok(Node::File { mode: if executable { 0o755 } else { 0o644 }, modified: MODIFIED, content })
-        });
-        self.tree.apply(Change { path: path.into(), node: node.transpose()? });
-        self.folder.restore(&self.tree, &Scope::Paths(vec![path.into()]), &mut |ids| assemble(&chunks, ids))?;
-        Ok(true)
-    }
-
     /// The writes that would make the store what the disk is. What the store cannot hold is taken off the disk, with a
     /// note for the model.
     pub fn capture(&mut self, scope: &Scope, notes: &mut Vec<String>) -> io::Result<Vec<StoreWrite>> {
-        let captured = self.folder.capture(&self.tree, scope, &mut |_, _| Ok(()))?;
-        let unread = Node::File { mode: 0, modified: 0, content: Content { size: u64::MAX, chunks: Vec::new() } };
-        let unread = captured.too_large.into_iter().map(|path| Change { path, node: Some(unread.clone()) });
+        let changes = self.copy.changes(scope)?;
         let (mut values, mut refused, mut room) = (BTreeMap::new(), Vec::new(), MAX_CALL_BYTES);
-        for Change { path, node } in captured.changes.into_iter().chain(unread) {
-            if as_item(node.as_ref()).is_some_and(|new| as_item(self.tree.get(&path).map(|old| &old.node)) == Some(new))
+        for Change { path, node } in changes {
+            if as_item(node.as_ref())
+                .is_some_and(|new| as_item(self.copy.tree.get(&path).map(|old| &old.node)) == Some(new))
             {
-                self.tree.apply(Change { path, node });
+                self.copy.tree.apply(Change { path, node });
                 continue;
             }
             let key = path.to_str().map(|path| format!("/{path}")).filter(|key| store_file::path_of(key).is_some());
@@ -165,19 +131,19 @@ impl StoreMount {
                 }
                 (Some(Node::File { mode, content, .. }), _) => {
                     room -= content.size;
-                    Ok(Some(StoreFile { bytes: self.read(&path)?, executable: mode & 0o100 != 0 }))
+                    Ok(Some(StoreFile { bytes: self.copy.read(&path, MAX_BYTES)?, executable: mode & 0o100 != 0 }))
                 }
             };
-            let replaced = self.keys_replaced(&path, node.as_ref());
+            let replaced = self.copy.keys_replaced(&path, node.as_ref());
             values.extend(replaced.into_iter().map(|key| (key, None)));
             match file {
                 Ok(file) => {
                     values.extend(key.zip(file).map(|(key, file)| (key, Some(file.into_value()))));
-                    self.tree.apply(Change { path, node });
+                    self.copy.tree.apply(Change { path, node });
                 }
                 Err(why) => {
                     notes.push(format!("{}/{} was not kept: {why}.", self.at, path.display()));
-                    self.tree.apply(Change { path: path.clone(), node: None });
+                    self.copy.tree.apply(Change { path: path.clone(), node: None });
                     refused.push(path);
                 }
             }
@@ -188,33 +154,9 @@ impl StoreMount {
                 notes.push(format!("{}{key} stays as it was.", self.at));
                 self.etags.remove(&key);
             }
-            self.folder.restore(&self.tree, &Scope::Paths(refused), &mut |ids| assemble(&HashMap::new(), ids))?;
+            self.copy.discard(refused)?;
         }
         Ok(values.into_iter().filter_map(|(key, value)| self.write(key, value)).collect())
-    }
-
-    /// A capture against nothing reads the file without following a link.
-    fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
-        let mut all = Vec::new();
-        self.folder.capture(&Tree::default(), &Scope::Paths(vec![path.into()]), &mut |_, bytes| {
-            all.extend(bytes);
-            if all.len() as u64 > MAX_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
-        })?;
-        Ok(all)
-    }
-
-    /// The keys of the files that would go if `node` took the place of what is at `path`.
-    fn keys_replaced(&self, path: &Path, node: Option<&Node>) -> Vec<String> {
-        let (mut keys, mut open) =
-            (Vec::new(), Vec::from_iter(self.tree.get(path).map(|old| (PathBuf::from(path), old))));
-        while let Some((path, branch)) = open.pop() {
-            match (&branch.node, node) {
-                (Node::File { .. }, _) => keys.push(format!("/{}", path.display())),
-                (_, Some(Node::Folder { .. })) => {}
-                _ => open.extend(branch.children.iter().map(|(name, child)| (path.join(name), child))),
-            }
-        }
-        keys
     }
 
     fn write(&mut self, key: String, value: Option<Metadata>) -> Option<StoreWrite> {
@@ -236,8 +178,4 @@ impl StoreMount {
 /// All that the store keeps of a file.
 fn as_item(node: Option<&Node>) -> Option<(&Content, bool)> {
     if let Some(Node::File { mode, content, .. }) = node { Some((content, mode & 0o100 != 0)) } else { None }
-}
-
-fn assemble(chunks: &HashMap<ChunkId, Vec<u8>>, ids: &[ChunkId]) -> io::Result<Vec<Vec<u8>>> {
-    ids.iter().map(|id| chunks.get(id).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())).collect()
 }

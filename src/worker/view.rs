@@ -34,6 +34,9 @@ impl View {
         for (at, config) in &definition.mounts {
             let key = if at == AgentPath::workspace().as_str() { "workspace".into() } else { format!("mounts.{at}") };
             let at = AgentPath::parse(at).map_err(|error| BadSetting::new(&key, error.message))?;
+            if at == AgentPath::workspace() && definition.code.backend.is_some() && config.backing != Backing::State {
+                return Err(BadSetting::new(key, "the file backend keeps /workspace; remove this setting"));
+            }
             fixed.retain(|mount| mount.at != at);
             if let Backing::Host(host) = &config.backing {
                 layout.check_visible(host, false).map_err(|why| BadSetting::new(key, why))?;
@@ -80,8 +83,10 @@ impl View {
         kept: Option<&Topology>,
     ) -> impl Iterator<Item = (String, Result<Place, String>)> {
         let host = |path: &Path| Place::Host(path.to_string_lossy().into_owned());
+        let has_backend = self.definition.code.backend.is_some();
         let mounts = self.definition.mounts.iter().map(move |(at, config)| {
             let place = match &config.backing {
+                _ if has_backend && at == AgentPath::workspace().as_str() => Ok(Place::Backend),
                 Backing::State => Ok(Place::Thread),
                 Backing::Store(namespace) => namespace.resolve(context).map(Place::Store),
                 Backing::Host(folder) => Ok(host(folder)),

@@ -11,11 +11,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Vault;
+use super::backend::Backend;
+use super::backend_mount::BackendMount;
 use super::layout::{self, ThreadFolder};
 use super::store_mount::{StoreMount, StoreWrite};
 use crate::db::{Conn, DbError, ThreadKey};
 use crate::journal::{Change, Chunk, Node, Place, Topology};
-use crate::protocol::Position;
+use crate::protocol::{Position, ToolErrorCode};
 use crate::sandbox::AgentPath;
 use crate::snapshot::{self, Folder, MAX_CAPTURE_BYTES, MAX_DEPTH, Scope, Tree};
 use crate::tools::Touched;
@@ -30,6 +32,8 @@ pub(super) struct Haul {
     pub writes: Vec<StoreWrite>,
     /// What could not be kept, for the model.
     pub refusals: Vec<String>,
+    /// Why the file backend does not have all of it.
+    pub unsaved: Option<(ToolErrorCode, Vec<String>)>,
 }
 
 impl Haul {
@@ -65,6 +69,7 @@ pub(super) struct Workspace {
     /// Each mount, with its folder in `tree` if it is the thread's own.
     volumes: BTreeMap<AgentPath, Option<PathBuf>>,
     stores: Vec<StoreMount>,
+    backend: Option<BackendMount>,
     /// Uploads that are in `tree` but not yet on disk.
     uploaded: Vec<PathBuf>,
     /// The folders that hold the mounts, and those of the store mounts.
@@ -78,6 +83,7 @@ impl Workspace {
         topology: &Topology,
         writable: impl Fn(&AgentPath) -> bool,
         mut vault: Vault,
+        backend: Option<Backend>,
         until: Position,
     ) -> io::Result<Self> {
         let mut roots = vec![on_disk.path().to_owned(), on_disk.files(), on_disk.stores()];
@@ -95,11 +101,25 @@ impl Workspace {
             }
             volumes.insert(at, volume);
         }
+        let (at, copy) = (AgentPath::workspace(), on_disk.store(&AgentPath::workspace()));
+        let backend = backend.map(|backend| BackendMount::open(backend, writable(&at), &copy)).transpose()?;
+        roots.extend(backend.is_some().then_some(copy));
         vault.changes(Position::default(), until, |change| tree.apply(change))?;
         layout::create_private(&on_disk.files())?;
         let mut folder = Folder::open(&on_disk.files(), Some(on_disk.stamps()));
         folder.restore(&tree, &Scope::All, &mut |ids| vault.fetch(ids))?;
-        Ok(Self { _lock: lock, vault, folder, tree, synced: until, volumes, stores, uploaded: Vec::new(), roots })
+        Ok(Self {
+            _lock: lock,
+            vault,
+            folder,
+            tree,
+            synced: until,
+            volumes,
+            stores,
+            backend,
+            uploaded: Vec::new(),
+            roots,
+        })
     }
 
     pub fn synced(&self) -> Position {
@@ -146,6 +166,15 @@ impl Workspace {
         self.stores.iter_mut().try_for_each(|store| store.refresh(&self.vault))
     }
 
+    pub fn has_backend(&self) -> bool {
+        self.backend.is_some()
+    }
+
+    /// See [`BackendMount::refresh`].
+    pub fn refresh_backend(&mut self, busy: bool) -> io::Result<()> {
+        self.backend.as_mut().map_or(Ok(()), |backend| backend.refresh(busy))
+    }
+
     /// The versions on disk of all files in store mounts, by agent path.
     pub fn versions(&self) -> BTreeMap<String, String> {
         self.stores.iter().flat_map(StoreMount::versions).map(|(path, etag)| (path, etag.0.clone())).collect()
@@ -173,6 +202,10 @@ impl Workspace {
             if self.stores[place].writable || scope != Scope::All {
                 haul.writes.extend(self.stores[place].capture(&scope, &mut haul.refusals)?);
             }
+        }
+        let scope = self.scope(touched, |at, _, rest| (*at == AgentPath::workspace()).then(|| rest.into()));
+        if let Some(backend) = self.backend.as_mut().filter(|backend| backend.writable || scope != Scope::All) {
+            haul.unsaved = backend.save(&scope)?;
         }
         Ok(haul)
     }

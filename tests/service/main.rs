@@ -17,6 +17,7 @@ mod drains;
 mod events;
 mod files;
 mod input;
+mod library;
 mod models;
 mod mounts;
 mod nodes;

@@ -1,7 +1,10 @@
 //! Agents in a registry. An entry is data: keys of `agent.yaml`, over which its user's options and keys are laid.
 
+use std::sync::Arc;
+
 use super::Entry;
 use crate::agent::Requirements;
+use crate::agent::draft::Written;
 use crate::text::yaml::{self, Node};
 
 /// The agent with files and a shell, and every default.
@@ -19,20 +22,28 @@ pub struct AgentEntry {
     /// The keys that `options` may hold.
     pub options: &'static [&'static str],
     pub settings: Node,
+    /// The code and subagents of one that a program has registered.
+    pub(in crate::agent) written: Option<Arc<Written>>,
 }
 
 impl AgentEntry {
     /// A worker. `settings` is YAML.
     pub fn new(name: &str, aliases: &[&str], description: &str, settings: &str) -> Result<Self, yaml::Error> {
-        Ok(Self {
+        let aliases = aliases.iter().map(|&alias| alias.into()).collect();
+        Ok(Self::worker(name, aliases, description, yaml::parse(settings)?))
+    }
+
+    pub(super) fn worker(name: &str, aliases: Vec<String>, description: &str, settings: Node) -> Self {
+        Self {
             name: name.into(),
-            aliases: aliases.iter().map(|&alias| alias.into()).collect(),
+            aliases,
             description: description.into(),
             supervisor: false,
             requires: Requirements::default(),
             options: &["system_prompt", "skills", "discover_skills", "user_skills_dir", "interrupt_on", "tools"],
-            settings: yaml::parse(settings)?,
-        })
+            settings,
+            written: None,
+        }
     }
 }
 

@@ -2,26 +2,30 @@
 //! registration that fails changes nothing.
 
 mod agents;
+mod code;
 mod tools;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 pub use agents::{AgentEntry, WORKSPACE_AGENT};
 
 use super::ToolDefinition;
 use super::nearest::suggest;
+use crate::extension::Tool;
 
 /// Each name is a constant, and a test builds each entry.
 static BUNDLED: LazyLock<Registries> = LazyLock::new(|| {
-    let mut registries = Registries { tools: Registry(Vec::new()), agents: Registry(Vec::new()) };
+    let mut registries = Registries { tools: Registry(Vec::new()), agents: Registry(Vec::new()), closures: Vec::new() };
     registries.agents.register(agents::built_in(), false).expect("the built-in agents have distinct names");
     registries
 });
 
 #[derive(Clone)]
 pub struct Registries {
-    pub tools: Registry<std::sync::Arc<ToolDefinition>>,
+    pub tools: Registry<Arc<ToolDefinition>>,
     pub agents: Registry<AgentEntry>,
+    /// The entries of `tools` that stand for closures.
+    closures: Vec<(Arc<ToolDefinition>, Tool)>,
 }
 
 impl Registries {

@@ -29,7 +29,13 @@ async fn a_broken_connection_matters_only_before_the_end() {
         let cut = stream::once(async move { Err(std::io::Error::other(format!("{:?}", cue.notified().await))) });
         let body = Body::from_stream(stream::iter([Ok(frames(&events))]).chain(cut));
         let model = model(&Server::start([respond(200, &[], body)]).await.config(Provider::OpenAi));
-        let request = Request { system: "", turns: &[user("hi")], tools: &[], cache: &Encodings::default() };
+        let request = Request {
+            scope: &Default::default(),
+            system: "",
+            turns: &[user("hi")],
+            tools: &[],
+            cache: &Encodings::default(),
+        };
         let outcome = model.attempt(request, Try::default(), &mut |_| heard.notify_one()).await.outcome;
         let expected = if ended { Ok("a".into()) } else { Err(true) };
         assert_eq!(outcome.map(|answer| answer.reply.text()).map_err(|failure| failure.retryable), expected);
@@ -147,7 +153,13 @@ async fn dropping_an_attempt_closes_its_request() {
     feed.send(Ok(frames(&[delta(json!({"content": "a"}))]))).await.unwrap();
     let body = Body::from_stream(stream::unfold(body, |mut body| async { Some((body.recv().await?, body)) }));
     let model = model(&Server::start([respond(200, &[], body)]).await.config(Provider::OpenAi));
-    let request = Request { system: "", turns: &[user("hi")], tools: &[], cache: &Encodings::default() };
+    let request = Request {
+        scope: &Default::default(),
+        system: "",
+        turns: &[user("hi")],
+        tools: &[],
+        cache: &Encodings::default(),
+    };
     let heard = tokio::sync::Notify::new();
     let mut on_delta = |_: Delta<'_>| heard.notify_one();
     tokio::select! {

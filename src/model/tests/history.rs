@@ -76,7 +76,13 @@ async fn a_used_cache_gives_the_same_bytes_as_a_fresh_one() {
         let (model, system, tools) =
             (&models[random.usize(..3)], ["", "x"][random.usize(..2)], &tools[..random.usize(..2)]);
         for cache in [&cache, &Encodings::default()] {
-            model.attempt(Request { system, turns: &turns, tools, cache }, Try::default(), &mut |_| {}).await;
+            model
+                .attempt(
+                    Request { scope: &Default::default(), system, turns: &turns, tools, cache },
+                    Try::default(),
+                    &mut |_| {},
+                )
+                .await;
         }
         assert_eq!(server.seen(2 * round).bytes, server.seen(2 * round + 1).bytes);
     }
@@ -101,7 +107,13 @@ async fn a_request_without_tools_says_nothing_of_them() {
     let server = Server::start([]).await;
     let extra_body = serde_json::from_value(json!({"tool_choice": "auto", "stream_options": null})).unwrap();
     let model = model(&ModelConfig { extra_body, ..server.config(Provider::OpenAi) });
-    let request = Request { system: "", turns: &[user("hi")], tools: &[], cache: &Encodings::default() };
+    let request = Request {
+        scope: &Default::default(),
+        system: "",
+        turns: &[user("hi")],
+        tools: &[],
+        cache: &Encodings::default(),
+    };
     model.attempt(request, Try::default(), &mut |_| {}).await;
     let expected = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": "hi"}]});
     assert_eq!(server.seen(0).body, expected);

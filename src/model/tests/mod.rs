@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod chat;
+mod code;
 mod failures;
 mod history;
 mod responses;
@@ -68,7 +69,7 @@ impl Server {
 }
 
 fn try_model(config: &ModelConfig) -> Result<Model, BadSetting> {
-    Model::with_env(config, &|name| match name {
+    Model::with_env(config, None, &|name| match name {
         "TEST_KEY" => Some(format!("{KEY}\n")),
         "TEAM" => Some("team-secret".into()),
         _ => None,
@@ -146,7 +147,13 @@ async fn ask_at(model: &Model, turns: &[Arc<Turn>], at: Try) -> (Attempt, Vec<St
     fn sendable<F: Send>(future: F) -> F {
         future
     }
-    let request = Request { system: "Be brief.", turns, tools: &tools(), cache: &Encodings::default() };
+    let request = Request {
+        scope: &Default::default(),
+        system: "Be brief.",
+        turns,
+        tools: &tools(),
+        cache: &Encodings::default(),
+    };
     let mut deltas = Vec::new();
     let attempt = sendable(model.attempt(request, at, &mut |delta| deltas.push(format!("{delta:?}")))).await;
     (attempt, deltas)

@@ -1,5 +1,6 @@
 //! A thread's files, for its owner, through the same mount table as the agent's but with none of its permissions.
 
+mod backed;
 mod reach;
 
 use std::fs::File;
@@ -80,7 +81,7 @@ impl Runtime {
         Ok(match self.reach(row, move |reach| reach.read(&path)).await? {
             Item::Folder(entries) => Found::Folder(paging.by_name(entries, |file| &file.path)?),
             Item::Own(content) => Found::File { size: content.size, content: self.stream(content) },
-            Item::Store(bytes) => {
+            Item::Bytes(bytes) => {
                 Found::File { size: bytes.len() as u64, content: stream::iter([Ok(bytes.into())]).boxed() }
             }
             Item::Host(file, size) => {
@@ -238,6 +239,7 @@ fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit
             };
             Ok((own_edit(reach, stored, Some(file)), old_mode.is_none()))
         }
+        Target::Backend(files, key) => Ok((Edit::Done, files.write(asked, &key, upload)?)),
         Target::Store { namespace, key } => {
             store_file::path_of(&key)
                 .ok_or_else(|| Error::invalid(format!("{asked} is too long a path for a store mount")))?;
@@ -264,6 +266,7 @@ fn delete(reach: &mut Reach, asked: &AgentPath) -> Result<Edit, Error> {
     reach.check_change(&path)?;
     match target {
         Target::Host => Ok(reach.host.delete(&path).map(|_| Edit::Done)?),
+        Target::Backend(files, key) => files.delete(asked, &key).map(|()| Edit::Done),
         Target::Own(stored) if reach.branch(&stored).is_none() => Err(missing(asked)),
         Target::Own(stored) => Ok(own_edit(reach, stored, None)),
         Target::Store { namespace, key } => {

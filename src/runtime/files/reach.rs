@@ -8,6 +8,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::backed::Backed;
 use crate::db::ThreadRow;
 use crate::journal::{Node as FileNode, Place, Topology};
 use crate::protocol::{Error, ErrorCode, FileInfo, FileKind, Position};
@@ -29,6 +30,7 @@ pub(super) struct Reach {
     pub agent: Sandbox,
     topology: Topology,
     tree: Tree,
+    backed: Option<Arc<Backed>>,
 }
 
 pub(super) enum Target {
@@ -39,12 +41,14 @@ pub(super) enum Target {
         namespace: Vec<String>,
         key: String,
     },
+    /// With a key of the same form.
+    Backend(Arc<Backed>, String),
     Host,
 }
 
 pub(super) enum Item {
     Own(crate::journal::Content),
-    Store(Vec<u8>),
+    Bytes(Vec<u8>),
     Host(std::fs::File, u64),
     Folder(Vec<FileInfo>),
 }
@@ -62,6 +66,7 @@ pub(super) fn missing(path: &AgentPath) -> Error {
 
 impl Reach {
     pub fn open(node: &Arc<Node>, row: &ThreadRow, agent: Option<&Agent>) -> Result<Self, Error> {
+        let backed = agent.and_then(|agent| Backed::of(agent, row)).map(Arc::new);
         let (topology, all, agent) = match agent {
             Some(agent) => {
                 let topology = agent.view.known_topology(&row.context);
@@ -79,7 +84,7 @@ impl Reach {
         let host = Sandbox::new(Mounts::new(all.mounts().iter().filter(|mount| !mount.own).cloned().collect()), None);
         let (mut vault, mut tree) = (Vault::new(node, row.key, None), Tree::default());
         vault.changes(Position::default(), row.head, |change| tree.apply(change)).map_err(unavailable)?;
-        Ok(Self { vault, host, all, agent, topology, tree })
+        Ok(Self { vault, host, all, agent, topology, tree, backed })
     }
 
     /// The workspace, and the other mounts that are checkpointed.
@@ -108,13 +113,16 @@ impl Reach {
                 }
                 _ => return Ok((path, Target::Host)),
             };
+            let key = if rest.is_empty() { String::new() } else { format!("/{rest}") };
+            if let Some(backed) = self.backed.as_ref().filter(|_| mount.at == AgentPath::workspace()) {
+                return Ok((path.clone(), Target::Backend(backed.clone(), key)));
+            }
             if let Some(Place::Store(namespace)) = self.topology.0.get(mount.at.as_str()) {
                 if namespace.is_empty() {
                     let detail =
                         format!("{} depends on a context, which the thread gets from its executions", mount.at);
                     return Err(Error::new(ErrorCode::ConfigurationError, detail));
                 }
-                let key = if rest.is_empty() { String::new() } else { format!("/{rest}") };
                 return Ok((path.clone(), Target::Store { namespace: namespace.clone(), key }));
             }
             match self.first_link(&mount.at, rest, follow_last)? {
@@ -163,8 +171,12 @@ impl Reach {
                 None => Vec::new(),
             },
             Target::Store { namespace, key } => match self.store_file(&namespace, &key)? {
-                Some(file) if !is_folder => return Ok(Item::Store(file.bytes)),
+                Some(file) if !is_folder => return Ok(Item::Bytes(file.bytes)),
                 _ => self.store_folder(&path, &namespace, &key)?,
+            },
+            Target::Backend(files, key) => match files.file(&key)? {
+                Some(bytes) if !is_folder => return Ok(Item::Bytes(bytes)),
+                _ => files.folder(&path, &key)?,
             },
             Target::Host => match self.host.open(&path) {
                 Ok(Opened::File { file, size }) => return Ok(Item::Host(file, size)),

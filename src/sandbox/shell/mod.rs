@@ -9,6 +9,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod os;
 mod output;
+mod remote;
 mod setup;
 mod supervisor;
 #[cfg(all(test, target_os = "linux"))]
@@ -28,6 +29,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+pub use self::remote::RemoteShell;
 use self::setup::{Host, Setup};
 use self::turn::Turn;
 use super::{Mounts, Permissions, SandboxError};
@@ -138,11 +140,7 @@ impl Shell {
             "Each command starts a new shell in the workspace, with no terminal and no input. Whatever it leaves \
              running is killed when it ends."
                 .to_owned(),
-            format!(
-                "A command is stopped after {} seconds, unless you set `timeout` (at most {}).",
-                config.timeout.as_secs(),
-                config.max_timeout.as_secs()
-            ),
+            time_limits(config),
         ];
         if self.isolation() != Isolation::None {
             lines.push("Commands have no network access.".into());
@@ -203,6 +201,11 @@ impl Shell {
         }
         finished.await.unwrap_or_else(|_| Err(Failure::Lost("its thread ended".into()).into()))
     }
+}
+
+fn time_limits(config: &SandboxConfig) -> String {
+    let (default, most) = (config.timeout.as_secs(), config.max_timeout.as_secs());
+    format!("A command is stopped after {default} seconds, unless you set `timeout` (at most {most}).")
 }
 
 fn check(script: &str) -> Result<(), SandboxError> {

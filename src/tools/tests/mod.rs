@@ -2,6 +2,7 @@
 
 mod added;
 mod changing;
+mod code;
 mod door;
 mod permissions;
 mod reading;
@@ -57,6 +58,7 @@ fn context(f: &Fixture) -> Context {
         on_output: Box::new(|_| {}),
         files_url: "/files".into(),
         readable: None,
+        scope: Default::default(),
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::compaction::{self, Gauge};
 use super::equipment::Equipment;
-use super::{Run, Seat, answer};
+use super::{Run, Seat, answer, step};
+use crate::extension::Hooks;
 use crate::journal::{Access, Fact, FrameId, Plan, Retry};
 use crate::machine::Frame;
 use crate::model::{Answer, Attempt, Delta, Encodings, Failure, Request};
@@ -30,7 +31,7 @@ impl Run {
         let gauge = Gauge { history, system: &system, tools: &tools, declared };
         let summary = gauge.cut().map(|dropped| (dropped, [gauge.record(dropped)]));
 
-        let (message_id, began) = (new_id(), Instant::now());
+        let (message_id, scope) = (new_id(), &self.scope(seat));
         let mut text = self.writer(seat, LiveKind::Message, &message_id);
         let mut reasoning = self.writer(seat, LiveKind::Reasoning, &message_id);
         let mut on_delta = |delta: Delta<'_>| match delta {
@@ -40,18 +41,42 @@ impl Run {
         };
         let (kept, once) = (self.encodings.lock().entry(seat.frame).or_default().clone(), Encodings::default());
         let request = match &summary {
-            Some((_, record)) => Request { system: compaction::INSTRUCTIONS, turns: record, tools: &[], cache: &once },
-            None => Request { system: &system, turns: &history.turns, tools: &tools, cache: &kept },
+            Some((_, record)) => {
+                Request { scope, system: compaction::INSTRUCTIONS, turns: record, tools: &[], cache: &once }
+            }
+            None => Request { scope, system: &system, turns: &history.turns, tools: &tools, cache: &kept },
         };
-        let attempt = equipment.agent.model.attempt(request, retry.at, &mut on_delta);
+        let hooks = Hooks::of(&equipment.agent.definition.code.middleware);
+        let revised = match hooks {
+            Some(hooks) => match self.cancel.run_until_cancelled(step::before(hooks, request)).await {
+                Some(Ok(revised)) => Some(revised),
+                Some(Err(message)) => return Ok(hook_failed(None, message)),
+                None => return Ok(Vec::new()),
+            },
+            None => None,
+        };
+        let request = revised.as_ref().map_or(request, |revised| revised.over(request));
+
+        let (model, began) = (&equipment.agent.model, Instant::now());
+        let attempt = model.attempt(request, retry.at, &mut on_delta);
         let Some(Attempt { call, outcome }) = self.cancel.run_until_cancelled(attempt).await else {
-            let call =
-                ModelCall { model: config.label(), duration_ms: milliseconds(began.elapsed()), ..ModelCall::default() };
-            return Ok(vec![Fact::ModelStopped { message_id, text: text.text(), call }]);
+            let (model, duration_ms) = (model.label(retry.at).into(), milliseconds(began.elapsed()));
+            let call = ModelCall { model, duration_ms, ..ModelCall::default() };
+            // Text that the middleware has not seen is not stored.
+            let text = if hooks.is_some() { String::new() } else { text.text() };
+            return Ok(vec![Fact::ModelStopped { message_id, text, call }]);
         };
         Ok(match (outcome, summary) {
             (Ok(Answer { reply, .. }), Some((dropped, _))) => compacted(dropped, reply.text(), call),
-            (Ok(Answer { reply, warnings }), None) => {
+            (Ok(Answer { mut reply, warnings }), None) => {
+                if let Some(hooks) = hooks {
+                    let revising = step::after(hooks, reply, call.usage, scope, &history.turns);
+                    reply = match self.cancel.run_until_cancelled(revising).await {
+                        Some(Ok(reply)) => reply,
+                        Some(Err(message)) => return Ok(hook_failed(Some(call), message)),
+                        None => return Ok(vec![Fact::ModelStopped { message_id, text: String::new(), call }]),
+                    };
+                }
                 let replied = judge(&equipment, frame, message_id, reply, call).await;
                 [replied].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message })).collect()
             }
@@ -75,6 +100,11 @@ impl Run {
         }
         !self.cancel.is_cancelled() && !self.node.leaving.is_cancelled()
     }
+}
+
+/// Ends this agent alone, and tries no fallback.
+fn hook_failed(call: Option<ModelCall>, message: String) -> Vec<Fact> {
+    vec![Fact::ModelFailed { call, message, retryable: false, retry: None, window: None }]
 }
 
 fn compacted(dropped: usize, summary: String, call: ModelCall) -> Vec<Fact> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Done, Run, Seat};
+use crate::extension::ToolRequest;
 use crate::journal::{Fact, FrameId, Outcome, Setup, Topology};
 use crate::machine::{OpenCall, State};
 use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, ToolError, ToolErrorCode, ToolResult};
@@ -65,6 +66,7 @@ impl Run {
         let mut live = self.writer(seat, LiveKind::ToolOutput, &call.id);
         let context = Context {
             call_id: call.id.clone(),
+            scope: self.scope(seat),
             sandbox: equipment.sandbox.clone(),
             approved: call.approved,
             readable: equipment.agent.definition.supervisor.then_some(known.handed),
@@ -85,7 +87,7 @@ impl Run {
             let last = known.setups.get(&delegation.subagent);
             match self.delegate(seat, &call, delegation.subagent, last).await {
                 Ok(facts) => return Ok(self.done(seat.frame, facts)),
-                Err(error) => output = misconfigured_child(&error),
+                Err(error) => output = self.conclude(seat, &call, misconfigured_child(&error)).await?,
             }
         }
         let read = shown.into_iter().flatten().filter(|_| output.error.is_none()).collect();
@@ -135,13 +137,21 @@ impl Run {
         if !handed.is_empty() {
             text += &format!("\n\nIt handed back: {}", serde_json::json!(handed));
         }
-        let equipment = self.equip(&seat.agent).await?;
-        let output = equipment
-            .kit
-            .bound(Output { error, ..Output::text(text) }, equipment.sandbox.clone(), call.id.clone())
-            .await;
+        let output = self.conclude(seat, &call, Output { error, ..Output::text(text) }).await?;
         let captured = captured.map(|value| Fact::OutputCaptured { name: agent.join("/"), value });
         Ok(self.finish(seat, call, output, captured))
+    }
+
+    /// Takes what a delegation came to through the rest of the door.
+    async fn conclude(&self, seat: &Seat, call: &OpenCall, output: Output) -> Result<Output, ExecutionError> {
+        let equipment = self.equip(&seat.agent).await?;
+        let call = ToolRequest {
+            scope: self.scope(seat),
+            id: call.id.clone(),
+            name: call.name.clone(),
+            args: call.args.clone(),
+        };
+        Ok(equipment.kit.conclude(call, output, equipment.sandbox.clone(), &self.cancel).await)
     }
 
     fn finish(&self, seat: &Seat, call: OpenCall, output: Output, captured: Option<Fact>) -> Done {

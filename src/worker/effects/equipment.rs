@@ -5,8 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::memory;
 use crate::agent::{self, BadSetting};
+use crate::extension::Scope;
 use crate::journal::{Content, Request, Setup, Topology};
 use crate::protocol::{ExecutionError, ExecutionErrorCode};
+use crate::sandbox::shell::RemoteShell;
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 use crate::skills::HostSkills;
 use crate::snapshot::ChunkReader;
@@ -32,7 +34,12 @@ pub(super) fn misconfigured(why: impl ToString) -> ExecutionError {
 }
 
 impl Equipment {
-    pub async fn open(agent: &Arc<Agent>, folder: &str, topology: &Topology) -> Result<Arc<Self>, ExecutionError> {
+    pub async fn open(
+        agent: &Arc<Agent>,
+        folder: &str,
+        topology: &Topology,
+        scope: Scope,
+    ) -> Result<Arc<Self>, ExecutionError> {
         let (kit, tool_warnings) = agent.toolbox.open().await;
         let (agent, folder, topology) = (agent.clone(), folder.to_owned(), topology.clone());
         blocking(move || {
@@ -45,7 +52,9 @@ impl Equipment {
                     &agent.view.remaining_host_skills(&topology).map_err(misconfigured)?,
                 ),
             };
-            let sandbox = Arc::new(agent.sandbox(mounts));
+            let remote = |executor| Arc::new(RemoteShell::new(executor, scope, &agent.definition.skills));
+            let remote = agent.executor.clone().map(remote);
+            let sandbox = Arc::new(agent.sandbox(mounts).with_remote_shell(remote));
             Ok(Arc::new(Self { agent, sandbox, kit, skills, tool_warnings, setup: OnceLock::new() }))
         })
         .await
@@ -87,6 +96,9 @@ impl Equipment {
     pub fn system_prompt(&self, setup: &Setup) -> String {
         match self.sandbox.shell().filter(|_| self.agent.has_execute()) {
             Some(shell) => format!("{}\n\n{}", setup.instructions, shell.prompt(self.sandbox.mounts())),
+            None if self.agent.executor.is_some() => {
+                format!("{}\n\n{}", setup.instructions, RemoteShell::prompt(&self.agent.definition.sandbox))
+            }
             None => setup.instructions.clone(),
         }
     }

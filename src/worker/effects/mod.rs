@@ -6,6 +6,7 @@ mod call;
 mod compaction;
 mod equipment;
 mod memory;
+mod step;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -24,6 +25,7 @@ use super::checkpoint::Checkpoints;
 use super::feed::{LiveWriter, Source};
 use super::{Agent, Feed, LiveKind, Node, Vault, blocking};
 use crate::db::Claim;
+use crate::extension::Scope;
 use crate::journal::{Entry, Fact, FrameId, Pending, Setup, Topology};
 use crate::machine::{Effect, Execution, OpenCall, State, Undecided};
 use crate::model::Encodings;
@@ -56,6 +58,8 @@ impl Done {
     }
 }
 
+type EquipmentCell = Arc<OnceCell<Arc<Equipment>>>;
+
 /// What the effects of one execution share, for as long as this node holds it.
 pub(super) struct Run {
     pub execution: ExecutionId,
@@ -65,12 +69,14 @@ pub(super) struct Run {
     pub steered: AtomicBool,
     /// Held by a file tool that writes, since an edit reads first and subagents run side by side.
     writing: tokio::sync::Mutex<()>,
+    /// That of the main agent.
+    scope: Scope,
     node: Arc<Node>,
     main: Arc<Agent>,
     claim: Claim,
     feed: Arc<Feed>,
     /// By the names that lead to the agent.
-    equipment: Mutex<HashMap<Vec<String>, Arc<OnceCell<Arc<Equipment>>>>>,
+    equipment: Mutex<HashMap<Vec<String>, EquipmentCell>>,
     encodings: Mutex<HashMap<FrameId, Arc<Encodings>>>,
 }
 
@@ -98,20 +104,18 @@ impl Run {
             return Err(incompatible(format!("{mount} points to another place than when the execution started")));
         }
         let (feed, (equipment, encodings, steered, writing)) = (node.feed(claim.thread), Default::default());
-        let (node, claim) = (node.clone(), claim.clone());
-        Ok(Self {
-            execution: execution.id,
-            cancel,
-            topology,
-            steered,
-            writing,
-            node,
-            main,
-            claim,
-            feed,
-            equipment,
-            encodings,
-        })
+        let (scope, node, claim) = (Self::scope_of(claim, execution), node.clone(), claim.clone());
+        let execution = execution.id;
+        Ok(Self { execution, cancel, topology, steered, writing, scope, node, main, claim, feed, equipment, encodings })
+    }
+
+    pub fn scope_of(claim: &Claim, execution: &Execution) -> Scope {
+        Scope {
+            thread_id: claim.thread_id.to_string(),
+            execution_id: execution.id.to_string(),
+            subagent_name: None,
+            context: Arc::new(execution.request.context.clone()),
+        }
     }
 
     /// Takes what the effect needs from the state. Whatever then goes wrong, the future gives entries that say so.
@@ -167,6 +171,10 @@ impl Run {
         Done { entries: entries.collect(), ..Done::default() }
     }
 
+    fn scope(&self, seat: &Seat) -> Scope {
+        Scope { subagent_name: seat.agent.last().cloned(), ..self.scope.clone() }
+    }
+
     fn writer(&self, seat: &Seat, kind: LiveKind, id: &str) -> LiveWriter {
         let source = Source { execution: self.execution, subagent: seat.agent.last().cloned(), kind, id: id.into() };
         self.feed.writer(source, seat.head)
@@ -178,8 +186,10 @@ impl Run {
         if let Some(equipment) = cell.get() {
             return Ok(equipment.clone());
         }
-        let open =
-            async || Equipment::open(self.main.find(names).ok_or_else(gone)?, &self.claim.folder, &self.topology).await;
+        let open = async || {
+            let scope = Scope { subagent_name: names.last().cloned(), ..self.scope.clone() };
+            Equipment::open(self.main.find(names).ok_or_else(gone)?, &self.claim.folder, &self.topology, scope).await
+        };
         // An MCP server that hangs as it starts must not hold up a cancel.
         let cancelled = || ExecutionError::lasting(ExecutionErrorCode::InternalError, "it was stopped");
         self.cancel.run_until_cancelled(cell.get_or_try_init(open)).await.ok_or_else(cancelled)?.cloned()

@@ -1,0 +1,1 @@
+- replies: [{text: Hello from Holdfast.}]

@@ -1,0 +1,134 @@
+//! The face for a Rust program. Like the HTTP face, it parses and renders, and leaves the rules to the runtime.
+
+mod agent;
+mod builder;
+mod error;
+mod follow;
+mod outcome;
+mod run;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use agent::Agent;
+pub use builder::Builder;
+pub use error::Error;
+pub use follow::Events;
+pub use outcome::{Completion, Event, Outcome, Pause};
+use parking_lot::Mutex;
+pub use run::{Resume, Run};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::http;
+use crate::protocol::{self, Decision, ExecutionId, Owner};
+use crate::runtime::{Runtime, blocking};
+
+/// How long a shutdown waits for work under way.
+const GRACE: Duration = Duration::from_secs(20);
+const HEARTBEAT: Duration = Duration::from_secs(15);
+/// One wait for an execution to come to rest.
+const WAIT: Duration = Duration::from_secs(60);
+
+/// Runs agents in this process. Clones are cheap, and share everything.
+///
+/// When the last clone is dropped, with every run and router made from it, work under way stops at once. A later start
+/// on the same database goes on with it.
+#[derive(Clone)]
+pub struct Holdfast(Arc<Shared>);
+
+struct Shared {
+    runtime: Runtime,
+    tokio: Handle,
+    closed: CancellationToken,
+    scratch: Mutex<Option<builder::Scratch>>,
+}
+
+impl Holdfast {
+    /// Begins to say which agents to run, and where to keep their threads.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// Gives an agent a message. Nothing starts until the run is awaited or its stream is polled.
+    pub fn run(&self, input: impl Into<String>) -> Run {
+        Run::new(self.clone(), input.into())
+    }
+
+    /// Answers a [`Pause`], with one decision for the id of each of its interrupts. All are applied, or none.
+    pub fn resume(&self, execution_id: &str, decisions: impl IntoIterator<Item = (String, Decision)>) -> Resume {
+        Resume::new(self.clone(), execution_id.into(), decisions.into_iter().collect())
+    }
+
+    /// Waits until an execution has ended or paused. It finds one again after a restart, or after its run was dropped.
+    pub async fn outcome(&self, execution_id: &str) -> Result<Outcome, Error> {
+        self.runtime()?;
+        self.settled(parse_id(execution_id)?, false).await
+    }
+
+    /// Asks an execution to stop, which it soon does. One that has ended stays as it is.
+    pub async fn cancel(&self, execution_id: &str) -> Result<(), Error> {
+        self.runtime()?.cancel(Owner::keyless(), parse_id(execution_id)?).await.map_err(Error::refused)
+    }
+
+    /// The HTTP API, to nest in an app of your own.
+    ///
+    /// It has **no authentication**: whoever reaches it can run the agents, approve their calls and read every thread.
+    /// To keep web pages out, it answers only where `Host` is a loopback name and any `Origin` is its own.
+    pub fn router(&self) -> axum::Router {
+        self.kept_alive(http::router(self.0.runtime.clone(), HEARTBEAT))
+    }
+
+    /// The same as [`router`](Self::router), for any `Host` and `Origin`. Put your own authentication in front of it.
+    pub fn unguarded_router(&self) -> axum::Router {
+        self.kept_alive(http::unguarded_router(self.0.runtime.clone(), HEARTBEAT))
+    }
+
+    /// Stops this and all its clones. Steps under way get 20 seconds, and the rest is left to the next start.
+    pub async fn shutdown(&self) {
+        self.0.closed.cancel();
+        self.0.runtime.drain(GRACE).await;
+        let scratch = self.0.scratch.lock().take();
+        blocking(move || drop(scratch)).await;
+    }
+
+    fn runtime(&self) -> Result<&Runtime, Error> {
+        if self.0.closed.is_cancelled() { Err(Error::stopped()) } else { Ok(&self.0.runtime) }
+    }
+
+    async fn settled(&self, id: ExecutionId, with_state: bool) -> Result<Outcome, Error> {
+        loop {
+            let execution = self.0.runtime.execution(&Owner::keyless(), id, WAIT, with_state).await;
+            if let Some(outcome) = Outcome::of(execution.map_err(|error| Error::refused(error).of(id))?) {
+                return outcome.map_err(|error| error.of(id));
+            }
+            self.runtime().map_err(|error| error.of(id))?;
+        }
+    }
+
+    fn kept_alive(&self, router: axum::Router) -> axum::Router {
+        router.layer(axum::Extension(self.0.clone()))
+    }
+}
+
+impl fmt::Debug for Holdfast {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Holdfast").finish_non_exhaustive()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let (runtime, scratch) = (self.runtime.clone(), self.scratch.get_mut().take());
+        // Where tokio is stopping, it drops this task, and the folder with it.
+        self.tokio.spawn(async move {
+            runtime.drain(Duration::ZERO).await;
+            blocking(move || drop(scratch)).await;
+        });
+    }
+}
+
+fn parse_id(text: &str) -> Result<ExecutionId, Error> {
+    text.parse().map_err(|_| Error::refused(protocol::Error::not_found(format!("there is no execution {text:.64}"))))
+}
