@@ -28,7 +28,7 @@ fn chunk_id(row: &Row, column: usize) -> Result<ChunkId, DbError> {
     row.get::<&[u8]>(column)?.try_into().map(ChunkId).map_err(|_| DbError::Unreadable("a chunk's id".into()))
 }
 
-fn ids(chunks: &[ChunkId]) -> Param<'static> {
+pub(super) fn ids(chunks: &[ChunkId]) -> Param<'static> {
     Param::list(chunks.iter().map(|id| String::from(*id)))
 }
 

@@ -104,18 +104,6 @@ impl Conn<'_> {
         self.all(select, params![thread.0, after.0, until.0, kinds, limit], read).await
     }
 
-    /// The main agent's last entry of a kind, up to a position.
-    pub async fn last_entry_of(
-        &mut self,
-        thread: ThreadKey,
-        kind: &str,
-        until: Position,
-    ) -> Result<Option<Recorded>, DbError> {
-        let select = sql!((select_entries!)
-            "WHERE thread = $1 AND position <= $2 AND kind = $3 AND frame = 0 ORDER BY position DESC LIMIT 1");
-        self.one(select, params![thread.0, until.0, kind], read).await
-    }
-
     pub async fn entry(&mut self, thread: ThreadKey, position: Position) -> Result<Option<Recorded>, DbError> {
         let select = sql!((select_entries!) "WHERE thread = $1 AND position = $2");
         self.one(select, params![thread.0, position.0], read).await

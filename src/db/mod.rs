@@ -7,6 +7,7 @@
 #[macro_use]
 mod tests;
 
+mod checkpoints;
 mod executions;
 mod files;
 mod group;
@@ -19,6 +20,7 @@ mod threads;
 
 use std::time::Duration;
 
+pub use checkpoints::Landmark;
 pub use executions::{ExecutionFilter, ExecutionRow, NewExecution, Unfinished};
 pub use files::ChangeCursor;
 pub use journal::Append;

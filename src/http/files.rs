@@ -1,4 +1,4 @@
-//! `/threads/{id}/files`.
+//! `/threads/{id}/files`, and archives of them.
 
 use axum::Json;
 use axum::body::Body;
@@ -11,10 +11,11 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::checkpoints::PastPaging;
 use super::extract::{Path, Query, bounded_body, thread_id};
 use super::{Routes, Shared};
-use crate::protocol::{Error, FileInfo, Owner, Page};
-use crate::runtime::{Found, Paging};
+use crate::protocol::{Error, FileInfo, Owner, Page, ThreadId};
+use crate::runtime::Found;
 
 const MAX_UPLOAD_BYTES: u64 = 1 << 30;
 const NOT_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -22,6 +23,7 @@ const NOT_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-')
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(get_file, put_file, delete_file))
+        .routes(routes!(get_archive))
         .route("/threads/{id}/files", get(get_file))
         .route("/threads/{id}/files/", get(get_file))
 }
@@ -42,22 +44,55 @@ struct FilePath {
 struct RawBytes(Vec<u8>);
 
 /// Download a file, or list a folder
-#[utoipa::path(get, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePath, Paging),
+#[utoipa::path(get, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePath, PastPaging),
     responses((status = OK, description = "A file's bytes, as an attachment, or a page of a folder's entries",
         content((RawBytes = "application/octet-stream"), (Page<FileInfo> = "application/json")))))]
 async fn get_file(
     State(app): Shared,
     owner: Owner,
     Path(FilePath { id, path }): Path<FilePath>,
-    Query(paging): Query<Paging>,
+    Query(query): Query<PastPaging>,
 ) -> Result<Response, Error> {
-    let (content, size) = match app.runtime.read_file(&owner, &thread_id(&id)?, &format!("/{path}"), &paging).await? {
-        Found::Folder(entries) => return Ok(Json(entries).into_response()),
+    let ((checkpoint, paging), path) = (query.split(), format!("/{path}"));
+    let found = app.runtime.read_file(&owner, &thread_id(&id)?, (&path, checkpoint.as_deref()), &paging).await?;
+    Ok(respond(found, last_name(&path)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Archived {
+    /// A folder, as the agent sees it. The default is `/workspace`.
+    path: Option<String>,
+    /// Read the past.
+    checkpoint: Option<String>,
+}
+
+/// Download a folder as a gzipped tar
+#[utoipa::path(get, path = "/threads/{id}/archive", tag = "files", params(("id" = ThreadId, Path), Archived),
+    responses((status = OK, description = "The archive", body = RawBytes, content_type = "application/octet-stream")))]
+async fn get_archive(
+    State(app): Shared,
+    owner: Owner,
+    Path(id): Path<String>,
+    Query(Archived { path, checkpoint }): Query<Archived>,
+) -> Result<Response, Error> {
+    let path = path.as_deref().unwrap_or("/workspace");
+    let found = app.runtime.archive(&owner, &thread_id(&id)?, (path, checkpoint.as_deref())).await?;
+    Ok(respond(found, &format!("{}.tar.gz", last_name(path))))
+}
+
+fn last_name(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+}
+
+fn respond(found: Found, name: &str) -> Response {
+    let (content, size) = match found {
+        Found::Folder(entries) => return Json(entries).into_response(),
         Found::File { content, size } => (content, size),
     };
     // An agent wrote this, so no browser may run it in the server's origin.
-    let name =
-        utf8_percent_encode(path.trim_end_matches('/').rsplit('/').next().unwrap_or_default(), NOT_IN_FILE_NAMES);
+    let name = utf8_percent_encode(name, NOT_IN_FILE_NAMES);
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (header::CONTENT_LENGTH, size.to_string()),
@@ -65,7 +100,7 @@ async fn get_file(
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
         (header::CONTENT_SECURITY_POLICY, "sandbox".to_owned()),
     ];
-    Ok((headers, Body::from_stream(content)).into_response())
+    (headers, Body::from_stream(content)).into_response()
 }
 
 /// Upload a file

@@ -1,6 +1,7 @@
 //! The REST and SSE face. It parses, calls the runtime and renders, and has no rules of its own.
 
 mod agents;
+mod checkpoints;
 mod executions;
 mod extract;
 mod files;
@@ -38,7 +39,7 @@ type Routes = OpenApiRouter<Arc<App>>;
 /// Each entry both serves a route and documents it.
 fn routes() -> Routes {
     let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
-    health::routes().nest("/api/v1", api.merge(store::routes()))
+    health::routes().nest("/api/v1", api.merge(store::routes()).merge(checkpoints::routes()))
 }
 
 pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use utoipa_axum::routes;
 
+use super::checkpoints::PastPaging;
 use super::extract::{Body, Path, Query, thread_id};
 use super::{Routes, Shared};
 use crate::protocol::{Error, Message, Owner, Page, Thread, ThreadId};
@@ -68,13 +69,14 @@ async fn delete_thread(State(app): Shared, owner: Owner, Path(id): Path<String>)
 }
 
 /// List a thread's messages, oldest first
-#[utoipa::path(get, path = "/threads/{id}/messages", tag = "threads", params(("id" = ThreadId, Path), Paging),
+#[utoipa::path(get, path = "/threads/{id}/messages", tag = "threads", params(("id" = ThreadId, Path), PastPaging),
     responses((status = OK, description = "A page of messages", body = Page<Message>)))]
 async fn list_messages(
     State(app): Shared,
     owner: Owner,
     Path(id): Path<String>,
-    Query(paging): Query<Paging>,
+    Query(query): Query<PastPaging>,
 ) -> Result<Json<Page<Message>>, Error> {
-    app.runtime.messages(&owner, &thread_id(&id)?, &paging).await.map(Json)
+    let (checkpoint, paging) = query.split();
+    app.runtime.messages(&owner, &thread_id(&id)?, checkpoint.as_deref(), &paging).await.map(Json)
 }

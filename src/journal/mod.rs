@@ -4,6 +4,7 @@
 //! [`FORMAT`], with a reader for the old one.
 
 mod files;
+mod lineage;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use files::{Change, Chunk, ChunkId, Content, Node};
+pub use lineage::Lineage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -24,7 +26,7 @@ pub const FORMAT: i64 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    /// An upload belongs to none.
+    /// An upload or a rewind belongs to none.
     pub execution: Option<ExecutionId>,
     pub frame: FrameId,
     pub fact: Fact,
@@ -58,8 +60,8 @@ impl FrameId {
     pub const MAIN: Self = Self(0);
 }
 
-/// Something that happened. Anyone may record `Requested`, `Steered`, `Decided`, `CancelRequested` and an upload's
-/// `FilesChanged`; only the holder of the thread's lease records the rest.
+/// Something that happened. Anyone may record `Requested`, `Steered`, `Decided`, `CancelRequested`, `Rewound` and an
+/// upload's `FilesChanged`; only the holder of the thread's lease records the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -182,6 +184,14 @@ pub enum Fact {
         undoable: bool,
     },
     Ended(Outcome),
+    /// The thread goes on from an earlier entry, with no execution. The [`Change`]s that take its files back there are
+    /// stored beside this one.
+    Rewound {
+        to: Position,
+        /// For the main agent's calls that were open there.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        results: Vec<ToolResult>,
+    },
 }
 
 impl Fact {
@@ -212,6 +222,7 @@ impl Fact {
             Self::Aborted { .. } => "aborted",
             Self::Recovered { .. } => "recovered",
             Self::Ended(_) => "ended",
+            Self::Rewound { .. } => "rewound",
         }
     }
 

@@ -76,9 +76,13 @@ impl Stage {
 }
 
 impl Slot {
-    fn finished(&self, text: &str, error: Option<ToolError>) -> Fact {
+    fn result(&self, text: &str, error: Option<ToolError>) -> ToolResult {
         let (call_id, name) = (self.call.id.clone(), self.call.name.clone());
-        Fact::CallFinished { result: ToolResult { call_id, name, content: vec![Block::Text(text.into())], error } }
+        ToolResult { call_id, name, content: vec![Block::Text(text.into())], error }
+    }
+
+    fn finished(&self, text: &str, error: Option<ToolError>) -> Fact {
+        Fact::CallFinished { result: self.result(text, error) }
     }
 
     fn overlaps(&self) -> bool {
@@ -233,6 +237,17 @@ impl Batch {
             _ => "was cancelled".into(),
         };
         Some(slot.finished(&format!("{what}, because the execution {why}."), Some(ToolErrorCode::Cancelled.into())))
+    }
+
+    /// A result for each open call, as the thread is taken back to this point.
+    pub fn abandon(&self) -> impl Iterator<Item = ToolResult> {
+        self.open().map(|slot| match &slot.stage {
+            Stage::Settled { text, error } => slot.result(text, *error),
+            _ => slot.result(
+                "The thread was taken back to before this call finished. Make it again if it is still needed.",
+                Some(ToolErrorCode::Cancelled.into()),
+            ),
+        })
     }
 
     fn open(&self) -> impl Iterator<Item = &Slot> {

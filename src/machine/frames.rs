@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::batch::Batch;
 use super::{Applied, Effect, Frame, Undecided};
 use crate::journal::{Fact, FrameId, Setup};
-use crate::protocol::{Block, Part, Position, Reply, Turn};
+use crate::protocol::{Block, Part, Position, Reply, ToolResult, Turn};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Frames {
@@ -85,6 +85,14 @@ impl Frames {
             _ => {}
         }
         self.get_mut(id)?.apply(fact, position)
+    }
+
+    /// Drops the subagents, and ends the main agent's turn with these results.
+    pub fn abandon(&mut self, results: &[ToolResult], position: Position) -> Applied {
+        self.frames.retain(|id, _| *id == FrameId::MAIN);
+        let main = self.get_mut(FrameId::MAIN)?;
+        results.iter().try_for_each(|result| main.apply(&Fact::CallFinished { result: result.clone() }, position))?;
+        main.end()
     }
 
     pub fn undecided(&self) -> impl Iterator<Item = (&Frame, Undecided)> {

@@ -24,8 +24,8 @@ pub use frame::Frame;
 use frames::Frames;
 pub use history::History;
 
-use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Request, Retry, Setup};
-use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Turn};
+use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Recorded, Request, Retry, Setup};
+use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, ToolResult, Turn};
 
 /// An execution fails when this many holders in a row have stopped without recording a reply or a result.
 pub const MAX_RECOVERIES: u32 = 5;
@@ -207,7 +207,30 @@ impl State {
         self.transition(entry).map_err(|why| Mismatch { position: self.head, kind: entry.fact.kind(), why })
     }
 
+    /// As [`Self::apply`], for an entry that was read. A rewind follows its target, not the entry before it.
+    pub fn follow(&mut self, Recorded { position, entry, .. }: &Recorded) -> Result<(), Mismatch> {
+        if let Fact::Rewound { to, .. } = entry.fact {
+            if to != self.head {
+                return Err(Mismatch { position: *position, kind: entry.fact.kind(), why: "it leads elsewhere" });
+            }
+            self.head = position.previous();
+        }
+        self.apply(entry)
+    }
+
+    /// The entry with which a thread goes on from this state. No call that is open runs, whatever was decided.
+    pub fn rewind(&self) -> Entry {
+        let batch = self.frames.get(FrameId::MAIN).and_then(Frame::batch);
+        let results: Vec<ToolResult> = batch.into_iter().flat_map(|batch| batch.abandon()).collect();
+        Entry::apart(Fact::Rewound { to: self.head, results })
+    }
+
     fn transition(&mut self, entry: &Entry) -> Applied {
+        if let Fact::Rewound { results, .. } = &entry.fact {
+            self.files_changed_at = self.head;
+            self.executions.clear();
+            return self.frames.abandon(results, self.head);
+        }
         if let Fact::FilesChanged {} = entry.fact {
             self.files_changed_at = self.head;
             // A snapshot is of the whole workspace, so it may hold part of the work of a call that is still running.

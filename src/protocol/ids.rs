@@ -105,6 +105,11 @@ impl Position {
     pub fn checkpoint_id(self) -> String {
         format!("{:016x}", self.0)
     }
+
+    pub fn of_checkpoint(id: &str) -> Option<Self> {
+        let position = Self(i64::from_str_radix(id, 16).ok().filter(|number| *number >= 0)?);
+        position.checkpoint_id().eq_ignore_ascii_case(id).then_some(position)
+    }
 }
 
 /// An instant, to the millisecond.

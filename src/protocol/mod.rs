@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. It imports nothing of ours.
 
+mod checkpoint;
 mod conversation;
 mod error;
 mod event;
@@ -11,6 +12,7 @@ mod resource;
 mod store;
 mod tool;
 
+pub use checkpoint::{Branched, Checkpoint, CheckpointKind, FileChange, FileDiff};
 pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventBody};

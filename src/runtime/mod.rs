@@ -2,6 +2,7 @@
 //! their files. The rules of a request live here; a face only parses and renders.
 
 mod agents;
+mod checkpoints;
 mod diagnosis;
 mod executions;
 mod files;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use agents::{AgentInfo, SkillList, ToolInfo, skill_catalogs};
+pub use checkpoints::{ForkRequest, RewindRequest};
 pub use diagnosis::{Finding, Severity, diagnose};
 pub use executions::{Acknowledged, ExecutionQuery, ResumeRequest};
 pub use files::Found;

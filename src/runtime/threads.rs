@@ -26,7 +26,7 @@ pub struct ThreadPatch {
     metadata: Metadata,
 }
 
-fn missing(id: &ThreadId) -> Error {
+pub(super) fn missing(id: &ThreadId) -> Error {
     Error::not_found(format!("there is no thread {id}"))
 }
 

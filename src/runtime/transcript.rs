@@ -2,13 +2,14 @@
 
 use super::{Paging, Runtime};
 use crate::db::{ExecutionRow, ThreadKey};
-use crate::journal::{Fact, FrameId, Input, Recorded};
+use crate::journal::{Fact, FrameId, Input, Lineage, Recorded};
 use crate::protocol::{
     Error, ExecutionId, Message, ModelCallOutcome, ModelCallReport, Owner, Page, Position, Reply, ThreadId, ThreadState,
 };
 
 const BATCH: i64 = 256;
-const MESSAGE_KINDS: &[&str] = &["started", "input_taken", "model_replied", "model_stopped", "call_finished"];
+const MESSAGE_KINDS: &[&str] =
+    &["started", "input_taken", "model_replied", "model_stopped", "call_finished", "rewound"];
 const MODEL_CALL_KINDS: &[&str] = &["model_replied", "compacted", "model_failed", "model_stopped"];
 
 /// An entry, and a message's place within it: one input may hold several.
@@ -29,11 +30,22 @@ impl std::fmt::Display for Place {
 }
 
 impl Runtime {
-    /// The main conversation, oldest first.
-    pub async fn messages(&self, owner: &Owner, id: &ThreadId, paging: &Paging) -> Result<Page<Message>, Error> {
+    /// The main conversation, oldest first, as it is or as it was at a checkpoint.
+    pub async fn messages(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        checkpoint: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Page<Message>, Error> {
         let (after, limit) = (paging.cursor(Place::parse)?.unwrap_or_default(), paging.limit()?);
-        let thread = self.thread_row(owner, id).await?;
-        paging.page(self.read_messages(thread.key, after, thread.head, limit as usize + 1).await?)
+        let thread = self.thread_at(owner, id, checkpoint).await?;
+        let lineage = self.lineage(thread.key, thread.head).await?;
+        paging.page(self.read_messages(thread.key, &lineage, after, limit as usize + 1).await?)
+    }
+
+    async fn lineage(&self, thread: ThreadKey, until: Position) -> Result<Lineage, Error> {
+        Ok(Lineage::of(until, &self.node.db.read().await?.conn().rewinds(thread).await?))
     }
 
     /// Every request that an execution made to a model, oldest first.
@@ -59,17 +71,18 @@ impl Runtime {
 
     /// The messages and todos as the execution left them, and the files as they are.
     pub(super) async fn state(&self, owner: &Owner, row: &ExecutionRow) -> Result<ThreadState, Error> {
-        let messages = self.read_messages(row.thread, Place::default(), extent(row), usize::MAX).await?;
-        let last = self.node.db.read().await?.conn().last_entry_of(row.thread, "todos_updated", extent(row)).await?;
-        let todos = match last.map(|recorded| recorded.entry.fact) {
-            Some(Fact::TodosUpdated { todos }) => todos,
-            _ => Vec::new(),
-        };
-        let (mut range, mut outputs) = ((Position::default(), extent(row)), serde_json::Map::new());
-        while range.0 < range.1 {
-            for recorded in self.read_batch(row.thread, &["output_captured"], &mut range).await? {
-                if let Fact::OutputCaptured { name, value } = recorded.entry.fact {
-                    outputs.insert(name, value);
+        let lineage = self.lineage(row.thread, extent(row)).await?;
+        let messages = self.read_messages(row.thread, &lineage, Place::default(), usize::MAX).await?;
+        let (mut todos, mut outputs) = (Vec::new(), serde_json::Map::new());
+        for mut range in lineage.after(Position::default()) {
+            while range.0 < range.1 {
+                let batch = self.read_batch(row.thread, &["todos_updated", "output_captured"], &mut range).await?;
+                for Recorded { entry, .. } in batch {
+                    match entry.fact {
+                        Fact::TodosUpdated { todos: now } if entry.frame == FrameId::MAIN => todos = now,
+                        Fact::OutputCaptured { name, value } => drop(outputs.insert(name, value)),
+                        _ => {}
+                    }
                 }
             }
         }
@@ -81,20 +94,19 @@ impl Runtime {
     async fn read_messages(
         &self,
         thread: ThreadKey,
+        lineage: &Lineage,
         after: Place,
-        until: Position,
         wanted: usize,
     ) -> Result<Vec<(Place, Message)>, Error> {
-        let (mut range, mut found) = ((after.0.previous(), until), Vec::new());
-        while found.len() < wanted {
-            let batch = self.read_batch(thread, MESSAGE_KINDS, &mut range).await?;
-            if batch.is_empty() {
-                break;
-            }
-            for Recorded { position, entry, .. } in batch.into_iter().filter(|it| it.entry.frame == FrameId::MAIN) {
-                let messages = self.messages_of(thread, entry.fact).await?.into_iter().enumerate();
-                let placed = messages.map(|(index, message)| (Place(position, index), message));
-                found.extend(placed.filter(|(place, _)| *place > after));
+        let mut found = Vec::new();
+        for mut range in lineage.after(after.0.previous()) {
+            while range.0 < range.1 && found.len() < wanted {
+                let batch = self.read_batch(thread, MESSAGE_KINDS, &mut range).await?;
+                for Recorded { position, entry, .. } in batch.into_iter().filter(|it| it.entry.frame == FrameId::MAIN) {
+                    let messages = self.messages_of(thread, entry.fact).await?.into_iter().enumerate();
+                    let placed = messages.map(|(index, message)| (Place(position, index), message));
+                    found.extend(placed.filter(|(place, _)| *place > after));
+                }
             }
         }
         Ok(found)
@@ -116,6 +128,7 @@ impl Runtime {
                 vec![Message::of_reply(&message_id, &Reply::from_text(text))]
             }
             Fact::CallFinished { result } => vec![Message::of_result(&result)],
+            Fact::Rewound { results, .. } => results.iter().map(Message::of_result).collect(),
             _ => Vec::new(),
         })
     }
@@ -128,7 +141,7 @@ impl Runtime {
         range: &mut (Position, Position),
     ) -> Result<Vec<Recorded>, Error> {
         let batch = self.node.db.read().await?.conn().entries_of(thread, kinds, *range, BATCH).await?;
-        range.0 = batch.last().map_or(range.1, |last| last.position);
+        range.0 = batch.get(BATCH as usize - 1).map_or(range.1, |last| last.position);
         Ok(batch)
     }
 }

@@ -203,6 +203,7 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         | Fact::Aborted { .. }
         | Fact::FilesChanged {}
         | Fact::StoreSeen { .. }
+        | Fact::Rewound { .. }
         | Fact::Recovered { .. } => return None,
     })
 }

@@ -10,6 +10,7 @@
 
 mod capture;
 mod chunks;
+mod compare;
 mod disk;
 mod restore;
 mod stamps;
@@ -22,6 +23,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use chunks::{ChunkReader, Fetch, pack, split, unpack};
+pub use compare::Difference;
 pub use disk::{remove_all, was_replaced};
 use stamps::Stamps;
 pub use tree::{Branch, Tree};

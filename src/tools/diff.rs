@@ -15,7 +15,7 @@ const TIME_LIMIT: Duration = Duration::from_millis(500);
 const MAX_LINE_ENDS: usize = 1_000_000;
 
 /// `None` stands for no file.
-pub(super) fn unified(path: &AgentPath, old: Option<&str>, new: Option<&str>) -> String {
+pub fn unified(path: &AgentPath, old: Option<&str>, new: Option<&str>) -> String {
     bounded(header(path, old.is_some(), new.is_some()) + &hunks(old.unwrap_or_default(), new.unwrap_or_default()))
 }
 

@@ -39,6 +39,7 @@ use std::sync::Arc;
 pub use self::image::image_block;
 use crate::agent::Definition;
 use crate::mcp;
+pub use diff::unified as unified_diff;
 pub use kit::{Kit, Listed, Verdict};
 use roster::Roster;
 pub use tool::{Context, Output, Reach, Touched};

@@ -14,7 +14,7 @@ use super::backend::Backend;
 use super::checkpoint::{Checkpoints, Outcomes, failure};
 use super::effects::{Done, Run};
 use super::workspace::{Haul, Workspace};
-use super::{Agent, Feed, Node, Vault};
+use super::{Agent, Feed, Node, Vault, replay};
 use crate::db::{Append, Claim, DbError, patiently};
 use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
 use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
@@ -90,7 +90,7 @@ impl Driver {
     }
 
     async fn turn_over(&mut self) -> Result<(), Halt> {
-        self.catch_up().await?;
+        self.load().await?;
         let undoable = self.agent().is_some_and(|agent| agent.undoable);
         let mut outcomes = Vec::from_iter(self.state.recovery(undoable).filter(|_| self.claim.taken_over)).into();
         while self.commit(outcomes).await? {
@@ -107,6 +107,17 @@ impl Driver {
         self.node.agents.get(&self.state.current()?.request.agent)
     }
 
+    /// Folds the journal from its start. No rewind can follow, since the thread has an unfinished execution.
+    async fn load(&mut self) -> Result<(), Halt> {
+        let (db, thread) = (&self.node.db, self.claim.thread);
+        let to_last_rewind = || async move {
+            let rewinds = db.read().await?.conn().rewinds(thread).await?;
+            replay(db, thread, &rewinds, rewinds.last().map(|(at, _)| *at).unwrap_or_default()).await
+        };
+        self.state = patiently(to_last_rewind).await?;
+        self.catch_up().await
+    }
+
     async fn catch_up(&mut self) -> Result<(), Halt> {
         loop {
             let (db, claim, after) = (&self.node.db, &self.claim, self.state.head());
@@ -117,7 +128,7 @@ impl Driver {
                 Ok(reader.conn().holds(claim).await?.then_some(page))
             });
             let page = read.await?.ok_or(Halt::LeaseLost)?;
-            page.iter().try_for_each(|recorded| self.state.apply(&recorded.entry))?;
+            page.iter().try_for_each(|recorded| self.state.follow(recorded))?;
             if page.len() < PAGE as usize {
                 self.uploads_until = self.state.files_changed_at();
                 return Ok(());
@@ -151,8 +162,7 @@ impl Driver {
             // What happened still stands. What follows from it may not, after a cancel, say.
             outcomes.entries = entries.into_iter().take(given).map(|recorded| recorded.entry).collect();
             outcomes.set_aside(&conflicts);
-            self.state = State::default();
-            self.catch_up().await?;
+            self.load().await?;
         }
     }
 

@@ -12,6 +12,7 @@ mod identity;
 mod layout;
 mod mirror;
 mod node;
+mod replay;
 pub mod store_file;
 mod store_mount;
 mod vault;
@@ -22,6 +23,7 @@ pub use agent::{Agent, SetupError};
 pub use feed::{Feed, LiveKind, LiveText, Subscription};
 pub use layout::{HostPaths, Layout, volume};
 pub use node::Node;
+pub use replay::replay;
 pub use vault::Vault;
 pub use view::View;
 

@@ -28,4 +28,5 @@ mod store_mounts;
 mod story;
 mod subagents;
 mod threads;
+mod time_travel;
 mod tools;

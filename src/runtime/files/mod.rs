@@ -1,6 +1,8 @@
 //! A thread's files, for its owner, through the same mount table as the agent's but with none of its permissions.
 
+mod archive;
 mod backed;
+mod diff;
 mod reach;
 
 use std::fs::File;
@@ -10,7 +12,8 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use reach::{Item, Reach, Target, missing, unavailable};
+pub(super) use reach::unavailable;
+use reach::{Item, Reach, Target, missing};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
@@ -34,6 +37,13 @@ const READ_BYTES: usize = 64 << 10;
 pub enum Found {
     File { size: u64, content: BoxStream<'static, io::Result<Bytes>> },
     Folder(Page<FileInfo>),
+}
+
+impl Found {
+    fn of(file: File, size: u64) -> Self {
+        let file = tokio::fs::File::from_std(file).take(size);
+        Self::File { size, content: ReaderStream::with_capacity(file, READ_BYTES).boxed() }
+    }
 }
 
 /// What is left to commit of a write or a delete.
@@ -76,18 +86,26 @@ pub(super) fn check_store_size(size: u64) -> Result<(), String> {
 
 impl Runtime {
     /// What a running command has written shows once its result is committed.
-    pub async fn read_file(&self, owner: &Owner, id: &ThreadId, path: &str, paging: &Paging) -> Result<Found, Error> {
-        let (path, row) = (AgentPath::parse(path)?, self.thread_row(owner, id).await?);
-        Ok(match self.reach(row, move |reach| reach.read(&path)).await? {
+    pub async fn read_file(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        (path, checkpoint): (&str, Option<&str>),
+        paging: &Paging,
+    ) -> Result<Found, Error> {
+        let (path, row) = (AgentPath::parse(path)?, self.thread_at(owner, id, checkpoint).await?);
+        let past = checkpoint.is_some();
+        let read = move |reach: &mut Reach| {
+            past.then(|| reach.check_kept(&path)).transpose()?;
+            reach.read(&path)
+        };
+        Ok(match self.reach(row, read).await? {
             Item::Folder(entries) => Found::Folder(paging.by_name(entries, |file| &file.path)?),
             Item::Own(content) => Found::File { size: content.size, content: self.stream(content) },
             Item::Bytes(bytes) => {
                 Found::File { size: bytes.len() as u64, content: stream::iter([Ok(bytes.into())]).boxed() }
             }
-            Item::Host(file, size) => {
-                let file = tokio::fs::File::from_std(file).take(size);
-                Found::File { size, content: ReaderStream::with_capacity(file, READ_BYTES).boxed() }
-            }
+            Item::Host(file, size) => Found::of(file, size),
         })
     }
 

@@ -29,7 +29,7 @@ pub(super) struct Reach {
     /// Only its checks are used.
     pub agent: Sandbox,
     topology: Topology,
-    tree: Tree,
+    pub tree: Tree,
     backed: Option<Arc<Backed>>,
 }
 
@@ -53,7 +53,7 @@ pub(super) enum Item {
     Folder(Vec<FileInfo>),
 }
 
-pub(super) fn unavailable(error: io::Error) -> Error {
+pub fn unavailable(error: io::Error) -> Error {
     match error.downcast::<crate::db::DbError>() {
         Ok(error) => error.into(),
         Err(error) => Error::new(ErrorCode::Unavailable, format!("cannot reach the thread's files: {error}")),
@@ -92,6 +92,21 @@ impl Reach {
         let is_root =
             |(at, place): &(&String, &Place)| **place == Place::Thread || *at == AgentPath::workspace().as_str();
         self.topology.0.iter().filter(is_root).map(|(at, _)| at.as_str())
+    }
+
+    /// The mounts that are checkpointed, each with its folder in the tree.
+    pub fn volumes(&self) -> Vec<(AgentPath, PathBuf)> {
+        let own = self.topology.0.iter().filter(|(_, place)| **place == Place::Thread);
+        own.filter_map(|(at, _)| AgentPath::parse(at).ok()).map(|at| (at.clone(), volume(&at))).collect()
+    }
+
+    /// Refuses a path whose past is not known.
+    pub fn check_kept(&self, asked: &AgentPath) -> Result<(), Error> {
+        match self.resolve(asked, true)? {
+            (_, Target::Own(_)) => Ok(()),
+            (path, _) if self.all.mounts().find(&path).is_none() => Ok(()),
+            _ => Err(Error::invalid(format!("{asked} is not among the thread's own files, so it has no checkpoints"))),
+        }
     }
 
     pub fn branch(&self, stored: &std::path::Path) -> Option<&Branch> {
@@ -234,12 +249,16 @@ fn merge(listed: impl Iterator<Item = FileInfo>, mounted: Vec<FileInfo>) -> Vec<
 }
 
 fn own_info(folder: &AgentPath, name: &std::ffi::OsStr, branch: &Branch) -> FileInfo {
-    let (kind, size) = match &branch.node {
+    let (kind, size) = kind_and_size(&branch.node);
+    FileInfo { path: format!("{folder}/{}", name.display()), kind, size }
+}
+
+pub(super) fn kind_and_size(node: &FileNode) -> (FileKind, u64) {
+    match node {
         FileNode::File { content, .. } => (FileKind::File, content.size),
         FileNode::Folder { .. } => (FileKind::Folder, 0),
         FileNode::Link { .. } => (FileKind::Link, 0),
-    };
-    FileInfo { path: format!("{folder}/{}", name.display()), kind, size }
+    }
 }
 
 fn host_info(DirEntry { path, kind, size }: DirEntry) -> FileInfo {

@@ -1,0 +1,66 @@
+//! A thread's past, as clients see it.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{ExecutionId, FileKind, Thread, Timestamp};
+
+/// A point that a thread's messages and files can be read at, or taken back to.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Checkpoint {
+    /// Later ones sort later, as text.
+    pub id: String,
+    /// The one that it follows. For a rewind, that is its target.
+    pub parent_id: Option<String>,
+    /// In what a fork has inherited, this is an execution of the original thread.
+    pub execution_id: Option<ExecutionId>,
+    pub kind: CheckpointKind,
+    /// Whether a rewind has left it off the way to the present.
+    pub abandoned: bool,
+    pub created_at: Timestamp,
+}
+
+/// What had just happened. Later versions may add kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckpointKind {
+    Empty,
+    Input,
+    Reply,
+    Result,
+    Pause,
+    Decision,
+    End,
+    Upload,
+    Rewind,
+}
+
+/// A thread after a fork or a rewind.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Branched {
+    #[serde(flatten)]
+    pub thread: Thread,
+    /// Where it now stands.
+    pub checkpoint_id: String,
+    /// The host and store mounts, by agent path. Their files did not go back.
+    pub unchanged_mounts: Vec<String>,
+}
+
+/// How one path differs between two checkpoints.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct FileDiff {
+    pub path: String,
+    pub change: FileChange,
+    /// What it is, or was until it was removed.
+    pub kind: FileKind,
+    /// A unified diff. Null for what is not text, is over 1 MiB, or changed only in its mode.
+    pub patch: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileChange {
+    Added,
+    Removed,
+    Modified,
+}

@@ -1,0 +1,83 @@
+//! How a thread's own files differ between two checkpoints.
+
+use std::time::{Duration, Instant};
+
+use super::reach::{Reach, kind_and_size, unavailable};
+use crate::journal::Node;
+use crate::protocol::{Error, FileChange, FileDiff, Owner, Page, ThreadId};
+use crate::runtime::{Paging, Runtime};
+use crate::sandbox::AgentPath;
+use crate::snapshot::{Difference, Tree};
+use crate::tools::unified_diff;
+use crate::worker::Vault;
+
+/// A larger file gets no patch.
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+/// A page ends early once its patches have taken this long.
+const PAGE_TIME: Duration = Duration::from_secs(2);
+
+impl Runtime {
+    /// In the order of their paths. Without `to`, up to the present.
+    pub async fn diff(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        (from, to): (&str, Option<&str>),
+        paging: Paging,
+    ) -> Result<Page<FileDiff>, Error> {
+        let (from, to) = (self.thread_at(owner, id, Some(from)).await?, self.thread_at(owner, id, to).await?);
+        let old = self.reach(from, |reach| Ok(std::mem::take(&mut reach.tree))).await?;
+        self.reach(to, move |reach| page(&old, reach, &paging)).await
+    }
+}
+
+fn page(old: &Tree, reach: &Reach, paging: &Paging) -> Result<Page<FileDiff>, Error> {
+    let volumes = reach.volumes();
+    let named = |Difference { path, .. }: &Difference<'_>| {
+        let (at, rest) = volumes.iter().find_map(|(at, volume)| Some((at, path.strip_prefix(volume).ok()?)))?;
+        rest.iter().next().map(|_| format!("{at}/{}", rest.display()))
+    };
+    let differences = old.differences(&reach.tree).into_iter().filter(|it| !is_only_touched(it));
+    let differences = differences.filter_map(|it| Some((named(&it)?, it))).collect();
+    let Page { items: found, mut next } = paging.by_name(differences, |(path, _)| path)?;
+
+    let (mut items, began) = (Vec::<FileDiff>::new(), Instant::now());
+    for (path, Difference { old, new, .. }) in found {
+        if let Some(last) = items.last().filter(|_| began.elapsed() > PAGE_TIME) {
+            next = Some(last.path.clone());
+            break;
+        }
+        let (change, node) = match (old, new) {
+            (None, Some(new)) => (FileChange::Added, new),
+            (Some(_), Some(new)) => (FileChange::Modified, new),
+            (Some(old), None) => (FileChange::Removed, old),
+            (None, None) => continue,
+        };
+        let patch = match (text(old, &reach.vault)?, text(new, &reach.vault)?, AgentPath::parse(&path)) {
+            (Some(old), Some(new), Ok(path)) if old != new => Some(unified_diff(&path, old.as_deref(), new.as_deref())),
+            _ => None,
+        };
+        items.push(FileDiff { path, change, kind: kind_and_size(node).0, patch });
+    }
+    Ok(Page { items, next })
+}
+
+fn is_only_touched(difference: &Difference<'_>) -> bool {
+    matches!(
+        (difference.old, difference.new),
+        (Some(Node::File { mode, content, .. }), Some(Node::File { mode: now, content: holds, .. }))
+            if mode == now && content == holds
+    )
+}
+
+/// `None` where it cannot be shown, and `Some(None)` where there is no file.
+fn text(node: Option<&Node>, vault: &Vault) -> Result<Option<Option<String>>, Error> {
+    Ok(match node {
+        None => Some(None),
+        Some(Node::File { content, .. }) if content.size <= MAX_TEXT_BYTES => {
+            let bytes = vault.fetch(&content.chunks).map_err(unavailable)?.concat();
+            String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).map(Some)
+        }
+        Some(_) => None,
+    })
+}
