@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::Outcome;
 use crate::agent::nearest;
-use crate::runtime::{HostPaths, Location, Options};
+use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options};
 use crate::text::read_text;
 
 const DEFAULT_FILE: &str = "holdfast.toml";
@@ -61,13 +61,14 @@ struct File {
     readonly_resource_roots: Option<Vec<PathBuf>>,
     agent_workdir: Option<PathBuf>,
     lease_seconds: Option<f64>,
+    max_running: Option<i64>,
     heartbeat_seconds: Option<f64>,
     drain_seconds: Option<f64>,
     log: Option<String>,
     log_format: Option<String>,
 }
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "agents",
     "model",
     "listen",
@@ -77,6 +78,7 @@ const KEYS: [&str; 13] = [
     "readonly_resource_roots",
     "agent_workdir",
     "lease_seconds",
+    "max_running",
     "heartbeat_seconds",
     "drain_seconds",
     "log",
@@ -208,6 +210,7 @@ impl Settings {
         let bases = [Some(PathBuf::new()), Some(from.folder().into()), paths.agent_workdir.clone()];
         let agent_bases = bases.into_iter().flatten().collect();
         let listen = from.text("listen", flags.listen, file.listen).map(|given| given.parse(loopback_address));
+        let max_running = from.text("max_running", None, file.max_running).map(|given| given.parse(thread_count));
         let log = from.text("log", None, file.log).map(|given| given.parse(FromStr::from_str));
         let log_format = from.text("log_format", None, file.log_format).filter(|_| flags.log_format.is_none());
         let log_format = log_format
@@ -217,7 +220,12 @@ impl Settings {
             agent_bases,
             model: from.text("model", flags.model, file.model).map(|given| (given.text, given.base)),
             listen: listen.transpose()?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
-            runtime: Options { paths, database, lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)? },
+            runtime: Options {
+                paths,
+                database,
+                lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)?,
+                max_running: max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING),
+            },
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
             drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
             log: log.transpose()?.unwrap_or_else(|| {
@@ -248,6 +256,11 @@ fn read(path: &Path) -> Outcome<File> {
     }
     serde_path_to_error::deserialize(table)
         .map_err(|error| format!("{name}: {}: {}", error.path(), error.inner().message()))
+}
+
+fn thread_count(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|count| (1..=100_000).contains(count));
+    count.ok_or_else(|| format!("expected 1 to 100000 threads, not `{text}`"))
 }
 
 fn loopback_address(text: &str) -> Result<SocketAddr, String> {

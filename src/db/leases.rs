@@ -22,9 +22,20 @@ pub struct Claim {
     pub thread: ThreadKey,
     pub thread_id: ThreadId,
     pub folder: String,
+    pub owner: String,
     pub epoch: i64,
     /// Whether the last holder stopped without letting go.
     pub taken_over: bool,
+}
+
+/// A thread with work and no live holder.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub thread: ThreadKey,
+    pub owner: String,
+    /// How many threads its owner would have running, on all nodes, once this one and those before it do. It is 0 for
+    /// one whose holder stopped, and -1 where there is only an execution to close.
+    pub share: i64,
 }
 
 /// A lease that is still this node's.
@@ -43,16 +54,24 @@ fn keys(threads: &[ThreadKey]) -> Param<'static> {
 }
 
 impl Conn<'_> {
-    /// Threads with work for one of `agents` and no live holder, apart from those that this node is `running`.
-    pub async fn claimable(&mut self, agents: &[&str], running: &[ThreadKey]) -> Result<Vec<ThreadKey>, DbError> {
+    /// The first threads with work for one of `agents`, apart from those that this node is `running`. They are in the
+    /// order of their shares, and then of their waiting.
+    pub async fn claimable(&mut self, agents: &[&str], running: &[ThreadKey]) -> Result<Vec<Waiting>, DbError> {
         let select = sql!(
-            "SELECT key FROM holdfast_threads
-             WHERE due IS NOT NULL AND (due = '' OR due IN " (TEXTS "$1") ")
-                AND (lease_node IS NULL OR lease_until < " NOW ") AND key NOT IN " (NUMBERS "$2")
-            " ORDER BY key LIMIT $3"
+            "WITH due AS (
+                SELECT key, owner, due, updated_at, lease_node,
+                    lease_node IS NOT NULL AND lease_until >= " NOW " AS held
+                FROM holdfast_threads WHERE due IS NOT NULL AND (due = '' OR due IN " (TEXTS "$1") ")
+             ), placed AS (
+                SELECT *, row_number() OVER (PARTITION BY owner ORDER BY lease_node IS NULL, updated_at, key) AS place
+                FROM due
+             )
+             SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
+             FROM placed WHERE NOT held AND key NOT IN " (NUMBERS "$2") " ORDER BY share, updated_at, key LIMIT $3"
         );
         let values = params![Param::list(agents.iter().copied()), keys(running), CLAIMS_AT_ONCE];
-        self.all(select, values, |row| row.get(0).map(ThreadKey)).await
+        let read = |row: &Row| Ok(Waiting { thread: ThreadKey(row.get(0)?), owner: row.get(1)?, share: row.get(2)? });
+        self.all(select, values, read).await
     }
 
     /// Takes the lease if the thread has work for one of `agents`, and no live holder. A node that is still
@@ -66,13 +85,14 @@ impl Conn<'_> {
         lease: Duration,
     ) -> Result<Option<Claim>, DbError> {
         let select = sql!(
-            "SELECT id, folder, lease_epoch, lease_node FROM holdfast_threads
+            "SELECT id, folder, lease_epoch, lease_node, owner FROM holdfast_threads
              WHERE key = $1 AND (due = '' OR due IN " (TEXTS "$2") ")
                 AND (lease_node IS NULL OR ($3 = 0 AND lease_until < " NOW "))" LOCK_OR_SKIP
         );
         let read = |row: &Row| {
             let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
-            Ok(Claim { thread, thread_id: thread_id(row, 0)?, folder: row.get(1)?, epoch, taken_over })
+            let (thread_id, folder, owner) = (thread_id(row, 0)?, row.get(1)?, row.get(4)?);
+            Ok(Claim { thread, thread_id, folder, owner, epoch, taken_over })
         };
         let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running)];
         let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };

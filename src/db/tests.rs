@@ -122,7 +122,7 @@ async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Location
     let (thread, node) = (due_thread(&mut conn).await.key, NodeId("1".into()));
     assert_eq!(conn.claimable(&["b"], &[]).await, Ok(Vec::new()));
     assert_eq!(conn.claimable(&["b", "a"], &[thread]).await, Ok(Vec::new()));
-    assert_eq!(conn.claimable(&["b", "a"], &[]).await, Ok(vec![thread]));
+    assert_eq!(conn.claimable(&["b", "a"], &[]).await, Ok(vec![Waiting { thread, owner: String::new(), share: 1 }]));
     assert_eq!(conn.claim(thread, &node, &["b"], false, LEASE).await, Ok(None));
 
     // A cancel needs no agent.

@@ -44,6 +44,9 @@ mod tests {
             let lineage = Lineage::of(Position(until), &rewinds);
             (1..=12).filter(|&position| lineage.contains(Position(position))).collect::<Vec<_>>()
         };
-        assert_eq!([4, 7, 9, 11].map(leading_to), [&[1, 2, 3, 4][..], &[1, 2, 5, 6, 7], &[1, 2, 3, 4, 8, 9], &[10, 11]]);
+        assert_eq!(
+            [4, 7, 9, 11].map(leading_to),
+            [&[1, 2, 3, 4][..], &[1, 2, 5, 6, 7], &[1, 2, 3, 4, 8, 9], &[10, 11]]
+        );
     }
 }

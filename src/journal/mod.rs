@@ -53,7 +53,7 @@ pub struct Recorded {
 }
 
 /// Names one agent's conversation within a thread. A subagent's is the position of its `Delegated` entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FrameId(pub i64);
 
 impl FrameId {

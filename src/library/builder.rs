@@ -12,7 +12,7 @@ use super::{Agent, Error, Holdfast, Shared};
 use crate::agent::{Definition, Registries};
 use crate::db::Pool;
 use crate::extension::Tool;
-use crate::runtime::{HostPaths, Location, Options, Runtime, blocking};
+use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options, Runtime, blocking};
 use crate::snapshot;
 
 const LEASE: Duration = Duration::from_secs(10);
@@ -135,7 +135,8 @@ impl Builder {
             }
             Some(Database::Pool(pool)) => (pool.location().await?, Some(pool)),
         };
-        let options = Options { paths: HostPaths { data_dir, ..HostPaths::default() }, database, lease: LEASE };
+        let paths = HostPaths { data_dir, ..HostPaths::default() };
+        let options = Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING };
         let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
         let tokio = tokio::runtime::Handle::current();
         Ok(Holdfast(Arc::new(Shared { runtime, tokio, closed: Default::default(), scratch: scratch.into() })))

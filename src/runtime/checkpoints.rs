@@ -169,7 +169,8 @@ impl Runtime {
     fn branched(&self, row: ThreadRow) -> Branched {
         let agent = self.choose_agent(row.thread.agent.as_deref()).ok();
         let places = agent.map(|agent| agent.view.known_topology(&row.context).0).unwrap_or_default();
-        let mounts = places.into_iter().filter(|(_, place)| *place != Place::Thread).map(|(at, _)| at).collect();
+        let is_listed = |(at, place): &(String, Place)| *place != Place::Thread && !at.starts_with("/holdfast/");
+        let mounts = places.into_iter().filter(is_listed).map(|(at, _)| at).collect();
         Branched { thread: row.thread, checkpoint_id: row.head.plus(1).checkpoint_id(), unchanged_mounts: mounts }
     }
 }

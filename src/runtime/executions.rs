@@ -162,7 +162,11 @@ impl Runtime {
     }
 
     async fn join(&self, row: &ExecutionRow) -> Result<Subscription, Error> {
-        let subscription = self.node.feed(row.thread).subscribe();
+        let feed = self.node.feed(row.thread);
+        let (is_first, subscription) = (!feed.is_watched(), feed.subscribe());
+        if is_first {
+            self.node.ask_for_texts(row.thread);
+        }
         // Read after subscribing, so that no entry falls between the two.
         let heads = self.node.db.read().await?.conn().heads(&[row.thread]).await?;
         subscription.feed.advance(heads.first().map_or(row.head, |(_, head)| *head));

@@ -7,6 +7,7 @@ mod diagnosis;
 mod executions;
 mod files;
 mod input;
+mod live;
 mod paging;
 mod start;
 mod store;
@@ -34,7 +35,7 @@ pub use crate::db::{Etag, Location};
 use crate::journal::{Entry, Recorded};
 use crate::protocol::{Error, ErrorCode, Position, Timestamp};
 use crate::worker::{Agent, Layout, Node, Subscription, joined};
-pub use crate::worker::{HostPaths, blocking};
+pub use crate::worker::{DEFAULT_MAX_RUNNING, HostPaths, blocking};
 
 #[derive(Clone)]
 pub struct Options {
@@ -42,6 +43,8 @@ pub struct Options {
     pub database: Location,
     /// How long a silent node keeps a thread.
     pub lease: Duration,
+    /// How many threads a node runs at once.
+    pub max_running: usize,
 }
 
 impl Options {
@@ -66,13 +69,14 @@ pub struct Prepared {
     layout: Arc<Layout>,
     agents: Vec<Agent>,
     lease: Duration,
+    max_running: usize,
 }
 
 impl Prepared {
     /// Goes on with whatever was unfinished.
     pub async fn start(self) -> Result<Runtime, String> {
         self.agents.iter().for_each(agents::log);
-        Ok(Runtime { node: Node::start(self.db, self.layout, self.agents, self.lease).await? })
+        Ok(Runtime { node: Node::start(self.db, self.layout, self.agents, self.lease, self.max_running).await? })
     }
 }
 
@@ -101,7 +105,7 @@ impl Runtime {
         };
         let (agents, db) = tokio::join!(agents, db);
         let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
-        Ok(Prepared { db, layout, agents, lease: options.lease })
+        Ok(Prepared { db, layout, agents, lease: options.lease, max_running: options.max_running })
     }
 
     /// Whether new work would be taken.
@@ -139,16 +143,13 @@ impl Runtime {
         let entries: Vec<_> = entries.into_iter().zip(1..).map(record).collect();
         let mut conn = transaction.conn();
         conn.append(thread, &entries, due).await?;
-        let claim = self.node.claim(&mut conn, thread).await?;
+        let turn = self.node.claim(&mut conn, thread).await?;
         transaction.commit().await?;
 
         // Subscribing before the thread runs, the caller misses no live text.
-        let feed = self.node.feed(thread);
-        let subscription = feed.subscribe();
-        feed.publish(entries);
-        if let Some(claim) = claim {
-            self.node.run(claim);
-        }
+        let subscription = self.node.feed(thread).subscribe();
+        subscription.feed.publish(entries);
+        self.node.run(turn);
         Ok(subscription)
     }
 }

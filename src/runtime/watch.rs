@@ -3,10 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::live::LiveTexts;
 use crate::db::{ThreadKey, patiently};
 use crate::journal::{Fact, FrameId, Outcome, Pending, Recorded};
 use crate::protocol::{Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, text_of};
-use crate::worker::{LiveKind, LiveText, Node, Subscription};
+use crate::worker::{Node, Subscription};
 
 /// Entries that are read from the database at once, and handed on at once.
 const PAGE: i64 = 64;
@@ -22,8 +23,7 @@ pub struct Watch {
     pauses_from: Option<Position>,
     ended: bool,
     page: VecDeque<Recorded>,
-    /// The texts being followed, each with how much of it was sent.
-    texts: Vec<(Arc<LiveText>, usize)>,
+    texts: LiveTexts,
     /// The last reply, which holds the names and arguments of the calls that follow it.
     reply: Option<Arc<Recorded>>,
     subagents: HashMap<FrameId, String>,
@@ -61,9 +61,13 @@ impl Watch {
         while !self.ended && events.len() < PAGE as usize {
             // In this order: a text is whole before the entry that ends it is committed.
             let entry = self.next_entry().await?;
-            self.flush_texts(&mut events);
+            let begun = self.subscription.take_texts(self.cursor).into_iter();
+            self.texts.flush(begun.filter(|text| text.source.execution == self.execution), &mut events);
             match entry {
-                Some(entry) => events.extend(self.pass(entry).await?),
+                Some(entry) => {
+                    self.texts.close(&entry, &mut events);
+                    events.extend(self.pass(entry).await?);
+                }
                 None if !events.is_empty() => break,
                 None if self.subscription.feed.is_deleted() || self.node.left.is_cancelled() => self.ended = true,
                 None => drop(self.node.left.run_until_cancelled(self.subscription.news()).await),
@@ -86,31 +90,6 @@ impl Watch {
             }
         }
         Ok(self.page.pop_front().map(Arc::new))
-    }
-
-    fn flush_texts(&mut self, events: &mut Vec<Event>) {
-        let execution = self.execution;
-        let begun =
-            self.subscription.take_texts(self.cursor).into_iter().filter(|text| text.source.execution == execution);
-        self.texts.extend(begun.map(|text| (text, 0)));
-        self.texts.retain_mut(|(live, sent)| {
-            let (finished, text, id, offset) = (live.is_finished(), live.since(*sent), live.source.id.clone(), *sent);
-            if !text.is_empty() {
-                *sent += text.len();
-                let body = match live.source.kind {
-                    LiveKind::Message => EventBody::MessageDelta { message_id: id, text, offset },
-                    LiveKind::Reasoning => EventBody::ReasoningDelta { message_id: id, text, offset },
-                    LiveKind::ToolOutput => EventBody::ToolOutputDelta { tool_call_id: id, text, offset },
-                };
-                events.push(Event {
-                    body,
-                    execution_id: execution,
-                    subagent_name: live.source.subagent.clone(),
-                    position: None,
-                });
-            }
-            !finished
-        });
     }
 
     /// Moves past an entry, and gives its event if it has one.

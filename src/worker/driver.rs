@@ -54,7 +54,9 @@ pub(super) struct Driver {
     uploads_until: Position,
     /// Changes that were committed, and that the workspace is yet to be told of.
     committed: Option<(Position, Vec<Change>)>,
-    /// Whether the node was draining at the last commit.
+    /// Whether to let go as soon as nothing is under way, so that the thread waits for its turn.
+    yielding: bool,
+    /// Whether it was yielding, or the node was draining, at the last commit.
     draining: bool,
     under_way: HashSet<Effect>,
     tasks: JoinSet<(Effect, Done)>,
@@ -62,10 +64,25 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken) -> Self {
+    /// One that is `yielding` only closes executions.
+    pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken, yielding: bool) -> Self {
         let feed = node.feed(claim.thread);
         let (state, run, uploads_until, committed, draining, under_way, tasks, blocking) = Default::default();
-        Self { node, claim, feed, stop, state, run, uploads_until, committed, draining, under_way, tasks, blocking }
+        Self {
+            node,
+            claim,
+            feed,
+            stop,
+            state,
+            run,
+            uploads_until,
+            committed,
+            yielding,
+            draining,
+            under_way,
+            tasks,
+            blocking,
+        }
     }
 
     /// Until the thread needs nothing more of this node, or it is stopped. No effect outlives the call.
@@ -168,11 +185,11 @@ impl Driver {
 
     /// Applies the outcomes and what the machine makes of them. Also gives whether to let go of the thread.
     fn extend(&mut self, outcomes: Vec<Entry>) -> Result<(Vec<Recorded>, bool), Mismatch> {
-        let (at, idle, draining) = (Timestamp::now(), self.under_way.is_empty(), self.node.leaving.is_cancelled());
-        self.draining = draining;
+        let (at, idle) = (Timestamp::now(), self.under_way.is_empty());
+        self.draining = self.yielding || self.node.leaving.is_cancelled();
         let (mut outcomes, mut entries) = (outcomes.into_iter(), Vec::new());
         loop {
-            let (leaving, undoable) = self.agent().map_or((true, false), |agent| (draining, agent.undoable));
+            let (leaving, undoable) = self.agent().map_or((true, false), |agent| (self.draining, agent.undoable));
             let Some(mut entry) =
                 outcomes.next().or_else(|| self.state.decide(Circumstances { idle, leaving, undoable }))
             else {
@@ -180,6 +197,13 @@ impl Driver {
             };
             self.state.admit(&mut entry);
             self.state.apply(&entry)?;
+            // A thread with executions enqueued would otherwise keep its slot for them all.
+            if matches!(entry.fact, Fact::Ended(_))
+                && self.state.current().is_some_and(|next| !next.has_started())
+                && self.node.slots.has_backlog()
+            {
+                (self.yielding, self.draining) = (true, true);
+            }
             entries.push(Recorded { position: self.state.head(), at, entry });
         }
     }

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::db::ThreadKey;
-use crate::journal::{Fact, Recorded};
+use crate::journal::{Fact, FrameId, Recorded};
 use crate::protocol::{ExecutionId, Position};
 
 /// The most entries, and the most texts, that wait for one subscriber.
@@ -29,6 +30,10 @@ impl Feeds {
             feeds.insert(thread, Arc::downgrade(&feed));
             feed
         })
+    }
+
+    pub fn get(&self, thread: ThreadKey) -> Option<Arc<Feed>> {
+        self.0.lock().get(&thread)?.upgrade()
     }
 
     /// Also forgets those that nobody holds.
@@ -97,6 +102,7 @@ impl Feed {
     /// Notes a head that was read from the database.
     pub fn advance(&self, head: Position) {
         if self.raise(head) < head {
+            self.audience.lock().texts.retain(|text| !(text.is_relayed && text.is_finished()));
             self.settled.send_replace(());
         }
     }
@@ -137,6 +143,36 @@ impl Feed {
         self.settled.subscribe()
     }
 
+    pub fn is_watched(&self) -> bool {
+        self.audience.lock().mailboxes.iter().any(|mailbox| mailbox.strong_count() > 0)
+    }
+
+    /// Adds a piece from another node to its text. Gives false where something before it is missing.
+    pub fn take_in(&self, Piece { source, after, offset, text, last }: Piece) -> bool {
+        let mut audience = self.audience.lock();
+        let known = audience.texts.iter().find(|it| it.is_relayed && it.after == after && it.source == source).cloned();
+        let live = match known {
+            Some(live) => live,
+            None if offset > 0 => return last,
+            None => {
+                let live = Arc::new(LiveText::new(source, after, true));
+                // A node that dies never finishes its texts.
+                if audience.texts.len() >= MAX_BACKLOG {
+                    audience.texts.remove(0);
+                }
+                audience.texts.push(live.clone());
+                audience.deliver(|mailbox| push_bounded(&mut mailbox.texts, live.clone()));
+                live
+            }
+        };
+        let mut whole = live.text.lock();
+        let seen = whole.len().checked_sub(offset);
+        whole.push_str(seen.and_then(|seen| text.get(seen..)).unwrap_or_default());
+        live.finished.fetch_or(last, Ordering::Release);
+        self.news.send_replace(());
+        seen.is_some()
+    }
+
     pub fn subscribe(self: &Arc<Self>) -> Subscription {
         let mut audience = self.audience.lock();
         let texts = audience.texts.iter().cloned().collect();
@@ -148,9 +184,7 @@ impl Feed {
 
     /// Begins a text that is made after the entry at `after`. Subscribers learn of it with its first piece.
     pub fn writer(self: &Arc<Self>, source: Source, after: Position) -> LiveWriter {
-        let (text, finished) = Default::default();
-        let live = LiveText { source, after, text, finished };
-        LiveWriter { feed: self.clone(), live: Arc::new(live), announced: false }
+        LiveWriter { feed: self.clone(), live: Arc::new(LiveText::new(source, after, false)), announced: false }
     }
 }
 
@@ -182,30 +216,58 @@ impl Subscription {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum LiveKind {
     Message,
     Reasoning,
     ToolOutput,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub execution: ExecutionId,
+    pub frame: FrameId,
     pub subagent: Option<String>,
     pub kind: LiveKind,
     /// Of the message, or of the call.
     pub id: String,
 }
 
+/// Part of a text, on its way between nodes.
+#[derive(Serialize, Deserialize)]
+pub struct Piece {
+    source: Source,
+    after: Position,
+    offset: usize,
+    text: String,
+    last: bool,
+}
+
 /// A reply or a command's output, as far as it has come. Its maker bounds its size.
 pub struct LiveText {
     pub source: Source,
-    after: Position,
+    /// The last entry before it.
+    pub after: Position,
+    /// Whether another node makes it, so that its pieces may come late or never.
+    pub is_relayed: bool,
     text: Mutex<String>,
     finished: AtomicBool,
 }
 
 impl LiveText {
+    fn new(source: Source, after: Position, is_relayed: bool) -> Self {
+        Self { source, after, is_relayed, text: Mutex::default(), finished: AtomicBool::default() }
+    }
+
+    pub fn piece(&self, offset: usize, text: &str, last: bool) -> Piece {
+        Piece { source: self.source.clone(), after: self.after, offset, text: text.into(), last }
+    }
+
+    pub fn finish(&self) {
+        self.finished.store(true, Ordering::Release);
+    }
+
     /// `offset` must be a length that the text has had.
     pub fn since(&self, offset: usize) -> String {
         self.text.lock().get(offset..).unwrap_or_default().to_owned()
@@ -241,6 +303,6 @@ impl LiveWriter {
 
 impl Drop for LiveWriter {
     fn drop(&mut self) {
-        self.live.finished.store(true, Ordering::Release);
+        self.live.finish();
     }
 }

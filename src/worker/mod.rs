@@ -12,7 +12,9 @@ mod identity;
 mod layout;
 mod mirror;
 mod node;
+mod relay;
 mod replay;
+mod slots;
 pub mod store_file;
 mod store_mount;
 mod vault;
@@ -24,6 +26,7 @@ pub use feed::{Feed, LiveKind, LiveText, Subscription};
 pub use layout::{HostPaths, Layout, volume};
 pub use node::Node;
 pub use replay::replay;
+pub use slots::DEFAULT_MAX_RUNNING;
 pub use vault::Vault;
 pub use view::View;
 

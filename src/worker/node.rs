@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -13,8 +14,10 @@ use tracing::{Instrument, info, info_span, warn};
 use super::driver::Driver;
 use super::feed::{Feed, Feeds};
 use super::identity::Identity;
+use super::relay::Relay;
+use super::slots::{Slot, Slots};
 use super::{Agent, Layout};
-use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey};
+use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey, Waiting};
 use crate::snapshot;
 
 /// How soon other processes' work is noticed. This process's own needs no polling.
@@ -33,6 +36,8 @@ pub struct Node {
     pub leaving: CancellationToken,
     /// The drain is over.
     pub left: CancellationToken,
+    pub(super) slots: Slots,
+    relay: Option<Arc<Relay>>,
     identity: Identity,
     lease: Duration,
     feeds: Feeds,
@@ -48,12 +53,28 @@ struct Running {
     stopped: CancellationToken,
 }
 
+/// What came of asking for a thread.
+pub struct Turn {
+    thread: ThreadKey,
+    claim: Option<Claim>,
+    /// Without one, a thread is claimed only to close its executions.
+    slot: Option<Slot>,
+}
+
 impl Node {
     /// Starts to claim and run whatever is due.
-    pub async fn start(db: Db, layout: Arc<Layout>, agents: Vec<Agent>, lease: Duration) -> Result<Arc<Self>, String> {
+    pub async fn start(
+        db: Db,
+        layout: Arc<Layout>,
+        agents: Vec<Agent>,
+        lease: Duration,
+        max_running: usize,
+    ) -> Result<Arc<Self>, String> {
         let identity = Identity::take(&layout.nodes())
             .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes().display()))?;
         let node = Arc::new(Self {
+            slots: Slots::new(max_running),
+            relay: db.signals().map(|signals| Arc::new(Relay::new(signals, identity.id.clone()))),
             db,
             layout,
             agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
@@ -69,7 +90,18 @@ impl Node {
         if let Some(predecessor) = &node.identity.predecessor {
             node.expire(predecessor).await.map_err(|error| error.to_string())?;
         }
-        node.every(POLL, "look for work", |node| async move { node.claim_due().await });
+        if let Some((relay, node)) = node.relay.clone().zip(Some(node.clone())) {
+            let left = node.left.clone();
+            tokio::spawn(
+                left.run_until_cancelled_owned(async move { tokio::join!(relay.ask(&node), relay.listen(&node)) }),
+            );
+        }
+        node.every_or_when(
+            POLL,
+            node.slots.wake.clone(),
+            "look for work",
+            |node| async move { node.claim_due().await },
+        );
         node.every(POLL, "follow other nodes", |node| async move { node.follow_heads().await });
         node.every(lease / 4, "renew leases", |node| async move { node.renew().await });
         node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
@@ -81,12 +113,27 @@ impl Node {
     where
         F: Future<Output = Result<(), DbError>> + Send + 'static,
     {
+        self.every_or_when(period, Arc::default(), chore, run);
+    }
+
+    fn every_or_when<F>(
+        self: &Arc<Self>,
+        period: Duration,
+        woken: Arc<Notify>,
+        chore: &'static str,
+        run: fn(Arc<Self>) -> F,
+    ) where
+        F: Future<Output = Result<(), DbError>> + Send + 'static,
+    {
         let node = self.clone();
         tokio::spawn(self.left.clone().run_until_cancelled_owned(async move {
             let (mut ticks, mut failing) = (interval(period), false);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
-                ticks.tick().await;
+                tokio::select! {
+                    _ = ticks.tick() => {}
+                    () = woken.notified() => {}
+                }
                 let outcome = timeout(CHORE_PATIENCE, run(node.clone()))
                     .await
                     .unwrap_or_else(|_| Err(DbError::Away("it does not answer".into())));
@@ -102,14 +149,46 @@ impl Node {
         self.feeds.of(thread)
     }
 
-    /// Takes the thread's lease within a transaction, if it has work for this node. After the commit, [`Self::run`] it.
-    pub async fn claim(&self, conn: &mut Conn<'_>, thread: ThreadKey) -> Result<Option<Claim>, DbError> {
-        let running = self.running.lock().contains_key(&thread);
-        conn.claim(thread, &self.identity.id, &self.agent_names(), running, self.lease).await
+    pub(super) fn watched_feed(&self, thread: ThreadKey) -> Option<Arc<Feed>> {
+        self.feeds.get(thread).filter(|feed| feed.is_watched())
     }
 
-    pub fn run(self: &Arc<Self>, claim: Claim) {
-        let (node, thread) = (self.clone(), claim.thread);
+    /// The threads that have subscribers here, and do not run here.
+    pub(super) fn watched_elsewhere(&self) -> Vec<ThreadKey> {
+        let watched = self.feeds.held().into_iter().filter(|(_, feed)| feed.is_watched());
+        watched.map(|(thread, _)| thread).filter(|thread| !self.running.lock().contains_key(thread)).collect()
+    }
+
+    /// Has whichever other node runs the thread send its live texts here.
+    pub fn ask_for_texts(&self, thread: ThreadKey) {
+        if let Some(relay) = self.relay.as_ref().filter(|_| !self.running.lock().contains_key(&thread)) {
+            relay.ask_afresh(thread);
+        }
+    }
+
+    /// Takes the thread's lease within a transaction, if it has work for this node and no other waits. After the
+    /// commit, [`Self::run`] the turn.
+    pub async fn claim(&self, conn: &mut Conn<'_>, thread: ThreadKey) -> Result<Turn, DbError> {
+        self.claim_with(conn, thread, self.slots.take().filter(|_| !self.slots.has_backlog())).await
+    }
+
+    async fn claim_with(&self, conn: &mut Conn<'_>, thread: ThreadKey, slot: Option<Slot>) -> Result<Turn, DbError> {
+        let running = self.running.lock().contains_key(&thread);
+        let agents = if slot.is_some() { self.agent_names() } else { Vec::new() };
+        Ok(Turn { thread, claim: conn.claim(thread, &self.identity.id, &agents, running, self.lease).await?, slot })
+    }
+
+    pub fn run(self: &Arc<Self>, Turn { thread, claim, slot }: Turn) {
+        let Some(claim) = claim else {
+            if slot.is_none() {
+                self.slots.set_backlog(true);
+                self.slots.wake.notify_one();
+                self.ask_for_texts(thread);
+            }
+            return;
+        };
+        self.slots.note_served(&claim.owner);
+        let (node, yielding) = (self.clone(), slot.is_none());
         let this =
             Running { epoch: claim.epoch, stop: self.stop_drivers.child_token(), stopped: CancellationToken::new() };
         let mut running = self.running.lock();
@@ -119,14 +198,18 @@ impl Node {
         let before = running.insert(thread, this.clone());
         drop(running);
         let span = info_span!(parent: None, "thread", thread_id = %claim.thread_id);
+        if let Some(relay) = self.relay.clone() {
+            let (feed, stopped) = (self.feed(thread), this.stopped.clone());
+            tokio::spawn(async move { relay.speak(thread, feed, stopped).await });
+        }
         let drive = async move {
-            let _leaves = Leaves { node: node.clone(), thread, this: this.clone() };
+            let _leaves = Leaves { node: node.clone(), thread, this: this.clone(), slot };
             if let Some(before) = before {
                 // One that let go is about to end anyway. One whose lease ran out must not share the workspace.
                 before.stop.cancel();
                 before.stopped.cancelled().await;
             }
-            Driver::new(node, claim, this.stop).drive().await;
+            Driver::new(node, claim, this.stop, yielding).drive().await;
         };
         self.drivers.spawn(drive.instrument(span));
     }
@@ -169,19 +252,32 @@ impl Node {
     async fn claim_due(self: &Arc<Self>) -> Result<(), DbError> {
         loop {
             let running: Vec<_> = self.running.lock().keys().copied().collect();
-            let due = self.db.read().await?.conn().claimable(&self.agent_names(), &running).await?;
-            if due.is_empty() || self.stop_drivers.is_cancelled() {
+            // Until a slot is free, there is nothing more to learn of those that wait for one.
+            let is_stuck = self.slots.is_full() && self.slots.has_backlog();
+            let agents = if is_stuck { Vec::new() } else { self.agent_names() };
+            let mut queue = self.db.read().await?.conn().claimable(&agents, &running).await?;
+            self.slots.sort(&mut queue);
+            let (waiting, mut chosen) = (queue.len(), Vec::new());
+            for Waiting { thread, share, .. } in queue {
+                match self.slots.take().filter(|_| share >= 0) {
+                    None if share >= 0 => break,
+                    slot => chosen.push((thread, slot)),
+                }
+            }
+            if chosen.is_empty() || self.stop_drivers.is_cancelled() {
+                self.slots.set_backlog(is_stuck || waiting > 0);
                 return Ok(());
             }
-            let (mut transaction, mut claims) = (self.db.begin().await?, Vec::new());
-            for thread in due {
-                claims.extend(self.claim(&mut transaction.conn(), thread).await?);
+            let (mut transaction, mut turns) = (self.db.begin().await?, Vec::new());
+            for (thread, slot) in chosen {
+                turns.push(self.claim_with(&mut transaction.conn(), thread, slot).await?);
             }
-            if claims.is_empty() {
+            turns.retain(|turn| turn.claim.is_some());
+            if turns.is_empty() {
                 return Ok(());
             }
             transaction.commit().await?;
-            claims.into_iter().for_each(|claim| self.run(claim));
+            turns.into_iter().for_each(|turn| self.run(turn));
         }
     }
 
@@ -263,6 +359,7 @@ struct Leaves {
     node: Arc<Node>,
     thread: ThreadKey,
     this: Running,
+    slot: Option<Slot>,
 }
 
 impl Drop for Leaves {
@@ -272,5 +369,9 @@ impl Drop for Leaves {
             running.remove(&self.thread);
         }
         self.this.stopped.cancel();
+        // One without a slot may have left its thread waiting for one.
+        if self.slot.take().is_none() || self.node.slots.has_backlog() {
+            self.node.slots.wake.notify_one();
+        }
     }
 }

@@ -5,6 +5,7 @@ use crate::support::*;
 on_each_database!(
     a_cut_command_dies_and_never_runs_again,
     a_cut_model_call_is_asked_again_and_a_finished_call_is_not,
+    a_cut_command_that_another_overlapped_is_not_run_again,
     a_queued_execution_survives,
     an_execution_that_keeps_dying_fails,
 );
@@ -50,6 +51,29 @@ fn a_cut_model_call_is_asked_again_and_a_finished_call_is_not(mut site: Site) {
     );
     assert_eq!(server.transcript()[3..], ["assistant: Whole."]);
     assert_eq!(site.read("workspace/a"), "changed since");
+}
+
+fn a_cut_command_that_another_overlapped_is_not_run_again(mut site: Site) {
+    if !shell_works("auto") {
+        return;
+    }
+    let task =
+        |description: &str| call("task", json!({"description": description, "subagent_type": "general-purpose"}));
+    let script = json!([
+        {"when": "Slow", "replies": [held_command("echo before >> log", "echo after >> log"), say("Slow.")]},
+        {"when": "Quick", "replies": [execute("until [ -s log ]; do sleep 0.02; done; echo quick >> other"), say("Quick.")]},
+        {"replies": [together([task("Slow"), task("Quick")]), say("Done.")]},
+    ]);
+    let server = site.auto_approve().script(script).start();
+    let execution = server.begin("Go.");
+    server.watch(&execution).until("tool_call_completed");
+    server.kill();
+
+    let server = site.start();
+    assert_eq!(server.settle(&execution)["status"], "completed");
+    let errors = column(&results(&server.history(&execution)), "error").into_iter().filter(|error| !error.is_null());
+    assert_eq!(Vec::from_iter(errors), [json!({"code": "outcome_unknown", "retryable": false})]);
+    assert_eq!([server.file("log").text(), server.file("other").text()], ["before\n", "quick\n"]);
 }
 
 fn a_queued_execution_survives(mut site: Site) {

@@ -1,5 +1,7 @@
 //! Several processes on one database.
 
+use sqlx::Connection;
+
 use crate::support::*;
 
 on_each_database!(
@@ -83,4 +85,78 @@ fn a_survivor_takes_over_once_the_lease_runs_out(mut site: Site) {
         kinds(&events.stored()),
         ["execution_started", "model_retry", "message_completed", "execution_completed"]
     );
+}
+
+fn deltas_until(events: &mut Events, text_so_far: &mut String, wanted: &str) {
+    while text_so_far != wanted {
+        let delta = events.until("message_delta").data;
+        assert_eq!(delta["offset"], text_so_far.len());
+        text_so_far.push_str(text(&delta["text"]));
+    }
+}
+
+#[test]
+fn live_text_reaches_another_node_whole_and_before_its_message() {
+    let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
+    let (owner, other) = (site.model(&model).start(), site.start());
+    let (execution, request) = (owner.begin("Go."), model.request());
+    // Too long for one notification, and more so once it is escaped.
+    let opening = "é\0\u{1}".repeat(9000);
+    request.stream(&opening);
+    let (mut events, mut seen) = (other.watch(&execution), String::new());
+    deltas_until(&mut events, &mut seen, &opening);
+    request.stream(" more");
+    deltas_until(&mut events, &mut seen, &format!("{opening} more"));
+    deltas_until(&mut other.watch(&execution), &mut String::new(), &seen);
+
+    request.say(" end");
+    let rest: Vec<_> = events.collect();
+    assert_eq!(kinds(&rest), ["message_delta", "message_completed", "execution_completed"]);
+    assert_eq!(rest[0].data["text"], " end");
+}
+
+#[test]
+fn a_frozen_node_that_wakes_changes_nothing() {
+    let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
+    let frozen = site.auto_approve().env("HOLDFAST_LEASE_SECONDS", "2").model(&model).start();
+    let (execution, stale) = (frozen.begin("Go."), model.request());
+    frozen.freeze();
+    let survivor = site.env("HOLDFAST_LEASE_SECONDS", "60").start();
+    let fresh = model.request();
+    stale.call("write_file", json!({"file_path": "stale", "content": "x"}));
+    frozen.thaw();
+    fresh.say("Done.");
+
+    let history = frozen.history(&execution);
+    assert_eq!(frozen.terminate().code, Some(0));
+    assert_eq!(kinds(&history), ["execution_started", "model_retry", "message_completed", "execution_completed"]);
+    assert_eq!(survivor.transcript(), ["user: Go.", "assistant: Done."]);
+    survivor.file("stale").assert_problem(404, "not_found");
+}
+
+#[test]
+fn a_database_that_goes_away_is_waited_for() {
+    let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
+    let (owner, other) = (site.env("HOLDFAST_LEASE_SECONDS", "120").model(&model).start(), site.start());
+    let (execution, request) = (owner.begin("Go."), model.request());
+    let mut events = other.watch(&execution);
+    events.until("execution_started");
+
+    let (url, rest) = site.variable("HOLDFAST_DATABASE").split_once("5432/").unwrap();
+    let (name, query) = rest.split_once('?').unwrap();
+    let administer = |statement: String| {
+        RUNTIME.block_on(async {
+            let mut conn = sqlx::PgConnection::connect(&format!("{url}5432/postgres?{query}")).await.unwrap();
+            sqlx::query(sqlx::AssertSqlSafe(statement)).execute(&mut conn).await.unwrap();
+        })
+    };
+    administer(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"));
+    administer(format!("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{name}'"));
+    request.stream("Said meanwhile");
+    assert_eq!(owner.get_root("/readyz").status, 503);
+    administer(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS true"));
+
+    deltas_until(&mut events, &mut String::new(), "Said meanwhile");
+    request.say(".");
+    assert_eq!(events.until("execution_completed").data["output"], "Said meanwhile.");
 }

@@ -40,7 +40,8 @@ fn two_turns(site: &mut Site) -> (Server, [Value; 2]) {
 fn look(server: &Server, thread: &str) -> String {
     let execution = server.post("/executions", json!({"input": "Look.", "thread_id": thread})).json();
     let found = results(&server.history(&execution));
-    let word = ["one", "two"].into_iter().find(|word| found.iter().any(|it| text(&it["content"]).trim().ends_with(word)));
+    let word =
+        ["one", "two"].into_iter().find(|word| found.iter().any(|it| text(&it["content"]).trim().ends_with(word)));
     format!("{}, {}extra", word.unwrap(), if found.iter().any(|it| it["status"] == "error") { "no " } else { "" })
 }
 

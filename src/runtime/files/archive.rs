@@ -134,7 +134,9 @@ impl Archive {
         self.tar.append_data(&mut header, path, &mut content).map_err(unavailable)?;
         match content.limit() {
             0 => Ok(()),
-            _ => Err(Error::new(ErrorCode::Unavailable, format!("{} shrank as it was read; try again", path.display()))),
+            _ => {
+                Err(Error::new(ErrorCode::Unavailable, format!("{} shrank as it was read; try again", path.display())))
+            }
         }
     }
 

@@ -176,7 +176,8 @@ impl Run {
     }
 
     fn writer(&self, seat: &Seat, kind: LiveKind, id: &str) -> LiveWriter {
-        let source = Source { execution: self.execution, subagent: seat.agent.last().cloned(), kind, id: id.into() };
+        let (frame, subagent) = (seat.frame, seat.agent.last().cloned());
+        let source = Source { execution: self.execution, frame, subagent, kind, id: id.into() };
         self.feed.writer(source, seat.head)
     }
 

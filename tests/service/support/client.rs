@@ -60,6 +60,15 @@ impl Server {
         }
     }
 
+    /// SIGSTOP, until [`Self::thaw`].
+    pub fn freeze(&self) {
+        self.process.signal(Signal::STOP);
+    }
+
+    pub fn thaw(&self) {
+        self.process.signal(Signal::CONT);
+    }
+
     pub fn exit(self) -> Exit {
         self.process.exit()
     }

@@ -79,14 +79,14 @@ impl Iterator for Events {
             loop {
                 let frame = self.read_frame().await?;
                 if !frame.starts_with(':') {
-                    return Some(parse(&frame));
+                    return Some(parse_event(&frame));
                 }
             }
         })
     }
 }
 
-fn parse(frame: &str) -> Event {
+pub fn parse_event(frame: &str) -> Event {
     let field = |name: &str| frame.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
     let data: Value = serde_json::from_str(field("data").unwrap()).unwrap();
     assert_eq!(field("event"), Some(text(&data["type"])));

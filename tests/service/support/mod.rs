@@ -14,7 +14,7 @@ use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
 
 pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
-pub use events::{Event, Events, kinds, results};
+pub use events::{Event, Events, kinds, parse_event, results};
 pub use gate::{Gate, held_command};
 pub use model::Model;
 pub use reqwest::Method;
@@ -22,9 +22,9 @@ pub use serde_json::{Value, json};
 pub use site::{Site, shell_works};
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
-static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// Makes two tests of each `fn(Site)`: `name::sqlite` and `name::postgres`.
 macro_rules! on_each_database {

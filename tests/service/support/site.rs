@@ -83,6 +83,10 @@ impl Site {
         self
     }
 
+    pub fn variable(&self, name: &str) -> &str {
+        self.variables[name].to_str().unwrap()
+    }
+
     pub fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().canonicalize().unwrap().join(relative)
     }
