@@ -13,6 +13,7 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod auth;
 mod cli;
 mod db;
 mod extension;

@@ -10,6 +10,9 @@ use crate::protocol::check_namespace;
 
 pub type Context = Map<String, Value>;
 
+/// The value that a server with keys sets itself.
+pub const USER_ID: &str = "user_id";
+
 const OPEN: &str = "{context.";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,6 +107,13 @@ impl ContextSchema {
         Ok(context)
     }
 
+    /// For a value that is not the caller's to give.
+    pub fn without(&self, name: &str) -> Self {
+        let mut rest = self.clone();
+        rest.0.remove(name);
+        rest
+    }
+
     fn suggest(&self, name: &str) -> String {
         suggest(name, &self.0.keys().map(String::as_str).collect::<Vec<_>>())
     }
@@ -131,6 +141,20 @@ impl Namespace {
         let segments =
             items.iter().zip(&written).map(|(item, text)| pieces(text, schema).map_err(|why| item.fault(why)));
         segments.collect::<Result<_>>().map(Self)
+    }
+
+    /// The names of the values that it takes from the context.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flatten().filter_map(|piece| match piece {
+            Piece::Value(name) => Some(name.as_str()),
+            Piece::Text(_) => None,
+        })
+    }
+
+    /// Whether one of its segments is the user's name and nothing else, so that no two users share it.
+    pub fn is_per_user(&self) -> bool {
+        let user = [Piece::Text(String::new()), Piece::Value(USER_ID.into()), Piece::Text(String::new())];
+        self.0.iter().any(|segment| *segment == user)
     }
 
     /// A value stays within its segment, whatever characters it holds.

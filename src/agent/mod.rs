@@ -26,7 +26,7 @@ mod tree;
 mod unsupported;
 
 pub use availability::lacking;
-pub use context::{Context, ContextSchema, Namespace};
+pub use context::{Context, ContextSchema, Namespace, USER_ID};
 pub use definition::*;
 pub(crate) use draft::{Draft, Source};
 pub use file::{exists_in, load};

@@ -1,7 +1,7 @@
 //! `holdfast doctor`.
 
 use super::settings::{Flags, Settings};
-use super::{Outcome, agents, say};
+use super::{Outcome, access, agents, say};
 use crate::runtime::{Finding, Severity, diagnose};
 
 pub async fn run(flags: Flags) -> Outcome {
@@ -24,6 +24,9 @@ pub async fn run(flags: Flags) -> Outcome {
         }
         Err(text) => (Vec::new(), Some(Finding { severity: Severity::Problem, subject: "agent", text })),
     };
+    // Before the agents are tried, which starts their MCP servers.
+    access::keep_secrets(&settings.access, &definitions)?;
+    access::diagnose(&settings.access.http.users, &mut report).await;
     diagnose(&settings.runtime, definitions, &mut report).await;
     lacking.into_iter().for_each(&mut report);
     match problems {

@@ -1,5 +1,6 @@
 //! The `holdfast` command.
 
+mod access;
 mod agents;
 mod demo;
 mod doctor;

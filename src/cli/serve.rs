@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use tracing_subscriber::prelude::*;
 
 use super::settings::{Flags, LogFormat, Settings};
-use super::{Outcome, agents};
+use super::{Outcome, access, agents};
 use crate::http;
 use crate::runtime::Runtime;
 
@@ -23,6 +23,7 @@ pub async fn run(flags: Flags) -> Outcome {
         warn!("no model is set, so the only agent is the scripted `demo`; {}", agents::HOW_TO_SET_A_MODEL);
         vec![agents::scripted_demo()]
     });
+    access::keep_secrets(&settings.access, &definitions)?;
     let database = settings.runtime.database.to_string();
     let opening = tokio::select! {
         opening = Runtime::prepare(settings.runtime, definitions) => opening?,
@@ -34,6 +35,9 @@ pub async fn run(flags: Flags) -> Outcome {
         |error| format!("cannot listen on {}: {error}; choose another address with --listen", settings.listen);
     let listener = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
+    if let Some(owner) = &settings.access.adopter {
+        access::adopt(&opening, owner).await?;
+    }
     let runtime = opening.start().await?;
     info!(database, "listening on http://{address}");
 
@@ -45,7 +49,7 @@ pub async fn run(flags: Flags) -> Outcome {
             () = signals.next() => runtime.drain(Duration::ZERO).await,
         }
     };
-    http::serve(listener, http::router(runtime.clone(), settings.heartbeat), drained).await;
+    http::serve(listener, http::router(runtime.clone(), settings.heartbeat, settings.access.http), drained).await;
     info!("stopped");
     Ok(())
 }

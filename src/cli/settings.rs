@@ -1,10 +1,13 @@
 //! The server's settings. A flag beats its variable, which beats `holdfast.toml`.
 
+mod access;
+
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+pub use access::AccessSettings;
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 
@@ -15,8 +18,8 @@ use crate::text::read_text;
 
 const DEFAULT_FILE: &str = "holdfast.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// A variable that would do nothing is refused, above all one that should protect the server.
-const UNSUPPORTED_VARIABLES: [&str; 2] = ["HOLDFAST_API_KEYS", "HOLDFAST_PYTHON"];
+/// A variable that would do nothing is refused.
+const UNSUPPORTED_VARIABLES: [&str; 1] = ["HOLDFAST_PYTHON"];
 
 #[derive(Args, Default)]
 pub struct Flags {
@@ -26,7 +29,7 @@ pub struct Flags {
     /// The model of every agent, such as anthropic:claude-sonnet-4-6
     #[arg(long, value_name = "PROVIDER:NAME")]
     model: Option<String>,
-    /// A loopback address [default: 127.0.0.1:8080]
+    /// Without keys or JWT, a loopback address [default: 127.0.0.1:8080]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// A sqlite:// or postgres:// URL [default: a SQLite file in the data directory]
@@ -52,6 +55,8 @@ pub enum LogFormat {
 
 #[derive(Default, Deserialize)]
 struct File {
+    #[serde(flatten)]
+    access: toml::Table,
     agents: Option<Vec<PathBuf>>,
     model: Option<String>,
     listen: Option<String>,
@@ -92,6 +97,7 @@ pub struct Settings {
     /// With the folder that a script's path starts from.
     pub model: Option<(String, PathBuf)>,
     pub listen: SocketAddr,
+    pub access: AccessSettings,
     pub runtime: Options,
     pub heartbeat: Duration,
     pub drain: Duration,
@@ -209,8 +215,10 @@ impl Settings {
         }
         let bases = [Some(PathBuf::new()), Some(from.folder().into()), paths.agent_workdir.clone()];
         let agent_bases = bases.into_iter().flatten().collect();
-        let listen = from.text("listen", flags.listen, file.listen).map(|given| given.parse(loopback_address));
         let max_running = from.text("max_running", None, file.max_running).map(|given| given.parse(thread_count));
+        let access = access::resolve(&from, file.access)?;
+        let address = |text: &str| address(text, access.http.users.exist());
+        let listen = from.text("listen", flags.listen, file.listen).map(|given| given.parse(address));
         let log = from.text("log", None, file.log).map(|given| given.parse(FromStr::from_str));
         let log_format = from.text("log_format", None, file.log_format).filter(|_| flags.log_format.is_none());
         let log_format = log_format
@@ -226,6 +234,7 @@ impl Settings {
                 lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)?,
                 max_running: max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING),
             },
+            access,
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
             drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
             log: log.transpose()?.unwrap_or_else(|| {
@@ -249,9 +258,10 @@ fn read(path: &Path) -> Outcome<File> {
             None => format!("{name}, line {line}: {}", error.message()),
         }
     })?;
-    if let Some(key) = table.keys().find(|key| !KEYS.contains(&key.as_str())) {
-        let hint = nearest(key, KEYS)
-            .map_or_else(|| format!("the keys are {}", KEYS.join(", ")), |it| format!("did you mean `{it}`?"));
+    let known = [&KEYS[..], &access::KEYS].concat();
+    if let Some(key) = table.keys().find(|key| !known.contains(&key.as_str())) {
+        let hint = nearest(key, known.iter().copied())
+            .map_or_else(|| format!("the keys are {}", known.join(", ")), |it| format!("did you mean `{it}`?"));
         return Err(format!("{name}: {key}: unknown key; {hint}"));
     }
     serde_path_to_error::deserialize(table)
@@ -263,12 +273,14 @@ fn thread_count(text: &str) -> Result<usize, String> {
     count.ok_or_else(|| format!("expected 1 to 100000 threads, not `{text}`"))
 }
 
-fn loopback_address(text: &str) -> Result<SocketAddr, String> {
+fn address(text: &str, has_users: bool) -> Result<SocketAddr, String> {
     let addresses =
         text.to_socket_addrs().map_err(|error| format!("`{text}` is not an address like 127.0.0.1:8080: {error}"))?;
     match addresses.min_by_key(SocketAddr::is_ipv6) {
-        Some(address) if address.ip().is_loopback() => Ok(address),
-        _ => Err(format!("{text} is not a loopback address, and a server without keys listens on no other")),
+        Some(address) if has_users || address.ip().is_loopback() => Ok(address),
+        _ => Err(format!(
+            "{text} is not a loopback address, and a server without keys listens on no other; set HOLDFAST_API_KEYS"
+        )),
     }
 }
 
@@ -303,6 +315,16 @@ mod tests {
     }
 
     #[test]
+    fn with_users_any_address_is_taken_and_the_rate_is_limited() {
+        let rate = |settings: Settings| settings.access.http.rate_limit.map(|limit| limit.per_minute.get());
+        for users in [("HOLDFAST_API_KEYS", "ann:0123456789abcdef"), ("HOLDFAST_JWT_SECRET", &"s".repeat(32))] {
+            let settings = resolve(b"listen = '0.0.0.0:80'", &[users], Flags::default()).1.unwrap();
+            assert_eq!((settings.listen.to_string(), rate(settings)), ("0.0.0.0:80".into(), Some(6000)));
+        }
+        assert_eq!(rate(resolve(b"", &[], Flags::default()).1.unwrap()), None);
+    }
+
+    #[test]
     fn the_files_paths_start_at_its_folder_however_it_was_saved() {
         let toml = "\u{feff}data_dir = '~/d'\r\nagents = ['a']\r\ndatabase = 'sqlite://h.db'\r\nlease_seconds = 3\r\n";
         let (folder, settings) = resolve(toml.as_bytes(), &[], Flags::default());
@@ -321,7 +343,7 @@ mod tests {
             ("database = 'mysql://u:SECRET@h/d'", &[], "database: expected a URL"),
             ("", &[("HOLDFAST_LEASE_SECONDS", "0")], "HOLDFAST_LEASE_SECONDS: expected 0.5 to"),
             ("listen = '0.0.0.0:80'", &[], "not a loopback address"),
-            ("", &[("HOLDFAST_API_KEYS", "ann:SECRET")], "HOLDFAST_API_KEYS is not supported"),
+            ("", &[("HOLDFAST_API_KEYS", "ann:SECRET")], "HOLDFAST_API_KEYS, entry 1: a key is 16 to"),
         ];
         for (toml, variables, wanted) in cases {
             let error = resolve(toml.as_bytes(), variables, Flags::default()).1.err().unwrap();

@@ -7,6 +7,7 @@
 #[macro_use]
 mod tests;
 
+mod adoption;
 mod checkpoints;
 mod executions;
 mod files;
@@ -21,6 +22,7 @@ mod threads;
 
 use std::time::Duration;
 
+pub use adoption::Adopted;
 pub use checkpoints::Landmark;
 pub use executions::{ExecutionFilter, ExecutionRow, NewExecution, Unfinished};
 pub use files::ChangeCursor;

@@ -5,29 +5,23 @@
 
 use std::net::IpAddr;
 
-use axum::extract::{FromRequestParts, Request};
-use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, header};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::{HeaderMap, HeaderValue, header};
 
-use crate::protocol::{Error, ErrorCode, Owner};
-
-pub async fn keyless(request: Request, next: Next) -> Result<Response, Error> {
-    check(request.headers()).map_err(|why| Error::new(ErrorCode::Forbidden, why))?;
-    Ok(next.run(request).await)
-}
-
-fn check(headers: &HeaderMap) -> Result<(), &'static str> {
+/// `allowed` are the origins that pass besides the server's own.
+pub fn check(headers: &HeaderMap, allowed: &[HeaderValue]) -> Result<(), &'static str> {
     let mut hosts = headers.get_all(header::HOST).iter();
     let host = hosts.next().filter(|_| hosts.next().is_none()).and_then(|host| host.to_str().ok());
     let host = host.filter(|host| is_loopback(host));
     let host = host.ok_or("a server without keys answers only where Host is localhost or a loopback address")?;
     let own = format!("http://{host}");
-    match headers.get_all(header::ORIGIN).iter().all(|origin| origin.as_bytes().eq_ignore_ascii_case(own.as_bytes())) {
+    let passes =
+        |origin: &HeaderValue| origin.as_bytes().eq_ignore_ascii_case(own.as_bytes()) || allowed.contains(origin);
+    match headers.get_all(header::ORIGIN).iter().all(passes) {
         true => Ok(()),
-        false => Err("a server without keys answers only its own pages, and this request has another Origin"),
+        false => Err(
+            "a server without keys answers only its own pages and cors_origins, and this request has another Origin",
+        ),
     }
 }
 
@@ -38,21 +32,14 @@ fn is_loopback(host: &str) -> bool {
         || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
-impl<S: Sync> FromRequestParts<S> for Owner {
-    type Rejection = Error;
-
-    async fn from_request_parts(_: &mut Parts, _: &S) -> Result<Self, Error> {
-        Ok(Self::keyless())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn passes(host: Option<&str>, origin: Option<&str>) -> bool {
         let given = [(header::HOST, host), (header::ORIGIN, origin)];
-        check(&given.into_iter().filter_map(|(name, value)| Some((name, value?.parse().unwrap()))).collect()).is_ok()
+        check(&given.into_iter().filter_map(|(name, value)| Some((name, value?.parse().unwrap()))).collect(), &[])
+            .is_ok()
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The REST and SSE face. It parses, calls the runtime and renders, and has no rules of its own.
 
+mod access;
 mod agents;
 mod checkpoints;
 mod executions;
@@ -8,6 +9,7 @@ mod files;
 mod guard;
 mod health;
 mod linger;
+mod me;
 mod openapi;
 mod problem;
 mod server;
@@ -18,13 +20,14 @@ mod threads;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::Access;
 use axum::Router;
 use axum::http::{Method, Uri};
 pub use extract::parse as parse_body;
 pub use server::serve;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::protocol::{Error, ErrorCode};
+use crate::protocol::{Error, ErrorCode, Owner};
 use crate::runtime::Runtime;
 
 struct App {
@@ -39,16 +42,16 @@ type Routes = OpenApiRouter<Arc<App>>;
 /// Each entry both serves a route and documents it.
 fn routes() -> Routes {
     let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
-    health::routes().nest("/api/v1", api.merge(store::routes()).merge(checkpoints::routes()))
+    health::routes().nest("/api/v1", api.merge(store::routes()).merge(checkpoints::routes()).merge(me::routes()))
 }
 
-pub fn router(runtime: Runtime, heartbeat: Duration) -> Router {
-    lingering(api(runtime, heartbeat).layer(axum::middleware::from_fn(guard::keyless)))
+pub fn router(runtime: Runtime, heartbeat: Duration, access: Access) -> Router {
+    lingering(access.around(api(runtime, heartbeat)))
 }
 
 /// For an app that has its own authentication.
 pub fn unguarded_router(runtime: Runtime, heartbeat: Duration) -> Router {
-    lingering(api(runtime, heartbeat))
+    lingering(api(runtime, heartbeat).layer(axum::Extension(Owner::keyless())))
 }
 
 fn lingering(router: Router) -> Router {

@@ -1,8 +1,10 @@
 //! The OpenAPI document, made from the handlers.
 
 use utoipa::OpenApi;
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 
+use super::access::{KEY_HEADER, OPEN};
 use super::problem::{self, Problem};
 use crate::protocol::{ExecutionId, ExecutionStatus, ThreadId};
 
@@ -12,6 +14,12 @@ struct Base;
 
 pub fn document() -> openapi::OpenApi {
     let mut document = Base::openapi().merge_from(super::routes().into_openapi());
+    let schemes = [
+        ("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
+        ("api_key", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new(KEY_HEADER)))),
+    ];
+    document.security = Some(schemes.iter().map(|(name, _)| SecurityRequirement::new(*name, [""; 0])).collect());
+    document.components.get_or_insert_default().add_security_schemes_from_iter(schemes);
     let problem = ResponseBuilder::new()
         .description("What went wrong")
         .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
@@ -20,6 +28,7 @@ pub fn document() -> openapi::OpenApi {
         let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
         for operation in operations.into_iter().flatten() {
             operation.responses.responses.insert("default".into(), problem.clone().into());
+            operation.security = OPEN.contains(&path.as_str()).then(Vec::new);
         }
         // OpenAPI has no wildcards.
         document.paths.paths.insert(path.replace("{*", "{"), item);

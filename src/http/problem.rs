@@ -25,6 +25,7 @@ fn status_of(code: ErrorCode) -> StatusCode {
     use ErrorCode::*;
     match code {
         MalformedRequest => StatusCode::BAD_REQUEST,
+        Unauthorized => StatusCode::UNAUTHORIZED,
         Forbidden => StatusCode::FORBIDDEN,
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
@@ -34,6 +35,7 @@ fn status_of(code: ErrorCode) -> StatusCode {
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         InvalidRequest | InvalidDecisions | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+        RateLimited => StatusCode::TOO_MANY_REQUESTS,
         QueueFull => StatusCode::TOO_MANY_REQUESTS,
         Internal => StatusCode::INTERNAL_SERVER_ERROR,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,
@@ -47,6 +49,8 @@ impl IntoResponse for Error {
         let problem = Problem { status: status.as_u16(), title, code: self.code, detail: self.detail };
         let retry =
             matches!(self.code, ErrorCode::QueueFull | ErrorCode::Unavailable).then_some([(header::RETRY_AFTER, "1")]);
-        (status, retry, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(problem)).into_response()
+        let challenge =
+            (self.code == ErrorCode::Unauthorized).then_some([(header::WWW_AUTHENTICATE, "Bearer realm=\"holdfast\"")]);
+        (status, retry, challenge, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(problem)).into_response()
     }
 }

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 use crate::protocol::{Error, Event};
 use crate::runtime::Watch;
 
-const MEDIA_TYPE: &str = "text/event-stream";
+pub const MEDIA_TYPE: &str = "text/event-stream";
 /// JSON allows these in a string, but some clients split lines on them.
 const LINE_BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
 

@@ -171,6 +171,9 @@ pub enum Fact {
     /// By the id of the call.
     Decided {
         decisions: BTreeMap<String, Decision>,
+        /// The user, where the server has any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     CancelRequested {},
     /// The execution cannot go on. It ends once its open calls are closed.

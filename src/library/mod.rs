@@ -77,7 +77,7 @@ impl Holdfast {
     /// It has **no authentication**: whoever reaches it can run the agents, approve their calls and read every thread.
     /// To keep web pages out, it answers only where `Host` is a loopback name and any `Origin` is its own.
     pub fn router(&self) -> axum::Router {
-        self.kept_alive(http::router(self.0.runtime.clone(), HEARTBEAT))
+        self.kept_alive(http::router(self.0.runtime.clone(), HEARTBEAT, http::Access::default()))
     }
 
     /// The same as [`router`](Self::router), for any `Host` and `Origin`. Put your own authentication in front of it.

@@ -268,7 +268,7 @@ impl State {
                 self.frames.get_mut(FrameId::MAIN)?.begin(turns(&execution.request.input), setup);
             }
             Fact::Paused { .. } => execution.advance(Stage::Running, Stage::Paused)?,
-            Fact::Decided { decisions } => {
+            Fact::Decided { decisions, .. } => {
                 execution.advance(Stage::Paused, Stage::Running)?;
                 self.frames.all_mut().try_for_each(|frame| frame.take_decisions(decisions))?;
             }

@@ -1,9 +1,13 @@
 //! What subscribers are told.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Args, ExecutionError, ExecutionId, Interrupt, Message, Position, ResultStatus, Todo, ToolError};
+use super::{
+    Args, DecisionKind, ExecutionError, ExecutionId, Interrupt, Message, Position, ResultStatus, Todo, ToolError,
+};
 
 /// The `data:` of one server-sent event. Its `event:` is the `type`.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -26,7 +30,13 @@ pub enum EventBody {
     /// The agent has begun.
     ExecutionStarted,
     /// A pause has been answered.
-    ExecutionResumed,
+    #[non_exhaustive]
+    ExecutionResumed {
+        /// The user who answered. Null on a server without keys.
+        decided_by: Option<String>,
+        /// What was decided, by the id of the call.
+        decisions: BTreeMap<String, DecisionKind>,
+    },
     /// It has ended by a cancel.
     ExecutionCancelled,
     /// It waits for a person.
@@ -143,7 +153,7 @@ impl EventBody {
     pub fn name(&self) -> &'static str {
         match self {
             Self::ExecutionStarted => "execution_started",
-            Self::ExecutionResumed => "execution_resumed",
+            Self::ExecutionResumed { .. } => "execution_resumed",
             Self::ExecutionCancelled => "execution_cancelled",
             Self::ExecutionInterrupted { .. } => "execution_interrupted",
             Self::ExecutionCompleted { .. } => "execution_completed",

@@ -12,18 +12,43 @@ pub fn new_id() -> String {
     Uuid::now_v7().to_string()
 }
 
-/// The user that a thread belongs to.
+/// Leaves room for more segments in a namespace that holds the name.
+const MAX_USER_BYTES: usize = 256;
+
+/// The user that a request acts for, and that its threads belong to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner(String);
+pub struct Owner {
+    name: String,
+    admin: bool,
+}
 
 impl Owner {
     /// The one user of a server without keys. No named user can have this name.
     pub fn keyless() -> Self {
-        Self(String::new())
+        Self { name: String::new(), admin: true }
     }
 
+    /// A name is compared exactly, and never tidied, so that no two people become one.
+    pub fn named(name: &str, admin: bool) -> Result<Self, String> {
+        match (1..=MAX_USER_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
+            true => Ok(Self { name: name.to_owned(), admin }),
+            false => Err(format!("a user's name is 1 to {MAX_USER_BYTES} bytes, with no control character")),
+        }
+    }
+
+    /// As it is stored.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.name
+    }
+
+    /// `None` on a server without keys.
+    pub fn name(&self) -> Option<&str> {
+        Some(self.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// An admin reaches the whole store and the server's figures, but nobody else's threads.
+    pub fn is_admin(&self) -> bool {
+        self.admin
     }
 }
 

@@ -112,7 +112,7 @@ impl Runtime {
             }
             let decisions = match_decisions(interrupts, request.decisions)?;
             unchanged?;
-            let decided = vec![Entry::main(id, Fact::Decided { decisions })];
+            let decided = vec![Entry::main(id, Fact::Decided { decisions, by: owner.name().map(Into::into) })];
             let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;
             Ok(this.acknowledge(id, row.thread, subscription, row.head.plus(1), row.head.plus(1)))
         })

@@ -13,6 +13,7 @@ mod start;
 mod store;
 mod threads;
 mod transcript;
+mod users;
 mod watch;
 
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{self, Binary, Files, InputMessage, TextOr};
-use super::{Acknowledged, Runtime, files};
+use super::{Acknowledged, Runtime, files, users};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Entry, Fact, Input, Place, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId};
@@ -30,7 +30,8 @@ pub struct StartRequest {
     /// By agent path. They are written when the execution starts.
     #[schema(inline)]
     files: Option<BTreeMap<String, TextOr<Binary>>>,
-    /// Values that the agent's store mounts are named by. Without it, that of the thread's last request holds.
+    /// Values that the agent's store mounts are named by. Without it, that of the thread's last request holds. On a
+    /// server with keys, `user_id` is always the authenticated user.
     #[schema(value_type = Option<Object>)]
     context: Option<Metadata>,
     #[schema(value_type = Option<Object>)]
@@ -135,7 +136,7 @@ impl Runtime {
                 .ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
             if !files.contents.is_empty()
                 || !metadata.is_empty()
-                || !is_within(&given, &thread.context)
+                || !is_within(&users::stamp(owner, given), &users::stamp(owner, thread.context.clone()))
                 || (names_agent && name != row.execution.agent)
             {
                 let detail =
@@ -150,7 +151,7 @@ impl Runtime {
                 if row.execution.status == ExecutionStatus::Interrupted { row.changed_at } else { thread.head.plus(1) };
             return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
         }
-        let request = fit(agent, input, &files, given)?;
+        let request = fit(agent, input, &files, users::admit_context(owner, &agent.definition, given)?)?;
         if thread.thread.agent.as_deref() != Some(name) || thread.context != request.context {
             (thread.thread.agent, thread.context) = (Some(name.to_owned()), request.context.clone());
             conn.update_thread(&thread).await?;
@@ -184,10 +185,6 @@ fn is_within(given: &Metadata, context: &Metadata) -> bool {
 
 /// The request as it is stored, if the agent can take it.
 fn fit(agent: &Agent, input: Vec<Input>, files: &Files, context: Metadata) -> Result<Request, Error> {
-    let context = match &agent.definition.context_schema {
-        Some(schema) => schema.check(context).map_err(Error::invalid)?,
-        None => context,
-    };
     let topology = agent.view.topology(&context, None).map_err(Error::invalid)?;
     for (path, content) in &files.contents {
         let checked = match agent.view.destination(path, &topology) {

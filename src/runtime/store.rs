@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Number, Value};
 use utoipa::ToSchema;
 
-use super::{Paging, Runtime, blocking};
+use super::{Paging, Runtime, blocking, users};
 use crate::db::{Conn, Etag, Expect, Expiry, StorePlace, StoreRow, StoreText, Transaction};
 use crate::protocol::{Error, ErrorCode, Metadata, Namespace, Owner, Page, StoreItem, check_key, check_namespace};
 
@@ -46,7 +46,7 @@ pub struct NewStoreItem {
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StoreSearch {
-    /// Whole segments. With none, the whole store is searched.
+    /// Whole segments. With none, the whole store is searched, which only an admin may.
     #[serde(default)]
     pub namespace_prefix: Vec<String>,
     /// Top-level fields that a value must have, each equal as JSON.
@@ -112,9 +112,12 @@ impl Precondition {
     }
 }
 
-/// Every request passes here with the part of the store that it reaches. All owners share one store.
-fn admit(_owner: &Owner, prefix: &[String]) -> Result<(), Error> {
-    if prefix.is_empty() { Ok(()) } else { check_namespace(prefix).map_err(Error::invalid) }
+/// Every request passes here with the part of the store that it reaches.
+fn admit(owner: &Owner, prefix: &[String]) -> Result<(), Error> {
+    if !prefix.is_empty() {
+        check_namespace(prefix).map_err(Error::invalid)?;
+    }
+    users::admit_prefix(owner, prefix)
 }
 
 fn admit_item(owner: &Owner, namespace: &[String], key: &str) -> Result<(), Error> {

@@ -32,7 +32,8 @@ pub(super) fn missing(id: &ThreadId) -> Error {
 
 impl Runtime {
     pub(super) async fn thread_row(&self, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {
-        self.node.db.read().await?.conn().thread(owner, id).await?.ok_or_else(|| missing(id))
+        let row = self.node.db.read().await?.conn().thread(owner, id).await?.ok_or_else(|| missing(id))?;
+        Ok(self.confine(owner, row))
     }
 
     pub async fn thread(&self, owner: &Owner, id: &ThreadId) -> Result<Thread, Error> {

@@ -136,7 +136,10 @@ impl Watch {
 fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
     Some(match fact {
         Fact::Started { .. } => EventBody::ExecutionStarted,
-        Fact::Decided { .. } => EventBody::ExecutionResumed,
+        Fact::Decided { decisions, by } => EventBody::ExecutionResumed {
+            decided_by: by.clone(),
+            decisions: decisions.iter().map(|(call, decision)| (call.clone(), decision.kind())).collect(),
+        },
         Fact::Paused { pending, .. } => {
             EventBody::ExecutionInterrupted { interrupts: pending.iter().map(Pending::to_interrupt).collect() }
         }

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod access;
 mod approvals;
 mod busy;
 mod cancels;
@@ -31,4 +32,6 @@ mod story;
 mod subagents;
 mod threads;
 mod time_travel;
+mod tokens;
 mod tools;
+mod users;

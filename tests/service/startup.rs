@@ -12,7 +12,6 @@ fn an_unknown_key_is_named_with_the_nearest_one() {
 fn an_unsupported_setting_is_not_ignored() {
     let refusal = Site::new().agent(json!({"sandbox": {"network": ["example.com"]}})).refusal();
     assert_contains(&refusal, "sandbox.network: network access for commands is not supported");
-    assert_contains(&Site::new().env("HOLDFAST_API_KEYS", "ann:key").refusal(), "HOLDFAST_API_KEYS is not supported");
 }
 
 #[test]

@@ -15,7 +15,7 @@ interrupt_on:
 sandbox:
   timeout: 300
 
-# Every request must carry "context": {"user_id": "..."}.
+# On a server without keys, every request must carry "context": {"user_id": "..."}.
 context_schema:
   user_id: {type: string, required: true}
 

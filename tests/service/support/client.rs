@@ -1,5 +1,6 @@
 //! A running server, and its REST API. Paths are those below `/api/v1`.
 
+use std::sync::Mutex;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -21,6 +22,8 @@ pub struct Server {
     pub url: String,
     process: Process,
     client: Client,
+    /// The key or the token that goes with each request below `/api/v1`.
+    key: Mutex<Option<String>>,
 }
 
 /// An execution's path.
@@ -36,7 +39,19 @@ pub fn decisions(paused: &Value, answers: &[Value]) -> Value {
 
 impl Server {
     pub(super) fn new(process: Process, url: String) -> Self {
-        Self { url, process, client: Client::builder().no_proxy().tls_certs_only([]).build().unwrap() }
+        let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        Self { url, process, client, key: Mutex::default() }
+    }
+
+    /// From now on, requests carry this key or token.
+    pub fn sign_in(&self, key: &str) -> &Self {
+        *self.key.lock().unwrap() = Some(key.to_owned());
+        self
+    }
+
+    /// For any path from the root, with no key.
+    pub fn bare(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.url))
     }
 
     /// `kill -9`.
@@ -74,7 +89,8 @@ impl Server {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}/api/v1{path}", self.url))
+        let request = self.bare(method, &format!("/api/v1{path}"));
+        self.key.lock().unwrap().iter().fold(request, RequestBuilder::bearer_auth)
     }
 
     /// For the routes outside `/api/v1`.

@@ -54,6 +54,18 @@ impl Events {
         self.filter(|event| event.id.is_some()).collect()
     }
 
+    /// Reads to the end, and tells whether the connection broke before the stream had closed.
+    pub fn breaks(mut self) -> bool {
+        wait_for("the stream to end", async {
+            loop {
+                match self.response.chunk().await {
+                    Ok(Some(_)) => {}
+                    end => return end.is_err(),
+                }
+            }
+        })
+    }
+
     async fn read_frame(&mut self) -> Option<String> {
         loop {
             if let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") {

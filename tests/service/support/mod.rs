@@ -53,6 +53,15 @@ fn wait_for<T>(what: &str, future: impl Future<Output = T>) -> T {
     }
 }
 
+/// Starts a server on loopback that gives this answer to every request, and gives its URL.
+pub fn publish(status: u16, body: Value) -> String {
+    let answer = (axum::http::StatusCode::from_u16(status).unwrap(), body.to_string());
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    url
+}
+
 /// Runs `work` on that many threads at once, each with its number.
 pub fn race<T: Send>(racers: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let line = Barrier::new(racers);

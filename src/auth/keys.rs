@@ -1,0 +1,60 @@
+//! API keys. Only their SHA-256 is kept.
+
+use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
+use jsonwebtoken::jwk::ThumbprintHash;
+
+use crate::protocol::Owner;
+
+const MIN_KEY_BYTES: usize = 16;
+const MAX_KEY_BYTES: usize = 1024;
+
+/// A SHA-256. It is held in BLAKE3's type for that type's `==`, which takes constant time.
+#[derive(PartialEq)]
+pub struct Digest(blake3::Hash);
+
+impl Digest {
+    /// `None` for what cannot be a key, so a short one is refused even where the server was given only its digest.
+    fn of(key: &[u8]) -> Option<Self> {
+        if !(MIN_KEY_BYTES..=MAX_KEY_BYTES).contains(&key.len()) || !key.iter().all(u8::is_ascii_graphic) {
+            return None;
+        }
+        let digest = (DEFAULT_PROVIDER.key_utils.compute_digest)(key, ThumbprintHash::SHA256).ok()?;
+        blake3::Hash::from_slice(&digest).ok().map(Self)
+    }
+
+    pub fn of_key(key: &str) -> Result<Self, String> {
+        Self::of(key.as_bytes()).ok_or_else(|| {
+            format!(
+                "a key is {MIN_KEY_BYTES} to {MAX_KEY_BYTES} ASCII characters with no space; make one with \
+                 `openssl rand -hex 24`"
+            )
+        })
+    }
+
+    pub fn from_hex(hex: &str) -> Result<Self, String> {
+        blake3::Hash::from_hex(hex).map(Self).map_err(|_| "expected the 64 hex digits of the key's SHA-256".into())
+    }
+}
+
+#[derive(Default)]
+pub struct ApiKeys(Vec<(Digest, Owner)>);
+
+impl ApiKeys {
+    /// A user may have several keys, but a key only one user.
+    pub fn add(&mut self, key: Digest, owner: Owner) -> Result<(), String> {
+        if self.0.iter().any(|(known, _)| *known == key) {
+            return Err("an earlier entry has the same key; give each its own".into());
+        }
+        self.0.push((key, owner));
+        Ok(())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<&Owner> {
+        let digest = Digest::of(key)?;
+        self.0.iter().find(|(known, _)| *known == digest).map(|(_, owner)| owner)
+    }
+}

@@ -1,0 +1,67 @@
+//! What `serve` and `doctor` check and say about who may use the server.
+
+use tracing::{info, warn};
+
+use super::Outcome;
+use super::settings::AccessSettings;
+use crate::agent::{Definition, McpTransport};
+use crate::auth::{Signer, Users};
+use crate::protocol::Owner;
+use crate::runtime::{Finding, Prepared, Severity};
+
+/// Commands and MCP servers get only the variables that an agent names. It may not name one that opens the server.
+pub fn keep_secrets(settings: &AccessSettings, agents: &[Definition]) -> Outcome {
+    for agent in agents {
+        if let Some(name) = settings.secret_variables.iter().find(|name| passes_on(agent, name)) {
+            return Err(format!(
+                "the agent `{}` gives {name} to a command or an MCP server, which could then approve its own calls; \
+                 remove it there",
+                agent.name
+            ));
+        }
+        keep_secrets(settings, &agent.subagents)?;
+    }
+    Ok(())
+}
+
+fn passes_on(agent: &Definition, variable: &str) -> bool {
+    let of_tools = agent.tools.iter().chain(&agent.catalog).flat_map(|tool| &tool.requires.env);
+    let mut templates = agent.mcp_servers.iter().flat_map(|server| match &server.transport {
+        McpTransport::Stdio { env, .. } => env.values(),
+        McpTransport::Http { headers, .. } => headers.values(),
+    });
+    agent.sandbox.env.iter().chain(of_tools).any(|name| name == variable)
+        || templates.any(|template| template.contains(&format!("${{{variable}}}")))
+}
+
+pub async fn adopt(runtime: &Prepared, owner: &Owner) -> Outcome {
+    let adopted = runtime.adopt_keyless_threads(owner).await;
+    let adopted = adopted.map_err(|error| format!("adopt_keyless_threads: {error}"))?;
+    if adopted.threads > 0 {
+        info!(user = owner.as_str(), threads = adopted.threads, "adopted the threads that were made without keys");
+    }
+    if adopted.left > 0 {
+        warn!(user = owner.as_str(), threads = adopted.left, "not adopted, since the user has threads with those ids");
+    }
+    Ok(())
+}
+
+/// Fetches the issuer's keys, where there is one.
+pub async fn diagnose(users: &Users, report: &mut dyn FnMut(Finding)) {
+    let mut say = |severity, text: &str| report(Finding { severity, subject: "access", text: text.into() });
+    if !users.exist() {
+        say(Severity::Fine, "no keys, so only this machine is served");
+    }
+    if users.keys.count() > 0 {
+        say(Severity::Fine, &format!("API keys: {}", users.keys.count()));
+    }
+    match users.jwt.as_ref().map(|jwt| &jwt.signer) {
+        None => {}
+        Some(Signer::Secret(_)) => say(Severity::Fine, "JWT, by a shared secret"),
+        Some(Signer::Jwks(jwks)) => match jwks.probe().await {
+            Ok(0) => say(Severity::Problem, "jwks_url has no RSA, P-256, P-384 or Ed25519 key for signatures; add one"),
+            Ok(count) => say(Severity::Fine, &format!("JWT, by jwks_url; usable keys: {count}")),
+            Err(why) => say(Severity::Problem, &format!("cannot fetch jwks_url: {why}; use the issuer's `jwks_uri`")),
+        },
+    }
+}

@@ -1,0 +1,115 @@
+//! The one layer that every request passes: who it is from, and whether they may ask now.
+//!
+//! It denies by default. A route needs a user unless it is in [`OPEN`], whether or not its handler asks who that is.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
+
+use super::{guard, sse};
+use crate::auth::{Proven, RateLimit, Users, unauthorized};
+use crate::protocol::{Error, ErrorCode, Owner};
+
+/// The paths that need no key.
+pub const OPEN: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
+pub const KEY_HEADER: &str = "X-Api-Key";
+const EXPOSED: [HeaderName; 6] = [
+    header::LOCATION,
+    header::CONTENT_LOCATION,
+    header::RETRY_AFTER,
+    header::ETAG,
+    header::CONTENT_DISPOSITION,
+    header::WWW_AUTHENTICATE,
+];
+const PREFLIGHT_KEPT: Duration = Duration::from_secs(600);
+
+/// The default is a server without keys.
+#[derive(Default)]
+pub struct Access {
+    pub users: Users,
+    pub rate_limit: Option<RateLimit>,
+    /// Each as a browser sends it in `Origin`.
+    pub cors_origins: Vec<HeaderValue>,
+}
+
+impl Access {
+    pub(super) fn around(self, router: Router) -> Router {
+        let origins = self.cors_origins.clone();
+        let router = router.layer(from_fn_with_state(Arc::new(self), admit));
+        if origins.is_empty() {
+            return router;
+        }
+        // Outermost, since a preflight has no key, and a page must be able to read a refusal.
+        let cors = CorsLayer::new().allow_origin(origins).expose_headers(EXPOSED).max_age(PREFLIGHT_KEPT);
+        router.layer(cors.allow_methods(AllowMethods::mirror_request()).allow_headers(AllowHeaders::mirror_request()))
+    }
+}
+
+async fn admit(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Result<Response, Error> {
+    if !access.users.exist() {
+        guard::check(request.headers(), &access.cors_origins).map_err(|why| Error::new(ErrorCode::Forbidden, why))?;
+    }
+    if OPEN.contains(&request.uri().path()) {
+        return Ok(next.run(request).await);
+    }
+    let Proven { owner, remaining } = match access.users.exist() {
+        true => access.users.identify(credential(request.headers())?).await?,
+        false => Proven { owner: Owner::keyless(), remaining: None },
+    };
+    let now = Instant::now();
+    if let Some(limit) = &access.rate_limit
+        && let Err(wait) = limit.take(owner.as_str(), now)
+    {
+        let seconds = wait.as_secs_f64().ceil();
+        let detail = format!("a user may make {} requests a minute; try again in {seconds} s", limit.per_minute);
+        let refusal = Error::new(ErrorCode::RateLimited, detail);
+        return Ok(([(header::RETRY_AFTER, seconds.to_string())], refusal).into_response());
+    }
+    request.extensions_mut().insert(owner);
+    let response = next.run(request).await;
+    let is_stream = response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it == sse::MEDIA_TYPE);
+    Ok(match remaining.filter(|_| is_stream) {
+        Some(remaining) => response.map(|body| cut_at(now + remaining, body)),
+        None => response,
+    })
+}
+
+/// An `Authorization` of another scheme is a proxy's, and is passed over.
+fn credential(headers: &HeaderMap) -> Result<&[u8], Error> {
+    let bearers = headers.get_all(header::AUTHORIZATION).iter().filter_map(|value| {
+        let (scheme, rest) = value.as_bytes().split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"Bearer ").then_some(rest)
+    });
+    let keys = headers.get_all(KEY_HEADER).iter().map(HeaderValue::as_bytes);
+    let mut given = bearers.chain(keys).map(<[u8]>::trim_ascii).filter(|it| !it.is_empty());
+    match given.next() {
+        Some(first) if given.all(|other| other == first) => Ok(first),
+        Some(_) => Err(unauthorized("the request has two different keys or tokens; send one")),
+        None => Err(unauthorized(format!("send a key or a token, as `Authorization: Bearer ...` or in {KEY_HEADER}"))),
+    }
+}
+
+/// Breaks the connection, so that no client takes it for the end.
+fn cut_at(deadline: Instant, body: Body) -> Body {
+    let in_time = body.into_data_stream().take_until(tokio::time::sleep_until(deadline.into()));
+    let expiry =
+        stream::once(async move { (Instant::now() >= deadline).then(|| axum::Error::new("the token expired")) });
+    Body::from_stream(in_time.chain(expiry.filter_map(async |error| error.map(Err))))
+}
+
+impl<S: Sync> FromRequestParts<S> for Owner {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        parts.extensions.get().cloned().ok_or_else(|| Error::internal("a route that needs a user was given none"))
+    }
+}

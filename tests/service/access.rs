@@ -1,0 +1,110 @@
+//! API keys, rate limits and CORS.
+
+use crate::support::*;
+use crate::users::{ANN, BOB, with_keys};
+
+#[test]
+fn the_file_names_a_variable_or_a_digest() {
+    let mut site = Site::new();
+    let toml = "[[api_keys]]\nuser = 'ann'\nrole = 'Admin'\nkey_env = 'ANN_KEY'\n\
+                [[api_keys]]\nuser = 'Böb: the/second'\nkey_sha256 = '20e8e0c37a544b9cc85f35fb43667ea85ffaf10a10ad20ce476e0a11f70c2a30'\n";
+    site.env("ANN_KEY", ANN).env("HOLDFAST_LOG", "trace").write("holdfast.toml", toml);
+    let server = site.start();
+    let me = |headers: &[(&str, &str)]| {
+        let request = server.bare(Method::GET, "/api/v1/me").header("host", "agents.example");
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).fetch()
+    };
+    let bearer = format!("bearer {ANN}");
+    assert_eq!(me(&[("authorization", &bearer)]).json(), json!({"user": "ann", "roles": ["user", "admin"]}));
+    let bob = me(&[("authorization", "Basic cHJveHk="), ("x-api-key", BOB)]).json();
+    assert_eq!(bob, json!({"user": "Böb: the/second", "roles": ["user"]}));
+    me(&[("authorization", &bearer), ("x-api-key", BOB)]).assert_problem(401, "unauthorized");
+    me(&[("x-api-key", "20e8e0c37a544b9cc85f35fb43667ea85ffaf10a10ad20ce476e0a11f70c2a30")])
+        .assert_problem(401, "unauthorized");
+
+    assert_eq!(server.sign_in(ANN).run("Hi.")["status"], "completed");
+    assert!(!server.terminate().stderr.contains("key-of-"));
+    assert_eq!(site.files_holding("data", "key-of-"), [] as [std::path::PathBuf; 0]);
+}
+
+#[test]
+fn a_bad_setting_is_named_and_no_secret_shown() {
+    let long = "HIDDEN".repeat(6);
+    let cases = [
+        ("", "HOLDFAST_API_KEYS", "ann:HIDDEN".into(), "entry 1: a key is 16 to"),
+        ("", "HOLDFAST_API_KEYS", long.clone(), "entry 1: expected user:key"),
+        ("", "HOLDFAST_API_KEYS", ",".into(), "entry 1: expected user:key"),
+        ("", "HOLDFAST_API_KEYS", format!(":{long}"), "entry 1: a user's name is"),
+        ("", "HOLDFAST_API_KEYS", format!("ann:{long}:HIDDEN"), "entry 1: the role is"),
+        ("", "HOLDFAST_API_KEYS", format!("ann:{long}, bob:{long}"), "entry 2: an earlier entry has the same key"),
+        ("", "HOLDFAST_JWT_SECRET", "HIDDEN".into(), "at least 32 bytes"),
+        ("", "HOLDFAST_JWT_ISSUER", "me".into(), "needs HOLDFAST_JWT_SECRET or jwks_url"),
+        ("", "HOLDFAST_JWKS_URL", "http://issuer.invalid/?HIDDEN".into(), "expected an https:// URL"),
+        ("", "HOLDFAST_JWKS_URL", "https://issuer.invalid/".into(), "needs jwt_issuer"),
+        ("", "HOLDFAST_CORS_ORIGINS", "https://a.example,*".into(), "entry 2: expected an origin"),
+        ("", "HOLDFAST_ADOPT_KEYLESS_THREADS", "ann".into(), "has no users"),
+        ("cors_origins = ['https://a.example/app']", "X", String::new(), "cors_origins, entry 1"),
+        ("requests_per_minute = -1", "X", String::new(), "requests_per_minute: expected"),
+        ("api_keys = 'ann:HIDDEN'", "X", String::new(), "api_keys: expected a sequence"),
+        ("api_keys = ['ann:HIDDEN']", "X", String::new(), "api_keys[0]: expected a table"),
+        ("api_keys = [{user = 'ann', key = 'HIDDEN'}]", "X", String::new(), "unknown field `key`"),
+        ("api_keys = [{user = 'ann', key_env = 'HIDDEN'}]", "X", String::new(), "api_keys[0]: the variable"),
+        ("api_keys = [{user = 'ann', key_sha256 = 'HIDDEN'}]", "X", String::new(), "64 hex digits"),
+    ];
+    for (toml, variable, value, wanted) in cases {
+        let mut site = Site::new();
+        site.env(variable, value).write("holdfast.toml", toml);
+        let refusal = site.refusal();
+        assert!(refusal.contains(wanted) && !refusal.contains("HIDDEN"), "{wanted}: {refusal}");
+    }
+}
+
+#[test]
+fn no_agent_may_pass_the_keys_on() {
+    let tool =
+        json!({"name": "t", "description": "T.", "command": ["true"], "requires": {"env": ["HOLDFAST_API_KEYS"]}});
+    let mcp = json!({"m": {"command": ["true"], "env": {"K": "${HOLDFAST_API_KEYS}"}}});
+    let child = json!({"name": "child", "description": "A child.", "mcp_servers": mcp});
+    for keys in
+        [json!({"sandbox": {"env": ["HOLDFAST_API_KEYS"]}}), json!({"tools": [tool]}), json!({"subagents": [child]})]
+    {
+        assert_contains(&with_keys(&mut Site::new()).agent(keys).refusal(), "gives HOLDFAST_API_KEYS to a command");
+    }
+}
+
+#[test]
+fn a_user_over_the_limit_is_told_when_to_return_and_slows_nobody_else() {
+    let mut site = Site::new();
+    let server = with_keys(&mut site).env("HOLDFAST_REQUESTS_PER_MINUTE", "1").start();
+    server.sign_in(ANN).get("/me").json();
+    let refused = server.get("/threads");
+    refused.assert_problem(429, "rate_limited");
+    assert!((1..=60).contains(&refused.header("retry-after").parse::<u32>().unwrap()));
+    server.sign_in(BOB).get("/me").json();
+    server.bare(Method::GET, "/healthz").bearer_auth(ANN).fetch().json();
+}
+
+#[test]
+fn listed_origins_can_ask_and_read_refusals() {
+    const LISTED: &str = "https://app.example";
+    for (has_keys, statuses) in [(false, [200, 403]), (true, [401, 401])] {
+        let mut site = Site::new();
+        site.write("holdfast.toml", "cors_origins = ['HTTPS://App.Example:443/']");
+        let server = if has_keys { with_keys(&mut site).start() } else { site.start() };
+        let from = |origin: &str, method| server.request(method, "/threads").header("origin", origin);
+
+        let preflight = from(LISTED, Method::OPTIONS).header("access-control-request-method", "PATCH");
+        let preflight = preflight.header("access-control-request-headers", "authorization").fetch();
+        let allowed = ["origin", "methods", "headers", "credentials"]
+            .map(|it| preflight.header(&format!("access-control-allow-{it}")));
+        assert_eq!((preflight.status, allowed), (200, [LISTED, "PATCH", "authorization", ""]));
+
+        let replies = [LISTED, "https://app.example.org"].map(|origin| from(origin, Method::GET).fetch());
+        assert_eq!(replies.each_ref().map(|reply| reply.status), statuses);
+        assert_eq!(replies.each_ref().map(|reply| reply.header("access-control-allow-origin")), [LISTED, ""]);
+        assert_contains(
+            replies[0].header("access-control-expose-headers"),
+            "location,content-location,retry-after,etag",
+        );
+    }
+}

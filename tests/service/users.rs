@@ -1,0 +1,219 @@
+//! What one user can reach of another's: nothing.
+
+use crate::support::*;
+
+pub const ANN: &str = "key-of-ann-0123456789";
+pub const BOB: &str = "key-of-bob-0123456789";
+const ROOT: &str = "key-of-root-0123456789";
+
+on_each_database!(
+    every_route_needs_a_key_and_shows_nothing_of_another_user,
+    only_an_admin_leaves_their_own_part_of_the_store,
+    threads_from_before_the_keys_can_be_adopted,
+);
+
+pub fn with_keys(site: &mut Site) -> &mut Site {
+    site.env("HOLDFAST_API_KEYS", format!("ann:{ANN},bob:{BOB},root:{ROOT}:admin"))
+}
+
+fn memories(namespace: Value) -> Value {
+    json!({"mounts": {"/memories": {"store": namespace}}})
+}
+
+/// Walks the OpenAPI document, so a new route is tried as soon as it exists.
+fn every_route_needs_a_key_and_shows_nothing_of_another_user(mut site: Site) {
+    let server = with_keys(&mut site).replies([write_file("b", "x"), say("Done.")]).start();
+    let start = json!({"input": "Private.", "thread_id": THREAD, "files": {"a": "Private."}});
+    let paused = server.settle(&server.sign_in(ANN).post("/executions", start).json());
+    let (id, document) = (text(&paused["id"]), server.get_root("/openapi.json").json());
+
+    let (mut open, mut hidden) = (Vec::new(), 0);
+    for (template, operations) in document["paths"].as_object().unwrap() {
+        let path = template.replace("/executions/{id}", &at(&paused)).replace("{id}", THREAD);
+        let path = path.replace("{path}", "workspace/a").replace("{name}", "tester");
+        for (method, operation) in operations.as_object().unwrap() {
+            let request = |path: &str| server.bare(method.to_uppercase().parse().unwrap(), path);
+            if operation["security"] == json!([]) {
+                request(&path).fetch().json();
+                open.push(template.as_str());
+                continue;
+            }
+            for refused in [request(&path), request(&path).bearer_auth("key-of-eve-0123456789")].map(Fetch::fetch) {
+                refused.assert_problem(401, "unauthorized");
+                assert_eq!(refused.header("www-authenticate"), r#"Bearer realm="holdfast""#);
+            }
+            // Whatever is required is filled in, so that the answer is about the thing and not about the request.
+            let sample = |name: &str| match name {
+                "decisions" => decisions(&paused, &[approve()])["decisions"].clone(),
+                "metadata" => json!({"taken": true}),
+                _ => paused["checkpoint_id"].clone(),
+            };
+            let schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
+            let fields = schema.and_then(|it| document.pointer(&it[1..])?["required"].as_array());
+            let body: Value = fields.into_iter().flatten().map(|name| (text(name), sample(text(name)))).collect();
+            let parameters = operation["parameters"].as_array().into_iter().flatten();
+            let needed = parameters.filter(|it| it["in"] == "query" && it["required"] == true);
+            let query: String = needed.map(|it| format!("{}={}&", text(&it["name"]), text(&sample("")))).collect();
+            for other in [BOB, ROOT] {
+                let reply = request(&format!("{path}?{query}")).bearer_auth(other).json(&body).fetch();
+                let shown = String::from_utf8_lossy(&reply.body);
+                if template.contains("{id}") {
+                    assert!(reply.status == 404 && shown.contains("there is no"), "{method} {path}: {reply:?}");
+                    hidden += 1;
+                } else {
+                    assert!(reply.status != 401 && !shown.contains(id), "{method} {path}: {reply:?}");
+                    assert!(!shown.contains(&format!("\"{THREAD}\"")), "{method} {path}: {reply:?}");
+                }
+            }
+        }
+    }
+    assert_eq!(open, ["/healthz", "/readyz"]);
+    assert!(hidden >= 24, "{hidden}");
+    for undocumented in ["/metrics", "/api/v1/threads/main/files", "/healthz/", "/nothing"] {
+        server.get_root(undocumented).assert_problem(401, "unauthorized");
+    }
+
+    assert_eq!((server.settle(&paused), server.file("a").text()), (paused.clone(), "Private."));
+    assert_eq!(server.resume(&paused, &[approve()]).json()["status"], "completed");
+    let call = text(&paused["interrupts"][0]["tool_call_id"]);
+    let resumed = server.watch(&paused).until("execution_resumed").data;
+    assert_fields(&resumed, json!({"decided_by": "ann", "decisions": {call: "approve"}}));
+}
+
+#[test]
+fn thread_ids_and_idempotency_keys_are_each_users_own() {
+    let mut site = Site::new();
+    let server = with_keys(&mut site).start();
+    for (key, input) in [(ANN, "From Ann."), (BOB, "From Bob.")] {
+        let start = server.sign_in(key).request(Method::POST, "/executions").header("idempotency-key", "same");
+        server.settle(&start.json(&json!({"input": input, "thread_id": THREAD})).fetch().json());
+        assert_eq!(server.transcript(), [format!("user: {input}"), "assistant: Done.".into()]);
+    }
+}
+
+fn only_an_admin_leaves_their_own_part_of_the_store(mut site: Site) {
+    let server = with_keys(&mut site).start();
+    let statuses = |namespace: &[&str]| {
+        let query = |name: &str| namespace.iter().map(|segment| format!("{name}={segment}&")).collect::<String>();
+        let item = format!("/store/items?{}key=k", query("namespace"));
+        let put = server.request(Method::PUT, "/store/items");
+        let replies = [
+            put.json(&json!({"namespace": namespace, "key": "k", "value": {}})).fetch(),
+            server.get(&item),
+            server.post("/store/search", json!({"namespace_prefix": namespace})),
+            server.get(&format!("/store/namespaces?{}", query("prefix"))),
+            server.post("/store/namespaces", json!({"prefix": namespace})),
+            server.delete(&item),
+        ];
+        replies.map(|reply| reply.status)
+    };
+    let allowed = [204, 200, 200, 200, 200, 204];
+    for foreign in [&["users", "bob"][..], &["users", "anna"], &["users", "Ann"], &["users"], &["teams", "ann"]] {
+        server.sign_in(ANN);
+        assert_eq!(statuses(foreign), [403; 6], "{foreign:?}");
+        server.sign_in(ROOT);
+        assert_eq!(statuses(foreign), allowed, "{foreign:?}");
+    }
+    server.sign_in(ANN);
+    assert_eq!([statuses(&["users", "ann"]), statuses(&["users", "ann", "notes"])], [allowed; 2]);
+    assert_eq!(statuses(&[])[2..5], [403; 3]);
+}
+
+#[test]
+fn the_context_names_the_user_whatever_the_body_and_the_schema_say() {
+    let schemas = [
+        Value::Null,
+        json!({"user_id": {"type": "string", "required": true}}),
+        json!({"user_id": {"type": "integer", "default": 7}}),
+    ];
+    for schema in schemas {
+        let mut site = Site::new();
+        if !schema.is_null() {
+            site.agent(json!({"context_schema": schema}));
+        }
+        let server = with_keys(&mut site).agent(memories(json!(["users", "{context.user_id}"]))).start();
+        for (name, context) in [("a", json!({"user_id": "ann"})), ("b", Value::Null)] {
+            let start = json!({"input": "Hi.", "context": context, "files": {format!("/memories/{name}"): "x"}});
+            server.settle(&server.sign_in(BOB).post("/executions", start).json());
+        }
+        let stored = server.sign_in(ROOT).post("/store/search", json!({})).json();
+        assert_eq!(column(list(&stored["items"]), "namespace"), [json!(["users", "bob"]), json!(["users", "bob"])]);
+    }
+}
+
+#[test]
+fn a_schema_without_the_user_takes_later_turns_and_steering() {
+    let (mut site, model) = (Site::new(), Model::new());
+    let server = with_keys(&mut site).model(&model).agent(json!({"context_schema": {"tone": "string"}})).start();
+    let post = |more: Value| {
+        let body = json!({"input": "Hi.", "thread_id": THREAD, "on_busy": "steer", "context": more});
+        server.sign_in(BOB).post("/executions", body).json()
+    };
+    let first = post(json!({"tone": "dry", "user_id": "ann"}));
+    model.request().say("Hello.");
+    server.settle(&first);
+    let (second, _held) = (post(Value::Null), model.request());
+    assert_eq!(post(json!({"user_id": "ann"}))["id"], second["id"]);
+}
+
+#[test]
+fn no_context_leads_a_mount_to_what_another_user_has() {
+    let cases = [
+        (json!(["users", "{context.user_id}", "{context.a}"]), 201),
+        (json!(["projects", "{context.a}", "{context.user_id}"]), 201),
+        (json!(["notes-of-{context.user_id}"]), 201),
+        (json!(["handbook"]), 201),
+        (json!(["users", "{context.a}"]), 403),
+        (json!(["{context.b}", "{context.a}", "{context.user_id}"]), 403),
+        (json!(["teams", "{context.a}"]), 403),
+        (json!(["teams", "{context.user_id}{context.a}"]), 403),
+    ];
+    for (namespace, status) in cases {
+        let mut site = Site::new();
+        let server = with_keys(&mut site).agent(memories(namespace.clone())).start();
+        let start = json!({"input": "Hi.", "context": {"a": "ann", "b": "users"}});
+        let statuses = [BOB, ROOT].map(|key| server.sign_in(key).post("/executions", start.clone()).status);
+        assert_eq!(statuses, [status, 201], "{namespace}");
+    }
+}
+
+#[test]
+fn a_former_admins_thread_no_longer_leads_to_anothers_files() {
+    let mut site = Site::new();
+    let server = with_keys(&mut site).agent(memories(json!(["users", "{context.of}"]))).start();
+    let start = json!({"input": "Hi.", "thread_id": THREAD, "context": {"of": "ann"}, "files": {"/memories/m": "x"}});
+    server.settle(&server.sign_in(ROOT).post("/executions", start).json());
+    assert_eq!(server.get("/threads/main/files/memories/m").text(), "x");
+    server.terminate();
+
+    let server = site.env("HOLDFAST_API_KEYS", format!("root:{ROOT}")).start();
+    for reply in
+        [server.sign_in(ROOT).get("/threads/main/files/memories/m"), server.put("/threads/main/files/memories/m", "y")]
+    {
+        assert!((400..500).contains(&reply.status), "{reply:?}");
+    }
+    server.post("/executions", json!({"input": "Again.", "thread_id": THREAD})).assert_problem(403, "forbidden");
+}
+
+fn threads_from_before_the_keys_can_be_adopted(mut site: Site) {
+    let server = site.agent(memories(json!(["users", "{context.user_id}"]))).start();
+    assert_eq!(server.get("/me").json(), json!({"user": null, "roles": ["user", "admin"]}));
+    let start =
+        json!({"input": "Old.", "thread_id": THREAD, "context": {"user_id": "bob"}, "files": {"/memories/m": "x"}});
+    let old = server.settle(&server.post("/executions", start).json());
+    server.post("/threads", json!({"id": "both", "metadata": {"old": true}})).json();
+    server.terminate();
+
+    let server = with_keys(&mut site).start();
+    assert_eq!(server.sign_in(ANN).items("/threads"), [] as [Value; 0]);
+    server.post("/threads", json!({"id": "both"})).json();
+    server.terminate();
+
+    let server = site.env("HOLDFAST_ADOPT_KEYLESS_THREADS", "ann").start();
+    assert_eq!(server.sign_in(ANN).settle(&old), old);
+    assert_eq!(server.get("/threads/both").json()["metadata"], json!({}));
+    server.get("/threads/main/files/memories/m").assert_problem(404, "not_found");
+    assert_eq!(server.run("New.")["status"], "completed");
+    assert_eq!(server.transcript().len(), 4);
+    assert_contains(&server.terminate().stderr, "not adopted");
+}
