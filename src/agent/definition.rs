@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::{ContextSchema, McpServer, Namespace, ToolDefinition};
+use super::{ContextSchema, McpServer, Namespace, Network, ToolDefinition};
 use crate::extension::Code;
 use crate::protocol::DecisionKind;
 
@@ -150,6 +150,7 @@ pub struct SandboxConfig {
     pub max_timeout: Duration,
     /// The server's variables that commands also get.
     pub env: Vec<String>,
+    pub network: Network,
     pub memory_mb: u64,
     pub processes: u64,
     pub file_size_mb: u64,
@@ -163,6 +164,7 @@ impl Default for SandboxConfig {
             timeout: Duration::from_secs(120),
             max_timeout: Duration::from_secs(3600),
             env: Vec::new(),
+            network: Network::default(),
             memory_mb: 4096,
             processes: 512,
             file_size_mb: 4096,

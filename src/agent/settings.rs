@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::field::{Field, Result, Table};
-use super::{Definition, Isolation, ModelConfig, SandboxConfig, SkillPlace, SkillSource};
+use super::{Definition, Isolation, ModelConfig, Network, SandboxConfig, SkillPlace, SkillSource};
 use super::{approvals, context, mcp_servers, model, mounts, paths, permissions, subagents, tools};
 
 const DEFAULT_MAX_STEPS: u32 = 1000;
@@ -164,6 +164,7 @@ fn sandbox(field: &Field, default: SandboxConfig) -> Result<SandboxConfig> {
         "timeout",
         "max_timeout",
         "env",
+        "network",
         "memory_mb",
         "processes",
         "file_size_mb",
@@ -182,6 +183,7 @@ fn sandbox(field: &Field, default: SandboxConfig) -> Result<SandboxConfig> {
         timeout,
         max_timeout,
         env: table.read("env", |field| field.items()?.iter().map(Field::variable).collect())?.unwrap_or(default.env),
+        network: table.read("network", Network::read)?.unwrap_or(default.network),
         memory_mb: table.read("memory_mb", |field| field.integer(16..=MAX_MB))?.unwrap_or(default.memory_mb),
         processes: table.read("processes", |field| field.integer(1..=1_000_000))?.unwrap_or(default.processes),
         file_size_mb: table.read("file_size_mb", |field| field.integer(1..=MAX_MB))?.unwrap_or(default.file_size_mb),

@@ -62,6 +62,7 @@ pub fn check_sandbox(field: &Field, own: &SandboxConfig, parent: &SandboxConfig)
         ("isolation", strength(own.isolation) < strength(parent.isolation)),
         ("shell", own.shell && !parent.shell),
         ("env", own.env.iter().any(|name| !parent.env.contains(name))),
+        ("network", !own.network.is_within(&parent.network)),
         ("timeout", own.timeout > parent.max_timeout),
         ("max_timeout", own.max_timeout > parent.max_timeout),
         ("memory_mb", own.memory_mb > parent.memory_mb),
@@ -72,6 +73,21 @@ pub fn check_sandbox(field: &Field, own: &SandboxConfig, parent: &SandboxConfig)
         Some((key, _)) => Err(field.fault(format!("`{key}` is wider than the parent's; narrow it, or widen that"))),
         None => Ok(()),
     }
+}
+
+/// A tool may reach what the parent's commands can, unless the parent has that very tool.
+pub fn check_tools(field: &Field, own: &Definition, parent: &Definition) -> Result<()> {
+    for tool in own.tools.iter().chain(&own.catalog) {
+        let is_wider = tool.network.as_ref().is_some_and(|network| !network.is_within(&parent.sandbox.network));
+        if is_wider && !parent.tools.contains(tool) && !parent.catalog.contains(tool) {
+            return Err(field.fault(format!(
+                "the `network` of the tool `{}` is wider than the parent's `sandbox.network`; narrow it, widen that, \
+                 or give the parent the same tool",
+                tool.spec.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// A writable source is a writable mount, so it must lie where the parent can write.

@@ -94,8 +94,8 @@ features: {deep_agent: true}
 auto_approve: false
 interrupt_on: {write_file: false, filesystem_read: true, shell_execute: {allowed_decisions: [Reject, approve, reject]}}
 workspace: link
-sandbox: {isolation: LANDLOCK, shell: false, timeout: 1.5, max_timeout: 9, env: [TZ], network: [], memory_mb: 64,
-          processes: 8, file_size_mb: 2}
+sandbox: {isolation: LANDLOCK, shell: false, timeout: 1.5, max_timeout: 9, env: [TZ], network: [A.example],
+          memory_mb: 64, processes: 8, file_size_mb: 2}
 skills: [my skills, {dir: ./link/, label: Site}]
 limits: {max_steps: 5}
 memory: [AGENTS.md, /workspace//AGENTS.md]
@@ -149,6 +149,7 @@ user_skills_dir: not yet
             timeout: Duration::from_millis(1500),
             max_timeout: Duration::from_secs(9),
             env: vec!["TZ".into()],
+            network: Network::of(&["a.example"]),
             memory_mb: 64,
             processes: 8,
             file_size_mb: 2,
@@ -293,8 +294,7 @@ fn a_bad_model_setting_is_named_and_no_secret_is_repeated() {
 #[test]
 fn what_is_missing_from_this_version_is_refused_unless_nothing_is_asked() {
     for (key, template, asking, idle) in [
-        ("sandbox.network", "sandbox: {network: @}", "[example.com]", "false"),
-        ("sandbox.network", "sandbox: {network: @}", "true", "[]"),
+        ("subagents[0].agent", "subagents: [{name: b, description: d, agent: @}]", "far", "null"),
         ("subagents[0].url", "subagents: [{name: b, description: d, url: @}]", "'http://far'", "null"),
     ] {
         let error = with(&template.replace('@', asking)).unwrap_err();

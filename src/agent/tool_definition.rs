@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Network;
 use crate::protocol::ToolSpec;
 
 /// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout.
@@ -21,6 +22,15 @@ pub struct ToolDefinition {
     pub return_direct: bool,
     /// `None` means the sandbox's.
     pub timeout: Option<Duration>,
+    /// `None` means the sandbox's.
+    pub network: Option<Network>,
+}
+
+impl ToolDefinition {
+    /// Whether it lists hosts of its own.
+    pub fn needs_network(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| !network.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

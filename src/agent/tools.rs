@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::field::{Field, Result, Table};
 use super::registry::Registries;
-use super::{Definition, Requirements, ToolDefinition, Word, approvals, lacking};
+use super::{Definition, Network, Requirements, ToolDefinition, Word, approvals, lacking};
 use crate::protocol::ToolSpec;
 
 const MAX_TOOLS: usize = 2000;
@@ -99,6 +99,7 @@ fn definition(field: &Field, base: &Path) -> Result<ToolDefinition> {
         "approval",
         "return_direct",
         "timeout",
+        "network",
     ])?;
     let spec = ToolSpec {
         name: name(table.require("name", "count_words")?)?.into(),
@@ -114,6 +115,7 @@ fn definition(field: &Field, base: &Path) -> Result<ToolDefinition> {
         approval: table.read("approval", Field::flag)?.unwrap_or_default(),
         return_direct: table.read("return_direct", Field::flag)?.unwrap_or_default(),
         timeout: table.read("timeout", Field::seconds)?,
+        network: table.read("network", Network::read)?,
     })
 }
 

@@ -7,7 +7,7 @@ use super::approvals::{self, Overrides};
 use super::draft::Written;
 use super::field::{Field, Result, Table};
 use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
-use super::{Definition, ModelConfig, code, lacking, model, settings, tools};
+use super::{Definition, ModelConfig, code, lacking, model, settings, subagents, tools};
 use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
 
@@ -167,6 +167,7 @@ impl<'a> Builder<'a> {
         if table.get("catalog").is_none() && entry.is_some_and(|entry| entry.name != WORKSPACE_AGENT) {
             agent.catalog.clear();
         }
+        parent.map_or(Ok(()), |parent| subagents::check_tools(&field, &agent, parent.agent))?;
         let codes: Vec<_> = layers.iter().map(|layer| &layer.code).collect();
         code::attach(&mut agent, (&field, &table), &codes, self.registries)?;
 

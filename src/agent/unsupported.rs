@@ -3,12 +3,8 @@
 use crate::text::yaml::{Kind, Node};
 
 /// Each setting's place, and what it asks for.
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("sandbox.network", "network access for commands"),
-    ("subagents[].sandbox.network", "network access for commands"),
-    ("subagents[].url", "a subagent on another server"),
-    ("subagents[].agent", "a subagent on another server"),
-];
+const UNSUPPORTED: &[(&str, &str)] =
+    &[("subagents[].url", "a subagent on another server"), ("subagents[].agent", "a subagent on another server")];
 
 /// The unsupported keys of the map at `place`, which is empty for the top of the file.
 pub fn keys(place: &str) -> impl Iterator<Item = &'static str> {

@@ -26,6 +26,8 @@ pub struct OpenCall {
     pub edited: bool,
     /// Whether a person approved or edited it.
     pub approved: bool,
+    /// Whether it runs again if a crash cuts it, though it writes.
+    pub undoable: bool,
     /// The subagent that it began.
     pub child: Option<FrameId>,
 }
@@ -49,7 +51,6 @@ pub(super) struct Batch {
 struct Slot {
     call: OpenCall,
     access: Access,
-    undoable: bool,
     stage: Stage,
 }
 
@@ -109,7 +110,7 @@ impl Batch {
                 args: call.args.clone(),
                 ..OpenCall::default()
             };
-            Slot { call, access, undoable: false, stage }
+            Slot { call, access, stage }
         });
         Ok(Self { reply: position, calls: calls.collect(), direct })
     }
@@ -160,7 +161,7 @@ impl Batch {
     pub fn start(&mut self, id: &str, undoable: bool) -> Applied {
         let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Ready);
         let slot = slot.ok_or("the call is not ready")?;
-        (slot.stage, slot.undoable) = (Stage::Running, undoable);
+        (slot.stage, slot.call.undoable) = (Stage::Running, undoable);
         Ok(())
     }
 
@@ -173,7 +174,7 @@ impl Batch {
     }
 
     pub fn forbid_undoing(&mut self) {
-        self.calls.iter_mut().for_each(|slot| slot.undoable = false);
+        self.calls.iter_mut().for_each(|slot| slot.call.undoable = false);
     }
 
     /// With the last result, gives them all in the order of the calls.
@@ -191,7 +192,7 @@ impl Batch {
     /// The holder stopped. A read, a subagent or an undoable call stays running, so that the next holder goes on with it.
     pub fn cut(&mut self) {
         for slot in
-            self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.overlaps() && !slot.undoable)
+            self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.overlaps() && !slot.call.undoable)
         {
             slot.stage = Stage::failed(
                 ToolErrorCode::OutcomeUnknown,

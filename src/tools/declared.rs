@@ -1,6 +1,7 @@
 //! An operator's own tool: a program in the sandbox, with its arguments as JSON on stdin and its result on stdout.
 //!
-//! It is confined as `execute` is. It also gets the files that its command names and the variables that it requires.
+//! It is confined as `execute` is. It also gets the files that its command names and the variables that it requires,
+//! and it may have a network of its own.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use super::entry::{Entry, Traits};
 use super::execute::{report, shell_of};
 use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched};
-use crate::agent::{SandboxConfig, ToolDefinition, Word};
+use crate::agent::{Network, SandboxConfig, ToolDefinition, Word};
 use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{Command, End, Outcome, Program, Work};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
@@ -19,21 +20,31 @@ use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
 struct Declared {
     definition: Arc<ToolDefinition>,
     timeout: Duration,
+    network: Network,
 }
 
-pub(super) fn entry(definition: &Arc<ToolDefinition>, config: &SandboxConfig, shell: bool) -> Arc<Entry> {
+/// `offline` is why no command here can have a network.
+pub(super) fn entry(
+    definition: &Arc<ToolDefinition>,
+    config: &SandboxConfig,
+    shell: bool,
+    offline: Option<&str>,
+) -> Arc<Entry> {
     let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
-    let tool = Declared { definition: Arc::clone(definition), timeout };
+    let network = definition.network.as_ref().unwrap_or(&config.network).clone();
+    let tool = Declared { definition: Arc::clone(definition), timeout, network };
     // Without host paths, which differ from node to node.
     let words = definition.command.iter().map(|word| match word {
         Word::Text(text) => json!(text),
         Word::File(file) => json!({"file": tool.place_of(file)}),
     });
+    let hosts = definition.network.as_ref().map(|network| json!({"network": network.to_string()}));
     let traits = Traits {
-        action: Some(words.collect()),
+        action: Some(words.chain(hosts).collect()),
         tags: definition.tags.clone(),
         requires: definition.requires.clone(),
         lacks_shell: !shell,
+        lacks_network: offline.filter(|_| definition.needs_network()).map(String::from),
         asks: definition.approval,
         question: false,
         direct: definition.return_direct,
@@ -47,7 +58,7 @@ impl Tool for Declared {
     }
 
     fn reach(&self) -> Reach {
-        Reach::Files
+        if self.network.is_empty() { Reach::Files } else { Reach::Outside }
     }
 
     fn meets_guard(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
@@ -73,8 +84,8 @@ impl Tool for Declared {
             let env = required.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
             let program = Program { argv, input: format!("{args}\n").into_bytes(), env };
             let (mounts, permissions) = (Mounts::new(mounts), context.sandbox.permissions());
-            let command =
-                Command { work: Work::Program(&program), mounts: &mounts, permissions, timeout: self.timeout };
+            let (network, timeout) = (&self.network, self.timeout);
+            let command = Command { work: Work::Program(&program), mounts: &mounts, permissions, network, timeout };
             let output = match shell.run(command, &context.cancel, &mut *context.on_output).await {
                 Ok(Outcome { end: End::Exited(0), output, .. }) => Output::text(output),
                 Ok(mut outcome) => {

@@ -34,6 +34,8 @@ pub(super) struct Traits {
     pub requires: Requirements,
     /// Whether it needs a shell that is not there.
     pub lacks_shell: bool,
+    /// Why it cannot have the network that it needs.
+    pub lacks_network: Option<String>,
     /// Whether it asks, where the agent's approvals do not say.
     pub asks: bool,
     /// Whether a person gives its result.
@@ -71,6 +73,7 @@ impl Entry {
         if self.traits.lacks_shell {
             lacking.push("It is a command, and the agent's shell is off, cannot be confined on this server, or is a custom executor.".into());
         }
+        lacking.extend(self.traits.lacks_network.as_ref().map(|why| format!("It has a `network`, but {why}.")));
         lacking
     }
 

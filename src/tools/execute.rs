@@ -16,6 +16,8 @@ use crate::sandbox::{Sandbox, SandboxError};
 pub(super) struct Execute {
     pub timeout: Duration,
     pub max_timeout: Duration,
+    /// Whether its commands have a network.
+    pub online: bool,
 }
 
 #[derive(Deserialize)]
@@ -38,7 +40,7 @@ impl Tool for Execute {
     }
 
     fn reach(&self) -> Reach {
-        Reach::Files
+        if self.online { Reach::Outside } else { Reach::Files }
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
@@ -65,7 +67,8 @@ impl Tool for Execute {
             }
             let shell = shell_of(&context.sandbox)?;
             let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
-            let command = Command { work: Work::Script(&args.command), mounts, permissions, timeout };
+            let network = &shell.config().network;
+            let command = Command { work: Work::Script(&args.command), mounts, permissions, network, timeout };
             let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
             let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
             Ok(Output { touched: Touched::Anything, ..output })
@@ -120,7 +123,8 @@ impl Execute {
 mod tests {
     use super::*;
 
-    const TOOL: Execute = Execute { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600) };
+    const TOOL: Execute =
+        Execute { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600), online: false };
 
     #[test]
     fn a_timeout_is_brought_into_range() {

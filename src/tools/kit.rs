@@ -170,8 +170,12 @@ impl Kit {
         oversize::bound(output, self.roster.result_bytes, sandbox, call.id).await
     }
 
-    /// A digest of a tool's schema and command, if there is such a tool. That of a built-in one is empty, so that an
-    /// upgrade never changes it.
+    pub fn reach(&self, name: &str) -> Option<Reach> {
+        self.roster.entries().find(|entry| entry.spec.name == name).map(|entry| entry.tool.reach())
+    }
+
+    /// A digest of a tool's schema, command and network, if there is such a tool. That of a built-in one is empty, so
+    /// that an upgrade never changes it.
     pub fn definition(&self, name: &str) -> Option<String> {
         self.roster.entries().find(|entry| entry.spec.name == name).map(Entry::digest)
     }

@@ -47,6 +47,8 @@ pub use tool::{Context, Output, Reach, Touched};
 pub struct Options {
     /// Without one, there is no `execute`, and declared tools are unavailable.
     pub shell: bool,
+    /// Why no command can have a network. Declared tools that need one are then unavailable.
+    pub offline: Option<String>,
     pub sees_images: bool,
     pub context_window: Option<u32>,
     pub mcp: Arc<mcp::Servers>,
@@ -61,7 +63,13 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn new(definition: &Definition, options: Options) -> Self {
-        let roster = Roster::new(definition, options.shell, options.sees_images, options.context_window);
+        let roster = Roster::new(
+            definition,
+            options.shell,
+            options.offline.as_deref(),
+            options.sees_images,
+            options.context_window,
+        );
         Self { without_mcp: Kit::new(roster.clone()), roster, mcp: options.mcp }
     }
 

@@ -36,7 +36,13 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub fn new(definition: &Definition, shell: bool, sees_images: bool, context_window: Option<u32>) -> Self {
+    pub fn new(
+        definition: &Definition,
+        shell: bool,
+        offline: Option<&str>,
+        sees_images: bool,
+        context_window: Option<u32>,
+    ) -> Self {
         let (result_bytes, config) = (oversize::limit(context_window), &definition.sandbox);
         let read_file = Entry::built_in(read::ReadFile { result_bytes, sees_images });
         let mut attached = Vec::new();
@@ -53,13 +59,14 @@ impl Roster {
                 Entry::built_in(grep::Grep),
                 Entry::built_in(download::DownloadFiles),
             ]);
-            let execute = execute::Execute { timeout: config.timeout, max_timeout: config.max_timeout };
+            let online = !config.network.is_empty();
+            let execute = execute::Execute { timeout: config.timeout, max_timeout: config.max_timeout, online };
             attached.extend(shell.then(|| Entry::built_in(execute)));
         }
         attached.push(Entry::built_in(todos::WriteTodos));
         attached.extend((!definition.subagents.is_empty()).then(|| task::entry(&definition.subagents)));
         attached.extend(definition.human_supervised.then(ask::entry));
-        let declare = |tool| declared::entry(tool, config, shell && definition.code.executor.is_none());
+        let declare = |tool| declared::entry(tool, config, shell && definition.code.executor.is_none(), offline);
         attached.extend(definition.tools.iter().map(declare));
         let mut catalog: Vec<_> = definition.catalog.iter().map(declare).collect();
         for tool in &definition.code.tools {

@@ -47,7 +47,7 @@ pub enum Reach {
     Reads,
     /// It may write, but only within the sandbox.
     Files,
-    /// It goes to an MCP server, or to code of the embedding program.
+    /// It goes to the network, to an MCP server, or to code of the embedding program.
     Outside,
     /// It hands work to a subagent.
     Delegates,

@@ -46,6 +46,7 @@ pub struct Agent {
     pub model: Arc<Model>,
     pub response_format: Option<Arc<Validator>>,
     /// Whether restoring the thread's files undoes all that a call of its own or a subagent's can do in the sandbox.
+    /// A call that has a network is never undone, whatever this says.
     pub undoable: bool,
     subagents: BTreeMap<String, Arc<Self>>,
 }
@@ -95,10 +96,11 @@ impl Agent {
             _ => Ok(None),
         };
         let ready = shell.as_ref().ok().and_then(Option::as_deref);
+        let offline = ready.map_or(Ok(None), |shell| try_network(&definition, shell))?;
         let (sees_images, context_window) = (model.sees_images(), model.context_window());
         let toolbox = Toolbox::new(
             &definition,
-            tools::Options { shell: ready.is_some() || executor.is_some(), sees_images, context_window, mcp },
+            tools::Options { shell: ready.is_some() || executor.is_some(), offline, sees_images, context_window, mcp },
         );
         let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
         let response_format =
@@ -110,7 +112,7 @@ impl Agent {
         view.check(ready)?;
         if executor.is_some() {
             let writable = definition.mounts.get(AgentPath::workspace().as_str()).is_some_and(|mount| mount.writable);
-            RemoteShell::check(&view.permissions, writable)?;
+            RemoteShell::check(&view.permissions, &definition.sandbox.network, writable)?;
         }
         let subagent = |child: Definition| {
             let name = child.name.clone();
@@ -167,6 +169,26 @@ fn open_shell(config: &SandboxConfig, layout: &Layout) -> Result<Opened, BadSett
     match Shell::open(config, &layout.private()) {
         Err(why) if config.isolation != Isolation::Auto => Err(BadSetting::new("sandbox.isolation", why.to_string())),
         shell => Ok(shell.map(|shell| Some(Arc::new(shell))).map_err(Arc::new)),
+    }
+}
+
+/// Gives why its commands can have no network, where only the catalog asks for one.
+fn try_network(
+    Definition { sandbox, tools, catalog, .. }: &Definition,
+    shell: &Shell,
+) -> Result<Option<String>, BadSetting> {
+    let of_tools = tools.iter().chain(catalog).filter_map(|tool| tool.network.as_ref());
+    let wanted = of_tools.chain([&sandbox.network]).find(|network| !network.is_empty());
+    let Some(Err(why)) = wanted.map(|network| shell.check_network(network)) else { return Ok(None) };
+    if !sandbox.network.is_empty() {
+        return Err(BadSetting::new("sandbox.network", format!("{why}. Remove the key, or see docs/sandbox.md")));
+    }
+    match tools.iter().find(|tool| tool.needs_network()) {
+        Some(tool) => Err(BadSetting::new(
+            format!("tools.{}.network", tool.spec.name),
+            format!("{why}. Move the tool to `catalog`, or see docs/sandbox.md"),
+        )),
+        None => Ok(Some(why)),
     }
 }
 

@@ -22,6 +22,7 @@ mod input;
 mod library;
 mod models;
 mod mounts;
+mod network;
 mod nodes;
 mod queue;
 mod requests;

@@ -10,8 +10,8 @@ fn an_unknown_key_is_named_with_the_nearest_one() {
 
 #[test]
 fn an_unsupported_setting_is_not_ignored() {
-    let refusal = Site::new().agent(json!({"sandbox": {"network": ["example.com"]}})).refusal();
-    assert_contains(&refusal, "sandbox.network: network access for commands is not supported");
+    let refusal = Site::new().agent(json!({"subagents": [{"name": "far", "agent": "analyst"}]})).refusal();
+    assert_contains(&refusal, "subagents[0].agent: a subagent on another server is not supported");
 }
 
 #[test]

@@ -19,6 +19,7 @@ impl Registries {
             approval: tool.approval,
             return_direct: tool.return_direct,
             timeout: None,
+            network: None,
         });
         self.tools.register(vec![listed.clone()], replace)?;
         self.closures.push((listed, tool));

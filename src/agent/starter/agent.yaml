@@ -36,12 +36,13 @@ skills:
 # Each thread has a private workspace. To have all of them work in a folder of yours, name one that exists.
 #workspace: ./project
 
-# How commands run. They have no network, and of your environment only the variables in `env`.
+# How commands run. They reach only the hosts in `network`, and get only the variables of yours in `env`.
 #sandbox:
 #  isolation: auto    # auto, bubblewrap, landlock or none
 #  shell: true        # false leaves out the execute tool
 #  timeout: 120       # seconds, for a command that names none
 #  env: [TZ]
+#  network: false     # or, under bubblewrap, hosts: [pypi.org, files.pythonhosted.org]
 #  memory_mb: 4096
 
 # Commands of your own, as tools. Each runs in the sandbox, with its arguments as JSON on stdin.

@@ -4,11 +4,13 @@
 //! `supervisor`, which starts the shell inside the tier. Whichever of them ends first, the command does not outlive it.
 //!
 //! A command sees its mounts and the host's `view`: the system folders, and the `toolchains` on the server's `PATH`.
+//! It has no network, but for the hosts that its `proxy` lets it reach.
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod os;
 mod output;
+mod proxy;
 mod remote;
 mod setup;
 mod supervisor;
@@ -23,17 +25,19 @@ use std::ffi::OsString;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use self::proxy::Proxy;
 pub use self::remote::RemoteShell;
 use self::setup::{Host, Setup};
 use self::turn::Turn;
 use super::{Mounts, Permissions, SandboxError};
-use crate::agent::{BadSetting, Isolation, SandboxConfig};
+use crate::agent::{BadSetting, Isolation, Network, SandboxConfig};
 use crate::protocol::ToolErrorCode;
 
 const MAX_SCRIPT_BYTES: usize = 8 << 20;
@@ -56,6 +60,7 @@ pub struct Command<'a> {
     pub work: Work<'a>,
     pub mounts: &'a Mounts,
     pub permissions: &'a Arc<Permissions>,
+    pub network: &'a Network,
     pub timeout: Duration,
 }
 
@@ -81,7 +86,7 @@ pub struct Outcome {
     pub end: End,
     /// Standard output, with a script's standard error, as they came. Of a long one, the head and the tail.
     pub output: String,
-    /// A program's standard error, likewise.
+    /// A program's standard error, likewise. Then a line for each cause for which the proxy failed a request.
     pub errors: String,
 }
 
@@ -94,6 +99,13 @@ pub enum End {
     Cancelled,
     /// Says which limit, for the model.
     OverLimit(String),
+}
+
+impl Outcome {
+    /// Before it began.
+    fn cancelled() -> Self {
+        Self { end: End::Cancelled, output: String::new(), errors: String::new() }
+    }
 }
 
 impl Shell {
@@ -112,6 +124,12 @@ impl Shell {
     /// own mounts need not exist.
     pub fn check(&self, permissions: &Permissions, mounts: &Mounts) -> Result<(), BadSetting> {
         self.setup.check(permissions, mounts)
+    }
+
+    /// Blocks for a trial. The error says why commands cannot have that network.
+    pub fn check_network(&self, network: &Network) -> Result<(), String> {
+        self.setup.holds_allow_list().map_err(|why| format!("{why}; that takes bubblewrap"))?;
+        self.setup.trial(network).map_err(|failure| format!("a trial command with a network failed: {failure}"))
     }
 
     /// The tier in force: never `Auto`.
@@ -142,7 +160,13 @@ impl Shell {
                 .to_owned(),
             time_limits(config),
         ];
-        if self.isolation() != Isolation::None {
+        if !config.network.is_empty() {
+            lines.push(format!(
+                "Commands can reach only these hosts, on ports 80 and 443 where none is given: {}. They must go \
+                 through the proxy in $HTTPS_PROXY, as curl, git and pip do by themselves. There is no DNS or UDP.",
+                config.network
+            ));
+        } else if self.isolation() != Isolation::None {
             lines.push("Commands have no network access.".into());
         }
         if self.sees_host_paths() {
@@ -164,28 +188,40 @@ impl Shell {
             Work::Program(program) => (String::new(), Some(program.clone())),
         };
         let Some(turn) = cancel.run_until_cancelled(Turn::take(command.mounts, command.permissions)).await else {
-            return Ok(Outcome { end: End::Cancelled, output: String::new(), errors: String::new() });
+            return Ok(Outcome::cancelled());
         };
         let (ours, theirs) = UnixStream::pair().map_err(Failure::from)?;
         let lifeline = Lifeline(Arc::new(ours));
         // The live output has a bound of its own, and so this queue has.
         let (live, mut pieces) = mpsc::unbounded_channel();
         let (finish, finished) = oneshot::channel();
+        let (listening, listener) = oneshot::channel();
 
         let (setup, ours, span) = (self.setup.clone(), lifeline.0.clone(), tracing::Span::current());
         let (mounts, timeout) = (command.mounts.clone(), command.timeout);
-        let permissions = command.permissions.clone();
+        let (permissions, network) = (command.permissions.clone(), command.network.clone());
         let work = move || {
             let _entered = span.enter();
             setup::prepare_own_folders(&mounts);
             let work = program.as_ref().map_or(Work::Script(&script), Work::Program);
-            let command = Command { work, mounts: &mounts, permissions: &permissions, timeout };
-            let result = watch::run(&setup, &command, &ours, theirs, &mut |text| drop(live.send(text)));
+            let command = Command { work, mounts: &mounts, permissions: &permissions, network: &network, timeout };
+            let listening = |listener| drop(listening.send(listener));
+            let result = watch::run(&setup, &command, &ours, theirs, listening, &mut |text| drop(live.send(text)));
             drop(turn);
-            let _ = finish.send(result.map_err(SandboxError::from));
+            let _ = finish.send(result);
         };
         std::thread::Builder::new().name("command".into()).spawn(work).map_err(Failure::from)?;
 
+        let is_own = *command.network != self.config().network;
+        let proxy =
+            Proxy::new(command.network.clone(), if is_own { "this tool's `network`" } else { "`sandbox.network`" });
+        let mut serving = pin!(async {
+            if let Ok(listener) = listener.await {
+                let Err(error) = proxy.serve(listener).await;
+                tracing::warn!(%error, "a command's proxy cannot serve");
+            }
+            std::future::pending().await
+        });
         let mut cancelled = false;
         loop {
             tokio::select! {
@@ -197,9 +233,20 @@ impl Shell {
                     cancelled = true;
                     lifeline.cut();
                 }
+                () = &mut serving => {}
             }
         }
-        finished.await.unwrap_or_else(|_| Err(Failure::Lost("its thread ended".into()).into()))
+        let mut outcome = match finished.await.unwrap_or_else(|_| Err(Failure::Lost("its thread ended".into()))) {
+            Err(Failure::NotStarted(_)) if cancelled => Outcome::cancelled(),
+            result => result?,
+        };
+        for note in proxy.notes() {
+            if !outcome.errors.is_empty() && !outcome.errors.ends_with('\n') {
+                outcome.errors.push('\n');
+            }
+            outcome.errors += &note;
+        }
+        Ok(outcome)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
+use std::net::TcpListener;
 use std::os::fd::RawFd;
 
 use rustix::io::Errno;
@@ -72,6 +73,14 @@ impl Restrictions {
     }
 
     pub fn apply(&self) -> Result<(), Fault> {
+        match self.0 {}
+    }
+}
+
+pub(super) struct Hold(Infallible);
+
+impl Hold {
+    pub fn release(&self) -> io::Result<TcpListener> {
         match self.0 {}
     }
 }

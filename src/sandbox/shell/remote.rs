@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::Output;
 use super::{End, Outcome};
-use crate::agent::{BadSetting, SandboxConfig, SkillPlace, SkillSource};
+use crate::agent::{BadSetting, Network, SandboxConfig, SkillPlace, SkillSource};
 use crate::extension::{CommandRequest, DynExecutor, Scope, TextSink, bounded, caught};
 use crate::protocol::ToolErrorCode;
 use crate::sandbox::permissions::bad_rule;
@@ -54,8 +54,13 @@ impl RemoteShell {
         Self { executor, scope, sources, uploaded: Mutex::default() }
     }
 
-    /// Refuses settings that would keep commands from a file, which nothing here can do.
-    pub fn check(permissions: &Permissions, workspace_is_writable: bool) -> Result<(), BadSetting> {
+    /// Refuses settings that would keep commands from a file or a host, which nothing here can do.
+    pub fn check(permissions: &Permissions, network: &Network, workspace_is_writable: bool) -> Result<(), BadSetting> {
+        if !network.is_empty() {
+            let message = "a custom executor's commands cannot be held to a list of hosts; remove the key, and limit \
+                           the network where they run";
+            return Err(BadSetting::new("sandbox.network", message));
+        }
         if let Some(clause) = permissions.shell_clauses().find(|clause| clause.denies()) {
             let message = "a custom executor's commands cannot be held to this rule; add `shell: false` to bind the \
                            file tools alone, or set `sandbox.shell: false`";

@@ -16,12 +16,14 @@ use rustix::process::Resource;
 use super::os::{self, Placeholders, Tier};
 use super::supervisor::Launch;
 use super::view::View;
-use super::{Command, End, Failure, Outcome, Unavailable, Work, toolchains, watch};
-use crate::agent::{BadSetting, Isolation, SandboxConfig};
+use super::{Command, End, Failure, Outcome, Unavailable, Work, proxy, toolchains, watch};
+use crate::agent::{BadSetting, Isolation, Network, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
 
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Git, pip and Node each look for the TLS roots under a name of their own.
+const ROOT_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
 const LOCALE: &str = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
 
 // The script comes on descriptor 3, so it may be of any length and shows in no process list. The NUL tells
@@ -59,6 +61,9 @@ pub(super) struct Setup {
     /// `None` runs commands unconfined.
     tier: Option<Tier>,
     view: View,
+    /// For a command with a network: also the TLS roots, whose mounts the others need not wait for.
+    online_view: View,
+    tls_roots: Option<PathBuf>,
     pub shell: PathBuf,
     env: BTreeMap<OsString, OsString>,
 }
@@ -80,7 +85,9 @@ impl Setup {
         env.insert("PATH".into(), std::env::join_paths(&found.path).unwrap_or_default());
         env.insert("LANG".into(), LOCALE.into());
         env.extend(config.env.iter().filter_map(|name| Some((name.into(), host.var(name)?.into()))));
-        let mut setup = Self { config: config.clone(), tier: None, view, shell, env };
+        let mut online_view = view.clone();
+        let tls_roots = online_view.show_tls_roots(host);
+        let mut setup = Self { config: config.clone(), tier: None, view, online_view, tls_roots, shell, env };
 
         let mut notes = setup.take_tier(host)?;
         notes.extend(os::LIMITS_NOTE.map(String::from));
@@ -125,7 +132,7 @@ impl Setup {
         for tier in tiers {
             self.tier = Some(tier.clone());
             if !proved.contains(&tier) {
-                if let Err(failure) = self.trial() {
+                if let Err(failure) = self.trial(Network::NONE) {
                     (cause, remedy) = (failure.to_string(), tier.remedy());
                     continue;
                 }
@@ -136,14 +143,15 @@ impl Setup {
         Err(Unavailable { cause, remedy: remedy.into() })
     }
 
-    fn trial(&self) -> Result<(), Failure> {
+    pub fn trial(&self, network: &Network) -> Result<(), Failure> {
         // Any folder will do, and this one needs no writable disk.
         let folder = self.shell.parent().unwrap_or(&self.shell).canonicalize()?;
         let mounts = [AgentPath::workspace(), AgentPath::tmp()].map(|at| Mount::read_only(at, folder.clone()));
         let mounts = &Mounts::new(mounts.into());
-        let command = Command { work: Work::Script(""), mounts, permissions: &Arc::default(), timeout: TRIAL_TIMEOUT };
+        let permissions = &Arc::default();
+        let command = Command { work: Work::Script(""), mounts, permissions, network, timeout: TRIAL_TIMEOUT };
         let (ours, theirs) = UnixStream::pair()?;
-        match watch::run(self, &command, &ours, theirs, &mut drop)? {
+        match watch::run(self, &command, &ours, theirs, drop, &mut drop)? {
             Outcome { end: End::Exited(0), .. } => Ok(()),
             Outcome { end, output, .. } => Err(Failure::NotStarted(format!("a trial ended with {end:?} {output}"))),
         }
@@ -155,6 +163,14 @@ impl Setup {
 
     pub fn sees_host_paths(&self) -> bool {
         self.isolation() != Isolation::Bubblewrap
+    }
+
+    pub fn holds_allow_list(&self) -> Result<(), &'static str> {
+        match self.isolation() {
+            Isolation::Bubblewrap => Ok(()),
+            Isolation::None => Err("with `sandbox.isolation: none`, nothing holds commands to a list of hosts"),
+            _ => Err("Landlock, the tier in force, cannot hold commands to a list of hosts"),
+        }
     }
 
     pub fn check(&self, permissions: &Permissions, mounts: &Mounts) -> Result<(), BadSetting> {
@@ -190,6 +206,17 @@ impl Setup {
         let places = [("HOME", &tmp), ("TMPDIR", &tmp), ("WORKSPACE", &workspace)];
         let mut env = BTreeMap::from(places.map(|(name, path)| (name.into(), path.into())));
         env.extend(self.env.clone());
+        let mut view = &self.view;
+        if !command.network.is_empty() {
+            self.holds_allow_list().map_err(|why| Failure::Refused(why.into()))?;
+            env.extend(proxy::variables(command.network));
+            if let Some(bundle) = &self.tls_roots {
+                for name in ROOT_VARIABLES {
+                    env.entry(name.into()).or_insert_with(|| bundle.into());
+                }
+            }
+            view = &self.online_view;
+        }
 
         let bash = self.shell.ends_with("bash");
         let (prelude, words, fed) = match command.work {
@@ -209,9 +236,10 @@ impl Setup {
             files: [file_holding(fed)?].into_iter().chain(errors).collect(),
             limits,
             restrictions: None,
+            hold: None,
         };
         if let Some(tier) = &self.tier {
-            tier.confine(&mut launch, &self.view, command, placeholders)?;
+            tier.confine(&mut launch, view, command, placeholders)?;
         }
         Ok(launch)
     }

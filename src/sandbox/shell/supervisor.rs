@@ -27,9 +27,9 @@ use super::os;
 /// The descriptor of the first of [`Launch::files`].
 pub(super) const FIRST_FILE: RawFd = 3;
 /// The descriptors below this one are the command's.
-const LIFELINE: RawFd = 8;
+const LIFELINE: RawFd = 9;
 /// Where [`os::Restrictions`] may leave a descriptor, on which the command asks the supervisor for leave.
-pub(super) const REQUESTS: RawFd = 9;
+pub(super) const REQUESTS: RawFd = 10;
 /// In place of a wait status.
 const KILLED: c_int = -1;
 /// How long the killed are given to die before the survivors are looked for.
@@ -45,6 +45,8 @@ pub(super) struct Launch {
     pub files: Vec<OwnedFd>,
     pub limits: Vec<(Resource, u64)>,
     pub restrictions: Option<os::Restrictions>,
+    /// For a command that has to wait for its proxy.
+    pub hold: Option<os::Hold>,
 }
 
 pub(super) enum Report {
@@ -76,16 +78,14 @@ impl Supervisor {
             restrictions: launch.restrictions,
         };
 
-        // Blocked from before the fork, so that none of the server's handlers ever runs in the supervisor.
-        let mask = set_signal_mask(&signals(libc::sigfillset));
-        // SAFETY: the child runs only `supervise`, which is async-signal-safe and does not return.
-        let pid = unsafe { libc::fork() };
-        if pid == 0 {
-            supervise(&program, descriptors);
-        }
-        let error = io::Error::last_os_error();
-        set_signal_mask(&mask);
-        Pid::from_raw(pid.max(0)).map(Self).ok_or(error)
+        without_signals(|| {
+            // SAFETY: the child runs only `supervise`, which is async-signal-safe and does not return.
+            let pid = unsafe { libc::fork() };
+            if pid == 0 {
+                supervise(&program, descriptors);
+            }
+            Pid::from_raw(pid.max(0)).map(Self).ok_or_else(io::Error::last_os_error)
+        })
     }
 
     pub fn pid(&self) -> Pid {
@@ -116,6 +116,14 @@ impl Supervisor {
     fn reap(self) {
         let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(self.0), WaitOptions::empty()));
     }
+}
+
+/// So that none of the server's handlers ever runs in a process that `start` makes.
+pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    let mask = set_signal_mask(&signals(libc::sigfillset));
+    let started = start();
+    set_signal_mask(&mask);
+    started
 }
 
 /// A list for `execve`.

@@ -29,6 +29,17 @@ const ETC: &[&str] = &[
     "maven/logging",
 ];
 
+/// Where systems keep their TLS roots. Not the folders around them, where people also leave private keys.
+const ROOT_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// The same in other formats.
+const ROOT_STORES: &[&str] = &["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", "/etc/pki/ca-trust"];
+
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 
@@ -40,6 +51,7 @@ pub(super) enum Place {
     Link(PathBuf),
 }
 
+#[derive(Clone)]
 pub(super) struct View {
     /// By canonical path. The longest prefix wins.
     places: BTreeMap<PathBuf, Place>,
@@ -84,6 +96,16 @@ impl View {
         }
         view.home = home;
         view
+    }
+
+    /// Shows the TLS roots, and returns the bundle to use: the server's `SSL_CERT_FILE`, or else the system's.
+    pub fn show_tls_roots(&mut self, host: &Host) -> Option<PathBuf> {
+        for store in ROOT_STORES {
+            self.show(Path::new(store));
+        }
+        let own = host.var("SSL_CERT_FILE").and_then(|file| std::path::absolute(file).ok());
+        let bundles = own.into_iter().chain(ROOT_BUNDLES.iter().map(PathBuf::from)).filter(|file| file.is_file());
+        bundles.filter_map(|file| self.show(&file)).reduce(|first, _| first)
     }
 
     /// Shows `path`, with the links that lead to it, and returns its canonical form. Refuses what is missing, private,

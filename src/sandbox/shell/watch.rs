@@ -2,7 +2,7 @@
 //! limit. Returns once the supervisor says that nothing of it is left.
 
 use std::io::{self, PipeReader, Read};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -25,19 +25,27 @@ const READ_BYTES: usize = 64 << 10;
 /// Enough to empty the largest pipe, and no more: where a process can slip away, it might write on for ever.
 const LAST_READS: usize = 32;
 
-/// `ours` and `theirs` are the ends of the lifeline. To cancel the command, shut `ours` down for writing.
+/// `ours` and `theirs` are the ends of the lifeline. To cancel the command, shut `ours` down for writing. Where the
+/// command has a network, `listening` gets the listener for its proxy.
 pub(super) fn run(
     setup: &Setup,
     command: &Command<'_>,
     ours: &UnixStream,
     theirs: UnixStream,
+    listening: impl FnOnce(TcpListener),
     live: &mut dyn FnMut(String),
 ) -> Result<Outcome, Failure> {
     let (mut reader, writer) = Reader::open(Output::default())?;
     let errors = matches!(command.work, Work::Program(_)).then(|| Reader::open(Output::unmarked())).transpose()?;
     let (mut errors, error_writer) = errors.unzip();
     let mut placeholders = Placeholders::default();
-    let supervisor = Supervisor::start(setup.launch(command, error_writer, &mut placeholders)?, writer, theirs.into())?;
+    let mut launch = setup.launch(command, error_writer, &mut placeholders)?;
+    let hold = launch.hold.take();
+    let supervisor = Supervisor::start(launch, writer, theirs.into())?;
+    let no_proxy = hold.as_ref().and_then(|hold| hold.release().map(listening).err());
+    if no_proxy.is_some() {
+        let _ = ours.shutdown(Shutdown::Write);
+    }
     let mut watchdog = Watchdog::new(supervisor.pid(), &setup.config, setup.isolation());
 
     let began = Instant::now();
@@ -74,6 +82,10 @@ pub(super) fn run(
     }
 
     let output = reader.output;
+    if let Some(error) = no_proxy {
+        let complaint = Some(output.complaint()).filter(|complaint| !complaint.is_empty());
+        return Err(Failure::NotStarted(complaint.unwrap_or_else(|| format!("its proxy cannot listen: {error}"))));
+    }
     let end = match (report, stopped) {
         (Some(Report::Killed), None) => End::Cancelled,
         (Some(_), Some((end, _))) => end,

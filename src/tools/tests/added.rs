@@ -1,7 +1,7 @@
 //! Declared tools, the catalog, `task`, `ask_human` and the supervisor.
 
 use super::*;
-use crate::agent::{Isolation, Requirements, SandboxConfig, ToolDefinition, Word};
+use crate::agent::{Isolation, Network, Requirements, SandboxConfig, ToolDefinition, Word};
 use crate::protocol::ToolSpec;
 use crate::sandbox::shell::Shell;
 use crate::sandbox::{Mounts, Sandbox};
@@ -18,6 +18,7 @@ fn tool(name: &str, description: &str) -> ToolDefinition {
         approval: false,
         return_direct: false,
         timeout: None,
+        network: None,
     }
 }
 
@@ -27,7 +28,7 @@ fn having(tools: Vec<ToolDefinition>, catalog: Vec<ToolDefinition>) -> Definitio
 }
 
 fn open(definition: &Definition) -> Kit {
-    Kit::new(Roster::new(definition, true, true, None))
+    Kit::new(Roster::new(definition, true, None, true, None))
 }
 
 fn names(kit: &Kit, loaded: &[String]) -> String {
@@ -89,7 +90,7 @@ fn approvals_override_a_tools_own_default_but_not_a_rule() {
 
 #[test]
 fn without_a_shell_a_declared_tool_is_unavailable() {
-    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), false, true, None));
+    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), false, None, true, None));
     let verdict = review(&kit, &Fixture::new(), &[], "t", json!({}));
     assert!(
         matches!(verdict, Verdict::Refuse { error, message } if error.code == Unavailable && message.contains("shell"))
@@ -128,6 +129,26 @@ fn a_digest_follows_the_command_and_not_the_description() {
         digest(ToolDefinition { command: vec![Word::Text("rm".into())], ..tool("t", "") })
     );
     assert_eq!(["write_todos", "t"].map(|name| kit(settings()).definition(name)), [Some(String::new()), None]);
+}
+
+#[test]
+fn a_digest_follows_the_hosts_and_not_their_spelling() {
+    let digest = |hosts: Option<&[&str]>| {
+        let tool = ToolDefinition { network: hosts.map(Network::of), ..tool("t", "") };
+        open(&having(Vec::new(), vec![tool])).definition("t")
+    };
+    assert_eq!(digest(Some(&["a.example", "b.example"])), digest(Some(&["B.example.", "a.example"])));
+    assert_ne!(digest(Some(&["a.example"])), digest(Some(&["a.example:22"])));
+    assert_ne!(digest(Some(&[])), digest(None));
+}
+
+#[test]
+fn only_calls_with_a_network_reach_outside() {
+    let closed = ToolDefinition { network: Some(Network::default()), ..tool("closed", "") };
+    let mut definition = Definition { deep_agent: true, ..having(vec![tool("plain", ""), closed], Vec::new()) };
+    definition.sandbox.network = Network::of(&["a.example"]);
+    let reaches = ["execute", "plain", "closed", "write_file"].map(|name| open(&definition).reach(name).unwrap());
+    assert_eq!(reaches, [Reach::Outside, Reach::Outside, Reach::Files, Reach::Files]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::journal::{Fact, FrameId, Outcome, Setup, Topology};
 use crate::machine::{OpenCall, State};
 use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, ToolError, ToolErrorCode, ToolResult};
 use crate::sandbox::SandboxError;
-use crate::tools::{Context, Output, Touched};
+use crate::tools::{Context, Output, Reach, Touched};
 use crate::worker::checkpoint::{Checkpoints, Unseen};
 use crate::worker::{LiveKind, blocking};
 
@@ -79,6 +79,7 @@ impl Run {
             _ => None,
         };
         let mut output = match &shown {
+            Ok(_) if call.undoable && equipment.kit.reach(&call.name) == Some(Reach::Outside) => outgrown(),
             Ok(_) => equipment.kit.run(&call.name, &call.args, context).await,
             Err(conflict) => conflict.clone().into(),
         };
@@ -175,6 +176,12 @@ impl Run {
         ];
         Done { touched: vec![touched], writers, ..self.done(seat.frame, facts.into_iter().flatten()) }
     }
+}
+
+/// For a call that was planned before a restart gave its tool a network. A crash would have it run twice.
+fn outgrown() -> Output {
+    let text = "The call did not run, because its tool has since been set to reach beyond the sandbox. Call it again.";
+    Output { error: Some(ToolError { code: ToolErrorCode::ConfigurationError, retryable: true }), ..Output::text(text) }
 }
 
 /// The cause may name host paths, so it goes to the log.

@@ -3,8 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -14,13 +13,14 @@ use super::super::supervisor::{FIRST_FILE, Launch};
 use super::super::view::{Place, is_canonical};
 use super::plan::{Plan, Reach, no_room};
 use super::seccomp::{self, Confined};
-use super::{Placeholders, entries, hidden_in};
+use super::{Hold, Placeholders, entries, hidden_in};
 use crate::sandbox::{Mount, Mounts};
 
 pub(super) fn confine(
     program: &Path,
     launch: &mut Launch,
     plan: &Plan<'_>,
+    proxied: bool,
     placeholders: &mut Placeholders,
 ) -> Result<(), Failure> {
     // No namespace keeps a command from a socket that lies in a mounted folder, and seccomp cannot tell that socket
@@ -28,21 +28,26 @@ pub(super) fn confine(
     let may_hold_socket = |mount: &Mount| !mount.own && mount.at.components().next() != Some("holdfast");
     let unix_sockets = !plan.mounts.iter().any(may_hold_socket);
     let filter = seccomp::filter(Confined { namespaces: true, unix_sockets, truncation: true, signals: true })?;
-    let mut pass = |bytes: &[u8]| -> io::Result<String> {
+    let mut pass = |file: OwnedFd| {
         let fd = FIRST_FILE + launch.files.len() as RawFd;
-        launch.files.push(file_holding(bytes)?);
-        Ok(fd.to_string())
+        launch.files.push(file);
+        fd.to_string()
     };
 
     // The supervisor has given the command a session of its own, so there is no call for --new-session.
     let mut options = Options::default();
     options.add(&[&"--unshare-all", &"--die-with-parent", &"--cap-drop", &"ALL", &"--chdir", &launch.cwd]);
-    options.add(&[&"--seccomp", &pass(&seccomp::to_bytes(&filter))?]);
+    options.add(&[&"--seccomp", &pass(file_holding(&seccomp::to_bytes(&filter))?)]);
+    if proxied {
+        let (hold, [info, block]) = Hold::new()?;
+        options.add(&[&"--info-fd", &pass(info), &"--block-fd", &pass(block)]);
+        launch.hold = Some(hold);
+    }
     Root::new(plan, placeholders)?.describe(&mut options);
     // Without capabilities root can still write to /proc/sys, if /proc is writable.
     options.add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--remount-ro", &"/proc", &"--remount-ro", &"/"]);
 
-    launch.argv.splice(..0, [program.into(), "--args".into(), pass(&options.0)?.into(), "--".into()]);
+    launch.argv.splice(..0, [program.into(), "--args".into(), pass(file_holding(&options.0)?).into(), "--".into()]);
     launch.cwd = "/".into();
     Ok(())
 }

@@ -4,6 +4,7 @@ mod bubblewrap;
 mod cargo_settings;
 mod enforceable;
 mod landlock;
+mod namespace;
 mod placeholders;
 mod plan;
 mod procfs;
@@ -23,6 +24,7 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 
 pub(super) use self::landlock::Restrictions;
+pub(super) use self::namespace::Hold;
 pub(super) use self::placeholders::Placeholders;
 use self::plan::Plan;
 pub(super) use self::procfs::kill_descendants;
@@ -122,7 +124,8 @@ impl Tier {
         let plan = Plan::new(command.mounts, command.permissions, view);
         match self {
             Self::Bubblewrap(program) => {
-                bubblewrap::confine(program, launch, &plan.survey(placeholders, false)?, placeholders)
+                let plan = plan.survey(placeholders, false)?;
+                bubblewrap::confine(program, launch, &plan, !command.network.is_empty(), placeholders)
             }
             Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?),
         }
@@ -150,33 +153,42 @@ pub(super) fn nameless_file() -> io::Result<File> {
 
 /// In the supervisor: runs `child`, which executes a program or exits, in a new process whose orphans we adopt.
 ///
-/// Until then we wait, and it shares our memory, which saves copying the server's page tables again, and our
-/// descriptors, so that [`Restrictions::apply`] can leave us one.
+/// Sharing our memory saves copying the server's page tables again. Sharing our descriptors lets
+/// [`Restrictions::apply`] leave us one.
 pub(super) fn spawn(child: &dyn Fn()) -> Result<Pid, Fault> {
-    #[repr(align(16))]
-    struct Stack([MaybeUninit<u8>; 64 << 10]);
-
-    extern "C" fn enter(child: *mut c_void) -> c_int {
+    // Under the server's name, `killall -9` would take the supervisors with it and leave the commands.
+    let _ = rustix::thread::set_name(c"supervisor");
+    process::set_child_subreaper(Some(process::getpid())).map_err(|errno| ("becoming a subreaper", errno))?;
+    let pid = vfork(&|| {
         let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
         // When the machine runs out of memory, the command is to go before the server.
         if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
             let _ = rustix::io::write(score, b"1000");
         }
-        // SAFETY: it points at `spawn`'s argument, and `spawn` is suspended.
+        child();
+    })?;
+    // Our memory is a copy of the server's. Both tiers keep a command out of it; this is a second lock.
+    let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    Ok(pid)
+}
+
+/// Runs `child` in a new process that shares our memory and descriptors, and waits until that ends or executes a
+/// program. Signals must be blocked, and `child` may make system calls only.
+fn vfork(child: &dyn Fn()) -> Result<Pid, Fault> {
+    #[repr(align(16))]
+    struct Stack([MaybeUninit<u8>; 64 << 10]);
+
+    extern "C" fn enter(child: *mut c_void) -> c_int {
+        // SAFETY: it points at `vfork`'s argument, and `vfork` is suspended.
         unsafe { (*child.cast::<&dyn Fn()>())() };
         1
     }
 
-    // Under the server's name, `killall -9` would take the supervisors with it and leave the commands.
-    let _ = rustix::thread::set_name(c"supervisor");
-    process::set_child_subreaper(Some(process::getpid())).map_err(|errno| ("becoming a subreaper", errno))?;
     let mut stack = Stack([MaybeUninit::uninit(); _]);
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
     let argument = (&raw const child).cast_mut().cast();
-    // SAFETY: the child has a stack of its own, and this process, which has one thread, does not run while they share.
+    // SAFETY: the child has a stack of its own, and this thread, whose locals it uses, does not run while they share.
     let pid = checked("clone", unsafe { libc::clone(enter, stack.0.as_mut_ptr_range().end.cast(), flags, argument) })?;
-    // Our memory is a copy of the server's. Both tiers keep a command out of it; this is a second lock.
-    let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
     Pid::from_raw(pid).ok_or(("clone", Errno::CHILD))
 }
 

@@ -35,6 +35,7 @@ async fn a_time_out_stops_a_command_that_is_silent_or_prints_without_end() {
                 work: Work::Script(script),
                 mounts: &site.mounts(),
                 permissions: &site.permissions,
+                network: Network::NONE,
                 timeout: Duration::from_millis(50),
             };
             let outcome = site.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
@@ -51,6 +52,7 @@ async fn a_cancel_kills_all_and_keeps_the_output() {
             work: Work::Script(&script),
             mounts: &site.mounts(),
             permissions: &site.permissions,
+            network: Network::NONE,
             timeout: Duration::MAX,
         };
         let outcome = site.open().unwrap().run(command, &cancel, &mut |_| cancel.cancel()).await.unwrap();
@@ -65,6 +67,7 @@ async fn linger(site: &Site, mut scattered: impl FnMut() + Send) {
         work: Work::Script(&format!("{SCATTER}; sleep 600")),
         mounts: &site.mounts(),
         permissions: &site.permissions,
+        network: Network::NONE,
         timeout: Duration::MAX,
     };
     let outcome = site.open().unwrap().run(command, &CancellationToken::new(), &mut |_| scattered()).await;

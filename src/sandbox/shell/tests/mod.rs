@@ -122,6 +122,7 @@ impl Site {
             work: Work::Script(script),
             mounts: &self.mounts(),
             permissions: &self.permissions,
+            network: Network::NONE,
             timeout: PATIENCE,
         };
         self.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await
@@ -158,6 +159,7 @@ async fn a_command_gives_its_code_and_both_streams_in_order() {
             work: Work::Script("echo é; echo two >&2; pwd; cat; exit 3"),
             mounts: &mounts,
             permissions: &site.permissions,
+            network: Network::NONE,
             timeout: PATIENCE,
         };
         let outcome = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap();
@@ -206,6 +208,7 @@ async fn sh_stands_in_for_bash() {
             work: Work::Script("echo $0 'a\\b'; exit 4"),
             mounts: &site.mounts(),
             permissions: &site.permissions,
+            network: Network::NONE,
             timeout: PATIENCE,
         };
         let Outcome { end, output, .. } = shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
@@ -288,8 +291,13 @@ async fn a_failure_of_bubblewrap_is_an_error_without_host_paths() {
         fs::remove_file(missing).unwrap();
 
         let (mounts, mut live) = (site.mounts(), String::new());
-        let command =
-            Command { work: Work::Script("true"), mounts: &mounts, permissions: &site.permissions, timeout: PATIENCE };
+        let command = Command {
+            work: Work::Script("true"),
+            mounts: &mounts,
+            permissions: &site.permissions,
+            network: Network::NONE,
+            timeout: PATIENCE,
+        };
         let error = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap_err();
         assert_eq!((error.code, error.message.contains('/'), live.as_str()), (ToolErrorCode::IoError, false, ""));
     }
