@@ -247,6 +247,7 @@ async fn a_start_refuses_what_cannot_hold() {
     for (agent, words) in [
         (remote.agent(&script).set("permissions", rules.clone()), "shell: false"),
         (remote.agent(&script).subagent(script.agent("c").set("permissions", rules)), "shell: false"),
+        (remote.agent(&script).set("sandbox", json!({"network": ["a.example"]})), "sandbox.network: a custom executor"),
         (script.agent("a").executor(remote.clone()), "add one"),
         (script.agent("b").subagent(remote.agent(&script)), "give it to the main agent"),
     ] {
