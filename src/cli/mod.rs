@@ -9,6 +9,7 @@ mod listing;
 mod serve;
 mod settings;
 mod skills;
+mod storage;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -31,7 +32,7 @@ enum Command {
     Demo(demo::Flags),
     /// Write a commented agent.yaml and a sample skill
     Init(init::Flags),
-    /// Check the database, the sandbox and the model that `serve` would use
+    /// Check the database, the bucket, the sandbox and the model that `serve` would use
     Doctor(settings::Flags),
     /// List or check skills
     #[command(subcommand)]

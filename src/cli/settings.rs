@@ -11,7 +11,7 @@ pub use access::AccessSettings;
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 
-use super::Outcome;
+use super::{Outcome, storage};
 use crate::agent::nearest;
 use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options};
 use crate::text::read_text;
@@ -71,6 +71,8 @@ struct File {
     drain_seconds: Option<f64>,
     log: Option<String>,
     log_format: Option<String>,
+    #[serde(flatten)]
+    storage: storage::Keys,
 }
 
 const KEYS: [&str; 14] = [
@@ -106,19 +108,19 @@ pub struct Settings {
 }
 
 /// A setting's text, with where it came from for an error, and the folder that its paths start from.
-struct Given {
+pub(super) struct Given {
     text: String,
     origin: String,
     base: PathBuf,
 }
 
 impl Given {
-    fn parse<T, E: std::fmt::Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Outcome<T> {
+    pub fn parse<T, E: std::fmt::Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Outcome<T> {
         parse(self.text.trim()).map_err(|why| format!("{}: {why}", self.origin))
     }
 }
 
-struct Sources<'a> {
+pub(super) struct Sources<'a> {
     variables: &'a dyn Fn(&str) -> Option<String>,
     file: PathBuf,
 }
@@ -133,7 +135,7 @@ impl Sources<'_> {
         self.file.parent().unwrap_or(Path::new(""))
     }
 
-    fn text(&self, key: &str, flag: Option<String>, in_file: Option<impl ToString>) -> Option<Given> {
+    pub fn text(&self, key: &str, flag: Option<String>, in_file: Option<impl ToString>) -> Option<Given> {
         let variable = format!("HOLDFAST_{}", key.to_uppercase());
         let given = |text, origin, base: &Path| Given { text, origin, base: base.to_owned() };
         let here = Path::new("");
@@ -233,6 +235,7 @@ impl Settings {
                 database,
                 lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)?,
                 max_running: max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING),
+                storage: file.storage.resolve(&from)?,
             },
             access,
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
@@ -258,7 +261,7 @@ fn read(path: &Path) -> Outcome<File> {
             None => format!("{name}, line {line}: {}", error.message()),
         }
     })?;
-    let known = [&KEYS[..], &access::KEYS].concat();
+    let known = [&KEYS[..], &access::KEYS, &storage::KEYS].concat();
     if let Some(key) = table.keys().find(|key| !known.contains(&key.as_str())) {
         let hint = nearest(key, known.iter().copied())
             .map_or_else(|| format!("the keys are {}", known.join(", ")), |it| format!("did you mean `{it}`?"));
@@ -336,12 +339,13 @@ mod tests {
 
     #[test]
     fn a_bad_setting_is_named_and_no_password_shown() {
-        let cases: [(_, &[_], _); 7] = [
+        let cases: [(_, &[_], _); 8] = [
             ("lsten = 1", &[], "lsten: unknown key; did you mean `listen`?"),
             ("lease_seconds = 'soon'", &[], "holdfast.toml: lease_seconds: invalid type"),
             ("\ndatabase = postgres://u:SECRET@h/d", &[], "holdfast.toml, line 2"),
             ("database = 'mysql://u:SECRET@h/d'", &[], "database: expected a URL"),
             ("", &[("HOLDFAST_LEASE_SECONDS", "0")], "HOLDFAST_LEASE_SECONDS: expected 0.5 to"),
+            ("contents = 's3://key:SECRET@bucket'", &[], "contents: expected s3://BUCKET"),
             ("listen = '0.0.0.0:80'", &[], "not a loopback address"),
             ("", &[("HOLDFAST_API_KEYS", "ann:SECRET")], "HOLDFAST_API_KEYS, entry 1: a key is 16 to"),
         ];

@@ -6,12 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::sql::{Param, Row, params, sql};
-use super::{Conn, DbError, ThreadKey};
+use super::{Conn, DbError, Object, ThreadKey};
 use crate::journal::{Change, Chunk, ChunkId, Content, Node};
 use crate::protocol::Position;
 
 const CHANGES_AT_ONCE: i64 = 4096;
-const COLLECTED_AT_ONCE: i64 = 256;
+pub(super) const COLLECTED_AT_ONCE: i64 = 256;
+/// This changes no chunk that exists, but locks it, so that it is not collected before it has its new user.
+pub(super) const LOCK_EXISTING: &str = "ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false";
 
 /// A place among a thread's changes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +26,13 @@ impl ChangeCursor {
     }
 }
 
-fn chunk_id(row: &Row, column: usize) -> Result<ChunkId, DbError> {
+#[derive(Clone, Debug, PartialEq)]
+pub enum StoredChunk {
+    Here(Chunk),
+    InBucket(Object),
+}
+
+pub(super) fn chunk_id(row: &Row, column: usize) -> Result<ChunkId, DbError> {
     row.get::<&[u8]>(column)?.try_into().map(ChunkId).map_err(|_| DbError::Unreadable("a chunk's id".into()))
 }
 
@@ -112,24 +120,29 @@ impl Conn<'_> {
         chunks.sort_by_key(|chunk| chunk.id);
         chunks.dedup_by_key(|chunk| chunk.id);
         let rows = chunks.iter().map(|chunk| [chunk.id.0[..].into(), chunk.packed[..].into()]);
-        // This changes no chunk that exists, but locks it, so that it is not collected before it has its new user.
-        self.insert("holdfast_chunks (id, data)", rows, "ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false")
-            .await?;
-        let rows = chunks.iter().map(|chunk| [thread.0.into(), chunk.id.0[..].into()]);
+        self.insert("holdfast_chunks (id, data)", rows, LOCK_EXISTING).await?;
+        self.insert_users(thread, &Vec::from_iter(chunks.iter().map(|chunk| chunk.id))).await
+    }
+
+    /// The chunks must be locked.
+    pub(super) async fn insert_users(&mut self, thread: ThreadKey, chunks: &[ChunkId]) -> Result<(), DbError> {
+        let rows = chunks.iter().map(|id| [thread.0.into(), id.0[..].into()]);
         self.insert("holdfast_chunk_users (thread, chunk)", rows, "ON CONFLICT DO NOTHING").await
     }
 
     /// In the order asked.
-    pub async fn chunks(&mut self, wanted: &[ChunkId]) -> Result<Vec<Chunk>, DbError> {
-        let select = sql!("SELECT id, data FROM holdfast_chunks WHERE id IN " (BLOBS "$1"));
-        let rows = self.all(select, &[ids(wanted)], |row| Ok((chunk_id(row, 0)?, row.get::<Vec<u8>>(1)?))).await?;
-        let found: HashMap<_, _> = rows.into_iter().collect();
-        let chunk = |&id: &ChunkId| {
-            let packed =
-                found.get(&id).ok_or_else(|| DbError::Unreadable(format!("chunk {} is missing", String::from(id))))?;
-            Ok(Chunk { id, packed: packed.clone() })
+    pub async fn chunks(&mut self, wanted: &[ChunkId]) -> Result<Vec<StoredChunk>, DbError> {
+        let select = sql!("SELECT id, upload, data FROM holdfast_chunks WHERE id IN " (BLOBS "$1"));
+        let read = |row: &Row| {
+            let id = chunk_id(row, 0)?;
+            Ok(match row.get(1)? {
+                Some(upload) => (id, StoredChunk::InBucket(Object { chunk: id, upload })),
+                None => (id, StoredChunk::Here(Chunk { id, packed: row.get(2)? })),
+            })
         };
-        wanted.iter().map(chunk).collect()
+        let found: HashMap<_, _> = self.all(select, &[ids(wanted)], read).await?.into_iter().collect();
+        let missing = |id: ChunkId| DbError::Unreadable(format!("chunk {} is missing", String::from(id)));
+        wanted.iter().map(|id| found.get(id).cloned().ok_or_else(|| missing(*id))).collect()
     }
 
     /// Lets go of some of a deleted thread's chunks, and deletes those that no other needs. Gives whether there were any.
@@ -148,8 +161,13 @@ impl Conn<'_> {
         self.execute(release, params![thread.0, ids(&chunks)]).await?;
         let delete = sql!(
             "DELETE FROM holdfast_chunks WHERE id IN " (BLOBS "$1")
-            " AND NOT EXISTS (SELECT 1 FROM holdfast_chunk_users WHERE chunk = holdfast_chunks.id)"
+            " AND NOT EXISTS (SELECT 1 FROM holdfast_chunk_users WHERE chunk = holdfast_chunks.id)
+             RETURNING id, upload"
         );
-        self.execute(delete, &[ids(&chunks)]).await.map(|_| true)
+        let deleted =
+            self.all(delete, &[ids(&chunks)], |row| Ok((chunk_id(row, 0)?, row.get::<Option<i64>>(1)?))).await?;
+        let objects: Vec<_> =
+            deleted.into_iter().filter_map(|(chunk, upload)| Some(Object { chunk, upload: upload? })).collect();
+        self.release_objects(&objects).await.map(|()| true)
     }
 }

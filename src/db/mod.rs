@@ -9,11 +9,13 @@ mod tests;
 
 mod adoption;
 mod checkpoints;
+mod drafts;
 mod executions;
 mod files;
 mod group;
 mod journal;
 mod leases;
+mod objects;
 mod open;
 mod signals;
 mod sql;
@@ -24,10 +26,12 @@ use std::time::Duration;
 
 pub use adoption::Adopted;
 pub use checkpoints::Landmark;
+pub use drafts::DraftKey;
 pub use executions::{ExecutionFilter, ExecutionRow, NewExecution, Unfinished};
-pub use files::ChangeCursor;
+pub use files::{ChangeCursor, StoredChunk};
 pub use journal::Append;
 pub use leases::{Claim, NodeId, Renewed, Waiting};
+pub use objects::Object;
 pub use open::{Location, Pool};
 pub use signals::{MAX_SIGNAL_BYTES, Signals};
 pub use sql::Conn;
@@ -50,6 +54,12 @@ pub enum DbError {
     Away(String),
     #[error("the database holds what this version of Holdfast cannot read: {0}")]
     Unreadable(String),
+    /// Trying again may help.
+    #[error("the bucket is not available: {0}")]
+    BucketAway(String),
+    /// Contents are not where the database says.
+    #[error("{0}")]
+    Lost(String),
 }
 
 impl From<sqlx::Error> for DbError {
@@ -70,11 +80,11 @@ impl From<serde_json::Error> for DbError {
 impl From<DbError> for Error {
     fn from(error: DbError) -> Self {
         match error {
-            DbError::Away(_) => {
+            DbError::Away(_) | DbError::BucketAway(_) => {
                 tracing::warn!(%error, "a request failed");
                 Self::new(ErrorCode::Unavailable, format!("{error}; try again"))
             }
-            DbError::Unreadable(_) => Self::internal(error),
+            DbError::Unreadable(_) | DbError::Lost(_) => Self::internal(error),
         }
     }
 }
@@ -152,13 +162,16 @@ impl Transaction {
     }
 }
 
-/// Tries until the database is back.
+/// Tries until the database, and any bucket, is back.
 pub async fn patiently<T, F: Future<Output = Result<T, DbError>>>(attempt: impl Fn() -> F) -> Result<T, DbError> {
     let mut pause = FIRST_RETRY;
     loop {
         match attempt().await {
             Err(error @ DbError::Away(_)) if pause == FIRST_RETRY => tracing::warn!(%error, "waiting for the database"),
-            Err(DbError::Away(_)) => {}
+            Err(error @ DbError::BucketAway(_)) if pause == FIRST_RETRY => {
+                tracing::warn!(%error, "waiting for the bucket")
+            }
+            Err(DbError::Away(_) | DbError::BucketAway(_)) => {}
             outcome => return outcome,
         }
         tokio::time::sleep(pause).await;

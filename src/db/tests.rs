@@ -186,7 +186,7 @@ async fn a_chunk_lasts_as_long_as_any_thread_that_uses_it(location: Location) {
     let count = sql!("SELECT (SELECT count(*) FROM holdfast_chunks) + (SELECT count(*) FROM holdfast_chunk_users)");
 
     while conn.collect_chunks(ThreadKey(1)).await.unwrap() {}
-    assert_eq!(conn.chunks(&[shared.id, shared.id]).await, Ok(vec![shared.clone(), shared]));
+    assert_eq!(conn.chunks(&[shared.id, shared.id]).await, Ok(vec![StoredChunk::Here(shared); 2]));
     assert!(matches!(conn.chunks(&[own.id]).await, Err(DbError::Unreadable(_))));
     while conn.collect_chunks(ThreadKey(2)).await.unwrap() {}
     assert_eq!(conn.one(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));

@@ -1,5 +1,8 @@
 //! The rows of threads.
 
+use std::time::Duration;
+
+use super::leases::milliseconds;
 use super::sql::{Param, Row, params, sql};
 use super::{Conn, DbError};
 use crate::protocol::{Metadata, Owner, Position, Thread, ThreadId, ThreadStatus, Timestamp};
@@ -27,6 +30,13 @@ macro_rules! select_threads {
              ORDER BY key LIMIT 1),
             context
          FROM holdfast_threads "
+    };
+}
+
+macro_rules! is_at_rest {
+    () => {
+        "NOT EXISTS (SELECT 1 FROM holdfast_executions
+                     WHERE thread = holdfast_threads.key AND status IN ('queued', 'running', 'interrupted'))"
     };
 }
 
@@ -87,9 +97,27 @@ impl Conn<'_> {
         self.one(select, params![owner.as_str(), id.as_str()], read).await
     }
 
-    /// Gives false where it has been deleted.
-    pub async fn lock_by_key(&mut self, key: ThreadKey) -> Result<bool, DbError> {
-        Ok(!self.rows(sql!("SELECT key FROM holdfast_threads WHERE key = $1" LOCK), params![key.0]).await?.is_empty())
+    /// Locks it if it is still [stale](Self::stale_threads), and nobody else has it locked.
+    pub async fn lock_stale(&mut self, key: ThreadKey, age: Duration) -> Result<Option<ThreadRow>, DbError> {
+        // Whoever starts an execution moves `updated_at`, which is checked again on the row that gets locked.
+        let select =
+            sql!((select_threads!) "WHERE key = $1 AND updated_at < " NOW " - $2 AND " (is_at_rest!) LOCK_OR_SKIP);
+        self.one(select, params![key.0, milliseconds(age)], read).await
+    }
+
+    /// The next threads that have no unfinished execution, and to which nothing has happened for that long.
+    pub async fn stale_threads(&mut self, after: ThreadKey, age: Duration) -> Result<Vec<ThreadKey>, DbError> {
+        let select = sql!(
+            "SELECT key FROM holdfast_threads WHERE key > $1 AND updated_at < " NOW " - $2 AND " (is_at_rest!)
+            " ORDER BY key LIMIT 100"
+        );
+        self.all(select, params![after.0, milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
+    }
+
+    /// Those of the folders that are a thread's.
+    pub async fn folders_in_use(&mut self, folders: &[String]) -> Result<Vec<String>, DbError> {
+        let select = sql!("SELECT folder FROM holdfast_threads WHERE folder IN " (TEXTS "$1"));
+        self.all(select, &[Param::list(folders.iter().map(String::as_str))], |row| row.get(0)).await
     }
 
     /// Newest first.

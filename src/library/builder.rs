@@ -136,7 +136,8 @@ impl Builder {
             Some(Database::Pool(pool)) => (pool.location().await?, Some(pool)),
         };
         let paths = HostPaths { data_dir, ..HostPaths::default() };
-        let options = Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING };
+        let options =
+            Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING, storage: Default::default() };
         let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
         let tokio = tokio::runtime::Handle::current();
         Ok(Holdfast(Arc::new(Shared { runtime, tokio, closed: Default::default(), scratch: scratch.into() })))

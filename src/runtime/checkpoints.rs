@@ -96,7 +96,7 @@ impl Runtime {
         self.detached(|this| async move {
             let mut transaction = this.node.db.begin().await?;
             let mut conn = transaction.conn();
-            if !conn.lock_by_key(source.key).await? {
+            if conn.lock_thread(&owner, &id).await?.is_none_or(|locked| locked.key != source.key) {
                 return Err(missing(&id));
             }
             if !conn.create_thread(&owner, &new, source.thread.agent.as_deref(), &metadata).await? {

@@ -8,7 +8,7 @@ use crate::agent::{Definition, Isolation};
 use crate::db::Db;
 use crate::model::{Encodings, Request};
 use crate::protocol::{Block, Try, Turn};
-use crate::worker::{Agent, blocking};
+use crate::worker::{Agent, Storage, blocking};
 
 const MODEL_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -36,7 +36,14 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
     };
     say(Severity::Fine, "folders", options.paths.data_dir.display().to_string());
     match (Db::open(&options.database, options.lease).await, &options.database) {
-        (Ok(_), location) => say(Severity::Fine, "database", location.to_string()),
+        (Ok(db), location) => {
+            say(Severity::Fine, "database", location.to_string());
+            match (Storage::open(options.storage.clone(), &db).await, &options.storage.bucket) {
+                (Ok(_), Some(bucket)) => say(Severity::Fine, "contents", bucket.to_string()),
+                (Ok(_), None) => {}
+                (Err(why), _) => say(Severity::Problem, "contents", why),
+            }
+        }
         (Err(error), Location::Sqlite(_)) => {
             say(Severity::Problem, "database", format!("{error}; check the file, or name another with --database"));
         }

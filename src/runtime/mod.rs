@@ -35,8 +35,8 @@ use crate::db::{Db, Pool, ThreadKey, Transaction};
 pub use crate::db::{Etag, Location};
 use crate::journal::{Entry, Recorded};
 use crate::protocol::{Error, ErrorCode, Position, Timestamp};
-use crate::worker::{Agent, Layout, Node, Subscription, joined};
-pub use crate::worker::{DEFAULT_MAX_RUNNING, HostPaths, blocking};
+use crate::worker::{Agent, Layout, Node, Storage, Subscription, joined};
+pub use crate::worker::{BucketUrl, DEFAULT_MAX_RUNNING, HostPaths, Quota, StorageOptions, blocking};
 
 #[derive(Clone)]
 pub struct Options {
@@ -46,6 +46,7 @@ pub struct Options {
     pub lease: Duration,
     /// How many threads a node runs at once.
     pub max_running: usize,
+    pub storage: StorageOptions,
 }
 
 impl Options {
@@ -67,6 +68,7 @@ pub struct Runtime {
 /// A runtime that has been checked, and runs nothing yet.
 pub struct Prepared {
     db: Db,
+    storage: Storage,
     layout: Arc<Layout>,
     agents: Vec<Agent>,
     lease: Duration,
@@ -77,7 +79,9 @@ impl Prepared {
     /// Goes on with whatever was unfinished.
     pub async fn start(self) -> Result<Runtime, String> {
         self.agents.iter().for_each(agents::log);
-        Ok(Runtime { node: Node::start(self.db, self.layout, self.agents, self.lease, self.max_running).await? })
+        Ok(Runtime {
+            node: Node::start(self.db, self.storage, self.layout, self.agents, self.lease, self.max_running).await?,
+        })
     }
 }
 
@@ -106,7 +110,8 @@ impl Runtime {
         };
         let (agents, db) = tokio::join!(agents, db);
         let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
-        Ok(Prepared { db, layout, agents, lease: options.lease, max_running: options.max_running })
+        let storage = Storage::open(options.storage, &db).await?;
+        Ok(Prepared { db, storage, layout, agents, lease: options.lease, max_running: options.max_running })
     }
 
     /// Whether new work would be taken.

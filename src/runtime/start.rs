@@ -11,7 +11,8 @@ use super::{Acknowledged, Runtime, files, users};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Entry, Fact, Input, Place, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId};
-use crate::worker::{Agent, backend, blocking};
+use crate::snapshot::Tree;
+use crate::worker::{Agent, Quota, Stash, backend, blocking};
 
 /// The most executions of one thread that may be unfinished at once.
 const MAX_UNFINISHED: usize = 100;
@@ -107,7 +108,10 @@ impl Runtime {
     }
 
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, input, files, context, metadata, on_busy, idempotency } = checked;
+        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency } = checked;
+        // Files that come in meanwhile are met by the check as the execution starts.
+        let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };
+        let chunks = Stash::of(&self.node, std::mem::take(&mut files.chunks)).await?;
         let id = ExecutionId::random();
         let mut transaction = self.node.db.begin().await?;
         let mut conn = transaction.conn();
@@ -151,7 +155,8 @@ impl Runtime {
                 if row.execution.status == ExecutionStatus::Interrupted { row.changed_at } else { thread.head.plus(1) };
             return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
         }
-        let request = fit(agent, input, &files, users::admit_context(owner, &agent.definition, given)?)?;
+        let context = users::admit_context(owner, &agent.definition, given)?;
+        let request = fit(agent, input, &files, context, (self.node.storage.options.quota, &tree))?;
         if thread.thread.agent.as_deref() != Some(name) || thread.context != request.context {
             (thread.thread.agent, thread.context) = (Some(name.to_owned()), request.context.clone());
             conn.update_thread(&thread).await?;
@@ -159,7 +164,7 @@ impl Runtime {
 
         let mut entries = make_way(&before, on_busy, &thread_id)?;
         let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
-        conn.insert_chunks(thread.key, &files.chunks).await?;
+        chunks.commit(&mut conn, thread.key).await?;
         entries.push(Entry::main(id, Fact::Requested(Arc::new(request))));
         let requested_at = thread.head.plus(entries.len());
         let new = NewExecution { id, owner, thread: thread.key, agent: name, metadata: &metadata, requested_at };
@@ -183,18 +188,30 @@ fn is_within(given: &Metadata, context: &Metadata) -> bool {
     given.iter().all(|(name, value)| context.get(name) == Some(value))
 }
 
-/// The request as it is stored, if the agent can take it.
-fn fit(agent: &Agent, input: Vec<Input>, files: &Files, context: Metadata) -> Result<Request, Error> {
+/// The request as it is stored, if the agent can take it and the thread has room.
+fn fit(
+    agent: &Agent,
+    input: Vec<Input>,
+    files: &Files,
+    context: Metadata,
+    (quota, tree): (Quota, &Tree),
+) -> Result<Request, Error> {
     let topology = agent.view.topology(&context, None).map_err(Error::invalid)?;
+    let mut counted = Vec::new();
     for (path, content) in &files.contents {
         let checked = match agent.view.destination(path, &topology) {
             Some(Place::Store(_)) => files::check_store_size(content.size),
             Some(Place::Backend) => backend::check_size(content.size),
+            Some(Place::Thread) => {
+                counted.extend(Quota::counted(path, &topology).map(|stored| (stored, content.size)));
+                Ok(())
+            }
             Some(_) => Ok(()),
             None => Err("it is not a file within /workspace, /tmp or another mount that can be written".into()),
         };
         checked.map_err(|why| Error::invalid(format!("files: {path}: {why}")))?;
     }
+    quota.admit(tree, &counted)?;
     let files = files.contents.iter().map(|(path, content)| (path.to_string(), content.clone())).collect();
     Ok(Request { agent: agent.definition.name.clone(), input, files, context })
 }

@@ -22,11 +22,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use capture::{Captured, Excess, Room};
 pub use chunks::{ChunkReader, Fetch, pack, split, unpack};
 pub use compare::Difference;
 pub use disk::{remove_all, was_replaced};
 use stamps::Stamps;
-pub use tree::{Branch, Tree};
+pub use tree::{Branch, Size, Tree};
 
 use crate::journal::ChunkId;
 

@@ -5,7 +5,6 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::capture::Captured;
 use super::*;
 use crate::journal::{Change, Chunk, Node};
 
@@ -236,6 +235,10 @@ proptest! {
             stored.capture(Scope::All);
         }
         let captured = stored.inventory();
+        let sizes = stored.sh("find . -mindepth 1 \\( -type f -printf '%s\\n' -o -printf '0\\n' \\)");
+        let on_disk = str::from_utf8(&sizes).unwrap().lines().map(|bytes| Size { bytes: bytes.parse().unwrap(), files: 1 });
+        let counted = stored.tree.0.values().map(Branch::size);
+        prop_assert_eq!(counted.reduce(|a, b| a + b), on_disk.reduce(|a, b| a + b));
         stored.sh(&cut);
         stored.restore(Scope::All);
         prop_assert_eq!(stored.inventory(), captured);

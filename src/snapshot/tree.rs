@@ -1,7 +1,8 @@
 //! The files that a run of changes amounts to.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::ops::{Add, Sub};
 use std::path::Path;
 
 use crate::journal::{Change, Node};
@@ -10,20 +11,78 @@ const IMPLIED_FOLDER: Node = Node::Folder { mode: 0o755 };
 
 pub type Children = BTreeMap<OsString, Branch>;
 
+/// An amount of files. Folders and links count as files of no bytes. Its arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Size {
+    pub bytes: u64,
+    pub files: u64,
+}
+
+impl Size {
+    pub fn fits(self, room: Self) -> bool {
+        self.bytes <= room.bytes && self.files <= room.files
+    }
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_add(other.bytes), files: self.files.saturating_add(other.files) }
+    }
+}
+
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_sub(other.bytes), files: self.files.saturating_sub(other.files) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Branch {
     pub node: Node,
     /// Empty but for a folder.
     pub children: Children,
+    /// Of all that is in `children`, kept up to date by each change.
+    below: Size,
 }
 
 impl Branch {
+    /// With all that is below it.
+    pub fn size(&self) -> Size {
+        let bytes = if let Node::File { content, .. } = &self.node { content.size } else { 0 };
+        self.below + Size { bytes, files: 1 }
+    }
+
     fn set(&mut self, node: Node) {
         if !matches!(node, Node::Folder { .. }) {
-            self.children.clear();
+            (self.children, self.below) = Default::default();
         }
         self.node = node;
     }
+}
+
+/// Gives the size of what `name` stood for before, and after.
+fn apply(children: &mut Children, name: &OsStr, mut rest: std::path::Iter<'_>, node: Option<Node>) -> (Size, Size) {
+    let (before, next) = (children.get(name).map(Branch::size), rest.next());
+    if node.is_none() && (next.is_none() || before.is_none()) {
+        children.remove(name);
+        return (before.unwrap_or_default(), Size::default());
+    }
+    let folder = || Branch { node: IMPLIED_FOLDER, children: Children::new(), below: Size::default() };
+    let branch = children.entry(name.into()).or_insert_with(folder);
+    if let Some(next) = next {
+        if node.is_some() && !matches!(branch.node, Node::Folder { .. }) {
+            branch.set(IMPLIED_FOLDER);
+        }
+        let (was, is) = apply(&mut branch.children, next, rest, node);
+        branch.below = branch.below - was + is;
+    } else if let Some(node) = node {
+        branch.set(node);
+    }
+    (before.unwrap_or_default(), branch.size())
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,21 +92,15 @@ impl Tree {
     /// Any change can follow any other, so writers that raced still give one tree.
     pub fn apply(&mut self, Change { path, node }: Change) {
         let mut names = path.iter();
-        let Some(last) = names.next_back() else { return };
-        let folder = || Branch { node: IMPLIED_FOLDER, children: Children::new() };
-        let Some(node) = node else {
-            let parent = names.try_fold(&mut self.0, |children, name| Some(&mut children.get_mut(name)?.children));
-            parent.and_then(|children| children.remove(last));
-            return;
-        };
-        let parent = names.fold(&mut self.0, |children, name| {
-            let parent = children.entry(name.into()).or_insert_with(folder);
-            if !matches!(parent.node, Node::Folder { .. }) {
-                parent.set(IMPLIED_FOLDER);
-            }
-            &mut parent.children
-        });
-        parent.entry(last.into()).or_insert_with(folder).set(node);
+        if let Some(first) = names.next() {
+            apply(&mut self.0, first, names, node);
+        }
+    }
+
+    /// Of all that its top folders hold, apart from one. It walks nothing.
+    pub fn size_without(&self, folder: &Path) -> Size {
+        let counted = self.0.iter().filter(|(name, _)| *name != folder.as_os_str());
+        counted.fold(Size::default(), |sum, (_, branch)| sum + branch.below)
     }
 
     /// Follows no link.

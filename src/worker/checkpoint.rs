@@ -1,6 +1,7 @@
 //! The driver's side of the workspace: it keeps the disk ready for the effects, and turns what they changed into
 //! entries that commit with their outcomes.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 
@@ -11,13 +12,15 @@ use super::blocking;
 use super::effects::Done;
 use super::workspace::{Haul, Workspace};
 use crate::journal::{Change, Entry, Fact};
-use crate::machine::{OpenCall, State};
+use crate::machine::{Effect, OpenCall, State};
 use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, Position, ToolErrorCode};
 use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 use crate::tools::Touched;
 
 /// The most refusals and conflicts that one result lists.
 const MAX_NOTES: usize = 20;
+const UNDONE_MEANWHILE: &str = "While this call ran, the thread's files passed their quota and were put back as they had \
+                                been. Check what is left of this call's changes.";
 
 /// Outcomes of effects, with the changes to files that commit with them.
 #[derive(Default)]
@@ -75,6 +78,8 @@ pub(super) struct Checkpoints {
     workspace: Arc<Mutex<Workspace>>,
     /// Counts blocking work, which outlives a driver that is stopped.
     tracker: TaskTracker,
+    /// The calls that were under way as changes were undone, by id.
+    disturbed: Mutex<HashSet<String>>,
 }
 
 /// An I/O error holds no path, so it is safe to show.
@@ -93,7 +98,8 @@ impl Checkpoints {
         tracker: &TaskTracker,
         open: impl FnOnce() -> io::Result<Workspace> + Send + 'static,
     ) -> io::Result<Self> {
-        Ok(Self { workspace: Arc::new(Mutex::new(tracked(tracker, open).await?)), tracker: tracker.clone() })
+        let workspace = Arc::new(Mutex::new(tracked(tracker, open).await?));
+        Ok(Self { workspace, tracker: tracker.clone(), disturbed: Mutex::default() })
     }
 
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&mut Workspace) -> T + Send + 'static) -> T {
@@ -138,6 +144,10 @@ impl Checkpoints {
                 Some((code, notes)) => outcomes.tell(code, notes),
                 None => {}
             }
+            match haul.over_quota.take() {
+                Some(note) if began => return Err(io::Error::other(note)),
+                note => self.tell_of_quota(note, state, outcomes),
+            }
             outcomes.haul = haul;
             let refusals = std::mem::take(&mut outcomes.haul.refusals);
             outcomes.tell(ToolErrorCode::LimitExceeded, refusals);
@@ -156,6 +166,18 @@ impl Checkpoints {
         let seen = (!versions.is_empty()).then_some(Fact::StoreSeen { versions });
         outcomes.entries.splice(..0, changed.into_iter().chain(seen).map(|fact| Entry::main(execution, fact)));
         Ok(())
+    }
+
+    /// Undoing takes the changes of calls that are still under way too. They learn of it as they end.
+    fn tell_of_quota(&self, note: Option<String>, state: &State, outcomes: &mut Outcomes) {
+        let mut disturbed = self.disturbed.lock();
+        if note.is_some() {
+            let call = |effect| if let Effect::RunCall { call_id, .. } = effect { Some(call_id) } else { None };
+            disturbed.extend(state.effects().into_iter().filter_map(call));
+        }
+        let were_disturbed = outcomes.writers.iter().filter(|id| disturbed.remove(*id)).count() > 0;
+        let note = note.or_else(|| were_disturbed.then(|| UNDONE_MEANWHILE.into()));
+        outcomes.tell(ToolErrorCode::LimitExceeded, Vec::from_iter(note));
     }
 
     /// What a call needs in order to take care with store mounts. `None` where there are none.

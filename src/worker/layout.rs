@@ -126,7 +126,7 @@ impl Layout {
         tempfile::tempfile_in(&self.data_dir)
     }
 
-    fn sessions(&self) -> PathBuf {
+    pub(super) fn sessions(&self) -> PathBuf {
         self.workspace_dir.join(".sessions")
     }
 

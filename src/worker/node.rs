@@ -16,7 +16,7 @@ use super::feed::{Feed, Feeds};
 use super::identity::Identity;
 use super::relay::Relay;
 use super::slots::{Slot, Slots};
-use super::{Agent, Layout};
+use super::{Agent, Layout, Storage};
 use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey, Waiting};
 use crate::snapshot;
 
@@ -30,6 +30,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct Node {
     pub db: Db,
+    pub storage: Storage,
     pub layout: Arc<Layout>,
     pub agents: BTreeMap<String, Arc<Agent>>,
     /// A drain has begun: nothing new is claimed or started.
@@ -65,6 +66,7 @@ impl Node {
     /// Starts to claim and run whatever is due.
     pub async fn start(
         db: Db,
+        storage: Storage,
         layout: Arc<Layout>,
         agents: Vec<Agent>,
         lease: Duration,
@@ -76,6 +78,7 @@ impl Node {
             slots: Slots::new(max_running),
             relay: db.signals().map(|signals| Arc::new(Relay::new(signals, identity.id.clone()))),
             db,
+            storage,
             layout,
             agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
             leaving: CancellationToken::new(),
@@ -106,10 +109,11 @@ impl Node {
         node.every(lease / 4, "renew leases", |node| async move { node.renew().await });
         node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
         node.every(TIDY, "remove expired items", |node| async move { node.purge_expired().await });
+        super::storage::schedule(&node);
         Ok(node)
     }
 
-    fn every<F>(self: &Arc<Self>, period: Duration, chore: &'static str, run: fn(Arc<Self>) -> F)
+    pub(super) fn every<F>(self: &Arc<Self>, period: Duration, chore: &'static str, run: fn(Arc<Self>) -> F)
     where
         F: Future<Output = Result<(), DbError>> + Send + 'static,
     {

@@ -32,6 +32,10 @@ pub(super) struct StoreWrite {
 }
 
 impl StoreWrite {
+    pub fn is_deletion(&self) -> bool {
+        self.value.is_none()
+    }
+
     /// Gives false where the item has changed.
     pub async fn apply(&self, conn: &mut Conn<'_>) -> Result<bool, DbError> {
         let (namespace, key) = (&self.namespace, &self.key);

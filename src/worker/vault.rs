@@ -1,4 +1,4 @@
-//! The database, for blocking code that reads and writes a thread's files.
+//! The database and the bucket, for blocking code that reads and writes a thread's files.
 
 use std::collections::HashSet;
 use std::io;
@@ -7,31 +7,33 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::Node;
+use super::{Node, Quota, Stash};
 use crate::db::{ChangeCursor, Db, DbError, ThreadKey, patiently};
-use crate::journal::{Change, Chunk, ChunkId, Node as FileNode};
+use crate::journal::{Change, ChunkId, Node as FileNode};
 use crate::protocol::Position;
 use crate::snapshot::{pack, unpack};
-
-/// More new content than this is written ahead, in transactions of its own, so that no commit is large.
-const MAX_PENDING_BYTES: usize = 2 << 20;
 
 pub struct Vault {
     node: Arc<Node>,
     thread: ThreadKey,
     handle: Handle,
-    /// With one, a database that is away is waited for until this is cancelled. Without, that is an error.
+    /// With one, a database or bucket that is away is waited for until this is cancelled. Without, that is an error.
     stop: Option<CancellationToken>,
-    /// The chunks that the thread is known to hold, or that are pending.
+    /// The chunks that the thread is known to hold.
     held: HashSet<ChunkId>,
-    pending: Vec<Chunk>,
-    pending_bytes: usize,
+    /// Those in `stash`.
+    pending: HashSet<ChunkId>,
+    stash: Stash,
 }
 
 impl Vault {
     pub fn new(node: &Arc<Node>, thread: ThreadKey, stop: Option<CancellationToken>) -> Self {
         let (node, handle) = (node.clone(), Handle::current());
-        Self { node, thread, handle, stop, held: HashSet::new(), pending: Vec::new(), pending_bytes: 0 }
+        Self { node, thread, handle, stop, held: HashSet::new(), pending: HashSet::new(), stash: Stash::default() }
+    }
+
+    pub fn quota(&self) -> Quota {
+        self.node.storage.options.quota
     }
 
     pub fn query<'a, T, F>(&'a self, query: impl Fn(&'a Db) -> F) -> io::Result<T>
@@ -64,38 +66,34 @@ impl Vault {
     }
 
     pub fn fetch(&self, ids: &[ChunkId]) -> io::Result<Vec<Vec<u8>>> {
-        self.query(|db| async move { db.read().await?.conn().chunks(ids).await })?.iter().map(unpack).collect()
+        self.query(|db| self.node.storage.fetch(db, ids))?.iter().map(unpack).collect()
     }
 
-    /// It is durable once [`Self::take_pending`]'s chunks have been committed.
+    /// It is durable once [`Self::take_pending`]'s stash has been committed.
     pub fn put(&mut self, id: ChunkId, bytes: &[u8]) -> io::Result<()> {
         if self.stop.as_ref().is_some_and(CancellationToken::is_cancelled) {
             return Err(stopped());
         }
-        if !self.held.insert(id) {
+        if self.held.contains(&id) || !self.pending.insert(id) {
             return Ok(());
         }
-        let chunk = pack(id, bytes)?;
-        self.pending_bytes += chunk.packed.len();
-        self.pending.push(chunk);
-        if self.pending_bytes <= MAX_PENDING_BYTES {
-            return Ok(());
+        match self.stash.push(&self.node, pack(id, bytes)?) {
+            Some(batch) => self.query(|_| batch.write(&self.node)),
+            None => Ok(()),
         }
-        let (chunks, thread) = (&self.take_pending(), self.thread);
-        let written = self.query(|db| async move {
-            let mut transaction = db.begin().await?;
-            if !transaction.conn().lock_by_key(thread).await? {
-                return Ok(false);
-            }
-            transaction.conn().insert_chunks(thread, chunks).await?;
-            transaction.commit().await.map(|()| true)
-        });
-        written?.then_some(()).ok_or_else(|| io::Error::other("the thread was deleted"))
     }
 
-    pub fn take_pending(&mut self) -> Vec<Chunk> {
-        self.pending_bytes = 0;
-        std::mem::take(&mut self.pending)
+    /// The vault must not be used again unless the stash is committed.
+    pub fn take_pending(&mut self) -> io::Result<Stash> {
+        if let Some(batch) = self.stash.seal(&self.node) {
+            self.query(|_| batch.write(&self.node))?;
+        }
+        self.held.extend(std::mem::take(&mut self.pending));
+        Ok(std::mem::take(&mut self.stash))
+    }
+
+    pub fn discard_pending(&mut self) {
+        (self.pending, self.stash) = Default::default();
     }
 }
 

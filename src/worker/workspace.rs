@@ -5,21 +5,20 @@
 //! holder touches the folder. Everything here blocks.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::Vault;
 use super::backend::Backend;
 use super::backend_mount::BackendMount;
+use super::folders::{Lock, reclaim};
 use super::layout::{self, ThreadFolder};
 use super::store_mount::{StoreMount, StoreWrite};
+use super::{Quota, Stash, Vault};
 use crate::db::{Conn, DbError, ThreadKey};
-use crate::journal::{Change, Chunk, Node, Place, Topology};
+use crate::journal::{Change, Node, Place, Topology};
 use crate::protocol::{Position, ToolErrorCode};
 use crate::sandbox::AgentPath;
-use crate::snapshot::{self, Folder, MAX_CAPTURE_BYTES, MAX_DEPTH, Scope, Tree};
+use crate::snapshot::{self, Captured, Excess, Folder, MAX_CAPTURE_BYTES, MAX_DEPTH, Room, Scope, Tree};
 use crate::tools::Touched;
 
 const PLACING_TRIES: usize = 5;
@@ -28,10 +27,12 @@ const PLACING_TRIES: usize = 5;
 #[derive(Default)]
 pub(super) struct Haul {
     pub changes: Vec<Change>,
-    chunks: Vec<Chunk>,
+    chunks: Stash,
     pub writes: Vec<StoreWrite>,
     /// What could not be kept, for the model.
     pub refusals: Vec<String>,
+    /// Why none of the changes to the thread's own files were kept, for the model.
+    pub over_quota: Option<String>,
     /// Why the file backend does not have all of it.
     pub unsaved: Option<(ToolErrorCode, Vec<String>)>,
 }
@@ -49,7 +50,7 @@ impl Haul {
         thread: ThreadKey,
         position: Position,
     ) -> Result<Vec<usize>, DbError> {
-        conn.insert_chunks(thread, &self.chunks).await?;
+        self.chunks.commit(conn, thread).await?;
         conn.insert_changes(thread, position, &self.changes).await?;
         let mut conflicts = Vec::new();
         for (place, write) in self.writes.iter().enumerate() {
@@ -70,7 +71,7 @@ pub(super) struct Workspace {
     volumes: BTreeMap<AgentPath, Option<PathBuf>>,
     stores: Vec<StoreMount>,
     backend: Option<BackendMount>,
-    /// Uploads that are in `tree` but not yet on disk.
+    /// Where the disk is yet to follow `tree`: uploads, and changes that are being undone.
     uploaded: Vec<PathBuf>,
     /// The folders that hold the mounts, and those of the store mounts.
     roots: Vec<PathBuf>,
@@ -87,7 +88,7 @@ impl Workspace {
         until: Position,
     ) -> io::Result<Self> {
         let mut roots = vec![on_disk.path().to_owned(), on_disk.files(), on_disk.stores()];
-        reclaim(&roots);
+        roots.iter().for_each(|root| reclaim(root));
         let lock = Lock::take(on_disk.path())?;
         let (mut tree, mut volumes, mut stores) = (Tree::default(), BTreeMap::new(), Vec::new());
         for (at, place) in layout::places(topology) {
@@ -151,10 +152,11 @@ impl Workspace {
             if self.uploaded.is_empty() {
                 break;
             }
-            match self
-                .folder
-                .restore(&self.tree, &Scope::Paths(self.uploaded.clone()), &mut |ids| self.vault.fetch(ids))
-            {
+            // In their order, since a command that waits for the last may then read the first.
+            let place = |path: &PathBuf| {
+                self.folder.restore(&self.tree, &Scope::Paths(vec![path.clone()]), &mut |ids| self.vault.fetch(ids))
+            };
+            match self.uploaded.iter().try_for_each(place) {
                 Err(error) if snapshot::was_replaced(&error) => {}
                 placed => placed.map(|()| self.uploaded.clear())?,
             }
@@ -184,10 +186,10 @@ impl Workspace {
         let mut haul = Haul::default();
         let own = self.scope(touched, |_, volume, rest| Some(volume?.join(rest)));
         if own == Scope::All {
-            reclaim(&self.roots);
+            self.roots.iter().for_each(|root| reclaim(root));
         }
         self.place_uploads()?;
-        let captured = self.folder.capture(&self.tree, &own, &mut |id, bytes| self.vault.put(id, bytes))?;
+        let captured = self.capture_own(own, &mut haul)?;
         if captured.too_deep {
             haul.refusals
                 .push(format!("Whatever lies more than {MAX_DEPTH} folders deep is not kept. Move or delete it."));
@@ -196,18 +198,54 @@ impl Workspace {
             let name = path.file_name().unwrap_or_default().display();
             format!("{name} is not saved: one call adds at most {} GiB to the thread's files.", MAX_CAPTURE_BYTES >> 30)
         }));
-        (haul.changes, haul.chunks) = (captured.changes, self.vault.take_pending());
+        (haul.changes, haul.chunks) = (captured.changes, self.vault.take_pending()?);
         for place in 0..self.stores.len() {
             let scope = self.scope(touched, |at, _, rest| (*at == self.stores[place].at).then(|| rest.into()));
             if self.stores[place].writable || scope != Scope::All {
                 haul.writes.extend(self.stores[place].capture(&scope, &mut haul.refusals)?);
             }
         }
+        if haul.over_quota.is_some() {
+            // A deletion may be half of a move that was undone. The next refresh brings the file back.
+            haul.writes.retain(|write| !write.is_deletion());
+        }
         let scope = self.scope(touched, |at, _, rest| (*at == AgentPath::workspace()).then(|| rest.into()));
         if let Some(backend) = self.backend.as_mut().filter(|backend| backend.writable || scope != Scope::All) {
             haul.unsaved = backend.save(&scope)?;
         }
         Ok(haul)
+    }
+
+    fn capture_own(&mut self, scope: Scope, haul: &mut Haul) -> io::Result<Captured> {
+        let (quota, exempt) = (self.vault.quota(), Quota::exempt());
+        let free = if scope == Scope::All { quota.free_for_command(&self.tree) } else { quota.free(&self.tree) };
+        let (room, sink) = (Room { free, exempt: &exempt }, &mut |id, bytes: &[u8]| self.vault.put(id, bytes));
+        let excess = match self.folder.capture_within(&self.tree, &scope, &room, sink)? {
+            Ok(captured) => return Ok(captured),
+            Err(excess) => excess,
+        };
+        haul.over_quota = Some(self.undo(scope, &room, &excess)?);
+        self.folder.capture(&self.tree, &Scope::Paths(vec![exempt]), &mut |id, bytes| self.vault.put(id, bytes))
+    }
+
+    /// Puts the files that count back as they were, and says why. Keeping what fits could keep half of a move.
+    fn undo(&mut self, scope: Scope, room: &Room<'_>, excess: &Excess) -> io::Result<String> {
+        self.vault.discard_pending();
+        let paths = match scope {
+            Scope::All => self.volumes.values().flatten().cloned().collect(),
+            Scope::Paths(paths) => paths,
+        };
+        self.uploaded.extend(paths.into_iter().filter(|path| !path.starts_with(room.exempt)));
+        self.place_uploads()?;
+        let shown = self.volumes.iter().find_map(|(at, volume)| {
+            Some(Path::new(at.as_str()).join(excess.path.strip_prefix(volume.as_ref()?).ok()?))
+        });
+        Ok(format!(
+            "These changes {}. So {} was not kept, and all other changes to the thread's own files were undone with it. \
+             Delete files that are no longer needed, or write less, and then try again.",
+            self.vault.quota().explain(excess.growth, room.free),
+            shown.as_ref().unwrap_or(&excess.path).display(),
+        ))
     }
 
     /// `within` gets a touched path's mount, that mount's volume, and the rest of the path.
@@ -228,42 +266,5 @@ impl Workspace {
 
     fn mount_of(&self, path: &AgentPath) -> Option<(&AgentPath, &Option<PathBuf>)> {
         self.volumes.iter().rev().find(|(at, _)| path.below(at).is_some())
-    }
-}
-
-/// Takes back the folders that a command has made unusable with `chmod`. Where that fails, so will what follows.
-fn reclaim(folders: &[PathBuf]) {
-    for folder in folders {
-        if folder.symlink_metadata().is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o700 != 0o700) {
-            let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-        }
-    }
-}
-
-/// Shows other processes on this host that the folder is in use.
-struct Lock(File);
-
-impl Lock {
-    fn take(folder: &Path) -> io::Result<Self> {
-        layout::create_private(folder)?;
-        let handle = File::open(folder)?;
-        // Where the file system has no locks, there is nothing to learn.
-        if !matches!(handle.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-            return Ok(Self(handle));
-        }
-        // A holder that froze still has it, and its command may still be writing. It keeps the old folder.
-        let abandoned = folder.with_extension(format!("abandoned-{:08x}", fastrand::u32(..)));
-        fs::rename(folder, &abandoned)?;
-        if let Err(error) = snapshot::remove_all(&abandoned) {
-            tracing::warn!(%error, folder = %abandoned.display(), "cannot remove a folder that an earlier holder still uses");
-        }
-        Self::take(folder)
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing would not do: a command that is being forked shares the descriptor for a moment.
-        let _ = self.0.unlock();
     }
 }

@@ -142,7 +142,7 @@ fn a_database_that_goes_away_is_waited_for() {
     let mut events = other.watch(&execution);
     events.until("execution_started");
 
-    let (url, rest) = site.variable("HOLDFAST_DATABASE").split_once("5432/").unwrap();
+    let (url, rest) = site.variable("HOLDFAST_DATABASE").unwrap().split_once("5432/").unwrap();
     let (name, query) = rest.split_once('?').unwrap();
     let administer = |statement: String| {
         RUNTIME.block_on(async {

@@ -71,8 +71,12 @@ impl Service {
     async fn start(database: Location) -> Self {
         let (folder, db) = (tempfile::tempdir().unwrap(), Db::open(&database, LEASE).await.unwrap());
         let paths = HostPaths { data_dir: folder.path().into(), ..HostPaths::default() };
-        let prepared =
-            Runtime::prepare(Options { paths, database, lease: LEASE, max_running: 1 }, Vec::new()).await.unwrap();
+        let prepared = Runtime::prepare(
+            Options { paths, database, lease: LEASE, max_running: 1, storage: Default::default() },
+            Vec::new(),
+        )
+        .await
+        .unwrap();
         Self { runtime: prepared.start().await.unwrap(), db, _folder: folder }
     }
 

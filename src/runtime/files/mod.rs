@@ -7,7 +7,6 @@ mod reach;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
@@ -18,15 +17,15 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::{Paging, Runtime};
-use crate::db::{Expect, Expiry, ThreadRow};
-use crate::journal::{Change, Chunk, Content, Entry, Fact, Node};
+use crate::db::{ChangeCursor, Conn, DbError, Expect, Expiry, ThreadKey, ThreadRow};
+use crate::journal::{Change, Content, Entry, Fact, Node};
 use crate::protocol::{
-    Error, ErrorCode, FileInfo, FileKind, Metadata, Owner, Page, ThreadId, Timestamp, ToolErrorCode,
+    Error, ErrorCode, FileInfo, FileKind, Metadata, Owner, Page, Position, ThreadId, Timestamp, ToolErrorCode,
 };
 use crate::sandbox::{AgentPath, SandboxError};
-use crate::snapshot::{self, MAX_DEPTH};
-use crate::worker::blocking;
+use crate::snapshot::{self, MAX_DEPTH, Tree};
 use crate::worker::store_file::{self, StoreFile};
+use crate::worker::{Stash, Vault, blocking};
 
 /// The most files that `?include=state` lists.
 const MAX_STATE_FILES: usize = 1000;
@@ -49,8 +48,13 @@ impl Found {
 /// What is left to commit of a write or a delete.
 enum Edit {
     Done,
-    Own(Change, Vec<Chunk>),
-    Store { namespace: Vec<String>, keys: Vec<String>, value: Option<Metadata> },
+    /// With the files that it was checked against.
+    Own(Change, Stash, Tree),
+    Store {
+        namespace: Vec<String>,
+        keys: Vec<String>,
+        value: Option<Metadata>,
+    },
 }
 
 impl From<SandboxError> for Error {
@@ -114,8 +118,7 @@ impl Runtime {
         let fetch = move |ids: Vec<_>| {
             let node = node.clone();
             async move {
-                let chunks =
-                    async { node.db.read().await?.conn().chunks(&ids).await }.await.map_err(io::Error::other)?;
+                let chunks = node.storage.fetch(&node.db, &ids).await.map_err(io::Error::other)?;
                 let pieces: Vec<_> =
                     blocking(move || chunks.iter().map(snapshot::unpack).collect::<io::Result<_>>()).await?;
                 Ok(pieces.concat().into())
@@ -170,6 +173,17 @@ impl Runtime {
         self.reach(self.thread_row(owner, id).await?, list).await
     }
 
+    /// None, where there is no such thread.
+    pub(super) async fn own_files(&self, owner: &Owner, id: &ThreadId) -> Result<Tree, Error> {
+        let Some(row) = self.node.db.read().await?.conn().thread(owner, id).await? else { return Ok(Tree::default()) };
+        let mut vault = Vault::new(&self.node, row.key, None);
+        let read = move || {
+            let mut tree = Tree::default();
+            vault.changes(Position::default(), row.head, |change| tree.apply(change)).map(|()| tree)
+        };
+        blocking(read).await.map_err(unavailable)
+    }
+
     async fn reach<T: Send + 'static>(
         &self,
         row: ThreadRow,
@@ -200,14 +214,19 @@ impl Runtime {
         self.detached(|this| async move {
             match edit {
                 Edit::Done => Ok(()),
-                Edit::Own(change, chunks) => {
+                Edit::Own(change, chunks, mut tree) => {
                     let mut transaction = this.node.db.begin().await?;
                     let mut conn = transaction.conn();
                     let locked = conn.lock_thread(&owner, &row.thread.id).await?.filter(|locked| locked.key == row.key);
                     let head = locked
                         .ok_or_else(|| Error::not_found(format!("thread {} has been deleted", row.thread.id)))?
                         .head;
-                    conn.insert_chunks(row.key, &chunks).await?;
+                    if let Some(Node::File { content, .. }) = &change.node {
+                        // Uploads that race must not each take the same room.
+                        catch_up(&mut conn, row.key, &mut tree, (row.head, head)).await?;
+                        this.node.storage.options.quota.admit(&tree, &[(change.path.clone(), content.size)])?;
+                    }
+                    chunks.commit(&mut conn, row.key).await?;
                     conn.insert_changes(row.key, head.plus(1), &[change]).await?;
                     this.submit(transaction, (row.key, head), vec![Entry::apart(Fact::FilesChanged {})], None)
                         .await
@@ -249,13 +268,19 @@ fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit
                 Some(_) => return Err(is_folder()),
                 None => None,
             };
+            reach
+                .vault
+                .quota()
+                .admit(&reach.tree, &[(stored.clone(), upload.metadata().map_err(unavailable)?.len())])?;
             let content = snapshot::split(upload, &mut |id, bytes| reach.vault.put(id, bytes)).map_err(unavailable)?;
             let file = Node::File {
                 mode: old_mode.unwrap_or(0o644),
                 modified: Timestamp::now().0.saturating_mul(1_000_000),
                 content,
             };
-            Ok((own_edit(reach, stored, Some(file)), old_mode.is_none()))
+            let chunks = reach.vault.take_pending().map_err(unavailable)?;
+            let change = Change { path: stored, node: Some(file) };
+            Ok((Edit::Own(change, chunks, std::mem::take(&mut reach.tree)), old_mode.is_none()))
         }
         Target::Backend(files, key) => Ok((Edit::Done, files.write(asked, &key, upload)?)),
         Target::Store { namespace, key } => {
@@ -286,7 +311,7 @@ fn delete(reach: &mut Reach, asked: &AgentPath) -> Result<Edit, Error> {
         Target::Host => Ok(reach.host.delete(&path).map(|_| Edit::Done)?),
         Target::Backend(files, key) => files.delete(asked, &key).map(|()| Edit::Done),
         Target::Own(stored) if reach.branch(&stored).is_none() => Err(missing(asked)),
-        Target::Own(stored) => Ok(own_edit(reach, stored, None)),
+        Target::Own(path) => Ok(Edit::Own(Change { path, node: None }, Stash::default(), Tree::default())),
         Target::Store { namespace, key } => {
             let mut keys = reach.store_keys(&namespace, &key)?;
             keys.extend(reach.store_file(&namespace, &key)?.map(|_| key));
@@ -295,6 +320,18 @@ fn delete(reach: &mut Reach, asked: &AgentPath) -> Result<Edit, Error> {
     }
 }
 
-fn own_edit(reach: &mut Reach, path: PathBuf, node: Option<Node>) -> Edit {
-    Edit::Own(Change { path, node }, reach.vault.take_pending())
+/// Applies the changes after one position and up to another.
+async fn catch_up(
+    conn: &mut Conn<'_>,
+    thread: ThreadKey,
+    tree: &mut Tree,
+    (after, until): (Position, Position),
+) -> Result<(), DbError> {
+    let mut next = (until > after).then(|| ChangeCursor::after(after));
+    while let Some(cursor) = next {
+        let changes;
+        (changes, next) = conn.changes(thread, cursor, until).await?;
+        changes.into_iter().for_each(|change| tree.apply(change));
+    }
+    Ok(())
 }

@@ -34,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::proxy::Proxy;
 pub use self::remote::RemoteShell;
+pub use self::setup::HOME_FILE;
 use self::setup::{Host, Setup};
 use self::turn::Turn;
 use super::{Mounts, Permissions, SandboxError};

@@ -21,6 +21,9 @@ use crate::agent::{BadSetting, Isolation, Network, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
 
+/// The name and text of the file that a command finds in `/tmp`, its `HOME`.
+pub const HOME_FILE: (&str, &str) = (".gitconfig", "[user]\n\tname = Holdfast\n\temail = agent@holdfast.invalid\n");
+
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Git, pip and Node each look for the TLS roots under a name of their own.
 const ROOT_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
@@ -271,8 +274,8 @@ pub(super) fn prepare_own_folders(mounts: &Mounts) {
     }
     // Git will not commit without an author. One in `HOME` gives way to a repository's own, as a variable would not.
     if let Some((home @ Mount { writable: true, .. }, "")) = mounts.find(&AgentPath::tmp())
-        && let Ok(mut file) = File::create_new(home.host.join(".gitconfig"))
+        && let Ok(mut file) = File::create_new(home.host.join(HOME_FILE.0))
     {
-        let _ = file.write_all(b"[user]\n\tname = Holdfast\n\temail = agent@holdfast.invalid\n");
+        let _ = file.write_all(HOME_FILE.1.as_bytes());
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Every call blocks, and fails the test if it is kept waiting for [`PATIENCE`].
 
+mod bucket;
 mod client;
 pub mod environment;
 mod events;
@@ -9,10 +10,12 @@ mod gate;
 mod model;
 mod process;
 mod site;
+mod stored;
 
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
 
+pub use bucket::{Bucket, Link};
 pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
 pub use events::{Event, Events, kinds, parse_event, results};
 pub use gate::{Gate, held_command};
@@ -20,6 +23,7 @@ pub use model::Model;
 pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use site::{Site, shell_works};
+pub use stored::{noise, until};
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

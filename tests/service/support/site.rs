@@ -83,8 +83,8 @@ impl Site {
         self
     }
 
-    pub fn variable(&self, name: &str) -> &str {
-        self.variables[name].to_str().unwrap()
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name)?.to_str()
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

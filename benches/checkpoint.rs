@@ -1,0 +1,143 @@
+//! What a checkpoint costs in a workspace of 10,000 files, through the library and on SQLite.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use holdfast::{
+    Agent, BoxError, Holdfast, Middleware, ModelReply, ModelRequest, Provider, ProviderError, ResultStatus, TextSink,
+    ToolOutput, ToolRequest,
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use sqlx::{Connection, SqliteConnection};
+
+const FILES: usize = 10_000;
+const FILES_PER_FOLDER: usize = 100;
+/// The first checkpoints of an execution read the files that were too new to be trusted at the one before.
+const WARM_UP: usize = 3;
+const COMMAND_TARGET: Duration = Duration::from_millis(50);
+const BYTES_TARGET: usize = 10_000;
+const TOOL_TARGET: Duration = Duration::from_millis(1);
+
+const METHOD: &str = "\
+A checkpoint is timed from the end of the tool (the after_tool hook) to the next request to the model (a provider in
+this process). That covers finding the change, storing it, the durable commit and preparing the request. Bytes are the
+growth of the SQLite database in pages over the whole execution, with its journal and indexes, divided by its steps.";
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+/// Plays the model, and holds the stopwatch.
+#[derive(Clone, Default)]
+struct Player(Arc<Mutex<Play>>);
+
+#[derive(Default)]
+struct Play {
+    /// The next is the last.
+    calls: Vec<(&'static str, Value)>,
+    tool_ended: Option<Instant>,
+    times: Vec<Duration>,
+}
+
+impl Provider for Player {
+    async fn reply(&self, request: &ModelRequest, _: &mut TextSink<'_>) -> Result<ModelReply, ProviderError> {
+        let mut play = self.0.lock();
+        let time = play.tool_ended.take().map(|ended| ended.elapsed());
+        play.times.extend(time);
+        if let Some(failed) = request.messages.last().filter(|last| last.status == Some(ResultStatus::Error)) {
+            return Err(ProviderError::Lasting(format!("a call failed: {:?}", failed.content)));
+        }
+        Ok(match play.calls.pop() {
+            Some((name, Value::Object(args))) => ModelReply::default().call(name, args),
+            _ => ModelReply::new("Done."),
+        })
+    }
+}
+
+impl Middleware for Player {
+    async fn after_tool(&self, _: &ToolRequest, _: &mut ToolOutput) -> Result<(), BoxError> {
+        self.0.lock().tool_ended = Some(Instant::now());
+        Ok(())
+    }
+}
+
+impl Player {
+    /// One execution that makes these calls. Gives the time of each checkpoint.
+    async fn play(
+        &self,
+        holdfast: &Holdfast,
+        thread: &str,
+        calls: Vec<(&'static str, Value)>,
+    ) -> Outcome<Vec<Duration>> {
+        let count = calls.len();
+        *self.0.lock() = Play { calls, ..Play::default() };
+        holdfast.run("Go.").thread(thread).await?;
+        let times = std::mem::take(&mut self.0.lock().times);
+        if times.len() == count { Ok(times) } else { Err(format!("{} of {count} calls ran", times.len()).into()) }
+    }
+}
+
+/// Prints the figures, and gives the median.
+fn report(what: &str, times: &mut [Duration]) -> Duration {
+    times.sort();
+    let (median, p95) = (times[times.len() / 2], times[times.len() * 95 / 100]);
+    println!("{what}, {} times: median {median:.2?}, p95 {p95:.2?}", times.len());
+    median
+}
+
+async fn number(folder: &Path, query: &'static str) -> Outcome<usize> {
+    let mut database = SqliteConnection::connect(&format!("sqlite://{}/holdfast.db", folder.display())).await?;
+    Ok(sqlx::query_scalar::<_, i64>(query).fetch_one(&mut database).await?.try_into()?)
+}
+
+#[tokio::main]
+async fn main() -> Outcome {
+    // `cargo test` runs this too, unoptimised and without the flag. That is a short trial, with no targets.
+    let in_earnest = std::env::args().any(|argument| argument == "--bench");
+    let steps = if in_earnest { 100 } else { 10 };
+    let (folder, player) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?, Player::default());
+    let agent = Agent::new("bench").set("auto_approve", true).set("discover_skills", false);
+    let agent = agent.provider(player.clone()).middleware(player.clone());
+    let holdfast = Holdfast::builder().agent(agent).data_dir(folder.path()).start().await?;
+    let command = |command: String| ("execute", json!({"command": command}));
+    let size = || number(folder.path(), "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+    let versions = || number(folder.path(), "SELECT count(*) FROM holdfast_files WHERE kind = 'file'");
+
+    let fill = format!(
+        "for d in $(seq {}); do mkdir d$d; for f in $(seq {FILES_PER_FOLDER}); do printf '%1000s\\n' $d/$f > d$d/f$f; done; done",
+        FILES / FILES_PER_FOLDER
+    );
+    player.play(&holdfast, "full", vec![command(fill)]).await?;
+    println!("{METHOD}\nThe workspace has {FILES} files of 1 KB, {FILES_PER_FOLDER} to a folder.\n");
+
+    // Each step writes new content. These come first, so that both threads have as short a conversation.
+    let (mut in_empty, mut in_full) = (Vec::new(), Vec::new());
+    for round in 0..2 {
+        for (thread, times) in [("empty", &mut in_empty), ("full", &mut in_full)] {
+            let write = |step| {
+                ("write_file", json!({"file_path": "d1/f1", "content": format!("{thread} {round} {step:1000}")}))
+            };
+            times.extend(
+                &player.play(&holdfast, thread, (0..WARM_UP + steps / 2).map(write).collect()).await?[WARM_UP..],
+            );
+        }
+    }
+    let in_empty = report("after write_file in an empty workspace", &mut in_empty);
+    let extra = report("after write_file in the full workspace", &mut in_full).saturating_sub(in_empty);
+    println!("  {extra:.2?} more (target: under {TOOL_TARGET:?})");
+
+    let (size_before, versions_before) = (size().await?, versions().await?);
+    let appends = (0..WARM_UP + steps).map(|step| command(format!("echo {step} >> d2/f2"))).collect();
+    let mut times = player.play(&holdfast, "full", appends).await?;
+    let bytes = (size().await? - size_before) / times.len();
+    if versions_before < FILES || versions().await? - versions_before != times.len() {
+        return Err("the commands did not store the files that they should have".into());
+    }
+    let after_command = report("after a command that changes one file", &mut times[WARM_UP..]);
+    println!("  (target: under {COMMAND_TARGET:?}); {bytes} bytes a step (target: under {BYTES_TARGET})");
+    holdfast.shutdown().await;
+
+    let is_met = after_command < COMMAND_TARGET && bytes < BYTES_TARGET && extra < TOOL_TARGET;
+    if is_met || !in_earnest { Ok(()) } else { Err("a target was missed".into()) }
+}

@@ -1,0 +1,52 @@
+//! What a site has stored, for the tests of what no route shows: that space is given back.
+
+use std::time::{Duration, Instant};
+
+use sqlx::{Connection, PgConnection, SqliteConnection};
+
+use super::{PATIENCE, Site, wait_for};
+
+/// For the work of a server's chores, which sends no event.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Bytes that do not compress.
+pub fn noise(seed: u64, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+impl Site {
+    /// Runs a statement on the site's database. Gives the number in each row of its answer.
+    pub fn sql(&self, statement: &str) -> Vec<i64> {
+        let statement = || sqlx::AssertSqlSafe(statement.to_owned());
+        let numbers = wait_for("the database", async {
+            match self.variable("HOLDFAST_DATABASE") {
+                Some(url) => sqlx::query_scalar(statement()).fetch_all(&mut PgConnection::connect(url).await?).await,
+                None => {
+                    let url = format!("sqlite://{}", self.path("data/holdfast.db").display());
+                    sqlx::query_scalar(statement()).fetch_all(&mut SqliteConnection::connect(&url).await?).await
+                }
+            }
+        });
+        numbers.unwrap()
+    }
+
+    /// How many rows the table `holdfast_NAME` has.
+    pub fn rows(&self, name: &str) -> i64 {
+        self.sql(&format!("SELECT count(*) FROM holdfast_{name}"))[0]
+    }
+
+    /// The names in the folder of the threads' folders.
+    pub fn thread_folders(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.folder("data/workspaces/.sessions")).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+}
