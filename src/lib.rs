@@ -28,6 +28,7 @@ mod runtime;
 mod sandbox;
 mod skills;
 mod snapshot;
+mod telemetry;
 #[cfg(test)]
 #[path = "../tests/service/support/environment.rs"]
 mod testing;

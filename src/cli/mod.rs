@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod backup;
 mod demo;
 mod doctor;
 mod init;
@@ -34,6 +35,8 @@ enum Command {
     Init(init::Flags),
     /// Check the database, the bucket, the sandbox and the model that `serve` would use
     Doctor(settings::Flags),
+    /// Copy the SQLite database that `serve` would use, even while it runs
+    Backup(backup::Flags),
     /// List or check skills
     #[command(subcommand)]
     Skills(skills::Command),
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Demo(flags) => block_on(demo::run(flags)),
         Command::Init(flags) => init::run(flags),
         Command::Doctor(flags) => block_on(doctor::run(flags)),
+        Command::Backup(flags) => block_on(backup::run(flags)),
         Command::Skills(command) => skills::run(command),
         Command::Tools(command) => listing::tools(command),
         Command::Agents(command) => listing::agents(command),

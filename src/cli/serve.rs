@@ -1,6 +1,7 @@
 //! `holdfast serve`.
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,7 +13,7 @@ use tracing_subscriber::prelude::*;
 use super::settings::{Flags, LogFormat, Settings};
 use super::{Outcome, access, agents};
 use crate::http;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Traces, blocking};
 
 pub async fn run(flags: Flags) -> Outcome {
     let settings = Settings::load(flags)?;
@@ -25,10 +26,12 @@ pub async fn run(flags: Flags) -> Outcome {
     });
     access::keep_secrets(&settings.access, &definitions)?;
     let database = settings.runtime.database.to_string();
-    let opening = tokio::select! {
+    let traces = blocking(Traces::from_env).await?.map(Arc::new);
+    let mut opening = tokio::select! {
         opening = Runtime::prepare(settings.runtime, definitions) => opening?,
         () = signals.next() => return Ok(()),
     };
+    opening.traces.clone_from(&traces);
 
     // A server that cannot listen must not have begun to run threads.
     let cannot_listen =
@@ -50,6 +53,9 @@ pub async fn run(flags: Flags) -> Outcome {
         }
     };
     http::serve(listener, http::router(runtime.clone(), settings.heartbeat, settings.access.http), drained).await;
+    if let Some(traces) = traces {
+        blocking(move || traces.close()).await;
+    }
     info!("stopped");
     Ok(())
 }

@@ -133,6 +133,17 @@ impl Conn<'_> {
         self.one(select, params![&id, owner.as_str()], read).await
     }
 
+    /// How many of all users' executions have each status short of an end.
+    pub async fn count_unfinished(&mut self) -> Result<Vec<(ExecutionStatus, i64)>, DbError> {
+        let select = sql!(
+            "SELECT status, count(*) FROM holdfast_executions
+             WHERE status IN ('queued', 'running', 'interrupted') GROUP BY status"
+        );
+        let counts: Vec<(String, i64)> = self.all(select, params![], |row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let count = |status: ExecutionStatus| counts.iter().find(|it| it.0 == status.as_str()).map_or(0, |it| it.1);
+        Ok(ExecutionStatus::ALL.into_iter().filter(|it| !it.has_ended()).map(|it| (it, count(it))).collect())
+    }
+
     /// Locks the execution's thread, and then reads the execution.
     pub async fn lock_execution(&mut self, owner: &Owner, id: ExecutionId) -> Result<Option<ExecutionRow>, DbError> {
         let lock = sql!(

@@ -8,6 +8,7 @@
 mod tests;
 
 mod adoption;
+mod backup;
 mod checkpoints;
 mod drafts;
 mod executions;

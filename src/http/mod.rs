@@ -10,6 +10,7 @@ mod guard;
 mod health;
 mod linger;
 mod me;
+mod metrics;
 mod openapi;
 mod problem;
 mod server;
@@ -42,16 +43,17 @@ type Routes = OpenApiRouter<Arc<App>>;
 /// Each entry both serves a route and documents it.
 fn routes() -> Routes {
     let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
-    health::routes().nest("/api/v1", api.merge(store::routes()).merge(checkpoints::routes()).merge(me::routes()))
+    let api = api.merge(store::routes()).merge(checkpoints::routes()).merge(me::routes());
+    health::routes().merge(metrics::routes()).nest("/api/v1", api)
 }
 
 pub fn router(runtime: Runtime, heartbeat: Duration, access: Access) -> Router {
-    lingering(access.around(api(runtime, heartbeat)))
+    metrics::counted(lingering(access.around(api(runtime.clone(), heartbeat))), runtime)
 }
 
 /// For an app that has its own authentication.
 pub fn unguarded_router(runtime: Runtime, heartbeat: Duration) -> Router {
-    lingering(api(runtime, heartbeat).layer(axum::Extension(Owner::keyless())))
+    metrics::counted(lingering(api(runtime.clone(), heartbeat).layer(axum::Extension(Owner::keyless()))), runtime)
 }
 
 fn lingering(router: Router) -> Router {

@@ -8,6 +8,7 @@ mod executions;
 mod files;
 mod input;
 mod live;
+mod metrics;
 mod paging;
 mod start;
 mod store;
@@ -35,6 +36,8 @@ use crate::db::{Db, Pool, ThreadKey, Transaction};
 pub use crate::db::{Etag, Location};
 use crate::journal::{Entry, Recorded};
 use crate::protocol::{Error, ErrorCode, Position, Timestamp};
+use crate::telemetry::Telemetry;
+pub use crate::telemetry::Traces;
 use crate::worker::{Agent, Layout, Node, Storage, Subscription, joined};
 pub use crate::worker::{BucketUrl, DEFAULT_MAX_RUNNING, HostPaths, Quota, StorageOptions, blocking};
 
@@ -71,6 +74,7 @@ pub struct Prepared {
     storage: Storage,
     layout: Arc<Layout>,
     agents: Vec<Agent>,
+    pub traces: Option<Arc<Traces>>,
     lease: Duration,
     max_running: usize,
 }
@@ -79,8 +83,9 @@ impl Prepared {
     /// Goes on with whatever was unfinished.
     pub async fn start(self) -> Result<Runtime, String> {
         self.agents.iter().for_each(agents::log);
+        let Self { db, storage, layout, agents, traces, lease, max_running } = self;
         Ok(Runtime {
-            node: Node::start(self.db, self.storage, self.layout, self.agents, self.lease, self.max_running).await?,
+            node: Node::start(db, storage, layout, agents, lease, max_running, Telemetry::new(traces)).await?,
         })
     }
 }
@@ -111,7 +116,15 @@ impl Runtime {
         let (agents, db) = tokio::join!(agents, db);
         let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
         let storage = Storage::open(options.storage, &db).await?;
-        Ok(Prepared { db, storage, layout, agents, lease: options.lease, max_running: options.max_running })
+        Ok(Prepared {
+            db,
+            storage,
+            layout,
+            agents,
+            traces: None,
+            lease: options.lease,
+            max_running: options.max_running,
+        })
     }
 
     /// Whether new work would be taken.

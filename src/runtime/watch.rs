@@ -7,6 +7,7 @@ use super::live::LiveTexts;
 use crate::db::{ThreadKey, patiently};
 use crate::journal::{Fact, FrameId, Outcome, Pending, Recorded};
 use crate::protocol::{Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, text_of};
+use crate::telemetry::Subscriber;
 use crate::worker::{Node, Subscription};
 
 /// Entries that are read from the database at once, and handed on at once.
@@ -27,6 +28,7 @@ pub struct Watch {
     /// The last reply, which holds the names and arguments of the calls that follow it.
     reply: Option<Arc<Recorded>>,
     subagents: HashMap<FrameId, String>,
+    _counted: Subscriber,
 }
 
 impl Watch {
@@ -40,6 +42,7 @@ impl Watch {
     ) -> Self {
         let (page, texts, subagents) = Default::default();
         Self {
+            _counted: node.telemetry.metrics.subscriber(),
             node,
             execution,
             thread,

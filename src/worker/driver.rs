@@ -4,7 +4,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -20,8 +22,11 @@ use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
 use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
 use crate::protocol::{ExecutionError, Position, Timestamp, ToolErrorCode};
 use crate::sandbox::AgentPath;
+use crate::telemetry::Trail;
 
 const PAGE: i64 = 256;
+/// How long a stop waits for the answer to the commit that lets go of the thread.
+const PARTING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Why a driver stops before its work is done.
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +52,10 @@ pub(super) struct Driver {
     claim: Claim,
     feed: Arc<Feed>,
     stop: CancellationToken,
+    /// Held during the commit that lets go of the thread.
+    parting: Arc<Mutex<()>>,
     state: State,
+    trail: Trail,
     /// What the current execution's effects share, and its files.
     run: Option<(Arc<Run>, Checkpoints)>,
     /// The last entry that changed files and was read rather than written.
@@ -66,14 +74,16 @@ pub(super) struct Driver {
 impl Driver {
     /// One that is `yielding` only closes executions.
     pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken, yielding: bool) -> Self {
-        let feed = node.feed(claim.thread);
+        let (feed, trail) = (node.feed(claim.thread), Trail::new(node.telemetry.clone(), claim.thread_id.clone()));
         let (state, run, uploads_until, committed, draining, under_way, tasks, blocking) = Default::default();
         Self {
             node,
             claim,
             feed,
             stop,
+            parting: Arc::default(),
             state,
+            trail,
             run,
             uploads_until,
             committed,
@@ -87,10 +97,17 @@ impl Driver {
 
     /// Until the thread needs nothing more of this node, or it is stopped. No effect outlives the call.
     pub async fn drive(mut self) {
+        // The next claim stops this driver, and may hear of its last commit before it does. Nobody else would log,
+        // count or announce those entries.
+        let (stop, parting) = (self.stop.clone(), self.parting.clone());
+        let stopped = async move {
+            stop.cancelled().await;
+            let _ = tokio::time::timeout(PARTING_PATIENCE, parting.lock()).await;
+        };
         // The stop comes first, so that no effect is recorded as cancelled because of it.
         let ended = tokio::select! {
             biased;
-            () = self.stop.clone().cancelled_owned() => Ok(()),
+            () = stopped => Ok(()),
             ended = self.turn_over() => ended,
         };
         match ended {
@@ -146,6 +163,7 @@ impl Driver {
             });
             let page = read.await?.ok_or(Halt::LeaseLost)?;
             page.iter().try_for_each(|recorded| self.state.follow(recorded))?;
+            page.iter().for_each(|recorded| self.trail.recall(recorded));
             if page.len() < PAGE as usize {
                 self.uploads_until = self.state.files_changed_at();
                 return Ok(());
@@ -165,11 +183,13 @@ impl Driver {
             if entries.is_empty() && !release {
                 return Ok(true);
             }
+            let _parting = release.then(|| self.parting.clone().try_lock_owned());
             let conflicts = match self.append(after, &entries, &outcomes.haul, release).await? {
                 Appended::Yes => {
                     self.committed =
                         (!outcomes.haul.is_empty()).then_some((self.state.files_changed_at(), outcomes.haul.changes));
                     entries.iter().for_each(log);
+                    entries.iter().for_each(|recorded| self.trail.report(recorded));
                     self.feed.publish(entries);
                     return Ok(!release);
                 }
@@ -240,7 +260,9 @@ impl Driver {
             let ours = found.is_some() && found.as_ref().map(place) == entries.first().map(place);
             Ok(Some(if ours { Appended::Yes } else { Appended::Overtaken }))
         });
-        appended.await?.ok_or(Halt::LeaseLost)
+        let (began, appended) = (Instant::now(), appended.await?);
+        self.node.telemetry.metrics.count_commit(began.elapsed());
+        appended.ok_or(Halt::LeaseLost)
     }
 
     async fn start_effects(&mut self) -> Result<(), ExecutionError> {

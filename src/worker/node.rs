@@ -19,6 +19,7 @@ use super::slots::{Slot, Slots};
 use super::{Agent, Layout, Storage};
 use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey, Waiting};
 use crate::snapshot;
+use crate::telemetry::Telemetry;
 
 /// How soon other processes' work is noticed. This process's own needs no polling.
 const POLL: Duration = Duration::from_millis(250);
@@ -33,6 +34,7 @@ pub struct Node {
     pub storage: Storage,
     pub layout: Arc<Layout>,
     pub agents: BTreeMap<String, Arc<Agent>>,
+    pub telemetry: Arc<Telemetry>,
     /// A drain has begun: nothing new is claimed or started.
     pub leaving: CancellationToken,
     /// The drain is over.
@@ -71,6 +73,7 @@ impl Node {
         agents: Vec<Agent>,
         lease: Duration,
         max_running: usize,
+        telemetry: Telemetry,
     ) -> Result<Arc<Self>, String> {
         let identity = Identity::take(&layout.nodes())
             .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes().display()))?;
@@ -81,6 +84,7 @@ impl Node {
             storage,
             layout,
             agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
+            telemetry: Arc::new(telemetry),
             leaving: CancellationToken::new(),
             left: CancellationToken::new(),
             identity,
@@ -151,6 +155,10 @@ impl Node {
 
     pub fn feed(&self, thread: ThreadKey) -> Arc<Feed> {
         self.feeds.of(thread)
+    }
+
+    pub fn threads_running(&self) -> usize {
+        self.running.lock().len()
     }
 
     pub(super) fn watched_feed(&self, thread: ThreadKey) -> Option<Arc<Feed>> {

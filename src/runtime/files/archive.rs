@@ -73,7 +73,7 @@ impl Archive {
     fn add_own(&mut self, reach: &Reach, name: PathBuf, root: Option<&Branch>) -> Result<(), Error> {
         let Some(root) = root else { return self.add_folder(&name, 0o755) };
         let (mut open, mut nodes, mut chunks) = (vec![(name, root)], Vec::new(), Vec::new());
-        while let Some((path, Branch { node, children })) = open.pop() {
+        while let Some((path, Branch { node, children, .. })) = open.pop() {
             open.extend(children.iter().rev().map(|(name, child)| (path.join(name), child)));
             if let Node::File { content, .. } = node {
                 chunks.extend(&content.chunks);

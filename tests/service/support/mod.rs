@@ -4,6 +4,7 @@
 
 mod bucket;
 mod client;
+mod collector;
 pub mod environment;
 mod events;
 mod gate;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use bucket::{Bucket, Link};
 pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
+pub use collector::Collector;
 pub use events::{Event, Events, kinds, parse_event, results};
 pub use gate::{Gate, held_command};
 pub use model::Model;

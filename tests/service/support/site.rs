@@ -17,13 +17,14 @@ pub struct Site {
     folder: TempDir,
     agent: Value,
     variables: BTreeMap<String, OsString>,
+    launcher: Vec<String>,
 }
 
 impl Site {
     /// On SQLite, with an agent called `tester` that answers "Done.".
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("holdfast-test-").tempdir().unwrap();
-        let mut site = Self { folder, agent: json!({}), variables: BTreeMap::new() };
+        let mut site = Self { folder, agent: json!({}), variables: BTreeMap::new(), launcher: Vec::new() };
         for (variable, name) in [("HOME", "home"), ("TMPDIR", "tmp"), ("HOLDFAST_DATA_DIR", "data")] {
             site.env(variable, site.folder(name));
         }
@@ -87,6 +88,12 @@ impl Site {
         self.variables.get(name)?.to_str()
     }
 
+    /// Puts these words before the binary's command line.
+    pub fn launcher(&mut self, words: &[&str]) -> &mut Self {
+        self.launcher = words.iter().map(ToString::to_string).collect();
+        self
+    }
+
     pub fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().canonicalize().unwrap().join(relative)
     }
@@ -123,8 +130,9 @@ impl Site {
 
     /// Runs the binary in the site's folder, with only the site's variables.
     pub fn holdfast(&self, args: &[&str]) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_holdfast"));
-        command.args(args).current_dir(self.path("")).env_clear().envs(&self.variables);
+        let mut words = self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_holdfast")]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).args(args).current_dir(self.path("")).env_clear().envs(&self.variables);
         Process::spawn(command)
     }
 

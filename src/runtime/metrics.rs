@@ -1,0 +1,24 @@
+//! What this node has done, and what waits in the database.
+
+use std::time::Duration;
+
+use super::{Runtime, blocking};
+use crate::protocol::Error;
+use crate::telemetry::{Gauges, Metrics};
+
+/// The other metrics matter most while the database is away.
+const COUNT_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Runtime {
+    pub fn metrics(&self) -> &Metrics {
+        &self.node.telemetry.metrics
+    }
+
+    /// In the OpenMetrics text format.
+    pub async fn scrape(&self) -> Result<String, Error> {
+        let count = async { self.node.db.read().await?.conn().count_unfinished().await };
+        let unfinished = tokio::time::timeout(COUNT_PATIENCE, count).await.ok().and_then(Result::ok);
+        let (this, gauges) = (self.clone(), Gauges { threads_running: self.node.threads_running(), unfinished });
+        blocking(move || this.metrics().render(gauges)).await.map_err(Error::internal)
+    }
+}

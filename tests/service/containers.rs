@@ -1,0 +1,42 @@
+//! The server under `deploy/seccomp.json`, loaded by libseccomp as a container runtime would.
+
+use std::process::Command;
+
+use crate::support::*;
+
+/// Debian's, which has its `python3-seccomp`.
+const PYTHON: &str = "/usr/bin/python3";
+const LOADER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/service/support/with_seccomp.py");
+const PROFILE: &str = include_str!("../../deploy/seccomp.json");
+
+fn site_under(profile: &str) -> Option<Site> {
+    if !Command::new(PYTHON).args(["-c", "import seccomp"]).output().is_ok_and(|output| output.status.success()) {
+        environment::skip("python3-seccomp is not installed");
+        return None;
+    }
+    let mut site = Site::new();
+    site.write("seccomp.json", profile);
+    site.launcher(&[PYTHON, LOADER, "seccomp.json"]).auto_approve();
+    (shell_works("bubblewrap") && shell_works("landlock")).then_some(site)
+}
+
+fn assert_commands_run(mut site: Site, isolation: &str) {
+    let command = "git init -q . && python3 -c 'import asyncio; print(asyncio.run(asyncio.to_thread(pow, 2, 5)))' > a \
+                   && git add a && git commit -qm a && tar c a | gzip | tar xzO";
+    let server = site.replies([execute(command), say("Done.")]).start();
+    assert_eq!(server.get("/agents/tester").json()["sandbox"]["isolation"], isolation);
+    assert_eq!(results(&server.history(&server.run("Go.")))[0]["content"], "32\n[Exit code 0]");
+    assert_eq!(server.terminate().code, Some(0));
+}
+
+#[test]
+fn bubblewrap_works_under_the_profile() {
+    let Some(site) = site_under(PROFILE) else { return };
+    assert_commands_run(site, "bubblewrap");
+}
+
+#[test]
+fn where_mounting_is_refused_auto_takes_landlock() {
+    let Some(site) = site_under(&PROFILE.replace("\"mount\", ", "")) else { return };
+    assert_commands_run(site, "landlock");
+}
