@@ -21,7 +21,7 @@ fn what_init_writes_passes_doctor_and_is_served(mut site: Site) {
     model.request().say("OK");
     let exit = doctor.exit();
     assert_eq!(exit.code, Some(0), "{exit:?}");
-    assert_eq!(marked(&exit.stdout, "ok"), ["folders", "database", "agent", "sandbox", "skills", "model"]);
+    assert_eq!(marked(&exit.stdout, "ok"), ["access", "folders", "database", "agent", "sandbox", "skills", "model"]);
 
     let server = site.serve(&[]).unwrap();
     assert_fields(&server.items("/agents")[0], json!({"name": "assistant", "model": "openai:mock"}));
