@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{Paging, Runtime, Watch};
+use super::{Paging, Runtime, Watch, users};
 use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
 use crate::journal::{Entry, Fact, Pending};
 use crate::protocol::{
@@ -99,7 +99,7 @@ impl Runtime {
         self.detached(|this| async move {
             // This may wait for an MCP server, so it comes before the lock. The interrupts' ids tie it to this pause.
             let seen = this.execution_row(&owner, id).await?;
-            let unchanged = this.check_topology(&seen).await;
+            let unchanged = this.check_topology(&owner, &seen).await;
             let mut transaction = this.node.db.begin().await?;
             let row = transaction.conn().lock_execution(&owner, id).await?.ok_or_else(|| missing(id))?;
             let Execution { status, agent, interrupts, .. } = &row.execution;
@@ -173,8 +173,9 @@ impl Runtime {
         Ok(subscription)
     }
 
-    /// A person approved calls of certain tools on certain places. They must not run on others.
-    async fn check_topology(&self, row: &ExecutionRow) -> Result<(), Error> {
+    /// A person approved calls of certain tools on certain places. They must not run on others, nor on one that is no
+    /// longer open to the owner.
+    async fn check_topology(&self, owner: &Owner, row: &ExecutionRow) -> Result<(), Error> {
         let changed = |what: String| {
             let detail = format!("{what} since the execution paused; restore that, or cancel the execution");
             Err(Error::new(ErrorCode::IncompatibleTopology, detail))
@@ -201,7 +202,7 @@ impl Runtime {
             Err(why) => changed(format!("the agent's mounts have changed ({why})")),
             Ok(now) => match row.paused_in.as_ref().and_then(|then| then.moved_in(&now)) {
                 Some(mount) => changed(format!("{mount} has been moved or removed")),
-                None => Ok(()),
+                None => users::admit_mounts(owner, &agent.definition, &users::stamp(owner, context.clone())),
             },
         }
     }

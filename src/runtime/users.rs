@@ -40,8 +40,13 @@ pub(super) fn admit_context(owner: &Owner, agent: &Definition, mut given: Metada
         }
     };
     let context = stamp(owner, checked.map_err(Error::invalid)?);
-    match barred_mount(owner, agent, &context) {
-        None => Ok(context),
+    admit_mounts(owner, agent, &context).map(|()| context)
+}
+
+/// For a context that has been stamped.
+pub(super) fn admit_mounts(owner: &Owner, agent: &Definition, context: &Metadata) -> Result<(), Error> {
+    match barred_mount(owner, agent, context) {
+        None => Ok(()),
         Some(at) => {
             let detail = format!(
                 "the context could lead {at} to another user's part of the store, so only an admin may use this mount; \
@@ -72,8 +77,9 @@ impl Runtime {
     /// it is judged again before it leads to any file.
     pub(super) fn confine(&self, owner: &Owner, mut row: ThreadRow) -> ThreadRow {
         row.context = stamp(owner, row.context);
-        let agent = row.thread.agent.as_ref().and_then(|name| self.node.agents.get(name));
-        if agent.is_some_and(|agent| barred_mount(owner, &agent.definition, &row.context).is_some()) {
+        // As the files API chooses it, which gives a thread with no agent the only one.
+        let agent = self.choose_agent(row.thread.agent.as_deref());
+        if agent.is_ok_and(|agent| barred_mount(owner, &agent.definition, &row.context).is_some()) {
             row.context.clear();
         }
         row

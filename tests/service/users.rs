@@ -195,6 +195,37 @@ fn a_former_admins_thread_no_longer_leads_to_anothers_files() {
     server.post("/executions", json!({"input": "Again.", "thread_id": THREAD})).assert_problem(403, "forbidden");
 }
 
+#[test]
+fn a_former_admin_cannot_resume_into_anothers_files() {
+    let mut site = Site::new();
+    site.agent(memories(json!(["users", "{context.of}"]))).replies([write_file("/memories/m", "x"), say("Done.")]);
+    let server = with_keys(&mut site).start();
+    let start = json!({"input": "Hi.", "context": {"of": "ann"}});
+    let paused = server.settle(&server.sign_in(ROOT).post("/executions", start).json());
+    server.terminate();
+
+    let server = site.env("HOLDFAST_API_KEYS", format!("root:{ROOT}")).start();
+    server.sign_in(ROOT).resume(&paused, &[approve()]).assert_problem(403, "forbidden");
+    assert_eq!(server.cancel(&paused)["status"], "cancelled");
+}
+
+#[test]
+fn a_thread_that_has_not_run_leads_to_no_mount_that_a_run_would_be_refused() {
+    for (namespace, stored) in
+        [(json!(["users", "ann", "{context.user_id}"]), 0), (json!(["users", "{context.user_id}"]), 1)]
+    {
+        let mut site = Site::new();
+        let server = with_keys(&mut site).agent(memories(namespace.clone())).start();
+        server.sign_in(BOB).post("/threads", json!({"id": THREAD})).json();
+        server.put("/threads/main/files/memories/m", "x");
+        assert_eq!(
+            list(&server.sign_in(ROOT).post("/store/search", json!({})).json()["items"]).len(),
+            stored,
+            "{namespace}"
+        );
+    }
+}
+
 fn threads_from_before_the_keys_can_be_adopted(mut site: Site) {
     let server = site.agent(memories(json!(["users", "{context.user_id}"]))).start();
     assert_eq!(server.get("/me").json(), json!({"user": null, "roles": ["user", "admin"]}));
