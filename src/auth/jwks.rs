@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::jwk::{AlgorithmParameters, EllipticCurve, Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Header};
 use parking_lot::Mutex;
@@ -97,6 +99,8 @@ impl Jwks {
     async fn fetch(&self) -> Result<Vec<Arc<Key>>, String> {
         // A redirect could lead away from https.
         let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE);
+        // Firewalls in front of issuers refuse a request without one.
+        builder = builder.user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")));
         if is_local(&self.url) {
             builder = builder.no_proxy();
         }
@@ -136,8 +140,17 @@ fn signing_key(json: &Value) -> Option<Key> {
     };
     algorithms.retain(|algorithm| jwk.common.key_algorithm.is_none_or(|named| named == (*algorithm).into()));
     let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature)) && !algorithms.is_empty();
-    let decoding = DecodingKey::from_jwk(&jwk).ok()?;
+    let decoding = match &jwk.algorithm {
+        AlgorithmParameters::RSA(key) => DecodingKey::from_rsa_raw_components(&number(&key.n)?, &number(&key.e)?),
+        _ => DecodingKey::from_jwk(&jwk).ok()?,
+    };
     signs.then_some(Key { id: jwk.common.key_id, algorithms, decoding })
+}
+
+/// Some issuers pad it, or put a zero byte in front (RFC 7518, section 6.3.1.1), with which no signature would verify.
+fn number(text: &str) -> Option<Vec<u8>> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?;
+    Some(bytes.into_iter().skip_while(|byte| *byte == 0).collect())
 }
 
 #[cfg(test)]
@@ -159,7 +172,9 @@ mod tests {
         let issuer = Issuer::default();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let jwks = Arc::new(Jwks::new(&format!("http://{}/", listener.local_addr().unwrap())).unwrap());
-        let answer = async |axum::extract::State(issuer): axum::extract::State<Issuer>| {
+        let answer = async |axum::extract::State(issuer): axum::extract::State<Issuer>,
+                            headers: axum::http::HeaderMap| {
+            assert!(headers.contains_key("user-agent"));
             let mut issuer = issuer.lock();
             issuer.1 += 1;
             issuer.0.clone()

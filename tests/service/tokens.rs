@@ -111,6 +111,21 @@ fn an_issuers_published_keys_check_its_tokens() {
     assert_contains(&site.holdfast(&["doctor", "--agent", "agent"]).exit().stdout, "JWT, by jwks_url; usable keys: 1");
 }
 
+/// PyJWT made these keys and tokens. Each token's user is its key's id.
+#[test]
+fn rsa_and_ec_tokens_of_another_library_are_taken() {
+    let issuer: Value = serde_json::from_str(include_str!("support/issuer.json")).unwrap();
+    let site = site("HOLDFAST_JWKS_URL", &publish(200, json!({"keys": issuer["keys"]})));
+    let server = site.start();
+    let others_claims = by_pair(1, "a").split('.').nth(1).unwrap().to_owned();
+    for id in ["rsa", "rsa-with-sign-byte", "p-256", "p-384"] {
+        let token = text(&issuer["tokens"][id]);
+        assert_eq!(server.sign_in(token).get("/me").json()["user"], id);
+        let changed = token.replace(token.split('.').nth(1).unwrap(), &others_claims);
+        assert_contains(&server.sign_in(&changed).get("/me").assert_problem(401, "unauthorized"), "signature");
+    }
+}
+
 #[test]
 fn an_issuer_that_is_down_is_no_fault_of_the_caller_and_keys_still_work() {
     let mut site = site("HOLDFAST_JWKS_URL", &publish(502, json!({})));
