@@ -18,7 +18,7 @@ pub struct Flags {
 }
 
 pub async fn run(Flags { file, settings }: Flags) -> Outcome {
-    let database = Settings::load(settings)?.runtime.database;
+    let database = Settings::load_without_access(settings)?.runtime.database;
     // Dropping the copy removes its draft, which a signal's default action would leave behind.
     let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
     tokio::select! {

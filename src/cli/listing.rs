@@ -57,7 +57,7 @@ pub fn agents(Agents::List { json }: Agents) -> Outcome {
 }
 
 pub fn tools(Tools::List { flags, tag, json }: Tools) -> Outcome {
-    let definitions = agents::described(&Settings::load(flags)?)?;
+    let definitions = agents::described(&Settings::load_without_access(flags)?)?;
     if json {
         let agent = |agent: &Definition| {
             let tools: Vec<_> = listed(agent, &tag).map(|(place, tool)| item(place, tool)).collect();

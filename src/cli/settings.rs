@@ -10,6 +10,8 @@ use std::time::Duration;
 pub use access::AccessSettings;
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
 
 use super::{Outcome, storage};
 use crate::agent::nearest;
@@ -103,7 +105,7 @@ pub struct Settings {
     pub runtime: Options,
     pub heartbeat: Duration,
     pub drain: Duration,
-    pub log: tracing_subscriber::filter::Targets,
+    pub log: Targets,
     pub log_format: LogFormat,
 }
 
@@ -184,10 +186,15 @@ impl Sources<'_> {
 
 impl Settings {
     pub fn load(flags: Flags) -> Outcome<Self> {
-        Self::resolve(flags, &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+        Self::resolve(flags, &variable, true)
     }
 
-    fn resolve(flags: Flags, variables: &dyn Fn(&str) -> Option<String>) -> Outcome<Self> {
+    /// For a command that serves nobody, and so is run without the users' keys. `access` and `listen` are the defaults.
+    pub fn load_without_access(flags: Flags) -> Outcome<Self> {
+        Self::resolve(flags, &variable, false)
+    }
+
+    fn resolve(flags: Flags, variables: &dyn Fn(&str) -> Option<String>, serves: bool) -> Outcome<Self> {
         let mut from = Sources { variables, file: DEFAULT_FILE.into() };
         if let Some(name) = UNSUPPORTED_VARIABLES.iter().find(|name| from.variable(name).is_some()) {
             return Err(format!("{name} is not supported by this version; unset it"));
@@ -218,9 +225,10 @@ impl Settings {
         let bases = [Some(PathBuf::new()), Some(from.folder().into()), paths.agent_workdir.clone()];
         let agent_bases = bases.into_iter().flatten().collect();
         let max_running = from.text("max_running", None, file.max_running).map(|given| given.parse(thread_count));
-        let access = access::resolve(&from, file.access)?;
+        let access = if serves { access::resolve(&from, file.access)? } else { AccessSettings::default() };
         let address = |text: &str| address(text, access.http.users.exist());
-        let listen = from.text("listen", flags.listen, file.listen).map(|given| given.parse(address));
+        let listen =
+            from.text("listen", flags.listen, file.listen).filter(|_| serves).map(|given| given.parse(address));
         let log = from.text("log", None, file.log).map(|given| given.parse(FromStr::from_str));
         let log_format = from.text("log_format", None, file.log_format).filter(|_| flags.log_format.is_none());
         let log_format = log_format
@@ -240,14 +248,16 @@ impl Settings {
             access,
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
             drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
-            log: log.transpose()?.unwrap_or_else(|| {
-                tracing_subscriber::filter::Targets::new()
-                    .with_default(tracing::Level::INFO)
-                    .with_target("rmcp", tracing::level_filters::LevelFilter::OFF)
-            }),
+            log: without_mcp_traffic(
+                log.transpose()?.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO)),
+            ),
             log_format: log_format.transpose()?.or(flags.log_format).unwrap_or_default(),
         })
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
 /// An error never quotes a line, which may hold the database's password.
@@ -269,6 +279,13 @@ fn read(path: &Path) -> Outcome<File> {
     }
     serde_path_to_error::deserialize(table)
         .map_err(|error| format!("{name}: {}: {}", error.path(), error.inner().message()))
+}
+
+/// The MCP library logs what servers send, secrets and all. Only a list that names it turns that on.
+fn without_mcp_traffic(log: Targets) -> Targets {
+    const LIBRARY: &str = "rmcp";
+    let is_named = log.iter().any(|(target, _)| target == LIBRARY);
+    if is_named { log } else { log.with_target(LIBRARY, LevelFilter::OFF) }
 }
 
 fn thread_count(text: &str) -> Result<usize, String> {
@@ -297,7 +314,7 @@ mod tests {
         std::fs::write(&config, toml).unwrap();
         let all = [variables, &[("HOME", "/home/ann")]].concat();
         let lookup = |name: &str| all.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
-        let settings = Settings::resolve(Flags { config: Some(config), ..flags }, &lookup);
+        let settings = Settings::resolve(Flags { config: Some(config), ..flags }, &lookup, true);
         (folder, settings)
     }
 

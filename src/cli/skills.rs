@@ -38,7 +38,7 @@ pub fn run(command: Command) -> Outcome {
 }
 
 fn list(flags: Flags, json: bool) -> Outcome {
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_without_access(flags)?;
     let definitions = agents::configured(&settings)?.unwrap_or_else(|| vec![agents::scripted_demo()]);
     let catalogs = skill_catalogs(&settings.runtime, definitions)?;
     if json {

@@ -39,6 +39,10 @@ impl Traces {
         }
         let url = reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| format!("{name}: expected a URL that begins with http:// or https://"))?;
+        // The exporter would not send them, and its connection pool would log them.
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(format!("{name}: a URL takes no user or password; put them in OTEL_EXPORTER_OTLP_HEADERS"));
+        }
         if let Some((name, value)) = setting("PROTOCOL").filter(|it| !it.1.eq_ignore_ascii_case("http/protobuf")) {
             return Err(format!("{name}: expected http/protobuf, not `{value}`"));
         }

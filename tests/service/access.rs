@@ -73,6 +73,36 @@ fn no_agent_may_pass_the_keys_on() {
 }
 
 #[test]
+fn no_level_logs_what_an_mcp_server_sends_unless_it_names_the_library() {
+    for (level, is_logged) in [("trace", false), ("info,rmcp=trace", true)] {
+        let mut site = Site::new();
+        site.write("agent/server.py", include_str!("../../src/mcp/tests/server.py"));
+        let server = json!({"command": ["python3", "server.py"], "env": {"GIVEN": "${TOKEN}"}});
+        site.auto_approve()
+            .agent(json!({"mcp_servers": {"m": server}}))
+            .replies([call("m_env", json!({})), say("Done.")]);
+        let server = site.env("TOKEN", "a-token-of-the-server").env("HOLDFAST_LOG", level).start();
+        assert_eq!(server.run("Go.")["status"], "completed");
+        assert_eq!(server.terminate().stderr.contains("a-token-of-the-server"), is_logged, "{level}");
+    }
+}
+
+#[test]
+fn commands_that_serve_nobody_need_no_keys() {
+    let mut site = Site::new();
+    site.start().terminate();
+    site.env("HOLDFAST_LISTEN", "0.0.0.0:1");
+    for toml in ["", "api_keys = [{user = 'ann', key_env = 'UNSET'}]"] {
+        site.write("holdfast.toml", toml);
+        let copy = format!("copy-{}.db", toml.len());
+        for command in [["backup", &copy], ["tools", "list"], ["skills", "list"]] {
+            let exit = site.holdfast(&[&command[..], &["--agent", "agent"]].concat()).exit();
+            assert_eq!(exit.code, Some(0), "{command:?}: {exit:?}");
+        }
+    }
+}
+
+#[test]
 fn a_user_over_the_limit_is_told_when_to_return_and_slows_nobody_else() {
     let mut site = Site::new();
     let server = with_keys(&mut site).env("HOLDFAST_REQUESTS_PER_MINUTE", "1").start();

@@ -185,6 +185,8 @@ fn a_setting_that_cannot_work_stops_the_start() {
     let (collector, mut site) = (Collector::new(), Site::new());
     let refusal = site.env(ENDPOINT, collector.url.replace("http://", "ann:SECRET@")).refusal();
     assert_eq!(refusal, format!("holdfast: {ENDPOINT}: expected a URL that begins with http:// or https://\n"));
+    let refusal = site.env(ENDPOINT, collector.url.replace("//", "//ann:SECRET@")).refusal();
+    assert!(refusal.contains("takes no user or password") && !refusal.contains("SECRET"), "{refusal}");
     let refusal = site.env(ENDPOINT, &collector.url).env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc").refusal();
     assert_contains(&refusal, "OTEL_EXPORTER_OTLP_PROTOCOL: expected http/protobuf, not `grpc`");
     site.env("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "HTTP/protobuf")

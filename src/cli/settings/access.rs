@@ -55,6 +55,7 @@ struct KeyEntry {
     key_sha256: Option<String>,
 }
 
+#[derive(Default)]
 pub struct AccessSettings {
     pub http: Access,
     /// The user who gets the threads that were made without keys.
