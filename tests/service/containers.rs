@@ -36,6 +36,16 @@ fn bubblewrap_works_under_the_profile() {
 }
 
 #[test]
+fn a_listed_host_is_reached_under_the_profile() {
+    let Some(mut site) = site_under(PROFILE) else { return };
+    let url = publish(200, json!("reached"));
+    let command = format!("python3 -c 'import urllib.request as r; print(r.urlopen(\"{url}\").read().decode())'");
+    site.agent(json!({"sandbox": {"network": [url.split('/').nth(2)]}}));
+    let server = site.replies([execute(&command), say("Done.")]).start();
+    assert_eq!(results(&server.history(&server.run("Go.")))[0]["content"], "\"reached\"\n[Exit code 0]");
+}
+
+#[test]
 fn where_mounting_is_refused_auto_takes_landlock() {
     let Some(site) = site_under(&PROFILE.replace("\"mount\", ", "")) else { return };
     assert_commands_run(site, "landlock");

@@ -115,6 +115,18 @@ fn a_listed_host_is_reached_plainly_and_through_a_tunnel_and_in_no_other_way() {
 }
 
 #[test]
+fn the_log_says_whose_request_was_refused() {
+    if !works() {
+        return;
+    }
+    let (listed, other) = (Origin::start(), Origin::start());
+    let mut site = allowing(&[&listed.at]);
+    let server = site.replies([execute(&format!("curl -s http://{}/", other.at)), say("Done.")]).start();
+    let (execution, log) = (server.run("Go."), server.terminate().stderr);
+    assert_contains(log.lines().find(|line| line.contains(&other.at)).unwrap(), text(&execution["id"]));
+}
+
+#[test]
 fn an_unlisted_host_is_refused_even_on_a_kept_connection_and_the_model_is_told_why() {
     if !works() {
         return;

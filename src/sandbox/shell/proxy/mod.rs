@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use self::dial::Dialler;
 use crate::agent::{Host, Network};
@@ -75,7 +76,7 @@ impl Proxy {
                 connections.join_next().await;
             }
             match listener.accept().await {
-                Ok((stream, _)) => drop(connections.spawn(self.clone().converse(stream))),
+                Ok((stream, _)) => drop(connections.spawn(self.clone().converse(stream).in_current_span())),
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
         }
