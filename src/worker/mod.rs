@@ -5,6 +5,7 @@ mod agent;
 pub mod backend;
 mod backend_mount;
 mod checkpoint;
+mod claims;
 mod driver;
 mod effects;
 mod feed;

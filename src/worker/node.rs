@@ -9,15 +9,15 @@ use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::{Instrument, info, info_span, warn};
+use tracing::{info, warn};
 
-use super::driver::Driver;
+use super::claims::Running;
 use super::feed::{Feed, Feeds};
 use super::identity::Identity;
 use super::relay::Relay;
-use super::slots::{Slot, Slots};
+use super::slots::Slots;
 use super::{Agent, Layout, Storage};
-use crate::db::{Claim, Conn, Db, DbError, Renewed, ThreadKey, Waiting};
+use crate::db::{Db, DbError, Renewed, ThreadKey};
 use crate::snapshot;
 use crate::telemetry::Telemetry;
 
@@ -40,28 +40,13 @@ pub struct Node {
     /// The drain is over.
     pub left: CancellationToken,
     pub(super) slots: Slots,
-    relay: Option<Arc<Relay>>,
-    identity: Identity,
-    lease: Duration,
+    pub(super) relay: Option<Arc<Relay>>,
+    pub(super) identity: Identity,
+    pub(super) lease: Duration,
     feeds: Feeds,
-    running: Mutex<HashMap<ThreadKey, Running>>,
-    drivers: TaskTracker,
-    stop_drivers: CancellationToken,
-}
-
-#[derive(Clone)]
-struct Running {
-    epoch: i64,
-    stop: CancellationToken,
-    stopped: CancellationToken,
-}
-
-/// What came of asking for a thread.
-pub struct Turn {
-    thread: ThreadKey,
-    claim: Option<Claim>,
-    /// Without one, a thread is claimed only to close its executions.
-    slot: Option<Slot>,
+    pub(super) running: Mutex<HashMap<ThreadKey, Running>>,
+    pub(super) drivers: TaskTracker,
+    pub(super) stop_drivers: CancellationToken,
 }
 
 impl Node {
@@ -178,54 +163,6 @@ impl Node {
         }
     }
 
-    /// Takes the thread's lease within a transaction, if it has work for this node and no other waits. After the
-    /// commit, [`Self::run`] the turn.
-    pub async fn claim(&self, conn: &mut Conn<'_>, thread: ThreadKey) -> Result<Turn, DbError> {
-        self.claim_with(conn, thread, self.slots.take().filter(|_| !self.slots.has_backlog())).await
-    }
-
-    async fn claim_with(&self, conn: &mut Conn<'_>, thread: ThreadKey, slot: Option<Slot>) -> Result<Turn, DbError> {
-        let running = self.running.lock().contains_key(&thread);
-        let agents = if slot.is_some() { self.agent_names() } else { Vec::new() };
-        Ok(Turn { thread, claim: conn.claim(thread, &self.identity.id, &agents, running, self.lease).await?, slot })
-    }
-
-    pub fn run(self: &Arc<Self>, Turn { thread, claim, slot }: Turn) {
-        let Some(claim) = claim else {
-            if slot.is_none() {
-                self.slots.set_backlog(true);
-                self.slots.wake.notify_one();
-                self.ask_for_texts(thread);
-            }
-            return;
-        };
-        self.slots.note_served(&claim.owner);
-        let (node, yielding) = (self.clone(), slot.is_none());
-        let this =
-            Running { epoch: claim.epoch, stop: self.stop_drivers.child_token(), stopped: CancellationToken::new() };
-        let mut running = self.running.lock();
-        if running.get(&thread).is_some_and(|other| other.epoch > this.epoch) {
-            return;
-        }
-        let before = running.insert(thread, this.clone());
-        drop(running);
-        let span = info_span!(parent: None, "thread", thread_id = %claim.thread_id);
-        if let Some(relay) = self.relay.clone() {
-            let (feed, stopped) = (self.feed(thread), this.stopped.clone());
-            tokio::spawn(async move { relay.speak(thread, feed, stopped).await });
-        }
-        let drive = async move {
-            let _leaves = Leaves { node: node.clone(), thread, this: this.clone(), slot };
-            if let Some(before) = before {
-                // One that let go is about to end anyway. One whose lease ran out must not share the workspace.
-                before.stop.cancel();
-                before.stopped.cancelled().await;
-            }
-            Driver::new(node, claim, this.stop, yielding).drive().await;
-        };
-        self.drivers.spawn(drive.instrument(span));
-    }
-
     /// Ends all that this node does for a thread that has been deleted, and removes its folder and its chunks.
     pub async fn forget(&self, thread: ThreadKey, folder: String) -> Result<(), DbError> {
         self.feed(thread).delete();
@@ -250,47 +187,10 @@ impl Node {
         self.left.cancel();
     }
 
-    /// During a drain there are none, and all that is claimed is the closing of executions.
-    fn agent_names(&self) -> Vec<&str> {
-        self.agents.keys().map(String::as_str).filter(|_| !self.leaving.is_cancelled()).collect()
-    }
-
     async fn expire(&self, node: &crate::db::NodeId) -> Result<(), DbError> {
         let mut transaction = self.db.begin().await?;
         transaction.conn().expire(node).await?;
         transaction.commit().await
-    }
-
-    async fn claim_due(self: &Arc<Self>) -> Result<(), DbError> {
-        loop {
-            let running: Vec<_> = self.running.lock().keys().copied().collect();
-            // Until a slot is free, there is nothing more to learn of those that wait for one.
-            let is_stuck = self.slots.is_full() && self.slots.has_backlog();
-            let agents = if is_stuck { Vec::new() } else { self.agent_names() };
-            let mut queue = self.db.read().await?.conn().claimable(&agents, &running).await?;
-            self.slots.sort(&mut queue);
-            let (waiting, mut chosen) = (queue.len(), Vec::new());
-            for Waiting { thread, share, .. } in queue {
-                match self.slots.take().filter(|_| share >= 0) {
-                    None if share >= 0 => break,
-                    slot => chosen.push((thread, slot)),
-                }
-            }
-            if chosen.is_empty() || self.stop_drivers.is_cancelled() {
-                self.slots.set_backlog(is_stuck || waiting > 0);
-                return Ok(());
-            }
-            let (mut transaction, mut turns) = (self.db.begin().await?, Vec::new());
-            for (thread, slot) in chosen {
-                turns.push(self.claim_with(&mut transaction.conn(), thread, slot).await?);
-            }
-            turns.retain(|turn| turn.claim.is_some());
-            if turns.is_empty() {
-                return Ok(());
-            }
-            transaction.commit().await?;
-            turns.into_iter().for_each(|turn| self.run(turn));
-        }
     }
 
     async fn follow_heads(&self) -> Result<(), DbError> {
@@ -362,28 +262,6 @@ impl Node {
                 return Ok(());
             }
             transaction.commit().await?;
-        }
-    }
-}
-
-/// Takes a driver off the node's list however it ends, so that its lease is not renewed for ever.
-struct Leaves {
-    node: Arc<Node>,
-    thread: ThreadKey,
-    this: Running,
-    slot: Option<Slot>,
-}
-
-impl Drop for Leaves {
-    fn drop(&mut self) {
-        let mut running = self.node.running.lock();
-        if running.get(&self.thread).is_some_and(|listed| listed.epoch == self.this.epoch) {
-            running.remove(&self.thread);
-        }
-        self.this.stopped.cancel();
-        // One without a slot may have left its thread waiting for one.
-        if self.slot.take().is_none() || self.node.slots.has_backlog() {
-            self.node.slots.wake.notify_one();
         }
     }
 }
