@@ -101,7 +101,7 @@ impl Conn<'_> {
         Ok(Some(claim))
     }
 
-    /// Extends those of the leases that are still the node's.
+    /// Extends those of the leases that are still the node's, apart from any whose row is locked.
     pub async fn renew(
         &mut self,
         node: &NodeId,
@@ -111,11 +111,22 @@ impl Conn<'_> {
         let update = sql!(
             "UPDATE holdfast_threads SET lease_until = " NOW " + $3
              WHERE key IN (SELECT key FROM holdfast_threads
-                           WHERE lease_node = $1 AND key IN " (NUMBERS "$2") " ORDER BY key" LOCK ")
+                           WHERE lease_node = $1 AND key IN " (NUMBERS "$2") LOCK_OR_SKIP ")
              RETURNING key, lease_epoch"
         );
         let read = |row: &Row| Ok(Renewed { thread: ThreadKey(row.get(0)?), epoch: row.get(1)? });
         self.all(update, params![&*node.0, keys(threads), milliseconds(lease)], read).await
+    }
+
+    /// Extends a lease once its row is free. Gives false where it has been lost, or given up.
+    pub async fn renew_one(&mut self, thread: ThreadKey, epoch: i64, lease: Duration) -> Result<bool, DbError> {
+        // The clock is read after the wait, which a plain `UPDATE` would not do.
+        let update = sql!(
+            "UPDATE holdfast_threads SET lease_until = " NOW " + $3
+             WHERE key IN (SELECT key FROM holdfast_threads
+                           WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL" LOCK ")"
+        );
+        Ok(self.execute(update, params![thread.0, epoch, milliseconds(lease)]).await? == 1)
     }
 
     /// Whether the lease is still held.

@@ -15,6 +15,7 @@ mod layout;
 mod mirror;
 mod node;
 mod relay;
+mod renewal;
 mod replay;
 mod slots;
 mod storage;

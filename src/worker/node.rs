@@ -15,9 +15,10 @@ use super::claims::Running;
 use super::feed::{Feed, Feeds};
 use super::identity::Identity;
 use super::relay::Relay;
+use super::renewal::{self, Stragglers};
 use super::slots::Slots;
 use super::{Agent, Layout, Storage};
-use crate::db::{Db, DbError, Renewed, ThreadKey};
+use crate::db::{Db, DbError, ThreadKey};
 use crate::snapshot;
 use crate::telemetry::Telemetry;
 
@@ -25,7 +26,7 @@ use crate::telemetry::Telemetry;
 const POLL: Duration = Duration::from_millis(250);
 const TIDY: Duration = Duration::from_secs(60);
 /// A chore is dropped after this, so that one connection that hangs does not end it for good.
-const CHORE_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const CHORE_PATIENCE: Duration = Duration::from_secs(30);
 /// For the last write of a drain, which only saves the next holder some waiting.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -43,6 +44,7 @@ pub struct Node {
     pub(super) relay: Option<Arc<Relay>>,
     pub(super) identity: Identity,
     pub(super) lease: Duration,
+    pub(super) stragglers: Stragglers,
     feeds: Feeds,
     pub(super) running: Mutex<HashMap<ThreadKey, Running>>,
     pub(super) drivers: TaskTracker,
@@ -74,6 +76,7 @@ impl Node {
             left: CancellationToken::new(),
             identity,
             lease,
+            stragglers: Stragglers::default(),
             feeds: Feeds::default(),
             running: Mutex::default(),
             drivers: TaskTracker::new(),
@@ -95,7 +98,7 @@ impl Node {
             |node| async move { node.claim_due().await },
         );
         node.every(POLL, "follow other nodes", |node| async move { node.follow_heads().await });
-        node.every(lease / 4, "renew leases", |node| async move { node.renew().await });
+        node.every(lease / 4, "renew leases", renewal::renew);
         node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
         node.every(TIDY, "remove expired items", |node| async move { node.purge_expired().await });
         super::storage::schedule(&node);
@@ -206,24 +209,6 @@ impl Node {
                 None => feed.delete(),
             }
         }
-        Ok(())
-    }
-
-    async fn renew(&self) -> Result<(), DbError> {
-        let mut running = self.running.lock().clone();
-        if running.is_empty() {
-            return Ok(());
-        }
-        let threads: Vec<_> = running.keys().copied().collect();
-        let mut transaction = self.db.begin().await?;
-        let renewed = transaction.conn().renew(&self.identity.id, &threads, self.lease).await?;
-        transaction.commit().await?;
-        for Renewed { thread, epoch } in renewed {
-            if running.get(&thread).is_some_and(|it| it.epoch == epoch) {
-                running.remove(&thread);
-            }
-        }
-        running.values().for_each(|lost| lost.stop.cancel());
         Ok(())
     }
 

@@ -160,3 +160,28 @@ fn a_database_that_goes_away_is_waited_for() {
     request.say(".");
     assert_eq!(events.until("execution_completed").data["output"], "Said meanwhile.");
 }
+
+#[test]
+fn a_row_that_stays_locked_costs_no_lease() {
+    let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
+    let server = site.env("HOLDFAST_LEASE_SECONDS", "1").model(&model).start();
+    let begin = |id| (server.post("/executions", json!({"input": "Go.", "thread_id": id})).json(), model.request());
+    let running = ["locked", "free"].map(begin);
+    let mut locker =
+        RUNTIME.block_on(sqlx::PgConnection::connect(site.variable("HOLDFAST_DATABASE").unwrap())).unwrap();
+    let lock = sqlx::raw_sql("BEGIN; SELECT FROM holdfast_threads WHERE id = 'locked' FOR UPDATE");
+    RUNTIME.block_on(lock.execute(&mut locker)).unwrap();
+
+    let lease = |id| site.sql(&format!("SELECT lease_until FROM holdfast_threads WHERE id = '{id}'"))[0];
+    until("the free thread's lease to outlast the other", || lease("free") > lease("locked") + 2000);
+    let renewed = lease("free");
+    RUNTIME.block_on(locker.close()).unwrap();
+    until("the other to be renewed", || lease("locked") >= renewed);
+    for (execution, request) in running {
+        request.say("Done.");
+        assert_eq!(
+            kinds(&server.history(&execution)),
+            ["execution_started", "message_completed", "execution_completed"]
+        );
+    }
+}
