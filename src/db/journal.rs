@@ -44,7 +44,8 @@ impl Conn<'_> {
         let Append { claim, after, entries, due, release } = append;
         let update = sql!(
             "UPDATE holdfast_threads
-             SET head = $4, due = $5, updated_at = $6, lease_node = CASE WHEN $7 = 0 THEN lease_node END
+             SET head = $4, due = $5, updated_at = $6, lease_node = CASE WHEN $7 = 0 THEN lease_node END,
+                lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END
              WHERE key = $1 AND lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL"
         );
         let (head, now) = (after.plus(entries.len()), Timestamp::now());
@@ -61,7 +62,8 @@ impl Conn<'_> {
         let Some(last) = entries.last() else { return Ok(()) };
         let update = sql!(
             "UPDATE holdfast_threads
-             SET head = $2, updated_at = $3, due = CASE WHEN $4 = '' THEN '' ELSE COALESCE(due, $4) END
+             SET head = $2, updated_at = $3, due = CASE WHEN $4 = '' THEN '' ELSE COALESCE(due, $4) END,
+                lease_until = CASE WHEN due IS NULL AND lease_node IS NULL THEN " NOW " ELSE lease_until END
              WHERE key = $1"
         );
         self.execute(update, params![thread.0, last.position.0, last.at.0, due]).await?;

@@ -2,6 +2,8 @@
 //!
 //! A lease runs out by the database's clock. Each claim raises the thread's epoch, and a holder's every write names
 //! its own, so a node that wakes late changes nothing.
+//!
+//! For a thread with work and no holder, `lease_until` is when it began to wait.
 
 use std::time::Duration;
 
@@ -59,15 +61,15 @@ impl Conn<'_> {
     pub async fn claimable(&mut self, agents: &[&str], running: &[ThreadKey]) -> Result<Vec<Waiting>, DbError> {
         let select = sql!(
             "WITH due AS (
-                SELECT key, owner, due, updated_at, lease_node,
+                SELECT key, owner, due, lease_until, lease_node,
                     lease_node IS NOT NULL AND lease_until >= " NOW " AS held
                 FROM holdfast_threads WHERE due IS NOT NULL AND (due = '' OR due IN " (TEXTS "$1") ")
              ), placed AS (
-                SELECT *, row_number() OVER (PARTITION BY owner ORDER BY lease_node IS NULL, updated_at, key) AS place
+                SELECT *, row_number() OVER (PARTITION BY owner ORDER BY lease_node IS NULL, lease_until, key) AS place
                 FROM due
              )
              SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
-             FROM placed WHERE NOT held AND key NOT IN " (NUMBERS "$2") " ORDER BY share, updated_at, key LIMIT $3"
+             FROM placed WHERE NOT held AND key NOT IN " (NUMBERS "$2") " ORDER BY share, lease_until, key LIMIT $3"
         );
         let values = params![Param::list(agents.iter().copied()), keys(running), CLAIMS_AT_ONCE];
         let read = |row: &Row| Ok(Waiting { thread: ThreadKey(row.get(0)?), owner: row.get(1)?, share: row.get(2)? });

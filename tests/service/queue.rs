@@ -2,7 +2,12 @@
 
 use crate::support::*;
 
-on_each_database!(a_full_node_queues_and_still_cancels, a_thread_gives_way_between_its_executions, users_take_turns);
+on_each_database!(
+    a_full_node_queues_and_still_cancels,
+    a_waiting_thread_keeps_its_place,
+    a_thread_gives_way_between_its_executions,
+    users_take_turns,
+);
 
 fn begin(server: &Server, user: &str, thread: &str, input: &str) -> Value {
     let body = json!({"input": input, "thread_id": thread, "on_busy": "enqueue"});
@@ -38,6 +43,18 @@ fn a_full_node_queues_and_still_cancels(mut site: Site) {
 
     running.say("Done.");
     assert_eq!(answer(&model, 2), ["b", "d again"]);
+}
+
+fn a_waiting_thread_keeps_its_place(mut site: Site) {
+    let model = Model::new();
+    let server = site.env("HOLDFAST_MAX_RUNNING", "1").model(&model).start();
+    for name in ["a", "b", "c", "d", "e"] {
+        begin(&server, "", name, name);
+    }
+    server.put("/threads/d/files/workspace/f", "x").text();
+    server.request(Method::PATCH, "/threads/c").json(&json!({"metadata": {"seen": true}})).fetch().json();
+    begin(&server, "", "b", "b again");
+    assert_eq!(answer(&model, 6), ["a", "b", "c", "d", "e", "b again"]);
 }
 
 fn a_thread_gives_way_between_its_executions(mut site: Site) {
