@@ -201,3 +201,17 @@ fn host_and_store_mounts_stay_as_they_are() {
     let names: Vec<_> = entries.iter().filter_map(|entry| entry.split(' ').next()).collect();
     assert_eq!(names, ["workspace", "workspace/d", "workspace/d/extra", "workspace/f"]);
 }
+
+#[test]
+fn an_archive_of_the_past_has_nothing_of_the_present() {
+    let mut site = Site::new();
+    site.agent(json!({"mounts": {"/mnt/own": {"state": true}, "/mnt/store": {"store": ["shared"]}}}));
+    let (server, [one, _]) = two_turns(&mut site);
+    server.put(&format!("/threads/{THREAD}/files/mnt/store/later"), "x").text();
+    let names = |query: &str| {
+        let entries = unpack(&server.get(&format!("/threads/{THREAD}/archive?path=/mnt{query}")));
+        Vec::from_iter(entries.iter().filter_map(|entry| entry.split(' ').next()).map(String::from))
+    };
+    assert_eq!(names(""), ["mnt", "mnt/own", "mnt/store", "mnt/store/later"]);
+    assert_eq!(names(&format!("&checkpoint={}", text(&one))), ["mnt", "mnt/own"]);
+}

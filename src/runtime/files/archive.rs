@@ -48,7 +48,7 @@ impl Runtime {
             let mut archive = Archive { tar: tar::Builder::new(file), room: MAX_BYTES, left };
             match reach.resolve(&path, true)?.1 {
                 Target::Own(stored) => archive.add_own(reach, name.into(), reach.branch(&stored))?,
-                _ => archive.add_listed(reach, name.into(), entries)?,
+                _ => archive.add_listed(reach, name.into(), entries, past)?,
             }
             let finish = || {
                 let mut file = archive.tar.into_inner()?.finish()?;
@@ -94,14 +94,14 @@ impl Archive {
         })
     }
 
-    /// The files and folders of any other mount, as the files API shows them.
-    fn add_listed(&mut self, reach: &Reach, name: PathBuf, entries: Vec<FileInfo>) -> Result<(), Error> {
+    /// The files and folders of any other mount, as the files API shows them. They have no `past`.
+    fn add_listed(&mut self, reach: &Reach, name: PathBuf, entries: Vec<FileInfo>, past: bool) -> Result<(), Error> {
         self.add_folder(&name, 0o755)?;
         let mut open: Vec<_> = entries.into_iter().rev().map(|entry| (name.clone(), entry)).collect();
         while let Some((folder, entry)) = open.pop() {
             let path = AgentPath::parse(&entry.path)?;
             let name = folder.join(path.components().last().unwrap_or_default());
-            if !matches!(entry.kind, FileKind::File | FileKind::Folder) {
+            if !matches!(entry.kind, FileKind::File | FileKind::Folder) || (past && reach.check_kept(&path).is_err()) {
                 continue;
             }
             if let Target::Own(stored) = reach.resolve(&path, false)?.1 {
