@@ -54,7 +54,8 @@ type Outcome<T = ()> = Result<T, String>;
 /// The entry point of the binary, and no part of the library's interface.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Serve(flags) => block_on(serve::run(flags)),
+        Command::Serve(flags) => settings::Settings::load(flags)
+            .and_then(|settings| block_on_with(settings.runtime.max_running, serve::run(settings))),
         Command::Demo(flags) => block_on(demo::run(flags)),
         Command::Init(flags) => init::run(flags),
         Command::Doctor(flags) => block_on(doctor::run(flags)),
@@ -73,7 +74,18 @@ pub fn main() -> ExitCode {
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let executor = tokio::runtime::Runtime::new().map_err(|error| format!("cannot start threads: {error}"))?;
+    block_on_with(0, command)
+}
+
+/// Each running thread may tie up a blocking one while it waits for the bucket. If they could take them all, no request
+/// would be served, and the bucket's name could never be looked up again.
+fn block_on_with(running: usize, command: impl Future<Output = Outcome>) -> Outcome {
+    const BLOCKING_THREADS: usize = 512;
+    let executor = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS + running)
+        .build();
+    let executor = executor.map_err(|error| format!("cannot start threads: {error}"))?;
     let outcome = executor.block_on(command);
     // All that matters is committed, so a search that is still reading files need not hold up the exit.
     executor.shutdown_background();

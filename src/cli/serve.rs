@@ -10,13 +10,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 use tracing_subscriber::prelude::*;
 
-use super::settings::{Flags, LogFormat, Settings};
+use super::settings::{LogFormat, Settings};
 use super::{Outcome, access, agents};
 use crate::http;
 use crate::runtime::{Runtime, Traces, blocking};
 
-pub async fn run(flags: Flags) -> Outcome {
-    let settings = Settings::load(flags)?;
+pub async fn run(settings: Settings) -> Outcome {
     start_logging(&settings);
     raise_file_limit();
     let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;

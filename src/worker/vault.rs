@@ -18,6 +18,7 @@ pub struct Vault {
     thread: ThreadKey,
     handle: Handle,
     /// With one, a database or bucket that is away is waited for until this is cancelled. Without, that is an error.
+    /// The wait for a bucket also ends with a cancel of the execution.
     stop: Option<CancellationToken>,
     /// The chunks that the thread is known to hold.
     held: HashSet<ChunkId>,
@@ -42,10 +43,24 @@ impl Vault {
     {
         let attempt = || query(&self.node.db);
         let outcome = match &self.stop {
-            Some(stop) => self.handle.block_on(stop.run_until_cancelled(patiently(attempt))).ok_or_else(stopped)?,
+            Some(stop) => {
+                let waiting = patiently(|| self.unless_cancelled(attempt()));
+                self.handle.block_on(stop.run_until_cancelled(waiting)).ok_or_else(stopped)?
+            }
             None => self.handle.block_on(attempt()),
         };
         outcome.map_err(io::Error::other)
+    }
+
+    /// The driver waits for this work, so it would not hear of a cancel for as long as the bucket is away.
+    async fn unless_cancelled<T>(&self, attempt: impl Future<Output = Result<T, DbError>>) -> Result<T, DbError> {
+        let outcome = attempt.await;
+        if let Err(error @ DbError::BucketAway(_)) = &outcome
+            && self.node.db.read().await?.conn().unfinished(self.thread).await?.first().is_some_and(|it| it.cancelling)
+        {
+            return Err(DbError::Lost(error.to_string()));
+        }
+        outcome
     }
 
     /// Gives each change after one position and up to another, in order.

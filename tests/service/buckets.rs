@@ -9,6 +9,7 @@ use crate::support::*;
 on_each_database!(
     contents_come_back_from_the_bucket_and_from_the_database,
     an_outage_is_waited_out,
+    a_cancel_does_not_wait_for_the_bucket,
     an_object_goes_only_after_its_last_thread_and_the_delay,
     the_same_content_is_written_while_it_is_collected,
     what_was_written_and_never_committed_is_collected,
@@ -68,6 +69,43 @@ fn an_outage_is_waited_out(mut site: Site) {
     model.request().say("Done.");
     assert_eq!(server.settle(&execution)["output"], "Done.");
     assert_eq!((server.file("b").text(), server.file("a").status, bucket.objects().len()), (&*content, 404, 1));
+}
+
+fn a_cancel_does_not_wait_for_the_bucket(mut site: Site) {
+    let Some(bucket) = Bucket::of(&mut site) else { return };
+    let (model, kept) = (Model::new(), BASE64_STANDARD.encode(noise(1, 11_000)));
+    let server = site.auto_approve().model(&model).start();
+    thread_with(&server, THREAD, kept.as_bytes());
+    let (saving, request) = (server.begin("Write."), model.request());
+    bucket.set(Link::Down);
+    request.call("write_file", json!({"file_path": "a", "content": BASE64_STANDARD.encode(noise(2, 11_000))}));
+    until("the save to fail", || bucket.refused() > 0);
+    assert_eq!(server.cancel(&saving)["status"], "cancelled");
+    assert_contains(text(&results(&server.history(&saving))[0]["content"]), "could not be saved");
+
+    let (refused, restoring) = (bucket.refused(), server.begin("Read."));
+    until("the restore to fail", || bucket.refused() > refused);
+    assert_eq!(server.cancel(&restoring)["status"], "cancelled");
+
+    bucket.set(Link::Up);
+    server.begin("Read.");
+    model.request().call("read_file", json!({"file_path": "a"}));
+    assert_contains(model.request().transcript().last().unwrap(), &kept[..100]);
+}
+
+#[test]
+fn an_outage_under_many_executions_leaves_the_server_working() {
+    /// More than an executor has blocking threads by default.
+    const MANY: i64 = 520;
+    let mut site = Site::new();
+    let Some(bucket) = Bucket::of(&mut site) else { return };
+    let write = write_file("a", &BASE64_STANDARD.encode(noise(1, 11_000)));
+    site.script(json!([{"when": "Write", "replies": [write, say("Done.")]}, {"replies": [say("Hello.")]}]));
+    let server = site.auto_approve().start();
+    bucket.set(Link::Mute);
+    race(8, |_| (0..MANY / 8).for_each(|_| drop(server.post("/executions", json!({"input": "Write."})).json())));
+    until("them all to wait for the bucket", || site.rows("drafts") == MANY);
+    assert_eq!(server.run("Hi.")["output"], "Hello.");
 }
 
 fn an_object_goes_only_after_its_last_thread_and_the_delay(mut site: Site) {
