@@ -61,7 +61,7 @@ impl Listener {
         loop {
             match timeout(SILENCE, self.0.try_recv()).await {
                 Ok(heard) => return heard?.map(|it| it.payload().to_owned()).ok_or_else(silent),
-                Err(_) => drop(promptly(self.0.execute("SELECT 1")).await?),
+                Err(_) => promptly(self.0.execute("SELECT 1")).await.map(drop)?,
             }
         }
     }

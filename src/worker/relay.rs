@@ -119,7 +119,8 @@ impl Relay {
             match foreign.and_then(|(_, json)| serde_json::from_str(json).ok()) {
                 Some(Message::Ask { threads, afresh }) => self.note(threads, afresh),
                 Some(Message::Text { thread, piece }) => {
-                    if node.watched_feed(ThreadKey(thread)).is_some_and(|feed| !feed.take_in(piece)) {
+                    let has_gap = node.watched_feed(ThreadKey(thread)).is_some_and(|feed| !feed.take_in(piece));
+                    if has_gap {
                         self.ask_afresh(ThreadKey(thread));
                     }
                 }
