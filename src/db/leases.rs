@@ -28,6 +28,8 @@ pub struct Claim {
     pub epoch: i64,
     /// Whether the last holder stopped without letting go.
     pub taken_over: bool,
+    /// Whether it is another runner's, so that this holder may only close its executions.
+    pub foreign: bool,
 }
 
 /// A thread with work and no live holder.
@@ -57,13 +59,18 @@ fn keys(threads: &[ThreadKey]) -> Param<'static> {
 
 impl Conn<'_> {
     /// The first threads with work for one of `agents`, apart from those that this node is `running`. They are in the
-    /// order of their shares, and then of their waiting.
-    pub async fn claimable(&mut self, agents: &[&str], running: &[ThreadKey]) -> Result<Vec<Waiting>, DbError> {
+    /// order of their shares, and then of their waiting. A terminal is a `runner`, and is given its own alone.
+    pub async fn claimable(
+        &mut self,
+        (runner, agents): (&str, &[&str]),
+        running: &[ThreadKey],
+    ) -> Result<Vec<Waiting>, DbError> {
         let select = sql!(
             "WITH due AS (
                 SELECT key, owner, due, lease_until, lease_node,
                     lease_node IS NOT NULL AND lease_until >= " NOW " AS held
                 FROM holdfast_threads WHERE due IS NOT NULL AND (due = '' OR due IN " (TEXTS "$1") ")
+                    AND (runner = $4 OR (due = '' AND $4 = ''))
              ), placed AS (
                 SELECT *, row_number() OVER (PARTITION BY owner ORDER BY lease_node IS NULL, lease_until, key) AS place
                 FROM due
@@ -71,7 +78,7 @@ impl Conn<'_> {
              SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
              FROM placed WHERE NOT held AND key NOT IN " (NUMBERS "$2") " ORDER BY share, lease_until, key LIMIT $3"
         );
-        let values = params![Param::list(agents.iter().copied()), keys(running), CLAIMS_AT_ONCE];
+        let values = params![Param::list(agents.iter().copied()), keys(running), CLAIMS_AT_ONCE, runner];
         let read = |row: &Row| Ok(Waiting { thread: ThreadKey(row.get(0)?), owner: row.get(1)?, share: row.get(2)? });
         self.all(select, values, read).await
     }
@@ -82,21 +89,21 @@ impl Conn<'_> {
         &mut self,
         thread: ThreadKey,
         node: &NodeId,
-        agents: &[&str],
+        (runner, agents): (&str, &[&str]),
         running: bool,
         lease: Duration,
     ) -> Result<Option<Claim>, DbError> {
         let select = sql!(
-            "SELECT id, folder, lease_epoch, lease_node, owner FROM holdfast_threads
-             WHERE key = $1 AND (due = '' OR due IN " (TEXTS "$2") ")
+            "SELECT id, folder, lease_epoch, lease_node, owner, runner FROM holdfast_threads
+             WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
                 AND (lease_node IS NULL OR ($3 = 0 AND lease_until < " NOW "))" LOCK_OR_SKIP
         );
         let read = |row: &Row| {
             let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
             let (thread_id, folder, owner) = (thread_id(row, 0)?, row.get(1)?, row.get(4)?);
-            Ok(Claim { thread, thread_id, folder, owner, epoch, taken_over })
+            Ok(Claim { thread, thread_id, folder, owner, epoch, taken_over, foreign: row.get::<&str>(5)? != runner })
         };
-        let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running)];
+        let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running), runner];
         let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };
         let update = sql!("UPDATE holdfast_threads SET lease_node = $2, lease_epoch = $3, lease_until = " NOW " + $4 WHERE key = $1");
         self.execute(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;

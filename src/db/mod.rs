@@ -21,6 +21,7 @@ mod open;
 mod signals;
 mod sql;
 mod store;
+mod terminals;
 mod threads;
 
 use std::time::Duration;
@@ -40,6 +41,7 @@ use sql::{Native, params, sql};
 use sqlx::pool::PoolConnection;
 use sqlx::{PgPool, Postgres, Sqlite, SqlitePool};
 pub use store::{Etag, Expect, Expiry, StorePlace, StoreRow, StoreText};
+pub use terminals::TerminalRow;
 pub use threads::{ThreadKey, ThreadRow};
 
 use crate::protocol::{Error, ErrorCode};

@@ -111,6 +111,7 @@ impl Runtime {
                 ));
             }
             let decisions = match_decisions(interrupts, request.decisions)?;
+            this.become_runner(&mut transaction.conn(), (row.thread, &row.execution.thread_id), agent).await?;
             unchanged?;
             let decided = vec![Entry::main(id, Fact::Decided { decisions, by: owner.name().map(Into::into) })];
             let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;

@@ -12,6 +12,7 @@ mod metrics;
 mod paging;
 mod start;
 mod store;
+mod terminal;
 mod threads;
 mod transcript;
 mod users;
@@ -28,6 +29,7 @@ pub use files::Found;
 pub use paging::Paging;
 pub use start::StartRequest;
 pub use store::{NamespaceQuery, NewStoreItem, Precondition, StoreSearch};
+pub use terminal::Kept;
 pub use threads::{NewThread, ThreadPatch};
 pub use watch::Watch;
 
@@ -66,6 +68,8 @@ impl Options {
 #[derive(Clone)]
 pub struct Runtime {
     node: Arc<Node>,
+    /// For a terminal: what it keeps with each thread that it runs.
+    choices: Option<Arc<str>>,
 }
 
 /// A runtime that has been checked, and runs nothing yet.
@@ -82,11 +86,14 @@ pub struct Prepared {
 impl Prepared {
     /// Goes on with whatever was unfinished.
     pub async fn start(self) -> Result<Runtime, String> {
+        self.start_as(String::new(), None).await
+    }
+
+    async fn start_as(self, runner: String, choices: Option<Arc<str>>) -> Result<Runtime, String> {
         self.agents.iter().for_each(agents::log);
         let Self { db, storage, layout, agents, traces, lease, max_running } = self;
-        Ok(Runtime {
-            node: Node::start(db, storage, layout, agents, lease, max_running, Telemetry::new(traces)).await?,
-        })
+        let node = Node::start(db, storage, layout, agents, (lease, max_running), Telemetry::new(traces), runner);
+        Ok(Runtime { node: node.await?, choices })
     }
 }
 

@@ -163,6 +163,7 @@ impl Runtime {
         }
 
         let mut entries = make_way(&before, on_busy, &thread_id)?;
+        self.become_runner(&mut conn, (thread.key, &thread_id), name).await?;
         let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
         chunks.commit(&mut conn, thread.key).await?;
         entries.push(Entry::main(id, Fact::Requested(Arc::new(request))));

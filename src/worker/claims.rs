@@ -35,7 +35,8 @@ impl Node {
     async fn claim_with(&self, conn: &mut Conn<'_>, thread: ThreadKey, slot: Option<Slot>) -> Result<Turn, DbError> {
         let running = self.running.lock().contains_key(&thread);
         let agents = if slot.is_some() { self.agent_names() } else { Vec::new() };
-        Ok(Turn { thread, claim: conn.claim(thread, &self.identity.id, &agents, running, self.lease).await?, slot })
+        let claim = conn.claim(thread, &self.identity.id, (&self.runner, &agents), running, self.lease).await?;
+        Ok(Turn { thread, claim, slot })
     }
 
     pub fn run(self: &Arc<Self>, Turn { thread, claim, slot }: Turn) {
@@ -48,7 +49,7 @@ impl Node {
             return;
         };
         self.slots.note_served(&claim.owner);
-        let (node, yielding) = (self.clone(), slot.is_none());
+        let (node, yielding) = (self.clone(), slot.is_none() || claim.foreign);
         let this =
             Running { epoch: claim.epoch, stop: self.stop_drivers.child_token(), stopped: CancellationToken::new() };
         let mut running = self.running.lock();
@@ -85,7 +86,7 @@ impl Node {
             // Until a slot is free, there is nothing more to learn of those that wait for one.
             let is_stuck = self.slots.is_full() && self.slots.has_backlog();
             let agents = if is_stuck { Vec::new() } else { self.agent_names() };
-            let mut queue = self.db.read().await?.conn().claimable(&agents, &running).await?;
+            let mut queue = self.db.read().await?.conn().claimable((&self.runner, &agents), &running).await?;
             self.slots.sort(&mut queue);
             let (waiting, mut chosen) = (queue.len(), Vec::new());
             for Waiting { thread, share, .. } in queue {

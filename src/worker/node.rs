@@ -36,6 +36,8 @@ pub struct Node {
     pub layout: Arc<Layout>,
     pub agents: BTreeMap<String, Arc<Agent>>,
     pub telemetry: Arc<Telemetry>,
+    /// Empty for a server. A terminal has a name, and runs only the threads that bear it.
+    pub runner: String,
     /// A drain has begun: nothing new is claimed or started.
     pub leaving: CancellationToken,
     /// The drain is over.
@@ -58,9 +60,9 @@ impl Node {
         storage: Storage,
         layout: Arc<Layout>,
         agents: Vec<Agent>,
-        lease: Duration,
-        max_running: usize,
+        (lease, max_running): (Duration, usize),
         telemetry: Telemetry,
+        runner: String,
     ) -> Result<Arc<Self>, String> {
         let identity = Identity::take(&layout.nodes())
             .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes().display()))?;
@@ -72,6 +74,7 @@ impl Node {
             layout,
             agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
             telemetry: Arc::new(telemetry),
+            runner,
             leaving: CancellationToken::new(),
             left: CancellationToken::new(),
             identity,
@@ -101,7 +104,10 @@ impl Node {
         node.every(lease / 4, "renew leases", renewal::renew);
         node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
         node.every(TIDY, "remove expired items", |node| async move { node.purge_expired().await });
-        super::storage::schedule(&node);
+        // A terminal's settings must not decide what becomes of other threads.
+        if node.runner.is_empty() {
+            super::storage::schedule(&node);
+        }
         Ok(node)
     }
 
