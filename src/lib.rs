@@ -16,6 +16,7 @@ mod agent;
 mod auth;
 mod cli;
 mod db;
+mod export;
 mod extension;
 mod http;
 mod journal;

@@ -140,7 +140,8 @@ impl Builder {
             Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING, storage: Default::default() };
         let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
         let tokio = tokio::runtime::Handle::current();
-        Ok(Holdfast(Arc::new(Shared { runtime, tokio, closed: Default::default(), scratch: scratch.into() })))
+        let (scratch, log_dir) = (scratch.into(), crate::export::log_dir());
+        Ok(Holdfast(Arc::new(Shared { runtime, tokio, closed: Default::default(), scratch, log_dir })))
     }
 }
 

@@ -81,7 +81,11 @@ impl Following {
         let refused = |error| Error::refused(error).of(id);
         loop {
             if let Some(event) = self.ready.next() {
-                return Ok(Some(self.pass(event)));
+                let event = self.pass(event);
+                if self.at_rest {
+                    self.follower.holdfast.leave_export(id).await;
+                }
+                return Ok(Some(event));
             }
             if let Some(events) = self.acknowledged.watch.next().await.map_err(refused)? {
                 self.ready = events.into_iter();

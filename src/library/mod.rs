@@ -8,6 +8,7 @@ mod outcome;
 mod run;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ struct Shared {
     tokio: Handle,
     closed: CancellationToken,
     scratch: Mutex<Option<builder::Scratch>>,
+    log_dir: Option<PathBuf>,
 }
 
 impl Holdfast {
@@ -64,7 +66,10 @@ impl Holdfast {
     /// Waits until an execution has ended or paused. It finds one again after a restart, or after its run was dropped.
     pub async fn outcome(&self, execution_id: &str) -> Result<Outcome, Error> {
         self.runtime()?;
-        self.settled(parse_id(execution_id)?, false).await
+        let id = parse_id(execution_id)?;
+        let outcome = self.settled(id, false).await;
+        self.leave_export(id).await;
+        outcome
     }
 
     /// Asks an execution to stop, which it soon does. One that has ended stays as it is.
@@ -104,6 +109,16 @@ impl Holdfast {
                 return outcome.map_err(|error| error.of(id));
             }
             self.runtime().map_err(|error| error.of(id))?;
+        }
+    }
+
+    /// Where `HOLDFAST_LOG_DIR` is set. A run does not fail for its log.
+    async fn leave_export(&self, id: ExecutionId) {
+        let (Some(log_dir), runtime, owner) = (&self.0.log_dir, &self.0.runtime, Owner::keyless()) else { return };
+        let Ok(execution) = runtime.execution(&owner, id, Duration::ZERO, false).await else { return };
+        let thread = execution.thread_id;
+        if let Err(error) = runtime.export(&owner, &thread, log_dir.join(thread.as_str())).await {
+            tracing::warn!(%error, thread_id = %thread, "cannot write to HOLDFAST_LOG_DIR");
         }
     }
 

@@ -5,6 +5,7 @@ mod agents;
 mod checkpoints;
 mod diagnosis;
 mod executions;
+mod export;
 mod files;
 mod input;
 mod live;

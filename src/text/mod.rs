@@ -1,5 +1,6 @@
 //! Files that people write. However an editor saved one, it reads as the same text, or the error says why not.
 
+pub mod harmless;
 pub mod yaml;
 
 use std::fs::{self, OpenOptions};
