@@ -47,7 +47,7 @@ pub fn normal(written: &str) -> Result<String, String> {
     Ok(format!("/{}", components.join("/")))
 }
 
-fn readable_folder(written: &str, base: &Path) -> Result<PathBuf, String> {
+pub fn readable_folder(written: &str, base: &Path) -> Result<PathBuf, String> {
     let path = resolve(written.as_ref(), base)?;
     fs::read_dir(&path).and_then(|_| path.canonicalize()).map_err(|error| match error.kind() {
         ErrorKind::NotFound => {

@@ -5,6 +5,7 @@ use super::{Backing, Definition, Isolation, SandboxConfig, SkillPlace};
 use crate::extension::Code;
 
 pub const GENERAL_PURPOSE: &str = "general-purpose";
+const COPY_DESCRIPTION: &str = "Has your own tools and skills, and a fresh context.";
 
 impl Definition {
     /// Sets the model of this agent and of all below it.
@@ -32,13 +33,18 @@ impl Definition {
         }
     }
 
+    /// Whether it is the `general-purpose` that nobody declared.
+    pub(super) fn is_built_in_copy(&self) -> bool {
+        self.name == GENERAL_PURPOSE && self.description.as_deref() == Some(COPY_DESCRIPTION)
+    }
+
     /// Gives an agent that has no subagents yet the `declared` ones, and `general-purpose`.
     pub(super) fn with_subagents(self, mut declared: Vec<Self>) -> Self {
         let delegates = !self.is_subagent || !declared.is_empty();
         if delegates && !declared.iter().any(|subagent| subagent.name == GENERAL_PURPOSE) {
             declared.push(Self {
                 name: GENERAL_PURPOSE.into(),
-                description: Some("Has your own tools and skills, and a fresh context.".into()),
+                description: Some(COPY_DESCRIPTION.into()),
                 system_prompt: None,
                 is_subagent: true,
                 response_format: None,

@@ -3,19 +3,26 @@
 mod access;
 mod agents;
 mod backup;
+mod client;
 mod demo;
 mod doctor;
 mod init;
 mod listing;
+mod place;
+mod run;
+mod screen;
 mod serve;
 mod settings;
 mod skills;
 mod storage;
+mod threads;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::text::harmless;
 
 /// Runs deep agents: durably, confined, and from one binary.
 #[derive(Parser)]
@@ -29,6 +36,11 @@ struct Cli {
 enum Command {
     /// Serve agents over HTTP
     Serve(settings::Flags),
+    /// Give an agent a task, or talk with it
+    Run(run::Flags),
+    /// List, show, export or delete threads
+    #[command(subcommand)]
+    Threads(threads::Command),
     /// Show an agent at work, through an approval and a killed server
     Demo(demo::Flags),
     /// Write a commented agent.yaml and a sample skill
@@ -46,6 +58,8 @@ enum Command {
     /// List the agents that `--agent` and `use` know by name
     #[command(subcommand)]
     Agents(listing::Agents),
+    /// Print the script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// An error is a sentence for the person at the terminal.
@@ -56,6 +70,8 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(flags) => settings::Settings::load(flags)
             .and_then(|settings| block_on_with(settings.runtime.max_running, serve::run(settings))),
+        Command::Run(flags) => return block_on(run::run(flags)).unwrap_or_else(fail),
+        Command::Threads(command) => block_on(threads::run(command)),
         Command::Demo(flags) => block_on(demo::run(flags)),
         Command::Init(flags) => init::run(flags),
         Command::Doctor(flags) => block_on(doctor::run(flags)),
@@ -63,23 +79,29 @@ pub fn main() -> ExitCode {
         Command::Skills(command) => skills::run(command),
         Command::Tools(command) => listing::tools(command),
         Command::Agents(command) => listing::agents(command),
+        Command::Completions { shell } => completions(shell),
     };
-    outcome.map_or_else(
-        |error| {
-            let _ = writeln!(std::io::stderr(), "holdfast: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    outcome.map_or_else(fail, |()| ExitCode::SUCCESS)
 }
 
-fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+fn fail(error: String) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "holdfast: {}", harmless::printable(&error));
+    ExitCode::FAILURE
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "holdfast", &mut script);
+    screen::put(&script).map(drop)
+}
+
+fn block_on<T>(command: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     block_on_with(0, command)
 }
 
 /// Each running thread may tie up a blocking one while it waits for the bucket. If they could take them all, no request
 /// would be served, and the bucket's name could never be looked up again.
-fn block_on_with(running: usize, command: impl Future<Output = Outcome>) -> Outcome {
+fn block_on_with<T>(running: usize, command: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     const BLOCKING_THREADS: usize = 512;
     let executor = tokio::runtime::Builder::new_multi_thread()
         .enable_all()

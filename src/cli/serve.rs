@@ -70,7 +70,7 @@ fn raise_file_limit() {
     }
 }
 
-fn start_logging(settings: &Settings) {
+pub fn start_logging(settings: &Settings) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);

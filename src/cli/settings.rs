@@ -18,7 +18,7 @@ use crate::agent::nearest;
 use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options};
 use crate::text::read_text;
 
-const DEFAULT_FILE: &str = "holdfast.toml";
+pub const DEFAULT_FILE: &str = "holdfast.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A variable that would do nothing is refused.
 const UNSUPPORTED_VARIABLES: [&str; 1] = ["HOLDFAST_PYTHON"];
@@ -27,22 +27,22 @@ const UNSUPPORTED_VARIABLES: [&str; 1] = ["HOLDFAST_PYTHON"];
 pub struct Flags {
     /// An agent.yaml, its folder, or a name from `agents list`; repeat it to serve several [default: ./agent.yaml, else a built-in agent]
     #[arg(long, value_name = "PATH")]
-    agent: Vec<PathBuf>,
+    pub agent: Vec<PathBuf>,
     /// The model of every agent, such as anthropic:claude-sonnet-4-6
     #[arg(long, value_name = "PROVIDER:NAME")]
-    model: Option<String>,
+    pub model: Option<String>,
     /// Without keys or JWT, a loopback address [default: 127.0.0.1:8080]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// A sqlite:// or postgres:// URL [default: a SQLite file in the data directory]
     #[arg(long, value_name = "URL")]
-    database: Option<String>,
+    pub database: Option<String>,
     /// Where the database and the threads' files are kept [default: holdfast in your data home]
     #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// A file of settings [default: ./holdfast.toml, if it exists]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,

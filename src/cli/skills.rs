@@ -95,7 +95,7 @@ pub fn one_line(text: &str) -> String {
     text.replace(['\n', '\t'], " ")
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

@@ -36,6 +36,7 @@ mod startup;
 mod store_mounts;
 mod story;
 mod subagents;
+mod terminal;
 mod threads;
 mod time_travel;
 mod tokens;

@@ -12,6 +12,7 @@ mod model;
 mod process;
 mod site;
 mod stored;
+mod terminal;
 
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use site::{Site, shell_works};
 pub use stored::{noise, until};
+pub use terminal::Terminal;
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

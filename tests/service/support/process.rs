@@ -42,7 +42,7 @@ impl Process {
         Some(log.split_once(marker)?.1.split_whitespace().next()?.to_owned())
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         let pid = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         kill_process(pid.unwrap(), signal).unwrap();
     }

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::process::Process;
-use super::{Model, Server, environment, say};
+use super::{Model, Server, Terminal, environment, say};
 
 /// The agent is `agent/agent.yaml`, and the data directory `data`. Changes apply from the next start.
 pub struct Site {
@@ -68,7 +68,8 @@ impl Site {
 
     /// A list of `{when, replies}`.
     pub fn script(&mut self, script: Value) -> &mut Self {
-        self.write("agent/script.json", script.to_string());
+        // It is read as YAML, which takes no bare C1 control.
+        self.write("agent/script.json", script.to_string().replace('\u{9b}', r"\u009b"));
         self
     }
 
@@ -130,10 +131,28 @@ impl Site {
 
     /// Runs the binary in the site's folder, with only the site's variables.
     pub fn holdfast(&self, args: &[&str]) -> Process {
+        Process::spawn(self.command(args))
+    }
+
+    /// The same in a pseudo-terminal.
+    pub fn terminal(&self, args: &[&str]) -> Terminal {
+        Terminal::spawn(self.command(args))
+    }
+
+    /// Runs a line of the shell, in which `holdfast` is the binary.
+    pub fn shell(&self, line: &str) -> Process {
+        let mut command = Command::new("/bin/sh");
+        let script = format!("holdfast() {{ \"$0\" \"$@\"; }}; {line}");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_holdfast")]);
+        command.current_dir(self.path("")).env_clear().envs(&self.variables);
+        Process::spawn(command)
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
         let mut words = self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_holdfast")]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(args).current_dir(self.path("")).env_clear().envs(&self.variables);
-        Process::spawn(command)
+        command
     }
 
     /// Serves the agent. A second server shares the first one's database and files.

@@ -1,0 +1,88 @@
+//! An execution's events as one stream, through pauses, broken connections and a server's restart.
+
+use std::time::{Duration, Instant};
+
+use axum::http::{Method, StatusCode, header};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::Value;
+use sse_stream::{Sse, SseStream};
+
+use super::{Answer, Api, Refusal, UNREACHABLE, escaped};
+
+/// How long a server may stay away.
+const OUTAGE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_millis(250);
+const ACCEPT: (&str, &str) = ("accept", "text/event-stream");
+
+/// Each stored event comes once. After a break, live text may come again, with its `offset`.
+pub type Events = BoxStream<'static, Result<Value, Refusal>>;
+
+struct Reader {
+    api: Api,
+    execution: String,
+    connection: Option<BoxStream<'static, Result<Sse, String>>>,
+    last_id: Option<String>,
+}
+
+impl Api {
+    /// Starts an execution, and gives its id.
+    pub async fn start(&self, body: Value) -> Result<(String, Events), Refusal> {
+        let answer = self.in_time(self.send(Method::POST, "/executions", &[ACCEPT], Some(body))).await?;
+        let location = answer.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
+        let id = location.and_then(|path| path.rsplit('/').next()).map(str::to_owned);
+        let id = id.ok_or_else(|| self.unreachable("its answer names no execution"))?;
+        Ok((id.clone(), self.events(id, Some(answer))))
+    }
+
+    /// From the execution's start.
+    pub fn watch(&self, execution: &str) -> Events {
+        self.events(execution.into(), None)
+    }
+
+    fn events(&self, execution: String, answer: Option<Answer>) -> Events {
+        let reader = Reader { api: self.clone(), execution, connection: answer.map(parse), last_id: None };
+        let step = |mut reader: Reader| async move { Ok(reader.next().await?.map(|event| (event, reader))) };
+        stream::try_unfold(reader, step).boxed()
+    }
+}
+
+fn parse(answer: Answer) -> BoxStream<'static, Result<Sse, String>> {
+    SseStream::from_bytes_stream(answer.body).map_err(|error| error.to_string()).boxed()
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<Value>, Refusal> {
+        // The stream of a start ends at the first pause, so one break is no reason to wait.
+        let (mut pause, mut away_since) = (Duration::ZERO, None);
+        loop {
+            if let Some(connection) = &mut self.connection {
+                while let Some(Ok(Sse { id, data, .. })) = connection.next().await {
+                    self.last_id = id.or(self.last_id.take());
+                    if let Some(event) = data.and_then(|data| serde_json::from_str(&data).ok()).filter(Value::is_object)
+                    {
+                        return Ok(Some(event));
+                    }
+                }
+            }
+            self.connection = None;
+            tokio::time::sleep(std::mem::replace(&mut pause, RETRY)).await;
+            match self.connect().await {
+                Ok(answer) if answer.status == StatusCode::NO_CONTENT => return Ok(None),
+                Ok(answer) => (self.connection, away_since) = (Some(parse(answer)), None),
+                Err(refusal) => {
+                    let may_pass = matches!(&*refusal.code, UNREACHABLE | "unavailable" | "rate_limited");
+                    if !may_pass || away_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE {
+                        return Err(refusal);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Answer, Refusal> {
+        let path = format!("/executions/{}/events", escaped(&self.execution));
+        let headers = [ACCEPT, ("last-event-id", self.last_id.as_deref().unwrap_or("0"))];
+        self.api.in_time(self.api.send(Method::GET, &path, &headers, None)).await
+    }
+}

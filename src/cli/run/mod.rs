@@ -1,0 +1,58 @@
+//! `holdfast run`: one task, or a conversation. Both are clients of the HTTP API, here or on a server.
+
+mod approval;
+mod card;
+mod choices;
+mod commands;
+mod conversation;
+mod flags;
+mod keyboard;
+mod once;
+mod opening;
+mod progress;
+mod session;
+mod signals;
+mod turn;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+pub use flags::Flags;
+use keyboard::Keyboard;
+use session::Session;
+use signals::Signals;
+
+use super::Outcome;
+use super::screen::Screen;
+
+const DECISION_NEEDED: u8 = 3;
+/// As a shell reports Ctrl-C.
+const CANCELLED: u8 = 130;
+
+/// The ways to and from the person.
+struct Console {
+    screen: Screen,
+    /// `None` where nobody can be asked.
+    keyboard: Option<Keyboard>,
+    signals: Signals,
+}
+
+pub async fn run(flags: Flags) -> Outcome<ExitCode> {
+    let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    flags.place.start_logging()?;
+    let has_task = flags.prompt.is_some() || flags.json || !flags.decide.is_empty();
+    let at_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    let interactive = flags.interactive || (at_terminal && !has_task);
+    let screen = if interactive { Screen::stdout() } else { Screen::stderr() };
+    let keyboard = Keyboard::attended(&screen).filter(|_| !flags.json);
+
+    let Some(session) = signals.unless_stopped(Session::open(&flags)).await else { return Ok(CANCELLED.into()) };
+    let (mut session, mut console) = (session?, Console { screen, keyboard, signals });
+    let outcome = match interactive {
+        true => conversation::run(&mut session, &mut console, &flags).await,
+        false => once::run(&session, &mut console, &flags).await,
+    };
+    console.screen.settle();
+    session.close().await;
+    outcome
+}

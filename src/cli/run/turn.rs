@@ -1,0 +1,205 @@
+//! Follows one execution to its end, or to a pause that nobody here can answer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::Console;
+use super::approval::{Dialogue, Undecided, allows};
+use super::progress::Progress;
+use super::session::Session;
+use crate::cli::Outcome;
+use crate::cli::client::{Events, escaped, list, text};
+use crate::cli::screen::{self, Tone};
+use crate::protocol::Decision;
+use crate::text::harmless;
+
+const TICK: Duration = Duration::from_millis(100);
+/// After a cancel, the wait for the execution's end.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Output {
+    /// Events as lines of JSON on standard output.
+    Json,
+    /// Progress, without the answer.
+    Progress,
+    /// Progress, with every reply as it comes.
+    Streamed,
+}
+
+pub enum End {
+    /// With the answer, and whether it is on the screen.
+    Completed(String, bool),
+    Failed(String),
+    Paused(Vec<Value>),
+    Cancelled,
+}
+
+pub struct Turn<'a> {
+    session: &'a Session,
+    console: &'a mut Console,
+    output: Output,
+    progress: Progress,
+    /// The execution's route.
+    path: String,
+    /// The pause at which a turn was joined. What came before it has been seen.
+    joined_at: Option<Value>,
+    /// From the command line, for that pause.
+    given: Vec<(String, Decision)>,
+    /// Once it has been cancelled, when to stop waiting for that.
+    deadline: Option<Instant>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(session: &'a Session, console: &'a mut Console, output: Output) -> Self {
+        let (progress, (path, joined_at, given, deadline)) =
+            (Progress::new(output == Output::Streamed), Default::default());
+        Self { session, console, output, progress, path, joined_at, given, deadline }
+    }
+
+    pub async fn start(self, input: &str) -> Outcome<End> {
+        let Session { api, thread, agent, .. } = self.session;
+        // A signal waits for this, since only an execution that is known can be cancelled.
+        let (id, events) = api.start(json!({"input": input, "thread_id": thread, "agent": agent})).await?;
+        self.follow(&id, events).await
+    }
+
+    /// Goes on with an execution that is unfinished.
+    pub async fn join(mut self, execution: &Value, decisions: Vec<(String, Decision)>) -> Outcome<End> {
+        if execution["status"] == "interrupted" {
+            self.joined_at = Some(execution["interrupts"][0]["id"].clone());
+        } else {
+            let Console { screen, signals, .. } = &mut *self.console;
+            let Some(taken) = signals.unless_stopped(self.session.take_over(screen)).await else {
+                return Ok(End::Cancelled);
+            };
+            taken?;
+        }
+        self.given = decisions;
+        let (id, api) = (text(&execution["id"]), &self.session.api);
+        self.follow(id, api.watch(id)).await
+    }
+
+    async fn follow(mut self, id: &str, mut events: Events) -> Outcome<End> {
+        self.path = format!("/executions/{}", escaped(id));
+        let end =
+            self.read(&mut events).await.map_err(|why| format!("{why}\nTo go on: {}", self.session.resume_command()));
+        self.console.screen.settle();
+        if self.output != Output::Json && matches!(end, Ok(End::Completed(..))) {
+            self.sum_up().await;
+        }
+        let Console { screen, signals, .. } = self.console;
+        if end.is_ok() {
+            signals.unless_stopped(self.session.leave_export(screen)).await;
+        }
+        end
+    }
+
+    async fn read(&mut self, events: &mut Events) -> Outcome<End> {
+        let mut ticks = interval_at(Instant::now() + 3 * TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let end = tokio::select! {
+                event = events.next() => self.take(event.ok_or("the events ended before the execution did")??).await?,
+                () = self.console.signals.next() => self.cancel().await?,
+                now = ticks.tick() => {
+                    if self.output != Output::Json {
+                        self.progress.tick(&mut self.console.screen);
+                    }
+                    self.deadline.filter(|deadline| now > *deadline).map(|_| End::Cancelled)
+                }
+            };
+            if let Some(end) = end {
+                return Ok(end);
+            }
+        }
+    }
+
+    async fn take(&mut self, mut event: Value) -> Outcome<Option<End>> {
+        self.joined_at.take_if(|first| *first == event["interrupts"][0]["id"]);
+        if self.joined_at.is_none() && self.output == Output::Json {
+            event["thread_id"] = self.session.thread.as_str().into();
+            let written = screen::put(harmless::json(&format!("{event}\n")).as_bytes());
+            if written != Ok(true) && self.deadline.is_none() {
+                self.cancel().await?;
+                written?;
+            }
+        } else if self.joined_at.is_none() {
+            self.progress.show(&mut self.console.screen, &event);
+        }
+        Ok(match text(&event["type"]) {
+            "execution_completed" => {
+                let output = text(&event["output"]);
+                Some(End::Completed(output.into(), self.output == Output::Streamed && output == self.progress.said))
+            }
+            "execution_failed" => Some(End::Failed(text(&event["error"]["message"]).into())),
+            "execution_cancelled" => Some(End::Cancelled),
+            "execution_interrupted" if self.joined_at.is_none() && self.deadline.is_none() => {
+                self.pause(list(&event["interrupts"])).await?
+            }
+            _ => None,
+        })
+    }
+
+    /// The second time, it gives up waiting.
+    async fn cancel(&mut self) -> Outcome<Option<End>> {
+        if self.deadline.replace(Instant::now() + CANCEL_PATIENCE).is_some() {
+            return Ok(Some(End::Cancelled));
+        }
+        let path = format!("{}/cancel?wait=0", self.path);
+        match self.console.signals.unless_stopped(self.session.api.post(&path, json!({}))).await {
+            Some(Ok(_)) => Ok(None),
+            Some(Err(refusal)) => Err(format!("the turn was not cancelled: {}", refusal.detail)),
+            None => Ok(Some(End::Cancelled)),
+        }
+    }
+
+    async fn pause(&mut self, interrupts: &[Value]) -> Outcome<Option<End>> {
+        // A replay also holds the pauses that have been answered.
+        let (api, mut decisions) = (&self.session.api, BTreeMap::from_iter(std::mem::take(&mut self.given)));
+        let first = interrupts.first().map(|interrupt| &interrupt["id"]);
+        if decisions.is_empty() && Some(&api.get(&self.path).await?["interrupts"][0]["id"]) != first {
+            return Ok(None);
+        }
+        let (is_given, asked) = (!decisions.is_empty(), Instant::now());
+        for (place, interrupt) in interrupts.iter().enumerate().filter(|_| !is_given) {
+            let Console { screen, keyboard, signals } = &mut *self.console;
+            let decision = match keyboard {
+                _ if self.session.auto_approve && allows(interrupt, "approve") => Ok(Decision::Approve {}),
+                None => Err(Undecided::Later),
+                Some(keyboard) => {
+                    self.progress.note_card(interrupt);
+                    Dialogue { screen, keyboard, signals }.decide(interrupt, (place, interrupts.len())).await
+                }
+            };
+            match decision {
+                Ok(decision) => decisions.insert(text(&interrupt["id"]).into(), decision),
+                Err(Undecided::Later) => return Ok(Some(End::Paused(interrupts.into()))),
+                Err(Undecided::Cancel) => return self.cancel().await,
+                Err(Undecided::Failed(why)) => return Err(why),
+            };
+        }
+        self.progress.began += asked.elapsed();
+        match api.post(&format!("{}/resume", self.path), json!({"decisions": decisions})).await {
+            Ok(_) => {}
+            Err(refusal) if !is_given && matches!(&*refusal.code, "not_interrupted" | "invalid_decisions") => {
+                self.console.screen.line(Tone::Warn, &format!("It was answered elsewhere: {}", refusal.detail));
+            }
+            Err(refusal) => return Err(refusal.into()),
+        }
+        Ok(None)
+    }
+
+    async fn sum_up(&mut self) {
+        let Ok(execution) = self.session.api.get(&self.path).await else { return };
+        let [input, output] = ["input_tokens", "output_tokens"].map(|it| execution["usage"][it].as_u64().unwrap_or(0));
+        if input + output > 0 {
+            let seconds = self.progress.began.elapsed().as_secs_f32();
+            self.console.screen.line(Tone::Dim, &format!("{seconds:.1}s · {input} tokens in, {output} out"));
+        }
+    }
+}

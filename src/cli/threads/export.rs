@@ -1,0 +1,24 @@
+//! Gathers a thread over the API for an [export](crate::export).
+
+use std::path::PathBuf;
+
+use crate::cli::Outcome;
+use crate::cli::client::{Api, escaped, text};
+use crate::export::{Export, spool};
+use crate::protocol::ThreadId;
+use crate::runtime::blocking;
+
+/// The messages and the files are those of one checkpoint, even while the thread runs.
+pub async fn export(api: &Api, id: &ThreadId, folder: PathBuf) -> Outcome {
+    let thread = api.get(&format!("/threads/{id}")).await?;
+    let last = api.all(&format!("/threads/{id}/checkpoints")).await?.pop().unwrap_or_default();
+    let at = format!("checkpoint={}", escaped(text(&last["id"])));
+    let messages = api.all(&format!("/threads/{id}/messages?{at}")).await?;
+    let workspace = match api.download(&format!("/threads/{id}/archive?{at}")).await {
+        Ok(answer) => Some(spool(answer.body).await?),
+        // It has no checkpoints, so it is not the thread's own.
+        Err(refusal) if refusal.code == "invalid_request" => None,
+        Err(refusal) => return Err(refusal.into()),
+    };
+    blocking(move || Export { thread, messages, workspace }.write(&folder)).await
+}

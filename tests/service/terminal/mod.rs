@@ -1,0 +1,42 @@
+//! `holdfast run` and `holdfast threads`, through pipes and a pseudo-terminal, in process and against a server.
+
+mod beside;
+mod conversation;
+mod flags;
+mod once;
+mod threads;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// `holdfast run` with the site's agent, on [`THREAD`].
+fn run<'a>(more: &[&'a str]) -> Vec<&'a str> {
+    [&["run", "--agent", "agent", "--thread", THREAD], more].concat()
+}
+
+/// The standard output of a line of the shell, which must succeed.
+#[track_caller]
+fn output(site: &Site, line: &str) -> String {
+    let exit = site.shell(line).exit();
+    assert_eq!(exit.code, Some(0), "{exit:?}");
+    exit.stdout
+}
+
+/// The messages of [`THREAD`], each as `role: content`.
+fn transcript(site: &Site) -> Vec<String> {
+    let shown: Value = serde_json::from_str(&output(site, "holdfast threads show main --json")).unwrap();
+    list(&shown["messages"]).iter().map(|it| format!("{}: {}", text(&it["role"]), text(&it["content"]))).collect()
+}
+
+/// The command that a pause prints for deciding without a terminal.
+fn deciding_command(stderr: &str) -> &str {
+    stderr.lines().find(|line| line.contains(" --decide ")).expect(stderr)
+}
+
+fn catalog() -> Value {
+    json!(
+        ["first", "second"]
+            .map(|name| json!({"name": name, "description": "Echoes.", "command": ["cat"], "tags": [name]}))
+    )
+}
