@@ -92,11 +92,13 @@ impl Relay {
                 (watched, asked_for_all) = (node.watched_elsewhere(), Instant::now());
                 self.wanted.lock().retain(|_, interest| interest.until > asked_for_all);
             }
-            let asks = [(lacking, true), (watched, false)].into_iter().flat_map(|(threads, afresh)| {
+            let asks = [(&lacking, true), (&watched, false)].into_iter().flat_map(|(threads, afresh)| {
                 let ask = |some: &[ThreadKey]| Message::Ask { threads: some.iter().map(|it| it.0).collect(), afresh };
                 threads.chunks(THREADS_IN_AN_ASK).map(ask).collect::<Vec<_>>()
             });
-            self.send(asks.map(|ask| self.encode(&ask)).collect()).await;
+            if !self.send(asks.map(|ask| self.encode(&ask)).collect()).await {
+                self.lacking.lock().extend(lacking);
+            }
         }
     }
 
@@ -111,6 +113,8 @@ impl Relay {
 
     async fn listen_until_cut(&self, node: &Node) -> Result<std::convert::Infallible, DbError> {
         let mut listener = self.signals.listen().await?;
+        // Both pieces and asks for the text so far may have been missed.
+        self.wanted.lock().clear();
         node.watched_elsewhere().into_iter().for_each(|thread| self.ask_afresh(thread));
         loop {
             let heard = listener.next().await?;
@@ -167,7 +171,10 @@ impl Relay {
                 if std::mem::replace(told, head) < head {
                     messages.push(self.encode(&Message::Head { thread: thread.0, head }));
                 }
-                self.send(messages).await;
+                if !self.send(messages).await {
+                    // The next ask then counts as a first one.
+                    self.wanted.lock().remove(&thread);
+                }
             }
             if is_last {
                 return;
@@ -214,11 +221,9 @@ impl Relay {
         format!("{} {}", self.node.0, serde_json::json!(message))
     }
 
-    async fn send(&self, messages: Vec<String>) {
-        if !messages.is_empty()
-            && let Err(error) = self.signals.send(&messages).await
-        {
-            tracing::debug!(%error, "cannot reach other nodes");
-        }
+    /// Gives whether they went.
+    async fn send(&self, messages: Vec<String>) -> bool {
+        let failed = |error: &DbError| tracing::debug!(%error, "cannot reach other nodes");
+        messages.is_empty() || self.signals.send(&messages).await.inspect_err(failed).is_ok()
     }
 }
