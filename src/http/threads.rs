@@ -3,9 +3,10 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::checkpoints::PastPaging;
 use super::extract::{Body, Path, Query, thread_id};
 use super::{Routes, Shared};
 use crate::protocol::{Error, Message, Owner, Page, Thread, ThreadId};
@@ -68,15 +69,30 @@ async fn delete_thread(State(app): Shared, owner: Owner, Path(id): Path<String>)
     app.runtime.delete_thread(owner, thread_id(&id)?).await.map(|()| StatusCode::NO_CONTENT)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Span {
+    /// Leave out the messages that came before this checkpoint.
+    from: Option<String>,
+    /// Read the past.
+    checkpoint: Option<String>,
+    /// The most items to give. The default is 100.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<i64>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
 /// List a thread's messages, oldest first
-#[utoipa::path(get, path = "/threads/{id}/messages", tag = "threads", params(("id" = ThreadId, Path), PastPaging),
+#[utoipa::path(get, path = "/threads/{id}/messages", tag = "threads", params(("id" = ThreadId, Path), Span),
     responses((status = OK, description = "A page of messages", body = Page<Message>)))]
 async fn list_messages(
     State(app): Shared,
     owner: Owner,
     Path(id): Path<String>,
-    Query(query): Query<PastPaging>,
+    Query(Span { from, checkpoint, limit, cursor }): Query<Span>,
 ) -> Result<Json<Page<Message>>, Error> {
-    let (checkpoint, paging) = query.split();
-    app.runtime.messages(&owner, &thread_id(&id)?, checkpoint.as_deref(), &paging).await.map(Json)
+    let span = (from.as_deref(), checkpoint.as_deref());
+    app.runtime.messages(&owner, &thread_id(&id)?, span, &Paging { limit, cursor }).await.map(Json)
 }

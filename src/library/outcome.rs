@@ -120,6 +120,8 @@ impl Message {
             tool_calls: Vec::new(),
             tool_call_id: None,
             status: None,
+            execution_id: None,
+            checkpoint_id: None,
         }
     }
 

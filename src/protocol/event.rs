@@ -17,6 +17,8 @@ pub struct Event {
     pub execution_id: ExecutionId,
     /// Null for the main agent.
     pub subagent_name: Option<String>,
+    /// The `task` call that began the subagent. Null for the main agent.
+    pub parent_tool_call_id: Option<String>,
     /// Where the event is stored. A live one is not.
     #[serde(skip)]
     pub position: Option<Position>,

@@ -24,6 +24,12 @@ pub struct Message {
     pub tool_call_id: Option<String>,
     /// For a tool message.
     pub status: Option<ResultStatus>,
+    /// In a thread's messages: the execution that added it. A result that a rewind added has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub execution_id: Option<String>,
+    /// In a thread's messages: the first checkpoint that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_id: Option<String>,
 }
 
 /// Who said a message.
@@ -144,7 +150,17 @@ impl Message {
     }
 
     fn new(id: String, role: Role, content: Content) -> Self {
-        Self { id, role, content, reasoning: None, tool_calls: Vec::new(), tool_call_id: None, status: None }
+        Self {
+            id,
+            role,
+            content,
+            reasoning: None,
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            status: None,
+            execution_id: None,
+            checkpoint_id: None,
+        }
     }
 }
 

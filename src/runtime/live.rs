@@ -9,26 +9,36 @@ use crate::worker::{LiveKind, LiveText};
 
 #[derive(Default)]
 pub(super) struct LiveTexts {
-    /// Each with how much of it was sent.
-    open: Vec<(Arc<LiveText>, usize)>,
+    open: Vec<Followed>,
     /// Each agent's last entry that ended a text. The journal can overtake the pieces that come from another node.
     ended: HashMap<FrameId, Position>,
     taken_over: Position,
 }
 
+struct Followed {
+    live: Arc<LiveText>,
+    /// How much of it was sent.
+    sent: usize,
+    parent_call: Option<String>,
+}
+
 impl LiveTexts {
+    pub fn follow(&mut self, live: Arc<LiveText>, parent_call: Option<String>) {
+        self.open.push(Followed { live, sent: 0, parent_call });
+    }
+
     /// Adds an event for each text that has grown.
-    pub fn flush(&mut self, begun: impl Iterator<Item = Arc<LiveText>>, events: &mut Vec<Event>) {
-        self.open.extend(begun.map(|text| (text, 0)));
-        self.open.retain_mut(|(live, sent)| {
+    pub fn flush(&mut self, events: &mut Vec<Event>) {
+        self.open.retain_mut(|followed| {
+            let live = &followed.live;
             let ended = self.ended.get(&live.source.frame).copied().unwrap_or_default().max(self.taken_over);
             if live.is_relayed && live.after < ended {
                 live.finish();
                 return false;
             }
-            let (finished, text) = (live.is_finished(), live.since(*sent));
-            events.extend(delta(live, sent, text));
-            !finished || live.is_relayed
+            let (finished, text) = (live.is_finished(), live.since(followed.sent));
+            events.extend(delta(followed, text));
+            !finished || followed.live.is_relayed
         });
     }
 
@@ -46,18 +56,19 @@ impl LiveTexts {
 
     fn complete(&mut self, id: &str, whole: impl FnOnce() -> String, events: &mut Vec<Event>) {
         let is_it = |live: &LiveText| live.is_relayed && live.source.kind == LiveKind::Message && live.source.id == id;
-        if let Some((live, sent)) = self.open.iter_mut().find(|(live, _)| is_it(live)) {
+        if let Some(followed) = self.open.iter_mut().find(|it| is_it(&it.live)) {
             // Middleware may have rewritten it.
-            let rest = whole().strip_prefix(&live.since(0)[..*sent]).unwrap_or_default().to_owned();
-            events.extend(delta(live, sent, rest));
+            let rest = whole().strip_prefix(&followed.live.since(0)[..followed.sent]).unwrap_or_default().to_owned();
+            events.extend(delta(followed, rest));
         }
     }
 }
 
-fn delta(LiveText { source, .. }: &LiveText, sent: &mut usize, text: String) -> Option<Event> {
+fn delta(Followed { live, sent, parent_call }: &mut Followed, text: String) -> Option<Event> {
     if text.is_empty() {
         return None;
     }
+    let source = &live.source;
     let (id, offset) = (source.id.clone(), *sent);
     *sent += text.len();
     let body = match source.kind {
@@ -65,5 +76,11 @@ fn delta(LiveText { source, .. }: &LiveText, sent: &mut usize, text: String) -> 
         LiveKind::Reasoning => EventBody::ReasoningDelta { message_id: id, text, offset },
         LiveKind::ToolOutput => EventBody::ToolOutputDelta { tool_call_id: id, text, offset },
     };
-    Some(Event { body, execution_id: source.execution, subagent_name: source.subagent.clone(), position: None })
+    Some(Event {
+        body,
+        execution_id: source.execution,
+        subagent_name: source.subagent.clone(),
+        parent_tool_call_id: parent_call.clone(),
+        position: None,
+    })
 }

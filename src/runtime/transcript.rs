@@ -30,15 +30,18 @@ impl std::fmt::Display for Place {
 }
 
 impl Runtime {
-    /// The main conversation, oldest first, as it is or as it was at a checkpoint.
+    /// The main conversation, oldest first, as it is or as it was at a checkpoint, less what came before `from`.
     pub async fn messages(
         &self,
         owner: &Owner,
         id: &ThreadId,
-        checkpoint: Option<&str>,
+        (from, checkpoint): (Option<&str>, Option<&str>),
         paging: &Paging,
     ) -> Result<Page<Message>, Error> {
-        let (after, limit) = (paging.cursor(Place::parse)?.unwrap_or_default(), paging.limit()?);
+        let invalid = || Error::invalid("from is not the id of a checkpoint");
+        let from = from.map(|from| Position::of_checkpoint(from).ok_or_else(invalid)).transpose()?;
+        let start = from.filter(|from| from.0 > 0).map(|from| Place(from.previous(), usize::MAX));
+        let (after, limit) = (paging.cursor(Place::parse)?.or(start).unwrap_or_default(), paging.limit()?);
         let thread = self.thread_at(owner, id, checkpoint).await?;
         let lineage = self.lineage(thread.key, thread.head).await?;
         paging.page(self.read_messages(thread.key, &lineage, after, limit as usize + 1).await?)
@@ -104,7 +107,11 @@ impl Runtime {
                 let batch = self.read_batch(thread, MESSAGE_KINDS, &mut range).await?;
                 for Recorded { position, entry, .. } in batch.into_iter().filter(|it| it.entry.frame == FrameId::MAIN) {
                     let messages = self.messages_of(thread, entry.fact).await?.into_iter().enumerate();
-                    let placed = messages.map(|(index, message)| (Place(position, index), message));
+                    let placed = messages.map(|(index, message)| {
+                        let execution_id = entry.execution.map(|id| id.to_string());
+                        let checkpoint_id = Some(position.checkpoint_id());
+                        (Place(position, index), Message { execution_id, checkpoint_id, ..message })
+                    });
                     found.extend(placed.filter(|(place, _)| *place > after));
                 }
             }

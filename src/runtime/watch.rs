@@ -27,7 +27,8 @@ pub struct Watch {
     texts: LiveTexts,
     /// The last reply, which holds the names and arguments of the calls that follow it.
     reply: Option<Arc<Recorded>>,
-    subagents: HashMap<FrameId, String>,
+    /// Each one's name, and the call that began it.
+    subagents: HashMap<FrameId, (String, String)>,
     _counted: Subscriber,
 }
 
@@ -64,8 +65,13 @@ impl Watch {
         while !self.ended && events.len() < PAGE as usize {
             // In this order: a text is whole before the entry that ends it is committed.
             let entry = self.next_entry().await?;
-            let begun = self.subscription.take_texts(self.cursor).into_iter();
-            self.texts.flush(begun.filter(|text| text.source.execution == self.execution), &mut events);
+            for text in self.subscription.take_texts(self.cursor) {
+                if text.source.execution == self.execution {
+                    let parent_call = self.subagent(text.source.frame).await?.map(|(_, call)| call);
+                    self.texts.follow(text, parent_call);
+                }
+            }
+            self.texts.flush(&mut events);
             match entry {
                 Some(entry) => {
                     self.texts.close(&entry, &mut events);
@@ -110,22 +116,23 @@ impl Watch {
             }
             _ => {}
         }
-        let subagent_name = self.subagent(recorded.entry.frame).await?;
+        let (subagent_name, parent_tool_call_id) = self.subagent(recorded.entry.frame).await?.unzip();
         let reply = match self.reply.as_ref().map(|known| &known.entry.fact) {
             Some(Fact::ModelReplied { reply, .. }) => Some(reply),
             _ => None,
         };
-        let event = |body| Event { body, execution_id: self.execution, subagent_name, position: Some(self.cursor) };
+        let (execution_id, position) = (self.execution, Some(self.cursor));
+        let event = |body| Event { body, execution_id, subagent_name, parent_tool_call_id, position };
         Ok(event_of(&recorded.entry.fact, reply).map(event))
     }
 
-    async fn subagent(&mut self, frame: FrameId) -> Result<Option<String>, Error> {
+    async fn subagent(&mut self, frame: FrameId) -> Result<Option<(String, String)>, Error> {
         if frame != FrameId::MAIN
             && !self.subagents.contains_key(&frame)
-            && let Some(Fact::Delegated { mut agent, .. }) =
+            && let Some(Fact::Delegated { mut agent, call_id, .. }) =
                 self.fetch(Position(frame.0)).await?.map(|it| it.entry.fact)
         {
-            self.subagents.extend(agent.pop().map(|name| (frame, name)));
+            self.subagents.extend(agent.pop().map(|name| (frame, (name, call_id))));
         }
         Ok(self.subagents.get(&frame).cloned())
     }
