@@ -42,6 +42,7 @@ pub async fn run(settings: Settings) -> Outcome {
     }
     let runtime = opening.start().await?;
     info!(database, "listening on http://{address}");
+    info!("the console is at http://{address}/");
 
     let drained = async {
         signals.next().await;

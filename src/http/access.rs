@@ -15,11 +15,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 
-use super::{guard, sse};
+use super::{console, guard, sse};
 use crate::auth::{Proven, RateLimit, Users, unauthorized};
 use crate::protocol::{Error, ErrorCode, Owner};
 
-/// The paths that need no key.
+/// The paths that need no key, besides the console's files.
 pub const OPEN: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
 pub const KEY_HEADER: &str = "X-Api-Key";
 const EXPOSED: [HeaderName; 6] = [
@@ -58,7 +58,7 @@ async fn admit(State(access): State<Arc<Access>>, mut request: Request, next: Ne
     if !access.users.exist() {
         guard::check(request.headers(), &access.cors_origins).map_err(|why| Error::new(ErrorCode::Forbidden, why))?;
     }
-    if OPEN.contains(&request.uri().path()) {
+    if OPEN.contains(&request.uri().path()) || console::find(request.uri().path()).is_some() {
         return Ok(next.run(request).await);
     }
     let Proven { owner, remaining } = match access.users.exist() {

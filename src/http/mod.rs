@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod checkpoints;
+mod console;
 mod executions;
 mod extract;
 mod files;
@@ -62,6 +63,7 @@ fn lingering(router: Router) -> Router {
 
 fn api(runtime: Runtime, heartbeat: Duration) -> Router {
     Router::from(routes())
+        .merge(console::routes())
         .fallback(async |uri: Uri| {
             Error::not_found(format!("there is no route {:.200}; see /openapi.json", uri.path()))
         })

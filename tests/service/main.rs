@@ -15,6 +15,7 @@ mod cancels;
 mod chaos;
 mod checkpoints;
 mod commands;
+mod console;
 mod containers;
 mod conversations;
 mod crashes;

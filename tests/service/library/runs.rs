@@ -95,6 +95,11 @@ async fn a_nested_router_keeps_its_guard_unless_asked() {
         let request = Request::get(format!("/{at}/api/v1/threads")).header("host", host).body(Body::empty()).unwrap();
         assert_eq!(app.clone().oneshot(request).await.unwrap().status(), status, "{at} {host}");
     }
+
+    let get = |path| app.clone().oneshot(Request::get(path).body(Body::empty()).unwrap());
+    let page = axum::body::to_bytes(get("/b").await.unwrap().into_body(), usize::MAX).await.unwrap();
+    assert!(String::from_utf8_lossy(&page).contains(r#"src="./b/console/src/main.js""#));
+    assert_eq!(get("/b/console/src/main.js").await.unwrap().status(), 200);
 }
 
 #[tokio::test]

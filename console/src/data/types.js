@@ -1,0 +1,111 @@
+// What the console reads of the API. openapi/holdfast.json has the rest.
+
+/**
+ * @typedef {Record<string, unknown>} Args
+ * @typedef {{id: string, name: string, args: Args}} ToolCall
+ * @typedef {{type: 'text', text: string} | {type: 'image' | 'file', media_type: string, data: string}} Block
+ * @typedef {{content: string, status: 'pending' | 'in_progress' | 'completed'}} Todo
+ * @typedef {'approve' | 'edit' | 'reject' | 'respond'} DecisionKind
+ * @typedef {{type: DecisionKind, args?: Args, message?: string}} Decision
+ * @typedef {{path: string, kind: 'file' | 'folder' | 'link' | 'other', size: number}} FileInfo
+ * @typedef {{path: string, change: string, kind: string, patch: string | null}} FileDiff
+ */
+
+/**
+ * @typedef {object} Message
+ * @property {string} id
+ * @property {'user' | 'assistant' | 'tool'} role
+ * @property {string | Block[]} content
+ * @property {string} [reasoning]
+ * @property {ToolCall[]} tool_calls
+ * @property {string | null} [tool_call_id]
+ * @property {'ok' | 'error' | null} [status]
+ * @property {string} [execution_id]
+ * @property {string} [checkpoint_id]
+ */
+
+/**
+ * @typedef {object} Thread
+ * @property {string} id
+ * @property {string | null} agent
+ * @property {'idle' | 'busy' | 'interrupted'} status
+ * @property {Args} metadata
+ * @property {string} created_at
+ * @property {string} updated_at
+ */
+
+/**
+ * @typedef {object} Interrupt
+ * @property {string} id
+ * @property {'approval' | 'question'} kind
+ * @property {string} tool_call_id
+ * @property {string} name
+ * @property {Args} args
+ * @property {string | null} subagent_name
+ * @property {DecisionKind[]} allowed_decisions
+ * @property {string | null} preview
+ */
+
+/**
+ * @typedef {object} Execution
+ * @property {string} id
+ * @property {string} thread_id
+ * @property {string} agent
+ * @property {'queued' | 'running' | 'interrupted' | 'completed' | 'failed' | 'cancelled'} status
+ * @property {Interrupt[]} interrupts
+ * @property {{code: string, message: string} | null} error
+ * @property {{input_tokens: number, output_tokens: number}} usage
+ * @property {string | null} checkpoint_id
+ * @property {string} updated_at
+ */
+
+/**
+ * @typedef {object} Checkpoint
+ * @property {string} id
+ * @property {string | null} parent_id
+ * @property {string} kind
+ * @property {boolean} abandoned
+ * @property {string} created_at
+ */
+
+/**
+ * @typedef {object} Agent
+ * @property {string} name
+ * @property {string | null} description
+ * @property {string} model
+ * @property {{shell: boolean, isolation: string | null, notes: string[]}} sandbox
+ * @property {string[]} subagents
+ */
+
+/**
+ * @typedef {object} Tool
+ * @property {string} name
+ * @property {string} description
+ * @property {boolean} approval
+ * @property {boolean} attached
+ * @property {boolean} available
+ * @property {string[]} lacking
+ */
+
+/**
+ * @typedef {object} Skills
+ * @property {{name: string, description: string, path: string}[]} items
+ * @property {{path: string, message: string}[]} warnings
+ */
+
+/**
+ * @typedef {{parent_tool_call_id: string | null} & (
+ *   | {type: 'message_delta' | 'reasoning_delta', message_id: string, text: string, offset: number}
+ *   | {type: 'tool_output_delta', tool_call_id: string, text: string, offset: number}
+ *   | {type: 'message_completed', message: Message}
+ *   | {type: 'tool_call_started', tool_call_id: string, args: Args}
+ *   | {type: 'tool_call_completed', tool_call_id: string, status: 'ok' | 'error', content: string}
+ *   | {type: 'execution_resumed', decided_by: string | null, decisions: Record<string, DecisionKind>}
+ *   | {type: 'model_retry', reason: string}
+ *   | {type: 'warning', message: string}
+ *   | {type: 'context_compacted' | 'execution_started' | 'execution_interrupted'}
+ *   | {type: 'execution_completed' | 'execution_failed' | 'execution_cancelled'}
+ * )} AgentEvent
+ */
+
+export {};
