@@ -16,7 +16,8 @@ impl Runtime {
         let checkpoint = last.await.map_err(|error| error.to_string())?.checkpoint_id();
         let (mut messages, mut paging) = (Vec::new(), Paging::default());
         loop {
-            let page = self.messages(owner, id, Some(&checkpoint), &paging).await.map_err(|error| error.detail)?;
+            let page =
+                self.messages(owner, id, (None, Some(&checkpoint)), &paging).await.map_err(|error| error.detail)?;
             messages.extend(page.items.iter().map(|message| json!(message)));
             paging.cursor = page.next;
             if paging.cursor.is_none() {
