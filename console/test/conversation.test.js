@@ -206,3 +206,27 @@ test('below a prefix, every request keeps it', async (t) => {
   await page.goto(`${prefix}#/threads/t`);
   await shows(talk(page), ['Hi', 'Hello.']);
 });
+
+test('an agent that needs a context says how to start it, and the message is kept', async (t) => {
+  const agent = { context_schema: { project: { type: 'string', required: true } } };
+  const { server, page, visit } = await open(t, { agent, expected: /422/ });
+  await visit('');
+  await send(page, 'Hi');
+  await page.getByText(/project is required.*start the thread by the API/).waitFor();
+  assert.equal(await page.getByRole('textbox').inputValue(), 'Hi');
+  await server.run('First', { context: { project: 'p' } });
+  await visit('threads/t');
+  await page.getByText('Hello.').waitFor();
+  await send(page, 'Second');
+  await shows(page.locator('.said:not(.unread) > p'), ['First', 'Second']);
+});
+
+test('a call links to its file, also by a path that goes up', async (t) => {
+  const script = doing(call('read_file', { file_path: 'd/../a.txt' }));
+  const { server, page, visit } = await open(t, { script });
+  await server.run('Read', { files: { 'a.txt': 'outer', 'd/a.txt': 'inner' } });
+  await visit('threads/t');
+  await page.locator('.call summary').click();
+  await page.getByRole('link', { name: 'Open the file' }).click();
+  await shows(page.locator('.detail .output'), ['outer']);
+});

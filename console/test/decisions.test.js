@@ -84,8 +84,57 @@ test('what cannot be seen is marked in a command and in a diff', async (t) => {
   await visit('inbox');
   await shows(page.locator('.command, .about code, .added code'), [
     'echo aU+202EbU+200BU+000DcU+001B[2K',
-    'xU+2066',
+    '/workspace/xU+2066',
     'safeU+00A0U+E0041',
   ]);
   assert.equal(await page.getByText('This has invisible characters').count(), 2);
+});
+
+test('no key approves from outside a card, or while the card is out of view', async (t) => {
+  const script = [{ replies: [{ text: 'Line\n\n'.repeat(80), calls: [execute('echo one'), execute('echo two')] }] }];
+  const { server, page, visit } = await open(t, { script });
+  await server.run('Run');
+  await visit('threads/t');
+  const decided = page.locator('.together [role=status]');
+  await decided.waitFor();
+  await page.locator('h1').click();
+  await page.keyboard.type('okay');
+  assert.match(await decided.innerText(), /^0 of 2/);
+
+  await page.getByRole('textbox').press('Escape');
+  await page.getByRole('region').evaluate((element) => element.scrollTo(0, 0));
+  await page.locator('.latest').waitFor({ state: 'attached' });
+  await page.keyboard.press('a');
+  assert.match(await decided.innerText(), /^0 of 2/);
+  await page.keyboard.press('a');
+  await page.getByText('1 of 2 decided').waitFor();
+});
+
+test('a card names the file behind a link, and an added line is never drawn as a removed one', async (t) => {
+  const replies = [{ calls: [execute('ln -s real.sh notes.txt')] }, { calls: [write('notes.txt', 'new\n')] }];
+  const { server, page, visit } = await open(t, { script: [{ replies }] });
+  await server.run('Link', { files: { 'real.sh': 'old\r' } });
+  await visit('inbox');
+  await press(page, 'Approve');
+  await shows(page.locator('.about code, .removed code, .added code'), ['/workspace/real.sh', 'oldU+000D', 'new']);
+});
+
+test('a large integer keeps its digits on a card and through an edit', async (t) => {
+  const { server, page, visit } = await open(t, { script: doing(execute('true'), execute('false')) });
+  await server.run('Run');
+  // No built-in tool takes such a number.
+  await page.route('**/executions?*status=interrupted*', async (route) => {
+    const response = await route.fetch().catch(() => undefined);
+    const body = (await response?.text())?.replace('"command":"true"', '$&,"row":9007199254740993');
+    await route.fulfill({ body }).catch(() => {});
+  });
+  await page.route('**/resume', (route) => route.fulfill({ json: {} }));
+  await visit('inbox');
+  await shows(page.locator('.arguments dd'), ['9007199254740993']);
+  await press(page.locator('.card').first(), 'Edit');
+  await press(page, 'Approve with edits');
+  await page.reload();
+  const [request] = await Promise.all([page.waitForRequest('**/resume'), press(page, 'Approve')]);
+  assert.match(request.postData() ?? '', /"row":9007199254740993/);
+  await page.unrouteAll({ behavior: 'ignoreErrors' });
 });

@@ -66,3 +66,33 @@ test('a shared link leads through sign-in, and a key that is withdrawn leads bac
   await page.getByText('needs a key').waitFor();
   assert.equal(await page.evaluate(() => sessionStorage.length + localStorage.length), 0);
 });
+
+test('the next user gets no draft and stays signed in, and signing out reaches every tab', async (t) => {
+  const [ann, bob] = ['the-only-key-of-ann', 'the-only-key-of-bob'];
+  const { server, page, visit } = await open(t, {
+    env: { HOLDFAST_API_KEYS: `ann:${ann}` },
+    expected: /401|net::ERR_/,
+  });
+  const signIn = async (/** @type {string} */ key) => {
+    await page.getByLabel('API key').fill(key);
+    await press(page, 'Sign in');
+    await page.getByRole('textbox', { name: 'Message' }).waitFor();
+  };
+  await visit('');
+  await signIn(ann);
+  await page.getByRole('textbox').fill('For my eyes');
+  await server.kill();
+  await server.start({ HOLDFAST_API_KEYS: `bob:${bob}` });
+  await signIn(bob);
+  assert.equal(await page.getByRole('textbox').inputValue(), '');
+  await page.reload();
+  await shows(page.locator('.account .title'), ['bob']);
+
+  await press(page, 'Sign out');
+  await page.getByLabel('Stay signed in').check();
+  await signIn(bob);
+  const other = await page.context().newPage();
+  await other.goto(server.url);
+  await press(other, 'Sign out');
+  await page.getByText('needs a key').waitFor();
+});

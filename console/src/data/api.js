@@ -1,6 +1,7 @@
 // Requests to the public API. The key travels in a header and nowhere else.
 
 import { changed } from './changes.js';
+import { parse } from './json.js';
 import { load, save } from './saved.js';
 
 // From this file's address, so that a prefix before the router is kept.
@@ -103,7 +104,7 @@ export async function request(path, { query = {}, json, key = connection.key, ..
  * @param {Options} [options]
  * @returns {Promise<T>}
  */
-export const get = async (path, options) => (await request(path, options)).json();
+export const get = async (path, options) => parse(await (await request(path, options)).text());
 
 /**
  * @template T
@@ -142,7 +143,12 @@ export const threadPath = (id) => `threads/${encodeURIComponent(id)}`;
  * @param {string} path As the agent sees it.
  */
 export function filePath(thread, path) {
-  const names = path.split('/').filter((name) => !['', '.', '..'].includes(name));
+  /** @type {string[]} */
+  const names = [];
+  for (const name of path.split('/')) {
+    if (name === '..') names.pop();
+    else if (name && name !== '.') names.push(name);
+  }
   return `${threadPath(thread)}/files/${names.map(encodeURIComponent).join('/')}`;
 }
 

@@ -9,6 +9,8 @@ import { backOff } from './time.js';
 
 /** @typedef {{id: string, content: string, execution: string}} Sent */
 
+const NO_CONTEXT = '. The console cannot give a context: start the thread by the API, and go on with it here.';
+
 /** @type {Map<string, Draft>} */
 const drafts = new Map();
 
@@ -109,7 +111,8 @@ export class Draft {
       target.update({ sent: [...target.sent, { id, content, execution: execution.id }] });
       return thread;
     } catch (error) {
-      this.error = explain(error);
+      const lacksContext = hasCode(error, 'invalid_request') && /^context\./i.test(explain(error));
+      this.error = explain(error) + (lacksContext ? NO_CONTEXT : '');
       this.update({ key: '' });
       return undefined;
     } finally {

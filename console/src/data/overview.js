@@ -3,7 +3,7 @@
 /** @import {Agent, Execution, Message, Thread} from './types.js' */
 import { connection, explain, get, keepKey, list, threadPath } from './api.js';
 import { changed } from './changes.js';
-import { forgetAll, load, save } from './saved.js';
+import { forgetAll, load, onWithdrawn, save } from './saved.js';
 import { Poller } from './time.js';
 import { firstWords, textOf } from './words.js';
 
@@ -28,6 +28,8 @@ class Overview {
   #poller = new Poller();
 
   start() {
+    // Signing out in one tab does so in all that share its key.
+    onWithdrawn('key', (key) => key === connection.key && location.reload());
     void this.#poller.run(() => this.#read(), new AbortController().signal);
   }
 
@@ -55,7 +57,7 @@ class Overview {
       if (!this.isReady) {
         this.user = /** @type {{user: string | null}} */ (await get('me')).user;
         // Drafts outlast a key that has expired, but not a change of user.
-        if ((load('user') ?? this.user) !== this.user) forgetAll();
+        if ((load('user') ?? null) !== this.user) forgetAll('key');
         save('user', this.user);
         this.agents = await list('agents');
       }

@@ -1,5 +1,7 @@
 // What outlives a reload. It is the tab's own, unless `localStorage` is named.
 
+import { parse } from './json.js';
+
 const PREFIX = `holdfast:${location.pathname}:`;
 
 /**
@@ -9,7 +11,7 @@ const PREFIX = `holdfast:${location.pathname}:`;
  */
 export function load(name, storage = sessionStorage) {
   try {
-    return JSON.parse(storage.getItem(PREFIX + name) ?? 'null') ?? undefined;
+    return parse(storage.getItem(PREFIX + name) ?? 'null') ?? undefined;
   } catch {
     return undefined;
   }
@@ -29,6 +31,16 @@ export function save(name, value, storage = sessionStorage) {
   }
 }
 
-export function forgetAll() {
-  for (const name of Object.keys(sessionStorage)) if (name.startsWith(PREFIX)) sessionStorage.removeItem(name);
+/**
+ * @param {string} name In `localStorage`.
+ * @param {(before: unknown) => void} listener Called when another tab removes or replaces it.
+ */
+export function onWithdrawn(name, listener) {
+  addEventListener('storage', ({ key, oldValue }) => key === PREFIX + name && oldValue && listener(parse(oldValue)));
+}
+
+/** @param {string} [spared] */
+export function forgetAll(spared) {
+  const names = Object.keys(sessionStorage).filter((name) => name.startsWith(PREFIX) && name !== PREFIX + spared);
+  for (const name of names) sessionStorage.removeItem(name);
 }

@@ -2,6 +2,7 @@
 
 /** @import {AgentEvent} from './types.js' */
 import { isFinal, request } from './api.js';
+import { parse } from './json.js';
 import { backOff, visible } from './time.js';
 
 const ENDINGS = ['execution_completed', 'execution_failed', 'execution_cancelled'];
@@ -25,7 +26,7 @@ export async function follow(execution, onEvent, signal) {
       if (response.status === 204 || !response.body) return;
       for await (const { id, data } of frames(response.body)) {
         /** @type {AgentEvent} */
-        const event = JSON.parse(data);
+        const event = parse(data);
         if (id) [lastId, failures] = [id, 0];
         onEvent(event);
         if (ENDINGS.includes(event.type)) return;

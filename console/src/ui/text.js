@@ -33,12 +33,25 @@ export function Output({ text, isLive }) {
   return html`<div class="output ${isLive ? 'live' : ''}" tabindex="0"><pre>${shown}</pre></div>`;
 }
 
+/**
+ * The server also ends a line at a lone carriage return, and the next sign follows that.
+ * @param {string} patch
+ */
+const linesOf = (patch) => patch.replace(/\n$/, '').split(/\n|(?<=\r)(?=[-+ @])/);
+
+/** @param {string} patch */
+export const fileOf = (patch) =>
+  /^--- ([^\n]*)\n\+\+\+ ([^\n]*)/
+    .exec(patch)
+    ?.slice(1)
+    .find((name) => name !== '/dev/null');
+
 /** @param {{patch: string}} props A unified diff. */
 export const Diff = ({ patch }) => html`<${Memo} on=${[patch]} draw=${() => drawDiff(patch)} />`;
 
 /** @param {string} patch */
 function drawDiff(patch) {
-  const lines = patch.replace(/\n$/, '').split('\n');
+  const lines = linesOf(patch);
   const hasNames = lines[0].startsWith('--- ') && lines[1]?.startsWith('+++ ');
   let [before, after] = [0, 0];
   const rows = lines.slice(hasNames ? 2 : 0).map((line, at) => {
@@ -59,7 +72,7 @@ function drawDiff(patch) {
 
 /** @param {{patch: string}} props */
 export function DiffSize({ patch }) {
-  const lines = patch.split('\n').slice(2);
+  const lines = linesOf(patch).slice(2);
   const [added, removed] = ['+', '-'].map((sign) => lines.filter((line) => line.startsWith(sign)).length);
   return html`<span class="diff-size">
     ${added > 0 && html`<span class="good">+${added}</span>`}

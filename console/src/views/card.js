@@ -1,14 +1,15 @@
 // One call or question that waits for a person.
 
 /** @import {Args, Decision, DecisionKind, Interrupt} from '../data/types.js' */
+import { parse } from '../data/json.js';
 import { load, save } from '../data/saved.js';
 import { spell } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
 import { Problem } from '../ui/parts.js';
-import { DiffSize, hasUnseen, reveal } from '../ui/text.js';
+import { DiffSize, fileOf, hasUnseen, reveal } from '../ui/text.js';
 import { DECIDED, iconOf } from './calls.js';
-import { isShortcut } from './keys.js';
+import { isInView, isShortcut } from './keys.js';
 import { Invocation, Proposal } from './proposal.js';
 
 const TITLES = new Map(
@@ -34,7 +35,7 @@ function edited(args, changes) {
     if (typeof value === 'string')
       return [name, /^[^\n]*\r\n/.test(value) ? changes[name].replaceAll('\n', '\r\n') : changes[name]];
     try {
-      return [name, JSON.parse(changes[name])];
+      return [name, parse(changes[name])];
     } catch {
       throw new SyntaxError(`${name} must be JSON`);
     }
@@ -106,7 +107,9 @@ export class Card extends Component {
     const kind = CHOICES.find(({ key }) => key === event.key.toLowerCase())?.kind;
     if (!kind || !this.props.interrupt.allowed_decisions.includes(kind)) return;
     event.preventDefault();
-    if (kind === 'approve' && event.shiftKey) this.props.onApproveAll();
+    const card = this.#root.current;
+    if (kind === 'approve' && card && !isInView(card)) card.scrollIntoView();
+    else if (kind === 'approve' && event.shiftKey) this.props.onApproveAll();
     else this.#pick(kind);
   };
 
@@ -115,6 +118,8 @@ export class Card extends Component {
     const { kind, name, args, preview, subagent_name: subagent } = interrupt;
     const title = kind === 'question' ? 'A question for you' : (TITLES.get(name) ?? `Use ${name}`);
     const texts = [preview ?? '', ...Object.entries(args).flat().map(spell)];
+    // The preview names the file that would change. The argument may be a link to it.
+    const path = decision?.args ? decision.args.file_path : (fileOf(preview ?? '') ?? args.file_path);
     const body = () => {
       if (decision?.args) return html`<${Invocation} name=${name} args=${decision.args} />`;
       return (decision || mode !== 'edit') && html`<${Proposal} interrupt=${interrupt} />`;
@@ -129,7 +134,7 @@ export class Card extends Component {
     >
       <div class="about">
         ${icon(iconOf(name))}<strong>${reveal(title)}</strong>
-        ${typeof args.file_path === 'string' && html`<code>${reveal(spell((decision?.args ?? args).file_path))}</code>`}
+        ${typeof path === 'string' && html`<code>${reveal(path)}</code>`}
         ${subagent && html`<span class="tag">${subagent}</span>`}
         ${preview && !decision?.args && html`<${DiffSize} patch=${preview} />`}
       </div>

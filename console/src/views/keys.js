@@ -14,6 +14,15 @@ export function focusCard(step) {
 
 /** @param {KeyboardEvent} event */
 export function moveBetweenCards(event) {
+  // Who types beside a message field may believe that it has the focus, and "okay" has a K and then an A.
+  const isStray = document.querySelector('.composer') && !document.activeElement?.closest('.card');
+  if (isStray || !isShortcut(event)) return;
   const step = { j: 1, k: -1 }[event.key.toLowerCase()];
-  if (step && isShortcut(event)) focusCard(step);
+  if (step) focusCard(step);
+}
+
+/** @param {Element} card It keeps the focus when it is scrolled away. */
+export function isInView(card) {
+  const [own, page] = [card, card.closest('.page') ?? document.body].map((it) => it.getBoundingClientRect());
+  return Math.min(own.bottom, page.bottom) - Math.max(own.top, page.top) >= Math.min(own.height, page.height) / 2;
 }
