@@ -22,6 +22,11 @@ impl Conn<'_> {
         self.execute(update, params![thread.0, runner, &*row.choices, &*row.definition]).await.map(drop)
     }
 
+    pub async fn replace_choices(&mut self, thread: ThreadKey, choices: &str) -> Result<(), DbError> {
+        let update = sql!("UPDATE holdfast_threads SET choices = $2 WHERE key = $1 AND choices IS NOT NULL");
+        self.execute(update, params![thread.0, choices]).await.map(drop)
+    }
+
     /// Whether a live holder runs it for anyone but `runner`.
     pub async fn runs_elsewhere(&mut self, thread: ThreadKey, runner: &str) -> Result<bool, DbError> {
         let select = sql!(

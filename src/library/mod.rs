@@ -117,7 +117,7 @@ impl Holdfast {
         let (Some(log_dir), runtime, owner) = (&self.0.log_dir, &self.0.runtime, Owner::keyless()) else { return };
         let Ok(execution) = runtime.execution(&owner, id, Duration::ZERO, false).await else { return };
         let thread = execution.thread_id;
-        if let Err(error) = runtime.export(&owner, &thread, log_dir.join(thread.as_str())).await {
+        if let Err(error) = runtime.export(&owner, &thread, crate::export::Target::Log(log_dir.clone())).await {
             tracing::warn!(%error, thread_id = %thread, "cannot write to HOLDFAST_LOG_DIR");
         }
     }

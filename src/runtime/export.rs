@@ -1,16 +1,14 @@
 //! Gathers a thread for an [export](crate::export).
 
-use std::path::PathBuf;
-
 use serde_json::json;
 
 use super::{Found, Paging, Runtime, blocking};
-use crate::export::{self, Export};
+use crate::export::{self, Export, Target};
 use crate::protocol::{ErrorCode, Owner, ThreadId};
 
 impl Runtime {
     /// The error is for the operator.
-    pub async fn export(&self, owner: &Owner, id: &ThreadId, folder: PathBuf) -> Result<(), String> {
+    pub async fn export(&self, owner: &Owner, id: &ThreadId, target: Target) -> Result<(), String> {
         let row = self.thread_row(owner, id).await.map_err(|error| error.detail)?;
         let last = async { self.node.db.read().await?.conn().last_landmark(row.key, row.head).await };
         let checkpoint = last.await.map_err(|error| error.to_string())?.checkpoint_id();
@@ -30,6 +28,7 @@ impl Runtime {
             // It has no checkpoints, so it is not the thread's own.
             _ => None,
         };
-        blocking(move || Export { thread: json!(row.thread), messages, workspace }.write(&folder)).await
+        let id = id.clone();
+        blocking(move || Export { thread: json!(row.thread), messages, workspace }.write(&id, target)).await
     }
 }

@@ -12,6 +12,8 @@ use super::{Answer, Api, Refusal, UNREACHABLE, escaped};
 
 /// How long a server may stay away.
 const OUTAGE: Duration = Duration::from_secs(60);
+/// Three heartbeats. Where they are set to be rarer, a new connection does no harm.
+const SILENCE: Duration = Duration::from_secs(45);
 const RETRY: Duration = Duration::from_millis(250);
 const ACCEPT: (&str, &str) = ("accept", "text/event-stream");
 
@@ -40,6 +42,25 @@ impl Api {
         self.events(execution.into(), None)
     }
 
+    /// Tries a call again while the server is away. It must do no harm if it arrives twice.
+    pub async fn patiently<T, F>(&self, call: impl Fn() -> F) -> Result<T, Refusal>
+    where
+        F: Future<Output = Result<T, Refusal>>,
+    {
+        let began = Instant::now();
+        loop {
+            match call().await {
+                Err(refusal) if may_pass(&refusal) && began.elapsed() < OUTAGE => tokio::time::sleep(RETRY).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn connect(&self, execution: &str, after: &str) -> Result<Answer, Refusal> {
+        let path = format!("/executions/{}/events", escaped(execution));
+        self.in_time(self.send(Method::GET, &path, &[ACCEPT, ("last-event-id", after)], None)).await
+    }
+
     fn events(&self, execution: String, answer: Option<Answer>) -> Events {
         let reader = Reader { api: self.clone(), execution, connection: answer.map(parse), last_id: None };
         let step = |mut reader: Reader| async move { Ok(reader.next().await?.map(|event| (event, reader))) };
@@ -47,14 +68,23 @@ impl Api {
     }
 }
 
+fn may_pass(refusal: &Refusal) -> bool {
+    matches!(&*refusal.code, UNREACHABLE | "unavailable" | "rate_limited")
+}
+
 fn parse(answer: Answer) -> BoxStream<'static, Result<Sse, String>> {
-    SseStream::from_bytes_stream(answer.body).map_err(|error| error.to_string()).boxed()
+    let step = |mut body: BoxStream<'static, _>| async move {
+        Some((tokio::time::timeout(SILENCE, body.next()).await.ok()??, body))
+    };
+    SseStream::from_bytes_stream(stream::unfold(answer.body, step).fuse().boxed())
+        .map_err(|error| error.to_string())
+        .boxed()
 }
 
 impl Reader {
     async fn next(&mut self) -> Result<Option<Value>, Refusal> {
         // The stream of a start ends at the first pause, so one break is no reason to wait.
-        let (mut pause, mut away_since) = (Duration::ZERO, None);
+        let mut pause = Duration::ZERO;
         loop {
             if let Some(connection) = &mut self.connection {
                 while let Some(Ok(Sse { id, data, .. })) = connection.next().await {
@@ -67,22 +97,12 @@ impl Reader {
             }
             self.connection = None;
             tokio::time::sleep(std::mem::replace(&mut pause, RETRY)).await;
-            match self.connect().await {
-                Ok(answer) if answer.status == StatusCode::NO_CONTENT => return Ok(None),
-                Ok(answer) => (self.connection, away_since) = (Some(parse(answer)), None),
-                Err(refusal) => {
-                    let may_pass = matches!(&*refusal.code, UNREACHABLE | "unavailable" | "rate_limited");
-                    if !may_pass || away_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE {
-                        return Err(refusal);
-                    }
-                }
+            let (api, execution, after) = (&self.api, &self.execution, self.last_id.as_deref().unwrap_or("0"));
+            let answer = api.patiently(|| api.connect(execution, after)).await?;
+            if answer.status == StatusCode::NO_CONTENT {
+                return Ok(None);
             }
+            self.connection = Some(parse(answer));
         }
-    }
-
-    async fn connect(&mut self) -> Result<Answer, Refusal> {
-        let path = format!("/executions/{}/events", escaped(&self.execution));
-        let headers = [ACCEPT, ("last-event-id", self.last_id.as_deref().unwrap_or("0"))];
-        self.api.in_time(self.api.send(Method::GET, &path, &headers, None)).await
     }
 }

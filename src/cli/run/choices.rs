@@ -53,6 +53,10 @@ pub fn anchored_model(text: &str, base: &Path) -> Outcome<String> {
 }
 
 impl Choices {
+    pub fn stored(&self) -> Outcome<String> {
+        serde_json::to_string(self).map_err(|error| format!("cannot keep the flags: {error}"))
+    }
+
     pub fn define(&mut self) -> Outcome<Definition> {
         let model = self.model.as_ref().map(|text| agents::named_model(text, Path::new(""))).transpose()?;
         let mut definition = match &self.agent {

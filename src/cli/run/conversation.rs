@@ -52,7 +52,8 @@ pub async fn run(session: &mut Session, console: &mut Console, flags: &Flags) ->
             Next::Read
         });
     }
-    if session.api.get(&format!("/threads/{}", session.thread)).await.is_ok() {
+    let path = format!("/threads/{}", session.thread);
+    if let Some(Ok(_)) = console.signals.unless_stopped(session.api.get(&path)).await {
         console.screen.line(Tone::Dim, &format!("To go on: {}", session.resume_command()));
     }
     Ok(if console.signals.leaving { CANCELLED.into() } else { ExitCode::SUCCESS })
@@ -61,7 +62,8 @@ pub async fn run(session: &mut Session, console: &mut Console, flags: &Flags) ->
 /// Finishes any turn that the thread is at, and then sends the message, if there is one.
 async fn turn(session: &Session, console: &mut Console, next: Next) -> Outcome<Option<End>> {
     let mut end = None;
-    if let Some(execution) = session.unfinished().await? {
+    let unfinished = console.signals.unless_stopped(session.unfinished()).await.ok_or("Nothing was sent.")?;
+    if let Some(execution) = unfinished? {
         end = Some(Turn::new(session, console, Output::Streamed).join(&execution, Vec::new()).await?);
         report(console, end.as_ref());
     }

@@ -1,5 +1,6 @@
 //! One task. Standard output gets the answer or the events, and nothing else.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
@@ -59,6 +60,10 @@ enum Task {
 }
 
 async fn prepare(session: &Session, screen: &mut Screen, flags: &Flags) -> Outcome<Task> {
+    let mut decided = HashSet::new();
+    if let Some((id, _)) = flags.decide.iter().find(|(id, _)| !decided.insert(id)) {
+        return Err(format!("--decide: {id} is given twice"));
+    }
     let unfinished = if flags.thread.is_some() { session.unfinished().await? } else { None };
     let is_paused = unfinished.as_ref().is_some_and(|execution| execution["status"] == "interrupted");
     if !flags.decide.is_empty() && !is_paused {

@@ -48,6 +48,9 @@ impl Session {
         }
         let settings = place.settings(named)?;
         let (last_agent, kept) = if flags.thread.is_some() { kept(place, &thread).await? } else { (None, None) };
+        if let Some(kept) = kept.as_ref().filter(|_| given.auto_approve == Some(false)) {
+            withdraw_auto_approve(place, &thread, kept.clone()).await?;
+        }
         let agent = match &kept {
             Some(kept) if named.is_none() => kept.agent.clone(),
             _ => Source::configured(&settings, last_agent.as_deref().filter(|_| named.is_none()))?,
@@ -69,7 +72,7 @@ impl Session {
             Some(Backing::Store(_)) => "in the store".into(),
             _ => "private to the thread".into(),
         };
-        let stored = serde_json::to_string(&choices).map_err(|error| format!("cannot keep the flags: {error}"))?;
+        let stored = choices.stored()?;
         let runtime = Runtime::prepare(settings.runtime, definitions).await?.start_for_terminal(&stored).await?;
         let (api, auto_approve) = (Api::in_process(runtime.clone()), choices.overrides.auto_approve == Some(true));
         let local = Some(Local { runtime, choices, lease, workspace });
@@ -133,7 +136,11 @@ impl Session {
                             "that thread's agent is `{name}`; change to it first, with /new and /agent"
                         ));
                     }
-                    _ => local.choices.clone(),
+                    _ => {
+                        let mut choices = local.choices.clone();
+                        choices.overrides.auto_approve = flags.overrides().auto_approve;
+                        choices
+                    }
                 };
                 Self::local(&self.place, thread, choices).await?
             }
@@ -189,7 +196,7 @@ impl Session {
     /// Where `HOLDFAST_LOG_DIR` is set. A turn does not fail for its log.
     pub async fn leave_export(&self, screen: &mut Screen) {
         let Some(log_dir) = export::log_dir() else { return };
-        if let Err(why) = threads::export(&self.api, &self.thread, log_dir.join(self.thread.as_str())).await {
+        if let Err(why) = threads::export(&self.api, &self.thread, export::Target::Log(log_dir)).await {
             screen.line(Tone::Warn, &format!("HOLDFAST_LOG_DIR: {why}"));
         }
     }
@@ -207,6 +214,13 @@ async fn kept(place: &Place, thread: &ThreadId) -> Outcome<(Option<String>, Opti
     let Kept { agent, choices } = prepared.kept(thread).await.map_err(|error| error.detail)?;
     let choices = choices.map(|json| serde_json::from_str(&json)).transpose();
     Ok((agent, choices.map_err(|error| format!("cannot read the flags that thread {thread} has kept: {error}"))?))
+}
+
+/// At once, since this run may send nothing. Other flags wait for that, so a wrong one cannot strand a pause.
+async fn withdraw_auto_approve(place: &Place, thread: &ThreadId, mut choices: Choices) -> Outcome {
+    choices.overrides.auto_approve = Some(false);
+    let prepared = Runtime::prepare(place.settings(None)?.runtime, Vec::new()).await?;
+    prepared.keep(thread, &choices.stored()?).await.map_err(|error| error.detail)
 }
 
 /// As one word of a POSIX shell.

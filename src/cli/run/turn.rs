@@ -1,11 +1,12 @@
 //! Follows one execution to its end, or to a pause that nobody here can answer.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::Console;
 use super::approval::{Dialogue, Undecided, allows};
@@ -52,19 +53,28 @@ pub struct Turn<'a> {
     given: Vec<(String, Decision)>,
     /// Once it has been cancelled, when to stop waiting for that.
     deadline: Option<Instant>,
+    /// A signal came while it was being started.
+    is_stopped: bool,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(session: &'a Session, console: &'a mut Console, output: Output) -> Self {
         let (progress, (path, joined_at, given, deadline)) =
             (Progress::new(output == Output::Streamed), Default::default());
-        Self { session, console, output, progress, path, joined_at, given, deadline }
+        Self { session, console, output, progress, path, joined_at, given, deadline, is_stopped: false }
     }
 
-    pub async fn start(self, input: &str) -> Outcome<End> {
+    pub async fn start(mut self, input: &str) -> Outcome<End> {
         let Session { api, thread, agent, .. } = self.session;
-        // A signal waits for this, since only an execution that is known can be cancelled.
-        let (id, events) = api.start(json!({"input": input, "thread_id": thread, "agent": agent})).await?;
+        let mut starting = pin!(api.start(json!({"input": input, "thread_id": thread, "agent": agent})));
+        let mut started = self.console.signals.unless_stopped(&mut starting).await;
+        if started.is_none() {
+            // Only an execution that is known can be cancelled.
+            self.is_stopped = true;
+            started =
+                self.console.signals.unless_stopped(timeout(CANCEL_PATIENCE, starting)).await.and_then(Result::ok);
+        }
+        let (id, events) = started.ok_or("the turn was not cancelled: there is no answer, and it may yet begin")??;
         self.follow(&id, events).await
     }
 
@@ -100,6 +110,11 @@ impl<'a> Turn<'a> {
     }
 
     async fn read(&mut self, events: &mut Events) -> Outcome<End> {
+        if self.is_stopped
+            && let Some(end) = self.cancel().await?
+        {
+            return Ok(end);
+        }
         let mut ticks = interval_at(Instant::now() + 3 * TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -151,19 +166,30 @@ impl<'a> Turn<'a> {
             return Ok(Some(End::Cancelled));
         }
         let path = format!("{}/cancel?wait=0", self.path);
-        match self.console.signals.unless_stopped(self.session.api.post(&path, json!({}))).await {
-            Some(Ok(_)) => Ok(None),
-            Some(Err(refusal)) => Err(format!("the turn was not cancelled: {}", refusal.detail)),
-            None => Ok(Some(End::Cancelled)),
+        let cancelling = timeout(CANCEL_PATIENCE, self.session.api.post(&path, json!({})));
+        match self.console.signals.unless_stopped(cancelling).await {
+            Some(Ok(Ok(_))) => Ok(None),
+            Some(Ok(Err(refusal))) => Err(format!("the turn was not cancelled: {}", refusal.detail)),
+            Some(Err(_)) | None => Err("the turn may not be cancelled: there is no answer".into()),
         }
+    }
+
+    /// Whether the execution is at this pause. `None` after a signal.
+    async fn waits_at(&mut self, interrupts: &[Value]) -> Outcome<Option<bool>> {
+        let api = &self.session.api;
+        let execution = self.console.signals.unless_stopped(api.patiently(|| api.get(&self.path))).await.transpose()?;
+        Ok(execution.map(|it| Some(&it["interrupts"][0]["id"]) == interrupts.first().map(|first| &first["id"])))
     }
 
     async fn pause(&mut self, interrupts: &[Value]) -> Outcome<Option<End>> {
         // A replay also holds the pauses that have been answered.
         let (api, mut decisions) = (&self.session.api, BTreeMap::from_iter(std::mem::take(&mut self.given)));
-        let first = interrupts.first().map(|interrupt| &interrupt["id"]);
-        if decisions.is_empty() && Some(&api.get(&self.path).await?["interrupts"][0]["id"]) != first {
-            return Ok(None);
+        if decisions.is_empty() {
+            match self.waits_at(interrupts).await? {
+                Some(true) => {}
+                Some(false) => return Ok(None),
+                None => return self.cancel().await,
+            }
         }
         let (is_given, asked) = (!decisions.is_empty(), Instant::now());
         for (place, interrupt) in interrupts.iter().enumerate().filter(|_| !is_given) {
@@ -184,13 +210,18 @@ impl<'a> Turn<'a> {
             };
         }
         self.progress.began += asked.elapsed();
-        match api.post(&format!("{}/resume", self.path), json!({"decisions": decisions})).await {
-            Ok(_) => {}
-            Err(refusal) if !is_given && matches!(&*refusal.code, "not_interrupted" | "invalid_decisions") => {
-                self.console.screen.line(Tone::Warn, &format!("It was answered elsewhere: {}", refusal.detail));
-            }
-            Err(refusal) => return Err(refusal.into()),
+        let (path, body) = (format!("{}/resume", self.path), json!({"decisions": decisions}));
+        let refusal = match self.console.signals.unless_stopped(api.patiently(|| api.post(&path, body.clone()))).await {
+            Some(Ok(_)) => return Ok(None),
+            Some(Err(refusal)) => refusal,
+            None => return self.cancel().await,
+        };
+        // While the pause stands, no further event would come.
+        let may_be_answered = !is_given && matches!(&*refusal.code, "not_interrupted" | "invalid_decisions");
+        if !may_be_answered || self.waits_at(interrupts).await? != Some(false) {
+            return Err(refusal.into());
         }
+        self.console.screen.line(Tone::Warn, &format!("It was answered elsewhere: {}", refusal.detail));
         Ok(None)
     }
 

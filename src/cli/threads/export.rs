@@ -1,15 +1,13 @@
 //! Gathers a thread over the API for an [export](crate::export).
 
-use std::path::PathBuf;
-
 use crate::cli::Outcome;
 use crate::cli::client::{Api, escaped, text};
-use crate::export::{Export, spool};
+use crate::export::{Export, Target, spool};
 use crate::protocol::ThreadId;
 use crate::runtime::blocking;
 
 /// The messages and the files are those of one checkpoint, even while the thread runs.
-pub async fn export(api: &Api, id: &ThreadId, folder: PathBuf) -> Outcome {
+pub async fn export(api: &Api, id: &ThreadId, target: Target) -> Outcome {
     let thread = api.get(&format!("/threads/{id}")).await?;
     let last = api.all(&format!("/threads/{id}/checkpoints")).await?.pop().unwrap_or_default();
     let at = format!("checkpoint={}", escaped(text(&last["id"])));
@@ -20,5 +18,6 @@ pub async fn export(api: &Api, id: &ThreadId, folder: PathBuf) -> Outcome {
         Err(refusal) if refusal.code == "invalid_request" => None,
         Err(refusal) => return Err(refusal.into()),
     };
-    blocking(move || Export { thread, messages, workspace }.write(&folder)).await
+    let id = id.clone();
+    blocking(move || Export { thread, messages, workspace }.write(&id, target)).await
 }

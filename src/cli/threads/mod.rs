@@ -14,6 +14,7 @@ use super::Outcome;
 use super::client::Api;
 use super::place::Place;
 use super::screen::{self, Screen, Tone};
+use crate::export::Target;
 use crate::protocol::ThreadId;
 use crate::runtime::Runtime;
 use crate::text::harmless;
@@ -98,7 +99,7 @@ async fn perform(api: &Api, command: &Command, json: bool) -> Outcome {
         }
         Command::Export { id, dir, .. } => {
             let folder = dir.clone().unwrap_or_else(|| id.as_str().into());
-            export(api, id, folder.clone()).await?;
+            export(api, id, Target::Folder(folder.clone())).await?;
             if json {
                 return print(json!({"id": id, "folder": folder.to_string_lossy()}));
             }

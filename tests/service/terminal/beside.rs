@@ -113,3 +113,28 @@ fn a_restart_of_the_server_loses_and_doubles_nothing() {
     let (code, screen) = terminal.exit();
     assert_eq!((code, screen.matches('●').count(), screen.matches("The answer.").count()), (Some(0), 1, 1));
 }
+
+#[test]
+fn a_decision_waits_for_a_server_that_is_away() {
+    let mut site = Site::new();
+    let server = site.replies([write_file("a", "b"), say("The answer.")]).start();
+    let (url, mut terminal) = (server.url.clone(), site.terminal(&["run", "--server", &server.url, "Go."]));
+    terminal.prompt();
+    server.kill();
+    terminal.press("y\r").expect("\x1b[?2004l");
+
+    let _server = site.holdfast(&["serve", "--agent", "agent", "--listen", url.trim_start_matches("http://")]);
+    terminal.expect("The answer.");
+    assert_eq!(terminal.exit().0, Some(0));
+}
+
+#[test]
+fn one_threads_auto_approve_does_not_answer_the_pause_of_a_servers() {
+    let mut site = Site::new();
+    let server = site.replies([write_file("a", "b"), say("Done.")]).start();
+    server.run("Go.");
+    output(&site, "holdfast run --agent agent --thread trusted --auto-approve Go.");
+    let mut terminal = site.terminal(&["run", "--thread", "trusted"]);
+    terminal.enter("/resume main");
+    assert_contains(&terminal.prompt(), "Approve write_file?");
+}

@@ -56,6 +56,15 @@ fn auto_approve_answers_a_pause_but_no_question() {
 }
 
 #[test]
+fn auto_approve_is_taken_back_by_a_run_that_sends_nothing() {
+    let mut site = Site::new();
+    site.replies([call("ask_human", json!({"question": "Which?"})), write_file("a", "b"), say("Done.")]);
+    site.holdfast(&run(&["Go.", "--human-supervised", "--auto-approve"])).exit();
+    let asked = site.holdfast(&run(&["--no-auto-approve"])).exit();
+    assert_contains(&site.shell(deciding_command(&asked.stderr)).exit().stderr, "Approve write_file?");
+}
+
+#[test]
 fn each_failure_names_its_cause() {
     let mut site = Site::new();
     site.script(json!([{"when": "known", "replies": [say("Done.")]}]));
@@ -67,6 +76,7 @@ fn each_failure_names_its_cause() {
         ("holdfast run --agent agent known --skill absent", 1, "--skill: the folder `absent` does not exist"),
         ("holdfast run --agent agent known --tool absent", 1, "--tool: there is no `absent`"),
         ("holdfast run --agent agent --thread t --decide a=approve", 1, "waits for no decision"),
+        ("holdfast run --agent agent --thread t --decide a=reject --decide A=approve", 1, "a is given twice"),
         ("holdfast run --agent agent known --thread a/b", 2, "a thread id is"),
     ] {
         let exit = site.shell(line).exit();

@@ -21,6 +21,7 @@ fn a_thread_is_listed_shown_exported_and_deleted(mut site: Site) {
         let record: Value = serde_json::from_str(&site.read("main/thread.json")).unwrap();
         assert_eq!(list(&record["messages"]), server.items("/threads/main/messages"));
 
+        output(&site, "rm -r main");
         threads("delete main");
         server.get("/threads/main").assert_problem(404, "not_found");
         assert_contains(&site.shell(&format!("holdfast threads show main {place}")).exit().stderr, "no thread main");
@@ -50,6 +51,30 @@ fn an_export_follows_no_link_and_replaces_only_its_own() {
         let exit = site.holdfast(&["threads", "export", "other", folder]).exit();
         assert_contains(&exit.stderr, "it holds files that are no export of this thread");
     }
+}
+
+#[test]
+fn an_export_keeps_what_a_person_changed() {
+    let mut site = Site::new();
+    site.auto_approve().replies([write_file("sub/a", "one"), say("Done.")]);
+    output(&site, "holdfast run --agent agent --thread main Go.");
+    for (folder, file) in [("added", "new"), ("edited", "sub/a")] {
+        let (export, file) = (format!("holdfast threads export main {folder}"), format!("{folder}/workspace/{file}"));
+        output(&site, &format!("{export} && {export} && printf two > {file}"));
+        assert_contains(&site.shell(&export).exit().stderr, "its workspace has been changed");
+        assert_eq!(site.read(&file), "two");
+    }
+}
+
+#[test]
+fn a_thread_does_not_replace_the_export_of_an_earlier_one_with_its_id() {
+    let mut site = Site::new();
+    site.env("HOLDFAST_LOG_DIR", "logs");
+    output(&site, "holdfast run --agent agent --thread main Earlier. && holdfast threads delete main");
+    output(&site, "holdfast run --agent agent --thread main Later. && holdfast run --thread main Last.");
+    assert_contains(&site.shell("holdfast threads export main logs/main").exit().stderr, "no export of this thread");
+    assert_contains(&site.read("logs/main/transcript.md"), "Earlier.");
+    assert_eq!(output(&site, "grep -c Last. logs/main+*/transcript.md"), "1\n");
 }
 
 #[test]
