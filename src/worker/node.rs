@@ -27,6 +27,9 @@ const POLL: Duration = Duration::from_millis(250);
 const TIDY: Duration = Duration::from_secs(60);
 /// A chore is dropped after this, so that one connection that hangs does not end it for good.
 pub(super) const CHORE_PATIENCE: Duration = Duration::from_secs(30);
+const CHORE_RETRY: Duration = Duration::from_secs(5);
+/// What is left of a folder after so many races is for the sweep.
+const REMOVAL_TRIES: usize = 5;
 /// For the last write of a drain, which only saves the next holder some waiting.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -143,6 +146,9 @@ impl Node {
                     warn!(%error, "cannot {chore}; will keep trying");
                 }
                 failing = outcome.is_err();
+                if failing {
+                    ticks.reset_after(period.min(CHORE_RETRY));
+                }
             }
         }));
     }
@@ -229,7 +235,12 @@ impl Node {
 
     async fn discard(&self, thread: ThreadKey, folder: String) -> Result<(), DbError> {
         let on_disk = self.layout.thread(&folder);
-        let removed = super::blocking(move || snapshot::remove_all(on_disk.path())).await;
+        // A sweep, or another process on this host, may be removing it too.
+        let remove = move || {
+            let mut tries = (0..REMOVAL_TRIES).map(|_| snapshot::remove_all(on_disk.path()));
+            tries.find(|removed| !removed.as_ref().is_err_and(snapshot::was_replaced)).unwrap_or(Ok(()))
+        };
+        let removed = super::blocking(remove).await;
         if let Err(error) = &removed {
             warn!(%error, folder, "cannot remove a deleted thread's folder; will try again");
         }
