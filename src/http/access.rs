@@ -22,13 +22,16 @@ use crate::protocol::{Error, ErrorCode, Owner};
 /// The paths that need no key, besides the console's files.
 pub const OPEN: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
 pub const KEY_HEADER: &str = "X-Api-Key";
-const EXPOSED: [HeaderName; 6] = [
+/// Where LangGraph's clients look for the offset of a list's next page.
+pub const NEXT_PAGE: HeaderName = HeaderName::from_static("x-pagination-next");
+const EXPOSED: [HeaderName; 7] = [
     header::LOCATION,
     header::CONTENT_LOCATION,
     header::RETRY_AFTER,
     header::ETAG,
     header::CONTENT_DISPOSITION,
     header::WWW_AUTHENTICATE,
+    NEXT_PAGE,
 ];
 const PREFLIGHT_KEPT: Duration = Duration::from_secs(600);
 

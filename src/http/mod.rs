@@ -9,6 +9,7 @@ mod extract;
 mod files;
 mod guard;
 mod health;
+mod langgraph;
 mod linger;
 mod me;
 mod metrics;
@@ -64,6 +65,7 @@ fn lingering(router: Router) -> Router {
 fn api(runtime: Runtime, heartbeat: Duration) -> Router {
     Router::from(routes())
         .merge(console::routes())
+        .nest(langgraph::PREFIX, langgraph::routes())
         .fallback(async |uri: Uri| {
             Error::not_found(format!("there is no route {:.200}; see /openapi.json", uri.path()))
         })

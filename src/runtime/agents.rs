@@ -106,6 +106,10 @@ impl Runtime {
         })
     }
 
+    pub fn served_names(&self) -> impl Iterator<Item = &str> {
+        self.node.agents.keys().map(String::as_str)
+    }
+
     pub(super) fn agent_names(&self) -> String {
         self.node.agents.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     }

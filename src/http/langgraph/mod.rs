@@ -1,0 +1,58 @@
+//! The LangGraph Server API, under `/langgraph`, as its official clients use it.
+//!
+//! Errors are the problems of `/api/v1`, whose `detail` and `code` those clients read. Bodies are read with the same
+//! extractors and limits, into types that pass over unknown fields, since the clients add fields with each release.
+//! A known field that asks for something unsupported is [refused](refuse), never passed over.
+
+mod assistants;
+
+use std::sync::Arc;
+
+use axum::http::{Method, Uri};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::App;
+use crate::protocol::Error;
+
+pub const PREFIX: &str = "/langgraph";
+
+type Routes = Router<Arc<App>>;
+
+/// Paths are relative to [`PREFIX`].
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/ok", get(async || Json(json!({"ok": true}))))
+        .route("/info", get(info))
+        .merge(assistants::routes())
+        .fallback(async |method: Method, uri: Uri| {
+            Error::not_found(format!("Holdfast does not support {method} {:.200} of the LangGraph API", uri.path()))
+        })
+}
+
+async fn info() -> Json<Value> {
+    Json(json!({
+        "server": "holdfast",
+        "version": env!("CARGO_PKG_VERSION"),
+        "flags": {"assistants": false, "crons": true, "langsmith": false},
+    }))
+}
+
+/// 422 rather than 501, which the JavaScript client would retry.
+fn unsupported(what: &str, instead: &str) -> Error {
+    Error::invalid(format!("Holdfast does not support {what}; {instead}"))
+}
+
+/// Refuses a field that asks for something. Clients send null, false and empty values for those that do not.
+fn refuse(field: &str, given: &Value, instead: &str) -> Result<(), Error> {
+    let asks = match given {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(_) => true,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+    };
+    if asks { Err(unsupported(&format!("`{field}`"), instead)) } else { Ok(()) }
+}
