@@ -107,6 +107,10 @@ impl ContextSchema {
         Ok(context)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     /// For a value that is not the caller's to give.
     pub fn without(&self, name: &str) -> Self {
         let mut rest = self.clone();

@@ -82,6 +82,7 @@ impl Conn<'_> {
             let values = params![thread.0, position.0, at.0, FORMAT, frame.0, execution, fact.kind(), &*body];
             self.execute(insert, values).await?;
             self.project(recorded).await?;
+            self.project_run(thread, recorded).await?;
         }
         Ok(())
     }

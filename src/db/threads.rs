@@ -144,8 +144,12 @@ impl Conn<'_> {
     /// Removes its rows, and notes its folder and its chunks as trash.
     pub async fn delete_thread(&mut self, thread: &ThreadRow) -> Result<(), DbError> {
         self.execute(sql!("DELETE FROM holdfast_threads WHERE key = $1"), params![thread.key.0]).await?;
+        self.trash_thread(thread.key, &thread.folder).await
+    }
+
+    pub(super) async fn trash_thread(&mut self, thread: ThreadKey, folder: &str) -> Result<(), DbError> {
         let insert = sql!("INSERT INTO holdfast_trash (thread, folder) VALUES ($1, $2)");
-        self.execute(insert, params![thread.key.0, &*thread.folder]).await.map(drop)
+        self.execute(insert, params![thread.0, folder]).await.map(drop)
     }
 
     /// Deleted threads, with their folders.

@@ -7,7 +7,8 @@ use axum::body::Body;
 use axum::http::{HeaderMap, HeaderName, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
+use serde::Serialize;
 
 use crate::protocol::{Error, Event};
 use crate::runtime::Watch;
@@ -27,6 +28,11 @@ pub fn respond(watch: Watch, heartbeat: Duration) -> Response {
         Some(events) => Ok::<_, Error>(Some((frames(&events)?, watch))),
         None => Ok(None),
     });
+    stream(batches, heartbeat)
+}
+
+/// Each batch is one or more whole frames.
+pub fn stream(batches: impl Stream<Item = Result<Bytes, Error>> + Send + 'static, heartbeat: Duration) -> Response {
     let beating = stream::unfold(batches.boxed(), move |mut batches| async move {
         let next = tokio::time::timeout(heartbeat, batches.next()).await;
         next.unwrap_or(Some(Ok(Bytes::from_static(b": heartbeat\n\n")))).map(|batch| (batch, batches))
@@ -39,15 +45,21 @@ pub fn respond(watch: Watch, heartbeat: Duration) -> Response {
     (headers, Body::from_stream(beating)).into_response()
 }
 
+/// JSON that every client reads as one line.
+pub fn data(value: &impl Serialize) -> Result<String, Error> {
+    let mut data = serde_json::to_string(value).map_err(Error::internal)?;
+    if !data.is_ascii() {
+        for line_break in LINE_BREAKS {
+            data = data.replace(line_break, &format!("\\u{:04x}", u32::from(line_break)));
+        }
+    }
+    Ok(data)
+}
+
 fn frames(events: &[Event]) -> Result<Bytes, Error> {
     let mut frames = String::new();
     for event in events {
-        let mut data = serde_json::to_string(event).map_err(Error::internal)?;
-        if !data.is_ascii() {
-            for line_break in LINE_BREAKS {
-                data = data.replace(line_break, &format!("\\u{:04x}", u32::from(line_break)));
-            }
-        }
+        let data = data(event)?;
         if let Some(position) = event.position {
             writeln!(frames, "id: {}", position.0).map_err(Error::internal)?;
         }

@@ -251,6 +251,9 @@ pub struct Request {
     pub files: BTreeMap<String, Content>,
     #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     pub context: Metadata,
+    /// Whether an execution that pauses ahead of this one is cancelled, rather than waited for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drops_pauses: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -119,6 +119,7 @@ impl Message {
             reasoning: None,
             tool_calls: Vec::new(),
             tool_call_id: None,
+            tool_name: None,
             status: None,
             execution_id: None,
             checkpoint_id: None,

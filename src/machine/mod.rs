@@ -328,6 +328,9 @@ impl State {
             (None, Stage::Running) => from_frames(&|frame| frame.decide(circumstances))
                 .or_else(|| take_input().filter(|_| circumstances.idle && main.batch().is_none()))
                 .or_else(|| Some(ended(current, main.outcome()?.clone()))),
+            (None, Stage::Paused) if self.executions.iter().skip(1).any(|waiting| waiting.request.drops_pauses) => {
+                Some(Entry::main(current.id, Fact::CancelRequested {}))
+            }
             (None, Stage::Queued | Stage::Paused) => None,
         }
     }

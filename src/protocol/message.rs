@@ -22,6 +22,8 @@ pub struct Message {
     pub tool_calls: Vec<MessageCall>,
     /// For a tool message: the call that it answers.
     pub tool_call_id: Option<String>,
+    #[serde(skip)]
+    pub(crate) tool_name: Option<String>,
     /// For a tool message.
     pub status: Option<ResultStatus>,
     /// In a thread's messages: the execution that added it. A result that a rewind added has none.
@@ -144,6 +146,7 @@ impl Message {
     pub(crate) fn of_result(result: &ToolResult) -> Self {
         Self {
             tool_call_id: Some(result.call_id.clone()),
+            tool_name: Some(result.name.clone()),
             status: Some(ResultStatus::of(result)),
             ..Self::new(format!("result-{}", result.call_id), Role::Tool, Content::of(&result.content))
         }
@@ -157,6 +160,7 @@ impl Message {
             reasoning: None,
             tool_calls: Vec::new(),
             tool_call_id: None,
+            tool_name: None,
             status: None,
             execution_id: None,
             checkpoint_id: None,

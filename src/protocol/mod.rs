@@ -9,6 +9,7 @@ mod interrupt;
 mod message;
 mod model_call;
 mod resource;
+mod run;
 mod store;
 mod tool;
 
@@ -24,5 +25,6 @@ pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,
     ThreadState, ThreadStatus,
 };
+pub use run::{Run, RunStatus};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tool::{Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};

@@ -11,7 +11,7 @@ use super::files::unavailable;
 use super::threads::missing;
 use super::{Paging, Runtime, input};
 use crate::db::{Landmark, ThreadRow};
-use crate::journal::{ChunkId, Entry, Lineage, Node, Place};
+use crate::journal::{Change, ChunkId, Entry, Lineage, Node, Place};
 use crate::protocol::{
     Branched, Checkpoint, CheckpointKind, Error, ErrorCode, Metadata, Owner, Page, Position, ThreadId,
 };
@@ -118,8 +118,7 @@ impl Runtime {
         self.detached(|this| async move {
             for _ in 0..REWIND_TRIES {
                 let now = this.thread_row(&owner, &id).await?;
-                let (wanted, tree) = (this.tree(&past).await?, this.tree(&now).await?);
-                let changes = blocking(move || tree.changes_to(&wanted)).await;
+                let changes = this.changes_back(&now, &past).await?;
 
                 let mut transaction = this.node.db.begin().await?;
                 let mut conn = transaction.conn();
@@ -138,6 +137,29 @@ impl Runtime {
             Err(Error::new(ErrorCode::ThreadBusy, format!("thread {id} keeps changing; try again")))
         })
         .await
+    }
+
+    pub(super) async fn rewind_to(&self, owner: &Owner, id: &ThreadId, to: Position) -> Result<(), Error> {
+        self.rewind(owner.clone(), id.clone(), RewindRequest { checkpoint_id: to.checkpoint_id() }).await.map(drop)
+    }
+
+    /// The thread's head, with the entry and the changes that take it from there back to that of `past`.
+    pub(super) async fn way_back(
+        &self,
+        owner: &Owner,
+        past: ThreadRow,
+    ) -> Result<(Position, Entry, Vec<Change>), Error> {
+        match self.thread_row(owner, &past.thread.id).await? {
+            now if now.key == past.key => {
+                Ok((now.head, self.rewound(&past).await?, self.changes_back(&now, &past).await?))
+            }
+            _ => Err(missing(&past.thread.id)),
+        }
+    }
+
+    async fn changes_back(&self, now: &ThreadRow, past: &ThreadRow) -> Result<Vec<Change>, Error> {
+        let (wanted, tree) = (self.tree(past).await?, self.tree(now).await?);
+        Ok(blocking(move || tree.changes_to(&wanted)).await)
     }
 
     async fn rewound(&self, at: &ThreadRow) -> Result<Entry, Error> {

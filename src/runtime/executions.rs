@@ -32,7 +32,7 @@ pub struct ExecutionQuery {
 #[serde(deny_unknown_fields)]
 pub struct ResumeRequest {
     /// One for each pending interrupt, by its id.
-    decisions: BTreeMap<String, Decision>,
+    pub(super) decisions: BTreeMap<String, Decision>,
 }
 
 fn missing(id: ExecutionId) -> Error {
@@ -162,7 +162,7 @@ impl Runtime {
         Acknowledged { execution, watch }
     }
 
-    async fn join(&self, row: &ExecutionRow) -> Result<Subscription, Error> {
+    pub(super) async fn join(&self, row: &ExecutionRow) -> Result<Subscription, Error> {
         let feed = self.node.feed(row.thread);
         let (is_first, subscription) = (!feed.is_watched(), feed.subscribe());
         if is_first {

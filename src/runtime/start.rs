@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{self, Binary, Files, InputMessage, TextOr};
+use super::runs::RunStart;
 use super::{Acknowledged, Runtime, files, users};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Entry, Fact, Input, Place, Request};
@@ -38,6 +39,9 @@ pub struct StartRequest {
     #[schema(value_type = Option<Object>)]
     metadata: Option<Metadata>,
     on_busy: Option<OnBusy>,
+    /// Whether an empty `input` means to go on from the conversation as it is.
+    #[serde(skip)]
+    may_go_on: bool,
 }
 
 /// What to do where the thread has an active execution.
@@ -56,7 +60,7 @@ enum OnBusy {
 }
 
 /// A request that has passed every check that needs no database.
-struct Checked {
+pub(super) struct Checked {
     agent: Option<String>,
     thread_id: ThreadId,
     input: Vec<Input>,
@@ -66,6 +70,7 @@ struct Checked {
     on_busy: OnBusy,
     /// The caller's key, and a digest of the request.
     idempotency: Option<(String, blake3::Hash)>,
+    run: Option<RunStart>,
 }
 
 impl StartRequest {
@@ -80,12 +85,16 @@ impl StartRequest {
         Ok(Checked {
             agent: self.agent,
             thread_id: self.thread_id.unwrap_or_else(ThreadId::random),
-            input: input::messages(self.input)?,
+            input: match self.input {
+                TextOr::Other(none) if none.is_empty() && self.may_go_on => Vec::new(),
+                given => input::messages(given)?,
+            },
             files: input::files(self.files.unwrap_or_default())?,
             context: self.context,
             metadata,
             on_busy: self.on_busy.unwrap_or_default(),
             idempotency,
+            run: None,
         })
     }
 
@@ -107,8 +116,26 @@ impl Runtime {
         self.detached(|this| async move { this.admit(&owner, checked).await }).await
     }
 
+    /// Also tries the context, so that nothing is cancelled for a request that will be refused.
+    pub(super) async fn check_run(
+        &self,
+        owner: &Owner,
+        request: StartRequest,
+        thread: Option<&ThreadRow>,
+    ) -> Result<Checked, Error> {
+        let checked = blocking(move || StartRequest { may_go_on: true, ..request }.check(None)).await?;
+        let context = checked.context.as_ref().or(thread.map(|row| &row.context)).cloned().unwrap_or_default();
+        users::admit_context(owner, &self.choose_agent(checked.agent.as_deref())?.definition, context)?;
+        Ok(checked)
+    }
+
+    pub(super) async fn admit_run(&self, owner: Owner, checked: Checked, run: RunStart) -> Result<ExecutionId, Error> {
+        let checked = Checked { run: Some(run), ..checked };
+        self.detached(|this| async move { Ok(this.admit(&owner, checked).await?.execution) }).await
+    }
+
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency } = checked;
+        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run } = checked;
         // Files that come in meanwhile are met by the check as the execution starts.
         let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };
         let chunks = Stash::of(&self.node, std::mem::take(&mut files.chunks)).await?;
@@ -132,7 +159,7 @@ impl Runtime {
         let names_agent = agent.is_some();
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
         let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
-        let before = conn.unfinished(thread.key).await?;
+        let mut before = conn.unfinished(thread.key).await?;
         if let Some(active) = before.iter().find(|it| on_busy == OnBusy::Steer && !it.cancelling) {
             let row = conn
                 .execution(owner, active.id)
@@ -156,13 +183,18 @@ impl Runtime {
             return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
         }
         let context = users::admit_context(owner, &agent.definition, given)?;
-        let request = fit(agent, input, &files, context, (self.node.storage.options.quota, &tree))?;
+        let mut request = fit(agent, input, &files, context, (self.node.storage.options.quota, &tree))?;
         if thread.thread.agent.as_deref() != Some(name) || thread.context != request.context {
             (thread.thread.agent, thread.context) = (Some(name.to_owned()), request.context.clone());
             conn.update_thread(&thread).await?;
         }
 
-        let mut entries = make_way(&before, on_busy, &thread_id)?;
+        let mut entries = Vec::new();
+        if let Some(run) = &mut run {
+            request.drops_pauses = true;
+            entries = run.prepare(&mut conn, (owner, &mut thread), &mut before).await?;
+        }
+        entries.extend(make_way(&before, on_busy, &thread_id)?);
         self.become_runner(&mut conn, (thread.key, &thread_id), name).await?;
         let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
         chunks.commit(&mut conn, thread.key).await?;
@@ -170,6 +202,9 @@ impl Runtime {
         let requested_at = thread.head.plus(entries.len());
         let new = NewExecution { id, owner, thread: thread.key, agent: name, metadata: &metadata, requested_at };
         conn.create_execution(new).await?;
+        if let Some(run) = &run {
+            conn.create_run((thread.key, requested_at), (id.0, id), &run.note).await?;
+        }
         let subscription = self.submit(transaction, (thread.key, thread.head), entries, due).await?;
         Ok(self.acknowledge(id, thread.key, subscription, requested_at, requested_at))
     }
@@ -214,7 +249,7 @@ fn fit(
     }
     quota.admit(tree, &counted)?;
     let files = files.contents.iter().map(|(path, content)| (path.to_string(), content.clone())).collect();
-    Ok(Request { agent: agent.definition.name.clone(), input, files, context })
+    Ok(Request { agent: agent.definition.name.clone(), input, files, context, ..Request::default() })
 }
 
 async fn lock_or_create(conn: &mut Conn<'_>, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {

@@ -119,7 +119,7 @@ impl Runtime {
         Ok(found)
     }
 
-    async fn messages_of(&self, thread: ThreadKey, fact: Fact) -> Result<Vec<Message>, Error> {
+    pub(super) async fn messages_of(&self, thread: ThreadKey, fact: Fact) -> Result<Vec<Message>, Error> {
         Ok(match fact {
             Fact::Started { request: given, .. } | Fact::InputTaken { steered: given } => {
                 let messages =
@@ -141,7 +141,7 @@ impl Runtime {
     }
 
     /// The next entries of those kinds in `range`, which it moves past them.
-    async fn read_batch(
+    pub(super) async fn read_batch(
         &self,
         thread: ThreadKey,
         kinds: &[&str],

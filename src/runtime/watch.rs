@@ -13,6 +13,13 @@ use crate::worker::{Node, Subscription};
 /// Entries that are read from the database at once, and handed on at once.
 const PAGE: i64 = 64;
 
+/// What a watch comes across.
+pub(super) enum Seen {
+    Live(Event),
+    /// An entry of any execution of the thread, with its event if it has one.
+    Stored(Arc<Recorded>, Option<Event>),
+}
+
 pub struct Watch {
     node: Arc<Node>,
     execution: ExecutionId,
@@ -61,8 +68,28 @@ impl Watch {
     /// All the events that are ready, at least one. `None` after the last, and when the thread is deleted or the
     /// node has left. It must not be dropped half-way.
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>, Error> {
-        let mut events = Vec::new();
-        while !self.ended && events.len() < PAGE as usize {
+        let event = |seen| match seen {
+            Seen::Live(event) => Some(event),
+            Seen::Stored(_, event) => event,
+        };
+        while let Some(seen) = self.next_seen().await? {
+            let events: Vec<_> = seen.into_iter().filter_map(event).collect();
+            if !events.is_empty() {
+                return Ok(Some(events));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The position of the first entry that it has not passed.
+    pub(super) fn upcoming(&self) -> Position {
+        self.cursor.plus(1)
+    }
+
+    /// As [`Self::next`], with the entries.
+    pub(super) async fn next_seen(&mut self) -> Result<Option<Vec<Seen>>, Error> {
+        let (mut seen, mut live) = (Vec::new(), Vec::new());
+        while !self.ended && seen.len() < PAGE as usize {
             // In this order: a text is whole before the entry that ends it is committed.
             let entry = self.next_entry().await?;
             for text in self.subscription.take_texts(self.cursor) {
@@ -71,18 +98,17 @@ impl Watch {
                     self.texts.follow(text, parent_call);
                 }
             }
-            self.texts.flush(&mut events);
+            self.texts.flush(&mut live);
+            entry.iter().for_each(|entry| self.texts.close(entry, &mut live));
+            seen.extend(live.drain(..).map(Seen::Live));
             match entry {
-                Some(entry) => {
-                    self.texts.close(&entry, &mut events);
-                    events.extend(self.pass(entry).await?);
-                }
-                None if !events.is_empty() => break,
+                Some(entry) => seen.push(Seen::Stored(entry.clone(), self.pass(entry).await?)),
+                None if !seen.is_empty() => break,
                 None if self.subscription.feed.is_deleted() || self.node.left.is_cancelled() => self.ended = true,
                 None => drop(self.node.left.run_until_cancelled(self.subscription.news()).await),
             }
         }
-        Ok(Some(events).filter(|events| !events.is_empty()))
+        Ok(Some(seen).filter(|seen| !seen.is_empty()))
     }
 
     async fn next_entry(&mut self) -> Result<Option<Arc<Recorded>>, Error> {

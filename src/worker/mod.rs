@@ -31,7 +31,7 @@ pub use layout::{HostPaths, Layout, volume};
 pub use node::Node;
 pub use replay::replay;
 pub use slots::DEFAULT_MAX_RUNNING;
-pub use storage::{BucketUrl, Quota, Stash, Storage, StorageOptions};
+pub use storage::{BucketUrl, Quota, Stash, Storage, StorageOptions, delete_left_over};
 pub use vault::Vault;
 pub use view::View;
 

@@ -5,6 +5,13 @@
 //! A known field that asks for something unsupported is [refused](refuse), never passed over.
 
 mod assistants;
+mod frames;
+mod input;
+mod mark;
+mod run_body;
+mod runs;
+mod shapes;
+mod state;
 
 use std::sync::Arc;
 
@@ -26,6 +33,8 @@ pub fn routes() -> Routes {
         .route("/ok", get(async || Json(json!({"ok": true}))))
         .route("/info", get(info))
         .merge(assistants::routes())
+        .merge(runs::routes())
+        .merge(state::routes())
         .fallback(async |method: Method, uri: Uri| {
             Error::not_found(format!("Holdfast does not support {method} {:.200} of the LangGraph API", uri.path()))
         })

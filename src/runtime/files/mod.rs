@@ -3,6 +3,7 @@
 mod archive;
 mod backed;
 mod diff;
+mod inline;
 mod reach;
 
 use std::fs::File;
@@ -11,6 +12,8 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
+pub(super) use inline::InlineReader;
+pub use inline::{InlineFile, InlineFiles};
 pub(super) use reach::unavailable;
 use reach::{Item, Reach, Target, missing};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};

@@ -15,6 +15,7 @@ pub use bucket::BucketUrl;
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use quota::Quota;
 pub use stash::Stash;
+pub use upkeep::delete_left_over;
 pub(super) use upkeep::schedule;
 
 use crate::db::{Db, DbError, StoredChunk};

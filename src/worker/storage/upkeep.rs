@@ -11,6 +11,8 @@ use crate::worker::{Node, blocking, folders};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(250);
 const LONGEST_PERIOD: Duration = Duration::from_secs(60);
+/// How long the result of a run without a thread can be fetched.
+const LEFT_OVERS_KEPT: Duration = Duration::from_secs(3600);
 const FOLDERS_AT_ONCE: usize = 1000;
 
 pub fn schedule(node: &Arc<Node>) {
@@ -18,6 +20,7 @@ pub fn schedule(node: &Arc<Node>) {
     let period = |age: Duration| age.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
     node.every(period(options.idle), "remove idle folders", sweep_folders);
     node.every(LONGEST_PERIOD, "remove contents that were never committed", collect_drafts);
+    node.every(LONGEST_PERIOD, "delete the threads of stateless runs", delete_left_overs);
     if options.bucket.is_some() {
         node.every(period(options.grace), "delete unused objects", collect_objects);
     }
@@ -95,4 +98,20 @@ async fn delete_stale_threads(node: Arc<Node>) -> Result<(), DbError> {
         }
         after = last;
     }
+}
+
+async fn delete_left_overs(node: Arc<Node>) -> Result<(), DbError> {
+    let threads = node.db.read().await?.conn().left_over_threads(LEFT_OVERS_KEPT).await?;
+    for thread in threads {
+        delete_left_over(&node, thread).await?;
+    }
+    Ok(())
+}
+
+/// Deletes a thread that was made for one run, unless something moves on it.
+pub async fn delete_left_over(node: &Node, thread: ThreadKey) -> Result<(), DbError> {
+    let mut transaction = node.db.begin().await?;
+    let Some(folder) = transaction.conn().delete_left_over(thread).await? else { return Ok(()) };
+    transaction.commit().await?;
+    node.forget(thread, folder).await
 }

@@ -1,0 +1,156 @@
+//! Messages, files and decisions as LangGraph's clients write them, put in the runtime's terms.
+
+use serde_json::{Map, Value, json};
+
+use super::{refuse, unsupported};
+use crate::protocol::{Decision, Error, ErrorCode, Interrupt, InterruptKind};
+
+/// agent-chat-ui makes up results under such ids for calls that have none. The runtime closes those itself.
+const INVENTED: &str = "do-not-render-";
+
+/// The `input` and the `files` of a start.
+pub fn start_fields(input: Value) -> Result<Map<String, Value>, Error> {
+    let mut input = match input {
+        Value::Null => Map::new(),
+        Value::Object(fields) => fields,
+        _ => return Err(Error::invalid(r#"input must be an object, such as {"messages": [...]}"#)),
+    };
+    let mut take = |name: &str| input.remove(name).unwrap_or_default();
+    refuse("input.todos", &take("todos"), "the agent writes its own plan")?;
+    let given = match take("messages") {
+        Value::Null => Vec::new(),
+        Value::Array(messages) => messages,
+        one => vec![one],
+    };
+    let real = given.into_iter().filter(|it| !it["id"].as_str().is_some_and(|id| id.starts_with(INVENTED)));
+    let messages = real.map(message).collect::<Result<Value, _>>()?;
+    let entry = |(path, file)| match file {
+        Some(File::Text(text)) => Ok((path, text.into())),
+        Some(File::Base64(data)) => Ok((path, json!({"base64": data}))),
+        None => Err(unsupported("deleting a file in a run's input", "update the thread's state")),
+    };
+    let files = files(take("files"))?.into_iter().map(entry).collect::<Result<Map<_, _>, _>>()?;
+    Ok(Map::from_iter([("input".into(), messages), ("files".into(), files.into())]))
+}
+
+/// Tool messages and calls are passed on. The runtime drops those that the thread has, and refuses the rest.
+fn message(given: Value) -> Result<Value, Error> {
+    let mut given = match given {
+        Value::String(_) => json!({"role": "user", "content": given}),
+        Value::Array(pair) if pair.len() == 2 => json!({"role": pair[0], "content": pair[1]}),
+        Value::Object(_) => given,
+        _ => return Err(Error::invalid("a message is an object, a text, or a pair of a role and a content")),
+    };
+    let role = match given["role"].as_str().or(given["type"].as_str()) {
+        Some("user" | "human") => "user",
+        Some("assistant" | "ai") => "assistant",
+        Some("tool") => "tool",
+        Some("system" | "developer") => return Err(unsupported("system messages", "set the prompt in agent.yaml")),
+        Some(other) => return Err(unsupported(&format!("messages of type `{other:.64}`"), "send `human` or `ai`")),
+        None => return Err(Error::invalid("a message needs a `type` or a `role`")),
+    };
+    let content = match given["content"].take() {
+        Value::Array(blocks) => blocks.into_iter().map(block).collect(),
+        other => other,
+    };
+    let mut message = json!({"role": role, "id": given["id"].take()});
+    message["content"] = content;
+    if given["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty()) {
+        message["tool_calls"] = given["tool_calls"].take();
+    }
+    Ok(message)
+}
+
+fn block(mut block: Value) -> Value {
+    match block["type"].as_str() {
+        None if block.is_string() => json!({"type": "text", "text": block}),
+        Some("image_url") if block["image_url"].is_string() => {
+            json!({"type": "image_url", "image_url": {"url": block["image_url"].take()}})
+        }
+        Some("image") if block["url"].is_string() => {
+            json!({"type": "image_url", "image_url": {"url": block["url"].take()}})
+        }
+        _ => block,
+    }
+}
+
+pub enum File {
+    Text(String),
+    Base64(String),
+}
+
+/// `None` stands for a deletion. A file that was shown without its content, and comes back so, is left out.
+pub fn files(given: Value) -> Result<Vec<(String, Option<File>)>, Error> {
+    let given = match given {
+        Value::Null => Map::new(),
+        Value::Object(files) => files,
+        _ => return Err(Error::invalid("files must be an object, by path")),
+    };
+    let file = |(path, mut file): (String, Value)| {
+        let invalid = || Error::invalid(format!("files: {path:.200}: expected text, or {{content, encoding}}"));
+        let is_base64 = match file["encoding"].as_str() {
+            None | Some("utf-8") => false,
+            Some("base64") => true,
+            Some(_) => return Err(invalid()),
+        };
+        let text = match if file.is_object() { file["content"].take() } else { file.clone() } {
+            Value::Null if file.is_null() => return Ok((path, None)),
+            Value::String(text) => text,
+            // As older versions of deepagents keep it.
+            Value::Array(lines) => {
+                lines.iter().map(Value::as_str).collect::<Option<Vec<_>>>().ok_or_else(invalid)?.join("\n")
+            }
+            _ => return Err(invalid()),
+        };
+        Ok((path, Some(if is_base64 { File::Base64(text) } else { File::Text(text) })))
+    };
+    given.into_iter().filter(|(_, file)| file["omitted"] != true).map(file).collect()
+}
+
+/// A resume's decisions, each with the id of the interrupt in its place.
+pub fn decisions(resume: &Value, pending: &[Interrupt]) -> Result<Vec<(String, Decision)>, Error> {
+    let invalid = |why: String| Error::new(ErrorCode::InvalidDecisions, format!("{why}; nothing was applied"));
+    let id = pending.first().map_or("", |first| first.id.as_str());
+    let answer = match resume.as_object() {
+        Some(by_id) if !by_id.contains_key("decisions") => by_id.get(id).filter(|_| by_id.len() == 1),
+        _ => Some(resume),
+    };
+    let given = match (answer, pending) {
+        (Some(Value::String(text)), [only]) if only.kind == InterruptKind::Question => {
+            return Ok(vec![(only.id.clone(), Decision::Respond { message: text.clone() })]);
+        }
+        _ => answer.and_then(|answer| answer["decisions"].as_array()),
+    };
+    let given =
+        given.ok_or_else(|| invalid(format!(r#"resume must be {{"decisions": [...]}}, alone or under "{id}""#)))?;
+    if given.len() != pending.len() {
+        let (given, pending) = (given.len(), pending.len());
+        return Err(invalid(format!("there are {given} decisions for {pending} action requests")));
+    }
+    let decide = |(index, (given, pending)): (usize, (&Value, &Interrupt))| {
+        let decision = decision(given, pending).map_err(|why| invalid(format!("decisions[{index}]: {why}")))?;
+        Ok((pending.id.clone(), decision))
+    };
+    given.iter().zip(pending).enumerate().map(decide).collect()
+}
+
+fn decision(given: &Value, pending: &Interrupt) -> Result<Decision, String> {
+    let message = match &given["message"] {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        _ => return Err("message must be text".into()),
+    };
+    Ok(match given["type"].as_str() {
+        Some("approve") => Decision::Approve {},
+        Some("reject") => Decision::Reject { message },
+        Some("respond") => Decision::Respond { message: message.ok_or("`respond` needs a message")? },
+        Some("edit") => {
+            let action = given.get("edited_action").unwrap_or(&given["editedAction"]);
+            if !action["name"].is_null() && action["name"] != *pending.name {
+                return Err(format!("an edit can change the arguments of {}, but not the tool", pending.name));
+            }
+            Decision::Edit { args: action["args"].as_object().ok_or("`edit` needs edited_action.args")?.clone() }
+        }
+        _ => return Err("type must be approve, edit, reject or respond".into()),
+    })
+}

@@ -1,0 +1,202 @@
+//! What a client asks of a run, and the run that comes of it.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::assistants::{assistant_id, resolve};
+use super::state::CheckpointRef;
+use super::{input, refuse, unsupported};
+use crate::protocol::{Error, Metadata, Owner, Run, ThreadId};
+use crate::runtime::{Multitask, NewRun, RunNote, Runtime};
+
+/// The keys of `configurable` that say where a run goes, and are no context.
+const PLACE_KEYS: [&str; 6] = ["thread_id", "checkpoint_id", "checkpoint_ns", "run_id", "assistant_id", "graph_id"];
+const END: &str = "__end__";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RunBody {
+    assistant_id: Option<String>,
+    /// Only in a batch.
+    pub thread_id: Option<ThreadId>,
+    input: Value,
+    command: Option<Command>,
+    config: Option<Config>,
+    context: Option<Metadata>,
+    metadata: Option<Metadata>,
+    checkpoint: Option<CheckpointRef>,
+    checkpoint_id: Option<String>,
+    stream_mode: Option<Names>,
+    stream_subgraphs: Option<bool>,
+    multitask_strategy: Option<Multitask>,
+    if_not_exists: Option<IfNotExists>,
+    on_completion: Option<OnCompletion>,
+    on_disconnect: Option<OnDisconnect>,
+    after_seconds: Option<f64>,
+    interrupt_before: Value,
+    interrupt_after: Value,
+    feedback_keys: Value,
+    langsmith_tracer: Value,
+    webhook: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Command {
+    resume: Value,
+    goto: Value,
+    update: Value,
+}
+
+#[derive(Default, Deserialize)]
+struct Config {
+    configurable: Option<Metadata>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a name or a list of names")]
+enum Names {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum IfNotExists {
+    Create,
+    Reject,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum OnCompletion {
+    #[serde(alias = "complete")]
+    Delete,
+    #[serde(alias = "continue")]
+    Keep,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum OnDisconnect {
+    Cancel,
+    Continue,
+}
+
+/// A body that asks for nothing unsupported.
+pub struct Order {
+    action: Action,
+    agent: String,
+    context: Metadata,
+    metadata: Metadata,
+    checkpoint: Option<String>,
+    multitask: Multitask,
+    creates: bool,
+    keeps: bool,
+    labels: Metadata,
+    pub cancels_on_disconnect: bool,
+}
+
+enum Action {
+    /// With the `input` and the `files`.
+    Start(Map<String, Value>),
+    Resume(Value),
+    End,
+}
+
+impl RunBody {
+    pub fn check(self, runtime: &Runtime) -> Result<Order, Error> {
+        let gates = "to have a person approve calls, set approvals in agent.yaml";
+        refuse("interrupt_before", &self.interrupt_before, gates)?;
+        refuse("interrupt_after", &self.interrupt_after, gates)?;
+        refuse("feedback_keys", &self.feedback_keys, "it does not talk to LangSmith")?;
+        refuse("langsmith_tracer", &self.langsmith_tracer, "it exports traces by OpenTelemetry")?;
+        refuse("webhook", &self.webhook, "join the run to learn of its end")?;
+        if self.after_seconds.is_some_and(|seconds| seconds != 0.0) {
+            return Err(unsupported("`after_seconds`", "create the run when it is due, or use a cron"));
+        }
+        let assistant = self.assistant_id.ok_or_else(|| Error::invalid("assistant_id is needed"))?;
+        let agent = resolve(runtime, &assistant)?.name;
+
+        let mut configurable = self.config.unwrap_or_default().configurable.unwrap_or_default();
+        let configured = configurable.get("checkpoint_id").and_then(Value::as_str).map(str::to_owned);
+        let checkpoint = self.checkpoint.unwrap_or_default().of_main_agent()?.or(self.checkpoint_id).or(configured);
+        configurable.retain(|name, _| !PLACE_KEYS.contains(&name.as_str()));
+        let mut context = runtime.context_among(&agent, configurable)?;
+        context.extend(self.context.unwrap_or_default());
+
+        let (metadata, multitask) = (self.metadata.unwrap_or_default(), self.multitask_strategy.unwrap_or_default());
+        let modes = match self.stream_mode {
+            None => Vec::new(),
+            Some(Names::One(name)) => vec![name],
+            Some(Names::Many(names)) => names,
+        };
+        let kwargs = json!({"stream_mode": modes, "subgraphs": self.stream_subgraphs.unwrap_or_default()});
+        let labels = [("metadata", json!(metadata)), ("multitask_strategy", json!(multitask)), ("kwargs", kwargs)];
+        Ok(Order {
+            action: action(self.input, self.command.unwrap_or_default())?,
+            agent,
+            context,
+            metadata,
+            checkpoint,
+            multitask,
+            creates: self.if_not_exists == Some(IfNotExists::Create),
+            keeps: self.on_completion == Some(OnCompletion::Keep),
+            labels: labels.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            cancels_on_disconnect: self.on_disconnect == Some(OnDisconnect::Cancel),
+        })
+    }
+}
+
+fn action(given: Value, Command { resume, goto, update }: Command) -> Result<Action, Error> {
+    refuse("command.update", &update, "send messages as input, and change files through the thread's state")?;
+    let ends = goto == END || goto == json!([END]);
+    if !ends {
+        refuse("command.goto", &goto, "an agent has no nodes to go to, apart from `__end__`")?;
+    }
+    let (fields, has_command) = (input::start_fields(given)?, ends || !resume.is_null());
+    if has_command {
+        fields.values().try_for_each(|field| refuse("input` together with `command", field, "send one at a time"))?;
+    }
+    match (ends, resume.is_null()) {
+        (true, false) => Err(unsupported("`command.resume` together with `command.goto`", "send one at a time")),
+        (true, true) => Ok(Action::End),
+        (false, false) => Ok(Action::Resume(resume)),
+        (false, true) => Ok(Action::Start(fields)),
+    }
+}
+
+impl Order {
+    /// Without a thread, it gets one of its own.
+    pub async fn begin(self, runtime: &Runtime, owner: &Owner, thread: Option<ThreadId>) -> Result<Run, Error> {
+        let Self { action, agent, context, metadata, checkpoint, multitask, creates, keeps, labels, .. } = self;
+        let note = RunNote { labels, temporary: thread.is_none() && !keeps };
+        match (action, thread) {
+            (Action::Start(mut request), thread) => {
+                // The UIs list threads by these.
+                let listed = [("graph_id".into(), json!(agent)), ("assistant_id".into(), json!(assistant_id(&agent)))];
+                request.extend([("agent".into(), agent.into()), ("metadata".into(), metadata.into())]);
+                request.extend((!context.is_empty()).then(|| ("context".into(), context.into())));
+                let new = NewRun {
+                    creates: creates || thread.is_none(),
+                    thread_id: thread.unwrap_or_else(ThreadId::random),
+                    request,
+                    checkpoint,
+                    multitask,
+                    thread_metadata: Metadata::from_iter(listed),
+                    note,
+                };
+                runtime.start_run(owner, new).await
+            }
+            (_, None) => Err(Error::invalid("a command needs a thread that is paused")),
+            (Action::Resume(resume), Some(thread)) => {
+                let (execution, pending) = runtime.pause(owner, &thread, checkpoint.as_deref()).await?;
+                runtime.resume_run(owner, execution, input::decisions(&resume, &pending)?, (context, note)).await
+            }
+            (Action::End, Some(thread)) => {
+                let (execution, _) = runtime.pause(owner, &thread, checkpoint.as_deref()).await?;
+                runtime.abandon_pause(owner, execution, note).await
+            }
+        }
+    }
+}
