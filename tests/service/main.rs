@@ -23,6 +23,7 @@ mod drains;
 mod events;
 mod files;
 mod input;
+mod langgraph_runs;
 mod library;
 mod metrics;
 mod models;

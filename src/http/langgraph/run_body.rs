@@ -106,7 +106,7 @@ enum Action {
 
 impl RunBody {
     pub fn check(self, runtime: &Runtime) -> Result<Order, Error> {
-        let gates = "to have a person approve calls, set approvals in agent.yaml";
+        let gates = "to have a person approve calls, set interrupt_on in agent.yaml";
         refuse("interrupt_before", &self.interrupt_before, gates)?;
         refuse("interrupt_after", &self.interrupt_after, gates)?;
         refuse("feedback_keys", &self.feedback_keys, "it does not talk to LangSmith")?;

@@ -1,0 +1,206 @@
+//! Runs of the LangGraph API where the real clients do not reach: restarts, other nodes, other users, refusals.
+
+use crate::support::*;
+use crate::users::{ANN, BOB, with_keys};
+
+on_each_database!(
+    a_stream_goes_on_after_any_of_its_frames_and_a_restart,
+    another_node_goes_on_in_the_middle_of_a_text,
+    runs_and_states_are_hidden_from_other_users,
+    a_refused_run_changes_nothing,
+    a_queued_run_drops_a_pause_that_comes_later,
+    a_rollback_takes_back_messages_and_files,
+    a_client_that_leaves_cancels_only_if_it_asked_to,
+);
+
+const RUNS: &str = "/threads/main/runs";
+
+/// The event, the data and the id.
+type Frame = (String, Value, String);
+
+fn ask(server: &Server, method: Method, path: &str) -> reqwest::RequestBuilder {
+    server.bare(method, &format!("/langgraph{path}"))
+}
+
+fn get(server: &Server, path: &str) -> Value {
+    ask(server, Method::GET, path).fetch().json()
+}
+
+fn body(said: &str, more: Value) -> Value {
+    let mut body = json!({"assistant_id": "tester", "if_not_exists": "create", "input": {"messages": said}});
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    body
+}
+
+fn post(server: &Server, path: &str, body: Value) -> Reply {
+    ask(server, Method::POST, path).json(&body).fetch()
+}
+
+/// Gives the run's path.
+fn begin(server: &Server, said: &str, more: Value) -> String {
+    format!("{RUNS}/{}", text(&post(server, RUNS, body(said, more)).json()["run_id"]))
+}
+
+fn join(server: &Server, run: &str, last: &str) -> Events {
+    ask(server, Method::GET, &format!("{run}/stream")).header("last-event-id", last).stream()
+}
+
+fn frames(events: &mut Events) -> impl Iterator<Item = Frame> {
+    std::iter::from_fn(|| events.frame()).filter(|frame| !frame.starts_with(':')).map(|frame| {
+        let field = |name: &str| frame.lines().find_map(|line| line.strip_prefix(name)).unwrap().to_owned();
+        (field("event: "), serde_json::from_str(&field("data: ")).unwrap(), field("id: "))
+    })
+}
+
+fn said(values: &Value) -> Vec<Value> {
+    column(list(&values["messages"]), "content")
+}
+
+fn statuses(server: &Server) -> Vec<Value> {
+    column(list(&get(server, RUNS)), "status")
+}
+
+fn a_stream_goes_on_after_any_of_its_frames_and_a_restart(mut site: Site) {
+    let server = site.auto_approve().replies([write_file("a", "x"), say("One\u{2028}two.")]).start();
+    let modes = ["values", "updates", "messages-tuple", "messages", "tools", "tasks", "checkpoints", "debug", "events"];
+    let run = begin(&server, "Write.", json!({"stream_mode": modes}));
+    assert_eq!(get(&server, &format!("{run}/join"))["files"]["/workspace/a"]["content"], "x");
+    server.kill();
+
+    let server = site.start();
+    let all: Vec<_> = frames(&mut join(&server, &run, "-1")).collect();
+    assert_eq!((&*all[0].0, said(&all.iter().rfind(|it| it.0 == "values").unwrap().1).len()), ("metadata", 4));
+    for (index, (.., id)) in all.iter().enumerate() {
+        assert_eq!(Vec::from_iter(frames(&mut join(&server, &run, id))), all[index + 1..], "after {id}");
+    }
+    let raw = ask(&server, Method::GET, &format!("{run}/stream")).fetch();
+    assert!(raw.text().contains("One\\u2028two.") && !raw.text().contains('\u{2028}'));
+    let garbled = ask(&server, Method::GET, &format!("{run}/stream")).header("last-event-id", "x").fetch();
+    garbled.assert_problem(422, "invalid_request");
+}
+
+fn another_node_goes_on_in_the_middle_of_a_text(mut site: Site) {
+    let model = Model::new();
+    let first = site.model(&model).start();
+    let run = begin(&first, "Speak.", json!({"stream_mode": "messages-tuple"}));
+    let reply = model.request();
+    reply.stream("Grüß ");
+    let (_, chunk, id) = frames(&mut join(&first, &run, "-1")).nth(1).unwrap();
+    assert_eq!(chunk[0]["content"], "Grüß ");
+
+    reply.stream("dich, ");
+    let second = site.start();
+    assert_eq!(get(&second, &run)["status"], "running");
+    let mut streams = [join(&first, &run, &id), join(&second, &run, &id)];
+    reply.say("Welt.");
+    for stream in &mut streams {
+        let rest: String = frames(stream).map(|(_, data, _)| text(&data[0]["content"]).to_owned()).collect();
+        assert_eq!(rest, "dich, Welt.");
+    }
+}
+
+fn runs_and_states_are_hidden_from_other_users(mut site: Site) {
+    let server = with_keys(&mut site).replies([write_file("a", "x"), say("Done.")]).start();
+    let by = |key, method, path: &str, body: &Value| ask(&server, method, path).bearer_auth(key).json(body).fetch();
+    let waited = by(ANN, Method::POST, &format!("{RUNS}/wait"), &body("Private.", json!({})));
+    let (run, paused) = (waited.header("content-location"), waited.json());
+    let resume = json!({"assistant_id": "tester", "command": {"resume": {"decisions": [approve()]}}});
+
+    let bare = run.replace("/threads/main", "");
+    let reads = [RUNS, run, &bare, &format!("{bare}/stream"), &format!("{run}/stream"), &format!("{run}/join")];
+    let writes = [RUNS, "/threads/main/state", "/threads/main/history", &format!("{run}/cancel")];
+    let reads = reads.into_iter().chain(["/threads/main/state"]).map(|path| (Method::GET, path));
+    for (method, path) in reads.chain(writes.map(|path| (Method::POST, path))).chain([(Method::DELETE, run)]) {
+        by(BOB, method.clone(), path, &resume).assert_problem(404, "not_found");
+        ask(&server, method, path).json(&resume).fetch().assert_problem(401, "unauthorized");
+    }
+    let state = by(ANN, Method::GET, "/threads/main/state", &json!({})).json();
+    assert_eq!((&state["interrupts"], list(&state["interrupts"]).len()), (&paused["__interrupt__"], 1));
+}
+
+fn a_refused_run_changes_nothing(mut site: Site) {
+    let server = site.replies([write_file("a", "x"), say("Done.")]).start();
+    get(&server, &format!("{}/join", begin(&server, "Write.", json!({}))));
+    let before = get(&server, "/threads/main/history");
+    let root = &list(&before).last().unwrap()["checkpoint"];
+    let resume = |decisions: Value| json!({"input": null, "command": {"resume": {"decisions": decisions}}});
+    let renamed = json!([{"type": "edit", "edited_action": {"name": "execute", "args": {}}}]);
+    for (more, status, cause) in [
+        (json!({"interrupt_before": ["tools"]}), 422, "does not support `interrupt_before`"),
+        (json!({"interrupt_after": "*"}), 422, "does not support `interrupt_after`"),
+        (json!({"after_seconds": 5}), 422, "does not support `after_seconds`"),
+        (json!({"input": null, "command": {"goto": "tools"}}), 422, "does not support `command.goto`"),
+        (json!({"input": null, "command": {"update": {"a": 1}}}), 422, "does not support `command.update`"),
+        (json!({"command": {"resume": {"decisions": [approve()]}}}), 422, "together with `command`"),
+        (json!({"input": {"messages": [{"type": "system", "content": "x"}]}}), 422, "system messages"),
+        (json!({"input": {"messages": [{"type": "tool", "content": "x"}]}}), 422, "`tool`"),
+        (json!({"input": {"messages": " "}, "checkpoint": root}), 422, "blank"),
+        (json!({"input": null, "checkpoint": root}), 422, "nothing to answer"),
+        (json!({"input": null}), 409, "waits for decisions"),
+        (json!({"checkpoint_id": "nowhere"}), 404, "no checkpoint"),
+        (json!({"assistant_id": "nobody"}), 404, "nobody"),
+        (json!({"multitask_strategy": "merge"}), 422, "multitask_strategy"),
+        (resume(json!([approve(), approve()])), 422, "2 decisions for 1"),
+        (resume(renamed), 422, "not the tool"),
+        (json!({"input": {}, "command": {"resume": {"other": {"decisions": [approve()]}}}}), 422, "resume must be"),
+    ] {
+        let refused = post(&server, RUNS, body("More.", more));
+        assert_eq!(refused.status, status, "{refused:?}");
+        assert_contains(&String::from_utf8_lossy(&refused.body), cause);
+    }
+    post(&server, "/threads/main/state", json!({"values": {"messages": []}})).assert_problem(422, "invalid_request");
+    post(&server, "/threads/other/runs", body("Hi.", json!({"if_not_exists": null}))).assert_problem(404, "not_found");
+    assert_eq!((get(&server, "/threads/main/history"), statuses(&server)), (before, vec![json!("success")]));
+}
+
+fn a_queued_run_drops_a_pause_that_comes_later(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    begin(&server, "Write.", json!({}));
+    let asked = model.request();
+    let second = begin(&server, "Never mind.", json!({}));
+    assert_eq!(statuses(&server), ["pending", "running"]);
+    asked.call("write_file", json!({"file_path": "a", "content": "x"}));
+    model.request().say("Fine.");
+    let values = get(&server, &format!("{second}/join"));
+    assert_eq!((&said(&values)[3..], &values["files"]), (&[json!("Never mind."), json!("Fine.")][..], &json!({})));
+    assert_eq!(statuses(&server), ["success", "success"]);
+}
+
+fn a_rollback_takes_back_messages_and_files(mut site: Site) {
+    let model = Model::new();
+    let server = site.auto_approve().model(&model).start();
+    let write = || {
+        let run = begin(&server, "Write.", json!({}));
+        model.request().call("write_file", json!({"file_path": "a", "content": "x"}));
+        (run, model.request())
+    };
+    let (_, cut) = write();
+    let instead = begin(&server, "Talk.", json!({"multitask_strategy": "rollback"}));
+    cut.assert_abandoned();
+    let asked = model.request();
+    assert_eq!(asked.transcript(), ["user: Talk."]);
+    asked.say("Hello.");
+    let values = get(&server, &format!("{instead}/join"));
+    assert_eq!((said(&values), &values["files"]), (vec![json!("Talk."), json!("Hello.")], &json!({})));
+
+    let (run, _cut) = write();
+    assert_eq!(post(&server, &format!("{run}/cancel?action=rollback"), json!({})).status, 204);
+    assert_eq!((&get(&server, "/threads/main/state")["values"], statuses(&server)), (&values, vec![json!("success")]));
+}
+
+fn a_client_that_leaves_cancels_only_if_it_asked_to(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    let leave = |more| {
+        let stream = ask(&server, Method::POST, &format!("{RUNS}/stream")).json(&body("Speak.", more)).stream();
+        (format!("{}/join", stream.header("content-location")), model.request())
+    };
+    let (run, asked) = leave(json!({"on_disconnect": "cancel"}));
+    asked.assert_abandoned();
+    get(&server, &run);
+    let (run, asked) = leave(json!({}));
+    asked.say("Still here.");
+    get(&server, &run);
+    assert_eq!(statuses(&server), ["success", "interrupted"]);
+}
