@@ -25,6 +25,7 @@ mod machine;
 mod mcp;
 mod model;
 mod protocol;
+mod remote;
 mod runtime;
 mod sandbox;
 mod skills;

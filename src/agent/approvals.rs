@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Definition;
 use super::field::{Field, Result};
+use super::{Definition, REMOTE_TOOLS};
 use crate::protocol::DecisionKind;
 
 type Policy = BTreeMap<String, Vec<DecisionKind>>;
@@ -68,6 +68,7 @@ pub fn check_names(interrupt_on: &Field, agent: &Definition) -> Result<()> {
         names.extend(agent.tools.iter().chain(&agent.catalog).map(|tool| tool.spec.name.as_str()));
         names.extend(agent.code.tools.iter().map(|tool| tool.spec.name.as_str()));
         servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
+        names.extend(REMOTE_TOOLS.into_iter().filter(|_| !agent.remotes.is_empty()));
         agents.extend(&agent.subagents);
     }
     names.sort_unstable();

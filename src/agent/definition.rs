@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::{ContextSchema, McpServer, Namespace, Network, ToolDefinition};
+use super::{ContextSchema, McpServer, Namespace, Network, RemoteAgent, ToolDefinition};
 use crate::extension::Code;
 use crate::protocol::DecisionKind;
 
@@ -35,6 +35,8 @@ pub struct Definition {
     pub mcp_servers: Vec<McpServer>,
     /// Each whole, with all that it inherits. An agent that has any has `general-purpose` too, and so `task`.
     pub subagents: Vec<Definition>,
+    /// Its subagents on other servers.
+    pub remotes: Vec<RemoteAgent>,
     /// A valid JSON Schema for the final answer.
     pub response_format: Option<Value>,
     /// Whether another agent calls it.

@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::nearest::{letters, nearest, suggest};
-use super::unsupported;
+use super::nearest::{letters, suggest};
 use crate::text::yaml::{Kind, Node};
 
 /// One millisecond to one week.
@@ -26,12 +25,10 @@ pub type Result<T> = std::result::Result<T, Fault>;
 pub struct Field<'a> {
     /// Such as `skills[2].dir`; empty for the whole file.
     key: String,
-    /// The key without list positions: `skills[].dir`.
-    place: String,
     pub node: &'a Node,
 }
 
-/// A map that holds no unknown key and asks for nothing unsupported.
+/// A map that holds no unknown key.
 pub struct Table<'a> {
     field: Field<'a>,
     entries: Vec<(&'a str, Field<'a>)>,
@@ -39,12 +36,7 @@ pub struct Table<'a> {
 
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node) -> Self {
-        Self { key: String::new(), place: String::new(), node }
-    }
-
-    /// A subagent has one place, however deep it stands.
-    pub fn as_subagent(&self) -> Self {
-        Self { place: "subagents[]".into(), ..self.clone() }
+        Self { key: String::new(), node }
     }
 
     pub fn fault(&self, message: impl Into<String>) -> Fault {
@@ -113,7 +105,7 @@ impl<'a> Field<'a> {
 
     pub fn items(&self) -> Result<Vec<Self>> {
         let Kind::List(items) = &self.node.kind else { return Err(self.expected("a list, such as [a, b]")) };
-        let item = |(n, node)| Self { key: format!("{}[{n}]", self.key), place: format!("{}[]", self.place), node };
+        let item = |(n, node)| Self { key: format!("{}[{n}]", self.key), node };
         Ok(items.iter().enumerate().map(item).collect())
     }
 
@@ -125,16 +117,10 @@ impl<'a> Field<'a> {
 
     /// A map with these keys at most.
     pub fn table(&self, known: &[&str]) -> Result<Table<'a>> {
-        let mut entries = self.entries()?;
-        for (key, field) in &entries {
-            if let Some(refusal) = unsupported::refusal(&field.place, field.node) {
-                return Err(field.fault(refusal));
-            }
-            if !known.contains(key) && !unsupported::keys(&self.place).any(|other| other == *key) {
-                return Err(field.fault(self.unknown(key, known)));
-            }
+        let entries = self.entries()?;
+        if let Some((key, field)) = entries.iter().find(|(key, _)| !known.contains(key)) {
+            return Err(field.fault(self.unknown(key, known)));
         }
-        entries.retain(|(key, _)| known.contains(key));
         Ok(Table { field: self.clone(), entries })
     }
 
@@ -148,14 +134,12 @@ impl<'a> Field<'a> {
         if key.contains([':', '=']) {
             return "write `key: value`, with a colon and a space".into();
         }
-        let mut all = known.to_vec();
-        all.extend(unsupported::keys(&self.place).map(|key| -> &str { key }));
-        format!("unknown key; {}", suggest(key, if nearest(key, all.clone()).is_some() { &all } else { known }))
+        format!("unknown key; {}", suggest(key, known))
     }
 
     fn child(&self, key: &str, node: &'a Node) -> Self {
         let shown = before_value(key).escape_debug().to_string();
-        Self { key: join(&self.key, &shown), place: join(&self.place, key), node }
+        Self { key: join(&self.key, &shown), node }
     }
 }
 

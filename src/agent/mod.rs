@@ -18,6 +18,7 @@ mod paths;
 mod permissions;
 mod prompt;
 mod registry;
+mod remotes;
 mod settings;
 mod subagents;
 #[cfg(test)]
@@ -25,7 +26,6 @@ mod tests;
 mod tool_definition;
 mod tools;
 mod tree;
-mod unsupported;
 
 pub use availability::lacking;
 pub use context::{Context, ContextSchema, Namespace, USER_ID};
@@ -38,6 +38,7 @@ pub use network::{Host, Network};
 pub use overrides::Overrides;
 pub use prompt::instructions;
 pub(crate) use registry::{Registries, WORKSPACE_AGENT};
+pub use remotes::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
 pub use tool_definition::{McpServer, McpTransport, Requirements, ToolDefinition, Word};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.

@@ -62,6 +62,7 @@ impl Definition {
             catalog: Vec::new(),
             mcp_servers: Vec::new(),
             subagents: Vec::new(),
+            remotes: Vec::new(),
             response_format: None,
             is_subagent: false,
             capture_output: false,

@@ -49,6 +49,7 @@ impl Definition {
                 is_subagent: true,
                 response_format: None,
                 capture_output: false,
+                remotes: Vec::new(),
                 ..self.clone()
             });
         }

@@ -292,16 +292,9 @@ fn a_bad_model_setting_is_named_and_no_secret_is_repeated() {
 }
 
 #[test]
-fn what_is_missing_from_this_version_is_refused_unless_nothing_is_asked() {
-    for (key, template, asking, idle) in [
-        ("subagents[0].agent", "subagents: [{name: b, description: d, agent: @}]", "far", "null"),
-        ("subagents[0].url", "subagents: [{name: b, description: d, url: @}]", "'http://far'", "null"),
-    ] {
-        let error = with(&template.replace('@', asking)).unwrap_err();
-        assert!(error.starts_with(&format!("agent.yaml:3: {key}: ")), "{error}");
-        assert!(error.contains("not supported by this version"), "{error}");
-        assert_same(Definition { skills: Vec::new(), ..with(&template.replace('@', idle)).unwrap() }, &built_in());
-    }
+fn a_subagent_whose_url_and_agent_are_off_is_local() {
+    let agent = with("subagents: [{name: b, description: d, url: false, agent: null}]").unwrap();
+    assert_eq!((agent.subagents[0].name.as_str(), agent.remotes.len()), ("b", 0));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::approvals::{self, Overrides};
 use super::draft::Written;
 use super::field::{Field, Result, Table};
 use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
-use super::{Definition, ModelConfig, code, lacking, model, settings, subagents, tools};
+use super::{Definition, ModelConfig, RemoteAgent, code, lacking, model, remotes, settings, subagents, tools};
 use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
 
@@ -171,10 +171,14 @@ impl<'a> Builder<'a> {
         let codes: Vec<_> = layers.iter().map(|layer| &layer.code).collect();
         code::attach(&mut agent, (&field, &table), &codes, self.registries)?;
 
+        let (requests, remote) = requests(&field, &table, &layers, self.registries)?;
+        self.count(remote.len(), &field)?;
+        agent.remotes = remote;
+        remotes::check_tool_names(&field, &agent)?;
+
         let level = parent.map_or(0, |parent| parent.level + 1);
         let as_parent = Parent { agent: &agent, interrupt_on: &interrupt_on, level };
-        let requests = requests(&field, &table, &layers, self.registries)?.into_iter();
-        let subagents = requests.map(|request| self.subagent(request, as_parent)).collect::<Result<_>>()?;
+        let subagents = requests.into_iter().map(|request| self.subagent(request, as_parent)).collect::<Result<_>>()?;
         let agent = agent.with_subagents(subagents);
         written.iter().chain(&registered).try_for_each(|field| approvals::check_names(field, &agent))?;
         Ok(agent)
@@ -189,14 +193,19 @@ impl<'a> Builder<'a> {
         built
     }
 
+    fn count(&mut self, more: usize, field: &Field) -> Result<()> {
+        self.subagents += more;
+        match self.subagents > MAX_SUBAGENTS {
+            true => Err(field.fault(format!("more than {MAX_SUBAGENTS} subagents in all; remove some"))),
+            false => Ok(()),
+        }
+    }
+
     fn descend(&mut self, request: Request, parent: Parent) -> Result<Definition> {
         if parent.level == MAX_LEVELS {
             return Err(request.field.fault(format!("subagents go more than {MAX_LEVELS} levels deep; move some up")));
         }
-        self.subagents += 1;
-        if self.subagents > MAX_SUBAGENTS {
-            return Err(request.field.fault(format!("more than {MAX_SUBAGENTS} subagents in all; remove some")));
-        }
+        self.count(1, &request.field)?;
         if request.entry.is_none() {
             request.table.require("description", "Finds sources.")?.word()?;
         }
@@ -206,17 +215,21 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// An agent's subagents and workers. All their names and options are checked before any is built.
+/// An agent's subagents and workers, local and remote. All their names and options are checked before any is built.
 fn requests<'a>(
     field: &Field<'a>,
     table: &Table<'a>,
     layers: &[&'a Written],
     registries: &'a Registries,
-) -> Result<Vec<Request<'a>>> {
+) -> Result<(Vec<Request<'a>>, Vec<RemoteAgent>)> {
     let entry = |name, field: &Field| registries.agents.get(name).map_err(|message| field.fault(message));
-    let mut requests = Vec::new();
+    let (mut requests, mut remote) = (Vec::new(), Vec::new());
     for key in ["workers", "subagents"] {
         for item in table.read(key, Field::items)?.unwrap_or_default() {
+            if let Some(agent) = remotes::read(&item)? {
+                remote.push((item, agent));
+                continue;
+            }
             requests.push(match item.is_map() {
                 true => declared(&item, registries)?,
                 false => Request::of(entry(item.word()?, &item)?, &item, None)?,
@@ -224,6 +237,10 @@ fn requests<'a>(
         }
     }
     for written in layers.iter().flat_map(|layer| &layer.subagents) {
+        if let Some(agent) = remotes::read(&written.field()).map_err(|fault| written.pass_up(fault))? {
+            remote.push((field.clone(), agent));
+            continue;
+        }
         let read = || {
             let request = declared(&written.field(), registries)?;
             code::check_place(&request.field, &request.table, &written.code, false)?;
@@ -238,6 +255,8 @@ fn requests<'a>(
         let request = Request::of(entry(WORKSPACE_AGENT, field)?, option, option.is_map().then_some(option))?;
         requests.push(Request { default_name: Some(WORKSPACE_WORKER), ..request });
     }
+    let twice =
+        |field: &Field, name: &str| field.fault(format!("two subagents are called `{name}`; give one another `name`"));
     let mut names = std::collections::HashSet::new();
     for request in &requests {
         if let Some(entry) = request.entry.filter(|entry| entry.supervisor) {
@@ -246,15 +265,18 @@ fn requests<'a>(
         }
         let name = request.name()?;
         if !names.insert(name) {
-            return Err(request.field.fault(format!("two subagents are called `{name}`; give one another `name`")));
+            return Err(twice(&request.field, name));
         }
     }
-    Ok(requests)
+    if let Some((field, agent)) = remote.iter().find(|(_, agent)| !names.insert(&agent.name)) {
+        return Err(twice(field, &agent.name));
+    }
+    Ok((requests, remote.into_iter().map(|(_, agent)| agent).collect()))
 }
 
 fn declared<'a>(item: &Field<'a>, registries: &'a Registries) -> Result<Request<'a>> {
     if let Some((_, field)) = item.entries()?.iter().find(|(key, _)| settings::THREAD_KEYS.contains(key)) {
         return Err(field.fault("belongs to the thread, which subagents share; set it at the top of the file"));
     }
-    Request::read(&item.as_subagent(), &["capture_output"], registries)
+    Request::read(item, &[&["capture_output"][..], &remotes::SIGNS].concat(), registries)
 }

@@ -136,6 +136,8 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Arc<Setup>>,
     },
+    /// A call is about to start a task on another server.
+    RemoteTaskOpened(RemoteTask),
     ToolsLoaded {
         names: Vec<String>,
     },
@@ -207,6 +209,7 @@ impl Fact {
             Self::InputTaken { .. } => "input_taken",
             Self::Compacted { .. } => "compacted",
             Self::Delegated { .. } => "delegated",
+            Self::RemoteTaskOpened(_) => "remote_task_opened",
             Self::ToolsLoaded { .. } => "tools_loaded",
             Self::FilesHanded { .. } => "files_handed",
             Self::OutputCaptured { .. } => "output_captured",
@@ -317,6 +320,8 @@ pub enum Access {
     Writes,
     /// It acts outside the sandbox, so it can never be undone.
     Outside,
+    /// It acts outside the sandbox, but once however often it runs, so it runs again after a crash.
+    Repeatable,
     /// It may overlap as a read does. Its subagent's calls are each of their own kind.
     Delegates,
 }
@@ -333,6 +338,23 @@ pub enum Answer {
 pub struct Retry {
     pub at: Try,
     pub delay_ms: u64,
+}
+
+/// Work for a remote subagent. How it stands is for its server to say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoteTask {
+    /// Also that of its thread on the other server.
+    pub id: uuid::Uuid,
+    pub subagent: String,
+    /// The start of its description.
+    pub title: String,
+    /// The thread that started it, which a fork is not.
+    pub thread_id: String,
+    pub execution_id: String,
+    pub call_id: String,
+    /// The names that lead to the subagent that started it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent: Vec<String>,
 }
 
 /// A call that was put to a person.

@@ -1,7 +1,8 @@
 //! The tool calls of one reply.
 //!
 //! They take effect in their order, though reads and subagents may overlap. None starts while any awaits a decision.
-//! Each gets exactly one result, and one that may have changed something runs again only where all of that was undone.
+//! Each gets exactly one result, and one that may have changed something runs again only where all of that was undone,
+//! or where running again adds nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -88,6 +89,10 @@ impl Slot {
 
     fn overlaps(&self) -> bool {
         matches!(self.access, Access::Reads | Access::Delegates)
+    }
+
+    fn may_run_again(&self) -> bool {
+        self.overlaps() || self.call.undoable || self.access == Access::Repeatable
     }
 }
 
@@ -189,11 +194,9 @@ impl Batch {
         Ok(results.collect())
     }
 
-    /// The holder stopped. A read, a subagent or an undoable call stays running, so that the next holder goes on with it.
+    /// The holder stopped. A call that may run again stays running, so that the next holder goes on with it.
     pub fn cut(&mut self) {
-        for slot in
-            self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.overlaps() && !slot.call.undoable)
-        {
+        for slot in self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.may_run_again()) {
             slot.stage = Stage::failed(
                 ToolErrorCode::OutcomeUnknown,
                 "The server stopped while this call ran, so it may have done all, part or none of its work. It was \
@@ -229,6 +232,11 @@ impl Batch {
         let slot = self.open().next()?;
         if let Stage::Settled { text, error } = &slot.stage {
             return Some(slot.finished(text, *error));
+        }
+        if slot.stage == Stage::Running && slot.access == Access::Repeatable {
+            let text =
+                "The execution ended while this call ran, so it may have taken effect. Check before you repeat it.";
+            return Some(slot.finished(text, Some(ToolErrorCode::OutcomeUnknown.into())));
         }
         let what =
             if slot.call.child.is_some() { "The subagent was stopped half-way" } else { "This call did not run" };

@@ -24,7 +24,7 @@ pub use frame::Frame;
 use frames::Frames;
 pub use history::History;
 
-use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Recorded, Request, Retry, Setup};
+use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Recorded, RemoteTask, Request, Retry, Setup};
 use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, ToolResult, Turn};
 
 /// An execution fails when this many holders in a row have stopped without recording a reply or a result.
@@ -48,7 +48,7 @@ pub enum Effect {
     Prepare,
     /// Gives `ModelReplied`, `Compacted`, `ModelFailed` or `ModelStopped`.
     AskModel { frame: FrameId, retry: Retry },
-    /// Gives `CallFinished` or `Delegated`.
+    /// Gives `CallFinished`, `Delegated` or `RemoteTaskOpened`.
     RunCall { frame: FrameId, call_id: String },
     /// Put the undecided calls to a person. Gives `Paused`.
     Pause,
@@ -83,6 +83,7 @@ pub struct State {
     files_changed_at: Position,
     seen: BTreeMap<String, String>,
     handed: Arc<BTreeSet<String>>,
+    remote_tasks: Arc<Vec<RemoteTask>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,6 +155,11 @@ impl State {
     /// The files that subagents have handed to a supervisor.
     pub fn handed(&self) -> &Arc<BTreeSet<String>> {
         &self.handed
+    }
+
+    /// Oldest first. They outlast executions and summaries.
+    pub fn remote_tasks(&self) -> &Arc<Vec<RemoteTask>> {
+        &self.remote_tasks
     }
 
     /// The last entry that changed files.
@@ -283,6 +289,7 @@ impl State {
                 }
                 self.frames.all_mut().for_each(Frame::cut);
             }
+            Fact::RemoteTaskOpened(task) => Arc::make_mut(&mut self.remote_tasks).push(task.clone()),
             Fact::StoreSeen { versions } => self.seen.extend(versions.clone()),
             Fact::InputTaken { .. } => {
                 let (_, input) = execution.inbox.pop_front().ok_or("no input waits")?;

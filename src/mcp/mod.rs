@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::link::Link;
 use self::listing::Listing;
+pub(crate) use self::redact::Redactor;
 use crate::agent::{BadSetting, McpServer};
 use crate::model::endpoint::Env;
 use crate::protocol::{Args, ToolError, ToolSpec};

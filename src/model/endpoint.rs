@@ -18,6 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const MIN_SECRET_BYTES: usize = 4;
 /// A header whose name holds one of these has a secret value, even where it is written out in the settings.
 const SECRET_HEADER_SIGNS: &[&str] = &["auth", "key", "token", "secret", "password", "cookie"];
+const OWN_HEADERS: &[&str] = &["content-length", "transfer-encoding", "accept-encoding"];
 
 /// Reads an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -56,45 +57,56 @@ impl Endpoint {
         }
 
         for (name, template) in &config.headers {
-            let bad = |message| BadSetting::new(format!("headers.{name}"), message);
-            let header = HeaderName::try_from(name).map_err(|_| bad("this is not a valid header name".into()))?;
-            if matches!(header.as_str(), "content-length" | "transfer-encoding" | "accept-encoding") {
-                return Err(bad("this header belongs to the HTTP client; remove it".into()));
-            }
-            let value = expand(template, env, &mut secrets).map_err(bad)?;
-            let checked = sensitive(&value).ok_or_else(|| bad("the value holds a control character".into()))?;
-            headers.insert(header, checked);
-            if is_secret(name) {
-                // The last word, because a server that quotes `Bearer abc` may quote only `abc`.
-                secrets.extend(value.split_whitespace().last().map(str::to_owned));
-            }
+            let (name, value) = header((name, template), OWN_HEADERS, env, &mut secrets)?;
+            headers.insert(name, value);
         }
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Ok(Self { url, hosted, headers, secrets, client: OnceCell::new() })
     }
 
-    /// Built on first use, because loading the system's certificates takes longer than the rest of start-up.
     pub async fn client(&self) -> Result<&Client, Fault> {
-        let build = || async {
-            let mut builder = Client::builder()
-                .user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")))
-                // A redirect would take `x-api-key` and custom headers along to another host.
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .tcp_nodelay(true);
-            if is_local(&self.url) {
-                builder = builder.no_proxy();
-            }
-            if self.url.scheme() == "http" {
-                builder = builder.tls_certs_only([]);
-            }
-            let failed = |cause| Fault::lasting(format!("the HTTP client could not start: {cause}"));
-            let built = tokio::task::spawn_blocking(|| builder.build()).await.map_err(|e| failed(e.to_string()))?;
-            built.map_err(|error| failed(causes(&error)))
-        };
-        self.client.get_or_try_init(build).await
+        self.client.get_or_try_init(|| client_for(&self.url)).await.map_err(Fault::lasting)
     }
+}
+
+/// To be built on first use, because loading the system's certificates takes longer than the rest of start-up.
+pub(crate) async fn client_for(url: &Url) -> Result<Client, String> {
+    let mut builder = Client::builder()
+        .user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")))
+        // A redirect would take `x-api-key` and custom headers along to another host.
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .tcp_nodelay(true);
+    if is_local(url) {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" {
+        builder = builder.tls_certs_only([]);
+    }
+    let failed = |cause| format!("the HTTP client could not start: {cause}");
+    let built = tokio::task::spawn_blocking(|| builder.build()).await.map_err(|e| failed(e.to_string()))?;
+    built.map_err(|error| failed(causes(&error)))
+}
+
+/// One entry of a `headers` setting, which may not be among the client's `own`.
+pub(crate) fn header(
+    (name, template): (&str, &str),
+    own: &[&str],
+    env: Env<'_>,
+    secrets: &mut Vec<String>,
+) -> Result<(HeaderName, HeaderValue), BadSetting> {
+    let bad = |message| BadSetting::new(format!("headers.{name}"), message);
+    let header = HeaderName::try_from(name).map_err(|_| bad("this is not a valid header name".into()))?;
+    if own.contains(&header.as_str()) {
+        return Err(bad("this header belongs to the HTTP client; remove it".into()));
+    }
+    let value = expand(template, env, secrets).map_err(bad)?;
+    if is_secret(name) {
+        // The last word, because a server that quotes `Bearer abc` may quote only `abc`.
+        secrets.extend(value.split_whitespace().last().map(str::to_owned));
+    }
+    Ok((header, sensitive(&value).ok_or_else(|| bad("the value holds a control character".into()))?))
 }
 
 /// What lies under an HTTP client's error, whose own text says little and quotes the URL.
@@ -125,7 +137,7 @@ fn url(api: &Api, config: &ModelConfig, env: Env<'_>) -> Result<Url, BadSetting>
     Ok(url)
 }
 
-fn missing_key(variable: &str) -> String {
+pub(crate) fn missing_key(variable: &str) -> String {
     // Anything else may be the key itself, pasted in the wrong place.
     if variable.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_') {
         format!("{variable} is not set; export it with the API key, or name another variable here")

@@ -16,7 +16,7 @@ mod json;
 mod remote;
 mod repair;
 mod responses;
-mod retry;
+pub(crate) mod retry;
 mod scripted;
 #[cfg(test)]
 mod tests;

@@ -12,17 +12,20 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 /// The wait before another try, where `failures` came before this one.
-pub fn wait(fault: &Fault, failures: u32, max_retries: u32) -> Option<Duration> {
+pub(super) fn wait(fault: &Fault, failures: u32, max_retries: u32) -> Option<Duration> {
     if fault.kind != Kind::Passing || failures >= max_retries {
         return None;
     }
     match fault.retry_after {
         Some(asked) => (asked <= MAX_RETRY_AFTER).then_some(asked),
-        None => {
-            let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures)).min(MAX_BACKOFF);
-            Some(full.mul_f64(0.5 + fastrand::f64() / 2.0))
-        }
+        None => Some(backoff(failures)),
     }
+}
+
+/// The wait where the server asks for none.
+pub fn backoff(failures: u32) -> Duration {
+    let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures)).min(MAX_BACKOFF);
+    full.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 /// The wait that a response asks for. One that is already over asks for nothing, so the back-off applies.

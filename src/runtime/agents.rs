@@ -66,12 +66,13 @@ fn describe(agent: &Agent) -> AgentInfo {
         Err(unavailable) => vec![format!("the shell is off: {unavailable}")],
     };
     let isolation = agent.shell().map(|shell| shell.isolation());
+    let remotes = agent.definition.remotes.iter().map(|remote| &remote.name);
     AgentInfo {
         name: agent.definition.name.clone(),
         description: agent.definition.description.clone(),
         model: agent.model.label(Default::default()).into(),
         sandbox: SandboxInfo { shell: isolation.is_some() || agent.executor.is_some(), isolation, notes },
-        subagents: agent.subagents().map(|child| child.definition.name.clone()).collect(),
+        subagents: agent.subagents().map(|child| &child.definition.name).chain(remotes).cloned().collect(),
     }
 }
 

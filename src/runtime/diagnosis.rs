@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Location, Options};
-use crate::agent::{Definition, Isolation};
+use crate::agent::{Definition, Isolation, RemoteProtocol};
 use crate::db::Db;
 use crate::model::{Encodings, Request};
 use crate::protocol::{Block, Try, Turn};
+use crate::remote::Remote;
 use crate::worker::{Agent, Storage, blocking};
 
 const MODEL_PATIENCE: Duration = Duration::from_secs(60);
@@ -80,6 +81,14 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
         for warning in agent.toolbox.open().await.1 {
             say(Severity::Problem, "tools", warning);
         }
+        let mut agents = vec![&agent];
+        while let Some(agent) = agents.pop() {
+            for remote in agent.remotes.iter() {
+                let (severity, text) = try_remote(remote).await;
+                say(severity, "remote", format!("{}: {text}", remote.config.name));
+            }
+            agents.extend(agent.subagents().map(Arc::as_ref));
+        }
         let models = std::iter::successors(Some(&agent.definition.model), |model| model.fallback.as_deref());
         for (config, model) in models.zip(0..) {
             let (severity, text) = match config.provider {
@@ -88,6 +97,14 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
             };
             say(severity, "model", format!("{} {text}", config.label()));
         }
+    }
+}
+
+async fn try_remote(remote: &Remote) -> (Severity, String) {
+    match remote.probe().await {
+        Ok(RemoteProtocol::Holdfast) => (Severity::Fine, format!("{} on a Holdfast", remote.config.agent)),
+        Ok(RemoteProtocol::LangGraph) => (Severity::Fine, format!("{} on a LangGraph server", remote.config.agent)),
+        Err(failure) => (Severity::Problem, format!("{}; check the subagent's url, agent and key", failure.message)),
     }
 }
 

@@ -214,6 +214,7 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         | Fact::Steered { .. }
         | Fact::InputTaken { .. }
         | Fact::Delegated { .. }
+        | Fact::RemoteTaskOpened(_)
         | Fact::ToolsLoaded { .. }
         | Fact::FilesHanded { .. }
         | Fact::OutputCaptured { .. }

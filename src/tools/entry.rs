@@ -56,6 +56,7 @@ impl Entry {
 
     /// Gives the arguments as the tool takes them. Does no I/O.
     pub fn admit(&self, args: &Args, sandbox: &Sandbox) -> Result<Value> {
+        self.tool.redirect(args)?;
         let args = self.schema.validate(&self.spec, args)?;
         self.tool.check(&args, sandbox)?;
         Ok(args)

@@ -13,6 +13,7 @@ use super::roster::Roster;
 use super::tool::{Context, Output, Reach, Result, Tool};
 use super::{catalog, hooks, oversize};
 use crate::extension::{Hooks, ToolRequest};
+use crate::journal::RemoteTask;
 use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
@@ -112,6 +113,12 @@ impl Kit {
         let entry = self.find(name).ok()?;
         let (tool, args, sandbox) = (Arc::clone(&entry.tool), entry.admit(args, sandbox).ok()?, sandbox.approved());
         tokio::task::spawn_blocking(move || tool.preview(args, &sandbox).ok()?).await.ok()?
+    }
+
+    /// What has to be in the journal before the call runs, and is not yet.
+    pub fn announce(&self, name: &str, args: &Args, context: &Context) -> Option<RemoteTask> {
+        let entry = self.find(name).ok().filter(|entry| entry.tool.reach() == Reach::Repeatable)?;
+        entry.tool.announce(&entry.admit(args, &context.sandbox).ok()?, context)
     }
 
     /// Checks the call again, since a person may have edited it, and runs it. Its tool need not still be loaded.

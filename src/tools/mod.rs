@@ -23,6 +23,7 @@ mod kit;
 mod ls;
 mod oversize;
 mod read;
+mod remote;
 mod roster;
 mod scan;
 mod schema;
@@ -39,8 +40,10 @@ use std::sync::Arc;
 pub use self::image::image_block;
 use crate::agent::Definition;
 use crate::mcp;
+use crate::remote::Remote;
 pub use diff::unified as unified_diff;
 pub use kit::{Kit, Listed, Verdict};
+pub use remote::Tasks;
 use roster::Roster;
 pub use tool::{Context, Output, Reach, Touched};
 
@@ -52,6 +55,7 @@ pub struct Options {
     pub sees_images: bool,
     pub context_window: Option<u32>,
     pub mcp: Arc<mcp::Servers>,
+    pub remotes: Arc<[Remote]>,
 }
 
 /// The tools of one agent.
@@ -63,13 +67,14 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn new(definition: &Definition, options: Options) -> Self {
-        let roster = Roster::new(
+        let mut roster = Roster::new(
             definition,
             options.shell,
             options.offline.as_deref(),
             options.sees_images,
             options.context_window,
         );
+        roster.attached.extend(remote::entries(&options.remotes));
         Self { without_mcp: Kit::new(roster.clone()), roster, mcp: options.mcp }
     }
 

@@ -64,7 +64,7 @@ impl Roster {
             attached.extend(shell.then(|| Entry::built_in(execute)));
         }
         attached.push(Entry::built_in(todos::WriteTodos));
-        attached.extend((!definition.subagents.is_empty()).then(|| task::entry(&definition.subagents)));
+        attached.extend((!definition.subagents.is_empty()).then(|| task::entry(definition)));
         attached.extend(definition.human_supervised.then(ask::entry));
         let declare = |tool| declared::entry(tool, config, shell && definition.code.executor.is_none(), offline);
         attached.extend(definition.tools.iter().map(declare));

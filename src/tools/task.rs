@@ -9,7 +9,7 @@ use super::entry::Entry;
 use super::schema::spec;
 use super::tool::{Context, Delegation, Output, Reach, Result, Running, Tool, check_not_blank, parse};
 use crate::agent::Definition;
-use crate::protocol::ToolSpec;
+use crate::protocol::{Args, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
 const DEFAULT: &str = "general-purpose";
@@ -17,6 +17,8 @@ const DEFAULT: &str = "general-purpose";
 struct Task {
     /// Each one's name and description.
     subagents: Vec<(String, Option<String>)>,
+    /// The names of those on other servers.
+    remotes: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -25,9 +27,9 @@ struct Arguments {
     subagent_type: Option<String>,
 }
 
-pub(super) fn entry(subagents: &[Definition]) -> Arc<Entry> {
+pub(super) fn entry(Definition { subagents, remotes, .. }: &Definition) -> Arc<Entry> {
     let subagents = subagents.iter().map(|agent| (agent.name.clone(), agent.description.clone())).collect();
-    Entry::built_in(Task { subagents })
+    Entry::built_in(Task { subagents, remotes: remotes.iter().map(|remote| remote.name.clone()).collect() })
 }
 
 impl Tool for Task {
@@ -46,6 +48,15 @@ impl Tool for Task {
 
     fn reach(&self) -> Reach {
         Reach::Delegates
+    }
+
+    fn redirect(&self, args: &Args) -> Result<()> {
+        match self.remotes.iter().find(|name| args.get("subagent_type").is_some_and(|given| given == *name)) {
+            Some(name) => Err(SandboxError::invalid(format!(
+                "{name} is a remote subagent. Start it with start_async_task, and get its answer with wait_async_task."
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {

@@ -9,18 +9,25 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::Tasks;
 use crate::extension::Scope;
-use crate::protocol::{Block, Todo, ToolError, ToolErrorCode, ToolSpec};
+use crate::journal::RemoteTask;
+use crate::protocol::{Args, Block, Todo, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 
 pub(super) type Result<T> = std::result::Result<T, SandboxError>;
 pub(super) type Running<'a> = BoxFuture<'a, Result<Output>>;
 
-/// Each method gets arguments that have passed the tool's schema.
+/// Each method but `redirect` gets arguments that have passed the tool's schema.
 pub(super) trait Tool: Send + Sync {
     fn spec(&self) -> ToolSpec;
 
     fn reach(&self) -> Reach;
+
+    /// Refuses a call that is meant for another tool, in better words than the schema has.
+    fn redirect(&self, _args: &Args) -> Result<()> {
+        Ok(())
+    }
 
     /// Refuses a call that cannot succeed. Does no I/O.
     fn check(&self, _args: &Value, _sandbox: &Sandbox) -> Result<()> {
@@ -37,6 +44,11 @@ pub(super) trait Tool: Send + Sync {
         Ok(None)
     }
 
+    /// A task that has to be in the journal before the call runs, and is not yet. Does no I/O.
+    fn announce(&self, _args: &Value, _context: &Context) -> Option<RemoteTask> {
+        None
+    }
+
     fn run(&self, args: Value, context: Context) -> Running<'_>;
 }
 
@@ -49,6 +61,8 @@ pub enum Reach {
     Files,
     /// It goes to the network, to an MCP server, or to code of the embedding program.
     Outside,
+    /// It goes to another server, and takes effect there once however often it runs.
+    Repeatable,
     /// It hands work to a subagent.
     Delegates,
 }
@@ -67,6 +81,7 @@ pub struct Context {
     pub files_url: String,
     /// For a supervisor: the only agent paths that `read_file` opens, apart from those below `/holdfast`.
     pub readable: Option<Arc<BTreeSet<String>>>,
+    pub tasks: Tasks,
 }
 
 /// What came of a call.

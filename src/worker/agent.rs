@@ -12,6 +12,7 @@ use crate::agent::{
 use crate::extension::DynExecutor;
 use crate::mcp;
 use crate::model::Model;
+use crate::remote::Remote;
 use crate::sandbox::shell::{RemoteShell, Shell, Unavailable};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
 use crate::tools::{self, Toolbox};
@@ -44,6 +45,7 @@ pub struct Agent {
     /// Where `execute` goes in place of a shell, if the agent has both.
     pub(crate) executor: Option<Arc<dyn DynExecutor>>,
     pub model: Arc<Model>,
+    pub remotes: Arc<[Remote]>,
     pub response_format: Option<Arc<Validator>>,
     /// Whether restoring the thread's files undoes all that a call of its own or a subagent's can do in the sandbox.
     /// A call that has a network is never undone, whatever this says.
@@ -98,9 +100,17 @@ impl Agent {
         let ready = shell.as_ref().ok().and_then(Option::as_deref);
         let offline = ready.map_or(Ok(None), |shell| try_network(&definition, shell))?;
         let (sees_images, context_window) = (model.sees_images(), model.context_window());
+        let remotes: Arc<[_]> = definition.remotes.iter().map(Remote::new).collect::<Result<_, _>>()?;
         let toolbox = Toolbox::new(
             &definition,
-            tools::Options { shell: ready.is_some() || executor.is_some(), offline, sees_images, context_window, mcp },
+            tools::Options {
+                shell: ready.is_some() || executor.is_some(),
+                offline,
+                sees_images,
+                context_window,
+                mcp,
+                remotes: remotes.clone(),
+            },
         );
         let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
         let response_format =
@@ -128,7 +138,7 @@ impl Agent {
         };
         let subagents: BTreeMap<_, _> = children.into_iter().map(subagent).collect::<Result<_, _>>()?;
         let undoable = !reaches_host(&definition, ready) && subagents.values().all(|child| child.undoable);
-        Ok(Self { definition, view, toolbox, shell, executor, model, response_format, undoable, subagents })
+        Ok(Self { definition, view, toolbox, shell, executor, model, remotes, response_format, undoable, subagents })
     }
 
     /// The subagent that those names lead to.

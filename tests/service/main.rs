@@ -32,6 +32,7 @@ mod network;
 mod nodes;
 mod queue;
 mod quotas;
+mod remote;
 mod requests;
 mod skills;
 mod startup;

@@ -9,12 +9,6 @@ fn an_unknown_key_is_named_with_the_nearest_one() {
 }
 
 #[test]
-fn an_unsupported_setting_is_not_ignored() {
-    let refusal = Site::new().agent(json!({"subagents": [{"name": "far", "agent": "analyst"}]})).refusal();
-    assert_contains(&refusal, "subagents[0].agent: a subagent on another server is not supported");
-}
-
-#[test]
 fn the_threads_folders_may_not_hold_the_agent_or_its_skills() {
     for folder in ["", "agent", "agent/skills"] {
         let mut site = Site::new();

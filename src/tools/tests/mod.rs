@@ -58,6 +58,7 @@ fn context(f: &Fixture) -> Context {
         on_output: Box::new(|_| {}),
         files_url: "/files".into(),
         readable: None,
+        tasks: Default::default(),
         scope: Default::default(),
     }
 }

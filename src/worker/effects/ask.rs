@@ -128,6 +128,7 @@ async fn judge(equipment: &Equipment, frame: &Frame, message_id: String, reply: 
                     Reach::Reads => Access::Reads,
                     Reach::Files => Access::Writes,
                     Reach::Outside => Access::Outside,
+                    Reach::Repeatable => Access::Repeatable,
                     Reach::Delegates => Access::Delegates,
                 };
                 ask.map_or(Plan::Run(access), |allowed| Plan::Ask { access, allowed, question })

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::{Done, Run, Seat};
 use crate::extension::ToolRequest;
-use crate::journal::{Fact, FrameId, Outcome, Setup, Topology};
+use crate::journal::{Fact, FrameId, Outcome, RemoteTask, Setup, Topology};
 use crate::machine::{OpenCall, State};
 use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, ToolError, ToolErrorCode, ToolResult};
 use crate::sandbox::SandboxError;
-use crate::tools::{Context, Output, Reach, Touched};
+use crate::tools::{Context, Output, Reach, Tasks, Touched};
 use crate::worker::checkpoint::{Checkpoints, Unseen};
 use crate::worker::{LiveKind, blocking};
 
@@ -21,6 +21,7 @@ const HAND_BACK: &str = "Your caller can read only the files that you hand back 
 pub(super) struct Known {
     unseen: Option<Unseen>,
     handed: Arc<BTreeSet<String>>,
+    remote_tasks: Arc<Vec<RemoteTask>>,
     /// The last setup of each of the agent's subagents, by name.
     setups: HashMap<String, Arc<Setup>>,
 }
@@ -31,7 +32,12 @@ impl Known {
             let (name, parent) = names.split_last()?;
             (parent == seat.agent).then(|| (name.clone(), setup.clone()))
         });
-        Self { unseen: files.unseen(state), handed: state.handed().clone(), setups: setups.collect() }
+        Self {
+            unseen: files.unseen(state),
+            handed: state.handed().clone(),
+            remote_tasks: state.remote_tasks().clone(),
+            setups: setups.collect(),
+        }
     }
 }
 
@@ -72,8 +78,13 @@ impl Run {
             readable: equipment.agent.definition.supervisor.then_some(known.handed),
             cancel: self.cancel.clone(),
             on_output: Box::new(move |piece| live.push(piece)),
+            tasks: Tasks { all: known.remote_tasks, agent: seat.agent.clone(), leaving: self.node.leaving.clone() },
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
         };
+        // The call stays open, and so runs once this is durable. No task can then exist that the journal lacks.
+        if let Some(task) = equipment.kit.announce(&call.name, &call.args, &context) {
+            return Ok(self.done(seat.frame, [Fact::RemoteTaskOpened(task)]));
+        }
         let alone = match call.name.as_str() {
             "write_file" | "edit_file" | "delete" => Some(self.writing.lock().await),
             _ => None,
