@@ -156,7 +156,8 @@ for (const sdk of ['@langchain/langgraph-sdk', 'langgraph-sdk-1.8', 'langgraph-s
       const { branch, branchOptions } = chat.about(0);
       chat.stream.setBranch(branchOptions.find((option) => option !== branch));
       await chat.shows('one', 'Heard one.');
-      await chat.submit(human('three'));
+      // The hook then shows the branch that began last, so the server is asked.
+      await chat.stream.submit(human('three'));
       assert.deepEqual(await server.said(chat.runs[0].thread_id), ['one', 'Heard one.', 'three', 'Heard three.']);
     });
   });

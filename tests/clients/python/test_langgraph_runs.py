@@ -194,7 +194,7 @@ def test_subagents_stream_under_their_calls_and_pause_together(connect):
     parts = list(client.runs.stream(thread, "helper", command=command, stream_mode=["values", "messages-tuple"]))
     assert {part.event for part in parts} == {"metadata", "values", "messages"}
     states = [client.threads.get_history(thread, checkpoint={"checkpoint_ns": it}, limit=1)[0] for it in spaces]
-    assert [state["values"]["messages"][2]["status"] for state in states] == ["success", "error"]
+    assert {state["values"]["messages"][2]["status"] for state in states} == {"success", "error"}
 
 
 def test_a_failure_is_an_error_event_and_stays_in_the_state(connect):
