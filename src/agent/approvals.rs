@@ -1,14 +1,23 @@
 //! Which tools ask a person: the default policy, and `interrupt_on` laid over it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::field::{Field, Result};
-use super::{Definition, REMOTE_TOOLS};
+use super::{Definition, REMOTE_TOOLS, limits};
 use crate::protocol::DecisionKind;
 
 type Policy = BTreeMap<String, Vec<DecisionKind>>;
-/// What `interrupt_on` says. A tool with no decisions does not ask.
-pub type Overrides = Policy;
+/// What `interrupt_on` says.
+pub type Overrides = BTreeMap<String, Rule>;
+
+#[derive(Clone)]
+pub struct Rule {
+    /// A tool with none does not ask.
+    allowed: Vec<DecisionKind>,
+    /// In place of `limits.approval_timeout`.
+    timeout: Option<Option<Duration>>,
+}
 
 pub const ASK_HUMAN: &str = "ask_human";
 /// The built-in tools that have no other name and no place in the default policy.
@@ -40,24 +49,28 @@ pub fn built_in_names<'a>() -> impl Iterator<Item = &'a str> {
 
 pub fn read(interrupt_on: &Field) -> Result<Overrides> {
     let mut overrides = Overrides::new();
-    for (written, rule) in interrupt_on.entries()? {
+    for (written, field) in interrupt_on.entries()? {
         let tool = TOOLS.iter().find(|(_, other, _)| *other == Some(written)).map_or(written, |(name, ..)| name);
-        let allowed = decisions(&rule)?.unwrap_or_default();
-        if tool == ASK_HUMAN {
-            if allowed.is_empty() || rule.is_map() {
-                return Err(rule.fault("a question always waits for its answer; remove the key"));
-            }
-        } else if overrides.insert(tool.into(), allowed).is_some() {
-            return Err(rule.fault(format!("`{tool}` is set under both of its names; keep one")));
+        let rule = rule(&field)?;
+        let lists_decisions = || field.entries().is_ok_and(|keys| keys.iter().any(|(key, _)| *key != "timeout"));
+        if tool == ASK_HUMAN && (rule.allowed.is_empty() || lists_decisions()) {
+            return Err(
+                field.fault("a question always waits for its answer; remove the key, or set only its `timeout`")
+            );
+        }
+        if overrides.insert(tool.into(), rule).is_some() {
+            return Err(field.fault(format!("`{tool}` is set under both of its names; keep one")));
         }
     }
     Ok(overrides)
 }
 
 /// An added tool keeps its empty list, which outranks its own `approval`.
-pub fn lay_over(policy: &mut Policy, overrides: &Overrides) {
-    policy.extend(overrides.clone());
-    policy.retain(|tool, allowed| !allowed.is_empty() || !TOOLS.iter().any(|(name, ..)| name == tool));
+pub fn lay_over(agent: &mut Definition, overrides: &Overrides) {
+    agent.patience.by_tool.extend(overrides.iter().filter_map(|(tool, rule)| Some((tool.clone(), rule.timeout?))));
+    let approvals = overrides.iter().filter(|(tool, _)| *tool != ASK_HUMAN);
+    agent.approvals.extend(approvals.map(|(tool, rule)| (tool.clone(), rule.allowed.clone())));
+    agent.approvals.retain(|tool, allowed| !allowed.is_empty() || !TOOLS.iter().any(|(name, ..)| name == tool));
 }
 
 /// Each name must be that of a tool of `agent`, or of an agent below it, which may inherit the entry.
@@ -82,18 +95,21 @@ pub fn check_names(interrupt_on: &Field, agent: &Definition) -> Result<()> {
     Ok(())
 }
 
-/// `None` for a tool that does not ask.
-fn decisions(rule: &Field) -> Result<Option<Vec<DecisionKind>>> {
-    if !rule.is_map() {
-        let asks = rule.flag().map_err(|_| rule.expected("true, false or {allowed_decisions: [...]}"))?;
-        return Ok(asks.then(|| DecisionKind::ALL.into()));
+fn rule(field: &Field) -> Result<Rule> {
+    if !field.is_map() {
+        let asks = field.flag().map_err(|_| field.expected("true, false or {allowed_decisions: [...]}"))?;
+        return Ok(Rule { allowed: if asks { DecisionKind::ALL.into() } else { Vec::new() }, timeout: None });
     }
-    let table = rule.table(&["allowed_decisions"])?;
+    let table = field.table(&["allowed_decisions", "timeout"])?;
+    let timeout = table.read("timeout", limits::timeout)?;
+    if timeout.is_some() && table.get("allowed_decisions").is_none() {
+        return Ok(Rule { allowed: DecisionKind::ALL.into(), timeout });
+    }
     let list = table.require("allowed_decisions", "[approve, reject]")?;
     let choices = DecisionKind::ALL.map(|kind| (kind.as_str(), kind));
     let chosen = list.items()?.iter().map(|item| item.choice(&choices)).collect::<Result<Vec<_>>>()?;
     if chosen.is_empty() {
         return Err(list.fault("nobody could answer; list a decision, or set the tool to false"));
     }
-    Ok(Some(DecisionKind::ALL.into_iter().filter(|kind| chosen.contains(kind)).collect()))
+    Ok(Rule { allowed: DecisionKind::ALL.into_iter().filter(|kind| chosen.contains(kind)).collect(), timeout })
 }

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::limits::Patience;
 use super::{ContextSchema, McpServer, Namespace, Network, RemoteAgent, ToolDefinition};
 use crate::extension::Code;
+use crate::journal::Budget;
 use crate::protocol::DecisionKind;
 
 #[derive(Clone, Debug)]
@@ -70,6 +72,9 @@ pub struct Definition {
     pub code: Code,
     /// Model calls per execution.
     pub max_steps: u32,
+    /// The main agent's is for the whole execution. A subagent has none.
+    pub budget: Budget,
+    pub patience: Patience,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -82,7 +82,7 @@ impl<'a> Field<'a> {
         self.number(SECONDS, "a number of seconds").map(Duration::from_secs_f64)
     }
 
-    fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>, what: &str) -> Result<T> {
+    pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>, what: &str) -> Result<T> {
         let number = self.node.text().and_then(|text| text.trim().replace('_', "").parse().ok());
         let within = number.filter(|number| range.contains(number));
         within.ok_or_else(|| self.expected(&format!("{what} from {} to {}", range.start(), range.end())))

@@ -8,6 +8,7 @@ mod definition;
 mod draft;
 mod field;
 mod file;
+mod limits;
 mod mcp_servers;
 mod model;
 mod mounts;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::field::{Field, Result, Table};
 use super::{Definition, Isolation, ModelConfig, Network, SandboxConfig, SkillPlace, SkillSource};
-use super::{approvals, context, mcp_servers, model, mounts, paths, permissions, subagents, tools};
+use super::{approvals, context, limits, mcp_servers, model, mounts, paths, permissions, subagents, tools};
 
 const DEFAULT_MAX_STEPS: u32 = 1000;
 pub const MAX_NAME_BYTES: usize = 64;
@@ -79,6 +79,8 @@ impl Definition {
             skills: Vec::new(),
             code: Default::default(),
             max_steps: DEFAULT_MAX_STEPS,
+            budget: Default::default(),
+            patience: Default::default(),
         }
     }
 }
@@ -129,10 +131,7 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path, parent: Option<&
     }
     agent.discover_skills &= !agent.supervisor;
     agent.bundled_skills = !agent.supervisor && (parent.is_none() || agent.discover_skills || !agent.skills.is_empty());
-    if let Some(limits) = table.get("limits") {
-        let max_steps = limits.table(&["max_steps"])?.read("max_steps", |field| field.integer(1..=10_000_000))?;
-        agent.max_steps = max_steps.unwrap_or(agent.max_steps);
-    }
+    table.read("limits", |field| limits::read(agent, field))?;
     Ok(())
 }
 

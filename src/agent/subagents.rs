@@ -29,6 +29,7 @@ impl Definition {
             discover_skills: false,
             code: Code { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },
             max_steps: self.max_steps,
+            patience: self.patience.inherited(),
             ..Self::bare(name, self.model.clone())
         }
     }
@@ -50,6 +51,7 @@ impl Definition {
                 response_format: None,
                 capture_output: false,
                 remotes: Vec::new(),
+                budget: Default::default(),
                 ..self.clone()
             });
         }

@@ -160,7 +160,7 @@ impl<'a> Builder<'a> {
         } else if provider.is_some() {
             (agent.model, agent.code.provider) = (code::custom_model(), provider);
         }
-        approvals::lay_over(&mut agent.approvals, &interrupt_on);
+        approvals::lay_over(&mut agent, &interrupt_on);
         settings::read(&mut agent, &table, self.base, parent.map(|parent| parent.agent))?;
         tools::read(&mut agent, &table, self.base, self.registries)?;
         // A worker is made for its own tools, wherever it runs.

@@ -14,6 +14,8 @@ pub struct Append<'a> {
     pub entries: &'a [Recorded],
     /// As in the threads table: the agent that can go on, `""` for any, or none.
     pub due: Option<&'a str>,
+    /// When it becomes due although nobody has appended.
+    pub wake_at: Option<Timestamp>,
     /// Whether to give up the lease.
     pub release: bool,
 }
@@ -41,15 +43,16 @@ fn read(row: &Row) -> Result<Recorded, DbError> {
 impl Conn<'_> {
     /// Gives false, having written nothing, unless the lease is still held and nobody has appended since.
     pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<bool, DbError> {
-        let Append { claim, after, entries, due, release } = append;
+        let Append { claim, after, entries, due, wake_at, release } = append;
         let update = sql!(
             "UPDATE holdfast_threads
-             SET head = $4, due = $5, updated_at = $6, lease_node = CASE WHEN $7 = 0 THEN lease_node END,
+             SET head = $4, due = $5, updated_at = $6, wake_at = CASE WHEN $8 > 0 THEN $8 END,
+                lease_node = CASE WHEN $7 = 0 THEN lease_node END,
                 lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END
              WHERE key = $1 AND lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL"
         );
-        let (head, now) = (after.plus(entries.len()), Timestamp::now());
-        let values = params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release)];
+        let (head, now, wake_at) = (after.plus(entries.len()), Timestamp::now(), wake_at.map_or(0, |at| at.0));
+        let values = params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release), wake_at];
         if self.execute(update, values).await? == 0 {
             return Ok(false);
         }

@@ -24,6 +24,7 @@ mod sql;
 mod store;
 mod terminals;
 mod threads;
+mod wakes;
 
 use std::time::Duration;
 

@@ -107,7 +107,14 @@ async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location
     assert_eq!(conn.renew(&second, &[thread], LEASE).await, Ok(vec![Renewed { thread, epoch: new.epoch }]));
 
     let entries = warning(2);
-    let append = |claim, after| Append { claim, after: Position(after), entries: &entries, due: None, release: true };
+    let append = |claim, after| Append {
+        claim,
+        after: Position(after),
+        entries: &entries,
+        due: None,
+        wake_at: None,
+        release: true,
+    };
     assert_eq!(conn.append_as_holder(append(&old, 1)).await, Ok(false));
     assert_eq!(conn.append_as_holder(append(&new, 0)).await, Ok(false));
     assert_eq!(conn.append_as_holder(append(&new, 1)).await, Ok(true));

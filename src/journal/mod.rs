@@ -3,6 +3,7 @@
 //! This is the stored format. A type here may gain a variant or an optional field. Any other change needs a new
 //! [`FORMAT`], with a reader for the old one.
 
+mod budget;
 mod files;
 mod lineage;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use budget::Budget;
 pub use files::{Change, Chunk, ChunkId, Content, Node};
 pub use lineage::Lineage;
 use serde::{Deserialize, Serialize};
@@ -176,6 +178,9 @@ pub enum Fact {
         /// The user, where the server has any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
+        /// Whether these calls were rejected as their time ran out. Then others may still be undecided.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        expired: bool,
     },
     CancelRequested {},
     /// The execution cannot go on. It ends once its open calls are closed.
@@ -232,6 +237,14 @@ impl Fact {
         }
     }
 
+    /// Rejects those of the calls that nobody has answered in time, if there are any.
+    pub fn expiry(pending: &[Pending], now: Timestamp) -> Option<Self> {
+        let late = pending.iter().filter(|pending| pending.expires_at.is_some_and(|at| now.0 >= at));
+        let decisions: BTreeMap<_, _> =
+            late.map(|it| (it.call_id.clone(), Decision::Reject { message: None })).collect();
+        (!decisions.is_empty()).then_some(Self::Decided { decisions, by: None, expired: true })
+    }
+
     /// The request to a model that this records, if it records one.
     pub fn model_call(&self) -> Option<&ModelCall> {
         match self {
@@ -257,6 +270,9 @@ pub struct Request {
     /// Whether an execution that pauses ahead of this one is cancelled, rather than waited for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drops_pauses: bool,
+    /// It holds beside the agent's.
+    #[serde(default, skip_serializing_if = "Budget::is_unlimited")]
+    pub budget: Budget,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -272,6 +288,9 @@ pub struct Setup {
     pub instructions: String,
     pub max_steps: u32,
     pub topology: Topology,
+    /// The main agent's is the execution's.
+    #[serde(default, skip_serializing_if = "Budget::is_unlimited")]
+    pub budget: Budget,
 }
 
 /// The place that each mount points to, by its agent path.
@@ -375,6 +394,9 @@ pub struct Pending {
     /// A digest of the tool's definition. A built-in tool has none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub definition: String,
+    /// In milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<i64>,
 }
 
 impl Pending {
@@ -388,6 +410,7 @@ impl Pending {
             subagent_name: self.agent.last().cloned(),
             allowed_decisions: self.allowed.clone(),
             preview: self.preview.clone(),
+            expires_at: self.expires_at.map(|at| Timestamp(at).into()),
         }
     }
 }

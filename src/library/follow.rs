@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
@@ -40,6 +41,8 @@ struct Following {
     pending: Vec<Interrupt>,
     /// Whether the last event was a pause or an end.
     at_rest: bool,
+    /// That of the last stored event.
+    position: protocol::Position,
 }
 
 impl Follower {
@@ -71,7 +74,14 @@ impl Follower {
             Request::Resume(id, decisions) => resume(&runtime, parse_id(&id)?, decisions).await,
         };
         let (acknowledged, ready) = (acknowledged.map_err(Error::refused)?, Vec::new().into_iter());
-        Ok(Following { follower: self, acknowledged, ready, pending: Vec::new(), at_rest: false })
+        Ok(Following {
+            follower: self,
+            acknowledged,
+            ready,
+            pending: Vec::new(),
+            at_rest: false,
+            position: Default::default(),
+        })
     }
 }
 
@@ -101,7 +111,8 @@ impl Following {
     fn pass(&mut self, event: protocol::Event) -> Event {
         use EventBody::{ExecutionCancelled, ExecutionCompleted, ExecutionFailed, ExecutionInterrupted};
 
-        let protocol::Event { body, execution_id, subagent_name, .. } = event;
+        let protocol::Event { body, execution_id, subagent_name, position, .. } = event;
+        self.position = position.unwrap_or(self.position);
         (self.at_rest, self.pending) = match &body {
             ExecutionInterrupted { interrupts } => (true, interrupts.clone()),
             ExecutionCompleted { .. } | ExecutionFailed { .. } | ExecutionCancelled => (true, Vec::new()),
@@ -114,23 +125,39 @@ impl Following {
         event
     }
 
-    /// Puts a pause to the handler. Gives whether there is more to follow.
+    /// Puts a pause to the handler, until it expires. Gives whether there is more to follow.
     async fn answer(&mut self) -> Result<bool, Error> {
         let pending = std::mem::take(&mut self.pending);
         let Some(handler) = self.follower.on_interrupt.as_mut().filter(|_| !pending.is_empty()) else {
             return Ok(false);
         };
-        let mut decisions = BTreeMap::new();
-        for interrupt in pending {
-            decisions.insert(interrupt.id.clone(), handler(interrupt).await);
-        }
-        let runtime = self.follower.holdfast.runtime()?.clone();
-        match resume(&runtime, self.acknowledged.execution, decisions).await {
-            Ok(acknowledged) => (self.acknowledged, self.at_rest) = (acknowledged, false),
-            // Someone else has answered or cancelled it meanwhile.
-            Err(error) if error.code == ErrorCode::NotInterrupted => return Ok(false),
-            Err(error) => return Err(Error::refused(error)),
-        }
+        let expiry = pending.iter().filter_map(|interrupt| interrupt.expires_at).min();
+        let asking = async {
+            let mut decisions = BTreeMap::new();
+            for interrupt in pending {
+                decisions.insert(interrupt.id.clone(), handler(interrupt).await);
+            }
+            decisions
+        };
+        let left = || expiry.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default());
+        let decisions = match left() {
+            Some(left) => tokio::time::timeout(left, asking).await.ok(),
+            None => Some(asking.await),
+        };
+        let (runtime, id) = (self.follower.holdfast.runtime()?.clone(), self.acknowledged.execution);
+        let resumed = match decisions {
+            Some(decisions) => Some(resume(&runtime, id, decisions).await),
+            None => None,
+        };
+        let acknowledged = match resumed {
+            Some(Ok(acknowledged)) => acknowledged,
+            Some(Err(error)) if left() != Some(Duration::ZERO) => {
+                // Someone else may have answered or cancelled it meanwhile.
+                return if error.code == ErrorCode::NotInterrupted { Ok(false) } else { Err(Error::refused(error)) };
+            }
+            _ => runtime.follow_past(&Owner::keyless(), id, self.position).await.map_err(Error::refused)?,
+        };
+        (self.acknowledged, self.at_rest) = (acknowledged, false);
         Ok(true)
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Applied, Circumstances};
+use super::{Applied, Circumstances, meter};
 use crate::journal::{Access, Fact, FrameId, Outcome, Plan};
 use crate::protocol::{
     Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
@@ -163,6 +163,21 @@ impl Batch {
         Ok(())
     }
 
+    /// Settles those of the undecided calls that are among the `late`. The others go on waiting.
+    pub fn expire(&mut self, late: &BTreeMap<String, Decision>) {
+        for slot in self.calls.iter_mut().filter(|slot| late.contains_key(&slot.call.id)) {
+            let Stage::Undecided { question, .. } = slot.stage else { continue };
+            let text = match question {
+                true => "Nobody answered this question in time. Go on without an answer, or say what you need.",
+                false => {
+                    "Nobody answered the request to approve this call in time, so it was rejected and nothing ran. Do \
+                     not retry it unless you are asked to."
+                }
+            };
+            slot.stage = Stage::failed(ToolErrorCode::Rejected, text);
+        }
+    }
+
     pub fn start(&mut self, id: &str, undoable: bool) -> Applied {
         let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Ready);
         let slot = slot.ok_or("the call is not ready")?;
@@ -240,12 +255,15 @@ impl Batch {
         }
         let what =
             if slot.call.child.is_some() { "The subagent was stopped half-way" } else { "This call did not run" };
-        let why = match outcome {
+        let (why, code) = match (meter::cause(outcome), outcome) {
+            (Some(cause), _) => (cause.into(), ToolErrorCode::LimitExceeded),
             // The error's message is for the operator, and may name host paths.
-            Outcome::Failed { error } => format!("failed with {}", serde_json::json!(error.code)),
-            _ => "was cancelled".into(),
+            (_, Outcome::Failed { error }) => {
+                (format!("failed with {}", serde_json::json!(error.code)), ToolErrorCode::Cancelled)
+            }
+            _ => ("was cancelled".into(), ToolErrorCode::Cancelled),
         };
-        Some(slot.finished(&format!("{what}, because the execution {why}."), Some(ToolErrorCode::Cancelled.into())))
+        Some(slot.finished(&format!("{what}, because the execution {why}."), Some(code.into())))
     }
 
     /// A result for each open call, as the thread is taken back to this point.

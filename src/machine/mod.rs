@@ -6,6 +6,8 @@
 //! 2. Take and apply [`State::decide`]'s entries until there is none, and commit all that is new.
 //! 3. Start each of [`State::effects`] that is not yet under way.
 //!
+//! Time comes in as the entries' own, and through [`State::set_clock`] for those that are about to be written.
+//!
 //! An effect thus starts only after the entry that announces it is durable. The effects are a function of the state,
 //! so a new holder needs nothing but the journal and a `Recovered` entry.
 
@@ -13,6 +15,7 @@ mod batch;
 mod frame;
 mod frames;
 mod history;
+mod meter;
 #[cfg(test)]
 mod tests;
 
@@ -23,9 +26,10 @@ pub use batch::{OpenCall, Undecided};
 pub use frame::Frame;
 use frames::Frames;
 pub use history::History;
+use meter::Meter;
 
-use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Recorded, RemoteTask, Request, Retry, Setup};
-use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, ToolResult, Turn};
+use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Pending, Recorded, RemoteTask, Request, Retry, Setup};
+use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Timestamp, ToolResult, Turn};
 
 /// An execution fails when this many holders in a row have stopped without recording a reply or a result.
 pub const MAX_RECOVERIES: u32 = 5;
@@ -77,6 +81,8 @@ pub enum Due {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     head: Position,
+    /// The time of the entries that are being applied.
+    now: Timestamp,
     /// The unfinished executions. Only the first can have started.
     executions: VecDeque<Execution>,
     frames: Frames,
@@ -97,6 +103,9 @@ pub struct Execution {
     recoveries: u32,
     /// Input that steers it and has not joined the conversation yet, each with its position.
     inbox: VecDeque<(Position, Vec<Input>)>,
+    meter: Meter,
+    /// The calls that a person has been asked about, and that are still undecided.
+    asked: Vec<Pending>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -119,6 +128,14 @@ impl Execution {
     /// Whether its effects should be stopped.
     pub fn is_closing(&self) -> bool {
         self.closing.is_some()
+    }
+
+    pub fn caps_tokens(&self) -> bool {
+        self.meter.caps_tokens()
+    }
+
+    pub fn asked(&self) -> &[Pending] {
+        &self.asked
     }
 
     fn close(&mut self, outcome: Outcome) {
@@ -194,6 +211,21 @@ impl State {
         }
     }
 
+    /// When [`Self::decide`] will have an entry although nothing else has happened.
+    pub fn alarm(&self) -> Option<Timestamp> {
+        let current = self.current().filter(|current| !current.is_closing())?;
+        match current.stage {
+            Stage::Queued => None,
+            Stage::Running => current.meter.deadline(),
+            Stage::Paused => current.asked.iter().filter_map(|pending| pending.expires_at).min().map(Timestamp),
+        }
+    }
+
+    /// Gives the time that the next entries will be stored with.
+    pub fn set_clock(&mut self, now: Timestamp) {
+        self.now = now;
+    }
+
     /// The entry with which a holder opens when the last one did not let go of the thread.
     pub fn recovery(&self, undoable: bool) -> Option<Entry> {
         let current = self.current().filter(|current| current.stage != Stage::Paused)?;
@@ -205,6 +237,11 @@ impl State {
         if let Fact::ModelReplied { reply, .. } = &mut entry.fact {
             self.frames.make_ids_unique(reply, self.head.plus(1));
         }
+        if let Fact::CallFinished { result } = &mut entry.fact
+            && let Some(outcome) = self.current().and_then(|current| current.closing.as_ref())
+        {
+            meter::name_cause(result, outcome);
+        }
     }
 
     /// Moves on by one entry. After an error the state must not be used.
@@ -214,7 +251,8 @@ impl State {
     }
 
     /// As [`Self::apply`], for an entry that was read. A rewind follows its target, not the entry before it.
-    pub fn follow(&mut self, Recorded { position, entry, .. }: &Recorded) -> Result<(), Mismatch> {
+    pub fn follow(&mut self, Recorded { position, at, entry }: &Recorded) -> Result<(), Mismatch> {
+        self.set_clock(*at);
         if let Fact::Rewound { to, .. } = entry.fact {
             if to != self.head {
                 return Err(Mismatch { position: *position, kind: entry.fact.kind(), why: "it leads elsewhere" });
@@ -253,6 +291,8 @@ impl State {
                 closing: None,
                 recoveries: 0,
                 inbox: VecDeque::new(),
+                meter: Meter::default(),
+                asked: Vec::new(),
             });
             return Ok(());
         }
@@ -271,12 +311,22 @@ impl State {
             Fact::Started { setup, .. } => {
                 execution.advance(Stage::Queued, Stage::Running)?;
                 let setup = self.frames.settle(&[], setup.as_ref())?;
+                execution.meter = Meter::start(setup.budget.within(execution.request.budget), self.now);
                 self.frames.get_mut(FrameId::MAIN)?.begin(turns(&execution.request.input), setup);
             }
-            Fact::Paused { .. } => execution.advance(Stage::Running, Stage::Paused)?,
-            Fact::Decided { decisions, .. } => {
+            Fact::Paused { pending, .. } => {
+                execution.advance(Stage::Running, Stage::Paused)?;
+                execution.meter.pause(self.now);
+                execution.asked.clone_from(pending);
+            }
+            Fact::Decided { decisions, expired, .. } => {
                 execution.advance(Stage::Paused, Stage::Running)?;
-                self.frames.all_mut().try_for_each(|frame| frame.take_decisions(decisions))?;
+                execution.meter.resume(self.now);
+                execution.asked.retain(|pending| !decisions.contains_key(&pending.call_id));
+                match expired {
+                    true => self.frames.all_mut().filter_map(Frame::batch_mut).for_each(|it| it.expire(decisions)),
+                    false => self.frames.all_mut().try_for_each(|frame| frame.take_decisions(decisions))?,
+                }
             }
             Fact::Aborted { error } => execution.close(Outcome::Failed { error: error.clone() }),
             Fact::Recovered { undoable } => {
@@ -302,6 +352,7 @@ impl State {
                     Fact::FilesHanded { paths } => Arc::make_mut(&mut self.handed).extend(paths.iter().cloned()),
                     _ => {}
                 }
+                fact.model_call().into_iter().for_each(|call| execution.meter.charge(call));
                 self.frames.apply(entry.frame, fact, self.head)?;
             }
         }
@@ -326,19 +377,27 @@ impl State {
             let (steered, _) = current.inbox.front().filter(|_| current.has_started())?;
             Some(Entry::main(current.id, Fact::InputTaken { steered: *steered }))
         };
+        // An answer that has come is not thrown away, whatever it cost.
+        let overdrawn = || {
+            let error =
+                current.meter.exhausted(self.now).filter(|_| main.outcome().is_none() || current.is_steered())?;
+            Some(Entry::main(current.id, Fact::Aborted { error }))
+        };
         match (&current.closing, current.stage) {
             // Effects under way report first: what a command did before it was stopped belongs in its result.
             (Some(_), _) if !circumstances.idle => None,
             (Some(outcome), _) => from_frames(&|frame| frame.batch()?.close(outcome))
                 .or_else(take_input)
                 .or_else(|| Some(ended(current, outcome.clone()))),
-            (None, Stage::Running) => from_frames(&|frame| frame.decide(circumstances))
+            (None, Stage::Running) => overdrawn()
+                .or_else(|| from_frames(&|frame| frame.decide(circumstances)))
                 .or_else(|| take_input().filter(|_| circumstances.idle && main.batch().is_none()))
                 .or_else(|| Some(ended(current, main.outcome()?.clone()))),
             (None, Stage::Paused) if self.executions.iter().skip(1).any(|waiting| waiting.request.drops_pauses) => {
                 Some(Entry::main(current.id, Fact::CancelRequested {}))
             }
-            (None, Stage::Queued | Stage::Paused) => None,
+            (None, Stage::Paused) => Fact::expiry(&current.asked, self.now).map(|fact| Entry::main(current.id, fact)),
+            (None, Stage::Queued) => None,
         }
     }
 

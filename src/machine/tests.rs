@@ -202,7 +202,7 @@ impl World {
         let decisions: BTreeMap<_, _> =
             self.state.undecided().map(|(_, call)| call).zip(choices.iter().cycle()).map(decide).collect();
         self.decisions.extend(decisions.clone());
-        self.record(Fact::Decided { decisions, by: None });
+        self.record(Fact::Decided { decisions, by: None, expired: false });
     }
 
     fn outcome(&mut self, effect: Effect, plans: Vec<Plan>) -> Fact {

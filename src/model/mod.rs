@@ -150,6 +150,7 @@ impl Model {
             model: candidate.label.clone(),
             usage: draft.usage,
             cached_tokens: draft.cached_tokens,
+            estimated_tokens: 0,
             duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
         };
         let outcome = written.and_then(|()| draft.finish(request.turns, maker));

@@ -38,6 +38,10 @@ pub enum EventBody {
         decided_by: Option<String>,
         /// What was decided, by the id of the call.
         decisions: BTreeMap<String, DecisionKind>,
+        /// Whether these calls were rejected because nobody answered in time. Absent where they were not.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        #[schema(required = false)]
+        expired: bool,
     },
     /// It has ended by a cancel.
     ExecutionCancelled,

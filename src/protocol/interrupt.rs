@@ -1,9 +1,11 @@
 //! Calls that wait for a person, and what the person can answer.
 
-use serde::{Deserialize, Serialize};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::Args;
+use super::{Args, Timestamp};
 
 /// A call that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -26,6 +28,14 @@ pub struct Interrupt {
     pub allowed_decisions: Vec<DecisionKind>,
     /// A unified diff, for a file change.
     pub preview: Option<String>,
+    /// When it is rejected if nobody has answered. Absent where it waits for ever.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_timestamp")]
+    #[schema(value_type = Option<Timestamp>)]
+    pub expires_at: Option<SystemTime>,
+}
+
+fn as_timestamp<S: Serializer>(instant: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+    instant.map(Timestamp::from).serialize(serializer)
 }
 
 /// What is asked of a person.

@@ -25,6 +25,9 @@ pub struct ModelCall {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub cached_tokens: u64,
     pub duration_ms: u64,
+    /// What a token budget is charged for the parts that the provider did not count.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub estimated_tokens: u64,
 }
 
 /// A request to a model, as clients see it.

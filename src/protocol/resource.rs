@@ -139,6 +139,10 @@ pub enum ExecutionErrorCode {
     CrashLoop,
     /// A fault in Holdfast; the log has the cause.
     InternalError,
+    /// It reached `limits.max_tokens`.
+    TokenLimit,
+    /// It reached `limits.max_seconds`.
+    TimeLimit,
 }
 
 /// A thread as an execution left it, or as it stands.

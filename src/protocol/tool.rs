@@ -40,7 +40,7 @@ pub enum ToolErrorCode {
     NotFound,
     /// The agent's permissions forbid it.
     PolicyDenied,
-    /// Something is too large.
+    /// Something is too large, or the execution's budget is spent.
     LimitExceeded,
     /// It took too long.
     Timeout,
@@ -56,7 +56,7 @@ pub enum ToolErrorCode {
     Unavailable,
     /// The subagent gave no answer.
     SubagentFailed,
-    /// A person refused it.
+    /// A person refused it, or nobody answered in time.
     Rejected,
     /// A cancel stopped it.
     Cancelled,

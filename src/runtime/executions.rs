@@ -11,7 +11,7 @@ use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
 use crate::journal::{Entry, Fact, Pending};
 use crate::protocol::{
     Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Page, Position,
-    ThreadId,
+    ThreadId, Timestamp,
 };
 use crate::worker::Subscription;
 
@@ -110,10 +110,18 @@ impl Runtime {
                     format!("execution {id} is {status}, so nothing is pending"),
                 ));
             }
+            // A late answer may come before any node has noticed the deadline.
+            if let Some(expiry) = Fact::expiry(&row.pending, Timestamp::now()) {
+                this.become_runner(&mut transaction.conn(), (row.thread, &row.execution.thread_id), agent).await?;
+                this.submit(transaction, (row.thread, row.head), vec![Entry::main(id, expiry)], Some(agent)).await?;
+                let detail = format!("an interrupt of execution {id} has expired, so no decision was applied");
+                return Err(Error::new(ErrorCode::NotInterrupted, detail));
+            }
             let decisions = match_decisions(interrupts, request.decisions)?;
             this.become_runner(&mut transaction.conn(), (row.thread, &row.execution.thread_id), agent).await?;
             unchanged?;
-            let decided = vec![Entry::main(id, Fact::Decided { decisions, by: owner.name().map(Into::into) })];
+            let decided =
+                vec![Entry::main(id, Fact::Decided { decisions, by: owner.name().map(Into::into), expired: false })];
             let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;
             Ok(this.acknowledge(id, row.thread, subscription, row.head.plus(1), row.head.plus(1)))
         })
@@ -148,6 +156,12 @@ impl Runtime {
     pub(super) async fn acknowledge_again(&self, owner: &Owner, id: ExecutionId) -> Result<Acknowledged, Error> {
         let row = self.execution_row(owner, id).await?;
         Ok(self.acknowledge(id, row.thread, self.join(&row).await?, row.requested_at, row.changed_at))
+    }
+
+    /// For a pause that expires: from there to the next pause or the end.
+    pub async fn follow_past(&self, owner: &Owner, id: ExecutionId, pause: Position) -> Result<Acknowledged, Error> {
+        let row = self.execution_row(owner, id).await?;
+        Ok(self.acknowledge(id, row.thread, self.join(&row).await?, pause.plus(1), pause.plus(1)))
     }
 
     pub(super) fn acknowledge(

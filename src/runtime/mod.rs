@@ -8,6 +8,7 @@ mod executions;
 mod export;
 mod files;
 mod input;
+mod limits;
 mod live;
 mod metrics;
 mod paging;
@@ -148,6 +149,16 @@ impl Runtime {
     /// Lets work under way finish for up to `grace`, leaves the rest to the next start, and ends all waits and watches.
     pub async fn drain(&self, grace: Duration) {
         self.node.drain(grace).await;
+    }
+
+    /// Until a drain has begun.
+    pub async fn draining(&self) {
+        self.node.leaving.cancelled().await;
+    }
+
+    /// Until a drain is over.
+    pub async fn drained(&self) {
+        self.node.left.cancelled().await;
     }
 
     /// Runs a change to its end even if the caller stops waiting, so that what is committed is also acted on.

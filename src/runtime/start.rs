@@ -8,9 +8,10 @@ use utoipa::ToSchema;
 
 use super::input::{self, Binary, Files, InputMessage, TextOr};
 use super::runs::RunStart;
+use super::limits::{self, Limits};
 use super::{Acknowledged, Runtime, files, users};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
-use crate::journal::{Entry, Fact, Input, Place, Request};
+use crate::journal::{Budget, Entry, Fact, Input, Place, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId};
 use crate::snapshot::Tree;
 use crate::worker::{Agent, Quota, Stash, backend, blocking};
@@ -42,6 +43,7 @@ pub struct StartRequest {
     /// Whether an empty `input` means to go on from the conversation as it is.
     #[serde(skip)]
     may_go_on: bool,
+    limits: Option<Limits>,
 }
 
 /// What to do where the thread has an active execution.
@@ -68,6 +70,7 @@ pub(super) struct Checked {
     context: Option<Metadata>,
     metadata: Metadata,
     on_busy: OnBusy,
+    budget: Budget,
     /// The caller's key, and a digest of the request.
     idempotency: Option<(String, blake3::Hash)>,
     run: Option<RunStart>,
@@ -93,6 +96,7 @@ impl StartRequest {
             context: self.context,
             metadata,
             on_busy: self.on_busy.unwrap_or_default(),
+            budget: self.limits.unwrap_or_default().check()?,
             idempotency,
             run: None,
         })
@@ -135,7 +139,7 @@ impl Runtime {
     }
 
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run } = checked;
+        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, budget, idempotency, mut run } = checked;
         // Files that come in meanwhile are met by the check as the execution starts.
         let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };
         let chunks = Stash::of(&self.node, std::mem::take(&mut files.chunks)).await?;
@@ -167,11 +171,11 @@ impl Runtime {
                 .ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
             if !files.contents.is_empty()
                 || !metadata.is_empty()
+                || !budget.is_unlimited()
                 || !is_within(&users::stamp(owner, given), &users::stamp(owner, thread.context.clone()))
                 || (names_agent && name != row.execution.agent)
             {
-                let detail =
-                    "a request that steers brings only input, and no files, metadata, or other agent or context";
+                let detail = "a request that steers brings only input, and no files, metadata, limits, or other agent or context";
                 return Err(Error::new(ErrorCode::ThreadBusy, format!("thread {thread_id} is busy, and {detail}")));
             }
             conn.move_idempotency_key(id, active.id).await?;
@@ -183,7 +187,9 @@ impl Runtime {
             return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
         }
         let context = users::admit_context(owner, &agent.definition, given)?;
+        limits::admit(budget, &agent.definition)?;
         let mut request = fit(agent, input, &files, context, (self.node.storage.options.quota, &tree))?;
+        request.budget = budget;
         if thread.thread.agent.as_deref() != Some(name) || thread.context != request.context {
             (thread.thread.agent, thread.context) = (Some(name.to_owned()), request.context.clone());
             conn.update_thread(&thread).await?;

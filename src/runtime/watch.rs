@@ -172,7 +172,8 @@ impl Watch {
 fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
     Some(match fact {
         Fact::Started { .. } => EventBody::ExecutionStarted,
-        Fact::Decided { decisions, by } => EventBody::ExecutionResumed {
+        Fact::Decided { decisions, by, expired } => EventBody::ExecutionResumed {
+            expired: *expired,
             decided_by: by.clone(),
             decisions: decisions.iter().map(|(call, decision)| (call.clone(), decision.kind())).collect(),
         },

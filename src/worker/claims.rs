@@ -9,12 +9,17 @@ use super::Node;
 use super::driver::Driver;
 use super::slots::Slot;
 use crate::db::{Claim, Conn, DbError, ThreadKey, Waiting};
+use crate::protocol::Timestamp;
+
+/// Expiring an approval takes no slot, so this bounds the drivers where a great many expire together.
+const WAKES_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Running {
     pub epoch: i64,
     pub stop: CancellationToken,
     pub stopped: CancellationToken,
+    has_slot: bool,
 }
 
 /// What came of asking for a thread.
@@ -50,8 +55,12 @@ impl Node {
         };
         self.slots.note_served(&claim.owner);
         let (node, yielding) = (self.clone(), slot.is_none() || claim.foreign);
-        let this =
-            Running { epoch: claim.epoch, stop: self.stop_drivers.child_token(), stopped: CancellationToken::new() };
+        let this = Running {
+            epoch: claim.epoch,
+            stop: self.stop_drivers.child_token(),
+            stopped: CancellationToken::new(),
+            has_slot: slot.is_some(),
+        };
         let mut running = self.running.lock();
         if running.get(&thread).is_some_and(|other| other.epoch > this.epoch) {
             return;
@@ -80,7 +89,19 @@ impl Node {
         self.agents.keys().map(String::as_str).filter(|_| !self.leaving.is_cancelled()).collect()
     }
 
+    async fn wake_expired(&self) -> Result<(), DbError> {
+        let room = WAKES_AT_ONCE.saturating_sub(self.running.lock().values().filter(|it| !it.has_slot).count());
+        let now = Timestamp::now();
+        if room == 0 || !self.db.read().await?.conn().any_to_wake(now, &self.runner).await? {
+            return Ok(());
+        }
+        let mut transaction = self.db.begin().await?;
+        transaction.conn().wake(now, &self.runner, room as i64).await?;
+        transaction.commit().await
+    }
+
     pub(super) async fn claim_due(self: &Arc<Self>) -> Result<(), DbError> {
+        self.wake_expired().await?;
         loop {
             let running: Vec<_> = self.running.lock().keys().copied().collect();
             // Until a slot is free, there is nothing more to learn of those that wait for one.

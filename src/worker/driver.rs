@@ -72,7 +72,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    /// One that is `yielding` only closes executions.
+    /// One that is `yielding` only closes executions and expires their approvals.
     pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken, yielding: bool) -> Self {
         let (feed, trail) = (node.feed(claim.thread), Trail::new(node.telemetry.clone(), claim.thread_id.clone()));
         let (state, run, uploads_until, committed, draining, under_way, tasks, blocking) = Default::default();
@@ -206,6 +206,7 @@ impl Driver {
     /// Applies the outcomes and what the machine makes of them. Also gives whether to let go of the thread.
     fn extend(&mut self, outcomes: Vec<Entry>) -> Result<(Vec<Recorded>, bool), Mismatch> {
         let (at, idle) = (Timestamp::now(), self.under_way.is_empty());
+        self.state.set_clock(at);
         self.draining = self.yielding || self.node.leaving.is_cancelled();
         let (mut outcomes, mut entries) = (outcomes.into_iter(), Vec::new());
         loop {
@@ -241,11 +242,13 @@ impl Driver {
             Due::Anyone => Some(""),
             Due::Agent(name) => Some(name.as_str()),
         };
+        // While it has work, its holder keeps the time.
+        let wake_at = self.state.alarm().filter(|_| due.is_none());
         let (db, claim, files_changed_at) = (&self.node.db, &self.claim, self.state.files_changed_at());
         let appended = patiently(|| async move {
             let mut transaction = db.begin().await?;
             let mut conn = transaction.conn();
-            if conn.append_as_holder(Append { claim, after, entries, due, release }).await? {
+            if conn.append_as_holder(Append { claim, after, entries, due, wake_at, release }).await? {
                 return match haul.record(&mut conn, claim.thread, files_changed_at).await? {
                     conflicts if conflicts.is_empty() => transaction.commit().await.map(|()| Some(Appended::Yes)),
                     conflicts => Ok(Some(Appended::Conflicts(conflicts))),
@@ -322,12 +325,13 @@ impl Driver {
         Ok((run, files.map_err(|error| failure("restore", &error))?))
     }
 
-    /// Until an effect ends or someone else appends. Gives the outcomes of all effects that have ended.
+    /// Until an effect ends, someone else appends or time is up. Gives the outcomes of all effects that have ended.
     async fn wait(&mut self) -> Result<Outcomes, Halt> {
         let mut ended = tokio::select! {
             biased;
             () = self.feed.passes(self.state.head()) => None,
             Some(ended) = self.tasks.join_next() => Some(ended),
+            () = ring(self.state.alarm()) => return Ok(Outcomes::default()),
         };
         if ended.is_none() {
             let before = self.state.head();
@@ -367,6 +371,12 @@ impl Driver {
     }
 }
 
+async fn ring(alarm: Option<Timestamp>) {
+    let Some(alarm) = alarm else { return std::future::pending().await };
+    let left = u64::try_from(alarm.0.saturating_sub(Timestamp::now().0)).unwrap_or_default();
+    tokio::time::sleep(Duration::from_millis(left)).await;
+}
+
 /// Says what happened, but none of what was said.
 fn log(recorded: &Recorded) {
     let execution_id = recorded.entry.execution.map(tracing::field::display);
@@ -374,6 +384,9 @@ fn log(recorded: &Recorded) {
         Fact::Started { .. } => info!(execution_id, "execution started"),
         Fact::Recovered { .. } => info!(execution_id, "execution taken over"),
         Fact::Paused { pending, .. } => info!(execution_id, pending = pending.len(), "execution interrupted"),
+        Fact::Decided { decisions, expired: true, .. } => {
+            info!(execution_id, calls = decisions.len(), "approval expired")
+        }
         Fact::Ended(Outcome::Completed { .. }) => info!(execution_id, "execution completed"),
         Fact::Ended(Outcome::Cancelled {}) => info!(execution_id, "execution cancelled"),
         Fact::Ended(Outcome::Failed { error }) => {

@@ -50,7 +50,7 @@ export class Call {
   output = new Pieces();
   /** @type {Pick<Message, 'status' | 'content'> | undefined} */
   result;
-  /** @type {{kind: DecisionKind, by: string | null} | undefined} */
+  /** @type {{kind: DecisionKind, by: string | null, expired?: true} | undefined} */
   decision;
   subagent = new Voice();
 
@@ -102,7 +102,7 @@ export class Activity {
       }
       case 'execution_resumed':
         for (const [id, kind] of Object.entries(event.decisions))
-          this.#call(id).decision = { kind, by: event.decided_by };
+          this.#call(id).decision = { kind, by: event.decided_by, expired: event.expired };
         break;
       case 'warning':
         this.notes.add(event.message);

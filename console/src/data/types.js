@@ -44,6 +44,7 @@
  * @property {string | null} subagent_name
  * @property {DecisionKind[]} allowed_decisions
  * @property {string | null} preview
+ * @property {string} [expires_at]
  */
 
 /**
@@ -100,7 +101,7 @@
  *   | {type: 'message_completed', message: Message}
  *   | {type: 'tool_call_started', tool_call_id: string, args: Args}
  *   | {type: 'tool_call_completed', tool_call_id: string, status: 'ok' | 'error', content: string}
- *   | {type: 'execution_resumed', decided_by: string | null, decisions: Record<string, DecisionKind>}
+ *   | {type: 'execution_resumed', decided_by: string | null, decisions: Record<string, DecisionKind>, expired?: true}
  *   | {type: 'model_retry', reason: string}
  *   | {type: 'warning', message: string}
  *   | {type: 'context_compacted' | 'execution_started' | 'execution_interrupted'}

@@ -34,6 +34,11 @@ export function when(time) {
   return date.toDateString() === new Date().toDateString() ? clock.format(date) : day.format(date);
 }
 
+const exact = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'medium' });
+
+/** @param {string} time */
+export const moment = (time) => exact.format(new Date(time));
+
 /** @param {string} path */
 export const lastName = (path) => path.slice(path.lastIndexOf('/') + 1);
 

@@ -3,7 +3,7 @@
 /** @import {Args, Decision, DecisionKind, Interrupt} from '../data/types.js' */
 import { parse } from '../data/json.js';
 import { load, save } from '../data/saved.js';
-import { spell } from '../ui/format.js';
+import { moment, spell } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
 import { Problem } from '../ui/parts.js';
@@ -115,7 +115,7 @@ export class Card extends Component {
 
   render() {
     const [{ interrupt, decision }, { mode }] = [this.props, this.state];
-    const { kind, name, args, preview, subagent_name: subagent } = interrupt;
+    const { kind, name, args, preview, subagent_name: subagent, expires_at: expiry } = interrupt;
     const title = kind === 'question' ? 'A question for you' : (TITLES.get(name) ?? `Use ${name}`);
     const texts = [preview ?? '', ...Object.entries(args).flat().map(spell)];
     // The preview names the file that would change. The argument may be a link to it.
@@ -140,6 +140,12 @@ export class Card extends Component {
       </div>
       ${body()}
       ${texts.some(hasUnseen) && html`<p class="note warn">${icon('alert')}<span>This has invisible characters. Each is shown by its code.</span></p>`}
+      ${
+        expiry &&
+        html`<p class="note">
+          ${icon('clock')}<span>Rejected unless answered by <time datetime=${expiry}>${moment(expiry)}</time></span>
+        </p>`
+      }
       ${decision ? this.#outcome(decision) : mode ? this.#form(mode) : this.#choices()}
     </div>`;
   }

@@ -151,7 +151,7 @@ function footnotes(name, { file_path: path }, isDone, live, thread) {
   const decision = live?.decision;
   if (!file && !decision) return null;
   return html`<p class="footnotes">
-    ${decision && html`<span>${DECIDED[decision.kind]}${decision.by && ` by ${decision.by}`}</span>`}
+    ${decision && html`<span>${decision.expired ? 'Nobody answered in time' : DECIDED[decision.kind]}${decision.by && ` by ${decision.by}`}</span>`}
     ${file && html`<a href=${fileLink(thread, file)}>Open the file</a>`}
   </p>`;
 }

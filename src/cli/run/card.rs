@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::cli::client::text;
 use crate::cli::screen::{Screen, Tone, wrap};
+use crate::protocol::Timestamp;
 use crate::text::harmless;
 
 /// The arguments that a preview stands for.
@@ -31,6 +32,7 @@ impl Card {
         let title = [
             Some(if is_question { "A question".into() } else { format!("Approve {}?", text(&interrupt["name"])) }),
             interrupt["subagent_name"].as_str().map(|name| format!("from {name}")),
+            seconds_left(interrupt).map(countdown),
             (count > 1).then(|| format!("{} of {count}", place + 1)),
         ];
         card.add(Tone::Bold, &title.into_iter().flatten().collect::<Vec<_>>().join(" · "));
@@ -59,6 +61,20 @@ impl Card {
             let rows = wrap(line, self.width).into_iter().enumerate();
             self.rows.extend(rows.map(|(place, text)| Row { mark: if place == 0 { "│ " } else { "┆ " }, tone, text }));
         }
+    }
+}
+
+/// The whole seconds until an interrupt expires, if it does.
+pub fn seconds_left(interrupt: &Value) -> Option<i64> {
+    let expiry: jiff::Timestamp = interrupt["expires_at"].as_str()?.parse().ok()?;
+    Some(((expiry.as_millisecond() - Timestamp::now().0) / 1000).max(0))
+}
+
+fn countdown(seconds: i64) -> String {
+    match seconds {
+        ..120 => format!("expires in {seconds} s"),
+        120..7200 => format!("expires in {} min", seconds / 60),
+        _ => format!("expires in {} h", seconds / 3600),
     }
 }
 

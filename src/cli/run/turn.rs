@@ -10,6 +10,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::Console;
 use super::approval::{Dialogue, Undecided, allows};
+use super::card::seconds_left;
 use super::progress::Progress;
 use super::session::Session;
 use crate::cli::Outcome;
@@ -221,8 +222,17 @@ impl<'a> Turn<'a> {
         if !may_be_answered || self.waits_at(interrupts).await? != Some(false) {
             return Err(refusal.into());
         }
-        self.console.screen.line(Tone::Warn, &format!("It was answered elsewhere: {}", refusal.detail));
-        Ok(None)
+        let Console { screen, signals, .. } = &mut *self.console;
+        if !interrupts.iter().any(|interrupt| seconds_left(interrupt) == Some(0)) {
+            screen.line(Tone::Warn, &format!("It was answered elsewhere: {}", refusal.detail));
+            return Ok(None);
+        }
+        screen.line(Tone::Warn, "It had expired, so the answer did not count.");
+        // A server may have recorded that, and a server runs no terminal's turn.
+        match signals.unless_stopped(self.session.take_over(screen)).await {
+            Some(taken) => taken.map(|()| None),
+            None => self.cancel().await,
+        }
     }
 
     async fn sum_up(&mut self) {

@@ -15,7 +15,14 @@ use crate::tools::{Reach, Verdict};
 use crate::worker::{LiveKind, blocking};
 
 impl Run {
-    pub(super) async fn ask(&self, seat: &Seat, frame: &Frame, retry: Retry) -> Result<Vec<Fact>, ExecutionError> {
+    /// A `metered` call is charged to a token budget.
+    pub(super) async fn ask(
+        &self,
+        seat: &Seat,
+        frame: &Frame,
+        retry: Retry,
+        metered: bool,
+    ) -> Result<Vec<Fact>, ExecutionError> {
         let equipment = self.equip(&seat.agent).await?;
         if !self.wait_out(retry).await || (seat.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed)) {
             return Ok(Vec::new());
@@ -34,10 +41,16 @@ impl Run {
         let (message_id, scope) = (new_id(), &self.scope(seat));
         let mut text = self.writer(seat, LiveKind::Message, &message_id);
         let mut reasoning = self.writer(seat, LiveKind::Reasoning, &message_id);
-        let mut on_delta = |delta: Delta<'_>| match delta {
-            _ if summary.is_some() => {}
-            Delta::Text(piece) => text.push(piece),
-            Delta::Reasoning(piece) => reasoning.push(piece),
+        let mut streamed = 0;
+        let mut on_delta = |delta: Delta<'_>| {
+            let (writer, piece) = match delta {
+                Delta::Text(piece) => (&mut text, piece),
+                Delta::Reasoning(piece) => (&mut reasoning, piece),
+            };
+            streamed += piece.len();
+            if summary.is_none() {
+                writer.push(piece);
+            }
         };
         let (kept, once) = (self.encodings.lock().entry(seat.frame).or_default().clone(), Encodings::default());
         let request = match &summary {
@@ -59,13 +72,17 @@ impl Run {
 
         let (model, began) = (&equipment.agent.model, Instant::now());
         let attempt = model.attempt(request, retry.at, &mut on_delta);
-        let Some(Attempt { call, outcome }) = self.cancel.run_until_cancelled(attempt).await else {
+        let Some(Attempt { mut call, outcome }) = self.cancel.run_until_cancelled(attempt).await else {
             let (model, duration_ms) = (model.label(retry.at).into(), milliseconds(began.elapsed()));
             let call = ModelCall { model, duration_ms, ..ModelCall::default() };
             // Text that the middleware has not seen is not stored.
             let text = if hooks.is_some() { String::new() } else { text.text() };
             return Ok(vec![Fact::ModelStopped { message_id, text, call }]);
         };
+        if metered {
+            let reply = outcome.as_ref().ok().map(|answer| &answer.reply);
+            call.estimated_tokens = compaction::uncounted(call.usage, request, reply, streamed);
+        }
         Ok(match (outcome, summary) {
             (Ok(Answer { reply, .. }), Some((dropped, _))) => compacted(dropped, reply.text(), call),
             (Ok(Answer { mut reply, warnings }), None) => {

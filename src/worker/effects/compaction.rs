@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::machine::History;
-use crate::protocol::{Block, Part, ToolSpec, Turn};
+use crate::model::Request;
+use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, Usage};
 
 /// On the careful side: prose has about four.
 const BYTES_PER_TOKEN: u64 = 3;
@@ -34,10 +35,7 @@ impl Gauge<'_> {
     }
 
     fn estimate(&self) -> u64 {
-        let (counted, known) = self.history.measured.unwrap_or_else(|| {
-            let tools = serde_json::to_vec(self.tools).map_or(0, |json| json.len());
-            (0, (self.system.len() + tools) as u64 / BYTES_PER_TOKEN)
-        });
+        let (counted, known) = self.history.measured.unwrap_or_else(|| (0, preamble_tokens(self.system, self.tools)));
         known.saturating_add(self.history.turns.iter().skip(counted).map(|turn| tokens(turn)).sum())
     }
 
@@ -87,6 +85,26 @@ impl Gauge<'_> {
         let text = lines.iter().map(|line| excerpt(line, cap)).collect::<Vec<_>>().join("\n\n");
         Arc::new(Turn::User(vec![Block::Text(format!("<record>\n{text}\n</record>\n\nWrite the summary."))]))
     }
+}
+
+/// An estimate of the tokens that a provider left out of `usage`. A request that failed before it `streamed` a byte
+/// costs nothing.
+pub fn uncounted(usage: Usage, request: Request<'_>, reply: Option<&Reply>, streamed: usize) -> u64 {
+    if reply.is_none() && streamed == 0 {
+        return 0;
+    }
+    let input = (usage.input_tokens == 0).then(|| {
+        preamble_tokens(request.system, request.tools) + request.turns.iter().map(|turn| tokens(turn)).sum::<u64>()
+    });
+    let output = (usage.output_tokens == 0).then(|| match reply {
+        Some(reply) => tokens(&Turn::Assistant(reply.clone())),
+        None => streamed as u64 / BYTES_PER_TOKEN,
+    });
+    input.into_iter().chain(output).sum()
+}
+
+fn preamble_tokens(system: &str, tools: &[ToolSpec]) -> u64 {
+    (system.len() + serde_json::to_vec(tools).map_or(0, |json| json.len())) as u64 / BYTES_PER_TOKEN
 }
 
 fn tokens(turn: &Turn) -> u64 {
@@ -150,7 +168,7 @@ fn excerpt(text: &str, cap: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{Reply, ToolResult, text_of};
+    use crate::protocol::{ToolResult, text_of};
 
     /// `u`, `a` and `t` stand for a user's, an assistant's and a tool's turn, each of about that many tokens.
     /// The last `u` is the task.

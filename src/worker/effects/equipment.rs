@@ -89,7 +89,8 @@ impl Equipment {
         let (memory, warnings) = memory::section(&definition.memory, &self.sandbox);
         let opening = agent::instructions(definition, self.agent.has_execute(), &catalog);
         let sections: Vec<_> = [opening].into_iter().chain(memory).chain(closing.map(String::from)).collect();
-        let setup = Setup { instructions: sections.join("\n\n"), max_steps: definition.max_steps, topology };
+        let (max_steps, budget) = (definition.max_steps, definition.budget);
+        let setup = Setup { instructions: sections.join("\n\n"), max_steps, topology, budget };
         Ok((self.setup.get_or_init(|| Arc::new(setup)).clone(), [&self.tool_warnings[..], &warnings].concat()))
     }
 

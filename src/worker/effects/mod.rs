@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
 
 use equipment::{Equipment, misconfigured};
 use futures_util::FutureExt;
@@ -29,7 +30,7 @@ use crate::extension::Scope;
 use crate::journal::{Entry, Fact, FrameId, Pending, Setup, Topology};
 use crate::machine::{Effect, Execution, OpenCall, State, Undecided};
 use crate::model::Encodings;
-use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position};
+use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Timestamp};
 use crate::sandbox::AgentPath;
 use crate::tools::Touched;
 
@@ -144,7 +145,8 @@ impl Run {
             }
             Effect::AskModel { frame, retry } => {
                 let (seat, standing) = (seat(frame)?, state.frame(frame)?.clone());
-                async move { Ok(self.done(frame, self.ask(&seat, &standing, retry).await?)) }.boxed()
+                let metered = state.current()?.caps_tokens();
+                async move { Ok(self.done(frame, self.ask(&seat, &standing, retry, metered).await?)) }.boxed()
             }
             Effect::RunCall { frame, ref call_id } => {
                 let (seat, call) = (seat(frame)?, state.open_call(frame, call_id)?.clone());
@@ -161,7 +163,8 @@ impl Run {
             }
             Effect::Pause => {
                 let undecided: Vec<_> = state.undecided().map(|(frame, call)| (frame.agent.clone(), call)).collect();
-                async move { Ok(self.done(FrameId::MAIN, [self.pause(undecided).await?])) }.boxed()
+                let asked = state.current()?.asked().to_vec();
+                async move { Ok(self.done(FrameId::MAIN, [self.pause(undecided, &asked).await?])) }.boxed()
             }
         })
     }
@@ -215,14 +218,33 @@ impl Run {
         Ok(Done { touched, read, began: true, ..self.done(FrameId::MAIN, facts) })
     }
 
-    async fn pause(&self, undecided: Vec<(Vec<String>, Undecided)>) -> Result<Fact, ExecutionError> {
+    /// The calls in `asked` outlasted a pause in which others expired, and keep their deadlines.
+    async fn pause(&self, undecided: Vec<(Vec<String>, Undecided)>, asked: &[Pending]) -> Result<Fact, ExecutionError> {
         let mut pending = Vec::new();
         for (agent, Undecided { call: OpenCall { id: call_id, name, args, .. }, allowed, question }) in undecided {
-            let Equipment { kit, sandbox, .. } = &*self.equip(&agent).await?;
+            let Equipment { kit, sandbox, agent: caller, .. } = &*self.equip(&agent).await?;
             let (preview, definition) =
                 (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
-            let id = uuid::Uuid::new_v4().simple().to_string();
-            pending.push(Pending { id, call_id, name, args, allowed, preview, question, agent, definition });
+            let earlier = asked.iter().find(|earlier| earlier.call_id == call_id);
+            // An answer that is on its way still counts, if it is to the same thing.
+            let same = earlier.filter(|earlier| earlier.preview == preview && earlier.definition == definition);
+            let id = same.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |same| same.id.clone());
+            let expires_at = match earlier {
+                Some(earlier) => earlier.expires_at,
+                None => caller.definition.patience.of(&name).map(|wait| Timestamp::from(SystemTime::now() + wait).0),
+            };
+            pending.push(Pending {
+                id,
+                call_id,
+                name,
+                args,
+                allowed,
+                preview,
+                question,
+                agent,
+                definition,
+                expires_at,
+            });
         }
         Ok(Fact::Paused { pending, topology: self.topology.clone() })
     }
