@@ -18,6 +18,7 @@ mod cli;
 mod db;
 mod export;
 mod extension;
+mod grpc;
 mod http;
 mod journal;
 mod library;

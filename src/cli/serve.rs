@@ -1,6 +1,7 @@
 //! `holdfast serve`.
 
 use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use tracing_subscriber::prelude::*;
 
 use super::settings::{LogFormat, Settings};
 use super::{Outcome, access, agents};
-use crate::http;
 use crate::runtime::{Runtime, Traces, blocking};
+use crate::{grpc, http};
 
 pub async fn run(settings: Settings) -> Outcome {
     start_logging(&settings);
@@ -33,14 +34,18 @@ pub async fn run(settings: Settings) -> Outcome {
     opening.traces.clone_from(&traces);
 
     // A server that cannot listen must not have begun to run threads.
-    let cannot_listen =
-        |error| format!("cannot listen on {}: {error}; choose another address with --listen", settings.listen);
-    let listener = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
+    let (listener, address) = listen(settings.listen, "--listen").await?;
+    let grpc = match settings.grpc_listen {
+        Some(address) => Some(listen(address, "--grpc-listen").await?),
+        None => None,
+    };
     if let Some(owner) = &settings.access.adopter {
         access::adopt(&opening, owner).await?;
     }
     let runtime = opening.start().await?;
+    if let Some((_, address)) = &grpc {
+        info!("gRPC is at {address}");
+    }
     info!(database, "listening on http://{address}");
     info!("the console is at http://{address}/");
 
@@ -52,12 +57,26 @@ pub async fn run(settings: Settings) -> Outcome {
             () = signals.next() => runtime.drain(Duration::ZERO).await,
         }
     };
-    http::serve(listener, http::router(runtime.clone(), settings.heartbeat, settings.access.http), drained).await;
+    let access = Arc::new(settings.access.http);
+    let router = http::router(runtime.clone(), settings.heartbeat, access.clone());
+    let grpc = async {
+        if let Some((listener, _)) = grpc {
+            grpc::serve(listener, runtime.clone(), settings.heartbeat, access).await;
+        }
+    };
+    tokio::join!(http::serve(listener, router, drained), grpc);
     if let Some(traces) = traces {
         blocking(move || traces.close()).await;
     }
     info!("stopped");
     Ok(())
+}
+
+async fn listen(address: SocketAddr, flag: &str) -> Outcome<(TcpListener, SocketAddr)> {
+    let cannot = |error| format!("cannot listen on {address}: {error}; choose another address with {flag}");
+    let listener = TcpListener::bind(address).await.map_err(cannot)?;
+    let bound = listener.local_addr().map_err(cannot)?;
+    Ok((listener, bound))
 }
 
 /// Each subscriber and each running thread holds a descriptor, and the usual soft limit is 1,024.

@@ -34,6 +34,9 @@ pub struct Flags {
     /// Without keys or JWT, a loopback address [default: 127.0.0.1:8080]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
+    /// Also serve gRPC, at this address; without keys or JWT, a loopback one
+    #[arg(long, value_name = "HOST:PORT")]
+    grpc_listen: Option<String>,
     /// A sqlite:// or postgres:// URL [default: a SQLite file in the data directory]
     #[arg(long, value_name = "URL")]
     pub database: Option<String>,
@@ -62,6 +65,7 @@ struct File {
     agents: Option<Vec<PathBuf>>,
     model: Option<String>,
     listen: Option<String>,
+    grpc_listen: Option<String>,
     database: Option<String>,
     data_dir: Option<PathBuf>,
     workspace_dir: Option<PathBuf>,
@@ -77,10 +81,11 @@ struct File {
     storage: storage::Keys,
 }
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "agents",
     "model",
     "listen",
+    "grpc_listen",
     "database",
     "data_dir",
     "workspace_dir",
@@ -101,6 +106,7 @@ pub struct Settings {
     /// With the folder that a script's path starts from.
     pub model: Option<(String, PathBuf)>,
     pub listen: SocketAddr,
+    pub grpc_listen: Option<SocketAddr>,
     pub access: AccessSettings,
     pub runtime: Options,
     pub heartbeat: Duration,
@@ -229,6 +235,8 @@ impl Settings {
         let address = |text: &str| address(text, access.http.users.exist());
         let listen =
             from.text("listen", flags.listen, file.listen).filter(|_| serves).map(|given| given.parse(address));
+        let grpc_listen = from.text("grpc_listen", flags.grpc_listen, file.grpc_listen).filter(|_| serves);
+        let grpc_listen = grpc_listen.map(|given| given.parse(address)).transpose()?;
         let log = from.text("log", None, file.log).map(|given| given.parse(FromStr::from_str));
         let log_format = from.text("log_format", None, file.log_format).filter(|_| flags.log_format.is_none());
         let log_format = log_format
@@ -238,6 +246,7 @@ impl Settings {
             agent_bases,
             model: from.text("model", flags.model, file.model).map(|given| (given.text, given.base)),
             listen: listen.transpose()?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
+            grpc_listen,
             runtime: Options {
                 paths,
                 database,

@@ -45,9 +45,34 @@ pub struct Access {
 }
 
 impl Access {
-    pub(super) fn around(self, router: Router) -> Router {
+    /// On a server without keys, refuses what a foreign web page sends.
+    pub fn guard(&self, headers: &HeaderMap) -> Result<(), Error> {
+        match self.users.exist() {
+            true => Ok(()),
+            false => guard::check(headers, &self.cors_origins).map_err(|why| Error::new(ErrorCode::Forbidden, why)),
+        }
+    }
+
+    pub async fn identify(&self, headers: &HeaderMap) -> Result<Proven, Error> {
+        match self.users.exist() {
+            true => self.users.identify(credential(headers)?).await,
+            false => Ok(Proven { owner: Owner::keyless(), remaining: None }),
+        }
+    }
+
+    /// Counts a request against the user's rate. A refusal comes with the seconds to wait.
+    pub fn take_turn(&self, owner: &Owner, now: Instant) -> Result<(), (Error, u64)> {
+        let Some(limit) = &self.rate_limit else { return Ok(()) };
+        limit.take(owner.as_str(), now).map_err(|wait| {
+            let seconds = wait.as_secs_f64().ceil() as u64;
+            let detail = format!("a user may make {} requests a minute; try again in {seconds} s", limit.per_minute);
+            (Error::new(ErrorCode::RateLimited, detail), seconds)
+        })
+    }
+
+    pub(super) fn around(self: Arc<Self>, router: Router) -> Router {
         let origins = self.cors_origins.clone();
-        let router = router.layer(from_fn_with_state(Arc::new(self), admit));
+        let router = router.layer(from_fn_with_state(self, admit));
         if origins.is_empty() {
             return router;
         }
@@ -58,23 +83,12 @@ impl Access {
 }
 
 async fn admit(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Result<Response, Error> {
-    if !access.users.exist() {
-        guard::check(request.headers(), &access.cors_origins).map_err(|why| Error::new(ErrorCode::Forbidden, why))?;
-    }
+    access.guard(request.headers())?;
     if OPEN.contains(&request.uri().path()) || console::find(request.uri().path()).is_some() {
         return Ok(next.run(request).await);
     }
-    let Proven { owner, remaining } = match access.users.exist() {
-        true => access.users.identify(credential(request.headers())?).await?,
-        false => Proven { owner: Owner::keyless(), remaining: None },
-    };
-    let now = Instant::now();
-    if let Some(limit) = &access.rate_limit
-        && let Err(wait) = limit.take(owner.as_str(), now)
-    {
-        let seconds = wait.as_secs_f64().ceil();
-        let detail = format!("a user may make {} requests a minute; try again in {seconds} s", limit.per_minute);
-        let refusal = Error::new(ErrorCode::RateLimited, detail);
+    let (Proven { owner, remaining }, now) = (access.identify(request.headers()).await?, Instant::now());
+    if let Err((refusal, seconds)) = access.take_turn(&owner, now) {
         return Ok(([(header::RETRY_AFTER, seconds.to_string())], refusal).into_response());
     }
     request.extensions_mut().insert(owner);

@@ -17,9 +17,10 @@ use crate::protocol::{
 };
 use crate::runtime::{ExecutionQuery, Paging, ResumeRequest, StartRequest};
 
-const MAX_WAIT_SECONDS: f64 = 3600.0;
+pub const MAX_WAIT: Duration = Duration::from_secs(3600);
+const MAX_WAIT_SECONDS: f64 = MAX_WAIT.as_secs_f64();
 /// A cancel takes moments, and its caller expects to be told `cancelled`.
-const CANCEL_WAIT: Duration = Duration::from_secs(5);
+pub const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -26,7 +26,8 @@ use std::time::Duration;
 pub use access::Access;
 use axum::Router;
 use axum::http::{Method, Uri};
-pub use extract::parse as parse_body;
+pub use executions::{CANCEL_WAIT, MAX_WAIT};
+pub use extract::{bounded_body, execution_id, parse as parse_body};
 pub use server::serve;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -49,8 +50,8 @@ fn routes() -> Routes {
     health::routes().merge(metrics::routes()).nest("/api/v1", api)
 }
 
-pub fn router(runtime: Runtime, heartbeat: Duration, access: Access) -> Router {
-    metrics::counted(lingering(access.around(api(runtime.clone(), heartbeat))), runtime)
+pub fn router(runtime: Runtime, heartbeat: Duration, access: impl Into<Arc<Access>>) -> Router {
+    metrics::counted(lingering(access.into().around(api(runtime.clone(), heartbeat))), runtime)
 }
 
 /// For an app that has its own authentication.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{self, Binary, Files, InputMessage, TextOr};
-use super::runs::RunStart;
 use super::limits::{self, Limits};
+use super::runs::RunStart;
 use super::{Acknowledged, Runtime, files, users};
 use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Budget, Entry, Fact, Input, Place, Request};
@@ -139,7 +139,8 @@ impl Runtime {
     }
 
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, budget, idempotency, mut run } = checked;
+        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, budget, idempotency, mut run } =
+            checked;
         // Files that come in meanwhile are met by the check as the execution starts.
         let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };
         let chunks = Stash::of(&self.node, std::mem::take(&mut files.chunks)).await?;

@@ -68,6 +68,10 @@ class Server:
 
         return until(find)
 
+    def terminate(self):
+        """Begins a drain, or cuts short one that has begun."""
+        self._process.terminate()
+
     def kill(self):
         if self._process:
             self._process.kill()

@@ -1,0 +1,74 @@
+//! Puts the HTTP face's [`Access`] before every call, and before its message is read. It denies by default.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, header};
+use axum::middleware::{Next, from_fn_with_state};
+use futures_util::TryStreamExt;
+use tonic::Status;
+
+use super::MAX_MESSAGE_BYTES;
+use crate::auth::Proven;
+use crate::http::{Access, bounded_body};
+use crate::protocol::{Error, Owner};
+
+/// The services that need no key, as `/readyz` and `/openapi.json` need none.
+const OPEN: [&str; 3] =
+    ["/grpc.health.v1.Health/", "/grpc.reflection.v1.ServerReflection/", "/grpc.reflection.v1alpha.ServerReflection/"];
+/// What stands before each message: a flag and a length.
+const PREFIX_BYTES: usize = 5;
+
+#[derive(Clone)]
+pub struct Caller {
+    pub owner: Owner,
+    /// When their token runs out.
+    pub until: Option<Instant>,
+}
+
+impl Caller {
+    pub fn of<T>(request: tonic::Request<T>) -> Result<(Self, T), Error> {
+        let (_, mut extensions, message) = request.into_parts();
+        let caller = extensions.remove().ok_or_else(|| Error::internal("a call that needs a user was given none"))?;
+        Ok((caller, message))
+    }
+}
+
+pub fn around(router: Router, access: Arc<Access>) -> Router {
+    router.layer(from_fn_with_state(access, async |State(access): State<Arc<Access>>, request: Request, next: Next| {
+        match admit(&access, request).await {
+            Ok(request) => next.run(request).await,
+            Err(refusal) => refusal.into_http::<Body>(),
+        }
+    }))
+}
+
+async fn admit(access: &Access, mut request: Request) -> Result<Request, Status> {
+    // HTTP/2 has the host in its `:authority`.
+    if let Some(host) = request.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
+        request.headers_mut().insert(header::HOST, host);
+    }
+    access.guard(request.headers())?;
+    if OPEN.iter().any(|service| request.uri().path().starts_with(service)) {
+        return Ok(request);
+    }
+    let (Proven { owner, remaining }, now) = (access.identify(request.headers()).await?, Instant::now());
+    if let Err((refusal, seconds)) = access.take_turn(&owner, now) {
+        let mut status = Status::from(refusal);
+        status.metadata_mut().insert("retry-after", seconds.into());
+        return Err(status);
+    }
+    request.extensions_mut().insert(Caller { owner, until: remaining.map(|remaining| now + remaining) });
+
+    // Each call has one message. Read here, one that stalls or is too large is refused as it is over HTTP.
+    let (head, body) = request.into_parts();
+    let body = bounded_body(Request::new(body), (MAX_MESSAGE_BYTES + PREFIX_BYTES) as u64)?;
+    let gather = async |mut all: Vec<u8>, piece: bytes::Bytes| {
+        all.extend_from_slice(&piece);
+        Ok(all)
+    };
+    Ok(Request::from_parts(head, Body::from(body.try_fold(Vec::new(), gather).await?)))
+}
