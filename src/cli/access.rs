@@ -14,8 +14,8 @@ pub fn keep_secrets(settings: &AccessSettings, agents: &[Definition]) -> Outcome
     for agent in agents {
         if let Some(name) = settings.secret_variables.iter().find(|name| passes_on(agent, name)) {
             return Err(format!(
-                "the agent `{}` gives {name} to a command or an MCP server, which could then approve its own calls; \
-                 remove it there",
+                "the agent `{}` gives {name} to a command or an MCP server, which could then approve its own calls \
+                 or forge a webhook; remove it there",
                 agent.name
             ));
         }

@@ -1,6 +1,7 @@
 //! The server's settings. A flag beats its variable, which beats `holdfast.toml`.
 
 mod access;
+mod unattended;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
@@ -195,7 +196,8 @@ impl Settings {
         Self::resolve(flags, &variable, true)
     }
 
-    /// For a command that serves nobody, and so is run without the users' keys. `access` and `listen` are the defaults.
+    /// For a command that serves nobody, and so is run without the users' keys. `access` and `listen` are the defaults,
+    /// and there are no webhooks.
     pub fn load_without_access(flags: Flags) -> Outcome<Self> {
         Self::resolve(flags, &variable, false)
     }
@@ -231,7 +233,11 @@ impl Settings {
         let bases = [Some(PathBuf::new()), Some(from.folder().into()), paths.agent_workdir.clone()];
         let agent_bases = bases.into_iter().flatten().collect();
         let max_running = from.text("max_running", None, file.max_running).map(|given| given.parse(thread_count));
-        let access = if serves { access::resolve(&from, file.access)? } else { AccessSettings::default() };
+        let (mut access, mut unattended) = <(AccessSettings, _)>::default();
+        if serves {
+            access = access::resolve(&from, file.access.clone())?;
+            unattended = unattended::resolve(&from, file.access, &mut access.secret_variables)?;
+        }
         let address = |text: &str| address(text, access.http.users.exist());
         let listen =
             from.text("listen", flags.listen, file.listen).filter(|_| serves).map(|given| given.parse(address));
@@ -253,6 +259,7 @@ impl Settings {
                 lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)?,
                 max_running: max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING),
                 storage: file.storage.resolve(&from)?,
+                unattended,
             },
             access,
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
@@ -280,7 +287,7 @@ fn read(path: &Path) -> Outcome<File> {
             None => format!("{name}, line {line}: {}", error.message()),
         }
     })?;
-    let known = [&KEYS[..], &access::KEYS, &storage::KEYS].concat();
+    let known = [&KEYS[..], &access::KEYS, &storage::KEYS, &unattended::KEYS].concat();
     if let Some(key) = table.keys().find(|key| !known.contains(&key.as_str())) {
         let hint = nearest(key, known.iter().copied())
             .map_or_else(|| format!("the keys are {}", known.join(", ")), |it| format!("did you mean `{it}`?"));

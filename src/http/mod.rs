@@ -15,10 +15,12 @@ mod me;
 mod metrics;
 mod openapi;
 mod problem;
+mod schedules;
 mod server;
 mod sse;
 mod store;
 mod threads;
+mod webhooks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +49,7 @@ type Routes = OpenApiRouter<Arc<App>>;
 fn routes() -> Routes {
     let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
     let api = api.merge(store::routes()).merge(checkpoints::routes()).merge(me::routes());
+    let api = api.merge(schedules::routes()).merge(webhooks::routes());
     health::routes().merge(metrics::routes()).nest("/api/v1", api)
 }
 

@@ -136,8 +136,8 @@ impl Builder {
             Some(Database::Pool(pool)) => (pool.location().await?, Some(pool)),
         };
         let paths = HostPaths { data_dir, ..HostPaths::default() };
-        let options =
-            Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING, storage: Default::default() };
+        let (storage, unattended) = Default::default();
+        let options = Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING, storage, unattended };
         let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
         let tokio = tokio::runtime::Handle::current();
         let (scratch, log_dir) = (scratch.into(), crate::export::log_dir());

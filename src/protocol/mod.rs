@@ -12,6 +12,7 @@ mod resource;
 mod run;
 mod store;
 mod tool;
+mod webhook;
 
 pub use checkpoint::{Branched, Checkpoint, CheckpointKind, FileChange, FileDiff};
 pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
@@ -28,3 +29,4 @@ pub use resource::{
 pub use run::{Run, RunStatus};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tool::{Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
+pub use webhook::{Delivery, DeliveryStatus, Webhook, WebhookEvent};

@@ -17,8 +17,12 @@ impl Runtime {
     /// In the OpenMetrics text format.
     pub async fn scrape(&self) -> Result<String, Error> {
         let count = async { self.node.db.read().await?.conn().count_unfinished().await };
-        let unfinished = tokio::time::timeout(COUNT_PATIENCE, count).await.ok().and_then(Result::ok);
-        let (this, gauges) = (self.clone(), Gauges { threads_running: self.node.threads_running(), unfinished });
+        let webhooks = tokio::time::timeout(COUNT_PATIENCE, self.describe_webhooks());
+        let (unfinished, webhooks) = tokio::join!(tokio::time::timeout(COUNT_PATIENCE, count), webhooks);
+        let unfinished = unfinished.ok().and_then(Result::ok);
+        let webhooks = webhooks.ok().and_then(Result::ok).unwrap_or_default();
+        let (this, gauges) =
+            (self.clone(), Gauges { threads_running: self.node.threads_running(), unfinished, webhooks });
         blocking(move || this.metrics().render(gauges)).await.map_err(Error::internal)
     }
 }

@@ -13,6 +13,7 @@ mod live;
 mod metrics;
 mod paging;
 mod runs;
+mod schedules;
 mod start;
 mod store;
 mod terminal;
@@ -20,6 +21,7 @@ mod threads;
 mod transcript;
 mod users;
 mod watch;
+mod webhooks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +33,7 @@ pub use executions::{Acknowledged, ExecutionQuery, ResumeRequest};
 pub use files::{Found, InlineFile};
 pub use paging::Paging;
 pub use runs::{Multitask, NewRun, Next, Progress, RunWatch, Since, Snapshot, Speaker, Step};
+pub use schedules::{Schedule, ScheduleFields};
 pub use start::StartRequest;
 pub use store::{NamespaceQuery, NewStoreItem, Precondition, StoreSearch};
 pub use terminal::Kept;
@@ -46,6 +49,7 @@ use crate::telemetry::Telemetry;
 pub use crate::telemetry::Traces;
 use crate::worker::{Agent, Layout, Node, Storage, Subscription, joined};
 pub use crate::worker::{BucketUrl, DEFAULT_MAX_RUNNING, HostPaths, Quota, StorageOptions, blocking};
+pub use crate::worker::{Destination, ScheduleLimits, Secrets, Unattended};
 
 #[derive(Clone)]
 pub struct Options {
@@ -56,6 +60,7 @@ pub struct Options {
     /// How many threads a node runs at once.
     pub max_running: usize,
     pub storage: StorageOptions,
+    pub unattended: Unattended,
 }
 
 impl Options {
@@ -85,18 +90,20 @@ pub struct Prepared {
     pub traces: Option<Arc<Traces>>,
     lease: Duration,
     max_running: usize,
+    unattended: Unattended,
 }
 
 impl Prepared {
     /// Goes on with whatever was unfinished.
     pub async fn start(self) -> Result<Runtime, String> {
-        self.start_as(String::new(), None).await
+        self.start_as(String::new(), None).await.inspect(Runtime::keep_schedules)
     }
 
     async fn start_as(self, runner: String, choices: Option<Arc<str>>) -> Result<Runtime, String> {
         self.agents.iter().for_each(agents::log);
-        let Self { db, storage, layout, agents, traces, lease, max_running } = self;
-        let node = Node::start(db, storage, layout, agents, (lease, max_running), Telemetry::new(traces), runner);
+        let Self { db, storage, layout, agents, traces, lease, max_running, unattended } = self;
+        let settings = (lease, max_running, unattended);
+        let node = Node::start(db, storage, layout, agents, settings, Telemetry::new(traces), runner);
         Ok(Runtime { node: node.await?, choices })
     }
 }
@@ -135,6 +142,7 @@ impl Runtime {
             traces: None,
             lease: options.lease,
             max_running: options.max_running,
+            unattended: options.unattended,
         })
     }
 

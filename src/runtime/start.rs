@@ -10,9 +10,9 @@ use super::input::{self, Binary, Files, InputMessage, TextOr};
 use super::limits::{self, Limits};
 use super::runs::RunStart;
 use super::{Acknowledged, Runtime, files, users};
-use crate::db::{Conn, NewExecution, ThreadRow, Unfinished};
+use crate::db::{Conn, Firing, NewExecution, ThreadRow, Unfinished};
 use crate::journal::{Budget, Entry, Fact, Input, Place, Request};
-use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId};
+use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId, new_id};
 use crate::snapshot::Tree;
 use crate::worker::{Agent, Quota, Stash, backend, blocking};
 
@@ -44,12 +44,14 @@ pub struct StartRequest {
     #[serde(skip)]
     may_go_on: bool,
     limits: Option<Limits>,
+    /// The name or the URL of a destination that the operator configured, to be told when it pauses or ends.
+    webhook: Option<String>,
 }
 
 /// What to do where the thread has an active execution.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum OnBusy {
+pub enum OnBusy {
     /// Answer 409.
     #[default]
     Reject,
@@ -74,10 +76,13 @@ pub(super) struct Checked {
     /// The caller's key, and a digest of the request.
     idempotency: Option<(String, blake3::Hash)>,
     run: Option<RunStart>,
+    webhook: Option<String>,
+    /// That of a schedule, which is recorded with the execution or not at all.
+    firing: Option<Firing>,
 }
 
 impl StartRequest {
-    fn check(self, key: Option<String>) -> Result<Checked, Error> {
+    pub(super) fn check(self, key: Option<String>) -> Result<Checked, Error> {
         if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
             return Err(Error::invalid(format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters")));
         }
@@ -99,6 +104,8 @@ impl StartRequest {
             budget: self.limits.unwrap_or_default().check()?,
             idempotency,
             run: None,
+            webhook: self.webhook,
+            firing: None,
         })
     }
 
@@ -120,7 +127,7 @@ impl Runtime {
         self.detached(|this| async move { this.admit(&owner, checked).await }).await
     }
 
-    /// Also tries the context, so that nothing is cancelled for a request that will be refused.
+    /// Also tries the context and the webhook, so that nothing is cancelled for a request that will be refused.
     pub(super) async fn check_run(
         &self,
         owner: &Owner,
@@ -129,7 +136,9 @@ impl Runtime {
     ) -> Result<Checked, Error> {
         let checked = blocking(move || StartRequest { may_go_on: true, ..request }.check(None)).await?;
         let context = checked.context.as_ref().or(thread.map(|row| &row.context)).cloned().unwrap_or_default();
-        users::admit_context(owner, &self.choose_agent(checked.agent.as_deref())?.definition, context)?;
+        let agent = &self.choose_agent(checked.agent.as_deref())?.definition;
+        users::admit_context(owner, agent, context)?;
+        checked.webhook.as_deref().map(|given| self.destination(given, &agent.name)).transpose()?;
         Ok(checked)
     }
 
@@ -138,9 +147,22 @@ impl Runtime {
         self.detached(|this| async move { Ok(this.admit(&owner, checked).await?.execution) }).await
     }
 
+    /// Starts nothing where the schedule has been fired, changed or deleted since it was seen.
+    pub(super) async fn start_firing(
+        &self,
+        owner: Owner,
+        request: StartRequest,
+        firing: Firing,
+    ) -> Result<ExecutionId, Error> {
+        let mut checked = Checked { firing: Some(firing), ..blocking(move || request.check(None)).await? };
+        // The thread may have these messages from the last firing.
+        checked.input.iter_mut().for_each(|message| message.id = new_id());
+        self.detached(|this| async move { Ok(this.admit(&owner, checked).await?.execution) }).await
+    }
+
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, budget, idempotency, mut run } =
-            checked;
+        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run, .. } = checked;
+        let Checked { budget, webhook, firing, .. } = checked;
         // Files that come in meanwhile are met by the check as the execution starts.
         let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };
         let chunks = Stash::of(&self.node, std::mem::take(&mut files.chunks)).await?;
@@ -173,12 +195,15 @@ impl Runtime {
             if !files.contents.is_empty()
                 || !metadata.is_empty()
                 || !budget.is_unlimited()
+                || webhook.is_some()
                 || !is_within(&users::stamp(owner, given), &users::stamp(owner, thread.context.clone()))
                 || (names_agent && name != row.execution.agent)
             {
-                let detail = "a request that steers brings only input, and no files, metadata, limits, or other agent or context";
+                let detail = "a request that steers brings only input, and no files, metadata, limits, \
+                              webhook, or other agent or context";
                 return Err(Error::new(ErrorCode::ThreadBusy, format!("thread {thread_id} is busy, and {detail}")));
             }
+            record_firing(&mut conn, firing, active.id).await?;
             conn.move_idempotency_key(id, active.id).await?;
             let steered = vec![Entry::main(active.id, Fact::Steered { input })];
             let subscription = self.submit(transaction, (thread.key, thread.head), steered, None).await?;
@@ -212,6 +237,10 @@ impl Runtime {
         if let Some(run) = &run {
             conn.create_run((thread.key, requested_at), (id.0, id), &run.note).await?;
         }
+        if let Some(given) = webhook {
+            conn.name_webhook(id, self.destination(&given, name)?).await?;
+        }
+        record_firing(&mut conn, firing, id).await?;
         let subscription = self.submit(transaction, (thread.key, thread.head), entries, due).await?;
         Ok(self.acknowledge(id, thread.key, subscription, requested_at, requested_at))
     }
@@ -257,6 +286,15 @@ fn fit(
     quota.admit(tree, &counted)?;
     let files = files.contents.iter().map(|(path, content)| (path.to_string(), content.clone())).collect();
     Ok(Request { agent: agent.definition.name.clone(), input, files, context, ..Request::default() })
+}
+
+async fn record_firing(conn: &mut Conn<'_>, firing: Option<Firing>, execution: ExecutionId) -> Result<(), Error> {
+    match firing {
+        Some(firing) if !conn.record_firing(firing, Ok(execution)).await? => {
+            Err(Error::new(ErrorCode::PreconditionFailed, "the schedule has moved on"))
+        }
+        _ => Ok(()),
+    }
 }
 
 async fn lock_or_create(conn: &mut Conn<'_>, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {

@@ -78,12 +78,13 @@ impl Runtime {
         Ok(row.thread)
     }
 
-    /// Stops whatever runs on it, and removes its data and its own files. A host folder stays.
+    /// Stops whatever runs on it, and removes its data, its schedules and its own files. A host folder stays.
     pub async fn delete_thread(&self, owner: Owner, id: ThreadId) -> Result<(), Error> {
         self.detached(|this| async move {
             let mut transaction = this.node.db.begin().await?;
             let thread = transaction.conn().lock_thread(&owner, &id).await?.ok_or_else(|| missing(&id))?;
             transaction.conn().delete_thread(&thread).await?;
+            transaction.conn().delete_schedules_of(&owner, &id).await?;
             transaction.commit().await?;
             Ok(this.node.forget(thread.key, thread.folder).await?)
         })

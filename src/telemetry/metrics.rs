@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use super::trail::{CANCELLED, Finished, Work};
-use crate::protocol::ExecutionStatus;
+use crate::protocol::{ExecutionStatus, Webhook};
 
 /// An MCP server may offer ever new ones. The rest are counted as one.
 const MAX_TOOL_NAMES: usize = 512;
@@ -31,6 +31,8 @@ pub struct Metrics {
     model_seconds: By<1, Histogram>,
     tool_calls: By<2, Counter>,
     tool_seconds: By<1, Histogram>,
+    webhook_attempts: By<2, Counter>,
+    firings: By<1, Counter>,
     takeovers: Counter,
     commit_seconds: Histogram,
     subscribers: Gauge,
@@ -42,6 +44,7 @@ pub struct Gauges {
     pub threads_running: usize,
     /// On all nodes. `None` while the database is away.
     pub unfinished: Option<Vec<(ExecutionStatus, i64)>>,
+    pub webhooks: Vec<Webhook>,
 }
 
 /// Counts as one until it is dropped.
@@ -82,6 +85,8 @@ impl Metrics {
             ),
             tool_calls: add(to, "tool_calls", "Calls that got a result", By::default()),
             tool_seconds: add(to, "tool_call_duration_seconds", "Of calls that ran", By::new_with_constructor(slow)),
+            webhook_attempts: add(to, "webhook_attempts", "Requests to webhooks' destinations", By::default()),
+            firings: add(to, "schedule_firings", "Firings that this node recorded", By::default()),
             takeovers: add(to, "takeovers", "Executions taken from a holder that stopped", Counter::default()),
             commit_seconds: add(to, "commit_duration_seconds", "Of a running thread's commits", quick()),
             subscribers: add(to, "subscribers", "Open event streams", Gauge::default()),
@@ -99,6 +104,14 @@ impl Metrics {
 
     pub fn count_commit(&self, took: Duration) {
         self.commit_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn count_webhook(&self, destination: &str, result: &str) {
+        self.webhook_attempts.get_or_create(&[label("destination", destination), label("result", result)]).inc();
+    }
+
+    pub fn count_firing(&self, result: &str) {
+        self.firings.get_or_create(&[label("result", result)]).inc();
     }
 
     pub fn subscriber(&self) -> Subscriber {
@@ -152,7 +165,7 @@ impl Metrics {
     }
 
     /// Blocking. In the OpenMetrics text format.
-    pub fn render(&self, Gauges { threads_running, unfinished }: Gauges) -> Result<String, std::fmt::Error> {
+    pub fn render(&self, Gauges { threads_running, unfinished, webhooks }: Gauges) -> Result<String, std::fmt::Error> {
         let mut now = Registry::default();
         now.register(
             "holdfast_threads_running",
@@ -165,6 +178,13 @@ impl Metrics {
             by_status.get_or_create(&[label("status", status.as_str())]).set(count);
         }
         now.register("holdfast_executions_unfinished", "In the database, so the same on every node", by_status);
+        let undelivered = By::<2, Gauge>::default();
+        for Webhook { name, pending, failed, .. } in webhooks {
+            for (status, count) in [("pending", pending), ("failed", failed)] {
+                undelivered.get_or_create(&[label("destination", &name), label("status", status)]).set(count);
+            }
+        }
+        now.register("holdfast_webhooks_undelivered", "In the database, so the same on every node", undelivered);
         if let Some(bytes) = resident_bytes() {
             now.register(
                 "process_resident_memory_bytes",

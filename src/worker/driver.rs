@@ -245,14 +245,21 @@ impl Driver {
         // While it has work, its holder keeps the time.
         let wake_at = self.state.alarm().filter(|_| due.is_none());
         let (db, claim, files_changed_at) = (&self.node.db, &self.claim, self.state.files_changed_at());
+        let outbox = &self.node.outbox;
         let appended = patiently(|| async move {
             let mut transaction = db.begin().await?;
             let mut conn = transaction.conn();
             if conn.append_as_holder(Append { claim, after, entries, due, wake_at, release }).await? {
-                return match haul.record(&mut conn, claim.thread, files_changed_at).await? {
-                    conflicts if conflicts.is_empty() => transaction.commit().await.map(|()| Some(Appended::Yes)),
-                    conflicts => Ok(Some(Appended::Conflicts(conflicts))),
-                };
+                let conflicts = haul.record(&mut conn, claim.thread, files_changed_at).await?;
+                if !conflicts.is_empty() {
+                    return Ok(Some(Appended::Conflicts(conflicts)));
+                }
+                let has_webhooks = outbox.fill(&mut conn, claim, entries).await?;
+                transaction.commit().await?;
+                if has_webhooks {
+                    outbox.wake();
+                }
+                return Ok(Some(Appended::Yes));
             }
             if !conn.holds(claim).await? {
                 return Ok(None);

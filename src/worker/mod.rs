@@ -21,8 +21,10 @@ mod slots;
 mod storage;
 pub mod store_file;
 mod store_mount;
+mod unattended;
 mod vault;
 mod view;
+mod webhooks;
 mod workspace;
 
 pub use agent::{Agent, SetupError};
@@ -32,8 +34,10 @@ pub use node::Node;
 pub use replay::replay;
 pub use slots::DEFAULT_MAX_RUNNING;
 pub use storage::{BucketUrl, Quota, Stash, Storage, StorageOptions, delete_left_over};
+pub use unattended::{ScheduleLimits, Unattended};
 pub use vault::Vault;
 pub use view::View;
+pub use webhooks::{Destination, Secrets};
 
 /// Runs blocking work off the async threads. Its panic is the caller's.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -17,7 +17,8 @@ use super::identity::Identity;
 use super::relay::Relay;
 use super::renewal::{self, Stragglers};
 use super::slots::Slots;
-use super::{Agent, Layout, Storage};
+use super::webhooks::{self, Outbox};
+use super::{Agent, Layout, ScheduleLimits, Storage, Unattended};
 use crate::db::{Db, DbError, ThreadKey};
 use crate::snapshot;
 use crate::telemetry::Telemetry;
@@ -39,6 +40,8 @@ pub struct Node {
     pub layout: Arc<Layout>,
     pub agents: BTreeMap<String, Arc<Agent>>,
     pub telemetry: Arc<Telemetry>,
+    pub outbox: Outbox,
+    pub schedule_limits: ScheduleLimits,
     /// Empty for a server. A terminal has a name, and runs only the threads that bear it.
     pub runner: String,
     /// A drain has begun: nothing new is claimed or started.
@@ -63,7 +66,7 @@ impl Node {
         storage: Storage,
         layout: Arc<Layout>,
         agents: Vec<Agent>,
-        (lease, max_running): (Duration, usize),
+        (lease, max_running, unattended): (Duration, usize, Unattended),
         telemetry: Telemetry,
         runner: String,
     ) -> Result<Arc<Self>, String> {
@@ -77,6 +80,8 @@ impl Node {
             layout,
             agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
             telemetry: Arc::new(telemetry),
+            outbox: Outbox::new(unattended.webhooks),
+            schedule_limits: unattended.schedules,
             runner,
             leaving: CancellationToken::new(),
             left: CancellationToken::new(),
@@ -110,18 +115,19 @@ impl Node {
         // A terminal's settings must not decide what becomes of other threads.
         if node.runner.is_empty() {
             super::storage::schedule(&node);
+            webhooks::schedule(&node);
         }
         Ok(node)
     }
 
-    pub(super) fn every<F>(self: &Arc<Self>, period: Duration, chore: &'static str, run: fn(Arc<Self>) -> F)
+    pub fn every<F>(self: &Arc<Self>, period: Duration, chore: &'static str, run: fn(Arc<Self>) -> F)
     where
         F: Future<Output = Result<(), DbError>> + Send + 'static,
     {
         self.every_or_when(period, Arc::default(), chore, run);
     }
 
-    fn every_or_when<F>(
+    pub(super) fn every_or_when<F>(
         self: &Arc<Self>,
         period: Duration,
         woken: Arc<Notify>,

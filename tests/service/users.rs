@@ -4,7 +4,7 @@ use crate::support::*;
 
 pub const ANN: &str = "key-of-ann-0123456789";
 pub const BOB: &str = "key-of-bob-0123456789";
-const ROOT: &str = "key-of-root-0123456789";
+pub const ROOT: &str = "key-of-root-0123456789";
 
 on_each_database!(
     every_route_needs_a_key_and_shows_nothing_of_another_user,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::http::HeaderValue;
 use reqwest::Url;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::{Outcome, Sources};
 use crate::auth::{ApiKeys, Digest, Jwks, Jwt, RateLimit, Signer, Users};
@@ -60,17 +61,22 @@ pub struct AccessSettings {
     pub http: Access,
     /// The user who gets the threads that were made without keys.
     pub adopter: Option<Owner>,
-    /// The variables that hold keys or the JWT secret.
+    /// The variables that hold keys, the JWT secret or those of webhooks.
     pub secret_variables: Vec<String>,
 }
 
-pub(super) fn resolve(from: &Sources, table: toml::Table) -> Outcome<AccessSettings> {
-    let file: File = serde_path_to_error::deserialize(table).map_err(|error| {
+/// The error does not quote a value of the wrong type.
+pub(super) fn read_quietly<T: DeserializeOwned>(from: &Sources, table: toml::Table) -> Outcome<T> {
+    serde_path_to_error::deserialize(table).map_err(|error| {
         let message = error.inner().message();
         let quotes_a_value = message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid"));
         let message = quotes_a_value.map_or(message.to_owned(), |(_, wanted)| format!("expected {wanted}"));
         format!("{}: {}: {message}", from.file.display(), error.path())
-    })?;
+    })
+}
+
+pub(super) fn resolve(from: &Sources, table: toml::Table) -> Outcome<AccessSettings> {
+    let file: File = read_quietly(from, table)?;
     let users = Users { keys: api_keys(from, &file.api_keys)?, jwt: jwt(from, &file)? };
     let rate = match from.text("requests_per_minute", None, file.requests_per_minute) {
         Some(given) => given.parse(|text| text.parse().or(Err("expected a whole number, or 0 for no limit")))?,

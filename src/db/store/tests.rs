@@ -72,7 +72,14 @@ impl Service {
         let (folder, db) = (tempfile::tempdir().unwrap(), Db::open(&database, LEASE).await.unwrap());
         let paths = HostPaths { data_dir: folder.path().into(), ..HostPaths::default() };
         let prepared = Runtime::prepare(
-            Options { paths, database, lease: LEASE, max_running: 1, storage: Default::default() },
+            Options {
+                paths,
+                database,
+                lease: LEASE,
+                max_running: 1,
+                storage: Default::default(),
+                unattended: Default::default(),
+            },
             Vec::new(),
         )
         .await

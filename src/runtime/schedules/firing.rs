@@ -1,0 +1,92 @@
+//! Starting the executions that schedules ask for.
+//!
+//! Every server that serves a schedule's agent may try. The transaction that starts the execution also moves the
+//! schedule on, on the condition that nobody else has, so a firing starts exactly one whoever races or dies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tracing::{info, warn};
+
+use super::calendar::Calendar;
+use super::{Template, acting_as};
+use crate::db::{DbError, Firing, ScheduleRow};
+use crate::protocol::{Error, ErrorCode, ExecutionId, Timestamp};
+use crate::runtime::Runtime;
+use crate::worker::Node;
+
+const POLL: Duration = Duration::from_secs(1);
+const BATCH: i64 = 64;
+/// Each holds a connection, which running threads need too.
+const AT_ONCE: usize = 4;
+/// How long after its schedule's end a firing from before it may still start.
+const GRACE_MILLISECONDS: i64 = 60_000;
+
+impl Runtime {
+    pub(in crate::runtime) fn keep_schedules(&self) {
+        if self.node.schedule_limits.per_user > 0 {
+            self.node.every(POLL, "fire schedules", fire_due);
+        }
+    }
+
+    async fn fire(self, row: ScheduleRow, now: Timestamp) -> Result<(), DbError> {
+        let (plan, schedule_id) = (&row.plan, row.id.as_str());
+        let calendar = Calendar::new(&plan.cron, &plan.timezone).map_err(Error::invalid);
+        // From now, so that this firing stands for all that were missed. The limit may have risen since it was made.
+        let rested = plan.next_at.map_or(0, |due| due.0 + self.node.schedule_limits.min_seconds * 1000 - 1);
+        let next = calendar.as_ref().ok().and_then(|calendar| calendar.after(now.0.max(rested)));
+        let firing = Firing { key: row.key, version: row.version, next_at: super::within(next, plan.ends_at) };
+        let started = match calendar {
+            Ok(_) if plan.ends_at.is_some_and(|end| now.0 > end.0 + GRACE_MILLISECONDS) => {
+                Err(Error::invalid("no server could fire it before the schedule's end"))
+            }
+            Ok(_) => self.start_scheduled(&row, firing).await,
+            Err(error) => Err(error),
+        };
+        let error = match started {
+            Ok(execution_id) => {
+                info!(schedule_id, %execution_id, "schedule fired");
+                self.metrics().count_firing("started");
+                return Ok(());
+            }
+            // It stays due.
+            Err(error) if error.code == ErrorCode::Unavailable => return Err(DbError::Away(error.detail)),
+            Err(error) => error,
+        };
+        // The loser of a race records nothing here either.
+        let mut transaction = self.node.db.begin().await?;
+        if transaction.conn().record_firing(firing, Err(&error.detail)).await? {
+            transaction.commit().await?;
+            warn!(schedule_id, code = ?error.code, "a schedule's firing started nothing; see its last_error");
+            self.metrics().count_firing("refused");
+        }
+        Ok(())
+    }
+
+    async fn start_scheduled(&self, row: &ScheduleRow, firing: Firing) -> Result<ExecutionId, Error> {
+        let request = Template::of(&row.plan)?.request(&row.id, &row.plan.agent, row.plan.thread_id.as_ref())?;
+        self.start_firing(acting_as(&row.owner)?, request, firing).await
+    }
+}
+
+async fn fire_due(node: Arc<Node>) -> Result<(), DbError> {
+    let runtime = Runtime { node: node.clone(), choices: None };
+    let agents: Vec<_> = node.agents.keys().map(String::as_str).collect();
+    while !node.leaving.is_cancelled() {
+        let mut reader = node.db.read().await?;
+        let due = reader.conn().due_schedules(&agents, BATCH).await?;
+        if due.is_empty() {
+            break;
+        }
+        let (now, is_last) = (reader.conn().clock().await?, due.len() < BATCH as usize);
+        drop(reader);
+        let firings: Vec<_> = due.into_iter().map(|row| runtime.clone().fire(row, now)).collect();
+        let outcomes: Vec<_> = stream::iter(firings).buffer_unordered(AT_ONCE).collect().await;
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        if is_last {
+            break;
+        }
+    }
+    Ok(())
+}
