@@ -54,11 +54,13 @@ macro_rules! select_runs {
     };
 }
 
+// A thread would take its undelivered webhooks with it.
 macro_rules! is_left_over {
     () => {
         "key IN (SELECT thread FROM holdfast_runs WHERE temporary = 1)
          AND NOT EXISTS (SELECT 1 FROM holdfast_executions
-                         WHERE thread = holdfast_threads.key AND status IN ('queued', 'running'))"
+                         WHERE thread = holdfast_threads.key AND status IN ('queued', 'running'))
+         AND NOT EXISTS (SELECT 1 FROM holdfast_deliveries WHERE thread = holdfast_threads.key AND status <> 'delivered')"
     };
 }
 

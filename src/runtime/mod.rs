@@ -33,7 +33,7 @@ pub use executions::{Acknowledged, ExecutionQuery, ResumeRequest};
 pub use files::{Found, InlineFile};
 pub use paging::Paging;
 pub use runs::{Multitask, NewRun, Next, Progress, RunWatch, Since, Snapshot, Speaker, Step};
-pub use schedules::{Schedule, ScheduleFields};
+pub use schedules::{Schedule, ScheduleFields, ScheduledRun};
 pub use start::StartRequest;
 pub use store::{NamespaceQuery, NewStoreItem, Precondition, StoreSearch};
 pub use terminal::Kept;

@@ -153,15 +153,17 @@ impl Runtime {
         owner: Owner,
         request: StartRequest,
         firing: Firing,
+        run: Option<RunStart>,
     ) -> Result<ExecutionId, Error> {
-        let mut checked = Checked { firing: Some(firing), ..blocking(move || request.check(None)).await? };
+        let mut checked = Checked { firing: Some(firing), run, ..blocking(move || request.check(None)).await? };
         // The thread may have these messages from the last firing.
         checked.input.iter_mut().for_each(|message| message.id = new_id());
         self.detached(|this| async move { Ok(this.admit(&owner, checked).await?.execution) }).await
     }
 
     async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
-        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run, .. } = checked;
+        let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run, .. } =
+            checked;
         let Checked { budget, webhook, firing, .. } = checked;
         // Files that come in meanwhile are met by the check as the execution starts.
         let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };

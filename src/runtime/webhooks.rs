@@ -4,7 +4,7 @@ use reqwest::Url;
 
 use super::{Paging, Runtime};
 use crate::db::{DbError, Hold};
-use crate::protocol::{Delivery, DeliveryStatus, Error, ErrorCode, Owner, Page, Webhook};
+use crate::protocol::{Delivery, DeliveryStatus, Error, ErrorCode, ExecutionId, Owner, Page, Webhook};
 
 fn admit(owner: &Owner) -> Result<(), Error> {
     owner.is_admin().then_some(()).ok_or_else(|| Error::new(ErrorCode::Forbidden, "only an admin may manage webhooks"))
@@ -22,6 +22,14 @@ impl Runtime {
                  Holdfast calls no other; ask the operator to add it to [[webhooks]] in holdfast.toml"
             ))
         })
+    }
+
+    /// Has a destination told of the execution from now on, in place of any that it named before.
+    pub async fn name_webhook(&self, owner: &Owner, id: ExecutionId, given: &str) -> Result<(), Error> {
+        let name = self.destination(given, &self.execution_row(owner, id).await?.execution.agent)?;
+        let mut transaction = self.node.db.begin().await?;
+        transaction.conn().name_webhook(id, name).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub(super) async fn describe_webhooks(&self) -> Result<Vec<Webhook>, DbError> {

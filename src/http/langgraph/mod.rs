@@ -5,6 +5,7 @@
 //! A known field that asks for something unsupported is [refused](refuse), never passed over.
 
 mod assistants;
+mod crons;
 mod frames;
 mod input;
 mod mark;
@@ -33,6 +34,7 @@ pub fn routes() -> Routes {
         .route("/ok", get(async || Json(json!({"ok": true}))))
         .route("/info", get(info))
         .merge(assistants::routes())
+        .merge(crons::routes())
         .merge(runs::routes())
         .merge(state::routes())
         .fallback(async |method: Method, uri: Uri| {

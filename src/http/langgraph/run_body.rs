@@ -7,7 +7,7 @@ use super::assistants::{assistant_id, resolve};
 use super::state::CheckpointRef;
 use super::{input, refuse, unsupported};
 use crate::protocol::{Error, Metadata, Owner, Run, ThreadId};
-use crate::runtime::{Multitask, NewRun, RunNote, Runtime};
+use crate::runtime::{Multitask, NewRun, RunNote, Runtime, ScheduledRun};
 
 /// The keys of `configurable` that say where a run goes, and are no context.
 const PLACE_KEYS: [&str; 6] = ["thread_id", "checkpoint_id", "checkpoint_ns", "run_id", "assistant_id", "graph_id"];
@@ -37,7 +37,7 @@ pub struct RunBody {
     interrupt_after: Value,
     feedback_keys: Value,
     langsmith_tracer: Value,
-    webhook: Value,
+    webhook: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -94,6 +94,7 @@ pub struct Order {
     creates: bool,
     keeps: bool,
     labels: Metadata,
+    webhook: Option<String>,
     pub cancels_on_disconnect: bool,
 }
 
@@ -111,7 +112,6 @@ impl RunBody {
         refuse("interrupt_after", &self.interrupt_after, gates)?;
         refuse("feedback_keys", &self.feedback_keys, "it does not talk to LangSmith")?;
         refuse("langsmith_tracer", &self.langsmith_tracer, "it exports traces by OpenTelemetry")?;
-        refuse("webhook", &self.webhook, "join the run to learn of its end")?;
         if self.after_seconds.is_some_and(|seconds| seconds != 0.0) {
             return Err(unsupported("`after_seconds`", "create the run when it is due, or use a cron"));
         }
@@ -143,6 +143,7 @@ impl RunBody {
             creates: self.if_not_exists == Some(IfNotExists::Create),
             keeps: self.on_completion == Some(OnCompletion::Keep),
             labels: labels.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            webhook: self.webhook.filter(|given| !given.is_empty()),
             cancels_on_disconnect: self.on_disconnect == Some(OnDisconnect::Cancel),
         })
     }
@@ -166,15 +167,47 @@ fn action(given: Value, Command { resume, goto, update }: Command) -> Result<Act
     }
 }
 
+/// The UIs list threads by these.
+fn listed_by(agent: &str) -> Metadata {
+    Metadata::from_iter([("graph_id".into(), json!(agent)), ("assistant_id".into(), json!(assistant_id(agent)))])
+}
+
 impl Order {
+    /// As the fields of a schedule, and what makes runs of its firings.
+    pub fn repeated(self) -> Result<(Metadata, ScheduledRun), Error> {
+        let Self { action, agent, context, metadata, checkpoint, multitask, mut labels, webhook, .. } = self;
+        let (Action::Start(mut fields), None) = (action, checkpoint) else {
+            return Err(unsupported("a command or a checkpoint in a cron", "give it input"));
+        };
+        if fields.remove("files").is_some_and(|files| files != json!({})) {
+            return Err(unsupported("`files` in a cron", "put them in its thread, or in a store mount"));
+        }
+        if multitask == Multitask::Rollback {
+            return Err(unsupported("`rollback` in a cron", "use `interrupt`"));
+        }
+        // A run then shows its execution's, which also names the schedule.
+        labels.remove("metadata");
+        let run = ScheduledRun { labels, thread_metadata: listed_by(&agent), ..ScheduledRun::default() };
+        let more = [
+            ("agent", json!(agent)),
+            ("context", json!(Some(context).filter(|it| !it.is_empty()))),
+            ("metadata", json!(metadata)),
+            ("on_busy", json!(multitask)),
+            ("webhook", json!(webhook)),
+        ];
+        fields.extend(more.map(|(name, value)| (name.into(), value)));
+        Ok((fields, run))
+    }
+
     /// Without a thread, it gets one of its own.
     pub async fn begin(self, runtime: &Runtime, owner: &Owner, thread: Option<ThreadId>) -> Result<Run, Error> {
-        let Self { action, agent, context, metadata, checkpoint, multitask, creates, keeps, labels, .. } = self;
+        let Self { action, agent, context, metadata, checkpoint, multitask, creates, keeps, labels, webhook, .. } =
+            self;
         let note = RunNote { labels, temporary: thread.is_none() && !keeps };
         match (action, thread) {
             (Action::Start(mut request), thread) => {
-                // The UIs list threads by these.
-                let listed = [("graph_id".into(), json!(agent)), ("assistant_id".into(), json!(assistant_id(&agent)))];
+                let thread_metadata = listed_by(&agent);
+                request.extend(webhook.map(|given| ("webhook".into(), given.into())));
                 request.extend([("agent".into(), agent.into()), ("metadata".into(), metadata.into())]);
                 request.extend((!context.is_empty()).then(|| ("context".into(), context.into())));
                 let new = NewRun {
@@ -183,7 +216,7 @@ impl Order {
                     request,
                     checkpoint,
                     multitask,
-                    thread_metadata: Metadata::from_iter(listed),
+                    thread_metadata,
                     note,
                 };
                 runtime.start_run(owner, new).await
@@ -191,10 +224,17 @@ impl Order {
             (_, None) => Err(Error::invalid("a command needs a thread that is paused")),
             (Action::Resume(resume), Some(thread)) => {
                 let (execution, pending) = runtime.pause(owner, &thread, checkpoint.as_deref()).await?;
-                runtime.resume_run(owner, execution, input::decisions(&resume, &pending)?, (context, note)).await
+                let decisions = input::decisions(&resume, &pending)?;
+                if let Some(given) = webhook {
+                    runtime.name_webhook(owner, execution, &given).await?;
+                }
+                runtime.resume_run(owner, execution, decisions, (context, note)).await
             }
             (Action::End, Some(thread)) => {
                 let (execution, _) = runtime.pause(owner, &thread, checkpoint.as_deref()).await?;
+                if let Some(given) = webhook {
+                    runtime.name_webhook(owner, execution, &given).await?;
+                }
                 runtime.abandon_pause(owner, execution, note).await
             }
         }

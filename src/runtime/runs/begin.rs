@@ -49,6 +49,11 @@ pub(in crate::runtime) struct RunStart {
 }
 
 impl RunStart {
+    /// For one that goes on from where the thread stands.
+    pub fn plain(note: RunNote, thread_metadata: Metadata) -> Self {
+        Self { note, thread_metadata, rewind: None }
+    }
+
     /// With the thread locked. Gives the entries that come first, and takes a pause that they cancel off `before`.
     pub async fn prepare(
         &mut self,

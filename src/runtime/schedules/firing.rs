@@ -10,10 +10,11 @@ use futures_util::{StreamExt, stream};
 use tracing::{info, warn};
 
 use super::calendar::Calendar;
-use super::{Template, acting_as};
-use crate::db::{DbError, Firing, ScheduleRow};
+use super::{ScheduledRun, Template, acting_as};
+use crate::db::{DbError, Firing, RunNote, ScheduleRow};
 use crate::protocol::{Error, ErrorCode, ExecutionId, Timestamp};
 use crate::runtime::Runtime;
+use crate::runtime::runs::RunStart;
 use crate::worker::Node;
 
 const POLL: Duration = Duration::from_secs(1);
@@ -65,8 +66,12 @@ impl Runtime {
     }
 
     async fn start_scheduled(&self, row: &ScheduleRow, firing: Firing) -> Result<ExecutionId, Error> {
-        let request = Template::of(&row.plan)?.request(&row.id, &row.plan.agent, row.plan.thread_id.as_ref())?;
-        self.start_firing(acting_as(&row.owner)?, request, firing).await
+        let (mut template, thread) = (Template::of(&row.plan)?, row.plan.thread_id.as_ref());
+        let run = template.run.take().map(|ScheduledRun { labels, thread_metadata, temporary, .. }| {
+            RunStart::plain(RunNote { labels, temporary: temporary && thread.is_none() }, thread_metadata)
+        });
+        let request = template.request(&row.id, &row.plan.agent, thread)?;
+        self.start_firing(acting_as(&row.owner)?, request, firing, run).await
     }
 }
 

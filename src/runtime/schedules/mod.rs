@@ -41,6 +41,20 @@ pub struct Schedule {
     pub last_error: Option<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+    #[serde(skip)]
+    pub run: Option<ScheduledRun>,
+}
+
+/// For a schedule whose firings begin as runs do. This is stored, so it may only gain optional fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScheduledRun {
+    pub labels: Metadata,
+    /// Added to the thread's.
+    pub thread_metadata: Metadata,
+    /// Whether a thread that is made for a firing goes after it.
+    pub temporary: bool,
+    /// The request in the face's own words, until it is changed in others.
+    pub payload: Option<Metadata>,
 }
 
 /// What each firing asks for. This is stored, so it may only gain optional fields.
@@ -54,6 +68,9 @@ pub struct Template {
     pub metadata: Metadata,
     pub on_busy: OnBusy,
     pub webhook: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore, value_type = Option<Object>)]
+    run: Option<ScheduledRun>,
 }
 
 /// A new schedule needs `cron` and `input`. In a change, a field that is left out stays, and null clears one that can
@@ -91,6 +108,14 @@ pub struct ScheduleFields {
     #[serde(deserialize_with = "given")]
     #[schema(value_type = Option<String>)]
     webhook: Option<Option<String>>,
+    #[serde(skip)]
+    run: Option<ScheduledRun>,
+}
+
+impl ScheduleFields {
+    pub fn with_run(self, run: ScheduledRun) -> Self {
+        Self { run: Some(run), ..self }
+    }
 }
 
 /// Tells a null from a field that was left out.
@@ -108,7 +133,7 @@ impl Template {
         if self.on_busy != OnBusy::Steer {
             self.metadata.insert(SCHEDULE_ID.into(), schedule.into());
         }
-        let mut request = json!(self);
+        let mut request = json!(Self { run: None, ..self });
         (request["agent"], request["thread_id"]) = (json!(agent), json!(thread));
         serde_json::from_value(request).map_err(Error::internal)
     }
@@ -139,7 +164,7 @@ fn checked_id(id: &str) -> Result<&str, Error> {
 }
 
 fn describe(row: ScheduleRow) -> Result<Schedule, Error> {
-    let template = Template::of(&row.plan)?;
+    let mut template = Template::of(&row.plan)?;
     let SchedulePlan { agent, thread_id, cron, timezone, enabled, ends_at, next_at, .. } = row.plan;
     Ok(Schedule {
         id: row.id,
@@ -149,6 +174,7 @@ fn describe(row: ScheduleRow) -> Result<Schedule, Error> {
         ends_at,
         agent,
         thread_id,
+        run: template.run.take(),
         template,
         next_firing_at: next_at,
         last_firing_at: row.last_at,
@@ -243,13 +269,15 @@ impl Runtime {
         fields: ScheduleFields,
     ) -> Result<(SchedulePlan, Timestamp), Error> {
         let ScheduleFields { cron, timezone, enabled, ends_at, agent, thread_id, .. } = fields;
-        let ScheduleFields { input, context, metadata, on_busy, webhook, .. } = fields;
+        let ScheduleFields { input, context, metadata, on_busy, webhook, run, .. } = fields;
         let needed = |field| Error::invalid(format!("{field} is needed"));
         // One whose agent has gone can still be disabled.
         let asks_anew = [agent.is_some(), thread_id.is_some(), input.is_some(), context.is_some()].contains(&true)
             || [metadata.is_some(), on_busy.is_some(), webhook.is_some()].contains(&true);
         let old = before.map(Template::of).transpose()?;
+        let kept = |run: ScheduledRun| ScheduledRun { payload: run.payload.filter(|_| !asks_anew), ..run };
         let mut template = Template {
+            run: run.or_else(|| old.as_ref()?.run.clone().map(kept)),
             context: context.unwrap_or_else(|| old.as_ref()?.context.clone()),
             metadata: metadata.or_else(|| Some(old.as_ref()?.metadata.clone())).unwrap_or_default(),
             on_busy: on_busy.or(old.as_ref().map(|it| it.on_busy)).unwrap_or_default(),

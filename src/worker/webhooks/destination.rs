@@ -11,10 +11,9 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, StatusCode, Url};
 use tokio::sync::OnceCell;
 
-use crate::model::endpoint::{causes, is_local};
+use crate::model::endpoint::{causes, client_for};
 use crate::model::retry::asked_for;
 use crate::protocol::{Timestamp, WebhookEvent};
-use crate::worker::blocking;
 
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 24..=64;
 const MAX_SECRETS: usize = 4;
@@ -92,17 +91,18 @@ impl Destination {
         Some(planned.mul_f64(1.0 + fastrand::f64() / 5.0).max(asked.unwrap_or_default()))
     }
 
-    /// The client is built on first use, because loading the system's certificates is slow.
+    /// The client is built on first use, and follows no redirect.
     pub(super) async fn post(&self, client: &OnceCell<Client>, id: &str, body: &str) -> Result<(), Refusal> {
         let send = async {
-            let client = client.get_or_try_init(|| self.client()).await?;
+            let client = client.get_or_try_init(|| client_for(&self.url)).await?;
             let seconds = Timestamp::now().0 / 1000;
             let request = client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
             let request = request.header("webhook-id", id).header("webhook-timestamp", seconds);
-            request.header("webhook-signature", self.secrets.sign(id, seconds, body)).body(body.to_owned()).send().await
+            let request = request.header("webhook-signature", self.secrets.sign(id, seconds, body));
+            request.body(body.to_owned()).send().await.map_err(|error| causes(&error))
         };
         let response = match tokio::time::timeout(self.timeout, send).await {
-            Ok(sent) => sent.map_err(|error| Refusal::unanswered(&causes(&error)))?,
+            Ok(sent) => sent.map_err(|cause: String| Refusal::unanswered(&cause))?,
             Err(_) => return Err(Refusal::unanswered(&format!("no answer within {:?}", self.timeout))),
         };
         let status = response.status();
@@ -115,18 +115,5 @@ impl Destination {
             status: Some(status),
             retry_after: asked_for(response.headers(), SystemTime::now()).map(|wait| wait.min(MAX_RETRY_AFTER)),
         })
-    }
-
-    async fn client(&self) -> reqwest::Result<Client> {
-        let mut builder = Client::builder()
-            .user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none());
-        if is_local(&self.url) {
-            builder = builder.no_proxy();
-        }
-        if self.url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        blocking(|| builder.build()).await
     }
 }
