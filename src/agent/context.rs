@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::field::{Field, Result, boolean};
 use super::nearest::suggest;
@@ -109,6 +109,16 @@ impl ContextSchema {
 
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
+    }
+
+    pub fn to_json_schema(&self) -> Value {
+        let mut properties = Map::new();
+        for (name, Property { kind, default, .. }) in &self.0 {
+            let keys = [("type", Some(kind.name().into())), ("default", default.clone())];
+            properties.insert(name.clone(), keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect());
+        }
+        let required = Vec::from_iter(self.0.iter().filter(|(_, it)| it.required).map(|(name, _)| name));
+        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
     }
 
     /// For a value that is not the caller's to give.

@@ -49,6 +49,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::{PgPool, Postgres, Sqlite, SqlitePool};
 pub use store::{Etag, Expect, Expiry, StorePlace, StoreRow, StoreText};
 pub use terminals::TerminalRow;
+pub use threads::search::{Standing, ThreadOrder, ThreadSieve};
 pub use threads::{ThreadKey, ThreadRow};
 
 use crate::protocol::{Error, ErrorCode};

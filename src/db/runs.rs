@@ -139,6 +139,15 @@ impl Conn<'_> {
         self.all(select, params![thread.0, status, limit, offset], read).await
     }
 
+    /// The first to end after that entry, or else the one that is running.
+    pub async fn next_run(&mut self, thread: ThreadKey, after: Position) -> Result<Option<RunRow>, DbError> {
+        let select = sql!((select_runs!)
+            "WHERE thread = $1 AND (ended_at > $2 OR status = 'running') AND execution IN (
+                SELECT id FROM holdfast_executions WHERE thread = $1 AND (changed_at > $2 OR status = 'running'))
+             ORDER BY ended_at IS NULL, ended_at LIMIT 1");
+        self.one(select, params![thread.0, after.0], read).await
+    }
+
     /// The last runs of the owner's executions that are queued or running, oldest first.
     pub async fn moving_runs(
         &mut self,

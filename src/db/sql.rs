@@ -16,6 +16,7 @@ pub(super) struct Sql {
 /// Joins string literals into a [`Sql`]. Between them may stand:
 ///
 /// - `NOW`: the database's clock, in milliseconds.
+/// - `BYTEWISE`: after a text that is sorted by, so that no locale has a say.
 /// - `LOCK`, `LOCK_OR_SKIP`: locks the selected rows. SQLite's one writer holds everything already.
 /// - `(NUMBERS "$n")`, `(TEXTS "$n")`, `(BLOBS "$n")` from hex: the members of a parameter made by [`Param::list`], as a subquery.
 macro_rules! sql {
@@ -33,6 +34,12 @@ macro_rules! piece {
     };
     (postgres NOW) => {
         "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+    };
+    (sqlite BYTEWISE) => {
+        ""
+    };
+    (postgres BYTEWISE) => {
+        " COLLATE \"C\""
     };
     (sqlite LOCK) => {
         ""

@@ -40,6 +40,9 @@ macro_rules! is_at_rest {
     };
 }
 
+// After the macros, which it uses.
+pub(super) mod search;
+
 pub(super) fn thread_id(row: &Row, column: usize) -> Result<ThreadId, DbError> {
     ThreadId::try_from(row.get::<String>(column)?).map_err(|why| DbError::Unreadable(why.into()))
 }

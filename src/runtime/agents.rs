@@ -123,6 +123,11 @@ impl Runtime {
         self.served(name).map(|agent| describe(agent))
     }
 
+    /// As a JSON Schema. Without one, any context is taken.
+    pub fn context_schema(&self, name: &str) -> Result<Option<serde_json::Value>, Error> {
+        Ok(self.served(name)?.definition.context_schema.as_ref().map(|schema| schema.to_json_schema()))
+    }
+
     pub async fn tools(&self, name: &str, paging: &Paging) -> Result<Page<ToolInfo>, Error> {
         let (kit, _) = self.served(name)?.toolbox.open().await;
         let tools = kit.list().await.into_iter().map(|Listed { spec, attached, tags, ask, lacking }| ToolInfo {

@@ -21,7 +21,7 @@ use crate::worker::{Vault, blocking, replay};
 /// A rewind starts again where an upload has come between its reading and its writing.
 const REWIND_TRIES: usize = 5;
 
-#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForkRequest {
     /// Without one, the latest.

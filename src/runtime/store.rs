@@ -296,7 +296,7 @@ fn has_all(object: &Metadata, fields: &Metadata) -> bool {
 }
 
 /// Unlike `==`, this takes 1 and 1.0 for one number, since many clients cannot choose which they send.
-fn equal(a: &Value, b: &Value) -> bool {
+pub(super) fn equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) => a == b || whole(a).is_some_and(|a| Some(a) == whole(b)),
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b)),

@@ -12,10 +12,10 @@ use crate::protocol::{Error, ErrorCode, Metadata, Owner, Page, Thread, ThreadId,
 pub struct NewThread {
     /// Without one, an id is made up.
     #[serde(alias = "thread_id")]
-    id: Option<ThreadId>,
-    agent: Option<String>,
+    pub id: Option<ThreadId>,
+    pub agent: Option<String>,
     #[schema(value_type = Option<Object>)]
-    metadata: Option<Metadata>,
+    pub metadata: Option<Metadata>,
 }
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -23,7 +23,7 @@ pub struct NewThread {
 pub struct ThreadPatch {
     /// Each key replaces the thread's of that name, and null removes it. Other keys stay.
     #[schema(value_type = Object)]
-    metadata: Metadata,
+    pub metadata: Metadata,
 }
 
 pub(super) fn missing(id: &ThreadId) -> Error {

@@ -13,12 +13,16 @@ mod run_body;
 mod runs;
 mod shapes;
 mod state;
+mod store;
+mod threads;
+mod v2;
 
 use std::sync::Arc;
 
 use axum::http::{Method, Uri};
 use axum::routing::get;
 use axum::{Json, Router};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::App;
@@ -26,7 +30,16 @@ use crate::protocol::Error;
 
 pub const PREFIX: &str = "/langgraph";
 
+const DEFAULT_LIMIT: i64 = 10;
+
 type Routes = Router<Arc<App>>;
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum SortOrder {
+    Asc,
+    Desc,
+}
 
 /// Paths are relative to [`PREFIX`].
 pub fn routes() -> Routes {
@@ -35,6 +48,9 @@ pub fn routes() -> Routes {
         .route("/info", get(info))
         .merge(assistants::routes())
         .merge(crons::routes())
+        .merge(threads::routes())
+        .merge(store::routes())
+        .merge(v2::routes())
         .merge(runs::routes())
         .merge(state::routes())
         .fallback(async |method: Method, uri: Uri| {
@@ -66,4 +82,15 @@ fn refuse(field: &str, given: &Value, instead: &str) -> Result<(), Error> {
         Value::Object(fields) => !fields.is_empty(),
     };
     if asks { Err(unsupported(&format!("`{field}`"), instead)) } else { Ok(()) }
+}
+
+/// The fields that a search is to give. None stands for all.
+fn check_select(select: Option<Vec<String>>, known: &[&str]) -> Result<Vec<String>, Error> {
+    let mut select = select.unwrap_or_default();
+    if let Some(unknown) = select.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(Error::invalid(format!("select has `{unknown:.100}`, which is not among {}", known.join(", "))));
+    }
+    select.sort();
+    select.dedup();
+    Ok(select)
 }

@@ -9,7 +9,7 @@ use super::chronicle::{Speaker, Step};
 use super::past::{Past, Snapshot};
 use crate::db::{RunRow, ThreadRow};
 use crate::journal::{Fact, FrameId};
-use crate::protocol::{Error, ErrorCode, EventBody, ExecutionError, Message, Owner, Position, Run, Todo};
+use crate::protocol::{Error, ErrorCode, EventBody, ExecutionError, Interrupt, Message, Owner, Position, Run, Todo};
 use crate::runtime::files::InlineFiles;
 use crate::runtime::watch::Seen;
 use crate::runtime::{Runtime, Watch};
@@ -142,6 +142,12 @@ impl RunWatch {
     pub fn subagent_of(&self, result: &Message) -> Option<Arc<Speaker>> {
         let frame = self.past.chronicle.frame_of(Some(result.tool_call_id.as_deref()?))?;
         Some(self.past.chronicle.trail(frame)?.speaker.clone())
+    }
+
+    /// What was pending before the last progress's step.
+    pub fn interrupts_before(&self, last: &Progress) -> &[Interrupt] {
+        let before = last.step.as_ref().and_then(|step| step.parent).zip(self.past.chronicle.trail(last.frame));
+        before.map_or(&[], |(parent, trail)| &trail.at(parent).interrupts)
     }
 
     /// The plan after the last progress's step, unless it is the one before.

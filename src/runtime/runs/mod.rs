@@ -4,6 +4,7 @@ mod begin;
 mod chronicle;
 mod follow;
 mod past;
+mod succession;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ pub use begin::{Multitask, NewRun};
 pub use chronicle::{Next, Speaker, Step};
 pub use follow::{Progress, RunWatch, Since};
 pub use past::Snapshot;
+pub use succession::Succession;
 use uuid::Uuid;
 
 use super::Runtime;
