@@ -25,6 +25,7 @@ mod drains;
 mod events;
 mod files;
 mod input;
+mod langgraph_resources;
 mod langgraph_runs;
 mod library;
 mod metrics;

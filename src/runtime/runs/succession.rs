@@ -78,7 +78,9 @@ impl Succession {
                     Err(error) if error.code == ErrorCode::NotFound => return Ok(None),
                     watch => return watch.map(Some),
                 },
-                None => drop(select(pin!(feed.passes(head)), pin!(settlements.changed())).await),
+                None => {
+                    select(pin!(feed.passes(head)), pin!(settlements.changed())).await;
+                }
             }
         }
     }

@@ -1,6 +1,4 @@
 //! From a run's progress to the protocol's events.
-//!
-//! A call's events are in the namespace `tools:<its id>` below its caller's. That of a `task` call is also its subagent's.
 
 use std::collections::HashMap;
 
@@ -25,8 +23,15 @@ pub struct Narrator {
     end: Option<Position>,
 }
 
-fn namespace(speaker: &Speaker, call: Option<&String>) -> Vec<String> {
-    speaker.calls.iter().chain(call).map(|call| format!("{TOOLS}:{call}")).collect()
+fn namespace<'a>(calls: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    calls.into_iter().map(|call| format!("{TOOLS}:{call}")).collect()
+}
+
+/// Where a call's events go. Python looks for the main agent's at the root. JavaScript takes a `task` call's namespace
+/// for its subagent's, and any call just below the root for the main agent's.
+fn place(speaker: &Speaker, call: &String, tool: Option<&str>) -> Vec<String> {
+    let has_own = tool == Some("task") || !speaker.calls.is_empty();
+    namespace(speaker.calls.iter().chain(has_own.then_some(call)))
 }
 
 impl Narrator {
@@ -47,7 +52,7 @@ impl Narrator {
     /// Waits for the run's next progress, and tells it. Gives false where there is no more.
     pub async fn tell(&mut self, outbox: &mut Outbox) -> Result<bool, Error> {
         let Some(progress) = self.watch.next().await? else { return Ok(false) };
-        let here = namespace(&progress.speaker, None);
+        let here = namespace(&progress.speaker.calls);
         let Some(position) = progress.position else {
             outbox.at = Timestamp::now();
             return self.live(&progress, &here, outbox).map(|()| true);
@@ -95,7 +100,7 @@ impl Narrator {
         pieces: impl IntoIterator<Item = (usize, String)>,
         outbox: &mut Outbox,
     ) -> Result<(), Error> {
-        let (run, place) = (self.watch.run().id, namespace(speaker, Some(call)));
+        let (run, place) = (self.watch.run().id, place(speaker, call, None));
         pieces.into_iter().try_for_each(|(offset, text)| {
             let data = json!({"event": "tool-output-delta", "tool_call_id": call, "delta": text});
             outbox.live(&format!("{run}:{call}:{offset}"), TOOLS, &place, data)
@@ -120,13 +125,13 @@ impl Narrator {
             }
             Some(EventBody::ToolCallStarted { tool_call_id: call, name, args }) => {
                 let data = json!({"event": "tool-started", "tool_call_id": call, "tool_name": name, "input": args});
-                outbox.stored(TOOLS, &namespace(&it.speaker, Some(call)), data)
+                outbox.stored(TOOLS, &place(&it.speaker, call, Some(name)), data)
             }
-            Some(EventBody::ToolCallCompleted { tool_call_id: call, status, content, .. }) => {
+            Some(EventBody::ToolCallCompleted { tool_call_id: call, name, status, content, .. }) => {
                 let rest = self.outputs.remove(call).and_then(|mut output| output.rest());
                 self.output(&it.speaker, call, rest, outbox)?;
                 let (place, result) =
-                    (namespace(&it.speaker, Some(call)), it.step.as_ref().and_then(|it| it.added.first()));
+                    (place(&it.speaker, call, Some(name)), it.step.as_ref().and_then(|it| it.added.first()));
                 let (end, data) = match status {
                     ResultStatus::Error => (
                         json!({"event": "failed", "error": content}),
