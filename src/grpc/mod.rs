@@ -2,6 +2,7 @@
 
 mod access;
 mod executions;
+mod preface;
 mod render;
 mod requests;
 mod status;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use pb::executions_server::{ExecutionsServer, SERVICE_NAME};
+use preface::Expectant;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
@@ -37,8 +39,8 @@ const MAX_OPEN_MESSAGE_BYTES: usize = 16 << 10;
 const MAX_METADATA_BYTES: u32 = 64 << 10;
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
 const PING_PATIENCE: Duration = Duration::from_secs(20);
-/// For a peer that vanishes before HTTP/2, and so its pings, has begun.
-const TCP_KEEPALIVE: Duration = Duration::from_secs(75);
+/// A client has a heartbeat to begin HTTP/2, but no less than this.
+const MIN_PREFACE_PATIENCE: Duration = Duration::from_secs(2);
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 const HEALTH_PATIENCE: Duration = Duration::from_secs(5);
 /// For the answers that are on their way as the server ends.
@@ -63,13 +65,14 @@ pub async fn serve(listener: TcpListener, runtime: Runtime, heartbeat: Duration,
         .add_service(reflection().build_v1alpha().expect(built).max_decoding_message_size(MAX_OPEN_MESSAGE_BYTES));
     let routes = Routes::from(access::around(routes.into_axum_router(), access)).prepare();
 
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(TCP_KEEPALIVE));
-    let incoming = incoming.then(async |accepted| {
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let patience = heartbeat.clamp(MIN_PREFACE_PATIENCE, PING_PATIENCE);
+    let incoming = incoming.then(move |accepted| async move {
         if let Err(error) = &accepted {
             tracing::warn!(%error, "cannot accept a gRPC connection");
             sleep(ACCEPT_RETRY).await;
         }
-        accepted
+        accepted.map(|stream| Expectant::new(stream, patience))
     });
     let serving = Server::builder()
         .http2_keepalive_interval(Some(heartbeat))

@@ -24,6 +24,7 @@ mod deadlines;
 mod drains;
 mod events;
 mod files;
+mod grpc;
 mod input;
 mod langgraph_resources;
 mod langgraph_runs;

@@ -37,7 +37,7 @@ impl Process {
     }
 
     /// The word that follows `marker` in the log. `None` if the process ends without writing it.
-    pub(super) fn word_after(&mut self, marker: &str) -> Option<String> {
+    pub fn word_after(&mut self, marker: &str) -> Option<String> {
         let log = wait_for(marker, self.log.wait_for(|log| log.contains(marker))).ok()?;
         Some(log.split_once(marker)?.1.split_whitespace().next()?.to_owned())
     }
