@@ -49,7 +49,7 @@ pub struct Turn<'a> {
     /// The execution's route.
     path: String,
     /// The pause at which a turn was joined. What came before it has been seen.
-    joined_at: Option<Value>,
+    joined_at: Option<Vec<Value>>,
     /// From the command line, for that pause.
     given: Vec<(String, Decision)>,
     /// Once it has been cancelled, when to stop waiting for that.
@@ -82,7 +82,7 @@ impl<'a> Turn<'a> {
     /// Goes on with an execution that is unfinished.
     pub async fn join(mut self, execution: &Value, decisions: Vec<(String, Decision)>) -> Outcome<End> {
         if execution["status"] == "interrupted" {
-            self.joined_at = Some(execution["interrupts"][0]["id"].clone());
+            self.joined_at = Some(ids(list(&execution["interrupts"])));
         } else {
             let Console { screen, signals, .. } = &mut *self.console;
             let Some(taken) = signals.unless_stopped(self.session.take_over(screen)).await else {
@@ -136,7 +136,7 @@ impl<'a> Turn<'a> {
     }
 
     async fn take(&mut self, mut event: Value) -> Outcome<Option<End>> {
-        self.joined_at.take_if(|first| *first == event["interrupts"][0]["id"]);
+        self.joined_at.take_if(|pause| *pause == ids(list(&event["interrupts"])));
         if self.joined_at.is_none() && self.output == Output::Json {
             event["thread_id"] = self.session.thread.as_str().into();
             let written = screen::put(harmless::json(&format!("{event}\n")).as_bytes());
@@ -179,7 +179,7 @@ impl<'a> Turn<'a> {
     async fn waits_at(&mut self, interrupts: &[Value]) -> Outcome<Option<bool>> {
         let api = &self.session.api;
         let execution = self.console.signals.unless_stopped(api.patiently(|| api.get(&self.path))).await.transpose()?;
-        Ok(execution.map(|it| Some(&it["interrupts"][0]["id"]) == interrupts.first().map(|first| &first["id"])))
+        Ok(execution.map(|it| ids(list(&it["interrupts"])) == ids(interrupts)))
     }
 
     async fn pause(&mut self, interrupts: &[Value]) -> Outcome<Option<End>> {
@@ -243,4 +243,9 @@ impl<'a> Turn<'a> {
             self.console.screen.line(Tone::Dim, &format!("{seconds:.1}s · {input} tokens in, {output} out"));
         }
     }
+}
+
+/// What tells one pause from another. It takes them all, since those that are left when others expire keep their ids.
+fn ids(interrupts: &[Value]) -> Vec<Value> {
+    interrupts.iter().map(|interrupt| interrupt["id"].clone()).collect()
 }

@@ -166,3 +166,21 @@ fn sigterm_at_a_prompt_leaves_the_terminal_as_it_was() {
     terminal.signal(Signal::TERM);
     assert_eq!(terminal.exit().0, Some(130));
 }
+
+#[test]
+fn an_answer_after_a_deadline_does_not_count_and_what_is_left_is_asked_again() {
+    let mut site = Site::new();
+    let calls = together([write_file("a", "one"), write_file("b", "two")]);
+    site.host_workspace().agent(json!({"limits": {"approval_timeout": 36_000}})).replies([calls, say("The answer.")]);
+    assert_eq!(site.holdfast(&run(&["Go."])).exit().code, Some(3));
+    site.sql(
+        "UPDATE holdfast_journal SET body = json_set(body, '$.paused.pending[1].expires_at', 1) WHERE kind = 'paused'",
+    );
+
+    let mut terminal = site.terminal(&run(&[]));
+    assert_contains(&terminal.enter("y"), "expires in 9 h");
+    assert_contains(&terminal.enter("y"), "expires in 0 s");
+    assert_contains(&terminal.enter("y"), "It had expired");
+    terminal.expect("The answer.");
+    assert_eq!((&*site.read("workspace/a"), site.path("workspace/b").exists()), ("one", false));
+}
