@@ -1,6 +1,9 @@
 //! With a second Holdfast as the remote.
 
-use super::relay::{Relay, Trick};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::relay::{Listening, Relay, Trick};
 use super::*;
 use crate::users::{ANN, BOB, with_keys};
 
@@ -185,4 +188,45 @@ fn a_server_that_delegates_to_itself_comes_to_an_end() {
     let executions = server.items("/executions");
     assert_eq!(executions.len(), 5);
     assert_fails(&results(&server.history(&executions[0]))[0], "limit_exceeded", "4 times");
+}
+
+#[test]
+fn each_execution_starts_at_most_a_hundred_tasks() {
+    let received = Arc::new(AtomicUsize::new(0));
+    let count = received.clone();
+    let other = Listening::new(axum::Router::new().fallback(async move || {
+        count.fetch_add(1, Ordering::Relaxed);
+        r#"{"status": "queued"}"#
+    }));
+    let (mut remote, mut site) = (far(&other.url), Site::new());
+    remote["protocol"] = "holdfast".into();
+    let starts: [Value; 101] = std::array::from_fn(|_| call("start_async_task", work()));
+    site.env("FAR_KEY", KEY).agent(json!({"subagents": [remote]}));
+    let server = site.replies([together(starts), say("Done.")]).start();
+    for started in [100, 200] {
+        let results = results(&server.history(&server.run("Go.")));
+        assert_fails(&results[100], "limit_exceeded", "100 remote tasks");
+        assert_eq!(received.load(Ordering::Relaxed), started);
+    }
+}
+
+#[test]
+fn a_task_outlasts_a_summary_that_leaves_out_its_id() {
+    let other = Other::new();
+    let parent = other.parent(Site::new());
+    let task = parent.start();
+    other.model.request().say("Seven.");
+
+    let body = json!({"input": "Read.", "thread_id": THREAD, "files": {"long": "A line of words.\n".repeat(1900)}});
+    let reading = parent.server.post("/executions", body).json();
+    parent.model.request().call("read_file", json!({"file_path": "long"}));
+    parent.model.request().refuse(400, "the request exceeds the available context size, try increasing it");
+    parent.model.request().say("It was read.");
+    let summarised = parent.model.request();
+    assert!(!summarised.body.to_string().contains(&task));
+    summarised.say("Done.");
+    assert_eq!(parent.server.settle(&reading)["status"], "completed");
+
+    assert_eq!(id(&parent.call("list_async_tasks", json!({}))), task);
+    assert_stands(&parent.on("wait_async_task", &task), "success", "Seven.");
 }
