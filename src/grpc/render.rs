@@ -60,6 +60,7 @@ impl From<Interrupt> for pb::Interrupt {
         let kind = match it.kind {
             InterruptKind::Approval => pb::InterruptKind::Approval,
             InterruptKind::Question => pb::InterruptKind::Question,
+            InterruptKind::ClientTool => pb::InterruptKind::ClientTool,
         };
         Self {
             id: it.id,

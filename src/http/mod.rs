@@ -1,6 +1,7 @@
 //! The REST and SSE face. It parses, calls the runtime and renders, and has no rules of its own.
 
 mod access;
+mod ag_ui;
 mod agents;
 mod checkpoints;
 mod console;
@@ -68,6 +69,7 @@ fn lingering(router: Router) -> Router {
 
 fn api(runtime: Runtime, heartbeat: Duration) -> Router {
     Router::from(routes())
+        .merge(ag_ui::routes())
         .merge(console::routes())
         .nest(langgraph::PREFIX, langgraph::routes())
         .fallback(async |uri: Uri| {

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::protocol::{
     Args, Decision, DecisionKind, ExecutionError, ExecutionId, Interrupt, InterruptKind, Metadata, ModelCall, Position,
-    Reply, Timestamp, Todo, ToolError, ToolResult, Try, Turn,
+    Reply, Timestamp, Todo, ToolError, ToolResult, ToolSpec, Try, Turn,
 };
 
 /// Stored with every entry.
@@ -62,12 +62,14 @@ impl FrameId {
     pub const MAIN: Self = Self(0);
 }
 
-/// Something that happened. Anyone may record `Requested`, `Steered`, `Decided`, `CancelRequested`, `Rewound` and an
-/// upload's `FilesChanged`; only the holder of the thread's lease records the rest.
+/// Something that happened. Anyone may record `Requested`, `ClientDeclared`, `Steered`, `Decided`, `CancelRequested`,
+/// `Rewound` and an upload's `FilesChanged`; only the holder of the thread's lease records the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
     Requested(Arc<Request>),
+    /// It holds for the rest of the execution, or until the next such entry.
+    ClientDeclared(Arc<Client>),
     /// The request's input joined the conversation.
     Started {
         request: Position,
@@ -209,6 +211,7 @@ impl Fact {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Requested(_) => "requested",
+            Self::ClientDeclared(_) => "client_declared",
             Self::Started { .. } => "started",
             Self::Steered { .. } => "steered",
             Self::InputTaken { .. } => "input_taken",
@@ -275,6 +278,17 @@ pub struct Request {
     pub budget: Budget,
 }
 
+/// What a client adds to the main agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    /// It runs these itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolSpec>,
+    /// The last section of the system prompt.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub notes: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
     pub id: String,
@@ -325,6 +339,8 @@ pub enum Plan {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         question: bool,
     },
+    /// The client runs it, and sends the result.
+    Client {},
     Refuse {
         error: ToolError,
         message: String,
@@ -388,6 +404,9 @@ pub struct Pending {
     pub preview: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub question: bool,
+    /// Whether it is put to the client, whose tool it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub client: bool,
     /// The names that lead to the subagent that made the call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub agent: Vec<String>,
@@ -403,7 +422,11 @@ impl Pending {
     pub fn to_interrupt(&self) -> Interrupt {
         Interrupt {
             id: self.id.clone(),
-            kind: if self.question { InterruptKind::Question } else { InterruptKind::Approval },
+            kind: match (self.client, self.question) {
+                (true, _) => InterruptKind::ClientTool,
+                (_, true) => InterruptKind::Question,
+                _ => InterruptKind::Approval,
+            },
             tool_call_id: self.call_id.clone(),
             name: self.name.clone(),
             args: self.args.clone(),

@@ -31,6 +31,8 @@ pub struct OpenCall {
     pub undoable: bool,
     /// The subagent that it began.
     pub child: Option<FrameId>,
+    /// What came of it at the client, whose tool it is. Running it only takes that through the door.
+    pub brought: Option<Result<String, String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +40,7 @@ pub struct Undecided {
     pub call: OpenCall,
     pub allowed: Vec<DecisionKind>,
     pub question: bool,
+    pub client: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +64,8 @@ enum Stage {
         allowed: Vec<DecisionKind>,
         question: bool,
     },
+    /// The client is to run it.
+    Away,
     Ready,
     Running,
     /// Its result is settled without running it (again), and is yet to be recorded.
@@ -105,6 +110,7 @@ impl Batch {
             let (access, stage) = match plan.clone() {
                 Plan::Run(access) => (access, Stage::Ready),
                 Plan::Ask { access, allowed, question } => (access, Stage::Undecided { allowed, question }),
+                Plan::Client {} => (Access::Reads, Stage::Away),
                 Plan::Refuse { error, message } => {
                     (Access::Reads, Stage::Settled { text: message, error: Some(error) })
                 }
@@ -130,8 +136,15 @@ impl Batch {
 
     pub fn undecided(&self) -> impl Iterator<Item = Undecided> {
         self.calls.iter().filter_map(|slot| match &slot.stage {
-            Stage::Undecided { allowed, question } => {
-                Some(Undecided { call: slot.call.clone(), allowed: allowed.clone(), question: *question })
+            Stage::Undecided { allowed, question } => Some(Undecided {
+                call: slot.call.clone(),
+                allowed: allowed.clone(),
+                question: *question,
+                client: false,
+            }),
+            Stage::Away => {
+                let allowed = vec![DecisionKind::Reject, DecisionKind::Respond];
+                Some(Undecided { call: slot.call.clone(), allowed, question: false, client: true })
             }
             _ => None,
         })
@@ -143,6 +156,15 @@ impl Batch {
 
     pub fn take_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> Applied {
         for slot in &mut self.calls {
+            // One whose result has not come stays away, and the execution pauses again.
+            if let (Stage::Away, Some(decision)) = (&slot.stage, decisions.get(&slot.call.id)) {
+                slot.call.brought = Some(match decision {
+                    Decision::Respond { message } => Ok(message.clone()),
+                    Decision::Reject { message } => Err(message.clone().unwrap_or_default()),
+                    _ => return Err("only the client can run that call"),
+                });
+                slot.stage = Stage::Ready;
+            }
             let Stage::Undecided { question, .. } = slot.stage else { continue };
             slot.stage = match decisions.get(&slot.call.id).ok_or("a pending call has no decision")? {
                 Decision::Approve {} => Stage::Ready,
@@ -221,7 +243,7 @@ impl Batch {
     }
 
     pub fn decide(&self, circumstances: Circumstances) -> Option<Fact> {
-        if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided { .. })) {
+        if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided { .. } | Stage::Away)) {
             return None;
         }
         let mut subagents = 0;
@@ -253,8 +275,13 @@ impl Batch {
                 "The execution ended while this call ran, so it may have taken effect. Check before you repeat it.";
             return Some(slot.finished(text, Some(ToolErrorCode::OutcomeUnknown.into())));
         }
-        let what =
-            if slot.call.child.is_some() { "The subagent was stopped half-way" } else { "This call did not run" };
+        let what = if slot.call.child.is_some() {
+            "The subagent was stopped half-way"
+        } else if slot.stage == Stage::Away || slot.call.brought.is_some() {
+            "The app may have run this call, but it has no result"
+        } else {
+            "This call did not run"
+        };
         let (why, code) = match (meter::cause(outcome), outcome) {
             (Some(cause), _) => (cause.into(), ToolErrorCode::LimitExceeded),
             // The error's message is for the operator, and may name host paths.

@@ -28,7 +28,9 @@ use frames::Frames;
 pub use history::History;
 use meter::Meter;
 
-use crate::journal::{Entry, Fact, FrameId, Input, Outcome, Pending, Recorded, RemoteTask, Request, Retry, Setup};
+use crate::journal::{
+    Client, Entry, Fact, FrameId, Input, Outcome, Pending, Recorded, RemoteTask, Request, Retry, Setup,
+};
 use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Timestamp, ToolResult, Turn};
 
 /// An execution fails when this many holders in a row have stopped without recording a reply or a result.
@@ -97,6 +99,7 @@ pub struct Execution {
     pub id: ExecutionId,
     pub request: Arc<Request>,
     pub requested_at: Position,
+    pub client: Option<Arc<Client>>,
     stage: Stage,
     /// How it will end, once a cancel or a fault has settled that.
     closing: Option<Outcome>,
@@ -287,6 +290,7 @@ impl State {
                 id,
                 request: request.clone(),
                 requested_at: self.head,
+                client: None,
                 stage: Stage::Queued,
                 closing: None,
                 recoveries: 0,
@@ -301,6 +305,7 @@ impl State {
         let execution = &mut self.executions[place];
         match &entry.fact {
             Fact::CancelRequested {} => execution.closing = Some(Outcome::Cancelled {}),
+            Fact::ClientDeclared(client) => execution.client = Some(client.clone()),
             Fact::Steered { input } => execution.inbox.push_back((self.head, input.clone())),
             Fact::Ended(_) if execution.stage == Stage::Queued => drop(self.executions.remove(place)),
             _ if place > 0 => return Err("an earlier execution has not ended"),

@@ -287,7 +287,7 @@ impl World {
     fn access(&self, id: &str) -> Option<Access> {
         match self.calls[id].0 {
             Plan::Run(access) | Plan::Ask { access, .. } => Some(access),
-            Plan::Refuse { .. } => None,
+            Plan::Client {} | Plan::Refuse { .. } => None,
         }
     }
 

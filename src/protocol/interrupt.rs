@@ -47,6 +47,8 @@ pub enum InterruptKind {
     Approval,
     /// The answer to `ask_human`.
     Question,
+    /// The result of a tool that the client declared, and runs itself.
+    ClientTool,
 }
 
 /// A person's answer to an interrupt.

@@ -10,8 +10,8 @@ use super::{Paging, Runtime, Watch, users};
 use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
 use crate::journal::{Entry, Fact, Pending};
 use crate::protocol::{
-    Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Page, Position,
-    ThreadId, Timestamp,
+    Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, InterruptKind, Metadata, Owner,
+    Page, Position, ThreadId, Timestamp,
 };
 use crate::worker::Subscription;
 
@@ -96,6 +96,17 @@ impl Runtime {
 
     /// Applies all the decisions or none. Of those who race to answer an interrupt, one wins.
     pub async fn resume(&self, owner: Owner, id: ExecutionId, request: ResumeRequest) -> Result<Acknowledged, Error> {
+        self.decide(owner, id, request.decisions, None).await
+    }
+
+    /// `from_client` is recorded with the decisions. Such a client may leave calls of its own tools for a later pause.
+    pub(super) async fn decide(
+        &self,
+        owner: Owner,
+        id: ExecutionId,
+        given: BTreeMap<String, Decision>,
+        from_client: Option<Vec<Fact>>,
+    ) -> Result<Acknowledged, Error> {
         self.detached(|this| async move {
             // This may wait for an MCP server, so it comes before the lock. The interrupts' ids tie it to this pause.
             let seen = this.execution_row(&owner, id).await?;
@@ -105,6 +116,8 @@ impl Runtime {
             let Execution { status, agent, interrupts, .. } = &row.execution;
             if *status != ExecutionStatus::Interrupted {
                 let status = if row.cancelling { "cancelled" } else { status.as_str() };
+                // The winner may be in this commit's group, and the loser will want to read what it did.
+                transaction.commit().await?;
                 return Err(Error::new(
                     ErrorCode::NotInterrupted,
                     format!("execution {id} is {status}, so nothing is pending"),
@@ -117,11 +130,15 @@ impl Runtime {
                 let detail = format!("an interrupt of execution {id} has expired, so no decision was applied");
                 return Err(Error::new(ErrorCode::NotInterrupted, detail));
             }
-            let decisions = match_decisions(interrupts, request.decisions)?;
+            let may_wait = |it: &Interrupt| from_client.is_some() && it.kind == InterruptKind::ClientTool;
+            let due: Vec<_> =
+                interrupts.iter().filter(|it| !may_wait(it) || given.contains_key(&it.id)).cloned().collect();
+            let decisions = match_decisions(&due, given)?;
             this.become_runner(&mut transaction.conn(), (row.thread, &row.execution.thread_id), agent).await?;
             unchanged?;
-            let decided =
+            let mut decided =
                 vec![Entry::main(id, Fact::Decided { decisions, by: owner.name().map(Into::into), expired: false })];
+            decided.extend(from_client.into_iter().flatten().map(|fact| Entry::main(id, fact)));
             let subscription = this.submit(transaction, (row.thread, row.head), decided, Some(agent)).await?;
             Ok(this.acknowledge(id, row.thread, subscription, row.head.plus(1), row.head.plus(1)))
         })
@@ -198,7 +215,7 @@ impl Runtime {
         let Some(agent) = self.node.agents.get(&row.execution.agent) else {
             return changed(format!("the agent `{}` has been removed", row.execution.agent));
         };
-        for Pending { name, agent: names, definition, .. } in &row.pending {
+        for Pending { name, agent: names, definition, .. } in row.pending.iter().filter(|call| !call.client) {
             let Some(caller) = agent.find(names) else {
                 return changed(format!("the subagent `{}` has been removed", names.join("/")));
             };

@@ -154,7 +154,7 @@ pub(super) fn messages(input: TextOr<Vec<InputMessage>>) -> Result<Vec<Input>, E
     checked.collect()
 }
 
-fn message(InputMessage { role, content, id }: InputMessage) -> Result<Input, String> {
+pub(super) fn message(InputMessage { role, content, id }: InputMessage) -> Result<Input, String> {
     if id.as_ref().is_some_and(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
         return Err(format!("an id is 1 to {MAX_ID_BYTES} bytes"));
     }

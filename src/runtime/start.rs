@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{self, Binary, Files, InputMessage, TextOr};
+use super::known::Resent;
 use super::limits::{self, Limits};
 use super::runs::RunStart;
 use super::{Acknowledged, Runtime, files, users};
@@ -124,7 +125,18 @@ impl Runtime {
     /// With a key that the owner has used for the same request, gives that execution and starts nothing.
     pub async fn start(&self, owner: Owner, request: StartRequest, key: Option<String>) -> Result<Acknowledged, Error> {
         let checked = blocking(move || request.check(key)).await?;
-        self.detached(|this| async move { this.admit(&owner, checked).await }).await
+        self.detached(|this| async move { this.admit(&owner, checked, None).await }).await
+    }
+
+    /// Gives `thread_busy` where another request has overtaken it.
+    pub(super) async fn start_resent(
+        &self,
+        owner: Owner,
+        request: StartRequest,
+        resent: Resent,
+    ) -> Result<Acknowledged, Error> {
+        let checked = blocking(move || request.check(None)).await?;
+        self.detached(|this| async move { this.admit(&owner, checked, Some(resent)).await }).await
     }
 
     /// Also tries the context and the webhook, so that nothing is cancelled for a request that will be refused.
@@ -144,7 +156,7 @@ impl Runtime {
 
     pub(super) async fn admit_run(&self, owner: Owner, checked: Checked, run: RunStart) -> Result<ExecutionId, Error> {
         let checked = Checked { run: Some(run), ..checked };
-        self.detached(|this| async move { Ok(this.admit(&owner, checked).await?.execution) }).await
+        self.detached(|this| async move { Ok(this.admit(&owner, checked, None).await?.execution) }).await
     }
 
     /// Starts nothing where the schedule has been fired, changed or deleted since it was seen.
@@ -158,10 +170,10 @@ impl Runtime {
         let mut checked = Checked { firing: Some(firing), run, ..blocking(move || request.check(None)).await? };
         // The thread may have these messages from the last firing.
         checked.input.iter_mut().for_each(|message| message.id = new_id());
-        self.detached(|this| async move { Ok(this.admit(&owner, checked).await?.execution) }).await
+        self.detached(|this| async move { Ok(this.admit(&owner, checked, None).await?.execution) }).await
     }
 
-    async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
+    async fn admit(&self, owner: &Owner, checked: Checked, resent: Option<Resent>) -> Result<Acknowledged, Error> {
         let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run, .. } =
             checked;
         let Checked { budget, webhook, firing, .. } = checked;
@@ -185,10 +197,23 @@ impl Runtime {
         }
 
         let mut thread = lock_or_create(&mut conn, owner, &thread_id).await?;
+        let (input, client) = match resent {
+            None => (input, None),
+            Some(mut resent) => match resent.confirm(&mut conn, &thread, input).await? {
+                Some(input) => (input, resent.client),
+                None => {
+                    // So that the next reading sees what overtook it.
+                    transaction.commit().await?;
+                    let detail = format!("thread {thread_id} changed while the request was read; send it again");
+                    return Err(Error::new(ErrorCode::ThreadBusy, detail));
+                }
+            },
+        };
         let names_agent = agent.is_some();
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
         let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
         let mut before = conn.unfinished(thread.key).await?;
+        let on_busy = if awaits_client(&mut conn, owner, &before).await? { OnBusy::Interrupt } else { on_busy };
         if let Some(active) = before.iter().find(|it| on_busy == OnBusy::Steer && !it.cancelling) {
             let row = conn
                 .execution(owner, active.id)
@@ -234,6 +259,7 @@ impl Runtime {
         chunks.commit(&mut conn, thread.key).await?;
         entries.push(Entry::main(id, Fact::Requested(Arc::new(request))));
         let requested_at = thread.head.plus(entries.len());
+        entries.extend(client.map(|client| Entry::main(id, Fact::ClientDeclared(client))));
         let new = NewExecution { id, owner, thread: thread.key, agent: name, metadata: &metadata, requested_at };
         conn.create_execution(new).await?;
         if let Some(run) = &run {
@@ -297,6 +323,14 @@ async fn record_firing(conn: &mut Conn<'_>, firing: Option<Firing>, execution: E
         }
         _ => Ok(()),
     }
+}
+
+/// Whether all that keeps the thread busy is calls of a client's tools. Their results may never come, so new input
+/// closes them.
+async fn awaits_client(conn: &mut Conn<'_>, owner: &Owner, before: &[Unfinished]) -> Result<bool, Error> {
+    let [only] = before else { return Ok(false) };
+    let pending = conn.execution(owner, only.id).await?.map(|row| row.pending).unwrap_or_default();
+    Ok(!pending.is_empty() && pending.iter().all(|call| call.client))
 }
 
 async fn lock_or_create(conn: &mut Conn<'_>, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {

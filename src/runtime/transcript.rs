@@ -4,7 +4,8 @@ use super::{Paging, Runtime};
 use crate::db::{ExecutionRow, ThreadKey};
 use crate::journal::{Fact, FrameId, Input, Lineage, Recorded};
 use crate::protocol::{
-    Error, ExecutionId, Message, ModelCallOutcome, ModelCallReport, Owner, Page, Position, Reply, ThreadId, ThreadState,
+    Error, ExecutionId, Message, ModelCallOutcome, ModelCallReport, Owner, Page, Position, Reply, ThreadId,
+    ThreadState, Todo,
 };
 
 const BATCH: i64 = 256;
@@ -74,12 +75,32 @@ impl Runtime {
 
     /// The messages and todos as the execution left them, and the files as they are.
     pub(super) async fn state(&self, owner: &Owner, row: &ExecutionRow) -> Result<ThreadState, Error> {
-        let lineage = self.lineage(row.thread, extent(row)).await?;
-        let messages = self.read_messages(row.thread, &lineage, Place::default(), usize::MAX).await?;
+        let state = self.conversation(row.thread, extent(row)).await?;
+        Ok(ThreadState { files: self.state_files(owner, &row.execution.thread_id).await?, ..state })
+    }
+
+    /// The messages and the todos up to any position.
+    pub async fn conversation_until(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        until: Position,
+    ) -> Result<(Vec<Message>, Vec<Todo>), Error> {
+        if until == Position::default() {
+            return Ok(Default::default());
+        }
+        let state = self.conversation(self.thread_row(owner, id).await?.key, until).await?;
+        Ok((state.messages, state.todos))
+    }
+
+    /// The state without its files.
+    async fn conversation(&self, thread: ThreadKey, until: Position) -> Result<ThreadState, Error> {
+        let lineage = self.lineage(thread, until).await?;
+        let messages = self.read_messages(thread, &lineage, Place::default(), usize::MAX).await?;
         let (mut todos, mut outputs) = (Vec::new(), serde_json::Map::new());
         for mut range in lineage.after(Position::default()) {
             while range.0 < range.1 {
-                let batch = self.read_batch(row.thread, &["todos_updated", "output_captured"], &mut range).await?;
+                let batch = self.read_batch(thread, &["todos_updated", "output_captured"], &mut range).await?;
                 for Recorded { entry, .. } in batch {
                     match entry.fact {
                         Fact::TodosUpdated { todos: now } if entry.frame == FrameId::MAIN => todos = now,
@@ -89,8 +110,8 @@ impl Runtime {
                 }
             }
         }
-        let files = self.state_files(owner, &row.execution.thread_id).await?;
-        Ok(ThreadState { messages: messages.into_iter().map(|(_, message)| message).collect(), todos, files, outputs })
+        let messages = messages.into_iter().map(|(_, message)| message).collect();
+        Ok(ThreadState { messages, todos, files: Vec::new(), outputs })
     }
 
     /// At least `wanted` of them, if there are so many.

@@ -213,6 +213,7 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         | Fact::ModelStopped { .. }
         | Fact::ModelFailed { retry: None, .. }
         | Fact::Steered { .. }
+        | Fact::ClientDeclared(_)
         | Fact::InputTaken { .. }
         | Fact::Delegated { .. }
         | Fact::RemoteTaskOpened(_)

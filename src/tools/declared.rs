@@ -48,6 +48,7 @@ pub(super) fn entry(
         asks: definition.approval,
         question: false,
         direct: definition.return_direct,
+        ..Traits::default()
     };
     Entry::new(tool, traits)
 }

@@ -40,6 +40,10 @@ pub(super) struct Traits {
     pub asks: bool,
     /// Whether a person gives its result.
     pub question: bool,
+    /// Whether the client gives its result.
+    pub client: bool,
+    /// Whether its arguments are passed on without a look at its schema.
+    pub unchecked: bool,
     /// Whether its result is the agent's answer.
     pub direct: bool,
 }
@@ -57,7 +61,7 @@ impl Entry {
     /// Gives the arguments as the tool takes them. Does no I/O.
     pub fn admit(&self, args: &Args, sandbox: &Sandbox) -> Result<Value> {
         self.tool.redirect(args)?;
-        let args = self.schema.validate(&self.spec, args)?;
+        let args = if self.traits.unchecked { args.clone().into() } else { self.schema.validate(&self.spec, args)? };
         self.tool.check(&args, sandbox)?;
         Ok(args)
     }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::entry::{Entry, lacking_of};
 use super::roster::Roster;
 use super::tool::{Context, Output, Reach, Result, Tool};
-use super::{catalog, hooks, oversize};
+use super::{catalog, client, hooks, oversize};
 use crate::extension::{Hooks, ToolRequest};
 use crate::journal::RemoteTask;
 use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
@@ -24,6 +24,8 @@ pub enum Verdict {
         error: ToolError,
         message: String,
     },
+    /// The client is to run it.
+    Client,
     Allow {
         reach: Reach,
         /// The decisions open to the person who has to be asked first.
@@ -60,7 +62,26 @@ impl Kit {
         if !roster.catalog.is_empty() {
             roster.attached.extend(catalog::entries(&roster));
         }
+        Self::of(roster)
+    }
+
+    fn of(roster: Roster) -> Self {
         Self { specs: roster.attached.iter().map(|entry| entry.spec.clone()).collect(), roster: Arc::new(roster) }
+    }
+
+    /// May block. The error is for the client.
+    pub fn check_client_tools(&self, tools: &[ToolSpec]) -> std::result::Result<(), String> {
+        client::check(tools, &self.roster)
+    }
+
+    /// A name that the agent has gained since the tools were checked stays the agent's.
+    pub fn with_client_tools(&self, tools: &[ToolSpec]) -> Cow<'_, Self> {
+        if tools.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut roster = Roster::clone(&self.roster);
+        roster.attached.extend(tools.iter().filter(|tool| !self.roster.has_name(&tool.name)).map(client::entry));
+        Cow::Owned(Self::of(roster))
     }
 
     /// The attached tools, and then the loaded. Always in the same order, so that a provider's prompt cache hits.
@@ -94,6 +115,9 @@ impl Kit {
             )));
         }
         let args = entry.admit(&call.args, sandbox)?;
+        if entry.traits.client {
+            return Ok(Verdict::Client);
+        }
         let ask = match self.asks(entry) {
             None if !self.roster.auto_approve && meets_guard(&entry.tool, args, sandbox).await => {
                 Some(DecisionKind::ALL.into())

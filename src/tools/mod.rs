@@ -6,6 +6,7 @@
 
 mod ask;
 mod catalog;
+mod client;
 mod closure;
 mod declared;
 mod delete;

@@ -87,7 +87,7 @@ impl Roster {
     /// The error is a warning that the tool is left out.
     pub fn add_served(&mut self, tool: Arc<mcp::Tool>) -> Result<(), String> {
         let name = tool.spec.name.as_str();
-        if RESERVED.contains(&name) || self.entries().any(|entry| entry.spec.name == name) {
+        if self.has_name(name) {
             return Err(format!(
                 "The MCP tool {name} is left out, since another tool has that name. Rename its server."
             ));
@@ -95,6 +95,10 @@ impl Roster {
         let list = if tool.on_demand { &mut self.catalog } else { &mut self.attached };
         list.push(served::entry(tool, self.sees_images));
         Ok(())
+    }
+
+    pub fn has_name(&self, name: &str) -> bool {
+        RESERVED.contains(&name) || self.entries().any(|entry| entry.spec.name == name)
     }
 
     /// The attached ones come first.

@@ -7,6 +7,7 @@
 mod support;
 
 mod access;
+mod ag_ui;
 mod approvals;
 mod backups;
 mod buckets;

@@ -37,7 +37,7 @@
 /**
  * @typedef {object} Interrupt
  * @property {string} id
- * @property {'approval' | 'question'} kind
+ * @property {'approval' | 'question' | 'client_tool'} kind
  * @property {string} tool_call_id
  * @property {string} name
  * @property {Args} args

@@ -116,7 +116,8 @@ export class Card extends Component {
   render() {
     const [{ interrupt, decision }, { mode }] = [this.props, this.state];
     const { kind, name, args, preview, subagent_name: subagent, expires_at: expiry } = interrupt;
-    const title = kind === 'question' ? 'A question for you' : (TITLES.get(name) ?? `Use ${name}`);
+    const action = kind === 'client_tool' ? `Waiting for the app to run ${name}` : (TITLES.get(name) ?? `Use ${name}`);
+    const title = kind === 'question' ? 'A question for you' : action;
     const texts = [preview ?? '', ...Object.entries(args).flat().map(spell)];
     // The preview names the file that would change. The argument may be a link to it.
     const path = decision?.args ? decision.args.file_path : (fileOf(preview ?? '') ?? args.file_path);

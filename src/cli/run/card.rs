@@ -30,7 +30,11 @@ impl Card {
         let mut card = Self { rows: Vec::new(), width: width.saturating_sub(3).max(8) };
         let is_question = interrupt["kind"] == "question";
         let title = [
-            Some(if is_question { "A question".into() } else { format!("Approve {}?", text(&interrupt["name"])) }),
+            Some(match text(&interrupt["kind"]) {
+                "question" => "A question".into(),
+                "client_tool" => format!("Waiting for the app to run {}", text(&interrupt["name"])),
+                _ => format!("Approve {}?", text(&interrupt["name"])),
+            }),
             interrupt["subagent_name"].as_str().map(|name| format!("from {name}")),
             seconds_left(interrupt).map(countdown),
             (count > 1).then(|| format!("{} of {count}", place + 1)),

@@ -7,11 +7,11 @@ use super::compaction::{self, Gauge};
 use super::equipment::Equipment;
 use super::{Run, Seat, answer, step};
 use crate::extension::Hooks;
-use crate::journal::{Access, Fact, FrameId, Plan, Retry};
+use crate::journal::{Access, Client, Fact, FrameId, Plan, Retry};
 use crate::machine::Frame;
 use crate::model::{Answer, Attempt, Delta, Encodings, Failure, Request};
 use crate::protocol::{ExecutionError, ModelCall, Reply, new_id};
-use crate::tools::{Reach, Verdict};
+use crate::tools::{Kit, Reach, Verdict};
 use crate::worker::{LiveKind, blocking};
 
 impl Run {
@@ -20,6 +20,7 @@ impl Run {
         &self,
         seat: &Seat,
         frame: &Frame,
+        client: &Client,
         retry: Retry,
         metered: bool,
     ) -> Result<Vec<Fact>, ExecutionError> {
@@ -27,7 +28,11 @@ impl Run {
         if !self.wait_out(retry).await || (seat.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed)) {
             return Ok(Vec::new());
         }
-        let (system, tools) = (equipment.system_prompt(&frame.setup), equipment.kit.specs(&frame.loaded));
+        let kit = equipment.kit.with_client_tools(&client.tools);
+        let (mut system, tools) = (equipment.system_prompt(&frame.setup), kit.specs(&frame.loaded));
+        if !client.notes.is_empty() {
+            system = format!("{system}\n\n{}", client.notes);
+        }
         let (config, history) = (&equipment.agent.definition.model, &frame.history);
         let config = std::iter::successors(Some(config), |it| it.fallback.as_deref())
             .take(retry.at.model as usize + 1)
@@ -94,7 +99,7 @@ impl Run {
                         None => return Ok(vec![Fact::ModelStopped { message_id, text: String::new(), call }]),
                     };
                 }
-                let replied = judge(&equipment, frame, message_id, reply, call).await;
+                let replied = judge(&equipment, &kit, frame, message_id, reply, call).await;
                 [replied].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message })).collect()
             }
             (Err(Failure { message, retryable, overflow, next }), summary) => {
@@ -134,11 +139,22 @@ fn compacted(dropped: usize, summary: String, call: ModelCall) -> Vec<Fact> {
 }
 
 /// The reply, with what the tool door makes of each call or, where it has none, the schema of its answer.
-async fn judge(equipment: &Equipment, frame: &Frame, message_id: String, reply: Reply, call: ModelCall) -> Fact {
+async fn judge(
+    equipment: &Equipment,
+    kit: &Kit,
+    frame: &Frame,
+    message_id: String,
+    reply: Reply,
+    call: ModelCall,
+) -> Fact {
     let (mut plans, mut all_direct) = (Vec::new(), true);
     for call in reply.calls() {
-        plans.push(match equipment.kit.review(call, &frame.loaded, &equipment.sandbox).await {
+        plans.push(match kit.review(call, &frame.loaded, &equipment.sandbox).await {
             Verdict::Refuse { error, message } => Plan::Refuse { error, message },
+            Verdict::Client => {
+                all_direct = false;
+                Plan::Client {}
+            }
             Verdict::Allow { reach, ask, question, direct } => {
                 all_direct &= direct;
                 let access = match reach {

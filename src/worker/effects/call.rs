@@ -62,7 +62,11 @@ impl Report {
 }
 
 impl Run {
-    pub(super) async fn call(&self, seat: &Seat, call: OpenCall, known: Known) -> Result<Done, ExecutionError> {
+    pub(super) async fn call(&self, seat: &Seat, mut call: OpenCall, known: Known) -> Result<Done, ExecutionError> {
+        if let Some(brought) = call.brought.take() {
+            let output = self.conclude(seat, &call, client_output(brought)).await?;
+            return Ok(self.finish(seat, call, output, None));
+        }
         let equipment = self.equip(&seat.agent).await?;
         let (asked, sandbox) = (known.unseen.map(|unseen| (unseen, call.clone())), equipment.sandbox.clone());
         let shown = match asked {
@@ -154,7 +158,7 @@ impl Run {
         Ok(self.finish(seat, call, output, captured))
     }
 
-    /// Takes what a delegation came to through the rest of the door.
+    /// Takes what a delegation or a client came to through the rest of the door.
     async fn conclude(&self, seat: &Seat, call: &OpenCall, output: Output) -> Result<Output, ExecutionError> {
         let equipment = self.equip(&seat.agent).await?;
         let call = ToolRequest {
@@ -186,6 +190,17 @@ impl Run {
             Some(Fact::CallFinished { result: ToolResult { call_id: call.id, name: call.name, content, error } }),
         ];
         Done { touched: vec![touched], writers, ..self.done(seat.frame, facts.into_iter().flatten()) }
+    }
+}
+
+/// Providers refuse an empty result.
+fn client_output(brought: Result<String, String>) -> Output {
+    let or = |text: String, otherwise: &str| if text.trim().is_empty() { otherwise.into() } else { text };
+    match brought {
+        Ok(text) => Output::text(or(text, "The call succeeded, with no output.")),
+        Err(text) => {
+            SandboxError::new(ToolErrorCode::ToolFailed, or(text, "The app did not carry out the call.")).into()
+        }
     }
 }
 

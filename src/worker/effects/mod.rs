@@ -145,8 +145,9 @@ impl Run {
             }
             Effect::AskModel { frame, retry } => {
                 let (seat, standing) = (seat(frame)?, state.frame(frame)?.clone());
+                let client = state.current()?.client.clone().filter(|_| frame == FrameId::MAIN).unwrap_or_default();
                 let metered = state.current()?.caps_tokens();
-                async move { Ok(self.done(frame, self.ask(&seat, &standing, retry, metered).await?)) }.boxed()
+                async move { Ok(self.done(frame, self.ask(&seat, &standing, &client, retry, metered).await?)) }.boxed()
             }
             Effect::RunCall { frame, ref call_id } => {
                 let (seat, call) = (seat(frame)?, state.open_call(frame, call_id)?.clone());
@@ -221,7 +222,9 @@ impl Run {
     /// The calls in `asked` outlasted a pause in which others expired, and keep their deadlines.
     async fn pause(&self, undecided: Vec<(Vec<String>, Undecided)>, asked: &[Pending]) -> Result<Fact, ExecutionError> {
         let mut pending = Vec::new();
-        for (agent, Undecided { call: OpenCall { id: call_id, name, args, .. }, allowed, question }) in undecided {
+        for (agent, Undecided { call: OpenCall { id: call_id, name, args, .. }, allowed, question, client }) in
+            undecided
+        {
             let Equipment { kit, sandbox, agent: caller, .. } = &*self.equip(&agent).await?;
             let (preview, definition) =
                 (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
@@ -231,6 +234,8 @@ impl Run {
             let id = same.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |same| same.id.clone());
             let expires_at = match earlier {
                 Some(earlier) => earlier.expires_at,
+                // No person is waited for, and new input closes the call.
+                None if client => None,
                 None => caller.definition.patience.of(&name).map(|wait| Timestamp::from(SystemTime::now() + wait).0),
             };
             pending.push(Pending {
@@ -241,6 +246,7 @@ impl Run {
                 allowed,
                 preview,
                 question,
+                client,
                 agent,
                 definition,
                 expires_at,
