@@ -14,3 +14,9 @@ CREATE INDEX holdfast_runs_temporary ON holdfast_runs (thread) WHERE temporary =
 
 INSERT INTO holdfast_runs (thread, position, id, execution, created_at)
 SELECT thread, requested_at, id, id, created_at FROM holdfast_executions;
+
+-- Each earlier resume began a run too. A fork's journal names executions that are another thread's.
+INSERT INTO holdfast_runs (thread, position, id, execution, created_at)
+SELECT j.thread, j.position, randomblob(16), e.id, j.at
+FROM holdfast_journal j JOIN holdfast_executions e ON e.id = j.execution AND e.thread = j.thread
+WHERE j.kind = 'decided';

@@ -35,6 +35,7 @@ pub fn read(agent: &mut Definition, limits: &Field) -> Result<()> {
     agent.budget = Budget {
         max_tokens: table.read("max_tokens", |field| field.integer(Budget::TOKENS))?,
         max_ms: table.read("max_seconds", |field| field.number(Budget::SECONDS, SECONDS))?.map(Budget::milliseconds),
+        max_replies: None,
     };
     Ok(())
 }

@@ -8,8 +8,8 @@ use super::executions::execution_id;
 use super::leases::milliseconds;
 use super::sql::{Row, params, sql};
 use super::threads::thread_id;
-use super::{Conn, DbError, ThreadKey};
-use crate::journal::{Fact, Recorded};
+use super::{Conn, DbError, ThreadKey, journal};
+use crate::journal::{Fact, Outcome, Recorded};
 use crate::protocol::{ExecutionId, Metadata, Owner, Position, Run, RunStatus, Timestamp};
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub struct RunNote {
     pub labels: Metadata,
     /// Whether the thread was made for this run alone, and goes after it.
     pub temporary: bool,
+    /// The most replies of the main agent. That of an execution's first run holds for each of its runs.
+    pub max_replies: Option<u64>,
 }
 
 macro_rules! select_runs {
@@ -37,11 +39,12 @@ macro_rules! select_runs {
             SELECT r.thread, t.head, r.position, j.position AS ended_at, r.temporary, r.id, r.execution,
                 t.id AS thread_id, e.agent, r.labels, e.metadata, r.created_at, COALESCE(j.at, e.updated_at) AS updated_at,
                 CASE WHEN j.kind = 'paused' OR e.status = 'completed' THEN 'success'
+                     WHEN e.status = 'failed' AND j.body LIKE '%\"code\":\"time_limit\"%' THEN 'timeout'
                      WHEN e.status = 'failed' THEN 'error'
                      WHEN e.status = 'cancelled' THEN 'interrupted'
                      WHEN e.status = 'queued' THEN 'pending'
                      ELSE 'running' END AS status,
-                t.owner
+                j.format, CASE WHEN e.status = 'failed' AND j.kind = 'ended' THEN j.body END AS failure, t.owner
             FROM holdfast_runs r
             JOIN holdfast_threads t ON t.key = r.thread
             JOIN holdfast_executions e ON e.id = r.execution
@@ -67,7 +70,12 @@ macro_rules! is_left_over {
 fn read(row: &Row) -> Result<RunRow, DbError> {
     let status: &str = row.get(13)?;
     let known = RunStatus::ALL.into_iter().find(|known| known.as_str() == status);
+    let error = match row.get::<Option<&str>>(15)?.map(|body| journal::decode(row.get(14)?, body)).transpose()? {
+        Some(Fact::Ended(Outcome::Failed { error })) => Some(error),
+        _ => None,
+    };
     let run = Run {
+        error,
         id: execution_id(row, 5)?.0,
         execution: execution_id(row, 6)?,
         thread_id: thread_id(row, 7)?,

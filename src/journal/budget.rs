@@ -11,6 +11,9 @@ pub struct Budget {
     pub max_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_ms: Option<u64>,
+    /// Of the main agent, from the start or a resume to the next pause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_replies: Option<u64>,
 }
 
 impl Budget {
@@ -29,6 +32,10 @@ impl Budget {
     /// The tighter of each limit.
     pub fn within(self, other: Self) -> Self {
         let least = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
-        Self { max_tokens: least(self.max_tokens, other.max_tokens), max_ms: least(self.max_ms, other.max_ms) }
+        Self {
+            max_tokens: least(self.max_tokens, other.max_tokens),
+            max_ms: least(self.max_ms, other.max_ms),
+            max_replies: least(self.max_replies, other.max_replies),
+        }
     }
 }

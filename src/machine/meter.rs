@@ -1,6 +1,6 @@
 //! What an execution has spent of its budget.
 //!
-//! Both measures are folds over the journal, of the entries' model calls and of their times, so every holder comes to
+//! All measures are folds over the journal, of the entries' model calls and of their times, so every holder comes to
 //! the same figures.
 
 use crate::journal::{Budget, Outcome};
@@ -10,6 +10,8 @@ use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, ModelCall, Time
 pub(super) struct Meter {
     budget: Budget,
     tokens: u64,
+    /// The main agent's, since the start or the last resume.
+    replies: u64,
     /// When it started, moved on by the length of each pause.
     origin: Timestamp,
     paused_at: Timestamp,
@@ -27,6 +29,20 @@ impl Meter {
     pub fn resume(&mut self, now: Timestamp) {
         // The two entries may be stamped by different clocks.
         self.origin.0 = self.origin.0.saturating_add(now.0.saturating_sub(self.paused_at.0).max(0));
+        self.replies = 0;
+    }
+
+    pub fn count_reply(&mut self) {
+        self.replies += 1;
+    }
+
+    /// Why the main agent may not ask its model again.
+    pub fn out_of_replies(&self) -> Option<ExecutionError> {
+        let most = self.budget.max_replies.filter(|most| self.replies >= *most)?;
+        let message = format!(
+            "the run made {most} model calls without finishing; raise recursion_limit, or send another message to go on"
+        );
+        Some(ExecutionError::lasting(ExecutionErrorCode::StepLimit, message))
     }
 
     pub fn charge(&mut self, call: &ModelCall) {

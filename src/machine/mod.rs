@@ -357,6 +357,9 @@ impl State {
                     Fact::FilesHanded { paths } => Arc::make_mut(&mut self.handed).extend(paths.iter().cloned()),
                     _ => {}
                 }
+                if entry.frame == FrameId::MAIN && matches!(fact, Fact::ModelReplied { .. }) {
+                    execution.meter.count_reply();
+                }
                 fact.model_call().into_iter().for_each(|call| execution.meter.charge(call));
                 self.frames.apply(entry.frame, fact, self.head)?;
             }
@@ -384,8 +387,8 @@ impl State {
         };
         // An answer that has come is not thrown away, whatever it cost.
         let overdrawn = || {
-            let error =
-                current.meter.exhausted(self.now).filter(|_| main.outcome().is_none() || current.is_steered())?;
+            let spent = current.meter.exhausted(self.now).filter(|_| main.outcome().is_none() || current.is_steered());
+            let error = spent.or_else(|| main.asking().and_then(|_| current.meter.out_of_replies()))?;
             Some(Entry::main(current.id, Fact::Aborted { error }))
         };
         match (&current.closing, current.stage) {

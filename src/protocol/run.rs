@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ExecutionId, Metadata, Position, ThreadId, Timestamp};
+use super::{ExecutionError, ExecutionId, Metadata, Position, ThreadId, Timestamp};
 
 /// From an execution's request, or from a resume, to the next pause or the end.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +13,7 @@ pub struct Run {
     pub thread_id: ThreadId,
     pub agent: String,
     pub status: RunStatus,
+    pub error: Option<ExecutionError>,
     /// What the face that began it keeps with it.
     pub labels: Metadata,
     /// That of its execution.
@@ -37,12 +38,15 @@ pub enum RunStatus {
     /// It ended in an answer, or in a pause.
     Success,
     Error,
+    /// It failed for want of time.
+    Timeout,
     /// It was cancelled.
     Interrupted,
 }
 
 impl RunStatus {
-    pub const ALL: [Self; 5] = [Self::Pending, Self::Running, Self::Success, Self::Error, Self::Interrupted];
+    pub const ALL: [Self; 6] =
+        [Self::Pending, Self::Running, Self::Success, Self::Error, Self::Timeout, Self::Interrupted];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -50,6 +54,7 @@ impl RunStatus {
             Self::Running => "running",
             Self::Success => "success",
             Self::Error => "error",
+            Self::Timeout => "timeout",
             Self::Interrupted => "interrupted",
         }
     }

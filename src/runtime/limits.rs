@@ -31,7 +31,11 @@ impl Limits {
             let (least, most) = Budget::SECONDS.into_inner();
             return Err(Error::invalid(format!("limits.max_seconds: expected {least} to {most}")));
         }
-        Ok(Budget { max_tokens: self.max_tokens, max_ms: self.max_seconds.map(Budget::milliseconds) })
+        Ok(Budget {
+            max_tokens: self.max_tokens,
+            max_ms: self.max_seconds.map(Budget::milliseconds),
+            max_replies: None,
+        })
     }
 }
 

@@ -250,7 +250,7 @@ impl Runtime {
 
         let mut entries = Vec::new();
         if let Some(run) = &mut run {
-            request.drops_pauses = true;
+            (request.drops_pauses, request.budget.max_replies) = (true, run.note.max_replies);
             entries = run.prepare(&mut conn, (owner, &mut thread), &mut before).await?;
         }
         entries.extend(make_way(&before, on_busy, &thread_id)?);

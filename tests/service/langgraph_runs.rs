@@ -11,6 +11,11 @@ on_each_database!(
     a_queued_run_drops_a_pause_that_comes_later,
     a_rollback_takes_back_messages_and_files,
     a_client_that_leaves_cancels_only_if_it_asked_to,
+    a_recursion_limit_bounds_each_run_through_a_restart,
+    a_run_that_is_out_of_time_is_a_timeout,
+    an_approval_that_expires_begins_a_run,
+    resumes_from_before_there_were_runs_become_runs,
+    a_stateless_run_that_is_deleted_takes_its_thread,
 );
 
 const RUNS: &str = "/threads/main/runs";
@@ -203,4 +208,76 @@ fn a_client_that_leaves_cancels_only_if_it_asked_to(mut site: Site) {
     asked.say("Still here.");
     get(&server, &run);
     assert_eq!(statuses(&server), ["success", "interrupted"]);
+}
+
+fn resume(server: &Server) -> Value {
+    let more = json!({"input": null, "command": {"resume": {"decisions": [approve()]}}});
+    get(server, &format!("{}/join", begin(server, "", more)))
+}
+
+fn a_recursion_limit_bounds_each_run_through_a_restart(mut site: Site) {
+    let look = || call("ls", json!({"path": "/workspace"}));
+    let server = site.replies([look(), write_file("a", "x"), look(), look(), say("Too late.")]).start();
+    let limited = |steps: u32| json!({"config": {"recursion_limit": steps}});
+    post(&server, RUNS, body("Go.", limited(0))).assert_problem(422, "invalid_request");
+    let paused = get(&server, &format!("{}/join", begin(&server, "Go.", limited(3))));
+    assert_eq!(list(&paused["__interrupt__"]).len(), 1);
+    server.kill();
+
+    let server = site.start();
+    let failure = resume(&server)["__error__"].clone();
+    assert_eq!(failure["error"], "step_limit");
+    assert_contains(text(&failure["message"]), "2 model calls without finishing; raise recursion_limit");
+    assert_eq!(column(list(&get(&server, RUNS)), "error"), [failure, Value::Null]);
+    assert_eq!(said(&get(&server, "/threads/main/state")["values"]).len(), 9);
+}
+
+fn a_run_that_is_out_of_time_is_a_timeout(mut site: Site) {
+    let slow = json!({"text": "Slowly.", "delay_ms": 3_600_000});
+    let server = site.agent(json!({"limits": {"max_seconds": 0.05}})).replies([slow]).start();
+    let run = begin(&server, "Go.", json!({}));
+    assert_eq!(get(&server, &format!("{run}/join"))["__error__"]["error"], "time_limit");
+    assert_eq!(get(&server, &run)["status"], "timeout");
+    assert_eq!(["timeout", "error"].map(|it| list(&get(&server, &format!("{RUNS}?status={it}"))).len()), [1, 0]);
+}
+
+fn an_approval_that_expires_begins_a_run(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).agent(json!({"limits": {"approval_timeout": 0.05}})).start();
+    let first = begin(&server, "Write.", json!({}));
+    model.request().call("write_file", json!({"file_path": "a", "content": "x"}));
+    let told = model.request();
+    assert_eq!(statuses(&server), ["running", "success"]);
+    assert_eq!(list(&get(&server, &format!("{first}/join"))["__interrupt__"]).len(), 1);
+    told.say("Gave up.");
+    let second = format!("{RUNS}/{}", text(&get(&server, RUNS)[0]["run_id"]));
+    let (_, values, _) = frames(&mut join(&server, &second, "-1")).last().unwrap();
+    assert_eq!((&values["messages"][2]["status"], &said(&values)[3]), (&json!("error"), &json!("Gave up.")));
+}
+
+fn resumes_from_before_there_were_runs_become_runs(mut site: Site) {
+    let server = site.replies([write_file("a", "x"), say("Done.")]).start();
+    get(&server, &format!("{}/join", begin(&server, "Write.", json!({}))));
+    let values = resume(&server);
+    assert_eq!(server.post("/threads/main/fork", json!({})).status, 201);
+
+    let migration = match site.variable("HOLDFAST_DATABASE") {
+        Some(_) => include_str!("../../migrations/postgres/0007_runs.sql"),
+        None => include_str!("../../migrations/sqlite/0007_runs.sql"),
+    };
+    site.sql("DELETE FROM holdfast_runs");
+    for insert in migration.split(';').filter(|statement| statement.contains("INSERT INTO")) {
+        site.sql(insert);
+    }
+    assert_eq!((statuses(&server), site.rows("runs")), (vec![json!("success"); 2], 2));
+    assert_eq!(get(&server, &format!("{RUNS}/{}/join", text(&get(&server, RUNS)[0]["run_id"]))), values);
+}
+
+fn a_stateless_run_that_is_deleted_takes_its_thread(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    let created = post(&server, "/runs", body("Speak.", json!({})));
+    let _cut = model.request();
+    let cancel = format!("{}/cancel?action=rollback", created.header("content-location"));
+    assert_eq!((post(&server, &cancel, json!({})).status, site.rows("threads")), (204, 0));
 }

@@ -1,5 +1,7 @@
 //! What a client asks of a run, and the run that comes of it.
 
+use std::num::NonZeroU64;
+
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -51,6 +53,7 @@ struct Command {
 #[derive(Default, Deserialize)]
 struct Config {
     configurable: Option<Metadata>,
+    recursion_limit: Option<NonZeroU64>,
 }
 
 #[derive(Deserialize)]
@@ -94,6 +97,7 @@ pub struct Order {
     creates: bool,
     keeps: bool,
     labels: Metadata,
+    max_replies: Option<u64>,
     webhook: Option<String>,
     pub cancels_on_disconnect: bool,
 }
@@ -118,7 +122,8 @@ impl RunBody {
         let assistant = self.assistant_id.ok_or_else(|| Error::invalid("assistant_id is needed"))?;
         let agent = resolve(runtime, &assistant)?.name;
 
-        let mut configurable = self.config.unwrap_or_default().configurable.unwrap_or_default();
+        let config = self.config.unwrap_or_default();
+        let mut configurable = config.configurable.unwrap_or_default();
         let configured = configurable.get("checkpoint_id").and_then(Value::as_str).map(str::to_owned);
         let checkpoint = self.checkpoint.unwrap_or_default().of_main_agent()?.or(self.checkpoint_id).or(configured);
         configurable.retain(|name, _| !PLACE_KEYS.contains(&name.as_str()));
@@ -144,6 +149,8 @@ impl RunBody {
             keeps: self.on_completion == Some(OnCompletion::Keep),
             labels: labels.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             webhook: self.webhook.filter(|given| !given.is_empty()),
+            // In a graph, a reply is one step and its calls are another.
+            max_replies: config.recursion_limit.map(|steps| steps.get().div_ceil(2)),
             cancels_on_disconnect: self.on_disconnect == Some(OnDisconnect::Cancel),
         })
     }
@@ -187,7 +194,12 @@ impl Order {
         }
         // A run then shows its execution's, which also names the schedule.
         labels.remove("metadata");
-        let run = ScheduledRun { labels, thread_metadata: listed_by(&agent), ..ScheduledRun::default() };
+        let run = ScheduledRun {
+            labels,
+            thread_metadata: listed_by(&agent),
+            max_replies: self.max_replies,
+            ..ScheduledRun::default()
+        };
         let more = [
             ("agent", json!(agent)),
             ("context", json!(Some(context).filter(|it| !it.is_empty()))),
@@ -203,7 +215,7 @@ impl Order {
     pub async fn begin(self, runtime: &Runtime, owner: &Owner, thread: Option<ThreadId>) -> Result<Run, Error> {
         let Self { action, agent, context, metadata, checkpoint, multitask, creates, keeps, labels, webhook, .. } =
             self;
-        let note = RunNote { labels, temporary: thread.is_none() && !keeps };
+        let note = RunNote { labels, temporary: thread.is_none() && !keeps, max_replies: self.max_replies };
         match (action, thread) {
             (Action::Start(mut request), thread) => {
                 let thread_metadata = listed_by(&agent);

@@ -214,9 +214,7 @@ async fn list(
     Query(Listing { status, limit, offset }): Query<Listing>,
     Query(query): Query<Pairs>,
 ) -> Result<Json<Value>, Error> {
-    // No run has the last, but it is among LangGraph's.
-    let mut statuses = RunStatus::ALL.map(RunStatus::as_str).into_iter().chain(["timeout"]);
-    if let Some(unknown) = status.as_deref().filter(|status| !statuses.any(|known| known == *status)) {
+    if let Some(unknown) = status.as_deref().filter(|status| !RunStatus::ALL.map(RunStatus::as_str).contains(status)) {
         return Err(Error::invalid(format!("`{unknown:.64}` is not the status of a run")));
     }
     let part = (offset.unwrap_or_default(), limit.unwrap_or(DEFAULT_LIMIT));

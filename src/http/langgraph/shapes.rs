@@ -182,6 +182,7 @@ pub fn run(run: &Run) -> Value {
         "assistant_id": assistant_id(&run.agent),
         "execution_id": run.execution,
         "status": run.status,
+        "error": run.error.as_ref().map(error),
         "metadata": label("metadata", json!(run.metadata)),
         "multitask_strategy": label("multitask_strategy", Value::Null),
         "kwargs": label("kwargs", json!({})),

@@ -182,10 +182,7 @@ impl RunWatch {
         if !(self.ended && self.row.temporary) {
             return Ok(());
         }
-        let thread = self.row.thread;
-        self.runtime
-            .detached(|this| async move { Ok(crate::worker::delete_left_over(&this.node, thread).await?) })
-            .await
+        self.runtime.delete_left_over(self.row.thread).await
     }
 }
 

@@ -126,9 +126,17 @@ impl Runtime {
         }
     }
 
+    async fn delete_left_over(&self, thread: ThreadKey) -> Result<(), Error> {
+        self.detached(|this| async move { Ok(crate::worker::delete_left_over(&this.node, thread).await?) }).await
+    }
+
     async fn forget_runs(&self, rows: &[RunRow]) -> Result<(), Error> {
         if rows.is_empty() {
             return Ok(());
+        }
+        // Only its row says that a thread is to go.
+        for thread in rows.iter().filter(|row| row.temporary).map(|row| row.thread) {
+            self.delete_left_over(thread).await?;
         }
         let mut transaction = self.node.db.begin().await?;
         for row in rows {

@@ -67,9 +67,13 @@ impl Runtime {
 
     async fn start_scheduled(&self, row: &ScheduleRow, firing: Firing) -> Result<ExecutionId, Error> {
         let (mut template, thread) = (Template::of(&row.plan)?, row.plan.thread_id.as_ref());
-        let run = template.run.take().map(|ScheduledRun { labels, thread_metadata, temporary, .. }| {
-            RunStart::plain(RunNote { labels, temporary: temporary && thread.is_none() }, thread_metadata)
-        });
+        let run =
+            template.run.take().map(|ScheduledRun { labels, thread_metadata, temporary, max_replies, .. }| {
+                RunStart::plain(
+                    RunNote { labels, temporary: temporary && thread.is_none(), max_replies },
+                    thread_metadata,
+                )
+            });
         let request = template.request(&row.id, &row.plan.agent, thread)?;
         self.start_firing(acting_as(&row.owner)?, request, firing, run).await
     }

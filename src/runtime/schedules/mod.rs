@@ -53,6 +53,7 @@ pub struct ScheduledRun {
     pub thread_metadata: Metadata,
     /// Whether a thread that is made for a firing goes after it.
     pub temporary: bool,
+    pub max_replies: Option<u64>,
     /// The request in the face's own words, until it is changed in others.
     pub payload: Option<Metadata>,
 }

@@ -1,4 +1,4 @@
-//! With a stand-in for a LangGraph server as the remote.
+//! With a stand-in for a LangGraph server as the remote, and with Holdfast's own LangGraph API.
 
 use super::relay::{Relay, Trick};
 use super::stand_in::StandIn;
@@ -99,4 +99,31 @@ fn a_silent_server_is_given_up_on() {
     let server = site.replies([call("start_async_task", work()), say("Done.")]).start();
     assert_fails(&results(&server.history(&server.run("Go.")))[0], "timeout", "may have arrived");
     assert_eq!(relay.seen("GET").len(), 0);
+}
+
+#[test]
+fn holdfast_serves_as_a_langgraph_server() {
+    let (mut site, model) = (Site::new(), Model::new());
+    site.model(&model).agent(json!({"limits": {"max_steps": 1}}));
+    let other = site.env("HOLDFAST_API_KEYS", format!("parent:{KEY}")).start();
+    let mut remote = far(&format!("{}/langgraph", other.url));
+    remote["protocol"] = "langgraph".into();
+    let parent = Parent::new(Site::new(), remote);
+    let task = parent.start();
+    let update = || parent.call("update_async_task", json!({"task_id": task, "message": "More."}));
+    let first = model.request();
+    update();
+    first.assert_abandoned();
+    model.request().say("Seven.");
+    assert_stands(&parent.on("wait_async_task", &task), "success", "\nSeven.");
+
+    update();
+    model.request().call("ls", json!({"path": "/workspace"}));
+    assert_fails(&parent.on("wait_async_task", &task), "subagent_failed", "raise limits.max_steps");
+
+    update();
+    let last = model.request();
+    parent.on("cancel_async_task", &task);
+    last.assert_abandoned();
+    assert_stands(&parent.on("wait_async_task", &task), "cancelled", "");
 }
