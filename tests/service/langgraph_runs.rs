@@ -10,6 +10,7 @@ on_each_database!(
     a_refused_run_changes_nothing,
     a_queued_run_drops_a_pause_that_comes_later,
     a_rollback_takes_back_messages_and_files,
+    a_rollback_takes_back_a_run_that_is_just_starting,
     a_client_that_leaves_cancels_only_if_it_asked_to,
     a_recursion_limit_bounds_each_run_through_a_restart,
     a_run_that_is_out_of_time_is_a_timeout,
@@ -192,6 +193,16 @@ fn a_rollback_takes_back_messages_and_files(mut site: Site) {
     let (run, _cut) = write();
     assert_eq!(post(&server, &format!("{run}/cancel?action=rollback"), json!({})).status, 204);
     assert_eq!((&get(&server, "/threads/main/state")["values"], statuses(&server)), (&values, vec![json!("success")]));
+}
+
+fn a_rollback_takes_back_a_run_that_is_just_starting(mut site: Site) {
+    let server = site.replies([json!({"text": "Slowly.", "delay_ms": 3_600_000})]).start();
+    for number in 0..=20 {
+        begin(&server, &number.to_string(), json!({"multitask_strategy": "rollback"}));
+    }
+    let heard = || said(&get(&server, "/threads/main/state")["values"]);
+    until("the last run", || heard().contains(&json!("20")));
+    assert_eq!((heard(), statuses(&server)), (vec![json!("20")], vec![json!("running")]));
 }
 
 fn a_client_that_leaves_cancels_only_if_it_asked_to(mut site: Site) {

@@ -108,13 +108,17 @@ impl Runtime {
         let is_fresh = !given.is_empty() && given.iter().all(|message| message["id"].is_null());
         let (mut target, mut undone, mut can_go_on) = (None, Vec::new(), false);
         if let Some(row) = row.as_ref().filter(|_| !(is_plain && is_fresh)) {
-            let past = self.past(row).await?;
+            // Before the journal is read, so that all which came before these runs is in it.
+            if multitask == Multitask::Rollback {
+                undone = self.moving_runs(owner, Some(row.key)).await?;
+            }
+            let past = self.past(&self.thread_row(owner, &id).await?).await?;
             let trail = &past.chronicle.main;
             let at = self.thread_at(owner, &id, checkpoint.as_deref()).await?.head;
             target = Some(trail.at(at).position).filter(|at| *at != trail.head().position);
-            if multitask == Multitask::Rollback {
-                undone = self.moving_runs(owner, Some(row.key)).await?;
-                target = target.or(undone.first().and_then(|it| trail.before(it.run.execution, it.began_at)));
+            if let Some(first) = undone.first() {
+                // One that has taken no step may still take some before it is cancelled.
+                target = target.or(trail.before(first.run.execution, first.began_at)).or(Some(trail.head().position));
             }
             let step = target.map_or(trail.head(), |at| trail.at(at));
             let messages = trail.messages(step);

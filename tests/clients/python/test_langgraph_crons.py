@@ -129,3 +129,10 @@ def test_what_cannot_be_done_is_refused(serve, receiver):  # noqa: F811
     assert (status, "Holdfast calls no other" in detail) == (422, True)
     assert refusal(client.crons.create_for_thread, "none", "helper", schedule="@daily", input=INPUT)[0] == 404
     assert (client.crons.count(), receiver.posts.empty()) == (0, True)
+
+
+def test_a_firing_keeps_to_its_recursion_limit(serve):
+    client = connect(serve(doing(call("ls", path="/workspace")), env=OFTEN))
+    thread = client.threads.create()["thread_id"]
+    client.crons.create_for_thread(thread, "helper", schedule=EACH_SECOND, input=INPUT, config={"recursion_limit": 2})
+    assert until(lambda: client.runs.list(thread, status="error"))[0]["error"]["error"] == "step_limit"
