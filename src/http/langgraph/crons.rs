@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::assistants::{assistant_id, resolve};
 use super::run_body::RunBody;
-use super::{Routes, unsupported};
+use super::{Routes, SortOrder, unsupported};
 use crate::http::Shared;
 use crate::http::extract::{Body, Path, thread_id};
 use crate::protocol::{Error, Metadata, Owner, ThreadId, Timestamp};
@@ -167,13 +167,6 @@ struct Search {
     sort_by: Option<String>,
     sort_order: Option<SortOrder>,
     select: Option<Vec<String>>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "snake_case")]
-enum SortOrder {
-    Asc,
-    Desc,
 }
 
 impl Search {
