@@ -1,0 +1,1 @@
+"""The chemistry tools. `../tools` has the definition of each."""
