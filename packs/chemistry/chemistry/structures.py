@@ -1,0 +1,210 @@
+"""Structures as files, as JSON and as ASE's `Atoms`. Whatever is read here has atoms, real elements and finite numbers.
+
+The format follows from the name alone. ASE's own guess would take `mysql.xyz` for a database and `a@1.xyz` for a frame.
+"""
+
+import codecs
+import io
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ase.io
+import numpy as np
+from ase import Atoms
+
+from .tool import Json, ToolError, existing_file, new_file
+
+FORMATS = {
+    ".xyz": "extxyz",
+    ".extxyz": "extxyz",
+    ".cif": "cif",
+    ".pdb": "proteindatabank",
+    ".vasp": "vasp",
+    ".poscar": "vasp",
+    ".traj": "traj",
+    ".json": "json",
+    ".xsf": "xsf",
+    ".gen": "gen",
+    ".mol": "mol",
+    ".sdf": "sdf",
+}
+READ_ONLY = {"mol", "sdf"}
+MAX_FILE_BYTES = 256 << 20
+MAX_ATOMS = 100_000
+# Inline, each atom costs the model some 30 tokens.
+MAX_INLINE_ATOMS = 2_000
+# Half the shortest bond there is, that of H2.
+MIN_DISTANCE = 0.37
+
+
+def read_structure(path: str) -> Atoms:
+    """The last structure in the file, with its constraints but no calculator."""
+    file, form = existing_file(path), _format(path)
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise ToolError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Save the one structure that you need.")
+    try:
+        atoms = _read(file, form)
+    except (ToolError, PermissionError):
+        raise
+    except Exception as error:  # ASE's readers fail with whatever their parsing trips on.
+        cause = str(error)[:300] or "it ends early or holds no structure"
+        raise ToolError(f"{path} cannot be read as {form}: {cause}") from error
+    atoms.calc = None
+    return _checked(atoms, path)
+
+
+def write_structure(atoms: Atoms, path: str) -> None:
+    form = _format(path)
+    if form in READ_ONLY:
+        raise ToolError(f"{path}: this format holds bonds, so it is only read. Use .xyz, .pdb or .cif.")
+    if form == "vasp" and atoms.cell.rank < 3:
+        raise ToolError(f"{path}: this format needs a cell, and the structure has none. Use .xyz.")
+    # A writer that fails halfway must not cost the file that was there.
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "structure")
+        try:
+            ase.io.write(draft, atoms, format=form)
+        except Exception as error:
+            raise ToolError(f"{path} cannot be written as {form}: {error}") from error
+        new_file(path).write_bytes(draft.read_bytes())
+
+
+def to_atomsdata(atoms: Atoms) -> Json:
+    return {
+        "numbers": atoms.numbers.tolist(),
+        "positions": (atoms.positions.round(8) + 0.0).tolist(),
+        "cell": (atoms.cell.array.round(8) + 0.0).tolist(),
+        "pbc": atoms.pbc.tolist(),
+    }
+
+
+def from_atomsdata(data: Json, name: str = "atomsdata") -> Atoms:
+    try:
+        numbers, positions = data["numbers"], data["positions"]
+        if len(numbers) != len(positions):
+            raise ToolError(f"{name} has {len(numbers)} numbers but {len(positions)} positions.")
+        if any(number != int(number) for number in numbers):
+            raise ToolError(f"{name} has an atomic number that is not whole.")
+        atoms = Atoms(numbers=numbers, positions=positions or None, cell=data.get("cell"), pbc=data.get("pbc"))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ToolError(f"{name} is not a structure of the form {{numbers, positions, cell, pbc}}: {error}") from error
+    return _checked(atoms, name)
+
+
+def require_apart(atoms: Atoms, name: str) -> None:
+    """Calculators give a number even for atoms that lie on each other."""
+    from ase.neighborlist import neighbor_list
+    from scipy.spatial import KDTree
+
+    if atoms.pbc.any():
+        pairs = list(zip(*neighbor_list("ij", atoms, MIN_DISTANCE), strict=True))
+    else:
+        distances, nearest = KDTree(atoms.positions).query(atoms.positions, k=2)
+        pairs = [tuple(sorted(pair)) for pair in nearest[distances[:, 1] < MIN_DISTANCE]]
+    if pairs:
+        first, second = pairs[0]
+        raise ToolError(
+            f"{name}: atoms {first} and {second} (from 0) are less than {MIN_DISTANCE} Å apart. "
+            "Look for a doubled atom, or for coordinates that are not in Å."
+        )
+
+
+def read_json(path: str) -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not a number")
+
+    file = existing_file(path)
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise ToolError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    try:
+        data = json.loads(file.read_bytes(), parse_constant=refuse)
+        json.dumps(data, allow_nan=False)  # 1e999 parses as infinity.
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"{path} is not valid JSON: {error}") from error
+    return data
+
+
+def extract_output_json(json_file: str) -> str:
+    return json.dumps(read_json(json_file), ensure_ascii=False, separators=(",", ":"))
+
+
+def file_to_atomsdata(fname: str) -> Json:
+    atoms = read_structure(fname)
+    if len(atoms) > MAX_INLINE_ATOMS:
+        raise ToolError(f"{fname} has {len(atoms)} atoms, and at most {MAX_INLINE_ATOMS} are shown. Pass its path on.")
+    return to_atomsdata(atoms)
+
+
+def save_atomsdata_to_file(atomsdata: Json, fname: str = "output.xyz") -> str:
+    atoms = from_atomsdata(atomsdata)
+    write_structure(atoms, fname)
+    return f"Saved {atoms.get_chemical_formula()} to {fname}"
+
+
+def _format(path: str) -> str:
+    name = Path(path).name.lower()
+    if form := FORMATS.get(Path(name).suffix):
+        return form
+    if name.startswith(("poscar", "contcar")):
+        return "vasp"
+    raise ToolError(f"{path} has no known structure format. Use POSCAR, CONTCAR or one of {' '.join(FORMATS)}.")
+
+
+def _read(file: Path, form: str) -> Atoms:
+    if form == "traj":
+        with ase.io.Trajectory(file) as frames:
+            last: Atoms = frames[-1]
+            return last
+    if form == "json":
+        data = read_json(str(file))
+        if "final_structure" in data or "numbers" in data:
+            return from_atomsdata(data.get("final_structure", data), str(file))
+    raw = file.read_bytes()
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    text = raw.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n").rstrip() + "\n"
+    if form == "extxyz":
+        text = _without_free_comments(text)
+    source = io.BytesIO(text.encode("latin-1", errors="replace")) if form == "cif" else io.StringIO(text)
+    atoms = ase.io.read(source, index=-1, format=form)
+    assert isinstance(atoms, Atoms)
+    # A cube of 1 Å is how a PDB file says that it has no cell.
+    if form == "proteindatabank" and np.allclose(atoms.cell.lengths(), 1):
+        atoms.set_cell(None)
+        atoms.set_pbc(False)
+    # ASE would fill each shared site with its main element.
+    if form == "cif" and any(min(site.values()) < 0.99 for site in atoms.info.get("occupancy", {}).values()):
+        raise ToolError(f"{file} has partly occupied sites. Make an ordered structure of it first.")
+    return atoms
+
+
+def _without_free_comments(text: str) -> str:
+    """ASE parses every XYZ comment as keys and values, trips on prose, and stops silently at a blank line."""
+    lines, start = text.split("\n")[:-1], 0
+    while start < len(lines):
+        if not lines[start].strip():
+            del lines[start]
+            continue
+        if not lines[start].strip().isdigit():
+            raise ValueError(f"expected a count of atoms, found {lines[start][:40]!r}")
+        count = int(lines[start])
+        if start + count + 2 > len(lines):
+            raise ValueError(f"it announces {count} atoms and has {max(len(lines) - start - 2, 0)}")
+        if not any(key in lines[start + 1].lower() for key in ("lattice=", "properties=")):
+            lines[start + 1] = ""
+        start += count + 2
+    return "\n".join(lines) + "\n"
+
+
+def _checked(atoms: Atoms, name: str) -> Atoms:
+    if not 0 < len(atoms) <= MAX_ATOMS:
+        raise ToolError(f"{name} has {len(atoms)} atoms; it needs from 1 to {MAX_ATOMS}.")
+    if not ((atoms.numbers >= 1) & (atoms.numbers <= 118)).all():
+        raise ToolError(f"{name} has an atom that is no element. Atomic numbers run from 1 to 118.")
+    if not ((abs(atoms.positions) < 1e6).all() and (abs(atoms.cell.array) < 1e6).all()):
+        raise ToolError(f"{name} has a coordinate that is not a number below 1e6 Å.")
+    periodic = atoms.cell.array[atoms.pbc]
+    if len(periodic) and np.linalg.matrix_rank(periodic, tol=1e-3) < len(periodic):
+        raise ToolError(f"{name} is periodic, but its cell is missing or flat.")
+    return atoms
