@@ -1,0 +1,31 @@
+"""Names to SMILES, by PubChem's PUG REST."""
+
+from .tool import Json, ToolError
+from .web import Refused, Service, base_url
+
+MAX_OTHER_MATCHES = 5
+
+
+def molecule_name_to_smiles(name: str, include_stereochemistry: bool = False) -> Json:
+    name = name.strip()
+    if not name:
+        raise ToolError("The name is empty.")
+    wanted = "SMILES" if include_stereochemistry else "ConnectivitySMILES"
+    pubchem = Service("PubChem", base_url("PUBCHEM_URL", "https://pubchem.ncbi.nlm.nih.gov/rest/pug"))
+    unknown = ToolError(f"PubChem has no compound named {name!r}. Check the spelling, or try its IUPAC name.")
+    try:
+        # A name may hold a slash, which PubChem takes only in a form.
+        answer = pubchem.request("POST", f"/compound/name/property/{wanted}/JSON", form={"name": name})
+    except Refused as error:
+        raise unknown if error.status == 404 and "PUGREST.NotFound" in str(error) else error from None
+    try:
+        found = [(row["CID"], row[wanted]) for row in answer["PropertyTable"]["Properties"] if row.get(wanted)]
+    except (KeyError, TypeError, AttributeError):
+        raise ToolError("PubChem's answer has no table of properties. Try again later.") from None
+    if not found:
+        raise unknown
+    cid, smiles = found[0]
+    result = {"name": name, "smiles": smiles, "cid": cid}
+    if others := [{"smiles": other, "cid": cid} for cid, other in found if other != smiles]:
+        result["other_matches"] = others[:MAX_OTHER_MATCHES]
+    return result
