@@ -111,6 +111,12 @@ def require_apart(atoms: Atoms, name: str) -> None:
         )
 
 
+def read_text(file: Path) -> str:
+    raw = file.read_bytes()
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return raw.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n").rstrip() + "\n"
+
+
 def read_json(path: str) -> Any:
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not a number")
@@ -161,9 +167,7 @@ def _read(file: Path, form: str) -> Atoms:
         data = read_json(str(file))
         if "final_structure" in data or "numbers" in data:
             return from_atomsdata(data.get("final_structure", data), str(file))
-    raw = file.read_bytes()
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = raw.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n").rstrip() + "\n"
+    text = read_text(file)
     if form == "extxyz":
         text = _without_free_comments(text)
     source = io.BytesIO(text.encode("latin-1", errors="replace")) if form == "cif" else io.StringIO(text)
