@@ -5,15 +5,15 @@ The format follows from the name alone. ASE's own guess would take `mysql.xyz` f
 
 import codecs
 import io
-import json
+import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import ase.io
 import numpy as np
 from ase import Atoms
 
+from .jsonfile import read_json
 from .tool import Json, ToolError, existing_file, new_file
 
 FORMATS = {
@@ -77,7 +77,7 @@ def to_atomsdata(atoms: Atoms) -> Json:
         "positions": (atoms.positions.round(8) + 0.0).tolist(),
         "cell": (atoms.cell.array.round(8) + 0.0).tolist(),
         "pbc": atoms.pbc.tolist(),
-    }
+    } | ({"charge": charge} if (charge := total_charge(atoms)) else {})
 
 
 def from_atomsdata(data: Json, name: str = "atomsdata") -> Atoms:
@@ -88,9 +88,19 @@ def from_atomsdata(data: Json, name: str = "atomsdata") -> Atoms:
         if any(number != int(number) for number in numbers):
             raise ToolError(f"{name} has an atomic number that is not whole.")
         atoms = Atoms(numbers=numbers, positions=positions or None, cell=data.get("cell"), pbc=data.get("pbc"))
+        if data.get("charge"):
+            atoms.info["charge"] = data["charge"]
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ToolError(f"{name} is not a structure of the form {{numbers, positions, cell, pbc}}: {error}") from error
     return _checked(atoms, name)
+
+
+def total_charge(atoms: Atoms) -> int:
+    """What the file said: `charge=` in an XYZ comment, or else the sum of its atoms' charges."""
+    charge = atoms.info.get("charge", round(atoms.get_initial_charges().sum()))
+    if not isinstance(charge, int | float | np.number) or not float(charge).is_integer():
+        raise ToolError(f"The structure's charge, {charge}, is not a whole number.")
+    return int(charge)
 
 
 def require_apart(atoms: Atoms, name: str) -> None:
@@ -115,25 +125,6 @@ def read_text(file: Path) -> str:
     raw = file.read_bytes()
     encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     return raw.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n").rstrip() + "\n"
-
-
-def read_json(path: str) -> Any:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not a number")
-
-    file = existing_file(path)
-    if file.stat().st_size > MAX_FILE_BYTES:
-        raise ToolError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    try:
-        data = json.loads(file.read_bytes(), parse_constant=refuse)
-        json.dumps(data, allow_nan=False)  # 1e999 parses as infinity.
-    except (ValueError, RecursionError) as error:
-        raise ToolError(f"{path} is not valid JSON: {error}") from error
-    return data
-
-
-def extract_output_json(json_file: str) -> str:
-    return json.dumps(read_json(json_file), ensure_ascii=False, separators=(",", ":"))
 
 
 def file_to_atomsdata(fname: str) -> Json:
@@ -195,8 +186,9 @@ def _without_free_comments(text: str) -> str:
         count = int(lines[start])
         if start + count + 2 > len(lines):
             raise ValueError(f"it announces {count} atoms and has {max(len(lines) - start - 2, 0)}")
-        if not any(key in lines[start + 1].lower() for key in ("lattice=", "properties=")):
-            lines[start + 1] = ""
+        if not re.search(r"(?i)\b(lattice|properties)\s*=", comment := lines[start + 1]):
+            state = re.findall(r"\b(charge|multiplicity)\s*=\s*([-+]?[\d.]*\d)", comment.lower())
+            lines[start + 1] = " ".join(f"{key}={value}" for key, value in state)
         start += count + 2
     return "\n".join(lines) + "\n"
 
