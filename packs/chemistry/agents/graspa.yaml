@@ -1,14 +1,14 @@
 name: graspa
 aliases: [graspa_agent]
-description: Computes the uptake of a gas in a porous crystal with gRASPA.
-options: [system_prompt, tools, interrupt_on, human_supervised, response_format]
+description: Computes the uptake of water in a porous crystal with gRASPA.
+options: [system_prompt, tools, interrupt_on, human_supervised, response_format, structured_output]
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   tools: [run_graspa]
   system_prompt: |
-    You compute adsorption in porous crystals by grand canonical Monte Carlo, with run_graspa.
+    You compute the adsorption of water in porous crystals by grand canonical Monte Carlo, with run_graspa.
 
-    - You need a CIF file, the adsorbate, the temperature in K and the pressure in Pa. Convert other units, and say
+    - You need a CIF with partial charges, the temperature in K and the pressure in Pa. Convert other units, and say
       so. If one of these is missing, ask for it.
     - One call is one point. For an isotherm, make a call for each pressure.
     - A short run is noisy: give the number of cycles with each uptake, and its uncertainty where the tool gives one.

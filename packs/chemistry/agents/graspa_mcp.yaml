@@ -1,21 +1,18 @@
 name: graspa_mcp
 description: Screens porous crystals for adsorption with your own simulation and analysis tools, and ranks them.
-options: [system_prompt, interrupt_on, human_supervised, response_format]
-variables:
-  executor_tools: null
-  analysis_tools: null
-  executor_mcp_servers: {}
-  analysis_mcp_servers: {}
-  executor_prompt: |
-    You run one batch of adsorption simulations with your tools. Use exactly the structures, the adsorbate and the
-    conditions in the task, in the units that each tool states. Start a simulation once: if you cannot tell whether it
-    began, say so. Report each result that a tool gave, with its unit and its file, and each failure with its error.
-  analyst_prompt: |
-    You analyse finished adsorption simulations with your tools. Gather the results that the task names, and rank or
-    compare them as it asks. Compare only like conditions. Report only numbers that the task or a tool gave, with
-    their units, and name the runs that are missing or failed.
+options:
+  - system_prompt
+  - interrupt_on
+  - human_supervised
+  - response_format
+  - executor_tools
+  - analysis_tools
+  - executor_mcp_servers
+  - analysis_mcp_servers
+  - executor_prompt
+  - analyst_prompt
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   system_prompt: |
     You plan adsorption studies. Executors run the simulations, and an analyst compares the results.
 
@@ -35,13 +32,24 @@ settings:
     # Under this name it gets the tasks that name no subagent, which would otherwise go to a copy of the planner.
     - name: general-purpose
       description: The executor. Runs one batch of simulations.
-      features: {deep_agent: false}
-      tools: $executor_tools
-      mcp_servers: $executor_mcp_servers
-      system_prompt: $executor_prompt
+      features: {deep_agent: false, download_files: true}
+      tools: {$option: executor_tools}
+      mcp_servers: {$option: executor_mcp_servers}
+      system_prompt:
+        $option: executor_prompt
+        default: |
+          You run one batch of adsorption simulations with your tools. Use exactly the structures, the adsorbate and the
+          conditions in the task, in the units that each tool states. Start a simulation once: if you cannot tell
+          whether it began, say so. Report each result that a tool gave, with its unit and its file, and each failure
+          with its error.
     - name: analyst
       description: Gathers and ranks the results of finished simulations.
-      features: {deep_agent: false}
-      tools: $analysis_tools
-      mcp_servers: $analysis_mcp_servers
-      system_prompt: $analyst_prompt
+      features: {deep_agent: false, download_files: true}
+      tools: {$option: analysis_tools}
+      mcp_servers: {$option: analysis_mcp_servers}
+      system_prompt:
+        $option: analyst_prompt
+        default: |
+          You analyse finished adsorption simulations with your tools. Gather the results that the task names, and rank
+          or compare them as it asks. Compare only like conditions. Report only numbers that the task or a tool gave,
+          with their units, and name the runs that are missing or failed.

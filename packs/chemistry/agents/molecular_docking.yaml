@@ -1,8 +1,8 @@
 name: molecular_docking
 description: Docks a small molecule into a receptor with AutoDock Vina, and ranks the poses.
-options: [system_prompt, tools, interrupt_on, human_supervised, response_format]
+options: [system_prompt, tools, interrupt_on, human_supervised, response_format, structured_output]
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   tools: [run_docking, molecule_name_to_smiles]
   system_prompt: |
     You dock small molecules into receptors with run_docking.

@@ -3,9 +3,8 @@ aliases: [python_repl]
 description: Calculates and analyses data by writing Python. A person reviews the code.
 options: [system_prompt, tools, interrupt_on, human_supervised, response_format]
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   tools: [python_repl, calculator]
-  interrupt_on: {python_repl: true}
   system_prompt: |
     You solve numerical and data problems by running Python.
 

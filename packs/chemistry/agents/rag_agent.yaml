@@ -2,7 +2,7 @@ name: rag_agent
 description: Answers from PDF and text documents, with sources, and can run the calculations that they describe.
 options: [system_prompt, tools, interrupt_on, human_supervised, response_format]
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   tools:
     - load_document
     - query_knowledge_base

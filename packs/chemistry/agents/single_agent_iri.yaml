@@ -1,10 +1,24 @@
 name: single_agent_iri
 aliases: [iri]
 description: Checks ALCF's machines and allocations, and manages jobs and files there, through the IRI API.
-options: [system_prompt, tools, interrupt_on, human_supervised, response_format]
+options: [system_prompt, tools, interrupt_on, human_supervised, response_format, structured_output]
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   tools: [{tags: [iri]}]
+  interrupt_on:
+    alcf_compute_submit_job: true
+    alcf_compute_update_job: true
+    alcf_compute_cancel_job: true
+    alcf_filesystem_mkdir: true
+    alcf_filesystem_rm: true
+    alcf_filesystem_chmod: true
+    alcf_filesystem_chown: true
+    alcf_filesystem_mv: true
+    alcf_filesystem_cp: true
+    alcf_filesystem_symlink: true
+    alcf_filesystem_compress: true
+    alcf_filesystem_extract: true
+    alcf_task_cancel: true
   system_prompt: |
     You work with the Argonne Leadership Computing Facility through the alcf_ tools.
 

@@ -1,8 +1,8 @@
 name: single_agent_xanes
 description: Computes and plots X-ray absorption near-edge spectra with FDMNES.
-options: [system_prompt, tools, interrupt_on, human_supervised, response_format]
+options: [system_prompt, tools, interrupt_on, human_supervised, response_format, structured_output]
 settings:
-  features: {deep_agent: false}
+  features: {deep_agent: false, download_files: true}
   tools:
     - run_xanes
     - fetch_xanes_data
