@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=console/src");
     println!("cargo::rerun-if-changed=console/vendor");
     println!("cargo::rerun-if-changed=migrations");
+    println!("cargo::rerun-if-changed=packs");
     println!("cargo::rerun-if-changed=skills");
     compile_proto()
 }

@@ -16,6 +16,7 @@ mod agent;
 mod auth;
 mod cli;
 mod db;
+mod embedded;
 mod export;
 mod extension;
 mod grpc;

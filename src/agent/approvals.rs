@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::field::{Field, Result};
-use super::{Definition, REMOTE_TOOLS, limits};
+use super::{Approval, Definition, REMOTE_TOOLS, limits};
 use crate::protocol::DecisionKind;
 
 type Policy = BTreeMap<String, Vec<DecisionKind>>;
@@ -19,6 +19,7 @@ pub struct Rule {
     timeout: Option<Option<Duration>>,
 }
 
+const EXECUTE: &str = "execute";
 pub const ASK_HUMAN: &str = "ask_human";
 /// The built-in tools that have no other name and no place in the default policy.
 const OTHER_TOOLS: [&str; 4] = ["task", "search_tools", "load_tools", ASK_HUMAN];
@@ -33,7 +34,7 @@ const TOOLS: &[(&str, Option<&str>, bool)] = &[
     ("glob", Some("filesystem_glob"), false),
     ("grep", Some("filesystem_grep"), false),
     ("download_files", Some("filesystem_download"), false),
-    ("execute", Some("shell_execute"), true),
+    (EXECUTE, Some("shell_execute"), true),
     ("write_todos", None, false),
 ];
 
@@ -71,6 +72,14 @@ pub fn lay_over(agent: &mut Definition, overrides: &Overrides) {
     let approvals = overrides.iter().filter(|(tool, _)| *tool != ASK_HUMAN);
     agent.approvals.extend(approvals.map(|(tool, rule)| (tool.clone(), rule.allowed.clone())));
     agent.approvals.retain(|tool, allowed| !allowed.is_empty() || !TOOLS.iter().any(|(name, ..)| name == tool));
+}
+
+/// A tool that is reviewed as `execute` is also waits as long.
+pub fn share_patience(agent: &mut Definition) {
+    let Some(&timeout) = agent.patience.by_tool.get(EXECUTE) else { return };
+    for tool in agent.tools.iter().chain(&agent.catalog).filter(|tool| tool.approval == Approval::AsExecute) {
+        agent.patience.by_tool.entry(tool.spec.name.clone()).or_insert(timeout);
+    }
 }
 
 /// Each name must be that of a tool of `agent`, or of an agent below it, which may inherit the entry.

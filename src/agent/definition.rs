@@ -26,6 +26,10 @@ pub struct Definition {
     pub system_prompt: Option<String>,
     /// Whether the file and shell tools are attached.
     pub deep_agent: bool,
+    /// Whether `download_files` is attached even without them.
+    pub download_files: bool,
+    /// Otherwise the calls of its first reply are its answer, and none of them runs.
+    pub runs_tools: bool,
     /// A supervisor has no shell and no tool that writes, and reads only the files that its subagents hand back.
     pub supervisor: bool,
     /// Whether `ask_human` is attached.

@@ -91,9 +91,7 @@ impl<'a> Field<'a> {
     /// The name of an environment variable.
     pub fn variable(&self) -> Result<String> {
         let name = self.word()?;
-        if name.starts_with(|c: char| c.is_ascii_digit())
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        {
+        if !is_variable(name) {
             return Err(self.expected("the name of an environment variable (letters, digits and `_`), not its value"));
         }
         Ok(name.into())
@@ -154,6 +152,11 @@ impl<'a> Table<'a> {
         self
     }
 
+    pub fn without(mut self, keys: &[&str]) -> Self {
+        self.entries.retain(|(key, _)| !keys.contains(key));
+        self
+    }
+
     /// A key with no value counts as absent.
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
         self.iter().find(|(name, field)| *name == key && !matches!(field.node.kind, Kind::Null)).map(|(_, field)| field)
@@ -174,6 +177,10 @@ impl<'a> Table<'a> {
     pub fn iter(&self) -> impl Iterator<Item = (&'a str, &Field<'a>)> {
         self.entries.iter().map(|(key, field)| (*key, field))
     }
+}
+
+pub fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 pub fn boolean(text: &str) -> Option<bool> {

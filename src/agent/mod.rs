@@ -15,9 +15,11 @@ mod mounts;
 mod nearest;
 mod network;
 mod overrides;
+mod pack;
 mod paths;
 mod permissions;
 mod prompt;
+pub mod python;
 mod registry;
 mod remotes;
 mod settings;
@@ -28,7 +30,7 @@ mod tool_definition;
 mod tools;
 mod tree;
 
-pub use availability::lacking;
+pub use availability::lacking_each;
 pub use context::{Context, ContextSchema, Namespace, USER_ID};
 pub use definition::*;
 pub(crate) use draft::{Draft, Source};
@@ -37,10 +39,11 @@ pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};
 pub use nearest::nearest;
 pub use network::{Host, Network};
 pub use overrides::Overrides;
+pub use pack::Pack;
 pub use prompt::instructions;
 pub(crate) use registry::{Registries, WORKSPACE_AGENT};
 pub use remotes::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
-pub use tool_definition::{McpServer, McpTransport, Requirements, ToolDefinition, Word};
+pub use tool_definition::{Approval, McpServer, McpTransport, Requirements, ToolDefinition, Word};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.
 pub const STARTER: &[(&str, &str)] = &[

@@ -45,8 +45,12 @@ impl Network {
         if items.len() > MAX_ENTRIES {
             return Err(field.fault(format!("more than {MAX_ENTRIES} hosts; use `*.domain` for those of one domain")));
         }
-        let entry = |item: &Field| Entry::parse(item.word()?).map_err(|why| item.fault(why));
-        items.iter().map(entry).collect::<field::Result<_>>().map(Self)
+        let entry = |item: &Field| match item.word()?.strip_prefix('$') {
+            Some(name) if field::is_variable(name) => Ok(std::env::var(name).ok().and_then(|url| Entry::of_url(&url))),
+            Some(_) => Err(item.expected("the name of a variable after `$`, as in $MIRROR_URL")),
+            None => Entry::parse(item.word()?).map(Some).map_err(|why| item.fault(why)),
+        };
+        items.iter().filter_map(|item| entry(item).transpose()).collect::<field::Result<_>>().map(Self)
     }
 
     #[cfg(test)]
@@ -86,6 +90,11 @@ impl Entry {
             (Host::Address(_), _) if below.is_some() => Err("`*.` goes before a domain, not an address"),
             (host, port) => Ok(Self { host, wildcard: below.is_some(), port }),
         }
+    }
+
+    fn of_url(url: &str) -> Option<Self> {
+        let url = reqwest::Url::parse(url.trim()).ok()?;
+        Some(Self { host: Host::parse(url.host_str()?).ok()?, wildcard: false, port: url.port_or_known_default() })
     }
 
     fn covers(&self, host: &Host) -> bool {

@@ -45,7 +45,8 @@ pub fn instructions(definition: &Definition, shell: bool, skills: &Catalog) -> S
     let shell = files && shell;
     let own = definition.system_prompt.clone();
     let opening = if definition.is_subagent { DELEGATE_OPENING } else { OPENING };
-    let mut sections = vec![own.unwrap_or_else(|| built_in(opening, files, shell, files && !skills.skills.is_empty()))];
+    let has_skills = files && !skills.skills.is_empty();
+    let mut sections = vec![own.unwrap_or_else(|| built_in(opening, definition.runs_tools, files, shell, has_skills))];
     if files {
         let local = shell && definition.code.executor.is_none();
         sections.push([WHERE_FILES_ARE, if local { WHERE_COMMANDS_RUN } else { "" }, &mounts(definition)].concat());
@@ -76,7 +77,7 @@ fn mounts(definition: &Definition) -> String {
     definition.mounts.iter().map(line).collect()
 }
 
-fn built_in(opening: &str, files: bool, shell: bool, skills: bool) -> String {
-    let rules = [(skills, SKILLS), (true, PLANNING), (files, FILES), (shell, SHELL), (true, FAILURES), (true, TRUST)];
+fn built_in(opening: &str, plans: bool, files: bool, shell: bool, skills: bool) -> String {
+    let rules = [(skills, SKILLS), (plans, PLANNING), (files, FILES), (shell, SHELL), (true, FAILURES), (true, TRUST)];
     rules.iter().filter(|(applies, _)| *applies).fold(opening.into(), |prompt, (_, rule)| prompt + "\n- " + rule)
 }

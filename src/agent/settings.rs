@@ -55,6 +55,8 @@ impl Definition {
             model,
             system_prompt: None,
             deep_agent: true,
+            download_files: false,
+            runs_tools: true,
             approvals: approvals::default_policy(),
             supervisor: false,
             human_supervised: false,
@@ -98,8 +100,10 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path, parent: Option<&
     }
     agent.system_prompt = table.read("system_prompt", Field::text)?.map(String::from);
     if let Some(features) = table.get("features") {
-        agent.deep_agent =
-            features.table(&["deep_agent"])?.read("deep_agent", Field::flag)?.unwrap_or(agent.deep_agent);
+        let features = features.table(&["deep_agent", "download_files", "run_tools"])?;
+        agent.deep_agent = features.read("deep_agent", Field::flag)?.unwrap_or(agent.deep_agent);
+        agent.download_files = features.read("download_files", Field::flag)?.unwrap_or(agent.download_files);
+        agent.runs_tools = features.read("run_tools", Field::flag)?.unwrap_or(agent.runs_tools);
     }
     agent.auto_approve = table.read("auto_approve", Field::flag)?.unwrap_or(agent.auto_approve);
     if agent.auto_approve {

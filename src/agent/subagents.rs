@@ -41,7 +41,7 @@ impl Definition {
 
     /// Gives an agent that has no subagents yet the `declared` ones, and `general-purpose`.
     pub(super) fn with_subagents(self, mut declared: Vec<Self>) -> Self {
-        let delegates = !self.is_subagent || !declared.is_empty();
+        let delegates = !self.is_subagent && self.runs_tools || !declared.is_empty();
         if delegates && !declared.iter().any(|subagent| subagent.name == GENERAL_PURPOSE) {
             declared.push(Self {
                 name: GENERAL_PURPOSE.into(),
@@ -84,9 +84,9 @@ pub fn check_sandbox(field: &Field, own: &SandboxConfig, parent: &SandboxConfig)
     }
 }
 
-/// A tool may reach what the parent's commands can, unless the parent has that very tool.
+/// A tool may reach what the parent's commands can, unless the parent has that very tool, or it is a pack's.
 pub fn check_tools(field: &Field, own: &Definition, parent: &Definition) -> Result<()> {
-    for tool in own.tools.iter().chain(&own.catalog) {
+    for tool in own.tools.iter().chain(&own.catalog).filter(|tool| !tool.is_bundled()) {
         let is_wider = tool.network.as_ref().is_some_and(|network| !network.is_within(&parent.sandbox.network));
         if is_wider && !parent.tools.contains(tool) && !parent.catalog.contains(tool) {
             return Err(field.fault(format!(

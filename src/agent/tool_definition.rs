@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Network;
+use super::{Network, Pack};
 use crate::protocol::ToolSpec;
 
 /// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout.
@@ -16,8 +16,7 @@ pub struct ToolDefinition {
     pub command: Vec<Word>,
     pub tags: Vec<String>,
     pub requires: Requirements,
-    /// Whether a call waits for a decision, unless `interrupt_on` says otherwise.
-    pub approval: bool,
+    pub approval: Approval,
     /// Whether its result is the agent's answer.
     pub return_direct: bool,
     /// `None` means the sandbox's.
@@ -31,6 +30,29 @@ impl ToolDefinition {
     pub fn needs_network(&self) -> bool {
         self.network.as_ref().is_some_and(|network| !network.is_empty())
     }
+
+    /// Whether it is a pack's. Such a tool gives way to any other of its name.
+    pub fn is_bundled(&self) -> bool {
+        self.requires.bundled
+    }
+}
+
+/// When a call waits for a decision, unless `interrupt_on` names the tool.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Approval {
+    #[default]
+    Never,
+    Always,
+    /// Where it is in the catalog, and not where it is attached.
+    OnDemand,
+    /// As `execute` does.
+    AsExecute,
+}
+
+impl From<bool> for Approval {
+    fn from(asks: bool) -> Self {
+        if asks { Self::Always } else { Self::Never }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +60,10 @@ pub enum Word {
     Text(String),
     /// A canonical host file under the agent's folder. The command gets a path at which it can read it.
     File(PathBuf),
+    /// A file of a pack, by its path there. The command can read the whole pack.
+    Packed(Pack, String),
+    /// The interpreter of the bundled tools.
+    Python,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,8 +71,23 @@ pub struct Requirements {
     pub executables: Vec<String>,
     /// The server's variables that it needs. This tool's command gets them, and no other does.
     pub env: Vec<String>,
-    /// Modules that `python3` must be able to import.
+    /// Those that it gets too, where they are set.
+    pub optional_env: Vec<String>,
+    /// Those of its variables that hold the path of a program or a folder, which its command can then read.
+    pub paths: Vec<String>,
+    /// Modules that Python must be able to import.
     pub python: Vec<String>,
+    /// Whether that is the interpreter of the bundled tools, and not `python3`.
+    pub bundled: bool,
+    /// What to add where anything is missing.
+    pub remedy: Option<String>,
+}
+
+impl Requirements {
+    /// All that its command gets.
+    pub fn variables(&self) -> impl Iterator<Item = &String> {
+        self.env.iter().chain(&self.optional_env)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::field::{Field, Result, Table};
 use super::registry::Registries;
-use super::{Definition, Network, Requirements, ToolDefinition, Word, approvals, lacking};
+use super::{Approval, Definition, Network, Pack, Requirements, ToolDefinition, Word, approvals, lacking_each, python};
 use crate::protocol::ToolSpec;
 
 const MAX_TOOLS: usize = 2000;
@@ -15,6 +15,13 @@ const MAX_TOOLS: usize = 2000;
 const MAX_NAME_BYTES: usize = 64;
 
 type Tools = Vec<Arc<ToolDefinition>>;
+
+/// Where the files are that a definition names.
+#[derive(Clone, Copy)]
+pub enum Home<'a> {
+    Folder(&'a Path),
+    Pack(Pack),
+}
 
 /// Fills in the agent's tools and its catalog.
 pub fn read(agent: &mut Definition, table: &Table, base: &Path, registries: &Registries) -> Result<()> {
@@ -29,7 +36,11 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path, registries: &Reg
     agent.catalog.clear();
     match table.read("catalog", items)? {
         None if agent.is_subagent => {}
-        None => agent.catalog.extend(registries.tools.iter().filter(|tool| !is_attached(tool)).cloned()),
+        None => {
+            // An agent that was given neither files nor commands does not come by them through a pack.
+            let is_offered = |tool: &ToolDefinition| !is_attached(tool) && (agent.deep_agent || !tool.is_bundled());
+            agent.catalog.extend(registries.tools.iter().filter(|tool| is_offered(tool)).cloned());
+        }
         Some(items) => {
             for item in items {
                 let before = agent.catalog.len();
@@ -69,7 +80,7 @@ fn select(item: &Field, base: &Path, registries: &Registries) -> Result<Tools> {
         return Ok(vec![tool.clone()]);
     }
     if item.entries()?.iter().any(|(key, _)| matches!(*key, "name" | "command" | "description")) {
-        return Ok(vec![definition(item, base)?.into()]);
+        return Ok(vec![definition(item, Home::Folder(base))?.into()]);
     }
     let table = item.table(&["tags", "require_available"])?;
     let tags = table.require("tags", "[text]")?.words()?;
@@ -78,8 +89,7 @@ fn select(item: &Field, base: &Path, registries: &Registries) -> Result<Tools> {
         return Err(item.fault(format!("no tool in the registry has all of [{}]; correct the tags", tags.join(", "))));
     }
     if table.read("require_available", Field::flag)? == Some(true) {
-        for tool in &tools {
-            let lacks = lacking(&tool.requires);
+        for (tool, lacks) in tools.iter().zip(lacking_each(tools.iter().map(|tool| &tool.requires))) {
             if !lacks.is_empty() {
                 return Err(item.fault(format!("`{}` is not available. {}", tool.spec.name, lacks.join(" "))));
             }
@@ -88,7 +98,7 @@ fn select(item: &Field, base: &Path, registries: &Registries) -> Result<Tools> {
     Ok(tools)
 }
 
-fn definition(field: &Field, base: &Path) -> Result<ToolDefinition> {
+pub fn definition(field: &Field, home: Home) -> Result<ToolDefinition> {
     let table = field.table(&[
         "name",
         "description",
@@ -101,6 +111,9 @@ fn definition(field: &Field, base: &Path) -> Result<ToolDefinition> {
         "timeout",
         "network",
     ])?;
+    let bundled = matches!(home, Home::Pack(_));
+    // A test compiles the packs' schemas, so that no start has to.
+    let parameters = |field: &Field| if bundled { Ok(field.node.to_json()) } else { parameters(field) };
     let spec = ToolSpec {
         name: name(table.require("name", "count_words")?)?.into(),
         description: table.require("description", "Count the words of a text.")?.word()?.into(),
@@ -109,14 +122,25 @@ fn definition(field: &Field, base: &Path) -> Result<ToolDefinition> {
     let words = command(table.require("command", "[python3, tools/count.py]")?)?.into_iter().enumerate();
     Ok(ToolDefinition {
         spec,
-        command: words.map(|(position, text)| word(text, position == 0, base)).collect(),
+        command: words.map(|(position, text)| word(text, position == 0, home)).collect(),
         tags: table.read("tags", Field::words)?.unwrap_or_default(),
-        requires: table.read("requires", requirements)?.unwrap_or_default(),
-        approval: table.read("approval", Field::flag)?.unwrap_or_default(),
+        requires: Requirements { bundled, ..table.read("requires", requirements)?.unwrap_or_default() },
+        approval: table.read("approval", |field| approval(field, bundled))?.unwrap_or_default(),
         return_direct: table.read("return_direct", Field::flag)?.unwrap_or_default(),
         timeout: table.read("timeout", Field::seconds)?,
         network: table.read("network", Network::read)?,
     })
+}
+
+fn approval(field: &Field, bundled: bool) -> Result<Approval> {
+    match field.flag() {
+        // Whoever attaches a bundled tool has chosen it, and says in `interrupt_on` whether it asks.
+        Ok(true) if bundled => Ok(Approval::OnDemand),
+        Ok(asks) => Ok(asks.into()),
+        Err(_) => {
+            field.choice(&[("execute", Approval::AsExecute)]).map_err(|_| field.expected("true, false or execute"))
+        }
+    }
 }
 
 fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
@@ -149,7 +173,13 @@ pub fn command(field: &Field) -> Result<Vec<String>> {
     items.iter().map(word).collect()
 }
 
-fn word(text: String, is_program: bool, base: &Path) -> Word {
+fn word(text: String, is_program: bool, home: Home) -> Word {
+    let base = match home {
+        Home::Folder(base) => base,
+        Home::Pack(_) if is_program && text == python::ON_PATH => return Word::Python,
+        Home::Pack(pack) if pack.has_file(&text) => return Word::Packed(pack, text),
+        Home::Pack(_) => return Word::Text(text),
+    };
     // As in a shell, a program with no slash comes from PATH.
     if is_program && !text.contains('/') {
         return Word::Text(text);
@@ -158,19 +188,30 @@ fn word(text: String, is_program: bool, base: &Path) -> Word {
     file.map_or(Word::Text(text), Word::File)
 }
 
-fn requirements(field: &Field) -> Result<Requirements> {
-    let table = field.table(&["executables", "env", "python"])?;
+pub fn requirements(field: &Field) -> Result<Requirements> {
+    let table = field.table(&["executables", "env", "optional_env", "paths", "python", "remedy"])?;
     let module = |item: &Field| {
         let name = item.word()?;
         let is_part = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
         let valid = name.split('.').all(is_part);
         valid.then(|| name.to_owned()).ok_or_else(|| item.expected("a module's name, as written after `import`"))
     };
-    Ok(Requirements {
+    let variables = |key: &str| -> Result<Vec<String>> {
+        Ok(table.read(key, |field| field.items()?.iter().map(Field::variable).collect())?.unwrap_or_default())
+    };
+    let requires = Requirements {
         executables: table.read("executables", Field::words)?.unwrap_or_default(),
-        env: table.read("env", |field| field.items()?.iter().map(Field::variable).collect())?.unwrap_or_default(),
+        env: variables("env")?,
+        optional_env: variables("optional_env")?,
+        paths: variables("paths")?,
         python: table.read("python", |field| field.items()?.iter().map(module).collect())?.unwrap_or_default(),
-    })
+        bundled: false,
+        remedy: table.read("remedy", Field::word)?.map(String::from),
+    };
+    match requires.paths.iter().find(|name| !requires.variables().any(|passed| passed == *name)) {
+        Some(name) => Err(field.fault(format!("{name} is in `paths` alone; add it to `env` or `optional_env`"))),
+        None => Ok(requires),
+    }
 }
 
 fn parameters(field: &Field) -> Result<Value> {

@@ -7,7 +7,7 @@ use super::approvals::{self, Overrides};
 use super::draft::Written;
 use super::field::{Field, Result, Table};
 use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
-use super::{Definition, ModelConfig, RemoteAgent, code, lacking, model, remotes, settings, subagents, tools};
+use super::{Definition, ModelConfig, RemoteAgent, code, lacking_each, model, remotes, settings, subagents, tools};
 use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
 
@@ -31,8 +31,11 @@ impl AgentEntry {
     /// What it and its attached tools need and this machine lacks. This blocks.
     pub fn lacking(&self, registries: &Registries) -> std::result::Result<Vec<String>, String> {
         let agent = self.standalone(ModelConfig::new(super::Provider::Scripted(String::new()), ""), registries)?;
-        let mut lacks = lacking(&self.requires);
-        for sentence in agent.tools.iter().flat_map(|tool| lacking(&tool.requires)) {
+        let agents = std::iter::once(&agent).chain(&agent.subagents).filter(|agent| agent.runs_tools);
+        let of_tools = agents.flat_map(|agent| &agent.tools).map(|tool| &tool.requires);
+        let own = Some(&self.requires).filter(|_| agent.runs_tools);
+        let mut lacks = Vec::new();
+        for sentence in lacking_each(own.into_iter().chain(of_tools)).concat() {
             if !lacks.contains(&sentence) {
                 lacks.push(sentence);
             }
@@ -74,6 +77,8 @@ struct Request<'a> {
     field: Field<'a>,
     table: Table<'a>,
     entry: Option<&'a AgentEntry>,
+    /// The settings of its entry, under its options.
+    defaults: Option<Node>,
     default_name: Option<&'a str>,
     /// For one that a program describes.
     written: Option<&'a Written>,
@@ -87,7 +92,14 @@ impl<'a> Request<'a> {
             if let Some(options) = table.get("options") {
                 return Err(options.fault("options are for an agent from the registry; add `use`, or remove them"));
             }
-            return Ok(Self { field: field.clone(), table, entry: None, default_name: None, written: None });
+            return Ok(Self {
+                field: field.clone(),
+                table,
+                entry: None,
+                defaults: None,
+                default_name: None,
+                written: None,
+            });
         };
         let entry = registries.agents.get(used.word()?).map_err(|message| used.fault(message))?;
         let request = Self::of(entry, field, table.get("options"))?;
@@ -95,8 +107,16 @@ impl<'a> Request<'a> {
     }
 
     fn of(entry: &'a AgentEntry, field: &Field<'a>, options: Option<&Field<'a>>) -> Result<Self> {
-        let table = options.map_or_else(|| Ok(Table::empty(field)), |options| options.table(entry.options))?;
-        Ok(Self { field: field.clone(), table, entry: Some(entry), default_name: Some(&entry.name), written: None })
+        let table = options.map_or_else(|| Ok(Table::empty(field)), |options| options.table(&entry.option_keys()))?;
+        let (defaults, table) = entry.configure(table)?;
+        Ok(Self {
+            field: field.clone(),
+            table,
+            entry: Some(entry),
+            defaults: Some(defaults),
+            default_name: Some(&entry.name),
+            written: None,
+        })
     }
 
     /// What brings code to it: its registry entry, and then itself.
@@ -133,7 +153,8 @@ impl<'a> Builder<'a> {
 
     fn build(&mut self, request: Request, mut agent: Definition, parent: Option<Parent>) -> Result<Definition> {
         let layers: Vec<_> = request.layers().collect();
-        let Request { field, mut table, entry, written: own, .. } = request;
+        let Request { field, table, entry, defaults, written: own, .. } = request;
+        let mut table: Table = table;
         // A model that it names outranks the provider of its entry.
         let provider = match table.get("model") {
             Some(_) => own.and_then(|own| own.code.provider.clone()),
@@ -145,8 +166,8 @@ impl<'a> Builder<'a> {
             None => parent.map(|parent| parent.interrupt_on.clone()).unwrap_or_default(),
         };
         let mut registered = None;
-        if let Some(entry) = entry {
-            let defaults = Field::root(&entry.settings).table(&[settings::KEYS, entry.options].concat())?;
+        if let Some((entry, defaults)) = entry.zip(defaults.as_ref()) {
+            let defaults = Field::root(defaults).table(&[settings::KEYS, &entry.option_keys()].concat())?;
             // An entry's approvals are defaults, so a parent's are laid over them too.
             let approvals = defaults.read("interrupt_on", approvals::read)?.unwrap_or_default();
             interrupt_on = approvals.into_iter().chain(interrupt_on).collect();
@@ -167,6 +188,7 @@ impl<'a> Builder<'a> {
         if table.get("catalog").is_none() && entry.is_some_and(|entry| entry.name != WORKSPACE_AGENT) {
             agent.catalog.clear();
         }
+        approvals::share_patience(&mut agent);
         parent.map_or(Ok(()), |parent| subagents::check_tools(&field, &agent, parent.agent))?;
         let codes: Vec<_> = layers.iter().map(|layer| &layer.code).collect();
         code::attach(&mut agent, (&field, &table), &codes, self.registries)?;

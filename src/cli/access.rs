@@ -25,7 +25,7 @@ pub fn keep_secrets(settings: &AccessSettings, agents: &[Definition]) -> Outcome
 }
 
 fn passes_on(agent: &Definition, variable: &str) -> bool {
-    let of_tools = agent.tools.iter().chain(&agent.catalog).flat_map(|tool| &tool.requires.env);
+    let of_tools = agent.tools.iter().chain(&agent.catalog).flat_map(|tool| tool.requires.variables());
     let mut templates = agent.mcp_servers.iter().flat_map(|server| match &server.transport {
         McpTransport::Stdio { env, .. } => env.values(),
         McpTransport::Http { headers, .. } => headers.values(),

@@ -7,6 +7,7 @@ mod client;
 mod demo;
 mod doctor;
 mod init;
+mod install;
 mod listing;
 mod place;
 mod run;
@@ -52,7 +53,7 @@ enum Command {
     /// List or check skills
     #[command(subcommand)]
     Skills(skills::Command),
-    /// List an agent's tools
+    /// List an agent's tools, or set up the bundled ones
     #[command(subcommand)]
     Tools(listing::Tools),
     /// List the agents that `--agent` and `use` know by name

@@ -15,14 +15,12 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 
 use super::{Outcome, storage};
-use crate::agent::nearest;
+use crate::agent::{nearest, python};
 use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options};
 use crate::text::read_text;
 
 pub const DEFAULT_FILE: &str = "holdfast.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// A variable that would do nothing is refused.
-const UNSUPPORTED_VARIABLES: [&str; 1] = ["HOLDFAST_PYTHON"];
 
 #[derive(Args, Default)]
 pub struct Flags {
@@ -184,29 +182,28 @@ impl Sources<'_> {
     }
 
     fn data_home(&self) -> Outcome<PathBuf> {
-        let below_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
-        let xdg = self.variable("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let home = xdg.or_else(|| Some(Path::new(&self.variable("HOME")?).join(below_home)));
-        home.map(|home| home.join("holdfast")).ok_or_else(|| "HOME is not set, so pass --data-dir".into())
+        python::default_data_dir(&|name| self.variable(name))
+            .ok_or_else(|| "HOME is not set, so pass --data-dir".into())
     }
 }
 
 impl Settings {
     pub fn load(flags: Flags) -> Outcome<Self> {
-        Self::resolve(flags, &variable, true)
+        Self::resolve(flags, &variable, true).inspect(Self::adopt_python)
     }
 
     /// For a command that serves nobody, and so is run without the users' keys. `access` and `listen` are the defaults,
     /// and there are no webhooks.
     pub fn load_without_access(flags: Flags) -> Outcome<Self> {
-        Self::resolve(flags, &variable, false)
+        Self::resolve(flags, &variable, false).inspect(Self::adopt_python)
+    }
+
+    fn adopt_python(&self) {
+        python::look_in(&self.runtime.paths.data_dir);
     }
 
     fn resolve(flags: Flags, variables: &dyn Fn(&str) -> Option<String>, serves: bool) -> Outcome<Self> {
         let mut from = Sources { variables, file: DEFAULT_FILE.into() };
-        if let Some(name) = UNSUPPORTED_VARIABLES.iter().find(|name| from.variable(name).is_some()) {
-            return Err(format!("{name} is not supported by this version; unset it"));
-        }
         let named = from.path(flags.config, "HOLDFAST_CONFIG", None);
         let wanted = named.is_some() || from.file.exists();
         from.file = named.unwrap_or(from.file);

@@ -3,7 +3,7 @@
 //! It is confined as `execute` is. It also gets the files that its command names and the variables that it requires,
 //! and it may have a network of its own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,31 +12,45 @@ use serde_json::{Value, json};
 use super::entry::{Entry, Traits};
 use super::execute::{report, shell_of};
 use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched};
-use crate::agent::{Network, SandboxConfig, ToolDefinition, Word};
+use crate::agent::python::{self, Environment};
+use crate::agent::{Approval, Network, SandboxConfig, ToolDefinition, Word};
 use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{Command, End, Outcome, Program, Work};
-use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
+use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox, SandboxError};
 
+/// Where a command finds its files.
+const AT: &str = "/holdfast/tool";
+
+#[derive(Clone)]
 struct Declared {
     definition: Arc<ToolDefinition>,
     timeout: Duration,
     network: Network,
+    packs: PathBuf,
 }
 
-/// `offline` is why no command here can have a network.
-pub(super) fn entry(
-    definition: &Arc<ToolDefinition>,
-    config: &SandboxConfig,
-    shell: bool,
-    offline: Option<&str>,
-) -> Arc<Entry> {
+/// What the declared tools of one agent share.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub config: &'a SandboxConfig,
+    pub shell: bool,
+    /// Why no command here can have a network.
+    pub offline: Option<&'a str>,
+    /// Where packs are put on disk.
+    pub packs: &'a Path,
+}
+
+pub(super) fn entry(definition: &Arc<ToolDefinition>, on_demand: bool, setting: Setting) -> Arc<Entry> {
+    let Setting { config, shell, offline, packs } = setting;
     let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
     let network = definition.network.as_ref().unwrap_or(&config.network).clone();
-    let tool = Declared { definition: Arc::clone(definition), timeout, network };
-    // Without host paths, which differ from node to node.
+    let tool = Declared { definition: Arc::clone(definition), timeout, network, packs: packs.into() };
+    // Without host paths, which differ from node to node and from release to release.
     let words = definition.command.iter().map(|word| match word {
         Word::Text(text) => json!(text),
         Word::File(file) => json!({"file": tool.place_of(file)}),
+        Word::Packed(pack, file) => json!({"pack": pack.name(), "file": file}),
+        Word::Python => json!(python::ON_PATH),
     });
     let hosts = definition.network.as_ref().map(|network| json!({"network": network.to_string()}));
     let traits = Traits {
@@ -45,7 +59,8 @@ pub(super) fn entry(
         requires: definition.requires.clone(),
         lacks_shell: !shell,
         lacks_network: offline.filter(|_| definition.needs_network()).map(String::from),
-        asks: definition.approval,
+        asks: definition.approval == Approval::Always || on_demand && definition.approval == Approval::OnDemand,
+        asks_as_execute: definition.approval == Approval::AsExecute,
         question: false,
         direct: definition.return_direct,
         ..Traits::default()
@@ -69,21 +84,10 @@ impl Tool for Declared {
     fn run(&self, args: Value, mut context: Context) -> Running<'_> {
         Box::pin(async move {
             let shell = shell_of(&context.sandbox)?;
-            let mut mounts: Vec<Mount> = context.sandbox.mounts().iter().cloned().collect();
-            let mut argv = Vec::new();
-            for word in &self.definition.command {
-                argv.push(match word {
-                    Word::Text(text) => text.into(),
-                    Word::File(file) => {
-                        let place = self.place_of(file);
-                        mounts.push(Mount::read_only(AgentPath::parse(&place)?, file.clone()));
-                        if shell.sees_host_paths() { file.into() } else { place.into() }
-                    }
-                });
-            }
-            let required = self.definition.requires.env.iter();
-            let env = required.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
-            let program = Program { argv, input: format!("{args}\n").into_bytes(), env };
+            let (tool, host_paths) = (self.clone(), shell.sees_host_paths());
+            let prepared = tokio::task::spawn_blocking(move || tool.prepare(&args, host_paths)).await;
+            let (program, own) = prepared.map_err(unprepared)??;
+            let mounts = context.sandbox.mounts().iter().cloned().chain(own).collect();
             let (mounts, permissions) = (Mounts::new(mounts), context.sandbox.permissions());
             let (network, timeout) = (&self.network, self.timeout);
             let command = Command { work: Work::Program(&program), mounts: &mounts, permissions, network, timeout };
@@ -102,13 +106,51 @@ impl Tool for Declared {
     }
 }
 
+/// The cause may name host paths, so it goes to the log.
+fn unprepared(cause: impl std::fmt::Display) -> SandboxError {
+    tracing::warn!(%cause, "a tool's files cannot be put on disk");
+    SandboxError::new(ToolErrorCode::IoError, "The tool's files could not be set up; the server's log has the cause.")
+}
+
 impl Declared {
+    /// The program, and the mounts of its files. This blocks.
+    fn prepare(&self, args: &Value, host_paths: bool) -> Result<(Program, Vec<Mount>)> {
+        let requires = &self.definition.requires;
+        let mut program = Program {
+            input: format!("{args}\n").into_bytes(),
+            env: requires.variables().filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect(),
+            readable: requires.paths.iter().filter_map(std::env::var_os).map(PathBuf::from).collect(),
+            ..Program::default()
+        };
+        let mut mounts = Vec::new();
+        for word in &self.definition.command {
+            program.argv.push(match word {
+                Word::Text(text) => text.into(),
+                Word::File(file) => {
+                    let place = self.place_of(file);
+                    mounts.push(Mount::read_only(AgentPath::parse(&place)?, file.clone()));
+                    if host_paths { file.into() } else { place.into() }
+                }
+                Word::Packed(pack, file) => {
+                    let folder = pack.unpack(&self.packs).map_err(unprepared)?;
+                    mounts.push(Mount::read_only(AgentPath::parse(AT)?, folder.clone()));
+                    if host_paths { folder.join(file).into() } else { Path::new(AT).join(file).into() }
+                }
+                Word::Python => {
+                    program.public = Environment::all().map(|environment| environment.0).collect();
+                    program.interpreter.insert(python::interpreter()).clone().into()
+                }
+            });
+        }
+        Ok((program, mounts))
+    }
+
     /// The agent path of one of its files. They lie there as they do to each other on the host.
     fn place_of(&self, file: &Path) -> String {
         let holds_all = |folder: &&Path| {
             self.definition.command.iter().all(|word| !matches!(word, Word::File(other) if !other.starts_with(folder)))
         };
         let rest = file.ancestors().skip(1).find(holds_all).and_then(|folder| file.strip_prefix(folder).ok());
-        format!("/holdfast/tool/{}", rest.unwrap_or(file).display())
+        format!("{AT}/{}", rest.unwrap_or(file).display())
     }
 }

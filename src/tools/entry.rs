@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
 use super::schema::Schema;
@@ -12,8 +11,6 @@ use crate::agent::{self, Requirements};
 use crate::protocol::{Args, ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
-/// Looking for a Python module starts a process.
-const PROBES_AT_ONCE: usize = 8;
 const DIGEST_LETTERS: usize = 16;
 
 pub(super) struct Entry {
@@ -38,6 +35,8 @@ pub(super) struct Traits {
     pub lacks_network: Option<String>,
     /// Whether it asks, where the agent's approvals do not say.
     pub asks: bool,
+    /// Whether, where they do not, it goes by what they say of `execute`.
+    pub asks_as_execute: bool,
     /// Whether a person gives its result.
     pub question: bool,
     /// Whether the client gives its result.
@@ -68,13 +67,12 @@ impl Entry {
 
     /// A sentence for each thing that keeps it from running.
     pub async fn lacking(&self) -> Vec<String> {
-        let mut lacking = Vec::new();
-        if !self.met.load(Ordering::Relaxed) {
-            let requires = self.traits.requires.clone();
-            let found = tokio::task::spawn_blocking(move || agent::lacking(&requires)).await;
-            lacking = found.unwrap_or_else(|_| vec!["Its requirements could not be checked.".into()]);
-            self.met.store(lacking.is_empty(), Ordering::Relaxed);
-        }
+        lacking_of(&[self]).await.concat()
+    }
+
+    /// Adds what the sandbox lacks to the requirements that are `lacking`.
+    fn complete(&self, mut lacking: Vec<String>) -> Vec<String> {
+        self.met.store(lacking.is_empty(), Ordering::Relaxed);
         if self.traits.lacks_shell {
             lacking.push("It is a command, and the agent's shell is off, cannot be confined on this server, or is a custom executor.".into());
         }
@@ -105,6 +103,15 @@ impl Entry {
 
 /// What each lacks, in order.
 pub(super) async fn lacking_of(entries: &[&Entry]) -> Vec<Vec<String>> {
-    let probes: Vec<_> = entries.iter().map(|entry| entry.lacking()).collect();
-    stream::iter(probes).buffered(PROBES_AT_ONCE).collect().await
+    let unmet = |entry: &&Entry| match entry.met.load(Ordering::Relaxed) {
+        true => Requirements::default(),
+        false => entry.traits.requires.clone(),
+    };
+    let unmet: Vec<_> = entries.iter().map(unmet).collect();
+    let mut found = vec![Vec::new(); entries.len()];
+    if unmet.iter().any(|requires| *requires != Requirements::default()) {
+        let checked = tokio::task::spawn_blocking(move || agent::lacking_each(&unmet)).await;
+        found = checked.unwrap_or_else(|_| vec![vec!["Its requirements could not be checked.".into()]; entries.len()]);
+    }
+    entries.iter().zip(found).map(|(entry, lacking)| entry.complete(lacking)).collect()
 }

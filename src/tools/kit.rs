@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, lacking_of};
@@ -80,7 +80,10 @@ impl Kit {
             return Cow::Borrowed(self);
         }
         let mut roster = Roster::clone(&self.roster);
-        roster.attached.extend(tools.iter().filter(|tool| !self.roster.has_name(&tool.name)).map(client::entry));
+        for tool in tools.iter().filter(|tool| !self.roster.has_name(&tool.name)) {
+            roster.make_way_for(&tool.name);
+            roster.attached.push(client::entry(tool));
+        }
         Cow::Owned(Self::of(roster))
     }
 
@@ -103,6 +106,9 @@ impl Kit {
     }
 
     async fn judge(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Result<Verdict> {
+        if !self.roster.runs_tools {
+            return Ok(Verdict::Allow { reach: Reach::Reads, ask: None, question: false, direct: true });
+        }
         let (name, entry) = (&call.name, self.find(&call.name)?);
         if !loaded.contains(name) && !self.specs.iter().any(|spec| spec.name == *name) {
             let message = format!("{name} is not loaded. Load it with load_tools, and call it in your next reply.");
@@ -141,7 +147,7 @@ impl Kit {
 
     /// What has to be in the journal before the call runs, and is not yet.
     pub fn announce(&self, name: &str, args: &Args, context: &Context) -> Option<RemoteTask> {
-        let entry = self.find(name).ok().filter(|entry| entry.tool.reach() == Reach::Repeatable)?;
+        let entry = self.find(name).ok().filter(|_| self.reach(name) == Some(Reach::Repeatable))?;
         entry.tool.announce(&entry.admit(args, &context.sandbox).ok()?, context)
     }
 
@@ -155,6 +161,9 @@ impl Kit {
         // Set once the call starts, where there is middleware to see its result.
         let mut started = None;
         let attempt = async {
+            if !self.roster.runs_tools {
+                return Ok(Output::text(json!({"name": name, "args": args}).to_string()));
+            }
             let entry = self.find(name)?;
             entry.check_available().await?;
             let args = entry.admit(args, &sandbox)?;
@@ -202,7 +211,8 @@ impl Kit {
     }
 
     pub fn reach(&self, name: &str) -> Option<Reach> {
-        self.roster.entries().find(|entry| entry.spec.name == name).map(|entry| entry.tool.reach())
+        let entry = self.roster.entries().find(|entry| entry.spec.name == name)?;
+        Some(if self.roster.runs_tools { entry.tool.reach() } else { Reach::Reads })
     }
 
     /// A digest of a tool's schema, command and network, if there is such a tool. That of a built-in one is empty, so
@@ -226,7 +236,8 @@ impl Kit {
 
     /// Apart from `interrupt` rules.
     fn asks(&self, entry: &Entry) -> Option<Vec<DecisionKind>> {
-        match self.roster.approvals.get(&entry.spec.name) {
+        let of_execute = self.roster.approvals.get("execute").filter(|_| entry.traits.asks_as_execute);
+        match self.roster.approvals.get(&entry.spec.name).or(of_execute) {
             _ if entry.traits.question => Some(vec![DecisionKind::Reject, DecisionKind::Respond]),
             _ if self.roster.auto_approve => None,
             Some(decisions) => (!decisions.is_empty()).then(|| decisions.clone()),

@@ -36,6 +36,7 @@ mod todos;
 mod tool;
 mod write;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::image::image_block;
@@ -55,6 +56,8 @@ pub struct Options {
     pub offline: Option<String>,
     pub sees_images: bool,
     pub context_window: Option<u32>,
+    /// Where packs are put on disk.
+    pub packs: PathBuf,
     pub mcp: Arc<mcp::Servers>,
     pub remotes: Arc<[Remote]>,
 }
@@ -74,6 +77,7 @@ impl Toolbox {
             options.offline.as_deref(),
             options.sees_images,
             options.context_window,
+            &options.packs,
         );
         roster.attached.extend(remote::entries(&options.remotes));
         Self { without_mcp: Kit::new(roster.clone()), roster, mcp: options.mcp }

@@ -1,6 +1,7 @@
 //! Which tools an agent has, and under what policy. No two share a name.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::entry::Entry;
@@ -30,6 +31,7 @@ pub(super) struct Roster {
     pub catalog: Vec<Arc<Entry>>,
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
     pub auto_approve: bool,
+    pub runs_tools: bool,
     pub result_bytes: usize,
     pub middleware: Vec<Arc<dyn DynMiddleware>>,
     sees_images: bool,
@@ -42,6 +44,7 @@ impl Roster {
         offline: Option<&str>,
         sees_images: bool,
         context_window: Option<u32>,
+        packs: &Path,
     ) -> Self {
         let (result_bytes, config) = (oversize::limit(context_window), &definition.sandbox);
         let read_file = Entry::built_in(read::ReadFile { result_bytes, sees_images });
@@ -62,13 +65,15 @@ impl Roster {
             let online = !config.network.is_empty();
             let execute = execute::Execute { timeout: config.timeout, max_timeout: config.max_timeout, online };
             attached.extend(shell.then(|| Entry::built_in(execute)));
+        } else if definition.download_files {
+            attached.push(Entry::built_in(download::DownloadFiles));
         }
-        attached.push(Entry::built_in(todos::WriteTodos));
+        attached.extend(definition.runs_tools.then(|| Entry::built_in(todos::WriteTodos)));
         attached.extend((!definition.subagents.is_empty()).then(|| task::entry(definition)));
         attached.extend(definition.human_supervised.then(ask::entry));
-        let declare = |tool| declared::entry(tool, config, shell && definition.code.executor.is_none(), offline);
-        attached.extend(definition.tools.iter().map(declare));
-        let mut catalog: Vec<_> = definition.catalog.iter().map(declare).collect();
+        let setting = declared::Setting { config, shell: shell && definition.code.executor.is_none(), offline, packs };
+        attached.extend(definition.tools.iter().map(|tool| declared::entry(tool, false, setting)));
+        let mut catalog: Vec<_> = definition.catalog.iter().map(|tool| declared::entry(tool, true, setting)).collect();
         for tool in &definition.code.tools {
             let list = if tool.on_demand { &mut catalog } else { &mut attached };
             list.push(closure::entry(tool));
@@ -79,6 +84,7 @@ impl Roster {
             middleware: definition.code.middleware.clone(),
             approvals: definition.approvals.clone(),
             auto_approve: definition.auto_approve,
+            runs_tools: definition.runs_tools,
             result_bytes,
             sees_images,
         }
@@ -92,13 +98,21 @@ impl Roster {
                 "The MCP tool {name} is left out, since another tool has that name. Rename its server."
             ));
         }
+        self.make_way_for(name);
         let list = if tool.on_demand { &mut self.catalog } else { &mut self.attached };
         list.push(served::entry(tool, self.sees_images));
         Ok(())
     }
 
+    /// A bundled tool in the catalog holds no name, since it makes way.
     pub fn has_name(&self, name: &str) -> bool {
-        RESERVED.contains(&name) || self.entries().any(|entry| entry.spec.name == name)
+        let catalog = self.catalog.iter().filter(|entry| !entry.traits.requires.bundled);
+        RESERVED.contains(&name) || self.attached.iter().chain(catalog).any(|entry| entry.spec.name == name)
+    }
+
+    /// For a name that it does not [have](Self::has_name).
+    pub fn make_way_for(&mut self, name: &str) {
+        self.catalog.retain(|entry| entry.spec.name != name);
     }
 
     /// The attached ones come first.

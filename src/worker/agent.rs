@@ -108,6 +108,7 @@ impl Agent {
                 offline,
                 sees_images,
                 context_window,
+                packs: layout.packs(),
                 mcp,
                 remotes: remotes.clone(),
             },
@@ -182,18 +183,21 @@ fn open_shell(config: &SandboxConfig, layout: &Layout) -> Result<Opened, BadSett
     }
 }
 
-/// Gives why its commands can have no network, where only the catalog asks for one.
+/// Gives why its commands can have no network, where only the catalog or a bundled tool asks for one.
 fn try_network(
     Definition { sandbox, tools, catalog, .. }: &Definition,
     shell: &Shell,
 ) -> Result<Option<String>, BadSetting> {
-    let of_tools = tools.iter().chain(catalog).filter_map(|tool| tool.network.as_ref());
+    let of_tools =
+        tools.iter().chain(catalog).filter(|tool| !tool.is_bundled()).filter_map(|tool| tool.network.as_ref());
     let wanted = of_tools.chain([&sandbox.network]).find(|network| !network.is_empty());
-    let Some(Err(why)) = wanted.map(|network| shell.check_network(network)) else { return Ok(None) };
+    // Nearly every agent has the bundled tools, and a trial for their sake would slow each start.
+    let checked = wanted.map_or_else(|| shell.check_tier_for_network(), |network| shell.check_network(network));
+    let Err(why) = checked else { return Ok(None) };
     if !sandbox.network.is_empty() {
         return Err(BadSetting::new("sandbox.network", format!("{why}. Remove the key, or see docs/sandbox.md")));
     }
-    match tools.iter().find(|tool| tool.needs_network()) {
+    match tools.iter().find(|tool| tool.needs_network() && !tool.is_bundled()) {
         Some(tool) => Err(BadSetting::new(
             format!("tools.{}.network", tool.spec.name),
             format!("{why}. Move the tool to `catalog`, or see docs/sandbox.md"),

@@ -9,6 +9,9 @@ use crate::journal::{Place, Topology};
 use crate::sandbox::{AgentPath, Mount};
 use crate::skills::Bundled;
 
+/// The folder in the data directory for what is built into the binary.
+const BUNDLED: &str = "bundled";
+
 /// The operator's choices. Relative paths start at the working directory.
 #[derive(Clone, Debug, Default)]
 pub struct HostPaths {
@@ -51,7 +54,7 @@ impl Layout {
                 private.push((name.into(), "the database"));
             }
         }
-        let bundled = Bundled::install(&data_dir.join("bundled"))?;
+        let bundled = Bundled::install(&data_dir.join(BUNDLED))?;
         let mut layout = Self { bundled, data_dir, workspace_dir, private, resources: Vec::new() };
         let roots = paths.resource_roots.iter().map(|root| (root, "READONLY_RESOURCE_ROOTS", false));
         for (root, setting, hide) in
@@ -115,6 +118,10 @@ impl Layout {
 
     pub(super) fn resources(&self) -> &[Mount] {
         &self.resources
+    }
+
+    pub(super) fn packs(&self) -> PathBuf {
+        self.data_dir.join(BUNDLED)
     }
 
     pub(super) fn nodes(&self) -> PathBuf {

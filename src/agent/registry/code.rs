@@ -16,7 +16,7 @@ impl Registries {
             command: Vec::new(),
             tags: tool.tags.clone(),
             requires: Default::default(),
-            approval: tool.approval,
+            approval: tool.approval.into(),
             return_direct: tool.return_direct,
             timeout: None,
             network: None,

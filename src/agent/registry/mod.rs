@@ -3,20 +3,27 @@
 
 mod agents;
 mod code;
+mod options;
 mod tools;
 
 use std::sync::{Arc, LazyLock};
 
 pub use agents::{AgentEntry, WORKSPACE_AGENT};
 
-use super::ToolDefinition;
 use super::nearest::suggest;
+use super::{Pack, ToolDefinition};
 use crate::extension::Tool;
 
 /// Each name is a constant, and a test builds each entry.
 static BUNDLED: LazyLock<Registries> = LazyLock::new(|| {
     let mut registries = Registries { tools: Registry(Vec::new()), agents: Registry(Vec::new()), closures: Vec::new() };
-    registries.agents.register(agents::built_in(), false).expect("the built-in agents have distinct names");
+    let (mut tools, mut agents) = (Vec::new(), agents::built_in());
+    for pack in Pack::all() {
+        tools.extend(pack.tools().unwrap_or_else(|error| panic!("a pack is broken: {error}")));
+        agents.extend(pack.agents().unwrap_or_else(|error| panic!("a pack is broken: {error}")));
+    }
+    registries.tools.register(tools, false).expect("the bundled tools have distinct names");
+    registries.agents.register(agents, false).expect("the bundled agents have distinct names");
     registries
 });
 
@@ -41,6 +48,9 @@ pub trait Entry: Clone {
 
     fn name(&self) -> &str;
 
+    /// Whether it is a pack's, and so gives way to one that takes a name of its. A new release then breaks no program.
+    fn yields(&self) -> bool;
+
     fn aliases(&self) -> &[String] {
         &[]
     }
@@ -59,6 +69,8 @@ impl<T: Entry> Registry<T> {
     pub fn register(&mut self, batch: Vec<T>, replace: bool) -> Result<(), String> {
         let mut entries = self.0.clone();
         entries.retain(|old| !(replace && batch.iter().any(|new| new.name() == old.name())));
+        let is_wanted = |name: &str| batch.iter().flat_map(Entry::names).any(|wanted| wanted == name);
+        entries.retain(|old| !(old.yields() && old.names().any(is_wanted)));
         for entry in batch {
             for name in entry.names() {
                 if let Some(owner) = entries.iter().find(|other| other.names().any(|taken| taken == name)) {

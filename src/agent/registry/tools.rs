@@ -11,11 +11,18 @@ impl Entry for Arc<ToolDefinition> {
     fn name(&self) -> &str {
         &self.spec.name
     }
+
+    fn yields(&self) -> bool {
+        self.is_bundled()
+    }
 }
 
 impl Registry<Arc<ToolDefinition>> {
+    /// Tags that select a program's own tools select no pack's, which may have been given the same ones since.
     pub fn tagged(&self, tags: &[String]) -> Vec<Arc<ToolDefinition>> {
-        self.iter().filter(|tool| tool.has_tags(tags)).cloned().collect()
+        let (bundled, own): (Vec<_>, _) =
+            self.iter().filter(|tool| tool.has_tags(tags)).cloned().partition(Entry::yields);
+        if own.is_empty() { bundled } else { own }
     }
 }
 

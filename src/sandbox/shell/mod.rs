@@ -80,6 +80,12 @@ pub struct Program {
     pub input: Vec<u8>,
     /// Beyond the variables that every command gets.
     pub env: Vec<(OsString, OsString)>,
+    /// Programs and folders of the host that it may read too, as if they were on `PATH`.
+    pub readable: Vec<PathBuf>,
+    /// One more such program, whose installation comes first on its `PATH`.
+    pub interpreter: Option<PathBuf>,
+    /// Folders that are no secret, though they lie in a private one. That alone does not show them.
+    pub public: Vec<PathBuf>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -129,8 +135,13 @@ impl Shell {
 
     /// Blocks for a trial. The error says why commands cannot have that network.
     pub fn check_network(&self, network: &Network) -> Result<(), String> {
-        self.setup.holds_allow_list().map_err(|why| format!("{why}; that takes bubblewrap"))?;
+        self.check_tier_for_network()?;
         self.setup.trial(network).map_err(|failure| format!("a trial command with a network failed: {failure}"))
+    }
+
+    /// The same, as far as it can be told with no trial.
+    pub fn check_tier_for_network(&self) -> Result<(), String> {
+        self.setup.holds_allow_list().map_err(|why| format!("{why}; that takes bubblewrap"))
     }
 
     /// The tier in force: never `Auto`.

@@ -1,5 +1,6 @@
 //! What all commands of one agent share: the tier, proved by a trial, the shell program and the environment.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -209,7 +210,7 @@ impl Setup {
         let places = [("HOME", &tmp), ("TMPDIR", &tmp), ("WORKSPACE", &workspace)];
         let mut env = BTreeMap::from(places.map(|(name, path)| (name.into(), path.into())));
         env.extend(self.env.clone());
-        let mut view = &self.view;
+        let mut view = Cow::Borrowed(&self.view);
         if !command.network.is_empty() {
             self.holds_allow_list().map_err(|why| Failure::Refused(why.into()))?;
             env.extend(proxy::variables(command.network));
@@ -218,13 +219,19 @@ impl Setup {
                     env.entry(name.into()).or_insert_with(|| bundle.into());
                 }
             }
-            view = &self.online_view;
+            view = Cow::Borrowed(&self.online_view);
         }
 
         let bash = self.shell.ends_with("bash");
         let (prelude, words, fed) = match command.work {
             Work::Script(script) => (if bash { BASH } else { SH }, &[][..], script.as_bytes()),
             Work::Program(program) => {
+                if program.interpreter.is_some() || !program.readable.is_empty() {
+                    let found = toolchains::show_for(program, &Host::current(), view.to_mut());
+                    let usual = env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+                    let path = std::env::join_paths(found.path.into_iter().chain(usual));
+                    env.extend(found.env.into_iter().chain(path.ok().map(|path| ("PATH".into(), path))));
+                }
                 env.extend(program.env.iter().cloned());
                 (if bash { BASH_PROGRAM } else { SH_PROGRAM }, &program.argv[..], &program.input[..])
             }
@@ -242,7 +249,7 @@ impl Setup {
             hold: None,
         };
         if let Some(tier) = &self.tier {
-            tier.confine(&mut launch, view, command, placeholders)?;
+            tier.confine(&mut launch, &view, command, placeholders)?;
         }
         Ok(launch)
     }

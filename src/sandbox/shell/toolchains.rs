@@ -10,6 +10,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::Program;
 use super::setup::Host;
 use super::view::{View, entries};
 
@@ -74,6 +75,28 @@ pub(super) fn show(host: &Host, view: &mut View) -> Found {
                 folder.display()
             )),
         }
+    }
+    search.found
+}
+
+/// Adds what one program needs. The `path` that it finds goes before the usual one.
+pub(super) fn show_for(program: &Program, host: &Host, view: &mut View) -> Found {
+    program.public.iter().for_each(|folder| view.make_public(folder));
+    let mut search = Search { host, view, found: Found::default(), visited: BTreeSet::new() };
+    for path in program.readable.iter().filter(|path| path.is_absolute()) {
+        if search.view.show(path).is_none() {
+            tracing::warn!(path = %path.display(), "a tool's path is missing, private or too wide, and is not shown");
+        } else if path.is_file() {
+            search.program(path);
+        }
+    }
+    if let Some(interpreter) = program.interpreter.as_ref().filter(|path| path.is_absolute()) {
+        // A venv is the folder around the link, and its base the one around the link's target.
+        let folder = interpreter.parent().unwrap_or(interpreter);
+        if folder.canonicalize().is_ok_and(|real| search.toolchain_of(&real)) {
+            search.found.path.push(folder.into());
+        }
+        search.program(interpreter);
     }
     search.found
 }

@@ -56,6 +56,8 @@ pub(super) struct View {
     /// By canonical path. The longest prefix wins.
     places: BTreeMap<PathBuf, Place>,
     private: Vec<PathBuf>,
+    /// Exceptions inside `private`.
+    public: Vec<PathBuf>,
     home: Option<PathBuf>,
     /// Hundreds of links on `PATH` lead through the same few folders.
     not_links: HashSet<OsString>,
@@ -74,7 +76,7 @@ impl View {
         }
         let home = host.var("HOME").and_then(|home| fs::canonicalize(home).ok());
         let places = private.iter().map(|path| (path.clone(), Place::Hidden)).collect();
-        let mut view = Self { places, private, home: None, not_links: HashSet::new() };
+        let mut view = Self { places, private, public: Vec::new(), home: None, not_links: HashSet::new() };
 
         for folder in SYSTEM {
             view.show(Path::new(folder));
@@ -168,7 +170,15 @@ impl View {
     }
 
     pub fn is_private(&self, path: &Path) -> bool {
-        self.private.iter().any(|private| path.starts_with(private))
+        let is_excepted = |private: &PathBuf| {
+            self.public.iter().any(|public| path.starts_with(public) && public.parent() == Some(private))
+        };
+        self.private.iter().any(|private| path.starts_with(private) && !is_excepted(private))
+    }
+
+    /// Lets a folder be shown, though it lies directly in a private one.
+    pub fn make_public(&mut self, folder: &Path) {
+        self.public.extend(folder.canonicalize());
     }
 
     fn is_too_wide(&self, path: &Path) -> bool {

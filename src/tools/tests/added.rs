@@ -15,7 +15,7 @@ fn tool(name: &str, description: &str) -> ToolDefinition {
         command: vec![Word::Text("cat".into())],
         tags: Vec::new(),
         requires: Requirements::default(),
-        approval: false,
+        approval: false.into(),
         return_direct: false,
         timeout: None,
         network: None,
@@ -28,7 +28,7 @@ fn having(tools: Vec<ToolDefinition>, catalog: Vec<ToolDefinition>) -> Definitio
 }
 
 fn open(definition: &Definition) -> Kit {
-    Kit::new(Roster::new(definition, true, None, true, None))
+    Kit::new(Roster::new(definition, true, None, true, None, "".as_ref()))
 }
 
 fn names(kit: &Kit, loaded: &[String]) -> String {
@@ -78,7 +78,7 @@ fn a_declared_tool_gets_its_words_input_file_and_variables_in_every_tier() {
 
 #[test]
 fn approvals_override_a_tools_own_default_but_not_a_rule() {
-    let asking = |name| ToolDefinition { approval: true, return_direct: true, ..tool(name, "") };
+    let asking = |name| ToolDefinition { approval: true.into(), return_direct: true, ..tool(name, "") };
     let mut definition = having(vec![asking("own"), asking("off"), asking("narrow")], Vec::new());
     definition.approvals = [("off".into(), vec![]), ("narrow".into(), vec![DecisionKind::Approve])].into();
     let (kit, all) = (open(&definition), Some(DecisionKind::ALL.to_vec()));
@@ -90,7 +90,7 @@ fn approvals_override_a_tools_own_default_but_not_a_rule() {
 
 #[test]
 fn without_a_shell_a_declared_tool_is_unavailable() {
-    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), false, None, true, None));
+    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), false, None, true, None, "".as_ref()));
     let verdict = review(&kit, &Fixture::new(), &[], "t", json!({}));
     assert!(
         matches!(verdict, Verdict::Refuse { error, message } if error.code == Unavailable && message.contains("shell"))

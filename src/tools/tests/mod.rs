@@ -35,7 +35,7 @@ fn agent(name: &str) -> Definition {
 fn kit(Settings { deep_agent, shell, approvals, auto_approve, sees_images, context_window }: Settings) -> Kit {
     let definition =
         Definition { deep_agent, approvals, auto_approve, subagents: Vec::new(), catalog: Vec::new(), ..agent("a") };
-    Kit::new(Roster::new(&definition, shell, None, sees_images, context_window))
+    Kit::new(Roster::new(&definition, shell, None, sees_images, context_window, "".as_ref()))
 }
 
 fn settings() -> Settings {

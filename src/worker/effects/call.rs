@@ -120,8 +120,8 @@ impl Run {
         let agent: Vec<_> = seat.agent.iter().cloned().chain([name]).collect();
         let equipment = self.equip(&agent).await?;
         let definition = &equipment.agent.definition;
-        let closing =
-            (self.main.definition.supervisor && definition.deep_agent && !definition.supervisor).then_some(HAND_BACK);
+        let hands_back = (definition.deep_agent || definition.download_files) && !definition.supervisor;
+        let closing = (self.main.definition.supervisor && hands_back).then_some(HAND_BACK);
         let (setup, warnings) = blocking(move || equipment.brief(Topology::default(), closing)).await?;
         let delegated =
             Fact::Delegated { call_id: call.id.clone(), agent, setup: (last != Some(&setup)).then_some(setup) };
