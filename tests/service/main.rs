@@ -35,6 +35,7 @@ mod models;
 mod mounts;
 mod network;
 mod nodes;
+mod packs;
 mod queue;
 mod quotas;
 mod remote;

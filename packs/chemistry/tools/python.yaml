@@ -13,6 +13,6 @@
   command: [python3, -I, run.py, "repl:python_repl"]
   requires: {python: [cloudpickle]}
   network: false
-  approval: true
+  approval: execute
   # The code has a limit of its own. This one leaves time to wait for the calls of parallel subagents.
   timeout: 3000

@@ -117,11 +117,27 @@ fn registry_tools_are_attached_by_name_or_tags_and_leave_the_catalog() {
     };
     let agent = read("tools: [x, {tags: [a, b], require_available: true}]\nsubagents: [{use: v}]").unwrap();
     let worker = &agent.subagents[0];
-    assert_eq!([names(&agent.tools), names(&agent.catalog)], [["x"], ["y"]]);
+    let own: Vec<_> = agent.catalog.iter().filter(|tool| !tool.is_bundled()).cloned().collect();
+    assert_eq!([names(&agent.tools), names(&own)], [["x"], ["y"]]);
     assert_eq!((worker.name.as_str(), names(&worker.tools), worker.catalog.len()), ("w", vec!["y"], 0));
     assert!(read("tools: [{tags: [a], require_available: true}]").unwrap_err().contains("no-such-program"));
-    let lacks: Vec<_> = registries.agents.iter().map(|entry| entry.lacking(&registries).unwrap().len()).collect();
-    assert_eq!(lacks, [0, 0, 1]);
+    let lacks = |name| registries.agents.get(name).unwrap().lacking(&registries).unwrap().len();
+    assert_eq!(["deep_agent", "main_agent", "w"].map(lacks), [0, 0, 1]);
+}
+
+#[test]
+fn a_packs_names_and_tags_give_way_to_a_programs() {
+    let mut registries = Registries::bundled().clone();
+    let bundled = registries.tools.iter().next().unwrap().clone();
+    let (name, tag) = (&bundled.spec.name, &bundled.tags[0]);
+    let own = with(&format!("tools: [{{name: {name}, description: d, command: [cat], tags: [{tag}]}}]")).unwrap().tools;
+    registries.tools.register(own.clone(), false).unwrap();
+    assert_eq!(registries.tools.tagged(std::slice::from_ref(tag)), own);
+    registries.tools.register(own, false).unwrap_err();
+
+    let worker = registries.agents.iter().last().unwrap().name.clone();
+    registries.agents.register(vec![AgentEntry::new("w", &[&worker], "d", "{}").unwrap()], false).unwrap();
+    assert_eq!(registries.agents.get(&worker).unwrap().name, "w");
 }
 
 #[test]
