@@ -28,7 +28,7 @@ fn what_init_writes_passes_doctor_and_is_served(mut site: Site) {
     let skills = server.get("/agents/assistant/skills").json();
     assert_eq!(
         (column(list(&skills["items"]), "name"), &skills["warnings"]),
-        (["meeting-notes", "holdfast", "pbs-hpc", "skill-creator"].map(Value::from).to_vec(), &json!([]))
+        (["meeting-notes", "chemgraph", "holdfast", "pbs-hpc", "skill-creator"].map(Value::from).to_vec(), &json!([]))
     );
 }
 

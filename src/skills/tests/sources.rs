@@ -24,7 +24,7 @@ fn told(catalog: &Catalog) -> Vec<String> {
     catalog.warnings.iter().map(|it| format!("{} {}", it.path, it.message.split(';').next().unwrap())).collect()
 }
 
-const BUNDLED: [&str; 3] = ["holdfast: bundled", "pbs-hpc: bundled", "skill-creator: bundled"];
+const BUNDLED: [&str; 4] = ["chemgraph: bundled", "holdfast: bundled", "pbs-hpc: bundled", "skill-creator: bundled"];
 
 #[test]
 fn sources_win_in_their_order() {
@@ -42,6 +42,7 @@ fn sources_win_in_their_order() {
             "n2: more > project > personal",
             "n1: project > personal",
             "pbs-hpc: personal > bundled",
+            "chemgraph: bundled",
             "holdfast: bundled",
             "skill-creator: bundled"
         ]
