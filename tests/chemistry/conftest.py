@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 import yaml
 from fixtures import serve  # noqa: F401
+from stand_ins import service  # noqa: F401
 from support import ROOT
 
 PACK = ROOT / "packs/chemistry"
