@@ -11,6 +11,7 @@ from stand_ins import service  # noqa: F401
 from support import ROOT
 
 PACK = ROOT / "packs/chemistry"
+DEFINITIONS = {tool["name"]: tool for file in PACK.glob("tools/*.yaml") for tool in yaml.safe_load(file.read_text())}
 
 
 class Tools:
@@ -20,8 +21,7 @@ class Tools:
         self.workspace = folder / "workspace"
         self.workspace.mkdir()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder / "home"), "TMPDIR": str(folder)}
-        files = sorted(PACK.glob("tools/*.yaml"))
-        self.definitions = {tool["name"]: tool for file in files for tool in yaml.safe_load(file.read_text())}
+        self.definitions = DEFINITIONS
 
     def __call__(self, name, /, **args):
         """The JSON of a call that succeeds."""
