@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
 
@@ -122,6 +121,16 @@ def _emt(setup: Setup) -> Any:
     return EMT(**setup.options)
 
 
+class _Field(list[float]):
+    """tblite scales the field as an array, and then hands it to a C call that takes only a list."""
+
+    def __mul__(self, factor: Any) -> "_Field":
+        return _Field(component * factor for component in self)
+
+    def __truediv__(self, divisor: float) -> "_Field":
+        return self * (1 / divisor)
+
+
 def _tblite(setup: Setup) -> Any:
     from tblite.ase import TBLite
 
@@ -131,7 +140,7 @@ def _tblite(setup: Setup) -> Any:
     options["guess"] = options.pop("initial_guess")
     options["max_iterations"] = int(options["max_iterations"])
     if options["electric_field"] is not None:
-        options["electric_field"] = np.array(options["electric_field"], dtype=float)
+        options["electric_field"] = _Field(options["electric_field"])
     return TBLite(charge=setup.charge, multiplicity=setup.multiplicity, verbosity=0, **options)
 
 

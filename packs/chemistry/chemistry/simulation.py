@@ -214,7 +214,7 @@ def _explain(job: Job, error: Exception, scratch: Path) -> str:
         return str(error)
     if kept := _keep_program_output(job, scratch).get("program_output_file"):
         lines = (" ".join(line.split()) for line in Path(kept).read_text(errors="replace").splitlines())
-        trouble = re.compile(r"(?i)error|fail|abort|not (found|converge)|invalid|unknown|unrecogni")
+        trouble = re.compile(r"(?i)error|\bfail|abort|not (found|converge)|invalid|unknown|unrecogni")
         causes = list(dict.fromkeys(line for line in lines if trouble.search(line)))[:5]
         return f"{name} failed: {' | '.join(causes)[:600] or 'it ended early'}. Its output is in {kept}."
     scf = "converge" in str(error).lower()

@@ -1,16 +1,13 @@
 """3D structures from SMILES: one ETKDG conformer, relaxed with UFF."""
 
-from pathlib import Path
-
 from ase import Atoms
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 
-from .structures import require_apart, to_atomsdata, write_structure
+from .structures import lost_charge, require_apart, to_atomsdata, write_structure
 from .tool import Json, ToolError
 
 MAX_ATOMS = 1_000
-KEEP_CHARGE = (".xyz", ".extxyz", ".traj")
 
 
 def smiles_to_atomsdata(smiles: str, randomSeed: int = 2025) -> Json:
@@ -19,8 +16,7 @@ def smiles_to_atomsdata(smiles: str, randomSeed: int = 2025) -> Json:
 
 def smiles_to_coordinate_file(smiles: str, output_file: str = "molecule.xyz", randomSeed: int = 2025) -> Json:
     atoms, warnings = _build(smiles, int(randomSeed))
-    if atoms.info and Path(output_file).suffix.lower() not in KEEP_CHARGE:
-        warnings.append("This format does not keep the charge: give it to the calculator.")
+    warnings += lost_charge(atoms, output_file)
     write_structure(atoms, output_file)
     result = {"ok": True, "path": output_file, "smiles": smiles, "natoms": len(atoms)}
     return result | atoms.info | ({"warnings": warnings} if warnings else {})

@@ -137,7 +137,12 @@ def file_to_atomsdata(fname: str) -> Json:
 def save_atomsdata_to_file(atomsdata: Json, fname: str = "output.xyz") -> str:
     atoms = from_atomsdata(atomsdata)
     write_structure(atoms, fname)
-    return f"Saved {atoms.get_chemical_formula()} to {fname}"
+    return " ".join([f"Saved {atoms.get_chemical_formula()} to {fname}", *lost_charge(atoms, fname)])
+
+
+def lost_charge(atoms: Atoms, path: str) -> list[str]:
+    kept = not total_charge(atoms) or _format(path) in ("extxyz", "traj")
+    return [] if kept else ["(This format does not keep the charge: give it to the calculator.)"]
 
 
 def _format(path: str) -> str:
@@ -157,7 +162,10 @@ def _read(file: Path, form: str) -> Atoms:
     if form == "json":
         data = read_json(str(file))
         if "final_structure" in data or "numbers" in data:
-            return from_atomsdata(data.get("final_structure", data), str(file))
+            saved = from_atomsdata(data.get("final_structure", data), str(file))
+            if (multiplicity := data.get("simulation_input", {}).get("calculator", {}).get("multiplicity") or 1) > 2:
+                saved.info["multiplicity"] = multiplicity
+            return saved
     text = read_text(file)
     if form == "extxyz":
         text = _without_free_comments(text)

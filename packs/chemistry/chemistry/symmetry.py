@@ -39,7 +39,7 @@ def symmetry_number(atoms: Atoms) -> int:
         order = along.argsort()
         along, masses = along[order], atoms.get_masses()[order]
         return 2 if np.allclose(masses, masses[::-1]) and np.allclose(along, -along[::-1], atol=OFF_AXIS) else 1
-    from pymatgen.core import Molecule
+    from pymatgen.core.structure import Molecule
     from pymatgen.symmetry.analyzer import PointGroupAnalyzer
 
     molecule = Molecule(atoms.get_chemical_symbols(), atoms.positions, charge_spin_check=False)

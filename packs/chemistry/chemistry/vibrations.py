@@ -45,16 +45,17 @@ def analyse(atoms: Atoms, scratch: Path, infrared: bool) -> Modes:
     run = (Infrared if infrared else Vibrations)(atoms, indices=free, name=str(scratch / "displacements"))
     run.run()
     run.read()
-    if not np.isfinite(run.H).all():
+    hessian = np.asarray(run.H)
+    if not np.isfinite(hessian).all():
         raise ToolError("The calculator gave forces that are not numbers for a displaced structure.")
     weights = np.repeat(atoms.get_masses()[free] ** -0.5, 3)
     # As ASE does, so the order is that of its energies and intensities.
-    vectors = np.linalg.eigh(weights[:, None] * run.H * weights)[1].T
+    vectors = np.linalg.eigh(weights[:, None] * hessian * weights)[1].T
     energies = np.asarray(run.hnu if infrared else run.get_energies())
     keep = np.arange(len(vectors)) if len(free) < len(atoms) else _internal(atoms, vectors)
     displacements = np.zeros((len(keep), len(atoms), 3))
     displacements[:, free] = (vectors[keep] * weights).reshape(len(keep), -1, 3)
-    intensities = run.intensities[keep] * KM_PER_MOL if infrared else np.zeros(len(keep))
+    intensities = run.intensities[keep] * KM_PER_MOL if isinstance(run, Infrared) else np.zeros(len(keep))
     return Modes((energies.real - abs(energies.imag))[keep] / units.invcm, displacements, intensities)
 
 
