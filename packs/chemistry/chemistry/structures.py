@@ -9,7 +9,6 @@ import re
 import tempfile
 from pathlib import Path
 
-import ase.io
 import numpy as np
 from ase import Atoms
 
@@ -56,6 +55,8 @@ def read_structure(path: str) -> Atoms:
 
 
 def write_structure(atoms: Atoms, path: str) -> None:
+    import ase.io
+
     form = _format(path)
     if form in READ_ONLY:
         raise ToolError(f"{path}: this format holds bonds, so it is only read. Use .xyz, .pdb or .cif.")
@@ -155,6 +156,8 @@ def _format(path: str) -> str:
 
 
 def _read(file: Path, form: str) -> Atoms:
+    import ase.io
+
     if form == "traj":
         with ase.io.Trajectory(file) as frames:
             last: Atoms = frames[-1]
