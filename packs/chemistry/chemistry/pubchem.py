@@ -11,11 +11,10 @@ def molecule_name_to_smiles(name: str, include_stereochemistry: bool = False) ->
     if not name:
         raise ToolError("The name is empty.")
     wanted = "SMILES" if include_stereochemistry else "ConnectivitySMILES"
-    pubchem = Service("PubChem", base_url("PUBCHEM_URL", "https://pubchem.ncbi.nlm.nih.gov/rest/pug"))
     unknown = ToolError(f"PubChem has no compound named {name!r}. Check the spelling, or try its IUPAC name.")
     try:
         # A name may hold a slash, which PubChem takes only in a form.
-        answer = pubchem.request("POST", f"/compound/name/property/{wanted}/JSON", form={"name": name})
+        answer = _pubchem().request("POST", f"/compound/name/property/{wanted}/JSON", form={"name": name})
     except Refused as error:
         raise unknown if error.status == 404 and "PUGREST.NotFound" in str(error) else error from None
     try:
@@ -29,3 +28,15 @@ def molecule_name_to_smiles(name: str, include_stereochemistry: bool = False) ->
     if others := [{"smiles": other, "cid": cid} for cid, other in found if other != smiles]:
         result["other_matches"] = others[:MAX_OTHER_MATCHES]
     return result
+
+
+def smiles_of_cid(cid: int) -> str:
+    answer = _pubchem().request("GET", f"/compound/cid/{cid}/property/SMILES/JSON")
+    try:
+        return str(answer["PropertyTable"]["Properties"][0]["SMILES"])
+    except (LookupError, TypeError):
+        raise ToolError(f"PubChem has no compound with the CID {cid}.") from None
+
+
+def _pubchem() -> Service:
+    return Service("PubChem", base_url("PUBCHEM_URL", "https://pubchem.ncbi.nlm.nih.gov/rest/pug"))

@@ -48,7 +48,7 @@
     additionalProperties: false
   command: [python3, -I, run.py, "docking:run_docking"]
   requires:
-    python: [vina, meeko, rdkit, scipy, gemmi, httpx]
+    python: [vina, meeko, rdkit, scipy, gemmi]
     optional_env: [PUBCHEM_URL]
   network: [pubchem.ncbi.nlm.nih.gov, $PUBCHEM_URL]
   approval: true

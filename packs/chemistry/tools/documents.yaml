@@ -19,7 +19,7 @@
     additionalProperties: false
   command: [python3, -I, run.py, "documents:load_document"]
   requires:
-    python: [numpy, pypdf, onnxruntime, tokenizers, httpx]
+    python: [numpy, pypdf, onnxruntime, tokenizers]
     optional_env: [OPENAI_API_KEY, OPENAI_BASE_URL, OPENAI_EMBEDDING_MODEL]
   network: [api.openai.com, $OPENAI_BASE_URL]
   approval: true
@@ -40,7 +40,7 @@
     additionalProperties: false
   command: [python3, -I, run.py, "documents:query_knowledge_base"]
   requires:
-    python: [numpy, onnxruntime, tokenizers, httpx]
+    python: [numpy, onnxruntime, tokenizers]
     optional_env: [OPENAI_API_KEY, OPENAI_BASE_URL]
   network: [api.openai.com, $OPENAI_BASE_URL]
   approval: false
