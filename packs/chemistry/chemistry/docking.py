@@ -33,6 +33,11 @@ def run_docking(docking_input: Json) -> Json:
     receptor = receptors.prepare(target, seed)
     atoms = receptors.heavy_atoms(receptor.pdbqt, target)
     method, center, size = _box(given, receptor, atoms, receptors.heavy_atoms(ligand, candidate))
+    if gaps := [key for key, points in receptor.gaps.items() if _reaches(center, size, points)]:
+        raise ToolError(
+            f"Residues at the site are incomplete or unknown: {', '.join(gaps[:10])}. Scores without them would "
+            f"mislead. Repair {target}, give a prepared PDBQT file, or have Open Babel installed."
+        )
     warnings = receptor.warnings
     if size.prod() > ADVISED_VOLUME:
         warnings.append(f"The box is over {ADVISED_VOLUME} Å³. Raise exhaustiveness, or name a site.")
@@ -41,12 +46,6 @@ def run_docking(docking_input: Json) -> Json:
     settings = [ligand, receptor.pdbqt, center.tolist(), size.tolist(), seed, given["exhaustiveness"], given["n_poses"]]
     folder = Path("docking", hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:10])
     poses, scores = _search(receptor, ligand, center, size, seed, int(given["exhaustiveness"]), int(given["n_poses"]))
-    best = KDTree(receptors.heavy_atoms(poses, "The best pose"))
-    if touched := [key for key, points in receptor.gaps.items() if best.query(points)[0].min() < CONTACT]:
-        raise ToolError(
-            f"The best pose touches {', '.join(touched[:10])}, which had to be left out as incomplete or unknown, so "
-            f"its score would mislead. Repair {target}, give a prepared PDBQT file, or have Open Babel installed."
-        )
     if scores[0] >= 0:
         raise ToolError(f"No pose binds: the best scores {scores[0]} kcal/mol. Enlarge the box or move it.")
 
@@ -76,6 +75,7 @@ def run_docking(docking_input: Json) -> Json:
 def _ligand(candidate: str, seed: int) -> tuple[str, str | None]:
     if candidate.lower().endswith(".pdbqt"):
         pdbqt, smiles = ligands.read_text(candidate), None
+        ligands.check_size(candidate, len(receptors.heavy_atoms(pdbqt, candidate)))
     else:
         mol = ligands.molecule(candidate, seed)
         pdbqt, smiles = ligands.to_pdbqt(mol, candidate), ligands.smiles_of(mol)
@@ -97,12 +97,17 @@ def _box(given: Json, receptor: Receptor, atoms: Points, ligand: Points) -> tupl
     center, size = center.round(3), size.round(1)
     if size.prod() > MAX_VOLUME:
         raise ToolError(f"A box of {size.tolist()} Å is over {MAX_VOLUME} Å³. Give a center and a smaller box_size.")
-    if np.linalg.norm(np.maximum(abs(atoms - center) - size / 2, 0), axis=1).min() > CONTACT:
+    if not _reaches(center, size, atoms):
         raise ToolError(
             f"The box at {center.tolist()} misses the receptor, which reaches from {atoms.min(axis=0).tolist()} to "
             f"{atoms.max(axis=0).tolist()} Å."
         )
     return method, center, size
+
+
+def _reaches(center: Points, size: Points, atoms: Points) -> bool:
+    """Whether a pose in the box could touch one of the atoms."""
+    return bool(np.linalg.norm(np.maximum(abs(atoms - center) - size / 2, 0), axis=1).min() <= CONTACT)
 
 
 def _site(given: Json, receptor: Receptor, atoms: Points) -> tuple[str, Points]:

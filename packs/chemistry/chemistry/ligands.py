@@ -12,6 +12,8 @@ from .pubchem import molecule_name_to_smiles, smiles_of_cid
 from .tool import ToolError, existing_file
 
 SUFFIXES = (".sdf", ".mol", ".mol2", ".xyz", ".pdb", ".pdbqt")
+# A file's name is not for PubChem.
+_OTHER_FILE = re.compile(r"\.(cif|mmcif|ent|gz|pqr|gro|smi|txt|json|traj|extxyz)$", re.IGNORECASE)
 MAX_FILE_BYTES = 64 << 20
 MAX_HEAVY_ATOMS = 150
 
@@ -30,14 +32,13 @@ def molecule(given: str, seed: int) -> Any:
     """With hydrogens and coordinates, from a file, a SMILES, a PubChem CID or a name."""
     if given.lower().endswith(SUFFIXES):
         mol = _from_file(given)
-    elif Path(given[:255]).is_file() and Path(given).suffix:
+    elif _OTHER_FILE.search(given):
         raise ToolError(f"{given} is in no format that docking reads. Use one of {' '.join(SUFFIXES)}.")
     else:
         mol = _from_words(given)
     if len(Chem.GetMolFrags(mol)) != 1:
         raise ToolError(f"{given} is not one molecule: {smiles_of(mol)[:300]}. Leave out counter-ions and solvent.")
-    if not 0 < mol.GetNumHeavyAtoms() <= MAX_HEAVY_ATOMS:
-        raise ToolError(f"{given} has {mol.GetNumHeavyAtoms()} heavy atoms; docking takes 1 to {MAX_HEAVY_ATOMS}.")
+    check_size(given, mol.GetNumHeavyAtoms())
     mol = Chem.AddHs(mol, addCoords=True)
     if not (mol.GetNumConformers() and mol.GetConformer().Is3D()):
         embed: Any = rdDistGeom.EmbedMolecule
@@ -45,6 +46,11 @@ def molecule(given: str, seed: int) -> Any:
             raise ToolError(f"No 3D structure fits {given}. Check its rings and stereocentres.")
         rdForceFieldHelpers.MMFFOptimizeMolecule(mol, maxIters=2000)
     return mol
+
+
+def check_size(given: str, heavy_atoms: int) -> None:
+    if not 0 < heavy_atoms <= MAX_HEAVY_ATOMS:
+        raise ToolError(f"{given} has {heavy_atoms} heavy atoms; docking takes 1 to {MAX_HEAVY_ATOMS}.")
 
 
 def smiles_of(mol: Any) -> str:
