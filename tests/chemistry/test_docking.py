@@ -69,7 +69,9 @@ def test_poses_are_ranked_saved_and_repeatable(tool, dock):
     assert (tool.workspace / result["poses_file"]).read_text() == poses
 
     (tool.workspace / "pose.pdbqt").write_text(poses.split("ENDMDL")[0].split("\n", 1)[1])
-    assert dock(candidate="pose.pdbqt", receptor="R.PDBQT")["best_affinity_kcal_mol"] == pytest.approx(scores[0], abs=0.5)
+    assert dock(candidate="pose.pdbqt", receptor="R.PDBQT")["best_affinity_kcal_mol"] == pytest.approx(
+        scores[0], abs=0.5
+    )
 
 
 @pytest.mark.parametrize("suffix", ["sdf", "xyz", "pdb"])

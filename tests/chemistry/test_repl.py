@@ -119,7 +119,9 @@ def test_a_death_keeps_the_state_from_before(tool, run, death, said):
 def test_endless_code_is_stopped(tool, run, deaf, grace, said, kept):
     run("import signal; a = 1")
     code = f"a = 2\nif {deaf}: signal.alarm(0)\nwhile True: signal.pause()"
-    script = f"from chemistry import repl; repl.CODE_SECONDS, repl.GRACE_SECONDS = 1, {grace}; repl.python_repl({code!r})"
+    script = (
+        f"from chemistry import repl; repl.CODE_SECONDS, repl.GRACE_SECONDS = 1, {grace}; repl.python_repl({code!r})"
+    )
     env = tool.env | {"PYTHONPATH": str(PACK)}
     done = subprocess.run([sys.executable, "-Bc", script], cwd=tool.workspace, env=env, capture_output=True, text=True)
     assert said in done.stderr

@@ -80,7 +80,9 @@ def _ligand(candidate: str, seed: int) -> tuple[str, str | None]:
         mol = ligands.molecule(candidate, seed)
         pdbqt, smiles = ligands.to_pdbqt(mol, candidate), ligands.smiles_of(mol)
     if (torsions := pdbqt.count("\nBRANCH")) > MAX_TORSIONS:
-        raise ToolError(f"{candidate} has {torsions} rotatable bonds. A search over more than {MAX_TORSIONS} is futile.")
+        raise ToolError(
+            f"{candidate} has {torsions} rotatable bonds. A search over more than {MAX_TORSIONS} is futile."
+        )
     return pdbqt, smiles
 
 

@@ -89,7 +89,9 @@ def query_knowledge_base(query: str, file_path: str | None = None, top_k: int = 
             raise ToolError(f"The embedding model has changed since {index.source} was loaded. Load it again.")
         scores = np.full(len(index.passages), -1.0)
         np.maximum.at(scores, index.owners, index.vectors @ questions[model])
-        hits[model] += [(float(scores[i]), index.passages[i], index) for i in np.argsort(-scores, kind="stable")[:top_k]]
+        hits[model] += [
+            (float(scores[i]), index.passages[i], index) for i in np.argsort(-scores, kind="stable")[:top_k]
+        ]
         # Only one document's vectors are in memory at a time.
         index.vectors, index.passages = np.empty(0, np.float32), []
 
