@@ -79,8 +79,8 @@ WRITES = {
 CALLS = PUBLIC | READS | WRITES
 
 
-def task(status, result=None, command="ls", path="/a"):
-    return {"id": "t", "status": status, "result": result, "command": {"command": command, "args": {"path": path}}}
+def task(status, result=None, **more):
+    return {"id": "t", "status": status, "result": result, **more}
 
 
 @pytest.fixture(autouse=True)
@@ -135,9 +135,13 @@ def test_a_storage_task_is_awaited(tool, service):
 
 
 def test_bulk_goes_to_files(tool, service):
-    service.answers = [{"task_id": "t"}, task("completed", {"output": "AP8="}, "download", "/home/ann/out.bin")]
-    file = tool.workspace / tool("alcf_filesystem_download", **FILE)["file"]
+    service.answers = [{"task_id": "t"}, task("completed", {"output": "AP8="})]
+    saved = tool("alcf_filesystem_download", **AT, path="/home/ann/out.bin")
+    file = tool.workspace / saved["file"]
     assert (file.name, file.read_bytes()) == ("out.bin", b"\0\xff")
+    command = {"command": "download", "args": {"path": "/home/ann/out.bin"}}
+    service.answers = [task("completed", {"output": "AP8="}, command=command)]
+    assert tool("alcf_task_get", task_id="t") == saved
     service.answers = [projects := [{"id": str(number)} for number in range(9000)]]
     text = tool.text("alcf_account_list_projects")
     assert len(text) < 20_100

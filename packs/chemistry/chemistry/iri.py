@@ -111,7 +111,8 @@ def _call(action: str, /, **arguments: Any) -> Any:
         answer = service.request(route.method, path, query=fields, changes=changes)
 
     if action.startswith("filesystem_") and isinstance(answer, dict) and "task_id" in answer:
-        answer = _outcome(_awaited(service, str(answer["task_id"])))
+        download = fields["path"] if action == "filesystem_download" else None
+        answer = _outcome(_awaited(service, str(answer["task_id"])), download)
     elif action == "task_get":
         answer = _outcome(answer)
     elif action == "task_list" and isinstance(answer, list):
@@ -176,7 +177,8 @@ def _awaited(service: Service, task_id: str) -> Any:
         pause = min(2 * pause, 5)
 
 
-def _outcome(task: Any) -> Json:
+def _outcome(task: Any, download: str | None = None) -> Json:
+    """`download` is the remote path, where the result is a file. A task need not say what its command was."""
     if not (isinstance(task, dict) and task.keys() >= {"id", "status"}):
         raise ToolError("ALCF's answer is not a task. Look for it with alcf_task_list.")
     summary, result = {"task_id": task["id"], "status": task["status"]}, task.get("result")
@@ -185,13 +187,15 @@ def _outcome(task: Any) -> Json:
     if task["status"] != "completed":
         return summary | {"next_step": "It is under way. Do not repeat it: ask alcf_task_get."}
     command = task.get("command") or {}
-    if command.get("command") != "download":
+    if command.get("command") == "download":
+        download = command.get("args", {}).get("path", "")
+    if download is None:
         return summary | {"result": result}
     try:
         data = base64.b64decode(task["result"]["output"], validate=True)
     except (KeyError, TypeError, ValueError):
         raise ToolError(f"The result of ALCF's task {task['id']} is not a file in Base64.") from None
-    name = PurePosixPath(command.get("args", {}).get("path", "")).name.lstrip(".") or "download"
+    name = PurePosixPath(download).name.lstrip(".") or "download"
     return summary | {"file": _saved(name, data), "bytes": len(data)}
 
 
