@@ -10,6 +10,7 @@ import sys
 
 import pytest
 from executions import decide, results
+from in_process import in_process  # noqa: F401
 from simulations import refusal, run
 from support import call
 

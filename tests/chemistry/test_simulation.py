@@ -5,6 +5,7 @@ import pytest
 from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
 from ase.constraints import FixAtoms
+from in_process import in_process  # noqa: F401
 from pytest import approx
 from simulations import refusal, run
 

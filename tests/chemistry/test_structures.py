@@ -6,6 +6,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase.build import bulk, molecule
+from in_process import in_process  # noqa: F401
 
 WATER = "3\nit's \"water\nO 0 0 0.119\nH 0 0.763 -0.477\nH 0 -0.763 -0.477\n"
 ATOMS = {
