@@ -1,9 +1,6 @@
-import json
 import math
 import random
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from rdkit import Chem
@@ -86,6 +83,15 @@ def test_a_file_gives_the_candidate_and_marks_the_site(tool, dock, suffix):
     assert math.dist(result["box"]["center"], [20] * 3) < 1.5
 
 
+def test_a_flat_drawing_keeps_its_stereochemistry(tool, dock):
+    mol = Chem.MolFromSmiles("C/C=C/[C@H](C)O")
+    (tool.workspace / "drawn.mol").write_text(Chem.MolToMolBlock(mol))
+    result = dock(candidate="drawn.mol")
+    pose = next(Chem.SDMolSupplier(str(tool.workspace / result["poses_sdf_file"])))
+    Chem.AssignStereochemistryFrom3D(pose)
+    assert result["candidate"]["smiles"] == Chem.MolToSmiles(pose) == Chem.MolToSmiles(mol)
+
+
 def test_a_given_box_holds_the_poses(tool, dock):
     result = dock(center=[20, 20, 20], box_size=[8, 8, 8])
     assert (result["site_detection"], result["box"]["size"]) == ("given", [8, 8, 8])
@@ -95,35 +101,23 @@ def test_a_given_box_holds_the_poses(tool, dock):
 
 @pytest.mark.parametrize("method", ["auto", "fpocket"])
 def test_fpocket_finds_the_cavity(dock, method):
-    dock.allow("fpocket")
+    for program in ("fpocket", "mkdir", "chmod"):
+        dock.allow(program)
     result = dock(site_detection=method)
     assert result["site_detection"] == "fpocket" and math.dist(result["box"]["center"], [20] * 3) < 2
 
 
-def test_names_and_cids_are_looked_up(tool, dock):
-    class PubChem(BaseHTTPRequestHandler):
-        def answer(self, status, body):
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-        def do_GET(self):
-            assert self.path == "/compound/cid/241/property/SMILES/JSON"
-            self.answer(200, {"PropertyTable": {"Properties": [{"CID": 241, "SMILES": "C1=CC=CC=C1"}]}})
-
-        def do_POST(self):
-            if self.rfile.read(int(self.headers["Content-Length"])) == b"name=ethanol":
-                self.answer(200, {"PropertyTable": {"Properties": [{"CID": 702, "SMILES": "CCO"}]}})
-            else:
-                self.answer(404, {"Fault": {"Code": "PUGREST.NotFound"}})
-
-    with HTTPServer(("127.0.0.1", 0), PubChem) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        tool.env["PUBCHEM_URL"] = f"http://127.0.0.1:{server.server_port}"
-        result = dock(candidate="ethanol", receptor="241")
-        message = dock.error(candidate="C1CC")
-        server.shutdown()
+def test_names_and_cids_are_looked_up(tool, dock, service):
+    tool.env["PUBCHEM_URL"] = service.url
+    service.answers += [{"PropertyTable": {"Properties": [{"CID": 1, "SMILES": it}]}} for it in ("CCO", "c1ccccc1")]
+    service.answers.append((404, {"Fault": {"Code": "PUGREST.NotFound"}}))
+    result = dock(candidate="ethanol", receptor="241")
     assert result["candidate"]["smiles"] == "CCO" and result["best_affinity_kcal_mol"] < 0
+    assert [(request.path, request.body) for request in service.requests] == [
+        ("/compound/name/property/SMILES/JSON", {"name": "ethanol"}),
+        ("/compound/cid/241/property/SMILES/JSON", None),
+    ]
+    message = dock.error(candidate="C1CC")
     assert "no valid SMILES" in message and "no compound" in message
 
 
