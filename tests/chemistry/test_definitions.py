@@ -54,8 +54,11 @@ def test_the_docs_list_every_tool_and_worker():
     page = (ROOT / "docs/chemistry.md").read_text()
     reference = "".join(file.read_text() for file in ROOT.glob("docs/chemistry-*.md"))
     for tool in TOOLS:
-        assert f"`{'alcf_*' if 'iri' in tool['tags'] else tool['name']}`" in page
-        assert tool["name"] in reference
+        if "iri" in tool["tags"]:
+            _, category, action = tool["name"].split("_", 2)
+            assert "`alcf_*`" in page and re.search(rf"\| `{category}` \|.*`{action}`", reference), tool["name"]
+        else:
+            assert f"[`{tool['name']}`]" in page and tool["name"] in reference
     for worker in WORKERS:
         for name in [worker["name"], *worker.get("aliases", []), *worker["options"]]:
             assert f"`{name}`" in page
