@@ -131,7 +131,9 @@ def test_endless_code_is_stopped(tool, run, deaf, grace, said, kept):
 def test_damaged_state_is_reported_once(tool, run):
     run("a = 1")
     state_file(tool).write_bytes(state_file(tool).read_bytes()[:20])
+    state_file(tool).with_name(".cut.draft").touch()
     assert "damaged" in run("b = 2")
+    assert list(state_file(tool).parent.iterdir()) == [state_file(tool)]
     assert run("b") == "2"
 
 

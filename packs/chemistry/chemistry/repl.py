@@ -50,6 +50,9 @@ def python_repl(code: str) -> str:
     # Calls take turns, since each rewrites the whole state. The lock ends with this process.
     lock = os.open(state_folder("python_repl"), os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)
+    # A call that was killed as it saved leaves one.
+    for draft in state_folder("python_repl").glob(".*.draft"):
+        draft.unlink()
     reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
