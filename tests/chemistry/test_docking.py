@@ -165,7 +165,7 @@ BAD_FILES = {
         ({"candidate": " "}, "are needed"),
         ({"candidate": "junk.sdf"}, "cannot be read"),
         ({"candidate": "junk.pdbqt"}, "0 heavy atoms"),
-        ({"candidate": "hollow.pdbqt"}, "heavy atoms"),
+        ({"candidate": "hollow.pdbqt"}, "could not read the candidate"),
         ({"candidate": "two.sdf"}, "2 molecules"),
         ({"candidate": "bare.pdb"}, "neither bond orders nor hydrogens"),
         ({"receptor": "absent.pdb"}, "missing"),
