@@ -332,7 +332,10 @@ fn the_starter_loads_with_its_skill() {
     let (folder, _) = starter();
     let catalog = skills_of(&folder);
     let names: Vec<_> = catalog.skills.iter().map(|skill| skill.name.as_str()).collect();
-    assert_eq!((names, catalog.warnings), (vec!["meeting-notes", "holdfast", "pbs-hpc", "skill-creator"], vec![]));
+    assert_eq!(
+        (names, catalog.warnings),
+        (vec!["meeting-notes", "chemgraph", "holdfast", "pbs-hpc", "skill-creator"], vec![])
+    );
 }
 
 #[test]

@@ -62,6 +62,7 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
         sandbox: SandboxConfig { shell: false, ..agent.sandbox.clone() },
         bundled_skills: false,
         discover_skills: false,
+        catalog: Vec::new(),
         max_steps: 5,
         ..built_in()
     };

@@ -12,10 +12,10 @@ fn shipped(path: &str) -> PathBuf {
 #[test]
 fn they_pass_the_check_and_cost_a_request_little() {
     let faults: Vec<_> = check(&shipped("")).into_iter().map(|verdict| verdict.faults).collect();
-    assert_eq!(faults, [[""; 0]; 3]);
+    assert_eq!(faults, [[""; 0]; 4]);
     let disk = Disk::new();
     let section = disk.find(&disk.agent(vec![]), true).unwrap().prompt_section(None).unwrap();
-    assert!(section.len() < 1300, "{} bytes", section.len());
+    assert!(section.len() < 1500, "{} bytes", section.len());
 }
 
 #[test]

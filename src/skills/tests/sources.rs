@@ -161,7 +161,7 @@ fn only_a_writable_sources_own_folder_is_writable() {
     disk.link("personal/linked", "../dotfiles/linked");
     let writable_hosts = |skills| {
         let found = disk.find(&disk.agent(skills), true).unwrap();
-        assert_eq!((found.mounts.len(), found.skills.len()), (3, 5));
+        assert_eq!((found.mounts.len(), found.skills.len()), (3, 6));
         found.mounts.into_iter().filter(|mount| mount.writable).map(|mount| mount.host).collect::<Vec<_>>()
     };
     assert_eq!(writable_hosts(vec![]), Vec::<PathBuf>::new());
@@ -177,7 +177,7 @@ fn a_link_that_the_agent_could_make_does_not_get_round_permissions() {
     let permissions = vec![Rule { read: true, write: true, paths, mode: RuleMode::Deny, shell: true }];
     let mut agent = Definition { permissions, ..disk.agent(vec![writable(disk.at("s"))]) };
     let found = disk.find(&agent, true).unwrap();
-    assert_eq!((found.mounts.len(), found.skills.len(), found.warnings.len()), (2, 3, 1));
+    assert_eq!((found.mounts.len(), found.skills.len(), found.warnings.len()), (2, 4, 1));
     agent.skills = disk.sources(&["s"]);
     assert_eq!(origins(&disk.find(&agent, true).unwrap())[0], "secrets: s");
 }
