@@ -154,9 +154,15 @@ impl Runtime {
         Ok(checked)
     }
 
-    pub(super) async fn admit_run(&self, owner: Owner, checked: Checked, run: RunStart) -> Result<ExecutionId, Error> {
+    pub(super) async fn admit_run(
+        &self,
+        owner: Owner,
+        checked: Checked,
+        run: RunStart,
+        resent: Option<Resent>,
+    ) -> Result<ExecutionId, Error> {
         let checked = Checked { run: Some(run), ..checked };
-        self.detached(|this| async move { Ok(this.admit(&owner, checked, None).await?.execution) }).await
+        self.detached(|this| async move { Ok(this.admit(&owner, checked, resent).await?.execution) }).await
     }
 
     /// Starts nothing where the schedule has been fired, changed or deleted since it was seen.
@@ -204,7 +210,7 @@ impl Runtime {
                 None => {
                     // So that the next reading sees what overtook it.
                     transaction.commit().await?;
-                    let detail = format!("thread {thread_id} changed while the request was read; send it again");
+                    let detail = format!("thread {thread_id} is busy: another request has brought this input");
                     return Err(Error::new(ErrorCode::ThreadBusy, detail));
                 }
             },

@@ -9,6 +9,7 @@ on_each_database!(
     runs_and_states_are_hidden_from_other_users,
     a_refused_run_changes_nothing,
     a_queued_run_drops_a_pause_that_comes_later,
+    a_message_that_is_queued_is_not_taken_again,
     a_rollback_takes_back_messages_and_files,
     a_rollback_takes_back_a_run_that_is_just_starting,
     a_client_that_leaves_cancels_only_if_it_asked_to,
@@ -170,6 +171,20 @@ fn a_queued_run_drops_a_pause_that_comes_later(mut site: Site) {
     model.request().say("Fine.");
     let values = get(&server, &format!("{second}/join"));
     assert_eq!((&said(&values)[3..], &values["files"]), (&[json!("Never mind."), json!("Fine.")][..], &json!({})));
+    assert_eq!(statuses(&server), ["success", "success"]);
+}
+
+fn a_message_that_is_queued_is_not_taken_again(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    begin(&server, "First.", json!({}));
+    let asked = model.request();
+    let input = json!({"input": {"messages": [{"type": "human", "id": "m", "content": "Second."}]}});
+    let second = begin(&server, "", input.clone());
+    assert_eq!(post(&server, RUNS, body("", input)).status, 409);
+    asked.say("One.");
+    model.request().say("Two.");
+    assert_eq!(said(&get(&server, &format!("{second}/join"))), ["First.", "One.", "Second.", "Two."]);
     assert_eq!(statuses(&server), ["success", "success"]);
 }
 

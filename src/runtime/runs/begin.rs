@@ -11,6 +11,7 @@ use crate::journal::{Change, Entry, Fact};
 use crate::protocol::{
     Decision, Error, ErrorCode, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Position, Role, Run, ThreadId,
 };
+use crate::runtime::known::Resent;
 use crate::runtime::{ResumeRequest, Runtime, StartRequest, input, users};
 
 /// What a run does about those of its thread that are pending or running. A pause is not among them: input drops it.
@@ -151,7 +152,13 @@ impl Runtime {
             self.clear(owner, &row, matches!(multitask, Multitask::Interrupt | Multitask::Rollback)).await?;
             rewind = Some(self.way_back(owner, ThreadRow { head: target, ..row }).await?);
         }
-        let execution = self.admit_run(owner.clone(), checked, RunStart { note, thread_metadata, rewind }).await?;
+        // A client that sends a request again may find its first one queued, or still being admitted.
+        let mut resent = None;
+        if is_plain && !is_fresh {
+            resent = Some(Resent { known: self.known(owner, &id).await?, again: false, client: None });
+        }
+        let run = RunStart { note, thread_metadata, rewind };
+        let execution = self.admit_run(owner.clone(), checked, run, resent).await?;
         self.forget_runs(&undone).await?;
         self.run(owner, execution.0).await
     }
