@@ -38,6 +38,7 @@ mod nodes;
 mod packs;
 mod queue;
 mod quotas;
+mod releases;
 mod remote;
 mod requests;
 mod schedules;

@@ -1,0 +1,84 @@
+"""Records what a release stores, for `tests/service/releases.rs` to open in every later one.
+
+Usage: HOLDFAST_BIN=... python record.py NAME URL_OF_AN_EMPTY_POSTGRES_DATABASE
+
+It writes NAME.tar.gz, with a folder for each database: the agent, the data directory as `kill -9` left it, a dump where
+the database is PostgreSQL, and what the API answered. An archive that has been released never changes.
+"""
+
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import httpx
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "clients/python"))
+from support import Server, call
+
+AGENT = {
+    "mounts": {"/notes": {"store": ["notes"]}},
+    "interrupt_on": {"write_file": False, "execute": False},
+    "subagents": [{"name": "editor", "description": "Edits."}],
+}
+PREPARE = [
+    call("write_todos", todos=[{"content": "Plan", "status": "completed"}]),
+    call("write_file", file_path="plan.txt", content="draft \u0000 \U0001f9ea"),
+    call("write_file", file_path="/notes/a", content="noted"),
+    call("execute", command="mkdir d; seq 20000 > d/long; chmod 755 d/long; ln -s d/long link"),
+]
+EDIT = call("edit_file", file_path="/notes/a", old_string="noted", new_string="edited")
+SCRIPT = [
+    {"when": "Prepare", "replies": [{"calls": PREPARE}, {"text": "Prepared."}]},
+    {"when": "Delegate", "replies": [{"calls": [call("task", description="Edit", subagent_type="editor")]}]},
+    {"when": "Edit", "replies": [{"calls": [call("read_file", file_path="/notes/a"), EDIT]}, {"text": "Edited."}]},
+]
+SCRIPT[1]["replies"] += [{"calls": [call("execute", command="tail -1 link")]}, {"text": "Done."}]
+
+
+def fill(server):
+    """Leaves the thread `main` paused in a subagent. Gives the paths that show what is stored."""
+    server.api("POST", "executions?wait=60", {"input": "Prepare", "thread_id": "main", "metadata": {"n": 2**60}})
+    checkpoints = server.api("GET", "threads/main/checkpoints")["items"]
+    fork = server.api("POST", "threads/main/fork", {"checkpoint_id": checkpoints[-1]["id"]})["id"]
+    server.api("POST", f"threads/{fork}/rewind", {"checkpoint_id": checkpoints[2]["id"]})
+    paused = server.api("POST", "executions?wait=60", {"input": "Delegate", "thread_id": "main"})
+    assert paused["status"] == "interrupted", paused
+    paths = ["executions", f"executions/{paused['id']}?include=state", "threads", "store/items?namespace=notes&key=/a"]
+    paths += [
+        f"threads/{id}/{part}" for id in ("main", fork) for part in ("messages", "checkpoints", "files/workspace")
+    ]
+    if httpx.get(f"{server.url}/api/v1/schedules").is_success:
+        server.api(
+            "POST", "schedules", {"cron": "0 9 * * *", "timezone": "Asia/Tokyo", "input": "Go", "enabled": False}
+        )
+        paths.append("schedules")
+    return paths
+
+
+def record(folder, database):
+    server = Server(folder, SCRIPT, agent=AGENT, env={"HOLDFAST_DATABASE": database} if database else {}).start()
+    try:
+        answers = {path: server.api("GET", path) for path in fill(server)}
+    finally:
+        server.kill()
+    (folder / "answers.json").write_text(json.dumps(answers))
+    (folder / "log").unlink()
+    if database:
+        subprocess.run(["pg_dump", "--no-owner", "--file", folder / "dump.sql", database], check=True)
+
+
+def main(name, postgres):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        tarfile.open(Path(__file__).parent / f"{name}.tar.gz", "x:gz") as tar,
+    ):
+        for kind, database in {"sqlite": None, "postgres": postgres}.items():
+            record(Path(scratch, kind), database)
+            tar.add(Path(scratch, kind), kind)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

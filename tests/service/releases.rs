@@ -1,0 +1,73 @@
+//! What each release stored opens whole. `tests/releases/record.py` made the archives, each with its release's binary.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use flate2::read::GzDecoder;
+
+use crate::support::*;
+
+#[test]
+fn every_release_opens_on_sqlite() {
+    for_each_release("sqlite", || Some(Site::new()));
+}
+
+#[test]
+fn every_release_opens_on_postgres() {
+    for_each_release("postgres", Site::on_postgres);
+}
+
+fn for_each_release(database: &str, new_site: impl Fn() -> Option<Site>) {
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases")).unwrap();
+    let archives: Vec<_> =
+        files.map(|it| it.unwrap().path()).filter(|it| it.extension() == Some("gz".as_ref())).collect();
+    assert!(!archives.is_empty());
+    for archive in archives {
+        let Some(site) = new_site().filter(|_| shell_works("auto")) else { return };
+        println!("opening {}", archive.display());
+        let answers = restore(&site, &archive, database);
+        opens_and_goes_on(&site, &answers);
+    }
+}
+
+/// Gives what the release answered, by path.
+fn restore(site: &Site, archive: &Path, database: &str) -> Value {
+    tar::Archive::new(GzDecoder::new(File::open(archive).unwrap())).unpack(site.path("")).unwrap();
+    for folder in ["agent", "data"] {
+        fs::remove_dir_all(site.path(folder)).unwrap();
+        fs::rename(site.path(database).join(folder), site.path(folder)).unwrap();
+    }
+    if let Some(url) = site.variable("HOLDFAST_DATABASE") {
+        let mut psql = Command::new("psql");
+        psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"]).arg(site.path("postgres/dump.sql")).arg(url);
+        assert!(psql.stdout(Stdio::null()).status().unwrap().success());
+    }
+    serde_json::from_str(&site.read(&format!("{database}/answers.json"))).unwrap()
+}
+
+fn opens_and_goes_on(site: &Site, answers: &Value) {
+    let server = site.start();
+    for (path, then) in answers.as_object().unwrap() {
+        assert_eq!(&with_fields_of(then, server.get(&format!("/{path}")).json()), then, "{path}");
+    }
+    assert_eq!(server.file("plan.txt").text(), "draft \0 \u{1f9ea}");
+    let runs = server.get_root("/langgraph/threads/main/runs").json();
+    assert_eq!(column(list(&runs), "status"), ["success", "success"]);
+
+    let paused = &answers["executions"]["items"][0];
+    assert_eq!(server.resume(paused, &[approve()]).json()["output"], "Done.");
+    assert_contains(text(&results(&server.history(paused)).last().unwrap()["content"]), "20000");
+    assert_eq!(server.get("/store/items?namespace=notes&key=/a").json()["value"]["content"], "edited");
+}
+
+/// `now` without the fields that have been added since `then`.
+fn with_fields_of(then: &Value, now: Value) -> Value {
+    match now {
+        Value::Object(fields) => (fields.into_iter())
+            .filter_map(|(name, value)| Some((name.clone(), with_fields_of(then.get(&name)?, value))))
+            .collect(),
+        Value::Array(items) => items.into_iter().enumerate().map(|(at, it)| with_fields_of(&then[at], it)).collect(),
+        other => other,
+    }
+}
