@@ -26,9 +26,9 @@ pub struct ToolDefinition {
 }
 
 impl ToolDefinition {
-    /// Whether it lists hosts of its own.
+    /// Whether it lists hosts of its own, and cannot do without them.
     pub fn needs_network(&self) -> bool {
-        self.network.as_ref().is_some_and(|network| !network.is_empty())
+        !self.requires.optional_network && self.network.as_ref().is_some_and(|network| !network.is_empty())
     }
 
     /// Whether it is a pack's. Such a tool gives way to any other of its name.
@@ -73,6 +73,8 @@ pub struct Requirements {
     pub env: Vec<String>,
     /// Those that it gets too, where they are set.
     pub optional_env: Vec<String>,
+    /// Whether it runs without its hosts where the tier cannot give it a network.
+    pub optional_network: bool,
     /// Those of its variables that hold the path of a program or a folder, which its command can then read.
     pub paths: Vec<String>,
     /// Modules that Python must be able to import.

@@ -189,7 +189,8 @@ fn word(text: String, is_program: bool, home: Home) -> Word {
 }
 
 pub fn requirements(field: &Field) -> Result<Requirements> {
-    let table = field.table(&["executables", "env", "optional_env", "paths", "python", "remedy"])?;
+    let table =
+        field.table(&["executables", "env", "optional_env", "optional_network", "paths", "python", "remedy"])?;
     let module = |item: &Field| {
         let name = item.word()?;
         let is_part = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
@@ -203,6 +204,7 @@ pub fn requirements(field: &Field) -> Result<Requirements> {
         executables: table.read("executables", Field::words)?.unwrap_or_default(),
         env: variables("env")?,
         optional_env: variables("optional_env")?,
+        optional_network: table.read("optional_network", Field::flag)?.unwrap_or_default(),
         paths: variables("paths")?,
         python: table.read("python", |field| field.items()?.iter().map(module).collect())?.unwrap_or_default(),
         bundled: false,

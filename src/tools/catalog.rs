@@ -3,7 +3,7 @@
 //! The selection is in the result of `load_tools`, and nothing else changes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -85,8 +85,21 @@ impl SearchTools {
         });
         let mut scored: Vec<_> = scored.filter(|(_, score, _)| *score > 0 || wanted.is_empty()).collect();
         scored.sort_by_key(|&(named, score, entry)| (!named, Reverse(score), &entry.spec.name));
-        scored.into_iter().map(|(.., entry)| entry).collect()
+        spread(scored.into_iter().map(|(.., entry)| entry))
     }
+}
+
+/// Tools with the same tags are a family. So that a large one leaves room for others, only its best keep their places.
+fn spread<'a>(ranked: impl Iterator<Item = &'a Entry>) -> Vec<&'a Entry> {
+    const KEEP_THEIR_PLACES: usize = 4;
+    let mut counts = BTreeMap::<&[String], usize>::new();
+    let (mut first, rest): (Vec<_>, Vec<_>) = ranked.partition(|&entry| {
+        let count = counts.entry(&entry.traits.tags).or_default();
+        *count += 1;
+        entry.traits.tags.is_empty() || *count <= KEEP_THEIR_PLACES
+    });
+    first.extend(rest);
+    first
 }
 
 /// In lower case. `countWords` gives `count`, `words` and `countwords`.

@@ -43,7 +43,10 @@ pub(super) struct Setting<'a> {
 pub(super) fn entry(definition: &Arc<ToolDefinition>, on_demand: bool, setting: Setting) -> Arc<Entry> {
     let Setting { config, shell, offline, packs } = setting;
     let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
-    let network = definition.network.as_ref().unwrap_or(&config.network).clone();
+    let network = match offline {
+        Some(_) if definition.requires.optional_network => Network::default(),
+        _ => definition.network.as_ref().unwrap_or(&config.network).clone(),
+    };
     let tool = Declared { definition: Arc::clone(definition), timeout, network, packs: packs.into() };
     // Without host paths, which differ from node to node and from release to release.
     let words = definition.command.iter().map(|word| match word {

@@ -50,6 +50,7 @@
   requires:
     python: [vina, meeko, rdkit, scipy, gemmi]
     optional_env: [PUBCHEM_URL]
+    optional_network: true
     remedy: Vina is installed only in an environment of Python 3.11 or 3.12.
   network: [pubchem.ncbi.nlm.nih.gov, $PUBCHEM_URL]
   approval: true

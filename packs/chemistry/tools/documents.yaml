@@ -21,6 +21,7 @@
   requires:
     python: [numpy, pypdf, onnxruntime, tokenizers]
     optional_env: [OPENAI_API_KEY, OPENAI_BASE_URL, OPENAI_EMBEDDING_MODEL]
+    optional_network: true
   network: [api.openai.com, $OPENAI_BASE_URL]
   approval: true
   timeout: 1800
@@ -42,6 +43,7 @@
   requires:
     python: [numpy, onnxruntime, tokenizers]
     optional_env: [OPENAI_API_KEY, OPENAI_BASE_URL]
+    optional_network: true
   network: [api.openai.com, $OPENAI_BASE_URL]
   approval: false
   timeout: 300

@@ -121,6 +121,16 @@ fn the_catalog_is_searched_and_loaded_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_large_family_leaves_room_in_a_search() {
+    let member = |n| ToolDefinition { tags: vec!["site".into()], ..tool(&format!("file_{n:02}"), "") };
+    let catalog = (0..12).map(member).chain([tool("other", "Reads a file.")]).collect();
+    let (kit, f) = (open(&having(Vec::new(), catalog)), Fixture::new());
+    let found = text_of(&call(&kit, context(&f), "search_tools", json!({"query": "file"})).content);
+    let names: Vec<_> = found.lines().map(|line| line.split(':').next().unwrap()).collect();
+    assert_eq!(names[..6], ["file_00", "file_01", "file_02", "file_03", "other", "file_04"]);
+}
+
+#[test]
 fn a_digest_follows_the_command_and_not_the_description() {
     let digest = |tool| open(&having(Vec::new(), vec![tool])).definition("t");
     assert_eq!(digest(tool("t", "one")), digest(tool("t", "two")));
