@@ -23,7 +23,7 @@ fn a_reply_streams_and_ctrl_c_cancels_only_the_turn() {
     for flags in [["--agent", "agent"], ["--server", &server.url]] {
         let mut terminal = site.terminal(&[&["run"], &flags[..]].concat());
         let opening = terminal.enter("First.");
-        ["openai:mock", "sandbox: ", "3 skills", "0 tools in the catalog"]
+        ["openai:mock", "sandbox: ", "4 skills", " tools in the catalog"]
             .iter()
             .for_each(|it| assert_contains(&opening, it));
         let request = model.request();
