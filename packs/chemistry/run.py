@@ -23,6 +23,9 @@ def main() -> int:
         except (ToolError, OSError) as error:
             print(error, file=out)
             return 1
+        except MemoryError:
+            print("It ran out of memory. Try a smaller system, or have sandbox.memory_mb raised.", file=out)
+            return 1
         compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         out.write(result if isinstance(result, str) else compact.encode(result))
     return 0

@@ -121,6 +121,12 @@ def test_names_and_cids_are_looked_up(tool, dock, service):
     assert "no valid SMILES" in message and "no compound" in message
 
 
+def test_a_name_is_not_trimmed_to_a_smiles(tool, dock, service):
+    tool.env["PUBCHEM_URL"] = service.url
+    service.answers.append((404, {"Fault": {"Code": "PUGREST.NotFound"}}))
+    assert "no compound named 'βCO'" in dock.error(candidate="βCO")
+
+
 def test_water_and_bound_ligands_are_removed_and_metals_stay(tool, dock):
     others = [("O", "HOH", "O"), ("C1", "XYZ", "C"), ("ZN", " ZN", "ZN")]
     lines = [

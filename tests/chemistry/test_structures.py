@@ -62,6 +62,7 @@ def test_an_ion_keeps_its_charge_or_says_that_it_does_not(tool):
         ("C O", "no spaces"),
         ("Cé", "ASCII"),
         ("*C", "wildcard"),
+        ("[Na+]~[Cl-]", "bond of no order"),
         ("[2H]O", "isotope"),
         ("[Na+].[Cl-]", "several molecules"),
         ("C" * 400, "at most 1000"),
@@ -74,10 +75,31 @@ def test_a_bad_smiles_makes_no_file(tool, smiles, cause):
 
 
 @pytest.mark.parametrize(
+    ("smiles", "warning"),
+    [
+        ("CC=CC", "stereochemistry"),
+        ("CC(N)C(=O)O", "stereochemistry"),
+        ("FP(F)(F)(F)F", "rough"),
+        ("C/C=C/[C@H](C)O", None),
+        ("C1=CCCCC1", None),
+        ("C1C2CC3CC1CC(C2)C3", None),
+    ],
+)
+def test_a_structure_that_the_smiles_does_not_settle_comes_with_a_warning(tool, smiles, warning):
+    warnings = tool("smiles_to_coordinate_file", smiles=smiles).get("warnings", [])
+    assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+def test_a_path_with_nul_is_refused(tool):
+    assert "NUL" in tool.error("smiles_to_coordinate_file", smiles="O", output_file="a\0.xyz")
+
+
+@pytest.mark.parametrize(
     ("name", "content"),
     [
         ("mysql@1.xyz", WATER.encode()),
         ("WATER.XYZ", ("\ufeff" + WATER.replace("\n", "\r\n") + "\r\n").encode()),
+        ("numbers.xyz", WATER.replace("O ", "8 ").replace("H ", "1 ").encode()),
         ("wide.xyz", WATER.encode("utf-16")),
         ("frames.xyz", b"1\n\nHe 0 0 0\n\n" + WATER.encode()),
         ("atoms.json", json.dumps(ATOMS).encode()),
@@ -118,6 +140,7 @@ def test_molecules_that_rdkit_wrote(tool, name):
         ("a.xyz", WATER.replace("3", "2", 1), "expected a count"),
         ("a.xyz", WATER.replace("0.119", "nan"), "not a number"),
         ("a.xyz", WATER.replace("O ", "X "), "no element"),
+        ("a.xyz", WATER.replace("O ", "Ow "), "expected an element"),
         ("a.cif", "nonsense", "cannot be read"),
         ("a.cif", ALLOY, "partly occupied"),
         ("a.pdb", "nonsense", "0 atoms"),

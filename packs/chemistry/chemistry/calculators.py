@@ -101,6 +101,12 @@ def _multiplicity(atoms: Atoms, charge: int, given: int | None) -> tuple[int, li
         given = atoms.info.get("multiplicity", moment + 1 if moment else None)
     lowest = 1 + electrons % 2
     if given is None:
+        if (spin := atoms.info.get("spin", 0)) not in (0, lowest - 1, lowest):
+            raise ToolError(f"The file says spin={spin}, which programs use for S, 2S or 2S+1. Give a multiplicity.")
+        if lowest == 2 and len(atoms) > 1 and not atoms.pbc.any():
+            return 2, [
+                f"With {electrons} electrons it was taken for a radical. If it is none, a charge or atom is missing."
+            ]
         doubtful = len(atoms) == 1 or (atoms.get_chemical_formula() == "O2" and not charge)
         note = f"Multiplicity {lowest} was assumed. The ground state of O2 and of many atoms has a higher one."
         return lowest, [note] if doubtful and not atoms.pbc.any() else []

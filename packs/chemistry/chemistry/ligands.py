@@ -119,7 +119,8 @@ def _from_file(path: str) -> Any:
 
 def _from_words(given: str) -> Any:
     # RDKit would take what follows a space for a title, and "CO releaser" for methanol.
-    if not re.search(r"\s", given) and (mol := Chem.MolFromSmiles(given, sanitize=False)) is not None:
+    # It drops characters beyond ASCII at either end, and takes ~ for a bond of no order.
+    if re.fullmatch(r"[!-}]+", given) and (mol := Chem.MolFromSmiles(given, sanitize=False)) is not None:
         if problems := Chem.DetectChemistryProblems(mol):
             raise ToolError(f"{given} is an invalid SMILES: {problems[0].Message()}")
         return Chem.MolFromSmiles(given)

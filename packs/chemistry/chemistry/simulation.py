@@ -13,7 +13,7 @@ from ase import Atoms, optimize, units
 from ase.io import Trajectory
 
 from . import calculators, vibrations
-from .structures import read_structure, require_apart, to_atomsdata, write_structure
+from .structures import bond_ratios, read_structure, require_apart, to_atomsdata, write_structure
 from .tool import Json, ToolError, new_file
 
 OPTIMIZERS = {
@@ -26,6 +26,8 @@ OPTIMIZERS = {
 PROGRAM_OUTPUT = {"nwchem": "nwchem.nwo", "orca": "orca.out"}
 # 6 calculations for each atom, and a trajectory for each of 3 modes.
 MAX_VIBRATING_ATOMS = 500
+# Times a single bond. The shortest multiple bonds have 0.6, and coordinates in bohr make all 1.89 times as long.
+SQUEEZED, BROKEN = 0.55, 1.45
 
 
 @dataclass
@@ -53,6 +55,7 @@ def run_ase(params: Json) -> Json:
     job, began = Job(**params), time.monotonic()
     atoms = read_structure(job.input_structure_file)
     _check(job, atoms)
+    doubts = _check_bonds(job.input_structure_file, atoms) + _doubts(job, atoms)
     found: Json = {}
     files: Json = {}
     failure = None
@@ -70,7 +73,7 @@ def run_ase(params: Json) -> Json:
             raise ToolError(_explain(job, error, scratch)) from error
         files |= _keep_program_output(job, scratch)
 
-    warnings = {"warnings": setup.warnings} if setup.warnings else {}
+    warnings = {"warnings": doubts + setup.warnings} if doubts or setup.warnings else {}
     record = {
         "success": failure is None,
         **({"error": str(failure)} if failure else {}),
@@ -114,6 +117,39 @@ def _check(job: Job, atoms: Atoms) -> None:
         raise ToolError(f"{source} has fixed atoms, and thermo is for a free molecule. Remove the constraints.")
     if job.driver in ("vib", "thermo", "ir") and len(vibrations.free_atoms(atoms)) > MAX_VIBRATING_ATOMS:
         raise ToolError(f"{source} has more than the {MAX_VIBRATING_ATOMS} free atoms that vibrations are done for.")
+
+
+def _check_bonds(source: str, atoms: Atoms) -> list[str]:
+    """A pair of atoms may be a point on a dissociation curve, and rare gases and metals form loose clusters."""
+    if atoms.pbc.any() or len(atoms) == 1:
+        return []
+    ratios = bond_ratios(atoms)
+    if ratios.min() < SQUEEZED:
+        return [f"In {source}, atom {ratios.argmin()} (from 0) is closer to another than any bond allows."]
+    if ratios.min() > BROKEN and set(atoms.symbols) & {"H", "C", "N", "O"}:
+        loose = (
+            f"No two atoms of {source} are near enough for a bond. If its coordinates are in bohr, convert them to Å."
+        )
+        if len(atoms) > 2:
+            raise ToolError(f"{loose} For separate atoms, run each alone.")
+        return [loose]
+    return []
+
+
+def _doubts(job: Job, atoms: Atoms) -> list[str]:
+    """What is allowed, but more often a slip."""
+    doubts = []
+    if job.input_structure_file.lower().endswith(".pdb") and "C" in atoms.symbols and "H" not in atoms.symbols:
+        doubts.append("The structure has no hydrogens. PDB files often leave them out, and none were added.")
+    if job.driver in ("vib", "thermo", "ir") and job.fmax > 0.05:
+        doubts.append(f"Modes hold only at a minimum, and an fmax of {job.fmax} eV/Å may stop far from it.")
+    if job.driver == "thermo" and job.pressure <= 100:
+        doubts.append(f"The pressure is {job.pressure} Pa, a vacuum. 1 atm is 101325 Pa.")
+    if job.driver == "thermo" and job.temperature <= 100:
+        doubts.append(
+            f"The temperature is {job.temperature} K, not °C. So cold, a light molecule is no classical rotor."
+        )
+    return doubts
 
 
 def _drive(job: Job, setup: calculators.Setup, found: Json, files: Json) -> None:

@@ -24,12 +24,16 @@ def smiles_to_coordinate_file(smiles: str, output_file: str = "molecule.xyz", ra
 
 def _build(smiles: str, seed: int) -> tuple[Atoms, list[str]]:
     molecule, warnings = _parse(smiles.strip()), []
+    if _has_open_stereochemistry(molecule):
+        warnings.append("The SMILES leaves stereochemistry open, so this is one isomer, picked by the seed.")
     # Large and flexible molecules often embed only from random coordinates.
     if all(rdDistGeom.EmbedMolecule(molecule, randomSeed=seed, useRandomCoords=r) < 0 for r in (False, True)):
         raise ToolError(f"No 3D structure fits {smiles!r}. Check its rings and stereocentres, or try another seed.")
     if molecule.GetNumAtoms() > 1:
         if rdForceFieldHelpers.UFFHasAllMoleculeParams(molecule):
             rdForceFieldHelpers.UFFOptimizeMolecule(molecule)
+            if any(atom.GetDegree() > 4 for atom in molecule.GetAtoms()):
+                warnings.append("UFF is poor for an atom with over four bonds, so the geometry is rough: optimize it.")
         else:
             warnings.append("UFF lacks some of its atoms, so the geometry is rough: optimize it.")
     atoms = Atoms([atom.GetAtomicNum() for atom in molecule.GetAtoms()], molecule.GetConformer().GetPositions())
@@ -39,6 +43,16 @@ def _build(smiles: str, seed: int) -> tuple[Atoms, list[str]]:
     if sum(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms()) > 1:
         warnings.append("A SMILES does not say how its radical electrons pair: give the calculator a multiplicity.")
     return atoms, warnings
+
+
+def _has_open_stereochemistry(molecule: Chem.Mol) -> bool:
+    """By CIP ranks, which pass over the bridgeheads of a symmetric cage."""
+    copy = Chem.RemoveHs(molecule)
+    Chem.FindPotentialStereoBonds(copy)
+    centres = Chem.FindMolChiralCenters(Chem.Mol(copy), includeUnassigned=True, useLegacyImplementation=True)
+    return any(label == "?" for _, label in centres) or any(
+        bond.GetStereo() == Chem.BondStereo.STEREOANY for bond in copy.GetBonds()
+    )
 
 
 def _parse(smiles: str) -> Chem.Mol:
@@ -54,6 +68,8 @@ def _parse(smiles: str) -> Chem.Mol:
             raise ToolError(f"{smiles!r} is not a valid SMILES: {cause}. For a name, use molecule_name_to_smiles.")
     if any(atom.GetAtomicNum() == 0 for atom in molecule.GetAtoms()):
         raise ToolError(f"{smiles!r} has a wildcard. Put an element in its place.")
+    if "~" in smiles:
+        raise ToolError(f"{smiles!r} has a bond of no order (~). Say which bond it is.")
     if any(atom.GetIsotope() for atom in molecule.GetAtoms()):
         raise ToolError(f"{smiles!r} names an isotope, whose mass the structure would lose. Leave the label out.")
     if len(Chem.GetMolFrags(molecule)) > 1:

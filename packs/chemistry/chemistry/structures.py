@@ -5,13 +5,13 @@ The format follows from the name alone. ASE's own guess would take `mysql.xyz` f
 
 import codecs
 import io
-import re
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from ase import Atoms
 
+from .formats import read_mol, read_pdb, read_xyz
 from .jsonfile import read_json
 from .tool import Json, ToolError, existing_file, new_file
 
@@ -29,6 +29,7 @@ FORMATS = {
     ".mol": "mol",
     ".sdf": "sdf",
 }
+READERS = {"extxyz": read_xyz, "proteindatabank": read_pdb, "mol": read_mol, "sdf": read_mol}
 READ_ONLY = {"mol", "sdf"}
 MAX_FILE_BYTES = 256 << 20
 MAX_ATOMS = 100_000
@@ -122,6 +123,15 @@ def require_apart(atoms: Atoms, name: str) -> None:
         )
 
 
+def bond_ratios(atoms: Atoms) -> np.ndarray:
+    """For each atom of a molecule, the distance to the nearest other over the length of a single bond between them."""
+    from ase.data import covalent_radii
+    from scipy.spatial import KDTree
+
+    distances, nearest = KDTree(atoms.positions).query(atoms.positions, k=2)
+    return np.asarray(distances[:, 1] / covalent_radii[atoms.numbers[nearest]].sum(axis=1))
+
+
 def read_text(file: Path) -> str:
     raw = file.read_bytes()
     encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
@@ -170,38 +180,15 @@ def _read(file: Path, form: str) -> Atoms:
                 saved.info["multiplicity"] = multiplicity
             return saved
     text = read_text(file)
-    if form == "extxyz":
-        text = _without_free_comments(text)
+    if reader := READERS.get(form):
+        return reader(text)
     source = io.BytesIO(text.encode("latin-1", errors="replace")) if form == "cif" else io.StringIO(text)
     atoms = ase.io.read(source, index=-1, format=form)
     assert isinstance(atoms, Atoms)
-    # A cube of 1 Å is how a PDB file says that it has no cell.
-    if form == "proteindatabank" and np.allclose(atoms.cell.lengths(), 1):
-        atoms.set_cell(None)
-        atoms.set_pbc(False)
     # ASE would fill each shared site with its main element.
     if form == "cif" and any(min(site.values()) < 0.99 for site in atoms.info.get("occupancy", {}).values()):
         raise ToolError(f"{file} has partly occupied sites. Make an ordered structure of it first.")
     return atoms
-
-
-def _without_free_comments(text: str) -> str:
-    """ASE parses every XYZ comment as keys and values, trips on prose, and stops silently at a blank line."""
-    lines, start = text.split("\n")[:-1], 0
-    while start < len(lines):
-        if not lines[start].strip():
-            del lines[start]
-            continue
-        if not lines[start].strip().isdigit():
-            raise ValueError(f"expected a count of atoms, found {lines[start][:40]!r}")
-        count = int(lines[start])
-        if start + count + 2 > len(lines):
-            raise ValueError(f"it announces {count} atoms and has {max(len(lines) - start - 2, 0)}")
-        if not re.search(r"(?i)\b(lattice|properties)\s*=", comment := lines[start + 1]):
-            state = re.findall(r"\b(charge|multiplicity)\s*=\s*([-+]?[\d.]*\d)", comment.lower())
-            lines[start + 1] = " ".join(f"{key}={value}" for key, value in state)
-        start += count + 2
-    return "\n".join(lines) + "\n"
 
 
 def _checked(atoms: Atoms, name: str) -> Atoms:

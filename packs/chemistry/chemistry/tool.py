@@ -20,6 +20,8 @@ def existing_file(path: str) -> Path:
 
 def new_file(path: str) -> Path:
     """Makes the folders that lead to it."""
+    if "\0" in path:
+        raise ToolError(f"{path!r} is no path: it has a NUL character.")
     file = Path(path)
     if file.is_dir():
         raise ToolError(f"{path} is a folder; name a file.")

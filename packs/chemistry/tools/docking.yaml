@@ -1,6 +1,6 @@
 - name: run_docking
   description: >-
-    Dock a small molecule (ligand) into a rigid receptor with AutoDock Vina. Gives ranked poses, their predicted binding
+    Dock a small molecule (ligand) into a rigid receptor (protein) with AutoDock Vina. Gives ranked poses, their predicted binding
     affinities in kcal/mol (lower binds better), and files of the poses.
   tags: [docking, simulation]
   parameters:

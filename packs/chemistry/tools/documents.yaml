@@ -1,6 +1,6 @@
 - name: load_document
   description: >-
-    Index a PDF or text document for retrieval with query_knowledge_base. The index lasts as long as the thread.
+    Read and index a PDF or text document, such as a paper, for retrieval with query_knowledge_base. The index lasts as long as the thread.
     Loading a file again replaces its passages.
   tags: [rag, files]
   parameters:

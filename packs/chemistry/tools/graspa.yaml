@@ -1,7 +1,7 @@
 - name: run_graspa
   description: >-
     Calculate the adsorption of water in a porous crystal (MOF, zeolite) by grand canonical Monte Carlo with gRASPA.
-    Gives the uptake in mol/kg at one temperature and pressure.
+    Gives the uptake in mol/kg at one temperature and pressure: one GCMC point of an isotherm.
   tags: [graspa, simulation]
   parameters:
     type: object

@@ -1,8 +1,10 @@
 - name: run_ase
   description: >-
-    Run an ASE simulation on a structure file: single-point energy, dipole moment, geometry optimization, vibrational
-    frequencies, IR spectrum or ideal-gas thermochemistry (enthalpy, entropy, Gibbs free energy), with EMT, xTB, MACE,
-    FAIRChem, AIMNet2 or DFT (NWChem, ORCA). Energies are in eV.
+    Calculate the energy of a molecule or crystal from a structure file, optimize (relax, minimize) its geometry, or
+    compute its dipole moment, vibrational frequencies, infrared (IR) spectrum or thermochemistry (enthalpy, entropy,
+    Gibbs free energy). Uses EMT, xTB (tblite), MACE, FAIRChem, AIMNet2 or DFT (NWChem, ORCA). For any single-point
+    calculation, optimization (optimise, optimisation), normal mode frequency or thermodynamics in quantum chemistry.
+    Energies are in eV.
   tags: [ase, simulation]
   parameters:
     type: object
@@ -97,7 +99,7 @@
   approval: true
 
 - name: calculator
-  description: Evaluate an arithmetic expression, such as a reaction energy or a unit conversion.
+  description: Evaluate an arithmetic (math) expression, such as a reaction energy, or to convert units.
   tags: [generic]
   parameters:
     type: object

@@ -1,5 +1,5 @@
 - name: run_xanes
-  description: Calculate the K-edge X-ray absorption spectrum (XANES) of a crystal or molecule with FDMNES.
+  description: Calculate the K-edge X-ray absorption spectrum (XANES, XAS) of a crystal or molecule with FDMNES.
   tags: [xanes, simulation]
   parameters:
     type: object
