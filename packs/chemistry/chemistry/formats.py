@@ -80,7 +80,7 @@ def read_mol(text: str) -> Atoms:
 def read_pdb(text: str) -> Atoms:
     """ASE drops the charges and the symmetry, keeps alternate locations, and finds an empty model at the end."""
     models = [re.findall(r"(?m)^(?:ATOM|HETATM).*", model) for model in re.split(r"(?m)^END", text)]
-    rows = next((model for model in reversed(models) if model), [])
+    rows: list[str] = next((model for model in reversed(models) if model), [])
     if len({row[16:17] for row in rows} - {" "}) > 1:
         raise ValueError("it has atoms in alternate locations. Keep one of each.")
     cells = re.findall(r"(?m)^CRYST1.*", text)[-1:]
