@@ -31,6 +31,8 @@ REFUSED = {
     "bare.mol": (Chem.MolToMolBlock(Chem.RemoveHs(ACETATE)), "3 of its hydrogens"),
     "cut.mol": ("".join(MOL.splitlines(keepends=True)[:8]), "cut short"),
     "two.sdf": (f"{MOL}$$$$\n" * 2, "2 molecules"),
+    "cut.pdb": ("".join(PDB.splitlines(keepends=True)[:5]), "cut short"),
+    "old.vasp": ("bulk\n1\n3 0 0\n0 3 0\n0 0 3\n1\nDirect\n0 0 0\n", "names no elements"),
     "unit.pdb": (CELL + PDB, "asymmetric unit"),
     "either.pdb": (re.sub(r"(H2 ) ", r"\1B", re.sub(r"(H1 ) ", r"\1A", PDB)), "alternate locations"),
     "bohr.xyz": ("3\n\nO 0 0 0.225\nH 0 1.442 -0.901\nH 0 -1.442 -0.901\n", "in bohr"),

@@ -1,11 +1,14 @@
 """Structures from SMILES and files, their symmetry, and the small tools."""
 
 import json
+import subprocess
+import sys
 
 import ase.io
 import numpy as np
 import pytest
 from ase.build import bulk, molecule
+from conftest import PACK
 from in_process import in_process  # noqa: F401
 
 WATER = "3\nit's \"water\nO 0 0 0.119\nH 0 0.763 -0.477\nH 0 -0.763 -0.477\n"
@@ -234,3 +237,11 @@ def test_arithmetic(tool, expression, value):
 )
 def test_bad_arithmetic(tool, expression, cause):
     assert cause in tool.error("calculator", expression=expression)
+
+
+def test_running_out_of_memory_is_a_message():
+    fail = "import chemistry.jsonfile as it; it.read_json = lambda path: bytes(1 << 60)"
+    code = f"import sys, run; sys.argv[1:] = ['jsonfile:extract_output_json']; {fail}; sys.exit(run.main())"
+    command = [sys.executable, "-B", "-c", code]
+    done = subprocess.run(command, input='{"json_file": "a"}', capture_output=True, text=True, cwd=PACK)
+    assert (done.returncode, done.stderr) == (1, "") and "sandbox.memory_mb" in done.stdout

@@ -223,6 +223,13 @@ def test_the_iri_worker_reads_freely_and_asks_before_a_change(start, supervised,
     assert methods == ["GET", "DELETE"]
 
 
+def test_the_iri_worker_reads_where_changes_are_not_allowed(start, facility):
+    env, methods = facility
+    del env["ALCF_IRI_ALLOW_UNSAFE"]
+    completed(*start("iri", [turn("Work", call("alcf_account_list_projects"))], env=env))
+    assert methods == ["GET"]
+
+
 def test_the_iri_worker_asks_for_every_tool_that_would_ask_on_demand(tool):
     worker = yaml.safe_load((ROOT / "packs/chemistry/agents/single_agent_iri.yaml").read_text())
     asking = {name: True for name, it in tool.definitions.items() if "iri" in it["tags"] and it.get("approval")}

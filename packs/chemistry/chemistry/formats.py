@@ -1,4 +1,4 @@
-"""The formats of molecules, where ASE alone would read another molecule than the file means.
+"""The formats of which ASE alone would read another structure than the file means.
 
 Each raises ValueError with a cause that follows the file's name and format.
 """
@@ -80,6 +80,8 @@ def read_mol(text: str) -> Atoms:
 def read_pdb(text: str) -> Atoms:
     """ASE drops the charges and the symmetry, keeps alternate locations, and finds an empty model at the end."""
     models = [re.findall(r"(?m)^(?:ATOM|HETATM).*", model) for model in re.split(r"(?m)^END", text)]
+    if models[-1]:
+        raise ValueError("no END line follows its atoms, so it may be cut short. If it is whole, add one.")
     rows: list[str] = next((model for model in reversed(models) if model), [])
     if len({row[16:17] for row in rows} - {" "}) > 1:
         raise ValueError("it has atoms in alternate locations. Keep one of each.")
@@ -96,6 +98,13 @@ def read_pdb(text: str) -> Atoms:
     if charge := sum(int(row[79] + row[78]) for row in rows if re.fullmatch(r"\d[-+]", row[78:80])):
         atoms.info["charge"] = charge
     return atoms
+
+
+def read_poscar(text: str) -> Atoms:
+    try:
+        return _by_ase(text, "vasp")
+    except AttributeError as error:  # ASE would look for a POTCAR beside the file.
+        raise ValueError("it names no elements. Put their symbols on a line above the counts.") from error
 
 
 def _by_ase(text: str, form: str) -> Atoms:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from ase import Atoms
 
-from .formats import read_mol, read_pdb, read_xyz
+from .formats import read_mol, read_pdb, read_poscar, read_xyz
 from .jsonfile import read_json
 from .tool import Json, ToolError, existing_file, new_file
 
@@ -29,7 +29,7 @@ FORMATS = {
     ".mol": "mol",
     ".sdf": "sdf",
 }
-READERS = {"extxyz": read_xyz, "proteindatabank": read_pdb, "mol": read_mol, "sdf": read_mol}
+READERS = {"extxyz": read_xyz, "proteindatabank": read_pdb, "mol": read_mol, "sdf": read_mol, "vasp": read_poscar}
 READ_ONLY = {"mol", "sdf"}
 MAX_FILE_BYTES = 256 << 20
 MAX_ATOMS = 100_000
