@@ -82,9 +82,11 @@ def test_a_bad_smiles_makes_no_file(tool, smiles, cause):
     [
         ("CC=CC", "stereochemistry"),
         ("CC(N)C(=O)O", "stereochemistry"),
+        ("CC1CCC(C)CC1", "stereochemistry"),
         ("FP(F)(F)(F)F", "rough"),
         ("C/C=C/[C@H](C)O", None),
         ("C1=CCCCC1", None),
+        ("NC(N)=N", None),
         ("C1C2CC3CC1CC(C2)C3", None),
     ],
 )

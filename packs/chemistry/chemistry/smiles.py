@@ -2,7 +2,7 @@
 
 from ase import Atoms
 from rdkit import Chem, rdBase
-from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
+from rdkit.Chem import rdDistGeom, rdForceFieldHelpers, rdMolDescriptors
 
 from .structures import lost_charge, require_apart, to_atomsdata, write_structure
 from .tool import Json, ToolError
@@ -46,12 +46,16 @@ def _build(smiles: str, seed: int) -> tuple[Atoms, list[str]]:
 
 
 def _has_open_stereochemistry(molecule: Chem.Mol) -> bool:
-    """By CIP ranks, which pass over the bridgeheads of a symmetric cage."""
+    """Bridgeheads do not count, since their cage leaves them no choice."""
     copy = Chem.RemoveHs(molecule)
-    Chem.FindPotentialStereoBonds(copy)
-    centres = Chem.FindMolChiralCenters(Chem.Mol(copy), includeUnassigned=True, useLegacyImplementation=True)
-    return any(label == "?" for _, label in centres) or any(
-        bond.GetStereo() == Chem.BondStereo.STEREOANY for bond in copy.GetBonds()
+    bridgeheads = {atom for [atom] in copy.GetSubstructMatches(Chem.MolFromSmarts("[x3,x4]"))}
+    caged = bridgeheads if rdMolDescriptors.CalcNumBridgeheadAtoms(copy) else set()
+    unset = [it for it in Chem.FindPotentialStereo(copy) if it.specified == Chem.StereoSpecified.Unspecified]
+    centres = {it.centeredOn for it in unset if it.type == Chem.StereoType.Atom_Tetrahedral}
+    bonds = [copy.GetBondWithIdx(it.centeredOn) for it in unset if it.type == Chem.StereoType.Bond_Double]
+    # Nor does the hydrogen of =NH, which a SMILES seldom places.
+    return bool(centres - caged) or any(
+        bond.GetBeginAtom().GetDegree() > 1 and bond.GetEndAtom().GetDegree() > 1 for bond in bonds
     )
 
 
