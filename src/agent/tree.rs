@@ -7,7 +7,9 @@ use super::approvals::{self, Overrides};
 use super::draft::Written;
 use super::field::{Field, Result, Table};
 use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
-use super::{Definition, ModelConfig, RemoteAgent, code, lacking_each, model, remotes, settings, subagents, tools};
+use super::{
+    Definition, ModelConfig, RemoteAgent, Requirements, code, lacking_each, model, remotes, settings, subagents, tools,
+};
 use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
 
@@ -32,7 +34,11 @@ impl AgentEntry {
     pub fn lacking(&self, registries: &Registries) -> std::result::Result<Vec<String>, String> {
         let agent = self.standalone(ModelConfig::new(super::Provider::Scripted(String::new()), ""), registries)?;
         let agents = std::iter::once(&agent).chain(&agent.subagents).filter(|agent| agent.runs_tools);
-        let of_tools = agents.flat_map(|agent| &agent.tools).map(|tool| &tool.requires);
+        // One that names variables can work without the tools that need others.
+        let is_essential = |tool: &&Requirements| {
+            self.requires.env.is_empty() || tool.env.iter().all(|name| self.requires.env.contains(name))
+        };
+        let of_tools = agents.flat_map(|agent| &agent.tools).map(|tool| &tool.requires).filter(is_essential);
         let own = Some(&self.requires).filter(|_| agent.runs_tools);
         let mut lacks = Vec::new();
         for sentence in lacking_each(own.into_iter().chain(of_tools)).concat() {

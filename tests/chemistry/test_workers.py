@@ -11,7 +11,7 @@ import pytest
 import yaml
 from executions import decide, results
 from samples import PAGES, QUESTION, pdf, peptide
-from support import ROOT, call
+from support import BINARY, ROOT, call
 
 WATER_EV, NITROGEN_EV = 1.8791, 0.2628
 ADD = call("calculator", expression="6 * 7")
@@ -249,3 +249,13 @@ def test_the_agent_in_the_docs_starts(serve):
     agent = yaml.safe_load((ROOT / "docs/chemistry.md").read_text().split("```yaml\n")[1].split("```")[0])
     server = serve(agent=agent, files={"data/notes.txt": ""}, flags=["--model", "scripted:replies.json"])
     assert server.api("POST", "executions?wait=60", {"input": "Hi"})["output"] == "Hello."
+
+
+def test_a_worker_is_available_without_its_optional_tools(tmp_path):
+    def available(**variables):
+        env = {"PATH": "/usr/bin:/bin", "HOME": tmp_path, "HOLDFAST_PYTHON": sys.executable, **variables}
+        listing = json.loads(subprocess.check_output([BINARY, "agents", "list", "--json"], env=env))
+        return {agent["name"] for agent in listing["items"] if agent["available"]}
+
+    gained = available(ALCF_API_TOKEN="token", FDMNES_EXE="/bin/true") - available()
+    assert gained == {"single_agent_iri", "single_agent_xanes"}

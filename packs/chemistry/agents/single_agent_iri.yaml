@@ -1,6 +1,7 @@
 name: single_agent_iri
 aliases: [iri]
 description: Checks ALCF's machines and allocations, and manages jobs and files there, through the IRI API.
+requires: {env: [ALCF_API_TOKEN]}
 options: [system_prompt, tools, interrupt_on, human_supervised, response_format, structured_output]
 settings:
   features: {deep_agent: false, download_files: true}

@@ -1,5 +1,6 @@
 name: single_agent_xanes
 description: Computes and plots X-ray absorption near-edge spectra with FDMNES.
+requires: {env: [FDMNES_EXE], paths: [FDMNES_EXE]}
 options: [system_prompt, tools, interrupt_on, human_supervised, response_format, structured_output]
 settings:
   features: {deep_agent: false, download_files: true}
