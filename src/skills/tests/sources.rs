@@ -48,7 +48,7 @@ fn sources_win_in_their_order() {
         ]
     );
     let paths: Vec<_> = found.skills[1..5].iter().map(|skill| skill.path.strip_suffix("/SKILL.md").unwrap()).collect();
-    let below = ["/holdfast/skills/personal/pbs-hpc", "/holdfast/skills/bundled/holdfast"];
+    let below = ["/holdfast/skills/personal/pbs-hpc", "/holdfast/skills/bundled/chemgraph"];
     assert_eq!(paths, [["/workspace/more/n2", "/workspace/.agents/skills/n1"], below].concat());
     assert_eq!(found.warnings, []);
 }
