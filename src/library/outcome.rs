@@ -5,8 +5,7 @@ use serde_json::{Map, Value};
 
 use super::Error;
 use crate::protocol::{
-    Content, ContentBlock, Decision, EventBody, Execution, ExecutionStatus, Interrupt, Message, Role, ThreadState,
-    Usage,
+    Content, Decision, EventBody, Execution, ExecutionStatus, Interrupt, Message, Role, ThreadState, Usage,
 };
 
 /// Where an execution came to rest. One that failed or was cancelled is an [`Error`].
@@ -112,31 +111,11 @@ impl Decision {
 impl Message {
     /// A message of the user's, for middleware to add to a request.
     pub fn user(text: impl Into<String>) -> Self {
-        Self {
-            id: crate::protocol::new_id(),
-            role: Role::User,
-            content: Content::Text(text.into()),
-            reasoning: None,
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-            tool_name: None,
-            status: None,
-            execution_id: None,
-            checkpoint_id: None,
-        }
+        Self::new(crate::protocol::new_id(), Role::User, Content::Text(text.into()))
     }
 
     /// Its text, without any images or files. Blocks are a line apart.
     pub fn text(&self) -> String {
-        match &self.content {
-            Content::Text(text) => text.clone(),
-            Content::Blocks(blocks) => {
-                let texts = blocks.iter().filter_map(|block| match block {
-                    ContentBlock::Text { text } => Some(text.as_str()),
-                    _ => None,
-                });
-                texts.collect::<Vec<_>>().join("\n")
-            }
-        }
+        self.content.text()
     }
 }

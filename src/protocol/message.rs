@@ -152,7 +152,7 @@ impl Message {
         }
     }
 
-    fn new(id: String, role: Role, content: Content) -> Self {
+    pub(crate) fn new(id: String, role: Role, content: Content) -> Self {
         Self {
             id,
             role,
@@ -169,6 +169,20 @@ impl Message {
 }
 
 impl Content {
+    /// Without any images or files. Blocks are a line apart.
+    pub(crate) fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Blocks(blocks) => {
+                let texts = blocks.iter().filter_map(|block| match block {
+                    ContentBlock::Text { text } => Some(text.as_str()),
+                    _ => None,
+                });
+                texts.collect::<Vec<_>>().join("\n")
+            }
+        }
+    }
+
     fn of(blocks: &[Block]) -> Self {
         if blocks.iter().all(|block| matches!(block, Block::Text(_))) {
             return Self::Text(text_of(blocks));

@@ -15,7 +15,6 @@ use crate::journal::{Change, ChunkId, Entry, Lineage, Node, Place};
 use crate::protocol::{
     Branched, Checkpoint, CheckpointKind, Error, ErrorCode, Metadata, Owner, Page, Position, ThreadId,
 };
-use crate::snapshot::Tree;
 use crate::worker::{Vault, blocking, replay};
 
 /// A rewind starts again where an upload has come between its reading and its writing.
@@ -165,12 +164,6 @@ impl Runtime {
     async fn rewound(&self, at: &ThreadRow) -> Result<Entry, Error> {
         let rewinds = self.node.db.read().await?.conn().rewinds(at.key).await?;
         Ok(replay(&self.node.db, at.key, &rewinds, at.head).await?.rewind())
-    }
-
-    async fn tree(&self, at: &ThreadRow) -> Result<Tree, Error> {
-        let (mut vault, head, mut tree) = (Vault::new(&self.node, at.key, None), at.head, Tree::default());
-        let read = move || vault.changes(Position::default(), head, |change| tree.apply(change)).map(|()| tree);
-        blocking(read).await.map_err(unavailable)
     }
 
     /// Those of every file that the thread has had.

@@ -11,7 +11,7 @@ use super::{Node, Quota, Stash};
 use crate::db::{ChangeCursor, Db, DbError, ThreadKey, patiently};
 use crate::journal::{Change, ChunkId, Node as FileNode};
 use crate::protocol::Position;
-use crate::snapshot::{pack, unpack};
+use crate::snapshot::{Tree, pack, unpack};
 
 pub struct Vault {
     node: Arc<Node>,
@@ -78,6 +78,12 @@ impl Vault {
             }
         }
         Ok(())
+    }
+
+    /// The thread's files as they were at a position.
+    pub fn tree(&mut self, at: Position) -> io::Result<Tree> {
+        let mut tree = Tree::default();
+        self.changes(Position::default(), at, |change| tree.apply(change)).map(|()| tree)
     }
 
     pub fn fetch(&self, ids: &[ChunkId]) -> io::Result<Vec<Vec<u8>>> {

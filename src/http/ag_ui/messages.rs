@@ -45,7 +45,7 @@ pub fn render(message: &Message, result_ids: &HashMap<String, String>) -> impl I
     let rendered = match message.role {
         Role::User => json!({"id": id, "role": "user", "content": parts(content)}),
         Role::Assistant => {
-            let mut reply = json!({"id": id, "role": "assistant", "content": text(content)});
+            let mut reply = json!({"id": id, "role": "assistant", "content": content.text()});
             let call = |call: &MessageCall| json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments(call)}});
             if !tool_calls.is_empty() {
                 reply["toolCalls"] = tool_calls.iter().map(call).collect();
@@ -54,23 +54,10 @@ pub fn render(message: &Message, result_ids: &HashMap<String, String>) -> impl I
         }
         Role::Tool => {
             let call = message.tool_call_id.as_deref().unwrap_or_default();
-            result(&result_id(call, result_ids), call, &text(content), message.status.unwrap_or(ResultStatus::Ok))
+            result(&result_id(call, result_ids), call, &content.text(), message.status.unwrap_or(ResultStatus::Ok))
         }
     };
     message.reasoning.as_ref().map(|text| reasoning(id, text)).into_iter().chain([rendered])
-}
-
-pub fn text(content: &Content) -> String {
-    match content {
-        Content::Text(text) => text.clone(),
-        Content::Blocks(blocks) => {
-            let texts = blocks.iter().filter_map(|block| match block {
-                ContentBlock::Text { text } => Some(text.as_str()),
-                _ => None,
-            });
-            texts.collect::<Vec<_>>().join("\n")
-        }
-    }
 }
 
 fn parts(content: &Content) -> Value {

@@ -46,7 +46,7 @@ impl Speech {
     pub fn complete(mut self, message: &Message, events: &mut Vec<Value>) {
         let reasoning = message.reasoning.as_deref().unwrap_or_default();
         self.reason(reasoning.strip_prefix(&self.reasoning).unwrap_or_default(), events);
-        self.say(messages::text(&message.content).strip_prefix(&self.text).unwrap_or_default(), events);
+        self.say(message.content.text().strip_prefix(&self.text).unwrap_or_default(), events);
         self.close(events);
         for call in &message.tool_calls {
             let (id, arguments) = (&call.id, messages::arguments(call));

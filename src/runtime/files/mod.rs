@@ -179,12 +179,13 @@ impl Runtime {
     /// None, where there is no such thread.
     pub(super) async fn own_files(&self, owner: &Owner, id: &ThreadId) -> Result<Tree, Error> {
         let Some(row) = self.node.db.read().await?.conn().thread(owner, id).await? else { return Ok(Tree::default()) };
-        let mut vault = Vault::new(&self.node, row.key, None);
-        let read = move || {
-            let mut tree = Tree::default();
-            vault.changes(Position::default(), row.head, |change| tree.apply(change)).map(|()| tree)
-        };
-        blocking(read).await.map_err(unavailable)
+        self.tree(&row).await
+    }
+
+    /// A thread's own files at the row's `head`.
+    pub(super) async fn tree(&self, at: &ThreadRow) -> Result<Tree, Error> {
+        let (mut vault, head) = (Vault::new(&self.node, at.key, None), at.head);
+        blocking(move || vault.tree(head)).await.map_err(unavailable)
     }
 
     async fn reach<T: Send + 'static>(

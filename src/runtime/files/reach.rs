@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::backed::Backed;
 use crate::db::ThreadRow;
 use crate::journal::{Node as FileNode, Place, Topology};
-use crate::protocol::{Error, ErrorCode, FileInfo, FileKind, Position};
+use crate::protocol::{Error, ErrorCode, FileInfo, FileKind};
 use crate::sandbox::{AgentPath, DirEntry, EntryKind, Mounts, Opened, Sandbox};
 use crate::snapshot::{Branch, Tree};
 use crate::worker::store_file::{self, MAX_FILES, StoreFile};
@@ -82,8 +82,8 @@ impl Reach {
             }
         };
         let host = Sandbox::new(Mounts::new(all.mounts().iter().filter(|mount| !mount.own).cloned().collect()), None);
-        let (mut vault, mut tree) = (Vault::new(node, row.key, None), Tree::default());
-        vault.changes(Position::default(), row.head, |change| tree.apply(change)).map_err(unavailable)?;
+        let mut vault = Vault::new(node, row.key, None);
+        let tree = vault.tree(row.head).map_err(unavailable)?;
         Ok(Self { vault, host, all, agent, topology, tree, backed })
     }
 
