@@ -38,6 +38,17 @@ pub fn document() -> openapi::OpenApi {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn the_schema_of_a_start_admits_text_and_messages() {
+        let schema = json!({"$ref": "#/components/schemas/StartRequest", "components": super::document().components});
+        let validator = jsonschema::validator_for(&schema).unwrap();
+        let inputs = [json!("Hello."), json!([{"role": "user", "content": "Hello."}]), json!({})];
+        let admits = |input| validator.is_valid(&json!({"input": input, "files": {"a.txt": "text"}}));
+        assert_eq!(inputs.map(admits), [true, true, false]);
+    }
+
     #[test]
     fn the_committed_document_is_current() {
         let file = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi/holdfast.json");

@@ -21,10 +21,11 @@ use crate::worker::{Agent, Quota, Stash, backend, blocking};
 const MAX_UNFINISHED: usize = 100;
 const MAX_KEY_BYTES: usize = 255;
 
+/// `input` is the user's text, or messages that end with one of the user's.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StartRequest {
-    /// The user's text, or messages that end with one of the user's.
+    // Given a description here, utoipa would also require it to be an object.
     #[schema(inline)]
     input: TextOr<Vec<InputMessage>>,
     /// It may be left out where the thread has one, or only one is served.
