@@ -78,6 +78,7 @@ pub(super) struct Checked {
     /// The caller's key, and a digest of the request.
     idempotency: Option<(String, blake3::Hash)>,
     run: Option<RunStart>,
+    resent: Option<Resent>,
     webhook: Option<String>,
     /// That of a schedule, which is recorded with the execution or not at all.
     firing: Option<Firing>,
@@ -106,6 +107,7 @@ impl StartRequest {
             budget: self.limits.unwrap_or_default().check()?,
             idempotency,
             run: None,
+            resent: None,
             webhook: self.webhook,
             firing: None,
         })
@@ -126,7 +128,7 @@ impl Runtime {
     /// With a key that the owner has used for the same request, gives that execution and starts nothing.
     pub async fn start(&self, owner: Owner, request: StartRequest, key: Option<String>) -> Result<Acknowledged, Error> {
         let checked = blocking(move || request.check(key)).await?;
-        self.detached(|this| async move { this.admit(&owner, checked, None).await }).await
+        self.enter(owner, checked).await
     }
 
     /// Gives `thread_busy` where another request has overtaken it.
@@ -137,7 +139,7 @@ impl Runtime {
         resent: Resent,
     ) -> Result<Acknowledged, Error> {
         let checked = blocking(move || request.check(None)).await?;
-        self.detached(|this| async move { this.admit(&owner, checked, Some(resent)).await }).await
+        self.enter(owner, Checked { resent: Some(resent), ..checked }).await
     }
 
     /// Also tries the context and the webhook, so that nothing is cancelled for a request that will be refused.
@@ -162,8 +164,7 @@ impl Runtime {
         run: RunStart,
         resent: Option<Resent>,
     ) -> Result<ExecutionId, Error> {
-        let checked = Checked { run: Some(run), ..checked };
-        self.detached(|this| async move { Ok(this.admit(&owner, checked, resent).await?.execution) }).await
+        Ok(self.enter(owner, Checked { run: Some(run), resent, ..checked }).await?.execution)
     }
 
     /// Starts nothing where the schedule has been fired, changed or deleted since it was seen.
@@ -177,13 +178,17 @@ impl Runtime {
         let mut checked = Checked { firing: Some(firing), run, ..blocking(move || request.check(None)).await? };
         // The thread may have these messages from the last firing.
         checked.input.iter_mut().for_each(|message| message.id = new_id());
-        self.detached(|this| async move { Ok(this.admit(&owner, checked, None).await?.execution) }).await
+        Ok(self.enter(owner, checked).await?.execution)
     }
 
-    async fn admit(&self, owner: &Owner, checked: Checked, resent: Option<Resent>) -> Result<Acknowledged, Error> {
+    async fn enter(&self, owner: Owner, checked: Checked) -> Result<Acknowledged, Error> {
+        self.detached(|this| async move { this.admit(&owner, checked).await }).await
+    }
+
+    async fn admit(&self, owner: &Owner, checked: Checked) -> Result<Acknowledged, Error> {
         let Checked { agent, thread_id, input, mut files, context, metadata, on_busy, idempotency, mut run, .. } =
             checked;
-        let Checked { budget, webhook, firing, .. } = checked;
+        let Checked { budget, webhook, firing, resent, .. } = checked;
         // Files that come in meanwhile are met by the check as the execution starts.
         let tree = if files.contents.is_empty() { Tree::default() } else { self.own_files(owner, &thread_id).await? };
         let chunks = Stash::of(&self.node, std::mem::take(&mut files.chunks)).await?;
