@@ -103,7 +103,12 @@ pub fn error(error: &ExecutionError) -> Value {
 
 /// Empty for the main agent.
 pub fn namespace(speaker: &Speaker) -> String {
-    speaker.calls.iter().map(|call| format!("{SUBAGENT_PREFIX}{call}")).collect::<Vec<_>>().join("|")
+    namespace_parts(&speaker.calls).join("|")
+}
+
+/// The v2 protocol keeps them as a list.
+pub fn namespace_parts<'a>(calls: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    calls.into_iter().map(|call| format!("{SUBAGENT_PREFIX}{call}")).collect()
 }
 
 /// The `task` call that began a namespace's subagent.

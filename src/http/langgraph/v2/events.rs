@@ -23,15 +23,11 @@ pub struct Narrator {
     end: Option<Position>,
 }
 
-fn namespace<'a>(calls: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-    calls.into_iter().map(|call| format!("{TOOLS}:{call}")).collect()
-}
-
 /// Where a call's events go. Python looks for the main agent's at the root. JavaScript takes a `task` call's namespace
 /// for its subagent's, and any call just below the root for the main agent's.
 fn place(speaker: &Speaker, call: &String, tool: Option<&str>) -> Vec<String> {
     let has_own = tool == Some("task") || !speaker.calls.is_empty();
-    namespace(speaker.calls.iter().chain(has_own.then_some(call)))
+    shapes::namespace_parts(speaker.calls.iter().chain(has_own.then_some(call)))
 }
 
 impl Narrator {
@@ -52,7 +48,7 @@ impl Narrator {
     /// Waits for the run's next progress, and tells it. Gives false where there is no more.
     pub async fn tell(&mut self, outbox: &mut Outbox) -> Result<bool, Error> {
         let Some(progress) = self.watch.next().await? else { return Ok(false) };
-        let here = namespace(&progress.speaker.calls);
+        let here = shapes::namespace_parts(&progress.speaker.calls);
         let Some(position) = progress.position else {
             outbox.at = Timestamp::now();
             return self.live(&progress, &here, outbox).map(|()| true);
