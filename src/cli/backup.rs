@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::serve::Signals;
 use super::settings::{self, Settings};
+use super::signals::Signals;
 use super::{Outcome, say};
 
 #[derive(Args)]
@@ -20,7 +20,7 @@ pub struct Flags {
 pub async fn run(Flags { file, settings }: Flags) -> Outcome {
     let database = Settings::load_without_access(settings)?.runtime.database;
     // Dropping the copy removes its draft, which a signal's default action would leave behind.
-    let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let mut signals = Signals::listen()?;
     tokio::select! {
         copied = database.back_up(&file) => copied?,
         () = signals.next() => return Err("the backup was interrupted".into()),

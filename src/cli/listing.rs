@@ -3,8 +3,8 @@
 use clap::Subcommand;
 use serde_json::{Value, json};
 
+use super::screen::{one_line, say_json};
 use super::settings::{Flags, Settings};
-use super::skills::{one_line, say_json};
 use super::{Outcome, agents, install, say};
 use crate::agent::{Definition, Registries, ToolDefinition, lacking_each};
 

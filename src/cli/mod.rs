@@ -9,13 +9,14 @@ mod doctor;
 mod init;
 mod install;
 mod listing;
+mod logging;
 mod place;
 mod run;
 mod screen;
 mod serve;
 mod settings;
+mod signals;
 mod skills;
-mod storage;
 mod threads;
 
 use std::io::Write;
@@ -23,6 +24,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::screen::say;
 use crate::text::harmless;
 
 /// Runs deep agents: durably, confined, and from one binary.
@@ -113,11 +115,4 @@ fn block_on_with<T>(running: usize, command: impl Future<Output = Outcome<T>>) -
     // All that matters is committed, so a search that is still reading files need not hold up the exit.
     executor.shutdown_background();
     outcome
-}
-
-/// Prints a line. Unlike `println!` it outlives a closed pipe, and what a model or a command wrote cannot steer the
-/// terminal.
-fn say(line: impl std::fmt::Display) {
-    let printable = line.to_string().replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), "\u{fffd}");
-    let _ = writeln!(std::io::stdout(), "{printable}");
 }

@@ -7,7 +7,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 
 use super::settings::{self, DEFAULT_FILE, Settings};
-use super::{Outcome, serve};
+use super::{Outcome, logging};
 use crate::runtime::Location;
 
 #[derive(Args, Clone)]
@@ -44,7 +44,7 @@ impl Place {
                 let quiet = Targets::new().with_target("holdfast", Level::ERROR);
                 settings.log = quiet.with_target("holdfast::db", Level::WARN);
             }
-            serve::start_logging(&settings);
+            logging::start(settings.log_format, settings.log);
         }
         Ok(())
     }

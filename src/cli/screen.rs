@@ -62,6 +62,24 @@ pub fn put(bytes: &[u8]) -> Outcome<bool> {
     }
 }
 
+/// Prints a line. Unlike `println!` it outlives a closed pipe, and what a model or a command wrote cannot steer the
+/// terminal.
+pub fn say(line: impl std::fmt::Display) {
+    let printable = line.to_string().replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), "\u{fffd}");
+    let _ = writeln!(io::stdout(), "{printable}");
+}
+
+/// JSON leaves some control characters bare, which `say` would replace.
+pub fn say_json(value: serde_json::Value) {
+    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    say(format!("{value:#}").chars().map(escape).collect::<String>());
+}
+
+/// Text from a file must not pass for another row.
+pub fn one_line(text: &str) -> String {
+    text.replace(['\n', '\t'], " ")
+}
+
 impl Screen {
     pub fn stdout() -> Self {
         Self::on(io::stdout())

@@ -1,25 +1,23 @@
 //! `holdfast serve`.
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
-use tracing_subscriber::prelude::*;
 
-use super::settings::{LogFormat, Settings};
-use super::{Outcome, access, agents};
+use super::settings::Settings;
+use super::signals::Signals;
+use super::{Outcome, access, agents, logging};
 use crate::runtime::{Runtime, Traces, blocking};
 use crate::{grpc, http};
 
 pub async fn run(settings: Settings) -> Outcome {
-    start_logging(&settings);
+    logging::start(settings.log_format, settings.log.clone());
     raise_file_limit();
-    let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let mut signals = Signals::listen()?;
     let definitions = agents::configured(&settings)?.unwrap_or_else(|| {
         warn!("no model is set, so the only agent is the scripted `demo`; {}", agents::HOW_TO_SET_A_MODEL);
         vec![agents::scripted_demo()]
@@ -87,33 +85,5 @@ fn raise_file_limit() {
         let current = Some(limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
         // Where the system refuses, the limit stays as it was.
         let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
-    }
-}
-
-pub fn start_logging(settings: &Settings) {
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let lines = match settings.log_format {
-        LogFormat::Text => lines.with_ansi(colour).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
-    };
-    tracing_subscriber::registry().with(lines.with_filter(settings.log.clone())).init();
-}
-
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn listen() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    /// The next SIGTERM or Ctrl-C.
-    pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }

@@ -1,6 +1,8 @@
 //! The server's settings. A flag beats its variable, which beats `holdfast.toml`.
 
 mod access;
+mod sources;
+mod storage;
 mod unattended;
 
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -14,7 +16,9 @@ use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 
-use super::{Outcome, storage};
+use self::sources::Sources;
+use super::Outcome;
+use super::logging::LogFormat;
 use crate::agent::{nearest, python};
 use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options};
 use crate::text::read_text;
@@ -48,13 +52,6 @@ pub struct Flags {
     /// [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,79 +109,6 @@ pub struct Settings {
     pub drain: Duration,
     pub log: Targets,
     pub log_format: LogFormat,
-}
-
-/// A setting's text, with where it came from for an error, and the folder that its paths start from.
-pub(super) struct Given {
-    text: String,
-    origin: String,
-    base: PathBuf,
-}
-
-impl Given {
-    pub fn parse<T, E: std::fmt::Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Outcome<T> {
-        parse(self.text.trim()).map_err(|why| format!("{}: {why}", self.origin))
-    }
-}
-
-pub(super) struct Sources<'a> {
-    variables: &'a dyn Fn(&str) -> Option<String>,
-    file: PathBuf,
-}
-
-impl Sources<'_> {
-    /// A blank variable counts as unset.
-    fn variable(&self, name: &str) -> Option<String> {
-        (self.variables)(name).filter(|value| !value.trim().is_empty())
-    }
-
-    fn folder(&self) -> &Path {
-        self.file.parent().unwrap_or(Path::new(""))
-    }
-
-    pub fn text(&self, key: &str, flag: Option<String>, in_file: Option<impl ToString>) -> Option<Given> {
-        let variable = format!("HOLDFAST_{}", key.to_uppercase());
-        let given = |text, origin, base: &Path| Given { text, origin, base: base.to_owned() };
-        let here = Path::new("");
-        flag.map(|text| given(text, format!("--{}", key.replace('_', "-")), here))
-            .or_else(|| Some(given(self.variable(&variable)?, variable, here)))
-            .or_else(|| Some(given(in_file?.to_string(), format!("{}: {key}", self.file.display()), self.folder())))
-    }
-
-    fn seconds(&self, key: &str, in_file: Option<f64>, least: f64, default: u64) -> Outcome<Duration> {
-        let parse = |text: &str| match text.parse() {
-            Ok(seconds) if (least..=86_400.0).contains(&seconds) => Ok(Duration::from_secs_f64(f64::abs(seconds))),
-            _ => Err(format!("expected {least} to 86400 seconds, not `{text}`")),
-        };
-        self.text(key, None, in_file).map_or(Ok(Duration::from_secs(default)), |given| given.parse(parse))
-    }
-
-    fn paths(&self, flags: Vec<PathBuf>, variable: &str, in_file: Option<Vec<PathBuf>>) -> Vec<PathBuf> {
-        match self.variable(variable) {
-            _ if !flags.is_empty() => flags.iter().map(|path| self.expand(path)).collect(),
-            Some(list) => {
-                list.split(':').filter(|path| !path.is_empty()).map(|path| self.expand(path.as_ref())).collect()
-            }
-            None => in_file.iter().flatten().map(|path| self.folder().join(self.expand(path))).collect(),
-        }
-    }
-
-    fn path(&self, flag: Option<PathBuf>, variable: &str, in_file: Option<PathBuf>) -> Option<PathBuf> {
-        let direct = flag.or_else(|| self.variable(variable).map(PathBuf::from));
-        direct.map(|path| self.expand(&path)).or_else(|| Some(self.folder().join(self.expand(&in_file?))))
-    }
-
-    fn expand(&self, path: &Path) -> PathBuf {
-        match (path.strip_prefix("~"), self.variable("HOME")) {
-            (Ok(rest), Some(home)) => Path::new(&home).join(rest),
-            _ => path.to_owned(),
-        }
-    }
-
-    fn data_home(&self) -> Outcome<PathBuf> {
-        python::default_data_dir(&|name| self.variable(name))
-            .ok_or_else(|| "HOME is not set, so pass --data-dir".into())
-    }
 }
 
 impl Settings {
@@ -261,9 +185,7 @@ impl Settings {
             access,
             heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
             drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
-            log: without_mcp_traffic(
-                log.transpose()?.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO)),
-            ),
+            log: log.transpose()?.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO)),
             log_format: log_format.transpose()?.or(flags.log_format).unwrap_or_default(),
         })
     }
@@ -292,13 +214,6 @@ fn read(path: &Path) -> Outcome<File> {
     }
     serde_path_to_error::deserialize(table)
         .map_err(|error| format!("{name}: {}: {}", error.path(), error.inner().message()))
-}
-
-/// The MCP library logs what servers send, secrets and all. Only a list that names it turns that on.
-fn without_mcp_traffic(log: Targets) -> Targets {
-    const LIBRARY: &str = "rmcp";
-    let is_named = log.iter().any(|(target, _)| target == LIBRARY);
-    if is_named { log } else { log.with_target(LIBRARY, LevelFilter::OFF) }
 }
 
 fn thread_count(text: &str) -> Result<usize, String> {

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use clap::Subcommand;
 use serde_json::json;
 
+use super::screen::{one_line, say_json};
 use super::settings::{Flags, Settings};
 use super::{Outcome, agents, say};
 use crate::runtime::skill_catalogs;
 use crate::skills::{self, Catalog};
+use crate::text::count;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -82,21 +84,6 @@ fn check(dir: &Path, json: bool) -> Outcome {
         }
     }
     if faults == 0 { Ok(()) } else { Err(format!("found {}", count(faults, "fault"))) }
-}
-
-/// JSON leaves some control characters bare, which `say` would replace.
-pub fn say_json(value: serde_json::Value) {
-    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    say(format!("{value:#}").chars().map(escape).collect::<String>());
-}
-
-/// Text from a file must not pass for another row.
-pub fn one_line(text: &str) -> String {
-    text.replace(['\n', '\t'], " ")
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

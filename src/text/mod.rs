@@ -1,4 +1,4 @@
-//! Files that people write. However an editor saved one, it reads as the same text, or the error says why not.
+//! Text from people and for them. However an editor saved a file, it reads as the same text, or the error says why not.
 
 pub mod harmless;
 pub mod yaml;
@@ -49,6 +49,14 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, &'static str>
     let (pairs, rest) = bytes.as_chunks();
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
     text.ok().filter(|_| rest.is_empty()).ok_or("it is broken UTF-16")
+}
+
+/// "1 line", "2 lines".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
 }
 
 #[cfg(test)]

@@ -5,8 +5,9 @@ use std::time::Duration;
 use similar::TextDiff;
 
 use super::document::Document;
-use super::tool::{count, one_line};
+use super::tool::one_line;
 use crate::sandbox::{AgentPath, Sandbox};
+use crate::text::count;
 
 const MAX_BYTES: usize = 64_000;
 /// After this, the diff is still correct, but not the shortest.

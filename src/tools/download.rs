@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, one_line, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox};
+use crate::text::count;
 
 const MAX_PATHS: usize = 100;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');

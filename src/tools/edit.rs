@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::diff;
 use super::document::{self, Document, Encoding};
 use super::schema::spec;
-use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, file_path, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, parse};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError, Written};
+use crate::text::count;
 
 pub(super) struct EditFile;
 

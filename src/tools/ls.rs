@@ -4,9 +4,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::spec;
-use super::tool::{Context, Output, Reach, Running, Tool, blocking, count, one_line};
+use super::tool::{Context, Output, Reach, Running, Tool, blocking, one_line};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{DirEntry, EntryKind};
+use crate::text::count;
 
 const MAX_ENTRIES: usize = 1_000;
 

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use super::image;
 use super::scan::{SAMPLE_BYTES, Watch, read_error, sample, text_stream};
 use super::schema::{Whole, spec};
-use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, count, file_path};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path};
 use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError};
+use crate::text::count;
 
 const DEFAULT_LINES: usize = 2_000;
 /// Kept free for the note that ends a page.

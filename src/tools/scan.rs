@@ -8,9 +8,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio_util::sync::CancellationToken;
 
 use super::Output;
-use super::tool::{Result, count};
+use super::tool::Result;
 use crate::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, SandboxError};
+use crate::text::count;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// How much of a file decides whether it is text.

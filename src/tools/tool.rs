@@ -178,11 +178,3 @@ pub(super) fn one_line(path: &AgentPath) -> Cow<'_, str> {
     let path = path.as_str();
     if path.contains(char::is_control) { format!("{path:?}").into() } else { path.into() }
 }
-
-/// "1 line", "2 lines".
-pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}

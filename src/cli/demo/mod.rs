@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use server::Server;
 
-use super::serve::Signals;
+use super::signals::Signals;
 use super::{Outcome, agents, init, say};
 use crate::agent;
 
@@ -29,7 +29,7 @@ pub struct Flags {
 pub async fn run(flags: Flags) -> Outcome {
     let folder = tempfile::Builder::new().prefix("holdfast-demo-").tempdir();
     let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
-    let mut signals = Signals::listen().map_err(|error| error.to_string())?;
+    let mut signals = Signals::listen()?;
     let model = match flags.model.filter(|text| !text.trim().is_empty()) {
         Some(text) => agents::named_model(&text, Path::new("")).map(|_| Some(text))?,
         None => agent::model_from_env().map(|model| model.label()),

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::card::{self, Card};
 use super::keyboard::{Keyboard, Typed};
 use super::session::{Session, quoted};
-use super::signals::Signals;
 use crate::cli::client::{list, text};
 use crate::cli::screen::{Screen, Tone, wrap};
+use crate::cli::signals::Signals;
 use crate::protocol::Decision;
 use crate::text::harmless;
 

@@ -10,9 +10,9 @@ use rustyline::history::FileHistory;
 use rustyline::{Behavior, CompletionType, Config, Context, Editor};
 
 use super::commands;
-use super::signals::Signals;
 use crate::cli::Outcome;
 use crate::cli::screen::{Screen, is_dumb};
+use crate::cli::signals::Signals;
 use crate::runtime::blocking;
 
 const HISTORY_LINES: usize = 1000;

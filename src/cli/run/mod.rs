@@ -11,23 +11,25 @@ mod once;
 mod opening;
 mod progress;
 mod session;
-mod signals;
 mod turn;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
 
 pub use flags::Flags;
 use keyboard::Keyboard;
 use session::Session;
-use signals::Signals;
 
 use super::Outcome;
 use super::screen::Screen;
+use super::signals::{self, Signals};
 
 const DECISION_NEEDED: u8 = 3;
 /// As a shell reports Ctrl-C.
 const CANCELLED: u8 = 130;
+/// From SIGTERM to the exit, at most.
+const LAST_WORD: Duration = Duration::from_secs(15);
 
 /// The ways to and from the person.
 struct Console {
@@ -38,7 +40,8 @@ struct Console {
 }
 
 pub async fn run(flags: Flags) -> Outcome<ExitCode> {
-    let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    signals::exit_after_sigterm(LAST_WORD, CANCELLED)?;
+    let mut signals = Signals::listen()?;
     flags.place.start_logging()?;
     let has_task = flags.prompt.is_some() || flags.json || !flags.decide.is_empty();
     let at_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();

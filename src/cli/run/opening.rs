@@ -4,7 +4,7 @@ use super::session::Session;
 use crate::cli::Outcome;
 use crate::cli::client::{escaped, list, text};
 use crate::cli::screen::{Screen, Tone};
-use crate::cli::skills::count;
+use crate::text::count;
 
 pub async fn show(session: &Session, screen: &mut Screen) -> Outcome {
     let (api, path) = (&session.api, format!("/agents/{}", escaped(&session.agent)));

@@ -5,8 +5,8 @@ use serde_json::Value;
 use crate::cli::Outcome;
 use crate::cli::client::{Api, escaped, list, text};
 use crate::cli::screen::{Screen, Tone};
-use crate::cli::skills::count;
 use crate::export::content_text;
+use crate::text::count;
 
 /// The lines of a result that show. An export has them all.
 const RESULT_LINES: usize = 6;

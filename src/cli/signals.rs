@@ -1,12 +1,11 @@
-//! Ctrl-C, which stops a turn, and SIGTERM, which also ends the program.
+//! Ctrl-C, which stops what is under way, and SIGTERM, which also ends the program.
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// After SIGTERM, the program ends by then even if a pipe that nobody reads holds it up.
-const LAST_WORD: Duration = Duration::from_secs(15);
+use super::Outcome;
 
 pub struct Signals {
     interrupt: Signal,
@@ -16,17 +15,10 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn listen() -> std::io::Result<Self> {
-        let mut backstop = signal(SignalKind::terminate())?;
-        tokio::spawn(async move {
-            if backstop.recv().await.is_some() {
-                tokio::time::sleep(LAST_WORD).await;
-                std::process::exit(super::CANCELLED.into());
-            }
-        });
+    pub fn listen() -> Outcome<Self> {
         Ok(Self {
-            interrupt: signal(SignalKind::interrupt())?,
-            terminate: signal(SignalKind::terminate())?,
+            interrupt: listen(SignalKind::interrupt())?,
+            terminate: listen(SignalKind::terminate())?,
             leaving: false,
         })
     }
@@ -49,4 +41,20 @@ impl Signals {
             () = self.next() => None,
         }
     }
+}
+
+/// After SIGTERM, the program ends within `patience` even if a pipe that nobody reads holds it up.
+pub fn exit_after_sigterm(patience: Duration, code: u8) -> Outcome {
+    let mut terminate = listen(SignalKind::terminate())?;
+    tokio::spawn(async move {
+        if terminate.recv().await.is_some() {
+            tokio::time::sleep(patience).await;
+            std::process::exit(code.into());
+        }
+    });
+    Ok(())
+}
+
+fn listen(kind: SignalKind) -> Outcome<Signal> {
+    signal(kind).map_err(|error| format!("cannot listen for signals: {error}"))
 }

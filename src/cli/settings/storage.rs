@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Value;
 
-use super::Outcome;
-use super::settings::Sources;
+use super::{Outcome, Sources};
 use crate::runtime::{BucketUrl, Quota, StorageOptions};
 
 pub const KEYS: [&str; 6] =
