@@ -26,6 +26,7 @@ mod library;
 mod machine;
 mod mcp;
 mod model;
+mod prompt;
 mod protocol;
 mod remote;
 mod runtime;

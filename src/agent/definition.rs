@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::limits::Patience;
-use super::{ContextSchema, McpServer, Namespace, Network, RemoteAgent, ToolDefinition};
+use super::{ContextSchema, McpServer, McpTransport, Namespace, Network, RemoteAgent, ToolDefinition};
 use crate::extension::Code;
 use crate::journal::Budget;
 use crate::protocol::DecisionKind;
@@ -79,6 +79,19 @@ pub struct Definition {
     /// The main agent's is for the whole execution. A subagent has none.
     pub budget: Budget,
     pub patience: Patience,
+}
+
+impl Definition {
+    /// Whether a command or an MCP server of its own gets this variable of the server's.
+    pub fn passes_on(&self, variable: &str) -> bool {
+        let of_tools = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());
+        let mut templates = self.mcp_servers.iter().flat_map(|server| match &server.transport {
+            McpTransport::Stdio { env, .. } => env.values(),
+            McpTransport::Http { headers, .. } => headers.values(),
+        });
+        self.sandbox.env.iter().chain(of_tools).any(|name| name == variable)
+            || templates.any(|template| template.contains(&format!("${{{variable}}}")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,4 +1,4 @@
-//! From `agent.yaml` to a checked [`Definition`], and from that to the prompt.
+//! From `agent.yaml` to a checked [`Definition`].
 
 mod approvals;
 mod availability;
@@ -18,7 +18,6 @@ mod overrides;
 mod pack;
 mod paths;
 mod permissions;
-mod prompt;
 pub mod python;
 mod registry;
 mod remotes;
@@ -40,9 +39,9 @@ pub use nearest::nearest;
 pub use network::{Host, Network};
 pub use overrides::Overrides;
 pub use pack::Pack;
-pub use prompt::instructions;
 pub(crate) use registry::{Registries, WORKSPACE_AGENT};
 pub use remotes::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
+pub use subagents::GENERAL_PURPOSE;
 pub use tool_definition::{Approval, McpServer, McpTransport, Requirements, ToolDefinition, Word};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.

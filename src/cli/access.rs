@@ -4,7 +4,7 @@ use tracing::{info, warn};
 
 use super::Outcome;
 use super::settings::AccessSettings;
-use crate::agent::{Definition, McpTransport};
+use crate::agent::Definition;
 use crate::auth::{Signer, Users};
 use crate::protocol::Owner;
 use crate::runtime::{Finding, Prepared, Severity};
@@ -12,7 +12,7 @@ use crate::runtime::{Finding, Prepared, Severity};
 /// Commands and MCP servers get only the variables that an agent names. It may not name one that opens the server.
 pub fn keep_secrets(settings: &AccessSettings, agents: &[Definition]) -> Outcome {
     for agent in agents {
-        if let Some(name) = settings.secret_variables.iter().find(|name| passes_on(agent, name)) {
+        if let Some(name) = settings.secret_variables.iter().find(|name| agent.passes_on(name)) {
             return Err(format!(
                 "the agent `{}` gives {name} to a command or an MCP server, which could then approve its own calls \
                  or forge a webhook; remove it there",
@@ -22,16 +22,6 @@ pub fn keep_secrets(settings: &AccessSettings, agents: &[Definition]) -> Outcome
         keep_secrets(settings, &agent.subagents)?;
     }
     Ok(())
-}
-
-fn passes_on(agent: &Definition, variable: &str) -> bool {
-    let of_tools = agent.tools.iter().chain(&agent.catalog).flat_map(|tool| tool.requires.variables());
-    let mut templates = agent.mcp_servers.iter().flat_map(|server| match &server.transport {
-        McpTransport::Stdio { env, .. } => env.values(),
-        McpTransport::Http { headers, .. } => headers.values(),
-    });
-    agent.sandbox.env.iter().chain(of_tools).any(|name| name == variable)
-        || templates.any(|template| template.contains(&format!("${{{variable}}}")))
 }
 
 pub async fn adopt(runtime: &Prepared, owner: &Owner) -> Outcome {

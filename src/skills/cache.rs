@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, statat};
 
 use super::front_matter::{self, MAX_FILE_BYTES, Parsed};
@@ -57,14 +58,14 @@ impl Memory {
     pub fn recall(&self, source: &Path, time: SystemTime) -> io::Result<Reader> {
         // With the dot, anything but a folder fails to open: a pipe would block.
         let start = Start { source: source.into(), handle: fs::File::open(source.join("."))?, time };
-        let before = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(source).cloned().unwrap_or_default();
+        let before = self.0.lock().get(source).cloned().unwrap_or_default();
         let (folders, files) =
             (HashMap::with_capacity(before.folders.len()), HashMap::with_capacity(before.files.len()));
         Ok(Reader { start, before, now: Readings { folders, files } })
     }
 
     pub fn keep(&self, Reader { start, now, .. }: Reader) {
-        let mut sources = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = self.0.lock();
         if sources.len() >= MAX_REMEMBERED_SOURCES && !sources.contains_key(&start.source) {
             sources.clear();
         }

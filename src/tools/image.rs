@@ -4,12 +4,12 @@
 //! has been decoded in full, is a still PNG or JPEG, and is small enough.
 
 use std::io::{Cursor, Read};
-use std::sync::{Mutex, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits, Pixel};
 use image::{Rgb, RgbImage, Rgba};
+use parking_lot::Mutex;
 
 use super::scan::read_error;
 use super::tool::{Output, Result};
@@ -67,7 +67,7 @@ fn prepare(name: &str, read: impl FnOnce() -> Result<Vec<u8>>, format: ImageForm
         ImageError::Limits(_) => too_large(name),
         error => SandboxError::invalid(format!("{name} is a damaged image, and cannot be shown: {error}")),
     };
-    let _alone = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = DECODING.lock();
     let bytes = read()?;
     let image = decode(&bytes, format).map_err(failed)?;
     let (width, height) = (image.width(), image.height());

@@ -71,15 +71,7 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn new(definition: &Definition, options: Options) -> Self {
-        let mut roster = Roster::new(
-            definition,
-            options.shell,
-            options.offline.as_deref(),
-            options.sees_images,
-            options.context_window,
-            &options.packs,
-        );
-        roster.attached.extend(remote::entries(&options.remotes));
+        let roster = Roster::new(definition, &options);
         Self { without_mcp: Kit::new(roster.clone()), roster, mcp: options.mcp }
     }
 

@@ -1,12 +1,12 @@
 //! Which tools an agent has, and under what policy. No two share a name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::entry::Entry;
 use super::{
-    ask, closure, declared, delete, download, edit, execute, glob, grep, ls, oversize, read, served, task, todos, write,
+    Options, ask, closure, declared, delete, download, edit, execute, glob, grep, ls, oversize, read, remote, served,
+    task, todos, write,
 };
 use crate::agent::Definition;
 use crate::extension::DynMiddleware;
@@ -38,14 +38,8 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub fn new(
-        definition: &Definition,
-        shell: bool,
-        offline: Option<&str>,
-        sees_images: bool,
-        context_window: Option<u32>,
-        packs: &Path,
-    ) -> Self {
+    pub fn new(definition: &Definition, options: &Options) -> Self {
+        let Options { shell, sees_images, context_window, .. } = *options;
         let (result_bytes, config) = (oversize::limit(context_window), &definition.sandbox);
         let read_file = Entry::built_in(read::ReadFile { result_bytes, sees_images });
         let mut attached = Vec::new();
@@ -71,6 +65,7 @@ impl Roster {
         attached.extend(definition.runs_tools.then(|| Entry::built_in(todos::WriteTodos)));
         attached.extend((!definition.subagents.is_empty()).then(|| task::entry(definition)));
         attached.extend(definition.human_supervised.then(ask::entry));
+        let (offline, packs) = (options.offline.as_deref(), options.packs.as_path());
         let setting = declared::Setting { config, shell: shell && definition.code.executor.is_none(), offline, packs };
         attached.extend(definition.tools.iter().map(|tool| declared::entry(tool, false, setting)));
         let mut catalog: Vec<_> = definition.catalog.iter().map(|tool| declared::entry(tool, true, setting)).collect();
@@ -78,6 +73,7 @@ impl Roster {
             let list = if tool.on_demand { &mut catalog } else { &mut attached };
             list.push(closure::entry(tool));
         }
+        attached.extend(remote::entries(&options.remotes));
         Self {
             attached,
             catalog,

@@ -8,11 +8,9 @@ use serde_json::{Value, json};
 use super::entry::Entry;
 use super::schema::spec;
 use super::tool::{Context, Delegation, Output, Reach, Result, Running, Tool, check_not_blank, parse};
-use crate::agent::Definition;
+use crate::agent::{Definition, GENERAL_PURPOSE};
 use crate::protocol::{Args, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
-
-const DEFAULT: &str = "general-purpose";
 
 struct Task {
     /// Each one's name and description.
@@ -42,7 +40,7 @@ impl Tool for Task {
             text.extend(description.iter().flat_map(|description| [": ", description.trim()]));
         }
         let names: Vec<&String> = self.subagents.iter().map(|(name, _)| name).collect();
-        let kind = json!({"type": "string", "enum": names, "description": format!("Default: {DEFAULT}")});
+        let kind = json!({"type": "string", "enum": names, "description": format!("Default: {GENERAL_PURPOSE}")});
         spec("task", text, &["description"], json!({"description": {"type": "string"}, "subagent_type": kind}))
     }
 
@@ -60,7 +58,7 @@ impl Tool for Task {
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
-        if args.get("subagent_type").is_none() && !self.subagents.iter().any(|(name, _)| name == DEFAULT) {
+        if args.get("subagent_type").is_none() && !self.subagents.iter().any(|(name, _)| name == GENERAL_PURPOSE) {
             return Err(SandboxError::invalid("subagent_type is missing"));
         }
         check_not_blank(args, "description")
@@ -69,7 +67,7 @@ impl Tool for Task {
     fn run(&self, args: Value, _context: Context) -> Running<'_> {
         Box::pin(async {
             let Arguments { description, subagent_type } = parse(args)?;
-            let subagent = subagent_type.unwrap_or_else(|| DEFAULT.into());
+            let subagent = subagent_type.unwrap_or_else(|| GENERAL_PURPOSE.into());
             Ok(Output { delegate: Some(Delegation { subagent, description }), ..Output::text("") })
         })
     }

@@ -28,7 +28,7 @@ fn having(tools: Vec<ToolDefinition>, catalog: Vec<ToolDefinition>) -> Definitio
 }
 
 fn open(definition: &Definition) -> Kit {
-    Kit::new(Roster::new(definition, true, None, true, None, "".as_ref()))
+    Kit::new(Roster::new(definition, &options(true)))
 }
 
 fn names(kit: &Kit, loaded: &[String]) -> String {
@@ -90,7 +90,7 @@ fn approvals_override_a_tools_own_default_but_not_a_rule() {
 
 #[test]
 fn without_a_shell_a_declared_tool_is_unavailable() {
-    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), false, None, true, None, "".as_ref()));
+    let kit = Kit::new(Roster::new(&having(vec![tool("t", "")], Vec::new()), &options(false)));
     let verdict = review(&kit, &Fixture::new(), &[], "t", json!({}));
     assert!(
         matches!(verdict, Verdict::Refuse { error, message } if error.code == Unavailable && message.contains("shell"))

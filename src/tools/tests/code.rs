@@ -39,7 +39,7 @@ impl Middleware for Censor {
 
 fn kit_with(tool: Tool) -> Kit {
     let code = Code { tools: vec![tool], middleware: vec![Arc::new(Censor)], ..Code::default() };
-    Kit::new(Roster::new(&Definition { code, ..agent("a") }, false, None, true, None, "".as_ref()))
+    Kit::new(Roster::new(&Definition { code, ..agent("a") }, &options(false)))
 }
 
 /// Cancels the call if it waits.

@@ -35,7 +35,13 @@ fn agent(name: &str) -> Definition {
 fn kit(Settings { deep_agent, shell, approvals, auto_approve, sees_images, context_window }: Settings) -> Kit {
     let definition =
         Definition { deep_agent, approvals, auto_approve, subagents: Vec::new(), catalog: Vec::new(), ..agent("a") };
-    Kit::new(Roster::new(&definition, shell, None, sees_images, context_window, "".as_ref()))
+    Kit::new(Roster::new(&definition, &Options { sees_images, context_window, ..options(shell) }))
+}
+
+fn options(shell: bool) -> Options {
+    let (mcp, (offline, context_window, packs, remotes)) =
+        (Arc::new(mcp::Servers::new(&[]).unwrap()), Default::default());
+    Options { shell, offline, sees_images: true, context_window, packs, mcp, remotes }
 }
 
 fn settings() -> Settings {

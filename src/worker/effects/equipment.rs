@@ -4,9 +4,10 @@ use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
 use super::memory;
-use crate::agent::{self, BadSetting};
+use crate::agent::BadSetting;
 use crate::extension::Scope;
 use crate::journal::{Content, Request, Setup, Topology};
+use crate::prompt::instructions;
 use crate::protocol::{ExecutionError, ExecutionErrorCode};
 use crate::sandbox::shell::RemoteShell;
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
@@ -87,7 +88,7 @@ impl Equipment {
         let catalog =
             self.skills.as_ref().map_err(misconfigured)?.complete(&self.sandbox, true).map_err(misconfigured)?;
         let (memory, warnings) = memory::section(&definition.memory, &self.sandbox);
-        let opening = agent::instructions(definition, self.agent.has_execute(), &catalog);
+        let opening = instructions(definition, self.agent.has_execute(), &catalog);
         let sections: Vec<_> = [opening].into_iter().chain(memory).chain(closing.map(String::from)).collect();
         let (max_steps, budget) = (definition.max_steps, definition.budget);
         let setup = Setup { instructions: sections.join("\n\n"), max_steps, topology, budget };

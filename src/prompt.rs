@@ -1,7 +1,7 @@
 //! The system prompt. The same agent and skills give the same bytes, so that providers' caches hit: it holds no
 //! date and no host path.
 
-use super::{Backing, Definition, MountConfig};
+use crate::agent::{Backing, Definition, MountConfig};
 use crate::skills::Catalog;
 
 const OPENING: &str = "\
