@@ -20,7 +20,10 @@ use self::sources::Sources;
 use super::Outcome;
 use super::logging::LogFormat;
 use crate::agent::{nearest, python};
-use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options};
+use crate::runtime::{
+    DEFAULT_GRACE, DEFAULT_HEARTBEAT, DEFAULT_LEASE, DEFAULT_MAX_RUNNING, HostPaths, Location, Options,
+    default_database,
+};
 use crate::text::read_text;
 
 pub const DEFAULT_FILE: &str = "holdfast.toml";
@@ -137,7 +140,7 @@ impl Settings {
             from.path(flags.data_dir, "HOLDFAST_DATA_DIR", file.data_dir).map_or_else(|| from.data_home(), Ok)?;
         let database = match from.text("database", flags.database, file.database) {
             Some(given) => given.parse(|url| Location::parse(url, &given.base))?,
-            None => Location::Sqlite(data_dir.join("holdfast.db")),
+            None => default_database(&data_dir),
         };
         let paths = HostPaths {
             data_dir,
@@ -177,14 +180,14 @@ impl Settings {
             runtime: Options {
                 paths,
                 database,
-                lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, 10)?,
+                lease: from.seconds("lease_seconds", file.lease_seconds, 0.5, DEFAULT_LEASE)?,
                 max_running: max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING),
                 storage: file.storage.resolve(&from)?,
                 unattended,
             },
             access,
-            heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, 15)?,
-            drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, 20)?,
+            heartbeat: from.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, DEFAULT_HEARTBEAT)?,
+            drain: from.seconds("drain_seconds", file.drain_seconds, 0.0, DEFAULT_GRACE)?,
             log: log.transpose()?.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO)),
             log_format: log_format.transpose()?.or(flags.log_format).unwrap_or_default(),
         })

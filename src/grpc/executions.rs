@@ -11,7 +11,7 @@ use super::pb::executions_server::Executions;
 use super::{pb, requests};
 use crate::auth::unauthorized;
 use crate::http::{CANCEL_WAIT, execution_id};
-use crate::protocol::{Error, Event, EventBody, ExecutionId, Owner, Position};
+use crate::protocol::{Error, Event, ExecutionId, Owner, Position};
 use crate::runtime::{Runtime, Watch, blocking};
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -47,7 +47,7 @@ impl Executions for Service {
         let batches = stream::try_unfold((watch, self.0.clone()), move |(watch, runtime)| async move {
             let Some(mut watch) = watch else { return Ok::<_, Status>(None) };
             let events = next(&mut watch, &runtime, until).await?;
-            let rest = Some(watch).filter(|_| !events.iter().any(is_last));
+            let rest = Some(watch).filter(|_| !events.iter().any(|event| event.body.is_last()));
             Ok(Some((stream::iter(events).map(|event| Ok(pb::Event::from(event))), (rest, runtime))))
         });
         Ok(Response::new(batches.try_flatten().boxed()))
@@ -86,9 +86,4 @@ async fn next(watch: &mut Watch, runtime: &Runtime, until: Option<Instant>) -> R
         Some(events) => Ok(events),
         None => runtime.ready().await.and(Err(Error::not_found("the execution's thread has been deleted"))),
     }
-}
-
-fn is_last(event: &Event) -> bool {
-    use EventBody::{ExecutionCancelled, ExecutionCompleted, ExecutionFailed};
-    matches!(event.body, ExecutionCompleted { .. } | ExecutionFailed { .. } | ExecutionCancelled)
 }

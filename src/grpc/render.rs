@@ -4,18 +4,12 @@ use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::Serialize;
 
 use super::pb::{self, block, event::Kind};
 use crate::protocol::{
     Content, ContentBlock, DecisionKind, Event, EventBody, Execution, ExecutionError, ExecutionStatus, Interrupt,
-    InterruptKind, Message, MessageCall, Role, Todo, TodoStatus,
+    InterruptKind, Message, MessageCall, Role, Todo, TodoStatus, word,
 };
-
-/// A code as the HTTP API spells it.
-pub fn word(code: impl Serialize) -> String {
-    serde_json::json!(code).as_str().unwrap_or_default().into()
-}
 
 fn all<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(U::from).collect()

@@ -2,8 +2,7 @@
 
 use tonic::{Code, Status};
 
-use super::render::word;
-use crate::protocol::{Error, ErrorCode};
+use crate::protocol::{Error, ErrorCode, word};
 
 const CODE_KEY: &str = "holdfast-code";
 /// Encoded, a byte may take three, and clients drop metadata of more than 8 KiB.

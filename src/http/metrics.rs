@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use utoipa_axum::routes;
 
 use super::{Routes, Shared};
-use crate::protocol::{Error, ErrorCode, Owner};
+use crate::protocol::{Error, Owner};
 use crate::runtime::Runtime;
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -27,10 +27,7 @@ pub fn routes() -> Routes {
     (status = OK, description = "The metrics", body = String, content_type = "application/openmetrics-text"),
 ))]
 async fn get_metrics(State(app): Shared, owner: Owner) -> Result<Response, Error> {
-    if !owner.is_admin() {
-        return Err(Error::new(ErrorCode::Forbidden, "only an admin may read the metrics"));
-    }
-    Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], app.runtime.scrape().await?).into_response())
+    Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], app.runtime.scrape(&owner).await?).into_response())
 }
 
 /// It goes outside the guards, so that what they refuse is counted too.

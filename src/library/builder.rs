@@ -4,18 +4,16 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::{Agent, Error, Holdfast, Shared};
 use crate::agent::{Definition, Registries};
-use crate::db::Pool;
 use crate::extension::Tool;
-use crate::runtime::{DEFAULT_MAX_RUNNING, HostPaths, Location, Options, Runtime, blocking};
+use crate::runtime::{
+    DEFAULT_LEASE, DEFAULT_MAX_RUNNING, HostPaths, Location, Options, Pool, Runtime, blocking, default_database,
+};
 use crate::snapshot;
-
-const LEASE: Duration = Duration::from_secs(10);
 
 type Registration = Box<dyn FnOnce(&mut Registries) -> Result<(), String> + Send>;
 
@@ -129,7 +127,7 @@ impl Builder {
         let (definitions, (data_dir, scratch)) =
             blocking(move || Ok::<_, String>((define(agents, registrations)?, folder(data_dir)?))).await?;
         let (database, pool) = match database {
-            None | Some(Database::Temporary) => (Location::Sqlite(data_dir.join("holdfast.db")), None),
+            None | Some(Database::Temporary) => (default_database(&data_dir), None),
             Some(Database::Url(url)) => {
                 (Location::parse(&url, Path::new("")).map_err(|why| format!("database: {why}"))?, None)
             }
@@ -137,7 +135,8 @@ impl Builder {
         };
         let paths = HostPaths { data_dir, ..HostPaths::default() };
         let (storage, unattended) = Default::default();
-        let options = Options { paths, database, lease: LEASE, max_running: DEFAULT_MAX_RUNNING, storage, unattended };
+        let options =
+            Options { paths, database, lease: DEFAULT_LEASE, max_running: DEFAULT_MAX_RUNNING, storage, unattended };
         let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
         let tokio = tokio::runtime::Handle::current();
         let (scratch, log_dir) = (scratch.into(), crate::export::log_dir());

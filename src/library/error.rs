@@ -32,8 +32,7 @@ impl Error {
     }
 
     fn new(code: impl Serialize, message: String, retryable: bool) -> Self {
-        let code = serde_json::to_value(code).unwrap_or_default().as_str().unwrap_or_default().into();
-        Self { code, message, retryable, execution_id: None }
+        Self { code: protocol::word(code), message, retryable, execution_id: None }
     }
 
     pub(super) fn refused(error: protocol::Error) -> Self {

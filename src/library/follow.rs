@@ -109,14 +109,11 @@ impl Following {
     }
 
     fn pass(&mut self, event: protocol::Event) -> Event {
-        use EventBody::{ExecutionCancelled, ExecutionCompleted, ExecutionFailed, ExecutionInterrupted};
-
         let protocol::Event { body, execution_id, subagent_name, position, .. } = event;
         self.position = position.unwrap_or(self.position);
         (self.at_rest, self.pending) = match &body {
-            ExecutionInterrupted { interrupts } => (true, interrupts.clone()),
-            ExecutionCompleted { .. } | ExecutionFailed { .. } | ExecutionCancelled => (true, Vec::new()),
-            _ => (false, Vec::new()),
+            EventBody::ExecutionInterrupted { interrupts } => (true, interrupts.clone()),
+            other => (other.is_last(), Vec::new()),
         };
         let event = Event { body, execution_id: execution_id.to_string(), subagent_name };
         if let Some(on_event) = &mut self.follower.on_event {

@@ -24,11 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::http;
 use crate::protocol::{self, Decision, ExecutionId, Owner};
-use crate::runtime::{Runtime, blocking};
+use crate::runtime::{DEFAULT_GRACE, DEFAULT_HEARTBEAT, Runtime, blocking};
 
-/// How long a shutdown waits for work under way.
-const GRACE: Duration = Duration::from_secs(20);
-const HEARTBEAT: Duration = Duration::from_secs(15);
 /// One wait for an execution to come to rest.
 const WAIT: Duration = Duration::from_secs(60);
 
@@ -82,18 +79,18 @@ impl Holdfast {
     /// It has **no authentication**: whoever reaches it can run the agents, approve their calls and read every thread.
     /// To keep web pages out, it answers only where `Host` is a loopback name and any `Origin` is its own.
     pub fn router(&self) -> axum::Router {
-        self.kept_alive(http::router(self.0.runtime.clone(), HEARTBEAT, http::Access::default()))
+        self.kept_alive(http::router(self.0.runtime.clone(), DEFAULT_HEARTBEAT, http::Access::default()))
     }
 
     /// The same as [`router`](Self::router), for any `Host` and `Origin`. Put your own authentication in front of it.
     pub fn unguarded_router(&self) -> axum::Router {
-        self.kept_alive(http::unguarded_router(self.0.runtime.clone(), HEARTBEAT))
+        self.kept_alive(http::unguarded_router(self.0.runtime.clone(), DEFAULT_HEARTBEAT))
     }
 
     /// Stops this and all its clones. Steps under way get 20 seconds, and the rest is left to the next start.
     pub async fn shutdown(&self) {
         self.0.closed.cancel();
-        self.0.runtime.drain(GRACE).await;
+        self.0.runtime.drain(DEFAULT_GRACE).await;
         let scratch = self.0.scratch.lock().take();
         blocking(move || drop(scratch)).await;
     }

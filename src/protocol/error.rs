@@ -51,9 +51,19 @@ impl Error {
         Self::new(ErrorCode::NotFound, detail)
     }
 
+    /// For a resume, which applies all its decisions or none.
+    pub fn undecided(why: impl std::fmt::Display) -> Self {
+        Self::new(ErrorCode::InvalidDecisions, format!("{why}; nothing was applied"))
+    }
+
     /// The cause goes to the log, since it may hold what a caller should not see.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!(%cause, "internal error");
         Self::new(ErrorCode::Internal, "the server met an unexpected error; its log has the cause")
     }
+}
+
+/// A code as JSON spells it.
+pub fn word(code: impl Serialize) -> String {
+    serde_json::json!(code).as_str().unwrap_or_default().into()
 }

@@ -155,6 +155,11 @@ pub enum EventBody {
 }
 
 impl EventBody {
+    /// Whether the execution ends with it.
+    pub(crate) fn is_last(&self) -> bool {
+        matches!(self, Self::ExecutionCompleted { .. } | Self::ExecutionFailed { .. } | Self::ExecutionCancelled)
+    }
+
     /// The same as the JSON's `type`.
     pub fn name(&self) -> &'static str {
         match self {

@@ -16,7 +16,7 @@ mod webhook;
 
 pub use checkpoint::{Branched, Checkpoint, CheckpointKind, FileChange, FileDiff};
 pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
-pub use error::{Error, ErrorCode};
+pub use error::{Error, ErrorCode, word};
 pub use event::{Event, EventBody};
 pub use ids::{ExecutionId, Owner, Position, ThreadId, Timestamp, new_id};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};

@@ -86,7 +86,7 @@ impl Runtime {
         let (latest, head) = self.latest(owner, &exchange.thread_id).await?;
         // Giving up is a client's only way past an interrupt that a rewind has taken away.
         if let Some((stray, _)) = exchange.answers.iter().find(|(id, it)| it.is_some() && !known.has_interrupt(id)) {
-            return Err(refused(format!("`{stray:.64}` is not the id of an interrupt of this thread")));
+            return Err(Error::undecided(format!("`{stray:.64}` is not the id of an interrupt of this thread")));
         }
         let input = exchange.new_input(&known).await?;
         if let Some(paused) = latest.as_ref().map(|row| &row.execution).filter(|it| !it.interrupts.is_empty())
@@ -153,10 +153,6 @@ impl Runtime {
     }
 }
 
-fn refused(why: String) -> Error {
-    Error::new(ErrorCode::InvalidDecisions, format!("{why}; nothing was applied"))
-}
-
 impl Exchange {
     /// Only an empty thread takes an assistant's words from a client. Later, those that it lacks are of replies that
     /// were cut off.
@@ -185,14 +181,16 @@ impl Exchange {
             return Ok(None);
         }
         if paused.agent != self.agent {
-            return Err(refused(format!("the pause is that of the agent `{}`", paused.agent)));
+            return Err(Error::undecided(format!("the pause is that of the agent `{}`", paused.agent)));
         }
         let mut decisions = BTreeMap::new();
         for interrupt @ Interrupt { id, name, .. } in asked {
-            let answer =
-                self.answers.get(id).ok_or_else(|| refused(format!("interrupt {id} ({name}) has no answer")))?;
+            let answer = self
+                .answers
+                .get(id)
+                .ok_or_else(|| Error::undecided(format!("interrupt {id} ({name}) has no answer")))?;
             let decision = answer.as_ref().map_or(Ok(Decision::Reject { message: None }), |answer| answer(interrupt));
-            let decision = decision.map_err(|why| refused(format!("interrupt {id} ({name}): {why}")))?;
+            let decision = decision.map_err(|why| Error::undecided(format!("interrupt {id} ({name}): {why}")))?;
             decisions.insert(id.clone(), decision);
         }
         for Interrupt { id, tool_call_id, .. } in calls {

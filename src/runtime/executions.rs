@@ -245,15 +245,18 @@ fn match_decisions(
     pending: &[Interrupt],
     mut given: BTreeMap<String, Decision>,
 ) -> Result<BTreeMap<String, Decision>, Error> {
-    let invalid = |detail: String| Error::new(ErrorCode::InvalidDecisions, format!("{detail}; nothing was applied"));
     if let Some(stray) = given.keys().find(|id| pending.iter().all(|interrupt| interrupt.id != **id)) {
-        return Err(invalid(format!("`{stray:.64}` is not the id of a pending interrupt")));
+        return Err(Error::undecided(format!("`{stray:.64}` is not the id of a pending interrupt")));
     }
     let decide = |Interrupt { id, name, tool_call_id, allowed_decisions, .. }: &Interrupt| {
-        let decision = given.remove(id).ok_or_else(|| invalid(format!("interrupt {id} ({name}) has no decision")))?;
+        let decision =
+            given.remove(id).ok_or_else(|| Error::undecided(format!("interrupt {id} ({name}) has no decision")))?;
         if !allowed_decisions.contains(&decision.kind()) {
             let allowed = allowed_decisions.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(", ");
-            return Err(invalid(format!("interrupt {id} ({name}) allows {allowed}, not {}", decision.kind().as_str())));
+            return Err(Error::undecided(format!(
+                "interrupt {id} ({name}) allows {allowed}, not {}",
+                decision.kind().as_str()
+            )));
         }
         Ok((tool_call_id.clone(), decision))
     };

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Runtime, blocking};
-use crate::protocol::Error;
+use super::{Runtime, blocking, users};
+use crate::protocol::{Error, Owner};
 use crate::telemetry::{Gauges, Metrics};
 
 /// The other metrics matter most while the database is away.
@@ -15,7 +15,8 @@ impl Runtime {
     }
 
     /// In the OpenMetrics text format.
-    pub async fn scrape(&self) -> Result<String, Error> {
+    pub async fn scrape(&self, owner: &Owner) -> Result<String, Error> {
+        users::admit_admin(owner, "read the metrics")?;
         let count = async { self.node.db.read().await?.conn().count_unfinished().await };
         let webhooks = tokio::time::timeout(COUNT_PATIENCE, self.describe_webhooks());
         let (unfinished, webhooks) = tokio::join!(tokio::time::timeout(COUNT_PATIENCE, count), webhooks);

@@ -2,6 +2,7 @@
 //! their files. The rules of a request live here; a face only parses and renders.
 
 mod agents;
+pub mod body;
 mod checkpoints;
 mod diagnosis;
 mod exchange;
@@ -26,6 +27,7 @@ mod users;
 mod watch;
 mod webhooks;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,8 +37,8 @@ pub use diagnosis::{Finding, Severity, diagnose};
 pub use exchange::{Answer, Exchange, Joined, Said};
 pub use executions::{Acknowledged, ExecutionQuery, ResumeRequest};
 pub use files::{Found, InlineFile};
-pub use paging::Paging;
-pub use runs::{Multitask, NewRun, Next, Progress, RunWatch, Since, Snapshot, Speaker, Step, Succession};
+pub use paging::{Paging, check_limit};
+pub use runs::{Multitask, NewRun, Next, Progress, RunWatch, Since, Snapshot, Speaker, Step, Stop, Succession};
 pub use schedules::{Schedule, ScheduleFields, ScheduledRun};
 pub use search::{ThreadFilter, Window, contains};
 pub use start::StartRequest;
@@ -46,8 +48,9 @@ pub use threads::{NewThread, ThreadPatch};
 pub use watch::Watch;
 
 use crate::agent::Definition;
-use crate::db::{Db, Pool, ThreadKey, Transaction};
-pub use crate::db::{Etag, Location, RunNote, Standing, ThreadOrder};
+use crate::db::{Db, ThreadKey, Transaction};
+pub use crate::db::{Etag, Location, Pool, RunNote, Standing, ThreadOrder};
+pub use crate::journal::Client;
 use crate::journal::{Entry, Recorded};
 use crate::protocol::{Error, ErrorCode, Position, Timestamp};
 use crate::telemetry::Telemetry;
@@ -55,6 +58,17 @@ pub use crate::telemetry::Traces;
 use crate::worker::{Agent, Layout, Node, Storage, Subscription, joined};
 pub use crate::worker::{BucketUrl, DEFAULT_MAX_RUNNING, HostPaths, Quota, StorageOptions, blocking};
 pub use crate::worker::{Destination, ScheduleLimits, Secrets, Unattended};
+
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
+/// How long a [drain](Runtime::drain) waits for work under way.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(20);
+/// The longest that a face lets a stream stay silent.
+pub const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
+
+/// Where no other is named.
+pub fn default_database(data_dir: &Path) -> Location {
+    Location::Sqlite(data_dir.join("holdfast.db"))
+}
 
 #[derive(Clone)]
 pub struct Options {

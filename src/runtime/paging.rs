@@ -1,5 +1,7 @@
 //! Which part of a list a caller wants.
 
+use std::fmt::Display;
+
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -19,12 +21,17 @@ pub struct Paging {
     pub cursor: Option<String>,
 }
 
+/// The most items that a caller wants of any list.
+pub fn check_limit<T: Copy + Display + TryInto<i64>>(limit: T) -> Result<T, Error> {
+    match limit.try_into() {
+        Ok(1..=MAX_LIMIT) => Ok(limit),
+        _ => Err(Error::invalid(format!("limit must be from 1 to {MAX_LIMIT}, not {limit}"))),
+    }
+}
+
 impl Paging {
     pub(super) fn limit(&self) -> Result<i64, Error> {
-        match self.limit.unwrap_or(DEFAULT_LIMIT) {
-            limit @ 1..=MAX_LIMIT => Ok(limit),
-            limit => Err(Error::invalid(format!("limit must be from 1 to {MAX_LIMIT}, not {limit}"))),
-        }
+        check_limit(self.limit.unwrap_or(DEFAULT_LIMIT))
     }
 
     pub(super) fn cursor<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Error> {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::store::equal;
 use super::threads::missing;
-use super::{NamespaceQuery, Paging, Runtime, StoreSearch};
+use super::{NamespaceQuery, Paging, Runtime, StoreSearch, check_limit};
 use crate::db::{Standing, ThreadKey, ThreadOrder, ThreadSieve};
 use crate::protocol::{Error, Metadata, Owner, StoreItem, Thread, ThreadId};
 
@@ -25,7 +25,7 @@ pub struct Window {
 
 impl Window {
     pub fn new(offset: Option<usize>, limit: i64) -> Result<Self, Error> {
-        let limit = Paging { limit: Some(limit), cursor: None }.limit()? as usize;
+        let limit = check_limit(limit)? as usize;
         match offset.unwrap_or_default() {
             offset @ ..=MAX_SIFTED => Ok(Self { offset, limit }),
             offset => Err(Error::invalid(format!("offset must be at most {MAX_SIFTED}, not {offset}"))),

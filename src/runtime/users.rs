@@ -14,6 +14,10 @@ fn is_own(owner: &Owner, namespace: &[String]) -> bool {
     matches!(namespace, [first, second, ..] if first == USERS && second == owner.as_str())
 }
 
+pub(super) fn admit_admin(owner: &Owner, deed: &str) -> Result<(), Error> {
+    owner.is_admin().then_some(()).ok_or_else(|| Error::new(ErrorCode::Forbidden, format!("only an admin may {deed}")))
+}
+
 /// For the store's routes.
 pub(super) fn admit_prefix(owner: &Owner, prefix: &[String]) -> Result<(), Error> {
     if owner.is_admin() || is_own(owner, prefix) {

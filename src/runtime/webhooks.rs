@@ -2,12 +2,12 @@
 
 use reqwest::Url;
 
-use super::{Paging, Runtime};
+use super::{Paging, Runtime, users};
 use crate::db::{DbError, Hold};
-use crate::protocol::{Delivery, DeliveryStatus, Error, ErrorCode, ExecutionId, Owner, Page, Webhook};
+use crate::protocol::{Delivery, DeliveryStatus, Error, ExecutionId, Owner, Page, Webhook};
 
 fn admit(owner: &Owner) -> Result<(), Error> {
-    owner.is_admin().then_some(()).ok_or_else(|| Error::new(ErrorCode::Forbidden, "only an admin may manage webhooks"))
+    users::admit_admin(owner, "manage webhooks")
 }
 
 impl Runtime {

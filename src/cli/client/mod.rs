@@ -20,12 +20,11 @@ use tower::ServiceExt;
 
 use super::Outcome;
 use crate::http;
-use crate::runtime::Runtime;
+use crate::runtime::{DEFAULT_HEARTBEAT, Runtime};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// For an answer that is JSON, and for the start of an event stream.
 const PATIENCE: Duration = Duration::from_secs(120);
-const HEARTBEAT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 1 << 30;
 /// The code of a [`Refusal`] where no answer came.
 const UNREACHABLE: &str = "unreachable";
@@ -71,7 +70,7 @@ pub fn escaped(text: &str) -> String {
 
 impl Api {
     pub fn in_process(runtime: Runtime) -> Self {
-        Self::InProcess(http::unguarded_router(runtime, HEARTBEAT))
+        Self::InProcess(http::unguarded_router(runtime, DEFAULT_HEARTBEAT))
     }
 
     pub fn remote(url: &str) -> Outcome<Self> {

@@ -43,12 +43,12 @@ impl Sources<'_> {
             .or_else(|| Some(given(in_file?.to_string(), format!("{}: {key}", self.file.display()), self.folder())))
     }
 
-    pub fn seconds(&self, key: &str, in_file: Option<f64>, least: f64, default: u64) -> Outcome<Duration> {
+    pub fn seconds(&self, key: &str, in_file: Option<f64>, least: f64, default: Duration) -> Outcome<Duration> {
         let parse = |text: &str| match text.parse() {
             Ok(seconds) if (least..=86_400.0).contains(&seconds) => Ok(Duration::from_secs_f64(f64::abs(seconds))),
             _ => Err(format!("expected {least} to 86400 seconds, not `{text}`")),
         };
-        self.text(key, None, in_file).map_or(Ok(Duration::from_secs(default)), |given| given.parse(parse))
+        self.text(key, None, in_file).map_or(Ok(default), |given| given.parse(parse))
     }
 
     pub fn paths(&self, flags: Vec<PathBuf>, variable: &str, in_file: Option<Vec<PathBuf>>) -> Vec<PathBuf> {

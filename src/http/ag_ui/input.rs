@@ -7,9 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::outcome;
-use crate::journal::Client;
 use crate::protocol::{Error, Metadata, ThreadId, ToolSpec};
-use crate::runtime::{Answer, Exchange, Said};
+use crate::runtime::{Answer, Client, Exchange, Said};
 
 const MAX_RUN_ID_BYTES: usize = 256;
 const NOTES: &str = "## The user's app\n\nThe user talks to you through an app, which sent the JSON below. It speaks \

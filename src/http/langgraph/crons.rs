@@ -5,23 +5,22 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::assistants::{assistant_id, resolve};
 use super::run_body::RunBody;
-use super::{Routes, SortOrder, unsupported};
+use super::{DEFAULT_LIMIT, Routes, SortOrder, shapes, unsupported};
 use crate::http::Shared;
 use crate::http::extract::{Body, Path, thread_id};
 use crate::protocol::{Error, Metadata, Owner, ThreadId, Timestamp};
-use crate::runtime::{Paging, Runtime, Schedule, ScheduleFields};
+use crate::runtime::body::typed;
+use crate::runtime::{Paging, Runtime, Schedule, ScheduleFields, check_limit};
 
 /// The fields that say when, with their names in a schedule. The others are those of a run.
 const TIMING: [(&str, &str); 4] =
     [("schedule", "cron"), ("timezone", "timezone"), ("enabled", "enabled"), ("end_time", "ends_at")];
 const SORTS: [&str; 7] =
     ["cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"];
-const MAX_LIMIT: usize = 1000;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -30,11 +29,6 @@ pub fn routes() -> Routes {
         .route("/runs/crons/search", post(search))
         .route("/runs/crons/count", post(count))
         .route("/runs/crons/{cron}", get(read).patch(update).delete(delete))
-}
-
-fn typed<T: DeserializeOwned>(fields: Metadata) -> Result<T, Error> {
-    let bad = |error: serde_path_to_error::Error<_>| Error::invalid(format!("{:.1000}", error.to_string()));
-    serde_path_to_error::deserialize(Value::Object(fields)).map_err(bad)
 }
 
 /// Lays a client's body over the `payload` that the cron has so far.
@@ -196,10 +190,9 @@ impl Search {
 }
 
 async fn search(State(app): Shared, owner: Owner, Body(search): Body<Search>) -> Result<Json<Vec<Value>>, Error> {
-    let (limit, sort_by) = (search.limit.unwrap_or(10), search.sort_by.as_deref().unwrap_or("created_at"));
-    if !(1..=MAX_LIMIT).contains(&limit) {
-        return Err(Error::invalid(format!("limit must be from 1 to {MAX_LIMIT}, not {limit}")));
-    }
+    let (limit, sort_by) =
+        (search.limit.unwrap_or(DEFAULT_LIMIT as usize), search.sort_by.as_deref().unwrap_or("created_at"));
+    check_limit(limit)?;
     if !SORTS.contains(&sort_by) {
         return Err(unsupported(&format!("sorting crons by `{sort_by:.100}`"), &format!("use {}", SORTS.join(", "))));
     }
@@ -210,12 +203,8 @@ async fn search(State(app): Shared, owner: Owner, Body(search): Body<Search>) ->
     if search.sort_order != Some(SortOrder::Asc) {
         crons.reverse();
     }
-    let selected = |mut cron: Value| {
-        if let Some((fields, names)) = cron.as_object_mut().zip(search.select.as_ref().filter(|it| !it.is_empty())) {
-            fields.retain(|name, _| names.contains(name));
-        }
-        cron
-    };
+    let select = search.select.unwrap_or_default();
+    let selected = |cron| shapes::select(cron, &select);
     Ok(Json(crons.into_iter().skip(search.offset.unwrap_or(0)).take(limit).map(selected).collect()))
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{refuse, unsupported};
-use crate::protocol::{Decision, Error, ErrorCode, Interrupt, InterruptKind};
+use crate::protocol::{Decision, Error, Interrupt, InterruptKind};
 
 /// agent-chat-ui makes up results under such ids for calls that have none. The runtime closes those itself.
 const INVENTED: &str = "do-not-render-";
@@ -109,7 +109,6 @@ pub fn files(given: Value) -> Result<Vec<(String, Option<File>)>, Error> {
 
 /// A resume's decisions, each with the id of the interrupt in its place.
 pub fn decisions(resume: &Value, pending: &[Interrupt]) -> Result<Vec<(String, Decision)>, Error> {
-    let invalid = |why: String| Error::new(ErrorCode::InvalidDecisions, format!("{why}; nothing was applied"));
     let id = pending.first().map_or("", |first| first.id.as_str());
     let answer = match resume.as_object() {
         Some(by_id) if !by_id.contains_key("decisions") => by_id.get(id).filter(|_| by_id.len() == 1),
@@ -121,14 +120,15 @@ pub fn decisions(resume: &Value, pending: &[Interrupt]) -> Result<Vec<(String, D
         }
         _ => answer.and_then(|answer| answer["decisions"].as_array()),
     };
-    let given =
-        given.ok_or_else(|| invalid(format!(r#"resume must be {{"decisions": [...]}}, alone or under "{id}""#)))?;
+    let given = given
+        .ok_or_else(|| Error::undecided(format!(r#"resume must be {{"decisions": [...]}}, alone or under "{id}""#)))?;
     if given.len() != pending.len() {
         let (given, pending) = (given.len(), pending.len());
-        return Err(invalid(format!("there are {given} decisions for {pending} action requests")));
+        return Err(Error::undecided(format!("there are {given} decisions for {pending} action requests")));
     }
     let decide = |(index, (given, pending)): (usize, (&Value, &Interrupt))| {
-        let decision = decision(given, pending).map_err(|why| invalid(format!("decisions[{index}]: {why}")))?;
+        let decision =
+            decision(given, pending).map_err(|why| Error::undecided(format!("decisions[{index}]: {why}")))?;
         Ok((pending.id.clone(), decision))
     };
     given.iter().zip(pending).enumerate().map(decide).collect()

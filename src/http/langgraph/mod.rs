@@ -19,9 +19,12 @@ mod v2;
 
 use std::sync::Arc;
 
-use axum::http::{Method, Uri};
+use axum::body::Body;
+use axum::http::{Method, Uri, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -93,4 +96,20 @@ fn check_select(select: Option<Vec<String>>, known: &[&str]) -> Result<Vec<Strin
     select.sort();
     select.dedup();
     Ok(select)
+}
+
+/// A query in which a name may come several times.
+type Pairs = Vec<(String, String)>;
+
+fn all_of(query: &Pairs, name: &str) -> Vec<String> {
+    query.iter().filter(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.clone()).collect()
+}
+
+/// A JSON list that is written an item at a time.
+fn streamed_list(items: impl Stream<Item = Result<Value, Error>> + Send + 'static) -> Response {
+    let members =
+        items.enumerate().map(|(index, item)| item.map(|it| format!("{}{it}", if index == 0 { "" } else { "," })));
+    let mark = |text: &str| stream::iter([Ok(text.to_owned())]);
+    let list = Body::from_stream(mark("[").chain(members).chain(mark("]")));
+    ([(header::CONTENT_TYPE, "application/json")], list).into_response()
 }

@@ -13,14 +13,12 @@ use uuid::Uuid;
 
 use super::mark::Mark;
 use super::run_body::RunBody;
-use super::state::{Pairs, all_of};
-use super::{Routes, frames, shapes};
+use super::{DEFAULT_LIMIT, Pairs, Routes, all_of, frames, shapes};
 use crate::http::extract::{Body, Path, Query, thread_id};
 use crate::http::{App, Shared, sse};
 use crate::protocol::{Error, Owner, Run, RunStatus, ThreadId};
-use crate::runtime::{RunWatch, Since};
+use crate::runtime::{RunWatch, Since, Stop};
 
-const DEFAULT_LIMIT: u32 = 10;
 const MAX_BATCH: usize = 100;
 const MAX_CANCELLED: usize = 1000;
 
@@ -217,7 +215,7 @@ async fn list(
     if let Some(unknown) = status.as_deref().filter(|status| !RunStatus::ALL.map(RunStatus::as_str).contains(status)) {
         return Err(Error::invalid(format!("`{unknown:.64}` is not the status of a run")));
     }
-    let part = (offset.unwrap_or_default(), limit.unwrap_or(DEFAULT_LIMIT));
+    let part = (offset.unwrap_or_default(), limit.unwrap_or(DEFAULT_LIMIT as u32));
     let runs = app.runtime.runs(&owner, &thread_id(&thread)?, status.as_deref(), part).await?;
     let select = all_of(&query, "select");
     Ok(Json(runs.iter().map(|run| shapes::select(shapes::run(run), &select)).collect()))
@@ -230,25 +228,7 @@ async fn delete(State(app): Shared, owner: Owner, Path(place): Path<Place>) -> R
 #[derive(Deserialize)]
 struct Cancel {
     #[serde(default)]
-    action: Action,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    #[default]
-    Interrupt,
-    Rollback,
-}
-
-async fn stop(app: &App, owner: &Owner, run: &Run, action: Action, waits: bool) -> Result<(), Error> {
-    match action {
-        Action::Rollback => app.runtime.roll_back_run(owner.clone(), run.id).await,
-        Action::Interrupt => match app.runtime.cancel_run(owner, run.id).await? && waits {
-            true => app.runtime.await_cancel(owner, run.execution).await,
-            false => Ok(()),
-        },
-    }
+    action: Stop,
 }
 
 async fn cancel(
@@ -258,7 +238,7 @@ async fn cancel(
     Query(Cancel { action }): Query<Cancel>,
     Query(query): Query<Pairs>,
 ) -> Result<StatusCode, Error> {
-    stop(&app, &owner, &place.run(&app, &owner).await?, action, is_set(&query, "wait")).await?;
+    app.runtime.stop_run(&owner, &place.run(&app, &owner).await?, action, is_set(&query, "wait")).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -290,7 +270,7 @@ async fn cancel_many(
         }
         _ => {}
     }
-    let is_chosen = |run: &&Run| {
+    let is_chosen = |run: &Run| {
         let has_status = match status.unwrap_or(Unended::All) {
             Unended::Pending => run.status == RunStatus::Pending,
             Unended::Running => run.status == RunStatus::Running,
@@ -298,9 +278,6 @@ async fn cancel_many(
         };
         has_status && run_ids.as_ref().is_none_or(|ids| ids.contains(&run.id))
     };
-    // The last first, so that none starts as the one before it ends.
-    for run in app.runtime.unended_runs(&owner, thread_id.as_ref()).await?.iter().rev().filter(is_chosen) {
-        stop(&app, &owner, run, action, false).await?;
-    }
+    app.runtime.stop_runs(&owner, thread_id.as_ref(), action, is_chosen).await?;
     Ok(StatusCode::NO_CONTENT)
 }

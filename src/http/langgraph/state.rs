@@ -2,23 +2,20 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{get, post};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::input::{self, File};
-use super::{Routes, refuse, shapes, unsupported};
+use super::{DEFAULT_LIMIT, Pairs, Routes, all_of, refuse, shapes, streamed_list, unsupported};
 use crate::http::extract::{Body, Path, Query, thread_id};
 use crate::http::{App, Shared};
 use crate::protocol::{Error, Metadata, Owner, Position};
 use crate::runtime::{Speaker, Step};
-
-const DEFAULT_LIMIT: usize = 10;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -45,13 +42,6 @@ impl CheckpointRef {
             Some(_) => Err(unsupported("going on from a subagent's checkpoint", "use one of the main agent's")),
         }
     }
-}
-
-/// A query in which a name may come several times.
-pub type Pairs = Vec<(String, String)>;
-
-pub fn all_of(query: &Pairs, name: &str) -> Vec<String> {
-    query.iter().filter(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.clone()).collect()
 }
 
 #[derive(Default, Deserialize)]
@@ -178,12 +168,7 @@ async fn post_history(
             && only.is_none_or(|only| step.position == only)
             && metadata.iter().flatten().all(|(name, value)| shapes::step_metadata(step)[name] == *value)
     };
-    let snapshots = app.runtime.history(&owner, &thread, at.task(), (wanted, limit.unwrap_or(DEFAULT_LIMIT))).await?;
-    let mut separator = "";
-    let states = snapshots.map_ok(move |snapshot| {
-        let state = shapes::select(shapes::state(&thread, &snapshot), &select);
-        format!("{}{state}", std::mem::replace(&mut separator, ","))
-    });
-    let list = stream::iter([Ok("[".to_owned())]).chain(states).chain(stream::iter([Ok("]".to_owned())]));
-    Ok(([(header::CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(list)).into_response())
+    let snapshots =
+        app.runtime.history(&owner, &thread, at.task(), (wanted, limit.unwrap_or(DEFAULT_LIMIT as usize))).await?;
+    Ok(streamed_list(snapshots.map_ok(move |snapshot| shapes::select(shapes::state(&thread, &snapshot), &select))))
 }

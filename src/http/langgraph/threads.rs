@@ -7,13 +7,13 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::state::{Pairs, all_of};
-use super::{DEFAULT_LIMIT, Routes, SortOrder, check_select, refuse, shapes, unsupported};
+use super::{
+    DEFAULT_LIMIT, Pairs, Routes, SortOrder, all_of, check_select, refuse, shapes, streamed_list, unsupported,
+};
 use crate::http::Shared;
 use crate::http::extract::{Body, Path, Query, thread_id};
 use crate::protocol::{Error, ErrorCode, Metadata, Owner, ThreadId};
@@ -206,12 +206,7 @@ async fn search(State(app): Shared, owner: Owner, Body(mut body): Body<Search>) 
         let (app, owner, select) = (app.clone(), owner.clone(), select.clone());
         async move { unless_gone(shape(&app.runtime, &owner, &id, &select).await) }
     });
-    let members = threads.enumerate().map(|(index, thread)| {
-        thread.map(|thread| Bytes::from(format!("{}{thread}", if index == 0 { "" } else { "," })))
-    });
-    let mark = |text: &'static str| stream::iter([Ok(Bytes::from(text))]);
-    let list = axum::body::Body::from_stream(mark("[").chain(members).chain(mark("]")));
-    Ok(([(header::CONTENT_TYPE, "application/json")], list).into_response())
+    Ok(streamed_list(threads))
 }
 
 async fn count(State(app): Shared, owner: Owner, Body(mut body): Body<Search>) -> Result<Json<usize>, Error> {

@@ -13,17 +13,29 @@ pub use begin::{Multitask, NewRun};
 pub use chronicle::{Next, Speaker, Step};
 pub use follow::{Progress, RunWatch, Since};
 pub use past::Snapshot;
+use serde::Deserialize;
 pub use succession::Succession;
 use uuid::Uuid;
 
-use super::Runtime;
+use super::{Runtime, check_limit};
 use crate::db::{RunRow, ThreadKey};
 use crate::journal::{Entry, Fact};
 use crate::protocol::{Error, ErrorCode, ExecutionId, Owner, Run, ThreadId};
 
+/// The most unfinished runs that one request acts on.
 const MAX_LISTED: i64 = 1000;
 /// A cancel takes moments, unless the thread's holder has died and its lease has to run out.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(60);
+
+/// How a run is stopped.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    #[default]
+    Interrupt,
+    /// The thread also goes back to before it, and the run is deleted.
+    Rollback,
+}
 
 fn missing(id: Uuid) -> Error {
     Error::not_found(format!("there is no run {id}"))
@@ -46,21 +58,42 @@ impl Runtime {
         status: Option<&str>,
         (offset, limit): (u32, u32),
     ) -> Result<Vec<Run>, Error> {
-        if !(1..=MAX_LISTED).contains(&limit.into()) {
-            return Err(Error::invalid(format!("limit must be from 1 to {MAX_LISTED}, not {limit}")));
-        }
+        check_limit(limit)?;
         let thread = self.thread_row(owner, thread).await?.key;
         let rows = self.node.db.read().await?.conn().runs(thread, status, (offset.into(), limit.into())).await?;
         Ok(rows.into_iter().map(|row| row.run).collect())
     }
 
-    /// Those that are pending or running, on one thread or on all of the owner's. Oldest first within a thread.
-    pub async fn unended_runs(&self, owner: &Owner, thread: Option<&ThreadId>) -> Result<Vec<Run>, Error> {
+    /// A rollback always `waits` until the run has ended.
+    pub async fn stop_run(&self, owner: &Owner, run: &Run, how: Stop, waits: bool) -> Result<(), Error> {
+        match how {
+            Stop::Rollback => self.roll_back_run(owner.clone(), run.id).await,
+            Stop::Interrupt => match self.cancel_run(owner, run.id).await? && waits {
+                true => self.await_cancel(owner, run.execution).await,
+                false => Ok(()),
+            },
+        }
+    }
+
+    /// Stops the chosen among those that are pending or running, on one thread or on all of the owner's.
+    pub async fn stop_runs(
+        &self,
+        owner: &Owner,
+        thread: Option<&ThreadId>,
+        how: Stop,
+        is_chosen: impl Fn(&Run) -> bool,
+    ) -> Result<(), Error> {
         let thread = match thread {
             Some(id) => Some(self.thread_row(owner, id).await?.key),
             None => None,
         };
-        Ok(self.moving_runs(owner, thread).await?.into_iter().map(|row| row.run).collect())
+        // The last first, so that none starts as the one before it ends.
+        for RunRow { run, .. } in self.moving_runs(owner, thread).await?.iter().rev() {
+            if is_chosen(run) {
+                self.stop_run(owner, run, how, false).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn moving_runs(&self, owner: &Owner, thread: Option<ThreadKey>) -> Result<Vec<RunRow>, Error> {
@@ -72,7 +105,7 @@ impl Runtime {
     }
 
     /// Cancels its execution, unless the run has ended: its pause stays, and so does a later run. Gives whether it had not.
-    pub async fn cancel_run(&self, owner: &Owner, id: Uuid) -> Result<bool, Error> {
+    async fn cancel_run(&self, owner: &Owner, id: Uuid) -> Result<bool, Error> {
         let (execution, owner) = (self.run(owner, id).await?.execution, owner.clone());
         self.detached(|this| async move {
             let mut transaction = this.node.db.begin().await?;
@@ -88,7 +121,7 @@ impl Runtime {
     }
 
     /// For an execution that has been asked to stop.
-    pub async fn await_cancel(&self, owner: &Owner, id: ExecutionId) -> Result<(), Error> {
+    async fn await_cancel(&self, owner: &Owner, id: ExecutionId) -> Result<(), Error> {
         match self.execution(owner, id, CANCEL_PATIENCE, false).await?.status.has_ended() {
             true => Ok(()),
             false => Err(Error::new(ErrorCode::Unavailable, format!("execution {id} is still stopping; try again"))),
@@ -96,7 +129,7 @@ impl Runtime {
     }
 
     /// Cancels it, takes the thread back to before it, and deletes it.
-    pub async fn roll_back_run(&self, owner: Owner, id: Uuid) -> Result<(), Error> {
+    async fn roll_back_run(&self, owner: Owner, id: Uuid) -> Result<(), Error> {
         self.detached(|this| async move {
             let row = this.run_row(&owner, id).await?;
             let (execution, thread) = (row.run.execution, &row.run.thread_id);

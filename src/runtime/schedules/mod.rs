@@ -252,9 +252,7 @@ impl Runtime {
 
     /// For an admin, since a user's schedules outlive the user's key. Gives how many were enabled.
     pub async fn disable_schedules(&self, owner: &Owner, user: &str) -> Result<u64, Error> {
-        if !owner.is_admin() {
-            return Err(Error::new(ErrorCode::Forbidden, "only an admin may disable a user's schedules"));
-        }
+        users::admit_admin(owner, "disable a user's schedules")?;
         let (user, mut transaction) = (acting_as(user)?, self.node.db.begin().await?);
         let count = transaction.conn().disable_schedules(&user).await?;
         transaction.commit().await?;

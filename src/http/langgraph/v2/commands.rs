@@ -3,7 +3,6 @@
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::outbox::last_seq;
@@ -13,6 +12,7 @@ use crate::http::langgraph::run_body::RunBody;
 use crate::http::langgraph::{shapes, unsupported};
 use crate::protocol::{Error, ErrorCode, Metadata, Owner, ThreadId};
 use crate::runtime::Runtime;
+use crate::runtime::body::typed;
 
 #[derive(Deserialize)]
 pub struct Command {
@@ -54,14 +54,10 @@ pub async fn handle(
     }))
 }
 
-fn read<T: DeserializeOwned>(params: Value) -> Result<T, Error> {
-    serde_path_to_error::deserialize(params).map_err(|error| Error::invalid(format!("{:.1000}", error.to_string())))
-}
-
 /// The client has made up the thread's id.
 async fn begin(runtime: &Runtime, owner: &Owner, thread: ThreadId, mut body: Metadata) -> Result<Value, Error> {
     body.insert("if_not_exists".into(), "create".into());
-    let run = read::<RunBody>(body.into())?.check(runtime)?.begin(runtime, owner, Some(thread)).await?;
+    let run = typed::<RunBody>(body)?.check(runtime)?.begin(runtime, owner, Some(thread)).await?;
     Ok(json!({"run_id": run.id}))
 }
 
@@ -75,8 +71,8 @@ async fn respond(runtime: &Runtime, owner: &Owner, thread: ThreadId, mut params:
     let mut take = |name: &str| params.remove(name).unwrap_or_default();
     let (goto, update, config, metadata) = (take("goto"), take("update"), take("config"), take("metadata"));
     let answers: Vec<Answer> = match take("responses") {
-        Value::Null => vec![read(params.into())?],
-        many => read(many)?,
+        Value::Null => vec![typed(params)?],
+        many => typed(many)?,
     };
     let (_, pending) = runtime.pause(owner, &thread, None).await?;
     let id = pending.first().map_or("", |first| first.id.as_str());
@@ -90,7 +86,7 @@ async fn respond(runtime: &Runtime, owner: &Owner, thread: ThreadId, mut params:
         "config": config,
         "metadata": metadata,
     });
-    begin(runtime, owner, thread, read(body)?).await
+    begin(runtime, owner, thread, typed(body)?).await
 }
 
 #[derive(Deserialize)]
@@ -101,10 +97,10 @@ struct Wanted {
 }
 
 async fn state(runtime: &Runtime, owner: &Owner, thread: &ThreadId, params: Metadata) -> Result<Value, Error> {
-    let Wanted { namespace, keys } = read(params.into())?;
+    let Wanted { namespace, keys } = typed(params)?;
     let snapshot = runtime.snapshot(owner, thread, None, namespace.last().and_then(|it| shapes::task_of(it))).await?;
     let checkpoint = json!({"id": snapshot.step.position.checkpoint_id(), "ns": shapes::namespace(&snapshot.speaker)});
-    let mut values: Metadata = read(shapes::values(&snapshot))?;
+    let mut values: Metadata = typed(shapes::values(&snapshot))?;
     values.retain(|name, _| keys.as_ref().is_none_or(|keys| keys.contains(name)));
     Ok(json!({"values": values, "checkpoint": checkpoint}))
 }

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::outbox::Outbox;
-use crate::protocol::{Content, ContentBlock, Error, Message};
+use crate::protocol::{Error, Message};
 
 /// For text without spaces.
 const LONGEST_WORD: usize = 12;
@@ -111,7 +111,7 @@ impl Reply {
 
     /// Sends what has not come live, and then the stored events of its end.
     pub fn finish(mut self, message: &Message, outbox: &mut Outbox) -> Result<(), Error> {
-        let text = text_of(&message.content);
+        let text = message.content.text();
         let mut ends = Vec::new();
         for (kind, whole) in [(Kind::Reasoning, message.reasoning.as_deref().unwrap_or_default()), (Kind::Text, &text)]
         {
@@ -142,16 +142,5 @@ impl Reply {
     /// It will never be stored.
     pub fn abandon(self, why: &str, outbox: &mut Outbox) -> Result<(), Error> {
         self.send("error", json!({"event": "error", "message": why}), outbox)
-    }
-}
-
-fn text_of(content: &Content) -> String {
-    let text = |block: &ContentBlock| match block {
-        ContentBlock::Text { text } => text.clone(),
-        _ => String::new(),
-    };
-    match content {
-        Content::Text(text) => text.clone(),
-        Content::Blocks(blocks) => blocks.iter().map(text).collect(),
     }
 }
