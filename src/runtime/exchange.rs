@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::executions::Riders;
 use super::input::{self, InputMessage, TextOr};
 use super::known::{Known, Resent};
 use super::{Runtime, Watch};
@@ -96,7 +97,8 @@ impl Runtime {
             if !input.is_empty() {
                 more.push(Fact::Steered { input: blocking(move || input::messages(TextOr::Other(input))).await? });
             }
-            let resumed = self.decide(owner.clone(), paused.id, decisions, Some(more)).await?;
+            let riders = Riders { from_client: Some(more), webhook: None };
+            let resumed = self.decide(owner.clone(), paused.id, decisions, riders).await?;
             return Ok(Joined::Moving { watch: Box::new(resumed.watch), missed_until: None });
         }
         if !input.is_empty() {

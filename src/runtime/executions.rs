@@ -32,7 +32,15 @@ pub struct ExecutionQuery {
 #[serde(deny_unknown_fields)]
 pub struct ResumeRequest {
     /// One for each pending interrupt, by its id.
-    pub(super) decisions: BTreeMap<String, Decision>,
+    decisions: BTreeMap<String, Decision>,
+}
+
+/// What is committed with a resume's decisions, or not at all.
+#[derive(Default)]
+pub(super) struct Riders {
+    /// From a client that holds the conversation, which may leave calls of its own tools for a later pause.
+    pub from_client: Option<Vec<Fact>>,
+    pub webhook: Option<String>,
 }
 
 fn missing(id: ExecutionId) -> Error {
@@ -96,16 +104,15 @@ impl Runtime {
 
     /// Applies all the decisions or none. Of those who race to answer an interrupt, one wins.
     pub async fn resume(&self, owner: Owner, id: ExecutionId, request: ResumeRequest) -> Result<Acknowledged, Error> {
-        self.decide(owner, id, request.decisions, None).await
+        self.decide(owner, id, request.decisions, Riders::default()).await
     }
 
-    /// `from_client` is recorded with the decisions. Such a client may leave calls of its own tools for a later pause.
     pub(super) async fn decide(
         &self,
         owner: Owner,
         id: ExecutionId,
         given: BTreeMap<String, Decision>,
-        from_client: Option<Vec<Fact>>,
+        Riders { from_client, webhook }: Riders,
     ) -> Result<Acknowledged, Error> {
         self.detached(|this| async move {
             // This may wait for an MCP server, so it comes before the lock. The interrupts' ids tie it to this pause.
@@ -136,6 +143,7 @@ impl Runtime {
             let decisions = match_decisions(&due, given)?;
             this.become_runner(&mut transaction.conn(), (row.thread, &row.execution.thread_id), agent).await?;
             unchanged?;
+            this.name_webhook(&mut transaction.conn(), &row.execution, webhook).await?;
             let mut decided =
                 vec![Entry::main(id, Fact::Decided { decisions, by: owner.name().map(Into::into), expired: false })];
             decided.extend(from_client.into_iter().flatten().map(|fact| Entry::main(id, fact)));

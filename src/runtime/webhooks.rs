@@ -3,8 +3,8 @@
 use reqwest::Url;
 
 use super::{Paging, Runtime, users};
-use crate::db::{DbError, Hold};
-use crate::protocol::{Delivery, DeliveryStatus, Error, ExecutionId, Owner, Page, Webhook};
+use crate::db::{Conn, DbError, Hold};
+use crate::protocol::{Delivery, DeliveryStatus, Error, Execution, Owner, Page, Webhook};
 
 fn admit(owner: &Owner) -> Result<(), Error> {
     users::admit_admin(owner, "manage webhooks")
@@ -25,11 +25,14 @@ impl Runtime {
     }
 
     /// Has a destination told of the execution from now on, in place of any that it named before.
-    pub async fn name_webhook(&self, owner: &Owner, id: ExecutionId, given: &str) -> Result<(), Error> {
-        let name = self.destination(given, &self.execution_row(owner, id).await?.execution.agent)?;
-        let mut transaction = self.node.db.begin().await?;
-        transaction.conn().name_webhook(id, name).await?;
-        Ok(transaction.commit().await?)
+    pub(super) async fn name_webhook(
+        &self,
+        conn: &mut Conn<'_>,
+        execution: &Execution,
+        given: Option<String>,
+    ) -> Result<(), Error> {
+        let Some(given) = given else { return Ok(()) };
+        Ok(conn.name_webhook(execution.id, self.destination(&given, &execution.agent)?).await?)
     }
 
     pub(super) async fn describe_webhooks(&self) -> Result<Vec<Webhook>, DbError> {

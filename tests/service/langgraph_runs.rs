@@ -2,12 +2,14 @@
 
 use crate::support::*;
 use crate::users::{ANN, BOB, with_keys};
+use crate::webhooks::send_to;
 
 on_each_database!(
     a_stream_goes_on_after_any_of_its_frames_and_a_restart,
     another_node_goes_on_in_the_middle_of_a_text,
     runs_and_states_are_hidden_from_other_users,
     a_refused_run_changes_nothing,
+    only_a_resume_that_is_applied_names_its_webhook,
     a_queued_run_drops_a_pause_that_comes_later,
     a_message_that_is_queued_is_not_taken_again,
     a_rollback_takes_back_messages_and_files,
@@ -158,6 +160,24 @@ fn a_refused_run_changes_nothing(mut site: Site) {
     post(&server, "/threads/main/state", json!({"values": {"messages": []}})).assert_problem(422, "invalid_request");
     post(&server, "/threads/other/runs", body("Hi.", json!({"if_not_exists": null}))).assert_problem(404, "not_found");
     assert_eq!((get(&server, "/threads/main/history"), statuses(&server)), (before, vec![json!("success")]));
+}
+
+fn only_a_resume_that_is_applied_names_its_webhook(mut site: Site) {
+    let receiver = Receiver::new();
+    let destinations = ["first", "refused", "last"].map(|name| (name, &receiver, "on_request = true"));
+    let replies = [write_file("a", "x"), write_file("b", "x"), say("Done.")];
+    let server = send_to(&mut site, &destinations).replies(replies).start();
+    let command = |webhook: &str, context: Value| json!({"input": null, "command": {"resume": {"decisions": [approve()]}}, "webhook": webhook, "context": context});
+    let first = begin(&server, "Write.", json!({"webhook": "first", "context": {"a": 1}}));
+    get(&server, &format!("{first}/join"));
+
+    for (webhook, value, cause) in [("refused", 2, "cannot change"), ("unknown", 1, "Holdfast calls no other")] {
+        let refused = post(&server, RUNS, body("", command(webhook, json!({"a": value}))));
+        assert_contains(&refused.assert_problem(422, "invalid_request"), cause);
+    }
+    resume(&server);
+    get(&server, &format!("{}/join", begin(&server, "", command("last", Value::Null))));
+    assert_eq!(column(&server.items("/webhooks/deliveries"), "destination"), ["last", "first", "first"]);
 }
 
 fn a_queued_run_drops_a_pause_that_comes_later(mut site: Site) {

@@ -237,17 +237,11 @@ impl Order {
             (Action::Resume(resume), Some(thread)) => {
                 let (execution, pending) = runtime.pause(owner, &thread, checkpoint.as_deref()).await?;
                 let decisions = input::decisions(&resume, &pending)?;
-                if let Some(given) = webhook {
-                    runtime.name_webhook(owner, execution, &given).await?;
-                }
-                runtime.resume_run(owner, execution, decisions, (context, note)).await
+                runtime.resume_run(owner, execution, decisions, (context, note), webhook).await
             }
             (Action::End, Some(thread)) => {
                 let (execution, _) = runtime.pause(owner, &thread, checkpoint.as_deref()).await?;
-                if let Some(given) = webhook {
-                    runtime.name_webhook(owner, execution, &given).await?;
-                }
-                runtime.abandon_pause(owner, execution, note).await
+                runtime.abandon_pause(owner, execution, note, webhook).await
             }
         }
     }

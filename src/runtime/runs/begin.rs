@@ -11,8 +11,9 @@ use crate::journal::{Change, Entry, Fact};
 use crate::protocol::{
     Decision, Error, ErrorCode, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Position, Role, Run, ThreadId,
 };
+use crate::runtime::executions::Riders;
 use crate::runtime::known::Resent;
-use crate::runtime::{ResumeRequest, Runtime, StartRequest, input, users};
+use crate::runtime::{Runtime, StartRequest, input, users};
 
 /// What a run does about those of its thread that are pending or running. A pause is not among them: input drops it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
@@ -208,6 +209,7 @@ impl Runtime {
         execution: ExecutionId,
         decisions: impl IntoIterator<Item = (String, Decision)>,
         (context, note): (Metadata, RunNote),
+        webhook: Option<String>,
     ) -> Result<Run, Error> {
         check_note(&note)?;
         let thread = self.execution_row(owner, execution).await?.execution.thread_id;
@@ -216,8 +218,9 @@ impl Runtime {
         if let Some((name, _)) = users::stamp(owner, context).into_iter().find(differs) {
             return Err(Error::invalid(format!("context.{name:.100} cannot change as an execution is resumed")));
         }
-        let request = ResumeRequest { decisions: decisions.into_iter().collect() };
-        let id = Run::later_id(execution, self.resume(owner.clone(), execution, request).await?.watch.upcoming());
+        let (decisions, riders) = (decisions.into_iter().collect(), Riders { from_client: None, webhook });
+        let id =
+            Run::later_id(execution, self.decide(owner.clone(), execution, decisions, riders).await?.watch.upcoming());
         let mut transaction = self.node.db.begin().await?;
         transaction.conn().label_run(id, &note.labels).await?;
         transaction.commit().await?;
@@ -225,7 +228,13 @@ impl Runtime {
     }
 
     /// Cancels a paused execution, as a run of its own.
-    pub async fn abandon_pause(&self, owner: &Owner, execution: ExecutionId, note: RunNote) -> Result<Run, Error> {
+    pub async fn abandon_pause(
+        &self,
+        owner: &Owner,
+        execution: ExecutionId,
+        note: RunNote,
+        webhook: Option<String>,
+    ) -> Result<Run, Error> {
         check_note(&note)?;
         let caller = owner.clone();
         let abandon = |this: Self| async move {
@@ -234,6 +243,7 @@ impl Runtime {
             let row = row.filter(|row| row.execution.status == ExecutionStatus::Interrupted).ok_or_else(|| {
                 Error::new(ErrorCode::NotInterrupted, format!("execution {execution} is no longer paused"))
             })?;
+            this.name_webhook(&mut transaction.conn(), &row.execution, webhook).await?;
             let id = Run::later_id(execution, row.head.plus(1));
             transaction.conn().create_run((row.thread, row.head.plus(1)), (id, execution), &note).await?;
             let cancel = vec![Entry::main(execution, Fact::CancelRequested {})];
