@@ -8,6 +8,7 @@ on_each_database!(
     nothing_of_another_user_is_reached,
     what_is_not_supported_is_refused,
     events_have_one_sequence_across_runs_and_restarts,
+    the_end_of_a_run_that_is_cancelled_in_the_queue_follows_that_of_the_one_under_way,
 );
 
 fn ask(server: &Server, key: &str, line: &str, body: Value) -> Reply {
@@ -171,4 +172,27 @@ fn events_have_one_sequence_across_runs_and_restarts(mut site: Site) {
 
     server.delete(&format!("/threads/{THREAD}")).text();
     assert!(!later.breaks());
+}
+
+fn the_end_of_a_run_that_is_cancelled_in_the_queue_follows_that_of_the_one_under_way(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    let begin = || text(&command(&server, "", "run.start", start())["result"]["run_id"]).to_owned();
+    let first = begin();
+    let (asked, mut events) = (model.request(), subscribe(&server, None));
+    until("the first event", || events.frame().unwrap().contains(&first));
+    let queued = begin();
+    assert_eq!(ask(&server, "", &format!("POST /threads/{THREAD}/runs/{queued}/cancel?wait=1"), json!({})).status, 204);
+    asked.say("One.");
+    let last = begin();
+    model.request().say("Two.");
+
+    let mut seq = 0;
+    for (run, event) in [(first, "completed"), (queued, "interrupted"), (last, "completed")] {
+        let end = stretch(&mut events).pop().unwrap();
+        assert_contains(text(&end["event_id"]), &run);
+        assert_eq!(end["params"]["data"]["event"], event);
+        let now = end["seq"].as_u64().unwrap();
+        assert!(std::mem::replace(&mut seq, now) < now);
+    }
 }

@@ -25,6 +25,8 @@ pub struct Succession {
     from: Position,
     /// Runs that ended at this entry or before are over and done with.
     done: Position,
+    /// The furthest end that the subscriber has been told of. Runs that were cancelled in the queue may lie before it.
+    told: Position,
 }
 
 impl Runtime {
@@ -46,7 +48,7 @@ impl Runtime {
             (None, None) => Position::default(),
         };
         let (thread, from) = (row.map(|row| row.key), from.unwrap_or_default());
-        Ok(Succession { runtime: self.clone(), owner, id, thread, from, done })
+        Ok(Succession { runtime: self.clone(), owner, id, thread, from, done, told: done })
     }
 }
 
@@ -59,7 +61,7 @@ impl Succession {
 
     /// The entry that the last run's watch ended with.
     pub fn pass(&mut self, end: Position) {
-        self.done = self.done.max(end);
+        self.told = self.told.max(end);
     }
 
     async fn await_run(&mut self) -> Result<Option<RunWatch>, Error> {
@@ -73,6 +75,14 @@ impl Succession {
             let Some((_, head)) = reader.conn().heads(&[thread]).await?.pop() else { return Ok(None) };
             let next = reader.conn().next_run(thread, self.done).await?;
             drop(reader);
+            if self.done < self.told {
+                // Told at once, the end of such a run would pass for that of the one under way. So it follows that.
+                let overtaken = next.as_ref().and_then(|row| row.ended_at).filter(|end| *end < self.told);
+                self.done = overtaken.unwrap_or(self.told);
+                if overtaken.is_none() {
+                    continue;
+                }
+            }
             match next {
                 Some(row) => match self.runtime.watch_run(&self.owner, row.run.id, Since::Entry(self.from)).await {
                     Err(error) if error.code == ErrorCode::NotFound => return Ok(None),
