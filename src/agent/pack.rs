@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use include_dir::{Dir, File, include_dir};
 
@@ -10,9 +10,10 @@ use super::field::{Field, Result};
 use super::file::{self, ConfigError};
 use super::registry::AgentEntry;
 use super::{ToolDefinition, tools};
-use crate::embedded;
+use crate::embedded::Unpacker;
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/packs");
+static UNPACKER: LazyLock<Unpacker> = LazyLock::new(Unpacker::default);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pack(&'static Dir<'static>);
@@ -43,7 +44,7 @@ impl Pack {
 
     /// Puts it on disk below `folder`, or mends it there, and gives its canonical path. This blocks.
     pub fn unpack(self, folder: &Path) -> io::Result<PathBuf> {
-        Ok(embedded::unpack(&EMBEDDED, folder)?.join(self.name()))
+        Ok(UNPACKER.unpack(&EMBEDDED, folder)?.join(self.name()))
     }
 
     pub(super) fn tools(self) -> std::result::Result<Vec<Arc<ToolDefinition>>, ConfigError> {
