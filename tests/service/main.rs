@@ -9,6 +9,7 @@ mod support;
 mod access;
 mod ag_ui;
 mod approvals;
+mod architecture;
 mod backups;
 mod buckets;
 mod budgets;
