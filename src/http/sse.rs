@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use crate::protocol::{Error, Event};
 use crate::runtime::Watch;
@@ -33,16 +34,24 @@ pub fn respond(watch: Watch, heartbeat: Duration) -> Response {
 
 /// Each batch is one or more whole frames.
 pub fn stream(batches: impl Stream<Item = Result<Bytes, Error>> + Send + 'static, heartbeat: Duration) -> Response {
-    let beating = stream::unfold(batches.boxed(), move |mut batches| async move {
-        let next = tokio::time::timeout(heartbeat, batches.next()).await;
-        next.unwrap_or(Some(Ok(Bytes::from_static(b": heartbeat\n\n")))).map(|batch| (batch, batches))
-    });
+    let beating = beating(batches, heartbeat, ": heartbeat\n\n");
     let headers = [
         (header::CONTENT_TYPE, MEDIA_TYPE),
         (header::CACHE_CONTROL, "no-cache, no-transform"),
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
     (headers, Body::from_stream(beating)).into_response()
+}
+
+/// Sends the `beat` whenever a body has been silent for a `period`.
+pub fn beating(
+    pieces: impl Stream<Item = Result<Bytes, Error>>,
+    period: Duration,
+    beat: &'static str,
+) -> impl Stream<Item = Result<Bytes, Error>> {
+    let mut ticks = interval_at(Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    tokio_stream::StreamExt::timeout_repeating(pieces, ticks).map(move |piece| piece.unwrap_or(Ok(beat.into())))
 }
 
 /// JSON that every client reads as one line.

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -156,15 +156,9 @@ fn awaited(app: &App, mut watch: RunWatch) -> Response {
             }
             Err(error) => json!({"__error__": shapes::error(&error)}),
         };
-        watch.close().await.map(|()| answer.to_string())
+        watch.close().await.map(|()| Bytes::from(answer.to_string()))
     };
-    let body = stream::unfold(Some(outcome.boxed()), move |outcome| async move {
-        let mut outcome = outcome?;
-        Some(match tokio::time::timeout(heartbeat, &mut outcome).await {
-            Ok(answer) => (answer, None),
-            Err(_) => (Ok("\n".into()), Some(outcome)),
-        })
-    });
+    let body = sse::beating(stream::once(outcome), heartbeat, "\n");
     (locations, [(header::CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(body)).into_response()
 }
 
