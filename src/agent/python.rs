@@ -5,6 +5,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use crate::text::path_in;
+
 pub const VARIABLE: &str = "HOLDFAST_PYTHON";
 pub const ON_PATH: &str = "python3";
 
@@ -47,12 +49,8 @@ pub fn look_in(data_dir: &Path) {
 
 /// What [`VARIABLE`] names: an absolute path, or a program on `PATH`. Links stay, since a venv is known by them.
 pub fn named() -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(VARIABLE).filter(|value| !value.to_string_lossy().trim().is_empty())?);
-    match (path.strip_prefix("~"), env::var_os("HOME")) {
-        (Ok(rest), Some(home)) => Some(Path::new(&home).join(rest)),
-        _ if path.components().count() == 1 => Some(path),
-        _ => Some(std::path::absolute(&path).unwrap_or(path)),
-    }
+    let path = path_in(VARIABLE)?;
+    Some(if path.components().count() == 1 { path } else { std::path::absolute(&path).unwrap_or(path) })
 }
 
 /// This blocks.

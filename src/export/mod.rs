@@ -21,6 +21,7 @@ use tokio::io::AsyncWriteExt;
 pub use transcript::content_text;
 
 use crate::protocol::ThreadId;
+use crate::text::path_in;
 
 const RECORD: &str = "thread.json";
 const TRANSCRIPT: &str = "transcript.md";
@@ -61,10 +62,7 @@ impl Record {
 
 /// Where each thread of a terminal or of the library leaves an export.
 pub fn log_dir() -> Option<PathBuf> {
-    let given = std::env::var_os("HOLDFAST_LOG_DIR").filter(|value| !value.to_string_lossy().trim().is_empty())?;
-    let given = PathBuf::from(given);
-    let below_home = given.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    std::path::absolute(below_home.unwrap_or(given)).ok()
+    std::path::absolute(path_in("HOLDFAST_LOG_DIR")?).ok()
 }
 
 /// Holds an archive in a nameless file.

@@ -6,6 +6,7 @@ mod error;
 mod event;
 mod ids;
 mod interrupt;
+mod json;
 mod message;
 mod model_call;
 mod resource;
@@ -20,6 +21,7 @@ pub use error::{Error, ErrorCode, word};
 pub use event::{Event, EventBody};
 pub use ids::{ExecutionId, Owner, Position, ThreadId, Timestamp, new_id};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
+pub use json::{MAX_JSON_DEPTH, nests_within};
 pub use message::{Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, Try, Usage};
 pub use resource::{

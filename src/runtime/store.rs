@@ -12,11 +12,12 @@ use utoipa::ToSchema;
 
 use super::{Paging, Runtime, blocking, users};
 use crate::db::{Conn, Etag, Expect, Expiry, StorePlace, StoreRow, StoreText, Transaction};
-use crate::protocol::{Error, ErrorCode, Metadata, Namespace, Owner, Page, StoreItem, check_key, check_namespace};
+use crate::protocol::{
+    Error, ErrorCode, MAX_JSON_DEPTH, Metadata, Namespace, Owner, Page, StoreItem, check_key, check_namespace,
+    nests_within,
+};
 
 const MAX_VALUE_BYTES: usize = 16 << 20;
-/// Well below what the JSON parser takes, so that whatever is stored can be read again.
-const MAX_VALUE_DEPTH: usize = 64;
 const SHORTEST_TTL: Duration = Duration::from_millis(1);
 
 /// The values of one page. Its first item may be larger.
@@ -256,8 +257,8 @@ fn expiry(seconds: f64) -> Result<Expiry, Error> {
 
 /// Blocking.
 fn stored_form(value: &Metadata) -> Result<StoreText, Error> {
-    if !value.values().all(|field| nests_within(field, MAX_VALUE_DEPTH - 1)) {
-        return Err(Error::invalid(format!("the value is nested more than {MAX_VALUE_DEPTH} levels deep")));
+    if !value.values().all(|field| nests_within(field, MAX_JSON_DEPTH - 1)) {
+        return Err(Error::invalid(format!("the value is nested more than {MAX_JSON_DEPTH} levels deep")));
     }
     let text = StoreText::of(value);
     if text.bytes() > MAX_VALUE_BYTES {
@@ -265,14 +266,6 @@ fn stored_form(value: &Metadata) -> Result<StoreText, Error> {
         return Err(Error::new(ErrorCode::TooLarge, detail));
     }
     Ok(text)
-}
-
-fn nests_within(value: &Value, levels: usize) -> bool {
-    match value {
-        Value::Array(members) => levels > 0 && members.iter().all(|member| nests_within(member, levels - 1)),
-        Value::Object(fields) => levels > 0 && fields.values().all(|field| nests_within(field, levels - 1)),
-        _ => true,
-    }
 }
 
 struct Sifted {

@@ -24,7 +24,7 @@ pub use bundled::Bundled;
 pub use check::{Verdict, check};
 pub use host::mount_point;
 use serde::Serialize;
-pub use sources::{HostSkills, Scanner, Sources, personal_folder};
+pub use sources::{HostSkills, PERSONAL, Scanner, Sources, personal_folder};
 use utoipa::ToSchema;
 
 /// Where the agent sees the sources.

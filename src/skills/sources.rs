@@ -13,7 +13,8 @@ use super::{Bundled, Catalog, Overridden, SkillMount, Source, Warning, bundled, 
 use crate::agent::{Backing, BadSetting, Definition, RuleMode, SkillPlace};
 use crate::sandbox::{AgentPath, Sandbox};
 
-const PERSONAL: &str = "/holdfast/skills/personal";
+/// Where the agent sees the personal skills. In a topology it stands for their folder, which a thread keeps.
+pub const PERSONAL: &str = "/holdfast/skills/personal";
 const PROJECT: &str = "/workspace/.agents/skills";
 /// Stands for the veto's own words in a warning, since those hold host paths and the model reads warnings.
 const VETOED: &str = "it holds the server's data or lies among the threads' folders; move it away from them";

@@ -6,7 +6,7 @@ pub mod yaml;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Reads a regular file of at most `max_bytes`: UTF-8, or UTF-16 with a byte-order mark. The text has no such mark,
 /// and its lines end in LF. No error holds the path or any of the content.
@@ -57,6 +57,13 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// A path that a variable holds, in which `~` is the home folder. A blank variable counts as unset.
+pub fn path_in(variable: &str) -> Option<PathBuf> {
+    let given = PathBuf::from(std::env::var_os(variable).filter(|value| !value.to_string_lossy().trim().is_empty())?);
+    let below_home = given.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    Some(below_home.unwrap_or(given))
 }
 
 #[cfg(test)]

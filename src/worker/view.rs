@@ -10,9 +10,6 @@ use crate::sandbox::shell::Shell;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions, Sandbox};
 use crate::skills::{self, Catalog, HostSkills, Scanner};
 
-/// Stands in a topology for the personal skills' folder, which a thread keeps.
-const PERSONAL_SKILLS: &str = "/holdfast/skills/personal";
-
 pub struct View {
     pub(super) permissions: Arc<Permissions>,
     definition: Arc<Definition>,
@@ -94,14 +91,14 @@ impl View {
             (at.clone(), place)
         });
         let kept =
-            kept.and_then(|kept| kept.0.get(PERSONAL_SKILLS)).filter(|_| self.definition.user_skills_dir.is_none());
+            kept.and_then(|kept| kept.0.get(skills::PERSONAL)).filter(|_| self.definition.user_skills_dir.is_none());
         let personal =
             skills::personal_folder(&self.definition).map(|folder| kept.cloned().unwrap_or_else(|| host(&folder)));
         let listed = self.definition.skills.iter().filter_map(move |source| match &source.place {
             SkillPlace::Host { dir, .. } => Some((skills::mount_point(dir), Ok(host(dir)))),
             SkillPlace::Seen(_) => None,
         });
-        mounts.chain(listed).chain(personal.map(|place| (PERSONAL_SKILLS.to_owned(), Ok(place))))
+        mounts.chain(listed).chain(personal.map(|place| (skills::PERSONAL.to_owned(), Ok(place))))
     }
 
     /// Blocking. The skills in host folders, as they are now.
@@ -122,7 +119,7 @@ impl View {
 
     fn scan(&self, definition: &Definition, topology: &Topology) -> Result<HostSkills, BadSetting> {
         // The topology is the main agent's, and a subagent may name a folder of its own.
-        let personal = skills::personal_folder(definition).map(|own| match topology.0.get(PERSONAL_SKILLS) {
+        let personal = skills::personal_folder(definition).map(|own| match topology.0.get(skills::PERSONAL) {
             Some(Place::Host(kept)) if definition.user_skills_dir.is_none() => PathBuf::from(kept),
             _ => own,
         });

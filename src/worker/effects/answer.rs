@@ -1,12 +1,10 @@
 //! Checks a final answer against the agent's `response_format`.
 
 use jsonschema::Validator;
-use serde_json::Value;
 
 use crate::journal::Answer;
+use crate::protocol::{MAX_JSON_DEPTH, nests_within};
 
-/// Low enough that the value can be parsed again inside a journal entry.
-const MAX_DEPTH: usize = 64;
 const MAX_FAULTS: usize = 5;
 
 /// Models put JSON in a Markdown fence however they are asked, so one is taken off.
@@ -15,8 +13,8 @@ pub(super) fn check(text: &str, schema: &Validator) -> Answer {
     let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     let json = fenced.map_or(text, |inner| inner.strip_prefix("json").unwrap_or(inner));
     let value = match serde_json::from_str(json) {
-        Ok(value) if depth(&value) <= MAX_DEPTH => value,
-        Ok(_) => return Answer::Invalid(format!("it is nested more than {MAX_DEPTH} levels deep")),
+        Ok(value) if nests_within(&value, MAX_JSON_DEPTH) => value,
+        Ok(_) => return Answer::Invalid(format!("it is nested more than {MAX_JSON_DEPTH} levels deep")),
         Err(error) => return Answer::Invalid(format!("it is not JSON: {error}")),
     };
     let faults = schema.iter_errors(&value).take(MAX_FAULTS).map(|error| {
@@ -26,14 +24,6 @@ pub(super) fn check(text: &str, schema: &Validator) -> Answer {
     match faults.collect::<Vec<_>>().join("; ") {
         none if none.is_empty() => Answer::Valid(value),
         faults => Answer::Invalid(faults),
-    }
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }
 
