@@ -125,7 +125,7 @@ impl Conn<'_> {
         let (metadata, now) = (serde_json::to_string(new.metadata)?, Timestamp::now());
         let values =
             params![&new.id, new.thread.0, new.owner.as_str(), new.agent, &*metadata, new.requested_at.0, now.0];
-        self.execute(insert, values).await.map(drop)
+        self.defer(insert, values).await
     }
 
     pub async fn execution(&mut self, owner: &Owner, id: ExecutionId) -> Result<Option<ExecutionRow>, DbError> {
@@ -237,7 +237,7 @@ impl Conn<'_> {
                         status = CASE status WHEN 'interrupted' THEN 'running' ELSE status END
                      WHERE id = $1"
                 );
-                return self.execute(update, params![execution, at.0]).await.map(drop);
+                return self.defer(update, params![execution, at.0]).await;
             }
             fact => {
                 let Some(call) = fact.model_call() else { return Ok(()) };
@@ -250,10 +250,10 @@ impl Conn<'_> {
                 let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
                 let Usage { input_tokens, output_tokens } = call.usage;
                 let values = params![execution, tokens(input_tokens), tokens(output_tokens), at.0];
-                return self.execute(update, values).await.map(drop);
+                return self.defer(update, values).await;
             }
         };
         let update = sql!("UPDATE holdfast_executions SET status = $2, changed_at = $3, updated_at = $4 WHERE id = $1");
-        self.execute(update, params![execution, status.as_str(), position.0, at.0]).await.map(drop)
+        self.defer(update, params![execution, status.as_str(), position.0, at.0]).await
     }
 }

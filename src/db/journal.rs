@@ -41,23 +41,22 @@ fn read(row: &Row) -> Result<Recorded, DbError> {
 }
 
 impl Conn<'_> {
-    /// Gives false, having written nothing, unless the lease is still held and nobody has appended since.
-    pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<bool, DbError> {
+    /// The transaction fails unless the lease is still held and nobody has appended since.
+    pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<(), DbError> {
         let Append { claim, after, entries, due, wake_at, release } = append;
+        // The head cannot be NULL. As the condition fails the statement, nothing has to wait for its answer.
         let update = sql!(
             "UPDATE holdfast_threads
-             SET head = $4, due = $5, updated_at = $6, wake_at = CASE WHEN $8 > 0 THEN $8 END,
+             SET head = CASE WHEN lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL THEN $4 END,
+                due = $5, updated_at = $6, wake_at = CASE WHEN $8 > 0 THEN $8 END,
                 lease_node = CASE WHEN $7 = 0 THEN lease_node END,
                 lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END
-             WHERE key = $1 AND lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL"
+             WHERE key = $1"
         );
         let (head, now, wake_at) = (after.plus(entries.len()), Timestamp::now(), wake_at.map_or(0, |at| at.0));
         let values = params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release), wake_at];
-        if self.execute(update, values).await? == 0 {
-            return Ok(false);
-        }
-        self.insert_entries(claim.thread, entries).await?;
-        Ok(true)
+        self.defer(update, values).await?;
+        self.insert_entries(claim.thread, entries).await
     }
 
     /// For anyone who has locked the thread. Marks it as due for `due`, unless it is due already.
@@ -69,21 +68,23 @@ impl Conn<'_> {
                 lease_until = CASE WHEN due IS NULL AND lease_node IS NULL THEN " NOW " ELSE lease_until END
              WHERE key = $1"
         );
-        self.execute(update, params![thread.0, last.position.0, last.at.0, due]).await?;
+        self.defer(update, params![thread.0, last.position.0, last.at.0, due]).await?;
         self.insert_entries(thread, entries).await
     }
 
     async fn insert_entries(&mut self, thread: ThreadKey, entries: &[Recorded]) -> Result<(), DbError> {
-        let insert = sql!(
-            "INSERT INTO holdfast_journal (thread, position, at, format, frame, execution, kind, body)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"
-        );
+        let bodies = entries.iter().map(|recorded| serde_json::to_string(&recorded.entry.fact));
+        let bodies = bodies.collect::<Result<Vec<_>, _>>()?;
+        let mut rows = Vec::new();
+        for (Recorded { position, at, entry }, body) in entries.iter().zip(&bodies) {
+            let [thread, position, at, format, frame] =
+                [thread.0, position.0, at.0, FORMAT, entry.frame.0].map(Param::Int);
+            let execution = entry.execution.as_ref().map_or(Param::Bytes(None), Param::from);
+            rows.push([thread, position, at, format, frame, execution, entry.fact.kind().into(), body.as_str().into()]);
+        }
+        let into = "holdfast_journal (thread, position, at, format, frame, execution, kind, body)";
+        self.insert(into, rows.into_iter(), "").await?;
         for recorded in entries {
-            let Recorded { position, at, entry: Entry { execution, frame, fact } } = recorded;
-            let body = serde_json::to_string(fact)?;
-            let execution = execution.as_ref().map_or(Param::Bytes(None), Param::from);
-            let values = params![thread.0, position.0, at.0, FORMAT, frame.0, execution, fact.kind(), &*body];
-            self.execute(insert, values).await?;
             self.project(recorded).await?;
             self.project_run(thread, recorded).await?;
         }

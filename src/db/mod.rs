@@ -7,8 +7,10 @@
 #[macro_use]
 mod tests;
 
+mod access;
 mod adoption;
 mod backup;
+mod batch;
 mod checkpoints;
 mod deliveries;
 mod drafts;
@@ -21,6 +23,7 @@ mod objects;
 mod open;
 mod runs;
 mod schedules;
+mod shelf;
 mod signals;
 mod sql;
 mod store;
@@ -30,6 +33,8 @@ mod wakes;
 
 use std::time::Duration;
 
+use access::Pools;
+pub use access::{Conn, Transaction};
 pub use adoption::Adopted;
 pub use checkpoints::Landmark;
 pub use deliveries::{Address, Attempt, Hold, NewDelivery, Subject, Verdict};
@@ -43,10 +48,7 @@ pub use open::{Location, Pool};
 pub use runs::{RunNote, RunRow};
 pub use schedules::{Firing, SchedulePlan, ScheduleRow};
 pub use signals::{MAX_SIGNAL_BYTES, Signals};
-pub use sql::Conn;
-use sql::{Native, params, sql};
-use sqlx::pool::PoolConnection;
-use sqlx::{PgPool, Postgres, Sqlite, SqlitePool};
+use sql::{params, sql};
 pub use store::{Etag, Expect, Expiry, StorePlace, StoreRow, StoreText};
 pub use terminals::TerminalRow;
 pub use threads::search::{Standing, ThreadOrder, ThreadSieve};
@@ -54,6 +56,8 @@ pub use threads::{ThreadKey, ThreadRow};
 
 use crate::protocol::{Error, ErrorCode};
 
+/// How long a query waits for a connection, or for another process's write.
+const PATIENCE: Duration = Duration::from_secs(5);
 const PING_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -102,74 +106,12 @@ impl From<DbError> for Error {
 
 pub struct Db(Pools);
 
-enum Pools {
-    Sqlite { readers: SqlitePool, writer: group::Writer },
-    Postgres(PgPool),
-}
-
-/// A connection that sees what has been committed.
-pub struct Reader(Pooled);
-
-enum Pooled {
-    Sqlite(PoolConnection<Sqlite>),
-    Postgres(PoolConnection<Postgres>),
-}
-
-/// Hold one only across its own queries: on SQLite, all other writers wait for it.
-pub struct Transaction(Open);
-
-enum Open {
-    Sqlite(group::Loan),
-    Postgres(sqlx::Transaction<'static, Postgres>),
-}
-
 impl Db {
-    pub async fn read(&self) -> Result<Reader, DbError> {
-        Ok(Reader(match &self.0 {
-            Pools::Sqlite { readers, .. } => Pooled::Sqlite(readers.acquire().await?),
-            Pools::Postgres(pool) => Pooled::Postgres(pool.acquire().await?),
-        }))
-    }
-
-    pub async fn begin(&self) -> Result<Transaction, DbError> {
-        Ok(Transaction(match &self.0 {
-            Pools::Sqlite { writer, .. } => Open::Sqlite(writer.begin().await?),
-            // PostgreSQL groups concurrent commits by itself.
-            Pools::Postgres(pool) => Open::Postgres(pool.begin().await?),
-        }))
-    }
-
     pub async fn ping(&self) -> Result<(), DbError> {
         let ping = async { self.read().await?.conn().rows(sql!("SELECT 1"), params![]).await.map(drop) };
         tokio::time::timeout(PING_PATIENCE, ping)
             .await
             .unwrap_or_else(|_| Err(DbError::Away("it does not answer".into())))
-    }
-}
-
-impl Reader {
-    pub fn conn(&mut self) -> Conn<'_> {
-        Conn(match &mut self.0 {
-            Pooled::Sqlite(conn) => Native::Sqlite(conn),
-            Pooled::Postgres(conn) => Native::Postgres(conn),
-        })
-    }
-}
-
-impl Transaction {
-    pub fn conn(&mut self) -> Conn<'_> {
-        Conn(match &mut self.0 {
-            Open::Sqlite(loan) => Native::Sqlite(loan.conn()),
-            Open::Postgres(transaction) => Native::Postgres(transaction),
-        })
-    }
-
-    /// After an error, the transaction may or may not have been committed.
-    pub async fn commit(self) -> Result<(), DbError> {
-        match self.0 {
-            Open::Sqlite(loan) => loan.commit().await,
-            Open::Postgres(transaction) => Ok(transaction.commit().await?),
-        }
     }
 }
 

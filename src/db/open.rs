@@ -11,12 +11,11 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, SqliteConnection, SqlitePool};
 
-use super::{Db, Pools, group};
+use super::shelf::Shelf;
+use super::{Db, PATIENCE, Pools, group};
 
 const SQLITE_READERS: u32 = 4;
 const POSTGRES_CONNECTIONS: u32 = 16;
-/// How long a query waits for a connection, or for another process's write.
-const PATIENCE: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -122,13 +121,13 @@ async fn adopt_sqlite(readers: SqlitePool) -> Result<Pools, Failure> {
     // These hold for this connection alone.
     let options = (*readers.connect_options()).clone().synchronous(SqliteSynchronous::Full).foreign_keys(true);
     let writer = start_writer(options.disable_statement_logging().connect().await?).await?;
-    Ok(Pools::Sqlite { readers, writer })
+    Ok(Pools::Sqlite { readers: Shelf::shared(readers), writer })
 }
 
 async fn adopt_postgres(pool: PgPool) -> Result<Pools, Failure> {
     // Detached, so that no setting or lock of the migration goes back to the pool.
     migrate_postgres(pool.acquire().await?.detach()).await?;
-    Ok(Pools::Postgres(pool))
+    Ok(Pools::Postgres(Shelf::shared(pool)))
 }
 
 async fn start_writer(mut conn: SqliteConnection) -> Result<group::Writer, Failure> {
@@ -158,7 +157,7 @@ async fn open_sqlite(file: &Path) -> Result<Pools, Failure> {
         .acquire_timeout(PATIENCE)
         .test_before_acquire(false)
         .connect_lazy_with(options.pragma("query_only", "ON"));
-    Ok(Pools::Sqlite { readers, writer })
+    Ok(Pools::Sqlite { readers: Shelf::own(readers, SQLITE_READERS), writer })
 }
 
 /// sqlx does not lock a SQLite database while it migrates. This also creates the file, readable by its owner alone.
@@ -180,20 +179,15 @@ async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Po
 
     // A node that freezes inside a transaction must lose its row locks before its leases run out.
     let idle_limit = (lease.as_millis() * 3 / 4).to_string();
-    let pool = PgPoolOptions::new()
-        .max_connections(POSTGRES_CONNECTIONS)
-        .acquire_timeout(PATIENCE)
-        .after_connect(move |conn, _| {
+    let pool = PgPoolOptions::new().max_connections(POSTGRES_CONNECTIONS).acquire_timeout(PATIENCE).after_connect(
+        move |conn, _| {
             let limit = sqlx::query("SELECT set_config('idle_in_transaction_session_timeout', $1, false)");
             let limit = limit.bind(idle_limit.clone());
             Box::pin(async move { limit.execute(conn).await.map(drop) })
-        })
-        .test_before_acquire(false)
-        .before_acquire(|conn, about| {
-            // A busy connection skips the round trip. One that has lain idle may have outlived its server.
-            Box::pin(async move { Ok(about.idle_for < Duration::from_millis(200) || conn.ping().await.is_ok()) })
-        });
-    Ok(Pools::Postgres(pool.connect_lazy_with(options)))
+        },
+    );
+    // One is left for signals.
+    Ok(Pools::Postgres(Shelf::own(pool.connect_lazy_with(options), POSTGRES_CONNECTIONS - 1)))
 }
 
 fn migrator(mut migrator: Migrator) -> Migrator {

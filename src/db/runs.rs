@@ -111,7 +111,7 @@ impl Conn<'_> {
         let (labels, temporary, now) = (serde_json::to_string(&note.labels)?, note.temporary, Timestamp::now());
         let values =
             params![thread.0, position.0, &id.as_bytes()[..], &execution, &*labels, i64::from(temporary), now.0];
-        self.execute(insert, values).await.map(drop)
+        self.defer(insert, values).await
     }
 
     /// Whoever starts or resumes an execution begins a run.

@@ -30,7 +30,7 @@ impl Db {
     pub fn signals(&self) -> Option<Signals> {
         match &self.0 {
             Pools::Sqlite { .. } => None,
-            Pools::Postgres(pool) => Some(Signals(pool.clone())),
+            Pools::Postgres(shelf) => Some(Signals(shelf.pool.clone())),
         }
     }
 }

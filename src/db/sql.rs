@@ -2,7 +2,7 @@
 
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, Decode, PgConnection, Postgres, Row as _, Sqlite, SqliteConnection, Type};
+use sqlx::{Decode, Postgres, Row as _, Sqlite, Type};
 
 use super::DbError;
 
@@ -137,91 +137,5 @@ impl Row {
             Self::Sqlite(row) => row.try_get(column)?,
             Self::Postgres(row) => row.try_get(column)?,
         })
-    }
-}
-
-/// A connection, in a transaction or not. The modules beside this one give it its queries.
-pub struct Conn<'c>(pub(super) Native<'c>);
-
-pub(super) enum Native<'c> {
-    Sqlite(&'c mut SqliteConnection),
-    Postgres(&'c mut PgConnection),
-}
-
-macro_rules! bound {
-    ($text:expr, $params:expr) => {
-        $params.iter().fold(sqlx::query($text), |query, param| match param {
-            Param::Int(value) => query.bind(*value),
-            Param::Text(value) => query.bind(*value),
-            Param::Bytes(value) => query.bind(*value),
-            Param::List(json) => query.bind(json.as_str()),
-        })
-    };
-}
-
-impl Conn<'_> {
-    /// Gives the number of rows that were changed.
-    pub(super) async fn execute(&mut self, sql: Sql, params: &[Param<'_>]) -> Result<u64, DbError> {
-        Ok(match &mut self.0 {
-            Native::Sqlite(conn) => bound!(sql.sqlite, params).execute(&mut **conn).await?.rows_affected(),
-            Native::Postgres(conn) => bound!(sql.postgres, params).execute(&mut **conn).await?.rows_affected(),
-        })
-    }
-
-    /// Inserts many rows in few statements. `into` names the table and its columns.
-    pub(super) async fn insert<'p, const WIDTH: usize>(
-        &mut self,
-        into: &'static str,
-        rows: impl Iterator<Item = [Param<'p>; WIDTH]>,
-        on_conflict: &'static str,
-    ) -> Result<(), DbError> {
-        let params: Vec<_> = rows.flatten().collect();
-        let mut rest = &params[..];
-        // Only a few sizes, so that the statements stay prepared.
-        for count in [128, 16, 4, 1] {
-            while let Some((params, after)) = rest.split_at_checked(count * WIDTH) {
-                let row =
-                    |row| (1..=WIDTH).map(|column| format!("${}", row * WIDTH + column)).collect::<Vec<_>>().join(",");
-                let values = (0..count).map(row).collect::<Vec<_>>().join("),(");
-                let text = AssertSqlSafe(format!("INSERT INTO {into} VALUES ({values}) {on_conflict}"));
-                match &mut self.0 {
-                    Native::Sqlite(conn) => _ = bound!(text, params).execute(&mut **conn).await?,
-                    Native::Postgres(conn) => _ = bound!(text, params).execute(&mut **conn).await?,
-                }
-                rest = after;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn rows(&mut self, sql: Sql, params: &[Param<'_>]) -> Result<Vec<Row>, DbError> {
-        Ok(match &mut self.0 {
-            Native::Sqlite(conn) => {
-                bound!(sql.sqlite, params).fetch_all(&mut **conn).await?.into_iter().map(Row::Sqlite).collect()
-            }
-            Native::Postgres(conn) => {
-                bound!(sql.postgres, params).fetch_all(&mut **conn).await?.into_iter().map(Row::Postgres).collect()
-            }
-        })
-    }
-
-    /// Reads each row with `read`.
-    pub(super) async fn all<T>(
-        &mut self,
-        sql: Sql,
-        params: &[Param<'_>],
-        read: impl Fn(&Row) -> Result<T, DbError>,
-    ) -> Result<Vec<T>, DbError> {
-        self.rows(sql, params).await?.iter().map(read).collect()
-    }
-
-    /// Reads the only row with `read`, if there is one.
-    pub(super) async fn one<T>(
-        &mut self,
-        sql: Sql,
-        params: &[Param<'_>],
-        read: impl Fn(&Row) -> Result<T, DbError>,
-    ) -> Result<Option<T>, DbError> {
-        self.rows(sql, params).await?.first().map(read).transpose()
     }
 }

@@ -33,6 +33,8 @@ on_both!(
     a_database_from_a_newer_version_is_refused,
     a_dropped_transaction_spares_those_around_it,
     a_holder_appends_only_at_the_head_and_with_its_lease,
+    deferred_writes_that_fail_spare_those_around_them,
+    deferred_writes_to_one_row_all_count_and_are_seen_by_the_next_read,
     a_thread_is_claimed_only_for_a_served_agent_and_once,
     deleting_a_thread_leaves_no_row,
     changes_come_back_in_order_across_pages,
@@ -106,20 +108,57 @@ async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location
     assert_eq!(conn.renew(&first, &[thread], LEASE).await, Ok(Vec::new()));
     assert_eq!(conn.renew(&second, &[thread], LEASE).await, Ok(vec![Renewed { thread, epoch: new.epoch }]));
 
-    let entries = warning(2);
-    let append = |claim, after| Append {
-        claim,
-        after: Position(after),
-        entries: &entries,
-        due: None,
-        wake_at: None,
-        release: true,
+    transaction.commit().await.unwrap();
+
+    // Each try has a position of its own, so that only its condition can refuse it.
+    let append = async |claim, after, position| {
+        let (after, entries) = (Position(after), &warning(position));
+        let mut transaction = db.begin().await.unwrap();
+        let append = Append { claim, after, entries, due: None, wake_at: None, release: true };
+        transaction.conn().append_as_holder(append).await.unwrap();
+        transaction.commit().await.is_ok()
     };
-    assert_eq!(conn.append_as_holder(append(&old, 1)).await, Ok(false));
-    assert_eq!(conn.append_as_holder(append(&new, 0)).await, Ok(false));
-    assert_eq!(conn.append_as_holder(append(&new, 1)).await, Ok(true));
-    assert_eq!(conn.append_as_holder(append(&new, 2)).await, Ok(false));
-    assert_eq!(conn.entries(thread, Position(1), 10).await, Ok(entries.to_vec()));
+    let tries =
+        [append(&old, 1, 3).await, append(&new, 0, 4).await, append(&new, 1, 2).await, append(&new, 2, 5).await];
+    assert_eq!(tries, [false, false, true, false]);
+    let kept = db.read().await.unwrap().conn().entries(thread, Position(1), 10).await.unwrap();
+    assert_eq!(Vec::from_iter(kept.iter().map(|it| it.position)), [Position(2)]);
+}
+
+async fn deferred_writes_that_fail_spare_those_around_them(location: Location) {
+    let db = Arc::new(Db::open(&location, LEASE).await.unwrap());
+    let mut writers = tokio::task::JoinSet::new();
+    for number in 0..150i64 {
+        let db = db.clone();
+        writers.spawn(async move {
+            let mut transaction = db.begin().await.unwrap();
+            let mut conn = transaction.conn();
+            if number % 2 == 0 {
+                conn.rows(sql!("SELECT 1"), params![]).await.unwrap();
+            }
+            let first = sql!("INSERT INTO holdfast_trash (thread, folder) VALUES ($1, $2)");
+            conn.defer(first, params![number, "$1"]).await.unwrap();
+            let second = sql!("INSERT INTO holdfast_bucket (key, url) VALUES ($1, $2)");
+            conn.defer(second, params![number, (number % 3 != 0).then_some("url")]).await.unwrap();
+            assert_eq!(transaction.commit().await.is_ok(), number % 3 != 0);
+        });
+    }
+    writers.join_all().await;
+    let select = sql!("SELECT thread FROM holdfast_trash WHERE folder = $1 ORDER BY thread");
+    let kept: Vec<i64> = db.read().await.unwrap().conn().all(select, params!["$1"], |row| row.get(0)).await.unwrap();
+    assert_eq!(kept, (0..150).filter(|number| number % 3 != 0).collect::<Vec<_>>());
+}
+
+async fn deferred_writes_to_one_row_all_count_and_are_seen_by_the_next_read(location: Location) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    conn.defer(sql!("INSERT INTO holdfast_drafts (key, expires_at) VALUES (1, 0)"), params![]).await.unwrap();
+    for more in 1..=20i64 {
+        conn.defer(sql!("UPDATE holdfast_drafts SET expires_at = expires_at + $1"), params![more]).await.unwrap();
+    }
+    let sum = conn.one(sql!("SELECT expires_at FROM holdfast_drafts"), params![], |row| row.get(0)).await;
+    assert_eq!(sum, Ok(Some(210i64)));
 }
 
 async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Location) {

@@ -141,7 +141,7 @@ impl Conn<'_> {
             sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, context = $4, updated_at = $5 WHERE key = $1");
         let Thread { agent, metadata, updated_at, .. } = &row.thread;
         let (metadata, context) = (serde_json::to_string(metadata)?, serde_json::to_string(&row.context)?);
-        self.execute(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await.map(drop)
+        self.defer(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await
     }
 
     /// Removes its rows, and notes its folder and its chunks as trash.

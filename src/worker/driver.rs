@@ -246,29 +246,37 @@ impl Driver {
         let wake_at = self.state.alarm().filter(|_| due.is_none());
         let (db, claim, files_changed_at) = (&self.node.db, &self.claim, self.state.files_changed_at());
         let outbox = &self.node.outbox;
-        let appended = patiently(|| async move {
+        let attempt = || async move {
             let mut transaction = db.begin().await?;
             let mut conn = transaction.conn();
-            if conn.append_as_holder(Append { claim, after, entries, due, wake_at, release }).await? {
-                let conflicts = haul.record(&mut conn, claim.thread, files_changed_at).await?;
-                if !conflicts.is_empty() {
-                    return Ok(Some(Appended::Conflicts(conflicts)));
-                }
-                let has_webhooks = outbox.fill(&mut conn, claim, entries).await?;
-                transaction.commit().await?;
-                if has_webhooks {
-                    outbox.wake();
-                }
-                return Ok(Some(Appended::Yes));
+            conn.append_as_holder(Append { claim, after, entries, due, wake_at, release }).await?;
+            let conflicts = haul.record(&mut conn, claim.thread, files_changed_at).await?;
+            if !conflicts.is_empty() {
+                return Ok(Appended::Conflicts(conflicts));
             }
-            if !conn.holds(claim).await? {
-                return Ok(None);
+            let has_webhooks = outbox.fill(&mut conn, claim, entries).await?;
+            transaction.commit().await?;
+            if has_webhooks {
+                outbox.wake();
             }
-            // An earlier try may have been committed although its answer never came.
-            let found = conn.entry(claim.thread, after.plus(1)).await?;
+            Ok::<_, DbError>(Appended::Yes)
+        };
+        let appended = patiently(|| async move {
+            let error = match attempt().await {
+                Ok(appended) => return Ok(Some(appended)),
+                Err(error) => error,
+            };
+            // Through a transaction, so as to see what is being committed with others.
+            let mut transaction = db.begin().await?;
+            let found = transaction.conn().entry(claim.thread, after.plus(1)).await?;
+            // A try may have been committed although its answer never came.
             let place = |it: &Recorded| (it.at, it.entry.execution, it.entry.fact.kind());
-            let ours = found.is_some() && found.as_ref().map(place) == entries.first().map(place);
-            Ok(Some(if ours { Appended::Yes } else { Appended::Overtaken }))
+            match found {
+                _ if !transaction.conn().holds(claim).await? => Ok(None),
+                Some(found) if Some(place(&found)) == entries.first().map(place) => Ok(Some(Appended::Yes)),
+                Some(_) => Ok(Some(Appended::Overtaken)),
+                None => Err(error),
+            }
         });
         let (began, appended) = (Instant::now(), appended.await?);
         self.node.telemetry.metrics.count_commit(began.elapsed());
