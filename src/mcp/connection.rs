@@ -1,4 +1,4 @@
-//! One initialised MCP session, and what a failed request means for its outcome.
+//! One MCP session, and what a failed request means for its outcome.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -7,7 +7,10 @@ use rmcp::model::{
     CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, ErrorData, Implementation,
     ProtocolVersion, RequestId,
 };
-use rmcp::service::{ClientInitializeError, NotificationContext, PeerRequestOptions, RunningService};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions,
+    RunningService,
+};
 use rmcp::transport::{DynamicTransportError, Transport};
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use serde_json::Value;
@@ -21,6 +24,26 @@ pub struct Connection {
     service: RunningService<RoleClient, Handler>,
     retired: AtomicBool,
     _process: Option<Process>,
+}
+
+/// How a session begins. Revision 2026-07-28 dropped `initialize`, and a server may know only one of the two.
+#[derive(Clone, Copy)]
+pub enum Greeting {
+    Initialize,
+    Discover,
+}
+
+/// Why a session did not begin.
+pub struct Unopened {
+    pub cause: String,
+    /// The server is there and turned the greeting down, so it may take the other.
+    pub refused: bool,
+}
+
+impl From<String> for Unopened {
+    fn from(cause: String) -> Self {
+        Self { cause, refused: false }
+    }
 }
 
 /// Why a request has no result.
@@ -56,13 +79,25 @@ impl ClientHandler for Handler {
 }
 
 impl Connection {
-    pub async fn open(transport: impl Transport<RoleClient> + 'static) -> Result<Self, String> {
-        match rmcp::serve_client(Handler { tools_changed: AtomicBool::new(false) }, transport).await {
+    pub async fn open(transport: impl Transport<RoleClient> + 'static, greeting: Greeting) -> Result<Self, Unopened> {
+        let mode = match greeting {
+            Greeting::Initialize => ClientLifecycleMode::Initialize,
+            Greeting::Discover => {
+                ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
+            }
+        };
+        let handler = Handler { tools_changed: AtomicBool::new(false) };
+        match handler.serve_with_lifecycle(transport, mode).await {
             Ok(service) => Ok(Self { service, retired: AtomicBool::new(false), _process: None }),
-            Err(ClientInitializeError::TransportError { error, .. }) => Err(transport_fault(&error).to_string()),
-            Err(ClientInitializeError::ConnectionClosed(_)) => Err("it ended without an answer".into()),
-            Err(ClientInitializeError::JsonRpcError(error)) => Err(format!("it refused to start: {}", error.message)),
-            Err(other) => Err(format!("it does not speak MCP: {other}")),
+            Err(ClientInitializeError::TransportError { error, .. }) => {
+                let cause = transport_fault(&error).to_string();
+                Err(Unopened { refused: cause.starts_with("HTTP 400"), cause })
+            }
+            Err(ClientInitializeError::ConnectionClosed(_)) => Err("it ended without an answer".to_owned().into()),
+            Err(ClientInitializeError::JsonRpcError(error)) => {
+                Err(Unopened { cause: format!("it refused to start: {}", error.message), refused: true })
+            }
+            Err(other) => Err(format!("it does not speak MCP: {other}").into()),
         }
     }
 
@@ -72,6 +107,11 @@ impl Connection {
 
     pub fn is_open(&self) -> bool {
         !self.retired.load(SeqCst) && !self.service.is_transport_closed()
+    }
+
+    /// Such a server sends no notice that was not subscribed to.
+    pub fn is_stateless(&self) -> bool {
+        self.service.peer_info().is_some_and(|server| !server.protocol_version.has_initialize())
     }
 
     /// Leaves requests in flight alone. The next one gets a new connection.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::connection::Connection;
+use super::connection::{Connection, Greeting, Unopened};
 use super::http::Endpoint;
 use super::process::Program;
 use super::redact::Redactor;
@@ -90,17 +90,26 @@ impl Link {
         opened
     }
 
+    /// The older greeting goes first: most servers take it, and some older ones end or fall silent at the newer.
     async fn open(&self) -> Result<Connection, String> {
-        let late = |_| Err(format!("it did not answer within {} s", START_TIMEOUT.as_secs()));
+        match self.greet(Greeting::Initialize).await {
+            Err(Unopened { cause, refused: true }) => self.greet(Greeting::Discover).await.map_err(|_| cause),
+            opened => opened.map_err(|unopened| unopened.cause),
+        }
+    }
+
+    async fn greet(&self, greeting: Greeting) -> Result<Connection, Unopened> {
+        let late = |_| Err(Unopened::from(format!("it did not answer within {} s", START_TIMEOUT.as_secs())));
         match &self.target {
             Target::Endpoint(endpoint) => {
-                timeout(START_TIMEOUT, Connection::open(endpoint.transport().await?)).await.unwrap_or_else(late)
+                let opening = Connection::open(endpoint.transport().await?, greeting);
+                timeout(START_TIMEOUT, opening).await.unwrap_or_else(late)
             }
             Target::Program(program) => {
                 let (process, transport) = program.start(&self.name, self.redactor.clone())?;
-                match timeout(START_TIMEOUT, Connection::open(transport)).await.unwrap_or_else(late) {
+                match timeout(START_TIMEOUT, Connection::open(transport, greeting)).await.unwrap_or_else(late) {
                     Ok(connection) => Ok(connection.owning(process)),
-                    Err(cause) => Err(process.explain(cause).await),
+                    Err(Unopened { cause, refused }) => Err(Unopened { cause: process.explain(cause).await, refused }),
                 }
             }
         }

@@ -23,6 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// The same, for a server that failed the last time.
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A list that comes with a lifetime is kept at least this long, so that a step seldom waits for it.
+const SHORTEST_LIFE: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;
 const MAX_DESCRIPTION_CHARS: usize = 8000;
@@ -47,6 +49,16 @@ struct List {
     tools: Vec<Arc<Tool>>,
     warnings: Vec<String>,
     source: Weak<Connection>,
+    life: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Pages {
+    entries: Vec<Value>,
+    /// Whether a limit ended the walk.
+    cut: bool,
+    /// How long the entries stay fresh, where the server would not tell of a change.
+    life: Option<Duration>,
 }
 
 struct Reading {
@@ -64,7 +76,9 @@ impl Known {
             (None, None) => true,
             // A server that keeps dying is not started again for each step.
             (None, Some(source)) if !source.is_open() => rested,
-            (None, Some(source)) => source.tools_changed().load(SeqCst),
+            (None, Some(source)) => {
+                source.tools_changed().load(SeqCst) || self.list.life.is_some_and(|life| at.elapsed() >= life)
+            }
         }
     }
 
@@ -86,6 +100,12 @@ impl Listing {
         let trouble = known.failure().or(known.reading.as_ref().map(|_| "it has not listed its tools yet"));
         let trouble = trouble.map(|cause| self.link.say(&format!("is unavailable: {cause}")));
         (known.list.tools.clone(), trouble.into_iter().chain(known.list.warnings.clone()).collect())
+    }
+
+    /// Makes the last reading older.
+    #[cfg(test)]
+    pub fn age(&self, by: Duration) {
+        self.known.lock().read.iter_mut().for_each(|(at, _)| *at -= by);
     }
 
     fn read_if_due(&self) -> Option<(CancellationToken, Instant)> {
@@ -112,7 +132,7 @@ impl Listing {
 
 async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
     let mut renewed = false;
-    let (source, (entries, whole)) = loop {
+    let (source, Pages { entries, cut, life }) = loop {
         let connection = link.connection().await?;
         connection.tools_changed().store(false, SeqCst);
         match timeout(LIST_TIMEOUT, walk(&connection)).await {
@@ -124,14 +144,14 @@ async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
     };
     // Checking a thousand schemas takes a while.
     let checked = tokio::task::spawn_blocking(move || {
-        let mut list = List { source, ..List::default() };
+        let mut list = List { source, life, ..List::default() };
         for entry in &entries {
             match tool(&link, &servers, entry) {
                 Ok(tool) => list.tools.push(Arc::new(tool)),
                 Err(why) => list.warnings.push(link.say(&format!("has a tool that is left out: {why}."))),
             }
         }
-        if !whole {
+        if cut {
             list.warnings.push(link.say(&format!("has too long a list; only {} tools were read.", entries.len())));
         }
         list
@@ -139,48 +159,55 @@ async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
     checked.await.map_err(|_| "its tools could not be checked".into())
 }
 
-/// The entries of every page, and whether they were all within the limits.
-async fn walk(connection: &Connection) -> Result<(Vec<Value>, bool), Fault> {
-    let (mut entries, mut cursor, mut bytes) = (Vec::new(), None, 0);
+async fn walk(connection: &Connection) -> Result<Pages, Fault> {
+    let (mut pages, mut cursor, mut bytes) = (Pages::default(), None::<String>, 0);
     let (mut cursors, mut seen) = (HashSet::new(), HashSet::new());
     for _ in 0..MAX_PAGES {
-        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor.clone()));
         let page = match connection.request(request.into()).await {
             // It offers only prompts or resources.
-            Err(Fault::Answered(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok((entries, true)),
+            Err(Fault::Answered(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(pages),
+            // An empty cursor is a valid one, but some servers mean the end by it.
+            Err(Fault::Answered(_)) if cursor.as_deref() == Some("") => return Ok(pages),
             page => page?,
         };
+        if connection.is_stateless() {
+            let life = Duration::from_millis(page["ttlMs"].as_u64().unwrap_or(0)).max(SHORTEST_LIFE);
+            pages.life = Some(pages.life.map_or(life, |earlier| earlier.min(life)));
+        }
         for entry in page["tools"].as_array().ok_or_else(|| Fault::Lost("its answer holds no list".into()))? {
             let text = entry.to_string();
             // A server that ignores the cursor sends the same page again.
             if seen.insert(blake3::hash(text.as_bytes())) {
                 bytes += text.len();
-                if entries.len() == MAX_TOOLS || bytes > MAX_MESSAGE_BYTES {
-                    return Ok((entries, false));
+                if pages.entries.len() == MAX_TOOLS || bytes > MAX_MESSAGE_BYTES {
+                    return Ok(Pages { cut: true, ..pages });
                 }
-                entries.push(entry.clone());
+                pages.entries.push(entry.clone());
             }
         }
         match page["nextCursor"].as_str() {
-            Some(next) if !next.is_empty() && cursors.insert(blake3::hash(next.as_bytes())) => {
+            Some(next) if cursors.insert(blake3::hash(next.as_bytes())) => {
                 cursor = Some(next.to_owned());
             }
-            _ => return Ok((entries, true)),
+            _ => return Ok(pages),
         }
     }
-    Ok((entries, false))
+    Ok(Pages { cut: true, ..pages })
 }
 
 fn tool(link: &Arc<Link>, servers: &[String], entry: &Value) -> Result<Tool, String> {
     let remote_name = entry["name"].as_str().filter(|name| !name.is_empty()).ok_or("it has no name")?;
     let name = name::public(&link.name, remote_name, servers);
-    let parameters = schema::adapt(&entry["inputSchema"]).map_err(|why| format!("the schema of {name} {why}"))?;
+    let schema::Adapted { schema: parameters, renamed } =
+        schema::adapt(&entry["inputSchema"]).map_err(|why| format!("the schema of {name} {why}"))?;
     let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or(remote_name);
     Ok(Tool {
         spec: ToolSpec { name, description: description.chars().take(MAX_DESCRIPTION_CHARS).collect(), parameters },
         read_only: entry["annotations"]["readOnlyHint"] == true,
         on_demand: link.on_demand,
         remote_name: remote_name.to_owned(),
+        renamed,
         link: link.clone(),
     })
 }

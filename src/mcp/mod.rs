@@ -17,6 +17,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -45,6 +46,8 @@ pub struct Tool {
     pub on_demand: bool,
     /// What the server calls it.
     remote_name: String,
+    /// See [`schema::Adapted::renamed`].
+    renamed: HashMap<String, String>,
     link: Arc<Link>,
 }
 
@@ -106,6 +109,7 @@ impl Servers {
 impl Tool {
     /// Starts the server again if it has ended. Cancelling, or dropping the future, tells the server to stop.
     pub async fn call(&self, args: Args, cancel: &CancellationToken) -> Result<Reply, Failure> {
-        call::call(&self.link, &self.remote_name, args, cancel).await
+        let args = args.into_iter().map(|(name, value)| (self.renamed.get(&name).cloned().unwrap_or(name), value));
+        call::call(&self.link, &self.remote_name, args.collect(), cancel).await
     }
 }

@@ -1,19 +1,32 @@
 //! The name under which a model sees a server's tool. It depends on the settings and the tool's own name alone, so
-//! it stays the same whichever other tools come and go.
+//! it stays the same whichever other tools come and go. The same goes for the names of its arguments.
 
 const MAX_NAME_CHARS: usize = 64;
 const HASH_CHARS: usize = 8;
 
 pub fn public(server: &str, tool: &str, servers: &[String]) -> String {
-    let valid = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     let plain = format!("{server}_{tool}");
     // `a_b_c` belongs to the server `a_b`, if there is one, rather than to `a`.
     let claimed = servers.iter().any(|other| other.len() > server.len() && plain.starts_with(&format!("{other}_")));
     if plain.len() <= MAX_NAME_CHARS && plain.chars().all(valid) && !claimed {
         return plain;
     }
+    respell(&plain, &format!("{server}/{tool}"))
+}
+
+/// Another name for an argument whose own would have Anthropic refuse the whole request.
+pub fn of_argument(name: &str) -> Option<String> {
+    let fits = (1..=MAX_NAME_CHARS).contains(&name.len()) && name.chars().all(|c| valid(c) || c == '.');
+    (!fits).then(|| respell(name, name))
+}
+
+fn valid(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+fn respell(plain: &str, identity: &str) -> String {
     let stem = plain.chars().map(|c| if valid(c) { c } else { '_' }).take(MAX_NAME_CHARS - HASH_CHARS - 1);
-    let hash = blake3::hash(format!("{server}/{tool}").as_bytes()).to_hex();
+    let hash = blake3::hash(identity.as_bytes()).to_hex();
     format!("{}_{}", String::from_iter(stem), &hash[..HASH_CHARS])
 }
 

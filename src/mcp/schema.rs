@@ -1,13 +1,40 @@
-//! Makes a tool's schema a plain object at the top, since one that a provider refuses fails the whole request.
+//! Makes a tool's schema one that every provider takes, since one that is refused fails the whole request.
 //! The server still checks a call against its own schema.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value, json};
+
+use super::name;
 
 const MAX_SCHEMA_BYTES: usize = 128 << 10;
 /// Branches and references that are followed, which also ends a cycle.
 const MAX_BRANCHES: usize = 200;
 const COMBINERS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
 const REFUSED: [&str; 6] = ["not", "enum", "const", "if", "then", "else"];
+/// Keywords that hold a schema or a list of them, and those that hold schemas by name.
+const NESTING: [&str; 12] = [
+    "items",
+    "prefixItems",
+    "contains",
+    "additionalProperties",
+    "propertyNames",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "then",
+    "else",
+];
+const NAMING: [&str; 5] = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
+
+#[derive(Debug, PartialEq)]
+pub struct Adapted {
+    pub schema: Value,
+    /// The server's names of arguments, by those that the model sees in their place.
+    pub renamed: HashMap<String, String>,
+}
 
 #[derive(Default)]
 struct Shape {
@@ -16,7 +43,7 @@ struct Shape {
 }
 
 /// The error completes "the schema ...".
-pub fn adapt(schema: &Value) -> Result<Value, &'static str> {
+pub fn adapt(schema: &Value) -> Result<Adapted, &'static str> {
     let mut top = match schema {
         Value::Null => Map::new(),
         Value::Object(top) if allows_object(schema) => top.clone(),
@@ -33,10 +60,57 @@ pub fn adapt(schema: &Value) -> Result<Value, &'static str> {
     top.retain(|key, value| key == "default" || !value.is_null());
     top.insert("type".into(), "object".into());
     top.entry("properties").or_insert_with(|| json!({}));
-    let adapted = Value::Object(top);
+    let renamed = rename_arguments(&mut top);
+    let mut adapted = Value::Object(top);
+    modernise(&mut adapted);
     check_size(&adapted)?;
     jsonschema::validator_for(&adapted).map_err(|_| "is not a valid JSON Schema")?;
-    Ok(adapted)
+    Ok(Adapted { schema: adapted, renamed })
+}
+
+fn rename_arguments(top: &mut Map<String, Value>) -> HashMap<String, String> {
+    let mut renamed = HashMap::new();
+    let mut rename = |own: String| match name::of_argument(&own) {
+        Some(public) => {
+            renamed.insert(public.clone(), own);
+            public
+        }
+        None => own,
+    };
+    if let Some(Value::Object(properties)) = top.get_mut("properties") {
+        *properties = std::mem::take(properties).into_iter().map(|(own, schema)| (rename(own), schema)).collect();
+    }
+    for required in top.get_mut("required").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Value::String(own) = required {
+            *own = rename(std::mem::take(own));
+        }
+    }
+    renamed
+}
+
+/// OpenAI refuses an array without `items`, and Anthropic the forms of older drafts.
+fn modernise(schema: &mut Value) {
+    let keywords = match schema {
+        Value::Object(keywords) => keywords,
+        Value::Array(schemas) => return schemas.iter_mut().for_each(modernise),
+        _ => return,
+    };
+    if let Some(tuple) = keywords.get_mut("items").filter(|items| items.is_array()) {
+        let tuple = std::mem::replace(tuple, json!({}));
+        keywords.shift_remove("additionalItems");
+        keywords.extend((!list(&tuple).is_empty()).then(|| ("prefixItems".into(), tuple)));
+    }
+    if keywords.get("type").is_some_and(|kind| kind == "array" || list(kind).iter().any(|kind| kind == "array")) {
+        keywords.entry("items").or_insert_with(|| json!({}));
+    }
+    keywords.retain(|key, value| !(matches!(&**key, "exclusiveMinimum" | "exclusiveMaximum") && value.is_boolean()));
+    for (key, value) in keywords {
+        match value {
+            Value::Object(named) if NAMING.contains(&&**key) => named.values_mut().for_each(modernise),
+            _ if NESTING.contains(&&**key) => modernise(value),
+            _ => {}
+        }
+    }
 }
 
 fn check_size(schema: &Value) -> Result<(), &'static str> {
@@ -108,6 +182,29 @@ impl Shape {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn adapt(schema: &Value) -> Result<Value, &'static str> {
+        super::adapt(schema).map(|adapted| adapted.schema)
+    }
+
+    #[test]
+    fn forms_that_a_provider_refuses_are_rewritten_at_any_depth_but_not_in_data() {
+        let schema = |any, pair, above| {
+            let properties = json!({"type": {"anyOf": [any], "default": {"type": "array"}}, "items": pair});
+            json!({"type": "object", "properties": properties, "$defs": {"n": above}})
+        };
+        let given = schema(
+            json!({"type": ["array", "null"]}),
+            json!({"type": "array", "items": [{"type": "array"}], "additionalItems": false}),
+            json!({"minimum": 0, "exclusiveMinimum": true, "exclusiveMaximum": 9}),
+        );
+        let expected = schema(
+            json!({"type": ["array", "null"], "items": {}}),
+            json!({"type": "array", "items": {}, "prefixItems": [{"type": "array", "items": {}}]}),
+            json!({"minimum": 0, "exclusiveMaximum": 9}),
+        );
+        assert_eq!(adapt(&given), Ok(expected));
+    }
 
     #[test]
     fn branches_at_the_top_become_one_object() {

@@ -45,9 +45,12 @@ impl Wire for Messages {
             Turn::User(blocks) => Encoded::new(Role::User, blocks.iter().map(block)),
             Turn::Assistant(reply) => Encoded::new(Role::Assistant, reply.parts.iter().map(part)),
             Turn::Tool(result) => {
-                let content: Value = result.content.iter().map(block).collect();
+                // The API refuses `is_error` beside anything but text, so there the text says it.
+                let marked = result.error.is_some() && result.content.iter().all(|it| matches!(it, Block::Text(_)));
+                let note = (result.error.is_some() && !marked).then(|| Block::Text("The call failed.".into()));
+                let content: Value = note.iter().chain(&result.content).map(block).collect();
                 let mut item = json!({"type": "tool_result", "tool_use_id": result.call_id, "content": content});
-                if result.error.is_some() {
+                if marked {
                     item["is_error"] = true.into();
                 }
                 Encoded::new(Role::User, [item])
@@ -120,6 +123,7 @@ struct Event {
     // Where the server does not stream, the event is the message itself.
     content: Value,
     stop_reason: Value,
+    stop_details: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -130,6 +134,7 @@ struct Change {
     signature: Option<String>,
     partial_json: Option<String>,
     stop_reason: Value,
+    stop_details: Value,
 }
 
 struct OpenBlock {
@@ -159,15 +164,18 @@ impl Decoder for Reader {
             "message_start" => self.usage(&event.message["usage"], draft),
             "content_block_start" => self.start(index, &event.content_block, draft)?,
             "content_block_delta" => self.change(index, change, draft)?,
+            "content_block_stop" => draft.held_back = false,
             "message_delta" => {
                 self.usage(&event.usage, draft);
                 draft.end = end(&change.stop_reason).or(draft.end);
+                draft.filtered_for = text(&change.stop_details["explanation"]).into();
             }
             "message_stop" => return Ok(Flow::Done),
             "message" => {
                 json::items(&event.content).iter().try_for_each(|block| self.start(None, block, draft))?;
                 self.usage(&event.usage, draft);
                 draft.end = end(&event.stop_reason);
+                draft.filtered_for = text(&event.stop_details["explanation"]).into();
             }
             _ => {}
         }
@@ -178,6 +186,8 @@ impl Decoder for Reader {
 impl Reader {
     fn open(&mut self, index: Option<u64>, kind: Kind, draft: &mut Draft<'_>) -> Result<PartId, Fault> {
         let part = draft.open(kind)?;
+        // Each value of a call's input comes when it is whole, and thinking may be hidden but for its signature.
+        draft.held_back = kind != Kind::Text;
         self.blocks.push(OpenBlock { index, part, signature: String::new(), streamed: false });
         Ok(part)
     }

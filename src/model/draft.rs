@@ -49,6 +49,10 @@ pub struct Draft<'a> {
     bytes: usize,
     on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send),
     pub end: Option<End>,
+    /// The provider's words for why its filter ended the reply.
+    pub filtered_for: String,
+    /// Whether the server is at a part that it may send only once it is whole, so that silence is no stall.
+    pub held_back: bool,
     pub usage: Usage,
     pub cached_tokens: u64,
     pub warnings: Vec<String>,
@@ -56,8 +60,17 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send)) -> Self {
-        let usage = Usage::default();
-        Self { parts: Vec::new(), bytes: 0, on_delta, end: None, usage, cached_tokens: 0, warnings: Vec::new() }
+        Self {
+            parts: Vec::new(),
+            bytes: 0,
+            on_delta,
+            end: None,
+            filtered_for: String::new(),
+            held_back: false,
+            usage: Usage::default(),
+            cached_tokens: 0,
+            warnings: Vec::new(),
+        }
     }
 
     /// How much content has arrived.
@@ -140,7 +153,7 @@ impl<'a> Draft<'a> {
 
     /// The reply that follows `turns`.
     pub fn finish(self, turns: &[Arc<Turn>], maker: Option<&str>) -> Result<Answer, Fault> {
-        let Self { mut parts, end, mut warnings, .. } = self;
+        let Self { mut parts, end, filtered_for, mut warnings, .. } = self;
         let end = end.ok_or_else(|| Fault::passing("the stream ended before the reply was complete"))?;
         parts.retain(|part| !part.text.is_empty() || !part.name.is_empty() || part.opaque.is_some());
 
@@ -159,7 +172,12 @@ impl<'a> Draft<'a> {
         let blank = super::repair::is_blank(&reply);
         let after_result = matches!(turns.last().map(Arc::as_ref), Some(Turn::Tool(_)));
         let warning = match end {
-            End::Filtered if blank => return Err(Fault::lasting("the provider's content filter withheld the reply")),
+            End::Filtered if blank => {
+                let colon = if filtered_for.is_empty() { "" } else { ": " };
+                return Err(Fault::lasting(format!(
+                    "the provider's content filter withheld the reply{colon}{filtered_for}"
+                )));
+            }
             End::Filtered => Some("The provider's content filter stopped the reply."),
             End::Cut => Some("The reply was cut off at the model's token limit. Raise model.max_tokens if it is set."),
             End::Complete if blank && !after_result => Some("The model's reply was empty."),

@@ -26,17 +26,32 @@ const OVERFLOW_SIGNS: &[&str] = &[
     "input is too long",                    // Bedrock
     "maximum prompt length",                // xAI
     "greater than the context length",      // LM Studio
+    "too many images",                      // Anthropic, and the next two. A summary has no images or PDFs.
+    "too much media",
+    "pdf pages may be provided",
     "reduce the length of the messages",
     "context length exceeded",
     "context_window_exceeded",
 ];
 
 /// Codes, not the word "quota": Gemini uses that for limits that lift within a minute.
-const NO_CREDIT_SIGNS: &[&str] =
-    &["insufficient_quota", "billing_error", "billing_hard_limit", "credit balance is too low", "insufficient balance"];
+const NO_CREDIT_SIGNS: &[&str] = &[
+    "insufficient_quota",
+    "billing_error",
+    "billing_hard_limit",
+    "credit balance is too low",
+    "insufficient balance",
+    "credit_balance_exhausted",
+    "spend_limit_exceeded",
+    "usage_limit_exceeded",
+];
+
+/// OpenAI's words for a request that is by itself over the limit on tokens a minute. No wait helps that.
+const OVER_THE_RATE: &str = "tokens must be reduced";
 
 /// The codes by which an error with no HTTP status blames the request.
-const REFUSAL_SIGNS: &[&str] = &["invalid_", "authentication", "permission", "not_found", "_policy", "content_filter"];
+const REFUSAL_SIGNS: &[&str] =
+    &["invalid_", "authentication", "permission", "not_found", "_policy", "content_filter", "image", "data_residency"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -79,7 +94,8 @@ impl Fault {
         let (codes, words) = read_error(error);
         let status = codes.split(' ').filter_map(|code| code.parse().ok()).find(|code| (400..600).contains(code));
         let message = format!("the server reported an error: {words}");
-        Self { kind: classify(status, &codes, &words), message, retry_after: None }
+        let kind = classify(status, &codes, &words);
+        Self { kind, message, retry_after: retry::named_in(&words).filter(|_| kind == Kind::Passing) }
     }
 
     /// One bounded line. Secrets go before the cut, which could otherwise leave half of one.
@@ -117,6 +133,7 @@ fn classify(status: Option<u16>, codes: &str, words: &str) -> Kind {
     let shows = |signs: &[&str]| signs.iter().any(|sign| all.contains(sign));
     match status {
         _ if shows(NO_CREDIT_SIGNS) => Kind::Lasting,
+        _ if shows(&[OVER_THE_RATE]) => Kind::Overflow,
         // A limit on tokens a minute can read like an overflow.
         Some(429) => Kind::Passing,
         Some(413) => Kind::Overflow,
@@ -149,6 +166,11 @@ mod tests {
             (429, r#"{"error":{"message":"Rate limit reached. Reduce the length of the messages."}}"#, Passing),
             (429, r#"{"error":{"status":"RESOURCE_EXHAUSTED","message":"You exceeded your current quota"}}"#, Passing),
             (429, r#"{"error":{"code":"insufficient_quota","message":"You exceeded your current quota"}}"#, Lasting),
+            (429, r#"{"error":{"code":"project_spend_limit_exceeded","message":"no"}}"#, Lasting),
+            (429, r#"{"error":{"message":"Request too large. The input or output tokens must be reduced"}}"#, Overflow),
+            (400, r#"{"error":{"message":"too many images and documents: 104 + 1 > 100"}}"#, Overflow),
+            (400, r#"{"error":{"message":"Too much media: 0 document pages + 108 images > 100"}}"#, Overflow),
+            (400, r#"{"error":{"message":"A maximum of 100 PDF pages may be provided."}}"#, Overflow),
             (529, "", Passing),
             (404, r#"{"detail":"Not Found"}"#, Lasting),
         ];
@@ -163,6 +185,8 @@ mod tests {
             (json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}), Passing),
             (json!({"code": 500, "message": "failed", "type": "server_error"}), Passing),
             (json!({"code": 403, "message": "no"}), Lasting),
+            (json!({"code": "image_too_large", "message": "no"}), Lasting),
+            (json!({"code": "data_residency_mismatch", "message": "no"}), Lasting),
             (json!({"error": {"type": "invalid_request_error", "message": "no"}}), Lasting),
             (json!({"code": "context_length_exceeded", "type": "invalid_request_error"}), Overflow),
         ];

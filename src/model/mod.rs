@@ -20,6 +20,7 @@ pub(crate) mod retry;
 mod scripted;
 #[cfg(test)]
 mod tests;
+mod utf8;
 mod wire;
 
 use std::sync::Arc;

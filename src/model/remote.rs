@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::draft::Draft;
 use super::endpoint::{Endpoint, Env, causes};
 use super::fault::{Fault, Kind};
+use super::utf8::Mender;
 use super::wire::{Flow, Target, Wire};
 use super::{Request, json, retry};
 use crate::agent::{BadSetting, ModelConfig};
@@ -109,6 +110,7 @@ impl Remote {
         draft: &mut Draft<'_>,
     ) -> Result<(), Fault> {
         let unparsed = AtomicUsize::new(0);
+        let mut mender = Mender::default();
         let chunks = stream::iter([Ok(Bytes::from(head))])
             .chain(response.bytes_stream().map(|chunk| chunk.map_err(std::io::Error::other)))
             // Some servers leave out the blank line after their last event.
@@ -117,7 +119,7 @@ impl Remote {
                 Ok(chunk) if unparsed.fetch_add(chunk.len(), Relaxed) > MAX_EVENT_BYTES => {
                     Err(std::io::ErrorKind::FileTooLarge.into())
                 }
-                chunk => chunk,
+                chunk => chunk.map(|chunk| mender.mend(chunk)),
             });
         let mut events = pin!(SseByteStream::new(chunks));
         let mut decoder = self.wire.decoder();
@@ -171,12 +173,14 @@ struct Deadline<'a> {
     config: &'a ModelConfig,
     at: Instant,
     reply_bytes: usize,
+    held_back: bool,
     ended: bool,
 }
 
 impl<'a> Deadline<'a> {
     fn new(config: &'a ModelConfig) -> Self {
-        Self { config, at: Instant::now() + config.first_token_timeout.min(MAX_TIMEOUT), reply_bytes: 0, ended: false }
+        let at = Instant::now() + config.first_token_timeout.min(MAX_TIMEOUT);
+        Self { config, at, reply_bytes: 0, held_back: false, ended: false }
     }
 
     async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
@@ -188,18 +192,27 @@ impl<'a> Deadline<'a> {
     }
 
     fn follow(&mut self, draft: &Draft<'_>) {
-        let progress = (draft.bytes(), draft.end.is_some());
-        if progress != (self.reply_bytes, self.ended) {
-            (self.reply_bytes, self.ended) = progress;
-            self.at =
-                Instant::now() + self.config.idle_timeout.min(if self.ended { TAIL_TIMEOUT } else { MAX_TIMEOUT });
+        let progress = (draft.bytes(), draft.held_back && draft.bytes() > 0, draft.end.is_some());
+        if progress != (self.reply_bytes, self.held_back, self.ended) {
+            (self.reply_bytes, self.held_back, self.ended) = progress;
+            self.at = Instant::now() + self.pause().0.min(if self.ended { TAIL_TIMEOUT } else { MAX_TIMEOUT });
+        }
+    }
+
+    /// The longest silence within a reply, and the setting that it comes from.
+    fn pause(&self) -> (Duration, &'static str) {
+        let ModelConfig { first_token_timeout, idle_timeout, .. } = *self.config;
+        match self.held_back && first_token_timeout > idle_timeout {
+            true => (first_token_timeout, "first_token_timeout"),
+            false => (idle_timeout, "idle_timeout"),
         }
     }
 
     fn missed(&self) -> Fault {
+        let (pause, setting) = self.pause();
         Fault::passing(match self.reply_bytes {
             0 => format!("no reply began within {:?} (first_token_timeout)", self.config.first_token_timeout),
-            _ => format!("the reply stalled for {:?} (idle_timeout)", self.config.idle_timeout),
+            _ => format!("the reply stalled for {pause:?} ({setting})"),
         })
     }
 }
@@ -236,11 +249,13 @@ async fn refusal(mut response: Response) -> Fault {
     let mut body = Vec::new();
     let _ = timeout(TAIL_TIMEOUT, read_on(&mut response, &mut body, |body| body.len() >= MAX_ERROR_BYTES)).await;
     let mut fault = Fault::from_status(status.as_u16(), &String::from_utf8_lossy(&body));
+    match (fault.kind, response.headers().get("x-should-retry").map(|value| value.as_bytes())) {
+        (Kind::Passing, Some(b"false")) => fault.kind = Kind::Lasting,
+        (Kind::Lasting, Some(b"true")) => fault.kind = Kind::Passing,
+        _ => {}
+    }
     if fault.kind == Kind::Passing {
         fault.retry_after = retry::asked_for(response.headers(), SystemTime::now());
-        if response.headers().get("x-should-retry").is_some_and(|value| value == "false") {
-            fault.kind = Kind::Lasting;
-        }
     }
     fault
 }
@@ -251,4 +266,40 @@ fn broken(error: &dyn std::error::Error) -> Fault {
 
 fn oversized() -> Fault {
     Fault::lasting(format!("the server sent more than {} MiB in one piece", MAX_EVENT_BYTES >> 20))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::super::Delta;
+    use super::super::anthropic::Messages;
+    use super::super::responses::Responses;
+    use super::*;
+    use crate::agent::Provider;
+
+    /// After each event, whether the next may take longer than `idle_timeout`.
+    fn patience(wire: &dyn Wire, events: [Value; 3]) -> [bool; 3] {
+        let (config, mut on_delta) = (ModelConfig::new(Provider::OpenAi, "m"), |_: Delta<'_>| {});
+        let (mut deadline, mut decoder, mut draft) =
+            (Deadline::new(&config), wire.decoder(), Draft::new(&mut on_delta));
+        events.map(|event| {
+            assert!(decoder.read(&event.to_string(), &mut draft).is_ok());
+            deadline.follow(&draft);
+            deadline.at > Instant::now() + config.idle_timeout
+        })
+    }
+
+    #[test]
+    fn a_part_that_the_api_holds_back_may_be_silent_for_as_long_as_a_first_token() {
+        let start = |index, block| json!({"type": "content_block_start", "index": index, "content_block": block});
+        for block in [json!({"type": "tool_use", "id": "a", "name": "ls"}), json!({"type": "thinking"})] {
+            let said = start(0, json!({"type": "text", "text": "Writing."}));
+            let events = [said, start(1, block), json!({"type": "content_block_stop", "index": 1})];
+            assert_eq!(patience(&Messages, events), [false, true, false]);
+        }
+        let item = |stage| json!({"type": format!("response.output_item.{stage}"), "item": {"type": "reasoning"}});
+        let said = json!({"type": "response.output_text.delta", "delta": "Hm."});
+        assert_eq!(patience(&Responses, [said, item("added"), item("done")]), [false, true, false]);
+    }
 }

@@ -176,6 +176,8 @@ impl Reader {
             part: draft.open(kind)?,
             done: false,
         });
+        // Reasoning may be hidden until its item is done.
+        draft.held_back = kind == Kind::Reasoning;
         Ok(self.items.len() - 1)
     }
 
@@ -205,7 +207,7 @@ impl Reader {
             Some(at) => at,
             None => self.add(index, item, draft).map(|()| self.items.len() - 1)?,
         };
-        self.items[at].done = true;
+        (self.items[at].done, draft.held_back) = (true, false);
         let part = self.items[at].part;
         if kind == Kind::Call {
             draft.identify(part, text(&item["call_id"]), text(&item["name"]))?;

@@ -39,6 +39,18 @@ pub fn asked_for(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     number("retry-after-ms", 1000.0).or_else(|| number(RETRY_AFTER.as_str(), 1.0)).or_else(date)
 }
 
+/// The wait that OpenAI names in a message. A limit that is met after the stream has begun has no header to say it in.
+pub(super) fn named_in(message: &str) -> Option<Duration> {
+    let (_, rest) = message.split_once("try again in ")?;
+    let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let per_second = match unit.trim_start() {
+        unit if unit.starts_with("ms") => 1000.0,
+        unit if unit.starts_with('s') => 1.0,
+        _ => return None,
+    };
+    Duration::try_from_secs_f64(number.parse::<f64>().ok()? / per_second).ok().filter(|wait| !wait.is_zero())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

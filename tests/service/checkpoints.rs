@@ -96,3 +96,34 @@ fn shared_content_lasts_until_its_last_thread_is_deleted(site: Site) {
     assert_eq!(server.delete("/threads/one").status, 204);
     assert_eq!(server.get("/threads/two/files/workspace/a").text(), "the same");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_lies_unchanged_for_fifty_steps_is_read_and_stored_once() {
+    const SIZE: usize = 16 << 20;
+    if !shell_works("auto") {
+        return;
+    }
+    let (model, mut site) = (Model::new(), Site::new());
+    let server = site.auto_approve().model(&model).launcher(&["/bin/sh", "-c", r#"echo $$ > pid; exec "$0" "$@""#]).start();
+    let bytes_read = || {
+        let counts = fs::read_to_string(format!("/proc/{}/io", site.read("pid").trim())).unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse::<usize>().unwrap()
+    };
+    let stored = || usize::try_from(site.sql("SELECT sum(length(data)) FROM holdfast_chunks")[0]).unwrap();
+    let execution = server.begin("Go.");
+    model.request().call("execute", json!({"command": format!("head -c {SIZE} /dev/urandom > large")}));
+    let mut request = model.request();
+    let (read_before, stored_before) = (bytes_read(), stored());
+    assert!((SIZE..SIZE + SIZE / 10).contains(&stored_before), "{stored_before}");
+
+    for step in 0..50 {
+        request.call("execute", json!({"command": format!("echo {step} > small")}));
+        request = model.request();
+    }
+    let (read, added) = (bytes_read() - read_before, stored() - stored_before);
+    assert!(read < SIZE && added < 4096, "{read} bytes were read, and {added} stored");
+    request.say("Done.");
+    server.settle(&execution);
+    assert_eq!(server.file("small").text(), "49\n");
+}

@@ -87,3 +87,51 @@ fn steering_is_read_before_a_retry() {
     first.refuse(503, "busy");
     assert_contains(model.request().transcript().last().unwrap(), "South.");
 }
+
+#[test]
+fn results_that_together_exceed_the_window_are_summarised_by_a_request_that_fits() {
+    const WINDOW: usize = 16_000;
+    let (model, mut site) = (Model::new(), Site::new());
+    let mut settings = model.settings();
+    settings["context_window"] = WINDOW.into();
+    let server = site.agent(json!({"model": settings})).start();
+    let files = json!({"long": "A line of words.\n".repeat(600)});
+    let execution = server.post("/executions", json!({"input": "The task.", "files": files})).json();
+    model.request().calls(&[("read_file", r#"{"file_path": "long"}"#); 15]);
+
+    let summary = model.request();
+    assert_eq!(summary.transcript()[0].matches("Result of read_file").count(), 15);
+    assert!(summary.body.to_string().len() < WINDOW * 2);
+    summary.say("It was read.");
+    let next = model.request();
+    assert!(next.body.to_string().len() < WINDOW * 3);
+    next.say("Done.");
+    assert_eq!(server.settle(&execution)["output"], "Done.");
+}
+
+#[test]
+fn a_saved_result_of_one_long_line_is_read_in_pieces_that_are_not_saved_again() {
+    if !shell_works("auto") {
+        return;
+    }
+    let (model, mut site) = (Model::new(), Site::new());
+    let server = site.auto_approve().model(&model).start();
+    let execution = server.begin("Go.");
+    model.request().call("execute", json!({"command": "head -c 100000 /dev/zero | tr '\\0' '~'"}));
+    let saved = |text: &str| Some(format!("/holdfast/results/{}.txt", text.split_once("/holdfast/results/")?.1.split_once(".txt")?.0));
+    let mut request = model.request();
+    let path = saved(request.transcript().last().unwrap()).unwrap();
+
+    let (mut next, mut pieces) = (Some(0), Vec::new());
+    while let Some(from) = next {
+        request.call("read_file", json!({"file_path": path, "column": from}));
+        request = model.request();
+        let piece = request.transcript().pop().unwrap();
+        next = piece.split_once("column=").map(|(_, rest)| rest.split(',').next().unwrap().parse::<u64>().unwrap());
+        pieces.push(piece.matches('~').count());
+    }
+    assert!(pieces.len() > 1 && pieces.iter().sum::<usize>() == 100_000, "{pieces:?}");
+    request.say("Done.");
+    server.settle(&execution);
+    assert_eq!(column(&server.items("/threads/main/files/holdfast/results"), "path"), [path]);
+}

@@ -1,6 +1,7 @@
 //! A thread's files: through the API, in a request, and the host folders that are shown read-only.
 
-use std::os::unix::fs::symlink;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::support::*;
 
@@ -139,5 +140,24 @@ fn commands_read_resource_roots_but_not_the_working_folders_dot_files() {
         let server = site.replies([execute(&command), say("Done.")]).start();
         let expected = "in one/a\nin two/.b\nin workdir/c\nin workdir/below/.d\n[Exit code 0]";
         assert_eq!(results(&server.history(&server.run("Read.")))[0]["content"], expected, "{isolation}");
+    }
+}
+
+#[test]
+fn an_edit_or_a_write_through_a_link_keeps_the_link_and_the_scripts_mode() {
+    let edit = call("edit_file", json!({"file_path": "link", "old_string": "old", "new_string": "edited"}));
+    let mut site = Site::new();
+    let (script, link) = (site.write("workspace/run.sh", "old"), site.path("workspace/link"));
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    symlink("run.sh", &link).unwrap();
+    site.script(json!([
+        {"when": "edited", "replies": [edit, say("Done.")]},
+        {"when": "written", "replies": [write_file("link", "written"), say("Done.")]},
+    ]));
+    let server = site.auto_approve().host_workspace().start();
+    for content in ["edited", "written"] {
+        server.run(content);
+        let mode = script.metadata().unwrap().permissions().mode() & 0o7777;
+        assert_eq!((&*site.read("workspace/run.sh"), mode, link.is_symlink()), (content, 0o755, true));
     }
 }

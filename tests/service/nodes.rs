@@ -66,7 +66,19 @@ fn a_cancel_succeeds_while_the_owner_is_dead(mut site: Site) {
     let _cut = model.request();
     owner.kill();
 
-    assert_eq!(other.cancel(&execution)["status"], "cancelled");
+    let cancelling = || assert_eq!(other.cancel(&execution)["status"], "cancelled");
+    // No moment shows the end without the lease and the thread being free.
+    let half_freed = "executions e JOIN holdfast_threads t ON t.key = e.thread
+        WHERE e.status = 'cancelled' AND (t.lease_node IS NOT NULL OR t.due IS NOT NULL)";
+    std::thread::scope(|scope| {
+        let cancel = scope.spawn(cancelling);
+        until("the cancel", || {
+            let over = cancel.is_finished();
+            assert_eq!(site.rows(half_freed), 0);
+            over
+        });
+    });
+    assert_eq!(other.get("/threads/main").json()["status"], "idle");
     let next = other.post("/executions", json!({"input": "Go.", "thread_id": THREAD, "agent": "other"})).json();
     assert_eq!(other.settle(&next)["status"], "completed");
 }

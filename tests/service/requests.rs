@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-on_each_database!(a_bad_start_leaves_nothing_behind, an_unknown_id_is_not_found);
+on_each_database!(a_bad_start_leaves_nothing_behind, an_unknown_id_is_not_found, a_negative_limit_on_the_store_is_refused);
 
 fn a_bad_start_leaves_nothing_behind(site: Site) {
     let server = site.start();
@@ -87,4 +87,19 @@ fn a_server_without_keys_refuses_other_sites_pages() {
     }
     assert_eq!(server.items("/threads").len(), 0);
     assert_eq!([create("Host", "localhost").status, create("Origin", &server.url).status], [201, 201]);
+}
+
+fn a_negative_limit_on_the_store_is_refused(site: Site) {
+    let server = site.start();
+    let langgraph = |path| server.bare(Method::POST, path).json(&json!({"limit": -1})).fetch();
+    for refused in [
+        server.get("/store/namespaces?limit=-1"),
+        server.post("/store/namespaces?limit=-1", json!({})),
+        server.post("/store/search?limit=-1", json!({})),
+        server.post("/store/search", json!({"limit": -1})),
+        langgraph("/langgraph/store/items/search"),
+        langgraph("/langgraph/store/namespaces"),
+    ] {
+        assert_contains(&refused.assert_problem(422, "invalid_request"), "limit");
+    }
 }

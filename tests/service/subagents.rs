@@ -4,7 +4,8 @@ use crate::support::*;
 
 on_each_database!(
     approvals_in_parallel_subagents_are_answered_together_after_a_restart,
-    a_cancel_stops_the_subagents_and_leaves_the_thread_usable
+    a_cancel_stops_the_subagents_and_leaves_the_thread_usable,
+    deleting_a_thread_with_subagents_leaves_only_what_a_fork_needs,
 );
 
 fn task(description: &str, subagent: &str) -> Value {
@@ -135,4 +136,52 @@ fn a_subagent_cannot_lift_its_parents_interrupt_rule() {
         &Site::new().agent(json!({"permissions": rules, "subagents": [child]})).refusal(),
         "subagents.rash.auto_approve",
     );
+}
+
+fn deleting_a_thread_with_subagents_leaves_only_what_a_fork_needs(mut site: Site) {
+    let script = json!([
+        {"when": "Begin", "replies": [task("Write a", "general-purpose"), say("Done.")]},
+        {"when": "Go on", "replies": [task("Write b", "general-purpose"), say("Done.")]},
+        {"when": "Write a", "replies": [write_file("a", "shared"), say("Wrote a.")]},
+        {"when": "Write b", "replies": [write_file("b", "own"), say("Wrote b.")]},
+    ]);
+    let server = site.auto_approve().script(script).start();
+    let tables = match site.variable("HOLDFAST_DATABASE") {
+        Some(_) => site.texts("SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"),
+        None => site.texts("SELECT name FROM sqlite_schema WHERE type = 'table'"),
+    };
+    let tables: Vec<_> = tables.iter().filter_map(|table| table.strip_prefix("holdfast_")).collect();
+    let counts = || tables.iter().map(|table| (*table, site.rows(table))).collect::<Vec<_>>();
+    let empty = counts();
+
+    server.run("Begin.");
+    assert_eq!(server.post("/threads/main/fork", json!({"id": "copy"})).status, 201);
+    server.run("Go on.");
+    assert_eq!((server.file("b").text(), site.rows("chunks")), ("own", 2));
+    assert_ne!(counts(), empty);
+
+    assert_eq!(server.delete("/threads/main").status, 204);
+    until("its own chunk to go", || site.rows("chunks") == 1);
+    assert_eq!(server.get("/threads/copy/files/workspace/a").text(), "shared");
+    assert_eq!(server.delete("/threads/copy").status, 204);
+    until("every row to go", || counts() == empty);
+    assert_eq!(site.thread_folders(), [] as [&str; 0]);
+}
+
+#[test]
+fn a_subagent_that_declares_no_policy_has_its_parents() {
+    let script = json!([
+        {"when": "Begin", "replies": [task("Look", "plain"), say("Done.")]},
+        {"replies": [read_file("key"), call("ls", json!({"path": "/tmp"})), say("Looked.")]},
+    ]);
+    let mut site = Site::new();
+    site.agent(json!({
+        "interrupt_on": {"ls": true},
+        "permissions": [{"operations": ["read"], "paths": ["/workspace/key"], "mode": "deny", "shell": false}],
+        "subagents": [{"name": "plain", "description": "Looks."}],
+    }));
+    let server = site.script(script).start();
+    let paused = server.settle(&server.post("/executions", json!({"input": "Begin.", "files": {"key": "x"}})).json());
+    assert_fields(&paused["interrupts"][0], json!({"name": "ls", "subagent_name": "plain"}));
+    assert_eq!(server.watch(&paused).until("tool_call_completed").data["error"]["code"], "policy_denied");
 }

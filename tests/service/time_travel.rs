@@ -8,6 +8,7 @@ on_each_database!(
     a_rewind_takes_all_back_and_erases_nothing,
     a_fork_outlives_its_original,
     an_old_decision_is_never_reused,
+    a_fork_takes_no_decision_along,
     a_thread_goes_on_from_every_checkpoint,
 );
 
@@ -214,4 +215,22 @@ fn an_archive_of_the_past_has_nothing_of_the_present() {
     };
     assert_eq!(names(""), ["mnt", "mnt/own", "mnt/store", "mnt/store/later"]);
     assert_eq!(names(&format!("&checkpoint={}", text(&one))), ["mnt", "mnt/own"]);
+}
+
+fn a_fork_takes_no_decision_along(mut site: Site) {
+    let server = site.replies([write_file("f", "x"), say("Done.")]).start();
+    let paused = server.run("Write.");
+    assert_eq!(server.resume(&paused, &[approve()]).json()["status"], "completed");
+    let decided = checkpoints(&server).into_iter().find(|it| it["kind"] == "decision").unwrap();
+
+    for (thread, checkpoint) in [("paused", &paused["checkpoint_id"]), ("decided", &decided["id"])] {
+        assert_eq!(fork(&server, checkpoint, thread).status, 201);
+        let again = server.settle(&server.post("/executions", json!({"input": "Again.", "thread_id": thread})).json());
+        assert_eq!(again["status"], "interrupted");
+        assert_ne!(again["interrupts"][0]["id"], paused["interrupts"][0]["id"]);
+        let file = || server.get(&format!("/threads/{thread}/files/workspace/f"));
+        file().assert_problem(404, "not_found");
+        server.resume(&again, &[approve()]).json();
+        assert_eq!(file().text(), "x");
+    }
 }

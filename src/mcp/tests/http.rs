@@ -106,3 +106,38 @@ fn a_bad_setting_is_named() {
     assert_eq!(key("http://a.test", "Accept", "b"), "mcp_servers.h.headers.Accept");
     assert_eq!(key("http://a.test", "a", "${HOLDFAST_TEST_UNSET}"), "mcp_servers.h.headers.a");
 }
+
+/// A server of revision 2026-07-28 alone, whose tools are on two pages. `slow` takes two rounds, and `ask` wants input.
+async fn stateless(headers: HeaderMap, Json(message): Json<Value>) -> Response {
+    let (method, params) = (message["method"].as_str().unwrap(), &message["params"]);
+    let states = |name: &str, value: &str| headers.get(name).is_some_and(|header| header == value);
+    let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
+    if version != "2026-07-28" || !states("mcp-protocol-version", "2026-07-28") || !states("mcp-method", method) {
+        let error = json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32020, "message": "Too old"}});
+        return (StatusCode::BAD_REQUEST, Json(error)).into_response();
+    }
+    let listed = |name: &str| json!([{"name": name, "inputSchema": {"type": "object"}}]);
+    let mut result = match (method, params["name"].as_str(), params["requestState"].as_str()) {
+        ("server/discover", ..) => json!({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}),
+        ("tools/list", ..) if params["cursor"] == "" => json!({"tools": listed("ask")}),
+        ("tools/list", ..) => json!({"tools": listed("slow"), "nextCursor": ""}),
+        (_, Some("slow"), Some(state)) => json!({"content": [{"type": "text", "text": state}]}),
+        (_, Some("slow"), None) => json!({"resultType": "input_required", "requestState": "half done"}),
+        _ => json!({"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}}),
+    };
+    if method != "tools/call" {
+        (result["ttlMs"], result["cacheScope"]) = (0.into(), "private".into());
+    }
+    result.as_object_mut().unwrap().entry("resultType").or_insert("complete".into());
+    Json(json!({"jsonrpc": "2.0", "id": message["id"], "result": result})).into_response()
+}
+
+#[tokio::test]
+async fn a_server_without_initialize_is_listed_past_an_empty_cursor_and_called_in_rounds() {
+    let servers = signed_in(&serve(Router::new().route("/", post(stateless))).await);
+    let (tools, warnings) = servers.tools().await;
+    let [ask, slow] = &tools[..] else { panic!("{warnings:?}") };
+    assert_eq!(call(slow, json!({})).await, text("half done"));
+    let failure = call(ask, json!({})).await.unwrap_err();
+    assert!(failure.message.contains("asks for input") && !failure.error.retryable, "{failure:?}");
+}

@@ -143,3 +143,29 @@ async fn the_whole_tree_ends_when_holdfast_is_killed() {
     let ended = std::thread::spawn(move || grandchild.read_to_end(&mut Vec::new()));
     until(async || ended.is_finished()).await;
 }
+
+fn stateless(folder: &TempDir) -> Servers {
+    std::fs::write(folder.path().join("server.py"), include_str!("stateless.py")).unwrap();
+    servers(&[script("s", folder, RUN)]).unwrap()
+}
+
+#[tokio::test]
+async fn a_program_without_initialize_is_called_and_gets_its_own_names_of_arguments() {
+    let Some(folder) = folder() else { return };
+    let echo = find(&stateless(&folder), "echo").await.unwrap();
+    let top = name::of_argument("$top").unwrap();
+    let properties = json!({&top: {"type": "integer"}, "a.b": {}});
+    assert_eq!(echo.spec.parameters, json!({"type": "object", "properties": properties, "required": [top]}));
+    assert!(top.starts_with("_top_"), "{top}");
+    assert_eq!(call(&echo, json!({top: 1, "a.b": 2})).await, text(r#"{"$top":1,"a.b":2}"#));
+}
+
+#[tokio::test]
+async fn a_list_with_a_lifetime_is_read_again_once_that_is_over() {
+    let Some(folder) = folder() else { return };
+    let servers = stateless(&folder);
+    let first = find(&servers, "echo").await.unwrap();
+    assert!(Arc::ptr_eq(&first, &find(&servers, "echo").await.unwrap()));
+    servers.listings[0].age(Duration::from_secs(30));
+    assert!(!Arc::ptr_eq(&first, &find(&servers, "echo").await.unwrap()));
+}

@@ -95,3 +95,25 @@ async fn a_whole_message_is_understood() {
     let reply = outcome(Provider::Anthropic, respond(200, &[], body.to_string())).await.unwrap().reply;
     assert_eq!(reply.parts, [Part::Text("Hi".into()), call("a", "ls", json!({"x": 1}))]);
 }
+
+#[tokio::test]
+async fn a_failed_result_with_an_image_says_so_in_words() {
+    let server = Server::start([]).await;
+    let error = Some(ToolErrorCode::ToolFailed.into());
+    let failed = Turn::Tool(ToolResult { call_id: "a".into(), name: "ls".into(), content: vec![png()], error });
+    let turns = [user("hi"), assistant([call("a", "ls", json!({}))]), Arc::new(failed)];
+    ask(&model(&server.config(Provider::Anthropic)), &turns).await.unwrap_err();
+    let sent = &server.seen(0).body["messages"][2]["content"][0];
+    assert_eq!(sent.get("is_error"), None);
+    assert_eq!([&sent["content"][0]["text"], &sent["content"][1]["type"]], ["The call failed.", "image"]);
+}
+
+#[tokio::test]
+async fn a_refusal_fails_with_its_explanation() {
+    let change = json!({"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": "Not this."}});
+    let failure = outcome(Provider::Anthropic, sse(&[json!({"type": "message_delta", "delta": change})])).await;
+    assert_eq!(
+        failure.unwrap_err().message,
+        "anthropic:m: the provider's content filter withheld the reply: Not this."
+    );
+}

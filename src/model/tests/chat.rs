@@ -172,3 +172,10 @@ async fn one_connection_serves_every_step() {
         assert_eq!(server.seen(step).peer, server.seen(0).peer);
     }
 }
+
+#[tokio::test]
+async fn bytes_that_are_not_utf8_become_replacement_characters() {
+    let text = b"data: {\"choices\":[{\"delta\":{\"content\":\"a\xf0\x9f\"}}]}\n\n";
+    let body = [&text[..], frames(&[finish("stop")]).as_bytes()].concat();
+    assert_eq!(outcome(Provider::OpenAi, respond(200, &[], body)).await.unwrap().reply.text(), "a\u{fffd}");
+}

@@ -168,3 +168,11 @@ async fn dropping_an_attempt_closes_its_request() {
     }
     assert!(tokio::time::timeout(Duration::from_secs(30), feed.closed()).await.is_ok());
 }
+
+#[tokio::test]
+async fn the_server_may_say_whether_to_retry() {
+    for (status, advice) in [(400, true), (503, false)] {
+        let response = respond(status, &[("x-should-retry", &advice.to_string())], "no");
+        assert_eq!(outcome(Provider::Anthropic, response).await.unwrap_err().next.is_some(), advice);
+    }
+}

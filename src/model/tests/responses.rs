@@ -95,3 +95,13 @@ async fn a_failed_response_gives_its_error() {
     let message = "openai-responses:m: the server reported an error: Too much.".into();
     assert_eq!(failure, Failure { message, retryable: false, overflow: true, next: None });
 }
+
+#[tokio::test]
+async fn a_rate_limit_in_the_stream_is_waited_out_as_its_message_asks() {
+    for (named, wait) in [("18.5s", 18_500), ("250ms", 250), ("3 seconds", 3000)] {
+        let error = json!({"code": "rate_limit_exceeded", "message": format!("Please try again in {named}. Visit")});
+        let failed = json!({"type": "response.failed", "response": {"error": error}});
+        let failure = outcome(Provider::OpenAiResponses, sse(&[failed])).await.unwrap_err();
+        assert_eq!(failure.next.map(|next| next.1), Some(Duration::from_millis(wait)));
+    }
+}

@@ -19,6 +19,7 @@ const MAX_REQUESTS: usize = 128;
 /// For a hiccup. An outage is waited out by the caller, if at all.
 const RETRIES: usize = 2;
 const RETRY_WITHIN: Duration = Duration::from_secs(10);
+const MAX_ERROR_CHARS: usize = 1000;
 
 /// `s3://bucket/prefix`.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,11 +56,25 @@ pub(super) struct Bucket {
     requests: Semaphore,
 }
 
+/// Whether the answer is about the object. A 404 also stands for a missing bucket, and a deletion of many objects gives
+/// each one's error as text.
+fn is_absent(error: &Error) -> bool {
+    match error {
+        Error::NotFound { source, .. } => !source.to_string().contains("<Code>NoSuchBucket<"),
+        other => other.to_string().contains("(code: NoSuchKey)"),
+    }
+}
+
 /// Without the body of the answer, in which S3 may repeat a key or a session token.
 fn describe(error: &Error) -> String {
     let text = error.to_string();
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
-    format!("{}{code:.64}", text.split('<').next().unwrap_or_default())
+    let words = text.split('<').next().unwrap_or_default();
+    // A failed deletion of many objects begins by naming them all.
+    match words.char_indices().nth_back(MAX_ERROR_CHARS) {
+        Some((cut, _)) => format!("…{}{code:.64}", &words[cut..]),
+        None => format!("{words}{code:.64}"),
+    }
 }
 
 fn away(error: Error) -> DbError {
@@ -107,7 +122,7 @@ impl Bucket {
         let (_turn, path) = (self.requests.acquire().await, self.path(object));
         match async { self.store.get(&path).await?.bytes().await }.await {
             Ok(packed) => Ok(Chunk { id: object.chunk, packed: packed.into() }),
-            Err(Error::NotFound { .. }) => Err(DbError::Lost(format!("the bucket has lost the object {path}"))),
+            Err(error) if is_absent(&error) => Err(DbError::Lost(format!("the bucket has lost the object {path}"))),
             Err(error) => Err(away(error)),
         }
     }
@@ -117,10 +132,52 @@ impl Bucket {
         let mut outcomes = self.store.delete_stream(stream::iter(paths).boxed());
         while let Some(outcome) = outcomes.next().await {
             match outcome {
-                Ok(_) | Err(Error::NotFound { .. }) => {}
-                Err(error) => return Err(away(error)),
+                Err(error) if !is_absent(&error) => return Err(away(error)),
+                _ => {}
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::StatusCode;
+
+    use super::*;
+    use crate::journal::ChunkId;
+
+    const OBJECT: Object = Object { chunk: ChunkId([0; 32]), upload: 1 };
+
+    /// One whose server gives this answer to everything. In it, `KEY` stands for the object's.
+    async fn answering(status: StatusCode, body: &str) -> Bucket {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let store = AmazonS3Builder::new().with_endpoint(format!("http://{}", listener.local_addr().unwrap()));
+        let store = store.with_allow_http(true).with_access_key_id("a").with_secret_access_key("b");
+        let store = store.with_bucket_name("test").build().unwrap();
+        let bucket = Bucket { url: "s3://test".parse().unwrap(), store, requests: Semaphore::new(1) };
+        let answer = (status, body.replace("KEY", bucket.path(OBJECT).as_ref()));
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        bucket
+    }
+
+    #[tokio::test]
+    async fn a_missing_bucket_is_away_and_only_a_missing_object_is_lost() {
+        let bucket = answering(StatusCode::NOT_FOUND, "<Error><Code>NoSuchBucket</Code></Error>").await;
+        for outcome in [bucket.get(OBJECT).await.map(drop), bucket.delete(&[OBJECT; 256]).await] {
+            let Err(DbError::BucketAway(why)) = outcome else { panic!("{outcome:?}") };
+            assert!(why.ends_with("NoSuchBucket") && why.len() < 1100, "{why}");
+        }
+        let bucket = answering(StatusCode::NOT_FOUND, "<Error><Code>NoSuchKey</Code></Error>").await;
+        assert!(matches!(bucket.get(OBJECT).await, Err(DbError::Lost(_))));
+    }
+
+    #[tokio::test]
+    async fn an_object_that_is_gone_already_counts_as_deleted() {
+        for (code, deleted) in [("NoSuchKey", true), ("AccessDenied", false)] {
+            let error = format!("<Error><Key>KEY</Key><Code>{code}</Code><Message>No.</Message></Error>");
+            let bucket = answering(StatusCode::OK, &format!("<DeleteResult>{error}</DeleteResult>")).await;
+            assert_eq!(bucket.delete(&[OBJECT]).await.is_ok(), deleted, "{code}");
+        }
     }
 }

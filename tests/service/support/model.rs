@@ -100,8 +100,18 @@ impl Request {
 
     /// Ends the reply with a call.
     pub fn call(self, name: &str, args: Value) {
-        let call = json!({"index": 0, "function": {"name": name, "arguments": args.to_string()}});
-        self.finish(json!({"tool_calls": [call]}), "tool_calls");
+        self.calls(&[(name, &args.to_string())]);
+    }
+
+    /// Sends this as it is, and keeps the reply open. Gives false once Holdfast has closed the connection.
+    pub fn write(&self, wire: &str) -> bool {
+        self.pieces.send((StatusCode::OK, wire.into())).is_ok()
+    }
+
+    /// Ends the reply with calls, each a tool's name and the text of its arguments.
+    pub fn calls(self, calls: &[(&str, &str)]) {
+        let call = |(index, (name, arguments))| json!({"index": index, "function": {"name": name, "arguments": arguments}});
+        self.finish(json!({"tool_calls": calls.iter().copied().enumerate().map(call).collect::<Value>()}), "tool_calls");
     }
 
     pub fn refuse(self, status: u16, message: &str) {

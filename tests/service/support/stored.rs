@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::{Connection, PgConnection, SqliteConnection};
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Connection, FromRow, PgConnection, SqliteConnection};
 
 use super::{PATIENCE, Site, wait_for};
 
@@ -26,8 +28,21 @@ pub fn noise(seed: u64, size: usize) -> Vec<u8> {
 impl Site {
     /// Runs a statement on the site's database. Gives the number in each row of its answer.
     pub fn sql(&self, statement: &str) -> Vec<i64> {
+        self.scalars(statement)
+    }
+
+    /// The same, for text.
+    pub fn texts(&self, statement: &str) -> Vec<String> {
+        self.scalars(statement)
+    }
+
+    fn scalars<T>(&self, statement: &str) -> Vec<T>
+    where
+        T: Send + Unpin,
+        (T,): for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow>,
+    {
         let statement = || sqlx::AssertSqlSafe(statement.to_owned());
-        let numbers = wait_for("the database", async {
+        let values = wait_for("the database", async {
             match self.variable("HOLDFAST_DATABASE") {
                 Some(url) => sqlx::query_scalar(statement()).fetch_all(&mut PgConnection::connect(url).await?).await,
                 None => {
@@ -36,7 +51,7 @@ impl Site {
                 }
             }
         });
-        numbers.unwrap()
+        values.unwrap()
     }
 
     /// How many rows the table `holdfast_NAME` has.
