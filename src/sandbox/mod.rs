@@ -27,15 +27,16 @@ pub use path::AgentPath;
 pub use permissions::{Operation, Permissions};
 pub use read::{DirEntry, EntryKind, Opened, Visit};
 pub use resolve::LastLink;
-use shell::{RemoteShell, Shell};
+use shell::{RemoteShell, Shell, Spare};
 
 type Result<T, E = SandboxError> = std::result::Result<T, E>;
 
-/// What one thread can reach. It holds nothing open.
+/// What one thread can reach. It holds nothing open until a command has run, and then only a [`Spare`].
 #[derive(Clone)]
 pub struct Sandbox {
     mounts: Mounts,
     shell: Option<Arc<Shell>>,
+    spare: Arc<Spare>,
     remote_shell: Option<Arc<RemoteShell>>,
     /// Whether commands see the mounts at their host paths, which then turn up in arguments and links.
     host_paths: bool,
@@ -48,7 +49,8 @@ impl Sandbox {
     /// With no rules, it acts for the thread's owner.
     pub fn new(mounts: Mounts, shell: Option<Arc<Shell>>) -> Self {
         let host_paths = shell.as_ref().is_some_and(|shell| shell.sees_host_paths());
-        Self { mounts, shell, remote_shell: None, host_paths, permissions: Arc::default(), approved: false }
+        let (spare, permissions) = Default::default();
+        Self { mounts, shell, spare, remote_shell: None, host_paths, permissions, approved: false }
     }
 
     /// Makes it act for an agent. Until it is [approved](Self::approved), an `interrupt` rule refuses.
@@ -83,5 +85,9 @@ impl Sandbox {
 
     pub fn shell(&self) -> Option<&Shell> {
         self.shell.as_deref()
+    }
+
+    pub fn spare(&self) -> Arc<Spare> {
+        self.spare.clone()
     }
 }

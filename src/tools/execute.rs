@@ -69,7 +69,8 @@ impl Tool for Execute {
             let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
             let network = &shell.config().network;
             let command = Command { work: Work::Script(&args.command), mounts, permissions, network, timeout };
-            let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
+            let spare = Some(context.sandbox.spare());
+            let outcome = shell.run_with(spare, command, &context.cancel, &mut *context.on_output).await;
             let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
             Ok(Output { touched: Touched::Anything, ..output })
         })

@@ -1,10 +1,10 @@
 //! Commands, confined.
 //!
-//! [`Shell::open`] picks a tier by trying it. [`Shell::run`] gives each command a thread (`watch`), which forks a
+//! [`Shell::open`] picks a tier by trying it. [`Shell::run`] gives each command a thread (`watch`), which starts a
 //! `supervisor`, which starts the shell inside the tier. Whichever of them ends first, the command does not outlive it.
 //!
 //! A command sees its mounts and the host's `view`: the system folders, and the `toolchains` on the server's `PATH`.
-//! It has no network, but for the hosts that its `proxy` lets it reach.
+//! It has no network, but for the hosts that its `proxy` lets it reach. Its sandbox may be a `spare`, made ahead.
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
@@ -13,6 +13,7 @@ mod output;
 mod proxy;
 mod remote;
 mod setup;
+mod spare;
 mod supervisor;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
@@ -22,8 +23,6 @@ mod view;
 mod watch;
 
 use std::ffi::OsString;
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -36,7 +35,9 @@ use self::proxy::Proxy;
 pub use self::remote::RemoteShell;
 pub use self::setup::HOME_FILE;
 use self::setup::{Host, Setup};
+pub use self::spare::Spare;
 use self::turn::Turn;
+use self::watch::Lifeline;
 use super::{Mounts, Permissions, SandboxError};
 use crate::agent::{BadSetting, Isolation, Network, SandboxConfig};
 use crate::protocol::ToolErrorCode;
@@ -195,6 +196,17 @@ impl Shell {
         cancel: &CancellationToken,
         on_output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Outcome, SandboxError> {
+        self.run_with(None, command, cancel, on_output).await
+    }
+
+    /// The same, for one of a series of scripts, each of which leaves the sandbox for the next in `spare`.
+    pub async fn run_with(
+        &self,
+        spare: Option<Arc<Spare>>,
+        command: Command<'_>,
+        cancel: &CancellationToken,
+        on_output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<Outcome, SandboxError> {
         let (script, program) = match command.work {
             Work::Script(script) => (check(script).map(|()| script.to_owned())?, None),
             Work::Program(program) => (String::new(), Some(program.clone())),
@@ -202,8 +214,7 @@ impl Shell {
         let Some(turn) = cancel.run_until_cancelled(Turn::take(command.mounts, command.permissions)).await else {
             return Ok(Outcome::cancelled());
         };
-        let (ours, theirs) = UnixStream::pair().map_err(Failure::from)?;
-        let lifeline = Lifeline(Arc::new(ours));
+        let lifeline = CutOnDrop(Arc::default());
         // The live output has a bound of its own, and so this queue has.
         let (live, mut pieces) = mpsc::unbounded_channel();
         let (finish, finished) = oneshot::channel();
@@ -218,8 +229,9 @@ impl Shell {
             let work = program.as_ref().map_or(Work::Script(&script), Work::Program);
             let command = Command { work, mounts: &mounts, permissions: &permissions, network: &network, timeout };
             let listening = |listener| drop(listening.send(listener));
-            let result = watch::run(&setup, &command, &ours, theirs, listening, &mut |text| drop(live.send(text)));
-            drop(turn);
+            let result =
+                watch::run(&setup, &command, &ours, spare.as_deref(), listening, &mut |text| drop(live.send(text)));
+            drop((turn, spare));
             let _ = finish.send(result);
         };
         std::thread::Builder::new().name("command".into()).spawn(work).map_err(Failure::from)?;
@@ -243,7 +255,7 @@ impl Shell {
                 },
                 () = cancel.cancelled(), if !cancelled => {
                     cancelled = true;
-                    lifeline.cut();
+                    lifeline.0.cut();
                 }
                 () = &mut serving => {}
             }
@@ -279,18 +291,11 @@ fn check(script: &str) -> Result<(), SandboxError> {
     Ok(())
 }
 
-/// The server's end of the socket that a supervisor watches. Once it is cut, the supervisor kills the command.
-struct Lifeline(Arc<UnixStream>);
+struct CutOnDrop(Arc<Lifeline>);
 
-impl Lifeline {
-    fn cut(&self) {
-        let _ = self.0.shutdown(Shutdown::Write);
-    }
-}
-
-impl Drop for Lifeline {
+impl Drop for CutOnDrop {
     fn drop(&mut self) {
-        self.cut();
+        self.0.cut();
     }
 }
 

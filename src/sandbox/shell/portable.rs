@@ -3,14 +3,14 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::TcpListener;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
-use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::setup::Host;
-use super::supervisor::{Fault, Launch, checked};
+use super::supervisor::{Fault, Launch, fork};
 use super::view::View;
 use super::{Command, Failure, Unavailable};
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
@@ -80,7 +80,21 @@ impl Restrictions {
 pub(super) struct Hold(Infallible);
 
 impl Hold {
-    pub fn release(&self) -> io::Result<TcpListener> {
+    pub fn release(&self) -> io::Result<Option<TcpListener>> {
+        match self.0 {}
+    }
+}
+
+impl AsFd for Hold {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self.0 {}
+    }
+}
+
+pub(super) struct Likeness(Infallible);
+
+impl Likeness {
+    pub fn can_stand_for(&self, _: &Self) -> bool {
         match self.0 {}
     }
 }
@@ -107,12 +121,15 @@ pub(super) fn nameless_file() -> io::Result<File> {
 
 pub(super) fn spawn(child: &dyn Fn()) -> Result<Pid, Fault> {
     // SAFETY: the supervisor has one thread, and `child` executes a program or exits.
-    let pid = checked("fork", unsafe { libc::fork() })?;
-    if pid == 0 {
-        child();
-    }
-    Pid::from_raw(pid).ok_or(("fork", Errno::CHILD))
+    unsafe { fork(child) }
 }
+
+pub(super) unsafe fn share_memory(child: &&dyn Fn(), _: &mut [MaybeUninit<u128>]) -> Result<Pid, Fault> {
+    // SAFETY: the caller promises more than a fork needs.
+    unsafe { fork(*child) }
+}
+
+pub(super) fn lock_memory() {}
 
 pub(super) unsafe fn close_from(_: RawFd) -> bool {
     false

@@ -7,7 +7,6 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -154,8 +153,7 @@ impl Setup {
         let mounts = &Mounts::new(mounts.into());
         let permissions = &Arc::default();
         let command = Command { work: Work::Script(""), mounts, permissions, network, timeout: TRIAL_TIMEOUT };
-        let (ours, theirs) = UnixStream::pair()?;
-        match watch::run(self, &command, &ours, theirs, drop, &mut drop)? {
+        match watch::run(self, &command, &watch::Lifeline::default(), None, drop, &mut drop)? {
             Outcome { end: End::Exited(0), .. } => Ok(()),
             Outcome { end, output, .. } => Err(Failure::NotStarted(format!("a trial ended with {end:?} {output}"))),
         }
@@ -189,10 +187,12 @@ impl Setup {
         })
     }
 
-    /// Keep `placeholders` until the command has ended. A program's standard error goes to `errors`.
+    /// Keep `placeholders` until the command has ended. The script, or a program's input, is read from
+    /// `input`. A program's standard error goes to `errors`.
     pub fn launch(
         &self,
         command: &Command<'_>,
+        input: OwnedFd,
         errors: Option<OwnedFd>,
         placeholders: &mut Placeholders,
     ) -> Result<Launch, Failure> {
@@ -223,8 +223,8 @@ impl Setup {
         }
 
         let bash = self.shell.ends_with("bash");
-        let (prelude, words, fed) = match command.work {
-            Work::Script(script) => (if bash { BASH } else { SH }, &[][..], script.as_bytes()),
+        let (prelude, words) = match command.work {
+            Work::Script(_) => (if bash { BASH } else { SH }, &[][..]),
             Work::Program(program) => {
                 if program.interpreter.is_some() || !program.readable.is_empty() {
                     let found = toolchains::show_for(program, &Host::current(), view.to_mut());
@@ -233,7 +233,7 @@ impl Setup {
                     env.extend(found.env.into_iter().chain(path.ok().map(|path| ("PATH".into(), path))));
                 }
                 env.extend(program.env.iter().cloned());
-                (if bash { BASH_PROGRAM } else { SH_PROGRAM }, &program.argv[..], &program.input[..])
+                (if bash { BASH_PROGRAM } else { SH_PROGRAM }, &program.argv[..])
             }
         };
         let shell = [self.shell.clone().into(), "-c".into(), prelude.into(), if bash { "bash" } else { "sh" }.into()];
@@ -243,10 +243,12 @@ impl Setup {
             argv: [&shell, words].concat(),
             env,
             cwd: workspace,
-            files: [file_holding(fed)?].into_iter().chain(errors).collect(),
+            files: [input].into_iter().chain(errors).collect(),
             limits,
             restrictions: None,
             hold: None,
+            likeness: None,
+            dies_with_supervisor: false,
         };
         if let Some(tier) = &self.tier {
             tier.confine(&mut launch, &view, command, placeholders)?;

@@ -1,9 +1,12 @@
 //! The process that owns a command. It starts the shell and adopts its orphans. When the shell exits, or the server's
 //! end of the lifeline closes (as it does when the server is killed), it kills all that is left, reports, and exits.
 //!
-//! It is a fork of the server that never executes another program: in a library, the executable is somebody else's.
-//! Other threads may hold locks at the fork, so all that runs after it makes system calls only, and never allocates.
+//! It is a child of the server that never executes another program: in a library, the executable is somebody else's.
+//! The server's threads may hold locks, so all that runs in it makes system calls only, and never allocates.
 //! It is also the parent that `--die-with-parent` refers to, so the end of a server thread kills nothing.
+//!
+//! A fork takes time in proportion to the server's memory, so where it can the supervisor shares that memory instead.
+//! Out of memory, the kernel kills all who share: that is safe only for a command that dies with its supervisor.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -11,13 +14,14 @@ use std::ffi::{CString, OsString, c_char, c_int};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::ptr;
+use std::sync::mpsc;
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
@@ -28,12 +32,18 @@ use super::os;
 pub(super) const FIRST_FILE: RawFd = 3;
 /// The descriptors below this one are the command's.
 const LIFELINE: RawFd = 9;
+/// Keeps the server's end of an [`os::Hold`] open, since its closing would let the command start.
+const HOLD: RawFd = 10;
 /// Where [`os::Restrictions`] may leave a descriptor, on which the command asks the supervisor for leave.
-pub(super) const REQUESTS: RawFd = 10;
+pub(super) const REQUESTS: RawFd = 11;
 /// In place of a wait status.
 const KILLED: c_int = -1;
 /// How long the killed are given to die before the survivors are looked for.
 const GRACE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const STACK_BYTES: usize = 256 << 10;
+
+/// By the number that each is to have.
+type Descriptors = [Option<RawFd>; REQUESTS as usize];
 
 /// All that it takes to start a command.
 pub(super) struct Launch {
@@ -45,8 +55,12 @@ pub(super) struct Launch {
     pub files: Vec<OwnedFd>,
     pub limits: Vec<(Resource, u64)>,
     pub restrictions: Option<os::Restrictions>,
-    /// For a command that has to wait for its proxy.
+    /// Where the tier can make the command wait in its finished sandbox.
     pub hold: Option<os::Hold>,
+    /// Where a sandbox that was made earlier could stand in for this one.
+    pub likeness: Option<os::Likeness>,
+    /// Whether the tier kills all of the command when its supervisor is killed.
+    pub dies_with_supervisor: bool,
 }
 
 pub(super) enum Report {
@@ -56,66 +70,86 @@ pub(super) enum Report {
     Killed,
 }
 
-pub(super) struct Supervisor(Pid);
+/// Dropping it stops nothing. The process is reaped, on a thread of its own, once it has ended and this is gone.
+pub(super) struct Supervisor {
+    pid: Pid,
+    _unreaped: mpsc::Sender<Infallible>,
+}
 
 impl Supervisor {
-    pub fn start(launch: Launch, output: OwnedFd, lifeline: OwnedFd) -> io::Result<Self> {
-        let input = File::open("/dev/null")?;
-        let mut descriptors = [None; LIFELINE as usize + 1];
+    pub fn start(launch: &mut Launch, output: OwnedFd, lifeline: OwnedFd) -> io::Result<Self> {
+        let (input, files) = (File::open("/dev/null")?, std::mem::take(&mut launch.files));
+        let mut descriptors = Descriptors::default();
         let standard = [input.as_raw_fd(), output.as_raw_fd(), output.as_raw_fd()];
-        for (slot, fd) in
-            descriptors.iter_mut().zip(standard.into_iter().chain(launch.files.iter().map(|f| f.as_raw_fd())))
-        {
+        for (slot, fd) in descriptors.iter_mut().zip(standard.into_iter().chain(files.iter().map(|f| f.as_raw_fd()))) {
             *slot = Some(fd);
         }
         descriptors[LIFELINE as usize] = Some(lifeline.as_raw_fd());
-        let env = launch.env.into_iter().map(|(name, value)| [name, value].join("=".as_ref()));
+        descriptors[HOLD as usize] = launch.hold.as_ref().map(|hold| hold.as_fd().as_raw_fd());
+        let env = launch.env.iter().map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
         let program = Program {
-            argv: Strings::new(launch.argv.into_iter())?,
+            argv: Strings::new(launch.argv.iter().cloned())?,
             env: Strings::new(env)?,
-            cwd: CString::new(launch.cwd.into_os_string().into_vec())?,
-            limits: launch.limits,
-            restrictions: launch.restrictions,
+            cwd: CString::new(launch.cwd.clone().into_os_string().into_vec())?,
+            limits: launch.limits.clone(),
+            restrictions: launch.restrictions.take(),
+            shares_memory: launch.dies_with_supervisor,
         };
 
-        without_signals(|| {
-            // SAFETY: the child runs only `supervise`, which is async-signal-safe and does not return.
-            let pid = unsafe { libc::fork() };
-            if pid == 0 {
-                supervise(&program, descriptors);
-            }
-            Pid::from_raw(pid.max(0)).map(Self).ok_or_else(io::Error::last_os_error)
-        })
+        let ((started, pid), (_unreaped, dropped)) = (mpsc::sync_channel(1), mpsc::channel());
+        let meanwhile = move |pid| {
+            let _ = started.send(pid);
+            let _ = dropped.recv();
+        };
+        std::thread::Builder::new().name("reaper".into()).spawn(move || host(&program, descriptors, meanwhile))?;
+        // The descriptors stay open until the process has its own.
+        let pid = pid.recv().map_err(io::Error::other)?.map_err(|(_, errno)| errno)?;
+        Ok(Self { pid, _unreaped })
     }
 
     pub fn pid(&self) -> Pid {
-        self.0
+        self.pid
     }
 
     /// An unconfined command can stop its supervisor.
     pub fn wake(&self) {
-        let _ = process::kill_process(self.0, Signal::CONT);
+        let _ = process::kill_process(self.pid, Signal::CONT);
     }
 
     /// Call once the lifeline is readable. There is no report if the supervisor was killed.
     pub fn finish(self, mut lifeline: &UnixStream) -> Option<Report> {
         let mut bytes = [0; size_of::<c_int>()];
-        let read = lifeline.read_exact(&mut bytes);
-        self.reap();
-        read.ok().map(|()| match c_int::from_ne_bytes(bytes) {
+        lifeline.read_exact(&mut bytes).ok().map(|()| match c_int::from_ne_bytes(bytes) {
             KILLED => Report::Killed,
             status => Report::Ended(ExitStatus::from_raw(status)),
         })
     }
+}
 
-    /// Leaves it to go on killing.
-    pub fn abandon(self) {
-        let _ = std::thread::Builder::new().spawn(move || self.reap());
+/// Starts the process, calls `meanwhile`, and reaps it. A process that shares our memory borrows this frame and this
+/// thread's `errno`, so the thread does nothing but wait.
+fn host(program: &Program, descriptors: Descriptors, meanwhile: impl FnOnce(Result<Pid, Fault>)) {
+    let child: &dyn Fn() = &|| supervise(program, descriptors);
+    let mut stack = Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
+    // SAFETY: `supervise` is async-signal-safe and does not return. What it borrows lasts until it has been reaped.
+    let pid = without_signals(|| unsafe {
+        if program.shares_memory { os::share_memory(&child, &mut stack) } else { fork(child) }
+    });
+    meanwhile(pid);
+    if let Ok(pid) = pid {
+        let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
     }
+}
 
-    fn reap(self) {
-        let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(self.0), WaitOptions::empty()));
+/// # Safety
+/// `child` makes system calls only, and executes a program or exits.
+pub(super) unsafe fn fork(child: &dyn Fn()) -> Result<Pid, Fault> {
+    // SAFETY: the caller's promise.
+    let pid = checked("fork", unsafe { libc::fork() })?;
+    if pid == 0 {
+        child();
     }
+    Pid::from_raw(pid).ok_or(("fork", Errno::CHILD))
 }
 
 /// So that none of the server's handlers ever runs in a process that `start` makes.
@@ -132,6 +166,9 @@ struct Strings {
     _owned: Vec<CString>,
 }
 
+// SAFETY: the pointers lead into `_owned`, which goes with them and never changes.
+unsafe impl Send for Strings {}
+
 impl Strings {
     fn new(strings: impl Iterator<Item = OsString>) -> io::Result<Self> {
         let owned = strings.map(|string| CString::new(string.into_vec())).collect::<Result<Vec<_>, _>>()?;
@@ -145,9 +182,10 @@ struct Program {
     cwd: CString,
     limits: Vec<(Resource, u64)>,
     restrictions: Option<os::Restrictions>,
+    shares_memory: bool,
 }
 
-// All below runs after the fork.
+// All below runs in the supervisor.
 
 /// The step that failed, and why.
 pub(super) type Fault = (&'static str, Errno);
@@ -157,7 +195,7 @@ pub(super) fn checked(step: &'static str, result: impl Into<i64>) -> Result<c_in
     c_int::try_from(result.into()).ok().filter(|&value| value >= 0).ok_or_else(|| (step, errno()))
 }
 
-fn supervise(program: &Program, descriptors: [Option<RawFd>; LIFELINE as usize + 1]) -> ! {
+fn supervise(program: &Program, descriptors: Descriptors) -> ! {
     extern "C" fn interrupt(_: c_int) {}
 
     if arrange(descriptors).is_err() {
@@ -172,6 +210,9 @@ fn supervise(program: &Program, descriptors: [Option<RawFd>; LIFELINE as usize +
         fail(fault)
     })
     .unwrap_or_else(|fault| fail(fault));
+    if !program.shares_memory {
+        os::lock_memory();
+    }
     for fd in 0..LIFELINE {
         // SAFETY: nothing in this process owns or uses these.
         unsafe { libc::close(fd) };
@@ -204,7 +245,7 @@ fn supervise(program: &Program, descriptors: [Option<RawFd>; LIFELINE as usize +
 }
 
 /// Gives each descriptor the number of its slot, and closes every other.
-fn arrange(mut descriptors: [Option<RawFd>; LIFELINE as usize + 1]) -> Result<(), Fault> {
+fn arrange(mut descriptors: Descriptors) -> Result<(), Fault> {
     // SAFETY: the owners of this process's descriptors are in the server, and never run here.
     unsafe {
         for fd in descriptors.iter_mut().flatten() {
@@ -216,7 +257,9 @@ fn arrange(mut descriptors: [Option<RawFd>; LIFELINE as usize + 1]) -> Result<()
                 None => drop(libc::close(slot)),
             }
         }
-        checked("fcntl", libc::fcntl(LIFELINE, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        for fd in [LIFELINE, HOLD].into_iter().filter(|&fd| descriptors[fd as usize].is_some()) {
+            checked("fcntl", libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        }
         if !os::close_from(REQUESTS) {
             let limit = process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
             for fd in REQUESTS..limit.min(1 << 20) as RawFd {

@@ -1,20 +1,25 @@
 //! Sees one command through, on the calling thread: starts it, reads its output, and stops it at its time-out or at a
 //! limit. Returns once the supervisor says that nothing of it is left.
 
+use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::net::{Shutdown, TcpListener};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::os::{Placeholders, Watchdog};
+use super::os::{self, Hold, Placeholders, Watchdog};
 use super::output::Output;
 use super::setup::Setup;
-use super::supervisor::{Report, Supervisor};
+use super::spare::Spare;
+use super::supervisor::{Launch, Report, Supervisor};
 use super::{Command, End, Failure, Outcome, Work};
 
 /// How often the clock and the limits are looked at.
@@ -25,29 +30,123 @@ const READ_BYTES: usize = 64 << 10;
 /// Enough to empty the largest pipe, and no more: where a process can slip away, it might write on for ever.
 const LAST_READS: usize = 32;
 
-/// `ours` and `theirs` are the ends of the lifeline. To cancel the command, shut `ours` down for writing. Where the
-/// command has a network, `listening` gets the listener for its proxy.
+/// Cancels a command from another thread, even before it has a supervisor.
+#[derive(Default)]
+pub(super) struct Lifeline(Mutex<Line>);
+
+#[derive(Default)]
+struct Line {
+    cut: bool,
+    /// The server's end of the socket that the supervisor watches.
+    socket: Option<Arc<UnixStream>>,
+}
+
+impl Lifeline {
+    /// The supervisor then kills the command.
+    pub fn cut(&self) {
+        self.change(|line| line.cut = true);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Line)) {
+        let mut line = self.0.lock();
+        change(&mut line);
+        if let Line { cut: true, socket: Some(socket) } = &*line {
+            let _ = socket.shutdown(Shutdown::Write);
+        }
+    }
+}
+
+/// A command before it has any process.
+struct Planned {
+    launch: Launch,
+    /// For the script, or a program's input.
+    input: File,
+    errors: Option<Reader>,
+}
+
+/// A command that has a supervisor. Dropping it closes the lifeline, unless a [`Lifeline`] has that too.
+pub(super) struct Started {
+    pub supervisor: Supervisor,
+    lifeline: Arc<UnixStream>,
+    hold: Option<Hold>,
+    input: File,
+    reader: Reader,
+    errors: Option<Reader>,
+}
+
+impl Planned {
+    fn new(setup: &Setup, command: &Command<'_>, placeholders: &mut Placeholders) -> Result<Self, Failure> {
+        let errors = matches!(command.work, Work::Program(_)).then(|| Reader::open(Output::unmarked())).transpose()?;
+        let ((errors, error_writer), input) = (errors.unzip(), os::nameless_file()?);
+        Ok(Self {
+            launch: setup.launch(command, input.try_clone()?.into(), error_writer, placeholders)?,
+            input,
+            errors,
+        })
+    }
+
+    fn start(mut self) -> io::Result<Started> {
+        let ((reader, writer), (ours, theirs)) = (Reader::open(Output::default())?, UnixStream::pair()?);
+        let supervisor = Supervisor::start(&mut self.launch, writer, theirs.into())?;
+        let Self { launch: Launch { hold, .. }, input, errors } = self;
+        Ok(Started { supervisor, lifeline: Arc::new(ours), hold, input, reader, errors })
+    }
+}
+
+impl Started {
+    pub fn is_alive(&self) -> bool {
+        !wait(&self.lifeline, std::iter::empty(), Duration::ZERO)
+    }
+}
+
+/// Where the command has a network, `listening` gets the listener for its proxy. The command may use the sandbox in
+/// `spare`, and leave another there.
 pub(super) fn run(
     setup: &Setup,
     command: &Command<'_>,
-    ours: &UnixStream,
-    theirs: UnixStream,
+    lifeline: &Lifeline,
+    spare: Option<&Spare>,
     listening: impl FnOnce(TcpListener),
     live: &mut dyn FnMut(String),
 ) -> Result<Outcome, Failure> {
-    let (mut reader, writer) = Reader::open(Output::default())?;
-    let errors = matches!(command.work, Work::Program(_)).then(|| Reader::open(Output::unmarked())).transpose()?;
-    let (mut errors, error_writer) = errors.unzip();
     let mut placeholders = Placeholders::default();
-    let mut launch = setup.launch(command, error_writer, &mut placeholders)?;
-    let hold = launch.hold.take();
-    let supervisor = Supervisor::start(launch, writer, theirs.into())?;
-    let no_proxy = hold.as_ref().and_then(|hold| hold.release().map(listening).err());
-    if no_proxy.is_some() {
-        let _ = ours.shutdown(Shutdown::Write);
-    }
-    let mut watchdog = Watchdog::new(supervisor.pid(), &setup.config, setup.isolation());
+    let planned = Planned::new(setup, command, &mut placeholders)?;
+    let taken = spare.and_then(|spare| spare.take(planned.launch.likeness.as_ref()));
+    let spare = spare.filter(|_| planned.launch.likeness.is_some());
+    let fed = match command.work {
+        Work::Script(script) => script.as_bytes(),
+        Work::Program(program) => &program.input,
+    };
+    // The command shares the file's position, which this leaves at the start.
+    taken.as_ref().map_or(&planned.input, |started| &started.input).write_all_at(fed, 0)?;
+    let (started, unused) = match taken {
+        Some(started) => (started, Some(planned)),
+        None => (planned.start()?, None),
+    };
 
+    lifeline.change(|line| line.socket = Some(started.lifeline.clone()));
+    let unreleased = started.hold.as_ref().and_then(|hold| hold.release().map(|proxy| proxy.map(listening)).err());
+    if unreleased.is_some() {
+        lifeline.cut();
+    } else if let Some(spare) = spare {
+        // Whatever fails here will fail the next command too, which reports it.
+        spare.refill(|| {
+            let mut next = unused.or_else(|| Planned::new(setup, command, &mut placeholders).ok())?;
+            Some((next.launch.likeness.take()?, next.start().ok()?))
+        });
+    }
+    see_through(setup, command.timeout, started, unreleased, live)
+}
+
+fn see_through(
+    setup: &Setup,
+    timeout: Duration,
+    Started { supervisor, lifeline, mut reader, mut errors, .. }: Started,
+    unreleased: Option<io::Error>,
+    live: &mut dyn FnMut(String),
+) -> Result<Outcome, Failure> {
+    let ours = &*lifeline;
+    let mut watchdog = Watchdog::new(supervisor.pid(), &setup.config, setup.isolation());
     let began = Instant::now();
     let mut next_look = TICK;
     let mut stopped: Option<(End, Instant)> = None;
@@ -60,7 +159,7 @@ pub(super) fn run(
         }
         supervisor.wake();
         if stopped.is_none() {
-            let end = if began.elapsed() >= command.timeout {
+            let end = if began.elapsed() >= timeout {
                 Some(End::TimedOut)
             } else {
                 reader.output.started().then(|| watchdog.broken_limit()).flatten().map(End::OverLimit)
@@ -70,7 +169,7 @@ pub(super) fn run(
         if let Some((_, since)) = &stopped {
             let _ = ours.shutdown(Shutdown::Write);
             if since.elapsed() > KILL_TIMEOUT {
-                supervisor.abandon();
+                // The supervisor goes on killing.
                 return Err(Failure::Lost(format!("it was still there {KILL_TIMEOUT:?} after it was killed")));
             }
         }
@@ -82,9 +181,9 @@ pub(super) fn run(
     }
 
     let output = reader.output;
-    if let Some(error) = no_proxy {
+    if let Some(error) = unreleased {
         let complaint = Some(output.complaint()).filter(|complaint| !complaint.is_empty());
-        return Err(Failure::NotStarted(complaint.unwrap_or_else(|| format!("its proxy cannot listen: {error}"))));
+        return Err(Failure::NotStarted(complaint.unwrap_or_else(|| format!("it cannot be started: {error}"))));
     }
     let end = match (report, stopped) {
         (Some(Report::Killed), None) => End::Cancelled,

@@ -1,26 +1,30 @@
 //! The strongest tier: namespaces of the command's own, and a root that holds only the view and the mounts.
-//! Uses no option newer than bubblewrap 0.6.
+//! Uses no option newer than bubblewrap 0.4.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::super::Failure;
 use super::super::setup::file_holding;
 use super::super::supervisor::{FIRST_FILE, Launch};
 use super::super::view::{Place, is_canonical};
+use super::super::{Command, Failure, Work};
 use super::plan::{Plan, Reach, no_room};
 use super::seccomp::{self, Confined};
-use super::{Hold, Placeholders, entries, hidden_in};
+use super::{Hold, Likeness, Placeholders, entries, hidden_in};
 use crate::sandbox::{Mount, Mounts};
+
+/// Bubblewrap takes no more, on its command line and from `--args` together.
+const MAX_WORDS: usize = 9000;
 
 pub(super) fn confine(
     program: &Path,
     launch: &mut Launch,
     plan: &Plan<'_>,
-    proxied: bool,
+    command: &Command<'_>,
     placeholders: &mut Placeholders,
 ) -> Result<(), Failure> {
     // No namespace keeps a command from a socket that lies in a mounted folder, and seccomp cannot tell that socket
@@ -28,6 +32,7 @@ pub(super) fn confine(
     let may_hold_socket = |mount: &Mount| !mount.own && mount.at.components().next() != Some("holdfast");
     let unix_sockets = !plan.mounts.iter().any(may_hold_socket);
     let filter = seccomp::filter(Confined { namespaces: true, unix_sockets, truncation: true, signals: true })?;
+    let filter = seccomp::to_bytes(&filter);
     let mut pass = |file: OwnedFd| {
         let fd = FIRST_FILE + launch.files.len() as RawFd;
         launch.files.push(file);
@@ -37,31 +42,63 @@ pub(super) fn confine(
     // The supervisor has given the command a session of its own, so there is no call for --new-session.
     let mut options = Options::default();
     options.add(&[&"--unshare-all", &"--die-with-parent", &"--cap-drop", &"ALL", &"--chdir", &launch.cwd]);
-    options.add(&[&"--seccomp", &pass(file_holding(&seccomp::to_bytes(&filter))?)]);
+    options.add(&[&"--seccomp", &pass(file_holding(&filter)?)]);
+    let proxied = !command.network.is_empty();
+    let (hold, block) = Hold::new(proxied)?;
     if proxied {
-        let (hold, [info, block]) = Hold::new()?;
-        options.add(&[&"--info-fd", &pass(info), &"--block-fd", &pass(block)]);
-        launch.hold = Some(hold);
+        options.add(&[&"--info-fd", &pass(block.try_clone()?)]);
     }
-    Root::new(plan, placeholders)?.describe(&mut options);
+    options.add(&[&"--block-fd", &pass(block)]);
+    // In bubblewrap's own environment, LD_PRELOAD would act outside the sandbox, and a setuid one would lose TMPDIR.
+    for (name, value) in std::mem::take(&mut launch.env) {
+        options.add(&[&"--setenv", &name, &value]);
+    }
+    let root = Root::new(plan, placeholders)?;
+    root.describe(&mut options);
     // Without capabilities root can still write to /proc/sys, if /proc is writable.
     options.add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--remount-ro", &"/proc", &"--remount-ro", &"/"]);
 
-    launch.argv.splice(..0, [program.into(), "--args".into(), pass(file_holding(&options.0)?).into(), "--".into()]);
-    launch.cwd = "/".into();
+    launch.argv.splice(..0, [program.into(), "--args".into(), pass(file_holding(&options.text)?).into(), "--".into()]);
+    options.check(launch.argv.len())?;
+    // A plan with a denial holds only while its command has its turn.
+    if matches!(command.work, Work::Script(_)) && !plan.permissions.shell_clauses().any(|clause| clause.denies()) {
+        let words = launch.argv.iter().map(|word| word.as_bytes().to_vec()).chain([options.text, filter]);
+        launch.likeness = root.likeness(words.collect(), plan.mounts);
+    }
+    (launch.cwd, launch.hold, launch.dies_with_supervisor) = ("/".into(), Some(hold), true);
     Ok(())
 }
 
-/// Each ends with a NUL. On a descriptor, they have no limit on their length and show in no process list.
+/// On a descriptor, they have no limit on their length and show in no process list.
 #[derive(Default)]
-struct Options(Vec<u8>);
+struct Options {
+    /// Each word ends with a NUL.
+    text: Vec<u8>,
+    words: usize,
+}
 
 impl Options {
     fn add(&mut self, words: &[&dyn AsRef<OsStr>]) {
         for word in words {
-            self.0.extend(word.as_ref().as_bytes());
-            self.0.push(0);
+            self.text.extend(word.as_ref().as_bytes());
+            self.text.push(0);
         }
+        self.words += words.len();
+    }
+
+    /// Refuses what bubblewrap would misread, or not take beside `more` words on its command line.
+    fn check(&self, more: usize) -> Result<(), Failure> {
+        if self.text.iter().filter(|&&byte| byte == 0).count() != self.words {
+            return Err(io::Error::other("a variable or a path holds a NUL character").into());
+        }
+        if self.words + more > MAX_WORDS {
+            return Err(Failure::Refused(format!(
+                "the command did not run, because its arguments and mounts come to more than the {MAX_WORDS} words \
+                 that bubblewrap takes. Each hidden file counts, as does each entry of a read-only folder that lacks \
+                 the mount point of a mount inside it"
+            )));
+        }
+        Ok(())
     }
 }
 
@@ -189,6 +226,26 @@ impl Root {
             let layer = entry.path().read_link().map_or_else(|_| Layer::read_only(entry.path()), Layer::Link);
             self.layers.entry(at.join(entry.file_name())).or_insert(layer);
         }
+    }
+
+    /// `None` where bubblewrap opens a path that a command can change.
+    fn likeness(&self, words: Vec<Vec<u8>>, mounts: &Mounts) -> Option<Likeness> {
+        let (mut sources, mut mount_points) = (Vec::new(), Vec::new());
+        for (at, layer) in &self.layers {
+            if let Layer::Bind { host, .. } = layer {
+                sources.push(host.clone());
+            }
+            if let Some((above, Layer::Bind { host, .. })) = self.holder(at) {
+                mount_points.push(host.join(at.strip_prefix(above).ok()?));
+            }
+        }
+        let can_change = |path: &PathBuf| {
+            mounts.iter().any(|mount| mount.writable && path.starts_with(&mount.host) && *path != mount.host)
+        };
+        if sources.iter().chain(&mount_points).any(can_change) {
+            return None;
+        }
+        Likeness::new(words, &sources, &mount_points).ok()
     }
 
     fn describe(&self, options: &mut Options) {

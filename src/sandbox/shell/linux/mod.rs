@@ -4,6 +4,7 @@ mod bubblewrap;
 mod cargo_settings;
 mod enforceable;
 mod landlock;
+mod likeness;
 mod namespace;
 mod placeholders;
 mod plan;
@@ -24,6 +25,7 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 
 pub(super) use self::landlock::Restrictions;
+pub(super) use self::likeness::Likeness;
 pub(super) use self::namespace::Hold;
 pub(super) use self::placeholders::Placeholders;
 use self::plan::Plan;
@@ -125,7 +127,7 @@ impl Tier {
         match self {
             Self::Bubblewrap(program) => {
                 let plan = plan.survey(placeholders, false)?;
-                bubblewrap::confine(program, launch, &plan, !command.network.is_empty(), placeholders)
+                bubblewrap::confine(program, launch, &plan, command, placeholders)
             }
             Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?),
         }
@@ -159,36 +161,51 @@ pub(super) fn spawn(child: &dyn Fn()) -> Result<Pid, Fault> {
     // Under the server's name, `killall -9` would take the supervisors with it and leave the commands.
     let _ = rustix::thread::set_name(c"supervisor");
     process::set_child_subreaper(Some(process::getpid())).map_err(|errno| ("becoming a subreaper", errno))?;
-    let pid = vfork(&|| {
+    vfork(&|| {
         let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
         // When the machine runs out of memory, the command is to go before the server.
         if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
             let _ = rustix::io::write(score, b"1000");
         }
         child();
-    })?;
-    // Our memory is a copy of the server's. Both tiers keep a command out of it; this is a second lock.
+    })
+}
+
+/// In a supervisor whose memory is a copy of the server's. The tier keeps a command out of it; this is a second lock.
+pub(super) fn lock_memory() {
     let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
-    Ok(pid)
 }
 
 /// Runs `child` in a new process that shares our memory and descriptors, and waits until that ends or executes a
 /// program. Signals must be blocked, and `child` may make system calls only.
 fn vfork(child: &dyn Fn()) -> Result<Pid, Fault> {
-    #[repr(align(16))]
-    struct Stack([MaybeUninit<u8>; 64 << 10]);
+    let mut stack = [MaybeUninit::uninit(); (64 << 10) / size_of::<u128>()];
+    // SAFETY: this thread, whose locals the child uses, does not run while they share.
+    unsafe { clone(&child, &mut stack, libc::CLONE_VFORK | libc::CLONE_FILES) }
+}
 
+/// Runs `child` in a new process that shares our memory, and nothing else.
+///
+/// # Safety
+/// As for [`clone`].
+pub(super) unsafe fn share_memory(child: &&dyn Fn(), stack: &mut [MaybeUninit<u128>]) -> Result<Pid, Fault> {
+    // SAFETY: the caller's promise.
+    unsafe { clone(child, stack, 0) }
+}
+
+/// # Safety
+/// Signals are blocked, and `child` makes system calls only. Both arguments and the calling thread last, and the stack
+/// is left alone, until the process has ended or executed a program.
+unsafe fn clone(child: &&dyn Fn(), stack: &mut [MaybeUninit<u128>], flags: c_int) -> Result<Pid, Fault> {
     extern "C" fn enter(child: *mut c_void) -> c_int {
-        // SAFETY: it points at `vfork`'s argument, and `vfork` is suspended.
+        // SAFETY: it is `clone`'s first argument.
         unsafe { (*child.cast::<&dyn Fn()>())() };
         1
     }
 
-    let mut stack = Stack([MaybeUninit::uninit(); _]);
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
-    let argument = (&raw const child).cast_mut().cast();
-    // SAFETY: the child has a stack of its own, and this thread, whose locals it uses, does not run while they share.
-    let pid = checked("clone", unsafe { libc::clone(enter, stack.0.as_mut_ptr_range().end.cast(), flags, argument) })?;
+    let (top, argument) = (stack.as_mut_ptr_range().end.cast(), std::ptr::from_ref(child).cast_mut().cast());
+    // SAFETY: the caller's promise.
+    let pid = checked("clone", unsafe { libc::clone(enter, top, flags | libc::CLONE_VM | libc::SIGCHLD, argument) })?;
     Pid::from_raw(pid).ok_or(("clone", Errno::CHILD))
 }
 

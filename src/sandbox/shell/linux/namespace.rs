@@ -1,4 +1,4 @@
-//! Puts a listener of the server's in a command's network namespace, before the command starts.
+//! Holds a command back in its finished sandbox, and puts a listener of the server's in its network namespace.
 //!
 //! Bubblewrap makes the namespace, says which it is, and waits. A socket belongs for good to the namespace in which it
 //! was made, so a helper joins that one, makes the socket and exits. It shares the server's descriptors, so the socket
@@ -24,8 +24,11 @@ use super::super::supervisor::{Fault, checked, without_signals};
 const INFO_TIMEOUT: Duration = Duration::from_secs(30);
 const BACKLOG: i32 = 1024;
 
-/// Keeps a sandbox from starting its command. Dropping it lets go too, so a command that must not start is killed first.
-pub struct Hold(UnixStream);
+/// Keeps a sandbox from starting its command. Closing it would let go too, so the supervisor keeps it open.
+pub struct Hold {
+    socket: UnixStream,
+    proxied: bool,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -35,16 +38,22 @@ struct Info {
 }
 
 impl Hold {
-    /// Also gives bubblewrap's `--info-fd` and `--block-fd`.
-    pub(super) fn new() -> io::Result<(Self, [OwnedFd; 2])> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(INFO_TIMEOUT))?;
-        Ok((Self(ours), [theirs.try_clone()?.into(), theirs.into()]))
+    /// Also gives bubblewrap's `--block-fd`, which has to be its `--info-fd` too where the command is `proxied`.
+    pub(super) fn new(proxied: bool) -> io::Result<(Self, OwnedFd)> {
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(INFO_TIMEOUT))?;
+        Ok((Self { socket, proxied }, theirs.into()))
     }
 
-    /// Blocks. Lets the command start once its proxy's listener is there. That does not block.
-    pub fn release(&self) -> io::Result<TcpListener> {
-        let info = Info::deserialize(&mut serde_json::Deserializer::from_reader(&self.0))?;
+    /// Blocks. Lets the command start, once any listener for its proxy is there. That does not block.
+    pub fn release(&self) -> io::Result<Option<TcpListener>> {
+        let listener = self.proxied.then(|| self.listen()).transpose()?;
+        (&self.socket).write_all(b"\n")?;
+        Ok(listener)
+    }
+
+    fn listen(&self) -> io::Result<TcpListener> {
+        let info = Info::deserialize(&mut serde_json::Deserializer::from_reader(&self.socket))?;
         let network = File::open(format!("/proc/{}/ns/net", info.child_pid))?;
         // Were the id another process's by now, the listener would be open to the host's network.
         if network.metadata()?.ino() != info.net_namespace {
@@ -52,8 +61,13 @@ impl Hold {
         }
         let listener = listen_in(network.as_fd())
             .map_err(|(step, errno)| io::Error::other(format!("{step} failed: {}", io::Error::from(errno))))?;
-        (&self.0).write_all(b"\n")?;
         Ok(listener.into())
+    }
+}
+
+impl AsFd for Hold {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

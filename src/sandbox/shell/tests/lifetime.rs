@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use rustix::process::{Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
@@ -93,7 +94,9 @@ async fn killing_the_server_kills_all() {
         let site = Site::new(EVERY[tier.parse::<usize>().unwrap()]);
         return linger(&site, || println!("\nroot={}", site.root.display())).await;
     }
-    for (index, tier) in EVERY.into_iter().enumerate() {
+    // Out of memory, the kernel kills a supervisor that shares the server's along with it.
+    let alone = EVERY.into_iter().enumerate().map(|(index, tier)| (index, tier, false));
+    for (index, tier, with_supervisor) in alone.chain([(0, BUBBLEWRAP, true)]) {
         for site in sites([tier]).filter(|site| site.has("flock")) {
             let mut server = tokio::process::Command::new(std::env::current_exe().unwrap());
             server.args(["--nocapture", "lifetime::killing_the_server_kills_all"]).stdout(Stdio::piped());
@@ -105,9 +108,24 @@ async fn killing_the_server_kills_all() {
                 }
             };
             assert!(lock_in(&root).try_lock().is_err());
+            if with_supervisor {
+                let pid = Pid::from_raw(server.id().unwrap().cast_signed()).unwrap();
+                kill_process(pid, Signal::STOP).unwrap();
+                children_of(pid).into_iter().for_each(|supervisor| _ = kill_process(supervisor, Signal::KILL));
+            }
             server.kill().await.unwrap();
             until_all_are_gone(&root).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn a_command_goes_before_the_server_when_memory_runs_out() {
+    let own = || fs::read_to_string("/proc/self/oom_score_adj").unwrap();
+    for site in sites([BUBBLEWRAP, UNCONFINED]) {
+        assert_eq!(site.output("cat /proc/self/oom_score_adj").await, "1000\n");
+        let parents = fs::read_to_string(format!("/proc/{}/oom_score_adj", std::os::unix::process::parent_id()));
+        assert_eq!(own(), parents.unwrap());
     }
 }
 

@@ -4,10 +4,13 @@ mod confinement;
 mod lifetime;
 mod permissions;
 mod programs;
+mod spares;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use rustix::process::Pid;
 
 use super::*;
 use crate::sandbox::{AgentPath, Mount};
@@ -40,6 +43,26 @@ fn sites(tiers: impl IntoIterator<Item = Tier>) -> impl Iterator<Item = Site> {
         eprintln!("under {:?}, Landlock version {}", site.config.isolation, site.host.kernel.landlock_abi);
         site.open().inspect_err(|unavailable| crate::skip(&unavailable.cause)).is_ok()
     })
+}
+
+async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    let began = std::time::Instant::now();
+    loop {
+        match found() {
+            Some(found) => return found,
+            None => assert!(began.elapsed() < PATIENCE),
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+fn children_of(parent: Pid) -> Vec<Pid> {
+    let child = |entry: fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let status = fs::read_to_string(entry.path().join("status")).ok()?;
+        status.contains(&format!("\nPPid:\t{parent}\n")).then_some(pid)
+    };
+    view::entries(Path::new("/proc")).filter_map(child).collect()
 }
 
 impl Site {
@@ -237,6 +260,28 @@ async fn a_command_inherits_only_what_is_listed() {
             site.allowed(&[": < /dev/tty", "echo > /dev/stderr", "cat <(true)"]).await,
             ["echo > /dev/stderr", "cat <(true)"]
         );
+    }
+}
+
+#[tokio::test]
+async fn bubblewrap_neither_has_the_variables_of_a_command_nor_takes_them_for_options() {
+    for mut site in sites([BUBBLEWRAP]) {
+        site.set("LISTED", "--bind");
+        site.config.env = vec!["LISTED".into()];
+        assert_eq!(site.output("echo $LISTED; wc -c < /proc/1/environ").await, "--bind\n0\n");
+        site.set("LISTED", "x\0--setenv\0OTHER\0y");
+        assert_eq!(site.try_run("true").await.unwrap_err().code, ToolErrorCode::IoError);
+    }
+}
+
+#[tokio::test]
+async fn more_mounts_than_bubblewrap_takes_are_refused_with_the_cause() {
+    for mut site in sites([BUBBLEWRAP]) {
+        (0..3000).for_each(|n| drop(site.write(&format!("outer/{n}"), "")));
+        site.mount("/data", "outer");
+        site.mount("/data/missing", "inner");
+        let refusal = site.try_run("true").await.unwrap_err().message;
+        assert!(refusal.contains("more than the 9000 words that bubblewrap takes"), "{refusal}");
     }
 }
 
