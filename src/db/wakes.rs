@@ -2,6 +2,8 @@
 //!
 //! The time is indexed, so looking costs the same however many wait. It is by the nodes' clocks, as the deadline is.
 
+mod jumps;
+
 use super::sql::{params, sql};
 use super::{Conn, DbError};
 use crate::protocol::Timestamp;

@@ -8,19 +8,16 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::{Next, from_fn_with_state};
-use futures_util::TryStreamExt;
 use tonic::Status;
 
-use super::MAX_MESSAGE_BYTES;
+use super::{MAX_MESSAGE_BYTES, census};
 use crate::auth::Proven;
-use crate::http::{Access, bounded_body};
+use crate::http::{Access, parsed_body};
 use crate::protocol::{Error, Owner};
 
 /// The services that need no key, as `/readyz` and `/openapi.json` need none.
 const OPEN: [&str; 3] =
     ["/grpc.health.v1.Health/", "/grpc.reflection.v1.ServerReflection/", "/grpc.reflection.v1alpha.ServerReflection/"];
-/// What stands before each message: a flag and a length.
-const PREFIX_BYTES: usize = 5;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -65,10 +62,8 @@ async fn admit(access: &Access, mut request: Request) -> Result<Request, Status>
 
     // Each call has one message. Read here, one that stalls or is too large is refused as it is over HTTP.
     let (head, body) = request.into_parts();
-    let body = bounded_body(Request::new(body), (MAX_MESSAGE_BYTES + PREFIX_BYTES) as u64)?;
-    let gather = async |mut all: Vec<u8>, piece: bytes::Bytes| {
-        all.extend_from_slice(&piece);
-        Ok(all)
-    };
-    Ok(Request::from_parts(head, Body::from(body.try_fold(Vec::new(), gather).await?)))
+    let path = head.uri.path().to_owned();
+    let check = move |bytes: Vec<u8>| census::check(&path, &bytes).map(|()| bytes);
+    let bytes = parsed_body(Request::new(body), (MAX_MESSAGE_BYTES + census::PREFIX_BYTES) as u64, check).await?;
+    Ok(Request::from_parts(head, Body::from(bytes)))
 }

@@ -1,6 +1,7 @@
 //! The gRPC face, on a port of its own. It parses, calls the runtime and renders, and has no rules of its own.
 
 mod access;
+mod census;
 mod executions;
 mod preface;
 mod render;
@@ -15,21 +16,21 @@ mod pb {
     pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("holdfast.v1");
 }
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::stream;
 use pb::executions_server::{ExecutionsServer, SERVICE_NAME};
 use preface::Expectant;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::http::Access;
+use crate::http::{Access, Connection};
 use crate::runtime::Runtime;
 
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
@@ -45,7 +46,6 @@ const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 const HEALTH_PATIENCE: Duration = Duration::from_secs(5);
 /// For the answers that are on their way as the server ends.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Serves until the runtime has drained. A connection that is quiet for `heartbeat` is pinged.
 pub async fn serve(listener: TcpListener, runtime: Runtime, heartbeat: Duration, access: Arc<Access>) {
@@ -65,14 +65,10 @@ pub async fn serve(listener: TcpListener, runtime: Runtime, heartbeat: Duration,
         .add_service(reflection().build_v1alpha().expect(built).max_decoding_message_size(MAX_OPEN_MESSAGE_BYTES));
     let routes = Routes::from(access::around(routes.into_axum_router(), access)).prepare();
 
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let patience = heartbeat.clamp(MIN_PREFACE_PATIENCE, PING_PATIENCE);
-    let incoming = incoming.then(move |accepted| async move {
-        if let Err(error) = &accepted {
-            tracing::warn!(%error, "cannot accept a gRPC connection");
-            sleep(ACCEPT_RETRY).await;
-        }
-        accepted.map(|stream| Expectant::new(stream, patience))
+    let incoming = stream::unfold(listener, move |listener| async move {
+        let connection = Expectant::new(Connection::accept(&listener).await, patience);
+        Some((Ok::<_, Infallible>(connection), listener))
     });
     let serving = Server::builder()
         .http2_keepalive_interval(Some(heartbeat))

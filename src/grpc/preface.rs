@@ -6,23 +6,24 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 use tonic::transport::server::Connected;
+
+use crate::http::Connection;
 
 /// What every client opens with.
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// A stream whose reads fail if the preface is late.
 pub struct Expectant {
-    stream: TcpStream,
+    stream: Connection,
     /// The bytes of the preface that are yet to come.
     lacking: usize,
     deadline: Pin<Box<Sleep>>,
 }
 
 impl Expectant {
-    pub fn new(stream: TcpStream, patience: Duration) -> Self {
+    pub fn new(stream: Connection, patience: Duration) -> Self {
         Self { stream, lacking: PREFACE.len(), deadline: Box::pin(sleep(patience)) }
     }
 }

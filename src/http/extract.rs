@@ -1,46 +1,21 @@
 //! Bodies, queries and paths, read within limits and refused with a problem that names the cause.
 
-use std::time::Duration;
-
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header;
 use axum::http::request::Parts;
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
+use super::body::parsed_body;
 use crate::protocol::{Error, ErrorCode, ExecutionId, ThreadId};
-use crate::runtime::blocking;
 
 const MAX_JSON_BYTES: u64 = 32 << 20;
 /// Low enough that whatever is stored inside a journal entry can be parsed again.
 const MAX_JSON_DEPTH: usize = 64;
 /// serde_json parses the text under this key as more JSON, which would get round the limit on depth.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
-/// A larger body is parsed off the async threads.
-const SMALL_JSON_BYTES: usize = 64 << 10;
-/// The longest that a client may pause within a body.
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
-
-/// A request's body, up to `limit` bytes. One that declares more is refused unread.
-pub fn bounded_body(request: Request, limit: u64) -> Result<impl Stream<Item = Result<Bytes, Error>> + Send, Error> {
-    let too_large = move || Error::new(ErrorCode::TooLarge, format!("the body is larger than {} MiB", limit >> 20));
-    let declared = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    if declared.is_some_and(|length: u64| length > limit) {
-        return Err(too_large());
-    }
-    Ok(stream::try_unfold((request.into_body().into_data_stream(), 0), move |(mut body, read)| async move {
-        let stalled = |_| Error::new(ErrorCode::RequestTimeout, format!("the body stalled for {BODY_PATIENCE:?}"));
-        let Some(piece) = tokio::time::timeout(BODY_PATIENCE, body.next()).await.map_err(stalled)? else {
-            return Ok(None);
-        };
-        let piece =
-            piece.map_err(|error| Error::new(ErrorCode::MalformedRequest, format!("the body broke off: {error}")))?;
-        let read = read + piece.len() as u64;
-        if read > limit { Err(too_large()) } else { Ok(Some((piece, (body, read)))) }
-    }))
-}
+/// Each takes up to some hundred bytes once it is parsed, and as few as two before.
+pub const MAX_VALUES: usize = 1_000_000;
 
 /// A JSON object. An empty body stands for `{}`.
 pub struct Body<T>(pub T);
@@ -57,12 +32,7 @@ impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
                 "send the body with Content-Type: application/json",
             ));
         }
-        let gather = async |mut all: Vec<u8>, piece: Bytes| {
-            all.extend_from_slice(&piece);
-            Ok(all)
-        };
-        let bytes = bounded_body(request, MAX_JSON_BYTES)?.try_fold(Vec::new(), gather).await?;
-        if bytes.len() <= SMALL_JSON_BYTES { parse(&bytes) } else { blocking(move || parse(&bytes)).await }.map(Self)
+        parsed_body(request, MAX_JSON_BYTES, |bytes| parse(&bytes)).await.map(Self)
     }
 }
 
@@ -76,7 +46,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     if !bytes.trim_ascii_start().starts_with(b"{") {
         return Err(malformed("the body must be a JSON object, in UTF-8".into()));
     }
-    check_shape(bytes).map_err(malformed)?;
+    check_shape(bytes)?;
     let mut json = serde_json::Deserializer::from_slice(bytes);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner().classify() {
         Category::Data => Error::invalid(format!("{:.1000}", error.to_string())),
@@ -86,8 +56,9 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     Ok(value)
 }
 
-/// Refuses what could be stored but not read again.
-fn check_shape(json: &[u8]) -> Result<(), String> {
+/// Refuses what could be stored but not read again, and what would take too much memory.
+fn check_shape(json: &[u8]) -> Result<(), Error> {
+    let (malformed, mut values) = (|detail: String| Error::new(ErrorCode::MalformedRequest, detail), 0);
     let (mut depth, mut string_start, mut bytes) = (0usize, None, json.iter().enumerate());
     while let Some((at, byte)) = bytes.next() {
         match (byte, string_start) {
@@ -96,14 +67,21 @@ fn check_shape(json: &[u8]) -> Result<(), String> {
                 string_start = None;
                 let is_key = at - start < 256 && json[at + 1..].trim_ascii_start().starts_with(b":");
                 if is_key && serde_json::from_slice::<String>(&json[start..=at]).is_ok_and(|key| key == RESERVED_KEY) {
-                    return Err(format!("the key {RESERVED_KEY} is reserved"));
+                    return Err(malformed(format!("the key {RESERVED_KEY} is reserved")));
                 }
             }
             (b'\\', Some(_)) => drop(bytes.next()),
             (b'[' | b'{', None) if depth == MAX_JSON_DEPTH => {
-                return Err(format!("the body is nested more than {MAX_JSON_DEPTH} levels deep"));
+                return Err(malformed(format!("the body is nested more than {MAX_JSON_DEPTH} levels deep")));
             }
-            (b'[' | b'{', None) => depth += 1,
+            // One of these stands before each value but the outermost.
+            (b'[' | b'{' | b',', None) if values == MAX_VALUES => {
+                let detail =
+                    format!("the body holds more than {MAX_VALUES} values; send bulk data as text or as a file");
+                return Err(Error::new(ErrorCode::TooLarge, detail));
+            }
+            (b'[' | b'{', None) => (depth, values) = (depth + 1, values + 1),
+            (b',', None) => values += 1,
             (b']' | b'}', None) => depth = depth.saturating_sub(1),
             _ => {}
         }

@@ -11,8 +11,9 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::body::bounded_body;
 use super::checkpoints::PastPaging;
-use super::extract::{Path, Query, bounded_body, thread_id};
+use super::extract::{Path, Query, thread_id};
 use super::{Routes, Shared};
 use crate::protocol::{Error, FileInfo, Owner, Page, ThreadId};
 use crate::runtime::Found;

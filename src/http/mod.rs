@@ -3,7 +3,9 @@
 mod access;
 mod ag_ui;
 mod agents;
+mod body;
 mod checkpoints;
+mod connection;
 mod console;
 mod executions;
 mod extract;
@@ -29,8 +31,10 @@ use std::time::Duration;
 pub use access::Access;
 use axum::Router;
 use axum::http::{Method, Uri};
+pub use body::parsed_body;
+pub use connection::Connection;
 pub use executions::{CANCEL_WAIT, MAX_WAIT};
-pub use extract::{bounded_body, execution_id, parse as parse_body};
+pub use extract::{MAX_VALUES, execution_id, parse as parse_body};
 pub use server::serve;
 use utoipa_axum::router::OpenApiRouter;
 

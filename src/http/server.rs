@@ -9,30 +9,25 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
+use super::Connection;
+
 /// For a request's headers, and so for an idle connection. Above the 60 s that load balancers keep theirs.
 const HEADER_PATIENCE: Duration = Duration::from_secs(75);
+/// With the request's line. The largest token and the longest URL fit, with room for cookies.
+const MAX_HEAD_BYTES: usize = 128 << 10;
 /// For the answers that are on their way as the server ends.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Serves until `until` is ready.
 pub async fn serve(listener: TcpListener, router: Router, until: impl Future<Output = ()>) {
     let connections = GracefulShutdown::new();
     let accept = async {
         loop {
-            let stream = match listener.accept().await {
-                Ok((stream, _)) => stream,
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                    continue;
-                }
-            };
-            // Without it an event can wait 40 ms for an acknowledgement. It fails only on a closed connection.
-            let _ = stream.set_nodelay(true);
+            let stream = Connection::accept(&listener).await;
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEADER_PATIENCE)
+                .max_header_size(MAX_HEAD_BYTES)
                 .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
             tokio::spawn(connections.watch(connection));
         }

@@ -108,6 +108,10 @@ impl Node {
             let is_stuck = self.slots.is_full() && self.slots.has_backlog();
             let agents = if is_stuck { Vec::new() } else { self.agent_names() };
             let mut queue = self.db.read().await?.conn().claimable((&self.runner, &agents), &running).await?;
+            if queue.iter().any(|it| it.share == 0) && !self.check_clock().await? {
+                // Their holders may be alive after all.
+                queue.retain(|it| it.share != 0);
+            }
             self.slots.sort(&mut queue);
             let (waiting, mut chosen) = (queue.len(), Vec::new());
             for Waiting { thread, share, .. } in queue {

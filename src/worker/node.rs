@@ -15,7 +15,7 @@ use super::claims::Running;
 use super::feed::{Feed, Feeds};
 use super::identity::Identity;
 use super::relay::Relay;
-use super::renewal::{self, Stragglers};
+use super::renewal::{self, Clock, Stragglers};
 use super::slots::Slots;
 use super::webhooks::{self, Outbox};
 use super::{Agent, Layout, ScheduleLimits, Storage, Unattended};
@@ -41,6 +41,7 @@ pub struct Node {
     pub agents: BTreeMap<String, Arc<Agent>>,
     pub telemetry: Arc<Telemetry>,
     pub outbox: Outbox,
+    pub clock: Clock,
     pub schedule_limits: ScheduleLimits,
     /// Empty for a server. A terminal has a name, and runs only the threads that bear it.
     pub runner: String,
@@ -81,6 +82,7 @@ impl Node {
             agents: agents.into_iter().map(|agent| (agent.definition.name.clone(), Arc::new(agent))).collect(),
             telemetry: Arc::new(telemetry),
             outbox: Outbox::new(unattended.webhooks),
+            clock: Clock::default(),
             schedule_limits: unattended.schedules,
             runner,
             leaving: CancellationToken::new(),
@@ -110,6 +112,7 @@ impl Node {
         );
         node.every(POLL, "follow other nodes", |node| async move { node.follow_heads().await });
         node.every(lease / 4, "renew leases", renewal::renew);
+        node.every(lease / 4, "read the clock", |node| async move { node.check_clock().await.map(drop) });
         node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
         node.every(TIDY, "remove expired items", |node| async move { node.purge_expired().await });
         // A terminal's settings must not decide what becomes of other threads.
@@ -127,7 +130,7 @@ impl Node {
         self.every_or_when(period, Arc::default(), chore, run);
     }
 
-    pub(super) fn every_or_when<F>(
+    pub fn every_or_when<F>(
         self: &Arc<Self>,
         period: Duration,
         woken: Arc<Notify>,
@@ -264,6 +267,9 @@ impl Node {
     }
 
     async fn purge_expired(&self) -> Result<(), DbError> {
+        if !self.trusts_ages().await? {
+            return Ok(());
+        }
         loop {
             let mut transaction = self.db.begin().await?;
             if transaction.conn().purge_expired().await? == 0 {

@@ -3,9 +3,12 @@
 //! A thread's row can stay locked for longer than a lease: by a large commit or fork, or by a node that froze. That
 //! must cost no other thread its lease, so such a row is passed over and then waited for by itself.
 
+mod clock;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub use clock::Clock;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;

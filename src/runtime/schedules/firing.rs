@@ -23,11 +23,17 @@ const BATCH: i64 = 64;
 const AT_ONCE: usize = 4;
 /// How long after its schedule's end a firing from before it may still start.
 const GRACE_MILLISECONDS: i64 = 60_000;
+/// After a smaller jump back, a schedule waits for its next firing, so that none is repeated. A larger one is taken to
+/// put a wrong clock right.
+const CORRECTION_MILLISECONDS: i64 = 3 * 3600 * 1000;
+/// For the jumps that no node saw.
+const REPLAN: Duration = Duration::from_secs(3600);
 
 impl Runtime {
     pub(in crate::runtime) fn keep_schedules(&self) {
         if self.node.schedule_limits.per_user > 0 {
             self.node.every(POLL, "fire schedules", fire_due);
+            self.node.every_or_when(REPLAN, self.node.clock.went_back.clone(), "plan schedules anew", replan);
         }
     }
 
@@ -98,4 +104,23 @@ async fn fire_due(node: Arc<Node>) -> Result<(), DbError> {
         }
     }
     Ok(())
+}
+
+async fn replan(node: Arc<Node>) -> Result<(), DbError> {
+    loop {
+        let mut reader = node.db.read().await?;
+        let now = reader.conn().clock().await?;
+        let ahead = reader.conn().schedules_planned_after(Timestamp(now.0 + CORRECTION_MILLISECONDS)).await?;
+        drop(reader);
+        if ahead.is_empty() {
+            return Ok(());
+        }
+        let mut transaction = node.db.begin().await?;
+        for row in ahead {
+            let next = Calendar::new(&row.cron, &row.timezone).ok().and_then(|calendar| calendar.after(now.0));
+            let firing = Firing { key: row.key, version: row.version, next_at: super::within(next, row.ends_at) };
+            transaction.conn().replan_schedule(firing, now).await?;
+        }
+        transaction.commit().await?;
+    }
 }

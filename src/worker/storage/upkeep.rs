@@ -84,6 +84,9 @@ async fn collect_objects(node: Arc<Node>) -> Result<(), DbError> {
 
 async fn delete_stale_threads(node: Arc<Node>) -> Result<(), DbError> {
     let Some(age) = node.storage.options.retention else { return Ok(()) };
+    if !node.trusts_ages().await? {
+        return Ok(());
+    }
     let mut after = ThreadKey(0);
     loop {
         let stale = node.db.read().await?.conn().stale_threads(after, age).await?;
@@ -101,6 +104,9 @@ async fn delete_stale_threads(node: Arc<Node>) -> Result<(), DbError> {
 }
 
 async fn delete_left_overs(node: Arc<Node>) -> Result<(), DbError> {
+    if !node.trusts_ages().await? {
+        return Ok(());
+    }
     let threads = node.db.read().await?.conn().left_over_threads(LEFT_OVERS_KEPT).await?;
     for thread in threads {
         delete_left_over(&node, thread).await?;

@@ -195,6 +195,9 @@ fn report(node: &Node, destination: &str, attempt: &Attempt, verdict: &Verdict<'
 }
 
 async fn prune(node: Arc<Node>) -> Result<(), DbError> {
+    if !node.trusts_ages().await? {
+        return Ok(());
+    }
     loop {
         let mut transaction = node.db.begin().await?;
         if transaction.conn().prune_deliveries(KEPT, KEPT_UNTRIED).await? == 0 {

@@ -54,6 +54,12 @@ impl Server {
         self.client.request(method, format!("{}{path}", self.url))
     }
 
+    /// Waits for `marker` in the log, and gives the word that follows it.
+    #[track_caller]
+    pub fn await_log(&self, marker: &str) -> String {
+        self.process.await_word(marker).expect("the server exited")
+    }
+
     /// `kill -9`.
     pub fn kill(self) -> Exit {
         self.process.signal(Signal::KILL);
