@@ -1,5 +1,7 @@
 //! The places in a journal that a thread can go back to, and copies of what leads there.
 
+mod folds;
+
 use super::executions::execution_id;
 use super::files::ids;
 use super::sql::{Param, Row, params, sql};
@@ -100,7 +102,11 @@ impl Conn<'_> {
              SELECT $3, position, ordinal, path, kind, mode, modified, size, data FROM holdfast_files
              WHERE thread = $1 AND position <= $2"
         );
-        for copy in [entries, files] {
+        let folds = sql!(
+            "INSERT INTO holdfast_folds (thread, kind, version, position, data)
+             SELECT $3, kind, version, position, data FROM holdfast_folds WHERE thread = $1 AND position <= $2"
+        );
+        for copy in [entries, files, folds] {
             self.execute(copy, params![from.0, until.0, to.0]).await?;
         }
         let share = sql!(

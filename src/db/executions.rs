@@ -135,13 +135,15 @@ impl Conn<'_> {
 
     /// How many of all users' executions have each status short of an end.
     pub async fn count_unfinished(&mut self) -> Result<Vec<(ExecutionStatus, i64)>, DbError> {
+        // Grouping would sort them all.
         let select = sql!(
-            "SELECT status, count(*) FROM holdfast_executions
-             WHERE status IN ('queued', 'running', 'interrupted') GROUP BY status"
+            "SELECT count(*) FILTER (WHERE status = 'queued'), count(*) FILTER (WHERE status = 'running'),
+                count(*) FILTER (WHERE status = 'interrupted')
+             FROM holdfast_executions WHERE status IN ('queued', 'running', 'interrupted')"
         );
-        let counts: Vec<(String, i64)> = self.all(select, params![], |row| Ok((row.get(0)?, row.get(1)?))).await?;
-        let count = |status: ExecutionStatus| counts.iter().find(|it| it.0 == status.as_str()).map_or(0, |it| it.1);
-        Ok(ExecutionStatus::ALL.into_iter().filter(|it| !it.has_ended()).map(|it| (it, count(it))).collect())
+        let statuses = [ExecutionStatus::Queued, ExecutionStatus::Running, ExecutionStatus::Interrupted];
+        let read = |row: &Row| statuses.into_iter().zip(0..).map(|(it, column)| Ok((it, row.get(column)?))).collect();
+        Ok(self.one(select, params![], read).await?.unwrap_or_default())
     }
 
     /// Locks the execution's thread, and then reads the execution.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::sql::{Param, Row, params, sql};
 use super::{Conn, DbError, Object, ThreadKey};
-use crate::journal::{Change, Chunk, ChunkId, Content, Node};
+use crate::journal::{Change, Chunk, ChunkId, Content, FoldKind, Node};
 use crate::protocol::Position;
 
 const CHANGES_AT_ONCE: i64 = 4096;
@@ -96,8 +96,25 @@ impl Conn<'_> {
             .await
     }
 
-    /// The next changes up to a position. Moves the cursor past them, or to `None` after the last.
+    /// As [`Self::recorded_changes`], but from the start a fold may stand for the first ones. So they come to the same
+    /// files, and may leave out those that are gone.
     pub async fn changes(
+        &mut self,
+        thread: ThreadKey,
+        cursor: ChangeCursor,
+        until: Position,
+    ) -> Result<(Vec<Change>, Option<ChangeCursor>), DbError> {
+        if cursor == ChangeCursor::after(Position::default())
+            && let Some(fold) = self.fold(thread, FoldKind::FILES, until).await?
+            && let Some(changes) = fold.unpack()
+        {
+            return Ok((changes, (fold.position < until).then(|| ChangeCursor::after(fold.position))));
+        }
+        self.recorded_changes(thread, cursor, until).await
+    }
+
+    /// The next changes up to a position. Moves the cursor past them, or to `None` after the last.
+    pub async fn recorded_changes(
         &mut self,
         thread: ThreadKey,
         cursor: ChangeCursor,

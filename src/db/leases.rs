@@ -5,14 +5,75 @@
 //!
 //! For a thread with work and no holder, `lease_until` is when it began to wait.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
-use super::sql::{Param, Row, params, sql};
+use super::sql::{Param, Row, Sql, params, sql};
 use super::threads::thread_id;
 use super::{Conn, DbError, ThreadKey};
-use crate::protocol::ThreadId;
+use crate::protocol::{Position, ThreadId};
 
-const CLAIMS_AT_ONCE: i64 = 64;
+macro_rules! claims_at_once {
+    () => {
+        " LIMIT 64"
+    };
+}
+
+macro_rules! front_of_lane {
+    () => {
+        concat!(
+            " FROM holdfast_threads w
+             WHERE w.due = served.due AND w.runner = $3 AND w.owner = served.owner AND w.lease_node IS NULL
+             ORDER BY w.lease_until, w.key",
+            claims_at_once!()
+        )
+    };
+}
+
+/// A lane is the threads of one user that wait for one agent. This steps through the index from lane to lane, and ranks
+/// only their `$fronts` with the threads that are held or closing, so a long queue costs no more than a short one.
+///
+/// The walk begins from one row and the limits are literal. Otherwise PostgreSQL's estimate is so high that it compiles
+/// the statement, for seconds, each time.
+macro_rules! queue {
+    ($($fronts:tt)+) => {
+        sql!(
+            "WITH RECURSIVE lanes (key) AS (
+                SELECT (SELECT key FROM holdfast_threads WHERE due > '' AND runner = $3 AND lease_node IS NULL
+                        ORDER BY due, owner LIMIT 1)
+                WHERE $1 <> '[]'
+                UNION ALL
+                SELECT COALESCE(
+                    (SELECT w.key FROM holdfast_threads w
+                     WHERE w.due = t.due AND w.runner = $3 AND w.owner > t.owner AND w.lease_node IS NULL
+                     ORDER BY w.owner LIMIT 1),
+                    (SELECT w.key FROM holdfast_threads w WHERE w.due > t.due AND w.runner = $3 AND w.lease_node IS NULL
+                     ORDER BY w.due, w.owner LIMIT 1))
+                FROM lanes CROSS JOIN holdfast_threads t WHERE t.key = lanes.key
+             ), served AS (
+                SELECT t.due, t.owner FROM lanes CROSS JOIN holdfast_threads t
+                WHERE t.key = lanes.key AND t.due IN " (TEXTS "$1") "
+             ), held AS MATERIALIZED (
+                SELECT key, owner, due, lease_until, lease_node, runner FROM holdfast_threads WHERE lease_node IS NOT NULL
+             ), due AS (
+                SELECT key, owner, due, lease_until, lease_node FROM held
+                WHERE (due = '' OR due IN " (TEXTS "$1") ") AND (runner = $3 OR (due = '' AND $3 = ''))
+                UNION ALL
+                SELECT key, owner, due, lease_until, lease_node FROM holdfast_threads
+                WHERE due = '' AND lease_node IS NULL AND $3 IN (runner, '')
+                UNION ALL " $($fronts)+ "
+             ), placed AS (
+                SELECT *, row_number() OVER (PARTITION BY owner ORDER BY lease_node IS NULL, lease_until, key) AS place
+                FROM due
+             )
+             SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
+             FROM placed WHERE (lease_node IS NULL OR lease_until < " NOW ") AND key NOT IN " (NUMBERS "$2") "
+             ORDER BY share, lease_until, key" (claims_at_once!)
+        )
+    };
+}
 
 /// One run of one process.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +87,8 @@ pub struct Claim {
     pub folder: String,
     pub owner: String,
     pub epoch: i64,
+    /// The journal's, as the lease was taken.
+    pub head: Position,
     /// Whether the last holder stopped without letting go.
     pub taken_over: bool,
     /// Whether it is another runner's, so that this holder may only close its executions.
@@ -65,20 +128,15 @@ impl Conn<'_> {
         (runner, agents): (&str, &[&str]),
         running: &[ThreadKey],
     ) -> Result<Vec<Waiting>, DbError> {
-        let select = sql!(
-            "WITH due AS (
-                SELECT key, owner, due, lease_until, lease_node,
-                    lease_node IS NOT NULL AND lease_until >= " NOW " AS held
-                FROM holdfast_threads WHERE due IS NOT NULL AND (due = '' OR due IN " (TEXTS "$1") ")
-                    AND (runner = $4 OR (due = '' AND $4 = ''))
-             ), placed AS (
-                SELECT *, row_number() OVER (PARTITION BY owner ORDER BY lease_node IS NULL, lease_until, key) AS place
-                FROM due
-             )
-             SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
-             FROM placed WHERE NOT held AND key NOT IN " (NUMBERS "$2") " ORDER BY share, lease_until, key LIMIT $3"
-        );
-        let values = params![Param::list(agents.iter().copied()), keys(running), CLAIMS_AT_ONCE, runner];
+        let select = Sql {
+            sqlite: queue!("SELECT t.key, t.owner, t.due, t.lease_until, t.lease_node
+                            FROM served CROSS JOIN holdfast_threads t WHERE t.key IN (SELECT key" (front_of_lane!) ")")
+            .sqlite,
+            postgres: queue!("SELECT t.* FROM served,
+                              LATERAL (SELECT key, owner, due, lease_until, lease_node" (front_of_lane!) ") t")
+            .postgres,
+        };
+        let values = params![Param::list(agents.iter().copied()), keys(running), runner];
         let read = |row: &Row| Ok(Waiting { thread: ThreadKey(row.get(0)?), owner: row.get(1)?, share: row.get(2)? });
         self.all(select, values, read).await
     }
@@ -94,14 +152,15 @@ impl Conn<'_> {
         lease: Duration,
     ) -> Result<Option<Claim>, DbError> {
         let select = sql!(
-            "SELECT id, folder, lease_epoch, lease_node, owner, runner FROM holdfast_threads
+            "SELECT id, folder, lease_epoch, lease_node, owner, runner, head FROM holdfast_threads
              WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
                 AND (lease_node IS NULL OR ($3 = 0 AND lease_until < " NOW "))" LOCK_OR_SKIP
         );
         let read = |row: &Row| {
             let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
             let (thread_id, folder, owner) = (thread_id(row, 0)?, row.get(1)?, row.get(4)?);
-            Ok(Claim { thread, thread_id, folder, owner, epoch, taken_over, foreign: row.get::<&str>(5)? != runner })
+            let (foreign, head) = (row.get::<&str>(5)? != runner, Position(row.get(6)?));
+            Ok(Claim { thread, thread_id, folder, owner, epoch, head, taken_over, foreign })
         };
         let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running), runner];
         let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };

@@ -170,9 +170,16 @@ impl Conn<'_> {
     /// Those of `agents` that have been due for longest.
     pub async fn due_schedules(&mut self, agents: &[&str], limit: i64) -> Result<Vec<ScheduleRow>, DbError> {
         // As a subquery the clock is read once, which lets PostgreSQL use the index.
-        let select = sql!((select_schedules!)
-            "WHERE next_at <= (SELECT " NOW ") AND agent IN " (TEXTS "$1") " ORDER BY next_at LIMIT $2");
-        self.all(select, params![Param::list(agents.iter().copied()), limit], read).await
+        let select =
+            sql!((select_schedules!) "WHERE agent = $1 AND next_at <= (SELECT " NOW ") ORDER BY next_at LIMIT $2");
+        // An agent at a time, or PostgreSQL reads the schedules of all others too.
+        let mut due = Vec::new();
+        for &agent in agents {
+            due.extend(self.all(select, params![agent, limit], read).await?);
+        }
+        due.sort_by_key(|row| row.plan.next_at);
+        due.truncate(usize::try_from(limit).unwrap_or_default());
+        Ok(due)
     }
 
     /// Records what a firing started, or why it started nothing, and moves the schedule on. Gives false, having

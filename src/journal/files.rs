@@ -36,7 +36,7 @@ pub struct Content {
     pub chunks: Vec<ChunkId>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Node {
     /// `modified` is in nanoseconds since 1970.
     File {
@@ -54,7 +54,7 @@ pub enum Node {
 
 /// Puts a node at a path, making folders of its parents; or, with none, removes the path. All that was below the path
 /// goes too, unless a folder takes the place of a folder.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     /// Relative. Its first name is that of a mount's folder.
     pub path: PathBuf,

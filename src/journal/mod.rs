@@ -5,6 +5,7 @@
 
 mod budget;
 mod files;
+mod fold;
 mod lineage;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 pub use budget::Budget;
 pub use files::{Change, Chunk, ChunkId, Content, Node};
+pub use fold::{Fold, FoldKind, Milliseconds, pairs};
 pub use lineage::Lineage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

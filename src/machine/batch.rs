@@ -7,6 +7,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Applied, Circumstances, meter};
 use crate::journal::{Access, Fact, FrameId, Outcome, Plan};
 use crate::protocol::{
@@ -18,7 +20,7 @@ const MAX_OVERLAP: usize = 16;
 const MAX_SUBAGENTS: usize = 8;
 
 /// A call to run, with the arguments in force.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OpenCall {
     pub id: String,
     pub name: String,
@@ -43,7 +45,7 @@ pub struct Undecided {
     pub client: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Batch {
     reply: Position,
     calls: Vec<Slot>,
@@ -51,14 +53,14 @@ pub(super) struct Batch {
     direct: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Slot {
     call: OpenCall,
     access: Access,
     stage: Stage,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Stage {
     Undecided {
         allowed: Vec<DecisionKind>,

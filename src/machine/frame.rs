@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::batch::Batch;
 use super::{Applied, Circumstances, History};
 use crate::journal::{Answer, Fact, Outcome, Retry, Setup};
@@ -11,7 +13,7 @@ use crate::protocol::{Block, Decision, ExecutionError, ExecutionErrorCode, Posit
 /// How often the model may try again after an answer that breaks the agent's `response_format`.
 const MAX_CORRECTIONS: u32 = 3;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
     /// The names that lead from the main agent to this one. The main agent's is empty.
     pub agent: Vec<String>,
@@ -27,7 +29,7 @@ pub struct Frame {
     phase: Phase,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Phase {
     #[default]
     Idle,

@@ -5,15 +5,18 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::batch::Batch;
 use super::{Applied, Effect, Frame, Undecided};
-use crate::journal::{Fact, FrameId, Setup};
+use crate::journal::{Fact, FrameId, Setup, pairs};
 use crate::protocol::{Block, Part, Position, Reply, ToolResult, Turn};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Frames {
     frames: BTreeMap<FrameId, Frame>,
     /// The last setup of each agent, which an entry leaves out where it is the same.
+    #[serde(with = "pairs")]
     setups: BTreeMap<Vec<String>, Arc<Setup>>,
     call_ids: HashSet<String>,
 }
@@ -40,6 +43,10 @@ impl Frames {
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Frame> {
         self.frames.values_mut()
+    }
+
+    pub fn weight(&self) -> usize {
+        self.frames.values().map(|frame| frame.history.turns.len()).sum::<usize>() + self.call_ids.len() / 16
     }
 
     pub fn setups(&self) -> &BTreeMap<Vec<String>, Arc<Setup>> {

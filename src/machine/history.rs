@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Applied;
 use crate::protocol::{Block, Turn, Usage};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
 pub struct History {
     pub turns: Vec<Arc<Turn>>,
     /// The provider's last count of tokens, with how many of the turns that covered.
@@ -67,5 +70,44 @@ impl History {
         self.turns.splice(..dropped, [self.summary.insert(opening).clone()]);
         (self.measured, self.must_shrink) = (None, false);
         Ok(())
+    }
+}
+
+/// The task and the summary are known among the turns by their addresses, which are stored as places.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    turns: Vec<Arc<Turn>>,
+    measured: Option<(usize, u64)>,
+    learnt_window: Option<u64>,
+    must_shrink: bool,
+    task: Vec<Kept>,
+    summary: Option<Kept>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Kept {
+    At(usize),
+    Dropped(Arc<Turn>),
+}
+
+impl From<History> for Stored {
+    fn from(History { turns, measured, learnt_window, must_shrink, task, summary }: History) -> Self {
+        let find = |kept| turns.iter().position(|turn| Arc::ptr_eq(turn, &kept)).map_or(Kept::Dropped(kept), Kept::At);
+        let (task, summary) = (task.into_iter().map(find).collect(), summary.map(find));
+        Self { turns, measured, learnt_window, must_shrink, task, summary }
+    }
+}
+
+impl TryFrom<Stored> for History {
+    type Error = &'static str;
+
+    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
+        let Stored { turns, measured, learnt_window, must_shrink, task, summary } = stored;
+        let find = |kept| match kept {
+            Kept::At(place) => turns.get(place).cloned().ok_or("it keeps a turn that it lacks"),
+            Kept::Dropped(turn) => Ok(turn),
+        };
+        let (task, summary) = (task.into_iter().map(find).collect::<Result<_, _>>()?, summary.map(find).transpose()?);
+        Ok(Self { turns, measured, learnt_window, must_shrink, task, summary })
     }
 }

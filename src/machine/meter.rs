@@ -3,17 +3,21 @@
 //! All measures are folds over the journal, of the entries' model calls and of their times, so every holder comes to
 //! the same figures.
 
-use crate::journal::{Budget, Outcome};
+use serde::{Deserialize, Serialize};
+
+use crate::journal::{Budget, Milliseconds, Outcome};
 use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, ModelCall, Timestamp, ToolErrorCode, ToolResult};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Meter {
     budget: Budget,
     tokens: u64,
     /// The main agent's, since the start or the last resume.
     replies: u64,
     /// When it started, moved on by the length of each pause.
+    #[serde(with = "Milliseconds")]
     origin: Timestamp,
+    #[serde(with = "Milliseconds")]
     paused_at: Timestamp,
 }
 

@@ -10,6 +10,8 @@
 //!
 //! An effect thus starts only after the entry that announces it is durable. The effects are a function of the state,
 //! so a new holder needs nothing but the journal and a `Recovered` entry.
+//!
+//! A state is serialised only as a cache, for the same code to read. Its layout is no format, and may change freely.
 
 mod batch;
 mod frame;
@@ -27,9 +29,10 @@ pub use frame::Frame;
 use frames::Frames;
 pub use history::History;
 use meter::Meter;
+use serde::{Deserialize, Serialize};
 
 use crate::journal::{
-    Client, Entry, Fact, FrameId, Input, Outcome, Pending, Recorded, RemoteTask, Request, Retry, Setup,
+    Client, Entry, Fact, FrameId, Input, Milliseconds, Outcome, Pending, Recorded, RemoteTask, Request, Retry, Setup,
 };
 use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Timestamp, ToolResult, Turn};
 
@@ -80,10 +83,11 @@ pub enum Due {
     Agent(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     head: Position,
     /// The time of the entries that are being applied.
+    #[serde(with = "Milliseconds")]
     now: Timestamp,
     /// The unfinished executions. Only the first can have started.
     executions: VecDeque<Execution>,
@@ -94,7 +98,7 @@ pub struct State {
     remote_tasks: Arc<Vec<RemoteTask>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Execution {
     pub id: ExecutionId,
     pub request: Arc<Request>,
@@ -111,7 +115,7 @@ pub struct Execution {
     asked: Vec<Pending>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Stage {
     Queued,
     Running,
@@ -157,6 +161,14 @@ impl Execution {
 impl State {
     pub fn head(&self) -> Position {
         self.head
+    }
+
+    /// About how many entries could be folded in the time that it takes to store this state, or to read it back.
+    pub fn weight(&self) -> usize {
+        self.frames.weight()
+            + self.executions.len()
+            + self.remote_tasks.len()
+            + (self.seen.len() + self.handed.len()) / 16
     }
 
     pub fn current(&self) -> Option<&Execution> {

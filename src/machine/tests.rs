@@ -254,6 +254,14 @@ impl World {
         let mut folded = State::default();
         self.journal.iter().for_each(|entry| folded.apply(entry).unwrap());
         assert_eq!(folded, self.state);
+        // It goes on from a stored state, so the next restart checks that this was as good as the fold.
+        self.state = serde_json::from_slice(&serde_json::to_vec(&folded).unwrap()).unwrap();
+        assert_eq!(folded, self.state);
+        let kept = |state: &State| -> Vec<bool> {
+            let histories = state.frames.iter().map(|(_, frame)| &frame.history);
+            histories.flat_map(|history| history.turns.iter().map(|turn| history.can_shrink(turn))).collect()
+        };
+        assert_eq!(kept(&folded), kept(&self.state));
         (self.under_way, self.leaving) = (Vec::new(), false);
         if let Some(recovery) = self.state.recovery(self.undoable).filter(|_| crashed) {
             self.append(recovery);

@@ -7,15 +7,14 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::files::unavailable;
 use super::threads::missing;
 use super::{Paging, Runtime, input};
-use crate::db::{Landmark, ThreadRow};
+use crate::db::{ChangeCursor, Landmark, ThreadRow};
 use crate::journal::{Change, ChunkId, Entry, Lineage, Node, Place};
 use crate::protocol::{
     Branched, Checkpoint, CheckpointKind, Error, ErrorCode, Metadata, Owner, Page, Position, ThreadId,
 };
-use crate::worker::{Vault, blocking, replay};
+use crate::worker::{blocking, replay};
 
 /// A rewind starts again where an upload has come between its reading and its writing.
 const REWIND_TRIES: usize = 5;
@@ -162,22 +161,22 @@ impl Runtime {
     }
 
     async fn rewound(&self, at: &ThreadRow) -> Result<Entry, Error> {
-        let rewinds = self.node.db.read().await?.conn().rewinds(at.key).await?;
-        Ok(replay(&self.node.db, at.key, &rewinds, at.head).await?.rewind())
+        Ok(replay(&self.node.db, at.key, at.head).await?.rewind())
     }
 
     /// Those of every file that the thread has had.
     async fn chunks_of(&self, at: &ThreadRow) -> Result<Vec<ChunkId>, Error> {
-        let (mut vault, head, mut chunks) = (Vault::new(&self.node, at.key, None), at.head, BTreeSet::new());
-        let read = move || {
-            vault.changes(Position::default(), head, |change| {
+        let (mut next, mut chunks) = (Some(ChangeCursor::after(Position::default())), BTreeSet::new());
+        while let Some(cursor) = next {
+            let changes;
+            (changes, next) = self.node.db.read().await?.conn().recorded_changes(at.key, cursor, at.head).await?;
+            for change in changes {
                 if let Some(Node::File { content, .. }) = change.node {
                     chunks.extend(content.chunks);
                 }
-            })?;
-            Ok(Vec::from_iter(chunks))
-        };
-        blocking(read).await.map_err(unavailable)
+            }
+        }
+        Ok(Vec::from_iter(chunks))
     }
 
     /// The row's `head` is the entry before the rewind.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use export::Traces;
 pub use metrics::{Gauges, Metrics, Subscriber};
-pub use trail::Trail;
+pub use trail::{OpenWork, Trail};
 
 pub struct Telemetry {
     pub metrics: Metrics,

@@ -23,7 +23,9 @@ pub(super) fn span(thread: &ThreadId, finished: &Finished<'_>) -> SpanData {
         Work::Agent(agent) => {
             attributes.push(text("gen_ai.agent.name", &agent.name));
             attributes.extend(agent.model.as_deref().map(|label| text("gen_ai.provider.name", split(label).0)));
-            events.events.extend(agent.marks.iter().map(|&(what, at)| Event::new(what, time(at), Vec::new(), 0)));
+            events
+                .events
+                .extend(agent.marks.iter().map(|mark| Event::new(mark.name.clone(), time(mark.at), Vec::new(), 0)));
             ("invoke_agent", agent.name.as_str(), SpanKind::Internal)
         }
         Work::Model(call) => {

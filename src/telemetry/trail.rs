@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Telemetry;
-use crate::journal::{Fact, FrameId, Outcome, Recorded};
+use crate::journal::{Fact, FrameId, Milliseconds, Outcome, Recorded, pairs};
 use crate::protocol::{ExecutionId, ModelCall, Position, ThreadId, Timestamp, ToolErrorCode, ToolResult};
 
 /// Of one execution. Later ones are left out of its trace.
@@ -33,19 +33,38 @@ pub(super) enum Work<'a> {
     Tool { name: &'a str, call_id: &'a str, ran: bool },
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Agent {
     pub name: String,
     /// The last that it asked.
     pub model: Option<String>,
     /// Its pauses, resumes and takeovers.
-    pub marks: Vec<(&'static str, Timestamp)>,
+    pub marks: Vec<Mark>,
+    #[serde(with = "Milliseconds")]
     began: Timestamp,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub name: String,
+    #[serde(with = "Milliseconds")]
+    pub at: Timestamp,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Call {
     place: i64,
+    #[serde(with = "Milliseconds")]
     began: Timestamp,
     child: Option<FrameId>,
+}
+
+/// The work that has begun and not ended.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct OpenWork {
+    #[serde(with = "pairs")]
+    agents: HashMap<(ExecutionId, FrameId), Agent>,
+    calls: HashMap<String, Call>,
 }
 
 /// Follows one thread's journal for its holder, and keeps only what is still open.
@@ -53,13 +72,23 @@ pub struct Trail {
     telemetry: Arc<Telemetry>,
     thread: ThreadId,
     head: Position,
-    agents: HashMap<(ExecutionId, FrameId), Agent>,
-    calls: HashMap<String, Call>,
+    open: OpenWork,
 }
 
 impl Trail {
     pub fn new(telemetry: Arc<Telemetry>, thread: ThreadId) -> Self {
-        Self { telemetry, thread, head: Position::default(), agents: HashMap::new(), calls: HashMap::new() }
+        Self { telemetry, thread, head: Position::default(), open: OpenWork::default() }
+    }
+
+    pub fn open_work(&self) -> &OpenWork {
+        &self.open
+    }
+
+    /// Goes on from what was open at a position, unless it has followed the journal that far.
+    pub fn skip_to(&mut self, position: Position, open: OpenWork) {
+        if position > self.head {
+            (self.head, self.open) = (position, open);
+        }
     }
 
     /// For an entry that was read. Whoever committed it has reported it.
@@ -88,23 +117,23 @@ impl Trail {
         let agent = |name: &str| Agent { name: name.into(), model: None, marks: Vec::new(), began: at };
         let mut ended = Vec::new();
         match &entry.fact {
-            Fact::Requested(request) => drop(self.agents.insert((execution, frame), agent(&request.agent))),
+            Fact::Requested(request) => drop(self.open.agents.insert((execution, frame), agent(&request.agent))),
             Fact::Paused { .. } => self.mark(execution, "holdfast.interrupted", at),
             Fact::Decided { .. } => self.mark(execution, "holdfast.resumed", at),
             Fact::Recovered { .. } => self.mark(execution, "holdfast.taken_over", at),
             Fact::CallStarted { call_id, .. } => {
-                self.calls.insert(call_id.clone(), Call { place, began: at, child: None });
+                self.open.calls.insert(call_id.clone(), Call { place, began: at, child: None });
             }
             Fact::Delegated { call_id, agent: names, .. } => {
-                self.calls.entry(call_id.clone()).and_modify(|call| call.child = Some(FrameId(place)));
-                self.agents.insert((execution, FrameId(place)), agent(names.last().map_or("", String::as_str)));
+                self.open.calls.entry(call_id.clone()).and_modify(|call| call.child = Some(FrameId(place)));
+                self.open.agents.insert((execution, FrameId(place)), agent(names.last().map_or("", String::as_str)));
             }
             Fact::CallFinished { result } => {
-                let (started, error) = (self.calls.remove(&result.call_id), result.error.map(|it| word(it.code)));
+                let (started, error) = (self.open.calls.remove(&result.call_id), result.error.map(|it| word(it.code)));
                 let work = Work::Tool { name: tool_name(result), call_id: &result.call_id, ran: started.is_some() };
                 let call = started.unwrap_or(Call { place, began: at, child: None });
                 if let Some(child) = call.child
-                    && let Some(agent) = self.agents.remove(&(execution, child))
+                    && let Some(agent) = self.open.agents.remove(&(execution, child))
                 {
                     ended.push(finished(child.0, Some(call.place), agent.began, error.clone(), Work::Agent(agent)));
                 }
@@ -116,12 +145,12 @@ impl Trail {
                     Outcome::Failed { error } => Some(word(error.code)),
                     Outcome::Cancelled {} => Some(CANCELLED.into()),
                 };
-                let agent = self.agents.remove(&(execution, frame));
+                let agent = self.open.agents.remove(&(execution, frame));
                 ended.extend(agent.map(|agent| finished(frame.0, None, agent.began, error, Work::Agent(agent))));
             }
             fact => {
                 let Some(call) = fact.model_call() else { return ended };
-                self.agents.entry((execution, frame)).and_modify(|agent| agent.model = Some(call.model.clone()));
+                self.open.agents.entry((execution, frame)).and_modify(|agent| agent.model = Some(call.model.clone()));
                 let error = match fact {
                     Fact::ModelFailed { .. } => Some("model_error".into()),
                     Fact::ModelStopped { .. } => Some(CANCELLED.into()),
@@ -135,8 +164,10 @@ impl Trail {
     }
 
     fn mark(&mut self, execution: ExecutionId, what: &'static str, at: Timestamp) {
-        if let Some(agent) = self.agents.get_mut(&(execution, FrameId::MAIN)).filter(|it| it.marks.len() < MAX_MARKS) {
-            agent.marks.push((what, at));
+        if let Some(agent) =
+            self.open.agents.get_mut(&(execution, FrameId::MAIN)).filter(|it| it.marks.len() < MAX_MARKS)
+        {
+            agent.marks.push(Mark { name: what.into(), at });
         }
     }
 }

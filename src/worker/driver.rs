@@ -15,8 +15,10 @@ use tracing::{error, info, warn};
 use super::backend::Backend;
 use super::checkpoint::{Checkpoints, Outcomes, failure};
 use super::effects::{Done, Run};
+use super::file_fold::Churn;
+use super::replay::{Folded, footing};
 use super::workspace::{Haul, Workspace};
-use super::{Agent, Feed, Node, Vault, replay};
+use super::{Agent, Feed, Node, Vault};
 use crate::db::{Append, Claim, DbError, patiently};
 use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
 use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
@@ -56,6 +58,8 @@ pub(super) struct Driver {
     parting: Arc<Mutex<()>>,
     state: State,
     trail: Trail,
+    /// The position of the last fold that was read or kept.
+    folded: Position,
     /// What the current execution's effects share, and its files.
     run: Option<(Arc<Run>, Checkpoints)>,
     /// The last entry that changed files and was read rather than written.
@@ -84,6 +88,7 @@ impl Driver {
             parting: Arc::default(),
             state,
             trail,
+            folded: Position::default(),
             run,
             uploads_until,
             committed,
@@ -129,11 +134,27 @@ impl Driver {
         let mut outcomes = Vec::from_iter(self.state.recovery(undoable).filter(|_| self.claim.taken_over)).into();
         while self.commit(outcomes).await? {
             outcomes = match self.start_effects().await {
-                Ok(()) => self.wait().await?,
+                Ok(()) => {
+                    self.keep_fold().await;
+                    self.wait().await?
+                }
                 Err(error) => self.abort(error, Outcomes::default()),
             };
         }
+        self.keep_fold().await;
         Ok(())
+    }
+
+    /// After a commit. Without the fold, the next holder merely reads more.
+    async fn keep_fold(&mut self) {
+        if !Folded::is_due(&self.state, self.folded) {
+            return;
+        }
+        self.folded = self.state.head();
+        let folded = Folded { state: self.state.clone(), open: self.trail.open_work().clone() };
+        if let Err(error) = folded.keep(&self.node.db, self.claim.thread).await {
+            warn!(%error, "cannot keep a fold of the journal");
+        }
     }
 
     /// That of the current execution, if this node serves it.
@@ -141,14 +162,12 @@ impl Driver {
         self.node.agents.get(&self.state.current()?.request.agent)
     }
 
-    /// Folds the journal from its start. No rewind can follow, since the thread has an unfinished execution.
+    /// Reads the journal afresh. No rewind can follow, since the thread has an unfinished execution.
     async fn load(&mut self) -> Result<(), Halt> {
-        let (db, thread) = (&self.node.db, self.claim.thread);
-        let to_last_rewind = || async move {
-            let rewinds = db.read().await?.conn().rewinds(thread).await?;
-            replay(db, thread, &rewinds, rewinds.last().map(|(at, _)| *at).unwrap_or_default()).await
-        };
-        self.state = patiently(to_last_rewind).await?;
+        let (db, thread, head) = (&self.node.db, self.claim.thread, self.claim.head.max(self.folded));
+        let (Folded { state, open }, folded) = patiently(|| footing(db, thread, head)).await?;
+        self.trail.skip_to(state.head(), open);
+        (self.state, self.folded) = (state, folded.max(self.folded));
         self.catch_up().await
     }
 
@@ -333,8 +352,9 @@ impl Driver {
         let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
         let (vault, until) =
             (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());
+        let churn = Churn::new(&self.node, self.claim.thread);
         let files = Checkpoints::open(&self.blocking, move || {
-            Workspace::open(&folder, &topology, writable, vault, backend, until)
+            Workspace::open(&folder, &topology, writable, (vault, churn), backend, until)
         })
         .await;
         Ok((run, files.map_err(|error| failure("restore", &error))?))

@@ -9,6 +9,7 @@ mod claims;
 mod driver;
 mod effects;
 mod feed;
+mod file_fold;
 mod folders;
 mod identity;
 mod layout;
@@ -29,6 +30,7 @@ mod workspace;
 
 pub use agent::{Agent, SetupError};
 pub use feed::{Feed, LiveKind, LiveText, Subscription};
+pub use file_fold::Churn;
 pub use layout::{HostPaths, Layout, volume};
 pub use node::Node;
 pub use replay::replay;

@@ -13,7 +13,7 @@ use super::backend_mount::BackendMount;
 use super::folders::{Lock, reclaim};
 use super::layout::{self, ThreadFolder};
 use super::store_mount::{StoreMount, StoreWrite};
-use super::{Quota, Stash, Vault};
+use super::{Churn, Quota, Stash, Vault};
 use crate::db::{Conn, DbError, ThreadKey};
 use crate::journal::{Change, Node, Place, Topology};
 use crate::protocol::{Position, ToolErrorCode};
@@ -67,6 +67,7 @@ pub(super) struct Workspace {
     /// The thread's files, as of `synced`.
     tree: Tree,
     synced: Position,
+    churn: Churn,
     /// Each mount, with its folder in `tree` if it is the thread's own.
     volumes: BTreeMap<AgentPath, Option<PathBuf>>,
     stores: Vec<StoreMount>,
@@ -83,7 +84,7 @@ impl Workspace {
         on_disk: &ThreadFolder,
         topology: &Topology,
         writable: impl Fn(&AgentPath) -> bool,
-        mut vault: Vault,
+        (mut vault, mut churn): (Vault, Churn),
         backend: Option<Backend>,
         until: Position,
     ) -> io::Result<Self> {
@@ -105,7 +106,8 @@ impl Workspace {
         let (at, copy) = (AgentPath::workspace(), on_disk.store(&AgentPath::workspace()));
         let backend = backend.map(|backend| BackendMount::open(backend, writable(&at), &copy)).transpose()?;
         roots.extend(backend.is_some().then_some(copy));
-        vault.changes(Position::default(), until, |change| tree.apply(change))?;
+        vault.changes(Position::default(), until, |change| churn.apply(&mut tree, change))?;
+        churn.review(&tree);
         layout::create_private(&on_disk.files())?;
         let mut folder = Folder::open(&on_disk.files(), Some(on_disk.stamps()));
         folder.restore(&tree, &Scope::All, &mut |ids| vault.fetch(ids))?;
@@ -115,6 +117,7 @@ impl Workspace {
             folder,
             tree,
             synced: until,
+            churn,
             volumes,
             stores,
             backend,
@@ -135,14 +138,15 @@ impl Workspace {
     pub fn advance(&mut self, uploads_until: Position, own: Option<(Position, Vec<Change>)>) -> io::Result<()> {
         self.vault.changes(self.synced, uploads_until, |change| {
             self.uploaded.push(change.path.clone());
-            self.tree.apply(change);
+            self.churn.apply(&mut self.tree, change);
         })?;
         let has_news = uploads_until > self.synced;
         self.synced = self.synced.max(uploads_until);
         if let Some((position, changes)) = own {
-            changes.into_iter().for_each(|change| self.tree.apply(change));
+            changes.into_iter().for_each(|change| self.churn.apply(&mut self.tree, change));
             self.synced = position;
         }
+        self.churn.review(&self.tree);
         if has_news { self.place_uploads() } else { Ok(()) }
     }
 

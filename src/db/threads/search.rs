@@ -62,19 +62,74 @@ macro_rules! standing {
     };
 }
 
-/// Takes the parameters of [`ThreadSieve::params`].
+/// Follows `FROM`. Takes the parameters of [`ThreadSieve::params`], but for the ids.
 macro_rules! sifted {
-    ($columns:literal $($rest:tt)*) => {
-        sql!(
-            "SELECT " $columns " FROM holdfast_threads WHERE owner = $1
-                AND ($2 = '' OR $2 = " (standing!) ")
-                AND ($3 = '' OR replace(metadata, $3, '') <> metadata)
-                AND ($4 = 0 OR id IN " (TEXTS "$5") ") " $($rest)*
+    () => {
+        concat!(
+            " holdfast_threads WHERE owner = $1 AND ($2 = '' OR $2 = ",
+            standing!(),
+            ") AND ($3 = '' OR replace(metadata, $3, '') <> metadata) "
         )
     };
 }
 
+/// Among all of the owner's threads.
+macro_rules! wide {
+    ($columns:literal $($rest:tt)*) => {
+        sql!("SELECT " $columns " FROM" (sifted!) $($rest)*)
+    };
+}
+
+/// Among those with the ids or, without ids, those with an execution that moves. No other thread is read.
+macro_rules! narrow {
+    ($columns:literal $($rest:tt)*) => {
+        sql!(
+            "WITH ids (id) AS " (TEXTS "$5") ", chosen AS MATERIALIZED (
+                SELECT key, owner, id, metadata, updated_at FROM holdfast_threads WHERE key IN (
+                    SELECT (SELECT t.key FROM holdfast_threads t WHERE t.owner = $1 AND t.id = ids.id) FROM ids
+                    UNION ALL
+                    SELECT thread FROM holdfast_executions WHERE $4 = 0 AND owner = $1 AND status IN ('queued', 'running'))
+             )
+             SELECT " $columns " FROM chosen" (sifted!) $($rest)*
+        )
+    };
+}
+
+/// Threads at rest are indexed by their last update, and the rest are few.
+macro_rules! by_update {
+    ($direction:literal) => {
+        sql!(
+            "SELECT key FROM (
+                SELECT * FROM (SELECT key, rested_at AS at FROM" (sifted!) "AND rested_at IS NOT NULL
+                               ORDER BY rested_at " $direction ", key " $direction " LIMIT $6) resting
+                UNION ALL
+                SELECT key, updated_at FROM" (sifted!) "
+                    AND key IN (SELECT key FROM holdfast_threads WHERE lease_node IS NOT NULL)
+             ) found ORDER BY at " $direction ", key " $direction " LIMIT $6"
+        )
+    };
+}
+
+macro_rules! ordered {
+    ($among:ident, $order:expr) => {
+        match $order {
+            (ThreadOrder::CreatedAt, true) => $among!("key" "ORDER BY key LIMIT $6"),
+            (ThreadOrder::CreatedAt, false) => $among!("key" "ORDER BY key DESC LIMIT $6"),
+            (ThreadOrder::UpdatedAt, true) => $among!("key" "ORDER BY updated_at, key LIMIT $6"),
+            (ThreadOrder::UpdatedAt, false) => $among!("key" "ORDER BY updated_at DESC, key DESC LIMIT $6"),
+            (ThreadOrder::ThreadId, true) => $among!("key" "ORDER BY id" BYTEWISE " LIMIT $6"),
+            (ThreadOrder::ThreadId, false) => $among!("key" "ORDER BY id" BYTEWISE " DESC LIMIT $6"),
+            (ThreadOrder::Status, true) => $among!("key" "ORDER BY " (standing!) ", key LIMIT $6"),
+            (ThreadOrder::Status, false) => $among!("key" "ORDER BY " (standing!) " DESC, key DESC LIMIT $6"),
+        }
+    };
+}
+
 impl ThreadSieve<'_> {
+    fn is_narrow(&self) -> bool {
+        self.ids.is_some() || self.standing == Some(Standing::Busy)
+    }
+
     fn params(&self) -> Vec<Param<'_>> {
         vec![
             self.owner.as_str().into(),
@@ -94,14 +149,10 @@ impl Conn<'_> {
         limit: i64,
     ) -> Result<Vec<ThreadKey>, DbError> {
         let select = match (order, ascends) {
-            (ThreadOrder::CreatedAt, true) => sifted!("key" "ORDER BY key LIMIT $6"),
-            (ThreadOrder::CreatedAt, false) => sifted!("key" "ORDER BY key DESC LIMIT $6"),
-            (ThreadOrder::UpdatedAt, true) => sifted!("key" "ORDER BY updated_at, key LIMIT $6"),
-            (ThreadOrder::UpdatedAt, false) => sifted!("key" "ORDER BY updated_at DESC, key DESC LIMIT $6"),
-            (ThreadOrder::ThreadId, true) => sifted!("key" "ORDER BY id" BYTEWISE " LIMIT $6"),
-            (ThreadOrder::ThreadId, false) => sifted!("key" "ORDER BY id" BYTEWISE " DESC LIMIT $6"),
-            (ThreadOrder::Status, true) => sifted!("key" "ORDER BY " (standing!) ", key LIMIT $6"),
-            (ThreadOrder::Status, false) => sifted!("key" "ORDER BY " (standing!) " DESC, key DESC LIMIT $6"),
+            order if sieve.is_narrow() => ordered!(narrow, order),
+            (ThreadOrder::UpdatedAt, true) => by_update!("ASC"),
+            (ThreadOrder::UpdatedAt, false) => by_update!("DESC"),
+            order => ordered!(wide, order),
         };
         let mut values = sieve.params();
         values.push(limit.into());
@@ -109,7 +160,8 @@ impl Conn<'_> {
     }
 
     pub async fn count_threads(&mut self, sieve: &ThreadSieve<'_>) -> Result<i64, DbError> {
-        Ok(self.one(sifted!("COUNT(*)"), &sieve.params(), |row| row.get(0)).await?.unwrap_or_default())
+        let select = if sieve.is_narrow() { narrow!("COUNT(*)") } else { wide!("COUNT(*)") };
+        Ok(self.one(select, &sieve.params(), |row| row.get(0)).await?.unwrap_or_default())
     }
 
     /// Those that still exist, in the order of `keys`.

@@ -11,11 +11,11 @@ use std::sync::Arc;
 use super::backed::Backed;
 use crate::db::ThreadRow;
 use crate::journal::{Node as FileNode, Place, Topology};
-use crate::protocol::{Error, ErrorCode, FileInfo, FileKind};
+use crate::protocol::{Error, ErrorCode, FileInfo, FileKind, Position};
 use crate::sandbox::{AgentPath, DirEntry, EntryKind, Mounts, Opened, Sandbox};
 use crate::snapshot::{Branch, Tree};
 use crate::worker::store_file::{self, MAX_FILES, StoreFile};
-use crate::worker::{Agent, Node, Vault, volume};
+use crate::worker::{Agent, Churn, Node, Vault, volume};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -83,7 +83,9 @@ impl Reach {
         };
         let host = Sandbox::new(Mounts::new(all.mounts().iter().filter(|mount| !mount.own).cloned().collect()), None);
         let mut vault = Vault::new(node, row.key, None);
-        let tree = vault.tree(row.head).map_err(unavailable)?;
+        let (mut tree, mut churn) = (Tree::default(), Churn::new(node, row.key));
+        vault.changes(Position::default(), row.head, |change| churn.apply(&mut tree, change)).map_err(unavailable)?;
+        churn.review(&tree);
         Ok(Self { vault, host, all, agent, topology, tree, backed })
     }
 

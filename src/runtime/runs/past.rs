@@ -77,13 +77,18 @@ impl Runtime {
     pub(super) async fn past(&self, row: &ThreadRow) -> Result<Past, Error> {
         let chronicle = Chronicle::new(row.thread.created_at);
         let mut past = Past { chronicle, reader: self.inline_reader(row), files: Default::default() };
-        let mut range = (Position::default(), row.head);
+        self.read_on(&mut past, row, Position::default()).await.map(|()| past)
+    }
+
+    /// After a position, up to the row's `head`.
+    async fn read_on(&self, past: &mut Past, row: &ThreadRow, after: Position) -> Result<(), Error> {
+        let mut range = (after, row.head);
         while range.0 < range.1 {
             for recorded in self.read_batch(row.key, KINDS, &mut range).await? {
                 past.take(self, row, &recorded).await?;
             }
         }
-        Ok(past)
+        Ok(())
     }
 
     /// As it is, or as it was at a checkpoint. With `task`, that of the subagent which that call began.
@@ -145,7 +150,8 @@ impl Runtime {
             check_path(&path).map(|()| (path.to_string(), content)).map_err(Error::invalid)
         });
         let edits = checked.collect::<Result<Vec<_>, Error>>()?;
-        let mut past = self.past(&self.thread_row(owner, id).await?).await?;
+        let before = self.thread_row(owner, id).await?;
+        let mut past = self.past(&before).await?;
         let at = self.thread_at(owner, id, checkpoint).await?.head;
         let (step, head) = (past.chronicle.main.at(at).clone(), past.chronicle.main.head().position);
         if step.position != head {
@@ -163,6 +169,8 @@ impl Runtime {
                 },
             }
         }
-        Ok(self.past(&self.thread_row(owner, id).await?).await?.chronicle.main.head().position)
+        let now = ThreadRow { key: before.key, ..self.thread_row(owner, id).await? };
+        self.read_on(&mut past, &now, before.head).await?;
+        Ok(past.chronicle.main.head().position)
     }
 }

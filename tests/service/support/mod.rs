@@ -23,7 +23,7 @@ pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
 pub use collector::Collector;
 pub use events::{Event, Events, kinds, parse_event, results};
 pub use gate::{Gate, held_command};
-pub use model::Model;
+pub use model::{Model, Request};
 pub use receiver::Receiver;
 pub use reqwest::Method;
 pub use serde_json::{Value, json};
