@@ -1,7 +1,7 @@
-//! What each release stored opens whole, and its flags and routes are still there. `tests/releases/record.py` made the
-//! archives, each with its release's binary.
+//! What each release stored opens whole. `tests/releases/record.py` made the archives, each with its release's binary.
 
-use std::collections::BTreeSet;
+mod surface;
+
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -18,35 +18,6 @@ fn every_release_opens_on_sqlite() {
 #[test]
 fn every_release_opens_on_postgres() {
     for_each_release("postgres", Site::on_postgres);
-}
-
-/// A line may be added to the list, and none may ever go.
-#[test]
-fn the_flags_and_routes_are_those_listed() {
-    let site = Site::new();
-    let mut found = commands(&site, &[]);
-    let document = site.start().get_root("/openapi.json").json();
-    for (path, methods) in document["paths"].as_object().unwrap() {
-        found.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
-    }
-    let listed: BTreeSet<_> = include_str!("../releases/surface.txt").lines().map(String::from).collect();
-    let lines = |of: &BTreeSet<_>, but| of.difference(but).cloned().collect::<Vec<String>>().join("\n");
-    assert!(listed.is_subset(&found), "these were released, and are gone:\n{}", lines(&listed, &found));
-    assert!(found.is_subset(&listed), "add these to tests/releases/surface.txt:\n{}", lines(&found, &listed));
-}
-
-/// A command, its flags and the same of those below it, as its help has them.
-fn commands(site: &Site, words: &[&str]) -> BTreeSet<String> {
-    let (name, help) = ([&["holdfast"], words].concat().join(" "), site.holdfast(&[words, &["-h"]].concat()).exit());
-    let listed = help.stdout.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|it| !it.is_empty());
-    let flags = help.stdout.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
-    let flags = flags.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
-    let mut found: BTreeSet<_> = flags.map(|flag| format!("{name} {}", flag.trim_end_matches(','))).collect();
-    for below in listed.filter_map(|line| line.split_whitespace().next()).filter(|it| *it != "help") {
-        found.extend(commands(site, &[words, &[below]].concat()));
-    }
-    found.insert(name);
-    found
 }
 
 fn for_each_release(database: &str, new_site: impl Fn() -> Option<Site>) {
