@@ -19,6 +19,8 @@ mod db;
 mod embedded;
 mod export;
 mod extension;
+#[cfg(test)]
+mod fuzz;
 mod grpc;
 mod http;
 mod journal;

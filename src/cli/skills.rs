@@ -74,7 +74,7 @@ fn table(agent: &str, catalog: &Catalog) -> String {
 
 fn check(dir: &Path, json: bool) -> Outcome {
     let verdicts = skills::check(dir);
-    let faults = verdicts.iter().map(|verdict| verdict.faults.len()).sum();
+    let faults: usize = verdicts.iter().map(|verdict| verdict.faults.len()).sum();
     if json {
         say_json(json!({"valid": faults == 0, "items": verdicts}));
     } else {

@@ -11,6 +11,7 @@ use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres, SqlSafeStr, SqlStr, 
 
 use super::batch::Batch;
 use super::shelf::{Shelf, Taken};
+use super::silence::Watchdog;
 use super::sql::{Param, Row, Sql};
 use super::{Db, DbError, group};
 
@@ -19,7 +20,7 @@ const FEW_ROWS: usize = 4;
 
 pub(super) enum Pools {
     Sqlite { readers: Arc<Shelf<Sqlite>>, writer: group::Writer },
-    Postgres(Arc<Shelf<Postgres>>),
+    Postgres(Arc<Shelf<Postgres>>, Watchdog),
 }
 
 /// A connection that sees what has been committed.
@@ -34,6 +35,7 @@ pub struct Conn<'c>(&'c mut Channel);
 struct Channel {
     link: Link,
     deferred: Batch,
+    watchdog: Option<Watchdog>,
 }
 
 enum Link {
@@ -50,19 +52,41 @@ enum Native<'c> {
 
 impl Db {
     pub async fn read(&self) -> Result<Reader, DbError> {
-        Ok(Reader(Channel::new(match &self.0 {
+        Ok(Reader(self.channel(match &self.0 {
             Pools::Sqlite { readers, .. } => Link::SqliteReader(boxed(readers.take()).await?),
-            Pools::Postgres(shelf) => Link::PostgresReader(boxed(shelf.take()).await?),
+            Pools::Postgres(shelf, _) => Link::PostgresReader(boxed(shelf.take()).await?),
         })))
     }
 
     pub async fn begin(&self) -> Result<Transaction, DbError> {
-        Ok(Transaction(Channel::new(match &self.0 {
+        Ok(Transaction(self.channel(match &self.0 {
             Pools::Sqlite { writer, .. } => Link::SqliteWriter(writer.clone(), None),
             // PostgreSQL groups concurrent commits by itself.
-            Pools::Postgres(shelf) => Link::PostgresWriter(boxed(shelf.take()).await?),
+            Pools::Postgres(shelf, _) => Link::PostgresWriter(boxed(shelf.take()).await?),
         })))
     }
+
+    fn channel(&self, link: Link) -> Channel {
+        let watchdog = if let Pools::Postgres(_, watchdog) = &self.0 { Some(watchdog.clone()) } else { None };
+        Channel { link, deferred: Batch::default(), watchdog }
+    }
+}
+
+type Answer<'a, T> = BoxFuture<'a, Result<T, DbError>>;
+
+fn watched<'a, T: Send + 'a>(
+    watchdog: Option<Watchdog>,
+    work: impl Future<Output = Result<T, DbError>> + Send + 'a,
+) -> Answer<'a, T> {
+    let work = boxed(work);
+    let Some(watchdog) = watchdog else { return work };
+    boxed(async move {
+        tokio::select! {
+            biased;
+            answer = work => answer,
+            error = watchdog.give_up() => Err(error),
+        }
+    })
 }
 
 /// Keeps sqlx's large futures out of those of all callers.
@@ -83,8 +107,8 @@ impl Transaction {
 
     /// After an error, the transaction may or may not have been committed.
     pub fn commit(self) -> BoxFuture<'static, Result<(), DbError>> {
-        let Channel { link, deferred } = self.0;
-        boxed(async move {
+        let Channel { link, deferred, watchdog } = self.0;
+        watched(watchdog, async move {
             match link {
                 Link::SqliteWriter(_, Some(loan)) => loan.commit(deferred).await,
                 Link::SqliteWriter(writer, None) => writer.commit(deferred).await,
@@ -104,10 +128,6 @@ impl Transaction {
 }
 
 impl Channel {
-    fn new(link: Link) -> Self {
-        Self { link, deferred: Batch::default() }
-    }
-
     /// Begins the transaction, if there is to be one, and sends what was deferred. [`Self::settle`] must follow.
     async fn open(&mut self) -> Result<Native<'_>, DbError> {
         let deferred = take(&mut self.deferred);
@@ -168,8 +188,6 @@ macro_rules! bound {
     };
 }
 
-type Answer<'a, T> = BoxFuture<'a, Result<T, DbError>>;
-
 impl Conn<'_> {
     /// Gives the number of rows that were changed.
     pub(super) fn execute<'a>(&'a mut self, sql: Sql, params: &'a [Param<'a>]) -> Answer<'a, u64> {
@@ -177,7 +195,7 @@ impl Conn<'_> {
     }
 
     fn execute_text<'a>(&'a mut self, text: SqlStr, params: &'a [Param<'a>]) -> Answer<'a, u64> {
-        boxed(async move {
+        watched(self.0.watchdog.clone(), async move {
             let changed = match self.0.open().await? {
                 Native::Sqlite(conn) => bound!(text, params).execute(conn).await?.rows_affected(),
                 Native::Postgres(conn) => bound!(text, params).execute(conn).await?.rows_affected(),
@@ -194,7 +212,7 @@ impl Conn<'_> {
 
     fn defer_text<'a>(&'a mut self, text: &'a str, params: &'a [Param<'a>]) -> Answer<'a, ()> {
         assert!(matches!(self.0.link, Link::SqliteWriter(..) | Link::PostgresWriter(_)), "a reader cannot write");
-        boxed(async move {
+        watched(self.0.watchdog.clone(), async move {
             if self.0.deferred.is_full() || (self.0.is_postgres() && self.0.deferred.writes_table_of(text)) {
                 self.0.open().await?;
                 self.0.settle(())?;
@@ -233,7 +251,7 @@ impl Conn<'_> {
     }
 
     pub(super) fn rows<'a>(&'a mut self, sql: Sql, params: &'a [Param<'a>]) -> Answer<'a, Vec<Row>> {
-        boxed(async move {
+        watched(self.0.watchdog.clone(), async move {
             let rows = match self.0.open().await? {
                 Native::Sqlite(conn) => {
                     bound!(sql.sqlite, params).fetch_all(conn).await?.into_iter().map(Row::Sqlite).collect()

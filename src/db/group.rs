@@ -12,6 +12,8 @@ use super::batch::Batch;
 const MAX_GROUP: usize = 64;
 const MAX_WAITING: usize = 1024;
 const BEGIN: &str = "BEGIN IMMEDIATE";
+/// SQLite's words for `SQLITE_BUSY`.
+const LOCKED: &str = "database is locked";
 const SAVEPOINT: &str = "SAVEPOINT member";
 
 enum Member {
@@ -111,6 +113,7 @@ async fn serve_group(
             Member::Borrower(borrower) => {
                 if let Err(error) = run(&mut conn, std::mem::take(&mut opening)).await {
                     let _ = borrower.send(Err(error.clone()));
+                    turn_away_if_locked(&error, members);
                     outcome = Err(error);
                     break;
                 }
@@ -139,7 +142,10 @@ async fn serve_group(
                     committers.push(committer);
                     continue;
                 }
-                Err(error) => _ = committer.send(Err(error)),
+                Err(error) => {
+                    turn_away_if_locked(&error, members);
+                    let _ = committer.send(Err(error));
+                }
             }
         }
         if committers.is_empty() {
@@ -161,6 +167,20 @@ async fn serve_group(
         let _ = committer.send(outcome.clone());
     }
     Some(conn)
+}
+
+/// Another process has held the file for all our patience. If each member waited anew, the last would wait for hours.
+fn turn_away_if_locked(error: &DbError, members: &mut mpsc::Receiver<Member>) {
+    if !matches!(error, DbError::Away(cause) if cause.contains(LOCKED)) {
+        return;
+    }
+    for _ in 0..members.len() {
+        match members.try_recv() {
+            Ok(Member::Borrower(borrower)) => drop(borrower.send(Err(error.clone()))),
+            Ok(Member::Whole((_, committer))) => drop(committer.send(Err(error.clone()))),
+            Err(_) => break,
+        }
+    }
 }
 
 async fn run(conn: &mut SqliteConnection, statement: &str) -> Result<(), DbError> {

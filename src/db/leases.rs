@@ -165,7 +165,7 @@ impl Conn<'_> {
         let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running), runner];
         let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };
         let update = sql!("UPDATE holdfast_threads SET lease_node = $2, lease_epoch = $3, lease_until = " NOW " + $4 WHERE key = $1");
-        self.execute(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;
+        self.defer(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;
         Ok(Some(claim))
     }
 

@@ -25,6 +25,7 @@ mod runs;
 mod schedules;
 mod shelf;
 mod signals;
+mod silence;
 mod sql;
 mod store;
 mod terminals;
@@ -77,6 +78,12 @@ pub enum DbError {
     Lost(String),
 }
 
+impl DbError {
+    pub fn silent() -> Self {
+        Self::Away("it does not answer".into())
+    }
+}
+
 impl From<sqlx::Error> for DbError {
     fn from(error: sqlx::Error) -> Self {
         match error {
@@ -109,9 +116,7 @@ pub struct Db(Pools);
 impl Db {
     pub async fn ping(&self) -> Result<(), DbError> {
         let ping = async { self.read().await?.conn().rows(sql!("SELECT 1"), params![]).await.map(drop) };
-        tokio::time::timeout(PING_PATIENCE, ping)
-            .await
-            .unwrap_or_else(|_| Err(DbError::Away("it does not answer".into())))
+        tokio::time::timeout(PING_PATIENCE, ping).await.unwrap_or_else(|_| Err(DbError::silent()))
     }
 }
 

@@ -12,6 +12,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, SqliteConnection, SqlitePool};
 
 use super::shelf::Shelf;
+use super::silence::Watchdog;
 use super::{Db, PATIENCE, Pools, group};
 
 const SQLITE_READERS: u32 = 4;
@@ -106,10 +107,10 @@ impl Db {
     }
 
     /// Migrates the database of `pool`, which is at `location`.
-    pub async fn adopt(pool: Pool, location: &Location) -> Result<Self, OpenError> {
+    pub async fn adopt(pool: Pool, location: &Location, lease: Duration) -> Result<Self, OpenError> {
         let pools = match pool {
             Pool::Sqlite(pool) => adopt_sqlite(pool).await,
-            Pool::Postgres(pool) => adopt_postgres(pool).await,
+            Pool::Postgres(pool) => adopt_postgres(pool, lease).await,
         };
         pools.map(Self).map_err(|cause| OpenError { location: location.to_string(), cause: cause.to_string() })
     }
@@ -124,10 +125,11 @@ async fn adopt_sqlite(readers: SqlitePool) -> Result<Pools, Failure> {
     Ok(Pools::Sqlite { readers: Shelf::shared(readers), writer })
 }
 
-async fn adopt_postgres(pool: PgPool) -> Result<Pools, Failure> {
+async fn adopt_postgres(pool: PgPool, lease: Duration) -> Result<Pools, Failure> {
     // Detached, so that no setting or lock of the migration goes back to the pool.
     migrate_postgres(pool.acquire().await?.detach()).await?;
-    Ok(Pools::Postgres(Shelf::shared(pool)))
+    let watchdog = Watchdog { options: pool.connect_options(), period: lease };
+    Ok(Pools::Postgres(Shelf::shared(pool), watchdog))
 }
 
 async fn start_writer(mut conn: SqliteConnection) -> Result<group::Writer, Failure> {
@@ -186,8 +188,10 @@ async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Po
             Box::pin(async move { limit.execute(conn).await.map(drop) })
         },
     );
+    let pool = pool.connect_lazy_with(options);
+    let watchdog = Watchdog { options: pool.connect_options(), period: lease };
     // One is left for signals.
-    Ok(Pools::Postgres(Shelf::own(pool.connect_lazy_with(options), POSTGRES_CONNECTIONS - 1)))
+    Ok(Pools::Postgres(Shelf::own(pool, POSTGRES_CONNECTIONS - 1), watchdog))
 }
 
 fn migrator(mut migrator: Migrator) -> Migrator {

@@ -14,8 +14,9 @@ use tokio::time::timeout;
 
 use super::{DbError, PATIENCE};
 
-/// After this a connection goes back to the pool, which closes those that are old or idle.
-const LONGEST_STAY: Duration = Duration::from_secs(60);
+/// A connection is closed after either of these. The pool would wait without end for one that has gone silent.
+const LONGEST_REST: Duration = Duration::from_secs(600);
+const LONGEST_STAY: Duration = Duration::from_secs(1800);
 /// A busy connection skips the check. One that has lain idle may have outlived its server.
 const TRUSTED_FOR: Duration = Duration::from_millis(200);
 
@@ -95,7 +96,10 @@ impl<DB: Shelved> Shelf<DB> {
 
     fn senior(&self) -> Option<Kept<DB>> {
         let mut kept = self.kept.lock();
-        kept.retain(|kept| kept.left_pool.elapsed() < LONGEST_STAY);
+        let is_spent = |it: &mut Kept<DB>| it.used.elapsed() > LONGEST_REST || it.left_pool.elapsed() > LONGEST_STAY;
+        for spent in kept.extract_if(.., is_spent) {
+            tokio::spawn(timeout(PATIENCE, spent.conn.detach().close()));
+        }
         let place = (0..kept.len()).min_by_key(|&place| kept[place].left_pool)?;
         Some(kept.swap_remove(place))
     }
@@ -132,9 +136,12 @@ impl<DB: Shelved> Drop for Taken<DB> {
     fn drop(&mut self) {
         let Some(conn) = self.conn.take() else { return };
         if self.unsettled || self.in_transaction {
-            let doubtful = Doubtful(Some(conn));
+            let doubtful = Doubtful(
+                Some(conn),
+                Taken { conn: None, shelf: self.shelf.clone(), permit: self.permit.take(), ..*self },
+            );
             if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-                runtime.spawn(doubtful.settle(self.in_transaction, self.permit.take()));
+                runtime.spawn(doubtful.settle());
             }
         } else if self.permit.is_some() {
             self.shelf.kept.lock().push(Kept { conn, left_pool: self.left_pool, used: Instant::now() });
@@ -142,16 +149,17 @@ impl<DB: Shelved> Drop for Taken<DB> {
     }
 }
 
-/// Dropping it closes the connection.
-struct Doubtful<DB: Shelved>(Option<PoolConnection<DB>>);
+/// A connection, and the place that it came from. Dropping it closes the connection.
+struct Doubtful<DB: Shelved>(Option<PoolConnection<DB>>, Taken<DB>);
 
 impl<DB: Shelved> Doubtful<DB> {
-    /// Gives the connection back to the pool if it answers.
-    async fn settle(mut self, in_transaction: bool, _permit: Option<OwnedSemaphorePermit>) {
-        let Some(conn) = &mut self.0 else { return };
-        let settling = async { if in_transaction { DB::roll_back(conn).await } else { conn.ping().await } };
+    /// Gives the connection back if it answers.
+    async fn settle(mut self) {
+        let Self(Some(conn), taken) = &mut self else { return };
+        let settling = async { if taken.in_transaction { DB::roll_back(conn).await } else { conn.ping().await } };
         if let Ok(Ok(())) = timeout(PATIENCE, settling).await {
-            self.0 = None;
+            (taken.unsettled, taken.in_transaction) = (false, false);
+            self.1.conn = self.0.take();
         }
     }
 }

@@ -6,11 +6,10 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{Executor, PgPool};
 use tokio::time::timeout;
 
-use super::{Db, DbError, Pools};
+use super::{Db, DbError, PATIENCE, Pools};
 
 /// PostgreSQL takes under 8,000.
 pub const MAX_SIGNAL_BYTES: usize = 7_900;
-const PATIENCE: Duration = Duration::from_secs(5);
 /// After this, the connection is asked whether it is still there.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -30,7 +29,7 @@ impl Db {
     pub fn signals(&self) -> Option<Signals> {
         match &self.0 {
             Pools::Sqlite { .. } => None,
-            Pools::Postgres(shelf) => Some(Signals(shelf.pool.clone())),
+            Pools::Postgres(shelf, _) => Some(Signals(shelf.pool.clone())),
         }
     }
 }
@@ -60,7 +59,7 @@ impl Listener {
     pub async fn next(&mut self) -> Result<String, DbError> {
         loop {
             match timeout(SILENCE, self.0.try_recv()).await {
-                Ok(heard) => return heard?.map(|it| it.payload().to_owned()).ok_or_else(silent),
+                Ok(heard) => return heard?.map(|it| it.payload().to_owned()).ok_or_else(DbError::silent),
                 Err(_) => promptly(self.0.execute("SELECT 1")).await.map(drop)?,
             }
         }
@@ -68,9 +67,5 @@ impl Listener {
 }
 
 async fn promptly<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T, DbError> {
-    Ok(timeout(PATIENCE, query).await.map_err(|_| silent())??)
-}
-
-fn silent() -> DbError {
-    DbError::Away("it does not answer".into())
+    Ok(timeout(PATIENCE, query).await.map_err(|_| DbError::silent())??)
 }

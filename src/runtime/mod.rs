@@ -146,7 +146,7 @@ impl Runtime {
         });
         let db = async {
             match pool {
-                Some(pool) => Db::adopt(pool, &options.database).await,
+                Some(pool) => Db::adopt(pool, &options.database, options.lease).await,
                 None => Db::open(&options.database, options.lease).await,
             }
         };

@@ -148,9 +148,8 @@ impl Node {
                     _ = ticks.tick() => {}
                     () = woken.notified() => {}
                 }
-                let outcome = timeout(CHORE_PATIENCE, run(node.clone()))
-                    .await
-                    .unwrap_or_else(|_| Err(DbError::Away("it does not answer".into())));
+                let outcome =
+                    timeout(CHORE_PATIENCE, run(node.clone())).await.unwrap_or_else(|_| Err(DbError::silent()));
                 if let (Err(error), false) = (&outcome, failing) {
                     warn!(%error, "cannot {chore}; will keep trying");
                 }

@@ -105,7 +105,8 @@ fn a_file_that_lies_unchanged_for_fifty_steps_is_read_and_stored_once() {
         return;
     }
     let (model, mut site) = (Model::new(), Site::new());
-    let server = site.auto_approve().model(&model).launcher(&["/bin/sh", "-c", r#"echo $$ > pid; exec "$0" "$@""#]).start();
+    let server =
+        site.auto_approve().model(&model).launcher(&["/bin/sh", "-c", r#"echo $$ > pid; exec "$0" "$@""#]).start();
     let bytes_read = || {
         let counts = fs::read_to_string(format!("/proc/{}/io", site.read("pid").trim())).unwrap();
         counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse::<usize>().unwrap()

@@ -118,7 +118,9 @@ fn a_saved_result_of_one_long_line_is_read_in_pieces_that_are_not_saved_again() 
     let server = site.auto_approve().model(&model).start();
     let execution = server.begin("Go.");
     model.request().call("execute", json!({"command": "head -c 100000 /dev/zero | tr '\\0' '~'"}));
-    let saved = |text: &str| Some(format!("/holdfast/results/{}.txt", text.split_once("/holdfast/results/")?.1.split_once(".txt")?.0));
+    let saved = |text: &str| {
+        Some(format!("/holdfast/results/{}.txt", text.split_once("/holdfast/results/")?.1.split_once(".txt")?.0))
+    };
     let mut request = model.request();
     let path = saved(request.transcript().last().unwrap()).unwrap();
 

@@ -105,6 +105,3 @@ fn an_execution_that_keeps_dying_fails(mut site: Site) {
     assert_fields(&server.settle(&execution)["error"], json!({"code": "crash_loop", "retryable": false}));
     model.assert_not_asked();
 }
-
-#[path = "hardship/mod.rs"]
-mod hardship;

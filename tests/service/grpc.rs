@@ -10,7 +10,7 @@ fn only_a_connection_that_never_begins_http2_is_closed() {
     const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0holdfast";
     let mut site = Site::new();
     site.replies([say("Done.")]).env("HOLDFAST_HEARTBEAT_SECONDS", "2");
-    let mut process =
+    let process =
         site.holdfast(&["serve", "--agent", "agent", "--listen", "127.0.0.1:0", "--grpc-listen", "127.0.0.1:0"]);
     let address = process.word_after("gRPC is at ").unwrap();
     let connect = |opening: &[u8]| {

@@ -62,7 +62,8 @@ fn a_paused_thread_goes_on_without_its_early_entries(mut site: Site) {
     assert_eq!(server.settle(&paused)["output"], "Done.");
     server.file("f").assert_problem(404, "not_found");
     // It is counted only by a holder that knows of its beginning.
-    let is_counted = |line: &str| line.contains("executions_ended") && line.contains("completed") && line.ends_with(" 1");
+    let is_counted =
+        |line: &str| line.contains("executions_ended") && line.contains("completed") && line.ends_with(" 1");
     until("the execution to be counted", || server.get_root("/metrics").text().lines().any(is_counted));
 }
 

@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_each_database!(broken_arguments_get_an_error_and_go_back_as_json, a_lone_surrogate_is_stored_as_a_replacement_character);
+on_each_database!(
+    broken_arguments_get_an_error_and_go_back_as_json,
+    a_lone_surrogate_is_stored_as_a_replacement_character
+);
 
 fn broken_arguments_get_an_error_and_go_back_as_json(mut site: Site) {
     let model = Model::new();

@@ -2,7 +2,11 @@
 
 use crate::support::*;
 
-on_each_database!(a_bad_start_leaves_nothing_behind, an_unknown_id_is_not_found, a_negative_limit_on_the_store_is_refused);
+on_each_database!(
+    a_bad_start_leaves_nothing_behind,
+    an_unknown_id_is_not_found,
+    a_negative_limit_on_the_store_is_refused
+);
 
 fn a_bad_start_leaves_nothing_behind(site: Site) {
     let server = site.start();

@@ -13,11 +13,13 @@ fn streams() -> [Vec<Value>; 3] {
     let piece = |index: u8, id: Option<&str>, name: Option<&str>, arguments: &str| {
         delta(json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}))
     };
-    let start = |index: u8, block: Value| json!({"type": "content_block_start", "index": index, "content_block": block});
+    let start =
+        |index: u8, block: Value| json!({"type": "content_block_start", "index": index, "content_block": block});
     let change = |index: u8, delta: Value| json!({"type": "content_block_delta", "index": index, "delta": delta});
     let item = |stage: &str, index: u8, item: &Value| json!({"type": format!("response.output_item.{stage}"), "output_index": index, "item": item});
     let more = |what: &str, id: &str, delta: &str| json!({"type": format!("response.{what}.delta"), "item_id": id, "delta": delta});
-    let reasoning = json!({"type": "reasoning", "id": "rs", "summary": [{"text": "Hm"}], "encrypted_content": "SEALED"});
+    let reasoning =
+        json!({"type": "reasoning", "id": "rs", "summary": [{"text": "Hm"}], "encrypted_content": "SEALED"});
     let message = json!({"type": "message", "id": "msg", "phase": "commentary", "content": [{"text": "Voilà 😀"}]});
     let function = |id: &str, arguments: &str| json!({"type": "function_call", "id": id, "call_id": id, "name": "ls", "arguments": arguments});
     let usage = json!({"input_tokens": 9, "output_tokens": 4, "cache_read_input_tokens": 3});
@@ -188,7 +190,11 @@ fn every_framing_gives_the_reply_and_no_beginning_of_it_gives_a_part() {
             body += &format!("{before}data:{}{data}\n\n", pick(&["", " "]));
         }
         let body = body.replace('\n', pick(&["\n", "\r\n", "\r"]));
-        assert_eq!(bench.reply(provider, cut(body.as_bytes(), &mut rng)).as_ref(), Some(&expected[provider]), "{body:?}");
+        assert_eq!(
+            bench.reply(provider, cut(body.as_bytes(), &mut rng)).as_ref(),
+            Some(&expected[provider]),
+            "{body:?}"
+        );
         let beginning = &body.as_bytes()[..rng.usize(..body.len())];
         assert!(bench.reply(provider, cut(beginning, &mut rng)).is_none_or(|reply| reply == expected[provider]));
         Some(())

@@ -4,6 +4,7 @@ mod anthropic;
 mod chat;
 mod code;
 mod failures;
+mod fuzz;
 mod history;
 mod responses;
 mod scripted;

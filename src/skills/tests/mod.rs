@@ -1,3 +1,4 @@
+mod fuzz;
 mod shipped;
 mod sources;
 mod strict;

@@ -60,7 +60,8 @@ fn documented_routes(document: &Value) -> Vec<String> {
 /// methods each one takes.
 fn other_routes(server: &Server) -> Vec<String> {
     let listed = LISTED.lines().filter_map(|line| Some(line.split_once(' ')?.1.to_owned()));
-    let mut paths: BTreeSet<_> = listed.filter(|it| it.starts_with("/langgraph/") || it.starts_with("/ag-ui/")).collect();
+    let mut paths: BTreeSet<_> =
+        listed.filter(|it| it.starts_with("/langgraph/") || it.starts_with("/ag-ui/")).collect();
     for (folder, prefix) in [("langgraph", "/langgraph"), ("langgraph/v2", "/langgraph"), ("ag_ui", "")] {
         for file in fs::read_dir(format!("{}/src/http/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
             let source = fs::read_to_string(file.unwrap().path()).unwrap_or_default();

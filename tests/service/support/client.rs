@@ -57,7 +57,7 @@ impl Server {
     /// Waits for `marker` in the log, and gives the word that follows it.
     #[track_caller]
     pub fn await_log(&self, marker: &str) -> String {
-        self.process.await_word(marker).expect("the server exited")
+        self.process.word_after(marker).expect("the server exited")
     }
 
     /// `kill -9`.

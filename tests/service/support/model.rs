@@ -110,8 +110,12 @@ impl Request {
 
     /// Ends the reply with calls, each a tool's name and the text of its arguments.
     pub fn calls(self, calls: &[(&str, &str)]) {
-        let call = |(index, (name, arguments))| json!({"index": index, "function": {"name": name, "arguments": arguments}});
-        self.finish(json!({"tool_calls": calls.iter().copied().enumerate().map(call).collect::<Value>()}), "tool_calls");
+        let call =
+            |(index, (name, arguments))| json!({"index": index, "function": {"name": name, "arguments": arguments}});
+        self.finish(
+            json!({"tool_calls": calls.iter().copied().enumerate().map(call).collect::<Value>()}),
+            "tool_calls",
+        );
     }
 
     pub fn refuse(self, status: u16, message: &str) {

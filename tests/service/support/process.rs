@@ -37,11 +37,7 @@ impl Process {
     }
 
     /// The word that follows `marker` in the log. `None` if the process ends without writing it.
-    pub fn word_after(&mut self, marker: &str) -> Option<String> {
-        self.await_word(marker)
-    }
-
-    pub(super) fn await_word(&self, marker: &str) -> Option<String> {
+    pub fn word_after(&self, marker: &str) -> Option<String> {
         let mut lines = self.log.clone();
         let log = wait_for(marker, lines.wait_for(|log| log.contains(marker))).ok()?;
         Some(log.split_once(marker)?.1.split_whitespace().next()?.to_owned())

@@ -167,7 +167,7 @@ impl Site {
 
     /// `holdfast serve` on a free port. The error is its log, where it exits with 1 before it listens.
     pub fn serve(&self, flags: &[&str]) -> Result<Server, String> {
-        let mut process = self.holdfast(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
+        let process = self.holdfast(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
         if let Some(url) = process.word_after("listening on ") {
             return Ok(Server::new(process, url));
         }
