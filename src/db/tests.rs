@@ -52,7 +52,7 @@ fn warning(position: i64) -> [Recorded; 1] {
 
 /// A thread with one entry, which is due for the agent `a`.
 async fn due_thread(conn: &mut Conn<'_>) -> ThreadRow {
-    assert!(conn.create_thread(&Owner::keyless(), &id("t"), None, &Metadata::new()).await.unwrap());
+    assert!(conn.create_thread(&Owner::keyless(), &id("t"), None, &Metadata::new()).await.unwrap().is_some());
     let thread = conn.lock_thread(&Owner::keyless(), &id("t")).await.unwrap().unwrap();
     conn.append(thread.key, &warning(1), Some("a")).await.unwrap();
     thread

@@ -70,23 +70,24 @@ fn read(row: &Row) -> Result<ThreadRow, DbError> {
 }
 
 impl Conn<'_> {
-    /// Gives false where the owner has a thread of that id already.
+    /// Gives `None` where the owner has a thread of that id already. A new one is as good as locked.
     pub async fn create_thread(
         &mut self,
         owner: &Owner,
         id: &ThreadId,
         agent: Option<&str>,
         metadata: &Metadata,
-    ) -> Result<bool, DbError> {
+    ) -> Result<Option<ThreadRow>, DbError> {
         // Random, so that no thread finds the files of a deleted one, or of one in another database.
         let folder = uuid::Uuid::new_v4().simple().to_string();
         let metadata = serde_json::to_string(metadata)?;
         let insert = sql!(
             "INSERT INTO holdfast_threads (owner, id, folder, agent, metadata, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $6) ON CONFLICT (owner, id) DO NOTHING"
+             VALUES ($1, $2, $3, $4, $5, $6, $6) ON CONFLICT (owner, id) DO NOTHING
+             RETURNING key, folder, head, id, agent, metadata, created_at, updated_at, CAST(NULL AS TEXT), context"
         );
-        let values = params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0];
-        Ok(self.execute(insert, values).await? == 1)
+        self.one(insert, params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0], read)
+            .await
     }
 
     pub async fn thread(&mut self, owner: &Owner, id: &ThreadId) -> Result<Option<ThreadRow>, DbError> {

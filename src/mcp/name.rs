@@ -43,7 +43,7 @@ mod tests {
         let tools = [("a_b", "c"), ("a", "b_c"), ("a", "x.y"), ("a", "x/y"), ("a", "x_y"), ("a", "é")];
         let tools = tools.into_iter().chain([("a", &*long), ("a", &*longer)]);
         let names: Vec<_> = tools.map(|(server, tool)| public(server, tool, &servers)).collect();
-        assert_eq!([&names[0], &names[4]], ["a_b_c", "a_x_y"]);
+        assert_eq!([&names[0], &names[2], &names[4]], ["a_b_c", "a_x_y_bd050a45", "a_x_y"]);
         assert_eq!(HashSet::<&String>::from_iter(&names).len(), names.len());
         for name in names {
             assert!(name.len() <= 64 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'), "{name}");

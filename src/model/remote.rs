@@ -74,7 +74,7 @@ impl Remote {
             return Err(refusal(response).await);
         }
         let mut head = Vec::new();
-        deadline.within(read_on(&mut response, &mut head, |head| head.trim_ascii_start().len() >= 6)).await??;
+        deadline.within(read_on(&mut response, &mut head, |head| content(head).len() >= 3)).await??;
         if is_event_stream(&head) {
             self.read_events(head, response, &mut deadline, draft).await?;
         } else {
@@ -153,7 +153,7 @@ impl Remote {
 
     /// The server ignored `stream`, or is no model server at all.
     fn read_document(&self, body: &[u8], draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let body = String::from_utf8_lossy(body);
+        let body = String::from_utf8_lossy(content(body));
         let body = body.trim();
         if body.is_empty() {
             return Err(Fault::passing("the server's answer was empty"));
@@ -219,8 +219,12 @@ impl<'a> Deadline<'a> {
 
 /// Goes by the first bytes, since servers label streams and documents wrongly in both directions.
 fn is_event_stream(head: &[u8]) -> bool {
-    let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
-    [":", "dat", "eve", "id:", "ret"].iter().any(|field| head.starts_with(field.as_bytes()))
+    [":", "dat", "eve", "id:", "ret"].iter().any(|field| content(head).starts_with(field.as_bytes()))
+}
+
+/// Past a byte order mark and blank lines.
+fn content(head: &[u8]) -> &[u8] {
+    head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start()
 }
 
 /// Adds to `body` until it is `enough`, or the response ends.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::threads::missing;
+use super::threads::{missing, taken};
 use super::{Paging, Runtime, input};
 use crate::db::{ChangeCursor, Landmark, ThreadRow};
 use crate::journal::{Change, ChunkId, Entry, Lineage, Node, Place};
@@ -97,10 +97,8 @@ impl Runtime {
             if conn.lock_thread(&owner, &id).await?.is_none_or(|locked| locked.key != source.key) {
                 return Err(missing(&id));
             }
-            if !conn.create_thread(&owner, &new, source.thread.agent.as_deref(), &metadata).await? {
-                return Err(Error::new(ErrorCode::ThreadExists, format!("there is a thread {new} already")));
-            }
-            let made = conn.lock_thread(&owner, &new).await?.ok_or_else(|| missing(&new))?;
+            let made = conn.create_thread(&owner, &new, source.thread.agent.as_deref(), &metadata).await?;
+            let made = made.ok_or_else(|| taken(&new))?;
             let fork = ThreadRow { context: source.context, head: source.head, ..made };
             conn.update_thread(&fork).await?;
             conn.copy_history((source.key, source.head), fork.key, &chunks).await?;

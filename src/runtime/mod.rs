@@ -55,7 +55,7 @@ use crate::journal::{Entry, Recorded};
 use crate::protocol::{Error, ErrorCode, Position, Timestamp};
 use crate::telemetry::Telemetry;
 pub use crate::telemetry::Traces;
-use crate::worker::{Agent, Layout, Node, Storage, Subscription, joined};
+use crate::worker::{Agent, Layout, Node, Parts, Storage, Subscription, joined};
 pub use crate::worker::{BucketUrl, DEFAULT_MAX_RUNNING, HostPaths, Quota, StorageOptions, blocking};
 pub use crate::worker::{Destination, ScheduleLimits, Secrets, Unattended};
 
@@ -102,14 +102,8 @@ pub struct Runtime {
 
 /// A runtime that has been checked, and runs nothing yet.
 pub struct Prepared {
-    db: Db,
-    storage: Storage,
-    layout: Arc<Layout>,
-    agents: Vec<Agent>,
+    parts: Parts,
     pub traces: Option<Arc<Traces>>,
-    lease: Duration,
-    max_running: usize,
-    unattended: Unattended,
 }
 
 impl Prepared {
@@ -119,11 +113,8 @@ impl Prepared {
     }
 
     async fn start_as(self, runner: String, choices: Option<Arc<str>>) -> Result<Runtime, String> {
-        self.agents.iter().for_each(agents::log);
-        let Self { db, storage, layout, agents, traces, lease, max_running, unattended } = self;
-        let settings = (lease, max_running, unattended);
-        let node = Node::start(db, storage, layout, agents, settings, Telemetry::new(traces), runner);
-        Ok(Runtime { node: node.await?, choices })
+        self.parts.agents.iter().for_each(agents::log);
+        Ok(Runtime { node: Node::start(self.parts, Telemetry::new(self.traces), runner).await?, choices })
     }
 }
 
@@ -153,16 +144,8 @@ impl Runtime {
         let (agents, db) = tokio::join!(agents, db);
         let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
         let storage = Storage::open(options.storage, &db).await?;
-        Ok(Prepared {
-            db,
-            storage,
-            layout,
-            agents,
-            traces: None,
-            lease: options.lease,
-            max_running: options.max_running,
-            unattended: options.unattended,
-        })
+        let Options { lease, max_running, unattended, .. } = options;
+        Ok(Prepared { parts: Parts { db, storage, layout, agents, lease, max_running, unattended }, traces: None })
     }
 
     /// Whether new work would be taken.
@@ -210,7 +193,7 @@ impl Runtime {
         let entries: Vec<_> = entries.into_iter().zip(1..).map(record).collect();
         let mut conn = transaction.conn();
         conn.append(thread, &entries, due).await?;
-        let turn = self.node.claim(&mut conn, thread).await?;
+        let turn = self.node.claim(&mut conn, thread).await?.after(&entries);
         transaction.commit().await?;
 
         // Subscribing before the thread runs, the caller misses no live text.

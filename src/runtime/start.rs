@@ -11,7 +11,7 @@ use super::known::Resent;
 use super::limits::{self, Limits};
 use super::runs::RunStart;
 use super::{Acknowledged, Runtime, files, users};
-use crate::db::{Conn, Firing, NewExecution, ThreadRow, Unfinished};
+use crate::db::{Conn, ExecutionRow, Firing, NewExecution, ThreadRow, Transaction, Unfinished};
 use crate::journal::{Budget, Entry, Fact, Input, Place, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId, new_id};
 use crate::snapshot::Tree;
@@ -208,7 +208,8 @@ impl Runtime {
             return self.acknowledge_again(owner, earlier).await;
         }
 
-        let mut thread = lock_or_create(&mut conn, owner, &thread_id).await?;
+        let likely_agent = self.choose_agent(agent.as_deref()).ok().map(|it| it.definition.name.as_str());
+        let (mut thread, is_new) = lock_or_create(&mut conn, (owner, &thread_id), likely_agent).await?;
         let (input, client) = match resent {
             None => (input, None),
             Some(mut resent) => match resent.confirm(&mut conn, &thread, input).await? {
@@ -224,32 +225,22 @@ impl Runtime {
         let names_agent = agent.is_some();
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
         let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
-        let mut before = conn.unfinished(thread.key).await?;
+        let mut before = if is_new { Vec::new() } else { conn.unfinished(thread.key).await? };
         let on_busy = if awaits_client(&mut conn, owner, &before).await? { OnBusy::Interrupt } else { on_busy };
         if let Some(active) = before.iter().find(|it| on_busy == OnBusy::Steer && !it.cancelling) {
-            let row = conn
-                .execution(owner, active.id)
-                .await?
-                .ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
-            if !files.contents.is_empty()
-                || !metadata.is_empty()
-                || !budget.is_unlimited()
-                || webhook.is_some()
-                || !is_within(&users::stamp(owner, given), &users::stamp(owner, thread.context.clone()))
-                || (names_agent && name != row.execution.agent)
-            {
-                let detail = "a request that steers brings only input, and no files, metadata, limits, \
-                              webhook, or other agent or context";
-                return Err(Error::new(ErrorCode::ThreadBusy, format!("thread {thread_id} is busy, and {detail}")));
+            let brings_only_input = files.contents.is_empty()
+                && metadata.is_empty()
+                && budget.is_unlimited()
+                && webhook.is_none()
+                && is_within(&users::stamp(owner, given), &users::stamp(owner, thread.context.clone()));
+            let row = conn.execution(owner, active.id).await?;
+            let row = row.ok_or_else(|| Error::internal("an unfinished execution has no row"))?;
+            if !brings_only_input || (names_agent && name != row.execution.agent) {
+                return Err(cannot_steer(&thread_id));
             }
             record_firing(&mut conn, firing, active.id).await?;
             conn.move_idempotency_key(id, active.id).await?;
-            let steered = vec![Entry::main(active.id, Fact::Steered { input })];
-            let subscription = self.submit(transaction, (thread.key, thread.head), steered, None).await?;
-            // One that is paused goes no further, so its pause is what a stream ends with.
-            let first =
-                if row.execution.status == ExecutionStatus::Interrupted { row.changed_at } else { thread.head.plus(1) };
-            return Ok(self.acknowledge(active.id, thread.key, subscription, first, first));
+            return self.steer(transaction, &thread, &row, input).await;
         }
         let context = users::admit_context(owner, &agent.definition, given)?;
         limits::admit(budget, &agent.definition)?;
@@ -266,7 +257,10 @@ impl Runtime {
             entries = run.prepare(&mut conn, (owner, &mut thread), &mut before).await?;
         }
         entries.extend(make_way(&before, on_busy, &thread_id)?);
-        self.become_runner(&mut conn, (thread.key, &thread_id), name).await?;
+        // A new thread is any server's.
+        if !is_new || self.choices.is_some() {
+            self.become_runner(&mut conn, (thread.key, &thread_id), name).await?;
+        }
         let due = if before.is_empty() { Some(name) } else { (!entries.is_empty()).then_some("") };
         chunks.commit(&mut conn, thread.key).await?;
         entries.push(Entry::main(id, Fact::Requested(Arc::new(request))));
@@ -285,6 +279,21 @@ impl Runtime {
         Ok(self.acknowledge(id, thread.key, subscription, requested_at, requested_at))
     }
 
+    async fn steer(
+        &self,
+        transaction: Transaction,
+        thread: &ThreadRow,
+        active: &ExecutionRow,
+        input: Vec<Input>,
+    ) -> Result<Acknowledged, Error> {
+        let (id, is_paused) = (active.execution.id, active.execution.status == ExecutionStatus::Interrupted);
+        let steered = vec![Entry::main(id, Fact::Steered { input })];
+        let subscription = self.submit(transaction, (thread.key, thread.head), steered, None).await?;
+        // One that is paused goes no further, so its pause is what a stream ends with.
+        let first = if is_paused { active.changed_at } else { thread.head.plus(1) };
+        Ok(self.acknowledge(id, thread.key, subscription, first, first))
+    }
+
     pub(super) fn choose_agent(&self, name: Option<&str>) -> Result<&Arc<Agent>, Error> {
         let mut agents = self.node.agents.values();
         match (name, agents.next(), agents.next()) {
@@ -293,6 +302,14 @@ impl Runtime {
             (None, ..) => Err(Error::invalid(format!("agent is needed, since this server has {}", self.agent_names()))),
         }
     }
+}
+
+fn cannot_steer(thread: &ThreadId) -> Error {
+    let detail = format!(
+        "thread {thread} is busy, and a request that steers brings only input, and no files, metadata, limits, webhook, \
+         or other agent or context"
+    );
+    Error::new(ErrorCode::ThreadBusy, detail)
 }
 
 /// The thread's context has its defaults filled in, so it may hold more.
@@ -345,12 +362,19 @@ async fn awaits_client(conn: &mut Conn<'_>, owner: &Owner, before: &[Unfinished]
     Ok(!pending.is_empty() && pending.iter().all(|call| call.client))
 }
 
-async fn lock_or_create(conn: &mut Conn<'_>, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, Error> {
+/// Also gives whether it is new.
+async fn lock_or_create(
+    conn: &mut Conn<'_>,
+    (owner, id): (&Owner, &ThreadId),
+    agent: Option<&str>,
+) -> Result<(ThreadRow, bool), Error> {
     loop {
         if let Some(thread) = conn.lock_thread(owner, id).await? {
-            return Ok(thread);
+            return Ok((thread, false));
         }
-        conn.create_thread(owner, id, None, &Metadata::new()).await?;
+        if let Some(thread) = conn.create_thread(owner, id, agent, &Metadata::new()).await? {
+            return Ok((thread, true));
+        }
     }
 }
 

@@ -24,14 +24,14 @@ impl Prepared {
     }
 
     pub async fn kept(&self, id: &ThreadId) -> Result<Kept, Error> {
-        let mut reader = self.db.read().await?;
+        let mut reader = self.parts.db.read().await?;
         let Some(row) = reader.conn().thread(&Owner::keyless(), id).await? else { return Ok(Kept::default()) };
         Ok(Kept { agent: row.thread.agent, choices: reader.conn().terminal(row.key).await?.map(|it| it.choices) })
     }
 
     /// Replaces the choices of a thread that has some. Its runner stays.
     pub async fn keep(&self, id: &ThreadId, choices: &str) -> Result<(), Error> {
-        let mut transaction = self.db.begin().await?;
+        let mut transaction = self.parts.db.begin().await?;
         if let Some(row) = transaction.conn().lock_thread(&Owner::keyless(), id).await? {
             transaction.conn().replace_choices(row.key, choices).await?;
         }

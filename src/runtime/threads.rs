@@ -26,6 +26,10 @@ pub struct ThreadPatch {
     pub metadata: Metadata,
 }
 
+pub(super) fn taken(id: &ThreadId) -> Error {
+    Error::new(ErrorCode::ThreadExists, format!("there is a thread {id} already"))
+}
+
 pub(super) fn missing(id: &ThreadId) -> Error {
     Error::not_found(format!("there is no thread {id}"))
 }
@@ -52,11 +56,10 @@ impl Runtime {
         input::check_size("metadata", &metadata)?;
         new.agent.as_deref().map(|name| self.served(name)).transpose()?;
         let mut transaction = self.node.db.begin().await?;
-        if !transaction.conn().create_thread(owner, &id, new.agent.as_deref(), &metadata).await? {
-            return Err(Error::new(ErrorCode::ThreadExists, format!("there is a thread {id} already")));
-        }
+        let made = transaction.conn().create_thread(owner, &id, new.agent.as_deref(), &metadata).await?;
+        let made = made.ok_or_else(|| taken(&id))?;
         transaction.commit().await?;
-        self.thread(owner, &id).await
+        Ok(made.thread)
     }
 
     pub async fn patch_thread(&self, owner: &Owner, id: &ThreadId, patch: ThreadPatch) -> Result<Thread, Error> {

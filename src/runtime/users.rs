@@ -93,7 +93,7 @@ impl Runtime {
 impl Prepared {
     /// Gives a user the threads that were made while the server had no keys.
     pub async fn adopt_keyless_threads(&self, owner: &Owner) -> Result<Adopted, DbError> {
-        let mut transaction = self.db.begin().await?;
+        let mut transaction = self.parts.db.begin().await?;
         let adopted = transaction.conn().adopt_keyless_threads(owner).await?;
         transaction.commit().await?;
         Ok(adopted)

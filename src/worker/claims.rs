@@ -9,7 +9,8 @@ use super::Node;
 use super::driver::Driver;
 use super::slots::Slot;
 use crate::db::{Claim, Conn, DbError, ThreadKey, Waiting};
-use crate::protocol::Timestamp;
+use crate::journal::Recorded;
+use crate::protocol::{Position, Timestamp};
 
 /// Expiring an approval takes no slot, so this bounds the drivers where a great many expire together.
 const WAKES_AT_ONCE: usize = 64;
@@ -28,6 +29,16 @@ pub struct Turn {
     claim: Option<Claim>,
     /// Without one, a thread is claimed only to close its executions.
     slot: Option<Slot>,
+    /// The whole journal, where that is at hand.
+    journal: Option<Vec<Recorded>>,
+}
+
+impl Turn {
+    /// `entries` are those that the claim's transaction appends. If they are the first, the driver reads none.
+    pub fn after(self, entries: &[Recorded]) -> Self {
+        let are_all = entries.first().is_some_and(|first| first.position == Position(1));
+        Self { journal: are_all.then(|| entries.to_vec()), ..self }
+    }
 }
 
 impl Node {
@@ -41,10 +52,10 @@ impl Node {
         let running = self.running.lock().contains_key(&thread);
         let agents = if slot.is_some() { self.agent_names() } else { Vec::new() };
         let claim = conn.claim(thread, &self.identity.id, (&self.runner, &agents), running, self.lease).await?;
-        Ok(Turn { thread, claim, slot })
+        Ok(Turn { thread, claim, slot, journal: None })
     }
 
-    pub fn run(self: &Arc<Self>, Turn { thread, claim, slot }: Turn) {
+    pub fn run(self: &Arc<Self>, Turn { thread, claim, slot, journal }: Turn) {
         let Some(claim) = claim else {
             if slot.is_none() {
                 self.slots.set_backlog(true);
@@ -79,7 +90,7 @@ impl Node {
                 before.stop.cancel();
                 before.stopped.cancelled().await;
             }
-            Driver::new(node, claim, this.stop, yielding).drive().await;
+            Driver::new(node, claim, this.stop, yielding).drive(journal).await;
         };
         self.drivers.spawn(drive.instrument(span));
     }

@@ -101,7 +101,8 @@ impl Driver {
     }
 
     /// Until the thread needs nothing more of this node, or it is stopped. No effect outlives the call.
-    pub async fn drive(mut self) {
+    /// Without the `journal`, it is read.
+    pub async fn drive(mut self, journal: Option<Vec<Recorded>>) {
         // The next claim stops this driver, and may hear of its last commit before it does. Nobody else would log,
         // count or announce those entries.
         let (stop, parting) = (self.stop.clone(), self.parting.clone());
@@ -113,7 +114,7 @@ impl Driver {
         let ended = tokio::select! {
             biased;
             () = stopped => Ok(()),
-            ended = self.turn_over() => ended,
+            ended = self.turn_over(journal) => ended,
         };
         match ended {
             Ok(()) => {}
@@ -128,8 +129,11 @@ impl Driver {
         self.blocking.wait().await;
     }
 
-    async fn turn_over(&mut self) -> Result<(), Halt> {
-        self.load().await?;
+    async fn turn_over(&mut self, journal: Option<Vec<Recorded>>) -> Result<(), Halt> {
+        match journal {
+            Some(entries) => self.follow(&entries)?,
+            None => self.load().await?,
+        }
         let undoable = self.agent().is_some_and(|agent| agent.undoable);
         let mut outcomes = Vec::from_iter(self.state.recovery(undoable).filter(|_| self.claim.taken_over)).into();
         while self.commit(outcomes).await? {
@@ -181,13 +185,19 @@ impl Driver {
                 Ok(reader.conn().holds(claim).await?.then_some(page))
             });
             let page = read.await?.ok_or(Halt::LeaseLost)?;
-            page.iter().try_for_each(|recorded| self.state.follow(recorded))?;
-            page.iter().for_each(|recorded| self.trail.recall(recorded));
+            self.follow(&page)?;
             if page.len() < PAGE as usize {
-                self.uploads_until = self.state.files_changed_at();
                 return Ok(());
             }
         }
+    }
+
+    /// For entries that another wrote.
+    fn follow(&mut self, entries: &[Recorded]) -> Result<(), Mismatch> {
+        entries.iter().try_for_each(|recorded| self.state.follow(recorded))?;
+        entries.iter().for_each(|recorded| self.trail.recall(recorded));
+        self.uploads_until = self.state.files_changed_at();
+        Ok(())
     }
 
     /// Records the outcomes and all that follows from them. Gives whether the lease is kept.

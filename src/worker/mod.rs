@@ -32,7 +32,7 @@ pub use agent::{Agent, SetupError};
 pub use feed::{Feed, LiveKind, LiveText, Subscription};
 pub use file_fold::Churn;
 pub use layout::{HostPaths, Layout, volume};
-pub use node::Node;
+pub use node::{Node, Parts};
 pub use replay::replay;
 pub use slots::DEFAULT_MAX_RUNNING;
 pub use storage::{BucketUrl, Quota, Stash, Storage, StorageOptions, delete_left_over};

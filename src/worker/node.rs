@@ -34,6 +34,17 @@ const REMOVAL_TRIES: usize = 5;
 /// For the last write of a drain, which only saves the next holder some waiting.
 const FAREWELL: Duration = Duration::from_secs(2);
 
+/// What a node is made of.
+pub struct Parts {
+    pub db: Db,
+    pub storage: Storage,
+    pub layout: Arc<Layout>,
+    pub agents: Vec<Agent>,
+    pub lease: Duration,
+    pub max_running: usize,
+    pub unattended: Unattended,
+}
+
 pub struct Node {
     pub db: Db,
     pub storage: Storage,
@@ -62,15 +73,8 @@ pub struct Node {
 
 impl Node {
     /// Starts to claim and run whatever is due.
-    pub async fn start(
-        db: Db,
-        storage: Storage,
-        layout: Arc<Layout>,
-        agents: Vec<Agent>,
-        (lease, max_running, unattended): (Duration, usize, Unattended),
-        telemetry: Telemetry,
-        runner: String,
-    ) -> Result<Arc<Self>, String> {
+    pub async fn start(parts: Parts, telemetry: Telemetry, runner: String) -> Result<Arc<Self>, String> {
+        let Parts { db, storage, layout, agents, lease, max_running, unattended } = parts;
         let identity = Identity::take(&layout.nodes())
             .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes().display()))?;
         let node = Arc::new(Self {

@@ -9,7 +9,7 @@ const FACES: [&str; 4] = ["cli", "library", "grpc", "http"];
 const INNER: [&str; 10] =
     ["worker", "telemetry", "machine", "db", "tools", "model", "mcp", "remote", "sandbox", "journal"];
 /// The dependencies that neither wait, nor tell the time, nor draw lots.
-const PURE_CRATES: [&str; 2] = ["serde", "serde_json"];
+const PURE_CRATES: [&str; 3] = ["serde", "serde_json", "thiserror"];
 /// In a path, such as `fs::read` or `Timestamp::now`.
 const IMPURE_SEGMENTS: [&str; 8] = ["fs", "io", "net", "env", "process", "thread", "now", "random"];
 const IMPURE_WORDS: [&str; 5] = ["async", "await", "Instant", "SystemTime", "new_id"];
@@ -71,7 +71,7 @@ fn sources() -> Vec<Source> {
     let (mut open, mut sources) = (vec![root.clone()], Vec::new());
     while let Some(file) = open.pop() {
         let path = file.strip_prefix(&root).unwrap().to_str().unwrap().to_owned();
-        if file.file_stem() == Some("tests".as_ref()) || ["lib.rs", "main.rs"].contains(&path.as_str()) {
+        if file.file_stem() == Some("tests".as_ref()) || ["lib.rs", "main.rs", "fuzz"].contains(&path.as_str()) {
             continue;
         }
         if file.is_dir() {

@@ -50,3 +50,10 @@ fn where_mounting_is_refused_auto_takes_landlock() {
     let Some(site) = site_under(&PROFILE.replace("\"mount\", ", "")) else { return };
     assert_commands_run(site, "landlock");
 }
+
+#[test]
+fn where_mounting_is_refused_a_server_that_must_use_bubblewrap_exits_with_the_cause() {
+    let Some(mut site) = site_under(&PROFILE.replace("\"mount\", ", "")) else { return };
+    let refusal = site.agent(json!({"sandbox": {"isolation": "bubblewrap"}})).refusal();
+    assert_contains(&refusal, "bubblewrap is unavailable: bwrap: ");
+}

@@ -137,3 +137,18 @@ fn a_saved_result_of_one_long_line_is_read_in_pieces_that_are_not_saved_again() 
     server.settle(&execution);
     assert_eq!(column(&server.items("/threads/main/files/holdfast/results"), "path"), [path]);
 }
+
+#[test]
+fn what_is_saved_of_a_command_that_prints_without_end_is_capped_and_says_so() {
+    if !shell_works("auto") {
+        return;
+    }
+    let endless = call("execute", json!({"command": "yes", "timeout": 2}));
+    let mut site = Site::new();
+    let server = site.auto_approve().replies([endless, say("Done.")]).start();
+    assert_eq!(results(&server.history(&server.run("Go.")))[0]["error"]["code"], "timeout");
+    let path = server.items("/threads/main/files/holdfast/results")[0]["path"].clone();
+    let saved = server.get(&format!("/threads/main/files{}", text(&path)));
+    assert!(saved.text().len() < (2 << 20) + 1000);
+    assert!(saved.text().contains(" bytes of output dropped]"));
+}

@@ -109,8 +109,7 @@ fn a_fold_changes_nothing_after_a_fork_a_rewind_or_another_version(mut site: Sit
 }
 
 fn files_that_keep_changing_are_read_from_a_fold_and_keep_their_past(mut site: Site) {
-    let script = json!([{"when": "Look", "replies": [read_file("7"), say("Seen.")]}, {"replies": [say("Done.")]}]);
-    let server = site.script(script).start();
+    let server = site.replies([read_file("7"), say("Done.")]).start();
     let write = |round: usize| {
         let files: Value = (0..200).map(|name| (name.to_string(), format!("round {round}"))).collect();
         let body = json!({"input": "Go.", "thread_id": THREAD, "files": files});

@@ -149,3 +149,19 @@ fn what_the_store_cannot_hold_is_said_and_the_rest_kept(mut site: Site) {
         ]
     );
 }
+
+#[test]
+fn grep_takes_a_glob_alike_in_every_kind_of_mount() {
+    let (mut site, tops) = (Site::new(), ["/workspace", "/own", "/m", "/host"]);
+    let host = site.folder("host");
+    site.agent(
+        json!({"mounts": {"/own": {"state": true}, "/m": {"store": ["a"]}, "/host": {"dir": host, "writable": true}}}),
+    );
+    let names = ["src/a.py", "src/deep/b.py", "src/c.txt", "d.py", "other/src/e.py"];
+    let files: Value = tops.iter().flat_map(|top| names.map(|name| (format!("{top}/{name}"), "hit"))).collect();
+    let greps = tops.map(|top| call("grep", json!({"pattern": "hit", "path": top, "glob": "src/**/*.py"})));
+    let server = site.script(json!([{"replies": ([&greps[..], &[say("Done.")]].concat())}])).start();
+    let execution = server.post("/executions", json!({"input": "Go.", "files": files})).json();
+    let expected = tops.map(|top| format!("{top}/src/a.py\n{top}/src/deep/b.py"));
+    assert_eq!(column(&results(&server.history(&execution)), "content"), expected);
+}

@@ -12,8 +12,7 @@ on_both!(a_long_queue_hides_no_other_user_or_agent, threads_are_sorted_by_update
 /// With one entry, of that time.
 async fn thread_of(conn: &mut Conn<'_>, owner: &Owner, at: i64, due: Option<&str>) -> ThreadKey {
     let id = ThreadId::random();
-    conn.create_thread(owner, &id, None, &Metadata::new()).await.unwrap();
-    let thread = conn.lock_thread(owner, &id).await.unwrap().unwrap().key;
+    let thread = conn.create_thread(owner, &id, None, &Metadata::new()).await.unwrap().unwrap().key;
     let entry = Recorded { position: Position(1), at: Timestamp(at), entry: Entry::apart(Fact::FilesChanged {}) };
     conn.append(thread, &[entry], due).await.unwrap();
     thread

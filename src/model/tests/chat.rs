@@ -17,7 +17,8 @@ async fn a_reply_streams_and_goes_back_with_its_reasoning_and_attachments() {
         json!({"choices": []}),
         delta(json!({"role": "assistant", "content": null, "reasoning": "Hm"})),
         delta(Value::Null),
-        delta(json!({"content": "One\u{2028}moment"})),
+        json!({"choices": [{"index": 0}]}),
+        delta(json!({"content": "One\u{2028}\u{2029}\u{85}moment"})),
         delta(json!({"tool_calls": [{"index": 0, "id": "a", "function": {"name": "ls"}, "extra_content": signature}]})),
         piece(Some(1), "b", "ls", ""),
         piece(Some(0), "", "", r#"{"x":1}"#),
@@ -29,7 +30,7 @@ async fn a_reply_streams_and_goes_back_with_its_reasoning_and_attachments() {
     let model = model(&ModelConfig { max_tokens: Some(50), extra_body, ..server.config(Provider::OpenAi) });
 
     let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
-    assert_eq!(deltas, [r#"Reasoning("Hm")"#, r#"Text("One\u{2028}moment")"#]);
+    assert_eq!(deltas, [r#"Reasoning("Hm")"#, r#"Text("One\u{2028}\u{2029}\u{85}moment")"#]);
     let usage = Usage { input_tokens: 9, output_tokens: 4 };
     assert_eq!((attempt.call.model.as_str(), attempt.call.usage, attempt.call.cached_tokens), ("openai:m", usage, 3));
 
@@ -46,7 +47,7 @@ async fn a_reply_streams_and_goes_back_with_its_reasoning_and_attachments() {
         "messages": [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": "hi"},
-            {"role": "assistant", "content": "One\u{2028}moment", "reasoning": "Hm", "tool_calls": [
+            {"role": "assistant", "content": "One\u{2028}\u{2029}\u{85}moment", "reasoning": "Hm", "tool_calls": [
                 {"id": "a", "type": "function", "function": {"name": "ls", "arguments": "{\"x\":1}"}, "extra_content": signature},
                 {"id": "b", "type": "function", "function": {"name": "ls", "arguments": "{}"}},
             ]},

@@ -48,6 +48,9 @@ async fn sweep_folders(node: Arc<Node>) -> Result<(), DbError> {
 }
 
 async fn collect_drafts(node: Arc<Node>) -> Result<(), DbError> {
+    if !node.trusts_ages().await? {
+        return Ok(());
+    }
     let expired = node.db.read().await?.conn().expired_drafts().await?;
     for draft in expired {
         collect_draft(&node.db, draft).await?;
@@ -68,6 +71,9 @@ pub(super) async fn collect_draft(db: &Db, draft: DraftKey) -> Result<(), DbErro
 
 async fn collect_objects(node: Arc<Node>) -> Result<(), DbError> {
     let Some(bucket) = &node.storage.bucket else { return Ok(()) };
+    if !node.trusts_ages().await? {
+        return Ok(());
+    }
     loop {
         let mut transaction = node.db.begin().await?;
         let doomed = transaction.conn().doom_objects(node.storage.options.grace).await?;

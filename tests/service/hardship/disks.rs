@@ -8,7 +8,7 @@ use super::{UNDISTURBED, start_elsewhere};
 use crate::support::*;
 
 const UNSHARE: [&str; 4] = ["unshare", "--user", "--map-root-user", "--mount"];
-const MOUNT: &str = r#"mount -t tmpfs -o size=16m tmpfs "$0" && echo $$ > "$0.pid" && exec "$@""#;
+const MOUNT: &str = r#"mount -t tmpfs -o size=32m tmpfs "$0" && echo $$ > "$0.pid" && exec "$@""#;
 
 /// The file that takes up the room.
 struct Disk(File);
@@ -28,7 +28,7 @@ impl Disk {
     }
 
     fn fill(&mut self) {
-        assert_eq!(self.0.write_all(&vec![0; 16 << 20]).unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(self.0.write_all(&vec![0; 32 << 20]).unwrap_err().kind(), ErrorKind::StorageFull);
     }
 
     fn free(&mut self) {
