@@ -96,6 +96,11 @@ impl Conn<'_> {
             .await
     }
 
+    pub async fn last_change(&mut self, thread: ThreadKey) -> Result<Option<Position>, DbError> {
+        let select = sql!("SELECT position FROM holdfast_files WHERE thread = $1 ORDER BY position DESC LIMIT 1");
+        self.one(select, params![thread.0], |row| row.get(0).map(Position)).await
+    }
+
     /// As [`Self::recorded_changes`], but from the start a fold may stand for the first ones. So they come to the same
     /// files, and may leave out those that are gone.
     pub async fn changes(

@@ -49,7 +49,8 @@ impl Churn {
 }
 
 async fn keep(node: &Node, thread: ThreadKey) -> Result<(), DbError> {
-    let Some(&(_, head)) = node.db.read().await?.conn().heads(&[thread]).await?.first() else { return Ok(()) };
+    // Not at the journal's head, since a holder asks for the files as of their last change.
+    let Some(head) = node.db.read().await?.conn().last_change(thread).await? else { return Ok(()) };
     let (mut next, mut net) = (Some(ChangeCursor::after(Position::default())), Net::default());
     while let Some(cursor) = next {
         let changes;
