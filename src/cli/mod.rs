@@ -70,6 +70,7 @@ type Outcome<T = ()> = Result<T, String>;
 
 /// The entry point of the binary, and no part of the library's interface.
 pub fn main() -> ExitCode {
+    limit_arenas();
     let outcome = match Cli::parse().command {
         Command::Serve(flags) => settings::Settings::load(flags)
             .and_then(|settings| block_on_with(settings.runtime.max_running, serve::run(settings))),
@@ -85,6 +86,15 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     outcome.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+/// glibc makes up to eight heaps for each core, and each keeps what its threads once needed. One a core is as fast.
+fn limit_arenas() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if let (None, Ok(cores)) = (std::env::var_os("MALLOC_ARENA_MAX"), std::thread::available_parallelism()) {
+        // SAFETY: it takes any values, and no other thread has been started.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, cores.get().try_into().unwrap_or(libc::c_int::MAX)) };
+    }
 }
 
 fn fail(error: String) -> ExitCode {

@@ -44,10 +44,12 @@ impl Conn<'_> {
     /// The transaction fails unless the lease is still held and nobody has appended since.
     pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<(), DbError> {
         let Append { claim, after, entries, due, wake_at, release } = append;
-        // The head cannot be NULL. As the condition fails the statement, nothing has to wait for its answer.
+        // As the condition fails the statement, nothing has to wait for its answer. PostgreSQL refuses the cast, and logs
+        // those words without the row. SQLite divides by 0, and the head cannot be NULL.
         let update = sql!(
             "UPDATE holdfast_threads
-             SET head = CASE WHEN lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL THEN $4 END,
+             SET head = $4 / CAST(CASE WHEN lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL THEN '1'
+                                       ELSE 'a Holdfast commit lost a race, which is harmless' END AS BIGINT),
                 due = $5, updated_at = $6, wake_at = CASE WHEN $8 > 0 THEN $8 END,
                 lease_node = CASE WHEN $7 = 0 THEN lease_node END,
                 lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END

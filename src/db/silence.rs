@@ -20,7 +20,8 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    /// Ends once the server is not working on the statement that has just been sent.
+    /// Ends once the server is working on no statement of this role that is old enough to be the one just sent. Behind
+    /// a pooler, a connection has no process of its own to ask after.
     pub async fn give_up(&self) -> DbError {
         loop {
             sleep(self.period).await;

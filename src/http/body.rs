@@ -7,15 +7,17 @@ use axum::http::header;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::protocol::{Error, ErrorCode};
 use crate::runtime::blocking;
 
 /// The longest that a client may pause within a body.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The least that it must send on average, once as long has passed.
-const MIN_BYTES_PER_SECOND: u64 = 1024;
+/// Sending less than this uses up the patience.
+const MIN_BYTES_PER_SECOND: u32 = 1024;
+/// For a whole body that is kept in memory, where it may hold room that others need.
+const WHOLE_PATIENCE: Duration = Duration::from_secs(300);
 /// A body up to this size takes no room, and is parsed where it is read.
 const SMALL_BYTES: usize = 64 << 10;
 const ROOM_BYTES: usize = 512 << 20;
@@ -32,22 +34,24 @@ pub fn bounded_body(request: Request, limit: u64) -> Result<impl Stream<Item = R
     if declared.is_some_and(|length: u64| length > limit) {
         return Err(too_large());
     }
-    let began = Instant::now();
-    Ok(stream::try_unfold((request.into_body().into_data_stream(), 0), move |(mut body, read)| async move {
-        let (now, earned) = (Instant::now(), began + Duration::from_secs(read / MIN_BYTES_PER_SECOND));
+    let start = (request.into_body().into_data_stream(), 0, PATIENCE);
+    Ok(stream::try_unfold(start, move |(mut body, read, patience)| async move {
+        let asked = Instant::now();
         let late = |_| {
             let detail = format!(
                 "the body came too slowly; send at least {MIN_BYTES_PER_SECOND} bytes a second, with no pause of {PATIENCE:?}"
             );
             Error::new(ErrorCode::RequestTimeout, detail)
         };
-        let Some(piece) = timeout_at(now.min(earned) + PATIENCE, body.next()).await.map_err(late)? else {
+        let Some(piece) = timeout(patience, body.next()).await.map_err(late)? else {
             return Ok(None);
         };
         let piece =
             piece.map_err(|error| Error::new(ErrorCode::MalformedRequest, format!("the body broke off: {error}")))?;
         let read = read + piece.len() as u64;
-        if read > limit { Err(too_large()) } else { Ok(Some((piece, (body, read)))) }
+        let earned = Duration::from_secs(piece.len() as u64) / MIN_BYTES_PER_SECOND;
+        let patience = PATIENCE.min(patience.saturating_sub(asked.elapsed()) + earned);
+        if read > limit { Err(too_large()) } else { Ok(Some((piece, (body, read, patience)))) }
     }))
 }
 
@@ -59,7 +63,9 @@ pub async fn parsed_body<T: Send + 'static>(
 ) -> Result<T, Error> {
     let mut body = std::pin::pin!(bounded_body(request, limit)?);
     let (mut bytes, mut room) = (Vec::new(), None::<SemaphorePermit<'static>>);
-    while let Some(piece) = body.try_next().await? {
+    let late = |_| Error::new(ErrorCode::RequestTimeout, format!("the body took more than {WHOLE_PATIENCE:?} to come"));
+    let deadline = Instant::now() + WHOLE_PATIENCE;
+    while let Some(piece) = timeout_at(deadline, body.try_next()).await.map_err(late)?? {
         if bytes.len() + piece.len() > SMALL_BYTES {
             // Bodies that waited for room could each hold what another needs.
             let mut more =

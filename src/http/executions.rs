@@ -11,9 +11,10 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query, execution_id};
+use super::openapi::EventFrame;
 use super::{App, Routes, Shared, sse};
 use crate::protocol::{
-    Error, Event, Execution, ExecutionId, ExecutionStatus, ModelCallReport, Owner, Page, Position, ThreadId,
+    Error, Execution, ExecutionId, ExecutionStatus, ModelCallReport, Owner, Page, Position, ThreadId,
 };
 use crate::runtime::{ExecutionQuery, Paging, ResumeRequest, StartRequest};
 
@@ -81,7 +82,7 @@ impl View {
     request_body = StartRequest,
     responses(
         (status = CREATED, description = "The execution", body = Execution),
-        (status = OK, description = "Its events", body = Event, content_type = "text/event-stream")))]
+        (status = OK, description = "Its events", body = EventFrame, content_type = "text/event-stream")))]
 async fn start_execution(
     State(app): Shared,
     owner: Owner,
@@ -151,7 +152,7 @@ struct After {
 #[utoipa::path(get, path = "/executions/{id}/events", tag = "executions",
     params(("id" = ExecutionId, Path), After, ("Last-Event-ID" = Option<i64>, Header)),
     responses(
-        (status = OK, description = "The events", body = Event, content_type = "text/event-stream"),
+        (status = OK, description = "The events", body = EventFrame, content_type = "text/event-stream"),
         (status = NO_CONTENT, description = "It has ended, and there is nothing left to send")))]
 async fn watch_execution(
     State(app): Shared,
@@ -178,7 +179,7 @@ async fn watch_execution(
 #[utoipa::path(post, path = "/executions/{id}/resume", tag = "executions", params(("id" = ExecutionId, Path), View),
     request_body = ResumeRequest,
     responses((status = OK, description = "The execution, or its events",
-        content((Execution = "application/json"), (Event = "text/event-stream")))))]
+        content((Execution = "application/json"), (EventFrame = "text/event-stream")))))]
 async fn resume_execution(
     State(app): Shared,
     owner: Owner,

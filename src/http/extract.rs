@@ -7,11 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
 use super::body::parsed_body;
-use crate::protocol::{Error, ErrorCode, ExecutionId, ThreadId};
+use crate::protocol::{Error, ErrorCode, ExecutionId, MAX_JSON_DEPTH, ThreadId};
 
 const MAX_JSON_BYTES: u64 = 32 << 20;
-/// Low enough that whatever is stored inside a journal entry can be parsed again.
-const MAX_JSON_DEPTH: usize = 64;
 /// serde_json parses the text under this key as more JSON, which would get round the limit on depth.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 /// Each takes up to some hundred bytes once it is parsed, and as few as two before.

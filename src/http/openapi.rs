@@ -1,16 +1,35 @@
 //! The OpenAPI document, made from the handlers.
 
-use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+use utoipa::openapi::{self, Content, ObjectBuilder, Ref, RefOr, ResponseBuilder, Schema, Type};
+use utoipa::{OpenApi, PartialSchema, ToSchema};
 
 use super::access::{KEY_HEADER, OPEN};
 use super::problem::{self, Problem};
-use crate::protocol::{ExecutionId, ExecutionStatus, ThreadId};
+use crate::protocol::{Event, ExecutionId, ExecutionStatus, ThreadId};
 
 #[derive(OpenApi)]
-#[openapi(info(title = "Holdfast"), components(schemas(Problem, ExecutionId, ExecutionStatus, ThreadId)))]
+#[openapi(info(title = "Holdfast"), components(schemas(Problem, Event, ExecutionId, ExecutionStatus, ThreadId)))]
 struct Base;
+
+/// What a client's parser makes of each part of an event stream.
+pub struct EventFrame;
+
+impl ToSchema for EventFrame {}
+
+impl PartialSchema for EventFrame {
+    fn schema() -> RefOr<Schema> {
+        let text = |description| ObjectBuilder::new().schema_type(Type::String).description(Some(description));
+        let data = text("The event").content_media_type("application/json");
+        ObjectBuilder::new()
+            .property("id", text("Its place in the thread, for `Last-Event-ID`. Only stored events have one."))
+            .property("event", text("Its `type`"))
+            .property("data", data.content_schema(Some(Ref::from_schema_name("Event"))))
+            .required("event")
+            .required("data")
+            .into()
+    }
+}
 
 pub fn document() -> openapi::OpenApi {
     let mut document = Base::openapi().merge_from(super::routes().into_openapi());

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::name;
@@ -63,6 +64,8 @@ pub fn adapt(schema: &Value) -> Result<Adapted, &'static str> {
     let renamed = rename_arguments(&mut top);
     let mut adapted = Value::Object(top);
     modernise(&mut adapted);
+    let shape = adapted.clone();
+    redirect(&mut adapted, &shape);
     check_size(&adapted)?;
     jsonschema::validator_for(&adapted).map_err(|_| "is not a valid JSON Schema")?;
     Ok(Adapted { schema: adapted, renamed })
@@ -111,6 +114,38 @@ fn modernise(schema: &mut Value) {
             _ => {}
         }
     }
+}
+
+/// Makes each reference within `top` follow what was renamed or moved.
+fn redirect(schema: &mut Value, top: &Value) {
+    match schema {
+        Value::Object(keywords) => keywords.iter_mut().for_each(|(key, value)| match value {
+            Value::String(reference) if key == "$ref" => {
+                *reference = moved(reference, top).unwrap_or_else(|| reference.clone());
+            }
+            _ => redirect(value, top),
+        }),
+        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| redirect(schema, top)),
+        _ => {}
+    }
+}
+
+fn moved(reference: &str, top: &Value) -> Option<String> {
+    let (mut place, mut pointer) = (top, "#".to_owned());
+    let mut steps = reference.strip_prefix("#/")?.split('/').peekable();
+    while let Some(step) = steps.next() {
+        let key = percent_decode_str(step).decode_utf8().ok()?.replace("~1", "/").replace("~0", "~");
+        let into_tuple =
+            place["prefixItems"].is_array() && steps.peek().is_some_and(|next| next.parse::<usize>().is_ok());
+        let new = match &*pointer {
+            "#/properties" => name::of_argument(&key),
+            _ => (key == "items" && into_tuple).then(|| "prefixItems".into()),
+        };
+        let key = new.as_ref().unwrap_or(&key);
+        place = place.get(key).or_else(|| place.get(key.parse::<usize>().ok()?))?;
+        pointer = format!("{pointer}/{}", new.as_deref().unwrap_or(step));
+    }
+    Some(pointer)
 }
 
 fn check_size(schema: &Value) -> Result<(), &'static str> {
@@ -204,6 +239,15 @@ mod tests {
             json!({"minimum": 0, "exclusiveMaximum": 9}),
         );
         assert_eq!(adapt(&given), Ok(expected));
+    }
+
+    #[test]
+    fn references_follow_a_renamed_argument_and_a_tuple() {
+        let pair = json!({"type": "array", "items": [{"type": "number"}, {"$ref": "#/properties/$at/items/0"}]});
+        let given = json!({"properties": {"$at": pair, "to": {"$ref": "#/properties/%24at"}}});
+        let (found, at) = (adapt(&given).unwrap()["properties"].take(), name::of_argument("$at").unwrap());
+        assert_eq!(found["to"]["$ref"], format!("#/properties/{at}"));
+        assert_eq!(found[&at]["prefixItems"][1]["$ref"], format!("#/properties/{at}/prefixItems/0"));
     }
 
     #[test]

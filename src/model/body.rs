@@ -1,8 +1,9 @@
 //! A request's bytes, put together from pieces that are each serialised once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::repair::{self, Slot};
@@ -19,9 +20,13 @@ pub struct Encodings {
 
 #[derive(Default)]
 struct Sheet {
-    head: Option<Head>,
+    head: Option<Arc<Head>>,
     turns: Vec<Entry>,
 }
+
+/// The head of the last request that needed a new one. Most of a model's conversations have the same.
+#[derive(Default)]
+pub(super) struct LastHead(Mutex<Option<Arc<Head>>>);
 
 /// The request up to the conversation.
 struct Head {
@@ -45,13 +50,17 @@ pub struct Body {
 }
 
 impl Encodings {
-    pub(super) fn body(&self, wire: &dyn Wire, target: &Target, request: Request<'_>) -> Body {
-        let mut sheets = self.sheets.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(super) fn body(&self, wire: &dyn Wire, target: &Target, last: &LastHead, request: Request<'_>) -> Body {
+        let mut sheets = self.sheets.lock();
         let Sheet { head, turns } = sheets.entry(target.id).or_default();
         let encode = |turn: &Turn| wire.encode(&repair::mend(turn, target));
 
-        head.take_if(|head| head.system != request.system || head.tools != request.tools);
-        let head = head.get_or_insert_with(|| Head::new(wire, target, request));
+        head.take_if(|head| !head.fits(request));
+        let head = head.get_or_insert_with(|| {
+            let shared = last.0.lock().clone().filter(|head| head.fits(request));
+            let head = shared.unwrap_or_else(|| Arc::new(Head::new(wire, target, request)));
+            last.0.lock().insert(head).clone()
+        });
 
         let same = turns.iter().zip(request.turns).take_while(|(entry, turn)| Arc::ptr_eq(&entry.turn, turn)).count();
         turns.truncate(same);
@@ -83,6 +92,10 @@ impl Encodings {
 }
 
 impl Head {
+    fn fits(&self, request: Request<'_>) -> bool {
+        self.system == request.system && self.tools == request.tools
+    }
+
     fn new(wire: &dyn Wire, target: &Target, request: Request<'_>) -> Self {
         let mut fields = match wire.fields(target, request.system, request.tools) {
             Value::Object(fields) => fields,

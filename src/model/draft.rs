@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::fault::Fault;
 use super::{Answer, Delta, json};
-use crate::protocol::{Args, MessageCall, Part, Reply, ToolCall, Turn, Usage};
+use crate::protocol::{Args, MAX_JSON_DEPTH, MessageCall, Part, Reply, ToolCall, Turn, Usage};
 
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 pub const MAX_PARTS: usize = 1024;
@@ -225,7 +225,7 @@ fn parse_arguments(text: &str) -> Result<Args, String> {
     }
     match json::parse(text) {
         Ok(value) if json::too_deep(&value) => {
-            Err(format!("The arguments are nested more than {} levels deep.", json::MAX_DEPTH))
+            Err(format!("The arguments are nested more than {MAX_JSON_DEPTH} levels deep."))
         }
         Ok(Value::Object(args)) => Ok(args),
         Ok(_) => Err("The arguments must be a JSON object.".to_owned()),

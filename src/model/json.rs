@@ -3,8 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// The deepest value that a reply may hold. Parsers stop at 128, and the journal wraps a reply in a few more levels.
-pub const MAX_DEPTH: usize = 64;
+use crate::protocol::{MAX_JSON_DEPTH, nests_within};
 
 /// Parses `text`, reading each lone surrogate escape as U+FFFD.
 pub fn parse<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
@@ -31,14 +30,7 @@ fn without_lone_surrogates(text: &str) -> String {
 }
 
 pub fn too_deep(value: &Value) -> bool {
-    fn deeper_than(value: &Value, levels: usize) -> bool {
-        match value {
-            Value::Array(items) => levels == 0 || items.iter().any(|item| deeper_than(item, levels - 1)),
-            Value::Object(fields) => levels == 0 || fields.values().any(|field| deeper_than(field, levels - 1)),
-            _ => false,
-        }
-    }
-    deeper_than(value, MAX_DEPTH)
+    !nests_within(value, MAX_JSON_DEPTH)
 }
 
 /// The string, or nothing where the value is absent, null or of another type.

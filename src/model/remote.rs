@@ -10,6 +10,7 @@ use reqwest::Response;
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::body::LastHead;
 use super::draft::Draft;
 use super::endpoint::{Endpoint, Env, causes};
 use super::fault::{Fault, Kind};
@@ -36,6 +37,7 @@ pub struct Remote {
     wire: &'static dyn Wire,
     endpoint: Endpoint,
     target: Target,
+    last_head: LastHead,
 }
 
 impl Remote {
@@ -51,7 +53,8 @@ impl Remote {
         // An image that a server refuses would fail every later request of its thread, so an unknown one gets none.
         let vision = config.vision.unwrap_or(endpoint.hosted);
         let config = ModelConfig { fallback: None, ..config.clone() };
-        Ok(Self { wire, endpoint, target: Target { id: TARGETS.fetch_add(1, Relaxed), config, host, maker, vision } })
+        let target = Target { id: TARGETS.fetch_add(1, Relaxed), config, host, maker, vision };
+        Ok(Self { wire, endpoint, target, last_head: LastHead::default() })
     }
 
     pub fn sees_images(&self) -> bool {
@@ -67,7 +70,7 @@ impl Remote {
     }
 
     pub async fn ask(&self, request: Request<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let body = request.cache.body(self.wire, &self.target, request);
+        let body = request.cache.body(self.wire, &self.target, &self.last_head, request);
         let mut deadline = Deadline::new(&self.target.config);
         let mut response = deadline.within(self.send(body.json)).await??;
         if !response.status().is_success() {

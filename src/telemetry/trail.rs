@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Telemetry;
 use crate::journal::{Fact, FrameId, Milliseconds, Outcome, Recorded, pairs};
-use crate::protocol::{ExecutionId, ModelCall, Position, ThreadId, Timestamp, ToolErrorCode, ToolResult};
+use crate::protocol::{ExecutionId, ModelCall, Position, ThreadId, Timestamp, ToolErrorCode, ToolResult, word};
 
 /// Of one execution. Later ones are left out of its trace.
 const MAX_MARKS: usize = 128;
@@ -175,9 +175,4 @@ impl Trail {
 /// The tool door looks for the tool before all else, so any other result proves that the model did not make the name up.
 fn tool_name(result: &ToolResult) -> &str {
     if result.error.is_some_and(|error| error.code == ToolErrorCode::UnknownTool) { "(unknown)" } else { &result.name }
-}
-
-/// A code as the API spells it.
-fn word(code: impl Serialize) -> String {
-    serde_json::json!(code).as_str().unwrap_or_default().into()
 }

@@ -119,7 +119,7 @@ impl Node {
             let is_stuck = self.slots.is_full() && self.slots.has_backlog();
             let agents = if is_stuck { Vec::new() } else { self.agent_names() };
             let mut queue = self.db.read().await?.conn().claimable((&self.runner, &agents), &running).await?;
-            if queue.iter().any(|it| it.share == 0) && !self.check_clock().await? {
+            if queue.iter().any(|it| it.share == 0) && !self.trusts_leases().await? {
                 // Their holders may be alive after all.
                 queue.retain(|it| it.share != 0);
             }

@@ -304,6 +304,8 @@ impl Driver {
                 _ if !transaction.conn().holds(claim).await? => Ok(None),
                 Some(found) if Some(place(&found)) == entries.first().map(place) => Ok(Some(Appended::Yes)),
                 Some(_) => Ok(Some(Appended::Overtaken)),
+                // A replica that lagged has taken over. What was done since is as unknown as after a crash.
+                None if transaction.conn().entry(claim.thread, after).await?.is_none() => Ok(None),
                 None => Err(error),
             }
         });

@@ -116,7 +116,7 @@ impl Node {
         );
         node.every(POLL, "follow other nodes", |node| async move { node.follow_heads().await });
         node.every(lease / 4, "renew leases", renewal::renew);
-        node.every(lease / 4, "read the clock", |node| async move { node.check_clock().await.map(drop) });
+        node.every(lease / 4, "read the clock", |node| async move { node.check_clock().await });
         node.every(TIDY, "empty the trash", |node| async move { node.empty_trash().await });
         node.every(TIDY, "remove expired items", |node| async move { node.purge_expired().await });
         // A terminal's settings must not decide what becomes of other threads.

@@ -96,7 +96,7 @@ fn an_edited_reply_keeps_its_signatures_and_the_invariants() {
     assert_eq!(exchange::take_reply(edited.clone(), signed(), &[]), Ok(signed()));
 
     edited.text = "Thus".into();
-    let deep = (0..json::MAX_DEPTH).fold(json!(1), |inner, _| json!([inner]));
+    let deep = (0..crate::protocol::MAX_JSON_DEPTH).fold(json!(1), |inner, _| json!([inner]));
     let edited = edited.call("ls", [("deep".to_owned(), deep)].into_iter().collect());
     let mut reply = exchange::take_reply(edited, signed(), &[]).unwrap();
     let Some(Part::Call(added)) = reply.parts.pop() else { panic!("{reply:?}") };

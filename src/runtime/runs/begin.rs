@@ -11,6 +11,7 @@ use crate::journal::{Change, Entry, Fact};
 use crate::protocol::{
     Decision, Error, ErrorCode, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Position, Role, Run, ThreadId,
 };
+use crate::runtime::body::typed;
 use crate::runtime::executions::Riders;
 use crate::runtime::known::Resent;
 use crate::runtime::{Runtime, StartRequest, input, users};
@@ -144,8 +145,7 @@ impl Runtime {
             Multitask::Interrupt | Multitask::Rollback => "interrupt",
         };
         request.extend([("thread_id".into(), id.as_str().into()), ("on_busy".into(), on_busy.into())]);
-        let request: StartRequest = serde_path_to_error::deserialize(Value::Object(request))
-            .map_err(|error| Error::invalid(format!("{:.1000}", error.to_string())))?;
+        let request: StartRequest = typed(request)?;
         let checked = self.check_run(owner, request, row.as_ref()).await?;
 
         let mut rewind = None;

@@ -8,9 +8,10 @@ use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::process::Resource;
 
 use super::os::{self, Placeholders, Tier};
@@ -130,7 +131,7 @@ impl Setup {
 
     fn take_first_working(&mut self, tiers: Vec<Tier>) -> Result<Vec<String>, Unavailable> {
         static PROVED: Mutex<Vec<Tier>> = Mutex::new(Vec::new());
-        let mut proved = PROVED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut proved = PROVED.lock();
         let (mut cause, mut remedy) = (String::new(), "");
         for tier in tiers {
             self.tier = Some(tier.clone());

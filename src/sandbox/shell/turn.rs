@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::sandbox::permissions::Confinement;
@@ -33,7 +33,7 @@ impl Turn {
 }
 
 fn join(workspace: PathBuf, permissions: &Permissions) -> bool {
-    let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut running = RUNNING.lock();
     let (confinement, count) = running.entry(workspace).or_insert_with(|| (permissions.confinement(), 0));
     let alike = *confinement == permissions.confinement();
     *count += usize::from(alike);
@@ -42,7 +42,7 @@ fn join(workspace: PathBuf, permissions: &Permissions) -> bool {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = RUNNING.lock();
         match running.get_mut(&self.0) {
             Some((_, count)) if *count > 1 => *count -= 1,
             _ => {

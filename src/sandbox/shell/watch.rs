@@ -47,12 +47,14 @@ impl Lifeline {
         self.change(|line| line.cut = true);
     }
 
-    fn change(&self, change: impl FnOnce(&mut Line)) {
+    /// Gives whether it is cut.
+    fn change(&self, change: impl FnOnce(&mut Line)) -> bool {
         let mut line = self.0.lock();
         change(&mut line);
         if let Line { cut: true, socket: Some(socket) } = &*line {
             let _ = socket.shutdown(Shutdown::Write);
         }
+        line.cut
     }
 }
 
@@ -119,19 +121,21 @@ pub(super) fn run(
     };
     // The command shares the file's position, which this leaves at the start.
     taken.as_ref().map_or(&planned.input, |started| &started.input).write_all_at(fed, 0)?;
-    let (started, unused) = match taken {
+    let (started, mut unused) = match taken {
         Some(started) => (started, Some(planned)),
         None => (planned.start()?, None),
     };
 
-    lifeline.change(|line| line.socket = Some(started.lifeline.clone()));
+    if lifeline.change(|line| line.socket = Some(started.lifeline.clone())) {
+        return see_through(setup, command.timeout, started, None, live);
+    }
     let unreleased = started.hold.as_ref().and_then(|hold| hold.release().map(|proxy| proxy.map(listening)).err());
     if unreleased.is_some() {
         lifeline.cut();
     } else if let Some(spare) = spare {
         // Whatever fails here will fail the next command too, which reports it.
         spare.refill(|| {
-            let mut next = unused.or_else(|| Planned::new(setup, command, &mut placeholders).ok())?;
+            let mut next = unused.take().or_else(|| Planned::new(setup, command, &mut placeholders).ok())?;
             Some((next.launch.likeness.take()?, next.start().ok()?))
         });
     }

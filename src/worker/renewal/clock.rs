@@ -1,14 +1,15 @@
 //! Notices when the database's clock jumps, or the database has been away, by comparing it with a clock that only runs.
 //!
 //! Either makes the leases of live nodes look as if they had run out, and a jump back makes those of dead nodes last.
-//! So whoever notices starts all leases afresh, and a node looks before it takes a thread over.
+//! Whoever notices a jump starts all leases afresh. An absence may be one node's alone, so that node only takes no
+//! thread over for one lease.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::db::DbError;
 use crate::protocol::Timestamp;
@@ -21,6 +22,7 @@ const DISTRUST: Duration = Duration::from_secs(3600);
 pub struct Clock {
     last: Mutex<Option<Reading>>,
     went_forward_at: Mutex<Option<Instant>>,
+    upset_at: Mutex<Option<Instant>>,
     /// For the one chore that plans schedules anew.
     pub went_back: Arc<Notify>,
 }
@@ -33,7 +35,7 @@ struct Reading {
     answered: Instant,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy)]
 enum Upset {
     /// By so many milliseconds, which are negative for a jump back.
     Jump(i64),
@@ -54,31 +56,41 @@ impl Reading {
 }
 
 impl Node {
-    /// Gives whether time has run evenly since the last look. If not, it has mended what that upset.
-    pub(in crate::worker) async fn check_clock(&self) -> Result<bool, DbError> {
+    /// Mends what a jump since the last look has upset.
+    pub(in crate::worker) async fn check_clock(&self) -> Result<(), DbError> {
         let last = *self.clock.last.lock();
         // In a transaction, since a SQLite file that is locked can still be read.
         let mut transaction = self.db.begin().await?;
         let (asked, time) = (Instant::now(), transaction.conn().clock().await?);
         let reading = Reading { asked, time, answered: Instant::now() };
         let upset = last.and_then(|last| reading.upset_since(&last, self.lease));
-        if let Some(upset) = &upset {
-            let went_back = matches!(upset, Upset::Jump(..0));
-            transaction.conn().restart_leases(self.lease, went_back).await?;
-            if went_back {
-                transaction.conn().restart_deliveries().await?;
+        match upset {
+            Some(Upset::Jump(by)) => {
+                transaction.conn().restart_leases(self.lease, by < 0).await?;
+                if by < 0 {
+                    transaction.conn().restart_deliveries().await?;
+                }
+                transaction.commit().await?;
+                warn!("the database's clock has jumped by {:+.1} s", by as f64 / 1000.0);
+                match by {
+                    ..0 => self.clock.went_back.notify_one(),
+                    _ => *self.clock.went_forward_at.lock() = Some(reading.answered),
+                }
             }
-            transaction.commit().await?;
+            Some(Upset::Gap) => info!("the database was out of reach, so no thread is taken over for one lease"),
+            None => {}
         }
-        if let Some(Upset::Jump(by)) = upset {
-            warn!("the database's clock has jumped by {:+.1} s", by as f64 / 1000.0);
-            match by {
-                ..0 => self.clock.went_back.notify_one(),
-                _ => *self.clock.went_forward_at.lock() = Some(reading.answered),
-            }
+        if upset.is_some() {
+            *self.clock.upset_at.lock() = Some(reading.answered);
         }
         *self.clock.last.lock() = Some(reading);
-        Ok(upset.is_none())
+        Ok(())
+    }
+
+    /// Whether a lease that has run out shows that its holder is gone.
+    pub(in crate::worker) async fn trusts_leases(&self) -> Result<bool, DbError> {
+        self.check_clock().await?;
+        Ok(self.clock.upset_at.lock().is_none_or(|at| at.elapsed() > self.lease))
     }
 
     /// Whether what looks old may be deleted.

@@ -73,7 +73,7 @@ class World:
         assert [it["status"] for it in self.ended] == ["completed", "cancelled", "failed"]
         self.paused = self.run("Pause for me.", webhook="ci")
         self.checkpoints = [it["id"] for it in self.api("GET", "threads/main/checkpoints")["items"]]
-        self.delivery = until(lambda: self.api("GET", "webhooks/deliveries?status=failed")["items"])[0]["webhook_id"]
+        self.delivery = until(lambda: self.api("GET", "webhooks/deliveries?status=failed")["items"])[0]["id"]
         self.api("PUT", "store/items", {"namespace": ["notes", "a"], "key": "k", "value": {"n": 1}})
         self.schedule()
 

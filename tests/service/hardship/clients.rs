@@ -39,14 +39,18 @@ fn a_request_that_stalls_or_trickles_is_cut_off_and_changes_nothing() {
     let server = site.start();
     server.run("Go.");
     let upload = "PUT /api/v1/threads/main/files/workspace/a HTTP/1.1\r\nHost: localhost\r\n";
-    let body = "Content-Length: 100000\r\n\r\n{\"input\": \"Go.\"}";
+    // A quick beginning earns no time for later.
+    let body = format!("Content-Length: 9000000\r\n\r\n{{\"input\": \"Go.\"}}{}", " ".repeat(8 << 20));
     for (opening, trickle) in [START, upload].into_iter().flat_map(|opening| [(opening, ""), (opening, " ")]) {
         let mut stream = connect(&server, &format!("{opening}{body}"));
+        let mut seconds = 0;
         until("the refusal", || {
             let _ = stream.write_all(trickle.as_bytes());
             clock.hasten(2);
+            seconds += 2;
             has_news(&stream)
         });
+        assert!(seconds < 4000, "it was waited for for {seconds} s");
         assert_eq!(status_line(&stream), "HTTP/1.1 408");
     }
     for trickle in ["", "a"] {

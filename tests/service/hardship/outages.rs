@@ -67,7 +67,7 @@ fn now() -> i64 {
 #[test]
 fn an_outage_that_outlasts_the_lease_takes_no_thread_from_its_node() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
-    let (holder, holders_way) = Relay::start(site.env("HOLDFAST_LEASE_SECONDS", "4").model(&model));
+    let (holder, holders_way) = Relay::start(site.env("HOLDFAST_LEASE_SECONDS", "5").model(&model));
     let (execution, request) = (holder.begin("Go."), model.request());
     let (other, others_way) = Relay::start(&mut site);
     other.get(&at(&execution)).json();
@@ -78,7 +78,7 @@ fn an_outage_that_outlasts_the_lease_takes_no_thread_from_its_node() {
     until("the lease to run out", || lease_end(&site) < now());
 
     others_way.set(Link::Up);
-    until("the other node to look at the lease", || lease_end(&site) > now());
+    other.await_log("no thread is taken over for one ");
     holders_way.set(Link::Up);
     assert_eq!(other.settle(&execution)["output"], "Done.");
     assert_eq!(kinds(&other.history(&execution)), UNDISTURBED);
@@ -133,4 +133,20 @@ fn a_sqlite_file_that_another_process_locks_is_waited_for() {
     RUNTIME.block_on(locker.close()).unwrap();
     assert_eq!(kinds(&server.history(&execution)), UNDISTURBED);
     assert_eq!(column(&server.items("/threads"), "id"), [THREAD]);
+}
+
+#[test]
+fn a_failover_to_a_replica_that_lags_is_as_a_crash() {
+    let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
+    let server = site.env("HOLDFAST_LEASE_SECONDS", "2").model(&model).start();
+    let execution = server.begin("Go.");
+    model.request().call("ls", json!({"path": "/workspace"}));
+    let request = model.request();
+    site.sql("WITH gone AS (DELETE FROM holdfast_journal WHERE position > 2) UPDATE holdfast_threads SET head = 2");
+    request.say("Lost.");
+
+    let again = model.request();
+    assert_eq!(again.transcript(), ["user: Go."]);
+    again.say("Done.");
+    assert_eq!(server.settle(&execution)["output"], "Done.");
 }
