@@ -168,9 +168,8 @@ async fn walk(connection: &Connection) -> Result<Pages, Fault> {
             // It offers only prompts or resources.
             Err(Fault::Answered(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(pages),
             // An empty cursor is a valid one, but some servers mean the end by it.
-            page if cursor.as_deref() == Some("") && !page.as_ref().is_ok_and(|page| page["tools"].is_array()) => {
-                return Ok(pages);
-            }
+            Err(Fault::Answered(_)) if cursor.as_deref() == Some("") => return Ok(pages),
+            Ok(page) if cursor.as_deref() == Some("") && !page["tools"].is_array() => return Ok(pages),
             page => page?,
         };
         if connection.is_stateless() {
