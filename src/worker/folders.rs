@@ -4,7 +4,7 @@
 //! nobody opens half of one. The parent's lock keeps that rename from falling between a holder's finding the folder and
 //! locking it: holders share it for that moment, and a sweep takes it alone.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, ReadDir, TryLockError};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -79,28 +79,37 @@ fn remove(abandoned: &Path) {
     }
 }
 
-/// The names of the threads' folders. Removes the abandoned ones, and leaves alone what Holdfast did not make.
-pub(super) fn list(sessions: &Path) -> io::Result<Vec<String>> {
-    let entries = match fs::read_dir(sessions) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
-    let mut names = Vec::new();
-    for entry in entries {
-        let name = entry?.file_name().into_string().unwrap_or_default();
-        match name.split_at_checked(32).filter(|(id, _)| id.bytes().all(|it| it.is_ascii_hexdigit())) {
-            Some((_, "")) => names.push(name),
-            Some((_, rest)) if rest.strip_prefix('.').is_some_and(|it| it.starts_with(ABANDONED)) => {
-                remove(&sessions.join(name));
+/// A walk through the threads' folders that can be left off and taken up again.
+#[derive(Default)]
+pub(super) struct Round(Option<ReadDir>);
+
+impl Round {
+    /// The names of the next folders, which are fewer than `most` only as the round ends. The next call begins another.
+    /// Removes the abandoned ones, and leaves alone what Holdfast did not make.
+    pub fn next(&mut self, sessions: &Path, most: usize) -> io::Result<Vec<String>> {
+        let mut entries = match self.0.take().map_or_else(|| fs::read_dir(sessions), Ok) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut names = Vec::new();
+        while names.len() < most {
+            let Some(entry) = entries.next() else { return Ok(names) };
+            let name = entry?.file_name().into_string().unwrap_or_default();
+            match name.split_at_checked(32).filter(|(id, _)| id.bytes().all(|it| it.is_ascii_hexdigit())) {
+                Some((_, "")) => names.push(name),
+                Some((_, rest)) if rest.strip_prefix('.').is_some_and(|it| it.starts_with(ABANDONED)) => {
+                    remove(&sessions.join(name));
+                }
+                _ => {}
             }
-            _ => {}
         }
+        self.0 = Some(entries);
+        Ok(names)
     }
-    Ok(names)
 }
 
-/// Removes the folder if nobody has used it for that long.
-pub(super) fn evict(folder: &Path, idle: Duration) {
+/// Removes the folder if nobody has used it for that long, and gives whether it did.
+pub(super) fn evict(folder: &Path, idle: Duration) -> bool {
     let is_idle = || io::Result::Ok(folder.symlink_metadata()?.modified()?.elapsed().unwrap_or_default() >= idle);
     let take_away = || {
         if !is_idle()? {
@@ -114,8 +123,30 @@ pub(super) fn evict(folder: &Path, idle: Duration) {
         is_idle()?.then(|| abandon(folder)).transpose()
     };
     match take_away() {
-        Ok(abandoned) => abandoned.iter().for_each(|folder| remove(folder)),
+        Ok(abandoned) => return abandoned.inspect(|folder| remove(folder)).is_some(),
         Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::NotFound) => {}
         Err(error) => tracing::warn!(%error, folder = %folder.display(), "cannot remove an idle folder"),
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_meets_each_folder_once_and_then_begins_again() {
+        let (sessions, mut round) = (tempfile::tempdir().unwrap(), Round::default());
+        let names = Vec::from_iter((0..5).map(|number| format!("{number:032x}")));
+        for name in names.iter().map(String::as_str).chain(["not ours"]) {
+            fs::create_dir(sessions.path().join(name)).unwrap();
+        }
+        for _ in 0..2 {
+            let parts = [(); 3].map(|()| round.next(sessions.path(), 2).unwrap());
+            assert_eq!(parts.each_ref().map(Vec::len), [2, 2, 1]);
+            let mut met = parts.concat();
+            met.sort();
+            assert_eq!(met, names);
+        }
     }
 }

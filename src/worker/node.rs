@@ -127,8 +127,12 @@ impl Node {
         Ok(node)
     }
 
-    pub fn every<F>(self: &Arc<Self>, period: Duration, chore: &'static str, run: fn(Arc<Self>) -> F)
-    where
+    pub fn every<F>(
+        self: &Arc<Self>,
+        period: Duration,
+        chore: &'static str,
+        run: impl Fn(Arc<Self>) -> F + Send + 'static,
+    ) where
         F: Future<Output = Result<(), DbError>> + Send + 'static,
     {
         self.every_or_when(period, Arc::default(), chore, run);
@@ -139,7 +143,7 @@ impl Node {
         period: Duration,
         woken: Arc<Notify>,
         chore: &'static str,
-        run: fn(Arc<Self>) -> F,
+        run: impl Fn(Arc<Self>) -> F + Send + 'static,
     ) where
         F: Future<Output = Result<(), DbError>> + Send + 'static,
     {

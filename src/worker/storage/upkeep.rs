@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use crate::db::{Db, DbError, DraftKey, ThreadKey};
@@ -18,7 +19,8 @@ const FOLDERS_AT_ONCE: usize = 1000;
 pub fn schedule(node: &Arc<Node>) {
     let options = &node.storage.options;
     let period = |age: Duration| age.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
-    node.every(period(options.idle), "remove idle folders", sweep_folders);
+    let round = Arc::<Mutex<folders::Round>>::default();
+    node.every(period(options.idle), "remove idle folders", move |node| sweep_folders(node, round.clone()));
     node.every(LONGEST_PERIOD, "remove contents that were never committed", collect_drafts);
     node.every(LONGEST_PERIOD, "delete the threads of stateless runs", delete_left_overs);
     if options.bucket.is_some() {
@@ -29,22 +31,25 @@ pub fn schedule(node: &Arc<Node>) {
     }
 }
 
-async fn sweep_folders(node: Arc<Node>) -> Result<(), DbError> {
-    let (sessions, idle) = (node.layout.sessions(), node.storage.options.idle);
-    let listed = blocking(move || folders::list(&sessions)).await;
-    let names = listed.inspect_err(|error| warn!(%error, "cannot list the threads' folders")).unwrap_or_default();
-    for names in names.chunks(FOLDERS_AT_ONCE) {
-        let in_use: HashSet<_> = node.db.read().await?.conn().folders_in_use(names).await?.into_iter().collect();
-        let (layout, names) = (node.layout.clone(), names.to_vec());
-        blocking(move || {
-            for name in names {
-                let idle = if in_use.contains(&name) { idle } else { Duration::ZERO };
-                folders::evict(layout.thread(&name).path(), idle);
-            }
-        })
-        .await;
+/// Goes on only while it finds something to remove, so folders that stay cost the same however many they are.
+async fn sweep_folders(node: Arc<Node>, round: Arc<Mutex<folders::Round>>) -> Result<(), DbError> {
+    let idle = node.storage.options.idle;
+    loop {
+        let (sessions, round) = (node.layout.sessions(), round.clone());
+        let listed = blocking(move || round.lock().next(&sessions, FOLDERS_AT_ONCE)).await;
+        let names = listed.inspect_err(|error| warn!(%error, "cannot list the threads' folders")).unwrap_or_default();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let in_use: HashSet<_> = node.db.read().await?.conn().folders_in_use(&names).await?.into_iter().collect();
+        let (layout, is_last) = (node.layout.clone(), names.len() < FOLDERS_AT_ONCE);
+        let evict = move |name: &String| {
+            folders::evict(layout.thread(name).path(), if in_use.contains(name) { idle } else { Duration::ZERO })
+        };
+        if blocking(move || names.into_iter().filter(evict).count()).await == 0 || is_last {
+            return Ok(());
+        }
     }
-    Ok(())
 }
 
 async fn collect_drafts(node: Arc<Node>) -> Result<(), DbError> {
