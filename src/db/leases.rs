@@ -69,7 +69,8 @@ macro_rules! queue {
                 FROM due
              )
              SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
-             FROM placed WHERE (lease_node IS NULL OR lease_until < " NOW ") AND key NOT IN " (NUMBERS "$2") "
+             FROM placed
+             WHERE (lease_node IS NULL OR ($4 = 1 AND lease_until < " NOW ")) AND key NOT IN " (NUMBERS "$2") "
              ORDER BY share, lease_until, key" (claims_at_once!)
         )
     };
@@ -123,10 +124,12 @@ fn keys(threads: &[ThreadKey]) -> Param<'static> {
 impl Conn<'_> {
     /// The first threads with work for one of `agents`, apart from those that this node is `running`. They are in the
     /// order of their shares, and then of their waiting. A terminal is a `runner`, and is given its own alone.
+    /// `takes_over` is as in [`Self::claim`].
     pub async fn claimable(
         &mut self,
         (runner, agents): (&str, &[&str]),
         running: &[ThreadKey],
+        takes_over: bool,
     ) -> Result<Vec<Waiting>, DbError> {
         let select = Sql {
             sqlite: queue!("SELECT t.key, t.owner, t.due, t.lease_until, t.lease_node
@@ -136,25 +139,25 @@ impl Conn<'_> {
                               LATERAL (SELECT key, owner, due, lease_until, lease_node" (front_of_lane!) ") t")
             .postgres,
         };
-        let values = params![Param::list(agents.iter().copied()), keys(running), runner];
+        let values = params![Param::list(agents.iter().copied()), keys(running), runner, i64::from(takes_over)];
         let read = |row: &Row| Ok(Waiting { thread: ThreadKey(row.get(0)?), owner: row.get(1)?, share: row.get(2)? });
         self.all(select, values, read).await
     }
 
-    /// Takes the lease if the thread has work for one of `agents`, and no live holder. A node that is still
-    /// `running` the thread has not lost it by renewing late, and claims it only once it has let go.
+    /// Takes the lease if the thread has work for one of `agents`, and no holder. One whose lease has run out counts
+    /// as none only if this node `takes_over`.
     pub async fn claim(
         &mut self,
         thread: ThreadKey,
         node: &NodeId,
         (runner, agents): (&str, &[&str]),
-        running: bool,
+        takes_over: bool,
         lease: Duration,
     ) -> Result<Option<Claim>, DbError> {
         let select = sql!(
             "SELECT id, folder, lease_epoch, lease_node, owner, runner, head FROM holdfast_threads
              WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
-                AND (lease_node IS NULL OR ($3 = 0 AND lease_until < " NOW "))" LOCK_OR_SKIP
+                AND (lease_node IS NULL OR ($3 = 1 AND lease_until < " NOW "))" LOCK_OR_SKIP
         );
         let read = |row: &Row| {
             let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
@@ -162,7 +165,7 @@ impl Conn<'_> {
             let (foreign, head) = (row.get::<&str>(5)? != runner, Position(row.get(6)?));
             Ok(Claim { thread, thread_id, folder, owner, epoch, head, taken_over, foreign })
         };
-        let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(running), runner];
+        let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(takes_over), runner];
         let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };
         let update = sql!("UPDATE holdfast_threads SET lease_node = $2, lease_epoch = $3, lease_until = " NOW " + $4 WHERE key = $1");
         self.defer(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;

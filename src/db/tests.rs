@@ -100,10 +100,10 @@ async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
     let (thread, first, second) = (due_thread(&mut conn).await.key, NodeId("1".into()), NodeId("2".into()));
-    let old = conn.claim(thread, &first, ("", &["a"]), false, LEASE).await.unwrap().unwrap();
+    let old = conn.claim(thread, &first, ("", &["a"]), true, LEASE).await.unwrap().unwrap();
     conn.expire(&first).await.unwrap();
-    assert_eq!(conn.claim(thread, &first, ("", &["a"]), true, LEASE).await, Ok(None));
-    let new = conn.claim(thread, &second, ("", &["a"]), false, LEASE).await.unwrap().unwrap();
+    assert_eq!(conn.claim(thread, &first, ("", &["a"]), false, LEASE).await, Ok(None));
+    let new = conn.claim(thread, &second, ("", &["a"]), true, LEASE).await.unwrap().unwrap();
     assert_eq!((old.taken_over, new.taken_over), (false, true));
     assert_eq!(conn.renew(&first, &[thread], LEASE).await, Ok(Vec::new()));
     assert_eq!(conn.renew(&second, &[thread], LEASE).await, Ok(vec![Renewed { thread, epoch: new.epoch }]));
@@ -166,19 +166,19 @@ async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Location
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
     let (thread, node) = (due_thread(&mut conn).await.key, NodeId("1".into()));
-    assert_eq!(conn.claimable(("", &["b"]), &[]).await, Ok(Vec::new()));
-    assert_eq!(conn.claimable(("", &["b", "a"]), &[thread]).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable(("", &["b"]), &[], true).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable(("", &["b", "a"]), &[thread], true).await, Ok(Vec::new()));
     assert_eq!(
-        conn.claimable(("", &["b", "a"]), &[]).await,
+        conn.claimable(("", &["b", "a"]), &[], true).await,
         Ok(vec![Waiting { thread, owner: String::new(), share: 1 }])
     );
-    assert_eq!(conn.claim(thread, &node, ("", &["b"]), false, LEASE).await, Ok(None));
+    assert_eq!(conn.claim(thread, &node, ("", &["b"]), true, LEASE).await, Ok(None));
 
     // A cancel needs no agent.
     conn.append(thread, &warning(2), Some("")).await.unwrap();
-    assert!(conn.claim(thread, &node, ("", &["b"]), false, LEASE).await.unwrap().is_some());
-    assert_eq!(conn.claim(thread, &node, ("", &["a"]), false, LEASE).await, Ok(None));
-    assert_eq!(conn.claimable(("", &["a"]), &[]).await, Ok(Vec::new()));
+    assert!(conn.claim(thread, &node, ("", &["b"]), true, LEASE).await.unwrap().is_some());
+    assert_eq!(conn.claim(thread, &node, ("", &["a"]), true, LEASE).await, Ok(None));
+    assert_eq!(conn.claimable(("", &["a"]), &[], true).await, Ok(Vec::new()));
 }
 
 async fn deleting_a_thread_leaves_no_row(location: Location) {

@@ -194,7 +194,7 @@ impl Runtime {
         let mut conn = transaction.conn();
         conn.append(thread, &entries, due).await?;
         let turn = self.node.claim(&mut conn, thread).await?.after(&entries);
-        transaction.commit().await?;
+        tokio::join!(transaction.commit(), self.node.get_ready(&turn)).0?;
 
         // Subscribing before the thread runs, the caller misses no live text.
         let subscription = self.node.feed(thread).subscribe();

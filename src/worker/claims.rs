@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
-use super::Node;
 use super::driver::Driver;
 use super::slots::Slot;
+use super::{Node, blocking};
 use crate::db::{Claim, Conn, DbError, ThreadKey, Waiting};
 use crate::journal::Recorded;
 use crate::protocol::{Position, Timestamp};
@@ -49,10 +49,20 @@ impl Node {
     }
 
     async fn claim_with(&self, conn: &mut Conn<'_>, thread: ThreadKey, slot: Option<Slot>) -> Result<Turn, DbError> {
-        let running = self.running.lock().contains_key(&thread);
+        // A node that still runs the thread has not lost it by renewing late, and claims it only once it has let go.
+        let takes_over = !self.running.lock().contains_key(&thread) && self.trusts_leases();
         let agents = if slot.is_some() { self.agent_names() } else { Vec::new() };
-        let claim = conn.claim(thread, &self.identity.id, (&self.runner, &agents), running, self.lease).await?;
+        let claim = conn.claim(thread, &self.identity.id, (&self.runner, &agents), takes_over, self.lease).await?;
         Ok(Turn { thread, claim, slot, journal: None })
+    }
+
+    /// Makes a new thread's folders, which takes about as long as the commit that it can overlap.
+    pub async fn get_ready(&self, turn: &Turn) {
+        if let (Some(claim), Some(_), Some(_)) = (&turn.claim, &turn.slot, &turn.journal) {
+            let folder = self.layout.thread(&claim.folder);
+            // Where this fails, the driver tries again and says why.
+            let _ = blocking(move || folder.create()).await;
+        }
     }
 
     pub fn run(self: &Arc<Self>, Turn { thread, claim, slot, journal }: Turn) {
@@ -118,10 +128,14 @@ impl Node {
             // Until a slot is free, there is nothing more to learn of those that wait for one.
             let is_stuck = self.slots.is_full() && self.slots.has_backlog();
             let agents = if is_stuck { Vec::new() } else { self.agent_names() };
-            let mut queue = self.db.read().await?.conn().claimable((&self.runner, &agents), &running).await?;
-            if queue.iter().any(|it| it.share == 0) && !self.trusts_leases().await? {
-                // Their holders may be alive after all.
-                queue.retain(|it| it.share != 0);
+            let (serving, takes_over) = ((&*self.runner, &*agents), self.trusts_leases());
+            let mut queue = self.db.read().await?.conn().claimable(serving, &running, takes_over).await?;
+            if queue.iter().any(|it| it.share == 0) {
+                // The clock may have jumped just now, and their holders be alive after all.
+                self.check_clock().await?;
+                if !self.trusts_leases() {
+                    continue;
+                }
             }
             self.slots.sort(&mut queue);
             let (waiting, mut chosen) = (queue.len(), Vec::new());

@@ -159,6 +159,12 @@ impl ThreadFolder {
         self.0.join("files")
     }
 
+    /// With the volumes that most threads have.
+    pub(super) fn create(&self) -> io::Result<()> {
+        let usual = [AgentPath::workspace(), AgentPath::tmp(), AgentPath::results()];
+        usual.iter().try_for_each(|at| create_private(&self.files().join(volume(at))))
+    }
+
     pub(super) fn stamps(&self) -> PathBuf {
         self.0.join("stamps")
     }

@@ -30,14 +30,14 @@ async fn a_long_queue_hides_no_other_user_or_agent(location: Location) {
             threads.push(thread);
         }
     }
-    conn.claim(threads[1], &NodeId("1".into()), ("", &["a"]), false, LEASE).await.unwrap().unwrap();
-    let queue = conn.claimable(("", &["a", "c"]), &[]).await.unwrap();
+    conn.claim(threads[1], &NodeId("1".into()), ("", &["a"]), true, LEASE).await.unwrap().unwrap();
+    let queue = conn.claimable(("", &["a", "c"]), &[], true).await.unwrap();
     let expected = [(141, 1), (142, 1), (0, 2)].into_iter().chain((2..63).map(|place| (place, place as i64 + 1)));
     assert_eq!(
         Vec::from_iter(queue.iter().map(|it| (it.thread, it.share))),
         Vec::from_iter(expected.map(|(place, share)| (threads[place], share)))
     );
-    assert_eq!(conn.claimable(("", &[]), &[]).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable(("", &[]), &[], true).await, Ok(Vec::new()));
 }
 
 async fn threads_are_sorted_by_update_whether_held_or_not(location: Location) {
@@ -48,7 +48,7 @@ async fn threads_are_sorted_by_update_whether_held_or_not(location: Location) {
         threads.push(thread_of(&mut conn, owner, at, Some("a")).await);
     }
     for held in [threads[0], threads[1]] {
-        conn.claim(held, &NodeId("1".into()), ("", &["a"]), false, LEASE).await.unwrap().unwrap();
+        conn.claim(held, &NodeId("1".into()), ("", &["a"]), true, LEASE).await.unwrap().unwrap();
     }
     let sieve = ThreadSieve { owner, standing: None, ids: None, excerpt: None };
     for (ascends, places) in [(true, [1, 3, 0]), (false, [2, 0, 3])] {

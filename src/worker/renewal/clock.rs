@@ -50,9 +50,13 @@ impl Reading {
         let passed = self.time.0 - last.time.0;
         match passed - passed.clamp(least, most) {
             jump if jump.abs() > milliseconds(lease / 4) => Some(Upset::Jump(jump)),
-            _ => (self.answered - last.answered > lease * 3 / 4).then_some(Upset::Gap),
+            _ => is_gap(self.answered - last.answered, lease).then_some(Upset::Gap),
         }
     }
+}
+
+fn is_gap(between_readings: Duration, lease: Duration) -> bool {
+    between_readings > lease * 3 / 4
 }
 
 impl Node {
@@ -88,9 +92,9 @@ impl Node {
     }
 
     /// Whether a lease that has run out shows that its holder is gone.
-    pub(in crate::worker) async fn trusts_leases(&self) -> Result<bool, DbError> {
-        self.check_clock().await?;
-        Ok(self.clock.upset_at.lock().is_none_or(|at| at.elapsed() > self.lease))
+    pub(in crate::worker) fn trusts_leases(&self) -> bool {
+        self.clock.last.lock().is_none_or(|last| !is_gap(last.answered.elapsed(), self.lease))
+            && self.clock.upset_at.lock().is_none_or(|at| at.elapsed() > self.lease)
     }
 
     /// Whether what looks old may be deleted.

@@ -79,6 +79,9 @@ fn an_outage_that_outlasts_the_lease_takes_no_thread_from_its_node() {
 
     others_way.set(Link::Up);
     other.await_log("no thread is taken over for one ");
+    // A request for the thread is no more reason to take it than the poll is.
+    let next = other.post("/executions", json!({"input": "Next.", "thread_id": THREAD, "on_busy": "enqueue"}));
+    assert_eq!(next.json()["status"], "queued");
     holders_way.set(Link::Up);
     assert_eq!(other.settle(&execution)["output"], "Done.");
     assert_eq!(kinds(&other.history(&execution)), UNDISTURBED);
