@@ -15,6 +15,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
 use serde_json::Value;
 
+use crate::text::harmless;
+
 const CASES: u32 = 300;
 const MAX_EDITS: usize = 5;
 
@@ -33,6 +35,19 @@ pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> Option<()>) {
     });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
     assert!(taken.get() >= tried / 10, "only {} of {tried} cases got past the parser", taken.get());
+}
+
+/// JSON, which is also YAML unless a key takes more than 1,024 characters to write.
+pub fn as_yaml(value: &Value) -> Option<String> {
+    fn fits(value: &Value) -> bool {
+        let is_short = |key: &str| harmless::json(&Value::from(key).to_string()).len() <= 1024;
+        match value {
+            Value::Object(fields) => fields.iter().all(|(key, value)| is_short(key) && fits(value)),
+            Value::Array(items) => items.iter().all(fits),
+            _ => true,
+        }
+    }
+    fits(value).then(|| harmless::json(&value.to_string()))
 }
 
 /// A source of choices, such as where to cut a stream.

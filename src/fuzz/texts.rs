@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{bytes, check, depth, texts, values};
+use super::{as_yaml, bytes, check, depth, texts, values};
 use crate::text::{harmless, read_text_from, yaml};
 
 const AGENT: &str = r#"
@@ -61,7 +61,7 @@ fn yaml_is_bounded_and_reads_back_from_its_json_or_is_refused_with_a_line() {
         let lines = 1..=text.split(['\n', '\r']).count() + 1;
         let value = yaml::parse(&text).inspect_err(|error| assert!(lines.contains(&error.line))).ok()?.to_json();
         assert!(depth(&value) <= 32);
-        assert_eq!(yaml::parse(&harmless::json(&value.to_string())).unwrap().to_json(), value);
+        assert_eq!(yaml::parse(&as_yaml(&value)?).unwrap().to_json(), value);
         Some(())
     });
 }

@@ -1,8 +1,7 @@
 use serde_json::json;
 
-use crate::fuzz::{check, texts};
+use crate::fuzz::{as_yaml, check, texts};
 use crate::skills::front_matter::parse;
-use crate::text::harmless;
 
 const EXAMPLES: &[&str] = &[
     include_str!("../../agent/starter/meeting-notes.md"),
@@ -30,7 +29,7 @@ fn a_skill_that_is_read_leniently_is_the_same_once_it_is_written_strictly() {
             "compatibility": skill.compatibility, "metadata": skill.metadata,
             "allowed-tools": skill.allowed_tools.join(","),
         });
-        assert_eq!(parse(&format!("---\n{}\n---\n", harmless::json(&fields.to_string()))).unwrap().0, skill);
+        assert_eq!(parse(&format!("---\n{}\n---\n", as_yaml(&fields)?)).unwrap().0, skill);
         Some(())
     });
 }
