@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::limits::Patience;
-use super::{ContextSchema, McpServer, McpTransport, Namespace, Network, RemoteAgent, ToolDefinition};
+use super::{ContextSchema, McpServer, McpTransport, ModelConfig, Namespace, Network, RemoteAgent, ToolDefinition};
 use crate::extension::Code;
 use crate::journal::Budget;
 use crate::protocol::DecisionKind;
@@ -91,76 +91,6 @@ impl Definition {
         });
         self.sandbox.env.iter().chain(of_tools).any(|name| name == variable)
             || templates.any(|template| template.contains(&format!("${{{variable}}}")))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ModelConfig {
-    pub provider: Provider,
-    pub name: String,
-    /// `None` means the provider's base URL variable, or else its hosted API.
-    pub base_url: Option<String>,
-    /// `None` means the provider's usual variable, which a local server can do without.
-    pub api_key_env: Option<String>,
-    pub context_window: Option<u32>,
-    pub max_tokens: Option<u32>,
-    /// Whether the model takes images and PDFs. `None` leaves it to the provider's default.
-    pub vision: Option<bool>,
-    /// Laid over the request's JSON.
-    pub extra_body: Map<String, Value>,
-    /// Extra request headers. `${NAME}` in a value stands for that environment variable.
-    pub headers: BTreeMap<String, String>,
-    /// Further tries after a failure that may pass.
-    pub max_retries: u32,
-    pub first_token_timeout: Duration,
-    /// The longest gap between two pieces of data, once the reply has begun.
-    pub idle_timeout: Duration,
-    /// Takes over a step when this model has failed for good.
-    pub fallback: Option<Box<ModelConfig>>,
-}
-
-impl ModelConfig {
-    pub fn new(provider: Provider, name: impl Into<String>) -> Self {
-        Self {
-            provider,
-            name: name.into(),
-            base_url: None,
-            api_key_env: None,
-            context_window: None,
-            max_tokens: None,
-            vision: None,
-            extra_body: Map::new(),
-            headers: BTreeMap::new(),
-            max_retries: 5,
-            first_token_timeout: Duration::from_secs(600),
-            idle_timeout: Duration::from_secs(120),
-            fallback: None,
-        }
-    }
-
-    /// `provider:name`.
-    pub fn label(&self) -> String {
-        format!("{}:{}", self.provider.as_str(), self.name)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Provider {
-    OpenAi,
-    OpenAiResponses,
-    Anthropic,
-    /// Replies from a script; this is the text of its file.
-    Scripted(String),
-}
-
-impl Provider {
-    pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::OpenAi => "openai",
-            Self::OpenAiResponses => "openai-responses",
-            Self::Anthropic => "anthropic",
-            Self::Scripted(_) => "scripted",
-        }
     }
 }
 

@@ -127,7 +127,7 @@ user_skills_dir: not yet
             vision: Some(false),
             extra_body: json!({"temperature": 0.5, "stop": ["1"], "user": null}).as_object().unwrap().clone(),
             headers: BTreeMap::from([("X-Team".into(), "${TEAM}".into()), ("X-Try".into(), "1".into())]),
-            max_retries: 0,
+            max_retries: Some(0),
             first_token_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_millis(250),
             fallback: Some(scripted.into()),

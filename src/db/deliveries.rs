@@ -100,7 +100,7 @@ impl Conn<'_> {
             Ok(Subject {
                 agent: row.get(0)?,
                 metadata: serde_json::from_str(row.get(1)?)?,
-                usage: Usage { input_tokens: tokens(2)?, output_tokens: tokens(3)? },
+                usage: Usage { input_tokens: tokens(2)?, output_tokens: tokens(3)?, ..Usage::default() },
                 webhook: row.get(4)?,
             })
         };

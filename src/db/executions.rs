@@ -83,7 +83,7 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         structured_output: None,
         interrupts: Vec::new(),
         error: None,
-        usage: Usage { input_tokens: tokens(10)?, output_tokens: tokens(11)? },
+        usage: Usage { input_tokens: tokens(10)?, output_tokens: tokens(11)?, ..Usage::default() },
         checkpoint_id: (status != ExecutionStatus::Queued).then(|| changed_at.checkpoint_id()),
         metadata: serde_json::from_str(row.get(12)?)?,
         created_at: Timestamp(row.get(13)?),
@@ -250,7 +250,7 @@ impl Conn<'_> {
                 );
                 // Bounded, so that a provider's nonsense cannot overflow the sum and fail every commit.
                 let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
-                let Usage { input_tokens, output_tokens } = call.usage;
+                let Usage { input_tokens, output_tokens, .. } = call.usage;
                 let values = params![execution, tokens(input_tokens), tokens(output_tokens), at.0];
                 return self.defer(update, values).await;
             }

@@ -248,13 +248,13 @@ impl Reader {
         let totals = [
             ("input_tokens", &mut self.fresh_tokens),
             ("cache_creation_input_tokens", &mut self.cache_write_tokens),
-            ("cache_read_input_tokens", &mut draft.cached_tokens),
+            ("cache_read_input_tokens", &mut draft.usage.cached_tokens),
             ("output_tokens", &mut draft.usage.output_tokens),
         ];
         for (name, total) in totals {
             *total = json::count(&usage[name]).filter(|count| *count > 0).unwrap_or(*total);
         }
-        draft.usage.input_tokens = self.fresh_tokens + self.cache_write_tokens + draft.cached_tokens;
+        draft.usage.input_tokens = self.fresh_tokens + self.cache_write_tokens + draft.usage.cached_tokens;
     }
 }
 

@@ -162,7 +162,8 @@ impl Decoder for Reader {
         if let Some(input) = json::count(&chunk.usage["prompt_tokens"]) {
             draft.usage.input_tokens = input;
             draft.usage.output_tokens = json::count(&chunk.usage["completion_tokens"]).unwrap_or(0);
-            draft.cached_tokens = json::count(&chunk.usage["prompt_tokens_details"]["cached_tokens"]).unwrap_or(0);
+            draft.usage.cached_tokens =
+                json::count(&chunk.usage["prompt_tokens_details"]["cached_tokens"]).unwrap_or(0);
         }
         for choice in chunk.choices.into_iter().flatten().filter(|choice| choice.index.as_u64().unwrap_or(0) == 0) {
             if let Some(content) = choice.delta.or(choice.message) {

@@ -51,7 +51,13 @@ impl Custom {
 
         // As a server's counts are, so that sums of them cannot overflow.
         let count = |tokens: u64| tokens.min(u32::MAX.into());
-        draft.usage = Usage { input_tokens: count(usage.input_tokens), output_tokens: count(usage.output_tokens) };
+        draft.usage = Usage {
+            input_tokens: count(usage.input_tokens),
+            output_tokens: count(usage.output_tokens),
+            cached_tokens: count(usage.cached_tokens),
+            cache_write_tokens: count(usage.cache_write_tokens),
+            reasoning_tokens: count(usage.reasoning_tokens),
+        };
         draft.set_text(text, &whole)?;
         for call in tool_calls {
             let part = draft.open(Kind::Call)?;

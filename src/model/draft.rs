@@ -54,7 +54,6 @@ pub struct Draft<'a> {
     /// Whether the server is at a part that it may send only once it is whole, so that silence is no stall.
     pub held_back: bool,
     pub usage: Usage,
-    pub cached_tokens: u64,
     pub warnings: Vec<String>,
 }
 
@@ -68,7 +67,6 @@ impl<'a> Draft<'a> {
             filtered_for: String::new(),
             held_back: false,
             usage: Usage::default(),
-            cached_tokens: 0,
             warnings: Vec::new(),
         }
     }
@@ -170,7 +168,6 @@ impl<'a> Draft<'a> {
         settle_ids(&mut reply, turns);
 
         let blank = super::repair::is_blank(&reply);
-        let after_result = matches!(turns.last().map(Arc::as_ref), Some(Turn::Tool(_)));
         let warning = match end {
             End::Filtered if blank => {
                 let colon = if filtered_for.is_empty() { "" } else { ": " };
@@ -179,12 +176,10 @@ impl<'a> Draft<'a> {
                 )));
             }
             End::Filtered => Some("The provider's content filter stopped the reply."),
-            End::Cut => Some("The reply was cut off at the model's token limit. Raise model.max_tokens if it is set."),
-            End::Complete if blank && !after_result => Some("The model's reply was empty."),
-            End::Complete => None,
+            End::Cut | End::Complete => None,
         };
         warnings.extend(warning.map(str::to_owned));
-        Ok(Answer { reply, warnings })
+        Ok(Answer { reply, cut: end == End::Cut, warnings })
     }
 }
 

@@ -70,6 +70,8 @@ pub struct Attempt {
 pub struct Answer {
     /// May have neither text nor calls.
     pub reply: Reply,
+    /// Whether the reply stopped at the limit on tokens.
+    pub cut: bool,
     pub warnings: Vec<String>,
 }
 
@@ -150,7 +152,6 @@ impl Model {
         let call = ModelCall {
             model: candidate.label.clone(),
             usage: draft.usage,
-            cached_tokens: draft.cached_tokens,
             estimated_tokens: 0,
             duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
         };
@@ -199,7 +200,8 @@ enum Source {
 
 impl Candidate {
     fn new(config: &ModelConfig, custom: Option<Arc<dyn DynProvider>>, env: Env<'_>) -> Result<Self, BadSetting> {
-        let ModelConfig { context_window, max_retries, .. } = *config;
+        let context_window = config.context_window;
+        let max_retries = config.max_retries.unwrap_or(5);
         if let Some(provider) = custom {
             let (label, source) = (format!("custom:{}", config.name), Source::Custom(Custom::new(provider, config)));
             return Ok(Self { label, context_window, max_retries, source });

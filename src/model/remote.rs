@@ -87,7 +87,7 @@ impl Remote {
 
         // Each word is at least one token. Cached tokens are added in case the server left them out of its count.
         let counted = draft.usage.input_tokens;
-        if counted > 0 && body.words >= MIN_WORDS_TO_JUDGE && counted + draft.cached_tokens < body.words / 2 {
+        if counted > 0 && body.words >= MIN_WORDS_TO_JUDGE && counted + draft.usage.cached_tokens < body.words / 2 {
             draft.warnings.push(format!(
                 "The model's server counted {counted} prompt tokens for {} words, so it probably dropped input. \
                  Raise its context size, or set model.context_window to it.",

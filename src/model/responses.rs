@@ -226,7 +226,7 @@ impl Reader {
         let usage = &response["usage"];
         draft.usage.input_tokens = json::count(&usage["input_tokens"]).unwrap_or(0);
         draft.usage.output_tokens = json::count(&usage["output_tokens"]).unwrap_or(0);
-        draft.cached_tokens = json::count(&usage["input_tokens_details"]["cached_tokens"]).unwrap_or(0);
+        draft.usage.cached_tokens = json::count(&usage["input_tokens_details"]["cached_tokens"]).unwrap_or(0);
         let end = match (status, text(&response["incomplete_details"]["reason"])) {
             ("completed" | "incomplete", "content_filter") => End::Filtered,
             ("completed", "") => End::Complete,

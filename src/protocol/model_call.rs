@@ -11,23 +11,75 @@ use super::Timestamp;
 pub struct Usage {
     /// All of the prompt, whether or not it came from the provider's cache.
     pub input_tokens: u64,
-    /// All of the reply.
+    /// All of the reply, its reasoning included.
     pub output_tokens: u64,
+    /// The part of the input that was read from the provider's cache.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub cached_tokens: u64,
+    /// The part of the input that was written to the provider's cache.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub cache_write_tokens: u64,
+    /// The part of the output that was reasoning, where the provider counts it apart.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub reasoning_tokens: u64,
 }
 
 /// One request to a model, whatever came of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredCall", into = "StoredCall")]
 pub struct ModelCall {
     /// `provider:name`.
     pub model: String,
     pub usage: Usage,
-    /// The part of the input that was read from the provider's cache.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub cached_tokens: u64,
     pub duration_ms: u64,
     /// What a token budget is charged for the parts that the provider did not count.
-    #[serde(default, skip_serializing_if = "is_zero")]
     pub estimated_tokens: u64,
+}
+
+/// A [`ModelCall`] as the journal stores it. The parts of the two totals stand beside them, and only where not zero.
+#[derive(Serialize, Deserialize)]
+struct StoredCall {
+    model: String,
+    usage: StoredTotals,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    cached_tokens: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    cache_write_tokens: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    reasoning_tokens: u64,
+    duration_ms: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    estimated_tokens: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTotals {
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl From<StoredCall> for ModelCall {
+    fn from(stored: StoredCall) -> Self {
+        let usage = Usage {
+            input_tokens: stored.usage.input_tokens,
+            output_tokens: stored.usage.output_tokens,
+            cached_tokens: stored.cached_tokens,
+            cache_write_tokens: stored.cache_write_tokens,
+            reasoning_tokens: stored.reasoning_tokens,
+        };
+        Self { model: stored.model, usage, duration_ms: stored.duration_ms, estimated_tokens: stored.estimated_tokens }
+    }
+}
+
+impl From<ModelCall> for StoredCall {
+    fn from(ModelCall { model, usage, duration_ms, estimated_tokens }: ModelCall) -> Self {
+        let Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens } = usage;
+        let usage = StoredTotals { input_tokens, output_tokens };
+        Self { model, usage, cached_tokens, cache_write_tokens, reasoning_tokens, duration_ms, estimated_tokens }
+    }
 }
 
 /// A request to a model, as clients see it.

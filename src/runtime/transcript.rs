@@ -189,7 +189,7 @@ fn report(recorded: &Recorded) -> Option<ModelCallReport> {
     Some(ModelCallReport {
         model: call.model.clone(),
         usage: call.usage,
-        cached_tokens: call.cached_tokens,
+        cached_tokens: call.usage.cached_tokens,
         duration_ms: call.duration_ms,
         outcome,
         error,

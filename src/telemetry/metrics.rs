@@ -142,9 +142,11 @@ impl Metrics {
             Work::Model(call) => {
                 let (model, usage) = (label("model", &call.model), call.usage);
                 self.model_calls.get_or_create(&[model.clone(), result]).inc();
-                for (kind, tokens) in
-                    [("input", usage.input_tokens), ("cached", call.cached_tokens), ("output", usage.output_tokens)]
-                {
+                for (kind, tokens) in [
+                    ("input", usage.input_tokens),
+                    ("cached", call.usage.cached_tokens),
+                    ("output", usage.output_tokens),
+                ] {
                     self.model_tokens.get_or_create(&[model.clone(), label("type", kind)]).inc_by(tokens);
                 }
                 self.model_seconds.get_or_create(&[model]).observe(seconds);

@@ -39,7 +39,10 @@ async fn a_reply_streams_and_goes_back_with_its_thinking_and_cache_marks() {
 
     let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
     assert_eq!(deltas, [r#"Reasoning("Hm ")"#, r#"Text("Looking.")"#]);
-    assert_eq!((attempt.call.usage, attempt.call.cached_tokens), (Usage { input_tokens: 321, output_tokens: 7 }, 300));
+    assert_eq!(
+        attempt.call.usage,
+        Usage { input_tokens: 321, output_tokens: 7, cached_tokens: 300, ..Usage::default() }
+    );
 
     let error = Some(ToolErrorCode::NotFound.into());
     let failed = Arc::new(Turn::Tool(ToolResult { call_id: "b".into(), name: "ls".into(), content: vec![], error }));

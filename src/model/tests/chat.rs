@@ -31,8 +31,8 @@ async fn a_reply_streams_and_goes_back_with_its_reasoning_and_attachments() {
 
     let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
     assert_eq!(deltas, [r#"Reasoning("Hm")"#, r#"Text("One\u{2028}\u{2029}\u{85}moment")"#]);
-    let usage = Usage { input_tokens: 9, output_tokens: 4 };
-    assert_eq!((attempt.call.model.as_str(), attempt.call.usage, attempt.call.cached_tokens), ("openai:m", usage, 3));
+    let usage = Usage { input_tokens: 9, output_tokens: 4, cached_tokens: 3, ..Usage::default() };
+    assert_eq!((attempt.call.model.as_str(), attempt.call.usage), ("openai:m", usage));
 
     let reply = Arc::new(Turn::Assistant(attempt.outcome.unwrap().reply));
     let turns = [user("hi"), reply, result("a", [png(), pdf()]), result("b", [Block::Text("ok".into())])];
@@ -120,7 +120,7 @@ async fn framing_does_not_matter() {
     let whole = json!({"choices": [{"message": {"content": "你好 🌍"}, "finish_reason": "stop"}]});
     for body in [Body::from_stream(bytes), format!("\n\n{whole:#}").into()] {
         let answer = outcome(Provider::OpenAi, respond(200, &[], body)).await;
-        assert_eq!(answer, Ok(Answer { reply: Reply::from_text("你好 🌍"), warnings: vec![] }));
+        assert_eq!(answer, Ok(Answer { reply: Reply::from_text("你好 🌍"), cut: false, warnings: vec![] }));
     }
 }
 
@@ -128,7 +128,7 @@ async fn framing_does_not_matter() {
 async fn a_refusal_is_text_and_a_cut_is_a_warning() {
     let answer = outcome(Provider::OpenAi, sse(&[delta(json!({"refusal": "No."})), finish("length")])).await.unwrap();
     assert_eq!(answer.reply, Reply::from_text("No."));
-    assert!(answer.warnings[0].contains("max_tokens"));
+    assert!(answer.cut);
     assert!(!outcome(Provider::OpenAi, sse(&[finish("content_filter")])).await.unwrap_err().retryable);
 }
 
@@ -137,8 +137,7 @@ async fn a_blank_reply_is_an_answer() {
     let server = Server::start([says(""), says("")]).await;
     let model = model(&server.config(Provider::OpenAi));
     let turns = [user("hi"), assistant([call("a", "ls", json!({}))]), result("a", [])];
-    assert_eq!(ask(&model, &turns).await, Ok(Answer { reply: Reply::default(), warnings: vec![] }));
-    assert_eq!(ask(&model, &turns[..1]).await.unwrap().warnings, ["The model's reply was empty."]);
+    assert_eq!(ask(&model, &turns).await, Ok(Answer { reply: Reply::default(), cut: false, warnings: vec![] }));
 }
 
 #[tokio::test]

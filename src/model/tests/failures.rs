@@ -79,7 +79,7 @@ async fn retries_are_spent_before_the_fallback_takes_over() {
     let busy = || respond(429, &[("retry-after", "2")], "busy");
     let (first, second) = (Server::start([busy(), busy()]).await, Server::start([busy(), says("ok")]).await);
     let fallback = Some(Box::new(ModelConfig { name: "spare".into(), ..second.config(Provider::OpenAi) }));
-    let model = model(&ModelConfig { max_retries: 1, fallback, ..first.config(Provider::Anthropic) });
+    let model = model(&ModelConfig { max_retries: Some(1), fallback, ..first.config(Provider::Anthropic) });
     let (mut at, mut story) = (Try::default(), Vec::new());
     while let Err(failure) = ask_at(&model, &[user("hi")], at).await.0.outcome {
         let wait;

@@ -37,7 +37,7 @@ async fn a_reply_streams_and_goes_back_with_its_encrypted_reasoning() {
 
     let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
     assert_eq!(deltas, [r#"Reasoning("Hm")"#, r#"Text("Looking.")"#]);
-    assert_eq!((attempt.call.usage, attempt.call.cached_tokens), (Usage { input_tokens: 9, output_tokens: 4 }, 3));
+    assert_eq!(attempt.call.usage, Usage { input_tokens: 9, output_tokens: 4, cached_tokens: 3, ..Usage::default() });
 
     let turns = [user("hi"), Arc::new(Turn::Assistant(attempt.outcome.unwrap().reply)), result("a", [png(), pdf()])];
     ask(&model, &turns).await.unwrap_err();
@@ -84,7 +84,7 @@ async fn a_whole_response_is_understood_and_its_cut_reported() {
     let details = json!({"reason": "max_output_tokens"});
     let body = json!({"object": "response", "status": "incomplete", "incomplete_details": details, "output": output});
     let answer = outcome(Provider::OpenAiResponses, respond(200, &[], body.to_string())).await.unwrap();
-    assert_eq!((answer.reply, answer.warnings.len()), (Reply::from_text("Hi"), 1));
+    assert_eq!((answer.reply, answer.cut), (Reply::from_text("Hi"), true));
 }
 
 #[tokio::test]

@@ -90,7 +90,7 @@ impl Run {
         }
         Ok(match (outcome, summary) {
             (Ok(Answer { reply, .. }), Some((dropped, _))) => compacted(dropped, reply.text(), call),
-            (Ok(Answer { mut reply, warnings }), None) => {
+            (Ok(Answer { mut reply, warnings, .. }), None) => {
                 if let Some(hooks) = hooks {
                     let revising = step::after(hooks, reply, call.usage, scope, &history.turns);
                     reply = match self.cancel.run_until_cancelled(revising).await {
