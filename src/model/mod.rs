@@ -5,6 +5,7 @@
 //! can be stored and sent again, and a [`Failure`] holds no key.
 
 mod anthropic;
+mod attempt;
 mod body;
 mod chat;
 mod custom;
@@ -24,19 +25,17 @@ mod utf8;
 mod wire;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
+pub use attempt::{Answer, Attempt, Failure};
 pub use body::Encodings;
 
 use self::custom::Custom;
-use self::draft::Draft;
 use self::endpoint::Env;
-use self::fault::Fault;
 use self::remote::Remote;
 use self::scripted::Scripts;
 use crate::agent::{BadSetting, ModelConfig, Provider};
 use crate::extension::{DynProvider, Scope};
-use crate::protocol::{ModelCall, Reply, ToolSpec, Try, Turn};
+use crate::protocol::{ToolSpec, Try, Turn};
 
 /// An agent's model, with its fallbacks.
 pub struct Model {
@@ -58,33 +57,6 @@ pub struct Request<'a> {
 pub enum Delta<'a> {
     Text(&'a str),
     Reasoning(&'a str),
-}
-
-#[derive(Debug)]
-pub struct Attempt {
-    pub call: ModelCall,
-    pub outcome: Result<Answer, Failure>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Answer {
-    /// May have neither text nor calls.
-    pub reply: Reply,
-    /// Whether the reply stopped at the limit on tokens.
-    pub cut: bool,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Failure {
-    /// The provider's own words where it gave any: bounded, and without secrets.
-    pub message: String,
-    /// Whether the same request may succeed later.
-    pub retryable: bool,
-    /// The conversation is too long for this model. `next` then names only a fallback.
-    pub overflow: bool,
-    /// What to try next, and how long to wait first. `None` means give up.
-    pub next: Option<(Try, Duration)>,
 }
 
 impl Model {
@@ -131,51 +103,6 @@ impl Model {
     fn place(&self, at: Try) -> usize {
         (at.model as usize).min(self.chain.len() - 1)
     }
-
-    /// Asks once. Dropping the future stops the request.
-    pub async fn attempt(
-        &self,
-        request: Request<'_>,
-        at: Try,
-        on_delta: &mut (dyn FnMut(Delta<'_>) + Send),
-    ) -> Attempt {
-        let started = Instant::now();
-        let place = self.place(at);
-        let candidate = &self.chain[place];
-
-        let mut draft = Draft::new(on_delta);
-        let (written, maker) = match &candidate.source {
-            Source::Remote(remote) => (remote.ask(request, &mut draft).await, Some(remote.maker())),
-            Source::Scripts { scripts, .. } => (scripts.play(request.turns, &mut draft).await, None),
-            Source::Custom(custom) => (custom.ask(request, &mut draft).await, None),
-        };
-        let call = ModelCall {
-            model: candidate.label.clone(),
-            usage: draft.usage,
-            estimated_tokens: 0,
-            duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
-        };
-        let outcome = written.and_then(|()| draft.finish(request.turns, maker));
-        Attempt { call, outcome: outcome.map_err(|fault| self.failure(place, at.failures, &fault)) }
-    }
-
-    fn failure(&self, place: usize, failures: u32, fault: &Fault) -> Failure {
-        let candidate = &self.chain[place];
-        let model = place as u32;
-        let retry = retry::wait(fault, failures, candidate.max_retries)
-            .map(|wait| (Try { model, failures: failures.saturating_add(1) }, wait));
-        let fallback = self.chain.get(place + 1).map(|_| (Try { model: model + 1, failures: 0 }, Duration::ZERO));
-        let secrets = match &candidate.source {
-            Source::Remote(remote) => remote.secrets(),
-            Source::Scripts { .. } | Source::Custom(_) => &[],
-        };
-        Failure {
-            message: format!("{}: {}", candidate.label, fault.public_message(secrets)),
-            retryable: fault.kind == fault::Kind::Passing,
-            overflow: fault.kind == fault::Kind::Overflow,
-            next: retry.or(fallback),
-        }
-    }
 }
 
 /// Shows the names alone, since the rest holds keys.
@@ -188,7 +115,7 @@ impl std::fmt::Debug for Model {
 struct Candidate {
     label: String,
     context_window: Option<u32>,
-    max_retries: u32,
+    policy: retry::Policy,
     source: Source,
 }
 
@@ -201,10 +128,10 @@ enum Source {
 impl Candidate {
     fn new(config: &ModelConfig, custom: Option<Arc<dyn DynProvider>>, env: Env<'_>) -> Result<Self, BadSetting> {
         let context_window = config.context_window;
-        let max_retries = config.max_retries.unwrap_or(5);
+        let policy = retry::Policy::of(config);
         if let Some(provider) = custom {
             let (label, source) = (format!("custom:{}", config.name), Source::Custom(Custom::new(provider, config)));
-            return Ok(Self { label, context_window, max_retries, source });
+            return Ok(Self { label, context_window, policy, source });
         }
         let remote = |wire| Remote::new(wire, config, env).map(|remote| Source::Remote(Box::new(remote)));
         let source = match &config.provider {
@@ -215,6 +142,6 @@ impl Candidate {
                 Source::Scripts { scripts: Scripts::parse(text)?, vision: config.vision.unwrap_or(true) }
             }
         };
-        Ok(Self { label: config.label(), context_window, max_retries, source })
+        Ok(Self { label: config.label(), context_window, policy, source })
     }
 }

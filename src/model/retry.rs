@@ -5,11 +5,23 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 use super::fault::{Fault, Kind};
+use crate::agent::ModelConfig;
 
 /// The longest wait that a server may ask for.
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+/// How long and how often one model is tried.
+pub(super) struct Policy {
+    pub max_retries: Option<u32>,
+}
+
+impl Policy {
+    pub fn of(config: &ModelConfig) -> Self {
+        Self { max_retries: config.max_retries }
+    }
+}
 
 /// The wait before another try, where `failures` came before this one.
 pub(super) fn wait(fault: &Fault, failures: u32, max_retries: u32) -> Option<Duration> {
