@@ -128,6 +128,7 @@ user_skills_dir: not yet
             extra_body: json!({"temperature": 0.5, "stop": ["1"], "user": null}).as_object().unwrap().clone(),
             headers: BTreeMap::from([("X-Team".into(), "${TEAM}".into()), ("X-Try".into(), "1".into())]),
             max_retries: Some(0),
+            retry_for: Duration::from_secs(1800),
             first_token_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_millis(250),
             fallback: Some(scripted.into()),

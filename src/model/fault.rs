@@ -59,6 +59,8 @@ pub enum Kind {
     Passing,
     Lasting,
     Overflow,
+    /// The model made a reply that cannot be used. Asking again usually gives a better one.
+    Malformed,
 }
 
 /// Not `Debug`: until [`Fault::public_message`] it may quote a key.
@@ -75,6 +77,10 @@ impl Fault {
 
     pub fn lasting(message: impl Into<String>) -> Self {
         Self { kind: Kind::Lasting, ..Self::passing(message) }
+    }
+
+    pub fn malformed(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Malformed, ..Self::passing(message) }
     }
 
     pub fn unreadable(error: &serde_json::Error, data: &str) -> Self {
@@ -133,6 +139,7 @@ fn classify(status: Option<u16>, codes: &str, words: &str) -> Kind {
     let shows = |signs: &[&str]| signs.iter().any(|sign| all.contains(sign));
     match status {
         _ if shows(NO_CREDIT_SIGNS) => Kind::Lasting,
+        _ if shows(&["tool_use_failed"]) => Kind::Malformed,
         _ if shows(&[OVER_THE_RATE]) => Kind::Overflow,
         // A limit on tokens a minute can read like an overflow.
         Some(429) => Kind::Passing,

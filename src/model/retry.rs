@@ -25,7 +25,7 @@ impl Policy {
 
 /// The wait before another try, where `failures` came before this one.
 pub(super) fn wait(fault: &Fault, failures: u32, max_retries: u32) -> Option<Duration> {
-    if fault.kind != Kind::Passing || failures >= max_retries {
+    if !matches!(fault.kind, Kind::Passing | Kind::Malformed) || failures >= max_retries {
         return None;
     }
     match fault.retry_after {

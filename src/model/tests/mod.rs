@@ -13,6 +13,7 @@ mod settings;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{ConnectInfo, DefaultBodyLimit};
@@ -22,7 +23,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::protocol::{Block, Part, ToolCall, ToolResult, Usage};
+use crate::protocol::{Block, Part, Reply, ToolCall, ToolResult, Usage};
 
 const KEY: &str = "sk-test-key";
 const PROVIDERS: [Provider; 3] = [Provider::OpenAi, Provider::Anthropic, Provider::OpenAiResponses];

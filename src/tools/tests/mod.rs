@@ -9,12 +9,15 @@ mod reading;
 mod searching;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::roster::Roster;
 use super::*;
-use crate::agent::{ModelConfig, Provider};
+use crate::agent::{Definition, ModelConfig, Provider};
+use crate::mcp;
 use crate::protocol::ToolErrorCode::*;
 use crate::protocol::{Block, DecisionKind, ToolCall, ToolErrorCode, text_of};
 use crate::sandbox::fixture::{Fixture, path};
