@@ -224,7 +224,7 @@ impl World {
                     .into_iter()
                     .map(|id| Part::Call(ToolCall { id, args: task("theirs"), ..ToolCall::default() }))
                     .collect();
-                let reply = Reply { parts, maker: None };
+                let reply = Reply { parts, ..Reply::default() };
                 Fact::ModelReplied {
                     message_id: "m".into(),
                     reply,

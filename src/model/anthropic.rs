@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use super::draft::{Draft, End, Kind, PartId};
 use super::fault::Fault;
 use super::json::{self, text};
-use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Vendor, Wire, push_items};
+use super::repair::Quirks;
+use super::wire::{
+    Api, Decoder, Encoded, Flow, Format, Role, Target, Vendor, Wire, add_cache_mark, has_cache_mark, push_items,
+};
 use crate::agent::ModelConfig;
 use crate::protocol::{Block, Part, ToolSpec, Turn};
 
@@ -25,7 +28,11 @@ impl Wire for Messages {
         &Api { vendor: &ANTHROPIC, path: "/v1/messages", list: "messages" }
     }
 
-    fn fields(&self, target: &Target, system: &str, tools: &[ToolSpec]) -> Value {
+    fn format(&self) -> Format {
+        Format::Messages
+    }
+
+    fn fields(&self, target: &Target, _: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
         let tool = |t: &ToolSpec| json!({"name": t.name, "description": t.description, "input_schema": t.parameters});
         // The tools come before the system prompt in the cache, so this mark covers both.
         let system = (!system.trim().is_empty())
@@ -40,7 +47,7 @@ impl Wire for Messages {
     }
 
     /// Gives content blocks, which [`Self::join`] gathers into messages.
-    fn encode(&self, turn: &Turn) -> Encoded {
+    fn encode(&self, turn: &Turn, _: &Quirks) -> Encoded {
         match turn {
             Turn::User(blocks) => Encoded::new(Role::User, blocks.iter().map(block)),
             Turn::Assistant(reply) => Encoded::new(Role::Assistant, reply.parts.iter().map(part)),
@@ -58,7 +65,7 @@ impl Wire for Messages {
         }
     }
 
-    fn join(&self, turns: &[&Encoded], body: &mut Vec<u8>) {
+    fn join(&self, turns: &[&Encoded], _: &Quirks, body: &mut Vec<u8>) {
         let messages = || turns.chunk_by(|a, b| a.role == b.role);
         let count = messages().count();
         for (at, message) in messages().enumerate() {
@@ -68,13 +75,15 @@ impl Wire for Messages {
                 if user { br#"{"role":"user","content":["# } else { br#"{"role":"assistant","content":["# },
             );
             message.iter().for_each(|turn| push_items(body, &turn.items));
-            // The last mark writes the cache. The one before it reads what the previous step wrote, which the
-            // server's own search, 20 blocks back, would miss after a large batch of calls.
-            if user && at + 3 >= count && body.pop_if(|last| *last == b'}').is_some() {
-                body.extend_from_slice(br#","cache_control":{"type":"ephemeral"}}"#);
+            if has_cache_mark(message[0].role, at, count) {
+                add_cache_mark(body, b"}");
             }
             body.extend_from_slice(b"]}");
         }
+    }
+
+    fn is_signed_by_claude(&self, opaque: &Value) -> bool {
+        opaque["signature"].is_string() || opaque["redacted"].is_string()
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
@@ -150,7 +159,6 @@ struct Reader {
     /// Some servers interleave blocks, so all stay open.
     blocks: Vec<OpenBlock>,
     fresh_tokens: u64,
-    cache_write_tokens: u64,
 }
 
 impl Decoder for Reader {
@@ -167,15 +175,16 @@ impl Decoder for Reader {
             "content_block_stop" => draft.held_back = false,
             "message_delta" => {
                 self.usage(&event.usage, draft);
-                draft.end = end(&change.stop_reason).or(draft.end);
-                draft.filtered_for = text(&change.stop_details["explanation"]).into();
+                stop(&change.stop_reason, &change.stop_details, draft);
             }
-            "message_stop" => return Ok(Flow::Done),
+            "message_stop" => {
+                draft.end.get_or_insert(End::Unstated);
+                return Ok(Flow::Done);
+            }
             "message" => {
                 json::items(&event.content).iter().try_for_each(|block| self.start(None, block, draft))?;
                 self.usage(&event.usage, draft);
-                draft.end = end(&event.stop_reason);
-                draft.filtered_for = text(&event.stop_details["explanation"]).into();
+                stop(&event.stop_reason, &event.stop_details, draft);
             }
             _ => {}
         }
@@ -197,7 +206,7 @@ impl Reader {
         match text(&block["type"]) {
             "text" => {
                 let part = self.open(index, Kind::Text, draft)?;
-                draft.append(part, text(&block["text"]))
+                draft.append_content(part, text(&block["text"]))
             }
             "thinking" => {
                 self.open(index, Kind::Reasoning, draft)?;
@@ -240,29 +249,32 @@ impl Reader {
             block.streamed = true;
             return draft.set_arguments(block.part, piece);
         }
-        draft.append(block.part, piece)
+        draft.append_content(block.part, piece)
     }
 
     /// Each count is a running total, and `input_tokens` leaves out what the cache read or wrote.
     fn usage(&mut self, usage: &Value, draft: &mut Draft<'_>) {
         let totals = [
-            ("input_tokens", &mut self.fresh_tokens),
-            ("cache_creation_input_tokens", &mut self.cache_write_tokens),
-            ("cache_read_input_tokens", &mut draft.usage.cached_tokens),
-            ("output_tokens", &mut draft.usage.output_tokens),
+            (&usage["input_tokens"], &mut self.fresh_tokens),
+            (&usage["cache_creation_input_tokens"], &mut draft.usage.cache_write_tokens),
+            (&usage["cache_read_input_tokens"], &mut draft.usage.cached_tokens),
+            (&usage["output_tokens"], &mut draft.usage.output_tokens),
+            (&usage["output_tokens_details"]["thinking_tokens"], &mut draft.usage.reasoning_tokens),
         ];
-        for (name, total) in totals {
-            *total = json::count(&usage[name]).filter(|count| *count > 0).unwrap_or(*total);
+        for (count, total) in totals {
+            *total = json::count(count).filter(|count| *count > 0).unwrap_or(*total);
         }
-        draft.usage.input_tokens = self.fresh_tokens + self.cache_write_tokens + draft.usage.cached_tokens;
+        draft.usage.input_tokens = self.fresh_tokens + draft.usage.cache_write_tokens + draft.usage.cached_tokens;
     }
 }
 
-fn end(stop_reason: &Value) -> Option<End> {
-    match text(stop_reason) {
-        "" => None,
-        "max_tokens" | "model_context_window_exceeded" => Some(End::Cut),
-        "refusal" => Some(End::Filtered),
-        _ => Some(End::Complete),
+/// Anthropic adds stop reasons from time to time, and none that it has added so far meant a finished reply.
+fn stop(reason: &Value, details: &Value, draft: &mut Draft<'_>) {
+    let reason = text(reason);
+    if reason.is_empty() {
+        return;
     }
+    let end = End::named(reason).unwrap_or(End::Malformed);
+    draft.end = Some(end);
+    draft.end_reason = if end == End::Filtered { text(&details["explanation"]) } else { reason }.into();
 }

@@ -1,14 +1,22 @@
 //! OpenAI's Chat Completions, and the many servers that imitate it.
+//!
+//! Servers carry reasoning in different places. The `opaque` of a reply's reasoning records what came with it, and in
+//! which `field`, so that it can go back the same way.
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+mod details;
+mod stream;
+
 use serde_json::{Value, json};
 
-use super::draft::{Draft, End, Kind, PartId};
-use super::fault::Fault;
-use super::json::{self, text};
-use super::wire::{Api, Decoder, Encoded, Flow, OPENAI, Role, Target, Wire, data_url, to_bytes};
-use crate::protocol::{Block, Part, Reply, ToolResult, ToolSpec, Turn, text_of};
+use super::json::{items, text};
+use super::repair::{PdfPart, Quirks};
+use super::wire::{
+    Api, Decoder, Encoded, Format, OPENAI, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items,
+};
+use crate::protocol::{Block, Part, Reply, ToolCall, ToolSpec, Turn, text_of};
+
+/// What Google says to send as the signature of a call that Gemini did not make.
+const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
 pub struct Chat;
 
@@ -17,29 +25,58 @@ impl Wire for Chat {
         &Api { vendor: &OPENAI, path: "/chat/completions", list: "messages" }
     }
 
-    fn fields(&self, target: &Target, system: &str, tools: &[ToolSpec]) -> Value {
+    fn format(&self) -> Format {
+        Format::Chat
+    }
+
+    fn fields(&self, target: &Target, quirks: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
         let tools: Vec<_> = tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
-        let system = (!system.trim().is_empty()).then(|| json!({"role": "system", "content": system}));
+        let content = match quirks.cache_marks {
+            true => json!([{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]),
+            false => json!(system),
+        };
+        let system = (!system.trim().is_empty()).then(|| json!({"role": "system", "content": content}));
         json!({
             "model": target.config.name,
             "stream": true,
-            "stream_options": {"include_usage": true},
+            "stream_options": (!quirks.no_stream_options).then(|| json!({"include_usage": true})),
             limit_field(target): target.config.max_tokens,
             "tools": tools,
             "messages": system.as_slice(),
         })
     }
 
-    fn encode(&self, turn: &Turn) -> Encoded {
+    /// The content is the last field of a user's or a tool's message, so that [`Self::join`] can mark its end.
+    fn encode(&self, turn: &Turn, quirks: &Quirks) -> Encoded {
         match turn {
-            Turn::User(blocks) => Encoded::new(Role::User, [user(blocks)]),
-            Turn::Assistant(reply) => Encoded::new(Role::Assistant, [assistant(reply)]),
-            Turn::Tool(result) => tool(result),
+            Turn::User(blocks) => {
+                Encoded::new(Role::User, [json!({"role": "user", "content": content(blocks, quirks)})])
+            }
+            Turn::Assistant(reply) => Encoded::new(Role::Assistant, [assistant(reply, quirks)]),
+            Turn::Tool(result) => {
+                let content = content(&result.content, quirks);
+                Encoded::new(Role::User, [json!({"role": "tool", "tool_call_id": result.call_id, "content": content})])
+            }
         }
     }
 
+    fn join(&self, turns: &[&Encoded], quirks: &Quirks, body: &mut Vec<u8>) {
+        let runs = || turns.chunk_by(|a, b| a.role == b.role);
+        let count = runs().count();
+        for (place, run) in runs().enumerate() {
+            run.iter().for_each(|turn| push_items(body, &turn.items));
+            if quirks.cache_marks && has_cache_mark(run[0].role, place, count) {
+                add_cache_mark(body, b"}]}");
+            }
+        }
+    }
+
+    fn is_signed_by_claude(&self, opaque: &Value) -> bool {
+        items(&opaque["reasoning_details"]).iter().any(details::is_signed_by_claude)
+    }
+
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<Reader>::default()
+        Box::<stream::Reader>::default()
     }
 }
 
@@ -50,194 +87,101 @@ fn limit_field(target: &Target) -> &'static str {
     if openai || reasons { "max_completion_tokens" } else { "max_tokens" }
 }
 
-fn is_text(block: &Block) -> bool {
-    matches!(block, Block::Text(_))
-}
-
-fn user(blocks: &[Block]) -> Value {
-    if blocks.iter().all(is_text) {
-        return json!({"role": "user", "content": text_of(blocks)});
+/// Plain text where that will do, since some servers take nothing else. A cache mark needs a list of parts.
+fn content(blocks: &[Block], quirks: &Quirks) -> Value {
+    if !quirks.cache_marks && blocks.iter().all(|block| matches!(block, Block::Text(_))) {
+        return text_of(blocks).into();
     }
+    let image = |url: String| json!({"type": "image_url", "image_url": {"url": url}});
     let parts = blocks.iter().map(|block| match block {
         Block::Text(text) => json!({"type": "text", "text": text}),
-        Block::Image { media_type, data } => {
-            json!({"type": "image_url", "image_url": {"url": data_url(media_type, data)}})
-        }
+        Block::Image { media_type, data } => image(data_url(media_type, data)),
         Block::Pdf { data } => {
-            json!({"type": "file", "file": {"filename": "file.pdf", "file_data": data_url("application/pdf", data)}})
+            let url = data_url("application/pdf", data);
+            match quirks.pdf_part {
+                PdfPart::ImageUrl => image(url),
+                PdfPart::DocumentUrl => json!({"type": "document_url", "document_url": url}),
+                // The repair of history has already put a note in place of a PDF that is not supported.
+                PdfPart::File | PdfPart::Unsupported => {
+                    json!({"type": "file", "file": {"filename": "file.pdf", "file_data": url}})
+                }
+            }
         }
     });
-    json!({"role": "user", "content": parts.collect::<Value>()})
+    parts.collect()
 }
 
-fn assistant(reply: &Reply) -> Value {
+fn assistant(reply: &Reply, quirks: &Quirks) -> Value {
     let mut message = json!({"role": "assistant", "content": Some(reply.text()).filter(|text| !text.is_empty())});
-    let mut calls = Vec::new();
     for part in &reply.parts {
-        match part {
-            Part::Text(_) => {}
-            Part::Reasoning { text, opaque } => {
-                let opaque = opaque.as_ref().unwrap_or(&Value::Null);
-                if !text.is_empty() {
-                    message[opaque["field"].as_str().unwrap_or("reasoning_content")] = json!(text);
-                }
-                if let Some(extra) = opaque.get("extra_content") {
-                    message["extra_content"] = extra.clone();
-                }
-            }
-            Part::Call(call) => {
-                let function = json!({"name": call.name, "arguments": json!(call.args).to_string()});
-                let mut item = json!({"id": call.id, "type": "function", "function": function});
-                if let Some(extra) = &call.opaque {
-                    item["extra_content"] = extra.clone();
-                }
-                calls.push(item);
-            }
+        if let Part::Reasoning { text, opaque } = part {
+            add_reasoning(&mut message, text, opaque.as_ref().unwrap_or(&Value::Null));
         }
     }
-    if !calls.is_empty() {
-        message["tool_calls"] = calls.into();
+    if reply.calls().next().is_some() {
+        message["tool_calls"] = reply.calls().map(call).collect();
+        if quirks.required_signature {
+            add_missing_signature(&mut message, quirks);
+        }
+    }
+    let has_reasoning =
+        ["reasoning_content", "reasoning", "reasoning_details"].iter().any(|it| message.get(it).is_some());
+    if let Some(placeholder) = quirks.required_reasoning.filter(|_| !has_reasoning) {
+        message["reasoning_content"] = placeholder.into();
     }
     message
 }
 
-/// A tool message takes only text, so images and PDFs follow the batch's results in a user message.
-fn tool(result: &ToolResult) -> Encoded {
-    let mut attached: Vec<_> = result.content.iter().filter(|block| !is_text(block)).cloned().collect();
-    let said = Some(text_of(&result.content)).filter(|text| !text.is_empty());
-    let content = said.unwrap_or_else(|| "(The result is attached below.)".into());
-    let message = json!({"role": "tool", "tool_call_id": result.call_id, "content": content});
-    let mut encoded = Encoded::new(Role::Tool, [message]);
-    if !attached.is_empty() {
-        attached.insert(0, Block::Text(format!("Attached to the result of call {}:", result.call_id)));
-        encoded.trailer = to_bytes(&user(&attached));
+fn call(call: &ToolCall) -> Value {
+    let function = json!({"name": call.name, "arguments": json!(call.args).to_string()});
+    let mut item = json!({"id": call.id, "type": "function", "function": function});
+    if let Some(extra) = &call.opaque {
+        item["extra_content"] = extra.clone();
     }
-    encoded
+    item
 }
 
-// The leaves are `Value`s because servers disagree on their types; the rest is typed because that parses faster.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Chunk {
-    choices: Option<Vec<Choice>>,
-    usage: Value,
-    error: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Choice {
-    index: Value,
-    delta: Option<Content>,
-    /// In place of `delta`, where the server does not stream.
-    message: Option<Content>,
-    finish_reason: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Content {
-    content: Value,
-    refusal: Value,
-    reasoning_content: Value,
-    reasoning: Value,
-    extra_content: Value,
-    tool_calls: Value,
-}
-
-#[derive(Default)]
-struct Reader {
-    /// The reasoning and the text, which come before the calls however they arrive.
-    prose: Option<(PartId, PartId)>,
-    /// With the `index` that each came under.
-    calls: Vec<(Option<u64>, PartId)>,
-}
-
-impl Decoder for Reader {
-    fn read(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, Fault> {
-        let chunk: Chunk = json::parse(data).map_err(|error| Fault::unreadable(&error, data))?;
-        if !chunk.error.is_null() {
-            return Err(Fault::from_event(&chunk.error));
+/// Puts reasoning back where it came from.
+fn add_reasoning(message: &mut Value, thought: &str, opaque: &Value) {
+    if let Some(extra) = opaque.get("extra_content") {
+        message["extra_content"] = extra.clone();
+    }
+    let mut field = opaque["field"].as_str();
+    if let Some(received) = opaque["reasoning_details"].as_array() {
+        let usable: Vec<_> = received.iter().filter(|detail| !details::lacks_signature(detail)).cloned().collect();
+        if usable.is_empty() {
+            // Given the text alone, OpenRouter would make an unsigned block of it.
+            return;
         }
-        if let Some(input) = json::count(&chunk.usage["prompt_tokens"]) {
-            draft.usage.input_tokens = input;
-            draft.usage.output_tokens = json::count(&chunk.usage["completion_tokens"]).unwrap_or(0);
-            draft.usage.cached_tokens =
-                json::count(&chunk.usage["prompt_tokens_details"]["cached_tokens"]).unwrap_or(0);
-        }
-        for choice in chunk.choices.into_iter().flatten().filter(|choice| choice.index.as_u64().unwrap_or(0) == 0) {
-            if let Some(content) = choice.delta.or(choice.message) {
-                self.content(content, draft)?;
+        message["reasoning_details"] = usable.into();
+    } else if !thought.is_empty() {
+        field = field.or(Some("reasoning_content"));
+    }
+    match field {
+        None => {}
+        Some("content") => {
+            let mut thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thought}]});
+            if let Some(signature) = opaque.get("signature") {
+                thinking["signature"] = signature.clone();
             }
-            match text(&choice.finish_reason) {
-                "" => {}
-                "length" | "model_length" => draft.end = Some(End::Cut),
-                "content_filter" => draft.end = Some(End::Filtered),
-                reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
-                    return Err(Fault::passing(format!("the server gave up on the reply (finish_reason: {reason})")));
-                }
-                _ => draft.end = draft.end.or(Some(End::Complete)),
-            }
+            let said = message["content"].as_str().map(|said| json!({"type": "text", "text": said}));
+            message["content"] = std::iter::once(thinking).chain(said).collect();
         }
-        Ok(Flow::More)
+        Some(field) => message[field] = thought.into(),
     }
 }
 
-impl Reader {
-    fn content(&mut self, content: Content, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let (reasoning, said) = match self.prose {
-            Some(prose) => prose,
-            None => *self.prose.insert((draft.open(Kind::Reasoning)?, draft.open(Kind::Text)?)),
-        };
-        // Some servers fill both fields with the same text. Each wants it back under the name that it used.
-        match (text(&content.reasoning_content), text(&content.reasoning)) {
-            ("", "") => {}
-            ("", thought) => {
-                if draft.part(reasoning).text.is_empty() {
-                    draft.attach(reasoning, json!({"field": "reasoning"}))?;
-                }
-                draft.append(reasoning, thought)?;
-            }
-            (thought, _) => draft.append(reasoning, thought)?,
-        }
-        if !content.extra_content.is_null() {
-            draft.attach(reasoning, json!({"extra_content": content.extra_content}))?;
-        }
-        draft.append(said, text(&content.content))?;
-        for part in json::items(&content.content) {
-            draft.append(said, text(&part["text"]))?;
-        }
-        draft.append(said, text(&content.refusal))?;
-        json::items(&content.tool_calls).iter().try_for_each(|piece| self.call(piece, draft))
+/// Gemini signs only the first of a reply's calls, and refuses a reply in which that one has no signature.
+fn add_missing_signature(message: &mut Value, quirks: &Quirks) {
+    let mut details = items(&message["reasoning_details"]).to_vec();
+    let first_call = &mut message["tool_calls"][0];
+    if first_call.get("extra_content").is_some() || details.iter().any(details::has_signature) {
+        return;
     }
-
-    /// Servers leave out, repeat and reuse both `index` and `id`, so neither alone says where a piece belongs.
-    fn call(&mut self, piece: &Value, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let (index, id, name) = (piece["index"].as_u64(), text(&piece["id"]), text(&piece["function"]["name"]));
-        let arguments = json::arguments(&piece["function"]["arguments"]);
-
-        let mut peers = self.calls.iter().rev().filter(|(at, _)| index.is_none() || *at == index).map(|call| call.1);
-        let known = peers.clone().find(|call| !id.is_empty() && draft.part(*call).id == id).or_else(|| peers.next());
-        let continued = known.filter(|call| {
-            let call = draft.part(*call);
-            let other_id = !id.is_empty() && !call.id.is_empty() && id != call.id;
-            let starts_over = || arguments.starts_with('{') && is_whole_object(&call.text);
-            name.is_empty() || call.name.is_empty() || !(other_id || name != call.name || starts_over())
-        });
-        let call = match continued {
-            Some(call) => call,
-            None => {
-                let call = draft.open(Kind::Call)?;
-                self.calls.push((index, call));
-                call
-            }
-        };
-        draft.identify(call, id, name)?;
-        draft.attach(call, piece["extra_content"].clone())?;
-        draft.append(call, &arguments)
+    if quirks.signatures_in_details {
+        details.push(details::gemini_signature(text(&first_call["id"]), PLACEHOLDER_SIGNATURE));
+        message["reasoning_details"] = details.into();
+    } else {
+        first_call["extra_content"] = json!({"google": {"thought_signature": PLACEHOLDER_SIGNATURE}});
     }
-}
-
-fn is_whole_object(text: &str) -> bool {
-    text.trim_end().ends_with('}') && json::parse::<IgnoredAny>(text).is_ok()
 }

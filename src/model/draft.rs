@@ -1,28 +1,25 @@
 //! A reply while it arrives. Every source writes here, so the limits and the invariants of calls are kept once.
 
+mod calls;
+mod end;
+pub mod think_tags;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use self::end::End;
+use self::think_tags::{Piece, ThinkTags};
+use super::body::Digest;
 use super::fault::Fault;
 use super::{Answer, Delta, json};
-use crate::protocol::{Args, MAX_JSON_DEPTH, MessageCall, Part, Reply, ToolCall, Turn, Usage};
+use crate::protocol::{MessageCall, Part, Reply, ToolCall, Turn, Usage};
 
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 pub const MAX_PARTS: usize = 1024;
 const MAX_ID_BYTES: usize = 40;
 const MAX_NAME_CHARS: usize = 256;
-
-/// How the server said that the reply ended.
-#[derive(Clone, Copy, PartialEq)]
-pub enum End {
-    Complete,
-    /// At the limit on tokens.
-    Cut,
-    /// By the provider's content filter.
-    Filtered,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -32,7 +29,7 @@ pub enum Kind {
 }
 
 /// A part's place in its draft.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct PartId(usize);
 
 pub struct DraftPart {
@@ -41,7 +38,15 @@ pub struct DraftPart {
     pub text: String,
     pub id: String,
     pub name: String,
+    /// Whether any content has come for it, which `text` does not show if that was thinking in tags.
+    pub has_content: bool,
     opaque: Option<Value>,
+}
+
+impl DraftPart {
+    fn new(kind: Kind) -> Self {
+        Self { kind, text: String::new(), id: String::new(), name: String::new(), has_content: false, opaque: None }
+    }
 }
 
 pub struct Draft<'a> {
@@ -49,8 +54,12 @@ pub struct Draft<'a> {
     bytes: usize,
     on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send),
     pub end: Option<End>,
-    /// The provider's words for why its filter ended the reply.
-    pub filtered_for: String,
+    /// The provider's words for why the reply ended.
+    pub end_reason: String,
+    /// The digest of the request that the reply answers, where a server was asked.
+    pub prefix: Option<Digest>,
+    /// The first part that got text from a server, and the thinking that this text may begin with.
+    first_text: Option<(PartId, ThinkTags)>,
     /// Whether the server is at a part that it may send only once it is whole, so that silence is no stall.
     pub held_back: bool,
     pub usage: Usage,
@@ -64,7 +73,9 @@ impl<'a> Draft<'a> {
             bytes: 0,
             on_delta,
             end: None,
-            filtered_for: String::new(),
+            end_reason: String::new(),
+            prefix: None,
+            first_text: None,
             held_back: false,
             usage: Usage::default(),
             warnings: Vec::new(),
@@ -85,7 +96,7 @@ impl<'a> Draft<'a> {
         if self.parts.len() >= MAX_PARTS {
             return Err(Fault::lasting(format!("the reply has more than {MAX_PARTS} parts")));
         }
-        self.parts.push(DraftPart { kind, text: String::new(), id: String::new(), name: String::new(), opaque: None });
+        self.parts.push(DraftPart::new(kind));
         Ok(PartId(self.parts.len() - 1))
     }
 
@@ -100,6 +111,23 @@ impl<'a> Draft<'a> {
             Kind::Call => {}
         }
         Ok(())
+    }
+
+    /// Appends what a server sent. Thinking in tags at the start of the reply's text becomes reasoning.
+    pub fn append_content(&mut self, part: PartId, content: &str) -> Result<(), Fault> {
+        if content.is_empty() {
+            return Ok(());
+        }
+        self.parts[part.0].has_content = true;
+        if self.parts[part.0].kind == Kind::Text {
+            self.first_text.get_or_insert_with(|| (part, ThinkTags::default()));
+        }
+        let Some((_, tags)) = self.first_text.as_mut().filter(|(first, _)| *first == part) else {
+            return self.append(part, content);
+        };
+        let text = &mut self.parts[part.0].text;
+        tags.read(content, &mut |piece| pass_on(piece, text, self.on_delta));
+        self.grow(content.len())
     }
 
     /// Puts a call's final arguments in place of those that were streamed.
@@ -122,13 +150,15 @@ impl<'a> Draft<'a> {
     /// Gives a call whichever of the two it still lacks.
     pub fn identify(&mut self, call: PartId, id: &str, name: &str) -> Result<(), Fault> {
         let call = &mut self.parts[call.0];
-        let mut added = 0;
-        for (field, value) in [(&mut call.id, id), (&mut call.name, name)] {
-            if field.is_empty() {
-                field.extend(value.chars().take(MAX_NAME_CHARS));
-                added += field.len();
-            }
+        let before = call.id.len() + call.name.len();
+        if call.id.is_empty() {
+            // It stays whole, because some gateways keep a signature in it.
+            call.id = id.into();
         }
+        if call.name.is_empty() {
+            call.name.extend(name.chars().take(MAX_NAME_CHARS));
+        }
+        let added = call.id.len() + call.name.len() - before;
         self.grow(added)
     }
 
@@ -141,7 +171,22 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
+    /// Like [`Self::attach`], for one field among several that the provider wants back.
+    pub fn attach_field(&mut self, part: PartId, field: &str, value: &Value) -> Result<(), Fault> {
+        if !value.is_null() && !json::too_deep(value) {
+            self.grow(value.to_string().len())?;
+            self.opaque_mut(part)[field] = value.clone();
+        }
+        Ok(())
+    }
+
+    /// What is kept with a part, for a caller that builds it from pieces and counts their bytes with [`Self::grow`].
+    pub fn opaque_mut(&mut self, part: PartId) -> &mut Value {
+        self.parts[part.0].opaque.get_or_insert_default()
+    }
+
+    /// Counts more content towards the limit on a reply's size.
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
         self.bytes += bytes;
         if self.bytes > MAX_REPLY_BYTES {
             return Err(Fault::lasting(format!("the reply is over {} MiB; set max_tokens", MAX_REPLY_BYTES >> 20)));
@@ -150,36 +195,91 @@ impl<'a> Draft<'a> {
     }
 
     /// The reply that follows `turns`.
-    pub fn finish(self, turns: &[Arc<Turn>], maker: Option<&str>) -> Result<Answer, Fault> {
-        let Self { mut parts, end, filtered_for, mut warnings, .. } = self;
-        let end = end.ok_or_else(|| Fault::passing("the stream ended before the reply was complete"))?;
+    pub fn finish(mut self, turns: &[Arc<Turn>], maker: Option<&str>) -> Result<Answer, Fault> {
+        let end = self.end.ok_or_else(|| Fault::passing("the stream ended before the reply was complete"))?;
+        self.close_think_tags();
+        let Self { mut parts, end_reason, prefix, mut warnings, .. } = self;
+        let prefix = prefix.filter(|_| signatures_hold(&parts));
         parts.retain(|part| !part.text.is_empty() || !part.name.is_empty() || part.opaque.is_some());
+        check_usable(&parts, end, &end_reason)?;
 
-        let signed = parts.iter().any(|part| part.kind == Kind::Reasoning || part.opaque.is_some());
-        let mut reply = Reply { parts: Vec::new(), maker: maker.filter(|_| signed).map(str::to_owned) };
+        let mut reply = Reply::default();
         let count = parts.len();
         for (at, part) in parts.into_iter().enumerate() {
             reply.parts.push(match part.kind {
                 Kind::Text => Part::Text(part.text),
                 Kind::Reasoning => Part::Reasoning { text: part.text, opaque: part.opaque },
-                Kind::Call => Part::Call(call(part, end != End::Complete && at + 1 == count)),
+                Kind::Call => Part::Call(call(part, !end.is_whole() && at + 1 == count)),
             });
         }
         settle_ids(&mut reply, turns);
+        if reply.parts.iter().any(belongs_to_its_maker) {
+            reply.maker = maker.map(str::to_owned);
+            reply.prefix = prefix.map(|digest| digest.to_string());
+        }
 
-        let blank = super::repair::is_blank(&reply);
-        let warning = match end {
-            End::Filtered if blank => {
-                let colon = if filtered_for.is_empty() { "" } else { ": " };
-                return Err(Fault::lasting(format!(
-                    "the provider's content filter withheld the reply{colon}{filtered_for}"
-                )));
+        if end == End::Filtered {
+            if super::repair::is_blank(&reply) {
+                let colon = if end_reason.is_empty() { "" } else { ": " };
+                let message = format!("the provider's content filter withheld the reply{colon}{end_reason}");
+                return Err(Fault::lasting(message));
             }
-            End::Filtered => Some("The provider's content filter stopped the reply."),
-            End::Cut | End::Complete => None,
-        };
-        warnings.extend(warning.map(str::to_owned));
+            warnings.push("The provider's content filter stopped the reply.".into());
+        }
         Ok(Answer { reply, cut: end == End::Cut, warnings })
+    }
+
+    /// Passes on what was held back as a possible tag, and puts the thinking before the text that it came in.
+    fn close_think_tags(&mut self) {
+        let Some((part, tags)) = self.first_text.take() else { return };
+        let text = &mut self.parts[part.0].text;
+        if let Some((text, opaque)) = tags.close(&mut |piece| pass_on(piece, text, self.on_delta)) {
+            self.parts.insert(part.0, DraftPart { text, opaque: Some(opaque), ..DraftPart::new(Kind::Reasoning) });
+        }
+    }
+}
+
+fn pass_on(piece: Piece<'_>, text: &mut String, on_delta: &mut (dyn FnMut(Delta<'_>) + Send)) {
+    match piece {
+        Piece::Text("") | Piece::Thought("") => {}
+        Piece::Text(piece) => {
+            text.push_str(piece);
+            on_delta(Delta::Text(piece));
+        }
+        Piece::Thought(piece) => on_delta(Delta::Reasoning(piece)),
+    }
+}
+
+/// Fails for a reply that is of no use, though asking again may give a good one.
+fn check_usable(parts: &[DraftPart], end: End, reason: &str) -> Result<(), Fault> {
+    let mut calls = parts.iter().filter(|part| part.kind == Kind::Call);
+    match end {
+        End::Malformed => Err(Fault::malformed(format!("the provider ended the reply as unusable ({reason})"))),
+        End::Calls if calls.next().is_none() => {
+            Err(Fault::malformed(format!("the reply ended for a tool call ({reason}), but holds none")))
+        }
+        End::Unstated if calls.any(|call| calls::is_cut(&call.text)) => {
+            Err(Fault::malformed("the reply ended within the arguments of a tool call"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A signature also covers what comes before it within the reply, so all of that must go back as it came.
+fn signatures_hold(parts: &[DraftPart]) -> bool {
+    let last_reasoning = parts.iter().rposition(|part| part.kind == Kind::Reasoning).unwrap_or(0);
+    parts[..last_reasoning].iter().all(|part| match part.kind {
+        Kind::Text => part.text.is_empty() || !part.text.trim_start().is_empty(),
+        Kind::Reasoning => true,
+        Kind::Call => part.name.chars().all(super::repair::is_name_char) && calls::parse_arguments(&part.text).is_ok(),
+    })
+}
+
+fn belongs_to_its_maker(part: &Part) -> bool {
+    match part {
+        Part::Text(_) => false,
+        Part::Reasoning { .. } => true,
+        Part::Call(call) => call.opaque.is_some() || call.original_id.is_some(),
     }
 }
 
@@ -187,16 +287,23 @@ fn call(part: DraftPart, cut: bool) -> ToolCall {
     // Some servers close the JSON of a call that they cut, so arguments that parse prove nothing.
     let args = match cut {
         true => Err("The reply was cut off before the arguments were complete. Send less in one call.".to_owned()),
-        false => parse_arguments(&part.text),
+        false => calls::parse_arguments(&part.text),
     };
-    let malformed = args.as_ref().err().cloned();
-    ToolCall { id: part.id, name: part.name, args: args.unwrap_or_default(), malformed, opaque: part.opaque }
+    ToolCall {
+        original_id: Some(part.id.clone()).filter(|id| !id.trim().is_empty() && !is_valid_id(id)),
+        id: part.id,
+        name: calls::plain_name(&part.name).to_owned(),
+        malformed: args.as_ref().err().cloned(),
+        args: args.unwrap_or_default(),
+        opaque: part.opaque,
+    }
 }
 
 /// A call that code made, held to the limits of a model's. Its id is still to be settled.
 pub fn call_of(MessageCall { id, name, args }: MessageCall) -> ToolCall {
-    let (name, text) = (name.chars().take(MAX_NAME_CHARS).collect(), Value::Object(args).to_string());
-    call(DraftPart { kind: Kind::Call, text, id, name, opaque: None }, false)
+    let name = name.chars().take(MAX_NAME_CHARS).collect();
+    let text = Value::Object(args).to_string();
+    ToolCall { original_id: None, ..call(DraftPart { text, id, name, ..DraftPart::new(Kind::Call) }, false) }
 }
 
 /// Holds a reply that code has changed to the limits of a draft.
@@ -214,18 +321,9 @@ pub fn check_size(reply: &Reply) -> Result<(), String> {
     }
 }
 
-fn parse_arguments(text: &str) -> Result<Args, String> {
-    if text.trim().is_empty() {
-        return Ok(Args::new());
-    }
-    match json::parse(text) {
-        Ok(value) if json::too_deep(&value) => {
-            Err(format!("The arguments are nested more than {MAX_JSON_DEPTH} levels deep."))
-        }
-        Ok(Value::Object(args)) => Ok(args),
-        Ok(_) => Err("The arguments must be a JSON object.".to_owned()),
-        Err(error) => Err(format!("The arguments are not valid JSON: {error}.")),
-    }
+/// Whether every provider without rules of its own takes this id.
+fn is_valid_id(id: &str) -> bool {
+    (1..=MAX_ID_BYTES).contains(&id.len()) && id.chars().all(super::repair::is_name_char)
 }
 
 /// Replaces each id that some provider would refuse, or that the conversation already has.
@@ -237,8 +335,7 @@ pub fn settle_ids(reply: &mut Reply, turns: &[Arc<Turn>]) {
     let mut taken: HashSet<&str> = earlier.flatten().map(|call| call.id.as_str()).collect();
     for part in &mut reply.parts {
         let Part::Call(ToolCall { id, .. }) = part else { continue };
-        let valid = (1..=MAX_ID_BYTES).contains(&id.len()) && id.chars().all(super::repair::is_name_char);
-        if !valid || taken.contains(id.as_str()) {
+        if !is_valid_id(id) || taken.contains(id.as_str()) {
             *id = format!("call_{}", uuid::Uuid::new_v4().simple());
         }
         taken.insert(id);

@@ -108,7 +108,7 @@ fn revise(reply: Reply, text: String, calls: Vec<MessageCall>) -> Reply {
     let reworded = text != reply.text();
     let mut text = (reworded && !text.is_empty()).then_some(Part::Text(text));
     let mut parts = Vec::new();
-    for part in reply.parts {
+    for part in reply.parts.iter().cloned() {
         match part {
             Part::Text(_) if reworded => parts.extend(text.take()),
             Part::Call(_) => parts.extend(text.take().into_iter().chain(calls.next())),
@@ -116,5 +116,8 @@ fn revise(reply: Reply, text: String, calls: Vec<MessageCall>) -> Reply {
         }
     }
     parts.extend(text.into_iter().chain(calls));
-    Reply { parts, maker: reply.maker }
+    // A signature also covers what comes before it within the reply.
+    let signed = reply.parts.iter().rposition(|part| matches!(part, Part::Reasoning { .. })).unwrap_or(0);
+    let prefix = reply.prefix.filter(|_| parts.starts_with(&reply.parts[..signed]));
+    Reply { parts, maker: reply.maker, prefix }
 }

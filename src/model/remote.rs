@@ -71,6 +71,7 @@ impl Remote {
 
     pub async fn ask(&self, request: Request<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
         let body = request.cache.body(self.wire, &self.target, &self.last_head, request);
+        draft.prefix = Some(body.prefix);
         let mut deadline = Deadline::new(&self.target.config);
         let mut response = deadline.within(self.send(body.json)).await??;
         if !response.status().is_success() {
@@ -143,7 +144,7 @@ impl Remote {
                 Some("error") => return Err(Fault::from_event(&json::parse(data).unwrap_or_else(|_| data.into()))),
                 Some("ping" | "keepalive") => Flow::More,
                 _ if data.is_empty() => Flow::More,
-                _ if data == "[DONE]" => Flow::Done,
+                _ if data == "[DONE]" => decoder.done(draft),
                 _ => decoder.read(data, draft)?,
             };
             if flow == Flow::Done {

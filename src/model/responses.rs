@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use super::draft::{Draft, End, Kind, PartId};
 use super::fault::Fault;
 use super::json::{self, text};
-use super::wire::{Api, Decoder, Encoded, Flow, OPENAI, Role, Target, Wire, data_url};
+use super::repair::Quirks;
+use super::wire::{
+    Api, Decoder, Encoded, Flow, Format, OPENAI, Role, Target, Wire, data_url, openai_usage, push_items,
+};
 use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, text_of};
 
 const MAX_KEY_CHARS: usize = 256;
@@ -18,7 +21,11 @@ impl Wire for Responses {
         &Api { vendor: &OPENAI, path: "/responses", list: "input" }
     }
 
-    fn fields(&self, target: &Target, system: &str, tools: &[ToolSpec]) -> Value {
+    fn format(&self) -> Format {
+        Format::Responses
+    }
+
+    fn fields(&self, target: &Target, _: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
         // Strict mode would make every optional parameter required.
         let tool = |tool: &ToolSpec| {
             let ToolSpec { name, description, parameters } = tool;
@@ -39,7 +46,7 @@ impl Wire for Responses {
         })
     }
 
-    fn encode(&self, turn: &Turn) -> Encoded {
+    fn encode(&self, turn: &Turn, _: &Quirks) -> Encoded {
         match turn {
             Turn::User(blocks) => {
                 Encoded::new(Role::User, [json!({"type": "message", "role": "user", "content": content(blocks)})])
@@ -48,9 +55,18 @@ impl Wire for Responses {
             Turn::Tool(result) => {
                 let output = content(&result.content);
                 let item = json!({"type": "function_call_output", "call_id": result.call_id, "output": output});
-                Encoded::new(Role::Tool, [item])
+                Encoded::new(Role::User, [item])
             }
         }
+    }
+
+    fn join(&self, turns: &[&Encoded], _: &Quirks, body: &mut Vec<u8>) {
+        turns.iter().for_each(|turn| push_items(body, &turn.items));
+    }
+
+    /// A gateway that serves Claude in this format carries its signature as the encrypted content.
+    fn is_signed_by_claude(&self, opaque: &Value) -> bool {
+        opaque["encrypted_content"].is_string()
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
@@ -164,7 +180,7 @@ impl Decoder for Reader {
             Some(at) => at,
             None => self.open(kind, index, text(&event.item_id), draft)?,
         };
-        draft.append(self.items[at].part, piece).map(|()| Flow::More)
+        draft.append_content(self.items[at].part, piece).map(|()| Flow::More)
     }
 }
 
@@ -214,19 +230,16 @@ impl Reader {
             let arguments = json::arguments(&item["arguments"]);
             return if arguments.is_empty() { Ok(()) } else { draft.set_arguments(part, &arguments) };
         }
-        if draft.part(part).text.is_empty() {
+        if !draft.part(part).has_content {
             for piece in json::items(&item["summary"]).iter().chain(json::items(&item["content"])) {
-                draft.append(part, piece["text"].as_str().unwrap_or(text(&piece["refusal"])))?;
+                draft.append_content(part, piece["text"].as_str().unwrap_or(text(&piece["refusal"])))?;
             }
         }
         if kind == Kind::Reasoning { draft.attach(part, replayable(item)) } else { Ok(()) }
     }
 
     fn conclude(&mut self, status: &str, response: &Value, draft: &mut Draft<'_>) -> Result<Flow, Fault> {
-        let usage = &response["usage"];
-        draft.usage.input_tokens = json::count(&usage["input_tokens"]).unwrap_or(0);
-        draft.usage.output_tokens = json::count(&usage["output_tokens"]).unwrap_or(0);
-        draft.usage.cached_tokens = json::count(&usage["input_tokens_details"]["cached_tokens"]).unwrap_or(0);
+        draft.usage = openai_usage(&response["usage"]).unwrap_or_default();
         let end = match (status, text(&response["incomplete_details"]["reason"])) {
             ("completed" | "incomplete", "content_filter") => End::Filtered,
             ("completed", "") => End::Complete,

@@ -1,28 +1,33 @@
 //! What a wire format supplies. Connections, time-outs, repair, caching and limits are shared, and live elsewhere.
 
+mod usage;
+
 use serde_json::Value;
+
+pub use self::usage::openai_usage;
 
 use super::draft::Draft;
 use super::fault::Fault;
+use super::repair::Quirks;
 use crate::agent::ModelConfig;
 use crate::protocol::{ToolSpec, Turn};
 
 pub trait Wire: Sync {
     fn api(&self) -> &'static Api;
 
-    /// The request's JSON without the conversation. It may already hold the first items of [`Api::list`].
-    fn fields(&self, target: &Target, system: &str, tools: &[ToolSpec]) -> Value;
+    fn format(&self) -> Format;
 
-    /// Takes a turn that [`mend`](super::repair::mend) has been over.
-    fn encode(&self, turn: &Turn) -> Encoded;
+    /// The request's JSON without the conversation. It may already hold the first items of [`Api::list`].
+    fn fields(&self, target: &Target, quirks: &Quirks, system: &str, tools: &[ToolSpec]) -> Value;
+
+    /// Takes a turn that [`Repair`](super::repair::Repair) has been over.
+    fn encode(&self, turn: &Turn, quirks: &Quirks) -> Encoded;
 
     /// Continues the open list at the end of `body` with the conversation.
-    fn join(&self, turns: &[&Encoded], body: &mut Vec<u8>) {
-        for batch in turns.chunk_by(|a, b| a.role == b.role) {
-            batch.iter().for_each(|turn| push_items(body, &turn.items));
-            batch.iter().for_each(|turn| push_items(body, &turn.trailer));
-        }
-    }
+    fn join(&self, turns: &[&Encoded], quirks: &Quirks, body: &mut Vec<u8>);
+
+    /// Whether the `opaque` of some reasoning may hold a signature of Claude's, which covers all that came before it.
+    fn is_signed_by_claude(&self, opaque: &Value) -> bool;
 
     fn decoder(&self) -> Box<dyn Decoder>;
 }
@@ -31,6 +36,18 @@ pub trait Wire: Sync {
 pub trait Decoder: Send {
     /// Takes the data of one event, or the whole body from a server that did not stream.
     fn read(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, Fault>;
+
+    /// Takes the event `[DONE]`. It says nothing of the reply in a format that has a last event of its own.
+    fn done(&mut self, _draft: &mut Draft<'_>) -> Flow {
+        Flow::Done
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Chat,
+    Messages,
+    Responses,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,26 +93,24 @@ pub struct Target {
     pub vision: bool,
 }
 
+/// Which side a turn comes from. A tool's result is on the user's side.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     User,
     Assistant,
-    Tool,
 }
 
 /// One turn as JSON values with commas between them.
 pub struct Encoded {
     pub role: Role,
     pub items: Vec<u8>,
-    /// Goes after the last of a run of turns with this role.
-    pub trailer: Vec<u8>,
 }
 
 impl Encoded {
     pub fn new(role: Role, items: impl IntoIterator<Item = Value>) -> Self {
         let mut joined = Vec::new();
         items.into_iter().for_each(|item| push_items(&mut joined, &to_bytes(&item)));
-        Self { role, items: joined, trailer: Vec::new() }
+        Self { role, items: joined }
     }
 }
 
@@ -105,6 +120,23 @@ pub fn push_items(list: &mut Vec<u8>, items: &[u8]) {
         list.push(b',');
     }
     list.extend_from_slice(items);
+}
+
+/// Whether the run of turns at `place`, among `count` runs of one role each, ends with a cache mark.
+///
+/// The last mark writes the cache. The one before it reads what the previous step wrote, which the server's own search,
+/// 20 blocks back, would miss after a large batch of calls.
+pub fn has_cache_mark(role: Role, place: usize, count: usize) -> bool {
+    role == Role::User && place + 3 >= count
+}
+
+/// Adds a cache mark to the content block that `body` ends with. `closing` is what follows that block's last field.
+pub fn add_cache_mark(body: &mut Vec<u8>, closing: &[u8]) {
+    if body.ends_with(closing) {
+        body.truncate(body.len() - closing.len());
+        body.extend_from_slice(br#","cache_control":{"type":"ephemeral"}"#);
+        body.extend_from_slice(closing);
+    }
 }
 
 pub fn to_bytes(value: &Value) -> Vec<u8> {

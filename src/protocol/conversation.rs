@@ -41,14 +41,19 @@ pub fn text_of(blocks: &[Block]) -> String {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub parts: Vec<Part>,
-    /// Identifies the model and server that made the reasoning and `opaque` values, which go back to no other.
+    /// Identifies the model and server that made the reasoning, the `opaque` values and the original ids, which go
+    /// back to no other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maker: Option<String>,
+    /// A digest of the system prompt, the tools and the messages that were sent before this reply. Reasoning that is
+    /// bound to them goes back only in a request where they have the same digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
 }
 
 impl Reply {
     pub fn from_text(text: impl Into<String>) -> Self {
-        Self { parts: vec![Part::Text(text.into())], maker: None }
+        Self { parts: vec![Part::Text(text.into())], ..Self::default() }
     }
 
     pub fn text(&self) -> String {
@@ -84,6 +89,9 @@ pub enum Part {
 pub struct ToolCall {
     /// 1 to 40 of `A-Za-z0-9_-`, and unique in its conversation.
     pub id: String,
+    /// The id that the model gave the call, where that breaks the rules of `id`. It goes back only to that model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_id: Option<String>,
     pub name: String,
     /// Empty where `malformed` is set, so that later requests carry valid JSON.
     pub args: Args,

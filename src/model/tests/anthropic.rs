@@ -37,18 +37,18 @@ async fn a_reply_streams_and_goes_back_with_its_thinking_and_cache_marks() {
     .await;
     let model = model(&ModelConfig { name: "claude-x".into(), ..server.config(Provider::Anthropic) });
 
-    let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
+    let mut turns = vec![user("so"), assistant([Part::Text("Yes?".into())]), user("hi")];
+    let (attempt, deltas) = ask_at(&model, &turns, Try::default()).await;
     assert_eq!(deltas, [r#"Reasoning("Hm ")"#, r#"Text("Looking.")"#]);
     assert_eq!(
         attempt.call.usage,
-        Usage { input_tokens: 321, output_tokens: 7, cached_tokens: 300, ..Usage::default() }
+        Usage { input_tokens: 321, output_tokens: 7, cached_tokens: 300, cache_write_tokens: 20, ..Usage::default() }
     );
 
     let error = Some(ToolErrorCode::NotFound.into());
     let failed = Arc::new(Turn::Tool(ToolResult { call_id: "b".into(), name: "ls".into(), content: vec![], error }));
     let reply = Arc::new(Turn::Assistant(attempt.outcome.unwrap().reply));
-    let earlier = assistant([Part::Text("Yes?".into())]);
-    let turns = [user("so"), earlier, user("hi"), reply, result("a", [png(), pdf()]), failed, user("and?")];
+    turns.extend([reply, result("a", [png(), pdf()]), failed, user("and?")]);
     ask(&model, &turns).await.unwrap_err();
 
     let seen = server.seen(1);
@@ -57,7 +57,7 @@ async fn a_reply_streams_and_goes_back_with_its_thinking_and_cache_marks() {
     let mark = json!({"type": "ephemeral"});
     let expected = json!({
         "model": "claude-x", "stream": true, "max_tokens": 32_000,
-        "tools": [{"name": "ls", "description": "Lists.", "input_schema": {"type": "object"}}],
+        "tools": [{"name": "ls", "description": "Lists.", "input_schema": {"type": "object", "properties": {}}}],
         "system": [{"type": "text", "text": "Be brief.", "cache_control": mark}],
         "messages": [
             {"role": "user", "content": [{"type": "text", "text": "so"}]},

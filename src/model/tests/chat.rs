@@ -43,7 +43,7 @@ async fn a_reply_streams_and_goes_back_with_its_reasoning_and_attachments() {
     let expected = json!({
         "model": "m", "stream": true, "stream_options": {"include_usage": true, "x": 1}, "max_tokens": 50,
         "temperature": 0,
-        "tools": [{"type": "function", "function": {"name": "ls", "description": "Lists.", "parameters": {"type": "object"}}}],
+        "tools": [{"type": "function", "function": {"name": "ls", "description": "Lists.", "parameters": {"type": "object", "properties": {}}}}],
         "messages": [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": "hi"},

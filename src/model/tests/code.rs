@@ -61,7 +61,11 @@ async fn a_custom_provider_fails_as_any_other() {
 fn signed() -> Reply {
     let thought = Part::Reasoning { text: "hm".into(), opaque: Some(json!("signature")) };
     let signed = ToolCall { id: "a".into(), name: "ls".into(), opaque: Some(json!("mark")), ..ToolCall::default() };
-    Reply { parts: vec![thought, Part::Text("So".into()), Part::Call(signed)], maker: Some("maker".into()) }
+    Reply {
+        parts: vec![thought, Part::Text("So".into()), Part::Call(signed)],
+        maker: Some("maker".into()),
+        prefix: None,
+    }
 }
 
 fn shown(turns: &[Arc<Turn>]) -> Vec<Message> {

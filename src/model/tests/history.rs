@@ -32,9 +32,7 @@ async fn a_damaged_history_is_sent_whole() {
         {"role": "assistant", "content": null, "tool_calls": [call("a", "my_tool"), call("b", "unnamed")]},
         {"role": "tool", "tool_call_id": "a", "content": "No result was recorded for this call."},
         {"role": "tool", "tool_call_id": "b", "content": "first"},
-        {"role": "user", "content": "meanwhile"},
-        {"role": "user", "content": "(empty message)"},
-        {"role": "user", "content": notes},
+        {"role": "user", "content": format!("meanwhile\n(empty message)\n{notes}")},
     ]);
     assert_eq!(server.seen(0).body["messages"], expected);
 }
@@ -90,10 +88,11 @@ async fn a_used_cache_gives_the_same_bytes_as_a_fresh_one() {
 
 #[tokio::test]
 async fn each_request_starts_with_the_bytes_of_the_last() {
-    let turns = [user("hi"), assistant([call("a", "ls", json!({}))]), result("a", [png()]), user("more")];
+    let said = assistant([Part::Text("Seen.".into())]);
+    let turns = [user("hi"), assistant([call("a", "ls", json!({}))]), result("a", [png()]), said, user("more")];
     for provider in [Provider::OpenAi, Provider::OpenAiResponses] {
         let server = Server::start([]).await;
-        for length in [1, 3, 4] {
+        for length in [1, 3, 5] {
             ask(&model(&server.config(provider.clone())), &turns[..length]).await.unwrap_err();
         }
         for at in 0..2 {

@@ -121,7 +121,7 @@ fn user(text: &str) -> Arc<Turn> {
 }
 
 fn assistant(parts: impl Into<Vec<Part>>) -> Arc<Turn> {
-    Arc::new(Turn::Assistant(Reply { parts: parts.into(), maker: None }))
+    Arc::new(Turn::Assistant(Reply { parts: parts.into(), ..Reply::default() }))
 }
 
 fn call(id: &str, name: &str, args: Value) -> Part {

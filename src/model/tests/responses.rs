@@ -44,7 +44,7 @@ async fn a_reply_streams_and_goes_back_with_its_encrypted_reasoning() {
     let expected = json!({
         "model": "m", "stream": true, "store": false, "include": ["reasoning.encrypted_content"],
         "instructions": "Be brief.",
-        "tools": [{"type": "function", "name": "ls", "description": "Lists.", "parameters": {"type": "object"}, "strict": false}],
+        "tools": [{"type": "function", "name": "ls", "description": "Lists.", "parameters": {"type": "object", "properties": {}}, "strict": false}],
         "input": [
             {"type": "message", "role": "user", "content": "hi"},
             reasoning,
