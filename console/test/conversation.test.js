@@ -77,6 +77,21 @@ test('streamed text outlasts a reload, a retry and a restart, and is never doubl
   await page.getByText('1.5K tokens').waitFor();
 });
 
+test('a failed run can be retried, and a wait for the model shows its length', async (t) => {
+  const model = await puppet(t);
+  const { page, visit } = await open(t, { agent: model.agent });
+  await visit('');
+  await send(page, 'Greet');
+  (await model.asked()).refuse(401, 'Wrong key.');
+  await page.getByText('Wrong key.').waitFor();
+  await page.getByRole('button', { name: 'Retry' }).click();
+
+  (await model.asked()).refuse(429, 'Slow down.', { 'Retry-After': '600' });
+  await page.getByText(/Asking the model again in 1\d min: .*Slow down\./).waitFor();
+  await shows(talk(page), ['Greet']);
+  await shows(page.getByRole('button', { name: 'Retry' }), []);
+});
+
 test('a send whose answer was lost is repeated after a reload, and takes effect once', async (t) => {
   const { server, page, visit } = await open(t, { expected: UNREACHABLE });
   await page.route('**/api/v1/executions', (route) =>

@@ -94,14 +94,14 @@ impl Conn<'_> {
 
     pub async fn subject(&mut self, execution: ExecutionId) -> Result<Option<Subject>, DbError> {
         let select =
-            sql!("SELECT agent, metadata, input_tokens, output_tokens, webhook FROM holdfast_executions WHERE id = $1");
+            sql!("SELECT agent, metadata, webhook, input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens
+             FROM holdfast_executions WHERE id = $1");
         let read = |row: &Row| {
-            let tokens = |column| row.get::<i64>(column).map(i64::unsigned_abs);
             Ok(Subject {
                 agent: row.get(0)?,
                 metadata: serde_json::from_str(row.get(1)?)?,
-                usage: Usage { input_tokens: tokens(2)?, output_tokens: tokens(3)?, ..Usage::default() },
-                webhook: row.get(4)?,
+                webhook: row.get(2)?,
+                usage: super::executions::usage(row, 3)?,
             })
         };
         self.one(select, params![&execution], read).await

@@ -49,7 +49,8 @@ pub struct ExecutionFilter {
 macro_rules! select_executions {
     () => {
         "SELECT e.key, e.thread, t.head, e.requested_at, e.changed_at, e.cancelling, e.id, t.id, e.agent, e.status,
-            e.input_tokens, e.output_tokens, e.metadata, e.created_at, e.updated_at, j.format, j.body
+            e.metadata, e.created_at, e.updated_at, j.format, j.body,
+            e.input_tokens, e.output_tokens, e.cached_tokens, e.cache_write_tokens, e.reasoning_tokens
          FROM holdfast_executions e
          JOIN holdfast_threads t ON t.key = e.thread
          LEFT JOIN holdfast_journal j
@@ -67,13 +68,24 @@ impl<'a> From<&'a ExecutionId> for Param<'a> {
     }
 }
 
+/// Reads five columns, from `first` on, in the order of the fields.
+pub(super) fn usage(row: &Row, first: usize) -> Result<Usage, DbError> {
+    let tokens = |offset| row.get::<i64>(first + offset).map(i64::unsigned_abs);
+    Ok(Usage {
+        input_tokens: tokens(0)?,
+        output_tokens: tokens(1)?,
+        cached_tokens: tokens(2)?,
+        cache_write_tokens: tokens(3)?,
+        reasoning_tokens: tokens(4)?,
+    })
+}
+
 fn read(row: &Row) -> Result<ExecutionRow, DbError> {
     let (changed_at, status) = (Position(row.get(4)?), row.get::<&str>(9)?);
     let status = ExecutionStatus::ALL
         .into_iter()
         .find(|known| known.as_str() == status)
         .ok_or_else(|| DbError::Unreadable(format!("an execution's status is `{status}`")))?;
-    let tokens = |column| row.get::<i64>(column).map(i64::unsigned_abs);
     let mut execution = Execution {
         id: execution_id(row, 6)?,
         thread_id: thread_id(row, 7)?,
@@ -83,15 +95,15 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         structured_output: None,
         interrupts: Vec::new(),
         error: None,
-        usage: Usage { input_tokens: tokens(10)?, output_tokens: tokens(11)?, ..Usage::default() },
+        usage: usage(row, 15)?,
         checkpoint_id: (status != ExecutionStatus::Queued).then(|| changed_at.checkpoint_id()),
-        metadata: serde_json::from_str(row.get(12)?)?,
-        created_at: Timestamp(row.get(13)?),
-        updated_at: Timestamp(row.get(14)?),
+        metadata: serde_json::from_str(row.get(10)?)?,
+        created_at: Timestamp(row.get(11)?),
+        updated_at: Timestamp(row.get(12)?),
         state: None,
     };
     let (mut paused_in, mut calls) = (None, Vec::new());
-    match row.get::<Option<i64>>(15)?.map(|format| journal::decode(format, row.get(16)?)).transpose()? {
+    match row.get::<Option<i64>>(13)?.map(|format| journal::decode(format, row.get(14)?)).transpose()? {
         Some(Fact::Paused { pending, topology }) => {
             execution.interrupts = pending.iter().map(Pending::to_interrupt).collect();
             (paused_in, calls) = (Some(topology), pending);
@@ -245,13 +257,23 @@ impl Conn<'_> {
                 let Some(call) = fact.model_call() else { return Ok(()) };
                 let update = sql!(
                     "UPDATE holdfast_executions
-                     SET input_tokens = input_tokens + $2, output_tokens = output_tokens + $3, updated_at = $4
+                     SET input_tokens = input_tokens + $2, output_tokens = output_tokens + $3,
+                        cached_tokens = cached_tokens + $4, cache_write_tokens = cache_write_tokens + $5,
+                        reasoning_tokens = reasoning_tokens + $6, updated_at = $7
                      WHERE id = $1"
                 );
                 // Bounded, so that a provider's nonsense cannot overflow the sum and fail every commit.
                 let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
-                let Usage { input_tokens, output_tokens, .. } = call.usage;
-                let values = params![execution, tokens(input_tokens), tokens(output_tokens), at.0];
+                let usage = call.usage;
+                let values = params![
+                    execution,
+                    tokens(usage.input_tokens),
+                    tokens(usage.output_tokens),
+                    tokens(usage.cached_tokens),
+                    tokens(usage.cache_write_tokens),
+                    tokens(usage.reasoning_tokens),
+                    at.0
+                ];
                 return self.defer(update, values).await;
             }
         };

@@ -67,6 +67,13 @@ impl Executions for Service {
         self.0.cancel(owner.clone(), id).await?;
         self.view(&owner, id, wait).await
     }
+
+    async fn retry_execution(&self, request: Request<pb::RetryExecutionRequest>) -> Answer<pb::Execution> {
+        let (Caller { owner, .. }, request) = Caller::of(request)?;
+        let wait = requests::wait(request.wait, Duration::ZERO)?;
+        let id = self.0.retry(owner.clone(), execution_id(&request.id)?).await?.execution;
+        self.view(&owner, id, wait).await
+    }
 }
 
 /// For an execution whose last event is yet to be sent. Any other end is an error, so that no client takes it for that.

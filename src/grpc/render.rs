@@ -34,7 +34,13 @@ impl From<Execution> for pb::Execution {
             structured_output: it.structured_output.map(Into::into),
             interrupts: all(it.interrupts),
             error: it.error.map(Into::into),
-            usage: Some(pb::Usage { input_tokens: it.usage.input_tokens, output_tokens: it.usage.output_tokens }),
+            usage: Some(pb::Usage {
+                input_tokens: it.usage.input_tokens,
+                output_tokens: it.usage.output_tokens,
+                cached_tokens: it.usage.cached_tokens,
+                cache_write_tokens: it.usage.cache_write_tokens,
+                reasoning_tokens: it.usage.reasoning_tokens,
+            }),
             checkpoint_id: it.checkpoint_id,
             metadata: Some(it.metadata.into()),
             created_at: Some(SystemTime::from(it.created_at).into()),
@@ -165,7 +171,9 @@ impl From<EventBody> for Kind {
                 Self::ToolCallCompleted(pb::ToolCallCompleted { tool_call_id, name, content, error })
             }
             EventBody::TodosUpdated { todos } => Self::TodosUpdated(pb::TodosUpdated { todos: all(todos) }),
-            EventBody::ModelRetry { reason, delay_ms } => Self::ModelRetry(pb::ModelRetry { reason, delay_ms }),
+            EventBody::ModelRetry { reason, delay_ms, retry_at } => {
+                Self::ModelRetry(pb::ModelRetry { reason, delay_ms, retry_at: Some(retry_at.into()) })
+            }
             EventBody::ContextCompacted { summary } => Self::ContextCompacted(pb::ContextCompacted { summary }),
             EventBody::Warning { message } => Self::Warning(pb::Warning { message }),
             EventBody::MessageDelta { message_id, text, offset } => {

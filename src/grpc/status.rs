@@ -18,7 +18,9 @@ fn code_of(code: ErrorCode) -> Code {
         MethodNotAllowed => Code::Unimplemented,
         RequestTimeout => Code::DeadlineExceeded,
         ThreadExists | IdempotencyKeyReused => Code::AlreadyExists,
-        ThreadBusy | NotInterrupted | IncompatibleTopology | ConfigurationError => Code::FailedPrecondition,
+        ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
+            Code::FailedPrecondition
+        }
         PreconditionFailed => Code::Aborted,
         TooLarge | RateLimited | QueueFull => Code::ResourceExhausted,
         Internal => Code::Internal,

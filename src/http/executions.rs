@@ -16,7 +16,7 @@ use super::{App, Routes, Shared, sse};
 use crate::protocol::{
     Error, Execution, ExecutionId, ExecutionStatus, ModelCallReport, Owner, Page, Position, ThreadId,
 };
-use crate::runtime::{ExecutionQuery, Paging, ResumeRequest, StartRequest};
+use crate::runtime::{Acknowledged, ExecutionQuery, Paging, ResumeRequest, StartRequest};
 
 pub const MAX_WAIT: Duration = Duration::from_secs(3600);
 const MAX_WAIT_SECONDS: f64 = MAX_WAIT.as_secs_f64();
@@ -30,6 +30,7 @@ pub fn routes() -> Routes {
         .routes(routes!(watch_execution))
         .routes(routes!(resume_execution))
         .routes(routes!(cancel_execution))
+        .routes(routes!(retry_execution))
         .routes(routes!(list_model_calls))
 }
 
@@ -93,12 +94,23 @@ async fn start_execution(
     let key = headers.get("idempotency-key").map(|key| key.to_str().map(str::to_owned)).transpose();
     let key = key.map_err(|_| Error::invalid("an Idempotency-Key must be printable ASCII"))?;
     let started = app.runtime.start(owner.clone(), request, key).await?;
+    created(&app, &owner, &view, &headers, started).await
+}
+
+/// A new execution, or its events where the client asks for those.
+async fn created(
+    app: &App,
+    owner: &Owner,
+    view: &View,
+    headers: &HeaderMap,
+    started: Acknowledged,
+) -> Result<Response, Error> {
     let location = [(header::LOCATION, format!("/api/v1/executions/{}", started.execution))];
-    if sse::is_wanted(&headers) {
+    if sse::is_wanted(headers) {
         return Ok((location, sse::respond(started.watch, app.heartbeat)).into_response());
     }
     drop(started.watch);
-    Ok((StatusCode::CREATED, location, view.of(&app, &owner, started.execution).await?).into_response())
+    Ok((StatusCode::CREATED, location, view.of(app, owner, started.execution).await?).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -211,6 +223,26 @@ async fn cancel_execution(
     let id = execution_id(&id)?;
     app.runtime.cancel(owner.clone(), id).await?;
     View { wait: view.wait.or(Some(Wait(CANCEL_WAIT))), ..view }.of(&app, &owner, id).await
+}
+
+/// Retry a failed execution
+///
+/// Starts a new execution that goes on from where this one failed, with no new message. No call runs again. The failed
+/// execution must be its thread's last. With `Accept: text/event-stream`, the answer is the new one's events until the
+/// next pause or the end.
+#[utoipa::path(post, path = "/executions/{id}/retry", tag = "executions", params(("id" = ExecutionId, Path), View),
+    responses(
+        (status = CREATED, description = "The new execution", body = Execution),
+        (status = OK, description = "Its events", body = EventFrame, content_type = "text/event-stream")))]
+async fn retry_execution(
+    State(app): Shared,
+    owner: Owner,
+    Path(id): Path<String>,
+    Query(view): Query<View>,
+    headers: HeaderMap,
+) -> Result<Response, Error> {
+    let started = app.runtime.retry(owner.clone(), execution_id(&id)?).await?;
+    created(&app, &owner, &view, &headers, started).await
 }
 
 /// List an execution's requests to models, oldest first

@@ -30,7 +30,9 @@ fn status_of(code: ErrorCode) -> StatusCode {
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-        ThreadExists | ThreadBusy | NotInterrupted | IncompatibleTopology | ConfigurationError => StatusCode::CONFLICT,
+        ThreadExists | ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
+            StatusCode::CONFLICT
+        }
         PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,

@@ -7,6 +7,7 @@ mod budget;
 mod files;
 mod fold;
 mod lineage;
+mod retry;
 #[cfg(test)]
 mod tests;
 
@@ -17,12 +18,13 @@ pub use budget::Budget;
 pub use files::{Change, Chunk, ChunkId, Content, Node};
 pub use fold::{Fold, FoldKind, Milliseconds, pairs};
 pub use lineage::Lineage;
+pub use retry::{Repair, Retry};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::protocol::{
     Args, Decision, DecisionKind, ExecutionError, ExecutionId, Interrupt, InterruptKind, Metadata, ModelCall, Position,
-    Reply, Timestamp, Todo, ToolError, ToolResult, ToolSpec, Try, Turn,
+    Reply, Timestamp, Todo, ToolError, ToolResult, ToolSpec, Turn,
 };
 
 /// Stored with every entry.
@@ -65,7 +67,7 @@ impl FrameId {
 }
 
 /// Something that happened. Anyone may record `Requested`, `ClientDeclared`, `Steered`, `Decided`, `CancelRequested`,
-/// `Rewound` and an upload's `FilesChanged`; only the holder of the thread's lease records the rest.
+/// `Rewound`, `Uploaded` and an upload's `FilesChanged`; only the holder of the thread's lease records the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -100,6 +102,19 @@ pub enum Fact {
         /// For a reply without calls, by an agent with a `response_format`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         answer: Option<Answer>,
+        /// By call id: the arguments as their schema converted them, where they differ from the model's.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        converted: BTreeMap<String, Args>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reminder: Option<Reminder>,
+    },
+    /// A reply stopped at the limit on tokens. Its text is part of the reply that follows, if one does.
+    ModelCut {
+        call: ModelCall,
+    },
+    /// The agent kept making the same failing calls, and is not asked again.
+    LoopDetected {
+        message: String,
     },
     ModelFailed {
         /// Absent where the node died during the call.
@@ -123,7 +138,7 @@ pub enum Fact {
         text: String,
         call: ModelCall,
     },
-    /// The arguments are in the reply, unless a person edited them.
+    /// The arguments are in the reply, unless a person edited them or their schema converted them.
     CallStarted {
         reply: Position,
         call_id: String,
@@ -161,6 +176,10 @@ pub enum Fact {
     },
     /// The thread's files changed, or a store mount's. The [`Change`]s are stored beside the entry.
     FilesChanged {},
+    /// The thread's owner wrote a file, at this agent path, which the main agent is to be told of.
+    Uploaded {
+        path: String,
+    },
     /// The agent knows these versions of files in store mounts, by agent path.
     StoreSeen {
         versions: BTreeMap<String, String>,
@@ -225,6 +244,9 @@ impl Fact {
             Self::OutputCaptured { .. } => "output_captured",
             Self::ModelReplied { .. } => "model_replied",
             Self::ModelFailed { .. } => "model_failed",
+            Self::ModelCut { .. } => "model_cut",
+            Self::LoopDetected { .. } => "loop_detected",
+            Self::Uploaded { .. } => "uploaded",
             Self::ModelStopped { .. } => "model_stopped",
             Self::CallStarted { .. } => "call_started",
             Self::CallFinished { .. } => "call_finished",
@@ -253,9 +275,10 @@ impl Fact {
     /// The request to a model that this records, if it records one.
     pub fn model_call(&self) -> Option<&ModelCall> {
         match self {
-            Self::ModelReplied { call, .. } | Self::ModelStopped { call, .. } | Self::Compacted { call, .. } => {
-                Some(call)
-            }
+            Self::ModelReplied { call, .. }
+            | Self::ModelStopped { call, .. }
+            | Self::Compacted { call, .. }
+            | Self::ModelCut { call } => Some(call),
             Self::ModelFailed { call, .. } => call.as_ref(),
             _ => None,
         }
@@ -371,10 +394,17 @@ pub enum Answer {
     Invalid(String),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Retry {
-    pub at: Try,
-    pub delay_ms: u64,
+/// What Holdfast told a model with a request. It joins the history together with the reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reminder {
+    /// Empty where all that there was to tell of is uploads that have gone again.
+    pub text: String,
+    /// The sentence in it that gives the date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date: Option<String>,
+    /// It deals with the uploads up to this entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uploads_until: Option<Position>,
 }
 
 /// Work for a remote subagent. How it stands is for its server to say.

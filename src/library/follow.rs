@@ -20,6 +20,8 @@ pub(super) enum Request {
     /// The body of the HTTP API's request.
     Start(Value),
     Resume(String, BTreeMap<String, Decision>),
+    /// With the id of the failed execution.
+    Retry(String),
 }
 
 type Callback = Box<dyn FnMut(&Event) + Send>;
@@ -72,6 +74,7 @@ impl Follower {
                 runtime.start(Owner::keyless(), parse(body).await.map_err(Error::refused)?, None).await
             }
             Request::Resume(id, decisions) => resume(&runtime, parse_id(&id)?, decisions).await,
+            Request::Retry(id) => runtime.retry(Owner::keyless(), parse_id(&id)?).await,
         };
         let (acknowledged, ready) = (acknowledged.map_err(Error::refused)?, Vec::new().into_iter());
         Ok(Following {

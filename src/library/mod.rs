@@ -57,7 +57,12 @@ impl Holdfast {
 
     /// Answers a [`Pause`], with one decision for the id of each of its interrupts. All are applied, or none.
     pub fn resume(&self, execution_id: &str, decisions: impl IntoIterator<Item = (String, Decision)>) -> Resume {
-        Resume::new(self.clone(), execution_id.into(), decisions.into_iter().collect())
+        Resume::new(self.clone(), follow::Request::Resume(execution_id.into(), decisions.into_iter().collect()))
+    }
+
+    /// Goes on from a failed execution, with no new message. It must be its thread's last. The retry has a new id.
+    pub fn retry(&self, execution_id: &str) -> Resume {
+        Resume::new(self.clone(), follow::Request::Retry(execution_id.into()))
     }
 
     /// Waits until an execution has ended or paused. It finds one again after a restart, or after its run was dropped.

@@ -1,6 +1,5 @@
-//! The two requests that set an execution going.
+//! The requests that set an execution going.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
 
@@ -93,17 +92,16 @@ impl fmt::Debug for Run {
     }
 }
 
-/// The answer to a pause. It is followed as a [`Run`] is.
-#[must_use = "nothing is answered until it is awaited"]
+/// The answer to a pause, or a retry of a failed execution. It is followed as a [`Run`] is.
+#[must_use = "nothing is sent until it is awaited"]
 pub struct Resume {
     follower: Follower,
-    execution_id: String,
-    decisions: BTreeMap<String, Decision>,
+    request: Request,
 }
 
 impl Resume {
-    pub(super) fn new(holdfast: Holdfast, execution_id: String, decisions: BTreeMap<String, Decision>) -> Self {
-        Self { follower: Follower::new(holdfast), execution_id, decisions }
+    pub(super) fn new(holdfast: Holdfast, request: Request) -> Self {
+        Self { follower: Follower::new(holdfast), request }
     }
 
     /// Is called with each event, on the task that awaits, so it must not block.
@@ -129,7 +127,7 @@ impl Resume {
 
     /// Gives the events in place of the outcome.
     pub fn stream(self) -> Events {
-        self.follower.events(Request::Resume(self.execution_id, self.decisions))
+        self.follower.events(self.request)
     }
 }
 
@@ -138,7 +136,7 @@ impl IntoFuture for Resume {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.follower.outcome(Request::Resume(self.execution_id, self.decisions)))
+        Box::pin(self.follower.outcome(self.request))
     }
 }
 

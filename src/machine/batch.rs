@@ -25,6 +25,8 @@ pub struct OpenCall {
     pub id: String,
     pub name: String,
     pub args: Args,
+    /// Whether the tool's schema converted the model's arguments.
+    pub converted: bool,
     /// Whether a person replaced the model's arguments.
     pub edited: bool,
     /// Whether a person approved or edited it.
@@ -104,7 +106,13 @@ impl Slot {
 }
 
 impl Batch {
-    pub fn new(position: Position, reply: &Reply, plans: &[Plan], direct: bool) -> Result<Self, &'static str> {
+    pub fn new(
+        position: Position,
+        reply: &Reply,
+        plans: &[Plan],
+        converted: &BTreeMap<String, Args>,
+        direct: bool,
+    ) -> Result<Self, &'static str> {
         if reply.calls().count() != plans.len() {
             return Err("its calls and plans differ in number");
         }
@@ -120,7 +128,8 @@ impl Batch {
             let call = OpenCall {
                 id: call.id.clone(),
                 name: call.name.clone(),
-                args: call.args.clone(),
+                args: converted.get(&call.id).unwrap_or(&call.args).clone(),
+                converted: converted.contains_key(&call.id),
                 ..OpenCall::default()
             };
             Slot { call, access, stage }
@@ -257,7 +266,8 @@ impl Batch {
                 Stage::Settled { text, error } => return Some(slot.finished(text, *error)),
                 Stage::Ready if has_room && !circumstances.leaving => {
                     let undoable = circumstances.undoable && slot.access == Access::Writes;
-                    let (call_id, edited) = (slot.call.id.clone(), slot.call.edited.then(|| slot.call.args.clone()));
+                    let call_id = slot.call.id.clone();
+                    let edited = (slot.call.edited || slot.call.converted).then(|| slot.call.args.clone());
                     return Some(Fact::CallStarted { reply: self.reply, call_id, edited, undoable });
                 }
                 _ => break,

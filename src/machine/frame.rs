@@ -2,16 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
 use super::{Applied, Circumstances, History};
 use crate::journal::{Answer, Fact, Outcome, Retry, Setup};
-use crate::protocol::{Block, Decision, ExecutionError, ExecutionErrorCode, Position, Reply, Turn, text_of};
+use crate::protocol::{
+    Block, Decision, ExecutionError, ExecutionErrorCode, Position, Reply, Timestamp, Todo, Try, Turn, text_of,
+};
 
 /// How often the model may try again after an answer that breaks the agent's `response_format`.
 const MAX_CORRECTIONS: u32 = 3;
+/// The most uploads that wait to be told of. The model is given far fewer names.
+const MAX_UPLOADS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
@@ -23,8 +28,17 @@ pub struct Frame {
     pub loaded: Vec<String>,
     /// The files that it has handed to a supervisor.
     pub handed: Vec<String>,
+    /// The files that the thread's owner has written and the model has not been told of, each after its entry.
+    pub uploads: Vec<(Position, String)>,
     /// Replies in this execution.
-    steps: u32,
+    pub steps: u32,
+    /// Whether an execution has failed for good at a request to the model since the last reply.
+    pub was_refused: bool,
+    /// When the requests for this step first failed. This and the next are in milliseconds since 1970.
+    failing_since: Option<i64>,
+    /// The end of a wait for which the thread needs no node.
+    waits_until: Option<i64>,
+    plan: Vec<Todo>,
     corrections: u32,
     phase: Phase,
 }
@@ -57,22 +71,52 @@ impl Frame {
         if let Phase::Finished(outcome) = &self.phase { Some(outcome) } else { None }
     }
 
-    pub(super) fn asking(&self) -> Option<Retry> {
-        if let Phase::Asking(retry) = self.phase { Some(retry) } else { None }
+    pub(super) fn asking(&self) -> Option<&Retry> {
+        if let Phase::Asking(retry) = &self.phase { Some(retry) } else { None }
     }
 
-    pub(super) fn begin(&mut self, input: impl Iterator<Item = Arc<Turn>>, setup: Arc<Setup>) {
-        self.history.begin();
+    /// When the model may be asked again, if that is still to come.
+    pub(super) fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.asking().and(self.waits_until).map(Timestamp).filter(|until| now < *until)
+    }
+
+    /// For how long the requests for this step have been failing.
+    pub fn failing_for(&self, now: Timestamp) -> Duration {
+        let milliseconds = self.failing_since.map_or(0, |since| now.0.saturating_sub(since));
+        Duration::from_millis(milliseconds.try_into().unwrap_or_default())
+    }
+
+    /// An execution without input goes on from the one before, with the tools that it had loaded.
+    pub(super) fn begin(&mut self, input: impl ExactSizeIterator<Item = Arc<Turn>>, setup: Arc<Setup>) {
+        let has_input = input.len() > 0;
+        if has_input {
+            self.loaded.clear();
+        }
+        self.history.begin(has_input);
         self.history.hear(input);
-        (self.setup, self.loaded, self.steps, self.corrections) = (setup, Vec::new(), 0, 0);
+        self.setup = setup;
+        self.steps = 0;
+        self.corrections = 0;
+        self.forget_failures();
         self.phase = self.next_step();
+    }
+
+    fn forget_failures(&mut self) {
+        self.failing_since = None;
+        self.waits_until = None;
+    }
+
+    pub(super) fn note_upload(&mut self, position: Position, path: &str) {
+        self.uploads.retain(|(_, earlier)| earlier != path);
+        if self.uploads.len() < MAX_UPLOADS {
+            self.uploads.push((position, path.into()));
+        }
     }
 
     /// An agent that had its answer ready goes on. One that has failed or is being cancelled only keeps the input.
     pub(super) fn listen(&mut self, input: impl Iterator<Item = Arc<Turn>>) -> Applied {
         match self.phase {
             Phase::Calling(_) => return Err("a call has no result"),
-            Phase::Asking(ref mut retry) => retry.delay_ms = 0,
             Phase::Finished(Outcome::Completed { .. }) => self.phase = self.next_step(),
             _ => {}
         }
@@ -89,7 +133,7 @@ impl Frame {
 
     pub(super) fn cut(&mut self) {
         match &mut self.phase {
-            Phase::Asking(retry) => self.phase = Phase::Cut(*retry),
+            Phase::Asking(retry) => self.phase = Phase::Cut(retry.clone()),
             Phase::Calling(batch) => batch.cut(),
             _ => {}
         }
@@ -99,21 +143,47 @@ impl Frame {
         self.batch_mut().map_or(Ok(()), |batch| batch.take_decisions(decisions))
     }
 
-    pub(super) fn apply(&mut self, fact: &Fact, position: Position) -> Applied {
+    pub(super) fn apply(&mut self, fact: &Fact, position: Position, now: Timestamp) -> Applied {
         match (&mut self.phase, fact) {
-            (Phase::Asking(_), Fact::ModelReplied { reply, call, plans, direct, answer, .. }) => {
-                self.steps += 1;
+            (
+                Phase::Asking(retry),
+                Fact::ModelReplied { reply, call, plans, direct, answer, converted, reminder, .. },
+            ) => {
+                // The request was made with these repairs and this reminder, in this order.
+                for repair in &retry.repairs {
+                    self.history.repair(*repair);
+                }
+                if let Some(reminder) = reminder {
+                    self.history.remind(reminder);
+                    self.uploads.retain(|(uploaded, _)| Some(*uploaded) > reminder.uploads_until);
+                }
                 self.history.reply(Turn::Assistant(reply.clone()), call.usage);
+                self.steps += 1;
+                self.was_refused = false;
+                self.forget_failures();
                 self.phase = match reply.calls().next() {
-                    Some(_) => Phase::Calling(Batch::new(position, reply, plans, *direct)?),
+                    Some(_) => Phase::Calling(Batch::new(position, reply, plans, converted, *direct)?),
                     None => self.conclude(reply.text(), answer.as_ref()),
                 };
             }
-            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { message, retryable, retry, window, .. }) => {
+            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { retry: Some(retry), window, .. }) => {
                 window.iter().for_each(|window| self.history.overflow(*window));
+                self.history.summary_failed |= retry.summary_failed;
+                self.failing_since.get_or_insert(now.0);
+                if retry.waits_durably() {
+                    self.waits_until = Some(now.0.saturating_add_unsigned(retry.delay_ms));
+                }
+                self.phase = Phase::Asking(retry.clone());
+            }
+            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { retry: None, message, retryable, .. }) => {
+                self.was_refused |= !retryable;
                 let code = ExecutionErrorCode::ModelError;
                 let error = ExecutionError { code, message: message.clone(), retryable: *retryable };
-                self.phase = retry.map_or(Phase::Finished(Outcome::Failed { error }), Phase::Asking);
+                self.phase = Phase::Finished(Outcome::Failed { error });
+            }
+            (Phase::Asking(_), Fact::ModelCut { .. }) => {}
+            (Phase::Asking(_), Fact::LoopDetected { message }) => {
+                self.phase = failed(ExecutionErrorCode::LoopDetected, message.clone());
             }
             (Phase::Asking(_), Fact::ModelStopped { text, .. }) => {
                 if !text.is_empty() {
@@ -122,9 +192,12 @@ impl Frame {
                 self.phase = Phase::Finished(Outcome::Cancelled {});
             }
             (Phase::Asking(retry), Fact::Compacted { dropped, summary, .. }) => {
-                retry.delay_ms = 0;
-                self.history.compact(*dropped, summary)?;
+                let at = Try { model: retry.at.model, outages: retry.at.outages, ..Try::default() };
+                *retry = Retry { at, assumed_overflow: retry.assumed_overflow, ..Retry::default() };
+                self.forget_failures();
+                self.history.compact(*dropped, summary, &self.plan)?;
             }
+            (_, Fact::TodosUpdated { todos }) => self.plan.clone_from(todos),
             (Phase::Calling(batch), Fact::CallStarted { call_id, undoable, .. }) => batch.start(call_id, *undoable)?,
             (Phase::Calling(_), Fact::ToolsLoaded { names }) => self.loaded.clone_from(names),
             (Phase::Calling(_), Fact::FilesHanded { paths }) => self.handed.extend(paths.iter().cloned()),
@@ -148,7 +221,8 @@ impl Frame {
                 call: None,
                 message: "the server stopped before the reply was complete".into(),
                 retryable: true,
-                retry: Some(*retry),
+                // The wait is over, or is still known from the entry that began it.
+                retry: Some(Retry { delay_ms: 0, ..retry.clone() }),
                 window: None,
             }),
             Phase::Calling(batch) => batch.decide(circumstances),

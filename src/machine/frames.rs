@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::batch::Batch;
 use super::{Applied, Effect, Frame, Undecided};
 use crate::journal::{Fact, FrameId, Setup, pairs};
-use crate::protocol::{Block, Part, Position, Reply, ToolResult, Turn};
+use crate::protocol::{Block, Part, Position, Reply, Timestamp, ToolResult, Turn};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Frames {
@@ -74,7 +74,7 @@ impl Frames {
         }
     }
 
-    pub fn apply(&mut self, id: FrameId, fact: &Fact, position: Position) -> Applied {
+    pub fn apply(&mut self, id: FrameId, fact: &Fact, position: Position, now: Timestamp) -> Applied {
         match fact {
             Fact::Delegated { call_id, agent, setup } => {
                 let (setup, mut child) = (self.settle(agent, setup.as_ref())?, Frame::of(agent.clone()));
@@ -91,14 +91,16 @@ impl Frames {
             }
             _ => {}
         }
-        self.get_mut(id)?.apply(fact, position)
+        self.get_mut(id)?.apply(fact, position, now)
     }
 
     /// Drops the subagents, and ends the main agent's turn with these results.
-    pub fn abandon(&mut self, results: &[ToolResult], position: Position) -> Applied {
+    pub fn abandon(&mut self, results: &[ToolResult], position: Position, now: Timestamp) -> Applied {
         self.frames.retain(|id, _| *id == FrameId::MAIN);
         let main = self.get_mut(FrameId::MAIN)?;
-        results.iter().try_for_each(|result| main.apply(&Fact::CallFinished { result: result.clone() }, position))?;
+        results
+            .iter()
+            .try_for_each(|result| main.apply(&Fact::CallFinished { result: result.clone() }, position, now))?;
         main.end()
     }
 
@@ -108,10 +110,16 @@ impl Frames {
             .flat_map(|frame| frame.batch().into_iter().flat_map(Batch::undecided).map(move |it| (frame, it)))
     }
 
-    pub fn effects(&self) -> Vec<Effect> {
+    /// The first time at which a model that is waited for may be asked again.
+    pub fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.frames.values().filter_map(|frame| frame.waits_until(now)).min()
+    }
+
+    pub fn effects(&self, now: Timestamp) -> Vec<Effect> {
         let mut effects = Vec::new();
         for (id, frame) in self.iter() {
-            effects.extend(frame.asking().map(|retry| Effect::AskModel { frame: id, retry }));
+            let asking = frame.asking().filter(|_| frame.waits_until(now).is_none());
+            effects.extend(asking.map(|retry| Effect::AskModel { frame: id, retry: retry.clone() }));
             // A `task` call runs twice: to begin its subagent, and to word the result once that has finished.
             let waits = |child: FrameId| self.get(child).is_some_and(|child| child.outcome().is_none());
             let calls =

@@ -50,12 +50,12 @@ impl Meter {
     }
 
     pub fn charge(&mut self, call: &ModelCall) {
-        let parts = [call.usage.input_tokens, call.usage.output_tokens, call.estimated_tokens];
-        self.tokens = parts.into_iter().fold(self.tokens, u64::saturating_add);
+        self.tokens = self.tokens.saturating_add(call.charged_tokens());
     }
 
-    pub fn caps_tokens(&self) -> bool {
-        self.budget.max_tokens.is_some()
+    /// `None` where the budget does not limit them.
+    pub fn tokens_left(&self) -> Option<u64> {
+        self.budget.max_tokens.map(|most| most.saturating_sub(self.tokens))
     }
 
     /// When its time is up, unless it pauses first.

@@ -18,6 +18,7 @@ mod frame;
 mod frames;
 mod history;
 mod meter;
+mod repair;
 #[cfg(test)]
 mod tests;
 
@@ -29,6 +30,7 @@ pub use frame::Frame;
 use frames::Frames;
 pub use history::History;
 use meter::Meter;
+pub use repair::record_line;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{
@@ -55,7 +57,7 @@ type Applied = Result<(), &'static str>;
 pub enum Effect {
     /// Write the request's files and settle the setup. Gives `Started`.
     Prepare,
-    /// Gives `ModelReplied`, `Compacted`, `ModelFailed` or `ModelStopped`.
+    /// Gives `ModelReplied`, `Compacted`, `ModelFailed`, `ModelStopped` or `LoopDetected`, after any `ModelCut`.
     AskModel { frame: FrameId, retry: Retry },
     /// Gives `CallFinished`, `Delegated` or `RemoteTaskOpened`.
     RunCall { frame: FrameId, call_id: String },
@@ -137,8 +139,9 @@ impl Execution {
         self.closing.is_some()
     }
 
-    pub fn caps_tokens(&self) -> bool {
-        self.meter.caps_tokens()
+    /// `None` where its budget does not limit them.
+    pub fn tokens_left(&self) -> Option<u64> {
+        self.meter.tokens_left()
     }
 
     pub fn asked(&self) -> &[Pending] {
@@ -221,17 +224,25 @@ impl State {
             return Due::Anyone;
         }
         match self.current() {
-            Some(current) if current.stage != Stage::Paused => Due::Agent(current.request.agent.clone()),
+            Some(current) if current.stage != Stage::Paused && !self.only_waits() => {
+                Due::Agent(current.request.agent.clone())
+            }
             _ => Due::Nobody,
         }
     }
 
-    /// When [`Self::decide`] will have an entry although nothing else has happened.
+    /// Whether the execution can do nothing until a model may be asked again.
+    fn only_waits(&self) -> bool {
+        let has_entry = || self.decide(Circumstances { idle: true, leaving: false, undoable: false }).is_some();
+        self.frames.waits_until(self.now).is_some() && self.effects().is_empty() && !has_entry()
+    }
+
+    /// When there will be an entry to decide or an effect to start, although nothing else has happened.
     pub fn alarm(&self) -> Option<Timestamp> {
         let current = self.current().filter(|current| !current.is_closing())?;
         match current.stage {
             Stage::Queued => None,
-            Stage::Running => current.meter.deadline(),
+            Stage::Running => current.meter.deadline().into_iter().chain(self.frames.waits_until(self.now)).min(),
             Stage::Paused => current.asked.iter().filter_map(|pending| pending.expires_at).min().map(Timestamp),
         }
     }
@@ -288,12 +299,16 @@ impl State {
         if let Fact::Rewound { results, .. } = &entry.fact {
             self.files_changed_at = self.head;
             self.executions.clear();
-            return self.frames.abandon(results, self.head);
+            return self.frames.abandon(results, self.head, self.now);
         }
         if let Fact::FilesChanged {} = entry.fact {
             self.files_changed_at = self.head;
             // A snapshot is of the whole workspace, so it may hold part of the work of a call that is still running.
             self.frames.forbid_undoing();
+            return Ok(());
+        }
+        if let Fact::Uploaded { path } = &entry.fact {
+            self.frames.get_mut(FrameId::MAIN)?.note_upload(self.head, path);
             return Ok(());
         }
         let id = entry.execution.ok_or("it names no execution")?;
@@ -329,7 +344,9 @@ impl State {
                 execution.advance(Stage::Queued, Stage::Running)?;
                 let setup = self.frames.settle(&[], setup.as_ref())?;
                 execution.meter = Meter::start(setup.budget.within(execution.request.budget), self.now);
-                self.frames.get_mut(FrameId::MAIN)?.begin(turns(&execution.request.input), setup);
+                let main = self.frames.get_mut(FrameId::MAIN)?;
+                main.begin(turns(&execution.request.input), setup);
+                execution.request.files.keys().for_each(|path| main.note_upload(self.head, path));
             }
             Fact::Paused { pending, .. } => {
                 execution.advance(Stage::Running, Stage::Paused)?;
@@ -362,7 +379,7 @@ impl State {
                 let (_, input) = execution.inbox.pop_front().ok_or("no input waits")?;
                 self.frames.get_mut(FrameId::MAIN)?.listen(turns(&input))?;
             }
-            Fact::Warned { .. } | Fact::TodosUpdated { .. } | Fact::OutputCaptured { .. } => {}
+            Fact::Warned { .. } | Fact::OutputCaptured { .. } => {}
             fact => {
                 match fact {
                     Fact::ModelReplied { .. } | Fact::CallFinished { .. } => execution.recoveries = 0,
@@ -373,7 +390,7 @@ impl State {
                     execution.meter.count_reply();
                 }
                 fact.model_call().into_iter().for_each(|call| execution.meter.charge(call));
-                self.frames.apply(entry.frame, fact, self.head)?;
+                self.frames.apply(entry.frame, fact, self.head, self.now)?;
             }
         }
         Ok(())
@@ -428,15 +445,16 @@ impl State {
             Stage::Queued => vec![Effect::Prepare],
             Stage::Paused => Vec::new(),
             Stage::Running => {
-                let effects: Vec<_> = self.frames.effects();
+                let effects = self.frames.effects(self.now);
+                let is_stuck = effects.is_empty() && self.frames.waits_until(self.now).is_none();
                 // A person is asked once nothing else can go on, so that one resume answers everything.
-                if effects.is_empty() && self.undecided().next().is_some() { vec![Effect::Pause] } else { effects }
+                if is_stuck && self.undecided().next().is_some() { vec![Effect::Pause] } else { effects }
             }
         }
     }
 }
 
-fn turns(input: &[Input]) -> impl Iterator<Item = Arc<Turn>> {
+fn turns(input: &[Input]) -> impl ExactSizeIterator<Item = Arc<Turn>> {
     input.iter().map(|input| input.turn.clone())
 }
 

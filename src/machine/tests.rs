@@ -127,8 +127,12 @@ impl World {
             Happening::Fail(which, again) => {
                 let effect = self.under_way.remove(which % self.under_way.len());
                 let fact = match effect {
-                    Effect::AskModel { retry, .. } => {
-                        let retry = Retry { at: Try { model: 0, failures: retry.at.failures + 1 }, delay_ms: 1 };
+                    Effect::AskModel { ref retry, .. } => {
+                        let retry = Retry {
+                            at: Try { failures: retry.at.failures + 1, ..Try::default() },
+                            delay_ms: 1,
+                            ..retry.clone()
+                        };
                         Fact::ModelFailed {
                             call: None,
                             message: "busy".into(),
@@ -232,6 +236,8 @@ impl World {
                     plans,
                     direct: false,
                     answer: None,
+                    converted: BTreeMap::new(),
+                    reminder: None,
                 }
             }
             Effect::RunCall { frame, call_id }

@@ -1,10 +1,10 @@
-//! One request to a model, and what should follow its failure.
+//! One request to a model, and why it failed if it did.
 
 use std::time::{Duration, Instant};
 
 use super::draft::Draft;
-use super::fault::{self, Fault};
-use super::{Delta, Model, Request, Source, retry};
+use super::fault::{Blame, Fault, Kind, Reached};
+use super::{Delta, Model, Request, Source};
 use crate::protocol::{ModelCall, Reply, Try};
 
 #[derive(Debug)]
@@ -28,10 +28,34 @@ pub struct Failure {
     pub message: String,
     /// Whether the same request may succeed later.
     pub retryable: bool,
-    /// The conversation is too long for this model. `next` then names only a fallback.
-    pub overflow: bool,
-    /// What to try next, and how long to wait first. `None` means give up.
-    pub next: Option<(Try, Duration)>,
+    pub cause: Cause,
+    /// The wait that the server asks for.
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// The server is overloaded, limits the rate, or sends nothing.
+    Unavailable,
+    /// Nothing answers at its address.
+    Unreachable,
+    /// A reply began and broke off. Each such try may be billed, so it is not repeated for long.
+    Interrupted,
+    /// The reply is empty or malformed.
+    Unusable,
+    /// The conversation is too long for this model.
+    Overflow,
+    /// The provider refuses something in the request.
+    Refused(Blame),
+    /// Such as a wrong key. No change to the request helps.
+    Permanent,
+}
+
+impl Failure {
+    /// For a reply that the provider took for a good one.
+    pub fn unusable(model: &str, why: &str) -> Self {
+        Self { message: format!("{model}: {why}"), retryable: true, cause: Cause::Unusable, retry_after: None }
+    }
 }
 
 impl Model {
@@ -58,25 +82,33 @@ impl Model {
             estimated_tokens: 0,
             duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
         };
+        let has_begun = draft.bytes() > 0;
+        if has_begun || written.as_ref().err().is_none_or(|fault| fault.reached == Reached::Server) {
+            candidate.policy.note_answer();
+        }
         let outcome = written.and_then(|()| draft.finish(request.turns, maker));
-        Attempt { call, outcome: outcome.map_err(|fault| self.failure(place, at.failures, &fault)) }
+        Attempt { call, outcome: outcome.map_err(|fault| self.failure(place, &fault, has_begun)) }
     }
 
-    fn failure(&self, place: usize, failures: u32, fault: &Fault) -> Failure {
+    fn failure(&self, place: usize, fault: &Fault, has_begun: bool) -> Failure {
         let candidate = &self.chain[place];
-        let model = place as u32;
-        let retry = retry::wait(fault, failures, candidate.policy.max_retries.unwrap_or(5))
-            .map(|wait| (Try { model, failures: failures.saturating_add(1) }, wait));
-        let fallback = self.chain.get(place + 1).map(|_| (Try { model: model + 1, failures: 0 }, Duration::ZERO));
         let secrets = match &candidate.source {
-            Source::Remote(remote) => remote.secrets(),
-            Source::Scripts { .. } | Source::Custom(_) => &[],
+            Source::Remote(remote) => remote.secrets().to_vec(),
+            Source::Scripts { .. } | Source::Custom(_) => Vec::new(),
+        };
+        let cause = match (fault.kind, fault.reached) {
+            (Kind::Passing, Reached::Nobody) => Cause::Unreachable,
+            (Kind::Passing, Reached::Unknown) if has_begun => Cause::Interrupted,
+            (Kind::Passing, _) => Cause::Unavailable,
+            (Kind::Malformed, _) => Cause::Unusable,
+            (Kind::Overflow, _) => Cause::Overflow,
+            (Kind::Lasting, _) => fault.blame.map_or(Cause::Permanent, Cause::Refused),
         };
         Failure {
-            message: format!("{}: {}", candidate.label, fault.public_message(secrets)),
-            retryable: fault.kind == fault::Kind::Passing,
-            overflow: fault.kind == fault::Kind::Overflow,
-            next: retry.or(fallback),
+            message: format!("{}: {}", candidate.label, fault.public_message(&secrets)),
+            retryable: matches!(fault.kind, Kind::Passing | Kind::Malformed),
+            cause,
+            retry_after: fault.retry_after,
         }
     }
 }

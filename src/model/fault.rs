@@ -32,6 +32,59 @@ const OVERFLOW_SIGNS: &[&str] = &[
     "reduce the length of the messages",
     "context length exceeded",
     "context_window_exceeded",
+    "exceeded model token limit",
+    "exceeds the model's maximum",
+    "range of input length",
+    "must have less than",
+    "too many input tokens",
+];
+
+/// The words by which a refusal points at a part of the request. The first row that matches wins.
+const BLAME_SIGNS: &[(Blame, &[&str])] = &[
+    (
+        Blame::Content,
+        &[
+            "content_filter",
+            "content filter",
+            "content_policy",
+            "content policy",
+            "content management policy",
+            "content exists risk",
+            "data_inspection_failed",
+            "inappropriate content",
+            "usage policy",
+            "invalid_prompt",
+            "was flagged",
+            "high risk",
+            "sensitive content",
+            "prohibited_content",
+        ],
+    ),
+    (Blame::Pdf, &["pdf", ".document", "file_data", "input_file"]),
+    (Blame::Reasoning, &["signature", "thinking", "encrypted", "reasoning"]),
+    (Blame::Image, &["image", "vision", "multimodal", "multi-modal"]),
+    (Blame::Shape, &["role", "alternate", "tool call id", "tool_call_id", "tool_use_id", "tool_use.id", "template"]),
+    (Blame::Size, &["token", "length", "too long", "too large", "too big", "context", "exceed", "size"]),
+];
+
+/// llama.cpp and Ollama answer 500 where they cannot take the history. No wait helps that.
+const REFUSED_WITH_500_SIGNS: &[&str] = &[
+    "roles must alternate",
+    "jinja exception",
+    "image input is not supported",
+    "failed to load image",
+    "failed to decode image",
+    "missing data required for image",
+];
+
+/// The server could not parse a call that the model wrote.
+const MALFORMED_SIGNS: &[&str] = &[
+    "tool_use_failed",                     // Groq
+    "output_parse_failed",                 // Groq
+    "error parsing tool call",             // Ollama
+    "failed to parse tool call",           // llama.cpp
+    "malformed_function_call",             // Gemini
+    "invalid sequence as part of tooluse", // Bedrock
 ];
 
 /// Codes, not the word "quota": Gemini uses that for limits that lift within a minute.
@@ -45,6 +98,9 @@ const NO_CREDIT_SIGNS: &[&str] = &[
     "spend_limit_exceeded",
     "usage_limit_exceeded",
 ];
+
+/// Gemini and xAI answer 400 for a wrong key.
+const KEY_SIGNS: &[&str] = &["api key", "api_key", "authentication"];
 
 /// OpenAI's words for a request that is by itself over the limit on tokens a minute. No wait helps that.
 const OVER_THE_RATE: &str = "tokens must be reduced";
@@ -63,24 +119,61 @@ pub enum Kind {
     Malformed,
 }
 
+/// The part of a request that a refusal points at. It is only a guess from the provider's words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blame {
+    /// What is said, by the provider's content filter.
+    Content,
+    Pdf,
+    Reasoning,
+    Image,
+    /// The order of roles, or the ids of calls.
+    Shape,
+    Size,
+    Unknown,
+}
+
+/// How far the request got.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reached {
+    /// There was no connection, or no response on it.
+    Nobody,
+    /// The server itself reported the error.
+    Server,
+    /// Holdfast found the fault, such as a time-out or a stream that broke off.
+    Unknown,
+}
+
 /// Not `Debug`: until [`Fault::public_message`] it may quote a key.
 pub struct Fault {
     pub kind: Kind,
     message: String,
     pub retry_after: Option<Duration>,
+    pub reached: Reached,
+    /// Set where the server refused what the request holds, rather than its key, its model or its address.
+    pub blame: Option<Blame>,
 }
 
 impl Fault {
     pub fn passing(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Passing, message: message.into(), retry_after: None }
+        Self { kind: Kind::Passing, message: message.into(), retry_after: None, reached: Reached::Unknown, blame: None }
     }
 
     pub fn lasting(message: impl Into<String>) -> Self {
         Self { kind: Kind::Lasting, ..Self::passing(message) }
     }
 
+    pub fn unreachable(message: impl Into<String>) -> Self {
+        Self { reached: Reached::Nobody, ..Self::passing(message) }
+    }
+
     pub fn malformed(message: impl Into<String>) -> Self {
         Self { kind: Kind::Malformed, ..Self::passing(message) }
+    }
+
+    /// The provider's content filter withheld the reply, or stopped it half-way.
+    pub fn filtered(message: impl Into<String>) -> Self {
+        Self { blame: Some(Blame::Content), ..Self::lasting(message) }
     }
 
     pub fn unreadable(error: &serde_json::Error, data: &str) -> Self {
@@ -89,19 +182,24 @@ impl Fault {
 
     /// A response whose status is an error.
     pub fn from_status(status: u16, body: &str) -> Self {
-        let error = json::parse(body).unwrap_or_else(|_| Value::from(body));
-        let (codes, words) = read_error(&error);
-        let message = if words.is_empty() { format!("HTTP {status}") } else { format!("HTTP {status}: {words}") };
-        Self { kind: classify(Some(status), &codes, &words), message, retry_after: None }
+        let report = Report::read(&json::parse(body).unwrap_or_else(|_| Value::from(body)));
+        let colon = if report.words.is_empty() { "" } else { ": " };
+        Self::reported(format!("HTTP {status}{colon}{}", report.words), Some(status), &report)
     }
 
     /// An error inside a response that began well.
     pub fn from_event(error: &Value) -> Self {
-        let (codes, words) = read_error(error);
-        let status = codes.split(' ').filter_map(|code| code.parse().ok()).find(|code| (400..600).contains(code));
-        let message = format!("the server reported an error: {words}");
-        let kind = classify(status, &codes, &words);
-        Self { kind, message, retry_after: retry::named_in(&words).filter(|_| kind == Kind::Passing) }
+        let report = Report::read(error);
+        let mut statuses = report.codes.split(' ').filter_map(|code| code.parse().ok());
+        let status = statuses.find(|code| (400..600).contains(code));
+        Self::reported(format!("the server reported an error: {}", report.words), status, &report)
+    }
+
+    fn reported(message: String, status: Option<u16>, report: &Report) -> Self {
+        let kind = report.kind(status);
+        let retry_after = report.retry_after.filter(|_| kind == Kind::Passing);
+        let blame = report.blame(status).filter(|_| kind == Kind::Lasting);
+        Self { kind, message, retry_after, reached: Reached::Server, blame }
     }
 
     /// One bounded line. Secrets go before the cut, which could otherwise leave half of one.
@@ -111,45 +209,70 @@ impl Fault {
         let mut chars = message.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
         let mut line: String = chars.by_ref().take(MAX_MESSAGE_CHARS).collect();
         line.extend(chars.next().map(|_| '…'));
-        match self.retry_after {
-            Some(wait) if wait > retry::MAX_RETRY_AFTER => format!(
-                "{line} (the server asks for a wait of {} s, and the limit is {} s)",
-                wait.as_secs(),
-                retry::MAX_RETRY_AFTER.as_secs()
-            ),
-            _ => line,
-        }
+        line
     }
 }
 
-/// The codes and the message of an error, in any of the wrappings that servers use.
-fn read_error(body: &Value) -> (String, String) {
-    let outer = json::items(body).first().unwrap_or(body);
-    let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
-    let codes = ["code", "type", "status"].map(|key| json::arguments(&error[key])).join(" ");
-    let said = [&error["message"], &outer["message"], &error["detail"], error].into_iter().find_map(Value::as_str);
-    let words = said.map_or_else(|| error.to_string(), str::to_owned);
-    // OpenRouter's own message says only that the provider behind it failed.
-    let cause = json::text(&error["metadata"]["raw"]);
-    (codes.to_lowercase(), format!("{words} {cause}").trim().to_owned())
+/// An error as a server sent it.
+struct Report {
+    /// In lower case.
+    codes: String,
+    words: String,
+    /// The codes and the words, in lower case.
+    searched: String,
+    retry_after: Option<Duration>,
 }
 
-fn classify(status: Option<u16>, codes: &str, words: &str) -> Kind {
-    let all = format!("{codes} {}", words.to_lowercase());
-    let shows = |signs: &[&str]| signs.iter().any(|sign| all.contains(sign));
-    match status {
-        _ if shows(NO_CREDIT_SIGNS) => Kind::Lasting,
-        _ if shows(&["tool_use_failed"]) => Kind::Malformed,
-        _ if shows(&[OVER_THE_RATE]) => Kind::Overflow,
-        // A limit on tokens a minute can read like an overflow.
-        Some(429) => Kind::Passing,
-        Some(413) => Kind::Overflow,
-        _ if shows(OVERFLOW_SIGNS) => Kind::Overflow,
-        Some(501) => Kind::Lasting,
-        Some(408 | 409 | 500..) => Kind::Passing,
-        Some(_) => Kind::Lasting,
-        None if REFUSAL_SIGNS.iter().any(|sign| codes.contains(sign)) => Kind::Lasting,
-        None => Kind::Passing,
+impl Report {
+    /// Takes any of the wrappings that servers use.
+    fn read(body: &Value) -> Self {
+        let outer = json::items(body).first().unwrap_or(body);
+        let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
+        let codes = ["code", "type", "status"].map(|key| json::arguments(&error[key])).join(" ").to_lowercase();
+        let said = [&error["message"], &outer["message"], &error["detail"], error].into_iter().find_map(Value::as_str);
+        let words = said.map_or_else(|| error.to_string(), str::to_owned);
+        // OpenRouter's own message says only that the provider behind it failed.
+        let words = format!("{words} {}", json::text(&error["metadata"]["raw"])).trim().to_owned();
+        let searched = format!("{codes} {}", words.to_lowercase());
+        // Google's APIs give the wait as a `RetryInfo` among the details.
+        let stated = json::items(&error["details"]).iter().find_map(|detail| detail["retryDelay"].as_str());
+        let retry_after = stated.and_then(retry::duration).or_else(|| retry::named_in(&searched));
+        Self { codes, words, searched, retry_after }
+    }
+
+    fn shows(&self, signs: &[&str]) -> bool {
+        signs.iter().any(|sign| self.searched.contains(sign))
+    }
+
+    fn kind(&self, status: Option<u16>) -> Kind {
+        match status {
+            _ if self.shows(NO_CREDIT_SIGNS) => Kind::Lasting,
+            _ if self.shows(MALFORMED_SIGNS) => Kind::Malformed,
+            _ if self.shows(&[OVER_THE_RATE]) => Kind::Overflow,
+            // A limit on tokens a minute can read like an overflow.
+            Some(429) => Kind::Passing,
+            Some(413) => Kind::Overflow,
+            _ if self.shows(OVERFLOW_SIGNS) => Kind::Overflow,
+            Some(500) if self.shows(REFUSED_WITH_500_SIGNS) => Kind::Lasting,
+            Some(501) => Kind::Lasting,
+            // Groq answers 498 while it has no capacity for its flex tier.
+            Some(408 | 409 | 498 | 500..) => Kind::Passing,
+            Some(_) => Kind::Lasting,
+            None if REFUSAL_SIGNS.iter().any(|sign| self.codes.contains(sign)) => Kind::Lasting,
+            None => Kind::Passing,
+        }
+    }
+
+    /// For a permanent error.
+    fn blame(&self, status: Option<u16>) -> Option<Blame> {
+        let blame = BLAME_SIGNS.iter().find(|(_, signs)| self.shows(signs)).map_or(Blame::Unknown, |(blame, _)| *blame);
+        match (status, blame) {
+            _ if self.shows(NO_CREDIT_SIGNS) || self.shows(KEY_SIGNS) => None,
+            (None | Some(400 | 415 | 422 | 500), _) => Some(blame),
+            // OpenRouter answers 404 where no provider of a model takes images, and 403 for flagged input.
+            (Some(404), Blame::Image | Blame::Pdf) | (Some(403 | 451), Blame::Content) => Some(blame),
+            _ => None,
+        }
     }
 }
 
@@ -178,6 +301,8 @@ mod tests {
             (400, r#"{"error":{"message":"too many images and documents: 104 + 1 > 100"}}"#, Overflow),
             (400, r#"{"error":{"message":"Too much media: 0 document pages + 108 images > 100"}}"#, Overflow),
             (400, r#"{"error":{"message":"A maximum of 100 PDF pages may be provided."}}"#, Overflow),
+            (400, r#"{"error":{"code":"tool_use_failed","message":"Failed to call a function."}}"#, Malformed),
+            (500, r#"{"error":"error parsing tool call: raw='ls{'"}"#, Malformed),
             (529, "", Passing),
             (404, r#"{"detail":"Not Found"}"#, Lasting),
         ];
@@ -199,6 +324,43 @@ mod tests {
         ];
         for (error, kind) in cases {
             assert_eq!(Fault::from_event(&error).kind, kind, "{error}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_points_at_a_part_of_the_request_unless_it_is_about_the_key_or_the_model() {
+        let cases = [
+            (400, "messages.1.content.0: Invalid `signature` in `thinking` block", Some(Blame::Reasoning)),
+            (400, "The encrypted content for item rs_1 could not be verified.", Some(Blame::Reasoning)),
+            (400, "messages.0.content.1.pdf.source.base64.data: The PDF is encrypted", Some(Blame::Pdf)),
+            (404, "No endpoints found that support image input", Some(Blame::Image)),
+            (500, "Conversation roles must alternate user/assistant/user/assistant/...", Some(Blame::Shape)),
+            (400, "Content Exists Risk", Some(Blame::Content)),
+            (422, "inputs tokens + max_new_tokens must be <= 8192", Some(Blame::Size)),
+            (400, "Bad request", Some(Blame::Unknown)),
+            (400, "API key not valid.", None),
+            (401, "The token's signature is wrong.", None),
+            (404, "No such model.", None),
+            (500, "The image service is down.", None),
+        ];
+        for (status, message, blame) in cases {
+            let body = json!({"error": {"message": message}}).to_string();
+            assert_eq!(Fault::from_status(status, &body).blame, blame, "{message}");
+        }
+    }
+
+    #[test]
+    fn a_wait_is_read_from_the_body() {
+        let cases = [
+            (json!([{"error": {"message": "Slow.", "details": [{}, {"retryDelay": "3.5s"}]}}]), Some(3.5)),
+            (json!({"error": {"message": "Please try again in 1m26.5s. Need more?"}}), Some(86.5)),
+            (json!({"error": {"message": "Please try again in 250ms."}}), Some(0.25)),
+            (json!({"error": {"message": "Please retry after 20 seconds."}}), Some(20.0)),
+            (json!({"error": {"message": "Please retry in 7.5s"}}), Some(7.5)),
+            (json!({"error": {"message": "Try again in a while."}}), None),
+        ];
+        for (body, seconds) in cases {
+            assert_eq!(Fault::from_status(429, &body.to_string()).retry_after, seconds.map(Duration::from_secs_f64));
         }
     }
 

@@ -26,8 +26,9 @@ mod wire;
 
 use std::sync::Arc;
 
-pub use attempt::{Answer, Attempt, Failure};
+pub use attempt::{Answer, Attempt, Cause, Failure};
 pub use body::Encodings;
+pub use fault::Blame;
 
 use self::custom::Custom;
 use self::endpoint::Env;

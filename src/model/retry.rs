@@ -1,38 +1,18 @@
-//! Whether to ask the same model again, and when.
+//! Waits between tries: the back-off, and the waits that servers ask for.
 
 use std::time::{Duration, SystemTime};
 
+use jiff::SignedDuration;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
-use super::fault::{Fault, Kind};
-use crate::agent::ModelConfig;
+pub(super) use self::policy::Policy;
 
-/// The longest wait that a server may ask for.
+mod policy;
+
+/// The longest wait that a server may ask for while there is something else to try.
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-
-/// How long and how often one model is tried.
-pub(super) struct Policy {
-    pub max_retries: Option<u32>,
-}
-
-impl Policy {
-    pub fn of(config: &ModelConfig) -> Self {
-        Self { max_retries: config.max_retries }
-    }
-}
-
-/// The wait before another try, where `failures` came before this one.
-pub(super) fn wait(fault: &Fault, failures: u32, max_retries: u32) -> Option<Duration> {
-    if !matches!(fault.kind, Kind::Passing | Kind::Malformed) || failures >= max_retries {
-        return None;
-    }
-    match fault.retry_after {
-        Some(asked) => (asked <= MAX_RETRY_AFTER).then_some(asked),
-        None => Some(backoff(failures)),
-    }
-}
 
 /// The wait where the server asks for none.
 pub fn backoff(failures: u32) -> Duration {
@@ -51,16 +31,18 @@ pub fn asked_for(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     number("retry-after-ms", 1000.0).or_else(|| number(RETRY_AFTER.as_str(), 1.0)).or_else(date)
 }
 
-/// The wait that OpenAI names in a message. A limit that is met after the stream has begun has no header to say it in.
+/// The wait that a message in lower case names, as in "try again in 1m26s" or "retry after 20 seconds".
 pub(super) fn named_in(message: &str) -> Option<Duration> {
-    let (_, rest) = message.split_once("try again in ")?;
-    let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-    let per_second = match unit.trim_start() {
-        unit if unit.starts_with("ms") => 1000.0,
-        unit if unit.starts_with('s') => 1.0,
-        _ => return None,
-    };
-    Duration::try_from_secs_f64(number.parse::<f64>().ok()? / per_second).ok().filter(|wait| !wait.is_zero())
+    let leads = ["try again in ", "try again after ", "retry in ", "retry after "];
+    let (_, rest) = leads.iter().find_map(|lead| message.split_once(lead))?;
+    let words: Vec<_> = rest.split_whitespace().take(2).map(|word| word.trim_end_matches(['.', ',', ')'])).collect();
+    duration(&words.join(" ")).or_else(|| duration(words.first()?))
+}
+
+/// Reads a length of time such as `3.5s`. A wait of zero asks for nothing.
+pub(super) fn duration(text: &str) -> Option<Duration> {
+    let length: SignedDuration = text.parse().ok()?;
+    Duration::try_from(length).ok().filter(|wait| !wait.is_zero())
 }
 
 #[cfg(test)]
@@ -70,7 +52,7 @@ mod tests {
     #[test]
     fn the_backoff_doubles_up_to_its_cap() {
         for (failures, most) in [(0, 500), (1, 1000), (4, 8000), (9, 30_000), (u32::MAX - 1, 30_000)] {
-            let wait = wait(&Fault::passing(""), failures, u32::MAX).unwrap().as_millis();
+            let wait = backoff(failures).as_millis();
             assert!((most / 2..=most).contains(&wait), "{failures}: {wait}");
         }
     }

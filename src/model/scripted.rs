@@ -77,7 +77,7 @@ impl Scripts {
 
     fn choose(&self, turns: &[Arc<Turn>]) -> Result<&Line, Fault> {
         let mut given = 0;
-        let asked = turns.iter().rev().find_map(|turn| {
+        let asked = turns.iter().rev().filter(|turn| !turn.is_reminder()).find_map(|turn| {
             given += usize::from(matches!(turn.as_ref(), Turn::Assistant(_)));
             if let Turn::User(blocks) = turn.as_ref() { Some(text_of(blocks)) } else { None }
         });

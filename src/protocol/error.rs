@@ -30,6 +30,7 @@ pub enum ErrorCode {
     RateLimited,
     IdempotencyKeyReused,
     NotInterrupted,
+    NotRetryable,
     InvalidDecisions,
     IncompatibleTopology,
     ConfigurationError,

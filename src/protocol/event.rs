@@ -1,12 +1,14 @@
 //! What subscribers are told.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
 use super::{
-    Args, DecisionKind, ExecutionError, ExecutionId, Interrupt, Message, Position, ResultStatus, Todo, ToolError,
+    Args, DecisionKind, ExecutionError, ExecutionId, Interrupt, Message, Position, ResultStatus, Timestamp, Todo,
+    ToolError,
 };
 
 /// The `data:` of one server-sent event. Its `event:` is the `type`.
@@ -109,6 +111,10 @@ pub enum EventBody {
         reason: String,
         /// The wait before the next attempt.
         delay_ms: u64,
+        /// When that wait is over.
+        #[serde(serialize_with = "as_timestamp")]
+        #[schema(value_type = Timestamp)]
+        retry_at: SystemTime,
     },
     /// The model is sent this in place of the earlier messages, which stay in the thread.
     #[non_exhaustive]
@@ -152,6 +158,10 @@ pub enum EventBody {
         /// The UTF-8 bytes that came before it.
         offset: usize,
     },
+}
+
+fn as_timestamp<S: Serializer>(instant: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    Timestamp::from(*instant).serialize(serializer)
 }
 
 impl EventBody {

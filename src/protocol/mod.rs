@@ -9,6 +9,7 @@ mod interrupt;
 mod json;
 mod message;
 mod model_call;
+mod reminder;
 mod resource;
 mod run;
 mod store;

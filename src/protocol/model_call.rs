@@ -39,6 +39,13 @@ pub struct ModelCall {
     pub estimated_tokens: u64,
 }
 
+impl ModelCall {
+    /// What a token budget is charged for it.
+    pub fn charged_tokens(&self) -> u64 {
+        self.usage.input_tokens.saturating_add(self.usage.output_tokens).saturating_add(self.estimated_tokens)
+    }
+}
+
 /// A [`ModelCall`] as the journal stores it. The parts of the two totals stand beside them, and only where not zero.
 #[derive(Serialize, Deserialize)]
 struct StoredCall {
@@ -112,8 +119,17 @@ pub struct Try {
     pub model: u32,
     /// How often that model has failed in this step.
     pub failures: u32,
+    /// How many of those failures were replies that could not be used.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unusable_replies: u32,
+    /// How often every model has been tried in this step. After round 0, each model gets one try in a round.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub round: u32,
+    /// Bit `n` is set while model `n` has an outage, which makes it worth a try in the next round.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub outages: u64,
 }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
 }

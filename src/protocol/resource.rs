@@ -143,6 +143,8 @@ pub enum ExecutionErrorCode {
     TokenLimit,
     /// It reached `limits.max_seconds`.
     TimeLimit,
+    /// The model kept making the same failing calls, although it was told so.
+    LoopDetected,
 }
 
 /// A thread as an execution left it, or as it stands.

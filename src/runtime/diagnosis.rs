@@ -93,7 +93,7 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
         for (config, model) in models.zip(0..) {
             let (severity, text) = match config.provider {
                 crate::agent::Provider::Scripted(_) => (Severity::Fine, "replies from its script".into()),
-                _ => try_model(&agent, Try { model, failures: 0 }).await,
+                _ => try_model(&agent, Try { model, ..Try::default() }).await,
             };
             say(severity, "model", format!("{} {text}", config.label()));
         }

@@ -43,7 +43,7 @@ pub(super) struct Riders {
     pub webhook: Option<String>,
 }
 
-fn missing(id: ExecutionId) -> Error {
+pub(super) fn missing(id: ExecutionId) -> Error {
     Error::not_found(format!("there is no execution {id}"))
 }
 

@@ -15,6 +15,7 @@ mod limits;
 mod live;
 mod metrics;
 mod paging;
+mod retry;
 mod runs;
 mod schedules;
 mod search;

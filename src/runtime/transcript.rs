@@ -11,7 +11,7 @@ use crate::protocol::{
 const BATCH: i64 = 256;
 const MESSAGE_KINDS: &[&str] =
     &["started", "input_taken", "model_replied", "model_stopped", "call_finished", "rewound"];
-const MODEL_CALL_KINDS: &[&str] = &["model_replied", "compacted", "model_failed", "model_stopped"];
+const MODEL_CALL_KINDS: &[&str] = &["model_replied", "model_cut", "compacted", "model_failed", "model_stopped"];
 
 /// An entry, and a message's place within it: one input may hold several.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::live::LiveTexts;
 use crate::db::{ThreadKey, patiently};
 use crate::journal::{Fact, FrameId, Outcome, Pending, Recorded};
-use crate::protocol::{Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, text_of};
+use crate::protocol::{
+    Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, Timestamp, text_of,
+};
 use crate::telemetry::Subscriber;
 use crate::worker::{Node, Subscription};
 
@@ -149,7 +151,7 @@ impl Watch {
         };
         let (execution_id, position) = (self.execution, Some(self.cursor));
         let event = |body| Event { body, execution_id, subagent_name, parent_tool_call_id, position };
-        Ok(event_of(&recorded.entry.fact, reply).map(event))
+        Ok(event_of(&recorded, reply).map(event))
     }
 
     async fn subagent(&mut self, frame: FrameId) -> Result<Option<(String, String)>, Error> {
@@ -169,8 +171,8 @@ impl Watch {
     }
 }
 
-fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
-    Some(match fact {
+fn event_of(recorded: &Recorded, last_reply: Option<&Reply>) -> Option<EventBody> {
+    Some(match &recorded.entry.fact {
         Fact::Started { .. } => EventBody::ExecutionStarted,
         Fact::Decided { decisions, by, expired } => EventBody::ExecutionResumed {
             expired: *expired,
@@ -192,7 +194,8 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
             EventBody::MessageCompleted { message: Message::of_reply(message_id, &Reply::from_text(text)) }
         }
         Fact::ModelFailed { message, retry: Some(retry), .. } => {
-            EventBody::ModelRetry { reason: message.clone(), delay_ms: retry.delay_ms }
+            let retry_at = Timestamp(recorded.at.0.saturating_add_unsigned(retry.delay_ms)).into();
+            EventBody::ModelRetry { reason: message.clone(), delay_ms: retry.delay_ms, retry_at }
         }
         Fact::CallStarted { call_id, edited, .. } => {
             let call = last_reply?.calls().find(|call| call.id == *call_id)?;
@@ -212,6 +215,9 @@ fn event_of(fact: &Fact, last_reply: Option<&Reply>) -> Option<EventBody> {
         Fact::Requested(_)
         | Fact::ModelStopped { .. }
         | Fact::ModelFailed { retry: None, .. }
+        | Fact::ModelCut { .. }
+        | Fact::LoopDetected { .. }
+        | Fact::Uploaded { .. }
         | Fact::Steered { .. }
         | Fact::ClientDeclared(_)
         | Fact::InputTaken { .. }

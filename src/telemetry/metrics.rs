@@ -145,7 +145,9 @@ impl Metrics {
                 for (kind, tokens) in [
                     ("input", usage.input_tokens),
                     ("cached", call.usage.cached_tokens),
+                    ("cache_write", usage.cache_write_tokens),
                     ("output", usage.output_tokens),
+                    ("reasoning", usage.reasoning_tokens),
                 ] {
                     self.model_tokens.get_or_create(&[model.clone(), label("type", kind)]).inc_by(tokens);
                 }

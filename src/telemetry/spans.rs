@@ -36,6 +36,7 @@ pub(super) fn span(thread: &ThreadId, finished: &Finished<'_>) -> SpanData {
                 text("gen_ai.request.model", model),
                 count("gen_ai.usage.input_tokens", call.usage.input_tokens),
                 count("gen_ai.usage.cache_read.input_tokens", call.usage.cached_tokens),
+                count("gen_ai.usage.cache_creation.input_tokens", call.usage.cache_write_tokens),
                 count("gen_ai.usage.output_tokens", call.usage.output_tokens),
             ]);
             ("chat", model, SpanKind::Client)

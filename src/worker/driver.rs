@@ -439,8 +439,8 @@ fn log(recorded: &Recorded) {
         Fact::Ended(Outcome::Failed { error }) => {
             warn!(execution_id, code = ?error.code, error = ?error.message, "execution failed");
         }
-        Fact::ModelFailed { message, retry: Some(_), .. } => {
-            warn!(execution_id, error = ?message, "asking the model again")
+        Fact::ModelFailed { message, retry: Some(retry), .. } => {
+            warn!(execution_id, error = ?message, delay_ms = retry.delay_ms, "asking the model again")
         }
         Fact::ModelReplied { call, .. } => tracing::debug!(
             execution_id,

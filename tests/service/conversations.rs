@@ -152,3 +152,49 @@ fn what_is_saved_of_a_command_that_prints_without_end_is_capped_and_says_so() {
     assert!(saved.text().len() < (2 << 20) + 1000);
     assert!(saved.text().contains(" bytes of output dropped]"));
 }
+
+/// Begins a task whose next step is over 80% of the window, but within it.
+fn nearly_full(site: &mut Site, model: &Model) -> (Server, Value) {
+    let mut settings = model.settings();
+    settings["context_window"] = 100_000.into();
+    settings["max_tokens"] = 1000.into();
+    let server = site.agent(json!({"model": settings})).start();
+    let execution = server.begin("The task.");
+    let first = model.request();
+    first.stream(&"Some early words. ".repeat(4000));
+    first.call("ls", json!({}));
+    let second = model.request();
+    second.count_tokens(90_000, 10);
+    second.call("glob", json!({"pattern": "*"}));
+    (server, execution)
+}
+
+#[test]
+fn only_a_whole_summary_replaces_the_history() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let (server, execution) = nearly_full(&mut site, &model);
+    model.request().cut_off("The user wa");
+    model.request().say("I'm sorry, but I can't help with that.");
+    model.request().call("ls", json!({}));
+    let last = model.request();
+    assert_contains(&last.transcript()[0], "at most 66 words");
+    last.say("Files were listed.");
+    model.request().say("Done.");
+    let summaries = server.history(&execution).into_iter().filter(|event| event.data["type"] == "context_compacted");
+    assert_eq!(summaries.map(|event| event.data["summary"].clone()).collect::<Vec<_>>(), ["Files were listed."]);
+}
+
+#[test]
+fn without_a_usable_summary_the_agent_goes_on_while_its_history_fits() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let (server, execution) = nearly_full(&mut site, &model);
+    (0..4).for_each(|_| model.request().say(""));
+    let step = model.request();
+    assert_contains(&step.transcript()[1], "Some early words.");
+    step.count_tokens(120_000, 10);
+    step.call("ls", json!({}));
+    (0..4).for_each(|_| model.request().say(""));
+    assert_contains(text(&server.settle(&execution)["error"]["message"]), "summary of the conversation was empty");
+}

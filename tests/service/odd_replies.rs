@@ -70,3 +70,59 @@ fn a_server_that_drops_input_is_warned_of() {
     assert_contains(text(&server.watch(&execution).until("warning").data["message"]), "dropped input");
     assert_eq!(server.settle(&execution)["status"], "completed");
 }
+
+#[test]
+fn a_blank_reply_is_asked_for_again_and_never_taken_for_the_answer() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let server = site.model(&model).start();
+    let execution = server.begin("Look.");
+    model.request().call("ls", json!({}));
+    model.request().say(" \n");
+    let again = model.request();
+    assert_contains(again.reminders().last().unwrap(), "Your last reply was empty");
+    again.say("Nothing there.");
+    assert_eq!(server.settle(&execution)["output"], "Nothing there.");
+    assert_eq!(server.transcript().len(), 4);
+
+    let execution = server.begin("Again.");
+    (0..4).for_each(|_| model.request().say(""));
+    assert_contains(text(&server.settle(&execution)["error"]["message"]), "no text and no tool call");
+}
+
+#[test]
+fn a_reply_that_is_cut_off_is_continued_into_one_message() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let server = site.model(&model).agent(json!({"response_format": {"type": "object"}})).start();
+    let execution = server.begin("Measure.");
+    let first = model.request();
+    first.count_tokens(100, 10);
+    first.cut_off(r#"{"energy": 1.8"#);
+    let rest = model.request();
+    assert_eq!(rest.transcript(), ["user: Measure.", r#"assistant: {"energy": 1.8"#]);
+    rest.count_tokens(120, 3);
+    rest.say("79}");
+
+    let expected = json!({"structured_output": {"energy": 1.879}, "usage": {"input_tokens": 220, "output_tokens": 13}});
+    assert_fields(&server.settle(&execution), expected);
+    assert_eq!(server.transcript(), ["user: Measure.", r#"assistant: {"energy": 1.879}"#]);
+    assert_eq!(server.items(&format!("{}/model-calls", at(&execution))).len(), 2);
+
+    let endless = server.begin("Again.");
+    (0..4).for_each(|_| model.request().cut_off("on and on "));
+    assert_contains(text(&server.settle(&endless)["error"]["message"]), "raise model.max_tokens");
+}
+
+#[test]
+fn a_reply_is_not_continued_past_the_token_budget() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let server = site.model(&model).agent(json!({"limits": {"max_tokens": 100}})).start();
+    let execution = server.begin("Write.");
+    let request = model.request();
+    request.count_tokens(90, 20);
+    request.cut_off("Once upon");
+    assert_eq!(server.settle(&execution)["error"]["code"], "token_limit");
+    model.assert_not_asked();
+}

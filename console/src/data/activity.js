@@ -1,6 +1,6 @@
 // What one execution's events add to a thread's messages: text on its way, calls at work, and subagents.
 
-/** @import {AgentEvent, Args, DecisionKind, Message} from './types.js' */
+/** @import {AgentEvent, Args, DecisionKind, Message, Wait} from './types.js' */
 
 const encoder = new TextEncoder();
 
@@ -23,8 +23,8 @@ class Voice {
   replies = [];
   /** @type {{id: string, content: Pieces, reasoning: Pieces} | undefined} */
   draft;
-  /** Why the model is being asked again. */
-  retry = '';
+  /** @type {Wait | undefined} Why the model is being asked again, and when. */
+  retry;
 
   /**
    * The replies, with the one that is being written.
@@ -77,16 +77,16 @@ export class Activity {
         const id = event.message_id;
         if (voice.draft?.id !== id) voice.draft = { id, content: new Pieces(), reasoning: new Pieces() };
         voice.draft[event.type === 'message_delta' ? 'content' : 'reasoning'].add(event);
-        voice.retry = '';
+        voice.retry = undefined;
         break;
       }
       case 'message_completed':
         voice.replies.push(event.message);
-        [voice.draft, voice.retry] = [undefined, ''];
+        [voice.draft, voice.retry] = [undefined, undefined];
         for (const { id } of event.message.tool_calls) this.#call(id).parent = parent;
         break;
       case 'model_retry':
-        [voice.draft, voice.retry] = [undefined, event.reason];
+        [voice.draft, voice.retry] = [undefined, event];
         break;
       case 'tool_call_started':
         Object.assign(this.#call(event.tool_call_id), { args: event.args, output: new Pieces() });
@@ -97,7 +97,7 @@ export class Activity {
       case 'tool_call_completed': {
         const call = this.#call(event.tool_call_id);
         [call.result, call.output] = [event, new Pieces()];
-        [call.subagent.draft, call.subagent.retry] = [undefined, ''];
+        [call.subagent.draft, call.subagent.retry] = [undefined, undefined];
         break;
       }
       case 'execution_resumed':

@@ -102,11 +102,13 @@
  *   | {type: 'tool_call_started', tool_call_id: string, args: Args}
  *   | {type: 'tool_call_completed', tool_call_id: string, status: 'ok' | 'error', content: string}
  *   | {type: 'execution_resumed', decided_by: string | null, decisions: Record<string, DecisionKind>, expired?: true}
- *   | {type: 'model_retry', reason: string}
+ *   | ({type: 'model_retry'} & Wait)
  *   | {type: 'warning', message: string}
  *   | {type: 'context_compacted' | 'execution_started' | 'execution_interrupted'}
  *   | {type: 'execution_completed' | 'execution_failed' | 'execution_cancelled'}
  * )} AgentEvent
  */
+
+/** @typedef {{reason: string, delay_ms: number, retry_at: string}} Wait */
 
 export {};

@@ -15,6 +15,7 @@ import { fileLink } from '../ui/route.js';
 import { Output, reveal } from '../ui/text.js';
 import { DECIDED, describe, iconOf } from './calls.js';
 import { Invocation } from './proposal.js';
+import { ModelWait } from './wait.js';
 
 /** @typedef {{conversation: Conversation, execution?: string, activity?: Activity, waiting: Set<string>}} Setting */
 
@@ -135,7 +136,7 @@ const delegation = (args, live, setting) =>
   html`<div class="subagent">
     <p class="plain brief">${spell(args.description)}</p>
     ${live?.subagent.messages.map((message) => drawMessage(message, setting, message.id))}
-    <${Retry} reason=${live?.subagent.retry} />
+    ${live?.subagent.retry && html`<${ModelWait} wait=${live.subagent.retry} />`}
   </div>`;
 
 /**
@@ -155,10 +156,6 @@ function footnotes(name, { file_path: path }, isDone, live, thread) {
     ${file && html`<a href=${fileLink(thread, file)}>Open the file</a>`}
   </p>`;
 }
-
-/** @param {{reason?: string}} props */
-export const Retry = ({ reason }) =>
-  reason && html`<p class="note warn">${icon('spinner')}<span>Asking the model again: ${reason}</span></p>`;
 
 /** @param {{todos: Todo[]}} props */
 export const Todos = ({ todos }) =>

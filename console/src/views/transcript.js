@@ -3,11 +3,13 @@
 
 /** @import {Conversation} from '../data/conversation.js' */
 /** @import {Message} from '../data/types.js' */
+import { post } from '../data/api.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
-import { Empty, Problem } from '../ui/parts.js';
+import { Action, Empty, Problem } from '../ui/parts.js';
 import { Decisions, pauseOf } from './decisions.js';
-import { Retry, Said, drawMessage } from './message.js';
+import { Said, drawMessage } from './message.js';
+import { ModelWait } from './wait.js';
 
 const BATCH = 40;
 const NEAR_THE_TOP_PX = 600;
@@ -106,6 +108,10 @@ export class Transcript extends Component {
           : 'The agent reads this next';
       return setback?.id === id ? 'The agent did not read this' : 'Sent';
     };
+    const retry = async () => {
+      await post(`executions/${setback?.id}/retry`);
+      conversation.refresh();
+    };
     return html`<div class="transcript">
       <div
         class="page"
@@ -122,7 +128,7 @@ export class Transcript extends Component {
           ${spoken.length + unread.length === 0 && !active && !setback && html`<${Empty} symbol="message" title="No messages yet">Write one below to begin.<//>`}
           ${[...spoken.slice(this.#first), ...unlisted].map(draw)}
           ${[...(activity?.notes ?? [])].map((note) => html`<p class="note warn">${icon('alert')}<span>${note}</span></p>`)}
-          ${active && html`<${Retry} reason=${activity?.main.retry} />`}
+          ${active && activity?.main.retry && html`<${ModelWait} wait=${activity.main.retry} />`}
           ${
             active?.status === 'interrupted' &&
             html`<${Decisions} key=${pauseOf(active)} execution=${active} onDone=${() => conversation.refresh()} />`
@@ -131,6 +137,7 @@ export class Transcript extends Component {
           ${active && active.status !== 'interrupted' && html`<p class="working">${active.status === 'queued' ? 'Queued' : 'Working'}</p>`}
           ${setback?.status === 'cancelled' && html`<p class="note">${icon('stop')}<span>Stopped. Send a message to go on.</span></p>`}
           <${Problem} text=${setback?.error && `The run failed: ${setback.error.message}`} />
+          ${setback?.status === 'failed' && !active && html`<p><${Action} symbol="rewind" label="Retry" run=${retry} /></p>`}
         </div>
       </div>
       ${!this.#isFollowing && html`<button class="button latest" onClick=${this.follow}>${icon('down')}Latest</button>`}

@@ -18,12 +18,14 @@ export async function puppet(test) {
       /** @type {[import('node:http').IncomingMessage, import('node:http').ServerResponse]} */
       const [request, response] = (await requests.next()).value;
       request.resume();
-      response.writeHead(200, { 'Content-Type': 'text/event-stream' });
+      response.setHeader('Content-Type', 'text/event-stream');
       const send = (/** @type {object} */ choice, usage = /** @type {object | null} */ (null)) =>
         response.write(`data: ${JSON.stringify({ choices: [{ index: 0, ...choice }], usage })}\n\n`);
       return {
         say: (/** @type {string} */ content) => send({ delta: { content } }),
         think: (/** @type {string} */ text) => send({ delta: { reasoning_content: text } }),
+        refuse: (/** @type {number} */ status, /** @type {string} */ message, headers = {}) =>
+          response.writeHead(status, headers).end(JSON.stringify({ error: { message } })),
         breakOff: () => response.destroy(),
         end() {
           send({ delta: {}, finish_reason: 'stop' }, { prompt_tokens: 1200, completion_tokens: 300 });

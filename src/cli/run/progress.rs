@@ -1,7 +1,7 @@
 //! An execution's events, as a person watches them.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use similar::TextDiff;
@@ -11,6 +11,7 @@ use crate::cli::client::{list, text};
 use crate::cli::screen::{Screen, Tone};
 use crate::cli::threads::view;
 use crate::export::content_text;
+use crate::protocol::Timestamp;
 
 /// Beyond these, a command's newest line shows in the status line, and its last lines at its end.
 const LIVE_LINES: usize = 12;
@@ -26,6 +27,10 @@ pub struct Progress {
     streams: bool,
     pub began: Instant,
     activity: String,
+    /// When the model is asked again, after a failure.
+    retry_at: Option<Instant>,
+    /// The last failure that was shown, so that an outage does not fill the screen with the same line.
+    failure: String,
     /// The id of the reply under way, and its text so far.
     reply: (String, String),
     /// The last reply that showed.
@@ -57,8 +62,18 @@ fn indent(event: &Value) -> String {
 
 impl Progress {
     pub fn new(streams: bool) -> Self {
-        let (reply, said, calls, current, previewed) = Default::default();
-        Self { streams, began: Instant::now(), activity: "working".into(), reply, said, calls, current, previewed }
+        Self {
+            streams,
+            began: Instant::now(),
+            activity: "working".into(),
+            retry_at: None,
+            failure: String::new(),
+            reply: Default::default(),
+            said: String::new(),
+            calls: HashMap::new(),
+            current: None,
+            previewed: HashSet::new(),
+        }
     }
 
     pub fn tick(&self, screen: &mut Screen) {
@@ -66,7 +81,11 @@ impl Progress {
         let frame = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
         // A reply that has just ended a line is about to begin the next.
         if self.reply.1.is_empty() {
-            screen.status(&format!("{frame} {}s · {}", elapsed.as_secs(), self.activity));
+            let activity = match self.retry_at.and_then(|at| at.checked_duration_since(Instant::now())) {
+                Some(left) => format!("waiting for the model, next try in {} s", left.as_secs() + 1),
+                None => self.activity.clone(),
+            };
+            screen.status(&format!("{frame} {}s · {activity}", elapsed.as_secs()));
         }
     }
 
@@ -91,15 +110,30 @@ impl Progress {
                 self.current = Some(String::new());
                 todos(screen, &indent, list(&event["todos"]));
             }
-            "model_retry" => {
-                notice(format!("The model failed, and is asked again: {}", text(&event["reason"])));
-                if is_main {
-                    self.reply = Default::default();
-                }
-            }
+            "model_retry" => self.retry(screen, event),
             "context_compacted" => notice("The earlier messages were summarised, to make room.".into()),
             "warning" => notice(format!("Warning: {}", text(&event["message"]))),
             _ => {}
+        }
+    }
+
+    fn retry(&mut self, screen: &mut Screen, event: &Value) {
+        if event["subagent_name"].is_null() {
+            self.reply = Default::default();
+        }
+        // A turn that is joined late replays waits that are partly over.
+        let retry_at: Option<jiff::Timestamp> = text(&event["retry_at"]).parse().ok();
+        let left_ms = retry_at.and_then(|at| u64::try_from(at.as_millisecond() - Timestamp::now().0).ok());
+        let wait = Duration::from_millis(left_ms.min(event["delay_ms"].as_u64()).unwrap_or(0));
+        self.retry_at = Some(Instant::now() + wait);
+
+        // A terminal counts the wait down in its status line. A log has only these lines.
+        let reason = text(&event["reason"]);
+        if reason != self.failure || !screen.is_terminal() {
+            let when = if wait.as_secs() == 0 { String::new() } else { format!(" in {:.0} s", wait.as_secs_f64()) };
+            let notice = format!("The model failed, and is asked again{when}: {reason}");
+            screen.parts(&[(Tone::Dim, &indent(event)), (Tone::Warn, &notice)]);
+            self.failure = reason.into();
         }
     }
 
@@ -124,6 +158,7 @@ impl Progress {
     fn complete(&mut self, screen: &mut Screen, message: &Value) {
         let (content, (_, streamed)) = (content_text(&message["content"]), std::mem::take(&mut self.reply));
         self.activity = "working".into();
+        self.failure.clear();
         if !content.is_empty() && (self.streams || !list(&message["tool_calls"]).is_empty()) {
             if streamed.is_empty() {
                 self.begin_reply(screen);

@@ -148,7 +148,7 @@ impl Run {
                     json!({"type": "TOOL_CALL_RESULT", "messageId": id, "toolCallId": call, "content": content, "role": "tool"}),
                 );
             }
-            EventBody::ModelRetry { reason, delay_ms } => {
+            EventBody::ModelRetry { reason, delay_ms, .. } => {
                 is_spoilt = self.speeches.remove(&speaker).map(|speech| speech.close(&mut events)).is_some();
                 events.push(custom("model_retry", json!({"reason": reason, "delayMs": delay_ms})));
             }

@@ -54,7 +54,7 @@ async fn a_custom_provider_fails_as_any_other() {
     ] {
         let failure = ask(&custom(), &[user(text)]).await.unwrap_err();
         let expected = (format!("custom:mine: {message}"), retryable, overflow);
-        assert_eq!((failure.message, failure.retryable, failure.overflow), expected);
+        assert_eq!((failure.message, failure.retryable, failure.cause == Cause::Overflow), expected);
     }
 }
 

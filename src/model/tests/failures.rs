@@ -75,40 +75,11 @@ async fn endless_output_meets_a_limit() {
 }
 
 #[tokio::test]
-async fn retries_are_spent_before_the_fallback_takes_over() {
-    let busy = || respond(429, &[("retry-after", "2")], "busy");
-    let (first, second) = (Server::start([busy(), busy()]).await, Server::start([busy(), says("ok")]).await);
-    let fallback = Some(Box::new(ModelConfig { name: "spare".into(), ..second.config(Provider::OpenAi) }));
-    let model = model(&ModelConfig { max_retries: Some(1), fallback, ..first.config(Provider::Anthropic) });
-    let (mut at, mut story) = (Try::default(), Vec::new());
-    while let Err(failure) = ask_at(&model, &[user("hi")], at).await.0.outcome {
-        let wait;
-        (at, wait) = failure.next.unwrap();
-        story.push((failure.message, at.model, at.failures, wait.as_secs()));
+async fn a_wait_is_taken_from_the_header_or_else_from_the_body() {
+    for (headers, seconds) in [(&[("retry-after", "2")][..], 2), (&[], 7)] {
+        let failure = outcome(Provider::OpenAi, respond(429, headers, "Try again in 7s.")).await.unwrap_err();
+        assert_eq!((failure.cause, failure.retry_after), (Cause::Unavailable, Some(Duration::from_secs(seconds))));
     }
-    let said = |label| format!("{label}: HTTP 429: busy");
-    let expected = [(said("anthropic:m"), 0, 1, 2), (said("anthropic:m"), 1, 0, 0), (said("openai:spare"), 1, 1, 2)];
-    assert_eq!(story, expected);
-
-    let refused = |at| async move { ask_at(&model, &[user("hi")], at).await.0 };
-    let attempt = refused(Try { model: u32::MAX, failures: u32::MAX }).await;
-    assert_eq!((attempt.call.model.as_str(), attempt.outcome.unwrap_err().next), ("openai:spare", None));
-}
-
-#[tokio::test]
-async fn a_lasting_failure_goes_straight_to_the_fallback() {
-    let server = Server::start([]).await;
-    let config = server.config(Provider::OpenAi);
-    let model = model(&ModelConfig { fallback: Some(Box::new(config.clone())), ..config });
-    let next = ask(&model, &[user("hi")]).await.unwrap_err().next;
-    assert_eq!(next, Some((Try { model: 1, failures: 0 }, Duration::ZERO)));
-}
-
-#[tokio::test]
-async fn a_wait_past_the_limit_fails_with_the_providers_words() {
-    let failure = outcome(Provider::OpenAi, respond(429, &[("retry-after", "3600")], "Later")).await.unwrap_err();
-    let message = "openai:m: HTTP 429: Later (the server asks for a wait of 3600 s, and the limit is 120 s)".into();
-    assert_eq!(failure, Failure { message, retryable: true, overflow: false, next: None });
 }
 
 #[tokio::test]
@@ -121,7 +92,7 @@ async fn secrets_reach_the_server_and_nothing_else() {
     let message = "openai:m: HTTP 401: Bad [redacted], [redacted] and [redacted] for app".into();
     assert_eq!(
         ask(&model, &[user("hi")]).await,
-        Err(Failure { message, retryable: false, overflow: false, next: None })
+        Err(Failure { message, retryable: false, cause: Cause::Permanent, retry_after: None })
     );
     assert_eq!(server.seen(0).headers["x-team"], "id=team-secret;");
     assert_eq!(format!("{model:?}"), r#"["openai:m"]"#);
@@ -144,7 +115,7 @@ async fn a_server_that_is_down_is_named_and_retried() {
     let config = ModelConfig { base_url: Some(format!("{origin}/v1?a=b")), ..ModelConfig::new(Provider::OpenAi, "m") };
     let failure = ask(&model(&config), &[user("hi")]).await.unwrap_err();
     assert!(failure.message.starts_with(&format!("openai:m: no answer from {origin}: ")), "{failure:?}");
-    assert_eq!(failure.next.map(|next| next.0), Some(Try { model: 0, failures: 1 }));
+    assert_eq!(failure.cause, Cause::Unreachable);
 }
 
 #[tokio::test]
@@ -173,6 +144,6 @@ async fn dropping_an_attempt_closes_its_request() {
 async fn the_server_may_say_whether_to_retry() {
     for (status, advice) in [(400, true), (503, false)] {
         let response = respond(status, &[("x-should-retry", &advice.to_string())], "no");
-        assert_eq!(outcome(Provider::Anthropic, response).await.unwrap_err().next.is_some(), advice);
+        assert_eq!(outcome(Provider::Anthropic, response).await.unwrap_err().retryable, advice);
     }
 }

@@ -124,7 +124,7 @@ impl Bench {
 
 /// Without what differs anyway: times, and the ids that stand in for bad ones.
 fn gist((attempt, deltas): &(Attempt, Vec<String>)) -> impl PartialEq + std::fmt::Debug {
-    let outcome = attempt.outcome.as_ref().map_err(|failure| (failure.retryable, failure.overflow)).map(|answer| {
+    let outcome = attempt.outcome.as_ref().map_err(|failure| (failure.retryable, failure.cause)).map(|answer| {
         let mut parts = answer.reply.parts.clone();
         for part in &mut parts {
             if let Part::Call(call) = part {

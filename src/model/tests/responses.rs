@@ -93,7 +93,7 @@ async fn a_failed_response_gives_its_error() {
     let failed = json!({"type": "response.failed", "response": {"error": error}});
     let failure = outcome(Provider::OpenAiResponses, sse(&[failed])).await.unwrap_err();
     let message = "openai-responses:m: the server reported an error: Too much.".into();
-    assert_eq!(failure, Failure { message, retryable: false, overflow: true, next: None });
+    assert_eq!(failure, Failure { message, retryable: false, cause: Cause::Overflow, retry_after: None });
 }
 
 #[tokio::test]
@@ -102,6 +102,6 @@ async fn a_rate_limit_in_the_stream_is_waited_out_as_its_message_asks() {
         let error = json!({"code": "rate_limit_exceeded", "message": format!("Please try again in {named}. Visit")});
         let failed = json!({"type": "response.failed", "response": {"error": error}});
         let failure = outcome(Provider::OpenAiResponses, sse(&[failed])).await.unwrap_err();
-        assert_eq!(failure.next.map(|next| next.1), Some(Duration::from_millis(wait)));
+        assert_eq!(failure.retry_after, Some(Duration::from_millis(wait)));
     }
 }

@@ -36,8 +36,12 @@ async fn having_nothing_to_say_is_a_lasting_failure() {
         (vec![user("404"), assistant([])], "script 2 has no reply 2; end it with one that has no calls"),
     ];
     for (turns, words) in cases {
-        let failure =
-            Failure { message: format!("scripted:s: {words}"), retryable: false, overflow: false, next: None };
+        let failure = Failure {
+            message: format!("scripted:s: {words}"),
+            retryable: false,
+            cause: Cause::Permanent,
+            retry_after: None,
+        };
         assert_eq!(ask(&scripted(SCRIPT).unwrap(), &turns).await, Err(failure));
     }
 }

@@ -142,15 +142,16 @@ impl Runtime {
         self.thread_row(owner, id).await?;
         let content = self.spool(content).await?;
         let row = self.thread_row(owner, id).await?;
+        let uploaded = Fact::Uploaded { path: path.to_string() };
         let (edit, created) = self.reach(row.clone(), move |reach| write(reach, &path, content)).await?;
-        self.commit_edit(owner.clone(), row, edit).await.map(|()| created)
+        self.commit_edit(owner.clone(), row, edit, Some(uploaded)).await.map(|()| created)
     }
 
     /// A file, a link, or a folder with all that is in it.
     pub async fn delete_file(&self, owner: &Owner, id: &ThreadId, path: &str) -> Result<(), Error> {
         let (path, row) = (AgentPath::parse(path)?, self.thread_row(owner, id).await?);
         let edit = self.reach(row.clone(), move |reach| delete(reach, &path)).await?;
-        self.commit_edit(owner.clone(), row, edit).await
+        self.commit_edit(owner.clone(), row, edit, None).await
     }
 
     /// The first files of the workspace and of the other checkpointed mounts.
@@ -213,45 +214,40 @@ impl Runtime {
         Ok(file.into_std().await)
     }
 
-    /// A holder of the thread learns of the change from the journal, and puts it on its disk.
-    async fn commit_edit(&self, owner: Owner, row: ThreadRow, edit: Edit) -> Result<(), Error> {
+    /// A holder of the thread learns of the change from the journal, and puts it on its disk. The entry `uploaded` has
+    /// the model told of it.
+    async fn commit_edit(&self, owner: Owner, row: ThreadRow, edit: Edit, uploaded: Option<Fact>) -> Result<(), Error> {
         self.detached(|this| async move {
+            let mut transaction = this.node.db.begin().await?;
+            let mut conn = transaction.conn();
+            let locked = conn.lock_thread(&owner, &row.thread.id).await?.filter(|locked| locked.key == row.key);
+            let head =
+                locked.ok_or_else(|| Error::not_found(format!("thread {} has been deleted", row.thread.id)))?.head;
+            let mut entries = Vec::from_iter(uploaded.map(Entry::apart));
             match edit {
-                Edit::Done => Ok(()),
+                Edit::Done => {}
                 Edit::Own(change, chunks, mut tree) => {
-                    let mut transaction = this.node.db.begin().await?;
-                    let mut conn = transaction.conn();
-                    let locked = conn.lock_thread(&owner, &row.thread.id).await?.filter(|locked| locked.key == row.key);
-                    let head = locked
-                        .ok_or_else(|| Error::not_found(format!("thread {} has been deleted", row.thread.id)))?
-                        .head;
                     if let Some(Node::File { content, .. }) = &change.node {
                         // Uploads that race must not each take the same room.
                         catch_up(&mut conn, row.key, &mut tree, (row.head, head)).await?;
                         this.node.storage.options.quota.admit(&tree, &[(change.path.clone(), content.size)])?;
                     }
                     chunks.commit(&mut conn, row.key).await?;
-                    conn.insert_changes(row.key, head.plus(1), &[change]).await?;
-                    this.submit(transaction, (row.key, head), vec![Entry::apart(Fact::FilesChanged {})], None)
-                        .await
-                        .map(drop)
+                    entries.push(Entry::apart(Fact::FilesChanged {}));
+                    conn.insert_changes(row.key, head.plus(entries.len()), &[change]).await?;
                 }
                 Edit::Store { namespace, keys, value } => {
-                    let mut transaction = this.node.db.begin().await?;
                     for key in &keys {
                         match &value {
                             Some(value) => {
-                                transaction
-                                    .conn()
-                                    .put_store_item(&namespace, key, value, Expiry::Keep, Expect::Anything)
-                                    .await?
+                                conn.put_store_item(&namespace, key, value, Expiry::Keep, Expect::Anything).await?
                             }
-                            None => transaction.conn().delete_store_item(&namespace, key, Expect::Anything).await?,
+                            None => conn.delete_store_item(&namespace, key, Expect::Anything).await?,
                         };
                     }
-                    Ok(transaction.commit().await?)
                 }
             }
+            this.submit(transaction, (row.key, head), entries, None).await.map(drop)
         })
         .await
     }

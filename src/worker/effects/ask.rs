@@ -1,121 +1,89 @@
-//! One request to the model: for the agent's next step, or first for a summary of its conversation.
+//! Asks the model: for the agent's next step, or first for a summary of its conversation.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::compaction::{self, Gauge};
+use super::continuation::{self, MAX_CONTINUATIONS};
 use super::equipment::Equipment;
-use super::{Run, Seat, answer, step};
+use super::judgement::{Judgement, judge};
+use super::loops::{self, Loop};
+use super::recovery::{self, Recovery};
+use super::{Run, Seat, reminder, step};
 use crate::extension::Hooks;
-use crate::journal::{Access, Client, Fact, FrameId, Plan, Retry};
+use crate::journal::{Client, Fact, FrameId, Reminder, Retry};
 use crate::machine::Frame;
-use crate::model::{Answer, Attempt, Delta, Encodings, Failure, Request};
+use crate::model::{Answer, Attempt, Cause, Delta, Encodings, Failure, Request};
 use crate::protocol::{ExecutionError, ModelCall, Reply, new_id};
-use crate::tools::{Kit, Reach, Verdict};
-use crate::worker::{LiveKind, blocking};
+use crate::tools::Kit;
+use crate::worker::LiveKind;
+
+/// What the requests of one effect have in common.
+struct Asking<'a> {
+    run: &'a Run,
+    seat: &'a Seat,
+    frame: &'a Frame,
+    equipment: &'a Equipment,
+    retry: &'a Retry,
+    gauge: &'a Gauge<'a>,
+    /// `None` where no budget limits them.
+    tokens_left: Option<u64>,
+}
+
+/// How the requests for one reply ended. The [`ModelCall`] is that of the last.
+enum Written {
+    Reply(Answer, ModelCall),
+    Failed(Failure, ModelCall),
+    /// With the text so far.
+    Cancelled(String, ModelCall),
+    /// The reply was cut off, and the budget has no tokens left for the rest.
+    OutOfTokens,
+}
 
 impl Run {
-    /// A `metered` call is charged to a token budget.
     pub(super) async fn ask(
         &self,
         seat: &Seat,
         frame: &Frame,
         client: &Client,
-        retry: Retry,
-        metered: bool,
+        retry: &Retry,
+        tokens_left: Option<u64>,
     ) -> Result<Vec<Fact>, ExecutionError> {
         let equipment = self.equip(&seat.agent).await?;
         if !self.wait_out(retry).await || (seat.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed)) {
             return Ok(Vec::new());
         }
+        let loop_warning = match loops::check(&frame.history.turns, frame.steps) {
+            Some(Loop::Stop(message)) => return Ok(vec![Fact::LoopDetected { message }]),
+            Some(Loop::Warn(warning)) => Some(warning),
+            None => None,
+        };
         let kit = equipment.kit.with_client_tools(&client.tools);
-        let (mut system, tools) = (equipment.system_prompt(&frame.setup), kit.specs(&frame.loaded));
+        let tools = kit.specs(&frame.loaded);
+        let mut system = equipment.system_prompt(&frame.setup);
         if !client.notes.is_empty() {
             system = format!("{system}\n\n{}", client.notes);
         }
-        let (config, history) = (&equipment.agent.definition.model, &frame.history);
-        let config = std::iter::successors(Some(config), |it| it.fallback.as_deref())
-            .take(retry.at.model as usize + 1)
-            .last()
-            .unwrap_or(config);
+        let first = &equipment.agent.definition.model;
+        let chain = std::iter::successors(Some(first), |config| config.fallback.as_deref());
+        let config = chain.take(retry.at.model as usize + 1).last().unwrap_or(first);
         let declared =
             config.context_window.map(|window| u64::from(window - config.max_tokens.unwrap_or(0).min(window / 2)));
-        let gauge = Gauge { history, system: &system, tools: &tools, declared };
-        let summary = gauge.cut().map(|dropped| (dropped, [gauge.record(dropped)]));
+        let gauge = Gauge { history: &frame.history, system: &system, tools: &tools, declared };
 
-        let (message_id, scope) = (new_id(), &self.scope(seat));
-        let mut text = self.writer(seat, LiveKind::Message, &message_id);
-        let mut reasoning = self.writer(seat, LiveKind::Reasoning, &message_id);
-        let mut streamed = 0;
-        let mut on_delta = |delta: Delta<'_>| {
-            let (writer, piece) = match delta {
-                Delta::Text(piece) => (&mut text, piece),
-                Delta::Reasoning(piece) => (&mut reasoning, piece),
-            };
-            streamed += piece.len();
-            if summary.is_none() {
-                writer.push(piece);
-            }
-        };
-        let (kept, once) = (self.encodings.lock().entry(seat.frame).or_default().clone(), Encodings::default());
-        let request = match &summary {
-            Some((_, record)) => {
-                Request { scope, system: compaction::INSTRUCTIONS, turns: record, tools: &[], cache: &once }
-            }
-            None => Request { scope, system: &system, turns: &history.turns, tools: &tools, cache: &kept },
-        };
-        let hooks = Hooks::of(&equipment.agent.definition.code.middleware);
-        let revised = match hooks {
-            Some(hooks) => match self.cancel.run_until_cancelled(step::before(hooks, request)).await {
-                Some(Ok(revised)) => Some(revised),
-                Some(Err(message)) => return Ok(hook_failed(None, message)),
-                None => return Ok(Vec::new()),
-            },
-            None => None,
-        };
-        let request = revised.as_ref().map_or(request, |revised| revised.over(request));
-
-        let (model, began) = (&equipment.agent.model, Instant::now());
-        let attempt = model.attempt(request, retry.at, &mut on_delta);
-        let Some(Attempt { mut call, outcome }) = self.cancel.run_until_cancelled(attempt).await else {
-            let (model, duration_ms) = (model.label(retry.at).into(), milliseconds(began.elapsed()));
-            let call = ModelCall { model, duration_ms, ..ModelCall::default() };
-            // Text that the middleware has not seen is not stored.
-            let text = if hooks.is_some() { String::new() } else { text.text() };
-            return Ok(vec![Fact::ModelStopped { message_id, text, call }]);
-        };
-        if metered {
-            let reply = outcome.as_ref().ok().map(|answer| &answer.reply);
-            call.estimated_tokens = compaction::uncounted(call.usage, request, reply, streamed);
-        }
-        Ok(match (outcome, summary) {
-            (Ok(Answer { reply, .. }), Some((dropped, _))) => compacted(dropped, reply.text(), call),
-            (Ok(Answer { mut reply, warnings, .. }), None) => {
-                if let Some(hooks) = hooks {
-                    let revising = step::after(hooks, reply, call.usage, scope, &history.turns);
-                    reply = match self.cancel.run_until_cancelled(revising).await {
-                        Some(Ok(reply)) => reply,
-                        Some(Err(message)) => return Ok(hook_failed(Some(call), message)),
-                        None => return Ok(vec![Fact::ModelStopped { message_id, text: String::new(), call }]),
-                    };
-                }
-                let replied = judge(&equipment, &kit, frame, message_id, reply, call).await;
-                [replied].into_iter().chain(warnings.into_iter().map(|message| Fact::Warned { message })).collect()
-            }
-            (Err(Failure { message, retryable, overflow, next }), summary) => {
-                let window = overflow.then(|| gauge.after_overflow(summary.is_some())).flatten();
-                let next = window.map(|_| (retry.at, Duration::ZERO)).or(next);
-                let retry = next.map(|(at, delay)| Retry { at, delay_ms: milliseconds(delay) });
-                vec![Fact::ModelFailed { call: Some(call), message, retryable, retry, window }]
-            }
+        let asking = Asking { run: self, seat, frame, equipment: &equipment, retry, gauge: &gauge, tokens_left };
+        Ok(match gauge.cut() {
+            Some(dropped) => Vec::from_iter(asking.summarise(dropped).await),
+            None => asking.step(&kit, loop_warning).await,
         })
     }
 
     /// Gives whether the model is still to be asked.
-    async fn wait_out(&self, retry: Retry) -> bool {
-        if retry.delay_ms > 0 {
+    async fn wait_out(&self, retry: &Retry) -> bool {
+        if !retry.sleep().is_zero() {
             tokio::select! {
-                () = tokio::time::sleep(Duration::from_millis(retry.delay_ms)) => {}
+                () = tokio::time::sleep(retry.sleep()) => {}
                 () = self.cancel.cancelled() => {}
                 () = self.node.leaving.cancelled() => {}
             }
@@ -124,59 +92,198 @@ impl Run {
     }
 }
 
-/// Ends this agent alone, and tries no fallback.
-fn hook_failed(call: Option<ModelCall>, message: String) -> Vec<Fact> {
-    vec![Fact::ModelFailed { call, message, retryable: false, retry: None, window: None }]
-}
-
-fn compacted(dropped: usize, summary: String, call: ModelCall) -> Vec<Fact> {
-    if !summary.trim().is_empty() {
-        return vec![Fact::Compacted { dropped, summary, call }];
-    }
-    let summary = "(No summary could be made. Look at the files to see what has been done.)".into();
-    let message = "the model gave an empty summary, so the agent has lost its earlier steps".into();
-    vec![Fact::Compacted { dropped, summary, call }, Fact::Warned { message }]
-}
-
-/// The reply, with what the tool door makes of each call or, where it has none, the schema of its answer.
-async fn judge(
-    equipment: &Equipment,
-    kit: &Kit,
-    frame: &Frame,
-    message_id: String,
-    reply: Reply,
-    call: ModelCall,
-) -> Fact {
-    let (mut plans, mut all_direct) = (Vec::new(), true);
-    for call in reply.calls() {
-        plans.push(match kit.review(call, &frame.loaded, &equipment.sandbox).await {
-            Verdict::Refuse { error, message } => Plan::Refuse { error, message },
-            Verdict::Client => {
-                all_direct = false;
-                Plan::Client {}
-            }
-            Verdict::Allow { reach, ask, question, direct } => {
-                all_direct &= direct;
-                let access = match reach {
-                    Reach::Reads => Access::Reads,
-                    Reach::Files => Access::Writes,
-                    Reach::Outside => Access::Outside,
-                    Reach::Repeatable => Access::Repeatable,
-                    Reach::Delegates => Access::Delegates,
-                };
-                ask.map_or(Plan::Run(access), |allowed| Plan::Ask { access, allowed, question })
-            }
-        });
-    }
-    let answer =
-        match equipment.agent.response_format.clone().filter(|_| plans.is_empty()).map(|schema| (schema, reply.text()))
-        {
-            Some((schema, text)) => Some(blocking(move || answer::check(&text, &schema)).await),
-            None => None,
+impl Asking<'_> {
+    /// Asks for a summary of the first `dropped` turns.
+    async fn summarise(&self, dropped: usize) -> Option<Fact> {
+        let request = Request {
+            scope: &self.run.scope(self.seat),
+            system: compaction::INSTRUCTIONS,
+            turns: &[self.gauge.record(dropped, self.retry.at.unusable_replies)],
+            tools: &[],
+            cache: &Encodings::default(),
         };
-    Fact::ModelReplied { message_id, reply, call, direct: all_direct && !plans.is_empty(), plans, answer }
+        let revised = match self.before_model(request).await {
+            Ok(revised) => revised,
+            Err(instead) => return instead.map(|message| hook_failed(None, message)),
+        };
+        let request = revised.as_ref().map_or(request, |revised| revised.over(request));
+        let (call, outcome) = self.attempt(request, &mut |_| {}).await;
+        let failure = match outcome.map(|outcome| outcome.map(|answer| self.gauge.usable_summary(&answer))) {
+            None => return Some(Fact::ModelStopped { message_id: new_id(), text: String::new(), call }),
+            Some(Ok(Ok(summary))) => return Some(Fact::Compacted { dropped, summary, call }),
+            Some(Ok(Err(why))) => Failure::unusable(&call.model, why),
+            Some(Err(failure)) => failure,
+        };
+        Some(self.recovery(true).after(failure, call))
+    }
+
+    /// Asks for the agent's next step.
+    async fn step(&self, kit: &Kit, loop_warning: Option<&str>) -> Vec<Fact> {
+        let Self { run, seat, frame, equipment, retry, gauge, .. } = *self;
+        let nudge = (retry.at.unusable_replies > 0).then_some(reminder::AFTER_UNUSABLE_REPLY);
+        let warnings: Vec<_> = loop_warning.into_iter().chain(nudge).collect();
+        let reminder = reminder::due(frame, &equipment.sandbox, &warnings).await;
+        // The machine makes the same changes to the history once there is a reply.
+        let mut history = recovery::repaired(&frame.history, &retry.repairs);
+        reminder.iter().for_each(|reminder| history.remind(reminder));
+
+        let cache = match retry.repairs.is_empty() {
+            true => run.encodings.lock().entry(seat.frame).or_default().clone(),
+            false => Arc::default(),
+        };
+        if history.strict_shape {
+            cache.set_strict();
+        }
+        let scope = &run.scope(seat);
+        let request = Request { scope, system: gauge.system, turns: &history.turns, tools: gauge.tools, cache: &cache };
+        let revised = match self.before_model(request).await {
+            Ok(revised) => revised,
+            Err(instead) => return Vec::from_iter(instead.map(|message| hook_failed(None, message))),
+        };
+        let request = revised.as_ref().map_or(request, |revised| revised.over(request));
+
+        let message_id = new_id();
+        let mut facts = Vec::new();
+        match self.write_reply(request, &message_id, &mut facts).await {
+            Written::Reply(Answer { reply, warnings, .. }, call) => {
+                let replied = self.accept(kit, message_id, reply, call, reminder).await;
+                let is_kept = matches!(replied, Fact::ModelReplied { .. });
+                facts.push(replied);
+                let repaired = recovery::warning(&retry.repairs).filter(|_| is_kept);
+                facts.extend(repaired.into_iter().chain(warnings).map(|message| Fact::Warned { message }));
+            }
+            Written::Failed(failure, call) => facts.push(self.recovery(false).after(failure, call)),
+            Written::Cancelled(text, call) => {
+                // Text that the middleware has not seen is not stored.
+                let text = if self.hooks().is_some() { String::new() } else { text };
+                facts.push(Fact::ModelStopped { message_id, text, call });
+            }
+            Written::OutOfTokens => {}
+        }
+        facts
+    }
+
+    /// Streams a reply to subscribers, and has it continued where it stops at the limit on tokens. Each request that is
+    /// followed by another adds its record to `facts`.
+    async fn write_reply(&self, request: Request<'_>, message_id: &str, facts: &mut Vec<Fact>) -> Written {
+        let mut text = self.run.writer(self.seat, LiveKind::Message, message_id);
+        let mut reasoning = self.run.writer(self.seat, LiveKind::Reasoning, message_id);
+        let mut so_far = String::new();
+        let mut spent = 0u64;
+        loop {
+            let continued: Vec<_> = match so_far.is_empty() {
+                true => Vec::new(),
+                false => request.turns.iter().cloned().chain(continuation::turns(&so_far).map(Arc::new)).collect(),
+            };
+            let request = if continued.is_empty() { request } else { Request { turns: &continued, ..request } };
+            let mut on_delta = |delta: Delta<'_>| match delta {
+                Delta::Text(piece) => text.push(piece),
+                Delta::Reasoning(piece) => reasoning.push(piece),
+            };
+            let (call, answer) = match self.attempt(request, &mut on_delta).await {
+                (call, None) => return Written::Cancelled(text.text(), call),
+                (call, Some(Err(failure))) => return Written::Failed(failure, call),
+                (call, Some(Ok(answer))) => (call, answer),
+            };
+            let has_calls = answer.reply.calls().next().is_some();
+            if !has_calls && answer.reply.text().trim().is_empty() {
+                let why = match answer.cut {
+                    true => "the reply reached the limit on tokens before it said anything; raise model.max_tokens",
+                    false => "the reply had no text and no tool call",
+                };
+                return Written::Failed(Failure::unusable(&call.model, why), call);
+            }
+            let reply = continuation::join(&so_far, answer.reply);
+            // A call that was cut off gets an error result, from which the model goes on.
+            if has_calls || !answer.cut {
+                return Written::Reply(Answer { reply, ..answer }, call);
+            }
+            if facts.len() == MAX_CONTINUATIONS {
+                let why = format!(
+                    "the reply was still cut off at the limit on tokens after it was continued {MAX_CONTINUATIONS} \
+                     times; raise model.max_tokens"
+                );
+                let failure =
+                    Failure { cause: Cause::Permanent, retryable: false, ..Failure::unusable(&call.model, &why) };
+                return Written::Failed(failure, call);
+            }
+            so_far = reply.text();
+            spent = spent.saturating_add(call.charged_tokens());
+            facts.push(Fact::ModelCut { call });
+            if self.tokens_left.is_some_and(|left| spent >= left) {
+                return Written::OutOfTokens;
+            }
+        }
+    }
+
+    /// Makes one request. It has no outcome where a cancel stopped it.
+    async fn attempt(
+        &self,
+        request: Request<'_>,
+        on_delta: &mut (dyn FnMut(Delta<'_>) + Send),
+    ) -> (ModelCall, Option<Result<Answer, Failure>>) {
+        let model = &self.equipment.agent.model;
+        let began = Instant::now();
+        let mut streamed = 0;
+        let mut counting = |delta: Delta<'_>| {
+            let (Delta::Text(piece) | Delta::Reasoning(piece)) = delta;
+            streamed += piece.len();
+            on_delta(delta);
+        };
+        let attempt = model.attempt(request, self.retry.at, &mut counting);
+        let Some(Attempt { mut call, outcome }) = self.run.cancel.run_until_cancelled(attempt).await else {
+            let duration_ms = u64::try_from(began.elapsed().as_millis()).unwrap_or(u64::MAX);
+            return (ModelCall { model: model.label(self.retry.at).into(), duration_ms, ..ModelCall::default() }, None);
+        };
+        if self.tokens_left.is_some() {
+            let reply = outcome.as_ref().ok().map(|answer| &answer.reply);
+            call.estimated_tokens = compaction::uncounted(call.usage, request, reply, streamed);
+        }
+        (call, Some(outcome))
+    }
+
+    /// Passes a whole reply through the middleware and the tool door.
+    async fn accept(
+        &self,
+        kit: &Kit,
+        message_id: String,
+        mut reply: Reply,
+        call: ModelCall,
+        reminder: Option<Reminder>,
+    ) -> Fact {
+        if let Some(hooks) = self.hooks() {
+            let scope = self.run.scope(self.seat);
+            let revising = step::after(hooks, reply, call.usage, &scope, &self.frame.history.turns);
+            reply = match self.run.cancel.run_until_cancelled(revising).await {
+                Some(Ok(reply)) => reply,
+                Some(Err(message)) => return hook_failed(Some(call), message),
+                None => return Fact::ModelStopped { message_id, text: String::new(), call },
+            };
+        }
+        let Judgement { plans, converted, direct, answer } = judge(self.equipment, kit, self.frame, &reply).await;
+        Fact::ModelReplied { message_id, reply, call, plans, direct, answer, converted, reminder }
+    }
+
+    fn hooks(&self) -> Option<Hooks<'_>> {
+        Hooks::of(&self.equipment.agent.definition.code.middleware)
+    }
+
+    /// The request as the middleware left it, if there is any. The error holds a hook's message, or none after a cancel.
+    async fn before_model(&self, request: Request<'_>) -> Result<Option<step::Revised>, Option<String>> {
+        let Some(hooks) = self.hooks() else { return Ok(None) };
+        match self.run.cancel.run_until_cancelled(step::before(hooks, request)).await {
+            Some(revised) => revised.map(Some).map_err(Some),
+            None => Err(None),
+        }
+    }
+
+    fn recovery(&self, is_summary: bool) -> Recovery<'_> {
+        let model = &self.equipment.agent.model;
+        Recovery { model, frame: self.frame, gauge: self.gauge, retry: self.retry, is_summary }
+    }
 }
 
-fn milliseconds(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+/// Ends this agent alone, and tries no fallback.
+fn hook_failed(call: Option<ModelCall>, message: String) -> Fact {
+    Fact::ModelFailed { call, message, retryable: false, retry: None, window: None }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::machine::History;
-use crate::model::Request;
+use crate::machine::{History, record_line};
+use crate::model::{Answer, Request};
 use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, Usage};
 
 /// On the careful side: prose has about four.
@@ -13,6 +13,13 @@ const IMAGE_TOKENS: u64 = 1600;
 const MIN_WINDOW: u64 = 512;
 /// A message that would be cut shorter than this is left out instead.
 const MIN_EXCERPT_BYTES: usize = 200;
+
+/// A short reply that begins in one of these ways, in lower case, declines the request.
+const REFUSAL_OPENINGS: &[&str] =
+    &["sorry", "i'm sorry", "i am sorry", "i apologi", "i can't", "i cannot", "i won't", "i'm unable", "i am unable"];
+const MAX_REFUSAL_BYTES: usize = 400;
+/// A server that is sent no tools passes the model's markup for a call on as text.
+const CALL_OPENINGS: &[&str] = &["<tool_call", "<function", "<invoke", "[tool_calls]", "<|tool", "<\u{ff5c}"];
 
 pub const INSTRUCTIONS: &str = "\
 You are given the record of an agent's conversation, which is too long to keep. Write the summary that the agent will \
@@ -39,10 +46,26 @@ impl Gauge<'_> {
         known.saturating_add(self.history.turns.iter().skip(counted).map(|turn| tokens(turn)).sum())
     }
 
+    /// Whether the request could be made without a summary.
+    pub fn still_fits(&self) -> bool {
+        !self.history.must_shrink && self.window().is_none_or(|window| self.estimate() <= window)
+    }
+
+    pub fn is_well_within_window(&self) -> bool {
+        self.window().is_some_and(|window| self.estimate() < window / 2)
+    }
+
+    /// The size of all that a summary could replace.
+    pub fn shrinkable_tokens(&self) -> u64 {
+        self.history.turns.iter().filter(|turn| self.history.can_shrink(turn)).map(|turn| tokens(turn)).sum()
+    }
+
     /// How many turns to summarise before asking, if any.
     pub fn cut(&self) -> Option<usize> {
         let (window, History { turns, must_shrink, .. }) = (self.window()?, self.history);
-        if !must_shrink && self.estimate() <= window / 5 * 4 {
+        // After a failure, the next summary is put off for as long as the history fits at all.
+        let threshold = if self.history.summary_failed { window } else { window / 5 * 4 };
+        if !must_shrink && self.estimate() <= threshold {
             return None;
         }
         // The latest turns stay, up to a fifth of the window; the very latest, which the model has yet to see, up to half.
@@ -71,11 +94,31 @@ impl Gauge<'_> {
         }
     }
 
-    /// The first `dropped` turns as one message, cut to half of the window.
-    pub fn record(&self, dropped: usize) -> Arc<Turn> {
+    /// The summary in `answer`, or why it must not replace the history.
+    pub fn usable_summary(&self, answer: &Answer) -> Result<String, &'static str> {
+        let summary = answer.reply.text();
+        let opening = summary.trim_start().replace('\u{2019}', "'").to_lowercase();
+        if answer.cut {
+            Err("the summary of the conversation was cut off at the limit on tokens; raise model.max_tokens")
+        } else if answer.reply.calls().next().is_some() || CALL_OPENINGS.iter().any(|it| opening.starts_with(it)) {
+            Err("the model called a tool when it was asked for a summary of the conversation")
+        } else if !summary.chars().any(char::is_alphanumeric) {
+            Err("the summary of the conversation was empty")
+        } else if summary.len() < MAX_REFUSAL_BYTES && REFUSAL_OPENINGS.iter().any(|it| opening.starts_with(it)) {
+            Err("the model declined to summarise the conversation")
+        } else if self.window().is_some_and(|window| summary.len() as u64 / BYTES_PER_TOKEN > window / 2) {
+            Err("the summary of the conversation would fill more than half of the model's window")
+        } else {
+            Ok(summary)
+        }
+    }
+
+    /// The first `dropped` turns as one message, cut to half of the window. `failures` counts the summaries that could
+    /// not be used. Most of those were too long, so each makes it ask for a shorter one.
+    pub fn record(&self, dropped: usize, failures: u32) -> Arc<Turn> {
         let budget =
             self.window().and_then(|window| usize::try_from(window / 2 * BYTES_PER_TOKEN).ok()).unwrap_or(usize::MAX);
-        let mut lines: Vec<_> = self.history.turns.iter().take(dropped).map(|turn| line(turn)).collect();
+        let mut lines: Vec<_> = self.history.turns.iter().take(dropped).map(|turn| record_line(turn)).collect();
         // The first holds the task and any earlier summary.
         let excess = lines.len().saturating_sub((budget / MIN_EXCERPT_BYTES).max(2));
         if excess > 0 {
@@ -83,7 +126,14 @@ impl Gauge<'_> {
         }
         let cap = fair_share(lines.iter().map(String::len).collect(), budget);
         let text = lines.iter().map(|line| excerpt(line, cap)).collect::<Vec<_>>().join("\n\n");
-        Arc::new(Turn::User(vec![Block::Text(format!("<record>\n{text}\n</record>\n\nWrite the summary."))]))
+        let request = match failures {
+            0 => "Write the summary.".into(),
+            _ => format!(
+                "Write the summary as plain prose of at most {} words, and call no tool.",
+                600 / failures.pow(2)
+            ),
+        };
+        Arc::new(Turn::User(vec![Block::Text(format!("<record>\n{text}\n</record>\n\n{request}"))]))
     }
 }
 
@@ -122,24 +172,6 @@ fn tokens(turn: &Turn) -> u64 {
         Turn::User(blocks) => blocks.iter().map(of_block).sum(),
         Turn::Tool(result) => result.content.iter().map(of_block).sum(),
         Turn::Assistant(reply) => reply.parts.iter().map(of_part).sum(),
-    }
-}
-
-fn line(turn: &Turn) -> String {
-    let text = |blocks: &[Block]| {
-        let words = blocks.iter().map(|block| match block {
-            Block::Text(text) => text,
-            Block::Image { .. } => "(an image)",
-            Block::Pdf { .. } => "(a PDF)",
-        });
-        words.collect::<Vec<_>>().join("\n")
-    };
-    match turn {
-        Turn::User(blocks) => format!("User: {}", text(blocks)),
-        Turn::Tool(result) => format!("Result of {}: {}", result.name, text(&result.content)),
-        Turn::Assistant(reply) => reply.calls().fold(format!("Agent: {}", reply.text()), |line, call| {
-            format!("{line}\nCalls {} {}", call.name, serde_json::Value::Object(call.args.clone()))
-        }),
     }
 }
 
@@ -210,7 +242,7 @@ mod tests {
     fn results_that_together_exceed_the_window_are_all_summarised_by_a_request_that_fits() {
         let history = history(&[&[('u', 10), ('a', 10)], &[('t', 3000); 15][..]].concat());
         assert_eq!(gauge(&history).cut(), Some(17));
-        let Turn::User(record) = &*gauge(&history).record(17) else { panic!() };
+        let Turn::User(record) = &*gauge(&history).record(17, 0) else { panic!() };
         assert_eq!(text_of(record).matches("Result of t").count(), 15);
         assert!(text_of(record).len() < 15_500);
     }

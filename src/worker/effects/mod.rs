@@ -4,8 +4,13 @@ mod answer;
 mod ask;
 mod call;
 mod compaction;
+mod continuation;
 mod equipment;
+mod judgement;
+mod loops;
 mod memory;
+mod recovery;
+mod reminder;
 mod step;
 
 use std::collections::HashMap;
@@ -143,11 +148,13 @@ impl Run {
                 let (execution, last) = (state.current()?.clone(), state.setup(&[]).cloned());
                 async move { self.prepare(execution, last).await }.boxed()
             }
-            Effect::AskModel { frame, retry } => {
+            Effect::AskModel { frame, ref retry } => {
+                let retry = retry.clone();
                 let (seat, standing) = (seat(frame)?, state.frame(frame)?.clone());
                 let client = state.current()?.client.clone().filter(|_| frame == FrameId::MAIN).unwrap_or_default();
-                let metered = state.current()?.caps_tokens();
-                async move { Ok(self.done(frame, self.ask(&seat, &standing, &client, retry, metered).await?)) }.boxed()
+                let tokens_left = state.current()?.tokens_left();
+                async move { Ok(self.done(frame, self.ask(&seat, &standing, &client, &retry, tokens_left).await?)) }
+                    .boxed()
             }
             Effect::RunCall { frame, ref call_id } => {
                 let (seat, call) = (seat(frame)?, state.open_call(frame, call_id)?.clone());

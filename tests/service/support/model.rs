@@ -78,10 +78,20 @@ impl Request {
         text(&self.body["messages"][0]["content"])
     }
 
-    /// The messages after the system prompt, each as `role: content`.
+    /// The messages after the system prompt, each as `role: content`, without Holdfast's reminders.
     pub fn transcript(&self) -> Vec<String> {
-        let line = |it: &Value| format!("{}: {}", text(&it["role"]), it["content"].as_str().unwrap_or_default());
-        list(&self.body["messages"])[1..].iter().map(line).collect()
+        let line = |message: &Value| {
+            let content = message["content"].as_str().unwrap_or_default();
+            let (said, reminders) = part_reminders(content);
+            (!said.is_empty() || reminders.is_empty()).then(|| format!("{}: {said}", text(&message["role"])))
+        };
+        list(&self.body["messages"])[1..].iter().filter_map(line).collect()
+    }
+
+    /// What Holdfast itself tells the model in the messages, oldest first.
+    pub fn reminders(&self) -> Vec<String> {
+        let contents = list(&self.body["messages"])[1..].iter().filter_map(|message| message["content"].as_str());
+        contents.flat_map(|content| part_reminders(content).1).collect()
     }
 
     /// Streams some text, and keeps the reply open.
@@ -96,6 +106,11 @@ impl Request {
     /// Ends the reply with this text.
     pub fn say(self, text: &str) {
         self.finish(json!({"content": text}), "stop");
+    }
+
+    /// Ends the reply with this text, as at the limit on tokens.
+    pub fn cut_off(self, text: &str) {
+        self.finish(json!({"content": text}), "length");
     }
 
     /// Ends the reply with a call.
@@ -137,4 +152,17 @@ impl Request {
     fn send(&self, chunk: Value) {
         self.pieces.send((StatusCode::OK, format!("data: {chunk}\n\n"))).unwrap();
     }
+}
+
+/// The content without its reminders, and those.
+fn part_reminders(content: &str) -> (String, Vec<String>) {
+    let mut said = content.to_owned();
+    let mut reminders = Vec::new();
+    while let Some((before, rest)) = said.split_once("<reminder>\n")
+        && let Some((reminder, after)) = rest.split_once("\n</reminder>")
+    {
+        reminders.push(reminder.to_owned());
+        said = format!("{before}{}", after.trim_start()).trim_end().to_owned();
+    }
+    (said, reminders)
 }
