@@ -15,6 +15,7 @@ mod remote;
 mod setup;
 mod spare;
 mod supervisor;
+mod terminal;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod toolchains;
@@ -92,9 +93,10 @@ pub struct Program {
 #[derive(Debug, PartialEq)]
 pub struct Outcome {
     pub end: End,
-    /// Standard output, with a script's standard error, as they came. Of a long one, the head and the tail.
+    /// A script's standard output and error as a terminal would show them, or exactly a program's standard output. Of
+    /// a long one, the head and the tail.
     pub output: String,
-    /// A program's standard error, likewise. Then a line for each cause for which the proxy failed a request.
+    /// A program's standard error, as a terminal would show it. Then a line for each cause for which the proxy failed a request.
     pub errors: String,
 }
 

@@ -1,9 +1,12 @@
 //! A command's output, in bounded memory: its head and tail for the result, and its beginning as live text.
 //!
 //! The stream opens with whatever the sandbox says while it is set up, then a NUL from the shell. Only what follows
-//! the NUL is the command's.
+//! the NUL is the command's. It passes a `terminal` before it is cut, so redrawn lines take no room in the result. The
+//! live text is as it came.
 
 use std::collections::VecDeque;
+
+use super::terminal::Terminal;
 
 /// How much of each end the result keeps.
 const KEPT_BYTES: usize = 1 << 20;
@@ -15,17 +18,31 @@ const LIVE_NOTE: &str = "\n[live output stops here]\n";
 pub(super) struct Output {
     started: bool,
     complaint: Vec<u8>,
+    /// The first bytes of a character whose rest has not come yet.
+    unfinished: Vec<u8>,
+    /// `None` keeps the text exactly.
+    terminal: Option<Terminal>,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped: u64,
-    /// How much of `head` has gone out live. `None` once the live output has stopped.
-    sent: Option<usize>,
+    /// How much text has come. The first of it has gone out live.
+    received: usize,
 }
 
 impl Output {
+    /// For a script, or a program's standard error.
+    pub fn as_shown() -> Self {
+        Self { terminal: Some(Terminal::default()), ..Self::default() }
+    }
+
+    /// For a program's result, which is data.
+    pub fn exact() -> Self {
+        Self::default()
+    }
+
     /// For a stream that is all the command's.
     pub fn unmarked() -> Self {
-        Self { started: true, sent: Some(0), ..Self::default() }
+        Self { started: true, ..Self::as_shown() }
     }
 
     /// Whether the shell came to run the command.
@@ -44,31 +61,47 @@ impl Output {
             let room = COMPLAINT_BYTES - self.complaint.len();
             self.complaint.extend(parts.next().unwrap_or_default().iter().take(room));
             let Some(rest) = parts.next() else { return };
-            (self.started, self.sent, bytes) = (true, Some(0), rest);
+            self.started = true;
+            bytes = rest;
         }
-        let (head, tail) = bytes.split_at(bytes.len().min(KEPT_BYTES - self.head.len()));
+        let mut pending = std::mem::take(&mut self.unfinished);
+        pending.extend(bytes);
+        let whole = whole_characters(&pending);
+        self.push_text(&String::from_utf8_lossy(whole), live);
+        self.unfinished = pending[whole.len()..].into();
+    }
+
+    fn push_text(&mut self, text: &str, live: &mut dyn FnMut(String)) {
+        if let Some(room) = LIVE_BYTES.checked_sub(self.received) {
+            let fresh = &text[..text.floor_char_boundary(room)];
+            if !fresh.is_empty() {
+                live(fresh.into());
+            }
+            if text.len() > room {
+                live(LIVE_NOTE.into());
+            }
+        }
+        self.received = self.received.saturating_add(text.len());
+        match self.terminal.as_mut().map(|terminal| terminal.push(text)) {
+            Some(settled) => self.keep(&settled),
+            None => self.keep(text),
+        }
+    }
+
+    fn keep(&mut self, text: &str) {
+        let (head, tail) = text.as_bytes().split_at(text.len().min(KEPT_BYTES - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
         let excess = self.tail.len().saturating_sub(KEPT_BYTES);
         self.tail.drain(..excess);
         self.dropped += excess as u64;
-
-        if let Some(sent) = self.sent {
-            let fresh = whole_characters(&self.head[sent..self.head.len().min(LIVE_BYTES)]);
-            if !fresh.is_empty() {
-                live(String::from_utf8_lossy(fresh).into_owned());
-            }
-            self.sent = Some(sent + fresh.len());
-            if self.head.len() > LIVE_BYTES {
-                live(LIVE_NOTE.into());
-                self.sent = None;
-            }
-        }
     }
 
     pub fn finish(mut self, live: &mut dyn FnMut(String)) -> String {
-        if let Some(unfinished) = self.sent.map(|sent| &self.head[sent..]).filter(|bytes| !bytes.is_empty()) {
-            live(String::from_utf8_lossy(unfinished).into_owned());
+        let unfinished = std::mem::take(&mut self.unfinished);
+        self.push_text(&String::from_utf8_lossy(&unfinished), live);
+        if let Some(terminal) = self.terminal.take() {
+            self.keep(&terminal.finish());
         }
         if self.dropped == 0 {
             self.head.extend(self.tail);
@@ -96,7 +129,7 @@ mod tests {
 
     /// The live text and the result, for a stream that comes in pieces of `size` bytes.
     fn read(stream: &[u8], size: usize) -> (String, String) {
-        let (mut output, mut live) = (Output::default(), String::new());
+        let (mut output, mut live) = (Output::as_shown(), String::new());
         for piece in stream.chunks(size) {
             output.push(piece, &mut |text| live += &text);
         }
@@ -119,6 +152,20 @@ mod tests {
         let end = "€".repeat(KEPT_BYTES / 3);
         assert!(result == format!("{end}\n[{} bytes of output dropped]\n{end}", 3 * KEPT_BYTES - 2 * end.len()));
         assert!(live == "€".repeat(LIVE_BYTES / 3) + LIVE_NOTE);
+    }
+
+    #[test]
+    fn redrawn_lines_are_dropped_before_the_output_is_cut() {
+        let frames = format!("\r{}", "=".repeat(99)).repeat(3 * KEPT_BYTES / 200);
+        let stream = format!("\0{frames}\r\x1b[Kmiddle\n{frames}\r\x1b[Kend\n");
+        assert_eq!(read(stream.as_bytes(), 50_000).1, "middle\nend\n");
+    }
+
+    #[test]
+    fn a_programs_result_stays_exact() {
+        let mut output = Output::exact();
+        output.push(b"\0a,b\r\n\x1b[1m\r", &mut drop);
+        assert_eq!(output.finish(&mut drop), "a,b\r\n\x1b[1m\r");
     }
 
     #[test]

@@ -88,7 +88,9 @@ impl Planned {
     }
 
     fn start(mut self) -> io::Result<Started> {
-        let ((reader, writer), (ours, theirs)) = (Reader::open(Output::default())?, UnixStream::pair()?);
+        // Only a program has its errors apart.
+        let (reader, writer) = Reader::open(if self.errors.is_some() { Output::exact() } else { Output::as_shown() })?;
+        let (ours, theirs) = UnixStream::pair()?;
         let supervisor = Supervisor::start(&mut self.launch, writer, theirs.into())?;
         let Self { launch: Launch { hold, .. }, input, errors } = self;
         Ok(Started { supervisor, lifeline: Arc::new(ours), hold, input, reader, errors })
