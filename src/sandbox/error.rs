@@ -44,7 +44,7 @@ impl SandboxError {
         Self::new(ToolErrorCode::PolicyDenied, message)
     }
 
-    pub(super) fn not_found(path: &AgentPath) -> Self {
+    pub fn not_found(path: &AgentPath) -> Self {
         Self::new(ToolErrorCode::NotFound, format!("{path} does not exist"))
     }
 

@@ -1,13 +1,45 @@
-//! Translates the host form of a mounted path into the form that the agent sees.
+//! Translates between the paths that the agent sees and the forms that they have in the shell and on the host.
 
 use std::borrow::Cow;
 
-use super::{AgentPath, Mount, Result, Sandbox};
+use std::path::PathBuf;
+
+use super::{AgentPath, Mount, Result, Sandbox, SandboxError};
 
 impl Sandbox {
-    /// Reads a path that a model wrote. Where commands see host paths, it may be in that form.
+    /// Reads a path that a model wrote. It may be in any form that the shell knows it by.
     pub fn parse_path(&self, text: &str) -> Result<AgentPath> {
-        AgentPath::parse(&self.agent_form(text))
+        AgentPath::parse(&self.expand_start(text)?)
+    }
+
+    /// Replaces a `~`, a variable of the shell's or a mount's host path at the start of `text` by its agent path.
+    pub fn expand_start<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
+        let (first, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let folder = match first {
+            "~" | "$HOME" | "${HOME}" => self.home()?,
+            "$TMPDIR" | "${TMPDIR}" => AgentPath::tmp(),
+            "$WORKSPACE" | "${WORKSPACE}" => AgentPath::workspace(),
+            _ => return Ok(self.agent_form(text)),
+        };
+        Ok(format!("{folder}{rest}").into())
+    }
+
+    /// The folder that commands have as `HOME`.
+    fn home(&self) -> Result<AgentPath> {
+        match self.shell() {
+            Some(shell) if !shell.config().env.iter().any(|name| name == "HOME") => Ok(AgentPath::tmp()),
+            _ => {
+                Err(SandboxError::invalid("the file tools have no home folder here; use a path in /workspace or /tmp"))
+            }
+        }
+    }
+
+    /// The path by which commands know `path`, which holds no link.
+    pub fn shell_form(&self, path: &AgentPath) -> PathBuf {
+        match self.mounts.find(path) {
+            Some((mount, rest)) if self.host_paths => mount.host.join(rest),
+            _ => path.as_str().into(),
+        }
     }
 
     /// A path can be read both ways, as when the host keeps the workspace under its own `/tmp`. The reading that

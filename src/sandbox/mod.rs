@@ -9,6 +9,7 @@ mod error;
 #[cfg(test)]
 pub mod fixture;
 mod host_form;
+mod look_alike;
 mod mounts;
 mod path;
 mod permissions;
@@ -22,10 +23,11 @@ use std::sync::Arc;
 
 pub use change::Written;
 pub use error::SandboxError;
+pub use look_alike::did_you_mean;
 pub use mounts::{Mount, Mounts};
 pub use path::AgentPath;
 pub use permissions::{Operation, Permissions};
-pub use read::{DirEntry, EntryKind, Opened, Visit};
+pub use read::{DirEntry, EntryKind, Guide, Listing, Opened, Visit};
 pub use resolve::LastLink;
 use shell::{RemoteShell, Shell, Spare};
 

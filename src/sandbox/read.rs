@@ -49,8 +49,6 @@ pub enum EntryKind {
 pub struct Visit<'a> {
     pub path: &'a AgentPath,
     pub kind: EntryKind,
-    /// The path from the start of the walk, or the name where the walk started at a file.
-    pub relative: &'a str,
     sandbox: &'a Sandbox,
     parent: Option<&'a OwnedFd>,
     /// As on disk, where it need not be UTF-8.
@@ -120,7 +118,7 @@ impl Sandbox {
     /// The first `limit` files at any depth.
     pub fn list_files(&self, below: &AgentPath, limit: usize) -> Result<Vec<DirEntry>> {
         let mut files = Vec::new();
-        self.walk(below, usize::MAX, &mut |visit| {
+        self.walk(below, |visit| {
             if files.len() >= limit {
                 return ControlFlow::Break(());
             }
@@ -132,16 +130,21 @@ impl Sandbox {
         Ok(files)
     }
 
-    /// Visits everything down to `depth` levels below `start`, or `start` itself if it is a file. Returns how many
+    /// Visits everything below `start`, or `start` itself if it is a file. Returns how many
     /// folders on the way could not be listed.
-    pub fn walk(&self, start: &AgentPath, depth: usize, visitor: Visitor<'_>) -> Result<usize> {
+    pub fn walk(&self, start: &AgentPath, mut visitor: impl FnMut(&Visit<'_>) -> ControlFlow<()>) -> Result<usize> {
+        self.walk_guided(start, &mut visitor)
+    }
+
+    /// The same, in the folders that `guide` chooses.
+    pub fn walk_guided(&self, start: &AgentPath, guide: &mut dyn Guide) -> Result<usize> {
         let place = self.resolve_to_list(start)?;
         let Node::Folder(handle) = &place.node else {
-            let _ = visitor(&self.visit_file(&place, start)?);
+            let _ = guide.visit(&self.visit_file(&place, start)?);
             return Ok(0);
         };
-        let mut walk = Walk::new(self, &place.path, visitor);
-        let _ = walk.folder(handle.as_ref(), &place.path, depth)?;
+        let mut walk = Walk::new(self, guide);
+        let _ = walk.folder(handle.as_ref(), &place.path)?;
         Ok(walk.unlisted)
     }
 
@@ -151,7 +154,7 @@ impl Sandbox {
             let shows_something = |place: &Place| {
                 let Node::Folder(handle) = &place.node else { return false };
                 let stop = &mut |_: &Visit<'_>| ControlFlow::Break(());
-                let found = Walk::new(self, &place.path, stop).folder(handle.as_ref(), &place.path, usize::MAX);
+                let found = Walk::new(self, stop).folder(handle.as_ref(), &place.path);
                 found.is_ok_and(|flow| flow.is_break())
             };
             let place = self.resolve(path, Access::Pass(Operation::Read), LastLink::Follow).ok();
@@ -163,10 +166,10 @@ impl Sandbox {
 
     fn entries(&self, handle: Option<&OwnedFd>, folder: &AgentPath) -> Result<Vec<DirEntry>> {
         let stop = &mut |_: &Visit<'_>| ControlFlow::Break(());
-        let mut search = Walk::new(self, folder, stop);
+        let mut search = Walk::new(self, stop);
         let mut children = self.children(handle, folder)?;
-        children.retain(|child| self.shows(child) || search.child(handle, child, usize::MAX).is_break());
-        Ok(children.iter().map(|child| self.visit(child, handle, folder).entry()).collect())
+        children.retain(|child| self.shows(child) || search.child(handle, child).is_break());
+        Ok(children.iter().map(|child| self.visit(child, handle).entry()).collect())
     }
 
     fn shows(&self, child: &Child) -> bool {
@@ -176,18 +179,15 @@ impl Sandbox {
     fn visit_file<'a>(&'a self, place: &'a Place, asked: &AgentPath) -> Result<Visit<'a>> {
         let (path, name, parent) = (&place.path, place.path.name(), place.parent());
         match place.node {
-            Node::File(_) => {
-                Ok(Visit { path, kind: EntryKind::File, relative: name, sandbox: self, parent, name: name.as_ref() })
-            }
+            Node::File(_) => Ok(Visit { path, kind: EntryKind::File, sandbox: self, parent, name: name.as_ref() }),
             Node::Folder(_) => Err(SandboxError::invalid(format!("{asked} is a folder, not a file"))),
             Node::Missing => Err(SandboxError::not_found(asked)),
             Node::Link | Node::Special => Err(SandboxError::special(asked)),
         }
     }
 
-    fn visit<'a>(&'a self, child: &'a Child, parent: Option<&'a OwnedFd>, start: &AgentPath) -> Visit<'a> {
-        let relative = child.path.below(start).unwrap_or_default();
-        Visit { path: &child.path, kind: child.kind, relative, sandbox: self, parent, name: &child.name }
+    fn visit<'a>(&'a self, child: &'a Child, parent: Option<&'a OwnedFd>) -> Visit<'a> {
+        Visit { path: &child.path, kind: child.kind, sandbox: self, parent, name: &child.name }
     }
 
     /// Those that may not be read too.
@@ -206,42 +206,92 @@ impl Sandbox {
     }
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(&Visit<'_>) -> ControlFlow<()>;
+/// Sees the entries of a walk, and chooses the folders that it goes into.
+pub trait Guide {
+    fn visit(&mut self, visit: &Visit<'_>) -> ControlFlow<()>;
 
-struct Walk<'a, 'v> {
+    /// Whether to list a folder below the start. One that is not `shown` is denied, and only leads to something allowed.
+    fn descend(&mut self, _folder: &AgentPath, _shown: bool) -> bool {
+        true
+    }
+
+    /// Whether to visit the entries of a folder that has been listed.
+    fn enter(&mut self, _listing: &Listing<'_>) -> bool {
+        true
+    }
+
+    /// Follows each `descend` that agreed.
+    fn ascend(&mut self, _folder: &AgentPath) {}
+}
+
+impl<F: FnMut(&Visit<'_>) -> ControlFlow<()>> Guide for F {
+    fn visit(&mut self, visit: &Visit<'_>) -> ControlFlow<()> {
+        self(visit)
+    }
+}
+
+/// The names in a folder.
+pub struct Listing<'a> {
+    pub path: &'a AgentPath,
     sandbox: &'a Sandbox,
-    start: &'a AgentPath,
-    visitor: Visitor<'v>,
+    /// Sorted by name.
+    children: &'a [Child],
+}
+
+impl Listing<'_> {
+    /// Whether the folder holds an entry of that name that may be read.
+    pub fn has(&self, name: &str) -> bool {
+        let found = self.children.binary_search_by(|child| child.name.as_os_str().cmp(name.as_ref()));
+        found.is_ok_and(|position| self.sandbox.shows(&self.children[position]))
+    }
+
+    /// Whether the folder itself may be read.
+    pub fn is_shown(&self) -> bool {
+        self.sandbox.check(self.path, Access::List).is_ok()
+    }
+}
+
+struct Walk<'a> {
+    sandbox: &'a Sandbox,
+    guide: &'a mut dyn Guide,
     unlisted: usize,
     /// Entries that were looked at and left out.
     passed: usize,
 }
 
-impl<'a, 'v> Walk<'a, 'v> {
-    fn new(sandbox: &'a Sandbox, start: &'a AgentPath, visitor: Visitor<'v>) -> Self {
-        Self { sandbox, start, visitor, unlisted: 0, passed: 0 }
+impl<'a> Walk<'a> {
+    fn new(sandbox: &'a Sandbox, guide: &'a mut dyn Guide) -> Self {
+        Self { sandbox, guide, unlisted: 0, passed: 0 }
     }
 
-    fn folder(&mut self, handle: Option<&OwnedFd>, path: &AgentPath, depth: usize) -> Result<ControlFlow<()>> {
-        Ok(self.sandbox.children(handle, path)?.iter().try_for_each(|child| self.child(handle, child, depth)))
+    fn folder(&mut self, handle: Option<&OwnedFd>, path: &AgentPath) -> Result<ControlFlow<()>> {
+        let children = self.sandbox.children(handle, path)?;
+        if !self.guide.enter(&Listing { path, sandbox: self.sandbox, children: &children }) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        Ok(children.iter().try_for_each(|child| self.child(handle, child)))
     }
 
-    fn child(&mut self, parent: Option<&OwnedFd>, child: &Child, depth: usize) -> ControlFlow<()> {
+    fn child(&mut self, parent: Option<&OwnedFd>, child: &Child) -> ControlFlow<()> {
         let shown = self.sandbox.shows(child);
         if shown {
-            (self.visitor)(&self.sandbox.visit(child, parent, self.start))?;
+            self.guide.visit(&self.sandbox.visit(child, parent))?;
         } else {
             self.passed += 1;
         }
         let passable = || shown || self.sandbox.check(&child.path, Access::Pass(Operation::Read)).is_ok();
-        if child.kind != EntryKind::Folder || depth <= 1 || !passable() {
+        if child.kind != EntryKind::Folder || !passable() {
             return ControlFlow::Continue(());
         }
         if !shown && self.passed > MAX_PASSED_ENTRIES {
             self.unlisted += 1;
             return ControlFlow::Continue(());
         }
-        let inside = self.enter(parent, child).and_then(|inner| self.folder(inner.as_ref(), &child.path, depth - 1));
+        if !self.guide.descend(&child.path, shown) {
+            return ControlFlow::Continue(());
+        }
+        let inside = self.enter(parent, child).and_then(|inner| self.folder(inner.as_ref(), &child.path));
+        self.guide.ascend(&child.path);
         inside.unwrap_or_else(|_| {
             self.unlisted += usize::from(shown);
             ControlFlow::Continue(())

@@ -238,5 +238,5 @@ fn depth_has_a_limit() {
     let deep = format!("{}a", "d/".repeat(300));
     f.put(&format!("work/{deep}"), "x");
     assert_eq!((read(&f, &deep), delete(&f, "d")), (Err(LimitExceeded), Err(LimitExceeded)));
-    assert_eq!(f.sandbox.walk(&path("."), usize::MAX, &mut |_| std::ops::ControlFlow::Continue(())), Ok(1));
+    assert_eq!(f.sandbox.walk(&path("."), |_| std::ops::ControlFlow::Continue(())), Ok(1));
 }

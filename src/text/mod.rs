@@ -1,6 +1,7 @@
 //! Text from people and for them. However an editor saved a file, it reads as the same text, or the error says why not.
 
 pub mod harmless;
+pub mod look_alike;
 pub mod yaml;
 
 use std::fs::{self, OpenOptions};

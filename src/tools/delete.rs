@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::diff;
+use super::rehearsal::Rehearsal;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, one_line};
 use crate::protocol::ToolSpec;
@@ -38,6 +39,20 @@ impl Tool for Delete {
         Ok(guarded || sandbox.prepare_delete(&path)?.holds_guarded)
     }
 
+    fn rehearse(&self, args: Value, sandbox: &Sandbox, rehearsal: &mut Rehearsal) -> Result<()> {
+        let asked = file_path(&args, sandbox)?;
+        let (path, kind) = sandbox.locate(&asked, LastLink::Keep).unwrap_or((asked.clone(), None));
+        if !rehearsal.is_unknown(&path) && !rehearsal.writes_within(&path) {
+            sandbox.prepare_delete(&asked).map_err(|error| sandbox.offer_look_alike(&asked, error))?;
+        }
+        // Without a link, which a folder may hold too, later paths can lead somewhere else.
+        if matches!(kind, Some(EntryKind::Link | EntryKind::Folder)) {
+            rehearsal.lose_track();
+        }
+        rehearsal.forget(path);
+        Ok(())
+    }
+
     fn preview(&self, args: Value, sandbox: &Sandbox) -> Result<Option<String>> {
         let asked = file_path(&args, sandbox)?;
         let deleting = sandbox.prepare_delete(&asked)?;
@@ -52,7 +67,10 @@ impl Tool for Delete {
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
-            let deleted = context.sandbox.prepare_delete(&context.sandbox.parse_path(&args.file_path)?)?.carry_out();
+            let sandbox = &context.sandbox;
+            let asked = sandbox.parse_path(&args.file_path)?;
+            let deleted =
+                sandbox.prepare_delete(&asked).map_err(|error| sandbox.offer_look_alike(&asked, error))?.carry_out();
             Ok(deleted.map_or_else(Output::broke_off, |path| Output::changed(format!("Deleted {path}."), path)))
         })
     }

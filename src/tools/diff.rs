@@ -37,6 +37,13 @@ pub(super) fn note(path: &AgentPath, stays: bool, text: &str) -> String {
     bounded(format!("{}{text}\n", header(path, true, stays)))
 }
 
+/// For an edit that does not fit the file as it is now.
+pub(super) fn of_strings(path: &AgentPath, old: &str, new: &str) -> String {
+    let warning = "[This does not fit the file as it is now. It fails, unless an earlier call changes that.]";
+    let changes = hunks(&format!("{old}\n"), &format!("{new}\n"));
+    note(path, true, &format!("{warning}\n{}", changes.trim_end_matches('\n')))
+}
+
 fn header(path: &AgentPath, before: bool, after: bool) -> String {
     let name = |exists| if exists { one_line(path) } else { "/dev/null".into() };
     format!("--- {}\n+++ {}\n", name(before), name(after))

@@ -18,6 +18,7 @@ pub(super) enum Encoding {
     Unknown,
 }
 
+#[derive(Clone)]
 pub(super) struct Document {
     /// Without the BOM.
     pub text: String,
@@ -26,6 +27,31 @@ pub(super) struct Document {
 }
 
 impl Document {
+    /// A UTF-8 file with no BOM.
+    pub fn plain(text: String) -> Self {
+        Self { text, encoding: Encoding::Utf8, bom: b"" }
+    }
+
+    /// Another text, to be saved the way that this file was.
+    pub fn with_text(&self, text: String) -> Self {
+        Self { text, encoding: self.encoding, bom: self.bom }
+    }
+
+    pub fn has_bom(&self) -> bool {
+        !self.bom.is_empty()
+    }
+
+    /// A text file, or the first lines of one that is too large to read whole. Those show how it is saved.
+    pub fn read_start(file: impl Read) -> Option<Self> {
+        let mut bytes = Vec::new();
+        if file.take(MAX_BYTES as u64).read_to_end(&mut bytes).ok()? == MAX_BYTES {
+            // A line feed has a second byte in little-endian UTF-16.
+            let line_end = bytes.iter().rposition(|byte| *byte == b'\n')? + 1;
+            bytes.truncate(line_end + usize::from(bytes.starts_with(b"\xff\xfe")));
+        }
+        Self::decode(&bytes).filter(|document| !is_binary(document.text.as_bytes()))
+    }
+
     pub fn read(path: &AgentPath, file: impl Read, size: u64) -> Result<Self> {
         let mut bytes = Vec::new();
         if size <= MAX_BYTES as u64 {
@@ -55,8 +81,9 @@ impl Document {
         Some(Self { text, encoding, bom })
     }
 
-    /// `text`, saved the way that this file was. To an unknown encoding, only ASCII may have been added.
-    pub fn encode(&self, text: &str) -> Vec<u8> {
+    /// To an unknown encoding, only ASCII may have been added.
+    pub fn encode(&self) -> Vec<u8> {
+        let text = &self.text;
         let mut bytes = self.bom.to_vec();
         match self.encoding {
             Encoding::Utf8 => bytes.extend_from_slice(text.as_bytes()),

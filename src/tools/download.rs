@@ -58,7 +58,7 @@ impl Tool for DownloadFiles {
 
 fn link(path: &str, context: &Context) -> Result<(AgentPath, String)> {
     let path = context.sandbox.parse_path(path)?;
-    let (_, size) = context.sandbox.open_file(&path)?;
+    let (_, size) = context.sandbox.open_named_file(&path)?;
     let encoded = utf8_percent_encode(path.as_str(), ESCAPED);
     let line = format!("{} ({}): {}{encoded}", one_line(&path), count(size, "byte"), context.files_url);
     Ok((path, line))

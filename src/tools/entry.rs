@@ -1,10 +1,12 @@
 //! A tool, with all that the door knows of it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 
+use super::arguments;
 use super::schema::Schema;
 use super::tool::{Result, Tool};
 use crate::agent::{self, Requirements};
@@ -55,6 +57,15 @@ impl Entry {
 
     pub fn built_in(tool: impl Tool + 'static) -> Arc<Self> {
         Self::new(tool, Traits::default())
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.traits.action.is_none() && !self.traits.client
+    }
+
+    /// Converts the arguments that have one plain meaning under the tool's schema.
+    pub fn convert<'a>(&self, args: &'a Args) -> Cow<'a, Args> {
+        arguments::convert(&self.spec, self.is_built_in(), args)
     }
 
     /// Gives the arguments as the tool takes them. Does no I/O.

@@ -2,16 +2,18 @@
 //!
 //! How the command ended is the result's last line, which is also shown of a result that is too long.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::rehearsal::Rehearsal;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched, parse};
 use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{Command, End, Outcome, Shell, Work};
-use crate::sandbox::{Sandbox, SandboxError};
+use crate::sandbox::{AgentPath, EntryKind, LastLink, Sandbox, SandboxError};
 
 pub(super) struct Execute {
     pub timeout: Duration,
@@ -24,6 +26,8 @@ pub(super) struct Execute {
 struct Arguments {
     command: String,
     timeout: Option<f64>,
+    #[serde(default)]
+    cwd: String,
 }
 
 impl Tool for Execute {
@@ -35,7 +39,11 @@ impl Tool for Execute {
             "Run a shell command in the workspace, and get its output and exit code. Each call has a new shell, with \
              no input. Whatever it leaves running is killed.",
             &["command"],
-            json!({"command": {"type": "string"}, "timeout": {"type": "number", "minimum": 0, "description": timeout}}),
+            json!({
+                "command": {"type": "string"},
+                "timeout": {"type": "number", "minimum": 0, "description": timeout},
+                "cwd": {"type": "string", "description": "The folder to run in. Default: /workspace"},
+            }),
         )
     }
 
@@ -55,25 +63,59 @@ impl Tool for Execute {
         Ok(sandbox.permissions().interrupts_commands())
     }
 
+    fn rehearse(&self, args: Value, sandbox: &Sandbox, rehearsal: &mut Rehearsal) -> Result<()> {
+        let Arguments { cwd, .. } = parse(args)?;
+        if !cwd.is_empty() && !rehearsal.changes_files() {
+            working_folder(&cwd, sandbox)?;
+        }
+        rehearsal.lose_track();
+        Ok(())
+    }
+
     fn run(&self, args: Value, mut context: Context) -> Running<'_> {
         Box::pin(async move {
             let args: Arguments = parse(args)?;
             let timeout = self.timeout_for(args.timeout);
+            let script = script(args, &context.sandbox).await?;
             if let Some(remote) = context.sandbox.remote_shell() {
                 // It touches no local file: the next refresh brings what it changed.
-                let running =
-                    remote.run(&args.command, timeout, &context.sandbox, &context.cancel, &mut *context.on_output);
+                let running = remote.run(&script, timeout, &context.sandbox, &context.cancel, &mut *context.on_output);
                 return Ok(self.report(running.await?, timeout));
             }
             let shell = shell_of(&context.sandbox)?;
             let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
             let network = &shell.config().network;
-            let command = Command { work: Work::Script(&args.command), mounts, permissions, network, timeout };
+            let command = Command { work: Work::Script(&script), mounts, permissions, network, timeout };
             let spare = Some(context.sandbox.spare());
             let outcome = shell.run_with(spare, command, &context.cancel, &mut *context.on_output).await;
             let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
             Ok(Output { touched: Touched::Anything, ..output })
         })
+    }
+}
+
+/// The command, after a change to its `cwd`. That goes on the first line, so the shell's errors keep their line numbers.
+async fn script(Arguments { command, cwd, .. }: Arguments, sandbox: &Arc<Sandbox>) -> Result<String> {
+    if cwd.is_empty() {
+        return Ok(command);
+    }
+    let sandbox = Arc::clone(sandbox);
+    let finding = tokio::task::spawn_blocking(move || working_folder(&cwd, &sandbox));
+    let folder =
+        finding.await.map_err(|_| SandboxError::new(ToolErrorCode::IoError, "cwd could not be looked up"))??;
+    Ok(format!("cd '{}' || exit; {command}", folder.replace('\'', r"'\''")))
+}
+
+/// The shell's path for the folder `cwd`.
+fn working_folder(cwd: &str, sandbox: &Sandbox) -> Result<String> {
+    let asked = sandbox.parse_path(cwd)?;
+    let (path, kind) = sandbox.locate(&asked, LastLink::Follow)?;
+    match (kind, path.below(&AgentPath::workspace())) {
+        // A custom executor starts in the workspace, wherever it keeps that.
+        (Some(EntryKind::Folder), Some(rest)) if sandbox.remote_shell().is_some() => Ok(format!("./{rest}")),
+        (Some(EntryKind::Folder), _) => Ok(sandbox.shell_form(&path).to_string_lossy().into_owned()),
+        (Some(_), _) => Err(SandboxError::invalid(format!("cwd must be a folder, and {asked} is not one"))),
+        (None, _) => Err(sandbox.offer_look_alike(&asked, SandboxError::not_found(&asked))),
     }
 }
 

@@ -4,26 +4,32 @@ use std::io::{self, Read};
 
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{Searcher, SearcherBuilder, sinks};
+use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkContextKind, SinkMatch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
+use unicode_normalization::UnicodeNormalization;
 
-use super::glob::Selection;
 use super::scan::{Findings, Watch, text_stream};
 use super::schema::{Whole, spec};
+use super::search::Selection;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
 use crate::protocol::ToolSpec;
 use crate::sandbox::{EntryKind, LastLink, Operation, Sandbox, SandboxError};
+use crate::text::count;
 
 const DEFAULT_RESULTS: usize = 1_000;
 const MAX_RESULTS: usize = 10_000;
+const MAX_CONTEXT_LINES: usize = 1_000;
 const MAX_PATTERN_BYTES: usize = 10_000;
 const MAX_COMPILED_BYTES: usize = 10 << 20;
 /// A line is held in memory whole. A file with a longer one counts as not searched.
 const MAX_LINE_BYTES: usize = 32 << 20;
 /// How much of a line is shown.
 const EXCERPT_BYTES: usize = 500;
+/// Stands between lines that do not follow each other.
+const GAP: &str = "--\n";
+const REGEX_SIGNS: [&str; 9] = ["|", "*", "+", "?", "\\", "^", "$", "[", "{"];
 
 pub(super) struct Grep;
 
@@ -37,14 +43,32 @@ struct Arguments {
     #[serde(default)]
     glob: String,
     #[serde(default)]
-    output_mode: OutputMode,
+    ignored: bool,
+    #[serde(default)]
+    ignore_case: bool,
+    #[serde(default)]
+    context: Whole,
+    output_mode: Option<OutputMode>,
     max_count: Option<Whole>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+impl Arguments {
+    /// As in ripgrep, a file that `path` names is searched whatever `glob` says.
+    fn selection<'a>(&self, sandbox: &'a Sandbox) -> Result<Selection<'a>> {
+        let found = sandbox.locate(&sandbox.parse_path(&self.path)?, LastLink::Follow);
+        let patterns = if matches!(found, Ok((_, Some(EntryKind::File)))) { "" } else { &self.glob };
+        Selection::new(sandbox, &self.path, patterns, self.ignored)
+    }
+
+    /// Whoever asks for context wants to see lines.
+    fn mode(&self) -> OutputMode {
+        self.output_mode.unwrap_or(if self.context.0 > 0 { OutputMode::Content } else { OutputMode::FilesWithMatches })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum OutputMode {
-    #[default]
     FilesWithMatches,
     Content,
     Count,
@@ -59,8 +83,11 @@ impl Tool for Grep {
             json!({
                 "pattern": {"type": "string", "description": "Literal text, unless regex is true"},
                 "regex": {"type": "boolean"},
+                "ignore_case": {"type": "boolean"},
                 "path": {"type": "string", "description": "A file or folder. Default: /workspace"},
-                "glob": {"type": "string", "description": "Only files that match, such as *.py"},
+                "glob": {"type": "string", "description": "Only files that match, such as *.py,!tests"},
+                "ignored": {"type": "boolean", "description": "Also search node_modules and what .gitignore names"},
+                "context": {"type": "integer", "minimum": 0, "description": "Lines to show around each match"},
                 "output_mode": {"type": "string", "enum": ["files_with_matches", "content", "count"]},
                 "max_count": {"type": "integer", "minimum": 1, "description": "The most results in all"},
             }),
@@ -74,8 +101,8 @@ impl Tool for Grep {
     /// Goes through the names that the search would. One that runs out of time might have met anything.
     fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
         let args: Arguments = parse(args)?;
-        let selection = Selection::new(sandbox, &args.path, &args.glob)?;
-        if sandbox.leads_to_guarded(&selection.start, Operation::Read, LastLink::Follow) {
+        let selection = args.selection(sandbox)?;
+        if selection.starts().any(|start| sandbox.leads_to_guarded(start, Operation::Read, LastLink::Follow)) {
             return Ok(true);
         }
         let mut guarded = Findings::up_to(0);
@@ -93,14 +120,15 @@ impl Tool for Grep {
 }
 
 fn grep(args: &Arguments, context: &Context) -> Result<Output> {
-    let selection = Selection::new(&context.sandbox, &args.path, &args.glob)?;
-    context.sandbox.check_approval(&selection.start, Operation::Read)?;
-    let searcher = SearcherBuilder::new().bom_sniffing(false).heap_limit(Some(MAX_LINE_BYTES)).build();
-    let mut search = Search { matcher: compile(args)?, searcher, mode: args.output_mode };
+    let selection = args.selection(&context.sandbox)?;
+    selection.starts().try_for_each(|start| context.sandbox.check_approval(start, Operation::Read))?;
+    let mut search = Search::new(args)?;
     let watch = Watch::start(&context.cancel);
     let mut findings = Findings::up_to(args.max_count.map_or(DEFAULT_RESULTS, |most| most.0.min(MAX_RESULTS)));
+    let mut links = 0;
     selection.search(&watch, &mut findings, |visit, findings| {
         if visit.kind != EntryKind::File {
+            links += usize::from(visit.kind == EntryKind::Link);
             return;
         }
         if let Err(refusal) = context.sandbox.check_approval(visit.path, Operation::Read) {
@@ -111,7 +139,13 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
         let searched = file.and_then(|(file, _)| search.file(&one_line(visit.path), watch.over(file), findings));
         findings.skipped += usize::from(searched.is_err());
     })?;
-    let looks_like_regex = !args.regex && ["|", ".*", "\\", "^", "(?i)"].iter().any(|sign| args.pattern.contains(sign));
+    if search.binary_files > 0 {
+        findings.hint(format!("Not searched: {}.", count(search.binary_files, "binary file")));
+    }
+    if links > 0 {
+        findings.hint(format!("Not followed: {}. Name one in path to search it.", count(links, "link")));
+    }
+    let looks_like_regex = !args.regex && REGEX_SIGNS.iter().any(|sign| args.pattern.contains(sign));
     let hint = if looks_like_regex { " The pattern was taken literally; set regex to true if it is one." } else { "" };
     Ok(findings.report(&format!("No matches.{hint}")))
 }
@@ -123,7 +157,13 @@ fn compile(args: &Arguments) -> Result<RegexMatcher> {
     if args.pattern.contains('\n') {
         return Err(SandboxError::invalid("pattern holds a line break, but grep matches within one line"));
     }
+    // An accent may be stored as part of its letter, or after it. In a regular expression that would change a class.
+    let mut spellings = vec![args.pattern.clone()];
+    if !args.regex && !args.pattern.is_ascii() {
+        spellings.extend([args.pattern.nfc().collect(), args.pattern.nfd().collect()]);
+    }
     RegexMatcherBuilder::new()
+        .case_insensitive(args.ignore_case)
         .fixed_strings(!args.regex)
         .multi_line(true)
         // In this order, `$` matches before CRLF too, while only the line feed ends a line.
@@ -131,7 +171,7 @@ fn compile(args: &Arguments) -> Result<RegexMatcher> {
         .line_terminator(Some(b'\n'))
         .size_limit(MAX_COMPILED_BYTES)
         .dfa_size_limit(MAX_COMPILED_BYTES)
-        .build(&args.pattern)
+        .build_many(&spellings)
         .map_err(|error| SandboxError::invalid(format!("pattern is invalid: {error}")))
 }
 
@@ -139,26 +179,81 @@ struct Search {
     matcher: RegexMatcher,
     searcher: Searcher,
     mode: OutputMode,
+    has_context: bool,
+    binary_files: usize,
 }
 
 impl Search {
+    fn new(args: &Arguments) -> Result<Self> {
+        let mode = args.mode();
+        let context = if mode == OutputMode::Content { args.context.0.min(MAX_CONTEXT_LINES) } else { 0 };
+        let searcher = SearcherBuilder::new()
+            .bom_sniffing(false)
+            .heap_limit(Some(MAX_LINE_BYTES))
+            .before_context(context)
+            .after_context(context)
+            .build();
+        Ok(Self { matcher: compile(args)?, searcher, mode, has_context: context > 0, binary_files: 0 })
+    }
+
     fn file(&mut self, path: &str, file: impl Read, findings: &mut Findings) -> io::Result<()> {
-        let Some(text) = text_stream(file)? else { return Ok(()) };
-        let mut lines = 0_u64;
-        let sink = sinks::Bytes(|number, line| {
-            lines += 1;
-            if self.mode == OutputMode::Content {
-                findings.push(&format!("{path}:{number}:{}", excerpt(&self.matcher, line)));
-            }
-            Ok(self.mode != OutputMode::FilesWithMatches && !findings.is_full())
-        });
-        self.searcher.search_reader(&self.matcher, text, sink)?;
-        match self.mode {
-            OutputMode::FilesWithMatches if lines > 0 => findings.push(path),
-            OutputMode::Count if lines > 0 => findings.push(&format!("{path}:{lines}")),
-            _ => {}
+        let Some(text) = text_stream(file)? else {
+            self.binary_files += 1;
+            return Ok(());
+        };
+        let leading = if self.has_context && !findings.is_empty() { GAP.into() } else { String::new() };
+        let mut sink = FileSink { path, matcher: &self.matcher, mode: self.mode, findings, matches: 0, leading };
+        self.searcher.search_reader(&self.matcher, text, &mut sink)?;
+        match (self.mode, sink.matches) {
+            (OutputMode::Content, _) | (_, 0) => {}
+            (OutputMode::FilesWithMatches, _) => findings.push(path),
+            (OutputMode::Count, matches) => findings.push(&format!("{path}:{matches}")),
         }
         Ok(())
+    }
+}
+
+/// Takes the lines that the searcher finds in one file.
+struct FileSink<'a> {
+    path: &'a str,
+    matcher: &'a RegexMatcher,
+    mode: OutputMode,
+    findings: &'a mut Findings,
+    matches: u64,
+    /// What goes before the next match. It waits, because there may be no room for that match.
+    leading: String,
+}
+
+impl FileSink<'_> {
+    fn line(&self, number: Option<u64>, separator: char, line: &[u8]) -> String {
+        format!("{}{separator}{}{separator}{}", self.path, number.unwrap_or_default(), excerpt(self.matcher, line))
+    }
+}
+
+impl Sink for FileSink<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _searcher: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
+        self.matches += 1;
+        if self.mode == OutputMode::Content {
+            let line = self.line(found.line_number(), ':', found.bytes());
+            self.findings.push(&(std::mem::take(&mut self.leading) + &line));
+        }
+        Ok(self.mode != OutputMode::FilesWithMatches && !self.findings.is_full())
+    }
+
+    fn context(&mut self, _searcher: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
+        let line = self.line(context.line_number(), '-', context.bytes()) + "\n";
+        match context.kind() {
+            SinkContextKind::Before => self.leading += &line,
+            _ => self.findings.push_context(&line),
+        }
+        Ok(true)
+    }
+
+    fn context_break(&mut self, _searcher: &Searcher) -> io::Result<bool> {
+        self.leading += GAP;
+        Ok(true)
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, lacking_of};
+use super::rehearsal::Rehearsal;
 use super::roster::Roster;
 use super::tool::{Context, Output, Reach, Result, Tool};
 use super::{catalog, client, hooks, oversize};
@@ -35,6 +36,14 @@ pub enum Verdict {
         /// Whether the result is the agent's answer.
         direct: bool,
     },
+}
+
+/// The judgement of one call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Review {
+    pub verdict: Verdict,
+    /// The arguments to approve and to run, where conversion made them differ from the model's.
+    pub converted: Option<Args>,
 }
 
 /// A tool, as an operator is told of it.
@@ -96,16 +105,82 @@ impl Kit {
         self.specs.iter().chain(loaded).cloned().collect()
     }
 
-    /// Judges a call, so that nobody is asked to approve one that cannot run. Only `interrupt` rules and requirements
-    /// that have not yet been met make it do I/O.
-    pub async fn review(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Verdict {
-        self.judge(call, loaded, sandbox).await.unwrap_or_else(|SandboxError { code, message }| {
-            let message = oversize::shorten(&sandbox.hide_host_paths(&message), self.roster.result_bytes).into_owned();
-            Verdict::Refuse { error: code.into(), message }
-        })
+    /// Judges the calls of one reply, in their order, so that nobody is asked to approve one that cannot work. It does
+    /// I/O only where a call asks, or for `interrupt` rules and requirements that have not yet been met.
+    pub async fn review_reply(&self, calls: &[&ToolCall], loaded: &[String], sandbox: &Arc<Sandbox>) -> Vec<Review> {
+        let mut reviews = Vec::new();
+        for call in calls {
+            let entry = self.entry(&call.name).filter(|_| self.roster.runs_tools);
+            let args = entry.map_or(Cow::Borrowed(&call.args), |entry| entry.convert(&call.args));
+            reviews.push(match self.judge(call, &args, loaded, sandbox).await {
+                Ok(verdict) => Review { verdict, converted: matches!(args, Cow::Owned(_)).then(|| args.into_owned()) },
+                Err(error) => self.refusal(&error, sandbox),
+            });
+        }
+        for (position, error) in self.rehearse(calls, &reviews, sandbox).await {
+            reviews[position] = self.refusal(&error, sandbox);
+        }
+        reviews
     }
 
-    async fn judge(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Result<Verdict> {
+    /// Judges a reply that has one call.
+    pub async fn review(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Verdict {
+        self.review_reply(&[call], loaded, sandbox).await.remove(0).verdict
+    }
+
+    fn refusal(&self, error: &SandboxError, sandbox: &Sandbox) -> Review {
+        let message =
+            oversize::shorten(&sandbox.hide_host_paths(&error.message), self.roster.result_bytes).into_owned();
+        Review { verdict: Verdict::Refuse { error: error.code.into(), message }, converted: None }
+    }
+
+    /// The calls that would ask a person and then fail, each by its position and with its error.
+    async fn rehearse(
+        &self,
+        calls: &[&ToolCall],
+        reviews: &[Review],
+        sandbox: &Arc<Sandbox>,
+    ) -> Vec<(usize, SandboxError)> {
+        let asks = |review: &Review| matches!(review.verdict, Verdict::Allow { ask: Some(_), .. });
+        // A custom executor's commands change files that are fetched only when the next call runs.
+        let Some(last) = reviews.iter().rposition(asks).filter(|_| sandbox.remote_shell().is_none()) else {
+            return Vec::new();
+        };
+        let mut steps = Vec::new();
+        for (position, (call, review)) in calls.iter().zip(reviews).enumerate().take(last + 1) {
+            if let Some(entry) = self.entry(&call.name).filter(|_| !matches!(review.verdict, Verdict::Refuse { .. })) {
+                let args = Value::Object(review.converted.as_ref().unwrap_or(&call.args).clone());
+                steps.push((position, Arc::clone(&entry.tool), args, asks(review)));
+            }
+        }
+        // A refusal passes neither an approval nor middleware, so it may show only what `read_file` shows unasked.
+        let reading_is_free = self.entry("read_file").is_some_and(|entry| self.asks(entry).is_none());
+        let mut rehearsal = Rehearsal::new(reading_is_free && self.roster.middleware.is_empty());
+        let sandbox = sandbox.approved();
+        let rehearsing = tokio::task::spawn_blocking(move || {
+            let mut failures = Vec::new();
+            for (position, tool, args, asks) in steps {
+                if rehearsal.has_lost_track() {
+                    break;
+                }
+                let failure = tool.rehearse(args, &sandbox, &mut rehearsal).err();
+                failures.extend(failure.filter(|_| asks).map(|error| (position, error)));
+            }
+            failures
+        });
+        rehearsing.await.unwrap_or_default()
+    }
+
+    /// Converts arguments that a person has edited, as the model's were converted. Those of a delegation stay as they
+    /// are, because the subagent takes its task from the journal.
+    pub fn convert<'a>(&self, name: &str, args: &'a Args) -> Cow<'a, Args> {
+        match self.entry(name) {
+            Some(entry) if self.roster.runs_tools && entry.tool.reach() != Reach::Delegates => entry.convert(args),
+            _ => Cow::Borrowed(args),
+        }
+    }
+
+    async fn judge(&self, call: &ToolCall, args: &Args, loaded: &[String], sandbox: &Arc<Sandbox>) -> Result<Verdict> {
         if !self.roster.runs_tools {
             return Ok(Verdict::Allow { reach: Reach::Reads, ask: None, question: false, direct: true });
         }
@@ -120,7 +195,7 @@ impl Kit {
                 "The arguments could not be used: {why}. Call {name} again with one valid JSON object."
             )));
         }
-        let args = entry.admit(&call.args, sandbox)?;
+        let args = entry.admit(args, sandbox)?;
         if entry.traits.client {
             return Ok(Verdict::Client);
         }
@@ -138,17 +213,19 @@ impl Kit {
         })
     }
 
-    /// What the call would do to a file, as a unified diff. There is none for a call that would fail.
+    /// What the call would do to a file, as a unified diff.
     pub async fn preview(&self, name: &str, args: &Args, sandbox: &Arc<Sandbox>) -> Option<String> {
         let entry = self.find(name).ok()?;
-        let (tool, args, sandbox) = (Arc::clone(&entry.tool), entry.admit(args, sandbox).ok()?, sandbox.approved());
+        let args = entry.admit(&self.convert(name, args), sandbox).ok()?;
+        let tool = Arc::clone(&entry.tool);
+        let sandbox = sandbox.approved();
         tokio::task::spawn_blocking(move || tool.preview(args, &sandbox).ok()?).await.ok()?
     }
 
     /// What has to be in the journal before the call runs, and is not yet.
     pub fn announce(&self, name: &str, args: &Args, context: &Context) -> Option<RemoteTask> {
         let entry = self.find(name).ok().filter(|_| self.reach(name) == Some(Reach::Repeatable))?;
-        entry.tool.announce(&entry.admit(args, &context.sandbox).ok()?, context)
+        entry.tool.announce(&entry.admit(&self.convert(name, args), &context.sandbox).ok()?, context)
     }
 
     /// Checks the call again, since a person may have edited it, and runs it. Its tool need not still be loaded.
@@ -166,7 +243,7 @@ impl Kit {
             }
             let entry = self.find(name)?;
             entry.check_available().await?;
-            let args = entry.admit(args, &sandbox)?;
+            let args = entry.admit(&self.convert(name, args), &sandbox)?;
             let mut request = None;
             if let Some(middleware) = middleware {
                 let (scope, args) = (context.scope.clone(), args.as_object().cloned().unwrap_or_default());
@@ -211,14 +288,14 @@ impl Kit {
     }
 
     pub fn reach(&self, name: &str) -> Option<Reach> {
-        let entry = self.roster.entries().find(|entry| entry.spec.name == name)?;
+        let entry = self.entry(name)?;
         Some(if self.roster.runs_tools { entry.tool.reach() } else { Reach::Reads })
     }
 
     /// A digest of a tool's schema, command and network, if there is such a tool. That of a built-in one is empty, so
     /// that an upgrade never changes it.
     pub fn definition(&self, name: &str) -> Option<String> {
-        self.roster.entries().find(|entry| entry.spec.name == name).map(Entry::digest)
+        self.entry(name).map(Entry::digest)
     }
 
     pub async fn list(&self) -> Vec<Listed> {
@@ -245,8 +322,12 @@ impl Kit {
         }
     }
 
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        self.roster.entries().find(|entry| entry.spec.name == name)
+    }
+
     fn find(&self, name: &str) -> Result<&Entry> {
-        self.roster.entries().find(|entry| entry.spec.name == name).ok_or_else(|| {
+        self.entry(name).ok_or_else(|| {
             let name = oversize::shorten(name, 100);
             let hint = catalog::hint(&name, self.roster.entries());
             let names: Vec<&str> = self.specs.iter().map(|spec| spec.name.as_str()).collect();

@@ -31,7 +31,8 @@ impl Tool for Ls {
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
             let path = context.sandbox.parse_path(&args.path)?;
-            let entries = context.sandbox.list(&path)?;
+            let entries =
+                context.sandbox.list(&path).map_err(|error| context.sandbox.offer_look_alike(&path, error))?;
             if entries.is_empty() {
                 return Ok(Output::text(format!("{path} is empty.")));
             }

@@ -17,6 +17,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// How much of a file decides whether it is text.
 pub(super) const SAMPLE_BYTES: usize = 8192;
 const MAX_FINDINGS_BYTES: usize = 4 << 20;
+const MAX_NOTES: usize = 5;
 
 /// Whether a file that starts so, once decoded, is something other than text.
 pub(super) fn is_binary(start: &[u8]) -> bool {
@@ -86,6 +87,10 @@ pub(super) struct Findings {
     /// Files and folders that could not be searched.
     pub skipped: usize,
     pub stopped: Option<SandboxError>,
+    /// Sentences on what else was left out.
+    pub notes: Vec<String>,
+    /// Sentences on why a search may have found nothing. They are shown only then.
+    hints: Vec<String>,
 }
 
 impl Findings {
@@ -94,12 +99,35 @@ impl Findings {
     }
 
     pub fn push(&mut self, line: &str) {
-        if self.lines >= self.limit || self.text.len() >= MAX_FINDINGS_BYTES {
-            self.cut = true;
-        } else {
+        if self.has_room() {
             self.text.extend([line, "\n"]);
             self.lines += 1;
+        } else {
+            self.cut = true;
         }
+    }
+
+    /// Adds lines that go with a result, and do not count as one.
+    pub fn push_context(&mut self, lines: &str) {
+        if self.text.len() < MAX_FINDINGS_BYTES {
+            self.text += lines;
+        }
+    }
+
+    pub fn hint(&mut self, hint: impl Into<String>) {
+        let hint = hint.into();
+        if self.hints.len() < MAX_NOTES && !self.hints.contains(&hint) {
+            self.hints.push(hint);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines == 0
+    }
+
+    /// Whether one more result would be taken.
+    fn has_room(&self) -> bool {
+        self.lines < self.limit && self.text.len() < MAX_FINDINGS_BYTES
     }
 
     pub fn is_full(&self) -> bool {
@@ -114,6 +142,11 @@ impl Findings {
 
     pub fn report(self, if_none: &str) -> Output {
         let mut text = if self.lines == 0 && self.stopped.is_none() { format!("{if_none}\n") } else { self.text };
+        let hints = self.hints.iter().filter(|_| self.lines == 0);
+        // The last note is on what was ignored.
+        for note in hints.chain(&self.notes[self.notes.len().saturating_sub(MAX_NOTES)..]) {
+            text += &format!("[{note}]\n");
+        }
         if self.cut {
             text += &format!("[Cut after {}; there are more. Narrow the search.]\n", count(self.lines, "result"));
         }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::Tasks;
+use super::rehearsal::Rehearsal;
 use crate::extension::Scope;
 use crate::journal::RemoteTask;
 use crate::protocol::{Args, Block, Todo, ToolError, ToolErrorCode, ToolSpec};
@@ -37,6 +38,14 @@ pub(super) trait Tool: Send + Sync {
     /// Whether the call comes to a path that an `interrupt` rule guards, as the files stand. May block.
     fn meets_guard(&self, _args: Value, _sandbox: &Sandbox) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Fails as the call is going to fail, and otherwise notes what it will change. Alters no file. May block.
+    fn rehearse(&self, _args: Value, _sandbox: &Sandbox, rehearsal: &mut Rehearsal) -> Result<()> {
+        if self.reach() != Reach::Reads {
+            rehearsal.lose_track();
+        }
+        Ok(())
     }
 
     /// What the call would change, for a person to judge. May block.

@@ -138,7 +138,7 @@ fn read_skills(sandbox: &Sandbox, sources: &[AgentPath]) -> Result<Vec<SkillFile
         |path: &AgentPath| sandbox.mounts().find(path).is_some_and(|(mount, _)| mount.at == AgentPath::workspace());
     let mut paths = BTreeSet::new();
     for source in sources.iter().filter(|source| !is_backed(source)) {
-        let walked = sandbox.walk(source, usize::MAX, &mut |visit| {
+        let walked = sandbox.walk(source, |visit| {
             paths.extend(matches!(visit.kind, EntryKind::File | EntryKind::Link).then(|| visit.path.clone()));
             if paths.len() > MAX_SKILL_FILES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });

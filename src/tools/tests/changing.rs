@@ -91,6 +91,38 @@ proptest! {
 }
 
 #[test]
+fn a_file_that_is_replaced_is_saved_as_it_was() {
+    let write = |old: &[u8], content: &str| {
+        let f = Fixture::new();
+        f.put("work/a", old);
+        let output = run(&f, "write_file", json!({"file_path": "a", "content": content}));
+        (std::fs::read(f.host("work/a")).unwrap(), text_of(&output.content))
+    };
+    for (old, content, saved, said) in [
+        (&b"\xef\xbb\xbfa\r\n"[..], "b\nc", &b"\xef\xbb\xbfb\r\nc"[..], "CRLF"),
+        (b"\xef\xbb\xbfa\n", "\u{feff}b\n", b"\xef\xbb\xbfb\n", "byte-order mark"),
+        (&utf16("a\r\n"), "é\n", &utf16("é\r\n"), "UTF-16"),
+        (b"a\r\nb\nc\r\n", "a\nnew\nb\nc\n", b"a\r\nnew\r\nb\nc\r\n", "CRLF"),
+        (b"a\n", "b\r\n", b"b\r\n", "(3 bytes)."),
+        (b"\0\r\n", "b\n", b"b\n", "(2 bytes)."),
+        (b"caf\xe9\r\n", "tea\n", b"tea\r\n", "CRLF"),
+        (b"caf\xe9\n", "thé\n", "thé\n".as_bytes(), "is now UTF-8"),
+        (b"caf\xe9\n", "caf\u{fffd}!\n", b"caf\xe9\n", "would be lost"),
+    ] {
+        let (after, text) = write(old, content);
+        assert!(after == saved && text.contains(said), "{content:?}: {after:?}, {text}");
+    }
+}
+
+#[test]
+fn the_preview_of_a_write_shows_only_the_lines_that_change() {
+    let f = Fixture::new();
+    f.put("work/a", "one\r\ntwo\r\n");
+    let diff = preview(&f, "write_file", json!({"file_path": "a", "content": "one\n2\n"})).unwrap();
+    assert!(diff.ends_with("@@\n one\r\n-two\r\n+2\r\n"), "{diff}");
+}
+
+#[test]
 fn a_preview_is_a_diff_and_changes_nothing() {
     let f = Fixture::new();
     f.put("work/d/a", "one\ntwo\n");
@@ -122,7 +154,8 @@ fn a_preview_is_a_diff_and_changes_nothing() {
     ] {
         assert_eq!(preview(&f, name, args).as_deref(), Some(diff));
     }
-    assert_eq!(preview(&f, "edit_file", json!({"file_path": "d/a", "old_string": "x", "new_string": "y"})), None);
+    let unfit = preview(&f, "edit_file", json!({"file_path": "d/a", "old_string": "x", "new_string": "y"})).unwrap();
+    assert!(unfit.contains("[This does not fit the file") && unfit.ends_with("\n-x\n+y\n"), "{unfit}");
     assert_eq!((f.get("work/d/a").as_deref(), f.get("work/b")), (Some("one\ntwo\n"), None));
 }
 

@@ -63,7 +63,7 @@ fn a_closure_runs_between_the_hooks() {
         assert_eq!(said(&f, json!(text)), (code, result.into()));
     }
     for (text, code) in [
-        (json!(1), InvalidArguments),
+        (json!([1]), InvalidArguments),
         (json!("panic"), OutcomeUnknown),
         (json!("wait"), Cancelled),
         (json!("stall"), Cancelled),

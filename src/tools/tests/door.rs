@@ -26,7 +26,7 @@ fn the_specs_are_valid_and_short() {
     let kit = kit(settings());
     assert!(kit.specs(&[]).iter().all(|spec| jsonschema::meta::is_valid(&spec.parameters)));
     let bytes = serde_json::to_string(&kit.specs(&[])).unwrap().len();
-    assert!(bytes < 4_200, "{bytes}");
+    assert!(bytes < 4_800, "{bytes}");
 }
 
 #[test]
@@ -46,9 +46,9 @@ fn a_refusal_names_what_is_wrong() {
     for (name, args, code, words) in [
         ("ReadFile", json!({}), UnknownTool, "Did you mean read_file?"),
         ("read_file", json!({"file_path": null}), InvalidArguments, r#""file_path" is a required"#),
-        ("read_file", json!({"file_path": "a", "offset": "3"}), InvalidArguments, r#""offset" is not of type"#),
+        ("read_file", json!({"file_path": "a", "offset": "three"}), InvalidArguments, r#""offset" is not of type"#),
         ("read_file", json!({"file_path": "a", "offset": -1}), InvalidArguments, r#""offset" is less than"#),
-        ("grep", json!({"pattern": "a", "ignore_case": true}), InvalidArguments, "ignore_case"),
+        ("grep", json!({"pattern": "a", "invert_match": true}), InvalidArguments, "invert_match"),
         ("write_todos", todos, InvalidArguments, "todos/0/status"),
         ("execute", json!({"command": "a\0"}), InvalidArguments, "NUL"),
         ("write_file", json!({"file_path": "/holdfast/skills/s/a", "content": ""}), PolicyDenied, "read-only"),

@@ -1,11 +1,16 @@
 //! The tools, through the door and on real files.
 
 mod added;
+mod arguments;
 mod changing;
 mod code;
 mod door;
+mod ignoring;
+mod names;
+mod near_edits;
 mod permissions;
 mod reading;
+mod rehearsing;
 mod searching;
 
 use std::collections::BTreeMap;

@@ -7,7 +7,6 @@ fn tree() -> Fixture {
     for name in ["top.rs", "src/mid.rs", "src/a/deep.rs", ".github/workflows/ci.yml"] {
         f.put(&format!("work/{name}"), "");
     }
-    f.put("work/.gitignore", "*\n");
     f.link("work/src/loop", "..");
     f.link("work/out", f.host("outside"));
     f
@@ -34,7 +33,110 @@ fn glob_patterns_match_as_documented() {
     assert_eq!(fails(&f, "glob", json!({"pattern": "*", "path": "absent"})), NotFound);
     assert_eq!(fails(&f, "glob", json!({"pattern": "../elsewhere/*"})), PolicyDenied);
     assert_eq!(fails(&f, "glob", json!({"pattern": "[a"})), InvalidArguments);
-    assert_eq!(fails(&f, "glob", json!({"pattern": "{a,".repeat(249) + &"}".repeat(249)})), InvalidArguments);
+    assert_eq!(fails(&f, "glob", json!({"pattern": "{a,b}".repeat(199)})), InvalidArguments);
+}
+
+/// The files that a pattern finds, without the workspace's path.
+pub(super) fn found(f: &Fixture, args: Value) -> Vec<String> {
+    ok(f, "glob", args).lines().filter_map(|line| line.strip_prefix("/workspace/")).map(String::from).collect()
+}
+
+pub(super) fn holding(names: &[&str]) -> Fixture {
+    let f = Fixture::new();
+    for name in names {
+        f.put(&format!("work/{name}"), "hit\n");
+    }
+    f
+}
+
+#[test]
+fn several_patterns_add_up_and_exclusions_win() {
+    let f = holding(&["a.py", "b.js", "docs/c.md", "docs/d.py", "src/docs/e.py", "src/f.py", "x, y.txt"]);
+    for (pattern, files) in [
+        ("*.js,*.md", &["b.js", "docs/c.md"][..]),
+        ("*.js, *.md,", &["b.js", "docs/c.md"]),
+        ("*.js *.md", &["b.js", "docs/c.md"]),
+        ("*.{js, md},src/*.py", &["b.js", "docs/c.md", "src/f.py"]),
+        ("{docs,src}/*.py", &["docs/d.py", "src/f.py"]),
+        ("*.md,docs/*", &["docs/c.md", "docs/d.py"]),
+        ("*.py,!docs/**", &["a.py", "src/docs/e.py", "src/f.py"]),
+        ("!docs,*.py", &["a.py", "src/f.py"]),
+        ("!**/docs/**,!*.{txt,js}", &["a.py", "src/f.py"]),
+        ("src/**,!docs/", &["src/f.py"]),
+        ("!a.py/,!./src,!/workspace/docs,!x*", &["a.py", "b.js"]),
+        ("x, y.txt", &["x, y.txt"]),
+    ] {
+        assert_eq!(found(&f, json!({"pattern": pattern})), files, "{pattern}");
+        let searched = ok(&f, "grep", json!({"pattern": "hit", "glob": pattern}));
+        assert_eq!(searched.replace("/workspace/", ""), files.join("\n"), "{pattern}");
+    }
+    assert_eq!(found(&f, json!({"path": "src", "pattern": "src/**/*.py,!src/docs/**"})), ["src/f.py"]);
+    assert_eq!(
+        ok(&f, "grep", json!({"pattern": "hit", "path": "src/f.py", "glob": "src/*.py"})),
+        "/workspace/src/f.py"
+    );
+}
+
+#[test]
+fn a_name_is_found_as_it_is_written() {
+    let nfd = "re\u{301}sume\u{301}/cafe\u{301}.txt";
+    let routes = ["app/(shop)/[[...rest]]/p.tsx", "app/[slug]/p.tsx", "app/[user-id].tsx", "{{name}}/a"];
+    let f = holding(&[&routes[..], &[nfd, "日本/ü1.md", "9.15\u{202f}AM.png", "two\nlines/b"]].concat());
+    for (pattern, file) in [
+        ("app/(shop)/[[...rest]]/*", routes[0]),
+        ("app/[slug]/*.tsx", routes[1]),
+        (r"**/\[slug\]/*", routes[1]),
+        ("app/[[]slug]/*", routes[1]),
+        ("[user-id].tsx", routes[2]),
+        ("{{name}}/*", routes[3]),
+        ("résumé/*", nfd),
+        ("*é.txt", nfd),
+        ("caf?.txt", nfd),
+        ("??/[äöü][[:digit:]].md", "日本/ü1.md"),
+        ("[!a-z][0-9].md", "日本/ü1.md"),
+        ("u\u{308}*", "日本/ü1.md"),
+        ("* AM.png", "9.15\u{202f}AM.png"),
+    ] {
+        assert_eq!(found(&f, json!({"pattern": pattern})), [file], "{pattern}");
+    }
+    assert_eq!(ok(&f, "glob", json!({"pattern": "t*/b"})), r#""/workspace/two\nlines/b""#);
+}
+
+#[test]
+fn a_search_that_finds_nothing_says_what_may_be_wrong() {
+    let f = holding(&["Src/tests/a.py"]);
+    for (pattern, hint) in [
+        ("**/tests", "matches the folder /workspace/Src/tests."),
+        ("src/**", "Did you mean /workspace/Src?"),
+        ("*.(py|js)", "alternatives as {a,b}"),
+    ] {
+        let text = ok(&f, "glob", json!({"pattern": pattern}));
+        assert!(text.starts_with("No files match.\n") && text.contains(hint), "{text}");
+    }
+}
+
+#[test]
+fn grep_merges_context_and_counts_only_matches() {
+    let f = Fixture::new();
+    f.put("work/a", "1\n2\nHit\n4\nhit\n6\n7\n8\nhit\n");
+    f.put("work/b", "hit\r\n2\r\n");
+    let grep = |most: u64| {
+        let args = json!({"pattern": "HIT", "ignore_case": true, "context": 1, "max_count": most});
+        ok(&f, "grep", args).replace("/workspace/", "").replace('\n', " ")
+    };
+    let first = "a-2-2 a:3:Hit a-4-4 a:5:hit a-6-6";
+    assert_eq!(grep(4), format!("{first} -- a-8-8 a:9:hit -- b:1:hit b-2-2"));
+    assert_eq!(grep(2), format!("{first} [Cut after 2 results; there are more. Narrow the search.]"));
+    let counted = ok(&f, "grep", json!({"pattern": "hit", "context": 1, "output_mode": "count"}));
+    assert_eq!(counted, "/workspace/a:2\n/workspace/b:1");
+}
+
+#[test]
+fn grep_finds_an_accent_however_it_is_stored() {
+    let f = Fixture::new();
+    f.put("work/a", "caf\u{e9}\ncafe\u{301}\nCAF\u{c9}\ncafe\n");
+    let args = json!({"pattern": "café", "ignore_case": true, "output_mode": "count"});
+    assert_eq!(ok(&f, "grep", args), "/workspace/a:3");
 }
 
 #[test]
@@ -47,7 +149,10 @@ fn grep_has_three_modes_and_is_literal_by_default() {
     assert_eq!(grep(json!({"pattern": "f(x"})), "/workspace/a");
     assert_eq!(grep(json!({"pattern": "f(x", "output_mode": "count"})), "/workspace/a:2");
     assert_eq!(grep(json!({"pattern": "f.y", "regex": true, "output_mode": "content"})), "/workspace/a:2:f(y)");
-    assert_eq!(grep(json!({"pattern": "HOST-MARK"})), "No matches.");
+    assert_eq!(
+        grep(json!({"pattern": "HOST-MARK"})),
+        "No matches.\n[Not searched: 1 binary file.]\n[Not followed: 3 links. Name one in path to search it.]"
+    );
     assert!(grep(json!({"pattern": "x|y"})).contains("set regex"));
     assert_eq!(fails(&f, "grep", json!({"pattern": "f(x", "regex": true})), InvalidArguments);
 }

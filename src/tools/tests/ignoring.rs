@@ -1,0 +1,101 @@
+//! What searches pass over.
+
+use super::searching::{found, holding};
+use super::*;
+
+fn checkout() -> Fixture {
+    let f = holding(&[
+        ".git/hooks/a.py",
+        "build/out/b.py",
+        "env/lib/c.py",
+        "src/app.py",
+        "src/gen.py",
+        "target/d.py",
+        "web/node_modules/dep/e.py",
+    ]);
+    f.put("work/.gitignore", "build/*\ngen.py\n");
+    f.put("work/env/pyvenv.cfg", "");
+    f.put("work/env/.gitignore", "*\n");
+    f.put("work/target/CACHEDIR.TAG", "");
+    f
+}
+
+#[test]
+fn ignored_paths_are_passed_over_and_the_result_says_so() {
+    let f = checkout();
+    let result = "/workspace/src/app.py\n[Passed over as ignored: 5 folders (.git, env, target, build/out, \
+                  web/node_modules) and 1 file. To search them, set ignored to true, or name one in path.]";
+    assert_eq!(ok(&f, "glob", json!({"pattern": "**/*.py"})), result);
+    assert_eq!(ok(&f, "grep", json!({"pattern": "hit"})), result);
+    assert_eq!(found(&f, json!({"pattern": "*.py", "ignored": true})).len(), 7);
+    assert_eq!(ok(&f, "grep", json!({"pattern": "hit", "ignored": true})).lines().count(), 7);
+    assert_eq!(ok(&f, "glob", json!({"pattern": "*/a*.py,!.git,!env/**,!target"})), "/workspace/src/app.py");
+}
+
+#[test]
+fn an_ignored_path_is_searched_when_it_is_named() {
+    let f = checkout();
+    for (path, pattern, file) in [
+        ("env", "*.py", "env/lib/c.py"),
+        ("env/lib", "*.py", "env/lib/c.py"),
+        ("build", "*.py", "build/out/b.py"),
+        ("src/gen.py", "*", "src/gen.py"),
+        ("", ".git/**", ".git/hooks/a.py"),
+        ("", "{target,absent}/*.py", "target/d.py"),
+        ("web", "node_modules/**/*.py", "web/node_modules/dep/e.py"),
+        ("", "src/gen.py", "src/gen.py"),
+        ("", "gen.py", "src/gen.py"),
+        ("src", "*.py", "src/app.py"),
+    ] {
+        assert_eq!(found(&f, json!({"path": path, "pattern": pattern})), [file], "{pattern} in {path}");
+    }
+}
+
+#[test]
+fn ignore_files_nest_and_rank_as_in_ripgrep() {
+    let names = ["a.x", "keep.x", "local.x2", "sub/a.x", "sub/b.x", "sub/top.x2", "top.x2", "vendor/a.x", "z/a.x"];
+    let f = holding(&names);
+    f.put("work/.gitignore", "*.x\n!keep.x\n/top.x2\n[bad\n");
+    f.put("work/.git/info/exclude", "local.x2\nkeep.x\n");
+    f.put("work/sub/.gitignore", "!*.x\n");
+    f.put("work/.ignore", "b.x\n");
+    f.put("work/vendor/.git", "gitdir: elsewhere");
+    assert_eq!(found(&f, json!({"pattern": "*.x*"})), ["keep.x", "sub/a.x", "sub/top.x2", "vendor/a.x"]);
+    assert_eq!(found(&f, json!({"pattern": "*.x", "path": "sub"})), ["sub/a.x"]);
+}
+
+#[test]
+fn an_ignore_file_counts_however_it_was_saved() {
+    let f = holding(&["a.x", "b.x", "c.x"]);
+    for content in [b"\xef\xbb\xbfa.x\r\nb.x\r\n".to_vec(), b"# caf\xe9\na.x  \nb.x".to_vec(), utf16("a.x\r\nb.x\r\n")]
+    {
+        f.put("work/.gitignore", content);
+        assert_eq!(found(&f, json!({"pattern": "*.x"})), ["c.x"]);
+    }
+    f.put("work/.gitignore", "*.x\n".repeat(300_000));
+    let result = ok(&f, "glob", json!({"pattern": "a.*"}));
+    assert!(result.starts_with("/workspace/a.x\n[An ignore file in /workspace was not used."), "{result}");
+}
+
+#[test]
+fn an_ignore_file_is_read_only_where_the_agent_could_read_it() {
+    let f = holding(&["HOST-MARK"]);
+    f.link("work/.gitignore", f.host("outside/private"));
+    assert_eq!(ok(&f, "glob", json!({"pattern": "H*"})), "/workspace/HOST-MARK");
+    for rule in ["deny r /workspace/.gitignore", "interrupt r /workspace/.gitignore"] {
+        let f = Fixture::ruled(&[rule, "allow r /**/*.absent", "deny r /workspace/node_modules"]);
+        for name in [".gitignore", "a", "node_modules/a"] {
+            f.put(&format!("work/{name}"), "a\n");
+        }
+        assert_eq!(ok(&f, "glob", json!({"pattern": "a*"})), "/workspace/a");
+    }
+}
+
+#[test]
+fn an_ignored_folder_is_not_walked() {
+    // A walk would report a folder that nests this deep as one that could not be searched.
+    let f = holding(&[&format!("node_modules/{}a", "d/".repeat(300))]);
+    let is_reported =
+        |ignored| ok(&f, "glob", json!({"pattern": "*", "ignored": ignored})).contains("could not be searched");
+    assert_eq!([false, true].map(is_reported), [false, true]);
+}
