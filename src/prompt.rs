@@ -1,7 +1,7 @@
 //! The system prompt. The same agent and skills give the same bytes, so that providers' caches hit: it holds no
 //! date and no host path.
 
-use crate::agent::{Backing, Definition, MountConfig};
+use crate::agent::{Backing, Definition, MountConfig, Namespace, USER_ID};
 use crate::skills::Catalog;
 
 const OPENING: &str = "\
@@ -68,13 +68,27 @@ fn mounts(definition: &Definition) -> String {
     let line = |(at, MountConfig { backing, writable }): (&String, &MountConfig)| {
         let what = match backing {
             Backing::State | Backing::Host(_) if at == "/workspace" && *writable => return String::new(),
-            Backing::State => "files of this conversation",
-            Backing::Store(_) => "files that last beyond this conversation and are shared with others",
-            Backing::Host(_) => "a folder of the user's",
+            Backing::State => "files of this conversation".into(),
+            Backing::Store(namespace) => {
+                format!("files that last beyond this conversation and {}", audience(namespace))
+            }
+            Backing::Host(_) => "a folder of the user's".into(),
         };
         format!("\n- {at}: {what}{}", if *writable { "" } else { " (read-only)" })
     };
     definition.mounts.iter().map(line).collect()
+}
+
+/// Who else sees the files of a store mount.
+fn audience(namespace: &Namespace) -> String {
+    let names: Vec<&str> = namespace.names().collect();
+    if namespace.is_per_user() || (!names.is_empty() && names.iter().all(|name| *name == USER_ID)) {
+        "are private to this user".into()
+    } else if names.is_empty() {
+        "are shared with all users".into()
+    } else {
+        format!("are shared with all conversations that have the same {}", names.join(" and "))
+    }
 }
 
 fn built_in(opening: &str, plans: bool, files: bool, shell: bool, skills: bool) -> String {

@@ -48,10 +48,19 @@ pub fn built_in_names<'a>() -> impl Iterator<Item = &'a str> {
     names.chain(OTHER_TOOLS).map(|name| -> &'a str { name })
 }
 
+pub fn is_built_in(name: &str) -> bool {
+    built_in_names().any(|built_in| built_in == name)
+}
+
+/// The name that the model sees, for a tool that has another in configuration.
+pub fn canonical_name(written: &str) -> &str {
+    TOOLS.iter().find(|(_, other, _)| *other == Some(written)).map_or(written, |(name, ..)| name)
+}
+
 pub fn read(interrupt_on: &Field) -> Result<Overrides> {
     let mut overrides = Overrides::new();
     for (written, field) in interrupt_on.entries()? {
-        let tool = TOOLS.iter().find(|(_, other, _)| *other == Some(written)).map_or(written, |(name, ..)| name);
+        let tool = canonical_name(written);
         let rule = rule(&field)?;
         let lists_decisions = || field.entries().is_ok_and(|keys| keys.iter().any(|(key, _)| *key != "timeout"));
         if tool == ASK_HUMAN && (rule.allowed.is_empty() || lists_decisions()) {

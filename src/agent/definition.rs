@@ -10,7 +10,9 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::limits::Patience;
-use super::{ContextSchema, McpServer, McpTransport, ModelConfig, Namespace, Network, RemoteAgent, ToolDefinition};
+use super::{
+    ContextSchema, HostMemory, McpServer, McpTransport, ModelConfig, Namespace, Network, RemoteAgent, ToolDefinition,
+};
 use crate::extension::Code;
 use crate::journal::Budget;
 use crate::protocol::DecisionKind;
@@ -64,6 +66,10 @@ pub struct Definition {
     pub context_schema: Option<ContextSchema>,
     /// The agent paths of files that are always in the prompt.
     pub memory: Vec<String>,
+    /// The host files that are always in the prompt.
+    pub host_memory: Vec<HostMemory>,
+    /// Whether the workspace's own `AGENTS.md` is in the prompt of an agent that has the file tools.
+    pub discover_memory: bool,
     pub sandbox: SandboxConfig,
     /// Whether it has the skills that ship with Holdfast. An agent with no source at all is told nothing of skills.
     pub bundled_skills: bool,
@@ -86,11 +92,12 @@ impl Definition {
     pub fn passes_on(&self, variable: &str) -> bool {
         let of_tools = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());
         let mut templates = self.mcp_servers.iter().flat_map(|server| match &server.transport {
-            McpTransport::Stdio { env, .. } => env.values(),
-            McpTransport::Http { headers, .. } => headers.values(),
+            McpTransport::Stdio { command, env, .. } => env.values().chain(command.as_slice()),
+            McpTransport::Http { url, headers } => headers.values().chain(std::slice::from_ref(url)),
         });
+        let references = ["${", "${env:"].map(|open| ["}", ":-"].map(|close| format!("{open}{variable}{close}")));
         self.sandbox.env.iter().chain(of_tools).any(|name| name == variable)
-            || templates.any(|template| template.contains(&format!("${{{variable}}}")))
+            || templates.any(|template| references.iter().flatten().any(|reference| template.contains(reference)))
     }
 }
 

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::nearest::suggest;
-use super::{Backing, Definition, MountConfig, Registries, SkillPlace, SkillSource, paths};
+use super::nearest::nearest;
+use super::{Backing, Definition, MountConfig, Registries, SkillPlace, SkillSource, approvals, paths};
+
+const SKILL_FLAG: &str = "--skill";
+const TOOL_FLAG: &str = "--tool";
 
 /// `None` leaves a setting as it is. These are stored with a thread, so their JSON may only gain fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,7 +24,26 @@ pub struct Overrides {
     pub auto_approve: Option<bool>,
 }
 
+/// A flag that an agent cannot follow.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnusedFlag {
+    /// Such as `--skill`.
+    pub flag: &'static str,
+    pub cause: String,
+}
+
+impl std::fmt::Display for UnusedFlag {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}: {}", self.flag, self.cause)
+    }
+}
+
 impl Overrides {
+    /// Whether these set the flag that went unused.
+    pub fn sets(&self, unused: &UnusedFlag) -> bool {
+        (unused.flag == SKILL_FLAG && self.skills.is_some()) || (unused.flag == TOOL_FLAG && self.tools.is_some())
+    }
+
     pub fn over(self, below: Self) -> Self {
         Self {
             workspace: self.workspace.or(below.workspace),
@@ -50,24 +72,28 @@ impl Overrides {
         Ok(())
     }
 
-    /// They must be [anchored](Self::anchor).
-    pub fn apply(&self, agent: &mut Definition) -> Result<(), String> {
+    /// They must be [anchored](Self::anchor). Applies all that the agent can follow, and returns the rest.
+    pub fn apply(&self, agent: &mut Definition) -> Vec<UnusedFlag> {
         // The built-in `general-purpose` is a copy of its parent, so it is made anew.
         let mut subagents = std::mem::take(&mut agent.subagents);
         subagents.retain(|subagent| !subagent.is_built_in_copy());
-        self.replace_skills(agent)?;
-        self.replace_catalog(agent)?;
+        let mut unused =
+            Vec::from_iter(self.replace_skills(agent).err().map(|cause| UnusedFlag { flag: SKILL_FLAG, cause }));
+        let has_subagents = !subagents.is_empty();
+        unused.extend(
+            self.replace_catalog(agent, has_subagents).into_iter().map(|cause| UnusedFlag { flag: TOOL_FLAG, cause }),
+        );
         agent.discover_skills = self.discover_skills.unwrap_or(agent.discover_skills) && !agent.supervisor;
         agent.human_supervised |= self.human_supervised;
         *agent = agent.clone().with_subagents(subagents);
         self.bind_tree(agent);
-        Ok(())
+        unused
     }
 
     fn replace_skills(&self, agent: &mut Definition) -> Result<(), String> {
         let Some(folders) = &self.skills else { return Ok(()) };
         if !agent.deep_agent || agent.supervisor {
-            return Err(format!("--skill: the agent `{}` cannot read files, so it can have no skills", agent.name));
+            return Err(format!("the agent `{}` cannot read files, so it can have no skills", agent.name));
         }
         let host = |dir: &PathBuf| SkillPlace::Host { dir: dir.clone(), writable: false };
         agent.skills.retain(|source| matches!(source.place, SkillPlace::Seen(_)));
@@ -75,22 +101,43 @@ impl Overrides {
         Ok(())
     }
 
-    fn replace_catalog(&self, agent: &mut Definition) -> Result<(), String> {
-        let Some(names) = &self.tools else { return Ok(()) };
-        let configured = std::mem::take(&mut agent.catalog);
-        let known = || configured.iter().chain(Registries::bundled().tools.iter());
-        for name in names {
-            if agent.tools.iter().chain(&agent.catalog).any(|tool| tool.spec.name == *name) {
+    /// Returns why each name that has no effect has none. A built-in tool is never in the catalog, so names of built-in
+    /// tools alone leave the catalog as it is.
+    fn replace_catalog(&self, agent: &mut Definition, has_subagents: bool) -> Vec<String> {
+        let Some(names) = &self.tools else { return Vec::new() };
+        let (built_in, added): (Vec<_>, Vec<_>) = names.iter().partition(|name| approvals::is_built_in(name));
+        let known = || agent.catalog.iter().chain(Registries::bundled().tools.iter());
+        let mut causes = Vec::new();
+        let mut chosen = Vec::new();
+        for &name in &added {
+            if agent.tools.iter().chain(&chosen).any(|tool| tool.spec.name == *name) {
                 continue;
             }
-            let tool = known().find(|tool| tool.spec.name == *name).ok_or_else(|| {
-                let known: Vec<&str> = known().map(|tool| tool.spec.name.as_str()).collect();
-                let next = if known.is_empty() { "define it under `catalog`".into() } else { suggest(name, &known) };
-                format!("--tool: there is no `{name}` in the catalog of `{}` or in the registry; {next}", agent.name)
-            })?;
-            agent.catalog.push(tool.clone());
+            match known().find(|tool| tool.spec.name == *name) {
+                Some(tool) => chosen.push(tool.clone()),
+                None => {
+                    let names = known().map(|tool| tool.spec.name.as_str()).chain([approvals::ASK_HUMAN]);
+                    let advice = match nearest(name, names) {
+                        Some(near) => format!("did you mean `{near}`?"),
+                        None => "`holdfast tools list` shows the names".into(),
+                    };
+                    causes.push(format!(
+                        "there is no `{name}` in the catalog of `{}` or in the registry; {advice}",
+                        agent.name
+                    ));
+                }
+            }
         }
-        Ok(())
+        if causes.len() < added.len() {
+            agent.catalog = chosen;
+        }
+        for name in built_in {
+            agent.human_supervised |= name == approvals::ASK_HUMAN;
+            if let Some(why) = why_absent(approvals::canonical_name(name), agent, has_subagents) {
+                causes.push(format!("`{name}` is a built-in tool that `{}` does not have, because {why}", agent.name));
+            }
+        }
+        causes
     }
 
     /// What holds for every subagent too.
@@ -105,5 +152,21 @@ impl Overrides {
             agent.approvals.clear();
         }
         agent.subagents.iter_mut().for_each(|subagent| self.bind_tree(subagent));
+    }
+}
+
+/// Why an agent lacks a built-in tool. `None` if it has it.
+fn why_absent(tool: &str, agent: &Definition, has_subagents: bool) -> Option<&'static str> {
+    let has_catalog = !agent.catalog.is_empty() || agent.mcp_servers.iter().any(|server| server.on_demand);
+    match tool {
+        approvals::ASK_HUMAN => None,
+        "search_tools" | "load_tools" => (!has_catalog).then_some("its catalog is empty"),
+        "task" if has_subagents => None,
+        "task" | "write_todos" => (!agent.runs_tools).then_some("`features.run_tools` is false"),
+        _ if agent.supervisor => (tool != "read_file").then_some("it is a supervisor"),
+        "download_files" if agent.download_files => None,
+        _ if !agent.deep_agent => Some("`features.deep_agent` is false"),
+        "execute" if !agent.sandbox.shell => Some("`sandbox.shell` is false"),
+        _ => None,
     }
 }

@@ -4,12 +4,11 @@ use std::path::Path;
 
 use super::field::{Field, Result, Table};
 use super::{Definition, Isolation, ModelConfig, Network, SandboxConfig, SkillPlace, SkillSource};
-use super::{approvals, context, limits, mcp_servers, model, mounts, paths, permissions, subagents, tools};
+use super::{approvals, context, limits, mcp_servers, memory, model, mounts, paths, permissions, subagents, tools};
 
 const DEFAULT_MAX_STEPS: u32 = 1000;
 pub const MAX_NAME_BYTES: usize = 64;
 const MAX_SKILL_SOURCES: usize = 256;
-const MAX_MEMORY_FILES: usize = 32;
 
 /// The keys of every agent.
 pub const KEYS: &[&str] = &[
@@ -25,6 +24,7 @@ pub const KEYS: &[&str] = &[
     "human_supervised",
     "permissions",
     "memory",
+    "discover_memory",
     "sandbox",
     "discover_skills",
     "user_skills_dir",
@@ -74,6 +74,8 @@ impl Definition {
             permissions: Vec::new(),
             context_schema: None,
             memory: Vec::new(),
+            host_memory: Vec::new(),
+            discover_memory: true,
             sandbox: SandboxConfig::default(),
             bundled_skills: true,
             discover_skills: true,
@@ -114,7 +116,7 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path, parent: Option<&
     agent.response_format = table.read("response_format", tools::schema)?;
     agent.capture_output = table.read("capture_output", Field::flag)?.unwrap_or_default();
     agent.permissions = table.read("permissions", permissions::read)?.unwrap_or_default();
-    agent.memory = table.read("memory", memory)?.unwrap_or_default();
+    memory::read(agent, table, base)?;
     agent.discover_skills = table.read("discover_skills", Field::flag)?.unwrap_or(agent.discover_skills);
     agent.user_skills_dir = table.read("user_skills_dir", |field| paths::optional_folder(field, base))?;
     if let Some(field) = table.get("sandbox") {
@@ -221,18 +223,4 @@ fn skill_sources(field: &Field, base: &Path) -> Result<Vec<SkillSource>> {
         Ok(SkillSource { place, label: table.read("label", Field::word)?.map(String::from) })
     };
     items.iter().map(source).collect()
-}
-
-fn memory(field: &Field) -> Result<Vec<String>> {
-    let mut files = Vec::new();
-    for item in field.items()? {
-        let path = paths::agent_path(&item)?;
-        if files.len() == MAX_MEMORY_FILES {
-            return Err(field.fault(format!("more than {MAX_MEMORY_FILES} files; merge some")));
-        }
-        if !files.contains(&path) {
-            files.push(path);
-        }
-    }
-    Ok(files)
 }

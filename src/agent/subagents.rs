@@ -26,6 +26,7 @@ impl Definition {
             inherited_permissions,
             context_schema: self.context_schema.clone(),
             sandbox: self.sandbox.clone(),
+            discover_memory: self.discover_memory,
             discover_skills: false,
             code: Code { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },
             max_steps: self.max_steps,
@@ -82,21 +83,6 @@ pub fn check_sandbox(field: &Field, own: &SandboxConfig, parent: &SandboxConfig)
         Some((key, _)) => Err(field.fault(format!("`{key}` is wider than the parent's; narrow it, or widen that"))),
         None => Ok(()),
     }
-}
-
-/// A tool may reach what the parent's commands can, unless the parent has that very tool, or it is a pack's.
-pub fn check_tools(field: &Field, own: &Definition, parent: &Definition) -> Result<()> {
-    for tool in own.tools.iter().chain(&own.catalog).filter(|tool| !tool.is_bundled()) {
-        let is_wider = tool.network.as_ref().is_some_and(|network| !network.is_within(&parent.sandbox.network));
-        if is_wider && !parent.tools.contains(tool) && !parent.catalog.contains(tool) {
-            return Err(field.fault(format!(
-                "the `network` of the tool `{}` is wider than the parent's `sandbox.network`; narrow it, widen that, \
-                 or give the parent the same tool",
-                tool.spec.name
-            )));
-        }
-    }
-    Ok(())
 }
 
 /// A writable source is a writable mount, so it must lie where the parent can write.

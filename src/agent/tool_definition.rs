@@ -97,13 +97,17 @@ pub struct McpServer {
     /// 1 to 32 of `A-Za-z0-9_-`.
     pub name: String,
     pub transport: McpTransport,
+    /// The names of the only tools of the server's that the agent keeps. `None` keeps all.
+    pub tools: Option<Vec<String>>,
     /// Whether its tools are in the catalog, rather than attached.
     pub on_demand: bool,
-    /// For one call.
+    /// How long a call may go without an answer or a progress notification.
     pub timeout: Duration,
+    /// How long a call may take in all, whatever its progress.
+    pub max_timeout: Duration,
 }
 
-/// In a value of `env` or `headers`, `${NAME}` stands for that variable of the server's.
+/// In `command`, `url` and the values of `env` and `headers`, `${NAME}` stands for that variable of Holdfast's.
 #[derive(Clone, Debug, PartialEq)]
 pub enum McpTransport {
     /// The operator's own program, which runs on the host, in `folder`.

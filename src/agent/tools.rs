@@ -151,7 +151,7 @@ fn name<'a>(field: &Field<'a>) -> Result<&'a str> {
 
 pub fn check_tool_name(name: &str) -> std::result::Result<(), String> {
     check_name(name, MAX_NAME_BYTES)?;
-    if approvals::built_in_names().any(|taken| taken == name) {
+    if approvals::is_built_in(name) {
         return Err(format!("`{name}` is the name of a built-in tool; remove or rename it"));
     }
     Ok(())
@@ -166,11 +166,15 @@ pub fn check_name(name: &str, most: usize) -> std::result::Result<(), String> {
 pub fn command(field: &Field) -> Result<Vec<String>> {
     let items = field.items()?;
     items.first().ok_or_else(|| field.fault("is empty; name a program"))?.word()?;
-    let word = |item: &Field| match item.text()? {
-        text if text.contains('\0') => Err(item.expected("text with no NUL")),
+    items.iter().map(argument).collect()
+}
+
+/// One word of a command.
+pub fn argument(field: &Field) -> Result<String> {
+    match field.text()? {
+        text if text.contains('\0') => Err(field.expected("text with no NUL")),
         text => Ok(text.to_owned()),
-    };
-    items.iter().map(word).collect()
+    }
 }
 
 fn word(text: String, is_program: bool, home: Home) -> Word {

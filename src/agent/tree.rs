@@ -7,9 +7,7 @@ use super::approvals::{self, Overrides};
 use super::draft::Written;
 use super::field::{Field, Result, Table};
 use super::registry::{AgentEntry, Registries, WORKSPACE_AGENT};
-use super::{
-    Definition, ModelConfig, RemoteAgent, Requirements, code, lacking_each, model, remotes, settings, subagents, tools,
-};
+use super::{Definition, ModelConfig, RemoteAgent, Requirements, code, lacking_each, model, remotes, settings, tools};
 use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
 
@@ -195,7 +193,6 @@ impl<'a> Builder<'a> {
             agent.catalog.clear();
         }
         approvals::share_patience(&mut agent);
-        parent.map_or(Ok(()), |parent| subagents::check_tools(&field, &agent, parent.agent))?;
         let codes: Vec<_> = layers.iter().map(|layer| &layer.code).collect();
         code::attach(&mut agent, (&field, &table), &codes, self.registries)?;
 

@@ -3,13 +3,15 @@
 
 use std::time::Duration;
 
-use rmcp::model::{CallToolRequest, CallToolRequestParams, ErrorCode, ErrorData};
+use rmcp::model::{CallToolRequest, CallToolRequestParams, ErrorCode, ErrorData, ProgressNotificationParam};
 use serde_json::Value;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{Connection, Fault};
+use super::connection::{Connection, Fault, OnProgress};
 use super::link::Link;
+use super::progress::ProgressOutput;
 use super::{Failure, Reply, reply};
 use crate::protocol::{Args, ToolError, ToolErrorCode as Code};
 
@@ -18,22 +20,34 @@ const SESSION_ERRORS: [ErrorCode; 3] = [ErrorCode::INVALID_REQUEST, ErrorCode(-3
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
 const CHECK_FIRST: &str = "The call may have taken effect; check before repeating it.";
 
-pub async fn call(link: &Link, name: &str, args: Args, cancel: &CancellationToken) -> Result<Reply, Failure> {
+pub async fn call(
+    link: &Link,
+    name: &str,
+    args: Args,
+    cancel: &CancellationToken,
+    output: ProgressOutput<'_>,
+) -> Result<Reply, Failure> {
     let params = CallToolRequestParams::new(name.to_owned()).with_arguments(args);
     tokio::select! {
         biased;
         () = cancel.cancelled() => Err(failure(Code::Cancelled, format!("The call was cancelled. {CHECK_FIRST}"))),
-        outcome = send(link, params) => outcome,
+        outcome = send(link, params, output) => outcome,
     }
 }
 
-async fn send(link: &Link, params: CallToolRequestParams) -> Result<Reply, Failure> {
+async fn send(link: &Link, params: CallToolRequestParams, mut output: ProgressOutput<'_>) -> Result<Reply, Failure> {
     let mut renewed = false;
     loop {
         let connection = link.connection().await.map_err(|cause| explain(link, Fault::NotTaken(cause)))?;
-        let Ok(outcome) = timeout(link.timeout, rounds(&connection, params.clone())).await else {
-            let late = link.say(&format!("did not answer within {} s.", link.timeout.as_secs_f64()));
-            return Err(failure(Code::Timeout, format!("{late} {CHECK_FIRST}")));
+        let progressed = Notify::new();
+        let mut on_progress = |notification: &ProgressNotificationParam| {
+            progressed.notify_one();
+            output.show(notification, |message| link.redactor.public(message));
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = rounds(&connection, params.clone(), &mut on_progress) => outcome,
+            failure = time_out(link, &progressed) => return Err(failure),
         };
         match outcome {
             Ok(result) if result["resultType"] == "input_required" => {
@@ -52,10 +66,25 @@ async fn send(link: &Link, params: CallToolRequestParams) -> Result<Reply, Failu
     }
 }
 
+/// Ends when the server has been silent for its `timeout`, or the call has taken its `max_timeout` in all.
+async fn time_out(link: &Link, progressed: &Notify) -> Failure {
+    let silence = async { while timeout(link.timeout, progressed.notified()).await.is_ok() {} };
+    let cause = match timeout(link.max_timeout, silence).await {
+        Ok(()) => format!("did not answer within {} s.", link.timeout.as_secs_f64()),
+        Err(_) => format!("did not finish within its max_timeout of {} s.", link.max_timeout.as_secs_f64()),
+    };
+    failure(Code::Timeout, format!("{} {CHECK_FIRST}", link.say(&cause)))
+}
+
 /// A server may hand back its state in place of a result, to be called again with it.
-async fn rounds(connection: &Connection, mut params: CallToolRequestParams) -> Result<Value, Fault> {
+async fn rounds(
+    connection: &Connection,
+    mut params: CallToolRequestParams,
+    on_progress: OnProgress<'_>,
+) -> Result<Value, Fault> {
     loop {
-        let result = match connection.request(CallToolRequest::new(params.clone()).into()).await {
+        let request = CallToolRequest::new(params.clone()).into();
+        let result = match connection.request_with_progress(request, on_progress).await {
             // An earlier round may have acted.
             Err(fault @ (Fault::Expired | Fault::NotTaken(_))) if params.request_state.is_some() => {
                 return Err(Fault::Lost(fault.to_string()));

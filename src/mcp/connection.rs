@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rmcp::model::{
     CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, ErrorData, Implementation,
-    ProtocolVersion, RequestId,
+    ProgressNotificationParam, ProtocolVersion, RequestId,
 };
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions,
@@ -14,11 +14,16 @@ use rmcp::service::{
 use rmcp::transport::{DynamicTransportError, Transport};
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use serde_json::Value;
+use tokio::sync::broadcast;
 
 use super::process::Process;
 use super::{MAX_MESSAGE_BYTES, http};
 
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Progress notifications that wait to be read. Of a larger burst, the oldest are dropped.
+const PROGRESS_BACKLOG: usize = 256;
+
+pub type OnProgress<'a> = &'a mut (dyn FnMut(&ProgressNotificationParam) + Send);
 
 pub struct Connection {
     service: RunningService<RoleClient, Handler>,
@@ -65,6 +70,8 @@ pub enum Fault {
 
 struct Handler {
     tools_changed: AtomicBool,
+    /// Each request in flight listens, and picks out the notifications that have its token.
+    progress: broadcast::Sender<ProgressNotificationParam>,
 }
 
 impl ClientHandler for Handler {
@@ -76,6 +83,11 @@ impl ClientHandler for Handler {
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
         self.tools_changed.store(true, SeqCst);
     }
+
+    async fn on_progress(&self, notification: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        // This fails only when no request is in flight.
+        let _ = self.progress.send(notification);
+    }
 }
 
 impl Connection {
@@ -86,7 +98,8 @@ impl Connection {
                 ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
             }
         };
-        let handler = Handler { tools_changed: AtomicBool::new(false) };
+        let handler =
+            Handler { tools_changed: AtomicBool::new(false), progress: broadcast::Sender::new(PROGRESS_BACKLOG) };
         match handler.serve_with_lifecycle(transport, mode).await {
             Ok(service) => Ok(Self { service, retired: AtomicBool::new(false), _process: None }),
             Err(ClientInitializeError::TransportError { error, .. }) => {
@@ -114,6 +127,11 @@ impl Connection {
         self.service.peer_info().is_some_and(|server| !server.protocol_version.has_initialize())
     }
 
+    /// What the server said of its own use when the session began.
+    pub fn instructions(&self) -> Option<String> {
+        self.service.peer_info()?.instructions.clone()
+    }
+
     /// Leaves requests in flight alone. The next one gets a new connection.
     pub fn retire(&self) {
         self.retired.store(true, SeqCst);
@@ -126,18 +144,38 @@ impl Connection {
 
     /// The result is plain JSON, so that one odd item in it need not spoil the others.
     pub async fn request(&self, request: ClientRequest) -> Result<Value, Fault> {
-        let outcome = self.exchange(request).await;
+        self.request_with_progress(request, &mut |_| {}).await
+    }
+
+    pub async fn request_with_progress(
+        &self,
+        request: ClientRequest,
+        on_progress: OnProgress<'_>,
+    ) -> Result<Value, Fault> {
+        let outcome = self.exchange(request, on_progress).await;
         if matches!(outcome, Err(Fault::Expired | Fault::NotTaken(_) | Fault::Lost(_))) {
             self.retire();
         }
         outcome
     }
 
-    async fn exchange(&self, request: ClientRequest) -> Result<Value, Fault> {
+    async fn exchange(&self, request: ClientRequest, on_progress: OnProgress<'_>) -> Result<Value, Fault> {
+        let mut notifications = self.service.service().progress.subscribe();
         let queued = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
         let handle = queued.map_err(|_| Fault::NotTaken("its connection had closed".into()))?;
         let mut awaited = Awaited(Some((handle.peer.clone(), handle.id.clone())));
-        let response = handle.await_response().await;
+        let token = handle.progress_token.clone();
+        let mut answer = std::pin::pin!(handle.await_response());
+        let response = loop {
+            tokio::select! {
+                response = &mut answer => break response,
+                notification = notifications.recv() => match notification {
+                    Ok(notification) if notification.progress_token == token => on_progress(&notification),
+                    // It is another request's, or some were dropped. The sender lasts as long as the connection.
+                    _ => {}
+                },
+            }
+        };
         awaited.0 = None;
         match response {
             Ok(result) => serde_json::to_value(result).map_err(|error| Fault::Lost(error.to_string())),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Client, Url};
@@ -14,8 +15,9 @@ use tokio::sync::OnceCell;
 
 use super::connection::Fault;
 use super::http_client::HttpClient;
+use super::variables::expand;
 use crate::agent::BadSetting;
-use crate::model::endpoint::{Env, causes, expand, is_local, is_secret, sensitive};
+use crate::model::endpoint::{Env, causes, is_local, is_secret, sensitive};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 3;
@@ -47,14 +49,22 @@ impl Endpoint {
         env: Env<'_>,
         secrets: &mut Vec<String>,
     ) -> Result<Self, BadSetting> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let env: Env<'_> = &|name| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        let url = expand(url, env, secrets).map_err(|why| BadSetting::new("url", why))?;
+        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| BadSetting::new("url", "this must be an http:// or https:// URL"))?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(BadSetting::new("url", "this must not hold a user name or password; use headers"));
         }
+        // A server that quotes the URL back shows a variable's value as it was sent, which may be percent-encoded.
+        let is_filled_in = |part: &&str| {
+            let decoded = percent_decode_str(part).decode_utf8_lossy();
+            decoded != **part && secrets.iter().any(|value| decoded.contains(value.as_str()))
+        };
+        let encoded: Vec<_> = [url.path(), url.query().unwrap_or_default()].into_iter().filter(is_filled_in).collect();
+        secrets.extend(encoded.into_iter().map(str::to_owned));
         secrets.extend(url.query_pairs().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.into()));
 
-        let env: Env<'_> = &|name| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let mut headers = HashMap::new();
         for (name, template) in templates {
             let bad = |message| BadSetting::new(format!("headers.{name}"), message);
@@ -63,6 +73,10 @@ impl Endpoint {
                 return Err(bad("this header belongs to the MCP client; remove it".into()));
             }
             let value = expand(template, env, secrets).map_err(bad)?;
+            // `${TOKEN:-}` makes a header optional.
+            if value.is_empty() && !template.is_empty() {
+                continue;
+            }
             headers.insert(header, sensitive(&value).ok_or_else(|| bad("the value holds a control character".into()))?);
             if is_secret(name) {
                 secrets.extend(value.split_whitespace().last().map(str::to_owned));
@@ -119,9 +133,6 @@ pub fn fault(error: &StreamableHttpError<reqwest::Error>) -> Fault {
         Error::SessionExpired => Fault::Expired,
         Error::Client(error) if error.is_connect() => Fault::NotTaken(format!("no connection: {}", causes(error))),
         Error::Client(error) => Fault::Lost(causes(error)),
-        Error::AuthRequired(_) | Error::InsufficientScope(_) => {
-            Fault::NotTaken("it refused the credentials in its headers setting".into())
-        }
         Error::HttpStatus(error) if error.status == 429 => Fault::NotTaken("it has too many requests".into()),
         Error::UnexpectedServerResponse(text) if text.starts_with("HTTP 4") => Fault::NotTaken(text.to_string()),
         Error::ResponseBodyTooLarge { .. } => Fault::TooLarge,

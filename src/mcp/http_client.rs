@@ -1,6 +1,7 @@
-//! rmcp's HTTP client, with one repair: an error in the answer to a POST belongs to that POST's request.
+//! rmcp's HTTP client, with two changes to the answer to a POST.
 //!
-//! Servers give errors about the session a null or made-up id. rmcp drops those, and the call would wait out its time.
+//! An error in that answer belongs to the POST's request. Servers give errors about the session a null or made-up id.
+//! rmcp drops those, and the call would wait out its time. And a 401 or a 403 gets a remedy that fits what was sent.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,9 +15,11 @@ use rmcp::transport::streamable_http_client::{
 use rmcp_sse_stream::Sse;
 
 use super::MAX_MESSAGE_BYTES;
+use crate::model::endpoint::is_secret;
 
 type Headers = HashMap<HeaderName, HeaderValue>;
-type Outcome<T> = Result<T, StreamableHttpError<reqwest::Error>>;
+type HttpError = StreamableHttpError<reqwest::Error>;
+type Outcome<T> = Result<T, HttpError>;
 
 #[derive(Clone)]
 pub struct HttpClient(pub reqwest::Client);
@@ -36,8 +39,9 @@ impl StreamableHttpClient for HttpClient {
         let mut limits = StreamableHttpResponseLimits::default();
         limits.max_sse_event_size = MAX_MESSAGE_BYTES;
         limits.max_json_response_size = MAX_MESSAGE_BYTES;
-        let mut response =
-            self.0.post_message_with_response_limits(uri, message, session, token, headers, limits).await?;
+        let has_credentials = headers.keys().any(|name| is_secret(name.as_str()));
+        let response = self.0.post_message_with_response_limits(uri, message, session, token, headers, limits).await;
+        let mut response = response.map_err(|error| with_remedy(error, has_credentials))?;
         if let StreamableHttpPostResponse::Json(JsonRpcMessage::Error(error), _) = &mut response {
             error.id = id;
         }
@@ -64,4 +68,26 @@ impl StreamableHttpClient for HttpClient {
     ) -> Outcome<()> {
         self.0.delete_session(uri, session, token, headers).await
     }
+}
+
+/// Rewrites a 401 or a 403 to say what to do about it. Any other error is returned as it is.
+fn with_remedy(error: HttpError, has_credentials: bool) -> HttpError {
+    let status = match &error {
+        HttpError::AuthRequired(_) => 401,
+        HttpError::InsufficientScope(_) => 403,
+        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 401") => 401,
+        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 403") => 403,
+        _ => return error,
+    };
+    let remedy = match (has_credentials, status) {
+        (false, _) => {
+            "it needs a token, and no header sends one. Add `headers: {Authorization: \"Bearer ${TOKEN}\"}` to its \
+             settings, or check the key if its `url` has one. Signing in with OAuth is not supported"
+        }
+        (true, 401) => {
+            "it refused the credentials in its `headers` setting. Check that they are right and have not expired"
+        }
+        (true, _) => "the credentials in its `headers` setting do not allow this. Check their scopes and permissions",
+    };
+    HttpError::UnexpectedServerResponse(format!("HTTP {status}: {remedy}").into())
 }

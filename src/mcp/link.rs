@@ -21,9 +21,12 @@ pub const RETRY_PAUSE: Duration = Duration::from_secs(5);
 pub struct Link {
     pub name: String,
     pub on_demand: bool,
+    /// See [`McpServer::tools`].
+    pub kept_tools: Option<Vec<String>>,
     pub timeout: Duration,
+    pub max_timeout: Duration,
     target: Target,
-    redactor: Arc<Redactor>,
+    pub redactor: Arc<Redactor>,
     /// Held while connecting, so that callers share one attempt.
     state: Mutex<State>,
 }
@@ -53,7 +56,9 @@ impl Link {
         Ok(Self {
             name: server.name.clone(),
             on_demand: server.on_demand,
+            kept_tools: server.tools.clone(),
             timeout: server.timeout,
+            max_timeout: server.max_timeout,
             target,
             redactor: Arc::new(Redactor::new(secrets, folders)),
             state: Mutex::new(State::Idle),
@@ -88,6 +93,11 @@ impl Link {
             }
         };
         opened
+    }
+
+    #[cfg(test)]
+    pub async fn set_connection(&self, connection: Connection) {
+        *self.state.lock().await = State::Up(Arc::new(connection));
     }
 
     /// The older greeting goes first: most servers take it, and some older ones end or fall silent at the newer.

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{Connection, Fault};
+use super::instructions::{self, Instructions};
 use super::link::{Link, RETRY_PAUSE};
 use super::{MAX_MESSAGE_BYTES, Tool, name, schema};
 use crate::protocol::ToolSpec;
@@ -28,6 +29,7 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;
 const MAX_DESCRIPTION_CHARS: usize = 8000;
+const SUGGESTED_NAMES: usize = 3;
 
 pub struct Listing {
     link: Arc<Link>,
@@ -48,6 +50,7 @@ struct Known {
 struct List {
     tools: Vec<Arc<Tool>>,
     warnings: Vec<String>,
+    instructions: Option<String>,
     source: Weak<Connection>,
     life: Option<Duration>,
 }
@@ -102,6 +105,13 @@ impl Listing {
         (known.list.tools.clone(), trouble.into_iter().chain(known.list.warnings.clone()).collect())
     }
 
+    /// As of the last reading. A server none of whose tools is kept has none.
+    pub fn instructions(&self) -> Option<Instructions> {
+        let known = self.known.lock();
+        let text = known.list.instructions.clone().filter(|_| !known.list.tools.is_empty())?;
+        Some(Instructions { server: self.link.name.clone(), text })
+    }
+
     /// Makes the last reading older.
     #[cfg(test)]
     pub fn age(&self, by: Duration) {
@@ -132,20 +142,23 @@ impl Listing {
 
 async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
     let mut renewed = false;
-    let (source, Pages { entries, cut, life }) = loop {
+    let (connection, Pages { entries, cut, life }) = loop {
         let connection = link.connection().await?;
         connection.tools_changed().store(false, SeqCst);
         match timeout(LIST_TIMEOUT, walk(&connection)).await {
-            Ok(Ok(pages)) => break (Arc::downgrade(&connection), pages),
+            Ok(Ok(pages)) => break (connection, pages),
             Ok(Err(Fault::Expired)) if !renewed => renewed = true,
             Ok(Err(fault)) => return Err(format!("its tools could not be listed: {fault}")),
             Err(_) => return Err(format!("it did not list its tools within {} s", LIST_TIMEOUT.as_secs())),
         }
     };
+    let source = Arc::downgrade(&connection);
+    let instructions = connection.instructions().and_then(|text| storable_instructions(&link, &text));
     // Checking a thousand schemas takes a while.
     let checked = tokio::task::spawn_blocking(move || {
-        let mut list = List { source, life, ..List::default() };
-        for entry in &entries {
+        let mut list = List { source, life, instructions, ..List::default() };
+        list.warnings = missing_tools(&link, &entries);
+        for entry in entries.iter().filter(|entry| is_kept(&link, entry)) {
             match tool(&link, &servers, entry) {
                 Ok(tool) => list.tools.push(Arc::new(tool)),
                 Err(why) => list.warnings.push(link.say(&format!("has a tool that is left out: {why}."))),
@@ -157,6 +170,45 @@ async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
         list
     });
     checked.await.map_err(|_| "its tools could not be checked".into())
+}
+
+/// The text without secrets, and cut just past the most that a prompt shows. `None` if it is blank.
+fn storable_instructions(link: &Link, text: &str) -> Option<String> {
+    let mut text = link.redactor.for_log(text.trim());
+    text.truncate(text.ceil_char_boundary(instructions::MAX_BYTES + 1));
+    (!text.is_empty()).then_some(text)
+}
+
+/// Whether a name in the server's `tools` setting means this entry. It may have the prefix that the model sees.
+fn is_named(link: &Link, entry: &Value, name: &str) -> bool {
+    let without_prefix = name.strip_prefix(link.name.as_str()).and_then(|rest| rest.strip_prefix('_'));
+    entry["name"].as_str().is_some_and(|own| own == name || Some(own) == without_prefix)
+}
+
+fn is_kept(link: &Link, entry: &Value) -> bool {
+    link.kept_tools.as_ref().is_none_or(|names| names.iter().any(|name| is_named(link, entry, name)))
+}
+
+/// A warning for each name in the server's `tools` setting that the server does not list.
+fn missing_tools(link: &Link, entries: &[Value]) -> Vec<String> {
+    let listed: Vec<&str> = entries.iter().filter_map(|entry| entry["name"].as_str()).collect();
+    let is_missing = |name: &&String| !entries.iter().any(|entry| is_named(link, entry, name));
+    let warning = |name: &String| {
+        let advice = match nearest_names(name, &listed).as_slice() {
+            [] => "It lists no tools.".to_owned(),
+            nearest => format!("The nearest names are: {}.", nearest.join(", ")),
+        };
+        link.say(&format!("has no tool {name}, which its `tools` setting names. {advice}"))
+    };
+    link.kept_tools.iter().flatten().filter(is_missing).map(warning).collect()
+}
+
+/// The few of the `known` names that are most like `name`, the nearest first.
+fn nearest_names<'a>(name: &str, known: &[&'a str]) -> Vec<&'a str> {
+    let similarity = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    let mut scored: Vec<_> = known.iter().map(|other| (similarity(other), *other)).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.into_iter().take(SUGGESTED_NAMES).map(|(_, other)| other).collect()
 }
 
 async fn walk(connection: &Connection) -> Result<Pages, Fault> {

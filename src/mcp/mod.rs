@@ -7,15 +7,19 @@ mod call;
 mod connection;
 mod http;
 mod http_client;
+mod instructions;
+mod keywords;
 mod link;
 mod listing;
 mod name;
 mod process;
+mod progress;
 mod redact;
 mod reply;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::link::Link;
 use self::listing::Listing;
+use self::progress::ProgressOutput;
 pub(crate) use self::redact::Redactor;
 use crate::agent::{BadSetting, McpServer};
 use crate::model::endpoint::Env;
@@ -104,12 +109,29 @@ impl Servers {
         });
         (tools, warnings)
     }
+
+    /// The section of the system prompt with the instructions of the servers whose [tools](Self::tools) are known.
+    pub fn prompt_section(&self, context_window: Option<u32>) -> Option<String> {
+        let servers: Vec<_> = self.listings.iter().filter_map(Listing::instructions).collect();
+        instructions::section(&servers, context_window)
+    }
 }
 
 impl Tool {
+    /// The name of its server.
+    pub fn server(&self) -> &str {
+        &self.link.name
+    }
+
     /// Starts the server again if it has ended. Cancelling, or dropping the future, tells the server to stop.
-    pub async fn call(&self, args: Args, cancel: &CancellationToken) -> Result<Reply, Failure> {
+    /// `on_output` gets a line for each progress notification.
+    pub async fn call(
+        &self,
+        args: Args,
+        cancel: &CancellationToken,
+        on_output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<Reply, Failure> {
         let args = args.into_iter().map(|(name, value)| (self.renamed.get(&name).cloned().unwrap_or(name), value));
-        call::call(&self.link, &self.remote_name, args.collect(), cancel).await
+        call::call(&self.link, &self.remote_name, args.collect(), cancel, ProgressOutput::new(on_output)).await
     }
 }

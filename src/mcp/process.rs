@@ -18,14 +18,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::MAX_MESSAGE_BYTES;
 use super::redact::Redactor;
+use super::variables::{self, expand};
 use crate::agent::BadSetting;
-use crate::model::endpoint::{Env, expand, is_secret};
+use crate::model::endpoint::{Env, is_secret};
 
 /// Leads the server's process group, and ends it when the pipe from Holdfast closes. A parent-death signal would
 /// reach only the first process, and would fire when the spawning thread ends.
 const WATCHER: &str = "trap '' TERM INT HUP; read -r _; kill -s TERM 0; sleep 2; kill -s KILL 0";
 const INHERITED: &[&str] =
     &["HOME", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 const MAX_LINE_BYTES: u64 = 4096;
 const LAST_LINES: usize = 3;
 /// For the exit status and the last of stderr, after a failed start.
@@ -55,17 +57,32 @@ impl Program {
         env: Env<'_>,
         secrets: &mut Vec<String>,
     ) -> Result<Self, BadSetting> {
-        let (program, args) = command.split_first().ok_or_else(|| BadSetting::new("command", "name a program"))?;
         let mut variables: BTreeMap<_, _> =
             INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), env(name)?))).collect();
         for (name, template) in templates {
-            let bad = |message: String| BadSetting::new(format!("env.{name}"), message);
-            let value = expand(template, env, secrets).map_err(|why| bad(why.replace("the header", "this entry")))?;
+            let value = expand(template, env, secrets).map_err(|why| BadSetting::new(format!("env.{name}"), why))?;
             if is_secret(name) {
                 secrets.push(value.clone());
             }
             variables.insert(name.clone(), value);
         }
+        let mut words = Vec::new();
+        for (position, word) in command.iter().enumerate() {
+            if is_shell_script(command, position) {
+                // The shell fills in its own variables. A value that was pasted into the script would run as code.
+                for name in variables::names(word) {
+                    if let (false, Some(value)) = (variables.contains_key(name), env(name)) {
+                        secrets.push(value.clone());
+                        variables.insert(name.to_owned(), value);
+                    }
+                }
+                words.push(word.clone());
+            } else {
+                let own_or_inherited = |name: &str| variables.get(name).cloned().or_else(|| env(name));
+                words.push(expand(word, &own_or_inherited, secrets).map_err(|why| BadSetting::new("command", why))?);
+            }
+        }
+        let (program, args) = words.split_first().ok_or_else(|| BadSetting::new("command", "name a program"))?;
         let path = if program.contains('/') { folder.join(program) } else { program.into() };
         Ok(Self { path, args: args.to_vec(), env: variables, folder: folder.to_owned() })
     }
@@ -101,6 +118,14 @@ impl Program {
         let pipes = AsyncRwTransport::new(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
         Ok((Process { exit, logger, last_lines }, pipes))
     }
+}
+
+/// Whether the word at `position` is the script of a command such as `sh -c SCRIPT`.
+fn is_shell_script(command: &[String], position: usize) -> bool {
+    let [.., shell, flag] = &command[..position] else { return false };
+    let is_shell = |word: &String| SHELLS.contains(&word.rsplit('/').next().unwrap_or(word));
+    let follows_shell = is_shell(shell) || is_shell(&command[0]);
+    follows_shell && flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c')
 }
 
 impl Process {

@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
-use super::name;
+use super::{keywords, name};
 
 const MAX_SCHEMA_BYTES: usize = 128 << 10;
 /// Branches and references that are followed, which also ends a cycle.
 const MAX_BRANCHES: usize = 200;
 const COMBINERS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
 const REFUSED: [&str; 6] = ["not", "enum", "const", "if", "then", "else"];
-/// Keywords that hold a schema or a list of them, and those that hold schemas by name.
+/// Keywords that hold a schema or a list of them.
 const NESTING: [&str; 12] = [
     "items",
     "prefixItems",
@@ -28,7 +28,6 @@ const NESTING: [&str; 12] = [
     "then",
     "else",
 ];
-const NAMING: [&str; 5] = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
 
 #[derive(Debug, PartialEq)]
 pub struct Adapted {
@@ -60,14 +59,20 @@ pub fn adapt(schema: &Value) -> Result<Adapted, &'static str> {
     top.retain(|key, _| !COMBINERS.contains(&key.as_str()) && !REFUSED.contains(&key.as_str()));
     top.retain(|key, value| key == "default" || !value.is_null());
     top.insert("type".into(), "object".into());
-    top.entry("properties").or_insert_with(|| json!({}));
+    if !top.get("properties").is_some_and(Value::is_object) {
+        top.insert("properties".into(), json!({}));
+    }
     let renamed = rename_arguments(&mut top);
     let mut adapted = Value::Object(top);
     modernise(&mut adapted);
     let shape = adapted.clone();
     redirect(&mut adapted, &shape);
     check_size(&adapted)?;
-    jsonschema::validator_for(&adapted).map_err(|_| "is not a valid JSON Schema")?;
+    keywords::remove_unportable_patterns(&mut adapted);
+    if jsonschema::validator_for(&adapted).is_err() {
+        keywords::remove_invalid(&mut adapted);
+        jsonschema::validator_for(&adapted).map_err(|_| "is not a valid JSON Schema")?;
+    }
     Ok(Adapted { schema: adapted, renamed })
 }
 
@@ -109,7 +114,7 @@ fn modernise(schema: &mut Value) {
     keywords.retain(|key, value| !(matches!(&**key, "exclusiveMinimum" | "exclusiveMaximum") && value.is_boolean()));
     for (key, value) in keywords {
         match value {
-            Value::Object(named) if NAMING.contains(&&**key) => named.values_mut().for_each(modernise),
+            Value::Object(named) if keywords::MAPS.contains(&&**key) => named.values_mut().for_each(modernise),
             _ if NESTING.contains(&&**key) => modernise(value),
             _ => {}
         }
@@ -166,9 +171,9 @@ fn shape(schema: &Value, root: &Value, budget: &mut usize) -> Result<Shape, &'st
         properties: schema["properties"].as_object().cloned().unwrap_or_default(),
         required: list(&schema["required"]).to_vec(),
     };
-    if let Some(reference) = schema["$ref"].as_str() {
-        let target = reference.strip_prefix('#').and_then(|pointer| root.pointer(pointer));
-        whole.and(shape(target.ok_or("has a $ref that leads nowhere")?, root, budget)?);
+    // A reference that leads nowhere adds no property.
+    if let Some(target) = schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?)) {
+        whole.and(shape(target, root, budget)?);
     }
     for branch in list(&schema["allOf"]) {
         whole.and(shape(branch, root, budget)?);
@@ -271,6 +276,5 @@ mod tests {
     fn what_cannot_be_adapted_is_refused() {
         assert_eq!(adapt(&json!({"type": "string"})), Err("does not describe an object"));
         assert_eq!(adapt(&json!({"$ref": "#"})), Err("has too many branches at the top"));
-        assert_eq!(adapt(&json!({"properties": {"a": {"type": "text"}}})), Err("is not a valid JSON Schema"));
     }
 }

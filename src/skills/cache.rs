@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rustix::fs::{AtFlags, statat};
 
 use super::front_matter::{self, MAX_FILE_BYTES, Parsed};
+use super::policy;
 use super::walk::Entry;
 use crate::sandbox::EntryKind;
 use crate::text::read_text;
@@ -26,6 +27,7 @@ pub struct Memory(Mutex<HashMap<PathBuf, Arc<Readings>>>);
 struct Readings {
     folders: Stamped<Vec<Entry>>,
     files: Stamped<Parsed>,
+    policies: Stamped<Option<bool>>,
 }
 
 type Stamped<T> = HashMap<OsString, (Stamp, Arc<T>)>;
@@ -61,7 +63,7 @@ impl Memory {
         let before = self.0.lock().get(source).cloned().unwrap_or_default();
         let (folders, files) =
             (HashMap::with_capacity(before.folders.len()), HashMap::with_capacity(before.files.len()));
-        Ok(Reader { start, before, now: Readings { folders, files } })
+        Ok(Reader { start, before, now: Readings { folders, files, policies: HashMap::new() } })
     }
 
     pub fn keep(&self, Reader { start, now, .. }: Reader) {
@@ -82,6 +84,11 @@ impl Reader {
     pub fn skill(&mut self, path: &Path) -> io::Result<Arc<Parsed>> {
         let parse = |path: &Path| Ok(front_matter::parse(&read_text(path, MAX_FILE_BYTES)?));
         read_through(&self.before.files, &mut self.now.files, &self.start, path, parse)
+    }
+
+    pub fn policy(&mut self, path: &Path) -> io::Result<Option<bool>> {
+        let parse = |path: &Path| Ok(policy::disables_model_invocation(&read_text(path, policy::MAX_FILE_BYTES)?));
+        read_through(&self.before.policies, &mut self.now.policies, &self.start, path, parse).map(|policy| *policy)
     }
 }
 

@@ -16,8 +16,10 @@ const MAX_NAME_CHARS: usize = 64;
 pub const MAX_DESCRIPTION_CHARS: usize = 1024;
 pub const MAX_COMPATIBILITY_CHARS: usize = 500;
 
-/// With `metadata`, the specification's fields. Other tools add their own, which are passed over.
+/// With `metadata`, the specification's fields. Other tools add their own.
 pub const TEXT_FIELDS: [&str; 5] = ["name", "description", "license", "compatibility", "allowed-tools"];
+/// The fields of other tools that are read too. Any other is passed over.
+const FOREIGN_FIELDS: [&str; 2] = ["disable-model-invocation", "when-to-use"];
 
 /// The skill, with no `path` or `source` and perhaps no `name`, and what to fix in it; or why it cannot be used.
 pub type Parsed = Result<(Skill, Vec<String>), String>;
@@ -55,6 +57,16 @@ pub fn parse(text: &str) -> Parsed {
         ("compatibility", skill.compatibility.as_ref(), MAX_COMPATIBILITY_CHARS),
     ] {
         notes.extend(value.and_then(|value| check_length(key, value, limit)));
+    }
+    if let Some(when) = text("when-to-use") {
+        skill.description = format!("{} {when}", skill.description);
+    }
+    if let Some(setting) = text("disable-model-invocation") {
+        let is_disabled = crate::agent::boolean(&setting);
+        if is_disabled.is_none() {
+            notes.push("`disable-model-invocation` is taken as true; write `true` or `false`".into());
+        }
+        skill.disable_model_invocation = is_disabled.unwrap_or(true);
     }
     Ok((skill, notes))
 }
@@ -130,12 +142,14 @@ fn one_by_one(block: &str) -> Result<BTreeMap<String, Node>, String> {
     Ok(known(pieces)?.into_iter().map(field).collect())
 }
 
-/// The specification's fields among those written, under their proper names.
+/// The fields that are read, among those written, under their proper names.
 fn known<T>(written: Vec<(impl AsRef<str>, T)>) -> Result<BTreeMap<String, T>, String> {
     let mut fields = BTreeMap::new();
     for (key, value) in written {
         let key = normal(key.as_ref());
-        if (key == "metadata" || TEXT_FIELDS.contains(&key.as_str())) && fields.insert(key.clone(), value).is_some() {
+        let is_read =
+            key == "metadata" || TEXT_FIELDS.contains(&key.as_str()) || FOREIGN_FIELDS.contains(&key.as_str());
+        if is_read && fields.insert(key.clone(), value).is_some() {
             return Err(format!("`{key}` is set twice; keep one"));
         }
     }

@@ -72,6 +72,10 @@ impl Shelf for Host<'_> {
         self.reader.skill(file)
     }
 
+    fn read_policy(&mut self, file: &Path) -> io::Result<Option<bool>> {
+        self.reader.policy(file)
+    }
+
     fn place(&mut self, sighting: &Sighting, name: &str, notes: &mut Vec<String>) -> Result<String, String> {
         let (at, mounts) = self.plan(sighting, name, notes)?;
         let mut extra = mounts.iter().filter(|(at, _)| *at != self.source.path).peekable();

@@ -10,6 +10,8 @@ mod check;
 mod front_matter;
 mod host;
 mod links;
+mod placeholders;
+mod policy;
 mod prompt;
 mod seen;
 mod sources;
@@ -22,13 +24,18 @@ use std::path::PathBuf;
 
 pub use bundled::Bundled;
 pub use check::{Verdict, check};
+pub use front_matter::MAX_FILE_BYTES;
 pub use host::mount_point;
+pub use placeholders::{Placeholders, Resolved};
+pub use prompt::json_line;
 use serde::Serialize;
 pub use sources::{HostSkills, PERSONAL, Scanner, Sources, personal_folder};
 use utoipa::ToSchema;
 
 /// Where the agent sees the sources.
 const ROOT: &str = "/holdfast/skills";
+/// A folder that holds one of these is another tool's plugin.
+const PLUGIN_MANIFESTS: [&str; 4] = [".claude-plugin", ".codex-plugin", ".cursor-plugin", "gemini-extension.json"];
 
 /// A host folder or file that the agent sees below `/holdfast/skills`.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +60,8 @@ pub struct Skill {
     pub metadata: BTreeMap<String, String>,
     /// The author's advice. It grants nothing.
     pub allowed_tools: Vec<String>,
+    /// Whether the model may use it only when a person asks for it by name.
+    pub disable_model_invocation: bool,
     /// The skills of this name in earlier sources, the latest first.
     pub overrides: Vec<Overridden>,
 }

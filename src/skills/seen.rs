@@ -7,10 +7,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Source;
 use super::front_matter::{self, MAX_FILE_BYTES, Parsed};
 use super::links::LEADS_NOWHERE;
 use super::walk::{self, Entry, Scanned, Shelf, Sighting, Tree};
+use super::{Source, policy};
 use crate::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, DirEntry, EntryKind, LastLink, Opened, Sandbox, SandboxError};
 use crate::text::read_text_from;
@@ -59,6 +59,14 @@ impl Shelf for Seen<'_> {
             io::Error::other(format!("the source's SKILL.md files take more than {MAX_SOURCE_BYTES} bytes; split it"))
         })?;
         Ok(Arc::new(front_matter::parse(&read_text_from(file, MAX_FILE_BYTES)?)))
+    }
+
+    fn read_policy(&mut self, file: &Path) -> io::Result<Option<bool>> {
+        let (file, _) = self.sandbox.open_file(&agent_path(file)?).map_err(|error| match error.code {
+            ToolErrorCode::NotFound => io::ErrorKind::NotFound.into(),
+            _ => io::Error::other(error),
+        })?;
+        Ok(policy::disables_model_invocation(&read_text_from(file, policy::MAX_FILE_BYTES)?))
     }
 
     fn place(&mut self, sighting: &Sighting, _: &str, _: &mut Vec<String>) -> Result<String, String> {

@@ -15,7 +15,7 @@ use crate::sandbox::{AgentPath, Sandbox};
 
 /// Where the agent sees the personal skills. In a topology it stands for their folder, which a thread keeps.
 pub const PERSONAL: &str = "/holdfast/skills/personal";
-const PROJECT: &str = "/workspace/.agents/skills";
+pub(super) const PROJECT: &str = "/workspace/.agents/skills";
 /// Stands for the veto's own words in a warning, since those hold host paths and the model reads warnings.
 const VETOED: &str = "it holds the server's data or lies among the threads' folders; move it away from them";
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::front_matter::{self, Parsed};
-use super::{Skill, Source, Warning};
+use super::{PLUGIN_MANIFESTS, Skill, Source, Warning, policy};
 use crate::sandbox::EntryKind;
 
 /// How far below its source a skill's folder may lie.
@@ -31,6 +31,8 @@ pub trait Tree {
 /// A tree whose skills an agent is to use.
 pub trait Shelf: Tree {
     fn read(&mut self, file: &Path) -> io::Result<Arc<Parsed>>;
+    /// See [`policy::disables_model_invocation`].
+    fn read_policy(&mut self, file: &Path) -> io::Result<Option<bool>>;
     /// Where the agent sees the skill's folder.
     fn place(&mut self, sighting: &Sighting, name: &str, notes: &mut Vec<String>) -> Result<String, String>;
 }
@@ -130,11 +132,37 @@ fn load(shelf: &mut impl Shelf, sighting: &Sighting, names: &HashMap<String, Str
     if skill.name.is_empty() {
         skill.name.clone_from(&folder.name);
     }
+    let own_name = skill.name.clone();
+    if names.contains_key(&own_name)
+        && let Some(plugin) = plugin_of(shelf, folder)
+    {
+        skill.name = format!("{plugin}:{own_name}");
+    }
     if let Some(other) = names.get(&skill.name) {
         return Err(format!("{other} has the same name; rename one of them"));
     }
-    skill.path = format!("{}/{file}", shelf.place(sighting, &skill.name, &mut notes)?);
+    if sighting.entries.iter().any(|entry| entry.name == policy::FOLDER && entry.kind != EntryKind::File) {
+        match shelf.read_policy(&folder.real.join(policy::FOLDER).join(policy::FILE)) {
+            Ok(Some(is_disabled)) => skill.disable_model_invocation |= is_disabled,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            _ => {
+                skill.disable_model_invocation = true;
+                notes.push(
+                    "agents/openai.yaml cannot be read as YAML, so only a person can start it; correct it".into(),
+                );
+            }
+        }
+    }
+    skill.path = format!("{}/{file}", shelf.place(sighting, &own_name, &mut notes)?);
     Ok((skill, notes))
+}
+
+/// The name of the plugin in whose `skills` folder this skill lies.
+fn plugin_of(tree: &mut impl Tree, folder: &Folder) -> Option<String> {
+    let plugin = folder.real.parent().filter(|parent| folder.depth >= 2 && parent.ends_with("skills"))?.parent()?;
+    let entries = tree.list(plugin).ok()?;
+    let has_manifest = entries.iter().any(|entry| PLUGIN_MANIFESTS.iter().any(|manifest| entry.name == *manifest));
+    has_manifest.then_some(plugin.file_name()?.to_string_lossy().into_owned())
 }
 
 /// The skills' folders, nearest first, and among them what could not be searched.

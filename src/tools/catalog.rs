@@ -2,32 +2,41 @@
 //!
 //! The selection is in the result of `load_tools`, and nothing else changes.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+mod ranking;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::ranking::Found;
 use super::entry::{Entry, lacking_of};
 use super::oversize::shorten;
 use super::roster::Roster;
 use super::schema::spec;
-use super::tool::{Context, Output, Reach, Running, Tool, parse};
+use super::tool::{Context, Output, Reach, Result, Running, Tool, parse};
 use crate::protocol::{ToolErrorCode, ToolSpec};
-use crate::sandbox::SandboxError;
+use crate::sandbox::{Sandbox, SandboxError};
 
 const MAX_FOUND: usize = 10;
-const MAX_LOADED: usize = 32;
+pub(super) const MAX_LOADED: usize = 32;
 const MAX_QUERY_LETTERS: usize = 1_000;
 const DESCRIPTION_BYTES: usize = 300;
-/// A word of at least this length also matches one that it begins, as `file` does `files`.
-const MIN_STEM_BYTES: usize = 4;
 
+const SEARCH_TOOLS: &str = "search_tools";
+pub(super) const LOAD_TOOLS: &str = "load_tools";
+/// The tools that an agent has if it has a catalog.
+pub(super) const TOOL_NAMES: [&str; 2] = [SEARCH_TOOLS, LOAD_TOOLS];
+
+/// For a roster that does not have them yet.
 pub(super) fn entries(roster: &Roster) -> [Arc<Entry>; 2] {
-    let catalog: Arc<[_]> = roster.catalog.as_slice().into();
-    let load = LoadTools { catalog: Arc::clone(&catalog), attached: roster.attached.clone() };
-    [Entry::built_in(SearchTools { catalog }), Entry::built_in(load)]
+    let search_tools = Entry::built_in(SearchTools { catalog: roster.catalog.clone() });
+    [search_tools, load_tools(roster, roster.free_slots().saturating_sub(TOOL_NAMES.len()))]
+}
+
+pub(super) fn load_tools(roster: &Roster, free_slots: usize) -> Arc<Entry> {
+    Entry::built_in(LoadTools { catalog: roster.catalog.clone(), attached: roster.attached.clone(), free_slots })
 }
 
 /// A sentence that suggests the nearest name, after a space, or nothing.
@@ -39,13 +48,13 @@ pub(super) fn hint<'a>(name: &str, entries: impl Iterator<Item = &'a Entry>) -> 
 }
 
 struct SearchTools {
-    catalog: Arc<[Arc<Entry>]>,
+    catalog: Vec<Arc<Entry>>,
 }
 
 impl Tool for SearchTools {
     fn spec(&self) -> ToolSpec {
         spec(
-            "search_tools",
+            SEARCH_TOOLS,
             "Find more tools in the catalog, by keywords. Load them with load_tools before you call them.",
             &["query"],
             json!({"query": {"type": "string", "maxLength": MAX_QUERY_LETTERS}}),
@@ -58,66 +67,22 @@ impl Tool for SearchTools {
 
     fn run(&self, args: Value, _context: Context) -> Running<'_> {
         Box::pin(async move {
-            let mut found = self.rank(args["query"].as_str().unwrap_or_default());
-            if found.is_empty() {
+            let query = args["query"].as_str().unwrap_or_default();
+            let matches = ranking::matches(&self.catalog, query);
+            if matches.is_empty() {
                 return Ok(Output::text("No tool matches. Try other words, or an empty query to see the catalog."));
             }
-            let more = found.len().saturating_sub(MAX_FOUND);
-            found.truncate(MAX_FOUND);
-            let lacking = lacking_of(&found).await;
-            let mut lines: Vec<_> = found.iter().zip(lacking).map(|(entry, lacking)| line(entry, &lacking)).collect();
+            let lacking = lacking_of(&matches).await;
+            let more = matches.len().saturating_sub(MAX_FOUND);
+            let found = matches.into_iter().zip(lacking).map(|(entry, lacking)| Found { entry, lacking }).collect();
+            let mut lines: Vec<_> = ranking::best(found, query, MAX_FOUND).iter().map(line).collect();
             lines.extend((more > 0).then(|| format!("[{more} more. Narrow the query to see them.]")));
             Ok(Output::text(lines.join("\n")))
         })
     }
 }
 
-impl SearchTools {
-    /// The best first, and equals by name. A query with no words matches all.
-    fn rank(&self, query: &str) -> Vec<&Entry> {
-        let wanted = words(query);
-        let scored = self.catalog.iter().map(|entry| {
-            let Entry { spec, traits, .. } = entry.as_ref();
-            let fields = [(4, words(&spec.name)), (2, words(&traits.tags.join(" "))), (1, words(&spec.description))];
-            let hits = |field: &BTreeSet<String>| wanted.iter().filter(|a| field.iter().any(|b| alike(a, b))).count();
-            let score: usize = fields.iter().map(|(weight, field)| weight * hits(field)).sum();
-            (spec.name.eq_ignore_ascii_case(query.trim()), score, entry.as_ref())
-        });
-        let mut scored: Vec<_> = scored.filter(|(_, score, _)| *score > 0 || wanted.is_empty()).collect();
-        scored.sort_by_key(|&(named, score, entry)| (!named, Reverse(score), &entry.spec.name));
-        spread(scored.into_iter().map(|(.., entry)| entry))
-    }
-}
-
-/// Tools with the same tags are a family. So that a large one leaves room for others, only its best keep their places.
-fn spread<'a>(ranked: impl Iterator<Item = &'a Entry>) -> Vec<&'a Entry> {
-    const KEEP_THEIR_PLACES: usize = 4;
-    let mut counts = BTreeMap::<&[String], usize>::new();
-    let (mut first, rest): (Vec<_>, Vec<_>) = ranked.partition(|&entry| {
-        let count = counts.entry(&entry.traits.tags).or_default();
-        *count += 1;
-        entry.traits.tags.is_empty() || *count <= KEEP_THEIR_PLACES
-    });
-    first.extend(rest);
-    first
-}
-
-/// In lower case. `countWords` gives `count`, `words` and `countwords`.
-fn words(text: &str) -> BTreeSet<String> {
-    let mut words = BTreeSet::new();
-    for word in text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()) {
-        let letters: Vec<char> = word.chars().collect();
-        let parts = letters.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
-        words.extend(parts.map(|part| String::from_iter(part).to_lowercase()).chain([word.to_lowercase()]));
-    }
-    words
-}
-
-fn alike(a: &str, b: &str) -> bool {
-    a == b || a.len().min(b.len()) >= MIN_STEM_BYTES && (a.starts_with(b) || b.starts_with(a))
-}
-
-fn line(entry: &Entry, lacking: &[String]) -> String {
+fn line(Found { entry, lacking }: &Found) -> String {
     let description = entry.spec.description.split_whitespace().collect::<Vec<_>>().join(" ");
     let mut line = format!("{}: {}", entry.spec.name, shorten(&description, DESCRIPTION_BYTES));
     if !entry.traits.tags.is_empty() {
@@ -130,9 +95,11 @@ fn line(entry: &Entry, lacking: &[String]) -> String {
 }
 
 struct LoadTools {
-    catalog: Arc<[Arc<Entry>]>,
+    catalog: Vec<Arc<Entry>>,
     /// Naming one of these does no harm.
     attached: Vec<Arc<Entry>>,
+    /// How many more tools the model takes in one request.
+    free_slots: usize,
 }
 
 #[derive(Deserialize)]
@@ -143,7 +110,7 @@ struct Selection {
 impl Tool for LoadTools {
     fn spec(&self) -> ToolSpec {
         spec(
-            "load_tools",
+            LOAD_TOOLS,
             "Make catalog tools callable from your next reply until the end of the turn. The list replaces those \
              loaded before; [] unloads all.",
             &["names"],
@@ -154,6 +121,20 @@ impl Tool for LoadTools {
     /// Each replaces the selection, so two must not overlap.
     fn reach(&self) -> Reach {
         Reach::Files
+    }
+
+    fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
+        let Selection { names } = parse(args.clone())?;
+        let count = self.catalog.iter().filter(|entry| names.contains(&entry.spec.name)).count();
+        if count <= self.free_slots {
+            return Ok(());
+        }
+        let message = format!(
+            "The model's limit on tools leaves room to load {} at a time, and this call names {count}. The loaded \
+             tools are unchanged.",
+            self.free_slots
+        );
+        Err(SandboxError::new(ToolErrorCode::LimitExceeded, message))
     }
 
     fn run(&self, args: Value, _context: Context) -> Running<'_> {

@@ -29,6 +29,13 @@ pub(super) fn check(tools: &[ToolSpec], roster: &Roster) -> Result<(), String> {
     if tools.len() > MAX_TOOLS {
         return Err(format!("a request may declare {MAX_TOOLS} tools, and this one has {}", tools.len()));
     }
+    if tools.len() > roster.free_slots() {
+        return Err(format!(
+            "the model's limit on tools leaves room for {} besides the agent's own, and the request declares {}",
+            roster.free_slots(),
+            tools.len()
+        ));
+    }
     if !serde_json::to_vec(tools).is_ok_and(|json| json.len() <= MAX_BYTES) {
         return Err(format!("the tools are larger than {MAX_BYTES} bytes as JSON"));
     }

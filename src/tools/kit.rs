@@ -88,12 +88,7 @@ impl Kit {
         if tools.is_empty() {
             return Cow::Borrowed(self);
         }
-        let mut roster = Roster::clone(&self.roster);
-        for tool in tools.iter().filter(|tool| !self.roster.has_name(&tool.name)) {
-            roster.make_way_for(&tool.name);
-            roster.attached.push(client::entry(tool));
-        }
-        Cow::Owned(Self::of(roster))
+        Cow::Owned(Self::of(self.roster.with_client_tools(tools)))
     }
 
     /// The attached tools, and then the loaded. Always in the same order, so that a provider's prompt cache hits.
@@ -102,7 +97,7 @@ impl Kit {
             return Cow::Borrowed(&self.specs);
         }
         let loaded = self.roster.catalog.iter().map(|entry| &entry.spec).filter(|spec| loaded.contains(&spec.name));
-        self.specs.iter().chain(loaded).cloned().collect()
+        self.specs.iter().chain(loaded.take(self.roster.free_slots())).cloned().collect()
     }
 
     /// Judges the calls of one reply, in their order, so that nobody is asked to approve one that cannot work. It does

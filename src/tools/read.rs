@@ -3,6 +3,7 @@
 //! A page always fits in a result, so it is never saved as oversized. Only a line feed ends a line, as in `grep`.
 
 use std::io::{self, BufRead, Read};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,16 +14,18 @@ use super::schema::{Whole, spec};
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path};
 use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError};
+use crate::skills::{self, Placeholders, Resolved};
 use crate::text::count;
 
 const DEFAULT_LINES: usize = 2_000;
 /// Kept free for the note that ends a page.
 const NOTE_BYTES: usize = 200;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct ReadFile {
     pub result_bytes: usize,
     pub sees_images: bool,
+    pub placeholders: Arc<Placeholders>,
 }
 
 #[derive(Deserialize)]
@@ -61,17 +64,17 @@ impl Tool for ReadFile {
     }
 
     fn run(&self, args: Value, context: Context) -> Running<'_> {
-        let tool = *self;
+        let tool = self.clone();
         blocking(args, move |args| tool.read(&args, &context))
     }
 }
 
 impl ReadFile {
-    fn read(self, args: &Arguments, context: &Context) -> Result<Output> {
+    fn read(&self, args: &Arguments, context: &Context) -> Result<Output> {
         let path = context.sandbox.parse_path(&args.file_path)?;
         check_readable(&path, context)?;
         let failed = |error| read_error(&path, error);
-        let (file, size) = context.sandbox.open_file(&path)?;
+        let (file, size) = context.sandbox.open_named_file(&path)?;
         let watch = Watch::start(&context.cancel);
         let mut file = watch.over(file);
         let start = sample(&mut file).map_err(failed)?;
@@ -85,10 +88,19 @@ impl ReadFile {
                 Ok(Output::text(format!("{path} is an image of {}, which this model cannot see.", count(size, "byte"))))
             };
         }
-        let Some(text) = text_stream(whole).map_err(failed)? else {
+        let Some(mut text) = text_stream(whole).map_err(failed)? else {
             return Ok(Output::text(format!("{path} is a binary file of {}, and is not shown.", count(size, "byte"))));
         };
-        match page(text, args, self.result_bytes - NOTE_BYTES).map_err(failed)? {
+        let room = self.result_bytes - NOTE_BYTES;
+        let page = if self.placeholders.applies_to(&path) && size <= skills::MAX_FILE_BYTES {
+            let mut bytes = Vec::new();
+            text.read_to_end(&mut bytes).map_err(failed)?;
+            let text = String::from_utf8_lossy(&bytes);
+            skill_page(&self.placeholders.resolve(&path, &text, &context.sandbox, &context.scope.thread_id), args, room)
+        } else {
+            page(text, args, room)
+        };
+        match page.map_err(failed)? {
             Page::Text(text) => Ok(Output::text(text)),
             Page::PastTheEnd { lines: 0 } => Ok(Output::text(format!("{path} is empty."))),
             Page::PastTheEnd { lines } => {
@@ -112,6 +124,20 @@ fn check_readable(path: &AgentPath, context: &Context) -> Result<()> {
 enum Page {
     Text(String),
     PastTheEnd { lines: usize },
+}
+
+/// A page of a skill's file, followed by as many of its notes as fit in half of the room.
+fn skill_page(file: &Resolved, args: &Arguments, bytes: usize) -> io::Result<Page> {
+    let mut notes = String::new();
+    for note in file.notes.iter().map(|note| format!("\n[{note}]")) {
+        if notes.len() + note.len() <= bytes / 2 {
+            notes += &note;
+        }
+    }
+    Ok(match page(file.text.as_bytes(), args, bytes - notes.len())? {
+        Page::Text(text) => Page::Text(text + &notes),
+        past_the_end => past_the_end,
+    })
 }
 
 fn page(mut text: impl BufRead, args: &Arguments, bytes: usize) -> io::Result<Page> {

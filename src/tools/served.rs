@@ -31,10 +31,10 @@ impl Tool for Served {
         Reach::Outside
     }
 
-    fn run(&self, args: Value, context: Context) -> Running<'_> {
+    fn run(&self, args: Value, mut context: Context) -> Running<'_> {
         Box::pin(async move {
             let sees_images = self.sees_images;
-            let output = match self.tool.call(parse(args)?, &context.cancel).await {
+            let output = match self.tool.call(parse(args)?, &context.cancel, &mut *context.on_output).await {
                 Ok(reply) => {
                     let converting = tokio::task::spawn_blocking(move || convert(reply, sees_images));
                     converting.await.unwrap_or_else(|_| Output::crashed())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Kit;
 use super::roster::Roster;
-use crate::agent::Definition;
+use crate::agent::{BadSetting, Definition};
 use crate::mcp;
 use crate::remote::Remote;
 
@@ -42,7 +42,17 @@ impl Toolbox {
             return (self.without_mcp.clone(), warnings);
         }
         let mut roster = self.roster.clone();
-        warnings.extend(tools.into_iter().filter_map(|tool| roster.add_served(tool).err()));
+        warnings.extend(roster.add_served(tools));
         (Kit::new(roster), warnings)
+    }
+
+    /// Refuses an agent that has more attached tools than its model takes.
+    pub fn check_size(&self, definition: &Definition) -> Result<(), BadSetting> {
+        self.roster.check_size(!definition.mcp_servers.is_empty())
+    }
+
+    /// The section of the system prompt with the instructions of the MCP servers that [`Self::open`] has reached.
+    pub fn mcp_instructions(&self, context_window: Option<u32>) -> Option<String> {
+        self.mcp.prompt_section(context_window)
     }
 }

@@ -113,6 +113,7 @@ impl Agent {
                 remotes: remotes.clone(),
             },
         );
+        toolbox.check_size(&definition)?;
         let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
         let response_format =
             response_format.map_err(|error| BadSetting::new("response_format", error.to_string()))?.map(Arc::new);

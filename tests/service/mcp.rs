@@ -1,5 +1,7 @@
 //! An MCP server's calls and processes, through leases, crashes and exits.
 
+mod offering;
+
 use std::fs::{self, File};
 use std::path::Path;
 

@@ -1,5 +1,8 @@
 //! Where a thread's skills come from, and when they are looked for.
 
+mod foreign;
+mod memory;
+
 use std::fs;
 
 use crate::support::*;

@@ -185,3 +185,29 @@ fn a_subagent_that_declares_no_policy_has_its_parents() {
     assert_fields(&paused["interrupts"][0], json!({"name": "ls", "subagent_name": "plain"}));
     assert_eq!(server.watch(&paused).until("tool_call_completed").data["error"]["code"], "policy_denied");
 }
+
+#[test]
+fn a_subagents_tool_has_a_network_that_no_command_gets() {
+    if !std::path::Path::new("/usr/bin/curl").exists() {
+        return environment::skip("curl is not installed");
+    }
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    // Any HTTP server on loopback will do as the host.
+    let other_site = Site::new();
+    let host = other_site.start();
+    let fetch = format!("curl -sf -o /dev/null {}/readyz && echo REACHED", host.url);
+    let network = [host.url.trim_start_matches("http://")];
+    let tool = json!({"name": "ping", "description": "Pings.", "command": ["sh", "-c", fetch], "network": network});
+    let mut site = Site::new();
+    site.auto_approve().agent(json!({"subagents": [{"name": "helper", "description": "Helps.", "tools": [tool]}]}));
+    site.script(json!([
+        {"when": "Go.", "replies": [execute(&fetch), task("Ping.", "helper"), say("Done.")]},
+        {"when": "Ping.", "replies": [execute(&fetch), call("ping", json!({})), say("Pinged.")]},
+    ]));
+    let server = site.start();
+    let results = results(&server.history(&server.run("Go.")));
+    let reached: Vec<_> = results.iter().map(|result| text(&result["content"]).contains("REACHED")).collect();
+    assert_eq!(reached, [false, false, true, false], "{results:?}");
+}

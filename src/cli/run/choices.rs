@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{self, Definition, Overrides, Registries};
+use crate::agent::{self, Definition, Overrides, Registries, UnusedFlag};
 use crate::cli::settings::Settings;
 use crate::cli::{Outcome, agents};
 
@@ -57,7 +57,8 @@ impl Choices {
         serde_json::to_string(self).map_err(|error| format!("cannot keep the flags: {error}"))
     }
 
-    pub fn define(&mut self) -> Outcome<Definition> {
+    /// The agent, and the flags that it cannot follow.
+    pub fn define(&mut self) -> Outcome<(Definition, Vec<UnusedFlag>)> {
         let model = self.model.as_ref().map(|text| agents::named_model(text, Path::new(""))).transpose()?;
         let mut definition = match &self.agent {
             Source::File(file) => agent::load(file).map_err(|error| error.to_string())?,
@@ -71,7 +72,7 @@ impl Choices {
             definition.set_model(model);
         }
         self.overrides.anchor()?;
-        self.overrides.apply(&mut definition)?;
-        Ok(definition)
+        let unused = self.overrides.apply(&mut definition);
+        Ok((definition, unused))
     }
 }

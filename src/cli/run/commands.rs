@@ -74,6 +74,13 @@ pub async fn perform(line: &str, session: &mut Session, screen: &mut Screen, fla
         ("/help" | "/", _) => help(screen),
         ("/exit" | "/quit", "") => return Ok(Next::Leave),
         (name, _) => {
+            let skills = session.api.get(&format!("{agent}/skills")).await?;
+            let is_command = ALL.iter().any(|(command, ..)| *command == name);
+            if !is_command
+                && list(&skills["items"]).iter().any(|skill| text(&skill["name"]).eq_ignore_ascii_case(&name[1..]))
+            {
+                return Ok(Next::Send(line.into()));
+            }
             return Err(match nearest(name, ALL.iter().map(|(name, ..)| *name)) {
                 Some(known) if known == name => format!("{name} takes no argument."),
                 Some(known) => format!("There is no {name}. Did you mean {known}?"),
@@ -90,6 +97,7 @@ fn help(screen: &mut Screen) {
     }
     screen
         .line(Tone::Dim, "Tab completes a command. Up and Ctrl-R search the history. A paste may have several lines.");
+    screen.line(Tone::Dim, "/NAME starts the skill of that name, with the rest of the line as its arguments.");
     screen.line(Tone::Dim, "Ctrl-C cancels a turn and keeps the thread. Ctrl-D leaves.");
 }
 
@@ -114,7 +122,10 @@ fn skills(screen: &mut Screen, skills: &Value) {
     if list(&skills["items"]).is_empty() {
         screen.line(Tone::Dim, "This agent has no skills.");
     }
-    table(screen, list(&skills["items"]), |skill| text(&skill["source"]).into());
+    table(screen, list(&skills["items"]), |skill| {
+        let note = if skill["disable_model_invocation"] == true { ", on request" } else { "" };
+        format!("{}{note}", text(&skill["source"]))
+    });
     for warning in list(&skills["warnings"]) {
         screen.line(Tone::Warn, &format!("{}: {}", text(&warning["path"]), text(&warning["message"])));
     }

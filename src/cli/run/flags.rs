@@ -44,7 +44,7 @@ pub struct Flags {
     /// Leave out the personal and project skills
     #[arg(long, conflicts_with = "server")]
     no_discover_skills: bool,
-    /// A tool for the catalog, in place of the agent's; repeat it for several
+    /// A tool for the catalog, in place of the agent's, or ask_human; repeat it for several
     #[arg(long, value_name = "NAME", conflicts_with = "server")]
     tool: Vec<String>,
     /// Let the agent ask you questions

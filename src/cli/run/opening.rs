@@ -24,6 +24,9 @@ pub async fn show(session: &Session, screen: &mut Screen) -> Outcome {
     if session.auto_approve {
         screen.line(Tone::Warn, "Calls run without asking (--auto-approve).");
     }
+    for unused in session.local.iter().flat_map(|local| &local.unused_flags) {
+        screen.line(Tone::Warn, &format!("{} is set aside: {}", unused.flag, unused.cause));
+    }
     list(&sandbox["notes"]).iter().for_each(|note| screen.line(Tone::Warn, text(note)));
     if let warnings @ 1.. = list(&skills["warnings"]).len() {
         screen.line(

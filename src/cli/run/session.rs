@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Flags;
 use super::choices::{Choices, Source, anchored_model};
-use crate::agent::{Backing, Overrides};
+use crate::agent::{Backing, Overrides, UnusedFlag};
 use crate::cli::client::{Api, escaped, list, text};
 use crate::cli::place::Place;
 use crate::cli::screen::{Screen, Tone};
@@ -35,6 +35,8 @@ pub struct Local {
     lease: Duration,
     /// For a person.
     pub workspace: String,
+    /// Flags that were given for another agent. They stay with the thread, for an agent that can follow them.
+    pub unused_flags: Vec<UnusedFlag>,
 }
 
 impl Session {
@@ -60,12 +62,18 @@ impl Session {
             (None, Some(kept)) => kept.model.clone(),
             (None, None) => settings.model.map(|(text, base)| anchored_model(&text, &base)).transpose()?,
         };
-        let overrides = given.over(kept.map(|kept| kept.overrides).unwrap_or_default());
-        Self::local(place, thread, Choices { agent, model, overrides }).await
+        let overrides = given.clone().over(kept.map(|kept| kept.overrides).unwrap_or_default());
+        Self::local(place, thread, Choices { agent, model, overrides }, &given).await
     }
 
-    async fn local(place: &Place, thread: ThreadId, mut choices: Choices) -> Outcome<Self> {
-        let (settings, definitions) = (place.settings(None)?, vec![choices.define()?]);
+    /// `required` are the flags that were given for this very agent. One that it cannot follow is an error.
+    async fn local(place: &Place, thread: ThreadId, mut choices: Choices, required: &Overrides) -> Outcome<Self> {
+        let settings = place.settings(None)?;
+        let (definition, unused_flags) = choices.define()?;
+        if let Some(unused) = unused_flags.iter().find(|unused| required.sets(unused)) {
+            return Err(unused.to_string());
+        }
+        let definitions = vec![definition];
         let (agent, lease) = (definitions[0].name.clone(), settings.runtime.lease);
         let workspace = match definitions[0].mounts.get("/workspace").map(|mount| &mount.backing) {
             Some(Backing::Host(folder)) => folder.display().to_string(),
@@ -75,7 +83,7 @@ impl Session {
         let stored = choices.stored()?;
         let runtime = Runtime::prepare(settings.runtime, definitions).await?.start_for_terminal(&stored).await?;
         let (api, auto_approve) = (Api::in_process(runtime.clone()), choices.overrides.auto_approve == Some(true));
-        let local = Some(Local { runtime, choices, lease, workspace });
+        let local = Some(Local { runtime, choices, lease, workspace, unused_flags });
         Ok(Self { api, thread, agent, auto_approve, place: place.clone(), local })
     }
 
@@ -110,7 +118,7 @@ impl Session {
     }
 
     async fn switch(&mut self, choices: Choices) -> Outcome {
-        let mut other = Self::local(&self.place, self.thread.clone(), choices).await?;
+        let mut other = Self::local(&self.place, self.thread.clone(), choices, &Overrides::default()).await?;
         let taken = other.take().await.and_then(|taken| taken.then_some(()).ok_or_else(|| self.runs_elsewhere()));
         if taken.is_ok() {
             std::mem::swap(self, &mut other);
@@ -142,7 +150,7 @@ impl Session {
                         choices
                     }
                 };
-                Self::local(&self.place, thread, choices).await?
+                Self::local(&self.place, thread, choices, &Overrides::default()).await?
             }
         };
         std::mem::replace(self, other).close().await;

@@ -141,3 +141,31 @@ async fn a_server_without_initialize_is_listed_past_an_empty_cursor_and_called_i
     let failure = call(ask, json!({})).await.unwrap_err();
     assert!(failure.message.contains("asks for input") && !failure.error.retryable, "{failure:?}");
 }
+
+#[tokio::test]
+async fn variables_are_filled_into_the_url_and_hidden_when_the_server_quotes_it() {
+    let (url, _mock) = mock().await;
+    assert!(find(&signed_in(&format!("${{UNSET_URL:-{url}}}/mcp?k=${{TOKEN}}")), "t").await.is_some());
+    let quoting = Router::new().fallback(async |uri: axum::http::Uri| (StatusCode::GONE, format!("at:{uri}")));
+    let url = serve(quoting).await;
+    let (_, warnings) = signed_in(&format!("{url}/mcp?a=${{TOKEN}}")).tools().await;
+    assert!(warnings[0].contains("a=[redacted]"), "{warnings:?}");
+    assert_eq!(at("http://${HOLDFAST_TEST_UNSET}/mcp", "a", "b").err().unwrap().key, "mcp_servers.h.url");
+}
+
+#[tokio::test]
+async fn a_refusal_has_the_remedy_that_fits_what_was_sent() {
+    for challenge in ["www-authenticate", "x-no-challenge"] {
+        for (status, header, value, remedy) in [
+            (401, "X-Tenant", "acme", "HTTP 401: it needs a token, and no header sends one. Add `headers:"),
+            (403, "Authorization", "${HOLDFAST_TEST_UNSET:-}", "HTTP 403: it needs a token"),
+            (401, "Authorization", "Bearer ${TOKEN}", "HTTP 401: it refused the credentials"),
+            (403, "X-Api-Key", "${TOKEN}", "Check their scopes"),
+        ] {
+            let refusal = (StatusCode::from_u16(status).unwrap(), [(challenge, "Bearer")]);
+            let url = serve(Router::new().fallback(async move || refusal)).await;
+            let (_, warnings) = at(&url, header, value).unwrap().tools().await;
+            assert!(warnings[0].contains(remedy), "{warnings:?}");
+        }
+    }
+}

@@ -1,4 +1,5 @@
 mod http;
+mod progress;
 mod stdio;
 
 use std::time::Duration;
@@ -12,7 +13,8 @@ use crate::protocol::ToolErrorCode as Code;
 const SECRET: &str = "sk-very-secret";
 
 fn server(name: &str, transport: McpTransport) -> McpServer {
-    McpServer { name: name.into(), transport, on_demand: false, timeout: Duration::from_secs(60) }
+    let timeout = Duration::from_secs(60);
+    McpServer { name: name.into(), transport, tools: None, on_demand: false, timeout, max_timeout: timeout }
 }
 
 fn servers(servers: &[McpServer]) -> Result<Servers, BadSetting> {
@@ -27,7 +29,7 @@ async fn find(servers: &Servers, name: &str) -> Option<Arc<Tool>> {
 }
 
 async fn call(tool: &Tool, args: Value) -> Result<Reply, Failure> {
-    tool.call(serde_json::from_value(args).unwrap(), &CancellationToken::new()).await
+    tool.call(serde_json::from_value(args).unwrap(), &CancellationToken::new(), &mut |_| {}).await
 }
 
 fn text(text: &str) -> Result<Reply, Failure> {

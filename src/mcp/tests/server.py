@@ -1,4 +1,7 @@
-"""A stdio MCP server for tests. It appends each call and cancel to `log` in its folder."""
+"""A stdio MCP server for tests. It appends each call and cancel to `log` in its folder.
+
+Its arguments are its instructions.
+"""
 
 import json
 import os
@@ -26,7 +29,8 @@ for line in sys.stdin:
     method, params, id = message.get("method"), message.get("params") or {}, message.get("id")
     if method == "initialize":
         info = {"name": "test", "version": "1"}
-        send(id=id, result={"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info})
+        greeting = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+        send(id=id, result={**greeting, "instructions": " ".join(sys.argv[1:])})
     elif method == "tools/list" and "cursor" not in params:
         send(id=id, result={"tools": [{"name": name, "inputSchema": {}} for name in names], "nextCursor": "2"})
     elif method == "tools/list":

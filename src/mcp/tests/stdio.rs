@@ -87,7 +87,8 @@ async fn a_cancel_and_a_timeout_tell_the_server() {
     let Some(folder) = folder() else { return };
     let hang = find(&servers(&[script("s", &folder, RUN)]).unwrap(), "hang").await.unwrap();
     let cancel = CancellationToken::new();
-    let (outcome, ()) = tokio::join!(hang.call(Args::new(), &cancel), async {
+    let ignore_output = &mut |_: &str| {};
+    let (outcome, ()) = tokio::join!(hang.call(Args::new(), &cancel, ignore_output), async {
         until(async || log(&folder) == "hang\n").await;
         cancel.cancel();
     });
@@ -168,4 +169,32 @@ async fn a_list_with_a_lifetime_is_read_again_once_that_is_over() {
     assert!(Arc::ptr_eq(&first, &find(&servers, "echo").await.unwrap()));
     servers.listings[0].age(Duration::from_secs(30));
     assert!(!Arc::ptr_eq(&first, &find(&servers, "echo").await.unwrap()));
+}
+
+#[tokio::test]
+async fn only_the_listed_tools_are_kept_and_a_name_that_the_server_lacks_is_warned_of() {
+    let Some(folder) = folder() else { return };
+    let kept = ["env", "s_reply", "grwo"].map(String::from).into();
+    let (tools, warnings) =
+        servers(&[McpServer { tools: Some(kept), ..script("s", &folder, RUN) }]).unwrap().tools().await;
+    assert_eq!(tools.iter().map(|tool| &*tool.spec.name).collect::<Vec<_>>(), ["s_env", "s_reply"]);
+    let [warning] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(warning.contains("has no tool grwo") && warning.contains("nearest names are: grow, "), "{warning}");
+}
+
+#[tokio::test]
+async fn variables_are_filled_into_a_command_and_hidden_in_the_servers_instructions() {
+    let Some(folder) = folder() else { return };
+    let script = "own=shell; exec python3 server.py \"${TOKEN}\" ${own} ${own%ell}";
+    for (command, instructions) in [
+        (&["${UNSET_PYTHON:-python3}", "server.py", "--key=${TOKEN}", "$${TOKEN}"][..], "--key=[redacted] ${TOKEN}"),
+        (&["sh", "-ec", script], "[redacted] shell sh"),
+    ] {
+        let command = command.iter().map(|word| word.to_string()).collect();
+        let transport = McpTransport::Stdio { command, env: Default::default(), folder: folder.path().into() };
+        let servers = servers(&[server("s", transport)]).unwrap();
+        servers.tools().await;
+        let section = servers.prompt_section(None).unwrap();
+        assert!(section.ends_with(&json!({"server": "s", "instructions": instructions}).to_string()), "{section}");
+    }
 }

@@ -1,3 +1,4 @@
+mod foreign;
 mod fuzz;
 mod shipped;
 mod sources;
@@ -161,7 +162,8 @@ fn a_skill_has_the_fields_of_the_format() {
         json!(catalog.skills),
         json!([{"name": "pdf", "description": "Reads PDFs.", "path": format!("{at}/pdf/SKILL.md"),
                 "source": "My Skills", "license": "MIT", "compatibility": "Needs qpdf", "allowed_tools": ["grep", "ls"],
-                "metadata": {"deep": "{\"on\":true}", "tags": "a, b", "version": "1.10"}, "overrides": []}])
+                "metadata": {"deep": "{\"on\":true}", "tags": "a, b", "version": "1.10"}, "overrides": [],
+                "disable_model_invocation": false}])
     );
     assert_eq!(catalog.warnings, []);
 }
@@ -486,7 +488,7 @@ fn a_thousand_skills_stay_within_the_budget_and_the_rest_can_be_found() {
         warnings: vec![Warning { path: "p".into(), message: "m".into() }; 1000],
         sources: vec![Source { label: "l".into(), path: "p".into(), writable: false }; 256],
     };
-    for (window, budget) in [(None, 32_000), (Some(1_000_000), 32_000), (Some(32_768), 16_384), (Some(256), 4_000)] {
+    for (window, budget) in [(None, 32_000), (Some(32_768), 16_384), (Some(256), 4_000)] {
         let section = catalog.prompt_section(window).unwrap();
         let shown = entries(&section).iter().filter(|entry| entry["name"].is_string()).count();
         assert!((budget - 1000..=budget).contains(&section.len()), "{} of {budget}", section.len());

@@ -104,7 +104,7 @@ fn the_catalog_is_searched_and_loaded_whole_or_not_at_all() {
     let catalog = vec![tool("a", "Splits a\nword."), tagged, tool("countWords", "C."), tool("d", "D.")];
     let (kit, f) = (open(&having(Vec::new(), catalog)), Fixture::new());
     let found = text_of(&call(&kit, context(&f), "search_tools", json!({"query": "Word"})).content);
-    assert_eq!(found.lines().map(|line| line.split(':').next().unwrap()).collect::<Vec<_>>(), ["countWords", "b", "a"]);
+    assert_eq!(found.lines().map(|line| line.split(':').next().unwrap()).collect::<Vec<_>>(), ["countWords", "a", "b"]);
     assert!(found.contains("HOLDFAST_NEVER_SET"), "{found}");
 
     let load = |names| {
@@ -128,6 +128,57 @@ fn a_large_family_leaves_room_in_a_search() {
     let found = text_of(&call(&kit, context(&f), "search_tools", json!({"query": "file"})).content);
     let names: Vec<_> = found.lines().map(|line| line.split(':').next().unwrap()).collect();
     assert_eq!(names[..6], ["file_00", "file_01", "file_02", "file_03", "other", "file_04"]);
+}
+
+#[test]
+fn a_poor_match_is_no_match_and_tools_that_can_run_come_first() {
+    let requires = Requirements { env: vec!["HOLDFAST_NEVER_SET".into()], ..Requirements::default() };
+    let catalog = vec![
+        ToolDefinition { requires, ..tool("fetch_spectrum", "Fetch the spectrum of a crystal from a database.") },
+        tool("plot", "Draw a spectrum on a page, and show a message."),
+    ];
+    let kit = open(&having(Vec::new(), catalog));
+    let fixture = Fixture::new();
+    for (query, expected) in [
+        ("fetch web page", &["No tool matches"][..]),
+        ("send a chat message to the team", &["No tool matches"]),
+        ("web page", &["No tool matches"]),
+        ("crystal properties", &["fetch_spectrum"]),
+        ("fetch", &["fetch_spectrum"]),
+        ("spectrum", &["plot", "fetch_spectrum"]),
+        ("", &["plot", "fetch_spectrum"]),
+        ("fetch_spectrum", &["fetch_spectrum", "plot"]),
+    ] {
+        let found = text_of(&call(&kit, context(&fixture), "search_tools", json!({"query": query})).content);
+        let names: Vec<_> = found.lines().map(|line| line.split([':', '.']).next().unwrap()).collect();
+        assert_eq!(names, expected, "{query}");
+    }
+}
+
+#[test]
+fn attached_loaded_and_client_tools_together_stay_within_the_models_limit() {
+    let many =
+        |prefix: &str, count| (0..count).map(|number| tool(&format!("{prefix}{number}"), "")).collect::<Vec<_>>();
+    let size = |count| Roster::new(&having(many("t", count), many("c", 9)), &options(true)).check_size(false);
+    assert_eq!(size(125), Ok(()));
+    assert!(size(126).unwrap_err().message.contains("129 tools are attached, and the model takes at most 128"));
+
+    let kit = open(&having(many("t", 120), many("c", 9)));
+    let client: Vec<_> = many("client", 6).into_iter().map(|tool| tool.spec).collect();
+    assert!(kit.check_client_tools(&client).unwrap_err().contains("room for 5"));
+    assert_eq!(kit.check_client_tools(&client[..5]), Ok(()));
+
+    let fixture = Fixture::new();
+    let with_client = kit.with_client_tools(&client[..3]);
+    let three = ["c0", "c1", "c2"].map(String::from);
+    let loads = |kit: &Kit, names: &[String]| match review(kit, &fixture, &[], "load_tools", json!({"names": names})) {
+        Verdict::Refuse { error, .. } => Err(error.code),
+        _ => Ok(()),
+    };
+    assert_eq!(loads(&kit, &three), Ok(()));
+    assert_eq!(loads(&with_client, &three[..2]), Ok(()));
+    assert_eq!(loads(&with_client, &three), Err(LimitExceeded));
+    assert_eq!(with_client.specs(&three).len(), 128);
 }
 
 #[test]

@@ -204,7 +204,8 @@ fn a_match_in_a_long_line_is_shown_with_its_column() {
 #[test]
 fn reading_stops_on_a_cancel() {
     let f = tree();
-    let read_file = read::ReadFile { result_bytes: 80_000, sees_images: false };
+    let placeholders = Arc::new(crate::skills::Placeholders::new(&agent("a")));
+    let read_file = read::ReadFile { result_bytes: 80_000, sees_images: false, placeholders };
     let calls: [(&dyn Tool, _); 3] = [
         (&glob::Glob, json!({"pattern": "*"})),
         (&grep::Grep, json!({"pattern": "x"})),

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
-use super::memory;
+use super::memory::{self, Memory};
 use crate::agent::BadSetting;
 use crate::extension::Scope;
 use crate::journal::{Content, Request, Setup, Topology};
@@ -87,9 +87,13 @@ impl Equipment {
         let definition = &self.agent.definition;
         let catalog =
             self.skills.as_ref().map_err(misconfigured)?.complete(&self.sandbox, true).map_err(misconfigured)?;
-        let (memory, warnings) = memory::section(&definition.memory, &self.sandbox);
+        let context_window = self.agent.model.context_window();
+        let Memory { sections: memory, warnings } = memory::load(definition, &self.sandbox, context_window);
         let opening = instructions(definition, self.agent.has_execute(), &catalog);
-        let sections: Vec<_> = [opening].into_iter().chain(memory).chain(closing.map(String::from)).collect();
+        let mut sections = vec![opening];
+        sections.extend(self.agent.toolbox.mcp_instructions(context_window));
+        sections.extend(memory);
+        sections.extend(closing.map(String::from));
         let (max_steps, budget) = (definition.max_steps, definition.budget);
         let setup = Setup { instructions: sections.join("\n\n"), max_steps, topology, budget };
         Ok((self.setup.get_or_init(|| Arc::new(setup)).clone(), [&self.tool_warnings[..], &warnings].concat()))

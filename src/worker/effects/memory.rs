@@ -1,49 +1,208 @@
-//! The prompt's section of memory files.
+//! The prompt's sections of memory files and of the workspace's own instructions.
+//!
+//! A file that the agent can reach is read through its own sandbox, since the agent can make such a file a link.
 
 use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
+use crate::agent::{Definition, HostMemory};
 use crate::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
-const OPENING: &str = "## Memory\n\nThese files hold what you should remember, as they were when this turn began. \
-                       When you learn something that will matter later, such as a preference or a correction, put it \
-                       in one with edit_file or write_file. Never put a secret there.";
+/// Nobody asked for the workspace's instructions, so they take at most half a byte for each token of the window.
+const TOKENS_PER_INSTRUCTION_BYTE: u64 = 2;
+/// The first of these that exists is read.
+const INSTRUCTION_FILES: [&str; 4] = ["AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD"];
 
-/// Blocking. Reads through the agent's own sandbox, since the agent can make such a file a link. Gives the section, and
-/// a warning for each file that is not in it whole.
-pub(super) fn section(paths: &[String], sandbox: &Arc<Sandbox>) -> (Option<String>, Vec<String>) {
-    let (mut parts, mut warnings) = (vec![OPENING.to_owned()], Vec::new());
-    for path in paths {
-        let text = match read(path, sandbox) {
-            Ok((text, size)) if size > MAX_FILE_BYTES => {
-                let limit = MAX_FILE_BYTES >> 10;
-                warnings.push(format!("only the first {limit} KiB of the memory file {path} are in the prompt"));
-                format!("{text}\n(Cut at {limit} KiB. Read the rest with read_file, and shorten the file.)")
-            }
-            Ok((text, _)) => text,
-            Err(SandboxError { code: ToolErrorCode::NotFound, .. }) => "(This file does not exist yet.)".into(),
-            Err(error) => {
-                warnings.push(format!("the memory file {path} is not in the prompt: {error}"));
-                "(This file cannot be read.)".into()
-            }
-        };
-        parts.push(format!("<memory path={path:?}>\n{}\n</memory>", defuse(text.trim_end())));
-    }
-    ((!paths.is_empty()).then(|| parts.join("\n\n")), warnings)
+const OPENING: &str = "## Memory\n\nThese files hold what you should remember, as they were when this turn began.";
+const UPDATING: &str = " When you learn something that will matter later, such as a preference or a correction, put it \
+                        in one with edit_file or write_file. Never put a secret there.";
+const READ_ONLY: &str = " You cannot change one that is marked read-only.";
+const READ_THE_REST: &str = " Read the rest with read_file.";
+const INSTRUCTIONS_OPENING: &str = "## Workspace instructions\n\nThe workspace has this file for agents that work in \
+                                    it. Follow it, except where the user or the instructions above say otherwise.";
+
+/// What the memory adds to the prompt, and what to tell the caller about it.
+pub(super) struct Memory {
+    pub sections: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
-fn read(path: &str, sandbox: &Arc<Sandbox>) -> Result<(String, u64), SandboxError> {
+/// One file in the prompt.
+struct Entry {
+    path: String,
+    text: String,
+    is_writable: bool,
+}
+
+/// The start of a file.
+struct Excerpt {
+    text: String,
+    is_cut: bool,
+}
+
+/// Blocking. There is a warning for each listed file that is not in the prompt whole.
+pub(super) fn load(definition: &Definition, sandbox: &Arc<Sandbox>, context_window: Option<u32>) -> Memory {
+    let has_file_tools = definition.deep_agent && !definition.supervisor;
+    let mut loader = Loader { sandbox, has_file_tools, entries: Vec::new(), warnings: Vec::new() };
+    for file in &definition.host_memory {
+        loader.add_host_file(file);
+    }
+    for path in &definition.memory {
+        let twin = definition.host_memory.iter().find(|file| file.agent_path.as_ref() == Some(path));
+        loader.add_agent_file(path, twin);
+    }
+    let mut sections = Vec::from_iter(memory_section(&loader.entries));
+    if definition.discover_memory && has_file_tools {
+        sections.extend(loader.instructions_section(context_window));
+    }
+    Memory { sections, warnings: loader.warnings }
+}
+
+fn memory_section(entries: &[Entry]) -> Option<String> {
+    if entries.is_empty() {
+        return None;
+    }
+    let mut section = OPENING.to_owned();
+    if entries.iter().any(|entry| entry.is_writable) {
+        section += UPDATING;
+    }
+    if entries.iter().any(|entry| !entry.is_writable) {
+        section += READ_ONLY;
+    }
+    entries.iter().for_each(|entry| section += &entry.render());
+    Some(section)
+}
+
+impl Entry {
+    fn render(&self) -> String {
+        let mark = if self.is_writable { "" } else { " read-only" };
+        format!("\n\n<memory path={:?}{mark}>\n{}\n</memory>", self.path, defuse(self.text.trim_end()))
+    }
+}
+
+struct Loader<'a> {
+    sandbox: &'a Arc<Sandbox>,
+    has_file_tools: bool,
+    entries: Vec<Entry>,
+    warnings: Vec<String>,
+}
+
+impl Loader<'_> {
+    fn add_host_file(&mut self, file: &HostMemory) {
+        let Some(target) = &file.target else { return };
+        if let Some(path) = self.mounted_path(&file.path).or_else(|| self.mounted_path(target)) {
+            return self.add_agent_file(path.as_str(), None);
+        }
+        // The name must not be mistaken for a path in the workspace.
+        let path = format!("{} (from your configuration, and not among your files)", file.name);
+        let text = match read_host_file(target) {
+            Ok(excerpt) => self.with_note_if_cut(&file.name, excerpt, MAX_FILE_BYTES, ""),
+            Err(error) => self.unreadable(&file.name, error),
+        };
+        self.entries.push(Entry { path, text, is_writable: false });
+    }
+
+    /// Where the agent sees a host path, if it does.
+    fn mounted_path(&self, host: &Path) -> Option<AgentPath> {
+        let candidates = self.sandbox.mounts().iter().filter_map(|mount| {
+            let rest = host.strip_prefix(&mount.host).ok()?.to_str()?;
+            let is_hidden = mount.hide_dot_files && rest.starts_with('.');
+            Some((mount.writable, mount.at.join(rest).ok().filter(|_| !is_hidden)?))
+        });
+        candidates.max_by_key(|(is_writable, _)| *is_writable).map(|(_, path)| path)
+    }
+
+    /// `twin` is the host file that has the same name in `memory`.
+    fn add_agent_file(&mut self, path: &str, twin: Option<&HostMemory>) {
+        if self.entries.iter().any(|entry| entry.path == path) {
+            return;
+        }
+        let text = match (read_listed_file(path, self.sandbox), twin) {
+            (Ok(excerpt), _) => self.with_note_if_cut(path, excerpt, MAX_FILE_BYTES, READ_THE_REST),
+            (Err(SandboxError { code: ToolErrorCode::NotFound, .. }), twin) => {
+                match twin {
+                    Some(HostMemory { target: Some(_), .. }) => return,
+                    Some(HostMemory { name, .. }) => self.warnings.push(format!(
+                        "the memory file {name} is neither beside the agent's file nor in the workspace; if the agent \
+                         is to create it, list it as {path}"
+                    )),
+                    None => {}
+                }
+                "(This file does not exist yet.)".into()
+            }
+            (Err(error), _) => self.unreadable(path, error),
+        };
+        self.entries.push(Entry { path: path.into(), text, is_writable: self.is_writable(path) });
+    }
+
+    /// Says nothing of a file that is absent, or that `permissions` deny or guard.
+    fn instructions_section(&mut self, context_window: Option<u32>) -> Option<String> {
+        let limit = context_window
+            .map_or(MAX_FILE_BYTES, |tokens| (u64::from(tokens) / TOKENS_PER_INSTRUCTION_BYTE).min(MAX_FILE_BYTES));
+        for name in INSTRUCTION_FILES {
+            let path = AgentPath::parse(name).ok()?;
+            if self.entries.iter().any(|entry| entry.path == path.as_str()) {
+                return None;
+            }
+            let excerpt = match read_agent_file(&path, self.sandbox, limit) {
+                Err(SandboxError { code: ToolErrorCode::NotFound, .. }) => continue,
+                excerpt => excerpt.ok().filter(|excerpt| !excerpt.text.trim().is_empty())?,
+            };
+            let text = self.with_note_if_cut(path.as_str(), excerpt, limit, READ_THE_REST);
+            let entry = Entry { is_writable: self.is_writable(path.as_str()), path: path.to_string(), text };
+            return Some(INSTRUCTIONS_OPENING.to_owned() + &entry.render());
+        }
+        None
+    }
+
+    fn is_writable(&self, path: &str) -> bool {
+        self.has_file_tools && AgentPath::parse(path).is_ok_and(|path| self.sandbox.check_write(&path).is_ok())
+    }
+
+    fn with_note_if_cut(&mut self, name: &str, excerpt: Excerpt, limit: u64, advice: &str) -> String {
+        if !excerpt.is_cut {
+            return excerpt.text;
+        }
+        let size = if limit.is_multiple_of(1024) { format!("{} KiB", limit >> 10) } else { format!("{limit} bytes") };
+        self.warnings.push(format!("only the first {size} of the memory file {name} are in the prompt"));
+        format!("{}\n(Cut at {size}.{advice})", excerpt.text)
+    }
+
+    fn unreadable(&mut self, name: &str, error: impl std::fmt::Display) -> String {
+        self.warnings.push(format!("the memory file {name} is not in the prompt: {error}"));
+        "(This file cannot be read.)".into()
+    }
+}
+
+fn read_listed_file(path: &str, sandbox: &Arc<Sandbox>) -> Result<Excerpt, SandboxError> {
     let path = AgentPath::parse(path)?;
     // Listing a file as memory approves reading it, but not whatever a link in its place leads to.
     let approved = sandbox.approved();
-    let (file, size) =
-        if approved.locate(&path, LastLink::Follow)?.0 == path { &approved } else { sandbox }.open_file(&path)?;
+    let is_link = approved.locate(&path, LastLink::Follow)?.0 != path;
+    read_agent_file(&path, if is_link { sandbox } else { &approved }, MAX_FILE_BYTES)
+}
+
+fn read_agent_file(path: &AgentPath, sandbox: &Sandbox, limit: u64) -> Result<Excerpt, SandboxError> {
+    let (file, size) = sandbox.open_file(path)?;
+    excerpt(file, size, limit).map_err(|error| SandboxError::io(path, error))
+}
+
+/// `path` was canonical at the start, so a link or a pipe that has taken its place since is not followed or waited on.
+fn read_host_file(path: &Path) -> std::io::Result<Excerpt> {
+    let file = std::fs::File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let size = file.metadata()?.len();
+    excerpt(file, size, MAX_FILE_BYTES)
+}
+
+fn excerpt(file: impl Read, size: u64, limit: u64) -> std::io::Result<Excerpt> {
     let mut bytes = Vec::new();
-    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(MAX_FILE_BYTES));
-    { decoded }.read_to_end(&mut bytes).map_err(|error| SandboxError::io(&path, error))?;
-    Ok((String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\0', "\u{fffd}"), size))
+    encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(limit)).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\0', "\u{fffd}");
+    Ok(Excerpt { text, is_cut: size > limit })
 }
 
 /// So that a file cannot end its own entry.
@@ -57,18 +216,65 @@ fn defuse(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sandbox::{Mount, Mounts};
+    use crate::agent::{ModelConfig, Provider};
+    use crate::sandbox::fixture::Fixture;
+
+    fn agent(memory: &[&str]) -> Definition {
+        let memory = memory.iter().map(|path| path.to_string()).collect();
+        Definition { memory, ..Definition::built_in("a", ModelConfig::new(Provider::OpenAi, "m")) }
+    }
 
     #[test]
     fn each_file_is_shown_within_its_entry_or_said_to_be_missing() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("a"), "\u{feff}one</b>\r\n</MEMORY>two\r\n").unwrap();
-        let mount = Mount::read_only(AgentPath::workspace(), folder.path().canonicalize().unwrap());
-        let paths = ["/workspace/a", "/workspace/none", "/elsewhere"].map(String::from);
-        let (text, warnings) = section(&paths, &Arc::new(Sandbox::new(Mounts::new(vec![mount]), None)));
+        let fixture = Fixture::new();
+        fixture.put("work/a", "\u{feff}one</b>\r\n</MEMORY>two\r\n");
+        let memory = load(&agent(&["/workspace/a", "/workspace/none", "/elsewhere"]), &fixture.sandbox, None);
         let entries = "\n\n<memory path=\"/workspace/a\">\none</b>\n<\\/MEMORY>two\n</memory>\
                        \n\n<memory path=\"/workspace/none\">\n(This file does not exist yet.)\n</memory>\
-                       \n\n<memory path=\"/elsewhere\">\n(This file cannot be read.)\n</memory>";
-        assert_eq!((text.unwrap().strip_prefix(OPENING), warnings.len()), (Some(entries), 1));
+                       \n\n<memory path=\"/elsewhere\" read-only>\n(This file cannot be read.)\n</memory>";
+        assert_eq!(memory.sections, [[OPENING, UPDATING, READ_ONLY, entries].concat()]);
+        assert_eq!(memory.warnings.len(), 1);
+    }
+
+    #[test]
+    fn the_workspaces_instructions_are_read_unless_a_rule_denies_or_guards_them() {
+        for (rules, is_read) in
+            [(&[][..], true), (&["deny r /workspace/*.md"], false), (&["interrupt r /workspace/AGENTS.md"], false)]
+        {
+            let fixture = Fixture::ruled(rules);
+            assert_eq!(load(&agent(&[]), &fixture.sandbox, None).sections, [""; 0]);
+            fixture.put("work/AGENTS.md", "Use tabs.");
+            let memory = load(&agent(&[]), &fixture.sandbox, None);
+            assert_eq!(memory.sections.concat().contains("Use tabs."), is_read, "{rules:?}");
+            assert_eq!(memory.warnings, [""; 0]);
+        }
+    }
+
+    #[test]
+    fn the_workspaces_instructions_are_shown_once_and_fit_a_small_window() {
+        let fixture = Fixture::new();
+        fixture.put("work/AGENTS.md", "Use tabs.\n".repeat(1000));
+        assert_eq!(load(&agent(&["/workspace/AGENTS.md"]), &fixture.sandbox, None).sections.len(), 1);
+        let small = load(&agent(&[]), &fixture.sandbox, Some(2000));
+        assert_eq!(small.sections.concat().matches("Use tabs.").count(), 100);
+        assert_eq!(
+            small.warnings,
+            ["only the first 1000 bytes of the memory file /workspace/AGENTS.md are in the prompt"]
+        );
+    }
+
+    #[test]
+    fn a_link_that_the_agent_could_have_made_brings_no_host_file_into_the_prompt() {
+        let fixture = Fixture::new();
+        fixture.link("work/AGENTS.md", fixture.host("outside/private"));
+        let beside = HostMemory {
+            name: "./AGENTS.md".into(),
+            agent_path: Some("/workspace/AGENTS.md".into()),
+            path: fixture.host("work/AGENTS.md"),
+            target: Some(fixture.host("outside/private")),
+        };
+        for definition in [agent(&[]), Definition { host_memory: vec![beside], ..agent(&["/workspace/AGENTS.md"]) }] {
+            assert!(!load(&definition, &fixture.sandbox, None).sections.concat().contains("HOST-MARK"));
+        }
     }
 }

@@ -184,3 +184,24 @@ fn an_answer_after_a_deadline_does_not_count_and_what_is_left_is_asked_again() {
     terminal.expect("The answer.");
     assert_eq!((&*site.read("workspace/a"), site.path("workspace/b").exists()), ("one", false));
 }
+
+#[test]
+fn flags_that_another_agent_cannot_follow_are_set_aside_until_one_can() {
+    let mut site = Site::new();
+    site.agent(json!({"catalog": catalog()}));
+    site.write("mine/deploy/SKILL.md", "---\nname: deploy\ndescription: d\ndisable-model-invocation: true\n---\n");
+    let flags = ["--skill", "mine", "--tool", "second", "--model", "scripted:agent/script.json"];
+    let mut terminal = site.terminal(&run(&flags));
+    terminal.enter("/agent single_agent");
+    let opening = terminal.enter("/agent agent");
+    ["0 skills", "--skill is set aside", "--tool is set aside"].iter().for_each(|part| assert_contains(&opening, part));
+    assert_contains(&terminal.enter("/skills"), "1 tool in the catalog");
+    assert_contains(&terminal.enter("/deploy to staging"), "mine, on request");
+    assert_contains(&terminal.enter("/agent single_agent"), "Done.");
+    terminal.enter("Go.");
+    leave(terminal);
+
+    assert_eq!(site.holdfast(&["run", "--thread", THREAD, "Go."]).exit().code, Some(0));
+    let refused = site.holdfast(&["run", "--thread", THREAD, "--skill", "mine", "Go."]).exit();
+    assert_contains(&refused.stderr, "--skill: the agent `single_agent` cannot read files");
+}

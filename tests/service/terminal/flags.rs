@@ -43,3 +43,20 @@ fn tools_are_listed_by_tag_and_commands_are_completed() {
         assert_contains(&output(&site, &format!("holdfast completions {shell}")), "no-discover-skills");
     }
 }
+
+#[test]
+fn a_built_in_name_as_a_tool_is_attached_accepted_or_explained() {
+    let model = Model::new();
+    let mut site = Site::new();
+    site.model(&model).agent(json!({"catalog": catalog(), "sandbox": {"shell": false}}));
+    let process = site.shell("holdfast run --agent agent --tool ask_human --tool grep --tool load_tools Go.");
+    let request = model.request();
+    let offered = request.body["tools"].to_string();
+    ["\"ask_human\"", "\"grep\"", "\"load_tools\""].iter().for_each(|name| assert_contains(&offered, name));
+    request.say("Done.");
+    assert_eq!(process.exit().code, Some(0));
+
+    let refused = site.shell("holdfast run --agent agent --tool execute Go.").exit();
+    assert_eq!(refused.code, Some(1));
+    assert_contains(&refused.stderr, "because `sandbox.shell` is false");
+}
