@@ -45,7 +45,8 @@ pub(super) fn parse(list: &str, base: &AgentPath, sandbox: &Sandbox) -> Result<V
     // A name may itself hold a comma or a space.
     if !parts.is_empty() && parts != [list] && !patterns.iter().any(|pattern| pattern.excludes) {
         let whole = expand_braces(list).unwrap_or_default();
-        patterns.extend(whole.iter().flat_map(|text| readings(text, false, base, sandbox).unwrap_or_default()));
+        let whole = whole.iter().flat_map(|text| readings(text, false, base, sandbox).unwrap_or_default());
+        patterns.extend(whole.filter(|pattern| is_folder(&pattern.start, sandbox)));
     }
     if patterns.iter().all(|pattern| pattern.excludes) {
         patterns.extend(readings("*", false, base, sandbox)?);
@@ -170,8 +171,12 @@ fn read(text: &str, excludes: bool, base: &AgentPath, sandbox: &Sandbox) -> Resu
 
 /// The folder that looks exactly like `start`, if that is how a pattern's folders are spelt on disk.
 fn on_disk(start: AgentPath, base: &AgentPath, sandbox: &Sandbox) -> AgentPath {
-    if start == *base || matches!(sandbox.locate(&start, LastLink::Follow), Ok((_, Some(EntryKind::Folder)))) {
+    if start == *base || is_folder(&start, sandbox) {
         return start;
     }
     sandbox.look_alike(&start).filter(|real| fold(real.as_str()) == fold(start.as_str())).unwrap_or(start)
+}
+
+fn is_folder(path: &AgentPath, sandbox: &Sandbox) -> bool {
+    matches!(sandbox.locate(path, LastLink::Follow), Ok((_, Some(EntryKind::Folder))))
 }
