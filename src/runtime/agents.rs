@@ -62,7 +62,7 @@ fn describe(agent: &Agent) -> AgentInfo {
         Ok(_) if agent.executor.is_some() => {
             vec!["commands go to a custom executor, and Holdfast does not confine them".into()]
         }
-        Ok(shell) => shell.as_ref().map(|shell| shell.notes()).unwrap_or_default(),
+        Ok(shell) => shell.iter().flat_map(|shell| [shell.notes(), agent.view.notes(shell)].concat()).collect(),
         Err(unavailable) => vec![format!("the shell is off: {unavailable}")],
     };
     let isolation = agent.shell().map(|shell| shell.isolation());

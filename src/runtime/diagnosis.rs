@@ -68,7 +68,9 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
             Ok(Some(shell)) => {
                 let severity = if shell.isolation() == Isolation::None { Severity::Warning } else { Severity::Fine };
                 say(severity, "sandbox", format!("isolation: {}", shell.isolation().as_str()));
-                shell.notes().into_iter().for_each(|note| say(Severity::Warning, "sandbox", note));
+                for note in [shell.notes(), agent.view.notes(shell)].concat() {
+                    say(Severity::Warning, "sandbox", note);
+                }
             }
             Err(why) => say(Severity::Problem, "sandbox", format!("the shell is off: {why}")),
         }

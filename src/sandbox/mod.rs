@@ -8,6 +8,7 @@ mod change;
 mod error;
 #[cfg(test)]
 pub mod fixture;
+mod git;
 mod host_form;
 mod look_alike;
 mod mounts;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use change::Written;
 pub use error::SandboxError;
+pub use git::GitLink;
 pub use look_alike::did_you_mean;
 pub use mounts::{Mount, Mounts};
 pub use path::AgentPath;

@@ -1,8 +1,9 @@
 //! The mount table: which host folder stands behind each path that the agent sees.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::AgentPath;
+use super::{AgentPath, GitLink};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
@@ -14,11 +15,13 @@ pub struct Mount {
     pub own: bool,
     /// Whether names that begin with a dot, directly in the folder, are out of reach.
     pub hide_dot_files: bool,
+    /// The repository outside the folder that its `.git` file rightly names.
+    pub git: Option<Arc<GitLink>>,
 }
 
 impl Mount {
     pub fn read_only(at: AgentPath, host: PathBuf) -> Self {
-        Self { at, host, writable: false, own: false, hide_dot_files: false }
+        Self { at, host, writable: false, own: false, hide_dot_files: false, git: None }
     }
 }
 

@@ -124,6 +124,11 @@ impl Layout {
         self.data_dir.join(BUNDLED)
     }
 
+    /// For the files that stand in for a linked worktree's own in the sandbox.
+    pub(super) fn git_stand_ins(&self) -> PathBuf {
+        self.data_dir.join("git")
+    }
+
     pub(super) fn nodes(&self) -> PathBuf {
         self.data_dir.join("nodes")
     }
@@ -185,7 +190,7 @@ impl ThreadFolder {
                 Place::Store(_) | Place::Backend => self.store(&at),
                 Place::Host(_) => return None,
             };
-            Some(Mount { writable: at != AgentPath::results(), at, host, own: true, hide_dot_files: false })
+            Some(Mount { writable: at != AgentPath::results(), own: true, ..Mount::read_only(at, host) })
         };
         places(topology).filter_map(mount).collect()
     }

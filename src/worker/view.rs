@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::{self, Layout};
-use crate::agent::{Backing, BadSetting, Context, Definition, SkillPlace};
+use crate::agent::{Backing, BadSetting, Context, Definition, Isolation, SkillPlace};
 use crate::journal::{Place, Topology};
 use crate::sandbox::shell::Shell;
-use crate::sandbox::{AgentPath, Mount, Mounts, Permissions, Sandbox};
+use crate::sandbox::{AgentPath, GitLink, Mount, Mounts, Permissions, Sandbox};
 use crate::skills::{self, Catalog, HostSkills, Scanner};
 
 pub struct View {
@@ -17,6 +17,8 @@ pub struct View {
     scanner: Scanner,
     /// The host folders that are the same for every thread and turn.
     fixed: Vec<Mount>,
+    /// For each host folder whose `.git` file is not followed, the reason.
+    git_notes: Vec<String>,
 }
 
 impl View {
@@ -40,8 +42,19 @@ impl View {
                 fixed.push(Mount { writable: config.writable, ..Mount::read_only(at, host.clone()) });
             }
         }
+        let git_notes = link_repositories(&mut fixed, &definition, &layout);
         let permissions = Arc::new(Permissions::new(&definition.permissions, &definition.inherited_permissions)?);
-        Ok(Self { permissions, definition, layout, scanner: Scanner::default(), fixed })
+        Ok(Self { permissions, definition, layout, scanner: Scanner::default(), fixed, git_notes })
+    }
+
+    /// For the operator: the host folders in which git does not work in full under that shell.
+    pub fn notes(&self, shell: &Shell) -> Vec<String> {
+        let mut notes = if shell.isolation() == Isolation::None { Vec::new() } else { self.git_notes.clone() };
+        if shell.isolation() == Isolation::Landlock {
+            let limits = self.fixed.iter().filter_map(Shell::landlock_git_limit);
+            notes.extend(limits.map(|limit| format!("{limit} Bubblewrap has no such limit.")));
+        }
+        notes
     }
 
     /// Blocking. Refuses what would fail in every thread.
@@ -166,4 +179,32 @@ impl View {
         let holders = all.into_iter().filter(|(at, _)| !is_above_a_mount && path.below(at).is_some());
         holders.max_by(|a, b| a.0.cmp(&b.0))?.1
     }
+}
+
+/// Blocking. Gives each of the agent's host folders that is a linked worktree, or a submodule's checkout, its
+/// repository. Returns a note for each `.git` file that is not followed.
+fn link_repositories(mounts: &mut [Mount], definition: &Definition, layout: &Layout) -> Vec<String> {
+    let folders = definition.mounts.values().filter_map(|config| match &config.backing {
+        Backing::Host(folder) if config.writable => Some(folder.as_path()),
+        _ => None,
+    });
+    let skills = definition.skills.iter().filter_map(|source| match &source.place {
+        SkillPlace::Host { dir, writable: true, .. } => Some(dir.as_path()),
+        _ => None,
+    });
+    let writable: Vec<&Path> = folders.chain(skills).collect();
+    let find = |mount: &Mount| {
+        let Some(link) = GitLink::find(mount, &writable, &layout.git_stand_ins())? else { return Ok(None) };
+        layout.check_visible(link.repository(), false).map(|()| Some(Arc::new(link)))
+    };
+    let mut notes = Vec::new();
+    for mount in mounts.iter_mut().filter(|mount| definition.mounts.contains_key(mount.at.as_str())) {
+        match find(mount) {
+            Ok(link) => mount.git = link,
+            Err(why) => {
+                notes.push(format!("Git will not work in {}, whose .git file is not followed: {why}.", mount.at))
+            }
+        }
+    }
+    notes
 }

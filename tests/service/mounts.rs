@@ -111,3 +111,26 @@ fn a_memory_file_under_no_mount_is_refused_at_start() {
         "memory[0]: /memories/a.md is under no mount",
     );
 }
+
+#[test]
+fn a_workspace_that_is_a_linked_worktree_has_its_history_and_its_exclusions() {
+    for isolation in ["bubblewrap", "landlock"].into_iter().filter(|isolation| shell_works(isolation)) {
+        let mut site = Site::new();
+        let script = "git init -q; git -c user.name=Ada -c user.email=ada@example.com commit -q --allow-empty -m FIRST
+                      git worktree add -q ../workspace; mkdir -p .git/info; echo '*.log' > .git/info/exclude
+                      touch ../workspace/a.log";
+        let made = std::process::Command::new("sh").args(["-ec", script]).current_dir(site.folder("main")).status();
+        assert!(made.unwrap().success());
+        let calls = together([execute("git log --format=%s"), call("glob", json!({"pattern": "*.log"}))]);
+        site.auto_approve().host_workspace().agent(json!({"sandbox": {"isolation": isolation}}));
+        let server = site.replies([calls, say("Done.")]).start();
+        let results = results(&server.history(&server.run("Go.")));
+        assert_eq!(results[0]["content"], "FIRST\n[Exit code 0]");
+        assert_contains(text(&results[1]["content"]), "No files match.\n[Passed over as ignored: 1 file.");
+        server.kill();
+
+        site.write("workspace/.git", "gitdir: ../main/.git\n");
+        let server = site.start();
+        assert_contains(&server.get("/agents").json().to_string(), "Git will not work in /workspace");
+    }
+}

@@ -39,7 +39,7 @@ use self::setup::{Host, Setup};
 pub use self::spare::Spare;
 use self::turn::Turn;
 use self::watch::Lifeline;
-use super::{Mounts, Permissions, SandboxError};
+use super::{Mount, Mounts, Permissions, SandboxError};
 use crate::agent::{BadSetting, Isolation, Network, SandboxConfig};
 use crate::protocol::ToolErrorCode;
 
@@ -188,7 +188,22 @@ impl Shell {
             lines.push("In commands, use relative paths, $WORKSPACE and $TMPDIR: the shell has other paths for".into());
             lines.extend(mounts.iter().map(|mount| format!("- {}: {}", mount.at, mount.host.display())));
         }
+        if self.isolation() == Isolation::Landlock {
+            lines.extend(mounts.iter().filter_map(Self::landlock_git_limit));
+        }
         lines.join("\n")
+    }
+
+    /// What git cannot do in a mount under Landlock, where the mount's repository lies outside it.
+    pub fn landlock_git_limit(mount: &Mount) -> Option<String> {
+        let link = mount.git.as_ref().filter(|_| mount.writable)?;
+        let limit = if link.is_writable_under_landlock() {
+            "can commit, but cannot delete a ref, which a rebase or a cherry-pick needs. A commit succeeds despite its \
+             error about packed-refs.lock"
+        } else {
+            "can read the repository, but cannot stage or commit"
+        };
+        Some(format!("In {}, git {limit}.", mount.at))
     }
 
     /// When this returns, nothing of the command is running. Dropping the future kills the command.

@@ -73,10 +73,12 @@ impl<'a> IgnoreRules<'a> {
     /// Adds the rules of a folder. `has` says whether it holds a name.
     pub fn enter(&mut self, folder: &AgentPath, has: impl Fn(&str) -> bool) -> Result<(), Unusable> {
         let is_repository = has(".git");
+        let exclude =
+            || self.open(folder, ".git/info/exclude").or_else(|| self.sandbox.open_linked_git_exclude(folder));
         let sources = [
             has(".ignore").then(|| self.open(folder, ".ignore")).flatten(),
             has(".gitignore").then(|| self.open(folder, ".gitignore")).flatten(),
-            is_repository.then(|| self.open(folder, ".git/info/exclude")).flatten(),
+            is_repository.then(exclude).flatten(),
         ];
         let files = sources.map(|source| source.map(compile));
         let is_usable = files.iter().flatten().all(Result::is_ok);

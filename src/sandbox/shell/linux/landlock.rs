@@ -20,6 +20,7 @@ use super::super::view::{Place, View};
 use super::plan::{Plan, Reach, Spot};
 use super::seccomp::{self, Confined};
 use super::{cargo_settings, enforceable, entries, hidden_in};
+use crate::sandbox::git::{SHARED_HISTORY, SHARED_SETTINGS};
 
 // The versions of Landlock that first confine these.
 const MOVES: i32 = 2;
@@ -100,6 +101,7 @@ impl Landlock {
         let mut rules = Rules::new(self.abi, plan).map_err(io::Error::other)?;
         rules.grant_host()?;
         rules.grant_mounts()?;
+        rules.grant_repositories()?;
         let ruleset: Option<OwnedFd> = rules.ruleset.into();
         let confined = Confined {
             namespaces: false,
@@ -158,9 +160,27 @@ impl<'a> Rules<'a> {
         DEVICES.iter().try_for_each(|device| self.grant(Path::new(device), AccessFs::ReadFile | AccessFs::WriteFile))
     }
 
-    fn grant_mounts(&mut self) -> io::Result<()> {
+    fn writing(&self) -> BitFlags<AccessFs> {
         // With no right to reach a socket by its path, a command can connect only to those that it made.
         let never = AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::IoctlDev | AccessFs::ResolveUnix;
+        AccessFs::from_all(self.abi) & !never
+    }
+
+    /// Those of linked worktrees and submodules' checkouts.
+    fn grant_repositories(&mut self) -> io::Result<()> {
+        let reading = AccessFs::from_read(self.abi);
+        for (_, link, writable) in self.plan.repositories() {
+            let history = if writable && link.is_writable_under_landlock() { self.writing() } else { reading };
+            self.grant(&link.git_dir, history)?;
+            if let Some(common_dir) = &link.common_dir {
+                SHARED_SETTINGS.iter().try_for_each(|name| self.grant(&common_dir.join(name), reading))?;
+                SHARED_HISTORY.iter().try_for_each(|name| self.grant(&common_dir.join(name), history))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn grant_mounts(&mut self) -> io::Result<()> {
         for spot in self.plan.spots() {
             match spot.reach {
                 Reach::Hidden => {}
@@ -170,7 +190,7 @@ impl<'a> Rules<'a> {
                     hidden.extend(denied.map(|inner| inner.host.clone()));
                     self.grant_reading(&spot.host, &hidden)?;
                 }
-                Reach::Writable => self.grant(&spot.host, AccessFs::from_all(self.abi) & !never)?,
+                Reach::Writable => self.grant(&spot.host, self.writing())?,
             }
         }
         Ok(())

@@ -14,10 +14,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::super::Failure;
-use super::super::view::View;
+use super::super::view::{View, is_canonical};
 use super::Placeholders;
 use crate::sandbox::permissions::{Clause, RuleId};
-use crate::sandbox::{AgentPath, EntryKind, LastLink, Mount, Mounts, Operation, Permissions, Sandbox};
+use crate::sandbox::{AgentPath, EntryKind, GitLink, LastLink, Mount, Mounts, Operation, Permissions, Sandbox};
 
 const MAX_SCANNED: usize = 500_000;
 /// Each is a mount, and bubblewrap's time grows with the square of their number.
@@ -104,6 +104,19 @@ impl<'a> Plan<'a> {
     /// The nearest spot at `at` or above it.
     pub fn holder(&self, at: &Path) -> Option<&Spot<'a>> {
         at.ancestors().find_map(|above| self.spots.get(above))
+    }
+
+    /// Each mount whose repository lies outside it, and whether git may write there. The repository is as open as the
+    /// `.git` file that names it.
+    pub fn repositories(&self) -> impl Iterator<Item = (&'a Mount, &'a GitLink, bool)> {
+        self.mounts.iter().filter_map(|mount| {
+            let link = mount.git.as_deref()?;
+            let pointer = mount.at.child(".git");
+            let reach = self.reach_at(Path::new(pointer.as_str()));
+            let is_there = mount.host.join(".git").symlink_metadata().is_ok_and(|found| found.is_file());
+            let is_shown = reach != Reach::Hidden && self.mounts.find(&pointer)?.0.at == mount.at;
+            (is_there && is_shown && is_canonical(&link.git_dir)).then_some((mount, link, reach == Reach::Writable))
+        })
     }
 
     fn reach_at(&self, at: &Path) -> Reach {

@@ -50,7 +50,7 @@ impl Watchdog {
             return Some(format!("the limit of {threads} threads"));
         }
 
-        let files = if self.bubblewrap { tree.iter().find_map(bytes_in_dev).unwrap_or(0) } else { 0 };
+        let files = if self.bubblewrap { tree.iter().find_map(bytes_in_memory_folders).unwrap_or(0) } else { 0 };
         let room = self.memory_mb.saturating_mul(1 << 20).checked_sub(files);
         let holders: Vec<_> = tree.into_iter().map(holder_of_memory).collect();
         let over =
@@ -88,10 +88,14 @@ fn without_bubblewrap(mut tree: Vec<Process>, supervisor: Pid) -> Vec<Process> {
     tree
 }
 
-/// Under bubblewrap `/dev`, with `/dev/shm`, is the command's own, and what is written there takes memory.
-fn bytes_in_dev(process: &Process) -> Option<u64> {
-    let dev = rustix::fs::statvfs(format!("/proc/{}/root/dev", process.pid)).ok()?;
-    Some(dev.f_blocks.saturating_sub(dev.f_bfree).saturating_mul(dev.f_frsize))
+/// Under bubblewrap `/dev`, with `/dev/shm`, is the command's own, and what is written there takes memory. So does the
+/// scratch folder around a linked repository, where there is one.
+fn bytes_in_memory_folders(process: &Process) -> Option<u64> {
+    let bytes_in = |folder| {
+        let usage = rustix::fs::statvfs(format!("/proc/{}/root{folder}", process.pid)).ok()?;
+        Some(usage.f_blocks.saturating_sub(usage.f_bfree).saturating_mul(usage.f_frsize))
+    };
+    Some(bytes_in("/dev")? + bytes_in(crate::sandbox::git::MIRROR).unwrap_or(0))
 }
 
 /// Once a process's first thread has ended, its memory shows only under another.

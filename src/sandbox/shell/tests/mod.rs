@@ -1,6 +1,7 @@
 //! Real commands in every tier. Older kernels are played by asking this one for an older version of Landlock.
 
 mod confinement;
+mod git;
 mod lifetime;
 mod permissions;
 mod programs;
@@ -13,7 +14,7 @@ use std::path::Path;
 use rustix::process::Pid;
 
 use super::*;
-use crate::sandbox::{AgentPath, Mount};
+use crate::sandbox::AgentPath;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -1,6 +1,8 @@
 //! The strongest tier: namespaces of the command's own, and a root that holds only the view and the mounts.
 //! Uses no option newer than bubblewrap 0.4.
 
+mod git;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
@@ -111,6 +113,8 @@ enum Layer {
     Link(PathBuf),
     /// A read-only folder that holds only the layers below it.
     Empty,
+    /// The same, but writable, in memory.
+    Scratch,
     /// A file that cannot be opened.
     Blocked,
 }
@@ -128,7 +132,7 @@ impl Layer {
     fn is_folder(&self) -> bool {
         match self {
             Self::Bind { host, .. } => host.is_dir(),
-            Self::Empty => true,
+            Self::Empty | Self::Scratch => true,
             Self::Link(_) | Self::Blocked => false,
         }
     }
@@ -167,6 +171,9 @@ impl Root {
                 }
             }
         }
+        for (mount, link, writable) in plan.repositories() {
+            root.add_git(mount, link, writable);
+        }
         for (at, layer) in root.layers.clone() {
             root.make_room(&at, layer.is_folder(), placeholders)?;
         }
@@ -204,7 +211,7 @@ impl Root {
             let rest = at.strip_prefix(&above).unwrap_or(at);
             let fits = |host: &Path| is_canonical(&host.join(rest)) && host.join(rest).is_dir() == folder;
             match layer {
-                Layer::Empty => break,
+                Layer::Empty | Layer::Scratch => break,
                 Layer::Bind { host, writable: true } => {
                     placeholders.hold(&host, rest, folder).map_err(|_| no_room(at))?;
                     let parents = at.ancestors().skip(1).take_while(|parent| *parent != above).map(Path::to_owned);
@@ -260,7 +267,7 @@ impl Root {
                 Layer::Bind { host, writable: true } => options.add(&[&"--bind", host, at]),
                 Layer::Bind { host, writable: false } => options.add(&[&"--ro-bind", host, at]),
                 Layer::Link(target) => options.add(&[&"--symlink", target, at]),
-                Layer::Empty => options.add(&[&"--tmpfs", at]),
+                Layer::Empty | Layer::Scratch => options.add(&[&"--tmpfs", at]),
                 Layer::Blocked => options.add(&[&"--ro-bind", &"/dev/null", at]),
             }
         }
