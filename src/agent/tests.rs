@@ -1,4 +1,6 @@
 use std::collections::BTreeMap;
+mod models;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -80,7 +82,9 @@ model:
   provider: OpenAI_Responses
   name: 4.10
   base_url: http://127.0.0.1:8081/v1
+  api: Chat
   api_key_env: MY_KEY
+  reasoning: Low
   context_window: 32_768
   max_tokens: 4096
   vision: No
@@ -105,7 +109,7 @@ user_skills_dir: not yet
 "#,
     );
     let scripted = ModelConfig {
-        fallback: Some(ModelConfig::new(Provider::Anthropic, "b").into()),
+        fallback: Some(ModelConfig::new(Provider::Anthropic, "b").with_table_values().into()),
         ..ModelConfig::new(Provider::Scripted("SCRIPT\n".into()), "replies.yaml")
     };
     let all = |tool: &str| (tool.to_owned(), DecisionKind::ALL.to_vec());
@@ -122,6 +126,11 @@ user_skills_dir: not yet
             name: "4.10".into(),
             base_url: Some("http://127.0.0.1:8081/v1".into()),
             api_key_env: Some("MY_KEY".into()),
+            api_key_command: None,
+            api: Some(WireFormat::Chat),
+            region: None,
+            project: None,
+            reasoning: Some(Reasoning::Low),
             context_window: Some(32768),
             max_tokens: Some(4096),
             vision: Some(false),
@@ -261,7 +270,7 @@ fn a_file_that_is_no_agent_is_refused() {
         ("name: a", ": model: is missing"),
         ("name: a/b\nmodel: openai:m", ":1: name: the name is used in URLs"),
         ("name: ..\nmodel: openai:m", ":1: name: the name is used in URLs"),
-        ("name: a\nmodel: gpt-5", ":2: model: expected `provider:name`"),
+        ("name: a\nmodel: 'openai:'", ":2: model: expected `provider:name`"),
         ("name: a\nmodel: antropic:m", ":2: model: the provider `antropic` is unknown; did you mean `anthropic`?"),
         ("name: a\nmodel: scripted:gone", ":2: model: cannot read `gone`"),
         ("name: a\nmodel: {provider: scripted}", ":2: model.script: is missing"),
@@ -313,7 +322,8 @@ fn the_environment_picks_a_provider_and_blanks_do_not_count() {
     };
     assert_eq!(pick(&[("OPENAI_API_KEY", "k"), ("ANTHROPIC_API_KEY", "k")]), Some(Provider::Anthropic));
     assert_eq!(pick(&[("ANTHROPIC_API_KEY", " "), ("OPENAI_BASE_URL", "u")]), Some(Provider::OpenAi));
-    assert_eq!(pick(&[("OPENAI_API_KEY", "")]), None);
+    assert_eq!(pick(&[("GROQ_API_KEY", "k"), ("GEMINI_API_KEY", "k")]), Some(Provider::Gemini));
+    assert_eq!(pick(&[("OPENAI_API_KEY", ""), ("GOOGLE_API_KEY", "k"), ("AWS_ACCESS_KEY_ID", "k")]), None);
 }
 
 fn starter() -> (Folder, String) {

@@ -8,24 +8,16 @@ use super::fault::Fault;
 use super::json::{self, text};
 use super::repair::Quirks;
 use super::wire::{
-    Api, Decoder, Encoded, Flow, Format, Role, Target, Vendor, Wire, add_cache_mark, has_cache_mark, push_items,
+    Api, Decoder, Encoded, Flow, Format, Role, Target, Wire, add_cache_mark, has_cache_mark, push_items,
 };
 use crate::agent::ModelConfig;
 use crate::protocol::{Block, Part, ToolSpec, Turn};
-
-const ANTHROPIC: Vendor = Vendor {
-    base_url: "https://api.anthropic.com",
-    base_url_env: "ANTHROPIC_BASE_URL",
-    key_env: "ANTHROPIC_API_KEY",
-    key_header: ("x-api-key", ""),
-    headers: &[("anthropic-version", "2023-06-01")],
-};
 
 pub struct Messages;
 
 impl Wire for Messages {
     fn api(&self) -> &'static Api {
-        &Api { vendor: &ANTHROPIC, path: "/v1/messages", list: "messages" }
+        &Api { path: "/v1/messages", list: "messages" }
     }
 
     fn format(&self) -> Format {

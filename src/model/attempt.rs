@@ -93,7 +93,7 @@ impl Model {
     fn failure(&self, place: usize, fault: &Fault, has_begun: bool) -> Failure {
         let candidate = &self.chain[place];
         let secrets = match &candidate.source {
-            Source::Remote(remote) => remote.secrets().to_vec(),
+            Source::Remote(remote) => remote.secrets(),
             Source::Scripts { .. } | Source::Custom(_) => Vec::new(),
         };
         let cause = match (fault.kind, fault.reached) {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::json::{items, text};
 use super::repair::{PdfPart, Quirks};
 use super::wire::{
-    Api, Decoder, Encoded, Format, OPENAI, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items,
+    Api, Decoder, Encoded, Format, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items,
 };
 use crate::protocol::{Block, Part, Reply, ToolCall, ToolSpec, Turn, text_of};
 
@@ -22,7 +22,7 @@ pub struct Chat;
 
 impl Wire for Chat {
     fn api(&self) -> &'static Api {
-        &Api { vendor: &OPENAI, path: "/chat/completions", list: "messages" }
+        &Api { path: "/chat/completions", list: "messages" }
     }
 
     fn format(&self) -> Format {

@@ -5,14 +5,18 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Url};
+use reqwest::{Client, ClientBuilder, Response, StatusCode, Url};
 use tokio::sync::OnceCell;
 
+use super::address::Address;
+use super::authentication::Authentication;
+use super::credentials::Credential;
 use super::fault::Fault;
-use super::wire::Api;
-use crate::agent::{BadSetting, ModelConfig};
+use crate::agent::{BadSetting, ModelConfig, ProviderRow, WireFormat};
 
+const ANTHROPIC_VERSION: &str = "2023-06-01";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Anything shorter is a placeholder such as `x`, and hiding it would garble every message.
 pub(crate) const MIN_SECRET_BYTES: usize = 4;
@@ -24,54 +28,78 @@ const OWN_HEADERS: &[&str] = &["content-length", "transfer-encoding", "accept-en
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub struct Endpoint {
-    pub url: Url,
-    /// Whether this is the vendor's own service.
-    pub hosted: bool,
-    pub headers: HeaderMap,
-    /// Longest first, so that one which holds another is hidden whole.
-    pub secrets: Vec<String>,
+    pub address: Address,
+    pub authentication: Authentication,
+    /// All but those that carry the credential.
+    headers: HeaderMap,
+    /// Those in the URL and in the agent's own headers.
+    secrets: Vec<String>,
     client: OnceCell<Client>,
 }
 
 impl Endpoint {
-    pub fn new(api: &Api, config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
+    pub fn new(row: &ProviderRow, format: WireFormat, config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
         let env: Env<'_> = &|name| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let url = url(api, config, env)?;
-        let hosted = Url::parse(api.vendor.base_url).is_ok_and(|usual| usual.host() == url.host());
-        let mut secrets: Vec<_> = url.query_pairs().filter(|(name, _)| is_secret(name)).map(|p| p.1.into()).collect();
+        let address = Address::new(row, format, config, env)?;
+        let authentication = Authentication::new(row, format, config, &address, env)?;
+        let secret_pairs = address.url.query_pairs().filter(|(name, _)| is_secret(name));
+        let mut secrets: Vec<_> = secret_pairs.map(|(_, value)| value.into()).collect();
 
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        for (name, value) in api.vendor.headers {
-            headers.insert(*name, HeaderValue::from_static(value));
+        // Vertex AI takes the version in the body.
+        if format == WireFormat::Messages && !address.names_model {
+            headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
         }
-        let (key_header, scheme) = api.vendor.key_header;
-        let variable = config.api_key_env.as_deref().unwrap_or(api.vendor.key_env);
-        let own_key = config.headers.keys().any(|name| is_secret(name));
-        if let Some(key) = env(variable) {
-            let bad = || BadSetting::new("api_key_env", format!("{variable} holds a character that no key has"));
-            headers.insert(key_header, sensitive(&format!("{scheme}{key}")).ok_or_else(bad)?);
-            secrets.push(key);
-        } else if config.api_key_env.is_some() || (hosted && !own_key) {
-            return Err(BadSetting::new("api_key_env", missing_key(variable)));
-        }
-
         for (name, template) in &config.headers {
             let (name, value) = header((name, template), OWN_HEADERS, env, &mut secrets)?;
             headers.insert(name, value);
         }
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Ok(Self { url, hosted, headers, secrets, client: OnceCell::new() })
+        Ok(Self { address, authentication, headers, secrets, client: OnceCell::new() })
     }
 
-    pub async fn client(&self) -> Result<&Client, Fault> {
-        self.client.get_or_try_init(|| client_for(&self.url)).await.map_err(Fault::lasting)
+    /// Longest first, so that one which holds another is hidden whole.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut secrets = self.authentication.secrets();
+        secrets.extend_from_slice(&self.secrets);
+        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets
+    }
+
+    /// Sends a request. If the server refuses a credential that can be renewed, it is sent once more with a new one.
+    pub async fn post(&self, body: Bytes) -> Result<Response, Fault> {
+        let credential = self.authentication.credential().await?;
+        let response = self.post_with(credential.as_ref(), &body).await?;
+        // AWS answers 403 to a credential that has expired.
+        let is_refused = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        if let Some(refused) = credential.filter(|_| is_refused)
+            && let Some(renewed) = self.authentication.replacement(&refused).await?
+        {
+            return self.post_with(Some(&renewed), &body).await;
+        }
+        Ok(response)
+    }
+
+    async fn post_with(&self, credential: Option<&Credential>, body: &Bytes) -> Result<Response, Fault> {
+        let url = &self.address.url;
+        let client = self.client.get_or_try_init(|| client_for(url)).await.map_err(Fault::lasting)?;
+        let mut headers = self.headers.clone();
+        if let Some(credential) = credential {
+            self.authentication.apply(credential, url, &mut headers, body)?;
+        }
+        client.post(url.clone()).headers(headers).body(body.clone()).send().await.map_err(|error| {
+            Fault::unreachable(format!("no answer from {}: {}", url.origin().ascii_serialization(), causes(&error)))
+        })
     }
 }
 
 /// To be built on first use, because loading the system's certificates takes longer than the rest of start-up.
 pub(crate) async fn client_for(url: &Url) -> Result<Client, String> {
+    build_client(client_builder(url)).await
+}
+
+pub(super) fn client_builder(url: &Url) -> ClientBuilder {
     let mut builder = Client::builder()
         .user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")))
         // A redirect would take `x-api-key` and custom headers along to another host.
@@ -84,6 +112,10 @@ pub(crate) async fn client_for(url: &Url) -> Result<Client, String> {
     if url.scheme() == "http" {
         builder = builder.tls_certs_only([]);
     }
+    builder
+}
+
+pub(super) async fn build_client(builder: ClientBuilder) -> Result<Client, String> {
     let failed = |cause| format!("the HTTP client could not start: {cause}");
     let built = tokio::task::spawn_blocking(|| builder.build()).await.map_err(|e| failed(e.to_string()))?;
     built.map_err(|error| failed(causes(&error)))
@@ -113,28 +145,6 @@ pub(crate) fn header(
 pub fn causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(error.source(), |error| error.source());
     causes.last().map_or_else(|| "no cause was given".to_owned(), ToString::to_string)
-}
-
-fn url(api: &Api, config: &ModelConfig, env: Env<'_>) -> Result<Url, BadSetting> {
-    let (base, subject) = match (&config.base_url, env(api.vendor.base_url_env)) {
-        (Some(base), _) => (base.clone(), "this"),
-        (None, Some(base)) => (base, api.vendor.base_url_env),
-        (None, None) => (api.vendor.base_url.to_owned(), "this"),
-    };
-    let bad = |problem: &str| BadSetting::new("base_url", format!("{subject} {problem}"));
-    let mut url = Url::parse(&base)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| bad(&format!("must be an http:// or https:// URL, such as {}", api.vendor.base_url)))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(bad("must not hold a user name or password; use api_key_env or headers"));
-    }
-    // A base that already ends in the start of the path, or in all of it, means the same place.
-    let base = url.path().trim_end_matches('/');
-    let mut starts = api.path.match_indices('/').map(|(at, _)| &api.path[..at]).skip(1).chain([api.path]);
-    let base = starts.find_map(|start| base.strip_suffix(start)).unwrap_or(base);
-    url.set_path(&format!("{base}{}", api.path));
-    Ok(url)
 }
 
 pub(crate) fn missing_key(variable: &str) -> String {
@@ -181,28 +191,7 @@ pub(crate) fn is_local(url: &Url) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::anthropic::Messages;
-    use super::super::chat::Chat;
-    use super::super::wire::Wire;
     use super::*;
-    use crate::agent::Provider;
-
-    #[test]
-    fn a_base_url_leads_to_the_api_however_it_ends() {
-        let cases: [(&dyn Wire, _, _); 6] = [
-            (&Chat, None, "http://env.test/v1/chat/completions"),
-            (&Chat, Some("http://a.test/v1/?v=1"), "http://a.test/v1/chat/completions?v=1"),
-            (&Chat, Some("http://a.test/v1/chat/completions"), "http://a.test/v1/chat/completions"),
-            (&Messages, None, "https://api.anthropic.com/v1/messages"),
-            (&Messages, Some("http://a.test/x"), "http://a.test/x/v1/messages"),
-            (&Messages, Some("http://a.test/v1"), "http://a.test/v1/messages"),
-        ];
-        let env = |name: &str| (name == "OPENAI_BASE_URL").then(|| "http://env.test/v1".to_owned());
-        for (wire, base, expected) in cases {
-            let config = ModelConfig { base_url: base.map(Into::into), ..ModelConfig::new(Provider::OpenAi, "m") };
-            assert_eq!(url(wire.api(), &config, &env).unwrap().as_str(), expected);
-        }
-    }
 
     #[test]
     fn every_spelling_of_this_machine_is_local() {

@@ -4,10 +4,13 @@
 //! waiting. Whatever a server sends, an [`Answer`] keeps the invariants of [`ToolCall`](crate::protocol::ToolCall),
 //! can be stored and sent again, and a [`Failure`] holds no key.
 
+mod address;
 mod anthropic;
 mod attempt;
+mod authentication;
 mod body;
 mod chat;
+mod credentials;
 mod custom;
 mod draft;
 pub(crate) mod endpoint;
@@ -16,6 +19,7 @@ mod fault;
 mod json;
 mod remote;
 mod repair;
+mod request_fields;
 mod responses;
 pub(crate) mod retry;
 mod scripted;
@@ -34,7 +38,7 @@ use self::custom::Custom;
 use self::endpoint::Env;
 use self::remote::Remote;
 use self::scripted::Scripts;
-use crate::agent::{BadSetting, ModelConfig, Provider};
+use crate::agent::{BadSetting, ModelConfig, Provider, WireFormat};
 use crate::extension::{DynProvider, Scope};
 use crate::protocol::{ToolSpec, Try, Turn};
 
@@ -61,7 +65,7 @@ pub enum Delta<'a> {
 }
 
 impl Model {
-    /// Checks the settings and reads keys from the environment. Touches neither the network nor the disk.
+    /// Checks the settings and reads keys from the environment. Makes no request, and runs no command.
     ///
     /// A `custom` provider answers in place of the first model.
     pub(crate) fn new(config: &ModelConfig, custom: Option<Arc<dyn DynProvider>>) -> Result<Self, BadSetting> {
@@ -134,15 +138,21 @@ impl Candidate {
             let (label, source) = (format!("custom:{}", config.name), Source::Custom(Custom::new(provider, config)));
             return Ok(Self { label, context_window, policy, source });
         }
-        let remote = |wire| Remote::new(wire, config, env).map(|remote| Source::Remote(Box::new(remote)));
-        let source = match &config.provider {
-            Provider::OpenAi => remote(&chat::Chat)?,
-            Provider::OpenAiResponses => remote(&responses::Responses)?,
-            Provider::Anthropic => remote(&anthropic::Messages)?,
-            Provider::Scripted(text) => {
+        let source = match (&config.provider, config.provider.row()) {
+            (Provider::Scripted(text), _) => {
                 Source::Scripts { scripts: Scripts::parse(text)?, vision: config.vision.unwrap_or(true) }
             }
+            (_, Some(row)) => Source::Remote(Box::new(Remote::new(row, config, env)?)),
+            (_, None) => return Err(BadSetting::new("provider", "this provider has no row in the table of providers")),
         };
         Ok(Self { label: config.label(), context_window, policy, source })
+    }
+}
+
+fn wire_of(format: WireFormat) -> &'static dyn wire::Wire {
+    match format {
+        WireFormat::Chat => &chat::Chat,
+        WireFormat::Responses => &responses::Responses,
+        WireFormat::Messages => &anthropic::Messages,
     }
 }

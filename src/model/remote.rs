@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use reqwest::Response;
+use reqwest::{Response, StatusCode};
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -14,14 +14,16 @@ use super::body::LastHead;
 use super::draft::Draft;
 use super::endpoint::{Endpoint, Env, causes};
 use super::fault::{Fault, Kind};
+use super::request_fields::RequestFields;
 use super::utf8::Mender;
 use super::wire::{Flow, Target, Wire};
-use super::{Request, json, retry};
-use crate::agent::{BadSetting, ModelConfig};
+use super::{Request, json, retry, wire_of};
+use crate::agent::{BadSetting, ModelConfig, ProviderRow};
 
 /// One event, or a body that is not a stream.
 pub const MAX_EVENT_BYTES: usize = 16 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const MAX_CHARS_BEFORE_ADVICE: usize = 1000;
 /// For what follows a verdict: the usage after a reply's end, or the body of an error.
 const TAIL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the response to close after its last event, which lets the connection be used again.
@@ -41,18 +43,24 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(wire: &'static dyn Wire, config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
+    pub fn new(row: &ProviderRow, config: &ModelConfig, env: Env<'_>) -> Result<Self, BadSetting> {
+        // Settings that were made in code have not been through the table of models.
+        let config = &config.clone().with_table_values();
+        let format = config.wire_format().unwrap_or(row.wire_format);
+        let wire = wire_of(format);
         let ours = [wire.api().list, "model", "stream", "tools", "system", "instructions"];
         if let Some(key) = ours.into_iter().find(|key| config.extra_body.contains_key(*key)) {
             return Err(BadSetting::new(format!("extra_body.{key}"), "Holdfast writes this field itself; remove it"));
         }
-        let endpoint = Endpoint::new(wire.api(), config, env)?;
-        let host = endpoint.url.host_str().unwrap_or_default().to_owned();
-        let identity = format!("{}\n{}", endpoint.url.as_str().split('?').next().unwrap_or_default(), config.name);
+        let endpoint = Endpoint::new(row, format, config, env)?;
+        let address = &endpoint.address;
+        let host = address.url.host_str().unwrap_or_default().to_owned();
+        let identity = format!("{}\n{}", address.url.as_str().split('?').next().unwrap_or_default(), config.name);
         let maker = blake3::hash(identity.as_bytes()).to_hex()[..16].to_owned();
         // An image that a server refuses would fail every later request of its thread, so an unknown one gets none.
-        let vision = config.vision.unwrap_or(endpoint.hosted);
-        let config = ModelConfig { fallback: None, ..config.clone() };
+        let vision = config.vision.unwrap_or(address.hosted && row.vision);
+        let fields = RequestFields { row, format, config, address, key: endpoint.authentication.fixed_key() };
+        let config = ModelConfig { extra_body: fields.under_extra_body(), fallback: None, ..config.clone() };
         let target = Target { id: TARGETS.fetch_add(1, Relaxed), config, host, maker, vision };
         Ok(Self { wire, endpoint, target, last_head: LastHead::default() })
     }
@@ -65,17 +73,17 @@ impl Remote {
         &self.target.maker
     }
 
-    pub fn secrets(&self) -> &[String] {
-        &self.endpoint.secrets
+    pub fn secrets(&self) -> Vec<String> {
+        self.endpoint.secrets()
     }
 
     pub async fn ask(&self, request: Request<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
         let body = request.cache.body(self.wire, &self.target, &self.last_head, request);
         draft.prefix = Some(body.prefix);
         let mut deadline = Deadline::new(&self.target.config);
-        let mut response = deadline.within(self.send(body.json)).await??;
+        let mut response = deadline.within(self.endpoint.post(body.json.into())).await??;
         if !response.status().is_success() {
-            return Err(refusal(response).await);
+            return Err(self.refusal_with_advice(response).await);
         }
         let mut head = Vec::new();
         deadline.within(read_on(&mut response, &mut head, |head| content(head).len() >= 3)).await??;
@@ -98,12 +106,19 @@ impl Remote {
         Ok(())
     }
 
-    async fn send(&self, body: Vec<u8>) -> Result<Response, Fault> {
-        let Endpoint { url, headers, .. } = &self.endpoint;
-        let request = self.endpoint.client().await?.post(url.clone()).headers(headers.clone()).body(body);
-        request.send().await.map_err(|error| {
-            Fault::passing(format!("no answer from {}: {}", url.origin().ascii_serialization(), causes(&error)))
-        })
+    /// Where a server asks for a key and none was sent, the fault says how to send one.
+    async fn refusal_with_advice(&self, response: Response) -> Fault {
+        let wants_key = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let fault = refusal(response).await;
+        match self.endpoint.authentication.advice().filter(|_| wants_key) {
+            Some(advice) => {
+                // The advice must fit within the limit on a message, however long the server's page is.
+                let words: String =
+                    fault.public_message(&self.secrets()).chars().take(MAX_CHARS_BEFORE_ADVICE).collect();
+                Fault::lasting(format!("{words} ({advice})"))
+            }
+            None => fault,
+        }
     }
 
     async fn read_events(
@@ -263,7 +278,7 @@ async fn refusal(mut response: Response) -> Fault {
         _ => {}
     }
     if fault.kind == Kind::Passing {
-        fault.retry_after = retry::asked_for(response.headers(), SystemTime::now());
+        fault.retry_after = retry::asked_for(response.headers(), SystemTime::now()).or(fault.retry_after);
     }
     fault
 }

@@ -7,9 +7,7 @@ use super::draft::{Draft, End, Kind, PartId};
 use super::fault::Fault;
 use super::json::{self, text};
 use super::repair::Quirks;
-use super::wire::{
-    Api, Decoder, Encoded, Flow, Format, OPENAI, Role, Target, Wire, data_url, openai_usage, push_items,
-};
+use super::wire::{Api, Decoder, Encoded, Flow, Format, Role, Target, Wire, data_url, openai_usage, push_items};
 use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, text_of};
 
 const MAX_KEY_CHARS: usize = 256;
@@ -18,7 +16,7 @@ pub struct Responses;
 
 impl Wire for Responses {
     fn api(&self) -> &'static Api {
-        &Api { vendor: &OPENAI, path: "/responses", list: "input" }
+        &Api { path: "/responses", list: "input" }
     }
 
     fn format(&self) -> Format {

@@ -58,29 +58,11 @@ pub enum Flow {
 
 /// How an API is addressed.
 pub struct Api {
-    pub vendor: &'static Vendor,
     /// Follows the base URL.
     pub path: &'static str,
     /// The field that holds the conversation.
     pub list: &'static str,
 }
-
-pub struct Vendor {
-    pub base_url: &'static str,
-    pub base_url_env: &'static str,
-    pub key_env: &'static str,
-    /// The header that carries the key, and what comes before the key in it.
-    pub key_header: (&'static str, &'static str),
-    pub headers: &'static [(&'static str, &'static str)],
-}
-
-pub const OPENAI: Vendor = Vendor {
-    base_url: "https://api.openai.com/v1",
-    base_url_env: "OPENAI_BASE_URL",
-    key_env: "OPENAI_API_KEY",
-    key_header: ("authorization", "Bearer "),
-    headers: &[],
-};
 
 /// The model that a request is written for.
 pub struct Target {

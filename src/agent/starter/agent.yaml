@@ -4,8 +4,9 @@
 name: assistant
 description: A general assistant that works with files and a shell.
 
-# provider:name. The providers are anthropic, openai, openai-responses and scripted.
-# The key comes from ANTHROPIC_API_KEY or OPENAI_API_KEY, never from this file.
+# provider:name. The providers are anthropic, openai, openai-responses, gemini, openrouter, deepseek, mistral, xai, groq,
+# azure, bedrock, vertex, ollama, argo and scripted.
+# The key comes from the provider's usual variable, such as ANTHROPIC_API_KEY, never from this file.
 model: {model}
 
 # Or, in place of the line above, the long form. This one suits a local server, which needs no key.
@@ -15,6 +16,7 @@ model: {model}
 #  base_url: http://127.0.0.1:8081/v1
 #  context_window: 32768
 #  max_tokens: 4096
+#  reasoning: low    # off, low, medium or high
 #  extra_body: {temperature: 0}
 
 # Folders that hold one skill or many. Of two skills with one name, that of the later folder is used.
