@@ -7,7 +7,7 @@ use super::settings::Settings;
 use crate::agent::{self, Definition, ModelConfig, Provider, Registries, WORKSPACE_AGENT};
 
 pub const HOW_TO_SET_A_MODEL: &str =
-    "set ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENAI_BASE_URL, or pass --model PROVIDER:NAME";
+    "set ANTHROPIC_API_KEY, OPENAI_API_KEY, another provider's key or OPENAI_BASE_URL, or pass --model PROVIDER:NAME";
 
 /// The model that `--model` names.
 pub fn named_model(text: &str, base: &Path) -> Outcome<ModelConfig> {

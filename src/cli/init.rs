@@ -13,7 +13,7 @@ pub struct Flags {
     /// The folder to write in
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// The agent's model [default: from ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENAI_BASE_URL]
+    /// The agent's model [default: that of the provider whose key is set, such as ANTHROPIC_API_KEY]
     #[arg(long, value_name = "PROVIDER:NAME")]
     model: Option<String>,
 }

@@ -1,5 +1,7 @@
 //! What is asked of a model, and what is recorded of it.
 
+mod providers;
+
 use crate::support::*;
 
 on_each_database!(
@@ -67,6 +69,7 @@ fn the_step_limit_holds_for_each_execution(mut site: Site) {
 fn a_key_is_sent_to_the_model_and_kept_nowhere() {
     const KEY: &str = "sk-test-4f1c9a7e2b6d";
     let (model, mut site) = (Model::new(), Site::new());
+    site.env("OPENAI_BASE_URL", &model.url);
     let server = site.model(&model).env("OPENAI_API_KEY", KEY).env("HOLDFAST_LOG", "trace").start();
     let execution = server.begin("Go.");
     let request = model.request();

@@ -21,7 +21,7 @@ const SHOWN_COLUMNS: usize = 110;
 
 #[derive(Args)]
 pub struct Flags {
-    /// A real model [default: from ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENAI_BASE_URL; else scripted replies]
+    /// A real model [default: that of the provider whose key is set, such as ANTHROPIC_API_KEY; else scripted replies]
     #[arg(long, value_name = "PROVIDER:NAME", env = "HOLDFAST_MODEL")]
     model: Option<String>,
 }

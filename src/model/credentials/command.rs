@@ -63,6 +63,7 @@ pub(super) async fn run(KeyCommand { words, folder }: &KeyCommand) -> Result<Str
         .map_err(|error| failed(format!("could not be run: {error}; install it, or correct the command")))?;
     let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
 
+    let too_long = || failed(format!("printed more than {} KiB", MAX_OUTPUT_BYTES >> 10));
     let mut stdout = Output::new(child.stdout.take());
     let mut stderr = Output::new(child.stderr.take());
     // The command's exit ends the wait, and not the end of its output: it may leave an agent that holds its pipes.
@@ -73,12 +74,15 @@ pub(super) async fn run(KeyCommand { words, folder }: &KeyCommand) -> Result<Str
             () = stderr.read_some(), if stderr.is_open() => {}
             status = child.wait() => break status.map_err(|error| failed(format!("could not be awaited: {error}")))?,
         }
-        if stdout.bytes.len().max(stderr.bytes.len()) > MAX_OUTPUT_BYTES {
-            return Err(failed(format!("printed more than {} KiB", MAX_OUTPUT_BYTES >> 10)));
+        if stdout.is_too_long() || stderr.is_too_long() {
+            return Err(too_long());
         }
     };
     group.0 = None;
     tokio::join!(stdout.read_rest(), stderr.read_rest());
+    if stdout.is_too_long() {
+        return Err(too_long());
+    }
 
     let printed = String::from_utf8_lossy(&stdout.bytes).into_owned();
     if status.success() {
@@ -117,6 +121,10 @@ impl<Pipe: AsyncRead + Unpin> Output<Pipe> {
         self.pipe.is_some()
     }
 
+    fn is_too_long(&self) -> bool {
+        self.bytes.len() > MAX_OUTPUT_BYTES
+    }
+
     async fn read_some(&mut self) {
         if let Some(pipe) = &mut self.pipe
             && !matches!(pipe.read_buf(&mut self.bytes).await, Ok(1..))
@@ -127,7 +135,7 @@ impl<Pipe: AsyncRead + Unpin> Output<Pipe> {
 
     async fn read_rest(&mut self) {
         let rest = async {
-            while self.is_open() && self.bytes.len() <= MAX_OUTPUT_BYTES {
+            while self.is_open() && !self.is_too_long() {
                 self.read_some().await;
             }
         };

@@ -3,12 +3,15 @@
 mod anthropic;
 mod chat;
 mod code;
+mod credentials;
 mod failures;
 mod fuzz;
 mod history;
+mod providers;
 mod responses;
 mod scripted;
 mod settings;
+mod stand_in;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
