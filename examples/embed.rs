@@ -1,4 +1,4 @@
-//! Runs an agent. With a key in `ANTHROPIC_API_KEY`, try the model `anthropic:claude-sonnet-4-6`.
+//! Runs an agent. With a key in `ANTHROPIC_API_KEY`, try the model `anthropic:claude-sonnet-5-6`.
 
 use holdfast::{Agent, Holdfast, Outcome};
 

@@ -1,7 +1,7 @@
 # An agent for the login node of a PBS cluster. Read docs/pbs.md first: its commands are not confined.
 name: pbs
 description: Prepares, submits and watches PBS jobs.
-model: anthropic:claude-sonnet-4-6
+model: anthropic:claude-sonnet-5-6
 
 # Must be on a file system that the compute nodes share. The records of submissions are kept here too.
 workspace: ./jobs

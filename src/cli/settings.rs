@@ -34,7 +34,7 @@ pub struct Flags {
     /// An agent.yaml, its folder, or a name from `agents list`; repeat it to serve several [default: ./agent.yaml, else a built-in agent]
     #[arg(long, value_name = "PATH")]
     pub agent: Vec<PathBuf>,
-    /// The model of every agent, such as anthropic:claude-sonnet-4-6
+    /// The model of every agent, such as anthropic:claude-sonnet-5-6
     #[arg(long, value_name = "PROVIDER:NAME")]
     pub model: Option<String>,
     /// Without keys or JWT, a loopback address [default: 127.0.0.1:8080]

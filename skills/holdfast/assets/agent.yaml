@@ -1,7 +1,7 @@
 # Only `name` and `model` are needed. The folders `data` and `skills` must exist beside this file.
 name: analyst
 description: Answers questions about the team's data.
-model: anthropic:claude-sonnet-4-6
+model: anthropic:claude-sonnet-5-6
 system_prompt: |
   You analyse the files in /data and write reports in /workspace.
   Keep what you learn of the user's preferences in /memories/AGENTS.md.

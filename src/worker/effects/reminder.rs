@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use crate::journal::Reminder;
 use crate::machine::Frame;
-use crate::protocol::Turn;
 use crate::sandbox::{AgentPath, LastLink, Sandbox};
 use crate::worker::blocking;
 
@@ -16,8 +15,6 @@ const MAX_PATH_CHARS: usize = 300;
 
 pub(super) const AFTER_UNUSABLE_REPLY: &str = "Your last reply was empty or could not be read. Keep your reasoning \
     brief, and carry on with the task: make a valid tool call, or write your final answer.";
-/// Most providers refuse a request that ends with the model's own reply.
-const AFTER_OWN_REPLY: &str = "Carry on with the task.";
 
 /// All that the model has not been told yet, followed by the `warnings`.
 pub(super) async fn due(frame: &Frame, sandbox: &Arc<Sandbox>, warnings: &[&str]) -> Option<Reminder> {
@@ -30,9 +27,6 @@ pub(super) async fn due(frame: &Frame, sandbox: &Arc<Sandbox>, warnings: &[&str]
         sentences.extend(blocking(move || list_uploads(&paths, &sandbox)).await);
     }
     sentences.extend(warnings.iter().map(|warning| warning.to_string()));
-    if frame.history.turns.last().is_some_and(|last| matches!(**last, Turn::Assistant(_))) {
-        sentences.push(AFTER_OWN_REPLY.into());
-    }
     let text = sentences.join("\n\n");
     (!text.is_empty() || uploads_until.is_some()).then_some(Reminder { text, date, uploads_until })
 }
