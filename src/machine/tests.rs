@@ -12,6 +12,7 @@ use crate::protocol::{
 };
 
 const MAX_STEPS: u32 = 4;
+const LONG_WAIT_MS: u64 = 60_000;
 
 #[derive(Clone, Debug)]
 enum Happening {
@@ -29,6 +30,8 @@ enum Happening {
     /// The next holder may or may not have calls that can be undone.
     Crash(bool),
     Drain,
+    /// Every wait for a model ends.
+    TimePasses,
 }
 
 fn plan() -> impl Strategy<Value = Plan> {
@@ -56,7 +59,7 @@ fn happening() -> impl Strategy<Value = Happening> {
     prop_oneof![
         3 => Just(Happening::Request),
         30 => (0..8usize, prop::collection::vec(plan(), 0..5)).prop_map(|(which, plans)| Happening::Finish(which, plans)),
-        1 => (0..8usize, any::<bool>()).prop_map(|(which, retry)| Happening::Fail(which, retry)),
+        3 => (0..8usize, prop::bool::weighted(0.8)).prop_map(|(which, retry)| Happening::Fail(which, retry)),
         6 => prop::collection::vec(0..5u8, 4).prop_map(Happening::Decide),
         1 => (0..3usize).prop_map(Happening::Cancel),
         1 => Just(Happening::Upload),
@@ -64,12 +67,15 @@ fn happening() -> impl Strategy<Value = Happening> {
         2 => (0..8usize).prop_map(Happening::Summarise),
         4 => any::<bool>().prop_map(Happening::Crash),
         1 => Just(Happening::Drain),
+        2 => Just(Happening::TimePasses),
     ]
 }
 
 #[derive(Default)]
 struct World {
     journal: Vec<Entry>,
+    /// The time of each entry.
+    times: Vec<Timestamp>,
     state: State,
     under_way: Vec<Effect>,
     leaving: bool,
@@ -97,6 +103,7 @@ impl World {
             assert_eq!(self.results.insert(result.call_id.clone(), result.clone()), None, "a second result");
         }
         self.journal.push(entry);
+        self.times.push(self.state.now);
     }
 
     fn record(&mut self, fact: Fact) {
@@ -130,7 +137,7 @@ impl World {
                     Effect::AskModel { ref retry, .. } => {
                         let retry = Retry {
                             at: Try { failures: retry.at.failures + 1, ..Try::default() },
-                            delay_ms: 1,
+                            delay_ms: if which % 2 == 0 { 1 } else { LONG_WAIT_MS },
                             ..retry.clone()
                         };
                         Fact::ModelFailed {
@@ -182,6 +189,7 @@ impl World {
                 self.restart(true);
             }
             Happening::Drain => self.leaving = true,
+            Happening::TimePasses => self.state.now.0 += LONG_WAIT_MS as i64,
         }
         self.drive();
         if self.leaving && self.under_way.is_empty() {
@@ -258,7 +266,11 @@ impl World {
     /// A new holder, which has only the journal.
     fn restart(&mut self, crashed: bool) {
         let mut folded = State::default();
-        self.journal.iter().for_each(|entry| folded.apply(entry).unwrap());
+        for (entry, time) in self.journal.iter().zip(&self.times) {
+            folded.set_clock(*time);
+            folded.apply(entry).unwrap();
+        }
+        folded.set_clock(self.state.now);
         assert_eq!(folded, self.state);
         // It goes on from a stored state, so the next restart checks that this was as good as the fold.
         self.state = serde_json::from_slice(&serde_json::to_vec(&folded).unwrap()).unwrap();
@@ -290,6 +302,8 @@ impl World {
         }
         if !self.leaving {
             assert_eq!(self.under_way.is_empty(), self.state.due() == Due::Nobody, "stuck, or busy with nothing");
+            let is_idle = self.under_way.is_empty() && self.state.current().is_some_and(|it| it.stage != Stage::Paused);
+            assert!(!is_idle || self.state.alarm().is_some(), "nothing would ever wake it");
         }
     }
 
@@ -354,6 +368,7 @@ impl World {
         for _ in 0..1000 {
             self.happen(Happening::Finish(0, Vec::new()));
             self.happen(Happening::Decide(vec![4; 4]));
+            self.happen(Happening::TimePasses);
             if self.state.current().is_none() {
                 return;
             }
@@ -448,6 +463,14 @@ fn an_execution_that_keeps_dying_fails_but_progress_resets_the_count() {
     assert_eq!(world.outcomes(), [] as [&Outcome; 0]);
     world.happen(Happening::Crash(false));
     assert_eq!(world.outcomes(), [&crash_loop()]);
+}
+
+#[test]
+fn a_long_wait_for_the_model_needs_nobody_until_it_is_over() {
+    let mut world = World::after([Happening::Request, Happening::Finish(0, Vec::new()), Happening::Fail(1, true)]);
+    assert_eq!((world.state.due(), world.state.alarm()), (Due::Nobody, Some(Timestamp(LONG_WAIT_MS as i64))));
+    world.happen(Happening::TimePasses);
+    assert!(matches!(world.under_way[..], [Effect::AskModel { .. }]));
 }
 
 #[test]

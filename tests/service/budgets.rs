@@ -79,7 +79,7 @@ fn a_provider_that_counts_nothing_is_bounded_by_an_estimate() {
     let server = site.script(json!([{"replies": replies}])).agent(json!({"limits": {"max_tokens": 30_000}})).start();
     let failed = server.run("Go.");
     assert_eq!(failure(&failed).0, "token_limit");
-    assert_eq!(failed["usage"], json!({"input_tokens": 0, "output_tokens": 0}));
+    assert_fields(&failed["usage"], json!({"input_tokens": 0, "output_tokens": 0}));
     assert!((2..50).contains(&server.items(&format!("{}/model-calls", at(&failed))).len()));
 }
 

@@ -46,8 +46,9 @@ fn images_and_pdfs_reach_the_model_and_are_kept(mut site: Site) {
     server.begin(from_user(json!([question, image, linked, file])));
 
     let sent = model.request().body["messages"][1]["content"].take();
-    assert_eq!(list(&sent)[..3], [question.clone(), linked.clone(), linked]);
-    assert_eq!(sent[3]["file"]["file_data"], format!("data:application/pdf;base64,{pdf}"));
+    assert_contains(text(&sent[0]["text"]), "<reminder>");
+    assert_eq!(list(&sent)[1..4], [question.clone(), linked.clone(), linked]);
+    assert_eq!(sent[4]["file"]["file_data"], format!("data:application/pdf;base64,{pdf}"));
     assert_eq!(server.items("/threads/main/messages")[0]["content"], json!([question, image, image, file]));
 }
 

@@ -63,5 +63,6 @@ mod tokens;
 mod tools;
 mod traces;
 mod upkeep;
+mod usage;
 mod users;
 mod webhooks;

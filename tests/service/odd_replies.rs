@@ -104,8 +104,9 @@ fn a_reply_that_is_cut_off_is_continued_into_one_message() {
     rest.count_tokens(120, 3);
     rest.say("79}");
 
-    let expected = json!({"structured_output": {"energy": 1.879}, "usage": {"input_tokens": 220, "output_tokens": 13}});
-    assert_fields(&server.settle(&execution), expected);
+    let completed = server.settle(&execution);
+    assert_eq!(completed["structured_output"], json!({"energy": 1.879}));
+    assert_fields(&completed["usage"], json!({"input_tokens": 220, "output_tokens": 13}));
     assert_eq!(server.transcript(), ["user: Measure.", r#"assistant: {"energy": 1.879}"#]);
     assert_eq!(server.items(&format!("{}/model-calls", at(&execution))).len(), 2);
 

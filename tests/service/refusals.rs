@@ -4,8 +4,8 @@ use crate::support::*;
 
 on_each_database!(a_refused_pdf_gives_way_to_a_note_for_good);
 
-/// `%PDF-1.4` and a line end.
-const PDF: &str = "JVBERi0xLjQK";
+/// The lines `%PDF-1.4` and `%%EOF`.
+const PDF: &str = "JVBERi0xLjQKJSVFT0YK";
 
 fn with_pdf(words: &str) -> Value {
     json!([{"role": "user", "content": [{"type": "text", "text": words}, {"type": "file", "data": PDF}]}])

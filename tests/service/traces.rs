@@ -105,6 +105,7 @@ fn spans_have_the_conventions_attributes_and_of_an_error_only_its_code() {
         "gen_ai.operation.name": "chat", "gen_ai.conversation.id": THREAD,
         "gen_ai.provider.name": "openai", "gen_ai.request.model": "mock",
         "gen_ai.usage.input_tokens": 30, "gen_ai.usage.cache_read.input_tokens": 0, "gen_ai.usage.output_tokens": 7,
+        "gen_ai.usage.cache_creation.input_tokens": 0,
     });
     assert_eq!((object(&chat.attributes), chat.kind()), (expected, SpanKind::Client));
     let expected = json!({

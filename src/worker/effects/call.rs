@@ -68,6 +68,9 @@ impl Run {
             return Ok(self.finish(seat, call, output, None));
         }
         let equipment = self.equip(&seat.agent).await?;
+        if call.edited {
+            call.args = equipment.kit.convert(&call.name, &call.args).into_owned();
+        }
         let (asked, sandbox) = (known.unseen.map(|unseen| (unseen, call.clone())), equipment.sandbox.clone());
         let shown = match asked {
             Some((unseen, call)) => blocking(move || unseen.check(&call, &sandbox)).await,

@@ -20,10 +20,13 @@ pub(super) struct Judgement {
 
 pub(super) async fn judge(equipment: &Equipment, kit: &Kit, frame: &Frame, reply: &Reply) -> Judgement {
     let mut plans = Vec::new();
-    let converted = BTreeMap::new();
+    let mut converted = BTreeMap::new();
     let mut all_direct = true;
-    for call in reply.calls() {
-        plans.push(match kit.review(call, &frame.loaded, &equipment.sandbox).await {
+    let calls: Vec<_> = reply.calls().collect();
+    let reviews = kit.review_reply(&calls, &frame.loaded, &equipment.sandbox).await;
+    for (call, review) in calls.into_iter().zip(reviews) {
+        converted.extend(review.converted.map(|args| (call.id.clone(), args)));
+        plans.push(match review.verdict {
             Verdict::Refuse { error, message } => Plan::Refuse { error, message },
             Verdict::Client => {
                 all_direct = false;

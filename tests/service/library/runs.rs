@@ -156,7 +156,7 @@ async fn a_call_that_a_drop_cuts_is_not_run_again_by_the_next_start() {
 
     let id = log.take().remove(0);
     assert_eq!(completed(start().await.unwrap().outcome(&id).await).output, "Done.");
-    assert_eq!(script.request(1).messages[2].status, Some(holdfast::ResultStatus::Error));
+    assert_eq!(script.request(1).messages.last().unwrap().status, Some(holdfast::ResultStatus::Error));
     assert_eq!(log.take(), [""; 0]);
 }
 

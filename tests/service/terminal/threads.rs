@@ -36,7 +36,8 @@ fn an_export_follows_no_link_and_replaces_only_its_own() {
     let mut site = Site::new();
     site.write("outside/a", "mine");
     let [link, fill] = ["ln -s ../../outside out", "rm out; mkdir out; echo theirs > out/a"].map(execute);
-    site.auto_approve().script(json!([{"when": "Link", "replies": [link, say("")]}, {"replies": [fill, say("")]}]));
+    site.auto_approve()
+        .script(json!([{"when": "Link", "replies": [link, say("Done.")]}, {"replies": [fill, say("Done.")]}]));
     output(&site, "holdfast run --agent agent --thread main Link. && holdfast threads export main copy");
     assert!(site.path("copy/workspace/out").is_symlink());
     site.write("copy/notes.txt", "mine");
