@@ -10,7 +10,8 @@ fn change(index: u64, delta: Value) -> Value {
 }
 
 fn stop(reason: &str) -> Value {
-    json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 7}})
+    let usage = json!({"output_tokens": 7, "output_tokens_details": {"thinking_tokens": 2}});
+    json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage})
 }
 
 #[tokio::test]
@@ -42,7 +43,7 @@ async fn a_reply_streams_and_goes_back_with_its_thinking_and_cache_marks() {
     assert_eq!(deltas, [r#"Reasoning("Hm ")"#, r#"Text("Looking.")"#]);
     assert_eq!(
         attempt.call.usage,
-        Usage { input_tokens: 321, output_tokens: 7, cached_tokens: 300, cache_write_tokens: 20, ..Usage::default() }
+        Usage { input_tokens: 321, output_tokens: 7, cached_tokens: 300, cache_write_tokens: 20, reasoning_tokens: 2 }
     );
 
     let error = Some(ToolErrorCode::NotFound.into());
@@ -119,4 +120,59 @@ async fn a_refusal_fails_with_its_explanation() {
         failure.unwrap_err().message,
         "anthropic:m: the provider's content filter withheld the reply: Not this."
     );
+}
+
+#[tokio::test]
+async fn only_the_stop_reasons_of_a_finished_reply_are_complete() {
+    let said = start(0, json!({"type": "text", "text": "So"}));
+    let read = |reason| outcome(Provider::Anthropic, sse(&[said.clone(), stop(reason)]));
+    for reason in ["end_turn", "stop_sequence"] {
+        assert!(!read(reason).await.unwrap().cut, "{reason}");
+    }
+    for reason in ["max_tokens", "model_context_window_exceeded", "pause_turn", "compaction", "server_timeout"] {
+        assert!(read(reason).await.unwrap().cut, "{reason}");
+    }
+    for reason in ["schema_enforcement_failed", "tool_use", "added_next_year"] {
+        let failure = read(reason).await.unwrap_err();
+        assert!(failure.message.contains(reason) && failure.next.is_some(), "{failure:?}");
+    }
+}
+
+fn thinking(index: u64) -> Value {
+    start(index, json!({"type": "thinking", "thinking": "Hm.", "signature": "SIG"}))
+}
+
+fn tool_use(index: u64, input: Value) -> Value {
+    start(index, json!({"type": "tool_use", "id": format!("call_{index}"), "name": "ls", "input": input}))
+}
+
+#[tokio::test]
+async fn thinking_after_a_changed_message_goes_back_only_to_models_that_do_not_bind_it() {
+    let cases = [("claude-opus-5-5", false), ("an-alias", false), ("claude-opus-4-6", true), ("kimi-k2", true)];
+    for (name, goes_back) in cases {
+        let server = Server::start([sse(&[thinking(0), tool_use(1, json!({})), stop("tool_use")])]).await;
+        let model = model(&ModelConfig { name: name.into(), ..server.config(Provider::Anthropic) });
+        let reply = Arc::new(Turn::Assistant(ask(&model, &[user("hi")]).await.unwrap().reply));
+        for first in ["hi", "changed"] {
+            ask(&model, &[user(first), Arc::clone(&reply)]).await.unwrap_err();
+        }
+        let sent = [1, 2].map(|at| server.seen(at).body.to_string().contains("SIG"));
+        assert_eq!(sent, [true, goes_back], "{name}");
+    }
+}
+
+#[tokio::test]
+async fn thinking_is_not_sent_after_a_part_of_its_own_reply_that_has_changed() {
+    let reply_with = async |input| {
+        let events = [thinking(0), tool_use(1, input), thinking(2), tool_use(3, json!({})), stop("tool_use")];
+        outcome(Provider::Anthropic, sse(&events)).await.unwrap().reply
+    };
+    assert_eq!(reply_with(json!("{broken")).await.prefix, None);
+
+    let reply = reply_with(json!({})).await;
+    for (changed_call, keeps_prefix) in [(0, false), (1, true)] {
+        let mut edited = exchange::show_reply(&reply, Usage::default());
+        edited.tool_calls[changed_call].args.insert("path".into(), json!("other"));
+        assert_eq!(exchange::take_reply(edited, reply.clone(), &[]).unwrap().prefix.is_some(), keeps_prefix);
+    }
 }

@@ -179,3 +179,161 @@ async fn bytes_that_are_not_utf8_become_replacement_characters() {
     let body = [&text[..], frames(&[finish("stop")]).as_bytes()].concat();
     assert_eq!(outcome(Provider::OpenAi, respond(200, &[], body)).await.unwrap().reply.text(), "a\u{fffd}");
 }
+
+/// The reply to a greeting, and the message in which the same model gets it back.
+async fn round_trip(events: &[Value]) -> (Reply, Value) {
+    let server = Server::start([sse(events)]).await;
+    let model = model(&server.config(Provider::OpenAi));
+    let reply = ask(&model, &[user("hi")]).await.unwrap().reply;
+    // Through its stored form, as after a restart.
+    let stored = serde_json::from_value(json!(reply)).unwrap();
+    ask(&model, &[user("hi"), Arc::new(Turn::Assistant(stored))]).await.unwrap_err();
+    (reply, server.seen(1).body["messages"][2].clone())
+}
+
+fn reasoning_of(reply: &Reply) -> Option<String> {
+    crate::protocol::Message::of_reply("", reply).reasoning
+}
+
+#[tokio::test]
+async fn streamed_reasoning_details_are_merged_and_go_back() {
+    let pieces = [
+        json!({"type": "reasoning.summary", "summary": "In ", "index": 0}),
+        json!({"type": "reasoning.summary", "summary": "short. ", "format": "unknown", "index": 0}),
+        json!({"type": "reasoning.text", "text": "One ", "signature": "", "index": 0}),
+        json!({"type": "reasoning.text", "text": "thought. ", "signature": null, "index": 0}),
+        json!({"type": "reasoning.text", "signature": "FIRST", "index": 0}),
+        json!({"type": "reasoning.text", "text": "Another.", "signature": "SECOND", "index": 1}),
+        json!({"type": "reasoning.encrypted", "data": "A"}),
+        json!({"type": "reasoning.encrypted", "data": "B"}),
+    ];
+    let mut events: Vec<_> = pieces.iter().map(|piece| delta(json!({"reasoning_details": [piece]}))).collect();
+    events.extend([delta(json!({"content": "So."})), finish("stop")]);
+    let (reply, sent) = round_trip(&events).await;
+    assert_eq!(reasoning_of(&reply).unwrap(), "In short. One thought. Another.");
+    let merged = json!([
+        {"type": "reasoning.summary", "summary": "In short. ", "format": "unknown", "index": 0},
+        {"type": "reasoning.text", "text": "One thought. ", "signature": "FIRST", "index": 0},
+        pieces[5], pieces[6], pieces[7],
+    ]);
+    assert_eq!(sent, json!({"role": "assistant", "content": "So.", "reasoning_details": merged}));
+}
+
+#[tokio::test]
+async fn reasoning_goes_back_in_the_place_that_it_came_in() {
+    let thinking = |text: &str| json!({"type": "thinking", "thinking": [{"type": "text", "text": text}]});
+    let mut signed = thinking("Hm.");
+    signed["signature"] = json!("SIG");
+    let cases = [
+        (vec![json!({"reasoning_content": ""})], None, json!({"content": "So.", "reasoning_content": ""})),
+        (vec![json!({"reasoning_content": null})], None, json!({"content": "So."})),
+        (
+            vec![json!({"reasoning_content": ""}), json!({"reasoning": "Hm."}), json!({"reasoning_content": ""})],
+            Some("Hm."),
+            json!({"content": "So.", "reasoning": "Hm."}),
+        ),
+        (
+            vec![json!({"content": [thinking("Hm.")]}), json!({"content": [{"type": "thinking", "signature": "SIG"}]})],
+            Some("Hm."),
+            json!({"content": [signed, {"type": "text", "text": "So."}]}),
+        ),
+        (
+            vec![json!({"content": "<thi"}), json!({"content": "nk>Hm.</"}), json!({"content": "think>\n\n"})],
+            Some("Hm."),
+            json!({"content": "<think>Hm.</think>\n\nSo."}),
+        ),
+    ];
+    for (deltas, reasoning, mut expected) in cases {
+        let deltas = deltas.into_iter().chain([json!({"content": "So."})]);
+        let (reply, sent) = round_trip(&deltas.map(delta).chain([finish("stop")]).collect::<Vec<_>>()).await;
+        assert_eq!((reply.text().as_str(), reasoning_of(&reply).as_deref()), ("So.", reasoning));
+        expected["role"] = json!("assistant");
+        assert_eq!(sent, expected);
+    }
+}
+
+#[tokio::test]
+async fn thinking_in_tags_is_never_streamed_as_text_in_any_format() {
+    let pieces = ["<th", "ink>Hm.</thi", "nk> So."];
+    let message = json!({"type": "message", "content": [{"text": pieces.concat()}]});
+    type Event = fn(&str) -> Value;
+    let streams: [(Event, Vec<Value>); 3] = [
+        (|text| delta(json!({"content": text})), vec![finish("stop")]),
+        (|text| json!({"type": "content_block_delta", "delta": {"text": text}}), vec![json!({"type": "message_stop"})]),
+        (
+            |text| json!({"type": "response.output_text.delta", "delta": text}),
+            vec![json!({"type": "response.output_item.done", "item": message}), json!({"type": "response.completed"})],
+        ),
+    ];
+    for (provider, (event, ending)) in PROVIDERS.into_iter().zip(streams) {
+        let server = Server::start([sse(&[pieces.map(event).to_vec(), ending].concat())]).await;
+        let (attempt, deltas) = ask_at(&model(&server.config(provider)), &[user("hi")], Try::default()).await;
+        assert_eq!(deltas, [r#"Reasoning("Hm.")"#, r#"Text("So.")"#]);
+        assert_eq!(attempt.outcome.unwrap().reply.text(), "So.");
+    }
+}
+
+#[tokio::test]
+async fn a_models_own_id_goes_back_to_it_while_the_stored_one_is_safe() {
+    let signed = format!("call_1__thought__{}", "AB+/".repeat(500));
+    for id in ["functions.ls:0", &signed] {
+        let (reply, sent) = round_trip(&[piece(Some(0), id, "functions.ls<|call|>", "{}"), finish("stop")]).await;
+        let call = reply.calls().next().unwrap();
+        assert!(call.id.starts_with("call_") && call.id.len() <= 40 && call.name == "ls", "{call:?}");
+        assert_eq!(sent["tool_calls"][0]["id"], id);
+    }
+}
+
+#[tokio::test]
+async fn a_reply_with_no_finish_reason_is_whole_only_if_the_server_closed_it() {
+    let read = |events: &[Value], ending: &str| outcome(Provider::OpenAi, respond(200, &[], frames(events) + ending));
+    let done = "data: [DONE]\n\n";
+    let whole = [delta(json!({"content": "So."})), piece(Some(0), "a", "ls", r#"{"x": 1}"#)];
+    let parts = read(&whole, done).await.unwrap().reply.parts;
+    assert_eq!(parts, [Part::Text("So.".into()), call("a", "ls", json!({"x": 1}))]);
+    assert!(read(&whole, "").await.unwrap_err().message.contains("ended before the reply was complete"));
+    let failure = read(&[piece(Some(0), "a", "ls", r#"{"x": "ha"#)], done).await.unwrap_err();
+    assert!(failure.message.contains("ended within the arguments") && failure.next.is_some(), "{failure:?}");
+
+    let document = json!({"object": "chat.completion", "choices": [{"message": {"content": "So."}}]});
+    assert_eq!(outcome(Provider::OpenAi, respond(200, &[], document.to_string())).await.unwrap().reply.text(), "So.");
+}
+
+#[tokio::test]
+async fn a_reply_whose_call_was_lost_is_asked_for_again_and_its_tokens_count() {
+    let native = json!({"choices": [{"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]});
+    let endings = [
+        (finish("function_call_filter: MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL"),
+        (finish("unexpected_tool_call"), "unexpected_tool_call"),
+        (finish("tool_calls"), "holds none"),
+        (native, "MALFORMED_FUNCTION_CALL"),
+    ];
+    for (ending, words) in endings {
+        let usage = json!({"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 9}});
+        let server = Server::start([sse(&[delta(json!({"content": "I will look."})), ending, usage])]).await;
+        let (attempt, _) = ask_at(&model(&server.config(Provider::OpenAi)), &[user("hi")], Try::default()).await;
+        let failure = attempt.outcome.unwrap_err();
+        assert!(failure.message.contains(words) && failure.next.is_some(), "{failure:?}");
+        assert_eq!(attempt.call.usage.input_tokens, 9);
+    }
+}
+
+#[tokio::test]
+async fn finish_reasons_are_understood_in_each_providers_words() {
+    // Whether the reply was cut, and how many warnings it has.
+    let cases = [("MAX_TOKENS", true, 0), ("content_filter: SAFETY", false, 1), ("eos_token", false, 0)];
+    for (reason, cut, warnings) in cases {
+        let answer = outcome(Provider::OpenAi, sse(&[delta(json!({"content": "So"})), finish(reason)])).await.unwrap();
+        assert_eq!((answer.cut, answer.warnings.len()), (cut, warnings), "{reason}");
+    }
+}
+
+#[tokio::test]
+async fn usage_is_found_where_groq_and_moonshot_put_it() {
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 4});
+    for event in [json!({"x_groq": {"usage": usage}}), json!({"choices": [{"usage": usage}]})] {
+        let server = Server::start([sse(&[event, finish("stop")])]).await;
+        let (attempt, _) = ask_at(&model(&server.config(Provider::OpenAi)), &[user("hi")], Try::default()).await;
+        assert_eq!(attempt.call.usage, Usage { input_tokens: 9, output_tokens: 4, ..Usage::default() });
+    }
+}

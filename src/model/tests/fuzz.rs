@@ -25,7 +25,10 @@ fn streams() -> [Vec<Value>; 3] {
     let usage = json!({"input_tokens": 9, "output_tokens": 4, "cache_read_input_tokens": 3});
     let chat = vec![
         delta(json!({"role": "assistant", "reasoning": "Hm", "extra_content": {"signature": "SIG"}})),
-        delta(json!({"content": "Voilà "})),
+        delta(json!({"reasoning_details": [{"type": "reasoning.text", "text": "Hm"}, {"type": "reasoning.text"}]})),
+        delta(json!({"content": [{"type": "thinking", "thinking": [{"text": "Hm"}], "signature": "SIG"}]})),
+        delta(json!({"content": "<think>Hm</thi"})),
+        delta(json!({"content": "nk>Voilà "})),
         delta(json!({"content": "😀"})),
         piece(0, Some("a"), Some("ls"), "{\"x\""),
         piece(0, None, None, ":[\"é\"]}"),
@@ -197,6 +200,28 @@ fn every_framing_gives_the_reply_and_no_beginning_of_it_gives_a_part() {
         );
         let beginning = &body.as_bytes()[..rng.usize(..body.len())];
         assert!(bench.reply(provider, cut(beginning, &mut rng)).is_none_or(|reply| reply == expected[provider]));
+        Some(())
+    });
+}
+
+#[test]
+fn arguments_that_are_valid_json_are_never_changed_and_no_beginning_of_them_is_taken() {
+    let examples = [r#"{"a": ["x,]", "```<|end|>\n"], "b": {"é": null}}"#, "```json\n{\"a\": \"b\nc\",}\n```<|call|>"];
+    check((texts(&examples), dice()), |(text, mut rng)| {
+        let read = |text: &str| {
+            let mut on_delta = |_: Delta<'_>| {};
+            let mut draft = draft::Draft::new(&mut on_delta);
+            let part = draft.open(draft::Kind::Call).ok()?;
+            draft.identify(part, "a", text).and_then(|()| draft.append(part, text)).ok()?;
+            draft.end = Some(draft::End::Complete);
+            draft.finish(&[], None).ok()?.reply.calls().next().filter(|call| call.malformed.is_none()).cloned()
+        };
+        let args = read(&text)?.args;
+        if let Ok(Value::Object(strict)) = serde_json::from_str(&text) {
+            assert_eq!(args, strict);
+            let text = text.trim();
+            assert_eq!(read(&text[..text.floor_char_boundary(rng.usize(1..text.len()))]), None);
+        }
         Some(())
     });
 }

@@ -1,3 +1,5 @@
+mod fuzz;
+
 use super::*;
 
 fn text(text: &str) -> [Block; 1] {
@@ -116,4 +118,34 @@ async fn a_request_without_tools_says_nothing_of_them() {
     model.attempt(request, Try::default(), &mut |_| {}).await;
     let expected = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": "hi"}]});
     assert_eq!(server.seen(0).body, expected);
+}
+
+#[tokio::test]
+async fn a_conversation_never_ends_with_a_reply_or_has_two_in_a_row() {
+    let server = Server::start([]).await;
+    let said = |text: &str| assistant([Part::Text(text.into())]);
+    ask(&model(&server.config(Provider::OpenAi)), &[user("hi"), said("One."), said("Two.")]).await.unwrap_err();
+    let sent = server.seen(0).body;
+    let texts: Vec<_> = json::items(&sent["messages"]).iter().map(|message| &message["content"]).collect();
+    assert_eq!(texts, ["Be brief.", "hi", "One.", "(Continue.)", "Two.", "(Continue.)"]);
+}
+
+#[tokio::test]
+async fn a_history_that_was_already_sent_can_be_made_strict() {
+    let server = Server::start([]).await;
+    let model = model(&server.config(Provider::OpenAi));
+    let cache = Encodings::default();
+    let turns = [user("hi"), assistant([call("call_1", "ls", json!({}))]), result("call_1", [png()]), user("and?")];
+    let request = Request { scope: &Default::default(), system: "", turns: &turns, tools: &[], cache: &cache };
+    model.attempt(request, Try::default(), &mut |_| {}).await;
+    cache.set_strict();
+    model.attempt(request, Try::default(), &mut |_| {}).await;
+
+    let [before, after] = [0, 1].map(|at| json::items(&server.seen(at).body["messages"]).to_vec());
+    let roles = |messages: &[Value]| messages.iter().map(|message| message["role"].clone()).collect::<Vec<_>>();
+    assert_eq!(roles(&before), ["user", "assistant", "tool", "user"]);
+    assert_eq!(roles(&after), ["user", "assistant", "tool", "assistant", "user"]);
+    assert_eq!(before[2]["tool_call_id"], "call_1");
+    // Were this to change between releases, each thread with such a model would lose its cached prompt.
+    assert_eq!([&after[1]["tool_calls"][0]["id"], &after[2]["tool_call_id"]], ["nOaYJ1eCr"; 2]);
 }

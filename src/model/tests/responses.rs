@@ -105,3 +105,17 @@ async fn a_rate_limit_in_the_stream_is_waited_out_as_its_message_asks() {
         assert_eq!(failure.retry_after, Some(Duration::from_millis(wait)));
     }
 }
+
+#[tokio::test]
+async fn encrypted_reasoning_outlasts_a_changed_message_unless_it_is_claudes() {
+    let reasoning = json!({"type": "reasoning", "id": "rs", "encrypted_content": "SEALED"});
+    let message = json!({"type": "message", "content": [{"text": "So."}]});
+    for (name, goes_back) in [("gpt-5.6", true), ("anthropic/claude-opus-5.5", false)] {
+        let events = [item("done", Some(0), &reasoning), item("done", Some(1), &message), completed()];
+        let server = Server::start([sse(&events)]).await;
+        let model = model(&ModelConfig { name: name.into(), ..server.config(Provider::OpenAiResponses) });
+        let reply = Arc::new(Turn::Assistant(ask(&model, &[user("hi")]).await.unwrap().reply));
+        ask(&model, &[user("changed"), reply, user("and?")]).await.unwrap_err();
+        assert_eq!(server.seen(1).body.to_string().contains("SEALED"), goes_back, "{name}");
+    }
+}

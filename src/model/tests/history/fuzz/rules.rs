@@ -1,0 +1,286 @@
+//! What each provider refuses. The rules come from the providers' SDKs and documentation, and share no code with the
+//! repair of history.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::Family;
+use crate::model::json::{items, text};
+use crate::model::wire::Format;
+
+/// Begins all reasoning, and is followed by the family that made it.
+pub const THOUGHT: &str = "thought-of-";
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, refusal: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(refusal.into()) }
+}
+
+/// `sent` is the text of the request.
+pub fn check(family: Family, request: &Value, sent: &str) -> Verdict {
+    let own = format!("{family:?}-");
+    require(sent.split(THOUGHT).skip(1).all(|it| it.starts_with(&own)), "another model's reasoning")?;
+    for tool in items(&request["tools"]) {
+        let tool = tool.get("function").unwrap_or(tool);
+        let schema = tool.get("parameters").unwrap_or(&tool["input_schema"]);
+        require(schema["type"] == "object" && schema.get("anyOf").is_none(), "a schema must be one object")?;
+        let mut properties = schema["properties"].as_object().ok_or("a schema has no properties")?.values();
+        require(properties.all(|it| it["type"] != "array" || it.get("items").is_some()), "an array has no items")?;
+        if matches!(family, Family::Gemini | Family::GeminiByOpenRouter) {
+            google_schema(schema)?;
+        }
+    }
+    let messages = items(&request["messages"]);
+    match family.wire().format() {
+        Format::Chat => chat(messages)?,
+        Format::Messages => anthropic(request)?,
+        Format::Responses => responses(items(&request["input"]))?,
+    }
+    match family {
+        Family::Claude => bound_thinking(request),
+        Family::EarlierClaude => thinking_budget(request),
+        Family::ClaudeByOpenRouter => cache_marks(request).and(bound_thinking(request)).and(plain_ids(messages)),
+        Family::Gemini | Family::GeminiByOpenRouter => gemini(family, messages),
+        Family::Mistral => mistral(request),
+        Family::Gemma => alternating_roles(messages),
+        Family::StrictTemplate => nine_character_ids(messages).and(alternating_roles(messages)),
+        Family::DeepSeek => require(
+            replies(messages).all(|reply| reply["reasoning_content"].is_string()),
+            "reasoning_content must be passed back",
+        ),
+        Family::Kimi => kimi(messages),
+        Family::GptChat => only_standard_fields(messages).and(plain_ids(messages)),
+        Family::GptResponses => Ok(()),
+    }
+}
+
+fn replies(messages: &[Value]) -> impl Iterator<Item = &Value> {
+    messages.iter().filter(|message| message["role"] == "assistant")
+}
+
+fn call_ids(messages: &[Value]) -> impl Iterator<Item = &str> {
+    messages.iter().flat_map(|message| items(&message["tool_calls"])).map(|call| text(&call["id"]))
+}
+
+fn is_plain_id(id: &str) -> bool {
+    (1..=40).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+}
+
+fn plain_ids(messages: &[Value]) -> Verdict {
+    require(call_ids(messages).all(is_plain_id), "an id is too long or has other characters")
+}
+
+fn is_blank(content: &Value) -> bool {
+    match content {
+        Value::Array(parts) => parts.is_empty() || parts.iter().any(|it| it["type"] == "text" && is_blank(&it["text"])),
+        _ => text(content).trim().is_empty(),
+    }
+}
+
+/// Checks that each call has an id of its own and gets one result, before anything else is said.
+#[derive(Default)]
+struct Calls<'a> {
+    seen: HashSet<&'a str>,
+    open: HashSet<&'a str>,
+}
+
+impl<'a> Calls<'a> {
+    fn made(&mut self, id: &'a Value) -> Verdict {
+        require(self.seen.insert(text(id)) && self.open.insert(text(id)), "a call's id is repeated")
+    }
+
+    fn answered(&mut self, id: &Value) -> Verdict {
+        require(self.open.remove(text(id)), "a result answers no call")
+    }
+
+    fn all_answered(&self) -> Verdict {
+        require(self.open.is_empty(), "a call has no result")
+    }
+}
+
+fn chat(messages: &[Value]) -> Verdict {
+    let mut calls = Calls::default();
+    for message in messages {
+        let made = items(&message["tool_calls"]);
+        require(!is_blank(&message["content"]) || !made.is_empty(), "a message is blank")?;
+        if message["role"] == "tool" {
+            require(items(&message["content"]).iter().all(|it| it["type"] == "text"), "a result takes only text")?;
+            calls.answered(&message["tool_call_id"])?;
+        } else {
+            calls.all_answered()?;
+            made.iter().try_for_each(|call| calls.made(&call["id"]))?;
+        }
+    }
+    calls.all_answered()?;
+    require(messages[1]["role"] == "user", "the first message must be the user's")?;
+    require(messages.last().unwrap()["role"] != "assistant", "the last message must be a user's or a tool's")
+}
+
+fn anthropic(request: &Value) -> Verdict {
+    let messages = items(&request["messages"]);
+    let mut calls = Calls::default();
+    require(messages.len() % 2 == 1, "the last message must be the user's")?;
+    for (message, role) in messages.iter().zip(["user", "assistant"].into_iter().cycle()) {
+        let blocks = items(&message["content"]);
+        require(message["role"] == role, "roles must alternate")?;
+        require(!is_blank(&message["content"]), "a message or a text block is blank")?;
+        require(blocks.last().unwrap()["type"] != "thinking", "a message cannot end with thinking")?;
+        let results = blocks.iter().take_while(|block| block["type"] == "tool_result").count();
+        for result in &blocks[..results] {
+            calls.answered(&result["tool_use_id"])?;
+            let only_text = items(&result["content"]).iter().all(|block| block["type"] == "text");
+            require(only_text || result["is_error"] != true, "an error takes only text")?;
+        }
+        calls.all_answered()?;
+        for block in &blocks[results..] {
+            require(block["type"] != "tool_result", "results must come first")?;
+            if block["type"] == "tool_use" {
+                require(is_plain_id(text(&block["id"])), "an id has other characters")?;
+                calls.made(&block["id"])?;
+            }
+        }
+    }
+    cache_marks(request)
+}
+
+fn responses(input: &[Value]) -> Verdict {
+    let mut calls = Calls::default();
+    let is_output = |item: &Value| item["role"] == "assistant" || item["type"] == "function_call";
+    for (at, item) in input.iter().enumerate() {
+        match text(&item["type"]) {
+            "reasoning" => require(input.get(at + 1).is_some_and(is_output), "reasoning lacks its following item")?,
+            "function_call" => {
+                require(is_plain_id(text(&item["call_id"])), "an id is too long or has other characters")?;
+                calls.made(&item["call_id"])?;
+            }
+            "function_call_output" => calls.answered(&item["call_id"])?,
+            _ => calls.all_answered()?,
+        }
+    }
+    calls.all_answered()
+}
+
+fn cache_marks(request: &Value) -> Verdict {
+    let marks = |value: &Value| value.to_string().matches("cache_control").count();
+    require(marks(request) <= 4, "there are more than 4 cache marks")?;
+    require(marks(items(&request["messages"]).last().unwrap()) == 1, "nothing is cached of the last message")
+}
+
+/// Each thinking block as its text and its signature, in either format.
+fn thinking_in(message: &Value) -> Vec<(&str, &str)> {
+    let blocks = items(&message["content"]).iter().filter(|block| block["type"] == "thinking");
+    let blocks = blocks.map(|block| (text(&block["thinking"]), text(&block["signature"])));
+    let details = items(&message["reasoning_details"]).iter().map(|it| (text(&it["text"]), text(&it["signature"])));
+    blocks.chain(details).collect()
+}
+
+/// Claude's signature for thinking in the message at `place`. It holds a hash of the thinking and of all before it but
+/// earlier thinking and cache marks. Then it names the thinking that came last before it.
+pub fn signature(request: &Value, place: usize, thinking: &str) -> String {
+    fn signed_part(value: &Value) -> Value {
+        let is_signed = |key: &String| !["cache_control", "reasoning", "reasoning_details"].contains(&key.as_str());
+        match value {
+            Value::Array(list) => list.iter().filter(|it| it["type"] != "thinking").map(signed_part).collect(),
+            Value::Object(fields) => {
+                let signed = fields.iter().filter(|(key, _)| is_signed(key));
+                signed.map(|(key, value)| (key.clone(), signed_part(value))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+    let before = &items(&request["messages"])[..place];
+    let signed = signed_part(&json!([request["system"], request["tools"], before, thinking]));
+    let previous = before.iter().flat_map(thinking_in).next_back().map_or("", |(previous, _)| previous);
+    format!("{} after {previous}", blake3::hash(signed.to_string().as_bytes()))
+}
+
+/// Thinking may be left out at the start or the end of a conversation, but not between other thinking.
+fn bound_thinking(request: &Value) -> Verdict {
+    for (place, message) in items(&request["messages"]).iter().enumerate() {
+        for (thinking, given) in thinking_in(message) {
+            let expected = signature(request, place, thinking);
+            let is_first = expected.ends_with(" after ");
+            let holds = given == expected || (is_first && given.starts_with(&expected));
+            require(holds, "the block is bound to a different conversation")?;
+        }
+    }
+    Ok(())
+}
+
+/// The messages, in Anthropic's format, after the last one in which the user did more than answer calls.
+pub fn current_turn(messages: &[Value]) -> &[Value] {
+    let opens_turn = |message: &Value| message["role"] == "user" && message["content"][0]["type"] != "tool_result";
+    &messages[messages.iter().rposition(opens_turn).map_or(0, |at| at + 1)..]
+}
+
+fn thinking_budget(request: &Value) -> Verdict {
+    let turn = current_turn(items(&request["messages"]));
+    match (request.get("thinking"), turn.first()) {
+        (Some(_), Some(first)) => require(first["content"][0]["type"] == "thinking", "a turn must begin with thinking"),
+        (Some(_), None) => Ok(()),
+        (None, Some(_)) => require(turn.iter().all(|it| thinking_in(it).is_empty()), "thinking is off in this turn"),
+        (None, None) => Err("a new turn was asked for without thinking".into()),
+    }
+}
+
+fn google_schema(schema: &Value) -> Verdict {
+    let known = ["type", "description", "nullable", "enum", "items", "properties", "required", "anyOf", "minimum"];
+    require(schema.as_object().unwrap().keys().all(|key| known.contains(&key.as_str())), "unknown name in a schema")?;
+    require(schema["type"].is_string() != schema["anyOf"].is_array(), "a schema must have one type")?;
+    let properties = schema["properties"].as_object().into_iter().flat_map(|properties| properties.values());
+    properties.chain(schema.get("items")).chain(items(&schema["anyOf"])).try_for_each(google_schema)
+}
+
+fn gemini(family: Family, messages: &[Value]) -> Verdict {
+    for reply in replies(messages) {
+        let details = items(&reply["reasoning_details"]);
+        require(details.iter().all(|detail| detail["type"] != "reasoning.text"), "a thought has no signature")?;
+        let Some(first) = items(&reply["tool_calls"]).first() else { continue };
+        let signature = match family {
+            Family::Gemini => text(&first["extra_content"]["google"]["thought_signature"]),
+            _ => details.iter().find(|detail| detail["id"] == first["id"]).map_or("", |detail| text(&detail["data"])),
+        };
+        let is_valid = signature.starts_with(THOUGHT) || signature == "skip_thought_signature_validator";
+        require(is_valid, "a call is missing a thought signature")?;
+    }
+    Ok(())
+}
+
+fn only_standard_fields(messages: &[Value]) -> Verdict {
+    let calls = messages.iter().flat_map(|message| items(&message["tool_calls"]));
+    let mut fields = messages.iter().chain(calls).flat_map(|object| object.as_object().unwrap().keys());
+    let known = ["role", "content", "tool_calls", "tool_call_id", "id", "type", "function"];
+    require(fields.all(|field| known.contains(&field.as_str())), "extra fields are not permitted")
+}
+
+fn nine_character_ids(messages: &[Value]) -> Verdict {
+    let fits = |id: &str| id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric());
+    require(call_ids(messages).all(fits), "an id must be nine letters and digits")
+}
+
+/// As chat templates count: calls and their results are passed over, and the rest must go user, assistant, user.
+fn alternating_roles(messages: &[Value]) -> Verdict {
+    let counted = messages[1..].iter().filter(|it| it["role"] != "tool" && it.get("tool_calls").is_none());
+    let alternates = counted.zip(["user", "assistant"].into_iter().cycle()).all(|(it, role)| it["role"] == role);
+    require(alternates, "roles must alternate")
+}
+
+fn mistral(request: &Value) -> Verdict {
+    let messages = items(&request["messages"]);
+    require(request.get("stream_options").is_none(), "stream_options is not permitted")?;
+    let user_follows_tool = messages.windows(2).any(|pair| pair[0]["role"] == "tool" && pair[1]["role"] == "user");
+    require(!user_follows_tool, "unexpected role 'user' after role 'tool'")?;
+    let mut parts = messages.iter().flat_map(|message| items(&message["content"]));
+    let known = ["text", "image_url", "document_url", "thinking"];
+    require(parts.all(|part| known.contains(&text(&part["type"]))), "a part of the content has an unknown type")?;
+    nine_character_ids(messages).and(only_standard_fields(messages)).and(alternating_roles(messages))
+}
+
+fn kimi(messages: &[Value]) -> Verdict {
+    let is_numbered = |id: &str| id.strip_prefix("functions.ls:").is_some_and(|number| number.parse::<u32>().is_ok());
+    require(call_ids(messages).all(is_numbered), "an id must be functions.NAME:NUMBER")?;
+    let mut with_calls = replies(messages).filter(|reply| reply.get("tool_calls").is_some());
+    require(with_calls.all(|reply| !text(&reply["reasoning_content"]).is_empty()), "reasoning_content is missing")
+}
