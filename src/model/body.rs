@@ -104,7 +104,7 @@ impl Encodings {
         let sheet = sheets.entry(target.id).or_insert_with(|| {
             let mut quirks = Quirks::of(target, wire.format());
             if self.is_strict() {
-                quirks.tighten();
+                quirks.make_strict();
             }
             Sheet { quirks, head: None, steps: Vec::new(), ids: SentIds::default() }
         });

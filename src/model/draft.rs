@@ -198,7 +198,7 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self, turns: &[Arc<Turn>], maker: Option<&str>) -> Result<Answer, Fault> {
         let end = self.end.ok_or_else(|| Fault::passing("the stream ended before the reply was complete"))?;
         self.close_think_tags();
-        let Self { mut parts, end_reason, prefix, mut warnings, .. } = self;
+        let Self { mut parts, end_reason, prefix, warnings, .. } = self;
         let prefix = prefix.filter(|_| signatures_hold(&parts));
         parts.retain(|part| !part.text.is_empty() || !part.name.is_empty() || part.opaque.is_some());
         check_usable(&parts, end, &end_reason)?;
@@ -209,22 +209,13 @@ impl<'a> Draft<'a> {
             reply.parts.push(match part.kind {
                 Kind::Text => Part::Text(part.text),
                 Kind::Reasoning => Part::Reasoning { text: part.text, opaque: part.opaque },
-                Kind::Call => Part::Call(call(part, !end.is_whole() && at + 1 == count)),
+                Kind::Call => Part::Call(call(part, end == End::Cut && at + 1 == count)),
             });
         }
         settle_ids(&mut reply, turns);
         if reply.parts.iter().any(belongs_to_its_maker) {
             reply.maker = maker.map(str::to_owned);
             reply.prefix = prefix.map(|digest| digest.to_string());
-        }
-
-        if end == End::Filtered {
-            if super::repair::is_blank(&reply) {
-                let colon = if end_reason.is_empty() { "" } else { ": " };
-                let message = format!("the provider's content filter withheld the reply{colon}{end_reason}");
-                return Err(Fault::lasting(message));
-            }
-            warnings.push("The provider's content filter stopped the reply.".into());
         }
         Ok(Answer { reply, cut: end == End::Cut, warnings })
     }
@@ -250,10 +241,14 @@ fn pass_on(piece: Piece<'_>, text: &mut String, on_delta: &mut (dyn FnMut(Delta<
     }
 }
 
-/// Fails for a reply that is of no use, though asking again may give a good one.
+/// Fails for a reply that ended in good order, but is of no use.
 fn check_usable(parts: &[DraftPart], end: End, reason: &str) -> Result<(), Fault> {
     let mut calls = parts.iter().filter(|part| part.kind == Kind::Call);
     match end {
+        End::Filtered => {
+            let colon = if reason.is_empty() { "" } else { ": " };
+            Err(Fault::filtered(format!("the provider's content filter stopped the reply{colon}{reason}")))
+        }
         End::Malformed => Err(Fault::malformed(format!("the provider ended the reply as unusable ({reason})"))),
         End::Calls if calls.next().is_none() => {
             Err(Fault::malformed(format!("the reply ended for a tool call ({reason}), but holds none")))

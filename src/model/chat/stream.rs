@@ -109,9 +109,7 @@ fn finish(reason: &str, native_reason: &str, draft: &mut Draft<'_>) -> Result<()
     // Some servers follow the true reason with a routine `stop`.
     if draft.end.is_none_or(|earlier| earlier == End::Unstated) || !end.is_whole() {
         draft.end = Some(end);
-        if end != End::Filtered {
-            draft.end_reason = if native_failure.is_some() { native_reason } else { reason }.into();
-        }
+        draft.end_reason = if native_failure.is_some() { native_reason } else { reason }.into();
     }
     Ok(())
 }

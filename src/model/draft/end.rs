@@ -10,7 +10,7 @@ pub enum End {
     Unstated,
     /// Before the model had finished, as at the limit on tokens. It can be asked to continue.
     Cut,
-    /// By the provider's content filter.
+    /// By the provider's content filter. What came before it is half an answer, and does not count.
     Filtered,
     /// The model wrote something that the server could not use. None of the reply counts.
     Malformed,

@@ -55,7 +55,10 @@ type Row = (&'static [&'static str], fn(&mut Quirks));
 
 /// A row applies to each name that contains one of its words.
 const FAMILIES: &[Row] = &[
-    (&["mistral", "mixtral", "codestral", "devstral", "magistral", "ministral", "pixtral", "voxtral"], Quirks::tighten),
+    (
+        &["mistral", "mixtral", "codestral", "devstral", "magistral", "ministral", "pixtral", "voxtral"],
+        Quirks::follow_mistral,
+    ),
     (&["gemma"], |quirks| quirks.no_user_after_tool = true),
     (&["gemini"], |quirks| {
         quirks.google_schemas = true;
@@ -77,7 +80,7 @@ const FAMILIES: &[Row] = &[
 /// These apply after [`FAMILIES`], since the server that checks a request has the last word.
 const PROVIDERS: &[Row] = &[
     (&["mistral"], |quirks| {
-        quirks.tighten();
+        quirks.follow_mistral();
         quirks.pdf_part = PdfPart::DocumentUrl;
         quirks.no_stream_options = true;
     }),
@@ -131,9 +134,18 @@ impl Quirks {
     }
 
     /// Turns on every rule about roles and ids that some chat template enforces.
-    pub fn tighten(&mut self) {
-        self.call_ids = IdStyle::NineCharacters;
+    ///
+    /// The thread may need this for another of its models, so a family with a form of its own for ids keeps that form.
+    pub fn make_strict(&mut self) {
         self.no_user_after_tool = true;
+        if self.call_ids == IdStyle::Plain {
+            self.call_ids = IdStyle::NineCharacters;
+        }
+    }
+
+    fn follow_mistral(&mut self) {
+        self.no_user_after_tool = true;
+        self.call_ids = IdStyle::NineCharacters;
     }
 }
 

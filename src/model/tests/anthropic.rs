@@ -116,10 +116,7 @@ async fn a_failed_result_with_an_image_says_so_in_words() {
 async fn a_refusal_fails_with_its_explanation() {
     let change = json!({"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": "Not this."}});
     let failure = outcome(Provider::Anthropic, sse(&[json!({"type": "message_delta", "delta": change})])).await;
-    assert_eq!(
-        failure.unwrap_err().message,
-        "anthropic:m: the provider's content filter withheld the reply: Not this."
-    );
+    assert_eq!(failure.unwrap_err().message, "anthropic:m: the provider's content filter stopped the reply: Not this.");
 }
 
 #[tokio::test]
@@ -134,7 +131,7 @@ async fn only_the_stop_reasons_of_a_finished_reply_are_complete() {
     }
     for reason in ["schema_enforcement_failed", "tool_use", "added_next_year"] {
         let failure = read(reason).await.unwrap_err();
-        assert!(failure.message.contains(reason) && failure.next.is_some(), "{failure:?}");
+        assert!(failure.message.contains(reason) && failure.cause == Cause::Unusable, "{failure:?}");
     }
 }
 

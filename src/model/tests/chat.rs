@@ -125,7 +125,7 @@ async fn framing_does_not_matter() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_text_and_a_cut_is_a_warning() {
+async fn a_refusal_is_text_and_a_cut_is_reported() {
     let answer = outcome(Provider::OpenAi, sse(&[delta(json!({"refusal": "No."})), finish("length")])).await.unwrap();
     assert_eq!(answer.reply, Reply::from_text("No."));
     assert!(answer.cut);
@@ -293,7 +293,7 @@ async fn a_reply_with_no_finish_reason_is_whole_only_if_the_server_closed_it() {
     assert_eq!(parts, [Part::Text("So.".into()), call("a", "ls", json!({"x": 1}))]);
     assert!(read(&whole, "").await.unwrap_err().message.contains("ended before the reply was complete"));
     let failure = read(&[piece(Some(0), "a", "ls", r#"{"x": "ha"#)], done).await.unwrap_err();
-    assert!(failure.message.contains("ended within the arguments") && failure.next.is_some(), "{failure:?}");
+    assert!(failure.message.contains("ended within the arguments") && failure.cause == Cause::Unusable, "{failure:?}");
 
     let document = json!({"object": "chat.completion", "choices": [{"message": {"content": "So."}}]});
     assert_eq!(outcome(Provider::OpenAi, respond(200, &[], document.to_string())).await.unwrap().reply.text(), "So.");
@@ -313,19 +313,18 @@ async fn a_reply_whose_call_was_lost_is_asked_for_again_and_its_tokens_count() {
         let server = Server::start([sse(&[delta(json!({"content": "I will look."})), ending, usage])]).await;
         let (attempt, _) = ask_at(&model(&server.config(Provider::OpenAi)), &[user("hi")], Try::default()).await;
         let failure = attempt.outcome.unwrap_err();
-        assert!(failure.message.contains(words) && failure.next.is_some(), "{failure:?}");
+        assert!(failure.message.contains(words) && failure.cause == Cause::Unusable, "{failure:?}");
         assert_eq!(attempt.call.usage.input_tokens, 9);
     }
 }
 
 #[tokio::test]
 async fn finish_reasons_are_understood_in_each_providers_words() {
-    // Whether the reply was cut, and how many warnings it has.
-    let cases = [("MAX_TOKENS", true, 0), ("content_filter: SAFETY", false, 1), ("eos_token", false, 0)];
-    for (reason, cut, warnings) in cases {
-        let answer = outcome(Provider::OpenAi, sse(&[delta(json!({"content": "So"})), finish(reason)])).await.unwrap();
-        assert_eq!((answer.cut, answer.warnings.len()), (cut, warnings), "{reason}");
-    }
+    let read = |reason| outcome(Provider::OpenAi, sse(&[delta(json!({"content": "So"})), finish(reason)]));
+    assert!(read("MAX_TOKENS").await.unwrap().cut);
+    assert!(!read("eos_token").await.unwrap().cut);
+    let failure = read("RECITATION").await.unwrap_err();
+    assert_eq!(failure.message, "openai:m: the provider's content filter stopped the reply: RECITATION");
 }
 
 #[tokio::test]

@@ -82,6 +82,7 @@ struct Prompt {
     system: String,
     tools: Vec<ToolSpec>,
     turns: Vec<Arc<Turn>>,
+    is_strict: bool,
 }
 
 /// A prompt with the reply added to its turns, and a word that only that reply's reasoning holds.
@@ -110,11 +111,12 @@ impl StandIn {
     /// Sends the prompt and reads the reply. The error is the stand-in's refusal.
     fn ask(&mut self, prompt: &Prompt, serial: usize, rng: &mut Rng) -> Result<Reply, String> {
         let wire = self.family.wire();
+        let is_strict = self.is_strict || prompt.is_strict;
         let write = |cache: &Encodings| {
-            if self.is_strict {
+            if is_strict {
                 cache.set_strict();
             }
-            let Prompt { system, tools, turns } = prompt;
+            let Prompt { system, tools, turns, .. } = prompt;
             let request = Request { scope: &Default::default(), system, turns, tools, cache };
             cache.body(wire, &self.target, &self.last_head, request)
         };
@@ -152,7 +154,8 @@ impl StandIn {
 
 impl Prompt {
     fn extends(&self, earlier: &Self) -> bool {
-        self.system == earlier.system && self.tools == earlier.tools && self.turns.starts_with(&earlier.turns)
+        let same_head = self.system == earlier.system && self.tools == earlier.tools;
+        same_head && self.is_strict == earlier.is_strict && self.turns.starts_with(&earlier.turns)
     }
 }
 

@@ -6,10 +6,22 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{Prompt, StandIn};
-use crate::journal::{Entry, FrameId};
+use crate::journal::{Entry, FrameId, Reminder, Repair, Retry};
 use crate::machine::{Circumstances, Effect, State};
 use crate::model::{Encodings, Request, exchange};
 use crate::protocol::{Content, ExecutionId, ModelCall, Role, ToolSpec, Turn};
+
+const REPAIRS: [Repair; 9] = [
+    Repair::Reasoning,
+    Repair::StrictShape,
+    Repair::NewPdfs,
+    Repair::NewImages,
+    Repair::AllPdfs,
+    Repair::AllImages,
+    Repair::NewResults,
+    Repair::UnansweredInput,
+    Repair::PlainRecord,
+];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Happening {
@@ -20,6 +32,8 @@ pub enum Happening {
     Summarise,
     /// The model fails, and the next one takes over the step.
     FallBack,
+    /// The request fails, and is made again with a change to the history.
+    Repair,
     EditMemory,
     /// Middleware begins or ceases to reword the first message of each request.
     ToggleMiddleware,
@@ -31,7 +45,12 @@ impl Happening {
     /// Each as often as it should happen.
     pub fn weighted() -> Vec<Self> {
         let twice = [Self::Cancel, Self::Steer, Self::Summarise, Self::FallBack, Self::FallBack].repeat(2);
-        [vec![Self::Advance; 30], twice, vec![Self::EditMemory, Self::ToggleMiddleware, Self::Restart]].concat()
+        [
+            vec![Self::Advance; 30],
+            twice,
+            vec![Self::Repair, Self::Repair, Self::EditMemory, Self::ToggleMiddleware, Self::Restart],
+        ]
+        .concat()
     }
 }
 
@@ -93,7 +112,11 @@ impl Thread {
                 let retry = json!({"at": {"model": retry.at.model + 1, "failures": 0}, "delay_ms": 0});
                 self.record(json!({"model_failed": {"message": "down", "retryable": true, "retry": retry}}));
             }
-            (_, Some(Effect::AskModel { retry, .. })) => self.ask(retry.at.model as usize % self.stand_ins.len())?,
+            (Happening::Repair, Some(Effect::AskModel { mut retry, .. })) => {
+                retry.repairs.extend(self.rng.choice(REPAIRS));
+                self.record(json!({"model_failed": {"message": "refused", "retryable": false, "retry": retry}}));
+            }
+            (_, Some(Effect::AskModel { retry, .. })) => self.ask(&retry)?,
             (_, Some(Effect::RunCall { call_id, .. })) => self.finish_call(&call_id),
             (_, Some(effect)) => panic!("nothing here leads to {effect:?}"),
         }
@@ -156,14 +179,22 @@ impl Thread {
         self.record(json!({"call_finished": {"result": result}}));
     }
 
-    fn ask(&mut self, model: usize) -> Result<(), String> {
+    fn ask(&mut self, retry: &Retry) -> Result<(), String> {
+        let model = retry.at.model as usize % self.stand_ins.len();
+        let reminder = (self.rng.u8(..5) == 0).then(|| Reminder { text: "It is late.".into(), ..Reminder::default() });
         let frame = self.state.frame(FrameId::MAIN).unwrap();
         let names = ["ls"].into_iter().chain(frame.loaded.iter().map(String::as_str));
-        let turns = &frame.history.turns;
+        // The machine makes the same changes to the history once there is a reply.
+        let mut history = frame.history.clone();
+        for repair in &retry.repairs {
+            history.repair(*repair);
+        }
+        reminder.iter().for_each(|reminder| history.remind(reminder));
         let prompt = Prompt {
             system: if self.remembers { "Be brief. The user likes tea." } else { "Be brief." }.into(),
             tools: names.map(tool).collect(),
-            turns: if self.has_middleware { reworded(turns) } else { turns.clone() },
+            turns: if self.has_middleware { reworded(&history.turns) } else { history.turns },
+            is_strict: history.strict_shape,
         };
         self.requests += 1;
         let mut reply = self.stand_ins[model].ask(&prompt, self.requests, &mut self.rng)?;
@@ -174,7 +205,8 @@ impl Thread {
         }
         let plans = vec![json!({"run": "reads"}); reply.calls().count()];
         let call = ModelCall::default();
-        self.record(json!({"model_replied": {"message_id": "m", "reply": reply, "call": call, "plans": plans}}));
+        let replied = json!({"message_id": "m", "reply": reply, "call": call, "plans": plans, "reminder": reminder});
+        self.record(json!({"model_replied": replied}));
         Ok(())
     }
 }
