@@ -120,6 +120,14 @@ fn assistant(reply: &Reply, quirks: &Quirks) -> Value {
     }
     if reply.calls().next().is_some() {
         message["tool_calls"] = reply.calls().map(call).collect();
+        for detail in message.get_mut("reasoning_details").and_then(Value::as_array_mut).into_iter().flatten() {
+            // Gemini's signature names its call, which may be sent under another id than it came with.
+            if let Some(call) =
+                reply.calls().find(|call| call.original_id.as_ref().is_some_and(|id| detail["id"] == *id))
+            {
+                detail["id"] = call.id.as_str().into();
+            }
+        }
         if quirks.required_signature {
             add_missing_signature(&mut message, quirks);
         }

@@ -212,7 +212,9 @@ impl<'a> Draft<'a> {
                 Kind::Call => Part::Call(call(part, end == End::Cut && at + 1 == count)),
             });
         }
+        let given_ids: Vec<_> = reply.calls().map(|call| call.id.clone()).collect();
         settle_ids(&mut reply, turns);
+        keep_original_ids(&mut reply, given_ids);
         if reply.parts.iter().any(belongs_to_its_maker) {
             reply.maker = maker.map(str::to_owned);
             reply.prefix = prefix.map(|digest| digest.to_string());
@@ -270,6 +272,17 @@ fn signatures_hold(parts: &[DraftPart]) -> bool {
     })
 }
 
+/// Keeps each id that the model gave and that was replaced.
+fn keep_original_ids(reply: &mut Reply, given_ids: Vec<String>) {
+    let calls = reply.parts.iter_mut().filter_map(|part| match part {
+        Part::Call(call) => Some(call),
+        _ => None,
+    });
+    for (call, given) in calls.zip(given_ids) {
+        call.original_id = Some(given).filter(|given| *given != call.id && !given.trim().is_empty());
+    }
+}
+
 fn belongs_to_its_maker(part: &Part) -> bool {
     match part {
         Part::Text(_) => false,
@@ -285,8 +298,8 @@ fn call(part: DraftPart, cut: bool) -> ToolCall {
         false => calls::parse_arguments(&part.text),
     };
     ToolCall {
-        original_id: Some(part.id.clone()).filter(|id| !id.trim().is_empty() && !is_valid_id(id)),
         id: part.id,
+        original_id: None,
         name: calls::plain_name(&part.name).to_owned(),
         malformed: args.as_ref().err().cloned(),
         args: args.unwrap_or_default(),
@@ -298,7 +311,7 @@ fn call(part: DraftPart, cut: bool) -> ToolCall {
 pub fn call_of(MessageCall { id, name, args }: MessageCall) -> ToolCall {
     let name = name.chars().take(MAX_NAME_CHARS).collect();
     let text = Value::Object(args).to_string();
-    ToolCall { original_id: None, ..call(DraftPart { text, id, name, ..DraftPart::new(Kind::Call) }, false) }
+    call(DraftPart { text, id, name, ..DraftPart::new(Kind::Call) }, false)
 }
 
 /// Holds a reply that code has changed to the limits of a draft.

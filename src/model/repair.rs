@@ -137,21 +137,25 @@ impl Repair<'_> {
                     if !tagged_thinking.is_empty() {
                         parts.push(Part::Text(std::mem::take(&mut tagged_thinking)));
                     }
-                    let name = valid_name(&call.name);
-                    let original_id = call.original_id.as_deref().filter(|_| is_own);
-                    let id = ids.assign(self.quirks.call_ids, &call.id, original_id, &name);
-                    let opaque = call.opaque.clone().filter(|_| is_own);
-                    parts.push(Part::Call(ToolCall {
-                        id,
-                        name,
-                        args: call.args.clone(),
-                        opaque,
-                        ..ToolCall::default()
-                    }));
+                    parts.push(Part::Call(self.call(call, is_own, ids)));
                 }
             }
         }
         Reply { parts, ..Reply::default() }
+    }
+
+    /// The `original_id` of the result is the id by which the reply's reasoning may refer to the call.
+    fn call(&self, call: &ToolCall, is_own: bool, ids: &mut SentIds) -> ToolCall {
+        let name = valid_name(&call.name);
+        let original_id = call.original_id.as_deref().filter(|_| is_own);
+        ToolCall {
+            id: ids.assign(self.quirks.call_ids, &call.id, original_id, &name),
+            original_id: Some(original_id.unwrap_or(&call.id).to_owned()),
+            name,
+            args: call.args.clone(),
+            malformed: None,
+            opaque: call.opaque.clone().filter(|_| is_own),
+        }
     }
 
     /// The step's first result for the call that is stored under `stored_id`, and is sent as `call`.

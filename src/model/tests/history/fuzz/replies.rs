@@ -30,8 +30,8 @@ impl Script {
         let call_id = |index: usize| match family {
             Family::Mistral => format!("M{serial:04}{index:04}"),
             Family::Kimi => format!("functions.ls:{}", earlier_calls + index),
-            // Local servers may repeat their ids, or give none.
-            Family::Gemma => format!("call_{index}"),
+            // A server may repeat its ids, or give none.
+            Family::Gemma | Family::GeminiByOpenRouter => format!("call_{index}"),
             Family::StrictTemplate => String::new(),
             // A gateway may keep data of its own in an id.
             Family::Gemini => format!("call_{serial}_{index}__{}", "AB+/".repeat(100)),
