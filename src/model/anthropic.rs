@@ -7,10 +7,8 @@ use super::draft::{Draft, End, Kind, PartId};
 use super::fault::Fault;
 use super::json::{self, text};
 use super::repair::Quirks;
-use super::wire::{
-    Api, Decoder, Encoded, Flow, Format, Role, Target, Wire, add_cache_mark, has_cache_mark, push_items,
-};
-use crate::agent::ModelConfig;
+use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Wire, add_cache_mark, has_cache_mark, push_items};
+use crate::agent::WireFormat;
 use crate::protocol::{Block, Part, ToolSpec, Turn};
 
 pub struct Messages;
@@ -20,8 +18,8 @@ impl Wire for Messages {
         &Api { path: "/v1/messages", list: "messages" }
     }
 
-    fn format(&self) -> Format {
-        Format::Messages
+    fn format(&self) -> WireFormat {
+        WireFormat::Messages
     }
 
     fn fields(&self, target: &Target, _: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
@@ -32,7 +30,7 @@ impl Wire for Messages {
         json!({
             "model": target.config.name,
             "stream": true,
-            "max_tokens": max_tokens(&target.config),
+            "max_tokens": target.config.max_tokens,
             "tools": tools.iter().map(tool).collect::<Value>(),
             "system": system,
         })
@@ -81,12 +79,6 @@ impl Wire for Messages {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<Reader>::default()
     }
-}
-
-/// The API requires a limit, and refuses one above the model's own.
-fn max_tokens(config: &ModelConfig) -> u32 {
-    let usual = if config.name.contains("claude") && !config.name.contains("claude-3") { 32_000 } else { 4096 };
-    config.max_tokens.unwrap_or(config.context_window.map_or(usual, |window| (window / 4).clamp(1, usual)))
 }
 
 fn block(block: &Block) -> Value {

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::repair::{self, Quirks, Repair, SentIds};
-use super::wire::{Encoded, Format, Target, Wire, to_bytes};
+use super::wire::{Encoded, Target, Wire, to_bytes};
 use super::{Request, json};
+use crate::agent::WireFormat;
 use crate::protocol::{Block, Part, ToolSpec, Turn};
 
 /// What has been serialised of one conversation. Any request may use it: what no longer matches is made again.
@@ -221,7 +222,7 @@ impl Head {
         let json = with_open_list(&fields);
 
         let thinking = fields.shift_remove("thinking").unwrap_or_default();
-        let demands_thinking = wire.format() == Format::Messages && thinking["type"] == "enabled";
+        let demands_thinking = wire.format() == WireFormat::Messages && thinking["type"] == "enabled";
         Self {
             system: request.system.to_owned(),
             tools: request.tools.to_vec(),

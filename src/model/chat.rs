@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 
 use super::json::{items, text};
 use super::repair::{PdfPart, Quirks};
-use super::wire::{
-    Api, Decoder, Encoded, Format, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items,
-};
+use super::wire::{Api, Decoder, Encoded, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items};
+use crate::agent::WireFormat;
 use crate::protocol::{Block, Part, Reply, ToolCall, ToolSpec, Turn, text_of};
 
 /// What Google says to send as the signature of a call that Gemini did not make.
@@ -25,8 +24,8 @@ impl Wire for Chat {
         &Api { path: "/chat/completions", list: "messages" }
     }
 
-    fn format(&self) -> Format {
-        Format::Chat
+    fn format(&self) -> WireFormat {
+        WireFormat::Chat
     }
 
     fn fields(&self, target: &Target, quirks: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
@@ -40,7 +39,7 @@ impl Wire for Chat {
             "model": target.config.name,
             "stream": true,
             "stream_options": (!quirks.no_stream_options).then(|| json!({"include_usage": true})),
-            limit_field(target): target.config.max_tokens,
+            "max_tokens": target.config.max_tokens,
             "tools": tools,
             "messages": system.as_slice(),
         })
@@ -80,13 +79,6 @@ impl Wire for Chat {
     }
 }
 
-/// OpenAI's reasoning models refuse the old name, and many other servers know only that one.
-fn limit_field(target: &Target) -> &'static str {
-    let openai = target.host.ends_with("api.openai.com") || target.host.ends_with(".openai.azure.com");
-    let reasons = ["gpt-5", "o1", "o3", "o4"].iter().any(|family| target.config.name.starts_with(family));
-    if openai || reasons { "max_completion_tokens" } else { "max_tokens" }
-}
-
 /// Plain text where that will do, since some servers take nothing else. A cache mark needs a list of parts.
 fn content(blocks: &[Block], quirks: &Quirks) -> Value {
     if !quirks.cache_marks && blocks.iter().all(|block| matches!(block, Block::Text(_))) {
@@ -112,7 +104,8 @@ fn content(blocks: &[Block], quirks: &Quirks) -> Value {
 }
 
 fn assistant(reply: &Reply, quirks: &Quirks) -> Value {
-    let mut message = json!({"role": "assistant", "content": Some(reply.text()).filter(|text| !text.is_empty())});
+    let said = Some(reply.text()).filter(|text| !text.is_empty() || quirks.no_null_content);
+    let mut message = json!({"role": "assistant", "content": said});
     for part in &reply.parts {
         if let Part::Reasoning { text, opaque } = part {
             add_reasoning(&mut message, text, opaque.as_ref().unwrap_or(&Value::Null));

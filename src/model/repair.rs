@@ -66,14 +66,18 @@ impl Repair<'_> {
         let mut user_blocks = Vec::new();
         if let Some(stored) = step.first().and_then(|turn| reply_in(turn)) {
             let reply = self.reply(stored, prefix, ids);
+            let mut results = Vec::new();
             for (stored_call, call) in stored.calls().zip(reply.calls()) {
                 let mut result = self.result(step, &stored_call.id, call);
                 if self.quirks.text_only_results {
                     move_attachments(&mut result, &mut user_blocks);
                 }
-                sent.push(Turn::Tool(result));
+                results.push(Turn::Tool(result));
             }
-            sent.insert(0, Turn::Assistant(reply));
+            sent = match self.quirks.one_call_per_reply {
+                true => one_call_at_a_time(reply, results),
+                false => std::iter::once(Turn::Assistant(reply)).chain(results).collect(),
+            };
         }
         // Many chat templates refuse two user turns in a row, and every server takes them as one.
         for turn in step {
@@ -187,6 +191,21 @@ impl Repair<'_> {
         let mended: Vec<_> = mended.collect();
         if mended.is_empty() { vec![Block::Text(if_empty.into())] } else { mended }
     }
+}
+
+/// Splits a reply so that each call is followed by its result. The text and the reasoning stay with the first call.
+fn one_call_at_a_time(mut reply: Reply, results: Vec<Turn>) -> Vec<Turn> {
+    let first_call = reply.parts.iter().position(|part| matches!(part, Part::Call(_)));
+    let rest = first_call.map_or(reply.parts.len(), |first| first + 1);
+    let later_calls: Vec<_> = reply.parts.extract_if(rest.., |part| matches!(part, Part::Call(_))).collect();
+    let later_replies = later_calls.into_iter().map(|call| Reply { parts: vec![call], ..Reply::default() });
+    let mut results = results.into_iter();
+    let mut turns = Vec::new();
+    for reply in std::iter::once(reply).chain(later_replies) {
+        turns.push(Turn::Assistant(reply));
+        turns.extend(results.next());
+    }
+    turns
 }
 
 /// Moves a result's images and PDFs to the user turn that follows the results.

@@ -7,7 +7,8 @@ use super::draft::{Draft, End, Kind, PartId};
 use super::fault::Fault;
 use super::json::{self, text};
 use super::repair::Quirks;
-use super::wire::{Api, Decoder, Encoded, Flow, Format, Role, Target, Wire, data_url, openai_usage, push_items};
+use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Wire, data_url, openai_usage, push_items};
+use crate::agent::WireFormat;
 use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, text_of};
 
 const MAX_KEY_CHARS: usize = 256;
@@ -19,8 +20,8 @@ impl Wire for Responses {
         &Api { path: "/responses", list: "input" }
     }
 
-    fn format(&self) -> Format {
-        Format::Responses
+    fn format(&self) -> WireFormat {
+        WireFormat::Responses
     }
 
     fn fields(&self, target: &Target, _: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {

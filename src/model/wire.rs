@@ -9,13 +9,13 @@ pub use self::usage::openai_usage;
 use super::draft::Draft;
 use super::fault::Fault;
 use super::repair::Quirks;
-use crate::agent::ModelConfig;
+use crate::agent::{ModelConfig, WireFormat};
 use crate::protocol::{ToolSpec, Turn};
 
 pub trait Wire: Sync {
     fn api(&self) -> &'static Api;
 
-    fn format(&self) -> Format;
+    fn format(&self) -> WireFormat;
 
     /// The request's JSON without the conversation. It may already hold the first items of [`Api::list`].
     fn fields(&self, target: &Target, quirks: &Quirks, system: &str, tools: &[ToolSpec]) -> Value;
@@ -41,13 +41,6 @@ pub trait Decoder: Send {
     fn done(&mut self, _draft: &mut Draft<'_>) -> Flow {
         Flow::Done
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
-    Chat,
-    Messages,
-    Responses,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,7 +2,8 @@
 //!
 //! A family is known by the model's name, so its quirks also apply behind a gateway.
 
-use crate::model::wire::{Format, Target};
+use crate::agent::WireFormat;
+use crate::model::wire::Target;
 
 /// The switches that shape a request. The default suits a model that nothing is known about.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -12,6 +13,10 @@ pub struct Quirks {
     pub no_user_after_tool: bool,
     /// A tool's result takes only text, so its images and PDFs follow in a user's message.
     pub text_only_results: bool,
+    /// A reply may have only one call, so one with several is sent as several replies, each with its result.
+    pub one_call_per_reply: bool,
+    /// A reply with no text must have an empty `content`, and not a null one.
+    pub no_null_content: bool,
     /// Signed reasoning stays valid when the prompt, the tools or earlier messages change.
     pub unbound_reasoning: bool,
     /// Every reply must carry `reasoning_content`. One that has no reasoning of this model's carries this text.
@@ -91,6 +96,11 @@ const PROVIDERS: &[Row] = &[
     (&["openrouter"], |quirks| quirks.signatures_in_details = true),
     (&["gemini", "vertex"], |quirks| quirks.pdf_part = PdfPart::ImageUrl),
     (&["azure"], |quirks| quirks.pdf_part = PdfPart::Unsupported),
+    (&["argo"], |quirks| {
+        quirks.no_null_content = true;
+        // Only Argo's translation for Gemini, the one family with Google's schemas, fails on parallel calls.
+        quirks.one_call_per_reply = quirks.google_schemas;
+    }),
     // These refuse a message with a field that they do not know, whichever model they serve.
     (&["groq", "mistral"], |quirks| quirks.required_reasoning = None),
 ];
@@ -105,7 +115,7 @@ const HOSTS: &[(&str, &str)] = &[
 ];
 
 impl Quirks {
-    pub fn of(target: &Target, format: Format) -> Self {
+    pub fn of(target: &Target, format: WireFormat) -> Self {
         let name = target.config.name.to_lowercase();
         let known_host = HOSTS.iter().find(|(host, _)| *host == target.host);
         let provider = known_host.map_or(target.config.provider.as_str(), |(_, provider)| provider);
@@ -118,10 +128,10 @@ impl Quirks {
         }
 
         // OpenAI ties its encrypted reasoning to an organisation, and not to a conversation.
-        if format == Format::Responses && !name.contains("claude") {
+        if format == WireFormat::Responses && !name.contains("claude") {
             quirks.unbound_reasoning = true;
         }
-        if format == Format::Chat {
+        if format == WireFormat::Chat {
             quirks.text_only_results = true;
         } else {
             quirks.pdf_part = PdfPart::default();
@@ -164,6 +174,18 @@ fn is_claude_before_binding(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agent::{ModelConfig, Provider};
+
+    #[test]
+    fn a_provider_is_also_known_by_its_host() {
+        let quirks = |provider, host: &str| {
+            let config = ModelConfig::new(provider, "m");
+            let target = Target { id: 0, config, host: host.into(), maker: String::new(), vision: true };
+            Quirks::of(&target, WireFormat::Chat)
+        };
+        assert_eq!(quirks(Provider::OpenAi, "api.mistral.ai"), quirks(Provider::Mistral, "gateway.test"));
+        assert_ne!(quirks(Provider::OpenAi, "api.mistral.ai"), quirks(Provider::OpenAi, "gateway.test"));
+    }
 
     #[test]
     fn the_version_of_claude_is_read_in_each_providers_spelling() {

@@ -18,7 +18,7 @@ use crate::agent::{ModelConfig, Provider};
 use crate::fuzz::{check, dice};
 use crate::model::body::LastHead;
 use crate::model::draft::Draft;
-use crate::model::wire::{Format, Target, Wire};
+use crate::model::wire::{Target, Wire};
 use crate::model::{Delta, Encodings, Request, anthropic, chat, responses};
 use crate::protocol::{Reply, ToolSpec, Turn};
 
@@ -31,6 +31,7 @@ enum Family {
     ClaudeByOpenRouter,
     Gemini,
     GeminiByOpenRouter,
+    GeminiByArgo,
     Mistral,
     Gemma,
     /// Has a name that says nothing, and a chat template with every rule about roles and ids.
@@ -41,23 +42,28 @@ enum Family {
     GptResponses,
 }
 
-/// Each family with a name and a host that it is reached by.
-const FAMILIES: [(Family, &str, &str); 12] = [
-    (Family::Claude, "us.anthropic.claude-opus-5-5", "gateway.test"),
-    (Family::EarlierClaude, "claude-haiku-4-5", "api.anthropic.com"),
-    (Family::ClaudeByOpenRouter, "anthropic/claude-sonnet-5.5", "openrouter.ai"),
-    (Family::Gemini, "gemini-3-pro", "generativelanguage.googleapis.com"),
-    (Family::GeminiByOpenRouter, "google/gemini-3-pro", "openrouter.ai"),
-    (Family::Mistral, "magistral-medium-latest", "api.mistral.ai"),
-    (Family::Gemma, "google/Gemma-3-27b-it", "gateway.test"),
-    (Family::StrictTemplate, "local", "gateway.test"),
-    (Family::DeepSeek, "deepseek-v4-flash", "api.deepseek.com"),
-    (Family::Kimi, "moonshotai/Kimi-K2-Thinking", "gateway.test"),
-    (Family::GptChat, "gpt-5", "api.openai.com"),
-    (Family::GptResponses, "gpt-5.6", "api.openai.com"),
+/// Each family with a provider and a name that it is reached by.
+const FAMILIES: [(Family, Provider, &str); 13] = [
+    (Family::Claude, Provider::Bedrock, "us.anthropic.claude-opus-5-5"),
+    (Family::EarlierClaude, Provider::Anthropic, "claude-haiku-4-5"),
+    (Family::ClaudeByOpenRouter, Provider::OpenRouter, "anthropic/claude-sonnet-5.5"),
+    (Family::Gemini, Provider::Gemini, "gemini-3-pro"),
+    (Family::GeminiByOpenRouter, Provider::OpenRouter, "google/gemini-3-pro"),
+    (Family::GeminiByArgo, Provider::Argo, "gemini35flash"),
+    (Family::Mistral, Provider::Mistral, "magistral-medium-latest"),
+    (Family::Gemma, Provider::Ollama, "Gemma3:27b"),
+    (Family::StrictTemplate, Provider::OpenAi, "local"),
+    (Family::DeepSeek, Provider::DeepSeek, "deepseek-v4-flash"),
+    (Family::Kimi, Provider::OpenAi, "moonshotai/Kimi-K2-Thinking"),
+    (Family::GptChat, Provider::Azure, "gpt-5"),
+    (Family::GptResponses, Provider::OpenAiResponses, "gpt-5.6"),
 ];
 
 impl Family {
+    fn is_gemini(self) -> bool {
+        matches!(self, Self::Gemini | Self::GeminiByOpenRouter | Self::GeminiByArgo)
+    }
+
     fn wire(self) -> &'static dyn Wire {
         match self {
             Self::Claude | Self::EarlierClaude => &anthropic::Messages,
@@ -92,15 +98,14 @@ struct Exchange {
 }
 
 impl StandIn {
-    fn new(family: Family, name: &str, host: &str) -> Self {
-        let provider = if family.wire().format() == Format::Messages { Provider::Anthropic } else { Provider::OpenAi };
+    fn new(family: Family, provider: Provider, name: &str) -> Self {
         let mut config = ModelConfig { max_tokens: Some(4096), ..ModelConfig::new(provider, name) };
         if family == Family::EarlierClaude {
             config.extra_body.insert("thinking".into(), json!({"type": "enabled", "budget_tokens": 1024}));
         }
         Self {
             family,
-            target: Target { id: 0, config, host: host.into(), maker: format!("{family:?}"), vision: true },
+            target: Target { id: 0, config, host: "gateway.test".into(), maker: format!("{family:?}"), vision: true },
             last_head: LastHead::default(),
             is_strict: family == Family::StrictTemplate,
             encodings: Encodings::default(),
@@ -171,13 +176,14 @@ fn no_family_refuses_a_history_that_the_machine_makes() {
     let families = prop::sample::subsequence(FAMILIES.to_vec(), 1..=3).prop_shuffle();
     let happenings = prop::collection::vec(prop::sample::select(Happening::weighted()), 10..40);
     check((families, happenings, dice()), |(families, happenings, rng)| {
-        let stand_ins = families.into_iter().map(|(family, name, host)| StandIn::new(family, name, host)).collect();
+        let stand_ins =
+            families.into_iter().map(|(family, provider, name)| StandIn::new(family, provider, name)).collect();
         let requests = run(stand_ins, &happenings, rng).unwrap_or_else(|refusal| panic!("{refusal}"));
         (requests >= 5).then_some(())
     });
 }
 
-/// Shows that the rules can fail, and that each quirk is needed: under a name that hides its family, a model refuses.
+/// Shows that the rules can fail: a model refuses what is written for another name, or for another provider.
 #[test]
 fn a_family_refuses_histories_that_were_not_shaped_for_it() {
     let cases = [
@@ -187,6 +193,8 @@ fn a_family_refuses_histories_that_were_not_shaped_for_it() {
         (Family::Gemini, "hidden", "unknown name in a schema"),
         (Family::Gemini, "gemini-2.5-pro", "missing a thought signature"),
         (Family::GeminiByOpenRouter, "gemini-3-pro", "missing a thought signature"),
+        (Family::GeminiByArgo, "gemini35flash", "one call at a time"),
+        (Family::GeminiByArgo, "gemini35flash", "content is null"),
         (Family::StrictTemplate, "hidden", "nine letters and digits"),
         (Family::Mistral, "magistral-medium-latest", "stream_options"),
         (Family::Gemma, "hidden", "roles must alternate"),
@@ -198,8 +206,8 @@ fn a_family_refuses_histories_that_were_not_shaped_for_it() {
         let is_refused = |seed| {
             let mut rng = Rng::with_seed(seed);
             let happenings: Vec<_> = (0..60).map(|_| pool[rng.usize(..pool.len())]).collect();
-            let disguised = StandIn { is_strict: false, ..StandIn::new(family, name, "gateway.test") };
-            let other = StandIn::new(Family::GptChat, "gpt-5", "api.openai.com");
+            let disguised = StandIn { is_strict: false, ..StandIn::new(family, Provider::OpenAi, name) };
+            let other = StandIn::new(Family::GptChat, Provider::OpenAi, "gpt-5");
             run(vec![disguised, other], &happenings, rng).is_err_and(|refusal| refusal.contains(words))
         };
         assert!((0..100).any(is_refused), "{family:?} as {name} never said: {words}");

@@ -4,9 +4,9 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{Family, rules};
+use crate::agent::WireFormat;
 use crate::model::json::items;
 use crate::model::tests::{delta, finish};
-use crate::model::wire::Format;
 
 /// What one reply says. It may be blank, or only think.
 pub struct Script {
@@ -23,7 +23,7 @@ impl Script {
         let thinks = match family {
             Family::GptChat | Family::Gemma => false,
             Family::EarlierClaude => request.get("thinking").is_some() && rules::current_turn(messages).is_empty(),
-            Family::Gemini | Family::GeminiByOpenRouter | Family::Kimi => true,
+            Family::Gemini | Family::GeminiByOpenRouter | Family::GeminiByArgo | Family::Kimi => true,
             _ => rng.u8(..4) > 0,
         };
         let earlier_calls: usize = messages.iter().map(|message| items(&message["tool_calls"]).len()).sum();
@@ -47,16 +47,16 @@ impl Script {
 
     /// The reasoning of a reply that is not blank. Gemini's is a signature, which comes only with a call.
     pub fn thought_that_must_return(&self) -> Option<String> {
-        let needs_call = matches!(self.family, Family::Gemini | Family::GeminiByOpenRouter);
+        let needs_call = self.family.is_gemini();
         let is_sent = !self.call_ids.is_empty() || !(needs_call || self.text.trim().is_empty());
         self.thought.clone().filter(|_| is_sent)
     }
 
     pub fn events(&self, request: &Value) -> Vec<Value> {
         match self.family.wire().format() {
-            Format::Chat => self.chat(request),
-            Format::Messages => self.messages(request),
-            Format::Responses => self.responses(),
+            WireFormat::Chat => self.chat(request),
+            WireFormat::Messages => self.messages(request),
+            WireFormat::Responses => self.responses(),
         }
     }
 
@@ -76,7 +76,7 @@ impl Script {
                 let signature = rules::signature(request, items(&request["messages"]).len(), thought);
                 deltas.extend([piece("text", start), piece("text", rest), piece("signature", &signature)]);
             }
-            (Family::Gemini, Some(thought)) => {
+            (Family::Gemini | Family::GeminiByArgo, Some(thought)) => {
                 if let Some(first) = calls.first_mut() {
                     first["extra_content"] = json!({"google": {"thought_signature": thought}});
                 }

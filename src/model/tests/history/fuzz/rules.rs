@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::Family;
+use crate::agent::WireFormat;
 use crate::model::json::{items, text};
-use crate::model::wire::Format;
 
 /// Begins all reasoning, and is followed by the family that made it.
 pub const THOUGHT: &str = "thought-of-";
@@ -28,21 +28,22 @@ pub fn check(family: Family, request: &Value, sent: &str) -> Verdict {
         require(schema["type"] == "object" && schema.get("anyOf").is_none(), "a schema must be one object")?;
         let mut properties = schema["properties"].as_object().ok_or("a schema has no properties")?.values();
         require(properties.all(|it| it["type"] != "array" || it.get("items").is_some()), "an array has no items")?;
-        if matches!(family, Family::Gemini | Family::GeminiByOpenRouter) {
+        if family.is_gemini() {
             google_schema(schema)?;
         }
     }
     let messages = items(&request["messages"]);
     match family.wire().format() {
-        Format::Chat => chat(messages)?,
-        Format::Messages => anthropic(request)?,
-        Format::Responses => responses(items(&request["input"]))?,
+        WireFormat::Chat => chat(messages)?,
+        WireFormat::Messages => anthropic(request)?,
+        WireFormat::Responses => responses(items(&request["input"]))?,
     }
     match family {
         Family::Claude => bound_thinking(request),
         Family::EarlierClaude => thinking_budget(request),
         Family::ClaudeByOpenRouter => cache_marks(request).and(bound_thinking(request)).and(plain_ids(messages)),
         Family::Gemini | Family::GeminiByOpenRouter => gemini(family, messages),
+        Family::GeminiByArgo => argo(messages).and(gemini(family, messages)),
         Family::Mistral => mistral(request),
         Family::Gemma => alternating_roles(messages),
         Family::StrictTemplate => nine_character_ids(messages).and(alternating_roles(messages)),
@@ -239,13 +240,18 @@ fn gemini(family: Family, messages: &[Value]) -> Verdict {
         require(details.iter().all(|detail| detail["type"] != "reasoning.text"), "a thought has no signature")?;
         let Some(first) = items(&reply["tool_calls"]).first() else { continue };
         let signature = match family {
-            Family::Gemini => text(&first["extra_content"]["google"]["thought_signature"]),
+            Family::Gemini | Family::GeminiByArgo => text(&first["extra_content"]["google"]["thought_signature"]),
             _ => details.iter().find(|detail| detail["id"] == first["id"]).map_or("", |detail| text(&detail["data"])),
         };
         let is_valid = signature.starts_with(THOUGHT) || signature == "skip_thought_signature_validator";
         require(is_valid, "a call is missing a thought signature")?;
     }
     Ok(())
+}
+
+fn argo(messages: &[Value]) -> Verdict {
+    require(replies(messages).all(|reply| items(&reply["tool_calls"]).len() <= 1), "one call at a time")?;
+    require(replies(messages).all(|reply| reply["content"].is_string()), "content is null")
 }
 
 fn only_standard_fields(messages: &[Value]) -> Verdict {
