@@ -1,4 +1,4 @@
-//! Declared tools, the catalog and questions.
+//! Declared tools, the catalog, questions, and what is made of a call before anyone is asked.
 
 use crate::support::*;
 
@@ -66,4 +66,41 @@ fn a_question_is_asked_even_where_all_else_is_approved() {
     server.resume(&paused, &[approve()]).assert_problem(422, "invalid_decisions");
     server.resume(&paused, &[json!({"type": "respond", "message": "Ethanol."})]).json();
     assert_eq!(server.transcript()[2], "tool: Ethanol.");
+}
+
+#[test]
+fn a_person_approves_the_converted_arguments_and_those_run_after_a_restart() {
+    if !shell_works("auto") {
+        return;
+    }
+    let mut site = Site::new();
+    let parameters = json!({"type": "object", "properties": {"ids": {"type": "array", "items": {"type": "integer"}}}});
+    let echo = tool("echo", "cat", json!({"approval": true, "parameters": parameters}));
+    let calls = together([call("echo", json!({"ids": "7"})), call("write_file", json!({"path": "a", "text": 1}))]);
+    let server = site.agent(json!({"tools": [echo]})).replies([calls, say("Done.")]).start();
+    let paused = server.run("Go.");
+    let converted = [json!({"ids": [7]}), json!({"file_path": "a", "content": "1"})];
+    assert_eq!(column(list(&paused["interrupts"]), "args"), converted);
+    server.kill();
+
+    let server = site.start();
+    server.resume(&paused, &[approve(), json!({"type": "edit", "args": {"path": "b", "content": 2}})]).json();
+    assert_eq!(text(&results(&server.history(&paused))[0]["content"]).trim(), r#"{"ids":[7]}"#);
+    assert_eq!(server.file("b").text(), "2");
+}
+
+#[test]
+fn only_the_changes_that_can_work_are_put_to_a_person() {
+    let edit =
+        |old: &str, new: &str| call("edit_file", json!({"file_path": "a", "old_string": old, "new_string": new}));
+    let calls = together([write_file("a", "one"), edit("one", "two"), edit("absent", "x"), edit("two", "three")]);
+    let mut site = Site::new();
+    let server = site.replies([calls, say("Done.")]).start();
+    let paused = server.run("Go.");
+    let previews = column(list(&paused["interrupts"]), "preview");
+    assert!(previews.len() == 3 && previews.iter().all(Value::is_string), "{previews:?}");
+
+    server.resume(&paused, &[approve(), approve(), approve()]).json();
+    assert_eq!(column(&results(&server.history(&paused)), "status"), ["ok", "ok", "error", "ok"]);
+    assert_eq!(server.file("a").text(), "three");
 }
