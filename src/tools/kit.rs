@@ -119,6 +119,7 @@ impl Kit {
     }
 
     /// Judges a reply that has one call.
+    #[cfg(test)]
     pub async fn review(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> Verdict {
         self.review_reply(&[call], loaded, sandbox).await.remove(0).verdict
     }

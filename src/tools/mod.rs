@@ -42,7 +42,7 @@ mod write;
 
 pub use self::image::image_block;
 pub use diff::unified as unified_diff;
-pub use kit::{Kit, Listed, Review, Verdict};
+pub use kit::{Kit, Listed, Verdict};
 pub use remote::Tasks;
 pub use tool::{Context, Output, Reach, Touched};
 pub use toolbox::{Options, Toolbox};

@@ -77,7 +77,7 @@ fn a_front_ends_tool_waits_through_a_restart(mut site: Site) {
         request.system_prompt(),
         r#"{"context":[{"description":"Page","value":"Paints"}],"state":{"n":1}}"#,
     );
-    request.call("pick", json!({"hint": 7}));
+    request.call("pick", json!({"hint": [7, 8]}));
     let request = model.request();
     assert_contains(&request.transcript()[2], "Invalid arguments");
     request.call("pick", json!({"hint": "warm"}));

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::protocol::ToolSpec;
+use crate::tools::kit::Review;
 
 /// The arguments that would run, or the refusal.
 fn in_force(kit: &Kit, name: &str, args: &Value) -> std::result::Result<Value, String> {

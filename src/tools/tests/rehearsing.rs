@@ -1,6 +1,7 @@
 //! Nobody is asked to approve a change that cannot work.
 
 use super::*;
+use crate::tools::kit::Review;
 
 fn asking(tools: &[&str]) -> Settings {
     let approvals = tools.iter().map(|name| (name.to_string(), DecisionKind::ALL.into())).collect();
