@@ -40,7 +40,9 @@ pub fn parse_model(text: &str, base: &Path) -> std::result::Result<ModelConfig, 
     if text.is_empty() || text.starts_with(':') || text.ends_with(':') {
         return Err(bad(format!("expected `provider:name`, such as `{EXAMPLE}`")));
     }
-    let Some((provider, name)) = text.split_once(':') else {
+    // What comes before the colon of `qwen3:8b` is part of a name, since no provider has a digit, a dot or a slash.
+    let is_name = |start: &str| start.contains(|c: char| c.is_ascii_digit() || matches!(c, '.' | '/'));
+    let Some((provider, name)) = text.split_once(':').filter(|(start, _)| !is_name(start)) else {
         let provider = provider_of_bare_name(text).map_err(bad)?;
         return Ok(ModelConfig::new(provider, text).with_table_values());
     };

@@ -79,14 +79,14 @@ impl RequestFields<'_> {
         let is_run_by = |provider: Provider| provider.row().is_some_and(|row| row.owns_host(host));
         // An Azure deployment may have any name, and is most often one of OpenAI's models.
         let is_azure = self.row.provider == Provider::Azure || is_run_by(Provider::Azure);
-        match self.vendor() {
-            _ if self.row.provider == Provider::OpenRouter => false,
-            _ if self.row.provider == Provider::Groq || is_run_by(Provider::OpenAi) => true,
-            Some(Vendor::OpenAi) => {
-                is_azure || !self.config.name.contains("gpt-4") && !self.config.name.contains("gpt-3")
-            }
-            Some(_) => false,
-            None => is_azure,
+        let is_before_reasoning = ["gpt-3", "gpt-4"].iter().any(|old| self.config.name.contains(old));
+        match (&self.row.provider, self.vendor()) {
+            (Provider::OpenRouter, _) => false,
+            (Provider::Groq | Provider::Argo, _) => true,
+            _ if is_run_by(Provider::OpenAi) => true,
+            (_, Some(Vendor::OpenAi)) => is_azure || !is_before_reasoning,
+            (_, Some(_)) => false,
+            (_, None) => is_azure,
         }
     }
 

@@ -22,8 +22,9 @@ fn every_request_is_recorded_and_its_tokens_counted(mut site: Site) {
     request.count_tokens(6000, 20);
     request.say("Nothing there.");
 
-    let expected = json!({"status": "completed", "usage": {"input_tokens": 11000, "output_tokens": 27}});
-    assert_fields(&server.settle(&execution), expected);
+    let ended = server.settle(&execution);
+    assert_eq!(ended["status"], "completed");
+    assert_fields(&ended["usage"], json!({"input_tokens": 11000, "output_tokens": 27}));
     assert_contains(text(&server.watch(&execution).until("model_retry").data["reason"]), "Too busy.");
     let calls = server.items(&format!("{}/model-calls", at(&execution)));
     assert_eq!(column(&calls, "model"), ["openai:mock"; 3]);
@@ -35,7 +36,7 @@ fn every_request_is_recorded_and_its_tokens_counted(mut site: Site) {
     let request = model.request();
     request.count_tokens(7000, 1);
     request.say("No.");
-    assert_eq!(server.settle(&next)["usage"], json!({"input_tokens": 7000, "output_tokens": 1}));
+    assert_fields(&server.settle(&next)["usage"], json!({"input_tokens": 7000, "output_tokens": 1}));
     assert_eq!(server.items(&format!("{}/model-calls", at(&next))).len(), 1);
 }
 

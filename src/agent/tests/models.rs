@@ -34,7 +34,9 @@ fn a_name_that_picks_no_provider_is_refused_with_the_nearest_choices() {
         ("gemini", "is a provider; add a model's name, as in `gemini:gemini-"),
         ("opnrouter:x", "the provider `opnrouter` is unknown; did you mean `openrouter`?"),
         ("google:x", "did you mean `gemini` or `vertex`?"),
-        ("qwen3:8b", "the provider `qwen3` is unknown; use one of: anthropic, openai,"),
+        ("acme:x", "the provider `acme` is unknown; use one of: anthropic, openai,"),
+        ("qwen3:8b", "such as `ollama:qwen3:8b`"),
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "such as `bedrock:us.anthropic."),
     ];
     for (text, part) in cases {
         let message = parse_model(text, Path::new("")).unwrap_err().message;

@@ -262,7 +262,8 @@ async fn argo() {
     let rules = Rules { model: "gpto3mini", efforts: "low medium high", ..rules };
     rules.accept("provider: argo, name: o3-mini", &variables).await;
 
-    let through_a_proxy = Rules { headers: &[], model: "claude-opus-4.8", efforts: "none low medium high", ..CHAT };
+    let efforts = "none low medium high";
+    let through_a_proxy = Rules { headers: &[], model: "claude-opus-4.8", fields: OPENAI_CHAT, efforts, ..CHAT };
     through_a_proxy.accept("provider: argo, name: claude-opus-4.8, base_url: '$URL/v1'", &variables).await;
 }
 
@@ -384,7 +385,7 @@ async fn each_provider_has_its_usual_url_and_a_base_url_may_end_in_many_ways() {
 async fn a_provider_that_lacks_a_setting_names_it() {
     let stand_in = StandIn::start(Received::reply).await;
     let in_region = "{provider: bedrock, name: m, region: us-east-1}";
-    let cases: [(&str, &[(&str, &str)], &str); 11] = [
+    let cases: [(_, &[(&str, &str)], _); 11] = [
         ("groq:m", &[("OPENAI_API_KEY", KEY)], "model.api_key_env: GROQ_API_KEY is not set"),
         ("argo:m", &[], "model.api_key_env: ARGO_USER is not set; export it with your Argonne user name"),
         ("xai:m", &[("XAI_BASE_URL", "localhost")], "model.base_url: XAI_BASE_URL must be an http"),
