@@ -61,3 +61,23 @@ fn a_retry_brings_the_input_and_files_that_the_failed_execution_never_took_in() 
     assert_eq!(server.transcript(), ["user: Go.", "assistant: Done."]);
     assert_eq!(server.file("a").text(), "given");
 }
+
+#[test]
+fn the_terminal_shows_a_wait_and_retries_a_failed_turn() {
+    let model = Model::new();
+    let mut site = Site::new();
+    site.model(&model);
+    let run = site.holdfast(&["run", "--agent", "agent", "--thread", THREAD, "Go."]);
+    model.request().refuse(429, "Try again in 2s.");
+    model.request().refuse(401, "Wrong key.");
+    let failed = run.exit();
+    assert_contains(&failed.stderr, "is asked again in ");
+    assert_contains(&failed.stderr, "--thread main --retry");
+
+    let run = site.holdfast(&["run", "--thread", THREAD, "--retry"]);
+    let request = model.request();
+    assert_eq!(request.transcript(), ["user: Go."]);
+    request.say("Done.");
+    assert_eq!(run.exit().stdout, "Done.");
+    assert_contains(&site.holdfast(&["run", "--thread", THREAD, "--retry"]).exit().stderr, "nothing to retry");
+}

@@ -28,9 +28,9 @@ struct Reader {
 }
 
 impl Api {
-    /// Starts an execution, and gives its id.
-    pub async fn start(&self, body: Value) -> Result<(String, Events), Refusal> {
-        let answer = self.in_time(self.send(Method::POST, "/executions", &[ACCEPT], Some(body))).await?;
+    /// Posts to a route that starts an execution, and gives its id.
+    pub async fn start(&self, route: &str, body: Value) -> Result<(String, Events), Refusal> {
+        let answer = self.in_time(self.send(Method::POST, route, &[ACCEPT], Some(body))).await?;
         let location = answer.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
         let id = location.and_then(|path| path.rsplit('/').next()).map(str::to_owned);
         let id = id.ok_or_else(|| self.unreachable("its answer names no execution"))?;

@@ -13,7 +13,7 @@ use crate::export::content_text;
 use crate::protocol::ThreadId;
 
 /// Each with its argument and its help.
-pub const ALL: [(&str, &str, &str); 10] = [
+pub const ALL: [(&str, &str, &str); 11] = [
     ("/model", "[PROVIDER:NAME]", "Show the model, or change it"),
     ("/agent", "[PATH or NAME]", "List agents, or change to one"),
     ("/skills", "", "List the agent's skills, with any warnings"),
@@ -21,6 +21,7 @@ pub const ALL: [(&str, &str, &str); 10] = [
     ("/threads", "", "List the newest threads"),
     ("/resume", "[ID]", "Go on with that thread, or with the newest other one"),
     ("/new", "", "Begin a new thread"),
+    ("/retry", "", "Go on from the turn that failed"),
     ("/rewind", "[N]", "List your messages, or go back to before number N"),
     ("/help", "", "Show this"),
     ("/exit", "", "Leave"),
@@ -34,6 +35,8 @@ pub enum Next {
     /// Go on with the thread's unfinished turn, if it has one.
     Join,
     Send(String),
+    /// Go on from the turn that failed.
+    Retry,
     Leave,
 }
 
@@ -70,6 +73,7 @@ pub async fn perform(line: &str, session: &mut Session, screen: &mut Screen, fla
             session.thread = ThreadId::random();
             screen.line(Tone::Dim, &format!("thread: {}", session.thread));
         }
+        ("/retry", "") => return Ok(Next::Retry),
         ("/rewind", number) => rewind(session, screen, number).await?,
         ("/help" | "/", _) => help(screen),
         ("/exit" | "/quit", "") => return Ok(Next::Leave),

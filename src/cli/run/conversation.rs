@@ -39,7 +39,7 @@ pub async fn run(session: &mut Session, console: &mut Console, flags: &Flags) ->
                     Typed::End => Ok(Next::Leave),
                 }
             }
-            Next::Join | Next::Send(_) => match turn(session, console, next).await {
+            Next::Join | Next::Send(_) | Next::Retry => match turn(session, console, next).await {
                 Ok(Some(End::Paused(interrupts))) => {
                     approval::explain(&mut console.screen, session, &interrupts);
                     return Ok(DECISION_NEEDED.into());
@@ -61,6 +61,12 @@ pub async fn run(session: &mut Session, console: &mut Console, flags: &Flags) ->
 
 /// Finishes any turn that the thread is at, and then sends the message, if there is one.
 async fn turn(session: &Session, console: &mut Console, next: Next) -> Outcome<Option<End>> {
+    if let Next::Retry = next {
+        let failed = console.signals.unless_stopped(session.failed()).await.ok_or("Nothing was retried.")??;
+        let end = Turn::new(session, console, Output::Streamed).retry(&failed).await?;
+        report(console, Some(&end));
+        return Ok(Some(end));
+    }
     let mut end = None;
     let unfinished = console.signals.unless_stopped(session.unfinished()).await.ok_or("Nothing was sent.")?;
     if let Some(execution) = unfinished? {
@@ -81,7 +87,10 @@ async fn turn(session: &Session, console: &mut Console, next: Next) -> Outcome<O
 fn report(console: &mut Console, end: Option<&End>) {
     match end {
         Some(End::Completed(answer, false)) => console.screen.line(Tone::Plain, answer),
-        Some(End::Failed(why)) => console.screen.line(Tone::Bad, &format!("The turn failed: {why}")),
+        Some(End::Failed(why)) => {
+            console.screen.line(Tone::Bad, &format!("The turn failed: {why}"));
+            console.screen.line(Tone::Dim, "/retry goes on from there.");
+        }
         Some(End::Cancelled) => console.screen.line(Tone::Warn, "Cancelled. The thread is kept."),
         _ => {}
     }

@@ -23,13 +23,16 @@ pub struct Flags {
     /// Answer an interrupt with approve, reject, reject:REASON, respond:TEXT or edit:JSON; repeat it for each
     #[arg(long, value_name = "ID=DECISION", value_parser = parse_decision, requires = "thread", conflicts_with = "prompt")]
     pub decide: Vec<(String, Decision)>,
+    /// Go on from the thread's failed turn, with no new prompt
+    #[arg(long, requires = "thread", conflicts_with_all = ["prompt", "interactive", "decide"])]
+    pub retry: bool,
     /// Print each event as a line of JSON, in place of the answer
     #[arg(long)]
     pub json: bool,
     /// An agent.yaml, its folder, or a name from `agents list` or on the server [default: ./agent.yaml, else a built-in agent]
     #[arg(long, value_name = "PATH")]
     pub agent: Option<PathBuf>,
-    /// The model, such as anthropic:claude-sonnet-4-6
+    /// The model, such as anthropic:claude-sonnet-5-6
     #[arg(long, value_name = "PROVIDER:NAME", conflicts_with = "server")]
     pub model: Option<String>,
     /// A folder of yours for the agent to work in [default: the agent's, else a private one]

@@ -43,7 +43,7 @@ pub async fn run(flags: Flags) -> Outcome<ExitCode> {
     signals::exit_after_sigterm(LAST_WORD, CANCELLED)?;
     let mut signals = Signals::listen()?;
     flags.place.start_logging()?;
-    let has_task = flags.prompt.is_some() || flags.json || !flags.decide.is_empty();
+    let has_task = flags.prompt.is_some() || flags.json || flags.retry || !flags.decide.is_empty();
     let at_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let interactive = flags.interactive || (at_terminal && !has_task);
     let screen = if interactive { Screen::stdout() } else { Screen::stderr() };

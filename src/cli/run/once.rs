@@ -25,6 +25,7 @@ pub async fn run(session: &Session, console: &mut Console, flags: &Flags) -> Out
     let end = match prepared.transpose()? {
         None => End::Cancelled,
         Some(Task::Send(prompt)) => Turn::new(session, console, output).start(&prompt).await?,
+        Some(Task::Retry(failed)) => Turn::new(session, console, output).retry(&failed).await?,
         Some(Task::Join(execution)) => {
             Turn::new(session, console, output).join(&execution, flags.decide.clone()).await?
         }
@@ -40,7 +41,7 @@ pub async fn run(session: &Session, console: &mut Console, flags: &Flags) -> Out
             }
             Ok(ExitCode::SUCCESS)
         }
-        End::Failed(why) => Err(why),
+        End::Failed(why) => Err(format!("{why}\nTo try again: {} --retry", session.resume_command())),
         End::Paused(interrupts) => {
             approval::explain(&mut console.screen, session, &interrupts);
             Ok(DECISION_NEEDED.into())
@@ -55,6 +56,8 @@ pub async fn run(session: &Session, console: &mut Console, flags: &Flags) -> Out
 enum Task {
     Send(String),
     Join(serde_json::Value),
+    /// With the id of the execution that failed.
+    Retry(String),
     /// There is a prompt, and a pause in its way.
     Blocked(serde_json::Value),
 }
@@ -70,6 +73,7 @@ async fn prepare(session: &Session, screen: &mut Screen, flags: &Flags) -> Outco
         return Err(format!("thread {} waits for no decision", session.thread));
     }
     let task = match (unfinished, flags.prompt.as_deref()) {
+        _ if flags.retry => Task::Retry(session.failed().await?),
         (Some(execution), None) => Task::Join(execution),
         (Some(execution), Some(_)) if is_paused => return Ok(Task::Blocked(execution)),
         (Some(_), Some(_)) => {

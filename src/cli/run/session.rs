@@ -168,6 +168,14 @@ impl Session {
         Ok(None)
     }
 
+    /// The id of the thread's last execution, if that failed.
+    pub async fn failed(&self) -> Outcome<String> {
+        let page = self.api.get(&format!("/executions?thread_id={}&limit=1", self.thread)).await?;
+        let failed = list(&page["items"]).first().filter(|last| last["status"] == "failed");
+        let failed = failed.ok_or("there is nothing to retry, since the thread's last turn did not fail")?;
+        Ok(text(&failed["id"]).into())
+    }
+
     /// Goes on with work that was cut off. A process that was killed keeps the thread until its lease runs out.
     pub async fn take_over(&self, screen: &mut Screen) -> Outcome {
         let deadline = Instant::now() + self.local.as_ref().map(|local| local.lease).unwrap_or_default() + POLL;

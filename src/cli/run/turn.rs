@@ -65,9 +65,19 @@ impl<'a> Turn<'a> {
         Self { session, console, output, progress, path, joined_at, given, deadline, is_stopped: false }
     }
 
-    pub async fn start(mut self, input: &str) -> Outcome<End> {
-        let Session { api, thread, agent, .. } = self.session;
-        let mut starting = pin!(api.start(json!({"input": input, "thread_id": thread, "agent": agent})));
+    pub async fn start(self, input: &str) -> Outcome<End> {
+        let Session { thread, agent, .. } = self.session;
+        self.begin("/executions", json!({"input": input, "thread_id": thread, "agent": agent})).await
+    }
+
+    /// Goes on from the failed execution of that id.
+    pub async fn retry(self, failed: &str) -> Outcome<End> {
+        self.begin(&format!("/executions/{}/retry", escaped(failed)), json!({})).await
+    }
+
+    /// Posts to a route that makes an execution, and follows that.
+    async fn begin(mut self, route: &str, body: Value) -> Outcome<End> {
+        let mut starting = pin!(self.session.api.start(route, body));
         let mut started = self.console.signals.unless_stopped(&mut starting).await;
         if started.is_none() {
             // Only an execution that is known can be cancelled.
