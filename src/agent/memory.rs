@@ -41,6 +41,9 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path) -> Result<()> {
         if is_host_only || (agent.file.is_some() && !name.starts_with('/')) {
             let path = without_dots(&paths::resolve(name.as_ref(), base).map_err(|message| item.fault(message))?);
             let target = existing_file(&path, is_host_only).map_err(|message| item.fault(message))?;
+            if let Some(twin) = target.is_none().then(|| in_other_case(&path)).flatten() {
+                return Err(item.fault(format!("there is no such file beside agent.yaml; did you mean `{twin}`?")));
+            }
             // `./NAME` looks like a host path, so it is kept in order to warn if the file is in neither place.
             let is_new = !agent.host_memory.iter().any(|earlier| earlier.path == path);
             if is_new && (target.is_some() || name.starts_with("./")) {
@@ -49,6 +52,13 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The name of a file that differs from the one at `path` only in letter case.
+fn in_other_case(path: &Path) -> Option<String> {
+    let wanted = path.file_name()?;
+    let mut names = path.parent()?.read_dir().ok()?.flatten().map(|entry| entry.file_name());
+    names.find(|name| name != wanted && name.eq_ignore_ascii_case(wanted))?.into_string().ok()
 }
 
 /// The same path with each `.` and `..` worked out, without a look at the disk.

@@ -125,6 +125,9 @@ pub enum Fact {
         /// Where the request was too long: the window, in tokens, to summarise for.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         window: Option<u64>,
+        /// Whether the provider refused what the request holds, and no retry is left.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        refused: bool,
     },
     /// A summary took the place of the first `dropped` turns that the model is sent.
     Compacted {

@@ -27,6 +27,14 @@ pub struct Retry {
 }
 
 impl Retry {
+    /// The repairs that the request is made with. A plain record leaves nothing for another repair to find, so it is
+    /// given up as soon as another is tried.
+    pub fn repairs_in_force(&self) -> Vec<Repair> {
+        let is_given_up =
+            |(index, repair): &(usize, Repair)| *repair == Repair::PlainRecord && index + 1 < self.repairs.len();
+        self.repairs.iter().copied().enumerate().filter(|it| !is_given_up(it)).map(|(_, repair)| repair).collect()
+    }
+
     /// Whether the thread gives up its place on a node for the wait.
     pub fn waits_durably(&self) -> bool {
         self.delay_ms >= MIN_DURABLE_WAIT_MS
@@ -58,4 +66,8 @@ pub enum Repair {
     UnansweredInput,
     /// Send the earlier turns as one plain-text record.
     PlainRecord,
+    /// Put a note in place of the last reply and its results.
+    LastStep,
+    /// Put a note in place of everything but what the user has asked in this execution.
+    AllButTask,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
+use super::loops::RecentSteps;
 use super::{Applied, Circumstances, History};
 use crate::journal::{Answer, Fact, Outcome, Retry, Setup};
 use crate::protocol::{
@@ -30,9 +31,10 @@ pub struct Frame {
     pub handed: Vec<String>,
     /// The files that the thread's owner has written and the model has not been told of, each after its entry.
     pub uploads: Vec<(Position, String)>,
+    pub recent_steps: RecentSteps,
     /// Replies in this execution.
     pub steps: u32,
-    /// Whether an execution has failed for good at a request to the model since the last reply.
+    /// Whether an execution has failed, because a provider refused its request, since the last reply.
     pub was_refused: bool,
     /// When the requests for this step first failed. This and the next are in milliseconds since 1970.
     failing_since: Option<i64>,
@@ -96,6 +98,7 @@ impl Frame {
         self.history.hear(input);
         self.setup = setup;
         self.steps = 0;
+        self.recent_steps.clear();
         self.corrections = 0;
         self.forget_failures();
         self.phase = self.next_step();
@@ -121,6 +124,7 @@ impl Frame {
             _ => {}
         }
         self.history.hear(input);
+        self.recent_steps.clear();
         Ok(())
     }
 
@@ -150,8 +154,8 @@ impl Frame {
                 Fact::ModelReplied { reply, call, plans, direct, answer, converted, reminder, .. },
             ) => {
                 // The request was made with these repairs and this reminder, in this order.
-                for repair in &retry.repairs {
-                    self.history.repair(*repair);
+                for repair in retry.repairs_in_force() {
+                    self.history.repair(repair);
                 }
                 if let Some(reminder) = reminder {
                     self.history.remind(reminder);
@@ -175,8 +179,8 @@ impl Frame {
                 }
                 self.phase = Phase::Asking(retry.clone());
             }
-            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { retry: None, message, retryable, .. }) => {
-                self.was_refused |= !retryable;
+            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { retry: None, message, retryable, refused, .. }) => {
+                self.was_refused |= refused;
                 let code = ExecutionErrorCode::ModelError;
                 let error = ExecutionError { code, message: message.clone(), retryable: *retryable };
                 self.phase = Phase::Finished(Outcome::Failed { error });
@@ -207,6 +211,9 @@ impl Frame {
                         Some(output) => Phase::Finished(Outcome::Completed { output, structured: None }),
                         None => self.next_step(),
                     };
+                    if let Some(Turn::Assistant(reply)) = self.history.turns.last().map(Arc::as_ref) {
+                        self.recent_steps.record(reply, &results);
+                    }
                     self.history.turns.extend(results);
                 }
             }
@@ -224,6 +231,7 @@ impl Frame {
                 // The wait is over, or is still known from the entry that began it.
                 retry: Some(Retry { delay_ms: 0, ..retry.clone() }),
                 window: None,
+                refused: false,
             }),
             Phase::Calling(batch) => batch.decide(circumstances),
             _ => None,

@@ -38,6 +38,10 @@ impl History {
         !turn.is_reminder() && !self.task.iter().chain(&self.summary).any(|kept| Arc::ptr_eq(kept, turn))
     }
 
+    pub(super) fn is_task(&self, turn: &Arc<Turn>) -> bool {
+        self.task.iter().any(|asked| Arc::ptr_eq(asked, turn))
+    }
+
     #[cfg(test)]
     pub fn of(earlier: Vec<Arc<Turn>>, task: Arc<Turn>, since: Vec<Arc<Turn>>) -> Self {
         Self { turns: [earlier, vec![task.clone()], since].concat(), task: vec![task], ..Self::default() }

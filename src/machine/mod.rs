@@ -17,6 +17,7 @@ mod batch;
 mod frame;
 mod frames;
 mod history;
+mod loops;
 mod meter;
 mod repair;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use batch::{OpenCall, Undecided};
 pub use frame::Frame;
 use frames::Frames;
 pub use history::History;
+pub use loops::Loop;
 use meter::Meter;
 pub use repair::record_line;
 use serde::{Deserialize, Serialize};

@@ -22,6 +22,8 @@ impl History {
             Repair::NewResults => self.rewrite(new, without_result),
             Repair::UnansweredInput => self.withhold_unanswered(new),
             Repair::PlainRecord => self.make_plain_record(),
+            Repair::LastStep => new.checked_sub(1).is_some_and(|reply| self.withhold_step(reply)),
+            Repair::AllButTask => self.keep_only_task(),
         }
     }
 
@@ -54,6 +56,27 @@ impl History {
             }
         }
         has_changed
+    }
+
+    fn withhold_step(&mut self, reply: usize) -> bool {
+        let results = self.turns[reply + 1..].iter().take_while(|turn| matches!(***turn, Turn::Tool(_))).count();
+        let note = "Your last reply is left out here, with the results of any calls in it, because the provider refused \
+                    to read it. Those calls may have taken effect.";
+        self.turns.splice(reply..=reply + results, [Arc::new(Turn::reminder(note))]);
+        self.measured = None;
+        true
+    }
+
+    fn keep_only_task(&mut self) -> bool {
+        let task: Vec<_> = self.turns.iter().filter(|turn| self.is_task(turn)).cloned().collect();
+        if task.is_empty() || self.turns.iter().all(|turn| turn.is_reminder() || self.is_task(turn)) {
+            return false;
+        }
+        let note = "The earlier messages are left out, because the provider refused to read them.";
+        self.turns = [vec![Arc::new(Turn::reminder(note))], task].concat();
+        self.measured = None;
+        self.date = None;
+        true
     }
 
     /// The user's latest messages stay as they are.

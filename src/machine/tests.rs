@@ -146,6 +146,7 @@ impl World {
                             retryable: true,
                             retry: again.then_some(retry),
                             window: None,
+                            refused: false,
                         }
                     }
                     _ => {

@@ -122,9 +122,9 @@ impl Program {
 
 /// Whether the word at `position` is the script of a command such as `sh -c SCRIPT`.
 fn is_shell_script(command: &[String], position: usize) -> bool {
-    let [.., shell, flag] = &command[..position] else { return false };
+    let [before @ .., flag] = &command[..position] else { return false };
     let is_shell = |word: &String| SHELLS.contains(&word.rsplit('/').next().unwrap_or(word));
-    let follows_shell = is_shell(shell) || is_shell(&command[0]);
+    let follows_shell = before.iter().any(is_shell);
     follows_shell && flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c')
 }
 

@@ -226,7 +226,8 @@ impl<'a> Draft<'a> {
     fn close_think_tags(&mut self) {
         let Some((part, tags)) = self.first_text.take() else { return };
         let text = &mut self.parts[part.0].text;
-        if let Some((text, opaque)) = tags.close(&mut |piece| pass_on(piece, text, self.on_delta)) {
+        let thinking = tags.close(&mut |piece| pass_on(piece, text, self.on_delta));
+        if let Some((text, opaque)) = thinking.or_else(|| think_tags::take_unopened(text)) {
             self.parts.insert(part.0, DraftPart { text, opaque: Some(opaque), ..DraftPart::new(Kind::Reasoning) });
         }
     }

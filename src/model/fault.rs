@@ -99,6 +99,9 @@ const NO_CREDIT_SIGNS: &[&str] = &[
     "usage_limit_exceeded",
 ];
 
+/// The refusal is about a tool's definition, which no change to the history mends.
+const TOOL_SIGNS: &[&str] = &["tools[", "input_schema", "function.description", "function.parameters"];
+
 /// Gemini and xAI answer 400 for a wrong key.
 const KEY_SIGNS: &[&str] = &["api key", "api_key", "authentication"];
 
@@ -253,7 +256,8 @@ impl Report {
             Some(429) => Kind::Passing,
             Some(413) => Kind::Overflow,
             _ if self.shows(OVERFLOW_SIGNS) => Kind::Overflow,
-            Some(500) if self.shows(REFUSED_WITH_500_SIGNS) => Kind::Lasting,
+            Some(500) if self.shows(&["too large", "too long"]) && self.shows(&["input", "prompt"]) => Kind::Overflow,
+            Some(500) if self.shows(REFUSED_WITH_500_SIGNS) || self.names_unreadable_attachment() => Kind::Lasting,
             Some(501) => Kind::Lasting,
             // Groq answers 498 while it has no capacity for its flex tier.
             Some(408 | 409 | 498 | 500..) => Kind::Passing,
@@ -263,11 +267,16 @@ impl Report {
         }
     }
 
+    fn names_unreadable_attachment(&self) -> bool {
+        let faults = ["parse", "decode", "invalid", "unsupported", "not supported", "encrypted", "password", "corrupt"];
+        self.shows(&["pdf", "image"]) && self.shows(&faults) && !self.shows(&["<html"])
+    }
+
     /// For a permanent error.
     fn blame(&self, status: Option<u16>) -> Option<Blame> {
         let blame = BLAME_SIGNS.iter().find(|(_, signs)| self.shows(signs)).map_or(Blame::Unknown, |(blame, _)| *blame);
         match (status, blame) {
-            _ if self.shows(NO_CREDIT_SIGNS) || self.shows(KEY_SIGNS) => None,
+            _ if self.shows(NO_CREDIT_SIGNS) || self.shows(KEY_SIGNS) || self.shows(TOOL_SIGNS) => None,
             (None | Some(400 | 415 | 422 | 500), _) => Some(blame),
             // OpenRouter answers 404 where no provider of a model takes images, and 403 for flagged input.
             (Some(404), Blame::Image | Blame::Pdf) | (Some(403 | 451), Blame::Content) => Some(blame),
@@ -337,6 +346,8 @@ mod tests {
             (500, "Conversation roles must alternate user/assistant/user/assistant/...", Some(Blame::Shape)),
             (400, "Content Exists Risk", Some(Blame::Content)),
             (422, "inputs tokens + max_new_tokens must be <= 8192", Some(Blame::Size)),
+            (500, "failed to parse PDF: the document is encrypted", Some(Blame::Pdf)),
+            (400, "Invalid 'tools[3].function.description': string too long", None),
             (400, "Bad request", Some(Blame::Unknown)),
             (400, "API key not valid.", None),
             (401, "The token's signature is wrong.", None),

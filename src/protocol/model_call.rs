@@ -128,6 +128,11 @@ pub struct Try {
     /// Bit `n` is set while model `n` has an outage, which makes it worth a try in the next round.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub outages: u64,
+    /// The same for the models that asked for a long wait, which ends `held_until_ms` after the step's first failure.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub held: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub held_until_ms: u64,
 }
 
 fn is_zero<T: Default + PartialEq>(count: &T) -> bool {

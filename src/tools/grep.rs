@@ -126,11 +126,13 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
     let watch = Watch::start(&context.cancel);
     let mut findings = Findings::up_to(args.max_count.map_or(DEFAULT_RESULTS, |most| most.0.min(MAX_RESULTS)));
     let mut links = 0;
+    let mut files = 0;
     selection.search(&watch, &mut findings, |visit, findings| {
         if visit.kind != EntryKind::File {
             links += usize::from(visit.kind == EntryKind::Link);
             return;
         }
+        files += 1;
         if let Err(refusal) = context.sandbox.check_approval(visit.path, Operation::Read) {
             findings.stopped = Some(refusal);
             return;
@@ -139,6 +141,9 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
         let searched = file.and_then(|(file, _)| search.file(&one_line(visit.path), watch.over(file), findings));
         findings.skipped += usize::from(searched.is_err());
     })?;
+    if files == 0 && !args.glob.is_empty() {
+        findings.hint("No file matches glob, so nothing was searched. It takes patterns such as *.py,*.js.");
+    }
     if search.binary_files > 0 {
         findings.hint(format!("Not searched: {}.", count(search.binary_files, "binary file")));
     }

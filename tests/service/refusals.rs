@@ -112,6 +112,7 @@ fn a_history_that_stays_refused_is_at_last_sent_as_a_plain_record() {
         request.refuse(400, "Bad request.");
     };
     assert_contains(&plain.transcript().concat(), "Calls ls {}");
+    assert_eq!(count(&plain, "left out"), 0);
     assert!(plain.transcript().concat().ends_with("Go on."));
     plain.say("Done.");
     assert_eq!(server.settle(&execution)["output"], "Done.");
@@ -130,5 +131,30 @@ fn an_overflow_in_unknown_words_is_known_by_its_size() {
     assert!(summary.body.get("tools").is_none());
     summary.say("It was read.");
     model.request().say("Done.");
+    assert_eq!(server.settle(&execution)["output"], "Done.");
+}
+
+#[test]
+fn a_reply_that_the_filter_refuses_to_read_back_gives_way_to_a_note() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let server = site.model(&model).start();
+    let first = server.begin("Speak.");
+    model.request().say("FORBIDDEN");
+    server.settle(&first);
+    let failed = server.begin("More.");
+    model.request().refuse(400, "Content Exists Risk");
+    assert_eq!(server.settle(&failed)["status"], "failed");
+
+    let execution = server.begin("Something else.");
+    let clean = loop {
+        let request = model.request();
+        if count(&request, "FORBIDDEN") == 0 {
+            break request;
+        }
+        request.refuse(400, "Content Exists Risk");
+    };
+    assert_eq!((count(&clean, "Speak."), count(&clean, "Something else.")), (1, 1));
+    clean.say("Done.");
     assert_eq!(server.settle(&execution)["output"], "Done.");
 }

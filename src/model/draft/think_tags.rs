@@ -101,6 +101,21 @@ impl ThinkTags {
     }
 }
 
+/// Some chat templates write the opening tag themselves, so the reply has only the closing one, on a line of its own.
+/// Takes the thinking before it out of `text`, and gives it as [`ThinkTags::close`] does.
+pub fn take_unopened(text: &mut String) -> Option<(String, Value)> {
+    let (thought, rest) = text.split_once("\n</think>\n")?;
+    // An answer that shows such tags, as in a block of code, is left whole.
+    if thought.contains("<think>") || thought.matches("```").count() % 2 == 1 {
+        return None;
+    }
+    let answer = rest.trim_start().to_owned();
+    let closing = &text[thought.len()..text.len() - answer.len()];
+    let thinking = (thought.to_owned(), json!({"tags": ["", closing]}));
+    *text = answer;
+    Some(thinking)
+}
+
 /// The text that the model wrote for a part, if the part is thinking that came between tags.
 pub fn as_written(part: &Part) -> Option<String> {
     let Part::Reasoning { text, opaque: Some(opaque) } = part else { return None };
@@ -126,6 +141,14 @@ mod tests {
         let kept = tags.close(&mut pass_on).map(|(kept, _)| kept);
         assert_eq!(kept.unwrap_or_default(), thought);
         (thought, text)
+    }
+
+    #[test]
+    fn a_closing_tag_alone_ends_thinking_unless_it_is_quoted() {
+        let mut text = "Two and two.\n</think>\n\n4".to_owned();
+        assert_eq!(take_unopened(&mut text), Some(("Two and two.".into(), json!({"tags": ["", "\n</think>\n\n"]}))));
+        assert_eq!(text, "4");
+        assert_eq!(take_unopened(&mut "End it so:\n```\n</think>\n```".to_owned()), None);
     }
 
     #[test]

@@ -70,11 +70,14 @@ impl Model {
             failure.cause == Cause::Unavailable || (failure.cause == Cause::Unreachable && address_is_known);
         let asks_too_much = failure.retry_after.is_some_and(|asked| asked > time_left);
         let has_time = !time_left.is_zero() && !asks_too_much;
-        let stays_in_rounds = is_outage && has_time && policy.max_retries.is_none();
+        // A provider that is recovering may break a reply off between two refusals.
+        let is_recovering = failure.cause == Cause::Interrupted && at.round == 0 && at.outages & own_bit != 0;
+        let stays_in_rounds = (is_outage || is_recovering) && has_time && policy.max_retries.is_none();
         let outages = other_outages | if stays_in_rounds { own_bit } else { 0 };
 
         let is_last_hope = place + 1 == self.chain.len() && other_outages == 0;
-        let has_retries = at.failures < policy.max_retries.unwrap_or(QUICK_RETRIES) && at.round == 0;
+        let has_retries = at.failures < policy.max_retries.unwrap_or(QUICK_RETRIES)
+            && (at.round == 0 || failure.cause == Cause::Interrupted);
         let again = Try { model: place as u32, failures: at.failures.saturating_add(1), outages, ..at };
         match failure.cause {
             Cause::Unusable => {
@@ -84,26 +87,39 @@ impl Model {
                 }
             }
             Cause::Unreachable if !is_outage && elapsed >= NEVER_ANSWERED_TIMEOUT => {}
-            Cause::Unavailable | Cause::Unreachable | Cause::Interrupted if has_time && has_retries => {
-                match failure.retry_after {
-                    Some(asked) if asked > MAX_RETRY_AFTER && !is_last_hope => {}
-                    Some(asked) => return Ok((again, a_little_after(asked))),
-                    None => return Ok((again, backoff(at.failures).min(time_left))),
-                }
+            Cause::Interrupted if has_retries && (has_time || retry_for.is_zero()) => {
+                let outages = outages | at.outages & own_bit;
+                return Ok((Try { outages, ..again }, backoff(at.failures)));
             }
+            Cause::Unavailable | Cause::Unreachable if has_time && has_retries => match failure.retry_after {
+                Some(asked) if asked > MAX_RETRY_AFTER && !is_last_hope => {}
+                Some(asked) => return Ok((again, a_little_after(asked))),
+                None => return Ok((again, backoff(at.failures).min(time_left))),
+            },
             _ => {}
         }
 
-        let first_try = |model: usize, round| Try { model: model as u32, round, outages, ..Try::default() };
-        let has_outage = |model: &usize| outages & bit(*model) != 0;
-        if let Some(fallback) = (place + 1..self.chain.len()).find(|model| at.round == 0 || has_outage(model)) {
-            return Ok((first_try(fallback, at.round), Duration::ZERO));
+        let mut next =
+            Try { outages, round: at.round, held: at.held, held_until_ms: at.held_until_ms, ..Try::default() };
+        if let Some(asked) = failure.retry_after.filter(|_| stays_in_rounds) {
+            next.held |= own_bit;
+            next.held_until_ms = next.held_until_ms.max((elapsed + a_little_after(asked)).as_millis() as u64);
+        }
+        let hold_left = Duration::from_millis(next.held_until_ms).saturating_sub(elapsed);
+        if hold_left.is_zero() {
+            next.held = 0;
+        }
+        let is_ready = |model: &usize| outages & !next.held & bit(*model) != 0;
+        if let Some(fallback) = (place + 1..self.chain.len()).find(|model| at.round == 0 || is_ready(model)) {
+            return Ok((Try { model: fallback as u32, ..next }, Duration::ZERO));
         }
         let time_left = self.chain[0].policy.retry_for.saturating_sub(elapsed);
-        if let Some(first) = (0..self.chain.len()).find(has_outage).filter(|_| !time_left.is_zero()) {
-            let asked = failure.retry_after.filter(|_| first == place);
-            let wait = asked.map_or_else(|| round_wait(elapsed).min(time_left), a_little_after);
-            return Ok((first_try(first, at.round.saturating_add(1)), wait));
+        if outages != 0 && !time_left.is_zero() {
+            let (first, wait) = match (0..self.chain.len()).find(is_ready) {
+                Some(ready) => (ready as u32, round_wait(elapsed).min(time_left)),
+                None => (outages.trailing_zeros(), hold_left),
+            };
+            return Ok((Try { model: first, round: at.round.saturating_add(1), ..next }, wait));
         }
 
         let seconds = retry_for.as_secs_f64();
@@ -212,6 +228,16 @@ mod tests {
     }
 
     #[test]
+    fn a_reply_that_breaks_off_as_the_provider_recovers_does_not_end_the_wait() {
+        let count = std::cell::Cell::new(0);
+        let fail = |_| {
+            let number = count.replace(count.get() + 1);
+            failure(if [5, 8].contains(&number) { Cause::Interrupted } else { Cause::Unavailable }, None)
+        };
+        assert_eq!(story(&config("recovering"), false, fail).0.last(), Some(&(0, 1800.0)));
+    }
+
+    #[test]
     fn an_address_is_waited_for_only_if_it_has_ever_answered() {
         let unreachable = |_| failure(Cause::Unreachable, None);
         let (tries, message) = story(&config("silent"), false, unreachable);
@@ -230,6 +256,11 @@ mod tests {
 
         let chain = with_fallback(config("demand"), config("spare"));
         assert_eq!(story(&chain, false, demanding(600)).0[1], (1, 0.0));
+
+        let fail =
+            |model| if model == 0 { failure(Cause::Unavailable, Some(600)) } else { failure(Cause::Unavailable, None) };
+        let again = story(&chain, false, fail).0.into_iter().filter(|(model, _)| *model == 0).nth(1);
+        assert!(again.is_some_and(|(_, seconds)| seconds >= 600.0), "{again:?}");
 
         let (tries, message) = story(&config("demand"), false, demanding(3600));
         assert_eq!(tries.len(), 1);

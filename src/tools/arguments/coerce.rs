@@ -11,7 +11,7 @@ use super::plain_name;
 const MAX_STEPS: usize = 100_000;
 const BYTES_PER_STEP: usize = 1_024;
 const MAX_DEPTH: usize = 128;
-/// Parameters that hold a file's text. An object in one of these is a JSON file that the model left unquoted.
+/// Parameters that hold a file's text. An object in one of these, for a JSON file, is text that the model left unquoted.
 const FILE_CONTENT: [&str; 2] = ["content", "contents"];
 
 /// Whether `value` has the shape of `schema` as it is.
@@ -103,7 +103,9 @@ impl<'a> Coercion<'a> {
             let readings = readings.into_iter().filter(|reading| self.members_fit(reading, schema)).collect();
             value = only_reading(readings).unwrap_or(value);
         }
-        if let Some(choices) = choices(schema).filter(|choices| !choices.contains(&value)) {
+        if let Some(choices) =
+            choices(schema).filter(|choices| !choices.contains(&value) && !choices.iter().any(is_symbol))
+        {
             let readings = choices.iter().filter(|choice| is_same_choice(choice, &value)).cloned().collect();
             value = only_reading(readings).unwrap_or(value);
         }
@@ -147,6 +149,7 @@ impl<'a> Coercion<'a> {
 
     fn convert_fields(&mut self, fields: Map<String, Value>, schema: &'a Value) -> Map<String, Value> {
         let mut given: Vec<String> = fields.keys().cloned().collect();
+        let names_json_file = fields.values().filter_map(Value::as_str).any(is_json_path);
         let mut converted = Map::new();
         for (mut name, field) in fields {
             if let Some(declared) = declared_spelling(&name, schema).filter(|declared| !given.contains(declared)) {
@@ -155,7 +158,7 @@ impl<'a> Coercion<'a> {
             }
             let wanted = field_schema(schema, &name);
             let mut field = self.convert(field, wanted);
-            let is_content = field.is_object() && FILE_CONTENT.contains(&name.as_str());
+            let is_content = names_json_file && field.is_object() && FILE_CONTENT.contains(&name.as_str());
             if is_content && !self.fits(&field, wanted) && self.fits(&Value::from("{}"), wanted) {
                 field = json_file(&field);
             }
@@ -165,6 +168,12 @@ impl<'a> Coercion<'a> {
         }
         converted
     }
+}
+
+/// Whether JSON is valid in the file at this path.
+fn is_json_path(path: &str) -> bool {
+    let path = path.to_lowercase();
+    ["json", ".jsonc", ".ipynb", ".yaml", ".yml"].iter().any(|ending| path.ends_with(ending))
 }
 
 /// The text of a file that holds `value`.
@@ -255,7 +264,10 @@ fn means_absent(value: &Value) -> bool {
 fn as_type(value: &Value, name: &str) -> Option<Value> {
     match (name, value) {
         ("number", Value::String(text)) => parse_number(text).map(Value::Number),
-        ("integer", Value::String(text)) => parse_number(text).filter(is_whole).map(Value::Number),
+        ("integer", Value::String(text)) => {
+            let digits = text.strip_suffix(".0").unwrap_or(text);
+            parse_number(digits).filter(|number| !number.is_f64()).map(Value::Number)
+        }
         ("boolean", Value::String(_) | Value::Number(_)) => parse_boolean(value).map(Value::Bool),
         ("null", Value::String(_)) => means_absent(value).then_some(Value::Null),
         // A fraction has lost its spelling: 3.1 may have been the version 3.10.
@@ -306,6 +318,15 @@ fn scalar_text(value: &Value) -> Option<String> {
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
     }
+}
+
+/// Letter case tells units and symbols apart, as in `mW` and `MW`, or `Co` and `CO`. A capital before two small letters
+/// is an ordinary word.
+fn is_symbol(choice: &Value) -> bool {
+    let text = choice.as_str().unwrap_or_default();
+    let is_mixed = text.contains(char::is_uppercase) && text.contains(char::is_lowercase);
+    let has_inner_capital = text.chars().skip(1).any(char::is_uppercase);
+    is_mixed && (text.len() == 2 || text.len() <= 4 && has_inner_capital)
 }
 
 fn is_same_choice(choice: &Value, value: &Value) -> bool {

@@ -69,7 +69,8 @@ pub(super) fn adapt(old: &str, new: &str, file: &str, position: usize) -> Option
             continue;
         }
         let adapt_by = |rule: &Rule| rule.apply_to_lines(old, skipped).zip(rule.apply_to_lines(new, skipped));
-        let mut results: Vec<_> = rules.iter().filter_map(adapt_by).collect();
+        // A rule that does not fit the new string may still be the one that the model followed.
+        let mut results: Vec<_> = rules.iter().map(adapt_by).collect::<Option<_>>()?;
         results.dedup();
         return results.pop().filter(|_| results.is_empty());
     }

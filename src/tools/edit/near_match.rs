@@ -89,8 +89,18 @@ impl Reading {
 
 /// A model that escapes its JSON twice sends `\n` for a line break, and so no real one.
 fn without_escapes(reading: &Reading) -> Option<Reading> {
+    let has = |text: &str, escapes: [&str; 2]| {
+        text.split(r"\\").any(|part| escapes.iter().any(|escape| part.contains(escape)))
+    };
+    let quotes = [r#"\""#, r"\'"];
+    let blanks = [r"\n", r"\t"];
+    // The two strings must be escaped alike. Otherwise a backslash in the new one may well be meant.
+    let new_is_plain = reading.new.contains('\n');
+    if new_is_plain && has(&reading.new, quotes) || has(&reading.new, blanks) && !has(&reading.old, blanks) {
+        return None;
+    }
     let old = unescape(&reading.old);
-    let new = if reading.new.contains('\n') { reading.new.clone() } else { unescape(&reading.new) };
+    let new = if new_is_plain { reading.new.clone() } else { unescape(&reading.new) };
     (old != reading.old && !reading.old.contains('\n')).then(|| reading.derived(old, new, "its backslash escapes"))
 }
 
@@ -107,9 +117,14 @@ fn without_line_numbers(reading: &Reading) -> Option<Reading> {
     if !numbered.windows(2).all(|pair| pair[0].0.checked_add(1) == Some(pair[1].0)) {
         return None;
     }
-    let old = numbered.iter().map(|(_, line)| *line).collect();
+    // Where the file's own lines begin with a number and a tab, there is no telling which the new string has.
+    if numbered.iter().any(|(_, line)| split_line_number(line).is_some()) {
+        return None;
+    }
+    let old: String = numbered.iter().map(|(_, line)| *line).collect();
+    let ends_line = !old.ends_with('\n');
     let new = reading.new.split_inclusive('\n').map(|line| split_line_number(line).map_or(line, |(_, line)| line));
-    Some(Reading { starts_line: true, ..reading.derived(old, new.collect(), "its line numbers") })
+    Some(Reading { starts_line: true, ends_line, ..reading.derived(old, new.collect(), "its line numbers") })
 }
 
 /// For a line as `read_file`, `cat -n` and their like show it.
@@ -176,11 +191,18 @@ fn land(file: &Folded, at: usize, reading: &Reading) -> Option<NearMatch> {
         folded_bytes => file.sources[at + folded_bytes - 1].end as usize,
     };
     let mut replacement = String::new();
+    let mut follows_new_backslash = false;
     for piece in compare(&reading.old, &reading.new)? {
+        let is_added = matches!(piece, Piece::Added(_));
         replacement += match piece {
+            // Blanks that ended the line do not move behind a new backslash, where they would undo the line continuation.
+            Piece::Kept(range) if follows_new_backslash && reading.old[range.clone()].starts_with('\n') => {
+                file.source[in_file(range.start)..in_file(range.end)].trim_start_matches(BLANKS)
+            }
             Piece::Kept(range) => &file.source[in_file(range.start)..in_file(range.end)],
             Piece::Added(range) => &reading.new[range],
         };
+        follows_new_backslash = is_added && replacement.ends_with('\\');
     }
     let range = in_file(0)..in_file(reading.old.len());
     let found = &file.source[range.clone()];

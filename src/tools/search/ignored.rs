@@ -34,6 +34,8 @@ pub(super) struct Unusable;
 pub(super) struct IgnoreRules<'a> {
     sandbox: &'a Sandbox,
     folders: Vec<FolderRules>,
+    /// Whether the call named a path that ignore files cover, so that only the built-in rules still hold below it.
+    skips_files: bool,
 }
 
 struct FolderRules {
@@ -44,10 +46,10 @@ struct FolderRules {
 }
 
 impl<'a> IgnoreRules<'a> {
-    /// The rules of the folders above `start`. `None` if `start` is itself ignored, or all that is in it: the call has
-    /// then named an ignored path, and nothing below it is passed over.
+    /// The rules of the folders above `start`. `None` if `start` lies in a folder that is always ignored: the call has
+    /// then named that, and nothing below it is passed over.
     pub fn above(sandbox: &'a Sandbox, start: &AgentPath) -> Option<Self> {
-        let mut rules = Self { sandbox, folders: Vec::new() };
+        let mut rules = Self { sandbox, folders: Vec::new(), skips_files: false };
         let mut folder = start.join("/").ok()?;
         for name in start.components() {
             folder = folder.join(name).ok()?;
@@ -57,14 +59,13 @@ impl<'a> IgnoreRules<'a> {
             };
             // A whole mount, such as the workspace, is where a search starts when it names nothing.
             let can_be_named = sandbox.mounts().find(&folder).is_some_and(|(_, rest)| !rest.is_empty());
-            if can_be_named && (rules.ignores(&folder, true) || is_generated(has)) {
+            if can_be_named && (ALWAYS_IGNORED.contains(&name) || is_generated(has)) {
                 return None;
             }
+            rules.skips_files |= can_be_named && rules.ignores(&folder, true);
             // The walk reads the start's files again, and reports one that is unusable.
             let _ = rules.enter(&folder, has);
-            if can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false) {
-                return None;
-            }
+            rules.skips_files |= can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false);
         }
         rules.leave(start);
         Some(rules)
@@ -106,6 +107,9 @@ impl<'a> IgnoreRules<'a> {
     pub fn ignores(&self, path: &AgentPath, is_folder: bool) -> bool {
         if ALWAYS_IGNORED.contains(&path.name()) {
             return true;
+        }
+        if self.skips_files {
+            return false;
         }
         // Git's rules stop at the top of a repository, so those of an outer one do not reach into a nested one.
         let repository = self.folders.iter().rposition(|folder| folder.is_repository).unwrap_or(0);

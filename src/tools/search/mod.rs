@@ -103,6 +103,8 @@ impl<'a> Selection<'a> {
             match walker.walk(start) {
                 // A folder of the pattern that is not there is no match. A `path` that is not there is a mistake.
                 Err(error) if error.code == ToolErrorCode::NotFound => self.explain_missing(start, findings)?,
+                // One alternative that leads through a file does not spoil the others.
+                Err(_) if self.included.len() > 1 && *start != self.base && self.leads_through_file(start) => {}
                 walked => walked?,
             }
             if findings.flow(watch).is_break() {
@@ -114,6 +116,14 @@ impl<'a> Selection<'a> {
             findings.hint("A glob pattern gives alternatives as {a,b}, and has / between folders.");
         }
         Ok(())
+    }
+
+    fn leads_through_file(&self, start: &AgentPath) -> bool {
+        let is_file = |path: &AgentPath| {
+            self.sandbox.locate(path, LastLink::Follow).is_ok_and(|(_, kind)| kind == Some(EntryKind::File))
+        };
+        let parent = |path: &AgentPath| path.join("..").ok().filter(|parent| parent != path);
+        std::iter::successors(parent(start), parent).any(|above| is_file(&above))
     }
 
     fn explain_missing(&self, start: &AgentPath, findings: &mut Findings) -> Result<()> {

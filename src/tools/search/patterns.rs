@@ -31,6 +31,10 @@ pub(super) fn parse(list: &str, base: &AgentPath, sandbox: &Sandbox) -> Result<V
     if list.len() > MAX_BYTES {
         return Err(SandboxError::invalid(format!("the glob pattern is longer than {MAX_BYTES} bytes")));
     }
+    // A list, or a quoted pattern, may come as JSON inside the string.
+    let listed = serde_json::from_str::<Vec<String>>(list).ok().filter(|all| !all.is_empty()).map(|all| all.join(","));
+    let unquoted = listed.or_else(|| serde_json::from_str(list).ok());
+    let list = unquoted.as_deref().unwrap_or(list);
     let parts: Vec<&str> = split_at_commas(list).into_iter().flat_map(split_at_spaces).collect();
     let mut patterns = Vec::new();
     for part in &parts {

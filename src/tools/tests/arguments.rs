@@ -114,8 +114,8 @@ fn other_agents_spellings_reach_the_built_in_tools() {
         ),
         (
             "write_file",
-            json!({"path": "a", "content": {"b": 1}}),
-            json!({"file_path": "a", "content": "{\n  \"b\": 1\n}\n"}),
+            json!({"path": "b.json", "content": {"b": 1}}),
+            json!({"file_path": "b.json", "content": "{\n  \"b\": 1\n}\n"}),
         ),
         (
             "write_file",
@@ -154,6 +154,7 @@ fn an_argument_that_could_change_the_meaning_is_refused_by_name() {
     for (name, args, named) in [
         ("write_file", json!({"file_path": "a", "content": "", "append": true}), "append"),
         ("write_file", json!({"file_path": "a", "path": "b", "content": ""}), "'path'"),
+        ("write_file", json!({"file_path": "a.toml", "content": {"port": 1}}), "content"),
         ("write_file", json!({"file_path": "a.txt", "content": ["one", "two"]}), "content"),
         ("delete", json!({"file_path": "a", "dry_run": true}), "dry_run"),
         ("execute", json!({"command": "a", "run_in_background": true}), "run_in_background"),

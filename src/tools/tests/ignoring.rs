@@ -99,3 +99,20 @@ fn an_ignored_folder_is_not_walked() {
         |ignored| ok(&f, "glob", json!({"pattern": "*", "ignored": ignored})).contains("could not be searched");
     assert_eq!([false, true].map(is_reported), [false, true]);
 }
+
+#[test]
+fn naming_an_ignored_folder_still_passes_over_its_dependencies() {
+    let f = holding(&["vendor/click/app.py", "vendor/click/node_modules/a.py", "vendor/click/.venv/b.py"]);
+    f.put("work/vendor/click/.venv/pyvenv.cfg", "");
+    f.put("work/.gitignore", "vendor/");
+    let result = ok(&f, "glob", json!({"pattern": "**/*.py", "path": "vendor/click"}));
+    assert!(result.starts_with("/workspace/vendor/click/app.py\n[Passed over"), "{result}");
+}
+
+#[test]
+fn patterns_that_come_as_json_are_read_and_a_glob_that_selects_nothing_is_pointed_out() {
+    let f = holding(&["a.py", "b.js"]);
+    let grep = |glob: &str| ok(&f, "grep", json!({"pattern": "hit", "glob": glob}));
+    assert_eq!(grep(r#"["*.py", "*.js"]"#).lines().count(), 2);
+    assert!(grep("py").contains("No file matches glob"));
+}

@@ -131,3 +131,18 @@ proptest! {
         prop_assert!(!edit(&content, &old, &new).1.contains("internal fault"));
     }
 }
+
+#[test]
+fn a_reading_that_could_change_what_was_meant_does_not_land() {
+    for (content, old, new) in [
+        ("say(\"a\")\n", r#"say(\"a\")"#, "say(\\\"a\\\")\nsay(\\\"b\\\")"),
+        ("x = 'a'\n", r"x = \'a\'", r"x = 'C:\temp\new'"),
+        ("1\tapple\n2\tpear\n", "     2\t2\tpear", "2\tplum"),
+        ("x = 10\n", "7\tx = 1", "7\tx = 2"),
+        ("def f():\n    a()\n    b()\n", "        a()\n        b()", "        a()\ndef g():\n  c()"),
+    ] {
+        assert_eq!(edit(content, old, new).0, content, "{old}");
+    }
+    let continued = edit("gcc a.c  \necho done\n", "gcc a.c\necho done", "gcc a.c \\\n&& echo done");
+    assert_eq!(continued.0, "gcc a.c \\\n&& echo done\n");
+}

@@ -8,13 +8,12 @@ use super::compaction::{self, Gauge};
 use super::continuation::{self, MAX_CONTINUATIONS};
 use super::equipment::Equipment;
 use super::judgement::{Judgement, judge};
-use super::loops::{self, Loop};
 use super::recovery::{self, Recovery};
 use super::{Run, Seat, reminder, step};
 use crate::extension::Hooks;
 use crate::journal::{Client, Fact, FrameId, Reminder, Retry};
-use crate::machine::Frame;
-use crate::model::{Answer, Attempt, Cause, Delta, Encodings, Failure, Request};
+use crate::machine::{Frame, Loop};
+use crate::model::{Answer, Attempt, Blame, Cause, Delta, Encodings, Failure, Request};
 use crate::protocol::{ExecutionError, ModelCall, Reply, new_id};
 use crate::tools::Kit;
 use crate::worker::LiveKind;
@@ -54,7 +53,7 @@ impl Run {
         if !self.wait_out(retry).await || (seat.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed)) {
             return Ok(Vec::new());
         }
-        let loop_warning = match loops::check(&frame.history.turns, frame.steps) {
+        let loop_warning = match frame.recent_steps.check() {
             Some(Loop::Stop(message)) => return Ok(vec![Fact::LoopDetected { message }]),
             Some(Loop::Warn(warning)) => Some(warning),
             None => None,
@@ -74,7 +73,7 @@ impl Run {
 
         let asking = Asking { run: self, seat, frame, equipment: &equipment, retry, gauge: &gauge, tokens_left };
         Ok(match gauge.cut() {
-            Some(dropped) => Vec::from_iter(asking.summarise(dropped).await),
+            Some(dropped) => asking.summarise(dropped).await,
             None => asking.step(&kit, loop_warning).await,
         })
     }
@@ -94,7 +93,7 @@ impl Run {
 
 impl Asking<'_> {
     /// Asks for a summary of the first `dropped` turns.
-    async fn summarise(&self, dropped: usize) -> Option<Fact> {
+    async fn summarise(&self, dropped: usize) -> Vec<Fact> {
         let request = Request {
             scope: &self.run.scope(self.seat),
             system: compaction::INSTRUCTIONS,
@@ -104,17 +103,28 @@ impl Asking<'_> {
         };
         let revised = match self.before_model(request).await {
             Ok(revised) => revised,
-            Err(instead) => return instead.map(|message| hook_failed(None, message)),
+            Err(instead) => return Vec::from_iter(instead.map(|message| hook_failed(None, message))),
         };
         let request = revised.as_ref().map_or(request, |revised| revised.over(request));
         let (call, outcome) = self.attempt(request, &mut |_| {}).await;
         let failure = match outcome.map(|outcome| outcome.map(|answer| self.gauge.usable_summary(&answer))) {
-            None => return Some(Fact::ModelStopped { message_id: new_id(), text: String::new(), call }),
-            Some(Ok(Ok(summary))) => return Some(Fact::Compacted { dropped, summary, call }),
+            None => return vec![Fact::ModelStopped { message_id: new_id(), text: String::new(), call }],
+            Some(Ok(Ok(summary))) => return vec![Fact::Compacted { dropped, summary, call }],
             Some(Ok(Err(why))) => Failure::unusable(&call.model, why),
             Some(Err(failure)) => failure,
         };
-        Some(self.recovery(true).after(failure, call))
+        // A history that is too long to send, and that no provider will read to summarise it, would block the thread.
+        let is_blocked = failure.cause == Cause::Refused(Blame::Content) && self.frame.was_refused;
+        match self.recovery(true).after(failure, call.clone()) {
+            Fact::ModelFailed { retry: None, .. } if is_blocked => {
+                let summary = "(The earlier messages are left out, because the provider refused to read them.)".into();
+                let message = "The provider's content filter refused to summarise the earlier messages, so the model \
+                               no longer sees them. The thread's messages are unchanged."
+                    .into();
+                vec![Fact::Compacted { dropped, summary, call }, Fact::Warned { message }]
+            }
+            failed => vec![failed],
+        }
     }
 
     /// Asks for the agent's next step.
@@ -124,7 +134,7 @@ impl Asking<'_> {
         let warnings: Vec<_> = loop_warning.into_iter().chain(nudge).collect();
         let reminder = reminder::due(frame, &equipment.sandbox, &warnings).await;
         // The machine makes the same changes to the history once there is a reply.
-        let mut history = recovery::repaired(&frame.history, &retry.repairs);
+        let mut history = recovery::repaired(&frame.history, &retry.repairs_in_force());
         reminder.iter().for_each(|reminder| history.remind(reminder));
 
         let cache = match retry.repairs.is_empty() {
@@ -149,7 +159,7 @@ impl Asking<'_> {
                 let replied = self.accept(kit, message_id, reply, call, reminder).await;
                 let is_kept = matches!(replied, Fact::ModelReplied { .. });
                 facts.push(replied);
-                let repaired = recovery::warning(&retry.repairs).filter(|_| is_kept);
+                let repaired = recovery::warning(&retry.repairs_in_force()).filter(|_| is_kept);
                 facts.extend(repaired.into_iter().chain(warnings).map(|message| Fact::Warned { message }));
             }
             Written::Failed(failure, call) => facts.push(self.recovery(false).after(failure, call)),
@@ -285,5 +295,5 @@ impl Asking<'_> {
 
 /// Ends this agent alone, and tries no fallback.
 fn hook_failed(call: Option<ModelCall>, message: String) -> Fact {
-    Fact::ModelFailed { call, message, retryable: false, retry: None, window: None }
+    Fact::ModelFailed { call, message, retryable: false, retry: None, window: None, refused: false }
 }

@@ -14,9 +14,11 @@ const MIN_WINDOW: u64 = 512;
 /// A message that would be cut shorter than this is left out instead.
 const MIN_EXCERPT_BYTES: usize = 200;
 
-/// A short reply that begins in one of these ways, in lower case, declines the request.
-const REFUSAL_OPENINGS: &[&str] =
-    &["sorry", "i'm sorry", "i am sorry", "i apologi", "i can't", "i cannot", "i won't", "i'm unable", "i am unable"];
+/// A short reply with one of these, in lower case, declines the request.
+const REFUSAL_SIGNS: &[&str] = &["sorry", "i apologi", "i can't", "i cannot", "i won't", "i'm unable", "i am unable"];
+/// A short reply that begins so goes on with the conversation.
+const NEXT_STEP_OPENINGS: &[&str] = &["let me ", "i'll ", "i will ", "now i"];
+const ACKNOWLEDGEMENTS: &[&str] = &["ok", "okay", "done", "sure", "yes", "no", "none", "understood"];
 const MAX_REFUSAL_BYTES: usize = 400;
 /// A server that is sent no tools passes the model's markup for a call on as text.
 const CALL_OPENINGS: &[&str] = &["<tool_call", "<function", "<invoke", "[tool_calls]", "<|tool", "<\u{ff5c}"];
@@ -104,8 +106,8 @@ impl Gauge<'_> {
             Err("the model called a tool when it was asked for a summary of the conversation")
         } else if !summary.chars().any(char::is_alphanumeric) {
             Err("the summary of the conversation was empty")
-        } else if summary.len() < MAX_REFUSAL_BYTES && REFUSAL_OPENINGS.iter().any(|it| opening.starts_with(it)) {
-            Err("the model declined to summarise the conversation")
+        } else if summary.len() < MAX_REFUSAL_BYTES && is_no_summary(&opening) {
+            Err("the model declined to summarise the conversation, or only answered it")
         } else if self.window().is_some_and(|window| summary.len() as u64 / BYTES_PER_TOKEN > window / 2) {
             Err("the summary of the conversation would fill more than half of the model's window")
         } else {
@@ -135,6 +137,13 @@ impl Gauge<'_> {
         };
         Arc::new(Turn::User(vec![Block::Text(format!("<record>\n{text}\n</record>\n\n{request}"))]))
     }
+}
+
+/// For a short reply in lower case.
+fn is_no_summary(reply: &str) -> bool {
+    REFUSAL_SIGNS.iter().any(|sign| reply.contains(sign))
+        || NEXT_STEP_OPENINGS.iter().any(|opening| reply.starts_with(opening))
+        || ACKNOWLEDGEMENTS.contains(&reply.trim_matches(|c: char| !c.is_alphanumeric()))
 }
 
 /// An estimate of the tokens that a provider left out of `usage`. A request that failed before it `streamed` a byte

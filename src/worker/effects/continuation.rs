@@ -4,7 +4,7 @@ use crate::protocol::{Part, Reply, Turn};
 
 /// How often one reply is continued.
 pub(super) const MAX_CONTINUATIONS: usize = 3;
-/// A piece that begins as the text so far does, for this long or for all of it, and is longer, has started over.
+/// A piece that begins as the text so far does, for this long or for all of it, has started over.
 const RESTART_BYTES: usize = 64;
 /// A shorter text may come again by chance.
 const MIN_RESTART_BYTES: usize = 8;
@@ -21,7 +21,9 @@ pub(super) fn turns(so_far: &str) -> [Turn; 2] {
 pub(super) fn join(so_far: &str, mut rest: Reply) -> Reply {
     let opening = &so_far[..so_far.floor_char_boundary(RESTART_BYTES)];
     let text = rest.text();
-    let has_started_over = so_far.len() >= MIN_RESTART_BYTES && text.len() > so_far.len() && text.starts_with(opening);
+    let is_no_chance =
+        so_far.len() >= RESTART_BYTES || (so_far.len() >= MIN_RESTART_BYTES && text.len() > so_far.len());
+    let has_started_over = is_no_chance && text.starts_with(opening);
     if so_far.is_empty() || has_started_over {
         return rest;
     }

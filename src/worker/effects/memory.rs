@@ -56,7 +56,10 @@ pub(super) fn load(definition: &Definition, sandbox: &Arc<Sandbox>, context_wind
         loader.add_agent_file(path, twin);
     }
     let mut sections = Vec::from_iter(memory_section(&loader.entries));
-    if definition.discover_memory && has_file_tools {
+    // A file that nobody listed is read only where the agent could read it unasked.
+    let reading_asks =
+        !definition.auto_approve && definition.approvals.get("read_file").is_some_and(|it| !it.is_empty());
+    if definition.discover_memory && has_file_tools && !reading_asks {
         sections.extend(loader.instructions_section(context_window));
     }
     Memory { sections, warnings: loader.warnings }

@@ -7,7 +7,6 @@ mod compaction;
 mod continuation;
 mod equipment;
 mod judgement;
-mod loops;
 mod memory;
 mod recovery;
 mod reminder;

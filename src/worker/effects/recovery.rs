@@ -6,14 +6,21 @@ use super::compaction::Gauge;
 use crate::journal::{Fact, Repair, Retry};
 use crate::machine::{Frame, History};
 use crate::model::{Blame, Cause, Failure, Model};
-use crate::protocol::{ModelCall, Timestamp, Try};
+use crate::protocol::{ModelCall, Timestamp, Try, Turn};
 
 /// No model has a window so small that a shorter request could be refused for its size.
 const MIN_OVERFLOW_TOKENS: u64 = 2000;
 
 /// The repairs that lose least come first.
 const ATTACHMENTS: [Repair; 4] = [Repair::NewPdfs, Repair::NewImages, Repair::AllPdfs, Repair::AllImages];
-const DRASTIC: [Repair; 4] = [Repair::StrictShape, Repair::UnansweredInput, Repair::NewResults, Repair::PlainRecord];
+const DRASTIC: [Repair; 6] = [
+    Repair::StrictShape,
+    Repair::PlainRecord,
+    Repair::UnansweredInput,
+    Repair::NewResults,
+    Repair::LastStep,
+    Repair::AllButTask,
+];
 
 /// A request that has failed.
 pub(super) struct Recovery<'a> {
@@ -29,7 +36,8 @@ impl Recovery<'_> {
     pub fn after(&self, failure: Failure, call: ModelCall) -> Fact {
         let at_once = Retry { delay_ms: 0, ..self.retry.clone() };
         let duration = Duration::from_millis(call.duration_ms);
-        let failed = |message, retry, window| Fact::ModelFailed {
+        let failed = |message, retry: Option<Retry>, window| Fact::ModelFailed {
+            refused: retry.is_none() && matches!(failure.cause, Cause::Refused(_)),
             call: Some(call),
             message,
             retryable: failure.retryable,
@@ -88,9 +96,10 @@ impl Recovery<'_> {
     }
 
     fn size_is_suspect(&self, blame: Blame) -> bool {
-        // After a reply, the settings and the tools are known to be good, and the request has only grown.
-        let has_only_grown = self.frame.history.measured.is_some() || self.frame.steps > 0;
-        let is_plausible = has_only_grown && !self.gauge.is_well_within_window();
+        // A request that has only grown since one was accepted is suspect, unless it is known to fit. A server may give
+        // the model a smaller window than its own, so that stops counting once an execution has failed.
+        let has_grown = self.frame.history.turns.iter().any(|turn| matches!(**turn, Turn::Assistant(_)));
+        let is_plausible = self.frame.was_refused || (has_grown && !self.gauge.is_well_within_window());
         self.gauge.shrinkable_tokens() >= MIN_OVERFLOW_TOKENS && (blame == Blame::Size || is_plausible)
     }
 
@@ -122,7 +131,8 @@ impl Recovery<'_> {
         if self.is_summary || candidates.is_empty() {
             return None;
         }
-        let mut history = repaired(&self.frame.history, &self.retry.repairs);
+        let kept: Vec<_> = self.retry.repairs.iter().copied().filter(|it| *it != Repair::PlainRecord).collect();
+        let mut history = repaired(&self.frame.history, &kept);
         let mut untried = candidates.iter().copied().filter(|repair| !self.retry.repairs.contains(repair));
         untried.find(|repair| history.repair(*repair))
     }
@@ -148,6 +158,8 @@ pub(super) fn warning(repairs: &[Repair]) -> Option<String> {
         Repair::NewResults => "a note took the place of the latest tool results",
         Repair::UnansweredInput => "a note took the place of the earlier messages that got no reply",
         Repair::PlainRecord => "the earlier messages were sent as one plain record",
+        Repair::LastStep => "a note took the place of the model's last reply and its results",
+        Repair::AllButTask => "a note took the place of all earlier messages",
     };
     let changes: Vec<_> = repairs.iter().map(describe).collect();
     (!changes.is_empty()).then(|| {

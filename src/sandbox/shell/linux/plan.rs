@@ -107,12 +107,20 @@ impl<'a> Plan<'a> {
     }
 
     /// Each mount whose repository lies outside it, and whether git may write there. The repository is as open as the
-    /// `.git` file that names it.
+    /// `.git` file that names it, and as the least open path that the rules name below that.
     pub fn repositories(&self) -> impl Iterator<Item = (&'a Mount, &'a GitLink, bool)> {
         self.mounts.iter().filter_map(|mount| {
             let link = mount.git.as_deref()?;
             let pointer = mount.at.child(".git");
-            let reach = self.reach_at(Path::new(pointer.as_str()));
+            let named = self.permissions.shell_clauses().map(|clause| clause.base.clone());
+            let usual = ["config", "HEAD", "index", "refs", "objects", "hooks", "logs"].map(|name| pointer.child(name));
+            let inner = named.filter(|path| path.below(&pointer).is_some()).chain(usual);
+            let reaches = inner.flat_map(|path| [path.child("any"), path]).map(|path| {
+                // Only the reach is used, so the host path does not matter.
+                self.judge(mount, path, PathBuf::new(), false).reach
+            });
+            let least = |a: Reach, b: Reach| if b < a { b } else { a };
+            let reach = reaches.fold(self.reach_at(Path::new(pointer.as_str())), least);
             let is_there = mount.host.join(".git").symlink_metadata().is_ok_and(|found| found.is_file());
             let is_shown = reach != Reach::Hidden && self.mounts.find(&pointer)?.0.at == mount.at;
             (is_there && is_shown && is_canonical(&link.git_dir)).then_some((mount, link, reach == Reach::Writable))

@@ -90,6 +90,19 @@ async fn bubblewrap_lets_git_delete_refs_and_keeps_its_pointers() {
 }
 
 #[tokio::test]
+async fn a_rule_below_a_worktrees_git_file_binds_the_repository() {
+    for mut site in sites([BUBBLEWRAP]).filter(|site| site.has("git")) {
+        site.on_host(&format!("{MAIN}; {WORKTREE}"));
+        site.work_in("side", true).unwrap();
+        let scripts = ["git log", "git branch made"];
+        site.permissions = crate::sandbox::fixture::permissions(&["deny w /workspace/.git/refs/**"]);
+        assert_eq!(site.allowed(&scripts).await, ["git log"]);
+        site.permissions = crate::sandbox::fixture::permissions(&["deny rw /workspace/.git/config"]);
+        assert_eq!(site.allowed(&scripts).await, [] as [&str; 0]);
+    }
+}
+
+#[tokio::test]
 async fn git_works_in_a_submodules_checkout() {
     for mut site in with_git(USUAL) {
         site.on_host(&format!("{MAIN}; {SUBMODULE}"));

@@ -11,7 +11,7 @@ use crate::machine::{Circumstances, Effect, State};
 use crate::model::{Encodings, Request, exchange};
 use crate::protocol::{Content, ExecutionId, ModelCall, Role, ToolSpec, Turn};
 
-const REPAIRS: [Repair; 9] = [
+const REPAIRS: [Repair; 11] = [
     Repair::Reasoning,
     Repair::StrictShape,
     Repair::NewPdfs,
@@ -21,6 +21,8 @@ const REPAIRS: [Repair; 9] = [
     Repair::NewResults,
     Repair::UnansweredInput,
     Repair::PlainRecord,
+    Repair::LastStep,
+    Repair::AllButTask,
 ];
 
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,11 @@
 //! A step is a repeat if one of the few steps before it made the same calls. So a cycle of two or three calls counts as
 //! one call does, and a test that is run again after each new edit does not count.
 
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Block, Reply, ToolResult, Turn};
 
@@ -28,37 +32,46 @@ struct Thresholds {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Loop {
+pub enum Loop {
     /// With what to tell the model.
     Warn(&'static str),
     /// With the execution's error.
     Stop(String),
 }
 
-/// A reply with the results of its calls.
-struct Step<'a> {
-    reply: &'a Reply,
-    results: Vec<&'a ToolResult>,
+/// The latest steps since the user last spoke. They are kept apart from the history, which a summary cuts short.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RecentSteps {
+    /// Newest first.
+    steps: VecDeque<Step>,
 }
 
-impl Step<'_> {
-    fn has_same_calls(&self, other: &Self) -> bool {
-        let calls = |step: &Self| step.reply.calls().map(|call| (&call.name, &call.args)).collect::<Vec<_>>();
-        calls(self) == calls(other)
-    }
-
-    fn has_same_results(&self, other: &Self) -> bool {
-        self.results.iter().map(|result| &result.content).eq(other.results.iter().map(|result| &result.content))
-    }
-
+/// What is compared of a reply's calls and their results.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Step {
+    calls_digest: u64,
+    results_digest: u64,
     /// A command that sleeps is waiting for something, and may do so for hours.
-    fn sleeps(&self) -> bool {
-        let mut commands = self.reply.calls().filter_map(|call| call.args.get("command")?.as_str());
-        commands.any(|command| command.split(|c: char| !c.is_alphanumeric()).any(|word| word == "sleep"))
-    }
+    sleeps: bool,
+    failed_tool: Option<String>,
+}
 
-    fn failed_tool(&self) -> Option<&str> {
-        self.results.iter().find(|result| has_failed(result)).map(|result| result.name.as_str())
+impl Step {
+    fn of(reply: &Reply, results: &[&ToolResult]) -> Self {
+        let mut calls = DefaultHasher::new();
+        reply.calls().for_each(|call| (&call.name, &call.args).hash(&mut calls));
+        let mut contents = DefaultHasher::new();
+        for block in results.iter().flat_map(|result| &result.content) {
+            let (Block::Text(content) | Block::Image { data: content, .. } | Block::Pdf { data: content }) = block;
+            content.hash(&mut contents);
+        }
+        let mut commands = reply.calls().filter_map(|call| call.args.get("command")?.as_str());
+        Self {
+            calls_digest: calls.finish(),
+            results_digest: contents.finish(),
+            sleeps: commands.any(|command| command.split(|c: char| !c.is_alphanumeric()).any(|word| word == "sleep")),
+            failed_tool: results.iter().find(|result| has_failed(result)).map(|result| result.name.clone()),
+        }
     }
 }
 
@@ -72,52 +85,46 @@ fn has_failed(result: &ToolResult) -> bool {
     result.error.is_some() || exited_badly || ending.starts_with("[Killed by signal ")
 }
 
-/// Looks at the last `steps` steps, which are this execution's, as far back as the user's last message.
-pub(super) fn check(turns: &[Arc<Turn>], steps: u32) -> Option<Loop> {
-    let most = (steps as usize).min(ANY_RESULTS.stop_at + LONGEST_CYCLE);
-    let steps = latest_steps(turns, most);
-    let same_results = repeats(&steps, |a, b| a.has_same_calls(b) && a.has_same_results(b));
-    let any_results = repeats(&steps, Step::has_same_calls);
-
-    for (repeated, thresholds) in [(same_results, SAME_RESULTS), (any_results, ANY_RESULTS)] {
-        // A cycle in which only old steps failed has got past the failure.
-        let Some(tool) = repeated.iter().take(LONGEST_CYCLE).find_map(Step::failed_tool) else { continue };
-        if repeated.len() >= thresholds.stop_at {
-            return Some(Loop::Stop(format!(
-                "the model repeated the same failing call of {tool:.64} {} times, although it was warned; send a \
-                 message that helps it on",
-                repeated.len()
-            )));
-        }
-        if thresholds.warn_at.contains(&repeated.len()) {
-            return Some(Loop::Warn(FAILING_WARNING));
-        }
+impl RecentSteps {
+    pub(super) fn record(&mut self, reply: &Reply, results: &[Arc<Turn>]) {
+        let results =
+            results.iter().filter_map(|turn| if let Turn::Tool(result) = &**turn { Some(result) } else { None });
+        self.steps.push_front(Step::of(reply, &results.collect::<Vec<_>>()));
+        self.steps.truncate(ANY_RESULTS.stop_at + LONGEST_CYCLE);
     }
-    (same_results.len() == WARN_OF_SUCCESSES_AT).then_some(Loop::Warn(IDLE_WARNING))
-}
 
-/// Newest first.
-fn latest_steps(turns: &[Arc<Turn>], most: usize) -> Vec<Step<'_>> {
-    let mut steps = Vec::new();
-    let mut results = Vec::new();
-    for turn in turns.iter().rev().filter(|turn| !turn.is_reminder()) {
-        match &**turn {
-            Turn::Tool(result) => results.push(result),
-            Turn::Assistant(reply) if steps.len() < most && !results.is_empty() => {
-                steps.push(Step { reply, results: std::mem::take(&mut results) });
+    pub(super) fn clear(&mut self) {
+        self.steps.clear();
+    }
+
+    pub fn check(&self) -> Option<Loop> {
+        let same_results =
+            self.repeats(|a, b| a.calls_digest == b.calls_digest && a.results_digest == b.results_digest);
+        let any_results = self.repeats(|a, b| a.calls_digest == b.calls_digest);
+        for (repeats, thresholds) in [(same_results, SAME_RESULTS), (any_results, ANY_RESULTS)] {
+            // A cycle in which only old steps failed has got past the failure.
+            let mut cycle = self.steps.iter().take(repeats.min(LONGEST_CYCLE));
+            let Some(tool) = cycle.find_map(|step| step.failed_tool.as_ref()) else { continue };
+            if repeats >= thresholds.stop_at {
+                return Some(Loop::Stop(format!(
+                    "the model repeated the same failing call of {tool:.64} {repeats} times, although it was warned; \
+                     send a message that helps it on"
+                )));
             }
-            _ => break,
+            if thresholds.warn_at.contains(&repeats) {
+                return Some(Loop::Warn(FAILING_WARNING));
+            }
         }
+        (same_results == WARN_OF_SUCCESSES_AT).then_some(Loop::Warn(IDLE_WARNING))
     }
-    steps
-}
 
-/// The newest steps, as long as each repeats an earlier one.
-fn repeats<'s, 'a>(steps: &'s [Step<'a>], is_twin: impl Fn(&Step<'a>, &Step<'a>) -> bool) -> &'s [Step<'a>] {
-    let is_repeat = |(index, step): &(usize, &Step<'a>)| {
-        steps[index + 1..].iter().take(LONGEST_CYCLE).any(|earlier| is_twin(step, earlier)) && !step.sleeps()
-    };
-    &steps[..steps.iter().enumerate().take_while(is_repeat).count()]
+    /// How many of the newest steps each repeat an earlier one.
+    fn repeats(&self, is_twin: fn(&Step, &Step) -> bool) -> usize {
+        let is_repeat = |(index, step): &(usize, &Step)| {
+            !step.sleeps && self.steps.iter().skip(index + 1).take(LONGEST_CYCLE).any(|earlier| is_twin(step, earlier))
+        };
+        self.steps.iter().enumerate().take_while(is_repeat).count()
+    }
 }
 
 #[cfg(test)]
@@ -129,7 +136,7 @@ mod tests {
 
     /// Runs steps, each a command with its result, and gives the numbers of those after which the check speaks up.
     fn story(step: impl Fn(u32) -> (String, String)) -> Vec<(u32, &'static str)> {
-        let mut turns = vec![Arc::new(Turn::User(vec![Block::Text("Go.".into())]))];
+        let mut recent = RecentSteps::default();
         let mut story = Vec::new();
         for number in 1..=60 {
             let (command, output) = step(number);
@@ -141,14 +148,11 @@ mod tests {
                 content: vec![Block::Text(output)],
                 error: None,
             };
-            turns.push(Arc::new(Turn::Assistant(Reply { parts: vec![Part::Call(call)], ..Reply::default() })));
-            turns.push(Arc::new(Turn::Tool(result)));
-            match check(&turns, number) {
+            let reply = Reply { parts: vec![Part::Call(call)], ..Reply::default() };
+            recent.record(&reply, &[Arc::new(Turn::Tool(result))]);
+            match recent.check() {
                 Some(Loop::Stop(_)) => return [story, vec![(number, "stop")]].concat(),
-                Some(Loop::Warn(warning)) => {
-                    story.push((number, "warn"));
-                    turns.push(Arc::new(Turn::reminder(warning)));
-                }
+                Some(Loop::Warn(_)) => story.push((number, "warn")),
                 None => {}
             }
         }
