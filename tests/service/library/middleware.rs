@@ -110,7 +110,8 @@ impl Middleware for Redactor {
 #[tokio::test]
 async fn a_request_for_a_summary_passes_the_hooks_too() {
     let long = ModelReply::new("Noted. ".repeat(1000));
-    let script = Script::failing([Ok(long), Err(ProviderError::TooLong("too long".into()))]);
+    let summary = ModelReply::new("A password was given.");
+    let script = Script::failing([Ok(long), Err(ProviderError::TooLong("too long".into())), Ok(summary)]);
     let holdfast = start(script.agent("a").middleware(Redactor)).await;
     completed(holdfast.run("It is hunter2.").thread("t").await);
     let state = completed(holdfast.run("Go on.").thread("t").with_state().await).state.unwrap();
