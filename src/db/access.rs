@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres, SqlSafeStr, SqlStr, Sqlite, SqliteConnection};
 
 use super::batch::Batch;
+use super::pooler::SharedSessions;
 use super::shelf::{Shelf, Taken};
 use super::silence::Watchdog;
 use super::sql::{Param, Row, Sql};
@@ -20,7 +21,7 @@ const FEW_ROWS: usize = 4;
 
 pub(super) enum Pools {
     Sqlite { readers: Arc<Shelf<Sqlite>>, writer: group::Writer },
-    Postgres(Arc<Shelf<Postgres>>, Watchdog),
+    Postgres { shelf: Arc<Shelf<Postgres>>, watchdog: Watchdog, shared_sessions: Option<SharedSessions> },
 }
 
 /// A connection that sees what has been committed.
@@ -36,6 +37,7 @@ struct Channel {
     link: Link,
     deferred: Batch,
     watchdog: Option<Watchdog>,
+    shared_sessions: Option<SharedSessions>,
 }
 
 enum Link {
@@ -54,7 +56,7 @@ impl Db {
     pub async fn read(&self) -> Result<Reader, DbError> {
         Ok(Reader(self.channel(match &self.0 {
             Pools::Sqlite { readers, .. } => Link::SqliteReader(boxed(readers.take()).await?),
-            Pools::Postgres(shelf, _) => Link::PostgresReader(boxed(shelf.take()).await?),
+            Pools::Postgres { shelf, .. } => Link::PostgresReader(boxed(shelf.take()).await?),
         })))
     }
 
@@ -62,13 +64,16 @@ impl Db {
         Ok(Transaction(self.channel(match &self.0 {
             Pools::Sqlite { writer, .. } => Link::SqliteWriter(writer.clone(), None),
             // PostgreSQL groups concurrent commits by itself.
-            Pools::Postgres(shelf, _) => Link::PostgresWriter(boxed(shelf.take()).await?),
+            Pools::Postgres { shelf, .. } => Link::PostgresWriter(boxed(shelf.take()).await?),
         })))
     }
 
     fn channel(&self, link: Link) -> Channel {
-        let watchdog = if let Pools::Postgres(_, watchdog) = &self.0 { Some(watchdog.clone()) } else { None };
-        Channel { link, deferred: Batch::default(), watchdog }
+        let (watchdog, shared_sessions) = match &self.0 {
+            Pools::Postgres { watchdog, shared_sessions, .. } => (Some(watchdog.clone()), shared_sessions.clone()),
+            Pools::Sqlite { .. } => (None, None),
+        };
+        Channel { link, deferred: Batch::default(), watchdog, shared_sessions }
     }
 }
 
@@ -107,14 +112,17 @@ impl Transaction {
 
     /// After an error, the transaction may or may not have been committed.
     pub fn commit(self) -> BoxFuture<'static, Result<(), DbError>> {
-        let Channel { link, deferred, watchdog } = self.0;
+        let Channel { link, deferred, watchdog, shared_sessions } = self.0;
         watched(watchdog, async move {
             match link {
                 Link::SqliteWriter(_, Some(loan)) => loan.commit(deferred).await,
                 Link::SqliteWriter(writer, None) => writer.commit(deferred).await,
                 Link::PostgresWriter(mut taken) => {
                     taken.unsettled = true;
-                    deferred.run_on_postgres(taken.conn()).await?;
+                    if shared_sessions.is_some() && !deferred.is_empty() {
+                        begin(&mut taken, shared_sessions.as_ref()).await?;
+                    }
+                    deferred.run_on_postgres(taken.conn(), shared_sessions.is_none()).await?;
                     if taken.in_transaction {
                         taken.conn().execute("COMMIT").await?;
                     }
@@ -125,6 +133,17 @@ impl Transaction {
             }
         })
     }
+}
+
+/// Does nothing inside a transaction.
+async fn begin(taken: &mut Taken<Postgres>, shared_sessions: Option<&SharedSessions>) -> Result<(), DbError> {
+    if !std::mem::replace(&mut taken.in_transaction, true) {
+        match shared_sessions {
+            Some(shared) => taken.conn().execute(AssertSqlSafe(shared.begin.clone())).await?,
+            None => taken.conn().execute("BEGIN").await?,
+        };
+    }
+    Ok(())
 }
 
 impl Channel {
@@ -138,6 +157,9 @@ impl Channel {
             }
             Link::PostgresReader(taken) => {
                 taken.unsettled = true;
+                if self.shared_sessions.is_some() {
+                    begin(taken, self.shared_sessions.as_ref()).await?;
+                }
                 Native::Postgres(taken.conn())
             }
             Link::SqliteWriter(writer, loan) => {
@@ -150,16 +172,21 @@ impl Channel {
             }
             Link::PostgresWriter(taken) => {
                 taken.unsettled = true;
-                if !std::mem::replace(&mut taken.in_transaction, true) {
-                    taken.conn().execute("BEGIN").await?;
-                }
-                deferred.run_on_postgres(taken.conn()).await?;
+                begin(taken, self.shared_sessions.as_ref()).await?;
+                deferred.run_on_postgres(taken.conn(), self.shared_sessions.is_none()).await?;
                 Native::Postgres(taken.conn())
             }
         })
     }
 
-    fn settle<T>(&mut self, answer: T) -> Result<T, DbError> {
+    async fn settle<T>(&mut self, answer: T) -> Result<T, DbError> {
+        // A reader gives its shared session back after each statement.
+        if let Link::PostgresReader(taken) = &mut self.link
+            && taken.in_transaction
+        {
+            taken.conn().execute("COMMIT").await?;
+            taken.in_transaction = false;
+        }
         match &mut self.link {
             Link::SqliteReader(taken) => taken.unsettled = false,
             Link::PostgresReader(taken) | Link::PostgresWriter(taken) => taken.unsettled = false,
@@ -196,11 +223,14 @@ impl Conn<'_> {
 
     fn execute_text<'a>(&'a mut self, text: SqlStr, params: &'a [Param<'a>]) -> Answer<'a, u64> {
         watched(self.0.watchdog.clone(), async move {
+            let is_named = self.0.shared_sessions.is_none();
             let changed = match self.0.open().await? {
                 Native::Sqlite(conn) => bound!(text, params).execute(conn).await?.rows_affected(),
-                Native::Postgres(conn) => bound!(text, params).execute(conn).await?.rows_affected(),
+                Native::Postgres(conn) => {
+                    bound!(text, params).persistent(is_named).execute(conn).await?.rows_affected()
+                }
             };
-            self.0.settle(changed)
+            self.0.settle(changed).await
         })
     }
 
@@ -215,7 +245,7 @@ impl Conn<'_> {
         watched(self.0.watchdog.clone(), async move {
             if self.0.deferred.is_full() || (self.0.is_postgres() && self.0.deferred.writes_table_of(text)) {
                 self.0.open().await?;
-                self.0.settle(())?;
+                self.0.settle(()).await?;
             }
             self.0.deferred.push(text, params);
             Ok(())
@@ -252,15 +282,20 @@ impl Conn<'_> {
 
     pub(super) fn rows<'a>(&'a mut self, sql: Sql, params: &'a [Param<'a>]) -> Answer<'a, Vec<Row>> {
         watched(self.0.watchdog.clone(), async move {
+            let is_named = self.0.shared_sessions.is_none();
             let rows = match self.0.open().await? {
                 Native::Sqlite(conn) => {
                     bound!(sql.sqlite, params).fetch_all(conn).await?.into_iter().map(Row::Sqlite).collect()
                 }
-                Native::Postgres(conn) => {
-                    bound!(sql.postgres, params).fetch_all(conn).await?.into_iter().map(Row::Postgres).collect()
-                }
+                Native::Postgres(conn) => bound!(sql.postgres, params)
+                    .persistent(is_named)
+                    .fetch_all(conn)
+                    .await?
+                    .into_iter()
+                    .map(Row::Postgres)
+                    .collect(),
             };
-            self.0.settle(rows)
+            self.0.settle(rows).await
         })
     }
 

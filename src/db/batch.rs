@@ -78,8 +78,9 @@ impl Batch {
         Ok(())
     }
 
-    /// Runs it as one statement, which outside a transaction is one by itself.
-    pub async fn run_on_postgres(mut self, conn: &mut PgConnection) -> Result<(), DbError> {
+    /// Runs it as one statement, which outside a transaction is one by itself. A statement that
+    /// `is_named` stays prepared.
+    pub async fn run_on_postgres(mut self, conn: &mut PgConnection, is_named: bool) -> Result<(), DbError> {
         let text = match self.statements.len() {
             0 => return Ok(()),
             1 => self.statements.remove(0),
@@ -91,7 +92,7 @@ impl Batch {
                 format!("WITH {} SELECT {}", parts.join(", "), counts.join(" + "))
             }
         };
-        bound!(text, self.values).execute(conn).await?;
+        bound!(text, self.values).persistent(is_named).execute(conn).await?;
         Ok(())
     }
 }

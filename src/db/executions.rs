@@ -6,7 +6,10 @@ use super::sql::{Param, Row, params, sql};
 use super::threads::thread_id;
 use super::{Conn, DbError, ThreadKey, journal};
 use crate::journal::{Fact, Outcome, Pending, Recorded, Topology};
-use crate::protocol::{Execution, ExecutionId, ExecutionStatus, Metadata, Owner, Position, Timestamp, Usage};
+use crate::protocol::{
+    Execution, ExecutionError, ExecutionErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, Position, Timestamp,
+    Usage,
+};
 
 #[derive(Clone, Debug)]
 pub struct ExecutionRow {
@@ -50,7 +53,8 @@ macro_rules! select_executions {
     () => {
         "SELECT e.key, e.thread, t.head, e.requested_at, e.changed_at, e.cancelling, e.id, t.id, e.agent, e.status,
             e.metadata, e.created_at, e.updated_at, j.format, j.body,
-            e.input_tokens, e.output_tokens, e.cached_tokens, e.cache_write_tokens, e.reasoning_tokens
+            e.input_tokens, e.output_tokens, e.cached_tokens, e.cache_write_tokens, e.reasoning_tokens,
+            e.unrecorded_failure
          FROM holdfast_executions e
          JOIN holdfast_threads t ON t.key = e.thread
          LEFT JOIN holdfast_journal j
@@ -103,7 +107,18 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         state: None,
     };
     let (mut paused_in, mut calls) = (None, Vec::new());
-    match row.get::<Option<i64>>(13)?.map(|format| journal::decode(format, row.get(14)?)).transpose()? {
+    let entry = row.get::<Option<i64>>(13)?.map(|format| journal::decode(format, row.get(14)?)).transpose();
+    let fact = match (row.get::<Option<&str>>(20)?, entry) {
+        (Some(error), _) => Some(Fact::Ended(Outcome::Failed { error: serde_json::from_str(error)? })),
+        (None, Ok(fact)) => fact,
+        // One damaged entry must not hide the execution, or the list that it is in.
+        (None, Err(cause)) => {
+            let message = format!("journal entry {} cannot be read: {cause}", changed_at.0);
+            execution.error = Some(ExecutionError::lasting(ExecutionErrorCode::InternalError, message));
+            None
+        }
+    };
+    match fact {
         Some(Fact::Paused { pending, topology }) => {
             execution.interrupts = pending.iter().map(Pending::to_interrupt).collect();
             (paused_in, calls) = (Some(topology), pending);

@@ -6,8 +6,31 @@ use super::{Claim, Conn, DbError, ThreadKey};
 use crate::journal::{Entry, FORMAT, Fact, FrameId, Recorded};
 use crate::protocol::{Position, Timestamp};
 
+/// Names one commit of a lease holder, through all its tries.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CommitId(i64);
+
+impl CommitId {
+    pub fn random() -> Self {
+        Self(uuid::Uuid::new_v4().as_u64_pair().1.cast_signed())
+    }
+}
+
+/// What became of a commit that gave an error.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CommitOutcome {
+    /// It took effect, and only its answer was lost.
+    Committed,
+    /// Someone else appended first.
+    LostRace,
+    LeaseLost,
+    /// Nothing has changed, so the error stands.
+    Failed,
+}
+
 /// What the holder of a lease commits at once.
 pub struct Append<'a> {
+    pub id: CommitId,
     pub claim: &'a Claim,
     /// The head that the entries follow.
     pub after: Position,
@@ -43,22 +66,47 @@ fn read(row: &Row) -> Result<Recorded, DbError> {
 impl Conn<'_> {
     /// The transaction fails unless the lease is still held and nobody has appended since.
     pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<(), DbError> {
-        let Append { claim, after, entries, due, wake_at, release } = append;
+        let Append { id, claim, after, entries, due, wake_at, release } = append;
         // As the condition fails the statement, nothing has to wait for its answer. PostgreSQL refuses the cast, and logs
         // those words without the row. SQLite divides by 0, and the head cannot be NULL.
         let update = sql!(
             "UPDATE holdfast_threads
              SET head = $4 / CAST(CASE WHEN lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL THEN '1'
                                        ELSE 'a Holdfast commit lost a race, which is harmless' END AS BIGINT),
-                due = $5, updated_at = $6, wake_at = CASE WHEN $8 > 0 THEN $8 END,
+                due = $5, updated_at = $6, last_commit = $9, wake_at = CASE WHEN $8 > 0 THEN $8 END,
                 lease_node = CASE WHEN $7 = 0 THEN lease_node END,
                 lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END
              WHERE key = $1"
         );
         let (head, now, wake_at) = (after.plus(entries.len()), Timestamp::now(), wake_at.map_or(0, |at| at.0));
-        let values = params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release), wake_at];
+        let values =
+            params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release), wake_at, id.0];
         self.defer(update, values).await?;
         self.insert_entries(claim.thread, entries).await
+    }
+
+    /// For the commit `id`, which was to follow `after`. The lock waits for one that is still under way.
+    pub async fn outcome_of_commit(
+        &mut self,
+        id: CommitId,
+        claim: &Claim,
+        after: Position,
+    ) -> Result<CommitOutcome, DbError> {
+        let select =
+            sql!("SELECT last_commit, lease_epoch, lease_node, head FROM holdfast_threads WHERE key = $1" LOCK);
+        let read = |row: &Row| {
+            let is_held = row.get::<i64>(1)? == claim.epoch && row.get::<Option<&str>>(2)?.is_some();
+            let head = Position(row.get(3)?);
+            Ok(match row.get::<Option<i64>>(0)? {
+                Some(last) if last == id.0 => CommitOutcome::Committed,
+                // With a shorter journal, a replica that lagged has taken over. What was done since is as unknown as
+                // after a crash.
+                _ if !is_held || head < after => CommitOutcome::LeaseLost,
+                _ if head > after => CommitOutcome::LostRace,
+                _ => CommitOutcome::Failed,
+            })
+        };
+        Ok(self.one(select, params![claim.thread.0], read).await?.unwrap_or(CommitOutcome::LeaseLost))
     }
 
     /// For anyone who has locked the thread. Marks it as due for `due`, unless it is due already.

@@ -6,14 +6,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::Url;
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, SqliteConnection, SqlitePool};
 
+use super::pooler::SharedSessions;
 use super::shelf::Shelf;
 use super::silence::Watchdog;
-use super::{Db, PATIENCE, Pools, group};
+use super::{Db, PATIENCE, Pools, group, pooler};
 
 const SQLITE_READERS: u32 = 4;
 const POSTGRES_CONNECTIONS: u32 = 16;
@@ -38,9 +41,7 @@ impl Location {
     pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
         let (scheme, rest) = url.split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
-            "postgres" | "postgresql" => {
-                url.parse().map(|options| Self::Postgres(Box::new(options))).map_err(|error| error.to_string())
-            }
+            "postgres" | "postgresql" => postgres_options(url).map(|options| Self::Postgres(Box::new(options))),
             "sqlite" => {
                 if rest.contains(":memory:") || rest.contains("mode=memory") {
                     return Err("a database in memory would lose everything at a restart; name a file".into());
@@ -56,6 +57,33 @@ impl Location {
             _ => Err("expected a URL that begins with sqlite:// or postgres://".into()),
         }
     }
+}
+
+fn postgres_options(url: &str) -> Result<PgConnectOptions, String> {
+    let options: PgConnectOptions = url.parse().map_err(|error: sqlx::Error| error.to_string())?;
+    // PgBouncer refuses a start-up parameter that it does not know, and no query here has a float.
+    let options = options.extra_float_digits(None);
+    let parsed = Url::parse(url).map_err(|error| error.to_string())?;
+    let setting = |name: &str, variable: &str| {
+        let given = parsed.query_pairs().filter(|(key, _)| key == name).last();
+        given.map(|(_, value)| value.into_owned()).or_else(|| std::env::var(variable).ok())
+    };
+    if setting("sslrootcert", "PGSSLROOTCERT").as_deref() != Some("system") {
+        return Ok(options);
+    }
+    // As in libpq: any public authority would certify an attacker's own host, so the host's name must be checked.
+    if setting("sslmode", "PGSSLMODE").is_some_and(|mode| !mode.eq_ignore_ascii_case("verify-full")) {
+        return Err("sslrootcert=system needs sslmode=verify-full, which is its default; remove the sslmode".into());
+    }
+    let certificates = rustls_native_certs::load_native_certs().certs;
+    if certificates.is_empty() {
+        return Err("sslrootcert=system: this system has no root certificates; install ca-certificates".into());
+    }
+    let as_pem = |der: &[u8]| {
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der))
+    };
+    let pem: String = certificates.iter().map(|certificate| as_pem(certificate)).collect();
+    Ok(options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert_from_pem(pem.into_bytes()))
 }
 
 impl fmt::Display for Location {
@@ -126,10 +154,9 @@ async fn adopt_sqlite(readers: SqlitePool) -> Result<Pools, Failure> {
 }
 
 async fn adopt_postgres(pool: PgPool, lease: Duration) -> Result<Pools, Failure> {
-    // Detached, so that no setting or lock of the migration goes back to the pool.
-    migrate_postgres(pool.acquire().await?.detach()).await?;
+    let shared_sessions = prepare_postgres(&pool.connect_options(), lease).await?;
     let watchdog = Watchdog { options: pool.connect_options(), period: lease };
-    Ok(Pools::Postgres(Shelf::shared(pool), watchdog))
+    Ok(Pools::Postgres { shelf: Shelf::shared(pool), watchdog, shared_sessions })
 }
 
 async fn start_writer(mut conn: SqliteConnection) -> Result<group::Writer, Failure> {
@@ -137,14 +164,47 @@ async fn start_writer(mut conn: SqliteConnection) -> Result<group::Writer, Failu
     Ok(group::Writer::start(conn))
 }
 
-async fn migrate_postgres(mut conn: PgConnection) -> Result<(), Failure> {
-    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut conn).await?;
+/// Migrates the database, on a connection of its own, so that no setting or lock of that goes back to a pool.
+async fn prepare_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Option<SharedSessions>, Failure> {
+    let options = options.clone().disable_statement_logging().statement_cache_capacity(0);
+    let connecting = async { tokio::try_join!(options.connect(), pooler::shares_sessions(&options)) };
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+    let (mut conn, shares_sessions) = connected.map_err(|_| "it did not answer in time")??;
+    let mut migrator = migrator(sqlx::migrate!("migrations/postgres"));
+    if shares_sessions {
+        // One transaction keeps one session, and its lock ends with it.
+        let mut transaction = conn.begin().await?;
+        transaction.execute("SET LOCAL client_min_messages = warning").await?;
+        transaction.execute("SELECT pg_advisory_xact_lock(hashtext('holdfast_migrations'))").await?;
+        check_encoding(&mut transaction).await?;
+        migrator.set_locking(false).run(&mut *transaction).await.map_err(explain)?;
+        transaction.commit().await?;
+    } else {
+        conn.execute("SET client_min_messages = warning").await?;
+        check_encoding(&mut conn).await?;
+        migrator.run(&mut conn).await.map_err(explain)?;
+    }
+    conn.close().await?;
+    let begin = format!("BEGIN; SET LOCAL idle_in_transaction_session_timeout = {}", idle_limit_ms(lease));
+    Ok(shares_sessions.then(|| SharedSessions { begin: begin.into() }))
+}
+
+async fn check_encoding(conn: &mut PgConnection) -> Result<(), Failure> {
+    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(conn).await?;
     if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
         return Err(format!("its encoding is {encoding}, which cannot hold all text; create it with UTF8").into());
     }
-    conn.execute("SET client_min_messages = warning").await?;
-    migrator(sqlx::migrate!("migrations/postgres")).run(&mut conn).await.map_err(explain)?;
-    Ok(conn.close().await?)
+    Ok(())
+}
+
+/// A node that freezes inside a transaction must lose its row locks before its leases run out.
+fn idle_limit_ms(lease: Duration) -> u128 {
+    lease.as_millis() * 3 / 4
+}
+
+/// Both databases have the same numbers.
+pub(super) fn last_migration() -> i64 {
+    sqlx::migrate!("migrations/sqlite").iter().map(|migration| migration.version).max().unwrap_or_default()
 }
 
 async fn open_sqlite(file: &Path) -> Result<Pools, Failure> {
@@ -175,23 +235,19 @@ fn lock_beside(file: &Path) -> std::io::Result<File> {
 }
 
 async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Pools, Failure> {
-    let options = options.clone().disable_statement_logging();
-    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect());
-    migrate_postgres(connecting.await.map_err(|_| "it did not answer in time")??).await?;
-
-    // A node that freezes inside a transaction must lose its row locks before its leases run out.
-    let idle_limit = (lease.as_millis() * 3 / 4).to_string();
-    let pool = PgPoolOptions::new().max_connections(POSTGRES_CONNECTIONS).acquire_timeout(PATIENCE).after_connect(
-        move |conn, _| {
+    let shared_sessions = prepare_postgres(options, lease).await?;
+    let mut pool = PgPoolOptions::new().max_connections(POSTGRES_CONNECTIONS).acquire_timeout(PATIENCE);
+    if shared_sessions.is_none() {
+        pool = pool.after_connect(move |conn, _| {
             let limit = sqlx::query("SELECT set_config('idle_in_transaction_session_timeout', $1, false)");
-            let limit = limit.bind(idle_limit.clone());
+            let limit = limit.bind(idle_limit_ms(lease).to_string());
             Box::pin(async move { limit.execute(conn).await.map(drop) })
-        },
-    );
-    let pool = pool.connect_lazy_with(options);
+        });
+    }
+    let pool = pool.connect_lazy_with(options.clone().disable_statement_logging());
     let watchdog = Watchdog { options: pool.connect_options(), period: lease };
     // One is left for signals.
-    Ok(Pools::Postgres(Shelf::own(pool, POSTGRES_CONNECTIONS - 1), watchdog))
+    Ok(Pools::Postgres { shelf: Shelf::own(pool, POSTGRES_CONNECTIONS - 1), watchdog, shared_sessions })
 }
 
 fn migrator(mut migrator: Migrator) -> Migrator {

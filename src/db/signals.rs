@@ -25,11 +25,11 @@ pub struct Signals(PgPool);
 pub struct Listener(PgListener);
 
 impl Db {
-    /// SQLite has none.
+    /// SQLite has none, and `LISTEN` needs a session of its own.
     pub fn signals(&self) -> Option<Signals> {
         match &self.0 {
-            Pools::Sqlite { .. } => None,
-            Pools::Postgres(shelf, _) => Some(Signals(shelf.pool.clone())),
+            Pools::Postgres { shelf, shared_sessions: None, .. } => Some(Signals(shelf.pool.clone())),
+            _ => None,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{ConnectOptions, Connection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
 use tokio::time::{sleep, timeout};
 
 use super::{DbError, PATIENCE};
@@ -39,12 +39,14 @@ impl Watchdog {
     async fn has_old_statement(&self) -> sqlx::Result<bool> {
         let mut conn = self.options.connect().await?;
         // Where the server keeps no track of activity, a statement has no start.
-        let select = sqlx::query_scalar(
+        let seconds = self.period.as_secs_f64() / 2.0;
+        let select = format!(
             "SELECT EXISTS (SELECT FROM pg_stat_activity
                             WHERE datname = current_database() AND usename = session_user AND state NOT LIKE 'idle%'
-                                AND (query_start IS NULL OR query_start < now() - make_interval(secs => $1)))",
+                                AND (query_start IS NULL OR query_start < now() - make_interval(secs => {seconds})))"
         );
-        let found = select.bind(self.period.as_secs_f64() / 2.0).fetch_one(&mut conn).await?;
+        // As plain text it is one message, which any pooler passes to one session.
+        let found = sqlx::raw_sql(AssertSqlSafe(select)).fetch_one(&mut conn).await?.try_get(0)?;
         conn.close().await.map(|()| found)
     }
 }

@@ -114,7 +114,7 @@ async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location
     let append = async |claim, after, position| {
         let (after, entries) = (Position(after), &warning(position));
         let mut transaction = db.begin().await.unwrap();
-        let append = Append { claim, after, entries, due: None, wake_at: None, release: true };
+        let append = Append { id: CommitId::random(), claim, after, entries, due: None, wake_at: None, release: true };
         transaction.conn().append_as_holder(append).await.unwrap();
         transaction.commit().await.is_ok()
     };

@@ -85,7 +85,7 @@ pub enum Fact {
     Steered {
         input: Vec<Input>,
     },
-    /// That input joined the conversation.
+    /// That input joined the conversation. For an execution that was steered and never started, its request comes first.
     InputTaken {
         steered: Position,
     },
@@ -150,6 +150,14 @@ pub enum Fact {
         /// Whether it can reach nothing but what restoring the thread's files would undo.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         undoable: bool,
+    },
+    /// The file of an approved call is no longer as its preview showed it. The call did nothing, and is asked for again.
+    PreviewOutdated {
+        call_id: String,
+    },
+    /// An approved call changed what later calls of its reply were previewed on. By call id, how that stands now.
+    PreviewsAdvanced {
+        targets: BTreeMap<String, Target>,
     },
     /// A `task` call began a subagent.
     Delegated {
@@ -253,6 +261,8 @@ impl Fact {
             Self::ModelStopped { .. } => "model_stopped",
             Self::CallStarted { .. } => "call_started",
             Self::CallFinished { .. } => "call_finished",
+            Self::PreviewOutdated { .. } => "preview_outdated",
+            Self::PreviewsAdvanced { .. } => "previews_advanced",
             Self::FilesChanged {} => "files_changed",
             Self::StoreSeen { .. } => "store_seen",
             Self::TodosUpdated { .. } => "todos_updated",
@@ -427,6 +437,15 @@ pub struct RemoteTask {
     pub agent: Vec<String>,
 }
 
+/// The file or folder that a call would replace or delete, at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    /// Its agent path, after links.
+    pub path: String,
+    /// A digest of its content, or of its absence.
+    pub digest: String,
+}
+
 /// A call that was put to a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending {
@@ -437,6 +456,9 @@ pub struct Pending {
     pub allowed: Vec<DecisionKind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
+    /// What the preview was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub question: bool,
     /// Whether it is put to the client, whose tool it is.

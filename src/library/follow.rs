@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Error, Event, Holdfast, Outcome, parse_id};
 use crate::http;
-use crate::protocol::{self, Decision, ErrorCode, EventBody, Interrupt, Owner};
+use crate::protocol::{self, Decision, EventBody, Interrupt, Owner};
 use crate::runtime::{Acknowledged, Runtime, blocking};
 
 pub(super) enum Request {
@@ -125,41 +125,47 @@ impl Following {
         event
     }
 
-    /// Puts a pause to the handler, until it expires. Gives whether there is more to follow.
+    /// Puts a pause to the handler, until it expires or someone else answers it. Gives whether there is more to follow.
     async fn answer(&mut self) -> Result<bool, Error> {
         let pending = std::mem::take(&mut self.pending);
         let Some(handler) = self.follower.on_interrupt.as_mut().filter(|_| !pending.is_empty()) else {
             return Ok(false);
         };
-        let expiry = pending.iter().filter_map(|interrupt| interrupt.expires_at).min();
+        let runtime = self.follower.holdfast.runtime()?.clone();
+        let id = self.acknowledged.execution;
+        let owner = Owner::keyless();
         let asking = async {
             let mut decisions = BTreeMap::new();
-            for interrupt in pending {
+            for interrupt in pending.clone() {
                 decisions.insert(interrupt.id.clone(), handler(interrupt).await);
             }
             decisions
         };
-        let left = || expiry.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default());
-        let decisions = match left() {
-            Some(left) => tokio::time::timeout(left, asking).await.ok(),
-            None => Some(asking.await),
+        let mut lookout = runtime.follow_past(&owner, id, self.position).await.map_err(Error::refused)?;
+        let decisions = tokio::select! {
+            decisions = asking => Some(decisions),
+            _ = lookout.watch.next() => None,
         };
-        let (runtime, id) = (self.follower.holdfast.runtime()?.clone(), self.acknowledged.execution);
+        drop(lookout);
+        let runtime = self.follower.holdfast.runtime()?.clone();
         let resumed = match decisions {
-            Some(decisions) => Some(resume(&runtime, id, decisions).await),
-            None => None,
+            Some(decisions) => resume(&runtime, id, decisions).await.map(Some),
+            None => Ok(None),
         };
-        let acknowledged = match resumed {
-            Some(Ok(acknowledged)) => acknowledged,
-            Some(Err(error)) if left() != Some(Duration::ZERO) => {
-                // Someone else may have answered or cancelled it meanwhile.
-                return if error.code == ErrorCode::NotInterrupted { Ok(false) } else { Err(Error::refused(error)) };
-            }
-            _ => runtime.follow_past(&Owner::keyless(), id, self.position).await.map_err(Error::refused)?,
+        self.acknowledged = match resumed {
+            Ok(Some(acknowledged)) => acknowledged,
+            Err(error) if still_waits(&runtime, id, &pending).await? => return Err(Error::refused(error)),
+            _ => runtime.follow_past(&owner, id, self.position).await.map_err(Error::refused)?,
         };
-        (self.acknowledged, self.at_rest) = (acknowledged, false);
+        self.at_rest = false;
         Ok(true)
     }
+}
+
+/// Whether the execution is still at the pause that has these interrupts.
+async fn still_waits(runtime: &Runtime, id: protocol::ExecutionId, pending: &[Interrupt]) -> Result<bool, Error> {
+    let execution = runtime.execution(&Owner::keyless(), id, Duration::ZERO, false).await.map_err(Error::refused)?;
+    Ok(execution.interrupts.iter().map(|it| &it.id).eq(pending.iter().map(|it| &it.id)))
 }
 
 async fn resume(

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Circumstances, meter};
-use crate::journal::{Access, Fact, FrameId, Outcome, Plan};
+use crate::journal::{Access, Fact, FrameId, Outcome, Plan, Target};
 use crate::protocol::{
     Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
 };
@@ -33,6 +33,8 @@ pub struct OpenCall {
     pub approved: bool,
     /// Whether it runs again if a crash cuts it, though it writes.
     pub undoable: bool,
+    /// What the person who approved it was shown a preview of.
+    pub previewed: Option<Target>,
     /// The subagent that it began.
     pub child: Option<FrameId>,
     /// What came of it at the client, whose tool it is. Running it only takes that through the door.
@@ -60,6 +62,8 @@ struct Slot {
     call: OpenCall,
     access: Access,
     stage: Stage,
+    /// The decisions that were open to a person, in case they have to be asked again.
+    allowed: Vec<DecisionKind>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,7 +136,8 @@ impl Batch {
                 converted: converted.contains_key(&call.id),
                 ..OpenCall::default()
             };
-            Slot { call, access, stage }
+            let allowed = if let Plan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };
+            Slot { call, access, stage, allowed }
         });
         Ok(Self { reply: position, calls: calls.collect(), direct })
     }
@@ -226,6 +231,27 @@ impl Batch {
         call.args.get("description").and_then(|text| text.as_str()).ok_or("the call describes no task")
     }
 
+    /// Notes what a call's preview stands for. The call may be another batch's.
+    pub fn note_preview(&mut self, id: &str, target: Option<&Target>) {
+        if let Some(slot) = self.calls.iter_mut().find(|slot| slot.call.id == id) {
+            slot.call.previewed = target.cloned();
+        }
+    }
+
+    /// The calls with a preview that are still to run.
+    pub fn previewed(&self) -> impl Iterator<Item = &OpenCall> {
+        let ready = self.calls.iter().filter(|slot| slot.stage == Stage::Ready).map(|slot| &slot.call);
+        ready.filter(|call| call.previewed.is_some())
+    }
+
+    pub fn ask_again(&mut self, id: &str) -> Applied {
+        let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Running);
+        let slot = slot.ok_or("the call is not running")?;
+        slot.stage = Stage::Undecided { allowed: slot.allowed.clone(), question: false };
+        slot.call.approved = false;
+        Ok(())
+    }
+
     pub fn forbid_undoing(&mut self) {
         self.calls.iter_mut().for_each(|slot| slot.call.undoable = false);
     }
@@ -240,6 +266,10 @@ impl Batch {
             _ => None,
         });
         Ok(results.collect())
+    }
+
+    pub fn finished_results(self) -> impl Iterator<Item = Arc<Turn>> {
+        self.calls.into_iter().filter_map(|slot| if let Stage::Done(turn) = slot.stage { Some(turn) } else { None })
     }
 
     /// The holder stopped. A call that may run again stays running, so that the next holder goes on with it.

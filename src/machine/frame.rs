@@ -135,6 +135,12 @@ impl Frame {
         }
     }
 
+    pub(super) fn keep_finished_results(&mut self) {
+        if let Phase::Calling(batch) = std::mem::take(&mut self.phase) {
+            self.history.turns.extend(batch.finished_results());
+        }
+    }
+
     pub(super) fn cut(&mut self) {
         match &mut self.phase {
             Phase::Asking(retry) => self.phase = Phase::Cut(retry.clone()),
@@ -203,6 +209,10 @@ impl Frame {
             }
             (_, Fact::TodosUpdated { todos }) => self.plan.clone_from(todos),
             (Phase::Calling(batch), Fact::CallStarted { call_id, undoable, .. }) => batch.start(call_id, *undoable)?,
+            (Phase::Calling(batch), Fact::PreviewOutdated { call_id }) => batch.ask_again(call_id)?,
+            (Phase::Calling(batch), Fact::PreviewsAdvanced { targets }) => {
+                targets.iter().for_each(|(call_id, target)| batch.note_preview(call_id, Some(target)));
+            }
             (Phase::Calling(_), Fact::ToolsLoaded { names }) => self.loaded.clone_from(names),
             (Phase::Calling(_), Fact::FilesHanded { paths }) => self.handed.extend(paths.iter().cloned()),
             (Phase::Calling(batch), Fact::CallFinished { result }) => {

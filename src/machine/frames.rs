@@ -104,6 +104,12 @@ impl Frames {
         main.end()
     }
 
+    /// Drops the subagents, and ends the main agent's turn with no results for the calls that have none.
+    pub fn abandon_open_calls(&mut self) {
+        self.frames.retain(|id, _| *id == FrameId::MAIN);
+        self.all_mut().for_each(Frame::keep_finished_results);
+    }
+
     pub fn undecided(&self) -> impl Iterator<Item = (&Frame, Undecided)> {
         self.frames
             .values()

@@ -61,7 +61,7 @@ pub enum Effect {
     Prepare,
     /// Gives `ModelReplied`, `Compacted`, `ModelFailed`, `ModelStopped` or `LoopDetected`, after any `ModelCut`.
     AskModel { frame: FrameId, retry: Retry },
-    /// Gives `CallFinished`, `Delegated` or `RemoteTaskOpened`.
+    /// Gives `CallFinished`, `Delegated`, `RemoteTaskOpened` or `PreviewOutdated`.
     RunCall { frame: FrameId, call_id: String },
     /// Put the undecided calls to a person. Gives `Paused`.
     Pause,
@@ -112,6 +112,8 @@ pub struct Execution {
     /// How it will end, once a cancel or a fault has settled that.
     closing: Option<Outcome>,
     recoveries: u32,
+    /// Whether its own input has joined the conversation although it never started.
+    joined_unstarted: bool,
     /// Input that steers it and has not joined the conversation yet, each with its position.
     inbox: VecDeque<(Position, Vec<Input>)>,
     meter: Meter,
@@ -180,6 +182,11 @@ impl State {
         self.executions.front()
     }
 
+    /// Oldest first.
+    pub fn unfinished(&self) -> impl Iterator<Item = ExecutionId> {
+        self.executions.iter().map(|execution| execution.id)
+    }
+
     /// The one with which an agent last began, by the names that lead to it.
     pub fn setup(&self, agent: &[String]) -> Option<&Arc<Setup>> {
         self.frames.setups().get(agent)
@@ -217,12 +224,20 @@ impl State {
         self.frames.get(frame)?.batch()?.open_call(call_id)
     }
 
+    /// The approved calls of a frame that have a preview, and are still to run.
+    pub fn previewed_calls(&self, frame: FrameId) -> Vec<OpenCall> {
+        let batch = self.frames.get(frame).and_then(Frame::batch);
+        batch.into_iter().flat_map(|batch| batch.previewed()).cloned().collect()
+    }
+
     pub fn undecided(&self) -> impl Iterator<Item = (&Frame, Undecided)> {
         self.frames.undecided()
     }
 
     pub fn due(&self) -> Due {
-        if self.executions.iter().any(Execution::is_closing) {
+        let can_close =
+            |(place, execution): (usize, &Execution)| execution.is_closing() && (place == 0 || !execution.is_steered());
+        if self.executions.iter().enumerate().any(can_close) {
             return Due::Anyone;
         }
         match self.current() {
@@ -323,6 +338,7 @@ impl State {
                 stage: Stage::Queued,
                 closing: None,
                 recoveries: 0,
+                joined_unstarted: false,
                 inbox: VecDeque::new(),
                 meter: Meter::default(),
                 asked: Vec::new(),
@@ -338,8 +354,12 @@ impl State {
             Fact::Steered { input } => execution.inbox.push_back((self.head, input.clone())),
             Fact::Ended(_) if execution.stage == Stage::Queued => drop(self.executions.remove(place)),
             _ if place > 0 => return Err("an earlier execution has not ended"),
-            Fact::Ended(_) => {
+            Fact::Ended(outcome) => {
                 self.executions.pop_front();
+                // Where the database refused the results, an execution is failed with its calls still open.
+                if matches!(outcome, Outcome::Failed { error } if error.code == ExecutionErrorCode::InternalError) {
+                    self.frames.abandon_open_calls();
+                }
                 self.frames.all_mut().try_for_each(Frame::end)?;
             }
             Fact::Started { setup, .. } => {
@@ -354,6 +374,9 @@ impl State {
                 execution.advance(Stage::Running, Stage::Paused)?;
                 execution.meter.pause(self.now);
                 execution.asked.clone_from(pending);
+                for batch in self.frames.all_mut().filter_map(Frame::batch_mut) {
+                    pending.iter().for_each(|call| batch.note_preview(&call.call_id, call.target.as_ref()));
+                }
             }
             Fact::Decided { decisions, expired, .. } => {
                 execution.advance(Stage::Paused, Stage::Running)?;
@@ -377,6 +400,10 @@ impl State {
             }
             Fact::RemoteTaskOpened(task) => Arc::make_mut(&mut self.remote_tasks).push(task.clone()),
             Fact::StoreSeen { versions } => self.seen.extend(versions.clone()),
+            Fact::InputTaken { steered } if *steered == execution.requested_at => {
+                execution.joined_unstarted = true;
+                self.frames.get_mut(FrameId::MAIN)?.listen(turns(&execution.request.input))?;
+            }
             Fact::InputTaken { .. } => {
                 let (_, input) = execution.inbox.pop_front().ok_or("no input waits")?;
                 self.frames.get_mut(FrameId::MAIN)?.listen(turns(&input))?;
@@ -401,7 +428,9 @@ impl State {
     /// The next entry that follows from the state alone.
     pub fn decide(&self, circumstances: Circumstances) -> Option<Entry> {
         let ended = |execution: &Execution, outcome| Entry::main(execution.id, Fact::Ended(outcome));
-        if let Some(waiting) = self.executions.iter().skip(1).find(|waiting| waiting.is_closing()) {
+        // One that has been steered keeps its place, so that its input joins the conversation in turn.
+        let can_end = |waiting: &&Execution| waiting.is_closing() && !waiting.is_steered();
+        if let Some(waiting) = self.executions.iter().skip(1).find(can_end) {
             return Some(ended(waiting, waiting.closing.clone()?));
         }
         let current = self.current()?;
@@ -413,8 +442,11 @@ impl State {
         };
         // Input that was acknowledged joins the conversation however the execution ends.
         let take_input = || {
-            let (steered, _) = current.inbox.front().filter(|_| current.has_started())?;
-            Some(Entry::main(current.id, Fact::InputTaken { steered: *steered }))
+            let (steered, _) = current.inbox.front()?;
+            // A steer would make no sense without the message that it follows.
+            let has_joined = current.has_started() || current.joined_unstarted;
+            let steered = if has_joined { *steered } else { current.requested_at };
+            Some(Entry::main(current.id, Fact::InputTaken { steered }))
         };
         // An answer that has come is not thrown away, whatever it cost.
         let overdrawn = || {

@@ -408,7 +408,7 @@ proptest! {
             prop_assert_eq!((count("ended"), facts.last().unwrap().kind()), (1, "ended"));
             let is_own_reply = |entry: &&Entry| entry.execution == Some(id) && entry.frame == FrameId::MAIN && entry.fact.kind() == "model_replied";
             prop_assert!(world.journal.iter().filter(is_own_reply).count() <= MAX_STEPS as usize);
-            prop_assert_eq!(count("input_taken"), count("steered") * count("started"));
+            prop_assert_eq!(count("input_taken"), count("steered") + usize::from(count("steered") > 0 && count("started") == 0));
             let cancelled = **facts.last().unwrap() == Fact::Ended(Outcome::Cancelled {});
             prop_assert_eq!(cancelled, count("cancel_requested") > 0);
         }

@@ -7,7 +7,7 @@ use crate::db::{Conn, ExecutionFilter, ExecutionRow, NewExecution};
 use crate::journal::{Client, Entry, Fact, Lineage, Request};
 use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Owner};
 
-/// An execution has few of the entries that a retry reads: one for each time that its client declared tools.
+/// An execution has few of the entries that a retry reads: one for each steer, and each time its client declared tools.
 const MAX_ENTRIES: i64 = 100_000;
 
 impl Runtime {
@@ -64,7 +64,7 @@ async fn obstacle(conn: &mut Conn<'_>, owner: &Owner, row: &ExecutionRow) -> Res
 
 /// The request to make again. It has input and files only where the failed execution never took them in.
 async fn what_was_asked(conn: &mut Conn<'_>, failed: &ExecutionRow) -> Result<(Request, Option<Arc<Client>>), Error> {
-    let kinds = ["requested", "started", "client_declared"];
+    let kinds = ["requested", "started", "input_taken", "client_declared"];
     let range = (failed.requested_at.previous(), failed.changed_at);
     let entries = conn.entries_of(failed.thread, &kinds, range, MAX_ENTRIES).await?;
     let mut request = Request::default();
@@ -77,6 +77,7 @@ async fn what_was_asked(conn: &mut Conn<'_>, failed: &ExecutionRow) -> Result<(R
                 request.input.clear();
                 request.files.clear();
             }
+            Fact::InputTaken { steered } if steered == failed.requested_at => request.input.clear(),
             _ => {}
         }
     }

@@ -218,6 +218,8 @@ fn event_of(recorded: &Recorded, last_reply: Option<&Reply>) -> Option<EventBody
         | Fact::ModelCut { .. }
         | Fact::LoopDetected { .. }
         | Fact::Uploaded { .. }
+        | Fact::PreviewOutdated { .. }
+        | Fact::PreviewsAdvanced { .. }
         | Fact::Steered { .. }
         | Fact::ClientDeclared(_)
         | Fact::InputTaken { .. }

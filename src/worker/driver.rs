@@ -1,6 +1,9 @@
 //! The holder of one thread's lease. It moves data between the machine, the database and the effects, and decides
 //! nothing.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,19 +19,22 @@ use super::backend::Backend;
 use super::checkpoint::{Checkpoints, Outcomes, failure};
 use super::effects::{Done, Run};
 use super::file_fold::Churn;
+use super::last_resort;
 use super::replay::{Folded, footing};
 use super::workspace::{Haul, Workspace};
 use super::{Agent, Feed, Node, Vault};
-use crate::db::{Append, Claim, DbError, patiently};
+use crate::db::{Append, Claim, CommitId, CommitOutcome, DbError, patiently};
 use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
 use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
-use crate::protocol::{ExecutionError, Position, Timestamp, ToolErrorCode};
+use crate::protocol::{ExecutionError, ExecutionErrorCode, Position, Timestamp, ToolErrorCode};
 use crate::sandbox::AgentPath;
 use crate::telemetry::Trail;
 
 const PAGE: i64 = 256;
 /// How long a stop waits for the answer to the commit that lets go of the thread.
 const PARTING_PATIENCE: Duration = Duration::from_secs(1);
+/// If an execution cannot be failed in this time, the lease runs out, and the next holder tries again.
+const GIVING_UP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Why a driver stops before its work is done.
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +42,7 @@ enum Halt {
     #[error("another holder has the thread, or it was deleted")]
     LeaseLost,
     #[error(transparent)]
-    Unreadable(#[from] DbError),
+    Database(#[from] DbError),
     #[error(transparent)]
     Mismatch(#[from] Mismatch),
 }
@@ -116,17 +122,55 @@ impl Driver {
             () = stopped => Ok(()),
             ended = self.turn_over(journal) => ended,
         };
-        match ended {
-            Ok(()) => {}
-            Err(halt @ Halt::LeaseLost) => info!("{halt}"),
-            // The lease runs out, and a node that can read the journal may take over.
-            Err(halt) => error!(error = %halt, "cannot run this thread"),
-        }
         // Aborting the effects would leave their blocking work running in the workspace.
         self.stop.cancel();
         while self.tasks.join_next().await.is_some() {}
         self.blocking.close();
         self.blocking.wait().await;
+        match ended {
+            Ok(()) => {}
+            Err(halt @ Halt::LeaseLost) => info!("{halt}"),
+            Err(halt) => {
+                error!(error = %halt, "cannot run this thread");
+                let _ = tokio::time::timeout(GIVING_UP_TIMEOUT, self.give_up(&halt)).await;
+            }
+        }
+    }
+
+    /// Fails the execution, since no later holder would do better. Every effect has stopped.
+    async fn give_up(&mut self, halt: &Halt) {
+        let is_unreadable = !matches!(halt, Halt::Database(DbError::Refused(_)));
+        let advice = if is_unreadable { "; rewind or fork the thread to an earlier checkpoint" } else { "" };
+        let message = format!("{:.1000}{advice}", halt.to_string());
+        let error = ExecutionError::lasting(ExecutionErrorCode::InternalError, message);
+        if !is_unreadable && matches!(self.close_as_after_a_crash(error.clone()).await, Ok(()) | Err(Halt::LeaseLost)) {
+            return;
+        }
+        if let Err(error) = last_resort::fail(&self.node, &self.claim, &error, is_unreadable).await {
+            error!(%error, "cannot fail the thread's execution");
+        }
+    }
+
+    /// What the refused commit held is lost, so each call that may have run gets an unknown outcome.
+    async fn close_as_after_a_crash(&mut self, error: ExecutionError) -> Result<(), Halt> {
+        self.under_way.clear();
+        self.yielding = true;
+        self.load().await?;
+        let recovery = Vec::from_iter(self.state.recovery(false));
+        let outcomes = self.abort(error, recovery.into());
+        self.commit(outcomes).await.map(drop)
+    }
+
+    /// The ends of executions that were failed while the journal took no entry. A later request has made the thread due.
+    async fn unrecorded_ends(&self) -> Result<Vec<Entry>, Halt> {
+        if self.state.unfinished().nth(1).is_none() {
+            return Ok(Vec::new());
+        }
+        let db = &self.node.db;
+        let thread = self.claim.thread;
+        let failed = patiently(|| async move { db.read().await?.conn().unrecorded_failures(thread).await }).await?;
+        let open = failed.into_iter().filter(|(id, _)| self.state.unfinished().any(|unfinished| unfinished == *id));
+        Ok(open.map(|(id, error)| Entry::main(id, Fact::Ended(Outcome::Failed { error }))).collect())
     }
 
     async fn turn_over(&mut self, journal: Option<Vec<Recorded>>) -> Result<(), Halt> {
@@ -135,7 +179,11 @@ impl Driver {
             None => self.load().await?,
         }
         let undoable = self.agent().is_some_and(|agent| agent.undoable);
-        let mut outcomes = Vec::from_iter(self.state.recovery(undoable).filter(|_| self.claim.taken_over)).into();
+        let mut opening = self.unrecorded_ends().await?;
+        if opening.is_empty() && self.claim.taken_over {
+            opening.extend(self.state.recovery(undoable));
+        }
+        let mut outcomes = opening.into();
         while self.commit(outcomes).await? {
             outcomes = match self.start_effects().await {
                 Ok(()) => {
@@ -275,16 +323,21 @@ impl Driver {
         let wake_at = self.state.alarm().filter(|_| due.is_none());
         let (db, claim, files_changed_at) = (&self.node.db, &self.claim, self.state.files_changed_at());
         let outbox = &self.node.outbox;
+        let id = CommitId::random();
         let attempt = || async move {
+            #[cfg(test)]
+            tests::cue(tests::Moment::BeforeCommit, &self.node, claim, entries).await?;
             let mut transaction = db.begin().await?;
             let mut conn = transaction.conn();
-            conn.append_as_holder(Append { claim, after, entries, due, wake_at, release }).await?;
+            conn.append_as_holder(Append { id, claim, after, entries, due, wake_at, release }).await?;
             let conflicts = haul.record(&mut conn, claim.thread, files_changed_at).await?;
             if !conflicts.is_empty() {
                 return Ok(Appended::Conflicts(conflicts));
             }
             let has_webhooks = outbox.fill(&mut conn, claim, entries).await?;
             transaction.commit().await?;
+            #[cfg(test)]
+            tests::cue(tests::Moment::AfterCommit, &self.node, claim, entries).await?;
             if has_webhooks {
                 outbox.wake();
             }
@@ -297,16 +350,14 @@ impl Driver {
             };
             // Through a transaction, so as to see what is being committed with others.
             let mut transaction = db.begin().await?;
-            let found = transaction.conn().entry(claim.thread, after.plus(1)).await?;
-            // A try may have been committed although its answer never came.
-            let place = |it: &Recorded| (it.at, it.entry.execution, it.entry.fact.kind());
-            match found {
-                _ if !transaction.conn().holds(claim).await? => Ok(None),
-                Some(found) if Some(place(&found)) == entries.first().map(place) => Ok(Some(Appended::Yes)),
-                Some(_) => Ok(Some(Appended::Overtaken)),
-                // A replica that lagged has taken over. What was done since is as unknown as after a crash.
-                None if transaction.conn().entry(claim.thread, after).await?.is_none() => Ok(None),
-                None => Err(error),
+            let outcome = transaction.conn().outcome_of_commit(id, claim, after).await?;
+            // What was read is not known to last until that group has been committed.
+            transaction.commit().await?;
+            match outcome {
+                CommitOutcome::Committed => Ok(Some(Appended::Yes)),
+                CommitOutcome::LostRace => Ok(Some(Appended::Overtaken)),
+                CommitOutcome::LeaseLost => Ok(None),
+                CommitOutcome::Failed => Err(error),
             }
         });
         let (began, appended) = (Instant::now(), appended.await?);

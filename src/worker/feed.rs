@@ -99,6 +99,11 @@ impl Feed {
         }
     }
 
+    /// Wakes those who wait for an execution to settle, which it has done without an entry.
+    pub fn settle(&self) {
+        self.settled.send_replace(());
+    }
+
     /// Notes a head that was read from the database.
     pub fn advance(&self, head: Position) {
         if self.raise(head) < head {

@@ -12,6 +12,7 @@ mod feed;
 mod file_fold;
 mod folders;
 mod identity;
+mod last_resort;
 mod layout;
 mod mirror;
 mod node;

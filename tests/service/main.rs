@@ -42,6 +42,7 @@ mod nodes;
 mod odd_replies;
 mod outages;
 mod packs;
+mod previews;
 mod queue;
 mod quotas;
 mod refusals;

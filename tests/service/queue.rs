@@ -75,3 +75,20 @@ fn users_take_turns(mut site: Site) {
     }
     assert_eq!(answer(&model, 5), ["ann1", "bob1", "ann2", "bob2", "ann3"]);
 }
+
+#[test]
+fn a_steer_outlasts_the_cancel_of_an_execution_that_never_started() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let server = site.model(&model).env("HOLDFAST_MAX_RUNNING", "1").start();
+    server.post("/executions", json!({"input": "Hog.", "thread_id": "other"})).json();
+    let hog = model.request();
+    let queued = server.begin("North.");
+    server.post("/executions", json!({"input": "By boat.", "thread_id": THREAD, "on_busy": "steer"})).json();
+    assert_eq!(server.cancel(&queued)["status"], "cancelled");
+    assert_eq!(server.transcript(), ["user: North.", "user: By boat."]);
+
+    hog.say("Done.");
+    server.begin("Now.");
+    assert_contains(&model.request().transcript().concat(), "By boat.");
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Done, Run, Seat};
+use super::{Done, Run, Seat, target};
 use crate::extension::ToolRequest;
 use crate::journal::{Fact, FrameId, Outcome, RemoteTask, Setup, Topology};
 use crate::machine::{OpenCall, State};
@@ -20,6 +20,8 @@ const HAND_BACK: &str = "Your caller can read only the files that you hand back 
 /// What a call needs to know of the thread.
 pub(super) struct Known {
     unseen: Option<Unseen>,
+    /// The later calls of its reply that were approved with a preview.
+    previewed: Vec<OpenCall>,
     handed: Arc<BTreeSet<String>>,
     remote_tasks: Arc<Vec<RemoteTask>>,
     /// The last setup of each of the agent's subagents, by name.
@@ -34,6 +36,7 @@ impl Known {
         });
         Self {
             unseen: files.unseen(state),
+            previewed: state.previewed_calls(seat.frame),
             handed: state.handed().clone(),
             remote_tasks: state.remote_tasks().clone(),
             setups: setups.collect(),
@@ -96,11 +99,30 @@ impl Run {
             "write_file" | "edit_file" | "delete" => Some(self.writing.lock().await),
             _ => None,
         };
+        let mut followers = Vec::new();
+        if shown.is_ok() && alone.is_some() && (call.previewed.is_some() || !known.previewed.is_empty()) {
+            let approved = call.clone();
+            let later = known.previewed;
+            let sandbox = equipment.sandbox.clone();
+            let check = move || {
+                (!target::is_outdated(&approved, &sandbox)).then(|| target::followers(&approved, later, &sandbox))
+            };
+            match blocking(check).await {
+                Some(found) => followers = found,
+                None => return Ok(self.done(seat.frame, [Fact::PreviewOutdated { call_id: call.id }])),
+            }
+        }
         let mut output = match &shown {
             Ok(_) if call.undoable && equipment.kit.reach(&call.name) == Some(Reach::Outside) => outgrown(),
             Ok(_) => equipment.kit.run(&call.name, &call.args, context).await,
             Err(conflict) => conflict.clone().into(),
         };
+        let mut advanced = None;
+        if !followers.is_empty() {
+            let sandbox = equipment.sandbox.clone();
+            advanced =
+                Some(Fact::PreviewsAdvanced { targets: blocking(move || target::advance(&followers, &sandbox)).await });
+        }
         drop(alone);
         if let Some(delegation) = output.delegate.take() {
             let last = known.setups.get(&delegation.subagent);
@@ -110,7 +132,7 @@ impl Run {
             }
         }
         let read = shown.into_iter().flatten().filter(|_| output.error.is_none()).collect();
-        Ok(Done { read, ..self.finish(seat, call, output, None) })
+        Ok(Done { read, ..self.finish(seat, call, output, advanced) })
     }
 
     async fn delegate(
@@ -173,7 +195,8 @@ impl Run {
         Ok(equipment.kit.conclude(call, output, equipment.sandbox.clone(), &self.cancel).await)
     }
 
-    fn finish(&self, seat: &Seat, call: OpenCall, output: Output, captured: Option<Fact>) -> Done {
+    /// `first` is recorded before the result.
+    fn finish(&self, seat: &Seat, call: OpenCall, output: Output, first: Option<Fact>) -> Done {
         let Output { mut content, error, todos, loaded, handed, touched, .. } = output;
         if call.edited {
             // The reply stays as the model made it, since a provider may have signed it.
@@ -186,7 +209,7 @@ impl Run {
         let is_handed = self.main.definition.supervisor && !handed.is_empty();
         let writers = Vec::from_iter((touched != Touched::Nothing).then(|| call.id.clone()));
         let facts = [
-            captured,
+            first,
             todos.map(|todos| Fact::TodosUpdated { todos }),
             loaded.map(|names| Fact::ToolsLoaded { names }),
             is_handed.then(|| Fact::FilesHanded { paths: handed.iter().map(ToString::to_string).collect() }),

@@ -11,6 +11,7 @@ mod memory;
 mod recovery;
 mod reminder;
 mod step;
+mod target;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -232,11 +233,20 @@ impl Run {
             undecided
         {
             let Equipment { kit, sandbox, agent: caller, .. } = &*self.equip(&agent).await?;
+            // The target is read first. If it changes before the preview is made, the person is only asked again.
+            let target = {
+                let name = name.clone();
+                let args = kit.convert(&name, &args).into_owned();
+                let sandbox = sandbox.clone();
+                blocking(move || target::of(&name, &args, &sandbox)).await
+            };
             let (preview, definition) =
                 (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
             let earlier = asked.iter().find(|earlier| earlier.call_id == call_id);
             // An answer that is on its way still counts, if it is to the same thing.
-            let same = earlier.filter(|earlier| earlier.preview == preview && earlier.definition == definition);
+            let same = earlier.filter(|earlier| {
+                earlier.preview == preview && earlier.target == target && earlier.definition == definition
+            });
             let id = same.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |same| same.id.clone());
             let expires_at = match earlier {
                 Some(earlier) => earlier.expires_at,
@@ -251,6 +261,7 @@ impl Run {
                 args,
                 allowed,
                 preview,
+                target,
                 question,
                 client,
                 agent,

@@ -6,6 +6,8 @@ mod disks;
 mod jumps;
 mod limits;
 mod outages;
+mod poolers;
+mod refusals;
 
 use crate::support::*;
 

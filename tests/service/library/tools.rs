@@ -85,3 +85,29 @@ async fn a_registered_agent_brings_its_code_and_its_approvals_reach_its_own_suba
     assert_eq!(has(worker.request(0)), [false, true, false]);
     assert_eq!(has(worker.request(1)), [false, false, true]);
 }
+
+#[tokio::test]
+async fn a_run_goes_on_when_someone_else_answers_its_pause() {
+    for handler_answers_too in [false, true] {
+        let script = Script::new([call("pay", json!({}))]);
+        let holdfast = start(script.agent("a").tool(tool("pay").needs_approval())).await;
+        let (ids, other) = (Log::default(), holdfast.clone());
+        let seen = ids.clone();
+        let run = holdfast.run("Pay.").on_event(move |event| seen.push(&event.execution_id));
+        let run = run.on_interrupt(move |interrupt| {
+            let other = other.clone();
+            let id = ids.take().remove(0);
+            async move {
+                let answering =
+                    tokio::spawn(other.resume(&id, [(interrupt.id, holdfast::Decision::approve())]).into_future());
+                if !handler_answers_too {
+                    std::future::pending::<()>().await;
+                }
+                answering.await.unwrap().unwrap();
+                holdfast::Decision::approve()
+            }
+        });
+        let events: Vec<_> = futures_util::StreamExt::collect(run.stream()).await;
+        assert_eq!(events.last().unwrap().as_ref().unwrap().body.name(), "execution_completed");
+    }
+}

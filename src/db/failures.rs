@@ -1,0 +1,45 @@
+//! Failing the executions of a thread whose journal cannot be read or written.
+
+use super::executions::execution_id;
+use super::sql::{Row, params, sql};
+use super::{Claim, Conn, DbError, ThreadKey, open};
+use crate::protocol::{ExecutionError, ExecutionId, Position, Timestamp};
+
+impl Conn<'_> {
+    /// Locks the thread and gives its head, if the lease is still held.
+    pub async fn lock_held(&mut self, claim: &Claim) -> Result<Option<Position>, DbError> {
+        let select = sql!("SELECT head FROM holdfast_threads WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL" LOCK);
+        self.one(select, params![claim.thread.0, claim.epoch], |row| Ok(Position(row.get(0)?))).await
+    }
+
+    /// Whether a later release has migrated the database. Its nodes may read entries that this one cannot.
+    pub async fn is_newer_than_this_release(&mut self) -> Result<bool, DbError> {
+        let select = sql!("SELECT version FROM holdfast_migrations WHERE version > $1 LIMIT 1");
+        Ok(!self.rows(select, params![open::last_migration()]).await?.is_empty())
+    }
+
+    /// Fails every unfinished execution of a locked thread without an entry, and gives up its lease.
+    pub async fn fail_unrecorded(&mut self, thread: ThreadKey, error: &ExecutionError) -> Result<(), DbError> {
+        let executions = sql!(
+            "UPDATE holdfast_executions SET status = 'failed', unrecorded_failure = $2, updated_at = $3
+             WHERE thread = $1 AND status IN ('queued', 'running', 'interrupted')"
+        );
+        let error = serde_json::to_string(error)?;
+        self.execute(executions, params![thread.0, &*error, Timestamp::now().0]).await?;
+        let release = sql!("UPDATE holdfast_threads SET due = NULL, wake_at = NULL, lease_node = NULL WHERE key = $1");
+        self.execute(release, params![thread.0]).await.map(drop)
+    }
+
+    /// The executions that were failed in that way, oldest first.
+    pub async fn unrecorded_failures(
+        &mut self,
+        thread: ThreadKey,
+    ) -> Result<Vec<(ExecutionId, ExecutionError)>, DbError> {
+        let select = sql!(
+            "SELECT id, unrecorded_failure FROM holdfast_executions
+             WHERE thread = $1 AND unrecorded_failure IS NOT NULL ORDER BY key"
+        );
+        let read = |row: &Row| Ok((execution_id(row, 0)?, serde_json::from_str(row.get(1)?)?));
+        self.all(select, params![thread.0], read).await
+    }
+}

@@ -1,0 +1,60 @@
+//! A database that will never take a write, and a journal that cannot be read.
+
+use crate::support::*;
+
+on_each_database!(
+    a_write_that_is_refused_for_good_fails_the_execution_and_spares_the_thread,
+    an_entry_that_cannot_be_read_fails_the_execution_and_a_rewind_gets_past_it,
+);
+
+/// Has a trigger abort each insert into the journal for which `condition` holds. Gives the statement that ends that.
+fn refuse_entries(site: &Site, condition: &str) -> &'static str {
+    let trigger = "CREATE TRIGGER refuse BEFORE INSERT ON holdfast_journal FOR EACH ROW";
+    if site.variable("HOLDFAST_DATABASE").is_none() {
+        site.sql(&format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not here'); END"));
+        return "DROP TRIGGER refuse";
+    }
+    site.sql("CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''not here''; END'");
+    site.sql(&format!("{trigger} WHEN ({condition}) EXECUTE FUNCTION refuse()"));
+    "DROP TRIGGER refuse ON holdfast_journal"
+}
+
+fn a_write_that_is_refused_for_good_fails_the_execution_and_spares_the_thread(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    // The database refuses one result; every result; and every entry.
+    for condition in ["NEW.body LIKE '%POISON%'", "NEW.kind = 'call_finished'", "1 = 1"] {
+        let body = json!({"input": "Read.", "thread_id": THREAD, "files": {"a": "POISON"}});
+        let execution = server.post("/executions", body).json();
+        let request = model.request();
+        let undo = refuse_entries(&site, condition);
+        request.call("read_file", json!({"file_path": "a"}));
+        let failed = server.settle(&execution);
+        assert_eq!(failed["error"]["code"], "internal_error", "{condition}: {failed}");
+        assert_contains(text(&failed["error"]["message"]), "not here");
+
+        site.sql(undo);
+        let next = server.begin("Go on.");
+        let request = model.request();
+        assert!(request.transcript().last().unwrap().ends_with("Go on."));
+        request.say("Done.");
+        assert_eq!(server.settle(&next)["output"], "Done.");
+        assert_eq!(server.history(&execution).last().unwrap().data["error"], failed["error"]);
+    }
+}
+
+fn an_entry_that_cannot_be_read_fails_the_execution_and_a_rewind_gets_past_it(site: Site) {
+    let server = site.start();
+    let sound = server.run("One.");
+    let damaged = server.run("Two.");
+    site.sql("UPDATE holdfast_journal SET body = '{' WHERE position = (SELECT max(position) FROM holdfast_journal)");
+
+    let failed = server.run("Three.");
+    assert_eq!(failed["error"]["code"], "internal_error");
+    assert_contains(text(&failed["error"]["message"]), "rewind or fork");
+    assert_contains(text(&server.get(&at(&damaged)).json()["error"]["message"]), "cannot be read");
+    assert_eq!(server.items("/executions").len(), 3);
+
+    server.post("/threads/main/rewind", json!({"checkpoint_id": sound["checkpoint_id"]})).json();
+    assert_eq!(server.run("Four.")["status"], "completed");
+}
