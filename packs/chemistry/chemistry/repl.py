@@ -22,6 +22,7 @@ GRACE_SECONDS = 60
 OUTPUT_END_BYTES = 16_000
 # Exit codes of a child that has saved its state. The code's own os._exit(0) must not pass for one.
 SUCCEEDED, FAILED = 90, 91
+_PACKAGE_FOLDER = os.path.dirname(__file__)
 
 
 class TimeLimit(BaseException):
@@ -104,11 +105,11 @@ def _call(code: str) -> bool:
     main = sys.modules["__main__"] = ModuleType("__main__")
     sys.argv = [""]
     state = State(state_folder("python_repl") / "state", vars(main))
-    for note in state.restore():
+    for note in state.restore(code):
         print(f"[{note}]")
     succeeded = _run(code, state.add_source(code), vars(main))
     sys.stdout = sys.stderr = out
-    for note in state.save():
+    for note in state.save(code):
         print(f"[{note}]")
     return succeeded
 
@@ -135,7 +136,7 @@ def _run(code: str, filename: str, namespace: dict[str, Any]) -> bool:
         if isinstance(error, SystemExit) and error.code in (None, 0):
             return True
         report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+        report.stack[:] = [frame for frame in report.stack if os.path.dirname(frame.filename) != _PACKAGE_FOLDER]
         out.writelines(report.format())
         return False
     finally:

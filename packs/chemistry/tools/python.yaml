@@ -1,8 +1,8 @@
 - name: python_repl
   description: >-
     Run Python in the workspace, with NumPy, ASE and RDKit at hand and no network. Shows what the code prints and the
-    value of its last expression. Variables, imports, functions and classes last between calls; open files and
-    generators do not. A call may run for 300 s.
+    value of its last expression. Variables, imports, seeds, the working directory and the environment last between
+    calls. The result names what does not, such as open files and generators. A call may run for 300 s.
   tags: [generic, python]
   parameters:
     type: object
