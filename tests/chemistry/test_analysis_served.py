@@ -56,12 +56,12 @@ def test_a_question_finds_its_passage_before_and_after_a_crash(start):
     server = start(Load=using("load_document", file_path="a.pdf"), Ask=using("query_knowledge_base", query=QUESTION))
     files = {"a.pdf": {"base64": base64.b64encode(pdf()).decode()}}
     assert json.loads(last_result(server, "Load", asks=True, files=files))["num_chunks"] == 3
-    answer = json.loads(last_result(server, "Ask", asks=False))
+    answer = json.loads(last_result(server, "Ask", asks=True))
     found = answer["results"][0]
     assert (found["content"], found["metadata"]) == (PAGES[1], {"source": "a.pdf", "page": 2})
     crash_and_lose_the_disk(server)
-    assert json.loads(last_result(server, "Ask", asks=False)) == answer
-    assert "No document is loaded" in last_result(server, "Ask", asks=False, thread="other")
+    assert json.loads(last_result(server, "Ask", asks=True)) == answer
+    assert "No document is loaded" in last_result(server, "Ask", asks=True, thread="other")
 
 
 def test_documents_need_no_network(start):

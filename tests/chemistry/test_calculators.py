@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from ase import units
+from ase import Atoms, units
 from conftest import PACK
 from pytest import approx
 from simulations import refusal, run
@@ -155,7 +155,7 @@ def test_orca(tool, tmp_path):
     assert done["potential_energy"] == approx(-1.1 * units.Hartree)
     lines = [line.strip() for line in program.with_name("input").read_text().splitlines()]
     assert lines[:3] == ["! HF STO-3G EnGrad", "%pal nprocs 1 end", "*xyz 1 2"]
-    assert run(tool, "H2", "dipole", "orca")["dipole_magnitude"] == approx(1.2709, abs=1e-3)
+    assert run(tool, "H2", "dipole", "orca")["dipole_magnitude_debye"] == approx(1.2709, abs=1e-3)
     tool.env["NOTE"] = "(Wavefunction not fully converged!)"
     assert "no finite value" in refusal(tool, "H2", "energy", "orca")
 
@@ -168,7 +168,10 @@ def test_nwchem(tool):
     assert done["result"]["vibrational_frequencies"]["frequencies"] == approx([5481], abs=10)
     cation = run(tool, "H2", "energy", "nwchem", {"charge": 1})
     assert cation["potential_energy"] / units.Hartree == approx(-0.57, abs=0.02)
-    assert "basis set. Its output is in output_nwchem.out" in refusal(tool, "H2", "energy", "nwchem", {"basis": "none"})
+    message = refusal(tool, "H2", "energy", "nwchem", {"basis": "none"}, output_results_file="a.json")
+    assert "basis set. Its output is in a_nwchem.out" in message
+    far = Atoms("H2", [(5, 0, 0), (6, 0, 0)])
+    assert run(tool, far, "dipole", "nwchem", {"charge": 1})["dipole_magnitude_debye"] == approx(0, abs=1e-3)
 
 
 def test_a_missing_program_is_named(tool):

@@ -92,6 +92,28 @@ def test_a_flat_drawing_keeps_its_stereochemistry(tool, dock):
     assert result["candidate"]["smiles"] == Chem.MolToSmiles(pose) == Chem.MolToSmiles(mol)
 
 
+def test_an_undefined_stereocentre_is_named_with_the_isomer_that_was_docked(tool, dock):
+    result = dock(candidate="CCC(C)O")
+    pose = next(Chem.SDMolSupplier(str(tool.workspace / result["poses_sdf_file"])))
+    Chem.AssignStereochemistryFrom3D(pose)
+    assert result["candidate"] == {
+        "input": "CCC(C)O",
+        "smiles": "CCC(C)O",
+        "formula": "C4H10O",
+        "undefined_stereocentres": ["C2"],
+        "built_smiles": Chem.MolToSmiles(pose),
+    }
+
+
+def test_an_ion_in_an_xyz_file_keeps_its_charge_and_edited_poses_stay(tool, dock):
+    path = tool("smiles_to_coordinate_file", smiles="CC(=O)[O-]")["path"]
+    first = dock(candidate=path)
+    assert first["candidate"]["smiles"] == "CC(=O)[O-]"
+    (tool.workspace / first["poses_file"]).write_text("edited")
+    assert dock(candidate=path)["poses_file"] != first["poses_file"]
+    assert (tool.workspace / first["poses_file"]).read_text() == "edited"
+
+
 def test_a_given_box_holds_the_poses(tool, dock):
     result = dock(center=[20, 20, 20], box_size=[8, 8, 8])
     assert (result["site_detection"], result["box"]["size"]) == ("given", [8, 8, 8])

@@ -36,15 +36,15 @@ REFUSED = {
     "unit.pdb": (CELL + PDB, "asymmetric unit"),
     "either.pdb": (re.sub(r"(H2 ) ", r"\1B", re.sub(r"(H1 ) ", r"\1A", PDB)), "alternate locations"),
     "bohr.xyz": ("3\n\nO 0 0 0.225\nH 0 1.442 -0.901\nH 0 -1.442 -0.901\n", "in bohr"),
+    "ion-or-radical.xyz": (HYDROXIDE.format(""), "odd number of electrons"),
+    "bare.pdb": (Chem.MolToPDBBlock(Chem.RemoveHs(ACETATE)), "no hydrogens"),
+    "oxygen.xyz": ("2\nspin=1\nO 0 0 0\nO 0 0 1.2\n", "Give a multiplicity"),
     "spin.xyz": (WATER.format("spin=3"), "Give a multiplicity"),
     "mult.xyz": (WATER.format("mult=2"), "cannot have multiplicity 2"),
 }
 WARNED = {
-    "radical.xyz": (HYDROXIDE.format(""), "energy", {}, "taken for a radical"),
-    "bare.pdb": (Chem.MolToPDBBlock(Chem.RemoveHs(ACETATE)), "energy", {}, "no hydrogens"),
     "squeezed.xyz": ("2\n\nN 0 0 0\nN 0 0 0.6\n", "energy", {}, "closer to another"),
     "stretched.xyz": ("2\n\nH 0 0 0\nH 0 0 1.4\n", "energy", {}, "in bohr"),
-    "loose.xyz": (WATER.format(""), "vib", {"fmax": 0.5}, "only at a minimum"),
     "atm.xyz": (WATER.format(""), "thermo", {"pressure": 1}, "1 atm is"),
     "celsius.xyz": (WATER.format(""), "thermo", {"temperature": 25}, "not °C"),
 }

@@ -51,6 +51,7 @@ def graspa(tool, tmp_path):
 def test_the_uptake_is_that_of_water_in_the_whole_box(tool, graspa):
     assert tool("run_graspa", **given()) == {
         "status": "success",
+        "formula": "O2Si",
         "uptake_in_mol_kg": pytest.approx(30 / (16 * 0.060083), rel=1e-4),
         "error_in_mol_kg": 3.1,
         "adsorbate": "H2O",
@@ -82,13 +83,23 @@ def test_the_inputs_are_laid_out_as_graspa_reads_them(tool, graspa):
     assert sum(charges[row[1]] for row in water[13:17]) == 0
 
 
-def test_a_doubtful_uptake_comes_with_warnings(tool, graspa):
-    (tool.workspace / "my.mof.CIF").write_text(CIF.replace("_atom_site_charge", "_atom_site_other"))
-    program(graspa, printing(10, 20, 30, error="-nan"))
-    result = tool("run_graspa", **given())
-    charges, equilibrium = result["warnings"]
-    assert "no partial charges" in charges and "not at equilibrium" in equilibrium
-    assert result["error_in_mol_kg"] is None
+def test_a_second_run_has_a_folder_of_its_own(tool, graspa):
+    logs = [tool("run_graspa", **given(n_cycles=cycles))["log_file"] for cycles in (100, 200)]
+    assert logs == [f"{RUN}/raspa.log", f"{RUN}_2/raspa.log"]
+
+
+def test_equal_blocks_have_no_error_bar(tool, graspa):
+    program(graspa, printing(30, 30, 30, error="-nan"))
+    assert tool("run_graspa", **given())["error_in_mol_kg"] is None
+
+
+def test_an_uptake_that_would_be_wrong_is_not_given(tool, graspa):
+    (tool.workspace / "bare.cif").write_text(CIF.replace("_atom_site_charge", "_atom_site_other"))
+    (tool.workspace / "ion.cif").write_text(CIF.replace("1.5", "2.5"))
+    assert "no partial charges" in tool.error("run_graspa", **given(input_structure_file="bare.cif"))
+    assert "net charge of 1.00" in tool.error("run_graspa", **given(input_structure_file="ion.cif"))
+    program(graspa, printing(10, 20, 30))
+    assert "not at equilibrium" in tool.error("run_graspa", **given())
 
 
 @pytest.mark.parametrize(

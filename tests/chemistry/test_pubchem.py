@@ -4,8 +4,8 @@ from stand_ins import HANG_UP
 NAME = "molecule_name_to_smiles"
 
 
-def table(*smiles, column="ConnectivitySMILES"):
-    return {"PropertyTable": {"Properties": [{"CID": cid, column: one} for cid, one in enumerate(smiles, 1)]}}
+def table(*smiles):
+    return {"PropertyTable": {"Properties": [{"CID": cid, "SMILES": one} for cid, one in enumerate(smiles, 1)]}}
 
 
 @pytest.fixture(autouse=True)
@@ -17,13 +17,19 @@ def test_a_name_goes_in_a_form_whatever_it_holds(tool, service):
     name = "(+/-)-β-pinene & co?"
     service.answers = [table("CC1(C2CCC(=C)C1C2)C")]
     assert tool(NAME, name=f" {name}\n") == {"name": name, "smiles": "CC1(C2CCC(=C)C1C2)C", "cid": 1}
-    assert service.seen() == [("POST", "/compound/name/property/ConnectivitySMILES/JSON", {}, {"name": name})]
+    assert service.seen() == [("POST", "/compound/name/property/SMILES/JSON", {}, {"name": name})]
 
 
 def test_stereochemistry_is_asked_for_and_other_matches_are_shown(tool, service):
-    service.answers = [table("C/C=C/C", "C/C=C/C", "C/C=C\\C", column="SMILES")]
-    found = tool(NAME, name="2-butene", include_stereochemistry=True)
+    service.answers = [table("C/C=C/C", "C/C=C/C", "C/C=C\\C")]
+    found = tool(NAME, name="2-butene")
     assert (found["smiles"], found["other_matches"]) == ("C/C=C/C", [{"smiles": "C/C=C\\C", "cid": 3}])
+    assert service.requests[0].path == "/compound/name/property/SMILES/JSON"
+
+
+def test_stereochemistry_cannot_be_turned_off(tool, service):
+    service.answers = [table("C/C=C/C")]
+    assert tool(NAME, name="trans-2-butene", include_stereochemistry=False)["smiles"] == "C/C=C/C"
     assert service.requests[0].path == "/compound/name/property/SMILES/JSON"
 
 

@@ -30,13 +30,13 @@ def rows(page):
 
 def test_water_is_searched_for_loaded_approved_run_and_reported(serve, tmp_path):
     names = ["smiles_to_coordinate_file", "run_ase", "generate_html"]
-    job = {"input_structure_file": "molecule.xyz", "driver": "thermo", "calculator": {"calculator_type": "emt"}}
+    job = {"input_structure_file": "H2O.xyz", "driver": "thermo", "calculator": {"calculator_type": "emt"}}
     calls = [
         call("search_tools", query="smiles structure optimization energy report"),
         call("load_tools", names=names),
         call(names[0], smiles="O"),
         call(names[1], params=job),
-        call(names[2], results_json_path="output.json"),
+        call(names[2], results_json_path="H2O_thermo.json"),
     ]
     script = [{"replies": [*({"calls": [one]} for one in calls), {"text": "Done."}]}]
     server = serve(script, env={"HOLDFAST_PYTHON": os.environ.get("HOLDFAST_PYTHON", sys.executable)})
@@ -52,7 +52,7 @@ def test_water_is_searched_for_loaded_approved_run_and_reported(serve, tmp_path)
     assert json.loads(said[3])["potential_energy"] == pytest.approx(1.8791, abs=1e-3)
 
     report = tmp_path / "report.html"
-    report.write_bytes(server.api("GET", "threads/t/files/workspace/report.html"))
+    report.write_bytes(server.api("GET", "threads/t/files/workspace/H2O_thermo.html"))
     page = opened(report, tmp_path)
     expected = {
         "Potential energy": "1.8791 eV",
@@ -67,7 +67,8 @@ def test_water_is_searched_for_loaded_approved_run_and_reported(serve, tmp_path)
 def test_text_stays_text_and_the_spectrum_shows_offline(tool, tmp_path):
     name = '<img src=x onerror="document.body.remove()">&amp;.json'
     run(tool, "H2O", "ir", "tblite", output_results_file=name)
-    assert tool("generate_html", results_json_path=name, xyz_path="in.xyz") == {"ok": True, "path": "report.html"}
+    made = tool("generate_html", results_json_path=name, xyz_path="in.xyz", output_path="report.html")
+    assert made == {"ok": True, "path": "report.html", "formula": "H2O", "results_json_path": name}
     page = opened(tool.workspace / "report.html", tmp_path)
     assert rows(page)["output_results_file"] == name and "<img" not in page
     assert 'aria-label="IR spectrum"' in page and "Intensity (km/mol)" in page
@@ -77,8 +78,8 @@ def test_text_stays_text_and_the_spectrum_shows_offline(tool, tmp_path):
 
 def test_the_report_of_a_failed_run_says_so(tool):
     refusal(tool, "H2O", "opt", steps=1)
-    tool("generate_html", results_json_path="output.json")
-    page = (tool.workspace / "report.html").read_text(encoding="utf-8")
+    tool("generate_html", results_json_path="H2O_opt.json")
+    page = (tool.workspace / "H2O_opt.html").read_text(encoding="utf-8")
     assert "This run failed" in page and "Potential energy" not in page and rows(page)["Converged"] == "no"
 
 
@@ -86,4 +87,4 @@ def test_the_report_of_a_failed_run_says_so(tool):
 def test_other_json_makes_no_report(tool, text):
     (tool.workspace / "a.json").write_text(text)
     assert "not a results file" in tool.error("generate_html", results_json_path="a.json")
-    assert not (tool.workspace / "report.html").exists()
+    assert not (tool.workspace / "a.html").exists()

@@ -36,10 +36,11 @@ def last_text(server, execution):
     return content if isinstance(content, str) else content[0]["text"]
 
 
-def test_a_name_is_looked_up_without_approval(start, service):
-    service.answers = [{"PropertyTable": {"Properties": [{"CID": 962, "ConnectivitySMILES": "O"}]}}]
-    server, execution = start(call("molecule_name_to_smiles", name="water"), PUBCHEM_URL=service.url)
-    assert json.loads(last_text(server, execution)) == {"name": "water", "smiles": "O", "cid": 962}
+def test_a_name_is_looked_up_only_after_approval(start, service):
+    service.answers = [{"PropertyTable": {"Properties": [{"CID": 962, "SMILES": "O"}]}}]
+    server, paused = start(call("molecule_name_to_smiles", name="water"), PUBCHEM_URL=service.url)
+    assert (paused["status"], service.requests) == ("interrupted", [])
+    assert json.loads(last_text(server, decide(server, paused))) == {"name": "water", "smiles": "O", "cid": 962}
 
 
 def test_a_job_is_submitted_once_and_only_after_approval(start, service):

@@ -18,7 +18,7 @@ from simulations import refusal, run
     ],
 )
 def test_reference_values(tool, smiles, before, after, modes, enthalpy, entropy, gibbs):
-    tool("smiles_to_coordinate_file", smiles=smiles)
+    tool("smiles_to_coordinate_file", smiles=smiles, output_file="molecule.xyz")
     assert run(tool, "molecule.xyz", "energy")["potential_energy"] == approx(before, abs=1e-3)
     done = run(tool, "molecule.xyz", "thermo")
     assert (done["status"], done["converged"], done["energy_unit"]) == ("success", True, "eV")
@@ -32,10 +32,10 @@ def test_reference_values(tool, smiles, before, after, modes, enthalpy, entropy,
 
 
 def test_methane_is_no_minimum_of_emt(tool):
-    tool("smiles_to_coordinate_file", smiles="C")
+    tool("smiles_to_coordinate_file", smiles="C", output_file="molecule.xyz")
     assert run(tool, "molecule.xyz", "energy")["potential_energy"] == approx(1.8667, abs=1e-3)
     assert "imaginary modes" in refusal(tool, "molecule.xyz", "thermo")
-    saved = tool("extract_output_json", json_file="output.json")
+    saved = tool("extract_output_json", json_file="CH4_thermo.json")
     assert (saved["success"], "thermochemistry" in saved) == (False, False)
     assert saved["potential_energy"] == approx(1.7668, abs=1e-3)
 
@@ -51,9 +51,9 @@ def test_each_optimizer_finds_the_minimum(tool, optimizer):
 
 def test_a_run_that_does_not_converge_gives_no_energy_and_can_go_on(tool):
     assert "did not converge in 1 steps" in refusal(tool, "H2O", "opt", steps=1)
-    saved = tool("extract_output_json", json_file="output.json")
+    saved = tool("extract_output_json", json_file="H2O_opt.json")
     assert (saved["success"], saved["converged"], "potential_energy" in saved) == (False, False, False)
-    assert run(tool, "output_final.xyz", "opt")["potential_energy"] == approx(1.879, abs=1e-3)
+    assert run(tool, "H2O_opt_final.xyz", "opt")["potential_energy"] == approx(1.879, abs=1e-3)
 
 
 def test_the_imaginary_mode_of_a_saddle_point_is_not_taken_for_a_rotation(tool):
@@ -84,17 +84,17 @@ def test_an_atom_has_the_entropy_of_sackur_and_tetrode(tool):
 
 def test_the_multiplicity_counts_and_goes_on_with_the_structure(tool):
     tool("smiles_to_coordinate_file", smiles="O=O")
-    singlet = run(tool, "molecule.xyz", "thermo", "tblite")
-    triplet = run(tool, "molecule.xyz", "thermo", "tblite", {"multiplicity": 3})
-    assert "was assumed" in singlet["warnings"][0] and "warnings" not in triplet
+    singlet = run(tool, "O2.xyz", "thermo", "tblite", {"multiplicity": 1})
+    triplet = run(tool, "O2.xyz", "thermo", "tblite")
     entropies = [done["result"]["thermochemistry"]["entropy"] for done in (singlet, triplet)]
     assert entropies[1] - entropies[0] == approx(units.kB * 1.0986, rel=0.02)
-    for file in ("output.json", "output_final.xyz"):
-        assert run(tool, file, "energy", "tblite")["potential_energy"] == approx(triplet["potential_energy"], abs=1e-4)
+    for done in (singlet, triplet):
+        for file in (done["results_file"], done["structure_file"]):
+            assert run(tool, file, "energy", "tblite")["potential_energy"] == approx(done["potential_energy"], abs=1e-4)
 
 
 def test_the_charge_of_a_smiles_reaches_the_calculator(tool):
-    tool("smiles_to_coordinate_file", smiles="[OH-]")
+    tool("smiles_to_coordinate_file", smiles="[OH-]", output_file="molecule.xyz")
     ion, radical = (run(tool, "molecule.xyz", "energy", "tblite", options) for options in ({}, {"charge": 0}))
     states = [(done["calculator"]["charge"], done["calculator"]["multiplicity"]) for done in (ion, radical)]
     assert states == [(-1, 1), (0, 2)]
@@ -104,16 +104,29 @@ def test_the_charge_of_a_smiles_reaches_the_calculator(tool):
 
 def test_a_dipole_is_in_debye_and_follows_a_field(tool):
     free = run(tool, "H2O", "dipole", "tblite")
-    assert (free["dipole_moment"], free["dipole_unit"]) == (approx([0, 0, -2.28], abs=0.05), "D")
+    # ChemGraph's key, dipole_moment, is in e Å.
+    for result in (free, tool("extract_output_json", json_file=free["results_file"])):
+        assert {key: value for key, value in result.items() if "dipole" in key} == {
+            "dipole_moment_debye": approx([0, 0, -2.28], abs=0.05),
+            "dipole_magnitude_debye": approx(2.28, abs=0.05),
+        }
     pulled = run(tool, "H2O", "dipole", "tblite", {"electric_field": [0, 1, 0], "initial_guess": "eeq"})
-    assert 0.05 < abs(pulled["dipole_moment"][1]) < 1
+    assert 0.05 < abs(pulled["dipole_moment_debye"][1]) < 1
 
 
 def test_only_the_free_atoms_of_a_slab_vibrate(tool):
     slab = fcc111("Cu", (1, 1, 3), vacuum=6)
     slab.set_constraint(FixAtoms([0, 1]))
-    frequencies = run(tool, slab, "vib")["result"]["vibrational_frequencies"]["frequencies"]
-    assert len(frequencies) == 3 and min(frequencies) > 30
+    first = run(tool, slab, "vib")
+    tool.text("save_atomsdata_to_file", atomsdata=tool("file_to_atomsdata", fname="in.xyz"), fname="copy.xyz")
+    for done in (first, run(tool, first["results_file"], "vib"), run(tool, "copy.xyz", "vib")):
+        frequencies = done["result"]["vibrational_frequencies"]["frequencies"]
+        assert len(frequencies) == 3 and min(frequencies) > 30
+
+
+def test_modes_are_taken_at_a_minimum_whatever_fmax_is(tool):
+    loose = run(tool, "H2O", "vib", "tblite", fmax=1)
+    assert loose["optimization_steps"] > 0 and "fmax was lowered" in loose["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +142,7 @@ def test_only_the_free_atoms_of_a_slab_vibrate(tool):
         ("H2", "energy", "tblite", {"charge": 2}, "no electrons"),
         ("H2O", "energy", "tblite", {"max_iterations": 1}, "SCF not converged"),
         (bulk("Cu"), "thermo", "emt", {}, "is periodic"),
+        (bulk("Si"), "energy", "tblite", {}, "Give a supercell"),
         (bulk("Cu"), "energy", "nwchem", {}, "is periodic"),
         (Atoms("H2"), "energy", "emt", {}, "less than 0.37 Å apart"),
         ("H2O", "energy", "nwchem", {"basis": "sto-3g; task scf"}, "not the name"),

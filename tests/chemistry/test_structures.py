@@ -44,17 +44,17 @@ def data(atoms):
 
 def test_a_smiles_gives_the_same_structure_inline_and_as_a_file(tool):
     made = tool("smiles_to_coordinate_file", smiles="CCO", output_file="a/b.xyz")
-    assert made == {"ok": True, "path": "a/b.xyz", "smiles": "CCO", "natoms": 9}
+    assert made == {"ok": True, "path": "a/b.xyz", "smiles": "CCO", "formula": "C2H6O", "natoms": 9}
     inline = tool("smiles_to_atomsdata", smiles="CCO")
     assert tool("file_to_atomsdata", fname="a/b.xyz") == inline
     assert tool("smiles_to_atomsdata", smiles="CCO", randomSeed=1) != inline
 
 
-def test_an_ion_keeps_its_charge_or_says_that_it_does_not(tool):
+def test_an_ion_keeps_its_charge_or_is_not_saved(tool):
     ion = tool("smiles_to_atomsdata", smiles="[NH4+]")
     tool.text("save_atomsdata_to_file", atomsdata=ion)
-    assert tool("file_to_atomsdata", fname="output.xyz")["charge"] == 1
-    assert "does not keep the charge" in tool.text("save_atomsdata_to_file", atomsdata=ion, fname="a.pdb")
+    assert tool("file_to_atomsdata", fname="H4N.xyz")["charge"] == 1
+    assert "would lose the structure's charge" in tool.error("save_atomsdata_to_file", atomsdata=ion, fname="a.pdb")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_symmetry_is_that_of_one_real_molecule(tool):
 
 def test_a_saved_file_is_one_that_ase_reads(tool):
     tool.text("save_atomsdata_to_file", atomsdata=ATOMS)
-    assert data(ase.io.read(tool.workspace / "output.xyz")) == {key: ATOMS[key] for key in ("numbers", "positions")}
+    assert data(ase.io.read(tool.workspace / "H2O.xyz")) == {key: ATOMS[key] for key in ("numbers", "positions")}
 
 
 def test_json_is_given_back_or_refused(tool):

@@ -114,6 +114,21 @@ def test_multi_agent_has_executors_run_the_calculations(start, supervised):
     assert energies(done) == pytest.approx([NITROGEN_EV, WATER_EV], abs=0.001)
 
 
+def test_executors_that_name_no_files_do_not_get_each_others_molecule(start):
+    def steps(smiles, formula):
+        params = {"input_structure_file": f"{formula}.xyz", "driver": "opt", "calculator": {"calculator_type": "emt"}}
+        return call("smiles_to_coordinate_file", smiles=smiles), call("run_ase", params=params)
+
+    script = [
+        turn("Work", [task("Water"), task("Nitrogen")]),
+        turn("Water", *steps("O", "H2O")),
+        turn("Nitrogen", *steps("N#N", "N2")),
+    ]
+    runs = [json.loads(it["content"]) for it in completed(*start("multi_agent", script)) if it["name"] == "run_ase"]
+    found = {run["formula"]: run["potential_energy"] for run in runs}
+    assert found == pytest.approx({"H2O": WATER_EV, "N2": NITROGEN_EV}, abs=0.001)
+
+
 def shell_tool(name, script):
     return {"name": name, "description": "A test's.", "command": ["sh", "-c", script], "timeout": 60}
 
@@ -240,7 +255,7 @@ def test_the_skill_has_a_batch_script_that_works(tool):
     page = (ROOT / "skills/chemgraph/references/ase-batch.md").read_text()
     tool("smiles_to_coordinate_file", smiles="O", output_file="water.xyz")
     script = page.split("```python\n")[1].split("```")[0]
-    subprocess.run([sys.executable, "-c", script, "water.xyz"], cwd=tool.workspace, check=True)
+    subprocess.run([sys.executable, "-c", script, "water.xyz", "0", "1"], cwd=tool.workspace, check=True)
     result = json.loads((tool.workspace / "water_result.json").read_text())
     assert result["energy_eV"] == pytest.approx(-137.977, abs=0.01)
 

@@ -32,6 +32,8 @@ def test_a_crystal_is_run_and_plotted(tool, fdmnes):
     bulk("NiO", "rocksalt", a=4.2).write(tool.workspace / "NiO.cif")
     assert tool("run_xanes", params={"input_structure_file": "NiO.cif", "magnetism": True}) == {
         "status": "success",
+        "formula": "NiO",
+        "input_structure_file": "NiO.cif",
         "output_dir": "fdmnes_NiO",
         "spectrum_file": "fdmnes_NiO/xanes_conv.txt",
         "absorber": "Ni",
@@ -57,6 +59,27 @@ def test_a_molecule_keeps_its_size(tool, fdmnes):
     assert [float(word) for word in molecule.split()[:-2]] == [1, 1, 1, 90, 90, 90, 6, 0, 0, 0, 8, 0, 0, 1.13]
 
 
+def test_neither_a_run_nor_a_plot_replaces_a_file(tool, fdmnes):
+    folders = [tool("run_xanes", params={"input_structure_file": "co.xyz", "z_absorber": z}) for z in (6, 8)]
+    assert [done["output_dir"] for done in folders] == ["fdmnes_co", "fdmnes_co_2"]
+    assert "exists" in tool.error("run_xanes", params={"input_structure_file": "co.xyz", "output_dir": "fdmnes_co"})
+    assert "Z_absorber\n6\n" in (tool.workspace / "fdmnes_co/fdmnes_in.txt").read_text()
+    (tool.workspace / "fdmnes_co/xanes_plot.csv").write_text("mine")
+    assert tool("plot_xanes_data", runs_dir="fdmnes_co")["plots"] == [
+        {
+            "spectrum_file": "fdmnes_co/xanes_conv.txt",
+            "plot_file": "fdmnes_co/xanes_plot.png",
+            "table_file": "fdmnes_co/xanes_plot_2.csv",
+        }
+    ]
+    assert (tool.workspace / "fdmnes_co/xanes_plot.csv").read_text() == "mine"
+
+
+def test_an_ion_is_not_taken_for_neutral(tool, fdmnes):
+    (tool.workspace / "ion.xyz").write_text("1\ncharge=2\nFe 0 0 0\n")
+    assert "has a charge of 2" in tool.error("run_xanes", params={"input_structure_file": "ion.xyz"})
+
+
 def test_an_absorber_must_be_present(tool, fdmnes):
     message = tool.error("run_xanes", params={"input_structure_file": "co.xyz", "z_absorber": 26})
     assert "has no Fe. z_absorber can be 6 (C), 8 (O)" in message
@@ -69,12 +92,11 @@ def test_an_absorber_must_be_present(tool, fdmnes):
         ("Path('fdmnes_error.txt').write_text('Atoms too close')", "Atoms too close"),
         ("pass", "wrote no spectrum"),
         (WORKS + "print(' Calculation has not converged !')", "did not converge"),
+        (WORKS + "sys.exit(2)", "exited with code 2"),
     ],
-    ids=["exit", "error file", "silent", "unconverged"],
+    ids=["exit", "error file", "silent", "unconverged", "late exit"],
 )
-def test_a_failed_run_leaves_no_spectrum_not_even_an_earlier_one(tool, fdmnes, code, message):
-    (tool.workspace / "fdmnes_co").mkdir()
-    (tool.workspace / "fdmnes_co/xanes_conv.txt").write_text(spectrum())
+def test_a_failed_run_leaves_no_spectrum(tool, fdmnes, code, message):
     program(fdmnes, code)
     assert message in tool.error("run_xanes", params={"input_structure_file": "co.xyz"})
     assert "No *_conv.txt" in tool.error("plot_xanes_data", runs_dir="fdmnes_co")
@@ -123,6 +145,15 @@ def test_structures_are_fetched_page_by_page(tool, materials):
     assert asked[1:] == [("FeO", None, "0"), ("FeO", None, "1"), (None, "Fe-O", "0"), ("FeO9", None, "0")]
     sent = {(one.path, one.headers["x-api-key"], one.query["energy_above_hull_max"]) for one in materials.requests}
     assert sent == {("/materials/summary/", KEY, "0.001")}
+
+
+def test_a_fetched_structure_that_was_edited_stays(tool, materials):
+    materials.answers = [page(1, "mp-1")]
+    [first] = tool("fetch_xanes_data", params={"chemsys": ["FeO"]})["structures"]
+    (tool.workspace / first["file"]).write_text("edited")
+    [second] = tool("fetch_xanes_data", params={"chemsys": ["FeO"]})["structures"]
+    assert (second["file"], second["formula"]) == ("xanes_data/mp-1_FeO_2.cif", "FeO")
+    assert (tool.workspace / first["file"]).read_text() == "edited"
 
 
 def test_a_failed_fetch_is_explained_and_writes_nothing(tool, materials):

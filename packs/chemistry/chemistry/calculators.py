@@ -12,13 +12,16 @@ from typing import Any
 from ase import Atoms
 from ase.data import chemical_symbols
 
-from . import weights
+from . import spin, weights
 from .structures import total_charge
 from .tool import Json, ToolError
 
 ALIASES = {"mace": "mace_mp", "xtb": "tblite"}
 WITH_DIPOLE = ["tblite", "nwchem", "orca", "mace_polar", "aimnet2"]
+WITH_SPIN = ["tblite", "nwchem", "orca", "mace_polar", "aimnet2"]
 WITH_CHARGE = "tblite, nwchem, orca, mace_polar, aimnet2, or fairchem with omol"
+# In Å. A smaller cell is far from converged. A metal needs a much larger one still.
+MIN_GAMMA_POINT_CELL = 7
 
 
 @dataclass
@@ -32,6 +35,10 @@ class Setup:
     scratch: Path
     charge: int
     multiplicity: int
+    # Whether the call or the file gave the multiplicity.
+    multiplicity_is_stated: bool
+    # None where the structure does not settle it.
+    ground_multiplicity: int | None
     warnings: list[str] = field(default_factory=list)
 
     def describe(self) -> Json:
@@ -53,10 +60,10 @@ class Setup:
         """For a potential that sees only the nuclei."""
         if self.charge:
             raise ToolError(f"{self.name} cannot treat a charge of {self.charge}. These can: {WITH_CHARGE}.")
-        if self.multiplicity > 2:
-            if self.driver != "thermo":
-                raise ToolError(f"{self.name} cannot treat multiplicity {self.multiplicity}. These can: {WITH_CHARGE}.")
+        if self.ground_multiplicity is None and self.driver == "thermo":
             self.warnings.append(f"{self.name} has no spin: the multiplicity enters only the entropy.")
+        elif self.multiplicity != (self.ground_multiplicity or spin.lowest_multiplicity(self.atoms, self.charge)):
+            raise ToolError(f"{self.name} cannot treat multiplicity {self.multiplicity}. These can: {WITH_CHARGE}.")
 
     def require_device(self) -> None:
         import torch
@@ -73,13 +80,23 @@ def attach(atoms: Atoms, request: Json, driver: str, scratch: Path) -> Setup:
     if name not in CALCULATORS:
         raise ToolError(f"There is no calculator {asked!r}. Choose from {', '.join(CALCULATORS)}.")
     build, defaults = CALCULATORS[name]
+    charge_is_stated = "charge" in options or "charge" in atoms.info or total_charge(atoms) != 0
     charge = int(options.pop("charge", total_charge(atoms)))
-    multiplicity, warnings = _multiplicity(atoms, charge, options.pop("multiplicity", None))
+    stated = options.pop("multiplicity", None)
+    # The file's multiplicity goes with the file's charge.
+    if stated is None and charge == total_charge(atoms):
+        stated = spin.stated_multiplicity(atoms)
+    ground = spin.ground_multiplicity(atoms, charge)
+    _check_electrons(atoms, charge, stated)
+    has_spin = name in WITH_SPIN or (name == "fairchem" and options.get("task_name") in (None, "omol"))
+    if stated is None:
+        _require_evident_spin(atoms, charge, charge_is_stated, needs_spin=has_spin or driver == "thermo")
+    multiplicity = int(stated or ground or spin.lowest_multiplicity(atoms, charge))
     if unknown := sorted(options.keys() - defaults.keys()):
         raise ToolError(f"{name} has no option {', '.join(unknown)}. It has {', '.join(defaults)}.")
     if driver in ("dipole", "ir") and name not in WITH_DIPOLE:
         raise ToolError(f"{name} gives no dipole moment, which {driver} needs. These do: {', '.join(WITH_DIPOLE)}.")
-    setup = Setup(name, defaults | options, atoms, driver, scratch, charge, multiplicity, warnings)
+    setup = Setup(name, defaults | options, atoms, driver, scratch, charge, multiplicity, stated is not None, ground)
     # Some calculators prefer what the file says to their arguments.
     atoms.info = {"charge": charge} if charge else {}
     try:
@@ -92,29 +109,36 @@ def attach(atoms: Atoms, request: Json, driver: str, scratch: Path) -> Setup:
     return setup
 
 
-def _multiplicity(atoms: Atoms, charge: int, given: int | None) -> tuple[int, list[str]]:
+def _check_electrons(atoms: Atoms, charge: int, multiplicity: int | None) -> None:
     electrons = int(atoms.numbers.sum()) - charge
     if electrons < 1:
         raise ToolError(f"A charge of {charge} leaves {atoms.get_chemical_formula()} no electrons.")
-    if given is None and charge == total_charge(atoms):
-        moment = 0 if atoms.pbc.any() else abs(round(atoms.get_initial_magnetic_moments().sum()))
-        given = atoms.info.get("multiplicity", moment + 1 if moment else None)
-    lowest = 1 + electrons % 2
-    if given is None:
-        if (spin := atoms.info.get("spin", 0)) not in (0, lowest - 1, lowest):
-            raise ToolError(f"The file says spin={spin}, which programs use for S, 2S or 2S+1. Give a multiplicity.")
-        if lowest == 2 and len(atoms) > 1 and not atoms.pbc.any():
-            return 2, [
-                f"With {electrons} electrons it was taken for a radical. If it is none, a charge or atom is missing."
-            ]
-        doubtful = len(atoms) == 1 or (atoms.get_chemical_formula() == "O2" and not charge)
-        note = f"Multiplicity {lowest} was assumed. The ground state of O2 and of many atoms has a higher one."
-        return lowest, [note] if doubtful and not atoms.pbc.any() else []
-    if given not in range(lowest, electrons + 2, 2):
+    lowest = spin.lowest_multiplicity(atoms, charge)
+    if multiplicity is not None and multiplicity not in range(lowest, electrons + 2, 2):
         raise ToolError(
-            f"{electrons} electrons (charge {charge}) cannot have multiplicity {given}. Try {lowest} or {lowest + 2}."
+            f"{electrons} electrons (charge {charge}) cannot have multiplicity {multiplicity}. "
+            f"Try {lowest} or {lowest + 2}."
         )
-    return int(given), []
+
+
+def _require_evident_spin(atoms: Atoms, charge: int, charge_is_stated: bool, *, needs_spin: bool) -> None:
+    """Refuses a structure with no multiplicity where a guess could give the energy of another species or state."""
+    formula = atoms.get_chemical_formula()
+    lowest = spin.lowest_multiplicity(atoms, charge)
+    ground = spin.ground_multiplicity(atoms, charge)
+    if (value := atoms.info.get("spin")) is not None and (value not in (0, lowest - 1, lowest) or ground != lowest):
+        raise ToolError(f"The file says spin={value}, which programs use for S, 2S or 2S+1. Give a multiplicity.")
+    if ground is None and needs_spin:
+        raise ToolError(
+            f"The spin of {formula} does not follow from its structure. Give a multiplicity, such as {lowest} or "
+            f"{lowest + 2}. If you do not know it, compare the energies of several."
+        )
+    is_molecule = len(atoms) > 1 and not atoms.pbc.any() and set(atoms.numbers) <= spin.NONMETALS
+    if is_molecule and lowest == 2 and not charge_is_stated:
+        raise ToolError(
+            f"Neutral {formula} has an odd number of electrons. If it is an ion, give its charge; if it is a radical, "
+            "give multiplicity 2. Otherwise an atom is missing."
+        )
 
 
 def _emt(setup: Setup) -> Any:
@@ -141,6 +165,8 @@ def _tblite(setup: Setup) -> Any:
     from tblite.ase import TBLite
 
     setup.require_elements(range(1, 87))
+    if setup.atoms.pbc.any():
+        _require_wide_cell(setup.atoms)
     options = dict(setup.options)
     # Its documentation says `initial_guess`, and its code reads `guess`.
     options["guess"] = options.pop("initial_guess")
@@ -148,6 +174,16 @@ def _tblite(setup: Setup) -> Any:
     if options["electric_field"] is not None:
         options["electric_field"] = _Field(options["electric_field"])
     return TBLite(charge=setup.charge, multiplicity=setup.multiplicity, verbosity=0, **options)
+
+
+def _require_wide_cell(atoms: Atoms) -> None:
+    """tblite samples only the Γ point, which in a small cell can be wrong by electronvolts for each atom."""
+    lengths = atoms.cell.minkowski_reduce()[0].lengths() if atoms.pbc.all() else atoms.cell.lengths()
+    if (shortest := lengths[atoms.pbc].min()) < MIN_GAMMA_POINT_CELL:
+        raise ToolError(
+            f"tblite has no k-points, so a cell must repeat after at least {MIN_GAMMA_POINT_CELL} Å, and this one does "
+            f"after {shortest:.2f}. Give a supercell, or ask about mace_mp."
+        )
 
 
 def _nwchem(setup: Setup) -> Any:

@@ -11,8 +11,8 @@ from scipy.spatial import KDTree
 from vina import Vina
 
 from . import ligands, receptors
+from .outputs import create_numbered_file
 from .receptors import Points, Receptor
-from .storage import replacing
 from .tool import Json, ToolError
 
 PADDING = 8.0
@@ -29,7 +29,7 @@ def run_docking(docking_input: Json) -> Json:
     candidate, target, seed = given["candidate"].strip(), given["receptor"].strip(), int(given["seed"])
     if not (candidate and target):
         raise ToolError("Both candidate and receptor are needed.")
-    ligand, smiles = _ligand(candidate, seed)
+    ligand, identity = _ligand(candidate, seed)
     receptor = receptors.prepare(target, seed)
     atoms = receptors.heavy_atoms(receptor.pdbqt, target)
     method, center, size = _box(given, receptor, atoms, receptors.heavy_atoms(ligand, candidate))
@@ -39,6 +39,11 @@ def run_docking(docking_input: Json) -> Json:
             f"mislead. Repair {target}, give a prepared PDBQT file, or have Open Babel installed."
         )
     warnings = receptor.warnings
+    if undefined := identity.get("undefined_stereocentres"):
+        warnings.append(
+            f"The candidate leaves the stereochemistry of {', '.join(undefined)} undefined (atoms from 0). "
+            f"Only the isomer {identity['built_smiles']} was docked."
+        )
     if size.prod() > ADVISED_VOLUME:
         warnings.append(f"The box is over {ADVISED_VOLUME} Å³. Raise exhaustiveness, or name a site.")
 
@@ -53,11 +58,9 @@ def run_docking(docking_input: Json) -> Json:
     # A PDBQT file has no bond orders, unless Meeko wrote it.
     if "REMARK SMILES" in poses and (sdf := ligands.to_sdf(poses)):
         files["poses_sdf_file"] = ("poses.sdf", sdf)
-    for name, text in files.values():
-        with replacing(folder / name) as file:
-            file.write(text.encode())
+    paths = {key: create_numbered_file(folder / name, text.encode()) for key, (name, text) in files.items()}
     return {
-        "candidate": {"input": candidate, "smiles": smiles},
+        "candidate": {"input": candidate, **identity},
         "receptor": target,
         "receptor_prepared_by": receptor.prepared_by,
         "engine": "vina",
@@ -67,23 +70,26 @@ def run_docking(docking_input: Json) -> Json:
         "best_affinity_kcal_mol": scores[0],
         "n_poses": len(scores),
         "poses": [{"pose": number, "affinity_kcal_mol": score} for number, score in enumerate(scores, 1)],
-        **{key: str(folder / name) for key, (name, _) in files.items()},
+        **paths,
         **({"warnings": warnings} if warnings else {}),
     }
 
 
-def _ligand(candidate: str, seed: int) -> tuple[str, str | None]:
+def _ligand(candidate: str, seed: int) -> tuple[str, Json]:
+    """Its PDBQT, and what the result says of which molecule it is."""
+    identity: Json = {"smiles": None}
     if candidate.lower().endswith(".pdbqt"):
-        pdbqt, smiles = ligands.read_text(candidate), None
+        pdbqt = ligands.read_text(candidate)
         ligands.check_size(candidate, len(receptors.heavy_atoms(pdbqt, candidate)))
     else:
         mol = ligands.molecule(candidate, seed)
-        pdbqt, smiles = ligands.to_pdbqt(mol, candidate), ligands.smiles_of(mol)
+        pdbqt = ligands.to_pdbqt(mol, candidate)
+        identity = ligands.identity(mol)
     if (torsions := pdbqt.count("\nBRANCH")) > MAX_TORSIONS:
         raise ToolError(
             f"{candidate} has {torsions} rotatable bonds. A search over more than {MAX_TORSIONS} is futile."
         )
-    return pdbqt, smiles
+    return pdbqt, identity
 
 
 def _box(given: Json, receptor: Receptor, atoms: Points, ligand: Points) -> tuple[str, Points, Points]:

@@ -11,6 +11,8 @@ import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
 
+from .spin import note_radical_electrons
+
 _STATE = re.compile(r"(?i)\b(charge|multiplicity|mult|spin)\s*[=:]\s*\"?([-+]?[\d.]*\d)")
 
 
@@ -74,6 +76,8 @@ def read_mol(text: str) -> Atoms:
     atoms = Atoms([atom.GetAtomicNum() for atom in found], molecule.GetConformer().GetPositions())
     if charge := Chem.GetFormalCharge(molecule):
         atoms.info["charge"] = charge
+    if not unbonded:
+        note_radical_electrons(atoms, sum(atom.GetNumRadicalElectrons() for atom in found))
     return atoms
 
 

@@ -14,6 +14,7 @@ from ase.data import atomic_masses, atomic_numbers
 from ase.io.cif import parse_cif
 
 from . import uff
+from .outputs import create_numbered_folder
 from .programs import failure, program_from, run_program
 from .structures import read_structure, read_text, require_apart
 from .tool import Json, ToolError
@@ -22,7 +23,9 @@ CUTOFF = 12.8
 MAX_BOX_ATOMS = 200_000
 # Per Å^3: four sites for each molecule, at one and a half times the density of the liquid.
 MAX_SITE_DENSITY = 4 * 1.5 * 0.0334
+# In e. A cell may be off by the first, or by the second for each atom, as when charges have three decimals.
 MAX_NET_CHARGE = 0.05
+CHARGE_ROUNDING = 0.0005
 
 # Element, mass, charge, epsilon in K and sigma in Å (Horn et al., J. Chem. Phys. 120, 9665, 2004).
 WATER_SITES = {
@@ -106,6 +109,10 @@ def _run(
         raise ToolError(f"{source} is not periodic in three directions. Give the CIF of a framework.")
     require_apart(atoms, input_structure_file)
     charges, cells = _charges(source, atoms), _unit_cells(atoms)
+    if abs(sum(charges)) > max(MAX_NET_CHARGE, CHARGE_ROUNDING * len(atoms)):
+        raise ToolError(
+            f"The cell of {source} has a net charge of {sum(charges):.2f} e. Look for missing ions or atoms."
+        )
     copies = math.prod(cells)
     if copies * len(atoms) > MAX_BOX_ATOMS:
         raise ToolError(f"A box of {cells} cells of {source} has more than {MAX_BOX_ATOMS} atoms.")
@@ -124,8 +131,7 @@ def _run(
     }
     if output_result_file in inputs:
         raise ToolError(f"{output_result_file} is one of gRASPA's inputs. Give the log another name.")
-    folder = source.parent / f"{source.stem}--{adsorbate}-{temperature:.12g}-{pressure:.12g}"
-    folder.mkdir(exist_ok=True)
+    folder = create_numbered_folder(source.parent / f"{source.stem}--{adsorbate}-{temperature:.12g}-{pressure:.12g}")
     for name, text in inputs.items():
         (folder / name).write_text(text)
     log = folder / output_result_file
@@ -133,15 +139,13 @@ def _run(
 
     blocks, molecules, error = _loading(log)
     mol_kg = 1000 / (copies * float(atomic_masses[atoms.numbers].sum()))
-    warnings = []
-    if not any(charges):
-        warnings.append("The framework has no partial charges (_atom_site_charge), so the uptake is probably too low.")
-    elif abs(sum(charges)) > MAX_NET_CHARGE:
-        warnings.append(f"The cell has a net charge of {sum(charges):.2f} e. Look for missing ions or atoms.")
-    if len(blocks) > 2 and blocks == sorted(blocks) and blocks[-1] > 1.1 * blocks[0]:
-        warnings.append("The loading rose through the whole run, so it is not at equilibrium. Raise n_cycles.")
+    if _is_drifting(blocks):
+        raise ToolError(
+            f"The loading rose through the whole run, so it is not at equilibrium. Raise n_cycles. The log is {log}."
+        )
     return {
         "status": "success",
+        "formula": atoms.get_chemical_formula(),
         "uptake_in_mol_kg": float(f"{molecules * mol_kg:.5g}"),
         "error_in_mol_kg": None if error is None else float(f"{error * mol_kg:.2g}"),
         "adsorbate": adsorbate,
@@ -151,8 +155,12 @@ def _run(
         "force_field": "UFF, TIP4P-Ew",
         "cif_path": input_structure_file,
         "log_file": str(log),
-        **({"warnings": warnings} if warnings else {}),
     }
+
+
+def _is_drifting(blocks: list[float]) -> bool:
+    """A single molecule that strays into an empty box in the last block is no drift."""
+    return len(set(blocks)) > 2 and blocks == sorted(blocks) and blocks[-1] > 1.1 * blocks[0]
 
 
 def _unit_cells(atoms: Atoms) -> list[int]:
@@ -161,12 +169,18 @@ def _unit_cells(atoms: Atoms) -> list[int]:
 
 
 def _charges(source: Path, atoms: Atoms) -> list[float]:
+    uncharged = ToolError(
+        f"{source} has no partial charges, without which the uptake of water is far too low. Give a CIF with "
+        "_atom_site_charge. For a framework that is not polar, fill that column with 0."
+    )
     if source.suffix.lower() != ".cif":
+        if not atoms.has("initial_charges"):
+            raise uncharged
         return [float(charge) for charge in atoms.get_initial_charges()]
     blocks = parse_cif(io.BytesIO(read_text(source).encode("latin-1", errors="replace")))
     column = [block for block in blocks if block.has_structure()][-1].get("_atom_site_charge")
     if column is None:
-        return [0.0] * len(atoms)
+        raise uncharged
     sites = column if isinstance(column, list) else [column]
     if not all(isinstance(charge, int | float) and math.isfinite(charge) for charge in sites):
         raise ToolError(f"{source} has an _atom_site_charge that is not a number.")

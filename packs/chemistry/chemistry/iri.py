@@ -14,7 +14,8 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from .globus import access_token
-from .tool import Json, ToolError, new_file
+from .outputs import create_numbered_file
+from .tool import Json, ToolError
 from .web import Service, base_url
 
 MAX_RESULT_CHARACTERS = 20_000
@@ -209,6 +210,4 @@ def _bounded(answer: Any) -> Any:
 
 def _saved(name: str, data: bytes) -> str:
     """Reads do not ask for approval, so the place follows from the content, and no other file is replaced."""
-    path = f"alcf/{hashlib.sha256(data).hexdigest()[:12]}/{name}"
-    new_file(path).write_bytes(data)
-    return path
+    return create_numbered_file(f"alcf/{hashlib.sha256(data).hexdigest()[:12]}/{name}", data)

@@ -6,10 +6,12 @@ from typing import Any
 
 from meeko import MoleculePreparation, PDBQTMolecule, PDBQTWriterLegacy, RDKitMolCreate
 from rdkit import Chem
-from rdkit.Chem import rdDetermineBonds, rdDistGeom, rdForceFieldHelpers
+from rdkit.Chem import rdDetermineBonds, rdDistGeom, rdForceFieldHelpers, rdMolDescriptors
 
+from . import stereo
 from .pubchem import molecule_name_to_smiles, smiles_of_cid
-from .tool import ToolError, existing_file
+from .structures import read_structure, total_charge
+from .tool import Json, ToolError, existing_file
 
 SUFFIXES = (".sdf", ".mol", ".mol2", ".xyz", ".pdb", ".pdbqt")
 # A file's name is not for PubChem.
@@ -45,6 +47,8 @@ def molecule(given: str, seed: int) -> Any:
         if embed(mol, randomSeed=seed) < 0 and embed(mol, randomSeed=seed, useRandomCoords=True) < 0:
             raise ToolError(f"No 3D structure fits {given}. Check its rings and stereocentres.")
         rdForceFieldHelpers.MMFFOptimizeMolecule(mol, maxIters=2000)
+        if not stereo.coordinates_agree(mol):
+            raise ToolError(f"The structure built for {given} is another stereoisomer. Try another seed.")
     return mol
 
 
@@ -55,6 +59,13 @@ def check_size(given: str, heavy_atoms: int) -> None:
 
 def smiles_of(mol: Any) -> str:
     return str(Chem.MolToSmiles(Chem.RemoveHs(mol)))
+
+
+def identity(mol: Any) -> Json:
+    found: Json = {"smiles": smiles_of(mol), "formula": rdMolDescriptors.CalcMolFormula(mol)}
+    if undefined := stereo.undefined_stereocentres(Chem.MolFromSmiles(found["smiles"])):
+        found |= {"undefined_stereocentres": undefined, "built_smiles": stereo.isomer_smiles(mol)}
+    return found
 
 
 def to_pdbqt(mol: Any, given: str, *, rigid: bool = False) -> str:
@@ -103,7 +114,7 @@ def _from_file(path: str) -> Any:
                 raise ValueError("it has neither bond orders nor hydrogens")
             if mol.GetNumHeavyAtoms() > MAX_HEAVY_ATOMS:
                 raise ValueError(f"it has over {MAX_HEAVY_ATOMS} heavy atoms")
-            charge = Chem.GetFormalCharge(mol)
+            charge = total_charge(read_structure(path)) if suffix == ".xyz" else Chem.GetFormalCharge(mol)
             mol = Chem.MolFromXYZBlock(Chem.MolToXYZBlock(mol))
             rdDetermineBonds.DetermineBonds(mol, charge=charge)
         Chem.SanitizeMol(mol)
@@ -123,14 +134,16 @@ def _from_words(given: str) -> Any:
     if re.fullmatch(r"[!-}]+", given) and (mol := Chem.MolFromSmiles(given, sanitize=False)) is not None:
         if problems := Chem.DetectChemistryProblems(mol):
             raise ToolError(f"{given} is an invalid SMILES: {problems[0].Message()}")
+        stereo.require_supported_stereochemistry(given)
         return Chem.MolFromSmiles(given)
     try:
         if given.isascii() and given.isdecimal():
             smiles = smiles_of_cid(int(given))
         else:
-            smiles = molecule_name_to_smiles(given, include_stereochemistry=True)["smiles"]
+            smiles = molecule_name_to_smiles(given)["smiles"]
     except ToolError as error:
         raise ToolError(f"{given!r} is no valid SMILES, so it was looked up. {error}") from error
     if (mol := Chem.MolFromSmiles(smiles)) is None:
         raise ToolError(f"RDKit cannot read PubChem's SMILES for {given}: {smiles}")
+    stereo.require_supported_stereochemistry(smiles)
     return mol

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from ase import Atoms
 
-from .structures import write_structure
+from .outputs import create_numbered_file
+from .structures import encode_structure
 from .tool import Json, ToolError
 from .web import Service, base_url, key_from
 
@@ -42,9 +43,12 @@ def fetch_xanes_data(params: Json) -> Json:
         )
     structures = []
     for material, (atoms, energy) in found.items():
-        file = f"{FOLDER}/{material}_{atoms.get_chemical_formula('metal')}.cif"
-        write_structure(atoms, file)
-        structures.append({"material_id": material, "file": file, "energy_above_hull_eV_atom": energy})
+        formula = atoms.get_chemical_formula("metal")
+        name = f"{FOLDER}/{material}_{formula}.cif"
+        file = create_numbered_file(name, encode_structure(atoms, name))
+        structures.append(
+            {"material_id": material, "formula": formula, "file": file, "energy_above_hull_eV_atom": energy}
+        )
     return {"n_structures": len(structures), "structures": structures, "unmatched": unmatched}
 
 

@@ -18,7 +18,7 @@ def program_from(variable: str) -> str:
 
 def run_program(name: str, program: str, log: Path) -> None:
     """In the folder of `log`, which gets all that it prints. The sandbox ends it at the tool's time-out."""
-    with log.open("wb") as out:
+    with log.open("xb") as out:
         done = subprocess.run([program], cwd=log.parent, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT)
     if code := done.returncode:
         raise failure(f"{name} " + (f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"), log)

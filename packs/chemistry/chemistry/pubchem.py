@@ -1,16 +1,20 @@
 """Names to SMILES, by PubChem's PUG REST."""
 
+import importlib.util
+
 from .tool import Json, ToolError
 from .web import Refused, Service, base_url
 
 MAX_OTHER_MATCHES = 5
 
 
-def molecule_name_to_smiles(name: str, include_stereochemistry: bool = False) -> Json:
+def molecule_name_to_smiles(name: str, include_stereochemistry: bool = True) -> Json:
+    """`include_stereochemistry` is ignored: without stereochemistry, fumaric acid could be built as maleic acid."""
     name = name.strip()
     if not name:
         raise ToolError("The name is empty.")
-    wanted = "SMILES" if include_stereochemistry else "ConnectivitySMILES"
+    # This is the property with stereochemistry and isotopes. ConnectivitySMILES has neither.
+    wanted = "SMILES"
     unknown = ToolError(f"PubChem has no compound named {name!r}. Check the spelling, or try its IUPAC name.")
     try:
         # A name may hold a slash, which PubChem takes only in a form.
@@ -25,6 +29,9 @@ def molecule_name_to_smiles(name: str, include_stereochemistry: bool = False) ->
         raise unknown
     cid, smiles = found[0]
     result = {"name": name, "smiles": smiles, "cid": cid}
+    if undefined := _undefined_stereocentres(smiles):
+        result["undefined_stereocentres"] = undefined
+        result["warnings"] = ["This name covers several stereoisomers. Name one, as with (R)-, L- or trans-."]
     if others := [{"smiles": other, "cid": cid} for cid, other in found if other != smiles]:
         result["other_matches"] = others[:MAX_OTHER_MATCHES]
     return result
@@ -36,6 +43,18 @@ def smiles_of_cid(cid: int) -> str:
         return str(answer["PropertyTable"]["Properties"][0]["SMILES"])
     except (LookupError, TypeError):
         raise ToolError(f"PubChem has no compound with the CID {cid}.") from None
+
+
+def _undefined_stereocentres(smiles: str) -> list[str]:
+    # A look-up needs no library. Whatever builds a structure has RDKit, and reports these too.
+    if not importlib.util.find_spec("rdkit"):
+        return []
+    from rdkit import Chem
+
+    from .stereo import undefined_stereocentres
+
+    molecule = Chem.MolFromSmiles(smiles)
+    return undefined_stereocentres(molecule) if molecule else []
 
 
 def _pubchem() -> Service:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from ase.data import covalent_radii
 from ase.data.colors import jmol_colors
 
 from .jsonfile import read_json
+from .outputs import create_file, create_numbered_file
 from .structures import from_atomsdata, read_structure
-from .tool import Json, ToolError, new_file
+from .tool import Json, ToolError
 from .vibrations import spectrum
 
 VIEWER = "https://cdn.jsdelivr.net/npm/3dmol@2.5.5/build/3Dmol-min.js"
@@ -56,24 +58,33 @@ THERMOCHEMISTRY = [
 ]
 SUMMARY = [
     ("Potential energy", "potential_energy", "{:.4f} eV"),
+    ("Dipole moment", "dipole_magnitude_debye", "{:.4f} D"),
+    # The results files of earlier releases have this key.
     ("Dipole moment", "dipole_magnitude", "{:.4f} D"),
     ("Optimization steps", "optimization_steps", "{}"),
     ("Wall time", "wall_time_s", "{} s"),
 ]
 
 
-def generate_html(results_json_path: str, output_path: str = "report.html", xyz_path: str | None = None) -> Json:
-    if not output_path.lower().endswith((".html", ".htm")):
+def generate_html(results_json_path: str, output_path: str | None = None, xyz_path: str | None = None) -> Json:
+    if output_path is not None and not output_path.lower().endswith((".html", ".htm")):
         raise ToolError(f"output_path must end in .html, and {output_path} does not.")
     results = read_json(results_json_path)
     try:
         final = from_atomsdata(results["final_structure"], results_json_path)
-        page = _page(results, final, read_structure(xyz_path) if xyz_path else final, xyz_path or "Final structure")
+        shown = read_structure(xyz_path) if xyz_path else final
+        page = _page(results, final, shown, xyz_path or "Final structure").encode(errors="replace")
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ToolError(f"{results_json_path} is not a results file of run_ase: {cause}.") from error
-    new_file(output_path).write_text(page, encoding="utf-8", errors="replace")
-    return {"ok": True, "path": output_path}
+    formula = final.get_chemical_formula()
+    if shown.get_chemical_formula() != formula:
+        raise ToolError(f"{xyz_path} holds {shown.get_chemical_formula()}, and the results are those of {formula}.")
+    if output_path is None:
+        path = create_numbered_file(f"{Path(results_json_path).stem}.html", page)
+    else:
+        path = create_file(output_path, page)
+    return {"ok": True, "path": path, "formula": formula, "results_json_path": results_json_path}
 
 
 def _page(results: Json, final: Atoms, shown: Atoms, caption: str) -> str:

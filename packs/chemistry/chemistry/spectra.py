@@ -1,10 +1,12 @@
 """The convolved spectra that FDMNES writes: reading, normalising and plotting them."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .outputs import create_numbered_file
 from .tool import Json, ToolError
 
 Values = NDArray[np.float64]
@@ -48,7 +50,13 @@ def plot_xanes_data(runs_dir: str) -> Json:
             failed.append(str(error))
     if not plots:
         raise ToolError("\n".join(failed))
-    return {"plot_files": plots, "n_plots": len(plots), "n_failed": len(failed), "failed": failed}
+    return {
+        "plot_files": [plot["plot_file"] for plot in plots],
+        "plots": plots,
+        "n_plots": len(plots),
+        "n_failed": len(failed),
+        "failed": failed,
+    }
 
 
 def _normalised(file: Path, energy: Values, absorption: Values) -> Values:
@@ -67,13 +75,14 @@ def _normalised(file: Path, energy: Values, absorption: Values) -> Values:
     return normalised
 
 
-def _plot(file: Path) -> str:
+def _plot(file: Path) -> Json:
     from matplotlib.figure import Figure
 
     energy, absorption = read_spectrum(file)
     normalised = _normalised(file, energy, absorption)
     name = file.name.removesuffix("_conv.txt")
-    table, picture = file.with_name(f"{name}_plot.csv"), file.with_name(f"{name}_plot.png")
+    table = io.BytesIO()
+    picture = io.BytesIO()
     np.savetxt(table, np.c_[energy, normalised], "%.8g", ",", header="energy_eV,normalised_absorption", comments="")
     figure = Figure(layout="constrained")
     axes = figure.subplots()
@@ -81,5 +90,9 @@ def _plot(file: Path) -> str:
     axes.set_xlabel("Energy from the edge (eV)" if energy[0] < 0 else "Energy (eV)")
     axes.set_ylabel("Normalised absorption")
     axes.set_title(file.absolute().parent.name, parse_math=False)
-    figure.savefig(picture, dpi=150)
-    return str(picture)
+    figure.savefig(picture, format="png", dpi=150)
+    return {
+        "spectrum_file": str(file),
+        "plot_file": create_numbered_file(file.with_name(f"{name}_plot.png"), picture.getvalue()),
+        "table_file": create_numbered_file(file.with_name(f"{name}_plot.csv"), table.getvalue()),
+    }

@@ -10,10 +10,13 @@ from pathlib import Path
 
 import numpy as np
 from ase import Atoms
+from ase.constraints import FixAtoms
 
 from .formats import read_mol, read_pdb, read_poscar, read_xyz
 from .jsonfile import read_json
-from .tool import Json, ToolError, existing_file, new_file
+from .outputs import create_file, create_numbered_file
+from .spin import stated_multiplicity
+from .tool import Json, ToolError, existing_file
 
 FORMATS = {
     ".xyz": "extxyz",
@@ -31,6 +34,15 @@ FORMATS = {
 }
 READERS = {"extxyz": read_xyz, "proteindatabank": read_pdb, "mol": read_mol, "sdf": read_mol, "vasp": read_poscar}
 READ_ONLY = {"mol", "sdf"}
+# The keys of atomsdata that change a calculation, each with the formats that keep it.
+KEPT_BY = {
+    "charge": {"extxyz", "traj"},
+    "multiplicity": {"extxyz", "traj"},
+    "fixed_atoms": {"extxyz", "traj", "json", "vasp"},
+    "masses": {"extxyz", "traj", "json"},
+}
+# Leaves room for a number and a suffix within the 255 bytes of a file name.
+MAX_FORMULA_IN_NAME = 60
 MAX_FILE_BYTES = 256 << 20
 MAX_ATOMS = 100_000
 # Inline, each atom costs the model some 30 tokens.
@@ -55,7 +67,16 @@ def read_structure(path: str) -> Atoms:
     return _checked(atoms, path)
 
 
-def write_structure(atoms: Atoms, path: str) -> None:
+def write_structure(atoms: Atoms, path: str | None) -> str:
+    """Creates the file and returns its path. With no path, it is an XYZ file that is named after the formula."""
+    if path is None:
+        default = f"{formula_for_name(atoms)}.xyz"
+        return create_numbered_file(default, encode_structure(atoms, default))
+    return create_file(path, encode_structure(atoms, path))
+
+
+def encode_structure(atoms: Atoms, path: str) -> bytes:
+    """The contents of a file of that name."""
     import ase.io
 
     form = _format(path)
@@ -63,14 +84,22 @@ def write_structure(atoms: Atoms, path: str) -> None:
         raise ToolError(f"{path}: this format holds bonds, so it is only read. Use .xyz, .pdb or .cif.")
     if form == "vasp" and atoms.cell.rank < 3:
         raise ToolError(f"{path}: this format needs a cell, and the structure has none. Use .xyz.")
-    # A writer that fails halfway must not cost the file that was there.
+    if lost := [key for key in _state(atoms) if form not in KEPT_BY[key]]:
+        raise ToolError(
+            f"{path}: this format would lose the structure's {' and '.join(lost)}. Use .xyz, "
+            "or leave that out of the atoms that you give to save_atomsdata_to_file."
+        )
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, "structure")
         try:
             ase.io.write(draft, atoms, format=form)
         except Exception as error:
             raise ToolError(f"{path} cannot be written as {form}: {error}") from error
-        new_file(path).write_bytes(draft.read_bytes())
+        return draft.read_bytes()
+
+
+def formula_for_name(atoms: Atoms) -> str:
+    return str(atoms.get_chemical_formula())[:MAX_FORMULA_IN_NAME]
 
 
 def to_atomsdata(atoms: Atoms) -> Json:
@@ -79,7 +108,21 @@ def to_atomsdata(atoms: Atoms) -> Json:
         "positions": (atoms.positions.round(8) + 0.0).tolist(),
         "cell": (atoms.cell.array.round(8) + 0.0).tolist(),
         "pbc": atoms.pbc.tolist(),
-    } | ({"charge": charge} if (charge := total_charge(atoms)) else {})
+        **_state(atoms),
+    }
+
+
+def _state(atoms: Atoms) -> Json:
+    """Those of the keys in KEPT_BY that the structure has."""
+    fixed = {int(index) for it in atoms.constraints if isinstance(it, FixAtoms) for index in it.index}
+    has_isotopes = not np.allclose(atoms.get_masses(), Atoms(atoms.numbers).get_masses(), rtol=1e-3)
+    state = {
+        "charge": total_charge(atoms),
+        "multiplicity": stated_multiplicity(atoms) or atoms.info.get("multiplicity"),
+        "fixed_atoms": sorted(fixed),
+        "masses": atoms.get_masses().tolist() if has_isotopes else None,
+    }
+    return {key: value for key, value in state.items() if value}
 
 
 def from_atomsdata(data: Json, name: str = "atomsdata") -> Atoms:
@@ -90,8 +133,13 @@ def from_atomsdata(data: Json, name: str = "atomsdata") -> Atoms:
         if any(number != int(number) for number in numbers):
             raise ToolError(f"{name} has an atomic number that is not whole.")
         atoms = Atoms(numbers=numbers, positions=positions or None, cell=data.get("cell"), pbc=data.get("pbc"))
-        if data.get("charge"):
-            atoms.info["charge"] = data["charge"]
+        atoms.info = {key: data[key] for key in ("charge", "multiplicity") if data.get(key)}
+        if fixed := data.get("fixed_atoms"):
+            if not set(fixed) <= set(range(len(atoms))):
+                raise ToolError(f"{name} has fixed_atoms that are not among its {len(atoms)} atoms, counted from 0.")
+            atoms.set_constraint(FixAtoms(indices=[int(index) for index in fixed]))
+        if data.get("masses"):
+            atoms.set_masses(data["masses"])
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ToolError(f"{name} is not a structure of the form {{numbers, positions, cell, pbc}}: {error}") from error
     return _checked(atoms, name)
@@ -145,15 +193,9 @@ def file_to_atomsdata(fname: str) -> Json:
     return to_atomsdata(atoms)
 
 
-def save_atomsdata_to_file(atomsdata: Json, fname: str = "output.xyz") -> str:
+def save_atomsdata_to_file(atomsdata: Json, fname: str | None = None) -> str:
     atoms = from_atomsdata(atomsdata)
-    write_structure(atoms, fname)
-    return " ".join([f"Saved {atoms.get_chemical_formula()} to {fname}", *lost_charge(atoms, fname)])
-
-
-def lost_charge(atoms: Atoms, path: str) -> list[str]:
-    kept = not total_charge(atoms) or _format(path) in ("extxyz", "traj")
-    return [] if kept else ["(This format does not keep the charge: give it to the calculator.)"]
+    return f"Saved {atoms.get_chemical_formula()} to {write_structure(atoms, fname)}"
 
 
 def _format(path: str) -> str:
@@ -176,6 +218,7 @@ def _read(file: Path, form: str) -> Atoms:
         data = read_json(str(file))
         if "final_structure" in data or "numbers" in data:
             saved = from_atomsdata(data.get("final_structure", data), str(file))
+            # The results files of earlier releases have it only here.
             if (multiplicity := data.get("simulation_input", {}).get("calculator", {}).get("multiplicity") or 1) > 2:
                 saved.info["multiplicity"] = multiplicity
             return saved

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 from ase import Atoms
+from ase.data import chemical_symbols
 
 from .structures import from_atomsdata, require_apart
 from .tool import Json, ToolError
@@ -42,8 +43,18 @@ def symmetry_number(atoms: Atoms) -> int:
     from pymatgen.core.structure import Molecule
     from pymatgen.symmetry.analyzer import PointGroupAnalyzer
 
-    molecule = Molecule(atoms.get_chemical_symbols(), atoms.positions, charge_spin_check=False)
+    molecule = Molecule(_one_element_for_each_isotope(atoms), atoms.positions, charge_spin_check=False)
     return int(PointGroupAnalyzer(molecule).get_rotational_symmetry_number())
+
+
+def _one_element_for_each_isotope(atoms: Atoms) -> list[str]:
+    """pymatgen tells atoms apart by element alone, and would give HDO the symmetry of H2O."""
+    spare = (number for number in range(1, 104) if number not in atoms.numbers)
+    nuclei = list(zip(atoms.numbers.tolist(), atoms.get_masses().round(2).tolist(), strict=True))
+    element_of: dict[tuple[int, float], int] = {}
+    for number, mass in dict.fromkeys(nuclei):
+        element_of[number, mass] = next(spare) if number in element_of.values() else number
+    return [chemical_symbols[element_of[nucleus]] for nucleus in nuclei]
 
 
 def _on_own_axes(atoms: Atoms) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What every tool shares: its errors, and the files that it reads and writes."""
+"""What every tool shares: its errors, and the files that it reads."""
 
 import sys
 from pathlib import Path
@@ -15,17 +15,6 @@ def existing_file(path: str) -> Path:
     file = Path(path)
     if not file.is_file():
         raise ToolError(f"{path} is {'not a file' if file.exists() else 'missing'}. Paths start at the workspace.")
-    return file
-
-
-def new_file(path: str) -> Path:
-    """Makes the folders that lead to it."""
-    if "\0" in path:
-        raise ToolError(f"{path!r} is no path: it has a NUL character.")
-    file = Path(path)
-    if file.is_dir():
-        raise ToolError(f"{path} is a folder; name a file.")
-    file.parent.mkdir(parents=True, exist_ok=True)
     return file
 
 

@@ -1,5 +1,6 @@
 """Harmonic modes by finite differences, and what follows from them: IR spectra and ideal-gas thermochemistry."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from ase.constraints import FixAtoms
 from ase.thermochemistry import IdealGasThermo
 from ase.vibrations import Infrared, Vibrations
 
+from .outputs import create_file
 from .symmetry import geometry, symmetry_number
-from .tool import Json, ToolError, new_file
+from .tool import Json, ToolError
 
 KM_PER_MOL = 42.2561  # in one (D/Å)²/amu
 LINE_WIDTH = 20.0  # cm⁻¹, at half height
@@ -105,9 +107,7 @@ def thermochemistry(atoms: Atoms, modes: Modes, energy: float, multiplicity: int
 def write_modes(atoms: Atoms, modes: Modes, stem: str, infrared: bool) -> Json:
     """A table, and one period of each mode as a trajectory, in which the atom that moves most goes 0.3 Å."""
     folder = Path(f"{stem}_modes")
-    folder.mkdir(exist_ok=True)
-    for old in folder.glob("mode_*.traj"):
-        old.unlink()
+    folder.mkdir()
     rows = ["mode,frequency_cm-1,energy_meV" + ",intensity_km/mol" * infrared]
     for index, (frequency, displacement) in enumerate(zip(modes.frequencies, modes.displacements, strict=True)):
         row = f"{index + 1},{frequency:.2f},{frequency * units.invcm * 1000:.3f}"
@@ -117,7 +117,7 @@ def write_modes(atoms: Atoms, modes: Modes, stem: str, infrared: bool) -> Json:
         for number, frame in enumerate(frames):
             frame.positions += np.sin(2 * np.pi * number / FRAMES) * step
         ase.io.write(folder / f"mode_{index + 1}.traj", frames, format="traj")
-    new_file(f"{stem}_frequencies.csv").write_text("\n".join(rows) + "\n")
+    create_file(f"{stem}_frequencies.csv", "\n".join([*rows, ""]).encode())
     return {"frequencies_file": f"{stem}_frequencies.csv", "modes_folder": str(folder)}
 
 
@@ -132,12 +132,16 @@ def write_spectrum(modes: Modes, stem: str) -> Json:
     from matplotlib.figure import Figure
 
     grid, absorption = spectrum(modes.frequencies, modes.intensities)
-    table, plot = f"{stem}_ir.csv", f"{stem}_ir.png"
+    table = io.BytesIO()
+    plot = io.BytesIO()
     header = "wavenumber_cm-1,absorption_km/mol/cm-1"
-    np.savetxt(new_file(table), np.c_[grid, absorption], fmt="%.6g", delimiter=",", header=header, comments="")
+    np.savetxt(table, np.c_[grid, absorption], fmt="%.6g", delimiter=",", header=header, comments="")
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(grid, absorption)
     axes.set(xlabel="Wavenumber (cm⁻¹)", ylabel="Absorption (km/mol per cm⁻¹)", xlim=(grid[-1], 0))
-    figure.savefig(new_file(plot), format="png", dpi=150)
-    return {"ir_spectrum_file": table, "ir_plot_file": plot}
+    figure.savefig(plot, format="png", dpi=150)
+    return {
+        "ir_spectrum_file": create_file(f"{stem}_ir.csv", table.getvalue()),
+        "ir_plot_file": create_file(f"{stem}_ir.png", plot.getvalue()),
+    }

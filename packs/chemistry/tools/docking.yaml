@@ -48,7 +48,7 @@
     additionalProperties: false
   command: [python3, -I, run.py, "docking:run_docking"]
   requires:
-    python: [vina, meeko, rdkit, scipy, gemmi]
+    python: [vina, meeko, rdkit, scipy, gemmi, ase]
     optional_env: [PUBCHEM_URL]
     optional_network: true
     remedy: Vina is installed only in an environment of Python 3.11 or 3.12.

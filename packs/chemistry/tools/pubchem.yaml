@@ -1,5 +1,5 @@
 - name: molecule_name_to_smiles
-  description: Look up the SMILES of a molecule by its common or IUPAC name, in PubChem.
+  description: Look up the SMILES of a molecule by its common or IUPAC name, in PubChem. It keeps the stereochemistry.
   tags: [cheminformatics, structure]
   parameters:
     type: object
@@ -7,8 +7,8 @@
       name: {type: string, minLength: 1, maxLength: 2000, description: "The compound's name, such as aspirin."}
       include_stereochemistry:
         type: boolean
-        default: false
-        description: Keep stereocentres, double-bond geometry and isotopes. Without it, L- and D-alanine are the same.
+        default: true
+        description: Ignored. Stereochemistry and isotopes are always kept.
     required: [name]
     additionalProperties: false
   command: [python3, -I, run.py, "pubchem:molecule_name_to_smiles"]

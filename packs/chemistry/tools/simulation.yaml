@@ -4,7 +4,7 @@
     compute its dipole moment, vibrational frequencies, infrared (IR) spectrum or thermochemistry (enthalpy, entropy,
     Gibbs free energy). Uses EMT, xTB (tblite), MACE, FAIRChem, AIMNet2 or DFT (NWChem, ORCA). For any single-point
     calculation, optimization (optimise, optimisation), normal mode frequency or thermodynamics in quantum chemistry.
-    Energies are in eV.
+    Energies are in eV, and dipoles in debye.
   tags: [ase, simulation]
   parameters:
     type: object
@@ -18,7 +18,7 @@
         required: [input_structure_file, driver]
         properties:
           input_structure_file: {type: string, minLength: 1, description: "A structure file, or the results of an earlier run."}
-          output_results_file: {type: string, minLength: 1, default: output.json, description: "A .json file, after which the other files are named. Give each run its own."}
+          output_results_file: {type: string, minLength: 1, description: "A new .json file, after which the other files are named. Without it, a free name is chosen."}
           driver: {type: string, enum: [energy, dipole, opt, vib, thermo, ir], description: "vib, thermo and ir optimize first."}
           optimizer: {type: string, enum: [bfgs, lbfgs, gpmin, fire, mdmin], default: bfgs, description: Moves the atoms. The cell is fixed.}
           fmax: {type: number, exclusiveMinimum: 0, maximum: 1, default: 0.01, description: "Largest force at convergence, in eV/Å."}
@@ -33,7 +33,7 @@
             properties:
               calculator_type: {type: string, description: "emt, tblite, nwchem, orca, mace_mp, mace_off, mace_anicc, mace_polar, fairchem or aimnet2. Dipole and IR need tblite, nwchem, orca, mace_polar or aimnet2."}
               charge: {type: integer, minimum: -100, maximum: 100, description: "Total charge. Default: the file's, or 0."}
-              multiplicity: {type: integer, minimum: 1, maximum: 100, description: "2S+1, such as 3 for O2. Default: the file's, or the lowest."}
+              multiplicity: {type: integer, minimum: 1, maximum: 100, description: "2S+1. Default: the file's, or the ground state's where that is evident."}
               asap_cutoff: {type: boolean, default: false, description: "emt: the cutoff of ASAP."}
               method: {type: string, enum: [GFN2-xTB, GFN1-xTB, IPEA1-xTB], default: GFN2-xTB, description: tblite.}
               accuracy: {type: number, minimum: 0.0001, maximum: 100, default: 1, description: "tblite: lower is tighter."}
@@ -91,8 +91,8 @@
     required: [results_json_path]
     properties:
       results_json_path: {type: string, minLength: 1, description: The results file of run_ase.}
-      output_path: {type: string, minLength: 1, default: report.html, description: The .html file to write.}
-      xyz_path: {type: string, minLength: 1, description: A structure file to show in place of the final structure.}
+      output_path: {type: string, minLength: 1, description: "A new .html file to write. Without it, a free name is chosen."}
+      xyz_path: {type: string, minLength: 1, description: A structure of the same formula to show in place of the final structure.}
   command: [python3, -I, run.py, "report:generate_html"]
   requires: {python: [ase]}
   network: false

@@ -23,7 +23,7 @@
     required: [smiles]
     properties:
       smiles: *smiles
-      output_file: {type: string, minLength: 1, default: molecule.xyz, description: The file to write. XYZ keeps the charge.}
+      output_file: {type: string, minLength: 1, description: "A new file to write. Without it, a free name is chosen: use the path in the result."}
       randomSeed: *seed
   command: [python3, -I, run.py, "smiles:smiles_to_coordinate_file"]
   requires: {python: [ase, rdkit]}
@@ -64,7 +64,11 @@
           cell: {type: [array, "null"], minItems: 3, maxItems: 3, items: *vector, description: "Cell vectors, in Å."}
           pbc: {type: [array, "null"], minItems: 3, maxItems: 3, items: {type: boolean}, description: Periodic along each vector.}
           charge: {type: integer, minimum: -100, maximum: 100, description: "Total charge, in e."}
-      fname: {type: string, minLength: 1, default: output.xyz, description: The file to write. Its suffix picks the format.}
+          multiplicity: {type: [integer, string], minimum: 1, maximum: 100, pattern: "^unknown$", description: "2S+1, or unknown."}
+          fixed_atoms: {type: array, maxItems: 2000, items: {type: integer, minimum: 0}, description: "Atoms that do not move, counted from 0."}
+          masses: {type: array, maxItems: 2000, items: {type: number, exclusiveMinimum: 0}, description: "Of each atom in u, for isotopes."}
+          warnings: {type: array, items: {type: string}, description: As smiles_to_atomsdata gives them. They are not saved.}
+      fname: {type: string, minLength: 1, description: "A new file to write, whose suffix picks the format. Without it, a free name is chosen."}
   command: [python3, -I, run.py, "structures:save_atomsdata_to_file"]
   requires: {python: [ase]}
   network: false

@@ -8,7 +8,7 @@
         type: object
         properties:
           input_structure_file: {type: string, minLength: 1, description: "CIF, POSCAR, XYZ or another structure file."}
-          output_dir: {type: string, minLength: 1, description: "By default fdmnes_<name>, beside the structure."}
+          output_dir: {type: string, minLength: 1, description: "A folder that holds no other run. By default a new one beside the structure."}
           z_absorber:
             type: integer
             minimum: 1
