@@ -16,7 +16,9 @@ def _local(tool, service):
 def test_a_name_goes_in_a_form_whatever_it_holds(tool, service):
     name = "(+/-)-β-pinene & co?"
     service.answers = [table("CC1(C2CCC(=C)C1C2)C")]
-    assert tool(NAME, name=f" {name}\n") == {"name": name, "smiles": "CC1(C2CCC(=C)C1C2)C", "cid": 1}
+    found = tool(NAME, name=f" {name}\n")
+    assert "several stereoisomers" in found.pop("warnings")[0]
+    assert found == {"name": name, "smiles": "CC1(C2CCC(=C)C1C2)C", "cid": 1, "undefined_stereocentres": ["C2", "C7"]}
     assert service.seen() == [("POST", "/compound/name/property/SMILES/JSON", {}, {"name": name})]
 
 
