@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query, thread_id};
 use super::{Routes, Shared};
-use crate::protocol::{Branched, Checkpoint, Error, FileDiff, Owner, Page, ThreadId};
+use crate::protocol::{Branched, Checkpoint, Diff, Error, Owner, Page, ThreadId};
 use crate::runtime::{ForkRequest, Paging, RewindRequest};
 
 pub fn routes() -> Routes {
@@ -60,6 +60,8 @@ struct Between {
     from: String,
     /// Another. The default is the present.
     to: Option<String>,
+    /// Compare only this folder, such as `/tmp`. The default is the workspace and the state mounts.
+    path: Option<String>,
     /// The most items to give. The default is 100.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<i64>,
@@ -69,14 +71,15 @@ struct Between {
 
 /// Compare the thread's own files at two checkpoints
 #[utoipa::path(get, path = "/threads/{id}/diff", tag = "checkpoints", params(("id" = ThreadId, Path), Between),
-    responses((status = OK, description = "A page of the paths that differ", body = Page<FileDiff>)))]
+    responses((status = OK, description = "A page of the paths that differ", body = Diff)))]
 async fn diff_checkpoints(
     State(app): Shared,
     owner: Owner,
     Path(id): Path<String>,
-    Query(Between { from, to, limit, cursor }): Query<Between>,
-) -> Result<Json<Page<FileDiff>>, Error> {
-    app.runtime.diff(&owner, &thread_id(&id)?, (&from, to.as_deref()), Paging { limit, cursor }).await.map(Json)
+    Query(Between { from, to, path, limit, cursor }): Query<Between>,
+) -> Result<Json<Diff>, Error> {
+    let paging = Paging { limit, cursor };
+    app.runtime.diff(&owner, &thread_id(&id)?, (&from, to.as_deref()), path.as_deref(), paging).await.map(Json)
 }
 
 /// Make a new thread from a checkpoint

@@ -46,6 +46,16 @@ pub struct Branched {
     pub unchanged_mounts: Vec<String>,
 }
 
+/// One page of the paths that differ between two checkpoints.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Diff {
+    pub items: Vec<FileDiff>,
+    /// The `cursor` for the next part, or null at the end.
+    pub next: Option<String>,
+    /// The mounts that can be written to but have no checkpoints, by agent path. No change in them is among the items.
+    pub unrecorded_mounts: Vec<String>,
+}
+
 /// How one path differs between two checkpoints.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct FileDiff {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Args, Block, Part, Reply, ToolResult, Turn, text_of};
+use super::{Args, Block, DecisionKind, Part, Reply, ToolError, ToolResult, Turn, text_of};
 
 /// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -32,6 +32,27 @@ pub struct Message {
     /// In a thread's messages: the first checkpoint that has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_id: Option<String>,
+    /// In a thread's messages, for a tool message: what happened to the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) outcome: Option<Box<CallOutcome>>,
+}
+
+/// What happened to a call between the model's request and its result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct CallOutcome {
+    /// Whether the call was started. One that was rejected, answered or cancelled beforehand was not.
+    pub started: bool,
+    /// The arguments that took the place of the model's, by a person's edit or by conversion. Otherwise null.
+    #[schema(value_type = Option<Object>)]
+    pub args: Option<Args>,
+    /// What was decided. Null where nobody was asked, or the execution ended before an answer came.
+    pub decision: Option<DecisionKind>,
+    /// The user who decided. Null on a server without keys.
+    pub decided_by: Option<String>,
+    /// Whether the call was rejected because nobody answered in time.
+    pub expired: bool,
+    /// Why the call failed or did not run.
+    pub error: Option<ToolError>,
 }
 
 /// Who said a message.
@@ -164,6 +185,7 @@ impl Message {
             status: None,
             execution_id: None,
             checkpoint_id: None,
+            outcome: None,
         }
     }
 }

@@ -16,14 +16,14 @@ mod store;
 mod tool;
 mod webhook;
 
-pub use checkpoint::{Branched, Checkpoint, CheckpointKind, FileChange, FileDiff};
+pub use checkpoint::{Branched, Checkpoint, CheckpointKind, Diff, FileChange, FileDiff};
 pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
 pub use error::{Error, ErrorCode, word};
 pub use event::{Event, EventBody};
 pub use ids::{ExecutionId, Owner, Position, ThreadId, Timestamp, new_id};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
 pub use json::{MAX_JSON_DEPTH, nests_within};
-pub use message::{Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
+pub use message::{CallOutcome, Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, Try, Usage};
 pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,

@@ -1,5 +1,8 @@
 //! Lists that are read straight from the journal: messages, model calls, and a thread's state.
 
+mod outcomes;
+
+use self::outcomes::CallOutcomes;
 use super::{Paging, Runtime};
 use crate::db::{ExecutionRow, ThreadKey};
 use crate::journal::{Fact, FrameId, Input, Lineage, Recorded};
@@ -9,8 +12,20 @@ use crate::protocol::{
 };
 
 const BATCH: i64 = 256;
-const MESSAGE_KINDS: &[&str] =
-    &["started", "input_taken", "model_replied", "model_stopped", "call_finished", "rewound"];
+/// How many positions are searched at a time, going backwards, for the start of a step. At most [`BATCH`].
+const LOOK_BACK: i64 = 32;
+/// The entries that are messages, and those that say what happened to a call.
+const MESSAGE_KINDS: &[&str] = &[
+    "started",
+    "input_taken",
+    "model_replied",
+    "model_stopped",
+    "paused",
+    "decided",
+    "call_started",
+    "call_finished",
+    "rewound",
+];
 const MODEL_CALL_KINDS: &[&str] = &["model_replied", "model_cut", "compacted", "model_failed", "model_stopped"];
 
 /// An entry, and a message's place within it: one input may hold several.
@@ -123,21 +138,42 @@ impl Runtime {
         wanted: usize,
     ) -> Result<Vec<(Place, Message)>, Error> {
         let mut found = Vec::new();
-        for mut range in lineage.after(after.0.previous()) {
+        let mut outcomes = CallOutcomes::default();
+        // A page may begin between a call's decision and its result, so reading begins where that step did.
+        let step = self.start_of_step(thread, lineage, after.0).await?;
+        for mut range in lineage.after(step.previous()) {
             while range.0 < range.1 && found.len() < wanted {
                 let batch = self.read_batch(thread, MESSAGE_KINDS, &mut range).await?;
                 for Recorded { position, entry, .. } in batch.into_iter().filter(|it| it.entry.frame == FrameId::MAIN) {
+                    outcomes.apply(&entry.fact);
                     let messages = self.messages_of(thread, entry.fact).await?.into_iter().enumerate();
                     let placed = messages.map(|(index, message)| {
                         let execution_id = entry.execution.map(|id| id.to_string());
                         let checkpoint_id = Some(position.checkpoint_id());
-                        (Place(position, index), Message { execution_id, checkpoint_id, ..message })
+                        let outcome = message.tool_call_id.as_deref().and_then(|id| outcomes.take(id)).map(Box::new);
+                        (Place(position, index), Message { execution_id, checkpoint_id, outcome, ..message })
                     });
                     found.extend(placed.filter(|(place, _)| *place > after));
                 }
             }
         }
         Ok(found)
+    }
+
+    /// The position of the main agent's last input or reply up to `until`. No call of that agent is open before it.
+    async fn start_of_step(&self, thread: ThreadKey, lineage: &Lineage, until: Position) -> Result<Position, Error> {
+        for (after, last) in lineage.after(Position::default()).rev() {
+            let mut end = last.min(until);
+            while end > after {
+                let start = after.max(Position(end.0 - LOOK_BACK));
+                let batch = self.read_batch(thread, &["started", "model_replied"], &mut (start, end)).await?;
+                if let Some(found) = batch.iter().rfind(|recorded| recorded.entry.frame == FrameId::MAIN) {
+                    return Ok(found.position);
+                }
+                end = start;
+            }
+        }
+        Ok(Position::default())
     }
 
     pub(super) async fn messages_of(&self, thread: ThreadKey, fact: Fact) -> Result<Vec<Message>, Error> {

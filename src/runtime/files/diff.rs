@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::reach::{Reach, kind_and_size, unavailable};
 use crate::journal::Node;
-use crate::protocol::{Error, FileChange, FileDiff, Owner, Page, ThreadId};
+use crate::protocol::{Diff, Error, FileChange, FileDiff, Owner, Page, ThreadId};
 use crate::runtime::{Paging, Runtime};
-use crate::sandbox::AgentPath;
+use crate::sandbox::{AgentPath, Mount};
 use crate::snapshot::{Difference, Tree};
 use crate::tools::unified_diff;
-use crate::worker::Vault;
+use crate::worker::{Vault, volume};
 
 /// A larger file gets no patch.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
@@ -17,28 +17,38 @@ const MAX_TEXT_BYTES: u64 = 1 << 20;
 const PAGE_TIME: Duration = Duration::from_secs(2);
 
 impl Runtime {
-    /// In the order of their paths. Without `to`, up to the present.
+    /// In the order of their paths. Without `to`, up to the present. Without `folder`, the workspace and the
+    /// state mounts are compared.
     pub async fn diff(
         &self,
         owner: &Owner,
         id: &ThreadId,
         (from, to): (&str, Option<&str>),
+        folder: Option<&str>,
         paging: Paging,
-    ) -> Result<Page<FileDiff>, Error> {
+    ) -> Result<Diff, Error> {
+        let folder = folder.map(AgentPath::parse).transpose()?;
         let (from, to) = (self.thread_at(owner, id, Some(from)).await?, self.thread_at(owner, id, to).await?);
         let old = self.reach(from, |reach| Ok(std::mem::take(&mut reach.tree))).await?;
-        self.reach(to, move |reach| page(&old, reach, &paging)).await
+        self.reach(to, move |reach| page(&old, reach, folder.as_ref(), &paging)).await
     }
 }
 
-fn page(old: &Tree, reach: &Reach, paging: &Paging) -> Result<Page<FileDiff>, Error> {
-    let volumes = reach.volumes();
+fn page(old: &Tree, reach: &Reach, folder: Option<&AgentPath>, paging: &Paging) -> Result<Diff, Error> {
+    let mut volumes = reach.volumes();
+    if let Some(folder) = folder {
+        reach.check_kept(folder)?;
+        volumes.extend(scratch_mounts().map(|at| (at.clone(), volume(&at))));
+    }
+    let is_wanted = |path: &String| {
+        folder.is_none_or(|folder| AgentPath::parse(path).is_ok_and(|path| path.below(folder).is_some()))
+    };
     let named = |Difference { path, .. }: &Difference<'_>| {
         let (at, rest) = volumes.iter().find_map(|(at, volume)| Some((at, path.strip_prefix(volume).ok()?)))?;
         rest.iter().next().map(|_| format!("{at}/{}", rest.display()))
     };
     let differences = old.differences(&reach.tree).into_iter().filter(|it| !is_only_touched(it));
-    let differences = differences.filter_map(|it| Some((named(&it)?, it))).collect();
+    let differences = differences.filter_map(|it| Some((named(&it).filter(is_wanted)?, it))).collect();
     let Page { items: found, mut next } = paging.by_name(differences, |(path, _)| path)?;
 
     let (mut items, began) = (Vec::<FileDiff>::new(), Instant::now());
@@ -59,7 +69,22 @@ fn page(old: &Tree, reach: &Reach, paging: &Paging) -> Result<Page<FileDiff>, Er
         };
         items.push(FileDiff { path, change, kind: kind_and_size(node).0, patch });
     }
-    Ok(Page { items, next })
+    Ok(Diff { items, next, unrecorded_mounts: unrecorded_mounts(reach) })
+}
+
+/// The mounts that every thread has. They have checkpoints, but are compared only on request.
+fn scratch_mounts() -> [AgentPath; 2] {
+    [AgentPath::tmp(), AgentPath::results()]
+}
+
+/// The mounts that the agent or the thread's owner can write to, and that have no checkpoints.
+fn unrecorded_mounts(reach: &Reach) -> Vec<String> {
+    let recorded: Vec<_> = reach.volumes().into_iter().map(|(at, _)| at).chain(scratch_mounts()).collect();
+    let is_unrecorded = |mount: &&Mount| (mount.writable || mount.own) && !recorded.contains(&mount.at);
+    let mut paths: Vec<_> =
+        reach.agent.mounts().iter().filter(is_unrecorded).map(|mount| mount.at.to_string()).collect();
+    paths.sort();
+    paths
 }
 
 fn is_only_touched(difference: &Difference<'_>) -> bool {
