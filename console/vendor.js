@@ -3,7 +3,12 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-const BUILDS = { preact: 'dist/preact.module.js', htm: 'dist/htm.module.js', marked: 'lib/marked.esm.js' };
+const BUILDS = {
+  preact: 'dist/preact.module.js',
+  htm: 'dist/htm.module.js',
+  marked: 'lib/marked.esm.js',
+  diff: 'dist/diff.min.js',
+};
 const vendor = join(import.meta.dirname, 'vendor');
 
 /** @type {Map<string, Buffer>} */

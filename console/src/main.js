@@ -3,13 +3,14 @@
 import { connection } from './data/api.js';
 import { onChange } from './data/changes.js';
 import { overview } from './data/overview.js';
+import { pauses } from './data/pauses.js';
 import { Component, html, render } from './ui/html.js';
 import { icon } from './ui/icons.js';
 import { Empty, Loading, Problem } from './ui/parts.js';
 import { here } from './ui/route.js';
 import { Agents } from './views/agents.js';
 import { Inbox } from './views/inbox.js';
-import { moveBetweenCards } from './views/keys.js';
+import { listenToKeys } from './views/keys.js';
 import { Sidebar } from './views/sidebar.js';
 import { SignIn } from './views/sign-in.js';
 import { Start } from './views/start.js';
@@ -32,8 +33,8 @@ class App extends Component {
     addEventListener('hashchange', () => this.setState({ isMenuOpen: false }));
     addEventListener('keydown', (event) => {
       if (event.key === 'Escape') this.setState({ isMenuOpen: false });
-      moveBetweenCards(event);
     });
+    listenToKeys();
     overview.start();
   }
 
@@ -58,7 +59,7 @@ class App extends Component {
           Skip to the content
         </button>
         <button
-          class="button bare menu ${overview.waiting.length > 0 ? 'flagged' : ''}"
+          class="button bare menu ${overview.waiting.length > 0 || pauses.hasNotice ? 'flagged' : ''}"
           aria-expanded=${isMenuOpen}
           onClick=${toggle}
         >

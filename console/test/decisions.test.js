@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { assertAccessible, open, press, shows, talk } from './support/browser.js';
+import { assertAccessible, open, press, settled, shows, talk } from './support/browser.js';
 import { call, doing, execute, write } from './support/server.js';
 
 test('a change is shown as a diff, edited across a reload, and approved', async (t) => {
@@ -25,6 +25,7 @@ test('several calls are decided by keyboard, and no key that is typed into a mes
   await server.run('Run');
   await visit('threads/t');
   await page.getByText('0 of 3 decided').waitFor();
+  await settled(page);
   await page.keyboard.type('jaA');
   assert.equal(await page.getByRole('textbox').inputValue(), 'jaA');
   await page.keyboard.press('Escape');
@@ -96,7 +97,7 @@ test('no key approves from outside a card, or while the card is out of view', as
   await server.run('Run');
   await visit('threads/t');
   const decided = page.locator('.together [role=status]');
-  await decided.waitFor();
+  await settled(page);
   await page.locator('h1').click();
   await page.keyboard.type('okay');
   assert.match(await decided.innerText(), /^0 of 2/);
@@ -119,22 +120,75 @@ test('a card names the file behind a link, and an added line is never drawn as a
   await shows(page.locator('.about code, .removed code, .added code'), ['/workspace/real.sh', 'oldU+000D', 'new']);
 });
 
-test('a large integer keeps its digits on a card and through an edit', async (t) => {
+test('a number keeps its digits on a card and through an edit', async (t) => {
   const { server, page, visit } = await open(t, { script: doing(execute('true'), execute('false')) });
   await server.run('Run');
   // No built-in tool takes such a number.
   await page.route('**/executions?*status=interrupted*', async (route) => {
     const response = await route.fetch().catch(() => undefined);
-    const body = (await response?.text())?.replace('"command":"true"', '$&,"row":9007199254740993');
+    const body = (await response?.text())?.replace('"command":"true"', '$&,"row":9007199254740993,"scale":[1.0,"2.0"]');
     await route.fulfill({ body }).catch(() => {});
   });
+  // Older browsers lack this.
+  await page.addInitScript(() => Reflect.deleteProperty(JSON, 'rawJSON'));
   await page.route('**/resume', (route) => route.fulfill({ json: {} }));
   await visit('inbox');
-  await shows(page.locator('.arguments dd'), ['9007199254740993']);
+  await shows(page.locator('.arguments dd'), ['9007199254740993', '[\n  1.0,\n  "2.0"\n]']);
   await press(page.locator('.card').first(), 'Edit');
+  await page.getByLabel('row').fill('18446744073709551617');
+  await press(page, 'Approve with edits');
+  await page.getByText('row has an integer of over 64 bits').waitFor();
+  await page.getByLabel('row').fill('9007199254740995');
   await press(page, 'Approve with edits');
   await page.reload();
   const [request] = await Promise.all([page.waitForRequest('**/resume'), press(page, 'Approve')]);
-  assert.match(request.postData() ?? '', /"row":9007199254740993/);
+  assert.match(request.postData() ?? '', /"row":9007199254740995,"scale":\[1\.0,"2\.0"\]/);
   await page.unrouteAll({ behavior: 'ignoreErrors' });
+});
+
+test('"Approve the rest" refuses while a card has an unfinished edit or reason', async (t) => {
+  const script = doing(execute('echo one'), execute('echo two'), execute('echo three'), execute('echo four'));
+  const { server, page, visit } = await open(t, { script });
+  await server.run('Run');
+  await visit('threads/t');
+  const cards = page.locator('.card');
+  await press(cards.nth(0), 'Approve');
+  await press(cards.nth(1), 'Edit');
+  await page.getByRole('textbox', { name: 'command' }).fill('echo edited');
+  await press(cards.nth(2), 'Reject');
+  await page.getByLabel('Reason').fill('Not this');
+  const refusal = page.getByRole('alert').getByText('Nothing was approved');
+  await press(page, 'Approve the rest');
+  await refusal.waitFor();
+
+  await press(page, 'Approve with edits');
+  await refusal.waitFor({ state: 'detached' });
+  await cards.nth(3).press('Shift+A');
+  await refusal.waitFor();
+  await page.getByText('2 of 4 decided').waitFor();
+  await press(cards.nth(2), 'Reject');
+  await press(page, 'Approve the rest');
+  await shows(talk(page), ['Run', 'Done.']);
+  assert.match((await server.said()).slice(2).join('|'), /^one.*\|.*edited.*\|.*Not this\|four/s);
+});
+
+test('an edit leaves the line ends of untouched lines as they were', async (t) => {
+  const cases = [
+    ['one\r\ntwo\nthree\r\nfour\rfive\n', 'ONE\ntwo\nthree\nfour\nFIVE\n', 'ONE\r\ntwo\nthree\r\nfour\rFIVE\n'],
+    ['a\n\r\nb\r\n\nc\r\nd', 'new\na\n\nb\nmore\n\nd\ne', 'new\na\n\r\nb\r\nmore\r\n\nd\ne'],
+    ['a\r\nb\r\n', 'a\nnew\nb\n', 'a\r\nnew\r\nb\r\n'],
+  ];
+  const script = doing(...cases.map(([proposed], at) => write(`file${at}`, proposed)));
+  const { server, page, visit } = await open(t, { script });
+  await server.run('Write', { files: { file0: `${cases[0][0]}six\r\n` } });
+  await visit('threads/t');
+  for (const [at, [, typed]] of cases.entries()) {
+    const card = page.locator('.card').nth(at);
+    await press(card, 'Edit');
+    await card.getByLabel('content').fill(typed);
+    await press(card, 'Approve with edits');
+  }
+  await shows(talk(page), ['Write', 'Done.']);
+  for (const [at, [, , wanted]] of cases.entries())
+    assert.equal(await server.api('GET', `threads/t/files/workspace/file${at}`), wanted);
 });

@@ -1,6 +1,6 @@
 // What one execution's events add to a thread's messages: text on its way, calls at work, and subagents.
 
-/** @import {AgentEvent, Args, DecisionKind, Message, Wait} from './types.js' */
+/** @import {AgentEvent, Message, Outcome, Wait} from './types.js' */
 
 const encoder = new TextEncoder();
 
@@ -45,13 +45,13 @@ export class Call {
   version = 0;
   /** @type {Call | undefined} */
   parent;
-  /** @type {Args | undefined} Those that it was started with, which a person may have edited. */
-  args;
+  /** @type {Outcome} */
+  outcome = { started: false };
+  /** Whether it has been put to a person, who has not answered. */
+  isWaiting = false;
   output = new Pieces();
   /** @type {Pick<Message, 'status' | 'content'> | undefined} */
   result;
-  /** @type {{kind: DecisionKind, by: string | null, expired?: true} | undefined} */
-  decision;
   subagent = new Voice();
 
   touch() {
@@ -88,21 +88,38 @@ export class Activity {
       case 'model_retry':
         [voice.draft, voice.retry] = [undefined, event];
         break;
-      case 'tool_call_started':
-        Object.assign(this.#call(event.tool_call_id), { args: event.args, output: new Pieces() });
+      case 'tool_call_started': {
+        const call = this.#call(event.tool_call_id);
+        call.outcome = { ...call.outcome, started: true, args: event.args };
+        call.output = new Pieces();
         break;
+      }
       case 'tool_output_delta':
         this.#call(event.tool_call_id).output.add(event);
         break;
       case 'tool_call_completed': {
         const call = this.#call(event.tool_call_id);
-        [call.result, call.output] = [event, new Pieces()];
+        call.result = event;
+        call.outcome = { ...call.outcome, error: event.error };
+        call.isWaiting = false;
+        call.output = new Pieces();
         [call.subagent.draft, call.subagent.retry] = [undefined, undefined];
         break;
       }
+      case 'execution_interrupted':
+        // When a call is put to a person again, the earlier decision no longer holds.
+        for (const { tool_call_id: id } of event.interrupts) {
+          const call = this.#call(id);
+          call.outcome = { started: false, args: call.outcome.args };
+          call.isWaiting = true;
+        }
+        break;
       case 'execution_resumed':
-        for (const [id, kind] of Object.entries(event.decisions))
-          this.#call(id).decision = { kind, by: event.decided_by, expired: event.expired };
+        for (const [id, decision] of Object.entries(event.decisions)) {
+          const call = this.#call(id);
+          call.outcome = { ...call.outcome, decision, decided_by: event.decided_by, expired: event.expired };
+          call.isWaiting = false;
+        }
         break;
       case 'warning':
         this.notes.add(event.message);

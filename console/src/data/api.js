@@ -1,7 +1,7 @@
 // Requests to the public API. The key travels in a header and nowhere else.
 
 import { changed } from './changes.js';
-import { parse } from './json.js';
+import { parse, stringify } from './json.js';
 import { load, save } from './saved.js';
 
 // From this file's address, so that a prefix before the router is kept.
@@ -80,7 +80,7 @@ export async function request(path, { query = {}, json, key = connection.key, ..
   // Not `Authorization`, which a proxy in front may be using.
   const headers = { ...init.headers, ...(key && { 'X-Api-Key': key }) };
   const content = json !== undefined && {
-    body: JSON.stringify(json),
+    body: stringify(json),
     headers: { ...headers, 'Content-Type': 'application/json' },
   };
   const response = await fetch(url, { ...init, headers, cache: 'no-store', ...content }).catch((error) => {

@@ -5,8 +5,9 @@
 import { Activity } from './activity.js';
 import { explain, get, hasCode, isFinal, list, threadPath } from './api.js';
 import { changed } from './changes.js';
-import { draftOf } from './draft.js';
+import { contentOf, draftOf } from './draft.js';
 import { overview } from './overview.js';
+import { pauses } from './pauses.js';
 import { follow } from './stream.js';
 import { Poller } from './time.js';
 
@@ -31,6 +32,8 @@ export class Conversation {
   /** @type {Map<string, Activity>} By execution. */
   activities = new Map();
   error = '';
+  /** Whether the error will not pass, as when the thread has been deleted. */
+  isGone = false;
 
   /** @type {Set<string>} */
   #ids = new Set();
@@ -62,9 +65,14 @@ export class Conversation {
     return messages.filter(({ id }) => !this.#ids.has(id));
   }
 
-  /** What was sent from here and has not joined the conversation. */
+  /**
+   * What was sent from here and has not joined the conversation. One that is still on its way has no execution.
+   * @returns {{id: string, content: string, execution?: string}[]}
+   */
   get unread() {
-    return draftOf(this.id).sent.filter(({ id }) => !this.#ids.has(id));
+    const { sent, outbox } = draftOf(this.id);
+    const outgoing = outbox.map((message) => ({ id: message.id, content: contentOf(message) }));
+    return [...sent, ...outgoing].filter(({ id }) => !this.#ids.has(id));
   }
 
   /** It differs whenever the files or the checkpoints may. */
@@ -98,18 +106,23 @@ export class Conversation {
     try {
       /** @type {Thread} */
       const thread = await get(threadPath(this.id));
+      const askedAt = performance.now();
       // In this order: an execution that is known to have ended has all its messages listed.
       const executions = await this.#readExecutions();
       const messages = await this.#readMessages();
       const isSame = messages === this.messages && executions[0]?.checkpoint_id === this.executions[0]?.checkpoint_id;
       if (!isSame) this.setback = await this.#readSetback(executions[0]);
-      Object.assign(this, { thread, executions, error: '' });
+      Object.assign(this, { thread, executions, error: '', isGone: false });
+      pauses.reconcile(this.active?.status === 'interrupted' ? [this.active] : [], askedAt, this.id);
       if (messages !== this.messages) this.#index(messages);
       const outdated = executions.slice(1).filter(hasEnded);
       draftOf(this.id).settle((sent) => this.#ids.has(sent.id) || outdated.some(({ id }) => id === sent.execution));
+      // The run began or ended between the two answers, so the thread's status is already out of date.
+      if ((thread.status === 'idle') === Boolean(this.active)) this.refresh();
       this.watch((this.active ?? executions[0])?.id);
     } catch (error) {
-      if (isFinal(error) || !this.thread) this.error = explain(error);
+      this.isGone = isFinal(error);
+      if (this.isGone || !this.thread) this.error = explain(error);
       if (hasCode(error, 'not_found')) this.close();
     }
     changed();
@@ -151,7 +164,11 @@ export class Conversation {
     this.spoken = messages.filter(({ role }) => role !== 'tool');
     this.results = new Map(messages.flatMap((it) => (it.tool_call_id ? [[it.tool_call_id, it]] : [])));
     const calls = this.spoken.flatMap((message) => message.tool_calls);
-    const plan = calls.findLast(({ id, name }) => name === 'write_todos' && this.results.get(id)?.status === 'ok');
-    this.todos = Array.isArray(plan?.args.todos) ? plan.args.todos : [];
+    const plan = calls.findLast(({ id, name }) => {
+      const result = this.results.get(id);
+      return name === 'write_todos' && result?.status === 'ok' && result.outcome?.started !== false;
+    });
+    const args = plan && (this.results.get(plan.id)?.outcome?.args ?? plan.args);
+    this.todos = Array.isArray(args?.todos) ? args.todos : [];
   }
 }

@@ -3,6 +3,7 @@
 /** @import {Agent, Execution, Message, Thread} from './types.js' */
 import { connection, explain, get, keepKey, list, threadPath } from './api.js';
 import { changed } from './changes.js';
+import { pauses } from './pauses.js';
 import { forgetAll, load, onWithdrawn, save } from './saved.js';
 import { Poller } from './time.js';
 import { firstWords, textOf } from './words.js';
@@ -60,8 +61,10 @@ class Overview {
         if ((load('user') ?? null) !== this.user) forgetAll('key');
         save('user', this.user);
         this.agents = await list('agents');
+        pauses.restore();
       }
       const wanted = this.#wanted;
+      const askedAt = performance.now();
       /** @type {[Thread[], Execution[]]} */
       const [threads, waiting] = await Promise.all([
         list('threads', { limit: Math.min(wanted + 1, 1000) }, (items) => items.length > wanted),
@@ -69,6 +72,7 @@ class Overview {
       ]);
       Object.assign(this, { threads: threads.slice(0, wanted), hasMore: threads.length > wanted, isReady: true });
       this.waiting = waiting.reverse();
+      pauses.reconcile(this.waiting, askedAt);
       changed();
       await this.#readOpenings([...this.threads.map(({ id }) => id), ...waiting.map((it) => it.thread_id)]);
     } catch (error) {

@@ -1,6 +1,6 @@
 // What outlives a reload. It is the tab's own, unless `localStorage` is named.
 
-import { parse } from './json.js';
+import { parse, stringify } from './json.js';
 
 const PREFIX = `holdfast:${location.pathname}:`;
 
@@ -18,6 +18,16 @@ export function load(name, storage = sessionStorage) {
 }
 
 /**
+ * Every value in the tab's storage whose name begins with `start`.
+ * @param {string} start
+ * @returns {unknown[]}
+ */
+export function loadAll(start) {
+  const names = Object.keys(sessionStorage).filter((name) => name.startsWith(PREFIX + start));
+  return names.flatMap((name) => load(name.slice(PREFIX.length)) ?? []);
+}
+
+/**
  * @param {string} name
  * @param {unknown} value Undefined removes it.
  */
@@ -25,7 +35,7 @@ export function save(name, value, storage = sessionStorage) {
   try {
     // Where the new value has no room, an older one must not come back in its place.
     storage.removeItem(PREFIX + name);
-    if (value !== undefined) storage.setItem(PREFIX + name, JSON.stringify(value));
+    if (value !== undefined) storage.setItem(PREFIX + name, stringify(value));
   } catch {
     // The page still has it.
   }

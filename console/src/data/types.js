@@ -22,6 +22,17 @@
  * @property {'ok' | 'error' | null} [status]
  * @property {string} [execution_id]
  * @property {string} [checkpoint_id]
+ * @property {Outcome} [outcome]
+ */
+
+/**
+ * @typedef {object} Outcome What happened to a call.
+ * @property {boolean} started
+ * @property {Args | null} [args] They take the place of the model's.
+ * @property {DecisionKind | null} [decision]
+ * @property {string | null} [decided_by]
+ * @property {boolean} [expired]
+ * @property {{code: string} | null} [error]
  */
 
 /**
@@ -100,11 +111,13 @@
  *   | {type: 'tool_output_delta', tool_call_id: string, text: string, offset: number}
  *   | {type: 'message_completed', message: Message}
  *   | {type: 'tool_call_started', tool_call_id: string, args: Args}
- *   | {type: 'tool_call_completed', tool_call_id: string, status: 'ok' | 'error', content: string}
+ *   | {type: 'tool_call_completed', tool_call_id: string, status: 'ok' | 'error', content: string,
+ *      error: Outcome['error']}
  *   | {type: 'execution_resumed', decided_by: string | null, decisions: Record<string, DecisionKind>, expired?: true}
  *   | ({type: 'model_retry'} & Wait)
  *   | {type: 'warning', message: string}
- *   | {type: 'context_compacted' | 'execution_started' | 'execution_interrupted'}
+ *   | {type: 'context_compacted' | 'execution_started'}
+ *   | {type: 'execution_interrupted', interrupts: Interrupt[]}
  *   | {type: 'execution_completed' | 'execution_failed' | 'execution_cancelled'}
  * )} AgentEvent
  */

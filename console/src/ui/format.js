@@ -1,5 +1,7 @@
 // Numbers and times, as people read them.
 
+import { stringify } from '../data/json.js';
+
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
 
 /** @param {number} number */
@@ -43,4 +45,4 @@ export const moment = (time) => exact.format(new Date(time));
 export const lastName = (path) => path.slice(path.lastIndexOf('/') + 1);
 
 /** @param {unknown} value An argument of a call. */
-export const spell = (value) => (typeof value === 'string' ? value : JSON.stringify(value, null, 2));
+export const spell = (value) => (typeof value === 'string' ? value : stringify(value, 2));

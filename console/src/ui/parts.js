@@ -92,11 +92,12 @@ export class Fold extends Component {
 }
 
 /**
- * A button for a request. With `ask`, a dialog comes first, and `run` is given its form.
+ * A button for a request. With `ask`, a dialog comes first, and `run` is given its form. A request that has been
+ * sent cannot be taken back, so the dialog offers no Cancel from then on.
  * @extends {Component<
  *   {label: string, symbol: IconName, class?: string, disabled?: boolean, run: (form: FormData) => Promise<unknown>,
  *    ask?: {title: string, body: View, yes: string, isDangerous?: boolean}},
- *   {isOpen?: boolean, isBusy?: boolean, error?: string}
+ *   {isOpen?: boolean, isBusy?: boolean, error?: string, isUnconfirmed?: boolean}
  * >}
  */
 export class Action extends Component {
@@ -115,24 +116,32 @@ export class Action extends Component {
       await this.props.run(form);
       this.#close();
     } catch (error) {
-      this.setState({ isOpen: true, error: explain(error) });
+      const isUnconfirmed = !isFinal(error);
+      const text = explain(error) + (isUnconfirmed ? '. It may have been done all the same.' : '');
+      this.setState({ isOpen: true, error: text, isUnconfirmed });
     }
     this.setState({ isBusy: false });
   }
 
   #close = () => {
     this.#dialog.current?.close();
-    this.setState({ isOpen: false, error: '' });
+    this.setState({ isOpen: false, error: '', isUnconfirmed: false });
   };
 
+  /** @param {Event} event */
+  #onEscape = (event) => (this.state.isBusy ? event.preventDefault() : this.#close());
+
   render() {
-    const [{ label, symbol, ask, disabled }, { isOpen, isBusy, error }] = [this.props, this.state];
+    const { label, symbol, ask, disabled } = this.props;
+    const { isOpen, isBusy, error, isUnconfirmed } = this.state;
     const press = () => (ask ? this.setState({ isOpen: true }) : this.#run(new FormData()));
     const submit = (/** @type {SubmitEvent & {currentTarget: HTMLFormElement}} */ event) => {
       event.preventDefault();
       void this.#run(new FormData(event.currentTarget));
     };
-    const title = ask?.title ?? `${label} failed`;
+    const title = ask?.title ?? `${label} ${isUnconfirmed ? 'was not confirmed' : 'failed'}`;
+    // A browser closes a dialog at the second Escape whatever the page says. Drawing it again opens it again.
+    const onClose = () => this.forceUpdate();
     return html`<button
         type="button"
         class="button ${this.props.class}"
@@ -144,13 +153,16 @@ export class Action extends Component {
       </button>
       ${
         isOpen &&
-        html`<dialog ref=${this.#dialog} aria-label=${title} onCancel=${this.#close}>
+        html`<dialog ref=${this.#dialog} aria-label=${title} onCancel=${this.#onEscape} onClose=${onClose}>
           <form onSubmit=${submit}>
             <h2>${title}</h2>
             ${ask?.body}<${Problem} text=${error} />
+            ${isBusy && html`<p class="note" role="status">${icon('spinner')}<span>This is under way, and can no longer be cancelled.</span></p>`}
             <div class="buttons">
-              <button type="button" class="button" onClick=${this.#close}>${ask ? 'Cancel' : 'Close'}</button>
-              ${ask && html`<button class="button ${ask.isDangerous ? 'danger' : 'primary'}">${ask.yes}</button>`}
+              <button type="button" class="button" disabled=${isBusy} onClick=${this.#close}>
+                ${ask && !isUnconfirmed ? 'Cancel' : 'Close'}
+              </button>
+              ${ask && html`<button class="button ${ask.isDangerous ? 'danger' : 'primary'}" aria-disabled=${isBusy}>${ask.yes}</button>`}
             </div>
           </form>
         </dialog>`

@@ -1,7 +1,8 @@
-// How calls are named in a line.
+// How calls, and the ways in which they end, are named in a line.
 
-/** @import {Args} from '../data/types.js' */
+/** @import {Args, Message, Outcome} from '../data/types.js' */
 /** @import {IconName} from '../ui/icons.js' */
+import { textOf } from '../data/words.js';
 
 /** @type {Map<string, [IconName, string, string?]>} A built-in tool's icon, its label, and the argument that says most. */
 const TOOLS = new Map([
@@ -34,4 +35,31 @@ export function describe(name, args) {
     label: name === 'task' && typeof args.subagent_type === 'string' ? args.subagent_type : label,
     subject: typeof subject === 'string' ? subject.slice(0, 200).replaceAll('\n', ' ') : '',
   };
+}
+
+/** The errors that a call's line names, by their codes. */
+const FAILURES = new Map([
+  ['outcome_unknown', 'Outcome unknown'],
+  ['policy_denied', 'Not allowed'],
+  ['timeout', 'Timed out'],
+]);
+
+/**
+ * How a call ended. There is no answer for one that simply ran and succeeded.
+ * @param {string} name
+ * @param {Pick<Message, 'status' | 'content'>} result
+ * @param {Outcome} outcome
+ * @returns {{text: string, isFailure: boolean} | undefined}
+ */
+export function endingOf(name, result, { started, decision, expired, error }) {
+  const failure = (/** @type {string} */ text) => ({ text, isFailure: true });
+  if (expired) return failure('Not answered in time');
+  if (!started && decision === 'reject') return failure('Rejected');
+  if (!started && decision === 'respond')
+    return { text: name === 'ask_human' ? 'Answered' : 'Answered, not run', isFailure: false };
+  if (error?.code === 'cancelled') return { text: started ? 'Stopped' : 'Stopped, not started', isFailure: false };
+  if (result.status === 'error') return failure(FAILURES.get(error?.code ?? '') ?? (started ? 'Error' : 'Not run'));
+  const lastWords = name === 'execute' ? textOf(result.content).slice(-40) : '';
+  const exit = /\[(Exit code [1-9]\d*|Killed by signal \d+)\]\s*$/.exec(lastWords);
+  return exit ? failure(exit[1]) : undefined;
 }

@@ -1,95 +1,90 @@
-// One call or question that waits for a person.
+// One call or question that waits for a person. Once it is decided, here or elsewhere, only its buttons give way to the
+// verdict. So it keeps its size, and a field that is being typed in keeps the focus.
 
-/** @import {Args, Decision, DecisionKind, Interrupt} from '../data/types.js' */
-import { parse } from '../data/json.js';
-import { load, save } from '../data/saved.js';
+/** @import {Form, Pause} from '../data/pauses.js' */
+/** @import {Decision, DecisionKind, Interrupt} from '../data/types.js' */
+import { editedArguments, restoreLineEnds, withLineFeeds } from '../data/edits.js';
+import { firstModeOf } from '../data/pauses.js';
 import { moment, spell } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
 import { Problem } from '../ui/parts.js';
+import { Steady } from '../ui/steady.js';
 import { DiffSize, fileOf, hasUnseen, reveal } from '../ui/text.js';
-import { DECIDED, iconOf } from './calls.js';
-import { isInView, isShortcut } from './keys.js';
+import { iconOf } from './calls.js';
+import { isInView, isShortcut, isUsingKeyboard } from './keys.js';
 import { Invocation, Proposal } from './proposal.js';
+import { Verdict } from './verdict.js';
 
 const TITLES = new Map(
   Object.entries({ execute: 'Run a command', write_file: 'Write a file', edit_file: 'Edit a file', delete: 'Delete' }),
 );
-/** @type {{kind: DecisionKind, label: string, key: string}[]} */
+/** @type {{kind: DecisionKind, label: string, key: string, style: string}[]} */
 const CHOICES = [
-  { kind: 'approve', label: 'Approve', key: 'a' },
-  { kind: 'edit', label: 'Edit', key: 'e' },
-  { kind: 'reject', label: 'Reject', key: 'r' },
-  { kind: 'respond', label: 'Answer', key: 'm' },
+  { kind: 'approve', label: 'Approve', key: 'a', style: 'primary' },
+  { kind: 'edit', label: 'Edit', key: 'e', style: '' },
+  { kind: 'reject', label: 'Reject', key: 'r', style: '' },
+  { kind: 'respond', label: 'Answer', key: 'm', style: 'quiet' },
 ];
 
 /**
- * The arguments, with those that were changed. One that was not text is read as JSON.
- * @param {Args} args
- * @param {Record<string, string>} changes
- */
-function edited(args, changes) {
-  const entries = Object.entries(args).map(([name, value]) => {
-    if (!Object.hasOwn(changes, name)) return [name, value];
-    // A text field has only line feeds.
-    if (typeof value === 'string')
-      return [name, /^[^\n]*\r\n/.test(value) ? changes[name].replaceAll('\n', '\r\n') : changes[name]];
-    try {
-      return [name, parse(changes[name])];
-    } catch {
-      throw new SyntaxError(`${name} must be JSON`);
-    }
-  });
-  return Object.fromEntries(entries);
-}
-
-/** @typedef {{mode?: DecisionKind, message: string, changes: Record<string, string>, error?: string}} State */
-
-/**
- * @extends {Component<{name: string, interrupt: Interrupt, decision?: Decision, isSent?: boolean,
- *   onDecide: (decision: Decision | undefined) => void, onApproveAll: () => void}, State>}
+ * @extends {Component<{pause: Pause, interrupt: Interrupt, isNew: boolean, isHeld: boolean,
+ *   onDecide: (decision: Decision | undefined) => void, onApproveAll: () => void}, {error?: string}>}
  */
 export class Card extends Component {
   /** @type {import('preact').RefObject<HTMLElement>} */
   #root = createRef();
-  /** @type {State} */
-  state = load(this.props.name) ?? { mode: this.#firstMode, message: '', changes: {} };
 
-  /** @returns {DecisionKind | undefined} */
-  get #firstMode() {
-    return this.props.interrupt.kind === 'question' ? 'respond' : undefined;
+  /** @type {number | undefined} */
+  #buttonsHeight;
+
+  get #form() {
+    return this.props.pause.formOf(this.props.interrupt);
+  }
+
+  get #isUndecided() {
+    const { pause, interrupt } = this.props;
+    return pause.isOpen && !pause.chosen[interrupt.id];
   }
 
   /**
-   * @param {Partial<State>} state
-   * @param {() => void} [then]
+   * @param {Partial<Form>} fields
+   * @param {() => void} [then] Is called once the card has been drawn again, which is before the next key arrives.
    */
-  #update(state, then) {
-    save(this.props.name, { ...this.state, ...state, error: '' });
-    this.setState({ error: '', ...state }, then);
+  #fill(fields, then) {
+    this.props.pause.fill(this.props.interrupt, fields);
+    this.setState({ error: '' }, then);
   }
 
   /** @param {DecisionKind} mode */
   #pick(mode) {
+    if (!this.#isUndecided) return;
     if (mode === 'approve') return this.props.onDecide({ type: mode });
     // The last text is most often the one to change: a command, or what a file is to hold.
     const last = Object.values(this.props.interrupt.args).findLastIndex((value) => typeof value === 'string');
     const at = mode === 'edit' ? Math.max(last, 0) : 0;
-    this.#update({ mode }, () => {
+    this.#fill({ mode }, () => {
       this.#root.current?.scrollIntoView({ block: 'nearest' });
       this.#root.current?.querySelectorAll('textarea')[at]?.focus();
     });
   }
 
-  #back = () => this.#update({ mode: this.#firstMode }, () => this.#root.current?.focus());
+  /** After a click the card does not take the focus, since the next keys may be meant for the message field. */
+  #leaveFields = () => {
+    if (isUsingKeyboard()) this.#root.current?.focus({ preventScroll: true });
+  };
+
+  #back = () => this.#fill({ mode: firstModeOf(this.props.interrupt) }, this.#leaveFields);
 
   /** @param {Event} event */
   #submit = (event) => {
     event.preventDefault();
-    const [{ mode: type, message, changes }, { interrupt, onDecide }] = [this.state, this.props];
+    const { mode: type, message, changes } = this.#form;
+    if (!type || !this.#isUndecided) return;
     try {
-      if (type === 'edit') onDecide({ type, args: edited(interrupt.args, changes) });
-      else if (type) onDecide({ type, message: message.trim() || undefined });
+      const args = type === 'edit' && editedArguments(this.props.interrupt.args, changes);
+      this.#leaveFields();
+      this.props.onDecide(args ? { type, args } : { type, message: message.trim() || undefined });
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error;
       this.setState({ error: error.message });
@@ -98,36 +93,35 @@ export class Card extends Component {
 
   /** @param {KeyboardEvent} event */
   #onKey = (event) => {
-    if (event.repeat || event.isComposing || this.props.decision) return;
-    const { mode } = this.state;
+    const { interrupt, isNew } = this.props;
+    if (event.repeat || event.isComposing || isNew) return;
+    const card = this.#root.current;
+    if (!this.#isUndecided) return event.key === 'Escape' && card?.focus();
+    const { mode } = this.#form;
     if (mode && event.key === 'Escape') return this.#back();
     if (mode && event.key === 'Enter' && (event.ctrlKey || event.metaKey))
-      return this.#root.current?.querySelector('form')?.requestSubmit();
-    if (mode !== this.#firstMode || !isShortcut(event)) return;
+      return card?.querySelector('form')?.requestSubmit();
+    if (mode !== firstModeOf(interrupt) || !isShortcut(event)) return;
     const kind = CHOICES.find(({ key }) => key === event.key.toLowerCase())?.kind;
-    if (!kind || !this.props.interrupt.allowed_decisions.includes(kind)) return;
+    if (!kind || !interrupt.allowed_decisions.includes(kind)) return;
     event.preventDefault();
-    const card = this.#root.current;
     if (kind === 'approve' && card && !isInView(card)) card.scrollIntoView();
     else if (kind === 'approve' && event.shiftKey) this.props.onApproveAll();
     else this.#pick(kind);
   };
 
   render() {
-    const [{ interrupt, decision }, { mode }] = [this.props, this.state];
+    const { pause, interrupt } = this.props;
+    const { mode } = this.#form;
     const { kind, name, args, preview, subagent_name: subagent, expires_at: expiry } = interrupt;
     const action = kind === 'client_tool' ? `Waiting for the app to run ${name}` : (TITLES.get(name) ?? `Use ${name}`);
     const title = kind === 'question' ? 'A question for you' : action;
     const texts = [preview ?? '', ...Object.entries(args).flat().map(spell)];
-    // The preview names the file that would change. The argument may be a link to it.
-    const path = decision?.args ? decision.args.file_path : (fileOf(preview ?? '') ?? args.file_path);
-    const body = () => {
-      if (decision?.args) return html`<${Invocation} name=${name} args=${decision.args} />`;
-      return (decision || mode !== 'edit') && html`<${Proposal} interrupt=${interrupt} />`;
-    };
+    // The preview names the file that would change. The argument may be a link to it. An edit may change both.
+    const path = mode !== 'edit' && (fileOf(preview ?? '') ?? args.file_path);
     return html`<div
       ref=${this.#root}
-      class="card ${decision ? 'decided' : ''}"
+      class="card ${this.#isUndecided ? '' : 'decided'} ${pause.isOpen ? '' : 'closed'}"
       role="group"
       aria-label=${title}
       tabindex="0"
@@ -137,9 +131,10 @@ export class Card extends Component {
         ${icon(iconOf(name))}<strong>${reveal(title)}</strong>
         ${typeof path === 'string' && html`<code>${reveal(path)}</code>`}
         ${subagent && html`<span class="tag">${subagent}</span>`}
-        ${preview && !decision?.args && html`<${DiffSize} patch=${preview} />`}
+        ${preview && mode !== 'edit' && html`<${DiffSize} patch=${preview} />`}
       </div>
-      ${body()}
+      ${mode !== 'edit' && html`<${Proposal} interrupt=${interrupt} />`}
+      ${pause.changedCalls.has(interrupt.tool_call_id) && html`<p class="note warn">${icon('alert')}<span>The files have changed since this was last asked, so the preview is new.</span></p>`}
       ${texts.some(hasUnseen) && html`<p class="note warn">${icon('alert')}<span>This has invisible characters. Each is shown by its code.</span></p>`}
       ${
         expiry &&
@@ -147,74 +142,125 @@ export class Card extends Component {
           ${icon('clock')}<span>Rejected unless answered by <time datetime=${expiry}>${moment(expiry)}</time></span>
         </p>`
       }
-      ${decision ? this.#outcome(decision) : mode ? this.#form(mode) : this.#choices()}
+      <form onSubmit=${this.#submit}>
+        ${mode && this.#fields(mode)}
+        <${Problem} text=${this.state.error} />
+        <div class="buttons" style=${{ minHeight: this.#keptHeight() }}>
+          ${this.#isUndecided ? this.#buttons(mode) : this.#verdict()}
+        </div>
+      </form>
+      ${this.#editMadeElsewhere()}
     </div>`;
   }
 
-  #choices() {
-    const allowed = CHOICES.filter(({ kind }) => this.props.interrupt.allowed_decisions.includes(kind));
-    return html`<div class="buttons">
-      ${allowed.map(
-        ({ kind, label, key }) =>
+  /** On a narrow screen the buttons take two rows, and the verdict must not take fewer. */
+  #keptHeight() {
+    if (this.#isUndecided) this.#buttonsHeight = undefined;
+    else this.#buttonsHeight ??= this.#root.current?.querySelector('.buttons')?.clientHeight;
+    return `${this.#buttonsHeight ?? 0}px`;
+  }
+
+  /** @param {DecisionKind | undefined} mode */
+  #buttons(mode) {
+    const { interrupt, isHeld } = this.props;
+    const allowed = interrupt.allowed_decisions;
+    if (!mode) {
+      return CHOICES.filter(({ kind }) => allowed.includes(kind)).map(
+        ({ kind, label, key, style }) =>
           html`<button
-            class="button ${{ approve: 'primary', respond: 'quiet', edit: '', reject: '' }[kind]}"
+            key=${kind}
+            type="button"
+            class="button ${style}"
             aria-keyshortcuts=${key}
+            aria-disabled=${isHeld}
             onClick=${() => this.#pick(kind)}
           >
             ${label}<kbd aria-hidden="true">${key.toUpperCase()}</kbd>
           </button>`,
-      )}
-    </div>`;
+      );
+    }
+    const label = mode === 'edit' ? 'Approve with edits' : mode === 'reject' ? 'Reject' : 'Answer';
+    const other =
+      mode !== firstModeOf(interrupt)
+        ? this.#quietButton('Back', this.#back)
+        : allowed.includes('reject') && this.#quietButton('Decline', () => this.#pick('reject'));
+    return html`<button key="submit" class="button ${mode === 'reject' ? 'danger' : 'primary'}" aria-disabled=${isHeld}>
+        ${label}<kbd aria-hidden="true">Ctrl ↵</kbd>
+      </button>
+      ${other}`;
   }
 
-  /** @param {Decision} decision */
-  #outcome({ type, message }) {
-    const { isSent, onDecide } = this.props;
-    return html`<div class="buttons">
-      <span class="verdict ${type === 'reject' ? 'bad' : 'good'}">
-        ${icon(isSent ? 'spinner' : type === 'reject' ? 'close' : 'check')}${DECIDED[type]}${message && `: ${message}`}
-      </span>
-      ${!isSent && html`<button class="button quiet" onClick=${() => onDecide(undefined)}>Undo</button>`}
-    </div>`;
+  /**
+   * The key makes it a new element, which does not inherit the focus of the button that was there before.
+   * @param {string} label
+   * @param {() => void} onClick
+   */
+  #quietButton(label, onClick) {
+    const { isHeld } = this.props;
+    return html`<button key=${label} type="button" class="button quiet" aria-disabled=${isHeld} onClick=${onClick}>
+      ${label}
+    </button>`;
+  }
+
+  #verdict() {
+    const { pause, interrupt, onDecide } = this.props;
+    return html`<${Verdict} pause=${pause} interrupt=${interrupt} />
+      ${pause.isOpen && this.#quietButton('Undo', () => onDecide(undefined))}
+      ${pause.isOvertaken && pause.isKept && html`<${Steady} draw=${this.#dismissButton} />`}`;
+  }
+
+  /** @param {{isHeld: boolean}} state It is held at first, since it takes the place of a button that was aimed at. */
+  #dismissButton = ({ isHeld }) =>
+    html`<button type="button" class="button quiet" aria-disabled=${isHeld} onClick=${() => this.props.pause.dismiss()}>
+      Dismiss
+    </button>`;
+
+  #editMadeElsewhere() {
+    const { pause, interrupt } = this.props;
+    const outcome = pause.sequel?.calls.get(interrupt.tool_call_id)?.outcome;
+    if (!pause.isTouched || outcome?.decision !== 'edit' || !outcome.args) return null;
+    return html`<p class="note">It was started with these arguments:</p>
+      <${Invocation} name=${interrupt.name} args=${outcome.args} />`;
   }
 
   /** @param {DecisionKind} mode */
-  #form(mode) {
-    const [{ args, allowed_decisions: allowed }, { message, changes, error }] = [this.props.interrupt, this.state];
-    /** @type {(label: string, value: string, change: (value: string) => Partial<State>) => unknown} */
-    const field = (label, value, change) =>
-      html`<label class="field">
-          ${reveal(label)}
-          <textarea
-            class=${mode === 'edit' ? 'code' : ''}
-            value=${value}
-            required=${mode === 'respond'}
-            spellcheck=${mode !== 'edit'}
-            onInput=${(/** @type {{currentTarget: HTMLTextAreaElement}} */ event) => this.#update(change(event.currentTarget.value))}
-          />
-        </label>
-        ${mode === 'edit' && hasUnseen(value) && html`<pre class="revealed">${reveal(value)}</pre>`}`;
-    const argument = (/** @type {string} */ name) =>
-      field(name, Object.hasOwn(changes, name) ? changes[name] : spell(args[name]), (value) => ({
-        changes: { ...changes, [name]: value },
-      }));
-    const label = mode === 'reject' ? 'Reason, for the agent (optional)' : 'Your answer';
-    return html`<form onSubmit=${this.#submit}>
-      ${mode === 'edit' ? Object.keys(args).map(argument) : field(label, message, (value) => ({ message: value }))}
-      <${Problem} text=${error} />
-      <div class="buttons">
-        <button class="button ${mode === 'reject' ? 'danger' : 'primary'}">
-          ${mode === 'edit' ? 'Approve with edits' : mode === 'reject' ? 'Reject' : 'Answer'}<kbd aria-hidden="true"
-            >Ctrl ↵</kbd
-          >
-        </button>
-        ${
-          mode !== this.#firstMode
-            ? html`<button type="button" class="button quiet" onClick=${this.#back}>Back</button>`
-            : allowed.includes('reject') &&
-              html`<button type="button" class="button quiet" onClick=${() => this.#pick('reject')}>Decline</button>`
-        }
-      </div>
-    </form>`;
+  #fields(mode) {
+    const { message, changes } = this.#form;
+    if (mode !== 'edit') {
+      const label = mode === 'reject' ? 'Reason, for the agent (optional)' : 'Your answer';
+      return this.#field(label, message, (typed) => ({ message: typed }));
+    }
+    return Object.entries(this.props.interrupt.args).map(([name, value]) => {
+      const original = spell(value);
+      const isChanged = Object.hasOwn(changes, name);
+      const exact = isChanged ? restoreLineEnds(original, changes[name]) : original;
+      const shown = isChanged ? changes[name] : withLineFeeds(original);
+      return html`${this.#field(name, shown, (typed) => ({ changes: { ...this.#form.changes, [name]: typed } }))}
+      ${hasUnseen(exact) && html`<pre class="revealed">${reveal(exact)}</pre>`}`;
+    });
+  }
+
+  /**
+   * @param {string} label
+   * @param {string} value
+   * @param {(typed: string) => Partial<Form>} change
+   */
+  #field(label, value, change) {
+    const { pause, interrupt } = this.props;
+    const { mode } = this.#form;
+    // When the pause ends elsewhere, the field still takes what is being typed, so that the person can copy it whole.
+    const isDecidedHere = Boolean(pause.chosen[interrupt.id]);
+    return html`<label class="field">
+      ${reveal(label)}
+      <textarea
+        class=${mode === 'edit' ? 'code' : ''}
+        value=${value}
+        required=${mode === 'respond'}
+        readonly=${isDecidedHere}
+        spellcheck=${mode !== 'edit'}
+        onFocus=${() => pause.isOpen && this.#fill({})}
+        onInput=${(/** @type {{currentTarget: HTMLTextAreaElement}} */ event) => this.#fill(change(event.currentTarget.value))}
+      />
+    </label>`;
   }
 }

@@ -1,6 +1,6 @@
 // Where a message is written, and files are attached to it.
 
-/** @import {Draft} from '../data/draft.js' */
+/** @import {Draft, Listener} from '../data/draft.js' */
 /** @import {View} from '../ui/html.js' */
 import { lastName } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
@@ -18,21 +18,37 @@ export class Composer extends Component {
   #picker = createRef();
 
   componentDidMount() {
+    const { draft } = this.props;
     if (hasKeyboard()) this.#field.current?.focus();
-    if (this.props.draft.key) void this.#send();
+    draft.listener = this.#listener;
+    void draft.flush();
   }
 
-  /** @param {Event} [event] */
-  #send = async (event) => {
-    event?.preventDefault();
-    const thread = await this.props.draft.send();
-    if (thread) this.props.onSent(thread);
+  componentWillUnmount() {
+    // A new thread's draft goes on in the thread's own composer.
+    if (this.props.draft.listener === this.#listener) this.props.draft.listener = undefined;
+  }
+
+  /** @type {Listener} */
+  #listener = {
+    onSent: (thread) => this.props.onSent(thread),
+    // The next key may come before the page is drawn again, and must not find the old text in the field.
+    onTextReplaced: (text) => {
+      if (this.#field.current) this.#field.current.value = text;
+    },
+  };
+
+  /** @param {Event} event */
+  #send = (event) => {
+    event.preventDefault();
+    this.props.draft.send();
+    if (hasKeyboard()) this.#field.current?.focus();
   };
 
   /** @param {KeyboardEvent} event */
   #onKey = (event) => {
     if (event.isComposing) return;
-    if (event.key === 'Enter' && !event.shiftKey && hasKeyboard()) void this.#send(event);
+    if (event.key === 'Enter' && !event.shiftKey && hasKeyboard()) this.#send(event);
     if (event.key === 'Escape') focusCard(1);
   };
 
@@ -54,7 +70,7 @@ export class Composer extends Component {
 
   render() {
     const { draft, placeholder, stop, children } = this.props;
-    const isSending = Boolean(draft.key);
+    const isSending = draft.outbox.length > 0;
     return html`<div
       class="composer"
       onDragOver=${(/** @type {DragEvent} */ event) => event.dataTransfer?.types.includes('Files') && event.preventDefault()}
@@ -68,7 +84,7 @@ export class Composer extends Component {
             (path) =>
               html`<li key=${path}>
                 ${icon('file')}<span class="title">${lastName(path)}</span>
-                <button class="button bare" disabled=${isSending} onClick=${() => draft.detach(path)}>
+                <button class="button bare" onClick=${() => draft.detach(path)}>
                   ${icon('close')}<span>Remove ${lastName(path)}</span>
                 </button>
               </li>`,
@@ -80,7 +96,6 @@ export class Composer extends Component {
         aria-label="Message"
         placeholder=${placeholder}
         value=${draft.text}
-        readonly=${isSending}
         onInput=${(/** @type {{currentTarget: HTMLTextAreaElement}} */ event) => draft.update({ text: event.currentTarget.value })}
         onKeyDown=${this.#onKey}
         onPaste=${(/** @type {ClipboardEvent} */ event) =>
@@ -88,18 +103,13 @@ export class Composer extends Component {
       />
       <div class="controls">
         <input ref=${this.#picker} type="file" multiple hidden onChange=${this.#onPick} />
-        <button
-          class="button bare"
-          title="Attach files"
-          disabled=${isSending}
-          onClick=${() => this.#picker.current?.click()}
-        >
+        <button class="button bare" title="Attach files" onClick=${() => this.#picker.current?.click()}>
           ${icon(draft.uploads > 0 ? 'spinner' : 'attach')}<span>Attach files</span>
         </button>
         ${children}
         <span class="spacer" />
         ${stop}
-        <button class="button bare primary" title="Send" disabled=${!draft.canSend || isSending} onClick=${this.#send}>
+        <button class="button bare primary" title="Send" disabled=${!draft.canSend} onClick=${this.#send}>
           ${icon(isSending ? 'spinner' : 'send')}<span>Send</span>
         </button>
       </div>

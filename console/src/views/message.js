@@ -2,7 +2,7 @@
 
 /** @import {Activity, Call} from '../data/activity.js' */
 /** @import {Conversation} from '../data/conversation.js' */
-/** @import {Message, Todo, ToolCall} from '../data/types.js' */
+/** @import {Message, Outcome, Todo, ToolCall} from '../data/types.js' */
 /** @import {View} from '../ui/html.js' */
 import { asImage } from '../data/files.js';
 import { textOf } from '../data/words.js';
@@ -13,7 +13,7 @@ import { Markdown } from '../ui/markdown.js';
 import { Fold, Picture } from '../ui/parts.js';
 import { fileLink } from '../ui/route.js';
 import { Output, reveal } from '../ui/text.js';
-import { DECIDED, describe, iconOf } from './calls.js';
+import { DECIDED, describe, endingOf, iconOf } from './calls.js';
 import { Invocation } from './proposal.js';
 import { ModelWait } from './wait.js';
 
@@ -76,18 +76,17 @@ function reply({ content, reasoning, tool_calls: all }, setting) {
 function drawCall({ id, name, args: proposed }, setting) {
   const { conversation, execution, activity, waiting } = setting;
   const live = activity?.calls.get(id);
-  const [args, result] = [live?.args ?? proposed, conversation.results.get(id) ?? live?.result];
+  const stored = conversation.results.get(id);
+  const result = stored ?? live?.result;
+  // A result that came with a request's input has no outcome, since its call was made elsewhere.
+  const outcome = stored?.outcome ?? live?.outcome ?? { started: Boolean(result) };
+  const args = outcome.args ?? proposed;
   const { label, subject } = describe(name, args);
-  const isRunning = !result && Boolean(live?.args);
-  const exit =
-    name === 'execute' &&
-    result &&
-    /\[(Exit code [1-9]\d*|Killed by signal \d+)\]\s*$/.exec(textOf(result.content).slice(-40));
+  const isRunning = !result && outcome.started;
+  const ending = result && endingOf(name, result, outcome);
 
   let state = html`<span class="state">${icon('clock')}<span class="unsighted">Queued</span></span>`;
-  if (result?.status === 'error')
-    state = html`<span class="state bad">${live?.decision?.kind === 'reject' ? 'Rejected' : 'Error'}</span>`;
-  else if (exit) state = html`<span class="state bad">${exit[1]}</span>`;
+  if (ending) state = html`<span class="state ${ending.isFailure ? 'bad' : ''}">${ending.text}</span>`;
   else if (result) state = html`<span class="state good">${icon('check')}<span class="unsighted">Done</span></span>`;
   else if (isRunning)
     state = html`<span class="state"
@@ -95,7 +94,8 @@ function drawCall({ id, name, args: proposed }, setting) {
     >`;
 
   const summary = html`${icon(iconOf(name))}<span class="label">${label}</span>
-    <span class="title ${['task', 'ask_human'].includes(name) ? '' : 'code'}">${reveal(subject)}</span>${state}`;
+    <span class="title ${['task', 'ask_human'].includes(name) ? '' : 'code'}">${reveal(subject)}</span>
+    ${outcome.decision === 'edit' && html`<span class="tag">edited</span>`}${state}`;
   const draw = () =>
     html`<div class="inside">
       ${name === 'task' ? delegation(args, live, setting) : input(name, args)}
@@ -105,7 +105,8 @@ function drawCall({ id, name, args: proposed }, setting) {
             html`<${Output} text=${textOf(result.content)} />${attachments(result.content)}`
           : live?.output.text && html`<${Output} text=${live.output.text} isLive />`
       }
-      ${footnotes(name, args, result?.status === 'ok', live, conversation.id)}
+      ${outcome.args && spell(args) !== spell(proposed) && html`<${Fold} class="more" summary="What the agent had proposed" draw=${() => input(name, proposed)} />`}
+      ${footnotes(name, args, outcome.started && result?.status === 'ok', outcome, conversation.id)}
     </div>`;
   const open = isRunning && (name === 'task' || Boolean(live?.output.text));
   return html`<${Fold}
@@ -143,16 +144,15 @@ const delegation = (args, live, setting) =>
  * @param {string} name
  * @param {ToolCall['args']} args
  * @param {boolean} isDone
- * @param {Call | undefined} live
+ * @param {Outcome} outcome
  * @param {string} thread
  */
-function footnotes(name, { file_path: path }, isDone, live, thread) {
+function footnotes(name, { file_path: path }, isDone, { decision, decided_by: user, expired }, thread) {
   const file =
     isDone && name !== 'delete' && typeof path === 'string' && (path.startsWith('/') ? path : `/workspace/${path}`);
-  const decision = live?.decision;
   if (!file && !decision) return null;
   return html`<p class="footnotes">
-    ${decision && html`<span>${decision.expired ? 'Nobody answered in time' : DECIDED[decision.kind]}${decision.by && ` by ${decision.by}`}</span>`}
+    ${decision && html`<span>${expired ? 'Nobody answered in time' : DECIDED[decision]}${user && ` by ${user}`}</span>`}
     ${file && html`<a href=${fileLink(thread, file)}>Open the file</a>`}
   </p>`;
 }

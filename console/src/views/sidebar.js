@@ -2,6 +2,7 @@
 
 import { changed } from '../data/changes.js';
 import { overview, signOut } from '../data/overview.js';
+import { pauses } from '../data/pauses.js';
 import { load, save } from '../data/saved.js';
 import { ago } from '../ui/format.js';
 import { html } from '../ui/html.js';
@@ -28,7 +29,8 @@ export function Sidebar({ route: [name, id], onLeave }) {
     <p class="brand"><span class="logo">${icon('anchor')}</span>Holdfast</p>
     <a class="place" href=${link()} aria-current=${current(!name)}>${icon('plus')}New thread</a>
     <a class="place" href=${link('inbox')} aria-current=${current(name === 'inbox')}>
-      ${icon('inbox')}Inbox${waiting.length > 0 && html`<span class="count">${waiting.length}</span>`}
+      ${icon('inbox')}Inbox${pauses.hasNotice && html`<span class="tag bad">notice</span>`}
+      ${waiting.length > 0 && html`<span class="count">${waiting.length}</span>`}
     </a>
     <a class="place" href=${link('agents')} aria-current=${current(name === 'agents')}>${icon('agent')}Agents</a>
     <p class="caption" id="threads">Threads</p>

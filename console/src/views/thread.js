@@ -2,15 +2,16 @@
 
 /** @import {Thread, Todo} from '../data/types.js' */
 import { post, request, threadPath } from '../data/api.js';
+import { markForkSeen } from '../data/checkpoints.js';
 import { Conversation } from '../data/conversation.js';
-import { draftOf } from '../data/draft.js';
+import { draftOf, dropAttachmentsIn } from '../data/draft.js';
 import { overview } from '../data/overview.js';
 import { firstWords, textOf } from '../data/words.js';
 import { count, short } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
-import { Action, Empty, Fold, Loading, Status } from '../ui/parts.js';
-import { go, link } from '../ui/route.js';
+import { Action, Empty, Fold, Loading, Problem, Status } from '../ui/parts.js';
+import { go, here, link } from '../ui/route.js';
 import { Composer } from './composer.js';
 import { Files } from './files.js';
 import { Todos } from './message.js';
@@ -25,18 +26,37 @@ export class ThreadView extends Component {
   /** @type {import('preact').RefObject<Transcript>} */
   #transcript = createRef();
 
+  componentDidMount() {
+    markForkSeen(this.props.id);
+  }
+
   componentWillUnmount() {
     this.#conversation.close();
   }
 
   render() {
-    const [conversation, [tab = '', ...rest]] = [this.#conversation, this.props.route];
-    const { id, thread, error, spoken } = conversation;
-    if (error) {
+    const { id, thread, error, isGone } = this.#conversation;
+    const [tab = '', ...rest] = this.props.route;
+    if (isGone) {
+      const { text } = draftOf(id);
       return html`<header class="head"><h1>Thread</h1></header>
-        <${Empty} symbol="alert" title="This thread cannot be shown">${error}.<//>`;
+        <${Empty} symbol="alert" title="This thread cannot be shown">${error}.<//>
+        ${text && html`<p class="note plain">You had written: ${text}</p>`}`;
     }
-    if (!thread) return html`<${Loading} />`;
+    const waiting = html`<div class="page">${error ? html`<${Problem} text=${error} />` : html`<${Loading} />`}</div>`;
+    // The message field is there from the start and stays the same element, so that no key is lost while the rest loads.
+    return html`${thread ? this.#content(thread, tab, rest) : waiting}
+    ${tab !== 'files' && tab !== 'timeline' && this.#dock()}`;
+  }
+
+  /**
+   * @param {Thread} thread
+   * @param {string} tab
+   * @param {string[]} rest What follows the tab in the address.
+   */
+  #content(thread, tab, rest) {
+    const conversation = this.#conversation;
+    const { id, spoken } = conversation;
     const title = overview.titleOf(id, thread) || firstWords(textOf(spoken[0]?.content ?? '')) || 'Untitled';
     return html`<header class="head tabbed">
         <h1 class="title">${title}</h1>
@@ -65,7 +85,7 @@ export class ThreadView extends Component {
             />`
           : tab === 'timeline'
             ? html`<${Timeline} conversation=${conversation} title=${title} chosen=${rest[0]} />`
-            : this.#chat()
+            : html`<${Transcript} ref=${this.#transcript} conversation=${conversation} />`
       }`;
   }
 
@@ -98,8 +118,9 @@ export class ThreadView extends Component {
     const remove = async () => {
       await request(threadPath(conversation.id), { method: 'DELETE' });
       conversation.close();
+      dropAttachmentsIn(conversation.id);
       overview.refresh();
-      go();
+      if (here()[1] === conversation.id) go();
     };
     const field = html`<label class="field"
       >Title<input name="title" defaultValue=${title} maxlength="200" autocomplete="off"
@@ -121,7 +142,7 @@ export class ThreadView extends Component {
       />`;
   }
 
-  #chat() {
+  #dock() {
     const conversation = this.#conversation;
     const { id, active, todos } = conversation;
     const stop = async () => {
@@ -132,20 +153,19 @@ export class ThreadView extends Component {
       conversation.refresh();
       this.#transcript.current?.follow();
     };
-    return html`<${Transcript} ref=${this.#transcript} conversation=${conversation} />
-      <div class="dock">
-        <div class="column">
-          ${todos.length > 0 && html`<${Plan} todos=${todos} />`}
-          <${Composer}
-            draft=${draftOf(id)}
-            placeholder=${active ? 'Steer the agent' : 'Send a message'}
-            onSent=${onSent}
-            stop=${active && html`<${Action} class="quiet" symbol="stop" label="Stop" run=${stop} />`}
-          >
-            ${active?.status === 'interrupted' && html`<p class="hint"><kbd>Esc</kbd> goes to the card</p>`}
-          <//>
-        </div>
-      </div>`;
+    return html`<div class="dock">
+      <div class="column">
+        ${todos.length > 0 && html`<${Plan} todos=${todos} />`}
+        <${Composer}
+          draft=${draftOf(id)}
+          placeholder=${active ? 'Steer the agent' : 'Send a message'}
+          onSent=${onSent}
+          stop=${active && html`<${Action} class="quiet" symbol="stop" label="Stop" run=${stop} />`}
+        >
+          ${active?.status === 'interrupted' && html`<p class="hint"><kbd>Esc</kbd> goes to the card</p>`}
+        <//>
+      </div>
+    </div>`;
   }
 }
 

@@ -1,9 +1,11 @@
 // A thread's checkpoints, newest first: what each did to the files, and going on from one.
 
 /** @import {Conversation} from '../data/conversation.js' */
-/** @import {Checkpoint, FileDiff, Message, Thread} from '../data/types.js' */
+/** @import {Changes} from '../data/checkpoints.js' */
+/** @import {Checkpoint, Message} from '../data/types.js' */
 /** @import {IconName} from '../ui/icons.js' */
 import { list, post, threadPath } from '../data/api.js';
+import { MAX_FILES, fork, readChanges } from '../data/checkpoints.js';
 import { firstWords, textOf } from '../data/words.js';
 import { when } from '../ui/format.js';
 import { Component, html } from '../ui/html.js';
@@ -11,10 +13,11 @@ import { icon } from '../ui/icons.js';
 import { Action, Empty, Load } from '../ui/parts.js';
 import { go, link } from '../ui/route.js';
 import { Diff, DiffSize, reveal } from '../ui/text.js';
-import { describe, iconOf } from './calls.js';
+import { describe, endingOf, iconOf } from './calls.js';
 
 const BATCH = 100;
-const MAX_FILES = 100;
+/** The kinds of checkpoint whose step cannot have changed a file anywhere. */
+const WITHOUT_WRITES = ['empty', 'reply', 'pause', 'decision'];
 
 /** @type {Record<string, [IconName, string] | undefined>} */
 const KINDS = {
@@ -32,7 +35,7 @@ const KINDS = {
 /**
  * How each checkpoint is named: by its message, where the conversation has one.
  * @param {Message[]} messages
- * @returns {(checkpoint: Checkpoint) => {symbol: IconName, label: string, subject: string}}
+ * @returns {(checkpoint: Checkpoint) => {symbol: IconName, label: string, subject: string, ending?: string}}
  */
 function namer(messages) {
   const byCheckpoint = new Map(messages.map((message) => [message.checkpoint_id, message]));
@@ -40,7 +43,11 @@ function namer(messages) {
   return ({ id, kind, abandoned }) => {
     const [[symbol, label], message] = [KINDS[kind] ?? ['circle', kind], byCheckpoint.get(id)];
     const call = kind === 'result' && calls.get(message?.tool_call_id ?? '');
-    if (call) return { symbol: iconOf(call.name), ...describe(call.name, call.args) };
+    if (call && message) {
+      const outcome = message.outcome ?? { started: true };
+      const ending = endingOf(call.name, message, outcome)?.text;
+      return { symbol: iconOf(call.name), ...describe(call.name, outcome.args ?? call.args), ending };
+    }
     if (!message && !abandoned && (kind === 'reply' || kind === 'result')) {
       return { symbol, label: 'Subagent', subject: kind === 'reply' ? 'replied' : 'ended a call' };
     }
@@ -70,13 +77,14 @@ export class Timeline extends Component {
     const [{ conversation, chosen }, { shown }] = [this.props, this.state];
     const [name, current] = [namer(conversation.messages), all.find(({ id }) => id === chosen)];
     const row = (/** @type {Checkpoint} */ checkpoint) => {
-      const { symbol, label, subject } = name(checkpoint);
+      const { symbol, label, subject, ending } = name(checkpoint);
       return html`<li key=${checkpoint.id} class="kind-${checkpoint.kind} ${checkpoint.abandoned ? 'abandoned' : ''}">
         <a
           href=${link('threads', conversation.id, 'timeline', checkpoint.id)}
           aria-current=${checkpoint === current ? 'page' : undefined}
         >
           ${icon(symbol)}<span class="title"><span class="label">${label}</span> ${subject}</span>
+          ${ending && html`<span class="tag">${ending}</span>`}
           ${checkpoint.abandoned && html`<span class="tag">undone</span>`}
           <time class="facts" datetime=${checkpoint.created_at}>${when(checkpoint.created_at)}</time>
         </a>
@@ -92,7 +100,7 @@ export class Timeline extends Component {
       <div class="detail">
         ${
           current
-            ? this.#detail(current, name(current))
+            ? this.#detail(current, all[all.indexOf(current) - 1], name(current))
             : html`<${Empty} symbol="clock" title="Every step is a checkpoint"
                 >Choose one to see what it changed, to fork from it, or to rewind to it.<//
               >`
@@ -103,17 +111,17 @@ export class Timeline extends Component {
 
   /**
    * @param {Checkpoint} checkpoint
-   * @param {{label: string, subject: string}} name
+   * @param {Checkpoint | undefined} previous The one before it in time. For a rewind, that is not its parent.
+   * @param {{label: string, subject: string, ending?: string}} name
    */
-  #detail({ id, parent_id: parent }, { label, subject }) {
-    const [{ conversation, title }, { isSince }] = [this.props, this.state];
+  #detail({ id, kind }, previous, { label, subject, ending }) {
+    const { conversation, title } = this.props;
+    const { isSince } = this.state;
     const path = threadPath(conversation.id);
-    const fork = async () => {
-      const metadata = { ...conversation.thread?.metadata, title: `Fork of ${title}` };
-      /** @type {Thread} */
-      const made = await post(`${path}/fork`, { checkpoint_id: id, metadata });
+    const forkHere = async () => {
+      const made = await fork(conversation.id, id, { ...conversation.thread?.metadata, title: `Fork of ${title}` });
       conversation.refresh();
-      go('threads', made.id);
+      go('threads', made);
     };
     const rewind = async () => {
       await post(`${path}/rewind`, { checkpoint_id: id });
@@ -125,8 +133,8 @@ export class Timeline extends Component {
         they are.
       </p>
       <p class="muted">Nothing is erased. Later checkpoints stay in the timeline, and you can return to them.</p>`;
-    const query = { ...(isSince ? { from: id } : { from: parent ?? id, to: id }), limit: MAX_FILES + 1 };
-    const read = () => list(`${path}/diff`, query, (items) => items.length > MAX_FILES);
+    const read = () => readChanges(conversation.id, isSince ? { from: id } : { from: previous?.id ?? id, to: id });
+    const draw = (/** @type {Changes} */ found) => changes(found, isSince ? undefined : kind);
     const span = (/** @type {boolean} */ value, /** @type {string} */ text) =>
       html`<button aria-pressed=${isSince === value} onClick=${() => this.setState({ isSince: value })}>
         ${text}
@@ -136,8 +144,9 @@ export class Timeline extends Component {
           >${icon('chevron')}<span>Back to the timeline</span></a
         >
         <h2 class="title">${label} <span class="muted">${subject}</span></h2>
+        ${ending && html`<span class="tag">${ending}</span>`}
         <span class="spacer" />
-        <${Action} symbol="fork" label="Fork" run=${fork} />
+        <${Action} symbol="fork" label="Fork" run=${forkHere} />
         <${Action}
           symbol="rewind"
           label="Rewind"
@@ -151,15 +160,31 @@ export class Timeline extends Component {
         <div class="switch" role="group" aria-label="Changes to files">
           ${span(false, 'In this step')}${span(true, 'Since then')}
         </div>
-        <${Load} name="${id} ${isSince}" version=${isSince ? conversation.version : ''} read=${read} draw=${changes} />
+        <${Load} name="${id} ${isSince}" version=${isSince ? conversation.version : ''} read=${read} draw=${draw} />
       </div>`;
   }
 }
 
-/** @param {FileDiff[]} files */
-const changes = (files) => html`
-  ${files.length === 0 && html`<p class="muted">No file changed.</p>`}
-  ${files.slice(0, MAX_FILES).map(
+/**
+ * What a diff cannot show.
+ * @param {string[]} mounts
+ * @param {string | undefined} kind
+ */
+function unrecordedNote(mounts, kind) {
+  if (mounts.length === 0 || WITHOUT_WRITES.includes(kind ?? '')) return null;
+  const names = new Intl.ListFormat('en').format(mounts);
+  const text = `Changes in ${names} are not recorded, so ${kind === 'rewind' ? 'they were not undone' : 'they are not shown'}.`;
+  return html`<p class="note warn">${icon('alert')}<span>${text}</span></p>`;
+}
+
+/**
+ * @param {Changes} changes
+ * @param {string | undefined} kind That of the checkpoint, where the changes are those of its one step.
+ */
+const changes = ({ files, isCut, unrecordedMounts }, kind) => html`
+  ${unrecordedNote(unrecordedMounts, kind)}
+  ${files.length === 0 && html`<p class="muted">${WITHOUT_WRITES.includes(kind ?? '') ? 'No file changed.' : 'No recorded file changed.'}</p>`}
+  ${files.map(
     ({ path, change, kind, patch }) =>
       html`<div class="change" key=${path}>
         <div class="about">
@@ -169,5 +194,5 @@ const changes = (files) => html`
         ${patch && html`<${Diff} patch=${patch} />`}
       </div>`,
   )}
-  ${files.length > MAX_FILES && html`<p class="muted">Only the first ${MAX_FILES} are shown.</p>`}
+  ${isCut && html`<p class="muted">Only the first ${MAX_FILES} are shown.</p>`}
 `;

@@ -4,10 +4,11 @@
 /** @import {Conversation} from '../data/conversation.js' */
 /** @import {Message} from '../data/types.js' */
 import { post } from '../data/api.js';
+import { pauses } from '../data/pauses.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
 import { Action, Empty, Problem } from '../ui/parts.js';
-import { Decisions, pauseOf } from './decisions.js';
+import { Decisions } from './decisions.js';
 import { Said, drawMessage } from './message.js';
 import { ModelWait } from './wait.js';
 
@@ -90,6 +91,11 @@ export class Transcript extends Component {
     if (this.#first > latest || (this.#isFollowing && this.#first < latest - 2 * BATCH)) this.#first = latest;
 
     const waiting = new Set(active?.interrupts.map((it) => it.tool_call_id));
+    // The inbox may know of a pause before its messages have been read here.
+    const cards = pauses.kept.filter(
+      ({ execution, hasEnded }) =>
+        execution.thread_id === conversation.id && (hasEnded || execution.checkpoint_id === active?.checkpoint_id),
+    );
     const draw = (/** @type {Message} */ message, /** @type {number} */ at) => {
       const execution = message.checkpoint_id ? message.execution_id : active?.id;
       return drawMessage(
@@ -101,7 +107,8 @@ export class Transcript extends Component {
     const last = active ?? executions[0];
     const activity =
       active || setback || spoken.at(-1)?.execution_id === last?.id ? activities.get(last?.id ?? '') : undefined;
-    const remark = (/** @type {string} */ id) => {
+    const remark = (/** @type {string | undefined} */ id) => {
+      if (!id) return 'Sending…';
       if (active?.id === id)
         return active.status === 'interrupted'
           ? 'The agent reads this once you have decided'
@@ -129,10 +136,7 @@ export class Transcript extends Component {
           ${[...spoken.slice(this.#first), ...unlisted].map(draw)}
           ${[...(activity?.notes ?? [])].map((note) => html`<p class="note warn">${icon('alert')}<span>${note}</span></p>`)}
           ${active && activity?.main.retry && html`<${ModelWait} wait=${activity.main.retry} />`}
-          ${
-            active?.status === 'interrupted' &&
-            html`<${Decisions} key=${pauseOf(active)} execution=${active} onDone=${() => conversation.refresh()} />`
-          }
+          ${cards.map((pause) => html`<${Decisions} key=${pause.name} pause=${pause} onDone=${() => conversation.refresh()} />`)}
           ${unread.map((sent) => html`<${Said} key=${sent.id} content=${sent.content} remark=${remark(sent.execution)} />`)}
           ${active && active.status !== 'interrupted' && html`<p class="working">${active.status === 'queued' ? 'Queued' : 'Working'}</p>`}
           ${setback?.status === 'cancelled' && html`<p class="note">${icon('stop')}<span>Stopped. Send a message to go on.</span></p>`}

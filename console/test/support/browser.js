@@ -45,7 +45,7 @@ export async function open(test, setup) {
     assert.deepEqual(errors, []);
   });
   if (process.env.CONSOLE_FROM_DISK) {
-    await context.route('**/console/src/**', (route) =>
+    await context.route('**/console/{src,vendor}/**', (route) =>
       route.fulfill({ path: join(import.meta.dirname, '../../..', new URL(route.request().url()).pathname) }),
     );
   }
@@ -110,4 +110,59 @@ export async function assertAccessible(page) {
     );
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
   }
+}
+
+/**
+ * Another tab of the same browser, at the same address.
+ * @param {Page} page
+ */
+export async function secondTab(page) {
+  const other = await page.context().newPage();
+  await other.goto(page.url());
+  return other;
+}
+
+/**
+ * From now on, each of the tab's requests takes 600 ms longer.
+ * @param {Page} page
+ */
+export async function slowNetwork(page) {
+  const session = await page.context().newCDPSession(page);
+  await session.send('Network.enable');
+  const conditions = { offline: false, latency: 600, downloadThroughput: -1, uploadThroughput: -1 };
+  await session.send('Network.emulateNetworkConditions', conditions);
+}
+
+/**
+ * Keeps the tab's requests of one kind from leaving, until the function that it returns is called.
+ * @param {Page} page
+ * @param {string} method
+ * @param {RegExp} address
+ */
+export async function holdRequests(page, method, address) {
+  let release = () => {};
+  const released = new Promise((resolve) => (release = () => resolve(null)));
+  await page.route(address, async (route) => {
+    if (route.request().method() === method) await released;
+    // The page may have closed by then.
+    await route.fallback().catch(() => {});
+  });
+  return release;
+}
+
+/**
+ * The next request to this address reaches the server, and its answer is lost.
+ * @param {Page} page
+ * @param {string} address
+ */
+export const loseAnswer = (page, address) =>
+  page.route(address, (route) => route.fetch().then(() => route.abort()), { times: 1 });
+
+/**
+ * Waits until there is a card, and every card takes input.
+ * @param {Page} page
+ */
+export async function settled(page) {
+  await page.locator('.card').first().waitFor();
+  await shows(page.locator('.decisions [aria-disabled=true]'), []);
 }

@@ -94,6 +94,16 @@ export class Server {
     return this.api('POST', 'executions?wait=30', { input, thread_id: 't', ...more });
   }
 
+  /**
+   * Answers a pause's interrupts in their order, and waits for the next pause or the end.
+   * @param {{id: string, interrupts: {id: string}[]}} paused
+   * @param {object[]} answers
+   */
+  resume({ id, interrupts }, ...answers) {
+    const decisions = Object.fromEntries(interrupts.map((interrupt, at) => [interrupt.id, answers[at]]));
+    return this.api('POST', `executions/${id}/resume?wait=30`, { decisions });
+  }
+
   /** @returns {Promise<string[]>} What each of a thread's messages says. */
   async said(thread = 't') {
     const { items } = await this.api('GET', `threads/${thread}/messages`);
