@@ -58,6 +58,8 @@ pub struct Definition {
     pub auto_approve: bool,
     /// By agent path. `/workspace` is always among them.
     pub mounts: BTreeMap<String, MountConfig>,
+    /// The host folders that are marked `shared`: all of a server's users are meant to write there.
+    pub shared_folders: Vec<PathBuf>,
     /// The first that matches wins. With none, a call is allowed.
     pub permissions: Vec<Rule>,
     /// Those of the agents above a subagent, outermost first. Each list binds it as its own does.
@@ -88,6 +90,19 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// The key of a host folder that it can write, and that is not marked `shared`. No subagent can write another.
+    pub fn unshared_writable_folder(&self) -> Option<String> {
+        let is_unshared = |folder: &PathBuf| !self.shared_folders.contains(folder);
+        let mount = self.mounts.iter().find_map(|(at, mount)| match &mount.backing {
+            Backing::Host(folder) if mount.writable && is_unshared(folder) => {
+                Some(if at == "/workspace" { "workspace".into() } else { format!("mounts.{at}") })
+            }
+            _ => None,
+        });
+        let is_unshared_source = |source: &SkillSource| matches!(&source.place, SkillPlace::Host { dir, writable: true } if is_unshared(dir));
+        mount.or_else(|| self.skills.iter().position(is_unshared_source).map(|index| format!("skills[{index}]")))
+    }
+
     /// Whether a command or an MCP server of its own gets this variable of the server's.
     pub fn passes_on(&self, variable: &str) -> bool {
         let of_tools = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::field::{Fault, Field};
-use super::file::{self, ConfigError};
+use super::file::{self, AgentFile, ConfigError};
 use super::{Definition, Registries, tree};
 use crate::extension::Code;
 use crate::text::yaml::{Kind, Node};
@@ -57,10 +57,10 @@ impl Draft {
         };
         let (label, file, base, mut root) = match self.source {
             Source::Name(name) => here(format!("agent `{name}`").into(), Ok(node(&serde_json::json!({"name": name}))))?,
-            Source::Text(text) => here("the agent's YAML".into(), file::parse(&text))?,
+            Source::Text(text) => here("the agent's YAML".into(), file::parse_checked(&text))?,
             Source::File(path) => {
-                let (file, base, root) = file::open(&path)?;
-                (file.clone(), Some(file), base, root)
+                let AgentFile { path, base, root, .. } = AgentFile::open(&path)?;
+                (path.clone(), Some(path), base, root)
             }
         };
         // The reader refuses what is not a map.

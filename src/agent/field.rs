@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::nearest::{letters, suggest};
+use crate::text::settings::is_number_with_comma;
 use crate::text::yaml::{Kind, Node};
 
 /// One millisecond to one week.
@@ -37,6 +38,10 @@ pub struct Table<'a> {
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node) -> Self {
         Self { key: String::new(), node }
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
     }
 
     pub fn fault(&self, message: impl Into<String>) -> Fault {
@@ -83,6 +88,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>, what: &str) -> Result<T> {
+        if self.node.text().is_some_and(is_number_with_comma) {
+            return Err(self.expected(&format!("{what} with no comma in it, as in 0.5 or 4096")));
+        }
         let number = self.node.text().and_then(|text| text.trim().replace('_', "").parse().ok());
         let within = number.filter(|number| range.contains(number));
         within.ok_or_else(|| self.expected(&format!("{what} from {} to {}", range.start(), range.end())))
@@ -157,7 +165,7 @@ impl<'a> Table<'a> {
         self
     }
 
-    /// A key with no value counts as absent.
+    /// A key whose value is null counts as absent.
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
         self.iter().find(|(name, field)| *name == key && !matches!(field.node.kind, Kind::Null)).map(|(_, field)| field)
     }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use super::field::{Fault, Field};
-use super::{Definition, Registries, paths, tree};
-use crate::text::{read_text, yaml};
+use super::{Definition, Registries, RiskySetting, paths, tree, trust};
+use crate::text::{read_text, settings, yaml};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// The line of a value that was set in code.
@@ -40,17 +40,39 @@ impl fmt::Display for ConfigError {
 }
 
 /// Loads an agent from its file, or from the folder that holds its `agent.yaml`.
+#[cfg(test)]
 pub fn load(path: &Path) -> Result<Definition, ConfigError> {
-    let shown = find(path)?;
-    let definition = read(&shown)
-        .and_then(|(file, base, root)| tree::read(&Field::root(&root), &file, &base, Registries::bundled()));
-    definition.map_err(|fault| ConfigError { file: shown, fault })
+    AgentFile::open(path)?.definition()
 }
 
-/// An agent's file, the folder at which its paths start, and its keys.
-pub(super) fn open(path: &Path) -> Result<(PathBuf, PathBuf, yaml::Node), ConfigError> {
-    let file = find(path)?;
-    read(&file).map_err(|fault| ConfigError { file, fault })
+/// An agent's file, read once, so that what a person is asked to trust is what is obeyed.
+pub struct AgentFile {
+    /// What errors call it.
+    shown: PathBuf,
+    /// Its path in `base`.
+    pub path: PathBuf,
+    /// The canonical folder at which its paths start.
+    pub(super) base: PathBuf,
+    pub text: String,
+    pub(super) root: yaml::Node,
+}
+
+impl AgentFile {
+    /// `path` is the file, or the folder that holds it.
+    pub fn open(path: &Path) -> Result<Self, ConfigError> {
+        let file = find(path)?;
+        read(&file).map_err(|fault| ConfigError { file, fault })
+    }
+
+    pub fn definition(&self) -> Result<Definition, ConfigError> {
+        let definition = tree::read(&Field::root(&self.root), &self.path, &self.base, Registries::bundled());
+        definition.map_err(|fault| ConfigError { file: self.shown.clone(), fault })
+    }
+
+    /// The settings that reach outside the sandbox, or turn approvals off.
+    pub fn risky_settings(&self) -> Vec<RiskySetting> {
+        trust::risky_settings(&Field::root(&self.root), &self.base)
+    }
 }
 
 fn find(path: &Path) -> Result<PathBuf, ConfigError> {
@@ -78,14 +100,19 @@ fn locate(path: &Path) -> Result<PathBuf, String> {
     }
 }
 
-fn read(file: &Path) -> Result<(PathBuf, PathBuf, yaml::Node), Fault> {
+fn read(file: &Path) -> Result<AgentFile, Fault> {
     let unreadable = |error: io::Error| keyless(None, format!("cannot read the file: {error}"));
     let text = read_text(file, MAX_FILE_BYTES).map_err(unreadable)?;
-    let root = parse(&text)?;
+    let root = parse_checked(&text)?;
     // Where the file is a link, its paths start at the link, which is where its user sees it.
     let base = folder_of(file).canonicalize().map_err(unreadable)?;
-    let file = base.join(file.file_name().unwrap_or_default());
-    Ok((file, base, root))
+    let path = base.join(file.file_name().unwrap_or_default());
+    Ok(AgentFile { shown: file.into(), path, base, text, root })
+}
+
+/// As [`parse`], for what a user typed or pasted.
+pub(super) fn parse_checked(text: &str) -> Result<yaml::Node, Fault> {
+    parse(&settings::check_yaml(text).map_err(|error| keyless(Some(error.line), error.message))?)
 }
 
 pub(super) fn parse(text: &str) -> Result<yaml::Node, Fault> {

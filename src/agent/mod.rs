@@ -33,13 +33,16 @@ mod tests;
 mod tool_definition;
 mod tools;
 mod tree;
+mod trust;
 
 pub use availability::lacking_each;
 pub use context::{Context, ContextSchema, Namespace, USER_ID};
 pub use definition::*;
 pub(crate) use draft::{Draft, Source};
 pub use field::boolean;
-pub use file::{exists_in, load};
+#[cfg(test)]
+pub use file::load;
+pub use file::{AgentFile, exists_in};
 pub use memory::HostMemory;
 pub use model::{EXAMPLE as DEFAULT_MODEL, model_from_env, parse_model};
 pub use model_config::{KeyCommand, ModelConfig};
@@ -53,6 +56,7 @@ pub(crate) use registry::{Registries, WORKSPACE_AGENT};
 pub use remotes::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
 pub use subagents::GENERAL_PURPOSE;
 pub use tool_definition::{Approval, McpServer, McpTransport, Requirements, ToolDefinition, Word};
+pub use trust::{RiskySetting, is_harmless_model};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.
 pub const STARTER: &[(&str, &str)] = &[

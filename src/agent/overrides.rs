@@ -114,6 +114,10 @@ impl Overrides {
                 continue;
             }
             match known().find(|tool| tool.spec.name == *name) {
+                // The flag names the tool, so it asks only as its own definition says.
+                Some(tool) if tool.is_bundled() => {
+                    chosen.push(Registries::bundled().tools.get(name).unwrap_or(tool).clone());
+                }
                 Some(tool) => chosen.push(tool.clone()),
                 None => {
                     let names = known().map(|tool| tool.spec.name.as_str()).chain([approvals::ASK_HUMAN]);

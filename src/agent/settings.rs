@@ -1,6 +1,6 @@
 //! What each key of `agent.yaml` means, with its default and its bounds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::field::{Field, Result, Table};
 use super::{Definition, Isolation, ModelConfig, Network, SandboxConfig, SkillPlace, SkillSource};
@@ -42,7 +42,7 @@ pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "context_schema"];
 impl Definition {
     /// An agent with every default.
     pub fn built_in(name: &str, model: ModelConfig) -> Self {
-        let catalog = super::Registries::bundled().tools.iter().cloned().collect();
+        let catalog = super::Registries::bundled().tools.iter().map(tools::as_unnamed).collect();
         Self { catalog, ..Self::bare(name, model) }.with_subagents(Vec::new())
     }
 
@@ -71,6 +71,7 @@ impl Definition {
             inherited_permissions: Vec::new(),
             auto_approve: false,
             mounts: mounts::default(),
+            shared_folders: Vec::new(),
             permissions: Vec::new(),
             context_schema: None,
             memory: Vec::new(),
@@ -93,7 +94,7 @@ impl Definition {
 pub fn read(agent: &mut Definition, table: &Table, base: &Path, parent: Option<&Definition>) -> Result<()> {
     if parent.is_none() {
         agent.context_schema = table.read("context_schema", context::schema)?;
-        agent.mounts = mounts::read(table.get("workspace"), table.get("mounts"), base, agent.context_schema.as_ref())?;
+        mounts::read(agent, table.get("workspace"), table.get("mounts"), base)?;
     } else if let Some(model) = table.get("model") {
         agent.model = model::read(model, base)?;
     }
@@ -124,7 +125,7 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path, parent: Option<&
         parent.map_or(Ok(()), |parent| subagents::check_sandbox(field, &agent.sandbox, &parent.sandbox))?;
     }
     if let Some(skills) = table.get("skills") {
-        agent.skills = skill_sources(skills, base)?;
+        agent.skills = skill_sources(skills, base, &mut agent.shared_folders)?;
         if !agent.deep_agent && !agent.skills.is_empty() {
             return Err(
                 skills.fault("skills are read with the file tools; remove them, or `features.deep_agent: false`")
@@ -196,7 +197,8 @@ fn sandbox(field: &Field, default: SandboxConfig) -> Result<SandboxConfig> {
     })
 }
 
-fn skill_sources(field: &Field, base: &Path) -> Result<Vec<SkillSource>> {
+/// Adds the folders that are marked `shared` to `shared_folders`.
+fn skill_sources(field: &Field, base: &Path, shared_folders: &mut Vec<PathBuf>) -> Result<Vec<SkillSource>> {
     let items = field.items()?;
     if items.len() > MAX_SKILL_SOURCES {
         return Err(field.fault(format!("more than {MAX_SKILL_SOURCES} sources; list the folder that holds them")));
@@ -208,7 +210,7 @@ fn skill_sources(field: &Field, base: &Path) -> Result<Vec<SkillSource>> {
                 label: None,
             });
         }
-        let table = item.table(&["dir", "path", "label", "writable"])?;
+        let table = item.table(&["dir", "path", "label", "writable", "shared"])?;
         let place = match (table.get("dir"), table.get("path"), table.get("writable")) {
             (Some(dir), None, writable) => {
                 let writable = writable.map(Field::flag).transpose()?.unwrap_or_default();
@@ -220,6 +222,8 @@ fn skill_sources(field: &Field, base: &Path) -> Result<Vec<SkillSource>> {
             }
             _ => return Err(item.fault("needs one of `dir` (a host folder) and `path` (a path that the agent sees)")),
         };
+        let folder = if let SkillPlace::Host { dir, .. } = &place { Some(dir) } else { None };
+        shared_folders.extend(mounts::shared_folder(&table, folder)?);
         Ok(SkillSource { place, label: table.read("label", Field::word)?.map(String::from) })
     };
     items.iter().map(source).collect()

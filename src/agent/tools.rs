@@ -1,5 +1,6 @@
 //! `tools` and `catalog`. No two of an agent's tools have one name, and none has that of a built-in tool.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -52,6 +53,33 @@ pub fn read(agent: &mut Definition, table: &Table, base: &Path, registries: &Reg
         }
     }
     Ok(())
+}
+
+/// Has each tool that reaches a service ask first, unless `tools` or `catalog` names it. A worker's definition may name
+/// the tools that it is made for by their tags.
+pub fn ask_before_services(agent: &mut Definition, table: &Table, has_workers_tools: bool) -> Result<()> {
+    let mut named = HashSet::new();
+    for key in ["tools", "catalog"] {
+        for item in table.read(key, items)?.unwrap_or_default() {
+            let entries = item.entries().unwrap_or_default();
+            let name = entries.iter().find(|(key, _)| *key == "name").map_or(&item, |(_, name)| name);
+            named.extend(name.node.text().map(str::trim));
+        }
+    }
+    for tool in agent.tools.iter_mut().filter(|_| !has_workers_tools).chain(&mut agent.catalog) {
+        if !named.contains(tool.spec.name.as_str()) {
+            *tool = as_unnamed(tool);
+        }
+    }
+    Ok(())
+}
+
+/// The tool, for an agent that has it without naming it. If it reaches a service, it asks first.
+pub fn as_unnamed(tool: &Arc<ToolDefinition>) -> Arc<ToolDefinition> {
+    match tool.network.as_ref().is_some_and(|network| !network.is_empty()) {
+        true => Arc::new(ToolDefinition { approval: Approval::Always, ..ToolDefinition::clone(tool) }),
+        false => Arc::clone(tool),
+    }
 }
 
 fn items<'a>(field: &Field<'a>) -> Result<Vec<Field<'a>>> {

@@ -169,6 +169,7 @@ impl<'a> Builder<'a> {
             Some(field) => approvals::read(field)?,
             None => parent.map(|parent| parent.interrupt_on.clone()).unwrap_or_default(),
         };
+        let has_workers_tools = entry.is_some() && table.get("tools").is_none();
         let mut registered = None;
         if let Some((entry, defaults)) = entry.zip(defaults.as_ref()) {
             let defaults = Field::root(defaults).table(&[settings::KEYS, &entry.option_keys()].concat())?;
@@ -192,6 +193,7 @@ impl<'a> Builder<'a> {
         if table.get("catalog").is_none() && entry.is_some_and(|entry| entry.name != WORKSPACE_AGENT) {
             agent.catalog.clear();
         }
+        tools::ask_before_services(&mut agent, &table, has_workers_tools)?;
         approvals::share_patience(&mut agent);
         let codes: Vec<_> = layers.iter().map(|layer| &layer.code).collect();
         code::attach(&mut agent, (&field, &table), &codes, self.registries)?;

@@ -53,6 +53,11 @@ impl ApiKeys {
         self.0.len()
     }
 
+    /// The name of each key's user.
+    pub fn users(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(_, owner)| owner.as_str())
+    }
+
     pub(super) fn find(&self, key: &[u8]) -> Option<&Owner> {
         let digest = Digest::of(key)?;
         self.0.iter().find(|(known, _)| *known == digest).map(|(_, owner)| owner)

@@ -5,6 +5,7 @@
 mod jwks;
 mod jwt;
 mod keys;
+mod peer;
 mod rate;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use jwks::Jwks;
 pub use jwt::{Jwt, Signer};
 pub use keys::{ApiKeys, Digest};
+pub use peer::Peer;
 pub use rate::RateLimit;
 
 use crate::protocol::{Error, ErrorCode, Owner};

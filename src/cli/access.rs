@@ -24,6 +24,20 @@ pub fn keep_secrets(settings: &AccessSettings, agents: &[Definition]) -> Outcome
     Ok(())
 }
 
+/// All users would read and change each other's work in a writable host folder, so the agent has to say that they may.
+pub fn keep_users_apart(settings: &AccessSettings, agents: &[Definition]) -> Outcome {
+    for agent in agents.iter().filter(|_| settings.http.users.exist()) {
+        if let Some(key) = agent.unshared_writable_folder() {
+            return Err(format!(
+                "the agent `{}`: {key}: all users of this server would read and write this one host folder; if they \
+                 should, write it as {{dir: FOLDER, writable: true, shared: true}}, and else remove it",
+                agent.name
+            ));
+        }
+    }
+    Ok(())
+}
+
 pub async fn adopt(runtime: &Prepared, owner: &Owner) -> Outcome {
     let adopted = runtime.adopt_keyless_threads(owner).await;
     let adopted = adopted.map_err(|error| format!("adopt_keyless_threads: {error}"))?;
@@ -40,7 +54,7 @@ pub async fn adopt(runtime: &Prepared, owner: &Owner) -> Outcome {
 pub async fn diagnose(users: &Users, report: &mut dyn FnMut(Finding)) {
     let mut say = |severity, text: &str| report(Finding { severity, subject: "access", text: text.into() });
     if !users.exist() {
-        say(Severity::Fine, "no keys, so only this machine is served");
+        say(Severity::Fine, "no keys, so only this account and root are served, on this machine");
     }
     if users.keys.count() > 0 {
         say(Severity::Fine, &format!("API keys: {}", users.keys.count()));

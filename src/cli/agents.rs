@@ -3,11 +3,51 @@
 use std::path::Path;
 
 use super::Outcome;
-use super::settings::Settings;
-use crate::agent::{self, Definition, ModelConfig, Provider, Registries, WORKSPACE_AGENT};
+use super::settings::{Purpose, Settings};
+use super::trust::FoundFile;
+use crate::agent::{self, AgentFile, Definition, ModelConfig, Provider, Registries, WORKSPACE_AGENT};
 
 pub const HOW_TO_SET_A_MODEL: &str =
     "set ANTHROPIC_API_KEY, OPENAI_API_KEY, another provider's key or OPENAI_BASE_URL, or pass --model PROVIDER:NAME";
+
+/// Why there are no agents. Each holds a sentence for the person at the terminal.
+pub enum LoadError {
+    Invalid(String),
+    Untrusted(String),
+}
+
+impl From<String> for LoadError {
+    fn from(message: String) -> Self {
+        Self::Invalid(message)
+    }
+}
+
+impl From<LoadError> for String {
+    fn from((LoadError::Invalid(message) | LoadError::Untrusted(message)): LoadError) -> Self {
+        message
+    }
+}
+
+/// Loads an agent's file, or that of a folder. With `needs_trust`, it may ask the person at the terminal.
+pub fn load(path: &Path, needs_trust: bool) -> Result<Definition, LoadError> {
+    let file = AgentFile::open(path).map_err(|error| error.to_string())?;
+    let definition = file.definition().map_err(|error| error.to_string())?;
+    if needs_trust {
+        let found = FoundFile { path: &file.path, text: &file.text, risky: &file.risky_settings(), flag: "--agent" };
+        found.require_trust().map_err(LoadError::Untrusted)?;
+    }
+    Ok(definition)
+}
+
+/// Whether the agents' files were found rather than named. A folder that bears the name of an agent in the registry
+/// counts as found, since the person may have meant that agent.
+pub fn need_trust(settings: &Settings) -> bool {
+    let hides_an_entry = |path: &Path| {
+        one_word(path, settings).is_some_and(|name| Registries::bundled().agents.get(name).is_ok()) && path.exists()
+    };
+    let are_named = settings.names_agents && !settings.agents.iter().any(|path| hides_an_entry(path));
+    settings.purpose != Purpose::Serve && !are_named
+}
 
 /// The model that `--model` names.
 pub fn named_model(text: &str, base: &Path) -> Outcome<ModelConfig> {
@@ -15,7 +55,7 @@ pub fn named_model(text: &str, base: &Path) -> Outcome<ModelConfig> {
 }
 
 /// `None` where there is neither an agent nor a model.
-pub fn configured(settings: &Settings) -> Outcome<Option<Vec<Definition>>> {
+pub fn configured(settings: &Settings) -> Result<Option<Vec<Definition>>, LoadError> {
     with_default_model(settings, agent::model_from_env())
 }
 
@@ -25,7 +65,7 @@ pub fn described(settings: &Settings) -> Outcome<Vec<Definition>> {
 }
 
 /// `default` is for an agent from the registry, which has no model of its own.
-fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Outcome<Option<Vec<Definition>>> {
+fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Result<Option<Vec<Definition>>, LoadError> {
     let registries = Registries::bundled();
     let model = settings.model.as_ref().map(|(text, base)| named_model(text, base)).transpose()?;
     let default = model.clone().or(default);
@@ -46,9 +86,9 @@ fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Outc
                 entry.standalone(default.clone().ok_or_else(no_model)?, registries)?
             }
             Some(Err(why)) if path.extension().is_none() => {
-                return Err(format!("{}: no such file or folder, and {why}", path.display()));
+                return Err(format!("{}: no such file or folder, and {why}", path.display()).into());
             }
-            _ => agent::load(path).map_err(|error| error.to_string())?,
+            _ => load(path, need_trust(settings))?,
         };
         if let Some(model) = &model {
             definition.set_model(model);
@@ -57,7 +97,7 @@ fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Outc
             None => definitions.push(definition),
             Some(other) if other.file == definition.file => {}
             Some(other) => {
-                return Err(format!("{}: name: another agent is also called `{}`", path.display(), other.name));
+                return Err(format!("{}: name: another agent is also called `{}`", path.display(), other.name).into());
             }
         }
     }
@@ -66,8 +106,13 @@ fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Outc
 
 /// The one word that was given for `path`, where no such path exists.
 fn bare_name<'a>(path: &'a Path, settings: &Settings) -> Option<&'a str> {
+    one_word(path, settings).filter(|_| !path.exists())
+}
+
+/// The word that was given for `path`, if it was given as one word.
+fn one_word<'a>(path: &'a Path, settings: &Settings) -> Option<&'a str> {
     let is_bare = settings.agent_bases.iter().any(|base| path.parent() == Some(base));
-    path.file_name()?.to_str().filter(|_| is_bare && !path.exists())
+    path.file_name()?.to_str().filter(|_| is_bare)
 }
 
 fn scripted_model() -> ModelConfig {

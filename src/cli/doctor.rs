@@ -1,11 +1,12 @@
 //! `holdfast doctor`.
 
+use super::agents::LoadError;
 use super::settings::{Flags, Settings};
 use super::{Outcome, access, agents, say};
 use crate::runtime::{Finding, Severity, diagnose};
 
 pub async fn run(flags: Flags) -> Outcome {
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_to_diagnose(flags)?;
     let mut problems = 0;
     let mut report = |Finding { severity, subject, text }| {
         problems += usize::from(severity == Severity::Problem);
@@ -22,10 +23,16 @@ pub async fn run(flags: Flags) -> Outcome {
             let text = format!("none is set, so only the scripted `demo` is served; {}", agents::HOW_TO_SET_A_MODEL);
             (vec![agents::scripted_demo()], Some(Finding { severity: Severity::Warning, subject: "model", text }))
         }
-        Err(text) => (Vec::new(), Some(Finding { severity: Severity::Problem, subject: "agent", text })),
+        Err(LoadError::Untrusted(why)) => return Err(why),
+        Err(LoadError::Invalid(text)) => {
+            (Vec::new(), Some(Finding { severity: Severity::Problem, subject: "agent", text }))
+        }
     };
     // Before the agents are tried, which starts their MCP servers.
     access::keep_secrets(&settings.access, &definitions)?;
+    if let Err(text) = access::keep_users_apart(&settings.access, &definitions) {
+        report(Finding { severity: Severity::Problem, subject: "access", text });
+    }
     access::diagnose(&settings.access.http.users, &mut report).await;
     diagnose(&settings.runtime, definitions, &mut report).await;
     lacking.into_iter().for_each(&mut report);

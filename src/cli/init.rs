@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use super::trust::FoundFile;
 use super::{Outcome, agents, say};
-use crate::agent::{self, STARTER};
+use crate::agent::{self, AgentFile, STARTER};
 
 #[derive(Args)]
 pub struct Flags {
@@ -36,11 +37,20 @@ pub fn run(Flags { dir, model }: Flags) -> Outcome {
             Err(error) => return Err(format!("cannot write {}: {error}", path.display())),
         }
     }
+    trust_written(&dir)?;
     if found.is_none() {
         say(format_args!("Its model is {model}: set ANTHROPIC_API_KEY, or name another in agent.yaml."));
     }
     say("In that folder, `holdfast doctor` checks the agent and `holdfast serve` serves it.");
     Ok(())
+}
+
+/// Only the model can need trust in what `init` writes. Anything else was in the folder before, such as a link.
+fn trust_written(dir: &Path) -> Outcome {
+    let file = AgentFile::open(dir).map_err(|error| error.to_string())?;
+    let mut risky = file.risky_settings();
+    risky.retain(|setting| setting.key == "model");
+    FoundFile { path: &file.path, text: &file.text, risky: &risky, flag: "--agent" }.trust()
 }
 
 /// Never replaces a file.

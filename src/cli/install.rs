@@ -54,7 +54,7 @@ pub fn run(Flags { extras, data_dir, config }: Flags) -> Outcome {
     let scratch = tempfile::tempdir().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
     let unpack = |pack: Pack| Ok((pack, pack.unpack(scratch.path()).map_err(unwritable(scratch.path()))?));
     let packs: Vec<(Pack, PathBuf)> = Pack::all().map(unpack).collect::<Outcome<_>>()?;
-    let installer = Installer { uv: works(Command::new("uv").arg("--version")), environment: &environment };
+    let installer = Installer { uv: works(uv().arg("--version")), environment: &environment };
     if receipt.is_none() || !works(installer.python().args(["-c", ""])) {
         installer.create()?;
     }
@@ -100,7 +100,7 @@ impl Installer<'_> {
         }
         let mut command;
         if self.uv {
-            command = Command::new("uv");
+            command = uv();
             command.args(["venv", "--no-project"]);
             command.args(python::named().into_iter().flat_map(|base| ["--python".into(), base]));
         } else {
@@ -112,7 +112,7 @@ impl Installer<'_> {
     }
 
     fn install(&self, requirements: &[PathBuf]) -> Outcome {
-        let mut command = if self.uv { Command::new("uv") } else { self.python() };
+        let mut command = if self.uv { uv() } else { self.python() };
         if self.uv {
             // The sandbox shows the environment read-only, so Python could never keep its own bytecode.
             command.args(["pip", "install", "--compile-bytecode", "--python"]).arg(self.environment.interpreter());
@@ -171,6 +171,13 @@ fn lock(data_dir: &Path) -> Outcome<File> {
         Err(TryLockError::WouldBlock) => Err("another `holdfast tools install` is running; wait for it to end".into()),
         Err(TryLockError::Error(error)) => Err(unwritable(data_dir)(error)),
     }
+}
+
+/// uv obeys a `uv.toml` or a `pyproject.toml` in its working directory, and that could name any package index.
+fn uv() -> Command {
+    let mut command = Command::new("uv");
+    command.current_dir("/");
+    command
 }
 
 fn works(command: &mut Command) -> bool {

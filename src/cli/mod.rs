@@ -18,6 +18,7 @@ mod settings;
 mod signals;
 mod skills;
 mod threads;
+mod trust;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -72,7 +73,7 @@ type Outcome<T = ()> = Result<T, String>;
 pub fn main() -> ExitCode {
     limit_arenas();
     let outcome = match Cli::parse().command {
-        Command::Serve(flags) => settings::Settings::load(flags)
+        Command::Serve(flags) => settings::Settings::load_to_serve(flags)
             .and_then(|settings| block_on_with(settings.runtime.max_running, serve::run(settings))),
         Command::Run(flags) => return block_on(run::run(flags)).unwrap_or_else(fail),
         Command::Threads(command) => block_on(threads::run(command)),

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use super::settings::Settings;
-use super::signals::Signals;
+use super::signals::{self, Signals};
 use super::{Outcome, access, agents, logging};
 use crate::runtime::{Runtime, Traces, blocking};
 use crate::{grpc, http};
@@ -18,11 +18,13 @@ pub async fn run(settings: Settings) -> Outcome {
     logging::start(settings.log_format, settings.log.clone());
     raise_file_limit();
     let mut signals = Signals::listen()?;
+    signals::outlive_hangups()?;
     let definitions = agents::configured(&settings)?.unwrap_or_else(|| {
         warn!("no model is set, so the only agent is the scripted `demo`; {}", agents::HOW_TO_SET_A_MODEL);
         vec![agents::scripted_demo()]
     });
     access::keep_secrets(&settings.access, &definitions)?;
+    access::keep_users_apart(&settings.access, &definitions)?;
     let database = settings.runtime.database.to_string();
     let traces = blocking(Traces::from_env).await?.map(Arc::new);
     let mut opening = tokio::select! {

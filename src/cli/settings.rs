@@ -1,6 +1,7 @@
 //! The server's settings. A flag beats its variable, which beats `holdfast.toml`.
 
 mod access;
+mod file;
 mod sources;
 mod storage;
 mod unattended;
@@ -21,7 +22,7 @@ use super::Outcome;
 use super::logging::LogFormat;
 use crate::agent::{nearest, python};
 use crate::runtime::{
-    DEFAULT_GRACE, DEFAULT_HEARTBEAT, DEFAULT_LEASE, DEFAULT_MAX_RUNNING, HostPaths, Location, Options,
+    DEFAULT_GRACE, DEFAULT_HEARTBEAT, DEFAULT_LEASE, DEFAULT_MAX_RUNNING, HostPaths, Location, Options, Unattended,
     default_database,
 };
 use crate::text::read_text;
@@ -98,8 +99,19 @@ const KEYS: [&str; 15] = [
     "log_format",
 ];
 
+/// What a command loads the settings for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Serve,
+    Diagnose,
+    Other,
+}
+
 pub struct Settings {
+    pub purpose: Purpose,
     pub agents: Vec<PathBuf>,
+    /// Whether the person chose the agents: by a flag, a variable, or a settings file that they named.
+    pub names_agents: bool,
     /// The folders that a bare name among `agents` may have been joined to.
     pub agent_bases: Vec<PathBuf>,
     /// With the folder that a script's path starts from.
@@ -115,26 +127,38 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn load(flags: Flags) -> Outcome<Self> {
-        Self::resolve(flags, &variable, true).inspect(Self::adopt_python)
+    /// Serving a folder is the operator's own act, so the files that are found there need no trust.
+    pub fn load_to_serve(flags: Flags) -> Outcome<Self> {
+        Self::resolve(flags, &variable, Purpose::Serve).inspect(Self::adopt_python)
+    }
+
+    /// All that a server would use, for a command that only tries it out.
+    pub fn load_to_diagnose(flags: Flags) -> Outcome<Self> {
+        Self::resolve(flags, &variable, Purpose::Diagnose).inspect(Self::adopt_python)
     }
 
     /// For a command that serves nobody, and so is run without the users' keys. `access` and `listen` are the defaults,
     /// and there are no webhooks.
     pub fn load_without_access(flags: Flags) -> Outcome<Self> {
-        Self::resolve(flags, &variable, false).inspect(Self::adopt_python)
+        Self::resolve(flags, &variable, Purpose::Other).inspect(Self::adopt_python)
     }
 
     fn adopt_python(&self) {
         python::look_in(&self.runtime.paths.data_dir);
     }
 
-    fn resolve(flags: Flags, variables: &dyn Fn(&str) -> Option<String>, serves: bool) -> Outcome<Self> {
+    fn resolve(flags: Flags, variables: &dyn Fn(&str) -> Option<String>, purpose: Purpose) -> Outcome<Self> {
+        let serves = purpose != Purpose::Other;
         let mut from = Sources { variables, file: DEFAULT_FILE.into() };
         let named = from.path(flags.config, "HOLDFAST_CONFIG", None);
-        let wanted = named.is_some() || from.file.exists();
+        let is_found = named.is_none() && from.file.exists();
+        let wanted = named.is_some() || is_found;
         from.file = named.unwrap_or(from.file);
-        let file = if wanted { read(&from.file)? } else { File::default() };
+        let file = if wanted { read(&from.file, is_found && purpose != Purpose::Serve)? } else { File::default() };
+        let file_names_agents = file.agents.as_ref().is_some_and(|agents| !agents.is_empty());
+        let names_agents = !from.paths(flags.agent.clone(), "HOLDFAST_AGENT", None).is_empty()
+            || (!is_found && (file_names_agents || file.agent_workdir.is_some()))
+            || (!file_names_agents && from.variable("AGENTIC_AGENT_WORKDIR").is_some());
 
         let data_dir =
             from.path(flags.data_dir, "HOLDFAST_DATA_DIR", file.data_dir).map_or_else(|| from.data_home(), Ok)?;
@@ -157,10 +181,12 @@ impl Settings {
         let bases = [Some(PathBuf::new()), Some(from.folder().into()), paths.agent_workdir.clone()];
         let agent_bases = bases.into_iter().flatten().collect();
         let max_running = from.text("max_running", None, file.max_running).map(|given| given.parse(thread_count));
-        let (mut access, mut unattended) = <(AccessSettings, _)>::default();
+        let (mut access, mut unattended) = <(AccessSettings, Unattended)>::default();
         if serves {
             access = access::resolve(&from, file.access.clone())?;
             unattended = unattended::resolve(&from, file.access, &mut access.secret_variables)?;
+            unattended.schedules.users_with_keys = access.http.users.keys.users().map(String::from).collect();
+            unattended.schedules.accepts_tokens = access.http.users.jwt.is_some();
         }
         let address = |text: &str| address(text, access.http.users.exist());
         let listen =
@@ -172,7 +198,9 @@ impl Settings {
         let log_format = log_format
             .map(|given| given.parse(|text| LogFormat::from_str(text, true).or(Err("expected text or json"))));
         Ok(Self {
+            purpose,
             agents,
+            names_agents,
             agent_bases,
             model: from.text("model", flags.model, file.model).map(|given| (given.text, given.base)),
             listen: listen.transpose()?.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
@@ -199,21 +227,21 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// An error never quotes a line, which may hold the database's password.
-fn read(path: &Path) -> Outcome<File> {
+fn read(path: &Path, needs_trust: bool) -> Outcome<File> {
     let name = path.display();
     let text = read_text(path, MAX_FILE_BYTES).map_err(|error| format!("cannot read {name}: {error}"))?;
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let line = error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
-        match text.lines().nth(line - 1).filter(|line| line.contains('\u{a0}')) {
-            Some(_) => format!("{name}, line {line}: it holds a no-break space; type a plain one"),
-            None => format!("{name}, line {line}: {}", error.message()),
-        }
-    })?;
+    let table = file::parse(&text).map_err(|error| format!("{name}, {error}"))?;
     let known = [&KEYS[..], &access::KEYS, &storage::KEYS, &unattended::KEYS].concat();
     if let Some(key) = table.keys().find(|key| !known.contains(&key.as_str())) {
         let hint = nearest(key, known.iter().copied())
             .map_or_else(|| format!("the keys are {}", known.join(", ")), |it| format!("did you mean `{it}`?"));
         return Err(format!("{name}: {key}: unknown key; {hint}"));
+    }
+    if let Some((key, _)) = table.iter().find(|(_, value)| value.as_str().is_some_and(|text| text.trim().is_empty())) {
+        return Err(format!("{name}: {key}: it is empty; give it a value, or remove it for its default"));
+    }
+    if needs_trust {
+        file::require_trust(path, &text, &table)?;
     }
     serde_path_to_error::deserialize(table)
         .map_err(|error| format!("{name}: {}: {}", error.path(), error.inner().message()))
@@ -245,7 +273,7 @@ mod tests {
         std::fs::write(&config, toml).unwrap();
         let all = [variables, &[("HOME", "/home/ann")]].concat();
         let lookup = |name: &str| all.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
-        let settings = Settings::resolve(Flags { config: Some(config), ..flags }, &lookup, true);
+        let settings = Settings::resolve(Flags { config: Some(config), ..flags }, &lookup, Purpose::Serve);
         (folder, settings)
     }
 
@@ -287,7 +315,13 @@ mod tests {
 
     #[test]
     fn a_bad_setting_is_named_and_no_password_shown() {
-        let cases: [(_, &[_], _); 8] = [
+        let cases: [(_, &[_], _); 14] = [
+            ("\nlog\u{a0}= 'info'", &[], "line 2: this line holds a no-break space"),
+            ("database = \u{201c}postgres://u:SECRET@h/d\u{201d}", &[], "line 1: this line holds a curly"),
+            ("Try this:\n```toml\nlog = 'info'\n```", &[], "line 2: this line is a Markdown fence"),
+            ("```toml\nlease_seconds = 0,5\n```", &[], "line 2: a number holds a comma"),
+            ("data_dir =", &[], "line 1: the key has no value"),
+            ("data_dir = ''", &[], "data_dir: it is empty"),
             ("lsten = 1", &[], "lsten: unknown key; did you mean `listen`?"),
             ("lease_seconds = 'soon'", &[], "holdfast.toml: lease_seconds: invalid type"),
             ("\ndatabase = postgres://u:SECRET@h/d", &[], "holdfast.toml, line 2"),

@@ -55,6 +55,19 @@ pub fn exit_after_sigterm(patience: Duration, code: u8) -> Outcome {
     Ok(())
 }
 
+/// Keeps a server running through SIGHUP, which comes when its terminal closes, and from tools that rotate logs.
+pub fn outlive_hangups() -> Outcome {
+    let mut hangup = listen(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            tracing::info!(
+                "SIGHUP changes nothing; restart the server to load new settings, or send SIGTERM to stop it"
+            );
+        }
+    });
+    Ok(())
+}
+
 fn listen(kind: SignalKind) -> Outcome<Signal> {
     signal(kind).map_err(|error| format!("cannot listen for signals: {error}"))
 }

@@ -16,8 +16,9 @@ use crate::http::{Access, parsed_body};
 use crate::protocol::{Error, Owner};
 
 /// The services that need no key, as `/readyz` and `/openapi.json` need none.
-const OPEN: [&str; 3] =
-    ["/grpc.health.v1.Health/", "/grpc.reflection.v1.ServerReflection/", "/grpc.reflection.v1alpha.ServerReflection/"];
+const OPEN: [&str; 3] = [HEALTH, "/grpc.reflection.v1.ServerReflection/", "/grpc.reflection.v1alpha.ServerReflection/"];
+/// Any account or proxy may call this service, even on a server without keys.
+const HEALTH: &str = "/grpc.health.v1.Health/";
 
 #[derive(Clone)]
 pub struct Caller {
@@ -49,6 +50,9 @@ async fn admit(access: &Access, mut request: Request) -> Result<Request, Status>
         request.headers_mut().insert(header::HOST, host);
     }
     access.guard(request.headers())?;
+    if !request.uri().path().starts_with(HEALTH) {
+        access.guard_sender(request.headers(), request.extensions()).await?;
+    }
     if OPEN.iter().any(|service| request.uri().path().starts_with(service)) {
         return Ok(request);
     }

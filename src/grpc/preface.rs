@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 use tonic::transport::server::Connected;
 
+use crate::auth::Peer;
 use crate::http::Connection;
 
 /// What every client opens with.
@@ -29,9 +30,11 @@ impl Expectant {
 }
 
 impl Connected for Expectant {
-    type ConnectInfo = ();
+    type ConnectInfo = Peer;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Peer {
+        self.stream.peer.clone()
+    }
 }
 
 impl AsyncRead for Expectant {

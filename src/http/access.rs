@@ -2,25 +2,28 @@
 //!
 //! It denies by default. A route needs a user unless it is in [`OPEN`], whether or not its handler asks who that is.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Request, State};
+use axum::extract::{ConnectInfo, FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 
 use super::{console, guard, sse};
-use crate::auth::{Proven, RateLimit, Users, unauthorized};
+use crate::auth::{Peer, Proven, RateLimit, Users, unauthorized};
 use crate::protocol::{Error, ErrorCode, Owner};
 
 /// The paths that need no key, besides the console's files.
 pub const OPEN: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
+/// Any account or proxy may ask these, even on a server without keys.
+const HEALTH_CHECKS: [&str; 2] = ["/healthz", "/readyz"];
 pub const KEY_HEADER: &str = "X-Api-Key";
 /// Where LangGraph's clients look for the offset of a list's next page.
 pub const NEXT_PAGE: HeaderName = HeaderName::from_static("x-pagination-next");
@@ -51,6 +54,17 @@ impl Access {
             true => Ok(()),
             false => guard::check(headers, &self.cors_origins).map_err(|why| Error::new(ErrorCode::Forbidden, why)),
         }
+    }
+
+    /// On a server without keys, refuses what a proxy forwards and what another account sends.
+    pub async fn guard_sender(&self, headers: &HeaderMap, extensions: &Extensions) -> Result<(), Error> {
+        if self.users.exist() {
+            return Ok(());
+        }
+        // An app that nests the router can give only the client's address.
+        let from_app = || extensions.get().map(|&ConnectInfo::<SocketAddr>(client)| Peer::new(client, None));
+        let peer = extensions.get::<Peer>().cloned().or_else(from_app);
+        guard::check_sender(headers, peer.as_ref()).await.map_err(|why| Error::new(ErrorCode::Forbidden, why))
     }
 
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Proven, Error> {
@@ -84,6 +98,9 @@ impl Access {
 
 async fn admit(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Result<Response, Error> {
     access.guard(request.headers())?;
+    if !HEALTH_CHECKS.contains(&request.uri().path()) {
+        access.guard_sender(request.headers(), request.extensions()).await?;
+    }
     if OPEN.contains(&request.uri().path()) || console::find(request.uri().path()).is_some() {
         return Ok(next.run(request).await);
     }

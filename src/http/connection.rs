@@ -15,6 +15,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Sleep, sleep};
 use tracing::warn;
 
+use crate::auth::Peer;
+
 /// The longest that a client may take nothing of its answer.
 const WRITE_PATIENCE: Duration = Duration::from_secs(120);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -30,6 +32,7 @@ static WAS_FULL: AtomicBool = AtomicBool::new(false);
 
 pub struct Connection {
     stream: TcpStream,
+    pub peer: Peer,
     /// Runs while a write waits.
     stall: Option<Pin<Box<Sleep>>>,
     _place: SemaphorePermit<'static>,
@@ -38,9 +41,9 @@ pub struct Connection {
 impl Connection {
     /// While there is no room, further clients wait in the listener's backlog.
     pub async fn accept(listener: &TcpListener) -> Self {
-        let stream = loop {
+        let (stream, client) = loop {
             match listener.accept().await {
-                Ok((stream, _)) => break stream,
+                Ok(accepted) => break accepted,
                 Err(error) => warn!(%error, "cannot accept a connection"),
             }
             sleep(ACCEPT_RETRY).await;
@@ -54,7 +57,8 @@ impl Connection {
         }
         // Without it an event can wait 40 ms for an acknowledgement. It fails only on a closed connection.
         let _ = stream.set_nodelay(true);
-        Self { stream, stall: None, _place: ROOM.acquire().await.expect("nothing closes the semaphore") }
+        let peer = Peer::new(client, stream.local_addr().ok());
+        Self { stream, peer, stall: None, _place: ROOM.acquire().await.expect("nothing closes the semaphore") }
     }
 
     fn in_time(&mut self, cx: &mut Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {

@@ -1,12 +1,15 @@
 //! What stands in for authentication on a server without keys.
 //!
-//! It listens on loopback only, so the danger is a web page in the user's own browser. Such a page shows itself by
-//! its `Origin`, or, where it has pointed its own domain name at loopback, by the `Host`.
+//! It listens on loopback only, which leaves three dangers. A web page in the user's own browser shows itself by its
+//! `Origin`, or, where it has pointed its own domain name at loopback, by the `Host`. A proxy shows itself by the
+//! headers that it adds. Another account on the machine is known by its socket.
 
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, header};
+
+use crate::auth::Peer;
 
 /// `allowed` are the origins that pass besides the server's own.
 pub fn check(headers: &HeaderMap, allowed: &[HeaderValue]) -> Result<(), &'static str> {
@@ -23,6 +26,33 @@ pub fn check(headers: &HeaderMap, allowed: &[HeaderValue]) -> Result<(), &'stati
             "a server without keys answers only its own pages and cors_origins, and this request has another Origin",
         ),
     }
+}
+
+/// Refuses what a proxy has forwarded, and what another account sends. A request with no `peer` came by no socket that
+/// is known here, as where an embedding program calls the router.
+pub async fn check_sender(headers: &HeaderMap, peer: Option<&Peer>) -> Result<(), String> {
+    if let Some(name) = headers.keys().find(|name| is_added_by_proxies(name.as_str())) {
+        return Err(format!(
+            "a server without keys serves nothing that a proxy forwards, and this request has the header {name}; set \
+             HOLDFAST_API_KEYS"
+        ));
+    }
+    match peer {
+        Some(peer) if !peer.is_own_account_or_root().await => Err(
+            "a server without keys serves only the account that runs it, and root; for others, set HOLDFAST_API_KEYS"
+                .into(),
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// `name` is in lower case.
+fn is_added_by_proxies(name: &str) -> bool {
+    let name = name.replace('_', "-");
+    name.contains("forwarded")
+        || ["via", "cdn-loop", "cf-ray"].contains(&name.as_str())
+        || ["-ip", "-ipv6", "clientip", "remote-addr"].iter().any(|end| name.ends_with(end))
+        || ["x-original-", "x-envoy-", "x-proxy", "tailscale-"].iter().any(|start| name.starts_with(start))
 }
 
 fn is_loopback(host: &str) -> bool {

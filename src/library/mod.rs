@@ -82,12 +82,13 @@ impl Holdfast {
     /// The HTTP API, to nest in an app of your own.
     ///
     /// It has **no authentication**: whoever reaches it can run the agents, approve their calls and read every thread.
-    /// To keep web pages out, it answers only where `Host` is a loopback name and any `Origin` is its own.
+    /// So it answers only where `Host` is a loopback name, any `Origin` is its own, and no proxy has added a header.
+    /// Serve it with `into_make_service_with_connect_info::<SocketAddr>()`, and it refuses other accounts too.
     pub fn router(&self) -> axum::Router {
         self.kept_alive(http::router(self.0.runtime.clone(), DEFAULT_HEARTBEAT, http::Access::default()))
     }
 
-    /// The same as [`router`](Self::router), for any `Host` and `Origin`. Put your own authentication in front of it.
+    /// The same as [`router`](Self::router), for every request. Put your own authentication in front of it.
     pub fn unguarded_router(&self) -> axum::Router {
         self.kept_alive(http::unguarded_router(self.0.runtime.clone(), DEFAULT_HEARTBEAT))
     }

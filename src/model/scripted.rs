@@ -10,6 +10,7 @@ use super::draft::{Draft, End, Kind};
 use super::fault::Fault;
 use crate::agent::BadSetting;
 use crate::protocol::{Args, Turn, text_of};
+use crate::text::settings::check_yaml;
 
 pub struct Scripts(Vec<Script>);
 
@@ -44,9 +45,10 @@ struct Call {
 impl Scripts {
     pub fn parse(text: &str) -> Result<Self, BadSetting> {
         let bad = |problem: String| BadSetting::new("script", problem);
+        let text = check_yaml(text).map_err(|error| bad(error.to_string()))?;
         // Without strict booleans, an argument such as `content: no` would reach its tool as `false`.
         let options = serde_saphyr::options! { strict_booleans: true };
-        let scripts: Vec<Script> = serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options)
+        let scripts: Vec<Script> = serde_saphyr::from_str_with_options(&text, options)
             .map_err(|error| bad(format!("expected a list of {{when, replies}}: {error}")))?;
         if scripts.is_empty() {
             return Err(bad("the file is empty; start with `- replies: [{text: Hello.}]`".into()));

@@ -143,7 +143,7 @@ impl Message {
         match turn {
             Turn::User(blocks) => Self::new(id.to_owned(), Role::User, Content::of(blocks)),
             Turn::Assistant(reply) => Self::of_reply(id, reply),
-            Turn::Tool(result) => Self::of_result(result),
+            Turn::Tool(result) => Self { id: id.to_owned(), ..Self::of_result(result) },
         }
     }
 

@@ -157,6 +157,8 @@ pub struct ThreadState {
     pub todos: Vec<Todo>,
     /// The thread's files.
     pub files: Vec<FileInfo>,
+    /// Whether the thread has more files than are listed. The files API lists them all.
+    pub files_truncated: bool,
     /// The last result of each subagent that has `capture_output`, by its name.
     #[schema(value_type = Object)]
     pub outputs: Map<String, Value>,

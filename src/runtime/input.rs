@@ -14,13 +14,17 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::journal::{Chunk, Content, Input};
-use crate::protocol::{Block, Error, Metadata, Reply, Turn, new_id, text_of};
+use crate::protocol::{
+    Args, Block, Error, Metadata, Part, Reply, ToolCall, ToolErrorCode, ToolResult, Turn, new_id, text_of,
+};
 use crate::sandbox::AgentPath;
 use crate::snapshot::{pack, split};
 
 const MAX_MESSAGES: usize = 10_000;
+const MAX_CALLS: usize = 1000;
 const MAX_FILES: usize = 10_000;
 const MAX_ID_BYTES: usize = 256;
+const MAX_CALL_ID_BYTES: usize = 40;
 const MAX_METADATA_BYTES: usize = 64 * 1024;
 
 /// Text, or something with more structure.
@@ -76,6 +80,7 @@ impl Expected for Binary {
     const WHAT: &str = r#"{"base64": ...}"#;
 }
 
+/// A message. Calls and their results are history from elsewhere: no call in an input is run.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InputMessage {
@@ -83,6 +88,33 @@ pub struct InputMessage {
     #[schema(inline)]
     content: TextOr<Vec<InputBlock>>,
     id: Option<String>,
+    /// The calls that an assistant's message made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(inline)]
+    tool_calls: Vec<InputCall>,
+    /// The call that a tool's message answers. It is one of the last assistant's message before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_call_id: Option<String>,
+    /// How that call ended. The default is `ok`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    status: Option<InputStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InputCall {
+    id: String,
+    name: String,
+    #[schema(value_type = Object)]
+    args: Args,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum InputStatus {
+    Ok,
+    Error,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -90,6 +122,7 @@ pub struct InputMessage {
 pub enum InputRole {
     User,
     Assistant,
+    Tool,
 }
 
 /// `data` is base64. What it holds is told from its bytes, whatever `media_type` says.
@@ -132,18 +165,26 @@ pub struct Binary {
 /// Blocking, since it decodes images: one that a provider refuses would spoil the thread for good.
 pub(super) fn messages(input: TextOr<Vec<InputMessage>>) -> Result<Vec<Input>, Error> {
     let messages = match input {
-        TextOr::Text(text) => vec![InputMessage { role: InputRole::User, content: TextOr::Text(text), id: None }],
+        TextOr::Text(text) => vec![InputMessage {
+            role: InputRole::User,
+            content: TextOr::Text(text),
+            id: None,
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            status: None,
+        }],
         TextOr::Other(messages) => messages,
     };
     if messages.len() > MAX_MESSAGES {
         return Err(Error::invalid(format!("input has more than {MAX_MESSAGES} messages")));
     }
-    if messages.last().is_none_or(|last| last.role != InputRole::User) {
-        return Err(Error::invalid("input must end with a message whose role is `user`"));
+    if messages.last().is_none_or(|last| last.role == InputRole::Assistant) {
+        return Err(Error::invalid("input must end with a message whose role is `user`, or with a tool's result"));
     }
     let (mut ids, several) = (HashSet::new(), messages.len() > 1);
+    let mut open_calls = Vec::new();
     let checked = messages.into_iter().enumerate().map(|(index, given)| {
-        let input = message(given).and_then(|input| match ids.insert(input.id.clone()) {
+        let input = message_after(given, &mut open_calls).and_then(|input| match ids.insert(input.id.clone()) {
             true => Ok(input),
             false => Err(format!("the id `{}` is used twice", input.id)),
         });
@@ -154,22 +195,75 @@ pub(super) fn messages(input: TextOr<Vec<InputMessage>>) -> Result<Vec<Input>, E
     checked.collect()
 }
 
-pub(super) fn message(InputMessage { role, content, id }: InputMessage) -> Result<Input, String> {
+/// Checks a message that follows no call.
+pub(super) fn message(given: InputMessage) -> Result<Input, String> {
+    message_after(given, &mut Vec::new())
+}
+
+/// `open_calls` are those of the last assistant's message that have no result yet.
+fn message_after(given: InputMessage, open_calls: &mut Vec<ToolCall>) -> Result<Input, String> {
+    let InputMessage { role, content, id, tool_calls, tool_call_id, status } = given;
     if id.as_ref().is_some_and(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
         return Err(format!("an id is 1 to {MAX_ID_BYTES} bytes"));
+    }
+    if role != InputRole::Assistant && !tool_calls.is_empty() {
+        return Err("only an assistant message can have tool_calls".into());
+    }
+    if role != InputRole::Tool && (tool_call_id.is_some() || status.is_some()) {
+        return Err("only a `tool` message can have a tool_call_id or a status".into());
     }
     let blocks = match content {
         TextOr::Text(text) => vec![Block::Text(text)],
         TextOr::Other(blocks) => blocks.into_iter().map(block).collect::<Result<_, _>>()?,
     };
     let only_text = blocks.iter().all(|block| matches!(block, Block::Text(_)));
+    let is_blank = only_text && text_of(&blocks).trim().is_empty();
     let turn = match role {
-        _ if only_text && text_of(&blocks).trim().is_empty() => return Err("the message is blank".into()),
+        InputRole::Tool => {
+            let call_id = stored_call_id(&tool_call_id.unwrap_or_default());
+            let place = open_calls.iter().position(|call| call.id == call_id);
+            let place = place.ok_or("a `tool` message needs the tool_call_id of an open call just before it")?;
+            let error = (status == Some(InputStatus::Error)).then(|| ToolErrorCode::ToolFailed.into());
+            Turn::Tool(ToolResult { call_id, name: open_calls.swap_remove(place).name, content: blocks, error })
+        }
+        _ if is_blank && tool_calls.is_empty() => return Err("the message is blank".into()),
         InputRole::User => Turn::User(blocks),
-        InputRole::Assistant if only_text => Turn::Assistant(Reply::from_text(text_of(&blocks))),
+        InputRole::Assistant if only_text => {
+            *open_calls = calls(tool_calls)?;
+            let text = (!is_blank).then(|| Part::Text(text_of(&blocks)));
+            let parts = text.into_iter().chain(open_calls.iter().cloned().map(Part::Call)).collect();
+            Turn::Assistant(Reply { parts, ..Reply::default() })
+        }
         InputRole::Assistant => return Err("an assistant message can hold only text".into()),
     };
     Ok(Input { id: id.unwrap_or_else(new_id), turn: Arc::new(turn) })
+}
+
+fn calls(given: Vec<InputCall>) -> Result<Vec<ToolCall>, String> {
+    if given.len() > MAX_CALLS {
+        return Err(format!("a message has more than {MAX_CALLS} tool_calls"));
+    }
+    let mut ids = HashSet::new();
+    let call = |InputCall { id, name, args }| {
+        if [&id, &name].iter().any(|text| !(1..=MAX_ID_BYTES).contains(&text.len())) {
+            return Err(format!("a call's id and its name are each 1 to {MAX_ID_BYTES} bytes"));
+        }
+        let id = stored_call_id(&id);
+        match ids.insert(id.clone()) {
+            true => Ok(ToolCall { id, name, args, ..ToolCall::default() }),
+            false => Err("two of its calls have the same id".to_owned()),
+        }
+    };
+    given.into_iter().map(call).collect()
+}
+
+/// The id itself if every provider takes it, and else one that is made from it.
+fn stored_call_id(id: &str) -> String {
+    let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    match is_plain && id.len() <= MAX_CALL_ID_BYTES {
+        true => id.to_owned(),
+        false => format!("call_{:.24}", blake3::hash(id.as_bytes()).to_hex().as_str()),
+    }
 }
 
 fn block(block: InputBlock) -> Result<Block, String> {

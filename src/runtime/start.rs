@@ -21,7 +21,7 @@ use crate::worker::{Agent, Quota, Stash, backend, blocking};
 const MAX_UNFINISHED: usize = 100;
 const MAX_KEY_BYTES: usize = 255;
 
-/// `input` is the user's text, or messages that end with one of the user's.
+/// `input` is the user's text, or messages that end with one of the user's or with a tool's result.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StartRequest {
@@ -226,7 +226,9 @@ impl Runtime {
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
         let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
         let mut before = if is_new { Vec::new() } else { conn.unfinished(thread.key).await? };
-        let on_busy = if awaits_client(&mut conn, owner, &before).await? { OnBusy::Interrupt } else { on_busy };
+        // A schedule's input is no sign that the person has gone on without the client's results.
+        let closes_calls = firing.is_none() && awaits_client(&mut conn, owner, &before).await?;
+        let on_busy = if closes_calls { OnBusy::Interrupt } else { on_busy };
         if let Some(active) = before.iter().find(|it| on_busy == OnBusy::Steer && !it.cancelling) {
             let brings_only_input = files.contents.is_empty()
                 && metadata.is_empty()
@@ -253,8 +255,9 @@ impl Runtime {
 
         let mut entries = Vec::new();
         if let Some(run) = &mut run {
-            (request.drops_pauses, request.budget.max_replies) = (true, run.note.max_replies);
             entries = run.prepare(&mut conn, (owner, &mut thread), &mut before).await?;
+            request.drops_pauses = run.drops_later_pauses;
+            request.budget.max_replies = run.note.max_replies;
         }
         entries.extend(make_way(&before, on_busy, &thread_id)?);
         // A new thread is any server's.

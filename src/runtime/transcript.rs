@@ -91,7 +91,8 @@ impl Runtime {
     /// The messages and todos as the execution left them, and the files as they are.
     pub(super) async fn state(&self, owner: &Owner, row: &ExecutionRow) -> Result<ThreadState, Error> {
         let state = self.conversation(row.thread, extent(row)).await?;
-        Ok(ThreadState { files: self.state_files(owner, &row.execution.thread_id).await?, ..state })
+        let (files, files_truncated) = self.state_files(owner, &row.execution.thread_id).await?;
+        Ok(ThreadState { files, files_truncated, ..state })
     }
 
     /// The messages and the todos up to any position.
@@ -126,7 +127,7 @@ impl Runtime {
             }
         }
         let messages = messages.into_iter().map(|(_, message)| message).collect();
-        Ok(ThreadState { messages, todos, files: Vec::new(), outputs })
+        Ok(ThreadState { messages, todos, files: Vec::new(), files_truncated: false, outputs })
     }
 
     /// At least `wanted` of them, if there are so many.

@@ -2,6 +2,7 @@
 
 pub mod harmless;
 pub mod look_alike;
+pub mod settings;
 pub mod yaml;
 
 use std::fs::{self, OpenOptions};

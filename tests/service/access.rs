@@ -138,3 +138,68 @@ fn listed_origins_can_ask_and_read_refusals() {
         );
     }
 }
+
+#[test]
+fn a_server_without_keys_serves_nothing_forwarded_but_health_checks() {
+    let mut site = Site::new();
+    let server = site.start();
+    for name in ["Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP", "Via", "CF-Connecting-IP"] {
+        let get = |path| server.bare(Method::GET, path).header(name, "203.0.113.9").fetch();
+        for path in ["/api/v1/threads", "/langgraph/info", "/metrics", "/"] {
+            assert_contains(&get(path).assert_problem(403, "forbidden"), &name.to_lowercase());
+        }
+        assert_eq!(["/healthz", "/readyz"].map(|path| get(path).status), [200; 2]);
+    }
+    let server = with_keys(&mut site).start();
+    server.sign_in(ANN).request(Method::GET, "/threads").header("Via", "1.1 proxy").fetch().json();
+}
+
+#[test]
+fn a_server_without_keys_serves_no_other_account() {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+
+    const NOBODY: u32 = 65534;
+    if !rustix::process::geteuid().is_root() || Command::new("curl").arg("--version").output().is_err() {
+        return eprintln!("a second account needs root and curl");
+    }
+    let site = Site::new();
+    let server = site.serve(&["--agent", "agent", "--grpc-listen", "127.0.0.1:0"]).unwrap();
+    let curl = |account: u32, args: &[&str]| {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--include", "--noproxy", "*"]).args(args).uid(account).current_dir("/");
+        String::from_utf8_lossy(&curl.output().unwrap().stdout).into_owned()
+    };
+    let threads = format!("{}/api/v1/threads", server.url);
+    assert_contains(&curl(0, &[&threads]), "200 OK");
+    assert_contains(&curl(NOBODY, &[&threads]), "serves only the account that runs it");
+    assert_contains(&curl(NOBODY, &[&format!("{}/readyz", server.url)]), "200 OK");
+
+    let call = format!("http://{}/holdfast.v1.Executions/GetExecution", server.await_log("gRPC is at "));
+    let grpc = ["--http2-prior-knowledge", "-X", "POST", "-H", "content-type: application/grpc", &call];
+    assert_eq!([0, NOBODY].map(|account| curl(account, &grpc).contains("holdfast-code: forbidden")), [false, true]);
+}
+
+#[test]
+fn with_keys_a_writable_host_folder_must_be_marked_as_shared() {
+    for shared in [false, true] {
+        let mut site = Site::new();
+        let folder = json!({"dir": site.folder("team"), "writable": true, "shared": shared});
+        let none = json!({"workspace": null, "mounts": null, "skills": null});
+        with_keys(&mut site);
+        for (keys, key) in [
+            (json!({"workspace": folder}), "workspace"),
+            (json!({"mounts": {"/team": folder}}), "mounts./team"),
+            (json!({"skills": [folder]}), "skills[0]"),
+        ] {
+            match site.agent(none.clone()).agent(keys).serve(&["--agent", "agent"]) {
+                Ok(_) => assert!(shared, "{key}"),
+                Err(why) => assert!(!shared && why.contains(key) && why.contains("shared: true"), "{why}"),
+            }
+        }
+    }
+    let mut site = Site::new();
+    assert_contains(&with_keys(&mut site).host_workspace().refusal(), "shared: true");
+    let read_only = json!({"workspace": {"dir": site.folder("workspace")}});
+    site.agent(read_only).start();
+}

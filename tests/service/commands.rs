@@ -88,3 +88,25 @@ fn demo_tells_the_whole_story_and_leaves_nothing_behind() {
     }
     assert_eq!(["tmp", "data", "home"].map(|name| site.path(name).read_dir().unwrap().count()), [0; 3]);
 }
+
+#[test]
+fn a_server_outlives_sighup() {
+    let site = Site::new();
+    let server = site.start();
+    server.hang_up();
+    server.await_log("SIGHUP");
+    assert_eq!(server.run("Hi.")["status"], "completed");
+    assert_eq!(server.terminate().code, Some(0));
+}
+
+#[test]
+fn a_script_or_an_agent_that_would_be_misread_is_refused_and_a_fence_is_passed_over() {
+    let site = Site::new();
+    site.write("agent/agent.yaml", "```yaml\nname: a\nmodel: scripted:script.yaml\n```\n");
+    site.write("agent/script.yaml", "```\n- replies: [{text: 'See #12.'}]\n```\n");
+    assert_eq!(site.start().run("Hi.")["output"], "See #12.");
+    site.write("agent/script.yaml", "- replies:\n  - text: See #12.\n");
+    assert_contains(&site.refusal(), "line 2: `#` begins a comment");
+    site.write("agent/agent.yaml", "name: a\nmodel: openai:m\ncatalog:\n");
+    assert_contains(&site.refusal(), "agent.yaml:3: `catalog` is empty");
+}

@@ -11,6 +11,8 @@ on_each_database!(
     a_refused_run_changes_nothing,
     only_a_resume_that_is_applied_names_its_webhook,
     a_queued_run_drops_a_pause_that_comes_later,
+    a_pause_of_another_api_is_dropped_only_by_a_client_that_saw_it,
+    an_update_of_the_state_is_all_or_nothing,
     a_message_that_is_queued_is_not_taken_again,
     a_rollback_takes_back_messages_and_files,
     a_rollback_takes_back_a_run_that_is_just_starting,
@@ -137,6 +139,8 @@ fn a_refused_run_changes_nothing(mut site: Site) {
     for (more, status, cause) in [
         (json!({"interrupt_before": ["tools"]}), 422, "does not support `interrupt_before`"),
         (json!({"interrupt_after": "*"}), 422, "does not support `interrupt_after`"),
+        (json!({"config": {"configurable": {"model": "openai:other"}}}), 422, "`config.configurable.model`"),
+        (json!({"context": {"systemPrompt": "Be brief."}}), 422, "`context.systemPrompt`"),
         (json!({"after_seconds": 5}), 422, "does not support `after_seconds`"),
         (json!({"input": null, "command": {"goto": "tools"}}), 422, "does not support `command.goto`"),
         (json!({"input": null, "command": {"update": {"a": 1}}}), 422, "does not support `command.update`"),
@@ -326,4 +330,101 @@ fn a_stateless_run_that_is_deleted_takes_its_thread(mut site: Site) {
     let _cut = model.request();
     let cancel = format!("{}/cancel?action=rollback", created.header("content-location"));
     assert_eq!((post(&server, &cancel, json!({})).status, site.rows("threads")), (204, 0));
+}
+
+fn a_pause_of_another_api_is_dropped_only_by_a_client_that_saw_it(mut site: Site) {
+    let model = Model::new();
+    let server = site.model(&model).start();
+    let write = json!({"file_path": "a", "content": "x"});
+
+    // The run is queued before the pause comes.
+    let first = server.begin("Write.");
+    let asked = model.request();
+    begin(&server, "Second.", json!({}));
+    asked.call("write_file", write.clone());
+    let paused = server.settle(&first);
+    let root = list(&get(&server, "/threads/main/history")).last().unwrap()["checkpoint"].clone();
+    for more in [json!({"multitask_strategy": "reject"}), json!({"checkpoint": root})] {
+        post(&server, RUNS, body("No.", more)).assert_problem(409, "thread_busy");
+    }
+    let third = begin(&server, "Third.", json!({}));
+    server.post(&format!("{}/resume", at(&paused)), decisions(&paused, &[approve()])).json();
+    (0..3).for_each(|_| model.request().say("Done."));
+    assert_eq!(get(&server, &format!("{third}/join"))["files"]["/workspace/a"]["content"], "x");
+
+    let again = server.begin("Write again.");
+    model.request().call("write_file", write);
+    assert_eq!(server.settle(&again)["status"], "interrupted");
+    begin(&server, "Never mind.", json!({"checkpoint": get(&server, "/threads/main/state")["checkpoint"]}));
+    model.request().say("Fine.");
+    assert_eq!(server.settle(&again)["status"], "cancelled");
+}
+
+fn an_update_of_the_state_is_all_or_nothing(mut site: Site) {
+    let server = site.env("HOLDFAST_QUOTA_BYTES", "1000").start();
+    let run = |input: Value| get(&server, &format!("{}/join", begin(&server, "", json!({"input": input}))));
+    run(json!({"messages": "One.", "files": {"old": "o".repeat(600)}}));
+    let earlier = get(&server, "/threads/main/state")["checkpoint"].clone();
+    run(json!({"messages": "Two.", "files": {"later": "x"}}));
+    let before = get(&server, "/threads/main/history");
+    let update =
+        |files: Value| post(&server, "/threads/main/state", json!({"values": {"files": files}, "checkpoint": earlier}));
+
+    update(json!({"a": "a".repeat(300), "b": "b".repeat(300)})).assert_problem(413, "too_large");
+    update(json!({"a": "a", "a/b": "b"})).assert_problem(422, "invalid_request");
+    assert_eq!(get(&server, "/threads/main/history"), before);
+
+    update(json!({"a": "a".repeat(300), "b": "b".repeat(300), "old": null, "never": null})).json();
+    let values = &get(&server, "/threads/main/state")["values"];
+    assert_eq!(Vec::from_iter(values["files"].as_object().unwrap().keys()), ["/workspace/a", "/workspace/b"]);
+    assert_eq!(said(values), ["One.", "Done."]);
+    assert_eq!(run(json!({"messages": "Three."}))["files"], values["files"]);
+}
+
+#[test]
+fn a_list_of_files_that_is_cut_says_so() {
+    let site = Site::new();
+    let server = site.start();
+    for (count, in_langgraph, in_state) in
+        [(200, false, false), (201, true, false), (1000, true, false), (1001, true, true)]
+    {
+        let files: Value = (0..count).map(|number| (format!("f{number}"), "x")).collect();
+        let done =
+            server.post("/executions?wait=45", json!({"input": "Hi.", "thread_id": THREAD, "files": files})).json();
+        let values = &get(&server, "/threads/main/state")["values"];
+        assert_eq!(values["files_truncated"] == true, in_langgraph, "{count}");
+        assert_eq!(server.get(&format!("{}?include=state", at(&done))).json()["state"]["files_truncated"], in_state);
+    }
+}
+
+#[test]
+fn a_conversation_that_is_handed_over_keeps_its_calls_and_results_and_runs_none() {
+    let model = Model::new();
+    let mut site = Site::new();
+    let server = site.auto_approve().model(&model).start();
+    let write =
+        json!({"id": "functions.write_file:0", "name": "write_file", "args": {"file_path": "a", "content": "x"}});
+    let transfer = json!({"id": "c2", "type": "function", "function": {"name": "transfer", "arguments": "{}"}});
+    let mut messages = vec![
+        json!({"type": "human", "id": "1", "content": "Help."}),
+        json!({"type": "ai", "id": "2", "content": [{"type": "tool_use", "id": "x"}], "tool_calls": [write]}),
+        json!({"type": "tool", "id": "3", "tool_call_id": write["id"], "content": "Refused.", "status": "error"}),
+        json!({"role": "assistant", "id": "4", "content": null, "tool_calls": [transfer]}),
+        json!({"role": "tool", "id": "5", "tool_call_id": "c2", "name": "transfer", "content": "Transferred."}),
+    ];
+    let own_model = json!({"configurable": {"model": server.get("/agents/tester").json()["model"]}});
+    let run = begin(&server, "", json!({"input": {"messages": messages}, "config": own_model}));
+    let asked = model.request();
+    let results: Vec<_> = asked.transcript().into_iter().filter(|line| line.starts_with("tool: ")).collect();
+    assert!(results.len() == 2 && results[0].contains("Refused.") && results[1] == "tool: Transferred.", "{results:?}");
+    asked.say("Here.");
+    let values = get(&server, &format!("{run}/join"));
+    assert_eq!(column(&list(&values["messages"])[..5], "id"), ["1", "2", "3", "4", "5"]);
+    assert_eq!((&values["messages"][2]["status"], &values["files"]), (&json!("error"), &json!({})));
+
+    // The graph sends the whole conversation again, with what it has added.
+    messages.extend([values["messages"][5].clone(), json!({"type": "human", "id": "7", "content": "More."})]);
+    let run = begin(&server, "", json!({"input": {"messages": messages}}));
+    model.request().say("Fine.");
+    assert_eq!(said(&get(&server, &format!("{run}/join")))[4..], ["Transferred.", "Here.", "More.", "Fine."]);
 }

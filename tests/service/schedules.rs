@@ -10,6 +10,7 @@ on_each_database!(
     a_busy_thread_is_met_as_on_busy_says,
     it_fires_by_the_clock_until_it_is_disabled,
     each_user_has_their_own_up_to_a_limit,
+    it_stops_while_its_user_has_no_key,
 );
 
 /// Half a year away, so that the clock does not fire it.
@@ -224,4 +225,64 @@ fn a_firing_has_no_admins_rights() {
     let fields = json!({"input": "Go.", "context": {"team": "a"}});
     server.sign_in(ROOT).post("/executions", fields.clone()).json();
     create(&server, fields).assert_problem(403, "forbidden");
+}
+
+fn it_stops_while_its_user_has_no_key(mut site: Site) {
+    let firings = |site: &Site| {
+        make_due(site);
+        await_firings(site);
+        site.texts("SELECT owner FROM holdfast_schedules WHERE last_error IS NULL ORDER BY owner")
+    };
+    create(&site.start(), json!({})).json();
+    let server = with_keys(&mut site).start();
+    for key in [ANN, BOB] {
+        create(server.sign_in(key), json!({})).json();
+    }
+    assert_eq!(firings(&site), ["ann", "bob"]);
+    server.terminate();
+
+    // That the server also takes tokens does not bring back a user who had a key.
+    site.env("HOLDFAST_API_KEYS", format!("bob:{BOB}")).env("HOLDFAST_JWT_SECRET", "s".repeat(32));
+    let server = site.start();
+    assert_eq!(firings(&site), ["bob"]);
+    server.terminate();
+
+    let server = with_keys(&mut site).start();
+    assert_contains(text(&server.sign_in(ANN).items("/schedules")[0]["last_error"]), "key had been removed");
+    assert_eq!(firings(&site), ["ann", "bob"]);
+}
+
+#[test]
+fn a_tokens_user_needs_no_key_and_a_node_that_lacks_the_user_leaves_the_firing_to_another() {
+    let mut site = Site::new();
+    let secret = "s".repeat(32);
+    let _keys_only = with_keys(&mut site).env("HOLDFAST_SCHEDULE_MIN_SECONDS", "1").start();
+    let server = site.env("HOLDFAST_JWT_SECRET", &secret).start();
+    let claims = json!({"sub": "cy", "exp": jiff::Timestamp::now().as_second() + 3600});
+    let key = jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()).unwrap();
+    server.sign_in(&jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap());
+    let schedule = create(&server, json!({"cron": "* * * * * *"})).json();
+    until("three firings", || {
+        assert_eq!(server.get(&path(&schedule)).json()["last_error"], Value::Null);
+        site.rows("executions") >= 3
+    });
+}
+
+#[test]
+fn a_firing_cancels_no_pause() {
+    let mut site = Site::new();
+    let server = site.replies([call("pick", json!({})), say("Picked.")]).start();
+    let tools = json!([{"name": "pick", "description": "Picks.", "parameters": {"type": "object"}}]);
+    let messages = json!([{"id": "m", "role": "user", "content": "Pick."}]);
+    let run = json!({"threadId": THREAD, "runId": "r", "messages": messages, "tools": tools});
+    server.bare(Method::POST, "/ag-ui/tester").json(&run).fetch().text();
+    create(&server, json!({"thread_id": THREAD})).json();
+    let cron = json!({"assistant_id": "tester", "schedule": rarely(), "input": {"messages": "Go."}, "multitask_strategy": "reject"});
+    server.bare(Method::POST, "/langgraph/threads/main/runs/crons").json(&cron).fetch().json();
+    make_due(&site);
+    await_firings(&site);
+    for schedule in server.items("/schedules") {
+        assert_contains(text(&schedule["last_error"]), "thread main is busy");
+    }
+    assert_eq!(column(&server.items("/executions"), "status"), ["interrupted"]);
 }

@@ -175,3 +175,30 @@ fn a_bad_tool_server_or_subagent_is_named() {
         assert!(error.contains(wanted), "{yaml}: {error}");
     }
 }
+
+#[test]
+fn a_tool_that_reaches_a_service_asks_unless_it_is_named() {
+    const NAME: &str = "molecule_name_to_smiles";
+    let asks = |agent: &Definition| {
+        let tool = agent.tools.iter().chain(&agent.catalog).find(|tool| tool.spec.name == NAME).unwrap();
+        tool.approval == Approval::Always
+    };
+    let tag = &Registries::bundled().tools.get(NAME).unwrap().tags[0];
+    for (keys, expected) in [
+        (String::new(), true),
+        ("use: deep_agent".into(), true),
+        (format!("tools: [{{tags: [{tag}]}}]"), true),
+        (format!("catalog: [{{tags: [{tag}]}}]"), true),
+        (format!("tools: [{NAME}]"), false),
+        (format!("catalog: [{{tags: [{tag}]}}, {NAME}]"), false),
+        ("use: single_agent".into(), false),
+    ] {
+        let agent = with(&keys).unwrap();
+        assert!(agent.subagents.iter().chain([&agent]).all(|agent| asks(agent) == expected), "{keys}");
+    }
+    let mut flagged = built_in();
+    assert!(asks(&flagged));
+    Overrides { tools: Some(vec![NAME.into()]), ..Overrides::default() }.apply(&mut flagged);
+    assert!(!asks(&flagged));
+    assert!(with("use: single_agent_iri").unwrap().tools.iter().all(|tool| tool.approval != Approval::Always));
+}

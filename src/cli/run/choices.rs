@@ -12,6 +12,9 @@ use crate::cli::{Outcome, agents};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Choices {
     pub agent: Source,
+    /// Whether the person named the agent's file. One that was found has to be trusted each time that it is loaded.
+    #[serde(default)]
+    pub agent_was_named: bool,
     /// In place of the agent's own.
     pub model: Option<String>,
     #[serde(flatten)]
@@ -61,7 +64,7 @@ impl Choices {
     pub fn define(&mut self) -> Outcome<(Definition, Vec<UnusedFlag>)> {
         let model = self.model.as_ref().map(|text| agents::named_model(text, Path::new(""))).transpose()?;
         let mut definition = match &self.agent {
-            Source::File(file) => agent::load(file).map_err(|error| error.to_string())?,
+            Source::File(file) => agents::load(file, !self.agent_was_named)?,
             Source::Registry(name) => {
                 let model = model.clone().or_else(agent::model_from_env);
                 let model = model.ok_or_else(|| format!("no model is set; {}", agents::HOW_TO_SET_A_MODEL))?;

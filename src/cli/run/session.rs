@@ -13,7 +13,7 @@ use crate::agent::{Backing, Overrides, UnusedFlag};
 use crate::cli::client::{Api, escaped, list, text};
 use crate::cli::place::Place;
 use crate::cli::screen::{Screen, Tone};
-use crate::cli::{Outcome, threads};
+use crate::cli::{Outcome, agents, threads};
 use crate::export;
 use crate::protocol::ThreadId;
 use crate::runtime::{Kept, Runtime};
@@ -53,17 +53,19 @@ impl Session {
         if let Some(kept) = kept.as_ref().filter(|_| given.auto_approve == Some(false)) {
             withdraw_auto_approve(place, &thread, kept.clone()).await?;
         }
-        let agent = match &kept {
-            Some(kept) if named.is_none() => kept.agent.clone(),
-            _ => Source::configured(&settings, last_agent.as_deref().filter(|_| named.is_none()))?,
+        let kept_agent = kept.as_ref().filter(|_| named.is_none());
+        let agent = match kept_agent {
+            Some(kept) => kept.agent.clone(),
+            None => Source::configured(&settings, last_agent.as_deref().filter(|_| named.is_none()))?,
         };
+        let agent_was_named = kept_agent.map_or(!agents::need_trust(&settings), |kept| kept.agent_was_named);
         let model = match (&flags.model, &kept) {
             (Some(text), _) => Some(anchored_model(text, Path::new(""))?),
             (None, Some(kept)) => kept.model.clone(),
             (None, None) => settings.model.map(|(text, base)| anchored_model(&text, &base)).transpose()?,
         };
         let overrides = given.clone().over(kept.map(|kept| kept.overrides).unwrap_or_default());
-        Self::local(place, thread, Choices { agent, model, overrides }, &given).await
+        Self::local(place, thread, Choices { agent, agent_was_named, model, overrides }, &given).await
     }
 
     /// `required` are the flags that were given for this very agent. One that it cannot follow is an error.
@@ -113,8 +115,9 @@ impl Session {
             self.agent = text(&self.api.get(&format!("/agents/{}", escaped(name))).await?["name"]).into();
             return Ok(());
         };
-        let agent = Source::configured(&self.place.settings(Some(name.as_ref()))?, None)?;
-        self.switch(Choices { agent, ..local.choices.clone() }).await
+        let settings = self.place.settings(Some(name.as_ref()))?;
+        let agent = Source::configured(&settings, None)?;
+        self.switch(Choices { agent, agent_was_named: !agents::need_trust(&settings), ..local.choices.clone() }).await
     }
 
     async fn switch(&mut self, choices: Choices) -> Outcome {

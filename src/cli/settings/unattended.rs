@@ -64,6 +64,7 @@ pub(super) fn resolve(from: &Sources, table: toml::Table, secret_variables: &mut
     let schedules = ScheduleLimits {
         per_user: number("max_schedules", file.max_schedules, 0..=1000, usual.per_user)?,
         min_seconds: number("schedule_min_seconds", file.schedule_min_seconds, 1..=3600, usual.min_seconds)?,
+        ..usual
     };
     Ok(Unattended { webhooks, schedules })
 }

@@ -23,17 +23,27 @@ pub fn start_fields(input: Value) -> Result<Map<String, Value>, Error> {
         one => vec![one],
     };
     let real = given.into_iter().filter(|it| !it["id"].as_str().is_some_and(|id| id.starts_with(INVENTED)));
-    let messages = real.map(message).collect::<Result<Value, _>>()?;
+    let mut messages = real.map(message).collect::<Result<Vec<_>, _>>()?;
+    messages.retain(|message| !is_empty_reply(message));
     let entry = |(path, file)| match file {
         Some(File::Text(text)) => Ok((path, text.into())),
         Some(File::Base64(data)) => Ok((path, json!({"base64": data}))),
         None => Err(unsupported("deleting a file in a run's input", "update the thread's state")),
     };
     let files = files(take("files"))?.into_iter().map(entry).collect::<Result<Map<_, _>, _>>()?;
-    Ok(Map::from_iter([("input".into(), messages), ("files".into(), files.into())]))
+    Ok(Map::from_iter([("input".into(), messages.into()), ("files".into(), files.into())]))
 }
 
-/// Tool messages and calls are passed on. The runtime drops those that the thread has, and refuses the rest.
+/// Another graph's conversation may hold a reply that only thinks, or says nothing.
+fn is_empty_reply(message: &Value) -> bool {
+    let is_blank = |text: &Value| text.as_str().is_some_and(|text| text.trim().is_empty());
+    let content = &message["content"];
+    let says_nothing =
+        is_blank(content) || content.as_array().is_some_and(|blocks| blocks.iter().all(|it| is_blank(&it["text"])));
+    message["role"] == "assistant" && message["tool_calls"].is_null() && says_nothing
+}
+
+/// The runtime drops the messages that the thread has.
 fn message(given: Value) -> Result<Value, Error> {
     let mut given = match given {
         Value::String(_) => json!({"role": "user", "content": given}),
@@ -50,15 +60,48 @@ fn message(given: Value) -> Result<Value, Error> {
         None => return Err(Error::invalid("a message needs a `type` or a `role`")),
     };
     let content = match given["content"].take() {
-        Value::Array(blocks) => blocks.into_iter().map(block).collect(),
+        // A reply's other blocks repeat its calls, or hold reasoning that only its own model can read.
+        Value::Array(blocks) if role == "assistant" => {
+            blocks.into_iter().map(block).filter(|block| !is_call_or_reasoning(block)).collect()
+        }
+        Value::Array(blocks) if role == "user" || blocks.iter().all(is_block) => {
+            blocks.into_iter().map(block).collect()
+        }
+        Value::Null if role != "user" => "".into(),
+        // A tool may give any JSON.
+        other if role == "tool" && !other.is_string() => other.to_string().into(),
         other => other,
     };
     let mut message = json!({"role": role, "id": given["id"].take()});
     message["content"] = content;
-    if given["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty()) {
-        message["tool_calls"] = given["tool_calls"].take();
+    if let Some(calls) = given["tool_calls"].as_array().filter(|calls| !calls.is_empty()) {
+        message["tool_calls"] = calls.iter().map(tool_call).collect::<Result<_, _>>()?;
+    }
+    if role == "tool" {
+        message["tool_call_id"] = given["tool_call_id"].take();
+        message["status"] = if given["status"] == "error" { "error" } else { "ok" }.into();
     }
     Ok(message)
+}
+
+/// Takes LangChain's form, and OpenAI's with its arguments as JSON in a text.
+fn tool_call(call: &Value) -> Result<Value, Error> {
+    let Some(function) = call.get("function") else {
+        return Ok(json!({"id": call["id"], "name": call["name"], "args": call.get("args").unwrap_or(&json!({}))}));
+    };
+    let arguments = function["arguments"].as_str().filter(|text| !text.trim().is_empty()).unwrap_or("{}");
+    let args: Value = crate::http::parse_body(arguments.as_bytes())
+        .map_err(|error| Error::invalid(format!("a tool call's arguments: {}", error.detail)))?;
+    Ok(json!({"id": call["id"], "name": function["name"], "args": args}))
+}
+
+fn is_call_or_reasoning(block: &Value) -> bool {
+    let kinds = ["tool_use", "tool_call", "function_call", "thinking", "redacted_thinking", "reasoning"];
+    block["type"].as_str().is_some_and(|kind| kinds.contains(&kind))
+}
+
+fn is_block(item: &Value) -> bool {
+    item.is_string() || matches!(item["type"].as_str(), Some("text" | "image" | "image_url" | "file"))
 }
 
 fn block(mut block: Value) -> Value {

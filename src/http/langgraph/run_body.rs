@@ -9,10 +9,24 @@ use super::assistants::{assistant_id, resolve};
 use super::state::CheckpointRef;
 use super::{input, refuse, unsupported};
 use crate::protocol::{Error, Metadata, Owner, Run, ThreadId};
-use crate::runtime::{Multitask, NewRun, RunNote, Runtime, ScheduledRun};
+use crate::runtime::{AgentInfo, Multitask, NewRun, RunNote, Runtime, ScheduledRun};
 
 /// The keys of `configurable` that say where a run goes, and are no context.
 const PLACE_KEYS: [&str; 6] = ["thread_id", "checkpoint_id", "checkpoint_ns", "run_id", "assistant_id", "graph_id"];
+/// The keys by which graphs usually let a run choose its model or its prompt, in lower case and with no `_`.
+const MODEL_KEYS: [&str; 11] = [
+    "model",
+    "modelname",
+    "modelid",
+    "modelprovider",
+    "llm",
+    "temperature",
+    "topp",
+    "maxtokens",
+    "reasoningeffort",
+    "systemprompt",
+    "systemmessage",
+];
 const END: &str = "__end__";
 
 #[derive(Default, Deserialize)]
@@ -120,13 +134,16 @@ impl RunBody {
             return Err(unsupported("`after_seconds`", "create the run when it is due, or use a cron"));
         }
         let assistant = self.assistant_id.ok_or_else(|| Error::invalid("assistant_id is needed"))?;
-        let agent = resolve(runtime, &assistant)?.name;
+        let AgentInfo { name: agent, model, .. } = resolve(runtime, &assistant)?;
 
         let config = self.config.unwrap_or_default();
         let mut configurable = config.configurable.unwrap_or_default();
         let configured = configurable.get("checkpoint_id").and_then(Value::as_str).map(str::to_owned);
         let checkpoint = self.checkpoint.unwrap_or_default().of_main_agent()?.or(self.checkpoint_id).or(configured);
         configurable.retain(|name, _| !PLACE_KEYS.contains(&name.as_str()));
+        let schema = runtime.context_schema(&agent)?.unwrap_or_default();
+        refuse_model_settings("config.configurable", &configurable, &model, &schema)?;
+        self.context.iter().try_for_each(|context| refuse_model_settings("context", context, &model, &schema))?;
         let mut context = runtime.context_among(&agent, configurable)?;
         context.extend(self.context.unwrap_or_default());
 
@@ -154,6 +171,24 @@ impl RunBody {
             cancels_on_disconnect: self.on_disconnect == Some(OnDisconnect::Cancel),
         })
     }
+}
+
+/// Refuses a choice of model or prompt, which would have no effect. It may repeat the agent's own `model`, and a key
+/// that the agent's context `schema` declares is context.
+fn refuse_model_settings(place: &str, settings: &Metadata, model: &str, schema: &Value) -> Result<(), Error> {
+    let (provider, name) = model.split_once(':').unwrap_or_default();
+    for (key, value) in settings.iter().filter(|(key, _)| schema["properties"].get(key.as_str()).is_none()) {
+        let plain_key = key.to_lowercase().replace('_', "");
+        let repeats_model = value.as_str().is_some_and(|given| match plain_key.as_str() {
+            "modelprovider" => given == provider,
+            _ => given == model || given == name || given.split_once('/') == Some((provider, name)),
+        });
+        if MODEL_KEYS.contains(&plain_key.as_str()) && !repeats_model {
+            let instead = format!("this agent uses {model}; set the model and the prompt in its agent.yaml");
+            refuse(&format!("{place}.{key:.64}"), value, &instead)?;
+        }
+    }
+    Ok(())
 }
 
 fn action(given: Value, Command { resume, goto, update }: Command) -> Result<Action, Error> {

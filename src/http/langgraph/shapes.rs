@@ -15,6 +15,8 @@ use crate::runtime::{InlineFile, Next, Snapshot, Speaker, Step};
 /// The names of the two nodes of a LangChain agent's graph, which clients look for.
 pub const MODEL: &str = "model";
 pub const TOOLS: &str = "tools";
+/// The key of a state that is true where the thread has more files than the state lists.
+pub const FILES_TRUNCATED: &str = "files_truncated";
 const SUBAGENT_PREFIX: &str = "tools:";
 
 pub fn message(message: &Message) -> Value {
@@ -74,7 +76,8 @@ pub fn values(Snapshot { step, messages, files, .. }: &Snapshot) -> Value {
     let mut values = Map::new();
     values.insert("messages".into(), messages.iter().map(|it| message(it)).collect());
     values.insert("todos".into(), json!(step.todos));
-    values.insert("files".into(), files.iter().map(|(path, it)| (path.clone(), file(it))).collect());
+    values.insert("files".into(), files.by_path.iter().map(|(path, it)| (path.clone(), file(it))).collect());
+    values.extend(files.is_truncated.then(|| (FILES_TRUNCATED.into(), true.into())));
     values.extend(step.structured_output.clone().map(|output| ("structured_response".into(), output)));
     values.into()
 }

@@ -101,6 +101,7 @@ async fn update_state(
 ) -> Result<Json<Value>, Error> {
     let (thread, mut values) = (thread_id(&thread)?, update.values.unwrap_or_default());
     refuse("as_node", &update.as_node, "an agent has no nodes")?;
+    values.remove(shapes::FILES_TRUNCATED);
     let files = input::files(values.remove("files").unwrap_or_default())?;
     if let Some((name, _)) = values.iter().find(|(_, value)| !value.is_null()) {
         let instead = "only `files` can be set; to change a message, begin a run from the checkpoint before it";

@@ -27,11 +27,20 @@ pub enum InlineFile {
     Omitted(u64),
 }
 
-/// By agent path.
-pub type InlineFiles = BTreeMap<String, Arc<InlineFile>>;
+#[derive(Debug, Default)]
+pub struct InlineFiles {
+    /// By agent path.
+    pub by_path: BTreeMap<String, Arc<InlineFile>>,
+    /// Whether the thread has more than these.
+    pub is_truncated: bool,
+}
 
-/// Each file's path and size, and its chunks if there is room for it.
-pub type Listing = Vec<(String, u64, Option<Vec<ChunkId>>)>;
+#[derive(Default)]
+pub struct Listing {
+    /// Each file's path and size, and its chunks if there is room for it.
+    files: Vec<(String, u64, Option<Vec<ChunkId>>)>,
+    is_truncated: bool,
+}
 
 /// Reads no change twice, and no content that the listing before had too.
 pub struct InlineReader {
@@ -69,20 +78,24 @@ impl InlineReader {
             self.at = until;
         }
         let roots = self.volumes.iter().filter_map(|(at, volume)| Some((at.clone(), self.tree.get(volume)?)));
-        let (mut folders, mut listing) = (VecDeque::from_iter(roots), Listing::new());
+        let (mut folders, mut listing) = (VecDeque::from_iter(roots), Listing::default());
         let (mut room, mut seen) = (MAX_TOTAL_BYTES, 0);
         while let Some((at, folder)) = folders.pop_front() {
             for (name, child) in folder.children.iter().filter_map(|(name, child)| Some((name.to_str()?, child))) {
                 match &child.node {
-                    _ if listing.len() == MAX_FILES => return Ok(listing),
-                    FileNode::Folder { .. } if name != ".git" && seen < MAX_FOLDERS => {
+                    FileNode::File { .. } if listing.files.len() == MAX_FILES => {
+                        return Ok(Listing { is_truncated: true, ..listing });
+                    }
+                    FileNode::Folder { .. } if name == ".git" || child.children.is_empty() => {}
+                    FileNode::Folder { .. } if seen == MAX_FOLDERS => listing.is_truncated = true,
+                    FileNode::Folder { .. } => {
                         seen += 1;
                         folders.push_back((format!("{at}/{name}"), child));
                     }
                     FileNode::File { content: Content { size, chunks }, .. } => {
                         let fits = *size <= MAX_FILE_BYTES.min(room);
                         room -= if fits { *size } else { 0 };
-                        listing.push((format!("{at}/{name}"), *size, fits.then(|| chunks.clone())));
+                        listing.files.push((format!("{at}/{name}"), *size, fits.then(|| chunks.clone())));
                     }
                     _ => {}
                 }
@@ -92,7 +105,7 @@ impl InlineReader {
     }
 
     pub async fn read(&mut self, listing: &Listing) -> Result<InlineFiles, Error> {
-        let wanted = listing.iter().filter_map(|(.., chunks)| chunks.as_ref());
+        let wanted = listing.files.iter().filter_map(|(.., chunks)| chunks.as_ref());
         let (kept, missing): (Vec<_>, Vec<_>) = wanted.partition(|chunks| self.known.contains_key(*chunks));
         let mut known: HashMap<_, _> = kept.into_iter().map(|it| (it.clone(), self.known[it].clone())).collect();
         if !missing.is_empty() {
@@ -113,6 +126,6 @@ impl InlineReader {
             let read = chunks.as_ref().and_then(|chunks| self.known.get(chunks)).cloned();
             (path.clone(), read.unwrap_or_else(|| Arc::new(InlineFile::Omitted(*size))))
         };
-        Ok(listing.iter().map(file).collect())
+        Ok(InlineFiles { by_path: listing.files.iter().map(file).collect(), is_truncated: listing.is_truncated })
     }
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod backed;
+mod batch;
 mod diff;
 mod inline;
 mod reach;
@@ -154,13 +155,14 @@ impl Runtime {
         self.commit_edit(owner.clone(), row, edit, None).await
     }
 
-    /// The first files of the workspace and of the other checkpointed mounts.
-    pub(super) async fn state_files(&self, owner: &Owner, id: &ThreadId) -> Result<Vec<FileInfo>, Error> {
+    /// The first files of the workspace and of the other checkpointed mounts, and whether some were left out.
+    pub(super) async fn state_files(&self, owner: &Owner, id: &ThreadId) -> Result<(Vec<FileInfo>, bool), Error> {
         let list = |reach: &mut Reach| {
             let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
             let mut folders: Vec<String> = reach.roots().map(String::from).collect();
-            while let Some(folder) =
-                folders.pop().filter(|_| files.len() < MAX_STATE_FILES && seen.len() < 10 * MAX_STATE_FILES)
+            while files.len() <= MAX_STATE_FILES
+                && seen.len() < 10 * MAX_STATE_FILES
+                && let Some(folder) = folders.pop()
             {
                 let entries = match reach.read(&AgentPath::parse(&folder)?) {
                     Ok(Item::Folder(entries)) if seen.insert(folder) => entries,
@@ -170,9 +172,10 @@ impl Runtime {
                 folders.extend(entries.iter().rev().filter(|it| it.kind == FileKind::Folder).map(|it| it.path.clone()));
                 files.extend(entries.into_iter().filter(|it| it.kind == FileKind::File));
             }
+            let is_truncated = files.len() > MAX_STATE_FILES || !folders.is_empty();
             files.truncate(MAX_STATE_FILES);
             files.sort_by(|a, b| a.path.cmp(&b.path));
-            Ok(files)
+            Ok((files, is_truncated))
         };
         self.reach(self.thread_row(owner, id).await?, list).await
     }

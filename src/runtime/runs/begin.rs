@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::chronicle::Next;
-use crate::db::{Conn, RunNote, ThreadRow, Unfinished};
+use crate::db::{Conn, RunNote, ThreadKey, ThreadRow, Unfinished};
 use crate::journal::{Change, Entry, Fact};
 use crate::protocol::{
     Decision, Error, ErrorCode, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Position, Role, Run, ThreadId,
@@ -16,7 +16,8 @@ use crate::runtime::executions::Riders;
 use crate::runtime::known::Resent;
 use crate::runtime::{Runtime, StartRequest, input, users};
 
-/// What a run does about those of its thread that are pending or running. A pause is not among them: input drops it.
+/// What a run does about those of its thread that are pending or running. A pause is among them only if the run's
+/// client cannot have seen it. Any other is dropped by new input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Multitask {
@@ -49,12 +50,18 @@ pub(in crate::runtime) struct RunStart {
     thread_metadata: Metadata,
     /// The head that it was worked out at, the entry, and what takes the files back.
     rewind: Option<(Position, Entry, Vec<Change>)>,
+    /// Whether a client asks for it now. A schedule's firing has seen no pause, and so drops none.
+    has_client: bool,
+    /// The checkpoint that its client says it stands at.
+    seen: Option<Position>,
+    /// Whether an execution ahead of it is cancelled if that pauses later. [`Self::prepare`] works it out.
+    pub drops_later_pauses: bool,
 }
 
 impl RunStart {
-    /// For one that goes on from where the thread stands.
-    pub fn plain(note: RunNote, thread_metadata: Metadata) -> Self {
-        Self { note, thread_metadata, rewind: None }
+    /// For a schedule's firing, which goes on from where the thread stands.
+    pub fn scheduled(note: RunNote, thread_metadata: Metadata) -> Self {
+        Self { note, thread_metadata, rewind: None, has_client: false, seen: None, drops_later_pauses: false }
     }
 
     /// With the thread locked. Gives the entries that come first, and takes a pause that they cancel off `before`.
@@ -76,14 +83,34 @@ impl RunStart {
             conn.insert_changes(thread.key, head.plus(1), &changes).await?;
             return Ok(vec![entry]);
         }
-        let Some(active) = before.first_mut() else { return Ok(Vec::new()) };
-        let status = conn.execution(owner, active.id).await?.map(|row| row.execution.status);
-        if status != Some(ExecutionStatus::Interrupted) {
-            return Ok(Vec::new());
+        let Some(active) = before.first_mut().filter(|_| self.has_client) else { return Ok(Vec::new()) };
+        let followed = followed_as_runs(conn, thread.key).await?;
+        let mut entries = Vec::new();
+        if let Some(row) = conn.execution(owner, active.id).await?
+            && row.execution.status == ExecutionStatus::Interrupted
+            && (followed.contains(&active.id) || self.seen.is_some_and(|seen| seen >= row.changed_at))
+        {
+            active.cancelling = true;
+            entries.push(Entry::main(active.id, Fact::CancelRequested {}));
         }
-        active.cancelling = true;
-        Ok(vec![Entry::main(active.id, Fact::CancelRequested {})])
+        self.drops_later_pauses = before.iter().all(|ahead| ahead.cancelling || followed.contains(&ahead.id));
+        Ok(entries)
     }
+}
+
+/// The thread's recent executions that were last started or resumed by a client of runs. Such a client is shown their
+/// pauses, and need not know of any other.
+async fn followed_as_runs(conn: &mut Conn<'_>, thread: ThreadKey) -> Result<Vec<ExecutionId>, Error> {
+    /// Twice as many as a thread can have unfinished executions.
+    const RECENT_RUNS: i64 = 200;
+
+    let mut met = HashSet::new();
+    let newest_first = conn.runs(thread, None, (0, RECENT_RUNS)).await?.into_iter().map(|row| row.run);
+    // Only a client of runs gives a run labels.
+    Ok(newest_first
+        .filter(|run| met.insert(run.execution.0) && !run.labels.is_empty())
+        .map(|run| run.execution)
+        .collect())
 }
 
 pub(super) fn busy(thread: &ThreadId, why: &str) -> Error {
@@ -158,18 +185,22 @@ impl Runtime {
         if is_plain && !is_fresh {
             resent = Some(Resent { known: self.known(owner, &id).await?, again: false, client: None });
         }
-        let run = RunStart { note, thread_metadata, rewind };
+        let seen = checkpoint.as_deref().and_then(Position::of_checkpoint);
+        let run = RunStart { note, thread_metadata, rewind, has_client: true, seen, drops_later_pauses: false };
         let execution = self.admit_run(owner.clone(), checked, run, resent).await?;
         self.forget_runs(&undone).await?;
         self.run(owner, execution.0).await
     }
 
-    /// Waits until the thread has no unfinished execution. It cancels a pause, and the rest only by `force`.
+    /// Waits until the thread has no unfinished execution. It cancels a run's pause, and the rest only by `force`.
     pub(super) async fn clear(&self, owner: &Owner, row: &ThreadRow, force: bool) -> Result<(), Error> {
         let unfinished = self.node.db.read().await?.conn().unfinished(row.key).await?;
-        for Unfinished { id, cancelling } in &unfinished {
-            if !force && !cancelling && self.execution_row(owner, *id).await?.execution.status.is_moving() {
+        for Unfinished { id, .. } in unfinished.iter().filter(|unfinished| !force && !unfinished.cancelling) {
+            if self.execution_row(owner, *id).await?.execution.status.is_moving() {
                 return Err(busy(&row.thread.id, "cancel its run before going back to an earlier checkpoint"));
+            }
+            if !followed_as_runs(&mut self.node.db.read().await?.conn(), row.key).await?.contains(id) {
+                return Err(busy(&row.thread.id, "it was paused through another API; answer or cancel that first"));
             }
         }
         // The last first, so that none starts as the one before it ends.

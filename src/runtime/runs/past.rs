@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::{Stream, stream};
 
 use super::chronicle::{Chronicle, KINDS, Speaker, Step, Trail};
 use crate::db::ThreadRow;
 use crate::journal::{FrameId, Recorded};
-use crate::protocol::{Error, ErrorCode, Message, Owner, Position, ThreadId};
+use crate::protocol::{Error, Message, Owner, Position, ThreadId};
 use crate::runtime::Runtime;
 use crate::runtime::files::{InlineFile, InlineFiles, InlineReader, check_path};
 use crate::sandbox::AgentPath;
@@ -134,7 +133,7 @@ impl Runtime {
     }
 
     /// Goes back to the checkpoint if it is an earlier one. Then writes each file that differs, or deletes it for
-    /// `None`. Gives where the thread stands.
+    /// `None`. All of that happens, or none of it. Gives where the thread stands.
     pub async fn edit_files(
         &self,
         owner: &Owner,
@@ -147,28 +146,21 @@ impl Runtime {
         }
         let checked = edits.into_iter().map(|(path, content)| {
             let path = AgentPath::parse(&path)?;
-            check_path(&path).map(|()| (path.to_string(), content)).map_err(Error::invalid)
+            check_path(&path).map(|()| (path, content)).map_err(Error::invalid)
         });
-        let edits = checked.collect::<Result<Vec<_>, Error>>()?;
+        let mut edits = checked.collect::<Result<Vec<_>, Error>>()?;
         let before = self.thread_row(owner, id).await?;
         let mut past = self.past(&before).await?;
         let at = self.thread_at(owner, id, checkpoint).await?.head;
-        let (step, head) = (past.chronicle.main.at(at).clone(), past.chronicle.main.head().position);
-        if step.position != head {
-            self.rewind_to(owner, id, step.position).await?;
-        }
+        let step = past.chronicle.main.at(at).clone();
+        let rewind_to = Some(step.position).filter(|position| *position != past.chronicle.main.head().position);
         let files = past.files(step.files_at).await?;
-        for (path, content) in edits {
-            match (content, files.get(&path).map(|file| &**file)) {
-                (Some(new), Some(InlineFile::Text(old))) if new == old.as_bytes() => {}
-                (Some(new), Some(InlineFile::Bytes(old))) if new == *old => {}
-                (Some(new), _) => drop(self.write_file(owner, id, &path, stream::iter([Ok(Bytes::from(new))])).await?),
-                (None, _) => match self.delete_file(owner, id, &path).await {
-                    Err(error) if error.code != ErrorCode::NotFound => return Err(error),
-                    _ => {}
-                },
-            }
-        }
+        edits.retain(|(path, content)| match (content, files.by_path.get(path.as_str()).map(|file| &**file)) {
+            (Some(new), Some(InlineFile::Text(old))) => new != old.as_bytes(),
+            (Some(new), Some(InlineFile::Bytes(old))) => new != old,
+            _ => true,
+        });
+        self.write_files(owner, id, rewind_to, edits).await?;
         let now = ThreadRow { key: before.key, ..self.thread_row(owner, id).await? };
         self.read_on(&mut past, &now, before.head).await?;
         Ok(past.chronicle.main.head().position)

@@ -12,10 +12,10 @@ use tracing::{info, warn};
 use super::calendar::Calendar;
 use super::{ScheduledRun, Template, acting_as};
 use crate::db::{DbError, Firing, RunNote, ScheduleRow};
-use crate::protocol::{Error, ErrorCode, ExecutionId, Timestamp};
+use crate::protocol::{Error, ErrorCode, ExecutionId, Owner, Timestamp};
 use crate::runtime::Runtime;
 use crate::runtime::runs::RunStart;
-use crate::worker::Node;
+use crate::worker::{Node, ScheduleLimits};
 
 const POLL: Duration = Duration::from_secs(1);
 const BATCH: i64 = 64;
@@ -23,6 +23,8 @@ const BATCH: i64 = 64;
 const AT_ONCE: usize = 4;
 /// How long after its schedule's end a firing from before it may still start.
 const GRACE_MILLISECONDS: i64 = 60_000;
+/// How long a node that does not know a schedule's user leaves its firing to the other nodes, which may have the key.
+const UNKNOWN_USER_WAIT_MILLISECONDS: i64 = 5000;
 /// After a smaller jump back, a schedule waits for its next firing, so that none is repeated. A larger one is taken to
 /// put a wrong clock right.
 const CORRECTION_MILLISECONDS: i64 = 3 * 3600 * 1000;
@@ -48,6 +50,9 @@ impl Runtime {
             Ok(_) if plan.ends_at.is_some_and(|end| now.0 > end.0 + GRACE_MILLISECONDS) => {
                 Err(Error::invalid("no server could fire it before the schedule's end"))
             }
+            Ok(_) if !self.knows_user(&row) => {
+                Err(Error::new(ErrorCode::Unauthorized, "its user could not sign in, since their key had been removed"))
+            }
             Ok(_) => self.start_scheduled(&row, firing).await,
             Err(error) => Err(error),
         };
@@ -71,11 +76,25 @@ impl Runtime {
         Ok(())
     }
 
+    /// Whether the schedule's user could sign in on this node.
+    fn knows_user(&self, row: &ScheduleRow) -> bool {
+        let ScheduleLimits { users_with_keys, accepts_tokens, .. } = &self.node.schedule_limits;
+        if row.owner == Owner::keyless().as_str() {
+            return users_with_keys.is_empty() && !accepts_tokens;
+        }
+        users_with_keys.contains(&row.owner)
+            || (*accepts_tokens && Template::of(&row.plan).is_ok_and(|template| !template.needs_key))
+    }
+
+    fn leaves_to_other_nodes(&self, row: &ScheduleRow, now: Timestamp) -> bool {
+        row.plan.next_at.is_some_and(|due| now.0 < due.0 + UNKNOWN_USER_WAIT_MILLISECONDS) && !self.knows_user(row)
+    }
+
     async fn start_scheduled(&self, row: &ScheduleRow, firing: Firing) -> Result<ExecutionId, Error> {
         let (mut template, thread) = (Template::of(&row.plan)?, row.plan.thread_id.as_ref());
         let run =
             template.run.take().map(|ScheduledRun { labels, thread_metadata, temporary, max_replies, .. }| {
-                RunStart::plain(
+                RunStart::scheduled(
                     RunNote { labels, temporary: temporary && thread.is_none(), max_replies },
                     thread_metadata,
                 )
@@ -88,14 +107,19 @@ impl Runtime {
 async fn fire_due(node: Arc<Node>) -> Result<(), DbError> {
     let runtime = Runtime { node: node.clone(), choices: None };
     let agents: Vec<_> = node.agents.keys().map(String::as_str).collect();
+    // Those that are left to other nodes stay due, so each batch has to reach past them.
+    let mut left = 0;
     while !node.leaving.is_cancelled() {
+        let limit = BATCH + left as i64;
         let mut reader = node.db.read().await?;
-        let due = reader.conn().due_schedules(&agents, BATCH).await?;
+        let mut due = reader.conn().due_schedules(&agents, limit).await?;
         if due.is_empty() {
             break;
         }
-        let (now, is_last) = (reader.conn().clock().await?, due.len() < BATCH as usize);
+        let now = reader.conn().clock().await?;
+        let is_last = due.len() < limit as usize;
         drop(reader);
+        left = due.extract_if(.., |row| runtime.leaves_to_other_nodes(row, now)).count();
         let firings: Vec<_> = due.into_iter().map(|row| runtime.clone().fire(row, now)).collect();
         let outcomes: Vec<_> = stream::iter(firings).buffer_unordered(AT_ONCE).collect().await;
         outcomes.into_iter().collect::<Result<(), _>>()?;

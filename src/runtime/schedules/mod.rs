@@ -72,6 +72,10 @@ pub struct Template {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(ignore, value_type = Option<Object>)]
     run: Option<ScheduledRun>,
+    /// Whether its user had an API key when it was last changed. It then needs one, even where tokens are accepted too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(ignore)]
+    needs_key: bool,
 }
 
 /// A new schedule needs `cron` and `input`. In a change, a field that is left out stays, and null clears one that can
@@ -134,7 +138,7 @@ impl Template {
         if self.on_busy != OnBusy::Steer {
             self.metadata.insert(SCHEDULE_ID.into(), schedule.into());
         }
-        let mut request = json!(Self { run: None, ..self });
+        let mut request = json!(Self { run: None, needs_key: false, ..self });
         (request["agent"], request["thread_id"]) = (json!(agent), json!(thread));
         serde_json::from_value(request).map_err(Error::internal)
     }
@@ -176,7 +180,7 @@ fn describe(row: ScheduleRow) -> Result<Schedule, Error> {
         agent,
         thread_id,
         run: template.run.take(),
-        template,
+        template: Template { needs_key: false, ..template },
         next_firing_at: next_at,
         last_firing_at: row.last_at,
         last_execution_id: row.last_execution,
@@ -250,7 +254,7 @@ impl Runtime {
         Ok(transaction.commit().await?)
     }
 
-    /// For an admin, since a user's schedules outlive the user's key. Gives how many were enabled.
+    /// For an admin, since the server cannot know when a token's issuer removes a user. Gives how many were enabled.
     pub async fn disable_schedules(&self, owner: &Owner, user: &str) -> Result<u64, Error> {
         users::admit_admin(owner, "disable a user's schedules")?;
         let (user, mut transaction) = (acting_as(user)?, self.node.db.begin().await?);
@@ -277,6 +281,7 @@ impl Runtime {
         let kept = |run: ScheduledRun| ScheduledRun { payload: run.payload.filter(|_| !asks_anew), ..run };
         let mut template = Template {
             run: run.or_else(|| old.as_ref()?.run.clone().map(kept)),
+            needs_key: self.node.schedule_limits.users_with_keys.contains(owner.as_str()),
             context: context.unwrap_or_else(|| old.as_ref()?.context.clone()),
             metadata: metadata.or_else(|| Some(old.as_ref()?.metadata.clone())).unwrap_or_default(),
             on_busy: on_busy.or(old.as_ref().map(|it| it.on_busy)).unwrap_or_default(),

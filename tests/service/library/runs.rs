@@ -96,6 +96,12 @@ async fn a_nested_router_keeps_its_guard_unless_asked() {
         assert_eq!(app.clone().oneshot(request).await.unwrap().status(), status, "{at} {host}");
     }
 
+    let request = || Request::get("/a/api/v1/threads").header("host", "localhost");
+    let stranger = axum::extract::ConnectInfo(std::net::SocketAddr::from(([203, 0, 113, 9], 4000)));
+    for refused in [request().header("x-forwarded-for", "203.0.113.9"), request().extension(stranger)] {
+        assert_eq!(app.clone().oneshot(refused.body(Body::empty()).unwrap()).await.unwrap().status(), 403);
+    }
+
     let get = |path| app.clone().oneshot(Request::get(path).body(Body::empty()).unwrap());
     let page = axum::body::to_bytes(get("/b").await.unwrap().into_body(), usize::MAX).await.unwrap();
     assert!(String::from_utf8_lossy(&page).contains(r#"src="./b/console/src/main.js""#));

@@ -81,6 +81,10 @@ impl Server {
         }
     }
 
+    pub fn hang_up(&self) {
+        self.process.signal(Signal::HUP);
+    }
+
     /// SIGSTOP, until [`Self::thaw`].
     pub fn freeze(&self) {
         self.process.signal(Signal::STOP);

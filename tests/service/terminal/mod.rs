@@ -5,6 +5,7 @@ mod conversation;
 mod flags;
 mod once;
 mod threads;
+mod trust;
 
 use rustix::process::Signal;
 

@@ -131,8 +131,11 @@ impl Frames {
         }
         update.extend(watch.changed_todos(progress).map(|todos| ("todos".into(), json!(todos))));
         if let Some([before, after]) = watch.changed_files(progress).await? {
-            let changed = after.iter().filter(|(path, file)| before.get(*path) != Some(file));
-            let gone = before.keys().filter(|path| !after.contains_key(*path)).map(|path| (path.clone(), Value::Null));
+            let changed = after.by_path.iter().filter(|(path, file)| before.by_path.get(*path) != Some(file));
+            // A file that is missing from a truncated list may still exist.
+            let gone = before.by_path.keys().filter(|path| !after.is_truncated && !after.by_path.contains_key(*path));
+            let gone = gone.map(|path| (path.clone(), Value::Null));
+            update.extend(after.is_truncated.then(|| (shapes::FILES_TRUNCATED.into(), true.into())));
             let files: Map<_, _> = changed.map(|(path, file)| (path.clone(), shapes::file(file))).chain(gone).collect();
             update.extend((!files.is_empty()).then(|| ("files".into(), files.into())));
         }
