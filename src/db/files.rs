@@ -45,9 +45,12 @@ fn read(row: &Row) -> Result<(ChangeCursor, Change), DbError> {
     let (mode, data) = ((row.get::<i64>(4)? & 0o7777) as u32, row.get::<&[u8]>(7)?);
     let node = match row.get(3)? {
         "file" => {
-            let chunks = data.as_chunks().0.iter().copied().map(ChunkId).collect();
+            // The chunks' ids come first. A hard link has the eight bytes of its group after them.
+            let (chunk_ids, rest) = data.as_chunks();
+            let link_group = rest.try_into().ok().map(u64::from_be_bytes);
+            let chunks = chunk_ids.iter().copied().map(ChunkId).collect();
             let content = Content { size: row.get::<i64>(6)?.unsigned_abs(), chunks };
-            Some(Node::File { mode, modified: row.get(5)?, content })
+            Some(Node::File { mode, modified: row.get(5)?, content, link_group })
         }
         "folder" => Some(Node::Folder { mode }),
         "link" => Some(Node::Link { target: path(data) }),
@@ -66,14 +69,19 @@ impl Conn<'_> {
         changes: &[Change],
     ) -> Result<(), DbError> {
         let data = |change: &Change| match &change.node {
-            Some(Node::File { content, .. }) => content.chunks.iter().flat_map(|id| id.0).collect(),
+            Some(Node::File { content, link_group, .. }) => {
+                let chunk_ids = content.chunks.iter().flat_map(|id| id.0);
+                chunk_ids.chain(link_group.iter().flat_map(|group| group.to_be_bytes())).collect()
+            }
             Some(Node::Link { target }) => target.as_os_str().as_bytes().to_vec(),
             _ => Vec::new(),
         };
         let data: Vec<Vec<u8>> = changes.iter().map(data).collect();
         let rows = changes.iter().zip(&data).zip(0..).map(|((Change { path, node }, data), ordinal)| {
             let (kind, mode, modified, size) = match node {
-                Some(Node::File { mode, modified, content }) => ("file", *mode, *modified, content.size.cast_signed()),
+                Some(Node::File { mode, modified, content, .. }) => {
+                    ("file", *mode, *modified, content.size.cast_signed())
+                }
                 Some(Node::Folder { mode }) => ("folder", *mode, 0, 0),
                 Some(Node::Link { .. }) => ("link", 0, 0, 0),
                 None => ("removed", 0, 0, 0),

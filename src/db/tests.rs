@@ -212,7 +212,7 @@ async fn changes_come_back_in_order_across_pages(location: Location) {
         None,
         Some(Node::Folder { mode: 0o2750 }),
         Some(Node::Link { target: "../é".into() }),
-        Some(Node::File { mode: 0, modified: -1, content }),
+        Some(Node::File { mode: 0, modified: -1, content, link_group: Some(u64::MAX - 1) }),
     ];
     let change = |number: usize| Change { path: format!("w/{number}").into(), node: nodes[number % 4].clone() };
     let written: Vec<_> = (0..4300).map(change).collect();

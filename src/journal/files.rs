@@ -43,6 +43,9 @@ pub enum Node {
         mode: u32,
         modified: i64,
         content: Content,
+        /// Files that are alike in all fields, and have this id, are hard links to one file.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        link_group: Option<u64>,
     },
     Folder {
         mode: u32,

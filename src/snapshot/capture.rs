@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::disk::{self, Status};
+use super::links::GroupIds;
 use super::stamps::{self, Stamps};
 use super::tree::{Branch, Children};
 use super::{Folder, MAX_DEPTH, Scope, Sink, Size, Tree, split};
@@ -94,6 +95,7 @@ impl Folder {
             room,
             thrifty,
             tally: Tally::default(),
+            groups: GroupIds::default(),
             found: Captured::default(),
         };
         let walked = scope.routes().iter().try_for_each(|route| walk.folder(&root, &tree.0, route));
@@ -137,6 +139,7 @@ struct Walk<'a, 's> {
     room: Option<&'a Room<'a>>,
     thrifty: bool,
     tally: Tally,
+    groups: GroupIds,
     found: Captured,
 }
 
@@ -209,7 +212,7 @@ impl Walk<'_, '_> {
                         read((parent, name, &status), self.stamps, self.sink)?
                     }
                 };
-                Some(Node::File { mode, modified, content })
+                Some(Node::File { mode, modified, content, link_group: self.groups.of(&status, old) })
             }
             Some(Status { kind: FileType::Directory, mode, .. }) => Some(Node::Folder { mode }),
             Some(Status { kind: FileType::Symlink, .. }) => Some(Node::Link { target: disk::read_link(parent, name)? }),

@@ -63,7 +63,12 @@ mod tests {
                 None,
                 Some(Node::Folder { mode: random.u32(..2) }),
                 Some(Node::Link { target: "x".into() }),
-                Some(Node::File { mode: 0o644, modified: random.i64(0..2), content: Default::default() }),
+                Some(Node::File {
+                    mode: 0o644,
+                    modified: random.i64(0..2),
+                    content: Default::default(),
+                    link_group: None,
+                }),
             ];
             tree.apply(Change { path: Path::new("mount").join(names.join("/")), node: random.choice(nodes).unwrap() });
         }

@@ -25,6 +25,8 @@ pub(super) struct Status {
     pub modified: i64,
     pub changed: i128,
     pub inode: i128,
+    /// Whether it has another name too.
+    pub is_linked: bool,
 }
 
 pub(super) fn open_root(path: &Path) -> io::Result<OwnedFd> {
@@ -51,6 +53,7 @@ pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<Status
         modified: modified.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
         changed: nanoseconds(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
         inode: stat.st_ino.into(),
+        is_linked: stat.st_nlink > 1,
     }))
 }
 

@@ -5,13 +5,14 @@
 //! handles and follow no link, since a command may be running in the folder. Everything here blocks, and knows no
 //! database.
 //!
-//! Contents, modes, files' times, links and empty folders are kept. Owners, extended attributes, pipes and sockets are
-//! not, and hard links come back as copies.
+//! Contents, modes, files' times, symbolic and hard links, and empty folders are kept. Owners, extended attributes,
+//! pipes and sockets are not.
 
 mod capture;
 mod chunks;
 mod compare;
 mod disk;
+mod links;
 mod restore;
 mod stamps;
 #[cfg(test)]

@@ -1,16 +1,19 @@
 //! From a tree to the disk.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::capture::{names, read};
 use super::disk::{self, Status};
+use super::links::{Originals, group_of};
 use super::stamps::Stamps;
 use super::tree::Children;
 use super::{ChunkReader, Fetch, Folder, Scope, Tree};
@@ -20,7 +23,13 @@ impl Folder {
     /// Makes the disk what `tree` is, and leaves alone what is right already.
     pub fn restore(&mut self, tree: &Tree, scope: &Scope, fetch: &mut Fetch<'_>) -> io::Result<()> {
         let root = disk::open_root(&self.path)?;
-        let mut walk = Walk { stamps: &mut self.stamps, fetch };
+        let mut walk = Walk {
+            stamps: &mut self.stamps,
+            fetch,
+            root: &root,
+            path: PathBuf::new(),
+            originals: Originals::default(),
+        };
         let walked = scope.routes().iter().try_for_each(|route| walk.folder(&root, &tree.0, route));
         self.stamps.save(walked.is_ok() && *scope == Scope::All);
         walked
@@ -30,6 +39,10 @@ impl Folder {
 struct Walk<'a, 'f> {
     stamps: &'a mut Stamps,
     fetch: &'a mut Fetch<'f>,
+    root: &'a OwnedFd,
+    /// That of the folder that the walk is in.
+    path: PathBuf,
+    originals: Originals<'a>,
 }
 
 struct Lacking<'a> {
@@ -37,10 +50,11 @@ struct Lacking<'a> {
     mode: u32,
     modified: i64,
     content: &'a Content,
+    node: &'a Node,
 }
 
-impl Walk<'_, '_> {
-    fn folder(&mut self, folder: &OwnedFd, wanted: &Children, route: &[&OsStr]) -> io::Result<()> {
+impl<'a> Walk<'a, '_> {
+    fn folder(&mut self, folder: &OwnedFd, wanted: &'a Children, route: &[&OsStr]) -> io::Result<()> {
         let mut lacking = Vec::new();
         for name in names(folder, wanted, route)? {
             let (mut status, branch) = (disk::status(folder, &name)?, wanted.get(&name));
@@ -65,32 +79,63 @@ impl Walk<'_, '_> {
                     if status.is_none_or(|status| status.mode != open) {
                         disk::set_mode(folder, &name, open)?;
                     }
+                    self.path.push(&name);
                     self.folder(
                         &disk::open_folder(folder, &name)?,
                         &branch.children,
                         route.get(1..).unwrap_or_default(),
                     )?;
+                    self.path.pop();
                     if open != mode {
                         disk::set_mode(folder, &name, mode)?;
                     }
                 }
                 (_, Some(Node::Link { target }), None) => fs::symlinkat(target, folder, &name)?,
-                (_, Some(&Node::File { mode, modified, ref content }), None) => {
-                    lacking.push(Lacking { name, mode, modified, content })
+                (_, Some(node @ &Node::File { mode, modified, ref content, .. }), None) => {
+                    lacking.push(Lacking { name, mode, modified, content, node })
+                }
+                (_, Some(node), Some(status)) if group_of(node).is_some() => {
+                    self.originals.add(node, self.path.join(&name), status.inode);
                 }
                 _ => {}
             }
         }
+        // Of the names of one file, only the first is written.
+        let mut groups = HashSet::new();
+        let is_link = |file: &Lacking<'_>| {
+            self.originals.has_original(file.node) || group_of(file.node).is_some_and(|group| !groups.insert(group))
+        };
+        let (links, files): (Vec<_>, Vec<_>) = lacking.into_iter().partition(is_link);
+        self.write_all(folder, &files)?;
+        for file in links {
+            // A file system may have no hard links, or a limit on them. A copy still has the right content.
+            if self.originals.link(self.root, file.node, folder, &file.name).is_err() {
+                self.write_all(folder, &[file])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_all(&mut self, folder: &OwnedFd, lacking: &[Lacking<'a>]) -> io::Result<()> {
         // Small files share a request for their chunks.
         let chunks: Vec<_> = lacking.iter().flat_map(|file| &file.content.chunks).copied().collect();
         let mut contents = ChunkReader::new(&chunks, self.fetch);
-        lacking.iter().try_for_each(|file| write(folder, file, &mut contents))
+        for file in lacking {
+            write(folder, file, &mut contents)?;
+            if group_of(file.node).is_some()
+                && let Some(status) = disk::status(folder, &file.name)?
+            {
+                self.originals.add(file.node, self.path.join(&file.name), status.inode);
+            }
+        }
+        Ok(())
     }
 
     fn matches(&mut self, parent: &OwnedFd, name: &OsStr, status: &Status, node: Option<&Node>) -> io::Result<bool> {
         Ok(match (status.kind, node) {
-            (FileType::RegularFile, Some(Node::File { mode, modified, content })) => {
+            (FileType::RegularFile, Some(node @ Node::File { mode, modified, content, .. })) => {
                 (status.mode, status.modified, status.size) == (*mode, *modified, content.size)
+                    && self.originals.is_linked_rightly(status, node)
                     && (self.stamps.prove(status, content)
                         || read((parent, name, status), self.stamps, &mut |_, _| Ok(()))? == *content)
             }

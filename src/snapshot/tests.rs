@@ -39,7 +39,7 @@ impl Stored {
 
     /// All that a snapshot keeps, as other programs see it.
     fn inventory(&self) -> String {
-        let script = "find . -mindepth 1 \\( -type f -printf '%p %m %T@\\n' -o -printf '%p %y %m %l\\n' \\) | sort; \
+        let script = "find . -mindepth 1 \\( -type f -printf '%p %m %n %T@\\n' -o -printf '%p %y %m %l\\n' \\) | sort; \
                       find . -type f -exec cksum {} + | sort";
         self.sh(script).escape_ascii().to_string()
     }
@@ -106,6 +106,35 @@ fn a_lost_folder_comes_back_whole() {
     stored.restore(Scope::All);
     assert_eq!(stored.inventory(), before);
     assert_eq!(stored.capture(Scope::All), Captured::default());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn hard_links_come_back_as_they_were_captured() {
+    let mut stored = Stored::new();
+    stored.sh("mkdir locked z; echo 1 > a; ln a b; ln a locked/c; ln a z/d; chmod 0 locked; cp -p a twin; ln twin z/e");
+    stored.capture(Scope::All);
+    // Each of these leaves contents, modes and times as they are.
+    for change in ["chmod 700 locked; rm -r *", "cp -p b copy; mv copy b", "ln -f a twin; ln -f a z/e", "ln a extra"] {
+        stored.sh(change);
+        stored.restore(Scope::All);
+        assert_eq!(stored.capture(Scope::All), Captured::default(), "{change}");
+        let names =
+            stored.sh("chmod 700 locked; for f in a twin; do echo $(find . -samefile $f | sort); done; chmod 0 locked");
+        assert_eq!(str::from_utf8(&names).unwrap(), "./a ./b ./locked/c ./z/d\n./twin ./z/e\n", "{change}");
+    }
+}
+
+#[test]
+fn a_name_that_was_replaced_alone_is_not_linked_again() {
+    let mut stored = Stored::new();
+    stored.sh("echo old > a; ln a b; ln a c");
+    stored.capture(Scope::All);
+    stored.sh("echo new > draft; mv draft a");
+    stored.capture(Scope::Paths(vec!["a".into()]));
+    stored.lose_the_disk();
+    stored.restore(Scope::All);
+    assert_eq!(stored.sh("echo more >> b; cat a c"), b"new\nold\nmore\n");
 }
 
 #[test]
@@ -216,6 +245,7 @@ fn script() -> impl Strategy<Value = String> {
         path().prop_map(|path| format!("rm -rf {path}")),
         path().prop_map(|path| format!("chmod 711 {path}")),
         (path(), path()).prop_map(|(from, to)| format!("mv {from} {to}")),
+        (path(), path()).prop_map(|(file, at)| format!("ln -fL {file} {at}")),
         (path(), path()).prop_map(|(target, at)| format!("ln -s {target} {at}")),
     ];
     prop::collection::vec(step, 0..8).prop_map(|steps| steps.join("; "))

@@ -1,7 +1,7 @@
 //! The driver's side of the workspace: it keeps the disk ready for the effects, and turns what they changed into
 //! entries that commit with their outcomes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use tokio_util::task::TaskTracker;
 
 use super::blocking;
 use super::effects::Done;
+use super::store_mount::{Conflict, StoreWrite};
 use super::workspace::{Haul, Workspace};
 use crate::journal::{Change, Entry, Fact};
 use crate::machine::{Effect, OpenCall, State};
-use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, Position, ToolErrorCode};
+use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, Position, ToolErrorCode, text_of};
 use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 use crate::tools::Touched;
 
@@ -40,13 +41,32 @@ impl From<Vec<Entry>> for Outcomes {
 impl Outcomes {
     /// Keeps the losing writes beside the items that they met, and says so.
     pub fn set_aside(&mut self, conflicts: &[usize]) {
+        self.set_aside_for(Conflict::DuringTheCall, conflicts);
+    }
+
+    fn set_aside_for(&mut self, conflict: Conflict, conflicts: &[usize]) {
         let mut notes = Vec::new();
+        let mut versions = BTreeMap::new();
         for &place in conflicts.iter().rev() {
-            let (aside, note) = self.haul.writes.remove(place).set_aside();
+            let (aside, note) = self.haul.writes.remove(place).set_aside(conflict);
+            versions.extend(aside.as_ref().and_then(|write| Some((write.path(), write.version()?.0))));
             self.haul.writes.extend(aside);
             notes.insert(0, note);
         }
         self.tell(ToolErrorCode::Conflict, notes);
+        // The agent knows the versions that were set aside, since it wrote them. So it may delete them unread.
+        if let Some(execution) = self.entries.last().and_then(|last| last.execution).filter(|_| !versions.is_empty()) {
+            self.entries.insert(0, Entry::main(execution, Fact::StoreSeen { versions }));
+        }
+    }
+
+    /// What the calls that touched files have told the model.
+    fn output_of_writers(&self) -> String {
+        let outputs = self.entries.iter().filter_map(|entry| match &entry.fact {
+            Fact::CallFinished { result } if self.writers.contains(&result.call_id) => Some(text_of(&result.content)),
+            _ => None,
+        });
+        outputs.collect::<Vec<_>>().join("\n")
     }
 
     /// Makes an error of the result of each call that touched files. Where there is none, it is a request's own files that failed.
@@ -136,6 +156,11 @@ impl Checkpoints {
         (outcomes.entries, outcomes.writers) = (entries, writers);
         let Some(execution) = state.current().map(|current| current.id) else { return Ok(()) };
         let before = self.workspace.lock().versions();
+        let is_unseen = |path: &String| before.get(path).is_some_and(|version| state.seen(path) != Some(version));
+        let ran_command = touched.contains(&Touched::Anything);
+        // The file tools and a request's files have been judged already, and `edit_file` keeps what others added.
+        let named = |touched: &Touched| if let Touched::Paths(paths) = touched { paths.clone() } else { Vec::new() };
+        let named: Vec<AgentPath> = touched.iter().flat_map(named).collect();
         if touched.iter().any(|touched| *touched != Touched::Nothing) {
             let mut haul = self.with(move |workspace| workspace.capture(&touched)).await?;
             match haul.unsaved.take() {
@@ -153,13 +178,28 @@ impl Checkpoints {
             outcomes.tell(ToolErrorCode::LimitExceeded, refusals);
         }
         let mut versions = self.workspace.lock().versions();
+        let mut read: Vec<String> = read.iter().map(ToString::to_string).collect();
+        if ran_command && before.keys().any(is_unseen) {
+            let is_unchanged = |path: &&String| versions.get(*path) == before.get(*path);
+            let unseen = before.keys().filter(|path| is_unseen(path)).filter(is_unchanged).cloned().collect();
+            let output = outcomes.output_of_writers();
+            read.extend(self.with(move |workspace| workspace.shown_in(unseen, &output)).await);
+
+            let loses_update = |write: &StoreWrite| {
+                let path = write.path();
+                !write.only_appends && is_unseen(&path) && !named.iter().any(|named| named.as_str() == path)
+            };
+            let writes = outcomes.haul.writes.iter().enumerate();
+            let conflicts: Vec<usize> =
+                writes.filter(|(_, write)| loses_update(write)).map(|(place, _)| place).collect();
+            outcomes.set_aside_for(Conflict::Unseen, &conflicts);
+        }
         versions.retain(|path, now| {
             let (seen, before) = (state.seen(path), before.get(path));
             // An agent knows what it wrote only if it knew what it wrote over: an edit keeps what others added.
             let wrote_knowingly = before != Some(now) && (before.is_none() || before == seen);
             let is_new_to_the_thread = began && seen.is_none();
-            seen != Some(now)
-                && (wrote_knowingly || is_new_to_the_thread || read.iter().any(|read| read.as_str() == path))
+            seen != Some(now) && (wrote_knowingly || is_new_to_the_thread || read.contains(path))
         });
 
         let changed = (!outcomes.haul.is_empty()).then_some(Fact::FilesChanged {});

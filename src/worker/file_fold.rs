@@ -115,7 +115,12 @@ mod tests {
                 let nodes = [
                     Some(Node::Folder { mode: random.u32(..2) }),
                     Some(Node::Link { target: "x".into() }),
-                    Some(Node::File { mode: 0o644, modified: random.i64(0..2), content: Default::default() }),
+                    Some(Node::File {
+                        mode: 0o644,
+                        modified: random.i64(0..2),
+                        content: Default::default(),
+                        link_group: None,
+                    }),
                     None,
                 ];
                 // A mount's own folder stays a folder.

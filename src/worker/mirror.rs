@@ -40,7 +40,12 @@ impl Mirror {
                 chunks.insert(id, bytes.to_vec());
                 Ok(())
             })?;
-            io::Result::Ok(Node::File { mode: if executable { 0o755 } else { 0o644 }, modified: MODIFIED, content })
+            io::Result::Ok(Node::File {
+                mode: if executable { 0o755 } else { 0o644 },
+                modified: MODIFIED,
+                content,
+                link_group: None,
+            })
         });
         self.tree.apply(Change { path: path.into(), node: node.transpose()? });
         self.folder.restore(&self.tree, &Scope::Paths(vec![path.into()]), &mut |ids| assemble(&chunks, ids))?;
@@ -50,7 +55,12 @@ impl Mirror {
     /// How the disk differs from the tree. A file too large to look at has the greatest size.
     pub fn changes(&mut self, scope: &Scope) -> io::Result<Vec<Change>> {
         let captured = self.folder.capture(&self.tree, scope, &mut |_, _| Ok(()))?;
-        let unread = Node::File { mode: 0, modified: 0, content: Content { size: u64::MAX, chunks: Vec::new() } };
+        let unread = Node::File {
+            mode: 0,
+            modified: 0,
+            content: Content { size: u64::MAX, chunks: Vec::new() },
+            link_group: None,
+        };
         let unread = captured.too_large.into_iter().map(|path| Change { path, node: Some(unread.clone()) });
         Ok(captured.changes.into_iter().chain(unread).collect())
     }
@@ -68,6 +78,14 @@ impl Mirror {
             if all.len() as u64 > max_bytes { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
         })?;
         Ok(all)
+    }
+
+    /// The content that the tree has for a key.
+    pub fn content(&self, key: &str) -> Option<&Content> {
+        match &self.tree.get(Path::new(key.trim_start_matches('/')))?.node {
+            Node::File { content, .. } => Some(content),
+            _ => None,
+        }
     }
 
     /// The keys of the files that would go if `node` took the place of what is at `path`.

@@ -3,7 +3,7 @@
 //! The folder is brought up to date before a call. What the call changed becomes writes that expect each item to be
 //! as it was fetched, so a change by another thread is never overwritten unnoticed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::db::{Conn, DbError, Etag, Expect, Expiry};
 use crate::journal::{Change, Content, Node};
 use crate::protocol::Metadata;
 use crate::sandbox::AgentPath;
-use crate::snapshot::Scope;
+use crate::snapshot::{self, Scope};
 
 /// The most that one call may write to a store mount, since it commits at once.
 const MAX_CALL_BYTES: u64 = 64 << 20;
@@ -29,9 +29,29 @@ pub(super) struct StoreWrite {
     value: Option<Metadata>,
     /// `None` expects no item.
     expected: Option<Etag>,
+    /// Whether it only adds to the end of what was there, and so loses nothing.
+    pub only_appends: bool,
+}
+
+/// When the other change that a write has met was made.
+#[derive(Clone, Copy)]
+pub(super) enum Conflict {
+    DuringTheCall,
+    /// Before the call, but after the agent last saw the file.
+    Unseen,
 }
 
 impl StoreWrite {
+    /// The file's agent path.
+    pub fn path(&self) -> String {
+        format!("{}{}", self.at, self.key)
+    }
+
+    /// The version that it writes. `None` for a deletion.
+    pub fn version(&self) -> Option<Etag> {
+        self.value.as_ref().map(Etag::of)
+    }
+
     pub fn is_deletion(&self) -> bool {
         self.value.is_none()
     }
@@ -49,16 +69,21 @@ impl StoreWrite {
     }
 
     /// After a conflict: the write that keeps this version beside the other, and what to tell the model.
-    pub fn set_aside(self) -> (Option<Self>, String) {
-        let path = format!("{}{}", self.at, self.key);
+    pub fn set_aside(self, conflict: Conflict) -> (Option<Self>, String) {
+        let path = self.path();
+        let (cause, advice) = match conflict {
+            Conflict::DuringTheCall => (format!("Another thread changed {path} during this call"), ""),
+            Conflict::Unseen => {
+                (format!("Someone else has changed {path} since you last saw it"), " Read it with read_file first.")
+            }
+        };
         if self.value.is_none() {
-            return (None, format!("Another thread changed {path} during this call, so it was not deleted."));
+            return (None, format!("{cause}, so it was not deleted.{advice}"));
         }
         let (folder, name) = self.key.rsplit_once('/').unwrap_or_default();
         let key = format!("{folder}/{}.conflict-{:08x}", &name[..name.floor_char_boundary(200)], fastrand::u32(..));
         let note = format!(
-            "Another thread changed {path} during this call, and its version stands. Yours is at {}{key}: merge it in, \
-             then delete it.",
+            "{cause}, and that version stands.{advice} Yours is at {}{key}: merge it in, then delete it.",
             self.at
         );
         (Some(Self { key, expected: None, ..self }), note)
@@ -67,7 +92,7 @@ impl StoreWrite {
 
 pub(super) struct StoreMount {
     pub at: AgentPath,
-    /// Whether commands may write to it. Under Landlock they can change modes even where not.
+    /// Whether commands may write to it.
     pub writable: bool,
     namespace: Vec<String>,
     copy: Mirror,
@@ -106,11 +131,26 @@ impl StoreMount {
         Ok(())
     }
 
+    /// Whether `output` holds all the lines of the file at an agent path, as after `cat`.
+    pub fn is_shown_in(&mut self, path: &str, output: &str) -> bool {
+        let Some(key) = path.strip_prefix(self.at.as_str()).filter(|key| self.etags.contains_key(*key)) else {
+            return false;
+        };
+        let Some(size) = self.copy.content(key).map(|content| content.size).filter(|size| *size <= output.len() as u64)
+        else {
+            return false;
+        };
+        let bytes = self.copy.read(Path::new(key.trim_start_matches('/')), size).unwrap_or_default();
+        let lines = str::from_utf8(&bytes).unwrap_or_default().trim_end_matches('\n');
+        !lines.is_empty() && format!("\n{output}\n").contains(&format!("\n{lines}\n"))
+    }
+
     /// The writes that would make the store what the disk is. What the store cannot hold is taken off the disk, with a
     /// note for the model.
     pub fn capture(&mut self, scope: &Scope, notes: &mut Vec<String>) -> io::Result<Vec<StoreWrite>> {
         let changes = self.copy.changes(scope)?;
         let (mut values, mut refused, mut room) = (BTreeMap::new(), Vec::new(), MAX_CALL_BYTES);
+        let mut appended = BTreeSet::new();
         for Change { path, node } in changes {
             if as_item(node.as_ref())
                 .is_some_and(|new| as_item(self.copy.tree.get(&path).map(|old| &old.node)) == Some(new))
@@ -138,6 +178,11 @@ impl StoreMount {
                     Ok(Some(StoreFile { bytes: self.copy.read(&path, MAX_BYTES)?, executable: mode & 0o100 != 0 }))
                 }
             };
+            if let (Ok(Some(file)), Some(key)) = (&file, &key)
+                && self.copy.content(key).is_some_and(|old| starts_with(&file.bytes, old))
+            {
+                appended.insert(key.clone());
+            }
             let replaced = self.copy.keys_replaced(&path, node.as_ref());
             values.extend(replaced.into_iter().map(|key| (key, None)));
             match file {
@@ -160,7 +205,8 @@ impl StoreMount {
             }
             self.copy.discard(refused)?;
         }
-        Ok(values.into_iter().filter_map(|(key, value)| self.write(key, value)).collect())
+        let writes = values.into_iter().filter_map(|(key, value)| self.write(key, value));
+        Ok(writes.map(|write| StoreWrite { only_appends: appended.contains(&write.key), ..write }).collect())
     }
 
     fn write(&mut self, key: String, value: Option<Metadata>) -> Option<StoreWrite> {
@@ -175,8 +221,15 @@ impl StoreMount {
             key,
             value,
             expected,
+            only_appends: false,
         })
     }
+}
+
+/// Whether `bytes` begin with all of `old`. To fill a file that was emptied is to replace it.
+fn starts_with(bytes: &[u8], old: &Content) -> bool {
+    let start = usize::try_from(old.size).ok().filter(|size| *size > 0).and_then(|size| bytes.get(..size));
+    start.is_some_and(|start| snapshot::split(start, &mut |_, _| Ok(())).is_ok_and(|content| content == *old))
 }
 
 /// All that the store keeps of a file.

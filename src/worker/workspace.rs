@@ -186,6 +186,12 @@ impl Workspace {
         self.stores.iter().flat_map(StoreMount::versions).map(|(path, etag)| (path, etag.0.clone())).collect()
     }
 
+    /// Those of the files in store mounts, by agent path, that a command's `output` holds whole.
+    pub fn shown_in(&mut self, mut paths: Vec<String>, output: &str) -> Vec<String> {
+        paths.retain(|path| self.stores.iter_mut().any(|store| store.is_shown_in(path, output)));
+        paths
+    }
+
     pub fn capture(&mut self, touched: &[Touched]) -> io::Result<Haul> {
         let mut haul = Haul::default();
         let own = self.scope(touched, |_, volume, rest| Some(volume?.join(rest)));

@@ -7,6 +7,7 @@ on_each_database!(
     a_file_that_changed_during_a_command_is_kept_twice,
     a_file_that_changed_during_a_pause_must_be_read_before_it_is_replaced,
     another_threads_change_is_not_overwritten_by_any_route,
+    a_command_does_not_replace_a_version_that_the_thread_never_saw,
     what_the_store_cannot_hold_is_said_and_the_rest_kept,
 );
 
@@ -119,6 +120,33 @@ fn another_threads_change_is_not_overwritten_by_any_route(mut site: Site) {
     let codes = column(&column(&results(&server.history(&server.begin("Write.")))[1..], "error"), "code");
     assert_eq!(codes, ["conflict"; 3]);
     assert_eq!(stored(&server)[0].1["content"], "edited theirs");
+}
+
+fn a_command_does_not_replace_a_version_that_the_thread_never_saw(mut site: Site) {
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    let later = [
+        execute("echo ours > /m/f"),
+        execute("rm /m/log"),
+        execute("echo ours >> /m/log"),
+        execute("cat /m/f"),
+        execute("cat /m/f.conflict-* >> /m/f; rm /m/f.conflict-*; sort -o /m/f /m/f"),
+        say("Done."),
+    ];
+    let script = json!([{"when": "Begin", "replies": [say("Begun.")]}, {"replies": later}]);
+    let server = shared(&mut site).auto_approve().script(script).start();
+    put(&server, "/f", "base\n");
+    put(&server, "/log", "base\n");
+    server.run("Begin.");
+    put(&server, "/f", "theirs\n");
+    put(&server, "/log", "theirs\n");
+    let results = results(&server.history(&server.begin("Write.")));
+    let codes = column(&column(&results, "error"), "code");
+    assert_eq!(codes, [json!("conflict"), json!("conflict"), Value::Null, Value::Null, Value::Null]);
+    assert_contains(text(&results[0]["content"]), "Someone else has changed /m/f since you last saw it");
+    let contents: Vec<_> = stored(&server).into_iter().map(|(_, value)| value["content"].clone()).collect();
+    assert_eq!(contents, ["ours\ntheirs\n", "theirs\nours\n"]);
 }
 
 fn what_the_store_cannot_hold_is_said_and_the_rest_kept(mut site: Site) {

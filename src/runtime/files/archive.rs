@@ -84,7 +84,7 @@ impl Archive {
         let mut contents = ChunkReader::new(&chunks, &mut fetch);
         nodes.into_iter().try_for_each(|(path, node)| match node {
             Node::Folder { mode } => self.add_folder(&path, *mode),
-            Node::File { mode, modified, content } => {
+            Node::File { mode, modified, content, .. } => {
                 self.add_file(&path, (*mode, Some(modified / 1_000_000_000)), content.size, &mut contents)
             }
             Node::Link { target } => {

@@ -280,6 +280,7 @@ fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit
                 mode: old_mode.unwrap_or(0o644),
                 modified: Timestamp::now().0.saturating_mul(1_000_000),
                 content,
+                link_group: None,
             };
             let chunks = reach.vault.take_pending().map_err(unavailable)?;
             let change = Change { path: stored, node: Some(file) };
