@@ -3,6 +3,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use super::fixture::{Fixture, path};
 use super::*;
@@ -120,7 +121,9 @@ fn swapping_a_folder_for_a_link_never_leads_out() {
     f.put("work/real/private", "inside");
     f.link("work/link", f.host("outside"));
     let done = AtomicBool::new(false);
-    let mut seen = Vec::new();
+    let mut texts = Vec::new();
+    let mut refused_links = 0;
+    let deadline = Instant::now() + Duration::from_secs(120);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {
@@ -130,10 +133,19 @@ fn swapping_a_folder_for_a_link_never_leads_out() {
                 }
             }
         });
-        seen.extend((0..5000).filter_map(|_| read(&f, "d/private").ok()));
+        // The race proves something only if reads have met both the folder and the link.
+        let mut tries = 0;
+        while (tries < 5000 || texts.len() < 50 || refused_links < 50) && Instant::now() < deadline {
+            tries += 1;
+            match f.sandbox.open_file(&path("d/private")) {
+                Ok((file, _)) => texts.push(io::read_to_string(file).ok()),
+                Err(error) => refused_links += usize::from(error.message.contains("link")),
+            }
+        }
         done.store(true, Ordering::Relaxed);
     });
-    assert!(seen.iter().all(|text| text == "inside"));
+    assert!(texts.iter().all(|text| text.as_deref() == Some("inside")), "a read left the mount");
+    assert!(texts.len() >= 50 && refused_links >= 50, "{} reads, {refused_links} refusals", texts.len());
 }
 
 #[test]
