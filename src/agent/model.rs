@@ -189,7 +189,8 @@ fn scripted(written: &str, base: &Path) -> std::result::Result<ModelConfig, Stri
     let path = paths::resolve(written.as_ref(), base)?;
     let script = read_text(&path, MAX_SCRIPT_BYTES).map_err(|error| format!("cannot read `{written}`: {error}"))?;
     // Clients see the model's name, so it holds no host folder.
-    Ok(ModelConfig::new(Provider::Scripted(script), path.file_name().unwrap_or_default().to_string_lossy()))
+    let model = ModelConfig::new(Provider::Scripted(script), path.file_name().unwrap_or_default().to_string_lossy());
+    Ok(ModelConfig { script_file: Some(path), ..model })
 }
 
 pub(super) fn url(field: &Field) -> Result<String> {

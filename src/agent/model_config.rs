@@ -21,6 +21,8 @@ const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_out
 pub struct ModelConfig {
     pub provider: Provider,
     pub name: String,
+    /// For a scripted model, the file that its script was read from.
+    pub script_file: Option<PathBuf>,
     /// `None` means the provider's base URL variable, or else its hosted API.
     pub base_url: Option<String>,
     /// `None` means the provider's usual variable, which a local server can do without.
@@ -68,6 +70,7 @@ impl ModelConfig {
         Self {
             provider,
             name: name.into(),
+            script_file: None,
             base_url: None,
             api_key_env: None,
             api_key_command: None,

@@ -110,6 +110,7 @@ user_skills_dir: not yet
     );
     let scripted = ModelConfig {
         fallback: Some(ModelConfig::new(Provider::Anthropic, "b").with_table_values().into()),
+        script_file: Some(folder.at("replies.yaml")),
         ..ModelConfig::new(Provider::Scripted("SCRIPT\n".into()), "replies.yaml")
     };
     let all = |tool: &str| (tool.to_owned(), DecisionKind::ALL.to_vec());
@@ -122,6 +123,7 @@ user_skills_dir: not yet
         description: Some("Reviews.".into()),
         file: None,
         model: ModelConfig {
+            script_file: None,
             provider: Provider::OpenAiResponses,
             name: "4.10".into(),
             base_url: Some("http://127.0.0.1:8081/v1".into()),

@@ -171,6 +171,8 @@ impl Settings {
             workspace_dir: from.path(None, "WORKSPACE_DIR", file.workspace_dir),
             resource_roots: from.paths(Vec::new(), "READONLY_RESOURCE_ROOTS", file.readonly_resource_roots),
             agent_workdir: from.path(None, "AGENTIC_AGENT_WORKDIR", file.agent_workdir),
+            settings_files: [from.paths(Vec::new(), "HOLDFAST_AGENT", file.agents.clone()), vec![from.file.clone()]]
+                .concat(),
         };
         let mut agents = from.paths(flags.agent, "HOLDFAST_AGENT", None);
         match &paths.agent_workdir {

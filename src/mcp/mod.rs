@@ -31,6 +31,7 @@ use self::link::Link;
 use self::listing::Listing;
 use self::progress::ProgressOutput;
 pub(crate) use self::redact::Redactor;
+pub(crate) use self::variables::expand;
 use crate::agent::{BadSetting, McpServer};
 use crate::model::endpoint::Env;
 use crate::protocol::{Args, ToolError, ToolSpec};

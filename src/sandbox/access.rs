@@ -57,12 +57,13 @@ impl Sandbox {
         }
     }
 
-    /// Whether an `interrupt` rule covers `path` as it stands. Does no I/O.
+    /// Whether an `interrupt` rule covers `path` as it stands, or it is a secret file to be read. Does no I/O.
     pub fn is_guarded(&self, path: &AgentPath, operation: Operation) -> bool {
         self.permissions.mode(path, operation) == RuleMode::Interrupt
+            || operation == Operation::Read && self.is_secret(path)
     }
 
-    /// Whether an `interrupt` rule covers `path`, or the path that it leads to.
+    /// The same, for `path` or the path that it leads to.
     pub fn leads_to_guarded(&self, path: &AgentPath, operation: Operation, last_link: LastLink) -> bool {
         let place = || self.resolve(path, Access::Pass(operation), last_link);
         self.is_guarded(path, operation) || place().is_ok_and(|place| self.is_guarded(&place.path, operation))

@@ -125,6 +125,7 @@ impl Sandbox {
 
     fn prepare<'a>(&'a self, path: &'a AgentPath, access: Access) -> Result<Writing<'a>> {
         let place = self.resolve(path, access, LastLink::Follow)?;
+        self.check_protection(path, &place.path, false)?;
         let old = match place.node {
             Node::Missing => None,
             Node::File(stat) => Some(stat),
@@ -144,6 +145,7 @@ impl Sandbox {
         let sync = !self.holder(&path, asked)?.own;
         let found = levels.pop().and_then(|level| level.handle).zip(kind_of(&node));
         let (parent, kind) = found.ok_or_else(|| SandboxError::not_found(asked))?;
+        self.check_protection(asked, &path, true)?;
         let mut holds_guarded = false;
         if !self.permissions.is_empty() {
             self.dismantle(&parent, path.name().as_ref(), &path, kind, &mut |_, _, path, _| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{AgentPath, Mount, Mounts, Permissions, Sandbox};
+use super::{AgentPath, Mount, Mounts, Permissions, Protector, Sandbox, ServerFiles};
 use crate::agent::{Rule, RuleMode};
 
 pub fn path(text: &str) -> AgentPath {
@@ -70,6 +70,21 @@ impl Fixture {
     pub fn ruled(rules: &[&str]) -> Self {
         let mut fixture = Self::new();
         fixture.sandbox = Arc::new(Sandbox::clone(&fixture.sandbox).with_permissions(permissions(rules)));
+        fixture
+    }
+
+    /// The workspace is a host folder, in which `tools/server.py` is a file of the server's.
+    pub fn in_host_folder(rules: &[&str]) -> Self {
+        let mut fixture = Self::new();
+        let mut mount = Mount { writable: true, ..Mount::read_only(path("/workspace"), fixture.host("work")) };
+        let mut files = ServerFiles::default();
+        files.add_file(&fixture.host("work/tools/server.py"));
+        let protector = Protector::new(fixture.host("protected"));
+        protector.add(files);
+        protector.protect(&mut mount);
+        let mounts = Mounts::new(fixture.sandbox.mounts().iter().cloned().chain([mount]).collect());
+        let rules = Arc::into_inner(permissions(rules)).unwrap().guarding_secrets();
+        fixture.sandbox = Arc::new(Sandbox::new(mounts, None).with_permissions(Arc::new(rules)));
         fixture
     }
 

@@ -1,7 +1,8 @@
 //! The door to files and the shell. One mount table serves the file tools, the shell and the files API.
 //!
 //! Every file operation starts in `resolve`, which turns an agent path into directory handles and asks `access` whether
-//! the operation is allowed. One list of `permissions` binds the file tools and the shell. File operations block.
+//! the operation is allowed. One list of `permissions` binds the file tools and the shell. In host folders,
+//! `protection` and `secrets` bind them further. File operations block.
 
 mod access;
 mod change;
@@ -14,9 +15,12 @@ mod look_alike;
 mod mounts;
 mod path;
 mod permissions;
+mod protection;
 mod read;
 mod resolve;
+mod secrets;
 pub mod shell;
+mod stray_rules;
 #[cfg(test)]
 mod tests;
 
@@ -29,6 +33,7 @@ pub use look_alike::did_you_mean;
 pub use mounts::{Mount, Mounts};
 pub use path::AgentPath;
 pub use permissions::{Operation, Permissions};
+pub use protection::{Protector, ServerFiles};
 pub use read::{DirEntry, EntryKind, Guide, Listing, Opened, Visit};
 pub use resolve::LastLink;
 use shell::{RemoteShell, Shell, Spare};

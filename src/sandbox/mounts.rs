@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::protection::Protection;
 use super::{AgentPath, GitLink};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,11 +18,13 @@ pub struct Mount {
     pub hide_dot_files: bool,
     /// The repository outside the folder that its `.git` file rightly names.
     pub git: Option<Arc<GitLink>>,
+    /// For a writable host folder, what may not change in it. A read-only mount has it if it is such a path.
+    pub protection: Option<Arc<Protection>>,
 }
 
 impl Mount {
     pub fn read_only(at: AgentPath, host: PathBuf) -> Self {
-        Self { at, host, writable: false, own: false, hide_dot_files: false, git: None }
+        Self { at, host, writable: false, own: false, hide_dot_files: false, git: None, protection: None }
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Operation {
 pub struct Permissions {
     /// The agent's own comes first.
     lists: Vec<Vec<Clause>>,
+    /// Whether reading a [secret file](super::secrets) of a host folder needs an approval.
+    guards_secrets: bool,
 }
 
 /// Where a rule stands.
@@ -77,11 +79,36 @@ impl Permissions {
             }
             lists.push(clauses);
         }
-        Ok(Self { lists })
+        Ok(Self { lists, guards_secrets: false })
+    }
+
+    /// For an agent that sees a host folder.
+    pub fn guarding_secrets(self) -> Self {
+        Self { guards_secrets: true, ..self }
+    }
+
+    pub(super) fn guards_secrets(&self) -> bool {
+        self.guards_secrets
+    }
+
+    /// Whether an `allow` rule decides the reading of `path`, and says more than that all of its mount is open.
+    pub(super) fn singles_out(&self, path: &AgentPath, mount: &AgentPath) -> bool {
+        let mut deciding = self.lists.iter().filter_map(|list| first(list.iter(), path, Operation::Read));
+        let covers_mount = |clause: &Clause| clause.deep && as_compared(mount).below(&clause.base).is_some();
+        deciding.any(|clause| clause.mode == RuleMode::Allow && !covers_mount(clause))
+    }
+
+    /// The agent's own `deny` and `interrupt` clauses.
+    pub(super) fn own_restrictions(&self) -> impl Iterator<Item = &Clause> {
+        self.lists.iter().take(1).flatten().filter(|clause| clause.mode != RuleMode::Allow)
     }
 
     /// Whether any call may have to ask.
     pub fn interrupts(&self) -> bool {
+        self.guards_secrets || self.has_interrupt_rules()
+    }
+
+    pub fn has_interrupt_rules(&self) -> bool {
         self.lists.iter().flatten().any(|clause| clause.mode == RuleMode::Interrupt)
     }
 
@@ -157,7 +184,7 @@ fn first<'a>(clauses: impl Iterator<Item = &'a Clause>, path: &AgentPath, operat
 }
 
 /// On macOS, `SECRETS` opens `secrets`.
-const IGNORES_CASE: bool = cfg!(target_os = "macos");
+pub(super) const IGNORES_CASE: bool = cfg!(target_os = "macos");
 
 fn as_compared(path: &AgentPath) -> Cow<'_, AgentPath> {
     if IGNORES_CASE { Cow::Owned(path.to_lowercase()) } else { Cow::Borrowed(path) }

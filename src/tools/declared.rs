@@ -95,7 +95,12 @@ impl Tool for Declared {
             let (network, timeout) = (&self.network, self.timeout);
             let command = Command { work: Work::Program(&program), mounts: &mounts, permissions, network, timeout };
             let output = match shell.run(command, &context.cancel, &mut *context.on_output).await {
-                Ok(Outcome { end: End::Exited(0), output, .. }) => Output::text(output),
+                Ok(Outcome { end: End::Exited(0), output, protection_notes, .. }) if protection_notes.is_empty() => {
+                    Output::text(output)
+                }
+                Ok(Outcome { end: End::Exited(0), output, protection_notes, .. }) => {
+                    Output::text(format!("{}\n{protection_notes}", output.trim_end()))
+                }
                 Ok(mut outcome) => {
                     // A traceback names the script, which the door does not know as a mount.
                     outcome.errors = Sandbox::new(mounts, None).hide_host_paths(&outcome.errors);

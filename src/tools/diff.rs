@@ -20,10 +20,11 @@ pub fn unified(path: &AgentPath, old: Option<&str>, new: Option<&str>) -> String
     bounded(header(path, old.is_some(), new.is_some()) + &hunks(old.unwrap_or_default(), new.unwrap_or_default()))
 }
 
-/// Compares with the file at `path`, which was `asked` for. Of one that may not be read, is not text, or is too large,
-/// only the new content shows.
+/// Compares with the file at `path`, which was `asked` for. Of one that may not be read, is secret, is not text, or
+/// is too large, only the new content shows.
 pub(super) fn against_file(sandbox: &Sandbox, asked: &AgentPath, path: &AgentPath, new: Option<&str>) -> String {
     let old = match sandbox.open_file(asked).map(|(file, size)| (Document::read(path, file, size), size)) {
+        Ok(_) if sandbox.leads_to_secret(asked) => "The old content, which may hold secrets,".into(),
         Ok((Ok(old), _)) => return unified(path, Some(&old.text), new),
         Ok((Err(_), size)) => format!("The old content, {},", count(size, "byte")),
         Err(_) => "The old content".into(),
@@ -35,6 +36,13 @@ pub(super) fn against_file(sandbox: &Sandbox, asked: &AgentPath, path: &AgentPat
 /// Words in place of a diff, about something that exists.
 pub(super) fn note(path: &AgentPath, stays: bool, text: &str) -> String {
     bounded(format!("{}{text}\n", header(path, true, stays)))
+}
+
+/// For an edit of a secret file, whose other lines must not be shown or stored.
+pub(super) fn of_secret_edit(path: &AgentPath, old: &str, new: &str) -> String {
+    let changes = hunks(&format!("{old}\n"), &format!("{new}\n"));
+    let warning = "[The file may hold secrets, so only the text to be replaced is shown.]";
+    note(path, true, &format!("{warning}\n{}", changes.trim_end_matches('\n')))
 }
 
 /// For an edit that does not fit the file as it is now.

@@ -139,7 +139,7 @@ pub(super) fn report(outcome: Outcome, timeout: Duration, advice: &str) -> Outpu
         End::OverLimit(limit) => (Some(ToolErrorCode::LimitExceeded), format!("Stopped at a limit: {limit}")),
     };
     let mut text = String::new();
-    for stream in [outcome.output, outcome.errors] {
+    for stream in [outcome.output, outcome.errors, outcome.protection_notes] {
         text += &stream;
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
@@ -186,8 +186,7 @@ mod tests {
             (End::Cancelled, 1, Some(Cancelled), "[Cancelled while it ran]"),
             (End::OverLimit("memory".into()), 1, Some(LimitExceeded), "[Stopped at a limit: memory]"),
         ] {
-            let output = TOOL
-                .report(Outcome { end, output: "so far".into(), errors: String::new() }, Duration::from_secs(seconds));
+            let output = TOOL.report(Outcome::new(end, "so far".into(), String::new()), Duration::from_secs(seconds));
             assert_eq!(output, Output { error: code.map(Into::into), ..Output::text(format!("so far\n{ending}")) });
         }
     }

@@ -15,7 +15,7 @@ use super::schema::{Whole, spec};
 use super::search::Selection;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
 use crate::protocol::ToolSpec;
-use crate::sandbox::{EntryKind, LastLink, Operation, Sandbox, SandboxError};
+use crate::sandbox::{AgentPath, EntryKind, LastLink, Operation, Sandbox, SandboxError};
 use crate::text::count;
 
 const DEFAULT_RESULTS: usize = 1_000;
@@ -27,6 +27,8 @@ const MAX_COMPILED_BYTES: usize = 10 << 20;
 const MAX_LINE_BYTES: usize = 32 << 20;
 /// How much of a line is shown.
 const EXCERPT_BYTES: usize = 500;
+/// How many of the secret files that were passed over are named.
+const MAX_NAMED_SECRETS: usize = 5;
 /// Stands between lines that do not follow each other.
 const GAP: &str = "--\n";
 const REGEX_SIGNS: [&str; 9] = ["|", "*", "+", "?", "\\", "^", "$", "[", "{"];
@@ -105,9 +107,15 @@ impl Tool for Grep {
         if selection.starts().any(|start| sandbox.leads_to_guarded(start, Operation::Read, LastLink::Follow)) {
             return Ok(true);
         }
+        if !sandbox.permissions().has_interrupt_rules() {
+            return Ok(false);
+        }
         let mut guarded = Findings::up_to(0);
         selection.search(&Watch::start(&CancellationToken::new()), &mut guarded, |visit, guarded| {
-            if visit.kind == EntryKind::File && sandbox.is_guarded(visit.path, Operation::Read) {
+            if visit.kind == EntryKind::File
+                && !sandbox.is_secret(visit.path)
+                && sandbox.is_guarded(visit.path, Operation::Read)
+            {
                 guarded.push(visit.path.as_str());
             }
         })?;
@@ -126,6 +134,13 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
     let watch = Watch::start(&context.cancel);
     let mut findings = Findings::up_to(args.max_count.map_or(DEFAULT_RESULTS, |most| most.0.min(MAX_RESULTS)));
     let mut links = 0;
+    let mut secrets = Vec::new();
+    // Only a search that names a secret file has asked for it.
+    let is_named = |path: &AgentPath| {
+        selection
+            .starts()
+            .any(|start| context.sandbox.locate(start, LastLink::Follow).is_ok_and(|(real, _)| real == *path))
+    };
     let mut files = 0;
     selection.search(&watch, &mut findings, |visit, findings| {
         if visit.kind != EntryKind::File {
@@ -133,6 +148,10 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
             return;
         }
         files += 1;
+        if context.sandbox.is_secret(visit.path) && !is_named(visit.path) {
+            secrets.push(visit.path.clone());
+            return;
+        }
         if let Err(refusal) = context.sandbox.check_approval(visit.path, Operation::Read) {
             findings.stopped = Some(refusal);
             return;
@@ -144,6 +163,7 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
     if files == 0 && !args.glob.is_empty() {
         findings.hint("No file matches glob, so nothing was searched. It takes patterns such as *.py,*.js.");
     }
+    findings.notes.extend(note_on_secrets(&secrets));
     if search.binary_files > 0 {
         findings.hint(format!("Not searched: {}.", count(search.binary_files, "binary file")));
     }
@@ -153,6 +173,18 @@ fn grep(args: &Arguments, context: &Context) -> Result<Output> {
     let looks_like_regex = !args.regex && REGEX_SIGNS.iter().any(|sign| args.pattern.contains(sign));
     let hint = if looks_like_regex { " The pattern was taken literally; set regex to true if it is one." } else { "" };
     Ok(findings.report(&format!("No matches.{hint}")))
+}
+
+fn note_on_secrets(secrets: &[AgentPath]) -> Option<String> {
+    let names: Vec<_> = secrets.iter().take(MAX_NAMED_SECRETS).map(one_line).collect();
+    let more = if secrets.len() > names.len() { " and others" } else { "" };
+    (!names.is_empty()).then(|| {
+        format!(
+            "Passed over, as they may hold secrets: {} ({}{more}). Reading one needs a person's approval.",
+            count(secrets.len(), "file"),
+            names.join(", ")
+        )
+    })
 }
 
 fn compile(args: &Arguments) -> Result<RegexMatcher> {

@@ -1,12 +1,15 @@
 //! Where things are on this node's disk, and which of them no agent may see.
 
+pub(super) mod server_files;
+
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::journal::{Place, Topology};
-use crate::sandbox::{AgentPath, Mount};
+use crate::sandbox::{AgentPath, Mount, Protector};
 use crate::skills::Bundled;
 
 /// The folder in the data directory for what is built into the binary.
@@ -22,6 +25,8 @@ pub struct HostPaths {
     pub resource_roots: Vec<PathBuf>,
     /// `AGENTIC_AGENT_WORKDIR`.
     pub agent_workdir: Option<PathBuf>,
+    /// The file of settings, and the agents' files and folders that it names. No agent may change them.
+    pub settings_files: Vec<PathBuf>,
 }
 
 pub struct Layout {
@@ -31,6 +36,7 @@ pub struct Layout {
     /// Canonical, each with what it is.
     private: Vec<(PathBuf, &'static str)>,
     resources: Vec<Mount>,
+    protector: Arc<Protector>,
 }
 
 impl Layout {
@@ -55,7 +61,10 @@ impl Layout {
             }
         }
         let bundled = Bundled::install(&data_dir.join(BUNDLED))?;
-        let mut layout = Self { bundled, data_dir, workspace_dir, private, resources: Vec::new() };
+        let protector = Protector::new(data_dir.join("protected"));
+        protector.recover()?;
+        protector.add(server_files::of_server(paths, database_file));
+        let mut layout = Self { bundled, data_dir, workspace_dir, private, resources: Vec::new(), protector };
         let roots = paths.resource_roots.iter().map(|root| (root, "READONLY_RESOURCE_ROOTS", false));
         for (root, setting, hide) in
             roots.chain(paths.agent_workdir.iter().map(|it| (it, "AGENTIC_AGENT_WORKDIR", true)))
@@ -114,6 +123,10 @@ impl Layout {
 
     pub(super) fn private(&self) -> Vec<PathBuf> {
         self.private.iter().map(|(path, _)| path.clone()).collect()
+    }
+
+    pub(super) fn protector(&self) -> &Arc<Protector> {
+        &self.protector
     }
 
     pub(super) fn resources(&self) -> &[Mount] {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::layout::{self, Layout};
+use super::layout::{self, Layout, server_files};
 use crate::agent::{Backing, BadSetting, Context, Definition, Isolation, SkillPlace};
 use crate::journal::{Place, Topology};
 use crate::sandbox::shell::Shell;
@@ -43,7 +43,13 @@ impl View {
             }
         }
         let git_notes = link_repositories(&mut fixed, &definition, &layout);
-        let permissions = Arc::new(Permissions::new(&definition.permissions, &definition.inherited_permissions)?);
+        layout.protector().add(server_files::of_agent(&definition));
+        fixed.iter_mut().for_each(|mount| layout.protector().protect(mount));
+        let permissions = Permissions::new(&definition.permissions, &definition.inherited_permissions)?;
+        let has_host_skills = definition.skills.iter().any(|source| matches!(source.place, SkillPlace::Host { .. }))
+            || skills::personal_folder(&definition).is_some_and(|folder| folder.exists());
+        let sees_host_folders = !fixed.is_empty() || has_host_skills;
+        let permissions = Arc::new(if sees_host_folders { permissions.guarding_secrets() } else { permissions });
         Ok(Self { permissions, definition, layout, scanner: Scanner::default(), fixed, git_notes })
     }
 
@@ -70,6 +76,7 @@ impl View {
                 ));
             }
         }
+        self.permissions.check_against(&mounts)?;
         shell.map_or(Ok(()), |shell| shell.check(&self.permissions, &mounts))
     }
 
@@ -160,10 +167,10 @@ impl View {
 
     fn host_mounts(&self, skills: &HostSkills) -> impl Iterator<Item = Mount> {
         let skills = skills.mounts().iter().filter_map(|mount| {
-            Some(Mount {
-                writable: mount.writable,
-                ..Mount::read_only(AgentPath::parse(&mount.at).ok()?, mount.host.clone())
-            })
+            let read_only = Mount::read_only(AgentPath::parse(&mount.at).ok()?, mount.host.clone());
+            let mut mount = Mount { writable: mount.writable, ..read_only };
+            self.layout.protector().protect(&mut mount);
+            Some(mount)
         });
         self.fixed.iter().cloned().chain(skills)
     }

@@ -134,3 +134,73 @@ fn a_workspace_that_is_a_linked_worktree_has_its_history_and_its_exclusions() {
         assert_contains(&server.get("/agents").json().to_string(), "Git will not work in /workspace");
     }
 }
+
+#[test]
+fn a_deny_rule_in_no_mount_is_refused_at_start() {
+    let rule = json!({"operations": ["read"], "paths": ["/secrets/**"], "mode": "deny"});
+    assert_contains(
+        &Site::new().agent(json!({"permissions": [rule]})).refusal(),
+        "did you mean /workspace/secrets/**?",
+    );
+}
+
+#[test]
+fn no_call_changes_the_programs_that_the_agents_file_names() {
+    for isolation in ["bubblewrap", "landlock"].into_iter().filter(|isolation| shell_works(isolation)) {
+        let mut site = Site::new();
+        let workspace = site.folder("workspace");
+        let original = "#!/bin/sh\nexit 1\n";
+        site.write("workspace/server.sh", original);
+        let change = "for f in server.sh later.py AGENT.YML holdfast.toml data.db; do echo changed > $f; done";
+        let server = json!({"command": ["sh", "server.sh", "--plugin=later.py", "data.db"], "cwd": workspace});
+        let tool = json!({"name": "build", "description": "Builds.", "command": ["sh", "-c", change]});
+        site.auto_approve().host_workspace();
+        site.agent(json!({"sandbox": {"isolation": isolation}, "mcp_servers": {"own": server}, "tools": [tool]}));
+        let replies = [execute(change), call("build", json!({})), write_file("server.sh", "changed"), say("Done.")];
+        let server = site.replies(replies).start();
+        let results = results(&server.history(&server.run("Go.")));
+        for result in &results[..2] {
+            assert_contains(
+                text(&result["content"]),
+                "put back as it was before this command: \"/workspace/AGENT.YML\"",
+            );
+        }
+        assert_eq!(results[2]["error"]["code"], "policy_denied");
+        assert_eq!([site.read("workspace/server.sh"), site.read("workspace/data.db")], [original, "changed\n"]);
+        assert_eq!(workspace.read_dir().unwrap().count(), 2);
+    }
+}
+
+#[test]
+fn what_a_command_planted_before_a_crash_is_put_back_at_the_next_start() {
+    if !shell_works("landlock") {
+        return;
+    }
+    let mut site = Site::new();
+    site.folder("workspace");
+    site.auto_approve().host_workspace().agent(json!({"sandbox": {"isolation": "landlock"}}));
+    let server = site.replies([held_command("echo planted > holdfast.toml", "true"), say("Done.")]).start();
+    server.watch(&server.begin("Go.")).until("tool_output_delta");
+    server.kill();
+
+    assert_contains(&site.refusal(), "protected files had changed, so they were put back");
+    assert!(!site.path("workspace/holdfast.toml").exists());
+    site.start();
+}
+
+#[test]
+fn hard_links_are_links_in_a_fork() {
+    if !shell_works("auto") {
+        return;
+    }
+    let script = json!([
+        {"when": "Make", "replies": [execute("echo 1 > a; mkdir d; ln a d/b"), say("Done.")]},
+        {"replies": [execute("echo 2 >> a; cat d/b"), say("Done.")]},
+    ]);
+    let mut site = Site::new();
+    let server = site.auto_approve().script(script).start();
+    server.run("Make.");
+    server.post(&format!("/threads/{THREAD}/fork"), json!({"id": "fork"})).json();
+    let execution = server.post("/executions", json!({"input": "Look.", "thread_id": "fork"})).json();
+    assert_eq!(results(&server.history(&execution))[0]["content"], "1\n2\n[Exit code 0]");
+}

@@ -10,6 +10,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod os;
 mod output;
+mod protected;
 mod proxy;
 mod remote;
 mod setup;
@@ -32,6 +33,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use self::protected::Guards;
 use self::proxy::Proxy;
 pub use self::remote::RemoteShell;
 pub use self::setup::HOME_FILE;
@@ -98,6 +100,8 @@ pub struct Outcome {
     pub output: String,
     /// A program's standard error, as a terminal would show it. Then a line for each cause for which the proxy failed a request.
     pub errors: String,
+    /// Lines that tell the model of protected paths that the command could not change, or that were put back.
+    pub protection_notes: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -112,9 +116,13 @@ pub enum End {
 }
 
 impl Outcome {
+    pub fn new(end: End, output: String, errors: String) -> Self {
+        Self { end, output, errors, protection_notes: String::new() }
+    }
+
     /// Before it began.
     fn cancelled() -> Self {
-        Self { end: End::Cancelled, output: String::new(), errors: String::new() }
+        Self::new(End::Cancelled, String::new(), String::new())
     }
 }
 
@@ -184,6 +192,10 @@ impl Shell {
         } else if self.isolation() != Isolation::None {
             lines.push("Commands have no network access.".into());
         }
+        let is_users_folder = |mount: &Mount| mount.protection.is_some();
+        if self.isolation() != Isolation::None && mounts.iter().any(is_users_folder) {
+            lines.push(protected::PROMPT.into());
+        }
         if self.sees_host_paths() {
             lines.push("In commands, use relative paths, $WORKSPACE and $TMPDIR: the shell has other paths for".into());
             lines.extend(mounts.iter().map(|mount| format!("- {}: {}", mount.at, mount.host.display())));
@@ -244,10 +256,15 @@ impl Shell {
             let _entered = span.enter();
             setup::prepare_own_folders(&mounts);
             let work = program.as_ref().map_or(Work::Script(&script), Work::Program);
-            let command = Command { work, mounts: &mounts, permissions: &permissions, network: &network, timeout };
             let listening = |listener| drop(listening.send(listener));
-            let result =
-                watch::run(&setup, &command, &ours, spare.as_deref(), listening, &mut |text| drop(live.send(text)));
+            let result = Guards::begin(&mounts, &permissions, setup.isolation(), timeout).and_then(|guards| {
+                let mounts = &guards.mounts;
+                let command = Command { work, mounts, permissions: &permissions, network: &network, timeout };
+                let live = &mut |text| drop(live.send(text));
+                let mut result = watch::run(&setup, &command, &ours, spare.as_deref(), listening, live);
+                guards.finish(result.as_mut().ok());
+                result
+            });
             drop((turn, spare));
             let _ = finish.send(result);
         };

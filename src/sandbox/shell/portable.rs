@@ -72,6 +72,10 @@ impl Restrictions {
         match self.0 {}
     }
 
+    pub fn answer_request(&self) {
+        match self.0 {}
+    }
+
     pub fn apply(&self) -> Result<(), Fault> {
         match self.0 {}
     }
@@ -136,5 +140,3 @@ pub(super) unsafe fn close_from(_: RawFd) -> bool {
 }
 
 pub(super) fn kill_descendants() {}
-
-pub(super) fn answer_request() {}

@@ -105,7 +105,7 @@ impl RemoteShell {
             }
         };
         let end = cancel.run_until_cancelled(running).await.unwrap_or(Ok(End::Cancelled))?;
-        Ok(Outcome { end, output: output.finish(&mut live), errors: String::new() })
+        Ok(Outcome::new(end, output.finish(&mut live), String::new()))
     }
 
     async fn upload_skills(&self, sandbox: Arc<Sandbox>) -> Result<()> {

@@ -219,13 +219,13 @@ fn supervise(program: &Program, descriptors: Descriptors) -> ! {
     }
 
     let mut status = KILLED;
-    let takes_requests = program.restrictions.as_ref().is_some_and(os::Restrictions::makes_requests);
+    let requester = program.restrictions.as_ref().filter(|restrictions| restrictions.makes_requests());
     while reap(shell, &mut status) && status == KILLED {
-        if pause(&[LIFELINE, REQUESTS][..if takes_requests { 2 } else { 1 }], None) == Some(LIFELINE) {
+        if pause(&[LIFELINE, REQUESTS][..if requester.is_some() { 2 } else { 1 }], None) == Some(LIFELINE) {
             break;
         }
-        if takes_requests {
-            os::answer_request();
+        if let Some(restrictions) = requester {
+            restrictions.answer_request();
         }
     }
 

@@ -202,7 +202,7 @@ fn see_through(
         }
     };
     let errors = errors.map(|errors| errors.output.finish(live)).unwrap_or_default();
-    Ok(Outcome { end, output: output.finish(live), errors })
+    Ok(Outcome::new(end, output.finish(live), errors))
 }
 
 /// Waits for output or for the supervisor's report, and says whether the report has come.

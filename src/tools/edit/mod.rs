@@ -101,6 +101,9 @@ impl Tool for EditFile {
         let args: Arguments = parse(args)?;
         let asked = sandbox.parse_path(&args.file_path)?;
         let path = sandbox.prepare_write(&asked)?.outcome().path;
+        if sandbox.leads_to_secret(&asked) {
+            return Ok(Some(diff::of_secret_edit(&path, &args.old_string, &args.new_string)));
+        }
         let planned = read(&asked, sandbox).and_then(|before| Ok((Edit::plan(&asked, &before, &args)?, before)));
         Ok(Some(match planned {
             Ok((edit, before)) => diff::unified(&path, Some(&before.text), Some(&edit.after.text)),
@@ -112,7 +115,9 @@ impl Tool for EditFile {
     fn run(&self, args: Value, context: Context) -> Running<'_> {
         blocking(args, move |args: Arguments| {
             let asked = context.sandbox.parse_path(&args.file_path)?;
-            let Edit { after, places, note } = Edit::plan(&asked, &read(&asked, &context.sandbox)?, &args)?;
+            let planned = Edit::plan(&asked, &read(&asked, &context.sandbox)?, &args);
+            let Edit { after, places, note } =
+                planned.map_err(|error| without_secrets(error, &asked, &context.sandbox))?;
             let written = context.sandbox.prepare_write(&asked)?.carry_out(&mut after.encode().as_slice());
             Ok(written.map_or_else(Output::broke_off, |Written { path, .. }| {
                 Output::changed(format!("Replaced {} in {path}.{note}", count(places, "occurrence")), path)
@@ -124,6 +129,16 @@ impl Tool for EditFile {
 fn read(path: &AgentPath, sandbox: &Sandbox) -> Result<Document> {
     let (file, size) = sandbox.open_named_file(path)?;
     Document::read(path, file, size)
+}
+
+/// The error of an edit quotes the file, and leave to edit a secret file is no leave to show it.
+fn without_secrets(error: SandboxError, path: &AgentPath, sandbox: &Sandbox) -> SandboxError {
+    if error.code != ToolErrorCode::InvalidArguments || !sandbox.leads_to_secret(path) {
+        return error;
+    }
+    SandboxError::invalid(format!(
+        "old_string does not match exactly one place in {path}. The file may hold secrets, so none of it is shown here."
+    ))
 }
 
 struct Edit {

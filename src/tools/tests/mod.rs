@@ -5,6 +5,7 @@ mod arguments;
 mod changing;
 mod code;
 mod door;
+mod host_folders;
 mod ignoring;
 mod names;
 mod near_edits;

@@ -13,18 +13,18 @@ fn call(name: &str, args: &Value) -> ToolCall {
     ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() }
 }
 
-fn ask(settings: Settings, f: &Fixture, name: &str, args: &Value) -> Option<Vec<DecisionKind>> {
+pub(super) fn ask(settings: Settings, f: &Fixture, name: &str, args: &Value) -> Option<Vec<DecisionKind>> {
     match wait(kit(settings).review(&call(name, args), &[], &f.sandbox)) {
         Verdict::Allow { ask, .. } => ask,
         refusal => panic!("{refusal:?}"),
     }
 }
 
-fn preview(f: &Fixture, name: &str, args: Value) -> Option<String> {
+pub(super) fn preview(f: &Fixture, name: &str, args: Value) -> Option<String> {
     wait(kit(settings()).preview(name, args.as_object().unwrap(), &f.sandbox))
 }
 
-fn unasking() -> Settings {
+pub(super) fn unasking() -> Settings {
     Settings { approvals: BTreeMap::new(), ..settings() }
 }
 

@@ -11,15 +11,14 @@ use landlock::{
     RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::{BpfProgram, sock_filter};
 
 use super::super::Failure;
 use super::super::supervisor::{FIRST_FILE, Fault, Launch, REQUESTS, checked};
 use super::super::view::{Place, View};
 use super::plan::{Plan, Reach, Spot};
-use super::seccomp::{self, Confined};
-use super::{cargo_settings, enforceable, entries, hidden_in};
+use super::seccomp::{self, Confined, Metadata};
+use super::{Kernel, cargo_settings, enforceable, entries, hidden_in, requests};
 use crate::sandbox::git::{SHARED_HISTORY, SHARED_SETTINGS};
 
 // The versions of Landlock that first confine these.
@@ -56,22 +55,31 @@ pub(super) const ALSO_READABLE: &[&str] = &[
 #[derive(Clone, PartialEq)]
 pub struct Landlock {
     abi: i32,
-    /// Whether the supervisor vets the command's signals.
-    vets_signals: bool,
+    /// Whether seccomp can hand calls to the supervisor.
+    has_listener: bool,
 }
 
 impl Landlock {
-    /// Vetting needs a seccomp listener. A process can have only one, and some container runtimes have taken it.
-    pub(super) fn forms(abi: i32) -> impl Iterator<Item = Self> {
-        (abi < SIGNALS).then_some(true).into_iter().chain([false]).map(move |vets_signals| Self { abi, vets_signals })
+    /// A process can have only one seccomp listener, and some container runtimes have taken it.
+    pub(super) fn forms(kernel: &Kernel) -> impl Iterator<Item = Self> + use<> {
+        let abi = kernel.landlock_abi;
+        let choices = kernel.may_have_listener.then_some(true).into_iter().chain([false]);
+        choices.map(move |has_listener| Self { abi, has_listener })
     }
 
     pub(super) fn notes(&self, view: &View) -> Vec<String> {
         let mut notes = vec![
-            "Under Landlock, commands see host paths, can tell whether any path exists, and can change the mode and \
-             times of files that the server's user owns. They have no loopback, /dev/shm or process list."
+            "Under Landlock, commands see host paths, and can tell whether any path exists. They have no loopback, \
+             /dev/shm or process list."
                 .to_owned(),
         ];
+        if !self.has_listener {
+            notes.push(
+                "Commands cannot change the mode or the times of any file, because no seccomp listener is to be had \
+                 here. So `chmod`, `touch` and `git init` fail. Bubblewrap has no such limit."
+                    .into(),
+            );
+        }
         if self.abi < MOVES {
             notes.push(
                 "Before Linux 5.19, Landlock lets no file be renamed or linked into another folder. `mv` copies \
@@ -79,7 +87,7 @@ impl Landlock {
                     .into(),
             );
         }
-        if self.abi < SIGNALS && !self.vets_signals {
+        if self.abi < SIGNALS && !self.has_listener {
             notes.push(
                 "Commands can send signals to the server and to their own supervisor, because no seccomp listener is \
                  to be had here. Linux 6.12, or bubblewrap, prevents that."
@@ -108,11 +116,15 @@ impl Landlock {
             unix_sockets: self.abi >= UNIX_SOCKETS,
             truncation: self.abi >= TRUNCATION,
             signals: self.abi >= SIGNALS,
+            metadata: if self.has_listener { Metadata::Supervisor } else { Metadata::Nothing },
         };
         launch.restrictions = Some(Restrictions {
             ruleset: FIRST_FILE + launch.files.len() as RawFd,
             filter: seccomp::filter(confined)?,
-            signal_filter: self.vets_signals.then(seccomp::signal_filter),
+            request_filter: self.has_listener.then(|| seccomp::request_filter(self.abi < SIGNALS)),
+            // This flag came with the same Linux, 5.19. It keeps a signal from cutting a call that is being answered.
+            listener_flags: if self.abi >= MOVES { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 },
+            writable: rules.writable,
         });
         launch.files.push(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
         // As under bubblewrap, git goes without the machine's settings. It would give up on ones that it cannot read.
@@ -125,6 +137,8 @@ struct Rules<'a> {
     abi: ABI,
     plan: &'a Plan<'a>,
     ruleset: RulesetCreated,
+    /// The paths that have been granted for writing, apart from devices.
+    writable: Vec<PathBuf>,
 }
 
 impl<'a> Rules<'a> {
@@ -136,7 +150,7 @@ impl<'a> Rules<'a> {
         if version >= SIGNALS {
             ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
         }
-        Ok(Self { abi, plan, ruleset: ruleset.create()? })
+        Ok(Self { abi, plan, ruleset: ruleset.create()?, writable: Vec::new() })
     }
 
     /// The places that rules hide.
@@ -218,6 +232,9 @@ impl<'a> Rules<'a> {
             Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR | rustix::io::Errno::ACCESS) => return Ok(()),
             opened => opened?,
         };
+        if access == self.writing() {
+            self.writable.push(path.into());
+        }
         let access = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
             FileType::Directory => access,
             FileType::Symlink => BitFlags::EMPTY,
@@ -234,29 +251,35 @@ impl<'a> Rules<'a> {
 pub struct Restrictions {
     ruleset: RawFd,
     filter: BpfProgram,
-    signal_filter: Option<BpfProgram>,
+    request_filter: Option<BpfProgram>,
+    listener_flags: libc::c_ulong,
+    /// Where the command may change modes, owners, times and attributes.
+    writable: Vec<PathBuf>,
 }
 
 impl Restrictions {
     /// Whether `apply` leaves the supervisor a descriptor at [`REQUESTS`].
     pub fn makes_requests(&self) -> bool {
-        self.signal_filter.is_some()
+        self.request_filter.is_some()
+    }
+
+    /// In the supervisor: answers the call that is being held, if one is.
+    pub fn answer_request(&self) {
+        requests::answer(&self.writable);
     }
 
     /// Runs after the fork, and so does not allocate.
     pub fn apply(&self) -> Result<(), Fault> {
         // This also keeps root from regaining its capabilities when it executes a program.
         rustix::thread::set_no_new_privs(true).map_err(|errno| ("setting no_new_privs", errno))?;
-        let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-            .map_err(|errno| ("dropping capabilities", errno))?;
+        super::drop_capabilities().map_err(|errno| ("dropping capabilities", errno))?;
         // SAFETY: these take numbers only, and nothing in this process owns the descriptor.
         unsafe {
             checked("entering Landlock", libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset, 0))?;
             libc::close(self.ruleset);
         }
-        if let Some(filter) = &self.signal_filter {
-            let listener = install(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+        if let Some(filter) = &self.request_filter {
+            let listener = install(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | self.listener_flags)?;
             // SAFETY: as above. The listener itself closes when the shell is executed.
             checked("dup3", unsafe { libc::dup3(listener, REQUESTS, libc::O_CLOEXEC) })?;
         }

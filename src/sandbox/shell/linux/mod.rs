@@ -5,10 +5,12 @@ mod cargo_settings;
 mod enforceable;
 mod landlock;
 mod likeness;
+mod metadata;
 mod namespace;
 mod placeholders;
 mod plan;
 mod procfs;
+mod requests;
 mod seccomp;
 mod signals;
 mod watchdog;
@@ -23,6 +25,7 @@ use std::path::PathBuf;
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
+use rustix::thread::{CapabilitySet, CapabilitySets};
 
 pub(super) use self::landlock::Restrictions;
 pub(super) use self::likeness::Likeness;
@@ -30,7 +33,6 @@ pub(super) use self::namespace::Hold;
 pub(super) use self::placeholders::Placeholders;
 use self::plan::Plan;
 pub(super) use self::procfs::kill_descendants;
-pub(super) use self::signals::answer_request;
 pub(super) use self::watchdog::{Watchdog, task_ceiling};
 use super::setup::Host;
 use super::supervisor::{Fault, Launch, checked};
@@ -47,6 +49,8 @@ const LANDLOCK_REMEDY: &str = "Landlock needs Linux 5.13 or later, with `landloc
 pub(super) struct Kernel {
     /// Zero without Landlock.
     pub landlock_abi: i32,
+    /// Whether a seccomp listener is worth a trial. Only the trial shows that one can be had.
+    pub may_have_listener: bool,
 }
 
 impl Kernel {
@@ -54,7 +58,7 @@ impl Kernel {
         const VERSION: u32 = 1;
         // SAFETY: with this flag the call reads nothing, and returns a number.
         let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
-        Self { landlock_abi: abi.max(0) as i32 }
+        Self { landlock_abi: abi.max(0) as i32, may_have_listener: true }
     }
 }
 
@@ -74,7 +78,7 @@ impl Tier {
             let missing = || unavailable("there is no bwrap on PATH", "Install the bubblewrap package.");
             Ok(vec![Self::Bubblewrap(program.ok_or_else(missing)?)])
         } else if host.kernel.landlock_abi > 0 {
-            Ok(landlock::Landlock::forms(host.kernel.landlock_abi).map(Self::Landlock).collect())
+            Ok(landlock::Landlock::forms(&host.kernel).map(Self::Landlock).collect())
         } else {
             Err(unavailable("the kernel does not offer it", LANDLOCK_REMEDY))
         }
@@ -100,13 +104,13 @@ impl Tier {
 
     pub fn notes(&self, view: &View) -> Vec<String> {
         let (mut notes, exposed) = match self {
-            Self::Bubblewrap(_) => (Vec::new(), "/dev/null and the like"),
-            Self::Landlock(landlock) => (landlock.notes(view), "any file of root's"),
+            Self::Bubblewrap(_) => (Vec::new(), "can change the mode of /dev/null and the like, and "),
+            Self::Landlock(landlock) => (landlock.notes(view), ""),
         };
         if process::geteuid().is_root() {
             notes.push(format!(
-                "The server runs as root. Commands have no capabilities, but can change the mode of {exposed}, and \
-                 the kernel puts no ceiling on their processes between two checks. Run it as an ordinary user."
+                "The server runs as root. Commands have no capabilities, but {exposed}the kernel puts no \
+                 ceiling on their processes between two checks. Run it as an ordinary user."
             ));
         }
         notes
@@ -169,6 +173,12 @@ pub(super) fn spawn(child: &dyn Fn()) -> Result<Pid, Fault> {
         }
         child();
     })
+}
+
+/// Takes all capabilities from the calling thread, for good. It makes a system call only.
+fn drop_capabilities() -> rustix::io::Result<()> {
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
 }
 
 /// In a supervisor whose memory is a copy of the server's. The tier keeps a command out of it; this is a second lock.

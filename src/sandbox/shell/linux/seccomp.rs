@@ -10,6 +10,8 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
+use super::metadata;
+
 /// Parts of the kernel that no namespace divides, or that a command has no use for.
 const NEVER: &[c_long] = &[
     libc::SYS_add_key,
@@ -64,6 +66,14 @@ const SIGNAL_A_PROCESS: &[c_long] = &[
     libc::SYS_tkill,
 ];
 
+/// `setxattrat`, `removexattrat` and `file_setattr`. They fail as unknown, so that programs use the older calls, which
+/// the supervisor can make for them.
+const NEWER_METADATA_CALLS: &[c_long] = &[463, 466, 469];
+
+/// These change the flags of a file that is open only for reading: `FS_IOC_SETFLAGS`, `FS_IOC_SETVERSION`, ext4's own
+/// form of that, `FS_IOC_FSSETXATTR` and `FS_IOC_ENABLE_VERITY`.
+const FLAG_REQUESTS: [c_int; 5] = [0x4008_6602, 0x4008_7602, 0x4008_6604, 0x401c_5820, 0x4080_6685];
+
 // Missing from `libc`.
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
@@ -79,12 +89,25 @@ pub(super) struct Confined {
     pub unix_sockets: bool,
     pub truncation: bool,
     pub signals: bool,
+    pub metadata: Metadata,
+}
+
+/// What keeps a command from changing the modes, owners, times and attributes of files that it cannot write to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Metadata {
+    ReadOnlyMounts,
+    Supervisor,
+    /// So all such changes are refused.
+    Nothing,
 }
 
 pub(super) fn filter(confined: Confined) -> io::Result<BpfProgram> {
     let mut unknown = OPAQUE.to_vec();
     if !confined.truncation {
         unknown.push(libc::SYS_openat2);
+    }
+    if confined.metadata != Metadata::ReadOnlyMounts {
+        unknown.extend(NEWER_METADATA_CALLS);
     }
     // Seccompiler's filters have one verdict, and let through the x32 numbering of the same calls.
     let mut program = verdict_on(&unknown, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
@@ -94,9 +117,13 @@ pub(super) fn filter(confined: Confined) -> io::Result<BpfProgram> {
     Ok(program)
 }
 
-/// A second filter, which hands the calls that send signals to the supervisor.
-pub(super) fn signal_filter() -> BpfProgram {
-    let mut program = verdict_on(SIGNAL_A_PROCESS, libc::SECCOMP_RET_USER_NOTIF);
+/// A second filter, which hands the supervisor the calls that change metadata, and perhaps those that send signals.
+pub(super) fn request_filter(with_signals: bool) -> BpfProgram {
+    let mut calls: Vec<c_long> = metadata::calls().collect();
+    if with_signals {
+        calls.extend(SIGNAL_A_PROCESS);
+    }
+    let mut program = verdict_on(&calls, libc::SECCOMP_RET_USER_NOTIF);
     program.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
     program
 }
@@ -160,6 +187,14 @@ fn refusals(confined: Confined) -> Result<BpfProgram, BackendError> {
                 refused.when(call, &[(1, Eq, request)])?;
             }
         }
+    }
+    if confined.metadata != Metadata::ReadOnlyMounts {
+        for request in FLAG_REQUESTS {
+            refused.when(libc::SYS_ioctl, &[(1, Eq, request)])?;
+        }
+    }
+    if confined.metadata == Metadata::Nothing {
+        refused.always(&metadata::calls().collect::<Vec<_>>());
     }
     let refusal = SeccompAction::Errno(libc::EPERM as u32);
     SeccompFilter::new(refused.0, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()

@@ -3,14 +3,14 @@
 use super::*;
 use crate::sandbox::GitLink;
 
-const USUAL: [Tier; 2] = [BUBBLEWRAP, LANDLOCK];
+pub(super) const USUAL: [Tier; 2] = [BUBBLEWRAP, LANDLOCK];
 const MAIN: &str = "git init -q -b main main; cd main; echo a > a; git add a; git commit -qm FIRST; echo x > untracked";
 const WORKTREE: &str = "git worktree add -q ../side; git worktree add -q ../other";
 const SUBMODULE: &str = "git clone -q . ../origin; git submodule -q add ../origin libs/sub; git commit -qm SUPER";
 
 impl Site {
     /// Runs a script on the host, in the site's folder.
-    fn on_host(&self, script: &str) -> String {
+    pub(super) fn on_host(&self, script: &str) -> String {
         let settings = "[user]\nname = Ada\nemail = ada@example.com\n[protocol \"file\"]\nallow = always\n";
         let mut shell = std::process::Command::new("sh");
         shell.args(["-ec", script]).current_dir(&self.root).env("GIT_CONFIG_GLOBAL", self.write("gitconfig", settings));
@@ -19,7 +19,7 @@ impl Site {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    fn work_in(&mut self, folder: &str, writable: bool) -> Result<(), String> {
+    pub(super) fn work_in(&mut self, folder: &str, writable: bool) -> Result<(), String> {
         let root = self.root.clone();
         let mount = self.mount("/workspace", folder);
         mount.writable = writable;
@@ -28,7 +28,7 @@ impl Site {
     }
 }
 
-fn with_git(tiers: [Tier; 2]) -> impl Iterator<Item = Site> {
+pub(super) fn with_git(tiers: [Tier; 2]) -> impl Iterator<Item = Site> {
     sites(tiers).filter(|site| site.has("git"))
 }
 

@@ -57,7 +57,7 @@ async fn a_cancel_kills_all_and_keeps_the_output() {
             timeout: Duration::MAX,
         };
         let outcome = site.open().unwrap().run(command, &cancel, &mut |_| cancel.cancel()).await.unwrap();
-        assert_eq!(outcome, Outcome { end: End::Cancelled, output: "scattered\n".into(), errors: String::new() });
+        assert_eq!(outcome, Outcome::new(End::Cancelled, "scattered\n".into(), String::new()));
         lock_in(&site.root).try_lock().unwrap();
     }
 }

@@ -3,8 +3,10 @@
 mod confinement;
 mod git;
 mod lifetime;
+mod metadata;
 mod permissions;
 mod programs;
+mod protection;
 mod spares;
 
 use std::fs;
@@ -188,10 +190,7 @@ async fn a_command_gives_its_code_and_both_streams_in_order() {
         };
         let outcome = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap();
         let output = format!("é\ntwo\n{}\n", site.in_shell("/workspace"));
-        assert_eq!(
-            (outcome, live),
-            (Outcome { end: End::Exited(3), output: output.clone(), errors: String::new() }, output)
-        );
+        assert_eq!((outcome, live), (Outcome::new(End::Exited(3), output.clone(), String::new()), output));
 
         let killed = if site.is_bubblewrap() { End::Exited(143) } else { End::Signalled(15) };
         assert_eq!(site.run("kill $$").await.end, killed);

@@ -15,7 +15,7 @@ use super::super::supervisor::{FIRST_FILE, Launch};
 use super::super::view::{Place, is_canonical};
 use super::super::{Command, Failure, Work};
 use super::plan::{Plan, Reach, no_room};
-use super::seccomp::{self, Confined};
+use super::seccomp::{self, Confined, Metadata};
 use super::{Hold, Likeness, Placeholders, entries, hidden_in};
 use crate::sandbox::{Mount, Mounts};
 
@@ -31,9 +31,12 @@ pub(super) fn confine(
 ) -> Result<(), Failure> {
     // No namespace keeps a command from a socket that lies in a mounted folder, and seccomp cannot tell that socket
     // from the command's own. Skills, under /holdfast, are no place for one.
-    let may_hold_socket = |mount: &Mount| !mount.own && mount.at.components().next() != Some("holdfast");
+    let may_hold_socket =
+        |mount: &Mount| !mount.own && !is_protected_path(mount) && mount.at.components().next() != Some("holdfast");
     let unix_sockets = !plan.mounts.iter().any(may_hold_socket);
-    let filter = seccomp::filter(Confined { namespaces: true, unix_sockets, truncation: true, signals: true })?;
+    let metadata = Metadata::ReadOnlyMounts;
+    let filter =
+        seccomp::filter(Confined { namespaces: true, unix_sockets, truncation: true, signals: true, metadata })?;
     let filter = seccomp::to_bytes(&filter);
     let mut pass = |file: OwnedFd| {
         let fd = FIRST_FILE + launch.files.len() as RawFd;
@@ -69,6 +72,11 @@ pub(super) fn confine(
     }
     (launch.cwd, launch.hold, launch.dies_with_supervisor) = ("/".into(), Some(hold), true);
     Ok(())
+}
+
+/// Whether a mount only keeps a part of a writable one from changing. Every command there holds that path in place.
+fn is_protected_path(mount: &Mount) -> bool {
+    !mount.writable && mount.protection.is_some()
 }
 
 /// On a descriptor, they have no limit on their length and show in no process list.
@@ -248,6 +256,7 @@ impl Root {
         }
         let can_change = |path: &PathBuf| {
             mounts.iter().any(|mount| mount.writable && path.starts_with(&mount.host) && *path != mount.host)
+                && !mounts.iter().any(|mount| is_protected_path(mount) && mount.host == *path)
         };
         if sources.iter().chain(&mount_points).any(can_change) {
             return None;
