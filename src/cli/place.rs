@@ -25,6 +25,9 @@ pub struct Place {
     /// A file of settings [default: ./holdfast.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// As --config, for a file that an earlier command found. It still has to be trusted
+    #[arg(long, value_name = "FILE", hide = true, conflicts_with_all = ["config", "server"])]
+    found_config: Option<PathBuf>,
 }
 
 impl Place {
@@ -32,7 +35,8 @@ impl Place {
         let mut flags = settings::Flags::default();
         flags.agent.extend(agent.map(Into::into));
         (flags.database, flags.data_dir) = (self.database.clone(), self.data_dir.clone());
-        flags.config.clone_from(&self.config);
+        flags.config = self.config.clone().or(self.found_config.clone());
+        flags.config_was_found = self.found_config.is_some();
         Settings::load_without_access(flags)
     }
 
@@ -57,14 +61,17 @@ impl Place {
         let Ok(Settings { runtime, .. }) = self.settings(None) else { return Vec::new() };
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into()).display().to_string();
         let named = self.config.clone().or_else(|| std::env::var_os("HOLDFAST_CONFIG").map(PathBuf::from));
-        let config = Some(named.unwrap_or(DEFAULT_FILE.into())).filter(|file| file.exists());
+        // A command that named a found file would pass over the question of trust, whatever the file has become.
+        let config_flag = if named.is_some() && self.found_config.is_none() { "--config" } else { "--found-config" };
+        let config =
+            Some(self.found_config.clone().or(named).unwrap_or(DEFAULT_FILE.into())).filter(|file| file.exists());
         let data_dir = Some(&runtime.paths.data_dir).filter(|path| self.data_dir.is_some() || path.is_relative());
         let database = self.database.as_ref().map(|url| match &runtime.database {
             Location::Sqlite(file) => format!("sqlite://{}", absolute(file)),
             remote => without_password(url).unwrap_or_else(|| remote.to_string()),
         });
         let flags = [
-            ("--config", config.map(|file| absolute(&file))),
+            (config_flag, config.map(|file| absolute(&file))),
             ("--data-dir", data_dir.map(|folder| absolute(folder))),
             ("--database", database),
         ];

@@ -53,6 +53,9 @@ pub struct Flags {
     /// A file of settings [default: ./holdfast.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Whether `config` is a file that an earlier command found, and so still needs trust.
+    #[arg(skip)]
+    pub config_was_found: bool,
     /// [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
@@ -151,7 +154,7 @@ impl Settings {
         let serves = purpose != Purpose::Other;
         let mut from = Sources { variables, file: DEFAULT_FILE.into() };
         let named = from.path(flags.config, "HOLDFAST_CONFIG", None);
-        let is_found = named.is_none() && from.file.exists();
+        let is_found = flags.config_was_found || (named.is_none() && from.file.exists());
         let wanted = named.is_some() || is_found;
         from.file = named.unwrap_or(from.file);
         let file = if wanted { read(&from.file, is_found && purpose != Purpose::Serve)? } else { File::default() };

@@ -54,16 +54,18 @@ pub fn parse(text: &str) -> Result<toml::Table, Error> {
     })
 }
 
-/// For a file that was found in the working directory.
+/// For a file that was found rather than named.
 pub fn require_trust(path: &Path, text: &str, table: &toml::Table) -> Outcome {
-    let base = Path::new(".").canonicalize().map_err(|error| format!("cannot use the working directory: {error}"))?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let base = folder.canonicalize().map_err(|error| format!("cannot use {}: {error}", folder.display()))?;
     let is_harmless = |key: &str, value: &toml::Value| match key {
         "model" => value.as_str().is_some_and(|model| is_harmless_model(model, &base)),
         _ => HARMLESS_KEYS.contains(&key),
     };
     let risky = table.iter().filter(|(key, value)| !is_harmless(key, value));
     let risky: Vec<_> = risky.map(|(key, value)| RiskySetting { key: key.clone(), value: shown(value) }).collect();
-    FoundFile { path: &base.join(path), text, risky: &risky, flag: "--config" }.require_trust()
+    let path = base.join(path.file_name().unwrap_or_default());
+    FoundFile { path: &path, text, risky: &risky, flag: "--config" }.require_trust()
 }
 
 /// The value as JSON, with no password in a URL.

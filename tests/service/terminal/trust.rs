@@ -84,3 +84,17 @@ fn a_harmless_file_and_what_init_writes_need_no_answer() {
     let line = "mkdir new && holdfast init new --model scripted:../agent/script.json >&2 && cd new && holdfast run Hi.";
     assert_eq!(site.shell(line).exit().stdout, "Done.");
 }
+
+#[test]
+fn the_printed_command_that_goes_on_does_not_name_a_found_file() {
+    let mut site = Site::new();
+    site.replies([write_file("a", "x"), say("Done.")]).write("holdfast.toml", "log = 'warn'");
+    let paused = site.holdfast(&super::run(&["Write."])).exit();
+    let command = super::deciding_command(&paused.stderr);
+    let command = format!("cd tmp && {command}");
+
+    site.write("holdfast.toml", "readonly_resource_roots = ['home']");
+    assert_contains(&site.shell(&command).exit().stderr, "holdfast.toml is not trusted");
+    site.write("holdfast.toml", "log = 'error'");
+    assert_eq!(site.shell(&command).exit().stdout, "Done.");
+}
