@@ -3,16 +3,17 @@
 import ast
 import contextlib
 import fcntl
+import json
 import os
 import select
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from .repl_state import State
 from .storage import state_folder
 from .tool import ToolError
 
@@ -23,6 +24,7 @@ OUTPUT_END_BYTES = 16_000
 # Exit codes of a child that has saved its state. The code's own os._exit(0) must not pass for one.
 SUCCEEDED, FAILED = 90, 91
 _PACKAGE_FOLDER = os.path.dirname(__file__)
+_START_CHILD = "import sys; sys.path.insert(0, sys.argv[1]); from chemistry.repl import be_child; be_child()"
 
 
 class TimeLimit(BaseException):
@@ -61,7 +63,7 @@ def python_repl(code: str) -> str:
         os.dup2(writer, 2)
         for descriptor in (lock, reader, writer):
             os.close(descriptor)
-        _be_child(code)
+        _start_child(code)
     output, status = _watch(child, reader)
     if status == SUCCEEDED:
         return output or "[No output]"
@@ -88,39 +90,67 @@ def _watch(child: int, reader: int) -> tuple[str, int | None]:
     return str(output), None
 
 
-def _be_child(code: str) -> NoReturn:
+def _start_child(code: str) -> NoReturn:
+    """Becomes a new Python, in which a string has the same hash in every call.
+
+    Python reads PYTHONHASHSEED only as it starts, and not in isolated mode. So the new one is isolated by other means:
+    it starts with no other PYTHON variable, and with neither the user's packages nor the workspace on its path.
+    """
+    try:
+        with tempfile.TemporaryFile("w+") as request:
+            json.dump({"code": code, "seconds": CODE_SECONDS, "environment": dict(os.environ)}, request)
+            request.seek(0)
+            os.dup2(request.fileno(), 0)
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        command = [sys.executable, "-s", "-P", "-B", "-c", _START_CHILD, os.path.dirname(_PACKAGE_FOLDER)]
+        os.execve(sys.executable, command, environment | {"PYTHONHASHSEED": "0"})
+    except BaseException:
+        traceback.print_exc(file=sys.__stderr__)
+    finally:
+        os._exit(1)
+
+
+def be_child() -> NoReturn:
     status = 1
     try:
+        request = json.load(sys.stdin)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.environ.clear()
+        os.environ.update(request["environment"])
         with open(1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False) as out:
             sys.stdout = sys.stderr = out
-            status = SUCCEEDED if _call(code) else FAILED
+            status = SUCCEEDED if _call(request["code"], request["seconds"]) else FAILED
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)
     finally:
         os._exit(status)
 
 
-def _call(code: str) -> bool:
+def _call(code: str, seconds: int) -> bool:
+    # Only the child pays for this import.
+    from .repl_state import State
+
     out = sys.stdout
     main = sys.modules["__main__"] = ModuleType("__main__")
     sys.argv = [""]
     state = State(state_folder("python_repl") / "state", vars(main))
     for note in state.restore(code):
         print(f"[{note}]")
-    succeeded = _run(code, state.add_source(code), vars(main))
+    succeeded = _run(code, state.add_source(code), vars(main), seconds)
     sys.stdout = sys.stderr = out
     for note in state.save(code):
         print(f"[{note}]")
     return succeeded
 
 
-def _run(code: str, filename: str, namespace: dict[str, Any]) -> bool:
+def _run(code: str, filename: str, namespace: dict[str, Any], seconds: int) -> bool:
     def expire(_signal: int, _frame: FrameType | None) -> None:
-        raise TimeLimit(f"the code ran for {CODE_SECONDS} s")
+        raise TimeLimit(f"the code ran for {seconds} s")
 
     out = sys.stdout
     signal.signal(signal.SIGALRM, expire)
-    signal.alarm(CODE_SECONDS)
+    signal.alarm(seconds)
     try:
         tree = compile(code, filename, "exec", ast.PyCF_ONLY_AST)
         assert isinstance(tree, ast.Module)

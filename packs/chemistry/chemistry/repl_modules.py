@@ -2,7 +2,8 @@
 
 Each call imports its modules anew. A module's attributes are recorded just after its import, and compared when the
 call ends. Of the user's own modules, all attributes are watched. Of a library, only those whose names occur in the
-code are: the others are mostly caches, which the library fills again.
+code are: the others are mostly caches, which the library fills again. The properties and slots of a library's
+objects are watched too, if the code assigns to an attribute of that name.
 """
 
 import builtins
@@ -10,13 +11,17 @@ import collections
 import functools
 import hashlib
 import importlib
+import inspect
 import pickle
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
+
+from .repl_sets import ORDER_CHANGED, items_of, refill_in_order
 
 # These are kept in another way, or belong to the import system and to the call itself.
 _UNWATCHED = {
@@ -53,7 +58,7 @@ class Attribute(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One of `assign`, `refill` and `delete`, to be done to an attribute."""
+    """One of `assign`, `set_property`, `refill` and `delete`, to be done to an attribute."""
 
     action: str
     attribute: Attribute
@@ -64,16 +69,28 @@ class Change(NamedTuple):
     def apply(self, value: Any) -> None:
         if self.action == "assign":
             setattr(self.attribute.holder(), self.attribute.path[-1], value)
+        elif self.action == "set_property":
+            if not self.is_in_effect(value):
+                setattr(self.attribute.holder(), self.attribute.path[-1], value)
         elif self.action == "delete":
             delattr(self.attribute.holder(), self.attribute.path[-1])
         # Other modules may hold the same container, so it is filled in place.
-        elif isinstance(container := self.attribute.value(), dict | set):
+        elif isinstance(container := self.attribute.value(), dict):
             container.clear()
             container.update(value)
+        elif isinstance(container, set):
+            refill_in_order(container, list(value))
+            if items_of(container) != list(value):
+                raise ValueError(f"the set has another order; {ORDER_CHANGED}")
         elif isinstance(container, list):
             container[:] = value
         elif container.flags.writeable:
             container[...] = value
+
+    def is_in_effect(self, value: Any) -> bool:
+        """Whether the property has this value."""
+        current = _read_property(self.attribute.holder(), self.attribute.path[-1])
+        return current is value or _digest(current) == _digest(value)
 
 
 @dataclass
@@ -86,6 +103,10 @@ class ModuleState:
     # The objects that an import makes again, by id. A variable that holds one is saved as a reference to it.
     references: dict[int, Attribute] = field(default_factory=dict)
     lost: dict[str, str] = field(default_factory=dict)
+    # The attributes in which a change is noticed, as the id of the holder and the name.
+    watched: set[tuple[int, str]] = field(default_factory=set)
+    # The ids of the objects in which a change is noticed at any depth.
+    saved_whole: set[int] = field(default_factory=set)
 
 
 class _Original(NamedTuple):
@@ -97,15 +118,19 @@ class ModuleWatcher:
     def __init__(self, library_paths: list[str]) -> None:
         self._library_paths = tuple(f"{path}/" for path in library_paths)
         self._names: set[str] = set()
+        self._assigned_names: set[str] = set()
+        # The object that has each watched property, and the value that it had after the import.
+        self._properties: dict[Attribute, tuple[Any, Any]] = {}
         self._seen: set[str] = set()
         self._originals: dict[str, dict[Attribute, _Original]] = {}
         self._import_depth = 0
         # The digest of the file of each of the user's own modules.
         self.own_modules: dict[str, bytes] = {}
 
-    def start(self, names: set[str]) -> None:
-        """`names` are the words in the code of this call and of all earlier ones."""
+    def start(self, names: set[str], assigned_names: set[str]) -> None:
+        """`names` are the words in the code of this call and of all earlier ones. Some are assigned as attributes."""
         self._names = names
+        self._assigned_names = assigned_names
         self._record_new_modules()
         builtins.__import__ = self._watching(builtins.__import__)
         importlib.import_module = self._watching(importlib.import_module)
@@ -130,10 +155,24 @@ class ModuleWatcher:
                     state.references.setdefault(id(original.value), attribute)
                 value = current.get(attribute, _ABSENT)
                 self._compare_attribute(attribute, original, value, state)
+                if attribute.path[0] not in _UNWATCHED.get(name, ()):
+                    holder = sys.modules[name] if attribute == parent else current.get(parent)
+                    state.watched.add((id(holder), attribute.path[-1]))
                 if value is original.value and Change("assign", attribute) in state.changes:
                     replaced.add(id(value))
         state.references = {key: attribute for key, attribute in state.references.items() if key not in replaced}
+        self._compare_properties(state)
         return state
+
+    def _compare_properties(self, state: ModuleState) -> None:
+        for attribute, (holder, original) in list(self._properties.items()):
+            if getattr(sys.modules.get(attribute.module), attribute.path[0], None) is not holder:
+                continue
+            value = _read_property(holder, attribute.path[-1])
+            if value is not _ABSENT:
+                state.watched.add((id(holder), attribute.path[-1]))
+                if _digest(value) != _digest(original):
+                    state.changes[Change("set_property", attribute)] = value
 
     def _is_home_of(self, module: str, value: Any) -> bool:
         """Whether a variable that holds this attribute's value should be saved as a reference to the attribute."""
@@ -152,9 +191,14 @@ class ModuleWatcher:
         # The user's module may compute other data when it is imported again, as from a file or a random number.
         elif value is not original.value or (is_own and type(value) in _CONSTANTS):
             state.changes[Change("assign", attribute)] = value
+            state.saved_whole.add(id(value))
         elif _is_container(value):
             is_changed = _digest(value) != original.digest or (is_own and original.digest is not None)
-            (state.changes if is_changed else state.unchanged)[Change("refill", attribute)] = value.copy()
+            # The copy of a set may have another order.
+            contents = list(value) if isinstance(value, set) else value.copy()
+            (state.changes if is_changed else state.unchanged)[Change("refill", attribute)] = contents
+            if is_changed or original.digest is not None:
+                state.saved_whole.add(id(value))
         elif is_own and _digest(value) != original.digest:
             if isinstance(value, FunctionType):
                 state.lost[str(attribute)] = "what its closure or its defaults hold is reset"
@@ -192,6 +236,23 @@ class ModuleWatcher:
                     attribute: _Original(value, _digest(value) if is_own or _is_container(value) else None)
                     for attribute, value in self._attributes(name)
                 }
+                if not is_own:
+                    self._record_properties(name)
+
+    def _record_properties(self, module: str) -> None:
+        """Only those that hold a plain value: another may be made anew each time that it is read."""
+        for attribute, (holder, _) in self._originals[module].items():
+            if len(attribute.path) > 1 or isinstance(holder, (type, *_CONSTANTS)):
+                continue
+            if attribute.path[0] in _UNWATCHED.get(module, ()):
+                continue
+            for name in sorted(
+                name for kind in type(holder).__mro__ for name in self._assigned_names & vars(kind).keys()
+            ):
+                descriptor = inspect.getattr_static(type(holder), name)
+                is_settable = hasattr(type(descriptor), "__set__") and getattr(descriptor, "fset", True) is not None
+                if is_settable and type(value := _read_property(holder, name)) in _CONSTANTS:
+                    self._properties[Attribute(module, (*attribute.path, name))] = (holder, value)
 
     def _is_own_file(self, file: str) -> bool:
         return not file.startswith(self._library_paths) and "site-packages" not in file and Path(file).is_file()
@@ -221,6 +282,14 @@ class ModuleWatcher:
             if not is_own or (isinstance(value, type) and value.__module__ == module):
                 for inner_name, inner in watched(value):
                     yield Attribute(module, (name, inner_name)), inner
+
+
+def _read_property(holder: Any, name: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return getattr(holder, name)
+    except Exception:
+        return _ABSENT
 
 
 def _is_container(value: object) -> bool:

@@ -117,6 +117,7 @@ SETTINGS = {
         "numpy", lambda it: it.get_printoptions(), lambda it, options: it.set_printoptions(**options)
     ),
     "the decimal context": Setting("decimal", lambda it: it.getcontext(), lambda it, context: it.setcontext(context)),
+    "mpmath's precision": Setting("mpmath", lambda it: it.mp.prec, lambda it, bits: setattr(it.mp, "prec", bits)),
     "the warning filters": Setting("warnings", lambda it: list(it.filters), _write_warning_filters),
     "the recursion limit": Setting("sys", lambda it: it.getrecursionlimit(), lambda it, n: it.setrecursionlimit(n)),
     "Matplotlib's rcParams": Setting("matplotlib", _read_plot_style, lambda it, style: it.rcParams.update(style)),
@@ -153,10 +154,6 @@ def settings_not_kept(code: str, namespace: Json, is_library: Callable[[str], bo
             is_harmless = name in _HARMLESS_SETTERS.get(module.partition(".")[0], ())
             if module == "logging" or not (is_harmless or _acts_on_variable(call, namespace)):
                 found.append(ast.unparse(call.func))
-    for target in (node for node in nodes if isinstance(node, ast.Attribute)):
-        # pandas keeps what is assigned below `pandas.options` out of sight.
-        if isinstance(target.ctx, ast.Store) and type(_resolve(target.value, namespace)).__name__ == "DictWrapper":
-            found.append(ast.unparse(target))
     return list(dict.fromkeys(found))
 
 
@@ -187,8 +184,6 @@ def _resolve(node: ast.expr, namespace: Json) -> object:
         holder = _resolve(node.value, namespace)
         if isinstance(holder, ModuleType):
             return vars(holder).get(node.attr)
-        if type(holder).__name__ == "DictWrapper":
-            return holder
     return None
 
 

@@ -27,7 +27,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from .repl_arrays import ArrayReducer
+from .repl_assignments import assigned_names, assignments_not_kept
 from .repl_modules import Attribute, Change, ModuleState, ModuleWatcher
+from .repl_sets import ORDER_CHANGED, FrozenSetInOrder, items_of, refill_in_order
 from .repl_settings import SETTINGS, Surroundings, flush_open_files, settings_not_kept, unfinished_work
 from .storage import replacing
 
@@ -39,6 +41,7 @@ _FUNCTION_FIELDS = (
 )
 _CachedFunction: Any = type(functools.cache(len))
 _DICT_VIEWS: dict[type, str] = {type(getattr({}, method)()): method for method in ("keys", "values", "items")}
+_SETS = (set, frozenset)
 _NOT_KEPT = "Not kept for later calls:"
 
 
@@ -65,6 +68,7 @@ class State:
         self._calls = 0
         self._sources: dict[str, str] = {}
         self._words: set[str] = set()
+        self._assigned_names: set[str] = set()
 
     def restore(self, code: str) -> list[str]:
         """Fills the namespace for a call that is about to run `code`, and tells what is lost."""
@@ -81,7 +85,8 @@ class State:
         except Exception as error:
             notes.append(f"The saved variables are damaged, so there are none: {_cause(error)}")
         self._words = {*process.get("words", ()), *re.findall(r"[^\W\d]\w*", code)}
-        self._modules.start(self._words)
+        self._assigned_names = {*process.get("assigned_names", ()), *assigned_names(code)}
+        self._modules.start(self._words, self._assigned_names)
         sys.path[:0] = paths
         if process:
             self._surroundings.restore(process["surroundings"])
@@ -106,7 +111,9 @@ class State:
         values: dict[Key, Any] = {}
         for keys, data in groups:
             try:
-                values |= _Unpickler(data, edited_modules).load()
+                unpickler = _Unpickler(data, edited_modules)
+                values |= unpickler.load()
+                lost |= {f"the order of a set in {key}": ORDER_CHANGED for key in unpickler.restore_set_orders()}
             except (Exception, SystemExit) as error:
                 lost |= dict.fromkeys(keys, _cause(error))
         # Modules change only now, since the pickles refer to their attributes as imported.
@@ -118,6 +125,7 @@ class State:
                     key.apply(value)
             except Exception as error:
                 lost[key] = _cause(error)
+        lost |= _settle_properties(values)
         # Settings come last, since an import may set a seed or a warning filter.
         modules = {name: it.module for name, it in SETTINGS.items() if SettingName(name) in values}
         for module in modules.values():
@@ -151,7 +159,8 @@ class State:
         modules = self._modules.compare()
         lost: dict[Key, str] = dict.fromkeys(unfinished_work(), "what runs ends with the call")
         lost.update(modules.lost.items())
-        for setter in settings_not_kept(code, self._namespace, self._modules.is_library):
+        setters = settings_not_kept(code, self._namespace, self._modules.is_library)
+        for setter in setters + assignments_not_kept(code, self._namespace, modules, self._modules.is_library):
             lost[f"the effect of {setter}"] = "repeat it in each call that needs it"
         values: dict[Key, Any] = {}
         values.update([*variables.items(), *modules.changes.items()])
@@ -165,9 +174,26 @@ class State:
         surroundings, notes = self._surroundings.save()
         own_modules = {name: digest for name, digest in self._modules.own_modules.items() if name in sys.modules}
         process = {"surroundings": surroundings, "words": self._words, "own_modules": own_modules}
+        process["assigned_names"] = self._assigned_names
         with replacing(self._file) as file:
             pickle.dump((self._calls, self._sources, [], _submodules(variables), groups, process), file)
         return _notes(_NOT_KEPT, lost) + notes
+
+
+def _settle_properties(values: dict[Key, Any]) -> dict[Key, str]:
+    """Setting one property may have changed another, so this sets those again. It tells which still differ."""
+    changes = [key for key in values if isinstance(key, Change) and key.action == "set_property"]
+    for change in changes:
+        with contextlib.suppress(Exception):
+            change.apply(values[change])
+    lost: dict[Key, str] = {}
+    for change in changes:
+        try:
+            if not change.is_in_effect(values[change]):
+                lost[change] = "it does not take the value that it had"
+        except Exception as error:
+            lost[change] = _cause(error)
+    return lost
 
 
 def _submodules(variables: dict[str, Any]) -> list[str]:
@@ -184,6 +210,7 @@ class _Trial:
     # The objects in it that another value may share, by id. Holding them keeps a temporary one's id in use.
     parts: dict[int, object]
     arrays: ArrayReducer
+    sets: dict[int, Any]
 
 
 def _pickle_in_groups(
@@ -203,7 +230,7 @@ def _pickle_in_groups(
                 lost[key] = _cause(error)
             continue
         parts = {part_id: part for part_id, (_, part) in pickler.memo.copy().items() if _has_identity(part)}
-        trials[key] = _Trial(sink.length, parts, pickler.arrays)
+        trials[key] = _Trial(sink.length, parts, pickler.arrays, pickler.sets)
 
     groups = []
     room = STATE_BYTES
@@ -212,7 +239,9 @@ def _pickle_in_groups(
             continue
         sink = _Sink(room, keep=True)
         try:
-            _Pickler(sink, modules.references).dump({key: values[key] for key in keys})
+            pickler = _Pickler(sink, modules.references)
+            pickler.dump({key: values[key] for key in keys})
+            pickler.dump_set_orders({key: trials[key].sets for key in keys})
         except Exception as error:
             lost |= dict.fromkeys(keys, _cause(error))
         else:
@@ -280,10 +309,30 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(sink)
         self._references = references
         self.arrays = ArrayReducer(STATE_BYTES)
+        # The sets that were pickled and have an order to lose, by id.
+        self.sets: dict[int, Any] = {}
+        self._frozensets: dict[int, FrozenSetInOrder] = {}
 
-    def persistent_id(self, obj: Any) -> str | None:
-        attribute = self._references.get(id(obj))
-        return " ".join([attribute.module, *attribute.path]) if attribute else None
+    def persistent_id(self, obj: Any) -> str | FrozenSetInOrder | None:
+        if attribute := self._references.get(id(obj)):
+            return " ".join([attribute.module, *attribute.path])
+        # Pickle does not offer a set to `reducer_override`.
+        if issubclass(type(obj), _SETS) and len(obj) > 1:
+            self.sets[id(obj)] = obj
+            if type(obj) is frozenset:
+                return self._frozensets.setdefault(id(obj), FrozenSetInOrder(obj))
+        return None
+
+    def dump_set_orders(self, sets_by_key: dict[Key, dict[int, Any]]) -> None:
+        """Adds a second pickle, which refers to the objects of the first.
+
+        A set that was made only to be pickled is another object in each trial. It has no key, and is left out.
+        """
+        holders = defaultdict(list)
+        for key, sets in sets_by_key.items():
+            for set_id in sets.keys() & self.sets.keys():
+                holders[set_id].append(key)
+        self.dump([(self.sets[set_id], items_of(self.sets[set_id]), keys) for set_id, keys in holders.items()])
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -305,7 +354,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             except ValueError:
                 return _cell, ()
         if kind is CodeType:
-            return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(obj))
+            return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(obj), obj.co_consts)
         if kind is _CachedFunction and obj.__module__ == "__main__":
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is io.TextIOWrapper:
@@ -318,7 +367,23 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BytesIO(data))
         self._edited_modules = edited_modules
 
-    def persistent_load(self, reference: str) -> Any:
+    def restore_set_orders(self) -> list[Key]:
+        """Follows `load`. It tells which values hold a set that still has another order."""
+        try:
+            orders = self.load()
+        except EOFError:  # Earlier releases saved none.
+            return []
+        changed = []
+        for loaded, items, keys in orders:
+            if isinstance(loaded, set):
+                refill_in_order(loaded, items)
+            if items_of(loaded) != items:
+                changed += keys
+        return changed
+
+    def persistent_load(self, reference: str | frozenset[Any]) -> Any:
+        if isinstance(reference, frozenset):
+            return reference
         module, *path = reference.split(" ")
         value = Attribute(module, tuple(path)).value()
         # Edited code takes the place of the old. Other data must not pass for what the variable held.
@@ -343,10 +408,12 @@ def _cell() -> CellType:
     return CellType()
 
 
-def _code(magic: bytes, data: bytes) -> Any:
+def _code(magic: bytes, data: bytes, constants: tuple[Any, ...] | None = None) -> Any:
     if magic != importlib.util.MAGIC_NUMBER:
         raise ValueError("another version of Python compiled it")
-    return marshal.loads(data)
+    code = marshal.loads(data)
+    # Marshal loses the order of a set among the constants.
+    return code if constants is None else code.replace(co_consts=constants)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
