@@ -27,15 +27,16 @@ PREPARE = [
     call("write_todos", todos=[{"content": "Plan", "status": "completed"}]),
     call("write_file", file_path="plan.txt", content="draft \u0000 \U0001f9ea"),
     call("write_file", file_path="/notes/a", content="noted"),
-    call("execute", command="mkdir d; seq 20000 > d/long; chmod 755 d/long; ln -s d/long link"),
+    call("execute", command="mkdir d; seq 20000 > d/long; chmod 755 d/long; ln -s d/long link; ln d/long hard"),
 ]
 EDIT = call("edit_file", file_path="/notes/a", old_string="noted", new_string="edited")
+READ_LINKS = "test hard -ef d/long && tail -1 link"
 SCRIPT = [
     {"when": "Prepare", "replies": [{"calls": PREPARE}, {"text": "Prepared."}]},
     {"when": "Delegate", "replies": [{"calls": [call("task", description="Edit", subagent_type="editor")]}]},
     {"when": "Edit", "replies": [{"calls": [call("read_file", file_path="/notes/a"), EDIT]}, {"text": "Edited."}]},
 ]
-SCRIPT[1]["replies"] += [{"calls": [call("execute", command="tail -1 link")]}, {"text": "Done."}]
+SCRIPT[1]["replies"] += [{"calls": [call("execute", command=READ_LINKS)]}, {"text": "Done."}]
 
 
 def fill(server):
