@@ -292,7 +292,10 @@ impl Conn<'_> {
                 return self.defer(update, values).await;
             }
         };
-        let update = sql!("UPDATE holdfast_executions SET status = $2, changed_at = $3, updated_at = $4 WHERE id = $1");
+        let update = sql!(
+            "UPDATE holdfast_executions SET status = $2, changed_at = $3, updated_at = $4, unrecorded_failure = NULL
+             WHERE id = $1"
+        );
         self.defer(update, params![execution, status.as_str(), position.0, at.0]).await
     }
 }

@@ -1,7 +1,7 @@
 //! Failing the executions of a thread whose journal cannot be read or written.
 
 use super::executions::execution_id;
-use super::sql::{Row, params, sql};
+use super::sql::{Param, Row, params, sql};
 use super::{Claim, Conn, DbError, ThreadKey, open};
 use crate::protocol::{ExecutionError, ExecutionId, Position, Timestamp};
 
@@ -28,6 +28,12 @@ impl Conn<'_> {
         self.execute(executions, params![thread.0, &*error, Timestamp::now().0]).await?;
         let release = sql!("UPDATE holdfast_threads SET due = NULL, wake_at = NULL, lease_node = NULL WHERE key = $1");
         self.execute(release, params![thread.0]).await.map(drop)
+    }
+
+    /// Those of the threads that have an execution which was failed in that way.
+    pub async fn with_unrecorded_failures(&mut self, threads: &[ThreadKey]) -> Result<Vec<ThreadKey>, DbError> {
+        let select = sql!("SELECT thread FROM holdfast_executions WHERE unrecorded_failure IS NOT NULL AND thread IN " (NUMBERS "$1"));
+        self.all(select, &[Param::list(threads.iter().map(|key| key.0))], |row| row.get(0).map(ThreadKey)).await
     }
 
     /// The executions that were failed in that way, oldest first.

@@ -176,9 +176,12 @@ impl Conn<'_> {
         self.execute(delete, params![row.thread.0, row.began_at.0]).await.map(drop)
     }
 
-    /// Threads that were made for one run, and on which nothing has moved for that long.
+    /// Threads that were made for one run, and on which nothing has moved for that long. A paused one waits for its
+    /// answer.
     pub async fn left_over_threads(&mut self, age: Duration) -> Result<Vec<ThreadKey>, DbError> {
-        let select = sql!("SELECT key FROM holdfast_threads WHERE updated_at <= " NOW " - $1 AND " (is_left_over!) " LIMIT 1000");
+        let select = sql!("SELECT key FROM holdfast_threads WHERE updated_at <= " NOW " - $1 AND " (is_left_over!) "
+            AND NOT EXISTS (SELECT 1 FROM holdfast_executions WHERE thread = holdfast_threads.key AND status = 'interrupted')
+            LIMIT 1000");
         self.all(select, params![milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
     }
 

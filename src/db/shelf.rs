@@ -3,20 +3,26 @@
 //! A sqlx pool hands out its connections in turn, and asks each whether it is alive as it comes back. So one task's
 //! queries would wander over all of them, preparing their statements on each, and pay a round trip more each time.
 
+use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
 use sqlx::{Connection, Database, Executor, PgConnection, Pool, Postgres, Sqlite, SqliteConnection};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
 
 use super::{DbError, PATIENCE};
 
 /// A connection is closed after either of these. The pool would wait without end for one that has gone silent.
 const LONGEST_REST: Duration = Duration::from_secs(600);
 const LONGEST_STAY: Duration = Duration::from_secs(1800);
+/// So many connections to a server may rest for that long. Others soon make room for other nodes, as at a pooler.
+const RESTING_CONNECTIONS: usize = 3;
+const SHORT_REST: Duration = Duration::from_secs(2);
+/// A new connection that takes longer than this may be waiting for room at a pooler.
+const USUAL_CONNECT: Duration = Duration::from_millis(500);
 /// A busy connection skips the check. One that has lain idle may have outlived its server.
 const TRUSTED_FOR: Duration = Duration::from_millis(200);
 
@@ -47,6 +53,8 @@ pub(super) struct Shelf<DB: Shelved> {
     /// A permit for each connection that may be out of the pool. Without, the pool is shared, and nothing is kept.
     room: Option<Arc<Semaphore>>,
     kept: Mutex<Vec<Kept<DB>>>,
+    /// Fires when a connection joins those that are kept.
+    returned: Notify,
 }
 
 struct Kept<DB: Shelved> {
@@ -69,11 +77,16 @@ pub(super) struct Taken<DB: Shelved> {
 impl<DB: Shelved> Shelf<DB> {
     /// For a pool that has `size` connections for this shelf alone.
     pub fn own(pool: Pool<DB>, size: u32) -> Arc<Self> {
-        Arc::new(Self { pool, room: Some(Arc::new(Semaphore::new(size as usize))), kept: Mutex::default() })
+        Arc::new(Self {
+            pool,
+            room: Some(Arc::new(Semaphore::new(size as usize))),
+            kept: Mutex::default(),
+            returned: Notify::new(),
+        })
     }
 
     pub fn shared(pool: Pool<DB>) -> Arc<Self> {
-        Arc::new(Self { pool, room: None, kept: Mutex::default() })
+        Arc::new(Self { pool, room: None, kept: Mutex::default(), returned: Notify::new() })
     }
 
     pub async fn take(self: &Arc<Self>) -> Result<Taken<DB>, DbError> {
@@ -96,17 +109,33 @@ impl<DB: Shelved> Shelf<DB> {
 
     fn senior(&self) -> Option<Kept<DB>> {
         let mut kept = self.kept.lock();
-        let is_spent = |it: &mut Kept<DB>| it.used.elapsed() > LONGEST_REST || it.left_pool.elapsed() > LONGEST_STAY;
+        kept.sort_unstable_by_key(|it| it.left_pool);
+        let mut rests = iter::repeat_n(LONGEST_REST, if DB::HAS_SERVER { RESTING_CONNECTIONS } else { kept.len() });
+        let is_spent = |it: &mut Kept<DB>| {
+            it.used.elapsed() > rests.next().unwrap_or(SHORT_REST) || it.left_pool.elapsed() > LONGEST_STAY
+        };
         for spent in kept.extract_if(.., is_spent) {
             tokio::spawn(timeout(PATIENCE, spent.conn.detach().close()));
         }
-        let place = (0..kept.len()).min_by_key(|&place| kept[place].left_pool)?;
-        Some(kept.swap_remove(place))
+        (!kept.is_empty()).then(|| kept.remove(0))
     }
 
+    /// Where a new connection is slow to come, it takes one that another task has finished with.
     async fn take_from_pool(self: &Arc<Self>, permit: Option<OwnedSemaphorePermit>) -> Result<Taken<DB>, DbError> {
-        let conn = Box::pin(self.pool.acquire()).await?;
-        Ok(self.taken(conn, Instant::now(), permit))
+        let returned = async {
+            sleep(USUAL_CONNECT).await;
+            loop {
+                match self.senior() {
+                    Some(kept) => return kept,
+                    None => self.returned.notified().await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            conn = Box::pin(self.pool.acquire()) => Ok(self.taken(conn?, Instant::now(), permit)),
+            kept = Box::pin(returned) => Ok(self.taken(kept.conn, kept.left_pool, permit)),
+        }
     }
 
     fn taken(
@@ -145,6 +174,7 @@ impl<DB: Shelved> Drop for Taken<DB> {
             }
         } else if self.permit.is_some() {
             self.shelf.kept.lock().push(Kept { conn, left_pool: self.left_pool, used: Instant::now() });
+            self.shelf.returned.notify_one();
         }
     }
 }

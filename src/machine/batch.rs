@@ -29,6 +29,8 @@ pub struct OpenCall {
     pub converted: bool,
     /// Whether a person replaced the model's arguments.
     pub edited: bool,
+    /// Whether they changed its `file_path`, since its last preview.
+    pub redirected: bool,
     /// Whether a person approved or edited it.
     pub approved: bool,
     /// Whether it runs again if a crash cuts it, though it writes.
@@ -185,7 +187,9 @@ impl Batch {
             slot.stage = match decisions.get(&slot.call.id).ok_or("a pending call has no decision")? {
                 Decision::Approve {} => Stage::Ready,
                 Decision::Edit { args } => {
-                    (slot.call.args, slot.call.edited) = (args.clone(), true);
+                    slot.call.redirected = args.get("file_path") != slot.call.args.get("file_path");
+                    slot.call.args = args.clone();
+                    slot.call.edited = true;
                     Stage::Ready
                 }
                 Decision::Reject { message } => Stage::failed(ToolErrorCode::Rejected, rejection(message.as_deref())),
@@ -249,6 +253,7 @@ impl Batch {
         let slot = slot.ok_or("the call is not running")?;
         slot.stage = Stage::Undecided { allowed: slot.allowed.clone(), question: false };
         slot.call.approved = false;
+        slot.call.redirected = false;
         Ok(())
     }
 

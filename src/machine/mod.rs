@@ -275,6 +275,21 @@ impl State {
         Some(Entry::main(current.id, Fact::Recovered { undoable }))
     }
 
+    /// The entries that fail an execution without results for its calls. Its acknowledged input joins the conversation.
+    pub fn forced_end(&self, id: ExecutionId, error: ExecutionError) -> Vec<Entry> {
+        let Some(execution) = self.executions.iter().find(|execution| execution.id == id) else { return Vec::new() };
+        let mut facts = Vec::new();
+        if execution.is_steered() {
+            facts.push(Fact::Aborted { error: error.clone() });
+            if !execution.has_started() && !execution.joined_unstarted {
+                facts.push(Fact::InputTaken { steered: execution.requested_at });
+            }
+            facts.extend(execution.inbox.iter().map(|(steered, _)| Fact::InputTaken { steered: *steered }));
+        }
+        facts.push(Fact::Ended(Outcome::Failed { error }));
+        facts.into_iter().map(|fact| Entry::main(id, fact)).collect()
+    }
+
     /// Readies an effect's outcome to be the next entry.
     pub fn admit(&self, entry: &mut Entry) {
         if let Fact::ModelReplied { reply, .. } = &mut entry.fact {
@@ -405,6 +420,10 @@ impl State {
                 self.frames.get_mut(FrameId::MAIN)?.listen(turns(&execution.request.input))?;
             }
             Fact::InputTaken { .. } => {
+                // Only a forced end takes input while calls are open.
+                if execution.is_closing() && self.frames.get(FrameId::MAIN).and_then(Frame::batch).is_some() {
+                    self.frames.abandon_open_calls();
+                }
                 let (_, input) = execution.inbox.pop_front().ok_or("no input waits")?;
                 self.frames.get_mut(FrameId::MAIN)?.listen(turns(&input))?;
             }

@@ -107,10 +107,34 @@ impl Watch {
                 Some(entry) => seen.push(Seen::Stored(entry.clone(), self.pass(entry).await?)),
                 None if !seen.is_empty() => break,
                 None if self.subscription.feed.is_deleted() || self.node.left.is_cancelled() => self.ended = true,
-                None => drop(self.node.left.run_until_cancelled(self.subscription.news()).await),
+                None => match self.unrecorded_failure().await? {
+                    Some(event) => {
+                        seen.push(Seen::Live(event));
+                        self.ended = true;
+                    }
+                    None => drop(self.node.left.run_until_cancelled(self.subscription.news()).await),
+                },
             }
         }
         Ok(Some(seen).filter(|seen| !seen.is_empty()))
+    }
+
+    /// The last event of an execution whose end the journal refused. It has no position, since it is not stored.
+    async fn unrecorded_failure(&self) -> Result<Option<Event>, Error> {
+        let feed = &self.subscription.feed;
+        if !feed.has_unrecorded_failure() || feed.head() > self.cursor {
+            return Ok(None);
+        }
+        let db = &self.node.db;
+        let thread = self.thread;
+        let failures = patiently(|| async move { db.read().await?.conn().unrecorded_failures(thread).await }).await?;
+        Ok(failures.into_iter().find(|(id, _)| *id == self.execution).map(|(execution_id, error)| Event {
+            body: EventBody::ExecutionFailed { error },
+            execution_id,
+            subagent_name: None,
+            parent_tool_call_id: None,
+            position: None,
+        }))
     }
 
     async fn next_entry(&mut self) -> Result<Option<Arc<Recorded>>, Error> {

@@ -143,7 +143,11 @@ impl Driver {
         let advice = if is_unreadable { "; rewind or fork the thread to an earlier checkpoint" } else { "" };
         let message = format!("{:.1000}{advice}", halt.to_string());
         let error = ExecutionError::lasting(ExecutionErrorCode::InternalError, message);
-        if !is_unreadable && matches!(self.close_as_after_a_crash(error.clone()).await, Ok(()) | Err(Halt::LeaseLost)) {
+        let is_over = |closed| matches!(closed, Ok(()) | Err(Halt::LeaseLost));
+        if !is_unreadable
+            && (is_over(self.close_as_after_a_crash(error.clone()).await)
+                || is_over(self.force_end(error.clone()).await))
+        {
             return;
         }
         if let Err(error) = last_resort::fail(&self.node, &self.claim, &error, is_unreadable).await {
@@ -161,6 +165,13 @@ impl Driver {
         self.commit(outcomes).await.map(drop)
     }
 
+    /// For a database that refuses even those results.
+    async fn force_end(&mut self, error: ExecutionError) -> Result<(), Halt> {
+        self.load().await?;
+        let entries = self.state.current().map(|current| self.state.forced_end(current.id, error));
+        self.commit(entries.unwrap_or_default().into()).await.map(drop)
+    }
+
     /// The ends of executions that were failed while the journal took no entry. A later request has made the thread due.
     async fn unrecorded_ends(&self) -> Result<Vec<Entry>, Halt> {
         if self.state.unfinished().nth(1).is_none() {
@@ -169,8 +180,7 @@ impl Driver {
         let db = &self.node.db;
         let thread = self.claim.thread;
         let failed = patiently(|| async move { db.read().await?.conn().unrecorded_failures(thread).await }).await?;
-        let open = failed.into_iter().filter(|(id, _)| self.state.unfinished().any(|unfinished| unfinished == *id));
-        Ok(open.map(|(id, error)| Entry::main(id, Fact::Ended(Outcome::Failed { error }))).collect())
+        Ok(failed.into_iter().flat_map(|(id, error)| self.state.forced_end(id, error)).collect())
     }
 
     async fn turn_over(&mut self, journal: Option<Vec<Recorded>>) -> Result<(), Halt> {

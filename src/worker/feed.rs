@@ -53,6 +53,7 @@ pub struct Feed {
     /// Fires for anything that a subscriber should look at.
     news: watch::Sender<()>,
     deleted: AtomicBool,
+    has_unrecorded_failure: AtomicBool,
     audience: Mutex<Audience>,
 }
 
@@ -99,9 +100,17 @@ impl Feed {
         }
     }
 
-    /// Wakes those who wait for an execution to settle, which it has done without an entry.
-    pub fn settle(&self) {
-        self.settled.send_replace(());
+    /// Notes whether an execution has failed without an entry. If one has, all who wait are woken to look.
+    pub fn note_unrecorded_failure(&self, has_one: bool) {
+        self.has_unrecorded_failure.store(has_one, Ordering::Release);
+        if has_one {
+            self.settled.send_replace(());
+            self.news.send_replace(());
+        }
+    }
+
+    pub fn has_unrecorded_failure(&self) -> bool {
+        self.has_unrecorded_failure.load(Ordering::Acquire)
     }
 
     /// Notes a head that was read from the database.

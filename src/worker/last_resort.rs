@@ -58,7 +58,5 @@ async fn fail_unrecorded(node: &Node, claim: &Claim, error: &ExecutionError) -> 
     if transaction.conn().lock_held(claim).await?.is_some() {
         transaction.conn().fail_unrecorded(claim.thread, error).await?;
     }
-    transaction.commit().await?;
-    node.feed(claim.thread).settle();
-    Ok(())
+    transaction.commit().await
 }

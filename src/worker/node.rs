@@ -230,12 +230,16 @@ impl Node {
             return Ok(());
         }
         let threads: Vec<_> = feeds.iter().map(|(thread, _)| *thread).collect();
-        let heads: HashMap<_, _> = self.db.read().await?.conn().heads(&threads).await?.into_iter().collect();
+        let mut reader = self.db.read().await?;
+        // The heads are read last, so that they include all that came before a failure.
+        let failed = reader.conn().with_unrecorded_failures(&threads).await?;
+        let heads: HashMap<_, _> = reader.conn().heads(&threads).await?.into_iter().collect();
         for (thread, feed) in feeds {
             match heads.get(&thread) {
                 Some(&head) => feed.advance(head),
                 None => feed.delete(),
             }
+            feed.note_unrecorded_failure(failed.contains(&thread));
         }
         Ok(())
     }

@@ -71,3 +71,27 @@ fn calls_that_were_approved_together_do_not_outdate_each_other() {
     assert_eq!(server.resume(&paused, &[approve(), approve(), approve()]).json()["output"], "Done.");
     assert_eq!(server.file("notes").text(), "A B\n");
 }
+
+#[test]
+fn a_link_that_is_put_in_the_way_outdates_the_preview_of_an_edited_call() {
+    let mut site = Site::new();
+    site.write("workspace/thesis", "years");
+    let server = site.host_workspace().replies([write("agent"), say("Done.")]).start();
+    let paused = server.run("Write.");
+    std::os::unix::fs::symlink("thesis", site.path("workspace/notes")).unwrap();
+    let edited = json!({"type": "edit", "args": {"file_path": "notes", "content": "edited"}});
+    assert_contains(text(&server.resume(&paused, &[edited]).json()["interrupts"][0]["preview"]), "-years");
+    assert_eq!(site.read("workspace/thesis"), "years");
+}
+
+#[test]
+fn a_file_that_an_edit_puts_in_a_folder_is_not_deleted_unasked() {
+    let mut site = Site::new();
+    site.write("workspace/old/a", "one");
+    let calls = together([write("agent"), call("delete", json!({"file_path": "old"}))]);
+    let server = site.host_workspace().replies([calls, say("Done.")]).start();
+    let edited = json!({"type": "edit", "args": {"file_path": "old/mine", "content": "mine"}});
+    let again = server.resume(&server.run("Write."), &[edited, approve()]).json();
+    assert_contains(text(&again["interrupts"][0]["preview"]), "mine");
+    assert_eq!(site.read("workspace/old/mine"), "mine");
+}

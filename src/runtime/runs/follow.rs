@@ -112,6 +112,10 @@ impl RunWatch {
         let (recorded, event) = match seen {
             Seen::Stored(recorded, event) => (recorded, event),
             Seen::Live(event) => {
+                if let EventBody::ExecutionFailed { error } = &event.body {
+                    self.ended = true;
+                    self.error = Some(error.clone());
+                }
                 let Some(frame) = self.past.chronicle.frame_of(event.parent_tool_call_id.as_deref()) else {
                     return Ok(None);
                 };

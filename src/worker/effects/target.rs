@@ -73,12 +73,15 @@ pub(super) fn is_outdated(call: &OpenCall, sandbox: &Arc<Sandbox>) -> bool {
     else {
         return false;
     };
-    *previewed != now && (previewed.path == now.path || !call.edited)
+    *previewed != now && (previewed.path == now.path || !call.redirected)
 }
 
 /// Blocking. Those of the `later` calls whose targets `call` is about to change, and whose previews still hold. The
-/// person approved them together with this change, so it must not outdate them.
+/// person approved them together with this change, so it must not outdate them. An edit is another change.
 pub(super) fn followers(call: &OpenCall, mut later: Vec<OpenCall>, sandbox: &Arc<Sandbox>) -> Vec<OpenCall> {
+    if call.edited {
+        return Vec::new();
+    }
     let Some((changed, _)) = locate(&call.name, &call.args, &sandbox.approved()) else { return Vec::new() };
     later.retain(|other| {
         let path = other.previewed.as_ref().and_then(|target| AgentPath::parse(&target.path).ok());

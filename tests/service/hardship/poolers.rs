@@ -67,7 +67,7 @@ impl Drop for PgBouncer {
 #[test]
 fn two_nodes_work_behind_pgbouncer_in_each_mode() {
     let modes = [
-        "default_pool_size = 50",
+        "pool_mode = session",
         "pool_mode = transaction\ndefault_pool_size = 3",
         "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1",
     ];
@@ -78,6 +78,14 @@ fn two_nodes_work_behind_pgbouncer_in_each_mode() {
         site.env("HOLDFAST_DATABASE", &pooler.url).replies([write, say("Done.")]);
         let [first, second] = [site.start(), site.start()];
 
+        // A burst has each node open all the connections that it can.
+        for node in [&first, &second] {
+            std::thread::scope(|scope| {
+                for number in 0..24 {
+                    scope.spawn(move || node.post("/threads", json!({"metadata": {"number": number}})).json());
+                }
+            });
+        }
         let begin =
             |number| first.post("/executions", json!({"input": "Write.", "thread_id": format!("t{number}")})).json();
         let executions: Vec<_> = (0..12).map(begin).collect();

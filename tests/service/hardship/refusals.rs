@@ -27,16 +27,22 @@ fn a_write_that_is_refused_for_good_fails_the_execution_and_spares_the_thread(mu
         let body = json!({"input": "Read.", "thread_id": THREAD, "files": {"a": "POISON"}});
         let execution = server.post("/executions", body).json();
         let request = model.request();
+        let events = server.watch(&execution);
+        server.post("/executions", json!({"input": "Be brief.", "thread_id": THREAD, "on_busy": "steer"})).json();
         let undo = refuse_entries(&site, condition);
         request.call("read_file", json!({"file_path": "a"}));
         let failed = server.settle(&execution);
         assert_eq!(failed["error"]["code"], "internal_error", "{condition}: {failed}");
         assert_contains(text(&failed["error"]["message"]), "not here");
+        for events in [events, server.watch(&execution)] {
+            assert_eq!(events.last().unwrap().data["error"], failed["error"]);
+        }
 
         site.sql(undo);
         let next = server.begin("Go on.");
         let request = model.request();
-        assert!(request.transcript().last().unwrap().ends_with("Go on."));
+        let last = request.transcript().pop().unwrap();
+        assert!(last.contains("Be brief.") && last.ends_with("Go on."), "{condition}: {last}");
         request.say("Done.");
         assert_eq!(server.settle(&next)["output"], "Done.");
         assert_eq!(server.history(&execution).last().unwrap().data["error"], failed["error"]);
