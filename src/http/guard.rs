@@ -28,8 +28,7 @@ pub fn check(headers: &HeaderMap, allowed: &[HeaderValue]) -> Result<(), &'stati
     }
 }
 
-/// Refuses what a proxy has forwarded, and what another account sends. A request with no `peer` came by no socket that
-/// is known here, as where an embedding program calls the router.
+/// Refuses what a proxy has forwarded, and what another account sends or may have sent.
 pub async fn check_sender(headers: &HeaderMap, peer: Option<&Peer>) -> Result<(), String> {
     if let Some(name) = headers.keys().find(|name| is_added_by_proxies(name.as_str())) {
         return Err(format!(
@@ -42,7 +41,11 @@ pub async fn check_sender(headers: &HeaderMap, peer: Option<&Peer>) -> Result<()
             "a server without keys serves only the account that runs it, and root; for others, set HOLDFAST_API_KEYS"
                 .into(),
         ),
-        _ => Ok(()),
+        Some(_) => Ok(()),
+        None => Err("the router cannot tell which account sent this; serve your app with \
+                     `into_make_service_with_connect_info::<SocketAddr>()`, or put `unguarded_router` behind your own \
+                     authentication"
+            .into()),
     }
 }
 

@@ -83,7 +83,8 @@ impl Holdfast {
     ///
     /// It has **no authentication**: whoever reaches it can run the agents, approve their calls and read every thread.
     /// So it answers only where `Host` is a loopback name, any `Origin` is its own, and no proxy has added a header.
-    /// Serve it with `into_make_service_with_connect_info::<SocketAddr>()`, and it refuses other accounts too.
+    /// It serves only your own account and root, which it tells by the client's address. So it must be served with
+    /// `into_make_service_with_connect_info::<SocketAddr>()`.
     pub fn router(&self) -> axum::Router {
         self.kept_alive(http::router(self.0.runtime.clone(), DEFAULT_HEARTBEAT, http::Access::default()))
     }

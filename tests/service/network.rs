@@ -274,7 +274,8 @@ fn the_api_is_out_of_reach_though_it_is_listed() {
         let agent = holdfast::Agent::from_yaml_file(site.path("agent"));
         let holdfast = holdfast::Holdfast::builder().agent(agent).in_memory().start().await.unwrap();
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-        tokio::spawn(axum::serve(listener, holdfast.router()).into_future());
+        let app = holdfast.router().into_make_service_with_connect_info::<std::net::SocketAddr>();
+        tokio::spawn(axum::serve(listener, app).into_future());
         holdfast.run("Go.").thread(THREAD).await.unwrap();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let url = format!("http://127.0.0.1:{port}/api/v1/threads/{THREAD}/messages");

@@ -91,14 +91,21 @@ async fn a_nested_router_keeps_its_guard_unless_asked() {
     let holdfast = in_memory(agent).start().await.unwrap();
     let app = axum::Router::new().nest("/a", holdfast.router()).nest("/b", holdfast.unguarded_router());
     drop(holdfast);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let service = app.clone().into_make_service_with_connect_info::<std::net::SocketAddr>();
+    tokio::spawn(axum::serve(listener, service).into_future());
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for (at, host, status) in [("a", "localhost", 200), ("a", "app.example", 403), ("b", "app.example", 200)] {
-        let request = Request::get(format!("/{at}/api/v1/threads")).header("host", host).body(Body::empty()).unwrap();
-        assert_eq!(app.clone().oneshot(request).await.unwrap().status(), status, "{at} {host}");
+        let request = client.get(format!("http://{address}/{at}/api/v1/threads")).header("host", host);
+        assert_eq!(request.send().await.unwrap().status(), status, "{at} {host}");
     }
+    let forwarded = client.get(format!("http://{address}/a/api/v1/threads")).header("x-forwarded-for", "203.0.113.9");
+    assert_eq!(forwarded.send().await.unwrap().status(), 403);
 
     let request = || Request::get("/a/api/v1/threads").header("host", "localhost");
     let stranger = axum::extract::ConnectInfo(std::net::SocketAddr::from(([203, 0, 113, 9], 4000)));
-    for refused in [request().header("x-forwarded-for", "203.0.113.9"), request().extension(stranger)] {
+    for refused in [request(), request().extension(stranger)] {
         assert_eq!(app.clone().oneshot(refused.body(Body::empty()).unwrap()).await.unwrap().status(), 403);
     }
 
