@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::Outcome;
@@ -10,6 +11,7 @@ use super::Outcome;
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    hangup: Option<Signal>,
     /// Whether the program is to end.
     pub leaving: bool,
 }
@@ -19,14 +21,25 @@ impl Signals {
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
+            hangup: None,
             leaving: false,
         })
+    }
+
+    /// Takes a closed terminal for SIGTERM, so that a command is wound up and not cut as by a crash. Under `nohup` the
+    /// program goes on.
+    pub fn leave_on_hangup(&mut self) -> Outcome {
+        if !ignores_hangups() {
+            self.hangup = Some(listen(SignalKind::hangup())?);
+        }
+        Ok(())
     }
 
     pub async fn next(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => self.leaving = true,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => self.leaving = true,
         }
     }
 
@@ -66,6 +79,14 @@ pub fn outlive_hangups() -> Outcome {
         }
     });
     Ok(())
+}
+
+fn ignores_hangups() -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and a call without a new action only writes the present one into it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 fn listen(kind: SignalKind) -> Outcome<Signal> {

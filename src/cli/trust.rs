@@ -125,6 +125,11 @@ fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal() && !is_in_background
 }
 
+fn is_data_file(path: &Path) -> bool {
+    let endings = ["db", "sqlite", "sqlite3", "duckdb", "log", "jsonl", "csv"];
+    path.extension().is_some_and(|ending| endings.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+}
+
 fn content_digest(file: &Path) -> io::Result<blake3::Hash> {
     Ok(blake3::Hasher::new().update_reader(File::open(file)?)?.finalize())
 }
@@ -138,7 +143,9 @@ fn named_paths(value: &Value, base: &Path, cwd: Option<&Path>) -> Vec<PathBuf> {
             let words = text.split(is_separator).filter(|word| word != text).chain([text.as_str()]);
             let words = words.filter(|word| !word.is_empty());
             let paths = words.flat_map(|word| cwd.into_iter().chain([base]).map(move |folder| folder.join(word)));
-            paths.filter_map(|path| path.canonicalize().ok()).collect()
+            // A folder or a database comes and changes with use, so only a link to one counts.
+            let counts = |path: &Path, real: &PathBuf| path != real || !real.is_dir() && !is_data_file(real);
+            paths.filter_map(|path| path.canonicalize().ok().filter(|real| counts(&path, real))).collect()
         }
         Value::Array(items) => items.iter().flat_map(|item| named_paths(item, base, cwd)).collect(),
         Value::Object(entries) => {

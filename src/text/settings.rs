@@ -237,7 +237,9 @@ fn check_blank(text: &str, levels: &[Level]) -> Result<(), Error> {
         true => {
             format!("`{name}` has no value, since `#` begins a comment; put the value in quotes, or remove the key")
         }
-        false => format!("`{name}` is empty; give it a value (`[]` is an empty list), or remove it for its default"),
+        false => format!(
+            "`{name}` is empty; give it a value (`[]` is an empty list, `{{}}` an empty map), or remove it for its default"
+        ),
     };
     Err(Error { line: *line, message })
 }

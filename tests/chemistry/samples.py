@@ -45,3 +45,26 @@ def embedded(mol):
 def peptide(sequence="AFKWS"):
     """As PDB text without hydrogens, like a crystal structure."""
     return Chem.MolToPDBBlock(Chem.RemoveHs(embedded(Chem.MolFromSequence(sequence))))
+
+
+# A framework with partial charges. It is in P-1, so the oxygen is there twice.
+# Its edges would need 3, 3 and 1 cells, but its skew makes that 4, 4 and 1.
+CIF = """data_x
+_symmetry_space_group_name_H-M 'P -1'
+_symmetry_Int_Tables_number 2
+_cell_length_a 9
+_cell_length_b 9
+_cell_length_c 26
+_cell_angle_alpha 90
+_cell_angle_beta 90
+_cell_angle_gamma 120
+loop_
+_atom_site_label
+_atom_site_type_symbol
+_atom_site_fract_x
+_atom_site_fract_y
+_atom_site_fract_z
+_atom_site_charge
+Si1a Si 0 0 0 1.5
+O1a O 0.2 0.1 0 -0.75
+"""

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 from executions import decide, results
-from samples import PAGES, QUESTION, pdf, peptide
+from samples import CIF, PAGES, QUESTION, pdf, peptide
 from support import BINARY, ROOT, call
 
 WATER_EV, NITROGEN_EV = 1.8791, 0.2628
@@ -200,8 +200,8 @@ def test_a_worker_runs_the_program_that_the_server_names(start, supervised, tmp_
     program = tmp_path / "program"
     program.write_text("#!/bin/sh\necho The stand-in ran.\nexit 3\n")
     program.chmod(0o755)
-    files = {"POSCAR": "Cu\n1\n9 0 0\n0 9 0\n0 0 9\nCu\n1\nDirect\n0 0 0\n"}
-    script = [turn("Work", call(tool, **{argument: {"input_structure_file": "POSCAR"}}))]
+    files = {"framework.cif": CIF}
+    script = [turn("Work", call(tool, **{argument: {"input_structure_file": "framework.cif"}}))]
     server, execution = start(name, script, supervised, {variable: str(program)}, files)
     assert execution["status"] == "completed"
     assert "The stand-in ran." in results(server, execution)[0]["content"]

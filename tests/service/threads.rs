@@ -96,7 +96,8 @@ fn the_state_holds_messages_todos_and_files(mut site: Site) {
     let files = json!([{"path": "/workspace/notes/a", "kind": "file", "size": 3}]);
     assert_eq!(
         state,
-        json!({"messages": server.items("/threads/main/messages"), "todos": todos, "files": files, "outputs": {}})
+        json!({"messages": server.items("/threads/main/messages"), "todos": todos, "files": files, "files_truncated": false,
+               "outputs": {}})
     );
 }
 

@@ -42,6 +42,7 @@ struct Console {
 pub async fn run(flags: Flags) -> Outcome<ExitCode> {
     signals::exit_after_sigterm(LAST_WORD, CANCELLED)?;
     let mut signals = Signals::listen()?;
+    signals.leave_on_hangup()?;
     flags.place.start_logging()?;
     let has_task = flags.prompt.is_some() || flags.json || flags.retry || !flags.decide.is_empty();
     let at_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();

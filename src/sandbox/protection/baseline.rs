@@ -1,6 +1,7 @@
 //! The protected paths of a host folder, as they were before any of the commands that are running there began.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -14,7 +15,7 @@ use super::paths::{HostPath, Reference, ReferenceKind, Roots};
 use super::repository::{self, Checkout, GIT_FILES, GitSettings, pointer_target};
 use super::scan::Scanner;
 
-/// Tells a folder that was moved from one that was made anew.
+/// Tells a file or folder that was moved from one that was made anew.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Identity {
     device: u64,
@@ -24,15 +25,25 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    pub fn of(folder: &Path) -> Option<Self> {
-        let found = folder.symlink_metadata().ok().filter(|found| found.is_dir())?;
-        let born = found.created().ok().filter(|born| *born > SystemTime::UNIX_EPOCH);
-        Some(Self { device: found.dev(), inode: found.ino(), born })
+    /// `None` for anything but a folder.
+    pub fn of_folder(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().filter(Metadata::is_dir).as_ref().map(Self::from)
     }
 
-    /// Whether both are certainly the same folder.
+    pub fn of(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::from)
+    }
+
+    /// Whether both are certainly the same file or folder.
     pub fn is_certainly(self, other: Self) -> bool {
         self == other && self.born.is_some()
+    }
+}
+
+impl From<&Metadata> for Identity {
+    fn from(found: &Metadata) -> Self {
+        let born = found.created().ok().filter(|born| *born > SystemTime::UNIX_EPOCH);
+        Self { device: found.dev(), inode: found.ino(), born }
     }
 }
 
@@ -46,8 +57,9 @@ pub(super) struct Baseline {
     pub fixed_git_paths: Vec<HostPath>,
     /// By a path that has no link before its last name.
     pub saved: BTreeMap<HostPath, Saved>,
-    /// The paths that are read-only for all of its commands. A change to one was a person's, and stays.
-    pub read_only: BTreeSet<HostPath>,
+    /// The paths that are read-only for all of its commands. A change within one was a person's, and stays. But a
+    /// file that is replaced from outside, as git and many editors save, loses its mount and can then be written.
+    pub read_only: BTreeMap<HostPath, Identity>,
     pub git_dirs: BTreeMap<HostPath, Identity>,
     pub checkouts: BTreeSet<Checkout>,
     /// Where each `.git` file or link, and each `commondir`, led.
@@ -65,7 +77,7 @@ impl Baseline {
             server_files,
             fixed_git_paths: repository::fixed_paths(roots, &global),
             saved: BTreeMap::new(),
-            read_only: BTreeSet::new(),
+            read_only: BTreeMap::new(),
             git_dirs: BTreeMap::new(),
             checkouts: BTreeSet::new(),
             pointers: BTreeMap::new(),
@@ -74,7 +86,7 @@ impl Baseline {
         baseline.save_references(roots.targets(&baseline.fixed_git_paths), disk)?;
         let can_be_mounted = |saved: &Saved| matches!(saved, Saved::File { .. } | Saved::Folder { .. });
         let existing = baseline.saved.iter().filter(|(_, saved)| can_be_mounted(saved));
-        baseline.read_only = existing.map(|(path, _)| path.clone()).collect();
+        baseline.read_only = existing.filter_map(|(path, _)| Some((path.clone(), Identity::of(path)?))).collect();
 
         for pointer in found.pointers() {
             baseline.save(&pointer, disk)?;
@@ -84,7 +96,7 @@ impl Baseline {
             baseline.pointers.insert(pointer.into(), target.real.into());
         }
         for git_dir in &found.git_dirs {
-            let Some(identity) = Identity::of(git_dir) else { continue };
+            let Some(identity) = Identity::of_folder(git_dir) else { continue };
             baseline.git_dirs.insert(git_dir.clone().into(), identity);
             GIT_FILES.iter().try_for_each(|name| baseline.save(&git_dir.join(name), disk))?;
         }

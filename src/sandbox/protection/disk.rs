@@ -177,6 +177,10 @@ impl<'a> Disk<'a> {
         Ok((size, hash))
     }
 
+    pub fn read_copy(&self, hash: &str) -> io::Result<Vec<u8>> {
+        std::fs::read(self.state.join(COPIES).join(hash))
+    }
+
     /// The mode that an entry has apart from any rights that it was given here.
     fn true_mode(&self, path: &Path, stat: &Stat) -> u32 {
         self.unlocked.get(path).copied().unwrap_or(mode_of(stat))
@@ -203,6 +207,23 @@ impl<'a> Disk<'a> {
             }
             _ => false,
         })
+    }
+
+    /// As [`Self::matches`], but a folder may lack some of its entries.
+    pub fn is_part_of(&mut self, path: &Path, saved: &Saved) -> io::Result<bool> {
+        match saved {
+            Saved::Unknown => Ok(false),
+            Saved::Folder { entries, .. } if self.open_folder(path)?.is_some() => {
+                for name in self.list(path)? {
+                    let Some(entry) = entries.get(name.as_path()) else { return Ok(false) };
+                    if !self.is_part_of(&path.join(name), entry)? {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            }
+            _ => self.matches(path, saved),
+        }
     }
 
     /// Makes `path` what it was, and adds the paths that it had to change to `changed`.

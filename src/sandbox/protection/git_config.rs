@@ -108,6 +108,26 @@ pub(super) fn write(settings: &[Setting]) -> String {
     text
 }
 
+/// Whether `now` is `before` followed by the upstreams of branches that had none, on remotes that it already named.
+pub(super) fn only_adds_upstreams(before: &[u8], now: &[u8]) -> bool {
+    // After a backslash, the first new line would be part of a value.
+    let ends_cleanly = before.ends_with(b"\n") && !before.trim_ascii_end().ends_with(b"\\");
+    let Some(tail) = now.strip_prefix(before).filter(|tail| ends_cleanly && !tail.is_empty()) else { return false };
+    let known = parse(before).settings;
+    let has = |section: &str, name: &Option<String>| {
+        name.is_some() && known.iter().any(|setting| setting.section == section && setting.subsection == *name)
+    };
+    let is_upstream = |setting: &Setting| {
+        let names_no_other_remote = setting.key != "remote" || has("remote", &setting.value);
+        setting.section == "branch"
+            && setting.is_harmless()
+            && !has("branch", &setting.subsection)
+            && names_no_other_remote
+    };
+    let added = parse(tail).settings;
+    write(&added).as_bytes() == tail && added.iter().all(is_upstream)
+}
+
 /// Each method gives `None` where git would report a bad line.
 struct Parser<'a> {
     letters: Peekable<Chars<'a>>,
@@ -226,6 +246,21 @@ mod tests {
         let parsed = parse(text.as_bytes());
         assert!(parsed.settings.iter().all(Setting::is_harmless));
         assert_eq!(write(&parsed.settings), text);
+    }
+
+    #[test]
+    fn only_an_upstream_on_a_known_remote_may_be_added() {
+        let before = "# Mine\n[remote \"origin\"]\n\turl = /srv/a\n[branch \"main\"]\n\tremote = origin\n";
+        let may_add = |tail: &str| only_adds_upstreams(before.as_bytes(), format!("{before}{tail}").as_bytes());
+        assert!(may_add("[branch \"topic\"]\n\tremote = origin\n\tmerge = refs/heads/topic\n"));
+        for tail in [
+            "[branch \"topic\"]\n\tremote = /srv/b\n",
+            "[branch \"main\"]\n\tmerge = refs/heads/other\n",
+            "[branch \"topic\"]\n\tremote = origin\n[core]\n\tpager = x\n",
+            "\tpushRemote = /srv/b\n",
+        ] {
+            assert!(!may_add(tail), "{tail}");
+        }
     }
 
     #[test]

@@ -146,7 +146,7 @@ impl Guard {
         };
         let seconds = i64::try_from(timeout.saturating_add(GRACE).as_secs()).unwrap_or(i64::MAX);
         baseline.deadline = baseline.deadline.max(seconds.saturating_add(Timestamp::now().0 / 1000));
-        baseline.read_only.retain(|path| can_mount(path));
+        baseline.read_only.retain(|path, _| can_mount(path));
         state.write(&baseline)?;
         let running = Lock::open(&folder.join(COMMANDS_LOCK))?;
         running.0.lock_shared()?;
@@ -156,7 +156,7 @@ impl Guard {
 
     /// The host paths that the command's sandbox has to make read-only.
     pub fn read_only(&self) -> impl Iterator<Item = &Path> {
-        self.baseline.read_only.iter().map(|path| &**path)
+        self.baseline.read_only.keys().map(|path| &**path)
     }
 
     /// Call it once nothing of the command is running. Gives the lines that tell the model what was put back.

@@ -88,11 +88,10 @@ impl Repair<'_> {
         let undeleted = baseline
             .git_dirs
             .iter()
-            .filter(|(path, known)| Identity::of(path).is_some_and(|identity| identity.is_certainly(**known)));
-        let pointed_at = baseline
-            .pointers
-            .iter()
-            .filter(|(pointer, target)| pointer.exists() && roots.covers(target) && Identity::of(target).is_some());
+            .filter(|(path, known)| Identity::of_folder(path).is_some_and(|identity| identity.is_certainly(**known)));
+        let pointed_at = baseline.pointers.iter().filter(|(pointer, target)| {
+            pointer.exists() && roots.covers(target) && Identity::of_folder(target).is_some()
+        });
         found.git_dirs.extend(undeleted.map(|(path, _)| path.to_path_buf()));
         found.git_dirs.extend(pointed_at.map(|(_, target)| target.to_path_buf()));
 
@@ -122,7 +121,8 @@ impl Repair<'_> {
     fn move_git_dir_back(&mut self, found: &Repositories) -> bool {
         let home = self.baseline.roots.folder().join(".git");
         let Some(&known) = self.baseline.git_dirs.get(home.as_path()) else { return false };
-        let is_it = |path: &&PathBuf| **path != home && Identity::of(path).is_some_and(|it| it.is_certainly(known));
+        let is_it =
+            |path: &&PathBuf| **path != home && Identity::of_folder(path).is_some_and(|it| it.is_certainly(known));
         let Some(moved) = found.git_dirs.iter().find(is_it) else { return false };
         if self.is_read_only(&home.join("config")) || self.disk.is_later(moved).unwrap_or(true) {
             return false;
@@ -160,20 +160,21 @@ impl Repair<'_> {
         !stays && self.restore(path, &Saved::Missing)
     }
 
-    /// Whether `path` or a folder above it is the same as a protected path of that name.
+    /// Whether `path` or a folder above it is a copy of a protected path of that name. It may lack what git
+    /// ignores, such as Husky's folder `_`.
     fn is_copy(&mut self, path: &Path) -> bool {
         let baseline = self.baseline;
         let originals = || baseline.saved.iter().filter(|(_, saved)| !matches!(saved, Saved::Unknown | Saved::Missing));
         path.ancestors().take_while(|entry| baseline.roots.holds(entry)).any(|entry| {
             let mut namesakes = originals().filter(|(original, _)| original.file_name() == entry.file_name());
-            namesakes.any(|(_, saved)| self.disk.matches(entry, saved).unwrap_or(false))
+            namesakes.any(|(_, saved)| self.disk.is_part_of(entry, saved).unwrap_or(false))
         })
     }
 
     /// The git directory of the baseline that this one is, or stands in for. `None` for a new one.
     fn origin(&mut self, git_dir: &Path) -> Option<PathBuf> {
         let baseline = self.baseline;
-        let identity = Identity::of(git_dir)?;
+        let identity = Identity::of_folder(git_dir)?;
         if let Some((origin, _)) = baseline.git_dirs.iter().find(|(_, known)| known.is_certainly(identity)) {
             return Some(origin.to_path_buf());
         }
@@ -262,12 +263,26 @@ impl Repair<'_> {
     }
 
     fn is_read_only(&self, path: &Path) -> bool {
-        path.ancestors().any(|above| self.baseline.read_only.contains(above))
+        path.ancestors().any(|above| {
+            let mounted = self.baseline.read_only.get(above);
+            mounted.is_some_and(|mounted| Identity::of(above).is_some_and(|now| now.is_certainly(*mounted)))
+        })
+    }
+
+    /// Whether `path` is git's `config`, changed only as by `git push -u` or by a switch to a remote branch.
+    fn has_only_new_upstreams(&mut self, path: &Path, saved: &Saved) -> bool {
+        let Saved::File { mode, hash, .. } = saved else { return false };
+        let is_config = path.ends_with("config") && path.parent().is_some_and(repository::is_git_dir);
+        if !is_config || !path.symlink_metadata().is_ok_and(|found| found.mode() & 0o7777 == *mode) {
+            return false;
+        }
+        let texts = self.disk.read_copy(hash).ok().zip(self.disk.read(path, MAX_NEW_FILE_BYTES));
+        texts.is_some_and(|(before, now)| git_config::only_adds_upstreams(&before, &now))
     }
 
     /// Says whether `path` had changed.
     fn restore(&mut self, path: &Path, saved: &Saved) -> bool {
-        if self.is_read_only(path) {
+        if self.is_read_only(path) || self.has_only_new_upstreams(path, saved) {
             return false;
         }
         let mut changed = Vec::new();

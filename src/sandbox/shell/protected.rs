@@ -12,7 +12,8 @@ use crate::sandbox::{AgentPath, Mount, Mounts, Operation, Permissions};
 
 pub(super) const PROMPT: &str = "In the user's folders, the server's own files (such as agent.yaml) and git's hooks and \
                                  configuration are protected: a change to them is refused or put back. Give git its \
-                                 settings with `git -c` or `git config --global`.";
+                                 settings with `git -c` or `git config --global`. Name the paths for `git stash`, \
+                                 leaving those files out, and do not commit one that was put back.";
 /// What programs say when they meet a path that is mounted read-only.
 const REFUSALS: [&str; 2] = ["read-only file system", "resource busy"];
 const REFUSAL_NOTE: &str = "[The server's own files, and git's hooks and configuration, are protected and read-only. If \

@@ -99,6 +99,23 @@ fn a_signal_cancels_the_turn_and_keeps_the_thread() {
 }
 
 #[test]
+fn a_hangup_cancels_the_turn_unless_it_is_ignored() {
+    let (model, mut site) = (Model::new(), Site::new());
+    for (disposition, code) in [("default", 130), ("ignore", 0)] {
+        let line = format!("exec /usr/bin/env --{disposition}-signal=HUP \"$0\" run --agent agent Go.");
+        let process = site.model(&model).shell(&line);
+        let request = model.request();
+        process.signal(Signal::HUP);
+        if code == 0 {
+            request.say("Done.")
+        } else {
+            request.assert_abandoned()
+        }
+        assert_eq!(process.exit().code, Some(code));
+    }
+}
+
+#[test]
 fn a_reader_that_leaves_cancels_the_turn() {
     let (model, mut site) = (Model::new(), Site::new());
     let line = "{ holdfast run --agent agent --json Go.; echo $? >&2; } | { read -r _; exec <&-; touch left; }";

@@ -56,6 +56,16 @@ fn trust_is_asked_once_and_covers_only_that_content_even_for_a_thread_that_remem
 }
 
 #[test]
+fn trust_outlasts_the_data_that_a_run_makes() {
+    let site = Site::new();
+    site.write("holdfast.toml", "agents = ['agent']\ndata_dir = 'kept'\ndatabase = 'sqlite:app.db'");
+    assert_eq!(answer(&site, &["threads", "list"], "y").0, Some(0));
+    site.write("kept/notes", "");
+    site.write("app.db", "");
+    assert_eq!(site.holdfast(&["threads", "list"]).exit().code, Some(0));
+}
+
+#[test]
 fn a_found_settings_file_needs_trust_and_so_do_the_agents_that_it_names() {
     let mut site = Site::new();
     site.auto_approve().write("holdfast.toml", "database = 'sqlite://planted.db'");

@@ -85,7 +85,10 @@ async fn ordinary_work_is_left_alone() {
                   git stash pop -q; git commit -qam THIRD; git checkout -q main; git merge -q topic; git gc -q
                   git clone -q . copy; git init -q fresh; git worktree add -q side; mkdir deploy; echo > deploy/agent.yaml";
     for mut site in with_git(USUAL) {
-        site.on_host(&format!("{PROJECT}; rm .git/hooks/pre-rebase; git config core.hooksPath .husky"));
+        site.on_host(&format!(
+            "{PROJECT}; rm .git/hooks/pre-rebase; git config core.hooksPath .husky/_
+             mkdir .husky/_; echo '*' > .husky/_/.gitignore"
+        ));
         site.protect("project");
         let later = "set -e; git -C side log -1 --format=%s; mv copy moved; git -C moved fetch -q; rm -r fresh
                      git init -q fresh; git -C fresh remote add origin https://example.test/a";
@@ -179,5 +182,25 @@ async fn a_persons_edit_during_a_command_is_never_lost() {
         let kept_in =
             if site.is_bubblewrap() { "project/agent.yaml" } else { "data/protected/*/set-aside/*agent.yaml" };
         assert_eq!(site.on_host(&format!("cat {kept_in}")), "edited\n");
+    }
+}
+
+#[tokio::test]
+async fn a_save_by_the_person_opens_nothing_to_the_command_and_their_upstream_stays() {
+    for mut site in with_git(USUAL) {
+        site.on_host(&format!("{PROJECT}; git clone -q --bare . ../origin; git remote add origin ../origin"));
+        site.protect("project");
+        for (branch, script) in [("one", "echo $P >> agent.yaml"), ("two", "echo $C >> .git/config")] {
+            let save = async {
+                until(|| site.root.join("project/begun").exists().then_some(())).await;
+                site.on_host(&format!(
+                    "cd project; sed -i s/mine/mine/ agent.yaml; git branch {branch}; git push -qu origin {branch}; touch done"
+                ));
+            };
+            let script = format!("touch begun; until [ -e done ]; do sleep 0.01; done; rm begun done; {script}");
+            tokio::join!(site.plant(&script), save);
+            assert_eq!(site.planted(), "", "{script}");
+        }
+        assert_eq!(site.on_host("git -C project config branch.one.remote"), "origin\n");
     }
 }
