@@ -1,3 +1,8 @@
--- The error of an execution, as JSON, where the database refused to store its end in the journal.
-ALTER TABLE holdfast_executions ADD COLUMN unrecorded_failure TEXT;
-CREATE INDEX holdfast_executions_unrecorded ON holdfast_executions (thread) WHERE unrecorded_failure IS NOT NULL;
+-- Executions that have failed, where the database refused to store their end. A row goes once the journal has the end.
+CREATE TABLE holdfast_unrecorded_failures (
+    execution BLOB NOT NULL PRIMARY KEY,
+    thread    BIGINT NOT NULL REFERENCES holdfast_threads ON DELETE CASCADE,
+    position  BIGINT NOT NULL, -- of its request
+    error     TEXT NOT NULL    -- JSON
+);
+CREATE INDEX holdfast_unrecorded_failures_thread ON holdfast_unrecorded_failures (thread, position);

@@ -54,7 +54,7 @@ macro_rules! select_executions {
         "SELECT e.key, e.thread, t.head, e.requested_at, e.changed_at, e.cancelling, e.id, t.id, e.agent, e.status,
             e.metadata, e.created_at, e.updated_at, j.format, j.body,
             e.input_tokens, e.output_tokens, e.cached_tokens, e.cache_write_tokens, e.reasoning_tokens,
-            e.unrecorded_failure
+            (SELECT error FROM holdfast_unrecorded_failures WHERE execution = e.id)
          FROM holdfast_executions e
          JOIN holdfast_threads t ON t.key = e.thread
          LEFT JOIN holdfast_journal j
@@ -109,7 +109,10 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
     let (mut paused_in, mut calls) = (None, Vec::new());
     let entry = row.get::<Option<i64>>(13)?.map(|format| journal::decode(format, row.get(14)?)).transpose();
     let fact = match (row.get::<Option<&str>>(20)?, entry) {
-        (Some(error), _) => Some(Fact::Ended(Outcome::Failed { error: serde_json::from_str(error)? })),
+        (Some(error), _) => {
+            execution.status = ExecutionStatus::Failed;
+            Some(Fact::Ended(Outcome::Failed { error: serde_json::from_str(error)? }))
+        }
         (None, Ok(fact)) => fact,
         // One damaged entry must not hide the execution, or the list that it is in.
         (None, Err(cause)) => {
@@ -257,7 +260,10 @@ impl Conn<'_> {
             Fact::Started { .. } | Fact::Decided { .. } => ExecutionStatus::Running,
             Fact::Paused { .. } => ExecutionStatus::Interrupted,
             Fact::Ended(Outcome::Completed { .. }) => ExecutionStatus::Completed,
-            Fact::Ended(Outcome::Failed { .. }) => ExecutionStatus::Failed,
+            Fact::Ended(Outcome::Failed { .. }) => {
+                self.forget_unrecorded_failure(*execution).await?;
+                ExecutionStatus::Failed
+            }
             Fact::Ended(Outcome::Cancelled {}) => ExecutionStatus::Cancelled,
             Fact::CancelRequested {} => {
                 // It stops being `interrupted` here, so that a resume which comes after the cancel loses.
@@ -292,10 +298,7 @@ impl Conn<'_> {
                 return self.defer(update, values).await;
             }
         };
-        let update = sql!(
-            "UPDATE holdfast_executions SET status = $2, changed_at = $3, updated_at = $4, unrecorded_failure = NULL
-             WHERE id = $1"
-        );
+        let update = sql!("UPDATE holdfast_executions SET status = $2, changed_at = $3, updated_at = $4 WHERE id = $1");
         self.defer(update, params![execution, status.as_str(), position.0, at.0]).await
     }
 }

@@ -18,21 +18,36 @@ impl Conn<'_> {
         Ok(!self.rows(select, params![open::last_migration()]).await?.is_empty())
     }
 
-    /// Fails every unfinished execution of a locked thread without an entry, and gives up its lease.
+    /// Fails every unfinished execution of a locked thread. It writes to no table that may have refused their ends.
     pub async fn fail_unrecorded(&mut self, thread: ThreadKey, error: &ExecutionError) -> Result<(), DbError> {
-        let executions = sql!(
-            "UPDATE holdfast_executions SET status = 'failed', unrecorded_failure = $2, updated_at = $3
-             WHERE thread = $1 AND status IN ('queued', 'running', 'interrupted')"
+        let insert = sql!(
+            "INSERT INTO holdfast_unrecorded_failures (execution, thread, position, error)
+             SELECT id, thread, requested_at, $2 FROM holdfast_executions
+             WHERE thread = $1 AND status IN ('queued', 'running', 'interrupted')
+             ON CONFLICT DO NOTHING"
         );
-        let error = serde_json::to_string(error)?;
-        self.execute(executions, params![thread.0, &*error, Timestamp::now().0]).await?;
+        self.execute(insert, params![thread.0, &*serde_json::to_string(error)?]).await.map(drop)
+    }
+
+    /// Gives those executions their status, and lets go of the thread.
+    pub async fn release_failed(&mut self, thread: ThreadKey) -> Result<(), DbError> {
+        let executions = sql!(
+            "UPDATE holdfast_executions SET status = 'failed', updated_at = $2
+             WHERE id IN (SELECT execution FROM holdfast_unrecorded_failures WHERE thread = $1)"
+        );
+        self.execute(executions, params![thread.0, Timestamp::now().0]).await?;
         let release = sql!("UPDATE holdfast_threads SET due = NULL, wake_at = NULL, lease_node = NULL WHERE key = $1");
         self.execute(release, params![thread.0]).await.map(drop)
     }
 
+    /// For an execution whose end the journal is taking.
+    pub(super) async fn forget_unrecorded_failure(&mut self, execution: ExecutionId) -> Result<(), DbError> {
+        self.defer(sql!("DELETE FROM holdfast_unrecorded_failures WHERE execution = $1"), params![&execution]).await
+    }
+
     /// Those of the threads that have an execution which was failed in that way.
     pub async fn with_unrecorded_failures(&mut self, threads: &[ThreadKey]) -> Result<Vec<ThreadKey>, DbError> {
-        let select = sql!("SELECT thread FROM holdfast_executions WHERE unrecorded_failure IS NOT NULL AND thread IN " (NUMBERS "$1"));
+        let select = sql!("SELECT thread FROM holdfast_unrecorded_failures WHERE thread IN " (NUMBERS "$1"));
         self.all(select, &[Param::list(threads.iter().map(|key| key.0))], |row| row.get(0).map(ThreadKey)).await
     }
 
@@ -41,10 +56,8 @@ impl Conn<'_> {
         &mut self,
         thread: ThreadKey,
     ) -> Result<Vec<(ExecutionId, ExecutionError)>, DbError> {
-        let select = sql!(
-            "SELECT id, unrecorded_failure FROM holdfast_executions
-             WHERE thread = $1 AND unrecorded_failure IS NOT NULL ORDER BY key"
-        );
+        let select =
+            sql!("SELECT execution, error FROM holdfast_unrecorded_failures WHERE thread = $1 ORDER BY position");
         let read = |row: &Row| Ok((execution_id(row, 0)?, serde_json::from_str(row.get(1)?)?));
         self.all(select, params![thread.0], read).await
     }

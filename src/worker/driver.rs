@@ -172,9 +172,10 @@ impl Driver {
         self.commit(entries.unwrap_or_default().into()).await.map(drop)
     }
 
-    /// The ends of executions that were failed while the journal took no entry. A later request has made the thread due.
+    /// The ends of executions that were failed while the database refused to record that. Either a later request has made
+    /// the thread due, or its last holder could not let go of it.
     async fn unrecorded_ends(&self) -> Result<Vec<Entry>, Halt> {
-        if self.state.unfinished().nth(1).is_none() {
+        if !self.claim.taken_over && self.state.unfinished().nth(1).is_none() {
             return Ok(Vec::new());
         }
         let db = &self.node.db;

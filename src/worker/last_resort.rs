@@ -21,7 +21,10 @@ pub(super) async fn fail(
         return Ok(());
     }
     match patiently(|| append_end(node, claim, error)).await {
-        Err(DbError::Refused(_)) => patiently(|| fail_unrecorded(node, claim, error)).await,
+        Err(DbError::Refused(_)) => {
+            patiently(|| fail_unrecorded(node, claim, error)).await?;
+            patiently(|| release(node, claim, error)).await
+        }
         appended => appended,
     }
 }
@@ -57,6 +60,17 @@ async fn fail_unrecorded(node: &Node, claim: &Claim, error: &ExecutionError) -> 
     let mut transaction = node.db.begin().await?;
     if transaction.conn().lock_held(claim).await?.is_some() {
         transaction.conn().fail_unrecorded(claim.thread, error).await?;
+    }
+    transaction.commit().await
+}
+
+/// If this is refused too, each later holder only tries to record the ends.
+async fn release(node: &Node, claim: &Claim, error: &ExecutionError) -> Result<(), DbError> {
+    let mut transaction = node.db.begin().await?;
+    if transaction.conn().lock_held(claim).await?.is_some() {
+        // A request may have come since.
+        transaction.conn().fail_unrecorded(claim.thread, error).await?;
+        transaction.conn().release_failed(claim.thread).await?;
     }
     transaction.commit().await
 }

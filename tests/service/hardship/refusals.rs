@@ -7,29 +7,34 @@ on_each_database!(
     an_entry_that_cannot_be_read_fails_the_execution_and_a_rewind_gets_past_it,
 );
 
-/// Has a trigger abort each insert into the journal for which `condition` holds. Gives the statement that ends that.
-fn refuse_entries(site: &Site, condition: &str) -> &'static str {
-    let trigger = "CREATE TRIGGER refuse BEFORE INSERT ON holdfast_journal FOR EACH ROW";
+/// Has a trigger abort each such `write` to a table for which `condition` holds. Gives the statement that ends that.
+fn refuse(site: &Site, write: &str, table: &str, condition: &str) -> String {
+    let trigger = format!("CREATE TRIGGER refuse BEFORE {write} ON {table} FOR EACH ROW");
     if site.variable("HOLDFAST_DATABASE").is_none() {
         site.sql(&format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not here'); END"));
-        return "DROP TRIGGER refuse";
+        return "DROP TRIGGER refuse".into();
     }
     site.sql("CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''not here''; END'");
     site.sql(&format!("{trigger} WHEN ({condition}) EXECUTE FUNCTION refuse()"));
-    "DROP TRIGGER refuse ON holdfast_journal"
+    format!("DROP TRIGGER refuse ON {table}")
 }
 
 fn a_write_that_is_refused_for_good_fails_the_execution_and_spares_the_thread(mut site: Site) {
     let model = Model::new();
-    let server = site.model(&model).start();
-    // The database refuses one result; every result; and every entry.
-    for condition in ["NEW.body LIKE '%POISON%'", "NEW.kind = 'call_finished'", "1 = 1"] {
+    let server = site.model(&model).env("HOLDFAST_LEASE_SECONDS", "1").start();
+    for (write, table, condition) in [
+        ("INSERT", "holdfast_journal", "NEW.body LIKE '%POISON%'"),
+        ("INSERT", "holdfast_journal", "NEW.kind = 'call_finished'"),
+        ("INSERT", "holdfast_journal", "1 = 1"),
+        ("UPDATE", "holdfast_executions", "2 = 2"),
+        ("UPDATE", "holdfast_threads", "NEW.head > OLD.head"),
+    ] {
         let body = json!({"input": "Read.", "thread_id": THREAD, "files": {"a": "POISON"}});
         let execution = server.post("/executions", body).json();
         let request = model.request();
         let events = server.watch(&execution);
         server.post("/executions", json!({"input": "Be brief.", "thread_id": THREAD, "on_busy": "steer"})).json();
-        let undo = refuse_entries(&site, condition);
+        let undo = refuse(&site, write, table, condition);
         request.call("read_file", json!({"file_path": "a"}));
         let failed = server.settle(&execution);
         assert_eq!(failed["error"]["code"], "internal_error", "{condition}: {failed}");
@@ -38,7 +43,8 @@ fn a_write_that_is_refused_for_good_fails_the_execution_and_spares_the_thread(mu
             assert_eq!(events.last().unwrap().data["error"], failed["error"]);
         }
 
-        site.sql(undo);
+        site.sql(&undo);
+        until("the thread to be idle", || server.items("/executions?status=running").is_empty());
         let next = server.begin("Go on.");
         let request = model.request();
         let last = request.transcript().pop().unwrap();
