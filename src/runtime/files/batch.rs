@@ -1,4 +1,4 @@
-//! Several changes to a thread's files in one commit, with the rewind that comes before them.
+//! Commits changes to a thread's files, one or several at once, with any rewind that comes before them.
 
 use std::io::{Seek, Write};
 
@@ -16,11 +16,11 @@ use crate::worker::Layout;
 pub type FileEdit = (AgentPath, Option<Vec<u8>>);
 
 /// Edits that have passed every check, and of which nothing is stored yet.
-struct Batch {
-    /// The thread's own files before them.
-    tree: Tree,
+pub(super) struct Batch {
+    /// The thread's own files before the edits. Only a write needs them, for its quota.
+    pub tree: Tree,
     /// Each with the entry that tells the model of it, if it is a write.
-    edits: Vec<(Edit, Option<Fact>)>,
+    pub edits: Vec<(Edit, Option<Fact>)>,
 }
 
 impl Runtime {
@@ -44,18 +44,29 @@ impl Runtime {
             Some(_) => Some(self.way_back(owner, base.clone()).await?),
             None => None,
         };
-        let owner = owner.clone();
-        self.detached(|this| async move { this.commit_batch(&owner, &base, rewind, batch).await }).await
+        self.commit_batch(owner.clone(), base, rewind, batch).await
     }
 
-    /// `base` is the thread as the batch was checked against it.
-    async fn commit_batch(
+    /// `base` is the thread as the batch was checked against it. A holder of the thread learns of the changes from the
+    /// journal, and puts them on its disk.
+    pub(super) async fn commit_batch(
+        &self,
+        owner: Owner,
+        base: ThreadRow,
+        rewind: Option<(Position, Entry, Vec<Change>)>,
+        batch: Batch,
+    ) -> Result<(), Error> {
+        self.detached(|this| async move { this.store_batch(&owner, &base, rewind, batch).await }).await
+    }
+
+    async fn store_batch(
         &self,
         owner: &Owner,
         base: &ThreadRow,
         rewind: Option<(Position, Entry, Vec<Change>)>,
         Batch { mut tree, edits }: Batch,
     ) -> Result<(), Error> {
+        let uses_quota = edits.iter().any(|(edit, _)| matches!(edit, Edit::Own(Change { node: Some(_), .. }, _)));
         let id = &base.thread.id;
         let mut transaction = self.node.db.begin().await?;
         let mut conn = transaction.conn();
@@ -72,13 +83,14 @@ impl Runtime {
                 conn.insert_changes(base.key, head.plus(1), &changes).await?;
             }
             // Uploads that race must not each take the same room.
-            None => catch_up(&mut conn, base.key, &mut tree, (base.head, head)).await?,
+            None if uses_quota => catch_up(&mut conn, base.key, &mut tree, (base.head, head)).await?,
+            None => {}
         }
         for (edit, uploaded) in edits {
             entries.extend(uploaded.map(Entry::apart));
             match edit {
                 Edit::Done => {}
-                Edit::Own(change, chunks, _) => {
+                Edit::Own(change, chunks) => {
                     if let Some(Node::File { content, .. }) = &change.node {
                         self.node.storage.options.quota.admit(&tree, &[(change.path.clone(), content.size)])?;
                     }
@@ -117,7 +129,7 @@ fn prepare(reach: &mut Reach, layout: &Layout, mut edits: Vec<FileEdit>, is_one_
             )));
         }
         let uploaded = content.as_ref().map(|_| Fact::Uploaded { path: path.to_string() });
-        let mut edit = match content {
+        let edit = match content {
             Some(bytes) => {
                 let mut upload = layout.scratch_file().map_err(unavailable)?;
                 upload.write_all(&bytes).and_then(|()| upload.rewind()).map_err(unavailable)?;
@@ -128,11 +140,7 @@ fn prepare(reach: &mut Reach, layout: &Layout, mut edits: Vec<FileEdit>, is_one_
                 deletion => deletion?,
             },
         };
-        if let Edit::Own(change, _, tree) = &mut edit {
-            // A write takes the tree along with it, and the next edit needs it again.
-            if change.node.is_some() {
-                reach.tree = std::mem::take(tree);
-            }
+        if let Edit::Own(change, _) = &edit {
             reach.tree.apply(change.clone());
         }
         batch.edits.push((edit, uploaded));

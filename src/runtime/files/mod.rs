@@ -10,6 +10,7 @@ mod reach;
 use std::fs::File;
 use std::io::{self, Read};
 
+use batch::Batch;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -21,8 +22,8 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::{Paging, Runtime};
-use crate::db::{ChangeCursor, Conn, DbError, Expect, Expiry, ThreadKey, ThreadRow};
-use crate::journal::{Change, Content, Entry, Fact, Node};
+use crate::db::{ChangeCursor, Conn, DbError, ThreadKey, ThreadRow};
+use crate::journal::{Change, Content, Fact, Node};
 use crate::protocol::{
     Error, ErrorCode, FileInfo, FileKind, Metadata, Owner, Page, Position, ThreadId, Timestamp, ToolErrorCode,
 };
@@ -52,13 +53,8 @@ impl Found {
 /// What is left to commit of a write or a delete.
 enum Edit {
     Done,
-    /// With the files that it was checked against.
-    Own(Change, Stash, Tree),
-    Store {
-        namespace: Vec<String>,
-        keys: Vec<String>,
-        value: Option<Metadata>,
-    },
+    Own(Change, Stash),
+    Store { namespace: Vec<String>, keys: Vec<String>, value: Option<Metadata> },
 }
 
 impl From<SandboxError> for Error {
@@ -144,15 +140,19 @@ impl Runtime {
         let content = self.spool(content).await?;
         let row = self.thread_row(owner, id).await?;
         let uploaded = Fact::Uploaded { path: path.to_string() };
-        let (edit, created) = self.reach(row.clone(), move |reach| write(reach, &path, content)).await?;
-        self.commit_edit(owner.clone(), row, edit, Some(uploaded)).await.map(|()| created)
+        let prepare = move |reach: &mut Reach| {
+            let (edit, created) = write(reach, &path, content)?;
+            Ok((Batch { tree: std::mem::take(&mut reach.tree), edits: vec![(edit, Some(uploaded))] }, created))
+        };
+        let (batch, created) = self.reach(row.clone(), prepare).await?;
+        self.commit_batch(owner.clone(), row, None, batch).await.map(|()| created)
     }
 
     /// A file, a link, or a folder with all that is in it.
     pub async fn delete_file(&self, owner: &Owner, id: &ThreadId, path: &str) -> Result<(), Error> {
         let (path, row) = (AgentPath::parse(path)?, self.thread_row(owner, id).await?);
         let edit = self.reach(row.clone(), move |reach| delete(reach, &path)).await?;
-        self.commit_edit(owner.clone(), row, edit, None).await
+        self.commit_batch(owner.clone(), row, None, Batch { tree: Tree::default(), edits: vec![(edit, None)] }).await
     }
 
     /// The first files of the workspace and of the other checkpointed mounts, and whether some were left out.
@@ -216,44 +216,6 @@ impl Runtime {
         file.rewind().await.map_err(failed)?;
         Ok(file.into_std().await)
     }
-
-    /// A holder of the thread learns of the change from the journal, and puts it on its disk. The entry `uploaded` has
-    /// the model told of it.
-    async fn commit_edit(&self, owner: Owner, row: ThreadRow, edit: Edit, uploaded: Option<Fact>) -> Result<(), Error> {
-        self.detached(|this| async move {
-            let mut transaction = this.node.db.begin().await?;
-            let mut conn = transaction.conn();
-            let locked = conn.lock_thread(&owner, &row.thread.id).await?.filter(|locked| locked.key == row.key);
-            let head =
-                locked.ok_or_else(|| Error::not_found(format!("thread {} has been deleted", row.thread.id)))?.head;
-            let mut entries = Vec::from_iter(uploaded.map(Entry::apart));
-            match edit {
-                Edit::Done => {}
-                Edit::Own(change, chunks, mut tree) => {
-                    if let Some(Node::File { content, .. }) = &change.node {
-                        // Uploads that race must not each take the same room.
-                        catch_up(&mut conn, row.key, &mut tree, (row.head, head)).await?;
-                        this.node.storage.options.quota.admit(&tree, &[(change.path.clone(), content.size)])?;
-                    }
-                    chunks.commit(&mut conn, row.key).await?;
-                    entries.push(Entry::apart(Fact::FilesChanged {}));
-                    conn.insert_changes(row.key, head.plus(entries.len()), &[change]).await?;
-                }
-                Edit::Store { namespace, keys, value } => {
-                    for key in &keys {
-                        match &value {
-                            Some(value) => {
-                                conn.put_store_item(&namespace, key, value, Expiry::Keep, Expect::Anything).await?
-                            }
-                            None => conn.delete_store_item(&namespace, key, Expect::Anything).await?,
-                        };
-                    }
-                }
-            }
-            this.submit(transaction, (row.key, head), entries, None).await.map(drop)
-        })
-        .await
-    }
 }
 
 /// Also gives whether the file is new. One that is replaced keeps its mode.
@@ -284,7 +246,7 @@ fn write(reach: &mut Reach, asked: &AgentPath, mut upload: File) -> Result<(Edit
             };
             let chunks = reach.vault.take_pending().map_err(unavailable)?;
             let change = Change { path: stored, node: Some(file) };
-            Ok((Edit::Own(change, chunks, std::mem::take(&mut reach.tree)), old_mode.is_none()))
+            Ok((Edit::Own(change, chunks), old_mode.is_none()))
         }
         Target::Backend(files, key) => Ok((Edit::Done, files.write(asked, &key, upload)?)),
         Target::Store { namespace, key } => {
@@ -315,7 +277,7 @@ fn delete(reach: &mut Reach, asked: &AgentPath) -> Result<Edit, Error> {
         Target::Host => Ok(reach.host.delete(&path).map(|_| Edit::Done)?),
         Target::Backend(files, key) => files.delete(asked, &key).map(|()| Edit::Done),
         Target::Own(stored) if reach.branch(&stored).is_none() => Err(missing(asked)),
-        Target::Own(path) => Ok(Edit::Own(Change { path, node: None }, Stash::default(), Tree::default())),
+        Target::Own(path) => Ok(Edit::Own(Change { path, node: None }, Stash::default())),
         Target::Store { namespace, key } => {
             let mut keys = reach.store_keys(&namespace, &key)?;
             keys.extend(reach.store_file(&namespace, &key)?.map(|_| key));
