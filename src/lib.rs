@@ -19,6 +19,7 @@ mod db;
 mod embedded;
 mod export;
 mod extension;
+mod folder_entry;
 #[cfg(test)]
 mod fuzz;
 mod grpc;

@@ -160,9 +160,8 @@ fn program(field: &Field, args: Option<&Field>, folder: &Path) -> Result<Vec<Str
         command.push(tools::argument(&argument)?);
     }
     // A variable at the start of the path may make it absolute.
-    if let Some(program) = command.first_mut().filter(|program| program.contains('/') && !program.starts_with("${")) {
-        let path = paths::resolve(program.as_ref(), folder).map_err(|message| field.fault(message))?;
-        *program = path.to_string_lossy().into();
+    if let Some(program) = command.first_mut().filter(|program| !program.starts_with("${")) {
+        paths::anchor_program(program, folder).map_err(|message| field.fault(message))?;
     }
     Ok(command)
 }

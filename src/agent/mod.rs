@@ -56,7 +56,7 @@ pub(crate) use registry::{Registries, WORKSPACE_AGENT};
 pub use remotes::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
 pub use subagents::GENERAL_PURPOSE;
 pub use tool_definition::{Approval, McpServer, McpTransport, Requirements, ToolDefinition, Word};
-pub use trust::{RiskySetting, is_harmless_model};
+pub use trust::{RiskySetting, is_harmless_model, trust_records_folder};
 
 /// What `holdfast init` writes: each file's relative path and content. `{model}` stands for a `provider:name`.
 pub const STARTER: &[(&str, &str)] = &[

@@ -141,9 +141,8 @@ fn check_combinations(table: &Table, provider: &Provider) -> Result<()> {
 
 fn key_command(field: &Field, base: &Path) -> Result<KeyCommand> {
     let mut words = tools::command(field)?;
-    if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
-        let path = paths::resolve(program.as_ref(), base).map_err(|message| field.fault(message))?;
-        *program = path.to_string_lossy().into();
+    if let Some(program) = words.first_mut() {
+        paths::anchor_program(program, base).map_err(|message| field.fault(message))?;
     }
     Ok(KeyCommand { words, folder: base.into() })
 }

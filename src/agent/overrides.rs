@@ -132,7 +132,8 @@ impl Overrides {
                 }
             }
         }
-        if causes.len() < added.len() {
+        let any_was_found = causes.len() < added.len();
+        if any_was_found {
             agent.catalog = chosen;
         }
         for name in built_in {

@@ -27,6 +27,14 @@ pub fn optional_folder(field: &Field, base: &Path) -> field::Result<PathBuf> {
     std::path::absolute(path).map_err(|error| field.fault(error.to_string()))
 }
 
+/// Makes a program absolute if it is written as a path. A bare name is left to be looked up in `PATH`.
+pub fn anchor_program(program: &mut String, base: &Path) -> Result<(), String> {
+    if program.contains('/') {
+        *program = resolve(program.as_ref(), base)?.to_string_lossy().into();
+    }
+    Ok(())
+}
+
 pub fn agent_path(field: &Field) -> field::Result<String> {
     let written = field.word()?;
     let absolute = if written.starts_with(['/', '~']) { written.into() } else { format!("/workspace/{written}") };

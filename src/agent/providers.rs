@@ -51,10 +51,8 @@ pub enum WireFormat {
 /// What authenticates a request to a provider's own service when none of its key variables is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WithoutKey {
-    /// Nothing does, so the start is refused.
+    /// The start is refused. A server on any other host, such as a local Ollama, is asked without a key.
     Refuse,
-    /// The server is usually the user's own, and asks for nothing.
-    Anonymous,
     AwsCredentials,
     GoogleCredentials,
 }
@@ -249,7 +247,6 @@ pub static PROVIDERS: [ProviderRow; 14] = [
         base_url_variables: &["OLLAMA_BASE_URL"],
         hosts: &["ollama.com"],
         key_variables: &["OLLAMA_API_KEY"],
-        without_key: WithoutKey::Anonymous,
         max_chat_tools: None,
         ..COMPATIBLE
     },

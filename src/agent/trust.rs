@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::field::{Field, boolean};
 use super::model_names::provider_named;
-use super::{Registries, approvals, paths};
+use super::{Registries, approvals, paths, python};
 use crate::text::yaml::Kind;
 
 /// A folder of skills with more entries than this is not searched for links, and so needs trust.
@@ -18,6 +18,13 @@ const SKILLS_FOLDER: &str = "skills";
 /// The keys of a request that only tune the reply. Others can have a provider call a URL.
 const SAMPLING_KEYS: [&str; 9] =
     ["temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "frequency_penalty", "presence_penalty"];
+
+/// The folder that records which files a person has trusted, whichever data directory is in use. `None` where there is
+/// no home folder.
+pub fn trust_records_folder() -> Option<PathBuf> {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+    python::default_data_dir(&variable).map(|data_dir| data_dir.join("trusted"))
+}
 
 /// A setting that a person has to trust before it is obeyed.
 #[derive(Debug)]

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::Outcome;
 use super::screen::{Screen, Tone, is_dumb};
-use crate::agent::{RiskySetting, python};
+use crate::agent::{RiskySetting, trust_records_folder};
 use crate::text::harmless;
 
 /// A settings file that nobody named, as it was read.
@@ -25,12 +25,6 @@ pub struct FoundFile<'a> {
     pub risky: &'a [RiskySetting],
     /// The flag that names such a file.
     pub flag: &'static str,
-}
-
-/// The folder of the records. `None` where there is no home folder.
-pub fn records_folder() -> Option<PathBuf> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-    python::default_data_dir(&variable).map(|data_dir| data_dir.join("trusted"))
 }
 
 impl FoundFile<'_> {
@@ -92,7 +86,7 @@ impl FoundFile<'_> {
                 }
             }
         }
-        Some(records_folder()?.join(digest.finalize().to_hex().as_str()))
+        Some(trust_records_folder()?.join(digest.finalize().to_hex().as_str()))
     }
 
     fn ask(&self) -> Outcome<bool> {

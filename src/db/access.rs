@@ -223,11 +223,11 @@ impl Conn<'_> {
 
     fn execute_text<'a>(&'a mut self, text: SqlStr, params: &'a [Param<'a>]) -> Answer<'a, u64> {
         watched(self.0.watchdog.clone(), async move {
-            let is_named = self.0.shared_sessions.is_none();
+            let stays_prepared = self.0.shared_sessions.is_none();
             let changed = match self.0.open().await? {
                 Native::Sqlite(conn) => bound!(text, params).execute(conn).await?.rows_affected(),
                 Native::Postgres(conn) => {
-                    bound!(text, params).persistent(is_named).execute(conn).await?.rows_affected()
+                    bound!(text, params).persistent(stays_prepared).execute(conn).await?.rows_affected()
                 }
             };
             self.0.settle(changed).await
@@ -282,13 +282,13 @@ impl Conn<'_> {
 
     pub(super) fn rows<'a>(&'a mut self, sql: Sql, params: &'a [Param<'a>]) -> Answer<'a, Vec<Row>> {
         watched(self.0.watchdog.clone(), async move {
-            let is_named = self.0.shared_sessions.is_none();
+            let stays_prepared = self.0.shared_sessions.is_none();
             let rows = match self.0.open().await? {
                 Native::Sqlite(conn) => {
                     bound!(sql.sqlite, params).fetch_all(conn).await?.into_iter().map(Row::Sqlite).collect()
                 }
                 Native::Postgres(conn) => bound!(sql.postgres, params)
-                    .persistent(is_named)
+                    .persistent(stays_prepared)
                     .fetch_all(conn)
                     .await?
                     .into_iter()

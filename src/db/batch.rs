@@ -78,9 +78,8 @@ impl Batch {
         Ok(())
     }
 
-    /// Runs it as one statement, which outside a transaction is one by itself. A statement that
-    /// `is_named` stays prepared.
-    pub async fn run_on_postgres(mut self, conn: &mut PgConnection, is_named: bool) -> Result<(), DbError> {
+    /// Runs it as one statement, which outside a transaction is one by itself.
+    pub async fn run_on_postgres(mut self, conn: &mut PgConnection, stays_prepared: bool) -> Result<(), DbError> {
         let text = match self.statements.len() {
             0 => return Ok(()),
             1 => self.statements.remove(0),
@@ -92,7 +91,7 @@ impl Batch {
                 format!("WITH {} SELECT {}", parts.join(", "), counts.join(" + "))
             }
         };
-        bound!(text, self.values).persistent(is_named).execute(conn).await?;
+        bound!(text, self.values).persistent(stays_prepared).execute(conn).await?;
         Ok(())
     }
 }

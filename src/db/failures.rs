@@ -29,7 +29,7 @@ impl Conn<'_> {
         self.execute(insert, params![thread.0, &*serde_json::to_string(error)?]).await.map(drop)
     }
 
-    /// Gives those executions their status, and lets go of the thread.
+    /// Sets the status of the executions that [`Self::fail_unrecorded`] has failed, and lets go of the thread.
     pub async fn release_failed(&mut self, thread: ThreadKey) -> Result<(), DbError> {
         let executions = sql!(
             "UPDATE holdfast_executions SET status = 'failed', updated_at = $2
@@ -45,13 +45,13 @@ impl Conn<'_> {
         self.defer(sql!("DELETE FROM holdfast_unrecorded_failures WHERE execution = $1"), params![&execution]).await
     }
 
-    /// Those of the threads that have an execution which was failed in that way.
-    pub async fn with_unrecorded_failures(&mut self, threads: &[ThreadKey]) -> Result<Vec<ThreadKey>, DbError> {
+    /// Those of the `threads` that have a failed execution whose end is not in the journal.
+    pub async fn threads_with_unrecorded_failures(&mut self, threads: &[ThreadKey]) -> Result<Vec<ThreadKey>, DbError> {
         let select = sql!("SELECT thread FROM holdfast_unrecorded_failures WHERE thread IN " (NUMBERS "$1"));
         self.all(select, &[Param::list(threads.iter().map(|key| key.0))], |row| row.get(0).map(ThreadKey)).await
     }
 
-    /// The executions that were failed in that way, oldest first.
+    /// The failed executions whose ends are not in the journal, oldest first.
     pub async fn unrecorded_failures(
         &mut self,
         thread: ThreadKey,

@@ -202,7 +202,7 @@ fn idle_limit_ms(lease: Duration) -> u128 {
     lease.as_millis() * 3 / 4
 }
 
-/// Both databases have the same numbers.
+/// The version of this release's last migration, which is the same for both databases.
 pub(super) fn last_migration() -> i64 {
     sqlx::migrate!("migrations/sqlite").iter().map(|migration| migration.version).max().unwrap_or_default()
 }

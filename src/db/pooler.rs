@@ -24,12 +24,12 @@ pub(super) struct SharedSessions {
 /// client has just used to the next, or gives the first client another one while the next holds it.
 pub(super) async fn shares_sessions(options: &PgConnectOptions) -> sqlx::Result<bool> {
     let (mut first, mut second) = tokio::try_join!(options.connect(), options.connect())?;
-    let own = process(&mut first, "SELECT pg_backend_pid()").await?;
+    let own = backend_pid(&mut first, "SELECT pg_backend_pid()").await?;
     let mut is_shared = false;
     for _ in 0..ROUNDS {
-        let held = process(&mut second, "BEGIN; SELECT pg_backend_pid()").await?;
+        let held = backend_pid(&mut second, "BEGIN; SELECT pg_backend_pid()").await?;
         // If the two are the same, asking the first again could wait for ever on a pool of one.
-        is_shared = held == own || process(&mut first, "SELECT pg_backend_pid()").await? != own;
+        is_shared = held == own || backend_pid(&mut first, "SELECT pg_backend_pid()").await? != own;
         second.execute("COMMIT").await?;
         if is_shared {
             break;
@@ -40,7 +40,7 @@ pub(super) async fn shares_sessions(options: &PgConnectOptions) -> sqlx::Result<
 }
 
 /// Plain text is sent as one message, so it is safe with any pooler.
-async fn process(conn: &mut PgConnection, text: &'static str) -> sqlx::Result<i32> {
+async fn backend_pid(conn: &mut PgConnection, text: &'static str) -> sqlx::Result<i32> {
     let rows = conn.fetch_all(text).await?;
     rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }

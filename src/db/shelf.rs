@@ -18,11 +18,12 @@ use super::{DbError, PATIENCE};
 /// A connection is closed after either of these. The pool would wait without end for one that has gone silent.
 const LONGEST_REST: Duration = Duration::from_secs(600);
 const LONGEST_STAY: Duration = Duration::from_secs(1800);
-/// So many connections to a server may rest for that long. Others soon make room for other nodes, as at a pooler.
+/// The oldest connections to a server, up to this number, may lie idle for [`LONGEST_REST`]. The others are closed
+/// after [`SHORT_REST`], which makes room for other nodes at a pooler.
 const RESTING_CONNECTIONS: usize = 3;
 const SHORT_REST: Duration = Duration::from_secs(2);
 /// A new connection that takes longer than this may be waiting for room at a pooler.
-const USUAL_CONNECT: Duration = Duration::from_millis(500);
+const USUAL_CONNECT_TIME: Duration = Duration::from_millis(500);
 /// A busy connection skips the check. One that has lain idle may have outlived its server.
 const TRUSTED_FOR: Duration = Duration::from_millis(200);
 
@@ -123,7 +124,7 @@ impl<DB: Shelved> Shelf<DB> {
     /// Where a new connection is slow to come, it takes one that another task has finished with.
     async fn take_from_pool(self: &Arc<Self>, permit: Option<OwnedSemaphorePermit>) -> Result<Taken<DB>, DbError> {
         let returned = async {
-            sleep(USUAL_CONNECT).await;
+            sleep(USUAL_CONNECT_TIME).await;
             loop {
                 match self.senior() {
                     Some(kept) => return kept,

@@ -155,7 +155,8 @@ pub enum Fact {
     PreviewOutdated {
         call_id: String,
     },
-    /// An approved call changed what later calls of its reply were previewed on. By call id, how that stands now.
+    /// An approved call changed files that later calls of its reply will change too. These are their new targets, by
+    /// call id.
     PreviewsAdvanced {
         targets: BTreeMap<String, Target>,
     },

@@ -29,7 +29,7 @@ pub struct OpenCall {
     pub converted: bool,
     /// Whether a person replaced the model's arguments.
     pub edited: bool,
-    /// Whether they changed its `file_path`, since its last preview.
+    /// Whether a person has changed its `file_path` since its last preview.
     pub redirected: bool,
     /// Whether a person approved or edited it.
     pub approved: bool,

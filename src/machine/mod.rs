@@ -143,7 +143,12 @@ impl Execution {
         self.closing.is_some()
     }
 
-    /// `None` where its budget does not limit them.
+    /// Whether the input of its request is in the conversation.
+    fn has_joined_conversation(&self) -> bool {
+        self.has_started() || self.joined_unstarted
+    }
+
+    /// `None` where its budget does not limit tokens.
     pub fn tokens_left(&self) -> Option<u64> {
         self.meter.tokens_left()
     }
@@ -281,7 +286,7 @@ impl State {
         let mut facts = Vec::new();
         if execution.is_steered() {
             facts.push(Fact::Aborted { error: error.clone() });
-            if !execution.has_started() && !execution.joined_unstarted {
+            if !execution.has_joined_conversation() {
                 facts.push(Fact::InputTaken { steered: execution.requested_at });
             }
             facts.extend(execution.inbox.iter().map(|(steered, _)| Fact::InputTaken { steered: *steered }));
@@ -463,8 +468,7 @@ impl State {
         let take_input = || {
             let (steered, _) = current.inbox.front()?;
             // A steer would make no sense without the message that it follows.
-            let has_joined = current.has_started() || current.joined_unstarted;
-            let steered = if has_joined { *steered } else { current.requested_at };
+            let steered = if current.has_joined_conversation() { *steered } else { current.requested_at };
             Some(Entry::main(current.id, Fact::InputTaken { steered }))
         };
         // An answer that has come is not thrown away, whatever it cost.

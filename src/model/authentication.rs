@@ -73,7 +73,7 @@ impl Authentication {
                 Ok(Self { signing: Some(scope), ..renewing(source) })
             }
             WithoutKey::GoogleCredentials => Ok(renewing(Source::Google(google::Source::find(env)?))),
-            WithoutKey::Refuse | WithoutKey::Anonymous => {
+            WithoutKey::Refuse => {
                 let advice = row.key_variables.first().map(|variable| match row.provider {
                     Provider::Argo => format!("{variable} is not set; export it with your Argonne user name"),
                     _ => missing_key(variable),
@@ -175,7 +175,7 @@ fn signing_scope(row: &ProviderRow, config: &ModelConfig, url: &Url, env: Env<'_
 fn untrusted_advice(row: &ProviderRow) -> String {
     let credential = match row.without_key {
         WithoutKey::AwsCredentials | WithoutKey::GoogleCredentials => "the cloud's credentials go".to_owned(),
-        WithoutKey::Refuse | WithoutKey::Anonymous => format!("{} goes", row.key_variables.join(" or ")),
+        WithoutKey::Refuse => format!("{} goes", row.key_variables.join(" or ")),
     };
     format!(
         "no key was sent, because {credential} only to the provider's own host and to the URL in {}; to send a key \

@@ -18,7 +18,6 @@ use crate::protocol::{MessageCall, Part, Reply, ToolCall, Turn, Usage};
 
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 pub const MAX_PARTS: usize = 1024;
-const MAX_ID_BYTES: usize = 40;
 const MAX_NAME_CHARS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -330,11 +329,6 @@ pub fn check_size(reply: &Reply) -> Result<(), String> {
     }
 }
 
-/// Whether every provider without rules of its own takes this id.
-fn is_valid_id(id: &str) -> bool {
-    (1..=MAX_ID_BYTES).contains(&id.len()) && id.chars().all(super::repair::is_name_char)
-}
-
 /// Replaces each id that some provider would refuse, or that the conversation already has.
 pub fn settle_ids(reply: &mut Reply, turns: &[Arc<Turn>]) {
     let earlier = turns.iter().filter_map(|turn| match turn.as_ref() {
@@ -344,7 +338,7 @@ pub fn settle_ids(reply: &mut Reply, turns: &[Arc<Turn>]) {
     let mut taken: HashSet<&str> = earlier.flatten().map(|call| call.id.as_str()).collect();
     for part in &mut reply.parts {
         let Part::Call(ToolCall { id, .. }) = part else { continue };
-        if !is_valid_id(id) || taken.contains(id.as_str()) {
+        if !ToolCall::is_valid_id(id) || taken.contains(id.as_str()) {
             *id = format!("call_{}", uuid::Uuid::new_v4().simple());
         }
         taken.insert(id);

@@ -71,9 +71,7 @@ impl Endpoint {
     pub async fn post(&self, body: Bytes) -> Result<Response, Fault> {
         let credential = self.authentication.credential().await?;
         let response = self.post_with(credential.as_ref(), &body).await?;
-        // AWS answers 403 to a credential that has expired.
-        let is_refused = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        if let Some(refused) = credential.filter(|_| is_refused)
+        if let Some(refused) = credential.filter(|_| is_unauthorized(&response))
             && let Some(renewed) = self.authentication.replacement(&refused).await?
         {
             return self.post_with(Some(&renewed), &body).await;
@@ -92,6 +90,11 @@ impl Endpoint {
             Fault::unreachable(format!("no answer from {}: {}", url.origin().ascii_serialization(), causes(&error)))
         })
     }
+}
+
+/// Whether the server wants a credential, or a different one. AWS answers 403 to one that has expired.
+pub(super) fn is_unauthorized(response: &Response) -> bool {
+    matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 /// To be built on first use, because loading the system's certificates takes longer than the rest of start-up.

@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use reqwest::{Response, StatusCode};
+use reqwest::Response;
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::LastHead;
 use super::draft::Draft;
-use super::endpoint::{Endpoint, Env, causes};
+use super::endpoint::{Endpoint, Env, causes, is_unauthorized};
 use super::fault::{Fault, Kind};
 use super::request_fields::RequestFields;
 use super::utf8::Mender;
@@ -108,7 +108,7 @@ impl Remote {
 
     /// Where a server asks for a key and none was sent, the fault says how to send one.
     async fn refusal_with_advice(&self, response: Response) -> Fault {
-        let wants_key = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let wants_key = is_unauthorized(&response);
         let fault = refusal(response).await;
         match self.endpoint.authentication.advice().filter(|_| wants_key) {
             Some(advice) => {

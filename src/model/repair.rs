@@ -148,7 +148,7 @@ impl Repair<'_> {
         Reply { parts, ..Reply::default() }
     }
 
-    /// The `original_id` of the result is the id by which the reply's reasoning may refer to the call.
+    /// The call as it is sent. Its `original_id` is the id by which the reply's reasoning may refer to it.
     fn call(&self, call: &ToolCall, is_own: bool, ids: &mut SentIds) -> ToolCall {
         let name = valid_name(&call.name);
         let original_id = call.original_id.as_deref().filter(|_| is_own);

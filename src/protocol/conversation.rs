@@ -103,6 +103,16 @@ pub struct ToolCall {
     pub opaque: Option<Value>,
 }
 
+impl ToolCall {
+    const MAX_ID_BYTES: usize = 40;
+
+    /// Whether every provider without rules of its own takes this id.
+    pub fn is_valid_id(id: &str) -> bool {
+        let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        is_plain && (1..=Self::MAX_ID_BYTES).contains(&id.len())
+    }
+}
+
 /// The answer to a call. Where it failed, `content` says why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {

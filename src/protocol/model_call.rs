@@ -128,9 +128,10 @@ pub struct Try {
     /// Bit `n` is set while model `n` has an outage, which makes it worth a try in the next round.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub outages: u64,
-    /// The same for the models that asked for a long wait, which ends `held_until_ms` after the step's first failure.
+    /// Bit `n` is set while model `n` is left alone, because it asked for a long wait.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub held: u64,
+    /// When the last of those waits ends, counted from the step's first failure.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub held_until_ms: u64,
 }

@@ -24,7 +24,6 @@ const MAX_MESSAGES: usize = 10_000;
 const MAX_CALLS: usize = 1000;
 const MAX_FILES: usize = 10_000;
 const MAX_ID_BYTES: usize = 256;
-const MAX_CALL_ID_BYTES: usize = 40;
 const MAX_METADATA_BYTES: usize = 64 * 1024;
 
 /// Text, or something with more structure.
@@ -259,8 +258,7 @@ fn calls(given: Vec<InputCall>) -> Result<Vec<ToolCall>, String> {
 
 /// The id itself if every provider takes it, and else one that is made from it.
 fn stored_call_id(id: &str) -> String {
-    let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    match is_plain && id.len() <= MAX_CALL_ID_BYTES {
+    match ToolCall::is_valid_id(id) {
         true => id.to_owned(),
         false => format!("call_{:.24}", blake3::hash(id.as_bytes()).to_hex().as_str()),
     }

@@ -17,6 +17,7 @@ use super::access::Access;
 use super::read::{kind_of, read_folder};
 use super::resolve::{Level, MAX_DEPTH, Node, Place, READ, make_mount, open_folder, too_deep};
 use super::{AgentPath, EntryKind, LastLink, Mount, Operation, Result, Sandbox, SandboxError};
+use crate::folder_entry::draft_name;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Written {
@@ -211,7 +212,7 @@ fn make_parents(levels: Vec<Level>, mount: &Mount) -> io::Result<OwnedFd> {
 }
 
 fn replace(parent: &OwnedFd, name: &str, old: Option<&Stat>, content: &mut dyn Read, sync: bool) -> io::Result<()> {
-    let draft = format!(".holdfast-{:016x}.tmp", fastrand::u64(..));
+    let draft = draft_name();
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     // The new content of a private file is private from the start.
     let mode = Mode::from_raw_mode(if old.is_some() { 0o600 } else { 0o666 });

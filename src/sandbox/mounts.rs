@@ -18,7 +18,8 @@ pub struct Mount {
     pub hide_dot_files: bool,
     /// The repository outside the folder that its `.git` file rightly names.
     pub git: Option<Arc<GitLink>>,
-    /// For a writable host folder, what may not change in it. A read-only mount has it if it is such a path.
+    /// For a writable host folder, what may not change in it. The read-only mount that covers one of those
+    /// paths for a command has it too.
     pub protection: Option<Arc<Protection>>,
 }
 

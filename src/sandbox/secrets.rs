@@ -58,7 +58,7 @@ fn has_secret_name(host: &Path) -> bool {
 }
 
 impl Sandbox {
-    /// Whether `path` names a secret file in a host folder, which no rule lets the agent read. Does no I/O.
+    /// Whether `path` names a secret file in a host folder, and no `allow` rule singles it out. Does no I/O.
     pub fn is_secret(&self, path: &AgentPath) -> bool {
         let Some((mount, rest)) = self.mounts.find(path).filter(|(mount, _)| !mount.own) else { return false };
         let host = || if rest.is_empty() { mount.host.clone() } else { mount.host.join(rest) };

@@ -1,14 +1,17 @@
 //! The system calls of a walk. Each takes a folder's handle and one name, and follows no link.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
+
+use crate::folder_entry::draft_name;
+pub(super) use crate::folder_entry::{read_link, set_mode};
 
 /// `NONBLOCK`, in case a pipe has just taken a file's place.
 const READ: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
@@ -68,10 +71,6 @@ pub(super) fn list(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-pub(super) fn read_link(parent: &OwnedFd, name: &OsStr) -> io::Result<PathBuf> {
-    Ok(OsString::from_vec(fs::readlinkat(parent, name, Vec::new())?.into_bytes()).into())
-}
-
 /// Opens it even where its mode forbids that.
 pub(super) fn open_file(parent: &OwnedFd, name: &OsStr, status: &Status) -> io::Result<File> {
     let open = || Ok(File::from(fs::openat(parent, name, READ, Mode::empty())?));
@@ -93,17 +92,6 @@ pub(super) fn with_mode<T>(
     set_mode(parent, name, status.mode | needed)?;
     let outcome = work();
     set_mode(parent, name, status.mode).and(outcome)
-}
-
-pub(super) fn set_mode(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
-    let name = CString::new(name.as_bytes())?;
-    // rustix cannot do this without following a link, and the C library can.
-    // SAFETY: the descriptor is open, and the name is a C string that outlives the call.
-    match unsafe { libc::fchmodat(parent.as_raw_fd(), name.as_ptr(), mode as libc::mode_t, libc::AT_SYMLINK_NOFOLLOW) }
-    {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 /// Whether the error says that a command changed the entry since its `stat`.
@@ -136,7 +124,7 @@ pub(super) fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     let mut names = vec![name.to_owned()];
     while let Some(name) = names.pop() {
         remove_below(parent, &name, 0, &mut |folder, deep| {
-            let moved = OsString::from(format!(".holdfast-{:016x}.tmp", fastrand::u64(..)));
+            let moved = OsString::from(draft_name());
             fs::renameat(folder, deep, parent, &moved)?;
             names.push(moved);
             Ok(())

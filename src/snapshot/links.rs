@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
 use super::disk::{self, Status};
+use crate::folder_entry::draft_name;
 use crate::journal::Node;
 
 /// Gives the linked files that one capture meets their groups.
@@ -78,7 +79,7 @@ impl<'t> Originals<'t> {
     /// Makes `name` in `folder` a link to the original of `node`, in one step.
     pub fn link(&self, root: &OwnedFd, node: &Node, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
         let original = self.original_of(node).ok_or(Errno::NOENT)?;
-        let draft = format!(".holdfast-{:016x}.tmp", fastrand::u64(..));
+        let draft = draft_name();
         link_from(root, &original.path, folder, &draft)?;
         let renamed = fs::renameat(folder, &draft, folder, name);
         // A rename onto another name of the same file does nothing.

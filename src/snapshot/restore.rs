@@ -17,6 +17,7 @@ use super::links::{Originals, group_of};
 use super::stamps::Stamps;
 use super::tree::Children;
 use super::{ChunkReader, Fetch, Folder, Scope, Tree};
+use crate::folder_entry::draft_name;
 use crate::journal::{Content, Node};
 
 impl Folder {
@@ -151,7 +152,7 @@ impl<'a> Walk<'a, '_> {
 }
 
 fn write(folder: &OwnedFd, wanted: &Lacking<'_>, contents: &mut impl Read) -> io::Result<()> {
-    let draft = format!(".holdfast-{:016x}.tmp", fastrand::u64(..));
+    let draft = draft_name();
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
     let since = Duration::from_nanos(wanted.modified.unsigned_abs());

@@ -144,7 +144,7 @@ impl Metrics {
                 self.model_calls.get_or_create(&[model.clone(), result]).inc();
                 for (kind, tokens) in [
                     ("input", usage.input_tokens),
-                    ("cached", call.usage.cached_tokens),
+                    ("cached", usage.cached_tokens),
                     ("cache_write", usage.cache_write_tokens),
                     ("output", usage.output_tokens),
                     ("reasoning", usage.reasoning_tokens),

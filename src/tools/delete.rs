@@ -49,7 +49,7 @@ impl Tool for Delete {
         if matches!(kind, Some(EntryKind::Link | EntryKind::Folder)) {
             rehearsal.lose_track();
         }
-        rehearsal.forget(path);
+        rehearsal.mark_unknown(path);
         Ok(())
     }
 

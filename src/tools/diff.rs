@@ -40,14 +40,17 @@ pub(super) fn note(path: &AgentPath, stays: bool, text: &str) -> String {
 
 /// For an edit of a secret file, whose other lines must not be shown or stored.
 pub(super) fn of_secret_edit(path: &AgentPath, old: &str, new: &str) -> String {
-    let changes = hunks(&format!("{old}\n"), &format!("{new}\n"));
-    let warning = "[The file may hold secrets, so only the text to be replaced is shown.]";
-    note(path, true, &format!("{warning}\n{}", changes.trim_end_matches('\n')))
+    of_strings(path, old, new, "[The file may hold secrets, so only the text to be replaced is shown.]")
 }
 
 /// For an edit that does not fit the file as it is now.
-pub(super) fn of_strings(path: &AgentPath, old: &str, new: &str) -> String {
+pub(super) fn of_failing_edit(path: &AgentPath, old: &str, new: &str) -> String {
     let warning = "[This does not fit the file as it is now. It fails, unless an earlier call changes that.]";
+    of_strings(path, old, new, warning)
+}
+
+/// Compares an edit's two strings with each other, and shows nothing of the file.
+fn of_strings(path: &AgentPath, old: &str, new: &str, warning: &str) -> String {
     let changes = hunks(&format!("{old}\n"), &format!("{new}\n"));
     note(path, true, &format!("{warning}\n{}", changes.trim_end_matches('\n')))
 }

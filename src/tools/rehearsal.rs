@@ -46,7 +46,7 @@ impl Rehearsal {
     }
 
     /// Notes that `path` changes, to something that is not known.
-    pub fn forget(&mut self, path: AgentPath) {
+    pub fn mark_unknown(&mut self, path: AgentPath) {
         self.unknown.push(path);
     }
 

@@ -143,7 +143,7 @@ impl Findings {
     pub fn report(self, if_none: &str) -> Output {
         let mut text = if self.lines == 0 && self.stopped.is_none() { format!("{if_none}\n") } else { self.text };
         let hints = self.hints.iter().filter(|_| self.lines == 0);
-        // The last note is on what was ignored.
+        // Of too many notes the last are kept, since those say which files were passed over.
         for note in hints.chain(&self.notes[self.notes.len().saturating_sub(MAX_NOTES)..]) {
             text += &format!("[{note}]\n");
         }

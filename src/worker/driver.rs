@@ -165,7 +165,7 @@ impl Driver {
         self.commit(outcomes).await.map(drop)
     }
 
-    /// For a database that refuses even those results.
+    /// Ends the execution with its calls still open, for a database that refuses any result of theirs.
     async fn force_end(&mut self, error: ExecutionError) -> Result<(), Halt> {
         self.load().await?;
         let entries = self.state.current().map(|current| self.state.forced_end(current.id, error));

@@ -64,7 +64,7 @@ async fn fail_unrecorded(node: &Node, claim: &Claim, error: &ExecutionError) -> 
     transaction.commit().await
 }
 
-/// If this is refused too, each later holder only tries to record the ends.
+/// Lets go of the thread. If the database refuses this too, each later holder only tries to record the executions' ends.
 async fn release(node: &Node, claim: &Claim, error: &ExecutionError) -> Result<(), DbError> {
     let mut transaction = node.db.begin().await?;
     if transaction.conn().lock_held(claim).await?.is_some() {

@@ -232,7 +232,7 @@ impl Node {
         let threads: Vec<_> = feeds.iter().map(|(thread, _)| *thread).collect();
         let mut reader = self.db.read().await?;
         // The heads are read last, so that they include all that came before a failure.
-        let failed = reader.conn().with_unrecorded_failures(&threads).await?;
+        let failed = reader.conn().threads_with_unrecorded_failures(&threads).await?;
         let heads: HashMap<_, _> = reader.conn().heads(&threads).await?.into_iter().collect();
         for (thread, feed) in feeds {
             match heads.get(&thread) {

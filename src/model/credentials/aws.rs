@@ -101,7 +101,7 @@ impl Source {
 
     pub(super) async fn fetch(&self) -> Result<Issued, FetchError> {
         match self {
-            Self::Variables(credential) => Ok(without_expiry(Arc::clone(credential))),
+            Self::Variables(credential) => Ok(with_assumed_lifetime(Arc::clone(credential))),
             Self::Profile(profile) => {
                 let context = format!("the profile `{}`", profile.name.escape_debug());
                 from_profile(profile).await.map_err(|error| error.context(&context))
@@ -188,7 +188,7 @@ async fn from_profile(profile: &Profile) -> Result<Issued, FetchError> {
     } else if let Some(key_id) = settings.remove("aws_access_key_id") {
         let secret_key = settings.remove("aws_secret_access_key").unwrap_or_default();
         return checked(AwsCredential { key_id, secret_key, token: settings.remove("aws_session_token") })
-            .map(without_expiry);
+            .map(with_assumed_lifetime);
     } else {
         let line = settings.get("credential_process").ok_or_else(|| FetchError::permanent("it has no credentials"))?;
         shlex::split(line).ok_or_else(|| FetchError::permanent("a quote in its credential_process is never closed"))?
@@ -230,7 +230,7 @@ async fn from_object_store(builder: AmazonS3Builder, client: Client) -> Result<I
     let fetched = store.build().map_err(failed)?.credentials().get_credential().await.map_err(failed)?;
     let AwsCredential { key_id, secret_key, token } = fetched.as_ref();
     checked(AwsCredential { key_id: key_id.clone(), secret_key: secret_key.clone(), token: token.clone() })
-        .map(without_expiry)
+        .map(with_assumed_lifetime)
 }
 
 /// Has `object_store` use a client of ours, which follows no redirect and keeps a metadata service from proxies.
@@ -253,6 +253,6 @@ fn checked(credential: AwsCredential) -> Result<Arc<AwsCredential>, FetchError> 
     Ok(Arc::new(credential))
 }
 
-fn without_expiry(credential: Arc<AwsCredential>) -> Issued {
+fn with_assumed_lifetime(credential: Arc<AwsCredential>) -> Issued {
     Issued { credential: Credential::Aws(credential), lifetime: ASSUMED_LIFETIME }
 }

@@ -4,10 +4,10 @@
 //! handles and follows no link. It deletes nothing, since a change may have been a person's: what has to go is set aside.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::paths::{HostPath, Roots};
+use crate::folder_entry::{draft_name, read_link, set_mode};
 use crate::sandbox::resolve::{READ, open_folder};
 
 /// The folders in a guard's state for copies of protected files, each under its hash, and for what was set aside.
@@ -78,7 +79,7 @@ impl<'a> Disk<'a> {
     fn unlock(&mut self, parent: &OwnedFd, path: &Path, needed: u32) -> io::Result<()> {
         let Some(stat) = status(parent, path)?.filter(|stat| kind_of(stat).is_dir()) else { return Ok(()) };
         if mode_of(&stat) & needed != needed && stat.st_uid == rustix::process::geteuid().as_raw() {
-            set_mode(parent, path, mode_of(&stat) | needed)?;
+            set_mode(parent, name_of(path), mode_of(&stat) | needed)?;
             self.unlocked.entry(path.into()).or_insert(mode_of(&stat));
         }
         Ok(())
@@ -136,7 +137,7 @@ impl<'a> Disk<'a> {
             Ok(Some(found)) => found,
         };
         Ok(match kind_of(&stat) {
-            FileType::Symlink => Saved::Link(read_link(&parent, path)?.into()),
+            FileType::Symlink => Saved::Link(read_link(&parent, name_of(path))?.into()),
             FileType::RegularFile => match open_file(&parent, path, &stat) {
                 Err(error) if is_closed(&error) => Saved::Unknown,
                 opened => {
@@ -192,7 +193,9 @@ impl<'a> Disk<'a> {
         }
         let Some((parent, stat)) = self.find(path)? else { return Ok(matches!(saved, Saved::Missing)) };
         Ok(match (kind_of(&stat), saved) {
-            (FileType::Symlink, Saved::Link(target)) => read_link(&parent, path)?.as_os_str() == target.as_os_str(),
+            (FileType::Symlink, Saved::Link(target)) => {
+                read_link(&parent, name_of(path))?.as_os_str() == target.as_os_str()
+            }
             (FileType::RegularFile, Saved::File { mode, size, hash, .. }) => {
                 mode_of(&stat) == *mode
                     && stat.st_size.unsigned_abs() == *size
@@ -249,7 +252,7 @@ impl<'a> Disk<'a> {
             let has_other_mode = !is_later && self.true_mode(path, &stat) != *mode;
             if has_other_mode {
                 self.unlocked.remove(path);
-                set_mode(&parent, path, *mode)?;
+                set_mode(&parent, name_of(path), *mode)?;
             }
             changed.extend(if is_folder && !has_other_mode { inner } else { vec![path.into()] });
             return Ok(());
@@ -286,7 +289,7 @@ impl<'a> Disk<'a> {
     /// Puts a whole file at `path` in one step.
     pub fn create(&mut self, path: &Path, mode: u32, mut content: impl Read) -> io::Result<File> {
         let parent = self.open_for_change(parent_of(path))?;
-        let draft = format!(".holdfast-{:016x}.tmp", fastrand::u64(..));
+        let draft = draft_name();
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(fs::openat(&parent, &draft, flags, Mode::RUSR | Mode::WUSR)?);
         io::copy(&mut content, &mut file)?;
@@ -300,7 +303,7 @@ impl<'a> Disk<'a> {
     pub fn move_folder(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let old_parent = self.open_for_change(parent_of(from))?;
         let new_parent = self.open_for_change(parent_of(to))?;
-        let draft = format!(".holdfast-{:016x}.tmp", fastrand::u64(..));
+        let draft = draft_name();
         fs::renameat(&old_parent, name_of(from), &new_parent, &draft)?;
         self.set_aside(to)?;
         Ok(fs::renameat(&new_parent, &draft, &new_parent, name_of(to))?)
@@ -318,7 +321,7 @@ impl<'a> Disk<'a> {
         let kept = self.state.join(SET_ASIDE).join(format!("{id}-{:.40}", name_of(path).to_string_lossy()));
         let copy = || -> io::Result<()> {
             match kind_of(&stat) {
-                FileType::Symlink => std::os::unix::fs::symlink(read_link(&parent, &harmless)?, &kept)?,
+                FileType::Symlink => std::os::unix::fs::symlink(read_link(&parent, harmless.as_os_str())?, &kept)?,
                 FileType::RegularFile if stat.st_size.unsigned_abs() <= MAX_MOVED_BYTES => {
                     io::copy(&mut open_file(&parent, &harmless, &stat)?, &mut File::create(&kept)?)?;
                 }
@@ -340,7 +343,7 @@ impl Drop for Disk<'_> {
             if let Ok(Some((parent, stat))) = self.find(&path)
                 && kind_of(&stat).is_dir()
             {
-                let _ = set_mode(&parent, &path, mode);
+                let _ = set_mode(&parent, name_of(&path), mode);
             }
         }
     }
@@ -370,10 +373,6 @@ fn status(parent: &OwnedFd, path: &Path) -> io::Result<Option<Stat>> {
     }
 }
 
-fn read_link(parent: &OwnedFd, path: &Path) -> io::Result<PathBuf> {
-    Ok(OsStr::from_bytes(fs::readlinkat(parent, name_of(path), Vec::new())?.as_bytes()).into())
-}
-
 fn open_file(parent: &OwnedFd, path: &Path, stat: &Stat) -> io::Result<File> {
     if !kind_of(stat).is_file() {
         return Err(Errno::INVAL.into());
@@ -385,13 +384,4 @@ fn hash_of(file: &File) -> io::Result<(u64, String)> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(file)?;
     Ok((hasher.count(), hasher.finalize().to_string()))
-}
-
-fn set_mode(parent: &OwnedFd, path: &Path, mode: u32) -> io::Result<()> {
-    let name = CString::new(name_of(path).as_bytes())?;
-    // rustix cannot do this without following a link, and the C library can.
-    // SAFETY: the descriptor is open, and the name is a C string that outlives the call.
-    let result =
-        unsafe { libc::fchmodat(parent.as_raw_fd(), name.as_ptr(), mode as libc::mode_t, libc::AT_SYMLINK_NOFOLLOW) };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

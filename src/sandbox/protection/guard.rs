@@ -33,7 +33,8 @@ const KEPT_COPY_BYTES: u64 = 1 << 20;
 /// How many paths one sentence for the model names.
 const MAX_NAMED_PATHS: usize = 10;
 
-/// A lock on a file. It is released by name, since a process that is being started may briefly share the descriptor.
+/// A lock on a file. Closing the file may not release it, since a process that is being started may briefly share the
+/// descriptor. So `drop` unlocks it.
 struct Lock(File);
 
 impl Lock {

@@ -35,10 +35,10 @@ pub(super) struct Repairs {
 /// What becomes of a protected path that the baseline does not know.
 #[derive(Clone, Copy, PartialEq)]
 enum Newcomer {
-    /// As `Keep`, but a settings file in another letter case is removed too.
-    RemoveSettings,
-    /// Settings that no command can change now name it, so a person has done that. A new link on the way is removed.
+    /// It stays, since only a person can have changed the settings that name it. A new link on the way to it is removed.
     Keep,
+    /// As `Keep`, but a settings file in another letter case, such as `AGENT.yml`, is removed too.
+    RemoveSettings,
     /// It stays if it is a copy of something protected, as the hooks folder of a new worktree is.
     KeepIfCopy,
 }

@@ -148,15 +148,18 @@ impl Checkout {
     /// those that its content names.
     pub fn configured_paths(&self, global: &GitSettings) -> Vec<HostPath> {
         let common_dir = self.common_dir();
-        let own_files = [common_dir.join("config"), self.git_dir.join("config.worktree"), common_dir.join("hooks")];
+        let config = common_dir.join("config");
+        let worktree_config = self.git_dir.join("config.worktree");
+        let hooks = common_dir.join("hooks");
         let mut settings = global.clone();
-        settings.read(own_files[0].clone(), 0);
-        settings.read(own_files[1].clone(), 0);
+        settings.read(config.clone(), 0);
+        settings.read(worktree_config.clone(), 0);
 
+        let own_files = [&config, &worktree_config, &hooks];
         let mut paths = settings.files;
-        paths.push(own_files[2].clone());
-        paths.retain(|path| !own_files.contains(path) || path.is_symlink());
-        paths.extend(links_in(&own_files[2]));
+        paths.push(hooks.clone());
+        paths.retain(|path| !own_files.contains(&path) || path.is_symlink());
+        paths.extend(links_in(&hooks));
         for hooks_path in &settings.hooks_paths {
             paths.extend(self.hooks_at(&self.worktree.join(hooks_path)));
         }

@@ -246,10 +246,7 @@ impl<'a> SkillFile<'a> {
 
     /// The path as commands see it. Where that is the host's path, the file tools accept it too.
     fn for_commands(&self, path: &AgentPath) -> String {
-        let sees_host_paths = self.sandbox.shell().is_some_and(|shell| shell.sees_host_paths());
-        match self.sandbox.mounts().find(path).filter(|_| sees_host_paths) {
-            Some((mount, rest)) => mount.host.join(rest).components().as_path().display().to_string(),
-            None => path.to_string(),
-        }
+        // Going through the components drops the slash that ends the path of a whole mount.
+        self.sandbox.shell_form(path).components().as_path().display().to_string()
     }
 }

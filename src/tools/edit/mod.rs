@@ -84,10 +84,10 @@ impl Tool for EditFile {
         }
         sandbox.prepare_write(&asked)?;
         // That a file is missing is no secret, since listing needs no approval.
-        let is_secret = !rehearsal.may_read || sandbox.leads_to_guarded(&asked, Operation::Read, LastLink::Follow);
+        let hides_text = !rehearsal.may_read || sandbox.leads_to_guarded(&asked, Operation::Read, LastLink::Follow);
         let edit = match rehearsal.written(&path) {
-            written if is_secret && (kind.is_some() || written.is_some()) => {
-                rehearsal.forget(path);
+            written if hides_text && (kind.is_some() || written.is_some()) => {
+                rehearsal.mark_unknown(path);
                 return Ok(());
             }
             Some(written) => Edit::plan(&asked, written, &args)?,
@@ -108,7 +108,7 @@ impl Tool for EditFile {
         Ok(Some(match planned {
             Ok((edit, before)) => diff::unified(&path, Some(&before.text), Some(&edit.after.text)),
             Err(error) if error.code == ToolErrorCode::PolicyDenied => return Err(error),
-            Err(_) => diff::of_strings(&path, &args.old_string, &args.new_string),
+            Err(_) => diff::of_failing_edit(&path, &args.old_string, &args.new_string),
         }))
     }
 

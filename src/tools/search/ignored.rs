@@ -35,7 +35,7 @@ pub(super) struct IgnoreRules<'a> {
     sandbox: &'a Sandbox,
     folders: Vec<FolderRules>,
     /// Whether the call named a path that ignore files cover, so that only the built-in rules still hold below it.
-    skips_files: bool,
+    built_in_only: bool,
 }
 
 struct FolderRules {
@@ -49,7 +49,7 @@ impl<'a> IgnoreRules<'a> {
     /// The rules of the folders above `start`. `None` if `start` lies in a folder that is always ignored: the call has
     /// then named that, and nothing below it is passed over.
     pub fn above(sandbox: &'a Sandbox, start: &AgentPath) -> Option<Self> {
-        let mut rules = Self { sandbox, folders: Vec::new(), skips_files: false };
+        let mut rules = Self { sandbox, folders: Vec::new(), built_in_only: false };
         let mut folder = start.join("/").ok()?;
         for name in start.components() {
             folder = folder.join(name).ok()?;
@@ -62,10 +62,11 @@ impl<'a> IgnoreRules<'a> {
             if can_be_named && (ALWAYS_IGNORED.contains(&name) || is_generated(has)) {
                 return None;
             }
-            rules.skips_files |= can_be_named && rules.ignores(&folder, true);
+            rules.built_in_only |= can_be_named && rules.ignores(&folder, true);
             // The walk reads the start's files again, and reports one that is unusable.
             let _ = rules.enter(&folder, has);
-            rules.skips_files |= can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false);
+            rules.built_in_only |=
+                can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false);
         }
         rules.leave(start);
         Some(rules)
@@ -108,7 +109,7 @@ impl<'a> IgnoreRules<'a> {
         if ALWAYS_IGNORED.contains(&path.name()) {
             return true;
         }
-        if self.skips_files {
+        if self.built_in_only {
             return false;
         }
         // Git's rules stop at the top of a repository, so those of an outer one do not reach into a nested one.

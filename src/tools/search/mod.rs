@@ -28,8 +28,8 @@ pub(super) struct Selection<'a> {
     /// These start at the root.
     excluded: Matcher,
     include_ignored: bool,
-    /// Whether the patterns have signs of another syntax.
-    look_foreign: bool,
+    /// Whether the patterns have signs of another syntax, such as the `|` of a regular expression.
+    has_foreign_syntax: bool,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl<'a> Selection<'a> {
             included: BTreeMap::new(),
             excluded: Matcher::default(),
             include_ignored,
-            look_foreign: ["|", "!(", "\\"].iter().any(|sign| patterns.contains(sign)),
+            has_foreign_syntax: ["|", "!(", "\\"].iter().any(|sign| patterns.contains(sign)),
             base,
         };
         for pattern in patterns::parse(patterns, &selection.base, sandbox)? {
@@ -112,7 +112,7 @@ impl<'a> Selection<'a> {
             }
         }
         findings.notes.extend(passed_over.note());
-        if self.look_foreign {
+        if self.has_foreign_syntax {
             findings.hint("A glob pattern gives alternatives as {a,b}, and has / between folders.");
         }
         Ok(())

@@ -103,7 +103,7 @@ impl Asking<'_> {
         };
         let revised = match self.before_model(request).await {
             Ok(revised) => revised,
-            Err(instead) => return Vec::from_iter(instead.map(|message| hook_failed(None, message))),
+            Err(facts) => return facts,
         };
         let request = revised.as_ref().map_or(request, |revised| revised.over(request));
         let (call, outcome) = self.attempt(request, &mut |_| {}).await;
@@ -148,7 +148,7 @@ impl Asking<'_> {
         let request = Request { scope, system: gauge.system, turns: &history.turns, tools: gauge.tools, cache: &cache };
         let revised = match self.before_model(request).await {
             Ok(revised) => revised,
-            Err(instead) => return Vec::from_iter(instead.map(|message| hook_failed(None, message))),
+            Err(facts) => return facts,
         };
         let request = revised.as_ref().map_or(request, |revised| revised.over(request));
 
@@ -278,12 +278,13 @@ impl Asking<'_> {
         Hooks::of(&self.equipment.agent.definition.code.middleware)
     }
 
-    /// The request as the middleware left it, if there is any. The error holds a hook's message, or none after a cancel.
-    async fn before_model(&self, request: Request<'_>) -> Result<Option<step::Revised>, Option<String>> {
+    /// The request as the middleware left it, or `None` without middleware. The error is what to record in place of
+    /// asking the model: a hook's failure, or nothing after a cancel.
+    async fn before_model(&self, request: Request<'_>) -> Result<Option<step::Revised>, Vec<Fact>> {
         let Some(hooks) = self.hooks() else { return Ok(None) };
         match self.run.cancel.run_until_cancelled(step::before(hooks, request)).await {
-            Some(revised) => revised.map(Some).map_err(Some),
-            None => Err(None),
+            Some(revised) => revised.map(Some).map_err(|message| vec![hook_failed(None, message)]),
+            None => Err(Vec::new()),
         }
     }
 

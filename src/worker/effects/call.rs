@@ -195,8 +195,8 @@ impl Run {
         Ok(equipment.kit.conclude(call, output, equipment.sandbox.clone(), &self.cancel).await)
     }
 
-    /// `first` is recorded before the result.
-    fn finish(&self, seat: &Seat, call: OpenCall, output: Output, first: Option<Fact>) -> Done {
+    /// `preceding` is a fact to record before the result.
+    fn finish(&self, seat: &Seat, call: OpenCall, output: Output, preceding: Option<Fact>) -> Done {
         let Output { mut content, error, todos, loaded, handed, touched, .. } = output;
         if call.edited {
             // The reply stays as the model made it, since a provider may have signed it.
@@ -209,7 +209,7 @@ impl Run {
         let is_handed = self.main.definition.supervisor && !handed.is_empty();
         let writers = Vec::from_iter((touched != Touched::Nothing).then(|| call.id.clone()));
         let facts = [
-            first,
+            preceding,
             todos.map(|todos| Fact::TodosUpdated { todos }),
             loaded.map(|names| Fact::ToolsLoaded { names }),
             is_handed.then(|| Fact::FilesHanded { paths: handed.iter().map(ToString::to_string).collect() }),

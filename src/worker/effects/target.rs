@@ -77,7 +77,8 @@ pub(super) fn is_outdated(call: &OpenCall, sandbox: &Arc<Sandbox>) -> bool {
 }
 
 /// Blocking. Those of the `later` calls whose targets `call` is about to change, and whose previews still hold. The
-/// person approved them together with this change, so it must not outdate them. An edit is another change.
+/// person approved them together with this change, so it must not outdate them. If the person edited `call`, its
+/// change is not the one that was shown with them, and there are none.
 pub(super) fn followers(call: &OpenCall, mut later: Vec<OpenCall>, sandbox: &Arc<Sandbox>) -> Vec<OpenCall> {
     if call.edited {
         return Vec::new();

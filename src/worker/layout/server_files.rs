@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::HostPaths;
-use crate::agent::{Backing, Definition, McpTransport, ModelConfig, SkillPlace, Word, python};
+use crate::agent::{Backing, Definition, McpTransport, ModelConfig, SkillPlace, Word, trust_records_folder};
 use crate::sandbox::ServerFiles;
 use crate::{mcp, skills};
 
@@ -24,9 +24,8 @@ pub(super) fn of_server(paths: &HostPaths, database_file: Option<&Path>) -> Serv
     if let Some(folder) = &paths.agent_workdir {
         files.add_settings_folder(folder);
     }
-    // The record of trusted settings files is there whichever data directory is in use.
-    if let Some(default_data_dir) = python::default_data_dir(&|name| std::env::var(name).ok()) {
-        files.add_file(&default_data_dir.join("trusted"));
+    if let Some(folder) = trust_records_folder() {
+        files.add_file(&folder);
     }
     if let Ok(program) = std::env::current_exe() {
         files.add_file(&program);

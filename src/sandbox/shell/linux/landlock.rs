@@ -21,6 +21,9 @@ use super::seccomp::{self, Confined, Metadata};
 use super::{Kernel, cargo_settings, enforceable, entries, hidden_in, requests};
 use crate::sandbox::git::{SHARED_HISTORY, SHARED_SETTINGS};
 
+/// The version of Landlock in Linux 5.19, where seccomp learned to keep a signal from cutting a call that is being answered.
+const KILLABLE_WAITS: i32 = 2;
+
 // The versions of Landlock that first confine these.
 const MOVES: i32 = 2;
 const TRUNCATION: i32 = 3;
@@ -122,8 +125,7 @@ impl Landlock {
             ruleset: FIRST_FILE + launch.files.len() as RawFd,
             filter: seccomp::filter(confined)?,
             request_filter: self.has_listener.then(|| seccomp::request_filter(self.abi < SIGNALS)),
-            // This flag came with the same Linux, 5.19. It keeps a signal from cutting a call that is being answered.
-            listener_flags: if self.abi >= MOVES { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 },
+            listener_flags: if self.abi >= KILLABLE_WAITS { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 },
             writable: rules.writable,
         });
         launch.files.push(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);

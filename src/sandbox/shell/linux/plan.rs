@@ -23,7 +23,7 @@ const MAX_SCANNED: usize = 500_000;
 /// Each is a mount, and bubblewrap's time grows with the square of their number.
 const MAX_MATCHES: usize = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reach {
     Hidden,
     ReadOnly,
@@ -119,8 +119,7 @@ impl<'a> Plan<'a> {
                 // Only the reach is used, so the host path does not matter.
                 self.judge(mount, path, PathBuf::new(), false).reach
             });
-            let least = |a: Reach, b: Reach| if b < a { b } else { a };
-            let reach = reaches.fold(self.reach_at(Path::new(pointer.as_str())), least);
+            let reach = reaches.fold(self.reach_at(Path::new(pointer.as_str())), Reach::min);
             let is_there = mount.host.join(".git").symlink_metadata().is_ok_and(|found| found.is_file());
             let is_shown = reach != Reach::Hidden && self.mounts.find(&pointer)?.0.at == mount.at;
             (is_there && is_shown && is_canonical(&link.git_dir)).then_some((mount, link, reach == Reach::Writable))
