@@ -56,14 +56,19 @@ export class Pause {
     this.name = nameOf(execution);
   }
 
+  /** Whether this tab's decisions are on their way, or have been accepted. */
+  get #isSubmitted() {
+    return this.delivery === 'sending' || this.delivery === 'accepted';
+  }
+
   /** Whether a decision can still be made or changed. */
   get isOpen() {
-    return !this.hasEnded && this.delivery !== 'sending' && this.delivery !== 'accepted';
+    return !this.hasEnded && !this.#isSubmitted;
   }
 
   /** Whether it ended, and not by this tab's decision as far as this tab knows. */
   get isOvertaken() {
-    return this.hasEnded && this.delivery !== 'sending' && this.delivery !== 'accepted';
+    return this.hasEnded && !this.#isSubmitted;
   }
 
   /** Whether it must stay on the screen. */
@@ -216,8 +221,9 @@ class Pauses {
 
   /** @param {Execution} execution */
   #add(execution) {
+    const name = nameOf(execution);
+    if (this.#byName.has(name) || this.#forgotten.has(name)) return;
     const pause = new Pause(execution);
-    if (this.#byName.has(pause.name) || this.#forgotten.has(pause.name)) return;
     pause.seenAt = performance.now();
     for (const { tool_call_id: call, preview } of execution.interrupts) {
       const key = `${execution.id}:${call}`;

@@ -90,7 +90,7 @@ def attach(atoms: Atoms, request: Json, driver: str, scratch: Path) -> Setup:
     _check_electrons(atoms, charge, stated)
     has_spin = name in WITH_SPIN or (name == "fairchem" and options.get("task_name") in (None, "omol"))
     if stated is None:
-        _require_evident_spin(atoms, charge, charge_is_stated, needs_spin=has_spin or driver == "thermo")
+        _require_evident_spin(atoms, charge, ground, charge_is_stated, needs_spin=has_spin or driver == "thermo")
     multiplicity = int(stated or ground or spin.lowest_multiplicity(atoms, charge))
     if unknown := sorted(options.keys() - defaults.keys()):
         raise ToolError(f"{name} has no option {', '.join(unknown)}. It has {', '.join(defaults)}.")
@@ -121,11 +121,12 @@ def _check_electrons(atoms: Atoms, charge: int, multiplicity: int | None) -> Non
         )
 
 
-def _require_evident_spin(atoms: Atoms, charge: int, charge_is_stated: bool, *, needs_spin: bool) -> None:
+def _require_evident_spin(
+    atoms: Atoms, charge: int, ground: int | None, charge_is_stated: bool, *, needs_spin: bool
+) -> None:
     """Refuses a structure with no multiplicity where a guess could give the energy of another species or state."""
     formula = atoms.get_chemical_formula()
     lowest = spin.lowest_multiplicity(atoms, charge)
-    ground = spin.ground_multiplicity(atoms, charge)
     if (value := atoms.info.get("spin")) is not None and (value not in (0, lowest - 1, lowest) or ground != lowest):
         raise ToolError(f"The file says spin={value}, which programs use for S, 2S or 2S+1. Give a multiplicity.")
     if ground is None and needs_spin:

@@ -13,16 +13,15 @@ def molecule_name_to_smiles(name: str, include_stereochemistry: bool = True) -> 
     name = name.strip()
     if not name:
         raise ToolError("The name is empty.")
-    # This is the property with stereochemistry and isotopes. ConnectivitySMILES has neither.
-    wanted = "SMILES"
     unknown = ToolError(f"PubChem has no compound named {name!r}. Check the spelling, or try its IUPAC name.")
     try:
+        # The property SMILES has stereochemistry and isotopes. ConnectivitySMILES has neither.
         # A name may hold a slash, which PubChem takes only in a form.
-        answer = _pubchem().request("POST", f"/compound/name/property/{wanted}/JSON", form={"name": name})
+        answer = _pubchem().request("POST", "/compound/name/property/SMILES/JSON", form={"name": name})
     except Refused as error:
         raise unknown if error.status == 404 and "PUGREST.NotFound" in str(error) else error from None
     try:
-        found = [(row["CID"], row[wanted]) for row in answer["PropertyTable"]["Properties"] if row.get(wanted)]
+        found = [(row["CID"], row["SMILES"]) for row in answer["PropertyTable"]["Properties"] if row.get("SMILES")]
     except (KeyError, TypeError, AttributeError):
         raise ToolError("PubChem's answer has no table of properties. Try again later.") from None
     if not found:

@@ -39,7 +39,7 @@ def assignments_not_kept(
     def held_by(package: str) -> set[int]:
         return _held_by(package, modules.saved_whole)
 
-    def is_librarys(value: object) -> bool:
+    def belongs_to_library(value: object) -> bool:
         if issubclass(type(value), ModuleType):
             return is_library(vars(value).get("__name__", ""))
         if reference := modules.references.get(id(value)):
@@ -58,7 +58,7 @@ def assignments_not_kept(
         for value in reversed(path):
             if id(value) in modules.saved_whole or _is_setting(value):
                 return False
-            if value is not _UNKNOWN and is_librarys(value):
+            if value is not _UNKNOWN and belongs_to_library(value):
                 return True
         return False
 
