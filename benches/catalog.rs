@@ -16,7 +16,8 @@ fn main() -> Outcome {
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    let (mut whole, mut empty) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut empty = Vec::new();
     // In turn, so that a change in the machine's load falls on both.
     for _ in 0..STARTS {
         whole.push(start("")?);

@@ -81,7 +81,8 @@ impl Player {
 /// Prints the figures, and gives the median.
 fn report(what: &str, times: &mut [Duration]) -> Duration {
     times.sort();
-    let (median, p95) = (times[times.len() / 2], times[times.len() * 95 / 100]);
+    let median = times[times.len() / 2];
+    let p95 = times[times.len() * 95 / 100];
     println!("{what}, {} times: median {median:.2?}, p95 {p95:.2?}", times.len());
     median
 }
@@ -96,7 +97,8 @@ async fn main() -> Outcome {
     // `cargo test` runs this too, unoptimised and without the flag. That is a short trial, with no targets.
     let in_earnest = std::env::args().any(|argument| argument == "--bench");
     let steps = if in_earnest { 100 } else { 10 };
-    let (folder, player) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?, Player::default());
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let player = Player::default();
     let agent = Agent::new("bench").set("auto_approve", true).set("discover_skills", false);
     let agent = agent.provider(player.clone()).middleware(player.clone());
     let holdfast = Holdfast::builder().agent(agent).data_dir(folder.path()).start().await?;
@@ -112,7 +114,8 @@ async fn main() -> Outcome {
     println!("{METHOD}\nThe workspace has {FILES} files of 1 KB, {FILES_PER_FOLDER} to a folder.\n");
 
     // Each step writes new content. These come first, so that both threads have as short a conversation.
-    let (mut in_empty, mut in_full) = (Vec::new(), Vec::new());
+    let mut in_empty = Vec::new();
+    let mut in_full = Vec::new();
     for round in 0..2 {
         for (thread, times) in [("empty", &mut in_empty), ("full", &mut in_full)] {
             let write = |step| {
@@ -127,7 +130,8 @@ async fn main() -> Outcome {
     let extra = report("after write_file in the full workspace", &mut in_full).saturating_sub(in_empty);
     println!("  {extra:.2?} more (target: under {TOOL_TARGET:?})");
 
-    let (size_before, versions_before) = (size().await?, versions().await?);
+    let size_before = size().await?;
+    let versions_before = versions().await?;
     let appends = (0..WARM_UP + steps).map(|step| command(format!("echo {step} >> d2/f2"))).collect();
     let mut times = player.play(&holdfast, "full", appends).await?;
     let bytes = (size().await? - size_before) / times.len();

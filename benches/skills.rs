@@ -30,13 +30,15 @@ async fn main() -> Outcome {
     tokio::time::sleep(SETTLING).await;
     let mut times = tokio::time::timeout(PATIENCE, measure(folder.path())).await??;
     times.sort();
-    let (median, p95) = (times[REQUESTS / 2], times[REQUESTS * 95 / 100]);
+    let median = times[REQUESTS / 2];
+    let p95 = times[REQUESTS * 95 / 100];
     println!("rediscovering {SKILLS} unchanged skills, {REQUESTS} times: median {median:.2?}, p95 {p95:.2?}");
     if median < TARGET { Ok(()) } else { Err(format!("the median is not under {TARGET:?}").into()) }
 }
 
 fn write_agent(folder: &Path) -> Outcome {
-    let (description, body) = ("Does one thing well. Use when asked for it. ".repeat(5), "A step.\n".repeat(500));
+    let description = "Does one thing well. Use when asked for it. ".repeat(5);
+    let body = "A step.\n".repeat(500);
     for number in 0..SKILLS {
         let skill = folder.join(format!("skills/skill-{number}"));
         fs::create_dir_all(skill.join("scripts"))?;

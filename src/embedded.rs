@@ -95,7 +95,8 @@ fn mirror(dir: &Dir, root: &Path) -> io::Result<()> {
 }
 
 fn mend(file: &File, root: &Path) -> io::Result<()> {
-    let (path, content) = (root.join(file.path()), file.contents());
+    let path = root.join(file.path());
+    let content = file.contents();
     // Embedding keeps no modes.
     let mode = if content.starts_with(b"#!") { 0o755 } else { 0o644 };
     let looks_right = |found: fs::Metadata| {
@@ -120,7 +121,8 @@ mod tests {
 
     #[test]
     fn files_are_read_again_only_if_they_have_changed_since_the_last_check() {
-        let (folder, unpacker) = (tempfile::tempdir().unwrap(), Unpacker::default());
+        let folder = tempfile::tempdir().unwrap();
+        let unpacker = Unpacker::default();
         let unpack_at = |now| unpacker.unpack_at(&FILES, folder.path(), now).unwrap().join("a/b");
         let damage_and_read = |file: &Path, now| {
             fs::write(file, "wrong").unwrap();

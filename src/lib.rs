@@ -13,29 +13,26 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod api;
 mod auth;
 mod cli;
+mod core;
 mod db;
 mod embedded;
 mod export;
 mod extension;
+mod files;
 mod folder_entry;
 #[cfg(test)]
 mod fuzz;
-mod grpc;
-mod http;
-mod journal;
 mod library;
-mod machine;
 mod mcp;
 mod model;
 mod prompt;
-mod protocol;
 mod remote;
 mod runtime;
 mod sandbox;
 mod skills;
-mod snapshot;
 mod telemetry;
 #[cfg(test)]
 #[path = "../tests/service/support/environment.rs"]
@@ -44,6 +41,11 @@ mod text;
 mod tools;
 mod worker;
 
+pub use crate::core::protocol::{
+    Content, ContentBlock, Decision, DecisionKind, EventBody, ExecutionError, ExecutionErrorCode, FileInfo, FileKind,
+    Interrupt, InterruptKind, Message, MessageCall, ResultStatus, Role, ThreadState, Todo, TodoStatus, ToolError,
+    ToolErrorCode, ToolSpec, Usage,
+};
 #[doc(hidden)]
 pub use cli::main;
 pub use extension::{
@@ -51,10 +53,5 @@ pub use extension::{
     Provider, ProviderError, Scope, TextSink, Tool, ToolOutput, ToolRequest,
 };
 pub use library::{Agent, Builder, Completion, Error, Event, Events, Holdfast, Outcome, Pause, Resume, Run};
-pub use protocol::{
-    Content, ContentBlock, Decision, DecisionKind, EventBody, ExecutionError, ExecutionErrorCode, FileInfo, FileKind,
-    Interrupt, InterruptKind, Message, MessageCall, ResultStatus, Role, ThreadState, Todo, TodoStatus, ToolError,
-    ToolErrorCode, ToolSpec, Usage,
-};
 #[cfg(test)]
 use testing::skip;

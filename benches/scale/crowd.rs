@@ -25,8 +25,11 @@ const REQUESTS_AT_ONCE: usize = 100;
 const TARGET_MB: f64 = 500.0;
 
 pub async fn run(bench: &Bench) -> Outcome {
-    let (count, gate, asking) = (bench.size(EXECUTIONS), CancellationToken::new(), Arc::new(Semaphore::new(0)));
-    let (held, arrivals) = (gate.clone(), asking.clone());
+    let count = bench.size(EXECUTIONS);
+    let gate = CancellationToken::new();
+    let asking = Arc::new(Semaphore::new(0));
+    let held = gate.clone();
+    let arrivals = asking.clone();
     let model = Model::start(move |asked| {
         arrivals.add_permits(1);
         let reply = Reply::words(WORDS).paced(&held, PAUSE);
@@ -38,7 +41,8 @@ pub async fn run(bench: &Bench) -> Outcome {
         }
     })?;
     let site = Site::new(bench, &model, json!({"auto_approve": true})).await?;
-    let (server, body) = (site.start().await?, json!({"input": "Go."}));
+    let server = site.start().await?;
+    let body = json!({"input": "Go."});
 
     let starts = stream::iter(0..count).map(|_| server.post("/api/v1/executions", &body));
     let executions: Vec<_> = starts.buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?;

@@ -28,7 +28,8 @@ struct Requests {
 }
 
 pub async fn run(bench: &Bench) -> Outcome {
-    let (steps, requests) = (bench.size(STEPS), Arc::new(Mutex::new(Requests::default())));
+    let steps = bench.size(STEPS);
+    let requests = Arc::new(Mutex::new(Requests::default()));
     let seen = requests.clone();
     let model = Model::start(move |asked| {
         let mut seen = seen.lock();
@@ -38,7 +39,8 @@ pub async fn run(bench: &Bench) -> Outcome {
         }
         let step = seen.steps.len();
         seen.steps.push(Instant::now());
-        let (reply, path) = (Reply::words(1), format!("f{}", step / 2 % FILES));
+        let reply = Reply::words(1);
+        let path = format!("f{}", step / 2 % FILES);
         match step.checked_sub(steps) {
             Some(pause) => reply.call("delete", json!({"file_path": format!("f{pause}")})),
             None if step % 2 == 0 => {

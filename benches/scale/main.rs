@@ -91,11 +91,13 @@ async fn main() -> Outcome<ExitCode> {
     if !env::args().any(|argument| argument == "--bench") {
         return Ok(ExitCode::SUCCESS);
     }
-    let (named, known) = (Vec::from_iter(env::args().skip(1).filter(|it| it != "--bench")), SCENARIOS.map(|it| it.0));
+    let named = Vec::from_iter(env::args().skip(1).filter(|it| it != "--bench"));
+    let known = SCENARIOS.map(|it| it.0);
     if let Some(stray) = named.iter().find(|name| !known.contains(&name.as_str())) {
         return Err(format!("there is no scenario `{stray}`; there are {}", known.join(", ")).into());
     }
-    let (bench, files) = (Bench::from_environment()?, getrlimit(Resource::Nofile));
+    let bench = Bench::from_environment()?;
+    let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     for (name, run) in SCENARIOS.into_iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name)) {
         println!("{name}, on {}", if bench.postgres.is_some() { "PostgreSQL" } else { "SQLite" });

@@ -27,7 +27,9 @@ pub async fn run(bench: &Bench) -> Outcome {
         _ => Reply::words(3),
     })?;
     let site = Site::new(bench, &model, json!({"auto_approve": true})).await?;
-    let (server, threads, began) = (site.start().await?, bench.size(EXECUTIONS) / PER_THREAD / ROUNDS, Instant::now());
+    let server = site.start().await?;
+    let threads = bench.size(EXECUTIONS) / PER_THREAD / ROUNDS;
+    let began = Instant::now();
     let mut memory = Vec::new();
     for round in 0..ROUNDS {
         let conversations = stream::iter(0..threads).map(|thread| converse(&server, format!("{round}-{thread}")));
@@ -35,7 +37,8 @@ pub async fn run(bench: &Bench) -> Outcome {
         memory.push(server.memory()?);
     }
     let quarters: Vec<_> = memory.chunks(ROUNDS / 4).map(|quarter| median(quarter.to_vec())).collect();
-    let (count, files) = (ROUNDS * threads * PER_THREAD, server.open_files()?);
+    let count = ROUNDS * threads * PER_THREAD;
+    let files = server.open_files()?;
     println!("  {count} executions in {:.0?}; by quarter {quarters:.1?} MB; {files} files open", began.elapsed());
     bench.hold("growth", quarters[3] - quarters[1], TARGET_MB, " MB");
     server.stop().await

@@ -71,8 +71,8 @@ impl Reply {
         let end = match self.call {
             None => frame(json!({}), Some("stop")),
             Some((name, args)) => {
-                let (id, function) =
-                    (uuid::Uuid::new_v4().simple(), json!({"name": name, "arguments": args.to_string()}));
+                let id = uuid::Uuid::new_v4().simple();
+                let function = json!({"name": name, "arguments": args.to_string()});
                 let call = json!({"index": 0, "id": format!("call_{id}"), "function": function});
                 frame(json!({"tool_calls": [call]}), Some("tool_calls"))
             }
@@ -92,7 +92,8 @@ impl Reply {
 
 impl Model {
     pub fn start(answer: impl Fn(Asked) -> Reply + Send + Sync + 'static) -> Outcome<Self> {
-        let (socket, answer) = (TcpSocket::new_v4()?, Arc::new(answer));
+        let socket = TcpSocket::new_v4()?;
+        let answer = Arc::new(answer);
         socket.bind(([127, 0, 0, 1], 0).into())?;
         let url = format!("http://{}/v1", socket.local_addr()?);
         let listener = socket.listen(BACKLOG)?.tap_io(|stream| _ = stream.set_nodelay(true));

@@ -49,7 +49,8 @@ impl Site {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let mut site = Self { folder, binary: bench.binary.clone(), database: None };
         if let Some(url) = &bench.postgres {
-            let (name, mut own) = (format!("holdfast_bench_{:016x}", fastrand::u64(..)), Url::parse(url)?);
+            let name = format!("holdfast_bench_{:016x}", fastrand::u64(..));
+            let mut own = Url::parse(url)?;
             administer(url, format!("CREATE DATABASE {name}")).await?;
             own.set_path(&name);
             bench.databases.lock().push(name);
@@ -85,7 +86,8 @@ impl Site {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (mut log, mut said) = (BufReader::new(process.stderr.take().ok_or("no log")?).lines(), String::new());
+        let mut log = BufReader::new(process.stderr.take().ok_or("no log")?).lines();
+        let mut said = String::new();
         let url = loop {
             let line = log.next_line().await?.ok_or_else(|| format!("the server did not start: {said}"))?;
             if let Some(url) = line.split_once("listening on ").and_then(|(_, rest)| rest.split(' ').next()) {
@@ -200,9 +202,11 @@ fn expect(execution: Value, status: &str) -> Outcome<Value> {
 pub async fn follow(response: Response, calls: usize) -> Outcome<usize> {
     let step = ["message_completed", "tool_call_started", "tool_call_completed"];
     let expected = [&["execution_started"][..], &step.repeat(calls), &["message_completed", "execution_completed"]];
-    let (mut expected, mut events) =
-        (expected.concat().into_iter(), SseStream::from_bytes_stream(response.bytes_stream()));
-    let (mut count, mut last_id, mut streamed) = (0, 0, String::new());
+    let mut expected = expected.concat().into_iter();
+    let mut events = SseStream::from_bytes_stream(response.bytes_stream());
+    let mut count = 0;
+    let mut last_id = 0;
+    let mut streamed = String::new();
     while let Some(event) = events.next().await.transpose()? {
         let Some(data) = event.data else { continue };
         let data: Value = serde_json::from_str(&data)?;
@@ -211,7 +215,8 @@ pub async fn follow(response: Response, calls: usize) -> Outcome<usize> {
             streamed += text(&data["text"])?;
             continue;
         };
-        let (id, kind) = (id.parse::<u64>()?, text(&data["type"])?);
+        let id = id.parse::<u64>()?;
+        let kind = text(&data["type"])?;
         if std::mem::replace(&mut last_id, id) >= id || expected.next() != Some(kind) || data["status"] == "error" {
             return Err(format!("event {id} was not expected: {data}").into());
         }

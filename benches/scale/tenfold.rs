@@ -59,7 +59,8 @@ pub async fn run(bench: &Bench) -> Outcome {
         for (index, (measure, of)) in [("time", "ms"), ("peak memory", "MB")].into_iter().enumerate() {
             let [fixed, small, large] =
                 trials.each_ref().map(|costs| median(costs.iter().map(|it| it[index]).collect()));
-            let (small, large) = (small - fixed, large - fixed);
+            let small = small - fixed;
+            let large = large - fixed;
             let what = format!("{usual} to {} {unit}, {measure}, {small:.1} to {large:.1} {of}", 10 * usual);
             bench.hold(&what, large / small.max(LEAST[index]), TARGET_RATIO, "x");
         }
@@ -75,8 +76,10 @@ fn kilobytes(count: usize, seed: usize) -> String {
 
 /// Gives milliseconds and megabytes.
 async fn trial(bench: &Bench, work: Work, size: usize) -> Outcome<[f64; 2]> {
-    let (gate, longest) = (CancellationToken::new(), Arc::new(AtomicUsize::new(0)));
-    let (held, sent) = (gate.clone(), longest.clone());
+    let gate = CancellationToken::new();
+    let longest = Arc::new(AtomicUsize::new(0));
+    let held = gate.clone();
+    let sent = longest.clone();
     let model = Model::start(move |asked| {
         sent.fetch_max(asked.bytes(), Ordering::Relaxed);
         let reply = Reply::words(20).paced(&held, Duration::ZERO);
@@ -87,7 +90,8 @@ async fn trial(bench: &Bench, work: Work, size: usize) -> Outcome<[f64; 2]> {
         }
     })?;
     let site = Site::new(bench, &model, agent(work, size)).await?;
-    let (mut body, mut file) = (json!({"input": "Go.", "thread_id": "t"}), String::new());
+    let mut body = json!({"input": "Go.", "thread_id": "t"});
+    let mut file = String::new();
     match work {
         Work::Input => body["input"] = kilobytes(size, 0).into(),
         Work::File => file = kilobytes(size, 0),

@@ -26,8 +26,11 @@ pub async fn run(bench: &Bench) -> Outcome {
         0 => Reply::words(1).call("write_file", json!({"file_path": "f", "content": "x"})),
         _ => Reply::words(1),
     })?;
-    let (site, empty) = (Site::new(bench, &model, json!({})).await?, Site::new(bench, &model, json!({})).await?);
-    let (server, count, began) = (site.start().await?, bench.size(THREADS), Instant::now());
+    let site = Site::new(bench, &model, json!({})).await?;
+    let empty = Site::new(bench, &model, json!({})).await?;
+    let server = site.start().await?;
+    let count = bench.size(THREADS);
+    let began = Instant::now();
     let mut paused = pause(&server, count / 10).await?;
     let early = server.memory()?;
     paused.extend(pause(&server, count - count / 10).await?);
@@ -35,7 +38,8 @@ pub async fn run(bench: &Bench) -> Outcome {
     bench.hold("memory, beyond that with a tenth of them", server.memory()? - early, TARGET_MB, " MB");
     server.stop().await?;
 
-    let (server, unused) = (site.start().await?, empty.start().await?);
+    let server = site.start().await?;
+    let unused = empty.start().await?;
     let before = [server.cpu_time()?, unused.cpu_time()?];
     tokio::time::sleep(WATCHED).await;
     let [busy, idle] =

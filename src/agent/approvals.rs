@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::field::{Field, Result};
 use super::{Approval, Definition, REMOTE_TOOLS, limits};
-use crate::protocol::DecisionKind;
+use crate::core::protocol::DecisionKind;
 
 type Policy = BTreeMap<String, Vec<DecisionKind>>;
 /// What `interrupt_on` says.

@@ -54,7 +54,8 @@ pub fn lacking_each<'a>(list: impl IntoIterator<Item = &'a Requirements>) -> Vec
         modules.extend(own().next().filter(|_| is_bundled).map(|_| ANY_MODULE));
         missing(interpreter, modules, !is_bundled)
     };
-    let (of_bundled, of_others) = (missing_from(&bundled, true), missing_from(python::ON_PATH.as_ref(), false));
+    let of_bundled = missing_from(&bundled, true);
+    let of_others = missing_from(python::ON_PATH.as_ref(), false);
     let sentences = |requires: &&Requirements| {
         let beside = bundled.parent().filter(|folder| requires.bundled && folder.is_absolute());
         let programs = requires.executables.iter().filter(|name| !is_installed(name, beside));

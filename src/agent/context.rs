@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::field::{Field, Result, boolean};
 use super::nearest::suggest;
-use crate::protocol::check_namespace;
+use crate::core::protocol::check_namespace;
 
 pub type Context = Map<String, Value>;
 

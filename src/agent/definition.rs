@@ -13,9 +13,9 @@ use super::limits::Patience;
 use super::{
     ContextSchema, HostMemory, McpServer, McpTransport, ModelConfig, Namespace, Network, RemoteAgent, ToolDefinition,
 };
+use crate::core::journal::Budget;
+use crate::core::protocol::DecisionKind;
 use crate::extension::Code;
-use crate::journal::Budget;
-use crate::protocol::DecisionKind;
 
 #[derive(Clone, Debug)]
 pub struct Definition {

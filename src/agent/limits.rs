@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Definition;
 use super::field::{Field, Result, boolean};
-use crate::journal::Budget;
+use crate::core::journal::Budget;
 
 /// How long calls wait for a decision. `None` is for ever.
 #[derive(Clone, Debug, Default, PartialEq)]

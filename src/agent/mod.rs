@@ -37,7 +37,9 @@ mod trust;
 
 pub use availability::lacking_each;
 pub use context::{Context, ContextSchema, Namespace, USER_ID};
-pub use definition::*;
+pub use definition::{
+    Backing, BadSetting, Definition, Isolation, MountConfig, Rule, RuleMode, SandboxConfig, SkillPlace, SkillSource,
+};
 pub(crate) use draft::{Draft, Source};
 pub use field::boolean;
 #[cfg(test)]

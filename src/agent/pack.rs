@@ -81,7 +81,8 @@ mod tests {
     fn each_bundled_schema_compiles_and_each_agent_builds() {
         let registries = Registries::bundled();
         for tool in registries.tools.iter() {
-            let (name, schema) = (&tool.spec.name, &tool.spec.parameters);
+            let name = &tool.spec.name;
+            let schema = &tool.spec.parameters;
             assert!(schema["type"] == "object" && jsonschema::validator_for(schema).is_ok(), "{name}");
             assert!(tool.network.is_some(), "{name} must state its network");
         }

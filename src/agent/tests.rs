@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::core::protocol::DecisionKind::{self, Approve, Reject};
 use crate::prompt::instructions;
-use crate::protocol::DecisionKind::{self, Approve, Reject};
 use crate::skills::Catalog;
 use crate::worker::{HostPaths, Layout};
 

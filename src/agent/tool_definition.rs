@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Network, Pack};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 
 /// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout.
 #[derive(Clone, Debug, PartialEq)]

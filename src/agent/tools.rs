@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::field::{Field, Result, Table};
 use super::registry::Registries;
 use super::{Approval, Definition, Network, Pack, Requirements, ToolDefinition, Word, approvals, lacking_each, python};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 
 const MAX_TOOLS: usize = 2000;
 /// What the providers accept.

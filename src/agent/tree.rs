@@ -250,7 +250,8 @@ fn requests<'a>(
     registries: &'a Registries,
 ) -> Result<(Vec<Request<'a>>, Vec<RemoteAgent>)> {
     let entry = |name, field: &Field| registries.agents.get(name).map_err(|message| field.fault(message));
-    let (mut requests, mut remote) = (Vec::new(), Vec::new());
+    let mut requests = Vec::new();
+    let mut remote = Vec::new();
     for key in ["workers", "subagents"] {
         for item in table.read(key, Field::items)?.unwrap_or_default() {
             if let Some(agent) = remotes::read(&item)? {

@@ -17,8 +17,8 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::jwt::Key;
 use super::unauthorized;
+use crate::core::protocol::{Error, ErrorCode};
 use crate::model::endpoint::{causes, is_local};
-use crate::protocol::{Error, ErrorCode};
 
 /// How long a key that the issuer has withdrawn may still be taken.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -183,8 +183,10 @@ mod tests {
             axum::serve(listener, axum::Router::new().fallback(answer).with_state(issuer.clone())).into_future(),
         );
 
-        let (start, down) = (Instant::now(), || "<html>".to_owned());
-        let (refused, away) = (Some(ErrorCode::Unauthorized), Some(ErrorCode::Unavailable));
+        let start = Instant::now();
+        let down = || "<html>".to_owned();
+        let refused = Some(ErrorCode::Unauthorized);
+        let away = Some(ErrorCode::Unavailable);
         let story = [
             (0, down(), "a", away, 1),
             (9, set(&["a"]), "a", away, 1),

@@ -8,7 +8,7 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation, decode, 
 use serde_json::Value;
 
 use super::{Jwks, Proven, unauthorized};
-use crate::protocol::{Error, Owner, Timestamp};
+use crate::core::protocol::{Error, Owner, Timestamp};
 
 /// For clocks that differ.
 const LEEWAY_SECONDS: u32 = 30;

@@ -16,7 +16,7 @@ pub use keys::{ApiKeys, Digest};
 pub use peer::Peer;
 pub use rate::RateLimit;
 
-use crate::protocol::{Error, ErrorCode, Owner};
+use crate::core::protocol::{Error, ErrorCode, Owner};
 
 /// Of a key or a token. One with hundreds of groups in it fits.
 const MAX_CREDENTIAL_BYTES: usize = 16 << 10;

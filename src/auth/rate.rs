@@ -43,7 +43,8 @@ mod tests {
 
     #[test]
     fn a_bucket_fills_evenly_and_holds_a_minutes_worth() {
-        let (limit, start) = (RateLimit::new(2.try_into().unwrap()), Instant::now());
+        let limit = RateLimit::new(2.try_into().unwrap());
+        let start = Instant::now();
         let wait = |second| limit.take("ann", start + Duration::from_secs(second)).err().map(|wait| wait.as_secs());
         let waits = [0, 0, 0, 20, 30, 30, 900, 900, 900].map(wait);
         assert_eq!(waits, [None, None, Some(30), Some(10), None, Some(30), None, None, Some(30)]);
@@ -51,7 +52,8 @@ mod tests {
 
     #[test]
     fn a_crowd_takes_bounded_memory_and_does_not_free_a_busy_user() {
-        let (limit, now) = (RateLimit::new(NonZeroU32::MIN), Instant::now());
+        let limit = RateLimit::new(NonZeroU32::MIN);
+        let now = Instant::now();
         limit.take("busy", now).unwrap();
         for user in 0..3 * GENERATION {
             limit.take(&user.to_string(), now).unwrap();

@@ -6,7 +6,7 @@ use super::Outcome;
 use super::settings::AccessSettings;
 use crate::agent::Definition;
 use crate::auth::{Signer, Users};
-use crate::protocol::Owner;
+use crate::core::protocol::Owner;
 use crate::runtime::{Finding, Prepared, Severity};
 
 /// Commands and MCP servers get only the variables that an agent names. It may not name one that opens the server.

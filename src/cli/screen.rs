@@ -193,7 +193,9 @@ pub fn cut(text: &str, width: usize) -> String {
 
 /// A line with no controls, as rows of at most `width` columns. There is at least one.
 pub fn wrap(line: &str, width: usize) -> Vec<String> {
-    let (mut rows, mut row, mut used) = (Vec::new(), String::new(), 0);
+    let mut rows = Vec::new();
+    let mut row = String::new();
+    let mut used = 0;
     for c in line.chars() {
         let columns = c.width().unwrap_or_default();
         if used + columns > width && used > 0 {

@@ -11,8 +11,8 @@ use tracing::{info, warn};
 use super::settings::Settings;
 use super::signals::{self, Signals};
 use super::{Outcome, access, agents, logging};
+use crate::api::{self, grpc, http};
 use crate::runtime::{Runtime, Traces, blocking};
-use crate::{grpc, http};
 
 pub async fn run(settings: Settings) -> Outcome {
     logging::start(settings.log_format, settings.log.clone());
@@ -58,7 +58,7 @@ pub async fn run(settings: Settings) -> Outcome {
         }
     };
     let access = Arc::new(settings.access.http);
-    let router = http::router(runtime.clone(), settings.heartbeat, access.clone());
+    let router = api::router(runtime.clone(), settings.heartbeat, access.clone());
     let grpc = async {
         if let Some((listener, _)) = grpc {
             grpc::serve(listener, runtime.clone(), settings.heartbeat, access).await;

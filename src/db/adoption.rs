@@ -2,7 +2,7 @@
 
 use super::sql::{params, sql};
 use super::{Conn, DbError};
-use crate::protocol::Owner;
+use crate::core::protocol::Owner;
 
 pub struct Adopted {
     pub threads: u64,

@@ -6,8 +6,8 @@ use super::executions::execution_id;
 use super::files::ids;
 use super::sql::{Param, Row, params, sql};
 use super::{Conn, DbError, ThreadKey, journal};
-use crate::journal::{ChunkId, Fact};
-use crate::protocol::{CheckpointKind, ExecutionId, Position, Timestamp};
+use crate::core::journal::{ChunkId, Fact};
+use crate::core::protocol::{CheckpointKind, ExecutionId, Position, Timestamp};
 
 const CHUNKS_AT_ONCE: usize = 4096;
 

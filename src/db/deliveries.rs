@@ -11,7 +11,7 @@ use super::executions::execution_id;
 use super::leases::milliseconds;
 use super::sql::{Row, params, sql};
 use super::{Conn, DbError, ThreadKey};
-use crate::protocol::{Delivery, DeliveryStatus, ExecutionId, Metadata, Timestamp, Usage, WebhookEvent};
+use crate::core::protocol::{Delivery, DeliveryStatus, ExecutionId, Metadata, Timestamp, Usage, WebhookEvent};
 
 /// What a webhook says of an execution, besides what is in the entry.
 pub struct Subject {

@@ -5,8 +5,8 @@ use uuid::Uuid;
 use super::sql::{Param, Row, params, sql};
 use super::threads::thread_id;
 use super::{Conn, DbError, ThreadKey, journal};
-use crate::journal::{Fact, Outcome, Pending, Recorded, Topology};
-use crate::protocol::{
+use crate::core::journal::{Fact, Outcome, Pending, Recorded, Topology};
+use crate::core::protocol::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, Position, Timestamp,
     Usage,
 };
@@ -85,7 +85,8 @@ pub(super) fn usage(row: &Row, first: usize) -> Result<Usage, DbError> {
 }
 
 fn read(row: &Row) -> Result<ExecutionRow, DbError> {
-    let (changed_at, status) = (Position(row.get(4)?), row.get::<&str>(9)?);
+    let changed_at = Position(row.get(4)?);
+    let status = row.get::<&str>(9)?;
     let status = ExecutionStatus::ALL
         .into_iter()
         .find(|known| known.as_str() == status)
@@ -106,7 +107,8 @@ fn read(row: &Row) -> Result<ExecutionRow, DbError> {
         updated_at: Timestamp(row.get(12)?),
         state: None,
     };
-    let (mut paused_in, mut calls) = (None, Vec::new());
+    let mut paused_in = None;
+    let mut calls = Vec::new();
     let entry = row.get::<Option<i64>>(13)?.map(|format| journal::decode(format, row.get(14)?)).transpose();
     let fact = match (row.get::<Option<&str>>(20)?, entry) {
         (Some(error), _) => {
@@ -152,7 +154,8 @@ impl Conn<'_> {
                 (id, thread, owner, agent, metadata, status, requested_at, changed_at, created_at, updated_at)
              VALUES ($1, $2, $3, $4, $5, 'queued', $6, $6, $7, $7)"
         );
-        let (metadata, now) = (serde_json::to_string(new.metadata)?, Timestamp::now());
+        let metadata = serde_json::to_string(new.metadata)?;
+        let now = Timestamp::now();
         let values =
             params![&new.id, new.thread.0, new.owner.as_str(), new.agent, &*metadata, new.requested_at.0, now.0];
         self.defer(insert, values).await
@@ -195,7 +198,8 @@ impl Conn<'_> {
         limit: i64,
     ) -> Result<Vec<ExecutionRow>, DbError> {
         // A statement for each filter, so that each is planned on its own index.
-        let (owner, status) = (owner.as_str(), filter.status.map(ExecutionStatus::as_str));
+        let owner = owner.as_str();
+        let status = filter.status.map(ExecutionStatus::as_str);
         match (filter.thread, status) {
             (Some(thread), _) => {
                 let select = sql!((select_executions!)

@@ -2,8 +2,8 @@
 
 use super::executions::execution_id;
 use super::sql::{Param, Row, params, sql};
-use super::{Claim, Conn, DbError, ThreadKey, open};
-use crate::protocol::{ExecutionError, ExecutionId, Position, Timestamp};
+use super::{Claim, Conn, DbError, ThreadKey, migrations};
+use crate::core::protocol::{ExecutionError, ExecutionId, Position, Timestamp};
 
 impl Conn<'_> {
     /// Locks the thread and gives its head, if the lease is still held.
@@ -15,7 +15,7 @@ impl Conn<'_> {
     /// Whether a later release has migrated the database. Its nodes may read entries that this one cannot.
     pub async fn is_newer_than_this_release(&mut self) -> Result<bool, DbError> {
         let select = sql!("SELECT version FROM holdfast_migrations WHERE version > $1 LIMIT 1");
-        Ok(!self.rows(select, params![open::last_migration()]).await?.is_empty())
+        Ok(!self.rows(select, params![migrations::last_version()]).await?.is_empty())
     }
 
     /// Fails every unfinished execution of a locked thread. It writes to no table that may have refused their ends.

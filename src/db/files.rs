@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use super::sql::{Param, Row, params, sql};
 use super::{Conn, DbError, Object, ThreadKey};
-use crate::journal::{Change, Chunk, ChunkId, Content, FoldKind, Node};
-use crate::protocol::Position;
+use crate::core::journal::{Change, Chunk, ChunkId, Content, FoldKind, Node};
+use crate::core::protocol::Position;
 
 const CHANGES_AT_ONCE: i64 = 4096;
 pub(super) const COLLECTED_AT_ONCE: i64 = 256;
@@ -42,7 +42,8 @@ pub(super) fn ids(chunks: &[ChunkId]) -> Param<'static> {
 
 fn read(row: &Row) -> Result<(ChangeCursor, Change), DbError> {
     let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
-    let (mode, data) = ((row.get::<i64>(4)? & 0o7777) as u32, row.get::<&[u8]>(7)?);
+    let mode = (row.get::<i64>(4)? & 0o7777) as u32;
+    let data = row.get::<&[u8]>(7)?;
     let node = match row.get(3)? {
         "file" => {
             // The chunks' ids come first. A hard link has the eight bytes of its group after them.

@@ -103,7 +103,9 @@ async fn serve_group(
     first: Member,
     members: &mut mpsc::Receiver<Member>,
 ) -> Option<SqliteConnection> {
-    let (mut next, mut committers, mut outcome) = (Some(first), Vec::<Committer>::new(), Ok(()));
+    let mut next = Some(first);
+    let mut committers = Vec::<Committer>::new();
+    let mut outcome = Ok(());
     // Those that roll back count too, or a stream of them would keep the others from ever committing.
     for _ in 0..MAX_GROUP {
         let Some(member) = next.take().or_else(|| members.try_recv().ok()) else { break };

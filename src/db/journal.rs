@@ -3,8 +3,8 @@
 use super::executions::execution_id;
 use super::sql::{Param, Row, params, sql};
 use super::{Claim, Conn, DbError, ThreadKey};
-use crate::journal::{Entry, FORMAT, Fact, FrameId, Recorded};
-use crate::protocol::{Position, Timestamp};
+use crate::core::journal::{Entry, FORMAT, Fact, FrameId, Recorded};
+use crate::core::protocol::{Position, Timestamp};
 
 /// Names one commit of a lease holder, through all its tries.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,7 +78,9 @@ impl Conn<'_> {
                 lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END
              WHERE key = $1"
         );
-        let (head, now, wake_at) = (after.plus(entries.len()), Timestamp::now(), wake_at.map_or(0, |at| at.0));
+        let head = after.plus(entries.len());
+        let now = Timestamp::now();
+        let wake_at = wake_at.map_or(0, |at| at.0);
         let values =
             params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release), wake_at, id.0];
         self.defer(update, values).await?;

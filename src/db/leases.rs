@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::sql::{Param, Row, Sql, params, sql};
 use super::threads::thread_id;
 use super::{Conn, DbError, ThreadKey};
-use crate::protocol::{Position, ThreadId};
+use crate::core::protocol::{Position, ThreadId};
 
 macro_rules! claims_at_once {
     () => {
@@ -160,9 +160,13 @@ impl Conn<'_> {
                 AND (lease_node IS NULL OR ($3 = 1 AND lease_until < " NOW "))" LOCK_OR_SKIP
         );
         let read = |row: &Row| {
-            let (epoch, taken_over) = (row.get::<i64>(2)? + 1, row.get::<Option<&str>>(3)?.is_some());
-            let (thread_id, folder, owner) = (thread_id(row, 0)?, row.get(1)?, row.get(4)?);
-            let (foreign, head) = (row.get::<&str>(5)? != runner, Position(row.get(6)?));
+            let epoch = row.get::<i64>(2)? + 1;
+            let taken_over = row.get::<Option<&str>>(3)?.is_some();
+            let thread_id = thread_id(row, 0)?;
+            let folder = row.get(1)?;
+            let owner = row.get(4)?;
+            let foreign = row.get::<&str>(5)? != runner;
+            let head = Position(row.get(6)?);
             Ok(Claim { thread, thread_id, folder, owner, epoch, head, taken_over, foreign })
         };
         let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(takes_over), runner];

@@ -20,6 +20,7 @@ mod files;
 mod group;
 mod journal;
 mod leases;
+mod migrations;
 mod objects;
 mod open;
 mod pooler;
@@ -59,7 +60,7 @@ pub use terminals::TerminalRow;
 pub use threads::search::{Standing, ThreadOrder, ThreadSieve};
 pub use threads::{ThreadKey, ThreadRow};
 
-use crate::protocol::{Error, ErrorCode};
+use crate::core::protocol::{Error, ErrorCode};
 
 /// How long a query waits for a connection, or for another process's write.
 const PATIENCE: Duration = Duration::from_secs(5);

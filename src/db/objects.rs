@@ -11,8 +11,8 @@ use super::files::{COLLECTED_AT_ONCE, LOCK_EXISTING, chunk_id, ids};
 use super::leases::milliseconds;
 use super::sql::{Row, params, sql};
 use super::{Conn, DbError, DraftKey};
-use crate::journal::ChunkId;
-use crate::protocol::Timestamp;
+use crate::core::journal::ChunkId;
+use crate::core::protocol::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Object {

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Url;
-use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::migrate::MigrateError;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, SqliteConnection, SqlitePool};
 
+use super::migrations;
 use super::pooler::SharedSessions;
 use super::shelf::Shelf;
 use super::silence::Watchdog;
@@ -91,7 +92,9 @@ impl fmt::Display for Location {
         match self {
             Self::Sqlite(file) => write!(formatter, "sqlite://{}", file.display()),
             Self::Postgres(options) => {
-                let (user, host, port) = (options.get_username(), options.get_host(), options.get_port());
+                let user = options.get_username();
+                let host = options.get_host();
+                let port = options.get_port();
                 write!(formatter, "postgres://{user}@{host}:{port}/{}", options.get_database().unwrap_or(user))
             }
         }
@@ -160,7 +163,7 @@ async fn adopt_postgres(pool: PgPool, lease: Duration) -> Result<Pools, Failure>
 }
 
 async fn start_writer(mut conn: SqliteConnection) -> Result<group::Writer, Failure> {
-    migrator(sqlx::migrate!("migrations/sqlite")).run(&mut conn).await.map_err(explain)?;
+    migrations::for_sqlite().run(&mut conn).await.map_err(explain)?;
     Ok(group::Writer::start(conn))
 }
 
@@ -170,7 +173,7 @@ async fn prepare_postgres(options: &PgConnectOptions, lease: Duration) -> Result
     let connecting = async { tokio::try_join!(options.connect(), pooler::shares_sessions(&options)) };
     let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
     let (mut conn, shares_sessions) = connected.map_err(|_| "it did not answer in time")??;
-    let mut migrator = migrator(sqlx::migrate!("migrations/postgres"));
+    let mut migrator = migrations::for_postgres();
     if shares_sessions {
         // One transaction keeps one session, and its lock ends with it.
         let mut transaction = conn.begin().await?;
@@ -200,11 +203,6 @@ async fn check_encoding(conn: &mut PgConnection) -> Result<(), Failure> {
 /// A node that freezes inside a transaction must lose its row locks before its leases run out.
 fn idle_limit_ms(lease: Duration) -> u128 {
     lease.as_millis() * 3 / 4
-}
-
-/// The version of this release's last migration, which is the same for both databases.
-pub(super) fn last_migration() -> i64 {
-    sqlx::migrate!("migrations/sqlite").iter().map(|migration| migration.version).max().unwrap_or_default()
 }
 
 async fn open_sqlite(file: &Path) -> Result<Pools, Failure> {
@@ -248,12 +246,6 @@ async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Po
     let watchdog = Watchdog { options: pool.connect_options(), period: lease };
     // One is left for signals.
     Ok(Pools::Postgres { shelf: Shelf::own(pool, POSTGRES_CONNECTIONS - 1), watchdog, shared_sessions })
-}
-
-fn migrator(mut migrator: Migrator) -> Migrator {
-    // The database may also be another sqlx application's.
-    migrator.dangerous_set_table_name("holdfast_migrations");
-    migrator
 }
 
 fn explain(error: MigrateError) -> Failure {

@@ -9,8 +9,8 @@ use super::leases::milliseconds;
 use super::sql::{Row, params, sql};
 use super::threads::thread_id;
 use super::{Conn, DbError, ThreadKey, journal};
-use crate::journal::{Fact, Outcome, Recorded};
-use crate::protocol::{ExecutionId, Metadata, Owner, Position, Run, RunStatus, Timestamp};
+use crate::core::journal::{Fact, Outcome, Recorded};
+use crate::core::protocol::{ExecutionId, Metadata, Owner, Position, Run, RunStatus, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct RunRow {
@@ -108,7 +108,9 @@ impl Conn<'_> {
             "INSERT INTO holdfast_runs (thread, position, id, execution, labels, temporary, created_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING"
         );
-        let (labels, temporary, now) = (serde_json::to_string(&note.labels)?, note.temporary, Timestamp::now());
+        let labels = serde_json::to_string(&note.labels)?;
+        let temporary = note.temporary;
+        let now = Timestamp::now();
         let values =
             params![thread.0, position.0, &id.as_bytes()[..], &execution, &*labels, i64::from(temporary), now.0];
         self.defer(insert, values).await
@@ -125,8 +127,8 @@ impl Conn<'_> {
     }
 
     pub async fn label_run(&mut self, id: Uuid, labels: &Metadata) -> Result<(), DbError> {
-        let (update, labels) =
-            (sql!("UPDATE holdfast_runs SET labels = $2 WHERE id = $1"), serde_json::to_string(labels)?);
+        let update = sql!("UPDATE holdfast_runs SET labels = $2 WHERE id = $1");
+        let labels = serde_json::to_string(labels)?;
         self.execute(update, params![&id.as_bytes()[..], &*labels]).await.map(drop)
     }
 

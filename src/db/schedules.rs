@@ -6,7 +6,7 @@ use super::executions::execution_id;
 use super::sql::{Param, Row, params, sql};
 use super::threads::thread_id;
 use super::{Conn, DbError};
-use crate::protocol::{ExecutionId, Owner, ThreadId, Timestamp};
+use crate::core::protocol::{ExecutionId, Owner, ThreadId, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct ScheduleRow {

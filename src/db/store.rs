@@ -15,7 +15,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::sql::{Row, params, sql};
 use super::{Conn, DbError};
-use crate::protocol::{Metadata, StoreItem, Timestamp};
+use crate::core::protocol::{Metadata, StoreItem, Timestamp};
 
 const ETAG_DIGITS: usize = 32;
 /// A larger value is parsed off the async threads.
@@ -140,7 +140,9 @@ fn encode(namespace: &[String]) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8]) -> Result<Vec<String>, DbError> {
-    let (mut namespace, mut segment, mut bytes) = (Vec::new(), Vec::new(), bytes.iter());
+    let mut namespace = Vec::new();
+    let mut segment = Vec::new();
+    let mut bytes = bytes.iter();
     while let Some(&byte) = bytes.next() {
         match byte {
             END_OF_SEGMENT => namespace.push(text(std::mem::take(&mut segment))?),
@@ -326,7 +328,8 @@ impl Conn<'_> {
             Expiry::After(lifetime) => (lifetime.min(Expiry::LONGEST).as_millis() as i64, 0),
             Expiry::Keep => (-1, 1),
         };
-        let (namespace, bytes) = (encode(namespace), value.bytes() as i64);
+        let namespace = encode(namespace);
+        let bytes = value.bytes() as i64;
         let values =
             params![&*namespace, key.as_bytes(), &*value.etag.0, bytes, &*value.json, lifetime, keep, expected];
         Ok(self.execute(statement, values).await? == 1)

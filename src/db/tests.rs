@@ -2,8 +2,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::*;
-use crate::journal::{Change, Chunk, ChunkId, Content, Entry, Fact, Node, Recorded};
-use crate::protocol::{ExecutionId, Metadata, Owner, Position, ThreadId, Timestamp};
+use crate::core::journal::{Change, Chunk, ChunkId, Content, Entry, Fact, Node, Recorded};
+use crate::core::protocol::{ExecutionId, Metadata, Owner, Position, ThreadId, Timestamp};
 
 const LEASE: Duration = Duration::from_secs(600);
 
@@ -81,7 +81,8 @@ async fn a_dropped_transaction_spares_those_around_it(location: Location) {
     for number in 0..150 {
         let db = db.clone();
         writers.spawn(async move {
-            let (mut transaction, name) = (db.begin().await.unwrap(), id(&format!("{number:03}")));
+            let mut transaction = db.begin().await.unwrap();
+            let name = id(&format!("{number:03}"));
             transaction.conn().create_thread(&Owner::keyless(), &name, None, &Metadata::new()).await.unwrap();
             if number % 3 != 0 {
                 transaction.commit().await.unwrap();
@@ -99,7 +100,9 @@ async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
-    let (thread, first, second) = (due_thread(&mut conn).await.key, NodeId("1".into()), NodeId("2".into()));
+    let thread = due_thread(&mut conn).await.key;
+    let first = NodeId("1".into());
+    let second = NodeId("2".into());
     let old = conn.claim(thread, &first, ("", &["a"]), true, LEASE).await.unwrap().unwrap();
     conn.expire(&first).await.unwrap();
     assert_eq!(conn.claim(thread, &first, ("", &["a"]), false, LEASE).await, Ok(None));
@@ -112,7 +115,8 @@ async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: Location
 
     // Each try has a position of its own, so that only its condition can refuse it.
     let append = async |claim, after, position| {
-        let (after, entries) = (Position(after), &warning(position));
+        let after = Position(after);
+        let entries = &warning(position);
         let mut transaction = db.begin().await.unwrap();
         let append = Append { id: CommitId::random(), claim, after, entries, due: None, wake_at: None, release: true };
         transaction.conn().append_as_holder(append).await.unwrap();
@@ -165,7 +169,8 @@ async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Location
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
-    let (thread, node) = (due_thread(&mut conn).await.key, NodeId("1".into()));
+    let thread = due_thread(&mut conn).await.key;
+    let node = NodeId("1".into());
     assert_eq!(conn.claimable(("", &["b"]), &[], true).await, Ok(Vec::new()));
     assert_eq!(conn.claimable(("", &["b", "a"]), &[thread], true).await, Ok(Vec::new()));
     assert_eq!(
@@ -185,8 +190,10 @@ async fn deleting_a_thread_leaves_no_row(location: Location) {
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
-    let (thread, id, owner, metadata) =
-        (due_thread(&mut conn).await, ExecutionId::random(), &Owner::keyless(), &Metadata::new());
+    let thread = due_thread(&mut conn).await;
+    let id = ExecutionId::random();
+    let owner = &Owner::keyless();
+    let metadata = &Metadata::new();
     assert_eq!(conn.take_idempotency_key(owner, "k", b"same", id).await, Ok(None));
     let new = NewExecution { id, owner, thread: thread.key, agent: "a", metadata, requested_at: Position(1) };
     conn.create_execution(new).await.unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::leases::milliseconds;
 use super::sql::{Param, Row, params, sql};
 use super::{Conn, DbError};
-use crate::protocol::{Metadata, Owner, Position, Thread, ThreadId, ThreadStatus, Timestamp};
+use crate::core::protocol::{Metadata, Owner, Position, Thread, ThreadId, ThreadStatus, Timestamp};
 
 /// A thread's name inside the database. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -141,7 +141,8 @@ impl Conn<'_> {
         let update =
             sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, context = $4, updated_at = $5 WHERE key = $1");
         let Thread { agent, metadata, updated_at, .. } = &row.thread;
-        let (metadata, context) = (serde_json::to_string(metadata)?, serde_json::to_string(&row.context)?);
+        let metadata = serde_json::to_string(metadata)?;
+        let context = serde_json::to_string(&row.context)?;
         self.defer(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await
     }
 

@@ -6,7 +6,7 @@ mod jumps;
 
 use super::sql::{params, sql};
 use super::{Conn, DbError};
-use crate::protocol::Timestamp;
+use crate::core::protocol::Timestamp;
 
 macro_rules! select_ripe {
     () => {

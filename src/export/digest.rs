@@ -9,9 +9,11 @@ use blake3::Hasher;
 
 /// Covers names and contents, but no modes or times, which a copy may change.
 pub fn of(root: &Path) -> io::Result<String> {
-    let (mut whole, mut open) = (Hasher::new(), vec![(root.to_owned(), PathBuf::new())]);
+    let mut whole = Hasher::new();
+    let mut open = vec![(root.to_owned(), PathBuf::new())];
     while let Some((path, name)) = open.pop() {
-        let (kind, mut content) = (path.symlink_metadata()?.file_type(), Hasher::new());
+        let kind = path.symlink_metadata()?.file_type();
+        let mut content = Hasher::new();
         if kind.is_dir() {
             let mut children =
                 fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 pub use transcript::content_text;
 
-use crate::protocol::ThreadId;
+use crate::core::protocol::ThreadId;
 use crate::text::path_in;
 
 const RECORD: &str = "thread.json";

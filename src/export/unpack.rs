@@ -16,7 +16,8 @@ pub fn unpack(archive: impl Read, into: &Path, root: &str) -> io::Result<()> {
     let mut folders = HashSet::new();
     for entry in Archive::new(GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
-        let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+        let name = entry.path()?.into_owned();
+        let kind = entry.header().entry_type();
         let is_inside = name.file_name().is_some() && name.parent().is_some_and(|parent| folders.contains(parent));
         if !is_inside && (name != Path::new(root) || kind != EntryType::Directory) {
             return Err(io::Error::other(format!("the archive's {} lies outside {root}", name.display())));

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 
 use super::Scope;
-use crate::protocol::{Message, MessageCall, ToolSpec, Usage};
+use crate::core::protocol::{Message, MessageCall, ToolSpec, Usage};
 
 /// Answers in a model's place. Retries, time-outs, summaries and the record of each call work as for any other.
 pub trait Provider: Send + Sync + 'static {

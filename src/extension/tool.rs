@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{BoxError, Scope};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 
 type Function = dyn Fn(Value, Scope) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 

@@ -4,13 +4,13 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::{check, dice, texts, values};
-use crate::journal::{Entry, Fact, FrameId};
-use crate::machine::{Circumstances, Due, Effect, State};
-use crate::protocol::{ExecutionId, Timestamp};
+use crate::core::journal::{Entry, Fact, FrameId};
+use crate::core::machine::{Circumstances, Due, Effect, State};
+use crate::core::protocol::{ExecutionId, Timestamp};
 
 /// The stored examples, and a reply that the stored `delegated` can follow.
 const EXAMPLES: &str = concat!(
-    include_str!("../journal/format-1.jsonl"),
+    include_str!("../core/journal/format-1.jsonl"),
     r#"{"model_replied":{"message_id":"m","reply":{"parts":[{"call":{"id":"c5","name":"task","args":{"description":"Find."}}}]},"#,
     r#""call":{"model":"m","usage":{"input_tokens":9,"output_tokens":7},"duration_ms":1},"plans":[{"run":"delegates"}]}}"#,
 );
@@ -40,7 +40,8 @@ fn no_journal_that_folds_leaves_a_thread_that_cannot_be_cancelled_or_rewound() {
     check((prop::collection::vec(values(examples()), 0..30), dice()), |(edited, mut rng)| {
         let edited = edited.iter().filter_map(|entry| serde_json::from_str(&entry.to_string()).ok());
         let facts: Vec<Fact> = edited.chain(stored.clone()).collect();
-        let (mut state, mut replied) = (State::default(), false);
+        let mut state = State::default();
+        let mut replied = false;
         for step in 0..STEPS {
             let fact = facts[rng.usize(..facts.len())].clone();
             let frames = state.effects().into_iter().filter_map(|effect| match effect {
@@ -52,7 +53,8 @@ fn no_journal_that_folds_leaves_a_thread_that_cannot_be_cancelled_or_rewound() {
                 Fact::Requested(_) => Some(ExecutionId(uuid::Uuid::from_u128(step as u128))),
                 _ => state.current().map(|current| current.id),
             };
-            let (mut next, mut entry) = (state.clone(), Entry { execution, frame, fact });
+            let mut next = state.clone();
+            let mut entry = Entry { execution, frame, fact };
             next.set_clock(Timestamp(if rng.u8(..20) == 0 { rng.i64(..) } else { step as i64 }));
             next.admit(&mut entry);
             if next.apply(&entry).is_ok() {
@@ -78,7 +80,8 @@ fn settle(state: &mut State) {
 }
 
 fn assert_has_a_way_out(state: &State) {
-    let (mut cancelled, mut rewound) = (state.clone(), state.clone());
+    let mut cancelled = state.clone();
+    let mut rewound = state.clone();
     while let Some(id) = cancelled.current().map(|current| current.id) {
         cancelled.apply(&Entry::main(id, Fact::CancelRequested {})).unwrap();
         settle(&mut cancelled);

@@ -28,7 +28,8 @@ pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> Option<()>) {
         failure_persistence: None,
         ..Default::default()
     });
-    let (tried, taken) = (config.cases, Cell::new(0));
+    let tried = config.cases;
+    let taken = Cell::new(0);
     let outcome = TestRunner::new(config).run(&cases, |case| {
         taken.set(taken.get() + u32::from(property(case).is_some()));
         Ok(())

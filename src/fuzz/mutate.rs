@@ -49,7 +49,8 @@ pub fn value(value: &mut Value, donor: &Value, rng: &mut Rng) {
     let borrowed = somewhere(&mut donor.clone(), rng).take();
     match (somewhere(value, rng), rng.u8(..8)) {
         (Value::Array(items), choice @ 0..7) if !items.is_empty() => {
-            let (one, other) = (rng.usize(..items.len()), rng.usize(..items.len()));
+            let one = rng.usize(..items.len());
+            let other = rng.usize(..items.len());
             match choice {
                 0 | 1 => drop(items.remove(one)),
                 2 | 3 => items.insert(other, items[one].clone()),

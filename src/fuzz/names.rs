@@ -4,8 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use super::{check, texts};
 use crate::agent::{Host, Network};
+use crate::core::protocol::Position;
 use crate::db::StorePlace;
-use crate::protocol::Position;
 use crate::runtime::BucketUrl;
 use crate::sandbox::AgentPath;
 

@@ -89,9 +89,9 @@ fn a_body_that_is_taken_can_be_stored_and_read_again() {
     let body = json!({"input": [{"role": "user", "content": "a \"[{\\ é"}], "metadata": {"n": [1.5, {"k": "[]"}]}});
     let text = body.to_string();
     check(prop_oneof![texts(&[&text]), values(vec![body]).prop_map(|body| body.to_string())], |text| {
-        let value: Value = crate::http::parse_body(text.as_bytes()).ok()?;
+        let value: Value = crate::api::http::parse_body(text.as_bytes()).ok()?;
         assert!(value.is_object() && depth(&value) <= 64);
-        assert_eq!(crate::http::parse_body(value.to_string().as_bytes()), Ok(value));
+        assert_eq!(crate::api::http::parse_body(value.to_string().as_bytes()), Ok(value));
         Some(())
     });
 }

@@ -10,10 +10,10 @@ use tempfile::TempDir;
 use super::{Agent, Error, Holdfast, Shared};
 use crate::agent::{Definition, Registries};
 use crate::extension::Tool;
+use crate::files::snapshot;
 use crate::runtime::{
     DEFAULT_LEASE, DEFAULT_MAX_RUNNING, HostPaths, Location, Options, Pool, Runtime, blocking, default_database,
 };
-use crate::snapshot;
 
 type Registration = Box<dyn FnOnce(&mut Registries) -> Result<(), String> + Send>;
 
@@ -139,7 +139,8 @@ impl Builder {
             Options { paths, database, lease: DEFAULT_LEASE, max_running: DEFAULT_MAX_RUNNING, storage, unattended };
         let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
         let tokio = tokio::runtime::Handle::current();
-        let (scratch, log_dir) = (scratch.into(), crate::export::log_dir());
+        let scratch = scratch.into();
+        let log_dir = crate::export::log_dir();
         Ok(Holdfast(Arc::new(Shared { runtime, tokio, closed: Default::default(), scratch, log_dir })))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::protocol::{self, ErrorCode, ExecutionError, ExecutionId};
+use crate::core::protocol::{self, ErrorCode, ExecutionError, ExecutionId};
 
 /// Why a start or a request was refused, or why an execution ended with no answer.
 #[derive(Clone, Debug, thiserror::Error)]

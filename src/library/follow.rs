@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Error, Event, Holdfast, Outcome, parse_id};
-use crate::http;
-use crate::protocol::{self, Decision, EventBody, Interrupt, Owner};
+use crate::api::http;
+use crate::core::protocol::{self, Decision, EventBody, Interrupt, Owner};
 use crate::runtime::{Acknowledged, Runtime, blocking};
 
 pub(super) enum Request {
@@ -76,7 +76,8 @@ impl Follower {
             Request::Resume(id, decisions) => resume(&runtime, parse_id(&id)?, decisions).await,
             Request::Retry(id) => runtime.retry(Owner::keyless(), parse_id(&id)?).await,
         };
-        let (acknowledged, ready) = (acknowledged.map_err(Error::refused)?, Vec::new().into_iter());
+        let acknowledged = acknowledged.map_err(Error::refused)?;
+        let ready = Vec::new().into_iter();
         Ok(Following {
             follower: self,
             acknowledged,

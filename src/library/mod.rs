@@ -22,8 +22,8 @@ pub use run::{Resume, Run};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::http;
-use crate::protocol::{self, Decision, ExecutionId, Owner};
+use crate::api;
+use crate::core::protocol::{self, Decision, ExecutionId, Owner};
 use crate::runtime::{DEFAULT_GRACE, DEFAULT_HEARTBEAT, Runtime, blocking};
 
 /// One wait for an execution to come to rest.
@@ -86,12 +86,12 @@ impl Holdfast {
     /// It serves only your own account and root, which it tells by the client's address. So it must be served with
     /// `into_make_service_with_connect_info::<SocketAddr>()`.
     pub fn router(&self) -> axum::Router {
-        self.kept_alive(http::router(self.0.runtime.clone(), DEFAULT_HEARTBEAT, http::Access::default()))
+        self.kept_alive(api::router(self.0.runtime.clone(), DEFAULT_HEARTBEAT, api::http::Access::default()))
     }
 
     /// The same as [`router`](Self::router), for every request. Put your own authentication in front of it.
     pub fn unguarded_router(&self) -> axum::Router {
-        self.kept_alive(http::unguarded_router(self.0.runtime.clone(), DEFAULT_HEARTBEAT))
+        self.kept_alive(api::unguarded_router(self.0.runtime.clone(), DEFAULT_HEARTBEAT))
     }
 
     /// Stops this and all its clones. Steps under way get 20 seconds, and the rest is left to the next start.
@@ -139,7 +139,8 @@ impl fmt::Debug for Holdfast {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let (runtime, scratch) = (self.runtime.clone(), self.scratch.get_mut().take());
+        let runtime = self.runtime.clone();
+        let scratch = self.scratch.get_mut().take();
         // Where tokio is stopping, it drops this task, and the folder with it.
         self.tokio.spawn(async move {
             runtime.drain(Duration::ZERO).await;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Error;
-use crate::protocol::{
+use crate::core::protocol::{
     Content, Decision, EventBody, Execution, ExecutionStatus, Interrupt, Message, Role, ThreadState, Usage,
 };
 
@@ -70,7 +70,9 @@ impl Outcome {
     pub(super) fn of(execution: Execution) -> Option<Result<Self, Error>> {
         let Execution { id, thread_id, status, output, structured_output, interrupts, error, usage, state, .. } =
             execution;
-        let (execution_id, thread_id, output) = (id.to_string(), thread_id.to_string(), output.unwrap_or_default());
+        let execution_id = id.to_string();
+        let thread_id = thread_id.to_string();
+        let output = output.unwrap_or_default();
         Some(match status {
             ExecutionStatus::Queued | ExecutionStatus::Running => return None,
             ExecutionStatus::Completed => {
@@ -111,7 +113,7 @@ impl Decision {
 impl Message {
     /// A message of the user's, for middleware to add to a request.
     pub fn user(text: impl Into<String>) -> Self {
-        Self::new(crate::protocol::new_id(), Role::User, Content::Text(text.into()))
+        Self::new(crate::core::protocol::new_id(), Role::User, Content::Text(text.into()))
     }
 
     /// Its text, without any images or files. Blocks are a line apart.

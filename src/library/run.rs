@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::follow::{Follower, Request};
 use super::{Error, Event, Events, Holdfast, Outcome};
-use crate::protocol::{Decision, Interrupt};
+use crate::core::protocol::{Decision, Interrupt};
 
 /// A message for an agent. Await it for the [`Outcome`], or take its [`stream`](Self::stream).
 ///

@@ -13,7 +13,7 @@ use super::connection::{Connection, Fault, OnProgress};
 use super::link::Link;
 use super::progress::ProgressOutput;
 use super::{Failure, Reply, reply};
-use crate::protocol::{Args, ToolError, ToolErrorCode as Code};
+use crate::core::protocol::{Args, ToolError, ToolErrorCode as Code};
 
 /// What servers answer, in place of a 404, to a session that they have forgotten.
 const SESSION_ERRORS: [ErrorCode; 3] = [ErrorCode::INVALID_REQUEST, ErrorCode(-32000), ErrorCode(-32001)];

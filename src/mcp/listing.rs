@@ -17,7 +17,7 @@ use super::connection::{Connection, Fault};
 use super::instructions::{self, Instructions};
 use super::link::{Link, RETRY_PAUSE};
 use super::{MAX_MESSAGE_BYTES, Tool, name, schema};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 
 /// How long callers wait for a reading before they go on without it.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -121,7 +121,9 @@ impl Listing {
     fn read_if_due(&self) -> Option<(CancellationToken, Instant)> {
         let mut known = self.known.lock();
         if known.reading.is_none() && known.is_due() {
-            let (link, servers, shared) = (self.link.clone(), self.servers.clone(), Arc::downgrade(&self.known));
+            let link = self.link.clone();
+            let servers = self.servers.clone();
+            let shared = Arc::downgrade(&self.known);
             let done = CancellationToken::new();
             let finished = done.clone().drop_guard();
             let task = tokio::spawn(async move {
@@ -212,8 +214,11 @@ fn nearest_names<'a>(name: &str, known: &[&'a str]) -> Vec<&'a str> {
 }
 
 async fn walk(connection: &Connection) -> Result<Pages, Fault> {
-    let (mut pages, mut cursor, mut bytes) = (Pages::default(), None::<String>, 0);
-    let (mut cursors, mut seen) = (HashSet::new(), HashSet::new());
+    let mut pages = Pages::default();
+    let mut cursor = None::<String>;
+    let mut bytes = 0;
+    let mut cursors = HashSet::new();
+    let mut seen = HashSet::new();
     for _ in 0..MAX_PAGES {
         let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor.clone()));
         let page = match connection.request(request.into()).await {

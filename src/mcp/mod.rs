@@ -33,8 +33,8 @@ use self::progress::ProgressOutput;
 pub(crate) use self::redact::Redactor;
 pub(crate) use self::variables::expand;
 use crate::agent::{BadSetting, McpServer};
+use crate::core::protocol::{Args, ToolError, ToolSpec};
 use crate::model::endpoint::Env;
-use crate::protocol::{Args, ToolError, ToolSpec};
 
 /// One message from a server.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -95,7 +95,8 @@ impl Servers {
 
     /// Every tool by name, and what is wrong at present: a warning is repeated for as long as it holds.
     pub async fn tools(&self) -> (Vec<Arc<Tool>>, Vec<String>) {
-        let (mut tools, mut warnings) = (Vec::new(), Vec::new());
+        let mut tools = Vec::new();
+        let mut warnings = Vec::new();
         for (more_tools, more_warnings) in join_all(self.listings.iter().map(Listing::get)).await {
             tools.extend(more_tools);
             warnings.extend(more_warnings);

@@ -39,7 +39,8 @@ mod tests {
     #[test]
     fn names_are_valid_and_never_shared() {
         let servers = ["a".to_owned(), "a_b".to_owned()];
-        let (long, longer) = ("x".repeat(63), "x".repeat(64));
+        let long = "x".repeat(63);
+        let longer = "x".repeat(64);
         let tools = [("a_b", "c"), ("a", "b_c"), ("a", "x.y"), ("a", "x/y"), ("a", "x_y"), ("a", "é")];
         let tools = tools.into_iter().chain([("a", &*long), ("a", &*longer)]);
         let names: Vec<_> = tools.map(|(server, tool)| public(server, tool, &servers)).collect();

@@ -143,7 +143,9 @@ impl Process {
 }
 
 async fn log(stderr: ChildStderr, server: String, redactor: Arc<Redactor>, last: Arc<Mutex<VecDeque<String>>>) {
-    let (mut stderr, mut piece, mut starts_line) = (BufReader::new(stderr), Vec::new(), true);
+    let mut stderr = BufReader::new(stderr);
+    let mut piece = Vec::new();
+    let mut starts_line = true;
     while matches!((&mut stderr).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece).await, Ok(1..)) {
         if starts_line && !piece.trim_ascii().is_empty() {
             let line = redactor.for_log(&String::from_utf8_lossy(piece.trim_ascii()));

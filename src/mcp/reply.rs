@@ -37,7 +37,8 @@ fn block(block: &Value) -> Content {
 }
 
 fn resource(resource: &Value) -> Content {
-    let (uri, kind) = (text(resource, "uri"), text(resource, "mimeType"));
+    let uri = text(resource, "uri");
+    let kind = text(resource, "mimeType");
     if let Some(text) = resource["text"].as_str() {
         return Content::Text(format!("[Resource: {uri}]\n{text}"));
     }

@@ -136,7 +136,8 @@ fn redirect(schema: &mut Value, top: &Value) {
 }
 
 fn moved(reference: &str, top: &Value) -> Option<String> {
-    let (mut place, mut pointer) = (top, "#".to_owned());
+    let mut place = top;
+    let mut pointer = "#".to_owned();
     let mut steps = reference.strip_prefix("#/")?.split('/').peekable();
     while let Some(step) = steps.next() {
         let key = percent_decode_str(step).decode_utf8().ok()?.replace("~1", "/").replace("~0", "~");
@@ -250,7 +251,8 @@ mod tests {
     fn references_follow_a_renamed_argument_and_a_tuple() {
         let pair = json!({"type": "array", "items": [{"type": "number"}, {"$ref": "#/properties/$at/items/0"}]});
         let given = json!({"properties": {"$at": pair, "to": {"$ref": "#/properties/%24at"}}});
-        let (found, at) = (adapt(&given).unwrap()["properties"].take(), name::of_argument("$at").unwrap());
+        let found = adapt(&given).unwrap()["properties"].take();
+        let at = name::of_argument("$at").unwrap();
         assert_eq!(found["to"]["$ref"], format!("#/properties/{at}"));
         assert_eq!(found[&at]["prefixItems"][1]["$ref"], format!("#/properties/{at}/prefixItems/0"));
     }

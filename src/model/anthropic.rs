@@ -9,7 +9,7 @@ use super::json::{self, text};
 use super::repair::Quirks;
 use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Wire, add_cache_mark, has_cache_mark, push_items};
 use crate::agent::WireFormat;
-use crate::protocol::{Block, Part, ToolSpec, Turn};
+use crate::core::protocol::{Block, Part, ToolSpec, Turn};
 
 pub struct Messages;
 
@@ -151,7 +151,8 @@ impl Decoder for Reader {
         if !event.error.is_null() {
             return Err(Fault::from_event(&event.error));
         }
-        let (index, change) = (event.index.as_u64(), event.delta.unwrap_or_default());
+        let index = event.index.as_u64();
+        let change = event.delta.unwrap_or_default();
         match text(&event.r#type) {
             "message_start" => self.usage(&event.message["usage"], draft),
             "content_block_start" => self.start(index, &event.content_block, draft)?,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::draft::Draft;
 use super::fault::{Blame, Fault, Kind, Reached};
 use super::{Delta, Model, Request, Source};
-use crate::protocol::{ModelCall, Reply, Try};
+use crate::core::protocol::{ModelCall, Reply, Try};
 
 #[derive(Debug)]
 pub struct Attempt {

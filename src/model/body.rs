@@ -11,7 +11,7 @@ use super::repair::{self, Quirks, Repair, SentIds};
 use super::wire::{Encoded, Target, Wire, to_bytes};
 use super::{Request, json};
 use crate::agent::WireFormat;
-use crate::protocol::{Block, Part, ToolSpec, Turn};
+use crate::core::protocol::{Block, Part, ToolSpec, Turn};
 
 /// What has been serialised of one conversation. Any request may use it: what no longer matches is made again.
 #[derive(Default)]
@@ -64,7 +64,7 @@ pub struct Body {
     pub json: Vec<u8>,
     /// In the text that every server puts into the prompt, and so fewer than its tokens.
     pub words: u64,
-    /// What the reply to this request keeps as its [`prefix`](crate::protocol::Reply::prefix).
+    /// What the reply to this request keeps as its [`prefix`](crate::core::protocol::Reply::prefix).
     pub prefix: Digest,
 }
 

@@ -12,7 +12,7 @@ use super::json::{items, text};
 use super::repair::{PdfPart, Quirks};
 use super::wire::{Api, Decoder, Encoded, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items};
 use crate::agent::WireFormat;
-use crate::protocol::{Block, Part, Reply, ToolCall, ToolSpec, Turn, text_of};
+use crate::core::protocol::{Block, Part, Reply, ToolCall, ToolSpec, Turn, text_of};
 
 /// What Google says to send as the signature of a call that Gemini did not make.
 const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";

@@ -12,8 +12,8 @@ use super::draft::{Draft, End, Kind};
 use super::fault::{self, Fault};
 use super::{Request, exchange};
 use crate::agent::ModelConfig;
+use crate::core::protocol::Usage;
 use crate::extension::{DynProvider, ModelReply, ProviderError, TextSink};
-use crate::protocol::Usage;
 
 pub struct Custom {
     provider: Arc<dyn DynProvider>,
@@ -29,8 +29,11 @@ impl Custom {
     }
 
     pub async fn ask(&self, request: Request<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let (request, text) = (exchange::show(request), draft.open(Kind::Text)?);
-        let (heard, full, mut written) = (Notify::new(), Notify::new(), Ok(()));
+        let request = exchange::show(request);
+        let text = draft.open(Kind::Text)?;
+        let heard = Notify::new();
+        let full = Notify::new();
+        let mut written = Ok(());
         let mut push = |piece: &str| {
             if written.is_ok() && !piece.is_empty() {
                 written = draft.append(text, piece);

@@ -14,7 +14,7 @@ use self::think_tags::{Piece, ThinkTags};
 use super::body::Digest;
 use super::fault::Fault;
 use super::{Answer, Delta, json};
-use crate::protocol::{MessageCall, Part, Reply, ToolCall, Turn, Usage};
+use crate::core::protocol::{MessageCall, Part, Reply, ToolCall, Turn, Usage};
 
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 pub const MAX_PARTS: usize = 1024;

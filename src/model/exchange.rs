@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Request, draft};
-use crate::extension::{ModelReply, ModelRequest};
-use crate::protocol::{
+use crate::core::protocol::{
     Block, Content, ContentBlock, Message, MessageCall, Part, Reply, ResultStatus, Role, ToolCall, ToolErrorCode,
     ToolResult, Turn, Usage,
 };
+use crate::extension::{ModelReply, ModelRequest};
 
 pub fn show(Request { scope, system, turns, tools, .. }: Request<'_>) -> ModelRequest {
     ModelRequest {
@@ -48,7 +48,7 @@ pub fn take_turns(edited: Vec<Message>, originals: &[Arc<Turn>]) -> Vec<Arc<Turn
                         // Its signature would not fit other words.
                         base.parts.retain(|part| !matches!(part, Part::Reasoning { .. }));
                     }
-                    let mut reply = revise(base, crate::protocol::text_of(&blocks(content)), tool_calls);
+                    let mut reply = revise(base, crate::core::protocol::text_of(&blocks(content)), tool_calls);
                     draft::settle_ids(&mut reply, &turns);
                     Arc::new(Turn::Assistant(reply))
                 });

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::{MAX_JSON_DEPTH, nests_within};
+use crate::core::protocol::{MAX_JSON_DEPTH, nests_within};
 
 /// Parses `text`, reading each lone surrogate escape as U+FFFD.
 pub fn parse<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {

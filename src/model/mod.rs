@@ -1,7 +1,7 @@
 //! The door to models.
 //!
 //! [`Model::attempt`] makes one request and says what should follow a failure; the caller records it and does the
-//! waiting. Whatever a server sends, an [`Answer`] keeps the invariants of [`ToolCall`](crate::protocol::ToolCall),
+//! waiting. Whatever a server sends, an [`Answer`] keeps the invariants of [`ToolCall`](crate::core::protocol::ToolCall),
 //! can be stored and sent again, and a [`Failure`] holds no key.
 
 mod address;
@@ -39,8 +39,8 @@ use self::endpoint::Env;
 use self::remote::Remote;
 use self::scripted::Scripts;
 use crate::agent::{BadSetting, ModelConfig, Provider, WireFormat};
+use crate::core::protocol::{ToolSpec, Try, Turn};
 use crate::extension::{DynProvider, Scope};
-use crate::protocol::{ToolSpec, Try, Turn};
 
 /// An agent's model, with its fallbacks.
 pub struct Model {
@@ -135,7 +135,8 @@ impl Candidate {
         let context_window = config.context_window;
         let policy = retry::Policy::of(config);
         if let Some(provider) = custom {
-            let (label, source) = (format!("custom:{}", config.name), Source::Custom(Custom::new(provider, config)));
+            let label = format!("custom:{}", config.name);
+            let source = Source::Custom(Custom::new(provider, config));
             return Ok(Self { label, context_window, policy, source });
         }
         let source = match (&config.provider, config.provider.row()) {

@@ -303,9 +303,11 @@ mod tests {
 
     /// After each event, whether the next may take longer than `idle_timeout`.
     fn patience(wire: &dyn Wire, events: [Value; 3]) -> [bool; 3] {
-        let (config, mut on_delta) = (ModelConfig::new(Provider::OpenAi, "m"), |_: Delta<'_>| {});
-        let (mut deadline, mut decoder, mut draft) =
-            (Deadline::new(&config), wire.decoder(), Draft::new(&mut on_delta));
+        let config = ModelConfig::new(Provider::OpenAi, "m");
+        let mut on_delta = |_: Delta<'_>| {};
+        let mut deadline = Deadline::new(&config);
+        let mut decoder = wire.decoder();
+        let mut draft = Draft::new(&mut on_delta);
         events.map(|event| {
             assert!(decoder.read(&event.to_string(), &mut draft).is_ok());
             deadline.follow(&draft);

@@ -15,7 +15,7 @@ pub use schema::mend_tool;
 
 use super::draft::think_tags;
 use super::wire::{Target, Wire};
-use crate::protocol::{Block, Part, Reply, ToolCall, ToolErrorCode, ToolResult, Turn};
+use crate::core::protocol::{Block, Part, Reply, ToolCall, ToolErrorCode, ToolResult, Turn};
 
 const MAX_TOOL_NAME_CHARS: usize = 64;
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];

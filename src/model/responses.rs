@@ -9,7 +9,7 @@ use super::json::{self, text};
 use super::repair::Quirks;
 use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Wire, data_url, openai_usage, push_items};
 use crate::agent::WireFormat;
-use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, text_of};
+use crate::core::protocol::{Block, Part, Reply, ToolSpec, Turn, text_of};
 
 const MAX_KEY_CHARS: usize = 256;
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::draft::{Draft, End, Kind};
 use super::fault::Fault;
 use crate::agent::BadSetting;
-use crate::protocol::{Args, Turn, text_of};
+use crate::core::protocol::{Args, Turn, text_of};
 use crate::text::settings::check_yaml;
 
 pub struct Scripts(Vec<Script>);

@@ -10,7 +10,7 @@ use super::draft::Draft;
 use super::fault::Fault;
 use super::repair::Quirks;
 use crate::agent::{ModelConfig, WireFormat};
-use crate::protocol::{ToolSpec, Turn};
+use crate::core::protocol::{ToolSpec, Turn};
 
 pub trait Wire: Sync {
     fn api(&self) -> &'static Api;
@@ -63,7 +63,7 @@ pub struct Target {
     pub id: u64,
     pub config: ModelConfig,
     pub host: String,
-    /// See [`Reply::maker`](crate::protocol::Reply::maker).
+    /// See [`Reply::maker`](crate::core::protocol::Reply::maker).
     pub maker: String,
     pub vision: bool,
 }

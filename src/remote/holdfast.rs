@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::link::{Link, Request, found};
 use super::{Failure, Message, Result, Standing, Status, list, text, words};
 use crate::agent::RemoteProtocol;
-use crate::protocol::ExecutionStatus;
+use crate::core::protocol::ExecutionStatus;
 
 /// As many as one thread can have unfinished.
 const MAX_EXECUTIONS: usize = 100;

@@ -40,7 +40,9 @@ pub async fn serves(link: &Link, agent: &str) -> Result<bool> {
 
 /// A later message stops the run that is under way, and the next goes on from its last checkpoint.
 pub async fn send(link: &Link, agent: &str, message: Message<'_>, labels: Option<&Value>) -> Result<Status> {
-    let (task, key, is_first) = (message.task.to_string(), message.key.to_string(), labels.is_some());
+    let task = message.task.to_string();
+    let key = message.key.to_string();
+    let is_first = labels.is_some();
     if is_first {
         let thread = json!({"thread_id": task, "metadata": labels, "if_exists": "do_nothing"});
         request(link, Method::POST, &["threads"]).json(thread).send().await?;

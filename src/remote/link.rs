@@ -9,10 +9,10 @@ use tokio::sync::OnceCell;
 
 use super::{Result, words};
 use crate::agent::{BadSetting, RemoteAgent, RemoteProtocol};
+use crate::core::protocol::ToolErrorCode;
 use crate::mcp::Redactor;
 use crate::model::endpoint::{self, Env, causes, is_secret, sensitive};
 use crate::model::retry;
-use crate::protocol::ToolErrorCode;
 
 /// A LangGraph thread comes with its whole state.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -114,7 +114,8 @@ impl Link {
 
     /// `path` is below the root of that protocol's API.
     pub fn request(&self, protocol: RemoteProtocol, method: Method, path: &[&str]) -> Request<'_> {
-        let (mut url, mut headers) = (self.url.clone(), HeaderMap::new());
+        let mut url = self.url.clone();
+        let mut headers = HeaderMap::new();
         let given = self.url.path().trim_end_matches('/');
         match protocol {
             RemoteProtocol::Holdfast => {
@@ -151,7 +152,8 @@ impl Link {
             408 | 429 | 500 | 502.. => (ToolErrorCode::Unavailable, format!("it answered HTTP {number}{said}")),
             _ => (ToolErrorCode::ToolFailed, format!("it answered HTTP {number}{said}")),
         };
-        let (passing, retry_after) = (code == ToolErrorCode::Unavailable, retry::asked_for(headers, SystemTime::now()));
+        let passing = code == ToolErrorCode::Unavailable;
+        let retry_after = retry::asked_for(headers, SystemTime::now());
         let from_holdfast = headers.get(WWW_AUTHENTICATE).is_some_and(|it| it == r#"Bearer realm="holdfast""#);
         Failure { code, message, passing, status: Some(status), retry_after, from_holdfast }
     }
@@ -214,7 +216,8 @@ impl Request<'_> {
         let request = client.request(method, url).headers(headers).header("accept", "application/json");
         let request = body.iter().fold(request.timeout(timeout), |request, body| request.json(body));
         let response = request.send().await.map_err(|error| link.broken(&error))?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         match link.read(response).await {
             body if !status.is_success() => Err(link.refusal(status, &headers, &body.unwrap_or_default())),
             Ok(body) if body.is_empty() => Ok(Value::Null),

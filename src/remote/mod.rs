@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use uuid::Uuid;
 
 use crate::agent::{BadSetting, RemoteAgent, RemoteProtocol};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
@@ -130,7 +130,9 @@ impl Remote {
     /// Starts a task, or adds to one.
     pub async fn send(&self, message: Message<'_>) -> Result<Status> {
         let labels = message.parent.map(|it| json!({"subagent_name": self.config.name, "parent_thread_id": it}));
-        let (link, agent, labels) = (&self.link, &self.config.agent, labels.as_ref());
+        let link = &self.link;
+        let agent = &self.config.agent;
+        let labels = labels.as_ref();
         link::persist(|| async move {
             match self.protocol().await? {
                 RemoteProtocol::Holdfast => holdfast::send(link, agent, message, labels).await,
@@ -158,7 +160,8 @@ impl Remote {
         let deadline = Instant::now() + time;
         let mut last = self.look(task, Duration::ZERO).await;
         let watch = async {
-            let (mut pause, mut next) = (FIRST_PAUSE, Instant::now());
+            let mut pause = FIRST_PAUSE;
+            let mut next = Instant::now();
             loop {
                 match &last {
                     Ok(standing) if standing.status.is_moving() => {}

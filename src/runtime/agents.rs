@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Options, Paging, Runtime};
 use crate::agent::{Definition, Isolation};
-use crate::protocol::{DecisionKind, Error, ErrorCode, Page, ToolSpec};
+use crate::core::protocol::{DecisionKind, Error, ErrorCode, Page, ToolSpec};
 use crate::skills::{Catalog, Skill, Warning};
 use crate::tools::Listed;
 use crate::worker::{Agent, SetupError, View, blocking};
@@ -92,7 +92,8 @@ pub(super) fn log(agent: &Agent) {
 pub fn skill_catalogs(options: &Options, definitions: Vec<Definition>) -> Result<Vec<(String, Catalog)>, String> {
     let layout = options.layout()?;
     let catalog = |definition: Definition| {
-        let (name, failed) = (definition.name.clone(), SetupError::of(&definition));
+        let name = definition.name.clone();
+        let failed = SetupError::of(&definition);
         let catalog = View::new(Arc::new(definition), layout.clone()).and_then(|view| view.catalog());
         catalog.map(|catalog| (name, catalog)).map_err(|setting| failed(setting).to_string())
     };

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::Error;
+use crate::core::protocol::Error;
 
 /// A part of a body that has been parsed.
 pub fn typed<T: DeserializeOwned>(part: impl Into<Value>) -> Result<T, Error> {

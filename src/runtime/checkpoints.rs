@@ -9,11 +9,11 @@ use utoipa::ToSchema;
 
 use super::threads::{missing, taken};
 use super::{Paging, Runtime, input};
-use crate::db::{ChangeCursor, Landmark, ThreadRow};
-use crate::journal::{Change, ChunkId, Entry, Lineage, Node, Place};
-use crate::protocol::{
+use crate::core::journal::{Change, ChunkId, Entry, Lineage, Node, Place};
+use crate::core::protocol::{
     Branched, Checkpoint, CheckpointKind, Error, ErrorCode, Metadata, Owner, Page, Position, ThreadId,
 };
+use crate::db::{ChangeCursor, Landmark, ThreadRow};
 use crate::worker::{blocking, replay};
 
 /// A rewind starts again where an upload has come between its reading and its writing.
@@ -41,17 +41,21 @@ pub struct RewindRequest {
 impl Runtime {
     /// Oldest first, with the branches that rewinds have left.
     pub async fn checkpoints(&self, owner: &Owner, id: &ThreadId, paging: &Paging) -> Result<Page<Checkpoint>, Error> {
-        let (after, limit) = (paging.cursor(Position::of_checkpoint)?, paging.limit()?);
+        let after = paging.cursor(Position::of_checkpoint)?;
+        let limit = paging.limit()?;
         let row = self.thread_row(owner, id).await?;
         let mut reader = self.node.db.read().await?;
         let rewinds = reader.conn().rewinds(row.key).await?;
         let stored = reader.conn().landmarks(row.key, (after.unwrap_or_default(), row.head), limit + 1).await?;
-        let (position, at, kind) = (Position::default(), row.thread.created_at, CheckpointKind::Empty);
+        let position = Position::default();
+        let at = row.thread.created_at;
+        let kind = CheckpointKind::Empty;
         // A fork is younger than what it inherits.
         let at = stored.first().map(|first| first.at).filter(|first| first.0 < at.0).unwrap_or(at);
         let empty = after.is_none().then_some(Landmark { position, at, execution: None, kind });
 
-        let (lineage, mut before) = (Lineage::of(row.head, &rewinds), after);
+        let lineage = Lineage::of(row.head, &rewinds);
+        let mut before = after;
         paging.page(empty.into_iter().chain(stored).map(|Landmark { position, at, execution, kind }| {
             let target = rewinds.iter().find(|(at, _)| *at == position).map(|(_, to)| *to);
             let checkpoint = Checkpoint {
@@ -89,7 +93,8 @@ impl Runtime {
         source.head = self.node.db.read().await?.conn().last_landmark(source.key, source.head).await?;
         let metadata = request.metadata.unwrap_or_else(|| source.thread.metadata.clone());
         input::check_size("metadata", &metadata)?;
-        let (entry, chunks) = (self.rewound(&source).await?, self.chunks_of(&source).await?);
+        let entry = self.rewound(&source).await?;
+        let chunks = self.chunks_of(&source).await?;
         let new = request.id.unwrap_or_else(ThreadId::random);
         self.detached(|this| async move {
             let mut transaction = this.node.db.begin().await?;
@@ -154,7 +159,8 @@ impl Runtime {
     }
 
     async fn changes_back(&self, now: &ThreadRow, past: &ThreadRow) -> Result<Vec<Change>, Error> {
-        let (wanted, tree) = (self.tree(past).await?, self.tree(now).await?);
+        let wanted = self.tree(past).await?;
+        let tree = self.tree(now).await?;
         Ok(blocking(move || tree.changes_to(&wanted)).await)
     }
 
@@ -164,7 +170,8 @@ impl Runtime {
 
     /// Those of every file that the thread has had.
     async fn chunks_of(&self, at: &ThreadRow) -> Result<Vec<ChunkId>, Error> {
-        let (mut next, mut chunks) = (Some(ChangeCursor::after(Position::default())), BTreeSet::new());
+        let mut next = Some(ChangeCursor::after(Position::default()));
+        let mut chunks = BTreeSet::new();
         while let Some(cursor) = next {
             let changes;
             (changes, next) = self.node.db.read().await?.conn().recorded_changes(at.key, cursor, at.head).await?;

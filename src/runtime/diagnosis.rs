@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::{Location, Options};
 use crate::agent::{Definition, Isolation, RemoteProtocol};
+use crate::core::protocol::{Block, Try, Turn};
 use crate::db::Db;
 use crate::model::{Encodings, Request};
-use crate::protocol::{Block, Try, Turn};
 use crate::remote::Remote;
 use crate::worker::{Agent, Storage, blocking};
 
@@ -54,7 +54,8 @@ pub async fn diagnose(options: &Options, definitions: Vec<Definition>, report: &
         }
     }
     for definition in definitions {
-        let (name, layout) = (definition.name.clone(), layout.clone());
+        let name = definition.name.clone();
+        let layout = layout.clone();
         let agent = match blocking(move || Agent::open(definition, layout)).await {
             Ok(agent) => agent,
             Err(error) => {

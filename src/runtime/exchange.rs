@@ -10,12 +10,12 @@ use super::executions::Riders;
 use super::input::{self, InputMessage, TextOr};
 use super::known::{Known, Resent};
 use super::{Runtime, Watch};
-use crate::db::{ExecutionFilter, ExecutionRow};
-use crate::journal::{Client, Fact, Lineage};
-use crate::protocol::{
+use crate::core::journal::{Client, Fact, Lineage};
+use crate::core::protocol::{
     Decision, Error, ErrorCode, Execution, ExecutionErrorCode, Interrupt, InterruptKind, Metadata, Owner, Position,
     ThreadId,
 };
+use crate::db::{ExecutionFilter, ExecutionRow};
 use crate::worker::blocking;
 
 const MAX_NOTES_BYTES: usize = 256 << 10;
@@ -66,7 +66,8 @@ impl Runtime {
         }
         let agent = self.served(&exchange.agent)?;
         if !exchange.client.tools.is_empty() {
-            let (kit, client) = (agent.toolbox.open().await.0, exchange.client.clone());
+            let kit = agent.toolbox.open().await.0;
+            let client = exchange.client.clone();
             blocking(move || kit.check_client_tools(&client.tools)).await.map_err(Error::invalid)?;
         }
         for _ in 1..TRIES {
@@ -113,7 +114,8 @@ impl Runtime {
         }
         match latest {
             Some(row) if row.execution.status.is_moving() => {
-                let (subscription, first) = (self.join(&row).await?, row.head.plus(1));
+                let subscription = self.join(&row).await?;
+                let first = row.head.plus(1);
                 let watch = self.acknowledge(row.execution.id, row.thread, subscription, first, first).watch;
                 Ok(Joined::Moving { watch: Box::new(watch), missed_until: Some(row.head) })
             }

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{Paging, Runtime, Watch, users};
-use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
-use crate::journal::{Entry, Fact, Pending};
-use crate::protocol::{
+use crate::core::journal::{Entry, Fact, Pending};
+use crate::core::protocol::{
     Decision, Error, ErrorCode, Execution, ExecutionId, ExecutionStatus, Interrupt, InterruptKind, Metadata, Owner,
     Page, Position, ThreadId, Timestamp,
 };
+use crate::db::{ExecutionFilter, ExecutionRow, ThreadKey};
 use crate::worker::Subscription;
 
 /// A start or a resume that has been committed.
@@ -62,8 +62,10 @@ impl Runtime {
     ) -> Result<Execution, Error> {
         let mut row = self.execution_row(owner, id).await?;
         if !wait.is_zero() && row.execution.status.is_moving() {
-            let (feed, mut deadline) = (self.node.feed(row.thread), std::pin::pin!(tokio::time::sleep(wait)));
-            let (mut settlements, mut last) = (feed.settlements(), false);
+            let feed = self.node.feed(row.thread);
+            let mut deadline = std::pin::pin!(tokio::time::sleep(wait));
+            let mut settlements = feed.settlements();
+            let mut last = false;
             loop {
                 row = self.execution_row(owner, id).await?;
                 if last || !row.execution.status.is_moving() {
@@ -89,7 +91,8 @@ impl Runtime {
         query: ExecutionQuery,
         paging: &Paging,
     ) -> Result<Page<Execution>, Error> {
-        let (before, limit) = (paging.number()?.unwrap_or(i64::MAX), paging.limit()?);
+        let before = paging.number()?.unwrap_or(i64::MAX);
+        let limit = paging.limit()?;
         let mut reader = self.node.db.read().await?;
         let mut filter = ExecutionFilter { status: query.status, thread: None };
         if let Some(id) = &query.thread_id {
@@ -203,7 +206,8 @@ impl Runtime {
 
     pub(super) async fn join(&self, row: &ExecutionRow) -> Result<Subscription, Error> {
         let feed = self.node.feed(row.thread);
-        let (is_first, subscription) = (!feed.is_watched(), feed.subscribe());
+        let is_first = !feed.is_watched();
+        let subscription = feed.subscribe();
         if is_first {
             self.node.ask_for_texts(row.thread);
         }

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::{Found, Paging, Runtime, blocking};
+use crate::core::protocol::{ErrorCode, Owner, ThreadId};
 use crate::export::{self, Export, Target};
-use crate::protocol::{ErrorCode, Owner, ThreadId};
 
 impl Runtime {
     /// The error is for the operator.
@@ -12,7 +12,8 @@ impl Runtime {
         let row = self.thread_row(owner, id).await.map_err(|error| error.detail)?;
         let last = async { self.node.db.read().await?.conn().last_landmark(row.key, row.head).await };
         let checkpoint = last.await.map_err(|error| error.to_string())?.checkpoint_id();
-        let (mut messages, mut paging) = (Vec::new(), Paging::default());
+        let mut messages = Vec::new();
+        let mut paging = Paging::default();
         loop {
             let page =
                 self.messages(owner, id, (None, Some(&checkpoint)), &paging).await.map_err(|error| error.detail)?;

@@ -13,12 +13,12 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::journal::{Chunk, Content, Input};
-use crate::protocol::{
+use crate::core::journal::{Chunk, Content, Input};
+use crate::core::protocol::{
     Args, Block, Error, Metadata, Part, Reply, ToolCall, ToolErrorCode, ToolResult, Turn, new_id, text_of,
 };
+use crate::files::snapshot::{pack, split};
 use crate::sandbox::AgentPath;
-use crate::snapshot::{pack, split};
 
 const MAX_MESSAGES: usize = 10_000;
 const MAX_CALLS: usize = 1000;
@@ -180,7 +180,8 @@ pub(super) fn messages(input: TextOr<Vec<InputMessage>>) -> Result<Vec<Input>, E
     if messages.last().is_none_or(|last| last.role == InputRole::Assistant) {
         return Err(Error::invalid("input must end with a message whose role is `user`, or with a tool's result"));
     }
-    let (mut ids, several) = (HashSet::new(), messages.len() > 1);
+    let mut ids = HashSet::new();
+    let several = messages.len() > 1;
     let mut open_calls = Vec::new();
     let checked = messages.into_iter().enumerate().map(|(index, given)| {
         let input = message_after(given, &mut open_calls).and_then(|input| match ids.insert(input.id.clone()) {
@@ -278,7 +279,8 @@ fn block(block: InputBlock) -> Result<Block, String> {
             let bytes = decode(&data)?;
             // Readers allow a kilobyte of anything before the header and after the trailer.
             let holds = |part: &[u8], mark: &[u8]| part.windows(mark.len()).any(|window| window == mark);
-            let (head, tail) = (&bytes[..bytes.len().min(1024)], &bytes[bytes.len().saturating_sub(1024)..]);
+            let head = &bytes[..bytes.len().min(1024)];
+            let tail = &bytes[bytes.len().saturating_sub(1024)..];
             if !holds(head, b"%PDF-") || !holds(tail, b"%%EOF") {
                 return Err("a file block must be a whole PDF; put other files in `files`".into());
             }

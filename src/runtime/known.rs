@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Runtime;
+use crate::core::journal::{Client, Fact, FrameId, Input, Lineage, Recorded};
+use crate::core::protocol::{Error, ExecutionId, Owner, Position, ThreadId};
 use crate::db::{Conn, DbError, ThreadKey, ThreadRow};
-use crate::journal::{Client, Fact, FrameId, Input, Lineage, Recorded};
-use crate::protocol::{Error, ExecutionId, Owner, Position, ThreadId};
 
 const BATCH: i64 = 256;
 const KINDS: &[&str] =
@@ -64,7 +64,8 @@ impl Known {
     }
 
     async fn catch_up(&mut self, conn: &mut Conn<'_>, thread: &ThreadRow) -> Result<(), DbError> {
-        let (key, head) = (thread.key, thread.head);
+        let key = thread.key;
+        let head = thread.head;
         let stretches = match self.read.filter(|(read, _)| *read == key) {
             Some((_, after)) if after == head => return Ok(()),
             Some((_, after)) if conn.entries_of(key, &["rewound"], (after, head), 1).await?.is_empty() => {
@@ -114,7 +115,8 @@ impl Known {
 impl Runtime {
     /// Empty where there is no such thread.
     pub(super) async fn known(&self, owner: &Owner, id: &ThreadId) -> Result<Known, Error> {
-        let (mut reader, mut known) = (self.node.db.read().await?, Known::default());
+        let mut reader = self.node.db.read().await?;
+        let mut known = Known::default();
         if let Some(thread) = reader.conn().thread(owner, id).await? {
             known.catch_up(&mut reader.conn(), &thread).await?;
         }

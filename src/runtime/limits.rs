@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::agent::Definition;
-use crate::journal::Budget;
-use crate::protocol::Error;
+use crate::core::journal::Budget;
+use crate::core::protocol::Error;
 
 /// Limits for one execution, its subagents included. Each may be below the agent's, and not above it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -47,7 +47,8 @@ pub(super) fn admit(asked: Budget, agent: &Definition) -> Result<(), Error> {
     ];
     for (key, asked, own, unit) in limits {
         if let Some((_, own)) = asked.zip(own).filter(|(asked, own)| asked > own) {
-            let (name, own) = (&agent.name, own as f64 / unit);
+            let name = &agent.name;
+            let own = own as f64 / unit;
             return Err(Error::invalid(format!("limits.{key}: `{name}` allows {own}, which a request can only lower")));
         }
     }

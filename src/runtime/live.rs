@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::journal::{Fact, FrameId, Recorded};
-use crate::protocol::{Event, EventBody, Position};
+use crate::core::journal::{Fact, FrameId, Recorded};
+use crate::core::protocol::{Event, EventBody, Position};
 use crate::worker::{LiveKind, LiveText};
 
 #[derive(Default)]
@@ -36,7 +36,8 @@ impl LiveTexts {
                 live.finish();
                 return false;
             }
-            let (finished, text) = (live.is_finished(), live.since(followed.sent));
+            let finished = live.is_finished();
+            let text = live.since(followed.sent);
             events.extend(delta(followed, text));
             !finished || followed.live.is_relayed
         });
@@ -69,7 +70,8 @@ fn delta(Followed { live, sent, parent_call }: &mut Followed, text: String) -> O
         return None;
     }
     let source = &live.source;
-    let (id, offset) = (source.id.clone(), *sent);
+    let id = source.id.clone();
+    let offset = *sent;
     *sent += text.len();
     let body = match source.kind {
         LiveKind::Message => EventBody::MessageDelta { message_id: id, text, offset },

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Runtime, blocking, users};
-use crate::protocol::{Error, Owner};
+use crate::core::protocol::{Error, Owner};
 use crate::telemetry::{Gauges, Metrics};
 
 /// The other metrics matter most while the database is away.
@@ -22,8 +22,8 @@ impl Runtime {
         let (unfinished, webhooks) = tokio::join!(tokio::time::timeout(COUNT_PATIENCE, count), webhooks);
         let unfinished = unfinished.ok().and_then(Result::ok);
         let webhooks = webhooks.ok().and_then(Result::ok).unwrap_or_default();
-        let (this, gauges) =
-            (self.clone(), Gauges { threads_running: self.node.threads_running(), unfinished, webhooks });
+        let this = self.clone();
+        let gauges = Gauges { threads_running: self.node.threads_running(), unfinished, webhooks };
         blocking(move || this.metrics().render(gauges)).await.map_err(Error::internal)
     }
 }

@@ -49,11 +49,11 @@ pub use threads::{NewThread, ThreadPatch};
 pub use watch::Watch;
 
 use crate::agent::Definition;
+pub use crate::core::journal::Client;
+use crate::core::journal::{Entry, Recorded};
+use crate::core::protocol::{Error, ErrorCode, Position, Timestamp};
 use crate::db::{Db, ThreadKey, Transaction};
 pub use crate::db::{Etag, Location, Pool, RunNote, Standing, ThreadOrder};
-pub use crate::journal::Client;
-use crate::journal::{Entry, Recorded};
-use crate::protocol::{Error, ErrorCode, Position, Timestamp};
 use crate::telemetry::Telemetry;
 pub use crate::telemetry::Traces;
 use crate::worker::{Agent, Layout, Node, Parts, Storage, Subscription, joined};
@@ -143,7 +143,8 @@ impl Runtime {
             }
         };
         let (agents, db) = tokio::join!(agents, db);
-        let (agents, db) = (agents.map_err(|error| error.to_string())?, db.map_err(|error| error.to_string())?);
+        let agents = agents.map_err(|error| error.to_string())?;
+        let db = db.map_err(|error| error.to_string())?;
         let storage = Storage::open(options.storage, &db).await?;
         let Options { lease, max_running, unattended, .. } = options;
         Ok(Prepared { parts: Parts { db, storage, layout, agents, lease, max_running, unattended }, traces: None })

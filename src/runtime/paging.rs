@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::protocol::{Error, Page};
+use crate::core::protocol::{Error, Page};
 
 const DEFAULT_LIMIT: i64 = 100;
 const MAX_LIMIT: i64 = 1000;

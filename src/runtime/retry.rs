@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Acknowledged, Runtime, executions, users};
+use crate::core::journal::{Client, Entry, Fact, Lineage, Request};
+use crate::core::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Owner};
 use crate::db::{Conn, ExecutionFilter, ExecutionRow, NewExecution};
-use crate::journal::{Client, Entry, Fact, Lineage, Request};
-use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Owner};
 
 /// An execution has few of the entries that a retry reads: one for each steer, and each time its client declared tools.
 const MAX_ENTRIES: i64 = 100_000;

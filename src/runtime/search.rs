@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::store::equal;
 use super::threads::missing;
 use super::{NamespaceQuery, Paging, Runtime, StoreSearch, check_limit};
+use crate::core::protocol::{Error, Metadata, Owner, StoreItem, Thread, ThreadId};
 use crate::db::{Standing, ThreadKey, ThreadOrder, ThreadSieve};
-use crate::protocol::{Error, Metadata, Owner, StoreItem, Thread, ThreadId};
 
 /// The most threads whose metadata one search reads, and so the greatest offset.
 const MAX_SIFTED: usize = 100_000;
@@ -148,7 +148,8 @@ impl Runtime {
         mut search: StoreSearch,
         window: Window,
     ) -> Result<Vec<StoreItem>, Error> {
-        let (mut items, mut passed) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut passed = 0;
         for _ in 0..MAX_STORE_PAGES {
             search.limit = Some((window.end() - passed).min(STORE_PAGE) as i64);
             let page = self.search_store(owner, search.clone(), Paging::default()).await?;

@@ -11,10 +11,10 @@ use super::known::Resent;
 use super::limits::{self, Limits};
 use super::runs::RunStart;
 use super::{Acknowledged, Runtime, files, users};
+use crate::core::journal::{Budget, Entry, Fact, Input, Place, Request};
+use crate::core::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId, new_id};
 use crate::db::{Conn, ExecutionRow, Firing, NewExecution, ThreadRow, Transaction, Unfinished};
-use crate::journal::{Budget, Entry, Fact, Input, Place, Request};
-use crate::protocol::{Error, ErrorCode, ExecutionId, ExecutionStatus, Metadata, Owner, ThreadId, new_id};
-use crate::snapshot::Tree;
+use crate::files::snapshot::Tree;
 use crate::worker::{Agent, Quota, Stash, backend, blocking};
 
 /// The most executions of one thread that may be unfinished at once.
@@ -224,7 +224,8 @@ impl Runtime {
         };
         let names_agent = agent.is_some();
         let agent = self.choose_agent(agent.as_deref().or(thread.thread.agent.as_deref()))?;
-        let (name, given) = (agent.definition.name.as_str(), context.unwrap_or_else(|| thread.context.clone()));
+        let name = agent.definition.name.as_str();
+        let given = context.unwrap_or_else(|| thread.context.clone());
         let mut before = if is_new { Vec::new() } else { conn.unfinished(thread.key).await? };
         // A schedule's input is no sign that the person has gone on without the client's results.
         let closes_calls = firing.is_none() && awaits_client(&mut conn, owner, &before).await?;
@@ -289,7 +290,8 @@ impl Runtime {
         active: &ExecutionRow,
         input: Vec<Input>,
     ) -> Result<Acknowledged, Error> {
-        let (id, is_paused) = (active.execution.id, active.execution.status == ExecutionStatus::Interrupted);
+        let id = active.execution.id;
+        let is_paused = active.execution.status == ExecutionStatus::Interrupted;
         let steered = vec![Entry::main(id, Fact::Steered { input })];
         let subscription = self.submit(transaction, (thread.key, thread.head), steered, None).await?;
         // One that is paused goes no further, so its pause is what a stream ends with.

@@ -11,11 +11,11 @@ use serde_json::{Number, Value};
 use utoipa::ToSchema;
 
 use super::{Paging, Runtime, blocking, users};
-use crate::db::{Conn, Etag, Expect, Expiry, StorePlace, StoreRow, StoreText, Transaction};
-use crate::protocol::{
+use crate::core::protocol::{
     Error, ErrorCode, MAX_JSON_DEPTH, Metadata, Namespace, Owner, Page, StoreItem, check_key, check_namespace,
     nests_within,
 };
+use crate::db::{Conn, Etag, Expect, Expiry, StorePlace, StoreRow, StoreText, Transaction};
 
 const MAX_VALUE_BYTES: usize = 16 << 20;
 const SHORTEST_TTL: Duration = Duration::from_millis(1);
@@ -179,7 +179,10 @@ impl Runtime {
         let (limit, mut after) = start(paging, limit, cursor)?;
         let filter = Arc::new(filter.unwrap_or_default());
         let batch = if filter.is_empty() { limit as i64 + 1 } else { BATCH_ITEMS };
-        let (mut items, mut page_bytes, mut read_items, mut read_bytes) = (Vec::new(), 0, 0, 0);
+        let mut items = Vec::new();
+        let mut page_bytes = 0;
+        let mut read_items = 0;
+        let mut read_bytes = 0;
         while read_items < SCAN_ITEMS && read_bytes < SCAN_BYTES {
             let rows = self.node.db.read().await?.conn().store_rows(&prefix, &after, batch, BATCH_BYTES).await?;
             if rows.is_empty() {
@@ -249,7 +252,8 @@ fn expiry(seconds: f64) -> Result<Expiry, Error> {
     let lifetime = Duration::try_from_secs_f64(seconds).ok();
     lifetime.filter(|lifetime| (SHORTEST_TTL..=Expiry::LONGEST).contains(lifetime)).map(Expiry::After).ok_or_else(
         || {
-            let (least, most) = (SHORTEST_TTL.as_secs_f64(), Expiry::LONGEST.as_secs());
+            let least = SHORTEST_TTL.as_secs_f64();
+            let most = Expiry::LONGEST.as_secs();
             Error::invalid(format!("ttl_seconds must be from {least} to {most}; leave it out for an item that stays"))
         },
     )

@@ -5,8 +5,8 @@
 //! only with the very same agent.
 
 use super::{Prepared, Runtime};
+use crate::core::protocol::{Error, ErrorCode, Owner, ThreadId, new_id};
 use crate::db::{Conn, TerminalRow, ThreadKey};
-use crate::protocol::{Error, ErrorCode, Owner, ThreadId, new_id};
 use crate::worker::Agent;
 
 /// What a thread was last run with.
@@ -43,7 +43,8 @@ impl Runtime {
     /// For a terminal: makes the thread its own, if it exists, and so goes on with any work that was cut off. Gives
     /// false while another process runs it.
     pub async fn take_thread(&self, id: &ThreadId, agent: &str) -> Result<bool, Error> {
-        let (owner, mut transaction) = (Owner::keyless(), self.node.db.begin().await?);
+        let owner = Owner::keyless();
+        let mut transaction = self.node.db.begin().await?;
         let mut conn = transaction.conn();
         let Some(row) = conn.lock_thread(&owner, id).await? else { return Ok(true) };
         if conn.runs_elsewhere(row.key, &self.node.runner).await? {

@@ -4,8 +4,8 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{Paging, Runtime, input};
+use crate::core::protocol::{Error, ErrorCode, Metadata, Owner, Page, Thread, ThreadId, Timestamp};
 use crate::db::ThreadRow;
-use crate::protocol::{Error, ErrorCode, Metadata, Owner, Page, Thread, ThreadId, Timestamp};
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -46,13 +46,15 @@ impl Runtime {
 
     /// Newest first.
     pub async fn threads(&self, owner: &Owner, paging: &Paging) -> Result<Page<Thread>, Error> {
-        let (before, limit) = (paging.number()?.unwrap_or(i64::MAX), paging.limit()?);
+        let before = paging.number()?.unwrap_or(i64::MAX);
+        let limit = paging.limit()?;
         let rows = self.node.db.read().await?.conn().threads(owner, before, limit + 1).await?;
         paging.page(rows.into_iter().map(|row| (row.key.0, row.thread)))
     }
 
     pub async fn create_thread(&self, owner: &Owner, new: NewThread) -> Result<Thread, Error> {
-        let (id, metadata) = (new.id.unwrap_or_else(ThreadId::random), new.metadata.unwrap_or_default());
+        let id = new.id.unwrap_or_else(ThreadId::random);
+        let metadata = new.metadata.unwrap_or_default();
         input::check_size("metadata", &metadata)?;
         new.agent.as_deref().map(|name| self.served(name)).transpose()?;
         let mut transaction = self.node.db.begin().await?;

@@ -4,12 +4,12 @@ mod outcomes;
 
 use self::outcomes::CallOutcomes;
 use super::{Paging, Runtime};
-use crate::db::{ExecutionRow, ThreadKey};
-use crate::journal::{Fact, FrameId, Input, Lineage, Recorded};
-use crate::protocol::{
+use crate::core::journal::{Fact, FrameId, Input, Lineage, Recorded};
+use crate::core::protocol::{
     Error, ExecutionId, Message, ModelCallOutcome, ModelCallReport, Owner, Page, Position, Reply, ThreadId,
     ThreadState, Todo,
 };
+use crate::db::{ExecutionRow, ThreadKey};
 
 const BATCH: i64 = 256;
 /// How many positions are searched at a time, going backwards, for the start of a step. At most [`BATCH`].
@@ -57,7 +57,8 @@ impl Runtime {
         let invalid = || Error::invalid("from is not the id of a checkpoint");
         let from = from.map(|from| Position::of_checkpoint(from).ok_or_else(invalid)).transpose()?;
         let start = from.filter(|from| from.0 > 0).map(|from| Place(from.previous(), usize::MAX));
-        let (after, limit) = (paging.cursor(Place::parse)?.or(start).unwrap_or_default(), paging.limit()?);
+        let after = paging.cursor(Place::parse)?.or(start).unwrap_or_default();
+        let limit = paging.limit()?;
         let thread = self.thread_at(owner, id, checkpoint).await?;
         let lineage = self.lineage(thread.key, thread.head).await?;
         paging.page(self.read_messages(thread.key, &lineage, after, limit as usize + 1).await?)
@@ -74,9 +75,11 @@ impl Runtime {
         id: ExecutionId,
         paging: &Paging,
     ) -> Result<Page<ModelCallReport>, Error> {
-        let (after, limit) = (paging.number()?, paging.limit()?);
+        let after = paging.number()?;
+        let limit = paging.limit()?;
         let row = self.execution_row(owner, id).await?;
-        let (mut range, mut found) = ((after.map_or(row.requested_at, Position), extent(&row)), Vec::new());
+        let mut range = (after.map_or(row.requested_at, Position), extent(&row));
+        let mut found = Vec::new();
         while found.len() <= limit as usize {
             let batch = self.read_batch(row.thread, MODEL_CALL_KINDS, &mut range).await?;
             if batch.is_empty() {
@@ -113,7 +116,8 @@ impl Runtime {
     async fn conversation(&self, thread: ThreadKey, until: Position) -> Result<ThreadState, Error> {
         let lineage = self.lineage(thread, until).await?;
         let messages = self.read_messages(thread, &lineage, Place::default(), usize::MAX).await?;
-        let (mut todos, mut outputs) = (Vec::new(), serde_json::Map::new());
+        let mut todos = Vec::new();
+        let mut outputs = serde_json::Map::new();
         for mut range in lineage.after(Position::default()) {
             while range.0 < range.1 {
                 let batch = self.read_batch(thread, &["todos_updated", "output_captured"], &mut range).await?;

@@ -4,8 +4,8 @@
 
 use super::{Prepared, Runtime};
 use crate::agent::{Backing, Definition, Namespace, USER_ID};
+use crate::core::protocol::{Error, ErrorCode, Metadata, Owner};
 use crate::db::{Adopted, DbError, ThreadRow};
-use crate::protocol::{Error, ErrorCode, Metadata, Owner};
 
 /// The first segment of each user's own part of the store.
 const USERS: &str = "users";

@@ -4,11 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::live::LiveTexts;
-use crate::db::{ThreadKey, patiently};
-use crate::journal::{Fact, FrameId, Outcome, Pending, Recorded};
-use crate::protocol::{
+use crate::core::journal::{Fact, FrameId, Outcome, Pending, Recorded};
+use crate::core::protocol::{
     Error, Event, EventBody, ExecutionId, Message, Position, Reply, ResultStatus, Timestamp, text_of,
 };
+use crate::db::{ThreadKey, patiently};
 use crate::telemetry::Subscriber;
 use crate::worker::{Node, Subscription};
 
@@ -90,7 +90,8 @@ impl Watch {
 
     /// As [`Self::next`], with the entries.
     pub(super) async fn next_seen(&mut self) -> Result<Option<Vec<Seen>>, Error> {
-        let (mut seen, mut live) = (Vec::new(), Vec::new());
+        let mut seen = Vec::new();
+        let mut live = Vec::new();
         while !self.ended && seen.len() < PAGE as usize {
             // In this order: a text is whole before the entry that ends it is committed.
             let entry = self.next_entry().await?;
@@ -144,7 +145,9 @@ impl Watch {
                 return Ok(Some(entry));
             }
             if behind {
-                let (db, thread, cursor) = (&self.node.db, self.thread, self.cursor);
+                let db = &self.node.db;
+                let thread = self.thread;
+                let cursor = self.cursor;
                 self.page = patiently(|| async move { db.read().await?.conn().entries(thread, cursor, PAGE).await })
                     .await?
                     .into();
@@ -173,7 +176,8 @@ impl Watch {
             Some(Fact::ModelReplied { reply, .. }) => Some(reply),
             _ => None,
         };
-        let (execution_id, position) = (self.execution, Some(self.cursor));
+        let execution_id = self.execution;
+        let position = Some(self.cursor);
         let event = |body| Event { body, execution_id, subagent_name, parent_tool_call_id, position };
         Ok(event_of(&recorded, reply).map(event))
     }
@@ -190,7 +194,8 @@ impl Watch {
     }
 
     async fn fetch(&self, position: Position) -> Result<Option<Recorded>, Error> {
-        let (db, thread) = (&self.node.db, self.thread);
+        let db = &self.node.db;
+        let thread = self.thread;
         Ok(patiently(|| async move { db.read().await?.conn().entry(thread, position).await }).await?)
     }
 }

@@ -3,8 +3,8 @@
 use reqwest::Url;
 
 use super::{Paging, Runtime, users};
+use crate::core::protocol::{Delivery, DeliveryStatus, Error, Execution, Owner, Page, Webhook};
 use crate::db::{Conn, DbError, Hold};
-use crate::protocol::{Delivery, DeliveryStatus, Error, Execution, Owner, Page, Webhook};
 
 fn admit(owner: &Owner) -> Result<(), Error> {
     users::admit_admin(owner, "manage webhooks")
@@ -38,7 +38,8 @@ impl Runtime {
     pub(super) async fn describe_webhooks(&self) -> Result<Vec<Webhook>, DbError> {
         let mut all = Vec::new();
         for lane in self.node.outbox.lanes() {
-            let (destination, mut reader) = (&lane.destination, self.node.db.read().await?);
+            let destination = &lane.destination;
+            let mut reader = self.node.db.read().await?;
             let hold = reader.conn().hold(lane.address()).await?;
             let (pending, failed) = reader.conn().count_undelivered(&destination.name).await?;
             all.push(Webhook {
@@ -69,7 +70,8 @@ impl Runtime {
         paging: &Paging,
     ) -> Result<Page<Delivery>, Error> {
         admit(owner)?;
-        let (before, limit) = (paging.number()?.unwrap_or(i64::MAX), paging.limit()?);
+        let before = paging.number()?.unwrap_or(i64::MAX);
+        let limit = paging.limit()?;
         if destination.is_some_and(|name| name.contains('\0')) {
             return Ok(Page { items: Vec::new(), next: None });
         }

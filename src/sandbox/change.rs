@@ -42,7 +42,8 @@ impl Writing<'_> {
 
     /// If it fails, it may have made parent folders.
     pub fn carry_out(self, content: &mut dyn Read) -> Result<Written> {
-        let (written, Self { asked, place, mount, old }) = (self.outcome(), self);
+        let written = self.outcome();
+        let Self { asked, place, mount, old } = self;
         make_parents(place.levels, mount)
             .and_then(|parent| replace(&parent, place.path.name(), old.as_ref(), content, !mount.own))
             .map_err(|error| SandboxError::io(asked, error))?;

@@ -5,7 +5,7 @@ use std::io;
 use rustix::io::Errno;
 
 use super::AgentPath;
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 /// The message speaks of agent paths, never of host paths.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

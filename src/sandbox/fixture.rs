@@ -28,7 +28,8 @@ pub fn inheriting(rules: &[&str], above: &[&str]) -> Arc<Permissions> {
             other => panic!("{other} is no mode"),
         };
         let paths = words.iter().filter(|word| word.starts_with('/')).map(|path| path.to_string()).collect();
-        let (read, write) = (words[1].contains('r'), words[1].contains('w'));
+        let read = words[1].contains('r');
+        let write = words[1].contains('w');
         Rule { read, write, paths, mode, shell: !words.contains(&"files-only") }
     };
     Arc::new(

@@ -62,7 +62,8 @@ impl Sandbox {
     /// Rewrites each host path of a mount in `text` to its agent path.
     pub fn hide_host_paths(&self, text: &str) -> String {
         let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.');
-        let (mut hidden, mut copied) = (String::with_capacity(text.len()), 0);
+        let mut hidden = String::with_capacity(text.len());
+        let mut copied = 0;
         for (at, _) in text.match_indices('/') {
             if at < copied || text[..at].ends_with(in_name) {
                 continue;

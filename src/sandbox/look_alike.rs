@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::{AgentPath, LastLink, Result, Sandbox, SandboxError};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 use crate::text::look_alike::{fold, spelled_out};
 
 impl Sandbox {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::SandboxError;
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 const MAX_BYTES: usize = 4096;
 

@@ -241,7 +241,8 @@ impl Clause {
 
 /// The one name that `glob` matches, if it has no wildcard.
 fn unescaped(glob: &str) -> Option<String> {
-    let (mut name, mut letters) = (String::new(), glob.chars());
+    let mut name = String::new();
+    let mut letters = glob.chars();
     while let Some(letter) = letters.next() {
         name.push(match letter {
             '*' | '?' | '[' | '{' => return None,

@@ -16,7 +16,7 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use super::access::Access;
 use super::resolve::{MAX_DEPTH, Node, Place, READ, open_folder, open_mount, too_deep};
 use super::{AgentPath, LastLink, Operation, Result, Sandbox, SandboxError};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 /// A folder is held in memory to be sorted.
 const MAX_FOLDER_ENTRIES: usize = 200_000;
@@ -177,7 +177,9 @@ impl Sandbox {
     }
 
     fn visit_file<'a>(&'a self, place: &'a Place, asked: &AgentPath) -> Result<Visit<'a>> {
-        let (path, name, parent) = (&place.path, place.path.name(), place.parent());
+        let path = &place.path;
+        let name = place.path.name();
+        let parent = place.parent();
         match place.node {
             Node::File(_) => Ok(Visit { path, kind: EntryKind::File, sandbox: self, parent, name: name.as_ref() }),
             Node::Folder(_) => Err(SandboxError::invalid(format!("{asked} is a folder, not a file"))),

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::access::Access;
 use super::{AgentPath, Mount, Operation, Result, Sandbox, SandboxError};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::fixture::{Fixture, path};
 use super::*;
-use crate::protocol::ToolErrorCode::{self, *};
+use crate::core::protocol::ToolErrorCode::{self, *};
 
 type Outcome<T> = std::result::Result<T, ToolErrorCode>;
 

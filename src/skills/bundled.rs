@@ -89,7 +89,8 @@ mod tests {
     fn damage_is_mended() {
         let folder = tempfile::tempdir().unwrap();
         let bundled = Bundled::install(&folder.path().join("bundled")).unwrap();
-        let (sound, at) = (contents(&bundled.root), |path| bundled.root.join(path));
+        let sound = contents(&bundled.root);
+        let at = |path| bundled.root.join(path);
         let script = at("pbs-hpc/scripts/submit.sh");
         assert_eq!(sound[&script].0 & 0o777, 0o755);
 

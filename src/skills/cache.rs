@@ -61,8 +61,8 @@ impl Memory {
         // With the dot, anything but a folder fails to open: a pipe would block.
         let start = Start { source: source.into(), handle: fs::File::open(source.join("."))?, time };
         let before = self.0.lock().get(source).cloned().unwrap_or_default();
-        let (folders, files) =
-            (HashMap::with_capacity(before.folders.len()), HashMap::with_capacity(before.files.len()));
+        let folders = HashMap::with_capacity(before.folders.len());
+        let files = HashMap::with_capacity(before.files.len());
         Ok(Reader { start, before, now: Readings { folders, files, policies: HashMap::new() } })
     }
 
@@ -158,7 +158,8 @@ mod tests {
     #[test]
     fn a_file_is_read_again_when_it_is_fresh_or_has_changed() {
         let folder = tempfile::tempdir().unwrap();
-        let (memory, file) = (Memory::default(), folder.path().join("SKILL.md"));
+        let memory = Memory::default();
+        let file = folder.path().join("SKILL.md");
         let scan = |began| {
             let mut reader = memory.recall(folder.path(), began).unwrap();
             let parsed = reader.skill(&file).unwrap();

@@ -77,7 +77,8 @@ pub fn check_length(key: &str, value: &str, limit: usize) -> Option<String> {
 
 /// What is wrong with `name`, which may be empty, for a skill in `folder`.
 pub fn check_name(name: &str, folder: &str) -> Option<String> {
-    let (name, folder) = (composed(name), composed(folder));
+    let name = composed(name);
+    let folder = composed(folder);
     let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase());
     if name.is_empty() {
         Some("it has no `name`, so the folder's is used; add one".into())
@@ -95,7 +96,8 @@ fn composed(name: &str) -> Cow<'_, str> {
 
 /// The file up to the closing `---`. The opening one stays, so that line numbers are the file's.
 pub fn block(text: &str) -> Result<&str, String> {
-    let (mut end, mut opened) = (0, false);
+    let mut end = 0;
+    let mut opened = false;
     for line in text.split_inclusive('\n') {
         match (opened, line.trim_end()) {
             (false, "") => {}

@@ -108,7 +108,8 @@ impl Host<'_> {
         let mut targets = HashMap::new();
         let mut needs_parts = false;
         for entry in entries.iter().filter(|entry| entry.kind == EntryKind::Link) {
-            let (link, shown) = (host.join(&entry.name), entry.name.display());
+            let link = host.join(&entry.name);
+            let shown = entry.name.display();
             let real_file = host.join(file).canonicalize().map_err(|error| format!("cannot read it: {error}"))?;
             match link.canonicalize() {
                 Ok(target) if self.reach.admits(&target, name, host, &real_file) => {

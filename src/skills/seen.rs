@@ -11,7 +11,7 @@ use super::front_matter::{self, MAX_FILE_BYTES, Parsed};
 use super::links::LEADS_NOWHERE;
 use super::walk::{self, Entry, Scanned, Shelf, Sighting, Tree};
 use super::{Source, policy};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, DirEntry, EntryKind, LastLink, Opened, Sandbox, SandboxError};
 use crate::text::read_text_from;
 

@@ -101,7 +101,8 @@ pub fn skill_file(entries: &[Entry]) -> Option<&str> {
 
 /// Loads the skills at and below `root`. It fails only where `root` itself cannot be listed.
 pub fn scan(shelf: &mut impl Shelf, root: PathBuf, source: Source) -> io::Result<Scanned> {
-    let (mut skills, mut warnings) = (Vec::new(), Vec::new());
+    let mut skills = Vec::new();
+    let mut warnings = Vec::new();
     let mut names = HashMap::new();
     for met in search(shelf, Folder::root(root, &source.path))? {
         let loaded = met.and_then(|sighting| {
@@ -167,7 +168,8 @@ fn plugin_of(tree: &mut impl Tree, folder: &Folder) -> Option<String> {
 
 /// The skills' folders, nearest first, and among them what could not be searched.
 pub fn search(tree: &mut impl Tree, root: Folder) -> io::Result<Vec<Result<Sighting, Warning>>> {
-    let (mut walk, top) = (Walk::default(), root.shown.clone());
+    let mut walk = Walk::default();
+    let top = root.shown.clone();
     let mut seen = HashSet::from([OsString::from(&root.real)]);
     let entries = tree.list(&root.real)?;
     walk.visit(root, entries);
@@ -227,7 +229,8 @@ impl Walk {
             if self.queued > MAX_FOLDERS {
                 return;
             }
-            let (real, shown) = (folder.real.join(&entry.name), format!("{}/{name}", folder.shown));
+            let real = folder.real.join(&entry.name);
+            let shown = format!("{}/{name}", folder.shown);
             let queue = if entry.kind == EntryKind::Folder { &mut self.folders } else { &mut self.links };
             queue.push_back(Folder { real, shown, name: name.into(), depth: folder.depth + 1 });
         }

@@ -18,7 +18,7 @@ use tracing::warn;
 
 use super::spans::span;
 use super::trail::Finished;
-use crate::protocol::ThreadId;
+use crate::core::protocol::ThreadId;
 
 /// For the last spans, as the server stops.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);

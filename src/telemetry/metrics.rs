@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use super::trail::{CANCELLED, Finished, Work};
-use crate::protocol::{ExecutionStatus, Webhook};
+use crate::core::protocol::{ExecutionStatus, Webhook};
 
 /// An MCP server may offer ever new ones. The rest are counted as one.
 const MAX_TOOL_NAMES: usize = 512;
@@ -97,7 +97,8 @@ impl Metrics {
 
     /// `route` is a pattern, and not the path that matched it.
     pub fn count_request(&self, method: &str, route: &str, status: u16, took: Duration) {
-        let (method, route) = (label("method", method), label("route", route));
+        let method = label("method", method);
+        let route = label("route", route);
         self.requests.get_or_create(&[method.clone(), route.clone(), label("status", status)]).inc();
         self.request_seconds.get_or_create(&[method, route]).observe(took.as_secs_f64());
     }
@@ -140,7 +141,8 @@ impl Metrics {
                 self.executions.get_or_create(&labels).inc();
             }
             Work::Model(call) => {
-                let (model, usage) = (label("model", &call.model), call.usage);
+                let model = label("model", &call.model);
+                let usage = call.usage;
                 self.model_calls.get_or_create(&[model.clone(), result]).inc();
                 for (kind, tokens) in [
                     ("input", usage.input_tokens),

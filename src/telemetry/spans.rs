@@ -10,7 +10,7 @@ use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
 use super::trail::{CANCELLED, Finished, Work};
-use crate::protocol::{ExecutionId, ThreadId, Timestamp};
+use crate::core::protocol::{ExecutionId, ThreadId, Timestamp};
 
 /// The model's server chooses it.
 const MAX_CALL_ID_BYTES: usize = 128;
@@ -18,7 +18,8 @@ const MAX_CALL_ID_BYTES: usize = 128;
 pub(super) fn span(thread: &ThreadId, finished: &Finished<'_>) -> SpanData {
     let Finished { execution, place, within, began, ended, ref error, ref work } = *finished;
     let text = |key: &'static str, value: &str| KeyValue::new(key, value.to_owned());
-    let (mut attributes, mut events) = (Vec::new(), SpanEvents::default());
+    let mut attributes = Vec::new();
+    let mut events = SpanEvents::default();
     let (operation, subject, span_kind) = match work {
         Work::Agent(agent) => {
             attributes.push(text("gen_ai.agent.name", &agent.name));
@@ -52,7 +53,8 @@ pub(super) fn span(thread: &ThreadId, finished: &Finished<'_>) -> SpanData {
     let failed = error.as_deref().filter(|code| *code != CANCELLED);
     attributes.extend(failed.map(|code| text("error.type", code)));
     attributes.extend((error.is_some() && failed.is_none()).then(|| KeyValue::new("holdfast.cancelled", true)));
-    let (trace, id) = (TraceId::from(execution.0.as_u128()), span_id(execution, place));
+    let trace = TraceId::from(execution.0.as_u128());
+    let id = span_id(execution, place);
     SpanData {
         span_context: SpanContext::new(trace, id, TraceFlags::SAMPLED, false, TraceState::NONE),
         parent_span_id: within.map_or(SpanId::INVALID, |place| span_id(execution, place)),

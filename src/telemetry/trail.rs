@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Telemetry;
-use crate::journal::{Fact, FrameId, Milliseconds, Outcome, Recorded, pairs};
-use crate::protocol::{ExecutionId, ModelCall, Position, ThreadId, Timestamp, ToolErrorCode, ToolResult, word};
+use crate::core::journal::{Fact, FrameId, Milliseconds, Outcome, Recorded, pairs};
+use crate::core::protocol::{ExecutionId, ModelCall, Position, ThreadId, Timestamp, ToolErrorCode, ToolResult, word};
 
 /// Of one execution. Later ones are left out of its trace.
 const MAX_MARKS: usize = 128;
@@ -111,7 +111,9 @@ impl Trail {
         // A holder that was overtaken reads the journal again.
         let Some(execution) = entry.execution.filter(|_| *position > self.head) else { return Vec::new() };
         self.head = *position;
-        let (place, at, frame) = (position.0, *at, entry.frame);
+        let place = position.0;
+        let at = *at;
+        let frame = entry.frame;
         let finished =
             |place, within, began, error, work| Finished { execution, place, within, began, ended: at, error, work };
         let agent = |name: &str| Agent { name: name.into(), model: None, marks: Vec::new(), began: at };
@@ -129,7 +131,8 @@ impl Trail {
                 self.open.agents.insert((execution, FrameId(place)), agent(names.last().map_or("", String::as_str)));
             }
             Fact::CallFinished { result } => {
-                let (started, error) = (self.open.calls.remove(&result.call_id), result.error.map(|it| word(it.code)));
+                let started = self.open.calls.remove(&result.call_id);
+                let error = result.error.map(|it| word(it.code));
                 let work = Work::Tool { name: tool_name(result), call_id: &result.call_id, ran: started.is_some() };
                 let call = started.unwrap_or(Call { place, began: at, child: None });
                 if let Some(child) = call.child

@@ -117,7 +117,8 @@ impl Reader<'_> {
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Error> {
         while let Some(step) = self.parser.next() {
             let (event, span) = step.map_err(|error| self.syntax_error(error.marker().line(), &error.info()))?;
-            let (line, anchor) = (span.start.line(), event.anchor_id());
+            let line = span.start.line();
+            let anchor = event.anchor_id();
             self.line = line;
             if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
                 return self.fail("YAML tags are not supported; put a value that begins with `!` in quotes");
@@ -146,7 +147,9 @@ impl Reader<'_> {
 
     fn map(&mut self, depth: usize) -> Result<Kind, Error> {
         self.check_depth(depth)?;
-        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut keys = HashSet::new();
         while let Some(Node { line, kind }) = self.node(depth)? {
             let Kind::Scalar { text: key, plain } = kind else {
                 return self.fail("a key must be text; put a value that begins with `{` or `[` in quotes");

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::entry::{Entry, Traits};
 use super::schema::spec;
 use super::tool::{Context, Reach, Result, Running, Tool, check_not_blank};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
 struct AskHuman;

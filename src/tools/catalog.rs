@@ -16,7 +16,7 @@ use super::oversize::shorten;
 use super::roster::Roster;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, parse};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
 const MAX_FOUND: usize = 10;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::entry::{Entry, Traits};
 use super::roster::Roster;
 use super::tool::{Context, Reach, Running, Tool};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::SandboxError;
 
 const MAX_TOOLS: usize = 100;

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::entry::{Entry, Traits};
 use super::tool::{Context, Output, Reach, Running, Tool, Touched};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::extension;
-use crate::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::SandboxError;
 
 struct Closure(extension::Tool);

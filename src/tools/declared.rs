@@ -14,7 +14,7 @@ use super::execute::{report, shell_of};
 use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched};
 use crate::agent::python::{self, Environment};
 use crate::agent::{Approval, Network, SandboxConfig, ToolDefinition, Word};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{Command, End, Outcome, Program, Work};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox, SandboxError};
 
@@ -87,12 +87,15 @@ impl Tool for Declared {
     fn run(&self, args: Value, mut context: Context) -> Running<'_> {
         Box::pin(async move {
             let shell = shell_of(&context.sandbox)?;
-            let (tool, host_paths) = (self.clone(), shell.sees_host_paths());
+            let tool = self.clone();
+            let host_paths = shell.sees_host_paths();
             let prepared = tokio::task::spawn_blocking(move || tool.prepare(&args, host_paths)).await;
             let (program, own) = prepared.map_err(unprepared)??;
             let mounts = context.sandbox.mounts().iter().cloned().chain(own).collect();
-            let (mounts, permissions) = (Mounts::new(mounts), context.sandbox.permissions());
-            let (network, timeout) = (&self.network, self.timeout);
+            let mounts = Mounts::new(mounts);
+            let permissions = context.sandbox.permissions();
+            let network = &self.network;
+            let timeout = self.timeout;
             let command = Command { work: Work::Program(&program), mounts: &mounts, permissions, network, timeout };
             let output = match shell.run(command, &context.cancel, &mut *context.on_output).await {
                 Ok(Outcome { end: End::Exited(0), output, protection_notes, .. }) if protection_notes.is_empty() => {

@@ -7,7 +7,7 @@ use super::diff;
 use super::rehearsal::Rehearsal;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, one_line};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, EntryKind, LastLink, Operation, Sandbox};
 
 const MAX_PREVIEW_FILES: usize = 200;

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::scan::is_binary;
 use super::tool::Result;
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, SandboxError};
 
 pub(super) const MAX_BYTES: usize = 16 << 20;

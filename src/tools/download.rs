@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox};
 use crate::text::count;
 

@@ -10,7 +10,7 @@ use super::arguments;
 use super::schema::Schema;
 use super::tool::{Result, Tool};
 use crate::agent::{self, Requirements};
-use crate::protocol::{Args, ToolErrorCode, ToolSpec};
+use crate::core::protocol::{Args, ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
 const DIGEST_LETTERS: usize = 16;

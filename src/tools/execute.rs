@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::rehearsal::Rehearsal;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched, parse};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{Command, End, Outcome, Shell, Work};
 use crate::sandbox::{AgentPath, EntryKind, LastLink, Sandbox, SandboxError};
 
@@ -32,7 +32,8 @@ struct Arguments {
 
 impl Tool for Execute {
     fn spec(&self) -> ToolSpec {
-        let (default, most) = (self.timeout.as_secs_f64(), self.max_timeout.as_secs_f64());
+        let default = self.timeout.as_secs_f64();
+        let most = self.max_timeout.as_secs_f64();
         let timeout = format!("Seconds. Default: {default}; at most {most}");
         spec(
             "execute",
@@ -83,7 +84,8 @@ impl Tool for Execute {
                 return Ok(self.report(running.await?, timeout));
             }
             let shell = shell_of(&context.sandbox)?;
-            let (mounts, permissions) = (context.sandbox.mounts(), context.sandbox.permissions());
+            let mounts = context.sandbox.mounts();
+            let permissions = context.sandbox.permissions();
             let network = &shell.config().network;
             let command = Command { work: Work::Script(&script), mounts, permissions, network, timeout };
             let spare = Some(context.sandbox.spare());

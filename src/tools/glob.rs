@@ -7,7 +7,7 @@ use super::scan::{Findings, Watch};
 use super::schema::spec;
 use super::search::Selection;
 use super::tool::{Context, Reach, Running, Tool, blocking, one_line};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::EntryKind;
 
 const MAX_RESULTS: usize = 1_000;

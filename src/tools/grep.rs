@@ -14,7 +14,7 @@ use super::scan::{Findings, Watch, text_stream};
 use super::schema::{Whole, spec};
 use super::search::Selection;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, EntryKind, LastLink, Operation, Sandbox, SandboxError};
 use crate::text::count;
 

@@ -3,8 +3,8 @@
 use tokio_util::sync::CancellationToken;
 
 use super::tool::{Output, Result};
+use crate::core::protocol::{Block, ToolErrorCode, text_of};
 use crate::extension::{Hooks, ToolOutput, ToolRequest};
-use crate::protocol::{Block, ToolErrorCode, text_of};
 use crate::sandbox::SandboxError;
 
 pub(super) async fn before(hooks: Hooks<'_>, call: &ToolRequest, cancel: &CancellationToken) -> Result<()> {

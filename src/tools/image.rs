@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::scan::read_error;
 use super::tool::{Output, Result};
-use crate::protocol::{Block, ToolErrorCode};
+use crate::core::protocol::{Block, ToolErrorCode};
 use crate::sandbox::{AgentPath, SandboxError};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -70,7 +70,8 @@ fn prepare(name: &str, read: impl FnOnce() -> Result<Vec<u8>>, format: ImageForm
     let _alone = DECODING.lock();
     let bytes = read()?;
     let image = decode(&bytes, format).map_err(failed)?;
-    let (width, height) = (image.width(), image.height());
+    let width = image.width();
+    let height = image.height();
     // The decoders forgive flaws that a provider's may not, except in a PNG, which has checksums and a marked end.
     let sound = format == ImageFormat::Png && bytes.ends_with(PNG_END);
     let sent = if sound && width.max(height) <= MAX_EDGE && bytes.len() <= MAX_SENT_BYTES {

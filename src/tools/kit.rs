@@ -13,9 +13,9 @@ use super::rehearsal::Rehearsal;
 use super::roster::Roster;
 use super::tool::{Context, Output, Reach, Result, Tool};
 use super::{catalog, client, hooks, oversize};
+use crate::core::journal::RemoteTask;
+use crate::core::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
 use crate::extension::{Hooks, ToolRequest};
-use crate::journal::RemoteTask;
-use crate::protocol::{Args, Block, DecisionKind, ToolCall, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
 /// What is to become of a call.
@@ -180,7 +180,8 @@ impl Kit {
         if !self.roster.runs_tools {
             return Ok(Verdict::Allow { reach: Reach::Reads, ask: None, question: false, direct: true });
         }
-        let (name, entry) = (&call.name, self.find(&call.name)?);
+        let name = &call.name;
+        let entry = self.find(&call.name)?;
         if !loaded.contains(name) && !self.specs.iter().any(|spec| spec.name == *name) {
             let message = format!("{name} is not loaded. Load it with load_tools, and call it in your next reply.");
             return Err(SandboxError::new(ToolErrorCode::UnknownTool, message));
@@ -229,8 +230,10 @@ impl Kit {
         if context.approved || self.roster.auto_approve {
             context.sandbox = context.sandbox.approved();
         }
-        let (sandbox, call_id) = (Arc::clone(&context.sandbox), context.call_id.clone());
-        let (middleware, cancel) = (Hooks::of(&self.roster.middleware), context.cancel.clone());
+        let sandbox = Arc::clone(&context.sandbox);
+        let call_id = context.call_id.clone();
+        let middleware = Hooks::of(&self.roster.middleware);
+        let cancel = context.cancel.clone();
         // Set once the call starts, where there is middleware to see its result.
         let mut started = None;
         let attempt = async {
@@ -242,7 +245,8 @@ impl Kit {
             let args = entry.admit(&self.convert(name, args), &sandbox)?;
             let mut request = None;
             if let Some(middleware) = middleware {
-                let (scope, args) = (context.scope.clone(), args.as_object().cloned().unwrap_or_default());
+                let scope = context.scope.clone();
+                let args = args.as_object().cloned().unwrap_or_default();
                 let request = request.insert(ToolRequest { scope, id: call_id.clone(), name: name.into(), args });
                 hooks::before(middleware, request, &cancel).await?;
             }
@@ -338,6 +342,7 @@ async fn meets_guard(tool: &Arc<dyn Tool>, args: Value, sandbox: &Arc<Sandbox>) 
     if !sandbox.permissions().interrupts() {
         return false;
     }
-    let (tool, sandbox) = (Arc::clone(tool), sandbox.approved());
+    let tool = Arc::clone(tool);
+    let sandbox = sandbox.approved();
     tokio::task::spawn_blocking(move || tool.meets_guard(args, &sandbox).unwrap_or(false)).await.unwrap_or(true)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Running, Tool, blocking, one_line};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::{DirEntry, EntryKind};
 use crate::text::count;
 

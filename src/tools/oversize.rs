@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{Output, Touched};
-use crate::protocol::{Block, text_of};
+use crate::core::protocol::{Block, text_of};
 use crate::sandbox::Sandbox;
 
 const MAX_BYTES: usize = 80_000;

@@ -12,7 +12,7 @@ use super::image;
 use super::scan::{SAMPLE_BYTES, Watch, read_error, sample, text_stream};
 use super::schema::{Whole, spec};
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError};
 use crate::skills::{self, Placeholders, Resolved};
 use crate::text::count;
@@ -150,7 +150,8 @@ fn page(mut text: impl BufRead, args: &Arguments, bytes: usize) -> io::Result<Pa
     }
     let column = skip_within_line(&mut text, args.column.0)?;
     let end = passed.saturating_add(args.limit.map_or(DEFAULT_LINES, |limit| limit.0));
-    let (mut page, mut raw) = (String::new(), Vec::new());
+    let mut page = String::new();
+    let mut raw = Vec::new();
     while passed < end {
         let label = format!("{}\t", passed + 1);
         let room = bytes.saturating_sub(page.len() + label.len());
@@ -164,7 +165,8 @@ fn page(mut text: impl BufRead, args: &Arguments, bytes: usize) -> io::Result<Pa
         }
         page.extend([&label, &shown, "\n"]);
         if used < line.len() {
-            let (number, column) = (passed + 1, column + used);
+            let number = passed + 1;
+            let column = column + used;
             page += &format!(
                 "[Line {number} is cut. Continue it with offset={passed}, column={column}, \
                  or skip it with offset={number}.]"
@@ -196,9 +198,11 @@ fn skip_within_line(text: &mut impl BufRead, bytes: usize) -> io::Result<usize> 
 
 /// As much of `line` as makes `room` bytes of text, and how many of its own bytes that took.
 fn fit(line: &[u8], room: usize) -> (String, usize) {
-    let (mut text, mut used) = (String::new(), 0);
+    let mut text = String::new();
+    let mut used = 0;
     for chunk in line.utf8_chunks() {
-        let (valid, invalid) = (chunk.valid(), chunk.invalid());
+        let valid = chunk.valid();
+        let invalid = chunk.invalid();
         let taken = valid.floor_char_boundary(room - text.len());
         text.push_str(&valid[..taken]);
         used += taken;

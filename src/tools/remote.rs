@@ -16,8 +16,8 @@ use super::oversize::shorten;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, check_not_blank};
 use crate::agent::REMOTE_TOOLS;
-use crate::journal::RemoteTask;
-use crate::protocol::{ToolError, ToolErrorCode, ToolSpec};
+use crate::core::journal::RemoteTask;
+use crate::core::protocol::{ToolError, ToolErrorCode, ToolSpec};
 use crate::remote::{self, Failure, MAX_DEPTH, Message, Remote, Standing, Status};
 use crate::sandbox::{Sandbox, SandboxError};
 
@@ -74,7 +74,8 @@ pub(super) fn entries(remotes: &Arc<[Remote]>) -> impl Iterator<Item = Arc<Entry
 
 impl Tool for RemoteTool {
     fn spec(&self) -> ToolSpec {
-        let (name, text) = (self.name, json!({"type": "string"}));
+        let name = self.name;
+        let text = json!({"type": "string"});
         match self.verb {
             Verb::Start => {
                 let mut about = "Start a task on a remote subagent, and get its task_id at once. It works in the \

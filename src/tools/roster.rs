@@ -9,9 +9,9 @@ use super::{
     remote, served, task, todos, write,
 };
 use crate::agent::{BadSetting, Definition};
+use crate::core::protocol::{DecisionKind, ToolSpec};
 use crate::extension::DynMiddleware;
 use crate::mcp;
-use crate::protocol::{DecisionKind, ToolSpec};
 use crate::skills::Placeholders;
 
 /// The built-in names that `<server>_<tool>` can spell. Each keeps its meaning where its tool is not attached.
@@ -43,7 +43,8 @@ pub(super) struct Roster {
 impl Roster {
     pub fn new(definition: &Definition, options: &Options) -> Self {
         let Options { shell, sees_images, context_window, .. } = *options;
-        let (result_bytes, config) = (oversize::limit(context_window), &definition.sandbox);
+        let result_bytes = oversize::limit(context_window);
+        let config = &definition.sandbox;
         let placeholders = Arc::new(Placeholders::new(definition));
         let read_file = Entry::built_in(read::ReadFile { result_bytes, sees_images, placeholders });
         let mut attached = Vec::new();
@@ -69,7 +70,8 @@ impl Roster {
         attached.extend(definition.runs_tools.then(|| Entry::built_in(todos::WriteTodos)));
         attached.extend((!definition.subagents.is_empty()).then(|| task::entry(definition)));
         attached.extend(definition.human_supervised.then(ask::entry));
-        let (offline, packs) = (options.offline.as_deref(), options.packs.as_path());
+        let offline = options.offline.as_deref();
+        let packs = options.packs.as_path();
         let setting = declared::Setting { config, shell: shell && definition.code.executor.is_none(), offline, packs };
         attached.extend(definition.tools.iter().map(|tool| declared::entry(tool, false, setting)));
         let mut catalog: Vec<_> = definition.catalog.iter().map(|tool| declared::entry(tool, true, setting)).collect();

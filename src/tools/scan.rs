@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Output;
 use super::tool::Result;
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, SandboxError};
 use crate::text::count;
 

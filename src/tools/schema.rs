@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::tool::Result;
-use crate::protocol::{Args, ToolErrorCode, ToolSpec};
+use crate::core::protocol::{Args, ToolErrorCode, ToolSpec};
 use crate::sandbox::SandboxError;
 
 const MAX_REPORTED: usize = 5;

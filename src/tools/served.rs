@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::entry::{Entry, Traits};
 use super::image::image_block;
 use super::tool::{Context, Output, Reach, Running, Tool, Touched, parse};
+use crate::core::protocol::{Block, ToolErrorCode, ToolSpec};
 use crate::mcp::{self, Content, Failure, Reply};
-use crate::protocol::{Block, ToolErrorCode, ToolSpec};
 
 const MAX_IMAGES: usize = 8;
 

@@ -9,7 +9,7 @@ use super::entry::Entry;
 use super::schema::spec;
 use super::tool::{Context, Delegation, Output, Reach, Result, Running, Tool, check_not_blank, parse};
 use crate::agent::{Definition, GENERAL_PURPOSE};
-use crate::protocol::{Args, ToolSpec};
+use crate::core::protocol::{Args, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
 struct Task {

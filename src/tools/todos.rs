@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Running, Tool, parse};
-use crate::protocol::{Todo, TodoStatus, ToolSpec};
+use crate::core::protocol::{Todo, TodoStatus, ToolSpec};
 
 pub(super) struct WriteTodos;
 

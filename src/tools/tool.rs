@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Tasks;
 use super::rehearsal::Rehearsal;
+use crate::core::journal::RemoteTask;
+use crate::core::protocol::{Args, Block, Todo, ToolError, ToolErrorCode, ToolSpec};
 use crate::extension::Scope;
-use crate::journal::RemoteTask;
-use crate::protocol::{Args, Block, Todo, ToolError, ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 
 pub(super) type Result<T> = std::result::Result<T, SandboxError>;

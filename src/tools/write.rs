@@ -12,7 +12,7 @@ use super::document::{Document, Encoding};
 use super::rehearsal::Rehearsal;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, parse};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError, Written, did_you_mean};
 use crate::text::count;
 use crate::text::look_alike::fold;

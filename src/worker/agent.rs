@@ -99,7 +99,8 @@ impl Agent {
         };
         let ready = shell.as_ref().ok().and_then(Option::as_deref);
         let offline = ready.map_or(Ok(None), |shell| try_network(&definition, shell))?;
-        let (sees_images, context_window) = (model.sees_images(), model.context_window());
+        let sees_images = model.sees_images();
+        let context_window = model.context_window();
         let remotes: Arc<[_]> = definition.remotes.iter().map(Remote::new).collect::<Result<_, _>>()?;
         let toolbox = Toolbox::new(
             &definition,

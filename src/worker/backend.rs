@@ -60,7 +60,8 @@ impl Backend {
 
     /// `None` deletes it.
     pub fn put(&self, key: &str, content: Option<Vec<u8>>) -> io::Result<()> {
-        let (path, verb) = (plain(key)?.to_owned(), if content.is_some() { "write" } else { "delete" });
+        let path = plain(key)?.to_owned();
+        let verb = if content.is_some() { "write" } else { "delete" };
         self.call(&format!("{verb} {path}"), |files, scope| async move {
             match content {
                 Some(content) => files.write(&scope, &path, content).await,

@@ -10,9 +10,9 @@ use std::path::Path;
 use super::backend::{self, Backend, MAX_BYTES, Version};
 use super::mirror::Mirror;
 use super::store_file::{StoreFile, path_of};
-use crate::journal::{Change, Node};
-use crate::protocol::ToolErrorCode;
-use crate::snapshot::Scope;
+use crate::core::journal::{Change, Node};
+use crate::core::protocol::ToolErrorCode;
+use crate::files::snapshot::Scope;
 
 const MAX_COPY_BYTES: u64 = 4 << 30;
 
@@ -98,7 +98,9 @@ impl BackendMount {
 
     /// What a backend cannot hold is taken off the disk, with a note.
     fn edits(&mut self, scope: &Scope) -> io::Result<(Edits, Vec<String>)> {
-        let (mut edits, mut notes, mut refused) = (Edits::new(), Vec::new(), Vec::new());
+        let mut edits = Edits::new();
+        let mut notes = Vec::new();
+        let mut refused = Vec::new();
         for Change { path, mut node } in self.copy.changes(scope)? {
             let old = self.copy.tree.get(&path).map(|old| &old.node);
             if !matches!((old, &node), (Some(Node::File { content: old, .. }), Some(Node::File { content, .. })) if old == content)

@@ -12,9 +12,9 @@ use super::blocking;
 use super::effects::Done;
 use super::store_mount::{Conflict, StoreWrite};
 use super::workspace::{Haul, Workspace};
-use crate::journal::{Change, Entry, Fact};
-use crate::machine::{Effect, OpenCall, State};
-use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, Position, ToolErrorCode, text_of};
+use crate::core::journal::{Change, Entry, Fact};
+use crate::core::machine::{Effect, OpenCall, State};
+use crate::core::protocol::{Block, ExecutionError, ExecutionErrorCode, Position, ToolErrorCode, text_of};
 use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 use crate::tools::Touched;
 
@@ -195,7 +195,8 @@ impl Checkpoints {
             outcomes.set_aside_for(Conflict::Unseen, &conflicts);
         }
         versions.retain(|path, now| {
-            let (seen, before) = (state.seen(path), before.get(path));
+            let seen = state.seen(path);
+            let before = before.get(path);
             // An agent knows what it wrote only if it knew what it wrote over: an edit keeps what others added.
             let wrote_knowingly = before != Some(now) && (before.is_none() || before == seen);
             let is_new_to_the_thread = began && seen.is_none();

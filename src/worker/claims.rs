@@ -8,9 +8,9 @@ use tracing::{Instrument, info_span};
 use super::driver::Driver;
 use super::slots::Slot;
 use super::{Node, blocking};
+use crate::core::journal::Recorded;
+use crate::core::protocol::{Position, Timestamp};
 use crate::db::{Claim, Conn, DbError, ThreadKey, Waiting};
-use crate::journal::Recorded;
-use crate::protocol::{Position, Timestamp};
 
 /// Expiring an approval takes no slot, so this bounds the drivers where a great many expire together.
 const WAKES_AT_ONCE: usize = 64;
@@ -75,7 +75,8 @@ impl Node {
             return;
         };
         self.slots.note_served(&claim.owner);
-        let (node, yielding) = (self.clone(), slot.is_none() || claim.foreign);
+        let node = self.clone();
+        let yielding = slot.is_none() || claim.foreign;
         let this = Running {
             epoch: claim.epoch,
             stop: self.stop_drivers.child_token(),
@@ -90,7 +91,8 @@ impl Node {
         drop(running);
         let span = info_span!(parent: None, "thread", thread_id = %claim.thread_id);
         if let Some(relay) = self.relay.clone() {
-            let (feed, stopped) = (self.feed(thread), this.stopped.clone());
+            let feed = self.feed(thread);
+            let stopped = this.stopped.clone();
             tokio::spawn(async move { relay.speak(thread, feed, stopped).await });
         }
         let drive = async move {
@@ -128,7 +130,8 @@ impl Node {
             // Until a slot is free, there is nothing more to learn of those that wait for one.
             let is_stuck = self.slots.is_full() && self.slots.has_backlog();
             let agents = if is_stuck { Vec::new() } else { self.agent_names() };
-            let (serving, takes_over) = ((&*self.runner, &*agents), self.trusts_leases());
+            let serving = (&*self.runner, &*agents);
+            let takes_over = self.trusts_leases();
             let mut queue = self.db.read().await?.conn().claimable(serving, &running, takes_over).await?;
             if queue.iter().any(|it| it.share == 0) {
                 // The clock may have jumped just now, and their holders be alive after all.
@@ -138,7 +141,8 @@ impl Node {
                 }
             }
             self.slots.sort(&mut queue);
-            let (waiting, mut chosen) = (queue.len(), Vec::new());
+            let waiting = queue.len();
+            let mut chosen = Vec::new();
             for Waiting { thread, share, .. } in queue {
                 match self.slots.take().filter(|_| share >= 0) {
                     None if share >= 0 => break,
@@ -149,7 +153,8 @@ impl Node {
                 self.slots.set_backlog(is_stuck || waiting > 0);
                 return Ok(());
             }
-            let (mut transaction, mut turns) = (self.db.begin().await?, Vec::new());
+            let mut transaction = self.db.begin().await?;
+            let mut turns = Vec::new();
             for (thread, slot) in chosen {
                 turns.push(self.claim_with(&mut transaction.conn(), thread, slot).await?);
             }

@@ -23,10 +23,10 @@ use super::last_resort;
 use super::replay::{Folded, footing};
 use super::workspace::{Haul, Workspace};
 use super::{Agent, Feed, Node, Vault};
+use crate::core::journal::{Change, Entry, Fact, Outcome, Recorded};
+use crate::core::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode, Position, Timestamp, ToolErrorCode};
 use crate::db::{Append, Claim, CommitId, CommitOutcome, DbError, patiently};
-use crate::journal::{Change, Entry, Fact, Outcome, Recorded};
-use crate::machine::{Circumstances, Due, Effect, Execution, Mismatch, State};
-use crate::protocol::{ExecutionError, ExecutionErrorCode, Position, Timestamp, ToolErrorCode};
 use crate::sandbox::AgentPath;
 use crate::telemetry::Trail;
 
@@ -84,7 +84,8 @@ pub(super) struct Driver {
 impl Driver {
     /// One that is `yielding` only closes executions and expires their approvals.
     pub fn new(node: Arc<Node>, claim: Claim, stop: CancellationToken, yielding: bool) -> Self {
-        let (feed, trail) = (node.feed(claim.thread), Trail::new(node.telemetry.clone(), claim.thread_id.clone()));
+        let feed = node.feed(claim.thread);
+        let trail = Trail::new(node.telemetry.clone(), claim.thread_id.clone());
         let (state, run, uploads_until, committed, draining, under_way, tasks, blocking) = Default::default();
         Self {
             node,
@@ -111,7 +112,8 @@ impl Driver {
     pub async fn drive(mut self, journal: Option<Vec<Recorded>>) {
         // The next claim stops this driver, and may hear of its last commit before it does. Nobody else would log,
         // count or announce those entries.
-        let (stop, parting) = (self.stop.clone(), self.parting.clone());
+        let stop = self.stop.clone();
+        let parting = self.parting.clone();
         let stopped = async move {
             stop.cancelled().await;
             let _ = tokio::time::timeout(PARTING_PATIENCE, parting.lock()).await;
@@ -227,7 +229,9 @@ impl Driver {
 
     /// Reads the journal afresh. No rewind can follow, since the thread has an unfinished execution.
     async fn load(&mut self) -> Result<(), Halt> {
-        let (db, thread, head) = (&self.node.db, self.claim.thread, self.claim.head.max(self.folded));
+        let db = &self.node.db;
+        let thread = self.claim.thread;
+        let head = self.claim.head.max(self.folded);
         let (Folded { state, open }, folded) = patiently(|| footing(db, thread, head)).await?;
         self.trail.skip_to(state.head(), open);
         (self.state, self.folded) = (state, folded.max(self.folded));
@@ -236,7 +240,9 @@ impl Driver {
 
     async fn catch_up(&mut self) -> Result<(), Halt> {
         loop {
-            let (db, claim, after) = (&self.node.db, &self.claim, self.state.head());
+            let db = &self.node.db;
+            let claim = &self.claim;
+            let after = self.state.head();
             let read = patiently(|| async move {
                 let mut reader = db.read().await?;
                 let page = reader.conn().entries(claim.thread, after, PAGE).await?;
@@ -266,7 +272,8 @@ impl Driver {
                 // Nobody could answer it.
                 outcomes.entries.retain(|entry| !matches!(entry.fact, Fact::Paused { .. }));
             }
-            let (after, given) = (self.state.head(), outcomes.entries.len());
+            let after = self.state.head();
+            let given = outcomes.entries.len();
             let (entries, release) = self.extend(std::mem::take(&mut outcomes.entries))?;
             if entries.is_empty() && !release {
                 return Ok(true);
@@ -293,10 +300,12 @@ impl Driver {
 
     /// Applies the outcomes and what the machine makes of them. Also gives whether to let go of the thread.
     fn extend(&mut self, outcomes: Vec<Entry>) -> Result<(Vec<Recorded>, bool), Mismatch> {
-        let (at, idle) = (Timestamp::now(), self.under_way.is_empty());
+        let at = Timestamp::now();
+        let idle = self.under_way.is_empty();
         self.state.set_clock(at);
         self.draining = self.yielding || self.node.leaving.is_cancelled();
-        let (mut outcomes, mut entries) = (outcomes.into_iter(), Vec::new());
+        let mut outcomes = outcomes.into_iter();
+        let mut entries = Vec::new();
         loop {
             let (leaving, undoable) = self.agent().map_or((true, false), |agent| (self.draining, agent.undoable));
             let Some(mut entry) =
@@ -332,7 +341,9 @@ impl Driver {
         };
         // While it has work, its holder keeps the time.
         let wake_at = self.state.alarm().filter(|_| due.is_none());
-        let (db, claim, files_changed_at) = (&self.node.db, &self.claim, self.state.files_changed_at());
+        let db = &self.node.db;
+        let claim = &self.claim;
+        let files_changed_at = self.state.files_changed_at();
         let outbox = &self.node.outbox;
         let id = CommitId::random();
         let attempt = || async move {
@@ -371,7 +382,8 @@ impl Driver {
                 CommitOutcome::Failed => Err(error),
             }
         });
-        let (began, appended) = (Instant::now(), appended.await?);
+        let began = Instant::now();
+        let appended = appended.await?;
         self.node.telemetry.metrics.count_commit(began.elapsed());
         appended.ok_or(Halt::LeaseLost)
     }
@@ -423,9 +435,10 @@ impl Driver {
             current,
             self.state.setup(&[]),
         )?);
-        let (folder, topology) = (self.node.layout.thread(&self.claim.folder), run.topology.clone());
-        let (vault, until) =
-            (Vault::new(&self.node, self.claim.thread, Some(self.stop.clone())), self.state.files_changed_at());
+        let folder = self.node.layout.thread(&self.claim.folder);
+        let topology = run.topology.clone();
+        let vault = Vault::new(&self.node, self.claim.thread, Some(self.stop.clone()));
+        let until = self.state.files_changed_at();
         let churn = Churn::new(&self.node, self.claim.thread);
         let files = Checkpoints::open(&self.blocking, move || {
             Workspace::open(&folder, &topology, writable, (vault, churn), backend, until)

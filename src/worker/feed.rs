@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::core::journal::{Fact, FrameId, Recorded};
+use crate::core::protocol::{ExecutionId, Position};
 use crate::db::ThreadKey;
-use crate::journal::{Fact, FrameId, Recorded};
-use crate::protocol::{ExecutionId, Position};
 
 /// The most entries, and the most texts, that wait for one subscriber.
 const MAX_BACKLOG: usize = 64;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Node, blocking};
+use crate::core::journal::{Change, Fold, FoldKind};
+use crate::core::protocol::Position;
 use crate::db::{ChangeCursor, DbError, ThreadKey};
-use crate::journal::{Change, Fold, FoldKind};
-use crate::protocol::Position;
-use crate::snapshot::{Difference, Tree};
+use crate::files::snapshot::{Difference, Tree};
 
 /// Fewer changes than this are not worth a fold.
 const MIN_CHANGES: u64 = 1024;
@@ -39,7 +39,8 @@ impl Churn {
             return;
         }
         self.changes = files;
-        let (node, thread) = (self.node.clone(), self.thread);
+        let node = self.node.clone();
+        let thread = self.thread;
         tokio::spawn(async move {
             if let Some(Err(error)) = node.left.run_until_cancelled(keep(&node, thread)).await {
                 tracing::warn!(%error, "cannot keep a fold of a thread's files");
@@ -51,7 +52,8 @@ impl Churn {
 async fn keep(node: &Node, thread: ThreadKey) -> Result<(), DbError> {
     // Not at the journal's head, since a holder asks for the files as of their last change.
     let Some(head) = node.db.read().await?.conn().last_change(thread).await? else { return Ok(()) };
-    let (mut next, mut net) = (Some(ChangeCursor::after(Position::default())), Net::default());
+    let mut next = Some(ChangeCursor::after(Position::default()));
+    let mut net = Net::default();
     while let Some(cursor) = next {
         let changes;
         (changes, next) = node.db.read().await?.conn().changes(thread, cursor, head).await?;
@@ -80,7 +82,8 @@ impl Net {
     }
 
     fn changes(self) -> Vec<Change> {
-        let (mut changes, empty) = (Vec::from_iter(self.mounts.values().cloned()), Tree::default());
+        let mut changes = Vec::from_iter(self.mounts.values().cloned());
+        let empty = Tree::default();
         for Difference { path, new, .. } in empty.differences(&self.tree) {
             if !is_mount(&path) {
                 changes.push(Change { path, node: new.cloned() });
@@ -100,12 +103,14 @@ fn is_mount(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::Node;
+    use crate::core::journal::Node;
 
     #[test]
     fn the_net_changes_give_the_same_files_as_all() {
         for seed in 0..500 {
-            let (mut random, mut net, mut whole) = (fastrand::Rng::with_seed(seed), Net::default(), Tree::default());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut net = Net::default();
+            let mut whole = Tree::default();
             if random.bool() {
                 whole.apply(Change { path: "mount".into(), node: Some(Node::Folder { mode: 0o700 }) });
             }

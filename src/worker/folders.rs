@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::layout::create_private;
-use crate::snapshot;
+use crate::files::snapshot;
 
 const ABANDONED: &str = "abandoned-";
 
@@ -136,7 +136,8 @@ mod tests {
 
     #[test]
     fn a_round_meets_each_folder_once_and_then_begins_again() {
-        let (sessions, mut round) = (tempfile::tempdir().unwrap(), Round::default());
+        let sessions = tempfile::tempdir().unwrap();
+        let mut round = Round::default();
         let names = Vec::from_iter((0..5).map(|number| format!("{number:032x}")));
         for name in names.iter().map(String::as_str).chain(["not ours"]) {
             fs::create_dir(sessions.path().join(name)).unwrap();

@@ -5,9 +5,9 @@
 use tracing::warn;
 
 use super::Node;
+use crate::core::journal::{Entry, Fact, Outcome, Recorded};
+use crate::core::protocol::{ExecutionError, Timestamp};
 use crate::db::{Append, Claim, CommitId, DbError, patiently};
-use crate::journal::{Entry, Fact, Outcome, Recorded};
-use crate::protocol::{ExecutionError, Timestamp};
 
 pub(super) async fn fail(
     node: &Node,

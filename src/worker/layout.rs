@@ -8,7 +8,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::journal::{Place, Topology};
+use crate::core::journal::{Place, Topology};
 use crate::sandbox::{AgentPath, Mount, Protector};
 use crate::skills::Bundled;
 
@@ -117,7 +117,8 @@ impl Layout {
         if !source.starts_with(&self.workspace_dir) {
             return Ok(());
         }
-        let (workspace_dir, source) = (self.workspace_dir.display(), source.display());
+        let workspace_dir = self.workspace_dir.display();
+        let source = source.display();
         Err(format!("WORKSPACE_DIR ({workspace_dir}) is or holds {source}; give it a folder of its own"))
     }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::layout;
 use super::store_file::StoreFile;
-use crate::journal::{Change, ChunkId, Content, Node};
-use crate::snapshot::{self, Folder, Scope, Tree};
+use crate::core::journal::{Change, ChunkId, Content, Node};
+use crate::files::snapshot::{self, Folder, Scope, Tree};
 
 /// The time of every fetched file. It is in 1980, since zip refuses earlier ones.
 const MODIFIED: i64 = 315_619_200_000_000_000;
@@ -90,8 +90,8 @@ impl Mirror {
 
     /// The keys of the files that would go if `node` took the place of what is at `path`.
     pub fn keys_replaced(&self, path: &Path, node: Option<&Node>) -> Vec<String> {
-        let (mut keys, mut open) =
-            (Vec::new(), Vec::from_iter(self.tree.get(path).map(|old| (PathBuf::from(path), old))));
+        let mut keys = Vec::new();
+        let mut open = Vec::from_iter(self.tree.get(path).map(|old| (PathBuf::from(path), old)));
         while let Some((path, branch)) = open.pop() {
             match (&branch.node, node) {
                 (Node::File { .. }, _) => keys.push(format!("/{}", path.display())),

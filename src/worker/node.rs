@@ -20,7 +20,7 @@ use super::slots::Slots;
 use super::webhooks::{self, Outbox};
 use super::{Agent, Layout, ScheduleLimits, Storage, Unattended};
 use crate::db::{Db, DbError, ThreadKey};
-use crate::snapshot;
+use crate::files::snapshot;
 use crate::telemetry::Telemetry;
 
 /// How soon other processes' work is noticed. This process's own needs no polling.
@@ -149,7 +149,8 @@ impl Node {
     {
         let node = self.clone();
         tokio::spawn(self.left.clone().run_until_cancelled_owned(async move {
-            let (mut ticks, mut failing) = (interval(period), false);
+            let mut ticks = interval(period);
+            let mut failing = false;
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 tokio::select! {

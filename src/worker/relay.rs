@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Node;
 use super::feed::{Feed, LiveText, Piece, Subscription};
+use crate::core::protocol::Position;
 use crate::db::{DbError, MAX_SIGNAL_BYTES, NodeId, Signals, ThreadKey};
-use crate::protocol::Position;
 
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 const ASK_LASTS: Duration = Duration::from_secs(5);
@@ -137,7 +137,9 @@ impl Relay {
     }
 
     fn note(&self, threads: Vec<i64>, afresh: bool) {
-        let (now, mut wanted, mut is_news) = (Instant::now(), self.wanted.lock(), false);
+        let now = Instant::now();
+        let mut wanted = self.wanted.lock();
+        let mut is_news = false;
         for thread in threads.into_iter().map(ThreadKey) {
             let standing = wanted.get(&thread).filter(|interest| !afresh && interest.until > now);
             is_news |= standing.is_none();
@@ -151,7 +153,8 @@ impl Relay {
 
     /// Sends what happens on a thread whenever that is wanted, until its driver has `stopped`.
     pub async fn speak(&self, thread: ThreadKey, feed: Arc<Feed>, stopped: CancellationToken) {
-        let (mut asked, mut speech) = (self.asked.subscribe(), None::<Speech>);
+        let mut asked = self.asked.subscribe();
+        let mut speech = None::<Speech>;
         loop {
             let is_last = stopped.is_cancelled();
             let since = self.wanted.lock().get(&thread).filter(|it| it.until > Instant::now()).map(|it| it.since);
@@ -164,7 +167,8 @@ impl Relay {
                     told: Position::default(),
                 });
                 // In this order: a text is whole before the entry that ends it is committed.
-                let (head, mut messages) = (feed.head(), Vec::new());
+                let head = feed.head();
+                let mut messages = Vec::new();
                 let begun = subscription.take_texts(Position(i64::MAX)).into_iter().filter(|text| !text.is_relayed);
                 texts.extend(begun.map(|text| (text, 0)));
                 texts.retain_mut(|(text, sent)| self.tell(thread, text, sent, &mut messages));
@@ -194,8 +198,10 @@ impl Relay {
 
     /// Adds messages for what has not been `sent` of a text. Gives whether more may come.
     fn tell(&self, thread: ThreadKey, live: &LiveText, sent: &mut usize, messages: &mut Vec<String>) -> bool {
-        let (finished, text) = (live.is_finished(), live.since(*sent));
-        let (mut rest, mut room) = (text.as_str(), MAX_SIGNAL_BYTES - 500);
+        let finished = live.is_finished();
+        let text = live.since(*sent);
+        let mut rest = text.as_str();
+        let mut room = MAX_SIGNAL_BYTES - 500;
         while !rest.is_empty() || finished {
             let (text, later) = rest.split_at(rest.floor_char_boundary(room));
             let last = finished && later.is_empty();

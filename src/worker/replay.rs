@@ -9,10 +9,10 @@ use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
 use super::blocking;
+use crate::core::journal::{Fold, FoldKind, Lineage};
+use crate::core::machine::State;
+use crate::core::protocol::Position;
 use crate::db::{Db, DbError, ThreadKey};
-use crate::journal::{Fold, FoldKind, Lineage};
-use crate::machine::State;
-use crate::protocol::Position;
 use crate::telemetry::OpenWork;
 
 const PAGE: i64 = 256;
@@ -23,7 +23,7 @@ const ENTRIES_PER_WEIGHT: i64 = 4;
 
 /// The version is a digest of the code that folds, so that no change to its rules can meet a state from before it.
 static KIND: LazyLock<FoldKind> = LazyLock::new(|| {
-    static MACHINE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/machine");
+    static MACHINE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/core/machine");
     let mut hasher = blake3::Hasher::new();
     hasher.update(env!("CARGO_PKG_VERSION").as_bytes()).update(include_bytes!("../telemetry/trail.rs"));
     MACHINE.files().for_each(|file| _ = hasher.update(file.contents()));

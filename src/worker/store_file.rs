@@ -4,7 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::protocol::{Metadata, check_key};
+use crate::core::protocol::{Metadata, check_key};
 
 /// Such a file's value is within the store's limit, in either encoding.
 pub const MAX_BYTES: u64 = 8 << 20;

@@ -10,11 +10,11 @@ use std::path::Path;
 use super::Vault;
 use super::mirror::Mirror;
 use super::store_file::{self, MAX_BYTES, MAX_FILES, StoreFile};
+use crate::core::journal::{Change, Content, Node};
+use crate::core::protocol::Metadata;
 use crate::db::{Conn, DbError, Etag, Expect, Expiry};
-use crate::journal::{Change, Content, Node};
-use crate::protocol::Metadata;
+use crate::files::snapshot::{self, Scope};
 use crate::sandbox::AgentPath;
-use crate::snapshot::{self, Scope};
 
 /// The most that one call may write to a store mount, since it commits at once.
 const MAX_CALL_BYTES: u64 = 64 << 20;
@@ -58,7 +58,8 @@ impl StoreWrite {
 
     /// Gives false where the item has changed.
     pub async fn apply(&self, conn: &mut Conn<'_>) -> Result<bool, DbError> {
-        let (namespace, key) = (&self.namespace, &self.key);
+        let namespace = &self.namespace;
+        let key = &self.key;
         let expect = self.expected.as_ref().map_or(Expect::Absent, Expect::Etag);
         let written = match &self.value {
             Some(value) => conn.put_store_item(namespace, key, value, Expiry::Keep, expect).await?,
@@ -111,7 +112,8 @@ impl StoreMount {
     }
 
     pub fn refresh(&mut self, vault: &Vault) -> io::Result<()> {
-        let (namespace, limit) = (&self.namespace.clone(), MAX_FILES as i64 + 1);
+        let namespace = &self.namespace.clone();
+        let limit = MAX_FILES as i64 + 1;
         let current = vault.query(|db| async move { db.read().await?.conn().store_etags(namespace, limit).await })?;
         if current.len() > MAX_FILES {
             return Err(io::Error::other(format!("the namespace of {} has more than {MAX_FILES} items", self.at)));
@@ -149,7 +151,9 @@ impl StoreMount {
     /// note for the model.
     pub fn capture(&mut self, scope: &Scope, notes: &mut Vec<String>) -> io::Result<Vec<StoreWrite>> {
         let changes = self.copy.changes(scope)?;
-        let (mut values, mut refused, mut room) = (BTreeMap::new(), Vec::new(), MAX_CALL_BYTES);
+        let mut values = BTreeMap::new();
+        let mut refused = Vec::new();
+        let mut room = MAX_CALL_BYTES;
         let mut appended = BTreeSet::new();
         for Change { path, node } in changes {
             if as_item(node.as_ref())

@@ -8,10 +8,10 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::{Node, Quota, Stash};
+use crate::core::journal::{Change, ChunkId, Node as FileNode};
+use crate::core::protocol::Position;
 use crate::db::{ChangeCursor, Db, DbError, ThreadKey, patiently};
-use crate::journal::{Change, ChunkId, Node as FileNode};
-use crate::protocol::Position;
-use crate::snapshot::{Tree, pack, unpack};
+use crate::files::snapshot::{Tree, pack, unpack};
 
 pub struct Vault {
     node: Arc<Node>,
@@ -29,7 +29,8 @@ pub struct Vault {
 
 impl Vault {
     pub fn new(node: &Arc<Node>, thread: ThreadKey, stop: Option<CancellationToken>) -> Self {
-        let (node, handle) = (node.clone(), Handle::current());
+        let node = node.clone();
+        let handle = Handle::current();
         Self { node, thread, handle, stop, held: HashSet::new(), pending: HashSet::new(), stash: Stash::default() }
     }
 
@@ -65,7 +66,8 @@ impl Vault {
 
     /// Gives each change after one position and up to another, in order.
     pub fn changes(&mut self, after: Position, until: Position, mut take: impl FnMut(Change)) -> io::Result<()> {
-        let (thread, mut next) = (self.thread, (until > after).then(|| ChangeCursor::after(after)));
+        let thread = self.thread;
+        let mut next = (until > after).then(|| ChangeCursor::after(after));
         while let Some(cursor) = next {
             let changes;
             (changes, next) =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::layout::{self, Layout, server_files};
 use crate::agent::{Backing, BadSetting, Context, Definition, Isolation, SkillPlace};
-use crate::journal::{Place, Topology};
+use crate::core::journal::{Place, Topology};
 use crate::sandbox::shell::Shell;
 use crate::sandbox::{AgentPath, GitLink, Mount, Mounts, Permissions, Sandbox};
 use crate::skills::{self, Catalog, HostSkills, Scanner};

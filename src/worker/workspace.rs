@@ -14,11 +14,11 @@ use super::folders::{Lock, reclaim};
 use super::layout::{self, ThreadFolder};
 use super::store_mount::{StoreMount, StoreWrite};
 use super::{Churn, Quota, Stash, Vault};
+use crate::core::journal::{Change, Node, Place, Topology};
+use crate::core::protocol::{Position, ToolErrorCode};
 use crate::db::{Conn, DbError, ThreadKey};
-use crate::journal::{Change, Node, Place, Topology};
-use crate::protocol::{Position, ToolErrorCode};
+use crate::files::snapshot::{self, Captured, Excess, Folder, MAX_CAPTURE_BYTES, MAX_DEPTH, Room, Scope, Tree};
 use crate::sandbox::AgentPath;
-use crate::snapshot::{self, Captured, Excess, Folder, MAX_CAPTURE_BYTES, MAX_DEPTH, Room, Scope, Tree};
 use crate::tools::Touched;
 
 const PLACING_TRIES: usize = 5;
@@ -91,7 +91,9 @@ impl Workspace {
         let mut roots = vec![on_disk.path().to_owned(), on_disk.files(), on_disk.stores()];
         roots.iter().for_each(|root| reclaim(root));
         let lock = Lock::take(on_disk.path())?;
-        let (mut tree, mut volumes, mut stores) = (Tree::default(), BTreeMap::new(), Vec::new());
+        let mut tree = Tree::default();
+        let mut volumes = BTreeMap::new();
+        let mut stores = Vec::new();
         for (at, place) in layout::places(topology) {
             let volume = (place == Place::Thread).then(|| layout::volume(&at));
             volume
@@ -103,7 +105,8 @@ impl Workspace {
             }
             volumes.insert(at, volume);
         }
-        let (at, copy) = (AgentPath::workspace(), on_disk.store(&AgentPath::workspace()));
+        let at = AgentPath::workspace();
+        let copy = on_disk.store(&AgentPath::workspace());
         let backend = backend.map(|backend| BackendMount::open(backend, writable(&at), &copy)).transpose()?;
         roots.extend(backend.is_some().then_some(copy));
         vault.changes(Position::default(), until, |change| churn.apply(&mut tree, change))?;
@@ -227,7 +230,8 @@ impl Workspace {
     }
 
     fn capture_own(&mut self, scope: Scope, haul: &mut Haul) -> io::Result<Captured> {
-        let (quota, exempt) = (self.vault.quota(), Quota::exempt());
+        let quota = self.vault.quota();
+        let exempt = Quota::exempt();
         let free = if scope == Scope::All { quota.free_for_command(&self.tree) } else { quota.free(&self.tree) };
         let (room, sink) = (Room { free, exempt: &exempt }, &mut |id, bytes: &[u8]| self.vault.put(id, bytes));
         let excess = match self.folder.capture_within(&self.tree, &scope, &room, sink)? {

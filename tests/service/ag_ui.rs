@@ -67,7 +67,8 @@ fn assert_refused(last: &Value, code: &str, why: &str) {
 }
 
 fn a_front_ends_tool_waits_through_a_restart(mut site: Site) {
-    let (model, asked) = (Model::new(), user("u", "Pick."));
+    let model = Model::new();
+    let asked = user("u", "Pick.");
     let server = site.model(&model).auto_approve().start();
     let told = json!({"context": [{"description": "Page", "value": "Paints"}], "state": {"n": 1, "todos": []}});
     let events = open(&server, ANN, &input(std::slice::from_ref(&asked), told));
@@ -236,7 +237,8 @@ fn known_messages_follow_rewinds_and_forks(site: Site) {
 }
 
 fn the_same_messages_try_a_failed_model_again(mut site: Site) {
-    let (model, asked) = (Model::new(), input(&[user("u", "Hi.")], json!({})));
+    let model = Model::new();
+    let asked = input(&[user("u", "Hi.")], json!({}));
     let server = site.model(&model).start();
     let events = open(&server, ANN, &asked);
     model.request().refuse(400, "not today");

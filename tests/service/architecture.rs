@@ -68,7 +68,8 @@ struct Source {
 
 fn sources() -> Vec<Source> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let (mut open, mut sources) = (vec![root.clone()], Vec::new());
+    let mut open = vec![root.clone()];
+    let mut sources = Vec::new();
     while let Some(file) = open.pop() {
         let path = file.strip_prefix(&root).unwrap().to_str().unwrap().to_owned();
         if file.file_stem() == Some("tests".as_ref()) || ["lib.rs", "main.rs", "fuzz"].contains(&path.as_str()) {
@@ -125,7 +126,8 @@ impl Source {
 /// Those of the `{group}` that `text` begins with, or else `text` itself.
 fn members(text: &str) -> Vec<&str> {
     let Some(group) = text.strip_prefix('{') else { return vec![text] };
-    let (mut members, mut depth) = (vec![group], 0);
+    let mut members = vec![group];
+    let mut depth = 0;
     for (at, letter) in group.char_indices() {
         match letter {
             '{' => depth += 1,

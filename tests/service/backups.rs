@@ -28,7 +28,8 @@ fn all_is_restored(old: Site, new: Site, copy: impl FnOnce(&Site, &Site)) {
     let mut large = vec![0; 3 << 20];
     fastrand::Rng::with_seed(1).fill(&mut large);
     assert!(server.put(&format!("/threads/{THREAD}/files/workspace/large"), large.clone()).status < 300);
-    let (paused, transcript) = (server.settle(&paused), server.transcript());
+    let paused = server.settle(&paused);
+    let transcript = server.transcript();
     assert_eq!(paused["status"], "interrupted");
     copy(&old, &new);
     assert_eq!(server.cancel(&paused)["status"], "cancelled");
@@ -59,7 +60,8 @@ fn sqlite_is_restored_from_a_backup() {
 #[test]
 fn postgres_is_restored_from_a_dump() {
     let (Some(from), Some(to)) = (postgres_database(), postgres_database()) else { return };
-    let (mut old, mut new) = (site(), site());
+    let mut old = site();
+    let mut new = site();
     old.env("HOLDFAST_DATABASE", &from);
     new.env("HOLDFAST_DATABASE", &to);
     all_is_restored(old, new, |old, _| {

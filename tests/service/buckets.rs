@@ -33,7 +33,8 @@ fn contents_come_back_from_the_bucket_and_from_the_database(mut site: Site) {
     if !shell_works("auto") {
         return;
     }
-    let (old, given) = (noise(1, 300_000), noise(2, 300_000));
+    let old = noise(1, 300_000);
+    let given = noise(2, 300_000);
     thread_with(&site.start(), THREAD, &old);
     let in_database = site.rows("chunks");
     let Some(bucket) = Bucket::of(&mut site) else { return };
@@ -55,7 +56,8 @@ fn contents_come_back_from_the_bucket_and_from_the_database(mut site: Site) {
 
 fn an_outage_is_waited_out(mut site: Site) {
     let Some(bucket) = Bucket::of(&mut site) else { return };
-    let (model, content) = (Model::new(), BASE64_STANDARD.encode(noise(1, 11_000)));
+    let model = Model::new();
+    let content = BASE64_STANDARD.encode(noise(1, 11_000));
     let server = site.auto_approve().model(&model).start();
     let execution = server.begin("Write.");
     bucket.set(Link::Down);
@@ -73,17 +75,20 @@ fn an_outage_is_waited_out(mut site: Site) {
 
 fn a_cancel_does_not_wait_for_the_bucket(mut site: Site) {
     let Some(bucket) = Bucket::of(&mut site) else { return };
-    let (model, kept) = (Model::new(), BASE64_STANDARD.encode(noise(1, 11_000)));
+    let model = Model::new();
+    let kept = BASE64_STANDARD.encode(noise(1, 11_000));
     let server = site.auto_approve().model(&model).start();
     thread_with(&server, THREAD, kept.as_bytes());
-    let (saving, request) = (server.begin("Write."), model.request());
+    let saving = server.begin("Write.");
+    let request = model.request();
     bucket.set(Link::Down);
     request.call("write_file", json!({"file_path": "a", "content": BASE64_STANDARD.encode(noise(2, 11_000))}));
     until("the save to fail", || bucket.refused() > 0);
     assert_eq!(server.cancel(&saving)["status"], "cancelled");
     assert_contains(text(&results(&server.history(&saving))[0]["content"]), "could not be saved");
 
-    let (refused, restoring) = (bucket.refused(), server.begin("Read."));
+    let refused = bucket.refused();
+    let restoring = server.begin("Read.");
     until("the restore to fail", || bucket.refused() > refused);
     assert_eq!(server.cancel(&restoring)["status"], "cancelled");
 
@@ -110,7 +115,8 @@ fn an_outage_under_many_executions_leaves_the_server_working() {
 
 fn an_object_goes_only_after_its_last_thread_and_the_delay(mut site: Site) {
     let Some(bucket) = Bucket::of(&mut site) else { return };
-    let (server, shared) = (site.start(), noise(1, 10_000));
+    let server = site.start();
+    let shared = noise(1, 10_000);
     for (thread, content) in [("one", &shared), ("two", &shared), ("recent", &noise(2, 10_000))] {
         thread_with(&server, thread, content);
     }
@@ -132,9 +138,12 @@ fn an_object_goes_only_after_its_last_thread_and_the_delay(mut site: Site) {
 fn the_same_content_is_written_while_it_is_collected(mut site: Site) {
     let Some(bucket) = Bucket::of(&mut site) else { return };
     site.env("HOLDFAST_CONTENTS_GRACE_DAYS", "0");
-    let (servers, content) = ([site.start(), site.start()], noise(1, 200_000));
+    let servers = [site.start(), site.start()];
+    let content = noise(1, 200_000);
     race(3, |racer| {
-        let (thread, writer, other) = (format!("t{racer}"), &servers[racer % 2], &servers[1 - racer % 2]);
+        let thread = format!("t{racer}");
+        let writer = &servers[racer % 2];
+        let other = &servers[1 - racer % 2];
         for _ in 0..10 {
             thread_with(writer, &thread, &content);
             assert!(other.get(&file(&thread)).body == content);
@@ -147,10 +156,12 @@ fn the_same_content_is_written_while_it_is_collected(mut site: Site) {
 
 fn what_was_written_and_never_committed_is_collected(mut site: Site) {
     let Some(bucket) = Bucket::of(&mut site) else { return };
-    let (model, given) = (Model::new(), noise(1, 10_000));
+    let model = Model::new();
+    let given = noise(1, 10_000);
     let server = site.model(&model).env("HOLDFAST_CONTENTS_GRACE_DAYS", "0").start();
     let execution = server.post("/executions", request_with(&given)).json();
-    let (asking, kept) = (model.request(), bucket.objects());
+    let asking = model.request();
+    let kept = bucket.objects();
     server.post("/executions", request_with(&noise(2, 100_000))).assert_problem(409, "thread_busy");
     until("the refused request's objects to go", || bucket.objects() == kept && site.rows("loose_objects") == 0);
     asking.say("Done.");

@@ -43,7 +43,8 @@ fn tokens_add_up_over_subagents_and_a_crash(mut site: Site) {
 
 #[test]
 fn an_answer_that_crosses_the_limit_is_kept_and_the_next_execution_starts_afresh() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.model(&model).agent(json!({"limits": {"max_tokens": 100}})).start();
     for _ in 0..2 {
         let execution = server.begin("Go.");
@@ -56,7 +57,8 @@ fn an_answer_that_crosses_the_limit_is_kept_and_the_next_execution_starts_afresh
 
 #[test]
 fn a_summary_is_charged() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.model(&model).start();
     let first = server.begin("One.");
     model.request().say("Two.");

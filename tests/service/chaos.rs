@@ -26,7 +26,8 @@ fn setting(name: &str, default: usize) -> usize {
 #[test]
 fn nothing_is_lost_or_done_twice() {
     let Some(mut site) = Site::on_postgres().filter(|_| shell_works("auto")) else { return };
-    let (kills, seed) = (setting("HOLDFAST_TEST_KILLS", 6), setting("HOLDFAST_TEST_SEED", 1));
+    let kills = setting("HOLDFAST_TEST_KILLS", 6);
+    let seed = setting("HOLDFAST_TEST_SEED", 1);
     let count = (kills * 2).min(200);
     let steps = (kills * RESULTS_FOR_A_KILL).div_ceil(count);
     let command = |step| execute(&format!("echo {step} begun >> log; sleep 0.03; echo {step} ended >> log"));
@@ -37,7 +38,8 @@ fn nothing_is_lost_or_done_twice() {
     let mut nodes: Vec<_> = (0..NODES).map(|disk| (disk, start(disk))).collect();
 
     let addresses = Arc::new(RwLock::new(nodes.iter().map(|(_, node)| node.url.clone()).collect()));
-    let (mut random, seen) = (fastrand::Rng::with_seed(seed as u64), watch::Sender::new(0));
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    let seen = watch::Sender::new(0);
     let begin = |number: usize| {
         let body = json!({"input": "Go.", "thread_id": number.to_string()});
         let execution = nodes[number % NODES].1.post("/executions", body).json();
@@ -46,9 +48,12 @@ fn nothing_is_lost_or_done_twice() {
     };
     let executions: Vec<_> = (0..count).map(begin).collect();
 
-    let (mut killed, mut disks_lost, mut frozen) = (0, 0, 0);
+    let mut killed = 0;
+    let mut disks_lost = 0;
+    let mut frozen = 0;
     let mut wait_for_results = {
-        let (mut seen, mut random) = (seen.subscribe(), random.fork());
+        let mut seen = seen.subscribe();
+        let mut random = random.fork();
         // Gives whether there is work left.
         move || {
             let enough = (*seen.borrow() + random.usize(RESULTS_BETWEEN_FAULTS)).min(count * steps);
@@ -79,7 +84,8 @@ fn nothing_is_lost_or_done_twice() {
     while wait_for_results() {}
 
     let log: String = (0..steps).map(|step| format!("{step} begun\n{step} ended\n")).collect();
-    let (node, mut events) = (&nodes[0].1, 0);
+    let node = &nodes[0].1;
+    let mut events = 0;
     for (number, (execution, subscriber)) in executions.into_iter().enumerate() {
         assert_fields(&node.settle(&execution), json!({"status": "completed", "error": null}));
         assert_eq!(node.get(&format!("/threads/{number}/files/workspace/log")).text(), log, "thread {number}");
@@ -107,7 +113,8 @@ async fn subscribe(
     loop {
         let url = format!("{}/api/v1{path}/events", nodes.read().unwrap()[random.usize(..NODES)]);
         let last = events.last().and_then(|last| last.id).unwrap_or_default();
-        let (mut response, mut unread) = (client.get(url).header("last-event-id", last).send().await.ok(), Vec::new());
+        let mut response = client.get(url).header("last-event-id", last).send().await.ok();
+        let mut unread = Vec::new();
         if response.as_ref().is_some_and(|response| response.status() == 204) {
             return events;
         }

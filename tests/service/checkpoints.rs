@@ -34,7 +34,8 @@ fn the_files_outlive_the_disk(mut site: Site) {
     let server = site.auto_approve().script(script).start();
     let built =
         server.post("/executions", json!({"input": "Build.", "thread_id": THREAD, "files": {"given": "x"}})).json();
-    let (before, big) = (last_result(&server, &built), server.file("link").body);
+    let before = last_result(&server, &built);
+    let big = server.file("link").body;
     server.kill();
     fs::remove_dir_all(site.path("data/workspaces")).unwrap();
 
@@ -104,7 +105,8 @@ fn a_file_that_lies_unchanged_for_fifty_steps_is_read_and_stored_once() {
     if !shell_works("auto") {
         return;
     }
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server =
         site.auto_approve().model(&model).launcher(&["/bin/sh", "-c", r#"echo $$ > pid; exec "$0" "$@""#]).start();
     let bytes_read = || {
@@ -115,14 +117,16 @@ fn a_file_that_lies_unchanged_for_fifty_steps_is_read_and_stored_once() {
     let execution = server.begin("Go.");
     model.request().call("execute", json!({"command": format!("head -c {SIZE} /dev/urandom > large")}));
     let mut request = model.request();
-    let (read_before, stored_before) = (bytes_read(), stored());
+    let read_before = bytes_read();
+    let stored_before = stored();
     assert!((SIZE..SIZE + SIZE / 10).contains(&stored_before), "{stored_before}");
 
     for step in 0..50 {
         request.call("execute", json!({"command": format!("echo {step} > small")}));
         request = model.request();
     }
-    let (read, added) = (bytes_read() - read_before, stored() - stored_before);
+    let read = bytes_read() - read_before;
+    let added = stored() - stored_before;
     assert!(read < SIZE && added < 4096, "{read} bytes were read, and {added} stored");
     request.say("Done.");
     server.settle(&execution);

@@ -44,7 +44,8 @@ fn init_replaces_nothing() {
 
 #[test]
 fn doctor_names_each_problem_with_its_remedy() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     site.write("data/holdfast.db", "This is not a database.\n".repeat(100));
     let doctor =
         site.model(&model).agent(json!({"sandbox": {"shell": false}})).holdfast(&["doctor", "--agent", "agent"]);

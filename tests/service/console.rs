@@ -25,7 +25,8 @@ fn its_files_need_no_key_and_are_sent_once() {
 fn messages_name_their_origin_and_can_be_read_from_a_checkpoint_on() {
     let mut site = Site::new();
     let server = site.replies([say("Hi.")]).start();
-    let (first, second) = (server.run("One")["id"].take(), server.run("Two")["id"].take());
+    let first = server.run("One")["id"].take();
+    let second = server.run("Two")["id"].take();
     let all = server.items("/threads/main/messages");
     let executions: Vec<_> = all.iter().map(|it| &it["execution_id"]).collect();
     assert_eq!(executions, [&first, &first, &second, &second]);

@@ -33,7 +33,8 @@ fn a_refused_conversation_is_summarised_and_stays_readable(mut site: Site) {
 
 #[test]
 fn a_first_message_that_is_too_long_fails_with_the_providers_words() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let server = site.model(&model).start();
     let execution = server.begin("The task.");
     model.request().refuse(400, "This model's maximum context length is 5 tokens.");
@@ -63,7 +64,8 @@ fn steering_reaches_the_model_once_even_as_it_answers(mut site: Site) {
 
 #[test]
 fn an_answer_that_breaks_the_schema_goes_back_to_the_model_three_times() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let server = site.model(&model).agent(json!({"response_format": {"type": "object", "required": ["n"]}})).start();
     let execution = server.begin("Count.");
     model.request().say("{}");
@@ -79,7 +81,8 @@ fn an_answer_that_breaks_the_schema_goes_back_to_the_model_three_times() {
 
 #[test]
 fn steering_is_read_before_a_retry() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let server = site.model(&model).start();
     server.begin("North.");
     let first = model.request();
@@ -91,7 +94,8 @@ fn steering_is_read_before_a_retry() {
 #[test]
 fn results_that_together_exceed_the_window_are_summarised_by_a_request_that_fits() {
     const WINDOW: usize = 16_000;
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let mut settings = model.settings();
     settings["context_window"] = WINDOW.into();
     let server = site.agent(json!({"model": settings})).start();
@@ -114,7 +118,8 @@ fn a_saved_result_of_one_long_line_is_read_in_pieces_that_are_not_saved_again() 
     if !shell_works("auto") {
         return;
     }
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.auto_approve().model(&model).start();
     let execution = server.begin("Go.");
     model.request().call("execute", json!({"command": "head -c 100000 /dev/zero | tr '\\0' '~'"}));
@@ -124,7 +129,8 @@ fn a_saved_result_of_one_long_line_is_read_in_pieces_that_are_not_saved_again() 
     let mut request = model.request();
     let path = saved(request.transcript().last().unwrap()).unwrap();
 
-    let (mut next, mut pieces) = (Some(0), Vec::new());
+    let mut next = Some(0);
+    let mut pieces = Vec::new();
     while let Some(from) = next {
         request.call("read_file", json!({"file_path": path, "column": from}));
         request = model.request();

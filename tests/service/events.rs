@@ -64,7 +64,8 @@ fn a_late_subscriber_first_gets_the_text_so_far(mut site: Site) {
     let model = Model::new();
     let server = site.model(&model).start();
     let execution = server.begin("Count.");
-    let (mut early, request) = (server.watch(&execution), model.request());
+    let mut early = server.watch(&execution);
+    let request = model.request();
     for word in ["One, ", "two, "] {
         request.stream(word);
         assert_eq!(early.until("message_delta").data["text"], word);

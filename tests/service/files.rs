@@ -147,7 +147,8 @@ fn commands_read_resource_roots_but_not_the_working_folders_dot_files() {
 fn an_edit_or_a_write_through_a_link_keeps_the_link_and_the_scripts_mode() {
     let edit = call("edit_file", json!({"file_path": "link", "old_string": "old", "new_string": "edited"}));
     let mut site = Site::new();
-    let (script, link) = (site.write("workspace/run.sh", "old"), site.path("workspace/link"));
+    let script = site.write("workspace/run.sh", "old");
+    let link = site.path("workspace/link");
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
     symlink("run.sh", &link).unwrap();
     site.script(json!([

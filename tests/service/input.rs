@@ -38,7 +38,8 @@ fn earlier_messages_reach_the_model_and_keep_their_ids(mut site: Site) {
 fn images_and_pdfs_reach_the_model_and_are_kept(mut site: Site) {
     let model = Model::new();
     let server = site.model(&model).start();
-    let (png, pdf) = (BASE64_STANDARD.encode(png()), BASE64_STANDARD.encode(PDF));
+    let png = BASE64_STANDARD.encode(png());
+    let pdf = BASE64_STANDARD.encode(PDF);
     let question = json!({"type": "text", "text": "What are these?"});
     let image = json!({"type": "image", "media_type": "image/png", "data": png});
     let linked = json!({"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{png}")}});
@@ -54,7 +55,8 @@ fn images_and_pdfs_reach_the_model_and_are_kept(mut site: Site) {
 
 #[test]
 fn input_that_a_provider_would_refuse_never_enters_a_thread() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.model(&model).start();
     let block = |kind: &str, bytes: &[u8]| from_user(json!([{"type": kind, "data": BASE64_STANDARD.encode(bytes)}]));
     let twice = json!({"id": "a", "role": "user", "content": "Hello."});

@@ -179,7 +179,8 @@ fn the_end_of_a_run_that_is_cancelled_in_the_queue_follows_that_of_the_one_under
     let server = site.model(&model).start();
     let begin = || text(&command(&server, "", "run.start", start())["result"]["run_id"]).to_owned();
     let first = begin();
-    let (asked, mut events) = (model.request(), subscribe(&server, None));
+    let asked = model.request();
+    let mut events = subscribe(&server, None);
     until("the first event", || events.frame().unwrap().contains(&first));
     let queued = begin();
     assert_eq!(ask(&server, "", &format!("POST /threads/{THREAD}/runs/{queued}/cancel?wait=1"), json!({})).status, 204);

@@ -114,7 +114,8 @@ fn runs_and_states_are_hidden_from_other_users(mut site: Site) {
     let server = with_keys(&mut site).replies([write_file("a", "x"), say("Done.")]).start();
     let by = |key, method, path: &str, body: &Value| ask(&server, method, path).bearer_auth(key).json(body).fetch();
     let waited = by(ANN, Method::POST, &format!("{RUNS}/wait"), &body("Private.", json!({})));
-    let (run, paused) = (waited.header("content-location"), waited.json());
+    let run = waited.header("content-location");
+    let paused = waited.json();
     let resume = json!({"assistant_id": "tester", "command": {"resume": {"decisions": [approve()]}}});
 
     let bare = run.replace("/threads/main", "");

@@ -88,7 +88,8 @@ fn a_fold_changes_nothing_after_a_fork_a_rewind_or_another_version(mut site: Sit
         site.sql(&format!("DELETE FROM holdfast_folds WHERE thread = {}", key_of(id)));
         sent(id)
     };
-    let (at_early, at_late) = (from_the_start("early", &early), from_the_start("late", &late));
+    let at_early = from_the_start("early", &early);
+    let at_late = from_the_start("late", &late);
     assert_ne!(at_early, at_late);
 
     fork("folded", &late);

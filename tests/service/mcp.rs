@@ -32,7 +32,8 @@ fn has_processes(site: &Site) -> bool {
 fn a_call_that_outlasts_several_leases_is_sent_once(mut site: Site) {
     let Some(site) = with_server(&mut site) else { return };
     site.env("HOLDFAST_LEASE_SECONDS", "2");
-    let (server, _rival) = (site.start(), site.start());
+    let server = site.start();
+    let _rival = site.start();
     let execution = server.begin("Go.");
     wait_for_the_call(site);
     let lease = || site.sql("SELECT lease_until FROM holdfast_threads")[0];

@@ -56,7 +56,8 @@ fn a_refusal_fails_the_execution_in_the_providers_words(mut site: Site) {
 }
 
 fn the_step_limit_holds_for_each_execution(mut site: Site) {
-    let (look, done) = (call("ls", json!({"path": "/workspace"})), say("Done."));
+    let look = call("ls", json!({"path": "/workspace"}));
+    let done = say("Done.");
     site.script(json!([{"when": "three", "replies": [look, look, done]}, {"when": "two", "replies": [look, done]}]));
     let server = site.agent(json!({"limits": {"max_steps": 2}})).start();
 
@@ -69,7 +70,8 @@ fn the_step_limit_holds_for_each_execution(mut site: Site) {
 #[test]
 fn a_key_is_sent_to_the_model_and_kept_nowhere() {
     const KEY: &str = "sk-test-4f1c9a7e2b6d";
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     site.env("OPENAI_BASE_URL", &model.url);
     let server = site.model(&model).env("OPENAI_API_KEY", KEY).env("HOLDFAST_LOG", "trace").start();
     let execution = server.begin("Go.");

@@ -23,7 +23,8 @@ struct Origin {
 
 impl Origin {
     fn start() -> Self {
-        let (listener, (seen, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (seen, requests) = channel();
         let address = listener.local_addr().unwrap();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -119,10 +120,12 @@ fn the_log_says_whose_request_was_refused() {
     if !works() {
         return;
     }
-    let (listed, other) = (Origin::start(), Origin::start());
+    let listed = Origin::start();
+    let other = Origin::start();
     let mut site = allowing(&[&listed.at]);
     let server = site.replies([execute(&format!("curl -s http://{}/", other.at)), say("Done.")]).start();
-    let (execution, log) = (server.run("Go."), server.terminate().stderr);
+    let execution = server.run("Go.");
+    let log = server.terminate().stderr;
     assert_contains(log.lines().find(|line| line.contains(&other.at)).unwrap(), text(&execution["id"]));
 }
 
@@ -131,8 +134,10 @@ fn an_unlisted_host_is_refused_even_on_a_kept_connection_and_the_model_is_told_w
     if !works() {
         return;
     }
-    let (listed, other) = (Origin::start(), Origin::start());
-    let (at, elsewhere) = (&listed.at, &other.at);
+    let listed = Origin::start();
+    let other = Origin::start();
+    let at = &listed.at;
+    let elsewhere = &other.at;
     let commands = [
         format!("curl -s -w '%{{http_code}} %{{num_connects}}\\n' http://{at}/a http://{elsewhere}/b http://{at}/c"),
         format!("curl -s -w '%{{http_connect}}' --proxytunnel http://{elsewhere}/"),
@@ -223,7 +228,8 @@ fn a_tools_network_is_its_own() {
     if !works() {
         return;
     }
-    let (own, other) = (Origin::start(), Origin::start());
+    let own = Origin::start();
+    let other = Origin::start();
     let fetch = |origin: &Origin| format!("curl -sf http://{}/page", origin.at);
     let mut site = Site::new();
     let tools = [tool("good", &fetch(&own), json!([own.at])), tool("astray", &fetch(&other), json!([own.at]))];
@@ -240,7 +246,8 @@ fn the_prompt_names_the_hosts_and_a_cancel_closes_the_connections() {
     if !works() {
         return;
     }
-    let (origin, model) = (Origin::start(), Model::new());
+    let origin = Origin::start();
+    let model = Model::new();
     let mut site = allowing(&[&origin.at]);
     let server = site.model(&model).start();
     let execution = server.begin("Go.");
@@ -295,7 +302,8 @@ fn a_tier_that_cannot_hold_a_list_says_so() {
         if !shell_works(isolation) {
             continue;
         }
-        let (hosts, mut site) = (json!(["a.example"]), Site::new());
+        let hosts = json!(["a.example"]);
+        let mut site = Site::new();
         let needy = [tool("needy", "true", hosts.clone())];
         site.agent(json!({"sandbox": {"isolation": isolation, "network": hosts}}));
         assert_contains(&site.refusal(), &format!("sandbox.network: {why}"));
@@ -341,7 +349,8 @@ fn a_call_that_was_planned_without_a_network_does_not_run_with_one() {
     if !works() {
         return;
     }
-    let (origin, mut site) = (Origin::start(), Site::new());
+    let origin = Origin::start();
+    let mut site = Site::new();
     let server = site.replies([execute(&format!("curl -s http://{}/", origin.at)), say("Done.")]).start();
     let paused = server.run("Go.");
     server.kill();

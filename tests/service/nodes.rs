@@ -23,7 +23,8 @@ fn all_of_several_that_start_at_once_serve(site: Site) {
 
 fn one_resumes_and_streams_what_another_began(mut site: Site) {
     site.replies([write_file("a", "shared"), say("Done.")]);
-    let (first, second) = (site.start(), site.start());
+    let first = site.start();
+    let second = site.start();
     let paused = first.run("Write.");
     let streams = [first.watch(&paused), second.watch(&paused)];
 
@@ -46,7 +47,8 @@ fn racing_resumes_on_two_nodes_have_one_winner(mut site: Site) {
 
 fn a_cancel_reaches_the_node_that_runs_it(mut site: Site) {
     let model = Model::new();
-    let (owner, other) = (site.model(&model).start(), site.start());
+    let owner = site.model(&model).start();
+    let other = site.start();
     let execution = owner.begin("Go.");
     let request = model.request();
     request.stream("So far");
@@ -110,12 +112,15 @@ fn deltas_until(events: &mut Events, text_so_far: &mut String, wanted: &str) {
 #[test]
 fn live_text_reaches_another_node_whole_and_before_its_message() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
-    let (owner, other) = (site.model(&model).start(), site.start());
-    let (execution, request) = (owner.begin("Go."), model.request());
+    let owner = site.model(&model).start();
+    let other = site.start();
+    let execution = owner.begin("Go.");
+    let request = model.request();
     // Too long for one notification, and more so once it is escaped.
     let opening = "é\0\u{1}".repeat(9000);
     request.stream(&opening);
-    let (mut events, mut seen) = (other.watch(&execution), String::new());
+    let mut events = other.watch(&execution);
+    let mut seen = String::new();
     deltas_until(&mut events, &mut seen, &opening);
     request.stream(" more");
     deltas_until(&mut events, &mut seen, &format!("{opening} more"));
@@ -131,7 +136,8 @@ fn live_text_reaches_another_node_whole_and_before_its_message() {
 fn a_frozen_node_that_wakes_changes_nothing() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
     let frozen = site.auto_approve().env("HOLDFAST_LEASE_SECONDS", "2").model(&model).start();
-    let (execution, stale) = (frozen.begin("Go."), model.request());
+    let execution = frozen.begin("Go.");
+    let stale = model.request();
     frozen.freeze();
     let survivor = site.env("HOLDFAST_LEASE_SECONDS", "60").start();
     let fresh = model.request();
@@ -149,8 +155,10 @@ fn a_frozen_node_that_wakes_changes_nothing() {
 #[test]
 fn a_database_that_goes_away_is_waited_for() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
-    let (owner, other) = (site.env("HOLDFAST_LEASE_SECONDS", "120").model(&model).start(), site.start());
-    let (execution, request) = (owner.begin("Go."), model.request());
+    let owner = site.env("HOLDFAST_LEASE_SECONDS", "120").model(&model).start();
+    let other = site.start();
+    let execution = owner.begin("Go.");
+    let request = model.request();
     let mut events = other.watch(&execution);
     events.until("execution_started");
 

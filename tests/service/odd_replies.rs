@@ -43,7 +43,8 @@ fn a_lone_surrogate_is_stored_as_a_replacement_character(mut site: Site) {
 
 #[test]
 fn a_stream_of_only_comments_is_retried_and_then_fails() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let mut settings = model.settings();
     (settings["idle_timeout"], settings["max_retries"]) = (0.2.into(), 1.into());
     let server = site.agent(json!({"model": settings})).start();
@@ -61,7 +62,8 @@ fn a_stream_of_only_comments_is_retried_and_then_fails() {
 
 #[test]
 fn a_server_that_drops_input_is_warned_of() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.model(&model).start();
     let execution = server.begin("word ".repeat(10_000));
     let request = model.request();

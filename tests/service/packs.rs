@@ -66,7 +66,8 @@ fn tool(server: &Server, name: &str) -> Value {
 
 #[test]
 fn a_start_runs_no_python_and_the_first_request_has_no_bundled_schema() {
-    let (mut site, model) = (site_with_python(), Model::new());
+    let mut site = site_with_python();
+    let model = Model::new();
     let server = site.model(&model).start();
     server.begin("Go.");
     let request = model.request();
@@ -112,7 +113,8 @@ fn an_install_keeps_its_extras_and_mends_one_that_failed_or_was_cut() {
     assert_eq!(install(&[extra]).code, Some(0));
     assert_eq!(site.read("data/python/step"), json!({"extras": [extra]}).to_string());
 
-    let (cut, weights) = (site.write("home/cut", ""), site.write("data/python/share/weights", ""));
+    let cut = site.write("home/cut", "");
+    let weights = site.write("data/python/share/weights", "");
     assert_eq!(install(&[]).code, None);
     fs::remove_file(cut).unwrap();
     assert_contains(&install(&[]).stdout, &format!("with extras: {extra}."));
@@ -180,7 +182,8 @@ fn options_reach_a_workers_subagents_and_its_switches() {
     if !shell_works("auto") {
         return;
     }
-    let (mut site, model) = (site_with_python(), Model::new());
+    let mut site = site_with_python();
+    let model = Model::new();
     let offers = |body: &Value, name: &str| list(&body["tools"]).iter().any(|tool| tool["function"]["name"] == name);
     let server =
         site.model(&model).agent(json!({"use": "graspa_mcp", "options": {"executor_tools": ["calculator"]}})).start();
@@ -190,7 +193,8 @@ fn options_reach_a_workers_subagents_and_its_switches() {
     planner.call("task", json!({"description": "Simulate."}));
     assert!(offers(&model.request().body, "calculator"));
 
-    let (mut site, model) = (site_with_python(), Model::new());
+    let mut site = site_with_python();
+    let model = Model::new();
     let options = json!({"generate_report": true, "structured_output": true});
     let server = site.model(&model).agent(json!({"use": "single_agent", "options": options})).start();
     server.begin("Go.");

@@ -33,7 +33,8 @@ fn answer(model: &Model, count: usize) -> Vec<String> {
 fn a_full_node_queues_and_still_cancels(mut site: Site) {
     let model = Model::new();
     let server = site.env("HOLDFAST_MAX_RUNNING", "1").model(&model).start();
-    let (_, running) = (begin(&server, "", "a", "a"), model.request());
+    let _ = begin(&server, "", "a", "a");
+    let running = model.request();
     let waiting = ["b", "c", "d"].map(|name| begin(&server, "", name, name));
     assert_eq!(server.cancel(&waiting[1])["status"], "cancelled");
     // To interrupt a thread that waits is no way past the queue.

@@ -110,7 +110,8 @@ fn uploads_and_requests_past_the_quota_are_refused(mut site: Site) {
     request("a", 101).assert_problem(413, "too_large");
     assert_eq!(server.get(&format!("/threads/{THREAD}")).status, 404);
     server.begin("Wait.");
-    let (asking, queued) = (model.request(), request("/tmp/late", 60).json());
+    let asking = model.request();
+    let queued = request("/tmp/late", 60).json();
 
     let mut statuses = race(4, |racer| upload(&server, &format!("f{racer}"), 60).status);
     let winner = format!("f{}", statuses.iter().position(|status| *status == 201).unwrap());

@@ -50,7 +50,8 @@ fn a_retry_brings_the_input_and_files_that_the_failed_execution_never_took_in() 
     let mut site = Site::new();
     let skill = site.skill("greet", "Greets.", "Say hello.");
     let server = site.start();
-    let (skills, away) = (skill.parent().unwrap(), site.path("away"));
+    let skills = skill.parent().unwrap();
+    let away = site.path("away");
     std::fs::rename(skills, &away).unwrap();
     let body = json!({"input": "Go.", "thread_id": THREAD, "files": {"a": "given"}});
     let failed = server.settle(&server.post("/executions", body).json());

@@ -108,7 +108,8 @@ fn each_firing_starts_one_execution_whoever_races_or_dies(mut site: Site) {
 
 fn missed_firings_become_one_on_a_server_with_the_agent(mut site: Site) {
     let server = site.start();
-    let (missed, over) = (create(&server, json!({})).json(), create(&server, json!({})).json());
+    let missed = create(&server, json!({})).json();
+    let over = create(&server, json!({})).json();
     server.terminate();
     make_due(&site);
     site.sql(&format!("UPDATE holdfast_schedules SET ends_at = 2000 WHERE id = '{}'", text(&over["id"])));
@@ -133,7 +134,8 @@ fn a_busy_thread_is_met_as_on_busy_says(mut site: Site) {
     let server = site.model(&model).start();
     let input = json!([{"role": "user", "content": "Go.", "id": "same"}]);
     let schedule = create(&server, json!({"thread_id": THREAD, "input": input})).json();
-    let (first, request) = (fire(&site, &server, &schedule), model.request());
+    let first = fire(&site, &server, &schedule);
+    let request = model.request();
 
     let refused = fire(&site, &server, &schedule);
     assert_contains(text(&refused["last_error"]), "thread main is busy");

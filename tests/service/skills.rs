@@ -13,7 +13,8 @@ fn skill(name: &str, description: &str) -> String {
 
 #[test]
 fn a_later_source_wins_from_the_bundle_to_the_request() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     site.write("home/.holdfast/skills/pbs-hpc/SKILL.md", skill("pbs-hpc", "Personal wins."));
     site.write("home/.holdfast/skills/b/SKILL.md", skill("b", "Personal loses."));
     let server = site

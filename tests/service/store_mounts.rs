@@ -72,7 +72,8 @@ fn a_file_that_changed_during_a_command_is_kept_twice(mut site: Site) {
     assert_eq!(stored(&server).len(), 1);
     server.put(&format!("/threads/{THREAD}/files/workspace/go"), "");
 
-    let (results, stored) = (results(&server.history(&execution)), stored(&server));
+    let results = results(&server.history(&execution));
+    let stored = stored(&server);
     assert_eq!(results[0]["error"]["code"], "conflict");
     assert_contains(text(&results[0]["content"]), &format!("Yours is at /m{}", stored[1].0));
     assert_eq!(results[1]["content"], "base\ntheirs\nbase\nours\n[Exit code 0]");
@@ -180,7 +181,8 @@ fn what_the_store_cannot_hold_is_said_and_the_rest_kept(mut site: Site) {
 
 #[test]
 fn grep_takes_a_glob_alike_in_every_kind_of_mount() {
-    let (mut site, tops) = (Site::new(), ["/workspace", "/own", "/m", "/host"]);
+    let mut site = Site::new();
+    let tops = ["/workspace", "/own", "/m", "/host"];
     let host = site.folder("host");
     site.agent(
         json!({"mounts": {"/own": {"state": true}, "/m": {"store": ["a"]}, "/host": {"dir": host, "writable": true}}}),

@@ -76,7 +76,8 @@ fn pages_add_up_to_the_whole_list(mut site: Site) {
 fn executions_are_filtered_by_status_and_thread(mut site: Site) {
     let script = json!([{"when": "Write", "replies": [write_file("a", "a")]}, {"replies": [say("Done.")]}]);
     let server = site.script(script).start();
-    let (completed, paused) = (server.run("Go."), server.run("Write."));
+    let completed = server.run("Go.");
+    let paused = server.run("Write.");
     let elsewhere = server.settle(&server.post("/executions", json!({"input": "Go."})).json());
     for (query, expected) in [
         ("status=completed", json!([elsewhere, completed])),
@@ -106,7 +107,8 @@ fn a_delete_stops_the_model_and_removes_everything(mut site: Site) {
     let server = site.env("WORKSPACE_DIR", site.folder("threads")).model(&model).start();
     let body = json!({"input": "Go.", "thread_id": THREAD, "files": {"a": "private"}});
     let execution = server.post("/executions", body).json();
-    let (mut events, request) = (server.watch(&execution), model.request());
+    let mut events = server.watch(&execution);
+    let request = model.request();
     request.stream("So far");
     events.until("message_delta");
     assert_eq!(site.files_holding("threads/.sessions", "private").len(), 1);

@@ -48,7 +48,8 @@ fn look(server: &Server, thread: &str) -> String {
 
 fn a_rewind_takes_all_back_and_erases_nothing(mut site: Site) {
     let (server, [one, two]) = two_turns(&mut site);
-    let (whole, before) = (server.transcript(), checkpoints(&server));
+    let whole = server.transcript();
+    let before = checkpoints(&server);
     assert_fields(&rewind(&server, &one).json(), json!({"id": THREAD, "status": "idle", "unchanged_mounts": []}));
     assert_eq!((server.transcript(), server.file("f").text()), (whole[..4].to_vec(), "one\n"));
     server.file("d").assert_problem(404, "not_found");
@@ -128,7 +129,8 @@ fn a_thread_goes_on_from_every_checkpoint(mut site: Site) {
 fn checkpoints_are_paged_and_a_wrong_id_is_named() {
     let mut site = Site::new();
     let (server, _) = two_turns(&mut site);
-    let (mut paged, mut query) = (Vec::new(), String::new());
+    let mut paged = Vec::new();
+    let mut query = String::new();
     loop {
         let page = server.get(&format!("/threads/{THREAD}/checkpoints?limit=3{query}")).json();
         paged.extend_from_slice(list(&page["items"]));
@@ -178,7 +180,8 @@ fn an_archive_has_modes_links_and_long_names() {
     if !shell_works("auto") {
         return;
     }
-    let (mut site, long) = (Site::new(), "n".repeat(200));
+    let mut site = Site::new();
+    let long = "n".repeat(200);
     let make = execute(&format!("mkdir -m 750 empty; printf x > {long}; chmod 4755 {long}; ln -s {long} to"));
     let server = site.auto_approve().replies([make, say("Done.")]).start();
     server.run("Go.");

@@ -15,7 +15,8 @@ fn a_loaded_tool_outlasts_a_pause_but_not_a_change_or_the_turn(mut site: Site) {
         return;
     }
     let catalog = |script: &str| json!({"catalog": [tool("echo", script, json!({"approval": true}))]});
-    let (load, echo) = (call("load_tools", json!({"names": ["echo"]})), call("echo", json!({"n": 1})));
+    let load = call("load_tools", json!({"names": ["echo"]}));
+    let echo = call("echo", json!({"n": 1}));
     let script = json!([{"when": "Load", "replies": [load, echo, say("Done.")]}, {"replies": [echo, say("Done.")]}]);
     let server = site.agent(catalog("cat")).script(script).start();
     let paused = server.run("Load it.");

@@ -41,7 +41,8 @@ fn outline(spans: &[Span], parent: &[u8]) -> Vec<String> {
 
 #[test]
 fn an_execution_is_one_trace_through_a_subagent_a_pause_and_a_restart() {
-    let (collector, mut site) = (Collector::new(), Site::new());
+    let collector = Collector::new();
+    let mut site = Site::new();
     let task = call("task", json!({"description": "SECRET task", "subagent_type": "general-purpose"}));
     site.env(ENDPOINT, &collector.url).script(json!([
         {"when": "SECRET input", "replies": [task, call("SECRET_tool", json!({})), say("SECRET output")]},
@@ -68,7 +69,8 @@ fn an_execution_is_one_trace_through_a_subagent_a_pause_and_a_restart() {
         "  chat script.json",
     ];
     assert_eq!((outline(&spans, &[]), spans.len()), (expected.map(String::from).to_vec(), expected.len()));
-    let (id, root) = (uuid::Uuid::parse_str(text(&paused["id"])).unwrap(), spans.last().unwrap());
+    let id = uuid::Uuid::parse_str(text(&paused["id"])).unwrap();
+    let root = spans.last().unwrap();
     for span in &spans {
         assert_eq!(span.trace_id, id.as_bytes());
         assert!(
@@ -83,7 +85,9 @@ fn an_execution_is_one_trace_through_a_subagent_a_pause_and_a_restart() {
 
 #[test]
 fn spans_have_the_conventions_attributes_and_of_an_error_only_its_code() {
-    let (collector, model, mut site) = (Collector::new(), Model::new(), Site::new());
+    let collector = Collector::new();
+    let model = Model::new();
+    let mut site = Site::new();
     site.env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{}/v1/traces", collector.url));
     let server = site.env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=red").model(&model).start();
     let execution = server.begin("Go.");
@@ -124,7 +128,8 @@ fn spans_have_the_conventions_attributes_and_of_an_error_only_its_code() {
 
 #[test]
 fn a_cancel_is_no_error() {
-    let (collector, model) = (Collector::new(), Model::new());
+    let collector = Collector::new();
+    let model = Model::new();
     let mut site = Site::new();
     let server = site.env(ENDPOINT, &collector.url).model(&model).start();
     let execution = server.begin("Go.");
@@ -137,7 +142,8 @@ fn a_cancel_is_no_error() {
 
 #[test]
 fn a_ratio_keeps_or_drops_whole_traces() {
-    let (collector, mut site) = (Collector::new(), Site::new());
+    let collector = Collector::new();
+    let mut site = Site::new();
     site.env(ENDPOINT, &collector.url).env("OTEL_TRACES_SAMPLER", "traceidratio").env("OTEL_TRACES_SAMPLER_ARG", "0.5");
     let server = site.start();
     (0..40).for_each(|_| assert_eq!(server.run("Go.")["status"], "completed"));
@@ -151,7 +157,8 @@ fn a_ratio_keeps_or_drops_whole_traces() {
 #[test]
 fn the_standard_switches_turn_it_off() {
     for (name, value) in [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none")] {
-        let (collector, mut site) = (Collector::new(), Site::new());
+        let collector = Collector::new();
+        let mut site = Site::new();
         let server = site.env(ENDPOINT, &collector.url).env(name, value).start();
         assert_eq!(server.run("Go.")["status"], "completed");
         server.terminate();
@@ -161,7 +168,8 @@ fn the_standard_switches_turn_it_off() {
 
 #[test]
 fn a_collector_that_never_answers_holds_up_neither_work_nor_the_exit() {
-    let (deaf, mut site) = (TcpListener::bind("127.0.0.1:0").unwrap(), Site::new());
+    let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut site = Site::new();
     site.env(ENDPOINT, format!("http://{}", deaf.local_addr().unwrap())).env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
     let server = site.env("OTEL_BSP_MAX_QUEUE_SIZE", "2").env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1").start();
     (0..5).for_each(|_| assert_eq!(server.run("Go.")["status"], "completed"));
@@ -172,7 +180,8 @@ fn a_collector_that_never_answers_holds_up_neither_work_nor_the_exit() {
 
 #[test]
 fn a_collector_that_refuses_is_logged_once() {
-    let (collector, mut site) = (Collector::new(), Site::new());
+    let collector = Collector::new();
+    let mut site = Site::new();
     let server =
         site.env(ENDPOINT, format!("{}/SECRET", collector.url)).env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1").start();
     server.run("Go.");
@@ -183,7 +192,8 @@ fn a_collector_that_refuses_is_logged_once() {
 
 #[test]
 fn a_setting_that_cannot_work_stops_the_start() {
-    let (collector, mut site) = (Collector::new(), Site::new());
+    let collector = Collector::new();
+    let mut site = Site::new();
     let refusal = site.env(ENDPOINT, collector.url.replace("http://", "ann:SECRET@")).refusal();
     assert_eq!(refusal, format!("holdfast: {ENDPOINT}: expected a URL that begins with http:// or https://\n"));
     let refusal = site.env(ENDPOINT, collector.url.replace("//", "//ann:SECRET@")).refusal();

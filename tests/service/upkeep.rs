@@ -15,7 +15,8 @@ fn start_on(server: &Server, thread: &str, input: &str) -> Value {
 fn an_idle_folder_leaves_the_disk_and_comes_back(mut site: Site) {
     let model = Model::new();
     site.model(&model).env("HOLDFAST_WORKSPACE_IDLE_SECONDS", "0");
-    let (server, _sweeps_too) = (site.start(), site.start());
+    let server = site.start();
+    let _sweeps_too = site.start();
     let begin = |thread: &str| {
         let body = json!({"input": "Hi.", "thread_id": thread, "files": {"a": format!("text of {thread}")}});
         (server.post("/executions", body).json(), model.request())

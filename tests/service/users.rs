@@ -25,9 +25,11 @@ fn every_route_needs_a_key_and_shows_nothing_of_another_user(mut site: Site) {
     let server = with_keys(&mut site).replies([write_file("b", "x"), say("Done.")]).start();
     let start = json!({"input": "Private.", "thread_id": THREAD, "files": {"a": "Private."}});
     let paused = server.settle(&server.sign_in(ANN).post("/executions", start).json());
-    let (id, document) = (text(&paused["id"]), server.get_root("/openapi.json").json());
+    let id = text(&paused["id"]);
+    let document = server.get_root("/openapi.json").json();
 
-    let (mut open, mut hidden) = (Vec::new(), 0);
+    let mut open = Vec::new();
+    let mut hidden = 0;
     for (template, operations) in document["paths"].as_object().unwrap() {
         let path = template.replace("/executions/{id}", &at(&paused)).replace("{id}", THREAD);
         let path = path.replace("{path}", "workspace/a").replace("{name}", "tester");
@@ -143,7 +145,8 @@ fn the_context_names_the_user_whatever_the_body_and_the_schema_say() {
 
 #[test]
 fn a_schema_without_the_user_takes_later_turns_and_steering() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let server = with_keys(&mut site).model(&model).agent(json!({"context_schema": {"tone": "string"}})).start();
     let post = |more: Value| {
         let body = json!({"input": "Hi.", "thread_id": THREAD, "on_busy": "steer", "context": more});
@@ -152,7 +155,8 @@ fn a_schema_without_the_user_takes_later_turns_and_steering() {
     let first = post(json!({"tone": "dry", "user_id": "ann"}));
     model.request().say("Hello.");
     server.settle(&first);
-    let (second, _held) = (post(Value::Null), model.request());
+    let second = post(Value::Null);
+    let _held = model.request();
     assert_eq!(post(json!({"user_id": "ann"}))["id"], second["id"]);
 }
 

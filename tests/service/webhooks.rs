@@ -35,7 +35,8 @@ fn deliveries(server: &Server, status: &str, count: usize) -> Vec<Value> {
 }
 
 fn each_pause_and_end_is_told(mut site: Site) {
-    let (receiver, model) = (Receiver::new(), Model::new());
+    let receiver = Receiver::new();
+    let model = Model::new();
     let server = with_keys(send_to(&mut site, &[("all", &receiver, "")])).model(&model).start();
     let execution = server.sign_in(ANN).post("/executions", json!({"input": "Go.", "metadata": {"a": "\0"}})).json();
     let assert_told = |event: &str, execution: &Value| {
@@ -75,7 +76,8 @@ fn each_pause_and_end_is_told(mut site: Site) {
 }
 
 fn a_failure_is_retried_up_to_the_bound_and_can_be_redelivered(mut site: Site) {
-    let (receiver, elsewhere) = (Receiver::new(), Receiver::new());
+    let receiver = Receiver::new();
+    let elsewhere = Receiver::new();
     let server = send_to(&mut site, &[("ci", &receiver, "retry_seconds = [0, 0]")]).start();
     let execution = server.run("Go.");
     let message = receiver.post().answer(500, &[]);
@@ -101,7 +103,8 @@ fn a_failure_is_retried_up_to_the_bound_and_can_be_redelivered(mut site: Site) {
 }
 
 fn retry_after_holds_the_whole_destination(mut site: Site) {
-    let (busy, free) = (Receiver::new(), Receiver::new());
+    let busy = Receiver::new();
+    let free = Receiver::new();
     let server = send_to(&mut site, &[("busy", &busy, "retry_seconds = [0]"), ("free", &free, "")]).start();
     server.run("One.");
     free.accept();
@@ -189,7 +192,8 @@ fn old_deliveries_are_removed_and_those_of_a_deleted_thread(mut site: Site) {
 
 #[test]
 fn a_slow_destination_holds_up_nothing_else() {
-    let (mut site, [slow, hasty, quick]) = (Site::new(), [(); 3].map(|()| Receiver::new()));
+    let mut site = Site::new();
+    let [slow, hasty, quick] = [(); 3].map(|()| Receiver::new());
     let hurried = "timeout_seconds = 0.1\nretry_seconds = []";
     let destinations = [("slow", &slow, "timeout_seconds = 120"), ("hasty", &hasty, hurried), ("quick", &quick, "")];
     let server = send_to(&mut site, &destinations).start();
@@ -203,7 +207,9 @@ fn a_slow_destination_holds_up_nothing_else() {
 
 #[test]
 fn filters_choose_what_is_sent_and_a_caller_can_name_only_a_configured_destination() {
-    let (mut site, receiver, own) = (Site::new(), Receiver::new(), Receiver::new());
+    let mut site = Site::new();
+    let receiver = Receiver::new();
+    let own = Receiver::new();
     let destinations = [
         ("asked", &receiver, "on_request = true"),
         ("failures", &receiver, "events = ['execution.failed']"),
@@ -226,7 +232,8 @@ fn filters_choose_what_is_sent_and_a_caller_can_name_only_a_configured_destinati
 
 #[test]
 fn the_largest_fields_are_left_out_of_a_large_payload() {
-    let (mut site, receiver) = (Site::new(), Receiver::new());
+    let mut site = Site::new();
+    let receiver = Receiver::new();
     let server = send_to(&mut site, &[("ci", &receiver, "")]).replies([say(&"long".repeat(6000))]).start();
     server.post("/executions", json!({"input": "Go.", "metadata": {"a": 1}})).json();
     assert_fields(&receiver.accept()["data"], json!({"output": null, "metadata": {"a": 1}, "omitted": ["output"]}));
@@ -234,7 +241,8 @@ fn the_largest_fields_are_left_out_of_a_large_payload() {
 
 #[test]
 fn a_bad_destination_stops_the_start_and_no_secret_is_shown() {
-    let (mut site, receiver) = (Site::new(), Receiver::new());
+    let mut site = Site::new();
+    let receiver = Receiver::new();
     let cases = [
         ("a b", "", "webhooks[0]: name: expected"),
         ("ci", "events = ['done']", "expected one of `execution.interrupted`"),

@@ -17,7 +17,8 @@ use crate::extension::Tool;
 /// Each name is a constant, and a test builds each entry.
 static BUNDLED: LazyLock<Registries> = LazyLock::new(|| {
     let mut registries = Registries { tools: Registry(Vec::new()), agents: Registry(Vec::new()), closures: Vec::new() };
-    let (mut tools, mut agents) = (Vec::new(), agents::built_in());
+    let mut tools = Vec::new();
+    let mut agents = agents::built_in();
     for pack in Pack::all() {
         tools.extend(pack.tools().unwrap_or_else(|error| panic!("a pack is broken: {error}")));
         agents.extend(pack.agents().unwrap_or_else(|error| panic!("a pack is broken: {error}")));

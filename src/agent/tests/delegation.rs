@@ -67,7 +67,8 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
         ..built_in()
     };
     assert_same(declared.clone(), &expected);
-    let (name, description) = ("general-purpose".into(), general.description.clone());
+    let name = "general-purpose".into();
+    let description = general.description.clone();
     let expected =
         Definition { name, description, is_subagent: true, response_format: None, file: None, ..agent.clone() };
     assert_same(general.clone(), &expected);
@@ -130,7 +131,8 @@ fn registry_tools_are_attached_by_name_or_tags_and_leave_the_catalog() {
 fn a_packs_names_and_tags_give_way_to_a_programs() {
     let mut registries = Registries::bundled().clone();
     let bundled = registries.tools.iter().next().unwrap().clone();
-    let (name, tag) = (&bundled.spec.name, &bundled.tags[0]);
+    let name = &bundled.spec.name;
+    let tag = &bundled.tags[0];
     let own = with(&format!("tools: [{{name: {name}, description: d, command: [cat], tags: [{tag}]}}]")).unwrap().tools;
     registries.tools.register(own.clone(), false).unwrap();
     assert_eq!(registries.tools.tagged(std::slice::from_ref(tag)), own);

@@ -97,7 +97,9 @@ impl Reader {
             }
             self.connection = None;
             tokio::time::sleep(std::mem::replace(&mut pause, RETRY)).await;
-            let (api, execution, after) = (&self.api, &self.execution, self.last_id.as_deref().unwrap_or("0"));
+            let api = &self.api;
+            let execution = &self.execution;
+            let after = self.last_id.as_deref().unwrap_or("0");
             let answer = api.patiently(|| api.connect(execution, after)).await?;
             if answer.status == StatusCode::NO_CONTENT {
                 return Ok(None);

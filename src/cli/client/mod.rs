@@ -19,7 +19,7 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 use super::Outcome;
-use crate::http;
+use crate::api;
 use crate::runtime::{DEFAULT_HEARTBEAT, Runtime};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
@@ -70,7 +70,7 @@ pub fn escaped(text: &str) -> String {
 
 impl Api {
     pub fn in_process(runtime: Runtime) -> Self {
-        Self::InProcess(http::unguarded_router(runtime, DEFAULT_HEARTBEAT))
+        Self::InProcess(api::unguarded_router(runtime, DEFAULT_HEARTBEAT))
     }
 
     pub fn remote(url: &str) -> Outcome<Self> {
@@ -118,7 +118,8 @@ impl Api {
     /// The items of every page.
     pub async fn all(&self, path: &str) -> Result<Vec<Value>, Refusal> {
         let first = format!("{path}{}limit=1000", if path.contains('?') { '&' } else { '?' });
-        let (mut items, mut page) = (Vec::new(), self.get(&first).await?);
+        let mut items = Vec::new();
+        let mut page = self.get(&first).await?;
         loop {
             items.extend_from_slice(list(&page["items"]));
             let Some(next) = page["next"].as_str() else { return Ok(items) };
@@ -164,7 +165,8 @@ impl Api {
             Self::Remote { client, .. } => {
                 let response = async { client.execute(request.try_into()?).await }.await;
                 let response = response.map_err(|error: reqwest::Error| self.unreachable(root_cause(&error)))?;
-                let (status, headers) = (response.status(), response.headers().clone());
+                let status = response.status();
+                let headers = response.headers().clone();
                 Answer { status, headers, body: response.bytes_stream().map_err(std::io::Error::other).boxed() }
             }
         };

@@ -118,7 +118,8 @@ fn write_agent(folder: &Path) -> Outcome {
 
 /// Shows the events that a request streams, and gives the last.
 async fn follow(server: &Server, path: &str, body: Value) -> Outcome<Value> {
-    let (mut events, mut last) = (std::pin::pin!(server.stream(path, body).await?), Value::Null);
+    let mut events = std::pin::pin!(server.stream(path, body).await?);
+    let mut last = Value::Null;
     while let Some(event) = events.next().await {
         last = event?;
         show(&last);

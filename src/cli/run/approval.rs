@@ -8,7 +8,7 @@ use super::session::{Session, quoted};
 use crate::cli::client::{list, text};
 use crate::cli::screen::{Screen, Tone, wrap};
 use crate::cli::signals::Signals;
-use crate::protocol::Decision;
+use crate::core::protocol::Decision;
 use crate::text::harmless;
 
 /// Each decision, with its key and its word.

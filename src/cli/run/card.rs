@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::cli::client::text;
 use crate::cli::screen::{Screen, Tone, wrap};
-use crate::protocol::Timestamp;
+use crate::core::protocol::Timestamp;
 use crate::text::harmless;
 
 /// The arguments that a preview stands for.

@@ -47,7 +47,8 @@ impl Source {
 
 /// The same model, with the absolute path of any script.
 pub fn anchored_model(text: &str, base: &Path) -> Outcome<String> {
-    let (model, name) = (agents::named_model(text, base)?, text.split_once(':').unwrap_or_default().1.trim());
+    let model = agents::named_model(text, base)?;
+    let name = text.split_once(':').unwrap_or_default().1.trim();
     if !matches!(model.provider, agent::Provider::Scripted(_)) || name.starts_with("~/") {
         return Ok(text.into());
     }

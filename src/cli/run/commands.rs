@@ -9,8 +9,8 @@ use crate::cli::Outcome;
 use crate::cli::client::{escaped, list, text};
 use crate::cli::screen::{Screen, Tone};
 use crate::cli::threads::{parse_id, view};
+use crate::core::protocol::ThreadId;
 use crate::export::content_text;
-use crate::protocol::ThreadId;
 
 /// Each with its argument and its help.
 pub const ALL: [(&str, &str, &str); 11] = [
@@ -108,9 +108,11 @@ fn help(screen: &mut Screen) {
 /// A row for each item: its name, its `state` and its description.
 fn table(screen: &mut Screen, items: &[Value], state: impl Fn(&Value) -> String) {
     let widest = |cell: &dyn Fn(&Value) -> usize| items.iter().map(cell).max().unwrap_or_default().min(32);
-    let (names, states) = (widest(&|item| text(&item["name"]).len()), widest(&|item| state(item).len()));
+    let names = widest(&|item| text(&item["name"]).len());
+    let states = widest(&|item| state(item).len());
     for item in items {
-        let (name, state) = (format!("{:names$}  ", text(&item["name"])), format!("{:states$}  ", state(item)));
+        let name = format!("{:names$}  ", text(&item["name"]));
+        let state = format!("{:states$}  ", state(item));
         screen.row(&[(Tone::Bold, &name), (Tone::Accent, &state), (Tone::Dim, text(&item["description"]))]);
         list(&item["lacking"]).iter().for_each(|lack| screen.line(Tone::Warn, &format!("  {}", text(lack))));
     }

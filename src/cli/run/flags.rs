@@ -7,7 +7,7 @@ use clap::Args;
 use crate::agent::Overrides;
 use crate::cli::place::Place;
 use crate::cli::threads::parse_id;
-use crate::protocol::{Decision, ThreadId};
+use crate::core::protocol::{Decision, ThreadId};
 
 #[derive(Args)]
 #[command(after_help = "Exit codes: 0 completed, 1 failed, 2 bad flags, 3 a decision is needed, 130 cancelled")]

@@ -75,7 +75,8 @@ impl Keyboard {
         signals: &mut Signals,
     ) -> Outcome<(Typed, Option<LineEditor>)> {
         let styled = if self.has_colour { format!("\x1b[1;36m{prompt}\x1b[0m") } else { prompt.into() };
-        let (mut prompt, initial) = ((prompt.to_owned(), styled), initial.to_owned());
+        let mut prompt = (prompt.to_owned(), styled);
+        let initial = initial.to_owned();
         if is_dumb() {
             // The editor would write it to standard output.
             let _ = write!(io::stderr(), "{}", std::mem::take(&mut prompt).0);
@@ -110,7 +111,8 @@ impl Chat {
     /// It works without a history that can be read or written.
     pub fn new(screen: &Screen, history: Option<PathBuf>) -> Outcome<Self> {
         let keyboard = Keyboard::new(screen);
-        let (mut editor, history) = (keyboard.editor()?, history.filter(|_| keyboard.found.is_some()));
+        let mut editor = keyboard.editor()?;
+        let history = history.filter(|_| keyboard.found.is_some());
         if let Some(file) = &history {
             let _ = editor.load_history(file);
         }

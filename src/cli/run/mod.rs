@@ -51,7 +51,8 @@ pub async fn run(flags: Flags) -> Outcome<ExitCode> {
     let keyboard = Keyboard::attended(&screen).filter(|_| !flags.json);
 
     let Some(session) = signals.unless_stopped(Session::open(&flags)).await else { return Ok(CANCELLED.into()) };
-    let (mut session, mut console) = (session?, Console { screen, keyboard, signals });
+    let mut session = session?;
+    let mut console = Console { screen, keyboard, signals };
     let outcome = match interactive {
         true => conversation::run(&mut session, &mut console, &flags).await,
         false => once::run(&session, &mut console, &flags).await,

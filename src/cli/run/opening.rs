@@ -7,14 +7,17 @@ use crate::cli::screen::{Screen, Tone};
 use crate::text::count;
 
 pub async fn show(session: &Session, screen: &mut Screen) -> Outcome {
-    let (api, path) = (&session.api, format!("/agents/{}", escaped(&session.agent)));
-    let (agent, skills) = (api.get(&path).await?, api.get(&format!("{path}/skills")).await?);
+    let api = &session.api;
+    let path = format!("/agents/{}", escaped(&session.agent));
+    let agent = api.get(&path).await?;
+    let skills = api.get(&format!("{path}/skills")).await?;
     let catalog = api.all(&format!("{path}/tools")).await?.iter().filter(|tool| tool["attached"] == false).count();
     let sandbox = &agent["sandbox"];
     let tier = sandbox["isolation"].as_str().unwrap_or(if sandbox["shell"] == true { "custom" } else { "no shell" });
 
     screen.parts(&[(Tone::Bold, &session.agent), (Tone::Dim, " · "), (Tone::Accent, text(&agent["model"]))]);
-    let (skill_count, catalog) = (count(list(&skills["items"]).len(), "skill"), count(catalog, "tool"));
+    let skill_count = count(list(&skills["items"]).len(), "skill");
+    let catalog = count(catalog, "tool");
     screen.line(Tone::Dim, &format!("sandbox: {tier} · {skill_count} · {catalog} in the catalog"));
     match (&session.local, &session.place.server) {
         (Some(local), _) => screen.line(Tone::Dim, &format!("workspace: {}", local.workspace)),

@@ -10,8 +10,8 @@ use super::card::diff_tone;
 use crate::cli::client::{list, text};
 use crate::cli::screen::{Screen, Tone};
 use crate::cli::threads::view;
+use crate::core::protocol::Timestamp;
 use crate::export::content_text;
-use crate::protocol::Timestamp;
 
 /// Beyond these, a command's newest line shows in the status line, and its last lines at its end.
 const LIVE_LINES: usize = 12;
@@ -96,7 +96,8 @@ impl Progress {
     }
 
     pub fn show(&mut self, screen: &mut Screen, event: &Value) {
-        let (is_main, indent) = (event["subagent_name"].is_null(), indent(event));
+        let is_main = event["subagent_name"].is_null();
+        let indent = indent(event);
         let mut notice = |message: String| screen.parts(&[(Tone::Dim, &indent), (Tone::Warn, &message)]);
         match text(&event["type"]) {
             "reasoning_delta" => self.activity = "thinking".into(),
@@ -156,7 +157,8 @@ impl Progress {
     }
 
     fn complete(&mut self, screen: &mut Screen, message: &Value) {
-        let (content, (_, streamed)) = (content_text(&message["content"]), std::mem::take(&mut self.reply));
+        let content = content_text(&message["content"]);
+        let (_, streamed) = std::mem::take(&mut self.reply);
         self.activity = "working".into();
         self.failure.clear();
         if !content.is_empty() && (self.streams || !list(&message["tool_calls"]).is_empty()) {
@@ -194,7 +196,8 @@ impl Progress {
 
     fn output(&mut self, screen: &mut Screen, delta: &Value) {
         let Some(call) = self.calls.get_mut(text(&delta["tool_call_id"])) else { return };
-        let (fresh, mut whole) = (fresh(delta, call.received), Vec::new());
+        let fresh = fresh(delta, call.received);
+        let mut whole = Vec::new();
         call.received += fresh.len();
         for piece in fresh.split_inclusive('\n') {
             call.line.push_str(&piece[..piece.floor_char_boundary(MAX_LINE_BYTES.saturating_sub(call.line.len()))]);
@@ -215,7 +218,8 @@ impl Progress {
     }
 
     fn finish(&mut self, screen: &mut Screen, event: &Value) {
-        let (id, name) = (text(&event["tool_call_id"]), text(&event["name"]));
+        let id = text(&event["tool_call_id"]);
+        let name = text(&event["name"]);
         if name != "write_todos" || event["status"] == "error" {
             self.turn_to(screen, event);
         }
@@ -234,7 +238,8 @@ fn change(screen: &mut Screen, call: &Value) {
     if old.len() + new.len() > MAX_DIFF_BYTES {
         return;
     }
-    let (diff, gutter) = (TextDiff::from_lines(old, new), format!("{}  │ ", indent(call)));
+    let diff = TextDiff::from_lines(old, new);
+    let gutter = format!("{}  │ ", indent(call));
     let mut lines = diff.iter_all_changes().map(|change| format!("{}{}", change.tag(), change.value().trim_end()));
     for line in lines.by_ref().take(DIFF_LINES) {
         screen.row(&[(Tone::Dim, &gutter), (diff_tone(&line), &line)]);

@@ -14,8 +14,8 @@ use crate::cli::client::{Api, escaped, list, text};
 use crate::cli::place::Place;
 use crate::cli::screen::{Screen, Tone};
 use crate::cli::{Outcome, agents, threads};
+use crate::core::protocol::ThreadId;
 use crate::export;
-use crate::protocol::ThreadId;
 use crate::runtime::{Kept, Runtime};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -42,7 +42,9 @@ pub struct Local {
 impl Session {
     /// A flag beats what the thread has kept, which beats the settings.
     pub async fn open(flags: &Flags) -> Outcome<Self> {
-        let (place, named, given) = (&flags.place, flags.agent.as_deref(), flags.overrides());
+        let place = &flags.place;
+        let named = flags.agent.as_deref();
+        let given = flags.overrides();
         let thread = flags.thread.clone().unwrap_or_else(ThreadId::random);
         if let Some(url) = &place.server {
             let agent = named.map(|name| name.to_string_lossy().into_owned());
@@ -76,7 +78,8 @@ impl Session {
             return Err(unused.to_string());
         }
         let definitions = vec![definition];
-        let (agent, lease) = (definitions[0].name.clone(), settings.runtime.lease);
+        let agent = definitions[0].name.clone();
+        let lease = settings.runtime.lease;
         let workspace = match definitions[0].mounts.get("/workspace").map(|mount| &mount.backing) {
             Some(Backing::Host(folder)) => folder.display().to_string(),
             Some(Backing::Store(_)) => "in the store".into(),
@@ -84,7 +87,8 @@ impl Session {
         };
         let stored = choices.stored()?;
         let runtime = Runtime::prepare(settings.runtime, definitions).await?.start_for_terminal(&stored).await?;
-        let (api, auto_approve) = (Api::in_process(runtime.clone()), choices.overrides.auto_approve == Some(true));
+        let api = Api::in_process(runtime.clone());
+        let auto_approve = choices.overrides.auto_approve == Some(true);
         let local = Some(Local { runtime, choices, lease, workspace, unused_flags });
         Ok(Self { api, thread, agent, auto_approve, place: place.clone(), local })
     }

@@ -16,7 +16,7 @@ use super::session::Session;
 use crate::cli::Outcome;
 use crate::cli::client::{Events, escaped, list, text};
 use crate::cli::screen::{self, Tone};
-use crate::protocol::Decision;
+use crate::core::protocol::Decision;
 use crate::text::harmless;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -60,8 +60,8 @@ pub struct Turn<'a> {
 
 impl<'a> Turn<'a> {
     pub fn new(session: &'a Session, console: &'a mut Console, output: Output) -> Self {
-        let (progress, (path, joined_at, given, deadline)) =
-            (Progress::new(output == Output::Streamed), Default::default());
+        let progress = Progress::new(output == Output::Streamed);
+        let (path, joined_at, given, deadline) = Default::default();
         Self { session, console, output, progress, path, joined_at, given, deadline, is_stopped: false }
     }
 
@@ -101,7 +101,8 @@ impl<'a> Turn<'a> {
             taken?;
         }
         self.given = decisions;
-        let (id, api) = (text(&execution["id"]), &self.session.api);
+        let id = text(&execution["id"]);
+        let api = &self.session.api;
         self.follow(id, api.watch(id)).await
     }
 
@@ -194,7 +195,8 @@ impl<'a> Turn<'a> {
 
     async fn pause(&mut self, interrupts: &[Value]) -> Outcome<Option<End>> {
         // A replay also holds the pauses that have been answered.
-        let (api, mut decisions) = (&self.session.api, BTreeMap::from_iter(std::mem::take(&mut self.given)));
+        let api = &self.session.api;
+        let mut decisions = BTreeMap::from_iter(std::mem::take(&mut self.given));
         if decisions.is_empty() {
             match self.waits_at(interrupts).await? {
                 Some(true) => {}
@@ -202,7 +204,8 @@ impl<'a> Turn<'a> {
                 None => return self.cancel().await,
             }
         }
-        let (is_given, asked) = (!decisions.is_empty(), Instant::now());
+        let is_given = !decisions.is_empty();
+        let asked = Instant::now();
         for (place, interrupt) in interrupts.iter().enumerate().filter(|_| !is_given) {
             let Console { screen, keyboard, signals } = &mut *self.console;
             let decision = match keyboard {
@@ -221,7 +224,8 @@ impl<'a> Turn<'a> {
             };
         }
         self.progress.began += asked.elapsed();
-        let (path, body) = (format!("{}/resume", self.path), json!({"decisions": decisions}));
+        let path = format!("{}/resume", self.path);
+        let body = json!({"decisions": decisions});
         let refusal = match self.console.signals.unless_stopped(api.patiently(|| api.post(&path, body.clone()))).await {
             Some(Ok(_)) => return Ok(None),
             Some(Err(refusal)) => refusal,

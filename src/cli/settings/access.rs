@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Outcome, Sources};
+use crate::api::http::Access;
 use crate::auth::{ApiKeys, Digest, Jwks, Jwt, RateLimit, Signer, Users};
-use crate::http::Access;
-use crate::protocol::Owner;
+use crate::core::protocol::Owner;
 
 const API_KEYS: &str = "HOLDFAST_API_KEYS";
 const JWT_SECRET: &str = "HOLDFAST_JWT_SECRET";
@@ -89,7 +89,8 @@ pub(super) fn resolve(from: &Sources, table: toml::Table) -> Outcome<AccessSetti
             false => Err("this server has no users; set keys or JWT as well".into()),
         })
     });
-    let (rate_limit, cors_origins) = (NonZeroU32::new(rate).map(RateLimit::new), origins(from, file.cors_origins)?);
+    let rate_limit = NonZeroU32::new(rate).map(RateLimit::new);
+    let cors_origins = origins(from, file.cors_origins)?;
     let named = file.api_keys.into_iter().filter_map(|entry| entry.key_env);
     Ok(AccessSettings {
         adopter: adopter.transpose()?,
@@ -161,7 +162,8 @@ fn jwt(from: &Sources, file: &File) -> Outcome<Option<Jwt>> {
         };
         from.text(key, None, in_file.as_ref()).map(|given| given.parse(check)).transpose()
     };
-    let (issuer, audience) = (word("jwt_issuer", &file.jwt_issuer)?, word("jwt_audience", &file.jwt_audience)?);
+    let issuer = word("jwt_issuer", &file.jwt_issuer)?;
+    let audience = word("jwt_audience", &file.jwt_audience)?;
     let user_claim = word("jwt_user_claim", &file.jwt_user_claim)?.unwrap_or("sub".into());
     let roles_claim = word("jwt_roles_claim", &file.jwt_roles_claim)?.unwrap_or("roles".into());
     let admin_role = word("jwt_admin_role", &file.jwt_admin_role)?.unwrap_or("admin".into());

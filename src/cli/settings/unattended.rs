@@ -7,7 +7,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::{Outcome, Sources};
-use crate::protocol::WebhookEvent;
+use crate::core::protocol::WebhookEvent;
 use crate::runtime::{Destination, ScheduleLimits, Secrets, Unattended};
 
 const MAX_DESTINATIONS: usize = 32;

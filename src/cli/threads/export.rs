@@ -2,8 +2,8 @@
 
 use crate::cli::Outcome;
 use crate::cli::client::{Api, escaped, text};
+use crate::core::protocol::ThreadId;
 use crate::export::{Export, Target, spool};
-use crate::protocol::ThreadId;
 use crate::runtime::blocking;
 
 /// The messages and the files are those of one checkpoint, even while the thread runs.

@@ -14,8 +14,8 @@ use super::Outcome;
 use super::client::Api;
 use super::place::Place;
 use super::screen::{self, Screen, Tone};
+use crate::core::protocol::ThreadId;
 use crate::export::Target;
-use crate::protocol::ThreadId;
 use crate::runtime::Runtime;
 use crate::text::harmless;
 

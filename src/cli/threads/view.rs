@@ -21,7 +21,9 @@ pub async fn table(api: &Api, screen: &mut Screen, limit: u16) -> Outcome {
         return Ok(());
     }
     let width = |field, least| threads.iter().map(|it| text(&it[field]).len()).fold(least, usize::max);
-    let (ids, states, agents) = (width("id", 2), width("status", 6), width("agent", 5));
+    let ids = width("id", 2);
+    let states = width("status", 6);
+    let agents = width("agent", 5);
     let head = format!("{:ids$}  {:states$}  {:agents$}  {:>4}  FIRST MESSAGE", "ID", "STATUS", "AGENT", "AGE");
     screen.row(&[(Tone::Dim, &head)]);
     for thread in threads {
@@ -92,7 +94,8 @@ pub fn call(screen: &mut Screen, indent: &str, call: &Value) {
 
 /// The gist of anything that has a `status` and a `content`, without the lines that were `shown` as they came.
 pub fn result(screen: &mut Screen, indent: &str, tool: &str, result: &Value, shown: &[String]) {
-    let (content, failed) = (content_text(&result["content"]), result["status"] == "error");
+    let content = content_text(&result["content"]);
+    let failed = result["status"] == "error";
     let mut shown = shown.iter().peekable();
     let is_new = |line: &&str| {
         shown.next_if(|start| line.starts_with(*start) && start.is_empty() == line.trim().is_empty()).is_none()

@@ -1,9 +1,9 @@
 //! The latest folds of each thread.
 
+use crate::core::journal::{Fold, FoldKind};
+use crate::core::protocol::Position;
 use crate::db::sql::{Row, params, sql};
 use crate::db::{Conn, DbError, ThreadKey};
-use crate::journal::{Fold, FoldKind};
-use crate::protocol::Position;
 
 impl Conn<'_> {
     /// The thread's fold of that kind and version, unless it is of a later position.

@@ -1,9 +1,9 @@
 use std::path::Path;
 
 use super::*;
+use crate::core::journal::{Entry, Fact, Recorded};
+use crate::core::protocol::{Metadata, Owner, Timestamp};
 use crate::db::{Db, Location, ThreadOrder, ThreadSieve};
-use crate::journal::{Entry, Fact, Recorded};
-use crate::protocol::{Metadata, Owner, Timestamp};
 
 const LEASE: Duration = Duration::from_secs(600);
 
@@ -21,7 +21,8 @@ async fn thread_of(conn: &mut Conn<'_>, owner: &Owner, at: i64, due: Option<&str
 async fn a_long_queue_hides_no_other_user_or_agent(location: Location) {
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
-    let (mut conn, mut threads) = (transaction.conn(), Vec::new());
+    let mut conn = transaction.conn();
+    let mut threads = Vec::new();
     for (user, agent, count) in [("ann", "c", 1), ("ann", "a", 70), ("ann", "b", 70), ("bob", "a", 1), ("cy", "c", 1)] {
         for _ in 0..count {
             let thread = thread_of(&mut conn, &Owner::keyless(), 1, Some(agent)).await;
@@ -43,7 +44,9 @@ async fn a_long_queue_hides_no_other_user_or_agent(location: Location) {
 async fn threads_are_sorted_by_update_whether_held_or_not(location: Location) {
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
-    let (mut conn, owner, mut threads) = (transaction.conn(), &Owner::keyless(), Vec::new());
+    let mut conn = transaction.conn();
+    let owner = &Owner::keyless();
+    let mut threads = Vec::new();
     for at in [30, 10, 40, 20] {
         threads.push(thread_of(&mut conn, owner, at, Some("a")).await);
     }

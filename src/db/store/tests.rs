@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::core::protocol::{Error, ErrorCode, Owner, Page};
 use crate::db::{Db, Location};
-use crate::protocol::{Error, ErrorCode, Owner, Page};
 use crate::runtime::{HostPaths, NamespaceQuery, NewStoreItem, Options, Paging, Precondition, Runtime, StoreSearch};
 
 const LEASE: Duration = Duration::from_secs(600);
@@ -69,7 +69,8 @@ struct Service {
 
 impl Service {
     async fn start(database: Location) -> Self {
-        let (folder, db) = (tempfile::tempdir().unwrap(), Db::open(&database, LEASE).await.unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::open(&database, LEASE).await.unwrap();
         let paths = HostPaths { data_dir: folder.path().into(), ..HostPaths::default() };
         let prepared = Runtime::prepare(
             Options {
@@ -127,7 +128,8 @@ fn item(namespace: &[&str], key: &str, value: Value) -> NewStoreItem {
 }
 
 async fn pages<T>(limit: i64, list: impl AsyncFn(Paging) -> Result<Page<T>, Error>) -> Vec<Vec<T>> {
-    let (mut pages, mut cursor) = (Vec::new(), None);
+    let mut pages = Vec::new();
+    let mut cursor = None;
     while pages.is_empty() || cursor.is_some() {
         let page = list(Paging { limit: Some(limit), cursor }).await.unwrap();
         pages.push(page.items);
@@ -139,8 +141,10 @@ async fn pages<T>(limit: i64, list: impl AsyncFn(Paging) -> Result<Page<T>, Erro
 async fn a_write_goes_ahead_only_as_expected(location: Location) {
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
-    let (mut conn, n) = (transaction.conn(), &names(&["n"]));
-    let (one, two) = (&Etag::of(&numbered(1)), &Etag::of(&numbered(2)));
+    let mut conn = transaction.conn();
+    let n = &names(&["n"]);
+    let one = &Etag::of(&numbered(1));
+    let two = &Etag::of(&numbered(2));
     let steps = [
         (1, Expect::Etag(one), false, None),
         (1, Expect::Absent, true, Some(1)),
@@ -177,7 +181,10 @@ async fn a_write_goes_ahead_only_as_expected(location: Location) {
 async fn an_expired_item_is_absent_before_it_is_purged(location: Location) {
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
-    let (mut conn, n, value, start) = (transaction.conn(), &names(&["n"]), &numbered(1), &StorePlace::default());
+    let mut conn = transaction.conn();
+    let n = &names(&["n"]);
+    let value = &numbered(1);
+    let start = &StorePlace::default();
     let etag = Etag::of(value);
     conn.put_store_item(n, "k", value, Expiry::After(HOUR), Expect::Anything).await.unwrap();
     expire(&mut conn, "k").await;
@@ -199,7 +206,9 @@ async fn an_expired_item_is_absent_before_it_is_purged(location: Location) {
 async fn a_write_sets_clears_or_keeps_the_expiry(location: Location) {
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
-    let (mut conn, n, value) = (transaction.conn(), &names(&["n"]), &numbered(1));
+    let mut conn = transaction.conn();
+    let n = &names(&["n"]);
+    let value = &numbered(1);
     conn.put_store_item(n, "k", value, Expiry::Never, Expect::Absent).await.unwrap();
     conn.execute(sql!("UPDATE holdfast_store SET created_at = 1, updated_at = 1"), params![]).await.unwrap();
     for expect in [Expect::Anything, Expect::Etag(&Etag::of(value))] {
@@ -236,7 +245,8 @@ async fn racing_writers_lose_no_change(location: Location) {
     let db = Arc::new(Db::open(&location, LEASE).await.unwrap());
     let mut writers = tokio::task::JoinSet::new();
     for _ in 0..12 {
-        let (db, n) = (db.clone(), names(&["n"]));
+        let db = db.clone();
+        let n = names(&["n"]);
         writers.spawn(async move {
             loop {
                 let seen = db.read().await.unwrap().conn().store_item(&n, "k").await.unwrap();
@@ -366,7 +376,8 @@ async fn a_precondition_guards_puts_and_deletes(location: Location) {
         let outcome = service.runtime.delete_store_item(&Owner::keyless(), &names(&["n"]), "k", &only).await;
         outcome.map_err(|error| error.code)
     };
-    let (failed, etag) = (ErrorCode::PreconditionFailed, |number| Etag::of(&numbered(number)));
+    let failed = ErrorCode::PreconditionFailed;
+    let etag = |number| Etag::of(&numbered(number));
     assert_eq!(put(1, Precondition::Present).await, Err(failed));
     assert_eq!(put(1, Precondition::Absent).await, Ok(etag(1)));
     assert_eq!(put(2, Precondition::Absent).await, Err(failed));

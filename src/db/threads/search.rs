@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ThreadKey, ThreadRow, read};
+use crate::core::protocol::Owner;
 use crate::db::sql::{Param, params, sql};
 use crate::db::{Conn, DbError};
-use crate::protocol::Owner;
 
 /// A thread's status, where one at rest also tells whether its last execution failed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

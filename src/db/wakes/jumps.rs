@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::core::protocol::Timestamp;
 use crate::db::leases::milliseconds;
 use crate::db::sql::{Row, params, sql};
 use crate::db::{Conn, DbError, Firing};
-use crate::protocol::Timestamp;
 
 /// A schedule whose next firing was worked out by a clock that was ahead.
 pub struct Misplanned {

@@ -109,7 +109,8 @@ fn a_bad_setting_is_named() {
 
 /// A server of revision 2026-07-28 alone, whose tools are on two pages. `slow` takes two rounds, and `ask` wants input.
 async fn stateless(headers: HeaderMap, Json(message): Json<Value>) -> Response {
-    let (method, params) = (message["method"].as_str().unwrap(), &message["params"]);
+    let method = message["method"].as_str().unwrap();
+    let params = &message["params"];
     let states = |name: &str, value: &str| headers.get(name).is_some_and(|header| header == value);
     let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
     if version != "2026-07-28" || !states("mcp-protocol-version", "2026-07-28") || !states("mcp-method", method) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::agent::McpTransport;
-use crate::protocol::ToolErrorCode as Code;
+use crate::core::protocol::ToolErrorCode as Code;
 
 const SECRET: &str = "sk-very-secret";
 

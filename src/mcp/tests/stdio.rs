@@ -51,7 +51,8 @@ async fn a_death_during_a_call_is_reported_and_the_next_call_restarts_the_server
     let Some(folder) = folder() else { return };
     // The sleeper keeps the server's stdout open.
     let servers = servers(&[script("s", &folder, &format!("sleep 600 & {RUN}"))]).unwrap();
-    let (die, dotted) = (find(&servers, "die").await.unwrap(), find(&servers, "dotted.name").await.unwrap());
+    let die = find(&servers, "die").await.unwrap();
+    let dotted = find(&servers, "dotted.name").await.unwrap();
     assert_eq!(verdict(call(&die, json!({})).await), (Code::OutcomeUnknown, false));
     assert_eq!(call(&dotted, json!({})).await, text("dotted.name"));
     assert_eq!(log(&folder), "die\ndotted.name\n");

@@ -137,7 +137,9 @@ impl Reader {
 
     /// Servers leave out, repeat and reuse both `index` and `id`, so neither alone says where a piece belongs.
     fn call(&mut self, piece: &Value, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let (index, id, name) = (piece["index"].as_u64(), text(&piece["id"]), text(&piece["function"]["name"]));
+        let index = piece["index"].as_u64();
+        let id = text(&piece["id"]);
+        let name = text(&piece["function"]["name"]);
         let arguments = json::arguments(&piece["function"]["arguments"]);
 
         let mut peers = self.calls.iter().rev().filter(|(at, _)| index.is_none() || *at == index).map(|call| call.1);

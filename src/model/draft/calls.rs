@@ -3,8 +3,8 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::core::protocol::{Args, MAX_JSON_DEPTH};
 use crate::model::json;
-use crate::protocol::{Args, MAX_JSON_DEPTH};
 
 /// How the tokens of chat templates begin and end. A server that parses a call badly leaves them in it.
 const TOKEN_BRACKETS: [(&str, &str); 3] = [("<|", ">"), ("<｜", ">"), ("</", ">")];

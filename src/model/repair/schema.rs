@@ -5,8 +5,8 @@
 use serde_json::{Map, Value, json};
 
 use super::quirks::Quirks;
+use crate::core::protocol::ToolSpec;
 use crate::model::json::{items, text};
-use crate::protocol::ToolSpec;
 
 /// The most references that are written out in one tool's schema.
 const MAX_REFERENCES: usize = 200;

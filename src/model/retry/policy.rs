@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use super::{MAX_RETRY_AFTER, backoff};
 use crate::agent::ModelConfig;
+use crate::core::protocol::Try;
 use crate::model::{Cause, Failure, Model};
-use crate::protocol::Try;
 
 /// Retries in round 0, where the agent sets no `max_retries`.
 const QUICK_RETRIES: u32 = 5;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 fn start(index: u64, block: Value) -> Value {
     json!({"type": "content_block_start", "index": index, "content_block": block})

@@ -65,7 +65,8 @@ async fn a_reply_streams_and_goes_back_with_its_reasoning_and_attachments() {
 
 #[tokio::test]
 async fn calls_are_told_apart_whatever_their_indexes_and_ids() {
-    let (x, y) = (r#"{"x":1}"#, r#"{"y":2}"#);
+    let x = r#"{"x":1}"#;
+    let y = r#"{"y":2}"#;
     let streams = [
         vec![piece(Some(0), "a", "ls", x), piece(Some(0), "b", "ls", y)],
         vec![piece(None, "a", "ls", "{"), piece(None, "b", "ls", y), piece(None, "a", "", &x[1..])],
@@ -114,7 +115,8 @@ async fn lone_surrogates_become_replacement_characters() {
 
 #[tokio::test]
 async fn framing_does_not_matter() {
-    let (text, stop) = (delta(json!({"content": "你好 🌍"})), finish("stop"));
+    let text = delta(json!({"content": "你好 🌍"}));
+    let stop = finish("stop");
     let wire = format!("\u{feff}: hello\r\n\r\ndata:{text}\r\n\r\ndata:\n\ndata: {stop}");
     let bytes = stream::iter(wire.into_bytes()).map(|byte| Ok::<_, std::io::Error>(vec![byte]));
     let whole = json!({"choices": [{"message": {"content": "你好 🌍"}, "finish_reason": "stop"}]});
@@ -192,7 +194,7 @@ async fn round_trip(events: &[Value]) -> (Reply, Value) {
 }
 
 fn reasoning_of(reply: &Reply) -> Option<String> {
-    crate::protocol::Message::of_reply("", reply).reasoning
+    crate::core::protocol::Message::of_reply("", reply).reasoning
 }
 
 #[tokio::test]

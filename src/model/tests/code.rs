@@ -1,8 +1,8 @@
 //! A provider in code, and the forms that code sees.
 
 use super::*;
+use crate::core::protocol::{Content, Message};
 use crate::extension::{self, ModelReply, ModelRequest, ProviderError, TextSink};
-use crate::protocol::{Content, Message};
 
 /// Does what the last message says.
 struct Obliging;
@@ -69,7 +69,8 @@ fn signed() -> Reply {
 }
 
 fn shown(turns: &[Arc<Turn>]) -> Vec<Message> {
-    let (scope, cache) = (&Scope::default(), &Encodings::default());
+    let scope = &Scope::default();
+    let cache = &Encodings::default();
     exchange::show(Request { scope, system: "", turns, tools: &[], cache }).messages
 }
 
@@ -100,7 +101,7 @@ fn an_edited_reply_keeps_its_signatures_and_the_invariants() {
     assert_eq!(exchange::take_reply(edited.clone(), signed(), &[]), Ok(signed()));
 
     edited.text = "Thus".into();
-    let deep = (0..crate::protocol::MAX_JSON_DEPTH).fold(json!(1), |inner, _| json!([inner]));
+    let deep = (0..crate::core::protocol::MAX_JSON_DEPTH).fold(json!(1), |inner, _| json!([inner]));
     let edited = edited.call("ls", [("deep".to_owned(), deep)].into_iter().collect());
     let mut reply = exchange::take_reply(edited, signed(), &[]).unwrap();
     let Some(Part::Call(added)) = reply.parts.pop() else { panic!("{reply:?}") };

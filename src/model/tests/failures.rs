@@ -44,7 +44,8 @@ async fn a_broken_connection_matters_only_before_the_end() {
 
 #[tokio::test]
 async fn only_content_keeps_a_stream_alive() {
-    let (short, never) = (Duration::from_millis(30), Duration::MAX);
+    let short = Duration::from_millis(30);
+    let never = Duration::MAX;
     for filler in
         [": wait\n\n", "event: ping\ndata: {}\n\n", "data: {\"choices\":[{\"delta\":{\"content\":\"\"}}]}\n\n"]
     {

@@ -77,8 +77,10 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (pieces, request) = (Arc::<Mutex<Vec<Bytes>>>::default(), Arc::<Mutex<Bytes>>::default());
-        let (given, seen) = (Arc::clone(&pieces), Arc::clone(&request));
+        let pieces = Arc::<Mutex<Vec<Bytes>>>::default();
+        let request = Arc::<Mutex<Bytes>>::default();
+        let given = Arc::clone(&pieces);
+        let seen = Arc::clone(&request);
         let answer = move |body: Bytes| async move {
             *seen.lock().unwrap() = body;
             let pieces = std::mem::take(&mut *given.lock().unwrap());
@@ -153,14 +155,16 @@ fn cut(mut body: &[u8], rng: &mut Rng) -> Vec<Bytes> {
 
 #[test]
 fn damaged_bytes_give_a_sound_reply_or_a_failure() {
-    let (bench, streams) = (Bench::new(), streams());
+    let bench = Bench::new();
+    let streams = streams();
     let bodies = (0..streams.len()).prop_flat_map(move |at| (Just(at), bytes(vec![frames(&streams[at]).into()])));
     check((bodies, dice()), |((provider, body), mut rng)| bench.check(provider, &body, &mut rng));
 }
 
 #[test]
 fn events_of_any_shape_and_order_give_a_sound_reply_or_a_failure() {
-    let (bench, mut streams) = (Bench::new(), streams().map(|events| vec![json!(events)]));
+    let bench = Bench::new();
+    let mut streams = streams().map(|events| vec![json!(events)]);
     let failure = json!([{"type": "error", "error": {"code": 429, "message": format!("Slow down, {KEY}.")}}]);
     let call = json!({"id": "a", "function": {"name": "ls", "arguments": {"x": 1}}});
     let documents = [
@@ -178,7 +182,8 @@ fn events_of_any_shape_and_order_give_a_sound_reply_or_a_failure() {
 
 #[test]
 fn every_framing_gives_the_reply_and_no_beginning_of_it_gives_a_part() {
-    let (bench, streams) = (Bench::new(), streams());
+    let bench = Bench::new();
+    let streams = streams();
     let expected = [0, 1, 2].map(|provider| bench.reply(provider, vec![frames(&streams[provider]).into()]).unwrap());
     for reply in &expected {
         let args: Vec<_> = reply.calls().map(|call| json!(call.args)).collect();

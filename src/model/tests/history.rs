@@ -63,7 +63,9 @@ async fn what_one_model_signed_goes_to_no_other() {
 async fn a_used_cache_gives_the_same_bytes_as_a_fresh_one() {
     let server = Server::start([]).await;
     let models = PROVIDERS.map(|provider| model(&server.config(provider)));
-    let (cache, pool, tools) = (Encodings::default(), damaged(), tools());
+    let cache = Encodings::default();
+    let pool = damaged();
+    let tools = tools();
     let mut random = fastrand::Rng::with_seed(1);
     let mut turns = Vec::new();
     for round in 0..150 {
@@ -73,8 +75,9 @@ async fn a_used_cache_gives_the_same_bytes_as_a_fresh_one() {
             1 => turns.insert(random.usize(..=turns.len()), turn),
             _ => turns.push(turn),
         }
-        let (model, system, tools) =
-            (&models[random.usize(..3)], ["", "x"][random.usize(..2)], &tools[..random.usize(..2)]);
+        let model = &models[random.usize(..3)];
+        let system = ["", "x"][random.usize(..2)];
+        let tools = &tools[..random.usize(..2)];
         for cache in [&cache, &Encodings::default()] {
             model
                 .attempt(

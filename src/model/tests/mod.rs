@@ -26,7 +26,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::protocol::{Block, Part, Reply, ToolCall, ToolResult, Usage};
+use crate::core::protocol::{Block, Part, Reply, ToolCall, ToolResult, Usage};
 
 const KEY: &str = "sk-test-key";
 const PROVIDERS: [Provider; 3] = [Provider::OpenAi, Provider::Anthropic, Provider::OpenAiResponses];
@@ -64,7 +64,8 @@ impl Server {
     }
 
     fn config(&self, provider: Provider) -> ModelConfig {
-        let (base_url, api_key_env) = (Some(self.url.clone()), Some("TEST_KEY".into()));
+        let base_url = Some(self.url.clone());
+        let api_key_env = Some("TEST_KEY".into());
         ModelConfig { base_url, api_key_env, vision: Some(true), ..ModelConfig::new(provider, "m") }
     }
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use crate::core::protocol::Usage;
 use crate::model::json;
-use crate::protocol::Usage;
 
 // Each list has the places where some server puts one count.
 const INPUT: &[&str] = &["/prompt_tokens", "/input_tokens"];

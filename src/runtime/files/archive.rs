@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::Found;
 use super::reach::{Item, Reach, Target, unavailable};
-use crate::journal::Node;
-use crate::protocol::{Error, ErrorCode, FileInfo, FileKind, Owner, ThreadId, Timestamp};
+use crate::core::journal::Node;
+use crate::core::protocol::{Error, ErrorCode, FileInfo, FileKind, Owner, ThreadId, Timestamp};
+use crate::files::snapshot::{Branch, ChunkReader};
 use crate::runtime::Runtime;
 use crate::sandbox::AgentPath;
-use crate::snapshot::{Branch, ChunkReader};
 
 /// Before compression, with a header's 512 bytes for each entry.
 const MAX_BYTES: u64 = 64 << 30;
@@ -35,9 +35,13 @@ impl Runtime {
         id: &ThreadId,
         (path, checkpoint): (&str, Option<&str>),
     ) -> Result<Found, Error> {
-        let (path, row) = (AgentPath::parse(path)?, self.thread_at(owner, id, checkpoint).await?);
-        let (layout, past, left) = (self.node.layout.clone(), checkpoint.is_some(), CancellationToken::new());
-        let (_leaving, turn) = (left.clone().drop_guard(), PACKING.acquire().await);
+        let path = AgentPath::parse(path)?;
+        let row = self.thread_at(owner, id, checkpoint).await?;
+        let layout = self.node.layout.clone();
+        let past = checkpoint.is_some();
+        let left = CancellationToken::new();
+        let _leaving = left.clone().drop_guard();
+        let turn = PACKING.acquire().await;
         let pack = move |reach: &mut Reach| {
             let _turn = turn;
             past.then(|| reach.check_kept(&path)).transpose()?;
@@ -72,7 +76,9 @@ impl Archive {
     /// With its modes, times and links. A mount that nothing was written to has no `root`.
     fn add_own(&mut self, reach: &Reach, name: PathBuf, root: Option<&Branch>) -> Result<(), Error> {
         let Some(root) = root else { return self.add_folder(&name, 0o755) };
-        let (mut open, mut nodes, mut chunks) = (vec![(name, root)], Vec::new(), Vec::new());
+        let mut open = vec![(name, root)];
+        let mut nodes = Vec::new();
+        let mut chunks = Vec::new();
         while let Some((path, Branch { node, children, .. })) = open.pop() {
             open.extend(children.iter().rev().map(|(name, child)| (path.join(name), child)));
             if let Node::File { content, .. } = node {
@@ -130,7 +136,8 @@ impl Archive {
     }
 
     fn add_file(&mut self, path: &Path, about: (u32, Option<i64>), size: u64, content: impl Read) -> Result<(), Error> {
-        let (mut header, mut content) = (self.header(EntryType::Regular, about, size)?, content.take(size));
+        let mut header = self.header(EntryType::Regular, about, size)?;
+        let mut content = content.take(size);
         self.tar.append_data(&mut header, path, &mut content).map_err(unavailable)?;
         match content.limit() {
             0 => Ok(()),

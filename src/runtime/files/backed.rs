@@ -9,9 +9,9 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::CancellationToken;
 
 use super::reach::{missing, unavailable};
+use crate::core::protocol::{Error, ErrorCode, FileInfo, FileKind};
 use crate::db::ThreadRow;
 use crate::extension::Scope;
-use crate::protocol::{Error, ErrorCode, FileInfo, FileKind};
 use crate::sandbox::AgentPath;
 use crate::worker::backend::{self, Backend, Version};
 use crate::worker::{Agent, store_file};

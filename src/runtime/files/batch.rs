@@ -4,12 +4,12 @@ use std::io::{Seek, Write};
 
 use super::reach::{Reach, Target};
 use super::{Edit, catch_up, delete, unavailable, write};
+use crate::core::journal::{Change, Entry, Fact, Node};
+use crate::core::protocol::{Error, ErrorCode, Owner, Position, ThreadId};
 use crate::db::{Expect, Expiry, ThreadRow};
-use crate::journal::{Change, Entry, Fact, Node};
-use crate::protocol::{Error, ErrorCode, Owner, Position, ThreadId};
+use crate::files::snapshot::Tree;
 use crate::runtime::Runtime;
 use crate::sandbox::AgentPath;
-use crate::snapshot::Tree;
 use crate::worker::Layout;
 
 /// A file's path, with its new content or `None` to delete it.

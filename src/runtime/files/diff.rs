@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::reach::{Reach, kind_and_size, unavailable};
-use crate::journal::Node;
-use crate::protocol::{Diff, Error, FileChange, FileDiff, Owner, Page, ThreadId};
+use crate::core::journal::Node;
+use crate::core::protocol::{Diff, Error, FileChange, FileDiff, Owner, Page, ThreadId};
+use crate::files::snapshot::{Difference, Tree};
 use crate::runtime::{Paging, Runtime};
 use crate::sandbox::{AgentPath, Mount};
-use crate::snapshot::{Difference, Tree};
 use crate::tools::unified_diff;
 use crate::worker::{Vault, volume};
 
@@ -28,7 +28,8 @@ impl Runtime {
         paging: Paging,
     ) -> Result<Diff, Error> {
         let folder = folder.map(AgentPath::parse).transpose()?;
-        let (from, to) = (self.thread_at(owner, id, Some(from)).await?, self.thread_at(owner, id, to).await?);
+        let from = self.thread_at(owner, id, Some(from)).await?;
+        let to = self.thread_at(owner, id, to).await?;
         let old = self.reach(from, |reach| Ok(std::mem::take(&mut reach.tree))).await?;
         self.reach(to, move |reach| page(&old, reach, folder.as_ref(), &paging)).await
     }
@@ -51,7 +52,8 @@ fn page(old: &Tree, reach: &Reach, folder: Option<&AgentPath>, paging: &Paging) 
     let differences = differences.filter_map(|it| Some((named(&it).filter(is_wanted)?, it))).collect();
     let Page { items: found, mut next } = paging.by_name(differences, |(path, _)| path)?;
 
-    let (mut items, began) = (Vec::<FileDiff>::new(), Instant::now());
+    let mut items = Vec::<FileDiff>::new();
+    let began = Instant::now();
     for (path, Difference { old, new, .. }) in found {
         if let Some(last) = items.last().filter(|_| began.elapsed() > PAGE_TIME) {
             next = Some(last.path.clone());

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{catch_up, unavailable};
+use crate::core::journal::{ChunkId, Content, Node as FileNode, Place};
+use crate::core::protocol::{Error, Position};
 use crate::db::{ThreadKey, ThreadRow};
-use crate::journal::{ChunkId, Content, Node as FileNode, Place};
-use crate::protocol::{Error, Position};
+use crate::files::snapshot::{Tree, unpack};
 use crate::runtime::Runtime;
 use crate::sandbox::AgentPath;
-use crate::snapshot::{Tree, unpack};
 use crate::worker::{Node, blocking, volume};
 
 const MAX_FILES: usize = 200;
@@ -78,8 +78,10 @@ impl InlineReader {
             self.at = until;
         }
         let roots = self.volumes.iter().filter_map(|(at, volume)| Some((at.clone(), self.tree.get(volume)?)));
-        let (mut folders, mut listing) = (VecDeque::from_iter(roots), Listing::default());
-        let (mut room, mut seen) = (MAX_TOTAL_BYTES, 0);
+        let mut folders = VecDeque::from_iter(roots);
+        let mut listing = Listing::default();
+        let mut room = MAX_TOTAL_BYTES;
+        let mut seen = 0;
         while let Some((at, folder)) = folders.pop_front() {
             for (name, child) in folder.children.iter().filter_map(|(name, child)| Some((name.to_str()?, child))) {
                 match &child.node {

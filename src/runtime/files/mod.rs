@@ -22,13 +22,13 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::{Paging, Runtime};
-use crate::db::{ChangeCursor, Conn, DbError, ThreadKey, ThreadRow};
-use crate::journal::{Change, Content, Fact, Node};
-use crate::protocol::{
+use crate::core::journal::{Change, Content, Fact, Node};
+use crate::core::protocol::{
     Error, ErrorCode, FileInfo, FileKind, Metadata, Owner, Page, Position, ThreadId, Timestamp, ToolErrorCode,
 };
+use crate::db::{ChangeCursor, Conn, DbError, ThreadKey, ThreadRow};
+use crate::files::snapshot::{self, MAX_DEPTH, Tree};
 use crate::sandbox::{AgentPath, SandboxError};
-use crate::snapshot::{self, MAX_DEPTH, Tree};
 use crate::worker::store_file::{self, StoreFile};
 use crate::worker::{Stash, Vault, blocking};
 
@@ -97,7 +97,8 @@ impl Runtime {
         (path, checkpoint): (&str, Option<&str>),
         paging: &Paging,
     ) -> Result<Found, Error> {
-        let (path, row) = (AgentPath::parse(path)?, self.thread_at(owner, id, checkpoint).await?);
+        let path = AgentPath::parse(path)?;
+        let row = self.thread_at(owner, id, checkpoint).await?;
         let past = checkpoint.is_some();
         let read = move |reach: &mut Reach| {
             past.then(|| reach.check_kept(&path)).transpose()?;
@@ -114,7 +115,8 @@ impl Runtime {
     }
 
     fn stream(&self, content: Content) -> BoxStream<'static, io::Result<Bytes>> {
-        let (node, batches) = (self.node.clone(), content.chunks.chunks(CHUNKS_AT_ONCE).map(<[_]>::to_vec));
+        let node = self.node.clone();
+        let batches = content.chunks.chunks(CHUNKS_AT_ONCE).map(<[_]>::to_vec);
         let fetch = move |ids: Vec<_>| {
             let node = node.clone();
             async move {
@@ -150,7 +152,8 @@ impl Runtime {
 
     /// A file, a link, or a folder with all that is in it.
     pub async fn delete_file(&self, owner: &Owner, id: &ThreadId, path: &str) -> Result<(), Error> {
-        let (path, row) = (AgentPath::parse(path)?, self.thread_row(owner, id).await?);
+        let path = AgentPath::parse(path)?;
+        let row = self.thread_row(owner, id).await?;
         let edit = self.reach(row.clone(), move |reach| delete(reach, &path)).await?;
         self.commit_batch(owner.clone(), row, None, Batch { tree: Tree::default(), edits: vec![(edit, None)] }).await
     }
@@ -158,7 +161,8 @@ impl Runtime {
     /// The first files of the workspace and of the other checkpointed mounts, and whether some were left out.
     pub(super) async fn state_files(&self, owner: &Owner, id: &ThreadId) -> Result<(Vec<FileInfo>, bool), Error> {
         let list = |reach: &mut Reach| {
-            let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
+            let mut files = Vec::new();
+            let mut seen = std::collections::HashSet::new();
             let mut folders: Vec<String> = reach.roots().map(String::from).collect();
             while files.len() <= MAX_STATE_FILES
                 && seen.len() < 10 * MAX_STATE_FILES
@@ -188,7 +192,8 @@ impl Runtime {
 
     /// A thread's own files at the row's `head`.
     pub(super) async fn tree(&self, at: &ThreadRow) -> Result<Tree, Error> {
-        let (mut vault, head) = (Vault::new(&self.node, at.key, None), at.head);
+        let mut vault = Vault::new(&self.node, at.key, None);
+        let head = at.head;
         blocking(move || vault.tree(head)).await.map_err(unavailable)
     }
 
@@ -198,7 +203,8 @@ impl Runtime {
         work: impl FnOnce(&mut Reach) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         // A thread with no agent yet has the one that an execution would get.
-        let (node, agent) = (self.node.clone(), self.choose_agent(row.thread.agent.as_deref()).ok().cloned());
+        let node = self.node.clone();
+        let agent = self.choose_agent(row.thread.agent.as_deref()).ok().cloned();
         blocking(move || work(&mut Reach::open(&node, &row, agent.as_deref())?)).await
     }
 

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::backed::Backed;
+use crate::core::journal::{Node as FileNode, Place, Topology};
+use crate::core::protocol::{Error, ErrorCode, FileInfo, FileKind, Position};
 use crate::db::ThreadRow;
-use crate::journal::{Node as FileNode, Place, Topology};
-use crate::protocol::{Error, ErrorCode, FileInfo, FileKind, Position};
+use crate::files::snapshot::{Branch, Tree};
 use crate::sandbox::{AgentPath, DirEntry, EntryKind, Mounts, Opened, Sandbox};
-use crate::snapshot::{Branch, Tree};
 use crate::worker::store_file::{self, MAX_FILES, StoreFile};
 use crate::worker::{Agent, Churn, Node, Vault, volume};
 
@@ -47,7 +47,7 @@ pub(super) enum Target {
 }
 
 pub(super) enum Item {
-    Own(crate::journal::Content),
+    Own(crate::core::journal::Content),
     Bytes(Vec<u8>),
     Host(std::fs::File, u64),
     Folder(Vec<FileInfo>),
@@ -83,7 +83,8 @@ impl Reach {
         };
         let host = Sandbox::new(Mounts::new(all.mounts().iter().filter(|mount| !mount.own).cloned().collect()), None);
         let mut vault = Vault::new(node, row.key, None);
-        let (mut tree, mut churn) = (Tree::default(), Churn::new(node, row.key));
+        let mut tree = Tree::default();
+        let mut churn = Churn::new(node, row.key);
         vault.changes(Position::default(), row.head, |change| churn.apply(&mut tree, change)).map_err(unavailable)?;
         churn.review(&tree);
         Ok(Self { vault, host, all, agent, topology, tree, backed })
@@ -152,7 +153,9 @@ impl Reach {
 
     /// The path with its first link replaced by that link's target.
     fn first_link(&self, mount: &AgentPath, rest: &str, follow_last: bool) -> Result<Option<AgentPath>, Error> {
-        let (mut branch, mut parent, mut rest) = (self.tree.get(&volume(mount)), mount.clone(), rest);
+        let mut branch = self.tree.get(&volume(mount));
+        let mut parent = mount.clone();
+        let mut rest = rest;
         while let Some(folder) = branch.filter(|_| !rest.is_empty()) {
             let (name, after) = rest.split_once('/').unwrap_or((rest, ""));
             branch = folder.children.get(std::ffi::OsStr::new(name));

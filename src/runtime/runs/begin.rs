@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::chronicle::Next;
-use crate::db::{Conn, RunNote, ThreadKey, ThreadRow, Unfinished};
-use crate::journal::{Change, Entry, Fact};
-use crate::protocol::{
+use crate::core::journal::{Change, Entry, Fact};
+use crate::core::protocol::{
     Decision, Error, ErrorCode, ExecutionId, ExecutionStatus, Interrupt, Metadata, Owner, Position, Role, Run, ThreadId,
 };
+use crate::db::{Conn, RunNote, ThreadKey, ThreadRow, Unfinished};
 use crate::runtime::body::typed;
 use crate::runtime::executions::Riders;
 use crate::runtime::known::Resent;
@@ -136,7 +136,9 @@ impl Runtime {
         };
         let is_plain = checkpoint.is_none() && multitask != Multitask::Rollback;
         let is_fresh = !given.is_empty() && given.iter().all(|message| message["id"].is_null());
-        let (mut target, mut undone, mut can_go_on) = (None, Vec::new(), false);
+        let mut target = None;
+        let mut undone = Vec::new();
+        let mut can_go_on = false;
         if let Some(row) = row.as_ref().filter(|_| !(is_plain && is_fresh)) {
             // Before the journal is read, so that all which came before these runs is in it.
             if multitask == Multitask::Rollback {
@@ -249,7 +251,8 @@ impl Runtime {
         if let Some((name, _)) = users::stamp(owner, context).into_iter().find(differs) {
             return Err(Error::invalid(format!("context.{name:.100} cannot change as an execution is resumed")));
         }
-        let (decisions, riders) = (decisions.into_iter().collect(), Riders { from_client: None, webhook });
+        let decisions = decisions.into_iter().collect();
+        let riders = Riders { from_client: None, webhook };
         let id =
             Run::later_id(execution, self.decide(owner.clone(), execution, decisions, riders).await?.watch.upcoming());
         let mut transaction = self.node.db.begin().await?;

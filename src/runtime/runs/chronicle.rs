@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::journal::{Fact, FrameId, Outcome, Pending, Recorded};
-use crate::protocol::{
+use crate::core::journal::{Fact, FrameId, Outcome, Pending, Recorded};
+use crate::core::protocol::{
     Block, CheckpointKind, ExecutionError, ExecutionId, Interrupt, Message, Position, Role, Timestamp, Todo, Turn,
 };
 
@@ -219,8 +219,10 @@ impl Chronicle {
         };
         let (parent, depth) =
             if from.is_passing() { (from.parent, from.depth) } else { (Some(from.position), from.depth + 1) };
-        let (added, todos) = (messages.into_iter().map(Arc::new).collect(), trail.todos.clone());
-        let (execution, files_at) = (entry.execution, self.files_at);
+        let added = messages.into_iter().map(Arc::new).collect();
+        let todos = trail.todos.clone();
+        let execution = entry.execution;
+        let files_at = self.files_at;
         trail.steps.push(Arc::new(Step { parent, depth, added, todos, execution, files_at, ..step }));
         Some(entry.frame)
     }

@@ -7,9 +7,11 @@ use uuid::Uuid;
 
 use super::chronicle::{Speaker, Step};
 use super::past::{Past, Snapshot};
+use crate::core::journal::{Fact, FrameId};
+use crate::core::protocol::{
+    Error, ErrorCode, EventBody, ExecutionError, Interrupt, Message, Owner, Position, Run, Todo,
+};
 use crate::db::{RunRow, ThreadRow};
-use crate::journal::{Fact, FrameId};
-use crate::protocol::{Error, ErrorCode, EventBody, ExecutionError, Interrupt, Message, Owner, Position, Run, Todo};
 use crate::runtime::files::InlineFiles;
 use crate::runtime::watch::Seen;
 use crate::runtime::{Runtime, Watch};
@@ -58,13 +60,16 @@ impl Runtime {
             Since::Now => last,
         };
         let execution = self.execution_row(owner, row.run.execution).await?;
-        let (subscription, after) = (self.join(&execution).await?, first.previous());
+        let subscription = self.join(&execution).await?;
+        let after = first.previous();
         let watch = Watch::new(self.node.clone(), row.run.execution, row.thread, subscription, after, Some(first));
         let thread = ThreadRow { head: after, ..self.thread_row(owner, &row.run.thread_id).await? };
         if thread.key != row.thread {
             return Err(super::missing(id));
         }
-        let (runtime, owner, past) = (self.clone(), owner.clone(), self.past(&thread).await?);
+        let runtime = self.clone();
+        let owner = owner.clone();
+        let past = self.past(&thread).await?;
         let (seen, ended, error, cancels) = Default::default();
         Ok(RunWatch { runtime, owner, row, thread, watch, seen, past, ended, error, cancels })
     }
@@ -127,13 +132,15 @@ impl RunWatch {
         if recorded.entry.execution != Some(self.row.run.execution) {
             return Ok(None);
         }
-        let (frame, event) = (stepped.unwrap_or(recorded.entry.frame), event.map(|event| event.body));
+        let frame = stepped.unwrap_or(recorded.entry.frame);
+        let event = event.map(|event| event.body);
         self.ended |= matches!(recorded.entry.fact, Fact::Paused { .. } | Fact::Ended(_));
         if let Some(EventBody::ExecutionFailed { error }) = &event {
             self.error = Some(error.clone());
         }
         let trail = self.past.trail(frame)?;
-        let (speaker, step) = (trail.speaker.clone(), stepped.map(|_| trail.head().clone()));
+        let speaker = trail.speaker.clone();
+        let step = stepped.map(|_| trail.head().clone());
         Ok(Some(Progress { position: Some(recorded.position), speaker, step, event, frame }))
     }
 
@@ -156,7 +163,8 @@ impl RunWatch {
 
     /// The plan after the last progress's step, unless it is the one before.
     pub fn changed_todos(&self, last: &Progress) -> Option<Arc<[Todo]>> {
-        let (step, trail) = (last.step.as_ref()?, self.past.chronicle.trail(last.frame)?);
+        let step = last.step.as_ref()?;
+        let trail = self.past.chronicle.trail(last.frame)?;
         (trail.at(step.parent?).todos != step.todos).then(|| step.todos.clone())
     }
 
@@ -197,7 +205,9 @@ impl Drop for RunWatch {
             && !self.runtime.node.leaving.is_cancelled()
             && let Ok(handle) = tokio::runtime::Handle::try_current()
         {
-            let (runtime, owner, id) = (self.runtime.clone(), self.owner.clone(), self.row.run.id);
+            let runtime = self.runtime.clone();
+            let owner = self.owner.clone();
+            let id = self.row.run.id;
             handle.spawn(async move {
                 if let Err(error) = runtime.cancel_run(&owner, id).await
                     && error.code != ErrorCode::NotFound

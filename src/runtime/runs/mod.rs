@@ -18,9 +18,9 @@ pub use succession::Succession;
 use uuid::Uuid;
 
 use super::{Runtime, check_limit};
+use crate::core::journal::{Entry, Fact};
+use crate::core::protocol::{Error, ErrorCode, ExecutionId, Owner, Run, ThreadId};
 use crate::db::{RunRow, ThreadKey};
-use crate::journal::{Entry, Fact};
-use crate::protocol::{Error, ErrorCode, ExecutionId, Owner, Run, ThreadId};
 
 /// The most unfinished runs that one request acts on.
 const MAX_LISTED: i64 = 1000;
@@ -106,7 +106,8 @@ impl Runtime {
 
     /// Cancels its execution, unless the run has ended: its pause stays, and so does a later run. Gives whether it had not.
     async fn cancel_run(&self, owner: &Owner, id: Uuid) -> Result<bool, Error> {
-        let (execution, owner) = (self.run(owner, id).await?.execution, owner.clone());
+        let execution = self.run(owner, id).await?.execution;
+        let owner = owner.clone();
         self.detached(|this| async move {
             let mut transaction = this.node.db.begin().await?;
             let row = transaction.conn().lock_execution(&owner, execution).await?.ok_or_else(|| missing(id))?;
@@ -132,7 +133,8 @@ impl Runtime {
     async fn roll_back_run(&self, owner: Owner, id: Uuid) -> Result<(), Error> {
         self.detached(|this| async move {
             let row = this.run_row(&owner, id).await?;
-            let (execution, thread) = (row.run.execution, &row.run.thread_id);
+            let execution = row.run.execution;
+            let thread = &row.run.thread_id;
             let unfinished = this.node.db.read().await?.conn().unfinished(row.thread).await?;
             if unfinished.len() > 1 && unfinished[0].id == execution {
                 return Err(begin::busy(thread, "other runs wait behind this one; cancel them first"));

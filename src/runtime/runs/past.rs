@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::{Stream, stream};
 
 use super::chronicle::{Chronicle, KINDS, Speaker, Step, Trail};
+use crate::core::journal::{FrameId, Recorded};
+use crate::core::protocol::{Error, Message, Owner, Position, ThreadId};
 use crate::db::ThreadRow;
-use crate::journal::{FrameId, Recorded};
-use crate::protocol::{Error, Message, Owner, Position, ThreadId};
 use crate::runtime::Runtime;
 use crate::runtime::files::{InlineFile, InlineFiles, InlineReader, check_path};
 use crate::sandbox::AgentPath;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::select;
 
 use super::{RunWatch, Since};
+use crate::core::protocol::{Error, ErrorCode, Owner, Position, ThreadId};
 use crate::db::ThreadKey;
-use crate::protocol::{Error, ErrorCode, Owner, Position, ThreadId};
 use crate::runtime::Runtime;
 
 /// A client may name a thread and subscribe before its first run makes it. Until then there is no feed to wait on.
@@ -47,7 +47,8 @@ impl Runtime {
             }
             (None, None) => Position::default(),
         };
-        let (thread, from) = (row.map(|row| row.key), from.unwrap_or_default());
+        let thread = row.map(|row| row.key);
+        let from = from.unwrap_or_default();
         Ok(Succession { runtime: self.clone(), owner, id, thread, from, done, told: done })
     }
 }
@@ -96,7 +97,8 @@ impl Succession {
     }
 
     async fn await_thread(&mut self) -> Result<Option<ThreadKey>, Error> {
-        let (began, mut pause) = (Instant::now(), FIRST_LOOK);
+        let began = Instant::now();
+        let mut pause = FIRST_LOOK;
         while self.thread.is_none() && began.elapsed() < BIRTH_PATIENCE {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(SLOWEST_LOOK);

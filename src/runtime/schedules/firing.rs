@@ -11,8 +11,8 @@ use tracing::{info, warn};
 
 use super::calendar::Calendar;
 use super::{ScheduledRun, Template, acting_as};
+use crate::core::protocol::{Error, ErrorCode, ExecutionId, Owner, Timestamp};
 use crate::db::{DbError, Firing, RunNote, ScheduleRow};
-use crate::protocol::{Error, ErrorCode, ExecutionId, Owner, Timestamp};
 use crate::runtime::Runtime;
 use crate::runtime::runs::RunStart;
 use crate::worker::{Node, ScheduleLimits};
@@ -40,7 +40,8 @@ impl Runtime {
     }
 
     async fn fire(self, row: ScheduleRow, now: Timestamp) -> Result<(), DbError> {
-        let (plan, schedule_id) = (&row.plan, row.id.as_str());
+        let plan = &row.plan;
+        let schedule_id = row.id.as_str();
         let calendar = Calendar::new(&plan.cron, &plan.timezone).map_err(Error::invalid);
         // From now, so that this firing stands for all that were missed. The limit may have risen since it was made.
         let rested = plan.next_at.map_or(0, |due| due.0 + self.node.schedule_limits.min_seconds * 1000 - 1);
@@ -91,7 +92,8 @@ impl Runtime {
     }
 
     async fn start_scheduled(&self, row: &ScheduleRow, firing: Firing) -> Result<ExecutionId, Error> {
-        let (mut template, thread) = (Template::of(&row.plan)?, row.plan.thread_id.as_ref());
+        let mut template = Template::of(&row.plan)?;
+        let thread = row.plan.thread_id.as_ref();
         let run =
             template.run.take().map(|ScheduledRun { labels, thread_metadata, temporary, max_replies, .. }| {
                 RunStart::scheduled(

@@ -11,8 +11,8 @@ use self::calendar::Calendar;
 use super::input::{self, InputMessage, TextOr};
 use super::start::OnBusy;
 use super::{Paging, Runtime, StartRequest, blocking, users};
+use crate::core::protocol::{Error, ErrorCode, ExecutionId, Metadata, Owner, Page, ThreadId, Timestamp, new_id};
 use crate::db::{SchedulePlan, ScheduleRow};
-use crate::protocol::{Error, ErrorCode, ExecutionId, Metadata, Owner, Page, ThreadId, Timestamp, new_id};
 
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 /// The key of an execution's metadata that names the schedule which started it.
@@ -192,7 +192,8 @@ fn describe(row: ScheduleRow) -> Result<Schedule, Error> {
 
 impl Runtime {
     pub async fn create_schedule(&self, owner: &Owner, fields: ScheduleFields) -> Result<Schedule, Error> {
-        let (id, most) = (new_id(), self.node.schedule_limits.per_user);
+        let id = new_id();
+        let most = self.node.schedule_limits.per_user;
         if most == 0 {
             return Err(Error::new(ErrorCode::Forbidden, "this server has no schedules, since max_schedules is 0"));
         }
@@ -221,7 +222,8 @@ impl Runtime {
 
     /// Newest first.
     pub async fn schedules(&self, owner: &Owner, paging: &Paging) -> Result<Page<Schedule>, Error> {
-        let (before, limit) = (paging.number()?.unwrap_or(i64::MAX), paging.limit()?);
+        let before = paging.number()?.unwrap_or(i64::MAX);
+        let limit = paging.limit()?;
         let rows = self.node.db.read().await?.conn().schedules(owner, before, limit + 1).await?;
         let described = rows.into_iter().map(|row| Ok((row.key, describe(row)?)));
         paging.page(described.collect::<Result<Vec<_>, Error>>()?)
@@ -257,7 +259,8 @@ impl Runtime {
     /// For an admin, since the server cannot know when a token's issuer removes a user. Gives how many were enabled.
     pub async fn disable_schedules(&self, owner: &Owner, user: &str) -> Result<u64, Error> {
         users::admit_admin(owner, "disable a user's schedules")?;
-        let (user, mut transaction) = (acting_as(user)?, self.node.db.begin().await?);
+        let user = acting_as(user)?;
+        let mut transaction = self.node.db.begin().await?;
         let count = transaction.conn().disable_schedules(&user).await?;
         transaction.commit().await?;
         Ok(count)
@@ -310,7 +313,8 @@ impl Runtime {
         let now = self.node.db.read().await?.conn().clock().await?;
         let same_times = before.filter(|it| (&it.cron, &it.timezone) == (&plan.cron, &plan.timezone));
         if plan.enabled || same_times.is_none() {
-            let (cron, zone) = (plan.cron.clone(), plan.timezone.clone());
+            let cron = plan.cron.clone();
+            let zone = plan.timezone.clone();
             let least = if same_times.is_some() { 0 } else { self.node.schedule_limits.min_seconds };
             let next = blocking(move || first_firing(&cron, &zone, now, least)).await.map_err(Error::invalid)?;
             // A firing that is due stays so through a change of something else.

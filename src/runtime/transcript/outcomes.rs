@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::journal::Fact;
-use crate::protocol::{CallOutcome, Decision, ToolResult};
+use crate::core::journal::Fact;
+use crate::core::protocol::{CallOutcome, Decision, ToolResult};
 
 /// The outcomes of the current step's calls, by call id.
 #[derive(Default)]

@@ -19,7 +19,7 @@ use super::disk::{COPIES, SET_ASIDE};
 use super::paths::Roots;
 use super::repair::{Repairs, repair};
 use super::scan::Scanner;
-use crate::protocol::Timestamp;
+use crate::core::protocol::Timestamp;
 
 const BASELINE: &str = "baseline.json";
 /// Locked by whoever reads or writes the baseline.

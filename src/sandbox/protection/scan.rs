@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::disk::Disk;
 use super::paths::Roots;
 use super::repository::{Checkout, is_git_dir};
-use crate::protocol::Timestamp;
+use crate::core::protocol::Timestamp;
 
 /// A folder that changed within this many seconds may change again with no new time, on a file system with a coarse clock.
 const CLOCK_TICK_SECONDS: i64 = 2;

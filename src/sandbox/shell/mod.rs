@@ -6,10 +6,11 @@
 //! A command sees its mounts and the host's `view`: the system folders, and the `toolchains` on the server's `PATH`.
 //! It has no network, but for the hosts that its `proxy` lets it reach. Its sandbox may be a `spare`, made ahead.
 
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
-mod os;
+#[cfg(target_os = "linux")]
+mod linux;
 mod output;
+#[cfg(not(target_os = "linux"))]
+mod portable;
 mod protected;
 mod proxy;
 mod remote;
@@ -23,6 +24,11 @@ mod toolchains;
 mod turn;
 mod view;
 mod watch;
+
+#[cfg(target_os = "linux")]
+use self::linux as os;
+#[cfg(not(target_os = "linux"))]
+use self::portable as os;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -43,7 +49,7 @@ use self::turn::Turn;
 use self::watch::Lifeline;
 use super::{Mount, Mounts, Permissions, SandboxError};
 use crate::agent::{BadSetting, Isolation, Network, SandboxConfig};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 
 const MAX_SCRIPT_BYTES: usize = 8 << 20;
 
@@ -249,9 +255,13 @@ impl Shell {
         let (finish, finished) = oneshot::channel();
         let (listening, listener) = oneshot::channel();
 
-        let (setup, ours, span) = (self.setup.clone(), lifeline.0.clone(), tracing::Span::current());
-        let (mounts, timeout) = (command.mounts.clone(), command.timeout);
-        let (permissions, network) = (command.permissions.clone(), command.network.clone());
+        let setup = self.setup.clone();
+        let ours = lifeline.0.clone();
+        let span = tracing::Span::current();
+        let mounts = command.mounts.clone();
+        let timeout = command.timeout;
+        let permissions = command.permissions.clone();
+        let network = command.network.clone();
         let work = move || {
             let _entered = span.enter();
             setup::prepare_own_folders(&mounts);
@@ -309,7 +319,8 @@ impl Shell {
 }
 
 fn time_limits(config: &SandboxConfig) -> String {
-    let (default, most) = (config.timeout.as_secs(), config.max_timeout.as_secs());
+    let default = config.timeout.as_secs();
+    let most = config.max_timeout.as_secs();
     format!("A command is stopped after {default} seconds, unless you set `timeout` (at most {most}).")
 }
 

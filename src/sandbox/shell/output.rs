@@ -111,7 +111,8 @@ impl Output {
         let tail = self.tail.make_contiguous();
         let (cut, tail) = tail.split_at(tail.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count());
         let dropped = self.dropped + (self.head.len() - head.len() + cut.len()) as u64;
-        let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
+        let head = String::from_utf8_lossy(head);
+        let tail = String::from_utf8_lossy(tail);
         format!("{head}\n[{dropped} bytes of output dropped]\n{tail}")
     }
 }
@@ -129,7 +130,8 @@ mod tests {
 
     /// The live text and the result, for a stream that comes in pieces of `size` bytes.
     fn read(stream: &[u8], size: usize) -> (String, String) {
-        let (mut output, mut live) = (Output::as_shown(), String::new());
+        let mut output = Output::as_shown();
+        let mut live = String::new();
         for piece in stream.chunks(size) {
             output.push(piece, &mut |text| live += &text);
         }

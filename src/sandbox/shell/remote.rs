@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::output::Output;
 use super::{End, Outcome};
 use crate::agent::{BadSetting, Network, SandboxConfig, SkillPlace, SkillSource};
+use crate::core::protocol::ToolErrorCode;
 use crate::extension::{CommandRequest, DynExecutor, Scope, TextSink, bounded, caught};
-use crate::protocol::ToolErrorCode;
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, EntryKind, Permissions, Result, Sandbox, SandboxError};
 
@@ -89,7 +89,8 @@ impl RemoteShell {
         sandbox.check_command_approval()?;
         super::check(script)?;
         let request = CommandRequest { scope: self.scope.clone(), command: script.into(), timeout };
-        let (mut output, mut live) = (Output::unmarked(), |text: String| on_output(&text));
+        let mut output = Output::unmarked();
+        let mut live = |text: String| on_output(&text);
         let running = async {
             self.upload_skills(sandbox.clone()).await?;
             let mut push = |text: &str| output.push(text.as_bytes(), &mut live);
@@ -111,7 +112,8 @@ impl RemoteShell {
     async fn upload_skills(&self, sandbox: Arc<Sandbox>) -> Result<()> {
         let failed =
             |why: String| SandboxError::new(ToolErrorCode::IoError, format!("The command did not run: {why}."));
-        let (mut uploaded, sources) = (self.uploaded.lock().await, self.sources.clone());
+        let mut uploaded = self.uploaded.lock().await;
+        let sources = self.sources.clone();
         let files = tokio::task::spawn_blocking(move || read_skills(&sandbox, &sources)).await;
         for SkillFile { path, content, stamp } in files.map_err(|_| failed("the skills cannot be read".into()))?? {
             if uploaded.remove(&path) != Some(stamp) {
@@ -148,13 +150,15 @@ fn read_skills(sandbox: &Sandbox, sources: &[AgentPath]) -> Result<Vec<SkillFile
             _ => {}
         }
     }
-    let (mut files, mut room) = (Vec::new(), MAX_SKILL_BYTES);
+    let mut files = Vec::new();
+    let mut room = MAX_SKILL_BYTES;
     for path in paths {
         let file = match sandbox.open_file(&path) {
             Err(error) if is_out_of_reach(&error) => continue,
             opened => opened?.0,
         };
-        let (mut content, failed) = (Vec::new(), |error| SandboxError::io(&path, error));
+        let mut content = Vec::new();
+        let failed = |error| SandboxError::io(&path, error);
         let executable = file.metadata().map_err(failed)?.permissions().mode() & 0o100 != 0;
         file.take(room + 1).read_to_end(&mut content).map_err(failed)?;
         room = room.checked_sub(content.len() as u64).ok_or_else(too_large)?;

@@ -110,7 +110,8 @@ impl Setup {
                 return Ok(vec![note.into()]);
             }
         };
-        let (mut causes, mut remedies) = (Vec::new(), Vec::new());
+        let mut causes = Vec::new();
+        let mut remedies = Vec::new();
         for &isolation in wanted {
             let name = if isolation == Isolation::Bubblewrap { "bubblewrap" } else { "Landlock" };
             match Tier::find(isolation, host).and_then(|tiers| self.take_first_working(tiers)) {
@@ -132,7 +133,8 @@ impl Setup {
     fn take_first_working(&mut self, tiers: Vec<Tier>) -> Result<Vec<String>, Unavailable> {
         static PROVED: Mutex<Vec<Tier>> = Mutex::new(Vec::new());
         let mut proved = PROVED.lock();
-        let (mut cause, mut remedy) = (String::new(), "");
+        let mut cause = String::new();
+        let mut remedy = "";
         for tier in tiers {
             self.tier = Some(tier.clone());
             if !proved.contains(&tier) {
@@ -207,7 +209,8 @@ impl Setup {
             Some((_, "")) => Ok(PathBuf::from(at.as_str())),
             _ => Err(Failure::Refused(format!("nothing is mounted at {at}"))),
         };
-        let (workspace, tmp) = (in_shell(AgentPath::workspace())?, in_shell(AgentPath::tmp())?);
+        let workspace = in_shell(AgentPath::workspace())?;
+        let tmp = in_shell(AgentPath::tmp())?;
         let places = [("HOME", &tmp), ("TMPDIR", &tmp), ("WORKSPACE", &workspace)];
         let mut env = BTreeMap::from(places.map(|(name, path)| (name.into(), path.into())));
         env.extend(self.env.clone());

@@ -78,7 +78,8 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub fn start(launch: &mut Launch, output: OwnedFd, lifeline: OwnedFd) -> io::Result<Self> {
-        let (input, files) = (File::open("/dev/null")?, std::mem::take(&mut launch.files));
+        let input = File::open("/dev/null")?;
+        let files = std::mem::take(&mut launch.files);
         let mut descriptors = Descriptors::default();
         let standard = [input.as_raw_fd(), output.as_raw_fd(), output.as_raw_fd()];
         for (slot, fd) in descriptors.iter_mut().zip(standard.into_iter().chain(files.iter().map(|f| f.as_raw_fd()))) {
@@ -96,7 +97,8 @@ impl Supervisor {
             shares_memory: launch.dies_with_supervisor,
         };
 
-        let ((started, pid), (_unreaped, dropped)) = (mpsc::sync_channel(1), mpsc::channel());
+        let (started, pid) = mpsc::sync_channel(1);
+        let (_unreaped, dropped) = mpsc::channel();
         let meanwhile = move |pid| {
             let _ = started.send(pid);
             let _ = dropped.recv();
@@ -286,7 +288,8 @@ fn execute(program: &Program) -> Result<Infallible, Fault> {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     set_signal_mask(&signals(libc::sigemptyset));
-    let (argv, env) = (&program.argv.pointers, &program.env.pointers);
+    let argv = &program.argv.pointers;
+    let env = &program.env.pointers;
     // SAFETY: both are lists of C strings that end with a null pointer, and so have a first item.
     checked("exec", unsafe { libc::execve(argv[0], argv.as_ptr(), env.as_ptr()) })?;
     Err(("exec", Errno::IO))

@@ -62,8 +62,12 @@ mod tests {
 
     #[test]
     fn only_commands_with_the_same_denials_share_a_workspace() {
-        let (here, elsewhere, deny) = (Fixture::new(), Fixture::new(), ["deny w /workspace/a"]);
-        let (parent, child, free) = (permissions(&deny), inheriting(&["interrupt r /**"], &deny), permissions(&[]));
+        let here = Fixture::new();
+        let elsewhere = Fixture::new();
+        let deny = ["deny w /workspace/a"];
+        let parent = permissions(&deny);
+        let child = inheriting(&["interrupt r /**"], &deny);
+        let free = permissions(&[]);
         let turns = [&parent, &child].map(|rules| Turn::take(here.sandbox.mounts(), rules).now_or_never().unwrap());
         assert!(Turn::take(elsewhere.sandbox.mounts(), &free).now_or_never().is_some());
         let mut waiting = Box::pin(Turn::take(here.sandbox.mounts(), &free));

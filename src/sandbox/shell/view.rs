@@ -113,7 +113,8 @@ impl View {
     /// Shows `path`, with the links that lead to it, and returns its canonical form. Refuses what is missing, private,
     /// or so wide that it holds other things than programs.
     pub fn show(&mut self, path: &Path) -> Option<PathBuf> {
-        let (mut real, mut links) = (PathBuf::from("/"), Vec::new());
+        let mut real = PathBuf::from("/");
+        let mut links = Vec::new();
         self.follow(&mut real, path, &mut links)?;
         if !self.shows(&real) {
             if self.is_private(&real) || self.is_too_wide(&real) {

@@ -79,7 +79,8 @@ pub(super) struct Started {
 impl Planned {
     fn new(setup: &Setup, command: &Command<'_>, placeholders: &mut Placeholders) -> Result<Self, Failure> {
         let errors = matches!(command.work, Work::Program(_)).then(|| Reader::open(Output::unmarked())).transpose()?;
-        let ((errors, error_writer), input) = (errors.unzip(), os::nameless_file()?);
+        let (errors, error_writer) = errors.unzip();
+        let input = os::nameless_file()?;
         Ok(Self {
             launch: setup.launch(command, input.try_clone()?.into(), error_writer, placeholders)?,
             input,

@@ -75,7 +75,8 @@ impl Disk {
     }
 
     fn scan_host(&self, definition: &Definition) -> Result<HostSkills, BadSetting> {
-        let (bundled, personal) = (&Bundled::install(&self.at("bundled")).unwrap(), personal_folder(definition));
+        let bundled = &Bundled::install(&self.at("bundled")).unwrap();
+        let personal = personal_folder(definition);
         let admit =
             &|host: &Path| if host.starts_with(self.at("vetoed")) { Err(host.display().to_string()) } else { Ok(()) };
         self.1.scan_host(&Sources { definition, bundled, personal: personal.as_deref(), admit })
@@ -455,7 +456,8 @@ fn the_section_lists_sources_skills_and_warnings() {
         SkillSource { place: SkillPlace::Host { dir: disk.at("s"), writable: true }, label: Some("Site".into()) };
     let mut catalog = disk.find(&disk.agent(vec![site]), true).unwrap();
     catalog.catalog.skills.truncate(1);
-    let (section, at) = (catalog.prompt_section(None).unwrap(), &catalog.mounts[1].at);
+    let section = catalog.prompt_section(None).unwrap();
+    let at = &catalog.mounts[1].at;
     assert_eq!(
         entries(&section),
         [

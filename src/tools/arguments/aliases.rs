@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::coerce::{json_file, parse_boolean, parse_number};
 use super::plain_name;
-use crate::protocol::{Args, ToolSpec};
+use crate::core::protocol::{Args, ToolSpec};
 
 const FILE_TOOLS: &[&str] = &["read_file", "write_file", "edit_file", "delete"];
 const SEARCH_TOOLS: &[&str] = &["glob", "grep"];

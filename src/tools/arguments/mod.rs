@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::protocol::{Args, MAX_JSON_DEPTH, ToolSpec, nests_within};
+use crate::core::protocol::{Args, MAX_JSON_DEPTH, ToolSpec, nests_within};
 
 /// Arguments with which models tell a person what a call is for.
 const LABELS: [&str; 7] = ["description", "explanation", "justification", "reason", "reasoning", "thought", "intent"];

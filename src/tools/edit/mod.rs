@@ -16,7 +16,7 @@ use super::document::{self, Document, Encoding};
 use super::rehearsal::Rehearsal;
 use super::schema::spec;
 use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, parse};
-use crate::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError, Written};
 use crate::text::count;
 

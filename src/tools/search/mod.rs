@@ -14,7 +14,7 @@ use self::matcher::{Matcher, Progress, Segment};
 use self::patterns::Pattern;
 use super::scan::{Findings, Watch};
 use super::tool::{Result, one_line};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, EntryKind, Guide, LastLink, Listing, Sandbox, SandboxError, Visit, did_you_mean};
 use crate::text::count;
 use crate::text::look_alike::fold;

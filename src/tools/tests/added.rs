@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::agent::{Isolation, Network, Requirements, SandboxConfig, ToolDefinition, Word};
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::sandbox::shell::Shell;
 use crate::sandbox::{Mounts, Sandbox};
 use crate::tools::tool::Delegation;
@@ -81,7 +81,8 @@ fn approvals_override_a_tools_own_default_but_not_a_rule() {
     let asking = |name| ToolDefinition { approval: true.into(), return_direct: true, ..tool(name, "") };
     let mut definition = having(vec![asking("own"), asking("off"), asking("narrow")], Vec::new());
     definition.approvals = [("off".into(), vec![]), ("narrow".into(), vec![DecisionKind::Approve])].into();
-    let (kit, all) = (open(&definition), Some(DecisionKind::ALL.to_vec()));
+    let kit = open(&definition);
+    let all = Some(DecisionKind::ALL.to_vec());
     let allow = |ask| Verdict::Allow { reach: Reach::Files, ask, question: false, direct: true };
     let verdicts = ["own", "off", "narrow"].map(|name| review(&kit, &Fixture::new(), &[], name, json!({})));
     assert_eq!(verdicts, [all.clone(), None, Some(vec![DecisionKind::Approve])].map(allow));
@@ -102,7 +103,8 @@ fn the_catalog_is_searched_and_loaded_whole_or_not_at_all() {
     let requires = Requirements { env: vec!["HOLDFAST_NEVER_SET".into()], ..Requirements::default() };
     let tagged = ToolDefinition { tags: vec!["words".into()], requires, ..tool("b", "B.") };
     let catalog = vec![tool("a", "Splits a\nword."), tagged, tool("countWords", "C."), tool("d", "D.")];
-    let (kit, f) = (open(&having(Vec::new(), catalog)), Fixture::new());
+    let kit = open(&having(Vec::new(), catalog));
+    let f = Fixture::new();
     let found = text_of(&call(&kit, context(&f), "search_tools", json!({"query": "Word"})).content);
     assert_eq!(found.lines().map(|line| line.split(':').next().unwrap()).collect::<Vec<_>>(), ["countWords", "a", "b"]);
     assert!(found.contains("HOLDFAST_NEVER_SET"), "{found}");
@@ -124,7 +126,8 @@ fn the_catalog_is_searched_and_loaded_whole_or_not_at_all() {
 fn a_large_family_leaves_room_in_a_search() {
     let member = |n| ToolDefinition { tags: vec!["site".into()], ..tool(&format!("file_{n:02}"), "") };
     let catalog = (0..12).map(member).chain([tool("other", "Reads a file.")]).collect();
-    let (kit, f) = (open(&having(Vec::new(), catalog)), Fixture::new());
+    let kit = open(&having(Vec::new(), catalog));
+    let f = Fixture::new();
     let found = text_of(&call(&kit, context(&f), "search_tools", json!({"query": "file"})).content);
     let names: Vec<_> = found.lines().map(|line| line.split(':').next().unwrap()).collect();
     assert_eq!(names[..6], ["file_00", "file_01", "file_02", "file_03", "other", "file_04"]);
@@ -214,7 +217,8 @@ fn only_calls_with_a_network_reach_outside() {
 
 #[test]
 fn a_supervisor_delegates_asks_and_reads_only_what_is_handed_back() {
-    let (subagents, base) = (vec![agent("general-purpose"), agent("other")], having(Vec::new(), Vec::new()));
+    let subagents = vec![agent("general-purpose"), agent("other")];
+    let base = having(Vec::new(), Vec::new());
     let kit = open(&Definition {
         supervisor: true,
         deep_agent: true,

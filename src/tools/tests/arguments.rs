@@ -1,7 +1,7 @@
 //! Arguments as models really send them.
 
 use super::*;
-use crate::protocol::ToolSpec;
+use crate::core::protocol::ToolSpec;
 use crate::tools::kit::Review;
 
 /// The arguments that would run, or the refusal.

@@ -8,7 +8,8 @@ fn edit(content: impl AsRef<[u8]>, old: &str, new: &str, all: bool) -> std::resu
     let f = Fixture::new();
     f.put("work/a", &content);
     let args = json!({"file_path": "a", "old_string": old, "new_string": new, "replace_all": all});
-    let (output, after) = (run(&f, "edit_file", args), std::fs::read(f.host("work/a")).unwrap());
+    let output = run(&f, "edit_file", args);
+    let after = std::fs::read(f.host("work/a")).unwrap();
     let Some(error) = output.error else { return Ok(after) };
     assert_eq!((after.as_slice(), output.touched), (content.as_ref(), Touched::Nothing));
     Err(error.code)

@@ -44,7 +44,9 @@ fn kit_with(tool: Tool) -> Kit {
 
 /// Cancels the call if it waits.
 fn said(f: &Fixture, text: Value) -> (Option<ToolErrorCode>, String) {
-    let (kit, args, context) = (kit_with(say()), json!({"text": text}), context(f));
+    let kit = kit_with(say());
+    let args = json!({"text": text});
+    let context = context(f);
     let cancel = context.cancel.clone();
     let running = kit.run("say", args.as_object().unwrap(), context);
     let (output, ()) = wait(futures_util::future::join(running, async { cancel.cancel() }));

@@ -1,5 +1,5 @@
 use super::*;
-use crate::protocol::{Todo, TodoStatus};
+use crate::core::protocol::{Todo, TodoStatus};
 
 fn review(name: &str, args: Value) -> Verdict {
     let call = ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() };
@@ -73,7 +73,8 @@ fn edited_arguments_pass_every_check_again() {
 #[test]
 fn a_cancelled_call_does_not_start() {
     let f = Fixture::new();
-    let (context, args) = (context(&f), json!({"file_path": "a", "content": ""}));
+    let context = context(&f);
+    let args = json!({"file_path": "a", "content": ""});
     context.cancel.cancel();
     let output = wait(kit(settings()).run("write_file", args.as_object().unwrap(), context));
     assert_eq!((output.error, f.get("work/a")), (Some(Cancelled.into()), None));
@@ -91,7 +92,8 @@ fn an_oversized_result_is_saved_and_can_be_searched() {
     let f = Fixture::new();
     let whole = format!("FIRST\0\n{0}\nMIDDLE\n{0}\nLAST", "é".repeat(30_000));
     let output = wait(oversize::bound(Output::text(&whole), 80_000, Arc::clone(&f.sandbox), "call_1".into()));
-    let (text, saved) = (text_of(&output.content), "/holdfast/results/call_1.txt");
+    let text = text_of(&output.content);
+    let saved = "/holdfast/results/call_1.txt";
     assert!(text.len() < 9_000 && text.starts_with("FIRST") && text.ends_with("LAST") && text.contains(saved));
     assert_eq!(output.touched, Touched::Paths(vec![path(saved)]));
     assert_eq!(f.get("results/call_1.txt"), Some(whole.replace('\0', "␀")));

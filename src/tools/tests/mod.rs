@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 use super::roster::Roster;
 use super::*;
 use crate::agent::{Definition, ModelConfig, Provider};
+use crate::core::protocol::ToolErrorCode::*;
+use crate::core::protocol::{Block, DecisionKind, ToolCall, ToolErrorCode, text_of};
 use crate::mcp;
-use crate::protocol::ToolErrorCode::*;
-use crate::protocol::{Block, DecisionKind, ToolCall, ToolErrorCode, text_of};
 use crate::sandbox::fixture::{Fixture, path};
 
 struct Settings {
@@ -48,8 +48,8 @@ fn kit(Settings { deep_agent, shell, approvals, auto_approve, sees_images, conte
 }
 
 fn options(shell: bool) -> Options {
-    let (mcp, (offline, context_window, packs, remotes)) =
-        (Arc::new(mcp::Servers::new(&[]).unwrap()), Default::default());
+    let mcp = Arc::new(mcp::Servers::new(&[]).unwrap());
+    let (offline, context_window, packs, remotes) = Default::default();
     Options { shell, offline, sees_images: true, context_window, packs, mcp, remotes }
 }
 

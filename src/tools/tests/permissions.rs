@@ -146,7 +146,8 @@ fn names_and_unguarded_files_need_no_approval() {
 
 #[test]
 fn an_interrupt_rule_makes_commands_ask_as_the_settings_say() {
-    let (f, command) = (Fixture::ruled(&["interrupt w /workspace/a"]), json!({"command": "true"}));
+    let f = Fixture::ruled(&["interrupt w /workspace/a"]);
+    let command = json!({"command": "true"});
     let narrow = vec![DecisionKind::Approve];
     let narrowed = Settings { approvals: [("execute".into(), narrow.clone())].into(), ..settings() };
     let asks = [unasking(), narrowed, Settings { auto_approve: true, ..unasking() }];

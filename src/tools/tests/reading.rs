@@ -47,7 +47,8 @@ fn following_the_notes_reads_a_whole_file_in_bounded_pages() {
     let content =
         [b"top\n", "a€".repeat(3000).as_bytes(), &[0xff; 3000], &b"\nshort".repeat(600), &[b'\n'; 900]].concat();
     f.put("work/a", &content);
-    let (mut args, mut lines) = (json!({"file_path": "a"}), BTreeMap::<usize, String>::new());
+    let mut args = json!({"file_path": "a"});
+    let mut lines = BTreeMap::<usize, String>::new();
     loop {
         let output = run_with(Settings { context_window: Some(2000), ..settings() }, &f, "read_file", args.clone());
         let page = text_of(&output.content);
@@ -65,7 +66,8 @@ fn following_the_notes_reads_a_whole_file_in_bounded_pages() {
 }
 
 fn picture(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
-    let (mut random, mut bytes) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut bytes = Vec::new();
     let image = RgbImage::from_fn(width, height, |_, _| [random.u8(..), random.u8(..), random.u8(..)].into());
     DynamicImage::from(image).write_to(Cursor::new(&mut bytes), format).unwrap();
     bytes

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, TryStreamExt};
 use serde_json::json;
 
 use super::*;
-use crate::protocol::{EventBody, Owner, ThreadId};
+use crate::core::protocol::{EventBody, Owner, ThreadId};
 use crate::{Holdfast, Tool};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +75,7 @@ async fn stories(expires: bool, cues: impl Fn() -> Vec<Cue>) -> Vec<Story> {
             .unwrap();
         let payments = Arc::new(AtomicUsize::new(0));
         let counter = payments.clone();
-        let pay = Tool::new("pay", "Pays.", move |_: crate::protocol::Args, _| {
+        let pay = Tool::new("pay", "Pays.", move |_: crate::core::protocol::Args, _| {
             let count = counter.fetch_add(1, Ordering::Relaxed);
             async move { Ok(count) }
         });

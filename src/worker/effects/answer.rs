@@ -2,8 +2,8 @@
 
 use jsonschema::Validator;
 
-use crate::journal::Answer;
-use crate::protocol::{MAX_JSON_DEPTH, nests_within};
+use crate::core::journal::Answer;
+use crate::core::protocol::{MAX_JSON_DEPTH, nests_within};
 
 const MAX_FAULTS: usize = 5;
 

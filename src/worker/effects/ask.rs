@@ -10,11 +10,11 @@ use super::equipment::Equipment;
 use super::judgement::{Judgement, judge};
 use super::recovery::{self, Recovery};
 use super::{Run, Seat, reminder, step};
+use crate::core::journal::{Client, Fact, FrameId, Reminder, Retry};
+use crate::core::machine::{Frame, Loop};
+use crate::core::protocol::{ExecutionError, ModelCall, Reply, new_id};
 use crate::extension::Hooks;
-use crate::journal::{Client, Fact, FrameId, Reminder, Retry};
-use crate::machine::{Frame, Loop};
 use crate::model::{Answer, Attempt, Blame, Cause, Delta, Encodings, Failure, Request};
-use crate::protocol::{ExecutionError, ModelCall, Reply, new_id};
 use crate::tools::Kit;
 use crate::worker::LiveKind;
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Done, Run, Seat, target};
+use crate::core::journal::{Fact, FrameId, Outcome, RemoteTask, Setup, Topology};
+use crate::core::machine::{OpenCall, State};
+use crate::core::protocol::{Block, ExecutionError, ExecutionErrorCode, ToolError, ToolErrorCode, ToolResult};
 use crate::extension::ToolRequest;
-use crate::journal::{Fact, FrameId, Outcome, RemoteTask, Setup, Topology};
-use crate::machine::{OpenCall, State};
-use crate::protocol::{Block, ExecutionError, ExecutionErrorCode, ToolError, ToolErrorCode, ToolResult};
 use crate::sandbox::SandboxError;
 use crate::tools::{Context, Output, Reach, Tasks, Touched};
 use crate::worker::checkpoint::{Checkpoints, Unseen};
@@ -74,7 +74,8 @@ impl Run {
         if call.edited {
             call.args = equipment.kit.convert(&call.name, &call.args).into_owned();
         }
-        let (asked, sandbox) = (known.unseen.map(|unseen| (unseen, call.clone())), equipment.sandbox.clone());
+        let asked = known.unseen.map(|unseen| (unseen, call.clone()));
+        let sandbox = equipment.sandbox.clone();
         let shown = match asked {
             Some((unseen, call)) => blocking(move || unseen.check(&call, &sandbox)).await,
             None => Ok(None),

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::machine::{History, record_line};
+use crate::core::machine::{History, record_line};
+use crate::core::protocol::{Block, Part, Reply, ToolSpec, Turn, Usage};
 use crate::model::{Answer, Request};
-use crate::protocol::{Block, Part, Reply, ToolSpec, Turn, Usage};
 
 /// On the careful side: prose has about four.
 const BYTES_PER_TOKEN: u64 = 3;
@@ -64,7 +64,8 @@ impl Gauge<'_> {
 
     /// How many turns to summarise before asking, if any.
     pub fn cut(&self) -> Option<usize> {
-        let (window, History { turns, must_shrink, .. }) = (self.window()?, self.history);
+        let window = self.window()?;
+        let History { turns, must_shrink, .. } = self.history;
         // After a failure, the next summary is put off for as long as the history fits at all.
         let threshold = if self.history.summary_failed { window } else { window / 5 * 4 };
         if !must_shrink && self.estimate() <= threshold {
@@ -72,7 +73,8 @@ impl Gauge<'_> {
         }
         // The latest turns stay, up to a fifth of the window; the very latest, which the model has yet to see, up to half.
         // A result never stays without its call.
-        let (mut cut, mut kept) = (turns.len(), 0);
+        let mut cut = turns.len();
+        let mut kept = 0;
         let first = turns.iter().position(|turn| self.history.can_shrink(turn))?;
         for (index, turn) in turns.iter().enumerate().skip(first + 1).rev() {
             kept += tokens(turn);
@@ -202,14 +204,15 @@ fn excerpt(text: &str, cap: usize) -> String {
     if text.len() <= cap {
         return text.into();
     }
-    let (head, tail) = (text.floor_char_boundary(cap / 3 * 2), text.ceil_char_boundary(text.len() - cap / 3));
+    let head = text.floor_char_boundary(cap / 3 * 2);
+    let tail = text.ceil_char_boundary(text.len() - cap / 3);
     format!("{}(…){}", &text[..head], &text[tail..])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{ToolResult, text_of};
+    use crate::core::protocol::{ToolResult, text_of};
 
     /// `u`, `a` and `t` stand for a user's, an assistant's and a tool's turn, each of about that many tokens.
     /// The last `u` is the task.
@@ -269,7 +272,8 @@ mod tests {
 
     #[test]
     fn a_task_that_fills_the_window_by_itself_is_not_summarised() {
-        let (alone, begun) = (history(&[('u', 20_000)]), history(&[('u', 9_000), ('a', 10), ('t', 10)]));
+        let alone = history(&[('u', 20_000)]);
+        let begun = history(&[('u', 9_000), ('a', 10), ('t', 10)]);
         assert_eq!((gauge(&alone).cut(), gauge(&alone).after_overflow(false), gauge(&begun).cut()), (None, None, None));
     }
 }

@@ -1,6 +1,6 @@
 //! Has a model go on with a reply that stopped at its limit on tokens, so that the pieces make one message.
 
-use crate::protocol::{Part, Reply, Turn};
+use crate::core::protocol::{Part, Reply, Turn};
 
 /// How often one reply is continued.
 pub(super) const MAX_CONTINUATIONS: usize = 3;

@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use super::memory::{self, Memory};
 use crate::agent::BadSetting;
+use crate::core::journal::{Content, Request, Setup, Topology};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode};
 use crate::extension::Scope;
-use crate::journal::{Content, Request, Setup, Topology};
+use crate::files::snapshot::ChunkReader;
 use crate::prompt::instructions;
-use crate::protocol::{ExecutionError, ExecutionErrorCode};
 use crate::sandbox::shell::RemoteShell;
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 use crate::skills::HostSkills;
-use crate::snapshot::ChunkReader;
 use crate::tools::Kit;
 use crate::worker::{Agent, Vault, blocking};
 
@@ -42,7 +42,9 @@ impl Equipment {
         scope: Scope,
     ) -> Result<Arc<Self>, ExecutionError> {
         let (kit, tool_warnings) = agent.toolbox.open().await;
-        let (agent, folder, topology) = (agent.clone(), folder.to_owned(), topology.clone());
+        let agent = agent.clone();
+        let folder = folder.to_owned();
+        let topology = topology.clone();
         blocking(move || {
             let skills = agent.view.host_skills(&topology);
             let mounts = match &skills {
@@ -94,7 +96,8 @@ impl Equipment {
         sections.extend(self.agent.toolbox.mcp_instructions(context_window));
         sections.extend(memory);
         sections.extend(closing.map(String::from));
-        let (max_steps, budget) = (definition.max_steps, definition.budget);
+        let max_steps = definition.max_steps;
+        let budget = definition.budget;
         let setup = Setup { instructions: sections.join("\n\n"), max_steps, topology, budget };
         Ok((self.setup.get_or_init(|| Arc::new(setup)).clone(), [&self.tool_warnings[..], &warnings].concat()))
     }

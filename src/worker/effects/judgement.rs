@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::answer;
 use super::equipment::Equipment;
-use crate::journal::{Access, Answer, Plan};
-use crate::machine::Frame;
-use crate::protocol::{Args, Reply};
+use crate::core::journal::{Access, Answer, Plan};
+use crate::core::machine::Frame;
+use crate::core::protocol::{Args, Reply};
 use crate::tools::{Kit, Reach, Verdict};
 use crate::worker::blocking;
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::agent::{Definition, HostMemory};
-use crate::protocol::ToolErrorCode;
+use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::{AgentPath, LastLink, Sandbox, SandboxError};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;

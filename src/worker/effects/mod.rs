@@ -30,12 +30,12 @@ use tracing::{Instrument, info_span};
 use super::checkpoint::Checkpoints;
 use super::feed::{LiveWriter, Source};
 use super::{Agent, Feed, LiveKind, Node, Vault, blocking};
+use crate::core::journal::{Entry, Fact, FrameId, Pending, Setup, Topology};
+use crate::core::machine::{Effect, Execution, OpenCall, State, Undecided};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Timestamp};
 use crate::db::Claim;
 use crate::extension::Scope;
-use crate::journal::{Entry, Fact, FrameId, Pending, Setup, Topology};
-use crate::machine::{Effect, Execution, OpenCall, State, Undecided};
 use crate::model::Encodings;
-use crate::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, Position, Timestamp};
 use crate::sandbox::AgentPath;
 use crate::tools::Touched;
 
@@ -109,8 +109,11 @@ impl Run {
         if let Some(mount) = kept.filter(|_| execution.has_started()).and_then(|kept| kept.moved_in(&topology)) {
             return Err(incompatible(format!("{mount} points to another place than when the execution started")));
         }
-        let (feed, (equipment, encodings, steered, writing)) = (node.feed(claim.thread), Default::default());
-        let (scope, node, claim) = (Self::scope_of(claim, execution), node.clone(), claim.clone());
+        let feed = node.feed(claim.thread);
+        let (equipment, encodings, steered, writing) = Default::default();
+        let scope = Self::scope_of(claim, execution);
+        let node = node.clone();
+        let claim = claim.clone();
         let execution = execution.id;
         Ok(Self { execution, cancel, topology, steered, writing, scope, node, main, claim, feed, equipment, encodings })
     }
@@ -126,7 +129,8 @@ impl Run {
 
     /// Takes what the effect needs from the state. Whatever then goes wrong, the future gives entries that say so.
     pub fn perform(self: &Arc<Self>, effect: &Effect, state: &State, files: &Checkpoints) -> BoxFuture<'static, Done> {
-        let (this, work) = (self.clone(), self.clone().work(effect, state, files));
+        let this = self.clone();
+        let work = self.clone().work(effect, state, files);
         let outcome = async move {
             let done = match work {
                 Some(work) => AssertUnwindSafe(work).catch_unwind().await.ok(),
@@ -145,19 +149,22 @@ impl Run {
         let seat = |frame| Some(Seat { frame, agent: state.frame(frame)?.agent.clone(), head: state.head() });
         Some(match *effect {
             Effect::Prepare => {
-                let (execution, last) = (state.current()?.clone(), state.setup(&[]).cloned());
+                let execution = state.current()?.clone();
+                let last = state.setup(&[]).cloned();
                 async move { self.prepare(execution, last).await }.boxed()
             }
             Effect::AskModel { frame, ref retry } => {
                 let retry = retry.clone();
-                let (seat, standing) = (seat(frame)?, state.frame(frame)?.clone());
+                let seat = seat(frame)?;
+                let standing = state.frame(frame)?.clone();
                 let client = state.current()?.client.clone().filter(|_| frame == FrameId::MAIN).unwrap_or_default();
                 let tokens_left = state.current()?.tokens_left();
                 async move { Ok(self.done(frame, self.ask(&seat, &standing, &client, &retry, tokens_left).await?)) }
                     .boxed()
             }
             Effect::RunCall { frame, ref call_id } => {
-                let (seat, call) = (seat(frame)?, state.open_call(frame, call_id)?.clone());
+                let seat = seat(frame)?;
+                let call = state.open_call(frame, call_id)?.clone();
                 match call.child {
                     Some(child) => {
                         let report = call::Report::of(state, child)?;
@@ -187,7 +194,8 @@ impl Run {
     }
 
     fn writer(&self, seat: &Seat, kind: LiveKind, id: &str) -> LiveWriter {
-        let (frame, subagent) = (seat.frame, seat.agent.last().cloned());
+        let frame = seat.frame;
+        let subagent = seat.agent.last().cloned();
         let source = Source { execution: self.execution, frame, subagent, kind, id: id.into() };
         self.feed.writer(source, seat.head)
     }
@@ -210,7 +218,8 @@ impl Run {
     /// Writes the request's files, and then reads the skills and the memory, which may be among them.
     async fn prepare(&self, execution: Execution, last: Option<Arc<Setup>>) -> Result<Done, ExecutionError> {
         let Execution { request, requested_at, .. } = execution;
-        let (equipment, topology) = (self.equip(&[]).await?, self.topology.clone());
+        let equipment = self.equip(&[]).await?;
+        let topology = self.topology.clone();
         let vault = Vault::new(&self.node, self.claim.thread, Some(self.cancel.clone()));
         let begin = move || {
             Ok::<_, ExecutionError>((equipment.write_files(&request, &vault)?, equipment.brief(topology, None)?))
@@ -240,8 +249,8 @@ impl Run {
                 let sandbox = sandbox.clone();
                 blocking(move || target::of(&name, &args, &sandbox)).await
             };
-            let (preview, definition) =
-                (kit.preview(&name, &args, sandbox).await, kit.definition(&name).unwrap_or_default());
+            let preview = kit.preview(&name, &args, sandbox).await;
+            let definition = kit.definition(&name).unwrap_or_default();
             let earlier = asked.iter().find(|earlier| earlier.call_id == call_id);
             // An answer that is on its way still counts, if it is to the same thing.
             let same = earlier.filter(|earlier| {

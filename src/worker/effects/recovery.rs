@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::compaction::Gauge;
-use crate::journal::{Fact, Repair, Retry};
-use crate::machine::{Frame, History};
+use crate::core::journal::{Fact, Repair, Retry};
+use crate::core::machine::{Frame, History};
+use crate::core::protocol::{ModelCall, Timestamp, Try, Turn};
 use crate::model::{Blame, Cause, Failure, Model};
-use crate::protocol::{ModelCall, Timestamp, Try, Turn};
 
 /// No model has a window so small that a shorter request could be refused for its size.
 const MIN_OVERFLOW_TOKENS: u64 = 2000;

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use crate::journal::Reminder;
-use crate::machine::Frame;
+use crate::core::journal::Reminder;
+use crate::core::machine::Frame;
 use crate::sandbox::{AgentPath, LastLink, Sandbox};
 use crate::worker::blocking;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::core::protocol::{Reply, ToolSpec, Turn, Usage};
 use crate::extension::{Hooks, Scope};
 use crate::model::{Request, exchange};
-use crate::protocol::{Reply, ToolSpec, Turn, Usage};
 
 /// The most of a hook's error that is stored.
 const MAX_ERROR_BYTES: usize = 2_000;

@@ -8,9 +8,9 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use crate::journal::Target;
-use crate::machine::OpenCall;
-use crate::protocol::Args;
+use crate::core::journal::Target;
+use crate::core::machine::OpenCall;
+use crate::core::protocol::Args;
 use crate::sandbox::{AgentPath, EntryKind, LastLink, Sandbox};
 
 /// How much of one target is read. Further files count by their size and their time of modification.

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
+use crate::core::protocol::Timestamp;
 use crate::db::DbError;
-use crate::protocol::Timestamp;
 use crate::worker::Node;
 
 /// How long nothing is deleted for its age after a jump forwards, so that a wrong clock can be put right.
@@ -46,7 +46,8 @@ impl Reading {
     /// A lease is renewed four times in its length, so it outlasts anything smaller than what this reports.
     fn upset_since(&self, last: &Self, lease: Duration) -> Option<Upset> {
         let milliseconds = |length: Duration| length.as_millis() as i64;
-        let (least, most) = (milliseconds(self.asked - last.answered), milliseconds(self.answered - last.asked));
+        let least = milliseconds(self.asked - last.answered);
+        let most = milliseconds(self.answered - last.asked);
         let passed = self.time.0 - last.time.0;
         match passed - passed.clamp(least, most) {
             jump if jump.abs() > milliseconds(lease / 4) => Some(Upset::Jump(jump)),
@@ -65,7 +66,8 @@ impl Node {
         let last = *self.clock.last.lock();
         // In a transaction, since a SQLite file that is locked can still be read.
         let mut transaction = self.db.begin().await?;
-        let (asked, time) = (Instant::now(), transaction.conn().clock().await?);
+        let asked = Instant::now();
+        let time = transaction.conn().clock().await?;
         let reading = Reading { asked, time, answered: Instant::now() };
         let upset = last.and_then(|last| reading.upset_since(&last, self.lease));
         match upset {

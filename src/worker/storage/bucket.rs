@@ -10,8 +10,8 @@ use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::sync::Semaphore;
 
+use crate::core::journal::Chunk;
 use crate::db::{DbError, Object};
-use crate::journal::Chunk;
 
 /// The most requests under way for one reader or writer, and for the whole node.
 pub(super) const AT_ONCE: usize = 32;
@@ -119,7 +119,8 @@ impl Bucket {
     }
 
     pub async fn get(&self, object: Object) -> Result<Chunk, DbError> {
-        let (_turn, path) = (self.requests.acquire().await, self.path(object));
+        let _turn = self.requests.acquire().await;
+        let path = self.path(object);
         match async { self.store.get(&path).await?.bytes().await }.await {
             Ok(packed) => Ok(Chunk { id: object.chunk, packed: packed.into() }),
             Err(error) if is_absent(&error) => Err(DbError::Lost(format!("the bucket has lost the object {path}"))),
@@ -145,7 +146,7 @@ mod tests {
     use axum::http::StatusCode;
 
     use super::*;
-    use crate::journal::ChunkId;
+    use crate::core::journal::ChunkId;
 
     const OBJECT: Object = Object { chunk: ChunkId([0; 32]), upload: 1 };
 

@@ -18,8 +18,8 @@ pub use stash::Stash;
 pub use upkeep::delete_left_over;
 pub(super) use upkeep::schedule;
 
+use crate::core::journal::{Chunk, ChunkId};
 use crate::db::{Db, DbError, StoredChunk};
-use crate::journal::{Chunk, ChunkId};
 
 const DAY: Duration = Duration::from_secs(86_400);
 

@@ -6,11 +6,11 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use crate::journal::{Place, Topology};
-use crate::protocol::{Error, ErrorCode};
+use crate::core::journal::{Place, Topology};
+use crate::core::protocol::{Error, ErrorCode};
+use crate::files::snapshot::{Size, Tree};
 use crate::sandbox::AgentPath;
 use crate::sandbox::shell::HOME_FILE;
-use crate::snapshot::{Size, Tree};
 use crate::worker::layout::{places, volume};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +51,9 @@ impl Quota {
 
     /// Refuses files for which there is no room. Each has its stored path and its size.
     pub fn admit(self, tree: &Tree, files: &[(PathBuf, u64)]) -> Result<(), Error> {
-        let (mut grown, mut shrunk, mut folders) = (Size::default(), Size::default(), HashSet::new());
+        let mut grown = Size::default();
+        let mut shrunk = Size::default();
+        let mut folders = HashSet::new();
         for (path, bytes) in files {
             grown = grown + Size { bytes: *bytes, files: 1 };
             shrunk = shrunk + tree.get(path).map(|old| old.size()).unwrap_or_default();
@@ -59,7 +61,8 @@ impl Quota {
             let above = path.ancestors().skip(1).filter(|folder| folder.iter().nth(1).is_some());
             folders.extend(above.filter(|folder| tree.get(folder).is_none()));
         }
-        let (growth, free) = (grown + Size { bytes: 0, files: folders.len() as u64 } - shrunk, self.free(tree));
+        let growth = grown + Size { bytes: 0, files: folders.len() as u64 } - shrunk;
+        let free = self.free(tree);
         if growth.fits(free) {
             return Ok(());
         }

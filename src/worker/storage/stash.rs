@@ -10,8 +10,8 @@ use tokio::runtime::Handle;
 
 use super::bucket::{AT_ONCE, Bucket};
 use super::upkeep::collect_draft;
+use crate::core::journal::Chunk;
 use crate::db::{Conn, Db, DbError, DraftKey, ThreadKey, Transaction};
-use crate::journal::Chunk;
 use crate::worker::Node;
 
 /// More new content than this is written ahead, so that no commit is large.
@@ -51,7 +51,8 @@ impl Stash {
         if self.pending_bytes <= MAX_PENDING_BYTES {
             return None;
         }
-        let (objects, rows) = (self.take_objects(node), std::mem::take(&mut self.pending));
+        let objects = self.take_objects(node);
+        let rows = std::mem::take(&mut self.pending);
         self.pending_bytes = 0;
         Some(self.batch(node, rows, objects))
     }
@@ -148,7 +149,8 @@ struct Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        let (key, node) = (self.key, self.node.clone());
+        let key = self.key;
+        let node = self.node.clone();
         // Only the database knows whether it was committed. Where this fails, the draft expires by itself.
         self.handle.spawn(async move {
             let mut transaction = node.db.begin().await?;

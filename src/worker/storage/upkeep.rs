@@ -35,14 +35,16 @@ pub fn schedule(node: &Arc<Node>) {
 async fn sweep_folders(node: Arc<Node>, round: Arc<Mutex<folders::Round>>) -> Result<(), DbError> {
     let idle = node.storage.options.idle;
     loop {
-        let (sessions, round) = (node.layout.sessions(), round.clone());
+        let sessions = node.layout.sessions();
+        let round = round.clone();
         let listed = blocking(move || round.lock().next(&sessions, FOLDERS_AT_ONCE)).await;
         let names = listed.inspect_err(|error| warn!(%error, "cannot list the threads' folders")).unwrap_or_default();
         if names.is_empty() {
             return Ok(());
         }
         let in_use: HashSet<_> = node.db.read().await?.conn().folders_in_use(&names).await?.into_iter().collect();
-        let (layout, is_last) = (node.layout.clone(), names.len() < FOLDERS_AT_ONCE);
+        let layout = node.layout.clone();
+        let is_last = names.len() < FOLDERS_AT_ONCE;
         let evict = move |name: &String| {
             folders::evict(layout.thread(name).path(), if in_use.contains(name) { idle } else { Duration::ZERO })
         };

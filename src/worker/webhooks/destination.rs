@@ -11,9 +11,9 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, StatusCode, Url};
 use tokio::sync::OnceCell;
 
+use crate::core::protocol::{Timestamp, WebhookEvent};
 use crate::model::endpoint::{causes, client_for};
 use crate::model::retry::asked_for;
-use crate::protocol::{Timestamp, WebhookEvent};
 
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 24..=64;
 const MAX_SECRETS: usize = 4;

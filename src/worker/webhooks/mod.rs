@@ -18,8 +18,8 @@ use uuid::Uuid;
 
 use self::destination::Refusal;
 use super::Node;
+use crate::core::journal::Recorded;
 use crate::db::{Address, Attempt, Claim, Conn, DbError, Hold, NewDelivery, Verdict, patiently};
-use crate::journal::Recorded;
 
 /// For each destination, on each node.
 const ATTEMPTS_AT_ONCE: usize = 8;
@@ -86,7 +86,8 @@ impl Outbox {
             for lane in &self.lanes {
                 if lane.destination.wants(event, &subject.agent, subject.webhook.as_deref()) {
                     let body = body.get_or_insert_with(|| payload::render(event, recorded, claim, &subject));
-                    let (id, destination) = (&format!("msg_{}", Uuid::now_v7().simple()), &lane.destination.name);
+                    let id = &format!("msg_{}", Uuid::now_v7().simple());
+                    let destination = &lane.destination.name;
                     let new = NewDelivery { id, destination, thread: claim.thread, execution, event, body };
                     conn.add_delivery(new).await?;
                     any = true;
@@ -106,7 +107,8 @@ pub(super) fn schedule(node: &Arc<Node>) {
 
 async fn send_due(node: Arc<Node>) -> Result<(), DbError> {
     for lane in &node.outbox.lanes {
-        let (name, room) = (lane.destination.name.as_str(), lane.room.available_permits());
+        let name = lane.destination.name.as_str();
+        let room = lane.room.available_permits();
         if room == 0 || node.leaving.is_cancelled() {
             continue;
         }
@@ -175,7 +177,8 @@ fn judge<'a>(to: &Destination, attempt: &Attempt, refusal: &'a Refusal) -> (Verd
 }
 
 fn report(node: &Node, destination: &str, attempt: &Attempt, verdict: &Verdict<'_>) {
-    let (webhook_id, attempt) = (attempt.id.as_str(), attempt.number);
+    let webhook_id = attempt.id.as_str();
+    let attempt = attempt.number;
     let result = match *verdict {
         Verdict::Delivered => {
             debug!(destination, webhook_id, attempt, "webhook delivered");

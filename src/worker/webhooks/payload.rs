@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::core::journal::{Fact, Outcome, Pending, Recorded};
+use crate::core::protocol::{ExecutionStatus, WebhookEvent};
 use crate::db::{Claim, Subject};
-use crate::journal::{Fact, Outcome, Pending, Recorded};
-use crate::protocol::{ExecutionStatus, WebhookEvent};
 
 /// The size that the specification advises.
 const MAX_BYTES: usize = 20_000;

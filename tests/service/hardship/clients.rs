@@ -68,10 +68,12 @@ fn a_request_that_stalls_or_trickles_is_cut_off_and_changes_nothing() {
 
 #[test]
 fn a_subscriber_that_never_reads_holds_nothing_up_and_is_dropped() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let Some(mut clock) = Clock::of(&mut site) else { return };
     let server = site.model(&model).start();
-    let (execution, request) = (server.begin("Go."), model.request());
+    let execution = server.begin("Go.");
+    let request = model.request();
     let deaf = connect(&server, &format!("GET /api/v1{}/events HTTP/1.1\r\nHost: localhost\r\n\r\n", at(&execution)));
     assert_eq!(status_line(&deaf), "HTTP/1.1 200");
 
@@ -86,10 +88,12 @@ fn a_subscriber_that_never_reads_holds_nothing_up_and_is_dropped() {
 
 #[test]
 fn a_crowd_of_connections_leaves_descriptors_for_running_threads() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let server =
         site.launcher(&["sh", "-c", r#"ulimit -n 256 && exec "$0" "$@""#]).auto_approve().model(&model).start();
-    let (execution, request) = (server.begin("Go."), model.request());
+    let execution = server.begin("Go.");
+    let request = model.request();
     let crowd: Vec<_> =
         (0..256).map(|_| connect(&server, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")).collect();
     server.await_log("192 connections are open");
@@ -107,7 +111,8 @@ fn a_crowd_of_connections_leaves_descriptors_for_running_threads() {
 fn large_bodies_share_a_bounded_room() {
     let site = Site::new();
     let server = site.start();
-    let (length, large) = (32 << 20, || json!({"input": "Go.", "metadata": {"a": "a".repeat(2 << 20)}}));
+    let length = 32 << 20;
+    let large = || json!({"input": "Go.", "metadata": {"a": "a".repeat(2 << 20)}});
     let almost = vec![b' '; length - 1];
     let half_sent = |_| {
         let mut stream = connect(&server, &format!("{START}Content-Length: {length}\r\n\r\n"));

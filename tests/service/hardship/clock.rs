@@ -25,7 +25,8 @@ pub struct Clock {
 impl Clock {
     /// For the servers that start from now on. `None`, and a skip, without Linux and a C compiler.
     pub fn of(site: &mut Site) -> Option<Self> {
-        let (source, library) = (site.write("clock.c", include_str!("clock.c")), site.path("clock.so"));
+        let source = site.write("clock.c", include_str!("clock.c"));
+        let library = site.path("clock.so");
         let compiled = Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).status();
         if !cfg!(target_os = "linux") || !compiled.is_ok_and(|status| status.success()) {
             environment::skip("moving the clock needs Linux and a C compiler");

@@ -38,9 +38,11 @@ impl Disk {
 
 #[test]
 fn sqlite_on_a_full_disk_refuses_writes_and_keeps_results_in_hand() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let Some((server, mut disk)) = Disk::start(site.model(&model), "data") else { return };
-    let (execution, request) = (server.begin("Go."), model.request());
+    let execution = server.begin("Go.");
+    let request = model.request();
     server.put("/threads/main/files/workspace/kept", "kept").text();
 
     disk.fill();
@@ -65,7 +67,8 @@ fn sqlite_on_a_full_disk_refuses_writes_and_keeps_results_in_hand() {
 fn postgres_on_a_full_disk_refuses_writes_and_keeps_results_in_hand() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
     let server = site.model(&model).start();
-    let (execution, request) = (server.begin("Go."), model.request());
+    let execution = server.begin("Go.");
+    let request = model.request();
     // The cluster is every test's, so its error is raised here by a trigger.
     site.sql("CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'");
     site.sql("CREATE TRIGGER full_disk BEFORE INSERT ON holdfast_journal EXECUTE FUNCTION refuse()");
@@ -81,7 +84,8 @@ fn postgres_on_a_full_disk_refuses_writes_and_keeps_results_in_hand() {
 
 #[test]
 fn a_full_workspace_fails_the_write_or_the_execution_and_loses_no_file() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let folder = site.path("threads");
     site.auto_approve().model(&model).env("WORKSPACE_DIR", folder);
     let Some((server, mut disk)) = Disk::start(&mut site, "threads") else { return };

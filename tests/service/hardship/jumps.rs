@@ -15,8 +15,10 @@ on_each_database!(
 fn a_jump_forwards_takes_no_thread_from_a_live_node(mut site: Site) {
     let (Some(mut clock), model) = (Clock::of(&mut site), Model::new()) else { return };
     let holder = site.env("HOLDFAST_LEASE_SECONDS", "600").model(&model).start();
-    let (execution, request) = (holder.begin("Go."), model.request());
-    let (other, before) = (site.start(), lease_end(&site));
+    let execution = holder.begin("Go.");
+    let request = model.request();
+    let other = site.start();
+    let before = lease_end(&site);
     other.get(&at(&execution)).json();
 
     clock.jump(&site, DAY);
@@ -28,7 +30,8 @@ fn a_jump_forwards_takes_no_thread_from_a_live_node(mut site: Site) {
 fn a_jump_back_does_not_prolong_a_dead_nodes_lease(mut site: Site) {
     let (Some(mut clock), model) = (Clock::of(&mut site), Model::new()) else { return };
     let holder = site.env("HOLDFAST_LEASE_SECONDS", "600").model(&model).start();
-    let (execution, _request) = (holder.begin("Go."), model.request());
+    let execution = holder.begin("Go.");
+    let _request = model.request();
     let survivor = site.env("HOLDFAST_LEASE_SECONDS", "1").start();
     survivor.get(&at(&execution)).json();
     holder.kill();
@@ -86,7 +89,8 @@ fn retention_waits_an_hour_for_a_wrong_clock_to_be_put_right() {
 
 #[test]
 fn a_jump_past_a_deadline_rejects_the_call_or_ends_the_execution() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let Some(mut clock) = Clock::of(&mut site) else { return };
     let server = site.agent(json!({"limits": {"approval_timeout": 3600, "max_seconds": 3600}})).model(&model).start();
     let execution = server.begin("Go.");
@@ -104,7 +108,8 @@ fn a_jump_past_a_deadline_rejects_the_call_or_ends_the_execution() {
 
 #[test]
 fn after_a_jump_back_lists_keep_their_order_and_changes_are_seen() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let Some(mut clock) = Clock::of(&mut site).filter(|_| shell_works("auto")) else { return };
     site.auto_approve().model(&model);
     // Only its change time tells the file from the one before.

@@ -42,7 +42,8 @@ impl Drop for Relay {
 async fn relay(listener: TcpListener, socket: String, state: watch::Receiver<Link>) {
     let mut connections = JoinSet::new();
     while let Ok((mut client, _)) = listener.accept().await {
-        let (socket, mut state) = (socket.clone(), state.clone());
+        let socket = socket.clone();
+        let mut state = state.clone();
         connections.spawn(async move {
             let carry = async {
                 let mut server = UnixStream::connect(socket).await?;
@@ -68,7 +69,8 @@ fn now() -> i64 {
 fn an_outage_that_outlasts_the_lease_takes_no_thread_from_its_node() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
     let (holder, holders_way) = Relay::start(site.env("HOLDFAST_LEASE_SECONDS", "5").model(&model));
-    let (execution, request) = (holder.begin("Go."), model.request());
+    let execution = holder.begin("Go.");
+    let request = model.request();
     let (other, others_way) = Relay::start(&mut site);
     other.get(&at(&execution)).json();
 
@@ -91,7 +93,8 @@ fn an_outage_that_outlasts_the_lease_takes_no_thread_from_its_node() {
 fn a_database_that_goes_silent_is_given_up_on_and_found_again() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
     let (server, way) = Relay::start(site.env("HOLDFAST_LEASE_SECONDS", "2").model(&model));
-    let (execution, request) = (server.begin("Go."), model.request());
+    let execution = server.begin("Go.");
+    let request = model.request();
 
     // So that every connection is in use as the silence falls.
     let answers = race(33, |number| match number {
@@ -119,9 +122,11 @@ fn a_database_that_goes_silent_is_given_up_on_and_found_again() {
 
 #[test]
 fn a_sqlite_file_that_another_process_locks_is_waited_for() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     let server = site.env("HOLDFAST_LEASE_SECONDS", "1").model(&model).start();
-    let (execution, request) = (server.begin("Go."), model.request());
+    let execution = server.begin("Go.");
+    let request = model.request();
     let url = format!("sqlite://{}", site.path("data/holdfast.db").display());
     let mut locker = RUNTIME.block_on(SqliteConnection::connect(&url)).unwrap();
     RUNTIME.block_on(sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut locker)).unwrap();

@@ -127,7 +127,8 @@ async fn the_backend_gets_what_policy_allows_and_nothing_else() {
 
 #[tokio::test]
 async fn nothing_reaches_the_backend_or_the_executor_before_it_is_approved() {
-    let (remote, script) = (Remote::default(), Script::new([write("a"), execute("build")]));
+    let remote = Remote::default();
+    let script = Script::new([write("a"), execute("build")]);
     let holdfast = start(remote.agent(&script).set("auto_approve", false)).await;
     for name in ["write_file", "execute"] {
         assert_eq!(paused(holdfast.run("Go.").await).interrupts[0].name, name);
@@ -160,7 +161,8 @@ async fn skills_arrive_once_before_a_command_whose_changes_are_then_read() {
 #[tokio::test]
 async fn a_skill_in_another_mount_arrives_too_and_again_once_it_is_changed() {
     let path = "/kit/greet/run.sh";
-    let (remote, script) = (Remote::default(), Script::new([execute(path), write(path), execute(path)]));
+    let remote = Remote::default();
+    let script = Script::new([execute(path), write(path), execute(path)]);
     let agent = remote.agent(&script).set("mounts", json!({"/kit": {"state": true}}));
     let holdfast = start(agent.set("skills", json!([{"path": "/kit"}]))).await;
     let run = holdfast.run("Go.").file("/kit/greet/SKILL.md", SKILL).file(path, "old");
@@ -170,7 +172,8 @@ async fn a_skill_in_another_mount_arrives_too_and_again_once_it_is_changed() {
 
 #[tokio::test]
 async fn a_subagent_works_on_its_parents_backend_and_executor() {
-    let (remote, script) = (Remote::default(), Script::new([task("child"), write("b"), execute("build")]));
+    let remote = Remote::default();
+    let script = Script::new([task("child"), write("b"), execute("build")]);
     let holdfast = start(remote.agent(&script).subagent(Agent::new("child").description("Works."))).await;
     assert_eq!(results(holdfast.run("Go.")).await.0, [None; 3]);
     assert_eq!(remote.log.take(), ["write b", "build by child"]);
@@ -181,7 +184,8 @@ async fn without_an_executor_the_local_shell_works_on_the_backends_files() {
     if !tokio::task::spawn_blocking(|| crate::support::shell_works("auto")).await.unwrap() {
         return;
     }
-    let (remote, script) = (Remote::with(&[("a", "one")]), Script::new([execute("mv a b")]));
+    let remote = Remote::with(&[("a", "one")]);
+    let script = Script::new([execute("mv a b")]);
     let holdfast = start(script.agent("a").set("auto_approve", true).backend(remote.clone())).await;
     assert_eq!(results(holdfast.run("Go.")).await.0, [None]);
     assert_eq!(*remote.files.lock(), [("b".into(), "one".into())].into());
@@ -242,7 +246,8 @@ fn a_program_can_end_while_its_backend_hangs() {
 
 #[tokio::test]
 async fn a_start_refuses_what_cannot_hold() {
-    let (remote, script) = (Remote::default(), Script::default());
+    let remote = Remote::default();
+    let script = Script::default();
     let rules = json!([{"operations": ["read"], "paths": ["/workspace/secret"], "mode": "deny"}]);
     for (agent, words) in [
         (remote.agent(&script).set("permissions", rules.clone()), "shell: false"),

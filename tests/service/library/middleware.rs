@@ -37,7 +37,8 @@ impl Middleware for Trace {
 
 #[tokio::test]
 async fn hooks_run_in_the_order_in_which_they_were_added() {
-    let (script, log) = (Script::new([call("t", json!({}))]), Log::default());
+    let script = Script::new([call("t", json!({}))]);
+    let log = Log::default();
     let agent = script.agent("a").system_prompt("Be brief.").tool(tool("t"));
     let holdfast = start(agent.middleware(Trace("1", log.clone())).middleware(Trace("2", log.clone()))).await;
     assert_eq!(results(holdfast.run("Go.")).await.1, ["t12"]);
@@ -50,7 +51,8 @@ async fn hooks_run_in_the_order_in_which_they_were_added() {
 #[tokio::test]
 async fn a_child_has_its_own_hooks_and_general_purpose_has_its_parents() {
     let replies = [task("child"), ModelReply::new("C"), task("general-purpose"), ModelReply::new("G")];
-    let (script, log) = (Script::new(replies), Log::default());
+    let script = Script::new(replies);
+    let log = Log::default();
     let child = Agent::new("child").description("Works.").middleware(Trace("c", log.clone()));
     let holdfast = start(script.agent("a").middleware(Trace("p", log.clone())).subagent(child)).await;
     assert_eq!(results(holdfast.run("Go.")).await.1, ["Cp", "Gp"]);

@@ -42,7 +42,8 @@ async fn a_thread_keeps_its_messages_and_files_until_shutdown() {
 
 #[tokio::test]
 async fn a_pause_outlives_a_restart_on_the_callers_pool() {
-    let ((_folder, agent), data) = (scripted(), tempfile::tempdir().unwrap());
+    let (_folder, agent) = scripted();
+    let data = tempfile::tempdir().unwrap();
     let url = format!("sqlite://{}/own.db?mode=rwc", data.path().display());
     let pool = sqlx::SqlitePool::connect(&url).await.unwrap();
     let start = || Holdfast::builder().agent(agent.clone()).sqlite_pool(pool.clone()).start();
@@ -76,7 +77,8 @@ async fn a_cancel_while_the_handler_decides_is_an_error_with_a_code() {
     let canceller = holdfast.clone();
     let run = holdfast.run("Write").on_event(move |event| sender.send(event.execution_id.clone()).unwrap());
     let run = run.on_interrupt(move |_| {
-        let (canceller, id) = (canceller.clone(), ids.recv().unwrap());
+        let canceller = canceller.clone();
+        let id = ids.recv().unwrap();
         async move {
             canceller.cancel(&id).await.unwrap();
             Decision::approve()
@@ -152,8 +154,11 @@ async fn json_too_deep_to_read_back_is_refused_and_the_thread_goes_on() {
 
 #[tokio::test]
 async fn a_call_that_a_drop_cuts_is_not_run_again_by_the_next_start() {
-    let (data, begun, log) = (tempfile::tempdir().unwrap(), Arc::new(Notify::new()), Log::default());
-    let (signal, calls) = (begun.clone(), log.clone());
+    let data = tempfile::tempdir().unwrap();
+    let begun = Arc::new(Notify::new());
+    let log = Log::default();
+    let signal = begun.clone();
+    let calls = log.clone();
     let hang = Tool::new("hang", "Hangs.", move |_: serde_json::Map<String, Value>, scope: holdfast::Scope| {
         calls.push(scope.execution_id);
         signal.notify_one();

@@ -26,7 +26,8 @@ fn names(request: &ModelRequest) -> Vec<&str> {
 #[tokio::test]
 async fn a_closure_has_a_derived_schema_and_runs_only_as_it_was_approved() {
     let amounts = [json!("ten"), json!(1), json!(2), json!(3), json!(0)];
-    let (script, log) = (Script::new(amounts.map(|amount| call("refund", json!({"amount": amount})))), Log::default());
+    let script = Script::new(amounts.map(|amount| call("refund", json!({"amount": amount}))));
+    let log = Log::default();
     let holdfast = start(script.agent("a").tool(refund(&log).needs_approval()).tool(tool("plain"))).await;
     let run = holdfast.run("Go.").thread("t").context(json!({"user": 7})).on_interrupt(|call| async move {
         match call.args["amount"].as_u64().unwrap() {
@@ -60,7 +61,8 @@ async fn a_pause_holds_every_pending_call() {
 
 #[tokio::test]
 async fn a_registered_tool_is_attached_by_its_tag_or_loaded_from_the_catalog() {
-    let (load, spare) = (call("load_tools", json!({"names": ["spare"]})), call("spare", json!({})));
+    let load = call("load_tools", json!({"names": ["spare"]}));
+    let spare = call("spare", json!({}));
     let script = Script::new([call("tagged", json!({})), spare.clone(), load, spare]);
     let builder = in_memory(script.agent("a").set("tools", json!([{"tags": ["x"]}])));
     let builder = builder.register_tool(tool("spare")).register_tool(tool("tagged").needs_approval());
@@ -72,7 +74,8 @@ async fn a_registered_tool_is_attached_by_its_tag_or_loaded_from_the_catalog() {
 
 #[tokio::test]
 async fn a_registered_agent_brings_its_code_and_its_approvals_reach_its_own_subagents() {
-    let (main, worker) = (Script::new([task("worker")]), Script::new([task("helper"), call("own", json!({}))]));
+    let main = Script::new([task("worker")]);
+    let worker = Script::new([task("helper"), call("own", json!({}))]);
     let helper = Agent::new("helper").description("Helps.").tool(tool("own"));
     let entry = worker.agent("worker").tool(tool("its")).subagent(helper).set("interrupt_on", json!({"own": true}));
     let builder = in_memory(main.agent("a").tool(tool("mine")).set("subagents", json!(["w"])));
@@ -91,7 +94,8 @@ async fn a_run_goes_on_when_someone_else_answers_its_pause() {
     for handler_answers_too in [false, true] {
         let script = Script::new([call("pay", json!({}))]);
         let holdfast = start(script.agent("a").tool(tool("pay").needs_approval())).await;
-        let (ids, other) = (Log::default(), holdfast.clone());
+        let ids = Log::default();
+        let other = holdfast.clone();
         let seen = ids.clone();
         let run = holdfast.run("Pay.").on_event(move |event| seen.push(&event.execution_id));
         let run = run.on_interrupt(move |interrupt| {

@@ -35,7 +35,8 @@ fn the_flags_routes_events_and_keys_are_those_listed() {
 
 /// A command, its flags and the same of those below it, as its help has them.
 fn commands(site: &Site, words: &[&str]) -> Vec<String> {
-    let (name, help) = ([&["holdfast"], words].concat().join(" "), site.holdfast(&[words, &["-h"]].concat()).exit());
+    let name = [&["holdfast"], words].concat().join(" ");
+    let help = site.holdfast(&[words, &["-h"]].concat()).exit();
     let listed = help.stdout.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|it| !it.is_empty());
     let flags = help.stdout.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
     let flags = flags.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
@@ -63,7 +64,7 @@ fn other_routes(server: &Server) -> Vec<String> {
     let mut paths: BTreeSet<_> =
         listed.filter(|it| it.starts_with("/langgraph/") || it.starts_with("/ag-ui/")).collect();
     for (folder, prefix) in [("langgraph", "/langgraph"), ("langgraph/v2", "/langgraph"), ("ag_ui", "")] {
-        for file in fs::read_dir(format!("{}/src/http/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+        for file in fs::read_dir(format!("{}/src/api/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
             let source = fs::read_to_string(file.unwrap().path()).unwrap_or_default();
             let routes = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
             paths.extend(routes.map(|path| format!("{prefix}{path}")));
@@ -80,7 +81,8 @@ fn other_routes(server: &Server) -> Vec<String> {
 
 /// The events with their fields, and the codes that programs branch on.
 fn names(document: &Value) -> Vec<String> {
-    let (schemas, mut found) = (&document["components"]["schemas"], Vec::new());
+    let schemas = &document["components"]["schemas"];
+    let mut found = Vec::new();
     for event in list(&schemas["EventBody"]["oneOf"]) {
         let name = text(&event["properties"]["type"]["enum"][0]);
         found.extend(keys(&event["properties"]).map(|field| format!("event {name}.{field}")));
@@ -99,7 +101,8 @@ fn grpc() -> Vec<String> {
         let short = |name: &str| name.trim_start_matches(".holdfast.v1").trim_start_matches('.').to_owned();
         for (service, method) in file.service.iter().flat_map(|it| it.method.iter().map(move |method| (it, method))) {
             let stream = if method.server_streaming() { "stream " } else { "" };
-            let (request, response) = (short(method.input_type()), short(method.output_type()));
+            let request = short(method.input_type());
+            let response = short(method.output_type());
             found.push(format!("grpc {}/{}({request}) {stream}{response}", service.name(), method.name()));
         }
         let mut messages: Vec<_> = file.message_type.iter().map(|it| (it.name().to_owned(), it)).collect();

@@ -24,7 +24,8 @@ struct Other {
 
 impl Other {
     fn new() -> Self {
-        let (mut site, model) = (Site::new(), Model::new());
+        let mut site = Site::new();
+        let model = Model::new();
         let server = site.model(&model).env("HOLDFAST_API_KEYS", format!("parent:{KEY}")).start();
         server.sign_in(KEY);
         Self { relay: Relay::to(&server.url), server, model, site }
@@ -179,7 +180,8 @@ fn a_wait_outlasts_a_restart_of_the_remote_and_does_not_hold_up_a_drain() {
 
 #[test]
 fn a_server_that_delegates_to_itself_comes_to_an_end() {
-    let (relay, mut site) = (Relay::to(""), Site::new());
+    let relay = Relay::to("");
+    let mut site = Site::new();
     site.env("FAR_KEY", KEY).agent(json!({"subagents": [far(relay.url())]}));
     let server = site.replies([call("start_async_task", work()), say("Done.")]).start();
     relay.move_to(&server.url);
@@ -198,7 +200,8 @@ fn each_execution_starts_at_most_a_hundred_tasks() {
         count.fetch_add(1, Ordering::Relaxed);
         r#"{"status": "queued"}"#
     }));
-    let (mut remote, mut site) = (far(&other.url), Site::new());
+    let mut remote = far(&other.url);
+    let mut site = Site::new();
     remote["protocol"] = "holdfast".into();
     let starts: [Value; 101] = std::array::from_fn(|_| call("start_async_task", work()));
     site.env("FAR_KEY", KEY).agent(json!({"subagents": [remote]}));

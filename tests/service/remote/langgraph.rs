@@ -91,7 +91,8 @@ fn a_failed_request_is_tried_again_only_where_that_can_help() {
 
 #[test]
 fn a_silent_server_is_given_up_on() {
-    let (relay, mut site) = (Relay::to(""), Site::new());
+    let relay = Relay::to("");
+    let mut site = Site::new();
     (0..4).for_each(|_| relay.play(Method::POST, "/threads", Trick::Stall));
     let mut remote = far(relay.url());
     (remote["timeout"], remote["protocol"]) = (0.05.into(), "langgraph".into());
@@ -103,7 +104,8 @@ fn a_silent_server_is_given_up_on() {
 
 #[test]
 fn holdfast_serves_as_a_langgraph_server() {
-    let (mut site, model) = (Site::new(), Model::new());
+    let mut site = Site::new();
+    let model = Model::new();
     site.model(&model).agent(json!({"limits": {"max_steps": 1}}));
     let other = site.env("HOLDFAST_API_KEYS", format!("parent:{KEY}")).start();
     let mut remote = far(&format!("{}/langgraph", other.url));

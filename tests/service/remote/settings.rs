@@ -29,7 +29,8 @@ fn a_bad_entry_stops_the_start() {
 
 #[test]
 fn task_points_to_the_right_tool_and_a_start_can_need_approval() {
-    let (other, mut site) = (StandIn::new(), Site::new());
+    let other = StandIn::new();
+    let mut site = Site::new();
     site.agent(json!({"interrupt_on": {"start_async_task": true}}));
     let parent = Parent::new(site, far(&other.listening.url));
     assert_eq!(parent.server.get("/agents/tester").json()["subagents"], json!(["general-purpose", "far"]));
@@ -45,7 +46,8 @@ fn task_points_to_the_right_tool_and_a_start_can_need_approval() {
 
 #[test]
 fn doctor_tries_each_remote() {
-    let (graphs, mut other) = (StandIn::new(), Site::new());
+    let graphs = StandIn::new();
+    let mut other = Site::new();
     let server = other.env("HOLDFAST_API_KEYS", format!("parent:{KEY}")).start();
     let named = |name: &str, url: &str| with(far(url), "name", name);
     let subagents = [

@@ -23,7 +23,8 @@ impl StandIn {
         let threads = Arc::<Mutex<Threads>>::default();
         let state = threads.clone();
         let serve = async move |method: Method, uri: Uri, body: Bytes| {
-            let (path, body) = (Vec::from_iter(uri.path().split('/').skip(1)), serde_json::from_slice(&body));
+            let path = Vec::from_iter(uri.path().split('/').skip(1));
+            let body = serde_json::from_slice(&body);
             let answer = answer(&mut state.lock().unwrap(), method.as_str(), &path, body.unwrap_or_default());
             answer.map(Json).ok_or((StatusCode::NOT_FOUND, Json(json!({"detail": "Not Found"}))))
         };

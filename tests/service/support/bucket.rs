@@ -59,7 +59,8 @@ static SEAWEED: LazyLock<Option<Seaweed>> = LazyLock::new(|| {
     let mut keeper = Command::new("sh");
     keeper.args(["-c", KEEPER]).arg(weed).args(ports.iter().map(u16::to_string));
     keeper.env_clear().env("PATH", path).env("IDENTITIES", serde_json::json!({"identities": [identity]}).to_string());
-    let (mut keeper, mut line) = (keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap(), String::new());
+    let mut keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
     BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut line).unwrap();
     assert_eq!(line, "ready\n", "SeaweedFS did not start");
     let store = AmazonS3Builder::new().with_endpoint(format!("http://127.0.0.1:{}", ports[6])).with_allow_http(true);
@@ -101,13 +102,14 @@ impl Bucket {
             return None;
         };
         let prefix = Path::from(format!("sites/{}", COUNT.fetch_add(1, Ordering::Relaxed)));
-        let (url, listener) =
-            (format!("s3://test/{prefix}"), RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap());
+        let url = format!("s3://test/{prefix}");
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         // With keys and an endpoint, the client looks nowhere else.
         site.env("AWS_ACCESS_KEY_ID", KEY).env("AWS_SECRET_ACCESS_KEY", SECRET).env("AWS_ALLOW_HTTP", "true");
         site.env("AWS_ENDPOINT_URL", format!("http://{}", listener.local_addr().unwrap()))
             .env("HOLDFAST_CONTENTS", &url);
-        let ((link, state), refused) = (watch::channel(Link::Up), Arc::new(AtomicU32::new(0)));
+        let (link, state) = watch::channel(Link::Up);
+        let refused = Arc::new(AtomicU32::new(0));
         let relay = RUNTIME.spawn(relay(listener, *port, state, refused.clone()));
         Some(Self { url, prefix, store, link, refused, relay })
     }

@@ -192,7 +192,8 @@ impl Fetch for RequestBuilder {
     fn fetch(self) -> Reply {
         wait_for("an answer", async {
             let response = self.send().await.unwrap();
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             Reply { status, headers, body: response.bytes().await.unwrap() }
         })
     }

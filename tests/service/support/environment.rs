@@ -62,7 +62,8 @@ impl Cluster {
             // The server refuses to run as root, so it runs as nobody.
             keeper.uid(65534).gid(65534);
         }
-        let (mut keeper, mut folder) = (keeper.spawn().unwrap(), String::new());
+        let mut keeper = keeper.spawn().unwrap();
+        let mut folder = String::new();
         BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut folder).unwrap();
         assert!(!folder.is_empty(), "PostgreSQL did not start");
         Some(Self { programs, folder: folder.trim().to_owned(), _keeper: keeper })

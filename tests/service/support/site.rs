@@ -35,7 +35,8 @@ impl Site {
 
     /// `None`, and a skip, where PostgreSQL is not installed.
     pub fn on_postgres() -> Option<Self> {
-        let (url, mut site) = (environment::postgres_database()?, Self::new());
+        let url = environment::postgres_database()?;
+        let mut site = Self::new();
         site.env("HOLDFAST_DATABASE", url);
         Some(site)
     }
@@ -118,7 +119,8 @@ impl Site {
 
     /// The files below a folder that hold `text`.
     pub fn files_holding(&self, relative: &str, text: &str) -> Vec<PathBuf> {
-        let (mut open, mut found) = (vec![self.path(relative)], Vec::new());
+        let mut open = vec![self.path(relative)];
+        let mut found = Vec::new();
         while let Some(path) = open.pop() {
             if path.is_dir() {
                 open.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));

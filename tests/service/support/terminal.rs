@@ -33,7 +33,8 @@ impl Terminal {
         // SAFETY: both are plain system calls.
         unsafe { command.pre_exec(|| Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?)) };
         let _runtime = RUNTIME.enter();
-        let (child, mut screen) = (command.spawn().unwrap(), keys.try_clone().unwrap());
+        let child = command.spawn().unwrap();
+        let mut screen = keys.try_clone().unwrap();
         let (writer, output) = watch::channel(Vec::new());
         std::thread::spawn(move || {
             let mut piece = [0; 4096];

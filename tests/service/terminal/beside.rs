@@ -49,7 +49,8 @@ fn each_leaves_the_others_cut_work_alone(mut site: Site) {
     assert_eq!(cut.transcript(), ["user: The server's."]);
     server.kill();
 
-    let (terminal, request) = (site.shell("cd tmp; holdfast run --thread main"), model.request());
+    let terminal = site.shell("cd tmp; holdfast run --thread main");
+    let request = model.request();
     assert_eq!(request.transcript(), ["user: The terminal's."]);
     assert_contains(&request.body["tools"].to_string(), "ask_human");
     request.say("Done.");
@@ -59,8 +60,10 @@ fn each_leaves_the_others_cut_work_alone(mut site: Site) {
 
 #[test]
 fn a_thread_that_runs_in_one_terminal_is_refused_to_another() {
-    let (model, mut site) = (Model::new(), Site::new());
-    let (first, request) = (site.model(&model).holdfast(&run(&["Go."])), model.request());
+    let model = Model::new();
+    let mut site = Site::new();
+    let first = site.model(&model).holdfast(&run(&["Go."]));
+    let request = model.request();
     let second = site.env("HOLDFAST_LEASE_SECONDS", "0.5").holdfast(&run(&[])).exit();
     assert_eq!(second.code, Some(1));
     assert_contains(&second.stderr, "another terminal or a server is running thread main");
@@ -100,9 +103,11 @@ fn a_server_is_used_with_a_key_and_flags_that_it_cannot_follow_are_refused() {
 
 #[test]
 fn a_restart_of_the_server_loses_and_doubles_nothing() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.model(&model).start();
-    let (url, mut terminal) = (server.url.clone(), site.terminal(&["run", "--server", &server.url, "Go."]));
+    let url = server.url.clone();
+    let mut terminal = site.terminal(&["run", "--server", &server.url, "Go."]);
     model.request().call("ls", json!({"path": "/tmp"}));
     let _cut = model.request();
     terminal.expect("/tmp");
@@ -118,7 +123,8 @@ fn a_restart_of_the_server_loses_and_doubles_nothing() {
 fn a_decision_waits_for_a_server_that_is_away() {
     let mut site = Site::new();
     let server = site.replies([write_file("a", "b"), say("The answer.")]).start();
-    let (url, mut terminal) = (server.url.clone(), site.terminal(&["run", "--server", &server.url, "Go."]));
+    let url = server.url.clone();
+    let mut terminal = site.terminal(&["run", "--server", &server.url, "Go."]);
     terminal.prompt();
     server.kill();
     terminal.press("y\r").expect("\x1b[?2004l");

@@ -18,7 +18,8 @@ fn leave(mut terminal: Terminal) -> String {
 
 #[test]
 fn a_reply_streams_and_ctrl_c_cancels_only_the_turn() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let server = site.model(&model).start();
     for flags in [["--agent", "agent"], ["--server", &server.url]] {
         let mut terminal = site.terminal(&[&["run"], &flags[..]].concat());
@@ -66,7 +67,8 @@ fn changes_are_approved_rejected_and_edited_inline() {
 
 #[test]
 fn keys_that_were_typed_ahead_answer_nothing() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let mut terminal = site.host_workspace().model(&model).terminal(&run(&["--interactive"]));
     terminal.enter("Go.\ry");
     let request = model.request();
@@ -84,7 +86,8 @@ fn a_command_cannot_be_disguised_and_has_no_terminal() {
     if !shell_works("auto") {
         return;
     }
-    let (mut site, blanks) = (Site::new(), "\n".repeat(40));
+    let mut site = Site::new();
+    let blanks = "\n".repeat(40);
     let command = format!("echo first # \u{202e}\u{200b}\r\x1b[2K{blanks}printf 'a\\033[2Jb\\n'; cat /dev/tty");
     let mut terminal = site.env("NO_COLOR", "1").replies([execute(&command), say("Done.")]).terminal(&run(&["Go."]));
     let card = terminal.enter("v");

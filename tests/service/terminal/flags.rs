@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn skills_are_replaced_and_found_again_from_another_folder() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let skill = |name: &str, description: &str| format!("---\nname: {name}\ndescription: {description}\n---\n");
     site.skill("configured", "From the file.", "");
     site.write("mine/flagged/SKILL.md", skill("flagged", "From the flag."));
@@ -19,7 +20,8 @@ fn skills_are_replaced_and_found_again_from_another_folder() {
         ("cd tmp; holdfast run", [0, 1, 0, 1, 0]),
         ("cd tmp; holdfast run --discover-skills", [0, 1, 0, 1, 1]),
     ] {
-        let (process, request) = (site.shell(&format!("{line} --thread main Go.")), model.request());
+        let process = site.shell(&format!("{line} --thread main Go."));
+        let request = model.request();
         assert_eq!(descriptions.map(|it| request.system_prompt().matches(it).count()), expected, "{line}");
         request.say("Done.");
         assert_eq!(process.exit().code, Some(0));

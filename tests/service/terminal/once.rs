@@ -6,7 +6,8 @@ on_each_database!(a_pause_prints_a_command_that_decides_it_from_anywhere);
 
 #[test]
 fn standard_output_holds_the_answer_alone_and_exactly() {
-    let (mut site, answer) = (Site::new(), "a\x1b[2J\r\n\u{9b}b ");
+    let mut site = Site::new();
+    let answer = "a\x1b[2J\r\n\u{9b}b ";
     site.replies([json!({"text": "Looking\x1b[2J.", "calls": [{"name": "ls", "args": {}}]}), say(answer)]);
     let exit = site.shell("printf '\\357\\273\\277Go.\\r\\n' | holdfast run --agent agent --thread main").exit();
     assert_eq!((exit.code, &*exit.stdout), (Some(0), answer));
@@ -87,9 +88,11 @@ fn each_failure_names_its_cause() {
 
 #[test]
 fn a_signal_cancels_the_turn_and_keeps_the_thread() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     for signal in [Signal::INT, Signal::TERM] {
-        let (process, request) = (site.model(&model).holdfast(&run(&["Go."])), model.request());
+        let process = site.model(&model).holdfast(&run(&["Go."]));
+        let request = model.request();
         process.signal(signal);
         request.assert_abandoned();
         let exit = process.exit();
@@ -100,7 +103,8 @@ fn a_signal_cancels_the_turn_and_keeps_the_thread() {
 
 #[test]
 fn a_hangup_cancels_the_turn_unless_it_is_ignored() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     for (disposition, code) in [("default", 130), ("ignore", 0)] {
         let line = format!("exec /usr/bin/env --{disposition}-signal=HUP \"$0\" run --agent agent Go.");
         let process = site.model(&model).shell(&line);
@@ -117,9 +121,11 @@ fn a_hangup_cancels_the_turn_unless_it_is_ignored() {
 
 #[test]
 fn a_reader_that_leaves_cancels_the_turn() {
-    let (model, mut site) = (Model::new(), Site::new());
+    let model = Model::new();
+    let mut site = Site::new();
     let line = "{ holdfast run --agent agent --json Go.; echo $? >&2; } | { read -r _; exec <&-; touch left; }";
-    let (process, request) = (site.model(&model).shell(line), model.request());
+    let process = site.model(&model).shell(line);
+    let request = model.request();
     until("the reader to leave", || site.path("left").exists());
     request.stream("Nobody reads this.");
     assert_eq!(process.exit().stderr, "Cancelled.\n130\n");

@@ -60,7 +60,8 @@ fn an_export_keeps_what_a_person_changed() {
     site.auto_approve().replies([write_file("sub/a", "one"), say("Done.")]);
     output(&site, "holdfast run --agent agent --thread main Go.");
     for (folder, file) in [("added", "new"), ("edited", "sub/a")] {
-        let (export, file) = (format!("holdfast threads export main {folder}"), format!("{folder}/workspace/{file}"));
+        let export = format!("holdfast threads export main {folder}");
+        let file = format!("{folder}/workspace/{file}");
         output(&site, &format!("{export} && {export} && printf two > {file}"));
         assert_contains(&site.shell(&export).exit().stderr, "its workspace has been changed");
         assert_eq!(site.read(&file), "two");

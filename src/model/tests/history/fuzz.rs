@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use self::thread::{Happening, Thread};
 use crate::agent::{ModelConfig, Provider};
+use crate::core::protocol::{Reply, ToolSpec, Turn};
 use crate::fuzz::{check, dice};
 use crate::model::body::LastHead;
 use crate::model::draft::Draft;
 use crate::model::wire::{Target, Wire};
 use crate::model::{Delta, Encodings, Request, anthropic, chat, responses};
-use crate::protocol::{Reply, ToolSpec, Turn};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Family {

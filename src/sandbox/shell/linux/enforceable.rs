@@ -55,7 +55,9 @@ fn check_pattern(
     let first = |operation| plan.permissions.shell_clause(clause.rule.list, folder, operation, true);
     let decides =
         |operation| clause.governs(operation) && first(operation).is_none_or(|all| all.rule.index >= clause.rule.index);
-    let (reads, writes, text) = (decides(Operation::Read), decides(Operation::Write), &clause.text);
+    let reads = decides(Operation::Read);
+    let writes = decides(Operation::Write);
+    let text = &clause.text;
     let message = match (clause.mode, spot.reach) {
         (RuleMode::Deny, Reach::Writable) if under_landlock && (reads || writes) => {
             return Err(inside_writable(clause.rule, text, spot));

@@ -213,7 +213,8 @@ unsafe fn clone(child: &&dyn Fn(), stack: &mut [MaybeUninit<u128>], flags: c_int
         1
     }
 
-    let (top, argument) = (stack.as_mut_ptr_range().end.cast(), std::ptr::from_ref(child).cast_mut().cast());
+    let top = stack.as_mut_ptr_range().end.cast();
+    let argument = std::ptr::from_ref(child).cast_mut().cast();
     // SAFETY: the caller's promise.
     let pid = checked("clone", unsafe { libc::clone(enter, top, flags | libc::CLONE_VM | libc::SIGCHLD, argument) })?;
     Pid::from_raw(pid).ok_or(("clone", Errno::CHILD))

@@ -230,7 +230,9 @@ impl<'a> Plan<'a> {
     /// Hides what a pattern denies, and opens what one allows inside a hidden place. Returns the denied links.
     fn scan(&mut self) -> Result<Vec<Spot<'a>>, Failure> {
         let mut pending: Vec<Spot<'a>> = self.spots().filter(|spot| self.is_worth_a_scan(spot)).cloned().collect();
-        let (mut scanned, mut links, known) = (0, Vec::new(), self.spots.len());
+        let mut scanned = 0;
+        let mut links = Vec::new();
+        let known = self.spots.len();
         while let Some(folder) = pending.pop() {
             let at = folder.at();
             let entries = match list(&folder.host, MAX_SCANNED - scanned + 1) {

@@ -23,7 +23,8 @@ pub(super) struct Process {
 
 impl Process {
     pub fn read(pid: i32) -> Option<Self> {
-        let (mut path, mut stat) = ([0; 32], [0; 1024]);
+        let mut path = [0; 32];
+        let mut stat = [0; 1024];
         write!(&mut path[..], "/proc/{pid}/stat").ok()?;
         let path = CStr::from_bytes_until_nul(&path).ok()?;
         let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;

@@ -62,7 +62,8 @@ impl Watchdog {
     fn tree(&mut self) -> Vec<Process> {
         let Some(supervisor) = Process::read(self.supervisor.as_raw_pid()) else { return Vec::new() };
         let known = std::mem::take(&mut self.strangers);
-        let (mut tree, mut members) = (Vec::new(), HashSet::new());
+        let mut tree = Vec::new();
+        let mut members = HashSet::new();
         procfs::for_each(|pid, instance| {
             if known.contains(&(pid, instance)) {
                 self.strangers.insert((pid, instance));

@@ -39,7 +39,8 @@ const SPECIAL_V6: &[Block] = &[
 ];
 
 pub(super) fn is_open(network: &Network, target: SocketAddr) -> bool {
-    let (address, port) = (target.ip().to_canonical(), target.port());
+    let address = target.ip().to_canonical();
+    let port = target.port();
     is_public(address)
         || network.allows(&address.into(), port)
         || address.is_loopback() && network.allows(&Host::localhost(), port)

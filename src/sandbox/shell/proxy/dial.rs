@@ -34,7 +34,9 @@ impl Dialler {
             return Err(forbidden(format!("{host}:{port} is not in {setting}, which allows {network}")));
         }
         let connecting = async {
-            let (dialler, owned, turn) = (self.clone(), host.clone(), LOOKUPS.acquire().await);
+            let dialler = self.clone();
+            let owned = host.clone();
+            let turn = LOOKUPS.acquire().await;
             let checking = tokio::task::spawn_blocking(move || {
                 let _turn = turn;
                 dialler.addresses(&owned, port)
@@ -55,7 +57,8 @@ impl Dialler {
     /// Blocking. Those that may be connected to.
     fn addresses(&self, host: &Host, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
         let failed = |error| unreachable(host, port, error);
-        let (mut open, mut refusal) = (Vec::new(), None);
+        let mut open = Vec::new();
+        let mut refusal = None;
         for mut target in resolve(host, port).map_err(failed)? {
             target.set_ip(target.ip().to_canonical());
             if !address::is_open(&self.network, target) {

@@ -69,7 +69,8 @@ impl Proxy {
 
     /// Dropping the future closes the listener and every connection.
     pub async fn serve(self: &Arc<Self>, listener: std::net::TcpListener) -> io::Result<Infallible> {
-        let (listener, mut connections) = (TcpListener::from_std(listener)?, JoinSet::new());
+        let listener = TcpListener::from_std(listener)?;
+        let mut connections = JoinSet::new();
         loop {
             // Those that have ended count until they are joined, and are joined at once.
             if connections.len() == MAX_CONNECTIONS {
@@ -154,7 +155,8 @@ pub(super) fn variables(network: &Network) -> impl Iterator<Item = (OsString, Os
 }
 
 fn target(request: &Request<Incoming>) -> Result<(Host, u16), &'static str> {
-    let (uri, is_tunnel) = (request.uri(), request.method() == Method::CONNECT);
+    let uri = request.uri();
+    let is_tunnel = request.method() == Method::CONNECT;
     let authority = uri.authority().filter(|_| is_tunnel || uri.scheme_str() == Some("http"));
     let (host, port) = Host::with_port(authority.ok_or("expected CONNECT, or a whole http:// URL")?.as_str())?;
     Ok((host, port.or((!is_tunnel).then_some(80)).ok_or("CONNECT needs a port")?))

@@ -32,7 +32,8 @@ fn listeners_on(port: u16) -> io::Result<Vec<PathBuf>> {
     let without_ipv6 =
         |table: &io::Result<File>| table.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
     let ipv6 = Some(File::open("/proc/self/net/tcp6")).filter(|table| !without_ipv6(table));
-    let (port, mut listeners) = (format!(":{port:04X}"), Vec::new());
+    let port = format!(":{port:04X}");
+    let mut listeners = Vec::new();
     for table in [File::open("/proc/self/net/tcp")].into_iter().chain(ipv6) {
         for line in BufReader::new(table?).lines().skip(1) {
             match line?.split_whitespace().collect::<Vec<_>>()[..] {

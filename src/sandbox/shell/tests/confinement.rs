@@ -14,7 +14,8 @@ async fn files_outside_the_mounts_are_out_of_reach() {
     for site in sites(CONFINED) {
         for path in ["outside/file", "data/neighbour/file"] {
             let file = site.write(path, "kept");
-            let (name, folder) = (file.display(), file.parent().unwrap().display());
+            let name = file.display();
+            let folder = file.parent().unwrap().display();
             let scripts = [
                 format!("cat {name}"),
                 format!("ls {folder}"),
@@ -146,15 +147,16 @@ async fn a_rule_inside_a_writable_mount_is_kept_or_refused() {
 async fn no_socket_of_the_host_is_in_reach() {
     for mut site in sites(CONFINED).filter(|site| site.has("python3")) {
         site.mount("/shared", "shared").writable = true;
-        let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
         let name = site.root.display().to_string();
         let _listening = (
             UnixListener::bind(site.root.join("shared/stream")).unwrap(),
             UnixDatagram::bind(site.root.join("shared/datagram")).unwrap(),
             UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap(),
         );
-        let (shared, ports) =
-            (site.in_shell("/shared"), [tcp.local_addr(), udp.local_addr()].map(|at| at.unwrap().port()));
+        let shared = site.in_shell("/shared");
+        let ports = [tcp.local_addr(), udp.local_addr()].map(|at| at.unwrap().port());
         let program = format!(
             r#"
 from socket import *

@@ -48,7 +48,8 @@ async fn a_time_out_stops_a_command_that_is_silent_or_prints_without_end() {
 #[tokio::test]
 async fn a_cancel_kills_all_and_keeps_the_output() {
     for site in sites(EVERY).filter(|site| site.has("flock")) {
-        let (script, cancel) = (format!("{SCATTER}; kill -STOP 0"), CancellationToken::new());
+        let script = format!("{SCATTER}; kill -STOP 0");
+        let cancel = CancellationToken::new();
         let command = Command {
             work: Work::Script(&script),
             mounts: &site.mounts(),
@@ -78,7 +79,8 @@ async fn linger(site: &Site, mut scattered: impl FnMut() + Send) {
 #[tokio::test]
 async fn dropping_the_future_kills_all() {
     for site in sites(EVERY).filter(|site| site.has("flock")) {
-        let (root, scattered) = (site.root.clone(), CancellationToken::new());
+        let root = site.root.clone();
+        let scattered = CancellationToken::new();
         let stop = scattered.clone();
         let task = async move { (stop.run_until_cancelled(linger(&site, || scattered.cancel())).await, site) };
         let _site = tokio::spawn(task).await.unwrap();

@@ -104,7 +104,8 @@ impl Site {
 
     /// The shell's name for an agent path.
     fn in_shell(&self, at: &str) -> String {
-        let (mounts, path) = (self.mounts(), AgentPath::parse(at).unwrap());
+        let mounts = self.mounts();
+        let path = AgentPath::parse(at).unwrap();
         let (mount, rest) = mounts.find(&path).unwrap();
         let host = mount.host.join(rest).display().to_string();
         if self.is_bubblewrap() { at.into() } else { host.trim_end_matches('/').into() }
@@ -180,7 +181,9 @@ impl Site {
 #[tokio::test]
 async fn a_command_gives_its_code_and_both_streams_in_order() {
     for site in sites(EVERY) {
-        let (shell, mounts, mut live) = (site.open().unwrap(), site.mounts(), String::new());
+        let shell = site.open().unwrap();
+        let mounts = site.mounts();
+        let mut live = String::new();
         let command = Command {
             work: Work::Script("echo é; echo two >&2; pwd; cat; exit 3"),
             mounts: &mounts,
@@ -248,7 +251,8 @@ async fn a_command_inherits_only_what_is_listed() {
         site.config.env = vec!["LISTED".into(), "UNSET".into()];
         let output = site.output("env | cut -d= -f1 | sort | grep -Ev '^(_|PWD|SHLVL|GIT_.*|PYENV_ROOT)$'").await;
         assert_eq!(output, "HOME\nLANG\nLISTED\nPATH\nTMPDIR\nWORKSPACE\n");
-        let (tmp, workspace) = (site.in_shell("/tmp"), site.in_shell("/workspace"));
+        let tmp = site.in_shell("/tmp");
+        let workspace = site.in_shell("/workspace");
         assert_eq!(site.output("echo $HOME $TMPDIR $WORKSPACE").await, format!("{tmp} {tmp} {workspace}\n"));
 
         // Unlike those that Rust opens, this descriptor would survive an exec.
@@ -297,7 +301,8 @@ async fn long_output_keeps_its_ends() {
 #[test]
 fn the_prompt_names_host_paths_only_where_the_shell_sees_them() {
     for site in sites(EVERY) {
-        let (shell, workspace) = (site.open().unwrap(), site.root.join("data/thread/workspace"));
+        let shell = site.open().unwrap();
+        let workspace = site.root.join("data/thread/workspace");
         let prompt = shell.prompt(&site.mounts());
         assert_eq!(prompt.contains(&format!("- /workspace: {}", workspace.display())), !site.is_bubblewrap());
         assert_eq!(prompt.contains("no network"), shell.isolation() != Isolation::None);
@@ -335,7 +340,8 @@ async fn a_failure_of_bubblewrap_is_an_error_without_host_paths() {
         let shell = site.open().unwrap();
         fs::remove_file(missing).unwrap();
 
-        let (mounts, mut live) = (site.mounts(), String::new());
+        let mounts = site.mounts();
+        let mut live = String::new();
         let command = Command {
             work: Work::Script("true"),
             mounts: &mounts,

@@ -78,7 +78,8 @@ async fn each_command_leaves_a_clean_sandbox_for_the_next() {
         let outcome = series.run("echo cancel; sleep 600", &CancellationToken::new()).await;
         assert_eq!(outcome.end, End::Cancelled);
 
-        let (waiting, supervisor) = (series.waiting().await, series.spare.supervisor().unwrap());
+        let waiting = series.waiting().await;
+        let supervisor = series.spare.supervisor().unwrap();
         drop(series.spare);
         until_gone(waiting).await;
         until_gone(supervisor).await;

@@ -6,10 +6,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{Prompt, StandIn};
-use crate::journal::{Entry, FrameId, Reminder, Repair, Retry};
-use crate::machine::{Circumstances, Effect, State};
+use crate::core::journal::{Entry, FrameId, Reminder, Repair, Retry};
+use crate::core::machine::{Circumstances, Effect, State};
+use crate::core::protocol::{Content, ExecutionId, ModelCall, Role, ToolSpec, Turn};
 use crate::model::{Encodings, Request, exchange};
-use crate::protocol::{Content, ExecutionId, ModelCall, Role, ToolSpec, Turn};
 
 const REPAIRS: [Repair; 11] = [
     Repair::Reasoning,

@@ -156,7 +156,8 @@ struct Root {
 
 impl Root {
     fn new(plan: &Plan<'_>, placeholders: &mut Placeholders) -> Result<Self, Failure> {
-        let (mut root, Plan { view, mounts, .. }) = (Self::default(), plan);
+        let mut root = Self::default();
+        let Plan { view, mounts, .. } = plan;
         for (path, place) in view.places(mounts) {
             root.add_place(path, place, mounts);
         }
@@ -245,7 +246,8 @@ impl Root {
 
     /// `None` where bubblewrap opens a path that a command can change.
     fn likeness(&self, words: Vec<Vec<u8>>, mounts: &Mounts) -> Option<Likeness> {
-        let (mut sources, mut mount_points) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
+        let mut mount_points = Vec::new();
         for (at, layer) in &self.layers {
             if let Layer::Bind { host, .. } = layer {
                 sources.push(host.clone());

@@ -1,0 +1,191 @@
+//! Executions and events as their messages.
+
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::pb::{self, block, event::Kind};
+use crate::core::protocol::{
+    Content, ContentBlock, DecisionKind, Event, EventBody, Execution, ExecutionError, ExecutionStatus, Interrupt,
+    InterruptKind, Message, MessageCall, Role, Todo, TodoStatus, word,
+};
+
+fn all<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
+    items.into_iter().map(U::from).collect()
+}
+
+impl From<Execution> for pb::Execution {
+    fn from(it: Execution) -> Self {
+        let status = match it.status {
+            ExecutionStatus::Queued => pb::ExecutionStatus::Queued,
+            ExecutionStatus::Running => pb::ExecutionStatus::Running,
+            ExecutionStatus::Interrupted => pb::ExecutionStatus::Interrupted,
+            ExecutionStatus::Completed => pb::ExecutionStatus::Completed,
+            ExecutionStatus::Failed => pb::ExecutionStatus::Failed,
+            ExecutionStatus::Cancelled => pb::ExecutionStatus::Cancelled,
+        };
+        Self {
+            id: it.id.to_string(),
+            thread_id: it.thread_id.to_string(),
+            agent: it.agent,
+            status: status.into(),
+            output: it.output,
+            structured_output: it.structured_output.map(Into::into),
+            interrupts: all(it.interrupts),
+            error: it.error.map(Into::into),
+            usage: Some(pb::Usage {
+                input_tokens: it.usage.input_tokens,
+                output_tokens: it.usage.output_tokens,
+                cached_tokens: it.usage.cached_tokens,
+                cache_write_tokens: it.usage.cache_write_tokens,
+                reasoning_tokens: it.usage.reasoning_tokens,
+            }),
+            checkpoint_id: it.checkpoint_id,
+            metadata: Some(it.metadata.into()),
+            created_at: Some(SystemTime::from(it.created_at).into()),
+            updated_at: Some(SystemTime::from(it.updated_at).into()),
+        }
+    }
+}
+
+impl From<ExecutionError> for pb::ExecutionError {
+    fn from(ExecutionError { code, message, retryable }: ExecutionError) -> Self {
+        Self { code: word(code), message, retryable }
+    }
+}
+
+impl From<Interrupt> for pb::Interrupt {
+    fn from(it: Interrupt) -> Self {
+        let kind = match it.kind {
+            InterruptKind::Approval => pb::InterruptKind::Approval,
+            InterruptKind::Question => pb::InterruptKind::Question,
+            InterruptKind::ClientTool => pb::InterruptKind::ClientTool,
+        };
+        Self {
+            id: it.id,
+            kind: kind.into(),
+            tool_call_id: it.tool_call_id,
+            name: it.name,
+            args: Some(it.args.into()),
+            subagent_name: it.subagent_name,
+            allowed_decisions: it.allowed_decisions.into_iter().map(decision_kind).collect(),
+            preview: it.preview,
+            expires_at: it.expires_at.map(Into::into),
+        }
+    }
+}
+
+fn decision_kind(kind: DecisionKind) -> i32 {
+    i32::from(match kind {
+        DecisionKind::Approve => pb::DecisionKind::Approve,
+        DecisionKind::Edit => pb::DecisionKind::Edit,
+        DecisionKind::Reject => pb::DecisionKind::Reject,
+        DecisionKind::Respond => pb::DecisionKind::Respond,
+    })
+}
+
+impl From<Message> for pb::Message {
+    fn from(it: Message) -> Self {
+        let role = match it.role {
+            Role::User => pb::Role::User,
+            Role::Assistant => pb::Role::Assistant,
+            Role::Tool => pb::Role::Tool,
+        };
+        let blocks = match it.content {
+            Content::Text(text) => Vec::from_iter((!text.is_empty()).then_some(ContentBlock::Text { text })),
+            Content::Blocks(blocks) => blocks,
+        };
+        Self {
+            id: it.id,
+            role: role.into(),
+            content: all(blocks),
+            reasoning: it.reasoning,
+            tool_calls: all(it.tool_calls),
+        }
+    }
+}
+
+impl From<ContentBlock> for pb::Block {
+    fn from(block: ContentBlock) -> Self {
+        let kind = match block {
+            ContentBlock::Text { text } => Some(block::Kind::Text(text)),
+            ContentBlock::Image { data, .. } => BASE64_STANDARD.decode(data).ok().map(block::Kind::Image),
+            ContentBlock::File { data, .. } => BASE64_STANDARD.decode(data).ok().map(block::Kind::Pdf),
+        };
+        Self { kind }
+    }
+}
+
+impl From<MessageCall> for pb::ToolCall {
+    fn from(MessageCall { id, name, args }: MessageCall) -> Self {
+        Self { id, name, args: Some(args.into()) }
+    }
+}
+
+impl From<Todo> for pb::Todo {
+    fn from(Todo { content, status }: Todo) -> Self {
+        let status = match status {
+            TodoStatus::Pending => pb::TodoStatus::Pending,
+            TodoStatus::InProgress => pb::TodoStatus::InProgress,
+            TodoStatus::Completed => pb::TodoStatus::Completed,
+        };
+        Self { content, status: status.into() }
+    }
+}
+
+impl From<Event> for pb::Event {
+    fn from(Event { body, execution_id, subagent_name, parent_tool_call_id, position }: Event) -> Self {
+        let position = position.map(|it| it.0);
+        let execution_id = execution_id.to_string();
+        Self { position, execution_id, subagent_name, parent_tool_call_id, kind: Some(body.into()) }
+    }
+}
+
+impl From<EventBody> for Kind {
+    fn from(body: EventBody) -> Self {
+        match body {
+            EventBody::ExecutionStarted => Self::ExecutionStarted(pb::ExecutionStarted {}),
+            EventBody::ExecutionInterrupted { interrupts } => {
+                Self::ExecutionInterrupted(pb::ExecutionInterrupted { interrupts: all(interrupts) })
+            }
+            EventBody::ExecutionResumed { decided_by, decisions, expired } => {
+                let decisions = decisions.into_iter().map(|(call, kind)| (call, decision_kind(kind))).collect();
+                Self::ExecutionResumed(pb::ExecutionResumed { decided_by, decisions, expired })
+            }
+            EventBody::ExecutionCompleted { output, structured_output } => {
+                let structured_output = structured_output.map(Into::into);
+                Self::ExecutionCompleted(pb::ExecutionCompleted { output, structured_output })
+            }
+            EventBody::ExecutionFailed { error } => {
+                Self::ExecutionFailed(pb::ExecutionFailed { error: Some(error.into()) })
+            }
+            EventBody::ExecutionCancelled => Self::ExecutionCancelled(pb::ExecutionCancelled {}),
+            EventBody::MessageCompleted { message } => {
+                Self::MessageCompleted(pb::MessageCompleted { message: Some(message.into()) })
+            }
+            EventBody::ToolCallStarted { tool_call_id, name, args } => {
+                Self::ToolCallStarted(pb::ToolCallStarted { tool_call_id, name, args: Some(args.into()) })
+            }
+            EventBody::ToolCallCompleted { tool_call_id, name, content, error, .. } => {
+                let error = error.map(|error| pb::ToolError { code: word(error.code), retryable: error.retryable });
+                Self::ToolCallCompleted(pb::ToolCallCompleted { tool_call_id, name, content, error })
+            }
+            EventBody::TodosUpdated { todos } => Self::TodosUpdated(pb::TodosUpdated { todos: all(todos) }),
+            EventBody::ModelRetry { reason, delay_ms, retry_at } => {
+                Self::ModelRetry(pb::ModelRetry { reason, delay_ms, retry_at: Some(retry_at.into()) })
+            }
+            EventBody::ContextCompacted { summary } => Self::ContextCompacted(pb::ContextCompacted { summary }),
+            EventBody::Warning { message } => Self::Warning(pb::Warning { message }),
+            EventBody::MessageDelta { message_id, text, offset } => {
+                Self::MessageDelta(pb::MessageDelta { message_id, text, offset: offset as u64 })
+            }
+            EventBody::ReasoningDelta { message_id, text, offset } => {
+                Self::ReasoningDelta(pb::MessageDelta { message_id, text, offset: offset as u64 })
+            }
+            EventBody::ToolOutputDelta { tool_call_id, text, offset } => {
+                Self::ToolOutputDelta(pb::ToolOutputDelta { tool_call_id, text, offset: offset as u64 })
+            }
+        }
+    }
+}

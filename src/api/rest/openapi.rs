@@ -1,0 +1,81 @@
+//! The OpenAPI document, made from the handlers.
+
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{self, Content, ObjectBuilder, Ref, RefOr, ResponseBuilder, Schema, Type};
+use utoipa::{OpenApi, PartialSchema, ToSchema};
+
+use crate::api::http::access::{KEY_HEADER, OPEN};
+use crate::api::http::problem::{self, Problem};
+use crate::core::protocol::{Event, ExecutionId, ExecutionStatus, ThreadId};
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Holdfast"), components(schemas(Problem, Event, ExecutionId, ExecutionStatus, ThreadId)))]
+struct Base;
+
+/// What a client's parser makes of each part of an event stream.
+pub struct EventFrame;
+
+impl ToSchema for EventFrame {}
+
+impl PartialSchema for EventFrame {
+    fn schema() -> RefOr<Schema> {
+        let text = |description| ObjectBuilder::new().schema_type(Type::String).description(Some(description));
+        let data = text("The event").content_media_type("application/json");
+        ObjectBuilder::new()
+            .property("id", text("Its place in the thread, for `Last-Event-ID`. Only stored events have one."))
+            .property("event", text("Its `type`"))
+            .property("data", data.content_schema(Some(Ref::from_schema_name("Event"))))
+            .required("event")
+            .required("data")
+            .into()
+    }
+}
+
+pub fn document() -> openapi::OpenApi {
+    let mut document = Base::openapi().merge_from(super::routes().into_openapi());
+    let schemes = [
+        ("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
+        ("api_key", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new(KEY_HEADER)))),
+    ];
+    document.security = Some(schemes.iter().map(|(name, _)| SecurityRequirement::new(*name, [""; 0])).collect());
+    document.components.get_or_insert_default().add_security_schemes_from_iter(schemes);
+    let problem = ResponseBuilder::new()
+        .description("What went wrong")
+        .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for (path, mut item) in std::mem::take(&mut document.paths.paths) {
+        let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+            operation.security = OPEN.contains(&path.as_str()).then(Vec::new);
+        }
+        // OpenAPI has no wildcards.
+        document.paths.paths.insert(path.replace("{*", "{"), item);
+    }
+    document
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn the_schema_of_a_start_admits_text_and_messages() {
+        let schema = json!({"$ref": "#/components/schemas/StartRequest", "components": super::document().components});
+        let validator = jsonschema::validator_for(&schema).unwrap();
+        let inputs = [json!("Hello."), json!([{"role": "user", "content": "Hello."}]), json!({})];
+        let admits = |input| validator.is_valid(&json!({"input": input, "files": {"a.txt": "text"}}));
+        assert_eq!(inputs.map(admits), [true, true, false]);
+    }
+
+    #[test]
+    fn the_committed_document_is_current() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi/holdfast.json");
+        let current = super::document().to_pretty_json().unwrap() + "\n";
+        if std::env::var_os("UPDATE_OPENAPI").is_some() {
+            std::fs::write(file, &current).unwrap();
+        }
+        let committed = std::fs::read_to_string(file).unwrap();
+        assert!(committed == current, "the API has changed: run UPDATE_OPENAPI=1 cargo test openapi");
+    }
+}

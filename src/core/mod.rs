@@ -1,0 +1,5 @@
+//! The types and the rules that everything else is built on. Nothing here waits, or touches a disk or the network.
+
+pub mod journal;
+pub mod machine;
+pub mod protocol;

@@ -1,0 +1,3 @@
+//! A thread's files.
+
+pub mod snapshot;
