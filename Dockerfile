@@ -6,7 +6,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin holdfast && cp target/release/holdfast /holdfast
+    cargo build --profile dist --locked --bin holdfast && cp target/dist/holdfast /holdfast
 
 FROM debian:trixie-slim
 # Debian keeps only a package's newest version, so a pinned one would break the build.

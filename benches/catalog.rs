@@ -1,4 +1,5 @@
-//! What the bundled catalog adds to a cold start: from a new process on a new data directory until it listens.
+//! Measures what the bundled catalog adds to a cold start. A cold start runs from a new process on a new data directory
+//! until the process listens.
 
 use std::error::Error;
 use std::fs;
@@ -9,16 +10,16 @@ use std::time::{Duration, Instant};
 const STARTS: usize = 41;
 const TARGET: Duration = Duration::from_millis(10);
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+type BenchResult<T = ()> = Result<T, Box<dyn Error>>;
 
-fn main() -> Outcome {
+fn main() -> BenchResult {
     // `cargo test --all-targets` runs this too, unoptimised and without the flag.
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
     let mut whole = Vec::new();
     let mut empty = Vec::new();
-    // In turn, so that a change in the machine's load falls on both.
+    // The two cases alternate, so that a change in the machine's load affects both.
     for _ in 0..STARTS {
         whole.push(start("")?);
         empty.push(start("catalog: []\n")?);
@@ -28,8 +29,8 @@ fn main() -> Outcome {
     if whole < empty + TARGET { Ok(()) } else { Err(format!("the catalog adds more than {TARGET:?}").into()) }
 }
 
-/// The server has none of the user's settings or skills.
-fn start(keys: &str) -> Outcome<Duration> {
+/// Times one cold start of a server that has none of the user's settings or skills.
+fn start(keys: &str) -> BenchResult<Duration> {
     let folder = tempfile::tempdir()?;
     let agent = folder.path().join("agent");
     fs::create_dir(&agent)?;

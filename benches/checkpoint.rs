@@ -1,4 +1,4 @@
-//! What a checkpoint costs in a workspace of 10,000 files, through the library and on SQLite.
+//! Measures the cost of a checkpoint in a workspace of 10,000 files, through the library and on SQLite.
 
 use std::error::Error;
 use std::path::Path;
@@ -15,7 +15,8 @@ use sqlx::{Connection, SqliteConnection};
 
 const FILES: usize = 10_000;
 const FILES_PER_FOLDER: usize = 100;
-/// The first checkpoints of an execution read the files that were too new to be trusted at the one before.
+/// The number of checkpoints at the start of an execution that are not timed. They read the files that were too new to
+/// be trusted at the previous checkpoint.
 const WARM_UP: usize = 3;
 const COMMAND_TARGET: Duration = Duration::from_millis(50);
 const BYTES_TARGET: usize = 10_000;
@@ -26,21 +27,21 @@ A checkpoint is timed from the end of the tool (the after_tool hook) to the next
 this process). That covers finding the change, storing it, the durable commit and preparing the request. Bytes are the
 growth of the SQLite database in pages over the whole execution, with its journal and indexes, divided by its steps.";
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+type BenchResult<T = ()> = Result<T, Box<dyn Error>>;
 
-/// Plays the model, and holds the stopwatch.
+/// A model that makes scripted calls, and times each checkpoint.
 #[derive(Clone, Default)]
-struct Player(Arc<Mutex<Play>>);
+struct TimingModel(Arc<Mutex<TimingState>>);
 
 #[derive(Default)]
-struct Play {
-    /// The next is the last.
+struct TimingState {
+    /// The calls that are still to be made, in reverse order.
     calls: Vec<(&'static str, Value)>,
     tool_ended: Option<Instant>,
     times: Vec<Duration>,
 }
 
-impl Provider for Player {
+impl Provider for TimingModel {
     async fn reply(&self, request: &ModelRequest, _: &mut TextSink<'_>) -> Result<ModelReply, ProviderError> {
         let mut play = self.0.lock();
         let time = play.tool_ended.take().map(|ended| ended.elapsed());
@@ -55,30 +56,30 @@ impl Provider for Player {
     }
 }
 
-impl Middleware for Player {
+impl Middleware for TimingModel {
     async fn after_tool(&self, _: &ToolRequest, _: &mut ToolOutput) -> Result<(), BoxError> {
         self.0.lock().tool_ended = Some(Instant::now());
         Ok(())
     }
 }
 
-impl Player {
-    /// One execution that makes these calls. Gives the time of each checkpoint.
+impl TimingModel {
+    /// Runs one execution that makes these calls. Returns the time that each checkpoint took.
     async fn play(
         &self,
         holdfast: &Holdfast,
         thread: &str,
         calls: Vec<(&'static str, Value)>,
-    ) -> Outcome<Vec<Duration>> {
+    ) -> BenchResult<Vec<Duration>> {
         let count = calls.len();
-        *self.0.lock() = Play { calls, ..Play::default() };
+        *self.0.lock() = TimingState { calls, ..TimingState::default() };
         holdfast.run("Go.").thread(thread).await?;
         let times = std::mem::take(&mut self.0.lock().times);
         if times.len() == count { Ok(times) } else { Err(format!("{} of {count} calls ran", times.len()).into()) }
     }
 }
 
-/// Prints the figures, and gives the median.
+/// Prints the figures, and returns the median.
 fn report(what: &str, times: &mut [Duration]) -> Duration {
     times.sort();
     let median = times[times.len() / 2];
@@ -87,18 +88,18 @@ fn report(what: &str, times: &mut [Duration]) -> Duration {
     median
 }
 
-async fn number(folder: &Path, query: &'static str) -> Outcome<usize> {
+async fn number(folder: &Path, query: &'static str) -> BenchResult<usize> {
     let mut database = SqliteConnection::connect(&format!("sqlite://{}/holdfast.db", folder.display())).await?;
     Ok(sqlx::query_scalar::<_, i64>(query).fetch_one(&mut database).await?.try_into()?)
 }
 
 #[tokio::main]
-async fn main() -> Outcome {
+async fn main() -> BenchResult {
     // `cargo test` runs this too, unoptimised and without the flag. That is a short trial, with no targets.
     let in_earnest = std::env::args().any(|argument| argument == "--bench");
     let steps = if in_earnest { 100 } else { 10 };
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let player = Player::default();
+    let player = TimingModel::default();
     let agent = Agent::new("bench").set("auto_approve", true).set("discover_skills", false);
     let agent = agent.provider(player.clone()).middleware(player.clone());
     let holdfast = Holdfast::builder().agent(agent).data_dir(folder.path()).start().await?;
@@ -113,7 +114,7 @@ async fn main() -> Outcome {
     player.play(&holdfast, "full", vec![command(fill)]).await?;
     println!("{METHOD}\nThe workspace has {FILES} files of 1 KB, {FILES_PER_FOLDER} to a folder.\n");
 
-    // Each step writes new content. These come first, so that both threads have as short a conversation.
+    // Each step writes new content. These steps come first, so that both threads have an equally short conversation.
     let mut in_empty = Vec::new();
     let mut in_full = Vec::new();
     for round in 0..2 {

@@ -1,4 +1,4 @@
-//! How long a server takes to rediscover 1,000 unchanged skills, as a client on loopback sees it.
+//! Measures how long a server takes to rediscover 1,000 unchanged skills, as a client on loopback sees it.
 
 use std::error::Error;
 use std::fs;
@@ -13,14 +13,14 @@ use tokio::process::{Child, Command};
 const SKILLS: usize = 1000;
 const REQUESTS: usize = 200;
 const TARGET: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(120);
+const BENCH_TIMEOUT: Duration = Duration::from_secs(120);
 /// A file is not trusted to be unchanged until its clock has ticked, which takes two seconds on some file systems.
 const SETTLING: Duration = Duration::from_millis(2100);
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+type BenchResult<T = ()> = Result<T, Box<dyn Error>>;
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Outcome {
+async fn main() -> BenchResult {
     // `cargo test --all-targets` runs this too, unoptimised and without the flag.
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
@@ -28,7 +28,7 @@ async fn main() -> Outcome {
     let folder = tempfile::tempdir()?;
     write_agent(&folder.path().join("agent"))?;
     tokio::time::sleep(SETTLING).await;
-    let mut times = tokio::time::timeout(PATIENCE, measure(folder.path())).await??;
+    let mut times = tokio::time::timeout(BENCH_TIMEOUT, measure(folder.path())).await??;
     times.sort();
     let median = times[REQUESTS / 2];
     let p95 = times[REQUESTS * 95 / 100];
@@ -36,7 +36,7 @@ async fn main() -> Outcome {
     if median < TARGET { Ok(()) } else { Err(format!("the median is not under {TARGET:?}").into()) }
 }
 
-fn write_agent(folder: &Path) -> Outcome {
+fn write_agent(folder: &Path) -> BenchResult {
     let description = "Does one thing well. Use when asked for it. ".repeat(5);
     let body = "A step.\n".repeat(500);
     for number in 0..SKILLS {
@@ -51,7 +51,7 @@ fn write_agent(folder: &Path) -> Outcome {
     Ok(fs::write(folder.join("agent.yaml"), "name: bench\nmodel: scripted:replies.yaml\nskills: [skills]\n")?)
 }
 
-async fn measure(folder: &Path) -> Outcome<Vec<Duration>> {
+async fn measure(folder: &Path) -> BenchResult<Vec<Duration>> {
     let (mut server, address) = serve(folder).await?;
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
     let get = async |query: &str| -> reqwest::Result<Value> {
@@ -73,8 +73,8 @@ async fn measure(folder: &Path) -> Outcome<Vec<Duration>> {
     Ok(times)
 }
 
-/// The server, which has none of the user's settings or skills, and its URL.
-async fn serve(folder: &Path) -> Outcome<(Child, String)> {
+/// Starts a server that has none of the user's settings or skills. Returns its process and its URL.
+async fn serve(folder: &Path) -> BenchResult<(Child, String)> {
     let mut server = Command::new(env!("CARGO_BIN_EXE_holdfast"))
         .args(["serve", "--agent", "agent", "--data-dir", "data", "--listen", "127.0.0.1:0", "--log-format", "json"])
         .current_dir(folder)

@@ -1,8 +1,8 @@
-//! Puts files that are built into the binary on disk, where they can be mounted.
+//! Writes files that are built into the binary to disk, where they can be mounted.
 //!
-//! Their folder is named by their content, so versions that share a data directory never disturb each other. Each file
-//! arrives by a rename, and a process checks every file before it uses any. So several may unpack at once with no
-//! lock, and a crash leaves nothing that the next one does not mend.
+//! The folder is named after the content of the files, so versions that share a data directory never disturb each
+//! other. Each file is put in place by a rename, and a process checks every file before it uses any. Several processes
+//! may therefore unpack at once with no lock, and whatever a crash leaves behind is repaired the next time.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -12,48 +12,60 @@ use std::path::{Path, PathBuf};
 use include_dir::{Dir, DirEntry, File};
 use parking_lot::Mutex;
 
-/// In seconds: how far a file system may round a time down.
-const COARSEST_TICK: i64 = 2;
+/// How far a file system may round a timestamp down.
+const COARSEST_TICK_SECONDS: i64 = 2;
 
-/// Puts `files` in a subfolder of `folder`, or mends those that are there. Gives its canonical path. This blocks.
+/// Writes `files` to a subfolder of `folder`, or repairs the copy that is there, and returns the subfolder's canonical
+/// path. This function blocks.
 pub fn unpack(files: &Dir, folder: &Path) -> io::Result<PathBuf> {
     let mut hasher = blake3::Hasher::new();
     digest(files, &mut hasher);
     fs::create_dir_all(folder)?;
     let root = folder.canonicalize()?.join(format!("{:.16}", hasher.finalize().to_hex().as_str()));
-    write(files, &root).map(|()| root)
+    write(files, &root)?;
+    Ok(root)
 }
 
-/// Unpacks the same files again and again. While none has changed on disk, that costs a `stat` of each.
+/// Unpacks the same embedded files repeatedly. As long as no file has changed on disk, that costs one `stat` for each
+/// file.
 #[derive(Default)]
-pub struct Unpacker(Mutex<Option<Unpacked>>);
+pub struct EmbeddedUnpacker(Mutex<Option<UnpackedFolder>>);
 
 #[derive(Clone)]
-struct Unpacked {
+struct UnpackedFolder {
     folder: PathBuf,
     root: PathBuf,
-    /// In seconds since 1970. Whatever was last changed before then has been checked.
-    checked: i64,
+    /// Every file that was last changed before this time has been checked. The time is in seconds since 1970.
+    checked_until: i64,
 }
 
-impl Unpacker {
-    /// As [`unpack`].
+impl EmbeddedUnpacker {
+    /// Like [`unpack`], but skips the work if nothing has changed.
     pub fn unpack(&self, files: &Dir, folder: &Path) -> io::Result<PathBuf> {
         self.unpack_at(files, folder, jiff::Timestamp::now().as_second())
     }
 
     fn unpack_at(&self, files: &Dir, folder: &Path, now: i64) -> io::Result<PathBuf> {
-        let last = self.0.lock().clone().filter(|last| last.folder == folder && last.checked <= now);
-        if let Some(last) = last.filter(|last| is_older(files, &last.root, last.checked)) {
+        let last = self.0.lock().clone();
+        if let Some(last) = last
+            && last.folder == folder
+            && last.checked_until <= now
+            && is_older(files, &last.root, last.checked_until)
+        {
             return Ok(last.root);
         }
         let root = unpack(files, folder)?;
-        *self.0.lock() = Some(Unpacked { folder: folder.into(), root: root.clone(), checked: now - COARSEST_TICK });
+        *self.0.lock() = Some(UnpackedFolder {
+            folder: folder.into(),
+            root: root.clone(),
+            checked_until: now - COARSEST_TICK_SECONDS,
+        });
         Ok(root)
     }
 }
 
-/// By change times, which cannot be set back. That of a folder moves whenever an entry comes or goes.
+/// Whether every file and folder of `dir` was last changed before `time`. This uses change times, which cannot be set
+/// back. A folder's change time moves whenever an entry is added or removed.
 fn is_older(dir: &Dir, root: &Path, time: i64) -> bool {
     let is_old = |path: &Path| root.join(path).symlink_metadata().is_ok_and(|found| found.ctime() < time);
     is_old(dir.path()) && dir.files().all(|file| is_old(file.path())) && dir.dirs().all(|dir| is_older(dir, root, time))
@@ -64,13 +76,16 @@ fn digest(dir: &Dir, hasher: &mut blake3::Hasher) {
         hasher.update(entry.path().as_os_str().as_encoded_bytes()).update(b"\0");
         match entry {
             DirEntry::Dir(dir) => digest(dir, hasher),
-            DirEntry::File(file) => _ = hasher.update(blake3::hash(file.contents()).as_bytes()),
+            DirEntry::File(file) => {
+                hasher.update(blake3::hash(file.contents()).as_bytes());
+            }
         }
     }
 }
 
+/// Makes `root` an exact copy of `files`.
 pub fn write(files: &Dir, root: &Path) -> io::Result<()> {
-    // Another process that clears away the same damage can make one pass fail.
+    // Another process that repairs the same damage can make one pass fail.
     mirror(files, root).or_else(|_| mirror(files, root))
 }
 
@@ -90,14 +105,15 @@ fn mirror(dir: &Dir, root: &Path) -> io::Result<()> {
             _ => {}
         }
     }
-    dir.files().try_for_each(|file| mend(file, root))?;
+    dir.files().try_for_each(|file| repair_file(file, root))?;
     dir.dirs().try_for_each(|dir| mirror(dir, root))
 }
 
-fn mend(file: &File, root: &Path) -> io::Result<()> {
+/// Writes the file unless it is already there with the right content and mode.
+fn repair_file(file: &File, root: &Path) -> io::Result<()> {
     let path = root.join(file.path());
     let content = file.contents();
-    // Embedding keeps no modes.
+    // Embedded files have no modes, so a script is recognized by its first line.
     let mode = if content.starts_with(b"#!") { 0o755 } else { 0o644 };
     let looks_right = |found: fs::Metadata| {
         found.is_file() && found.len() == content.len() as u64 && found.permissions().mode() & 0o777 == mode
@@ -105,7 +121,7 @@ fn mend(file: &File, root: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_ok_and(looks_right) && fs::read(&path).is_ok_and(|found| found == content) {
         return Ok(());
     }
-    // Beside the root, where no other process takes it for a stray file.
+    // The temporary file is beside the root, where no other process takes it for a stray file.
     let mut fresh = tempfile::NamedTempFile::new_in(root.parent().unwrap_or(root))?;
     fresh.write_all(content)?;
     fresh.as_file().set_permissions(Permissions::from_mode(mode))?;
@@ -122,7 +138,7 @@ mod tests {
     #[test]
     fn files_are_read_again_only_if_they_have_changed_since_the_last_check() {
         let folder = tempfile::tempdir().unwrap();
-        let unpacker = Unpacker::default();
+        let unpacker = EmbeddedUnpacker::default();
         let unpack_at = |now| unpacker.unpack_at(&FILES, folder.path(), now).unwrap().join("a/b");
         let damage_and_read = |file: &Path, now| {
             fs::write(file, "wrong").unwrap();
@@ -131,7 +147,7 @@ mod tests {
         let now = jiff::Timestamp::now().as_second();
         assert_eq!(damage_and_read(&unpack_at(now), now), "sound");
 
-        // Seen from an hour on, the damage is older than the check. A clock that goes back voids that check.
+        // Seen from an hour later, the damage is older than the check. A clock that goes back invalidates that check.
         let file = unpack_at(now + 3600);
         assert_eq!(damage_and_read(&file, now + 3600), "wrong");
         assert_eq!(damage_and_read(&file, now), "sound");

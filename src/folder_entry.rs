@@ -1,4 +1,4 @@
-//! What `sandbox` and `snapshot` both do to one name in an open folder. No link is followed.
+//! Operations on one entry of an open folder, shared by `sandbox` and `snapshot`. None of them follows a link.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
@@ -8,15 +8,17 @@ use std::path::PathBuf;
 
 use rustix::fs;
 
-/// A random name for something that is about to be renamed or removed.
-pub fn draft_name() -> String {
+/// Returns a random name for a temporary entry that is about to be renamed or removed.
+pub fn temporary_name() -> String {
     format!(".holdfast-{:016x}.tmp", fastrand::u64(..))
 }
 
+/// Returns the target of the link `name`.
 pub fn read_link(parent: &OwnedFd, name: &OsStr) -> io::Result<PathBuf> {
     Ok(OsString::from_vec(fs::readlinkat(parent, name, Vec::new())?.into_bytes()).into())
 }
 
+/// Sets the permission bits of the entry `name`.
 pub fn set_mode(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
     let name = CString::new(name.as_bytes())?;
     // rustix cannot do this without following a link, and the C library can.

@@ -11,41 +11,62 @@
 //! installs no logger and no signal handler. `docs/library.md` is its guide.
 
 #![warn(missing_docs)]
+// The engine is the same in every build, so without some feature it has parts that nothing calls.
+#![cfg_attr(
+    not(all(
+        feature = "cli",
+        feature = "console",
+        feature = "grpc",
+        feature = "langgraph",
+        feature = "ag-ui",
+        feature = "s3",
+        feature = "opentelemetry"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
 mod agent;
+#[cfg(feature = "server")]
 mod api;
+#[cfg(feature = "server")]
 mod auth;
+#[cfg(feature = "cli")]
 mod cli;
+mod config;
 mod core;
 mod db;
 mod embedded;
+mod engine;
 mod export;
 mod extension;
 mod files;
 mod folder_entry;
 #[cfg(test)]
 mod fuzz;
+mod jobs;
 mod library;
 mod mcp;
 mod model;
+mod net;
+mod node;
 mod prompt;
 mod remote;
-mod runtime;
 mod sandbox;
 mod skills;
+mod task;
 mod telemetry;
 #[cfg(test)]
 #[path = "../tests/service/support/environment.rs"]
 mod testing;
 mod text;
 mod tools;
-mod worker;
 
 pub use crate::core::protocol::{
     Content, ContentBlock, Decision, DecisionKind, EventBody, ExecutionError, ExecutionErrorCode, FileInfo, FileKind,
     Interrupt, InterruptKind, Message, MessageCall, ResultStatus, Role, ThreadState, Todo, TodoStatus, ToolError,
     ToolErrorCode, ToolSpec, Usage,
 };
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main;
 pub use extension::{

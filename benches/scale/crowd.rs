@@ -1,4 +1,4 @@
-//! 1,000 executions against a slow model, with 10,000 subscribers.
+//! Runs 1,000 executions against a slow model, with 10,000 subscribers.
 //!
 //! The model holds its first replies until every execution has asked and every subscriber is connected. Then each
 //! execution streams three replies and writes two files.
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::{Model, Reply};
 use crate::site::{Site, follow};
-use crate::{Bench, Outcome};
+use crate::{Bench, BenchResult};
 
 const EXECUTIONS: usize = 1000;
 const SUBSCRIBERS_EACH: usize = 10;
@@ -24,7 +24,7 @@ const PAUSE: Duration = Duration::from_millis(300);
 const REQUESTS_AT_ONCE: usize = 100;
 const TARGET_MB: f64 = 500.0;
 
-pub async fn run(bench: &Bench) -> Outcome {
+pub async fn run(bench: &Bench) -> BenchResult {
     let count = bench.size(EXECUTIONS);
     let gate = CancellationToken::new();
     let asking = Arc::new(Semaphore::new(0));
@@ -54,7 +54,7 @@ pub async fn run(bench: &Bench) -> Outcome {
     let began = Instant::now();
     gate.cancel();
     let subscribers = try_join_all(streams.into_iter().map(|stream| tokio::spawn(follow(stream, CALLS)))).await?;
-    let events = subscribers.into_iter().sum::<Outcome<usize>>()?;
+    let events = subscribers.into_iter().sum::<BenchResult<usize>>()?;
     let least = PAUSE * ((CALLS + 1) * (WORDS + 1)).try_into()?;
     println!("  {events} events, none lost or doubled, in {:.1?}; the model alone takes {least:.1?}", began.elapsed());
     bench.hold("peak memory", server.peak_memory()?, TARGET_MB, " MB");

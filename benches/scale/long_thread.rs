@@ -1,8 +1,9 @@
-//! One execution of 10,000 steps, with summaries, and what it costs to take it up again.
+//! Measures one execution of 10,000 steps, with summaries, and the cost of resuming it.
 //!
-//! The steps write and read 1 KB in turn. A step's time is the mean of the 500 up to it, from one request to the model to
-//! the next, and so includes its share of summaries and folds. A cold resume is by a new process with no folder for the
-//! thread, from the request until the approved call has run and the model is asked.
+//! The steps write and read 1 KB in turn. A step lasts from one model request to the next. Its reported time is the
+//! mean of the 500 steps up to it, and so includes a share of the summaries and snapshots. A cold resume uses a new
+//! process that has no folder for the thread. It is timed from the request until the approved call has run and the
+//! model is asked.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,7 +13,7 @@ use serde_json::json;
 
 use crate::model::{Model, Reply};
 use crate::site::Site;
-use crate::{Bench, Outcome, median, milliseconds};
+use crate::{Bench, BenchResult, median, milliseconds};
 
 const STEPS: usize = 10_000;
 const CONTEXT_WINDOW: usize = 32_768;
@@ -22,14 +23,14 @@ const TARGET_RATIO: f64 = 1.5;
 const TARGET_MS: f64 = 100.0;
 
 #[derive(Default)]
-struct Requests {
+struct ModelRequestLog {
     steps: Vec<Instant>,
     summaries: usize,
 }
 
-pub async fn run(bench: &Bench) -> Outcome {
+pub async fn run(bench: &Bench) -> BenchResult {
     let steps = bench.size(STEPS);
-    let requests = Arc::new(Mutex::new(Requests::default()));
+    let requests = Arc::new(Mutex::new(ModelRequestLog::default()));
     let seen = requests.clone();
     let model = Model::start(move |asked| {
         let mut seen = seen.lock();

@@ -1,6 +1,7 @@
-//! The server under load, as clients on loopback see it. Linux only, since memory and CPU time are read from `/proc`.
+//! Measures the server under load, as clients on loopback see it. This runs only on Linux, since it reads memory and
+//! CPU time from `/proc`.
 //!
-//! `cargo bench --bench scale -- [SCENARIO]...` runs those named, or all.
+//! `cargo bench --bench scale -- [SCENARIO]...` runs the named scenarios, or all of them if none is named.
 //!
 //! - `HOLDFAST_BENCH_SIZE`: the share of the full size, such as `0.1`.
 //! - `HOLDFAST_BENCH_POSTGRES`: the URL of a server on which it may create and drop databases. Otherwise it uses SQLite.
@@ -25,8 +26,8 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
-type Scenario = fn(&Bench) -> LocalBoxFuture<'_, Outcome>;
+type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
+type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
 const SCENARIOS: [(&str, Scenario); 5] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
@@ -35,8 +36,8 @@ const SCENARIOS: [(&str, Scenario); 5] = [
     ("memory", |bench| memory::run(bench).boxed_local()),
     ("tenfold", |bench| tenfold::run(bench).boxed_local()),
 ];
-/// For each scenario.
-const PATIENCE: Duration = Duration::from_secs(900);
+/// How long each scenario may take.
+const SCENARIO_TIMEOUT: Duration = Duration::from_secs(900);
 
 struct Bench {
     binary: PathBuf,
@@ -48,7 +49,7 @@ struct Bench {
 }
 
 impl Bench {
-    fn from_environment() -> Outcome<Self> {
+    fn from_environment() -> BenchResult<Self> {
         let share = env::var("HOLDFAST_BENCH_SIZE").map_or(Some(1.0), |text| text.parse().ok());
         let binary = env::var_os("HOLDFAST_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_holdfast").into());
         Ok(Self {
@@ -64,7 +65,7 @@ impl Bench {
         (full as f64 * self.share).round() as usize
     }
 
-    /// Prints a figure, and fails the run unless it is under its target.
+    /// Prints a figure, and fails the run unless the figure is under its target.
     fn hold(&self, what: &str, figure: f64, target: f64, unit: &str) {
         let is_met = figure < target;
         println!(
@@ -84,9 +85,9 @@ fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
 }
 
-/// On one thread, so that the load never takes more than one core from the server.
+/// Runs on one thread, so that the load never takes more than one core from the server.
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Outcome<ExitCode> {
+async fn main() -> BenchResult<ExitCode> {
     // `cargo test --all-targets` runs this too, unoptimised and without the flag.
     if !env::args().any(|argument| argument == "--bench") {
         return Ok(ExitCode::SUCCESS);
@@ -102,8 +103,8 @@ async fn main() -> Outcome<ExitCode> {
     for (name, run) in SCENARIOS.into_iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name)) {
         println!("{name}, on {}", if bench.postgres.is_some() { "PostgreSQL" } else { "SQLite" });
         let began = Instant::now();
-        let outcome = tokio::time::timeout(PATIENCE, run(&bench)).await;
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(format!("it did not end in {PATIENCE:?}").into())) {
+        let outcome = tokio::time::timeout(SCENARIO_TIMEOUT, run(&bench)).await;
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(format!("it did not end in {SCENARIO_TIMEOUT:?}").into())) {
             println!("  FAILED: {error:?}");
             bench.failed.store(true, Ordering::Relaxed);
         }

@@ -1,7 +1,8 @@
-//! The server's memory over 100,000 executions, five to a thread.
+//! Measures the server's memory over 100,000 executions, with five on each thread.
 //!
-//! A thread's first execution writes a file and is followed as a stream, and the others are waited for. Memory is read
-//! after each twentieth of them. Caches fill during the first quarter, so the last is compared with the second.
+//! A thread's first execution writes a file and is read as a stream, and the other executions are waited for. Memory is
+//! read after each twentieth of the executions. Caches fill during the first quarter, so the last quarter is compared
+//! with the second.
 
 use std::time::Instant;
 
@@ -11,16 +12,16 @@ use serde_json::json;
 
 use crate::model::{Model, Reply};
 use crate::site::{Server, Site, follow, send};
-use crate::{Bench, Outcome, median};
+use crate::{Bench, BenchResult, median};
 
 const EXECUTIONS: usize = 100_000;
 const PER_THREAD: usize = 5;
 const ROUNDS: usize = 20;
 const AT_ONCE: usize = 32;
-/// A leak of 100 bytes in each execution comes to this.
+/// A leak of 100 bytes in each execution would add up to this.
 const TARGET_MB: f64 = 5.0;
 
-pub async fn run(bench: &Bench) -> Outcome {
+pub async fn run(bench: &Bench) -> BenchResult {
     let model = Model::start(|asked| match asked.results() {
         0 => Reply::words(3)
             .call("write_file", json!({"file_path": "f", "content": format!("{:1000}", fastrand::u64(..))})),
@@ -44,7 +45,7 @@ pub async fn run(bench: &Bench) -> Outcome {
     server.stop().await
 }
 
-async fn converse(server: &Server, thread: String) -> Outcome {
+async fn converse(server: &Server, thread: String) -> BenchResult {
     let body = json!({"input": "Go.", "thread_id": thread});
     let first = server.request(Method::POST, "/api/v1/executions").header("accept", "text/event-stream").json(&body);
     follow(send(first).await?, 1).await?;

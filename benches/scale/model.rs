@@ -14,7 +14,7 @@ use tokio::net::TcpSocket;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Outcome;
+use crate::BenchResult;
 
 const BACKLOG: u32 = 4096;
 
@@ -24,9 +24,9 @@ pub struct Model {
 }
 
 /// The body of a request. It is searched rather than parsed, so that the model costs little.
-pub struct Asked(String);
+pub struct ModelRequestBody(String);
 
-impl Asked {
+impl ModelRequestBody {
     pub fn has(&self, text: &str) -> bool {
         self.0.contains(text)
     }
@@ -35,7 +35,7 @@ impl Asked {
         self.0.len()
     }
 
-    /// Of calls, in the conversation.
+    /// Returns the number of tool results in the conversation.
     pub fn results(&self) -> usize {
         self.0.matches(r#""tool_call_id":"#).count()
     }
@@ -45,7 +45,7 @@ impl Asked {
 pub struct Reply {
     words: usize,
     call: Option<(&'static str, Value)>,
-    /// What it waits for before it begins, and how long before each word.
+    /// The signal that the reply waits for before it begins, and the pause before each word.
     pace: Option<(CancellationToken, Duration)>,
 }
 
@@ -58,7 +58,7 @@ impl Reply {
         Self { call: Some((name, args)), ..self }
     }
 
-    /// It begins once `gate` is cancelled.
+    /// Makes the reply begin once `gate` is cancelled, and pause before each word.
     pub fn paced(self, gate: &CancellationToken, pause: Duration) -> Self {
         Self { pace: Some((gate.clone(), pause)), ..self }
     }
@@ -91,14 +91,15 @@ impl Reply {
 }
 
 impl Model {
-    pub fn start(answer: impl Fn(Asked) -> Reply + Send + Sync + 'static) -> Outcome<Self> {
+    pub fn start(answer: impl Fn(ModelRequestBody) -> Reply + Send + Sync + 'static) -> BenchResult<Self> {
         let socket = TcpSocket::new_v4()?;
         let answer = Arc::new(answer);
         socket.bind(([127, 0, 0, 1], 0).into())?;
         let url = format!("http://{}/v1", socket.local_addr()?);
         let listener = socket.listen(BACKLOG)?.tap_io(|stream| _ = stream.set_nodelay(true));
-        let serve =
-            async move |body: String| ([("content-type", "text/event-stream")], answer(Asked(body)).into_body());
+        let serve = async move |body: String| {
+            ([("content-type", "text/event-stream")], answer(ModelRequestBody(body)).into_body())
+        };
         let router = Router::new().fallback(serve).layer(DefaultBodyLimit::disable());
         Ok(Self { url, _server: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())) })
     }

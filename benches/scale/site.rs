@@ -1,4 +1,4 @@
-//! An installation in a temporary folder, its server, and what the kernel says of that.
+//! An installation in a temporary folder, its server, and the kernel's statistics for that server.
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,9 +17,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::model::Model;
-use crate::{Bench, Outcome};
+use crate::{Bench, BenchResult};
 
-/// `USER_HZ`, which Linux fixes.
+/// The unit of CPU time in `/proc`. Linux fixes it as `USER_HZ`.
 const TICK: Duration = Duration::from_millis(10);
 
 pub struct Site {
@@ -28,12 +28,12 @@ pub struct Site {
     database: Option<String>,
 }
 
-async fn administer(url: &str, statement: String) -> Outcome {
+async fn administer(url: &str, statement: String) -> BenchResult {
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut PgConnection::connect(url).await?).await?;
     Ok(())
 }
 
-pub async fn drop_databases(bench: &Bench) -> Outcome {
+pub async fn drop_databases(bench: &Bench) -> BenchResult {
     let names = std::mem::take(&mut *bench.databases.lock());
     let Some(url) = &bench.postgres else { return Ok(()) };
     for name in names {
@@ -43,9 +43,9 @@ pub async fn drop_databases(bench: &Bench) -> Outcome {
 }
 
 impl Site {
-    /// Its agent has these keys, and the defaults.
-    pub async fn new(bench: &Bench, model: &Model, mut agent: Value) -> Outcome<Self> {
-        // Not in /tmp, which may be in memory.
+    /// Creates an installation whose agent has the settings in `agent`, and the defaults for the rest.
+    pub async fn new(bench: &Bench, model: &Model, mut agent: Value) -> BenchResult<Self> {
+        // The folder is not in /tmp, because /tmp may be in memory.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let mut site = Self { folder, binary: bench.binary.clone(), database: None };
         if let Some(url) = &bench.postgres {
@@ -67,14 +67,14 @@ impl Site {
         self.folder.path().join(relative)
     }
 
-    pub fn write(&self, relative: &str, text: &str) -> Outcome {
+    pub fn write(&self, relative: &str, text: &str) -> BenchResult {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().ok_or("a file needs a folder")?)?;
         Ok(fs::write(path, text)?)
     }
 
-    /// The server has none of the user's settings or skills, and the usual soft limit on open files.
-    pub async fn start(&self) -> Outcome<Server> {
+    /// Starts a server that has none of the user's settings or skills, and the usual soft limit on open files.
+    pub async fn start(&self) -> BenchResult<Server> {
         let mut process = Command::new("/bin/sh")
             .args(["-c", r#"ulimit -Sn 1024 && exec "$0" serve --agent agent --data-dir data --listen 127.0.0.1:0"#])
             .arg(&self.binary)
@@ -111,7 +111,7 @@ impl Site {
 pub struct Server {
     process: Child,
     url: String,
-    /// The first warning or error in its log.
+    /// The first warning or error in the server's log.
     complaint: Arc<Mutex<Option<String>>>,
     client: Client,
 }
@@ -121,85 +121,85 @@ impl Server {
         self.client.request(method, format!("{}{path}", self.url))
     }
 
-    pub async fn get(&self, path: &str) -> Outcome<Value> {
+    pub async fn get(&self, path: &str) -> BenchResult<Value> {
         Ok(send(self.request(Method::GET, path)).await?.json().await?)
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Outcome<Value> {
+    pub async fn post(&self, path: &str, body: &Value) -> BenchResult<Value> {
         Ok(send(self.request(Method::POST, path).json(body)).await?.json().await?)
     }
 
-    /// Runs an execution, which must come to that status.
-    pub async fn run(&self, body: &Value, status: &str) -> Outcome<Value> {
+    /// Runs an execution, which must reach `status`.
+    pub async fn run(&self, body: &Value, status: &str) -> BenchResult<Value> {
         expect(self.post("/api/v1/executions?wait=900", body).await?, status)
     }
 
-    /// Approves an execution's one interrupt. It must then come to that status.
-    pub async fn approve(&self, paused: &Value, status: &str) -> Outcome<Value> {
+    /// Approves an execution's only interrupt. The execution must then reach `status`.
+    pub async fn approve(&self, paused: &Value, status: &str) -> BenchResult<Value> {
         let body = json!({"decisions": {text(&paused["interrupts"][0]["id"])?: {"type": "approve"}}});
         expect(self.post(&format!("/api/v1/executions/{}/resume?wait=900", text(&paused["id"])?), &body).await?, status)
     }
 
-    pub async fn subscribe(&self, execution: &Value) -> Outcome<Response> {
+    pub async fn subscribe(&self, execution: &Value) -> BenchResult<Response> {
         send(self.request(Method::GET, &format!("/api/v1/executions/{}/events", text(&execution["id"])?))).await
     }
 
-    /// Kills it. Fails if it has logged a warning or an error.
-    pub async fn stop(mut self) -> Outcome {
+    /// Kills the server. Fails if the server has logged a warning or an error.
+    pub async fn stop(mut self) -> BenchResult {
         self.process.kill().await?;
         self.complaint.lock().take().map_or(Ok(()), |line| Err(format!("the server said: {line}").into()))
     }
 
-    fn about(&self, what: &str) -> Outcome<PathBuf> {
+    fn about(&self, what: &str) -> BenchResult<PathBuf> {
         Ok(format!("/proc/{}/{what}", self.process.id().ok_or("the server has ended")?).into())
     }
 
-    fn megabytes(&self, field: &str) -> Outcome<f64> {
+    fn megabytes(&self, field: &str) -> BenchResult<f64> {
         let status = fs::read_to_string(self.about("status")?)?;
         let number = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
         Ok(number.ok_or("the server has ended")?.parse::<f64>()? * 1024.0 / 1e6)
     }
 
-    /// Resident, in MB.
-    pub fn memory(&self) -> Outcome<f64> {
+    /// Returns the server's resident memory, in MB.
+    pub fn memory(&self) -> BenchResult<f64> {
         self.megabytes("VmRSS:")
     }
 
-    pub fn peak_memory(&self) -> Outcome<f64> {
+    pub fn peak_memory(&self) -> BenchResult<f64> {
         self.megabytes("VmHWM:")
     }
 
-    pub fn open_files(&self) -> Outcome<usize> {
+    pub fn open_files(&self) -> BenchResult<usize> {
         Ok(fs::read_dir(self.about("fd")?)?.count())
     }
 
-    /// In user and kernel mode.
-    pub fn cpu_time(&self) -> Outcome<Duration> {
+    /// Returns the server's CPU time, in user and kernel mode together.
+    pub fn cpu_time(&self) -> BenchResult<Duration> {
         let stat = fs::read_to_string(self.about("stat")?)?;
         let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
         Ok(TICK * ticks.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
     }
 }
 
-/// Any answer but a success is an error.
-pub async fn send(request: RequestBuilder) -> Outcome<Response> {
+/// Sends a request. Any response other than a success is an error.
+pub async fn send(request: RequestBuilder) -> BenchResult<Response> {
     match request.send().await? {
         response if response.status().is_success() => Ok(response),
         response => Err(format!("{}: {}", response.url().path().to_owned(), response.text().await?).into()),
     }
 }
 
-pub fn text(value: &Value) -> Outcome<&str> {
+pub fn text(value: &Value) -> BenchResult<&str> {
     value.as_str().ok_or_else(|| format!("expected text, not {value}").into())
 }
 
-fn expect(execution: Value, status: &str) -> Outcome<Value> {
+fn expect(execution: Value, status: &str) -> BenchResult<Value> {
     if execution["status"] == status { Ok(execution) } else { Err(format!("not {status}: {execution}").into()) }
 }
 
-/// Reads the stream of an execution that makes so many calls, one to a reply, and completes. Each stored event must come
-/// once and in order, and each message must have been streamed whole. Gives the number of events.
-pub async fn follow(response: Response, calls: usize) -> Outcome<usize> {
+/// Reads the stream of an execution that makes `calls` calls, one in each reply, and then completes. Each stored event
+/// must arrive once and in order, and each message must have been streamed whole. Returns the number of events.
+pub async fn follow(response: Response, calls: usize) -> BenchResult<usize> {
     let step = ["message_completed", "tool_call_started", "tool_call_completed"];
     let expected = [&["execution_started"][..], &step.repeat(calls), &["message_completed", "execution_completed"]];
     let mut expected = expected.concat().into_iter();

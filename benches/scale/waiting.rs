@@ -1,7 +1,8 @@
-//! 100,000 threads that wait for approval, each made through the API.
+//! Measures the cost of 100,000 threads that wait for approval, each made through the API.
 //!
-//! Their cost is taken twice: in the server that made them, and in a new one beside a new one on an empty database. A
-//! server does each of its periodic chores as it starts, so those are within the time that is watched.
+//! The cost is measured twice: in the server that made the threads, and in a new server, which is compared with a new
+//! server on an empty database. A server runs each periodic task as it starts, so the measured time includes those
+//! tasks.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::model::{Model, Reply};
 use crate::site::{Server, Site};
-use crate::{Bench, Outcome, median, milliseconds};
+use crate::{Bench, BenchResult, median, milliseconds};
 
 const THREADS: usize = 100_000;
 const AT_ONCE: usize = 32;
@@ -21,7 +22,7 @@ const TARGET_MS: f64 = 20.0;
 const TARGET_MB: f64 = 10.0;
 const TARGET_PERCENT: f64 = 1.0;
 
-pub async fn run(bench: &Bench) -> Outcome {
+pub async fn run(bench: &Bench) -> BenchResult {
     let model = Model::start(|asked| match asked.results() {
         0 => Reply::words(1).call("write_file", json!({"file_path": "f", "content": "x"})),
         _ => Reply::words(1),
@@ -64,18 +65,18 @@ pub async fn run(bench: &Bench) -> Outcome {
     server.stop().await
 }
 
-async fn pause(server: &Server, count: usize) -> Outcome<Vec<Value>> {
+async fn pause(server: &Server, count: usize) -> BenchResult<Vec<Value>> {
     let body = json!({"input": "Go."});
     let runs = stream::iter(0..count).map(|_| server.run(&body, "interrupted")).buffer_unordered(AT_ONCE);
     runs.map_ok(|it| json!({"id": it["id"], "interrupts": [{"id": it["interrupts"][0]["id"]}]})).try_collect().await
 }
 
-fn expect_page(items: &Value) -> Outcome {
+fn expect_page(items: &Value) -> BenchResult {
     if items.as_array().is_some_and(|it| it.len() == PAGE) { Ok(()) } else { Err(format!("no page: {items}").into()) }
 }
 
-/// The median, in milliseconds.
-async fn time(request: impl AsyncFn(usize) -> Outcome) -> Outcome<f64> {
+/// Returns the median time of a request, in milliseconds.
+async fn time(request: impl AsyncFn(usize) -> BenchResult) -> BenchResult<f64> {
     let mut times = Vec::new();
     for turn in 0..TRIES {
         let began = Instant::now();

@@ -1,4 +1,4 @@
-//! What a tool needs and this machine lacks. Nothing of the tool itself is run.
+//! Finds what a tool needs and this machine lacks, without running any of the tool's code.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -10,16 +10,18 @@ use std::{env, thread};
 
 use parking_lot::Mutex;
 
-use super::{Requirements, python};
+use super::python;
+use super::tool_definition::ToolRequirements;
 
-const SET_UP: &str = "holdfast tools install";
+const INSTALL_COMMAND: &str = "holdfast tools install";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Short, so that a module is noticed soon after it is installed.
-const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+/// How long a probe's result is cached. The time is short, so that a module is noticed soon after it is installed.
+const CACHE_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_PROBE_BYTES: u64 = 64 * 1024;
 
-/// Its last line has a digit for each module. It looks through packages' folders and imports none, unless it is told
-/// that it may: a user's tool can require a name, such as `os.path`, that only its package's code makes.
+/// A Python script whose last line of output has a digit for each module. The script searches the folders of packages,
+/// and imports a package only if its first argument is `true`. That is allowed for a user's tool, which can require a
+/// name such as `os.path` that only the package's code creates.
 const PROBE: &str = "\
 import importlib.machinery, importlib.util, sys
 def on_disk(name):
@@ -35,50 +37,64 @@ def found(name):
         return False
 print('\\n' + ''.join('01'[found(name)] for name in sys.argv[2:]))
 ";
-/// Found wherever the interpreter runs at all.
+/// A module that is found whenever the interpreter runs at all.
 const ANY_MODULE: &str = "sys";
 
-/// Whether each interpreter had each module, and when.
-static MODULES: Mutex<BTreeMap<(PathBuf, String), (bool, Instant)>> = Mutex::new(BTreeMap::new());
+/// The results of recent probes, by interpreter and module name.
+static PROBE_CACHE: Mutex<BTreeMap<(PathBuf, String), ModuleProbe>> = Mutex::new(BTreeMap::new());
 
-/// The modules that an interpreter lacks, or why it could not say.
-type Missing<'a> = Result<BTreeSet<&'a str>, &'static str>;
+struct ModuleProbe {
+    is_installed: bool,
+    probed_at: Instant,
+}
 
-/// For each of a list, a sentence with a remedy for each thing that is missing. This blocks, and starts each interpreter
-/// once at most.
-pub fn lacking_each<'a>(list: impl IntoIterator<Item = &'a Requirements>) -> Vec<Vec<String>> {
-    let (list, bundled): (Vec<_>, _) = (list.into_iter().collect(), python::interpreter());
-    let missing_from = |interpreter: &Path, is_bundled: bool| {
-        let own = || list.iter().filter(move |requires| requires.bundled == is_bundled);
-        let mut modules: BTreeSet<&str> = own().flat_map(|requires| &requires.python).map(String::as_str).collect();
-        modules.extend(own().next().filter(|_| is_bundled).map(|_| ANY_MODULE));
-        missing(interpreter, modules, !is_bundled)
+/// The modules that an interpreter lacks, or the reason why the interpreter could not be asked.
+type MissingModules<'a> = Result<BTreeSet<&'a str>, &'static str>;
+
+/// Returns, for each set of requirements, one sentence with a remedy for each thing that is missing. This function
+/// blocks, and starts each interpreter at most once.
+pub fn missing_requirements<'a>(list: impl IntoIterator<Item = &'a ToolRequirements>) -> Vec<Vec<String>> {
+    let list: Vec<_> = list.into_iter().collect();
+    let bundled_interpreter = python::interpreter();
+    let required_modules = |bundled: bool| -> BTreeSet<&str> {
+        let selected = list.iter().filter(|requires| requires.bundled == bundled);
+        selected.flat_map(|requires| &requires.python).map(String::as_str).collect()
     };
-    let of_bundled = missing_from(&bundled, true);
-    let of_others = missing_from(python::ON_PATH.as_ref(), false);
-    let sentences = |requires: &&Requirements| {
-        let beside = bundled.parent().filter(|folder| requires.bundled && folder.is_absolute());
-        let programs = requires.executables.iter().filter(|name| !is_installed(name, beside));
+    let mut bundled_modules = required_modules(true);
+    if list.iter().any(|requires| requires.bundled) {
+        bundled_modules.insert(ANY_MODULE);
+    }
+    let missing_for_bundled = missing_modules(&bundled_interpreter, bundled_modules, false);
+    let missing_for_others = missing_modules(python::DEFAULT_INTERPRETER.as_ref(), required_modules(false), true);
+
+    let describe = |requires: &&ToolRequirements| {
+        let interpreter_folder = bundled_interpreter.parent().filter(|folder| requires.bundled && folder.is_absolute());
+        let programs = requires.executables.iter().filter(|name| !is_installed(name, interpreter_folder));
         let programs = programs.map(|name| format!("The program `{name}` is not on the server's PATH; install it."));
-        let variables = requires.env.iter().filter_map(|name| lacking_variable(name, requires.paths.contains(name)));
-        let mut lacks: Vec<_> = programs.chain(variables).collect();
-        match requires.bundled {
-            true => lacks.extend(lacking_bundled(&requires.python, &of_bundled)),
-            false => lacks.extend(lacking_modules(&requires.python, &of_others)),
+        let variables =
+            requires.env.iter().filter_map(|name| describe_missing_variable(name, requires.paths.contains(name)));
+        let mut sentences: Vec<_> = programs.chain(variables).collect();
+        if requires.bundled {
+            sentences.extend(describe_missing_bundled_modules(&requires.python, &missing_for_bundled));
+        } else {
+            sentences.extend(describe_missing_modules(&requires.python, &missing_for_others));
         }
-        lacks.extend(requires.remedy.clone().filter(|_| !lacks.is_empty()));
-        lacks
+        if !sentences.is_empty() {
+            sentences.extend(requires.remedy.clone());
+        }
+        sentences
     };
-    list.iter().map(sentences).collect()
+    list.iter().map(describe).collect()
 }
 
-fn is_installed(program: &str, beside: Option<&Path>) -> bool {
-    let runs = |path: &Path| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+/// Whether `program` is executable in a folder of `PATH`, or in `extra_folder`.
+fn is_installed(program: &str, extra_folder: Option<&Path>) -> bool {
+    let is_executable = |path: &Path| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
     let folders = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&folders).chain(beside.map(PathBuf::from)).any(|folder| runs(&folder.join(program)))
+    env::split_paths(&folders).chain(extra_folder.map(PathBuf::from)).any(|folder| is_executable(&folder.join(program)))
 }
 
-fn lacking_variable(name: &str, is_path: bool) -> Option<String> {
+fn describe_missing_variable(name: &str, is_path: bool) -> Option<String> {
     match env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from) {
         None => Some(format!("The variable {name} is not set; set it and restart the server.")),
         Some(path) if is_path && !(path.is_absolute() && path.exists()) => {
@@ -88,7 +104,7 @@ fn lacking_variable(name: &str, is_path: bool) -> Option<String> {
     }
 }
 
-fn lacking_modules(modules: &[String], missing: &Missing) -> Vec<String> {
+fn describe_missing_modules(modules: &[String], missing: &MissingModules) -> Vec<String> {
     match missing {
         Ok(missing) => (modules.iter().filter(|name| missing.contains(name.as_str())))
             .map(|name| format!("The Python module `{name}` is missing; install it for the server's `python3`."))
@@ -98,17 +114,23 @@ fn lacking_modules(modules: &[String], missing: &Missing) -> Vec<String> {
     }
 }
 
-fn lacking_bundled(modules: &[String], missing: &Missing) -> Option<String> {
-    let fault = match missing {
+fn describe_missing_bundled_modules(modules: &[String], missing: &MissingModules) -> Option<String> {
+    let problem = match missing {
         Ok(missing) => {
             let names = quoted(modules.iter().filter(|name| missing.contains(name.as_str())));
-            Some(names).filter(|names| !names.is_empty()).map(|names| format!("lacks {names}"))?
+            if names.is_empty() {
+                return None;
+            }
+            format!("lacks {names}")
         }
         Err(cause) => (*cause).into(),
     };
-    Some(match python::named() {
-        Some(_) => format!("The Python in {} {fault}; mend it, or unset that and run `{SET_UP}`.", python::VARIABLE),
-        None => format!("Python {fault}; run `{SET_UP}` on the server."),
+    Some(match python::configured_interpreter() {
+        Some(_) => {
+            let variable = python::INTERPRETER_VARIABLE;
+            format!("The Python in {variable} {problem}; mend it, or unset that and run `{INSTALL_COMMAND}`.")
+        }
+        None => format!("Python {problem}; run `{INSTALL_COMMAND}` on the server."),
     })
 }
 
@@ -116,22 +138,29 @@ fn quoted<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
 }
 
-fn missing<'a>(interpreter: &Path, modules: BTreeSet<&'a str>, may_import: bool) -> Missing<'a> {
+/// Starts the interpreter only if the cache lacks a result for one of the modules.
+fn missing_modules<'a>(interpreter: &Path, modules: BTreeSet<&'a str>, may_import: bool) -> MissingModules<'a> {
     let key = |name: &str| (interpreter.to_owned(), name.to_owned());
-    let remembered = {
-        let mut known = MODULES.lock();
-        known.retain(|_, (_, when)| when.elapsed() < REMEMBERED_FOR);
-        modules.iter().map(|name| known.get(&key(name)).map(|&(found, _)| found)).collect::<Option<Vec<_>>>()
+    let cached: Option<Vec<bool>> = {
+        let mut cache = PROBE_CACHE.lock();
+        cache.retain(|_, probe| probe.probed_at.elapsed() < CACHE_LIFETIME);
+        modules.iter().map(|name| cache.get(&key(name)).map(|probe| probe.is_installed)).collect()
     };
-    let found = remembered.map(Ok).unwrap_or_else(|| {
-        probe(interpreter, &modules, may_import).inspect(|found| {
-            let found = found.iter().map(|&found| (found, Instant::now()));
-            MODULES.lock().extend(modules.iter().map(|name| key(name)).zip(found));
-        })
-    })?;
-    Ok(modules.into_iter().zip(found).filter(|(_, found)| !found).map(|(name, _)| name).collect())
+    let installed = match cached {
+        Some(installed) => installed,
+        None => {
+            let installed = probe(interpreter, &modules, may_import)?;
+            let mut cache = PROBE_CACHE.lock();
+            for (name, &is_installed) in modules.iter().zip(&installed) {
+                cache.insert(key(name), ModuleProbe { is_installed, probed_at: Instant::now() });
+            }
+            installed
+        }
+    };
+    Ok(modules.into_iter().zip(installed).filter(|(_, is_installed)| !is_installed).map(|(name, _)| name).collect())
 }
 
+/// Asks the interpreter whether each module is installed.
 fn probe(interpreter: &Path, modules: &BTreeSet<&str>, may_import: bool) -> Result<Vec<bool>, &'static str> {
     // As for a command in the sandbox, neither PYTHONPATH nor the user's own packages count.
     let mut python = Command::new(interpreter);
@@ -141,10 +170,12 @@ fn probe(interpreter: &Path, modules: &BTreeSet<&str>, may_import: bool) -> Resu
     let mut child = python.spawn().map_err(|_| "cannot be started")?;
     let (sender, receiver) = mpsc::sync_channel(1);
     let stdout = child.stdout.take();
-    // Where no thread starts, the sender is dropped and the wait ends at once.
+    // If the thread cannot be started, the sender is dropped and the wait ends at once.
     let _ = thread::Builder::new().spawn(move || {
         let mut output = Vec::new();
-        let _ = stdout.map(|stdout| stdout.take(MAX_PROBE_BYTES).read_to_end(&mut output));
+        if let Some(stdout) = stdout {
+            let _ = stdout.take(MAX_PROBE_BYTES).read_to_end(&mut output);
+        }
         let _ = sender.send(output);
     });
     let output = receiver.recv_timeout(PROBE_TIMEOUT);
@@ -162,13 +193,13 @@ mod tests {
 
     #[test]
     fn each_missing_thing_is_named_with_its_remedy() {
-        let requires = Requirements {
+        let requires = ToolRequirements {
             executables: vec!["sh".into(), "no-such-program".into()],
             env: vec!["PATH".into(), "NO_SUCH_VARIABLE".into()],
             optional_env: vec!["NO_SUCH_OPTION".into()],
             python: ["json.tool", "os.path", "no_such.module"].map(String::from).into(),
             remedy: Some("Ask Ann.".into()),
-            ..Requirements::default()
+            ..ToolRequirements::default()
         };
         let expected = [
             "The program `no-such-program` is not on the server's PATH; install it.",
@@ -176,6 +207,6 @@ mod tests {
             "The Python module `no_such.module` is missing; install it for the server's `python3`.",
             "Ask Ann.",
         ];
-        assert_eq!(lacking_each([&requires, &Requirements::default()]), [&expected[..], &[]]);
+        assert_eq!(missing_requirements([&requires, &ToolRequirements::default()]), [&expected[..], &[]]);
     }
 }

@@ -1,4 +1,4 @@
-//! An agent as the rest of Holdfast knows it: checked, with defaults filled in and host paths canonical.
+//! An agent as the rest of Holdfast sees it: validated, with defaults filled in and host paths made canonical.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,30 +7,38 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-use super::limits::Patience;
-use super::{
-    ContextSchema, HostMemory, McpServer, McpTransport, ModelConfig, Namespace, Network, RemoteAgent, ToolDefinition,
-};
-use crate::core::journal::Budget;
+use super::approvals;
+use super::context::{ContextSchema, NamespaceTemplate};
+use super::model_config::ModelConfig;
+use super::network::NetworkAllowList;
+use super::remote_agent::RemoteAgent;
+use super::tool_definition::{McpServerConfig, McpTransport, ToolDefinition};
+use crate::core::journal::ExecutionBudget;
 use crate::core::protocol::DecisionKind;
-use crate::extension::Code;
+use crate::extension::AgentExtensions;
 
+const DEFAULT_MAX_STEPS: u32 = 1000;
+/// The agent path of the workspace mount.
+pub const WORKSPACE_MOUNT: &str = "/workspace";
+
+/// The complete configuration of one agent, with its subagents.
 #[derive(Clone, Debug)]
-pub struct Definition {
+pub struct AgentDefinition {
     pub name: String,
     pub description: Option<String>,
-    /// The `agent.yaml` that it came from. A built-in agent has none.
+    /// The `agent.yaml` that the agent was read from. A built-in agent has none.
     pub file: Option<PathBuf>,
     pub model: ModelConfig,
-    /// Stands in place of the built-in prompt.
+    /// Replaces the built-in prompt.
     pub system_prompt: Option<String>,
     /// Whether the file and shell tools are attached.
     pub deep_agent: bool,
-    /// Whether `download_files` is attached even without them.
+    /// Whether `download_files` is attached even without the file and shell tools.
     pub download_files: bool,
-    /// Otherwise the calls of its first reply are its answer, and none of them runs.
+    /// Whether tool calls are run. If not, the calls in the agent's first reply are its answer.
     pub runs_tools: bool,
     /// A supervisor has no shell and no tool that writes, and reads only the files that its subagents hand back.
     pub supervisor: bool,
@@ -38,95 +46,185 @@ pub struct Definition {
     pub human_supervised: bool,
     /// The declared tools that are always attached.
     pub tools: Vec<Arc<ToolDefinition>>,
-    /// Those that are loaded on demand. No name is also attached, or built in.
+    /// The tools that are loaded on demand. No tool here has the name of an attached or a built-in tool.
     pub catalog: Vec<Arc<ToolDefinition>>,
-    pub mcp_servers: Vec<McpServer>,
-    /// Each whole, with all that it inherits. An agent that has any has `general-purpose` too, and so `task`.
-    pub subagents: Vec<Definition>,
-    /// Its subagents on other servers.
+    pub mcp_servers: Vec<McpServerConfig>,
+    /// The local subagents, each with everything that it inherits. An agent that has any subagent also has
+    /// `general-purpose`, and therefore the `task` tool.
+    pub subagents: Vec<Self>,
+    /// The subagents on other servers.
     pub remotes: Vec<RemoteAgent>,
     /// A valid JSON Schema for the final answer.
     pub response_format: Option<Value>,
-    /// Whether another agent calls it.
+    /// Whether another agent calls this agent.
     pub is_subagent: bool,
-    /// For a subagent: whether its result is kept in the thread's state.
+    /// Whether this subagent's result is kept in the thread's state.
     pub capture_output: bool,
-    /// The default policy of the built-in tools, with `interrupt_on` laid over it: the decisions that each tool allows,
-    /// or none where it does not ask. A tool that is not here goes by its own definition.
+    /// The decisions that each tool allows: the default policy of the built-in tools, overridden by `interrupt_on`. An
+    /// empty list means that the tool does not ask. A tool that is not listed follows its own definition.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
-    /// Nothing asks, whatever `permissions` say.
+    /// If set, no call asks for approval, whatever `permissions` say.
     pub auto_approve: bool,
-    /// By agent path. `/workspace` is always among them.
+    /// The mounts by agent path. `/workspace` is always present.
     pub mounts: BTreeMap<String, MountConfig>,
     /// The host folders that are marked `shared`: all of a server's users are meant to write there.
     pub shared_folders: Vec<PathBuf>,
-    /// The first that matches wins. With none, a call is allowed.
-    pub permissions: Vec<Rule>,
-    /// Those of the agents above a subagent, outermost first. Each list binds it as its own does.
-    pub inherited_permissions: Vec<Vec<Rule>>,
-    /// `None` takes any context.
+    /// The first rule that matches a call decides. A call that matches no rule is allowed.
+    pub permissions: Vec<PermissionRule>,
+    /// The permissions of the agents above a subagent, outermost first. Each list binds the subagent as its own list
+    /// does.
+    pub inherited_permissions: Vec<Vec<PermissionRule>>,
+    /// `None` accepts any context.
     pub context_schema: Option<ContextSchema>,
     /// The agent paths of files that are always in the prompt.
     pub memory: Vec<String>,
     /// The host files that are always in the prompt.
-    pub host_memory: Vec<HostMemory>,
+    pub host_memory: Vec<HostMemoryFile>,
     /// Whether the workspace's own `AGENTS.md` is in the prompt of an agent that has the file tools.
     pub discover_memory: bool,
     pub sandbox: SandboxConfig,
-    /// Whether it has the skills that ship with Holdfast. An agent with no source at all is told nothing of skills.
+    /// Whether the agent has the skills that ship with Holdfast. An agent with no source of skills at all is told
+    /// nothing about skills.
     pub bundled_skills: bool,
     /// Whether the personal and project skills are looked for.
     pub discover_skills: bool,
-    /// In place of `~/.holdfast/skills`. Absolute, but it need not exist.
+    /// Replaces `~/.holdfast/skills`. The path is absolute, but the folder need not exist.
     pub user_skills_dir: Option<PathBuf>,
-    /// The listed sources. Later ones win.
+    /// The sources that `skills` lists. If two sources have a skill of the same name, the later source wins.
     pub skills: Vec<SkillSource>,
-    pub code: Code,
-    /// Model calls per execution.
+    /// The parts of the agent that a program supplies as Rust code.
+    pub code: AgentExtensions,
+    /// The most model calls in one execution.
     pub max_steps: u32,
-    /// The main agent's is for the whole execution. A subagent has none.
-    pub budget: Budget,
-    pub patience: Patience,
+    /// The main agent's budget covers the whole execution. A subagent has no budget of its own.
+    pub budget: ExecutionBudget,
+    pub approval_timeouts: ApprovalTimeouts,
 }
 
-impl Definition {
-    /// The key of a host folder that it can write, and that is not marked `shared`. No subagent can write another.
-    pub fn unshared_writable_folder(&self) -> Option<String> {
-        let is_unshared = |folder: &PathBuf| !self.shared_folders.contains(folder);
-        let mount = self.mounts.iter().find_map(|(at, mount)| match &mount.backing {
-            Backing::Host(folder) if mount.writable && is_unshared(folder) => {
-                Some(if at == "/workspace" { "workspace".into() } else { format!("mounts.{at}") })
-            }
-            _ => None,
-        });
-        let is_unshared_source = |source: &SkillSource| matches!(&source.place, SkillPlace::Host { dir, writable: true } if is_unshared(dir));
-        mount.or_else(|| self.skills.iter().position(is_unshared_source).map(|index| format!("skills[{index}]")))
+impl AgentDefinition {
+    /// Returns an agent with every default, but with no catalog and no subagents.
+    pub(super) fn bare(name: &str, model: ModelConfig) -> Self {
+        Self {
+            name: name.into(),
+            description: None,
+            file: None,
+            model,
+            system_prompt: None,
+            deep_agent: true,
+            download_files: false,
+            runs_tools: true,
+            approvals: approvals::default_policy(),
+            supervisor: false,
+            human_supervised: false,
+            tools: Vec::new(),
+            catalog: Vec::new(),
+            mcp_servers: Vec::new(),
+            subagents: Vec::new(),
+            remotes: Vec::new(),
+            response_format: None,
+            is_subagent: false,
+            capture_output: false,
+            inherited_permissions: Vec::new(),
+            auto_approve: false,
+            mounts: [(WORKSPACE_MOUNT.into(), MountConfig { backing: MountBacking::State, writable: true })].into(),
+            shared_folders: Vec::new(),
+            permissions: Vec::new(),
+            context_schema: None,
+            memory: Vec::new(),
+            host_memory: Vec::new(),
+            discover_memory: true,
+            sandbox: SandboxConfig::default(),
+            bundled_skills: true,
+            discover_skills: true,
+            user_skills_dir: None,
+            skills: Vec::new(),
+            code: Default::default(),
+            max_steps: DEFAULT_MAX_STEPS,
+            budget: Default::default(),
+            approval_timeouts: Default::default(),
+        }
     }
 
-    /// Whether a command or an MCP server of its own gets this variable of the server's.
-    pub fn passes_on(&self, variable: &str) -> bool {
-        let of_tools = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());
+    /// Returns the configuration key of a host folder that the agent can write and that is not marked `shared`.
+    /// Subagents need no check, because they can write only where their parent can.
+    pub fn unshared_writable_folder(&self) -> Option<String> {
+        let is_unshared = |folder: Option<&PathBuf>| folder.is_some_and(|folder| !self.shared_folders.contains(folder));
+        if let Some((path, _)) = self.mounts.iter().find(|(_, mount)| is_unshared(mount.writable_host_folder())) {
+            return Some(if path == WORKSPACE_MOUNT { "workspace".into() } else { format!("mounts.{path}") });
+        }
+        let index = self.skills.iter().position(|source| is_unshared(source.writable_host_folder()))?;
+        Some(format!("skills[{index}]"))
+    }
+
+    /// Returns the host folders that the agent can write, through a mount or through a source of skills.
+    pub fn writable_host_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        let mounted = self.mounts.values().filter_map(MountConfig::writable_host_folder);
+        mounted.chain(self.skills.iter().filter_map(SkillSource::writable_host_folder))
+    }
+
+    /// Returns the names of the attached tools, the tools in the catalog, and the tools that are Rust code.
+    pub(super) fn added_tool_names(&self) -> impl Iterator<Item = &str> {
+        let declared = self.tools.iter().chain(&self.catalog).map(|tool| tool.spec.name.as_str());
+        declared.chain(self.code.tools.iter().map(|tool| tool.spec.name.as_str()))
+    }
+
+    /// Whether one of the agent's commands or MCP servers receives this environment variable of the server.
+    pub fn exposes_variable(&self, variable: &str) -> bool {
+        let tool_variables = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());
         let mut templates = self.mcp_servers.iter().flat_map(|server| match &server.transport {
             McpTransport::Stdio { command, env, .. } => env.values().chain(command.as_slice()),
             McpTransport::Http { url, headers } => headers.values().chain(std::slice::from_ref(url)),
         });
         let references = ["${", "${env:"].map(|open| ["}", ":-"].map(|close| format!("{open}{variable}{close}")));
-        self.sandbox.env.iter().chain(of_tools).any(|name| name == variable)
+        self.sandbox.env.iter().chain(tool_variables).any(|name| name == variable)
             || templates.any(|template| references.iter().flatten().any(|reference| template.contains(reference)))
     }
 }
 
+/// How long tool calls wait for a person's decision. A timeout of `None` means that the call waits for ever.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ApprovalTimeouts {
+    pub(super) default: Option<Duration>,
+    pub(super) by_tool: BTreeMap<String, Option<Duration>>,
+}
+
+impl ApprovalTimeouts {
+    pub fn for_tool(&self, tool: &str) -> Option<Duration> {
+        self.by_tool.get(tool).copied().unwrap_or(self.default)
+    }
+
+    /// Returns the timeouts that a subagent starts with. The timeouts of single tools are inherited separately, as part
+    /// of `interrupt_on`.
+    pub(super) fn inherited(&self) -> Self {
+        Self { default: self.default, by_tool: BTreeMap::new() }
+    }
+}
+
+/// A memory file on the host, such as a file beside `agent.yaml`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostMemoryFile {
+    /// The name as it is written in `memory`.
+    pub name: String,
+    /// The workspace file that the same name refers to. `None` if the name leads out of the agent's folder.
+    pub agent_path: Option<String>,
+    /// The absolute path, with no link followed.
+    pub path: PathBuf,
+    /// The canonical path when the agent was loaded. `None` if there was no such file.
+    pub target: Option<PathBuf>,
+}
+
+/// The `sandbox` settings: how an agent's commands are confined and limited.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SandboxConfig {
     pub isolation: Isolation,
     pub shell: bool,
-    /// For a command that names no time-out of its own.
+    /// The timeout of a command that sets no timeout of its own.
     pub timeout: Duration,
-    /// The most that a command may ask for.
+    /// The longest timeout that a command may ask for.
     pub max_timeout: Duration,
-    /// The server's variables that commands also get.
+    /// The names of the server's environment variables that commands also receive.
     pub env: Vec<String>,
-    pub network: Network,
+    pub network: NetworkAllowList,
     pub memory_mb: u64,
     pub processes: u64,
     pub file_size_mb: u64,
@@ -140,7 +238,7 @@ impl Default for SandboxConfig {
             timeout: Duration::from_secs(120),
             max_timeout: Duration::from_secs(3600),
             env: Vec::new(),
-            network: Network::default(),
+            network: NetworkAllowList::default(),
             memory_mb: 4096,
             processes: 512,
             file_size_mb: 4096,
@@ -149,8 +247,9 @@ impl Default for SandboxConfig {
 }
 
 /// How the shell is confined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Isolation {
     Auto,
     Bubblewrap,
@@ -160,66 +259,82 @@ pub enum Isolation {
 
 impl Isolation {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Bubblewrap => "bubblewrap",
-            Self::Landlock => "landlock",
-            Self::None => "none",
+        self.into()
+    }
+}
+
+/// The workspace, or one entry of `mounts`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MountConfig {
+    pub backing: MountBacking,
+    /// Whether the agent may write here. The thread's owner may write to every mount except a read-only host folder.
+    pub writable: bool,
+}
+
+impl MountConfig {
+    fn writable_host_folder(&self) -> Option<&PathBuf> {
+        match &self.backing {
+            MountBacking::Host(folder) if self.writable => Some(folder),
+            _ => None,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct MountConfig {
-    pub backing: Backing,
-    /// For the agent. The thread's owner may write to all but a read-only host folder.
-    pub writable: bool,
-}
-
 /// Where a mount's files are kept.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Backing {
-    /// Checkpointed with the thread.
+pub enum MountBacking {
+    /// The files are checkpointed with the thread.
     State,
-    /// In the store, across threads.
-    Store(Namespace),
+    /// The files are in the store, where they outlive a thread.
+    Store(NamespaceTemplate),
+    /// The files are in this folder on the host.
     Host(PathBuf),
 }
 
 /// One entry of `permissions`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rule {
+pub struct PermissionRule {
     pub read: bool,
     pub write: bool,
-    /// Valid globs over agent paths. Each begins with `/` and has no `.` or `..` in it.
+    /// Valid globs over agent paths. Each glob begins with `/` and has no `.` or `..` component.
     pub paths: Vec<String>,
-    pub mode: RuleMode,
-    /// Whether it binds commands too.
+    pub mode: PermissionMode,
+    /// Whether the rule also applies to commands.
     pub shell: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RuleMode {
+/// What happens to a call that matches a permission rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum PermissionMode {
     Allow,
     Deny,
     Interrupt,
 }
 
-/// A folder that holds one skill, or a collection of them.
+/// One entry of `skills`: a folder that holds one skill, or a collection of skills.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SkillSource {
-    pub place: SkillPlace,
+    pub location: SkillSourceLocation,
     pub label: Option<String>,
 }
 
+impl SkillSource {
+    pub(super) fn writable_host_folder(&self) -> Option<&PathBuf> {
+        match &self.location {
+            SkillSourceLocation::Host { dir, writable: true } => Some(dir),
+            _ => None,
+        }
+    }
+}
+
+/// Where the folder of a skill source is.
 #[derive(Clone, Debug, PartialEq)]
-pub enum SkillPlace {
-    Host {
-        dir: PathBuf,
-        writable: bool,
-    },
-    /// An agent path, which the agent sees already.
-    Seen(String),
+pub enum SkillSourceLocation {
+    /// A folder on the host, which is mounted for the agent.
+    Host { dir: PathBuf, writable: bool },
+    /// A path that the agent can already see.
+    AgentPath(String),
 }
 
 /// A setting that cannot be used. `key` is its dotted path in `agent.yaml`.

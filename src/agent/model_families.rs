@@ -1,10 +1,14 @@
-//! The table of models: what each family can take, found by a model's name on any provider or gateway.
+//! The table of models: what each family of models supports. A family is found by a model's name, on any provider or
+//! gateway.
 
-use self::NeedsResponses::{Always, WithEffort};
+use strum::{IntoStaticStr, VariantArray};
 
-/// The `reasoning` setting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reasoning {
+use self::NeedsResponsesApi::{Always, WithEffort};
+
+/// The `reasoning` setting: how much a model should reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum ReasoningLevel {
     Off,
     Low,
     Medium,
@@ -13,14 +17,14 @@ pub enum Reasoning {
 
 /// For each value of `reasoning`, the nearest effort that a model accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Efforts {
+pub struct ReasoningEfforts {
     pub off: &'static str,
     pub low: &'static str,
     pub medium: &'static str,
     pub high: &'static str,
 }
 
-impl Efforts {
+impl ReasoningEfforts {
     pub const ALL: Self = Self { off: "none", low: "low", medium: "medium", high: "high" };
     pub const ALWAYS_ON: Self = Self { off: "low", ..Self::ALL };
     pub const OFF_OR_HIGH: Self = Self { off: "none", low: "high", medium: "high", high: "high" };
@@ -29,12 +33,12 @@ impl Efforts {
     const NO_MEDIUM: Self = Self { medium: "high", ..Self::ALL };
     const LOW_OR_HIGH: Self = Self { off: "low", ..Self::NO_MEDIUM };
 
-    pub fn nearest(&self, reasoning: Reasoning) -> &'static str {
+    pub fn nearest(&self, reasoning: ReasoningLevel) -> &'static str {
         match reasoning {
-            Reasoning::Off => self.off,
-            Reasoning::Low => self.low,
-            Reasoning::Medium => self.medium,
-            Reasoning::High => self.high,
+            ReasoningLevel::Off => self.off,
+            ReasoningLevel::Low => self.low,
+            ReasoningLevel::Medium => self.medium,
+            ReasoningLevel::High => self.high,
         }
     }
 }
@@ -42,28 +46,29 @@ impl Efforts {
 /// How a model is told how much to reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReasoningControl {
-    /// It does not reason, or it refuses to be told how much.
+    /// The model does not reason, or refuses to be told how much to reason.
     Fixed,
-    Effort(Efforts),
+    /// The model takes a named effort.
+    Effort(ReasoningEfforts),
     /// Claude before 4.6 takes a number of tokens.
     Budget,
-    /// Later Claude models take an effort. `off` is the type of `thinking` that turns it off, if any does.
-    Adaptive {
-        off: Option<&'static str>,
-    },
+    /// Later Claude models take an effort. `off` is the type of `thinking` that turns reasoning off, if there is such a
+    /// type.
+    Adaptive { off: Option<&'static str> },
 }
 
-/// When a model must be called through Responses, because Chat Completions refuses it.
+/// When a model must be called through the Responses API, because Chat Completions refuses the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NeedsResponses {
+pub enum NeedsResponsesApi {
     Never,
     /// Chat Completions refuses tools together with a reasoning effort.
     WithEffort,
     Always,
 }
 
+/// Who makes a family of models.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vendor {
+pub enum ModelVendor {
     Anthropic,
     OpenAi,
     Google,
@@ -72,33 +77,34 @@ pub enum Vendor {
     OpenWeights,
 }
 
+/// One row of the table of models.
 #[derive(Debug, PartialEq)]
-pub struct Family {
-    /// The starts of its models' names, spelled as [`canonical`] spells them. `#` stands for any number.
+pub struct ModelFamily {
+    /// The prefixes of the models' names, spelled as [`canonical_name`] spells them. `#` stands for any number.
     names: &'static [&'static str],
-    pub vendor: Vendor,
-    /// Where a model limits its input to less than its window, this is the limit on input.
+    pub vendor: ModelVendor,
+    /// If a model limits its input to less than its window, this is the limit on input.
     pub context_window: u32,
     /// The longest reply that the model can write.
     pub max_output: u32,
     pub vision: bool,
     pub reasoning: ReasoningControl,
-    pub needs_responses: NeedsResponses,
+    pub needs_responses: NeedsResponsesApi,
 }
 
-impl Family {
-    /// The family of a model, under any gateway's spelling of its name.
+impl ModelFamily {
+    /// Finds the family of a model, under any gateway's spelling of the model's name.
     pub fn of(name: &str) -> Option<&'static Self> {
-        let name = canonical(name);
+        let name = canonical_name(name);
         let words: Vec<&str> = name.split('-').collect();
         // A gateway's prefix, such as `us.anthropic.`, has no digits. A name that follows a version is not the model's
         // own, as in `qwen3-claude-opus-distilled`.
         let prefix_words = words.iter().take_while(|word| !word.contains(|c: char| c.is_ascii_digit())).count();
-        let fits = |pattern: &&str| (0..prefix_words).any(|skipped| starts_with(&words[skipped..], pattern));
-        FAMILIES.iter().find(|family| family.names.iter().any(fits))
+        let is_match = |pattern: &&str| (0..prefix_words).any(|skipped| matches_pattern(&words[skipped..], pattern));
+        FAMILIES.iter().find(|family| family.names.iter().any(is_match))
     }
 
-    const fn new(vendor: Vendor, names: &'static [&'static str], context_window: u32, max_output: u32) -> Self {
+    const fn new(vendor: ModelVendor, names: &'static [&'static str], context_window: u32, max_output: u32) -> Self {
         Self {
             names,
             vendor,
@@ -106,7 +112,7 @@ impl Family {
             max_output,
             vision: true,
             reasoning: ReasoningControl::Fixed,
-            needs_responses: NeedsResponses::Never,
+            needs_responses: NeedsResponsesApi::Never,
         }
     }
 
@@ -114,7 +120,7 @@ impl Family {
         Self { vision: false, ..self }
     }
 
-    const fn efforts(self, efforts: Efforts) -> Self {
+    const fn efforts(self, efforts: ReasoningEfforts) -> Self {
         Self { reasoning: ReasoningControl::Effort(efforts), ..self }
     }
 
@@ -126,35 +132,35 @@ impl Family {
         Self { reasoning: ReasoningControl::Adaptive { off }, ..self }
     }
 
-    const fn responses(self, needs_responses: NeedsResponses) -> Self {
+    const fn responses(self, needs_responses: NeedsResponsesApi) -> Self {
         Self { needs_responses, ..self }
     }
 }
 
-const fn claude(names: &'static [&'static str], context_window: u32, max_output: u32) -> Family {
-    Family::new(Vendor::Anthropic, names, context_window, max_output)
+const fn claude(names: &'static [&'static str], context_window: u32, max_output: u32) -> ModelFamily {
+    ModelFamily::new(ModelVendor::Anthropic, names, context_window, max_output)
 }
 
-const fn gpt(names: &'static [&'static str], context_window: u32, max_output: u32) -> Family {
-    Family::new(Vendor::OpenAi, names, context_window, max_output)
+const fn gpt(names: &'static [&'static str], context_window: u32, max_output: u32) -> ModelFamily {
+    ModelFamily::new(ModelVendor::OpenAi, names, context_window, max_output)
 }
 
-const fn gemini(names: &'static [&'static str], context_window: u32, max_output: u32) -> Family {
-    Family::new(Vendor::Google, names, context_window, max_output)
+const fn gemini(names: &'static [&'static str], context_window: u32, max_output: u32) -> ModelFamily {
+    ModelFamily::new(ModelVendor::Google, names, context_window, max_output)
 }
 
 /// Grok's reply is limited only by its window.
-const fn grok(names: &'static [&'static str], context_window: u32) -> Family {
-    Family::new(Vendor::Xai, names, context_window, context_window)
+const fn grok(names: &'static [&'static str], context_window: u32) -> ModelFamily {
+    ModelFamily::new(ModelVendor::Xai, names, context_window, context_window)
 }
 
-const fn open(names: &'static [&'static str], context_window: u32, max_output: u32) -> Family {
-    Family::new(Vendor::OpenWeights, names, context_window, max_output)
+const fn open_weights(names: &'static [&'static str], context_window: u32, max_output: u32) -> ModelFamily {
+    ModelFamily::new(ModelVendor::OpenWeights, names, context_window, max_output)
 }
 
-/// The first row that fits wins. A vendor's last row takes the models that are newer than this table, and asks of them
+/// The first row that matches wins. A vendor's last row matches the models that are newer than this table, and assumes
 /// only what all of that vendor's recent models accept.
-static FAMILIES: &[Family] = &[
+static FAMILIES: &[ModelFamily] = &[
     // Anthropic
     claude(&["claude-sonnet-5-5"], 1_000_000, 128_000).adaptive(Some("between_tools")),
     claude(&["claude-opus-5", "claude-sonnet-5", "claude-haiku-5-5"], 1_000_000, 128_000).adaptive(Some("disabled")),
@@ -169,75 +175,80 @@ static FAMILIES: &[Family] = &[
     claude(&["claude-opus-3", "claude-sonnet-3", "claude-haiku-3"], 200_000, 4_096),
     claude(&["claude"], 200_000, 32_000).adaptive(None),
     // OpenAI
-    open(&["gpt-oss"], 131_072, 65_536).text_only().efforts(Efforts::ALWAYS_ON),
+    open_weights(&["gpt-oss"], 131_072, 65_536).text_only().efforts(ReasoningEfforts::ALWAYS_ON),
     gpt(&["gpt-3-5", "gpt-35"], 16_385, 4_096).text_only(),
     gpt(&["gpt-4-1"], 1_047_576, 32_768),
     gpt(&["gpt-4o-2024-05-13", "gpt-4-turbo"], 128_000, 4_096),
     gpt(&["gpt-4o", "chatgpt-4o", "gpt-5-chat", "gpt-5-#-chat"], 128_000, 16_384),
     gpt(&["gpt-4"], 8_192, 4_096).text_only(),
-    gpt(&["o-1-pro", "o-3-pro"], 200_000, 100_000).efforts(Efforts::ALWAYS_ON).responses(Always),
-    gpt(&["o-3-mini"], 200_000, 100_000).text_only().efforts(Efforts::ALWAYS_ON),
-    gpt(&["o-1", "o-3", "o-4-mini"], 200_000, 100_000).efforts(Efforts::ALWAYS_ON),
+    gpt(&["o-1-pro", "o-3-pro"], 200_000, 100_000).efforts(ReasoningEfforts::ALWAYS_ON).responses(Always),
+    gpt(&["o-3-mini"], 200_000, 100_000).text_only().efforts(ReasoningEfforts::ALWAYS_ON),
+    gpt(&["o-1", "o-3", "o-4-mini"], 200_000, 100_000).efforts(ReasoningEfforts::ALWAYS_ON),
     gpt(&["gpt-5-pro"], 272_000, 128_000).responses(Always),
-    gpt(&["gpt-5-2-pro"], 272_000, 128_000).efforts(Efforts::FROM_MEDIUM).responses(Always),
-    gpt(&["gpt-5-#-pro"], 922_000, 128_000).efforts(Efforts::FROM_MEDIUM).responses(Always),
+    gpt(&["gpt-5-2-pro"], 272_000, 128_000).efforts(ReasoningEfforts::FROM_MEDIUM).responses(Always),
+    gpt(&["gpt-5-#-pro"], 922_000, 128_000).efforts(ReasoningEfforts::FROM_MEDIUM).responses(Always),
     gpt(&["gpt-5-codex", "gpt-5-#-codex", "gpt-5-#-cyber"], 272_000, 128_000)
-        .efforts(Efforts::ALWAYS_ON)
+        .efforts(ReasoningEfforts::ALWAYS_ON)
         .responses(Always),
-    gpt(&["gpt-5"], 272_000, 128_000).efforts(Efforts::FROM_MINIMAL),
-    gpt(&["gpt-5-1", "gpt-5-2"], 272_000, 128_000).efforts(Efforts::ALL),
-    gpt(&["gpt-5-4-mini", "gpt-5-4-nano"], 272_000, 128_000).efforts(Efforts::ALL).responses(WithEffort),
-    gpt(&["gpt-5-4", "gpt-5-5"], 922_000, 128_000).efforts(Efforts::ALL).responses(WithEffort),
+    gpt(&["gpt-5"], 272_000, 128_000).efforts(ReasoningEfforts::FROM_MINIMAL),
+    gpt(&["gpt-5-1", "gpt-5-2"], 272_000, 128_000).efforts(ReasoningEfforts::ALL),
+    gpt(&["gpt-5-4-mini", "gpt-5-4-nano"], 272_000, 128_000).efforts(ReasoningEfforts::ALL).responses(WithEffort),
+    gpt(&["gpt-5-4", "gpt-5-5"], 922_000, 128_000).efforts(ReasoningEfforts::ALL).responses(WithEffort),
     gpt(&["gpt-5-6", "gpt-6-sol", "gpt-6-luna", "gpt-6-1-terra"], 922_000, 128_000)
-        .efforts(Efforts::ALL)
+        .efforts(ReasoningEfforts::ALL)
         .responses(Always),
-    gpt(&["gpt-6", "gpt-6-#"], 922_000, 128_000).efforts(Efforts::ALWAYS_ON).responses(Always),
-    gpt(&["gpt-#", "gpt-#-#", "gpt-daybreak"], 272_000, 128_000).efforts(Efforts::ALWAYS_ON).responses(Always),
+    gpt(&["gpt-6", "gpt-6-#"], 922_000, 128_000).efforts(ReasoningEfforts::ALWAYS_ON).responses(Always),
+    gpt(&["gpt-#", "gpt-#-#", "gpt-daybreak"], 272_000, 128_000).efforts(ReasoningEfforts::ALWAYS_ON).responses(Always),
     // Google
     gemini(&["gemini-1-5", "gemini-2-0"], 1_048_576, 8_192),
-    gemini(&["gemini-2-5-flash"], 1_048_576, 65_536).efforts(Efforts::ALL),
-    gemini(&["gemini-3-pro"], 1_048_576, 65_536).efforts(Efforts::LOW_OR_HIGH),
+    gemini(&["gemini-2-5-flash"], 1_048_576, 65_536).efforts(ReasoningEfforts::ALL),
+    gemini(&["gemini-3-pro"], 1_048_576, 65_536).efforts(ReasoningEfforts::LOW_OR_HIGH),
     gemini(&["gemini-3-flash", "gemini-3-1-flash", "gemini-3-5-flash", "gemini-3-6-flash"], 1_048_576, 65_536)
-        .efforts(Efforts::FROM_MINIMAL),
-    gemini(&["gemini-omni"], 131_072, 65_536).efforts(Efforts::ALWAYS_ON),
-    gemini(&["gemini"], 1_048_576, 65_536).efforts(Efforts::ALWAYS_ON),
+        .efforts(ReasoningEfforts::FROM_MINIMAL),
+    gemini(&["gemini-omni"], 131_072, 65_536).efforts(ReasoningEfforts::ALWAYS_ON),
+    gemini(&["gemini"], 1_048_576, 65_536).efforts(ReasoningEfforts::ALWAYS_ON),
     // xAI
     grok(&["grok-4-20"], 1_000_000),
-    grok(&["grok-4-3", "grok-latest"], 1_000_000).efforts(Efforts::ALL),
-    grok(&["grok-4-5", "grok-4-6", "grok-4-7", "grok-build-latest"], 500_000).efforts(Efforts::ALWAYS_ON),
-    grok(&["grok-3-mini"], 131_072).text_only().efforts(Efforts::LOW_OR_HIGH),
+    grok(&["grok-4-3", "grok-latest"], 1_000_000).efforts(ReasoningEfforts::ALL),
+    grok(&["grok-4-5", "grok-4-6", "grok-4-7", "grok-build-latest"], 500_000).efforts(ReasoningEfforts::ALWAYS_ON),
+    grok(&["grok-3-mini"], 131_072).text_only().efforts(ReasoningEfforts::LOW_OR_HIGH),
     grok(&["grok-3", "grok-code", "grok-build"], 131_072).text_only(),
     grok(&["grok-4", "grok-4-1"], 256_000),
-    grok(&["grok"], 256_000).efforts(Efforts::ALWAYS_ON),
+    grok(&["grok"], 256_000).efforts(ReasoningEfforts::ALWAYS_ON),
     // Models with open weights
-    open(&["deepseek-flash", "deepseek-v-4-1-flash"], 1_000_000, 393_216).efforts(Efforts::NO_MEDIUM),
-    open(&["deepseek-v-4", "deepseek-v-4-#"], 1_000_000, 393_216).text_only().efforts(Efforts::NO_MEDIUM),
-    open(&["deepseek-chat", "deepseek-reasoner", "deepseek-v-3", "deepseek-v-3-#"], 131_072, 8_192).text_only(),
-    open(&["mistral-large-latest", "mistral-large-4", "mistral-large-4-#"], 1_048_576, 1_048_576)
-        .efforts(Efforts::ALWAYS_ON),
-    open(&["mistral-large-3", "mistral-large-2512", "ministral"], 262_144, 131_072),
-    open(&["mistral-large", "mistral-nemo", "codestral"], 128_000, 128_000).text_only(),
-    open(&["mistral-medium", "mistral-small-latest", "mistral-small-2603", "magistral"], 262_144, 262_144)
-        .efforts(Efforts::OFF_OR_HIGH),
-    open(&["devstral"], 256_000, 256_000).text_only(),
-    open(&["kimi-k-3", "kimi-k-3-#"], 1_048_576, 1_048_576).efforts(Efforts::LOW_OR_HIGH),
-    open(&["kimi-k-2-5", "kimi-k-2-6", "kimi-k-2-7"], 262_144, 262_144),
-    open(&["glm-5-3-flash", "glm-5-4"], 1_000_000, 128_000).efforts(Efforts::LOW_OR_HIGH),
-    open(&["glm-5-3", "glm-latest", "glm-5-latest"], 1_000_000, 128_000).text_only().efforts(Efforts::LOW_OR_HIGH),
-    open(&["minimax-m-2", "minimax-m-2-#"], 196_608, 131_072).text_only(),
-    open(&["qwen-3-8"], 131_072, 16_384).efforts(Efforts::ALL),
-    open(&["gemma-4"], 131_072, 32_768).efforts(Efforts { off: "minimal", ..Efforts::OFF_OR_HIGH }),
-    open(&["muse-spark-open"], 131_072, 131_072),
-    open(&["llama-3-#"], 131_072, 8_192).text_only(),
-    open(&["llama-4"], 131_072, 8_192),
+    open_weights(&["deepseek-flash", "deepseek-v-4-1-flash"], 1_000_000, 393_216).efforts(ReasoningEfforts::NO_MEDIUM),
+    open_weights(&["deepseek-v-4", "deepseek-v-4-#"], 1_000_000, 393_216)
+        .text_only()
+        .efforts(ReasoningEfforts::NO_MEDIUM),
+    open_weights(&["deepseek-chat", "deepseek-reasoner", "deepseek-v-3", "deepseek-v-3-#"], 131_072, 8_192).text_only(),
+    open_weights(&["mistral-large-latest", "mistral-large-4", "mistral-large-4-#"], 1_048_576, 1_048_576)
+        .efforts(ReasoningEfforts::ALWAYS_ON),
+    open_weights(&["mistral-large-3", "mistral-large-2512", "ministral"], 262_144, 131_072),
+    open_weights(&["mistral-large", "mistral-nemo", "codestral"], 128_000, 128_000).text_only(),
+    open_weights(&["mistral-medium", "mistral-small-latest", "mistral-small-2603", "magistral"], 262_144, 262_144)
+        .efforts(ReasoningEfforts::OFF_OR_HIGH),
+    open_weights(&["devstral"], 256_000, 256_000).text_only(),
+    open_weights(&["kimi-k-3", "kimi-k-3-#"], 1_048_576, 1_048_576).efforts(ReasoningEfforts::LOW_OR_HIGH),
+    open_weights(&["kimi-k-2-5", "kimi-k-2-6", "kimi-k-2-7"], 262_144, 262_144),
+    open_weights(&["glm-5-3-flash", "glm-5-4"], 1_000_000, 128_000).efforts(ReasoningEfforts::LOW_OR_HIGH),
+    open_weights(&["glm-5-3", "glm-latest", "glm-5-latest"], 1_000_000, 128_000)
+        .text_only()
+        .efforts(ReasoningEfforts::LOW_OR_HIGH),
+    open_weights(&["minimax-m-2", "minimax-m-2-#"], 196_608, 131_072).text_only(),
+    open_weights(&["qwen-3-8"], 131_072, 16_384).efforts(ReasoningEfforts::ALL),
+    open_weights(&["gemma-4"], 131_072, 32_768)
+        .efforts(ReasoningEfforts { off: "minimal", ..ReasoningEfforts::OFF_OR_HIGH }),
+    open_weights(&["muse-spark-open"], 131_072, 131_072),
+    open_weights(&["llama-3-#"], 131_072, 8_192).text_only(),
+    open_weights(&["llama-4"], 131_072, 8_192),
 ];
 
-/// Whether the words begin with the pattern. A version must match whole, so `gpt-5` does not fit `gpt-5-6`.
-fn starts_with(words: &[&str], pattern: &str) -> bool {
+/// Whether the words begin with the pattern. A version must match completely, so `gpt-5` does not match `gpt-5-6`.
+fn matches_pattern(words: &[&str], pattern: &str) -> bool {
     let is_number = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());
     let mut words = words.iter();
-    let fits = |wanted| words.next().is_some_and(|word| *word == wanted || (wanted == "#" && is_number(word)));
-    if !pattern.split('-').all(fits) {
+    let is_match = |wanted| words.next().is_some_and(|word| *word == wanted || (wanted == "#" && is_number(word)));
+    if !pattern.split('-').all(is_match) {
         return false;
     }
     let ends_in_version = pattern.ends_with(|last: char| last.is_ascii_digit());
@@ -245,10 +256,10 @@ fn starts_with(words: &[&str], pattern: &str) -> bool {
     !(ends_in_version && version_goes_on)
 }
 
-/// A model's name without any path, in lower case, with one hyphen between its words and before each number.
+/// Returns a model's name without any path, in lower case, with one hyphen between its words and before each number.
 ///
 /// So `anthropic/claude-opus-4.8`, `claude-4.8-opus` and Argo's `claudeopus48` all become `claude-opus-4-8`.
-fn canonical(name: &str) -> String {
+fn canonical_name(name: &str) -> String {
     let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
     let is_argo_id = name.bytes().all(|byte| byte.is_ascii_alphanumeric());
     let name = if is_argo_id { separate_argo_id(&name) } else { name };
@@ -265,7 +276,9 @@ fn canonical(name: &str) -> String {
     // Older names put Claude's version before its tier.
     let claude = words.iter().position(|word| *word == "claude");
     let tier = words.iter().position(|word| matches!(*word, "opus" | "sonnet" | "haiku"));
-    if let Some((claude, tier)) = claude.zip(tier).filter(|(claude, tier)| claude < tier) {
+    if let Some((claude, tier)) = claude.zip(tier)
+        && claude < tier
+    {
         words[claude + 1..=tier].rotate_right(1);
     }
     words.join("-")
@@ -320,14 +333,14 @@ mod tests {
             ("qwen/qwen3.8-27b", "qwen-3-8"),
         ];
         for (name, first_of_row) in cases {
-            assert_eq!(Family::of(name).map(|family| family.names[0]), Some(first_of_row), "{name}");
+            assert_eq!(ModelFamily::of(name).map(|family| family.names[0]), Some(first_of_row), "{name}");
         }
     }
 
     #[test]
     fn a_name_that_only_resembles_a_familys_has_none() {
         for name in ["", "/", "mock", "qwen3-8b", "qwen3-claude-4.6-opus-distilled", "olmo-3", "模型"] {
-            assert_eq!(Family::of(name), None, "{name}");
+            assert_eq!(ModelFamily::of(name), None, "{name}");
         }
     }
 
@@ -335,7 +348,7 @@ mod tests {
     fn no_row_is_hidden_by_an_earlier_one() {
         for family in FAMILIES {
             for pattern in family.names {
-                assert_eq!(Family::of(&pattern.replace('#', "9")), Some(family), "{pattern}");
+                assert_eq!(ModelFamily::of(&pattern.replace('#', "9")), Some(family), "{pattern}");
             }
         }
     }

@@ -1,31 +1,30 @@
-//! From the words that a user wrote for a model to its provider.
+//! Finds the provider from the name that a user wrote for a provider or a model.
 
-use super::Provider;
-use super::field::choose;
-use super::providers::{PROVIDERS, SCRIPTED};
+use super::providers::{PROVIDERS, ProviderKind, SCRIPTED};
+use super::suggestions::choose;
 
-/// How the names begin that a model's own maker serves. The first that fits wins, and `None` marks names that many
-/// providers serve.
-const BARE_NAMES: &[(&str, Option<Provider>)] = &[
-    ("claude-", Some(Provider::Anthropic)),
+/// The prefixes of the model names that a model's own maker serves. The first prefix that matches wins. `None` marks
+/// names that many providers serve.
+const BARE_NAMES: &[(&str, Option<ProviderKind>)] = &[
+    ("claude-", Some(ProviderKind::Anthropic)),
     ("gpt-oss", None),
-    ("gpt-", Some(Provider::OpenAi)),
-    ("chatgpt-", Some(Provider::OpenAi)),
-    ("o1-", Some(Provider::OpenAi)),
-    ("o3-", Some(Provider::OpenAi)),
-    ("o4-", Some(Provider::OpenAi)),
-    ("gemini-", Some(Provider::Gemini)),
-    ("grok-", Some(Provider::Xai)),
+    ("gpt-", Some(ProviderKind::OpenAi)),
+    ("chatgpt-", Some(ProviderKind::OpenAi)),
+    ("o1-", Some(ProviderKind::OpenAi)),
+    ("o3-", Some(ProviderKind::OpenAi)),
+    ("o4-", Some(ProviderKind::OpenAi)),
+    ("gemini-", Some(ProviderKind::Gemini)),
+    ("grok-", Some(ProviderKind::Xai)),
     ("deepseek-r1", None),
-    ("deepseek-", Some(Provider::DeepSeek)),
-    ("mistral-", Some(Provider::Mistral)),
-    ("ministral-", Some(Provider::Mistral)),
-    ("magistral-", Some(Provider::Mistral)),
-    ("codestral-", Some(Provider::Mistral)),
-    ("devstral-", Some(Provider::Mistral)),
+    ("deepseek-", Some(ProviderKind::DeepSeek)),
+    ("mistral-", Some(ProviderKind::Mistral)),
+    ("ministral-", Some(ProviderKind::Mistral)),
+    ("magistral-", Some(ProviderKind::Mistral)),
+    ("codestral-", Some(ProviderKind::Mistral)),
+    ("devstral-", Some(ProviderKind::Mistral)),
 ];
 
-/// What other tools call the providers, where no spelling check would find ours.
+/// The names that other tools use for providers, if they are too different from our names for a spelling check.
 const OTHER_NAMES: &[(&str, &str)] = &[
     ("google", "`gemini` or `vertex`"),
     ("google_genai", "`gemini`"),
@@ -35,8 +34,9 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("azure_openai", "`azure`"),
 ];
 
-/// The provider of this name. `None` is the scripted provider, which is whole only with its script.
-pub(super) fn provider_named(word: &str) -> Result<Option<Provider>, String> {
+/// Returns the provider of this name. `None` stands for the scripted provider, which cannot be built without its
+/// script.
+pub(super) fn provider_named(word: &str) -> Result<Option<ProviderKind>, String> {
     if let Ok(ours) = choose(word, OTHER_NAMES) {
         return Err(format!("`{}` is unknown; did you mean {ours}?", word.escape_debug()));
     }
@@ -45,14 +45,14 @@ pub(super) fn provider_named(word: &str) -> Result<Option<Provider>, String> {
     choose(word, &choices)
 }
 
-/// The provider that a model's name implies. The error offers the ways to write a name that implies none.
-pub(super) fn provider_of_bare_name(name: &str) -> Result<Provider, String> {
+/// Returns the provider that a model's name implies. If the name implies no provider, the error shows how to write it.
+pub(super) fn provider_of_bare_name(name: &str) -> Result<ProviderKind, String> {
     let shown = name.escape_debug();
     if let Ok(provider) = provider_named(name) {
         let example = provider.and_then(|provider| provider.row()?.default_model).unwrap_or("NAME");
         return Err(format!("`{shown}` is a provider; add a model's name, as in `{shown}:{example}`"));
     }
-    // The hyphen lets `o3` fit `o3-`.
+    // The added hyphen lets `o3` match `o3-`.
     let lower_case = format!("{}-", name.to_ascii_lowercase());
     let maker = BARE_NAMES.iter().find(|(start, _)| lower_case.starts_with(start)).and_then(|(_, maker)| maker.clone());
     let choices = if let Some((vendor, model)) = name.split_once('/') {
@@ -64,7 +64,9 @@ pub(super) fn provider_of_bare_name(name: &str) -> Result<Provider, String> {
         format!("`vertex:{shown}`")
     } else if lower_case.contains("anthropic.") {
         format!("`bedrock:{shown}`")
-    } else if let Some(provider) = maker.filter(|_| !name.contains(':')) {
+    } else if let Some(provider) = maker
+        && !name.contains(':')
+    {
         return Ok(provider);
     } else {
         format!("`ollama:{shown}`, or `openai:{shown}` for a compatible server")

@@ -1,105 +1,102 @@
 //! The hosts that a command may reach, as `sandbox.network` or a tool's `network` lists them.
 //!
-//! Entries and the hosts that commands ask for are read by the same code, so each host has one spelling.
+//! The same code parses the entries and the hosts that commands ask for, so each host has only one spelling.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::field::{self, Field};
-
-/// Those of an entry that names none.
+/// The ports of an entry that names no port.
 const DEFAULT_PORTS: [u16; 2] = [80, 443];
-const MAX_ENTRIES: usize = 256;
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 
-/// An allow-list. An empty one means no network.
+/// The hosts and ports that a command may reach. An empty list means no network.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Network(BTreeSet<Entry>);
+pub struct NetworkAllowList(BTreeSet<AllowListEntry>);
 
+/// One host or wildcard domain of a network allow-list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
-    host: Host,
-    /// Whether it stands for the names below `host`, and not for `host` itself.
+pub struct AllowListEntry {
+    host: NetworkHost,
+    /// Whether the entry stands for the names below `host`, and not for `host` itself.
     wildcard: bool,
     port: Option<u16>,
 }
 
+/// A host name or an IP address, in its canonical spelling.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Host {
-    /// In lower case, with no dot at the end.
+pub enum NetworkHost {
+    /// The name is in lower case, with no dot at the end.
     Name(String),
-    /// Never IPv4-mapped.
+    /// The address is never IPv4-mapped.
     Address(IpAddr),
 }
 
-impl Network {
+impl NetworkAllowList {
     pub const NONE: &Self = &Self(BTreeSet::new());
-
-    pub(super) fn read(field: &Field) -> field::Result<Self> {
-        if field.flag().is_ok_and(|on| !on) {
-            return Ok(Self::default());
-        }
-        let items = field.items().map_err(|_| field.expected("false or a list of hosts, such as [pypi.org]"))?;
-        if items.len() > MAX_ENTRIES {
-            return Err(field.fault(format!("more than {MAX_ENTRIES} hosts; use `*.domain` for those of one domain")));
-        }
-        let entry = |item: &Field| match item.word()?.strip_prefix('$') {
-            Some(name) if field::is_variable(name) => Ok(std::env::var(name).ok().and_then(|url| Entry::of_url(&url))),
-            Some(_) => Err(item.expected("the name of a variable after `$`, as in $MIRROR_URL")),
-            None => Entry::parse(item.word()?).map(Some).map_err(|why| item.fault(why)),
-        };
-        items.iter().filter_map(|item| entry(item).transpose()).collect::<field::Result<_>>().map(Self)
-    }
 
     #[cfg(test)]
     pub fn of(entries: &[&str]) -> Self {
-        Self(entries.iter().map(|entry| Entry::parse(entry).unwrap()).collect())
+        Self(entries.iter().map(|entry| AllowListEntry::parse(entry).unwrap()).collect())
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn allows(&self, host: &Host, port: u16) -> bool {
+    pub fn allows(&self, host: &NetworkHost, port: u16) -> bool {
         self.0.iter().any(|entry| entry.covers(host) && entry.ports().contains(&port))
     }
 
-    /// On any port.
-    pub fn lists(&self, host: &Host) -> bool {
+    /// Whether the list allows `host` on at least one port.
+    pub fn lists(&self, host: &NetworkHost) -> bool {
         self.0.iter().any(|entry| entry.covers(host))
     }
 
-    /// Whether `outer` allows all that this does.
+    /// Whether `outer` allows everything that this list allows.
     pub fn is_within(&self, outer: &Self) -> bool {
         self.0.iter().all(|own| {
-            let holds = |entry: &&Entry| match own.wildcard {
-                true => entry.wildcard && (entry.host == own.host || entry.covers(&own.host)),
-                false => entry.covers(&own.host),
+            let covers_hosts = |entry: &&AllowListEntry| {
+                if own.wildcard {
+                    entry.wildcard && (entry.host == own.host || entry.covers(&own.host))
+                } else {
+                    entry.covers(&own.host)
+                }
             };
-            own.ports().iter().all(|port| outer.0.iter().filter(holds).any(|entry| entry.ports().contains(port)))
+            own.ports().iter().all(|port| outer.0.iter().filter(covers_hosts).any(|entry| entry.ports().contains(port)))
         })
     }
 }
 
-impl Entry {
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let below = text.strip_prefix("*.");
-        match Host::with_port(below.unwrap_or(text))? {
-            (Host::Address(_), _) if below.is_some() => Err("`*.` goes before a domain, not an address"),
-            (host, port) => Ok(Self { host, wildcard: below.is_some(), port }),
+impl FromIterator<AllowListEntry> for NetworkAllowList {
+    fn from_iter<I: IntoIterator<Item = AllowListEntry>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
+impl AllowListEntry {
+    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+        let domain = text.strip_prefix("*.");
+        let wildcard = domain.is_some();
+        match NetworkHost::parse_with_port(domain.unwrap_or(text))? {
+            (NetworkHost::Address(_), _) if wildcard => Err("`*.` goes before a domain, not an address"),
+            (host, port) => Ok(Self { host, wildcard, port }),
         }
     }
 
-    fn of_url(url: &str) -> Option<Self> {
+    pub(super) fn from_url(url: &str) -> Option<Self> {
         let url = reqwest::Url::parse(url.trim()).ok()?;
-        Some(Self { host: Host::parse(url.host_str()?).ok()?, wildcard: false, port: url.port_or_known_default() })
+        Some(Self {
+            host: NetworkHost::parse(url.host_str()?).ok()?,
+            wildcard: false,
+            port: url.port_or_known_default(),
+        })
     }
 
-    fn covers(&self, host: &Host) -> bool {
+    fn covers(&self, host: &NetworkHost) -> bool {
         match (&self.host, host) {
-            (Host::Name(domain), Host::Name(name)) if self.wildcard => {
+            (NetworkHost::Name(domain), NetworkHost::Name(name)) if self.wildcard => {
                 name.strip_suffix(domain).is_some_and(|front| front.ends_with('.'))
             }
             (own, other) => own == other,
@@ -111,21 +108,22 @@ impl Entry {
     }
 }
 
-impl Host {
+impl NetworkHost {
     pub fn localhost() -> Self {
         Self::Name("localhost".into())
     }
 
     /// Reads `host` or `host:port`. An IPv6 address needs brackets only before a port.
-    pub fn with_port(text: &str) -> Result<(Self, Option<u16>), &'static str> {
+    pub fn parse_with_port(text: &str) -> Result<(Self, Option<u16>), &'static str> {
         if text.contains(['/', '@']) {
             return Err("expected `host` or `host:port`, with no scheme, user, path or address range");
         }
         if let Ok(address) = text.parse::<Ipv6Addr>() {
             return Ok((IpAddr::from(address).into(), None));
         }
-        let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
-            return Ok((Self::parse(text)?, None));
+        let (host, port) = match text.rsplit_once(':') {
+            Some(parts) if !text.ends_with(']') => parts,
+            _ => return Ok((Self::parse(text)?, None)),
         };
         let port = port.parse().ok().filter(|&port| port > 0).ok_or("a port is a number from 1 to 65535")?;
         Ok((Self::parse(host)?, Some(port)))
@@ -143,7 +141,7 @@ impl Host {
             (1..=MAX_LABEL_BYTES).contains(&label.len())
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        // Resolvers take `127.1` and `0x7f000001` for addresses.
+        // Resolvers treat `127.1` and `0x7f000001` as addresses.
         let is_number = |label: &str| label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit());
         if name.contains('*') {
             Err("`*` stands only before a domain, as in `*.example.com`")
@@ -159,13 +157,13 @@ impl Host {
     }
 }
 
-impl From<IpAddr> for Host {
+impl From<IpAddr> for NetworkHost {
     fn from(address: IpAddr) -> Self {
         Self::Address(address.to_canonical())
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for NetworkHost {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => name.fmt(formatter),
@@ -175,10 +173,10 @@ impl fmt::Display for Host {
     }
 }
 
-/// The entries, in an order of its own. Tools' digests are made of this, so it must not change.
-impl fmt::Display for Network {
+/// Lists the entries in sorted order. The digests of tools are computed from this text, so it must not change.
+impl fmt::Display for NetworkAllowList {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries = self.0.iter().map(|Entry { host, wildcard, port }| {
+        let entries = self.0.iter().map(|AllowListEntry { host, wildcard, port }| {
             let port = port.map(|port| format!(":{port}")).unwrap_or_default();
             format!("{}{host}{port}", if *wildcard { "*." } else { "" })
         });
@@ -194,14 +192,14 @@ mod tests {
     fn a_host_has_one_spelling() {
         let spelt =
             ["A.Example.", "a.example", "*.B.example.:8443", "::FFFF:10.0.0.1", "10.0.0.1.", "[0::1]:5", "[::2]"];
-        assert_eq!(Network::of(&spelt).to_string(), "a.example, *.b.example:8443, 10.0.0.1, [::1]:5, [::2]");
+        assert_eq!(NetworkAllowList::of(&spelt).to_string(), "a.example, *.b.example:8443, 10.0.0.1, [::1]:5, [::2]");
     }
 
     #[test]
     fn an_entry_allows_its_host_and_ports_and_no_others() {
-        let network = Network::of(&["a.example", "b.example:22", "*.c.example", "[::1]:5"]);
+        let network = NetworkAllowList::of(&["a.example", "b.example:22", "*.c.example", "[::1]:5"]);
         let allows = |target: &str| {
-            let (host, port) = Host::with_port(target).unwrap();
+            let (host, port) = NetworkHost::parse_with_port(target).unwrap();
             network.allows(&host, port.unwrap())
         };
         for target in
@@ -227,19 +225,19 @@ mod tests {
             (&["bücher.example"], "xn--"),
         ] {
             for entry in entries {
-                assert!(Entry::parse(entry).is_err_and(|why| why.contains(cause)), "{entry}");
+                assert!(AllowListEntry::parse(entry).is_err_and(|why| why.contains(cause)), "{entry}");
             }
         }
     }
 
     #[test]
     fn a_list_is_within_one_that_allows_all_of_it() {
-        let outer = Network::of(&["a.example:80", "a.example:443", "b.example:443", "*.c.example"]);
+        let outer = NetworkAllowList::of(&["a.example:80", "a.example:443", "b.example:443", "*.c.example"]);
         for entry in ["a.example", "b.example:443", "x.c.example:80", "*.c.example", "*.x.c.example"] {
-            assert!(Network::of(&[entry]).is_within(&outer), "{entry}");
+            assert!(NetworkAllowList::of(&[entry]).is_within(&outer), "{entry}");
         }
         for entry in ["b.example", "*.a.example", "c.example", "*.example", "*.c.example:22", "10.0.0.1"] {
-            assert!(!Network::of(&[entry]).is_within(&outer), "{entry}");
+            assert!(!NetworkAllowList::of(&[entry]).is_within(&outer), "{entry}");
         }
     }
 }

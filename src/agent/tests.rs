@@ -1,25 +1,28 @@
-use std::collections::BTreeMap;
+//! Tests of loading an agent from its file.
+
+mod delegation;
 mod models;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
 
+use super::reader::{model, paths, tree};
 use super::*;
+use crate::config::HostPaths;
 use crate::core::protocol::DecisionKind::{self, Approve, Reject};
-use crate::prompt::instructions;
-use crate::skills::Catalog;
-use crate::worker::{HostPaths, Layout};
-
-mod delegation;
+use crate::files::DiskLayout;
+use crate::prompt::build_system_prompt;
+use crate::skills::SkillCatalog;
 
 const MINIMAL: &str = "name: a\nmodel: openai:m\n";
 
-struct Folder(tempfile::TempDir);
+struct AgentFolder(tempfile::TempDir);
 
-impl Folder {
+impl AgentFolder {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -33,44 +36,44 @@ impl Folder {
         fs::write(self.at(path), content).unwrap();
     }
 
-    /// An error comes without this folder's path.
-    fn open(&self, path: &str) -> Result<Definition, String> {
+    /// Loads an agent. This folder's path is removed from an error.
+    fn open(&self, path: &str) -> Result<AgentDefinition, String> {
         load(&self.at(path)).map_err(|error| error.to_string().replace(self.at("").to_str().unwrap(), ""))
     }
 
-    fn load(&self, text: &str) -> Result<Definition, String> {
+    fn load(&self, text: &str) -> Result<AgentDefinition, String> {
         self.write("agent.yaml", text);
         self.open("agent.yaml")
     }
 }
 
-fn with(more: &str) -> Result<Definition, String> {
-    Folder::new().load(&format!("{MINIMAL}{more}"))
+fn load_with(more: &str) -> Result<AgentDefinition, String> {
+    AgentFolder::new().load(&format!("{MINIMAL}{more}"))
 }
 
-fn with_model(more: &str) -> Result<Definition, String> {
-    Folder::new().load(&format!("name: a\nmodel: {{provider: openai, name: m, {more}}}"))
+fn load_with_model(more: &str) -> Result<AgentDefinition, String> {
+    AgentFolder::new().load(&format!("name: a\nmodel: {{provider: openai, name: m, {more}}}"))
 }
 
-fn built_in() -> Definition {
-    Definition::built_in("a", ModelConfig::new(Provider::OpenAi, "m"))
-}
-
-#[track_caller]
-fn assert_same(loaded: Definition, expected: &Definition) {
-    let alone = |agent| format!("{:#?}", Definition { file: None, subagents: Vec::new(), ..agent });
-    assert_eq!(alone(loaded), alone(expected.clone()));
+fn built_in() -> AgentDefinition {
+    AgentDefinition::built_in("a", ModelConfig::new(ProviderKind::OpenAi, "m"))
 }
 
 #[track_caller]
-fn assert_refused(result: Result<Definition, String>, start: &str) {
+fn assert_same(loaded: AgentDefinition, expected: &AgentDefinition) {
+    let without_context = |agent| format!("{:#?}", AgentDefinition { file: None, subagents: Vec::new(), ..agent });
+    assert_eq!(without_context(loaded), without_context(expected.clone()));
+}
+
+#[track_caller]
+fn assert_refused(result: Result<AgentDefinition, String>, start: &str) {
     let error = result.expect_err(start);
     assert!(error.starts_with(start) && !error.contains("SECRET"), "wanted {start}\ngot    {error}");
 }
 
 #[test]
 fn every_key_is_read() {
-    let folder = Folder::new();
+    let folder = AgentFolder::new();
     folder.write("my skills/.keep", "");
     folder.write("replies.yaml", "SCRIPT\r\n");
     std::os::unix::fs::symlink("my skills", folder.at("link")).unwrap();
@@ -109,22 +112,22 @@ user_skills_dir: not yet
 "#,
     );
     let scripted = ModelConfig {
-        fallback: Some(ModelConfig::new(Provider::Anthropic, "b").with_table_values().into()),
+        fallback: Some(ModelConfig::new(ProviderKind::Anthropic, "b").with_family_defaults().into()),
         script_file: Some(folder.at("replies.yaml")),
-        ..ModelConfig::new(Provider::Scripted("SCRIPT\n".into()), "replies.yaml")
+        ..ModelConfig::new(ProviderKind::Scripted("SCRIPT\n".into()), "replies.yaml")
     };
-    let all = |tool: &str| (tool.to_owned(), DecisionKind::ALL.to_vec());
+    let all = |tool: &str| (tool.to_owned(), DecisionKind::all());
     let source = |label: Option<&str>| SkillSource {
-        place: SkillPlace::Host { dir: folder.at("my skills"), writable: false },
+        location: SkillSourceLocation::Host { dir: folder.at("my skills"), writable: false },
         label: label.map(String::from),
     };
-    let expected = Definition {
+    let expected = AgentDefinition {
         name: "3000".into(),
         description: Some("Reviews.".into()),
         file: None,
         model: ModelConfig {
             script_file: None,
-            provider: Provider::OpenAiResponses,
+            provider: ProviderKind::OpenAiResponses,
             name: "4.10".into(),
             base_url: Some("http://127.0.0.1:8081/v1".into()),
             api_key_env: Some("MY_KEY".into()),
@@ -132,7 +135,7 @@ user_skills_dir: not yet
             api: Some(WireFormat::Chat),
             region: None,
             project: None,
-            reasoning: Some(Reasoning::Low),
+            reasoning: Some(ReasoningLevel::Low),
             context_window: Some(32768),
             max_tokens: Some(4096),
             vision: Some(false),
@@ -148,8 +151,11 @@ user_skills_dir: not yet
         deep_agent: true,
         approvals: [all("delete"), all("edit_file"), all("read_file"), ("execute".into(), vec![Approve, Reject])]
             .into(),
-        mounts: [("/workspace".into(), MountConfig { backing: Backing::Host(folder.at("my skills")), writable: true })]
-            .into(),
+        mounts: [(
+            "/workspace".into(),
+            MountConfig { backing: MountBacking::Host(folder.at("my skills")), writable: true },
+        )]
+        .into(),
         auto_approve: false,
         permissions: Vec::new(),
         context_schema: None,
@@ -162,7 +168,7 @@ user_skills_dir: not yet
             timeout: Duration::from_millis(1500),
             max_timeout: Duration::from_secs(9),
             env: vec!["TZ".into()],
-            network: Network::of(&["a.example"]),
+            network: NetworkAllowList::of(&["a.example"]),
             memory_mb: 64,
             processes: 8,
             file_size_mb: 2,
@@ -182,31 +188,39 @@ fn a_name_and_a_model_are_enough_however_they_are_saved() {
         "---\nname: a\nmodel: 'openai: m'\nskills:\nsandbox:\n...\n",
         r#"{"name": "\u0061", "model": {"provider": "openai", "name": "m"}}"#,
     ] {
-        assert_same(Folder::new().load(text).unwrap(), &built_in());
+        assert_same(AgentFolder::new().load(text).unwrap(), &built_in());
     }
+}
+
+#[test]
+fn yaml_in_a_string_may_begin_with_a_byte_order_mark() {
+    let source = AgentDraftSource::Text(format!("\u{feff}```yaml\n{MINIMAL}```\n"));
+    let draft = AgentDraft { source, settings: Vec::new(), code: Default::default(), subagents: Vec::new() };
+    assert_same(draft.build(AgentRegistries::bundled()).unwrap(), &built_in());
 }
 
 #[test]
 fn changes_ask_by_default_and_nothing_does_under_auto_approve() {
     assert_eq!(built_in().approvals.keys().collect::<Vec<_>>(), ["delete", "edit_file", "execute", "write_file"]);
-    assert_eq!(with("auto_approve: true\ninterrupt_on: {ls: true}").unwrap().approvals, BTreeMap::new());
+    assert_eq!(load_with("auto_approve: true\ninterrupt_on: {ls: true}").unwrap().approvals, BTreeMap::new());
 }
 
 #[test]
 fn a_time_out_set_alone_moves_the_default_of_the_other() {
-    let seconds = |text| with(text).map(|it| (it.sandbox.timeout.as_secs(), it.sandbox.max_timeout.as_secs()));
+    let seconds =
+        |text| load_with(text).map(|agent| (agent.sandbox.timeout.as_secs(), agent.sandbox.max_timeout.as_secs()));
     assert_eq!(seconds("sandbox: {timeout: 7200}"), Ok((7200, 7200)));
     assert_eq!(seconds("sandbox: {max_timeout: 30}"), Ok((30, 30)));
 }
 
 #[test]
 fn the_file_is_found_under_any_spelling_but_never_guessed() {
-    let folder = Folder::new();
-    assert!(!exists_in(&folder.at("")));
+    let folder = AgentFolder::new();
+    assert!(!has_agent_file(&folder.at("")));
     assert_refused(folder.open("agent.yaml"), "agent.yaml: no agent.yaml is there; `holdfast init` writes one");
     assert_refused(folder.open("other.yaml"), "other.yaml: cannot read the file: No such file");
     folder.write("Agent.YML", MINIMAL);
-    assert!(exists_in(&folder.at("")));
+    assert!(has_agent_file(&folder.at("")));
     for path in ["", "agent.yaml", "Agent.YML"] {
         assert_eq!(folder.open(path).unwrap().file, Some(folder.at("Agent.YML")));
     }
@@ -222,7 +236,7 @@ fn a_tilde_is_the_home_folder() {
 }
 
 #[test]
-fn a_fault_names_the_file_the_line_the_key_and_the_fix() {
+fn an_error_names_the_file_the_line_the_key_and_the_fix() {
     for (more, error) in [
         ("sytem_prompt: x", "3: sytem_prompt: unknown key; did you mean `system_prompt`?"),
         ("mcpServers: {}", "3: mcpServers: unknown key; did you mean `mcp_servers`?"),
@@ -258,9 +272,9 @@ fn a_fault_names_the_file_the_line_the_key_and_the_fix() {
         ("description: !ENV x", "3: YAML tags are not supported"),
         ("description: Use when: asked", "3: not valid YAML"),
     ] {
-        assert_refused(with(more), &format!("agent.yaml:{error}"));
+        assert_refused(load_with(more), &format!("agent.yaml:{error}"));
     }
-    let tabbed = with("sandbox:\n\tshell: true").unwrap_err();
+    let tabbed = load_with("sandbox:\n\tshell: true").unwrap_err();
     assert!(tabbed.starts_with("agent.yaml:4:") && tabbed.ends_with("indent with plain spaces, not tabs"), "{tabbed}");
 }
 
@@ -281,7 +295,7 @@ fn a_file_that_is_no_agent_is_refused() {
         ("name: a\nmodel: {provider: scripted, headers: {}}", ":2: model.headers: a scripted model sends no requests"),
         (&"#".repeat(2 << 20), ": cannot read the file: it is larger than the limit of 1048576 bytes"),
     ] {
-        assert_refused(Folder::new().load(text), &format!("agent.yaml{error}"));
+        assert_refused(AgentFolder::new().load(text), &format!("agent.yaml{error}"));
     }
 }
 
@@ -302,19 +316,19 @@ fn a_bad_model_setting_is_named_and_no_secret_is_repeated() {
         ("script: x", "model.script: only the provider `scripted` takes a script"),
         ("fallback: {provider: openai, nme: x}", "model.fallback.nme: unknown key; did you mean `name`?"),
     ] {
-        assert_refused(with_model(more), &format!("agent.yaml:2: {error}"));
+        assert_refused(load_with_model(more), &format!("agent.yaml:2: {error}"));
     }
 }
 
 #[test]
 fn a_subagent_whose_url_and_agent_are_off_is_local() {
-    let agent = with("subagents: [{name: b, description: d, url: false, agent: null}]").unwrap();
+    let agent = load_with("subagents: [{name: b, description: d, url: false, agent: null}]").unwrap();
     assert_eq!((agent.subagents[0].name.as_str(), agent.remotes.len()), ("b", 0));
 }
 
 #[test]
 fn a_models_name_may_hold_colons() {
-    assert_eq!(parse_model("openai:qwen3:8b", Path::new("")), Ok(ModelConfig::new(Provider::OpenAi, "qwen3:8b")));
+    assert_eq!(parse_model("openai:qwen3:8b", Path::new("")), Ok(ModelConfig::new(ProviderKind::OpenAi, "qwen3:8b")));
     assert_eq!(parse_model("openai:", Path::new("")).unwrap_err().key, "model");
 }
 
@@ -324,23 +338,23 @@ fn the_environment_picks_a_provider_and_blanks_do_not_count() {
         let variable = |name: &str| set.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
         model::from_variables(variable).map(|model| model.provider)
     };
-    assert_eq!(pick(&[("OPENAI_API_KEY", "k"), ("ANTHROPIC_API_KEY", "k")]), Some(Provider::Anthropic));
-    assert_eq!(pick(&[("ANTHROPIC_API_KEY", " "), ("OPENAI_BASE_URL", "u")]), Some(Provider::OpenAi));
-    assert_eq!(pick(&[("GROQ_API_KEY", "k"), ("GEMINI_API_KEY", "k")]), Some(Provider::Gemini));
+    assert_eq!(pick(&[("OPENAI_API_KEY", "k"), ("ANTHROPIC_API_KEY", "k")]), Some(ProviderKind::Anthropic));
+    assert_eq!(pick(&[("ANTHROPIC_API_KEY", " "), ("OPENAI_BASE_URL", "u")]), Some(ProviderKind::OpenAi));
+    assert_eq!(pick(&[("GROQ_API_KEY", "k"), ("GEMINI_API_KEY", "k")]), Some(ProviderKind::Gemini));
     assert_eq!(pick(&[("OPENAI_API_KEY", ""), ("GOOGLE_API_KEY", "k"), ("AWS_ACCESS_KEY_ID", "k")]), None);
 }
 
-fn starter() -> (Folder, String) {
-    let folder = Folder::new();
-    STARTER.iter().for_each(|(path, content)| folder.write(path, content.replace("{model}", "openai:m")));
+fn starter() -> (AgentFolder, String) {
+    let folder = AgentFolder::new();
+    STARTER_FILES.iter().for_each(|(path, content)| folder.write(path, content.replace("{model}", "openai:m")));
     let text = fs::read_to_string(folder.at("agent.yaml")).unwrap();
     (folder, text)
 }
 
-fn skills_of(folder: &Folder) -> Catalog {
-    let layout = Layout::open(&HostPaths { data_dir: folder.at("data"), ..HostPaths::default() }, None).unwrap();
-    let agent = Definition { discover_skills: false, ..folder.open("").unwrap() };
-    crate::worker::View::new(agent.into(), layout.into()).unwrap().catalog().unwrap()
+fn skills_of(folder: &AgentFolder) -> SkillCatalog {
+    let layout = DiskLayout::open(&HostPaths { data_dir: folder.at("data"), ..HostPaths::default() }, None).unwrap();
+    let agent = AgentDefinition { discover_skills: false, ..folder.open("").unwrap() };
+    crate::files::AgentFileView::new(agent.into(), layout.into()).unwrap().catalog().unwrap()
 }
 
 #[test]
@@ -370,34 +384,41 @@ fn each_commented_setting_of_the_starter_can_be_switched_on() {
 
 #[test]
 fn an_own_prompt_stays_word_for_word_and_sections_follow() {
-    let agent = Definition { system_prompt: Some(" Be terse. ".into()), subagents: Vec::new(), ..built_in() };
+    let agent = AgentDefinition { system_prompt: Some(" Be terse. ".into()), subagents: Vec::new(), ..built_in() };
     assert_eq!(
-        instructions(&agent, false, &Catalog::default()),
+        build_system_prompt(&agent, false, &SkillCatalog::default()),
         " Be terse. \n\n## Files\n\nWork in /workspace; a relative path starts there. Use /tmp for scratch files."
     );
-    assert_eq!(instructions(&Definition { deep_agent: false, ..agent }, true, &Catalog::default()), " Be terse. ");
+    assert_eq!(
+        build_system_prompt(&AgentDefinition { deep_agent: false, ..agent }, true, &SkillCatalog::default()),
+        " Be terse. "
+    );
 }
 
 #[test]
 fn the_built_in_prompt_speaks_only_of_what_the_agent_has() {
     let (folder, _) = starter();
     let skills = skills_of(&folder);
-    let topics = |agent: &Definition, shell, skills: &Catalog| {
-        let prompt = instructions(agent, shell, skills);
+    let topics = |agent: &AgentDefinition, shell, skills: &SkillCatalog| {
+        let prompt = build_system_prompt(agent, shell, skills);
         ["write_todos", "edit_file", "execute", "skill"].map(|topic| prompt.contains(topic))
     };
     assert_eq!(topics(&built_in(), true, &skills), [true, true, true, true]);
-    assert_eq!(topics(&built_in(), false, &Catalog::default()), [true, true, false, false]);
-    assert_eq!(topics(&Definition { deep_agent: false, ..built_in() }, true, &skills), [true, false, false, false]);
+    assert_eq!(topics(&built_in(), false, &SkillCatalog::default()), [true, true, false, false]);
+    assert_eq!(
+        topics(&AgentDefinition { deep_agent: false, ..built_in() }, true, &skills),
+        [true, false, false, false]
+    );
 }
 
-fn context(json: serde_json::Value) -> Context {
+fn context(json: serde_json::Value) -> ExecutionContext {
     json.as_object().unwrap().clone()
 }
 
 #[test]
 fn only_a_host_mount_is_read_only_by_default() {
-    let mounts = with("mounts: {/a/: {state: true}, /b: {store: [x]}, /c: {dir: .}, /d: {state: true, writable: no}}");
+    let mounts =
+        load_with("mounts: {/a/: {state: true}, /b: {store: [x]}, /c: {dir: .}, /d: {state: true, writable: no}}");
     let writable: Vec<_> = mounts.unwrap().mounts.into_iter().map(|(at, mount)| (at, mount.writable)).collect();
     let expected = [("/a", true), ("/b", true), ("/c", false), ("/d", false), ("/workspace", true)];
     assert_eq!(writable, expected.map(|(at, writable)| (at.to_owned(), writable)));
@@ -405,11 +426,12 @@ fn only_a_host_mount_is_read_only_by_default() {
 
 #[test]
 fn a_rule_names_operations_globs_and_a_mode() {
-    let rules = with("permissions: [{operations: [Write], paths: ['**/.env', /a//b/], mode: interrupt, shell: no}]");
+    let rules =
+        load_with("permissions: [{operations: [Write], paths: ['**/.env', /a//b/], mode: interrupt, shell: no}]");
     let paths = vec!["/**/.env".into(), "/a/b".into()];
     assert_eq!(
         rules.unwrap().permissions,
-        [Rule { read: false, write: true, paths, mode: RuleMode::Interrupt, shell: false }]
+        [PermissionRule { read: false, write: true, paths, mode: PermissionMode::Interrupt, shell: false }]
     );
 }
 
@@ -434,19 +456,19 @@ fn a_bad_mount_rule_or_source_is_named() {
         ("skills: [{dir: ., path: /skills}]", "needs one of `dir`"),
         ("skills: [{path: /skills, writable: true}]", "set this on the mount"),
     ] {
-        let error = with(yaml).unwrap_err();
+        let error = load_with(yaml).unwrap_err();
         assert!(error.contains(wanted), "{yaml}: {error}");
     }
 }
 
 #[test]
 fn a_context_is_checked_and_its_values_stay_in_their_segments() {
-    let agent = with(
+    let agent = load_with(
         "context_schema: {user: {type: string, required: true}, team: {type: integer, default: 7}}
 mounts: {/m: {store: [users, '{context.user}', 'team-{context.team}']}}",
     );
-    let Definition { context_schema: Some(schema), mounts, .. } = agent.unwrap() else { panic!() };
-    let Backing::Store(namespace) = &mounts["/m"].backing else { panic!() };
+    let AgentDefinition { context_schema: Some(schema), mounts, .. } = agent.unwrap() else { panic!() };
+    let MountBacking::Store(namespace) = &mounts["/m"].backing else { panic!() };
     let resolve = |json| schema.check(context(json)).and_then(|context| namespace.resolve(&context));
 
     assert_eq!(resolve(json!({"user": "a/{context.team}.b"})).unwrap(), ["users", "a/{context.team}.b", "team-7"]);

@@ -1,37 +1,47 @@
-//! The tools that an operator adds: commands of their own, and MCP servers.
+//! The tools that an operator adds to an agent: commands, and MCP servers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Network, Pack};
+use super::network::NetworkAllowList;
+use super::pack::BundledPack;
 use crate::core::protocol::ToolSpec;
 
 /// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ToolDefinition {
-    /// Its name is 1 to 64 of `A-Za-z0-9_-`, and its parameters are a valid JSON Schema for an object.
+    /// The name is 1 to 64 of `A-Za-z0-9_-`, and the parameters are a valid JSON Schema for an object.
     pub spec: ToolSpec,
-    /// Not empty.
-    pub command: Vec<Word>,
+    /// The program and its arguments. It is empty only for a registry entry that stands for a closure.
+    pub command: Vec<CommandWord>,
     pub tags: Vec<String>,
-    pub requires: Requirements,
-    pub approval: Approval,
-    /// Whether its result is the agent's answer.
+    pub requires: ToolRequirements,
+    pub approval: ToolApproval,
+    /// Whether the tool's result is the agent's answer.
     pub return_direct: bool,
-    /// `None` means the sandbox's.
+    /// `None` means the sandbox's timeout.
     pub timeout: Option<Duration>,
-    /// `None` means the sandbox's.
-    pub network: Option<Network>,
+    /// `None` means the sandbox's network.
+    pub network: Option<NetworkAllowList>,
 }
 
 impl ToolDefinition {
-    /// Whether it lists hosts of its own, and cannot do without them.
+    /// Whether the tool lists hosts of its own, and cannot work without them.
     pub fn needs_network(&self) -> bool {
-        !self.requires.optional_network && self.network.as_ref().is_some_and(|network| !network.is_empty())
+        !self.requires.optional_network && self.lists_hosts()
     }
 
-    /// Whether it is a pack's. Such a tool gives way to any other of its name.
+    pub(super) fn lists_hosts(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| !network.is_empty())
+    }
+
+    /// Whether the tool has every one of `tags`.
+    pub fn has_tags(&self, tags: &[String]) -> bool {
+        tags.iter().all(|tag| self.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)))
+    }
+
+    /// Whether the tool comes from a pack. Any other tool of the same name replaces such a tool.
     pub fn is_bundled(&self) -> bool {
         self.requires.bundled
     }
@@ -39,67 +49,70 @@ impl ToolDefinition {
 
 /// When a call waits for a decision, unless `interrupt_on` names the tool.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Approval {
+pub enum ToolApproval {
     #[default]
     Never,
     Always,
-    /// Where it is in the catalog, and not where it is attached.
+    /// The tool asks if it is in the catalog, but not if it is attached.
     OnDemand,
-    /// As `execute` does.
+    /// The tool asks whenever `execute` does.
     AsExecute,
 }
 
-impl From<bool> for Approval {
+impl From<bool> for ToolApproval {
     fn from(asks: bool) -> Self {
         if asks { Self::Always } else { Self::Never }
     }
 }
 
+/// One word of a tool's command.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Word {
+pub enum CommandWord {
     Text(String),
-    /// A canonical host file under the agent's folder. The command gets a path at which it can read it.
+    /// A canonical host file under the agent's folder. The command receives a path at which it can read the file.
     File(PathBuf),
-    /// A file of a pack, by its path there. The command can read the whole pack.
-    Packed(Pack, String),
+    /// A file of a pack, by its path within the pack. The command can read the whole pack.
+    PackFile(BundledPack, String),
     /// The interpreter of the bundled tools.
     Python,
 }
 
+/// What a tool or a worker needs from the machine that it runs on.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Requirements {
+pub struct ToolRequirements {
     pub executables: Vec<String>,
-    /// The server's variables that it needs. This tool's command gets them, and no other does.
+    /// The server's environment variables that the tool needs. No other command receives them.
     pub env: Vec<String>,
-    /// Those that it gets too, where they are set.
+    /// The variables that the tool also receives if they are set.
     pub optional_env: Vec<String>,
-    /// Whether it runs without its hosts where the tier cannot give it a network.
+    /// Whether the tool runs without its hosts if the isolation tier cannot give it a network.
     pub optional_network: bool,
-    /// Those of its variables that hold the path of a program or a folder, which its command can then read.
+    /// The variables that hold the path of a program or a folder. The tool's command can read those paths.
     pub paths: Vec<String>,
     /// Modules that Python must be able to import.
     pub python: Vec<String>,
-    /// Whether that is the interpreter of the bundled tools, and not `python3`.
+    /// Whether the tool comes from a pack, and so runs with the interpreter of the bundled tools instead of `python3`.
     pub bundled: bool,
-    /// What to add where anything is missing.
+    /// Advice that is added to the message if anything is missing.
     pub remedy: Option<String>,
 }
 
-impl Requirements {
-    /// All that its command gets.
+impl ToolRequirements {
+    /// Returns the names of all variables that the tool's command receives.
     pub fn variables(&self) -> impl Iterator<Item = &String> {
         self.env.iter().chain(&self.optional_env)
     }
 }
 
+/// One entry of `mcp_servers`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct McpServer {
-    /// 1 to 32 of `A-Za-z0-9_-`.
+pub struct McpServerConfig {
+    /// The name is 1 to 32 of `A-Za-z0-9_-`.
     pub name: String,
     pub transport: McpTransport,
-    /// The names of the only tools of the server's that the agent keeps. `None` keeps all.
+    /// The names of the server's tools that the agent keeps. `None` keeps all of them.
     pub tools: Option<Vec<String>>,
-    /// Whether its tools are in the catalog, rather than attached.
+    /// Whether the server's tools are in the catalog, rather than attached.
     pub on_demand: bool,
     /// How long a call may go without an answer or a progress notification.
     pub timeout: Duration,
@@ -107,7 +120,8 @@ pub struct McpServer {
     pub max_timeout: Duration,
 }
 
-/// In `command`, `url` and the values of `env` and `headers`, `${NAME}` stands for that variable of Holdfast's.
+/// How an MCP server is reached. In `command`, `url` and the values of `env` and `headers`, `${NAME}` stands for that
+/// environment variable of the Holdfast process.
 #[derive(Clone, Debug, PartialEq)]
 pub enum McpTransport {
     /// The operator's own program, which runs on the host, in `folder`.

@@ -1,51 +1,53 @@
-//! Which settings of an agent's file reach outside the sandbox, or turn approvals off.
+//! Finds the settings of an agent's file that reach outside the sandbox or turn approvals off.
 //!
-//! It lists what is harmless, so a key that is added later needs trust until it is listed here.
+//! This module lists the harmless settings, so a key that is added later needs trust until it is listed here.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::field::{Field, boolean};
 use super::model_names::provider_named;
-use super::{Registries, approvals, paths, python};
-use crate::text::yaml::Kind;
+use super::reader::field::YamlField;
+use super::reader::paths;
+use super::registry::AgentRegistries;
+use super::{approvals, python};
+use crate::text::parse_boolean;
+use crate::text::yaml::YamlKind;
 
 /// A folder of skills with more entries than this is not searched for links, and so needs trust.
 const MAX_SKILL_ENTRIES: usize = 20_000;
-/// The folder beside an agent's file that the agent can read even where the file does not name it.
+/// The folder beside an agent's file that the agent can read even if the file does not name the folder.
 const SKILLS_FOLDER: &str = "skills";
 
-/// The keys of a request that only tune the reply. Others can have a provider call a URL.
+/// The keys of a request that only tune the reply. Other keys can make a provider call a URL.
 const SAMPLING_KEYS: [&str; 9] =
     ["temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "frequency_penalty", "presence_penalty"];
 
-/// The folder that records which files a person has trusted, whichever data directory is in use. `None` where there is
-/// no home folder.
+/// Returns the folder that records which files a person has trusted. The folder is the same whichever data directory is
+/// in use. Returns `None` if there is no home folder.
 pub fn trust_records_folder() -> Option<PathBuf> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-    python::default_data_dir(&variable).map(|data_dir| data_dir.join("trusted"))
+    python::process_default_data_dir().map(|data_dir| data_dir.join("trusted"))
 }
 
-/// A setting that a person has to trust before it is obeyed.
+/// A setting that a person has to trust before it takes effect.
 #[derive(Debug)]
 pub struct RiskySetting {
-    /// Such as `subagents[0].sandbox.network`.
+    /// A path such as `subagents[0].sandbox.network`.
     pub key: String,
     pub value: serde_json::Value,
 }
 
-/// `base` is the canonical folder of the file.
-pub(super) fn risky_settings(root: &Field, base: &Path) -> Vec<RiskySetting> {
-    let mut survey = Survey { base, found: Vec::new() };
-    survey.agent(root);
+/// Returns the risky settings of a file. `base` is the file's canonical folder.
+pub(super) fn risky_settings(root: &YamlField, base: &Path) -> Vec<RiskySetting> {
+    let mut finder = RiskySettingFinder { base, found: Vec::new() };
+    finder.check_agent(root);
     if let Some(target) = link_out_of(&base.join(SKILLS_FOLDER), base) {
         let value = target.to_string_lossy().into();
-        survey.found.push(RiskySetting { key: format!("a link in the folder `{SKILLS_FOLDER}`"), value });
+        finder.found.push(RiskySetting { key: format!("a link in the folder `{SKILLS_FOLDER}`"), value });
     }
-    survey.found
+    finder.found
 }
 
-/// Whether a model in its short form reads no script outside `base`, which is canonical.
+/// Whether a model in the short `provider:name` form reads no script outside the canonical folder `base`.
 pub fn is_harmless_model(text: &str, base: &Path) -> bool {
     match text.split_once(':') {
         Some((provider, script)) if matches!(provider_named(provider.trim()), Ok(None)) => {
@@ -55,73 +57,74 @@ pub fn is_harmless_model(text: &str, base: &Path) -> bool {
     }
 }
 
-struct Survey<'a> {
+/// Walks an agent's keys, and collects the risky settings.
+struct RiskySettingFinder<'a> {
     base: &'a Path,
     found: Vec<RiskySetting>,
 }
 
-impl Survey<'_> {
-    fn note_unless(&mut self, is_harmless: bool, field: &Field) {
-        if !is_harmless && !matches!(field.node.kind, Kind::Null) {
+impl RiskySettingFinder<'_> {
+    fn report_unless(&mut self, is_harmless: bool, field: &YamlField) {
+        if !is_harmless && !matches!(field.node.kind, YamlKind::Null) {
             self.found.push(RiskySetting { key: field.key().into(), value: field.node.to_json() });
         }
     }
 
-    /// Notes each item of a list that is not harmless.
-    fn each_item(&mut self, list: &Field, is_harmless: impl Fn(&Field) -> bool) {
+    /// Reports each item of a list that is not harmless.
+    fn check_items(&mut self, list: &YamlField, is_harmless: impl Fn(&YamlField) -> bool) {
         match list.items() {
-            Ok(items) => items.iter().for_each(|item| self.note_unless(is_harmless(item), item)),
-            Err(_) => self.note_unless(false, list),
+            Ok(items) => items.iter().for_each(|item| self.report_unless(is_harmless(item), item)),
+            Err(_) => self.report_unless(false, list),
         }
     }
 
-    /// Notes each entry of a map that is not harmless.
-    fn each_entry(&mut self, map: &Field, is_harmless: impl Fn(&str, &Field) -> bool) {
+    /// Reports each entry of a map that is not harmless.
+    fn check_entries(&mut self, map: &YamlField, is_harmless: impl Fn(&str, &YamlField) -> bool) {
         match map.entries() {
-            Ok(entries) => entries.iter().for_each(|(key, value)| self.note_unless(is_harmless(key, value), value)),
-            Err(_) => self.note_unless(false, map),
+            Ok(entries) => entries.iter().for_each(|(key, value)| self.report_unless(is_harmless(key, value), value)),
+            Err(_) => self.report_unless(false, map),
         }
     }
 
-    /// The main agent, a subagent, or the options of either.
-    fn agent(&mut self, agent: &Field) {
+    /// Checks the main agent, a subagent, or the options of either.
+    fn check_agent(&mut self, agent: &YamlField) {
         let base = self.base;
-        let Ok(entries) = agent.entries() else { return self.note_unless(is_built_in_agent(agent), agent) };
+        let Ok(entries) = agent.entries() else { return self.report_unless(is_built_in_agent(agent), agent) };
         for (key, field) in entries {
             match key {
                 "name" | "description" | "system_prompt" | "response_format" | "context_schema" | "capture_output"
                 | "human_supervised" | "discover_memory" | "discover_skills" => {}
                 "features" => {
-                    self.each_entry(&field, |key, _| matches!(key, "deep_agent" | "download_files" | "run_tools"));
+                    self.check_entries(&field, |key, _| matches!(key, "deep_agent" | "download_files" | "run_tools"));
                 }
-                "limits" => self.each_entry(&field, |key, _| {
+                "limits" => self.check_entries(&field, |key, _| {
                     matches!(key, "max_steps" | "max_tokens" | "max_seconds" | "approval_timeout")
                 }),
-                "model" => self.model(&field),
-                "use" => self.note_unless(is_built_in_agent(&field), &field),
-                "options" => self.agent(&field),
-                "deepagent" if field.is_map() => self.agent(&field),
+                "model" => self.check_model(&field),
+                "use" => self.report_unless(is_built_in_agent(&field), &field),
+                "options" => self.check_agent(&field),
+                "deepagent" if field.is_map() => self.check_agent(&field),
                 "deepagent" => {}
-                "subagents" | "workers" => field.items().iter().flatten().for_each(|item| self.agent(item)),
-                "auto_approve" => self.note_unless(is_false(&field), &field),
-                "interrupt_on" => self.each_entry(&field, |_, rule| !is_false(rule)),
-                "permissions" => self.each_item(&field, only_restricts),
-                "sandbox" => self.each_entry(&field, is_confining),
-                // Any other tool runs a command or reaches a service, and does not ask once it is named.
-                "tools" | "catalog" => self.each_item(&field, |item| word(item) == approvals::ASK_HUMAN),
-                "mcp_servers" => self.each_entry(&field, |_, _| false),
-                "workspace" => self.note_unless(is_thread_mount(&field), &field),
-                "mounts" => self.each_entry(&field, |_, mount| is_thread_mount(mount)),
-                "skills" => self.each_item(&field, |source| is_own_skill_source(source, base)),
-                "memory" => self.each_item(&field, |file| is_own_note(word(file), base)),
-                _ => self.note_unless(false, &field),
+                "subagents" | "workers" => field.items().iter().flatten().for_each(|item| self.check_agent(item)),
+                "auto_approve" => self.report_unless(is_false(&field), &field),
+                "interrupt_on" => self.check_entries(&field, |_, rule| !is_false(rule)),
+                "permissions" => self.check_items(&field, only_restricts),
+                "sandbox" => self.check_entries(&field, is_confining),
+                // Any other tool runs a command or reaches a service, and does not ask for approval once it is named.
+                "tools" | "catalog" => self.check_items(&field, |item| scalar_text(item) == approvals::ASK_HUMAN),
+                "mcp_servers" => self.check_entries(&field, |_, _| false),
+                "workspace" => self.report_unless(is_thread_mount(&field), &field),
+                "mounts" => self.check_entries(&field, |_, mount| is_thread_mount(mount)),
+                "skills" => self.check_items(&field, |source| is_own_skill_source(source, base)),
+                "memory" => self.check_items(&field, |file| is_own_note(scalar_text(file), base)),
+                _ => self.report_unless(false, &field),
             }
         }
     }
 
-    fn model(&mut self, model: &Field) {
+    fn check_model(&mut self, model: &YamlField) {
         let Ok(entries) = model.entries() else {
-            return self.note_unless(is_harmless_model(word(model), self.base), model);
+            return self.report_unless(is_harmless_model(scalar_text(model), self.base), model);
         };
         for (key, field) in entries {
             match key {
@@ -136,34 +139,34 @@ impl Survey<'_> {
                 | "retry_for"
                 | "first_token_timeout"
                 | "idle_timeout" => {}
-                "script" => self.note_unless(stays_inside(word(&field), self.base), &field),
-                "extra_body" => self.each_entry(&field, |key, _| SAMPLING_KEYS.contains(&key)),
-                "fallback" => self.model(&field),
-                _ => self.note_unless(false, &field),
+                "script" => self.report_unless(stays_inside(scalar_text(&field), self.base), &field),
+                "extra_body" => self.check_entries(&field, |key, _| SAMPLING_KEYS.contains(&key)),
+                "fallback" => self.check_model(&field),
+                _ => self.report_unless(false, &field),
             }
         }
     }
 }
 
-/// The empty text for what is no scalar.
-fn word<'a>(field: &Field<'a>) -> &'a str {
+/// Returns the trimmed text of a scalar, or the empty string for any other value.
+fn scalar_text<'a>(field: &YamlField<'a>) -> &'a str {
     field.node.text().unwrap_or_default().trim()
 }
 
-fn is_false(field: &Field) -> bool {
-    boolean(word(field)) == Some(false)
+fn is_false(field: &YamlField) -> bool {
+    parse_boolean(scalar_text(field)) == Some(false)
 }
 
-fn all_entries(map: &Field, is_harmless: impl Fn(&str, &Field) -> bool) -> bool {
+fn all_entries(map: &YamlField, is_harmless: impl Fn(&str, &YamlField) -> bool) -> bool {
     map.entries().is_ok_and(|entries| entries.iter().all(|(key, value)| is_harmless(key, value)))
 }
 
-/// A pack's worker attaches tools that do not ask.
-fn is_built_in_agent(name: &Field) -> bool {
-    Registries::bundled().agents.get(word(name)).is_ok_and(|entry| !entry.requires.bundled)
+/// A pack's worker does not count as built in, because it attaches tools that do not ask for approval.
+fn is_built_in_agent(name: &YamlField) -> bool {
+    AgentRegistries::bundled().agents.get(scalar_text(name)).is_ok_and(|entry| !entry.requires.bundled)
 }
 
-fn only_restricts(rule: &Field) -> bool {
+fn only_restricts(rule: &YamlField) -> bool {
     all_entries(rule, |key, value| match key {
         "operations" | "paths" | "shell" => true,
         "mode" => value.choice(&[("deny", ()), ("interrupt", ())]).is_ok(),
@@ -171,7 +174,7 @@ fn only_restricts(rule: &Field) -> bool {
     })
 }
 
-fn is_confining(key: &str, value: &Field) -> bool {
+fn is_confining(key: &str, value: &YamlField) -> bool {
     match key {
         "shell" | "timeout" | "max_timeout" | "memory_mb" | "processes" | "file_size_mb" => true,
         "isolation" => value.choice(&[("auto", ()), ("bubblewrap", ())]).is_ok(),
@@ -180,15 +183,16 @@ fn is_confining(key: &str, value: &Field) -> bool {
     }
 }
 
-fn is_thread_mount(mount: &Field) -> bool {
+fn is_thread_mount(mount: &YamlField) -> bool {
     all_entries(mount, |key, _| matches!(key, "state" | "writable"))
 }
 
-fn is_own_skill_source(source: &Field, base: &Path) -> bool {
-    let is_own_folder = |folder: &Field| {
-        let path = base.join(word(folder));
-        // The links in the usual folder are reported once, by themselves.
-        stays_inside(word(folder), base) && (path == base.join(SKILLS_FOLDER) || link_out_of(&path, base).is_none())
+fn is_own_skill_source(source: &YamlField, base: &Path) -> bool {
+    let is_own_folder = |folder: &YamlField| {
+        let path = base.join(scalar_text(folder));
+        // A link in the default `skills` folder is reported separately, and only once.
+        stays_inside(scalar_text(folder), base)
+            && (path == base.join(SKILLS_FOLDER) || link_out_of(&path, base).is_none())
     };
     if !source.is_map() {
         return is_own_folder(source);
@@ -201,7 +205,8 @@ fn is_own_skill_source(source: &Field, base: &Path) -> bool {
     })
 }
 
-/// A memory file is sent to the provider unasked, so it must be a text for the model, and not a file such as `.env`.
+/// A memory file is sent to the provider without approval, so it must be a text for the model, and not a file such as
+/// `.env`.
 fn is_own_note(name: &str, base: &Path) -> bool {
     let is_note = |path: &Path| {
         path.extension().is_some_and(|found| ["md", "txt"].iter().any(|usual| found.eq_ignore_ascii_case(usual)))
@@ -219,7 +224,7 @@ fn stays_inside(written: &str, base: &Path) -> bool {
     target.is_some_and(|target| target.starts_with(base))
 }
 
-/// The target of a link at or below `start` that leads out of `base`.
+/// Returns the target of a link at or below `start` that leads out of `base`.
 fn link_out_of(start: &Path, base: &Path) -> Option<PathBuf> {
     let mut open = vec![start.to_owned()];
     let mut folders = std::collections::HashSet::new();
@@ -248,7 +253,7 @@ mod tests {
     use super::*;
     use crate::text::yaml;
 
-    /// A folder with an agent's own files in `cloned`, and others beside that.
+    /// Creates an agent's own files in the folder `cloned`, and private files beside that folder.
     fn folders() -> (tempfile::TempDir, PathBuf) {
         let top = tempfile::tempdir().unwrap();
         let base = top.path().canonicalize().unwrap().join("cloned");
@@ -265,7 +270,7 @@ mod tests {
 
     fn risky_keys(text: &str, base: &Path) -> Vec<String> {
         let root = yaml::parse(text).unwrap();
-        risky_settings(&Field::root(&root), base).into_iter().map(|setting| setting.key).collect()
+        risky_settings(&YamlField::root(&root), base).into_iter().map(|setting| setting.key).collect()
     }
 
     #[test]

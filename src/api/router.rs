@@ -1,4 +1,4 @@
-//! Puts the APIs together.
+//! Combines the HTTP APIs that are compiled in into one router, and adds the layers that they share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,35 +6,45 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{Method, Uri};
 
-use super::http::{Access, App, linger};
-use super::rest::{metrics, routes};
-use super::{ag_ui, console, langgraph};
-use crate::core::protocol::{Error, ErrorCode, Owner};
-use crate::runtime::Runtime;
+use super::http::{ApiAccessPolicy, ApiState, linger, request_metrics};
+use crate::core::protocol::{ErrorCode, Owner, RequestError};
+use crate::node::Node;
 
-pub fn router(runtime: Runtime, heartbeat: Duration, access: impl Into<Arc<Access>>) -> Router {
-    metrics::counted(lingering(access.into().around(api(runtime.clone(), heartbeat))), runtime)
+/// Returns the APIs behind the access policy. `heartbeat` is the longest that an event stream stays silent.
+pub fn router(node: Node, heartbeat: Duration, access: impl Into<Arc<ApiAccessPolicy>>) -> Router {
+    let router = access.into().protect(api_routes(node.clone(), heartbeat));
+    with_outer_layers(router, node)
 }
 
-/// For an app that has its own authentication.
-pub fn unguarded_router(runtime: Runtime, heartbeat: Duration) -> Router {
-    metrics::counted(lingering(api(runtime.clone(), heartbeat).layer(axum::Extension(Owner::keyless()))), runtime)
+/// Returns the APIs without access checks, for an app that has its own authentication. Every request acts for the one
+/// user of a server without keys.
+pub fn unguarded_router(node: Node, heartbeat: Duration) -> Router {
+    let router = api_routes(node.clone(), heartbeat).layer(axum::Extension(Owner::keyless()));
+    with_outer_layers(router, node)
 }
 
-fn lingering(router: Router) -> Router {
-    router.layer(axum::middleware::map_request(linger::wrap))
+/// Adds the layers that must also see the requests that the access checks refuse.
+fn with_outer_layers(router: Router, node: Node) -> Router {
+    let router = router.layer(axum::middleware::map_request(linger::drain_body_on_drop));
+    request_metrics::with_request_metrics(router, node)
 }
 
-fn api(runtime: Runtime, heartbeat: Duration) -> Router {
-    Router::from(routes())
-        .merge(ag_ui::routes())
-        .merge(console::routes())
-        .nest(langgraph::PREFIX, langgraph::routes())
+fn api_routes(node: Node, heartbeat: Duration) -> Router {
+    let router = Router::new();
+    #[cfg(feature = "rest")]
+    let router = router.merge(super::rest::routes());
+    #[cfg(feature = "ag-ui")]
+    let router = router.merge(super::ag_ui::routes());
+    #[cfg(feature = "console")]
+    let router = router.merge(super::console::routes());
+    #[cfg(feature = "langgraph")]
+    let router = router.nest(super::langgraph::PREFIX, super::langgraph::routes());
+    router
         .fallback(async |uri: Uri| {
-            Error::not_found(format!("there is no route {:.200}; see /openapi.json", uri.path()))
+            RequestError::not_found(format!("there is no route {:.200}; see /openapi.json", uri.path()))
         })
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
-            Error::new(ErrorCode::MethodNotAllowed, format!("{:.200} does not take {method}", uri.path()))
+            RequestError::new(ErrorCode::MethodNotAllowed, format!("{:.200} does not take {method}", uri.path()))
         })
-        .with_state(Arc::new(App { runtime, heartbeat }))
+        .with_state(Arc::new(ApiState { node, heartbeat }))
 }

@@ -1,7 +1,7 @@
-//! An issuer's public keys, fetched from its URL and kept.
+//! Fetches an issuer's public keys from its JWKS URL, and caches them.
 //!
-//! They are fetched again when they are old, or when a token names another key, but never twice in [`PAUSE`], whatever
-//! callers send. A fetch that fails leaves the known keys in force.
+//! The keys are fetched again when they are old, or when a token names an unknown key, but never twice within
+//! [`MIN_FETCH_INTERVAL`], whatever callers send. If a fetch fails, the cached keys stay in force.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,121 +15,142 @@ use reqwest::{Client, Url};
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
-use super::jwt::Key;
-use super::unauthorized;
-use crate::core::protocol::{Error, ErrorCode};
-use crate::model::endpoint::{causes, is_local};
+use super::credential::{VerificationKey, unauthorized};
+use crate::core::protocol::{ErrorCode, RequestError};
+use crate::net::{is_local_url, root_cause};
 
-/// How long a key that the issuer has withdrawn may still be taken.
-const FRESH_FOR: Duration = Duration::from_secs(300);
-const PAUSE: Duration = Duration::from_secs(10);
-/// Below the pause, so that those who waited for one fetch do not start another.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a key that the issuer has withdrawn may still be accepted.
+const CACHE_LIFETIME: Duration = Duration::from_secs(300);
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(10);
+/// This is shorter than [`MIN_FETCH_INTERVAL`], so that the requests that waited for one fetch do not start another.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 1 << 20;
 
-pub struct Jwks {
+/// The public keys of one issuer of tokens, from its JSON Web Key Set.
+pub struct JwksClient {
     url: Url,
-    known: Mutex<Known>,
-    /// Held during a fetch. It has the time of the last try.
-    turn: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    cache: Mutex<JwksCache>,
+    /// The time of the last attempt to fetch. The lock is held during a fetch.
+    last_attempt: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 #[derive(Default)]
-struct Known {
-    keys: Vec<Arc<Key>>,
-    fetched: Option<Instant>,
-    /// Whether the last try failed.
-    failing: bool,
+struct JwksCache {
+    keys: Vec<Arc<VerificationKey>>,
+    fetched_at: Option<Instant>,
+    last_fetch_failed: bool,
 }
 
-impl Known {
-    fn find(&self, header: &Header) -> Option<Arc<Key>> {
-        let fits =
-            |key: &&Arc<Key>| key.algorithms.contains(&header.alg) && (header.kid.is_none() || key.id == header.kid);
-        self.keys.iter().find(fits).cloned()
+impl JwksCache {
+    fn find(&self, header: &Header) -> Option<Arc<VerificationKey>> {
+        let is_match = |key: &&Arc<VerificationKey>| {
+            key.algorithms.contains(&header.alg) && (header.kid.is_none() || key.id == header.kid)
+        };
+        self.keys.iter().find(is_match).cloned()
     }
 }
 
-impl Jwks {
+impl JwksClient {
     pub fn new(url: &str) -> Result<Self, String> {
-        let is_safe = |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_local(url));
+        let is_safe = |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_local_url(url));
         let url = Url::parse(url).ok().filter(is_safe).ok_or("expected an https:// URL, or http:// on loopback")?;
-        Ok(Self { url, known: Mutex::default(), turn: Arc::default() })
+        Ok(Self { url, cache: Mutex::default(), last_attempt: Arc::default() })
     }
 
-    /// Fetches the keys, and counts those that could check a token.
+    /// Fetches the keys, and returns how many of them can verify a token.
     pub async fn probe(&self) -> Result<usize, String> {
         self.fetch().await.map(|keys| keys.len())
     }
 
-    pub(super) async fn key(self: &Arc<Self>, header: &Header, now: Instant) -> Result<Arc<Key>, Error> {
-        let (is_known, is_fresh) = {
-            let known = self.known.lock();
-            (known.find(header).is_some(), known.fetched.is_some_and(|then| now < then + FRESH_FOR))
-        };
-        let turn = match (is_known, is_fresh) {
-            (true, true) => None,
-            // One request waits for the news, and the others go on with what is known.
-            (true, false) => self.turn.clone().try_lock_owned().ok(),
-            (false, _) => Some(self.turn.clone().lock_owned().await),
-        };
-        if let Some(turn) = turn.filter(|tried| tried.is_none_or(|then| now >= then + PAUSE)) {
-            // On a task of its own, so that a caller who hangs up does not waste the turn.
-            tokio::spawn(self.clone().refresh(turn, now)).await.map_err(Error::internal)?;
+    /// Returns the key that a token's header names, and fetches the keys first if necessary.
+    pub(super) async fn key(
+        self: &Arc<Self>,
+        header: &Header,
+        now: Instant,
+    ) -> Result<Arc<VerificationKey>, RequestError> {
+        if let Some(last_attempt) = self.lock_for_fetch(header, now).await
+            && last_attempt.is_none_or(|time| now >= time + MIN_FETCH_INTERVAL)
+        {
+            // The fetch runs in a task of its own, so that a caller who disconnects does not waste the attempt.
+            tokio::spawn(self.clone().refresh(last_attempt, now)).await.map_err(RequestError::internal)?;
         }
-        let known = self.known.lock();
-        known.find(header).ok_or_else(|| match known.failing {
-            true => Error::new(ErrorCode::Unavailable, "the keys of the token's issuer cannot be fetched; try again"),
-            false => unauthorized("the issuer has no key with the token's `kid` and `alg`"),
-        })
+        let cache = self.cache.lock();
+        match cache.find(header) {
+            Some(key) => Ok(key),
+            None if cache.last_fetch_failed => Err(RequestError::new(
+                ErrorCode::Unavailable,
+                "the keys of the token's issuer cannot be fetched; try again",
+            )),
+            None => Err(unauthorized("the issuer has no key with the token's `kid` and `alg`")),
+        }
     }
 
-    async fn refresh(self: Arc<Self>, mut tried: OwnedMutexGuard<Option<Instant>>, now: Instant) {
-        *tried = Some(now);
+    /// Takes the lock on fetching, unless this request can go on with the cached key.
+    async fn lock_for_fetch(&self, header: &Header, now: Instant) -> Option<OwnedMutexGuard<Option<Instant>>> {
+        let is_cached;
+        let is_fresh;
+        {
+            let cache = self.cache.lock();
+            is_cached = cache.find(header).is_some();
+            is_fresh = cache.fetched_at.is_some_and(|time| now < time + CACHE_LIFETIME);
+        }
+        if !is_cached {
+            Some(self.last_attempt.clone().lock_owned().await)
+        } else if is_fresh {
+            None
+        } else {
+            // One request waits for the fresh keys, and the other requests go on with the cached keys.
+            self.last_attempt.clone().try_lock_owned().ok()
+        }
+    }
+
+    async fn refresh(self: Arc<Self>, mut last_attempt: OwnedMutexGuard<Option<Instant>>, now: Instant) {
+        *last_attempt = Some(now);
         match self.fetch().await {
-            Ok(keys) => *self.known.lock() = Known { keys, fetched: Some(now), failing: false },
+            Ok(keys) => *self.cache.lock() = JwksCache { keys, fetched_at: Some(now), last_fetch_failed: false },
             Err(cause) => {
                 tracing::warn!(cause, "cannot fetch jwks_url; the keys that are known stay in force");
-                self.known.lock().failing = true;
+                self.cache.lock().last_fetch_failed = true;
             }
         }
     }
 
     /// The error does not quote the URL, which may hold a secret.
-    async fn fetch(&self) -> Result<Vec<Arc<Key>>, String> {
+    async fn fetch(&self) -> Result<Vec<Arc<VerificationKey>>, String> {
         // A redirect could lead away from https.
-        let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE);
-        // Firewalls in front of issuers refuse a request without one.
+        let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(FETCH_TIMEOUT);
+        // Firewalls in front of issuers refuse a request that has no user agent.
         builder = builder.user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")));
-        if is_local(&self.url) {
+        if is_local_url(&self.url) {
             builder = builder.no_proxy();
         }
         if self.url.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
-        let failed = |error: reqwest::Error| causes(&error);
-        // Building reads the system's certificates.
+        let failed = |error: reqwest::Error| root_cause(&error);
+        // Building the client blocks, because it reads the system's certificates.
         let client = tokio::task::spawn_blocking(|| builder.build()).await.map_err(|error| error.to_string())?;
         let mut response = client.map_err(failed)?.get(self.url.clone()).send().await.map_err(failed)?;
         if !response.status().is_success() {
             return Err(format!("it answered {}", response.status()));
         }
         let mut body = Vec::new();
-        while let Some(piece) = response.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&piece);
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
             if body.len() > MAX_BYTES {
                 return Err(format!("its answer is larger than {} MiB", MAX_BYTES >> 20));
             }
         }
-        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-        let set: Value = serde_json::from_slice(json).unwrap_or_default();
+        let (json, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(&body);
+        let set: Value = if is_malformed { Value::Null } else { serde_json::from_str(&json).unwrap_or_default() };
         let keys = set["keys"].as_array().ok_or("its answer is not JSON with a list of `keys`")?;
         Ok(keys.iter().filter_map(signing_key).map(Arc::new).collect())
     }
 }
 
-/// `None` for a key of another use or kind, which does not spoil the rest. A published secret is no secret.
-fn signing_key(json: &Value) -> Option<Key> {
+/// Returns `None` for a key of another use or kind, so that such a key does not spoil the set. A symmetric key is
+/// skipped too, because a published secret is no secret.
+fn signing_key(json: &Value) -> Option<VerificationKey> {
     let jwk: Jwk = serde_json::from_value(json.clone()).ok()?;
     let mut algorithms = match &jwk.algorithm {
         AlgorithmParameters::RSA(_) => AlgorithmFamily::Rsa.algorithms().to_vec(),
@@ -141,14 +162,17 @@ fn signing_key(json: &Value) -> Option<Key> {
     algorithms.retain(|algorithm| jwk.common.key_algorithm.is_none_or(|named| named == (*algorithm).into()));
     let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature)) && !algorithms.is_empty();
     let decoding = match &jwk.algorithm {
-        AlgorithmParameters::RSA(key) => DecodingKey::from_rsa_raw_components(&number(&key.n)?, &number(&key.e)?),
+        AlgorithmParameters::RSA(key) => {
+            DecodingKey::from_rsa_raw_components(&rsa_integer(&key.n)?, &rsa_integer(&key.e)?)
+        }
         _ => DecodingKey::from_jwk(&jwk).ok()?,
     };
-    signs.then_some(Key { id: jwk.common.key_id, algorithms, decoding })
+    signs.then_some(VerificationKey { id: jwk.common.key_id, algorithms, decoding })
 }
 
-/// Some issuers pad it, or put a zero byte in front (RFC 7518, section 6.3.1.1), with which no signature would verify.
-fn number(text: &str) -> Option<Vec<u8>> {
+/// Decodes an RSA modulus or exponent. Some issuers add base64 padding, or a leading zero byte (RFC 7518, section
+/// 6.3.1.1), with which no signature would verify.
+fn rsa_integer(text: &str) -> Option<Vec<u8>> {
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?;
     Some(bytes.into_iter().skip_while(|byte| *byte == 0).collect())
 }
@@ -159,8 +183,13 @@ mod tests {
 
     use super::*;
 
-    /// What the issuer answers, and how often it was asked.
-    type Issuer = Arc<Mutex<(String, usize)>>;
+    #[derive(Default)]
+    struct MockIssuerState {
+        response: String,
+        fetches: usize,
+    }
+
+    type MockIssuer = Arc<Mutex<MockIssuerState>>;
 
     fn set(ids: &[&str]) -> String {
         let key = |id| json!({"kty": "RSA", "kid": id, "n": "AQAB", "e": "AQAB"});
@@ -169,15 +198,15 @@ mod tests {
 
     #[tokio::test]
     async fn keys_are_rotated_and_outlast_an_outage_with_few_fetches() {
-        let issuer = Issuer::default();
+        let issuer = MockIssuer::default();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let jwks = Arc::new(Jwks::new(&format!("http://{}/", listener.local_addr().unwrap())).unwrap());
-        let answer = async |axum::extract::State(issuer): axum::extract::State<Issuer>,
+        let jwks = Arc::new(JwksClient::new(&format!("http://{}/", listener.local_addr().unwrap())).unwrap());
+        let answer = async |axum::extract::State(issuer): axum::extract::State<MockIssuer>,
                             headers: axum::http::HeaderMap| {
             assert!(headers.contains_key("user-agent"));
             let mut issuer = issuer.lock();
-            issuer.1 += 1;
-            issuer.0.clone()
+            issuer.fetches += 1;
+            issuer.response.clone()
         };
         tokio::spawn(
             axum::serve(listener, axum::Router::new().fallback(answer).with_state(issuer.clone())).into_future(),
@@ -186,10 +215,10 @@ mod tests {
         let start = Instant::now();
         let down = || "<html>".to_owned();
         let refused = Some(ErrorCode::Unauthorized);
-        let away = Some(ErrorCode::Unavailable);
-        let story = [
-            (0, down(), "a", away, 1),
-            (9, set(&["a"]), "a", away, 1),
+        let unavailable = Some(ErrorCode::Unavailable);
+        let steps = [
+            (0, down(), "a", unavailable, 1),
+            (9, set(&["a"]), "a", unavailable, 1),
             (10, set(&["a"]), "a", None, 2),
             (19, set(&["a", "b"]), "b", refused, 2),
             (20, set(&["a", "b"]), "b", None, 3),
@@ -197,14 +226,18 @@ mod tests {
             (320, set(&["b"]), "a", refused, 4),
             (9000, down(), "b", None, 5),
             (9001, down(), "b", None, 5),
-            (9002, down(), "c", away, 5),
+            (9002, down(), "c", unavailable, 5),
         ];
-        for (second, published, id, refusal, fetches) in story {
-            issuer.lock().0 = published;
+        for (second, published, id, refusal, fetches) in steps {
+            issuer.lock().response = published;
             let header = Header { kid: Some(id.into()), ..Header::new(Algorithm::RS256) };
-            let asks = (0..8).map(|_| jwks.key(&header, start + Duration::from_secs(second)));
-            let first = futures_util::future::join_all(asks).await.remove(0);
-            assert_eq!((first.err().map(|error| error.code), issuer.lock().1), (refusal, fetches), "at {second} s");
+            let requests = (0..8).map(|_| jwks.key(&header, start + Duration::from_secs(second)));
+            let first = futures_util::future::join_all(requests).await.remove(0);
+            assert_eq!(
+                (first.err().map(|error| error.code), issuer.lock().fetches),
+                (refusal, fetches),
+                "at {second} s"
+            );
         }
     }
 

@@ -1,58 +1,59 @@
-//! JSON Web Tokens. The key decides which algorithms are taken, never the token.
+//! Verifies JSON Web Tokens. The key decides which algorithms are accepted; the token never does.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation, decode, decode_header};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation, decode, decode_header};
 use serde_json::Value;
 
-use super::{Jwks, Proven, unauthorized};
-use crate::core::protocol::{Error, Owner, Timestamp};
+use super::credential::{AuthenticatedUser, VerificationKey, unauthorized};
+use super::jwks::JwksClient;
+use crate::core::protocol::{Owner, RequestError, Timestamp};
 
-/// For clocks that differ.
+/// The allowance for clocks that differ.
 const LEEWAY_SECONDS: u32 = 30;
-/// RFC 7518, section 3.2.
+/// The minimum that RFC 7518, section 3.2, requires.
 const MIN_SECRET_BYTES: usize = 32;
 
-pub struct Jwt {
-    pub signer: Signer,
+/// Verifies a token, and reads the user and the roles from its claims.
+pub struct JwtVerifier {
+    pub signer: JwtKeySource,
     pub issuer: Option<String>,
-    /// Without one, a token that names an audience is for somebody else.
+    /// If the server has no audience, a token that names an audience is meant for somebody else.
     pub audience: Option<String>,
     pub user_claim: String,
     pub roles_claim: String,
     pub admin_role: String,
 }
 
-pub enum Signer {
-    Secret(Arc<Key>),
-    Jwks(Arc<Jwks>),
+/// Where the keys that verify tokens come from.
+pub enum JwtKeySource {
+    Secret(Arc<VerificationKey>),
+    Jwks(Arc<JwksClient>),
 }
 
-pub struct Key {
-    pub(super) id: Option<String>,
-    pub(super) algorithms: Vec<Algorithm>,
-    pub(super) decoding: DecodingKey,
-}
-
-impl Signer {
+impl JwtKeySource {
     pub fn secret(secret: &str) -> Result<Self, String> {
-        let decoding = DecodingKey::from_secret(secret.as_bytes()).ok().filter(|_| secret.len() >= MIN_SECRET_BYTES);
-        let short = || format!("a secret is at least {MIN_SECRET_BYTES} bytes; make one with `openssl rand -hex 32`");
+        let too_short =
+            || format!("a secret is at least {MIN_SECRET_BYTES} bytes; make one with `openssl rand -hex 32`");
+        if secret.len() < MIN_SECRET_BYTES {
+            return Err(too_short());
+        }
+        let decoding = DecodingKey::from_secret(secret.as_bytes()).map_err(|_| too_short())?;
         let algorithms = AlgorithmFamily::Hmac.algorithms().to_vec();
-        Ok(Self::Secret(Arc::new(Key { id: None, algorithms, decoding: decoding.ok_or_else(short)? })))
+        Ok(Self::Secret(Arc::new(VerificationKey { id: None, algorithms, decoding })))
     }
 }
 
-impl Jwt {
-    pub(super) async fn verify(&self, token: &[u8]) -> Result<Proven, Error> {
-        let header = decode_header(token).map_err(refusal)?;
+impl JwtVerifier {
+    pub(super) async fn verify(&self, token: &[u8]) -> Result<AuthenticatedUser, RequestError> {
+        let header = decode_header(token).map_err(describe_jwt_error)?;
         let key = match &self.signer {
-            Signer::Secret(key) => key.clone(),
-            Signer::Jwks(jwks) => jwks.key(&header, Instant::now()).await?,
+            JwtKeySource::Secret(key) => key.clone(),
+            JwtKeySource::Jwks(jwks) => jwks.key(&header, Instant::now()).await?,
         };
-        let claims: Value = decode(token, &key.decoding, &self.validation(&key)).map_err(refusal)?.claims;
+        let claims: Value = decode(token, &key.decoding, &self.validation(&key)).map_err(describe_jwt_error)?.claims;
         let name = match claim(&claims, &self.user_claim) {
             Some(Value::String(name)) => name.clone(),
             Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
@@ -63,17 +64,20 @@ impl Jwt {
             Some(Value::String(roles)) => roles.split(' ').any(|role| role == self.admin_role),
             _ => false,
         };
-        let owner = Owner::named(&name, admin).map_err(|why| unauthorized(format!("in the token, {why}")))?;
-        let end = claims["exp"].as_f64().unwrap_or_default() + f64::from(LEEWAY_SECONDS);
-        let seconds = (end - Timestamp::now().0 as f64 / 1000.0).clamp(0.0, u32::MAX.into());
-        Ok(Proven { owner, remaining: Some(Duration::from_secs_f64(seconds)) })
+        let owner = Owner::named(&name, admin).map_err(|cause| unauthorized(format!("in the token, {cause}")))?;
+        let expires_at = claims["exp"].as_f64().unwrap_or_default() + f64::from(LEEWAY_SECONDS);
+        let seconds = (expires_at - Timestamp::now().0 as f64 / 1000.0).clamp(0.0, u32::MAX.into());
+        Ok(AuthenticatedUser { owner, valid_for: Some(Duration::from_secs_f64(seconds)) })
     }
 
-    /// `exp` is required from the start. The library would let a token leave out the other two.
-    fn validation(&self, key: &Key) -> Validation {
-        let mut validation = Validation::default();
-        (validation.algorithms, validation.leeway) = (key.algorithms.clone(), LEEWAY_SECONDS.into());
-        validation.validate_nbf = true;
+    /// The library requires `exp` by default, but would let a token leave out `iss` and `aud`.
+    fn validation(&self, key: &VerificationKey) -> Validation {
+        let mut validation = Validation {
+            algorithms: key.algorithms.clone(),
+            leeway: LEEWAY_SECONDS.into(),
+            validate_nbf: true,
+            ..Validation::default()
+        };
         if let Some(issuer) = &self.issuer {
             validation.set_issuer(&[issuer]);
             validation.required_spec_claims.insert("iss".into());
@@ -86,13 +90,13 @@ impl Jwt {
     }
 }
 
-/// By its whole name, which may be a URL, or else by a path such as `realm_access.roles`.
+/// Finds a claim by its whole name, which may be a URL, or else by a path such as `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, step| value.get(step)))
 }
 
-/// In our own words, since the library's may quote the token.
-fn refusal(error: jsonwebtoken::errors::Error) -> Error {
+/// Describes the error in our own words, because the library's message may quote the token.
+fn describe_jwt_error(error: jsonwebtoken::errors::Error) -> RequestError {
     unauthorized(match error.kind() {
         ErrorKind::ExpiredSignature => "the token has expired".into(),
         ErrorKind::ImmatureSignature => "the token is not valid yet".into(),

@@ -8,12 +8,13 @@ use crate::core::protocol::Owner;
 const MIN_KEY_BYTES: usize = 16;
 const MAX_KEY_BYTES: usize = 1024;
 
-/// A SHA-256. It is held in BLAKE3's type for that type's `==`, which takes constant time.
+/// The SHA-256 of an API key. It is held in BLAKE3's hash type, because that type's `==` takes constant time.
 #[derive(PartialEq)]
-pub struct Digest(blake3::Hash);
+pub struct ApiKeyDigest(blake3::Hash);
 
-impl Digest {
-    /// `None` for what cannot be a key, so a short one is refused even where the server was given only its digest.
+impl ApiKeyDigest {
+    /// Returns `None` for bytes that cannot be a key. A short key is therefore refused even if the server was given
+    /// only its digest.
     fn of(key: &[u8]) -> Option<Self> {
         if !(MIN_KEY_BYTES..=MAX_KEY_BYTES).contains(&key.len()) || !key.iter().all(u8::is_ascii_graphic) {
             return None;
@@ -36,12 +37,13 @@ impl Digest {
     }
 }
 
+/// The server's API keys, each with its user.
 #[derive(Default)]
-pub struct ApiKeys(Vec<(Digest, Owner)>);
+pub struct ApiKeys(Vec<(ApiKeyDigest, Owner)>);
 
 impl ApiKeys {
-    /// A user may have several keys, but a key only one user.
-    pub fn add(&mut self, key: Digest, owner: Owner) -> Result<(), String> {
+    /// Adds a key. A user may have several keys, but a key belongs to only one user.
+    pub fn add(&mut self, key: ApiKeyDigest, owner: Owner) -> Result<(), String> {
         if self.0.iter().any(|(known, _)| *known == key) {
             return Err("an earlier entry has the same key; give each its own".into());
         }
@@ -53,13 +55,13 @@ impl ApiKeys {
         self.0.len()
     }
 
-    /// The name of each key's user.
+    /// Returns the name of each key's user.
     pub fn users(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(_, owner)| owner.as_str())
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<&Owner> {
-        let digest = Digest::of(key)?;
+        let digest = ApiKeyDigest::of(key)?;
         self.0.iter().find(|(known, _)| *known == digest).map(|(_, owner)| owner)
     }
 }

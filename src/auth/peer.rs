@@ -1,7 +1,8 @@
-//! Which account on this machine is at the other end of a TCP connection. Only the kernel is believed.
+//! Finds which account on this machine is at the other end of a TCP connection. Only the kernel is trusted for the
+//! answer.
 //!
-//! Linux answers for one socket through `sock_diag`. Where that is absent, or the server's own address is not known,
-//! the table in `/proc/net` is searched. Other systems are asked through `lsof`.
+//! Linux answers for one socket through `sock_diag`. If that interface is absent, or the server's own address is not
+//! known, the tables in `/proc/net` are searched. Other systems are asked through `lsof`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::{Command, Stdio};
@@ -9,30 +10,35 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-const ROOT: u32 = 0;
+const ROOT_UID: u32 = 0;
 
 /// The client of one connection. Its account is looked up once, when it is first needed.
 #[derive(Clone)]
-pub struct Peer {
+pub struct TcpPeer {
     client: SocketAddr,
     server: Option<SocketAddr>,
     accounts: Arc<OnceCell<Vec<u32>>>,
 }
 
-impl Peer {
+impl TcpPeer {
     pub fn new(client: SocketAddr, server: Option<SocketAddr>) -> Self {
         Self { client: canonical(client), server: server.map(canonical), accounts: Arc::default() }
     }
 
-    /// Whether the client runs as the server's own account or as root. It is false where that cannot be told.
+    /// Whether the client runs as the server's own account or as root. Returns false if the account cannot be found.
     pub async fn is_own_account_or_root(&self) -> bool {
-        let look_up = async || Some(self.look_up().await).filter(|accounts| !accounts.is_empty()).ok_or(());
+        // An empty result is not cached, so the next request looks again.
+        let look_up = async || {
+            let accounts = self.look_up().await;
+            if accounts.is_empty() { Err(()) } else { Ok(accounts) }
+        };
         let own = rustix::process::geteuid().as_raw();
         let accounts = self.accounts.get_or_try_init(look_up).await;
-        accounts.is_ok_and(|accounts| accounts.iter().all(|account| [own, ROOT].contains(account)))
+        accounts.is_ok_and(|accounts| accounts.iter().all(|account| [own, ROOT_UID].contains(account)))
     }
 
-    /// The accounts of the sockets that may be the client's. With the server's address, there is at most one.
+    /// Returns the accounts of the sockets that may be the client's. If the server's address is known, there is at most
+    /// one.
     async fn look_up(&self) -> Vec<u32> {
         let Self { client, server, .. } = *self;
         #[cfg(target_os = "linux")]
@@ -44,14 +50,15 @@ impl Peer {
     }
 }
 
-/// An IPv6 socket shows an IPv4 connection with mapped addresses.
+/// Unmaps an address, because an IPv6 socket shows an IPv4 connection with mapped addresses.
 fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
-/// Linux shows a socket that its program has closed with no inode, and as root's whoever had it.
+/// Whether a socket's account can be trusted. Linux shows a socket that its program has closed as root's and with no
+/// inode, whoever owned it.
 fn is_known(account: u32, inode: u64) -> bool {
-    account != ROOT || inode != 0
+    account != ROOT_UID || inode != 0
 }
 
 fn search_proc(client: SocketAddr, server: Option<SocketAddr>) -> Vec<u32> {
@@ -106,7 +113,7 @@ fn search_lsof(client: SocketAddr, server: Option<SocketAddr>) -> Vec<u32> {
     accounts
 }
 
-/// The messages are those of sock_diag(7).
+/// Asks the kernel about one socket, with the messages of sock_diag(7).
 #[cfg(target_os = "linux")]
 mod sock_diag {
     use std::fs::File;
@@ -117,12 +124,13 @@ mod sock_diag {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
     const REQUEST_BYTES: u32 = 72;
     const TCP_LISTEN: u8 = 10;
-    /// Where the fields of `inet_diag_msg` lie in an answer, behind its 16 bytes of `nlmsghdr`.
+    /// The offsets of the fields of `inet_diag_msg` in an answer, which begins with 16 bytes of `nlmsghdr`.
     const STATE_AT: usize = 17;
     const UID_AT: usize = 80;
     const INODE_AT: usize = 84;
 
-    /// An error means that the kernel gave no answer, as where it lacks this interface. It does not block.
+    /// Returns the account that owns the client's socket. An error means that the kernel gave no answer, for example
+    /// because it lacks this interface. This function does not block.
     pub fn account(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
         let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         // SAFETY: the call takes no pointer.
@@ -140,11 +148,11 @@ mod sock_diag {
         }
         let number = |at: usize| u32::from_ne_bytes([answer[at], answer[at + 1], answer[at + 2], answer[at + 3]]);
         let account = number(UID_AT);
-        // Where the connection is gone, the kernel answers with any listener on the client's port.
+        // If the connection is gone, the kernel answers with any listener on the client's port.
         Ok((answer[STATE_AT] != TCP_LISTEN && super::is_known(account, number(INODE_AT).into())).then_some(account))
     }
 
-    /// An `nlmsghdr`, and an `inet_diag_req_v2` for the client's socket.
+    /// Returns an `nlmsghdr`, followed by an `inet_diag_req_v2` for the client's socket.
     fn request(client: SocketAddr, server: SocketAddr) -> Vec<u8> {
         let family = if client.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
         let host = |address: SocketAddr| match address.ip() {
@@ -203,9 +211,9 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         for server in [Some(address), None] {
-            assert!(!Peer::new(SocketAddr::from(([203, 0, 113, 9], 4000)), server).is_own_account_or_root().await);
+            assert!(!TcpPeer::new(SocketAddr::from(([203, 0, 113, 9], 4000)), server).is_own_account_or_root().await);
         }
         // A listener of our own on the client's port is not the client.
-        assert!(!Peer::new(address, Some(SocketAddr::from(([127, 0, 0, 1], 1)))).is_own_account_or_root().await);
+        assert!(!TcpPeer::new(address, Some(SocketAddr::from(([127, 0, 0, 1], 1)))).is_own_account_or_root().await);
     }
 }

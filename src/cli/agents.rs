@@ -1,94 +1,105 @@
-//! Which agents the settings ask for.
+//! Loads the agents that the settings ask for, from files or from the registry.
 
 use std::path::Path;
 
-use super::Outcome;
-use super::settings::{Purpose, Settings};
-use super::trust::FoundFile;
-use crate::agent::{self, AgentFile, Definition, ModelConfig, Provider, Registries, WORKSPACE_AGENT};
+use super::CliResult;
+use super::settings::{CliSettings, SettingsPurpose};
+use super::settings_trust::DiscoveredSettingsFile;
+use crate::agent::{self, AgentDefinition, AgentFile, AgentRegistries, ModelConfig, ProviderKind, WORKSPACE_AGENT};
 
 pub const HOW_TO_SET_A_MODEL: &str =
     "set ANTHROPIC_API_KEY, OPENAI_API_KEY, another provider's key or OPENAI_BASE_URL, or pass --model PROVIDER:NAME";
 
-/// Why there are no agents. Each holds a sentence for the person at the terminal.
-pub enum LoadError {
+/// Why the agents could not be loaded. Each variant holds a message for the user.
+pub enum AgentLoadError {
     Invalid(String),
     Untrusted(String),
 }
 
-impl From<String> for LoadError {
+impl From<String> for AgentLoadError {
     fn from(message: String) -> Self {
         Self::Invalid(message)
     }
 }
 
-impl From<LoadError> for String {
-    fn from((LoadError::Invalid(message) | LoadError::Untrusted(message)): LoadError) -> Self {
-        message
+impl From<AgentLoadError> for String {
+    fn from(error: AgentLoadError) -> Self {
+        match error {
+            AgentLoadError::Invalid(message) | AgentLoadError::Untrusted(message) => message,
+        }
     }
 }
 
-/// Loads an agent's file, or that of a folder. With `needs_trust`, it may ask the person at the terminal.
-pub fn load(path: &Path, needs_trust: bool) -> Result<Definition, LoadError> {
+/// Loads an agent from its file or its folder. With `needs_trust`, this may ask the user whether to trust the file.
+pub fn load(path: &Path, needs_trust: bool) -> Result<AgentDefinition, AgentLoadError> {
     let file = AgentFile::open(path).map_err(|error| error.to_string())?;
     let definition = file.definition().map_err(|error| error.to_string())?;
     if needs_trust {
-        let found = FoundFile { path: &file.path, text: &file.text, risky: &file.risky_settings(), flag: "--agent" };
-        found.require_trust().map_err(LoadError::Untrusted)?;
+        let found = DiscoveredSettingsFile {
+            path: &file.path,
+            text: &file.text,
+            risky: &file.risky_settings(),
+            flag: "--agent",
+        };
+        found.require_trust().map_err(AgentLoadError::Untrusted)?;
     }
     Ok(definition)
 }
 
-/// Whether the agents' files were found rather than named. A folder that bears the name of an agent in the registry
-/// counts as found, since the person may have meant that agent.
-pub fn need_trust(settings: &Settings) -> bool {
+/// Whether the agents' files need the user's trust, because they were discovered rather than named. A folder that has
+/// the name of an agent in the registry counts as discovered, since the user may have meant the registry's agent.
+pub fn files_need_trust(settings: &CliSettings) -> bool {
     let hides_an_entry = |path: &Path| {
-        one_word(path, settings).is_some_and(|name| Registries::bundled().agents.get(name).is_ok()) && path.exists()
+        single_word(path, settings).is_some_and(|name| AgentRegistries::bundled().agents.get(name).is_ok())
+            && path.exists()
     };
-    let are_named = settings.names_agents && !settings.agents.iter().any(|path| hides_an_entry(path));
-    settings.purpose != Purpose::Serve && !are_named
+    let are_named = settings.agents_were_named && !settings.agents.iter().any(|path| hides_an_entry(path));
+    settings.purpose != SettingsPurpose::Serve && !are_named
 }
 
-/// The model that `--model` names.
-pub fn named_model(text: &str, base: &Path) -> Outcome<ModelConfig> {
+/// Parses the value of `--model`. The path of a script starts at `base`.
+pub fn parse_model_flag(text: &str, base: &Path) -> CliResult<ModelConfig> {
     agent::parse_model(text, base).map_err(|setting| format!("--model: {}", setting.message))
 }
 
-/// `None` where there is neither an agent nor a model.
-pub fn configured(settings: &Settings) -> Result<Option<Vec<Definition>>, LoadError> {
+/// Loads the agents that the settings ask for. Returns `None` if neither an agent nor a model is configured.
+pub fn load_configured(settings: &CliSettings) -> Result<Option<Vec<AgentDefinition>>, AgentLoadError> {
     with_default_model(settings, agent::model_from_env())
 }
 
-/// The same agents, for a command that calls no model.
-pub fn described(settings: &Settings) -> Outcome<Vec<Definition>> {
+/// Like [`load_configured`], for a command that calls no model and so works without one.
+pub fn load_without_model(settings: &CliSettings) -> CliResult<Vec<AgentDefinition>> {
     Ok(with_default_model(settings, Some(scripted_model()))?.unwrap_or_default())
 }
 
-/// `default` is for an agent from the registry, which has no model of its own.
-fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Result<Option<Vec<Definition>>, LoadError> {
-    let registries = Registries::bundled();
-    let model = settings.model.as_ref().map(|(text, base)| named_model(text, base)).transpose()?;
-    let default = model.clone().or(default);
-    let here = settings.runtime.paths.agent_workdir.clone().unwrap_or_else(|| ".".into());
+/// `default_model` is for an agent from the registry, which has no model of its own.
+fn with_default_model(
+    settings: &CliSettings,
+    default_model: Option<ModelConfig>,
+) -> Result<Option<Vec<AgentDefinition>>, AgentLoadError> {
+    let registries = AgentRegistries::bundled();
+    let model = settings.model.as_ref().map(|model| parse_model_flag(&model.text, &model.base)).transpose()?;
+    let default_model = model.clone().or(default_model);
+    let working_dir = settings.node.paths.agent_workdir.clone().unwrap_or_else(|| ".".into());
     let paths = match &settings.agents[..] {
-        [] if agent::exists_in(&here) => std::slice::from_ref(&here),
+        [] if agent::has_agent_file(&working_dir) => std::slice::from_ref(&working_dir),
         [] => {
             let entry = registries.agents.get(WORKSPACE_AGENT)?;
-            return default.map(|model| Ok(vec![entry.standalone(model, registries)?])).transpose();
+            return default_model.map(|model| Ok(vec![entry.standalone(model, registries)?])).transpose();
         }
         paths => paths,
     };
-    let mut definitions: Vec<Definition> = Vec::new();
+    let mut definitions: Vec<AgentDefinition> = Vec::new();
     for path in paths {
-        let mut definition = match bare_name(path, settings).map(|name| registries.agents.get(name)) {
+        let mut definition = match registry_name(path, settings).map(|name| registries.agents.get(name)) {
             Some(Ok(entry)) => {
                 let no_model = || format!("the agent `{}` needs a model; {HOW_TO_SET_A_MODEL}", entry.name);
-                entry.standalone(default.clone().ok_or_else(no_model)?, registries)?
+                entry.standalone(default_model.clone().ok_or_else(no_model)?, registries)?
             }
-            Some(Err(why)) if path.extension().is_none() => {
-                return Err(format!("{}: no such file or folder, and {why}", path.display()).into());
+            Some(Err(reason)) if path.extension().is_none() => {
+                return Err(format!("{}: no such file or folder, and {reason}", path.display()).into());
             }
-            _ => load(path, need_trust(settings))?,
+            _ => load(path, files_need_trust(settings))?,
         };
         if let Some(model) = &model {
             definition.set_model(model);
@@ -104,25 +115,25 @@ fn with_default_model(settings: &Settings, default: Option<ModelConfig>) -> Resu
     Ok(Some(definitions))
 }
 
-/// The one word that was given for `path`, where no such path exists.
-fn bare_name<'a>(path: &'a Path, settings: &Settings) -> Option<&'a str> {
-    one_word(path, settings).filter(|_| !path.exists())
+/// Returns the name to look up in the registry, if `path` was given as a single word and does not exist.
+fn registry_name<'a>(path: &'a Path, settings: &CliSettings) -> Option<&'a str> {
+    if path.exists() { None } else { single_word(path, settings) }
 }
 
-/// The word that was given for `path`, if it was given as one word.
-fn one_word<'a>(path: &'a Path, settings: &Settings) -> Option<&'a str> {
+/// Returns the word that the user gave for `path`, if the user gave a single word with no folder.
+fn single_word<'a>(path: &'a Path, settings: &CliSettings) -> Option<&'a str> {
     let is_bare = settings.agent_bases.iter().any(|base| path.parent() == Some(base));
-    path.file_name()?.to_str().filter(|_| is_bare)
+    if is_bare { path.file_name()?.to_str() } else { None }
 }
 
 fn scripted_model() -> ModelConfig {
-    ModelConfig::new(Provider::Scripted(include_str!("demo/no-model.yaml").into()), "demo")
+    ModelConfig::new(ProviderKind::Scripted(include_str!("demo/no-model.yaml").into()), "demo")
 }
 
-/// What `serve` offers with no model.
-pub fn scripted_demo() -> Definition {
-    Definition {
+/// Returns the agent that `serve` offers if no model is set.
+pub fn scripted_demo_agent() -> AgentDefinition {
+    AgentDefinition {
         description: Some("Scripted replies, for trying the API.".into()),
-        ..Definition::built_in("demo", scripted_model())
+        ..AgentDefinition::built_in("demo", scripted_model())
     }
 }

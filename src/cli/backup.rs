@@ -1,30 +1,31 @@
-//! `holdfast backup`.
+//! `holdfast backup`, which copies a SQLite database even while a server uses it.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::settings::{self, Settings};
-use super::signals::Signals;
-use super::{Outcome, say};
+use super::CliResult;
+use super::screen::print_line;
+use super::settings::{self, CliSettings};
+use super::signals::SignalListener;
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Flags {
+pub struct BackupFlags {
     /// Where to write the copy. It must not exist
     file: PathBuf,
     #[command(flatten)]
-    settings: settings::Flags,
+    settings: settings::SettingsFlags,
 }
 
-pub async fn run(Flags { file, settings }: Flags) -> Outcome {
-    let database = Settings::load_without_access(settings)?.runtime.database;
-    // Dropping the copy removes its draft, which a signal's default action would leave behind.
-    let mut signals = Signals::listen()?;
+pub async fn run(BackupFlags { file, settings }: BackupFlags) -> CliResult {
+    let database = CliSettings::load_without_access(settings)?.node.database;
+    // Dropping the future removes the unfinished copy, which a signal's default action would leave behind.
+    let mut signals = SignalListener::listen()?;
     tokio::select! {
         copied = database.back_up(&file) => copied?,
         () = signals.next() => return Err("the backup was interrupted".into()),
     }
-    say(format_args!("Backed up {database} to {}.", file.display()));
+    print_line(format_args!("Backed up {database} to {}.", file.display()));
     Ok(())
 }

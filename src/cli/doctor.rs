@@ -1,41 +1,47 @@
-//! `holdfast doctor`.
+//! `holdfast doctor`, which checks everything that `serve` would use and prints one line for each finding.
 
-use super::agents::LoadError;
-use super::settings::{Flags, Settings};
-use super::{Outcome, access, agents, say};
-use crate::runtime::{Finding, Severity, diagnose};
+use super::agents::{self, AgentLoadError};
+use super::screen::print_line;
+use super::settings::{CliSettings, SettingsFlags};
+use super::{CliResult, access};
+use crate::node::{DiagnosisFinding, FindingSeverity, diagnose};
 
-pub async fn run(flags: Flags) -> Outcome {
-    let settings = Settings::load_to_diagnose(flags)?;
+pub async fn run(flags: SettingsFlags) -> CliResult {
+    let settings = CliSettings::load_to_diagnose(flags)?;
     let mut problems = 0;
-    let mut report = |Finding { severity, subject, text }| {
-        problems += usize::from(severity == Severity::Problem);
+    let mut report = |DiagnosisFinding { severity, subject, text }| {
+        problems += usize::from(severity == FindingSeverity::Problem);
         let mark = match severity {
-            Severity::Fine => "ok",
-            Severity::Warning => "warning",
-            Severity::Problem => "PROBLEM",
+            FindingSeverity::Fine => "ok",
+            FindingSeverity::Warning => "warning",
+            FindingSeverity::Problem => "PROBLEM",
         };
-        say(format_args!("{mark:<8} {subject:<9} {text}"));
+        print_line(format_args!("{mark:<8} {subject:<9} {text}"));
     };
-    let (definitions, lacking) = match agents::configured(&settings) {
+    let (definitions, load_finding) = match agents::load_configured(&settings) {
         Ok(Some(definitions)) => (definitions, None),
         Ok(None) => {
             let text = format!("none is set, so only the scripted `demo` is served; {}", agents::HOW_TO_SET_A_MODEL);
-            (vec![agents::scripted_demo()], Some(Finding { severity: Severity::Warning, subject: "model", text }))
+            (
+                vec![agents::scripted_demo_agent()],
+                Some(DiagnosisFinding { severity: FindingSeverity::Warning, subject: "model", text }),
+            )
         }
-        Err(LoadError::Untrusted(why)) => return Err(why),
-        Err(LoadError::Invalid(text)) => {
-            (Vec::new(), Some(Finding { severity: Severity::Problem, subject: "agent", text }))
+        Err(AgentLoadError::Untrusted(reason)) => return Err(reason),
+        Err(AgentLoadError::Invalid(text)) => {
+            (Vec::new(), Some(DiagnosisFinding { severity: FindingSeverity::Problem, subject: "agent", text }))
         }
     };
-    // Before the agents are tried, which starts their MCP servers.
-    access::keep_secrets(&settings.access, &definitions)?;
-    if let Err(text) = access::keep_users_apart(&settings.access, &definitions) {
-        report(Finding { severity: Severity::Problem, subject: "access", text });
+    // This check comes before the agents are tried, because trying them starts their MCP servers.
+    access::check_secrets_not_passed_on(&settings.access, &definitions)?;
+    if let Err(text) = access::check_no_unshared_host_folder(&settings.access, &definitions) {
+        report(DiagnosisFinding { severity: FindingSeverity::Problem, subject: "access", text });
     }
     access::diagnose(&settings.access.http.users, &mut report).await;
-    diagnose(&settings.runtime, definitions, &mut report).await;
-    lacking.into_iter().for_each(&mut report);
+    diagnose(&settings.node, definitions, &mut report).await;
+    if let Some(finding) = load_finding {
+        report(finding);
+    }
     match problems {
         0 => Ok(()),
         1 => Err("found 1 problem".into()),

@@ -1,16 +1,17 @@
-//! `holdfast init`.
+//! `holdfast init`, which writes a starter agent and never replaces a file.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::trust::FoundFile;
-use super::{Outcome, agents, say};
-use crate::agent::{self, AgentFile, STARTER};
+use super::screen::print_line;
+use super::settings_trust::DiscoveredSettingsFile;
+use super::{CliResult, agents};
+use crate::agent::{self, AgentFile, STARTER_FILES};
 
 #[derive(Args)]
-pub struct Flags {
+pub struct InitFlags {
     /// The folder to write in
     #[arg(default_value = ".")]
     dir: PathBuf,
@@ -19,42 +20,48 @@ pub struct Flags {
     model: Option<String>,
 }
 
-pub fn run(Flags { dir, model }: Flags) -> Outcome {
-    let found = match model {
-        Some(text) => agents::named_model(&text, &dir).map(|_| Some(text))?,
+pub fn run(InitFlags { dir, model }: InitFlags) -> CliResult {
+    let chosen_model = match model {
+        Some(text) => {
+            agents::parse_model_flag(&text, &dir)?;
+            Some(text)
+        }
         None => agent::model_from_env().map(|model| model.label()),
     };
-    if agent::exists_in(&dir) {
+    if agent::has_agent_file(&dir) {
         return Err(format!("{} has an agent.yaml already; nothing was written", dir.display()));
     }
-    // JSON's quoting is YAML's too.
-    let model = serde_json::Value::from(found.as_deref().unwrap_or(agent::DEFAULT_MODEL)).to_string();
-    for (name, content) in STARTER {
+    // A JSON string is also a valid YAML string.
+    let model = serde_json::Value::from(chosen_model.as_deref().unwrap_or(agent::DEFAULT_MODEL)).to_string();
+    for (name, content) in STARTER_FILES {
         let path = dir.join(name);
-        match create(&path, &content.replace("{model}", &model)) {
-            Ok(()) => say(format_args!("wrote {}", path.display())),
-            Err(_) if path.is_file() => say(format_args!("kept {}", path.display())),
+        match create_new_file(&path, &content.replace("{model}", &model)) {
+            Ok(()) => print_line(format_args!("wrote {}", path.display())),
+            Err(_) if path.is_file() => print_line(format_args!("kept {}", path.display())),
             Err(error) => return Err(format!("cannot write {}: {error}", path.display())),
         }
     }
-    trust_written(&dir)?;
-    if found.is_none() {
-        say(format_args!("Its model is {model}: set ANTHROPIC_API_KEY, or name another in agent.yaml."));
+    trust_written_agent(&dir)?;
+    if chosen_model.is_none() {
+        print_line(format_args!("Its model is {model}: set ANTHROPIC_API_KEY, or name another in agent.yaml."));
     }
-    say("In that folder, `holdfast doctor` checks the agent and `holdfast serve` serves it.");
+    print_line("In that folder, `holdfast doctor` checks the agent and `holdfast serve` serves it.");
     Ok(())
 }
 
-/// Only the model can need trust in what `init` writes. Anything else was in the folder before, such as a link.
-fn trust_written(dir: &Path) -> Outcome {
+/// Trusts the agent that `init` wrote. Only its model can be a risky setting of ours. Any other risky setting comes
+/// from something that was in the folder before, such as a link, and stays untrusted.
+fn trust_written_agent(dir: &Path) -> CliResult {
     let file = AgentFile::open(dir).map_err(|error| error.to_string())?;
     let mut risky = file.risky_settings();
     risky.retain(|setting| setting.key == "model");
-    FoundFile { path: &file.path, text: &file.text, risky: &risky, flag: "--agent" }.trust()
+    DiscoveredSettingsFile { path: &file.path, text: &file.text, risky: &risky, flag: "--agent" }.trust_without_asking()
 }
 
-/// Never replaces a file.
-pub fn create(path: &Path, content: &str) -> std::io::Result<()> {
-    path.parent().map(std::fs::create_dir_all).transpose()?;
+/// Creates a file and its folders. Fails if the file exists.
+pub fn create_new_file(path: &Path, content: &str) -> std::io::Result<()> {
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
     std::fs::File::create_new(path)?.write_all(content.as_bytes())
 }

@@ -1,15 +1,15 @@
-//! `holdfast agents list` and `holdfast tools list`. They need no model and no database.
+//! `holdfast agents` and `holdfast tools`. Their listings need no model and no database.
 
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use super::screen::{one_line, say_json};
-use super::settings::{Flags, Settings};
-use super::{Outcome, agents, install, say};
-use crate::agent::{Definition, Registries, ToolDefinition, lacking_each};
+use super::screen::{one_line, print_json, print_line};
+use super::settings::{CliSettings, SettingsFlags};
+use super::{CliResult, agents, install};
+use crate::agent::{AgentDefinition, AgentRegistries, ToolDefinition, missing_requirements};
 
 #[derive(Subcommand)]
-pub enum Agents {
+pub enum AgentsCommand {
     /// List the registry's agents, with their aliases and what each lacks
     List {
         /// Print JSON
@@ -19,11 +19,11 @@ pub enum Agents {
 }
 
 #[derive(Subcommand)]
-pub enum Tools {
+pub enum ToolsCommand {
     /// List each agent's attached and catalog tools, with what each lacks
     List {
         #[command(flatten)]
-        flags: Flags,
+        flags: SettingsFlags,
         /// Only tools with this tag; repeat it for those that have all
         #[arg(long, value_name = "TAG")]
         tag: Vec<String>,
@@ -32,87 +32,104 @@ pub enum Tools {
         json: bool,
     },
     /// Set up the Python environment of the bundled tools, or bring it up to date
-    Install(install::Flags),
+    Install(install::InstallFlags),
 }
 
-pub fn agents(Agents::List { json }: Agents) -> Outcome {
-    let registries = Registries::bundled();
-    // One look for all, which is remembered.
-    let of_tools = registries.tools.iter().map(|tool| &tool.requires);
-    lacking_each(of_tools.chain(registries.agents.iter().map(|entry| &entry.requires)));
+pub fn run_agents(AgentsCommand::List { json }: AgentsCommand) -> CliResult {
+    let registries = AgentRegistries::bundled();
+    // Check all requirements in one pass. The results are cached for the calls below.
+    let tool_requirements = registries.tools.iter().map(|tool| &tool.requires);
+    missing_requirements(tool_requirements.chain(registries.agents.iter().map(|entry| &entry.requires)));
     let mut items = Vec::new();
     for entry in registries.agents.iter() {
-        let lacks = entry.lacking(registries)?;
+        let missing = entry.missing_requirements(registries)?;
         if json {
             items.push(json!({
                 "name": entry.name, "aliases": entry.aliases, "description": entry.description,
-                "supervisor": entry.supervisor, "options": entry.options, "available": lacks.is_empty(), "lacks": lacks,
+                "supervisor": entry.supervisor, "options": entry.options, "available": missing.is_empty(), "lacks": missing,
             }));
         } else {
-            let also = if entry.aliases.is_empty() { "".into() } else { format!(" ({})", entry.aliases.join(", ")) };
-            say(row("", &format!("{}{also}", entry.name), &entry.description, &lacks));
+            let aliases = if entry.aliases.is_empty() { "".into() } else { format!(" ({})", entry.aliases.join(", ")) };
+            print_line(format_row("", &format!("{}{aliases}", entry.name), &entry.description, &missing));
         }
     }
     if json {
-        say_json(json!({"items": items}));
+        print_json(json!({"items": items}));
     }
     Ok(())
 }
 
-pub fn tools(command: Tools) -> Outcome {
+pub fn run_tools(command: ToolsCommand) -> CliResult {
     match command {
-        Tools::List { flags, tag, json } => list_tools(flags, &tag, json),
-        Tools::Install(flags) => install::run(flags),
+        ToolsCommand::List { flags, tag, json } => list_tools(flags, &tag, json),
+        ToolsCommand::Install(flags) => install::run(flags),
     }
 }
 
-fn list_tools(flags: Flags, tag: &[String], json: bool) -> Outcome {
-    let definitions = agents::described(&Settings::load_without_access(flags)?)?;
+fn list_tools(flags: SettingsFlags, tags: &[String], json: bool) -> CliResult {
+    let definitions = agents::load_without_model(&CliSettings::load_without_access(flags)?)?;
     if json {
-        let agent = |agent: &Definition| {
-            let tools: Vec<_> = listed(agent, tag).iter().map(item).collect();
+        let agent_json = |agent: &AgentDefinition| {
+            let tools: Vec<_> = tools_with_tags(agent, tags).iter().map(ToolListingRow::to_json).collect();
             let servers: Vec<_> = agent.mcp_servers.iter().map(|server| &server.name).collect();
             json!({"name": agent.name, "tools": tools, "mcp_servers": servers})
         };
-        say_json(json!({"agents": definitions.iter().map(agent).collect::<Vec<_>>()}));
-        return Ok(());
-    }
-    for agent in &definitions {
-        let none = if tag.is_empty() { " no tools but the built-in ones" } else { " no tool has these tags" };
-        let tools = listed(agent, tag);
-        let is_empty = tools.is_empty() && (agent.mcp_servers.is_empty() || !tag.is_empty());
-        say(format_args!("{}:{}", agent.name, if is_empty { none } else { "" }));
-        for (place, tool, lacks) in tools {
-            let title = format!("{} ({place})", tool.spec.name);
-            say(row("  ", &title, &tool.spec.description, &lacks));
-        }
-        for server in agent.mcp_servers.iter().filter(|_| tag.is_empty()) {
-            say(format_args!("  {}_* (MCP): known once the server is connected", server.name));
-        }
+        print_json(json!({"agents": definitions.iter().map(agent_json).collect::<Vec<_>>()}));
+    } else {
+        definitions.iter().for_each(|agent| print_tools(agent, tags));
     }
     Ok(())
 }
 
-/// A tool's place, the tool, and what it lacks.
-type Listed<'a> = (&'static str, &'a ToolDefinition, Vec<String>);
+fn print_tools(agent: &AgentDefinition, tags: &[String]) {
+    let tools = tools_with_tags(agent, tags);
+    let servers = if tags.is_empty() { &agent.mcp_servers[..] } else { &[] };
+    let note = if !tools.is_empty() || !servers.is_empty() {
+        ""
+    } else if tags.is_empty() {
+        " no tools but the built-in ones"
+    } else {
+        " no tool has these tags"
+    };
+    print_line(format_args!("{}:{note}", agent.name));
+    for ToolListingRow { placement, tool, missing } in tools {
+        let title = format!("{} ({placement})", tool.spec.name);
+        print_line(format_row("  ", &title, &tool.spec.description, &missing));
+    }
+    for server in servers {
+        print_line(format_args!("  {}_* (MCP): known once the server is connected", server.name));
+    }
+}
 
-fn listed<'a>(agent: &'a Definition, tags: &[String]) -> Vec<Listed<'a>> {
+struct ToolListingRow<'a> {
+    /// Either `attached` or `catalog`.
+    placement: &'static str,
+    tool: &'a ToolDefinition,
+    /// The tool's requirements that this machine does not meet.
+    missing: Vec<String>,
+}
+
+impl ToolListingRow<'_> {
+    fn to_json(&self) -> Value {
+        let Self { placement, tool, missing } = self;
+        json!({
+            "name": tool.spec.name, "description": tool.spec.description, "place": placement, "tags": tool.tags,
+            "available": missing.is_empty(), "lacks": missing,
+        })
+    }
+}
+
+fn tools_with_tags<'a>(agent: &'a AgentDefinition, tags: &[String]) -> Vec<ToolListingRow<'a>> {
     let attached = agent.tools.iter().map(|tool| ("attached", tool));
-    let all = attached.chain(agent.catalog.iter().map(|tool| ("catalog", tool)));
-    let tools: Vec<_> = all.filter(|(_, tool)| tool.has_tags(tags)).collect();
-    let lacks = lacking_each(tools.iter().map(|(_, tool)| &tool.requires));
-    tools.into_iter().zip(lacks).map(|((place, tool), lacks)| (place, tool.as_ref(), lacks)).collect()
+    let catalog = agent.catalog.iter().map(|tool| ("catalog", tool));
+    let tools: Vec<_> = attached.chain(catalog).filter(|(_, tool)| tool.has_tags(tags)).collect();
+    let missing_by_tool = missing_requirements(tools.iter().map(|(_, tool)| &tool.requires));
+    let rows = tools.into_iter().zip(missing_by_tool);
+    rows.map(|((placement, tool), missing)| ToolListingRow { placement, tool: tool.as_ref(), missing }).collect()
 }
 
-fn item((place, tool, lacks): &Listed) -> Value {
-    json!({
-        "name": tool.spec.name, "description": tool.spec.description, "place": place, "tags": tool.tags,
-        "available": lacks.is_empty(), "lacks": lacks,
-    })
-}
-
-fn row(indent: &str, title: &str, description: &str, lacks: &[String]) -> String {
-    let state = if lacks.is_empty() { "available" } else { "UNAVAILABLE" };
+fn format_row(indent: &str, title: &str, description: &str, missing: &[String]) -> String {
+    let state = if missing.is_empty() { "available" } else { "UNAVAILABLE" };
     let head = format!("{indent}{title}: {state}. {}", one_line(description));
-    lacks.iter().fold(head, |row, lack| format!("{row}\n{indent}  {}", one_line(lack)))
+    missing.iter().fold(head, |row, requirement| format!("{row}\n{indent}  {}", one_line(requirement)))
 }

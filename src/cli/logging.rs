@@ -1,4 +1,4 @@
-//! The log, which goes to standard error.
+//! Sets up the process's log, which goes to standard error.
 
 use std::io::IsTerminal;
 
@@ -15,7 +15,7 @@ pub enum LogFormat {
 }
 
 pub fn start(format: LogFormat, targets: Targets) {
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let colour = std::io::stderr().is_terminal() && super::screen::allows_colour();
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let lines = match format {
@@ -25,7 +25,7 @@ pub fn start(format: LogFormat, targets: Targets) {
     tracing_subscriber::registry().with(lines.with_filter(without_mcp_traffic(targets))).init();
 }
 
-/// The MCP library logs what servers send, secrets and all. Only a list that names it turns that on.
+/// Turns off the MCP library's log unless the filter names that library. It logs what servers send, including secrets.
 fn without_mcp_traffic(log: Targets) -> Targets {
     const LIBRARY: &str = "rmcp";
     let is_named = log.iter().any(|(target, _)| target == LIBRARY);

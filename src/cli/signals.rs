@@ -1,4 +1,4 @@
-//! Ctrl-C, which stops what is under way, and SIGTERM, which also ends the program.
+//! Listens for signals. Ctrl-C stops the operation that is under way, and SIGTERM also ends the program.
 
 use std::time::Duration;
 
@@ -6,62 +6,64 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::Outcome;
+use super::CliResult;
 
-pub struct Signals {
+pub struct SignalListener {
     interrupt: Signal,
     terminate: Signal,
     hangup: Option<Signal>,
-    /// Whether the program is to end.
-    pub leaving: bool,
+    /// Whether the program should exit once the present operation has stopped.
+    pub exit_requested: bool,
 }
 
-impl Signals {
-    pub fn listen() -> Outcome<Self> {
+impl SignalListener {
+    pub fn listen() -> CliResult<Self> {
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
             hangup: None,
-            leaving: false,
+            exit_requested: false,
         })
     }
 
-    /// Takes a closed terminal for SIGTERM, so that a command is wound up and not cut as by a crash. Under `nohup` the
-    /// program goes on.
-    pub fn leave_on_hangup(&mut self) -> Outcome {
+    /// Treats SIGHUP from a closed terminal like SIGTERM, so that a command is stopped cleanly and not as if by a
+    /// crash. Under `nohup` the program keeps running.
+    pub fn exit_on_hangup(&mut self) -> CliResult {
         if !ignores_hangups() {
             self.hangup = Some(listen(SignalKind::hangup())?);
         }
         Ok(())
     }
 
+    /// Waits for the next signal.
     pub async fn next(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => self.leaving = true,
-            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => self.leaving = true,
+            _ = self.terminate.recv() => self.exit_requested = true,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => self.exit_requested = true,
         }
     }
 
-    /// A Ctrl-C that came too late for one thing is not meant for the next.
-    pub fn forget_interrupt(&mut self) {
+    /// Discards a Ctrl-C that came too late for the last operation, so that it does not stop the next operation.
+    pub fn discard_pending_interrupt(&mut self) {
         self.interrupt.recv().now_or_never();
     }
 
-    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+    /// Awaits `work`. Returns `None`, and drops `work`, if a signal arrives first.
+    pub async fn unless_signalled<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
-            done = work => Some(done),
+            output = work => Some(output),
             () = self.next() => None,
         }
     }
 }
 
-/// After SIGTERM, the program ends within `patience` even if a pipe that nobody reads holds it up.
-pub fn exit_after_sigterm(patience: Duration, code: u8) -> Outcome {
+/// Makes the program exit within `timeout` of a SIGTERM, even if it is blocked on a pipe that nobody reads.
+pub fn exit_after_sigterm(timeout: Duration, code: u8) -> CliResult {
     let mut terminate = listen(SignalKind::terminate())?;
     tokio::spawn(async move {
         if terminate.recv().await.is_some() {
-            tokio::time::sleep(patience).await;
+            tokio::time::sleep(timeout).await;
             std::process::exit(code.into());
         }
     });
@@ -69,7 +71,7 @@ pub fn exit_after_sigterm(patience: Duration, code: u8) -> Outcome {
 }
 
 /// Keeps a server running through SIGHUP, which comes when its terminal closes, and from tools that rotate logs.
-pub fn outlive_hangups() -> Outcome {
+pub fn keep_running_on_hangup() -> CliResult {
     let mut hangup = listen(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
@@ -89,6 +91,6 @@ fn ignores_hangups() -> bool {
     }
 }
 
-fn listen(kind: SignalKind) -> Outcome<Signal> {
+fn listen(kind: SignalKind) -> CliResult<Signal> {
     signal(kind).map_err(|error| format!("cannot listen for signals: {error}"))
 }

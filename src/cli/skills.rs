@@ -1,23 +1,23 @@
-//! `holdfast skills`.
+//! `holdfast skills`, which lists the agents' skills or checks skills against the specification.
 
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde_json::json;
 
-use super::screen::{one_line, say_json};
-use super::settings::{Flags, Settings};
-use super::{Outcome, agents, say};
-use crate::runtime::skill_catalogs;
-use crate::skills::{self, Catalog};
-use crate::text::count;
+use super::screen::{one_line, print_json, print_line};
+use super::settings::{CliSettings, SettingsFlags};
+use super::{CliResult, agents};
+use crate::node::skill_catalogs;
+use crate::skills::{self, SkillCatalog};
+use crate::text::pluralize;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum SkillsCommand {
     /// List each agent's skills, with their sources, what they override, and warnings
     List {
         #[command(flatten)]
-        flags: Flags,
+        flags: SettingsFlags,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -32,28 +32,30 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command) -> Outcome {
+pub fn run(command: SkillsCommand) -> CliResult {
     match command {
-        Command::List { flags, json } => list(flags, json),
-        Command::Check { dir, json } => check(&dir, json),
+        SkillsCommand::List { flags, json } => list(flags, json),
+        SkillsCommand::Check { dir, json } => check(&dir, json),
     }
 }
 
-fn list(flags: Flags, json: bool) -> Outcome {
-    let settings = Settings::load_without_access(flags)?;
-    let definitions = agents::configured(&settings)?.unwrap_or_else(|| vec![agents::scripted_demo()]);
-    let catalogs = skill_catalogs(&settings.runtime, definitions)?;
+fn list(flags: SettingsFlags, json: bool) -> CliResult {
+    let settings = CliSettings::load_without_access(flags)?;
+    let definitions = agents::load_configured(&settings)?.unwrap_or_else(|| vec![agents::scripted_demo_agent()]);
+    let catalogs = skill_catalogs(&settings.node, definitions)?;
     if json {
-        let agent = |(name, it): &(_, Catalog)| json!({"name": name, "skills": it.skills, "warnings": it.warnings});
-        say_json(json!({"agents": catalogs.iter().map(agent).collect::<Vec<_>>()}));
+        let agents = catalogs
+            .iter()
+            .map(|(name, catalog)| json!({"name": name, "skills": catalog.skills, "warnings": catalog.warnings}));
+        print_json(json!({"agents": agents.collect::<Vec<_>>()}));
     } else {
-        say(catalogs.iter().map(|(name, catalog)| table(name, catalog)).collect::<Vec<_>>().join("\n\n"));
+        print_line(catalogs.iter().map(|(name, catalog)| format_table(name, catalog)).collect::<Vec<_>>().join("\n\n"));
     }
     Ok(())
 }
 
-fn table(agent: &str, catalog: &Catalog) -> String {
-    /// A longer cell pushes its own row along, and not every row.
+fn format_table(agent: &str, catalog: &SkillCatalog) -> String {
+    /// A cell that is longer than this shifts only its own row, and does not widen the whole column.
     const MAX_COLUMN_CHARS: usize = 64;
 
     let mut rows = vec![["NAME", "SOURCE", "OVERRIDES"].map(String::from)];
@@ -61,46 +63,53 @@ fn table(agent: &str, catalog: &Catalog) -> String {
         let overrides: Vec<_> = skill.overrides.iter().map(|earlier| earlier.source.as_str()).collect();
         [skill.name.as_str(), &skill.source, &overrides.join(", ")].map(one_line)
     }));
-    let [names, sources] = [0, 1].map(|column| {
+    let column_width = |column: usize| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default().min(MAX_COLUMN_CHARS)
-    });
-    let mut lines = vec![format!("{agent}: {}", count(catalog.skills.len(), "skill"))];
-    for [name, source, overrides] in rows.iter().filter(|_| !catalog.skills.is_empty()) {
-        lines.push(format!("  {name:names$}  {source:sources$}  {overrides}").trim_end().into());
+    };
+    let name_width = column_width(0);
+    let source_width = column_width(1);
+    let mut lines = vec![format!("{agent}: {}", pluralize(catalog.skills.len(), "skill"))];
+    if !catalog.skills.is_empty() {
+        for [name, source, overrides] in &rows {
+            lines.push(format!("  {name:name_width$}  {source:source_width$}  {overrides}").trim_end().into());
+        }
     }
-    lines.extend(catalog.warnings.iter().map(|it| one_line(&format!("  warning: {}: {}", it.path, it.message))));
+    for warning in &catalog.warnings {
+        lines.push(one_line(&format!("  warning: {}: {}", warning.path, warning.message)));
+    }
     lines.join("\n")
 }
 
-fn check(dir: &Path, json: bool) -> Outcome {
-    let verdicts = skills::check(dir);
-    let faults: usize = verdicts.iter().map(|verdict| verdict.faults.len()).sum();
+fn check(dir: &Path, json: bool) -> CliResult {
+    let reports = skills::check(dir);
+    let faults: usize = reports.iter().map(|report| report.faults.len()).sum();
     if json {
-        say_json(json!({"valid": faults == 0, "items": verdicts}));
+        print_json(json!({"valid": faults == 0, "items": reports}));
     } else {
-        for skills::Verdict { path, faults } in &verdicts {
-            say(format_args!("{:<6} {}", if faults.is_empty() { "ok" } else { "FAULT" }, one_line(path)));
-            faults.iter().for_each(|fault| say(format_args!("         {}", one_line(fault))));
+        for skills::SkillCheckReport { path, faults } in &reports {
+            print_line(format_args!("{:<6} {}", if faults.is_empty() { "ok" } else { "FAULT" }, one_line(path)));
+            faults.iter().for_each(|fault| print_line(format_args!("         {}", one_line(fault))));
         }
     }
-    if faults == 0 { Ok(()) } else { Err(format!("found {}", count(faults, "fault"))) }
+    if faults == 0 { Ok(()) } else { Err(format!("found {}", pluralize(faults, "fault"))) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::skills::{Overridden, Skill, Warning};
+    use crate::skills::{OverriddenSkill, Skill, SkillWarning};
 
     #[test]
     fn a_table_has_one_row_for_each_skill_and_warning() {
-        let mut catalog = Catalog::default();
-        assert_eq!(table("a", &catalog), "a: 0 skills");
-        let overrides = ["project", "bundled"].map(|source| Overridden { source: source.into(), path: "p".into() });
+        let mut catalog = SkillCatalog::default();
+        assert_eq!(format_table("a", &catalog), "a: 0 skills");
+        let overrides =
+            ["project", "bundled"].map(|source| OverriddenSkill { source: source.into(), path: "p".into() });
         catalog.skills = vec![
             Skill { name: "pbs-hpc".into(), source: "Site".into(), overrides: overrides.into(), ..Skill::default() },
             Skill { name: "x\ny".into(), source: "personal".into(), ..Skill::default() },
         ];
-        catalog.warnings = vec![Warning { path: "/p".into(), message: "fix it".into() }];
+        catalog.warnings = vec![SkillWarning { path: "/p".into(), message: "fix it".into() }];
         let lines = [
             "a: 2 skills",
             "  NAME     SOURCE    OVERRIDES",
@@ -108,6 +117,6 @@ mod tests {
             "  x y      personal",
             "  warning: /p: fix it",
         ];
-        assert_eq!(table("a", &catalog), lines.join("\n"));
+        assert_eq!(format_table("a", &catalog), lines.join("\n"));
     }
 }

@@ -1,5 +1,6 @@
-//! The types and the rules that everything else is built on. Nothing here waits, or touches a disk or the network.
+//! The types and rules that everything else is built on. Nothing here waits, or touches a disk or the network.
 
+pub mod conversation;
 pub mod journal;
 pub mod machine;
 pub mod protocol;

@@ -1,94 +1,93 @@
-//! The places in a journal that a thread can go back to, and copies of what leads there.
+//! The journal entries that a thread can go back to, and the copy of its history that a fork makes.
 
-mod folds;
+mod snapshots;
 
-use super::executions::execution_id;
-use super::files::ids;
-use super::sql::{Param, Row, params, sql};
-use super::{Conn, DbError, ThreadKey, journal};
-use crate::core::journal::{ChunkId, Fact};
-use crate::core::protocol::{CheckpointKind, ExecutionId, Position, Timestamp};
+use super::columns::{chunk_id_list, decode_fact};
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, SqlParam, params, sql};
+use super::threads::ThreadKey;
+use crate::core::journal::{ChunkId, JournalFact, JournalFactKind, JournalRange};
+use crate::core::protocol::{CheckpointKind, ExecutionId, JournalPosition, Timestamp};
 
-const CHUNKS_AT_ONCE: usize = 4096;
+const CHUNKS_PER_STATEMENT: usize = 4096;
 
-/// A `files_changed` entry counts only as an upload: one of an execution is followed by the results that it belongs to.
-const KINDS: [(&str, CheckpointKind); 10] = [
-    ("started", CheckpointKind::Input),
-    ("input_taken", CheckpointKind::Input),
-    ("model_replied", CheckpointKind::Reply),
-    ("model_stopped", CheckpointKind::Reply),
-    ("call_finished", CheckpointKind::Result),
-    ("paused", CheckpointKind::Pause),
-    ("decided", CheckpointKind::Decision),
-    ("ended", CheckpointKind::End),
-    ("files_changed", CheckpointKind::Upload),
-    ("rewound", CheckpointKind::Rewind),
-];
-
-/// An entry that is a checkpoint.
+/// A journal entry that is a checkpoint.
 #[derive(Clone, Copy, Debug)]
-pub struct Landmark {
-    pub position: Position,
+pub struct CheckpointRow {
+    pub position: JournalPosition,
     pub at: Timestamp,
     pub execution: Option<ExecutionId>,
     pub kind: CheckpointKind,
 }
 
-macro_rules! select_landmarks {
+// A `files_changed` entry counts only as an upload. An execution's entry is followed by the results that it belongs to.
+macro_rules! select_checkpoints {
     () => {
         "SELECT position, at, execution, kind FROM holdfast_journal
          WHERE (kind <> 'files_changed' OR execution IS NULL) AND thread = $1 AND kind IN "
     };
 }
 
-fn kinds() -> Param<'static> {
-    Param::list(KINDS.map(|(stored, _)| stored))
+fn checkpoint_kinds() -> SqlParam<'static> {
+    SqlParam::list(JournalFactKind::checkpoints().map(<&str>::from))
 }
 
-fn read(row: &Row) -> Result<Landmark, DbError> {
+fn read_checkpoint(row: &DbRow) -> Result<CheckpointRow, DbError> {
     let stored: &str = row.get(3)?;
-    let kind = KINDS.into_iter().find(|(known, _)| *known == stored);
-    let (_, kind) = kind.ok_or_else(|| DbError::Unreadable(format!("a checkpoint's kind is `{stored}`")))?;
-    let execution = row.get::<Option<&[u8]>>(2)?.map(|_| execution_id(row, 2)).transpose()?;
-    Ok(Landmark { position: Position(row.get(0)?), at: Timestamp(row.get(1)?), execution, kind })
+    let kind = stored.parse().ok().and_then(JournalFactKind::checkpoint_kind);
+    let kind = kind.ok_or_else(|| DbError::Unreadable(format!("a checkpoint's kind is `{stored}`")))?;
+    let execution = row.optional_execution_id(2)?;
+    Ok(CheckpointRow { position: JournalPosition(row.get(0)?), at: Timestamp(row.get(1)?), execution, kind })
 }
 
-impl Conn<'_> {
-    /// After one position and up to another.
-    pub async fn landmarks(
+impl DbConnection<'_> {
+    /// Returns the checkpoints within the range, oldest first.
+    pub async fn checkpoints(
         &mut self,
         thread: ThreadKey,
-        (after, until): (Position, Position),
+        range: JournalRange,
         limit: i64,
-    ) -> Result<Vec<Landmark>, DbError> {
+    ) -> Result<Vec<CheckpointRow>, DbError> {
         let select =
-            sql!((select_landmarks!) (TEXTS "$2") " AND position > $3 AND position <= $4 ORDER BY position LIMIT $5");
-        self.all(select, params![thread.0, kinds(), after.0, until.0, limit], read).await
+            sql!((select_checkpoints!) (TEXTS "$2") " AND position > $3 AND position <= $4 ORDER BY position LIMIT $5");
+        self.fetch_all(
+            select,
+            params![thread.0, checkpoint_kinds(), range.after.0, range.until.0, limit],
+            read_checkpoint,
+        )
+        .await
     }
 
-    /// The last checkpoint up to a position, which may be the empty thread.
-    pub async fn last_landmark(&mut self, thread: ThreadKey, until: Position) -> Result<Position, DbError> {
-        let select = sql!((select_landmarks!) (TEXTS "$2") " AND position <= $3 ORDER BY position DESC LIMIT 1");
-        let last = self.one(select, params![thread.0, kinds(), until.0], read).await?;
+    /// Returns the position of the last checkpoint up to `until`, or the position of the empty thread if there is none.
+    pub async fn last_checkpoint(
+        &mut self,
+        thread: ThreadKey,
+        until: JournalPosition,
+    ) -> Result<JournalPosition, DbError> {
+        let select = sql!((select_checkpoints!) (TEXTS "$2") " AND position <= $3 ORDER BY position DESC LIMIT 1");
+        let last = self.fetch_optional(select, params![thread.0, checkpoint_kinds(), until.0], read_checkpoint).await?;
         Ok(last.map(|last| last.position).unwrap_or_default())
     }
 
-    /// The position of each rewind, with its target.
-    pub async fn rewinds(&mut self, thread: ThreadKey) -> Result<Vec<(Position, Position)>, DbError> {
+    /// Returns the position of each rewind, with the position that it went back to.
+    pub async fn rewinds(&mut self, thread: ThreadKey) -> Result<Vec<(JournalPosition, JournalPosition)>, DbError> {
         let select = sql!(
             "SELECT position, format, body FROM holdfast_journal WHERE thread = $1 AND kind = 'rewound' ORDER BY position"
         );
-        let read = |row: &Row| match (Position(row.get(0)?), journal::decode(row.get(1)?, row.get(2)?)?) {
-            (at, Fact::Rewound { to, .. }) if to < at => Ok((at, to)),
+        let read_row = |row: &DbRow| match (JournalPosition(row.get(0)?), decode_fact(row.get(1)?, row.get(2)?)?) {
+            (at, JournalFact::Rewound { to, .. }) if to < at => Ok((at, to)),
             (at, _) => Err(DbError::Unreadable(format!("the entry at position {} is no rewind", at.0))),
         };
-        self.all(select, params![thread.0], read).await
+        self.fetch_all(select, params![thread.0], read_row).await
     }
 
-    /// Gives a new thread the entries and files of a locked one up to a position, and a share in the `chunks` of those.
+    /// Copies the entries and files of the thread `from`, up to `until`, to the new thread `to`, and makes `to` a user
+    /// of their `chunks`. The caller must have locked `from`.
     pub async fn copy_history(
         &mut self,
-        (from, until): (ThreadKey, Position),
+        from: ThreadKey,
+        until: JournalPosition,
         to: ThreadKey,
         chunks: &[ChunkId],
     ) -> Result<(), DbError> {
@@ -102,19 +101,19 @@ impl Conn<'_> {
              SELECT $3, position, ordinal, path, kind, mode, modified, size, data FROM holdfast_files
              WHERE thread = $1 AND position <= $2"
         );
-        let folds = sql!(
+        let snapshots = sql!(
             "INSERT INTO holdfast_folds (thread, kind, version, position, data)
              SELECT $3, kind, version, position, data FROM holdfast_folds WHERE thread = $1 AND position <= $2"
         );
-        for copy in [entries, files, folds] {
+        for copy in [entries, files, snapshots] {
             self.execute(copy, params![from.0, until.0, to.0]).await?;
         }
-        let share = sql!(
+        let share_chunks = sql!(
             "INSERT INTO holdfast_chunk_users (thread, chunk)
              SELECT $2, chunk FROM holdfast_chunk_users WHERE thread = $1 AND chunk IN " (BLOBS "$3") " ORDER BY chunk"
         );
-        for chunks in chunks.chunks(CHUNKS_AT_ONCE) {
-            self.execute(share, params![from.0, to.0, ids(chunks)]).await?;
+        for chunks in chunks.chunks(CHUNKS_PER_STATEMENT) {
+            self.execute(share_chunks, params![from.0, to.0, chunk_id_list(chunks)]).await?;
         }
         Ok(())
     }

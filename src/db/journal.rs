@@ -1,12 +1,17 @@
-//! Appending to a journal and reading it.
+//! Appends to a thread's journal, and reads it.
 
-use super::executions::execution_id;
-use super::sql::{Param, Row, params, sql};
-use super::{Claim, Conn, DbError, ThreadKey};
-use crate::core::journal::{Entry, FORMAT, Fact, FrameId, Recorded};
-use crate::core::protocol::{Position, Timestamp};
+use super::columns::decode_fact;
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::leases::ThreadClaim;
+use super::sql::{DbRow, SqlParam, params, sql};
+use super::threads::ThreadKey;
+use crate::core::journal::{JOURNAL_FORMAT, JournalEntry, JournalFactKind, JournalRange, RecordedEntry};
+use crate::core::machine::DueWork;
+use crate::core::protocol::{FrameId, JournalPosition, Timestamp};
 
-/// Names one commit of a lease holder, through all its tries.
+/// Identifies one commit of a lease holder, through all its attempts. The thread's row keeps the id of the last commit,
+/// so a retry can tell that an earlier attempt took effect and only its answer was lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CommitId(i64);
 
@@ -16,31 +21,36 @@ impl CommitId {
     }
 }
 
-/// What became of a commit that gave an error.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum CommitOutcome {
-    /// It took effect, and only its answer was lost.
-    Committed,
-    /// Someone else appended first.
-    LostRace,
-    LeaseLost,
-    /// Nothing has changed, so the error stands.
-    Failed,
-}
-
-/// What the holder of a lease commits at once.
-pub struct Append<'a> {
+/// What the lease holder writes to the journal and to the thread's row in one commit.
+pub struct LeaseHolderAppend<'a> {
     pub id: CommitId,
-    pub claim: &'a Claim,
+    pub claim: &'a ThreadClaim,
     /// The head that the entries follow.
-    pub after: Position,
-    pub entries: &'a [Recorded],
-    /// As in the threads table: the agent that can go on, `""` for any, or none.
-    pub due: Option<&'a str>,
-    /// When it becomes due although nobody has appended.
+    pub after: JournalPosition,
+    pub entries: &'a [RecordedEntry],
+    /// Who has work to do on the thread after these entries.
+    pub due: &'a DueWork,
+    /// When the thread becomes due even if nobody appends to it.
     pub wake_at: Option<Timestamp>,
     /// Whether to give up the lease.
     pub release: bool,
+}
+
+/// The result of [`DbConnection::append_as_lease_holder`]. Only `Appended` has written anything.
+///
+/// Commit the transaction before acting on any outcome. On SQLite, the outcome may rest on the writes of another
+/// transaction in the same commit group, which are not durable until then.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AppendOutcome {
+    /// The entries are in the transaction, and the thread is locked. The rest of the commit can follow.
+    Appended,
+    /// An earlier attempt with the same [`CommitId`] took effect. The rest of the commit must not be written again.
+    AlreadyCommitted,
+    /// The lease is still held, but someone else appended first.
+    LostRace,
+    /// The lease was given up or taken over, or the thread was deleted.
+    LeaseLost,
 }
 
 macro_rules! select_entries {
@@ -49,70 +59,82 @@ macro_rules! select_entries {
     };
 }
 
-pub(super) fn decode(format: i64, body: &str) -> Result<Fact, DbError> {
-    match format {
-        FORMAT => Ok(serde_json::from_str(body)?),
-        _ => Err(DbError::Unreadable(format!("a journal entry has format {format}"))),
+fn read_entry(row: &DbRow) -> Result<RecordedEntry, DbError> {
+    let fact = decode_fact(row.get(4)?, row.get(5)?)?;
+    let entry = JournalEntry { execution: row.optional_execution_id(2)?, frame: FrameId(row.get(3)?), fact };
+    Ok(RecordedEntry { position: JournalPosition(row.get(0)?), at: Timestamp(row.get(1)?), entry })
+}
+
+/// Returns the value of a thread's `due` column.
+fn due_column(due: &DueWork) -> Option<&str> {
+    match due {
+        DueWork::Nothing => None,
+        DueWork::ForAnyNode => Some(""),
+        DueWork::ForAgent(name) => Some(name),
     }
 }
 
-fn read(row: &Row) -> Result<Recorded, DbError> {
-    let fact = decode(row.get(4)?, row.get(5)?)?;
-    let execution = row.get::<Option<&[u8]>>(2)?.map(|_| execution_id(row, 2)).transpose()?;
-    let entry = Entry { execution, frame: FrameId(row.get(3)?), fact };
-    Ok(Recorded { position: Position(row.get(0)?), at: Timestamp(row.get(1)?), entry })
-}
-
-impl Conn<'_> {
-    /// The transaction fails unless the lease is still held and nobody has appended since.
-    pub async fn append_as_holder(&mut self, append: Append<'_>) -> Result<(), DbError> {
-        let Append { id, claim, after, entries, due, wake_at, release } = append;
-        // As the condition fails the statement, nothing has to wait for its answer. PostgreSQL refuses the cast, and logs
-        // those words without the row. SQLite divides by 0, and the head cannot be NULL.
-        let update = sql!(
-            "UPDATE holdfast_threads
-             SET head = $4 / CAST(CASE WHEN lease_epoch = $2 AND head = $3 AND lease_node IS NOT NULL THEN '1'
-                                       ELSE 'a Holdfast commit lost a race, which is harmless' END AS BIGINT),
-                due = $5, updated_at = $6, last_commit = $9, wake_at = CASE WHEN $8 > 0 THEN $8 END,
-                lease_node = CASE WHEN $7 = 0 THEN lease_node END,
-                lease_until = CASE WHEN $7 = 0 THEN lease_until ELSE " NOW " END
-             WHERE key = $1"
-        );
+impl DbConnection<'_> {
+    /// Appends the entries if the lease is still held and the journal's head is still `append.after`.
+    ///
+    /// After an error, it is safe to repeat the same append in a new transaction. If the earlier attempt is still under
+    /// way on the server, the repeat waits for that attempt's lock on the thread's row.
+    pub async fn append_as_lease_holder(&mut self, append: LeaseHolderAppend<'_>) -> Result<AppendOutcome, DbError> {
+        let LeaseHolderAppend { id, claim, after, entries, due, wake_at, release } = append;
+        // A commit that keeps the lease does not name its columns, since SQLite rewrites the index of any that is named.
+        let update = if release {
+            sql!(
+                "UPDATE holdfast_threads
+                 SET head = $4, due = $5, wake_at = $6, updated_at = $7, last_commit = $8,
+                    lease_node = NULL, lease_until = " NOW "
+                 WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL AND head = $3"
+            )
+        } else {
+            sql!(
+                "UPDATE holdfast_threads SET head = $4, due = $5, wake_at = $6, updated_at = $7, last_commit = $8
+                 WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL AND head = $3"
+            )
+        };
         let head = after.plus(entries.len());
+        let wake_at = wake_at.map(|time| time.0);
         let now = Timestamp::now();
-        let wake_at = wake_at.map_or(0, |at| at.0);
-        let values =
-            params![claim.thread.0, claim.epoch, after.0, head.0, due, now.0, i64::from(release), wake_at, id.0];
-        self.defer(update, values).await?;
-        self.insert_entries(claim.thread, entries).await
+        let values = params![claim.thread.0, claim.epoch, after.0, head.0, due_column(due), wake_at, now.0, id.0];
+        if self.execute(update, values).await? == 0 {
+            return self.explain_rejected_append(id, claim, after).await;
+        }
+        self.insert_entries(claim.thread, entries).await?;
+        Ok(AppendOutcome::Appended)
     }
 
-    /// For the commit `id`, which was to follow `after`. The lock waits for one that is still under way.
-    pub async fn outcome_of_commit(
+    async fn explain_rejected_append(
         &mut self,
         id: CommitId,
-        claim: &Claim,
-        after: Position,
-    ) -> Result<CommitOutcome, DbError> {
-        let select =
-            sql!("SELECT last_commit, lease_epoch, lease_node, head FROM holdfast_threads WHERE key = $1" LOCK);
-        let read = |row: &Row| {
+        claim: &ThreadClaim,
+        after: JournalPosition,
+    ) -> Result<AppendOutcome, DbError> {
+        let select = sql!("SELECT last_commit, lease_epoch, lease_node, head FROM holdfast_threads WHERE key = $1");
+        let read_row = |row: &DbRow| {
+            let last_commit = row.get::<Option<i64>>(0)?.map(CommitId);
             let is_held = row.get::<i64>(1)? == claim.epoch && row.get::<Option<&str>>(2)?.is_some();
-            let head = Position(row.get(3)?);
-            Ok(match row.get::<Option<i64>>(0)? {
-                Some(last) if last == id.0 => CommitOutcome::Committed,
-                // With a shorter journal, a replica that lagged has taken over. What was done since is as unknown as
-                // after a crash.
-                _ if !is_held || head < after => CommitOutcome::LeaseLost,
-                _ if head > after => CommitOutcome::LostRace,
-                _ => CommitOutcome::Failed,
+            let head = JournalPosition(row.get(3)?);
+            Ok(if last_commit == Some(id) {
+                AppendOutcome::AlreadyCommitted
+            } else if is_held && head > after {
+                AppendOutcome::LostRace
+            } else {
+                // This includes a journal that has become shorter, because a replica that lagged has taken over. What
+                // was done since the replica's last entry is as unknown as after a crash.
+                AppendOutcome::LeaseLost
             })
         };
-        Ok(self.one(select, params![claim.thread.0], read).await?.unwrap_or(CommitOutcome::LeaseLost))
+        let outcome = self.fetch_optional(select, params![claim.thread.0], read_row).await?;
+        Ok(outcome.unwrap_or(AppendOutcome::LeaseLost))
     }
 
-    /// For anyone who has locked the thread. Marks it as due for `due`, unless it is due already.
-    pub async fn append(&mut self, thread: ThreadKey, entries: &[Recorded], due: Option<&str>) -> Result<(), DbError> {
+    /// Appends entries without the lease. The caller must have locked the thread.
+    ///
+    /// The thread becomes due for the agent that `due` names, unless it is due already. Work for any node always applies.
+    pub async fn append(&mut self, thread: ThreadKey, entries: &[RecordedEntry], due: &DueWork) -> Result<(), DbError> {
         let Some(last) = entries.last() else { return Ok(()) };
         let update = sql!(
             "UPDATE holdfast_threads
@@ -120,51 +142,64 @@ impl Conn<'_> {
                 lease_until = CASE WHEN due IS NULL AND lease_node IS NULL THEN " NOW " ELSE lease_until END
              WHERE key = $1"
         );
-        self.defer(update, params![thread.0, last.position.0, last.at.0, due]).await?;
+        self.execute(update, params![thread.0, last.position.0, last.at.0, due_column(due)]).await?;
         self.insert_entries(thread, entries).await
     }
 
-    async fn insert_entries(&mut self, thread: ThreadKey, entries: &[Recorded]) -> Result<(), DbError> {
+    async fn insert_entries(&mut self, thread: ThreadKey, entries: &[RecordedEntry]) -> Result<(), DbError> {
         let bodies = entries.iter().map(|recorded| serde_json::to_string(&recorded.entry.fact));
         let bodies = bodies.collect::<Result<Vec<_>, _>>()?;
         let mut rows = Vec::new();
-        for (Recorded { position, at, entry }, body) in entries.iter().zip(&bodies) {
-            let [thread, position, at, format, frame] =
-                [thread.0, position.0, at.0, FORMAT, entry.frame.0].map(Param::Int);
-            let execution = entry.execution.as_ref().map_or(Param::Bytes(None), Param::from);
-            rows.push([thread, position, at, format, frame, execution, entry.fact.kind().into(), body.as_str().into()]);
+        for (RecordedEntry { position, at, entry }, body) in entries.iter().zip(&bodies) {
+            rows.push([
+                thread.0.into(),
+                position.0.into(),
+                at.0.into(),
+                JOURNAL_FORMAT.into(),
+                entry.frame.0.into(),
+                entry.execution.as_ref().into(),
+                <&str>::from(entry.fact.kind()).into(),
+                body.as_str().into(),
+            ]);
         }
         let into = "holdfast_journal (thread, position, at, format, frame, execution, kind, body)";
-        self.insert(into, rows.into_iter(), "").await?;
-        for recorded in entries {
-            self.project(recorded).await?;
-            self.project_run(thread, recorded).await?;
-        }
-        Ok(())
+        self.insert_rows(into, &rows, "").await?;
+        self.project_entries(thread, entries).await
     }
 
-    pub async fn entries(&mut self, thread: ThreadKey, after: Position, limit: i64) -> Result<Vec<Recorded>, DbError> {
-        let select = sql!((select_entries!) "WHERE thread = $1 AND position > $2 ORDER BY position LIMIT $3");
-        self.all(select, params![thread.0, after.0, limit], read).await
-    }
-
-    /// Those of the given kinds, after one position and up to another.
-    pub async fn entries_of(
+    /// Returns the entries that follow a position, in order.
+    pub async fn entries(
         &mut self,
         thread: ThreadKey,
-        kinds: &[&str],
-        (after, until): (Position, Position),
+        after: JournalPosition,
         limit: i64,
-    ) -> Result<Vec<Recorded>, DbError> {
+    ) -> Result<Vec<RecordedEntry>, DbError> {
+        let select = sql!((select_entries!) "WHERE thread = $1 AND position > $2 ORDER BY position LIMIT $3");
+        self.fetch_all(select, params![thread.0, after.0, limit], read_entry).await
+    }
+
+    /// Returns the entries of the given kinds within the range, in order.
+    pub async fn entries_of_kinds(
+        &mut self,
+        thread: ThreadKey,
+        kinds: &[JournalFactKind],
+        range: JournalRange,
+        limit: i64,
+    ) -> Result<Vec<RecordedEntry>, DbError> {
         let select = sql!((select_entries!)
             "WHERE thread = $1 AND position > $2 AND position <= $3 AND kind IN " (TEXTS "$4")
             " ORDER BY position LIMIT $5");
-        let kinds = Param::list(kinds.iter().copied());
-        self.all(select, params![thread.0, after.0, until.0, kinds, limit], read).await
+        let kinds = SqlParam::list(kinds.iter().map(<&str>::from));
+        self.fetch_all(select, params![thread.0, range.after.0, range.until.0, kinds, limit], read_entry).await
     }
 
-    pub async fn entry(&mut self, thread: ThreadKey, position: Position) -> Result<Option<Recorded>, DbError> {
+    /// Returns the entry at a position.
+    pub async fn entry(
+        &mut self,
+        thread: ThreadKey,
+        position: JournalPosition,
+    ) -> Result<Option<RecordedEntry>, DbError> {
         let select = sql!((select_entries!) "WHERE thread = $1 AND position = $2");
-        self.one(select, params![thread.0, position.0], read).await
+        self.fetch_optional(select, params![thread.0, position.0], read_entry).await
     }
 }

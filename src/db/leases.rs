@@ -1,46 +1,50 @@
-//! Who runs a thread.
+//! Leases, which decide the node that runs a thread, and the queue of threads that wait for a node.
 //!
-//! A lease runs out by the database's clock. Each claim raises the thread's epoch, and a holder's every write names
-//! its own, so a node that wakes late changes nothing.
+//! A lease runs out by the database's clock. Each claim raises the thread's epoch, and every write of a lease holder
+//! names the epoch that it claimed. So a node that wakes late changes nothing.
 //!
-//! For a thread with work and no holder, `lease_until` is when it began to wait.
+//! For a thread that has work and no lease holder, `lease_until` is when the thread began to wait.
 
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use super::sql::{Param, Row, Sql, params, sql};
-use super::threads::thread_id;
-use super::{Conn, DbError, ThreadKey};
-use crate::core::protocol::{Position, ThreadId};
+use super::columns::{milliseconds, runner_column};
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, DialectSql, SqlParam, params, sql};
+use super::threads::{ThreadKey, thread_key_list};
+use crate::config::ThreadRunner;
+use crate::core::protocol::{JournalPosition, ThreadId};
 
-macro_rules! claims_at_once {
+macro_rules! claim_limit {
     () => {
         " LIMIT 64"
     };
 }
 
-macro_rules! front_of_lane {
+macro_rules! front_of_queue {
     () => {
         concat!(
             " FROM holdfast_threads w
              WHERE w.due = served.due AND w.runner = $3 AND w.owner = served.owner AND w.lease_node IS NULL
              ORDER BY w.lease_until, w.key",
-            claims_at_once!()
+            claim_limit!()
         )
     };
 }
 
-/// A lane is the threads of one user that wait for one agent. This steps through the index from lane to lane, and ranks
-/// only their `$fronts` with the threads that are held or closing, so a long queue costs no more than a short one.
+/// The threads of one user that wait for one agent form a queue. This statement steps through the index from queue to
+/// queue, and ranks only the `$fronts` of the queues, together with the threads that are leased or closing. So a long
+/// queue costs no more than a short queue.
 ///
-/// The walk begins from one row and the limits are literal. Otherwise PostgreSQL's estimate is so high that it compiles
-/// the statement, for seconds, each time.
-macro_rules! queue {
+/// The walk begins from one row, and the limits are literals. Otherwise PostgreSQL's estimate of the cost is so high
+/// that it compiles the statement each time, which takes seconds.
+macro_rules! select_claimable {
     ($($fronts:tt)+) => {
         sql!(
-            "WITH RECURSIVE lanes (key) AS (
+            "WITH RECURSIVE queues (key) AS (
                 SELECT (SELECT key FROM holdfast_threads WHERE due > '' AND runner = $3 AND lease_node IS NULL
                         ORDER BY due, owner LIMIT 1)
                 WHERE $1 <> '[]'
@@ -51,10 +55,10 @@ macro_rules! queue {
                      ORDER BY w.owner LIMIT 1),
                     (SELECT w.key FROM holdfast_threads w WHERE w.due > t.due AND w.runner = $3 AND w.lease_node IS NULL
                      ORDER BY w.due, w.owner LIMIT 1))
-                FROM lanes CROSS JOIN holdfast_threads t WHERE t.key = lanes.key
+                FROM queues CROSS JOIN holdfast_threads t WHERE t.key = queues.key
              ), served AS (
-                SELECT t.due, t.owner FROM lanes CROSS JOIN holdfast_threads t
-                WHERE t.key = lanes.key AND t.due IN " (TEXTS "$1") "
+                SELECT t.due, t.owner FROM queues CROSS JOIN holdfast_threads t
+                WHERE t.key = queues.key AND t.due IN " (TEXTS "$1") "
              ), held AS MATERIALIZED (
                 SELECT key, owner, due, lease_until, lease_node, runner FROM holdfast_threads WHERE lease_node IS NOT NULL
              ), due AS (
@@ -71,131 +75,170 @@ macro_rules! queue {
              SELECT key, owner, CASE WHEN due = '' THEN -1 WHEN lease_node IS NOT NULL THEN 0 ELSE place END AS share
              FROM placed
              WHERE (lease_node IS NULL OR ($4 = 1 AND lease_until < " NOW ")) AND key NOT IN " (NUMBERS "$2") "
-             ORDER BY share, lease_until, key" (claims_at_once!)
+             ORDER BY share, lease_until, key" (claim_limit!)
         )
     };
 }
 
-/// One run of one process.
+/// Identifies one run of one process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeId(pub String);
 
-/// A lease that was taken.
+/// A lease that this node has taken on a thread.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
+pub struct ThreadClaim {
     pub thread: ThreadKey,
     pub thread_id: ThreadId,
     pub folder: String,
     pub owner: String,
     pub epoch: i64,
-    /// The journal's, as the lease was taken.
-    pub head: Position,
-    /// Whether the last holder stopped without letting go.
+    /// The head of the journal when the lease was taken.
+    pub head: JournalPosition,
+    /// Whether the last lease holder stopped without giving up the lease.
     pub taken_over: bool,
-    /// Whether it is another runner's, so that this holder may only close its executions.
+    /// Whether the thread belongs to another runner, so that this lease holder may only close its executions.
     pub foreign: bool,
 }
 
-/// A thread with work and no live holder.
+/// A thread that has work and no live lease holder.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Waiting {
+pub struct ClaimableThread {
     pub thread: ThreadKey,
     pub owner: String,
-    /// How many threads its owner would have running, on all nodes, once this one and those before it do. It is 0 for
-    /// one whose holder stopped, and -1 where there is only an execution to close.
-    pub share: i64,
+    pub priority: ClaimPriority,
 }
 
-/// A lease that is still this node's.
+/// Why a thread can be claimed. Threads get their turns in the order of these values, lowest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClaimPriority {
+    /// The thread only has an execution to close, which needs no slot.
+    CloseOnly,
+    /// The thread's lease has run out.
+    Takeover,
+    /// The thread waits in the queue. The number is how many threads its owner would have running, on all nodes, once
+    /// this thread and the threads before it run.
+    Queued(i64),
+}
+
+impl ClaimPriority {
+    /// Decodes the `share` that `select_claimable!` computes.
+    fn of_share(share: i64) -> Self {
+        match share {
+            ..0 => Self::CloseOnly,
+            0 => Self::Takeover,
+            1.. => Self::Queued(share),
+        }
+    }
+}
+
+/// A lease that this node still holds, and has extended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Renewed {
+pub struct RenewedLease {
     pub thread: ThreadKey,
     pub epoch: i64,
 }
 
-pub(super) fn milliseconds(duration: Duration) -> i64 {
-    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
-}
-
-fn keys(threads: &[ThreadKey]) -> Param<'static> {
-    Param::list(threads.iter().map(|key| key.0))
-}
-
-impl Conn<'_> {
-    /// The first threads with work for one of `agents`, apart from those that this node is `running`. They are in the
-    /// order of their shares, and then of their waiting. A terminal is a `runner`, and is given its own alone.
-    /// `takes_over` is as in [`Self::claim`].
-    pub async fn claimable(
+impl DbConnection<'_> {
+    /// Returns the first threads that have work for one of `agents`, except the threads that this node is `running`.
+    /// They are ordered by priority, and then by how long they have waited.
+    ///
+    /// A terminal gets only its own threads. `takes_over` is as in [`Self::claim`].
+    pub async fn claimable_threads(
         &mut self,
-        (runner, agents): (&str, &[&str]),
+        runner: &ThreadRunner,
+        agents: &[&str],
         running: &[ThreadKey],
         takes_over: bool,
-    ) -> Result<Vec<Waiting>, DbError> {
-        let select = Sql {
-            sqlite: queue!("SELECT t.key, t.owner, t.due, t.lease_until, t.lease_node
-                            FROM served CROSS JOIN holdfast_threads t WHERE t.key IN (SELECT key" (front_of_lane!) ")")
+    ) -> Result<Vec<ClaimableThread>, DbError> {
+        let runner = runner_column(runner);
+        let select = DialectSql {
+            sqlite: select_claimable!("SELECT t.key, t.owner, t.due, t.lease_until, t.lease_node
+                            FROM served CROSS JOIN holdfast_threads t WHERE t.key IN (SELECT key" (front_of_queue!) ")")
             .sqlite,
-            postgres: queue!("SELECT t.* FROM served,
-                              LATERAL (SELECT key, owner, due, lease_until, lease_node" (front_of_lane!) ") t")
+            postgres: select_claimable!("SELECT t.* FROM served,
+                              LATERAL (SELECT key, owner, due, lease_until, lease_node" (front_of_queue!) ") t")
             .postgres,
         };
-        let values = params![Param::list(agents.iter().copied()), keys(running), runner, i64::from(takes_over)];
-        let read = |row: &Row| Ok(Waiting { thread: ThreadKey(row.get(0)?), owner: row.get(1)?, share: row.get(2)? });
-        self.all(select, values, read).await
+        let values =
+            params![SqlParam::list(agents.iter().copied()), thread_key_list(running), runner, i64::from(takes_over)];
+        let read_row = |row: &DbRow| {
+            Ok(ClaimableThread {
+                thread: ThreadKey(row.get(0)?),
+                owner: row.get(1)?,
+                priority: ClaimPriority::of_share(row.get(2)?),
+            })
+        };
+        self.fetch_all(select, values, read_row).await
     }
 
-    /// Takes the lease if the thread has work for one of `agents`, and no holder. One whose lease has run out counts
-    /// as none only if this node `takes_over`.
+    /// Takes the lease if the thread has work for one of `agents` and has no lease holder. If `takes_over` is set, this
+    /// also takes a lease that has run out.
     pub async fn claim(
         &mut self,
         thread: ThreadKey,
         node: &NodeId,
-        (runner, agents): (&str, &[&str]),
+        runner: &ThreadRunner,
+        agents: &[&str],
         takes_over: bool,
         lease: Duration,
-    ) -> Result<Option<Claim>, DbError> {
-        let select = sql!(
-            "SELECT id, folder, lease_epoch, lease_node, owner, runner, head FROM holdfast_threads
-             WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
-                AND (lease_node IS NULL OR ($3 = 1 AND lease_until < " NOW "))" LOCK_OR_SKIP
+    ) -> Result<Option<ThreadClaim>, DbError> {
+        let runner = runner_column(runner);
+        // `RETURNING` cannot show who held the lease before. So the statement first asks for a thread without a lease
+        // holder, which is the usual case, and only then for a thread whose lease has run out.
+        let update = sql!(
+            "UPDATE holdfast_threads SET lease_node = $5, lease_epoch = lease_epoch + 1, lease_until = " NOW " + $6
+             WHERE key IN (SELECT key FROM holdfast_threads
+                           WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
+                              AND CASE WHEN $3 = 1 THEN lease_node IS NOT NULL AND lease_until < " NOW "
+                                       ELSE lease_node IS NULL END" LOCK_OR_SKIP ")
+             RETURNING id, folder, owner, lease_epoch, head, runner"
         );
-        let read = |row: &Row| {
-            let epoch = row.get::<i64>(2)? + 1;
-            let taken_over = row.get::<Option<&str>>(3)?.is_some();
-            let thread_id = thread_id(row, 0)?;
-            let folder = row.get(1)?;
-            let owner = row.get(4)?;
-            let foreign = row.get::<&str>(5)? != runner;
-            let head = Position(row.get(6)?);
-            Ok(Claim { thread, thread_id, folder, owner, epoch, head, taken_over, foreign })
-        };
-        let values = params![thread.0, Param::list(agents.iter().copied()), i64::from(takes_over), runner];
-        let Some(claim) = self.one(select, values, read).await? else { return Ok(None) };
-        let update = sql!("UPDATE holdfast_threads SET lease_node = $2, lease_epoch = $3, lease_until = " NOW " + $4 WHERE key = $1");
-        self.defer(update, params![thread.0, &*node.0, claim.epoch, milliseconds(lease)]).await?;
-        Ok(Some(claim))
+        for taken_over in [false, true] {
+            if taken_over && !takes_over {
+                break;
+            }
+            let read_row = |row: &DbRow| {
+                Ok(ThreadClaim {
+                    thread,
+                    thread_id: row.thread_id(0)?,
+                    folder: row.get(1)?,
+                    owner: row.get(2)?,
+                    epoch: row.get(3)?,
+                    head: JournalPosition(row.get(4)?),
+                    taken_over,
+                    foreign: row.get::<&str>(5)? != runner,
+                })
+            };
+            let agents = SqlParam::list(agents.iter().copied());
+            let values = params![thread.0, agents, i64::from(taken_over), runner, &*node.0, milliseconds(lease)];
+            if let Some(claim) = self.fetch_optional(update, values, read_row).await? {
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
     }
 
-    /// Extends those of the leases that are still the node's, apart from any whose row is locked.
-    pub async fn renew(
+    /// Extends the leases that the node still holds on `threads`. Skips any thread whose row is locked.
+    pub async fn renew_leases(
         &mut self,
         node: &NodeId,
         threads: &[ThreadKey],
         lease: Duration,
-    ) -> Result<Vec<Renewed>, DbError> {
+    ) -> Result<Vec<RenewedLease>, DbError> {
         let update = sql!(
             "UPDATE holdfast_threads SET lease_until = " NOW " + $3
              WHERE key IN (SELECT key FROM holdfast_threads
                            WHERE lease_node = $1 AND key IN " (NUMBERS "$2") LOCK_OR_SKIP ")
              RETURNING key, lease_epoch"
         );
-        let read = |row: &Row| Ok(Renewed { thread: ThreadKey(row.get(0)?), epoch: row.get(1)? });
-        self.all(update, params![&*node.0, keys(threads), milliseconds(lease)], read).await
+        let read_row = |row: &DbRow| Ok(RenewedLease { thread: ThreadKey(row.get(0)?), epoch: row.get(1)? });
+        self.fetch_all(update, params![&*node.0, thread_key_list(threads), milliseconds(lease)], read_row).await
     }
 
-    /// Extends a lease once its row is free. Gives false where it has been lost, or given up.
-    pub async fn renew_one(&mut self, thread: ThreadKey, epoch: i64, lease: Duration) -> Result<bool, DbError> {
-        // The clock is read after the wait, which a plain `UPDATE` would not do.
+    /// Waits for the lock on the thread's row, and extends the lease. Returns `false` if the lease has been lost or
+    /// given up.
+    pub async fn renew_lease(&mut self, thread: ThreadKey, epoch: i64, lease: Duration) -> Result<bool, DbError> {
+        // The subquery makes PostgreSQL read the clock after the wait for the lock. A plain `UPDATE` would read it before.
         let update = sql!(
             "UPDATE holdfast_threads SET lease_until = " NOW " + $3
              WHERE key IN (SELECT key FROM holdfast_threads
@@ -204,16 +247,17 @@ impl Conn<'_> {
         Ok(self.execute(update, params![thread.0, epoch, milliseconds(lease)]).await? == 1)
     }
 
-    /// Whether the lease is still held.
-    pub async fn holds(&mut self, claim: &Claim) -> Result<bool, DbError> {
+    /// Returns whether the lease is still held.
+    pub async fn holds_lease(&mut self, claim: &ThreadClaim) -> Result<bool, DbError> {
         let select =
             sql!("SELECT key FROM holdfast_threads WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL");
-        Ok(!self.rows(select, params![claim.thread.0, claim.epoch]).await?.is_empty())
+        self.exists(select, params![claim.thread.0, claim.epoch]).await
     }
 
     /// Ends the leases of a node that is known to have stopped, so that nobody waits for them to run out.
-    pub async fn expire(&mut self, node: &NodeId) -> Result<(), DbError> {
+    pub async fn expire_leases(&mut self, node: &NodeId) -> Result<(), DbError> {
         let update = sql!("UPDATE holdfast_threads SET lease_until = 0 WHERE due IS NOT NULL AND lease_node = $1");
-        self.execute(update, params![&*node.0]).await.map(drop)
+        self.execute(update, params![&*node.0]).await?;
+        Ok(())
     }
 }

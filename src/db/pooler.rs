@@ -1,35 +1,28 @@
-//! PostgreSQL behind a pooler that gives each transaction another session, as PgBouncer does in transaction mode.
+//! Detects a pooler that gives each transaction another PostgreSQL session, as PgBouncer does in transaction mode.
 //!
-//! There, a named statement that one client prepared would be run for another, and a setting or a lock would outlast
-//! its owner. So statements have no names, and each is sent inside a transaction, which keeps its parts on one session.
-
-use std::sync::Arc;
+//! Behind such a pooler, a named statement that one client prepared would be run for another client, and a setting or a
+//! lock would outlast its owner. So statements then have no names, and each statement is sent inside a transaction,
+//! which keeps its parts on one session.
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
 
-/// Other clients of a busy pooler can hide the sharing from one round.
-const ROUNDS: usize = 3;
+/// Other clients of a busy pooler can hide the sharing from a single probe.
+const PROBES: usize = 3;
 
-/// What is needed where sessions are shared.
-#[derive(Clone)]
-pub(super) struct SharedSessions {
-    /// Begins a transaction, with the settings that a session of one's own would keep.
-    pub begin: Arc<str>,
-}
-
-/// Whether connections with these options share their sessions.
+/// Returns whether connections with these options share their sessions.
 ///
-/// A session of one's own keeps its process, and no other connection ever has that. A pooler gives a session that one
-/// client has just used to the next, or gives the first client another one while the next holds it.
+/// A direct connection keeps its server process, and no other connection ever has that process. A pooler either gives
+/// the first client's session to the second client, or gives the first client another session while the second client
+/// is inside a transaction.
 pub(super) async fn shares_sessions(options: &PgConnectOptions) -> sqlx::Result<bool> {
     let (mut first, mut second) = tokio::try_join!(options.connect(), options.connect())?;
-    let own = backend_pid(&mut first, "SELECT pg_backend_pid()").await?;
+    let first_pid = backend_pid(&mut first, "SELECT pg_backend_pid()").await?;
     let mut is_shared = false;
-    for _ in 0..ROUNDS {
-        let held = backend_pid(&mut second, "BEGIN; SELECT pg_backend_pid()").await?;
-        // If the two are the same, asking the first again could wait for ever on a pool of one.
-        is_shared = held == own || backend_pid(&mut first, "SELECT pg_backend_pid()").await? != own;
+    for _ in 0..PROBES {
+        let second_pid = backend_pid(&mut second, "BEGIN; SELECT pg_backend_pid()").await?;
+        // If the two are the same, asking the first client again could wait for ever on a pool of one session.
+        is_shared = second_pid == first_pid || backend_pid(&mut first, "SELECT pg_backend_pid()").await? != first_pid;
         second.execute("COMMIT").await?;
         if is_shared {
             break;
@@ -39,8 +32,8 @@ pub(super) async fn shares_sessions(options: &PgConnectOptions) -> sqlx::Result<
     Ok(is_shared)
 }
 
-/// Plain text is sent as one message, so it is safe with any pooler.
-async fn backend_pid(conn: &mut PgConnection, text: &'static str) -> sqlx::Result<i32> {
-    let rows = conn.fetch_all(text).await?;
+/// A query without parameters is sent as one message, so it is safe with any pooler.
+async fn backend_pid(conn: &mut PgConnection, query: &'static str) -> sqlx::Result<i32> {
+    let rows = conn.fetch_all(query).await?;
     rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }

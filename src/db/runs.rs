@@ -1,36 +1,57 @@
-//! The runs of executions. A row says where one begins, and the journal says the rest.
+//! The rows of runs. A run is a stretch of an execution, from its request or a resume to the next pause or the end. The
+//! row says where a run begins, and the rest is read from the journal.
 
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::executions::execution_id;
-use super::leases::milliseconds;
-use super::sql::{Row, params, sql};
-use super::threads::thread_id;
-use super::{Conn, DbError, ThreadKey, journal};
-use crate::core::journal::{Fact, Outcome, Recorded};
-use crate::core::protocol::{ExecutionId, Metadata, Owner, Position, Run, RunStatus, Timestamp};
+use super::columns::{decode_fact, milliseconds};
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, params, sql};
+use super::threads::ThreadKey;
+use crate::core::journal::{ExecutionOutcome, JournalFact};
+use crate::core::protocol::{ExecutionId, ExecutionRun, JournalPosition, Metadata, Owner, RunStatus, Timestamp};
 
+/// A run as the API shows it, with its place in the journal.
 #[derive(Clone, Debug)]
 pub struct RunRow {
     pub thread: ThreadKey,
-    pub head: Position,
-    pub began_at: Position,
-    /// The entry of its pause or its end.
-    pub ended_at: Option<Position>,
+    /// The head of the thread's journal.
+    pub head: JournalPosition,
+    pub began_at: JournalPosition,
+    /// The position of the pause or the end that closed the run.
+    pub ended_at: Option<JournalPosition>,
+    /// Whether the thread was made for this run alone.
     pub temporary: bool,
-    pub run: Run,
+    pub run: ExecutionRun,
 }
 
-/// What a caller adds to a run.
-#[derive(Clone, Debug, Default)]
-pub struct RunNote {
-    pub labels: Metadata,
-    /// Whether the thread was made for this run alone, and goes after it.
+/// The row of a run that is about to begin.
+pub struct NewRunRow<'a> {
+    pub id: Uuid,
+    pub execution: ExecutionId,
+    pub thread: ThreadKey,
+    /// The position of the run's first entry.
+    pub began_at: JournalPosition,
+    pub labels: &'a Metadata,
+    /// Whether the thread was made for this run alone, and is to be deleted after the run.
     pub temporary: bool,
-    /// The most replies of the main agent. That of an execution's first run holds for each of its runs.
-    pub max_replies: Option<u64>,
+}
+
+impl<'a> NewRunRow<'a> {
+    /// Returns the row of the run that begins with an execution's request. That run has the execution's id.
+    pub fn first(thread: ThreadKey, execution: ExecutionId, began_at: JournalPosition, labels: &'a Metadata) -> Self {
+        Self { id: execution.0, execution, thread, began_at, labels, temporary: false }
+    }
+
+    /// Returns the row of a run that begins after a pause.
+    pub fn later(thread: ThreadKey, execution: ExecutionId, began_at: JournalPosition, labels: &'a Metadata) -> Self {
+        Self {
+            id: ExecutionRun::resumed_run_id(execution, began_at),
+            ..Self::first(thread, execution, began_at, labels)
+        }
+    }
 }
 
 macro_rules! select_runs {
@@ -57,7 +78,7 @@ macro_rules! select_runs {
     };
 }
 
-// A thread would take its undelivered webhooks with it.
+// A thread with undelivered webhooks is kept, because they would be deleted with it.
 macro_rules! is_left_over {
     () => {
         "key IN (SELECT thread FROM holdfast_runs WHERE temporary = 1)
@@ -67,18 +88,18 @@ macro_rules! is_left_over {
     };
 }
 
-fn read(row: &Row) -> Result<RunRow, DbError> {
+fn read_run(row: &DbRow) -> Result<RunRow, DbError> {
     let status: &str = row.get(13)?;
-    let known = RunStatus::ALL.into_iter().find(|known| known.as_str() == status);
-    let error = match row.get::<Option<&str>>(15)?.map(|body| journal::decode(row.get(14)?, body)).transpose()? {
-        Some(Fact::Ended(Outcome::Failed { error })) => Some(error),
+    let known = status.parse::<RunStatus>().ok();
+    let error = match row.get::<Option<&str>>(15)?.map(|body| decode_fact(row.get(14)?, body)).transpose()? {
+        Some(JournalFact::Ended(ExecutionOutcome::Failed { error })) => Some(error),
         _ => None,
     };
-    let run = Run {
+    let run = ExecutionRun {
         error,
-        id: execution_id(row, 5)?.0,
-        execution: execution_id(row, 6)?,
-        thread_id: thread_id(row, 7)?,
+        id: row.execution_id(5)?.0,
+        execution: row.execution_id(6)?,
+        thread_id: row.thread_id(7)?,
         agent: row.get(8)?,
         labels: serde_json::from_str(row.get(9)?)?,
         metadata: serde_json::from_str(row.get(10)?)?,
@@ -88,78 +109,60 @@ fn read(row: &Row) -> Result<RunRow, DbError> {
     };
     Ok(RunRow {
         thread: ThreadKey(row.get(0)?),
-        head: Position(row.get(1)?),
-        began_at: Position(row.get(2)?),
-        ended_at: row.get::<Option<i64>>(3)?.map(Position),
+        head: JournalPosition(row.get(1)?),
+        began_at: JournalPosition(row.get(2)?),
+        ended_at: row.get::<Option<i64>>(3)?.map(JournalPosition),
         temporary: row.get::<i64>(4)? != 0,
         run,
     })
 }
 
-impl Conn<'_> {
-    /// For the run that the entry at `position` begins. The first note holds.
-    pub async fn create_run(
-        &mut self,
-        (thread, position): (ThreadKey, Position),
-        (id, execution): (Uuid, ExecutionId),
-        note: &RunNote,
-    ) -> Result<(), DbError> {
+impl DbConnection<'_> {
+    /// Adds a run's row. If the run has a row already, that row stays as it is.
+    pub async fn create_run(&mut self, run: NewRunRow<'_>) -> Result<(), DbError> {
+        let NewRunRow { id, execution, thread, began_at, labels, temporary } = run;
         let insert = sql!(
             "INSERT INTO holdfast_runs (thread, position, id, execution, labels, temporary, created_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING"
         );
-        let labels = serde_json::to_string(&note.labels)?;
-        let temporary = note.temporary;
+        let labels = serde_json::to_string(labels)?;
         let now = Timestamp::now();
         let values =
-            params![thread.0, position.0, &id.as_bytes()[..], &execution, &*labels, i64::from(temporary), now.0];
-        self.defer(insert, values).await
+            params![thread.0, began_at.0, &id.as_bytes()[..], &execution, &*labels, i64::from(temporary), now.0];
+        self.execute(insert, values).await?;
+        Ok(())
     }
 
-    /// Whoever starts or resumes an execution begins a run.
-    pub(super) async fn project_run(&mut self, thread: ThreadKey, recorded: &Recorded) -> Result<(), DbError> {
-        let ids = match (&recorded.entry.fact, recorded.entry.execution) {
-            (Fact::Requested(_), Some(execution)) => (execution.0, execution),
-            (Fact::Decided { .. }, Some(execution)) => (Run::later_id(execution, recorded.position), execution),
-            _ => return Ok(()),
-        };
-        self.create_run((thread, recorded.position), ids, &RunNote::default()).await
-    }
-
-    pub async fn label_run(&mut self, id: Uuid, labels: &Metadata) -> Result<(), DbError> {
-        let update = sql!("UPDATE holdfast_runs SET labels = $2 WHERE id = $1");
-        let labels = serde_json::to_string(labels)?;
-        self.execute(update, params![&id.as_bytes()[..], &*labels]).await.map(drop)
-    }
-
+    /// Returns the owner's run with this id.
     pub async fn run(&mut self, owner: &Owner, id: Uuid) -> Result<Option<RunRow>, DbError> {
         let select = sql!((select_runs!) "WHERE id = $1 AND owner = $2");
-        self.one(select, params![&id.as_bytes()[..], owner.as_str()], read).await
+        self.fetch_optional(select, params![&id.as_bytes()[..], owner.as_str()], read_run).await
     }
 
-    /// Newest first.
+    /// Returns a page of the thread's runs, newest first.
     pub async fn runs(
         &mut self,
         thread: ThreadKey,
-        status: Option<&str>,
-        (offset, limit): (i64, i64),
+        status: Option<RunStatus>,
+        offset: i64,
+        limit: i64,
     ) -> Result<Vec<RunRow>, DbError> {
         let select = sql!((select_runs!)
             "WHERE thread = $1 AND status = COALESCE($2, status) ORDER BY position DESC LIMIT $3 OFFSET $4");
-        self.all(select, params![thread.0, status, limit, offset], read).await
+        self.fetch_all(select, params![thread.0, status.map(RunStatus::as_str), limit, offset], read_run).await
     }
 
-    /// The first to end after that entry, or else the one that is running.
-    pub async fn next_run(&mut self, thread: ThreadKey, after: Position) -> Result<Option<RunRow>, DbError> {
+    /// Returns the first run that ends after the entry at `after`, or else the run that is running.
+    pub async fn next_run(&mut self, thread: ThreadKey, after: JournalPosition) -> Result<Option<RunRow>, DbError> {
         let select = sql!((select_runs!)
             "WHERE thread = $1 AND (ended_at > $2 OR status = 'running') AND execution IN (
                 SELECT id FROM holdfast_executions WHERE thread = $1 AND (changed_at > $2 OR status = 'running'))
              ORDER BY ended_at IS NULL, ended_at LIMIT 1");
-        self.one(select, params![thread.0, after.0], read).await
+        self.fetch_optional(select, params![thread.0, after.0], read_run).await
     }
 
-    /// The last runs of the owner's executions that are queued or running, oldest first.
-    pub async fn moving_runs(
+    /// Returns the last run of each of the owner's executions that is queued or running, oldest first.
+    pub async fn active_runs(
         &mut self,
         owner: &Owner,
         thread: Option<ThreadKey>,
@@ -170,30 +173,34 @@ impl Conn<'_> {
                 SELECT thread, id FROM holdfast_executions
                 WHERE owner = $1 AND status IN ('queued', 'running') AND $2 IN (0, thread))
              ORDER BY thread, position LIMIT $3");
-        self.all(select, params![owner.as_str(), thread.map_or(0, |key| key.0), limit], read).await
+        self.fetch_all(select, params![owner.as_str(), thread.map_or(0, |key| key.0), limit], read_run).await
     }
 
+    /// Removes the run's row. The journal stays as it is.
     pub async fn delete_run(&mut self, row: &RunRow) -> Result<(), DbError> {
         let delete = sql!("DELETE FROM holdfast_runs WHERE thread = $1 AND position = $2");
-        self.execute(delete, params![row.thread.0, row.began_at.0]).await.map(drop)
+        self.execute(delete, params![row.thread.0, row.began_at.0]).await?;
+        Ok(())
     }
 
-    /// Threads that were made for one run, and on which nothing has moved for that long. A paused one waits for its
-    /// answer.
-    pub async fn left_over_threads(&mut self, age: Duration) -> Result<Vec<ThreadKey>, DbError> {
+    /// Returns a batch of the threads that were made for one run, and that have been idle for `age`. A paused thread is
+    /// left out, because it waits for its answer.
+    pub async fn stale_temporary_threads(&mut self, age: Duration) -> Result<Vec<ThreadKey>, DbError> {
         let select = sql!("SELECT key FROM holdfast_threads WHERE updated_at <= " NOW " - $1 AND " (is_left_over!) "
             AND NOT EXISTS (SELECT 1 FROM holdfast_executions WHERE thread = holdfast_threads.key AND status = 'interrupted')
             LIMIT 1000");
-        self.all(select, params![milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
+        self.fetch_all(select, params![milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
     }
 
-    /// Deletes such a thread, whatever its age, unless something moves on it. Gives its folder.
-    pub async fn delete_left_over(&mut self, thread: ThreadKey) -> Result<Option<String>, DbError> {
-        self.rows(sql!("SELECT key FROM holdfast_threads WHERE key = $1" LOCK), params![thread.0]).await?;
+    /// Deletes a thread that was made for one run, whatever its age, unless an execution on it is queued or running or
+    /// a webhook is undelivered. Returns the folder of the deleted thread.
+    pub async fn delete_temporary_thread(&mut self, thread: ThreadKey) -> Result<Option<String>, DbError> {
+        self.execute(sql!("SELECT key FROM holdfast_threads WHERE key = $1" LOCK), params![thread.0]).await?;
         let delete = sql!("DELETE FROM holdfast_threads WHERE key = $1 AND " (is_left_over!) " RETURNING folder");
-        let Some(folder) = self.one(delete, params![thread.0], |row| row.get::<String>(0)).await? else {
+        let Some(folder) = self.fetch_optional(delete, params![thread.0], |row| row.get::<String>(0)).await? else {
             return Ok(None);
         };
-        self.trash_thread(thread, &folder).await.map(|()| Some(folder))
+        self.trash_thread(thread, &folder).await?;
+        Ok(Some(folder))
     }
 }

@@ -1,16 +1,17 @@
-//! The rows of schedules. Whoever also locks a thread locks that first.
+//! The rows of schedules. A transaction that locks both a thread and a schedule locks the thread first.
 //!
-//! Each firing and each change raises a schedule's version, and a firing is recorded only if that is what its node saw.
+//! Each firing and each change raises a schedule's version. A firing is recorded only if the version is still the
+//! version that its node read.
 
-use super::executions::execution_id;
-use super::sql::{Param, Row, params, sql};
-use super::threads::thread_id;
-use super::{Conn, DbError};
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, DialectSql, params, sql};
 use crate::core::protocol::{ExecutionId, Owner, ThreadId, Timestamp};
 
+/// A schedule, with the result of its last firing.
 #[derive(Clone, Debug)]
 pub struct ScheduleRow {
-    /// Its place among all schedules, for paging.
+    /// Orders all schedules by creation, for paging.
     pub key: i64,
     pub id: String,
     pub owner: String,
@@ -23,7 +24,7 @@ pub struct ScheduleRow {
     pub updated_at: Timestamp,
 }
 
-/// What its owner decides.
+/// The part of a schedule that its owner decides.
 #[derive(Clone, Debug)]
 pub struct SchedulePlan {
     pub agent: String,
@@ -37,9 +38,9 @@ pub struct SchedulePlan {
     pub request: String,
 }
 
-/// One firing of a schedule, as a node saw it fall due.
+/// One firing of a schedule, with the version that the node read and the time of the firing that follows.
 #[derive(Clone, Copy, Debug)]
-pub struct Firing {
+pub struct ScheduleFiring {
     pub key: i64,
     pub version: i64,
     pub next_at: Option<Timestamp>,
@@ -53,8 +54,7 @@ macro_rules! select_schedules {
     };
 }
 
-fn read(row: &Row) -> Result<ScheduleRow, DbError> {
-    let time = |column| row.get::<Option<i64>>(column).map(|it| it.map(Timestamp));
+fn read_schedule(row: &DbRow) -> Result<ScheduleRow, DbError> {
     Ok(ScheduleRow {
         key: row.get(0)?,
         id: row.get(1)?,
@@ -62,45 +62,46 @@ fn read(row: &Row) -> Result<ScheduleRow, DbError> {
         version: row.get(3)?,
         plan: SchedulePlan {
             agent: row.get(4)?,
-            thread_id: row.get::<Option<&str>>(5)?.map(|_| thread_id(row, 5)).transpose()?,
+            thread_id: row.get::<Option<&str>>(5)?.map(|_| row.thread_id(5)).transpose()?,
             cron: row.get(6)?,
             timezone: row.get(7)?,
             enabled: row.get::<i64>(8)? != 0,
-            ends_at: time(9)?,
-            next_at: time(10)?,
+            ends_at: row.optional_timestamp(9)?,
+            next_at: row.optional_timestamp(10)?,
             request: row.get(11)?,
         },
-        last_at: time(12)?,
-        last_execution: row.get::<Option<&[u8]>>(13)?.map(|_| execution_id(row, 13)).transpose()?,
+        last_at: row.optional_timestamp(12)?,
+        last_execution: row.optional_execution_id(13)?,
         last_error: row.get::<Option<&str>>(14)?.map(serde_json::from_str).transpose()?,
         created_at: Timestamp(row.get(15)?),
         updated_at: Timestamp(row.get(16)?),
     })
 }
 
-/// For `NULLIF($n, 0)`.
-fn or_zero(time: Option<Timestamp>) -> i64 {
+/// Makes the parameter for `NULLIF($n, 0)`. A time that is given is never 0.
+fn time_or_zero(time: Option<Timestamp>) -> i64 {
     time.map_or(0, |time| time.0.max(1))
 }
 
-impl Conn<'_> {
+impl DbConnection<'_> {
+    /// Returns the time by the database's clock.
     pub async fn clock(&mut self) -> Result<Timestamp, DbError> {
-        let now = self.one(sql!("SELECT " NOW), params![], |row| row.get(0)).await?;
+        let now = self.fetch_optional(sql!("SELECT " NOW), params![], |row| row.get(0)).await?;
         now.map(Timestamp).ok_or_else(|| DbError::Unreadable("it gives no time".into()))
     }
 
-    /// No other transaction counts them until this one ends.
+    /// Counts the owner's schedules. No other transaction can count them until this transaction ends.
     pub async fn count_schedules(&mut self, owner: &Owner) -> Result<i64, DbError> {
-        let lock = super::sql::Sql {
+        let lock = DialectSql {
             sqlite: "SELECT $1",
             postgres: "SELECT pg_advisory_xact_lock('holdfast_schedules'::regclass::oid::int, hashtext($1))",
         };
         self.execute(lock, params![owner.as_str()]).await?;
         let select = sql!("SELECT count(*) FROM holdfast_schedules WHERE owner = $1");
-        Ok(self.one(select, params![owner.as_str()], |row| row.get(0)).await?.unwrap_or_default())
+        Ok(self.fetch_optional(select, params![owner.as_str()], |row| row.get(0)).await?.unwrap_or_default())
     }
 
-    /// Makes it, or replaces its plan.
+    /// Creates the schedule, or replaces its plan.
     pub async fn put_schedule(
         &mut self,
         owner: &Owner,
@@ -125,40 +126,47 @@ impl Conn<'_> {
             &*plan.cron,
             &*plan.timezone,
             i64::from(plan.enabled),
-            or_zero(plan.ends_at),
-            or_zero(plan.next_at),
+            time_or_zero(plan.ends_at),
+            time_or_zero(plan.next_at),
             &*plan.request,
             now.0
         ];
-        self.execute(upsert, values).await.map(drop)
+        self.execute(upsert, values).await?;
+        Ok(())
     }
 
+    /// Returns the owner's schedule with this id.
     pub async fn schedule(&mut self, owner: &Owner, id: &str) -> Result<Option<ScheduleRow>, DbError> {
-        self.one(sql!((select_schedules!) "WHERE id = $1 AND owner = $2"), params![id, owner.as_str()], read).await
+        let select = sql!((select_schedules!) "WHERE id = $1 AND owner = $2");
+        self.fetch_optional(select, params![id, owner.as_str()], read_schedule).await
     }
 
+    /// Returns the schedule, and keeps other writers off it until the transaction ends.
     pub async fn lock_schedule(&mut self, owner: &Owner, id: &str) -> Result<Option<ScheduleRow>, DbError> {
-        self.one(sql!((select_schedules!) "WHERE id = $1 AND owner = $2" LOCK), params![id, owner.as_str()], read).await
+        let select = sql!((select_schedules!) "WHERE id = $1 AND owner = $2" LOCK);
+        self.fetch_optional(select, params![id, owner.as_str()], read_schedule).await
     }
 
-    /// Newest first.
+    /// Returns a page of the owner's schedules whose keys are below `before`, newest first.
     pub async fn schedules(&mut self, owner: &Owner, before: i64, limit: i64) -> Result<Vec<ScheduleRow>, DbError> {
         let select = sql!((select_schedules!) "WHERE owner = $1 AND key < $2 ORDER BY key DESC LIMIT $3");
-        self.all(select, params![owner.as_str(), before, limit], read).await
+        self.fetch_all(select, params![owner.as_str(), before, limit], read_schedule).await
     }
 
-    /// Gives whether there was one.
+    /// Deletes the schedule, and returns whether it existed.
     pub async fn delete_schedule(&mut self, owner: &Owner, id: &str) -> Result<bool, DbError> {
         let delete = sql!("DELETE FROM holdfast_schedules WHERE id = $1 AND owner = $2");
         Ok(self.execute(delete, params![id, owner.as_str()]).await? == 1)
     }
 
-    pub async fn delete_schedules_of(&mut self, owner: &Owner, thread: &ThreadId) -> Result<(), DbError> {
+    /// Deletes the schedules that run in the thread.
+    pub async fn delete_thread_schedules(&mut self, owner: &Owner, thread: &ThreadId) -> Result<(), DbError> {
         let delete = sql!("DELETE FROM holdfast_schedules WHERE owner = $1 AND thread_id = $2");
-        self.execute(delete, params![owner.as_str(), thread.as_str()]).await.map(drop)
+        self.execute(delete, params![owner.as_str(), thread.as_str()]).await?;
+        Ok(())
     }
 
-    /// Gives how many were enabled.
+    /// Disables all of the owner's schedules, and returns how many were enabled.
     pub async fn disable_schedules(&mut self, owner: &Owner) -> Result<u64, DbError> {
         let update = sql!(
             "UPDATE holdfast_schedules SET enabled = 0, next_at = NULL, version = version + 1, updated_at = " NOW "
@@ -167,33 +175,37 @@ impl Conn<'_> {
         self.execute(update, params![owner.as_str()]).await
     }
 
-    /// Those of `agents` that have been due for longest.
+    /// Returns the schedules of `agents` that have been due for longest.
     pub async fn due_schedules(&mut self, agents: &[&str], limit: i64) -> Result<Vec<ScheduleRow>, DbError> {
         // As a subquery the clock is read once, which lets PostgreSQL use the index.
         let select =
             sql!((select_schedules!) "WHERE agent = $1 AND next_at <= (SELECT " NOW ") ORDER BY next_at LIMIT $2");
-        // An agent at a time, or PostgreSQL reads the schedules of all others too.
+        // Each agent has a query of its own. Otherwise PostgreSQL reads the schedules of all other agents too.
         let mut due = Vec::new();
         for &agent in agents {
-            due.extend(self.all(select, params![agent, limit], read).await?);
+            due.extend(self.fetch_all(select, params![agent, limit], read_schedule).await?);
         }
         due.sort_by_key(|row| row.plan.next_at);
         due.truncate(usize::try_from(limit).unwrap_or_default());
         Ok(due)
     }
 
-    /// Records what a firing started, or why it started nothing, and moves the schedule on. Gives false, having
-    /// written nothing, where it has been fired, changed or deleted since it was seen.
-    pub async fn record_firing(&mut self, firing: Firing, outcome: Result<ExecutionId, &str>) -> Result<bool, DbError> {
+    /// Records the execution that a firing started, or why it started none, and sets the next firing. Writes nothing
+    /// and returns `false` if the schedule has been fired, changed or deleted since it was read.
+    pub async fn record_firing(
+        &mut self,
+        firing: ScheduleFiring,
+        outcome: Result<ExecutionId, &str>,
+    ) -> Result<bool, DbError> {
         let update = sql!(
             "UPDATE holdfast_schedules
              SET version = version + 1, next_at = NULLIF($3, 0), last_at = " NOW ", last_execution = $4, last_error = $5
              WHERE key = $1 AND version = $2"
         );
-        let execution = outcome.as_ref().map_or(Param::Bytes(None), Param::from);
-        // As JSON, since it may quote a NUL.
+        let execution = outcome.as_ref().ok();
+        // The error is stored as JSON, because it may quote a NUL.
         let error = outcome.err().map(serde_json::to_string).transpose()?;
-        let values = params![firing.key, firing.version, or_zero(firing.next_at), execution, error.as_deref()];
+        let values = params![firing.key, firing.version, time_or_zero(firing.next_at), execution, error.as_deref()];
         Ok(self.execute(update, values).await? == 1)
     }
 }

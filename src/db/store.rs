@@ -1,4 +1,4 @@
-//! The rows of the store.
+//! The rows of the key-value store.
 //!
 //! Items sort by namespace, segment by segment, and then by key, all by code point. An item that has expired by the
 //! database's clock is absent to every query here, whether or not its row has been purged. Callers check the names and
@@ -13,119 +13,114 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::sql::{Row, params, sql};
-use super::{Conn, DbError};
-use crate::core::protocol::{Metadata, StoreItem, Timestamp};
+use super::columns::milliseconds;
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, params, sql};
+use crate::core::protocol::{Metadata, StoreEtag, StoreItem, Timestamp};
 
-const ETAG_DIGITS: usize = 32;
 /// A larger value is parsed off the async threads.
 const SMALL_VALUE_BYTES: usize = 64 << 10;
-const PURGE_ITEMS: i64 = 1000;
-const PURGE_BYTES: i64 = 64 << 20;
+const MAX_PURGE_ITEMS: i64 = 1000;
+const MAX_PURGE_BYTES: i64 = 64 << 20;
 
 const END_OF_SEGMENT: u8 = 0;
 const ESCAPE: u8 = 1;
 /// UTF-8 never has this byte, so it sorts after any text.
-const BEYOND: u8 = 0xff;
+const AFTER_ALL_TEXT: u8 = 0xff;
 
-/// A digest of a value's JSON text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Etag(pub String);
-
-impl Etag {
-    pub fn of(value: &Metadata) -> Self {
-        StoreText::of(value).etag
-    }
-}
-
-/// A value as it is stored.
-pub struct StoreText {
+/// A value as the store keeps it, with its etag.
+pub struct SerializedStoreValue {
     json: String,
-    etag: Etag,
+    etag: StoreEtag,
 }
 
-impl StoreText {
+impl SerializedStoreValue {
     pub fn of(value: &Metadata) -> Self {
         let json = serde_json::to_string(value).expect("a JSON object's keys are text, so it can be written");
-        Self { etag: Etag(blake3::hash(json.as_bytes()).to_hex()[..ETAG_DIGITS].to_owned()), json }
+        let etag = StoreEtag::of_json(&json);
+        Self { json, etag }
     }
 
     pub fn bytes(&self) -> usize {
         self.json.len()
     }
 
-    pub fn into_etag(self) -> Etag {
+    pub fn into_etag(self) -> StoreEtag {
         self.etag
     }
 }
 
-/// What must be there for a change to go ahead.
+/// What the store must hold under a key for a change to go ahead.
 #[derive(Clone, Copy, Debug)]
-pub enum Expect<'a> {
+pub enum ExpectedStoreItem<'a> {
     Anything,
-    /// Or expired.
+    /// There is no item, or the item has expired.
     Absent,
-    Etag(&'a Etag),
+    Etag(&'a StoreEtag),
 }
 
+/// When an item that is written expires.
 #[derive(Clone, Copy, Debug)]
-pub enum Expiry {
+pub enum StoreExpiry {
     Never,
     After(Duration),
-    /// A live item's stays, and a new one has none.
+    /// A live item keeps its expiry, and a new item has none.
     Keep,
 }
 
-impl Expiry {
-    /// A century. It keeps the sum with the clock a valid date.
+impl StoreExpiry {
+    /// The longest lifetime, a century. The limit keeps the sum of a lifetime and the clock a valid date.
     pub const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 }
 
-/// A point in the order of items, after which a scan goes on. The default is before them all.
+/// A point in the order of items, after which a scan goes on. The default is before all items.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StorePlace {
+pub struct StoreCursor {
     namespace: Vec<u8>,
     key: Vec<u8>,
 }
 
-impl StorePlace {
-    /// After the items of this namespace, and before those of the namespaces under it.
+impl StoreCursor {
+    /// Returns the cursor after the items of this namespace, and before the items of the namespaces under it.
     pub fn after_items(namespace: &[String]) -> Self {
-        Self { namespace: encode(namespace), key: vec![BEYOND] }
+        Self { namespace: encode_namespace(namespace), key: vec![AFTER_ALL_TEXT] }
     }
 
-    /// After this namespace and all under it.
+    /// Returns the cursor after this namespace and all namespaces under it.
     pub fn after_all(prefix: &[String]) -> Self {
-        Self { namespace: [encode(prefix), vec![BEYOND]].concat(), key: Vec::new() }
+        Self { namespace: [encode_namespace(prefix), vec![AFTER_ALL_TEXT]].concat(), key: Vec::new() }
     }
 
-    /// Reads what `Display` wrote.
+    /// Parses the text that `Display` wrote.
     pub fn parse(text: &str) -> Option<Self> {
         let (namespace, key) = text.split_once('.')?;
         let bytes = |text| BASE64_URL_SAFE_NO_PAD.decode(text).ok();
         Some(Self { namespace: bytes(namespace)?, key: bytes(key)? })
     }
 
-    /// The bounds of a scan. They lie within the prefix, wherever this place is.
-    fn rest_of(&self, prefix: &[String]) -> (Self, Vec<u8>) {
-        let first = Self { namespace: encode(prefix), key: Vec::new() };
+    /// Returns the start and the end of the rest of a scan. Both lie within the prefix, wherever this cursor is.
+    fn scan_bounds(&self, prefix: &[String]) -> (Self, Vec<u8>) {
+        let first = Self { namespace: encode_namespace(prefix), key: Vec::new() };
         (first.max(self.clone()), Self::after_all(prefix).namespace)
     }
 
-    fn read(row: &Row) -> Result<Self, DbError> {
+    fn read(row: &DbRow) -> Result<Self, DbError> {
         Ok(Self { namespace: row.get(0)?, key: row.get(1)? })
     }
 }
 
-impl fmt::Display for StorePlace {
+impl fmt::Display for StoreCursor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [namespace, key] = [&self.namespace, &self.key].map(|bytes| BASE64_URL_SAFE_NO_PAD.encode(bytes));
+        let namespace = BASE64_URL_SAFE_NO_PAD.encode(&self.namespace);
+        let key = BASE64_URL_SAFE_NO_PAD.encode(&self.key);
         write!(formatter, "{namespace}.{key}")
     }
 }
 
-/// The bytes sort as the lists do, and begin with those of each prefix of whole segments and of no other.
-fn encode(namespace: &[String]) -> Vec<u8> {
+/// Encodes a namespace so that the bytes sort as the lists of segments do. One encoding begins with another only if the
+/// other namespace is a prefix of whole segments.
+fn encode_namespace(namespace: &[String]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for segment in namespace {
         for byte in segment.bytes() {
@@ -139,13 +134,13 @@ fn encode(namespace: &[String]) -> Vec<u8> {
     bytes
 }
 
-fn decode(bytes: &[u8]) -> Result<Vec<String>, DbError> {
+fn decode_namespace(bytes: &[u8]) -> Result<Vec<String>, DbError> {
     let mut namespace = Vec::new();
     let mut segment = Vec::new();
     let mut bytes = bytes.iter();
     while let Some(&byte) = bytes.next() {
         match byte {
-            END_OF_SEGMENT => namespace.push(text(std::mem::take(&mut segment))?),
+            END_OF_SEGMENT => namespace.push(decode_name(std::mem::take(&mut segment))?),
             ESCAPE => segment.extend(bytes.next().map(|byte| byte.wrapping_sub(1))),
             _ => segment.push(byte),
         }
@@ -153,42 +148,42 @@ fn decode(bytes: &[u8]) -> Result<Vec<String>, DbError> {
     Ok(namespace)
 }
 
-fn text(bytes: Vec<u8>) -> Result<String, DbError> {
+fn decode_name(bytes: Vec<u8>) -> Result<String, DbError> {
     String::from_utf8(bytes).map_err(|error| DbError::Unreadable(format!("a name in the store: {error}")))
 }
 
-/// A row whose value has not been parsed.
+/// A row of the store whose value has not been parsed.
 pub struct StoreRow {
-    pub place: StorePlace,
+    pub cursor: StoreCursor,
     created_at: Timestamp,
     updated_at: Timestamp,
     expires_at: Option<Timestamp>,
-    /// `None` once it has expired.
+    /// This is `None` once the item has expired.
     json: Option<String>,
 }
 
 impl StoreRow {
-    fn read(row: &Row) -> Result<Self, DbError> {
+    fn read(row: &DbRow) -> Result<Self, DbError> {
         Ok(Self {
-            place: StorePlace::read(row)?,
+            cursor: StoreCursor::read(row)?,
             created_at: Timestamp(row.get(2)?),
             updated_at: Timestamp(row.get(3)?),
-            expires_at: row.get::<Option<i64>>(4)?.map(Timestamp),
+            expires_at: row.optional_timestamp(4)?,
             json: row.get(5)?,
         })
     }
 
-    /// The size of the value that was read.
+    /// Returns the size of the value that was read.
     pub fn bytes(&self) -> usize {
         self.json.as_ref().map_or(0, String::len)
     }
 
-    /// Blocking, for a large value. `None` if it has expired.
+    /// Parses the item, or returns `None` if it has expired. For a large value, this blocks the thread.
     pub fn item(&self) -> Result<Option<StoreItem>, DbError> {
         let Some(json) = &self.json else { return Ok(None) };
         Ok(Some(StoreItem {
-            namespace: decode(&self.place.namespace)?,
-            key: text(self.place.key.clone())?,
+            namespace: decode_namespace(&self.cursor.namespace)?,
+            key: decode_name(self.cursor.key.clone())?,
             value: serde_json::from_str(json)?,
             created_at: self.created_at,
             updated_at: self.updated_at,
@@ -197,52 +192,65 @@ impl StoreRow {
     }
 }
 
-impl Conn<'_> {
-    /// The keys of exactly this namespace, in order. No value is read.
-    pub async fn store_etags(&mut self, namespace: &[String], limit: i64) -> Result<Vec<(String, Etag)>, DbError> {
+impl DbConnection<'_> {
+    /// Returns the keys and etags of exactly this namespace, in order. No value is read.
+    pub async fn store_etags(&mut self, namespace: &[String], limit: i64) -> Result<Vec<(String, StoreEtag)>, DbError> {
         let select = sql!(
             "SELECT key, etag FROM holdfast_store WHERE namespace = $1 AND coalesce(expires_at > " NOW ", TRUE)
              ORDER BY key LIMIT $2"
         );
-        let read = |row: &Row| Ok((text(row.get(0)?)?, Etag(row.get(1)?)));
-        self.all(select, params![&*encode(namespace), limit.max(0)], read).await
+        let read_row = |row: &DbRow| Ok((decode_name(row.get(0)?)?, StoreEtag(row.get(1)?)));
+        self.fetch_all(select, params![&*encode_namespace(namespace), limit.max(0)], read_row).await
     }
 
-    /// Keeps other writers off a live item until the transaction ends.
-    pub async fn lock_store_item(&mut self, namespace: &[String], key: &str) -> Result<Option<Etag>, DbError> {
+    /// Returns a live item's etag, and keeps other writers off the item until the transaction ends.
+    pub async fn lock_store_item(&mut self, namespace: &[String], key: &str) -> Result<Option<StoreEtag>, DbError> {
         let select = sql!(
             "SELECT etag FROM holdfast_store
              WHERE namespace = $1 AND key = $2 AND coalesce(expires_at > " NOW ", TRUE)" LOCK
         );
-        self.one(select, params![&*encode(namespace), key.as_bytes()], |row| row.get(0).map(Etag)).await
+        self.fetch_optional(select, params![&*encode_namespace(namespace), key.as_bytes()], |row| {
+            row.get(0).map(StoreEtag)
+        })
+        .await
     }
 
-    pub async fn store_item(&mut self, namespace: &[String], key: &str) -> Result<Option<(StoreItem, Etag)>, DbError> {
+    /// Returns a live item, with its etag.
+    pub async fn store_item(
+        &mut self,
+        namespace: &[String],
+        key: &str,
+    ) -> Result<Option<(StoreItem, StoreEtag)>, DbError> {
         let select = sql!(
             "SELECT namespace, key, created_at, updated_at, expires_at, value, etag FROM holdfast_store
              WHERE namespace = $1 AND key = $2 AND coalesce(expires_at > " NOW ", TRUE)"
         );
-        let read = |row: &Row| Ok((StoreRow::read(row)?, Etag(row.get(6)?)));
-        let Some((row, etag)) = self.one(select, params![&*encode(namespace), key.as_bytes()], read).await? else {
+        let read_row = |row: &DbRow| Ok((StoreRow::read(row)?, StoreEtag(row.get(6)?)));
+        let Some((row, etag)) =
+            self.fetch_optional(select, params![&*encode_namespace(namespace), key.as_bytes()], read_row).await?
+        else {
             return Ok(None);
         };
         let item = if row.bytes() <= SMALL_VALUE_BYTES {
             row.item()
         } else {
-            tokio::task::spawn_blocking(move || row.item()).await.map_err(|error| DbError::Away(error.to_string()))?
+            tokio::task::spawn_blocking(move || row.item())
+                .await
+                .map_err(|error| DbError::Unavailable(error.to_string()))?
         };
         Ok(item?.map(|item| (item, etag)))
     }
 
-    /// The next rows under a prefix, expired ones too: at most `limit`, and none beyond the one that reaches `bytes`.
+    /// Returns the next rows under a prefix, including expired rows. Stops after `limit` rows, or after the row with
+    /// which the values reach `bytes`.
     pub async fn store_rows(
         &mut self,
         prefix: &[String],
-        after: &StorePlace,
+        after: &StoreCursor,
         limit: i64,
         bytes: i64,
     ) -> Result<Vec<StoreRow>, DbError> {
-        // The rows are chosen by their sizes, so that no value is read in vain.
+        // The rows are chosen by their stored sizes, so that only the values that are returned get read.
         let select = sql!(
             "SELECT namespace, key, created_at, updated_at, expires_at,
                 (SELECT value FROM holdfast_store
@@ -253,53 +261,54 @@ impl Conn<'_> {
                          ORDER BY namespace, key LIMIT $4) AS batch) AS sized
              WHERE earlier < $5 ORDER BY namespace, key"
         );
-        let (after, end) = after.rest_of(prefix);
-        self.all(select, params![&*after.namespace, &*after.key, &*end, limit, bytes], StoreRow::read).await
+        let (after, end) = after.scan_bounds(prefix);
+        self.fetch_all(select, params![&*after.namespace, &*after.key, &*end, limit, bytes], StoreRow::read).await
     }
 
-    /// The places of the next rows under a prefix, each with its namespace unless it has expired.
-    pub async fn store_places(
+    /// Returns the cursors of the next rows under a prefix. Each cursor comes with its namespace, unless the item has
+    /// expired.
+    pub async fn store_cursors(
         &mut self,
         prefix: &[String],
-        after: &StorePlace,
+        after: &StoreCursor,
         limit: i64,
-    ) -> Result<Vec<(StorePlace, Option<Vec<String>>)>, DbError> {
+    ) -> Result<Vec<(StoreCursor, Option<Vec<String>>)>, DbError> {
         let select = sql!(
             "SELECT namespace, key, coalesce(expires_at > " NOW ", TRUE) FROM holdfast_store
              WHERE (namespace, key) > ($1, $2) AND namespace < $3 ORDER BY namespace, key LIMIT $4"
         );
-        let (after, end) = after.rest_of(prefix);
-        self.all(select, params![&*after.namespace, &*after.key, &*end, limit], |row| {
-            let place = StorePlace::read(row)?;
-            let namespace = row.get::<bool>(2)?.then(|| decode(&place.namespace)).transpose()?;
+        let (after, end) = after.scan_bounds(prefix);
+        self.fetch_all(select, params![&*after.namespace, &*after.key, &*end, limit], |row| {
+            let place = StoreCursor::read(row)?;
+            let namespace = row.get::<bool>(2)?.then(|| decode_namespace(&place.namespace)).transpose()?;
             Ok((place, namespace))
         })
         .await
     }
 
-    /// Gives false, and writes nothing, where the expectation fails.
+    /// Writes an item. Writes nothing and returns `false` if the expectation fails.
     pub async fn put_store_item(
         &mut self,
         namespace: &[String],
         key: &str,
         value: &Metadata,
-        expiry: Expiry,
-        expect: Expect<'_>,
+        expiry: StoreExpiry,
+        expect: ExpectedStoreItem<'_>,
     ) -> Result<bool, DbError> {
-        self.put_store_text(namespace, key, &StoreText::of(value), expiry, expect).await
+        self.put_serialized_store_item(namespace, key, &SerializedStoreValue::of(value), expiry, expect).await
     }
 
-    /// [`Self::put_store_item`], for a value that was made into text ahead of the transaction.
-    pub async fn put_store_text(
+    /// Works like [`Self::put_store_item`], for a value that was serialized ahead of the transaction.
+    pub async fn put_serialized_store_item(
         &mut self,
         namespace: &[String],
         key: &str,
-        value: &StoreText,
-        expiry: Expiry,
-        expect: Expect<'_>,
+        value: &SerializedStoreValue,
+        expiry: StoreExpiry,
+        expect: ExpectedStoreItem<'_>,
     ) -> Result<bool, DbError> {
-        // Each is one statement: PostgreSQL tests its condition again on a row that another writer has just changed.
-        // `$6` is the lifetime or -1, and `$7` is 1 to keep the expiry.
+        // Each write is one statement, because PostgreSQL then tests the condition again on a row that another writer
+        // has just changed. `$6` is the lifetime or -1, and `$7` is 1 to keep the expiry.
         let update = sql!(
             "UPDATE holdfast_store SET etag = $3, bytes = $4, value = $5, updated_at = clock.now,
                 expires_at = CASE WHEN $7 = 1 THEN expires_at WHEN $6 >= 0 THEN clock.now + $6 END
@@ -319,47 +328,49 @@ impl Conn<'_> {
              WHERE $8 = 'anything' OR item.expires_at <= excluded.updated_at"
         );
         let (statement, expected) = match expect {
-            Expect::Anything => (upsert, "anything"),
-            Expect::Absent => (upsert, "absent"),
-            Expect::Etag(etag) => (update, &*etag.0),
+            ExpectedStoreItem::Anything => (upsert, "anything"),
+            ExpectedStoreItem::Absent => (upsert, "absent"),
+            ExpectedStoreItem::Etag(etag) => (update, &*etag.0),
         };
-        let (lifetime, keep): (i64, i64) = match expiry {
-            Expiry::Never => (-1, 0),
-            Expiry::After(lifetime) => (lifetime.min(Expiry::LONGEST).as_millis() as i64, 0),
-            Expiry::Keep => (-1, 1),
+        let lifetime = match expiry {
+            StoreExpiry::After(lifetime) => milliseconds(lifetime.min(StoreExpiry::LONGEST)),
+            StoreExpiry::Never | StoreExpiry::Keep => -1,
         };
-        let namespace = encode(namespace);
+        let keep = i64::from(matches!(expiry, StoreExpiry::Keep));
+        let namespace = encode_namespace(namespace);
         let bytes = value.bytes() as i64;
         let values =
             params![&*namespace, key.as_bytes(), &*value.etag.0, bytes, &*value.json, lifetime, keep, expected];
         Ok(self.execute(statement, values).await? == 1)
     }
 
-    /// Gives false, and deletes nothing, where the expectation fails. An absent item fails only [`Expect::Etag`].
+    /// Deletes an item. Deletes nothing and returns `false` if the expectation fails. An absent item fails only
+    /// [`ExpectedStoreItem::Etag`].
     pub async fn delete_store_item(
         &mut self,
         namespace: &[String],
         key: &str,
-        expect: Expect<'_>,
+        expect: ExpectedStoreItem<'_>,
     ) -> Result<bool, DbError> {
         match expect {
-            Expect::Anything => {
+            ExpectedStoreItem::Anything => {
                 let delete = sql!("DELETE FROM holdfast_store WHERE namespace = $1 AND key = $2");
-                self.execute(delete, params![&*encode(namespace), key.as_bytes()]).await.map(|_| true)
+                self.execute(delete, params![&*encode_namespace(namespace), key.as_bytes()]).await?;
+                Ok(true)
             }
-            Expect::Absent => Ok(self.lock_store_item(namespace, key).await?.is_none()),
-            Expect::Etag(etag) => {
+            ExpectedStoreItem::Absent => Ok(self.lock_store_item(namespace, key).await?.is_none()),
+            ExpectedStoreItem::Etag(etag) => {
                 let delete = sql!(
                     "DELETE FROM holdfast_store
                      WHERE namespace = $1 AND key = $2 AND etag = $3 AND coalesce(expires_at > " NOW ", TRUE)"
                 );
-                Ok(self.execute(delete, params![&*encode(namespace), key.as_bytes(), &*etag.0]).await? == 1)
+                Ok(self.execute(delete, params![&*encode_namespace(namespace), key.as_bytes(), &*etag.0]).await? == 1)
             }
         }
     }
 
-    /// Removes a batch of expired rows, and gives their number. More may remain unless that is 0.
-    pub async fn purge_expired(&mut self) -> Result<u64, DbError> {
+    /// Removes a batch of expired rows, and returns their number. More rows may remain unless the number is 0.
+    pub async fn purge_expired_store_items(&mut self) -> Result<u64, DbError> {
         // PostgreSQL uses the index only if the clock is read once, as it is in a subquery.
         let delete = sql!(
             "DELETE FROM holdfast_store WHERE (namespace, key) IN (
@@ -369,6 +380,6 @@ impl Conn<'_> {
                             ORDER BY expires_at LIMIT $1" LOCK_OR_SKIP ") AS batch) AS sized
                 WHERE earlier < $2)"
         );
-        self.execute(delete, params![PURGE_ITEMS, PURGE_BYTES]).await
+        self.execute(delete, params![MAX_PURGE_ITEMS, MAX_PURGE_BYTES]).await
     }
 }

@@ -1,38 +1,53 @@
-//! What is kept with a thread that a terminal has run, and who may run it now.
+//! What is stored with a thread that a terminal has run, and which runner may run the thread now.
 
-use super::sql::{params, sql};
-use super::{Conn, DbError, ThreadKey};
+use super::columns::runner_column;
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, params, sql};
+use super::threads::ThreadKey;
+use crate::config::ThreadRunner;
 
+/// What a terminal stores with a thread, so that it can go on with the same agent.
 pub struct TerminalRow {
+    /// The options that the terminal built its agent from.
     pub choices: String,
     /// A digest of the agent that the choices made.
     pub definition: String,
 }
 
-impl Conn<'_> {
-    pub async fn terminal(&mut self, thread: ThreadKey) -> Result<Option<TerminalRow>, DbError> {
+impl DbConnection<'_> {
+    /// Returns what a terminal has stored with the thread, if a terminal has run it.
+    pub async fn terminal_row(&mut self, thread: ThreadKey) -> Result<Option<TerminalRow>, DbError> {
         let select = sql!("SELECT choices, definition FROM holdfast_threads WHERE key = $1 AND choices IS NOT NULL");
-        self.one(select, params![thread.0], |row| Ok(TerminalRow { choices: row.get(0)?, definition: row.get(1)? }))
-            .await
+        let read_row = |row: &DbRow| Ok(TerminalRow { choices: row.get(0)?, definition: row.get(1)? });
+        self.fetch_optional(select, params![thread.0], read_row).await
     }
 
-    /// The empty `runner` is any server.
-    pub async fn set_runner(&mut self, thread: ThreadKey, runner: &str, row: &TerminalRow) -> Result<(), DbError> {
+    /// Sets who may run the thread.
+    pub async fn set_runner(
+        &mut self,
+        thread: ThreadKey,
+        runner: &ThreadRunner,
+        row: &TerminalRow,
+    ) -> Result<(), DbError> {
         let update = sql!("UPDATE holdfast_threads SET runner = $2, choices = $3, definition = $4 WHERE key = $1");
-        self.execute(update, params![thread.0, runner, &*row.choices, &*row.definition]).await.map(drop)
+        self.execute(update, params![thread.0, runner_column(runner), &*row.choices, &*row.definition]).await?;
+        Ok(())
     }
 
+    /// Replaces the choices of a thread that a terminal has run. Does nothing for any other thread.
     pub async fn replace_choices(&mut self, thread: ThreadKey, choices: &str) -> Result<(), DbError> {
         let update = sql!("UPDATE holdfast_threads SET choices = $2 WHERE key = $1 AND choices IS NOT NULL");
-        self.execute(update, params![thread.0, choices]).await.map(drop)
+        self.execute(update, params![thread.0, choices]).await?;
+        Ok(())
     }
 
-    /// Whether a live holder runs it for anyone but `runner`.
-    pub async fn runs_elsewhere(&mut self, thread: ThreadKey, runner: &str) -> Result<bool, DbError> {
+    /// Returns whether a live lease holder runs the thread for a runner other than `runner`.
+    pub async fn runs_elsewhere(&mut self, thread: ThreadKey, runner: &ThreadRunner) -> Result<bool, DbError> {
         let select = sql!(
             "SELECT key FROM holdfast_threads
              WHERE key = $1 AND runner <> $2 AND lease_node IS NOT NULL AND lease_until >= " NOW
         );
-        Ok(!self.rows(select, params![thread.0, runner]).await?.is_empty())
+        self.exists(select, params![thread.0, runner_column(runner)]).await
     }
 }

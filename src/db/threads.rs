@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
-use super::leases::milliseconds;
-use super::sql::{Param, Row, params, sql};
-use super::{Conn, DbError};
-use crate::core::protocol::{Metadata, Owner, Position, Thread, ThreadId, ThreadStatus, Timestamp};
+use super::columns::milliseconds;
+use super::connection::DbConnection;
+use super::error::DbError;
+use super::sql::{DbRow, SqlParam, params, sql};
+use crate::core::protocol::{JournalPosition, Metadata, Owner, Thread, ThreadId, ThreadStatus, Timestamp};
 
-/// A thread's name inside the database. It is never reused.
+/// Identifies a thread inside the database. A key is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadKey(pub i64);
 
+/// A thread as the API shows it, with the stored details that the engine needs.
 #[derive(Clone, Debug)]
 pub struct ThreadRow {
     pub key: ThreadKey,
-    /// The name of its folder on a node's disk.
+    /// The name of the thread's folder on a node's disk.
     pub folder: String,
-    pub head: Position,
-    /// That of its last request.
+    pub head: JournalPosition,
+    /// The context of the thread's last request.
     pub context: Metadata,
     pub thread: Thread,
 }
@@ -33,23 +35,24 @@ macro_rules! select_threads {
     };
 }
 
-macro_rules! is_at_rest {
+macro_rules! has_no_unfinished_execution {
     () => {
         "NOT EXISTS (SELECT 1 FROM holdfast_executions
                      WHERE thread = holdfast_threads.key AND status IN ('queued', 'running', 'interrupted'))"
     };
 }
 
-// After the macros, which it uses.
+// This module comes after the macros, because it uses them.
 pub(super) mod search;
 
-pub(super) fn thread_id(row: &Row, column: usize) -> Result<ThreadId, DbError> {
-    ThreadId::try_from(row.get::<String>(column)?).map_err(|why| DbError::Unreadable(why.into()))
+/// Makes the parameter for a `(NUMBERS "$n")` list of threads.
+pub(super) fn thread_key_list(threads: &[ThreadKey]) -> SqlParam<'static> {
+    SqlParam::list(threads.iter().map(|key| key.0))
 }
 
-fn read(row: &Row) -> Result<ThreadRow, DbError> {
+fn read_thread(row: &DbRow) -> Result<ThreadRow, DbError> {
     let thread = Thread {
-        id: thread_id(row, 3)?,
+        id: row.thread_id(3)?,
         agent: row.get(4)?,
         metadata: serde_json::from_str(row.get(5)?)?,
         created_at: Timestamp(row.get(6)?),
@@ -63,14 +66,15 @@ fn read(row: &Row) -> Result<ThreadRow, DbError> {
     Ok(ThreadRow {
         key: ThreadKey(row.get(0)?),
         folder: row.get(1)?,
-        head: Position(row.get(2)?),
+        head: JournalPosition(row.get(2)?),
         context: serde_json::from_str(row.get(9)?)?,
         thread,
     })
 }
 
-impl Conn<'_> {
-    /// Gives `None` where the owner has a thread of that id already. A new one is as good as locked.
+impl DbConnection<'_> {
+    /// Creates a thread, or returns `None` if the owner has a thread with that id. The new thread counts as locked,
+    /// because no other transaction sees it yet.
     pub async fn create_thread(
         &mut self,
         owner: &Owner,
@@ -78,7 +82,7 @@ impl Conn<'_> {
         agent: Option<&str>,
         metadata: &Metadata,
     ) -> Result<Option<ThreadRow>, DbError> {
-        // Random, so that no thread finds the files of a deleted one, or of one in another database.
+        // The name is random, so that no thread finds the files of a deleted thread or of another database's thread.
         let folder = uuid::Uuid::new_v4().simple().to_string();
         let metadata = serde_json::to_string(metadata)?;
         let insert = sql!(
@@ -86,67 +90,73 @@ impl Conn<'_> {
              VALUES ($1, $2, $3, $4, $5, $6, $6) ON CONFLICT (owner, id) DO NOTHING
              RETURNING key, folder, head, id, agent, metadata, created_at, updated_at, CAST(NULL AS TEXT), context"
         );
-        self.one(insert, params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0], read)
-            .await
+        let values = params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0];
+        self.fetch_optional(insert, values, read_thread).await
     }
 
+    /// Returns the owner's thread with this id.
     pub async fn thread(&mut self, owner: &Owner, id: &ThreadId) -> Result<Option<ThreadRow>, DbError> {
         let select = sql!((select_threads!) "WHERE owner = $1 AND id = $2");
-        self.one(select, params![owner.as_str(), id.as_str()], read).await
+        self.fetch_optional(select, params![owner.as_str(), id.as_str()], read_thread).await
     }
 
-    /// Keeps other writers off the thread until the transaction ends. Its `status` may be from before the lock.
+    /// Returns the thread, and keeps other writers off it until the transaction ends. The `status` may be from before
+    /// the lock was granted.
     pub async fn lock_thread(&mut self, owner: &Owner, id: &ThreadId) -> Result<Option<ThreadRow>, DbError> {
         let select = sql!((select_threads!) "WHERE owner = $1 AND id = $2" LOCK);
-        self.one(select, params![owner.as_str(), id.as_str()], read).await
+        self.fetch_optional(select, params![owner.as_str(), id.as_str()], read_thread).await
     }
 
-    /// Locks it if it is still [stale](Self::stale_threads), and nobody else has it locked.
-    pub async fn lock_stale(&mut self, key: ThreadKey, age: Duration) -> Result<Option<ThreadRow>, DbError> {
-        // Whoever starts an execution moves `updated_at`, which is checked again on the row that gets locked.
-        let select =
-            sql!((select_threads!) "WHERE key = $1 AND updated_at < " NOW " - $2 AND " (is_at_rest!) LOCK_OR_SKIP);
-        self.one(select, params![key.0, milliseconds(age)], read).await
+    /// Locks the thread if it is still [stale](Self::stale_threads) and no other transaction has it locked.
+    pub async fn lock_stale_thread(&mut self, key: ThreadKey, age: Duration) -> Result<Option<ThreadRow>, DbError> {
+        // Starting an execution changes `updated_at`, and PostgreSQL checks that column again on the row that it locks.
+        let select = sql!((select_threads!)
+            "WHERE key = $1 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) LOCK_OR_SKIP);
+        self.fetch_optional(select, params![key.0, milliseconds(age)], read_thread).await
     }
 
-    /// The next threads that have no unfinished execution, and to which nothing has happened for that long.
+    /// Returns the next batch of threads that have no unfinished execution, and that have not been updated for `age`.
     pub async fn stale_threads(&mut self, after: ThreadKey, age: Duration) -> Result<Vec<ThreadKey>, DbError> {
         let select = sql!(
-            "SELECT key FROM holdfast_threads WHERE key > $1 AND updated_at < " NOW " - $2 AND " (is_at_rest!)
-            " ORDER BY key LIMIT 100"
+            "SELECT key FROM holdfast_threads
+             WHERE key > $1 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) "
+             ORDER BY key LIMIT 100"
         );
-        self.all(select, params![after.0, milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
+        self.fetch_all(select, params![after.0, milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
     }
 
-    /// Those of the folders that are a thread's.
+    /// Returns the `folders` that belong to a thread.
     pub async fn folders_in_use(&mut self, folders: &[String]) -> Result<Vec<String>, DbError> {
         let select = sql!("SELECT folder FROM holdfast_threads WHERE folder IN " (TEXTS "$1"));
-        self.all(select, &[Param::list(folders.iter().map(String::as_str))], |row| row.get(0)).await
+        self.fetch_all(select, &[SqlParam::list(folders.iter().map(String::as_str))], |row| row.get(0)).await
     }
 
-    /// Newest first.
+    /// Returns a page of the owner's threads whose keys are below `before`, newest first.
     pub async fn threads(&mut self, owner: &Owner, before: i64, limit: i64) -> Result<Vec<ThreadRow>, DbError> {
         let select = sql!((select_threads!) "WHERE owner = $1 AND key < $2 ORDER BY key DESC LIMIT $3");
-        self.all(select, params![owner.as_str(), before, limit], read).await
+        self.fetch_all(select, params![owner.as_str(), before, limit], read_thread).await
     }
 
-    /// The heads of those of the threads that exist.
-    pub async fn heads(&mut self, threads: &[ThreadKey]) -> Result<Vec<(ThreadKey, Position)>, DbError> {
+    /// Returns the head of each thread's journal. Leaves out threads that have been deleted.
+    pub async fn heads(&mut self, threads: &[ThreadKey]) -> Result<Vec<(ThreadKey, JournalPosition)>, DbError> {
         let select = sql!("SELECT key, head FROM holdfast_threads WHERE key IN " (NUMBERS "$1"));
-        let keys = Param::list(threads.iter().map(|key| key.0));
-        self.all(select, &[keys], |row| Ok((ThreadKey(row.get(0)?), Position(row.get(1)?)))).await
+        let keys = thread_key_list(threads);
+        self.fetch_all(select, &[keys], |row| Ok((ThreadKey(row.get(0)?), JournalPosition(row.get(1)?)))).await
     }
 
+    /// Stores the thread's agent, metadata, context and time of update.
     pub async fn update_thread(&mut self, row: &ThreadRow) -> Result<(), DbError> {
         let update =
             sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, context = $4, updated_at = $5 WHERE key = $1");
         let Thread { agent, metadata, updated_at, .. } = &row.thread;
         let metadata = serde_json::to_string(metadata)?;
         let context = serde_json::to_string(&row.context)?;
-        self.defer(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await
+        self.execute(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await?;
+        Ok(())
     }
 
-    /// Removes its rows, and notes its folder and its chunks as trash.
+    /// Deletes the thread's rows, and lists the thread in the trash, so that its folder and its chunks are removed
+    /// later.
     pub async fn delete_thread(&mut self, thread: &ThreadRow) -> Result<(), DbError> {
         self.execute(sql!("DELETE FROM holdfast_threads WHERE key = $1"), params![thread.key.0]).await?;
         self.trash_thread(thread.key, &thread.folder).await
@@ -154,16 +164,19 @@ impl Conn<'_> {
 
     pub(super) async fn trash_thread(&mut self, thread: ThreadKey, folder: &str) -> Result<(), DbError> {
         let insert = sql!("INSERT INTO holdfast_trash (thread, folder) VALUES ($1, $2)");
-        self.execute(insert, params![thread.0, folder]).await.map(drop)
+        self.execute(insert, params![thread.0, folder]).await?;
+        Ok(())
     }
 
-    /// Deleted threads, with their folders.
+    /// Returns a batch of the deleted threads that still need cleaning up, each with its folder.
     pub async fn trash(&mut self) -> Result<Vec<(ThreadKey, String)>, DbError> {
         let select = sql!("SELECT thread, folder FROM holdfast_trash LIMIT 1000");
-        self.all(select, params![], |row| Ok((ThreadKey(row.get(0)?), row.get(1)?))).await
+        self.fetch_all(select, params![], |row| Ok((ThreadKey(row.get(0)?), row.get(1)?))).await
     }
 
+    /// Takes a deleted thread out of the trash, once its folder and its chunks are gone.
     pub async fn forget_trash(&mut self, thread: ThreadKey) -> Result<(), DbError> {
-        self.execute(sql!("DELETE FROM holdfast_trash WHERE thread = $1"), params![thread.0]).await.map(drop)
+        self.execute(sql!("DELETE FROM holdfast_trash WHERE thread = $1"), params![thread.0]).await?;
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Unpacks an archive that is not trusted.
 //!
-//! Each entry must be new, and lie directly in a folder that this made. So no name and no link leads a write elsewhere.
+//! Each entry must be new, and must lie directly in a folder that the unpacking itself created. So no name and no link
+//! can redirect a write to another place.
 
 use std::collections::HashSet;
 use std::fs::{self, OpenOptions};
@@ -11,7 +12,7 @@ use std::path::Path;
 use flate2::read::GzDecoder;
 use tar::{Archive, EntryType};
 
-/// The archive holds the one folder `root`, which is made in `into`.
+/// Unpacks a gzipped tar into the folder `into`. The archive must hold only the folder `root` and its contents.
 pub fn unpack(archive: impl Read, into: &Path, root: &str) -> io::Result<()> {
     let mut folders = HashSet::new();
     for entry in Archive::new(GzDecoder::new(archive)).entries()? {
@@ -29,7 +30,7 @@ pub fn unpack(archive: impl Read, into: &Path, root: &str) -> io::Result<()> {
             (EntryType::Regular, _) => {
                 let mode = entry.header().mode()? & 0o755 | 0o600;
                 let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
-                file.and_then(|mut file| io::copy(&mut entry, &mut file)).map(drop)
+                file.and_then(|mut file| io::copy(&mut entry, &mut file)).map(|_| ())
             }
             _ => Err(io::Error::other("it is not a file, a folder or a link")),
         };

@@ -1,4 +1,4 @@
-//! Your code around each model call and tool call.
+//! Hooks that run your code before and after each model call and tool call.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -9,33 +9,35 @@ use serde_json::{Map, Value};
 
 use super::{BoxError, ModelReply, ModelRequest, Scope};
 
-/// Hooks that run after the built-in steps, in the order in which they were added. Each does nothing by default.
+/// Hooks around each model call and tool call. Every hook does nothing by default.
 ///
-/// A hook runs again where its step does, as after a retry or a crash. It can narrow what the agent does, but not widen
-/// it: calls that it adds are judged as the model's are.
+/// Middleware runs after the built-in steps, in the order in which it was added. Whenever a step runs again, as after a
+/// retry or a crash, its hooks run again too. A hook can restrict what the agent does, but cannot extend it: the tool
+/// calls that a hook adds go through the same policy as the model's calls.
 pub trait Middleware: Send + Sync + 'static {
-    /// Sees all that goes to the model, also a request for a summary. A change holds for this request alone. An error
-    /// fails the execution.
+    /// Runs before every request to the model, including a request for a summary. A change applies only to this
+    /// request. An error fails the execution.
     fn before_model(&self, request: &mut ModelRequest) -> impl Future<Output = Result<(), BoxError>> + Send {
         let _ = request;
         async { Ok(()) }
     }
 
-    /// Before the reply is stored and its calls are judged, but after its text has streamed. An error fails the
-    /// execution. A change to its `usage` is not stored. It does not see summaries.
+    /// Runs after the reply's text has streamed, but before the reply is stored and its tool calls are checked against
+    /// the policy. It does not run for summaries. A change to the reply's `usage` is not stored. An error fails the
+    /// execution.
     fn after_model(&self, reply: &mut ModelReply, scope: &Scope) -> impl Future<Output = Result<(), BoxError>> + Send {
         let _ = (reply, scope);
         async { Ok(()) }
     }
 
-    /// After the policy and any approval, which is why it cannot change the arguments. An error refuses the call, and
-    /// is what the model is told.
+    /// Runs before a tool call. The call has already passed the policy and any approval, which is why this hook cannot
+    /// change the arguments. An error refuses the call, and the model is shown the error's text.
     fn before_tool(&self, call: &ToolRequest) -> impl Future<Output = Result<(), BoxError>> + Send {
         let _ = call;
         async { Ok(()) }
     }
 
-    /// Before the result is bounded and stored. An error takes the result's place.
+    /// Runs after a tool call, before its result is cut to the size limit and stored. An error replaces the result.
     fn after_tool(
         &self,
         call: &ToolRequest,
@@ -46,99 +48,101 @@ pub trait Middleware: Send + Sync + 'static {
     }
 }
 
-/// A call that is about to run, or has run.
+/// A tool call that is about to run, or has run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ToolRequest {
-    /// Whose call it is.
+    /// The thread, the execution and the agent that the call belongs to.
     pub scope: Scope,
     /// The id of the call.
     pub id: String,
     /// The name of the tool.
     pub name: String,
-    /// Those that it runs with, after any edit by a person.
+    /// The arguments that the call runs with, after any edit by a person.
     pub args: Map<String, Value>,
 }
 
-/// What a call gave. Any images stay as they are.
+/// The result of a tool call. Any images in the result are left unchanged.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ToolOutput {
-    /// What the model will read.
+    /// The text that the model will read.
     pub text: String,
     /// Whether the call failed.
     pub is_error: bool,
 }
 
-/// An agent's middleware, run in order up to the first error. A panic counts as one.
+/// Runs an agent's middleware in order, and stops at the first error. A panic counts as an error.
 #[derive(Clone, Copy)]
-pub(crate) struct Hooks<'a>(&'a [Arc<dyn DynMiddleware>]);
+pub(crate) struct MiddlewareChain<'a>(&'a [Arc<dyn DynMiddleware>]);
 
-impl<'a> Hooks<'a> {
-    /// `None` where there is no middleware, so that nothing is prepared for it.
-    pub fn of(middleware: &'a [Arc<dyn DynMiddleware>]) -> Option<Self> {
+impl<'a> MiddlewareChain<'a> {
+    /// Returns `None` if there is no middleware, so that the caller can skip preparing the hooks' arguments.
+    pub fn if_any(middleware: &'a [Arc<dyn DynMiddleware>]) -> Option<Self> {
         (!middleware.is_empty()).then_some(Self(middleware))
     }
 
     pub async fn before_model(self, request: &mut ModelRequest) -> Result<(), String> {
         for middleware in self.0 {
-            contain(async { middleware.before_model(request).await }).await?;
+            run_hook(async { middleware.before_model(request).await }).await?;
         }
         Ok(())
     }
 
     pub async fn after_model(self, reply: &mut ModelReply, scope: &Scope) -> Result<(), String> {
         for middleware in self.0 {
-            contain(async { middleware.after_model(reply, scope).await }).await?;
+            run_hook(async { middleware.after_model(reply, scope).await }).await?;
         }
         Ok(())
     }
 
     pub async fn before_tool(self, call: &ToolRequest) -> Result<(), String> {
         for middleware in self.0 {
-            contain(async { middleware.before_tool(call).await }).await?;
+            run_hook(async { middleware.before_tool(call).await }).await?;
         }
         Ok(())
     }
 
     pub async fn after_tool(self, call: &ToolRequest, output: &mut ToolOutput) -> Result<(), String> {
         for middleware in self.0 {
-            contain(async { middleware.after_tool(call, output).await }).await?;
+            run_hook(async { middleware.after_tool(call, output).await }).await?;
         }
         Ok(())
     }
 }
 
-async fn contain(hook: impl Future<Output = Result<(), BoxError>>) -> Result<(), String> {
+/// Awaits a hook, and turns its error or its panic into a message.
+async fn run_hook(hook: impl Future<Output = Result<(), BoxError>>) -> Result<(), String> {
     match AssertUnwindSafe(hook).catch_unwind().await {
-        Ok(verdict) => verdict.map_err(|error| error.to_string()),
+        Ok(result) => result.map_err(|error| error.to_string()),
         Err(_) => Err("the middleware panicked".into()),
     }
 }
 
-type Hook<'a> = BoxFuture<'a, Result<(), BoxError>>;
+type HookFuture<'a> = BoxFuture<'a, Result<(), BoxError>>;
 
+/// A [`Middleware`] that can be used as a trait object.
 pub(crate) trait DynMiddleware: Send + Sync {
-    fn before_model<'a>(&'a self, request: &'a mut ModelRequest) -> Hook<'a>;
-    fn after_model<'a>(&'a self, reply: &'a mut ModelReply, scope: &'a Scope) -> Hook<'a>;
-    fn before_tool<'a>(&'a self, call: &'a ToolRequest) -> Hook<'a>;
-    fn after_tool<'a>(&'a self, call: &'a ToolRequest, output: &'a mut ToolOutput) -> Hook<'a>;
+    fn before_model<'a>(&'a self, request: &'a mut ModelRequest) -> HookFuture<'a>;
+    fn after_model<'a>(&'a self, reply: &'a mut ModelReply, scope: &'a Scope) -> HookFuture<'a>;
+    fn before_tool<'a>(&'a self, call: &'a ToolRequest) -> HookFuture<'a>;
+    fn after_tool<'a>(&'a self, call: &'a ToolRequest, output: &'a mut ToolOutput) -> HookFuture<'a>;
 }
 
 impl<M: Middleware> DynMiddleware for M {
-    fn before_model<'a>(&'a self, request: &'a mut ModelRequest) -> Hook<'a> {
+    fn before_model<'a>(&'a self, request: &'a mut ModelRequest) -> HookFuture<'a> {
         Box::pin(Middleware::before_model(self, request))
     }
 
-    fn after_model<'a>(&'a self, reply: &'a mut ModelReply, scope: &'a Scope) -> Hook<'a> {
+    fn after_model<'a>(&'a self, reply: &'a mut ModelReply, scope: &'a Scope) -> HookFuture<'a> {
         Box::pin(Middleware::after_model(self, reply, scope))
     }
 
-    fn before_tool<'a>(&'a self, call: &'a ToolRequest) -> Hook<'a> {
+    fn before_tool<'a>(&'a self, call: &'a ToolRequest) -> HookFuture<'a> {
         Box::pin(Middleware::before_tool(self, call))
     }
 
-    fn after_tool<'a>(&'a self, call: &'a ToolRequest, output: &'a mut ToolOutput) -> Hook<'a> {
+    fn after_tool<'a>(&'a self, call: &'a ToolRequest, output: &'a mut ToolOutput) -> HookFuture<'a> {
         Box::pin(Middleware::after_tool(self, call, output))
     }
 }

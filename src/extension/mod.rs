@@ -1,56 +1,24 @@
-//! What a program that embeds Holdfast can supply in code. Each is called from behind a door, so none gets round the
-//! policy or the journal.
+//! The parts of an agent that an embedding program can supply in code.
 //!
-//! The public traits are written with `async fn`, and each has a private twin that can be boxed.
+//! Holdfast calls each extension from within its own entry points for models, tools and the sandbox, so no extension
+//! can bypass the policy or the journal.
+//!
+//! The public traits can be implemented with `async fn`. Each has a private `Dyn*` counterpart that returns boxed
+//! futures, so that it can be stored as a trait object.
 
+mod agent_extensions;
 mod backend;
 mod middleware;
 mod provider;
+mod scope;
 mod tool;
 
-use std::fmt;
-use std::sync::Arc;
-
+pub(crate) use agent_extensions::AgentExtensions;
 pub use backend::{CommandOutput, CommandRequest, Executor, FileBackend, FileEntry};
-pub(crate) use backend::{DynBackend, DynExecutor, bounded, caught};
-pub(crate) use middleware::{DynMiddleware, Hooks};
+pub(crate) use backend::{DynExecutor, DynFileBackend, catch_failure, catch_failure_with_timeout};
+pub(crate) use middleware::{DynMiddleware, MiddlewareChain};
 pub use middleware::{Middleware, ToolOutput, ToolRequest};
 pub(crate) use provider::DynProvider;
 pub use provider::{ModelReply, ModelRequest, Provider, ProviderError, TextSink};
-use serde_json::{Map, Value};
+pub use scope::{BoxError, Scope};
 pub use tool::Tool;
-
-/// Any error of yours.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// On whose behalf your code is called.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Scope {
-    /// The caller's id of the thread.
-    pub thread_id: String,
-    /// The id of the execution. Empty for a request to the files API.
-    pub execution_id: String,
-    /// `None` for the main agent.
-    pub subagent_name: Option<String>,
-    /// The execution's `context`, which comes from the caller and never from the model.
-    pub context: Arc<Map<String, Value>>,
-}
-
-/// The parts of one agent that are code.
-#[derive(Clone, Default)]
-pub(crate) struct Code {
-    pub tools: Vec<Tool>,
-    pub middleware: Vec<Arc<dyn DynMiddleware>>,
-    /// Stands in place of the definition's model, whose other settings still hold.
-    pub provider: Option<Arc<dyn DynProvider>>,
-    /// Stands behind `/workspace`. The same for all agents of a thread, as the executor is.
-    pub backend: Option<Arc<dyn DynBackend>>,
-    pub executor: Option<Arc<dyn DynExecutor>>,
-}
-
-impl fmt::Debug for Code {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Code").field("tools", &self.tools).finish_non_exhaustive()
-    }
-}

@@ -1,4 +1,4 @@
-//! A model of your own, and the forms in which your code sees requests and replies.
+//! The trait for supplying your own model, and the types in which your code sees requests and replies.
 
 use std::fmt;
 
@@ -8,10 +8,11 @@ use serde_json::{Map, Value};
 use super::Scope;
 use crate::core::protocol::{Message, MessageCall, ToolSpec, Usage};
 
-/// Answers in a model's place. Retries, time-outs, summaries and the record of each call work as for any other.
+/// Replies in place of a model. Retries, time-outs, summaries and the record of each call work as they do for a
+/// built-in provider.
 pub trait Provider: Send + Sync + 'static {
-    /// Makes one attempt. Text that goes to `stream` reaches subscribers at once; the reply must hold it too. A cancel
-    /// drops the future.
+    /// Makes one attempt at a reply. Text that you push to `stream` reaches subscribers at once, and the returned reply
+    /// must contain that text too. On a cancel, Holdfast drops the future.
     fn reply(
         &self,
         request: &ModelRequest,
@@ -19,50 +20,50 @@ pub trait Provider: Send + Sync + 'static {
     ) -> impl Future<Output = Result<ModelReply, ProviderError>> + Send;
 }
 
-/// What a model is asked.
+/// A request to a model.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelRequest {
-    /// Who asks.
+    /// The thread, the execution and the agent that make the request.
     pub scope: Scope,
     /// The system prompt.
     pub system: String,
-    /// Oldest first. Their ids name them within this request alone.
+    /// The conversation, oldest message first. The ids of the messages are valid only within this request.
     pub messages: Vec<Message>,
-    /// The tools on offer. Only a request for a summary has none.
+    /// The tools that the model may call. The list is empty only in a request for a summary.
     pub tools: Vec<ToolSpec>,
 }
 
-/// What a model answered.
+/// A model's reply.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ModelReply {
-    /// With no calls, this is the agent's answer.
+    /// The text of the reply. If the reply has no tool calls, this text is the agent's answer.
     pub text: String,
-    /// An id that is empty or used already is replaced.
+    /// The tool calls to make. Holdfast replaces any id that is empty or already in use.
     pub tool_calls: Vec<MessageCall>,
-    /// Zero where it is not known.
+    /// The numbers of tokens used. A number that is not known is zero.
     pub usage: Usage,
 }
 
 impl ModelReply {
-    /// A reply with this text and no calls.
+    /// Creates a reply with this text and no tool calls.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Adds a call.
+    /// Adds a tool call to the reply.
     pub fn call(mut self, name: impl Into<String>, args: Map<String, Value>) -> Self {
         self.tool_calls.push(MessageCall { id: String::new(), name: name.into(), args });
         self
     }
 }
 
-/// Takes a reply's text as it is made.
+/// Receives a reply's text, or a command's output, while it is being produced.
 pub struct TextSink<'a>(pub(crate) &'a mut (dyn FnMut(&str) + Send));
 
 impl TextSink<'_> {
-    /// Sends the next piece.
+    /// Sends the next piece of text.
     pub fn push(&mut self, text: &str) {
         (self.0)(text);
     }
@@ -78,17 +79,18 @@ impl fmt::Debug for TextSink<'_> {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProviderError {
-    /// The same request may succeed later, so it is retried.
+    /// A transient failure. The same request may succeed later, so Holdfast retries it.
     #[error("{0}")]
     Passing(String),
-    /// The conversation is too long, so it is summarised.
+    /// The conversation is too long for the model, so Holdfast summarises the conversation.
     #[error("{0}")]
     TooLong(String),
-    /// Nothing will help.
+    /// A permanent failure, which no retry can fix.
     #[error("{0}")]
     Lasting(String),
 }
 
+/// A [`Provider`] that can be used as a trait object.
 pub(crate) trait DynProvider: Send + Sync {
     fn reply<'a>(
         &'a self,

@@ -1,4 +1,4 @@
-//! A closure as a tool.
+//! Turns an async closure into a tool.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,26 +14,29 @@ use serde_json::Value;
 use super::{BoxError, Scope};
 use crate::core::protocol::ToolSpec;
 
-type Function = dyn Fn(Value, Scope) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
+type ToolFunction = dyn Fn(Value, Scope) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 
 /// A tool that runs in your process, outside the sandbox.
 ///
-/// A call that a crash cuts is never run again, unless the tool is [`read_only`](Self::read_only). A cancel drops its
-/// future.
+/// A call that is interrupted by a crash is never run again, unless the tool is [`read_only`](Self::read_only). On a
+/// cancel, Holdfast drops the call's future.
 #[derive(Clone)]
 pub struct Tool {
     pub(crate) spec: ToolSpec,
-    pub(crate) function: Arc<Function>,
+    pub(crate) function: Arc<ToolFunction>,
     pub(crate) tags: Vec<String>,
-    pub(crate) approval: bool,
+    pub(crate) needs_approval: bool,
     pub(crate) read_only: bool,
     pub(crate) return_direct: bool,
     pub(crate) on_demand: bool,
 }
 
 impl Tool {
-    /// The parameters' schema is derived from `A`, with its doc comments. Text goes to the model as it is, any other
-    /// result as JSON, and an error as an `error` result.
+    /// Creates a tool from an async function.
+    ///
+    /// The schema of the parameters is derived from `A`, and includes its doc comments. If the function returns text,
+    /// the model receives that text unchanged. Any other value is sent as JSON, and an error is sent as an `error`
+    /// result.
     pub fn new<A, R, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -44,12 +47,6 @@ impl Tool {
         R: Serialize,
         F: Future<Output = Result<R, BoxError>> + Send + 'static,
     {
-        // Some providers follow no `$ref`.
-        let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
-        let mut parameters = settings.into_generator().into_root_schema_for::<A>();
-        parameters.remove("title");
-        // Some refuse an object that lists none.
-        parameters.ensure_object().entry("properties").or_insert_with(|| Value::Object(Default::default()));
         let call = move |args: Value, scope| {
             let running = serde_json::from_value(args).map(|args| function(args, scope));
             async move {
@@ -58,36 +55,58 @@ impl Tool {
             }
             .boxed()
         };
-        let spec = ToolSpec { name: name.into(), description: description.into(), parameters: parameters.into() };
-        let (tags, approval, read_only, return_direct, on_demand) = Default::default();
-        Self { spec, function: Arc::new(call), tags, approval, read_only, return_direct, on_demand }
+        let spec = ToolSpec { name: name.into(), description: description.into(), parameters: parameter_schema::<A>() };
+        Self {
+            spec,
+            function: Arc::new(call),
+            tags: Vec::new(),
+            needs_approval: false,
+            read_only: false,
+            return_direct: false,
+            on_demand: false,
+        }
     }
 
-    /// Each call waits for a decision, unless the agent's `interrupt_on` or `auto_approve` says otherwise.
+    /// Makes each call wait for a person's decision, unless the agent's `interrupt_on` or `auto_approve` says
+    /// otherwise.
     pub fn needs_approval(self) -> Self {
-        Self { approval: true, ..self }
+        Self { needs_approval: true, ..self }
     }
 
-    /// It changes nothing, so its calls may overlap, and run again after a crash.
+    /// Declares that the tool changes nothing. Its calls may then run concurrently, and may run again after a crash.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
     }
 
-    /// Its result is the agent's answer, where all calls of the reply are to such tools and succeed.
+    /// Makes the tool's result the agent's answer. This applies only if all calls in the model's reply are to such
+    /// tools, and all of them succeed.
     pub fn return_direct(self) -> Self {
         Self { return_direct: true, ..self }
     }
 
-    /// It lies in the catalog until the model loads it.
+    /// Keeps the tool in the catalog, and out of requests, until the model loads it.
     pub fn on_demand(self) -> Self {
         Self { on_demand: true, ..self }
     }
 
-    /// Adds a word by which `search_tools` finds it, and a registry selects it.
+    /// Adds a tag, by which `search_tools` can find the tool and a registry can select it.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         self.tags.push(tag.into());
         self
     }
+}
+
+/// Derives the JSON Schema of a tool's parameters, in a form that every provider accepts.
+fn parameter_schema<A: JsonSchema>() -> Value {
+    let mut settings = SchemaSettings::draft2020_12();
+    // Some providers do not resolve `$ref`.
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = settings.into_generator().into_root_schema_for::<A>();
+    schema.remove("title");
+    // Some providers refuse an object schema that has no `properties`.
+    schema.ensure_object().entry("properties").or_insert_with(|| Value::Object(Default::default()));
+    schema.into()
 }
 
 impl fmt::Debug for Tool {

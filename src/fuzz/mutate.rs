@@ -1,11 +1,11 @@
-//! One random edit, of bytes or of a JSON value.
+//! Makes one random edit to bytes or to a JSON value.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-/// What means something to one parser or another.
+/// Strings that have a special meaning to at least one parser.
 #[rustfmt::skip]
-const WORDS: &[&str] = &[
+const SPECIAL_TOKENS: &[&str] = &[
     "", " ", "\t", "\n", "\r", "\r\n", "\n\n", "\n  ", "\0", "\x1b", "\x7f", "\u{85}", "\u{a0}", "\u{2028}", "\u{feff}",
     "é", "İ", "😀", "\"", "'", "\\", "\\\\", "\\u", "\\u0000", "\\ud83d", "\\ude00", "{", "}", "[", "]", "(", ")", "{}",
     "[]", ",", ":", ": ", "::", "/", "//", ".", "..", "/../", "-", "- ", "---\n", "...\n", "#", " #", "|", ">", "? ", "!",
@@ -14,12 +14,12 @@ const WORDS: &[&str] = &[
     "[DONE]", "$serde_json::private::RawValue",
 ];
 
-fn word(rng: &mut Rng) -> &'static str {
-    WORDS[rng.usize(..WORDS.len())]
+fn random_token(rng: &mut Rng) -> &'static str {
+    SPECIAL_TOKENS[rng.usize(..SPECIAL_TOKENS.len())]
 }
 
-fn stretch(bytes: &[u8], rng: &mut Rng) -> std::ops::Range<usize> {
-    // Much depends on how a text begins and ends.
+fn random_range(bytes: &[u8], rng: &mut Rng) -> std::ops::Range<usize> {
+    // Parsers often go wrong at the start and the end of a text, so those places are chosen more often.
     let start = match rng.u8(..10) {
         0 => 0,
         1 => bytes.len(),
@@ -29,33 +29,35 @@ fn stretch(bytes: &[u8], rng: &mut Rng) -> std::ops::Range<usize> {
     start..bytes.len().min(start + rng.usize(1..=longest))
 }
 
-pub fn bytes(bytes: &mut Vec<u8>, donor: &[u8], rng: &mut Rng) {
-    let place = stretch(bytes, rng);
-    let before = place.start..place.start;
-    let (gone, new) = match rng.u8(..12) {
-        0 => (place.start..bytes.len(), Vec::new()),
-        1 | 2 => (place, Vec::new()),
-        3 => (before, vec![rng.u8(..)]),
-        4 => (before, bytes[place].to_vec()),
-        5 => (place, donor[stretch(donor, rng)].to_vec()),
-        6 => (before, word(rng).repeat(rng.usize(2..300)).into_bytes()),
-        7 | 8 => (place, word(rng).into()),
-        _ => (before, word(rng).into()),
+/// Removes, inserts or replaces a few bytes. The new bytes may be copied from `donor`.
+pub fn edit_bytes(bytes: &mut Vec<u8>, donor: &[u8], rng: &mut Rng) {
+    let range = random_range(bytes, rng);
+    let insertion_point = range.start..range.start;
+    let (removed, inserted) = match rng.u8(..12) {
+        0 => (range.start..bytes.len(), Vec::new()),
+        1 | 2 => (range, Vec::new()),
+        3 => (insertion_point, vec![rng.u8(..)]),
+        4 => (insertion_point, bytes[range].to_vec()),
+        5 => (range, donor[random_range(donor, rng)].to_vec()),
+        6 => (insertion_point, random_token(rng).repeat(rng.usize(2..300)).into_bytes()),
+        7 | 8 => (range, random_token(rng).into()),
+        _ => (insertion_point, random_token(rng).into()),
     };
-    bytes.splice(gone, new);
+    bytes.splice(removed, inserted);
 }
 
-pub fn value(value: &mut Value, donor: &Value, rng: &mut Rng) {
-    let borrowed = somewhere(&mut donor.clone(), rng).take();
-    match (somewhere(value, rng), rng.u8(..8)) {
+/// Changes one part of a value. The new part may be copied from `donor`.
+pub fn edit_value(value: &mut Value, donor: &Value, rng: &mut Rng) {
+    let borrowed = random_subvalue(&mut donor.clone(), rng).take();
+    match (random_subvalue(value, rng), rng.u8(..8)) {
         (Value::Array(items), choice @ 0..7) if !items.is_empty() => {
-            let one = rng.usize(..items.len());
-            let other = rng.usize(..items.len());
+            let first = rng.usize(..items.len());
+            let second = rng.usize(..items.len());
             match choice {
-                0 | 1 => drop(items.remove(one)),
-                2 | 3 => items.insert(other, items[one].clone()),
-                4 | 5 => items.swap(one, other),
-                _ => items.insert(one, borrowed),
+                0 | 1 => drop(items.remove(first)),
+                2 | 3 => items.insert(second, items[first].clone()),
+                4 | 5 => items.swap(first, second),
+                _ => items.insert(first, borrowed),
             }
         }
         (Value::Object(fields), choice @ 0..6) if !fields.is_empty() => {
@@ -63,32 +65,32 @@ pub fn value(value: &mut Value, donor: &Value, rng: &mut Rng) {
             match (choice, borrowed) {
                 (0..3, _) => drop(fields.shift_remove(&key)),
                 (_, Value::Object(more)) => fields.extend(more),
-                (_, other) => drop(fields.shift_insert(0, word(rng).into(), other)),
+                (_, inserted) => drop(fields.shift_insert(0, random_token(rng).into(), inserted)),
             }
         }
         (Value::String(text), 0..5) => {
             let mut edited = std::mem::take(text).into_bytes();
-            bytes(&mut edited, borrowed.to_string().as_bytes(), rng);
+            edit_bytes(&mut edited, borrowed.to_string().as_bytes(), rng);
             *text = String::from_utf8_lossy(&edited).into_owned();
         }
         (Value::Number(number), 0..6) => {
             let numbers = [0, 1, 2, 3, u32::MAX.into(), i64::MAX.unsigned_abs(), u64::MAX];
             *number = numbers[rng.usize(..numbers.len())].into();
         }
-        (place, _) => {
-            let word = word(rng);
-            *place = match rng.u8(..4) {
+        (target, _) => {
+            let token = random_token(rng);
+            *target = match rng.u8(..4) {
                 0 => borrowed,
-                // Around the limits on nesting.
-                1 => (0..rng.usize(50..130)).fold(place.take(), |inner, _| Value::Array(vec![inner])),
-                _ => serde_json::from_str(word).unwrap_or_else(|_| json!(word)),
+                // These depths lie on both sides of the limits on nesting.
+                1 => (0..rng.usize(50..130)).fold(target.take(), |inner, _| Value::Array(vec![inner])),
+                _ => serde_json::from_str(token).unwrap_or_else(|_| json!(token)),
             };
         }
     }
 }
 
-/// The value, or one within it.
-fn somewhere<'a>(value: &'a mut Value, rng: &mut Rng) -> &'a mut Value {
+/// Returns the value itself, or a value nested in it.
+fn random_subvalue<'a>(value: &'a mut Value, rng: &mut Rng) -> &'a mut Value {
     let children = value.as_array().map(Vec::len).or(value.as_object().map(|fields| fields.len())).unwrap_or(0);
     if children == 0 || rng.u8(..5) == 0 {
         return value;
@@ -97,5 +99,5 @@ fn somewhere<'a>(value: &'a mut Value, rng: &mut Rng) -> &'a mut Value {
         Value::Object(fields) => fields.values_mut().nth(rng.usize(..children)).unwrap(),
         list => &mut list[rng.usize(..children)],
     };
-    somewhere(child, rng)
+    random_subvalue(child, rng)
 }

@@ -1,9 +1,9 @@
-//! What people and clients write: text files, YAML, agents and request bodies.
+//! Fuzzes the parsing of what people and clients write: text files, YAML, agent definitions and request bodies.
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{as_yaml, bytes, check, depth, texts, values};
+use super::{as_yaml, check_property, json_depth, mutated_bytes, mutated_texts, mutated_values};
 use crate::text::{harmless, read_text_from, yaml};
 
 const AGENT: &str = r#"
@@ -35,7 +35,7 @@ limits: {max_steps: 200, max_seconds: 1e3}
 fn a_text_file_is_refused_or_has_only_plain_line_ends() {
     let text = "\u{feff}é: a\r\n🌍\rb\n";
     let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-    check(bytes(vec![text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]), |bytes| {
+    check_property(mutated_bytes(vec![text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]), |bytes| {
         let text = read_text_from(&bytes[..], 1 << 20).ok()?;
         assert!(!text.contains(['\r', '\0']) && !text.starts_with('\u{feff}'));
         assert_eq!(read_text_from(text.as_bytes(), 1 << 20).unwrap(), text);
@@ -45,7 +45,7 @@ fn a_text_file_is_refused_or_has_only_plain_line_ends() {
 
 #[test]
 fn harmless_text_has_no_controls_and_harmless_json_means_the_same() {
-    check(texts(&["a\x1b[2J\u{9b}\r\n\u{202e}\u{e0041}é"]), |text| {
+    check_property(mutated_texts(&["a\x1b[2J\u{9b}\r\n\u{202e}\u{e0041}é"]), |text| {
         for shown in [harmless::printable(&text), harmless::visible(&text)] {
             assert!(!shown.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')));
         }
@@ -57,10 +57,10 @@ fn harmless_text_has_no_controls_and_harmless_json_means_the_same() {
 #[test]
 fn yaml_is_bounded_and_reads_back_from_its_json_or_is_refused_with_a_line() {
     let small = "a: &a [1, -0.5, '1', !!str 2, ~, \"\\u00e9\"]\nb:\n  - *a\n  - ? k\n    : |+\n      text\n\n";
-    check(texts(&[AGENT, small, include_str!("../agent/starter/agent.yaml")]), |text| {
+    check_property(mutated_texts(&[AGENT, small, include_str!("../agent/starter/agent.yaml")]), |text| {
         let lines = 1..=text.split(['\n', '\r']).count() + 1;
         let value = yaml::parse(&text).inspect_err(|error| assert!(lines.contains(&error.line))).ok()?.to_json();
-        assert!(depth(&value) <= 32);
+        assert!(json_depth(&value) <= 32);
         assert_eq!(yaml::parse(&as_yaml(&value)?).unwrap().to_json(), value);
         Some(())
     });
@@ -70,28 +70,34 @@ fn yaml_is_bounded_and_reads_back_from_its_json_or_is_refused_with_a_line() {
 fn an_agent_loads_or_the_error_names_its_file_and_cannot_steer_a_terminal() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().canonicalize().unwrap().join("agent.yaml");
-    let reshaped = values(vec![yaml::parse(AGENT).unwrap().to_json()]);
-    check(prop_oneof![texts(&[AGENT]), reshaped.prop_map(|agent| harmless::json(&agent.to_string()))], |text| {
-        std::fs::write(&file, text).unwrap();
-        let check_error = |error: String| {
-            assert!(error.starts_with(&format!("{}:", file.display())), "{error}");
-            assert!(!error.contains(['\x1b', '\0']), "{error:?}");
-        };
-        let agent = crate::agent::load(&file).map_err(|error| check_error(error.to_string())).ok()?;
-        assert!((1..=64).contains(&agent.name.len()) && agent.max_steps > 0);
-        assert!(agent.subagents.iter().all(|subagent| subagent.sandbox.network.is_within(&agent.sandbox.network)));
-        Some(())
-    });
+    let reshaped = mutated_values(vec![yaml::parse(AGENT).unwrap().to_json()]);
+    check_property(
+        prop_oneof![mutated_texts(&[AGENT]), reshaped.prop_map(|agent| harmless::json(&agent.to_string()))],
+        |text| {
+            std::fs::write(&file, text).unwrap();
+            let check_error = |error: String| {
+                assert!(error.starts_with(&format!("{}:", file.display())), "{error}");
+                assert!(!error.contains(['\x1b', '\0']), "{error:?}");
+            };
+            let agent = crate::agent::load(&file).map_err(|error| check_error(error.to_string())).ok()?;
+            assert!((1..=64).contains(&agent.name.len()) && agent.max_steps > 0);
+            assert!(agent.subagents.iter().all(|subagent| subagent.sandbox.network.is_within(&agent.sandbox.network)));
+            Some(())
+        },
+    );
 }
 
 #[test]
 fn a_body_that_is_taken_can_be_stored_and_read_again() {
     let body = json!({"input": [{"role": "user", "content": "a \"[{\\ é"}], "metadata": {"n": [1.5, {"k": "[]"}]}});
     let text = body.to_string();
-    check(prop_oneof![texts(&[&text]), values(vec![body]).prop_map(|body| body.to_string())], |text| {
-        let value: Value = crate::api::http::parse_body(text.as_bytes()).ok()?;
-        assert!(value.is_object() && depth(&value) <= 64);
-        assert_eq!(crate::api::http::parse_body(value.to_string().as_bytes()), Ok(value));
-        Some(())
-    });
+    check_property(
+        prop_oneof![mutated_texts(&[&text]), mutated_values(vec![body]).prop_map(|body| body.to_string())],
+        |text| {
+            let value: Value = crate::api::http::parse_json_body(text.as_bytes()).ok()?;
+            assert!(value.is_object() && json_depth(&value) <= 64);
+            assert_eq!(crate::api::http::parse_json_body(value.to_string().as_bytes()), Ok(value));
+            Some(())
+        },
+    );
 }

@@ -1,4 +1,4 @@
-//! Describing an agent.
+//! The description of an agent that a program gives to the builder.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,35 +6,35 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::agent::{Draft, Source};
+use crate::agent::{AgentDraft, AgentDraftSource};
 use crate::extension::{Executor, FileBackend, Middleware, Provider, Tool};
 
-/// What an `agent.yaml` says, and the parts that only code can supply. It is checked at
-/// [`start`](crate::Builder::start).
+/// The description of an agent: what an `agent.yaml` says, and the parts that only code can supply. The description is
+/// checked by [`start`](crate::Builder::start).
 ///
 /// Relative paths start at the agent's file, or else at the working directory.
 #[derive(Clone)]
 #[must_use]
-pub struct Agent(pub(super) Draft);
+pub struct Agent(pub(super) AgentDraft);
 
 impl Agent {
-    /// An agent with every default. It needs a [`model`](Self::model) or a [`provider`](Self::provider).
+    /// Creates an agent with every default. It needs a [`model`](Self::model) or a [`provider`](Self::provider).
     pub fn new(name: impl Into<String>) -> Self {
-        Self::from_source(Source::Name(name.into()))
+        Self::from_source(AgentDraftSource::Name(name.into()))
     }
 
-    /// From the text of an `agent.yaml`.
+    /// Creates an agent from the text of an `agent.yaml`.
     pub fn from_yaml(text: impl Into<String>) -> Self {
-        Self::from_source(Source::Text(text.into()))
+        Self::from_source(AgentDraftSource::Text(text.into()))
     }
 
-    /// From an `agent.yaml`, or the folder that holds one.
+    /// Creates an agent from an `agent.yaml`, or from the folder that holds that file.
     pub fn from_yaml_file(path: impl Into<PathBuf>) -> Self {
-        Self::from_source(Source::File(path.into()))
+        Self::from_source(AgentDraftSource::File(path.into()))
     }
 
-    fn from_source(source: Source) -> Self {
-        Self(Draft { source, settings: Vec::new(), code: Default::default(), subagents: Vec::new() })
+    fn from_source(source: AgentDraftSource) -> Self {
+        Self(AgentDraft { source, settings: Vec::new(), code: Default::default(), subagents: Vec::new() })
     }
 
     /// Sets any top-level key of `agent.yaml`, in place of its earlier value.
@@ -43,17 +43,17 @@ impl Agent {
         self
     }
 
-    /// As `provider:name`.
+    /// Sets the model, in the form `provider:name`.
     pub fn model(self, model: impl Into<String>) -> Self {
         self.set("model", model.into())
     }
 
-    /// What it is for. A subagent needs one, since its parent chooses by it.
+    /// Says what the agent is for. A subagent needs a description, because its parent chooses among subagents by it.
     pub fn description(self, text: impl Into<String>) -> Self {
         self.set("description", text.into())
     }
 
-    /// Stands in place of the built-in prompt.
+    /// Replaces the built-in system prompt.
     pub fn system_prompt(self, text: impl Into<String>) -> Self {
         self.set("system_prompt", text.into())
     }
@@ -70,25 +70,27 @@ impl Agent {
         self
     }
 
-    /// Adds an agent that this one can hand a task to.
+    /// Adds a subagent, to which this agent can delegate a task.
     pub fn subagent(mut self, subagent: Agent) -> Self {
         self.0.subagents.push(subagent.0);
         self
     }
 
-    /// Answers in the model's place, here and in each subagent that names no model or provider.
+    /// Sets a provider that answers in place of a model, for this agent and for each subagent that names no model or
+    /// provider.
     pub fn provider(mut self, provider: impl Provider) -> Self {
         self.0.code.provider = Some(Arc::new(provider));
         self
     }
 
-    /// Keeps `/workspace` for this agent and all below it, in place of the key `workspace`. Not for a subagent.
+    /// Sets the backend that stores `/workspace` for this agent and its subagents, in place of the key `workspace`. A
+    /// subagent cannot have a backend of its own.
     pub fn backend(mut self, backend: impl FileBackend) -> Self {
         self.0.code.backend = Some(Arc::new(backend));
         self
     }
 
-    /// Runs the commands of this agent and all below it. It needs a [`backend`](Self::backend).
+    /// Sets the executor that runs the commands of this agent and its subagents. It needs a [`backend`](Self::backend).
     pub fn executor(mut self, executor: impl Executor) -> Self {
         self.0.code.executor = Some(Arc::new(executor));
         self
@@ -96,7 +98,7 @@ impl Agent {
 }
 
 impl fmt::Debug for Agent {
-    // Its settings may hold a secret.
+    // The settings are left out, because they may hold a secret.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Agent").finish_non_exhaustive()
     }

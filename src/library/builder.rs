@@ -1,54 +1,44 @@
-//! Choosing agents and storage, and starting.
+//! Collects a program's agents and its choice of storage, and starts a node with them.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tempfile::TempDir;
-
-use super::{Agent, Error, Holdfast, Shared};
-use crate::agent::{Definition, Registries};
+use super::embedded_node::EmbeddedNode;
+use super::temporary_dir::TemporaryDataDir;
+use super::{Agent, Error, Holdfast};
+use crate::agent::{AgentDefinition, AgentRegistries};
+use crate::config::{DatabaseLocation, DatabasePool, HostPaths, NodeOptions, default_database};
 use crate::extension::Tool;
-use crate::files::snapshot;
-use crate::runtime::{
-    DEFAULT_LEASE, DEFAULT_MAX_RUNNING, HostPaths, Location, Options, Pool, Runtime, blocking, default_database,
-};
+use crate::node::PreparedNode;
+use crate::task::run_blocking;
 
-type Registration = Box<dyn FnOnce(&mut Registries) -> Result<(), String> + Send>;
+type RegistryUpdate = Box<dyn FnOnce(&mut AgentRegistries) -> Result<(), String> + Send>;
 
 /// Makes a [`Holdfast`]. It needs an agent, and one choice of storage. It reads no `holdfast.toml`.
 #[must_use]
 pub struct Builder {
     agents: Vec<Agent>,
-    registrations: Vec<Registration>,
+    registrations: Vec<RegistryUpdate>,
     data_dir: Option<PathBuf>,
-    database: Option<Database>,
+    database: Option<DatabaseChoice>,
 }
 
-enum Database {
+enum DatabaseChoice {
     Temporary,
     Url(String),
-    Pool(Pool),
+    Pool(DatabasePool),
 }
 
-/// A data directory that is removed when it is dropped.
-pub(super) struct Scratch(TempDir);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // Unlike `TempDir`, this also removes folders that are read-only.
-        if let Err(error) = snapshot::remove_all(self.0.path()) {
-            tracing::warn!(%error, "cannot remove {}", self.0.path().display());
-        }
+impl Holdfast {
+    /// Returns a builder, which takes the agents to run and the place to keep their threads.
+    pub fn builder() -> Builder {
+        Builder { agents: Vec::new(), registrations: Vec::new(), data_dir: None, database: None }
     }
 }
 
 impl Builder {
-    pub(super) fn new() -> Self {
-        Self { agents: Vec::new(), registrations: Vec::new(), data_dir: None, database: None }
-    }
-
     /// Adds an agent that runs can name.
     pub fn agent(mut self, agent: Agent) -> Self {
         self.agents.push(agent);
@@ -58,30 +48,31 @@ impl Builder {
     /// Nothing is kept: the database and the files lie in a private temporary folder, which is removed at shutdown or
     /// drop. Only a process that is killed leaves it behind.
     pub fn in_memory(self) -> Self {
-        Self { data_dir: None, database: Some(Database::Temporary), ..self }
+        Self { data_dir: None, database: Some(DatabaseChoice::Temporary), ..self }
     }
 
-    /// Holds the threads' folders, and a SQLite database unless you name another. Without it, the folders are temporary
-    /// and are restored from the database.
+    /// Sets the folder that holds the threads' folders, and a SQLite database unless you name another database. Without
+    /// a data directory, the threads' folders are temporary and are restored from the database.
     pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
-        let database = self.database.filter(|database| !matches!(database, Database::Temporary));
+        let database = self.database.filter(|database| !matches!(database, DatabaseChoice::Temporary));
         Self { data_dir: Some(path.into()), database, ..self }
     }
 
-    /// A `sqlite://` or `postgres://` URL.
+    /// Uses the database at a `sqlite://` or `postgres://` URL.
     pub fn database(self, url: impl Into<String>) -> Self {
-        Self { database: Some(Database::Url(url.into())), ..self }
+        Self { database: Some(DatabaseChoice::Url(url.into())), ..self }
     }
 
-    /// Your own pool, whose settings stay as they are. Holdfast adds its tables, and never closes it.
+    /// Uses your own Postgres pool. Holdfast adds its tables, leaves the pool's settings as they are, and never closes
+    /// it.
     pub fn postgres_pool(self, pool: sqlx::PgPool) -> Self {
-        Self { database: Some(Database::Pool(Pool::Postgres(pool))), ..self }
+        Self { database: Some(DatabaseChoice::Pool(DatabasePool::Postgres(pool))), ..self }
     }
 
-    /// The same for SQLite, where Holdfast opens one more connection, to write. The database must be a file, and is
-    /// best in WAL mode.
+    /// Like [`postgres_pool`](Self::postgres_pool), for SQLite. Holdfast opens one more connection, for writing. The
+    /// database must be a file, and works best in WAL mode.
     pub fn sqlite_pool(self, pool: sqlx::SqlitePool) -> Self {
-        Self { database: Some(Database::Pool(Pool::Sqlite(pool))), ..self }
+        Self { database: Some(DatabaseChoice::Pool(DatabasePool::Sqlite(pool))), ..self }
     }
 
     /// Lets `tools` and `catalog` select a tool by name or tag, and puts it in the default catalog. A name that is
@@ -90,7 +81,7 @@ impl Builder {
         self.register(move |registries| registries.add_closure(tool, false))
     }
 
-    /// As [`register_tool`](Self::register_tool), in place of any tool of that name.
+    /// Like [`register_tool`](Self::register_tool), but replaces any tool of that name.
     pub fn replace_tool(self, tool: Tool) -> Self {
         self.register(move |registries| registries.add_closure(tool, true))
     }
@@ -102,13 +93,13 @@ impl Builder {
         self.register(move |registries| registries.add_agent(agent.0, aliases, false))
     }
 
-    /// As [`register_agent`](Self::register_agent), in place of any agent of that name.
+    /// Like [`register_agent`](Self::register_agent), but replaces any agent of that name.
     pub fn replace_agent(self, agent: Agent, aliases: &[&str]) -> Self {
         let aliases = aliases.iter().map(|&alias| alias.into()).collect();
         self.register(move |registries| registries.add_agent(agent.0, aliases, true))
     }
 
-    fn register(mut self, add: impl FnOnce(&mut Registries) -> Result<(), String> + Send + 'static) -> Self {
+    fn register(mut self, add: impl FnOnce(&mut AgentRegistries) -> Result<(), String> + Send + 'static) -> Self {
         self.registrations.push(Box::new(add));
         self
     }
@@ -124,24 +115,20 @@ impl Builder {
         if data_dir.is_none() && database.is_none() {
             return Err("there is nowhere to keep threads; call `in_memory`, `data_dir` or `database`".into());
         }
-        let (definitions, (data_dir, scratch)) =
-            blocking(move || Ok::<_, String>((define(agents, registrations)?, folder(data_dir)?))).await?;
+        let definitions = run_blocking(move || build_definitions(agents, registrations)).await?;
+        let data_dir = run_blocking(move || choose_data_dir(data_dir)).await;
+        let (data_dir, temporary_dir) = data_dir.map_err(|error| format!("cannot make the data directory: {error}"))?;
         let (database, pool) = match database {
-            None | Some(Database::Temporary) => (default_database(&data_dir), None),
-            Some(Database::Url(url)) => {
-                (Location::parse(&url, Path::new("")).map_err(|why| format!("database: {why}"))?, None)
+            None | Some(DatabaseChoice::Temporary) => (default_database(&data_dir), None),
+            Some(DatabaseChoice::Url(url)) => {
+                (DatabaseLocation::parse(&url, Path::new("")).map_err(|reason| format!("database: {reason}"))?, None)
             }
-            Some(Database::Pool(pool)) => (pool.location().await?, Some(pool)),
+            Some(DatabaseChoice::Pool(pool)) => (pool.location().await?, Some(pool)),
         };
         let paths = HostPaths { data_dir, ..HostPaths::default() };
-        let (storage, unattended) = Default::default();
-        let options =
-            Options { paths, database, lease: DEFAULT_LEASE, max_running: DEFAULT_MAX_RUNNING, storage, unattended };
-        let runtime = Runtime::prepare_on(options, pool, definitions).await?.start().await?;
-        let tokio = tokio::runtime::Handle::current();
-        let scratch = scratch.into();
-        let log_dir = crate::export::log_dir();
-        Ok(Holdfast(Arc::new(Shared { runtime, tokio, closed: Default::default(), scratch, log_dir })))
+        let options = NodeOptions::new(paths, database);
+        let node = PreparedNode::open_with_pool(options, pool, definitions).await?.start().await?;
+        Ok(Holdfast(Arc::new(EmbeddedNode::new(node, temporary_dir))))
     }
 }
 
@@ -151,11 +138,11 @@ impl fmt::Debug for Builder {
     }
 }
 
-fn define(agents: Vec<Agent>, registrations: Vec<Registration>) -> Result<Vec<Definition>, String> {
+fn build_definitions(agents: Vec<Agent>, registrations: Vec<RegistryUpdate>) -> Result<Vec<AgentDefinition>, String> {
     if agents.is_empty() {
         return Err("there is no agent; add one with `agent`".into());
     }
-    let mut registries = Registries::bundled().clone();
+    let mut registries = AgentRegistries::bundled().clone();
     registrations.into_iter().try_for_each(|register| register(&mut registries))?;
     let mut names = HashSet::new();
     let define = |agent: Agent| {
@@ -168,11 +155,12 @@ fn define(agents: Vec<Agent>, registrations: Vec<Registration>) -> Result<Vec<De
     agents.into_iter().map(define).collect()
 }
 
-fn folder(given: Option<PathBuf>) -> Result<(PathBuf, Option<Scratch>), String> {
-    let folder = match given {
-        Some(path) => std::path::absolute(path).map(|path| (path, None)),
-        // The inner folder is made for its owner alone.
-        None => TempDir::with_prefix("holdfast-").map(|made| (made.path().join("data"), Some(Scratch(made)))),
-    };
-    folder.map_err(|error| format!("cannot make the data directory: {error}"))
+/// Returns the absolute path of the data directory. If the program named none, also returns the temporary folder to
+/// keep.
+fn choose_data_dir(named: Option<PathBuf>) -> std::io::Result<(PathBuf, Option<TemporaryDataDir>)> {
+    if let Some(path) = named {
+        return Ok((std::path::absolute(path)?, None));
+    }
+    let temporary_dir = TemporaryDataDir::create()?;
+    Ok((temporary_dir.path(), Some(temporary_dir)))
 }

@@ -1,6 +1,4 @@
-//! The one error of the library.
-
-use serde::Serialize;
+//! The library's only error type.
 
 use crate::core::protocol::{self, ErrorCode, ExecutionError, ExecutionId};
 
@@ -15,8 +13,8 @@ pub struct Error {
 }
 
 impl Error {
-    /// `cancelled`, or a code of the HTTP API: that of a refusal, such as `configuration_error` or `thread_busy`, or
-    /// that of a failed execution, such as `model_error` or `step_limit`.
+    /// Returns `cancelled`, or an error code of the HTTP API. A refused request has a code such as
+    /// `configuration_error` or `thread_busy`, and a failed execution has a code such as `model_error` or `step_limit`.
     pub fn code(&self) -> &str {
         &self.code
     }
@@ -26,16 +24,16 @@ impl Error {
         self.retryable
     }
 
-    /// The execution, where one had begun.
+    /// Returns the id of the execution, if an execution had begun.
     pub fn execution_id(&self) -> Option<&str> {
         self.execution_id.as_deref()
     }
 
-    fn new(code: impl Serialize, message: String, retryable: bool) -> Self {
-        Self { code: protocol::word(code), message, retryable, execution_id: None }
+    fn new(code: impl Into<&'static str>, message: String, retryable: bool) -> Self {
+        Self { code: code.into().to_owned(), message, retryable, execution_id: None }
     }
 
-    pub(super) fn refused(error: protocol::Error) -> Self {
+    pub(super) fn refused(error: protocol::RequestError) -> Self {
         let retryable = matches!(error.code, ErrorCode::Unavailable | ErrorCode::ThreadBusy | ErrorCode::QueueFull);
         Self::new(error.code, error.detail, retryable)
     }
@@ -56,7 +54,7 @@ impl Error {
         Self::new("cancelled", "the execution was cancelled".into(), false)
     }
 
-    pub(super) fn of(self, execution: ExecutionId) -> Self {
+    pub(super) fn with_execution(self, execution: ExecutionId) -> Self {
         Self { execution_id: Some(execution.to_string()), ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! What a run gives back, and shorthands for the values that a program hands in.
+//! What a run returns, and constructors for the values that a program passes in.
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -8,13 +8,13 @@ use crate::core::protocol::{
     Content, Decision, EventBody, Execution, ExecutionStatus, Interrupt, Message, Role, ThreadState, Usage,
 };
 
-/// Where an execution came to rest. One that failed or was cancelled is an [`Error`].
+/// How an execution stopped: with an answer, or at a pause. An execution that failed or was cancelled is an [`Error`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Outcome {
     /// The agent has answered.
     Completed(Completion),
-    /// It waits for a person.
+    /// The execution waits for a decision.
     Paused(Pause),
 }
 
@@ -24,15 +24,15 @@ pub enum Outcome {
 pub struct Completion {
     /// The id of the execution.
     pub execution_id: String,
-    /// Name it in another run to go on with the conversation.
+    /// The id of the thread. Name it in another run to continue the conversation.
     pub thread_id: String,
     /// The final text.
     pub output: String,
-    /// The same as JSON, for an agent with a `response_format`.
+    /// The answer as JSON, if the agent has a `response_format`.
     pub structured_output: Option<Value>,
-    /// Of the whole execution.
+    /// The usage of the whole execution.
     pub usage: Usage,
-    /// Only after [`with_state`](crate::Run::with_state).
+    /// The thread's state, if the run asked for it with [`with_state`](crate::Run::with_state).
     pub state: Option<ThreadState>,
 }
 
@@ -44,15 +44,15 @@ pub struct Pause {
     pub execution_id: String,
     /// The id of its thread.
     pub thread_id: String,
-    /// Every call that waits.
+    /// Every call that waits for a decision.
     pub interrupts: Vec<Interrupt>,
-    /// So far.
+    /// The usage of the execution so far.
     pub usage: Usage,
-    /// Only after [`with_state`](crate::Run::with_state).
+    /// The thread's state, if the run asked for it with [`with_state`](crate::Run::with_state).
     pub state: Option<ThreadState>,
 }
 
-/// Something that happened in an execution. Its JSON is that of the HTTP API's event.
+/// Something that happened in an execution. It serializes to the same JSON as the HTTP API's event.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Event {
@@ -61,13 +61,13 @@ pub struct Event {
     pub body: EventBody,
     /// The id of the execution.
     pub execution_id: String,
-    /// `None` for the main agent.
+    /// The name of the subagent that the event came from, or `None` for the main agent.
     pub subagent_name: Option<String>,
 }
 
 impl Outcome {
-    /// `None` while it is moving.
-    pub(super) fn of(execution: Execution) -> Option<Result<Self, Error>> {
+    /// Returns `None` while the execution is queued or running.
+    pub(super) fn from_execution(execution: Execution) -> Option<Result<Self, Error>> {
         let Execution { id, thread_id, status, output, structured_output, interrupts, error, usage, state, .. } =
             execution;
         let execution_id = id.to_string();
@@ -94,29 +94,29 @@ impl Decision {
         Self::Approve {}
     }
 
-    /// Run it with these arguments in place of the model's.
+    /// Run the call with these arguments in place of the model's.
     pub fn edit(args: Map<String, Value>) -> Self {
         Self::Edit { args }
     }
 
-    /// Do not run it. The model gets an error with the message.
+    /// Do not run the call. The model gets an error with the message.
     pub fn reject(message: impl Into<String>) -> Self {
         Self::Reject { message: Some(message.into()) }
     }
 
-    /// Do not run it. The model gets the message as the call's result.
+    /// Do not run the call. The model gets the message as the call's result.
     pub fn respond(message: impl Into<String>) -> Self {
         Self::Respond { message: message.into() }
     }
 }
 
 impl Message {
-    /// A message of the user's, for middleware to add to a request.
+    /// Creates a user message, for middleware to add to a request.
     pub fn user(text: impl Into<String>) -> Self {
         Self::new(crate::core::protocol::new_id(), Role::User, Content::Text(text.into()))
     }
 
-    /// Its text, without any images or files. Blocks are a line apart.
+    /// Returns the message's text, without any images or files. Line breaks separate its blocks.
     pub fn text(&self) -> String {
         self.content.text()
     }

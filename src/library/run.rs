@@ -1,79 +1,84 @@
-//! The requests that set an execution going.
+//! The builders that a program awaits or streams in order to start, resume or retry an execution.
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::follow::{Follower, Request};
-use super::{Error, Event, Events, Holdfast, Outcome};
-use crate::core::protocol::{Decision, Interrupt};
+use super::embedded_node::EmbeddedNode;
+use super::observer::ExecutionObserver;
+use super::request::{EngineRequest, UncheckedStart};
+use super::{Error, Event, Events, Outcome};
+use crate::core::protocol::{Binary, Decision, Interrupt, StartRequest, TextOr};
 
 /// A message for an agent. Await it for the [`Outcome`], or take its [`stream`](Self::stream).
 ///
-/// Dropping the future does not stop the execution: [`Holdfast::cancel`] does, with the id that each event carries.
+/// Dropping the future does not stop the execution. To stop it, call [`Holdfast::cancel`](crate::Holdfast::cancel) with
+/// the id that each event carries.
 #[must_use = "nothing starts until it is awaited"]
 pub struct Run {
-    follower: Follower,
-    body: Value,
+    observer: ExecutionObserver,
+    start: Box<UncheckedStart>,
 }
 
 impl Run {
-    pub(super) fn new(holdfast: Holdfast, input: String) -> Self {
-        Self { follower: Follower::new(holdfast), body: json!({"input": input}) }
+    pub(super) fn new(node: Arc<EmbeddedNode>, input: String) -> Self {
+        let start =
+            UncheckedStart { request: StartRequest::new(TextOr::Text(input)), thread_id: None, context: Value::Null };
+        Self { observer: ExecutionObserver::new(node), start: Box::new(start) }
     }
 
-    /// The conversation to go on with, which is made on first use. Without one, each run has a new thread.
+    /// Names the thread to continue, which is created on first use. Without a name, each run has a new thread.
     pub fn thread(mut self, id: impl Into<String>) -> Self {
-        self.body["thread_id"] = id.into().into();
+        self.start.thread_id = Some(id.into());
         self
     }
 
-    /// It is needed where there are several agents, and the thread has none yet.
+    /// Names the agent to run. This is needed if there are several agents and the thread has no agent yet.
     pub fn agent(mut self, name: impl Into<String>) -> Self {
-        self.body["agent"] = name.into().into();
+        self.start.request.agent = Some(name.into());
         self
     }
 
     /// Writes a file before the agent begins. A relative path starts at `/workspace`.
     pub fn file(mut self, path: impl Into<String>, content: impl AsRef<[u8]>) -> Self {
-        self.body["files"][path.into()] = json!({"base64": BASE64_STANDARD.encode(content)});
+        let files = self.start.request.files.get_or_insert_default();
+        files.insert(path.into(), TextOr::Other(Binary::encode(content.as_ref())));
         self
     }
 
-    /// A JSON object, which names store mounts and reaches your code in its [`Scope`](crate::Scope). Without one,
-    /// that of the thread's last run holds.
+    /// Sets the context, a JSON object that names store mounts and reaches your code in its [`Scope`](crate::Scope). By
+    /// default, a run has the context of the thread's last run.
     pub fn context(mut self, context: impl Into<Value>) -> Self {
-        self.body["context"] = context.into();
+        self.start.context = context.into();
         self
     }
 
-    /// Is called with each event, on the task that awaits, so it must not block.
+    /// Sets a callback for each event. The callback runs on the task that awaits the run, so it must not block.
     pub fn on_event(mut self, callback: impl FnMut(&Event) + Send + 'static) -> Self {
-        self.follower.on_event = Some(Box::new(callback));
+        self.observer.on_event = Some(Box::new(callback));
         self
     }
 
-    /// Decides each interrupt in turn, so that the execution goes on through its pauses.
+    /// Sets a handler that decides each interrupt in turn, so that the execution continues through its pauses.
     pub fn on_interrupt<F>(mut self, mut handler: impl FnMut(Interrupt) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Decision> + Send + 'static,
     {
-        self.follower.on_interrupt = Some(Box::new(move |interrupt| Box::pin(handler(interrupt))));
+        self.observer.on_interrupt = Some(Box::new(move |interrupt| Box::pin(handler(interrupt))));
         self
     }
 
-    /// The outcome also holds the thread's messages, plan and list of files.
+    /// Makes the outcome also hold the thread's messages, plan and list of files.
     pub fn with_state(mut self) -> Self {
-        self.follower.with_state = true;
+        self.observer.with_state = true;
         self
     }
 
-    /// Gives the events in place of the outcome.
+    /// Returns the events in place of the outcome.
     pub fn stream(self) -> Events {
-        self.follower.events(Request::Start(self.body))
+        self.observer.events(EngineRequest::Start(self.start))
     }
 }
 
@@ -82,7 +87,7 @@ impl IntoFuture for Run {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.follower.outcome(Request::Start(self.body)))
+        Box::pin(self.observer.outcome(EngineRequest::Start(self.start)))
     }
 }
 
@@ -92,42 +97,42 @@ impl fmt::Debug for Run {
     }
 }
 
-/// The answer to a pause, or a retry of a failed execution. It is followed as a [`Run`] is.
+/// The answer to a pause, or a retry of a failed execution. Await it or stream it like a [`Run`].
 #[must_use = "nothing is sent until it is awaited"]
 pub struct Resume {
-    follower: Follower,
-    request: Request,
+    observer: ExecutionObserver,
+    request: EngineRequest,
 }
 
 impl Resume {
-    pub(super) fn new(holdfast: Holdfast, request: Request) -> Self {
-        Self { follower: Follower::new(holdfast), request }
+    pub(super) fn new(node: Arc<EmbeddedNode>, request: EngineRequest) -> Self {
+        Self { observer: ExecutionObserver::new(node), request }
     }
 
-    /// Is called with each event, on the task that awaits, so it must not block.
+    /// Sets a callback for each event. The callback runs on the task that awaits the request, so it must not block.
     pub fn on_event(mut self, callback: impl FnMut(&Event) + Send + 'static) -> Self {
-        self.follower.on_event = Some(Box::new(callback));
+        self.observer.on_event = Some(Box::new(callback));
         self
     }
 
-    /// Decides each interrupt in turn, so that the execution goes on through its pauses.
+    /// Sets a handler that decides each interrupt in turn, so that the execution continues through its pauses.
     pub fn on_interrupt<F>(mut self, mut handler: impl FnMut(Interrupt) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Decision> + Send + 'static,
     {
-        self.follower.on_interrupt = Some(Box::new(move |interrupt| Box::pin(handler(interrupt))));
+        self.observer.on_interrupt = Some(Box::new(move |interrupt| Box::pin(handler(interrupt))));
         self
     }
 
-    /// The outcome also holds the thread's messages, plan and list of files.
+    /// Makes the outcome also hold the thread's messages, plan and list of files.
     pub fn with_state(mut self) -> Self {
-        self.follower.with_state = true;
+        self.observer.with_state = true;
         self
     }
 
-    /// Gives the events in place of the outcome.
+    /// Returns the events in place of the outcome.
     pub fn stream(self) -> Events {
-        self.follower.events(self.request)
+        self.observer.events(self.request)
     }
 }
 
@@ -136,7 +141,7 @@ impl IntoFuture for Resume {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.follower.outcome(self.request))
+        Box::pin(self.observer.outcome(self.request))
     }
 }
 

@@ -1,5 +1,5 @@
-//! One call of a tool. It is sent again only after a 404 has shown that the server did not take it, or where the server
-//! asks for it to go on.
+//! One call of an MCP tool. A call is sent again in only two cases: a 404 has shown that the server did not accept it,
+//! or the server asks for the call to be continued.
 
 use std::time::Duration;
 
@@ -9,85 +9,101 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{Connection, Fault, OnProgress};
-use super::link::Link;
-use super::progress::ProgressOutput;
-use super::{Failure, Reply, reply};
-use crate::core::protocol::{Args, ToolError, ToolErrorCode as Code};
+use super::client::McpServerClient;
+use super::connection::{McpConnection, ProgressCallback};
+use super::error::{McpCallError, McpRequestError};
+use super::progress::McpProgressOutput;
+use super::result::McpToolResult;
+use crate::core::protocol::{ToolArgs, ToolError, ToolErrorCode};
 
-/// What servers answer, in place of a 404, to a session that they have forgotten.
+/// The errors that some servers send in place of a 404 when they have forgotten a session.
 const SESSION_ERRORS: [ErrorCode; 3] = [ErrorCode::INVALID_REQUEST, ErrorCode(-32000), ErrorCode(-32001)];
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
-const CHECK_FIRST: &str = "The call may have taken effect; check before repeating it.";
+const CHECK_BEFORE_REPEATING: &str = "The call may have taken effect; check before repeating it.";
 
+/// Calls the tool that the server knows as `name`.
 pub async fn call(
-    link: &Link,
+    server_client: &McpServerClient,
     name: &str,
-    args: Args,
+    args: ToolArgs,
     cancel: &CancellationToken,
-    output: ProgressOutput<'_>,
-) -> Result<Reply, Failure> {
+    output: McpProgressOutput<'_>,
+) -> Result<McpToolResult, McpCallError> {
     let params = CallToolRequestParams::new(name.to_owned()).with_arguments(args);
     tokio::select! {
         biased;
-        () = cancel.cancelled() => Err(failure(Code::Cancelled, format!("The call was cancelled. {CHECK_FIRST}"))),
-        outcome = send(link, params, output) => outcome,
+        () = cancel.cancelled() => {
+            Err(call_error(ToolErrorCode::Cancelled, format!("The call was cancelled. {CHECK_BEFORE_REPEATING}")))
+        }
+        outcome = send(server_client, params, output) => outcome,
     }
 }
 
-async fn send(link: &Link, params: CallToolRequestParams, mut output: ProgressOutput<'_>) -> Result<Reply, Failure> {
-    let mut renewed = false;
+async fn send(
+    server_client: &McpServerClient,
+    params: CallToolRequestParams,
+    mut output: McpProgressOutput<'_>,
+) -> Result<McpToolResult, McpCallError> {
+    let mut has_renewed_session = false;
     loop {
-        let connection = link.connection().await.map_err(|cause| explain(link, Fault::NotTaken(cause)))?;
+        let connection = server_client
+            .connection()
+            .await
+            .map_err(|cause| to_call_error(server_client, McpRequestError::NotAccepted(cause)))?;
         let progressed = Notify::new();
         let mut on_progress = |notification: &ProgressNotificationParam| {
             progressed.notify_one();
-            output.show(notification, |message| link.redactor.public(message));
+            output.show(notification, |message| server_client.redactor.for_display(message));
         };
         let outcome = tokio::select! {
             biased;
-            outcome = rounds(&connection, params.clone(), &mut on_progress) => outcome,
-            failure = time_out(link, &progressed) => return Err(failure),
+            outcome = send_rounds(&connection, params.clone(), &mut on_progress) => outcome,
+            error = wait_for_timeout(server_client, &progressed) => return Err(error),
         };
         match outcome {
             Ok(result) if result["resultType"] == "input_required" => {
-                let unmet = link.say("asks for input that Holdfast cannot give.");
-                return Err(failure(Code::ToolFailed, format!("{unmet} {CHECK_FIRST}")));
+                let message = server_client.sentence("asks for input that Holdfast cannot give.");
+                return Err(call_error(ToolErrorCode::ToolFailed, format!("{message} {CHECK_BEFORE_REPEATING}")));
             }
-            Ok(result) => return Ok(reply::read(&result)),
-            Err(Fault::Expired) if !renewed => renewed = true,
-            Err(fault) => {
-                if link.is_http() && matches!(&fault, Fault::Answered(error) if SESSION_ERRORS.contains(&error.code)) {
+            Ok(result) => return Ok(McpToolResult::parse(&result)),
+            Err(McpRequestError::SessionExpired) if !has_renewed_session => has_renewed_session = true,
+            Err(error) => {
+                if server_client.is_http()
+                    && matches!(&error, McpRequestError::ErrorResponse(error) if SESSION_ERRORS.contains(&error.code))
+                {
                     connection.retire();
                 }
-                return Err(explain(link, fault));
+                return Err(to_call_error(server_client, error));
             }
         }
     }
 }
 
-/// Ends when the server has been silent for its `timeout`, or the call has taken its `max_timeout` in all.
-async fn time_out(link: &Link, progressed: &Notify) -> Failure {
-    let silence = async { while timeout(link.timeout, progressed.notified()).await.is_ok() {} };
-    let cause = match timeout(link.max_timeout, silence).await {
-        Ok(()) => format!("did not answer within {} s.", link.timeout.as_secs_f64()),
-        Err(_) => format!("did not finish within its max_timeout of {} s.", link.max_timeout.as_secs_f64()),
+/// Completes when the server has been silent for its `timeout`, or when the whole call has taken its `max_timeout`.
+async fn wait_for_timeout(server_client: &McpServerClient, progressed: &Notify) -> McpCallError {
+    let silence = async { while timeout(server_client.timeout, progressed.notified()).await.is_ok() {} };
+    let cause = match timeout(server_client.max_timeout, silence).await {
+        Ok(()) => format!("did not answer within {} s.", server_client.timeout.as_secs_f64()),
+        Err(_) => format!("did not finish within its max_timeout of {} s.", server_client.max_timeout.as_secs_f64()),
     };
-    failure(Code::Timeout, format!("{} {CHECK_FIRST}", link.say(&cause)))
+    call_error(ToolErrorCode::Timeout, format!("{} {CHECK_BEFORE_REPEATING}", server_client.sentence(&cause)))
 }
 
-/// A server may hand back its state in place of a result, to be called again with it.
-async fn rounds(
-    connection: &Connection,
+/// Sends the call until it has a result. A server may return its state in place of a result, and is then called again
+/// with that state.
+async fn send_rounds(
+    connection: &McpConnection,
     mut params: CallToolRequestParams,
-    on_progress: OnProgress<'_>,
-) -> Result<Value, Fault> {
+    on_progress: ProgressCallback<'_>,
+) -> Result<Value, McpRequestError> {
     loop {
         let request = CallToolRequest::new(params.clone()).into();
         let result = match connection.request_with_progress(request, on_progress).await {
             // An earlier round may have acted.
-            Err(fault @ (Fault::Expired | Fault::NotTaken(_))) if params.request_state.is_some() => {
-                return Err(Fault::Lost(fault.to_string()));
+            Err(error @ (McpRequestError::SessionExpired | McpRequestError::NotAccepted(_)))
+                if params.request_state.is_some() =>
+            {
+                return Err(McpRequestError::OutcomeUnknown(error.to_string()));
             }
             result => result?,
         };
@@ -102,20 +118,31 @@ async fn rounds(
     }
 }
 
-fn explain(link: &Link, fault: Fault) -> Failure {
-    let with = |code, what: &str, advice| failure(code, format!("{}. {advice}", link.say(&format!("{what}: {fault}"))));
-    match &fault {
-        Fault::Expired | Fault::NotTaken(_) => with(Code::Unavailable, "is unavailable", "The call did not run."),
-        Fault::Lost(_) => with(Code::OutcomeUnknown, "failed during the call", CHECK_FIRST),
-        Fault::TooLarge => with(Code::LimitExceeded, "ran the call", "Ask for less."),
-        Fault::Answered(ErrorData { code, message, data }) => {
-            let code = if *code == ErrorCode::INVALID_PARAMS { Code::InvalidArguments } else { Code::ToolFailed };
+/// Turns a failed request into the error for the model, which says whether the call may have run.
+fn to_call_error(server_client: &McpServerClient, error: McpRequestError) -> McpCallError {
+    let build = |code, what: &str, advice| {
+        call_error(code, format!("{}. {advice}", server_client.sentence(&format!("{what}: {error}"))))
+    };
+    match &error {
+        McpRequestError::SessionExpired | McpRequestError::NotAccepted(_) => {
+            build(ToolErrorCode::Unavailable, "is unavailable", "The call did not run.")
+        }
+        McpRequestError::OutcomeUnknown(_) => {
+            build(ToolErrorCode::OutcomeUnknown, "failed during the call", CHECK_BEFORE_REPEATING)
+        }
+        McpRequestError::TooLarge => build(ToolErrorCode::LimitExceeded, "ran the call", "Ask for less."),
+        McpRequestError::ErrorResponse(ErrorData { code, message, data }) => {
+            let code = if *code == ErrorCode::INVALID_PARAMS {
+                ToolErrorCode::InvalidArguments
+            } else {
+                ToolErrorCode::ToolFailed
+            };
             let details = data.as_ref().map(|data| format!(" {data}")).unwrap_or_default();
-            failure(code, link.say(&format!("answered with an error: {message}{details}")))
+            call_error(code, server_client.sentence(&format!("answered with an error: {message}{details}")))
         }
     }
 }
 
-fn failure(code: Code, message: String) -> Failure {
-    Failure { error: ToolError { code, retryable: code == Code::Unavailable }, message }
+fn call_error(code: ToolErrorCode, message: String) -> McpCallError {
+    McpCallError { error: ToolError { code, retryable: code == ToolErrorCode::Unavailable }, message }
 }

@@ -1,10 +1,10 @@
-//! One MCP session, and what a failed request means for its outcome.
+//! One MCP session. A failed request is classified by whether the server may have acted on it.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rmcp::model::{
-    CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, ErrorData, Implementation,
+    CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, Implementation,
     ProgressNotificationParam, ProtocolVersion, RequestId,
 };
 use rmcp::service::{
@@ -16,65 +16,40 @@ use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use serde_json::Value;
 use tokio::sync::broadcast;
 
-use super::process::Process;
-use super::{MAX_MESSAGE_BYTES, http};
+use super::error::{McpConnectError, McpRequestError};
+use super::http;
+use super::process::McpServerProcess;
 
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Progress notifications that wait to be read. Of a larger burst, the oldest are dropped.
+/// The most progress notifications that wait to be read. In a larger burst, the oldest notifications are dropped.
 const PROGRESS_BACKLOG: usize = 256;
 
-pub type OnProgress<'a> = &'a mut (dyn FnMut(&ProgressNotificationParam) + Send);
+pub type ProgressCallback<'a> = &'a mut (dyn FnMut(&ProgressNotificationParam) + Send);
 
-pub struct Connection {
-    service: RunningService<RoleClient, Handler>,
+/// An open session with an MCP server.
+pub struct McpConnection {
+    service: RunningService<RoleClient, McpNotificationHandler>,
     retired: AtomicBool,
-    _process: Option<Process>,
+    /// The server's process, if Holdfast started it. The process ends when the connection is dropped.
+    _process: Option<McpServerProcess>,
 }
 
-/// How a session begins. Revision 2026-07-28 dropped `initialize`, and a server may know only one of the two.
+/// How a session begins. Revision 2026-07-28 dropped `initialize`, and a server may know only one of the two
+/// handshakes.
 #[derive(Clone, Copy)]
-pub enum Greeting {
+pub enum McpHandshake {
     Initialize,
     Discover,
 }
 
-/// Why a session did not begin.
-pub struct Unopened {
-    pub cause: String,
-    /// The server is there and turned the greeting down, so it may take the other.
-    pub refused: bool,
-}
-
-impl From<String> for Unopened {
-    fn from(cause: String) -> Self {
-        Self { cause, refused: false }
-    }
-}
-
-/// Why a request has no result.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    /// The server has forgotten the session, so it did not take the request.
-    #[error("it does not know its own session (HTTP 404)")]
-    Expired,
-    #[error("{0}")]
-    NotTaken(String),
-    /// The server may have acted.
-    #[error("{0}")]
-    Lost(String),
-    #[error("its answer is over {} MiB", MAX_MESSAGE_BYTES >> 20)]
-    TooLarge,
-    #[error("{}", .0.message)]
-    Answered(ErrorData),
-}
-
-struct Handler {
+/// Receives the notifications that the server sends.
+struct McpNotificationHandler {
     tools_changed: AtomicBool,
-    /// Each request in flight listens, and picks out the notifications that have its token.
+    /// Each request in flight subscribes, and picks out the notifications that carry its token.
     progress: broadcast::Sender<ProgressNotificationParam>,
 }
 
-impl ClientHandler for Handler {
+impl ClientHandler for McpNotificationHandler {
     fn get_info(&self) -> ClientConfig {
         ClientConfig::new(ClientCapabilities::default(), Implementation::new("holdfast", env!("CARGO_PKG_VERSION")))
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
@@ -90,31 +65,37 @@ impl ClientHandler for Handler {
     }
 }
 
-impl Connection {
-    pub async fn open(transport: impl Transport<RoleClient> + 'static, greeting: Greeting) -> Result<Self, Unopened> {
-        let mode = match greeting {
-            Greeting::Initialize => ClientLifecycleMode::Initialize,
-            Greeting::Discover => {
+impl McpConnection {
+    pub async fn open(
+        transport: impl Transport<RoleClient> + 'static,
+        handshake: McpHandshake,
+    ) -> Result<Self, McpConnectError> {
+        let mode = match handshake {
+            McpHandshake::Initialize => ClientLifecycleMode::Initialize,
+            McpHandshake::Discover => {
                 ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
             }
         };
-        let handler =
-            Handler { tools_changed: AtomicBool::new(false), progress: broadcast::Sender::new(PROGRESS_BACKLOG) };
+        let handler = McpNotificationHandler {
+            tools_changed: AtomicBool::new(false),
+            progress: broadcast::Sender::new(PROGRESS_BACKLOG),
+        };
         match handler.serve_with_lifecycle(transport, mode).await {
             Ok(service) => Ok(Self { service, retired: AtomicBool::new(false), _process: None }),
             Err(ClientInitializeError::TransportError { error, .. }) => {
-                let cause = transport_fault(&error).to_string();
-                Err(Unopened { refused: cause.starts_with("HTTP 400"), cause })
+                let cause = classify_transport_error(&error).to_string();
+                Err(McpConnectError { refused: cause.starts_with("HTTP 400"), cause })
             }
             Err(ClientInitializeError::ConnectionClosed(_)) => Err("it ended without an answer".to_owned().into()),
             Err(ClientInitializeError::JsonRpcError(error)) => {
-                Err(Unopened { cause: format!("it refused to start: {}", error.message), refused: true })
+                Err(McpConnectError { cause: format!("it refused to start: {}", error.message), refused: true })
             }
             Err(other) => Err(format!("it does not speak MCP: {other}").into()),
         }
     }
 
-    pub fn owning(self, process: Process) -> Self {
+    /// Ties the server's process to this connection.
+    pub fn with_process(self, process: McpServerProcess) -> Self {
         Self { _process: Some(process), ..self }
     }
 
@@ -122,91 +103,111 @@ impl Connection {
         !self.retired.load(SeqCst) && !self.service.is_transport_closed()
     }
 
-    /// Such a server sends no notice that was not subscribed to.
+    /// Returns whether the server speaks a revision without `initialize`. Such a server sends only the notifications
+    /// that a client has subscribed to.
     pub fn is_stateless(&self) -> bool {
         self.service.peer_info().is_some_and(|server| !server.protocol_version.has_initialize())
     }
 
-    /// What the server said of its own use when the session began.
+    /// Returns the instructions that the server gave when the session began.
     pub fn instructions(&self) -> Option<String> {
         self.service.peer_info()?.instructions.clone()
     }
 
-    /// Leaves requests in flight alone. The next one gets a new connection.
+    /// Makes the next request open a new connection. Requests in flight are not affected.
     pub fn retire(&self) {
         self.retired.store(true, SeqCst);
     }
 
-    /// Set by the server's notice, and cleared by whoever reads the list.
+    /// Returns the flag that the server's notification sets. Whoever lists the tools clears the flag.
     pub fn tools_changed(&self) -> &AtomicBool {
         &self.service.service().tools_changed
     }
 
-    /// The result is plain JSON, so that one odd item in it need not spoil the others.
-    pub async fn request(&self, request: ClientRequest) -> Result<Value, Fault> {
+    /// Sends a request. The result is plain JSON, so that one malformed item in it need not spoil the other items.
+    pub async fn request(&self, request: ClientRequest) -> Result<Value, McpRequestError> {
         self.request_with_progress(request, &mut |_| {}).await
     }
 
     pub async fn request_with_progress(
         &self,
         request: ClientRequest,
-        on_progress: OnProgress<'_>,
-    ) -> Result<Value, Fault> {
+        on_progress: ProgressCallback<'_>,
+    ) -> Result<Value, McpRequestError> {
         let outcome = self.exchange(request, on_progress).await;
-        if matches!(outcome, Err(Fault::Expired | Fault::NotTaken(_) | Fault::Lost(_))) {
+        if matches!(
+            outcome,
+            Err(McpRequestError::SessionExpired | McpRequestError::NotAccepted(_) | McpRequestError::OutcomeUnknown(_))
+        ) {
             self.retire();
         }
         outcome
     }
 
-    async fn exchange(&self, request: ClientRequest, on_progress: OnProgress<'_>) -> Result<Value, Fault> {
+    async fn exchange(
+        &self,
+        request: ClientRequest,
+        on_progress: ProgressCallback<'_>,
+    ) -> Result<Value, McpRequestError> {
         let mut notifications = self.service.service().progress.subscribe();
         let queued = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
-        let handle = queued.map_err(|_| Fault::NotTaken("its connection had closed".into()))?;
-        let mut awaited = Awaited(Some((handle.peer.clone(), handle.id.clone())));
+        let handle = queued.map_err(|_| McpRequestError::NotAccepted("its connection had closed".into()))?;
+        let mut cancel_guard = CancelRequestOnDrop { peer: handle.peer.clone(), pending_id: Some(handle.id.clone()) };
         let token = handle.progress_token.clone();
-        let mut answer = std::pin::pin!(handle.await_response());
+        let mut pending_response = std::pin::pin!(handle.await_response());
         let response = loop {
             tokio::select! {
-                response = &mut answer => break response,
+                response = &mut pending_response => break response,
                 notification = notifications.recv() => match notification {
                     Ok(notification) if notification.progress_token == token => on_progress(&notification),
-                    // It is another request's, or some were dropped. The sender lasts as long as the connection.
+                    // The notification belongs to another request, or some were dropped. The channel cannot close,
+                    // because the sender lives as long as the connection.
                     _ => {}
                 },
             }
         };
-        awaited.0 = None;
+        cancel_guard.pending_id = None;
         match response {
-            Ok(result) => serde_json::to_value(result).map_err(|error| Fault::Lost(error.to_string())),
-            Err(ServiceError::McpError(error)) => Err(Fault::Answered(error)),
-            Err(ServiceError::ResponseTooLarge { .. }) => Err(Fault::TooLarge),
-            Err(ServiceError::TransportSend(error)) => Err(transport_fault(&error)),
-            Err(ServiceError::TransportClosed) => Err(Fault::Lost("it ended without an answer".into())),
-            Err(other) => Err(Fault::Lost(other.to_string())),
+            Ok(result) => {
+                serde_json::to_value(result).map_err(|error| McpRequestError::OutcomeUnknown(error.to_string()))
+            }
+            Err(ServiceError::McpError(error)) => Err(McpRequestError::ErrorResponse(error)),
+            Err(ServiceError::ResponseTooLarge { .. }) => Err(McpRequestError::TooLarge),
+            Err(ServiceError::TransportSend(error)) => Err(classify_transport_error(&error)),
+            Err(ServiceError::TransportClosed) => {
+                Err(McpRequestError::OutcomeUnknown("it ended without an answer".into()))
+            }
+            Err(other) => Err(McpRequestError::OutcomeUnknown(other.to_string())),
         }
     }
 }
 
-fn transport_fault(error: &DynamicTransportError) -> Fault {
+fn classify_transport_error(error: &DynamicTransportError) -> McpRequestError {
     if let Some(error) = error.error.downcast_ref() {
-        http::fault(error)
+        http::classify_error(error)
     } else if error.error.is::<std::io::Error>() {
-        // A message counts from its closing newline, which a failed write did not deliver.
-        Fault::NotTaken("it has stopped reading its input".into())
+        // A message takes effect only with its closing newline, which a failed write did not deliver.
+        McpRequestError::NotAccepted("it has stopped reading its input".into())
     } else {
-        Fault::Lost("its connection failed".into())
+        McpRequestError::OutcomeUnknown("its connection failed".into())
     }
 }
 
-/// Tells the server when nobody waits for a request any more.
-struct Awaited(Option<(Peer<RoleClient>, RequestId)>);
+/// Sends the server a cancellation if it is dropped while its request is still pending.
+struct CancelRequestOnDrop {
+    peer: Peer<RoleClient>,
+    pending_id: Option<RequestId>,
+}
 
-impl Drop for Awaited {
+impl Drop for CancelRequestOnDrop {
     fn drop(&mut self) {
-        if let (Some((peer, id)), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            let notice = CancelledNotificationParam::new(Some(id), None);
-            runtime.spawn(async move { tokio::time::timeout(NOTIFY_TIMEOUT, peer.notify_cancelled(notice)).await });
+        if let Some(id) = self.pending_id.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let peer = self.peer.clone();
+            let notification = CancelledNotificationParam::new(Some(id), None);
+            runtime
+                .spawn(async move { tokio::time::timeout(NOTIFY_TIMEOUT, peer.notify_cancelled(notification)).await });
         }
     }
 }

@@ -1,7 +1,8 @@
-//! rmcp's HTTP client, with two changes to the answer to a POST.
+//! Wraps rmcp's HTTP client, and changes the response to a POST in two ways.
 //!
-//! An error in that answer belongs to the POST's request. Servers give errors about the session a null or made-up id.
-//! rmcp drops those, and the call would wait out its time. And a 401 or a 403 gets a remedy that fits what was sent.
+//! First, an error in the response gets the id of the POST's request. Servers give errors about the session a null or
+//! made-up id. rmcp drops such errors, so the call would wait until its timeout. Second, a 401 or a 403 gets a remedy
+//! that fits the headers that were sent.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,17 +15,16 @@ use rmcp::transport::streamable_http_client::{
 };
 use rmcp_sse_stream::Sse;
 
-use super::MAX_MESSAGE_BYTES;
-use crate::model::endpoint::is_secret;
+use super::error::MAX_MESSAGE_BYTES;
+use crate::net::is_secret_name;
 
-type Headers = HashMap<HeaderName, HeaderValue>;
-type HttpError = StreamableHttpError<reqwest::Error>;
-type Outcome<T> = Result<T, HttpError>;
+type McpHttpHeaders = HashMap<HeaderName, HeaderValue>;
+type McpHttpError = StreamableHttpError<reqwest::Error>;
 
 #[derive(Clone)]
-pub struct HttpClient(pub reqwest::Client);
+pub struct McpHttpClient(pub reqwest::Client);
 
-impl StreamableHttpClient for HttpClient {
+impl StreamableHttpClient for McpHttpClient {
     type Error = reqwest::Error;
 
     async fn post_message(
@@ -33,13 +33,13 @@ impl StreamableHttpClient for HttpClient {
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
         token: Option<String>,
-        headers: Headers,
-    ) -> Outcome<StreamableHttpPostResponse> {
+        headers: McpHttpHeaders,
+    ) -> Result<StreamableHttpPostResponse, McpHttpError> {
         let id = if let JsonRpcMessage::Request(request) = &message { Some(request.id.clone()) } else { None };
         let mut limits = StreamableHttpResponseLimits::default();
         limits.max_sse_event_size = MAX_MESSAGE_BYTES;
         limits.max_json_response_size = MAX_MESSAGE_BYTES;
-        let has_credentials = headers.keys().any(|name| is_secret(name.as_str()));
+        let has_credentials = headers.keys().any(|name| is_secret_name(name.as_str()));
         let response = self.0.post_message_with_response_limits(uri, message, session, token, headers, limits).await;
         let mut response = response.map_err(|error| with_remedy(error, has_credentials))?;
         if let StreamableHttpPostResponse::Json(JsonRpcMessage::Error(error), _) = &mut response {
@@ -54,8 +54,8 @@ impl StreamableHttpClient for HttpClient {
         session: Option<Arc<str>>,
         last_event: Option<String>,
         token: Option<String>,
-        headers: Headers,
-    ) -> Outcome<BoxStream<'static, Result<Sse, SseError>>> {
+        headers: McpHttpHeaders,
+    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, McpHttpError> {
         self.0.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES).await
     }
 
@@ -64,19 +64,19 @@ impl StreamableHttpClient for HttpClient {
         uri: Arc<str>,
         session: Arc<str>,
         token: Option<String>,
-        headers: Headers,
-    ) -> Outcome<()> {
+        headers: McpHttpHeaders,
+    ) -> Result<(), McpHttpError> {
         self.0.delete_session(uri, session, token, headers).await
     }
 }
 
 /// Rewrites a 401 or a 403 to say what to do about it. Any other error is returned as it is.
-fn with_remedy(error: HttpError, has_credentials: bool) -> HttpError {
+fn with_remedy(error: McpHttpError, has_credentials: bool) -> McpHttpError {
     let status = match &error {
-        HttpError::AuthRequired(_) => 401,
-        HttpError::InsufficientScope(_) => 403,
-        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 401") => 401,
-        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 403") => 403,
+        McpHttpError::AuthRequired(_) => 401,
+        McpHttpError::InsufficientScope(_) => 403,
+        McpHttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 401") => 401,
+        McpHttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 403") => 403,
         _ => return error,
     };
     let remedy = match (has_credentials, status) {
@@ -89,5 +89,5 @@ fn with_remedy(error: HttpError, has_credentials: bool) -> HttpError {
         }
         (true, _) => "the credentials in its `headers` setting do not allow this. Check their scopes and permissions",
     };
-    HttpError::UnexpectedServerResponse(format!("HTTP {status}: {remedy}").into())
+    McpHttpError::UnexpectedServerResponse(format!("HTTP {status}: {remedy}").into())
 }

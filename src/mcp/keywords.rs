@@ -1,12 +1,14 @@
-//! Removes from a tool's schema the keywords that Holdfast or a provider cannot use, so that the tool is not lost.
+//! Removes the keywords that Holdfast or a provider cannot use from a tool's schema, so that the tool need not be
+//! dropped.
 //!
 //! A removal only ever lets more arguments pass. The server still checks each call against its own schema.
 
-use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
+use super::json_schema::resolve_reference;
+
 /// Keywords that hold one schema.
-const SINGLE: [&str; 11] = [
+const SINGLE_SCHEMA_KEYWORDS: [&str; 11] = [
     "items",
     "additionalItems",
     "unevaluatedItems",
@@ -20,40 +22,40 @@ const SINGLE: [&str; 11] = [
     "else",
 ];
 /// Keywords that hold a list of schemas.
-const LISTS: [&str; 4] = ["prefixItems", "allOf", "anyOf", "oneOf"];
+const SCHEMA_LIST_KEYWORDS: [&str; 4] = ["prefixItems", "allOf", "anyOf", "oneOf"];
 /// Keywords that hold schemas by name.
-pub const MAPS: [&str; 5] = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
+pub const SCHEMA_MAP_KEYWORDS: [&str; 5] =
+    ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
 /// Keywords that choose a draft or move the base of references. Without them, the latest draft applies.
-const IDENTIFIERS: [&str; 3] = ["$schema", "$id", "id"];
+const IDENTIFIER_KEYWORDS: [&str; 3] = ["$schema", "$id", "id"];
 
 /// Moves each `pattern` that is not [portable](is_portable) into its schema's description.
 pub fn remove_unportable_patterns(schema: &mut Value) {
-    remove(schema, &|keyword, value| keyword != "pattern" || value.as_str().is_some_and(is_portable));
+    remove_keywords(schema, &|keyword, value| keyword != "pattern" || value.as_str().is_some_and(is_portable));
 }
 
 /// Removes each keyword that does not compile, and each `$ref` that leads to nothing in the schema.
 pub fn remove_invalid(schema: &mut Value) {
-    remove(schema, &|keyword, value| match keyword {
+    remove_keywords(schema, &|keyword, value| match keyword {
         "$ref" => true,
-        _ if IDENTIFIERS.contains(&keyword) => false,
+        _ if IDENTIFIER_KEYWORDS.contains(&keyword) => false,
         _ => jsonschema::validator_for(&json!({keyword: value})).is_ok(),
     });
     let root = schema.clone();
-    let resolves = |reference: &str| {
-        let pointer = percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
-        root.pointer(&pointer).filter(|target| is_schema(target))
-    };
-    remove(schema, &|keyword, value| keyword != "$ref" || value.as_str().and_then(resolves).is_some());
+    remove_keywords(schema, &|keyword, value| {
+        keyword != "$ref" || resolve_reference(&root, value).is_some_and(is_schema)
+    });
 }
 
-/// Whether every common dialect of regular expressions accepts `pattern` and reads it alike. Providers refuse a whole
-/// request for a look-ahead, a `\p{L}` or a `[` within a class, and JavaScript reads Python's `\Z` as a letter.
+/// Returns whether every common dialect of regular expressions accepts `pattern` and reads it in the same way.
+/// Providers refuse a whole request because of a look-ahead, a `\p{L}` or a `[` within a class, and JavaScript reads
+/// Python's `\Z` as a letter.
 fn is_portable(pattern: &str) -> bool {
     let mut in_class = false;
-    let mut letters = pattern.char_indices();
-    while let Some((position, letter)) = letters.next() {
-        match letter {
-            '\\' => match letters.next() {
+    let mut characters = pattern.char_indices();
+    while let Some((position, character)) = characters.next() {
+        match character {
+            '\\' => match characters.next() {
                 Some((_, escaped)) if escaped.is_ascii_punctuation() || "dDwWsSbBnrtfx".contains(escaped) => {}
                 _ => return false,
             },
@@ -70,14 +72,15 @@ fn is_portable(pattern: &str) -> bool {
     true
 }
 
-type IsUsable<'a> = &'a dyn Fn(&str, &Value) -> bool;
+/// Says whether a keyword with a given value can stay.
+type KeywordFilter<'a> = &'a dyn Fn(&str, &Value) -> bool;
 
 fn is_schema(value: &Value) -> bool {
     value.is_object() || value.is_boolean()
 }
 
 /// Removes the keywords that are not usable, at any depth. Returns whether the schema changed.
-fn remove(schema: &mut Value, is_usable: IsUsable) -> bool {
+fn remove_keywords(schema: &mut Value, is_usable: KeywordFilter) -> bool {
     let keywords = match schema {
         Value::Object(keywords) => keywords,
         Value::Bool(_) => return false,
@@ -89,10 +92,9 @@ fn remove(schema: &mut Value, is_usable: IsUsable) -> bool {
     let mut changed = Vec::new();
     let mut removed_pattern = None;
     keywords.retain(|keyword, value| {
-        let (is_kept, is_changed) = match remove_within(keyword, value, is_usable) {
-            Some(is_changed) => (true, is_changed),
-            None => (!holds_schemas(keyword) && is_usable(keyword, value), false),
-        };
+        let nested_changed = remove_within(keyword, value, is_usable);
+        let is_kept = nested_changed.is_some() || (!holds_schemas(keyword) && is_usable(keyword, value));
+        let is_changed = nested_changed == Some(true);
         if !is_kept && keyword == "pattern" {
             removed_pattern = value.as_str().map(str::to_owned);
         }
@@ -116,39 +118,45 @@ fn remove(schema: &mut Value, is_usable: IsUsable) -> bool {
 }
 
 fn holds_schemas(keyword: &str) -> bool {
-    SINGLE.contains(&keyword) || LISTS.contains(&keyword) || MAPS.contains(&keyword)
+    SINGLE_SCHEMA_KEYWORDS.contains(&keyword)
+        || SCHEMA_LIST_KEYWORDS.contains(&keyword)
+        || SCHEMA_MAP_KEYWORDS.contains(&keyword)
 }
 
-/// Cleans the schemas that a keyword holds, and returns whether any changed. `None` if it holds none.
-fn remove_within(keyword: &str, value: &mut Value, is_usable: IsUsable) -> Option<bool> {
+/// Cleans the schemas that a keyword holds, and returns whether any of them changed. Returns `None` if the keyword
+/// holds no schemas.
+fn remove_within(keyword: &str, value: &mut Value, is_usable: KeywordFilter) -> Option<bool> {
     let schemas: Vec<&mut Value> = match value {
-        _ if SINGLE.contains(&keyword) => vec![value],
-        Value::Array(schemas) if LISTS.contains(&keyword) && !schemas.is_empty() => schemas.iter_mut().collect(),
-        Value::Object(schemas) if MAPS.contains(&keyword) => schemas.values_mut().collect(),
+        _ if SINGLE_SCHEMA_KEYWORDS.contains(&keyword) => vec![value],
+        Value::Array(schemas) if SCHEMA_LIST_KEYWORDS.contains(&keyword) && !schemas.is_empty() => {
+            schemas.iter_mut().collect()
+        }
+        Value::Object(schemas) if SCHEMA_MAP_KEYWORDS.contains(&keyword) => schemas.values_mut().collect(),
         _ => return None,
     };
     let mut changed = false;
     for schema in schemas {
-        changed |= remove(schema, is_usable);
+        changed |= remove_keywords(schema, is_usable);
     }
     Some(changed)
 }
 
-/// The keys of `patternProperties` are patterns too. Returns whether any was removed.
-fn remove_pattern_properties(keywords: &mut Map<String, Value>, is_usable: IsUsable) -> bool {
+/// Removes the unusable keys of `patternProperties`, which are patterns too. Returns whether any key was removed.
+fn remove_pattern_properties(keywords: &mut Map<String, Value>, is_usable: KeywordFilter) -> bool {
     let Some(Value::Object(by_pattern)) = keywords.get_mut("patternProperties") else { return false };
     let before = by_pattern.len();
     by_pattern.retain(|pattern, _| is_usable("pattern", &json!(pattern)));
     let removed = by_pattern.len() < before;
     if removed {
-        // These would now refuse the properties that the pattern allowed.
+        // These keywords would now refuse the properties that the removed pattern allowed.
         keywords.shift_remove("additionalProperties");
         keywords.shift_remove("unevaluatedProperties");
     }
     removed
 }
 
-/// Under some keywords, a schema that accepts more makes the whole accept less. This undoes that effect.
+/// Under keywords such as `not`, a subschema that accepts more makes the whole schema accept less. This removes or
+/// relaxes such a keyword after its subschema has changed.
 fn keep_permissive(keywords: &mut Map<String, Value>, changed: &str) {
     let dependents: &[&str] = match changed {
         "not" => &["not"],
@@ -170,7 +178,7 @@ mod tests {
     use super::*;
     use crate::mcp::schema::adapt;
 
-    fn argument(schema: Value) -> Value {
+    fn adapt_as_argument(schema: Value) -> Value {
         adapt(&json!({"type": "object", "properties": {"a": schema}})).unwrap().schema["properties"]["a"].take()
     }
 
@@ -191,7 +199,7 @@ mod tests {
         ] {
             let description = format!("A name. Must match the regular expression {pattern}");
             assert_eq!(
-                argument(json!({"type": "string", "description": "A name.", "pattern": pattern})),
+                adapt_as_argument(json!({"type": "string", "description": "A name.", "pattern": pattern})),
                 json!({"type": "string", "description": description})
             );
         }
@@ -203,7 +211,7 @@ mod tests {
             json!({"pattern": r"^(?:[a-z(?\]]+\.)*\d{1,3}\++$"}),
             json!({"properties": {"pattern": {"type": "string"}}, "default": {"pattern": "(?i)"}}),
         ] {
-            assert_eq!(argument(schema.clone()), schema);
+            assert_eq!(adapt_as_argument(schema.clone()), schema);
         }
     }
 
@@ -222,9 +230,9 @@ mod tests {
         ] {
             let mut schema = unusable.clone();
             schema["minimum"] = 1.into();
-            assert_eq!(argument(schema), json!({"minimum": 1}), "{unusable}");
+            assert_eq!(adapt_as_argument(schema), json!({"minimum": 1}), "{unusable}");
         }
-        assert_eq!(argument(json!("string")), json!({}));
+        assert_eq!(adapt_as_argument(json!("string")), json!({}));
         let unknown_draft = adapt(&json!({"$schema": "urn:example:draft", "required": ["a"]})).unwrap().schema;
         assert_eq!(unknown_draft, json!({"type": "object", "properties": {}, "required": ["a"]}));
     }
@@ -238,7 +246,7 @@ mod tests {
             (json!({"if": odd, "then": {"minLength": 9}}), json!("name")),
             (json!({"patternProperties": {"(?i)^x": {}}, "additionalProperties": false}), json!({"X1": 1})),
         ] {
-            assert!(jsonschema::is_valid(&argument(schema.clone()), &accepted), "{schema}");
+            assert!(jsonschema::is_valid(&adapt_as_argument(schema.clone()), &accepted), "{schema}");
         }
     }
 }

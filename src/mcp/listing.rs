@@ -1,4 +1,4 @@
-//! What is known of one server's tools. The list is read in the background, so no caller can interrupt the reading,
+//! Caches one server's list of tools. The list is refreshed in the background, so no caller can interrupt a refresh,
 //! and a slow server is waited for only once.
 
 use std::collections::HashSet;
@@ -13,208 +13,253 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::{Connection, Fault};
-use super::instructions::{self, Instructions};
-use super::link::{Link, RETRY_PAUSE};
-use super::{MAX_MESSAGE_BYTES, Tool, name, schema};
+use super::client::{McpServerClient, RETRY_DELAY};
+use super::connection::McpConnection;
+use super::error::{MAX_MESSAGE_BYTES, McpRequestError};
+use super::instructions::{self, McpServerInstructions};
+use super::tool::McpTool;
+use super::{name, schema};
 use crate::core::protocol::ToolSpec;
 
-/// How long callers wait for a reading before they go on without it.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// The same, for a server that failed the last time.
-const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// How long callers wait for a refresh before they continue without it.
+const REFRESH_WAIT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long callers wait for a refresh if the previous refresh failed.
+const REFRESH_WAIT_TIMEOUT_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-/// A list that comes with a lifetime is kept at least this long, so that a step seldom waits for it.
-const SHORTEST_LIFE: Duration = Duration::from_secs(30);
+/// A list that comes with a time to live is kept at least this long, so that a step seldom waits for a refresh.
+const MIN_TIME_TO_LIVE: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;
 const MAX_DESCRIPTION_CHARS: usize = 8000;
 const SUGGESTED_NAMES: usize = 3;
 
-pub struct Listing {
-    link: Arc<Link>,
-    /// The names of all the agent's servers.
-    servers: Arc<[String]>,
-    known: Arc<Mutex<Known>>,
+/// The tools of one or more MCP servers, with warnings about the servers and the tools that are unavailable.
+pub struct McpToolsAndWarnings {
+    pub tools: Vec<Arc<McpTool>>,
+    pub warnings: Vec<String>,
+}
+
+/// The cached list of one server's tools.
+pub struct McpToolCache {
+    server_client: Arc<McpServerClient>,
+    /// The names of all of the agent's servers.
+    server_names: Arc<[String]>,
+    state: Arc<Mutex<McpToolCacheState>>,
 }
 
 #[derive(Default)]
-struct Known {
-    list: List,
-    /// When the last reading ended, and why it failed if it did.
-    read: Option<(Instant, Option<String>)>,
-    reading: Option<Reading>,
+struct McpToolCacheState {
+    /// The result of the last refresh that succeeded.
+    list: McpToolList,
+    last_refresh: Option<FinishedListRefresh>,
+    running_refresh: Option<RunningListRefresh>,
 }
 
+struct FinishedListRefresh {
+    ended_at: Instant,
+    /// Set if the refresh failed, and says why.
+    failure: Option<String>,
+}
+
+/// One server's tools and instructions, as of one refresh.
 #[derive(Default)]
-struct List {
-    tools: Vec<Arc<Tool>>,
+struct McpToolList {
+    tools: Vec<Arc<McpTool>>,
     warnings: Vec<String>,
     instructions: Option<String>,
-    source: Weak<Connection>,
-    life: Option<Duration>,
+    /// The connection over which the list was fetched.
+    source: Weak<McpConnection>,
+    time_to_live: Option<Duration>,
 }
 
+/// The entries of all pages of a `tools/list` request.
 #[derive(Default)]
-struct Pages {
+struct McpToolPages {
     entries: Vec<Value>,
-    /// Whether a limit ended the walk.
-    cut: bool,
-    /// How long the entries stay fresh, where the server would not tell of a change.
-    life: Option<Duration>,
+    /// Whether a limit was reached before the last page.
+    truncated: bool,
+    /// How long the entries stay fresh. This is set for a server that does not announce changes.
+    time_to_live: Option<Duration>,
 }
 
-struct Reading {
+struct RunningListRefresh {
     done: CancellationToken,
-    patience: Instant,
+    /// The time after which callers stop waiting for this refresh.
+    wait_until: Instant,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Known {
-    fn is_due(&self) -> bool {
-        let Some((at, failure)) = &self.read else { return true };
-        let rested = at.elapsed() >= RETRY_PAUSE;
+impl McpToolCacheState {
+    fn needs_refresh(&self) -> bool {
+        let Some(FinishedListRefresh { ended_at, failure }) = &self.last_refresh else { return true };
+        let may_retry = ended_at.elapsed() >= RETRY_DELAY;
         match (failure, self.list.source.upgrade()) {
-            (Some(_), _) => rested,
+            (Some(_), _) => may_retry,
             (None, None) => true,
-            // A server that keeps dying is not started again for each step.
-            (None, Some(source)) if !source.is_open() => rested,
+            // A server that keeps exiting is not restarted for every step.
+            (None, Some(source)) if !source.is_open() => may_retry,
             (None, Some(source)) => {
-                source.tools_changed().load(SeqCst) || self.list.life.is_some_and(|life| at.elapsed() >= life)
+                source.tools_changed().load(SeqCst)
+                    || self.list.time_to_live.is_some_and(|time_to_live| ended_at.elapsed() >= time_to_live)
             }
         }
     }
 
     fn failure(&self) -> Option<&str> {
-        self.read.as_ref()?.1.as_deref()
+        self.last_refresh.as_ref()?.failure.as_deref()
     }
 }
 
-impl Listing {
-    pub fn new(link: Link, servers: Arc<[String]>) -> Self {
-        Self { link: Arc::new(link), servers, known: Arc::default() }
+impl McpToolCache {
+    pub fn new(server_client: McpServerClient, server_names: Arc<[String]>) -> Self {
+        Self { server_client: Arc::new(server_client), server_names, state: Arc::default() }
     }
 
-    pub async fn get(&self) -> (Vec<Arc<Tool>>, Vec<String>) {
-        if let Some((done, patience)) = self.read_if_due() {
-            let _ = timeout_at(patience, done.cancelled()).await;
+    /// Returns the tools. If the list is stale, this first waits a limited time for a refresh.
+    pub async fn get(&self) -> McpToolsAndWarnings {
+        if let Some((done, wait_until)) = self.refresh_if_stale() {
+            let _ = timeout_at(wait_until, done.cancelled()).await;
         }
-        let known = self.known.lock();
-        let trouble = known.failure().or(known.reading.as_ref().map(|_| "it has not listed its tools yet"));
-        let trouble = trouble.map(|cause| self.link.say(&format!("is unavailable: {cause}")));
-        (known.list.tools.clone(), trouble.into_iter().chain(known.list.warnings.clone()).collect())
+        let state = self.state.lock();
+        let mut warnings = Vec::new();
+        if let Some(cause) = state.failure() {
+            warnings.push(self.server_client.sentence(&format!("is unavailable: {cause}")));
+        } else if state.running_refresh.is_some() {
+            warnings.push(self.server_client.sentence("is unavailable: it has not listed its tools yet"));
+        }
+        warnings.extend_from_slice(&state.list.warnings);
+        McpToolsAndWarnings { tools: state.list.tools.clone(), warnings }
     }
 
-    /// As of the last reading. A server none of whose tools is kept has none.
-    pub fn instructions(&self) -> Option<Instructions> {
-        let known = self.known.lock();
-        let text = known.list.instructions.clone().filter(|_| !known.list.tools.is_empty())?;
-        Some(Instructions { server: self.link.name.clone(), text })
+    /// Returns the server's instructions as of the last refresh. They are left out if none of the server's tools is
+    /// kept.
+    pub fn instructions(&self) -> Option<McpServerInstructions> {
+        let state = self.state.lock();
+        if state.list.tools.is_empty() {
+            return None;
+        }
+        let text = state.list.instructions.clone()?;
+        Some(McpServerInstructions { server: self.server_client.name.clone(), text })
     }
 
-    /// Makes the last reading older.
+    /// Moves the last refresh into the past.
     #[cfg(test)]
-    pub fn age(&self, by: Duration) {
-        self.known.lock().read.iter_mut().for_each(|(at, _)| *at -= by);
+    pub fn backdate(&self, by: Duration) {
+        if let Some(refresh) = &mut self.state.lock().last_refresh {
+            refresh.ended_at -= by;
+        }
     }
 
-    fn read_if_due(&self) -> Option<(CancellationToken, Instant)> {
-        let mut known = self.known.lock();
-        if known.reading.is_none() && known.is_due() {
-            let link = self.link.clone();
-            let servers = self.servers.clone();
-            let shared = Arc::downgrade(&self.known);
+    /// Starts a refresh if the list is stale. If a refresh is running, returns the token that signals its end, and the
+    /// time until which to wait for it.
+    fn refresh_if_stale(&self) -> Option<(CancellationToken, Instant)> {
+        let mut state = self.state.lock();
+        if state.running_refresh.is_none() && state.needs_refresh() {
+            let server_client = self.server_client.clone();
+            let server_names = self.server_names.clone();
+            let shared_state = Arc::downgrade(&self.state);
             let done = CancellationToken::new();
             let finished = done.clone().drop_guard();
             let task = tokio::spawn(async move {
                 let _finished = finished;
-                let outcome = read(link, servers).await;
-                let Some(shared) = shared.upgrade() else { return };
-                let mut known = shared.lock();
-                let failure = outcome.map(|list| known.list = list).err();
-                known.read = Some((Instant::now(), failure));
-                known.reading = None;
+                let outcome = fetch_list(server_client, server_names).await;
+                let Some(shared_state) = shared_state.upgrade() else { return };
+                let mut state = shared_state.lock();
+                let failure = match outcome {
+                    Ok(list) => {
+                        state.list = list;
+                        None
+                    }
+                    Err(cause) => Some(cause),
+                };
+                state.last_refresh = Some(FinishedListRefresh { ended_at: Instant::now(), failure });
+                state.running_refresh = None;
             });
-            let patience = Instant::now() + if known.failure().is_some() { PATIENCE_AFTER_FAILURE } else { PATIENCE };
-            known.reading = Some(Reading { done, patience, _task: AbortOnDropHandle::new(task) });
+            let wait_until = Instant::now()
+                + if state.failure().is_some() { REFRESH_WAIT_TIMEOUT_AFTER_FAILURE } else { REFRESH_WAIT_TIMEOUT };
+            state.running_refresh = Some(RunningListRefresh { done, wait_until, _task: AbortOnDropHandle::new(task) });
         }
-        known.reading.as_ref().map(|reading| (reading.done.clone(), reading.patience))
+        state.running_refresh.as_ref().map(|running_refresh| (running_refresh.done.clone(), running_refresh.wait_until))
     }
 }
 
-async fn read(link: Arc<Link>, servers: Arc<[String]>) -> Result<List, String> {
-    let mut renewed = false;
-    let (connection, Pages { entries, cut, life }) = loop {
-        let connection = link.connection().await?;
+async fn fetch_list(server_client: Arc<McpServerClient>, server_names: Arc<[String]>) -> Result<McpToolList, String> {
+    let mut has_renewed_session = false;
+    let (connection, McpToolPages { entries, truncated, time_to_live }) = loop {
+        let connection = server_client.connection().await?;
         connection.tools_changed().store(false, SeqCst);
-        match timeout(LIST_TIMEOUT, walk(&connection)).await {
+        match timeout(LIST_TIMEOUT, fetch_pages(&connection)).await {
             Ok(Ok(pages)) => break (connection, pages),
-            Ok(Err(Fault::Expired)) if !renewed => renewed = true,
-            Ok(Err(fault)) => return Err(format!("its tools could not be listed: {fault}")),
+            Ok(Err(McpRequestError::SessionExpired)) if !has_renewed_session => has_renewed_session = true,
+            Ok(Err(error)) => return Err(format!("its tools could not be listed: {error}")),
             Err(_) => return Err(format!("it did not list its tools within {} s", LIST_TIMEOUT.as_secs())),
         }
     };
     let source = Arc::downgrade(&connection);
-    let instructions = connection.instructions().and_then(|text| storable_instructions(&link, &text));
+    let instructions = connection.instructions().and_then(|text| storable_instructions(&server_client, &text));
     // Checking a thousand schemas takes a while.
     let checked = tokio::task::spawn_blocking(move || {
-        let mut list = List { source, life, instructions, ..List::default() };
-        list.warnings = missing_tools(&link, &entries);
-        for entry in entries.iter().filter(|entry| is_kept(&link, entry)) {
-            match tool(&link, &servers, entry) {
+        let mut list = McpToolList { source, time_to_live, instructions, ..McpToolList::default() };
+        list.warnings = missing_tool_warnings(&server_client, &entries);
+        for entry in entries.iter().filter(|entry| is_kept(&server_client, entry)) {
+            match parse_tool(&server_client, &server_names, entry) {
                 Ok(tool) => list.tools.push(Arc::new(tool)),
-                Err(why) => list.warnings.push(link.say(&format!("has a tool that is left out: {why}."))),
+                Err(reason) => {
+                    list.warnings.push(server_client.sentence(&format!("has a tool that is left out: {reason}.")))
+                }
             }
         }
-        if cut {
-            list.warnings.push(link.say(&format!("has too long a list; only {} tools were read.", entries.len())));
+        if truncated {
+            list.warnings
+                .push(server_client.sentence(&format!("has too long a list; only {} tools were read.", entries.len())));
         }
         list
     });
     checked.await.map_err(|_| "its tools could not be checked".into())
 }
 
-/// The text without secrets, and cut just past the most that a prompt shows. `None` if it is blank.
-fn storable_instructions(link: &Link, text: &str) -> Option<String> {
-    let mut text = link.redactor.for_log(text.trim());
+/// Returns the text without secrets, cut just past the most that a prompt shows. Returns `None` if the text is blank.
+fn storable_instructions(server_client: &McpServerClient, text: &str) -> Option<String> {
+    let mut text = server_client.redactor.for_log(text.trim());
     text.truncate(text.ceil_char_boundary(instructions::MAX_BYTES + 1));
     (!text.is_empty()).then_some(text)
 }
 
-/// Whether a name in the server's `tools` setting means this entry. It may have the prefix that the model sees.
-fn is_named(link: &Link, entry: &Value, name: &str) -> bool {
-    let without_prefix = name.strip_prefix(link.name.as_str()).and_then(|rest| rest.strip_prefix('_'));
-    entry["name"].as_str().is_some_and(|own| own == name || Some(own) == without_prefix)
+/// Returns whether a name in the server's `tools` setting refers to this entry. The name may have the server prefix
+/// that the model sees.
+fn is_named(server_client: &McpServerClient, entry: &Value, name: &str) -> bool {
+    let without_prefix = name.strip_prefix(server_client.name.as_str()).and_then(|rest| rest.strip_prefix('_'));
+    entry["name"].as_str().is_some_and(|remote_name| remote_name == name || Some(remote_name) == without_prefix)
 }
 
-fn is_kept(link: &Link, entry: &Value) -> bool {
-    link.kept_tools.as_ref().is_none_or(|names| names.iter().any(|name| is_named(link, entry, name)))
+fn is_kept(server_client: &McpServerClient, entry: &Value) -> bool {
+    server_client.kept_tools.as_ref().is_none_or(|names| names.iter().any(|name| is_named(server_client, entry, name)))
 }
 
-/// A warning for each name in the server's `tools` setting that the server does not list.
-fn missing_tools(link: &Link, entries: &[Value]) -> Vec<String> {
+/// Returns a warning for each name in the server's `tools` setting that the server does not list.
+fn missing_tool_warnings(server_client: &McpServerClient, entries: &[Value]) -> Vec<String> {
     let listed: Vec<&str> = entries.iter().filter_map(|entry| entry["name"].as_str()).collect();
-    let is_missing = |name: &&String| !entries.iter().any(|entry| is_named(link, entry, name));
+    let is_missing = |name: &&String| !entries.iter().any(|entry| is_named(server_client, entry, name));
     let warning = |name: &String| {
         let advice = match nearest_names(name, &listed).as_slice() {
             [] => "It lists no tools.".to_owned(),
             nearest => format!("The nearest names are: {}.", nearest.join(", ")),
         };
-        link.say(&format!("has no tool {name}, which its `tools` setting names. {advice}"))
+        server_client.sentence(&format!("has no tool {name}, which its `tools` setting names. {advice}"))
     };
-    link.kept_tools.iter().flatten().filter(is_missing).map(warning).collect()
+    server_client.kept_tools.iter().flatten().filter(is_missing).map(warning).collect()
 }
 
-/// The few of the `known` names that are most like `name`, the nearest first.
-fn nearest_names<'a>(name: &str, known: &[&'a str]) -> Vec<&'a str> {
+/// Returns the few `listed` names that are most similar to `name`, with the most similar first.
+fn nearest_names<'a>(name: &str, listed: &[&'a str]) -> Vec<&'a str> {
     let similarity = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    let mut scored: Vec<_> = known.iter().map(|other| (similarity(other), *other)).collect();
+    let mut scored: Vec<_> = listed.iter().map(|other| (similarity(other), *other)).collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().take(SUGGESTED_NAMES).map(|(_, other)| other).collect()
 }
 
-async fn walk(connection: &Connection) -> Result<Pages, Fault> {
-    let mut pages = Pages::default();
+async fn fetch_pages(connection: &McpConnection) -> Result<McpToolPages, McpRequestError> {
+    let mut pages = McpToolPages::default();
     let mut cursor = None::<String>;
     let mut bytes = 0;
     let mut cursors = HashSet::new();
@@ -222,24 +267,29 @@ async fn walk(connection: &Connection) -> Result<Pages, Fault> {
     for _ in 0..MAX_PAGES {
         let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor.clone()));
         let page = match connection.request(request.into()).await {
-            // It offers only prompts or resources.
-            Err(Fault::Answered(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(pages),
-            // An empty cursor is a valid one, but some servers mean the end by it.
-            Err(Fault::Answered(_)) if cursor.as_deref() == Some("") => return Ok(pages),
+            // The server offers only prompts or resources.
+            Err(McpRequestError::ErrorResponse(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+                return Ok(pages);
+            }
+            // An empty cursor is valid, but some servers use it to mean the end of the list.
+            Err(McpRequestError::ErrorResponse(_)) if cursor.as_deref() == Some("") => return Ok(pages),
             Ok(page) if cursor.as_deref() == Some("") && !page["tools"].is_array() => return Ok(pages),
             page => page?,
         };
         if connection.is_stateless() {
-            let life = Duration::from_millis(page["ttlMs"].as_u64().unwrap_or(0)).max(SHORTEST_LIFE);
-            pages.life = Some(pages.life.map_or(life, |earlier| earlier.min(life)));
+            let time_to_live = Duration::from_millis(page["ttlMs"].as_u64().unwrap_or(0)).max(MIN_TIME_TO_LIVE);
+            pages.time_to_live = Some(pages.time_to_live.map_or(time_to_live, |earlier| earlier.min(time_to_live)));
         }
-        for entry in page["tools"].as_array().ok_or_else(|| Fault::Lost("its answer holds no list".into()))? {
+        for entry in page["tools"]
+            .as_array()
+            .ok_or_else(|| McpRequestError::OutcomeUnknown("its answer holds no list".into()))?
+        {
             let text = entry.to_string();
             // A server that ignores the cursor sends the same page again.
             if seen.insert(blake3::hash(text.as_bytes())) {
                 bytes += text.len();
                 if pages.entries.len() == MAX_TOOLS || bytes > MAX_MESSAGE_BYTES {
-                    return Ok(Pages { cut: true, ..pages });
+                    return Ok(McpToolPages { truncated: true, ..pages });
                 }
                 pages.entries.push(entry.clone());
             }
@@ -251,21 +301,21 @@ async fn walk(connection: &Connection) -> Result<Pages, Fault> {
             _ => return Ok(pages),
         }
     }
-    Ok(Pages { cut: true, ..pages })
+    Ok(McpToolPages { truncated: true, ..pages })
 }
 
-fn tool(link: &Arc<Link>, servers: &[String], entry: &Value) -> Result<Tool, String> {
+fn parse_tool(server_client: &Arc<McpServerClient>, server_names: &[String], entry: &Value) -> Result<McpTool, String> {
     let remote_name = entry["name"].as_str().filter(|name| !name.is_empty()).ok_or("it has no name")?;
-    let name = name::public(&link.name, remote_name, servers);
-    let schema::Adapted { schema: parameters, renamed } =
-        schema::adapt(&entry["inputSchema"]).map_err(|why| format!("the schema of {name} {why}"))?;
+    let name = name::of_tool(&server_client.name, remote_name, server_names);
+    let schema::AdaptedSchema { schema: parameters, renamed_arguments } =
+        schema::adapt(&entry["inputSchema"]).map_err(|reason| format!("the schema of {name} {reason}"))?;
     let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or(remote_name);
-    Ok(Tool {
+    Ok(McpTool {
         spec: ToolSpec { name, description: description.chars().take(MAX_DESCRIPTION_CHARS).collect(), parameters },
         read_only: entry["annotations"]["readOnlyHint"] == true,
-        on_demand: link.on_demand,
+        on_demand: server_client.on_demand,
         remote_name: remote_name.to_owned(),
-        renamed,
-        link: link.clone(),
+        renamed_arguments,
+        server_client: server_client.clone(),
     })
 }

@@ -2,21 +2,23 @@
 
 use rmcp::model::ProgressNotificationParam;
 
-/// Live output is kept in memory until the call ends. Later notifications still keep the call alive.
+/// Limits live output, which is kept in memory until the call ends. Notifications past the limit still keep the call
+/// alive.
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
 /// The live output of one call.
-pub struct ProgressOutput<'a> {
+pub struct McpProgressOutput<'a> {
     on_output: &'a mut (dyn FnMut(&str) + Send),
     written_bytes: usize,
 }
 
-impl<'a> ProgressOutput<'a> {
+impl<'a> McpProgressOutput<'a> {
     pub fn new(on_output: &'a mut (dyn FnMut(&str) + Send)) -> Self {
         Self { on_output, written_bytes: 0 }
     }
 
-    /// `redact` makes the server's message one bounded line without secrets.
+    /// Writes one line for the notification. `redact` must turn the server's message into a single bounded line without
+    /// secrets.
     pub fn show(&mut self, notification: &ProgressNotificationParam, redact: impl Fn(&str) -> String) {
         if self.written_bytes >= MAX_OUTPUT_BYTES {
             return;
@@ -47,7 +49,7 @@ mod tests {
     fn endless_progress_gives_bounded_output() {
         let mut shown = String::new();
         let mut on_output = |line: &str| shown.push_str(line);
-        let mut output = ProgressOutput::new(&mut on_output);
+        let mut output = McpProgressOutput::new(&mut on_output);
         for step in 0..100_000 {
             let token = ProgressToken(NumberOrString::Number(1));
             output.show(&ProgressNotificationParam::new(token, f64::from(step)), str::to_owned);

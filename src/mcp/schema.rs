@@ -1,20 +1,23 @@
-//! Makes a tool's schema one that every provider takes, since one that is refused fails the whole request.
-//! The server still checks a call against its own schema.
+//! Adapts a tool's schema so that every provider accepts it, since a refused schema fails the whole request. The server
+//! still checks each call against its own schema.
 
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
+use super::json_schema::{array_items, resolve_reference};
 use super::{keywords, name};
 
 const MAX_SCHEMA_BYTES: usize = 128 << 10;
-/// Branches and references that are followed, which also ends a cycle.
+/// The most branches and references that are followed. This limit also ends a cycle of references.
 const MAX_BRANCHES: usize = 200;
-const COMBINERS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
-const REFUSED: [&str; 6] = ["not", "enum", "const", "if", "then", "else"];
-/// Keywords that hold a schema or a list of them.
-const NESTING: [&str; 12] = [
+/// The keywords that providers refuse at the top of a schema, and whose branches are merged into one object.
+const COMBINING_KEYWORDS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
+/// The other keywords that are removed from the top of a schema.
+const REFUSED_TOP_KEYWORDS: [&str; 6] = ["not", "enum", "const", "if", "then", "else"];
+/// The keywords that hold a schema or a list of schemas.
+const NESTING_KEYWORDS: [&str; 12] = [
     "items",
     "prefixItems",
     "contains",
@@ -29,74 +32,79 @@ const NESTING: [&str; 12] = [
     "else",
 ];
 
+/// A tool's schema in the form that the model is sent.
 #[derive(Debug, PartialEq)]
-pub struct Adapted {
+pub struct AdaptedSchema {
     pub schema: Value,
-    /// The server's names of arguments, by those that the model sees in their place.
-    pub renamed: HashMap<String, String>,
+    /// The server's names for arguments, keyed by the names that the model sees in their place.
+    pub renamed_arguments: HashMap<String, String>,
 }
 
+/// The properties of an object, merged from the branches of a schema.
 #[derive(Default)]
-struct Shape {
+struct MergedObjectSchema {
     properties: Map<String, Value>,
     required: Vec<Value>,
 }
 
-/// The error completes "the schema ...".
-pub fn adapt(schema: &Value) -> Result<Adapted, &'static str> {
+/// Adapts a server's schema. The error completes the sentence "the schema ...".
+pub fn adapt(schema: &Value) -> Result<AdaptedSchema, &'static str> {
     let mut top = match schema {
         Value::Null => Map::new(),
         Value::Object(top) if allows_object(schema) => top.clone(),
         _ => return Err("does not describe an object"),
     };
     check_size(schema)?;
-    if COMBINERS.iter().any(|key| top.contains_key(*key)) {
+    if COMBINING_KEYWORDS.iter().any(|key| top.contains_key(*key)) {
         let mut budget = MAX_BRANCHES;
-        let Shape { properties, required } = shape(schema, schema, &mut budget)?;
+        let MergedObjectSchema { properties, required } = object_shape(schema, schema, &mut budget)?;
         top.insert("properties".into(), properties.into());
         top.insert("required".into(), required.into());
     }
-    top.retain(|key, _| !COMBINERS.contains(&key.as_str()) && !REFUSED.contains(&key.as_str()));
+    top.retain(|key, _| !COMBINING_KEYWORDS.contains(&key.as_str()) && !REFUSED_TOP_KEYWORDS.contains(&key.as_str()));
     top.retain(|key, value| key == "default" || !value.is_null());
     top.insert("type".into(), "object".into());
     if !top.get("properties").is_some_and(Value::is_object) {
         top.insert("properties".into(), json!({}));
     }
-    let renamed = rename_arguments(&mut top);
+    let renamed_arguments = rename_arguments(&mut top);
     let mut adapted = Value::Object(top);
     modernise(&mut adapted);
-    let shape = adapted.clone();
-    redirect(&mut adapted, &shape);
+    let root = adapted.clone();
+    update_references(&mut adapted, &root);
     check_size(&adapted)?;
     keywords::remove_unportable_patterns(&mut adapted);
     if jsonschema::validator_for(&adapted).is_err() {
         keywords::remove_invalid(&mut adapted);
         jsonschema::validator_for(&adapted).map_err(|_| "is not a valid JSON Schema")?;
     }
-    Ok(Adapted { schema: adapted, renamed })
+    Ok(AdaptedSchema { schema: adapted, renamed_arguments })
 }
 
+/// Renames the arguments whose names a provider would refuse. Returns the original names, keyed by the new names.
 fn rename_arguments(top: &mut Map<String, Value>) -> HashMap<String, String> {
-    let mut renamed = HashMap::new();
-    let mut rename = |own: String| match name::of_argument(&own) {
+    let mut renamed_arguments = HashMap::new();
+    let mut rename = |original: String| match name::of_argument(&original) {
         Some(public) => {
-            renamed.insert(public.clone(), own);
+            renamed_arguments.insert(public.clone(), original);
             public
         }
-        None => own,
+        None => original,
     };
     if let Some(Value::Object(properties)) = top.get_mut("properties") {
-        *properties = std::mem::take(properties).into_iter().map(|(own, schema)| (rename(own), schema)).collect();
+        *properties =
+            std::mem::take(properties).into_iter().map(|(original, schema)| (rename(original), schema)).collect();
     }
     for required in top.get_mut("required").and_then(Value::as_array_mut).into_iter().flatten() {
-        if let Value::String(own) = required {
-            *own = rename(std::mem::take(own));
+        if let Value::String(original) = required {
+            *original = rename(std::mem::take(original));
         }
     }
-    renamed
+    renamed_arguments
 }
 
-/// OpenAI refuses an array without `items`, and Anthropic the forms of older drafts.
+/// Rewrites forms that providers refuse. OpenAI refuses an array without `items`, and Anthropic refuses the forms of
+/// older drafts.
 fn modernise(schema: &mut Value) {
     let keywords = match schema {
         Value::Object(keywords) => keywords,
@@ -106,49 +114,55 @@ fn modernise(schema: &mut Value) {
     if let Some(tuple) = keywords.get_mut("items").filter(|items| items.is_array()) {
         let tuple = std::mem::replace(tuple, json!({}));
         keywords.shift_remove("additionalItems");
-        keywords.extend((!list(&tuple).is_empty()).then(|| ("prefixItems".into(), tuple)));
+        if !array_items(&tuple).is_empty() {
+            keywords.insert("prefixItems".into(), tuple);
+        }
     }
-    if keywords.get("type").is_some_and(|kind| kind == "array" || list(kind).iter().any(|kind| kind == "array")) {
+    if keywords.get("type").is_some_and(|kind| kind == "array" || array_items(kind).iter().any(|kind| kind == "array"))
+    {
         keywords.entry("items").or_insert_with(|| json!({}));
     }
     keywords.retain(|key, value| !(matches!(&**key, "exclusiveMinimum" | "exclusiveMaximum") && value.is_boolean()));
     for (key, value) in keywords {
         match value {
-            Value::Object(named) if keywords::MAPS.contains(&&**key) => named.values_mut().for_each(modernise),
-            _ if NESTING.contains(&&**key) => modernise(value),
+            Value::Object(named) if keywords::SCHEMA_MAP_KEYWORDS.contains(&&**key) => {
+                named.values_mut().for_each(modernise)
+            }
+            _ if NESTING_KEYWORDS.contains(&&**key) => modernise(value),
             _ => {}
         }
     }
 }
 
-/// Makes each reference within `top` follow what was renamed or moved.
-fn redirect(schema: &mut Value, top: &Value) {
+/// Updates each reference in `schema` whose target within `top` was renamed or moved.
+fn update_references(schema: &mut Value, top: &Value) {
     match schema {
         Value::Object(keywords) => keywords.iter_mut().for_each(|(key, value)| match value {
             Value::String(reference) if key == "$ref" => {
-                *reference = moved(reference, top).unwrap_or_else(|| reference.clone());
+                *reference = updated_reference(reference, top).unwrap_or_else(|| reference.clone());
             }
-            _ => redirect(value, top),
+            _ => update_references(value, top),
         }),
-        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| redirect(schema, top)),
+        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| update_references(schema, top)),
         _ => {}
     }
 }
 
-fn moved(reference: &str, top: &Value) -> Option<String> {
-    let mut place = top;
+/// Returns the reference with its renamed and moved steps replaced, or `None` if it leads nowhere in `top`.
+fn updated_reference(reference: &str, top: &Value) -> Option<String> {
+    let mut target = top;
     let mut pointer = "#".to_owned();
     let mut steps = reference.strip_prefix("#/")?.split('/').peekable();
     while let Some(step) = steps.next() {
         let key = percent_decode_str(step).decode_utf8().ok()?.replace("~1", "/").replace("~0", "~");
         let into_tuple =
-            place["prefixItems"].is_array() && steps.peek().is_some_and(|next| next.parse::<usize>().is_ok());
+            target["prefixItems"].is_array() && steps.peek().is_some_and(|next| next.parse::<usize>().is_ok());
         let new = match &*pointer {
             "#/properties" => name::of_argument(&key),
             _ => (key == "items" && into_tuple).then(|| "prefixItems".into()),
         };
         let key = new.as_ref().unwrap_or(&key);
-        place = place.get(key).or_else(|| place.get(key.parse::<usize>().ok()?))?;
+        target = target.get(key).or_else(|| target.get(key.parse::<usize>().ok()?))?;
         pointer = format!("{pointer}/{}", new.as_deref().unwrap_or(step));
     }
     Some(pointer)
@@ -165,39 +179,40 @@ fn allows_object(schema: &Value) -> bool {
     }
 }
 
-/// Every property that some branch has, and as required those that no valid call can omit.
-fn shape(schema: &Value, root: &Value, budget: &mut usize) -> Result<Shape, &'static str> {
+/// Collects every property that any branch has. A property is required only if no valid call can omit it.
+fn object_shape(schema: &Value, root: &Value, budget: &mut usize) -> Result<MergedObjectSchema, &'static str> {
     *budget = budget.checked_sub(1).ok_or("has too many branches at the top")?;
-    let mut whole = Shape {
+    let mut merged = MergedObjectSchema {
         properties: schema["properties"].as_object().cloned().unwrap_or_default(),
-        required: list(&schema["required"]).to_vec(),
+        required: array_items(&schema["required"]).to_vec(),
     };
     // A reference that leads nowhere adds no property.
-    if let Some(target) = schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?)) {
-        whole.and(shape(target, root, budget)?);
+    if let Some(target) = resolve_reference(root, &schema["$ref"]) {
+        merged.and(object_shape(target, root, budget)?);
     }
-    for branch in list(&schema["allOf"]) {
-        whole.and(shape(branch, root, budget)?);
+    for branch in array_items(&schema["allOf"]) {
+        merged.and(object_shape(branch, root, budget)?);
     }
-    for branches in [list(&schema["anyOf"]), list(&schema["oneOf"])].into_iter().filter(|list| !list.is_empty()) {
+    for branches in [array_items(&schema["anyOf"]), array_items(&schema["oneOf"])]
+        .into_iter()
+        .filter(|branches| !branches.is_empty())
+    {
         let objects = branches.iter().filter(|branch| allows_object(branch));
-        let shapes = objects.map(|branch| shape(branch, root, budget)).collect::<Result<Vec<_>, _>>()?;
-        whole.and(shapes.into_iter().reduce(Shape::or).ok_or("does not describe an object")?);
+        let shapes = objects.map(|branch| object_shape(branch, root, budget)).collect::<Result<Vec<_>, _>>()?;
+        merged.and(shapes.into_iter().reduce(MergedObjectSchema::or).ok_or("does not describe an object")?);
     }
-    Ok(whole)
+    Ok(merged)
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-impl Shape {
+impl MergedObjectSchema {
+    /// Adds a shape that a call must also fit.
     fn and(&mut self, mut other: Self) {
         other.required.retain(|name| !self.required.contains(name));
         self.required.extend(other.required);
         self.merge(other.properties, "allOf");
     }
 
+    /// Adds a shape that a call may fit instead.
     fn or(mut self, other: Self) -> Self {
         self.required.retain(|name| other.required.contains(name));
         self.merge(other.properties, "anyOf");
@@ -205,16 +220,16 @@ impl Shape {
     }
 
     fn merge(&mut self, properties: Map<String, Value>, combiner: &str) {
-        for (name, theirs) in properties {
-            let ours = self.properties.entry(name).or_insert_with(|| theirs.clone());
-            if *ours == theirs {
+        for (name, added) in properties {
+            let existing = self.properties.entry(name).or_insert_with(|| added.clone());
+            if *existing == added {
                 continue;
             }
-            let alone = ours.as_object().is_some_and(|keys| keys.len() == 1);
-            match ours.get_mut(combiner).and_then(Value::as_array_mut) {
-                Some(options) if alone && options.contains(&theirs) => {}
-                Some(options) if alone => options.push(theirs),
-                _ => *ours = json!({combiner: [ours.take(), theirs]}),
+            let is_only_keyword = existing.as_object().is_some_and(|keys| keys.len() == 1);
+            match existing.get_mut(combiner).and_then(Value::as_array_mut) {
+                Some(options) if is_only_keyword && options.contains(&added) => {}
+                Some(options) if is_only_keyword => options.push(added),
+                _ => *existing = json!({combiner: [existing.take(), added]}),
             }
         }
     }
@@ -252,9 +267,9 @@ mod tests {
         let pair = json!({"type": "array", "items": [{"type": "number"}, {"$ref": "#/properties/$at/items/0"}]});
         let given = json!({"properties": {"$at": pair, "to": {"$ref": "#/properties/%24at"}}});
         let found = adapt(&given).unwrap()["properties"].take();
-        let at = name::of_argument("$at").unwrap();
-        assert_eq!(found["to"]["$ref"], format!("#/properties/{at}"));
-        assert_eq!(found[&at]["prefixItems"][1]["$ref"], format!("#/properties/{at}/prefixItems/0"));
+        let renamed_at = name::of_argument("$at").unwrap();
+        assert_eq!(found["to"]["$ref"], format!("#/properties/{renamed_at}"));
+        assert_eq!(found[&renamed_at]["prefixItems"][1]["$ref"], format!("#/properties/{renamed_at}/prefixItems/0"));
     }
 
     #[test]

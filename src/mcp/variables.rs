@@ -3,17 +3,17 @@
 //! A reference is `${NAME}` or `${NAME:-default}`. `${env:NAME}`, as editors write it, means `${NAME}`. `$${` stands
 //! for the text `${`.
 
-use crate::model::endpoint::Env;
+use crate::net::EnvLookup;
 
 /// One `${...}` that names a variable.
-struct Reference<'a> {
+struct VariableReference<'a> {
     name: &'a str,
-    /// Used when the variable is unset or empty, as in a shell.
+    /// The value to use if the variable is unset or empty, as in a shell.
     default: Option<&'a str>,
 }
 
-impl<'a> Reference<'a> {
-    /// Reads the text between the braces.
+impl<'a> VariableReference<'a> {
+    /// Parses the text between the braces.
     fn parse(text: &'a str) -> Option<Self> {
         let (name, default) = match text.split_once(":-") {
             Some((name, default)) => (name, Some(default)),
@@ -27,7 +27,7 @@ impl<'a> Reference<'a> {
 }
 
 /// Replaces each reference in `template`, and adds each variable's value to `secrets`. No error quotes a value.
-pub fn expand(template: &str, env: Env<'_>, secrets: &mut Vec<String>) -> Result<String, String> {
+pub fn expand_variables(template: &str, env: EnvLookup<'_>, secrets: &mut Vec<String>) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("${") {
@@ -37,7 +37,7 @@ pub fn expand(template: &str, env: Env<'_>, secrets: &mut Vec<String>) -> Result
             continue;
         }
         let (inside, after) = after.split_once('}').ok_or("a ${ is never closed with }; write $${ for that text")?;
-        let Reference { name, default } = Reference::parse(inside)
+        let VariableReference { name, default } = VariableReference::parse(inside)
             .ok_or("only ${NAME} and ${NAME:-default} are filled in, from the environment; write $${ for that text")?;
         if default.is_some_and(|default| default.contains("${")) {
             return Err(format!("the default of {name} holds another ${{; write a plain value there"));
@@ -60,9 +60,9 @@ pub fn expand(template: &str, env: Env<'_>, secrets: &mut Vec<String>) -> Result
     Ok(expanded + rest)
 }
 
-/// The names of the variables that `text` refers to. Anything else in `${...}` is skipped.
+/// Returns the names of the variables that `text` refers to. Anything else in `${...}` is skipped.
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    text.split("${").skip(1).filter_map(|after| Some(Reference::parse(after.split_once('}')?.0)?.name))
+    text.split("${").skip(1).filter_map(|after| Some(VariableReference::parse(after.split_once('}')?.0)?.name))
 }
 
 #[cfg(test)]
@@ -70,7 +70,10 @@ mod tests {
     use super::*;
 
     fn env(name: &str) -> Option<String> {
-        [("HOST", "db.test"), ("EMPTY", ""), ("ODD", "${HOST}")].iter().find(|it| it.0 == name).map(|it| it.1.into())
+        [("HOST", "db.test"), ("EMPTY", ""), ("ODD", "${HOST}")]
+            .into_iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| value.into())
     }
 
     #[test]
@@ -82,7 +85,7 @@ mod tests {
             ("$HOST $${HOST} $", "$HOST ${HOST} $", &[]),
         ] {
             let mut secrets = Vec::new();
-            assert_eq!(expand(template, &env, &mut secrets).unwrap(), expected);
+            assert_eq!(expand_variables(template, &env, &mut secrets).unwrap(), expected);
             assert_eq!(secrets, hidden);
         }
     }
@@ -96,7 +99,7 @@ mod tests {
             ("${}", "only ${NAME}"),
             ("${UNSET:-${HOST}}", "holds another"),
         ] {
-            let error = expand(template, &env, &mut Vec::new()).unwrap_err();
+            let error = expand_variables(template, &env, &mut Vec::new()).unwrap_err();
             assert!(error.contains(cause), "{template}: {error}");
         }
     }

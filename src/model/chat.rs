@@ -1,7 +1,7 @@
-//! OpenAI's Chat Completions, and the many servers that imitate it.
+//! The codec for OpenAI's Chat Completions API, which many other servers imitate.
 //!
-//! Servers carry reasoning in different places. The `opaque` of a reply's reasoning records what came with it, and in
-//! which `field`, so that it can go back the same way.
+//! Different servers put reasoning in different fields. The `opaque` data of a reply's reasoning records the `field`
+//! that it arrived in, and whatever came with it, so that the reasoning can be sent back in the same way.
 
 mod details;
 mod stream;
@@ -9,30 +9,37 @@ mod stream;
 use serde_json::{Value, json};
 
 use super::json::{items, text};
-use super::repair::{PdfPart, Quirks};
-use super::wire::{Api, Decoder, Encoded, Role, Target, Wire, add_cache_mark, data_url, has_cache_mark, push_items};
+use super::quirks::{ModelQuirks, PdfPartKind};
+use super::target::TargetModel;
+use super::wire::{
+    ConversationSide, EncodedTurn, ReplyDecoder, WireCodec, WireRequestLayout, add_cache_mark, data_url,
+    has_cache_mark, push_json_items,
+};
 use crate::agent::WireFormat;
-use crate::core::protocol::{Block, Part, Reply, ToolCall, ToolSpec, Turn, text_of};
+use crate::core::protocol::{
+    AssistantReply, ConversationTurn, ReplyPart, ToolCall, ToolSpec, TurnBlock, join_text_blocks,
+};
 
-/// What Google says to send as the signature of a call that Gemini did not make.
+/// The signature that Google says to send for a tool call that Gemini did not make.
 const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
-pub struct Chat;
+pub struct ChatCodec;
 
-impl Wire for Chat {
-    fn api(&self) -> &'static Api {
-        &Api { path: "/chat/completions", list: "messages" }
+impl WireCodec for ChatCodec {
+    fn layout(&self) -> &'static WireRequestLayout {
+        &WireRequestLayout { path: "/chat/completions", conversation_field: "messages" }
     }
 
     fn format(&self) -> WireFormat {
         WireFormat::Chat
     }
 
-    fn fields(&self, target: &Target, quirks: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
+    fn request_fields(&self, target: &TargetModel, quirks: &ModelQuirks, system: &str, tools: &[ToolSpec]) -> Value {
         let tools: Vec<_> = tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
-        let content = match quirks.cache_marks {
-            true => json!([{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]),
-            false => json!(system),
+        let content = if quirks.cache_marks {
+            json!([{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}])
+        } else {
+            json!(system)
         };
         let system = (!system.trim().is_empty()).then(|| json!({"role": "system", "content": content}));
         json!({
@@ -45,26 +52,35 @@ impl Wire for Chat {
         })
     }
 
-    /// The content is the last field of a user's or a tool's message, so that [`Self::join`] can mark its end.
-    fn encode(&self, turn: &Turn, quirks: &Quirks) -> Encoded {
+    /// Puts `content` last in a user's or a tool's message, so that [`Self::append_turns`] can add a cache mark at its
+    /// end.
+    fn encode_turn(&self, turn: &ConversationTurn, quirks: &ModelQuirks) -> EncodedTurn {
         match turn {
-            Turn::User(blocks) => {
-                Encoded::new(Role::User, [json!({"role": "user", "content": content(blocks, quirks)})])
+            ConversationTurn::User(blocks) => EncodedTurn::new(
+                ConversationSide::User,
+                [json!({"role": "user", "content": encode_content(blocks, quirks)})],
+            ),
+            ConversationTurn::Assistant(reply) => {
+                EncodedTurn::new(ConversationSide::Assistant, [encode_reply(reply, quirks)])
             }
-            Turn::Assistant(reply) => Encoded::new(Role::Assistant, [assistant(reply, quirks)]),
-            Turn::Tool(result) => {
-                let content = content(&result.content, quirks);
-                Encoded::new(Role::User, [json!({"role": "tool", "tool_call_id": result.call_id, "content": content})])
+            ConversationTurn::Tool(result) => {
+                let content = encode_content(&result.content, quirks);
+                EncodedTurn::new(
+                    ConversationSide::User,
+                    [json!({"role": "tool", "tool_call_id": result.call_id, "content": content})],
+                )
             }
         }
     }
 
-    fn join(&self, turns: &[&Encoded], quirks: &Quirks, body: &mut Vec<u8>) {
-        let runs = || turns.chunk_by(|a, b| a.role == b.role);
+    fn append_turns(&self, turns: &[&EncodedTurn], quirks: &ModelQuirks, body: &mut Vec<u8>) {
+        let runs = || turns.chunk_by(|a, b| a.side == b.side);
         let count = runs().count();
-        for (place, run) in runs().enumerate() {
-            run.iter().for_each(|turn| push_items(body, &turn.items));
-            if quirks.cache_marks && has_cache_mark(run[0].role, place, count) {
+        for (run_index, run) in runs().enumerate() {
+            for turn in run {
+                push_json_items(body, &turn.items);
+            }
+            if quirks.cache_marks && has_cache_mark(run[0].side, run_index, count) {
                 add_cache_mark(body, b"}]}");
             }
         }
@@ -74,27 +90,28 @@ impl Wire for Chat {
         items(&opaque["reasoning_details"]).iter().any(details::is_signed_by_claude)
     }
 
-    fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<stream::Reader>::default()
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<stream::ChatDecoder>::default()
     }
 }
 
-/// Plain text where that will do, since some servers take nothing else. A cache mark needs a list of parts.
-fn content(blocks: &[Block], quirks: &Quirks) -> Value {
-    if !quirks.cache_marks && blocks.iter().all(|block| matches!(block, Block::Text(_))) {
-        return text_of(blocks).into();
+/// Returns plain text if possible, because some servers accept nothing else. An attachment or a cache mark needs a list
+/// of parts.
+fn encode_content(blocks: &[TurnBlock], quirks: &ModelQuirks) -> Value {
+    if !quirks.cache_marks && blocks.iter().all(|block| matches!(block, TurnBlock::Text(_))) {
+        return join_text_blocks(blocks).into();
     }
     let image = |url: String| json!({"type": "image_url", "image_url": {"url": url}});
     let parts = blocks.iter().map(|block| match block {
-        Block::Text(text) => json!({"type": "text", "text": text}),
-        Block::Image { media_type, data } => image(data_url(media_type, data)),
-        Block::Pdf { data } => {
+        TurnBlock::Text(text) => json!({"type": "text", "text": text}),
+        TurnBlock::Image { media_type, data } => image(data_url(media_type, data)),
+        TurnBlock::Pdf { data } => {
             let url = data_url("application/pdf", data);
             match quirks.pdf_part {
-                PdfPart::ImageUrl => image(url),
-                PdfPart::DocumentUrl => json!({"type": "document_url", "document_url": url}),
+                PdfPartKind::ImageUrl => image(url),
+                PdfPartKind::DocumentUrl => json!({"type": "document_url", "document_url": url}),
                 // The repair of history has already put a note in place of a PDF that is not supported.
-                PdfPart::File | PdfPart::Unsupported => {
+                PdfPartKind::File | PdfPartKind::Unsupported => {
                     json!({"type": "file", "file": {"filename": "file.pdf", "file_data": url}})
                 }
             }
@@ -103,37 +120,44 @@ fn content(blocks: &[Block], quirks: &Quirks) -> Value {
     parts.collect()
 }
 
-fn assistant(reply: &Reply, quirks: &Quirks) -> Value {
-    let said = Some(reply.text()).filter(|text| !text.is_empty() || quirks.no_null_content);
-    let mut message = json!({"role": "assistant", "content": said});
+fn encode_reply(reply: &AssistantReply, quirks: &ModelQuirks) -> Value {
+    let reply_text = reply.text();
+    let content = if reply_text.is_empty() && !quirks.no_null_content { Value::Null } else { reply_text.into() };
+    let mut message = json!({"role": "assistant", "content": content});
     for part in &reply.parts {
-        if let Part::Reasoning { text, opaque } = part {
+        if let ReplyPart::Reasoning { text, opaque } = part {
             add_reasoning(&mut message, text, opaque.as_ref().unwrap_or(&Value::Null));
         }
     }
     if reply.calls().next().is_some() {
-        message["tool_calls"] = reply.calls().map(call).collect();
-        for detail in message.get_mut("reasoning_details").and_then(Value::as_array_mut).into_iter().flatten() {
-            // Gemini's signature names its call, which may be sent under another id than it came with.
-            if let Some(call) =
-                reply.calls().find(|call| call.original_id.as_ref().is_some_and(|id| detail["id"] == *id))
-            {
-                detail["id"] = call.id.as_str().into();
-            }
-        }
+        message["tool_calls"] = reply.calls().map(encode_call).collect();
+        update_call_ids_in_details(&mut message, reply);
         if quirks.required_signature {
             add_missing_signature(&mut message, quirks);
         }
     }
     let has_reasoning =
-        ["reasoning_content", "reasoning", "reasoning_details"].iter().any(|it| message.get(it).is_some());
-    if let Some(placeholder) = quirks.required_reasoning.filter(|_| !has_reasoning) {
+        ["reasoning_content", "reasoning", "reasoning_details"].iter().any(|field| message.get(field).is_some());
+    if let Some(placeholder) = quirks.required_reasoning
+        && !has_reasoning
+    {
         message["reasoning_content"] = placeholder.into();
     }
     message
 }
 
-fn call(call: &ToolCall) -> Value {
+/// Gemini's signature names its tool call by id, and the call may be sent under a different id than it arrived with.
+fn update_call_ids_in_details(message: &mut Value, reply: &AssistantReply) {
+    let Some(Value::Array(details)) = message.get_mut("reasoning_details") else { return };
+    for detail in details {
+        let signed_call = reply.calls().find(|call| call.original_id.as_ref().is_some_and(|id| detail["id"] == *id));
+        if let Some(call) = signed_call {
+            detail["id"] = call.id.as_str().into();
+        }
+    }
+}
+
+fn encode_call(call: &ToolCall) -> Value {
     let function = json!({"name": call.name, "arguments": json!(call.args).to_string()});
     let mut item = json!({"id": call.id, "type": "function", "function": function});
     if let Some(extra) = &call.opaque {
@@ -142,7 +166,7 @@ fn call(call: &ToolCall) -> Value {
     item
 }
 
-/// Puts reasoning back where it came from.
+/// Adds reasoning to a message, in the field that the reasoning arrived in.
 fn add_reasoning(message: &mut Value, thought: &str, opaque: &Value) {
     if let Some(extra) = opaque.get("extra_content") {
         message["extra_content"] = extra.clone();
@@ -151,7 +175,7 @@ fn add_reasoning(message: &mut Value, thought: &str, opaque: &Value) {
     if let Some(received) = opaque["reasoning_details"].as_array() {
         let usable: Vec<_> = received.iter().filter(|detail| !details::lacks_signature(detail)).cloned().collect();
         if usable.is_empty() {
-            // Given the text alone, OpenRouter would make an unsigned block of it.
+            // If OpenRouter were sent only the text, it would turn the text into an unsigned block.
             return;
         }
         message["reasoning_details"] = usable.into();
@@ -165,15 +189,16 @@ fn add_reasoning(message: &mut Value, thought: &str, opaque: &Value) {
             if let Some(signature) = opaque.get("signature") {
                 thinking["signature"] = signature.clone();
             }
-            let said = message["content"].as_str().map(|said| json!({"type": "text", "text": said}));
-            message["content"] = std::iter::once(thinking).chain(said).collect();
+            let reply_text = message["content"].as_str().map(|reply_text| json!({"type": "text", "text": reply_text}));
+            message["content"] = std::iter::once(thinking).chain(reply_text).collect();
         }
         Some(field) => message[field] = thought.into(),
     }
 }
 
-/// Gemini signs only the first of a reply's calls, and refuses a reply in which that one has no signature.
-fn add_missing_signature(message: &mut Value, quirks: &Quirks) {
+/// Adds a placeholder signature if the first tool call has no signature. Gemini signs only the first call of a reply,
+/// and refuses a reply whose first call is unsigned.
+fn add_missing_signature(message: &mut Value, quirks: &ModelQuirks) {
     let mut details = items(&message["reasoning_details"]).to_vec();
     let first_call = &mut message["tool_calls"][0];
     if first_call.get("extra_content").is_some() || details.iter().any(details::has_signature) {

@@ -1,4 +1,4 @@
-//! JSON as models and their servers write it.
+//! Lenient reading of the JSON that models and their servers write.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,45 +11,46 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 }
 
 fn without_lone_surrogates(text: &str) -> String {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let mut mended = String::with_capacity(text.len());
+    let code_unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut result = String::with_capacity(text.len());
     let mut rest = text;
-    while let Some(at) = rest.find('\\') {
-        let (before, escape) = rest.split_at(at);
-        mended.push_str(before);
-        let (length, lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
+    while let Some(index) = rest.find('\\') {
+        let (before, escape) = rest.split_at(index);
+        result.push_str(before);
+        let (length, is_lone) = match (code_unit(escape), escape.get(6..).and_then(code_unit)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => (12, false),
             (Some(0xD800..=0xDFFF), _) => (6, true),
             _ if escape.starts_with("\\\\") => (2, false),
             _ => (1, false),
         };
-        mended.push_str(if lone { "\\ufffd" } else { &escape[..length] });
+        result.push_str(if is_lone { "\\ufffd" } else { &escape[..length] });
         rest = &escape[length..];
     }
-    mended + rest
+    result + rest
 }
 
-pub fn too_deep(value: &Value) -> bool {
+pub fn is_too_deep(value: &Value) -> bool {
     !nests_within(value, MAX_JSON_DEPTH)
 }
 
-/// The string, or nothing where the value is absent, null or of another type.
+/// Returns the string, or an empty string if the value is absent, null or of another type.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The items, or none where the value is no list.
+/// Returns the items of an array, or no items if the value is not an array.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A count of tokens, small enough that sums of them cannot overflow.
-pub fn count(value: &Value) -> Option<u64> {
+/// Reads a number of tokens, clamped so that sums of such numbers cannot overflow.
+pub fn token_count(value: &Value) -> Option<u64> {
     value.as_u64().map(|count| count.min(u32::MAX.into()))
 }
 
-/// A call's arguments should be JSON in a string, but some servers send the object itself.
-pub fn arguments(value: &Value) -> String {
+/// Returns a string unchanged, null as an empty string, and any other value as JSON. For example, a tool call's
+/// arguments should be JSON in a string, but some servers send the object itself.
+pub fn to_text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -57,13 +58,17 @@ pub fn arguments(value: &Value) -> String {
     }
 }
 
-/// Lays `patch` over `base`: objects merge, null removes, and anything else replaces.
+/// Applies `patch` to `base`. Objects are merged, a null removes its key, and any other value replaces the old value.
 pub fn overlay(base: &mut serde_json::Map<String, Value>, patch: &serde_json::Map<String, Value>) {
     for (key, value) in patch {
         match (base.get_mut(key), value) {
-            (_, Value::Null) => drop(base.shift_remove(key)),
+            (_, Value::Null) => {
+                base.shift_remove(key);
+            }
             (Some(Value::Object(inner)), Value::Object(patch)) => overlay(inner, patch),
-            _ => drop(base.insert(key.clone(), value.clone())),
+            _ => {
+                base.insert(key.clone(), value.clone());
+            }
         }
     }
 }

@@ -1,101 +1,110 @@
-//! OpenAI's Responses, with nothing stored on the server: reasoning travels back and forth encrypted.
+//! The codec for OpenAI's Responses API. Nothing is stored on the server, so reasoning is received and sent back in
+//! encrypted form.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::draft::{Draft, End, Kind, PartId};
-use super::fault::Fault;
+use super::error::AttemptError;
 use super::json::{self, text};
-use super::repair::Quirks;
-use super::wire::{Api, Decoder, Encoded, Flow, Role, Target, Wire, data_url, openai_usage, push_items};
+use super::quirks::ModelQuirks;
+use super::reply_draft::{DraftPartId, FinishReason, ReplyDraft, ReplyPartKind};
+use super::target::TargetModel;
+use super::wire::{
+    ConversationSide, EncodedTurn, ReplyDecodeStatus, ReplyDecoder, WireCodec, WireRequestLayout, data_url,
+    parse_openai_usage, push_json_items,
+};
 use crate::agent::WireFormat;
-use crate::core::protocol::{Block, Part, Reply, ToolSpec, Turn, text_of};
+use crate::core::protocol::{AssistantReply, ConversationTurn, ReplyPart, ToolSpec, TurnBlock, join_text_blocks};
 
-const MAX_KEY_CHARS: usize = 256;
+const MAX_ITEM_KEY_CHARS: usize = 256;
 
-pub struct Responses;
+pub struct ResponsesCodec;
 
-impl Wire for Responses {
-    fn api(&self) -> &'static Api {
-        &Api { path: "/responses", list: "input" }
+impl WireCodec for ResponsesCodec {
+    fn layout(&self) -> &'static WireRequestLayout {
+        &WireRequestLayout { path: "/responses", conversation_field: "input" }
     }
 
     fn format(&self) -> WireFormat {
         WireFormat::Responses
     }
 
-    fn fields(&self, target: &Target, _: &Quirks, system: &str, tools: &[ToolSpec]) -> Value {
+    fn request_fields(&self, target: &TargetModel, _: &ModelQuirks, system: &str, tools: &[ToolSpec]) -> Value {
         // Strict mode would make every optional parameter required.
-        let tool = |tool: &ToolSpec| {
+        let encode_tool = |tool: &ToolSpec| {
             let ToolSpec { name, description, parameters } = tool;
             json!({
                 "type": "function", "name": name, "description": description, "parameters": parameters, "strict": false,
             })
         };
-        // Models that do not reason refuse to be asked for their reasoning.
-        let reasons = !["gpt-3", "gpt-4"].iter().any(|family| target.config.name.starts_with(family));
+        // A model that cannot reason refuses a request that asks for its reasoning.
+        let can_reason = !["gpt-3", "gpt-4"].iter().any(|family| target.config.name.starts_with(family));
         json!({
             "model": target.config.name,
             "stream": true,
             "store": false,
-            "include": reasons.then_some(["reasoning.encrypted_content"]),
+            "include": can_reason.then_some(["reasoning.encrypted_content"]),
             "max_output_tokens": target.config.max_tokens,
-            "tools": tools.iter().map(tool).collect::<Value>(),
+            "tools": tools.iter().map(encode_tool).collect::<Value>(),
             "instructions": (!system.trim().is_empty()).then_some(system),
         })
     }
 
-    fn encode(&self, turn: &Turn, _: &Quirks) -> Encoded {
+    fn encode_turn(&self, turn: &ConversationTurn, _: &ModelQuirks) -> EncodedTurn {
         match turn {
-            Turn::User(blocks) => {
-                Encoded::new(Role::User, [json!({"type": "message", "role": "user", "content": content(blocks)})])
-            }
-            Turn::Assistant(reply) => Encoded::new(Role::Assistant, output(reply)),
-            Turn::Tool(result) => {
-                let output = content(&result.content);
+            ConversationTurn::User(blocks) => EncodedTurn::new(
+                ConversationSide::User,
+                [json!({"type": "message", "role": "user", "content": encode_content(blocks)})],
+            ),
+            ConversationTurn::Assistant(reply) => EncodedTurn::new(ConversationSide::Assistant, encode_reply(reply)),
+            ConversationTurn::Tool(result) => {
+                let output = encode_content(&result.content);
                 let item = json!({"type": "function_call_output", "call_id": result.call_id, "output": output});
-                Encoded::new(Role::User, [item])
+                EncodedTurn::new(ConversationSide::User, [item])
             }
         }
     }
 
-    fn join(&self, turns: &[&Encoded], _: &Quirks, body: &mut Vec<u8>) {
-        turns.iter().for_each(|turn| push_items(body, &turn.items));
+    fn append_turns(&self, turns: &[&EncodedTurn], _: &ModelQuirks, body: &mut Vec<u8>) {
+        for turn in turns {
+            push_json_items(body, &turn.items);
+        }
     }
 
-    /// A gateway that serves Claude in this format carries its signature as the encrypted content.
+    /// A gateway that serves Claude in this format carries Claude's signature as the encrypted content.
     fn is_signed_by_claude(&self, opaque: &Value) -> bool {
         opaque["encrypted_content"].is_string()
     }
 
-    fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<Reader>::default()
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<ResponsesDecoder>::default()
     }
 }
 
-fn content(blocks: &[Block]) -> Value {
-    if blocks.iter().all(|block| matches!(block, Block::Text(_))) {
-        return text_of(blocks).into();
+fn encode_content(blocks: &[TurnBlock]) -> Value {
+    if blocks.iter().all(|block| matches!(block, TurnBlock::Text(_))) {
+        return join_text_blocks(blocks).into();
     }
     let parts = blocks.iter().map(|block| match block {
-        Block::Text(text) => json!({"type": "input_text", "text": text}),
-        Block::Image { media_type, data } => {
+        TurnBlock::Text(text) => json!({"type": "input_text", "text": text}),
+        TurnBlock::Image { media_type, data } => {
             json!({"type": "input_image", "image_url": data_url(media_type, data), "detail": "auto"})
         }
-        Block::Pdf { data } => {
+        TurnBlock::Pdf { data } => {
             json!({"type": "input_file", "filename": "file.pdf", "file_data": data_url("application/pdf", data)})
         }
     });
     parts.collect()
 }
 
-/// Messages and calls go without their item ids, which the server would look for in its store.
-fn output(reply: &Reply) -> Vec<Value> {
+/// Returns the input items for a reply. Messages and tool calls are sent without their item ids, because the server
+/// would look for those ids in its store.
+fn encode_reply(reply: &AssistantReply) -> Vec<Value> {
     let mut items = Vec::new();
     let mut phase = None;
     for part in &reply.parts {
         match part {
-            Part::Text(text) => {
+            ReplyPart::Text(text) => {
                 let content = json!([{"type": "output_text", "text": text, "annotations": []}]);
                 let mut item = json!({"type": "message", "role": "assistant", "content": content});
                 if let Some(phase) = phase.take() {
@@ -103,12 +112,12 @@ fn output(reply: &Reply) -> Vec<Value> {
                 }
                 items.push(item);
             }
-            Part::Reasoning { opaque: Some(opaque), .. } => match opaque.get("phase") {
+            ReplyPart::Reasoning { opaque: Some(opaque), .. } => match opaque.get("phase") {
                 Some(label) => phase = Some(label),
                 None => items.push(opaque.clone()),
             },
-            Part::Reasoning { opaque: None, .. } => {}
-            Part::Call(call) => {
+            ReplyPart::Reasoning { opaque: None, .. } => {}
+            ReplyPart::Call(call) => {
                 let arguments = json!(call.args).to_string();
                 items.push(
                     json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}),
@@ -119,9 +128,11 @@ fn output(reply: &Reply) -> Vec<Value> {
     items
 }
 
+/// One event of a streamed reply. It has the fields of every type of event.
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Event {
+// `expecting` fixes the name that a parse error shows for a type.
+#[serde(default, expecting = "struct Event")]
+struct ResponsesEvent {
     r#type: Value,
     output_index: Value,
     item_id: Value,
@@ -130,103 +141,131 @@ struct Event {
     item: Value,
     response: Value,
     error: Value,
-    /// `response`, where the server does not stream.
+    /// This is `response` if the server does not stream.
     object: Value,
 }
 
-struct Item {
+/// An output item that the server has started, and the part of the draft that it is written to.
+struct StreamedOutputItem {
     index: Option<u64>,
-    /// Its id, or else its call's.
+    /// The item's id, or else the id of its tool call.
     key: String,
-    part: PartId,
-    done: bool,
+    part: DraftPartId,
+    is_done: bool,
 }
 
 #[derive(Default)]
-struct Reader {
-    items: Vec<Item>,
+struct ResponsesDecoder {
+    items: Vec<StreamedOutputItem>,
 }
 
-impl Decoder for Reader {
-    fn read(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, Fault> {
-        let unreadable = |error| Fault::unreadable(&error, data);
-        let event: Event = json::parse(data).map_err(unreadable)?;
+impl ReplyDecoder for ResponsesDecoder {
+    fn read(&mut self, data: &str, draft: &mut ReplyDraft<'_>) -> Result<ReplyDecodeStatus, AttemptError> {
+        let unreadable = |error| AttemptError::unreadable(&error, data);
+        let event: ResponsesEvent = json::parse(data).map_err(unreadable)?;
         let index = event.output_index.as_u64();
         let (kind, piece) = match text(&event.r#type) {
-            "response.output_text.delta" | "response.refusal.delta" => (Kind::Text, text(&event.delta)),
+            "response.output_text.delta" | "response.refusal.delta" => (ReplyPartKind::Text, text(&event.delta)),
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
-                (Kind::Reasoning, text(&event.delta))
+                (ReplyPartKind::Reasoning, text(&event.delta))
             }
             "response.reasoning_summary_part.added" if event.summary_index.as_u64() > Some(0) => {
-                (Kind::Reasoning, "\n\n")
+                (ReplyPartKind::Reasoning, "\n\n")
             }
-            "response.function_call_arguments.delta" => (Kind::Call, text(&event.delta)),
-            "response.output_item.added" => return self.add(index, &event.item, draft).map(|()| Flow::More),
-            "response.output_item.done" => return self.complete(index, &event.item, draft).map(|()| Flow::More),
+            "response.function_call_arguments.delta" => (ReplyPartKind::Call, text(&event.delta)),
+            "response.output_item.added" => {
+                return self.start_item(index, &event.item, draft).map(|()| ReplyDecodeStatus::NeedsMore);
+            }
+            "response.output_item.done" => {
+                return self.finish_item(index, &event.item, draft).map(|()| ReplyDecodeStatus::NeedsMore);
+            }
             "response.completed" | "response.incomplete" | "response.failed" => {
-                return self.conclude(text(&event.r#type).trim_start_matches("response."), &event.response, draft);
+                return self.finish_response(
+                    text(&event.r#type).trim_start_matches("response."),
+                    &event.response,
+                    draft,
+                );
             }
             _ if event.object == "response" => {
                 let response: Value = json::parse(data).map_err(unreadable)?;
-                return self.conclude(text(&response["status"]), &response, draft);
+                return self.finish_response(text(&response["status"]), &response, draft);
             }
             name if name == "error" || !event.error.is_null() => {
-                return Err(Fault::from_event(&json::parse(data).map_err(unreadable)?));
+                return Err(AttemptError::from_event(&json::parse(data).map_err(unreadable)?));
             }
-            _ => return Ok(Flow::More),
+            _ => return Ok(ReplyDecodeStatus::NeedsMore),
         };
-        let at = match self.find(kind, index, text(&event.item_id), draft) {
-            Some(at) => at,
-            None => self.open(kind, index, text(&event.item_id), draft)?,
+        let position = match self.find_item(kind, index, text(&event.item_id), draft) {
+            Some(position) => position,
+            None => self.open_item(kind, index, text(&event.item_id), draft)?,
         };
-        draft.append_content(self.items[at].part, piece).map(|()| Flow::More)
+        draft.append_content(self.items[position].part, piece)?;
+        Ok(ReplyDecodeStatus::NeedsMore)
     }
 }
 
-impl Reader {
-    fn open(&mut self, kind: Kind, index: Option<u64>, key: &str, draft: &mut Draft<'_>) -> Result<usize, Fault> {
-        self.items.push(Item {
+impl ResponsesDecoder {
+    /// Adds an item and its part of the draft, and returns the item's position in `self.items`.
+    fn open_item(
+        &mut self,
+        kind: ReplyPartKind,
+        index: Option<u64>,
+        key: &str,
+        draft: &mut ReplyDraft<'_>,
+    ) -> Result<usize, AttemptError> {
+        self.items.push(StreamedOutputItem {
             index,
-            key: key.chars().take(MAX_KEY_CHARS).collect(),
-            part: draft.open(kind)?,
-            done: false,
+            key: key.chars().take(MAX_ITEM_KEY_CHARS).collect(),
+            part: draft.open_part(kind)?,
+            is_done: false,
         });
         // Reasoning may be hidden until its item is done.
-        draft.held_back = kind == Kind::Reasoning;
+        draft.server_may_buffer = kind == ReplyPartKind::Reasoning;
         Ok(self.items.len() - 1)
     }
 
-    /// The unfinished item that an event is about. Some servers give no index, and some no id that lasts.
-    fn find(&self, kind: Kind, index: Option<u64>, key: &str, draft: &Draft<'_>) -> Option<usize> {
-        let last = |wanted: &dyn Fn(&Item) -> bool| {
-            self.items.iter().rposition(|item| !item.done && draft.part(item.part).kind == kind && wanted(item))
+    /// Returns the position of the unfinished item that an event refers to. Some servers send no index, and others send
+    /// no stable id.
+    fn find_item(&self, kind: ReplyPartKind, index: Option<u64>, key: &str, draft: &ReplyDraft<'_>) -> Option<usize> {
+        let last_matching = |wanted: &dyn Fn(&StreamedOutputItem) -> bool| {
+            self.items.iter().rposition(|item| !item.is_done && draft.part(item.part).kind == kind && wanted(item))
         };
-        last(&|item| !key.is_empty() && item.key == key)
-            .or_else(|| last(&|item| index.is_none() || item.index == index))
+        last_matching(&|item| !key.is_empty() && item.key == key)
+            .or_else(|| last_matching(&|item| index.is_none() || item.index == index))
     }
 
-    fn add(&mut self, index: Option<u64>, item: &Value, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    fn start_item(&mut self, index: Option<u64>, item: &Value, draft: &mut ReplyDraft<'_>) -> Result<(), AttemptError> {
         let Some(kind) = kind_of(item) else { return Ok(()) };
-        // The model wants a message's phase back with it. Text carries nothing opaque, so a part before it does.
+        // The model wants a message's phase sent back with the message. A text part cannot carry opaque data, so an
+        // extra part before the text carries the phase.
         if let Some(phase) = item["phase"].as_str() {
-            let part = draft.open(Kind::Reasoning)?;
-            draft.attach(part, json!({"phase": phase}))?;
+            let part = draft.open_part(ReplyPartKind::Reasoning)?;
+            draft.set_opaque(part, json!({"phase": phase}))?;
         }
-        let at = self.open(kind, index, key_of(item), draft)?;
-        draft.identify(self.items[at].part, text(&item["call_id"]), text(&item["name"]))
+        let position = self.open_item(kind, index, key_of(item), draft)?;
+        draft.set_call_identity(self.items[position].part, text(&item["call_id"]), text(&item["name"]))
     }
 
-    fn complete(&mut self, index: Option<u64>, item: &Value, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    fn finish_item(
+        &mut self,
+        index: Option<u64>,
+        item: &Value,
+        draft: &mut ReplyDraft<'_>,
+    ) -> Result<(), AttemptError> {
         let Some(kind) = kind_of(item) else { return Ok(()) };
-        let at = match self.find(kind, index, key_of(item), draft) {
-            Some(at) => at,
-            None => self.add(index, item, draft).map(|()| self.items.len() - 1)?,
+        let position = match self.find_item(kind, index, key_of(item), draft) {
+            Some(position) => position,
+            None => {
+                self.start_item(index, item, draft)?;
+                self.items.len() - 1
+            }
         };
-        (self.items[at].done, draft.held_back) = (true, false);
-        let part = self.items[at].part;
-        if kind == Kind::Call {
-            draft.identify(part, text(&item["call_id"]), text(&item["name"]))?;
-            let arguments = json::arguments(&item["arguments"]);
+        self.items[position].is_done = true;
+        draft.server_may_buffer = false;
+        let part = self.items[position].part;
+        if kind == ReplyPartKind::Call {
+            draft.set_call_identity(part, text(&item["call_id"]), text(&item["name"]))?;
+            let arguments = json::to_text(&item["arguments"]);
             return if arguments.is_empty() { Ok(()) } else { draft.set_arguments(part, &arguments) };
         }
         if !draft.part(part).has_content {
@@ -234,31 +273,38 @@ impl Reader {
                 draft.append_content(part, piece["text"].as_str().unwrap_or(text(&piece["refusal"])))?;
             }
         }
-        if kind == Kind::Reasoning { draft.attach(part, replayable(item)) } else { Ok(()) }
+        if kind == ReplyPartKind::Reasoning { draft.set_opaque(part, reasoning_to_send_back(item)) } else { Ok(()) }
     }
 
-    fn conclude(&mut self, status: &str, response: &Value, draft: &mut Draft<'_>) -> Result<Flow, Fault> {
-        draft.usage = openai_usage(&response["usage"]).unwrap_or_default();
-        let end = match (status, text(&response["incomplete_details"]["reason"])) {
-            ("completed" | "incomplete", "content_filter") => End::Filtered,
-            ("completed", "") => End::Complete,
-            ("completed" | "incomplete", _) => End::Cut,
-            _ if response["error"].is_null() => return Err(Fault::passing(format!("the response is {status}"))),
-            _ => return Err(Fault::from_event(&response["error"])),
+    fn finish_response(
+        &mut self,
+        status: &str,
+        response: &Value,
+        draft: &mut ReplyDraft<'_>,
+    ) -> Result<ReplyDecodeStatus, AttemptError> {
+        draft.usage = parse_openai_usage(&response["usage"]).unwrap_or_default();
+        let finish_reason = match (status, text(&response["incomplete_details"]["reason"])) {
+            ("completed" | "incomplete", "content_filter") => FinishReason::Filtered,
+            ("completed", "") => FinishReason::Complete,
+            ("completed" | "incomplete", _) => FinishReason::Truncated,
+            _ if response["error"].is_null() => {
+                return Err(AttemptError::transient(format!("the response is {status}")));
+            }
+            _ => return Err(AttemptError::from_event(&response["error"])),
         };
         if self.items.is_empty() {
-            json::items(&response["output"]).iter().try_for_each(|item| self.complete(None, item, draft))?;
+            json::items(&response["output"]).iter().try_for_each(|item| self.finish_item(None, item, draft))?;
         }
-        draft.end = Some(end);
-        Ok(Flow::Done)
+        draft.finish_reason = Some(finish_reason);
+        Ok(ReplyDecodeStatus::Done)
     }
 }
 
-fn kind_of(item: &Value) -> Option<Kind> {
+fn kind_of(item: &Value) -> Option<ReplyPartKind> {
     match text(&item["type"]) {
-        "message" => Some(Kind::Text),
-        "reasoning" => Some(Kind::Reasoning),
-        "function_call" => Some(Kind::Call),
+        "message" => Some(ReplyPartKind::Text),
+        "reasoning" => Some(ReplyPartKind::Reasoning),
+        "function_call" => Some(ReplyPartKind::Call),
         _ => None,
     }
 }
@@ -267,8 +313,9 @@ fn key_of(item: &Value) -> &str {
     item["id"].as_str().unwrap_or(text(&item["call_id"]))
 }
 
-/// A reasoning item as it goes back, or null for one that is only a reference to the server's store.
-fn replayable(item: &Value) -> Value {
+/// Returns a reasoning item in the form in which it is sent back, or null if the item only refers to the server's
+/// store.
+fn reasoning_to_send_back(item: &Value) -> Value {
     let (field, value) = match (text(&item["encrypted_content"]), json::items(&item["content"])) {
         ("", []) => return Value::Null,
         ("", content) => ("content", json!(content)),

@@ -1,4 +1,4 @@
-//! Tasks on another Holdfast, through its own API, where an idempotency key makes a message safe to send again.
+//! Runs tasks on another Holdfast, through its REST API. An idempotency key makes a message safe to send again.
 
 use std::time::Duration;
 
@@ -6,79 +6,98 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::link::{Link, Request, found};
-use super::{Failure, Message, Result, Standing, Status, list, text, words};
+use super::error::{RemoteAgentError, Result, none_if_not_found};
+use super::http::{RemoteHttpClient, RemoteHttpRequest};
+use super::json::{display_text, required_array, required_string};
+use super::task::{RemoteTaskMessage, RemoteTaskState, RemoteTaskStatus};
 use crate::agent::RemoteProtocol;
 use crate::core::protocol::ExecutionStatus;
 
-/// As many as one thread can have unfinished.
+/// The most unfinished executions that one thread can have.
 const MAX_EXECUTIONS: usize = 100;
 
-fn request<'a>(link: &'a Link, method: Method, path: &[&str]) -> Request<'a> {
-    link.request(RemoteProtocol::Holdfast, method, path)
+fn request<'a>(http: &'a RemoteHttpClient, method: Method, path: &[&str]) -> RemoteHttpRequest<'a> {
+    http.request(RemoteProtocol::Holdfast, method, path)
 }
 
-/// Any other server answers this route with something else, or refuses it.
-pub async fn answers(link: &Link) -> Result<bool> {
-    match request(link, Method::GET, &["me"]).send().await {
+/// Returns whether the server is a Holdfast. Any other server refuses this route, or answers it with something else.
+pub async fn is_spoken_by(http: &RemoteHttpClient) -> Result<bool> {
+    match request(http, Method::GET, &["me"]).send().await {
         Ok(me) => Ok(me["roles"].is_array() && me.get("user").is_some()),
-        Err(failure) if failure.passing || failure.from_holdfast => Err(failure),
+        Err(error) if error.is_transient || error.from_holdfast => Err(error),
         Err(_) => Ok(false),
     }
 }
 
-pub async fn serves(link: &Link, agent: &str) -> Result<bool> {
-    Ok(found(request(link, Method::GET, &["agents", agent]).send().await)?.is_some())
+/// Returns whether the server has the agent.
+pub async fn has_agent(http: &RemoteHttpClient, agent: &str) -> Result<bool> {
+    Ok(none_if_not_found(request(http, Method::GET, &["agents", agent]).send().await)?.is_some())
 }
 
-/// A later message steers a task that is under way, so none of its work is lost.
-pub async fn send(link: &Link, agent: &str, message: Message<'_>, labels: Option<&Value>) -> Result<Status> {
-    let body = json!({"agent": agent, "thread_id": message.task, "input": message.text, "metadata": labels, "on_busy": "steer"});
-    let start = request(link, Method::POST, &["executions"]).header("idempotency-key", &message.key.to_string());
-    Ok(standing(&start.json(body).send().await?)?.status)
+/// Sends a message. A later message steers a task that is in progress, so none of the task's work is lost.
+pub async fn send(
+    http: &RemoteHttpClient,
+    agent: &str,
+    message: RemoteTaskMessage<'_>,
+    labels: Option<&Value>,
+) -> Result<RemoteTaskStatus> {
+    let body = json!({"agent": agent, "thread_id": message.task_id, "input": message.text, "metadata": labels, "on_busy": "steer"});
+    let start =
+        request(http, Method::POST, &["executions"]).header("idempotency-key", &message.idempotency_key.to_string());
+    Ok(task_state(&start.json(body).send().await?)?.status)
 }
 
-pub async fn look(link: &Link, task: Uuid, hold: Duration) -> Result<Standing> {
-    let page = executions(link, task, 1).await?;
-    let Some(last) = list(&page["items"])?.first() else { return Ok(Status::Missing.into()) };
-    let now = standing(last)?;
-    if hold.is_zero() || !now.status.is_moving() {
-        return Ok(now);
+/// Returns the state of the task's last execution. Waits up to `long_poll` for an execution in progress to stop.
+pub async fn fetch_state(http: &RemoteHttpClient, task_id: Uuid, long_poll: Duration) -> Result<RemoteTaskState> {
+    let page = list_executions(http, task_id, 1).await?;
+    let Some(last) = required_array(&page["items"])?.first() else { return Ok(RemoteTaskStatus::Missing.into()) };
+    let state = task_state(last)?;
+    if long_poll.is_zero() || !state.status.is_in_progress() {
+        return Ok(state);
     }
-    let held = request(link, Method::GET, &["executions", text(last, "id")?]).query("wait", hold.as_secs_f64());
-    found(held.longer_by(hold).send().await)?.map_or(Ok(Status::Missing.into()), |execution| standing(&execution))
+    let poll = request(http, Method::GET, &["executions", required_string(last, "id")?])
+        .query("wait", long_poll.as_secs_f64());
+    match none_if_not_found(poll.extend_timeout(long_poll).send().await)? {
+        Some(execution) => task_state(&execution),
+        None => Ok(RemoteTaskStatus::Missing.into()),
+    }
 }
 
-pub async fn cancel(link: &Link, task: Uuid) -> Result<()> {
-    for execution in list(&executions(link, task, MAX_EXECUTIONS).await?["items"])? {
-        if !status(execution)?.has_ended() {
-            let cancel = request(link, Method::POST, &["executions", text(execution, "id")?, "cancel"]);
-            found(cancel.query("wait", 0).send().await)?;
+pub async fn cancel(http: &RemoteHttpClient, task_id: Uuid) -> Result<()> {
+    for execution in required_array(&list_executions(http, task_id, MAX_EXECUTIONS).await?["items"])? {
+        if !execution_status(execution)?.has_ended() {
+            let cancel = request(http, Method::POST, &["executions", required_string(execution, "id")?, "cancel"]);
+            none_if_not_found(cancel.query("wait", 0).send().await)?;
         }
     }
     Ok(())
 }
 
-/// Newest first.
-async fn executions(link: &Link, task: Uuid, limit: usize) -> Result<Value> {
-    request(link, Method::GET, &["executions"]).query("thread_id", task).query("limit", limit).send().await
+/// Lists the task's executions, newest first.
+async fn list_executions(http: &RemoteHttpClient, task_id: Uuid, limit: usize) -> Result<Value> {
+    request(http, Method::GET, &["executions"]).query("thread_id", task_id).query("limit", limit).send().await
 }
 
-fn status(execution: &Value) -> Result<ExecutionStatus> {
-    serde_json::from_value(execution["status"].clone()).map_err(|_| Failure::unreadable("the status is unknown"))
+fn execution_status(execution: &Value) -> Result<ExecutionStatus> {
+    serde_json::from_value(execution["status"].clone())
+        .map_err(|_| RemoteAgentError::unreadable("the status is unknown"))
 }
 
-fn standing(execution: &Value) -> Result<Standing> {
-    let (status, detail) = match status(execution)? {
-        ExecutionStatus::Queued => (Status::Pending, String::new()),
-        ExecutionStatus::Running => (Status::Running, String::new()),
+fn task_state(execution: &Value) -> Result<RemoteTaskState> {
+    let (status, detail) = match execution_status(execution)? {
+        ExecutionStatus::Queued => (RemoteTaskStatus::Pending, String::new()),
+        ExecutionStatus::Running => (RemoteTaskStatus::Running, String::new()),
         ExecutionStatus::Interrupted => {
-            let call = |interrupt: &Value| format!("{} {}", words(&interrupt["name"]), interrupt["args"]);
-            (Status::Waiting, list(&execution["interrupts"])?.iter().map(call).collect::<Vec<_>>().join("\n"))
+            let describe_call =
+                |interrupt: &Value| format!("{} {}", display_text(&interrupt["name"]), interrupt["args"]);
+            (
+                RemoteTaskStatus::Waiting,
+                required_array(&execution["interrupts"])?.iter().map(describe_call).collect::<Vec<_>>().join("\n"),
+            )
         }
-        ExecutionStatus::Completed => (Status::Success, words(&execution["output"])),
-        ExecutionStatus::Failed => (Status::Error, words(&execution["error"]["message"])),
-        ExecutionStatus::Cancelled => (Status::Cancelled, String::new()),
+        ExecutionStatus::Completed => (RemoteTaskStatus::Success, display_text(&execution["output"])),
+        ExecutionStatus::Failed => (RemoteTaskStatus::Error, display_text(&execution["error"]["message"])),
+        ExecutionStatus::Cancelled => (RemoteTaskStatus::Cancelled, String::new()),
     };
-    Ok(Standing { status, detail })
+    Ok(RemoteTaskState { status, detail })
 }

@@ -1,24 +1,26 @@
-//! A task's id, which is that of its thread on the other server.
+//! A task's id, which is also the id of the task's thread on the other server.
 //!
-//! It carries how many servers have passed the work on. A thread's id is the one thing that reaches the other agent by
-//! either protocol, whatever context that agent accepts, and that its model cannot change.
+//! The id encodes how many servers have passed the work on. A thread's id is the only value that reaches the other
+//! agent under both protocols, whatever context that agent accepts, and that its model cannot change.
 
 use uuid::{Builder, Uuid};
 
 /// The longest chain of remote tasks.
-pub const MAX_DEPTH: u8 = 4;
-/// Stands before the last byte, which is the depth.
-const MARK: [u8; 3] = *b"hft";
+pub const MAX_TASK_DEPTH: u8 = 4;
+/// The bytes that identify a task's id. They come before the last byte, which holds the depth.
+const TASK_ID_MARKER: [u8; 3] = *b"hft";
 
 pub fn new_task_id(depth: u8) -> Uuid {
     let mut bytes = Uuid::new_v4().into_bytes();
-    bytes[12..15].copy_from_slice(&MARK);
+    bytes[12..15].copy_from_slice(&TASK_ID_MARKER);
     bytes[15] = depth;
     Builder::from_custom_bytes(bytes).into_uuid()
 }
 
-/// 0 for a thread that is no task.
-pub fn depth_of(thread_id: &str) -> u8 {
-    let id = Uuid::try_parse(thread_id).ok().filter(|id| id.get_version_num() == 8 && id.as_bytes()[12..15] == MARK);
-    id.map_or(0, |id| id.as_bytes()[15])
+/// Returns the depth that a thread's id encodes, which is 0 if the thread is not a remote task.
+pub fn task_depth_of(thread_id: &str) -> u8 {
+    match Uuid::try_parse(thread_id) {
+        Ok(id) if id.get_version_num() == 8 && id.as_bytes()[12..15] == TASK_ID_MARKER => id.as_bytes()[15],
+        _ => 0,
+    }
 }

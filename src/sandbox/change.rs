@@ -1,8 +1,8 @@
-//! Writes and deletes.
+//! Writes and deletes files.
 //!
-//! A reader sees a file's old content or its new, never a part. A change to an operator's folder is on the disk when it
-//! returns; a thread's own folders are not synced. A change is first prepared, which refuses what it can and alters
-//! nothing, and then carried out.
+//! A reader sees either a file's old content or its new content, never a part. A change to an operator's folder is
+//! synced to disk before the call returns. A thread's own folders are not synced. Each change has two steps: preparing
+//! it runs the checks and alters nothing, and applying it does the work.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,62 +13,69 @@ use std::os::unix::fs::fchown;
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::access::Access;
+use super::access::PathAccessKind;
+use super::error::Result;
+use super::handles::{READ_FLAGS, open_folder};
 use super::read::{kind_of, read_folder};
-use super::resolve::{Level, MAX_DEPTH, Node, Place, READ, make_mount, open_folder, too_deep};
-use super::{AgentPath, EntryKind, LastLink, Mount, Operation, Result, Sandbox, SandboxError};
-use crate::folder_entry::draft_name;
+use super::resolve::{AncestorFolder, MAX_DEPTH, ResolvedNode, ResolvedPath, make_mount, too_deep};
+use super::{AgentPath, DirEntryKind, FileOperation, FinalSymlinkPolicy, Mount, Sandbox, SandboxError};
+use crate::folder_entry::temporary_name;
 
+/// The result of writing a file.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Written {
-    /// After links.
+pub struct WrittenFile {
+    /// The file's path after links were followed.
     pub path: AgentPath,
     pub created: bool,
 }
 
-/// A write that nothing forbids.
-pub struct Writing<'a> {
-    asked: &'a AgentPath,
-    place: Place,
+/// A write that has passed every check and has not been applied yet.
+pub struct PreparedWrite<'a> {
+    requested: &'a AgentPath,
+    resolved: ResolvedPath,
     mount: &'a Mount,
-    old: Option<Stat>,
+    /// The status of the file that will be replaced, if there is one.
+    replaced: Option<Stat>,
 }
 
-impl Writing<'_> {
-    /// What it will have done.
-    pub fn outcome(&self) -> Written {
-        Written { path: self.place.path.clone(), created: self.old.is_none() }
+impl PreparedWrite<'_> {
+    /// Returns the result that applying the write will have.
+    pub fn outcome(&self) -> WrittenFile {
+        WrittenFile { path: self.resolved.path.clone(), created: self.replaced.is_none() }
     }
 
-    /// If it fails, it may have made parent folders.
-    pub fn carry_out(self, content: &mut dyn Read) -> Result<Written> {
+    /// Performs the write. A failed write may leave behind the parent folders that it created.
+    pub fn apply(self, content: &mut dyn Read) -> Result<WrittenFile> {
         let written = self.outcome();
-        let Self { asked, place, mount, old } = self;
-        make_parents(place.levels, mount)
-            .and_then(|parent| replace(&parent, place.path.name(), old.as_ref(), content, !mount.own))
-            .map_err(|error| SandboxError::io(asked, error))?;
+        let Self { requested, resolved, mount, replaced } = self;
+        make_parents(resolved.ancestors, mount)
+            .and_then(|parent| {
+                replace_file(&parent, resolved.path.name(), replaced.as_ref(), content, !mount.thread_owned)
+            })
+            .map_err(|error| SandboxError::io(requested, error))?;
         Ok(written)
     }
 }
 
-/// A delete that nothing forbids.
-pub struct Deleting<'a> {
+/// A delete that has passed every check and has not been applied yet.
+pub struct PreparedDelete<'a> {
     sandbox: &'a Sandbox,
     parent: OwnedFd,
     sync: bool,
-    /// After links.
+    /// The entry's path after links were followed.
     pub path: AgentPath,
-    pub kind: EntryKind,
+    pub kind: DirEntryKind,
     /// Whether an `interrupt` rule covers something in the folder.
-    pub holds_guarded: bool,
+    pub contains_guarded: bool,
 }
 
-impl Deleting<'_> {
-    /// Returns the path after links. If it fails, part of a folder may be gone.
-    pub fn carry_out(self) -> Result<AgentPath> {
+impl PreparedDelete<'_> {
+    /// Performs the delete, and returns the path after links were followed. If the delete fails, part of a folder may
+    /// already be gone.
+    pub fn apply(self) -> Result<AgentPath> {
         let Self { sandbox, parent, path, kind, .. } = &self;
-        sandbox.dismantle(parent, path.name().as_ref(), path, *kind, &mut |parent, name, path, kind| {
-            let flags = if kind == EntryKind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        sandbox.for_each_deletable(parent, path.name().as_ref(), path, *kind, &mut |parent, name, path, kind| {
+            let flags = if kind == DirEntryKind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             match fs::unlinkat(parent, name, flags) {
                 Ok(()) | Err(Errno::NOENT) => Ok(()),
                 Err(errno) => Err(SandboxError::io(path, errno)),
@@ -81,127 +88,145 @@ impl Deleting<'_> {
     }
 }
 
-/// Gets an entry's parent, its name on disk, its path and its kind.
-type Action<'a> = &'a mut dyn FnMut(&OwnedFd, &OsStr, &AgentPath, EntryKind) -> Result<()>;
+/// A callback that receives an entry's parent folder, its name on disk, its path and its kind.
+type DirEntryCallback<'a> = &'a mut dyn FnMut(&OwnedFd, &OsStr, &AgentPath, DirEntryKind) -> Result<()>;
 
 impl Sandbox {
-    /// For the thread's owner, whom a file's mode does not stop. Creates or replaces a file, making its parents.
-    /// `agent` is the agent's sandbox: see [`Self::check_link`].
-    pub fn upload(&self, path: &AgentPath, content: &mut dyn Read, agent: &Self) -> Result<Written> {
-        let writing = self.prepare(path, Access::Write)?;
-        agent.check_link(path, &writing.place.path)?;
-        writing.carry_out(content)
+    /// Creates or replaces a file for the thread's owner, creating parent folders as needed. A read-only file mode does
+    /// not stop the owner. `agent` is the agent's sandbox: see [`Self::check_link`].
+    pub fn upload(&self, path: &AgentPath, content: &mut dyn Read, agent: &Self) -> Result<WrittenFile> {
+        let prepared = self.prepare(path, PathAccessKind::Write)?;
+        agent.check_link(path, &prepared.resolved.path)?;
+        prepared.apply(content)
     }
 
-    /// The agent makes the links, so none may steer the owner's write to where the agent could not write by itself.
-    pub fn check_link(&self, asked: &AgentPath, found: &AgentPath) -> Result<()> {
-        if asked == found || self.check_write(found).and(self.check_approval(found, Operation::Write)).is_ok() {
+    /// Refuses the owner's write if a link leads it to a path that the agent could not write by itself. The agent
+    /// creates the links, so it must not gain access through them.
+    pub fn check_link(&self, requested: &AgentPath, found: &AgentPath) -> Result<()> {
+        if requested == found || self.check_write(found).and(self.check_approval(found, FileOperation::Write)).is_ok() {
             return Ok(());
         }
         Err(SandboxError::denied(format!(
-            "{asked} is behind a link to {found}, which is protected; name that path itself"
+            "{requested} is behind a link to {found}, which is protected; name that path itself"
         )))
     }
 
-    /// Would create or replace a file, through any link, making its parents. A replaced file keeps its mode.
-    pub fn prepare_write<'a>(&'a self, path: &'a AgentPath) -> Result<Writing<'a>> {
-        let writing = self.prepare(path, Access::Write)?;
-        // Renaming over it would succeed, where the shell's write would not.
-        if writing.old.is_some_and(|stat| stat.st_mode & 0o222 == 0) {
+    /// Prepares to create or replace a file, following links and creating parent folders. A replaced file keeps its
+    /// mode.
+    pub fn prepare_write<'a>(&'a self, path: &'a AgentPath) -> Result<PreparedWrite<'a>> {
+        let prepared = self.prepare(path, PathAccessKind::Write)?;
+        // Renaming over a read-only file would succeed, although a write from the shell would fail.
+        if prepared.replaced.is_some_and(|stat| stat.st_mode & 0o222 == 0) {
             return Err(SandboxError::denied(format!("{path} has no write permission in its mode")));
         }
-        Ok(writing)
+        Ok(prepared)
     }
 
     #[cfg(test)]
-    pub fn write(&self, path: &AgentPath, content: &mut dyn Read) -> Result<Written> {
-        self.prepare_write(path)?.carry_out(content)
+    pub fn write(&self, path: &AgentPath, content: &mut dyn Read) -> Result<WrittenFile> {
+        self.prepare_write(path)?.apply(content)
     }
 
-    /// Saves an oversized tool result, where the agent can read it but not change it.
+    /// Saves an oversized tool result in a folder where the agent can read it but not change it.
     pub fn save_result(&self, name: &str, text: &str) -> Result<AgentPath> {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let path = AgentPath::results().child(&format!("{}.txt", name.chars().map(plain).collect::<String>()));
-        Ok(self.prepare(&path, Access::Record)?.carry_out(&mut text.as_bytes())?.path)
+        let sanitise = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let path = AgentPath::results().child(&format!("{}.txt", name.chars().map(sanitise).collect::<String>()));
+        Ok(self.prepare(&path, PathAccessKind::SystemWrite)?.apply(&mut text.as_bytes())?.path)
     }
 
-    fn prepare<'a>(&'a self, path: &'a AgentPath, access: Access) -> Result<Writing<'a>> {
-        let place = self.resolve(path, access, LastLink::Follow)?;
-        self.check_protection(path, &place.path, false)?;
-        let old = match place.node {
-            Node::Missing => None,
-            Node::File(stat) => Some(stat),
-            Node::Folder(_) => return Err(SandboxError::invalid(format!("{path} is a folder, not a file"))),
-            Node::Link | Node::Special => return Err(SandboxError::special(path)),
+    fn prepare<'a>(&'a self, path: &'a AgentPath, access: PathAccessKind) -> Result<PreparedWrite<'a>> {
+        let resolved = self.resolve(path, access, FinalSymlinkPolicy::Follow)?;
+        self.check_protection(path, &resolved.path, false)?;
+        let replaced = match resolved.node {
+            ResolvedNode::Missing => None,
+            ResolvedNode::File(stat) => Some(stat),
+            ResolvedNode::Folder(_) => return Err(SandboxError::invalid(format!("{path} is a folder, not a file"))),
+            ResolvedNode::Link | ResolvedNode::Special => return Err(SandboxError::special(path)),
         };
-        Ok(Writing { asked: path, mount: self.holder(&place.path, path)?, place, old })
+        Ok(PreparedWrite { requested: path, mount: self.enclosing_mount(&resolved.path, path)?, resolved, replaced })
     }
 
-    /// Deletes a file, a link (not its target), or a folder with all that is in it. Returns the path after links.
+    /// Deletes a file, a link (not its target), or a folder with all its contents. Returns the path after links were
+    /// followed.
     pub fn delete(&self, path: &AgentPath) -> Result<AgentPath> {
-        self.prepare_delete(path)?.carry_out()
+        self.prepare_delete(path)?.apply()
     }
 
-    pub fn prepare_delete(&self, asked: &AgentPath) -> Result<Deleting<'_>> {
-        let Place { path, node, mut levels } = self.resolve(asked, Access::Write, LastLink::Keep)?;
-        let sync = !self.holder(&path, asked)?.own;
-        let found = levels.pop().and_then(|level| level.handle).zip(kind_of(&node));
-        let (parent, kind) = found.ok_or_else(|| SandboxError::not_found(asked))?;
-        self.check_protection(asked, &path, true)?;
+    /// Prepares a [`Self::delete`].
+    pub fn prepare_delete(&self, requested: &AgentPath) -> Result<PreparedDelete<'_>> {
+        let ResolvedPath { path, node, mut ancestors } =
+            self.resolve(requested, PathAccessKind::Write, FinalSymlinkPolicy::Keep)?;
+        let sync = !self.enclosing_mount(&path, requested)?.thread_owned;
+        let parent = ancestors.pop().and_then(|ancestor| ancestor.handle);
+        let (parent, kind) = parent.zip(kind_of(&node)).ok_or_else(|| SandboxError::not_found(requested))?;
+        self.check_protection(requested, &path, true)?;
         let mut holds_guarded = false;
         if !self.permissions.is_empty() {
-            self.dismantle(&parent, path.name().as_ref(), &path, kind, &mut |_, _, path, _| {
-                holds_guarded |= self.is_guarded(path, Operation::Write);
+            self.for_each_deletable(&parent, path.name().as_ref(), &path, kind, &mut |_, _, path, _| {
+                holds_guarded |= self.is_guarded(path, FileOperation::Write);
                 Ok(())
             })?;
         }
-        Ok(Deleting { sandbox: self, parent, sync, path, kind, holds_guarded })
+        Ok(PreparedDelete { sandbox: self, parent, sync, path, kind, contains_guarded: holds_guarded })
     }
 
-    /// Refuses a delete that cannot be allowed, whatever is on disk. Does no I/O.
+    /// Refuses a delete that is forbidden regardless of what is on disk. Does no I/O.
     pub fn check_delete(&self, path: &AgentPath) -> Result<()> {
-        self.check_write(path).and(self.holder(path, path)).map(drop)
+        self.check_write(path)?;
+        self.enclosing_mount(path, path)?;
+        Ok(())
     }
 
-    /// Acts on all that is in a folder and then on the folder, as far as each may be deleted.
-    fn dismantle(&self, parent: &OwnedFd, name: &OsStr, path: &AgentPath, kind: EntryKind, act: Action) -> Result<()> {
-        if kind == EntryKind::Folder {
+    /// Calls `act` on everything in a folder and then on the folder itself. Stops with an error at the first entry that
+    /// may not be deleted.
+    fn for_each_deletable(
+        &self,
+        parent: &OwnedFd,
+        name: &OsStr,
+        path: &AgentPath,
+        kind: DirEntryKind,
+        act: DirEntryCallback,
+    ) -> Result<()> {
+        if kind == DirEntryKind::Folder {
             if path.components().count() > MAX_DEPTH {
                 return Err(too_deep(path));
             }
             let folder = open_folder(parent, name).map_err(|errno| SandboxError::io(path, errno))?;
             for child in read_folder(&folder, path)? {
-                // What may not be read is in no preview, so nobody has seen that it would go. Nor is it named here.
+                // An unreadable entry appears in no preview, so nobody has seen that it would be deleted. The error
+                // does not name the entry either.
                 if self.check_write(&child.path).and_then(|()| self.check_read(&child.path)).is_err() {
                     return Err(SandboxError::denied(format!("{path} holds something that a rule protects")));
                 }
-                self.check_approval(&child.path, Operation::Write)?;
-                self.dismantle(&folder, &child.name, &child.path, child.kind, act)?;
+                self.check_approval(&child.path, FileOperation::Write)?;
+                self.for_each_deletable(&folder, &child.name, &child.path, child.kind, act)?;
             }
         }
         act(parent, name, path, kind)
     }
 
-    /// The mount within which `path` can be replaced or removed.
-    fn holder(&self, path: &AgentPath, asked: &AgentPath) -> Result<&Mount> {
-        let mount = self.mounts.find(path).filter(|_| !self.leads_to_mount(path)).map(|(mount, _)| mount);
-        mount.ok_or_else(|| SandboxError::denied(format!("{asked} is a mount point, or holds one, and has to stay")))
+    /// Returns the mount within which `path` can be replaced or removed.
+    fn enclosing_mount(&self, path: &AgentPath, requested: &AgentPath) -> Result<&Mount> {
+        match self.mounts.find(path) {
+            Some((mount, _)) if !self.leads_to_mount(path) => Ok(mount),
+            _ => Err(SandboxError::denied(format!("{requested} is a mount point, or holds one, and has to stay"))),
+        }
     }
 }
 
-/// Returns the handle of the last level.
-fn make_parents(levels: Vec<Level>, mount: &Mount) -> io::Result<OwnedFd> {
-    let mut levels = levels.into_iter().skip_while(|level| level.path != mount.at);
-    let mut folder = match levels.next().and_then(|level| level.handle) {
+/// Creates the ancestor folders that are missing, and returns the handle of the innermost folder.
+fn make_parents(ancestors: Vec<AncestorFolder>, mount: &Mount) -> io::Result<OwnedFd> {
+    let mut ancestors = ancestors.into_iter().skip_while(|ancestor| ancestor.path != mount.at);
+    let mut folder = match ancestors.next().and_then(|ancestor| ancestor.handle) {
         Some(handle) => handle,
         None => make_mount(mount)?,
     };
-    for Level { path, handle } in levels {
+    for AncestorFolder { path, handle } in ancestors {
         folder = match handle {
             Some(handle) => handle,
             None => {
                 match fs::mkdirat(&folder, path.name(), Mode::from_raw_mode(0o777)) {
-                    Ok(()) if !mount.own => sync_folder(&folder)?,
+                    Ok(()) if !mount.thread_owned => sync_folder(&folder)?,
                     Ok(()) | Err(Errno::EXIST) => {}
                     Err(errno) => return Err(errno.into()),
                 }
@@ -212,33 +237,41 @@ fn make_parents(levels: Vec<Level>, mount: &Mount) -> io::Result<OwnedFd> {
     Ok(folder)
 }
 
-fn replace(parent: &OwnedFd, name: &str, old: Option<&Stat>, content: &mut dyn Read, sync: bool) -> io::Result<()> {
-    let draft = draft_name();
+/// Writes `content` to a temporary file, and then renames that file to `name`.
+fn replace_file(
+    parent: &OwnedFd,
+    name: &str,
+    replaced: Option<&Stat>,
+    content: &mut dyn Read,
+    sync: bool,
+) -> io::Result<()> {
+    let temporary = temporary_name();
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     // The new content of a private file is private from the start.
-    let mode = Mode::from_raw_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let mut file = File::from(fs::openat(parent, &draft, flags, mode)?);
+    let mode = Mode::from_raw_mode(if replaced.is_some() { 0o600 } else { 0o666 });
+    let mut file = File::from(fs::openat(parent, &temporary, flags, mode)?);
     let mut finish = || {
         io::copy(content, &mut file)?;
-        if let Some(old) = old {
-            // Only root may give a file away, and only a member may set its group. Otherwise it becomes ours.
-            let _ =
-                fchown(&file, Some(old.st_uid), Some(old.st_gid)).or_else(|_| fchown(&file, None, Some(old.st_gid)));
-            fs::fchmod(&file, Mode::from_raw_mode(old.st_mode & 0o777))?;
+        if let Some(replaced) = replaced {
+            // Only root may change a file's owner, and only a member of a group may assign that group. Otherwise the
+            // new file belongs to the server's user.
+            let _ = fchown(&file, Some(replaced.st_uid), Some(replaced.st_gid))
+                .or_else(|_| fchown(&file, None, Some(replaced.st_gid)));
+            fs::fchmod(&file, Mode::from_raw_mode(replaced.st_mode & 0o777))?;
         }
         if sync {
             file.sync_all()?;
         }
-        io::Result::Ok(fs::renameat(parent, &draft, parent, name)?)
+        io::Result::Ok(fs::renameat(parent, &temporary, parent, name)?)
     };
     finish().inspect_err(|_| {
-        let _ = fs::unlinkat(parent, &draft, AtFlags::empty());
+        let _ = fs::unlinkat(parent, &temporary, AtFlags::empty());
     })?;
     if sync { sync_folder(parent) } else { Ok(()) }
 }
 
 fn sync_folder(handle: &OwnedFd) -> io::Result<()> {
-    match fs::openat(handle, ".", READ | OFlags::DIRECTORY, Mode::empty()).and_then(fs::fsync) {
+    match fs::openat(handle, ".", READ_FLAGS | OFlags::DIRECTORY, Mode::empty()).and_then(fs::fsync) {
         // Some network file systems cannot sync a folder.
         Ok(()) | Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
         Err(errno) => Err(errno.into()),

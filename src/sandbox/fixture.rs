@@ -6,45 +6,47 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{AgentPath, Mount, Mounts, Permissions, Protector, Sandbox, ServerFiles};
-use crate::agent::{Rule, RuleMode};
+use super::{AgentPath, Mount, Mounts, PathProtector, Permissions, Sandbox, ServerFiles};
+use crate::agent::{PermissionMode, PermissionRule};
 
 pub fn path(text: &str) -> AgentPath {
     AgentPath::parse(text).unwrap()
 }
 
-/// Each rule is written as `deny rw /a /b/**`. The word `files-only` stands for `shell: false`.
+/// Builds permissions from rules written as `deny rw /a /b/**`. The word `files-only` stands for `shell: false`.
 pub fn permissions(rules: &[&str]) -> Arc<Permissions> {
     inheriting(rules, &[])
 }
 
+/// Like [`permissions`], for a subagent whose parent has the rules `above`.
 pub fn inheriting(rules: &[&str], above: &[&str]) -> Arc<Permissions> {
     let rule = |text: &&str| {
         let words: Vec<&str> = text.split(' ').collect();
         let mode = match words[0] {
-            "allow" => RuleMode::Allow,
-            "deny" => RuleMode::Deny,
-            "interrupt" => RuleMode::Interrupt,
+            "allow" => PermissionMode::Allow,
+            "deny" => PermissionMode::Deny,
+            "interrupt" => PermissionMode::Interrupt,
             other => panic!("{other} is no mode"),
         };
         let paths = words.iter().filter(|word| word.starts_with('/')).map(|path| path.to_string()).collect();
         let read = words[1].contains('r');
         let write = words[1].contains('w');
-        Rule { read, write, paths, mode, shell: !words.contains(&"files-only") }
+        PermissionRule { read, write, paths, mode, shell: !words.contains(&"files-only") }
     };
     Arc::new(
         Permissions::new(&rules.iter().map(rule).collect::<Vec<_>>(), &[above.iter().map(rule).collect()]).unwrap(),
     )
 }
 
-/// Host names are relative to the temporary folder, where `outside/private` is under no mount.
-pub struct Fixture {
+/// A sandbox whose mounts are in a temporary folder. Host paths are relative to that folder. The file `outside/private`
+/// is under no mount.
+pub struct SandboxFixture {
     pub sandbox: Arc<Sandbox>,
     root: PathBuf,
     _folder: TempDir,
 }
 
-impl Fixture {
+impl SandboxFixture {
     pub fn new() -> Self {
         Self::with(false, |_| Vec::new())
     }
@@ -54,13 +56,13 @@ impl Fixture {
         let root = folder.path().canonicalize().unwrap();
         let mount = |at: &str, host: &str| Mount::read_only(path(at), root.join(host));
         let mut mounts = vec![
-            Mount { writable: true, own: true, ..mount("/workspace", "work") },
-            Mount { writable: true, own: true, ..mount("/tmp", "scratch") },
-            Mount { own: true, ..mount("/holdfast/results", "results") },
+            Mount { writable: true, thread_owned: true, ..mount("/workspace", "work") },
+            Mount { writable: true, thread_owned: true, ..mount("/tmp", "scratch") },
+            Mount { thread_owned: true, ..mount("/holdfast/results", "results") },
             mount("/holdfast/skills/s", "skill"),
         ];
         mounts.extend(more(&mount));
-        let sandbox = Arc::new(Sandbox { host_paths, ..Sandbox::new(Mounts::new(mounts), None) });
+        let sandbox = Arc::new(Sandbox::without_shell(Mounts::new(mounts), host_paths));
         let fixture = Self { sandbox, root, _folder: folder };
         fs::create_dir(fixture.host("work")).unwrap();
         fixture.put("skill/SKILL.md", "skill\n");
@@ -68,19 +70,19 @@ impl Fixture {
         fixture
     }
 
-    pub fn ruled(rules: &[&str]) -> Self {
+    pub fn with_rules(rules: &[&str]) -> Self {
         let mut fixture = Self::new();
         fixture.sandbox = Arc::new(Sandbox::clone(&fixture.sandbox).with_permissions(permissions(rules)));
         fixture
     }
 
-    /// The workspace is a host folder, in which `tools/server.py` is a file of the server's.
+    /// Creates a sandbox whose workspace is a host folder, in which `tools/server.py` is one of the server's files.
     pub fn in_host_folder(rules: &[&str]) -> Self {
         let mut fixture = Self::new();
         let mut mount = Mount { writable: true, ..Mount::read_only(path("/workspace"), fixture.host("work")) };
         let mut files = ServerFiles::default();
         files.add_file(&fixture.host("work/tools/server.py"));
-        let protector = Protector::new(fixture.host("protected"));
+        let protector = PathProtector::new(fixture.host("protected"));
         protector.add(files);
         protector.protect(&mut mount);
         let mounts = Mounts::new(fixture.sandbox.mounts().iter().cloned().chain([mount]).collect());

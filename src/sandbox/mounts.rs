@@ -1,40 +1,64 @@
-//! The mount table: which host folder stands behind each path that the agent sees.
+//! The mount table, which maps each path that the agent sees to a host folder.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::protection::Protection;
-use super::{AgentPath, GitLink};
+use super::protection::FolderProtection;
+use super::{AgentPath, GitLink, PathProtector};
 
+/// A host folder or file, and the path at which the agent sees it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
+    /// The mount point, as the agent sees it.
     pub at: AgentPath,
-    /// A canonical path: a folder, or (read-only) a single file.
+    /// The canonical host path of a folder or, for a read-only mount, of a single file.
     pub host: PathBuf,
     pub writable: bool,
-    /// Whether the folder is the thread's own, as opposed to one of the operator's.
-    pub own: bool,
-    /// Whether names that begin with a dot, directly in the folder, are out of reach.
+    /// Whether the folder belongs to the thread rather than to the operator.
+    pub thread_owned: bool,
+    /// Whether the agent is kept from the folder's top-level entries whose names begin with a dot.
     pub hide_dot_files: bool,
-    /// The repository outside the folder that its `.git` file rightly names.
+    /// The repository outside the folder, if the folder's `.git` file names one and has been verified.
     pub git: Option<Arc<GitLink>>,
-    /// For a writable host folder, what may not change in it. The read-only mount that covers one of those
-    /// paths for a command has it too.
-    pub protection: Option<Arc<Protection>>,
+    /// For a writable host folder, the paths in it that must not change.
+    pub protection: Option<Arc<FolderProtection>>,
+    /// Whether this mount only makes one protected path of a writable mount read-only for a command. Every command in
+    /// the writable mount keeps that path in place.
+    pub covers_protected_path: bool,
 }
 
 impl Mount {
     pub fn read_only(at: AgentPath, host: PathBuf) -> Self {
-        Self { at, host, writable: false, own: false, hide_dot_files: false, git: None, protection: None }
+        Self {
+            at,
+            host,
+            writable: false,
+            thread_owned: false,
+            hide_dot_files: false,
+            git: None,
+            protection: None,
+            covers_protected_path: false,
+        }
     }
 }
 
-/// The longest prefix wins. A path under no mount does not exist.
+impl PathProtector {
+    /// Adds protection to a mount if it is a writable host folder. Call this after the mount's `git` has been set.
+    pub fn protect(self: &Arc<Self>, mount: &mut Mount) {
+        if !mount.writable || mount.thread_owned {
+            return;
+        }
+        let linked_git_dir = mount.git.as_ref().map(|link| link.git_dir.clone());
+        mount.protection = Some(self.protection_for(&mount.at, &mount.host, linked_git_dir));
+    }
+}
+
+/// A mount table. The mount with the longest matching prefix wins, and a path under no mount does not exist.
 #[derive(Clone, Debug, Default)]
 pub struct Mounts(Vec<Mount>);
 
 impl Mounts {
-    /// Of two mounts at one path, the later stays.
+    /// Builds the table. If two mounts have the same path, the later mount wins.
     pub fn new(mut mounts: Vec<Mount>) -> Self {
         mounts.reverse();
         mounts.sort_by(|a, b| a.at.cmp(&b.at));
@@ -42,12 +66,12 @@ impl Mounts {
         Self(mounts)
     }
 
-    /// Every mount, each after those that hold it.
+    /// Iterates over the mounts, outer mounts before the mounts nested in them.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Mount> {
         self.0.iter()
     }
 
-    /// The mount that holds `path`, and the rest of the path below it.
+    /// Returns the mount that contains `path`, and the rest of the path below that mount.
     pub fn find<'a>(&self, path: &'a AgentPath) -> Option<(&Mount, &'a str)> {
         self.0.iter().rev().find_map(|mount| Some((mount, path.below(&mount.at)?)))
     }

@@ -7,7 +7,7 @@ use crate::core::protocol::ToolErrorCode;
 
 const MAX_BYTES: usize = 4096;
 
-/// An absolute path with no `.`, `..` or empty component, and no NUL.
+/// An absolute path as the agent sees it. It has no `.`, `..` or empty component, and no NUL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AgentPath(String);
 
@@ -24,17 +24,17 @@ impl AgentPath {
         Self("/tmp".into())
     }
 
-    /// Where oversized tool results are saved.
+    /// Returns the folder in which oversized tool results are saved.
     pub fn results() -> Self {
         Self("/holdfast/results".into())
     }
 
-    /// A relative path starts at `/workspace`.
+    /// Parses a path. A relative path starts at `/workspace`.
     pub fn parse(text: &str) -> Result<Self, SandboxError> {
         Self::workspace().join(text)
     }
 
-    /// Follows `text` from here, without looking at any file. An absolute path starts again at the root.
+    /// Resolves `text` against this path, without looking at any file. An absolute `text` starts again at the root.
     pub fn join(&self, text: &str) -> Result<Self, SandboxError> {
         let invalid = |why: String| Err(SandboxError::new(ToolErrorCode::InvalidArguments, why));
         if text.len() > MAX_BYTES {
@@ -54,7 +54,7 @@ impl AgentPath {
         Ok(Self(format!("/{}", components.join("/"))))
     }
 
-    /// `name` is one component, and neither `.` nor `..`.
+    /// Appends `name`, which must be a single component other than `.` and `..`.
     pub(super) fn child(&self, name: &str) -> Self {
         Self([self.0.trim_end_matches('/'), "/", name].concat())
     }
@@ -63,7 +63,7 @@ impl AgentPath {
         Self(self.0.to_lowercase())
     }
 
-    /// The last component: empty for the root.
+    /// Returns the last component, which is empty for the root.
     pub fn name(&self) -> &str {
         self.components().next_back().unwrap_or_default()
     }
@@ -76,7 +76,7 @@ impl AgentPath {
         self.0.split('/').filter(|component| !component.is_empty())
     }
 
-    /// The rest of this path after `base`, with no leading slash: empty for `base` itself.
+    /// Returns the rest of this path after `base`, with no leading slash. The rest is empty for `base` itself.
     pub fn below(&self, base: &Self) -> Option<&str> {
         let rest = self.0.strip_prefix(base.0.trim_end_matches('/'))?;
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }

@@ -1,8 +1,8 @@
-//! An agent's `permissions`, compiled: which rule decides a path. Nothing here looks at a file.
+//! Compiles an agent's `permissions`, and finds the rule that decides a path. Nothing here looks at a file.
 //!
-//! The first rule that matches wins. `dir/**` covers the folder itself too. A deny or an interrupt covers all that is
-//! below whatever it matches, while an allow covers only what it says. A subagent is bound by several lists: each
-//! decides by itself, and the strictest answer holds.
+//! The first rule that matches wins. `dir/**` also covers the folder itself. A `deny` or `interrupt` rule covers
+//! everything below the paths that it matches, while an `allow` rule covers only those paths. A subagent is bound by
+//! several lists of rules: each list decides separately, and the strictest result applies.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,70 +11,80 @@ use std::fmt;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::AgentPath;
-use crate::agent::{BadSetting, Rule, RuleMode};
+use crate::agent::{BadSetting, PermissionMode, PermissionRule};
 
+/// The kind of file access that a rule applies to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
+pub enum FileOperation {
     Read,
     Write,
 }
 
-/// The default allows everything.
+/// The compiled permission rules of an agent. The default value allows everything.
 #[derive(Debug, Default)]
 pub struct Permissions {
-    /// The agent's own comes first.
-    lists: Vec<Vec<Clause>>,
+    /// The lists of rules. The agent's own list comes first, followed by the inherited lists.
+    lists: Vec<Vec<RuleClause>>,
     /// Whether reading a [secret file](super::secrets) of a host folder needs an approval.
     guards_secrets: bool,
 }
 
-/// Where a rule stands.
+/// The position of a rule: which list it is in, and where in that list.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct RuleId {
+pub(super) struct PermissionRuleId {
     pub list: usize,
     pub index: usize,
 }
 
-impl fmt::Display for RuleId {
+impl fmt::Display for PermissionRuleId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}permissions[{}]", if self.list == 0 { "" } else { "inherited " }, self.index)
     }
 }
 
-/// The lists that deny commands anything.
+/// The lists of rules that deny anything to commands. Commands with equal values are kept from the same paths.
 #[derive(Debug, PartialEq)]
-pub(super) struct Confinement(BTreeSet<Vec<(String, bool, bool, bool)>>);
+pub(super) struct ShellDenials(BTreeSet<Vec<RuleClauseSummary>>);
 
-/// One path of one rule.
+/// The parts of a [`RuleClause`] that decide which paths a command is kept from.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct RuleClauseSummary {
+    text: String,
+    denies: bool,
+    read: bool,
+    write: bool,
+}
+
+/// One path or pattern of one permission rule.
 #[derive(Debug)]
-pub(super) struct Clause {
-    pub rule: RuleId,
-    pub mode: RuleMode,
+pub(super) struct RuleClause {
+    pub rule: PermissionRuleId,
+    pub mode: PermissionMode,
     pub text: String,
-    /// The names before the first wildcard.
+    /// The path up to the first component that has a wildcard.
     pub base: AgentPath,
     read: bool,
     write: bool,
     shell: bool,
-    /// `None` for a literal path, and for `dir/**`.
+    /// The compiled glob. This is `None` for a literal path and for `dir/**`.
     pattern: Option<GlobSet>,
-    /// Whether it covers all that is below a match.
-    deep: bool,
-    /// The most names that a match can have.
-    depth: usize,
+    /// Whether the clause covers everything below a match.
+    covers_descendants: bool,
+    /// The largest number of components that a match can have.
+    max_depth: usize,
 }
 
 impl Permissions {
-    /// `inherited` are the lists of the agents above this one.
-    pub fn new(rules: &[Rule], inherited: &[Vec<Rule>]) -> Result<Self, BadSetting> {
+    /// Compiles an agent's `rules`. `inherited` holds the rules of its ancestors.
+    pub fn new(rules: &[PermissionRule], inherited: &[Vec<PermissionRule>]) -> Result<Self, BadSetting> {
         let mut lists = Vec::new();
         for (list, rules) in [rules].into_iter().chain(inherited.iter().map(Vec::as_slice)).enumerate() {
             let mut clauses = Vec::new();
             for (index, rule) in rules.iter().enumerate() {
-                let id = RuleId { list, index };
+                let id = PermissionRuleId { list, index };
                 for text in &rule.paths {
                     let unusable = |why| bad_rule(id, format!("{text} cannot be used: {why}"));
-                    clauses.push(Clause::new(id, rule, text).map_err(unusable)?);
+                    clauses.push(RuleClause::new(id, rule, text).map_err(unusable)?);
                 }
             }
             lists.push(clauses);
@@ -82,7 +92,7 @@ impl Permissions {
         Ok(Self { lists, guards_secrets: false })
     }
 
-    /// For an agent that sees a host folder.
+    /// Makes reading a secret file need approval. Use this for an agent that sees a host folder.
     pub fn guarding_secrets(self) -> Self {
         Self { guards_secrets: true, ..self }
     }
@@ -91,113 +101,127 @@ impl Permissions {
         self.guards_secrets
     }
 
-    /// Whether an `allow` rule decides the reading of `path`, and says more than that all of its mount is open.
+    /// Whether an `allow` rule decides the reading of `path`, and is more specific than allowing the whole mount.
     pub(super) fn singles_out(&self, path: &AgentPath, mount: &AgentPath) -> bool {
-        let mut deciding = self.lists.iter().filter_map(|list| first(list.iter(), path, Operation::Read));
-        let covers_mount = |clause: &Clause| clause.deep && as_compared(mount).below(&clause.base).is_some();
-        deciding.any(|clause| clause.mode == RuleMode::Allow && !covers_mount(clause))
+        let mut deciding = self.lists.iter().filter_map(|list| first_match(list.iter(), path, FileOperation::Read));
+        let covers_mount =
+            |clause: &RuleClause| clause.covers_descendants && fold_case(mount).below(&clause.base).is_some();
+        deciding.any(|clause| clause.mode == PermissionMode::Allow && !covers_mount(clause))
     }
 
-    /// The agent's own `deny` and `interrupt` clauses.
-    pub(super) fn own_restrictions(&self) -> impl Iterator<Item = &Clause> {
-        self.lists.iter().take(1).flatten().filter(|clause| clause.mode != RuleMode::Allow)
+    /// Returns the agent's own `deny` and `interrupt` clauses.
+    pub(super) fn own_restrictions(&self) -> impl Iterator<Item = &RuleClause> {
+        self.lists.iter().take(1).flatten().filter(|clause| clause.mode != PermissionMode::Allow)
     }
 
-    /// Whether any call may have to ask.
+    /// Whether any call may need approval.
     pub fn interrupts(&self) -> bool {
         self.guards_secrets || self.has_interrupt_rules()
     }
 
     pub fn has_interrupt_rules(&self) -> bool {
-        self.lists.iter().flatten().any(|clause| clause.mode == RuleMode::Interrupt)
+        self.lists.iter().flatten().any(|clause| clause.mode == PermissionMode::Interrupt)
     }
 
     pub fn interrupts_commands(&self) -> bool {
-        self.shell_clauses().any(|clause| clause.mode == RuleMode::Interrupt)
+        self.shell_clauses().any(|clause| clause.mode == PermissionMode::Interrupt)
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.lists.iter().all(Vec::is_empty)
     }
 
-    /// For the file tools.
-    pub(super) fn mode(&self, path: &AgentPath, operation: Operation) -> RuleMode {
-        let modes = self.lists.iter().filter_map(|list| Some(first(list.iter(), path, operation)?.mode));
-        let strictness = |mode: &RuleMode| (*mode == RuleMode::Deny, *mode == RuleMode::Interrupt);
-        modes.max_by_key(strictness).unwrap_or(RuleMode::Allow)
+    /// Returns what the rules decide for a file tool.
+    pub(super) fn mode(&self, path: &AgentPath, operation: FileOperation) -> PermissionMode {
+        let modes = self.lists.iter().filter_map(|list| Some(first_match(list.iter(), path, operation)?.mode));
+        let strictness = |mode: &PermissionMode| (*mode == PermissionMode::Deny, *mode == PermissionMode::Interrupt);
+        modes.max_by_key(strictness).unwrap_or(PermissionMode::Allow)
     }
 
-    /// Whether `path`, or else something below it, may be open to the file tools.
-    pub(super) fn may_pass(&self, path: &AgentPath, operation: Operation) -> bool {
+    /// Whether the file tools may be allowed to use `path` or some path below it.
+    pub(super) fn may_traverse(&self, path: &AgentPath, operation: FileOperation) -> bool {
         self.lists.iter().all(|list| {
-            let Some(deny) = first(list.iter(), path, operation).filter(|clause| clause.denies()) else {
+            let Some(deny) = first_match(list.iter(), path, operation).filter(|clause| clause.denies()) else {
                 return true;
             };
-            let path = as_compared(path);
+            let path = fold_case(path);
             let mut earlier = list.iter().take_while(|clause| clause.rule != deny.rule);
-            earlier.any(|clause| !clause.denies() && clause.governs(operation) && clause.may_match_below(&path))
+            earlier.any(|clause| !clause.denies() && clause.applies_to(operation) && clause.may_match_below(&path))
         })
     }
 
-    /// Those that bind commands, list by list.
-    pub(super) fn shell_clauses(&self) -> impl Iterator<Item = &Clause> {
+    /// Returns the clauses that apply to commands, list by list.
+    pub(super) fn shell_clauses(&self) -> impl Iterator<Item = &RuleClause> {
         self.lists.iter().flatten().filter(|clause| clause.shell)
     }
 
-    /// The clause of one list that decides for commands. A folder is open or closed to them as a whole, so an allow
-    /// that covers nothing in it does not count.
+    /// Returns the clause of one list that decides a path for commands. A folder is open or closed to commands as a
+    /// whole, so an `allow` clause that covers nothing inside the folder does not count.
     pub(super) fn shell_clause(
         &self,
         list: usize,
         path: &AgentPath,
-        operation: Operation,
+        operation: FileOperation,
         folder: bool,
-    ) -> Option<&Clause> {
-        let clauses = self.lists.get(list)?.iter().filter(|clause| clause.shell && (clause.deep || !folder));
-        first(clauses, path, operation)
+    ) -> Option<&RuleClause> {
+        let clauses =
+            self.lists.get(list)?.iter().filter(|clause| clause.shell && (clause.covers_descendants || !folder));
+        first_match(clauses, path, operation)
     }
 
-    /// A clause, of any list, that denies it to commands.
-    pub(super) fn shell_denial(&self, path: &AgentPath, operation: Operation, folder: bool) -> Option<&Clause> {
+    /// Returns a clause, from any list, that denies the operation on `path` to commands.
+    pub(super) fn shell_denial(&self, path: &AgentPath, operation: FileOperation, folder: bool) -> Option<&RuleClause> {
         let mut deciding = (0..self.lists.len()).filter_map(|list| self.shell_clause(list, path, operation, folder));
         deciding.find(|clause| clause.denies())
     }
 
-    /// Commands whose confinements are equal are kept from the same paths.
-    pub(super) fn confinement(&self) -> Confinement {
-        let terms = |list: &Vec<Clause>| {
-            let binding = list.iter().filter(|clause| clause.shell);
-            let terms = binding.clone().map(|clause| (clause.text.clone(), clause.denies(), clause.read, clause.write));
-            binding.clone().any(Clause::denies).then(|| terms.collect())
+    /// Summarises what the rules deny to commands, so that two commands can be compared.
+    pub(super) fn shell_denials(&self) -> ShellDenials {
+        let summarise = |clause: &RuleClause| RuleClauseSummary {
+            text: clause.text.clone(),
+            denies: clause.denies(),
+            read: clause.read,
+            write: clause.write,
         };
-        Confinement(self.lists.iter().filter_map(terms).collect())
+        let mut denying_lists = BTreeSet::new();
+        for list in &self.lists {
+            let clauses = list.iter().filter(|clause| clause.shell);
+            if clauses.clone().any(RuleClause::denies) {
+                denying_lists.insert(clauses.map(summarise).collect());
+            }
+        }
+        ShellDenials(denying_lists)
     }
 }
 
-pub(super) fn bad_rule(rule: RuleId, message: impl Into<String>) -> BadSetting {
+pub(super) fn bad_rule(rule: PermissionRuleId, message: impl Into<String>) -> BadSetting {
     BadSetting::new(rule.to_string(), message)
 }
 
-fn first<'a>(clauses: impl Iterator<Item = &'a Clause>, path: &AgentPath, operation: Operation) -> Option<&'a Clause> {
-    let path = as_compared(path);
-    clauses.filter(|clause| clause.governs(operation)).find(|clause| clause.matches(&path))
+fn first_match<'a>(
+    clauses: impl Iterator<Item = &'a RuleClause>,
+    path: &AgentPath,
+    operation: FileOperation,
+) -> Option<&'a RuleClause> {
+    let path = fold_case(path);
+    clauses.filter(|clause| clause.applies_to(operation)).find(|clause| clause.matches(&path))
 }
 
-/// On macOS, `SECRETS` opens `secrets`.
+/// Whether rules ignore letter case. On macOS, the path `SECRETS` opens the file `secrets`.
 pub(super) const IGNORES_CASE: bool = cfg!(target_os = "macos");
 
-fn as_compared(path: &AgentPath) -> Cow<'_, AgentPath> {
+fn fold_case(path: &AgentPath) -> Cow<'_, AgentPath> {
     if IGNORES_CASE { Cow::Owned(path.to_lowercase()) } else { Cow::Borrowed(path) }
 }
 
-impl Clause {
-    fn new(id: RuleId, rule: &Rule, text: &str) -> Result<Self, String> {
+impl RuleClause {
+    fn new(id: PermissionRuleId, rule: &PermissionRule, text: &str) -> Result<Self, String> {
         let compared = if IGNORES_CASE { text.to_lowercase() } else { text.into() };
         let stem = compared.trim_end_matches("/**");
-        let deep = rule.mode != RuleMode::Allow || stem.len() < compared.len();
+        let covers_descendants = rule.mode != PermissionMode::Allow || stem.len() < compared.len();
         let names = stem.split('/').count();
         let plain: Vec<String> = stem.split('/').map_while(unescaped).collect();
-        let pattern = (plain.len() < names).then(|| compile(stem, deep)).transpose();
+        let pattern = (plain.len() < names).then(|| compile(stem, covers_descendants)).transpose();
         Ok(Self {
             rule: id,
             mode: rule.mode,
@@ -207,55 +231,55 @@ impl Clause {
             write: rule.write,
             shell: rule.shell,
             pattern: pattern.map_err(|error| error.kind().to_string())?,
-            deep,
+            covers_descendants,
             // A class such as `[!a]` matches a slash too.
-            depth: if stem.contains("**") || stem.contains('[') { usize::MAX } else { names - 1 },
+            max_depth: if stem.contains("**") || stem.contains('[') { usize::MAX } else { names - 1 },
         })
     }
 
     pub fn denies(&self) -> bool {
-        self.mode == RuleMode::Deny
+        self.mode == PermissionMode::Deny
     }
 
     pub fn is_pattern(&self) -> bool {
         self.pattern.is_some()
     }
 
-    pub fn governs(&self, operation: Operation) -> bool {
-        if operation == Operation::Read { self.read } else { self.write }
+    pub fn applies_to(&self, operation: FileOperation) -> bool {
+        if operation == FileOperation::Read { self.read } else { self.write }
     }
 
     fn matches(&self, path: &AgentPath) -> bool {
         path.below(&self.base).is_some_and(|rest| match &self.pattern {
             Some(pattern) => pattern.is_match(path.as_str()),
-            None => self.deep || rest.is_empty(),
+            None => self.covers_descendants || rest.is_empty(),
         })
     }
 
-    /// Whether it could match something in `folder`, at any depth. It errs towards yes.
+    /// Whether the clause could match a path in `folder`, at any depth. When in doubt, this returns true.
     pub fn may_match_below(&self, folder: &AgentPath) -> bool {
-        let in_line = self.base.below(folder).is_some() || folder.below(&self.base).is_some();
-        in_line && (folder.components().count() < self.depth || self.deep && self.matches(folder))
+        let is_related = self.base.below(folder).is_some() || folder.below(&self.base).is_some();
+        is_related && (folder.components().count() < self.max_depth || self.covers_descendants && self.matches(folder))
     }
 }
 
-/// The one name that `glob` matches, if it has no wildcard.
+/// Returns the only name that `glob` matches, or `None` if `glob` has a wildcard.
 fn unescaped(glob: &str) -> Option<String> {
     let mut name = String::new();
-    let mut letters = glob.chars();
-    while let Some(letter) = letters.next() {
-        name.push(match letter {
+    let mut characters = glob.chars();
+    while let Some(character) = characters.next() {
+        name.push(match character {
             '*' | '?' | '[' | '{' => return None,
-            '\\' => letters.next()?,
+            '\\' => characters.next()?,
             plain => plain,
         });
     }
     Some(name)
 }
 
-fn compile(stem: &str, deep: bool) -> Result<GlobSet, globset::Error> {
+fn compile(stem: &str, covers_descendants: bool) -> Result<GlobSet, globset::Error> {
     let mut set = GlobSetBuilder::new();
-    for glob in [stem.to_owned()].into_iter().chain(deep.then(|| format!("{stem}/**"))) {
+    for glob in [stem.to_owned()].into_iter().chain(covers_descendants.then(|| format!("{stem}/**"))) {
         set.add(GlobBuilder::new(&glob).literal_separator(true).empty_alternates(true).build()?);
     }
     set.build()
@@ -263,8 +287,8 @@ fn compile(stem: &str, deep: bool) -> Result<GlobSet, globset::Error> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::{inheriting, path, permissions};
     use super::*;
+    use crate::sandbox::fixture::{inheriting, path, permissions};
 
     #[test]
     fn a_deny_covers_what_it_matches_and_all_below() {
@@ -278,31 +302,34 @@ mod tests {
             (r"/workspace/\[id\]/**", &["[id]/a"], &["i/a"]),
         ] {
             let rules = permissions(&[&format!("deny r {pattern}")]);
-            let denied = |at: &&&str| rules.mode(&path(at), Operation::Read) == RuleMode::Deny;
+            let denied = |at: &&&str| rules.mode(&path(at), FileOperation::Read) == PermissionMode::Deny;
             assert_eq!(covered.iter().chain(spared).filter(denied).copied().collect::<Vec<_>>(), covered, "{pattern}");
-            assert_eq!(rules.mode(&path(covered[0]), Operation::Write), RuleMode::Allow);
+            assert_eq!(rules.mode(&path(covered[0]), FileOperation::Write), PermissionMode::Allow);
         }
     }
 
     #[test]
     fn the_first_match_wins_and_an_allow_covers_only_what_it_says() {
-        use RuleMode::*;
+        use PermissionMode::*;
         let rules = permissions(&["allow r /workspace/*", "interrupt r /workspace/a", "deny r /**", "allow r /tmp/a"]);
-        let modes = ["a", "a/b", "b/c", "/tmp/a"].map(|at| rules.mode(&path(at), Operation::Read));
+        let modes = ["a", "a/b", "b/c", "/tmp/a"].map(|at| rules.mode(&path(at), FileOperation::Read));
         assert_eq!(modes, [Allow, Interrupt, Deny, Deny]);
-        let passable = ["/", "a/b", "b/c", "/tmp"].map(|at| rules.may_pass(&path(at), Operation::Read));
+        let passable = ["/", "a/b", "b/c", "/tmp"].map(|at| rules.may_traverse(&path(at), FileOperation::Read));
         assert_eq!(passable, [true, true, false, false]);
     }
 
     #[test]
     fn the_strictest_of_the_lists_holds() {
-        use RuleMode::*;
+        use PermissionMode::*;
         let own = ["deny r /workspace/a", "interrupt r /workspace/b /workspace/c", "allow r /**"];
         let above = ["allow r /workspace/a /workspace/c /workspace/d", "interrupt r /workspace/e", "deny r /workspace"];
         for rules in [inheriting(&own, &above), inheriting(&above, &own)] {
-            let modes = ["a", "b", "c", "d", "e", "f"].map(|at| rules.mode(&path(at), Operation::Read));
+            let modes = ["a", "b", "c", "d", "e", "f"].map(|at| rules.mode(&path(at), FileOperation::Read));
             assert_eq!(modes, [Deny, Deny, Interrupt, Allow, Interrupt, Deny]);
-            assert_eq!([".", "a", "f"].map(|at| rules.may_pass(&path(at), Operation::Read)), [true, false, false]);
+            assert_eq!(
+                [".", "a", "f"].map(|at| rules.may_traverse(&path(at), FileOperation::Read)),
+                [true, false, false]
+            );
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Turns an agent path into directory handles, if it may be used.
+//! Turns an agent path into directory handles, if the path may be used.
 //!
-//! The kernel is given one name at a time and never follows a link. Links are read here and followed through the mount
-//! table, as a confined shell sees them. So a command that swaps a folder for a link can make an operation fail, but
-//! cannot lead it out of the mounts.
+//! The kernel is given one name at a time and never follows a link. This module reads each link and follows it through
+//! the mount table, as a confined shell would. So a command that swaps a folder for a link can make an operation fail,
+//! but cannot lead the operation out of the mounts.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
@@ -10,33 +10,28 @@ use std::os::unix::fs::DirBuilderExt;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::access::Access;
-use super::{AgentPath, Mount, Operation, Result, Sandbox, SandboxError};
+use super::access::PathAccessKind;
+use super::error::Result;
+use super::handles::{HANDLE_FLAGS, open_folder};
+use super::{AgentPath, FileOperation, Mount, Sandbox, SandboxError};
 use crate::core::protocol::ToolErrorCode;
 
-/// As many as Linux follows.
+/// Linux follows this many links.
 const MAX_LINKS: usize = 40;
-/// Each level holds a file descriptor.
+/// The depth of a path is limited because each ancestor folder holds a file descriptor.
 pub(super) const MAX_DEPTH: usize = 256;
 
-const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-/// Opens for reading, without waiting for a pipe's writer or taking a terminal.
-pub(super) const READ: OFlags = NO_LINK.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
-/// Opens only to name things below, which on Linux needs no right to list the folder.
-#[cfg(target_os = "linux")]
-const HANDLE: OFlags = NO_LINK.union(OFlags::PATH);
-#[cfg(not(target_os = "linux"))]
-const HANDLE: OFlags = READ;
-
-/// What a path means when its last name is a link.
+/// Whether to follow a link that is the last component of a path.
 #[derive(Clone, Copy, PartialEq)]
-pub enum LastLink {
+pub enum FinalSymlinkPolicy {
     Follow,
     Keep,
 }
 
-pub(super) enum Node {
-    /// With no handle, it is not on disk: it leads to a mount, or is one of the thread's that was never written to.
+/// What is found at a path.
+pub(super) enum ResolvedNode {
+    /// A folder with no handle is not on disk. Such a folder either leads to a mount, or is a folder of the thread that
+    /// was never written to.
     Folder(Option<OwnedFd>),
     File(Stat),
     Link,
@@ -44,36 +39,37 @@ pub(super) enum Node {
     Missing,
 }
 
-/// A folder on the way to a place. It has no handle where it is not on disk.
-pub(super) struct Level {
+/// A folder on the way to a [`ResolvedPath`]. It has no handle if it is not on disk.
+pub(super) struct AncestorFolder {
     pub path: AgentPath,
     pub handle: Option<OwnedFd>,
 }
 
-/// Where a path leads.
-pub(super) struct Place {
-    /// Holds no link, except as its last name under [`LastLink::Keep`].
+/// The place that a path leads to after its links were followed.
+pub(super) struct ResolvedPath {
+    /// The path contains no link, except as its last component under [`FinalSymlinkPolicy::Keep`].
     pub path: AgentPath,
-    pub node: Node,
-    /// From the root down to the parent.
-    pub levels: Vec<Level>,
+    pub node: ResolvedNode,
+    /// The folders from the root down to the parent.
+    pub ancestors: Vec<AncestorFolder>,
 }
 
-impl Place {
+impl ResolvedPath {
     pub fn parent(&self) -> Option<&OwnedFd> {
-        self.levels.last()?.handle.as_ref()
+        self.ancestors.last()?.handle.as_ref()
     }
 }
 
-/// A name that is still to be followed.
-struct Step {
+/// A component of a path that has yet to be resolved.
+struct PendingPathComponent {
     name: String,
     from_link: bool,
 }
 
-fn steps(path: &str, from_link: bool) -> impl Iterator<Item = Step> {
+/// Returns the components of `path` in reverse order, ready to be popped from a stack.
+fn pending_components(path: &str, from_link: bool) -> impl Iterator<Item = PendingPathComponent> {
     let names = path.rsplit('/').filter(|name| !matches!(*name, "" | "."));
-    names.map(move |name| Step { name: name.into(), from_link })
+    names.map(move |name| PendingPathComponent { name: name.into(), from_link })
 }
 
 impl Sandbox {
@@ -86,103 +82,124 @@ impl Sandbox {
         self.mounts.iter().find(|mount| mount.at == *path)
     }
 
-    /// Errors name `path` alone, since the text of a link may be a host path.
-    pub(super) fn resolve(&self, path: &AgentPath, access: Access, last_link: LastLink) -> Result<Place> {
+    /// Follows the links in `path`, and checks `access` to both `path` and its target. Errors name only `path`, because
+    /// the text of a link may be a host path.
+    pub(super) fn resolve(
+        &self,
+        path: &AgentPath,
+        access: PathAccessKind,
+        last_link: FinalSymlinkPolicy,
+    ) -> Result<ResolvedPath> {
         self.check(path, access)?;
         let operation = match access {
-            Access::Pass(operation) => operation,
-            Access::List | Access::Read => Operation::Read,
-            Access::Write | Access::Record => Operation::Write,
+            PathAccessKind::Traverse(operation) => operation,
+            PathAccessKind::List | PathAccessKind::Read => FileOperation::Read,
+            PathAccessKind::Write | PathAccessKind::SystemWrite => FileOperation::Write,
         };
-        let place = self.follow(path, operation, last_link)?;
-        if place.path != *path {
-            self.check(&place.path, access).map_err(|_| link_denied(path))?;
+        let resolved = self.follow_links(path, operation, last_link)?;
+        if resolved.path != *path {
+            self.check(&resolved.path, access).map_err(|_| link_denied(path))?;
         }
-        if matches!(access, Access::Read | Access::Write) {
-            self.check_approval(path, operation).and_then(|()| self.check_approval(&place.path, operation))?;
+        if matches!(access, PathAccessKind::Read | PathAccessKind::Write) {
+            self.check_approval(path, operation).and_then(|()| self.check_approval(&resolved.path, operation))?;
         }
-        Ok(place)
+        Ok(resolved)
     }
 
-    fn follow(&self, path: &AgentPath, operation: Operation, last_link: LastLink) -> Result<Place> {
+    /// Like [`Self::is_guarded`], but also checks the path that `path` leads to through links.
+    pub fn leads_to_guarded(&self, path: &AgentPath, operation: FileOperation, last_link: FinalSymlinkPolicy) -> bool {
+        let resolve = || self.resolve(path, PathAccessKind::Traverse(operation), last_link);
+        self.is_guarded(path, operation) || resolve().is_ok_and(|target| self.is_guarded(&target.path, operation))
+    }
+
+    fn follow_links(
+        &self,
+        path: &AgentPath,
+        operation: FileOperation,
+        last_link: FinalSymlinkPolicy,
+    ) -> Result<ResolvedPath> {
         let failed = |errno| SandboxError::io(path, errno);
         let dangling = || SandboxError::new(ToolErrorCode::NotFound, format!("{path} is behind a broken link"));
         let root = || {
-            let node = self.look(None, &AgentPath::root()).map_err(failed)?;
-            Ok::<_, SandboxError>(Place { path: AgentPath::root(), node, levels: Vec::new() })
+            let node = self.examine(None, &AgentPath::root()).map_err(failed)?;
+            Ok::<_, SandboxError>(ResolvedPath { path: AgentPath::root(), node, ancestors: Vec::new() })
         };
-        let mut pending: Vec<Step> = steps(path.as_str(), false).collect();
-        let mut place = root()?;
+        let mut pending: Vec<PendingPathComponent> = pending_components(path.as_str(), false).collect();
+        let mut resolved = root()?;
         let mut links = 0;
-        while let Some(step) = pending.pop() {
-            if step.name == ".." && matches!(place.node, Node::Folder(_)) {
-                place = place.up();
+        while let Some(component) = pending.pop() {
+            if component.name == ".." && matches!(resolved.node, ResolvedNode::Folder(_)) {
+                resolved = resolved.into_parent();
                 continue;
             }
-            place = place.down(&step.name, path)?;
-            if links > 0 && self.check(&place.path, Access::Pass(operation)).is_err() {
+            resolved = resolved.into_child(&component.name, path)?;
+            if links > 0 && self.check(&resolved.path, PathAccessKind::Traverse(operation)).is_err() {
                 return Err(link_denied(path));
             }
-            place.node = self.look(place.parent(), &place.path).map_err(failed)?;
-            match (&place.node, place.parent()) {
-                // As with `mkdir -p`, the folders that a link names are never made for it.
-                (Node::Missing, _) if step.from_link && !pending.is_empty() => return Err(dangling()),
-                (Node::Link, Some(parent)) if last_link == LastLink::Follow || !pending.is_empty() => {
+            resolved.node = self.examine(resolved.parent(), &resolved.path).map_err(failed)?;
+            match (&resolved.node, resolved.parent()) {
+                // As with `mkdir -p`, the folders that a link names are never created for the link.
+                (ResolvedNode::Missing, _) if component.from_link && !pending.is_empty() => return Err(dangling()),
+                (ResolvedNode::Link, Some(parent))
+                    if last_link == FinalSymlinkPolicy::Follow || !pending.is_empty() =>
+                {
                     links += 1;
                     if links > MAX_LINKS {
                         return Err(SandboxError::invalid(format!("{path} is behind links that form a loop")));
                     }
-                    let target = fs::readlinkat(parent, &step.name, Vec::new()).map_err(failed)?;
-                    let target = self.agent_form(target.to_str().map_err(|_| dangling())?);
-                    pending.extend(steps(&target, true));
-                    place = if target.starts_with('/') { root()? } else { place.up() };
+                    let target = fs::readlinkat(parent, &component.name, Vec::new()).map_err(failed)?;
+                    let target = self.to_agent_path(target.to_str().map_err(|_| dangling())?);
+                    pending.extend(pending_components(&target, true));
+                    resolved = if target.starts_with('/') { root()? } else { resolved.into_parent() };
                 }
                 _ => {}
             }
         }
-        Ok(place)
+        Ok(resolved)
     }
 
-    /// What is at `path`, given the handle of its parent.
-    pub(super) fn look(&self, parent: Option<&OwnedFd>, path: &AgentPath) -> rustix::io::Result<Node> {
+    /// Examines the entry at `path`, given the handle of its parent.
+    pub(super) fn examine(&self, parent: Option<&OwnedFd>, path: &AgentPath) -> rustix::io::Result<ResolvedNode> {
         if let Some(mount) = self.mount_at(path) {
-            return look_at_mount(mount);
+            return examine_mount(mount);
         }
         let node = match parent.map(|parent| (parent, fs::statat(parent, path.name(), AtFlags::SYMLINK_NOFOLLOW))) {
-            None | Some((_, Err(Errno::NOENT))) => Node::Missing,
+            None | Some((_, Err(Errno::NOENT))) => ResolvedNode::Missing,
             Some((_, Err(errno))) => return Err(errno),
             Some((parent, Ok(stat))) => match FileType::from_raw_mode(stat.st_mode) {
-                FileType::Directory => return Ok(Node::Folder(Some(open_folder(parent, path.name())?))),
-                FileType::RegularFile => Node::File(stat),
-                FileType::Symlink => Node::Link,
-                _ => Node::Special,
+                FileType::Directory => return Ok(ResolvedNode::Folder(Some(open_folder(parent, path.name())?))),
+                FileType::RegularFile => ResolvedNode::File(stat),
+                FileType::Symlink => ResolvedNode::Link,
+                _ => ResolvedNode::Special,
             },
         };
-        Ok(if self.leads_to_mount(path) { Node::Folder(None) } else { node })
+        Ok(if self.leads_to_mount(path) { ResolvedNode::Folder(None) } else { node })
     }
 }
 
-impl Place {
-    fn up(mut self) -> Self {
-        match self.levels.pop() {
-            Some(Level { path, handle }) => Self { path, node: Node::Folder(handle), levels: self.levels },
+impl ResolvedPath {
+    fn into_parent(mut self) -> Self {
+        match self.ancestors.pop() {
+            Some(AncestorFolder { path, handle }) => {
+                Self { path, node: ResolvedNode::Folder(handle), ancestors: self.ancestors }
+            }
             None => self,
         }
     }
 
-    /// Steps to `name`, without looking at it yet.
-    fn down(mut self, name: &str, asked: &AgentPath) -> Result<Self> {
+    /// Moves to the child `name`, without examining it yet.
+    fn into_child(mut self, name: &str, requested: &AgentPath) -> Result<Self> {
         let handle = match self.node {
-            Node::Folder(handle) => handle,
-            Node::Missing => None,
-            _ => return Err(SandboxError::invalid(format!("{asked} goes through something that is not a folder"))),
+            ResolvedNode::Folder(handle) => handle,
+            ResolvedNode::Missing => None,
+            _ => return Err(SandboxError::invalid(format!("{requested} goes through something that is not a folder"))),
         };
-        if self.levels.len() >= MAX_DEPTH {
-            return Err(too_deep(asked));
+        if self.ancestors.len() >= MAX_DEPTH {
+            return Err(too_deep(requested));
         }
         let path = self.path.child(name);
-        self.levels.push(Level { path: self.path, handle });
-        Ok(Self { path, node: Node::Missing, levels: self.levels })
+        self.ancestors.push(AncestorFolder { path: self.path, handle });
+        Ok(Self { path, node: ResolvedNode::Missing, ancestors: self.ancestors })
     }
 }
 
@@ -194,29 +211,26 @@ pub(super) fn too_deep(path: &AgentPath) -> SandboxError {
     SandboxError::new(ToolErrorCode::LimitExceeded, format!("{path} nests more than {MAX_DEPTH} folders deep"))
 }
 
-pub(super) fn open_folder(parent: &OwnedFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
-    fs::openat(parent, name, HANDLE | OFlags::DIRECTORY, Mode::empty())
-}
-
-fn look_at_mount(mount: &Mount) -> rustix::io::Result<Node> {
-    let handle = match open_mount(mount, HANDLE) {
-        Err(Errno::NOENT) if mount.own => return Ok(Node::Folder(None)),
+fn examine_mount(mount: &Mount) -> rustix::io::Result<ResolvedNode> {
+    let handle = match open_mount(mount, HANDLE_FLAGS) {
+        Err(Errno::NOENT) if mount.thread_owned => return Ok(ResolvedNode::Folder(None)),
         opened => opened?,
     };
     let stat = fs::fstat(&handle)?;
     match FileType::from_raw_mode(stat.st_mode) {
-        FileType::Directory => Ok(Node::Folder(Some(handle))),
-        FileType::RegularFile => Ok(Node::File(stat)),
-        _ => Ok(Node::Special),
+        FileType::Directory => Ok(ResolvedNode::Folder(Some(handle))),
+        FileType::RegularFile => Ok(ResolvedNode::File(stat)),
+        _ => Ok(ResolvedNode::Special),
     }
 }
 
-/// An operator's folder may lie inside one that commands write to, where they could put a link in its path. Nothing
-/// above a thread's own folder is within their reach.
+/// Opens a mount's host path. An operator's folder is opened one component at a time, because it may lie inside a
+/// folder that commands write to, where they could put a link in its path. Commands cannot reach anything above a
+/// thread's own folder.
 pub(super) fn open_mount(mount: &Mount, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     match (mount.host.parent(), mount.host.file_name()) {
-        (Some(parent), Some(name)) if !mount.own => {
-            let root = fs::open("/", HANDLE, Mode::empty())?;
+        (Some(parent), Some(name)) if !mount.thread_owned => {
+            let root = fs::open("/", HANDLE_FLAGS, Mode::empty())?;
             let parent = parent.iter().skip(1).try_fold(root, |folder, name| open_folder(&folder, name))?;
             fs::openat(parent, name, flags, Mode::empty())
         }
@@ -224,8 +238,8 @@ pub(super) fn open_mount(mount: &Mount, flags: OFlags) -> rustix::io::Result<Own
     }
 }
 
-/// Makes a thread's own folder, on its first write.
+/// Creates a thread's own folder, on the first write to it.
 pub(super) fn make_mount(mount: &Mount) -> std::io::Result<OwnedFd> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&mount.host)?;
-    Ok(open_mount(mount, HANDLE | OFlags::DIRECTORY)?)
+    Ok(open_mount(mount, HANDLE_FLAGS | OFlags::DIRECTORY)?)
 }

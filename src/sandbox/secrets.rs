@@ -1,16 +1,16 @@
-//! The well-known names of files that hold keys and passwords. In a host folder, a search passes over such a file, and
-//! reading one needs a person's approval.
+//! Recognises the well-known names of files that hold keys and passwords. In a host folder, a search skips such a file,
+//! and reading the file needs a person's approval.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use super::access::Access;
-use super::{AgentPath, LastLink, Operation, Sandbox};
+use super::access::PathAccessKind;
+use super::{AgentPath, FileOperation, FinalSymlinkPolicy, Sandbox};
 
-/// Each is matched against the end of a host path, in any letter case.
-const SECRET: &[&str] = &[
+/// Each pattern is matched against the end of a host path, ignoring letter case.
+const SECRET_PATTERNS: &[&str] = &[
     // Variables
     "{*.env,.env.*,.env-*,.env_*,.env~,*.env.{local,bak,old},.envrc,.flaskenv,.dev.vars}",
     // Private keys and their stores
@@ -30,8 +30,8 @@ const SECRET: &[&str] = &[
     "{*.tfstate,*.tfstate.backup,terraform.tfvars,*.auto.tfvars}",
 ];
 
-/// Templates, and the public halves of keys.
-const PUBLIC: &[&str] = &[
+/// Exceptions to the patterns above: templates, and the public halves of keys.
+const PUBLIC_PATTERNS: &[&str] = &[
     "*[._-]{example,sample,template,tmpl,dist,defaults,schema}",
     "{,.}{example,sample,template}.env",
     "*.{example,sample,template}.*",
@@ -52,23 +52,27 @@ fn compile(patterns: &[&str]) -> GlobSet {
 }
 
 fn has_secret_name(host: &Path) -> bool {
-    static SECRET_SET: LazyLock<GlobSet> = LazyLock::new(|| compile(SECRET));
-    static PUBLIC_SET: LazyLock<GlobSet> = LazyLock::new(|| compile(PUBLIC));
+    static SECRET_SET: LazyLock<GlobSet> = LazyLock::new(|| compile(SECRET_PATTERNS));
+    static PUBLIC_SET: LazyLock<GlobSet> = LazyLock::new(|| compile(PUBLIC_PATTERNS));
     SECRET_SET.is_match(host) && !PUBLIC_SET.is_match(host)
 }
 
 impl Sandbox {
     /// Whether `path` names a secret file in a host folder, and no `allow` rule singles it out. Does no I/O.
     pub fn is_secret(&self, path: &AgentPath) -> bool {
-        let Some((mount, rest)) = self.mounts.find(path).filter(|(mount, _)| !mount.own) else { return false };
+        let Some((mount, rest)) = self.mounts.find(path) else { return false };
+        if mount.thread_owned {
+            return false;
+        }
         let host = || if rest.is_empty() { mount.host.clone() } else { mount.host.join(rest) };
         self.permissions.guards_secrets() && has_secret_name(&host()) && !self.permissions.singles_out(path, &mount.at)
     }
 
-    /// The same, for `path` or the path that it leads to.
+    /// Like [`Self::is_secret`], but also checks the path that `path` leads to through links.
     pub fn leads_to_secret(&self, path: &AgentPath) -> bool {
-        let place = || self.resolve(path, Access::Pass(Operation::Read), LastLink::Follow);
-        self.permissions.guards_secrets() && (self.is_secret(path) || place().is_ok_and(|it| self.is_secret(&it.path)))
+        let resolve = || self.resolve(path, PathAccessKind::Traverse(FileOperation::Read), FinalSymlinkPolicy::Follow);
+        self.permissions.guards_secrets()
+            && (self.is_secret(path) || resolve().is_ok_and(|target| self.is_secret(&target.path)))
     }
 }
 

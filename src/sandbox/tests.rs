@@ -5,121 +5,125 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::fixture::{Fixture, path};
+use super::fixture::{SandboxFixture, path};
 use super::*;
 use crate::core::protocol::ToolErrorCode::{self, *};
 
-type Outcome<T> = std::result::Result<T, ToolErrorCode>;
+type CodeResult<T> = std::result::Result<T, ToolErrorCode>;
 
-fn read(f: &Fixture, at: &str) -> Outcome<String> {
-    let (file, _) = f.sandbox.open_file(&path(at)).map_err(|error| error.code)?;
+fn read(fixture: &SandboxFixture, at: &str) -> CodeResult<String> {
+    let (file, _) = fixture.sandbox.open_file(&path(at)).map_err(|error| error.code)?;
     Ok(io::read_to_string(file).unwrap())
 }
 
-fn write(f: &Fixture, at: &str, text: &str) -> Outcome<Written> {
-    f.sandbox.write(&path(at), &mut text.as_bytes()).map_err(|error| error.code)
+fn write(fixture: &SandboxFixture, at: &str, text: &str) -> CodeResult<WrittenFile> {
+    fixture.sandbox.write(&path(at), &mut text.as_bytes()).map_err(|error| error.code)
 }
 
-fn delete(f: &Fixture, at: &str) -> Outcome<AgentPath> {
-    f.sandbox.delete(&path(at)).map_err(|error| error.code)
+fn delete(fixture: &SandboxFixture, at: &str) -> CodeResult<AgentPath> {
+    fixture.sandbox.delete(&path(at)).map_err(|error| error.code)
 }
 
-fn names(f: &Fixture, at: &str) -> Vec<String> {
-    let Ok(Opened::Folder(entries)) = f.sandbox.open(&path(at)) else { panic!("{at} is no folder") };
+fn names(fixture: &SandboxFixture, at: &str) -> Vec<String> {
+    let Ok(OpenedPath::Folder(entries)) = fixture.sandbox.open(&path(at)) else { panic!("{at} is no folder") };
     entries.iter().map(|entry| entry.path.name().into()).collect()
 }
 
 #[test]
 fn a_write_makes_parents_and_a_second_keeps_the_mode() {
-    let f = Fixture::new();
-    assert_eq!(write(&f, "a/b/run.sh", "1"), Ok(Written { path: path("a/b/run.sh"), created: true }));
-    fs::set_permissions(f.host("work/a/b/run.sh"), Permissions::from_mode(0o755)).unwrap();
-    assert_eq!(write(&f, "a/b/run.sh", "2"), Ok(Written { path: path("a/b/run.sh"), created: false }));
-    assert_eq!(fs::metadata(f.host("work/a/b/run.sh")).unwrap().permissions().mode() & 0o7777, 0o755);
-    assert_eq!((names(&f, "a/b"), read(&f, "a/b/run.sh")), (vec!["run.sh".into()], Ok("2".into())));
+    let fixture = SandboxFixture::new();
+    assert_eq!(write(&fixture, "a/b/run.sh", "1"), Ok(WrittenFile { path: path("a/b/run.sh"), created: true }));
+    fs::set_permissions(fixture.host("work/a/b/run.sh"), Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(write(&fixture, "a/b/run.sh", "2"), Ok(WrittenFile { path: path("a/b/run.sh"), created: false }));
+    assert_eq!(fs::metadata(fixture.host("work/a/b/run.sh")).unwrap().permissions().mode() & 0o7777, 0o755);
+    assert_eq!((names(&fixture, "a/b"), read(&fixture, "a/b/run.sh")), (vec!["run.sh".into()], Ok("2".into())));
 }
 
 #[test]
 fn a_write_that_fails_leaves_the_old_file_and_nothing_else() {
-    struct Broken;
-    impl Read for Broken {
+    struct FailingReader;
+    impl Read for FailingReader {
         fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
             Err(io::Error::other("the upload broke off"))
         }
     }
-    let f = Fixture::new();
-    f.put("work/a", "old");
-    let error = f.sandbox.write(&path("a"), &mut b"new".chain(Broken)).unwrap_err();
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", "old");
+    let error = fixture.sandbox.write(&path("a"), &mut b"new".chain(FailingReader)).unwrap_err();
     assert_eq!(error, SandboxError::new(IoError, "/workspace/a: the upload broke off"));
-    assert_eq!((names(&f, "."), read(&f, "a")), (vec!["a".into()], Ok("old".into())));
+    assert_eq!((names(&fixture, "."), read(&fixture, "a")), (vec!["a".into()], Ok("old".into())));
 }
 
 #[test]
 fn an_own_folder_is_empty_until_its_first_write() {
-    let f = Fixture::new();
-    assert_eq!((names(&f, "/tmp"), read(&f, "/tmp/a"), f.host("scratch").exists()), (vec![], Err(NotFound), false));
-    write(&f, "/tmp/d/a", "x").unwrap();
-    assert_eq!(f.get("scratch/d/a").as_deref(), Some("x"));
+    let fixture = SandboxFixture::new();
+    assert_eq!(
+        (names(&fixture, "/tmp"), read(&fixture, "/tmp/a"), fixture.host("scratch").exists()),
+        (vec![], Err(NotFound), false)
+    );
+    write(&fixture, "/tmp/d/a", "x").unwrap();
+    assert_eq!(fixture.get("scratch/d/a").as_deref(), Some("x"));
 }
 
 #[test]
 fn a_writable_host_folder_takes_writes_and_deletes() {
-    let f = Fixture::with(false, |mount| vec![Mount { writable: true, ..mount("/data", "data") }]);
-    f.put("data/keep", "");
-    write(&f, "/data/d/a", "x").unwrap();
-    assert_eq!(f.get("data/d/a").as_deref(), Some("x"));
-    assert_eq!((delete(&f, "/data/d"), names(&f, "/data")), (Ok(path("/data/d")), vec!["keep".into()]));
+    let fixture = SandboxFixture::with(false, |mount| vec![Mount { writable: true, ..mount("/data", "data") }]);
+    fixture.put("data/keep", "");
+    write(&fixture, "/data/d/a", "x").unwrap();
+    assert_eq!(fixture.get("data/d/a").as_deref(), Some("x"));
+    assert_eq!((delete(&fixture, "/data/d"), names(&fixture, "/data")), (Ok(path("/data/d")), vec!["keep".into()]));
 }
 
 #[test]
 fn links_lead_through_the_mount_table() {
-    let f = Fixture::new();
-    f.put("work/d/a", "old");
-    f.link("work/absolute", "/workspace/d/a");
-    f.link("work/folder", "d");
-    f.link("work/d/skill", "../../holdfast/skills/s/SKILL.md");
-    f.link("work/unborn", "/tmp/new");
-    assert_eq!(write(&f, "absolute", "new"), Ok(Written { path: path("d/a"), created: false }));
-    assert!(f.host("work/absolute").is_symlink());
-    assert_eq!([read(&f, "folder/a"), read(&f, "folder/skill")], [Ok("new".into()), Ok("skill\n".into())]);
-    assert_eq!(write(&f, "d/skill", "x"), Err(PolicyDenied));
-    assert_eq!(write(&f, "unborn", "x"), Ok(Written { path: path("/tmp/new"), created: true }));
+    let fixture = SandboxFixture::new();
+    fixture.put("work/d/a", "old");
+    fixture.link("work/absolute", "/workspace/d/a");
+    fixture.link("work/folder", "d");
+    fixture.link("work/d/skill", "../../holdfast/skills/s/SKILL.md");
+    fixture.link("work/unborn", "/tmp/new");
+    assert_eq!(write(&fixture, "absolute", "new"), Ok(WrittenFile { path: path("d/a"), created: false }));
+    assert!(fixture.host("work/absolute").is_symlink());
+    assert_eq!([read(&fixture, "folder/a"), read(&fixture, "folder/skill")], [Ok("new".into()), Ok("skill\n".into())]);
+    assert_eq!(write(&fixture, "d/skill", "x"), Err(PolicyDenied));
+    assert_eq!(write(&fixture, "unborn", "x"), Ok(WrittenFile { path: path("/tmp/new"), created: true }));
 }
 
 #[test]
 fn links_to_the_host_lead_nowhere_and_are_not_quoted() {
     for host_paths in [false, true] {
-        let f = Fixture::with(host_paths, |_| Vec::new());
-        f.link("work/file", f.host("outside/private"));
-        f.link("work/folder", f.host("outside"));
-        f.link("work/relative", "../outside/private");
+        let fixture = SandboxFixture::with(host_paths, |_| Vec::new());
+        fixture.link("work/file", fixture.host("outside/private"));
+        fixture.link("work/folder", fixture.host("outside"));
+        fixture.link("work/relative", "../outside/private");
         for at in ["file", "folder/private", "folder/new", "relative"] {
-            let errors = [f.sandbox.open(&path(at)).err(), f.sandbox.write(&path(at), &mut io::empty()).err()];
+            let errors =
+                [fixture.sandbox.open(&path(at)).err(), fixture.sandbox.write(&path(at), &mut io::empty()).err()];
             for error in errors.map(Option::unwrap) {
                 assert!(matches!(error.code, NotFound | PolicyDenied), "{error:?}");
-                assert!(!error.message.contains(f.host("outside").to_str().unwrap()), "{error:?}");
+                assert!(!error.message.contains(fixture.host("outside").to_str().unwrap()), "{error:?}");
             }
         }
-        assert_eq!(fs::read_dir(f.host("outside")).unwrap().count(), 1);
-        assert_eq!(f.get("outside/private").as_deref(), Some("HOST-MARK\n"));
+        assert_eq!(fs::read_dir(fixture.host("outside")).unwrap().count(), 1);
+        assert_eq!(fixture.get("outside/private").as_deref(), Some("HOST-MARK\n"));
     }
 }
 
 #[test]
 fn a_loop_of_links_ends() {
-    let f = Fixture::new();
-    f.link("work/a", "b");
-    f.link("work/b", "/workspace/a");
-    f.link("work/here", ".");
-    assert_eq!(read(&f, "a"), Err(InvalidArguments));
-    assert_eq!(f.sandbox.list_files(&path("."), 10), Ok(vec![]));
+    let fixture = SandboxFixture::new();
+    fixture.link("work/a", "b");
+    fixture.link("work/b", "/workspace/a");
+    fixture.link("work/here", ".");
+    assert_eq!(read(&fixture, "a"), Err(InvalidArguments));
+    assert_eq!(fixture.sandbox.list_files(&path("."), 10), Ok(vec![]));
 }
 
 #[test]
 fn swapping_a_folder_for_a_link_never_leads_out() {
-    let f = Fixture::new();
-    f.put("work/real/private", "inside");
-    f.link("work/link", f.host("outside"));
+    let fixture = SandboxFixture::new();
+    fixture.put("work/real/private", "inside");
+    fixture.link("work/link", fixture.host("outside"));
     let done = AtomicBool::new(false);
     let mut texts = Vec::new();
     let mut refused_links = 0;
@@ -128,8 +132,8 @@ fn swapping_a_folder_for_a_link_never_leads_out() {
         scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {
                 for name in ["work/real", "work/link"] {
-                    let _ = fs::rename(f.host(name), f.host("work/d"));
-                    let _ = fs::rename(f.host("work/d"), f.host(name));
+                    let _ = fs::rename(fixture.host(name), fixture.host("work/d"));
+                    let _ = fs::rename(fixture.host("work/d"), fixture.host(name));
                 }
             }
         });
@@ -137,7 +141,7 @@ fn swapping_a_folder_for_a_link_never_leads_out() {
         let mut tries = 0;
         while (tries < 5000 || texts.len() < 50 || refused_links < 50) && Instant::now() < deadline {
             tries += 1;
-            match f.sandbox.open_file(&path("d/private")) {
+            match fixture.sandbox.open_file(&path("d/private")) {
                 Ok((file, _)) => texts.push(io::read_to_string(file).ok()),
                 Err(error) => refused_links += usize::from(error.message.contains("link")),
             }
@@ -150,21 +154,22 @@ fn swapping_a_folder_for_a_link_never_leads_out() {
 
 #[test]
 fn a_mount_inside_the_workspace_cannot_be_redirected() {
-    let f = Fixture::with(false, |mount| vec![mount("/data", "work/nest/outside")]);
-    f.link("work/nest", f.host(""));
-    assert_eq!(read(&f, "/data/private"), Err(IoError));
+    let fixture = SandboxFixture::with(false, |mount| vec![mount("/data", "work/nest/outside")]);
+    fixture.link("work/nest", fixture.host(""));
+    assert_eq!(read(&fixture, "/data/private"), Err(IoError));
 }
 
 #[test]
 fn the_host_form_counts_only_where_commands_see_it() {
-    let f = Fixture::with(true, |_| Vec::new());
-    f.put("work/a", "x");
-    f.link("work/b", f.host("work/a"));
-    let parse = |f: &Fixture, name| f.sandbox.parse_path(f.host(name).to_str().unwrap()).unwrap();
-    assert_eq!((parse(&f, "work/a"), read(&f, "b")), (path("a"), Ok("x".into())));
-    assert_eq!(parse(&f, "work2/a").as_str(), f.host("work2/a").to_str().unwrap());
-    let f = Fixture::new();
-    assert_eq!(parse(&f, "work/a").as_str(), f.host("work/a").to_str().unwrap());
+    let fixture = SandboxFixture::with(true, |_| Vec::new());
+    fixture.put("work/a", "x");
+    fixture.link("work/b", fixture.host("work/a"));
+    let parse =
+        |fixture: &SandboxFixture, name| fixture.sandbox.parse_path(fixture.host(name).to_str().unwrap()).unwrap();
+    assert_eq!((parse(&fixture, "work/a"), read(&fixture, "b")), (path("a"), Ok("x".into())));
+    assert_eq!(parse(&fixture, "work2/a").as_str(), fixture.host("work2/a").to_str().unwrap());
+    let fixture = SandboxFixture::new();
+    assert_eq!(parse(&fixture, "work/a").as_str(), fixture.host("work/a").to_str().unwrap());
 }
 
 #[test]
@@ -179,76 +184,77 @@ fn only_whole_host_paths_are_rewritten() {
 
 #[test]
 fn what_is_outside_or_read_only_is_denied() {
-    let f = Fixture::new();
-    f.put("work/frozen", "x");
-    fs::set_permissions(f.host("work/frozen"), Permissions::from_mode(0o444)).unwrap();
-    assert_eq!(read(&f, "../elsewhere/a"), Err(PolicyDenied));
+    let fixture = SandboxFixture::new();
+    fixture.put("work/frozen", "x");
+    fs::set_permissions(fixture.host("work/frozen"), Permissions::from_mode(0o444)).unwrap();
+    assert_eq!(read(&fixture, "../elsewhere/a"), Err(PolicyDenied));
     for at in ["/a", "/holdfast/a", "/holdfast/skills/s/SKILL.md", "/holdfast/results/a.txt", "frozen"] {
-        assert_eq!(write(&f, at, "x"), Err(PolicyDenied), "{at}");
+        assert_eq!(write(&fixture, at, "x"), Err(PolicyDenied), "{at}");
     }
-    assert_eq!(f.sandbox.save_result("../id", "x"), Ok(path("/holdfast/results/___id.txt")));
+    assert_eq!(fixture.sandbox.save_result("../id", "x"), Ok(path("/holdfast/results/___id.txt")));
 }
 
 #[test]
 fn mounts_show_in_their_parents() {
-    let f = Fixture::with(false, |mount| vec![mount("/tmp/x/y/note", "note"), mount("/workspace/over", "skill")]);
-    f.put("note", "12345");
-    f.put("work/over/covered", "");
-    assert_eq!(names(&f, "/"), ["holdfast", "tmp", "workspace"]);
-    assert_eq!(names(&f, "/holdfast"), ["results", "skills"]);
-    assert_eq!(read(&f, "/tmp/x/y/note"), Ok("12345".into()));
-    write(&f, "/tmp/x/beside", "1").unwrap();
-    let file = |at, size| DirEntry { path: path(at), kind: EntryKind::File, size };
+    let fixture =
+        SandboxFixture::with(false, |mount| vec![mount("/tmp/x/y/note", "note"), mount("/workspace/over", "skill")]);
+    fixture.put("note", "12345");
+    fixture.put("work/over/covered", "");
+    assert_eq!(names(&fixture, "/"), ["holdfast", "tmp", "workspace"]);
+    assert_eq!(names(&fixture, "/holdfast"), ["results", "skills"]);
+    assert_eq!(read(&fixture, "/tmp/x/y/note"), Ok("12345".into()));
+    write(&fixture, "/tmp/x/beside", "1").unwrap();
+    let file = |at, size| DirEntry { path: path(at), kind: DirEntryKind::File, size };
     let all = [
         file("/holdfast/skills/s/SKILL.md", 6),
         file("/tmp/x/beside", 1),
         file("/tmp/x/y/note", 5),
         file("over/SKILL.md", 6),
     ];
-    assert_eq!(f.sandbox.list_files(&path("/"), 10).unwrap(), all);
-    assert_eq!(f.sandbox.list_files(&path("/"), 2).unwrap(), all[..2]);
-    assert_eq!(["/tmp", "/tmp/x", "over"].map(|at| delete(&f, at)), [const { Err(PolicyDenied) }; 3]);
+    assert_eq!(fixture.sandbox.list_files(&path("/"), 10).unwrap(), all);
+    assert_eq!(fixture.sandbox.list_files(&path("/"), 2).unwrap(), all[..2]);
+    assert_eq!(["/tmp", "/tmp/x", "over"].map(|at| delete(&fixture, at)), [const { Err(PolicyDenied) }; 3]);
 }
 
 #[test]
 fn hidden_dot_files_are_out_of_reach_at_the_top_only() {
-    let f = Fixture::with(false, |mount| vec![Mount { hide_dot_files: true, ..mount("/data", "data") }]);
-    f.put("data/.env", "secret");
-    f.put("data/d/.keep", "x");
-    f.link("work/env", "/data/.env");
-    assert_eq!(names(&f, "/data"), ["d"]);
-    assert_eq!(["/data/.env", "env"].map(|at| read(&f, at)), [Err(PolicyDenied), Err(PolicyDenied)]);
-    assert_eq!(read(&f, "/data/d/.keep"), Ok("x".into()));
+    let fixture = SandboxFixture::with(false, |mount| vec![Mount { hide_dot_files: true, ..mount("/data", "data") }]);
+    fixture.put("data/.env", "secret");
+    fixture.put("data/d/.keep", "x");
+    fixture.link("work/env", "/data/.env");
+    assert_eq!(names(&fixture, "/data"), ["d"]);
+    assert_eq!(["/data/.env", "env"].map(|at| read(&fixture, at)), [Err(PolicyDenied), Err(PolicyDenied)]);
+    assert_eq!(read(&fixture, "/data/d/.keep"), Ok("x".into()));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn a_pipe_is_refused_without_waiting() {
-    let f = Fixture::new();
-    rustix::fs::mkfifoat(rustix::fs::CWD, f.host("work/pipe"), rustix::fs::Mode::RWXU).unwrap();
-    assert_eq!((read(&f, "pipe"), write(&f, "pipe", "x")), (Err(InvalidArguments), Err(InvalidArguments)));
-    assert_eq!(delete(&f, "pipe"), Ok(path("pipe")));
+    let fixture = SandboxFixture::new();
+    rustix::fs::mkfifoat(rustix::fs::CWD, fixture.host("work/pipe"), rustix::fs::Mode::RWXU).unwrap();
+    assert_eq!((read(&fixture, "pipe"), write(&fixture, "pipe", "x")), (Err(InvalidArguments), Err(InvalidArguments)));
+    assert_eq!(delete(&fixture, "pipe"), Ok(path("pipe")));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn delete_takes_a_whole_folder_and_no_target_of_a_link() {
-    let f = Fixture::new();
-    f.put("work/kept/a", "x");
-    f.put("work/d/e/a", "x");
-    fs::write(f.host("work/d").join(std::ffi::OsStr::from_bytes(b"caf\xe9")), "").unwrap();
-    f.link("work/d/out", f.host("outside"));
-    f.link("work/link", "kept");
-    assert_eq!(["d", "link", "d"].map(|at| delete(&f, at)), [Ok(path("d")), Ok(path("link")), Err(NotFound)]);
-    assert_eq!((names(&f, "."), names(&f, "kept")), (vec!["kept".into()], vec!["a".into()]));
-    assert!(f.host("outside/private").exists());
+    let fixture = SandboxFixture::new();
+    fixture.put("work/kept/a", "x");
+    fixture.put("work/d/e/a", "x");
+    fs::write(fixture.host("work/d").join(std::ffi::OsStr::from_bytes(b"caf\xe9")), "").unwrap();
+    fixture.link("work/d/out", fixture.host("outside"));
+    fixture.link("work/link", "kept");
+    assert_eq!(["d", "link", "d"].map(|at| delete(&fixture, at)), [Ok(path("d")), Ok(path("link")), Err(NotFound)]);
+    assert_eq!((names(&fixture, "."), names(&fixture, "kept")), (vec!["kept".into()], vec!["a".into()]));
+    assert!(fixture.host("outside/private").exists());
 }
 
 #[test]
 fn depth_has_a_limit() {
-    let f = Fixture::new();
+    let fixture = SandboxFixture::new();
     let deep = format!("{}a", "d/".repeat(300));
-    f.put(&format!("work/{deep}"), "x");
-    assert_eq!((read(&f, &deep), delete(&f, "d")), (Err(LimitExceeded), Err(LimitExceeded)));
-    assert_eq!(f.sandbox.walk(&path("."), |_| std::ops::ControlFlow::Continue(())), Ok(1));
+    fixture.put(&format!("work/{deep}"), "x");
+    assert_eq!((read(&fixture, &deep), delete(&fixture, "d")), (Err(LimitExceeded), Err(LimitExceeded)));
+    assert_eq!(fixture.sandbox.walk(&path("."), |_| std::ops::ControlFlow::Continue(())), Ok(1));
 }

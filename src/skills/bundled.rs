@@ -1,4 +1,5 @@
-//! The skills that are built into the binary, put on disk so that they can be mounted like any others.
+//! The skills that are built into the binary. They are written to disk, so that they can be mounted like any other
+//! skills.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,25 +7,28 @@ use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
 
-use super::walk::Scanned;
-use super::{SkillMount, Source, Warning, cache, host};
+use super::cache::SkillScanCache;
+use super::catalog::{SkillMount, SkillSourceInfo, SkillWarning};
+use super::host::{self, SkillMountTable};
+use super::walk::ScannedSkillSource;
 use crate::embedded;
 
-pub(super) const AT: &str = "/holdfast/skills/bundled";
+/// The agent path at which the bundled skills are mounted.
+pub(super) const BUNDLED_PATH: &str = "/holdfast/skills/bundled";
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/skills");
 
-/// The bundled skills, on disk and known to be sound.
+/// The bundled skills, written to disk and known to load without a warning.
 #[derive(Debug)]
-pub struct Bundled {
+pub struct BundledSkills {
     files: &'static Dir<'static>,
-    /// Canonical.
+    /// The canonical folder that holds the skills.
     root: PathBuf,
-    scanned: Arc<Scanned>,
+    scanned: Arc<ScannedSkillSource>,
 }
 
-impl Bundled {
-    /// Puts the skills in a subfolder of `folder`, or mends those that are there. This blocks.
+impl BundledSkills {
+    /// Writes the skills to a subfolder of `folder`, or repairs the copy that is there. This function blocks.
     pub fn install(folder: &Path) -> Result<Self, String> {
         Self::install_from(&EMBEDDED, folder)
     }
@@ -33,21 +37,25 @@ impl Bundled {
         let failed = |error| cannot_install(folder, error);
         let root = embedded::unpack(files, folder).map_err(failed)?;
 
-        let source = Source { label: "bundled".into(), path: AT.into(), writable: false };
-        let scanned = host::scan(&root, source, &cache::Memory::default(), &|_| Ok(()), &mut host::MountTable::new());
-        let scanned = scanned.map_err(failed)?;
+        let source = SkillSourceInfo { label: "bundled".into(), path: BUNDLED_PATH.into(), writable: false };
+        let cache = SkillScanCache::default();
+        let scanned = host::scan(&root, source, &cache, &|_| Ok(()), &mut SkillMountTable::new()).map_err(failed)?;
         match scanned.warnings.first() {
-            Some(Warning { path, message }) => Err(format!("the bundled skill {path} is broken: {message}")),
+            Some(SkillWarning { path, message }) => Err(format!("the bundled skill {path} is broken: {message}")),
             None => Ok(Self { files, root, scanned: scanned.into() }),
         }
     }
 
-    /// Puts the folder back if it has been removed since the start: no command could run without its mount.
-    pub(super) fn skills(&self) -> Result<(Arc<Scanned>, SkillMount), String> {
+    /// Returns the skills and their mount. If the folder has been removed since the start, it is written again, because
+    /// no command could run without its mount.
+    pub(super) fn skills(&self) -> Result<(Arc<ScannedSkillSource>, SkillMount), String> {
         if !self.root.is_dir() {
             embedded::write(self.files, &self.root).map_err(|error| cannot_install(&self.root, error))?;
         }
-        Ok((self.scanned.clone(), SkillMount { at: AT.into(), host: self.root.clone(), writable: false }))
+        Ok((
+            self.scanned.clone(),
+            SkillMount { agent_path: BUNDLED_PATH.into(), host: self.root.clone(), writable: false },
+        ))
     }
 }
 
@@ -65,13 +73,16 @@ mod tests {
 
     use super::*;
 
-    /// Each file's mode and content.
+    /// Returns each file's mode and content.
     fn contents(folder: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
         let entry = |entry: io::Result<fs::DirEntry>| {
-            let (path, found) = entry.map(|entry| (entry.path(), entry.metadata().unwrap())).unwrap();
-            match found.is_dir() {
-                true => contents(&path),
-                false => [(path.clone(), (found.permissions().mode(), fs::read(path).unwrap()))].into(),
+            let entry = entry.unwrap();
+            let path = entry.path();
+            let metadata = entry.metadata().unwrap();
+            if metadata.is_dir() {
+                contents(&path)
+            } else {
+                [(path.clone(), (metadata.permissions().mode(), fs::read(path).unwrap()))].into()
             }
         };
         fs::read_dir(folder).unwrap().flat_map(entry).collect()
@@ -80,15 +91,16 @@ mod tests {
     #[test]
     fn several_may_install_at_once() {
         let folder = tempfile::tempdir().unwrap();
-        let install = || contents(&Bundled::install(folder.path()).unwrap().root);
-        let seen = std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(install)).map(|it| it.join().unwrap()));
-        assert!(seen.iter().all(|seen| *seen == contents(&folder.path().canonicalize().unwrap())));
+        let install = || contents(&BundledSkills::install(folder.path()).unwrap().root);
+        let copies =
+            std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(install)).map(|thread| thread.join().unwrap()));
+        assert!(copies.iter().all(|copy| *copy == contents(&folder.path().canonicalize().unwrap())));
     }
 
     #[test]
-    fn damage_is_mended() {
+    fn damage_is_repaired() {
         let folder = tempfile::tempdir().unwrap();
-        let bundled = Bundled::install(&folder.path().join("bundled")).unwrap();
+        let bundled = BundledSkills::install(&folder.path().join("bundled")).unwrap();
         let sound = contents(&bundled.root);
         let at = |path| bundled.root.join(path);
         let script = at("pbs-hpc/scripts/submit.sh");
@@ -101,7 +113,7 @@ mod tests {
         std::os::unix::fs::symlink(folder.path(), at("skill-creator")).unwrap();
         fs::remove_file(at("holdfast/SKILL.md")).unwrap();
         fs::create_dir(at("holdfast/SKILL.md")).unwrap();
-        Bundled::install(&folder.path().join("bundled")).unwrap();
+        BundledSkills::install(&folder.path().join("bundled")).unwrap();
         assert!(contents(&bundled.root) == sound);
 
         fs::remove_dir_all(folder.path().join("bundled")).unwrap();
@@ -113,7 +125,7 @@ mod tests {
     fn a_broken_skill_is_an_error() {
         static BROKEN: Dir =
             Dir::new("", &[DirEntry::Dir(Dir::new("a", &[DirEntry::File(File::new("a/SKILL.md", b"# A"))]))]);
-        let error = Bundled::install_from(&BROKEN, tempfile::tempdir().unwrap().path()).unwrap_err();
+        let error = BundledSkills::install_from(&BROKEN, tempfile::tempdir().unwrap().path()).unwrap_err();
         assert!(error.starts_with("the bundled skill /holdfast/skills/bundled/a/SKILL.md is broken"), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! What a scan reads from disk, remembered until `stat` shows a change. An unchanged skill costs two `stat` calls.
+//! Caches what a scan reads from disk, until `stat` shows a change. An unchanged skill costs two `stat` calls.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,138 +10,152 @@ use std::{fs, io};
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, statat};
 
-use super::front_matter::{self, MAX_FILE_BYTES, Parsed};
+use super::front_matter::{self, MAX_SKILL_FILE_BYTES, SkillParseResult};
 use super::policy;
-use super::walk::Entry;
-use crate::sandbox::EntryKind;
+use super::walk::SkillFolderEntry;
+use crate::sandbox::DirEntryKind;
 use crate::text::read_text;
 
 const MAX_FOLDER_ENTRIES: usize = 20_000;
-const MAX_REMEMBERED_SOURCES: usize = 1024;
+const MAX_CACHED_SOURCES: usize = 1024;
 
-/// For each source, what its last scan read. Whatever a scan does not come across is forgotten.
+/// What the last scan of each source read. Whatever a scan does not come across is dropped from the cache.
 #[derive(Default)]
-pub struct Memory(Mutex<HashMap<PathBuf, Arc<Readings>>>);
+pub struct SkillScanCache(Mutex<HashMap<PathBuf, Arc<CachedSkillReads>>>);
 
 #[derive(Default)]
-struct Readings {
-    folders: Stamped<Vec<Entry>>,
-    files: Stamped<Parsed>,
-    policies: Stamped<Option<bool>>,
+struct CachedSkillReads {
+    folders: ReadsByPath<Vec<SkillFolderEntry>>,
+    files: ReadsByPath<SkillParseResult>,
+    policies: ReadsByPath<Option<bool>>,
 }
 
-type Stamped<T> = HashMap<OsString, (Stamp, Arc<T>)>;
+type ReadsByPath<T> = HashMap<OsString, (FileStamp, Arc<T>)>;
 
-/// The change time moves with every write, and unlike the modification time it cannot be set back. The widths of
-/// these numbers differ between systems.
+/// Identifies one version of a file. It uses the change time, which moves with every write and, unlike the modification
+/// time, cannot be set back. The fields are `i128` because their widths differ between systems.
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
-    file: (i128, i128),
+struct FileStamp {
+    device: i128,
+    inode: i128,
     size: i128,
-    changed: (i128, i128),
+    changed_seconds: i128,
+    changed_nanoseconds: i128,
 }
 
-/// One scan's view of the disk.
-pub struct Reader {
-    start: Start,
-    before: Arc<Readings>,
-    now: Readings,
+/// Reads the disk for one scan, and reuses what the previous scan read of unchanged files.
+pub struct CachingSkillReader {
+    start: SkillScanStart,
+    previous: Arc<CachedSkillReads>,
+    current: CachedSkillReads,
 }
 
 /// Where and when a scan began.
-struct Start {
+struct SkillScanStart {
     source: PathBuf,
-    /// Most of a scan's time goes to the kernel's walk along each path, which this shortens.
+    /// The open source folder. Most of a scan's time goes to the kernel's lookup of each path, and a path relative to
+    /// this handle is shorter.
     handle: fs::File,
     time: SystemTime,
 }
 
-impl Memory {
-    pub fn recall(&self, source: &Path, time: SystemTime) -> io::Result<Reader> {
-        // With the dot, anything but a folder fails to open: a pipe would block.
-        let start = Start { source: source.into(), handle: fs::File::open(source.join("."))?, time };
-        let before = self.0.lock().get(source).cloned().unwrap_or_default();
-        let folders = HashMap::with_capacity(before.folders.len());
-        let files = HashMap::with_capacity(before.files.len());
-        Ok(Reader { start, before, now: Readings { folders, files, policies: HashMap::new() } })
+impl SkillScanCache {
+    /// Returns a reader for a scan of `source` that begins at `time`.
+    pub fn begin_scan(&self, source: &Path, time: SystemTime) -> io::Result<CachingSkillReader> {
+        // With the dot, anything but a folder fails to open. Opening a pipe would block.
+        let start = SkillScanStart { source: source.into(), handle: fs::File::open(source.join("."))?, time };
+        let previous = self.0.lock().get(source).cloned().unwrap_or_default();
+        let folders = HashMap::with_capacity(previous.folders.len());
+        let files = HashMap::with_capacity(previous.files.len());
+        Ok(CachingSkillReader {
+            start,
+            previous,
+            current: CachedSkillReads { folders, files, policies: HashMap::new() },
+        })
     }
 
-    pub fn keep(&self, Reader { start, now, .. }: Reader) {
+    /// Saves what `reader` has read, for the next scan of the same source.
+    pub fn finish_scan(&self, reader: CachingSkillReader) {
         let mut sources = self.0.lock();
-        if sources.len() >= MAX_REMEMBERED_SOURCES && !sources.contains_key(&start.source) {
+        if sources.len() >= MAX_CACHED_SOURCES && !sources.contains_key(&reader.start.source) {
             sources.clear();
         }
-        sources.insert(start.source, Arc::new(now));
+        sources.insert(reader.start.source, Arc::new(reader.current));
     }
 }
 
-impl Reader {
-    /// Sorted by name.
-    pub fn folder(&mut self, path: &Path) -> io::Result<Arc<Vec<Entry>>> {
-        read_through(&self.before.folders, &mut self.now.folders, &self.start, path, list)
+impl CachingSkillReader {
+    /// Returns the folder's entries, sorted by name.
+    pub fn folder(&mut self, path: &Path) -> io::Result<Arc<Vec<SkillFolderEntry>>> {
+        read_through(&self.previous.folders, &mut self.current.folders, &self.start, path, list)
     }
 
-    pub fn skill(&mut self, path: &Path) -> io::Result<Arc<Parsed>> {
-        let parse = |path: &Path| Ok(front_matter::parse(&read_text(path, MAX_FILE_BYTES)?));
-        read_through(&self.before.files, &mut self.now.files, &self.start, path, parse)
+    pub fn skill(&mut self, path: &Path) -> io::Result<Arc<SkillParseResult>> {
+        let parse = |path: &Path| Ok(front_matter::parse(&read_text(path, MAX_SKILL_FILE_BYTES)?));
+        read_through(&self.previous.files, &mut self.current.files, &self.start, path, parse)
     }
 
     pub fn policy(&mut self, path: &Path) -> io::Result<Option<bool>> {
         let parse = |path: &Path| Ok(policy::disables_model_invocation(&read_text(path, policy::MAX_FILE_BYTES)?));
-        read_through(&self.before.policies, &mut self.now.policies, &self.start, path, parse).map(|policy| *policy)
+        read_through(&self.previous.policies, &mut self.current.policies, &self.start, path, parse)
+            .map(|policy| *policy)
     }
 }
 
+/// Returns the previous scan's value if the file is unchanged, and calls `read` otherwise.
 fn read_through<T>(
-    before: &Stamped<T>,
-    now: &mut Stamped<T>,
-    start: &Start,
+    previous: &ReadsByPath<T>,
+    current: &mut ReadsByPath<T>,
+    start: &SkillScanStart,
     path: &Path,
     read: impl FnOnce(&Path) -> io::Result<T>,
 ) -> io::Result<Arc<T>> {
     let stamp = start.stamp(path)?;
-    let value = match before.get(path.as_os_str()) {
+    let value = match previous.get(path.as_os_str()) {
         Some((known, value)) if *known == stamp => Arc::clone(value),
         _ => Arc::new(read(path)?),
     };
     if stamp.is_settled(start.time) {
-        now.insert(path.into(), (stamp, Arc::clone(&value)));
+        current.insert(path.into(), (stamp, Arc::clone(&value)));
     }
     Ok(value)
 }
 
-impl Start {
-    fn stamp(&self, path: &Path) -> io::Result<Stamp> {
+impl SkillScanStart {
+    fn stamp(&self, path: &Path) -> io::Result<FileStamp> {
         let below = path.strip_prefix(&self.source).ok().filter(|below| !below.as_os_str().is_empty());
         let stat = statat(&self.handle, below.unwrap_or(path), AtFlags::empty())?;
-        Ok(Stamp {
-            file: (stat.st_dev.into(), stat.st_ino.into()),
+        Ok(FileStamp {
+            device: stat.st_dev.into(),
+            inode: stat.st_ino.into(),
             size: stat.st_size.into(),
-            changed: (stat.st_ctime.into(), stat.st_ctime_nsec.into()),
+            changed_seconds: stat.st_ctime.into(),
+            changed_nanoseconds: stat.st_ctime_nsec.into(),
         })
     }
 }
 
-impl Stamp {
-    /// A second write within one tick of the file system's clock would leave the stamp as it is.
+impl FileStamp {
+    /// Whether the last change is old enough for the file to be cached. A second write within one tick of the file
+    /// system's clock would leave the stamp unchanged.
     fn is_settled(self, now: SystemTime) -> bool {
-        let tick = if self.changed.1 == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
-        let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(tick);
-        self.changed < (now.as_secs().into(), now.subsec_nanos().into())
+        let tick = if self.changed_nanoseconds == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
+        let cutoff = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(tick);
+        (self.changed_seconds, self.changed_nanoseconds) < (cutoff.as_secs().into(), cutoff.subsec_nanos().into())
     }
 }
 
-/// Sorted by name.
-pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
+/// Returns the folder's entries, sorted by name, without the cache.
+pub fn list(folder: &Path) -> io::Result<Vec<SkillFolderEntry>> {
     let entry = |entry: io::Result<fs::DirEntry>| {
         let entry = entry?;
         let kind = match entry.file_type()? {
-            kind if kind.is_file() => EntryKind::File,
-            kind if kind.is_dir() => EntryKind::Folder,
-            kind if kind.is_symlink() => EntryKind::Link,
-            _ => EntryKind::Other,
+            kind if kind.is_file() => DirEntryKind::File,
+            kind if kind.is_dir() => DirEntryKind::Folder,
+            kind if kind.is_symlink() => DirEntryKind::Link,
+            _ => DirEntryKind::Other,
         };
-        Ok(Entry { kind, name: entry.file_name() })
+        Ok(SkillFolderEntry { kind, name: entry.file_name() })
     };
     let mut entries = fs::read_dir(folder)?.take(MAX_FOLDER_ENTRIES + 1).map(entry).collect::<io::Result<Vec<_>>>()?;
     if entries.len() > MAX_FOLDER_ENTRIES {
@@ -158,12 +172,12 @@ mod tests {
     #[test]
     fn a_file_is_read_again_when_it_is_fresh_or_has_changed() {
         let folder = tempfile::tempdir().unwrap();
-        let memory = Memory::default();
+        let cache = SkillScanCache::default();
         let file = folder.path().join("SKILL.md");
         let scan = |began| {
-            let mut reader = memory.recall(folder.path(), began).unwrap();
+            let mut reader = cache.begin_scan(folder.path(), began).unwrap();
             let parsed = reader.skill(&file).unwrap();
-            memory.keep(reader);
+            cache.finish_scan(reader);
             parsed
         };
         let writing = SystemTime::now();
@@ -173,6 +187,6 @@ mod tests {
         let later = writing + Duration::from_secs(3600);
         assert!(Arc::ptr_eq(&scan(later), &scan(later)));
         fs::write(&file, "---\ndescription: another\n---\n").unwrap();
-        assert_eq!(Parsed::clone(&scan(later)).unwrap().0.description, "another");
+        assert_eq!(SkillParseResult::clone(&scan(later)).unwrap().skill.description, "another");
     }
 }

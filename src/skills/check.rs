@@ -1,4 +1,5 @@
-//! The Agent Skills specification's rules, as its reference validator applies them: what loading forgives, this names.
+//! Checks skills against the Agent Skills specification, as its reference validator does. It reports the problems that
+//! loading tolerates.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,62 +9,68 @@ use serde::Serialize;
 use serde_saphyr::granit_parser::{Event, Parser, StructureStyle};
 
 use super::cache;
-use super::front_matter::{self, MAX_COMPATIBILITY_CHARS, MAX_DESCRIPTION_CHARS, MAX_FILE_BYTES, TEXT_FIELDS};
-use super::links::Reach;
-use super::walk::{self, Entry, Folder, Sighting, Tree};
+use super::catalog::SkillWarning;
+use super::front_matter::{self, MAX_COMPATIBILITY_CHARS, MAX_DESCRIPTION_CHARS, MAX_SKILL_FILE_BYTES, TEXT_FIELDS};
+use super::links::SkillLinkPolicy;
+use super::walk::{self, SearchedFolder, SkillCandidate, SkillFolderEntry, SkillFolderTree};
 use crate::text::read_text;
-use crate::text::yaml::{self, Kind};
+use crate::text::yaml::{self, YamlKind};
 
-/// What is wrong with a SKILL.md, or with a folder that could not be searched.
+/// What is wrong with one SKILL.md, or with a folder that could not be searched.
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Verdict {
+pub struct SkillCheckReport {
     pub path: String,
     pub faults: Vec<String>,
 }
 
-/// Checks one skill or a collection. There is at least one verdict, and they are sorted by path. This blocks.
-pub fn check(dir: &Path) -> Vec<Verdict> {
+/// Checks one skill or a collection. Returns at least one report, and sorts the reports by path. This function blocks.
+pub fn check(dir: &Path) -> Vec<SkillCheckReport> {
     let shown = dir.components().as_path().display().to_string();
-    let search = |root: PathBuf| walk::search(&mut Reach::of(&root), Folder::root(root, &shown));
-    let met = match dir.canonicalize().and_then(search) {
-        Ok(met) if met.is_empty() => return vec![Verdict { path: shown, faults: vec![walk::nothing_here()] }],
-        Ok(met) => met,
+    let search = |root: PathBuf| walk::search(&mut SkillLinkPolicy::of(&root), SearchedFolder::root(root, &shown));
+    let results = match dir.canonicalize().and_then(search) {
+        Ok(results) if results.is_empty() => {
+            return vec![SkillCheckReport { path: shown, faults: vec![walk::no_skills_message()] }];
+        }
+        Ok(results) => results,
         Err(error) => {
             let fault = format!("cannot read the folder: {error}; name a skill's folder, or a folder of skills");
-            return vec![Verdict { path: shown, faults: vec![fault] }];
+            return vec![SkillCheckReport { path: shown, faults: vec![fault] }];
         }
     };
-    let mut verdicts: Vec<_> = met
-        .into_iter()
-        .map(|met| met.map_or_else(|it| Verdict { path: it.path, faults: vec![it.message] }, judge))
-        .collect();
-    verdicts.sort_by(|a, b| a.path.cmp(&b.path));
-    verdicts
+    let report = |result: Result<SkillCandidate, SkillWarning>| match result {
+        Ok(candidate) => check_skill(candidate),
+        Err(warning) => SkillCheckReport { path: warning.path, faults: vec![warning.message] },
+    };
+    let mut reports: Vec<_> = results.into_iter().map(report).collect();
+    reports.sort_by(|a, b| a.path.cmp(&b.path));
+    reports
 }
 
-impl Tree for Reach {
-    fn list(&mut self, folder: &Path) -> io::Result<Arc<Vec<Entry>>> {
+impl SkillFolderTree for SkillLinkPolicy {
+    fn list(&mut self, folder: &Path) -> io::Result<Arc<Vec<SkillFolderEntry>>> {
         cache::list(folder).map(Arc::new)
     }
 
-    fn follow(&self, link: &Path) -> Result<Option<PathBuf>, String> {
+    fn resolve_link(&self, link: &Path) -> Result<Option<PathBuf>, String> {
         self.linked_folder(link)
     }
 }
 
-fn judge(Sighting { folder, file, .. }: Sighting) -> Verdict {
-    let text = read_text(&folder.real.join(&file), MAX_FILE_BYTES).map_err(|error| format!("cannot read it: {error}"));
+fn check_skill(candidate: SkillCandidate) -> SkillCheckReport {
+    let SkillCandidate { folder, file, .. } = candidate;
+    let text = read_text(&folder.real_path.join(&file), MAX_SKILL_FILE_BYTES)
+        .map_err(|error| format!("cannot read it: {error}"));
     let mut faults = text.and_then(|text| faults(&text, &folder.name)).unwrap_or_else(|fault| vec![fault]);
     if !matches!(file.as_str(), "SKILL.md" | "skill.md") {
         faults.push("the file's name is in mixed case; call it SKILL.md".into());
     }
-    Verdict { path: format!("{}/{file}", folder.shown), faults }
+    SkillCheckReport { path: format!("{}/{file}", folder.display_path), faults }
 }
 
-/// The error is a fault that keeps the fields from being read.
+/// Returns the faults of a SKILL.md's text. The error is a fault that prevents the fields from being read.
 fn faults(text: &str, folder: &str) -> Result<Vec<String>, String> {
     let block = front_matter::block(text)?;
-    let Kind::Map(fields) = yaml::parse(block).map_err(|error| error.to_string())?.kind else {
+    let YamlKind::Map(fields) = yaml::parse(block).map_err(|error| error.to_string())?.kind else {
         return Err("its front matter is not `key: value` lines; give it `name:` and `description:`".into());
     };
     let mut faults = Vec::new();
@@ -93,7 +100,7 @@ fn faults(text: &str, folder: &str) -> Result<Vec<String>, String> {
     if required("description").is_none() {
         faults.push("it has no text as its `description`; say what it does and when to use it".into());
     }
-    if field("compatibility").is_some_and(|value| matches!(value.kind, Kind::List(_) | Kind::Map(_))) {
+    if field("compatibility").is_some_and(|value| matches!(value.kind, YamlKind::List(_) | YamlKind::Map(_))) {
         faults.push("`compatibility` is not text; write it as a sentence".into());
     }
     for (key, limit) in [("description", MAX_DESCRIPTION_CHARS), ("compatibility", MAX_COMPATIBILITY_CHARS)] {
@@ -102,7 +109,7 @@ fn faults(text: &str, folder: &str) -> Result<Vec<String>, String> {
     Ok(faults)
 }
 
-/// The first line with YAML that is outside StrictYAML, the subset that the reference validator reads.
+/// Returns the first line whose YAML is outside StrictYAML, the subset that the reference validator reads.
 fn unportable_line(block: &str) -> Option<usize> {
     let is_unportable = |event: &Event| {
         let is_flow = matches!(

@@ -1,4 +1,5 @@
-//! A source in a host folder: gives each skill in it a path that the agent can read, and the mounts that this takes.
+//! Scans a source in a host folder. Each skill gets a path that the agent can read, and the mounts that this path
+//! needs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -8,67 +9,90 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::cache::{Memory, Reader};
-use super::front_matter::Parsed;
-use super::links::{Reach, works_within};
-use super::walk::{self, Entry, Folder, Scanned, Shelf, Sighting, Tree};
-use super::{ROOT, SkillMount, Source};
-use crate::sandbox::EntryKind;
+use super::cache::{CachingSkillReader, SkillScanCache};
+use super::catalog::{SKILLS_ROOT, SkillMount, SkillSourceInfo};
+use super::front_matter::SkillParseResult;
+use super::links::{SkillLinkPolicy, works_within};
+use super::walk::{self, ScannedSkillSource, SkillCandidate, SkillFolderEntry, SkillFolderTree, SkillLoader};
+use crate::sandbox::DirEntryKind;
 
-/// Every command that the agent runs has to set each one up.
+/// The number of mounts is limited, because every command that the agent runs has to set up each mount.
 const MAX_MOUNTS: usize = 1024;
 
-/// By the path that the agent sees.
-pub type MountTable = BTreeMap<String, SkillMount>;
-/// A path that the agent sees, and the canonical host folder or file behind it.
-type Mount = (String, PathBuf);
-/// Says why a host path may not be mounted.
-pub type Veto<'a> = &'a dyn Fn(&Path) -> Result<(), String>;
+/// The mounts of skills, by the path that the agent sees.
+pub type SkillMountTable = BTreeMap<String, SkillMount>;
+/// Checks whether a canonical host path may be mounted. The error says why not.
+pub type MountCheck<'a> = &'a dyn Fn(&Path) -> Result<(), String>;
 
-/// Scans the canonical folder `root`, and adds its mounts. `veto` is asked about those that links call for.
-pub fn scan(root: &Path, source: Source, memory: &Memory, veto: Veto, mounts: &mut MountTable) -> io::Result<Scanned> {
-    let reader = memory.recall(root, SystemTime::now())?;
-    let mut host = Host { source: source.clone(), reader, reach: Reach::of(root), veto, mounts };
-    let entries = host.list(root)?;
-    // A source that is itself a skill is mounted as that skill needs.
+struct PlannedMount {
+    agent_path: String,
+    /// The canonical host folder or file.
+    host: PathBuf,
+}
+
+/// Where the agent sees a skill's folder, and the mounts that the skill needs in addition to its source's mount.
+struct SkillMountPlan {
+    folder: String,
+    mounts: Vec<PlannedMount>,
+}
+
+/// Scans the canonical folder `root`, and adds its mounts to `mounts`. `check_mount` is called for the mounts that
+/// links need.
+pub fn scan(
+    root: &Path,
+    source: SkillSourceInfo,
+    cache: &SkillScanCache,
+    check_mount: MountCheck,
+    mounts: &mut SkillMountTable,
+) -> io::Result<ScannedSkillSource> {
+    let reader = cache.begin_scan(root, SystemTime::now())?;
+    let mut loader =
+        HostSkillLoader { source: source.clone(), reader, links: SkillLinkPolicy::of(root), check_mount, mounts };
+    let entries = loader.list(root)?;
+    // A source that is itself a skill is mounted later, as that skill needs.
     if walk::skill_file(&entries).is_none() {
-        host.mount((source.path.clone(), root.into()));
+        loader.mount(PlannedMount { agent_path: source.path.clone(), host: root.into() });
     }
-    let scanned = walk::scan(&mut host, root.into(), source)?;
-    memory.keep(host.reader);
+    let scanned = walk::scan(&mut loader, root.into(), source)?;
+    cache.finish_scan(loader.reader);
     Ok(scanned)
 }
 
-/// Short, readable, and the same for as long as the folder stays where it is.
+/// Returns the agent path at which a host folder of skills is mounted. The path is short and readable, and stays the
+/// same as long as the folder is not moved.
 pub fn mount_point(folder: &Path) -> String {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let slug = if words.is_empty() { "skills".into() } else { words.join("-") };
-    format!("{ROOT}/{slug:.32}-{:.8}", blake3::hash(folder.as_os_str().as_bytes()).to_hex().as_str())
+    format!("{SKILLS_ROOT}/{slug:.32}-{:.8}", blake3::hash(folder.as_os_str().as_bytes()).to_hex().as_str())
 }
 
-struct Host<'a> {
-    source: Source,
-    reader: Reader,
-    reach: Reach,
-    veto: Veto<'a>,
-    mounts: &'a mut MountTable,
+struct HostSkillLoader<'a> {
+    source: SkillSourceInfo,
+    reader: CachingSkillReader,
+    links: SkillLinkPolicy,
+    check_mount: MountCheck<'a>,
+    mounts: &'a mut SkillMountTable,
 }
 
-impl Tree for Host<'_> {
-    fn list(&mut self, folder: &Path) -> io::Result<Arc<Vec<Entry>>> {
+impl SkillFolderTree for HostSkillLoader<'_> {
+    fn list(&mut self, folder: &Path) -> io::Result<Arc<Vec<SkillFolderEntry>>> {
         self.reader.folder(folder)
     }
 
-    fn follow(&self, link: &Path) -> Result<Option<PathBuf>, String> {
-        let folder = self.reach.linked_folder(link)?;
-        folder.as_deref().filter(|folder| !folder.starts_with(&self.reach.source)).map(self.veto).transpose()?;
+    fn resolve_link(&self, link: &Path) -> Result<Option<PathBuf>, String> {
+        let folder = self.links.linked_folder(link)?;
+        if let Some(folder) = &folder
+            && !folder.starts_with(&self.links.source)
+        {
+            (self.check_mount)(folder)?;
+        }
         Ok(folder)
     }
 }
 
-impl Shelf for Host<'_> {
-    fn read(&mut self, file: &Path) -> io::Result<Arc<Parsed>> {
+impl SkillLoader for HostSkillLoader<'_> {
+    fn read(&mut self, file: &Path) -> io::Result<Arc<SkillParseResult>> {
         self.reader.skill(file)
     }
 
@@ -76,70 +100,98 @@ impl Shelf for Host<'_> {
         self.reader.policy(file)
     }
 
-    fn place(&mut self, sighting: &Sighting, name: &str, notes: &mut Vec<String>) -> Result<String, String> {
-        let (at, mounts) = self.plan(sighting, name, notes)?;
-        let mut extra = mounts.iter().filter(|(at, _)| *at != self.source.path).peekable();
-        if extra.peek().is_some() && self.mounts.len() + mounts.len() > MAX_MOUNTS {
+    fn expose(&mut self, candidate: &SkillCandidate, name: &str, warnings: &mut Vec<String>) -> Result<String, String> {
+        let SkillMountPlan { folder, mounts } = self.plan_mounts(candidate, name, warnings)?;
+        let extra: Vec<_> = mounts.iter().filter(|mount| mount.agent_path != self.source.path).collect();
+        if !extra.is_empty() && self.mounts.len() + mounts.len() > MAX_MOUNTS {
             return Err(format!("links need more than {MAX_MOUNTS} mounts; list the folder that they lead to"));
         }
-        extra.try_for_each(|(_, host)| (self.veto)(host))?;
-        mounts.into_iter().for_each(|mount| self.mount(mount));
-        Ok(at)
+        for mount in extra {
+            (self.check_mount)(&mount.host)?;
+        }
+        for mount in mounts {
+            self.mount(mount);
+        }
+        Ok(folder)
     }
 }
 
-impl Host<'_> {
-    fn mount(&mut self, (at, host): Mount) {
-        // The sandbox mounts a single file only to be read.
-        let writable = self.source.writable && host.starts_with(&self.reach.source) && host.is_dir();
-        // One source may link to a folder that another names.
-        self.mounts.entry(at.clone()).or_insert(SkillMount { at, host, writable }).writable |= writable;
+impl HostSkillLoader<'_> {
+    fn mount(&mut self, planned: PlannedMount) {
+        let PlannedMount { agent_path, host } = planned;
+        // The sandbox mounts a single file only for reading.
+        let writable = self.source.writable && host.starts_with(&self.links.source) && host.is_dir();
+        // The mount may exist already, because one source may link to a folder that another source names.
+        let mount = self.mounts.entry(agent_path.clone()).or_insert(SkillMount { agent_path, host, writable });
+        mount.writable |= writable;
     }
 
-    /// Where the agent sees the skill's folder, and the mounts that this takes beside the source's.
-    fn plan(&self, sighting: &Sighting, name: &str, notes: &mut Vec<String>) -> Result<(String, Vec<Mount>), String> {
-        let Sighting { folder: Folder { real: host, depth, .. }, entries, file } = sighting;
-        let below = host.strip_prefix(&self.reach.source).ok().filter(|_| *depth > 0);
-        if below.is_none() && !self.reach.is_skill_folder(host, name) {
+    fn plan_mounts(
+        &self,
+        candidate: &SkillCandidate,
+        name: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<SkillMountPlan, String> {
+        let host = &candidate.folder.real_path;
+        let is_whole_source = candidate.folder.depth == 0;
+        let path_in_source = if is_whole_source { None } else { host.strip_prefix(&self.links.source).ok() };
+        if path_in_source.is_none() && !self.links.is_skill_folder(host, name) {
             return Err("the linked folder may hold more than a skill; give it the skill's name".into());
         }
-        let mount = if below.is_some() { &self.reach.source } else { host };
+        let mounted_folder = if path_in_source.is_some() { &self.links.source } else { host };
 
+        // A link that would dangle in the sandbox means that each entry of the skill needs a mount of its own.
+        let mut targets = self.link_targets(candidate, name, warnings)?;
+        let needs_mount_per_entry =
+            targets.iter().any(|(link, target)| !works_within(mounted_folder, &host.join(link), target));
+
+        if !needs_mount_per_entry && let Some(path) = path_in_source.and_then(|path| printable(path.as_os_str())) {
+            return Ok(SkillMountPlan { folder: format!("{}/{path}", self.source.path), mounts: Vec::new() });
+        }
+        let folder = if is_whole_source { self.source.path.clone() } else { mount_point(host) };
+        let mount_entry = |entry: &SkillFolderEntry| {
+            let is_plain = matches!(entry.kind, DirEntryKind::File | DirEntryKind::Folder);
+            let target = if is_plain { host.join(&entry.name) } else { targets.remove(entry.name.as_os_str())? };
+            Some(PlannedMount { agent_path: format!("{folder}/{}", printable(&entry.name)?), host: target })
+        };
+        let mounts = if needs_mount_per_entry {
+            candidate.entries.iter().filter_map(mount_entry).collect()
+        } else {
+            vec![PlannedMount { agent_path: folder.clone(), host: host.clone() }]
+        };
+        Ok(SkillMountPlan { folder, mounts })
+    }
+
+    /// Returns the canonical target of each link in the skill's folder that may be followed, by the link's name. Any
+    /// other link gets a warning.
+    fn link_targets<'a>(
+        &self,
+        candidate: &'a SkillCandidate,
+        name: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<HashMap<&'a OsStr, PathBuf>, String> {
+        let host = &candidate.folder.real_path;
         let mut targets = HashMap::new();
-        let mut needs_parts = false;
-        for entry in entries.iter().filter(|entry| entry.kind == EntryKind::Link) {
-            let link = host.join(&entry.name);
+        for entry in candidate.entries.iter().filter(|entry| entry.kind == DirEntryKind::Link) {
             let shown = entry.name.display();
-            let real_file = host.join(file).canonicalize().map_err(|error| format!("cannot read it: {error}"))?;
-            match link.canonicalize() {
-                Ok(target) if self.reach.admits(&target, name, host, &real_file) => {
-                    needs_parts |= !works_within(mount, &link, &target);
+            let real_file =
+                host.join(&candidate.file).canonicalize().map_err(|error| format!("cannot read it: {error}"))?;
+            match host.join(&entry.name).canonicalize() {
+                Ok(target) if self.links.allows_target(&target, name, host, &real_file) => {
                     targets.insert(entry.name.as_os_str(), target);
                 }
-                Ok(_) => notes.push(format!(
+                Ok(_) => warnings.push(format!(
                     "the link `{shown}` leads out of the skill and its source, so it is not followed; copy its target \
                      into either"
                 )),
-                Err(_) => notes.push(format!("the link `{shown}` leads nowhere; correct or remove it")),
+                Err(_) => warnings.push(format!("the link `{shown}` leads nowhere; correct or remove it")),
             }
         }
-
-        if let Some(below) = below.and_then(|below| printable(below.as_os_str())).filter(|_| !needs_parts) {
-            return Ok((format!("{}/{below}", self.source.path), Vec::new()));
-        }
-        let at = if *depth == 0 { self.source.path.clone() } else { mount_point(host) };
-        let part = |entry: &Entry| {
-            let is_plain = matches!(entry.kind, EntryKind::File | EntryKind::Folder);
-            let target = if is_plain { host.join(&entry.name) } else { targets.remove(entry.name.as_os_str())? };
-            Some((format!("{at}/{}", printable(&entry.name)?), target))
-        };
-        let mounts =
-            if needs_parts { entries.iter().filter_map(part).collect() } else { vec![(at.clone(), host.clone())] };
-        Ok((at, mounts))
+        Ok(targets)
     }
 }
 
-/// A name that a model can write back.
+/// Returns the name if a model can write it back: it is valid UTF-8, with no control characters.
 fn printable(name: &OsStr) -> Option<&str> {
     name.to_str().filter(|name| !name.contains(char::is_control))
 }

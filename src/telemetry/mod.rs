@@ -1,25 +1,13 @@
-//! A node's metrics and traces, both read off the journal entries that it commits.
+//! A node's metrics and traces. Both are derived from the journal entries that the node commits.
 //!
-//! They hold names, counts, times and error codes, and nothing that a person, a model or a tool said.
+//! Metrics and traces hold names, counts, times and error codes. They hold nothing that a person, a model or a tool said.
 
-mod export;
 mod metrics;
-mod spans;
-mod trail;
+mod open_work;
+mod otlp;
+mod reporter;
 
-use std::sync::Arc;
-
-pub use export::Traces;
-pub use metrics::{Gauges, Metrics, Subscriber};
-pub use trail::{OpenWork, Trail};
-
-pub struct Telemetry {
-    pub metrics: Metrics,
-    traces: Option<Arc<Traces>>,
-}
-
-impl Telemetry {
-    pub fn new(traces: Option<Arc<Traces>>) -> Self {
-        Self { metrics: Metrics::new(), traces }
-    }
-}
+pub use metrics::{NodeMetrics, ScrapedGauges, SubscriberGuard};
+pub use open_work::OpenTracedWork;
+pub use otlp::TraceExporter;
+pub use reporter::{Telemetry, TelemetryReporter};

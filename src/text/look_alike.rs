@@ -4,7 +4,10 @@ use std::borrow::Cow;
 
 use unicode_normalization::UnicodeNormalization;
 
-/// The plain form of a typographic quote, dash or space. It is empty for a character that does not show at all.
+use super::harmless::escape_in_json;
+
+/// Returns the plain form of a typographic quote, dash or space. The form is empty for a character that does not show
+/// at all.
 pub fn plain_form(character: char) -> Option<&'static str> {
     Some(match character {
         '\u{2018}'..='\u{201b}' | '\u{2bc}' | '\u{2032}' => "'",
@@ -17,7 +20,7 @@ pub fn plain_form(character: char) -> Option<&'static str> {
     })
 }
 
-/// `text` in plain characters and in composed form (NFC). Texts that look the same have the same result.
+/// Returns `text` in plain characters and in composed form (NFC). Texts that look the same have the same result.
 pub fn fold(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
@@ -32,15 +35,8 @@ pub fn fold(text: &str) -> Cow<'_, str> {
     folded.into()
 }
 
-/// `text` as a JSON string in which every character beyond ASCII is an escape, so that a model can see and copy it.
+/// Returns `text` as a JSON string in which every character beyond ASCII is an escape, so that a model can see and copy
+/// it.
 pub fn spelled_out(text: &str) -> String {
-    let mut spelled = String::new();
-    for character in serde_json::Value::from(text).to_string().chars() {
-        if character.is_ascii() {
-            spelled.push(character);
-        } else {
-            spelled.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        }
-    }
-    spelled
+    escape_in_json(&serde_json::Value::from(text).to_string(), |character| !character.is_ascii())
 }

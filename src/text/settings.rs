@@ -1,16 +1,17 @@
-//! Finds the slips of typing and pasting that would make a settings file mean something that its writer did not.
+//! Finds the mistakes of typing and pasting that would make a settings file mean something that its writer did not
+//! intend.
 //!
-//! A Markdown fence around the whole file is taken away. Any other slip is an error that names its line and its cause.
-//! No error quotes a value, since that could be a secret.
+//! A Markdown fence around the whole file is removed. Any other mistake is an error that names its line and its cause.
+//! No error quotes a value, because the value could be a secret.
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 use super::look_alike::plain_form;
-use super::yaml::Error;
+use super::yaml::SettingsSyntaxError;
 
-/// The readers refuse a document that is nested this deep, so the check need not go further.
+/// The YAML readers refuse a document that is nested this deep, so the check need not go further.
 const MAX_DEPTH: usize = 64;
-/// The keys whose values are running text or a shell's words, where a `#` is often part of the value.
+/// The keys whose values are prose or shell commands, in which a `#` is often part of the value.
 const TEXT_KEYS: [&str; 8] =
     ["system_prompt", "description", "remedy", "when", "text", "content", "command", "new_string"];
 /// The keys for which no value, an empty value and leaving the key out all mean the same.
@@ -43,22 +44,23 @@ const NO_COLON: &str = "an entry between { and } is not `key: value`; put a spac
 pub const COMMA_IN_NUMBER: &str =
     "a number holds a comma; write it as in 0.5 or 4096, or put it in quotes if it is text";
 
-/// The text to parse, with its lines where they were. A syntax error with no such cause is left to the parser.
-pub fn check_yaml(text: &str) -> Result<String, Error> {
+/// Returns the text to parse, with its line numbers unchanged. A syntax error that no known mistake explains is left to
+/// the parser.
+pub fn check_yaml(text: &str) -> Result<String, SettingsSyntaxError> {
     let text = without_fence(text);
     match find_misreading(&text) {
         Ok(()) => Ok(text),
-        Err(Problem::Misreading(error)) => Err(error),
-        Err(Problem::Syntax { line }) => {
-            let parses = |text: &str| !matches!(find_misreading(text), Err(Problem::Syntax { .. }));
+        Err(YamlProblem::Misreading(error)) => Err(error),
+        Err(YamlProblem::Syntax { line }) => {
+            let parses = |text: &str| !matches!(find_misreading(text), Err(YamlProblem::Syntax { .. }));
             explain_syntax_error(&text, line, parses).map_or(Ok(text), Err)
         }
     }
 }
 
-/// Blanks the first and the last line where they are a Markdown fence, as in a reply that was copied from a chat.
+/// Blanks the first and the last line if they are a Markdown fence, as in a reply that was copied from a chat.
 pub fn without_fence(text: &str) -> String {
-    let mut lines: Vec<&str> = text.trim_start_matches('\u{feff}').split('\n').collect();
+    let mut lines: Vec<&str> = text.split('\n').collect();
     let first = lines.iter().position(|line| !line.trim().is_empty());
     let last = lines.iter().rposition(|line| !line.trim().is_empty());
     if let Some((first, last)) = first.zip(last)
@@ -71,26 +73,27 @@ pub fn without_fence(text: &str) -> String {
     lines.join("\n")
 }
 
-/// The cause of a syntax error at `line`, if that is a fence or a character that only looks like the right one.
+/// Explains a syntax error at `line`, if its cause is a fence or a character that only looks like the right character.
 /// `parses` says whether a text is free of syntax errors.
-pub fn explain_syntax_error(text: &str, line: usize, parses: impl Fn(&str) -> bool) -> Option<Error> {
+pub fn explain_syntax_error(text: &str, line: usize, parses: impl Fn(&str) -> bool) -> Option<SettingsSyntaxError> {
     let lines: Vec<&str> = text.lines().collect();
-    let error = |index: usize, message: &str| Error { line: index + 1, message: message.into() };
+    let error = |index: usize, message: &str| SettingsSyntaxError { line: index + 1, message: message.into() };
     if let Some(index) = lines.iter().position(|line| is_fence(line)) {
         return Some(error(index, FENCE));
     }
-    let suspects: [fn(char) -> bool; 3] = [is_odd_space, is_curly_quote, |it| is_odd_space(it) || is_curly_quote(it)];
+    let suspects: [fn(char) -> bool; 3] = [is_odd_space, is_curly_quote, |c| is_odd_space(c) || is_curly_quote(c)];
+    // A kind of character is the cause if the text parses once all such characters are replaced.
     let is_cause = suspects.into_iter().find(|&is_suspect| {
         let mut plain = String::with_capacity(text.len());
         for character in text.chars() {
-            match plain_form(character).filter(|_| is_suspect(character)) {
-                Some(form) => plain.push_str(form),
-                None => plain.push(character),
+            match plain_form(character) {
+                Some(form) if is_suspect(character) => plain.push_str(form),
+                _ => plain.push(character),
             }
         }
         plain != text && parses(&plain)
     })?;
-    // A parser notices a slip at its line or soon after it.
+    // A parser notices a mistake on its line, or soon after that line.
     let index = lines.iter().take(line).rposition(|line| line.contains(is_cause));
     let index = index.or_else(|| lines.iter().position(|line| line.contains(is_cause)))?;
     let character = lines[index].chars().find(|&character| is_cause(character))?;
@@ -115,74 +118,83 @@ fn is_curly_quote(character: char) -> bool {
     matches!(plain_form(character), Some("'" | "\""))
 }
 
-enum Problem {
+/// Why the search for mistakes in a YAML text stopped.
+enum YamlProblem {
+    /// The text is not valid YAML.
     Syntax { line: usize },
-    Misreading(Error),
+    /// The text is valid YAML, but does not mean what its writer intended.
+    Misreading(SettingsSyntaxError),
 }
 
-/// A list or a map that the parser is in.
-enum Level {
+/// A list or a map that the parser has entered and not yet left.
+enum OpenYamlCollection {
     List,
-    /// `key` is that of the value which comes next, with its line. It is `None` where a key comes next.
+    /// `key` is the key of the value that comes next, with its line. It is `None` if a key comes next.
     Map {
         key: Option<(String, usize)>,
     },
 }
 
-fn find_misreading(text: &str) -> Result<(), Problem> {
-    let mut levels: Vec<Level> = Vec::new();
+fn find_misreading(text: &str) -> Result<(), YamlProblem> {
+    let mut levels: Vec<OpenYamlCollection> = Vec::new();
     for step in Parser::new_from_str(text) {
-        let (event, span) = step.map_err(|error| Problem::Syntax { line: error.marker().line() })?;
+        let (event, span) = step.map_err(|error| YamlProblem::Syntax { line: error.marker().line() })?;
         let mut scalar_text = String::new();
         match event {
             Event::SequenceStart { .. } | Event::MappingStart { .. } if levels.len() == MAX_DEPTH => return Ok(()),
             Event::SequenceStart { .. } => {
-                levels.push(Level::List);
+                levels.push(OpenYamlCollection::List);
                 continue;
             }
             Event::MappingStart { .. } => {
-                levels.push(Level::Map { key: None });
+                levels.push(OpenYamlCollection::Map { key: None });
                 continue;
             }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => drop(levels.pop()),
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                levels.pop();
+            }
             Event::Alias { .. } => {}
             Event::Scalar { value, style, .. } => {
                 if let (ScalarStyle::Plain { .. }, Some(range)) = (style, span.byte_range()) {
+                    // The parser reports a missing value as `~`.
                     let is_blank = value == "~" && text.get(range.clone()) != Some("~");
-                    match is_blank {
-                        true => check_blank(text, &levels),
-                        false => check_plain(&value, text.get(range.end..).unwrap_or_default(), &levels)
-                            .map_err(|message| Error { line: span.end.line(), message: message.into() }),
+                    if is_blank {
+                        check_blank(text, &levels).map_err(YamlProblem::Misreading)?;
+                    } else if let Err(message) = check_plain(&value, text.get(range.end..).unwrap_or_default(), &levels)
+                    {
+                        return Err(YamlProblem::Misreading(SettingsSyntaxError {
+                            line: span.end.line(),
+                            message: message.into(),
+                        }));
                     }
-                    .map_err(Problem::Misreading)?;
                 }
                 scalar_text = value.into_owned();
             }
             _ => continue,
         }
         // A node has ended, so a map goes on from its key to its value, or from its value to the next key.
-        if let Some(Level::Map { key }) = levels.last_mut() {
+        if let Some(OpenYamlCollection::Map { key }) = levels.last_mut() {
             *key = key.is_none().then(|| (scalar_text, span.start.line()));
         }
     }
     Ok(())
 }
 
-/// The keys that lead to the next value, outermost first.
-fn keys(levels: &[Level]) -> impl DoubleEndedIterator<Item = &str> {
+/// Returns the keys that lead to the next value, outermost first.
+fn keys(levels: &[OpenYamlCollection]) -> impl DoubleEndedIterator<Item = &str> {
     levels.iter().filter_map(|level| match level {
-        Level::Map { key: Some((key, _)) } => Some(key.as_str()),
+        OpenYamlCollection::Map { key: Some((key, _)) } => Some(key.as_str()),
         _ => None,
     })
 }
 
 /// Checks a scalar that has no quotes. `rest` is the text that follows it in the file.
-fn check_plain(value: &str, rest: &str, levels: &[Level]) -> Result<(), &'static str> {
-    let is_key = matches!(levels.last(), Some(Level::Map { key: None }));
-    let is_map_value = matches!(levels.last(), Some(Level::Map { key: Some(_) }));
+fn check_plain(value: &str, rest: &str, levels: &[OpenYamlCollection]) -> Result<(), &'static str> {
+    let is_key = matches!(levels.last(), Some(OpenYamlCollection::Map { key: None }));
+    let is_map_value = matches!(levels.last(), Some(OpenYamlCollection::Map { key: Some(_) }));
     let key = keys(levels).next_back().unwrap_or_default();
 
-    // Between two words of a value, such a space is the writer's own. Anywhere else, it stands in for YAML's.
+    // Between two words of a value, an odd space is intended. Anywhere else, it has replaced a space that YAML needs.
     let mut pairs = value.chars().zip(value.chars().skip(1));
     let touches_syntax = pairs.any(|(left, right)| {
         (is_odd_space(right) && matches!(left, ':' | '-' | ' ')) || (is_odd_space(left) && right == '#')
@@ -204,9 +216,10 @@ fn check_plain(value: &str, rest: &str, levels: &[Level]) -> Result<(), &'static
     }
     if let Some(comment) = rest.strip_prefix(" #") {
         let is_text = TEXT_KEYS.contains(&key);
-        let is_cut = match comment.starts_with(|character: char| !character.is_whitespace()) {
-            true => is_text || value.contains(' '),
-            false => is_text && !value.ends_with(['.', '!', '?']),
+        let is_cut = if comment.starts_with(|character: char| !character.is_whitespace()) {
+            is_text || value.contains(' ')
+        } else {
+            is_text && !value.ends_with(['.', '!', '?'])
         };
         if is_cut {
             return Err(CUT_BY_COMMENT);
@@ -221,11 +234,11 @@ fn check_plain(value: &str, rest: &str, levels: &[Level]) -> Result<(), &'static
     Ok(())
 }
 
-/// Checks a key that nothing follows. It could mean "none" as well as "the default".
-fn check_blank(text: &str, levels: &[Level]) -> Result<(), Error> {
-    let Some(Level::Map { key: Some((key, line)) }) = levels.last() else { return Ok(()) };
+/// Checks a key that has no value, which could mean "none" as well as "the default".
+fn check_blank(text: &str, levels: &[OpenYamlCollection]) -> Result<(), SettingsSyntaxError> {
+    let Some(OpenYamlCollection::Map { key: Some((key, line)) }) = levels.last() else { return Ok(()) };
     let parent = keys(levels).nth_back(1);
-    // An MCP server's `tools` is a filter, where an empty list keeps none and no list keeps all.
+    // An MCP server's `tools` is a filter: an empty list keeps no tool, and no list keeps every tool.
     let is_agents_tools = key == "tools" && !keys(levels).any(|key| key == "mcp_servers");
     // The reader of `interrupt_on` refuses a blank itself, and lists the values that it takes.
     if MAY_BE_BLANK.contains(&key.as_str()) || is_agents_tools || parent == Some("interrupt_on") {
@@ -233,15 +246,14 @@ fn check_blank(text: &str, levels: &[Level]) -> Result<(), Error> {
     }
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let name = key.split([' ', ':', '=']).next().unwrap_or_default().escape_debug();
-    let message = match source.contains(": #") {
-        true => {
-            format!("`{name}` has no value, since `#` begins a comment; put the value in quotes, or remove the key")
-        }
-        false => format!(
+    let message = if source.contains(": #") {
+        format!("`{name}` has no value, since `#` begins a comment; put the value in quotes, or remove the key")
+    } else {
+        format!(
             "`{name}` is empty; give it a value (`[]` is an empty list, `{{}}` an empty map), or remove it for its default"
-        ),
+        )
     };
-    Err(Error { line: *line, message })
+    Err(SettingsSyntaxError { line: *line, message })
 }
 
 #[cfg(test)]
@@ -249,7 +261,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slip_is_named_with_its_line() {
+    fn a_mistake_is_named_with_its_line() {
         for (text, cause) in [
             ("system_prompt: Work on ticket #12 and never delete files.", "`#` begins a comment"),
             ("system_prompt: Count the # of files.", "`#` begins a comment"),

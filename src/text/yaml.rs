@@ -1,7 +1,7 @@
-//! One YAML document as a tree that knows its lines.
+//! Parses one YAML document into a tree whose nodes have line numbers.
 //!
-//! Scalars stay as they were written, so the reader decides whether `1.0` is a number or a version. Nesting and alias
-//! expansion are bounded. No error quotes a value, since that could be a secret.
+//! Scalars stay as they were written, so the caller decides whether `1.0` is a number or a version. Nesting and alias
+//! expansion are bounded. No error quotes a value, because the value could be a secret.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,112 +9,121 @@ use serde_json::{Number, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
 const MAX_DEPTH: usize = 32;
-/// What the aliases of a document may add to it, in all.
+/// The most bytes that all aliases together may add to a document.
 const MAX_ALIAS_BYTES: usize = 256 * 1024;
 
+/// A YAML value and its line.
 #[derive(Clone, Debug)]
-pub struct Node {
-    /// From 1. For a value in a map, this is the line of its key.
+pub struct YamlNode {
+    /// The line number, counted from 1. For a value in a map, this is the line of its key.
     pub line: usize,
-    pub kind: Kind,
+    pub kind: YamlKind,
 }
 
 #[derive(Clone, Debug)]
-pub enum Kind {
+pub enum YamlKind {
     Null,
     /// Only a `plain` scalar, which has no quotes, stands for a number or a boolean in JSON.
     Scalar {
         text: String,
         plain: bool,
     },
-    List(Vec<Node>),
-    /// In the order written, with no key twice.
-    Map(Vec<(String, Node)>),
+    List(Vec<YamlNode>),
+    /// The entries are in the order in which they were written. No key occurs twice.
+    Map(Vec<(String, YamlNode)>),
 }
 
+/// A problem in a settings file, and its line.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}: {message}")]
-pub struct Error {
+pub struct SettingsSyntaxError {
     pub line: usize,
     pub message: String,
 }
 
-impl Node {
+impl YamlNode {
     pub fn text(&self) -> Option<&str> {
         match &self.kind {
-            Kind::Scalar { text, .. } => Some(text),
+            YamlKind::Scalar { text, .. } => Some(text),
             _ => None,
         }
     }
 
     pub fn to_json(&self) -> Value {
         match &self.kind {
-            Kind::Null => Value::Null,
-            Kind::Scalar { text, plain } => {
-                plain.then(|| typed(text)).flatten().unwrap_or_else(|| text.as_str().into())
-            }
-            Kind::List(items) => items.iter().map(Self::to_json).collect(),
-            Kind::Map(entries) => entries.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
+            YamlKind::Null => Value::Null,
+            YamlKind::Scalar { text, plain: true } => number_or_boolean(text).unwrap_or_else(|| text.as_str().into()),
+            YamlKind::Scalar { text, plain: false } => text.as_str().into(),
+            YamlKind::List(items) => items.iter().map(Self::to_json).collect(),
+            YamlKind::Map(entries) => entries.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
         }
     }
 
-    /// Roughly the bytes that a copy takes, and how many levels it has.
-    fn measure(&self) -> (usize, usize) {
-        let add = |(bytes, levels): (usize, usize), key: &str, child: &Self| {
-            let (child_bytes, child_levels) = child.measure();
-            (bytes + key.len() + child_bytes, levels.max(child_levels + 1))
+    fn size(&self) -> YamlNodeSize {
+        let mut size = YamlNodeSize { bytes: size_of::<Self>() + self.text().map_or(0, str::len), levels: 0 };
+        let mut add = |key: &str, child: &Self| {
+            let child_size = child.size();
+            size.bytes += key.len() + child_size.bytes;
+            size.levels = size.levels.max(child_size.levels + 1);
         };
-        let own = (size_of::<Self>() + self.text().map_or(0, str::len), 0);
         match &self.kind {
-            Kind::Null | Kind::Scalar { .. } => own,
-            Kind::List(items) => items.iter().fold(own, |sum, item| add(sum, "", item)),
-            Kind::Map(entries) => entries.iter().fold(own, |sum, (key, value)| add(sum, key, value)),
+            YamlKind::Null | YamlKind::Scalar { .. } => {}
+            YamlKind::List(items) => items.iter().for_each(|item| add("", item)),
+            YamlKind::Map(entries) => entries.iter().for_each(|(key, value)| add(key, value)),
         }
+        size
     }
 }
 
-fn typed(text: &str) -> Option<Value> {
+struct YamlNodeSize {
+    /// Roughly the bytes that a copy of the node takes.
+    bytes: usize,
+    /// How many levels lie below the node.
+    levels: usize,
+}
+
+fn number_or_boolean(text: &str) -> Option<Value> {
     match text {
         "true" | "True" | "TRUE" => Some(true.into()),
         "false" | "False" | "FALSE" => Some(false.into()),
-        _ => text
-            .parse()
-            .ok()
-            .and_then(Number::from_i128)
-            .or_else(|| Number::from_f64(text.parse().ok()?))
-            .map(Value::from),
+        _ => {
+            let integer = text.parse().ok().and_then(Number::from_i128);
+            integer.or_else(|| Number::from_f64(text.parse().ok()?)).map(Value::from)
+        }
     }
 }
 
-/// A text that holds nothing gives [`Kind::Null`].
-pub fn parse(text: &str) -> Result<Node, Error> {
-    let mut reader = Reader { text, parser: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), copied: 0 };
-    let mut root = Node { line: 1, kind: Kind::Null };
-    while let Some(node) = reader.node(0)? {
+/// Parses a document. A text that holds nothing yields [`YamlKind::Null`].
+pub fn parse(text: &str) -> Result<YamlNode, SettingsSyntaxError> {
+    let mut builder =
+        YamlTreeBuilder { text, parser: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), alias_bytes: 0 };
+    let mut root = YamlNode { line: 1, kind: YamlKind::Null };
+    while let Some(node) = builder.node(0)? {
         match (&root.kind, &node.kind) {
-            // A stray `---` at either end makes an empty document, which says nothing.
-            (_, Kind::Null) => {}
-            (Kind::Null, _) => root = node,
+            // A stray `---` at either end makes an empty document, which is ignored.
+            (_, YamlKind::Null) => {}
+            (YamlKind::Null, _) => root = node,
             _ => {
                 let message = "a second YAML document begins here; remove the `---` above it".into();
-                return Err(Error { line: node.line, message });
+                return Err(SettingsSyntaxError { line: node.line, message });
             }
         }
     }
     Ok(root)
 }
 
-struct Reader<'a> {
+struct YamlTreeBuilder<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
-    anchors: HashMap<usize, Node>,
-    copied: usize,
+    anchors: HashMap<usize, YamlNode>,
+    /// The bytes that aliases have added so far.
+    alias_bytes: usize,
 }
 
-impl Reader<'_> {
-    /// The next node, or `None` at the end of the list, map or stream.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Error> {
+impl YamlTreeBuilder<'_> {
+    /// Returns the next node, or `None` at the end of the list, map or stream.
+    fn node(&mut self, depth: usize) -> Result<Option<YamlNode>, SettingsSyntaxError> {
         while let Some(step) = self.parser.next() {
             let (event, span) = step.map_err(|error| self.syntax_error(error.marker().line(), &error.info()))?;
             let line = span.start.line();
@@ -131,7 +140,7 @@ impl Reader<'_> {
                 Event::MappingStart { .. } => self.map(depth + 1)?,
                 _ => continue,
             };
-            let node = Node { line, kind };
+            let node = YamlNode { line, kind };
             if let Some(anchor) = anchor {
                 self.anchors.insert(anchor, node.clone());
             }
@@ -140,71 +149,71 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Kind, Error> {
+    fn list(&mut self, depth: usize) -> Result<YamlKind, SettingsSyntaxError> {
         self.check_depth(depth)?;
-        std::iter::from_fn(|| self.node(depth).transpose()).collect::<Result<_, _>>().map(Kind::List)
+        std::iter::from_fn(|| self.node(depth).transpose()).collect::<Result<_, _>>().map(YamlKind::List)
     }
 
-    fn map(&mut self, depth: usize) -> Result<Kind, Error> {
+    fn map(&mut self, depth: usize) -> Result<YamlKind, SettingsSyntaxError> {
         self.check_depth(depth)?;
         let mut entries = Vec::new();
         let mut merged = Vec::new();
         let mut keys = HashSet::new();
-        while let Some(Node { line, kind }) = self.node(depth)? {
-            let Kind::Scalar { text: key, plain } = kind else {
+        while let Some(YamlNode { line, kind }) = self.node(depth)? {
+            let YamlKind::Scalar { text: key, plain } = kind else {
                 return self.fail("a key must be text; put a value that begins with `{` or `[` in quotes");
             };
             if !keys.insert(key.clone()) {
                 return self.fail(format!("the key `{}` is set twice; keep one", key.escape_debug()));
             }
-            match (plain && key == "<<", self.node(depth)?.map_or(Kind::Null, |value| value.kind)) {
-                (true, Kind::List(maps)) => merged = maps,
-                (true, kind) => merged = vec![Node { line, kind }],
-                (false, kind) => entries.push((key, Node { line, kind })),
+            match (plain && key == "<<", self.node(depth)?.map_or(YamlKind::Null, |value| value.kind)) {
+                (true, YamlKind::List(maps)) => merged = maps,
+                (true, kind) => merged = vec![YamlNode { line, kind }],
+                (false, kind) => entries.push((key, YamlNode { line, kind })),
             }
         }
         for map in merged {
-            let Kind::Map(defaults) = map.kind else { return self.fail("`<<` takes a map, or a list of maps") };
+            let YamlKind::Map(defaults) = map.kind else { return self.fail("`<<` takes a map, or a list of maps") };
             entries.extend(defaults.into_iter().filter(|(key, _)| keys.insert(key.clone())));
         }
-        Ok(Kind::Map(entries))
+        Ok(YamlKind::Map(entries))
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Kind, Error> {
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<YamlKind, SettingsSyntaxError> {
         let Some(node) = self.anchors.get(&anchor) else { return self.fail("an alias is inside its own anchor") };
-        let (bytes, levels) = node.measure();
-        self.copied += bytes;
-        if self.copied > MAX_ALIAS_BYTES {
+        let YamlNodeSize { bytes, levels } = node.size();
+        self.alias_bytes += bytes;
+        if self.alias_bytes > MAX_ALIAS_BYTES {
             return self.fail(format!("aliases expand to more than {MAX_ALIAS_BYTES} bytes; use fewer"));
         }
         self.check_depth(depth + levels)?;
         Ok(node.kind.clone())
     }
 
-    fn check_depth(&self, depth: usize) -> Result<(), Error> {
+    fn check_depth(&self, depth: usize) -> Result<(), SettingsSyntaxError> {
         if depth > MAX_DEPTH { self.fail(format!("nested more than {MAX_DEPTH} levels deep")) } else { Ok(()) }
     }
 
-    fn syntax_error(&self, line: usize, cause: &str) -> Error {
+    fn syntax_error(&self, line: usize, cause: &str) -> SettingsSyntaxError {
         let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let advice = match source.chars().take_while(|c| c.is_whitespace()).find(|&c| c != ' ') {
             Some(_) => "indent with plain spaces, not tabs",
             None => "check the indentation, and put text that holds `: ` or begins with a symbol in quotes",
         };
-        Error { line, message: format!("not valid YAML ({cause}); {advice}") }
+        SettingsSyntaxError { line, message: format!("not valid YAML ({cause}); {advice}") }
     }
 
-    fn fail<T>(&self, message: impl Into<String>) -> Result<T, Error> {
-        Err(Error { line: self.line, message: message.into() })
+    fn fail<T>(&self, message: impl Into<String>) -> Result<T, SettingsSyntaxError> {
+        Err(SettingsSyntaxError { line: self.line, message: message.into() })
     }
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Kind {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> YamlKind {
     let plain =
         matches!(style, ScalarStyle::Plain { .. }) && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
     match text {
-        "" | "~" | "null" | "Null" | "NULL" if plain => Kind::Null,
-        _ => Kind::Scalar { text: text.into(), plain },
+        "" | "~" | "null" | "Null" | "NULL" if plain => YamlKind::Null,
+        _ => YamlKind::Scalar { text: text.into(), plain },
     }
 }
 

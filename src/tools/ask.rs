@@ -1,24 +1,24 @@
-//! `ask_human`: a question, whose result is a person's answer.
+//! `ask_human`: asks a person a question. The person's answer is the call's result.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Traits};
-use super::schema::spec;
-use super::tool::{Context, Reach, Result, Running, Tool, check_not_blank};
+use super::handler::{Result, ToolCallContext, ToolEffectScope, ToolFuture, ToolHandler, check_not_blank};
+use super::registered_tool::{RegisteredTool, ToolAttributes};
+use super::schema::built_in_spec;
 use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
-struct AskHuman;
+struct AskHumanTool;
 
-pub(super) fn entry() -> Arc<Entry> {
-    Entry::new(AskHuman, Traits { question: true, ..Traits::default() })
+pub(super) fn build() -> Arc<RegisteredTool> {
+    RegisteredTool::new(AskHumanTool, ToolAttributes { is_question: true, ..ToolAttributes::default() })
 }
 
-impl Tool for AskHuman {
+impl ToolHandler for AskHumanTool {
     fn spec(&self) -> ToolSpec {
-        spec(
+        built_in_spec(
             "ask_human",
             "Ask the user a question, and wait for the answer. Use it for what only they can know or decide.",
             &["question"],
@@ -26,16 +26,16 @@ impl Tool for AskHuman {
         )
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Reads
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::ReadOnly
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
         check_not_blank(args, "question")
     }
 
-    /// Neither of the decisions that it allows lets it run.
-    fn run(&self, _args: Value, _context: Context) -> Running<'_> {
+    /// A person can only reject the question or respond to it, and neither decision runs the tool.
+    fn run(&self, _args: Value, _context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async { Err(SandboxError::new(ToolErrorCode::Rejected, "The question was not answered.")) })
     }
 }

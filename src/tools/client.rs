@@ -1,38 +1,43 @@
-//! A tool that a request declared. Its client runs it, while the execution is paused.
+//! A tool that a request declares. The client runs it while the execution is paused.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::entry::{Entry, Traits};
-use super::roster::Roster;
-use super::tool::{Context, Reach, Running, Tool};
-use crate::core::protocol::{ToolErrorCode, ToolSpec};
-use crate::sandbox::SandboxError;
+use super::file_access::DeclaredFileAccess;
+use super::handler::{ToolCallContext, ToolEffectScope, ToolFuture, ToolHandler};
+use super::registered_tool::{RegisteredTool, ToolAttributes};
+use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
+use crate::sandbox::{Sandbox, SandboxError};
 
 const MAX_TOOLS: usize = 100;
 const MAX_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 64;
-/// With these, a small schema can take exponential time to apply.
-const COSTLY: [&str; 5] = ["$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"];
+/// With these keywords, validation against a small schema can take exponential time.
+const COSTLY_KEYWORDS: [&str; 5] =
+    ["$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"];
 
 struct ClientTool(ToolSpec);
 
-pub(super) fn entry(spec: &ToolSpec) -> Arc<Entry> {
-    let traits = Traits { client: true, unchecked: is_costly(&spec.parameters), ..Traits::default() };
-    Entry::new(ClientTool(spec.clone()), traits)
+pub(super) fn build(spec: &ToolSpec) -> Arc<RegisteredTool> {
+    let attributes = ToolAttributes {
+        runs_on_client: true,
+        skips_validation: is_costly(&spec.parameters),
+        ..ToolAttributes::default()
+    };
+    RegisteredTool::new(ClientTool(spec.clone()), attributes)
 }
 
-/// Refuses what a provider would, since that would fail the execution with a less clear cause.
-pub(super) fn check(tools: &[ToolSpec], roster: &Roster) -> Result<(), String> {
+/// Refuses tools that a provider would refuse, since the execution would otherwise fail with a less clear cause.
+pub(super) fn check(tools: &[ToolSpec], free_slots: usize, is_name_taken: impl Fn(&str) -> bool) -> Result<(), String> {
     if tools.len() > MAX_TOOLS {
         return Err(format!("a request may declare {MAX_TOOLS} tools, and this one has {}", tools.len()));
     }
-    if tools.len() > roster.free_slots() {
+    if tools.len() > free_slots {
         return Err(format!(
             "the model's limit on tools leaves room for {} besides the agent's own, and the request declares {}",
-            roster.free_slots(),
+            free_slots,
             tools.len()
         ));
     }
@@ -40,11 +45,11 @@ pub(super) fn check(tools: &[ToolSpec], roster: &Roster) -> Result<(), String> {
         return Err(format!("the tools are larger than {MAX_BYTES} bytes as JSON"));
     }
     let mut names = HashSet::new();
-    tools.iter().try_for_each(|ToolSpec { name, parameters, .. }| {
+    for ToolSpec { name, parameters, .. } in tools {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        let why = if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
+        let reason = if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
             format!("a name is 1 to {MAX_NAME_BYTES} of the characters A-Z a-z 0-9 _ -")
-        } else if roster.has_name(name) {
+        } else if is_name_taken(name) {
             "the agent has a tool of that name; rename this one".into()
         } else if !names.insert(name) {
             "it is declared twice".into()
@@ -55,31 +60,39 @@ pub(super) fn check(tools: &[ToolSpec], roster: &Roster) -> Result<(), String> {
         {
             format!("its parameters are not a JSON Schema: {:.500}", error.to_string())
         } else {
-            return Ok(());
+            continue;
         };
-        Err(format!("the tool `{name:.100}`: {why}"))
-    })
+        return Err(format!("the tool `{name:.100}`: {reason}"));
+    }
+    Ok(())
 }
 
+/// Returns whether the schema uses one of the [`COSTLY_KEYWORDS`] keywords at any depth.
 fn is_costly(schema: &Value) -> bool {
     match schema {
-        Value::Object(fields) => fields.iter().any(|(key, value)| COSTLY.contains(&key.as_str()) || is_costly(value)),
+        Value::Object(fields) => {
+            fields.iter().any(|(key, value)| COSTLY_KEYWORDS.contains(&key.as_str()) || is_costly(value))
+        }
         Value::Array(items) => items.iter().any(is_costly),
         _ => false,
     }
 }
 
-impl Tool for ClientTool {
+impl ToolHandler for ClientTool {
     fn spec(&self) -> ToolSpec {
         self.0.clone()
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Outside
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::External
     }
 
-    /// Its result comes with a resume, so it is never run here.
-    fn run(&self, _args: Value, _context: Context) -> Running<'_> {
+    fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
+        DeclaredFileAccess::NoChange
+    }
+
+    /// The client sends the result when it resumes the execution, so the tool never runs here.
+    fn run(&self, _args: Value, _context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async { Err(SandboxError::new(ToolErrorCode::Unavailable, "Only the client can run this tool.")) })
     }
 }

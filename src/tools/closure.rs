@@ -1,49 +1,52 @@
-//! A tool that the embedding program wrote. It runs in this process, outside the sandbox.
+//! A tool that the embedding program supplies as a closure. It runs in this process, outside the sandbox.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::entry::{Entry, Traits};
-use super::tool::{Context, Output, Reach, Running, Tool, Touched};
+use super::handler::{ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles};
+use super::registered_tool::{RegisteredTool, ToolAttributes};
 use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::extension;
 use crate::sandbox::SandboxError;
 
-struct Closure(extension::Tool);
+struct ClosureTool(extension::Tool);
 
-pub(super) fn entry(tool: &extension::Tool) -> Arc<Entry> {
-    let traits = Traits {
+pub(super) fn build(tool: &extension::Tool) -> Arc<RegisteredTool> {
+    let attributes = ToolAttributes {
         action: Some("closure".into()),
         tags: tool.tags.clone(),
-        asks: tool.approval,
-        direct: tool.return_direct,
-        ..Traits::default()
+        needs_approval_by_default: tool.needs_approval,
+        return_direct: tool.return_direct,
+        ..ToolAttributes::default()
     };
-    Entry::new(Closure(tool.clone()), traits)
+    RegisteredTool::new(ClosureTool(tool.clone()), attributes)
 }
 
-impl Tool for Closure {
+impl ToolHandler for ClosureTool {
     fn spec(&self) -> ToolSpec {
         self.0.spec.clone()
     }
 
-    fn reach(&self) -> Reach {
-        if self.0.read_only { Reach::Reads } else { Reach::Outside }
+    fn effect_scope(&self) -> ToolEffectScope {
+        if self.0.read_only { ToolEffectScope::ReadOnly } else { ToolEffectScope::External }
     }
 
-    fn run(&self, args: Value, Context { scope, cancel, .. }: Context) -> Running<'_> {
+    fn run(&self, args: Value, ToolCallContext { scope, cancel, .. }: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async move {
             let output = match cancel.run_until_cancelled((self.0.function)(args, scope)).await {
-                Some(Ok(text)) => Output::text(text),
+                Some(Ok(text)) => ToolCallOutput::text(text),
                 Some(Err(error)) => SandboxError::new(ToolErrorCode::ToolFailed, error.to_string()).into(),
                 None => {
                     let message = "The call was cancelled, and may have done part of its work.";
                     SandboxError::new(ToolErrorCode::Cancelled, message).into()
                 }
             };
-            // It may work in a mounted folder.
-            Ok(Output { touched: if self.0.read_only { Touched::Nothing } else { Touched::Anything }, ..output })
+            // The closure may work in a mounted folder.
+            Ok(ToolCallOutput {
+                touched: if self.0.read_only { TouchedFiles::Nothing } else { TouchedFiles::Anything },
+                ..output
+            })
         })
     }
 }

@@ -1,7 +1,8 @@
-//! An operator's own tool: a program in the sandbox, with its arguments as JSON on stdin and its result on stdout.
+//! A tool that an operator declares: a program that runs in the sandbox, reads its arguments as JSON from stdin and
+//! writes its result to stdout.
 //!
-//! It is confined as `execute` is. It also gets the files that its command names and the variables that it requires,
-//! and it may have a network of its own.
+//! The program is confined in the same way as `execute`. It also gets the files that its command names and the
+//! variables that it requires, and it may have a network of its own.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,146 +10,163 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Traits};
-use super::execute::{report, shell_of};
-use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched};
-use crate::agent::python::{self, Environment};
-use crate::agent::{Approval, Network, SandboxConfig, ToolDefinition, Word};
+use super::execute::{approved_shell, command_output};
+use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles};
+use super::registered_tool::{RegisteredTool, ToolAttributes};
+use crate::agent::python::{self, PythonEnvironment};
+use crate::agent::{CommandWord, NetworkAllowList, SandboxConfig, ToolApproval, ToolDefinition};
 use crate::core::protocol::{ToolErrorCode, ToolSpec};
-use crate::sandbox::shell::{Command, End, Outcome, Program, Work};
+use crate::sandbox::shell::{CommandEnd, CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox, SandboxError};
 
-/// Where a command finds its files.
-const AT: &str = "/holdfast/tool";
+/// The agent path at which a command finds its own files.
+const TOOL_MOUNT_PATH: &str = "/holdfast/tool";
 
 #[derive(Clone)]
-struct Declared {
+struct DeclaredTool {
     definition: Arc<ToolDefinition>,
     timeout: Duration,
-    network: Network,
-    packs: PathBuf,
+    network: NetworkAllowList,
+    packs_folder: PathBuf,
 }
 
-/// What the declared tools of one agent share.
+/// The settings that all declared tools of one agent share.
 #[derive(Clone, Copy)]
-pub(super) struct Setting<'a> {
+pub(super) struct DeclaredToolEnvironment<'a> {
     pub config: &'a SandboxConfig,
-    pub shell: bool,
-    /// Why no command here can have a network.
-    pub offline: Option<&'a str>,
-    /// Where packs are put on disk.
-    pub packs: &'a Path,
+    pub has_shell: bool,
+    /// Set if no command on this server can have a network, and says why.
+    pub offline_reason: Option<&'a str>,
+    /// The folder into which packs are unpacked.
+    pub packs_folder: &'a Path,
 }
 
-pub(super) fn entry(definition: &Arc<ToolDefinition>, on_demand: bool, setting: Setting) -> Arc<Entry> {
-    let Setting { config, shell, offline, packs } = setting;
+pub(super) fn build(
+    definition: &Arc<ToolDefinition>,
+    on_demand: bool,
+    environment: DeclaredToolEnvironment,
+) -> Arc<RegisteredTool> {
+    let DeclaredToolEnvironment { config, has_shell, offline_reason, packs_folder } = environment;
     let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
-    let network = match offline {
-        Some(_) if definition.requires.optional_network => Network::default(),
+    let network = match offline_reason {
+        Some(_) if definition.requires.optional_network => NetworkAllowList::default(),
         _ => definition.network.as_ref().unwrap_or(&config.network).clone(),
     };
-    let tool = Declared { definition: Arc::clone(definition), timeout, network, packs: packs.into() };
-    // Without host paths, which differ from node to node and from release to release.
+    let tool = DeclaredTool { definition: Arc::clone(definition), timeout, network, packs_folder: packs_folder.into() };
+    // The action leaves out host paths, which differ from node to node and from release to release.
     let words = definition.command.iter().map(|word| match word {
-        Word::Text(text) => json!(text),
-        Word::File(file) => json!({"file": tool.place_of(file)}),
-        Word::Packed(pack, file) => json!({"pack": pack.name(), "file": file}),
-        Word::Python => json!(python::ON_PATH),
+        CommandWord::Text(text) => json!(text),
+        CommandWord::File(file) => json!({"file": tool.agent_path_of(file)}),
+        CommandWord::PackFile(pack, file) => json!({"pack": pack.name(), "file": file}),
+        CommandWord::Python => json!(python::DEFAULT_INTERPRETER),
     });
     let hosts = definition.network.as_ref().map(|network| json!({"network": network.to_string()}));
-    let traits = Traits {
+    let attributes = ToolAttributes {
         action: Some(words.chain(hosts).collect()),
         tags: definition.tags.clone(),
         requires: definition.requires.clone(),
-        lacks_shell: !shell,
-        lacks_network: offline.filter(|_| definition.needs_network()).map(String::from),
-        asks: definition.approval == Approval::Always || on_demand && definition.approval == Approval::OnDemand,
-        asks_as_execute: definition.approval == Approval::AsExecute,
-        question: false,
-        direct: definition.return_direct,
-        ..Traits::default()
+        lacks_shell: !has_shell,
+        lacks_network: if definition.needs_network() { offline_reason.map(String::from) } else { None },
+        needs_approval_by_default: definition.approval == ToolApproval::Always
+            || on_demand && definition.approval == ToolApproval::OnDemand,
+        inherits_execute_rule: definition.approval == ToolApproval::AsExecute,
+        return_direct: definition.return_direct,
+        ..ToolAttributes::default()
     };
-    Entry::new(tool, traits)
+    RegisteredTool::new(tool, attributes)
 }
 
-impl Tool for Declared {
+impl ToolHandler for DeclaredTool {
     fn spec(&self) -> ToolSpec {
         self.definition.spec.clone()
     }
 
-    fn reach(&self) -> Reach {
-        if self.network.is_empty() { Reach::Files } else { Reach::Outside }
+    fn effect_scope(&self) -> ToolEffectScope {
+        if self.network.is_empty() { ToolEffectScope::SandboxFiles } else { ToolEffectScope::External }
     }
 
-    fn meets_guard(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
+    fn hits_interrupt_rule(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
         Ok(sandbox.permissions().interrupts_commands())
     }
 
-    fn run(&self, args: Value, mut context: Context) -> Running<'_> {
+    fn run(&self, args: Value, mut context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async move {
-            let shell = shell_of(&context.sandbox)?;
+            let shell = approved_shell(&context.sandbox)?;
             let tool = self.clone();
-            let host_paths = shell.sees_host_paths();
-            let prepared = tokio::task::spawn_blocking(move || tool.prepare(&args, host_paths)).await;
-            let (program, own) = prepared.map_err(unprepared)??;
-            let mounts = context.sandbox.mounts().iter().cloned().chain(own).collect();
+            let sees_host_paths = shell.sees_host_paths();
+            let prepared = tokio::task::spawn_blocking(move || tool.prepare(&args, sees_host_paths)).await;
+            let (program, tool_mounts) = prepared.map_err(setup_error)??;
+            let mounts = context.sandbox.mounts().iter().cloned().chain(tool_mounts).collect();
             let mounts = Mounts::new(mounts);
             let permissions = context.sandbox.permissions();
             let network = &self.network;
             let timeout = self.timeout;
-            let command = Command { work: Work::Program(&program), mounts: &mounts, permissions, network, timeout };
+            let command = ShellCommand {
+                work: ScriptOrProgram::Program(&program),
+                mounts: &mounts,
+                permissions,
+                network,
+                timeout,
+            };
             let output = match shell.run(command, &context.cancel, &mut *context.on_output).await {
-                Ok(Outcome { end: End::Exited(0), output, protection_notes, .. }) if protection_notes.is_empty() => {
-                    Output::text(output)
+                Ok(CommandOutcome { end: CommandEnd::Exited(0), output, protection_notes, .. })
+                    if protection_notes.is_empty() =>
+                {
+                    ToolCallOutput::text(output)
                 }
-                Ok(Outcome { end: End::Exited(0), output, protection_notes, .. }) => {
-                    Output::text(format!("{}\n{protection_notes}", output.trim_end()))
+                Ok(CommandOutcome { end: CommandEnd::Exited(0), output, protection_notes, .. }) => {
+                    ToolCallOutput::text(format!("{}\n{protection_notes}", output.trim_end()))
                 }
                 Ok(mut outcome) => {
-                    // A traceback names the script, which the door does not know as a mount.
+                    // A traceback names the script by its host path. The executor cannot hide that path, because it
+                    // does not know this tool's mounts.
                     outcome.errors = Sandbox::new(mounts, None).hide_host_paths(&outcome.errors);
-                    let output = report(outcome, self.timeout, "this tool's limit");
-                    Output { error: output.error.or(Some(ToolErrorCode::ToolFailed.into())), ..output }
+                    let output = command_output(outcome, self.timeout, "this tool's limit");
+                    ToolCallOutput { error: output.error.or(Some(ToolErrorCode::ToolFailed.into())), ..output }
                 }
                 Err(error) => error.into(),
             };
-            Ok(Output { touched: Touched::Anything, ..output })
+            Ok(ToolCallOutput { touched: TouchedFiles::Anything, ..output })
         })
     }
 }
 
-/// The cause may name host paths, so it goes to the log.
-fn unprepared(cause: impl std::fmt::Display) -> SandboxError {
+/// Logs the cause and returns a general error, because the cause may name host paths.
+fn setup_error(cause: impl std::fmt::Display) -> SandboxError {
     tracing::warn!(%cause, "a tool's files cannot be put on disk");
     SandboxError::new(ToolErrorCode::IoError, "The tool's files could not be set up; the server's log has the cause.")
 }
 
-impl Declared {
-    /// The program, and the mounts of its files. This blocks.
-    fn prepare(&self, args: &Value, host_paths: bool) -> Result<(Program, Vec<Mount>)> {
+impl DeclaredTool {
+    /// Returns the program to run, and the mounts for its files. This function blocks.
+    fn prepare(&self, args: &Value, sees_host_paths: bool) -> Result<(ProgramInvocation, Vec<Mount>)> {
         let requires = &self.definition.requires;
-        let mut program = Program {
+        let mut program = ProgramInvocation {
             input: format!("{args}\n").into_bytes(),
             env: requires.variables().filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect(),
             readable: requires.paths.iter().filter_map(std::env::var_os).map(PathBuf::from).collect(),
-            ..Program::default()
+            ..ProgramInvocation::default()
         };
         let mut mounts = Vec::new();
         for word in &self.definition.command {
             program.argv.push(match word {
-                Word::Text(text) => text.into(),
-                Word::File(file) => {
-                    let place = self.place_of(file);
-                    mounts.push(Mount::read_only(AgentPath::parse(&place)?, file.clone()));
-                    if host_paths { file.into() } else { place.into() }
+                CommandWord::Text(text) => text.into(),
+                CommandWord::File(file) => {
+                    let agent_path = self.agent_path_of(file);
+                    mounts.push(Mount::read_only(AgentPath::parse(&agent_path)?, file.clone()));
+                    if sees_host_paths { file.into() } else { agent_path.into() }
                 }
-                Word::Packed(pack, file) => {
-                    let folder = pack.unpack(&self.packs).map_err(unprepared)?;
-                    mounts.push(Mount::read_only(AgentPath::parse(AT)?, folder.clone()));
-                    if host_paths { folder.join(file).into() } else { Path::new(AT).join(file).into() }
+                CommandWord::PackFile(pack, file) => {
+                    let folder = pack.unpack(&self.packs_folder).map_err(setup_error)?;
+                    mounts.push(Mount::read_only(AgentPath::parse(TOOL_MOUNT_PATH)?, folder.clone()));
+                    if sees_host_paths {
+                        folder.join(file).into()
+                    } else {
+                        Path::new(TOOL_MOUNT_PATH).join(file).into()
+                    }
                 }
-                Word::Python => {
-                    program.public = Environment::all().map(|environment| environment.0).collect();
+                CommandWord::Python => {
+                    program.public = PythonEnvironment::all().map(|environment| environment.0).collect();
                     program.interpreter.insert(python::interpreter()).clone().into()
                 }
             });
@@ -156,12 +174,16 @@ impl Declared {
         Ok((program, mounts))
     }
 
-    /// The agent path of one of its files. They lie there as they do to each other on the host.
-    fn place_of(&self, file: &Path) -> String {
-        let holds_all = |folder: &&Path| {
-            self.definition.command.iter().all(|word| !matches!(word, Word::File(other) if !other.starts_with(folder)))
+    /// Returns the agent path of one of the command's files. The files keep the relative positions that they have on
+    /// the host.
+    fn agent_path_of(&self, file: &Path) -> String {
+        let holds_all_files = |folder: &&Path| {
+            self.definition
+                .command
+                .iter()
+                .all(|word| !matches!(word, CommandWord::File(other) if !other.starts_with(folder)))
         };
-        let rest = file.ancestors().skip(1).find(holds_all).and_then(|folder| file.strip_prefix(folder).ok());
-        format!("{AT}/{}", rest.unwrap_or(file).display())
+        let relative = file.ancestors().skip(1).find(holds_all_files).and_then(|folder| file.strip_prefix(folder).ok());
+        format!("{TOOL_MOUNT_PATH}/{}", relative.unwrap_or(file).display())
     }
 }

@@ -3,75 +3,86 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::diff;
-use super::rehearsal::Rehearsal;
-use super::schema::spec;
-use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path, one_line};
-use crate::core::protocol::ToolSpec;
-use crate::sandbox::{AgentPath, EntryKind, LastLink, Operation, Sandbox};
+use super::diff::{self, FileAfterChange};
+use super::dry_run::DryRun;
+use super::file_access::DeclaredFileAccess;
+use super::handler::{
+    Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, file_path_argument,
+    listable_path, run_blocking,
+};
+use super::schema::built_in_spec;
+use crate::core::protocol::{ToolArgs, ToolSpec};
+use crate::sandbox::{AgentPath, DirEntryKind, FileOperation, FinalSymlinkPolicy, Sandbox};
 
 const MAX_PREVIEW_FILES: usize = 200;
 
-pub(super) struct Delete;
+pub(super) struct DeleteTool;
 
 #[derive(Deserialize)]
-struct Arguments {
+struct DeleteArguments {
     file_path: String,
 }
 
-impl Tool for Delete {
+impl ToolHandler for DeleteTool {
     fn spec(&self) -> ToolSpec {
         let description = "Delete a file, or a folder with everything in it.";
-        spec("delete", description, &["file_path"], json!({"file_path": {"type": "string"}}))
+        built_in_spec("delete", description, &["file_path"], json!({"file_path": {"type": "string"}}))
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Files
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::SandboxFiles
     }
 
     fn check(&self, args: &Value, sandbox: &Sandbox) -> Result<()> {
-        sandbox.check_delete(&file_path(args, sandbox)?)
+        sandbox.check_delete(&file_path_argument(args, sandbox)?)
     }
 
-    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
-        let path = file_path(&args, sandbox)?;
-        let guarded = sandbox.leads_to_guarded(&path, Operation::Write, LastLink::Keep);
-        Ok(guarded || sandbox.prepare_delete(&path)?.holds_guarded)
+    fn file_access(&self, args: &ToolArgs, sandbox: &Sandbox) -> DeclaredFileAccess {
+        DeclaredFileAccess::of_file_path(DeclaredFileAccess::Deletes, args, sandbox)
     }
 
-    fn rehearse(&self, args: Value, sandbox: &Sandbox, rehearsal: &mut Rehearsal) -> Result<()> {
-        let asked = file_path(&args, sandbox)?;
-        let (path, kind) = sandbox.locate(&asked, LastLink::Keep).unwrap_or((asked.clone(), None));
-        if !rehearsal.is_unknown(&path) && !rehearsal.writes_within(&path) {
-            sandbox.prepare_delete(&asked).map_err(|error| sandbox.offer_look_alike(&asked, error))?;
+    fn hits_interrupt_rule(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        let path = file_path_argument(&args, sandbox)?;
+        let guarded = sandbox.leads_to_guarded(&path, FileOperation::Write, FinalSymlinkPolicy::Keep);
+        Ok(guarded || sandbox.prepare_delete(&path)?.contains_guarded)
+    }
+
+    fn dry_run(&self, args: Value, sandbox: &Sandbox, dry_run: &mut DryRun) -> Result<()> {
+        let requested = file_path_argument(&args, sandbox)?;
+        let (path, kind) = sandbox.locate(&requested, FinalSymlinkPolicy::Keep).unwrap_or((requested.clone(), None));
+        if !dry_run.is_unknown(&path) && !dry_run.writes_within(&path) {
+            sandbox.prepare_delete(&requested).map_err(|error| sandbox.offer_look_alike(&requested, error))?;
         }
-        // Without a link, which a folder may hold too, later paths can lead somewhere else.
-        if matches!(kind, Some(EntryKind::Link | EntryKind::Folder)) {
-            rehearsal.lose_track();
+        // Once a link is deleted, later paths can resolve differently. A folder may contain links.
+        if matches!(kind, Some(DirEntryKind::Link | DirEntryKind::Folder)) {
+            dry_run.abandon();
         }
-        rehearsal.mark_unknown(path);
+        dry_run.mark_unknown(path);
         Ok(())
     }
 
     fn preview(&self, args: Value, sandbox: &Sandbox) -> Result<Option<String>> {
-        let asked = file_path(&args, sandbox)?;
-        let deleting = sandbox.prepare_delete(&asked)?;
+        let requested = file_path_argument(&args, sandbox)?;
+        let deleting = sandbox.prepare_delete(&requested)?;
         let path = &deleting.path;
         Ok(Some(match deleting.kind {
-            EntryKind::File => diff::against_file(sandbox, &asked, path, None),
-            EntryKind::Folder => preview_folder(sandbox, path)?,
-            EntryKind::Link => diff::note(path, false, "[A link. What it points to stays.]"),
-            EntryKind::Other => diff::note(path, false, "[A pipe, socket or device.]"),
+            DirEntryKind::File => diff::against_file(sandbox, &requested, path, None),
+            DirEntryKind::Folder => preview_folder(sandbox, path)?,
+            DirEntryKind::Link => diff::note(path, FileAfterChange::Deleted, "[A link. What it points to stays.]"),
+            DirEntryKind::Other => diff::note(path, FileAfterChange::Deleted, "[A pipe, socket or device.]"),
         }))
     }
 
-    fn run(&self, args: Value, context: Context) -> Running<'_> {
-        blocking(args, move |args: Arguments| {
+    fn run(&self, args: Value, context: ToolCallContext) -> ToolFuture<'_> {
+        run_blocking(args, move |args: DeleteArguments| {
             let sandbox = &context.sandbox;
-            let asked = sandbox.parse_path(&args.file_path)?;
-            let deleted =
-                sandbox.prepare_delete(&asked).map_err(|error| sandbox.offer_look_alike(&asked, error))?.carry_out();
-            Ok(deleted.map_or_else(Output::broke_off, |path| Output::changed(format!("Deleted {path}."), path)))
+            let requested = sandbox.parse_path(&args.file_path)?;
+            let deleting =
+                sandbox.prepare_delete(&requested).map_err(|error| sandbox.offer_look_alike(&requested, error))?;
+            match deleting.apply() {
+                Ok(path) => Ok(ToolCallOutput::changed(format!("Deleted {path}."), path)),
+                Err(error) => Ok(ToolCallOutput::partly_failed(error)),
+            }
         })
     }
 }
@@ -80,10 +91,10 @@ fn preview_folder(sandbox: &Sandbox, path: &AgentPath) -> Result<String> {
     let files = sandbox.list_files(path, MAX_PREVIEW_FILES + 1)?;
     let mut text = String::from("[A folder, with everything in it.]");
     for file in files.iter().take(MAX_PREVIEW_FILES) {
-        text.extend(["\n-", &one_line(&file.path)]);
+        text.extend(["\n-", &listable_path(&file.path)]);
     }
     if files.len() > MAX_PREVIEW_FILES {
         text += &format!("\n[The list is cut after {MAX_PREVIEW_FILES} files; there are more.]");
     }
-    Ok(diff::note(path, false, &text))
+    Ok(diff::note(path, FileAfterChange::Deleted, &text))
 }

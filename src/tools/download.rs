@@ -1,28 +1,32 @@
-//! `download_files`: hands files to the caller, as links into the files API.
+//! `download_files`: hands files to the user, as links to the files API.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::schema::spec;
-use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, one_line, parse};
+use super::handler::{
+    Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, listable_path, parse_arguments,
+    run_blocking,
+};
+use super::schema::built_in_spec;
 use crate::core::protocol::ToolSpec;
-use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox};
-use crate::text::count;
+use crate::sandbox::{AgentPath, FileOperation, FinalSymlinkPolicy, Sandbox};
+use crate::text::pluralize;
 
 const MAX_PATHS: usize = 100;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+/// The characters of a path that are percent-encoded in a link.
+const ESCAPED_IN_LINKS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
-pub(super) struct DownloadFiles;
+pub(super) struct DownloadFilesTool;
 
 #[derive(Deserialize)]
-struct Arguments {
+struct DownloadFilesArguments {
     paths: Vec<String>,
 }
 
-impl Tool for DownloadFiles {
+impl ToolHandler for DownloadFilesTool {
     fn spec(&self) -> ToolSpec {
-        spec(
+        built_in_spec(
             "download_files",
             "Hand files to the user. Returns a download link for each.",
             &["paths"],
@@ -30,36 +34,45 @@ impl Tool for DownloadFiles {
         )
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Reads
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::ReadOnly
     }
 
-    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
-        let Arguments { paths } = parse(args)?;
+    fn hits_interrupt_rule(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        let DownloadFilesArguments { paths } = parse_arguments(args)?;
         let mut paths = paths.iter().filter_map(|path| sandbox.parse_path(path).ok());
-        Ok(paths.any(|path| sandbox.leads_to_guarded(&path, Operation::Read, LastLink::Follow)))
+        Ok(paths.any(|path| sandbox.leads_to_guarded(&path, FileOperation::Read, FinalSymlinkPolicy::Follow)))
     }
 
-    /// The call fails only where no path gives a link.
-    fn run(&self, args: Value, context: Context) -> Running<'_> {
-        blocking(args, move |args: Arguments| {
-            let links: Vec<Result<_>> = args.paths.iter().map(|path| link(path, &context)).collect();
-            let first_error = links.iter().find_map(|link| link.as_ref().err()).map(|error| error.code.into());
-            let error = first_error.filter(|_| links.iter().all(Result::is_err));
-            let handed = links.iter().flatten().map(|(path, _)| path.clone()).collect();
-            let lines = links.into_iter().map(|link| match link {
-                Ok((_, line)) => line,
-                Err(error) => format!("Error: {}", context.sandbox.hide_host_paths(&error.message)),
-            });
-            Ok(Output { error, handed, ..Output::text(lines.collect::<Vec<_>>().join("\n")) })
+    /// The call fails only if none of the paths yields a link.
+    fn run(&self, args: Value, context: ToolCallContext) -> ToolFuture<'_> {
+        run_blocking(args, move |args: DownloadFilesArguments| {
+            let mut lines = Vec::new();
+            let mut linked = Vec::new();
+            let mut first_error = None;
+            for path in &args.paths {
+                match describe_link(path, &context) {
+                    Ok((path, line)) => {
+                        linked.push(path);
+                        lines.push(line);
+                    }
+                    Err(error) => {
+                        first_error.get_or_insert(error.code.into());
+                        lines.push(format!("Error: {}", context.sandbox.hide_host_paths(&error.message)));
+                    }
+                }
+            }
+            let error = if linked.is_empty() { first_error } else { None };
+            Ok(ToolCallOutput { error, linked_files: linked, ..ToolCallOutput::text(lines.join("\n")) })
         })
     }
 }
 
-fn link(path: &str, context: &Context) -> Result<(AgentPath, String)> {
+/// Returns the file's agent path, and the line of the result that holds its link.
+fn describe_link(path: &str, context: &ToolCallContext) -> Result<(AgentPath, String)> {
     let path = context.sandbox.parse_path(path)?;
     let (_, size) = context.sandbox.open_named_file(&path)?;
-    let encoded = utf8_percent_encode(path.as_str(), ESCAPED);
-    let line = format!("{} ({}): {}{encoded}", one_line(&path), count(size, "byte"), context.files_url);
+    let encoded = utf8_percent_encode(path.as_str(), ESCAPED_IN_LINKS);
+    let line = format!("{} ({}): {}{encoded}", listable_path(&path), pluralize(size, "byte"), context.files_url);
     Ok((path, line))
 }

@@ -1,6 +1,6 @@
 //! `execute`: runs a command in the sandbox's shell.
 //!
-//! How the command ended is the result's last line, which is also shown of a result that is too long.
+//! The result's last line says how the command ended. That line is still shown if the result is too long.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,34 +8,37 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::rehearsal::Rehearsal;
-use super::schema::spec;
-use super::tool::{Context, Output, Reach, Result, Running, Tool, Touched, parse};
-use crate::core::protocol::{ToolErrorCode, ToolSpec};
-use crate::sandbox::shell::{Command, End, Outcome, Shell, Work};
-use crate::sandbox::{AgentPath, EntryKind, LastLink, Sandbox, SandboxError};
+use super::dry_run::DryRun;
+use super::file_access::DeclaredFileAccess;
+use super::handler::{
+    Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles, parse_arguments,
+};
+use super::schema::built_in_spec;
+use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
+use crate::sandbox::shell::{CommandEnd, CommandOutcome, ScriptOrProgram, Shell, ShellCommand};
+use crate::sandbox::{AgentPath, DirEntryKind, FinalSymlinkPolicy, Sandbox, SandboxError};
 
-pub(super) struct Execute {
+pub(super) struct ExecuteTool {
     pub timeout: Duration,
     pub max_timeout: Duration,
-    /// Whether its commands have a network.
-    pub online: bool,
+    /// Whether commands have a network.
+    pub has_network: bool,
 }
 
 #[derive(Deserialize)]
-struct Arguments {
+struct ExecuteArguments {
     command: String,
     timeout: Option<f64>,
     #[serde(default)]
     cwd: String,
 }
 
-impl Tool for Execute {
+impl ToolHandler for ExecuteTool {
     fn spec(&self) -> ToolSpec {
         let default = self.timeout.as_secs_f64();
-        let most = self.max_timeout.as_secs_f64();
-        let timeout = format!("Seconds. Default: {default}; at most {most}");
-        spec(
+        let maximum = self.max_timeout.as_secs_f64();
+        let timeout = format!("Seconds. Default: {default}; at most {maximum}");
+        built_in_spec(
             "execute",
             "Run a shell command in the workspace, and get its output and exit code. Each call has a new shell, with \
              no input. Whatever it leaves running is killed.",
@@ -48,8 +51,8 @@ impl Tool for Execute {
         )
     }
 
-    fn reach(&self) -> Reach {
-        if self.online { Reach::Outside } else { Reach::Files }
+    fn effect_scope(&self) -> ToolEffectScope {
+        if self.has_network { ToolEffectScope::External } else { ToolEffectScope::SandboxFiles }
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
@@ -60,85 +63,94 @@ impl Tool for Execute {
         }
     }
 
-    fn meets_guard(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
+    fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
+        DeclaredFileAccess::MayChangeAnything
+    }
+
+    fn hits_interrupt_rule(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
         Ok(sandbox.permissions().interrupts_commands())
     }
 
-    fn rehearse(&self, args: Value, sandbox: &Sandbox, rehearsal: &mut Rehearsal) -> Result<()> {
-        let Arguments { cwd, .. } = parse(args)?;
-        if !cwd.is_empty() && !rehearsal.changes_files() {
+    fn dry_run(&self, args: Value, sandbox: &Sandbox, dry_run: &mut DryRun) -> Result<()> {
+        let ExecuteArguments { cwd, .. } = parse_arguments(args)?;
+        if !cwd.is_empty() && !dry_run.changes_files() {
             working_folder(&cwd, sandbox)?;
         }
-        rehearsal.lose_track();
+        dry_run.abandon();
         Ok(())
     }
 
-    fn run(&self, args: Value, mut context: Context) -> Running<'_> {
+    fn run(&self, args: Value, mut context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async move {
-            let args: Arguments = parse(args)?;
+            let args: ExecuteArguments = parse_arguments(args)?;
             let timeout = self.timeout_for(args.timeout);
-            let script = script(args, &context.sandbox).await?;
+            let script = build_script(args, &context.sandbox).await?;
             if let Some(remote) = context.sandbox.remote_shell() {
-                // It touches no local file: the next refresh brings what it changed.
+                // The command touches no local file. The next refresh fetches what it changed.
                 let running = remote.run(&script, timeout, &context.sandbox, &context.cancel, &mut *context.on_output);
-                return Ok(self.report(running.await?, timeout));
+                return Ok(self.to_output(running.await?, timeout));
             }
-            let shell = shell_of(&context.sandbox)?;
+            let shell = approved_shell(&context.sandbox)?;
             let mounts = context.sandbox.mounts();
             let permissions = context.sandbox.permissions();
             let network = &shell.config().network;
-            let command = Command { work: Work::Script(&script), mounts, permissions, network, timeout };
-            let spare = Some(context.sandbox.spare());
-            let outcome = shell.run_with(spare, command, &context.cancel, &mut *context.on_output).await;
-            let output = outcome.map_or_else(Output::from, |outcome| self.report(outcome, timeout));
-            Ok(Output { touched: Touched::Anything, ..output })
+            let command =
+                ShellCommand { work: ScriptOrProgram::Script(&script), mounts, permissions, network, timeout };
+            let spare = Some(context.sandbox.spare_sandboxes());
+            let outcome = shell.run_with_spares(spare, command, &context.cancel, &mut *context.on_output).await;
+            let output = outcome.map_or_else(ToolCallOutput::from, |outcome| self.to_output(outcome, timeout));
+            Ok(ToolCallOutput { touched: TouchedFiles::Anything, ..output })
         })
     }
 }
 
-/// The command, after a change to its `cwd`. That goes on the first line, so the shell's errors keep their line numbers.
-async fn script(Arguments { command, cwd, .. }: Arguments, sandbox: &Arc<Sandbox>) -> Result<String> {
+/// Returns the command, preceded by a `cd` to its `cwd`. The `cd` shares the first line, so that the shell's errors
+/// keep their line numbers.
+async fn build_script(
+    ExecuteArguments { command, cwd, .. }: ExecuteArguments,
+    sandbox: &Arc<Sandbox>,
+) -> Result<String> {
     if cwd.is_empty() {
         return Ok(command);
     }
     let sandbox = Arc::clone(sandbox);
-    let finding = tokio::task::spawn_blocking(move || working_folder(&cwd, &sandbox));
+    let lookup = tokio::task::spawn_blocking(move || working_folder(&cwd, &sandbox));
     let folder =
-        finding.await.map_err(|_| SandboxError::new(ToolErrorCode::IoError, "cwd could not be looked up"))??;
+        lookup.await.map_err(|_| SandboxError::new(ToolErrorCode::IoError, "cwd could not be looked up"))??;
     Ok(format!("cd '{}' || exit; {command}", folder.replace('\'', r"'\''")))
 }
 
-/// The shell's path for the folder `cwd`.
+/// Returns the path by which the shell knows the folder `cwd`.
 fn working_folder(cwd: &str, sandbox: &Sandbox) -> Result<String> {
-    let asked = sandbox.parse_path(cwd)?;
-    let (path, kind) = sandbox.locate(&asked, LastLink::Follow)?;
+    let requested = sandbox.parse_path(cwd)?;
+    let (path, kind) = sandbox.locate(&requested, FinalSymlinkPolicy::Follow)?;
     match (kind, path.below(&AgentPath::workspace())) {
-        // A custom executor starts in the workspace, wherever it keeps that.
-        (Some(EntryKind::Folder), Some(rest)) if sandbox.remote_shell().is_some() => Ok(format!("./{rest}")),
-        (Some(EntryKind::Folder), _) => Ok(sandbox.shell_form(&path).to_string_lossy().into_owned()),
-        (Some(_), _) => Err(SandboxError::invalid(format!("cwd must be a folder, and {asked} is not one"))),
-        (None, _) => Err(sandbox.offer_look_alike(&asked, SandboxError::not_found(&asked))),
+        // A custom executor starts in the workspace, but may keep the workspace at any path.
+        (Some(DirEntryKind::Folder), Some(rest)) if sandbox.remote_shell().is_some() => Ok(format!("./{rest}")),
+        (Some(DirEntryKind::Folder), _) => Ok(sandbox.to_shell_path(&path).to_string_lossy().into_owned()),
+        (Some(_), _) => Err(SandboxError::invalid(format!("cwd must be a folder, and {requested} is not one"))),
+        (None, _) => Err(sandbox.offer_look_alike(&requested, SandboxError::not_found(&requested))),
     }
 }
 
-/// Refuses a call that needed an approval and has none.
-pub(super) fn shell_of(sandbox: &Sandbox) -> Result<&Shell> {
+/// Returns the shell, unless the call needs an approval and has none.
+pub(super) fn approved_shell(sandbox: &Sandbox) -> Result<&Shell> {
     sandbox.check_command_approval()?;
-    let missing =
+    let no_shell_error =
         || SandboxError::new(ToolErrorCode::ConfigurationError, "This server has no shell. Use the file tools.");
-    sandbox.shell().ok_or_else(missing)
+    sandbox.shell().ok_or_else(no_shell_error)
 }
 
-/// All that a command wrote, and then how it ended. `advice` follows a time-out.
-pub(super) fn report(outcome: Outcome, timeout: Duration, advice: &str) -> Output {
+/// Returns everything that a command wrote, followed by how it ended. `advice` is added after a timeout.
+pub(super) fn command_output(outcome: CommandOutcome, timeout: Duration, advice: &str) -> ToolCallOutput {
     let (code, ending) = match outcome.end {
-        End::Exited(code) => (None, format!("Exit code {code}")),
-        End::Signalled(signal) => (None, format!("Killed by signal {signal}")),
-        End::TimedOut => {
+        CommandEnd::Exited(code) => (None, format!("Exit code {code}")),
+        CommandEnd::Signalled(signal) => (None, format!("Killed by signal {signal}")),
+        CommandEnd::TimedOut => {
             (Some(ToolErrorCode::Timeout), format!("Timed out after {} s ({advice})", timeout.as_secs_f64()))
         }
-        End::Cancelled => (Some(ToolErrorCode::Cancelled), "Cancelled while it ran".into()),
-        End::OverLimit(limit) => (Some(ToolErrorCode::LimitExceeded), format!("Stopped at a limit: {limit}")),
+        CommandEnd::Cancelled => (Some(ToolErrorCode::Cancelled), "Cancelled while it ran".into()),
+        CommandEnd::OverLimit(limit) => (Some(ToolErrorCode::LimitExceeded), format!("Stopped at a limit: {limit}")),
     };
     let mut text = String::new();
     for stream in [outcome.output, outcome.errors, outcome.protection_notes] {
@@ -147,11 +159,12 @@ pub(super) fn report(outcome: Outcome, timeout: Duration, advice: &str) -> Outpu
             text.push('\n');
         }
     }
-    Output { error: code.map(Into::into), ..Output::text(format!("{text}[{ending}]")) }
+    ToolCallOutput { error: code.map(Into::into), ..ToolCallOutput::text(format!("{text}[{ending}]")) }
 }
 
-impl Execute {
-    /// Small models ask for absurd times, or for none at all with a zero. Neither is worth a failed call.
+impl ExecuteTool {
+    /// Brings a requested timeout into range. Small models ask for absurd times, or pass zero to mean no limit. Neither
+    /// mistake is worth a failed call.
     fn timeout_for(&self, seconds: Option<f64>) -> Duration {
         match seconds.filter(|seconds| *seconds > 0.0) {
             Some(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).min(self.max_timeout),
@@ -159,8 +172,9 @@ impl Execute {
         }
     }
 
-    fn report(&self, outcome: Outcome, timeout: Duration) -> Output {
-        report(outcome, timeout, if timeout >= self.max_timeout { "the most allowed" } else { "timeout can be raised" })
+    fn to_output(&self, outcome: CommandOutcome, timeout: Duration) -> ToolCallOutput {
+        let advice = if timeout >= self.max_timeout { "the most allowed" } else { "timeout can be raised" };
+        command_output(outcome, timeout, advice)
     }
 }
 
@@ -168,28 +182,32 @@ impl Execute {
 mod tests {
     use super::*;
 
-    const TOOL: Execute =
-        Execute { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600), online: false };
+    const TOOL: ExecuteTool =
+        ExecuteTool { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600), has_network: false };
 
     #[test]
     fn a_timeout_is_brought_into_range() {
-        let asked = [None, Some(0.0), Some(1.5), Some(1e15), Some(1e300)];
-        assert_eq!(asked.map(|seconds| TOOL.timeout_for(seconds).as_secs_f64()), [120.0, 120.0, 1.5, 600.0, 600.0]);
+        let requested = [None, Some(0.0), Some(1.5), Some(1e15), Some(1e300)];
+        assert_eq!(requested.map(|seconds| TOOL.timeout_for(seconds).as_secs_f64()), [120.0, 120.0, 1.5, 600.0, 600.0]);
     }
 
     #[test]
     fn a_result_is_the_output_and_then_how_the_command_ended() {
         use ToolErrorCode::*;
         for (end, seconds, code, ending) in [
-            (End::Exited(93), 1, None, "[Exit code 93]"),
-            (End::Signalled(9), 1, None, "[Killed by signal 9]"),
-            (End::TimedOut, 1, Some(Timeout), "[Timed out after 1 s (timeout can be raised)]"),
-            (End::TimedOut, 600, Some(Timeout), "[Timed out after 600 s (the most allowed)]"),
-            (End::Cancelled, 1, Some(Cancelled), "[Cancelled while it ran]"),
-            (End::OverLimit("memory".into()), 1, Some(LimitExceeded), "[Stopped at a limit: memory]"),
+            (CommandEnd::Exited(93), 1, None, "[Exit code 93]"),
+            (CommandEnd::Signalled(9), 1, None, "[Killed by signal 9]"),
+            (CommandEnd::TimedOut, 1, Some(Timeout), "[Timed out after 1 s (timeout can be raised)]"),
+            (CommandEnd::TimedOut, 600, Some(Timeout), "[Timed out after 600 s (the most allowed)]"),
+            (CommandEnd::Cancelled, 1, Some(Cancelled), "[Cancelled while it ran]"),
+            (CommandEnd::OverLimit("memory".into()), 1, Some(LimitExceeded), "[Stopped at a limit: memory]"),
         ] {
-            let output = TOOL.report(Outcome::new(end, "so far".into(), String::new()), Duration::from_secs(seconds));
-            assert_eq!(output, Output { error: code.map(Into::into), ..Output::text(format!("so far\n{ending}")) });
+            let output =
+                TOOL.to_output(CommandOutcome::new(end, "so far".into(), String::new()), Duration::from_secs(seconds));
+            assert_eq!(
+                output,
+                ToolCallOutput { error: code.map(Into::into), ..ToolCallOutput::text(format!("so far\n{ending}")) }
+            );
         }
     }
 }

@@ -3,19 +3,19 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::scan::{Findings, Watch};
-use super::schema::spec;
-use super::search::Selection;
-use super::tool::{Context, Reach, Running, Tool, blocking, one_line};
+use super::deadline::ReadDeadline;
+use super::handler::{ToolCallContext, ToolEffectScope, ToolFuture, ToolHandler, listable_path, run_blocking};
+use super::schema::built_in_spec;
+use super::search::{FileSelection, SearchResults};
 use crate::core::protocol::ToolSpec;
-use crate::sandbox::EntryKind;
+use crate::sandbox::DirEntryKind;
 
 const MAX_RESULTS: usize = 1_000;
 
-pub(super) struct Glob;
+pub(super) struct GlobTool;
 
 #[derive(Deserialize)]
-struct Arguments {
+struct GlobArguments {
     pattern: String,
     #[serde(default)]
     path: String,
@@ -23,9 +23,9 @@ struct Arguments {
     ignored: bool,
 }
 
-impl Tool for Glob {
+impl ToolHandler for GlobTool {
     fn spec(&self) -> ToolSpec {
-        spec(
+        built_in_spec(
             "glob",
             "Find files by a pattern such as src/**/*.{c,h}. A pattern without a slash matches names at any depth. \
              Commas part several, and ! excludes.",
@@ -38,20 +38,20 @@ impl Tool for Glob {
         )
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Reads
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::ReadOnly
     }
 
-    fn run(&self, args: Value, context: Context) -> Running<'_> {
-        blocking(args, move |args: Arguments| {
-            let selection = Selection::new(&context.sandbox, &args.path, &args.pattern, args.ignored)?;
-            let mut findings = Findings::up_to(MAX_RESULTS);
-            selection.search(&Watch::start(&context.cancel), &mut findings, |visit, findings| {
-                if matches!(visit.kind, EntryKind::File | EntryKind::Link) {
-                    findings.push(&one_line(visit.path));
+    fn run(&self, args: Value, context: ToolCallContext) -> ToolFuture<'_> {
+        run_blocking(args, move |args: GlobArguments| {
+            let selection = FileSelection::new(&context.sandbox, &args.path, &args.pattern, args.ignored)?;
+            let mut results = SearchResults::with_limit(MAX_RESULTS);
+            selection.search(&ReadDeadline::start(&context.cancel), &mut results, |visit, results| {
+                if matches!(visit.kind, DirEntryKind::File | DirEntryKind::Link) {
+                    results.push(&listable_path(visit.path));
                 }
             })?;
-            Ok(findings.report("No files match."))
+            Ok(results.report("No files match."))
         })
     }
 }

@@ -1,48 +1,51 @@
-//! The door to tools.
+//! The single entry point to an agent's tools.
 //!
-//! An agent has a [`Toolbox`], and each of its executions a [`Kit`] from it. Every call passes the kit, which converts its
-//! arguments and validates them against the schema, applies policy, runs it, bounds the result and strips host paths
-//! from errors. A call that fails is an [`Output`] that the model can act on.
+//! Each agent has a [`ToolProvider`], which creates a [`ToolExecutor`] for each execution. Every call passes through
+//! the executor. It converts the arguments, validates them against the schema, applies policy, runs the tool, limits
+//! the size of the result and strips host paths from errors. A failed call is a [`ToolCallOutput`] that the model can
+//! act on.
 
 mod arguments;
 mod ask;
 mod catalog;
 mod client;
 mod closure;
+mod deadline;
 mod declared;
 mod delete;
 mod diff;
-mod document;
 mod download;
+mod dry_run;
 mod edit;
-mod entry;
 mod execute;
+mod executor;
+mod file_access;
 mod glob;
 mod grep;
-mod hooks;
+mod handler;
 mod image;
-mod kit;
 mod ls;
-mod oversize;
+mod mcp_tool;
+mod middleware;
+mod provider;
 mod read;
-mod rehearsal;
+mod registered_tool;
+mod registry;
 mod remote;
-mod roster;
-mod scan;
+mod result_limit;
 mod schema;
 mod search;
-mod served;
 mod task;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod todos;
-mod tool;
-mod toolbox;
 mod write;
 
+pub use self::diff::unified_diff;
+pub use self::executor::{ToolCallVerdict, ToolExecutor, ToolSummary};
+pub use self::file_access::DeclaredFileAccess;
+pub use self::handler::{RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles};
 pub use self::image::image_block;
-pub use diff::unified as unified_diff;
-pub use kit::{Kit, Listed, Verdict};
-pub use remote::Tasks;
-pub use tool::{Context, Output, Reach, Touched};
-pub use toolbox::{Options, Toolbox};
+pub use self::provider::ToolProvider;
+pub use self::registry::ToolProviderOptions;

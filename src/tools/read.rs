@@ -1,6 +1,7 @@
-//! `read_file`: one page of a file of any size.
+//! `read_file`: returns one page of a file of any size.
 //!
-//! A page always fits in a result, so it is never saved as oversized. Only a line feed ends a line, as in `grep`.
+//! A page always fits in a result, so it is never saved to a file as an oversized result. As in `grep`, only a line
+//! feed ends a line.
 
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
@@ -8,41 +9,45 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::deadline::{ReadDeadline, read_error};
+use super::file_access::DeclaredFileAccess;
+use super::handler::{
+    Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, file_path_argument, run_blocking,
+};
 use super::image;
-use super::scan::{SAMPLE_BYTES, Watch, read_error, sample, text_stream};
-use super::schema::{Whole, spec};
-use super::tool::{Context, Output, Reach, Result, Running, Tool, blocking, file_path};
-use crate::core::protocol::{ToolErrorCode, ToolSpec};
-use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox, SandboxError};
-use crate::skills::{self, Placeholders, Resolved};
-use crate::text::count;
+use super::schema::{SaturatingInteger, built_in_spec};
+use super::text_file::{SAMPLE_BYTES, read_sample, text_stream, without_line_ending};
+use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
+use crate::sandbox::{AgentPath, FileOperation, FinalSymlinkPolicy, Sandbox, SandboxError};
+use crate::skills::{self, PlaceholderResolver, ResolvedSkillText};
+use crate::text::pluralize;
 
 const DEFAULT_LINES: usize = 2_000;
-/// Kept free for the note that ends a page.
+/// The room that is kept free for the note at the end of a page.
 const NOTE_BYTES: usize = 200;
 
 #[derive(Clone)]
-pub(super) struct ReadFile {
-    pub result_bytes: usize,
+pub(super) struct ReadFileTool {
+    pub max_result_bytes: usize,
     pub sees_images: bool,
-    pub placeholders: Arc<Placeholders>,
+    pub placeholders: Arc<PlaceholderResolver>,
 }
 
 #[derive(Deserialize)]
-struct Arguments {
+struct ReadFileArguments {
     file_path: String,
     #[serde(default)]
-    offset: Whole,
-    limit: Option<Whole>,
+    offset: SaturatingInteger,
+    limit: Option<SaturatingInteger>,
     #[serde(default)]
-    column: Whole,
+    column: SaturatingInteger,
 }
 
-impl Tool for ReadFile {
+impl ToolHandler for ReadFileTool {
     fn spec(&self) -> ToolSpec {
         let limit = format!("Lines to read. Default: {DEFAULT_LINES}");
         let images = if self.sees_images { " Also shows PNG, JPEG, GIF and WebP images." } else { "" };
-        spec(
+        built_in_spec(
             "read_file",
             format!("Read a text file. Each line follows its number and a tab, which are not in the file.{images}"),
             &["file_path"],
@@ -55,65 +60,83 @@ impl Tool for ReadFile {
         )
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Reads
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::ReadOnly
     }
 
-    fn meets_guard(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
-        Ok(sandbox.leads_to_guarded(&file_path(&args, sandbox)?, Operation::Read, LastLink::Follow))
+    fn file_access(&self, args: &ToolArgs, sandbox: &Sandbox) -> DeclaredFileAccess {
+        DeclaredFileAccess::of_file_path(DeclaredFileAccess::Shows, args, sandbox)
     }
 
-    fn run(&self, args: Value, context: Context) -> Running<'_> {
+    fn hits_interrupt_rule(&self, args: Value, sandbox: &Sandbox) -> Result<bool> {
+        Ok(sandbox.leads_to_guarded(
+            &file_path_argument(&args, sandbox)?,
+            FileOperation::Read,
+            FinalSymlinkPolicy::Follow,
+        ))
+    }
+
+    fn run(&self, args: Value, context: ToolCallContext) -> ToolFuture<'_> {
         let tool = self.clone();
-        blocking(args, move |args| tool.read(&args, &context))
+        run_blocking(args, move |args| tool.read(&args, &context))
     }
 }
 
-impl ReadFile {
-    fn read(&self, args: &Arguments, context: &Context) -> Result<Output> {
+impl ReadFileTool {
+    fn read(&self, args: &ReadFileArguments, context: &ToolCallContext) -> Result<ToolCallOutput> {
         let path = context.sandbox.parse_path(&args.file_path)?;
         check_readable(&path, context)?;
-        let failed = |error| read_error(&path, error);
+        let to_error = |error| read_error(&path, error);
         let (file, size) = context.sandbox.open_named_file(&path)?;
-        let watch = Watch::start(&context.cancel);
-        let mut file = watch.over(file);
-        let start = sample(&mut file).map_err(failed)?;
-        // A short sample was the whole file, which spares the reads that would only find its end again.
-        let rest = if start.len() < SAMPLE_BYTES { 0 } else { u64::MAX };
-        let whole = start.chain(file.take(rest));
-        if let Some(format) = image::format_of(&start) {
+        let deadline = ReadDeadline::start(&context.cancel);
+        let mut file = deadline.wrap_reader(file);
+        let start = read_sample(&mut file).map_err(to_error)?;
+        // A short sample is the whole file. Reading no further saves the reads that would only find its end again.
+        let remaining_limit = if start.len() < SAMPLE_BYTES { 0 } else { u64::MAX };
+        let content = start.chain(file.take(remaining_limit));
+        if let Some(format) = image::detect_format(&start) {
             return if self.sees_images {
-                image::show(&path, whole, size, format)
+                image::read_image(&path, content, size, format)
             } else {
-                Ok(Output::text(format!("{path} is an image of {}, which this model cannot see.", count(size, "byte"))))
+                Ok(ToolCallOutput::text(format!(
+                    "{path} is an image of {}, which this model cannot see.",
+                    pluralize(size, "byte")
+                )))
             };
         }
-        let Some(mut text) = text_stream(whole).map_err(failed)? else {
-            return Ok(Output::text(format!("{path} is a binary file of {}, and is not shown.", count(size, "byte"))));
+        let Some(mut text) = text_stream(content).map_err(to_error)? else {
+            return Ok(ToolCallOutput::text(format!(
+                "{path} is a binary file of {}, and is not shown.",
+                pluralize(size, "byte")
+            )));
         };
-        let room = self.result_bytes - NOTE_BYTES;
-        let page = if self.placeholders.applies_to(&path) && size <= skills::MAX_FILE_BYTES {
+        let room = self.max_result_bytes - NOTE_BYTES;
+        let page = if self.placeholders.applies_to(&path) && size <= skills::MAX_SKILL_FILE_BYTES {
             let mut bytes = Vec::new();
-            text.read_to_end(&mut bytes).map_err(failed)?;
+            text.read_to_end(&mut bytes).map_err(to_error)?;
             let text = String::from_utf8_lossy(&bytes);
-            skill_page(&self.placeholders.resolve(&path, &text, &context.sandbox, &context.scope.thread_id), args, room)
+            let resolved = self.placeholders.resolve(&path, &text, &context.sandbox, &context.scope.thread_id);
+            read_skill_page(&resolved, args, room)
         } else {
-            page(text, args, room)
+            read_page(text, args, room)
         };
-        match page.map_err(failed)? {
-            Page::Text(text) => Ok(Output::text(text)),
-            Page::PastTheEnd { lines: 0 } => Ok(Output::text(format!("{path} is empty."))),
-            Page::PastTheEnd { lines } => {
-                Err(SandboxError::invalid(format!("{path} has only {}; use a smaller offset", count(lines, "line"))))
-            }
+        match page.map_err(to_error)? {
+            FilePage::Text(text) => Ok(ToolCallOutput::text(text)),
+            FilePage::PastTheEnd { lines: 0 } => Ok(ToolCallOutput::text(format!("{path} is empty."))),
+            FilePage::PastTheEnd { lines } => Err(SandboxError::invalid(format!(
+                "{path} has only {}; use a smaller offset",
+                pluralize(lines, "line")
+            ))),
         }
     }
 }
 
-fn check_readable(path: &AgentPath, context: &Context) -> Result<()> {
-    let Some(readable) = &context.readable else { return Ok(()) };
-    let is_ours = |path: &AgentPath| path.as_str().starts_with("/holdfast/");
-    if readable.contains(path.as_str()) || is_ours(path) && is_ours(&context.sandbox.locate(path, LastLink::Follow)?.0)
+/// Refuses a supervisor's read of a file that no subagent has handed back.
+fn check_readable(path: &AgentPath, context: &ToolCallContext) -> Result<()> {
+    let Some(readable) = &context.readable_paths else { return Ok(()) };
+    let is_internal = |path: &AgentPath| path.as_str().starts_with("/holdfast/");
+    if readable.contains(path.as_str())
+        || is_internal(path) && is_internal(&context.sandbox.locate(path, FinalSymlinkPolicy::Follow)?.0)
     {
         return Ok(());
     }
@@ -121,68 +144,70 @@ fn check_readable(path: &AgentPath, context: &Context) -> Result<()> {
     Err(SandboxError::new(ToolErrorCode::PolicyDenied, message))
 }
 
-enum Page {
+/// The outcome of reading one page of a file.
+enum FilePage {
     Text(String),
     PastTheEnd { lines: usize },
 }
 
-/// A page of a skill's file, followed by as many of its notes as fit in half of the room.
-fn skill_page(file: &Resolved, args: &Arguments, bytes: usize) -> io::Result<Page> {
+/// Reads a page of a skill's file, followed by as many of the file's notes as fit in half of `bytes`.
+fn read_skill_page(file: &ResolvedSkillText, args: &ReadFileArguments, bytes: usize) -> io::Result<FilePage> {
     let mut notes = String::new();
     for note in file.notes.iter().map(|note| format!("\n[{note}]")) {
         if notes.len() + note.len() <= bytes / 2 {
             notes += &note;
         }
     }
-    Ok(match page(file.text.as_bytes(), args, bytes - notes.len())? {
-        Page::Text(text) => Page::Text(text + &notes),
+    Ok(match read_page(file.text.as_bytes(), args, bytes - notes.len())? {
+        FilePage::Text(text) => FilePage::Text(text + &notes),
         past_the_end => past_the_end,
     })
 }
 
-fn page(mut text: impl BufRead, args: &Arguments, bytes: usize) -> io::Result<Page> {
-    let mut passed = 0;
-    while passed < args.offset.0 && text.skip_until(b'\n')? > 0 {
-        passed += 1;
+/// Reads numbered lines until the call's limit or `bytes` is reached, and adds a note on how to continue.
+fn read_page(mut text: impl BufRead, args: &ReadFileArguments, bytes: usize) -> io::Result<FilePage> {
+    let mut lines_read = 0;
+    while lines_read < args.offset.0 && text.skip_until(b'\n')? > 0 {
+        lines_read += 1;
     }
     if text.fill_buf()?.is_empty() {
-        return Ok(Page::PastTheEnd { lines: passed });
+        return Ok(FilePage::PastTheEnd { lines: lines_read });
     }
     let column = skip_within_line(&mut text, args.column.0)?;
-    let end = passed.saturating_add(args.limit.map_or(DEFAULT_LINES, |limit| limit.0));
+    let end = lines_read.saturating_add(args.limit.map_or(DEFAULT_LINES, |limit| limit.0));
     let mut page = String::new();
-    let mut raw = Vec::new();
-    while passed < end {
-        let label = format!("{}\t", passed + 1);
+    let mut raw_line = Vec::new();
+    while lines_read < end {
+        let label = format!("{}\t", lines_read + 1);
         let room = bytes.saturating_sub(page.len() + label.len());
-        raw.clear();
-        // Four bytes more hold the line's end, or the rest of a character that straddles the limit.
-        text.by_ref().take(room as u64 + 4).read_until(b'\n', &mut raw)?;
-        let line = raw.strip_suffix(b"\r\n").or_else(|| raw.strip_suffix(b"\n")).unwrap_or(&raw);
-        let (shown, used) = fit(line, room);
-        if !page.is_empty() && (used < line.len() || room == 0) {
+        raw_line.clear();
+        // The four extra bytes hold the line ending, or the rest of a character that straddles the limit.
+        text.by_ref().take(room as u64 + 4).read_until(b'\n', &mut raw_line)?;
+        let line = without_line_ending(&raw_line);
+        let (shown, used_bytes) = decode_prefix(line, room);
+        if !page.is_empty() && (used_bytes < line.len() || room == 0) {
             break;
         }
         page.extend([&label, &shown, "\n"]);
-        if used < line.len() {
-            let number = passed + 1;
-            let column = column + used;
+        if used_bytes < line.len() {
+            let number = lines_read + 1;
+            let column = column + used_bytes;
             page += &format!(
-                "[Line {number} is cut. Continue it with offset={passed}, column={column}, \
+                "[Line {number} is cut. Continue it with offset={lines_read}, column={column}, \
                  or skip it with offset={number}.]"
             );
-            return Ok(Page::Text(page));
+            return Ok(FilePage::Text(page));
         }
-        passed += 1;
+        lines_read += 1;
         if text.fill_buf()?.is_empty() {
             page.pop();
-            return Ok(Page::Text(page));
+            return Ok(FilePage::Text(page));
         }
     }
-    Ok(Page::Text(page + &format!("[There is more. Continue with offset={passed}.]")))
+    Ok(FilePage::Text(page + &format!("[There is more. Continue with offset={lines_read}.]")))
 }
 
-/// Skips `bytes`, but not past the end of the line. Returns how many that was.
+/// Skips up to `bytes` bytes, but not past the end of the line. Returns the number of bytes skipped.
 fn skip_within_line(text: &mut impl BufRead, bytes: usize) -> io::Result<usize> {
     let mut skipped = 0;
     while skipped < bytes {
@@ -196,21 +221,22 @@ fn skip_within_line(text: &mut impl BufRead, bytes: usize) -> io::Result<usize> 
     Ok(skipped)
 }
 
-/// As much of `line` as makes `room` bytes of text, and how many of its own bytes that took.
-fn fit(line: &[u8], room: usize) -> (String, usize) {
+/// Decodes as much of `line` as fits in `room` bytes of text. Returns the text, and the number of bytes of `line` that
+/// it covers.
+fn decode_prefix(line: &[u8], room: usize) -> (String, usize) {
     let mut text = String::new();
-    let mut used = 0;
+    let mut used_bytes = 0;
     for chunk in line.utf8_chunks() {
         let valid = chunk.valid();
         let invalid = chunk.invalid();
         let taken = valid.floor_char_boundary(room - text.len());
         text.push_str(&valid[..taken]);
-        used += taken;
+        used_bytes += taken;
         if taken < valid.len() || invalid.is_empty() || room - text.len() < char::REPLACEMENT_CHARACTER.len_utf8() {
             break;
         }
         text.push(char::REPLACEMENT_CHARACTER);
-        used += invalid.len();
+        used_bytes += invalid.len();
     }
-    (text, used)
+    (text, used_bytes)
 }

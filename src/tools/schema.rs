@@ -7,67 +7,77 @@ use jsonschema::Validator;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::tool::Result;
-use crate::core::protocol::{Args, ToolErrorCode, ToolSpec};
+use super::handler::Result;
+use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
 use crate::sandbox::SandboxError;
 
-const MAX_REPORTED: usize = 5;
-/// Each costs a validation. Any further ones are dropped.
+const MAX_REPORTED_ERRORS: usize = 5;
+/// Trying a `null` argument costs a validation, so any further `null` arguments are dropped untried.
 const MAX_NULLS_TRIED: usize = 64;
 
-/// A built-in tool refuses unknown parameters: ignoring one, such as a wish to ignore case, gives a wrong answer.
-pub(super) fn spec(name: &str, description: impl Into<String>, required: &[&str], properties: Value) -> ToolSpec {
+/// Builds the spec of a built-in tool. The schema refuses unknown parameters, because ignoring a parameter, such as a
+/// request to ignore case, would give a wrong answer.
+pub(super) fn built_in_spec(
+    name: &str,
+    description: impl Into<String>,
+    required: &[&str],
+    properties: Value,
+) -> ToolSpec {
     let parameters =
         json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
     ToolSpec { name: name.into(), description: description.into(), parameters }
 }
 
-/// Compiled on first use, which keeps it out of start-up.
+/// Validates arguments against a tool's schema. The schema is compiled on first use, which keeps start-up quick.
 #[derive(Default)]
-pub(super) struct Schema(OnceLock<std::result::Result<Validator, String>>);
+pub(super) struct ArgumentValidator(OnceLock<std::result::Result<Validator, String>>);
 
-impl Schema {
-    /// Returns the arguments without each `null` that the schema does not allow: many models leave one out that way.
-    pub fn validate(&self, spec: &ToolSpec, args: &Args) -> Result<Value> {
+impl ArgumentValidator {
+    /// Returns the arguments without each `null` that the schema does not allow. Many models send `null` for an
+    /// argument that they mean to omit.
+    pub fn validate(&self, spec: &ToolSpec, args: &ToolArgs) -> Result<Value> {
         let compiled = self.0.get_or_init(|| jsonschema::validator_for(&spec.parameters).map_err(|e| e.to_string()));
-        let validator = compiled.as_ref().map_err(|why| {
-            SandboxError::new(ToolErrorCode::ConfigurationError, format!("The schema of {} is bad: {why}", spec.name))
+        let validator = compiled.as_ref().map_err(|reason| {
+            SandboxError::new(
+                ToolErrorCode::ConfigurationError,
+                format!("The schema of {} is bad: {reason}", spec.name),
+            )
         })?;
         let args = without_refused_nulls(validator, args);
         if validator.is_valid(&args) {
             return Ok(args);
         }
-        // A value may be a whole file, so its name stands in for it.
-        let faults = validator.iter_errors(&args).take(MAX_REPORTED).map(|error| {
+        // A value may be a whole file, so the message shows the argument's name in its place.
+        let messages = validator.iter_errors(&args).take(MAX_REPORTED_ERRORS).map(|error| {
             let name = format!("{:?}", error.instance_path().as_str().trim_start_matches('/'));
             error.masked_with(name).to_string()
         });
         let names = spec.parameters["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
         Err(SandboxError::invalid(format!(
             "Invalid arguments: {}. The parameters of {} are: {}.",
-            faults.collect::<Vec<_>>().join("; "),
+            messages.collect::<Vec<_>>().join("; "),
             spec.name,
             names.map(String::as_str).collect::<Vec<_>>().join(", ")
         )))
     }
 }
 
-/// A `null` stays if it brings no fault of its own.
-fn without_refused_nulls(validator: &Validator, args: &Args) -> Value {
-    let whole = Value::Object(args.clone());
-    if !args.values().any(Value::is_null) || validator.is_valid(&whole) {
-        return whole;
+/// Drops each `null` argument that causes a validation error of its own.
+fn without_refused_nulls(validator: &Validator, args: &ToolArgs) -> Value {
+    let all_args = Value::Object(args.clone());
+    if !args.values().any(Value::is_null) || validator.is_valid(&all_args) {
+        return all_args;
     }
-    let faults = |args: &Value| -> BTreeSet<_> {
+    let error_locations = |args: &Value| -> BTreeSet<_> {
         let errors = validator.iter_errors(args);
         errors.map(|error| (error.instance_path().to_string(), error.schema_path().to_string())).collect()
     };
-    let given = args.iter().filter(|(_, value)| !value.is_null());
-    let mut kept: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
-    let known = faults(&kept);
+    let non_null = args.iter().filter(|(_, value)| !value.is_null());
+    let mut kept: Value = non_null.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let errors_without_nulls = error_locations(&kept);
     for (name, _) in args.iter().filter(|(_, value)| value.is_null()).take(MAX_NULLS_TRIED) {
         kept[name] = Value::Null;
-        if !faults(&kept).is_subset(&known)
+        if !error_locations(&kept).is_subset(&errors_without_nulls)
             && let Some(kept) = kept.as_object_mut()
         {
             kept.shift_remove(name);
@@ -76,11 +86,11 @@ fn without_refused_nulls(validator: &Validator, args: &Args) -> Value {
     kept
 }
 
-/// What JSON Schema calls an integer, which includes `10.0` and `1e30`. It saturates.
+/// A JSON Schema integer, which includes `10.0` and `1e30`. Values beyond the range of `usize` saturate.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Whole(pub usize);
+pub(super) struct SaturatingInteger(pub usize);
 
-impl<'de> Deserialize<'de> for Whole {
+impl<'de> Deserialize<'de> for SaturatingInteger {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
         f64::deserialize(deserializer).map(|number| Self(number as usize))
     }

@@ -1,54 +1,74 @@
-//! `task`: names a subagent and its work. The delegation is in the result, and whoever made the call runs it.
+//! `task`: delegates work to a subagent. The tool only returns the delegation in its output, and the caller runs it.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::entry::Entry;
-use super::schema::spec;
-use super::tool::{Context, Delegation, Output, Reach, Result, Running, Tool, check_not_blank, parse};
-use crate::agent::{Definition, GENERAL_PURPOSE};
-use crate::core::protocol::{Args, ToolSpec};
+use super::handler::{
+    Result, SubagentDelegation, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler,
+    check_not_blank, parse_arguments,
+};
+use super::registered_tool::RegisteredTool;
+use super::schema::built_in_spec;
+use crate::agent::{AgentDefinition, GENERAL_PURPOSE};
+use crate::core::protocol::{ToolArgs, ToolSpec};
 use crate::sandbox::{Sandbox, SandboxError};
 
-struct Task {
-    /// Each one's name and description.
-    subagents: Vec<(String, Option<String>)>,
-    /// The names of those on other servers.
+struct TaskTool {
+    subagents: Vec<SubagentSummary>,
+    /// The names of the subagents that are on other servers.
     remotes: Vec<String>,
 }
 
+/// What the model is told about a subagent.
+struct SubagentSummary {
+    name: String,
+    description: Option<String>,
+}
+
 #[derive(Deserialize)]
-struct Arguments {
+struct TaskArguments {
     description: String,
     subagent_type: Option<String>,
 }
 
-pub(super) fn entry(Definition { subagents, remotes, .. }: &Definition) -> Arc<Entry> {
-    let subagents = subagents.iter().map(|agent| (agent.name.clone(), agent.description.clone())).collect();
-    Entry::built_in(Task { subagents, remotes: remotes.iter().map(|remote| remote.name.clone()).collect() })
+pub(super) fn build(definition: &AgentDefinition) -> Arc<RegisteredTool> {
+    let summarize =
+        |agent: &AgentDefinition| SubagentSummary { name: agent.name.clone(), description: agent.description.clone() };
+    RegisteredTool::built_in(TaskTool {
+        subagents: definition.subagents.iter().map(summarize).collect(),
+        remotes: definition.remotes.iter().map(|remote| remote.name.clone()).collect(),
+    })
 }
 
-impl Tool for Task {
+impl ToolHandler for TaskTool {
     fn spec(&self) -> ToolSpec {
         let mut text = "Hand a task to a subagent, and get its answer. It shares your files but sees none of this \
                         conversation, so say all that it needs. Calls in one reply run side by side. Subagents:"
             .to_owned();
-        for (name, description) in &self.subagents {
+        for SubagentSummary { name, description } in &self.subagents {
             text += &format!("\n- {name}");
-            text.extend(description.iter().flat_map(|description| [": ", description.trim()]));
+            if let Some(description) = description {
+                text.extend([": ", description.trim()]);
+            }
         }
-        let names: Vec<&String> = self.subagents.iter().map(|(name, _)| name).collect();
-        let kind = json!({"type": "string", "enum": names, "description": format!("Default: {GENERAL_PURPOSE}")});
-        spec("task", text, &["description"], json!({"description": {"type": "string"}, "subagent_type": kind}))
+        let names: Vec<&String> = self.subagents.iter().map(|subagent| &subagent.name).collect();
+        let subagent_type =
+            json!({"type": "string", "enum": names, "description": format!("Default: {GENERAL_PURPOSE}")});
+        built_in_spec(
+            "task",
+            text,
+            &["description"],
+            json!({"description": {"type": "string"}, "subagent_type": subagent_type}),
+        )
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Delegates
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::Delegates
     }
 
-    fn redirect(&self, args: &Args) -> Result<()> {
+    fn check_misdirected(&self, args: &ToolArgs) -> Result<()> {
         match self.remotes.iter().find(|name| args.get("subagent_type").is_some_and(|given| given == *name)) {
             Some(name) => Err(SandboxError::invalid(format!(
                 "{name} is a remote subagent. Start it with start_async_task, and get its answer with wait_async_task."
@@ -58,17 +78,22 @@ impl Tool for Task {
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
-        if args.get("subagent_type").is_none() && !self.subagents.iter().any(|(name, _)| name == GENERAL_PURPOSE) {
+        if args.get("subagent_type").is_none()
+            && !self.subagents.iter().any(|subagent| subagent.name == GENERAL_PURPOSE)
+        {
             return Err(SandboxError::invalid("subagent_type is missing"));
         }
         check_not_blank(args, "description")
     }
 
-    fn run(&self, args: Value, _context: Context) -> Running<'_> {
+    fn run(&self, args: Value, _context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async {
-            let Arguments { description, subagent_type } = parse(args)?;
+            let TaskArguments { description, subagent_type } = parse_arguments(args)?;
             let subagent = subagent_type.unwrap_or_else(|| GENERAL_PURPOSE.into());
-            Ok(Output { delegate: Some(Delegation { subagent, description }), ..Output::text("") })
+            Ok(ToolCallOutput {
+                delegate: Some(SubagentDelegation { subagent, description }),
+                ..ToolCallOutput::text("")
+            })
         })
     }
 }

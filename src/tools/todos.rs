@@ -1,25 +1,25 @@
-//! `write_todos`: replaces the agent's plan. The plan is in the result, and nothing else changes.
+//! `write_todos`: replaces the agent's plan. The tool changes no state itself, and returns the plan in its output.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::schema::spec;
-use super::tool::{Context, Output, Reach, Running, Tool, parse};
+use super::handler::{ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, parse_arguments};
+use super::schema::built_in_spec;
 use crate::core::protocol::{Todo, TodoStatus, ToolSpec};
 
-pub(super) struct WriteTodos;
+pub(super) struct WriteTodosTool;
 
 #[derive(Deserialize)]
-struct Arguments {
+struct WriteTodosArguments {
     todos: Vec<Todo>,
 }
 
-impl Tool for WriteTodos {
+impl ToolHandler for WriteTodosTool {
     fn spec(&self) -> ToolSpec {
         let status = json!({"type": "string", "enum": ["pending", "in_progress", "completed"]});
         let properties = json!({"content": {"type": "string"}, "status": status});
         let todo = json!({"type": "object", "properties": properties, "required": ["content", "status"]});
-        spec(
+        built_in_spec(
             "write_todos",
             "Set your plan for a task of several steps, and update it as you go. Send the whole list each time.",
             &["todos"],
@@ -27,16 +27,16 @@ impl Tool for WriteTodos {
         )
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Reads
+    fn effect_scope(&self) -> ToolEffectScope {
+        ToolEffectScope::ReadOnly
     }
 
-    fn run(&self, args: Value, _context: Context) -> Running<'_> {
+    fn run(&self, args: Value, _context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async {
-            let Arguments { todos } = parse(args)?;
+            let WriteTodosArguments { todos } = parse_arguments(args)?;
             let completed = todos.iter().filter(|todo| todo.status == TodoStatus::Completed).count();
             let text = format!("The plan is saved: {completed} of {} completed.", todos.len());
-            Ok(Output { todos: Some(todos), ..Output::text(text) })
+            Ok(ToolCallOutput { todos: Some(todos), ..ToolCallOutput::text(text) })
         })
     }
 }

@@ -50,7 +50,7 @@ fn last(mut events: Events) -> Value {
     frames.filter_map(|frame| Some(serde_json::from_str(frame.strip_prefix("data: ")?).unwrap())).last().unwrap()
 }
 
-/// Its last event. A server without keys passes over the key.
+/// Makes a run, and returns its last event. A server without keys ignores the key.
 fn run(server: &Server, messages: &[Value], more: Value) -> Value {
     last(open(server, ANN, &input(messages, more)))
 }

@@ -60,14 +60,14 @@ fn an_outage_is_waited_out(mut site: Site) {
     let content = BASE64_STANDARD.encode(noise(1, 11_000));
     let server = site.auto_approve().model(&model).start();
     let execution = server.begin("Write.");
-    bucket.set(Link::Down);
+    bucket.set(LinkState::Down);
     assert_contains(&server.put(&file(THREAD), noise(2, 11_000)).assert_problem(503, "unavailable"), "bucket");
     let one_try = bucket.refused();
     model.request().call("write_file", json!({"file_path": "b", "content": content}));
     until("a second try", || bucket.refused() > 2 * one_try);
     assert_eq!(server.file("b").status, 404);
 
-    bucket.set(Link::Up);
+    bucket.set(LinkState::Up);
     model.request().say("Done.");
     assert_eq!(server.settle(&execution)["output"], "Done.");
     assert_eq!((server.file("b").text(), server.file("a").status, bucket.objects().len()), (&*content, 404, 1));
@@ -81,7 +81,7 @@ fn a_cancel_does_not_wait_for_the_bucket(mut site: Site) {
     thread_with(&server, THREAD, kept.as_bytes());
     let saving = server.begin("Write.");
     let request = model.request();
-    bucket.set(Link::Down);
+    bucket.set(LinkState::Down);
     request.call("write_file", json!({"file_path": "a", "content": BASE64_STANDARD.encode(noise(2, 11_000))}));
     until("the save to fail", || bucket.refused() > 0);
     assert_eq!(server.cancel(&saving)["status"], "cancelled");
@@ -92,7 +92,7 @@ fn a_cancel_does_not_wait_for_the_bucket(mut site: Site) {
     until("the restore to fail", || bucket.refused() > refused);
     assert_eq!(server.cancel(&restoring)["status"], "cancelled");
 
-    bucket.set(Link::Up);
+    bucket.set(LinkState::Up);
     server.begin("Read.");
     model.request().call("read_file", json!({"file_path": "a"}));
     assert_contains(model.request().transcript().last().unwrap(), &kept[..100]);
@@ -100,14 +100,14 @@ fn a_cancel_does_not_wait_for_the_bucket(mut site: Site) {
 
 #[test]
 fn an_outage_under_many_executions_leaves_the_server_working() {
-    /// More than an executor has blocking threads by default.
+    /// This is more than the default number of blocking threads.
     const MANY: i64 = 520;
     let mut site = Site::new();
     let Some(bucket) = Bucket::of(&mut site) else { return };
     let write = write_file("a", &BASE64_STANDARD.encode(noise(1, 11_000)));
     site.script(json!([{"when": "Write", "replies": [write, say("Done.")]}, {"replies": [say("Hello.")]}]));
     let server = site.auto_approve().start();
-    bucket.set(Link::Mute);
+    bucket.set(LinkState::Mute);
     race(8, |_| (0..MANY / 8).for_each(|_| drop(server.post("/executions", json!({"input": "Write."})).json())));
     until("them all to wait for the bucket", || site.rows("drafts") == MANY);
     assert_eq!(server.run("Hi.")["output"], "Hello.");
@@ -167,14 +167,14 @@ fn what_was_written_and_never_committed_is_collected(mut site: Site) {
     asking.say("Done.");
     server.settle(&execution);
 
-    bucket.set(Link::Mute);
+    bucket.set(LinkState::Mute);
     let upload = server.request(Method::PUT, &file(THREAD)).body(noise(3, 100_000));
     let upload =
         std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(async { upload.send().await.is_ok() }));
     until("the objects to arrive", || bucket.objects().len() as i64 - 1 == site.rows("loose_objects").max(1));
     server.kill();
     assert!(!upload.join().unwrap());
-    bucket.set(Link::Up);
+    bucket.set(LinkState::Up);
     site.sql("UPDATE holdfast_drafts SET expires_at = expires_at - 86400000");
     site.sql("UPDATE holdfast_loose_objects SET since = since - 2 * 86400000");
 

@@ -34,10 +34,10 @@ fn it_kills_the_command_and_keeps_what_it_wrote(mut site: Site) {
     if !shell_works("auto") {
         return;
     }
-    let calls = together([Gate::command(), write_file("after", "x")]);
+    let calls = together([CommandGate::command(), write_file("after", "x")]);
     let server = site.auto_approve().host_workspace().replies([calls, say("Done.")]).start();
     let execution = server.begin("Run.");
-    let gate = Gate::reached(&site, &mut server.watch(&execution));
+    let gate = CommandGate::reached(&site, &mut server.watch(&execution));
 
     assert_eq!(server.cancel(&execution)["status"], "cancelled");
     gate.assert_abandoned();

@@ -11,10 +11,11 @@ use tokio::time::{sleep, timeout};
 use crate::support::*;
 
 const NODES: usize = 3;
-/// Few, and several results between two faults, so that no step is cut often enough to count as a crash loop.
+/// With few slots, and several results between two faults, no step is interrupted often enough to count as a crash
+/// loop.
 const SLOTS: &str = "2";
 const RESULTS_BETWEEN_FAULTS: std::ops::Range<usize> = 6..14;
-/// More than a kill uses up, with its share of the freezes.
+/// This is more results than a kill uses up, with its share of the freezes.
 const RESULTS_FOR_A_KILL: usize = 30;
 
 type Addresses = Arc<RwLock<Vec<String>>>;
@@ -54,10 +55,11 @@ fn nothing_is_lost_or_done_twice() {
     let mut wait_for_results = {
         let mut seen = seen.subscribe();
         let mut random = random.fork();
-        // Gives whether there is work left.
+        // Returns whether there is work left.
         move || {
             let enough = (*seen.borrow() + random.usize(RESULTS_BETWEEN_FAULTS)).min(count * steps);
-            let reached = RUNTIME.block_on(async { timeout(PATIENCE, seen.wait_for(|seen| *seen >= enough)).await });
+            let reached =
+                RUNTIME.block_on(async { timeout(TEST_TIMEOUT, seen.wait_for(|seen| *seen >= enough)).await });
             *reached.expect("the executions have stalled").unwrap() < count * steps
         }
     };
@@ -91,7 +93,7 @@ fn nothing_is_lost_or_done_twice() {
         assert_eq!(node.get(&format!("/threads/{number}/files/workspace/log")).text(), log, "thread {number}");
         let history = node.history(&execution);
         assert_eq!(column(&results(&history), "status"), vec!["ok"; steps]);
-        assert_eq!(RUNTIME.block_on(async { timeout(PATIENCE, subscriber).await }).unwrap().unwrap(), history);
+        assert_eq!(RUNTIME.block_on(async { timeout(TEST_TIMEOUT, subscriber).await }).unwrap().unwrap(), history);
         events += history.len();
     }
     assert!(killed > 0 && frozen > 0, "the work ran out too early");
@@ -101,7 +103,8 @@ fn nothing_is_lost_or_done_twice() {
     );
 }
 
-/// Follows an execution from node to node, and gives every stored event that it was sent. Counts the results in `seen`.
+/// Follows an execution from node to node, and returns every stored event that it was sent. Counts the results in
+/// `seen`.
 async fn subscribe(
     path: String,
     nodes: Addresses,

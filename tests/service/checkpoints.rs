@@ -67,10 +67,11 @@ fn an_upload_reaches_a_command_on_another_node(mut site: Site) {
     if !shell_works("auto") {
         return;
     }
-    let holder = site.auto_approve().replies([held_command("echo mine > own", "cat in/put own"), say("Done.")]).start();
+    let lease_holder =
+        site.auto_approve().replies([held_command("echo mine > own", "cat in/put own"), say("Done.")]).start();
     let other = site.start();
-    let execution = holder.begin("Run.");
-    holder.watch(&execution).until("tool_output_delta");
+    let execution = lease_holder.begin("Run.");
+    lease_holder.watch(&execution).until("tool_output_delta");
     upload(&other, "in/put", "theirs\n");
     upload(&other, "go", "");
     assert_eq!(last_result(&other, &execution), "waiting\ntheirs\nmine\n[Exit code 0]");

@@ -4,7 +4,7 @@ use crate::support::*;
 
 on_each_database!(what_init_writes_passes_doctor_and_is_served);
 
-/// The subjects of the lines of `doctor` that have this mark.
+/// Returns the subjects of the lines of `doctor` that have this mark.
 fn marked<'a>(report: &'a str, mark: &str) -> Vec<&'a str> {
     report.lines().filter_map(|line| line.strip_prefix(mark)?.split_whitespace().next()).collect()
 }

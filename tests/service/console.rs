@@ -62,7 +62,7 @@ fn events_of_subagents_of_one_name_say_which_call_began_them() {
     );
 }
 
-/// The `outcome` of each tool message, without the error's `retryable`.
+/// Returns the `outcome` of each tool message, without the error's `retryable`.
 fn outcomes(messages: &[Value]) -> Vec<Value> {
     let results = messages.iter().filter(|message| message["role"] == "tool");
     let shorten = |message: &Value| {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// Debian's, which has its `python3-seccomp`.
+/// Debian's Python, which has the package `python3-seccomp`.
 const PYTHON: &str = "/usr/bin/python3";
 const LOADER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/service/support/with_seccomp.py");
 const PROFILE: &str = include_str!("../../deploy/seccomp.json");

@@ -14,10 +14,10 @@ fn a_cut_command_dies_and_never_runs_again(mut site: Site) {
     if !shell_works("auto") {
         return;
     }
-    let calls = together([Gate::command(), write_file("after", "x")]);
+    let calls = together([CommandGate::command(), write_file("after", "x")]);
     let server = site.auto_approve().host_workspace().replies([calls, say("Done.")]).start();
     let execution = server.begin("Run.");
-    let gate = Gate::reached(&site, &mut server.watch(&execution));
+    let gate = CommandGate::reached(&site, &mut server.watch(&execution));
     server.kill();
     gate.assert_abandoned();
 

@@ -10,7 +10,7 @@ on_each_database!(
     each_call_has_its_own_deadline,
 );
 
-/// For the journal, though not for the threads' wake times. On SQLite.
+/// A SQLite statement that makes an hour pass for the journal, but not for the threads' wake times.
 const AN_HOUR_PASSES: &str =
     "UPDATE holdfast_journal SET body = json_set(body, '$.paused.pending[0].expires_at', 1) WHERE kind = 'paused'";
 
@@ -148,7 +148,7 @@ fn the_library_gives_up_on_a_handler_that_never_answers() {
         let agent = holdfast::Agent::from_yaml_file(site.path("agent"));
         let holdfast = holdfast::Holdfast::builder().agent(agent).in_memory().start().await.unwrap();
         let run = holdfast.run("Write.").on_interrupt(|_| std::future::pending());
-        let outcome = tokio::time::timeout(PATIENCE, run).await;
+        let outcome = tokio::time::timeout(TEST_TIMEOUT, run).await;
         holdfast.shutdown().await;
         outcome.unwrap().unwrap()
     });

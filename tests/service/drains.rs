@@ -1,4 +1,4 @@
-//! SIGTERM.
+//! Draining a server after SIGTERM.
 
 use crate::support::*;
 
@@ -9,7 +9,7 @@ on_each_database!(
     a_subscriber_to_a_pause_does_not_hold_up_the_exit,
 );
 
-/// Longer than any test waits.
+/// This is longer than any test waits.
 const AN_HOUR: &str = "3600";
 
 fn a_running_command_finishes_and_the_rest_follows_the_restart(mut site: Site) {
@@ -17,9 +17,9 @@ fn a_running_command_finishes_and_the_rest_follows_the_restart(mut site: Site) {
         return;
     }
     site.env("HOLDFAST_DRAIN_SECONDS", AN_HOUR).auto_approve().host_workspace();
-    let server = site.replies([together([Gate::command(), write_file("after", "x")]), say("Done.")]).start();
+    let server = site.replies([together([CommandGate::command(), write_file("after", "x")]), say("Done.")]).start();
     let execution = server.begin("Run.");
-    let gate = Gate::reached(&site, &mut server.watch(&execution));
+    let gate = CommandGate::reached(&site, &mut server.watch(&execution));
 
     server.begin_drain();
     server.get_root("/readyz").assert_problem(503, "unavailable");
@@ -41,9 +41,9 @@ fn a_drain_that_runs_out_of_time_stops_the_command(mut site: Site) {
         return;
     }
     site.env("HOLDFAST_DRAIN_SECONDS", "0.05").auto_approve().host_workspace();
-    let server = site.replies([Gate::command(), say("Done.")]).start();
+    let server = site.replies([CommandGate::command(), say("Done.")]).start();
     let execution = server.begin("Run.");
-    let gate = Gate::reached(&site, &mut server.watch(&execution));
+    let gate = CommandGate::reached(&site, &mut server.watch(&execution));
     assert_eq!(server.terminate().code, Some(0));
     gate.assert_abandoned();
 

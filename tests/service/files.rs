@@ -101,7 +101,7 @@ fn a_link_is_followed_only_to_what_the_agent_sees(mut site: Site) {
     assert_eq!(site.read("outside/secret"), "outside");
 }
 
-/// Two resource roots and an agent's working folder. Gives the paths of a file in each, and of two dot-files.
+/// Creates two resource roots and an agent's working folder. Returns the paths of a file in each, and of two dot-files.
 fn with_resources(site: &mut Site) -> [String; 5] {
     let roots = std::env::join_paths([site.folder("one"), site.folder("two")]).unwrap();
     let workdir = site.folder("workdir");

@@ -15,7 +15,7 @@ fn only_a_connection_that_never_begins_http2_is_closed() {
     let address = process.word_after("gRPC is at ").unwrap();
     let connect = |opening: &[u8]| {
         let mut stream = TcpStream::connect(&address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream.write_all(opening).unwrap();
         stream
     };

@@ -35,7 +35,7 @@ fn subscribe(server: &Server, since: Option<&Value>) -> Events {
     server.bare(Method::POST, &format!("/langgraph/threads/{THREAD}/stream/events")).json(&body).stream()
 }
 
-/// Up to the next pause or end.
+/// Reads the events up to the next pause or end.
 fn stretch(events: &mut Events) -> Vec<Value> {
     let mut seen = Vec::<Value>::new();
     while seen.last().is_none_or(|it| it["method"] != "lifecycle" || it["params"]["data"]["event"] == "running") {

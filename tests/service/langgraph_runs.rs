@@ -47,7 +47,7 @@ fn post(server: &Server, path: &str, body: Value) -> Reply {
     ask(server, Method::POST, path).json(&body).fetch()
 }
 
-/// Gives the run's path.
+/// Starts a run, and returns its path.
 fn begin(server: &Server, said: &str, more: Value) -> String {
     format!("{RUNS}/{}", text(&post(server, RUNS, body(said, more)).json()["run_id"]))
 }
@@ -168,7 +168,7 @@ fn a_refused_run_changes_nothing(mut site: Site) {
 }
 
 fn only_a_resume_that_is_applied_names_its_webhook(mut site: Site) {
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let destinations = ["first", "refused", "last"].map(|name| (name, &receiver, "on_request = true"));
     let replies = [write_file("a", "x"), write_file("b", "x"), say("Done.")];
     let server = send_to(&mut site, &destinations).replies(replies).start();

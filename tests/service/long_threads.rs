@@ -1,4 +1,4 @@
-//! Folds: a long thread is not read from its start, and is the same as if it were.
+//! Snapshots: a long thread is not read from its start, but has the same state as if it were.
 
 use crate::support::*;
 
@@ -10,7 +10,7 @@ on_each_database!(
 
 const STEPS: usize = 100;
 
-fn folds(site: &Site, kind: &str) -> Vec<i64> {
+fn snapshots(site: &Site, kind: &str) -> Vec<i64> {
     site.sql(&format!("SELECT position FROM holdfast_folds WHERE kind = '{kind}'"))
 }
 
@@ -18,7 +18,7 @@ fn key_of(thread: &str) -> String {
     format!("(SELECT key FROM holdfast_threads WHERE id = '{thread}')")
 }
 
-/// The next request that is not for a summary.
+/// Returns the next request that is not for a summary.
 fn step(model: &Model) -> Request {
     loop {
         match model.request() {
@@ -28,7 +28,7 @@ fn step(model: &Model) -> Request {
     }
 }
 
-/// Gives its execution, which waits for a decision after several summaries.
+/// Builds a long thread. Returns its execution, which waits for a decision after several summaries.
 fn long_thread(site: &mut Site, model: &Model) -> (Server, Value) {
     let mut settings = model.settings();
     settings["context_window"] = json!(16_000);
@@ -39,7 +39,7 @@ fn long_thread(site: &mut Site, model: &Model) -> (Server, Value) {
     }
     step(model).call("delete", json!({"file_path": "f"}));
     let paused = server.settle(&execution);
-    until("a fold", || !folds(site, "state").is_empty());
+    until("a fold", || !snapshots(site, "state").is_empty());
     (server, paused)
 }
 
@@ -61,7 +61,7 @@ fn a_paused_thread_goes_on_without_its_early_entries(mut site: Site) {
     request.say("Done.");
     assert_eq!(server.settle(&paused)["output"], "Done.");
     server.file("f").assert_problem(404, "not_found");
-    // It is counted only by a holder that knows of its beginning.
+    // It is counted only by a lease holder that knows of its beginning.
     let is_counted =
         |line: &str| line.contains("executions_ended") && line.contains("completed") && line.ends_with(" 1");
     until("the execution to be counted", || server.get_root("/metrics").text().lines().any(is_counted));
@@ -95,9 +95,9 @@ fn a_fold_changes_nothing_after_a_fork_a_rewind_or_another_version(mut site: Sit
     fork("folded", &late);
     spoil_early_entries(&site, "folded");
     assert_eq!(sent("folded"), at_late);
-    // Another version's fold, which this one could read, and which would mislead it.
+    // This is another version's snapshot. This version could read it, but would be misled by it.
     let other = format!("version = 0, data = (SELECT data FROM holdfast_folds WHERE thread = {})", key_of("late"));
-    until("the fold to be made again", || folds(&site, "state").len() == 3);
+    until("the fold to be made again", || snapshots(&site, "state").len() == 3);
     for (id, change) in [("other", other.as_str()), ("cut", "data = substr(data, 1, 100)")] {
         fork(id, &late);
         site.sql(&format!("UPDATE holdfast_folds SET {change} WHERE thread = {}", key_of(id)));
@@ -117,7 +117,7 @@ fn files_that_keep_changing_are_read_from_a_fold_and_keep_their_past(mut site: S
         server.post("/executions?wait=45", body).json()["checkpoint_id"].clone()
     };
     let marks: Vec<_> = (0..8).map(write).collect();
-    until("a fold", || !folds(&site, "files").is_empty());
+    until("a fold", || !snapshots(&site, "files").is_empty());
     server.post(&format!("/threads/{THREAD}/fork"), json!({"id": "copy"})).json();
 
     site.sql(&format!("UPDATE holdfast_files SET kind = 'spoilt' WHERE thread = {} AND position < 20", key_of(THREAD)));

@@ -1,7 +1,7 @@
 //! The `holdfast` binary, tested as its users meet it: through the command line, HTTP, files and signals.
 //!
 //! Each test has a server, a folder and a database of its own. None sleeps: it waits for an event, or holds the
-//! server at a known point with a `Model` that has not answered yet or a command at a `Gate`.
+//! server at a known point with a `Model` that has not answered yet or a command at a `CommandGate`.
 
 #[macro_use]
 mod support;

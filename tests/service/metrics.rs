@@ -4,7 +4,7 @@ use crate::support::*;
 
 on_each_database!(work_is_counted_once_by_the_node_that_did_it, gauges_show_what_runs_and_what_waits);
 
-/// Each sample's name and labels, less `holdfast_`, with its value.
+/// Returns each sample's value by its name and labels, without the prefix `holdfast_`.
 fn scrape(server: &Server) -> Value {
     let reply = server.get_root("/metrics");
     assert_contains(reply.header("content-type"), "application/openmetrics-text");
@@ -120,7 +120,7 @@ fn an_end_is_counted_although_the_next_request_claims_the_thread_at_once() {
         let start = || server.post("/executions", json!({"input": "Go.", "thread_id": thread.to_string()}));
         let last = std::iter::repeat_with(start).filter(|reply| reply.status != 409).nth(14).unwrap();
         server.settle(&last.json());
-        // This waits for the thread's last holder.
+        // This waits for the thread's last lease holder.
         assert_eq!(server.delete(&format!("/threads/{thread}")).status, 204);
     });
     assert_eq!(scrape(&server)["executions_ended_total{agent='tester',status='completed',code=''}"], 60);

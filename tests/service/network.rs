@@ -10,7 +10,7 @@ use crate::support::*;
 
 on_each_database!(a_cut_command_with_a_network_never_runs_again);
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An HTTP server that answers with the path that was asked for. It never answers `/hold`.
 struct Origin {
@@ -40,13 +40,13 @@ impl Origin {
         Self { at: address.to_string(), port: address.port(), requests }
     }
 
-    /// Those since the last call.
+    /// Returns the heads of the requests since the last call.
     fn heads(&self) -> Vec<String> {
         self.requests.try_iter().map(|(head, _)| head).collect()
     }
 
     fn next_connection(&self) -> TcpStream {
-        self.requests.recv_timeout(PATIENCE).unwrap().1
+        self.requests.recv_timeout(TEST_TIMEOUT).unwrap().1
     }
 }
 
@@ -61,7 +61,7 @@ impl Drop for Peer {
 
 #[track_caller]
 fn assert_closed(mut connection: TcpStream) {
-    connection.set_read_timeout(Some(PATIENCE)).unwrap();
+    connection.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     assert_eq!(connection.read(&mut [0]).unwrap(), 0);
 }
 
@@ -83,7 +83,7 @@ fn tool(name: &str, script: &str, network: Value) -> Value {
     json!({"name": name, "description": "A tool.", "command": ["sh", "-c", script], "network": network})
 }
 
-/// The result of each call.
+/// Runs the calls, and returns the result of each.
 fn run<const N: usize>(site: &mut Site, calls: [Value; N]) -> [String; N] {
     let server = site.replies([together(calls), say("Done.")]).start();
     let results = results(&server.history(&server.begin("Go.")));

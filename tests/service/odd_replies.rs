@@ -46,7 +46,8 @@ fn a_stream_of_only_comments_is_retried_and_then_fails() {
     let model = Model::new();
     let mut site = Site::new();
     let mut settings = model.settings();
-    (settings["idle_timeout"], settings["max_retries"]) = (0.2.into(), 1.into());
+    settings["idle_timeout"] = 0.2.into();
+    settings["max_retries"] = 1.into();
     let server = site.agent(json!({"model": settings})).start();
     let execution = server.begin("Go.");
     for _ in 0..2 {

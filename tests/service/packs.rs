@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::*;
 
-/// Has every module. As a tool, it says what it can read of its pack, its installation and the data directory.
+/// A stand-in for Python that has every module. As a tool, it says what it can read of its pack, its installation and
+/// the data directory.
 const PYTHON: &str = r#"#!/bin/sh
 prefix=${0%/bin/*}
 if [ "$2" = -c ]; then
@@ -22,7 +23,7 @@ else
 fi
 "#;
 
-/// Fails or kills its caller where a file says so.
+/// A stand-in for `uv`. It fails, or kills its caller, if a file tells it to.
 const UV: &str = r#"#!/bin/sh
 echo "$*" >> "$HOME/uv.log"
 case $1 in
@@ -35,7 +36,7 @@ fn program(site: &Site, path: &str, script: &str) {
     fs::set_permissions(site.write(path, script), Permissions::from_mode(0o755)).unwrap();
 }
 
-/// With `uv` on its `PATH`, and a venv that nothing points to.
+/// Creates a site with `uv` on its `PATH`, and a venv that nothing points to.
 fn site() -> Site {
     let mut site = Site::new();
     program(&site, "venv/bin/python3", PYTHON);

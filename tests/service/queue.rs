@@ -19,7 +19,7 @@ fn begin(server: &Server, user: &str, thread: &str, input: &str) -> Value {
         .json()
 }
 
-/// Answers that many requests, and gives the last message of each.
+/// Answers `count` requests, and returns the last message of each.
 fn answer(model: &Model, count: usize) -> Vec<String> {
     let next = |_| {
         let request = model.request();

@@ -33,7 +33,7 @@ fn for_each_release(database: &str, new_site: impl Fn() -> Option<Site>) {
     }
 }
 
-/// Gives what the release answered, by path.
+/// Restores a release's archive. Returns the responses that the release recorded, by path.
 fn restore(site: &Site, archive: &Path, database: &str) -> Value {
     tar::Archive::new(GzDecoder::new(File::open(archive).unwrap())).unpack(site.path("")).unwrap();
     for folder in ["agent", "data"] {
@@ -63,7 +63,7 @@ fn opens_and_goes_on(site: &Site, answers: &Value) {
     assert_eq!(server.get("/store/items?namespace=notes&key=/a").json()["value"]["content"], "edited");
 }
 
-/// `now` without the fields that have been added since `then`.
+/// Returns `now` without the fields that have been added since `then`.
 fn with_fields_of(then: &Value, now: Value) -> Value {
     match now {
         Value::Object(fields) => (fields.into_iter())

@@ -13,7 +13,7 @@ on_each_database!(
     it_stops_while_its_user_has_no_key,
 );
 
-/// Half a year away, so that the clock does not fire it.
+/// Returns a cron expression that is due in half a year, so that the clock does not fire it.
 fn rarely() -> String {
     let month = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).month();
     format!("30 9 1 {} *", (month + 5) % 12 + 1)
@@ -41,7 +41,7 @@ fn await_firings(site: &Site) {
     until("the firings", || site.sql("SELECT count(*) FROM holdfast_schedules WHERE next_at = 1000") == [0]);
 }
 
-/// Gives the schedule as its firing leaves it.
+/// Fires a schedule, and returns the schedule as it is afterwards.
 fn fire(site: &Site, server: &Server, schedule: &Value) -> Value {
     make_due(site);
     await_firings(site);

@@ -20,7 +20,7 @@ fn put(server: &Server, key: &str, content: &str) {
     assert!(server.request(Method::PUT, "/store/items").json(&item).fetch().status < 300);
 }
 
-/// Each item's key and value.
+/// Returns each item's key and value.
 fn stored(server: &Server) -> Vec<(String, Value)> {
     let found = server.post("/store/search", json!({"namespace_prefix": ["shared"]})).json();
     list(&found["items"]).iter().map(|item| (text(&item["key"]).to_owned(), item["value"].clone())).collect()

@@ -12,7 +12,7 @@ fn task(description: &str, subagent: &str) -> Value {
     call("task", json!({"description": description, "subagent_type": subagent}))
 }
 
-/// Each result's subagent, tool and content.
+/// Returns each result's subagent, tool and content.
 fn summary(events: &[Event]) -> Vec<(Value, Value, Value)> {
     results(events)
         .into_iter()

@@ -128,8 +128,8 @@ fn a_delete_kills_the_command_and_leaves_a_host_folder(mut site: Site) {
     if !shell_works("auto") {
         return;
     }
-    let server = site.auto_approve().host_workspace().replies([Gate::command(), say("Done.")]).start();
-    let gate = Gate::reached(&site, &mut server.watch(&server.begin("Run.")));
+    let server = site.auto_approve().host_workspace().replies([CommandGate::command(), say("Done.")]).start();
+    let gate = CommandGate::reached(&site, &mut server.watch(&server.begin("Run.")));
     assert_eq!(server.delete("/threads/main").status, 204);
     gate.assert_abandoned();
     assert_eq!(site.read("workspace/runs"), "ran\n");

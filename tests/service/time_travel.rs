@@ -24,7 +24,7 @@ fn checkpoints(server: &Server) -> Vec<Value> {
     server.items(&format!("/threads/{THREAD}/checkpoints?limit=1000"))
 }
 
-/// Gives the checkpoints after its two executions.
+/// Runs two executions, and returns the checkpoint after each.
 fn two_turns(site: &mut Site) -> (Server, [Value; 2]) {
     let second = together([write_file("f", "two\n"), write_file("d/extra", "x")]);
     let script = json!([
@@ -37,7 +37,7 @@ fn two_turns(site: &mut Site) -> (Server, [Value; 2]) {
     (server, marks)
 }
 
-/// What the agent finds on its disk.
+/// Returns what the agent finds on its disk.
 fn look(server: &Server, thread: &str) -> String {
     let execution = server.post("/executions", json!({"input": "Look.", "thread_id": thread})).json();
     let found = results(&server.history(&execution));
@@ -163,7 +163,7 @@ fn a_diff_has_each_path_with_a_patch_for_text() {
     assert_eq!(found[3]["patch"], "--- /workspace/f\n+++ /workspace/f\n@@ -1 +1 @@\n-one\n+two\n");
 }
 
-/// Each entry as `path mode content-or-target`.
+/// Returns each entry of the archive as `path mode content-or-target`.
 fn unpack(archive: &Reply) -> Vec<String> {
     assert_eq!(archive.status, 200, "{archive:?}");
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(&archive.body[..]));

@@ -9,7 +9,7 @@ use crate::users::{ANN, with_keys};
 const SECRET: &str = "a secret of thirty-two bytes, or more";
 const ISSUER: &str = "https://issuer.example";
 
-/// Ann's claims, with these changes. Null removes one.
+/// Returns Ann's claims, with these changes. A null removes a claim.
 fn claims(changes: Value) -> Value {
     let mut claims = json!({"sub": "ann", "iss": ISSUER, "aud": "holdfast", "exp": now() + 3600});
     let fields = claims.as_object_mut().unwrap();
@@ -22,7 +22,7 @@ fn by_secret(secret: &str, changes: Value) -> String {
     encode(&Header::default(), &claims(changes), &EncodingKey::from_secret(secret.as_bytes()).unwrap()).unwrap()
 }
 
-/// An Ed25519 key in PKCS #8.
+/// Returns an Ed25519 key in PKCS #8.
 fn pair(seed: u8) -> EncodingKey {
     let prefix = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
     EncodingKey::from_ed_der(&[&prefix[..], &[seed; 32]].concat())
@@ -86,13 +86,13 @@ fn the_claims_for_the_user_and_the_roles_can_be_chosen() {
 fn a_stream_breaks_when_its_token_expires_and_a_new_token_goes_on() {
     let mut site = site("HOLDFAST_JWT_SECRET", SECRET);
     let server = site.replies([write_file("a", "x"), say("Done.")]).start();
-    let lasting = by_secret(SECRET, json!({"exp": u64::MAX}));
-    let paused = server.sign_in(&lasting).run("Write.");
+    let long_lived = by_secret(SECRET, json!({"exp": u64::MAX}));
+    let paused = server.sign_in(&long_lived).run("Write.");
 
     // With the leeway, it has a few seconds left.
     assert!(server.sign_in(&by_secret(SECRET, json!({"exp": now() - 25}))).watch(&paused).breaks());
 
-    let watch = server.sign_in(&lasting).watch(&paused);
+    let watch = server.sign_in(&long_lived).watch(&paused);
     server.resume(&paused, &[approve()]).json();
     assert!(!watch.breaks());
 }

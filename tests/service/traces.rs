@@ -16,7 +16,7 @@ fn spans_of(batch: ResourceSpans) -> impl Iterator<Item = Span> {
     batch.scope_spans.into_iter().flat_map(|scope| scope.spans)
 }
 
-fn spans(collector: &Collector) -> Vec<Span> {
+fn spans(collector: &TraceCollector) -> Vec<Span> {
     collector.take().into_iter().flat_map(|(_, batch)| spans_of(batch)).collect()
 }
 
@@ -30,7 +30,7 @@ fn object(attributes: &[KeyValue]) -> Value {
     attributes.iter().map(|attribute| (attribute.key.clone(), value(attribute))).collect()
 }
 
-/// The names of the spans below `parent`, indented, in the order in which they were sent.
+/// Returns the names of the spans below `parent`, indented, in the order in which they were sent.
 fn outline(spans: &[Span], parent: &[u8]) -> Vec<String> {
     let lines = |span: &Span| {
         let below = outline(spans, &span.span_id).into_iter().map(|line| format!("  {line}"));
@@ -41,7 +41,7 @@ fn outline(spans: &[Span], parent: &[u8]) -> Vec<String> {
 
 #[test]
 fn an_execution_is_one_trace_through_a_subagent_a_pause_and_a_restart() {
-    let collector = Collector::new();
+    let collector = TraceCollector::new();
     let mut site = Site::new();
     let task = call("task", json!({"description": "SECRET task", "subagent_type": "general-purpose"}));
     site.env(ENDPOINT, &collector.url).script(json!([
@@ -85,7 +85,7 @@ fn an_execution_is_one_trace_through_a_subagent_a_pause_and_a_restart() {
 
 #[test]
 fn spans_have_the_conventions_attributes_and_of_an_error_only_its_code() {
-    let collector = Collector::new();
+    let collector = TraceCollector::new();
     let model = Model::new();
     let mut site = Site::new();
     site.env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{}/v1/traces", collector.url));
@@ -128,7 +128,7 @@ fn spans_have_the_conventions_attributes_and_of_an_error_only_its_code() {
 
 #[test]
 fn a_cancel_is_no_error() {
-    let collector = Collector::new();
+    let collector = TraceCollector::new();
     let model = Model::new();
     let mut site = Site::new();
     let server = site.env(ENDPOINT, &collector.url).model(&model).start();
@@ -142,7 +142,7 @@ fn a_cancel_is_no_error() {
 
 #[test]
 fn a_ratio_keeps_or_drops_whole_traces() {
-    let collector = Collector::new();
+    let collector = TraceCollector::new();
     let mut site = Site::new();
     site.env(ENDPOINT, &collector.url).env("OTEL_TRACES_SAMPLER", "traceidratio").env("OTEL_TRACES_SAMPLER_ARG", "0.5");
     let server = site.start();
@@ -157,7 +157,7 @@ fn a_ratio_keeps_or_drops_whole_traces() {
 #[test]
 fn the_standard_switches_turn_it_off() {
     for (name, value) in [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none")] {
-        let collector = Collector::new();
+        let collector = TraceCollector::new();
         let mut site = Site::new();
         let server = site.env(ENDPOINT, &collector.url).env(name, value).start();
         assert_eq!(server.run("Go.")["status"], "completed");
@@ -180,7 +180,7 @@ fn a_collector_that_never_answers_holds_up_neither_work_nor_the_exit() {
 
 #[test]
 fn a_collector_that_refuses_is_logged_once() {
-    let collector = Collector::new();
+    let collector = TraceCollector::new();
     let mut site = Site::new();
     let server =
         site.env(ENDPOINT, format!("{}/SECRET", collector.url)).env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1").start();
@@ -192,7 +192,7 @@ fn a_collector_that_refuses_is_logged_once() {
 
 #[test]
 fn a_setting_that_cannot_work_stops_the_start() {
-    let collector = Collector::new();
+    let collector = TraceCollector::new();
     let mut site = Site::new();
     let refusal = site.env(ENDPOINT, collector.url.replace("http://", "ann:SECRET@")).refusal();
     assert_eq!(refusal, format!("holdfast: {ENDPOINT}: expected a URL that begins with http:// or https://\n"));

@@ -1,4 +1,4 @@
-//! Giving space back: idle folders, and old threads.
+//! Freeing the space of idle folders and old threads.
 
 use crate::support::*;
 

@@ -40,7 +40,9 @@ fn every_route_needs_a_key_and_shows_nothing_of_another_user(mut site: Site) {
                 open.push(template.as_str());
                 continue;
             }
-            for refused in [request(&path), request(&path).bearer_auth("key-of-eve-0123456789")].map(Fetch::fetch) {
+            for refused in
+                [request(&path), request(&path).bearer_auth("key-of-eve-0123456789")].map(BlockingRequest::fetch)
+            {
                 refused.assert_problem(401, "unauthorized");
                 assert_eq!(refused.header("www-authenticate"), r#"Bearer realm="holdfast""#);
             }

@@ -18,8 +18,8 @@ on_each_database!(
 );
 
 /// Each destination has a name, a receiver and more lines of TOML.
-pub fn send_to<'a>(site: &'a mut Site, destinations: &[(&str, &Receiver, &str)]) -> &'a mut Site {
-    let table = |(name, receiver, more): &(&str, &Receiver, &str)| {
+pub fn send_to<'a>(site: &'a mut Site, destinations: &[(&str, &WebhookReceiver, &str)]) -> &'a mut Site {
+    let table = |(name, receiver, more): &(&str, &WebhookReceiver, &str)| {
         format!("[[webhooks]]\nname = '{name}'\nurl = '{}'\nsecret_env = 'HOOK_SECRET'\n{more}\n", receiver.url)
     };
     site.write("holdfast.toml", destinations.iter().map(table).collect::<String>());
@@ -35,7 +35,7 @@ fn deliveries(server: &Server, status: &str, count: usize) -> Vec<Value> {
 }
 
 fn each_pause_and_end_is_told(mut site: Site) {
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let model = Model::new();
     let server = with_keys(send_to(&mut site, &[("all", &receiver, "")])).model(&model).start();
     let execution = server.sign_in(ANN).post("/executions", json!({"input": "Go.", "metadata": {"a": "\0"}})).json();
@@ -76,8 +76,8 @@ fn each_pause_and_end_is_told(mut site: Site) {
 }
 
 fn a_failure_is_retried_up_to_the_bound_and_can_be_redelivered(mut site: Site) {
-    let receiver = Receiver::new();
-    let elsewhere = Receiver::new();
+    let receiver = WebhookReceiver::new();
+    let elsewhere = WebhookReceiver::new();
     let server = send_to(&mut site, &[("ci", &receiver, "retry_seconds = [0, 0]")]).start();
     let execution = server.run("Go.");
     let message = receiver.post().answer(500, &[]);
@@ -103,8 +103,8 @@ fn a_failure_is_retried_up_to_the_bound_and_can_be_redelivered(mut site: Site) {
 }
 
 fn retry_after_holds_the_whole_destination(mut site: Site) {
-    let busy = Receiver::new();
-    let free = Receiver::new();
+    let busy = WebhookReceiver::new();
+    let free = WebhookReceiver::new();
     let server = send_to(&mut site, &[("busy", &busy, "retry_seconds = [0]"), ("free", &free, "")]).start();
     server.run("One.");
     free.accept();
@@ -124,7 +124,7 @@ fn retry_after_holds_the_whole_destination(mut site: Site) {
 }
 
 fn gone_disables_the_destination_until_a_redelivery(mut site: Site) {
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let server = send_to(&mut site, &[("ci", &receiver, "")]).start();
     server.run("One.");
     receiver.post().answer(410, &[]);
@@ -144,7 +144,7 @@ fn gone_disables_the_destination_until_a_redelivery(mut site: Site) {
 }
 
 fn a_delivery_outlives_the_node_that_was_sending_it(mut site: Site) {
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let server =
         send_to(&mut site, &[("ci", &receiver, "timeout_seconds = 120")]).env("HOLDFAST_DRAIN_SECONDS", "0").start();
     server.run("Go.");
@@ -164,7 +164,7 @@ fn a_delivery_outlives_the_node_that_was_sending_it(mut site: Site) {
 }
 
 fn several_nodes_send_each_once(mut site: Site) {
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     send_to(&mut site, &[("ci", &receiver, "timeout_seconds = 120")]);
     let servers = race(3, |_| site.start());
     let started = race(30, |racer| servers[racer % 3].post("/executions", json!({"input": "Go."})).json());
@@ -175,7 +175,7 @@ fn several_nodes_send_each_once(mut site: Site) {
 }
 
 fn old_deliveries_are_removed_and_those_of_a_deleted_thread(mut site: Site) {
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let server = send_to(&mut site, &[("ci", &receiver, "retry_seconds = [3600]")]).start();
     for status in [200, 500] {
         server.run("Go.");
@@ -193,7 +193,7 @@ fn old_deliveries_are_removed_and_those_of_a_deleted_thread(mut site: Site) {
 #[test]
 fn a_slow_destination_holds_up_nothing_else() {
     let mut site = Site::new();
-    let [slow, hasty, quick] = [(); 3].map(|()| Receiver::new());
+    let [slow, hasty, quick] = [(); 3].map(|()| WebhookReceiver::new());
     let hurried = "timeout_seconds = 0.1\nretry_seconds = []";
     let destinations = [("slow", &slow, "timeout_seconds = 120"), ("hasty", &hasty, hurried), ("quick", &quick, "")];
     let server = send_to(&mut site, &destinations).start();
@@ -208,8 +208,8 @@ fn a_slow_destination_holds_up_nothing_else() {
 #[test]
 fn filters_choose_what_is_sent_and_a_caller_can_name_only_a_configured_destination() {
     let mut site = Site::new();
-    let receiver = Receiver::new();
-    let own = Receiver::new();
+    let receiver = WebhookReceiver::new();
+    let own = WebhookReceiver::new();
     let destinations = [
         ("asked", &receiver, "on_request = true"),
         ("failures", &receiver, "events = ['execution.failed']"),
@@ -233,7 +233,7 @@ fn filters_choose_what_is_sent_and_a_caller_can_name_only_a_configured_destinati
 #[test]
 fn the_largest_fields_are_left_out_of_a_large_payload() {
     let mut site = Site::new();
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let server = send_to(&mut site, &[("ci", &receiver, "")]).replies([say(&"long".repeat(6000))]).start();
     server.post("/executions", json!({"input": "Go.", "metadata": {"a": 1}})).json();
     assert_fields(&receiver.accept()["data"], json!({"output": null, "metadata": {"a": 1}, "omitted": ["output"]}));
@@ -242,7 +242,7 @@ fn the_largest_fields_are_left_out_of_a_large_payload() {
 #[test]
 fn a_bad_destination_stops_the_start_and_no_secret_is_shown() {
     let mut site = Site::new();
-    let receiver = Receiver::new();
+    let receiver = WebhookReceiver::new();
     let cases = [
         ("a b", "", "webhooks[0]: name: expected"),
         ("ci", "events = ['done']", "expected one of `execution.interrupted`"),

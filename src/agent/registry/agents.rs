@@ -1,93 +1,78 @@
-//! Agents in a registry. An entry is data: keys of `agent.yaml`, over which its user's options and keys are laid.
+//! Agents in a registry. An entry is data: keys of `agent.yaml`, which the options and keys of the entry's user
+//! override.
 
 use std::sync::Arc;
 
-use super::Entry;
-use crate::agent::draft::Written;
-use crate::agent::field::{self, Field};
-use crate::agent::{Requirements, settings, tools};
-use crate::text::yaml::{self, Node};
+use super::entries::RegistryEntry;
+use crate::agent::reader::document::ParsedAgent;
+use crate::agent::tool_definition::ToolRequirements;
+use crate::text::yaml::{self, YamlNode};
 
-/// The agent with files and a shell, and every default.
+/// The name of the agent that has files, a shell and every default.
 pub const WORKSPACE_AGENT: &str = "deep_agent";
 
-/// Those of a worker that lists none.
-const OPTIONS: [&str; 6] = ["system_prompt", "skills", "discover_skills", "user_skills_dir", "interrupt_on", "tools"];
+/// The options of a worker that lists no options of its own.
+const DEFAULT_OPTIONS: [&str; 6] =
+    ["system_prompt", "skills", "discover_skills", "user_skills_dir", "interrupt_on", "tools"];
 
+/// An agent that a file can ask for by name, with `use` or in `subagents`.
 #[derive(Clone, Debug)]
 pub struct AgentEntry {
     pub name: String,
     pub aliases: Vec<String>,
     pub description: String,
-    /// A supervisor uses workers and is not one.
+    /// A supervisor uses workers, and cannot be a worker itself.
     pub supervisor: bool,
-    /// Beyond what its tools require.
-    pub requires: Requirements,
+    /// What the agent requires beyond the requirements of its tools.
+    pub requires: ToolRequirements,
     /// The keys that `options` may hold.
     pub options: Vec<String>,
-    pub settings: Node,
+    pub settings: YamlNode,
     /// The options that are true or false, each with the keys that it adds to `settings`.
-    pub(super) switches: Vec<(String, Node)>,
-    /// The code and subagents of one that a program has registered.
-    pub(in crate::agent) written: Option<Arc<Written>>,
+    pub(super) switches: Vec<(String, YamlNode)>,
+    /// The code and the subagents of an agent that a program has registered.
+    pub(in crate::agent) parsed: Option<Arc<ParsedAgent>>,
 }
 
 impl AgentEntry {
-    /// A worker. `settings` is YAML.
-    pub fn new(name: &str, aliases: &[&str], description: &str, settings: &str) -> Result<Self, yaml::Error> {
+    /// Creates a worker. `settings` is YAML.
+    pub fn new(
+        name: &str,
+        aliases: &[&str],
+        description: &str,
+        settings: &str,
+    ) -> Result<Self, yaml::SettingsSyntaxError> {
         let aliases = aliases.iter().map(|&alias| alias.into()).collect();
         Ok(Self::worker(name, aliases, description, yaml::parse(settings)?))
-    }
-
-    /// From a pack's file.
-    pub(in crate::agent) fn read(field: &Field) -> field::Result<Self> {
-        let table = field.table(&["name", "aliases", "description", "requires", "options", "settings", "switches"])?;
-        let worker = Self::worker(
-            settings::name(table.require("name", "reviewer")?)?,
-            table.read("aliases", Field::words)?.unwrap_or_default(),
-            table.require("description", "Finds sources.")?.word()?,
-            table.require("settings", "{tools: []}")?.node.clone(),
-        );
-        let switches = table.read("switches", Field::entries)?.unwrap_or_default();
-        switches.iter().try_for_each(|(_, keys)| keys.table(settings::KEYS).map(drop))?;
-        Ok(Self {
-            requires: Requirements {
-                bundled: true,
-                ..table.read("requires", tools::requirements)?.unwrap_or_default()
-            },
-            options: table.read("options", Field::words)?.unwrap_or(worker.options),
-            switches: switches.into_iter().map(|(name, keys)| (name.into(), keys.node.clone())).collect(),
-            ..worker
-        })
     }
 
     pub(in crate::agent) fn option_keys(&self) -> Vec<&str> {
         self.options.iter().map(String::as_str).collect()
     }
 
-    pub(super) fn worker(name: &str, aliases: Vec<String>, description: &str, settings: Node) -> Self {
+    pub(super) fn worker(name: &str, aliases: Vec<String>, description: &str, settings: YamlNode) -> Self {
         Self {
             name: name.into(),
             aliases,
             description: description.into(),
             supervisor: false,
-            requires: Requirements::default(),
-            options: OPTIONS.map(String::from).into(),
+            requires: ToolRequirements::default(),
+            options: DEFAULT_OPTIONS.map(String::from).into(),
             settings,
             switches: Vec::new(),
-            written: None,
+            parsed: None,
         }
     }
 }
 
-impl Entry for AgentEntry {
+impl RegistryEntry for AgentEntry {
     const KIND: &'static str = "agent";
 
     fn name(&self) -> &str {
         &self.name
     }
 
-    fn yields(&self) -> bool {
+    fn is_replaceable(&self) -> bool {
         self.requires.bundled
     }
 
@@ -96,13 +81,34 @@ impl Entry for AgentEntry {
     }
 }
 
-pub fn built_in() -> Vec<AgentEntry> {
-    let entry = |name, aliases, description, settings| {
-        AgentEntry::new(name, aliases, description, settings).expect("the settings are constant YAML")
-    };
-    let supervisor = entry("main_agent", &[], "Hands each part of a task to a worker.", "{catalog: []}");
-    vec![
-        entry(WORKSPACE_AGENT, &["deepagent"], "Works in the workspace with files and a shell.", "{}"),
-        AgentEntry { supervisor: true, options: vec!["workers".into(), "deepagent".into()], ..supervisor },
-    ]
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::registry::entries::NamedRegistry;
+
+    fn entry(name: &str, aliases: &[&str]) -> AgentEntry {
+        AgentEntry::new(name, aliases, "", "{}").unwrap()
+    }
+
+    fn names(registry: &NamedRegistry<AgentEntry>) -> Vec<&str> {
+        registry.iter().flat_map(RegistryEntry::names).collect()
+    }
+
+    #[test]
+    fn an_entry_is_replaced_only_when_asked_and_a_bad_batch_changes_nothing() {
+        let mut registry = NamedRegistry(vec![entry("a", &["a2"]), entry("b", &["b2"])]);
+        for (bad, replace) in [
+            (entry("a", &[]), false),
+            (entry("a", &["b"]), true),
+            (entry("a", &["b2"]), true),
+            (entry("b2", &[]), true),
+            (entry("c", &[]), true),
+        ] {
+            registry.register(vec![entry("c", &[]), bad], replace).unwrap_err();
+            assert_eq!(names(&registry), ["a", "a2", "b", "b2"]);
+        }
+        registry.register(vec![entry("a", &["a3"])], true).unwrap();
+        assert_eq!(names(&registry), ["b", "b2", "a", "a3"]);
+        assert_eq!(registry.get("a3").unwrap().name, "a");
+    }
 }

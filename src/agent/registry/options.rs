@@ -1,55 +1,64 @@
-//! Options that do more than replace a key: those that an entry's settings stand in for, and its switches.
+//! The options that do more than replace a key: placeholders in an entry's settings, and switches.
 
-use super::AgentEntry;
-use crate::agent::field::{Field, Result, Table};
-use crate::text::yaml::{Kind, Node};
+use super::agents::AgentEntry;
+use crate::agent::reader::field::{FieldResult, YamlField, YamlTable};
+use crate::text::yaml::{YamlKind, YamlNode};
 
 /// `{$option: NAME, default: VALUE}` stands for that option.
 const PLACEHOLDER: &str = "$option";
 
 impl AgentEntry {
-    /// Its settings under these options, and the options that are still to be laid over them.
-    pub(in crate::agent) fn configure<'a>(&self, options: Table<'a>) -> Result<(Node, Table<'a>)> {
+    /// Returns the entry's settings with these options filled in, and the options that still have to override those
+    /// settings.
+    pub(in crate::agent) fn configure<'a>(&self, options: YamlTable<'a>) -> FieldResult<(YamlNode, YamlTable<'a>)> {
         let mut used = Vec::new();
-        let mut settings = fill(&self.settings, &options, &mut used);
+        let mut settings = fill_placeholders(&self.settings, &options, &mut used);
         for (name, keys) in &self.switches {
-            if options.read(name, Field::flag)? == Some(true) {
-                add(&mut settings, fill(keys, &options, &mut used));
+            if options.read(name, YamlField::boolean)? == Some(true) {
+                merge_switch(&mut settings, fill_placeholders(keys, &options, &mut used));
             }
         }
         Ok((settings, options.without(&used)))
     }
 }
 
-fn fill<'a>(node: &'a Node, options: &Table, used: &mut Vec<&'a str>) -> Node {
+/// Returns a copy of `node` in which each placeholder is replaced by its option. Adds the names of those options to
+/// `used`.
+fn fill_placeholders<'a>(node: &'a YamlNode, options: &YamlTable, used: &mut Vec<&'a str>) -> YamlNode {
     let kind = match &node.kind {
-        Kind::List(items) => Kind::List(items.iter().map(|item| fill(item, options, used)).collect()),
-        Kind::Map(entries) => {
+        YamlKind::List(items) => {
+            YamlKind::List(items.iter().map(|item| fill_placeholders(item, options, used)).collect())
+        }
+        YamlKind::Map(entries) => {
             let get = |wanted: &str| entries.iter().find(|(key, _)| key == wanted).map(|(_, value)| value);
-            if let Some(name) = get(PLACEHOLDER).and_then(Node::text) {
+            if let Some(name) = get(PLACEHOLDER).and_then(YamlNode::text) {
                 used.push(name);
-                let default = get("default").map(|default| fill(default, options, used));
+                let default = get("default").map(|default| fill_placeholders(default, options, used));
                 let value = options.get(name).map(|given| given.node.clone()).or(default);
-                return value.unwrap_or(Node { line: node.line, kind: Kind::Null });
+                return value.unwrap_or(YamlNode { line: node.line, kind: YamlKind::Null });
             }
-            Kind::Map(entries.iter().map(|(key, value)| (key.clone(), fill(value, options, used))).collect())
+            YamlKind::Map(
+                entries.iter().map(|(key, value)| (key.clone(), fill_placeholders(value, options, used))).collect(),
+            )
         }
         other => other.clone(),
     };
-    Node { line: node.line, kind }
+    YamlNode { line: node.line, kind }
 }
 
-/// A list grows, the prompt gains a paragraph, and any other key is set.
-fn add(settings: &mut Node, more: Node) {
-    let (Kind::Map(settings), Kind::Map(more)) = (&mut settings.kind, more.kind) else { return };
+/// Merges a switch's keys into `settings`: a list is extended, the prompt gains a paragraph, and any other key is
+/// replaced.
+fn merge_switch(settings: &mut YamlNode, more: YamlNode) {
+    let YamlKind::Map(settings) = &mut settings.kind else { return };
+    let YamlKind::Map(more) = more.kind else { return };
     for (key, value) in more {
         let Some((_, own)) = settings.iter_mut().find(|(known, _)| *known == key) else {
             settings.push((key, value));
             continue;
         };
         match (&mut own.kind, value.kind) {
-            (Kind::List(items), Kind::List(more)) => items.extend(more),
-            (Kind::Scalar { text, .. }, Kind::Scalar { text: more, .. }) if key == "system_prompt" => {
+            (YamlKind::List(items), YamlKind::List(more)) => items.extend(more),
+            (YamlKind::Scalar { text, .. }, YamlKind::Scalar { text: more, .. }) if key == "system_prompt" => {
                 *text = format!("{}\n\n{more}", text.trim_end());
             }
             (own, kind) => *own = kind,

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::agent::field::Field;
+use crate::agent::reader::field::YamlField;
 use crate::agent::registry::AgentEntry;
 
 const ECHO: &str = "{name: echo, description: d, command: [cat]}";
 
-fn subagents(agent: &Definition) -> Vec<&str> {
+fn subagents(agent: &AgentDefinition) -> Vec<&str> {
     agent.subagents.iter().map(|subagent| subagent.name.as_str()).collect()
 }
 
@@ -18,27 +18,30 @@ fn names(tools: &[Arc<ToolDefinition>]) -> Vec<&str> {
 
 #[test]
 fn only_a_file_under_the_agents_folder_is_taken_for_one() {
-    let folder = Folder::new();
+    let folder = AgentFolder::new();
     ["a/sh", "a/t/x.sh", "outside"].iter().for_each(|path| folder.write(path, ""));
     let tools = "tools: [ask_human, {name: t, description: d, command: [sh, t/x.sh, ../outside, t]}]";
     folder.write("a/agent.yaml", format!("{MINIMAL}{tools}"));
     let agent = folder.open("a").unwrap();
-    let text = |text: &str| Word::Text(text.into());
-    assert_eq!(agent.tools[0].command, [text("sh"), Word::File(folder.at("a/t/x.sh")), text("../outside"), text("t")]);
+    let text = |text: &str| CommandWord::Text(text.into());
+    assert_eq!(
+        agent.tools[0].command,
+        [text("sh"), CommandWord::File(folder.at("a/t/x.sh")), text("../outside"), text("t")]
+    );
     assert!(agent.human_supervised);
 }
 
 #[test]
 fn false_outranks_an_added_tools_own_approval() {
     let more = "mcp_servers: {git: {command: [g]}}\ninterrupt_on: {echo: false, git_log: false, execute: false}";
-    let agent = with(&format!("catalog: [{ECHO}]\n{more}")).unwrap();
+    let agent = load_with(&format!("catalog: [{ECHO}]\n{more}")).unwrap();
     let counts = ["echo", "git_log", "execute"].map(|tool| agent.approvals.get(tool).map(Vec::len));
     assert_eq!((counts, agent.mcp_servers[0].timeout.as_secs()), ([Some(0), Some(0), None], 120));
 }
 
 #[test]
 fn a_declared_subagent_inherits_policy_and_general_purpose_inherits_all() {
-    let agent = with(&format!(
+    let agent = load_with(&format!(
         "auto_approve: true
 interrupt_on: {{write_file: false}}
 permissions: [{{operations: [read], paths: [/a], mode: deny}}]
@@ -53,7 +56,7 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
     let [declared, general] = &agent.subagents[..] else { panic!() };
     let mut approvals = built_in().approvals;
     approvals.remove("write_file");
-    let expected = Definition {
+    let expected = AgentDefinition {
         name: "b".into(),
         description: Some("d".into()),
         is_subagent: true,
@@ -70,12 +73,12 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
     let name = "general-purpose".into();
     let description = general.description.clone();
     let expected =
-        Definition { name, description, is_subagent: true, response_format: None, file: None, ..agent.clone() };
+        AgentDefinition { name, description, is_subagent: true, response_format: None, file: None, ..agent.clone() };
     assert_same(general.clone(), &expected);
     assert!(declared.subagents.is_empty() && general.subagents.is_empty());
 
     let sections = |agent| {
-        let prompt = instructions(agent, true, &Catalog::default());
+        let prompt = build_system_prompt(agent, true, &SkillCatalog::default());
         ["## Delegating", "## Your result", r#"{"type":"object"}"#].map(|section| prompt.contains(section))
     };
     assert_eq!([sections(&agent), sections(general)], [[true, false, true], [false, true, false]]);
@@ -84,8 +87,9 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
 #[test]
 fn subagents_go_ten_levels_deep() {
     let nested = |levels| {
-        let inner = (0..levels).fold(String::new(), |it, _| format!("{{name: b, description: d, subagents: [{it}]}}"));
-        with(&format!("subagents: [{inner}]"))
+        let inner =
+            (0..levels).fold(String::new(), |inner, _| format!("{{name: b, description: d, subagents: [{inner}]}}"));
+        load_with(&format!("subagents: [{inner}]"))
     };
     assert_eq!(subagents(&nested(10).unwrap().subagents[0]), ["b", "general-purpose"]);
     assert!(nested(11).unwrap_err().contains("more than 10 levels"));
@@ -93,7 +97,8 @@ fn subagents_go_ten_levels_deep() {
 
 #[test]
 fn a_supervisor_does_not_narrow_its_workers() {
-    let agent = with("use: main_agent\noptions: {workers: [deepagent], deepagent: {system_prompt: P, skills: [.]}}");
+    let agent =
+        load_with("use: main_agent\noptions: {workers: [deepagent], deepagent: {system_prompt: P, skills: [.]}}");
     let agent = agent.unwrap();
     assert_eq!((agent.supervisor, subagents(&agent)), (true, vec!["deep_agent", "deepagent", "general-purpose"]));
     let worker = &agent.subagents[1];
@@ -105,17 +110,17 @@ fn a_supervisor_does_not_narrow_its_workers() {
 
 #[test]
 fn registry_tools_are_attached_by_name_or_tags_and_leave_the_catalog() {
-    let tools = with(
+    let tools = load_with(
         "tools:
 - {name: x, description: d, command: [cat], tags: [a, b]}
 - {name: y, description: d, command: [cat], tags: [a], requires: {executables: [no-such-program]}}",
     );
-    let mut registries = Registries::bundled().clone();
+    let mut registries = AgentRegistries::bundled().clone();
     registries.tools.register(tools.unwrap().tools, false).unwrap();
     registries.agents.register(vec![AgentEntry::new("w", &["v"], "d", "tools: [y]").unwrap()], false).unwrap();
     let read = |more: &str| {
         let root = crate::text::yaml::parse(&format!("{MINIMAL}{more}")).unwrap();
-        tree::read(&Field::root(&root), "".as_ref(), "".as_ref(), &registries).map_err(|fault| fault.message)
+        tree::read(&YamlField::root(&root), "".as_ref(), "".as_ref(), &registries).map_err(|error| error.message)
     };
     let agent = read("tools: [x, {tags: [a, b], require_available: true}]\nsubagents: [{use: v}]").unwrap();
     let worker = &agent.subagents[0];
@@ -123,17 +128,18 @@ fn registry_tools_are_attached_by_name_or_tags_and_leave_the_catalog() {
     assert_eq!([names(&agent.tools), names(&own)], [["x"], ["y"]]);
     assert_eq!((worker.name.as_str(), names(&worker.tools), worker.catalog.len()), ("w", vec!["y"], 0));
     assert!(read("tools: [{tags: [a], require_available: true}]").unwrap_err().contains("no-such-program"));
-    let lacks = |name| registries.agents.get(name).unwrap().lacking(&registries).unwrap().len();
-    assert_eq!(["deep_agent", "main_agent", "w"].map(lacks), [0, 0, 1]);
+    let missing_count = |name| registries.agents.get(name).unwrap().missing_requirements(&registries).unwrap().len();
+    assert_eq!(["deep_agent", "main_agent", "w"].map(missing_count), [0, 0, 1]);
 }
 
 #[test]
 fn a_packs_names_and_tags_give_way_to_a_programs() {
-    let mut registries = Registries::bundled().clone();
+    let mut registries = AgentRegistries::bundled().clone();
     let bundled = registries.tools.iter().next().unwrap().clone();
     let name = &bundled.spec.name;
     let tag = &bundled.tags[0];
-    let own = with(&format!("tools: [{{name: {name}, description: d, command: [cat], tags: [{tag}]}}]")).unwrap().tools;
+    let own =
+        load_with(&format!("tools: [{{name: {name}, description: d, command: [cat], tags: [{tag}]}}]")).unwrap().tools;
     registries.tools.register(own.clone(), false).unwrap();
     assert_eq!(registries.tools.tagged(std::slice::from_ref(tag)), own);
     registries.tools.register(own, false).unwrap_err();
@@ -173,7 +179,7 @@ fn a_bad_tool_server_or_subagent_is_named() {
         (child("sandbox: {shell: true}") + "\nsandbox: {shell: false}", "`shell` is wider"),
         (child("skills: [{dir: ., writable: true}]"), "the parent cannot write there"),
     ] {
-        let error = with(&yaml).unwrap_err();
+        let error = load_with(&yaml).unwrap_err();
         assert!(error.contains(wanted), "{yaml}: {error}");
     }
 }
@@ -181,11 +187,11 @@ fn a_bad_tool_server_or_subagent_is_named() {
 #[test]
 fn a_tool_that_reaches_a_service_asks_unless_it_is_named() {
     const NAME: &str = "molecule_name_to_smiles";
-    let asks = |agent: &Definition| {
+    let asks = |agent: &AgentDefinition| {
         let tool = agent.tools.iter().chain(&agent.catalog).find(|tool| tool.spec.name == NAME).unwrap();
-        tool.approval == Approval::Always
+        tool.approval == ToolApproval::Always
     };
-    let tag = &Registries::bundled().tools.get(NAME).unwrap().tags[0];
+    let tag = &AgentRegistries::bundled().tools.get(NAME).unwrap().tags[0];
     for (keys, expected) in [
         (String::new(), true),
         ("use: deep_agent".into(), true),
@@ -195,12 +201,12 @@ fn a_tool_that_reaches_a_service_asks_unless_it_is_named() {
         (format!("catalog: [{{tags: [{tag}]}}, {NAME}]"), false),
         ("use: single_agent".into(), false),
     ] {
-        let agent = with(&keys).unwrap();
+        let agent = load_with(&keys).unwrap();
         assert!(agent.subagents.iter().chain([&agent]).all(|agent| asks(agent) == expected), "{keys}");
     }
     let mut flagged = built_in();
     assert!(asks(&flagged));
-    Overrides { tools: Some(vec![NAME.into()]), ..Overrides::default() }.apply(&mut flagged);
+    AgentOverrides { tools: Some(vec![NAME.into()]), ..AgentOverrides::default() }.apply(&mut flagged);
     assert!(!asks(&flagged));
-    assert!(with("use: single_agent_iri").unwrap().tools.iter().all(|tool| tool.approval != Approval::Always));
+    assert!(load_with("use: single_agent_iri").unwrap().tools.iter().all(|tool| tool.approval != ToolApproval::Always));
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::agent::providers::PROVIDERS;
 
 fn model_of(yaml: &str) -> ModelConfig {
-    Folder::new().load(&format!("name: a\nmodel: {yaml}")).unwrap().model
+    AgentFolder::new().load(&format!("name: a\nmodel: {yaml}")).unwrap().model
 }
 
 #[test]
@@ -56,13 +56,13 @@ fn a_setting_that_could_have_no_effect_is_refused() {
         ("retry_for: -1", "model.retry_for: expected a number of seconds from 0"),
     ];
     for (more, error) in cases {
-        assert_refused(with_model(more), &format!("agent.yaml:2: {error}"));
+        assert_refused(load_with_model(more), &format!("agent.yaml:2: {error}"));
     }
 }
 
 #[test]
 fn the_cloud_keys_are_read() {
-    let folder = Folder::new();
+    let folder = AgentFolder::new();
     let yaml = "{provider: vertex, name: m, region: US-East5, project: p, api_key_command: [./key, a b], \
                 reasoning: false, retry_for: 0}";
     let model = folder.load(&format!("name: a\nmodel: {yaml}")).unwrap().model;
@@ -74,9 +74,9 @@ fn the_cloud_keys_are_read() {
         region: Some("us-east5".into()),
         project: Some("p".into()),
         api_key_command: Some(command),
-        reasoning: Some(Reasoning::Off),
+        reasoning: Some(ReasoningLevel::Off),
         retry_for: Duration::ZERO,
-        ..ModelConfig::new(Provider::Vertex, "m")
+        ..ModelConfig::new(ProviderKind::Vertex, "m")
     };
     assert_eq!(model, expected);
 }

@@ -1,4 +1,4 @@
-//! `holdfast.v1.Executions`.
+//! The service `holdfast.v1.Executions`.
 
 use std::time::{Duration, Instant};
 
@@ -6,94 +6,122 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
-use super::access::Caller;
+use super::access::GrpcCaller;
+use super::pb;
 use super::pb::executions_server::Executions;
-use super::{pb, requests};
-use crate::api::http::extract::execution_id;
-use crate::api::rest::CANCEL_WAIT;
+use super::requests::{decisions, start_command, wait_time};
+use crate::api::http::extract::parse_execution_id;
+use crate::api::wait::DEFAULT_CANCEL_WAIT;
 use crate::auth::unauthorized;
-use crate::core::protocol::{Error, Event, ExecutionId, Owner, Position};
-use crate::runtime::{Runtime, Watch, blocking};
+use crate::core::protocol::{Event, ExecutionId, JournalPosition, Owner, RequestError};
+use crate::engine::commands::{Cancel, Resume, Retry};
+use crate::engine::{Engine, ExecutionWatch};
+use crate::task::run_blocking;
 
-type Answer<T> = Result<Response<T>, Status>;
+type RpcResult<T> = Result<Response<T>, Status>;
 
-pub struct Service(pub Runtime);
+/// Implements each call with the engine's commands and queries.
+pub struct GrpcExecutionService {
+    pub engine: Engine,
+}
 
-impl Service {
-    async fn view(&self, owner: &Owner, id: ExecutionId, wait: Duration) -> Answer<pb::Execution> {
-        Ok(Response::new(self.0.execution(owner, id, wait, false).await?.into()))
+impl GrpcExecutionService {
+    /// Waits up to `wait` for the execution to pause or end, and responds with it.
+    async fn respond_with_execution(&self, owner: &Owner, id: ExecutionId, wait: Duration) -> RpcResult<pb::Execution> {
+        Ok(Response::new(self.engine.executions().get(owner, id, wait).await?.into()))
     }
 }
 
 #[tonic::async_trait]
-impl Executions for Service {
+impl Executions for GrpcExecutionService {
     type WatchExecutionStream = BoxStream<'static, Result<pb::Event, Status>>;
 
-    async fn start_execution(&self, request: Request<pb::StartExecutionRequest>) -> Answer<pb::Execution> {
-        let (Caller { owner, .. }, request) = Caller::of(request)?;
-        let wait = requests::wait(request.wait, Duration::ZERO)?;
-        let (request, key) = blocking(move || requests::start(request)).await?;
-        let id = self.0.start(owner.clone(), request, key).await?.execution;
-        self.view(&owner, id, wait).await
+    async fn start_execution(&self, request: Request<pb::StartExecutionRequest>) -> RpcResult<pb::Execution> {
+        let (GrpcCaller { owner, .. }, request) = GrpcCaller::split_from(request)?;
+        let wait = wait_time(request.wait, Duration::ZERO)?;
+        let command_owner = owner.clone();
+        let start = run_blocking(move || start_command(command_owner, request)).await?;
+        let id = self.engine.execute(start).await?.execution;
+        self.respond_with_execution(&owner, id, wait).await
     }
 
-    async fn get_execution(&self, request: Request<pb::GetExecutionRequest>) -> Answer<pb::Execution> {
-        let (Caller { owner, .. }, request) = Caller::of(request)?;
-        self.view(&owner, execution_id(&request.id)?, requests::wait(request.wait, Duration::ZERO)?).await
+    async fn get_execution(&self, request: Request<pb::GetExecutionRequest>) -> RpcResult<pb::Execution> {
+        let (GrpcCaller { owner, .. }, request) = GrpcCaller::split_from(request)?;
+        let id = parse_execution_id(&request.id)?;
+        let wait = wait_time(request.wait, Duration::ZERO)?;
+        self.respond_with_execution(&owner, id, wait).await
     }
 
-    async fn watch_execution(&self, request: Request<pb::WatchExecutionRequest>) -> Answer<Self::WatchExecutionStream> {
-        let (Caller { owner, until }, request) = Caller::of(request)?;
-        let watch = self.0.watch(&owner, execution_id(&request.id)?, Position(request.after)).await?;
-        let batches = stream::try_unfold((watch, self.0.clone()), move |(watch, runtime)| async move {
-            let Some(mut watch) = watch else { return Ok::<_, Status>(None) };
-            let events = next(&mut watch, &runtime, until).await?;
-            let rest = Some(watch).filter(|_| !events.iter().any(|event| event.body.is_last()));
-            Ok(Some((stream::iter(events).map(|event| Ok(pb::Event::from(event))), (rest, runtime))))
+    async fn watch_execution(
+        &self,
+        request: Request<pb::WatchExecutionRequest>,
+    ) -> RpcResult<Self::WatchExecutionStream> {
+        let (GrpcCaller { owner, token_expiry }, request) = GrpcCaller::split_from(request)?;
+        let id = parse_execution_id(&request.id)?;
+        let watch = self.engine.executions().watch(&owner, id, JournalPosition(request.after)).await?;
+        let engine = self.engine.clone();
+        let batches = stream::try_unfold(watch, move |watch| {
+            let engine = engine.clone();
+            async move {
+                let Some(mut watch) = watch else { return Ok::<_, Status>(None) };
+                let events = next_events(&mut watch, &engine, token_expiry).await?;
+                let has_ended = events.iter().any(|event| event.body.ends_execution());
+                let batch = stream::iter(events).map(|event| Ok(pb::Event::from(event)));
+                Ok(Some((batch, if has_ended { None } else { Some(watch) })))
+            }
         });
         Ok(Response::new(batches.try_flatten().boxed()))
     }
 
-    async fn resume_execution(&self, request: Request<pb::ResumeExecutionRequest>) -> Answer<pb::Execution> {
-        let (Caller { owner, .. }, request) = Caller::of(request)?;
-        let id = execution_id(&request.id)?;
-        let wait = requests::wait(request.wait, Duration::ZERO)?;
-        let request = blocking(move || requests::resume(request)).await?;
-        drop(self.0.resume(owner.clone(), id, request).await?);
-        self.view(&owner, id, wait).await
+    async fn resume_execution(&self, request: Request<pb::ResumeExecutionRequest>) -> RpcResult<pb::Execution> {
+        let (GrpcCaller { owner, .. }, request) = GrpcCaller::split_from(request)?;
+        let id = parse_execution_id(&request.id)?;
+        let wait = wait_time(request.wait, Duration::ZERO)?;
+        let decisions = run_blocking(move || decisions(request)).await?;
+        self.engine.execute(Resume::new(owner.clone(), id, decisions)).await?;
+        self.respond_with_execution(&owner, id, wait).await
     }
 
-    async fn cancel_execution(&self, request: Request<pb::CancelExecutionRequest>) -> Answer<pb::Execution> {
-        let (Caller { owner, .. }, request) = Caller::of(request)?;
-        let id = execution_id(&request.id)?;
-        let wait = requests::wait(request.wait, CANCEL_WAIT)?;
-        self.0.cancel(owner.clone(), id).await?;
-        self.view(&owner, id, wait).await
+    async fn cancel_execution(&self, request: Request<pb::CancelExecutionRequest>) -> RpcResult<pb::Execution> {
+        let (GrpcCaller { owner, .. }, request) = GrpcCaller::split_from(request)?;
+        let id = parse_execution_id(&request.id)?;
+        let wait = wait_time(request.wait, DEFAULT_CANCEL_WAIT)?;
+        self.engine.execute(Cancel { owner: owner.clone(), execution: id }).await?;
+        self.respond_with_execution(&owner, id, wait).await
     }
 
-    async fn retry_execution(&self, request: Request<pb::RetryExecutionRequest>) -> Answer<pb::Execution> {
-        let (Caller { owner, .. }, request) = Caller::of(request)?;
-        let wait = requests::wait(request.wait, Duration::ZERO)?;
-        let id = self.0.retry(owner.clone(), execution_id(&request.id)?).await?.execution;
-        self.view(&owner, id, wait).await
+    async fn retry_execution(&self, request: Request<pb::RetryExecutionRequest>) -> RpcResult<pb::Execution> {
+        let (GrpcCaller { owner, .. }, request) = GrpcCaller::split_from(request)?;
+        let wait = wait_time(request.wait, Duration::ZERO)?;
+        let retry = Retry { owner: owner.clone(), failed: parse_execution_id(&request.id)? };
+        let id = self.engine.execute(retry).await?.execution;
+        self.respond_with_execution(&owner, id, wait).await
     }
 }
 
-/// For an execution whose last event is yet to be sent. Any other end is an error, so that no client takes it for that.
-async fn next(watch: &mut Watch, runtime: &Runtime, until: Option<Instant>) -> Result<Vec<Event>, Error> {
-    let expiry = async {
-        match until {
-            Some(until) => tokio::time::sleep_until(until.into()).await,
+/// Waits for the next events of an execution whose last event has not been sent yet.
+///
+/// If the stream has to stop early, this returns an error, so that no client mistakes that for the execution's end.
+async fn next_events(
+    watch: &mut ExecutionWatch,
+    engine: &Engine,
+    token_expiry: Option<Instant>,
+) -> Result<Vec<Event>, RequestError> {
+    let token_expired = async {
+        match token_expiry {
+            Some(expiry) => tokio::time::sleep_until(expiry.into()).await,
             None => std::future::pending().await,
         }
     };
     let events = tokio::select! {
         biased;
-        () = expiry => return Err(unauthorized("the token expired; watch again with a new one")),
+        () = token_expired => return Err(unauthorized("the token expired; watch again with a new one")),
         events = watch.next() => events?,
     };
-    match events {
-        Some(events) => Ok(events),
-        None => runtime.ready().await.and(Err(Error::not_found("the execution's thread has been deleted"))),
+    if let Some(events) = events {
+        return Ok(events);
     }
+    // A watch ends early only when the server shuts down or the thread is deleted.
+    engine.check_ready().await?;
+    Err(RequestError::not_found("the execution's thread has been deleted"))
 }

@@ -1,4 +1,6 @@
-//! Closes a connection that does not begin HTTP/2. Pings, which find a silent peer later on, start only after that.
+//! Closes a connection whose client never sends the HTTP/2 preface.
+//!
+//! Keep-alive pings detect a silent client later on, but they start only after the preface.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,47 +11,47 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 use tonic::transport::server::Connected;
 
-use crate::api::http::Connection;
-use crate::auth::Peer;
+use crate::api::http::AcceptedConnection;
+use crate::auth::TcpPeer;
 
-/// What every client opens with.
+/// The first bytes that every HTTP/2 client sends.
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-/// A stream whose reads fail if the preface is late.
-pub struct Expectant {
-    stream: Connection,
-    /// The bytes of the preface that are yet to come.
-    lacking: usize,
+/// A connection whose reads fail if the preface does not arrive in time.
+pub struct PrefaceTimeoutStream {
+    stream: AcceptedConnection,
+    /// How many bytes of the preface have not arrived yet.
+    missing_bytes: usize,
     deadline: Pin<Box<Sleep>>,
 }
 
-impl Expectant {
-    pub fn new(stream: Connection, patience: Duration) -> Self {
-        Self { stream, lacking: PREFACE.len(), deadline: Box::pin(sleep(patience)) }
+impl PrefaceTimeoutStream {
+    pub fn new(stream: AcceptedConnection, timeout: Duration) -> Self {
+        Self { stream, missing_bytes: PREFACE.len(), deadline: Box::pin(sleep(timeout)) }
     }
 }
 
-impl Connected for Expectant {
-    type ConnectInfo = Peer;
+impl Connected for PrefaceTimeoutStream {
+    type ConnectInfo = TcpPeer;
 
-    fn connect_info(&self) -> Peer {
+    fn connect_info(&self) -> TcpPeer {
         self.stream.peer.clone()
     }
 }
 
-impl AsyncRead for Expectant {
+impl AsyncRead for PrefaceTimeoutStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
+        let filled_before = buffer.filled().len();
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        self.lacking = self.lacking.saturating_sub(buffer.filled().len() - before);
-        if read.is_pending() && self.lacking > 0 {
+        self.missing_bytes = self.missing_bytes.saturating_sub(buffer.filled().len() - filled_before);
+        if read.is_pending() && self.missing_bytes > 0 {
             return self.deadline.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()));
         }
         read
     }
 }
 
-impl AsyncWrite for Expectant {
+impl AsyncWrite for PrefaceTimeoutStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }

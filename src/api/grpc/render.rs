@@ -1,23 +1,24 @@
-//! Executions and events as their messages.
+//! Converts executions and events to their protobuf messages.
 
 use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::pb::{self, block, event::Kind};
+use super::pb::event::Kind;
+use super::pb::{self, block};
 use crate::core::protocol::{
     Content, ContentBlock, DecisionKind, Event, EventBody, Execution, ExecutionError, ExecutionStatus, Interrupt,
-    InterruptKind, Message, MessageCall, Role, Todo, TodoStatus, word,
+    InterruptKind, Message, MessageCall, Role, Todo, TodoStatus,
 };
 
-fn all<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
+fn convert_all<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(U::from).collect()
 }
 
 impl From<Execution> for pb::Execution {
-    fn from(it: Execution) -> Self {
-        let status = match it.status {
+    fn from(execution: Execution) -> Self {
+        let status = match execution.status {
             ExecutionStatus::Queued => pb::ExecutionStatus::Queued,
             ExecutionStatus::Running => pb::ExecutionStatus::Running,
             ExecutionStatus::Interrupted => pb::ExecutionStatus::Interrupted,
@@ -26,57 +27,57 @@ impl From<Execution> for pb::Execution {
             ExecutionStatus::Cancelled => pb::ExecutionStatus::Cancelled,
         };
         Self {
-            id: it.id.to_string(),
-            thread_id: it.thread_id.to_string(),
-            agent: it.agent,
+            id: execution.id.to_string(),
+            thread_id: execution.thread_id.to_string(),
+            agent: execution.agent,
             status: status.into(),
-            output: it.output,
-            structured_output: it.structured_output.map(Into::into),
-            interrupts: all(it.interrupts),
-            error: it.error.map(Into::into),
+            output: execution.output,
+            structured_output: execution.structured_output.map(Into::into),
+            interrupts: convert_all(execution.interrupts),
+            error: execution.error.map(Into::into),
             usage: Some(pb::Usage {
-                input_tokens: it.usage.input_tokens,
-                output_tokens: it.usage.output_tokens,
-                cached_tokens: it.usage.cached_tokens,
-                cache_write_tokens: it.usage.cache_write_tokens,
-                reasoning_tokens: it.usage.reasoning_tokens,
+                input_tokens: execution.usage.input_tokens,
+                output_tokens: execution.usage.output_tokens,
+                cached_tokens: execution.usage.cached_tokens,
+                cache_write_tokens: execution.usage.cache_write_tokens,
+                reasoning_tokens: execution.usage.reasoning_tokens,
             }),
-            checkpoint_id: it.checkpoint_id,
-            metadata: Some(it.metadata.into()),
-            created_at: Some(SystemTime::from(it.created_at).into()),
-            updated_at: Some(SystemTime::from(it.updated_at).into()),
+            checkpoint_id: execution.checkpoint_id,
+            metadata: Some(execution.metadata.into()),
+            created_at: Some(SystemTime::from(execution.created_at).into()),
+            updated_at: Some(SystemTime::from(execution.updated_at).into()),
         }
     }
 }
 
 impl From<ExecutionError> for pb::ExecutionError {
     fn from(ExecutionError { code, message, retryable }: ExecutionError) -> Self {
-        Self { code: word(code), message, retryable }
+        Self { code: <&str>::from(code).to_owned(), message, retryable }
     }
 }
 
 impl From<Interrupt> for pb::Interrupt {
-    fn from(it: Interrupt) -> Self {
-        let kind = match it.kind {
+    fn from(interrupt: Interrupt) -> Self {
+        let kind = match interrupt.kind {
             InterruptKind::Approval => pb::InterruptKind::Approval,
             InterruptKind::Question => pb::InterruptKind::Question,
             InterruptKind::ClientTool => pb::InterruptKind::ClientTool,
         };
         Self {
-            id: it.id,
+            id: interrupt.id,
             kind: kind.into(),
-            tool_call_id: it.tool_call_id,
-            name: it.name,
-            args: Some(it.args.into()),
-            subagent_name: it.subagent_name,
-            allowed_decisions: it.allowed_decisions.into_iter().map(decision_kind).collect(),
-            preview: it.preview,
-            expires_at: it.expires_at.map(Into::into),
+            tool_call_id: interrupt.tool_call_id,
+            name: interrupt.name,
+            args: Some(interrupt.args.into()),
+            subagent_name: interrupt.subagent_name,
+            allowed_decisions: interrupt.allowed_decisions.into_iter().map(decision_kind_number).collect(),
+            preview: interrupt.preview,
+            expires_at: interrupt.expires_at.map(Into::into),
         }
     }
 }
 
-fn decision_kind(kind: DecisionKind) -> i32 {
+fn decision_kind_number(kind: DecisionKind) -> i32 {
     i32::from(match kind {
         DecisionKind::Approve => pb::DecisionKind::Approve,
         DecisionKind::Edit => pb::DecisionKind::Edit,
@@ -86,22 +87,23 @@ fn decision_kind(kind: DecisionKind) -> i32 {
 }
 
 impl From<Message> for pb::Message {
-    fn from(it: Message) -> Self {
-        let role = match it.role {
+    fn from(message: Message) -> Self {
+        let role = match message.role {
             Role::User => pb::Role::User,
             Role::Assistant => pb::Role::Assistant,
             Role::Tool => pb::Role::Tool,
         };
-        let blocks = match it.content {
-            Content::Text(text) => Vec::from_iter((!text.is_empty()).then_some(ContentBlock::Text { text })),
+        let blocks = match message.content {
+            Content::Text(text) if text.is_empty() => Vec::new(),
+            Content::Text(text) => vec![ContentBlock::Text { text }],
             Content::Blocks(blocks) => blocks,
         };
         Self {
-            id: it.id,
+            id: message.id,
             role: role.into(),
-            content: all(blocks),
-            reasoning: it.reasoning,
-            tool_calls: all(it.tool_calls),
+            content: convert_all(blocks),
+            reasoning: message.reasoning,
+            tool_calls: convert_all(message.tool_calls),
         }
     }
 }
@@ -136,7 +138,7 @@ impl From<Todo> for pb::Todo {
 
 impl From<Event> for pb::Event {
     fn from(Event { body, execution_id, subagent_name, parent_tool_call_id, position }: Event) -> Self {
-        let position = position.map(|it| it.0);
+        let position = position.map(|position| position.0);
         let execution_id = execution_id.to_string();
         Self { position, execution_id, subagent_name, parent_tool_call_id, kind: Some(body.into()) }
     }
@@ -147,10 +149,10 @@ impl From<EventBody> for Kind {
         match body {
             EventBody::ExecutionStarted => Self::ExecutionStarted(pb::ExecutionStarted {}),
             EventBody::ExecutionInterrupted { interrupts } => {
-                Self::ExecutionInterrupted(pb::ExecutionInterrupted { interrupts: all(interrupts) })
+                Self::ExecutionInterrupted(pb::ExecutionInterrupted { interrupts: convert_all(interrupts) })
             }
             EventBody::ExecutionResumed { decided_by, decisions, expired } => {
-                let decisions = decisions.into_iter().map(|(call, kind)| (call, decision_kind(kind))).collect();
+                let decisions = decisions.into_iter().map(|(call, kind)| (call, decision_kind_number(kind))).collect();
                 Self::ExecutionResumed(pb::ExecutionResumed { decided_by, decisions, expired })
             }
             EventBody::ExecutionCompleted { output, structured_output } => {
@@ -168,10 +170,13 @@ impl From<EventBody> for Kind {
                 Self::ToolCallStarted(pb::ToolCallStarted { tool_call_id, name, args: Some(args.into()) })
             }
             EventBody::ToolCallCompleted { tool_call_id, name, content, error, .. } => {
-                let error = error.map(|error| pb::ToolError { code: word(error.code), retryable: error.retryable });
+                let error = error.map(|error| pb::ToolError {
+                    code: <&str>::from(error.code).to_owned(),
+                    retryable: error.retryable,
+                });
                 Self::ToolCallCompleted(pb::ToolCallCompleted { tool_call_id, name, content, error })
             }
-            EventBody::TodosUpdated { todos } => Self::TodosUpdated(pb::TodosUpdated { todos: all(todos) }),
+            EventBody::TodosUpdated { todos } => Self::TodosUpdated(pb::TodosUpdated { todos: convert_all(todos) }),
             EventBody::ModelRetry { reason, delay_ms, retry_at } => {
                 Self::ModelRetry(pb::ModelRetry { reason, delay_ms, retry_at: Some(retry_at.into()) })
             }

@@ -1,14 +1,14 @@
-//! Errors as gRPC statuses, with the stable code in the trailing metadata.
+//! Converts errors to gRPC statuses. The stable error code goes in the trailing metadata.
 
 use tonic::{Code, Status};
 
-use crate::core::protocol::{Error, ErrorCode, word};
+use crate::core::protocol::{ErrorCode, RequestError};
 
-const CODE_KEY: &str = "holdfast-code";
-/// Encoded, a byte may take three, and clients drop metadata of more than 8 KiB.
-const MAX_MESSAGE_BYTES: usize = 2000;
+const ERROR_CODE_KEY: &str = "holdfast-code";
+/// Percent-encoding can triple a message's size, and clients drop metadata of more than 8 KiB.
+const MAX_STATUS_MESSAGE_BYTES: usize = 2000;
 
-fn code_of(code: ErrorCode) -> Code {
+fn grpc_code(code: ErrorCode) -> Code {
     use ErrorCode::*;
     match code {
         MalformedRequest | InvalidRequest | UnsupportedMediaType | InvalidDecisions => Code::InvalidArgument,
@@ -28,12 +28,12 @@ fn code_of(code: ErrorCode) -> Code {
     }
 }
 
-impl From<Error> for Status {
-    fn from(Error { code, mut detail }: Error) -> Self {
-        detail.truncate(detail.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let mut status = Self::new(code_of(code), detail);
-        if let Ok(word) = word(code).parse() {
-            status.metadata_mut().insert(CODE_KEY, word);
+impl From<RequestError> for Status {
+    fn from(RequestError { code, mut detail }: RequestError) -> Self {
+        detail.truncate(detail.floor_char_boundary(MAX_STATUS_MESSAGE_BYTES));
+        let mut status = Self::new(grpc_code(code), detail);
+        if let Ok(value) = <&str>::from(code).parse() {
+            status.metadata_mut().insert(ERROR_CODE_KEY, value);
         }
         status
     }

@@ -1,10 +1,10 @@
-//! JSON values to and from their messages, with every integer exact.
+//! Converts between JSON values and their protobuf messages. Every integer stays exact.
 
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
 use super::pb;
 use super::pb::value::Kind;
-use crate::core::protocol::Error;
+use crate::core::protocol::RequestError;
 
 impl From<Value> for pb::Value {
     fn from(value: Value) -> Self {
@@ -30,25 +30,35 @@ impl From<Map<String, Value>> for pb::Object {
     }
 }
 
-/// The decoder has bounded its depth. `field` names it in an error.
-pub fn object(field: &str, object: pb::Object) -> Result<Value, Error> {
-    object.fields.into_iter().map(|(name, it)| Ok((name, value(field, it)?))).collect()
+/// Converts an object of a request. `field` names the object in an error.
+///
+/// The recursion is safe, because the protobuf decoder has already limited the depth.
+pub fn json_object(field: &str, object: pb::Object) -> Result<Map<String, Value>, RequestError> {
+    object.fields.into_iter().map(|(name, value)| Ok((name, json_value(field, value)?))).collect()
 }
 
-fn value(field: &str, given: pb::Value) -> Result<Value, Error> {
-    Ok(match given.kind {
+fn json_value(field: &str, value: pb::Value) -> Result<Value, RequestError> {
+    Ok(match value.kind {
         None => Value::Null,
         Some(Kind::BoolValue(flag)) => flag.into(),
         Some(Kind::IntValue(number)) => number.into(),
         Some(Kind::UintValue(number)) => number.into(),
-        Some(Kind::DoubleValue(number)) => finite(field, number)?,
+        Some(Kind::DoubleValue(number)) => {
+            check_finite(field, number)?;
+            number.into()
+        }
         Some(Kind::StringValue(text)) => text.into(),
-        Some(Kind::ListValue(list)) => list.values.into_iter().map(|it| value(field, it)).collect::<Result<_, _>>()?,
-        Some(Kind::ObjectValue(fields)) => object(field, fields)?,
+        Some(Kind::ListValue(list)) => {
+            list.values.into_iter().map(|item| json_value(field, item)).collect::<Result<_, _>>()?
+        }
+        Some(Kind::ObjectValue(object)) => json_object(field, object)?.into(),
     })
 }
 
-pub fn finite(field: &str, number: f64) -> Result<Value, Error> {
-    let finite = Number::from_f64(number).map(Value::Number);
-    finite.ok_or_else(|| Error::invalid(format!("{field}: {number} is not a finite number")))
+/// Refuses NaN and the infinities, which JSON cannot hold.
+pub fn check_finite(field: &str, number: f64) -> Result<(), RequestError> {
+    if !number.is_finite() {
+        return Err(RequestError::invalid(format!("{field}: {number} is not a finite number")));
+    }
+    Ok(())
 }

@@ -1,19 +1,22 @@
-//! What the APIs that run over HTTP share.
+//! The parts that all APIs share, since all run over HTTP: connections, access checks, request bodies, errors and event
+//! streams. Nothing here knows the routes of a particular API, apart from which paths are public.
 
 pub mod access;
 pub mod body;
 mod connection;
 pub mod extract;
-mod guard;
+mod json;
+mod keyless;
 pub mod linger;
 pub mod problem;
+pub mod request_metrics;
 mod server;
 pub mod sse;
 mod state;
 
-pub use access::Access;
-pub use body::parsed_body;
-pub use connection::Connection;
-pub use extract::{MAX_VALUES, parse as parse_body};
-pub use server::serve;
-pub use state::{App, Shared};
+pub use access::ApiAccessPolicy;
+pub use body::read_and_parse_body;
+pub use connection::AcceptedConnection;
+pub use json::{MAX_REQUEST_VALUES, parse_json_body};
+pub use server::{LAST_RESPONSES_TIMEOUT, serve};
+pub use state::{ApiState, SharedApiState};

@@ -1,4 +1,4 @@
-//! Errors as `application/problem+json` (RFC 9457).
+//! Converts errors to responses of the type `application/problem+json` (RFC 9457).
 
 use axum::Json;
 use axum::http::{StatusCode, header};
@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::core::protocol::{Error, ErrorCode};
+use crate::core::protocol::{ErrorCode, RequestError};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -21,7 +21,7 @@ pub struct Problem {
     detail: String,
 }
 
-fn status_of(code: ErrorCode) -> StatusCode {
+fn http_status(code: ErrorCode) -> StatusCode {
     use ErrorCode::*;
     match code {
         MalformedRequest => StatusCode::BAD_REQUEST,
@@ -37,22 +37,21 @@ fn status_of(code: ErrorCode) -> StatusCode {
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         InvalidRequest | InvalidDecisions | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-        RateLimited => StatusCode::TOO_MANY_REQUESTS,
-        QueueFull => StatusCode::TOO_MANY_REQUESTS,
+        RateLimited | QueueFull => StatusCode::TOO_MANY_REQUESTS,
         Internal => StatusCode::INTERNAL_SERVER_ERROR,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 
-impl IntoResponse for Error {
+impl IntoResponse for RequestError {
     fn into_response(self) -> Response {
-        let status = status_of(self.code);
+        let status = http_status(self.code);
         let title = status.canonical_reason().unwrap_or_default();
         let problem = Problem { status: status.as_u16(), title, code: self.code, detail: self.detail };
-        let retry =
+        let retry_after =
             matches!(self.code, ErrorCode::QueueFull | ErrorCode::Unavailable).then_some([(header::RETRY_AFTER, "1")]);
         let challenge =
             (self.code == ErrorCode::Unauthorized).then_some([(header::WWW_AUTHENTICATE, "Bearer realm=\"holdfast\"")]);
-        (status, retry, challenge, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(problem)).into_response()
+        (status, retry_after, challenge, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(problem)).into_response()
     }
 }

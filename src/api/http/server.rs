@@ -1,4 +1,5 @@
-//! Accepts connections. `axum::serve` would wait for ever on a client that never finishes its headers.
+//! The HTTP server's accept loop. It replaces `axum::serve`, which would wait for ever on a client that never finishes
+//! its headers.
 
 use std::time::Duration;
 
@@ -12,21 +13,23 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 
-use super::Connection;
+use super::AcceptedConnection;
 
-/// For a request's headers, and so for an idle connection. Above the 60 s that load balancers keep theirs.
-const HEADER_PATIENCE: Duration = Duration::from_secs(75);
-/// With the request's line. The largest token and the longest URL fit, with room for cookies.
+/// The time limit for a request's headers, and therefore for an idle connection. It is above the 60 seconds for which
+/// load balancers keep their idle connections.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+/// The limit for the request line and the headers together. The largest token and the longest URL fit, with room for
+/// cookies.
 const MAX_HEAD_BYTES: usize = 128 << 10;
-/// For the answers that are on their way as the server ends.
-const LAST_ANSWERS: Duration = Duration::from_secs(2);
+/// How long a server that is stopping waits for the responses that are still being sent.
+pub const LAST_RESPONSES_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Serves until `until` is ready.
-pub async fn serve(listener: TcpListener, router: Router, until: impl Future<Output = ()>) {
+/// Serves the router until the future `shutdown` completes.
+pub async fn serve(listener: TcpListener, router: Router, shutdown: impl Future<Output = ()>) {
     let connections = GracefulShutdown::new();
     let accept = async {
         loop {
-            let stream = Connection::accept(&listener).await;
+            let stream = AcceptedConnection::accept(&listener).await;
             let peer = stream.peer.clone();
             let service = router.clone().map_request(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(peer.clone());
@@ -34,7 +37,7 @@ pub async fn serve(listener: TcpListener, router: Router, until: impl Future<Out
             });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(HEADER_PATIENCE)
+                .header_read_timeout(HEADER_TIMEOUT)
                 .max_header_size(MAX_HEAD_BYTES)
                 .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
             tokio::spawn(connections.watch(connection));
@@ -42,8 +45,8 @@ pub async fn serve(listener: TcpListener, router: Router, until: impl Future<Out
     };
     tokio::select! {
         () = accept => {}
-        () = until => {}
+        () = shutdown => {}
     }
     drop(listener);
-    let _ = tokio::time::timeout(LAST_ANSWERS, connections.shutdown()).await;
+    let _ = tokio::time::timeout(LAST_RESPONSES_TIMEOUT, connections.shutdown()).await;
 }

@@ -1,25 +1,27 @@
-//! `/assistants`: one for each agent that is served. They are read, and never changed here.
+//! The `/assistants` routes. Each agent that is served is an assistant, which clients can read but not change.
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use uuid::{Uuid, uuid};
 
-use super::shapes::{self, MODEL, TOOLS};
-use super::{DEFAULT_LIMIT, Routes, SortOrder, check_select, unsupported};
-use crate::api::http::Shared;
-use crate::api::http::access::NEXT_PAGE;
-use crate::api::http::extract::{Body, Path};
-use crate::core::protocol::{Error, Metadata, Timestamp};
-use crate::runtime::{AgentInfo, Runtime, Window, contains};
+use super::assistant_id::{assistant_id, resolve_assistant};
+use super::errors::unsupported;
+use super::listing::{DEFAULT_LIMIT, OffsetPaging, SortOrder, check_select, select_fields};
+use super::render::{MODEL_NODE, TOOLS_NODE};
+use crate::api::http::access::NEXT_PAGE_HEADER;
+use crate::api::http::extract::{JsonBody, Path};
+use crate::api::http::{ApiState, SharedApiState};
+use crate::core::protocol::{Metadata, RequestError, Timestamp, contains_fields};
+use crate::engine::Engine;
+use crate::engine::queries::AgentInfo;
 
-/// Clients keep the ids that follow from it, so it never changes.
-const ID_NAMESPACE: Uuid = uuid!("5d1c0f0e-7b56-4c3b-9a4e-6f2d8b71c9a3");
-const VERSION: u64 = 1;
-const FIELDS: &[&str] = &[
+const ASSISTANT_VERSION: u64 = 1;
+const ASSISTANT_FIELDS: &[&str] = &[
     "assistant_id",
     "graph_id",
     "name",
@@ -32,39 +34,27 @@ const FIELDS: &[&str] = &[
     "updated_at",
 ];
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .route("/assistants", post(change))
+pub fn routes() -> Router<Arc<ApiState>> {
+    Router::new()
+        .route("/assistants", post(refuse_change))
         .route("/assistants/search", post(search))
         .route("/assistants/count", post(count))
-        .route("/assistants/{assistant}", get(get_assistant).patch(change).delete(change))
+        .route("/assistants/{assistant}", get(get_assistant).patch(refuse_change).delete(refuse_change))
         .route("/assistants/{assistant}/graph", get(graph))
         .route("/assistants/{assistant}/schemas", get(schemas))
         .route("/assistants/{assistant}/subgraphs", get(subgraphs))
         .route("/assistants/{assistant}/subgraphs/{namespace}", get(subgraphs))
         .route("/assistants/{assistant}/versions", post(versions))
-        .route("/assistants/{assistant}/latest", post(change))
+        .route("/assistants/{assistant}/latest", post(refuse_change))
 }
 
-/// It follows from the agent's name alone, so it is the same on every node and after a restart.
-pub fn assistant_id(agent: &str) -> Uuid {
-    Uuid::new_v5(&ID_NAMESPACE, agent.as_bytes())
-}
-
-/// The agent that an `assistant_id` means: it is an assistant's UUID, or an agent's name.
-pub fn resolve(runtime: &Runtime, assistant: &str) -> Result<AgentInfo, Error> {
-    let id = assistant.parse::<Uuid>().ok();
-    let by_id = id.and_then(|id| runtime.served_names().find(|name| assistant_id(name) == id));
-    runtime.agent(by_id.unwrap_or(assistant))
-}
-
-/// The UIs look for a graph's default assistant by it.
-fn metadata() -> Metadata {
+/// The UIs look for a graph's default assistant by this metadata.
+fn assistant_metadata() -> Metadata {
     Metadata::from_iter([("created_by".into(), "system".into())])
 }
 
-/// An agent has no dates, and clients require them.
-fn shape(AgentInfo { name, description, .. }: &AgentInfo) -> Value {
+/// Clients require dates, which an agent does not have, so the dates are zero.
+fn render_assistant(AgentInfo { name, description, .. }: &AgentInfo) -> Value {
     json!({
         "assistant_id": assistant_id(name),
         "graph_id": name,
@@ -72,30 +62,30 @@ fn shape(AgentInfo { name, description, .. }: &AgentInfo) -> Value {
         "description": description,
         "config": {},
         "context": {},
-        "metadata": metadata(),
-        "version": VERSION,
+        "metadata": assistant_metadata(),
+        "version": ASSISTANT_VERSION,
         "created_at": Timestamp(0),
         "updated_at": Timestamp(0),
     })
 }
 
 #[derive(Deserialize)]
-struct Search {
+struct AssistantSearch {
     metadata: Option<Metadata>,
     graph_id: Option<String>,
-    /// A part of it, in any case.
+    /// A part of the name, in upper or lower case.
     name: Option<String>,
     limit: Option<i64>,
     offset: Option<usize>,
-    sort_by: Option<SortBy>,
+    sort_by: Option<AssistantSortKey>,
     sort_order: Option<SortOrder>,
     select: Option<Vec<String>>,
 }
 
-/// All but the first come to the order of the names.
+/// Every key but `assistant_id` sorts by name.
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-enum SortBy {
+enum AssistantSortKey {
     AssistantId,
     GraphId,
     Name,
@@ -103,74 +93,80 @@ enum SortBy {
     UpdatedAt,
 }
 
-impl Search {
+impl AssistantSearch {
     fn matches(&self, agent: &str) -> bool {
-        self.metadata.as_ref().is_none_or(|wanted| contains(&metadata(), wanted))
+        self.metadata.as_ref().is_none_or(|wanted| contains_fields(&assistant_metadata(), wanted))
             && self.graph_id.as_ref().is_none_or(|wanted| wanted == agent)
             && self.name.as_ref().is_none_or(|part| agent.to_lowercase().contains(&part.to_lowercase()))
     }
 
-    fn page(self, runtime: &Runtime, mut found: Vec<&str>) -> Result<Response, Error> {
-        let window = Window::new(self.offset, self.limit.unwrap_or(DEFAULT_LIMIT))?;
-        found.retain(|name| self.matches(name));
-        let select = check_select(self.select, FIELDS)?;
-        if self.sort_by == Some(SortBy::AssistantId) {
-            found.sort_by_key(|name| assistant_id(name));
+    fn respond_with_page(self, engine: &Engine, mut names: Vec<&str>) -> Result<Response, RequestError> {
+        let paging = OffsetPaging::new(self.offset, self.limit.unwrap_or(DEFAULT_LIMIT))?;
+        names.retain(|name| self.matches(name));
+        let select = check_select(self.select, ASSISTANT_FIELDS)?;
+        if self.sort_by == Some(AssistantSortKey::AssistantId) {
+            names.sort_by_key(|name| assistant_id(name));
         }
         if self.sort_by.is_some() && self.sort_order != Some(SortOrder::Asc) {
-            found.reverse();
+            names.reverse();
         }
-        let page = found.iter().skip(window.offset).take(window.limit);
-        let page = page.map(|name| Ok(shapes::select(shape(&runtime.agent(name)?), &select)));
-        let next = (found.len() > window.end()).then(|| [(NEXT_PAGE, window.end().to_string())]);
-        Ok((next, Json(page.collect::<Result<Vec<_>, Error>>()?)).into_response())
+        let page = names.iter().skip(paging.offset).take(paging.limit);
+        let page = page.map(|name| Ok(select_fields(render_assistant(&engine.agents().get(name)?), &select)));
+        let next = (names.len() > paging.end()).then(|| [(NEXT_PAGE_HEADER, paging.end().to_string())]);
+        Ok((next, Json(page.collect::<Result<Vec<_>, RequestError>>()?)).into_response())
     }
 }
 
-async fn search(State(app): Shared, Body(search): Body<Search>) -> Result<Response, Error> {
-    search.page(&app.runtime, app.runtime.served_names().collect())
+async fn search(
+    State(app): SharedApiState,
+    JsonBody(search): JsonBody<AssistantSearch>,
+) -> Result<Response, RequestError> {
+    search.respond_with_page(app.engine(), app.engine().agents().names().collect())
 }
 
-async fn count(State(app): Shared, Body(search): Body<Search>) -> Json<usize> {
-    Json(app.runtime.served_names().filter(|name| search.matches(name)).count())
+async fn count(State(app): SharedApiState, JsonBody(search): JsonBody<AssistantSearch>) -> Json<usize> {
+    Json(app.engine().agents().names().filter(|name| search.matches(name)).count())
 }
 
-async fn get_assistant(State(app): Shared, Path(assistant): Path<String>) -> Result<Json<Value>, Error> {
-    Ok(Json(shape(&resolve(&app.runtime, &assistant)?)))
+async fn get_assistant(State(app): SharedApiState, Path(assistant): Path<String>) -> Result<Json<Value>, RequestError> {
+    Ok(Json(render_assistant(&resolve_assistant(app.engine(), &assistant)?)))
 }
 
 async fn versions(
-    State(app): Shared,
+    State(app): SharedApiState,
     Path(assistant): Path<String>,
-    Body(search): Body<Search>,
-) -> Result<Response, Error> {
-    search.page(&app.runtime, vec![&resolve(&app.runtime, &assistant)?.name])
+    JsonBody(search): JsonBody<AssistantSearch>,
+) -> Result<Response, RequestError> {
+    search.respond_with_page(app.engine(), vec![&resolve_assistant(app.engine(), &assistant)?.name])
 }
 
-async fn change() -> Error {
+async fn refuse_change() -> RequestError {
     let instead = "each is an agent that is served, so write an agent.yaml, or send `context` with a run";
     unsupported("creating, changing or deleting assistants", instead)
 }
 
-/// The loop that every agent runs.
-async fn graph(State(app): Shared, Path(assistant): Path<String>) -> Result<Json<Value>, Error> {
-    resolve(&app.runtime, &assistant)?;
+/// Describes the loop that every agent runs as a graph.
+async fn graph(State(app): SharedApiState, Path(assistant): Path<String>) -> Result<Json<Value>, RequestError> {
+    resolve_assistant(app.engine(), &assistant)?;
     let start = "__start__";
     let end = "__end__";
-    let nodes = [start, MODEL, TOOLS, end].map(|id| json!({"id": id, "type": "runnable", "data": {"name": id}}));
-    let edges = [(start, MODEL), (MODEL, TOOLS), (MODEL, end), (TOOLS, MODEL), (TOOLS, end)];
+    let nodes =
+        [start, MODEL_NODE, TOOLS_NODE, end].map(|id| json!({"id": id, "type": "runnable", "data": {"name": id}}));
+    let edges =
+        [(start, MODEL_NODE), (MODEL_NODE, TOOLS_NODE), (MODEL_NODE, end), (TOOLS_NODE, MODEL_NODE), (TOOLS_NODE, end)];
     let edges = edges.map(|(from, to)| json!({"source": from, "target": to, "conditional": from != start}));
     Ok(Json(json!({"nodes": nodes, "edges": edges})))
 }
 
-async fn schemas(State(app): Shared, Path(assistant): Path<String>) -> Result<Json<Value>, Error> {
-    let name = resolve(&app.runtime, &assistant)?.name;
+async fn schemas(State(app): SharedApiState, Path(assistant): Path<String>) -> Result<Json<Value>, RequestError> {
+    let name = resolve_assistant(app.engine(), &assistant)?.name;
     let list = json!({"type": "array", "items": {"type": "object"}});
     let files = json!({"type": "object"});
     let input = json!({"type": "object", "properties": {"messages": list, "files": files}, "required": ["messages"]});
     let mut state = input.clone();
-    (state["properties"]["todos"], state["properties"]["structured_response"]) = (list, json!({}));
-    let context = app.runtime.context_schema(&name)?;
+    state["properties"]["todos"] = list;
+    state["properties"]["structured_response"] = json!({});
+    let context = app.engine().agents().context_schema(&name)?;
     Ok(Json(json!({
         "graph_id": name,
         "input_schema": input,
@@ -182,11 +178,15 @@ async fn schemas(State(app): Shared, Path(assistant): Path<String>) -> Result<Js
 }
 
 #[derive(Deserialize)]
-struct Place {
+struct SubgraphsPath {
     assistant: String,
 }
 
-/// None: a subagent is begun by a call, and is no node of the graph.
-async fn subgraphs(State(app): Shared, Path(place): Path<Place>) -> Result<Json<Map<String, Value>>, Error> {
-    resolve(&app.runtime, &place.assistant).map(|_| Json(Map::new()))
+/// There are no subgraphs, because a subagent is begun by a tool call and is not a node of the graph.
+async fn subgraphs(
+    State(app): SharedApiState,
+    Path(path): Path<SubgraphsPath>,
+) -> Result<Json<Map<String, Value>>, RequestError> {
+    resolve_assistant(app.engine(), &path.assistant)?;
+    Ok(Json(Map::new()))
 }

@@ -1,63 +1,77 @@
-//! `/runs/crons`: schedules, whose firings are runs.
+//! The `/runs/crons` routes. A cron is a schedule whose firings are runs.
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
+use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::assistants::{assistant_id, resolve};
+use super::assistant_id::{assistant_id, resolve_assistant};
+use super::errors::unsupported;
+use super::listing::{DEFAULT_LIMIT, SortOrder, select_fields};
+use super::parse::{parse_field, parse_json};
 use super::run_body::RunBody;
-use super::{DEFAULT_LIMIT, Routes, SortOrder, shapes, unsupported};
-use crate::api::http::Shared;
-use crate::api::http::extract::{Body, Path, thread_id};
-use crate::core::protocol::{Error, Metadata, Owner, ThreadId, Timestamp};
-use crate::runtime::body::typed;
-use crate::runtime::{Paging, Runtime, Schedule, ScheduleFields, check_limit};
+use crate::api::http::extract::{JsonBody, Path, parse_thread_id};
+use crate::api::http::{ApiState, SharedApiState};
+use crate::core::protocol::{Metadata, Owner, PageRequest, RequestError, ThreadId, Timestamp, check_limit};
+use crate::engine::Engine;
+use crate::jobs::schedules::{Schedule, ScheduleFields};
 
-/// The fields that say when, with their names in a schedule. The others are those of a run.
-const TIMING: [(&str, &str); 4] =
-    [("schedule", "cron"), ("timezone", "timezone"), ("enabled", "enabled"), ("end_time", "ends_at")];
-const SORTS: [&str; 7] =
+const SORT_KEYS: [&str; 7] =
     ["cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"];
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> Router<Arc<ApiState>> {
+    Router::new()
         .route("/runs/crons", post(create))
         .route("/threads/{thread}/runs/crons", post(create_for_thread))
         .route("/runs/crons/search", post(search))
         .route("/runs/crons/count", post(count))
-        .route("/runs/crons/{cron}", get(read).patch(update).delete(delete))
+        .route("/runs/crons/{cron}", get(get_cron).patch(update).delete(delete))
 }
 
-/// Lays a client's body over the `payload` that the cron has so far.
-fn translate(
-    runtime: &Runtime,
+/// Translates the body of a new or changed cron. The body is laid over the `payload` that the cron has so far.
+fn schedule_fields(
+    engine: &Engine,
     mut body: Metadata,
-    mut payload: Metadata,
+    payload: Metadata,
     thread: Option<&ThreadId>,
-) -> Result<ScheduleFields, Error> {
-    let timing = TIMING.into_iter().filter_map(|(theirs, ours)| Some((ours.to_owned(), body.shift_remove(theirs)?)));
-    let mut fields: Metadata = timing.collect();
+) -> Result<ScheduleFields, RequestError> {
+    // These four fields say when the cron fires. All other fields describe its runs.
+    let cron = body.shift_remove("schedule").unwrap_or_default();
+    let timezone = body.shift_remove("timezone").unwrap_or_default();
+    let enabled = body.shift_remove("enabled").unwrap_or_default();
+    let ends_at = body.shift_remove("end_time");
     body.retain(|_, value| !value.is_null());
-    if body.is_empty() {
-        return typed(fields);
-    }
-    payload.extend(body);
-    let temporary = match payload.get("on_run_completed").map(|given| given.as_str().unwrap_or_default()) {
+    let run_fields = if body.is_empty() {
+        ScheduleFields::default()
+    } else {
+        run_fields(engine, payload.into_iter().chain(body).collect(), thread)?
+    };
+    Ok(ScheduleFields {
+        cron: parse_field("cron", cron)?,
+        timezone: parse_field("timezone", timezone)?,
+        enabled: parse_field("enabled", enabled)?,
+        ends_at: ends_at.map(|time| parse_field("ends_at", time)).transpose()?,
+        ..run_fields
+    })
+}
+
+/// Returns the fields of a schedule that say what each firing asks for.
+fn run_fields(engine: &Engine, payload: Metadata, thread: Option<&ThreadId>) -> Result<ScheduleFields, RequestError> {
+    let temporary_thread = match payload.get("on_run_completed").map(|given| given.as_str().unwrap_or_default()) {
         None | Some("delete") => thread.is_none(),
         Some("keep") => false,
-        Some(_) => return Err(Error::invalid("on_run_completed is `delete` or `keep`")),
+        Some(_) => return Err(RequestError::invalid("on_run_completed is `delete` or `keep`")),
     };
-    let (request, mut run) = typed::<RunBody>(payload.clone())?.check(runtime)?.repeated()?;
-    fields.extend(request);
-    fields.insert("thread_id".into(), json!(thread));
-    (run.temporary, run.payload) = (temporary, Some(payload));
-    typed(fields).map(|fields: ScheduleFields| fields.with_run(run))
+    let body: RunBody = parse_json(payload.clone())?;
+    body.check(engine)?.into_schedule_fields(thread, temporary_thread, payload)
 }
 
-/// As the client sent it. One that was made or changed as a schedule has it put together.
+/// Returns the run's body as the client sent it. If another API made or changed the schedule, the body is put together
+/// from the schedule's fields.
 fn payload(schedule: &Schedule) -> Metadata {
     let Schedule { template, run, .. } = schedule;
     run.as_ref().and_then(|run| run.payload.clone()).unwrap_or_else(|| {
@@ -83,7 +97,7 @@ fn on_run_completed(schedule: &Schedule) -> Option<&'static str> {
     schedule.thread_id.is_none().then_some(if temporary { "delete" } else { "keep" })
 }
 
-fn render(owner: &Owner, schedule: &Schedule) -> Value {
+fn render_cron(owner: &Owner, schedule: &Schedule) -> Value {
     json!({
         "cron_id": schedule.id,
         "assistant_id": assistant_id(&schedule.agent),
@@ -103,55 +117,64 @@ fn render(owner: &Owner, schedule: &Schedule) -> Value {
     })
 }
 
-async fn make(
-    runtime: &Runtime,
+async fn create_cron(
+    app: &ApiState,
     owner: &Owner,
     body: Metadata,
     thread: Option<&ThreadId>,
-) -> Result<Json<Value>, Error> {
+) -> Result<Json<Value>, RequestError> {
     if let Some(field) = ["schedule", "assistant_id"].iter().find(|field| body.get(**field).is_none_or(Value::is_null))
     {
-        return Err(Error::invalid(format!("{field} is needed")));
+        return Err(RequestError::invalid(format!("{field} is needed")));
     }
-    let fields = translate(runtime, body, Metadata::new(), thread)?;
-    Ok(Json(render(owner, &runtime.create_schedule(owner, fields).await?)))
+    let fields = schedule_fields(app.engine(), body, Metadata::new(), thread)?;
+    Ok(Json(render_cron(owner, &app.node.schedules().create(owner, fields).await?)))
 }
 
-async fn create(State(app): Shared, owner: Owner, Body(body): Body<Metadata>) -> Result<Json<Value>, Error> {
-    make(&app.runtime, &owner, body, None).await
+async fn create(
+    State(app): SharedApiState,
+    owner: Owner,
+    JsonBody(body): JsonBody<Metadata>,
+) -> Result<Json<Value>, RequestError> {
+    create_cron(&app, &owner, body, None).await
 }
 
 async fn create_for_thread(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(thread): Path<String>,
-    Body(body): Body<Metadata>,
-) -> Result<Json<Value>, Error> {
-    let thread = app.runtime.thread(&owner, &thread_id(&thread)?).await?;
-    make(&app.runtime, &owner, body, Some(&thread.id)).await
+    JsonBody(body): JsonBody<Metadata>,
+) -> Result<Json<Value>, RequestError> {
+    let thread = app.engine().threads().get(&owner, &parse_thread_id(&thread)?).await?;
+    create_cron(&app, &owner, body, Some(&thread.id)).await
 }
 
-async fn read(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<Json<Value>, Error> {
-    Ok(Json(render(&owner, &app.runtime.schedule(&owner, &id).await?)))
+async fn get_cron(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, RequestError> {
+    Ok(Json(render_cron(&owner, &app.node.schedules().get(&owner, &id).await?)))
 }
 
 async fn update(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Body(body): Body<Metadata>,
-) -> Result<Json<Value>, Error> {
-    let before = app.runtime.schedule(&owner, &id).await?;
-    let fields = translate(&app.runtime, body, payload(&before), before.thread_id.as_ref())?;
-    Ok(Json(render(&owner, &app.runtime.patch_schedule(&owner, &id, fields).await?)))
+    JsonBody(body): JsonBody<Metadata>,
+) -> Result<Json<Value>, RequestError> {
+    let before = app.node.schedules().get(&owner, &id).await?;
+    let fields = schedule_fields(app.engine(), body, payload(&before), before.thread_id.as_ref())?;
+    Ok(Json(render_cron(&owner, &app.node.schedules().patch(&owner, &id, fields).await?)))
 }
 
-async fn delete(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<StatusCode, Error> {
-    app.runtime.delete_schedule(&owner, &id).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete(State(app): SharedApiState, owner: Owner, Path(id): Path<String>) -> Result<StatusCode, RequestError> {
+    app.node.schedules().delete(&owner, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
-struct Search {
+struct CronSearch {
     assistant_id: Option<String>,
     thread_id: Option<String>,
     enabled: Option<bool>,
@@ -163,52 +186,63 @@ struct Search {
     select: Option<Vec<String>>,
 }
 
-impl Search {
-    /// Newest first. A user has few, so they are filtered here.
-    async fn matches(&self, runtime: &Runtime, owner: &Owner) -> Result<Vec<Schedule>, Error> {
+impl CronSearch {
+    /// Returns the matching schedules, newest first. A user has few schedules, so they are filtered in memory.
+    async fn find(&self, app: &ApiState, owner: &Owner) -> Result<Vec<Schedule>, RequestError> {
         // The crons of an agent that is no longer served can still be found.
-        let agent = self.assistant_id.as_ref().map(|id| resolve(runtime, id).map_or(id.clone(), |agent| agent.name));
-        let fits = |it: &Schedule| {
-            agent.as_ref().is_none_or(|name| *name == it.agent || *name == assistant_id(&it.agent).to_string())
-                && self
-                    .thread_id
-                    .as_deref()
-                    .is_none_or(|id| it.thread_id.as_ref().is_some_and(|own| own.as_str() == id))
-                && self.enabled.is_none_or(|enabled| enabled == it.enabled)
-                && self.metadata.iter().flatten().all(|(name, value)| it.template.metadata.get(name) == Some(value))
-        };
-        let mut found = Vec::new();
-        let mut paging = Paging::default();
+        let name_or_id = |id: &String| resolve_assistant(app.engine(), id).map_or(id.clone(), |agent| agent.name);
+        let agent = self.assistant_id.as_ref().map(name_or_id);
+        let mut matches = Vec::new();
+        let mut paging = PageRequest::default();
         loop {
-            let page = runtime.schedules(owner, &paging).await?;
-            found.extend(page.items.into_iter().filter(fits));
+            let page = app.node.schedules().list(owner, &paging).await?;
+            matches.extend(page.items.into_iter().filter(|schedule| self.matches(schedule, agent.as_deref())));
             paging.cursor = page.next;
             if paging.cursor.is_none() {
-                return Ok(found);
+                return Ok(matches);
             }
         }
     }
+
+    fn matches(&self, schedule: &Schedule, agent: Option<&str>) -> bool {
+        let thread = schedule.thread_id.as_ref().map(ThreadId::as_str);
+        agent.is_none_or(|agent| agent == schedule.agent || agent == assistant_id(&schedule.agent).to_string())
+            && self.thread_id.as_deref().is_none_or(|wanted| thread == Some(wanted))
+            && self.enabled.is_none_or(|enabled| enabled == schedule.enabled)
+            && self.metadata.iter().flatten().all(|(name, value)| schedule.template.metadata.get(name) == Some(value))
+    }
 }
 
-async fn search(State(app): Shared, owner: Owner, Body(search): Body<Search>) -> Result<Json<Vec<Value>>, Error> {
+async fn search(
+    State(app): SharedApiState,
+    owner: Owner,
+    JsonBody(search): JsonBody<CronSearch>,
+) -> Result<Json<Vec<Value>>, RequestError> {
     let limit = search.limit.unwrap_or(DEFAULT_LIMIT as usize);
     let sort_by = search.sort_by.as_deref().unwrap_or("created_at");
     check_limit(limit)?;
-    if !SORTS.contains(&sort_by) {
-        return Err(unsupported(&format!("sorting crons by `{sort_by:.100}`"), &format!("use {}", SORTS.join(", "))));
+    if !SORT_KEYS.contains(&sort_by) {
+        return Err(unsupported(
+            &format!("sorting crons by `{sort_by:.100}`"),
+            &format!("use {}", SORT_KEYS.join(", ")),
+        ));
     }
-    let found = search.matches(&app.runtime, &owner).await?;
-    let mut crons: Vec<_> = found.into_iter().rev().map(|schedule| render(&owner, &schedule)).collect();
-    // Each of these sorts as text.
+    let schedules = search.find(&app, &owner).await?;
+    let mut crons: Vec<_> = schedules.into_iter().rev().map(|schedule| render_cron(&owner, &schedule)).collect();
+    // The value of every sort key sorts correctly as text.
     crons.sort_by(|a, b| a[sort_by].as_str().cmp(&b[sort_by].as_str()));
     if search.sort_order != Some(SortOrder::Asc) {
         crons.reverse();
     }
     let select = search.select.unwrap_or_default();
-    let selected = |cron| shapes::select(cron, &select);
+    let selected = |cron| select_fields(cron, &select);
     Ok(Json(crons.into_iter().skip(search.offset.unwrap_or(0)).take(limit).map(selected).collect()))
 }
 
-async fn count(State(app): Shared, owner: Owner, Body(search): Body<Search>) -> Result<Json<usize>, Error> {
-    Ok(Json(search.matches(&app.runtime, &owner).await?.len()))
+async fn count(
+    State(app): SharedApiState,
+    owner: Owner,
+    JsonBody(search): JsonBody<CronSearch>,
+) -> Result<Json<usize>, RequestError> {
+    Ok(Json(search.find(&app, &owner).await?.len()))
 }

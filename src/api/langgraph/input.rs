@@ -1,98 +1,207 @@
-//! Messages, files and decisions as LangGraph's clients write them, put in the runtime's terms.
+//! Reads messages and files, as LangGraph's clients write them, into the engine's types.
 
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 
-use super::{refuse, unsupported};
-use crate::core::protocol::{Decision, Error, Interrupt, InterruptKind};
+use serde_json::{Map, Value};
 
-/// agent-chat-ui makes up results under such ids for calls that have none. The runtime closes those itself.
-const INVENTED: &str = "do-not-render-";
+use super::errors::{refuse_if_set, unsupported};
+use super::parse::{InvalidField, parse_field};
+use crate::api::http::parse_json_body;
+use crate::core::protocol::{
+    Binary, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus, RequestError, TextOr,
+};
 
-/// The `input` and the `files` of a start.
-pub fn start_fields(input: Value) -> Result<Map<String, Value>, Error> {
-    let mut input = match input {
-        Value::Null => Map::new(),
-        Value::Object(fields) => fields,
-        _ => return Err(Error::invalid(r#"input must be an object, such as {"messages": [...]}"#)),
-    };
-    let mut take = |name: &str| input.remove(name).unwrap_or_default();
-    refuse("input.todos", &take("todos"), "the agent writes its own plan")?;
-    let given = match take("messages") {
-        Value::Null => Vec::new(),
-        Value::Array(messages) => messages,
-        one => vec![one],
-    };
-    let real = given.into_iter().filter(|it| !it["id"].as_str().is_some_and(|id| id.starts_with(INVENTED)));
-    let mut messages = real.map(message).collect::<Result<Vec<_>, _>>()?;
-    messages.retain(|message| !is_empty_reply(message));
-    let entry = |(path, file)| match file {
-        Some(File::Text(text)) => Ok((path, text.into())),
-        Some(File::Base64(data)) => Ok((path, json!({"base64": data}))),
-        None => Err(unsupported("deleting a file in a run's input", "update the thread's state")),
-    };
-    let files = files(take("files"))?.into_iter().map(entry).collect::<Result<Map<_, _>, _>>()?;
-    Ok(Map::from_iter([("input".into(), messages.into()), ("files".into(), files.into())]))
+/// agent-chat-ui makes up results under such ids for calls that have no result. The engine closes those calls itself.
+const INVENTED_RESULT_PREFIX: &str = "do-not-render-";
+
+/// The `input` of a run.
+pub struct GraphInput {
+    pub messages: Vec<ClientMessage>,
+    pub files: BTreeMap<String, TextOr<Binary>>,
 }
 
-/// Another graph's conversation may hold a reply that only thinks, or says nothing.
-fn is_empty_reply(message: &Value) -> bool {
-    let is_blank = |text: &Value| text.as_str().is_some_and(|text| text.trim().is_empty());
-    let content = &message["content"];
-    let says_nothing =
-        is_blank(content) || content.as_array().is_some_and(|blocks| blocks.iter().all(|it| is_blank(&it["text"])));
-    message["role"] == "assistant" && message["tool_calls"].is_null() && says_nothing
+/// A message that a client sent.
+///
+/// Clients send the whole conversation again, and the messages that the thread already has are dropped. So a malformed
+/// field becomes an error only in [`engine_messages`], when the message is known to be new.
+pub struct ClientMessage {
+    pub id: Option<String>,
+    translation: Result<InputMessage, InvalidField>,
 }
 
-/// The runtime drops the messages that the thread has.
-fn message(given: Value) -> Result<Value, Error> {
-    let mut given = match given {
-        Value::String(_) => json!({"role": "user", "content": given}),
-        Value::Array(pair) if pair.len() == 2 => json!({"role": pair[0], "content": pair[1]}),
-        Value::Object(_) => given,
-        _ => return Err(Error::invalid("a message is an object, a text, or a pair of a role and a content")),
-    };
-    let role = match given["role"].as_str().or(given["type"].as_str()) {
-        Some("user" | "human") => "user",
-        Some("assistant" | "ai") => "assistant",
-        Some("tool") => "tool",
-        Some("system" | "developer") => return Err(unsupported("system messages", "set the prompt in agent.yaml")),
-        Some(other) => return Err(unsupported(&format!("messages of type `{other:.64}`"), "send `human` or `ai`")),
-        None => return Err(Error::invalid("a message needs a `type` or a `role`")),
-    };
-    let content = match given["content"].take() {
+/// A file of a client's state.
+pub struct ClientFile {
+    pub path: String,
+    /// `None` stands for a deletion.
+    pub content: Option<TextOr<Binary>>,
+}
+
+impl GraphInput {
+    pub fn parse(input: Value) -> Result<Self, RequestError> {
+        let mut fields = match input {
+            Value::Null => Map::new(),
+            Value::Object(fields) => fields,
+            _ => return Err(RequestError::invalid(r#"input must be an object, such as {"messages": [...]}"#)),
+        };
+        let mut take = |name: &str| fields.remove(name).unwrap_or_default();
+        refuse_if_set("input.todos", &take("todos"), "the agent writes its own plan")?;
+        let given = match take("messages") {
+            Value::Null => Vec::new(),
+            Value::Array(messages) => messages,
+            message => vec![message],
+        };
+        let mut messages = Vec::new();
+        for message in given {
+            if message["id"].as_str().is_some_and(|id| id.starts_with(INVENTED_RESULT_PREFIX)) {
+                continue;
+            }
+            let message = MessageParts::of(message)?;
+            if !message.is_empty_reply() {
+                let id = message.id.as_str().map(str::to_owned);
+                messages.push(ClientMessage { id, translation: message.translate() });
+            }
+        }
+        let mut files = BTreeMap::new();
+        for ClientFile { path, content } in parse_files(take("files"))? {
+            let deletion = || unsupported("deleting a file in a run's input", "update the thread's state");
+            files.insert(path, content.ok_or_else(deletion)?);
+        }
+        Ok(Self { messages, files })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty() && self.files.is_empty()
+    }
+}
+
+/// Returns the messages as the engine takes them, or the error of the first malformed message.
+pub fn engine_messages(messages: Vec<ClientMessage>) -> Result<Vec<InputMessage>, RequestError> {
+    let mut translated = Vec::new();
+    for (index, message) in messages.into_iter().enumerate() {
+        translated.push(message.translation.map_err(|field| field.within(&format!("input[{index}]")))?);
+    }
+    Ok(translated)
+}
+
+/// The parts of a message, in whichever form the client wrote it. Only the role has been checked.
+struct MessageParts {
+    role: InputRole,
+    id: Value,
+    content: Value,
+    tool_calls: Vec<ToolCallParts>,
+    tool_call_id: Value,
+    is_error: bool,
+}
+
+struct ToolCallParts {
+    id: Value,
+    name: Value,
+    args: Value,
+}
+
+impl MessageParts {
+    fn of(message: Value) -> Result<Self, RequestError> {
+        match message {
+            Value::String(_) => Ok(Self::new(InputRole::User, message)),
+            Value::Array(mut pair) if pair.len() == 2 => Ok(Self::new(parse_role(pair[0].as_str())?, pair[1].take())),
+            Value::Object(_) => Self::of_object(message),
+            _ => Err(RequestError::invalid("a message is an object, a text, or a pair of a role and a content")),
+        }
+    }
+
+    fn of_object(mut message: Value) -> Result<Self, RequestError> {
+        let role = parse_role(message["role"].as_str().or(message["type"].as_str()))?;
+        let calls = message["tool_calls"].as_array().into_iter().flatten();
+        Ok(Self {
+            tool_calls: calls.map(ToolCallParts::of).collect::<Result<_, _>>()?,
+            id: message["id"].take(),
+            tool_call_id: message["tool_call_id"].take(),
+            is_error: message["status"] == "error",
+            ..Self::new(role, message["content"].take())
+        })
+    }
+
+    fn new(role: InputRole, mut content: Value) -> Self {
         // A reply's other blocks repeat its calls, or hold reasoning that only its own model can read.
-        Value::Array(blocks) if role == "assistant" => {
-            blocks.into_iter().map(block).filter(|block| !is_call_or_reasoning(block)).collect()
+        if role == InputRole::Assistant
+            && let Value::Array(blocks) = &mut content
+        {
+            blocks.retain(|block| !is_call_or_reasoning(block));
         }
-        Value::Array(blocks) if role == "user" || blocks.iter().all(is_block) => {
-            blocks.into_iter().map(block).collect()
+        Self { role, id: Value::Null, content, tool_calls: Vec::new(), tool_call_id: Value::Null, is_error: false }
+    }
+
+    /// Another graph's conversation may hold a reply that only thinks, or that says nothing.
+    fn is_empty_reply(&self) -> bool {
+        let is_blank = |text: &Value| text.as_str().is_some_and(|text| text.trim().is_empty());
+        let says_nothing = match &self.content {
+            Value::Null => true,
+            Value::Array(blocks) => blocks.iter().all(|block| is_blank(block) || is_blank(&block["text"])),
+            text => is_blank(text),
+        };
+        self.role == InputRole::Assistant && self.tool_calls.is_empty() && says_nothing
+    }
+
+    fn translate(self) -> Result<InputMessage, InvalidField> {
+        let id = parse_field("id", self.id)?;
+        let mut message = InputMessage { id, ..InputMessage::new(self.role, parse_content(self.role, self.content)?) };
+        for (index, call) in self.tool_calls.into_iter().enumerate() {
+            message.tool_calls.push(call.translate().map_err(|field| field.within(&format!("tool_calls[{index}]")))?);
         }
-        Value::Null if role != "user" => "".into(),
-        // A tool may give any JSON.
-        other if role == "tool" && !other.is_string() => other.to_string().into(),
-        other => other,
-    };
-    let mut message = json!({"role": role, "id": given["id"].take()});
-    message["content"] = content;
-    if let Some(calls) = given["tool_calls"].as_array().filter(|calls| !calls.is_empty()) {
-        message["tool_calls"] = calls.iter().map(tool_call).collect::<Result<_, _>>()?;
+        if self.role == InputRole::Tool {
+            message.tool_call_id = parse_field("tool_call_id", self.tool_call_id)?;
+            message.status = Some(if self.is_error { InputStatus::Error } else { InputStatus::Ok });
+        }
+        Ok(message)
     }
-    if role == "tool" {
-        message["tool_call_id"] = given["tool_call_id"].take();
-        message["status"] = if given["status"] == "error" { "error" } else { "ok" }.into();
-    }
-    Ok(message)
 }
 
-/// Takes LangChain's form, and OpenAI's with its arguments as JSON in a text.
-fn tool_call(call: &Value) -> Result<Value, Error> {
-    let Some(function) = call.get("function") else {
-        return Ok(json!({"id": call["id"], "name": call["name"], "args": call.get("args").unwrap_or(&json!({}))}));
-    };
-    let arguments = function["arguments"].as_str().filter(|text| !text.trim().is_empty()).unwrap_or("{}");
-    let args: Value = crate::api::http::parse_body(arguments.as_bytes())
-        .map_err(|error| Error::invalid(format!("a tool call's arguments: {}", error.detail)))?;
-    Ok(json!({"id": call["id"], "name": function["name"], "args": args}))
+impl ToolCallParts {
+    /// Takes LangChain's form, and also OpenAI's form, whose arguments are JSON within a string.
+    fn of(call: &Value) -> Result<Self, RequestError> {
+        let id = call["id"].clone();
+        let Some(function) = call.get("function") else {
+            let args = call.get("args").cloned().unwrap_or_else(|| Map::new().into());
+            return Ok(Self { id, name: call["name"].clone(), args });
+        };
+        let arguments = function["arguments"].as_str().filter(|text| !text.trim().is_empty()).unwrap_or("{}");
+        let args = parse_json_body(arguments.as_bytes())
+            .map_err(|error| RequestError::invalid(format!("a tool call's arguments: {}", error.detail)))?;
+        Ok(Self { id, name: function["name"].clone(), args })
+    }
+
+    fn translate(self) -> Result<InputCall, InvalidField> {
+        Ok(InputCall {
+            id: parse_field("id", self.id)?,
+            name: parse_field("name", self.name)?,
+            args: parse_field("args", self.args)?,
+        })
+    }
+}
+
+fn parse_role(name: Option<&str>) -> Result<InputRole, RequestError> {
+    match name {
+        Some("user" | "human") => Ok(InputRole::User),
+        Some("assistant" | "ai") => Ok(InputRole::Assistant),
+        Some("tool") => Ok(InputRole::Tool),
+        Some("system" | "developer") => Err(unsupported("system messages", "set the prompt in agent.yaml")),
+        Some(other) => Err(unsupported(&format!("messages of type `{other:.64}`"), "send `human` or `ai`")),
+        None => Err(RequestError::invalid("a message needs a `type` or a `role`")),
+    }
+}
+
+fn parse_content(role: InputRole, content: Value) -> Result<TextOr<Vec<InputBlock>>, InvalidField> {
+    match content {
+        Value::String(text) => Ok(TextOr::Text(text)),
+        Value::Array(blocks) if role != InputRole::Tool || blocks.iter().all(is_content_block) => {
+            let blocks = blocks.into_iter().enumerate().map(|(index, block)| parse_block(index, block));
+            Ok(TextOr::Other(blocks.collect::<Result<_, _>>()?))
+        }
+        Value::Null if role != InputRole::User => Ok(TextOr::Text(String::new())),
+        // A tool may return any JSON.
+        json if role == InputRole::Tool => Ok(TextOr::Text(json.to_string())),
+        malformed => parse_field("content", malformed),
+    }
 }
 
 fn is_call_or_reasoning(block: &Value) -> bool {
@@ -100,101 +209,55 @@ fn is_call_or_reasoning(block: &Value) -> bool {
     block["type"].as_str().is_some_and(|kind| kinds.contains(&kind))
 }
 
-fn is_block(item: &Value) -> bool {
+fn is_content_block(item: &Value) -> bool {
     item.is_string() || matches!(item["type"].as_str(), Some("text" | "image" | "image_url" | "file"))
 }
 
-fn block(mut block: Value) -> Value {
-    match block["type"].as_str() {
-        None if block.is_string() => json!({"type": "text", "text": block}),
-        Some("image_url") if block["image_url"].is_string() => {
-            json!({"type": "image_url", "image_url": {"url": block["image_url"].take()}})
-        }
-        Some("image") if block["url"].is_string() => {
-            json!({"type": "image_url", "image_url": {"url": block["url"].take()}})
-        }
-        _ => block,
+/// Takes the engine's own blocks, and also a bare text and LangChain's two short forms of an image's URL.
+fn parse_block(index: usize, block: Value) -> Result<InputBlock, InvalidField> {
+    if let Value::String(text) = block {
+        return Ok(InputBlock::Text { text });
+    }
+    let url = match block["type"].as_str() {
+        Some("image_url") => block["image_url"].as_str(),
+        Some("image") => block["url"].as_str(),
+        _ => None,
+    };
+    match url {
+        Some(url) => Ok(InputBlock::ImageUrl { image_url: ImageUrl { url: url.to_owned() } }),
+        None => parse_field(&format!("content[{index}]"), block),
     }
 }
 
-pub enum File {
-    Text(String),
-    Base64(String),
-}
-
-/// `None` stands for a deletion. A file that was shown without its content, and comes back so, is left out.
-pub fn files(given: Value) -> Result<Vec<(String, Option<File>)>, Error> {
-    let given = match given {
+/// Reads the `files` of a state. A file that was shown without its content, and comes back that way, is left out.
+pub fn parse_files(files: Value) -> Result<Vec<ClientFile>, RequestError> {
+    let by_path = match files {
         Value::Null => Map::new(),
-        Value::Object(files) => files,
-        _ => return Err(Error::invalid("files must be an object, by path")),
+        Value::Object(by_path) => by_path,
+        _ => return Err(RequestError::invalid("files must be an object, by path")),
     };
-    let file = |(path, mut file): (String, Value)| {
-        let invalid = || Error::invalid(format!("files: {path:.200}: expected text, or {{content, encoding}}"));
-        let is_base64 = match file["encoding"].as_str() {
-            None | Some("utf-8") => false,
-            Some("base64") => true,
-            Some(_) => return Err(invalid()),
-        };
-        let text = match if file.is_object() { file["content"].take() } else { file.clone() } {
-            Value::Null if file.is_null() => return Ok((path, None)),
-            Value::String(text) => text,
-            // As older versions of deepagents keep it.
-            Value::Array(lines) => {
-                lines.iter().map(Value::as_str).collect::<Option<Vec<_>>>().ok_or_else(invalid)?.join("\n")
-            }
-            _ => return Err(invalid()),
-        };
-        Ok((path, Some(if is_base64 { File::Base64(text) } else { File::Text(text) })))
-    };
-    given.into_iter().filter(|(_, file)| file["omitted"] != true).map(file).collect()
+    by_path.into_iter().filter(|(_, file)| file["omitted"] != true).map(|(path, file)| parse_file(path, file)).collect()
 }
 
-/// A resume's decisions, each with the id of the interrupt in its place.
-pub fn decisions(resume: &Value, pending: &[Interrupt]) -> Result<Vec<(String, Decision)>, Error> {
-    let id = pending.first().map_or("", |first| first.id.as_str());
-    let answer = match resume.as_object() {
-        Some(by_id) if !by_id.contains_key("decisions") => by_id.get(id).filter(|_| by_id.len() == 1),
-        _ => Some(resume),
-    };
-    let given = match (answer, pending) {
-        (Some(Value::String(text)), [only]) if only.kind == InterruptKind::Question => {
-            return Ok(vec![(only.id.clone(), Decision::Respond { message: text.clone() })]);
-        }
-        _ => answer.and_then(|answer| answer["decisions"].as_array()),
-    };
-    let given = given
-        .ok_or_else(|| Error::undecided(format!(r#"resume must be {{"decisions": [...]}}, alone or under "{id}""#)))?;
-    if given.len() != pending.len() {
-        let given = given.len();
-        let pending = pending.len();
-        return Err(Error::undecided(format!("there are {given} decisions for {pending} action requests")));
+fn parse_file(path: String, mut file: Value) -> Result<ClientFile, RequestError> {
+    if file.is_null() {
+        return Ok(ClientFile { path, content: None });
     }
-    let decide = |(index, (given, pending)): (usize, (&Value, &Interrupt))| {
-        let decision =
-            decision(given, pending).map_err(|why| Error::undecided(format!("decisions[{index}]: {why}")))?;
-        Ok((pending.id.clone(), decision))
+    let invalid = || RequestError::invalid(format!("files: {path:.200}: expected text, or {{content, encoding}}"));
+    let is_base64 = match file["encoding"].as_str() {
+        None | Some("utf-8") => false,
+        Some("base64") => true,
+        Some(_) => return Err(invalid()),
     };
-    given.iter().zip(pending).enumerate().map(decide).collect()
-}
-
-fn decision(given: &Value, pending: &Interrupt) -> Result<Decision, String> {
-    let message = match &given["message"] {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        _ => return Err("message must be text".into()),
-    };
-    Ok(match given["type"].as_str() {
-        Some("approve") => Decision::Approve {},
-        Some("reject") => Decision::Reject { message },
-        Some("respond") => Decision::Respond { message: message.ok_or("`respond` needs a message")? },
-        Some("edit") => {
-            let action = given.get("edited_action").unwrap_or(&given["editedAction"]);
-            if !action["name"].is_null() && action["name"] != *pending.name {
-                return Err(format!("an edit can change the arguments of {}, but not the tool", pending.name));
-            }
-            Decision::Edit { args: action["args"].as_object().ok_or("`edit` needs edited_action.args")?.clone() }
+    let content = if file.is_object() { file["content"].take() } else { file };
+    let text = match content {
+        Value::String(text) => text,
+        // Older versions of deepagents keep a file as a list of lines.
+        Value::Array(lines) => {
+            lines.iter().map(Value::as_str).collect::<Option<Vec<_>>>().ok_or_else(invalid)?.join("\n")
         }
-        _ => return Err("type must be approve, edit, reject or respond".into()),
-    })
+        _ => return Err(invalid()),
+    };
+    let content = if is_base64 { TextOr::Other(Binary { base64: text }) } else { TextOr::Text(text) };
+    Ok(ClientFile { path, content: Some(content) })
 }

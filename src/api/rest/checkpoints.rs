@@ -1,62 +1,45 @@
-//! A thread's past: `checkpoints`, `diff`, `fork` and `rewind`.
+//! The routes for a thread's history: `checkpoints`, `diff`, `fork` and `rewind`.
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
-use crate::api::http::Shared;
-use crate::api::http::extract::{Body, Path, Query, thread_id};
-use crate::core::protocol::{Branched, Checkpoint, Diff, Error, Owner, Page, ThreadId};
-use crate::runtime::{ForkRequest, Paging, RewindRequest};
+use super::documented_router::DocumentedRouter;
+use crate::api::http::SharedApiState;
+use crate::api::http::extract::{JsonBody, Path, Query, parse_thread_id};
+use crate::core::protocol::{
+    BranchedThread, Checkpoint, CheckpointDiff, Owner, Page, PageRequest, RequestError, ThreadId,
+};
+use crate::engine::commands::{Fork, ForkRequest, Rewind};
+use crate::engine::queries::DiffRange;
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new()
         .routes(routes!(list_checkpoints))
         .routes(routes!(diff_checkpoints))
         .routes(routes!(fork_thread))
         .routes(routes!(rewind_thread))
 }
 
-/// For a list that can be read as it was.
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct PastPaging {
-    /// Read the past.
-    checkpoint: Option<String>,
-    /// The most items to give. The default is 100.
-    #[param(minimum = 1, maximum = 1000)]
-    limit: Option<i64>,
-    /// The `next` of the page before.
-    cursor: Option<String>,
-}
-
-impl PastPaging {
-    pub fn split(self) -> (Option<String>, Paging) {
-        (self.checkpoint, Paging { limit: self.limit, cursor: self.cursor })
-    }
-}
-
 /// List a thread's checkpoints, oldest first
-#[utoipa::path(get, path = "/threads/{id}/checkpoints", tag = "checkpoints", params(("id" = ThreadId, Path), Paging),
+#[utoipa::path(get, path = "/threads/{id}/checkpoints", tag = "checkpoints", params(("id" = ThreadId, Path), PageRequest),
     responses((status = OK, description = "A page of checkpoints", body = Page<Checkpoint>)))]
 async fn list_checkpoints(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<Checkpoint>>, Error> {
-    app.runtime.checkpoints(&owner, &thread_id(&id)?, &paging).await.map(Json)
+    Query(paging): Query<PageRequest>,
+) -> Result<Json<Page<Checkpoint>>, RequestError> {
+    app.engine().threads().checkpoints(&owner, &parse_thread_id(&id)?, &paging).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Between {
+struct DiffParams {
     /// A checkpoint.
     from: String,
     /// Another. The default is the present.
@@ -71,29 +54,39 @@ struct Between {
 }
 
 /// Compare the thread's own files at two checkpoints
-#[utoipa::path(get, path = "/threads/{id}/diff", tag = "checkpoints", params(("id" = ThreadId, Path), Between),
-    responses((status = OK, description = "A page of the paths that differ", body = Diff)))]
+#[utoipa::path(get, path = "/threads/{id}/diff", tag = "checkpoints", params(("id" = ThreadId, Path), DiffParams),
+    responses((status = OK, description = "A page of the paths that differ", body = CheckpointDiff)))]
 async fn diff_checkpoints(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(Between { from, to, path, limit, cursor }): Query<Between>,
-) -> Result<Json<Diff>, Error> {
-    let paging = Paging { limit, cursor };
-    app.runtime.diff(&owner, &thread_id(&id)?, (&from, to.as_deref()), path.as_deref(), paging).await.map(Json)
+    Query(DiffParams { from, to, path, limit, cursor }): Query<DiffParams>,
+) -> Result<Json<CheckpointDiff>, RequestError> {
+    let paging = PageRequest { limit, cursor };
+    let range = DiffRange { from: &from, to: to.as_deref() };
+    app.engine().files().diff(&owner, &parse_thread_id(&id)?, range, path.as_deref(), paging).await.map(Json)
 }
 
 /// Make a new thread from a checkpoint
 #[utoipa::path(post, path = "/threads/{id}/fork", tag = "checkpoints", params(("id" = ThreadId, Path)),
     request_body = ForkRequest,
-    responses((status = CREATED, description = "The new thread", body = Branched)))]
+    responses((status = CREATED, description = "The new thread", body = BranchedThread)))]
 async fn fork_thread(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Body(request): Body<ForkRequest>,
-) -> Result<(StatusCode, Json<Branched>), Error> {
-    Ok((StatusCode::CREATED, Json(app.runtime.fork(owner, thread_id(&id)?, request).await?)))
+    JsonBody(request): JsonBody<ForkRequest>,
+) -> Result<(StatusCode, Json<BranchedThread>), RequestError> {
+    Ok((
+        StatusCode::CREATED,
+        Json(app.engine().execute(Fork { owner, original: parse_thread_id(&id)?, request }).await?),
+    ))
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RewindRequest {
+    checkpoint_id: String,
 }
 
 /// Take a thread back to a checkpoint
@@ -101,12 +94,13 @@ async fn fork_thread(
 /// Its messages and its own files go back, and no checkpoint is lost. A busy thread gives 409.
 #[utoipa::path(post, path = "/threads/{id}/rewind", tag = "checkpoints", params(("id" = ThreadId, Path)),
     request_body = RewindRequest,
-    responses((status = OK, description = "The thread", body = Branched)))]
+    responses((status = OK, description = "The thread", body = BranchedThread)))]
 async fn rewind_thread(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Body(request): Body<RewindRequest>,
-) -> Result<Json<Branched>, Error> {
-    app.runtime.rewind(owner, thread_id(&id)?, request).await.map(Json)
+    JsonBody(request): JsonBody<RewindRequest>,
+) -> Result<Json<BranchedThread>, RequestError> {
+    let rewind = Rewind { owner, thread_id: parse_thread_id(&id)?, checkpoint_id: request.checkpoint_id };
+    app.engine().execute(rewind).await.map(Json)
 }

@@ -1,5 +1,6 @@
-//! `/executions`.
+//! The routes under `/executions`, which start, read, watch, resume, cancel and retry executions.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Json;
@@ -10,23 +11,29 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
-use super::openapi::EventFrame;
-use crate::api::http::App;
-use crate::api::http::extract::{Body, Path, Query, execution_id};
-use crate::api::http::{Shared, sse};
+use super::documented_router::DocumentedRouter;
+use super::event_frame::EventFrame;
+use crate::api::http::extract::{JsonBody, Path, Query, parse_execution_id};
+use crate::api::http::{ApiState, SharedApiState, sse};
+use crate::api::wait::{DEFAULT_CANCEL_WAIT, MAX_WAIT};
 use crate::core::protocol::{
-    Error, Execution, ExecutionId, ExecutionStatus, ModelCallReport, Owner, Page, Position, ThreadId,
+    Decision, Execution, ExecutionId, ExecutionStatus, JournalPosition, ModelCallReport, Owner, Page, PageRequest,
+    RequestError, StartRequest, ThreadId,
 };
-use crate::runtime::{Acknowledged, ExecutionQuery, Paging, ResumeRequest, StartRequest};
+use crate::engine::commands::{AcceptedExecution, Cancel, Resume, Retry, Start, StartOptions};
+use crate::engine::queries::ExecutionQuery;
 
-pub const MAX_WAIT: Duration = Duration::from_secs(3600);
 const MAX_WAIT_SECONDS: f64 = MAX_WAIT.as_secs_f64();
-/// A cancel takes moments, and its caller expects to be told `cancelled`.
-pub const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
-pub fn routes() -> Routes {
-    Routes::new()
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ResumeRequest {
+    /// One for each pending interrupt, by its id.
+    decisions: BTreeMap<String, Decision>,
+}
+
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new()
         .routes(routes!(start_execution, list_executions))
         .routes(routes!(get_execution))
         .routes(routes!(watch_execution))
@@ -36,43 +43,55 @@ pub fn routes() -> Routes {
         .routes(routes!(list_model_calls))
 }
 
-/// How a route that gives one execution should give it.
+/// The query parameters of every route that responds with one execution.
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct View {
+struct ExecutionParams {
     /// Hold the answer for up to this many seconds, until the execution is neither queued nor running.
     #[param(minimum = 0, maximum = 3600, value_type = Option<f64>)]
-    wait: Option<Wait>,
+    wait: Option<WaitSeconds>,
     #[param(inline)]
-    include: Option<Include>,
+    include: Option<ExecutionInclude>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
-struct Wait(Duration);
+struct WaitSeconds(Duration);
 
-impl TryFrom<f64> for Wait {
+impl TryFrom<f64> for WaitSeconds {
     type Error = String;
 
     fn try_from(seconds: f64) -> Result<Self, String> {
-        match (0.0..=MAX_WAIT_SECONDS).contains(&seconds) {
-            true => Ok(Self(Duration::from_secs_f64(seconds.abs()))),
-            false => Err(format!("expected 0 to {MAX_WAIT_SECONDS} seconds")),
+        if !(0.0..=MAX_WAIT_SECONDS).contains(&seconds) {
+            return Err(format!("expected 0 to {MAX_WAIT_SECONDS} seconds"));
         }
+        // `abs` is for negative zero, which the range includes.
+        Ok(Self(Duration::from_secs_f64(seconds.abs())))
     }
 }
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Include {
+#[schema(as = Include)]
+enum ExecutionInclude {
     State,
 }
 
-impl View {
-    async fn of(&self, app: &App, owner: &Owner, id: ExecutionId) -> Result<Json<Execution>, Error> {
+impl ExecutionParams {
+    /// Waits as long as the parameters ask, and returns the execution with the parts that they include.
+    async fn read_execution(
+        &self,
+        app: &ApiState,
+        owner: &Owner,
+        id: ExecutionId,
+    ) -> Result<Json<Execution>, RequestError> {
         let wait = self.wait.map_or(Duration::ZERO, |wait| wait.0);
-        app.runtime.execution(owner, id, wait, self.include.is_some()).await.map(Json)
+        let executions = app.engine().executions();
+        Ok(Json(match self.include {
+            Some(ExecutionInclude::State) => executions.get_with_state(owner, id, wait).await?,
+            None => executions.get(owner, id, wait).await?,
+        }))
     }
 }
 
@@ -81,44 +100,49 @@ impl View {
 /// With `Accept: text/event-stream`, the answer is its events until the next pause or the end. A client that
 /// disconnects never stops it.
 #[utoipa::path(post, path = "/executions", tag = "executions",
-    params(View, ("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with its key gives the same execution")),
+    params(ExecutionParams, ("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with its key gives the same execution")),
     request_body = StartRequest,
     responses(
         (status = CREATED, description = "The execution", body = Execution),
         (status = OK, description = "Its events", body = EventFrame, content_type = "text/event-stream")))]
 async fn start_execution(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Query(view): Query<View>,
+    Query(params): Query<ExecutionParams>,
     headers: HeaderMap,
-    Body(request): Body<StartRequest>,
-) -> Result<Response, Error> {
-    let key = headers.get("idempotency-key").map(|key| key.to_str().map(str::to_owned)).transpose();
-    let key = key.map_err(|_| Error::invalid("an Idempotency-Key must be printable ASCII"))?;
-    let started = app.runtime.start(owner.clone(), request, key).await?;
-    created(&app, &owner, &view, &headers, started).await
+    JsonBody(request): JsonBody<StartRequest>,
+) -> Result<Response, RequestError> {
+    let options = StartOptions { idempotency_key: idempotency_key(&headers)?, ..StartOptions::default() };
+    let started = app.engine().execute(Start { owner: owner.clone(), request, options }).await?;
+    respond_to_start(&app, &owner, &params, &headers, started).await
 }
 
-/// A new execution, or its events where the client asks for those.
-async fn created(
-    app: &App,
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, RequestError> {
+    let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = value.to_str().map_err(|_| RequestError::invalid("an Idempotency-Key must be printable ASCII"))?;
+    Ok(Some(key.to_owned()))
+}
+
+/// Responds with a new execution, or with its events if the client asks for an event stream.
+async fn respond_to_start(
+    app: &ApiState,
     owner: &Owner,
-    view: &View,
+    params: &ExecutionParams,
     headers: &HeaderMap,
-    started: Acknowledged,
-) -> Result<Response, Error> {
+    started: AcceptedExecution,
+) -> Result<Response, RequestError> {
     let location = [(header::LOCATION, format!("/api/v1/executions/{}", started.execution))];
-    if sse::is_wanted(headers) {
-        return Ok((location, sse::respond(started.watch, app.heartbeat)).into_response());
+    if sse::is_requested(headers) {
+        return Ok((location, sse::watch_response(started.watch, app.heartbeat)).into_response());
     }
     drop(started.watch);
-    Ok((StatusCode::CREATED, location, view.of(app, owner, started.execution).await?).into_response())
+    Ok((StatusCode::CREATED, location, params.read_execution(app, owner, started.execution).await?).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Listing {
+struct ExecutionListParams {
     status: Option<ExecutionStatus>,
     thread_id: Option<ThreadId>,
     /// The most items to give. The default is 100.
@@ -129,32 +153,34 @@ struct Listing {
 }
 
 /// List executions, newest first
-#[utoipa::path(get, path = "/executions", tag = "executions", params(Listing),
+#[utoipa::path(get, path = "/executions", tag = "executions", params(ExecutionListParams),
     responses((status = OK, description = "A page of executions", body = Page<Execution>)))]
 async fn list_executions(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Query(Listing { status, thread_id, limit, cursor }): Query<Listing>,
-) -> Result<Json<Page<Execution>>, Error> {
-    app.runtime.executions(&owner, ExecutionQuery { status, thread_id }, &Paging { limit, cursor }).await.map(Json)
+    Query(ExecutionListParams { status, thread_id, limit, cursor }): Query<ExecutionListParams>,
+) -> Result<Json<Page<Execution>>, RequestError> {
+    let query = ExecutionQuery { status, thread_id };
+    app.engine().executions().list(&owner, query, &PageRequest { limit, cursor }).await.map(Json)
 }
 
 /// Get an execution
-#[utoipa::path(get, path = "/executions/{id}", tag = "executions", params(("id" = ExecutionId, Path), View),
+#[utoipa::path(get, path = "/executions/{id}", tag = "executions",
+    params(("id" = ExecutionId, Path), ExecutionParams),
     responses((status = OK, description = "The execution", body = Execution)))]
 async fn get_execution(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(view): Query<View>,
-) -> Result<Json<Execution>, Error> {
-    view.of(&app, &owner, execution_id(&id)?).await
+    Query(params): Query<ExecutionParams>,
+) -> Result<Json<Execution>, RequestError> {
+    params.read_execution(&app, &owner, parse_execution_id(&id)?).await
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct After {
+struct WatchParams {
     /// The id of the last event that was received. `Last-Event-ID` beats it.
     after: Option<i64>,
 }
@@ -164,67 +190,74 @@ struct After {
 /// Replays its events from the start, or after the given one. The stream stays open through pauses and closes after
 /// the last event.
 #[utoipa::path(get, path = "/executions/{id}/events", tag = "executions",
-    params(("id" = ExecutionId, Path), After, ("Last-Event-ID" = Option<i64>, Header)),
+    params(("id" = ExecutionId, Path), WatchParams, ("Last-Event-ID" = Option<i64>, Header)),
     responses(
         (status = OK, description = "The events", body = EventFrame, content_type = "text/event-stream"),
         (status = NO_CONTENT, description = "It has ended, and there is nothing left to send")))]
 async fn watch_execution(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(After { after }): Query<After>,
+    Query(WatchParams { after }): Query<WatchParams>,
     headers: HeaderMap,
-) -> Result<Response, Error> {
-    let last = headers.get("last-event-id").filter(|value| !value.is_empty()).map(|value| {
-        let number = value.to_str().ok().and_then(|text| text.parse().ok());
-        number.ok_or_else(|| Error::invalid("Last-Event-ID must be the integer id of an event"))
-    });
-    let after = Position(last.transpose()?.or(after).unwrap_or_default());
-    Ok(match app.runtime.watch(&owner, execution_id(&id)?, after).await? {
-        Some(watch) => sse::respond(watch, app.heartbeat),
+) -> Result<Response, RequestError> {
+    let after = JournalPosition(last_event_id(&headers)?.or(after).unwrap_or_default());
+    Ok(match app.engine().executions().watch(&owner, parse_execution_id(&id)?, after).await? {
+        Some(watch) => sse::watch_response(watch, app.heartbeat),
         None => StatusCode::NO_CONTENT.into_response(),
     })
+}
+
+fn last_event_id(headers: &HeaderMap) -> Result<Option<i64>, RequestError> {
+    let Some(value) = headers.get("last-event-id").filter(|value| !value.is_empty()) else { return Ok(None) };
+    match value.to_str().map(str::parse) {
+        Ok(Ok(id)) => Ok(Some(id)),
+        _ => Err(RequestError::invalid("Last-Event-ID must be the integer id of an event")),
+    }
 }
 
 /// Answer an execution's interrupts
 ///
 /// The decisions must answer exactly the pending ids, else nothing is applied. With `Accept: text/event-stream`, the
 /// answer is the events until the next pause or the end.
-#[utoipa::path(post, path = "/executions/{id}/resume", tag = "executions", params(("id" = ExecutionId, Path), View),
+#[utoipa::path(post, path = "/executions/{id}/resume", tag = "executions",
+    params(("id" = ExecutionId, Path), ExecutionParams),
     request_body = ResumeRequest,
     responses((status = OK, description = "The execution, or its events",
         content((Execution = "application/json"), (EventFrame = "text/event-stream")))))]
 async fn resume_execution(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(view): Query<View>,
+    Query(params): Query<ExecutionParams>,
     headers: HeaderMap,
-    Body(request): Body<ResumeRequest>,
-) -> Result<Response, Error> {
-    let resumed = app.runtime.resume(owner.clone(), execution_id(&id)?, request).await?;
-    if sse::is_wanted(&headers) {
-        return Ok(sse::respond(resumed.watch, app.heartbeat));
+    JsonBody(request): JsonBody<ResumeRequest>,
+) -> Result<Response, RequestError> {
+    let resumed = app.engine().execute(Resume::new(owner.clone(), parse_execution_id(&id)?, request.decisions)).await?;
+    if sse::is_requested(&headers) {
+        return Ok(sse::watch_response(resumed.watch, app.heartbeat));
     }
     drop(resumed.watch);
-    Ok(view.of(&app, &owner, resumed.execution).await?.into_response())
+    Ok(params.read_execution(&app, &owner, resumed.execution).await?.into_response())
 }
 
 /// Cancel an execution
 ///
 /// Stops the model and the commands, and leaves the thread usable. One that has ended stays as it is. Here `wait` is
 /// 5 seconds by default.
-#[utoipa::path(post, path = "/executions/{id}/cancel", tag = "executions", params(("id" = ExecutionId, Path), View),
+#[utoipa::path(post, path = "/executions/{id}/cancel", tag = "executions",
+    params(("id" = ExecutionId, Path), ExecutionParams),
     responses((status = OK, description = "The execution", body = Execution)))]
 async fn cancel_execution(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(view): Query<View>,
-) -> Result<Json<Execution>, Error> {
-    let id = execution_id(&id)?;
-    app.runtime.cancel(owner.clone(), id).await?;
-    View { wait: view.wait.or(Some(Wait(CANCEL_WAIT))), ..view }.of(&app, &owner, id).await
+    Query(params): Query<ExecutionParams>,
+) -> Result<Json<Execution>, RequestError> {
+    let id = parse_execution_id(&id)?;
+    app.engine().execute(Cancel { owner: owner.clone(), execution: id }).await?;
+    let wait = params.wait.unwrap_or(WaitSeconds(DEFAULT_CANCEL_WAIT));
+    ExecutionParams { wait: Some(wait), ..params }.read_execution(&app, &owner, id).await
 }
 
 /// Retry a failed execution
@@ -232,29 +265,30 @@ async fn cancel_execution(
 /// Starts a new execution that goes on from where this one failed, with no new message. No call runs again. The failed
 /// execution must be its thread's last. With `Accept: text/event-stream`, the answer is the new one's events until the
 /// next pause or the end.
-#[utoipa::path(post, path = "/executions/{id}/retry", tag = "executions", params(("id" = ExecutionId, Path), View),
+#[utoipa::path(post, path = "/executions/{id}/retry", tag = "executions",
+    params(("id" = ExecutionId, Path), ExecutionParams),
     responses(
         (status = CREATED, description = "The new execution", body = Execution),
         (status = OK, description = "Its events", body = EventFrame, content_type = "text/event-stream")))]
 async fn retry_execution(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(view): Query<View>,
+    Query(params): Query<ExecutionParams>,
     headers: HeaderMap,
-) -> Result<Response, Error> {
-    let started = app.runtime.retry(owner.clone(), execution_id(&id)?).await?;
-    created(&app, &owner, &view, &headers, started).await
+) -> Result<Response, RequestError> {
+    let started = app.engine().execute(Retry { owner: owner.clone(), failed: parse_execution_id(&id)? }).await?;
+    respond_to_start(&app, &owner, &params, &headers, started).await
 }
 
 /// List an execution's requests to models, oldest first
-#[utoipa::path(get, path = "/executions/{id}/model-calls", tag = "executions", params(("id" = ExecutionId, Path), Paging),
+#[utoipa::path(get, path = "/executions/{id}/model-calls", tag = "executions", params(("id" = ExecutionId, Path), PageRequest),
     responses((status = OK, description = "A page of requests", body = Page<ModelCallReport>)))]
 async fn list_model_calls(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<ModelCallReport>>, Error> {
-    app.runtime.model_calls(&owner, execution_id(&id)?, &paging).await.map(Json)
+    Query(paging): Query<PageRequest>,
+) -> Result<Json<Page<ModelCallReport>>, RequestError> {
+    app.engine().executions().model_calls(&owner, parse_execution_id(&id)?, &paging).await.map(Json)
 }

@@ -1,4 +1,4 @@
-//! `/threads/{id}/files`, and archives of them.
+//! The routes that read and change a thread's files, and the route that downloads a folder as an archive.
 
 use axum::Json;
 use axum::body::Body;
@@ -6,24 +6,26 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures_util::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
-use super::checkpoints::PastPaging;
-use crate::api::http::Shared;
+use super::documented_router::DocumentedRouter;
+use crate::api::http::SharedApiState;
 use crate::api::http::body::bounded_body;
-use crate::api::http::extract::{Path, Query, thread_id};
-use crate::core::protocol::{Error, FileInfo, Owner, Page, ThreadId};
-use crate::runtime::Found;
+use crate::api::http::extract::{Path, Query, parse_thread_id};
+use crate::core::protocol::{FileInfo, Owner, Page, PageRequest, RequestError, ThreadId};
+use crate::engine::commands::{DeleteFile, UploadFile};
+use crate::engine::queries::{FileContents, FileOrFolder};
 
 const MAX_UPLOAD_BYTES: u64 = 1 << 30;
-const NOT_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+/// The characters that are percent-encoded in the file name of a download.
+const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new()
         .routes(routes!(get_file, put_file, delete_file))
         .routes(routes!(get_archive))
         .route("/threads/{id}/files", get(get_file))
@@ -32,7 +34,7 @@ pub fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct FilePath {
+struct FilePathParams {
     /// The thread's.
     id: String,
     /// The agent's path without its first slash, such as `workspace/a.txt`.
@@ -45,26 +47,43 @@ struct FilePath {
 #[expect(dead_code, reason = "it only describes a body")]
 struct RawBytes(Vec<u8>);
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct FileReadParams {
+    /// Read the past.
+    checkpoint: Option<String>,
+    /// The most items to give. The default is 100.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<i64>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
 /// Download a file, or list a folder
-#[utoipa::path(get, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePath, PastPaging),
+#[utoipa::path(get, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePathParams, FileReadParams),
     responses((status = OK, description = "A file's bytes, as an attachment, or a page of a folder's entries",
         content((RawBytes = "application/octet-stream"), (Page<FileInfo> = "application/json")))))]
 async fn get_file(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Path(FilePath { id, path }): Path<FilePath>,
-    Query(query): Query<PastPaging>,
-) -> Result<Response, Error> {
-    let (checkpoint, paging) = query.split();
+    Path(FilePathParams { id, path }): Path<FilePathParams>,
+    Query(FileReadParams { checkpoint, limit, cursor }): Query<FileReadParams>,
+) -> Result<Response, RequestError> {
+    let paging = PageRequest { limit, cursor };
     let path = format!("/{path}");
-    let found = app.runtime.read_file(&owner, &thread_id(&id)?, (&path, checkpoint.as_deref()), &paging).await?;
-    Ok(respond(found, last_name(&path)))
+    let found =
+        app.engine().files().read(&owner, &parse_thread_id(&id)?, &path, checkpoint.as_deref(), &paging).await?;
+    Ok(match found {
+        FileOrFolder::File(contents) => download_response(contents, last_segment(&path)),
+        FileOrFolder::Folder(entries) => Json(entries).into_response(),
+    })
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Archived {
+struct ArchiveParams {
     /// A folder, as the agent sees it. The default is `/workspace`.
     path: Option<String>,
     /// Read the past.
@@ -72,30 +91,27 @@ struct Archived {
 }
 
 /// Download a folder as a gzipped tar
-#[utoipa::path(get, path = "/threads/{id}/archive", tag = "files", params(("id" = ThreadId, Path), Archived),
+#[utoipa::path(get, path = "/threads/{id}/archive", tag = "files", params(("id" = ThreadId, Path), ArchiveParams),
     responses((status = OK, description = "The archive", body = RawBytes, content_type = "application/octet-stream")))]
 async fn get_archive(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(Archived { path, checkpoint }): Query<Archived>,
-) -> Result<Response, Error> {
+    Query(ArchiveParams { path, checkpoint }): Query<ArchiveParams>,
+) -> Result<Response, RequestError> {
     let path = path.as_deref().unwrap_or("/workspace");
-    let found = app.runtime.archive(&owner, &thread_id(&id)?, (path, checkpoint.as_deref())).await?;
-    Ok(respond(found, &format!("{}.tar.gz", last_name(path))))
+    let archive = app.engine().files().archive(&owner, &parse_thread_id(&id)?, path, checkpoint.as_deref()).await?;
+    Ok(download_response(archive, &format!("{}.tar.gz", last_segment(path))))
 }
 
-fn last_name(path: &str) -> &str {
+fn last_segment(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }
 
-fn respond(found: Found, name: &str) -> Response {
-    let (content, size) = match found {
-        Found::Folder(entries) => return Json(entries).into_response(),
-        Found::File { content, size } => (content, size),
-    };
-    // An agent wrote this, so no browser may run it in the server's origin.
-    let name = utf8_percent_encode(name, NOT_IN_FILE_NAMES);
+/// Responds with an attachment. An agent may have written the file, so no browser may run it in the server's origin.
+fn download_response(contents: FileContents, name: &str) -> Response {
+    let FileContents { bytes, size } = contents;
+    let name = utf8_percent_encode(name, ESCAPED_IN_FILE_NAMES);
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (header::CONTENT_LENGTH, size.to_string()),
@@ -103,33 +119,35 @@ fn respond(found: Found, name: &str) -> Response {
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
         (header::CONTENT_SECURITY_POLICY, "sandbox".to_owned()),
     ];
-    (headers, Body::from_stream(content)).into_response()
+    (headers, Body::from_stream(bytes)).into_response()
 }
 
 /// Upload a file
 ///
 /// Makes its folders, and replaces the file whole or not at all.
-#[utoipa::path(put, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePath),
+#[utoipa::path(put, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePathParams),
     request_body(content = RawBytes, content_type = "application/octet-stream"),
     responses((status = CREATED, description = "It is new"), (status = NO_CONTENT, description = "It was replaced")))]
 async fn put_file(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Path(FilePath { id, path }): Path<FilePath>,
+    Path(FilePathParams { id, path }): Path<FilePathParams>,
     request: Request,
-) -> Result<StatusCode, Error> {
-    let content = bounded_body(request, MAX_UPLOAD_BYTES)?;
-    let created = app.runtime.write_file(&owner, &thread_id(&id)?, &format!("/{path}"), content).await?;
+) -> Result<StatusCode, RequestError> {
+    let content = bounded_body(request, MAX_UPLOAD_BYTES)?.boxed();
+    let upload = UploadFile { owner, thread_id: parse_thread_id(&id)?, path: format!("/{path}"), content };
+    let created = app.engine().execute(upload).await?;
     Ok(if created { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
 }
 
 /// Delete a file, or a folder with all in it
-#[utoipa::path(delete, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePath),
+#[utoipa::path(delete, path = "/threads/{id}/files/{*path}", tag = "files", params(FilePathParams),
     responses((status = NO_CONTENT, description = "It is gone")))]
 async fn delete_file(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Path(FilePath { id, path }): Path<FilePath>,
-) -> Result<StatusCode, Error> {
-    app.runtime.delete_file(&owner, &thread_id(&id)?, &format!("/{path}")).await.map(|()| StatusCode::NO_CONTENT)
+    Path(FilePathParams { id, path }): Path<FilePathParams>,
+) -> Result<StatusCode, RequestError> {
+    app.engine().execute(DeleteFile { owner, thread_id: parse_thread_id(&id)?, path: format!("/{path}") }).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

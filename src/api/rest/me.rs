@@ -1,19 +1,20 @@
-//! `/me`.
+//! The route `/me`, which describes the authenticated user.
 
 use axum::Json;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::Routes;
+use super::documented_router::DocumentedRouter;
 use crate::core::protocol::Owner;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_me))
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new().routes(routes!(get_me))
 }
 
 #[derive(Serialize, ToSchema)]
-struct Me {
+#[schema(as = Me)]
+struct CurrentUser {
     /// Null on a server without keys.
     user: Option<String>,
     /// `user`, and for an admin also `admin`.
@@ -21,8 +22,9 @@ struct Me {
 }
 
 /// Who the key or the token stands for
-#[utoipa::path(get, path = "/me", tag = "users", responses((status = OK, description = "The user", body = Me)))]
-async fn get_me(owner: Owner) -> Json<Me> {
+#[utoipa::path(get, path = "/me", tag = "users",
+    responses((status = OK, description = "The user", body = CurrentUser)))]
+async fn get_me(owner: Owner) -> Json<CurrentUser> {
     let roles = if owner.is_admin() { vec!["user", "admin"] } else { vec!["user"] };
-    Json(Me { user: owner.name().map(Into::into), roles })
+    Json(CurrentUser { user: owner.name().map(Into::into), roles })
 }

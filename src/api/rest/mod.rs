@@ -1,31 +1,32 @@
-//! The REST API.
+//! The REST API, and the OpenAPI document that is generated from its handlers.
+//!
+//! The doc comments on handlers, on schema types and on the fields of parameters are part of that document, and so are
+//! the names of the handlers.
 
 mod agents;
 mod checkpoints;
+mod documented_router;
+mod event_frame;
 mod executions;
 mod files;
 mod health;
 mod me;
-pub mod metrics;
+mod metrics;
 mod openapi;
+mod route_table;
 mod schedules;
 mod store;
 mod threads;
 mod webhooks;
 
-pub use executions::{CANCEL_WAIT, MAX_WAIT};
 use std::sync::Arc;
 
-use utoipa_axum::router::OpenApiRouter;
+use axum::routing::get;
+use axum::{Json, Router};
 
-use super::http::App;
+use super::http::ApiState;
 
-type Routes = OpenApiRouter<Arc<App>>;
-
-/// Each entry both serves a route and documents it.
-pub fn routes() -> Routes {
-    let api = executions::routes().merge(threads::routes()).merge(files::routes()).merge(agents::routes());
-    let api = api.merge(store::routes()).merge(checkpoints::routes()).merge(me::routes());
-    let api = api.merge(schedules::routes()).merge(webhooks::routes());
-    health::routes().merge(metrics::routes()).nest("/api/v1", api)
+/// Returns the documented routes, and the route that serves their document.
+pub fn routes() -> Router<Arc<ApiState>> {
+    Router::from(route_table::documented_routes()).route("/openapi.json", get(async || Json(openapi::document())))
 }

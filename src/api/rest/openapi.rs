@@ -1,41 +1,23 @@
-//! The OpenAPI document, made from the handlers.
+//! Generates the OpenAPI document from the handlers, and adds what all routes have in common: security and errors.
 
+use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{self, Content, ObjectBuilder, Ref, RefOr, ResponseBuilder, Schema, Type};
-use utoipa::{OpenApi, PartialSchema, ToSchema};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 
-use crate::api::http::access::{KEY_HEADER, OPEN};
+use super::route_table::documented_routes;
+use crate::api::http::access::{API_KEY_HEADER, PUBLIC_PATHS};
 use crate::api::http::problem::{self, Problem};
 use crate::core::protocol::{Event, ExecutionId, ExecutionStatus, ThreadId};
 
 #[derive(OpenApi)]
 #[openapi(info(title = "Holdfast"), components(schemas(Problem, Event, ExecutionId, ExecutionStatus, ThreadId)))]
-struct Base;
-
-/// What a client's parser makes of each part of an event stream.
-pub struct EventFrame;
-
-impl ToSchema for EventFrame {}
-
-impl PartialSchema for EventFrame {
-    fn schema() -> RefOr<Schema> {
-        let text = |description| ObjectBuilder::new().schema_type(Type::String).description(Some(description));
-        let data = text("The event").content_media_type("application/json");
-        ObjectBuilder::new()
-            .property("id", text("Its place in the thread, for `Last-Event-ID`. Only stored events have one."))
-            .property("event", text("Its `type`"))
-            .property("data", data.content_schema(Some(Ref::from_schema_name("Event"))))
-            .required("event")
-            .required("data")
-            .into()
-    }
-}
+struct BaseOpenApiDocument;
 
 pub fn document() -> openapi::OpenApi {
-    let mut document = Base::openapi().merge_from(super::routes().into_openapi());
+    let mut document = BaseOpenApiDocument::openapi().merge_from(documented_routes().into_openapi());
     let schemes = [
         ("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
-        ("api_key", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new(KEY_HEADER)))),
+        ("api_key", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new(API_KEY_HEADER)))),
     ];
     document.security = Some(schemes.iter().map(|(name, _)| SecurityRequirement::new(*name, [""; 0])).collect());
     document.components.get_or_insert_default().add_security_schemes_from_iter(schemes);
@@ -47,9 +29,9 @@ pub fn document() -> openapi::OpenApi {
         let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
         for operation in operations.into_iter().flatten() {
             operation.responses.responses.insert("default".into(), problem.clone().into());
-            operation.security = OPEN.contains(&path.as_str()).then(Vec::new);
+            operation.security = PUBLIC_PATHS.contains(&path.as_str()).then(Vec::new);
         }
-        // OpenAPI has no wildcards.
+        // OpenAPI has no wildcard parameters, so axum's `{*path}` becomes `{path}`.
         document.paths.paths.insert(path.replace("{*", "{"), item);
     }
     document
@@ -60,12 +42,12 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn the_schema_of_a_start_admits_text_and_messages() {
+    fn the_schema_of_a_start_accepts_text_and_messages() {
         let schema = json!({"$ref": "#/components/schemas/StartRequest", "components": super::document().components});
         let validator = jsonschema::validator_for(&schema).unwrap();
         let inputs = [json!("Hello."), json!([{"role": "user", "content": "Hello."}]), json!({})];
-        let admits = |input| validator.is_valid(&json!({"input": input, "files": {"a.txt": "text"}}));
-        assert_eq!(inputs.map(admits), [true, true, false]);
+        let accepts = |input| validator.is_valid(&json!({"input": input, "files": {"a.txt": "text"}}));
+        assert_eq!(inputs.map(accepts), [true, true, false]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! `/schedules`.
+//! The routes under `/schedules`, which manage the schedules that start executions.
 
 use axum::Json;
 use axum::extract::State;
@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::Routes;
-use crate::api::http::Shared;
-use crate::api::http::extract::{Body, Path, Query};
-use crate::core::protocol::{Error, Owner, Page};
-use crate::runtime::{Paging, Schedule, ScheduleFields};
+use super::documented_router::DocumentedRouter;
+use crate::api::http::SharedApiState;
+use crate::api::http::extract::{JsonBody, Path, Query};
+use crate::core::protocol::{Owner, Page, PageRequest, RequestError};
+use crate::jobs::schedules::{Schedule, ScheduleFields};
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new()
         .routes(routes!(create_schedule, list_schedules))
         .routes(routes!(get_schedule, patch_schedule, delete_schedule))
         .routes(routes!(disable_schedules))
@@ -24,41 +24,45 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/schedules", tag = "schedules", request_body = ScheduleFields,
     responses((status = CREATED, description = "The schedule", body = Schedule)))]
 async fn create_schedule(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Body(fields): Body<ScheduleFields>,
-) -> Result<(StatusCode, Json<Schedule>), Error> {
-    Ok((StatusCode::CREATED, Json(app.runtime.create_schedule(&owner, fields).await?)))
+    JsonBody(fields): JsonBody<ScheduleFields>,
+) -> Result<(StatusCode, Json<Schedule>), RequestError> {
+    Ok((StatusCode::CREATED, Json(app.node.schedules().create(&owner, fields).await?)))
 }
 
 /// List schedules, newest first
-#[utoipa::path(get, path = "/schedules", tag = "schedules", params(Paging),
+#[utoipa::path(get, path = "/schedules", tag = "schedules", params(PageRequest),
     responses((status = OK, description = "A page of schedules", body = Page<Schedule>)))]
 async fn list_schedules(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<Schedule>>, Error> {
-    app.runtime.schedules(&owner, &paging).await.map(Json)
+    Query(paging): Query<PageRequest>,
+) -> Result<Json<Page<Schedule>>, RequestError> {
+    app.node.schedules().list(&owner, &paging).await.map(Json)
 }
 
 /// Get a schedule
 #[utoipa::path(get, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)),
     responses((status = OK, description = "The schedule", body = Schedule)))]
-async fn get_schedule(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<Json<Schedule>, Error> {
-    app.runtime.schedule(&owner, &id).await.map(Json)
+async fn get_schedule(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+) -> Result<Json<Schedule>, RequestError> {
+    app.node.schedules().get(&owner, &id).await.map(Json)
 }
 
 /// Change, disable or enable a schedule
 #[utoipa::path(patch, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)),
     request_body = ScheduleFields, responses((status = OK, description = "The schedule", body = Schedule)))]
 async fn patch_schedule(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Body(fields): Body<ScheduleFields>,
-) -> Result<Json<Schedule>, Error> {
-    app.runtime.patch_schedule(&owner, &id, fields).await.map(Json)
+    JsonBody(fields): JsonBody<ScheduleFields>,
+) -> Result<Json<Schedule>, RequestError> {
+    app.node.schedules().patch(&owner, &id, fields).await.map(Json)
 }
 
 /// Delete a schedule
@@ -66,8 +70,12 @@ async fn patch_schedule(
 /// What it has started goes on.
 #[utoipa::path(delete, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)),
     responses((status = NO_CONTENT, description = "It is gone")))]
-async fn delete_schedule(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<StatusCode, Error> {
-    app.runtime.delete_schedule(&owner, &id).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete_schedule(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+) -> Result<StatusCode, RequestError> {
+    app.node.schedules().delete(&owner, &id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -78,7 +86,8 @@ struct ScheduleOwner {
 }
 
 #[derive(Serialize, ToSchema)]
-struct Disabled {
+#[schema(as = Disabled)]
+struct DisabledScheduleCount {
     /// How many were enabled.
     count: u64,
 }
@@ -87,11 +96,11 @@ struct Disabled {
 ///
 /// For an admin who has taken away that user's key.
 #[utoipa::path(post, path = "/schedules/disable", tag = "schedules", request_body = ScheduleOwner,
-    responses((status = OK, description = "They are disabled", body = Disabled)))]
+    responses((status = OK, description = "They are disabled", body = DisabledScheduleCount)))]
 async fn disable_schedules(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Body(ScheduleOwner { user }): Body<ScheduleOwner>,
-) -> Result<Json<Disabled>, Error> {
-    Ok(Json(Disabled { count: app.runtime.disable_schedules(&owner, &user).await? }))
+    JsonBody(ScheduleOwner { user }): JsonBody<ScheduleOwner>,
+) -> Result<Json<DisabledScheduleCount>, RequestError> {
+    Ok(Json(DisabledScheduleCount { count: app.node.schedules().disable_all_of(&owner, &user).await? }))
 }

@@ -1,20 +1,21 @@
-//! `/threads`.
+//! The routes under `/threads` for the threads themselves and their messages.
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
-use crate::api::http::Shared;
-use crate::api::http::extract::{Body, Path, Query, thread_id};
-use crate::core::protocol::{Error, Message, Owner, Page, Thread, ThreadId};
-use crate::runtime::{NewThread, Paging, ThreadPatch};
+use super::documented_router::DocumentedRouter;
+use crate::api::http::SharedApiState;
+use crate::api::http::extract::{JsonBody, Path, Query, parse_thread_id};
+use crate::core::protocol::{Message, Metadata, Owner, Page, PageRequest, RequestError, Thread, ThreadId};
+use crate::engine::commands::{CreateThread, DeleteThread, NewThread, PatchThread};
+use crate::engine::queries::MessageRange;
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new()
         .routes(routes!(create_thread, list_threads))
         .routes(routes!(get_thread, patch_thread, delete_thread))
         .routes(routes!(list_messages))
@@ -24,41 +25,56 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/threads", tag = "threads", request_body = NewThread,
     responses((status = CREATED, description = "The thread", body = Thread)))]
 async fn create_thread(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Body(new): Body<NewThread>,
-) -> Result<(StatusCode, Json<Thread>), Error> {
-    Ok((StatusCode::CREATED, Json(app.runtime.create_thread(&owner, new).await?)))
+    JsonBody(thread): JsonBody<NewThread>,
+) -> Result<(StatusCode, Json<Thread>), RequestError> {
+    Ok((StatusCode::CREATED, Json(app.engine().execute(CreateThread { owner, thread }).await?)))
 }
 
 /// List threads, newest first
-#[utoipa::path(get, path = "/threads", tag = "threads", params(Paging),
+#[utoipa::path(get, path = "/threads", tag = "threads", params(PageRequest),
     responses((status = OK, description = "A page of threads", body = Page<Thread>)))]
 async fn list_threads(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<Thread>>, Error> {
-    app.runtime.threads(&owner, &paging).await.map(Json)
+    Query(paging): Query<PageRequest>,
+) -> Result<Json<Page<Thread>>, RequestError> {
+    app.engine().threads().list(&owner, &paging).await.map(Json)
 }
 
 /// Get a thread
 #[utoipa::path(get, path = "/threads/{id}", tag = "threads", params(("id" = ThreadId, Path)),
     responses((status = OK, description = "The thread", body = Thread)))]
-async fn get_thread(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<Json<Thread>, Error> {
-    app.runtime.thread(&owner, &thread_id(&id)?).await.map(Json)
+async fn get_thread(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+) -> Result<Json<Thread>, RequestError> {
+    app.engine().threads().get(&owner, &parse_thread_id(&id)?).await.map(Json)
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ThreadPatch {
+    /// Each key replaces the thread's of that name, and null removes it. Other keys stay.
+    #[schema(value_type = Object)]
+    metadata: Metadata,
 }
 
 /// Change a thread's metadata
 #[utoipa::path(patch, path = "/threads/{id}", tag = "threads", params(("id" = ThreadId, Path)), request_body = ThreadPatch,
     responses((status = OK, description = "The thread", body = Thread)))]
 async fn patch_thread(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Body(patch): Body<ThreadPatch>,
-) -> Result<Json<Thread>, Error> {
-    app.runtime.patch_thread(&owner, &thread_id(&id)?, patch).await.map(Json)
+    JsonBody(patch): JsonBody<ThreadPatch>,
+) -> Result<Json<Thread>, RequestError> {
+    app.engine()
+        .execute(PatchThread { owner, thread_id: parse_thread_id(&id)?, metadata: patch.metadata })
+        .await
+        .map(Json)
 }
 
 /// Delete a thread
@@ -66,14 +82,19 @@ async fn patch_thread(
 /// Stops whatever runs on it, and removes its data and its own files. A host folder stays.
 #[utoipa::path(delete, path = "/threads/{id}", tag = "threads", params(("id" = ThreadId, Path)),
     responses((status = NO_CONTENT, description = "It is gone")))]
-async fn delete_thread(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<StatusCode, Error> {
-    app.runtime.delete_thread(owner, thread_id(&id)?).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete_thread(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+) -> Result<StatusCode, RequestError> {
+    app.engine().execute(DeleteThread { owner, thread_id: parse_thread_id(&id)? }).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Span {
+struct MessageListParams {
     /// Leave out the messages that came before this checkpoint.
     from: Option<String>,
     /// Read the past.
@@ -86,14 +107,18 @@ struct Span {
 }
 
 /// List a thread's messages, oldest first
-#[utoipa::path(get, path = "/threads/{id}/messages", tag = "threads", params(("id" = ThreadId, Path), Span),
+#[utoipa::path(get, path = "/threads/{id}/messages", tag = "threads", params(("id" = ThreadId, Path), MessageListParams),
     responses((status = OK, description = "A page of messages", body = Page<Message>)))]
 async fn list_messages(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(Span { from, checkpoint, limit, cursor }): Query<Span>,
-) -> Result<Json<Page<Message>>, Error> {
-    let span = (from.as_deref(), checkpoint.as_deref());
-    app.runtime.messages(&owner, &thread_id(&id)?, span, &Paging { limit, cursor }).await.map(Json)
+    Query(MessageListParams { from, checkpoint, limit, cursor }): Query<MessageListParams>,
+) -> Result<Json<Page<Message>>, RequestError> {
+    let range = MessageRange { from: from.as_deref(), at: checkpoint.as_deref() };
+    app.engine()
+        .conversations()
+        .messages(&owner, &parse_thread_id(&id)?, range, &PageRequest { limit, cursor })
+        .await
+        .map(Json)
 }

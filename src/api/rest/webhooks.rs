@@ -1,4 +1,4 @@
-//! `/webhooks`, for admins.
+//! The routes under `/webhooks`, with which an admin inspects deliveries and sends them again.
 
 use axum::Json;
 use axum::extract::State;
@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
-use crate::api::http::Shared;
+use super::documented_router::DocumentedRouter;
+use crate::api::http::SharedApiState;
 use crate::api::http::extract::{Path, Query};
-use crate::core::protocol::{Delivery, DeliveryStatus, Error, Owner, Page, Webhook};
-use crate::runtime::Paging;
+use crate::core::protocol::{Delivery, DeliveryStatus, Owner, Page, PageRequest, RequestError, Webhook};
+use crate::jobs::DeliveryFilter;
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> DocumentedRouter {
+    DocumentedRouter::new()
         .routes(routes!(list_webhooks))
         .routes(routes!(redeliver_failed))
         .routes(routes!(list_deliveries))
@@ -21,18 +21,19 @@ pub fn routes() -> Routes {
 }
 
 /// List the destinations of webhooks
-#[utoipa::path(get, path = "/webhooks", tag = "webhooks", params(Paging),
+#[utoipa::path(get, path = "/webhooks", tag = "webhooks", params(PageRequest),
     responses((status = OK, description = "A page of destinations", body = Page<Webhook>)))]
 async fn list_webhooks(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<Webhook>>, Error> {
-    app.runtime.webhooks(&owner, &paging).await.map(Json)
+    Query(paging): Query<PageRequest>,
+) -> Result<Json<Page<Webhook>>, RequestError> {
+    app.node.webhooks().list(&owner, &paging).await.map(Json)
 }
 
 #[derive(Serialize, ToSchema)]
-struct Redelivered {
+#[schema(as = Redelivered)]
+struct RedeliveredCount {
     /// How many deliveries are pending again.
     count: u64,
 }
@@ -41,19 +42,19 @@ struct Redelivered {
 ///
 /// This also enables a destination that has answered 410.
 #[utoipa::path(post, path = "/webhooks/{name}/redeliver", tag = "webhooks", params(("name" = String, Path)),
-    responses((status = OK, description = "They are pending", body = Redelivered)))]
+    responses((status = OK, description = "They are pending", body = RedeliveredCount)))]
 async fn redeliver_failed(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(name): Path<String>,
-) -> Result<Json<Redelivered>, Error> {
-    Ok(Json(Redelivered { count: app.runtime.redeliver_failed(&owner, &name).await? }))
+) -> Result<Json<RedeliveredCount>, RequestError> {
+    Ok(Json(RedeliveredCount { count: app.node.webhooks().redeliver_failed(&owner, &name).await? }))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Filter {
+struct DeliveryListParams {
     /// Its name.
     destination: Option<String>,
     #[param(inline)]
@@ -66,14 +67,15 @@ struct Filter {
 }
 
 /// List deliveries, newest first
-#[utoipa::path(get, path = "/webhooks/deliveries", tag = "webhooks", params(Filter),
+#[utoipa::path(get, path = "/webhooks/deliveries", tag = "webhooks", params(DeliveryListParams),
     responses((status = OK, description = "A page of deliveries", body = Page<Delivery>)))]
 async fn list_deliveries(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
-    Query(Filter { destination, status, limit, cursor }): Query<Filter>,
-) -> Result<Json<Page<Delivery>>, Error> {
-    app.runtime.deliveries(&owner, destination.as_deref(), status, &Paging { limit, cursor }).await.map(Json)
+    Query(DeliveryListParams { destination, status, limit, cursor }): Query<DeliveryListParams>,
+) -> Result<Json<Page<Delivery>>, RequestError> {
+    let filter = DeliveryFilter { destination: destination.as_deref(), status };
+    app.node.webhooks().deliveries(&owner, filter, &PageRequest { limit, cursor }).await.map(Json)
 }
 
 /// Send one delivery again
@@ -82,6 +84,10 @@ async fn list_deliveries(
 #[utoipa::path(post, path = "/webhooks/deliveries/{webhook_id}/redeliver", tag = "webhooks",
     params(("webhook_id" = String, Path)),
     responses((status = OK, description = "The delivery", body = Delivery)))]
-async fn redeliver(State(app): Shared, owner: Owner, Path(id): Path<String>) -> Result<Json<Delivery>, Error> {
-    app.runtime.redeliver(&owner, &id).await.map(Json)
+async fn redeliver(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+) -> Result<Json<Delivery>, RequestError> {
+    app.node.webhooks().redeliver(&owner, &id).await.map(Json)
 }

@@ -1,4 +1,4 @@
-//! An execution's events as one stream, through pauses, broken connections and a server's restart.
+//! Reads an execution's events as one stream, across pauses, broken connections and restarts of the server.
 
 use std::time::{Duration, Instant};
 
@@ -8,83 +8,93 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 
-use super::{Answer, Api, Refusal, UNREACHABLE, escaped};
+use super::api_client::{ApiClient, ApiProblem, ApiResponse, UNREACHABLE, url_encode};
 
-/// How long a server may stay away.
-const OUTAGE: Duration = Duration::from_secs(60);
-/// Three heartbeats. Where they are set to be rarer, a new connection does no harm.
-const SILENCE: Duration = Duration::from_secs(45);
-const RETRY: Duration = Duration::from_millis(250);
+/// How long a server may be unavailable before the client gives up.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A connection that is silent for three default heartbeats is replaced. If the server's heartbeats are set to be
+/// rarer, the new connection does no harm.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 const ACCEPT: (&str, &str) = ("accept", "text/event-stream");
 
-/// Each stored event comes once. After a break, live text may come again, with its `offset`.
-pub type Events = BoxStream<'static, Result<Value, Refusal>>;
+/// The events of one execution. Each stored event arrives once. After a reconnection, streamed text may arrive again,
+/// with its `offset`.
+pub type ExecutionEventStream = BoxStream<'static, Result<Value, ApiProblem>>;
 
-struct Reader {
-    api: Api,
+struct ReconnectingEventReader {
+    api: ApiClient,
     execution: String,
     connection: Option<BoxStream<'static, Result<Sse, String>>>,
     last_id: Option<String>,
 }
 
-impl Api {
-    /// Posts to a route that starts an execution, and gives its id.
-    pub async fn start(&self, route: &str, body: Value) -> Result<(String, Events), Refusal> {
-        let answer = self.in_time(self.send(Method::POST, route, &[ACCEPT], Some(body))).await?;
-        let location = answer.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
+impl ApiClient {
+    /// Posts to a route that starts an execution. Returns the execution's id and its events.
+    pub async fn start(&self, route: &str, body: Value) -> Result<(String, ExecutionEventStream), ApiProblem> {
+        let response = self.with_timeout(self.send(Method::POST, route, &[ACCEPT], Some(body))).await?;
+        let location = response.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
         let id = location.and_then(|path| path.rsplit('/').next()).map(str::to_owned);
         let id = id.ok_or_else(|| self.unreachable("its answer names no execution"))?;
-        Ok((id.clone(), self.events(id, Some(answer))))
+        Ok((id.clone(), self.events(id, Some(response))))
     }
 
-    /// From the execution's start.
-    pub fn watch(&self, execution: &str) -> Events {
+    /// Returns all the events of an execution, from its start.
+    pub fn watch(&self, execution: &str) -> ExecutionEventStream {
         self.events(execution.into(), None)
     }
 
-    /// Tries a call again while the server is away. It must do no harm if it arrives twice.
-    pub async fn patiently<T, F>(&self, call: impl Fn() -> F) -> Result<T, Refusal>
+    /// Repeats a call while the server is unavailable. The call must be safe to make twice.
+    pub async fn retry_until_available<T, F>(&self, call: impl Fn() -> F) -> Result<T, ApiProblem>
     where
-        F: Future<Output = Result<T, Refusal>>,
+        F: Future<Output = Result<T, ApiProblem>>,
     {
-        let began = Instant::now();
+        let started_at = Instant::now();
         loop {
             match call().await {
-                Err(refusal) if may_pass(&refusal) && began.elapsed() < OUTAGE => tokio::time::sleep(RETRY).await,
-                answer => return answer,
+                Err(problem) if is_transient(&problem) && started_at.elapsed() < OUTAGE_TIMEOUT => {
+                    tokio::time::sleep(RETRY_DELAY).await
+                }
+                result => return result,
             }
         }
     }
 
-    async fn connect(&self, execution: &str, after: &str) -> Result<Answer, Refusal> {
-        let path = format!("/executions/{}/events", escaped(execution));
-        self.in_time(self.send(Method::GET, &path, &[ACCEPT, ("last-event-id", after)], None)).await
+    async fn connect(&self, execution: &str, after: &str) -> Result<ApiResponse, ApiProblem> {
+        let path = format!("/executions/{}/events", url_encode(execution));
+        self.with_timeout(self.send(Method::GET, &path, &[ACCEPT, ("last-event-id", after)], None)).await
     }
 
-    fn events(&self, execution: String, answer: Option<Answer>) -> Events {
-        let reader = Reader { api: self.clone(), execution, connection: answer.map(parse), last_id: None };
-        let step = |mut reader: Reader| async move { Ok(reader.next().await?.map(|event| (event, reader))) };
+    fn events(&self, execution: String, response: Option<ApiResponse>) -> ExecutionEventStream {
+        let reader = ReconnectingEventReader {
+            api: self.clone(),
+            execution,
+            connection: response.map(parse_sse),
+            last_id: None,
+        };
+        let step =
+            |mut reader: ReconnectingEventReader| async move { Ok(reader.next().await?.map(|event| (event, reader))) };
         stream::try_unfold(reader, step).boxed()
     }
 }
 
-fn may_pass(refusal: &Refusal) -> bool {
-    matches!(&*refusal.code, UNREACHABLE | "unavailable" | "rate_limited")
+fn is_transient(problem: &ApiProblem) -> bool {
+    matches!(&*problem.code, UNREACHABLE | "unavailable" | "rate_limited")
 }
 
-fn parse(answer: Answer) -> BoxStream<'static, Result<Sse, String>> {
+fn parse_sse(response: ApiResponse) -> BoxStream<'static, Result<Sse, String>> {
     let step = |mut body: BoxStream<'static, _>| async move {
-        Some((tokio::time::timeout(SILENCE, body.next()).await.ok()??, body))
+        Some((tokio::time::timeout(SILENCE_TIMEOUT, body.next()).await.ok()??, body))
     };
-    SseStream::from_bytes_stream(stream::unfold(answer.body, step).fuse().boxed())
+    SseStream::from_bytes_stream(stream::unfold(response.body, step).fuse().boxed())
         .map_err(|error| error.to_string())
         .boxed()
 }
 
-impl Reader {
-    async fn next(&mut self) -> Result<Option<Value>, Refusal> {
-        // The stream of a start ends at the first pause, so one break is no reason to wait.
-        let mut pause = Duration::ZERO;
+impl ReconnectingEventReader {
+    async fn next(&mut self) -> Result<Option<Value>, ApiProblem> {
+        // The response that started the execution ends at its first pause, so the first reconnection needs no delay.
+        let mut delay = Duration::ZERO;
         loop {
             if let Some(connection) = &mut self.connection {
                 while let Some(Ok(Sse { id, data, .. })) = connection.next().await {
@@ -96,15 +106,15 @@ impl Reader {
                 }
             }
             self.connection = None;
-            tokio::time::sleep(std::mem::replace(&mut pause, RETRY)).await;
+            tokio::time::sleep(std::mem::replace(&mut delay, RETRY_DELAY)).await;
             let api = &self.api;
             let execution = &self.execution;
             let after = self.last_id.as_deref().unwrap_or("0");
-            let answer = api.patiently(|| api.connect(execution, after)).await?;
-            if answer.status == StatusCode::NO_CONTENT {
+            let response = api.retry_until_available(|| api.connect(execution, after)).await?;
+            if response.status == StatusCode::NO_CONTENT {
                 return Ok(None);
             }
-            self.connection = Some(parse(answer));
+            self.connection = Some(parse_sse(response));
         }
     }
 }

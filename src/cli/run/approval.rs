@@ -1,67 +1,96 @@
-//! Puts a pause to the person, or says how to answer it later. No answer is a default.
+//! Asks the user to decide the interrupts of a pause, or explains how to decide them later. No answer is a default.
 
 use serde_json::Value;
 
-use super::card::{self, Card};
-use super::keyboard::{Keyboard, Typed};
-use super::session::{Session, quoted};
-use crate::cli::client::{list, text};
-use crate::cli::screen::{Screen, Tone, wrap};
-use crate::cli::signals::Signals;
+use super::approval_card::{self, ApprovalCard, InterruptPosition};
+use super::keyboard::{KeyboardInput, KeyboardReader};
+use super::session::{ThreadSession, shell_quote};
+use crate::cli::client::{json_items, json_str};
+use crate::cli::screen::{TerminalSize, TerminalWriter, TextStyle, wrap};
+use crate::cli::signals::SignalListener;
 use crate::core::protocol::Decision;
 use crate::text::harmless;
 
-/// Each decision, with its key and its word.
-const CHOICES: [(&str, &str, &str); 4] =
-    [("approve", "y", "yes"), ("reject", "n", "no"), ("edit", "e", "edit"), ("respond", "r", "respond")];
+/// One answer that the prompt can offer. The user may type any of its three fields.
+struct DecisionOption {
+    /// The kind of decision, as the API names it.
+    kind: &'static str,
+    key: &'static str,
+    word: &'static str,
+}
 
-/// Why there is no decision.
-pub enum Undecided {
+const DECISION_OPTIONS: [DecisionOption; 4] = [
+    DecisionOption { kind: "approve", key: "y", word: "yes" },
+    DecisionOption { kind: "reject", key: "n", word: "no" },
+    DecisionOption { kind: "edit", key: "e", word: "edit" },
+    DecisionOption { kind: "respond", key: "r", word: "respond" },
+];
+
+/// Why the prompt ended without a decision.
+pub enum NoDecisionReason {
+    /// The user cancelled the turn.
     Cancel,
+    /// The pause stays, to be decided later.
     Later,
+    /// The terminal could not be read.
     Failed(String),
 }
 
-pub struct Dialogue<'a> {
-    pub screen: &'a mut Screen,
-    pub keyboard: &'a Keyboard,
-    pub signals: &'a mut Signals,
+/// Shows an interrupt, and reads the user's decision on it.
+pub struct ApprovalPrompt<'a> {
+    pub screen: &'a mut TerminalWriter,
+    pub keyboard: &'a KeyboardReader,
+    pub signals: &'a mut SignalListener,
 }
 
-pub fn allows(interrupt: &Value, decision: &str) -> bool {
-    list(&interrupt["allowed_decisions"]).iter().any(|it| it == decision)
+pub fn allows_decision(interrupt: &Value, decision: &str) -> bool {
+    json_items(&interrupt["allowed_decisions"]).iter().any(|allowed| allowed == decision)
 }
 
-impl Dialogue<'_> {
-    /// `place` is its index, and how many there are.
-    pub async fn decide(&mut self, interrupt: &Value, place: (usize, usize)) -> Result<Decision, Undecided> {
-        let (width, height) = self.screen.size();
-        let card = Card::new(interrupt, place, width, false);
-        card::draw(self.screen, &card.rows);
+impl ApprovalPrompt<'_> {
+    /// Asks until the user gives a decision that the interrupt allows.
+    pub async fn decide(
+        &mut self,
+        interrupt: &Value,
+        position: InterruptPosition,
+    ) -> Result<Decision, NoDecisionReason> {
+        let TerminalSize { columns: width, rows: height } = self.screen.size();
+        let card = ApprovalCard::new(interrupt, position, width, false);
+        approval_card::draw(self.screen, &card.rows);
         let is_question = interrupt["kind"] == "question";
-        let offered: Vec<_> = CHOICES.iter().filter(|(kind, ..)| allows(interrupt, kind)).collect();
-        let keys: Vec<_> = offered.iter().map(|(_, key, word)| format!("[{key}]{}", &word[1..])).collect();
+        let offered: Vec<_> =
+            DECISION_OPTIONS.iter().filter(|option| allows_decision(interrupt, option.kind)).collect();
+        let keys: Vec<_> = offered.iter().map(|option| format!("[{}]{}", option.key, &option.word[1..])).collect();
         let prompt = if is_question { "╰ Your answer: ".into() } else { format!("╰ {} [v]iew: ", keys.join(" ")) };
-        // One more row is for the answer.
+        // The answer needs one more row, hence `>=`.
         if card.rows.len() + wrap(&prompt, width).len() >= height && !is_question {
             let warning = format!("! These {} rows do not fit the screen. v shows them from the top.", card.rows.len());
-            self.screen.line(Tone::Bad, &warning);
+            self.screen.line(TextStyle::Bad, &warning);
         }
         loop {
-            let line = self.line(&prompt, "").await?;
+            let line = self.read_line(&prompt, "").await?;
             let answer = line.trim().to_lowercase();
             if is_question && !answer.is_empty() {
                 return Ok(Decision::Respond { message: line });
             }
-            let chosen = offered.iter().find(|(kind, key, word)| [kind, key, word].iter().any(|it| **it == answer));
-            let decision = match chosen.map(|(kind, ..)| *kind) {
+            let chosen =
+                offered.iter().find(|option| [option.kind, option.key, option.word].contains(&answer.as_str()));
+            let decision = match chosen.map(|option| option.kind) {
                 Some("approve") => Some(Decision::Approve {}),
-                Some("reject") => Some(Decision::Reject { message: self.words("  Why not? (optional) ").await? }),
+                Some("reject") => {
+                    Some(Decision::Reject { message: self.read_optional_line("  Why not? (optional) ").await? })
+                }
                 Some("edit") => self.edit(interrupt).await?,
-                Some(_) => self.words("  Its result: ").await?.map(|message| Decision::Respond { message }),
-                None if matches!(&*answer, "v" | "view") => self.page(interrupt, place).await.map(|()| None)?,
+                Some(_) => {
+                    self.read_optional_line("  Its result: ").await?.map(|message| Decision::Respond { message })
+                }
+                None if matches!(&*answer, "v" | "view") => {
+                    self.show_in_pages(interrupt, position).await?;
+                    None
+                }
                 None => {
-                    self.screen.line(Tone::Dim, "Answer, and press Enter. Ctrl-C cancels the turn; Ctrl-D leaves it.");
+                    self.screen
+                        .line(TextStyle::Dim, "Answer, and press Enter. Ctrl-C cancels the turn; Ctrl-D leaves it.");
                     None
                 }
             };
@@ -71,68 +100,79 @@ impl Dialogue<'_> {
         }
     }
 
-    /// A command of one plain line is edited as it is, and all else as JSON. An empty line goes back.
-    async fn edit(&mut self, interrupt: &Value) -> Result<Option<Decision>, Undecided> {
+    /// Lets the user edit the call's arguments. A command of one plain line is edited directly, and anything else as
+    /// JSON. Returns `None` if the user clears the line, which goes back to the prompt.
+    async fn edit(&mut self, interrupt: &Value) -> Result<Option<Decision>, NoDecisionReason> {
         let mut args = interrupt["args"].as_object().cloned().unwrap_or_default();
         let is_plain = |command: &&str| !command.contains('\n') && harmless::visible(command) == *command;
         if let Some(command) = interrupt["args"]["command"].as_str().filter(is_plain) {
-            let edited = self.line("  $ ", command).await?;
+            let edited = self.read_line("  $ ", command).await?;
             let is_empty = edited.trim().is_empty();
             args.insert("command".into(), edited.into());
             return Ok((!is_empty).then_some(Decision::Edit { args }));
         }
         let mut json = harmless::json(&interrupt["args"].to_string());
         loop {
-            json = self.line("  Arguments: ", &json).await?;
+            json = self.read_line("  Arguments: ", &json).await?;
             match serde_json::from_str(&json) {
                 Ok(args) => return Ok(Some(Decision::Edit { args })),
                 Err(_) if json.trim().is_empty() => return Ok(None),
-                Err(error) => self.screen.line(Tone::Bad, &format!("  That is no JSON object: {error}")),
+                Err(error) => self.screen.line(TextStyle::Bad, &format!("  That is no JSON object: {error}")),
             }
         }
     }
 
-    async fn page(&mut self, interrupt: &Value, place: (usize, usize)) -> Result<(), Undecided> {
-        let (width, height) = self.screen.size();
-        let card = Card::new(interrupt, place, width, true);
-        let mut left = card.rows.len();
+    async fn show_in_pages(&mut self, interrupt: &Value, position: InterruptPosition) -> Result<(), NoDecisionReason> {
+        let TerminalSize { columns: width, rows: height } = self.screen.size();
+        let card = ApprovalCard::new(interrupt, position, width, true);
+        let mut rows_left = card.rows.len();
         for page in card.rows.chunks(height.saturating_sub(3).max(1)) {
-            card::draw(self.screen, page);
-            left -= page.len();
-            if left > 0 && self.words(&format!("  {left} more rows. Enter goes on, q stops: ")).await?.is_some() {
+            approval_card::draw(self.screen, page);
+            rows_left -= page.len();
+            if rows_left > 0
+                && self
+                    .read_optional_line(&format!("  {rows_left} more rows. Enter goes on, q stops: "))
+                    .await?
+                    .is_some()
+            {
                 break;
             }
         }
         Ok(())
     }
 
-    async fn words(&mut self, prompt: &str) -> Result<Option<String>, Undecided> {
-        Ok(Some(self.line(prompt, "").await?).filter(|line| !line.trim().is_empty()))
+    /// Returns `None` for a blank line.
+    async fn read_optional_line(&mut self, prompt: &str) -> Result<Option<String>, NoDecisionReason> {
+        let line = self.read_line(prompt, "").await?;
+        Ok(if line.trim().is_empty() { None } else { Some(line) })
     }
 
-    async fn line(&mut self, prompt: &str, initial: &str) -> Result<String, Undecided> {
-        match self.keyboard.ask(prompt, initial, self.signals).await.map_err(Undecided::Failed)? {
-            Typed::Line(line) => Ok(line),
-            Typed::Interrupt => Err(Undecided::Cancel),
-            Typed::End => Err(Undecided::Later),
+    async fn read_line(&mut self, prompt: &str, initial: &str) -> Result<String, NoDecisionReason> {
+        match self.keyboard.ask(prompt, initial, self.signals).await.map_err(NoDecisionReason::Failed)? {
+            KeyboardInput::Line(line) => Ok(line),
+            KeyboardInput::Interrupt => Err(NoDecisionReason::Cancel),
+            KeyboardInput::EndOfInput => Err(NoDecisionReason::Later),
         }
     }
 }
 
-/// Shows what waits, and the commands that go on. They name the interrupts, so they can answer no later pause.
-pub fn explain(screen: &mut Screen, session: &Session, interrupts: &[Value]) {
-    for (place, interrupt) in interrupts.iter().enumerate() {
-        let card = Card::new(interrupt, (place, interrupts.len()), screen.size().0, false);
-        card::draw(screen, &card.rows);
-        screen.parts(&[(Tone::Warn, "╰ "), (Tone::Dim, text(&interrupt["id"]))]);
+/// Shows the interrupts that wait, and the commands that would decide them. The commands name the interrupts by id, so
+/// they cannot answer a later pause by mistake.
+pub fn explain_pause(screen: &mut TerminalWriter, session: &ThreadSession, interrupts: &[Value]) {
+    for (index, interrupt) in interrupts.iter().enumerate() {
+        let position = InterruptPosition { index, count: interrupts.len() };
+        let card = ApprovalCard::new(interrupt, position, screen.size().columns, false);
+        approval_card::draw(screen, &card.rows);
+        screen.styled_line(&[(TextStyle::Warn, "╰ "), (TextStyle::Dim, json_str(&interrupt["id"]))]);
     }
     let decide = |interrupt: &Value| {
         let forms = [("approve", "approve"), ("respond", "respond:YOUR ANSWER"), ("reject", "reject")];
-        let form = forms.iter().find(|(kind, _)| allows(interrupt, kind)).map_or("edit:JSON", |(_, form)| form);
-        format!(" --decide {}", quoted(&format!("{}={form}", text(&interrupt["id"]))))
+        let form =
+            forms.iter().find(|(kind, _)| allows_decision(interrupt, kind)).map_or("edit:JSON", |(_, form)| form);
+        format!(" --decide {}", shell_quote(&format!("{}={form}", json_str(&interrupt["id"]))))
     };
     let command = session.resume_command();
-    screen.line(Tone::Plain, &format!("A decision is needed. To make it at a terminal:\n  {command}"));
+    screen.line(TextStyle::Plain, &format!("A decision is needed. To make it at a terminal:\n  {command}"));
     let decisions: String = interrupts.iter().map(decide).collect();
-    screen.line(Tone::Plain, &format!("Or without one (`reject:REASON` refuses):\n  {command}{decisions}"));
+    screen.line(TextStyle::Plain, &format!("Or without one (`reject:REASON` refuses):\n  {command}{decisions}"));
 }

@@ -1,104 +1,113 @@
-//! `--interactive`: a prompt, a turn, and a prompt again. An error ends the turn, and not the conversation.
+//! The interactive conversation, which alternates between a prompt and a turn. An error ends only the turn.
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::commands::{self, Next};
-use super::keyboard::{Chat, Typed};
-use super::session::Session;
-use super::turn::{End, Output, Turn};
-use super::{CANCELLED, Console, DECISION_NEEDED, Flags, approval, opening};
-use crate::cli::Outcome;
-use crate::cli::screen::Tone;
+use super::keyboard::{ChatPrompt, KeyboardInput};
+use super::session::ThreadSession;
+use super::slash_commands::{self, ConversationStep};
+use super::terminal::{EXIT_CANCELLED, EXIT_DECISION_NEEDED, TerminalIo};
+use super::turn::{OutputMode, TurnEnd, TurnRunner};
+use super::{RunFlags, approval, banner};
+use crate::cli::CliResult;
+use crate::cli::screen::TextStyle;
 
-pub async fn run(session: &mut Session, console: &mut Console, flags: &Flags) -> Outcome<ExitCode> {
+pub async fn run(session: &mut ThreadSession, terminal: &mut TerminalIo, flags: &RunFlags) -> CliResult<ExitCode> {
     let greeting = async {
-        opening::show(session, &mut console.screen).await?;
-        console.screen.line(Tone::Dim, "/help lists the commands. Ctrl-C cancels a turn, and Ctrl-D leaves.");
-        commands::recall(session, &mut console.screen).await
+        banner::show(session, &mut terminal.screen).await?;
+        terminal.screen.line(TextStyle::Dim, "/help lists the commands. Ctrl-C cancels a turn, and Ctrl-D leaves.");
+        slash_commands::show_recent_messages(session, &mut terminal.screen).await
     };
-    let Some(greeted) = console.signals.unless_stopped(greeting).await else { return Ok(CANCELLED.into()) };
+    let Some(greeted) = terminal.signals.unless_signalled(greeting).await else { return Ok(EXIT_CANCELLED.into()) };
     greeted?;
-    let mut chat = Chat::new(&console.screen, history_file(session))?;
-    let mut next = flags.prompt.clone().map_or(Next::Join, Next::Send);
-    while !console.signals.leaving {
-        let stepped = match next {
-            Next::Leave => break,
-            Next::Read => {
-                console.screen.line(Tone::Plain, "");
-                match chat.read(&mut console.signals).await? {
-                    Typed::Line(line) => {
-                        let done = commands::perform(&line, session, &mut console.screen, flags);
-                        console.signals.unless_stopped(done).await.unwrap_or(Ok(Next::Read))
+    let mut chat = ChatPrompt::new(&terminal.screen, history_file(session))?;
+    let mut next = flags.prompt.clone().map_or(ConversationStep::Join, ConversationStep::Send);
+    while !terminal.signals.exit_requested {
+        let step_result = match next {
+            ConversationStep::Leave => break,
+            ConversationStep::Read => {
+                terminal.screen.line(TextStyle::Plain, "");
+                match chat.read(&mut terminal.signals).await? {
+                    KeyboardInput::Line(line) => {
+                        let handling = slash_commands::handle_line(&line, session, &mut terminal.screen, flags);
+                        terminal.signals.unless_signalled(handling).await.unwrap_or(Ok(ConversationStep::Read))
                     }
-                    Typed::Interrupt => {
-                        console.screen.line(Tone::Dim, "Ctrl-D or /exit leaves.");
-                        Ok(Next::Read)
+                    KeyboardInput::Interrupt => {
+                        terminal.screen.line(TextStyle::Dim, "Ctrl-D or /exit leaves.");
+                        Ok(ConversationStep::Read)
                     }
-                    Typed::End => Ok(Next::Leave),
+                    KeyboardInput::EndOfInput => Ok(ConversationStep::Leave),
                 }
             }
-            Next::Join | Next::Send(_) | Next::Retry => match turn(session, console, next).await {
-                Ok(Some(End::Paused(interrupts))) => {
-                    approval::explain(&mut console.screen, session, &interrupts);
-                    return Ok(DECISION_NEEDED.into());
+            ConversationStep::Join | ConversationStep::Send(_) | ConversationStep::Retry => {
+                match run_turn(session, terminal, next).await {
+                    Ok(Some(TurnEnd::Paused(interrupts))) => {
+                        approval::explain_pause(&mut terminal.screen, session, &interrupts);
+                        return Ok(EXIT_DECISION_NEEDED.into());
+                    }
+                    ended => ended.map(|_| ConversationStep::Read),
                 }
-                ended => ended.map(|_| Next::Read),
-            },
+            }
         };
-        next = stepped.unwrap_or_else(|why| {
-            console.screen.line(Tone::Bad, &why);
-            Next::Read
+        next = step_result.unwrap_or_else(|reason| {
+            terminal.screen.line(TextStyle::Bad, &reason);
+            ConversationStep::Read
         });
     }
     let path = format!("/threads/{}", session.thread);
-    if let Some(Ok(_)) = console.signals.unless_stopped(session.api.get(&path)).await {
-        console.screen.line(Tone::Dim, &format!("To go on: {}", session.resume_command()));
+    if let Some(Ok(_)) = terminal.signals.unless_signalled(session.api.get(&path)).await {
+        terminal.screen.line(TextStyle::Dim, &format!("To go on: {}", session.resume_command()));
     }
-    Ok(if console.signals.leaving { CANCELLED.into() } else { ExitCode::SUCCESS })
+    Ok(if terminal.signals.exit_requested { EXIT_CANCELLED.into() } else { ExitCode::SUCCESS })
 }
 
-/// Finishes any turn that the thread is at, and then sends the message, if there is one.
-async fn turn(session: &Session, console: &mut Console, next: Next) -> Outcome<Option<End>> {
-    if let Next::Retry = next {
-        let failed = console.signals.unless_stopped(session.failed()).await.ok_or("Nothing was retried.")??;
-        let end = Turn::new(session, console, Output::Streamed).retry(&failed).await?;
-        report(console, Some(&end));
+/// Retries the failed turn, or finishes any unfinished turn and then sends the message that `next` holds.
+async fn run_turn(
+    session: &ThreadSession,
+    terminal: &mut TerminalIo,
+    next: ConversationStep,
+) -> CliResult<Option<TurnEnd>> {
+    if let ConversationStep::Retry = next {
+        let failed =
+            terminal.signals.unless_signalled(session.failed_execution_id()).await.ok_or("Nothing was retried.")??;
+        let end = TurnRunner::new(session, terminal, OutputMode::Streamed).retry(&failed).await?;
+        report_turn_end(terminal, Some(&end));
         return Ok(Some(end));
     }
     let mut end = None;
-    let unfinished = console.signals.unless_stopped(session.unfinished()).await.ok_or("Nothing was sent.")?;
+    let unfinished =
+        terminal.signals.unless_signalled(session.unfinished_execution()).await.ok_or("Nothing was sent.")?;
     if let Some(execution) = unfinished? {
-        end = Some(Turn::new(session, console, Output::Streamed).join(&execution, Vec::new()).await?);
-        report(console, end.as_ref());
+        end = Some(TurnRunner::new(session, terminal, OutputMode::Streamed).join(&execution, Vec::new()).await?);
+        report_turn_end(terminal, end.as_ref());
     }
-    if let Next::Send(message) = next {
-        if matches!(end, Some(End::Paused(_))) || console.signals.leaving {
-            console.screen.line(Tone::Warn, "Your message was not sent.");
+    if let ConversationStep::Send(message) = next {
+        if matches!(end, Some(TurnEnd::Paused(_))) || terminal.signals.exit_requested {
+            terminal.screen.line(TextStyle::Warn, "Your message was not sent.");
         } else {
-            end = Some(Turn::new(session, console, Output::Streamed).start(&message).await?);
-            report(console, end.as_ref());
+            end = Some(TurnRunner::new(session, terminal, OutputMode::Streamed).start(&message).await?);
+            report_turn_end(terminal, end.as_ref());
         }
     }
     Ok(end)
 }
 
-fn report(console: &mut Console, end: Option<&End>) {
+fn report_turn_end(terminal: &mut TerminalIo, end: Option<&TurnEnd>) {
     match end {
-        Some(End::Completed(answer, false)) => console.screen.line(Tone::Plain, answer),
-        Some(End::Failed(why)) => {
-            console.screen.line(Tone::Bad, &format!("The turn failed: {why}"));
-            console.screen.line(Tone::Dim, "/retry goes on from there.");
+        Some(TurnEnd::Completed { answer, is_shown: false }) => terminal.screen.line(TextStyle::Plain, answer),
+        Some(TurnEnd::Failed(reason)) => {
+            terminal.screen.line(TextStyle::Bad, &format!("The turn failed: {reason}"));
+            terminal.screen.line(TextStyle::Dim, "/retry goes on from there.");
         }
-        Some(End::Cancelled) => console.screen.line(Tone::Warn, "Cancelled. The thread is kept."),
+        Some(TurnEnd::Cancelled) => terminal.screen.line(TextStyle::Warn, "Cancelled. The thread is kept."),
         _ => {}
     }
 }
 
-/// In the data directory, where no agent sees it.
-fn history_file(session: &Session) -> Option<PathBuf> {
-    let folder = session.place.settings(None).ok()?.runtime.paths.data_dir;
+/// Returns the path of the prompt's history. The file is in the data directory, where no agent can read it.
+fn history_file(session: &ThreadSession) -> Option<PathBuf> {
+    let folder = session.location.settings(None).ok()?.node.paths.data_dir;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
     Some(folder.join("history"))
 }

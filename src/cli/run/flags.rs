@@ -4,21 +4,21 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::agent::Overrides;
-use crate::cli::place::Place;
-use crate::cli::threads::parse_id;
+use crate::agent::AgentOverrides;
+use crate::cli::thread_location::ThreadLocationFlags;
+use crate::cli::threads::parse_thread_id;
 use crate::core::protocol::{Decision, ThreadId};
 
 #[derive(Args)]
 #[command(after_help = "Exit codes: 0 completed, 1 failed, 2 bad flags, 3 a decision is needed, 130 cancelled")]
-pub struct Flags {
+pub struct RunFlags {
     /// The task. Without one, or with `-`, it is read from standard input; at a terminal, a conversation begins
     pub prompt: Option<String>,
     /// Hold a conversation
     #[arg(short, long, conflicts_with_all = ["json", "decide"])]
     pub interactive: bool,
     /// Go on with this thread, with the flags that it was run with. It is made on first use
-    #[arg(long, value_name = "ID", value_parser = parse_id)]
+    #[arg(long, value_name = "ID", value_parser = parse_thread_id)]
     pub thread: Option<ThreadId>,
     /// Answer an interrupt with approve, reject, reject:REASON, respond:TEXT or edit:JSON; repeat it for each
     #[arg(long, value_name = "ID=DECISION", value_parser = parse_decision, requires = "thread", conflicts_with = "prompt")]
@@ -60,19 +60,20 @@ pub struct Flags {
     #[arg(long)]
     no_auto_approve: bool,
     #[command(flatten)]
-    pub place: Place,
+    pub location: ThreadLocationFlags,
 }
 
-impl Flags {
-    pub fn overrides(&self) -> Overrides {
-        let either = |yes: bool, no: bool| (yes || no).then_some(yes);
-        Overrides {
+impl RunFlags {
+    /// Returns the changes that these flags make to the agent.
+    pub fn overrides(&self) -> AgentOverrides {
+        let switch = |yes: bool, no: bool| (yes || no).then_some(yes);
+        AgentOverrides {
             workspace: self.workspace.clone(),
-            skills: Some(self.skill.clone()).filter(|skills| !skills.is_empty()),
-            discover_skills: either(self.discover_skills, self.no_discover_skills),
-            tools: Some(self.tool.clone()).filter(|tools| !tools.is_empty()),
+            skills: (!self.skill.is_empty()).then(|| self.skill.clone()),
+            discover_skills: switch(self.discover_skills, self.no_discover_skills),
+            tools: (!self.tool.is_empty()).then(|| self.tool.clone()),
             human_supervised: self.human_supervised,
-            auto_approve: either(self.auto_approve, self.no_auto_approve),
+            auto_approve: switch(self.auto_approve, self.no_auto_approve),
         }
     }
 }

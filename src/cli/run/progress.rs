@@ -1,4 +1,4 @@
-//! An execution's events, as a person watches them.
+//! Shows an execution's events to the user as they arrive.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -6,233 +6,249 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::card::diff_tone;
-use crate::cli::client::{list, text};
-use crate::cli::screen::{Screen, Tone};
+use super::approval_card::diff_style;
+use crate::cli::client::{json_items, json_str};
+use crate::cli::screen::{TerminalWriter, TextStyle};
 use crate::cli::threads::view;
 use crate::core::protocol::Timestamp;
 use crate::export::content_text;
 
-/// Beyond these, a command's newest line shows in the status line, and its last lines at its end.
+/// How many lines of a command's output are shown as they arrive. After that, the newest line appears in the status
+/// line, and the last lines are shown when the command ends.
 const LIVE_LINES: usize = 12;
 const MAX_LINE_BYTES: usize = 2048;
 const DIFF_LINES: usize = 16;
 const MAX_DIFF_BYTES: usize = 64 << 10;
-/// These overlap and are soon over, so each is named with its result.
-const BRIEF: [&str; 5] = ["ls", "read_file", "glob", "grep", "write_todos"];
+/// Calls of these tools overlap and end quickly, so each call is shown only together with its result.
+const QUICK_TOOLS: [&str; 5] = ["ls", "read_file", "glob", "grep", "write_todos"];
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
-pub struct Progress {
-    /// Whether replies show as they come. Otherwise the answer is left for standard output.
-    streams: bool,
-    pub began: Instant,
+/// Turns the events of one execution into lines on the screen.
+pub struct ProgressDisplay {
+    /// Whether replies are shown as they stream. Otherwise the answer is left for standard output.
+    streams_replies: bool,
+    pub started_at: Instant,
+    /// What the status line says that the agent is doing.
     activity: String,
-    /// When the model is asked again, after a failure.
+    /// When the model will be asked again, after a failure.
     retry_at: Option<Instant>,
     /// The last failure that was shown, so that an outage does not fill the screen with the same line.
-    failure: String,
-    /// The id of the reply under way, and its text so far.
-    reply: (String, String),
-    /// The last reply that showed.
-    pub said: String,
-    calls: HashMap<String, Call>,
-    /// The call that the last row belongs to. The plan's rows have the empty id.
-    current: Option<String>,
-    /// The calls whose change a card has shown.
+    last_failure: String,
+    reply: StreamingReply,
+    /// The text of the last reply that was shown.
+    pub last_reply: String,
+    calls: HashMap<String, RunningToolCall>,
+    /// The id of the call that the last row belongs to. The rows of the plan have the empty id.
+    current_call: Option<String>,
+    /// The ids of the calls whose file change an approval card has already shown.
     previewed: HashSet<String>,
 }
 
+/// The reply that the model is writing.
 #[derive(Default)]
-struct Call {
-    started: Value,
-    received: usize,
-    line: String,
-    shown: Vec<String>,
+struct StreamingReply {
+    id: String,
+    text: String,
 }
 
-/// What is new in a delta, after `received` bytes. A client that reconnects gets the text so far again.
-fn fresh(delta: &Value, received: usize) -> &str {
-    let offset = delta["offset"].as_u64().map_or(received, |offset| offset as usize);
-    text(&delta["text"]).get(received.saturating_sub(offset)..).unwrap_or_default()
+#[derive(Default)]
+struct RunningToolCall {
+    /// The call's `tool_call_started` event.
+    started: Value,
+    received_bytes: usize,
+    /// The last line of output, which has no line break yet.
+    line: String,
+    shown_lines: Vec<String>,
+}
+
+/// Returns the part of a delta that follows the bytes already received. A client that reconnects is sent earlier text
+/// again.
+fn unseen_text(delta: &Value, received_bytes: usize) -> &str {
+    let offset = delta["offset"].as_u64().map_or(received_bytes, |offset| offset as usize);
+    json_str(&delta["text"]).get(received_bytes.saturating_sub(offset)..).unwrap_or_default()
 }
 
 fn indent(event: &Value) -> String {
     event["subagent_name"].as_str().map(|name| format!("  {name} ")).unwrap_or_default()
 }
 
-impl Progress {
-    pub fn new(streams: bool) -> Self {
+impl ProgressDisplay {
+    pub fn new(streams_replies: bool) -> Self {
         Self {
-            streams,
-            began: Instant::now(),
+            streams_replies,
+            started_at: Instant::now(),
             activity: "working".into(),
             retry_at: None,
-            failure: String::new(),
+            last_failure: String::new(),
             reply: Default::default(),
-            said: String::new(),
+            last_reply: String::new(),
             calls: HashMap::new(),
-            current: None,
+            current_call: None,
             previewed: HashSet::new(),
         }
     }
 
-    pub fn tick(&self, screen: &mut Screen) {
-        let elapsed = self.began.elapsed();
+    /// Redraws the status line.
+    pub fn tick(&self, screen: &mut TerminalWriter) {
+        let elapsed = self.started_at.elapsed();
         let frame = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
-        // A reply that has just ended a line is about to begin the next.
-        if self.reply.1.is_empty() {
+        // No status is shown during a reply, because a reply that has just ended a line is about to begin the next.
+        if self.reply.text.is_empty() {
             let activity = match self.retry_at.and_then(|at| at.checked_duration_since(Instant::now())) {
-                Some(left) => format!("waiting for the model, next try in {} s", left.as_secs() + 1),
+                Some(remaining) => format!("waiting for the model, next try in {} s", remaining.as_secs() + 1),
                 None => self.activity.clone(),
             };
             screen.status(&format!("{frame} {}s · {activity}", elapsed.as_secs()));
         }
     }
 
-    /// A card has shown this call.
-    pub fn note_card(&mut self, interrupt: &Value) {
-        self.previewed.insert(text(&interrupt["tool_call_id"]).into());
-        self.current = None;
+    /// Notes that an approval card has shown this call, so that its file change is not shown twice.
+    pub fn note_card_shown(&mut self, interrupt: &Value) {
+        self.previewed.insert(json_str(&interrupt["tool_call_id"]).into());
+        self.current_call = None;
     }
 
-    pub fn show(&mut self, screen: &mut Screen, event: &Value) {
+    pub fn show(&mut self, screen: &mut TerminalWriter, event: &Value) {
         let is_main = event["subagent_name"].is_null();
         let indent = indent(event);
-        let mut notice = |message: String| screen.parts(&[(Tone::Dim, &indent), (Tone::Warn, &message)]);
-        match text(&event["type"]) {
+        let mut notice =
+            |message: String| screen.styled_line(&[(TextStyle::Dim, &indent), (TextStyle::Warn, &message)]);
+        match json_str(&event["type"]) {
             "reasoning_delta" => self.activity = "thinking".into(),
-            "message_delta" if is_main && self.streams => self.stream(screen, event),
+            "message_delta" if is_main && self.streams_replies => self.show_reply_delta(screen, event),
             "message_delta" => self.activity = "writing".into(),
-            "message_completed" if is_main => self.complete(screen, &event["message"]),
-            "tool_call_started" => self.start(screen, event),
-            "tool_output_delta" => self.output(screen, event),
-            "tool_call_completed" => self.finish(screen, event),
+            "message_completed" if is_main => self.show_completed_reply(screen, &event["message"]),
+            "tool_call_started" => self.show_call_start(screen, event),
+            "tool_output_delta" => self.show_call_output(screen, event),
+            "tool_call_completed" => self.show_call_result(screen, event),
             "todos_updated" => {
-                self.current = Some(String::new());
-                todos(screen, &indent, list(&event["todos"]));
+                self.current_call = Some(String::new());
+                show_todos(screen, &indent, json_items(&event["todos"]));
             }
-            "model_retry" => self.retry(screen, event),
+            "model_retry" => self.show_retry(screen, event),
             "context_compacted" => notice("The earlier messages were summarised, to make room.".into()),
-            "warning" => notice(format!("Warning: {}", text(&event["message"]))),
+            "warning" => notice(format!("Warning: {}", json_str(&event["message"]))),
             _ => {}
         }
     }
 
-    fn retry(&mut self, screen: &mut Screen, event: &Value) {
+    fn show_retry(&mut self, screen: &mut TerminalWriter, event: &Value) {
         if event["subagent_name"].is_null() {
             self.reply = Default::default();
         }
-        // A turn that is joined late replays waits that are partly over.
-        let retry_at: Option<jiff::Timestamp> = text(&event["retry_at"]).parse().ok();
+        // A turn that is joined late replays waits that are already partly over.
+        let retry_at: Option<jiff::Timestamp> = json_str(&event["retry_at"]).parse().ok();
         let left_ms = retry_at.and_then(|at| u64::try_from(at.as_millisecond() - Timestamp::now().0).ok());
         let wait = Duration::from_millis(left_ms.min(event["delay_ms"].as_u64()).unwrap_or(0));
         self.retry_at = Some(Instant::now() + wait);
 
-        // A terminal counts the wait down in its status line. A log has only these lines.
-        let reason = text(&event["reason"]);
-        if reason != self.failure || !screen.is_terminal() {
+        // A terminal counts the wait down in its status line, but a log has only these lines, so a log gets every
+        // retry.
+        let reason = json_str(&event["reason"]);
+        if reason != self.last_failure || !screen.is_terminal() {
             let when = if wait.as_secs() == 0 { String::new() } else { format!(" in {:.0} s", wait.as_secs_f64()) };
             let notice = format!("The model failed, and is asked again{when}: {reason}");
-            screen.parts(&[(Tone::Dim, &indent(event)), (Tone::Warn, &notice)]);
-            self.failure = reason.into();
+            screen.styled_line(&[(TextStyle::Dim, &indent(event)), (TextStyle::Warn, &notice)]);
+            self.last_failure = reason.into();
         }
     }
 
-    fn stream(&mut self, screen: &mut Screen, delta: &Value) {
-        if delta["message_id"] != self.reply.0 {
+    fn show_reply_delta(&mut self, screen: &mut TerminalWriter, delta: &Value) {
+        if delta["message_id"] != self.reply.id {
             self.begin_reply(screen);
-            self.reply = (text(&delta["message_id"]).into(), String::new());
+            self.reply = StreamingReply { id: json_str(&delta["message_id"]).into(), text: String::new() };
         }
-        let fresh = fresh(delta, self.reply.1.len());
-        screen.flow(Tone::Plain, fresh);
-        self.reply.1.push_str(fresh);
+        let new_text = unseen_text(delta, self.reply.text.len());
+        screen.append(TextStyle::Plain, new_text);
+        self.reply.text.push_str(new_text);
     }
 
-    /// A blank line sets it off from the calls before it.
-    fn begin_reply(&mut self, screen: &mut Screen) {
-        screen.settle();
-        if self.current.take().is_some() {
-            screen.line(Tone::Plain, "");
+    /// Separates a reply from the calls before it with a blank line.
+    fn begin_reply(&mut self, screen: &mut TerminalWriter) {
+        screen.end_line();
+        if self.current_call.take().is_some() {
+            screen.line(TextStyle::Plain, "");
         }
     }
 
-    fn complete(&mut self, screen: &mut Screen, message: &Value) {
+    fn show_completed_reply(&mut self, screen: &mut TerminalWriter, message: &Value) {
         let content = content_text(&message["content"]);
-        let (_, streamed) = std::mem::take(&mut self.reply);
+        let streamed = std::mem::take(&mut self.reply).text;
         self.activity = "working".into();
-        self.failure.clear();
-        if !content.is_empty() && (self.streams || !list(&message["tool_calls"]).is_empty()) {
+        self.last_failure.clear();
+        if !content.is_empty() && (self.streams_replies || !json_items(&message["tool_calls"]).is_empty()) {
             if streamed.is_empty() {
                 self.begin_reply(screen);
             }
             match content.strip_prefix(&streamed) {
-                Some(rest) => screen.flow(Tone::Plain, rest),
-                None => screen.line(Tone::Plain, &content),
+                Some(rest) => screen.append(TextStyle::Plain, rest),
+                None => screen.line(TextStyle::Plain, &content),
             }
-            screen.settle();
-            self.said = content;
+            screen.end_line();
+            self.last_reply = content;
         }
     }
 
-    fn start(&mut self, screen: &mut Screen, event: &Value) {
-        let id = text(&event["tool_call_id"]);
-        self.calls.insert(id.into(), Call { started: event.clone(), ..Call::default() });
-        self.activity = text(&event["name"]).into();
-        if !BRIEF.contains(&text(&event["name"])) {
-            self.turn_to(screen, event);
+    fn show_call_start(&mut self, screen: &mut TerminalWriter, event: &Value) {
+        let id = json_str(&event["tool_call_id"]);
+        self.calls.insert(id.into(), RunningToolCall { started: event.clone(), ..RunningToolCall::default() });
+        self.activity = json_str(&event["name"]).into();
+        if !QUICK_TOOLS.contains(&json_str(&event["name"])) {
+            self.show_call_heading(screen, event);
         }
         if !self.previewed.remove(id) {
-            change(screen, event);
+            show_file_change(screen, event);
         }
     }
 
-    /// Calls overlap, so a call is named again where another's rows have come between.
-    fn turn_to(&mut self, screen: &mut Screen, event: &Value) {
-        let id = text(&event["tool_call_id"]);
-        if self.current.replace(id.into()).as_deref() != Some(id) {
-            view::call(screen, &indent(event), self.calls.get(id).map_or(event, |call| &call.started));
+    /// Names the call, unless the last row already belongs to it. Calls overlap, so one call may be named several
+    /// times.
+    fn show_call_heading(&mut self, screen: &mut TerminalWriter, event: &Value) {
+        let id = json_str(&event["tool_call_id"]);
+        if self.current_call.replace(id.into()).as_deref() != Some(id) {
+            view::show_call(screen, &indent(event), self.calls.get(id).map_or(event, |call| &call.started));
         }
     }
 
-    fn output(&mut self, screen: &mut Screen, delta: &Value) {
-        let Some(call) = self.calls.get_mut(text(&delta["tool_call_id"])) else { return };
-        let fresh = fresh(delta, call.received);
-        let mut whole = Vec::new();
-        call.received += fresh.len();
-        for piece in fresh.split_inclusive('\n') {
+    fn show_call_output(&mut self, screen: &mut TerminalWriter, delta: &Value) {
+        let Some(call) = self.calls.get_mut(json_str(&delta["tool_call_id"])) else { return };
+        let new_text = unseen_text(delta, call.received_bytes);
+        let mut complete_lines = Vec::new();
+        call.received_bytes += new_text.len();
+        for piece in new_text.split_inclusive('\n') {
             call.line.push_str(&piece[..piece.floor_char_boundary(MAX_LINE_BYTES.saturating_sub(call.line.len()))]);
             if piece.ends_with('\n') {
                 let line = std::mem::take(&mut call.line).trim_end().to_owned();
-                if call.shown.len() < LIVE_LINES {
-                    call.shown.push(line.clone());
-                    whole.push(line);
+                if call.shown_lines.len() < LIVE_LINES {
+                    call.shown_lines.push(line.clone());
+                    complete_lines.push(line);
                 } else {
                     self.activity = line;
                 }
             }
         }
-        for line in whole {
-            self.turn_to(screen, delta);
-            screen.row(&[(Tone::Dim, &format!("{}  │ {line}", indent(delta)))]);
+        for line in complete_lines {
+            self.show_call_heading(screen, delta);
+            screen.truncated_line(&[(TextStyle::Dim, &format!("{}  │ {line}", indent(delta)))]);
         }
     }
 
-    fn finish(&mut self, screen: &mut Screen, event: &Value) {
-        let id = text(&event["tool_call_id"]);
-        let name = text(&event["name"]);
+    fn show_call_result(&mut self, screen: &mut TerminalWriter, event: &Value) {
+        let id = json_str(&event["tool_call_id"]);
+        let name = json_str(&event["name"]);
         if name != "write_todos" || event["status"] == "error" {
-            self.turn_to(screen, event);
+            self.show_call_heading(screen, event);
         }
-        view::result(screen, &indent(event), name, event, &self.calls.remove(id).unwrap_or_default().shown);
+        view::show_result(screen, &indent(event), name, event, &self.calls.remove(id).unwrap_or_default().shown_lines);
         self.activity = "working".into();
     }
 }
 
-/// The start of the diff of a change that nobody was asked about.
-fn change(screen: &mut Screen, call: &Value) {
-    let (old, new) = match (text(&call["name"]), &call["args"]) {
-        ("write_file", args) => ("", text(&args["content"])),
-        ("edit_file", args) => (text(&args["old_string"]), text(&args["new_string"])),
+/// Shows the start of the diff of a file change that the user was not asked to approve.
+fn show_file_change(screen: &mut TerminalWriter, call: &Value) {
+    let (old, new) = match (json_str(&call["name"]), &call["args"]) {
+        ("write_file", args) => ("", json_str(&args["content"])),
+        ("edit_file", args) => (json_str(&args["old_string"]), json_str(&args["new_string"])),
         _ => return,
     };
     if old.len() + new.len() > MAX_DIFF_BYTES {
@@ -242,21 +258,21 @@ fn change(screen: &mut Screen, call: &Value) {
     let gutter = format!("{}  │ ", indent(call));
     let mut lines = diff.iter_all_changes().map(|change| format!("{}{}", change.tag(), change.value().trim_end()));
     for line in lines.by_ref().take(DIFF_LINES) {
-        screen.row(&[(Tone::Dim, &gutter), (diff_tone(&line), &line)]);
+        screen.truncated_line(&[(TextStyle::Dim, &gutter), (diff_style(&line), &line)]);
     }
-    if let left @ 1.. = lines.count() {
-        screen.row(&[(Tone::Dim, &format!("{gutter}… {left} more"))]);
+    if let remaining @ 1.. = lines.count() {
+        screen.truncated_line(&[(TextStyle::Dim, &format!("{gutter}… {remaining} more"))]);
     }
 }
 
-fn todos(screen: &mut Screen, indent: &str, todos: &[Value]) {
-    screen.row(&[(Tone::Dim, indent), (Tone::Accent, "● "), (Tone::Bold, "plan")]);
+fn show_todos(screen: &mut TerminalWriter, indent: &str, todos: &[Value]) {
+    screen.truncated_line(&[(TextStyle::Dim, indent), (TextStyle::Accent, "● "), (TextStyle::Bold, "plan")]);
     for todo in todos {
-        let (mark, tone) = match text(&todo["status"]) {
-            "completed" => ("  [x] ", Tone::Dim),
-            "in_progress" => ("  [>] ", Tone::Bold),
-            _ => ("  [ ] ", Tone::Plain),
+        let (mark, style) = match json_str(&todo["status"]) {
+            "completed" => ("  [x] ", TextStyle::Dim),
+            "in_progress" => ("  [>] ", TextStyle::Bold),
+            _ => ("  [ ] ", TextStyle::Plain),
         };
-        screen.row(&[(Tone::Dim, indent), (tone, mark), (tone, text(&todo["content"]))]);
+        screen.truncated_line(&[(TextStyle::Dim, indent), (style, mark), (style, json_str(&todo["content"]))]);
     }
 }

@@ -1,4 +1,4 @@
-//! Follows one execution to its end, or to a pause that nobody here can answer.
+//! Runs one turn: shows an execution's events until the execution ends, or reaches a pause that nobody here can answer.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -8,136 +8,155 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-use super::Console;
-use super::approval::{Dialogue, Undecided, allows};
-use super::card::seconds_left;
-use super::progress::Progress;
-use super::session::Session;
-use crate::cli::Outcome;
-use crate::cli::client::{Events, escaped, list, text};
-use crate::cli::screen::{self, Tone};
+use super::approval::{ApprovalPrompt, NoDecisionReason, allows_decision};
+use super::approval_card::{InterruptPosition, seconds_left};
+use super::progress::ProgressDisplay;
+use super::session::ThreadSession;
+use super::terminal::TerminalIo;
+use crate::cli::CliResult;
+use crate::cli::client::{ExecutionEventStream, json_items, json_str, url_encode};
+use crate::cli::screen::{self, TextStyle};
 use crate::core::protocol::Decision;
 use crate::text::harmless;
 
-const TICK: Duration = Duration::from_millis(100);
-/// After a cancel, the wait for the execution's end.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+/// How long to wait for an execution to end after it was cancelled.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Output {
-    /// Events as lines of JSON on standard output.
+pub enum OutputMode {
+    /// Print the events as lines of JSON on standard output.
     Json,
-    /// Progress, without the answer.
-    Progress,
-    /// Progress, with every reply as it comes.
+    /// Show progress, but not the answer.
+    ProgressOnly,
+    /// Show progress, and every reply as it streams.
     Streamed,
 }
 
-pub enum End {
-    /// With the answer, and whether it is on the screen.
-    Completed(String, bool),
+pub enum TurnEnd {
+    Completed {
+        answer: String,
+        /// Whether the answer is already on the screen.
+        is_shown: bool,
+    },
     Failed(String),
+    /// The execution waits for decisions on these interrupts.
     Paused(Vec<Value>),
     Cancelled,
 }
 
-pub struct Turn<'a> {
-    session: &'a Session,
-    console: &'a mut Console,
-    output: Output,
-    progress: Progress,
-    /// The execution's route.
+/// Starts or joins one execution, shows its progress, asks for decisions, and cancels the execution on Ctrl-C.
+pub struct TurnRunner<'a> {
+    session: &'a ThreadSession,
+    terminal: &'a mut TerminalIo,
+    output: OutputMode,
+    progress: ProgressDisplay,
+    /// The execution's path in the API.
     path: String,
-    /// The pause at which a turn was joined. What came before it has been seen.
-    joined_at: Option<Vec<Value>>,
-    /// From the command line, for that pause.
-    given: Vec<(String, Decision)>,
-    /// Once it has been cancelled, when to stop waiting for that.
-    deadline: Option<Instant>,
-    /// A signal came while it was being started.
-    is_stopped: bool,
+    /// The ids of the interrupts at which the turn was joined. Events before that pause were shown earlier, and are
+    /// skipped.
+    joined_at_pause: Option<Vec<Value>>,
+    /// The decisions that `--decide` gave for that pause.
+    given_decisions: Vec<(String, Decision)>,
+    /// When to stop waiting for the execution's end. This is set once the execution has been cancelled.
+    cancel_deadline: Option<Instant>,
+    /// Whether a signal arrived while the execution was being started.
+    was_signalled_at_start: bool,
 }
 
-impl<'a> Turn<'a> {
-    pub fn new(session: &'a Session, console: &'a mut Console, output: Output) -> Self {
-        let progress = Progress::new(output == Output::Streamed);
-        let (path, joined_at, given, deadline) = Default::default();
-        Self { session, console, output, progress, path, joined_at, given, deadline, is_stopped: false }
+impl<'a> TurnRunner<'a> {
+    pub fn new(session: &'a ThreadSession, terminal: &'a mut TerminalIo, output: OutputMode) -> Self {
+        let progress = ProgressDisplay::new(output == OutputMode::Streamed);
+        Self {
+            session,
+            terminal,
+            output,
+            progress,
+            path: String::new(),
+            joined_at_pause: None,
+            given_decisions: Vec::new(),
+            cancel_deadline: None,
+            was_signalled_at_start: false,
+        }
     }
 
-    pub async fn start(self, input: &str) -> Outcome<End> {
-        let Session { thread, agent, .. } = self.session;
-        self.begin("/executions", json!({"input": input, "thread_id": thread, "agent": agent})).await
+    pub async fn start(self, input: &str) -> CliResult<TurnEnd> {
+        let ThreadSession { thread, agent, .. } = self.session;
+        self.start_execution("/executions", json!({"input": input, "thread_id": thread, "agent": agent})).await
     }
 
-    /// Goes on from the failed execution of that id.
-    pub async fn retry(self, failed: &str) -> Outcome<End> {
-        self.begin(&format!("/executions/{}/retry", escaped(failed)), json!({})).await
+    /// Retries the failed execution that has this id.
+    pub async fn retry(self, failed: &str) -> CliResult<TurnEnd> {
+        self.start_execution(&format!("/executions/{}/retry", url_encode(failed)), json!({})).await
     }
 
-    /// Posts to a route that makes an execution, and follows that.
-    async fn begin(mut self, route: &str, body: Value) -> Outcome<End> {
+    /// Posts to a route that creates an execution, and runs the turn of that execution.
+    async fn start_execution(mut self, route: &str, body: Value) -> CliResult<TurnEnd> {
         let mut starting = pin!(self.session.api.start(route, body));
-        let mut started = self.console.signals.unless_stopped(&mut starting).await;
+        let mut started = self.terminal.signals.unless_signalled(&mut starting).await;
         if started.is_none() {
-            // Only an execution that is known can be cancelled.
-            self.is_stopped = true;
+            // Wait for the response, because an execution can be cancelled only once its id is known.
+            self.was_signalled_at_start = true;
             started =
-                self.console.signals.unless_stopped(timeout(CANCEL_PATIENCE, starting)).await.and_then(Result::ok);
+                self.terminal.signals.unless_signalled(timeout(CANCEL_TIMEOUT, starting)).await.and_then(Result::ok);
         }
         let (id, events) = started.ok_or("the turn was not cancelled: there is no answer, and it may yet begin")??;
-        self.follow(&id, events).await
+        self.run_to_end(&id, events).await
     }
 
-    /// Goes on with an execution that is unfinished.
-    pub async fn join(mut self, execution: &Value, decisions: Vec<(String, Decision)>) -> Outcome<End> {
+    /// Continues an unfinished execution. `decisions` answer the pause that the execution is in.
+    pub async fn join(mut self, execution: &Value, decisions: Vec<(String, Decision)>) -> CliResult<TurnEnd> {
         if execution["status"] == "interrupted" {
-            self.joined_at = Some(ids(list(&execution["interrupts"])));
+            self.joined_at_pause = Some(interrupt_ids(json_items(&execution["interrupts"])));
         } else {
-            let Console { screen, signals, .. } = &mut *self.console;
-            let Some(taken) = signals.unless_stopped(self.session.take_over(screen)).await else {
-                return Ok(End::Cancelled);
+            let TerminalIo { screen, signals, .. } = &mut *self.terminal;
+            let Some(taken) = signals.unless_signalled(self.session.take_over(screen)).await else {
+                return Ok(TurnEnd::Cancelled);
             };
             taken?;
         }
-        self.given = decisions;
-        let id = text(&execution["id"]);
+        self.given_decisions = decisions;
+        let id = json_str(&execution["id"]);
         let api = &self.session.api;
-        self.follow(id, api.watch(id)).await
+        self.run_to_end(id, api.watch(id)).await
     }
 
-    async fn follow(mut self, id: &str, mut events: Events) -> Outcome<End> {
-        self.path = format!("/executions/{}", escaped(id));
-        let end =
-            self.read(&mut events).await.map_err(|why| format!("{why}\nTo go on: {}", self.session.resume_command()));
-        self.console.screen.settle();
-        if self.output != Output::Json && matches!(end, Ok(End::Completed(..))) {
-            self.sum_up().await;
+    async fn run_to_end(mut self, id: &str, mut events: ExecutionEventStream) -> CliResult<TurnEnd> {
+        self.path = format!("/executions/{}", url_encode(id));
+        let end = self
+            .read_events(&mut events)
+            .await
+            .map_err(|reason| format!("{reason}\nTo go on: {}", self.session.resume_command()));
+        self.terminal.screen.end_line();
+        if self.output != OutputMode::Json && matches!(end, Ok(TurnEnd::Completed { .. })) {
+            self.show_usage().await;
         }
-        let Console { screen, signals, .. } = self.console;
+        let TerminalIo { screen, signals, .. } = self.terminal;
         if end.is_ok() {
-            signals.unless_stopped(self.session.leave_export(screen)).await;
+            signals.unless_signalled(self.session.export_to_log_dir(screen)).await;
         }
         end
     }
 
-    async fn read(&mut self, events: &mut Events) -> Outcome<End> {
-        if self.is_stopped
+    async fn read_events(&mut self, events: &mut ExecutionEventStream) -> CliResult<TurnEnd> {
+        if self.was_signalled_at_start
             && let Some(end) = self.cancel().await?
         {
             return Ok(end);
         }
-        let mut ticks = interval_at(Instant::now() + 3 * TICK, TICK);
+        let mut ticks = interval_at(Instant::now() + 3 * REDRAW_INTERVAL, REDRAW_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let end = tokio::select! {
-                event = events.next() => self.take(event.ok_or("the events ended before the execution did")??).await?,
-                () = self.console.signals.next() => self.cancel().await?,
+                event = events.next() => {
+                    self.handle_event(event.ok_or("the events ended before the execution did")??).await?
+                }
+                () = self.terminal.signals.next() => self.cancel().await?,
                 now = ticks.tick() => {
-                    if self.output != Output::Json {
-                        self.progress.tick(&mut self.console.screen);
+                    if self.output != OutputMode::Json {
+                        self.progress.tick(&mut self.terminal.screen);
                     }
-                    self.deadline.filter(|deadline| now > *deadline).map(|_| End::Cancelled)
+                    self.cancel_deadline.is_some_and(|deadline| now > deadline).then_some(TurnEnd::Cancelled)
                 }
             };
             if let Some(end) = end {
@@ -146,120 +165,135 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn take(&mut self, mut event: Value) -> Outcome<Option<End>> {
-        self.joined_at.take_if(|pause| *pause == ids(list(&event["interrupts"])));
-        if self.joined_at.is_none() && self.output == Output::Json {
+    /// Shows an event and acts on it. Returns the end of the turn, if this event ends it.
+    async fn handle_event(&mut self, mut event: Value) -> CliResult<Option<TurnEnd>> {
+        self.joined_at_pause.take_if(|pause| *pause == interrupt_ids(json_items(&event["interrupts"])));
+        if self.joined_at_pause.is_none() && self.output == OutputMode::Json {
             event["thread_id"] = self.session.thread.as_str().into();
-            let written = screen::put(harmless::json(&format!("{event}\n")).as_bytes());
-            if written != Ok(true) && self.deadline.is_none() {
+            let written = screen::write_stdout(harmless::json(&format!("{event}\n")).as_bytes());
+            if written != Ok(true) && self.cancel_deadline.is_none() {
                 self.cancel().await?;
                 written?;
             }
-        } else if self.joined_at.is_none() {
-            self.progress.show(&mut self.console.screen, &event);
+        } else if self.joined_at_pause.is_none() {
+            self.progress.show(&mut self.terminal.screen, &event);
         }
-        Ok(match text(&event["type"]) {
+        Ok(match json_str(&event["type"]) {
             "execution_completed" => {
-                let output = text(&event["output"]);
-                Some(End::Completed(output.into(), self.output == Output::Streamed && output == self.progress.said))
+                let answer = json_str(&event["output"]);
+                let is_shown = self.output == OutputMode::Streamed && answer == self.progress.last_reply;
+                Some(TurnEnd::Completed { answer: answer.into(), is_shown })
             }
-            "execution_failed" => Some(End::Failed(text(&event["error"]["message"]).into())),
-            "execution_cancelled" => Some(End::Cancelled),
-            "execution_interrupted" if self.joined_at.is_none() && self.deadline.is_none() => {
-                self.pause(list(&event["interrupts"])).await?
+            "execution_failed" => Some(TurnEnd::Failed(json_str(&event["error"]["message"]).into())),
+            "execution_cancelled" => Some(TurnEnd::Cancelled),
+            "execution_interrupted" if self.joined_at_pause.is_none() && self.cancel_deadline.is_none() => {
+                self.answer_pause(json_items(&event["interrupts"])).await?
             }
             _ => None,
         })
     }
 
-    /// The second time, it gives up waiting.
-    async fn cancel(&mut self) -> Outcome<Option<End>> {
-        if self.deadline.replace(Instant::now() + CANCEL_PATIENCE).is_some() {
-            return Ok(Some(End::Cancelled));
+    /// Asks the execution to stop. A second call ends the turn without waiting any longer.
+    async fn cancel(&mut self) -> CliResult<Option<TurnEnd>> {
+        if self.cancel_deadline.replace(Instant::now() + CANCEL_TIMEOUT).is_some() {
+            return Ok(Some(TurnEnd::Cancelled));
         }
         let path = format!("{}/cancel?wait=0", self.path);
-        let cancelling = timeout(CANCEL_PATIENCE, self.session.api.post(&path, json!({})));
-        match self.console.signals.unless_stopped(cancelling).await {
+        let cancelling = timeout(CANCEL_TIMEOUT, self.session.api.post(&path, json!({})));
+        match self.terminal.signals.unless_signalled(cancelling).await {
             Some(Ok(Ok(_))) => Ok(None),
-            Some(Ok(Err(refusal))) => Err(format!("the turn was not cancelled: {}", refusal.detail)),
+            Some(Ok(Err(problem))) => Err(format!("the turn was not cancelled: {}", problem.detail)),
             Some(Err(_)) | None => Err("the turn may not be cancelled: there is no answer".into()),
         }
     }
 
-    /// Whether the execution is at this pause. `None` after a signal.
-    async fn waits_at(&mut self, interrupts: &[Value]) -> Outcome<Option<bool>> {
+    /// Returns whether the execution is still paused at these interrupts, or `None` if a signal arrived first.
+    async fn is_paused_at(&mut self, interrupts: &[Value]) -> CliResult<Option<bool>> {
         let api = &self.session.api;
-        let execution = self.console.signals.unless_stopped(api.patiently(|| api.get(&self.path))).await.transpose()?;
-        Ok(execution.map(|it| ids(list(&it["interrupts"])) == ids(interrupts)))
+        let fetching = api.retry_until_available(|| api.get(&self.path));
+        let execution = self.terminal.signals.unless_signalled(fetching).await.transpose()?;
+        Ok(execution.map(|execution| interrupt_ids(json_items(&execution["interrupts"])) == interrupt_ids(interrupts)))
     }
 
-    async fn pause(&mut self, interrupts: &[Value]) -> Outcome<Option<End>> {
-        // A replay also holds the pauses that have been answered.
+    /// Gets a decision for each interrupt, from `--decide`, `--auto-approve` or the user, and resumes the execution.
+    async fn answer_pause(&mut self, interrupts: &[Value]) -> CliResult<Option<TurnEnd>> {
         let api = &self.session.api;
-        let mut decisions = BTreeMap::from_iter(std::mem::take(&mut self.given));
-        if decisions.is_empty() {
-            match self.waits_at(interrupts).await? {
+        let mut decisions = BTreeMap::from_iter(std::mem::take(&mut self.given_decisions));
+        let is_given = !decisions.is_empty();
+        if !is_given {
+            // A replay of the events also includes pauses that have already been answered.
+            match self.is_paused_at(interrupts).await? {
                 Some(true) => {}
                 Some(false) => return Ok(None),
                 None => return self.cancel().await,
             }
         }
-        let is_given = !decisions.is_empty();
-        let asked = Instant::now();
-        for (place, interrupt) in interrupts.iter().enumerate().filter(|_| !is_given) {
-            let Console { screen, keyboard, signals } = &mut *self.console;
+        let asked_at = Instant::now();
+        let undecided = if is_given { &[] } else { interrupts };
+        for (index, interrupt) in undecided.iter().enumerate() {
+            let TerminalIo { screen, keyboard, signals } = &mut *self.terminal;
             let decision = match keyboard {
-                _ if self.session.auto_approve && allows(interrupt, "approve") => Ok(Decision::Approve {}),
-                None => Err(Undecided::Later),
+                _ if self.session.auto_approve && allows_decision(interrupt, "approve") => Ok(Decision::Approve {}),
+                None => Err(NoDecisionReason::Later),
                 Some(keyboard) => {
-                    self.progress.note_card(interrupt);
-                    Dialogue { screen, keyboard, signals }.decide(interrupt, (place, interrupts.len())).await
+                    self.progress.note_card_shown(interrupt);
+                    let position = InterruptPosition { index, count: interrupts.len() };
+                    ApprovalPrompt { screen, keyboard, signals }.decide(interrupt, position).await
                 }
             };
             match decision {
-                Ok(decision) => decisions.insert(text(&interrupt["id"]).into(), decision),
-                Err(Undecided::Later) => return Ok(Some(End::Paused(interrupts.into()))),
-                Err(Undecided::Cancel) => return self.cancel().await,
-                Err(Undecided::Failed(why)) => return Err(why),
+                Ok(decision) => decisions.insert(json_str(&interrupt["id"]).into(), decision),
+                Err(NoDecisionReason::Later) => return Ok(Some(TurnEnd::Paused(interrupts.into()))),
+                Err(NoDecisionReason::Cancel) => return self.cancel().await,
+                Err(NoDecisionReason::Failed(reason)) => return Err(reason),
             };
         }
-        self.progress.began += asked.elapsed();
+        // The time that the user took to decide does not count as part of the turn.
+        self.progress.started_at += asked_at.elapsed();
         let path = format!("{}/resume", self.path);
         let body = json!({"decisions": decisions});
-        let refusal = match self.console.signals.unless_stopped(api.patiently(|| api.post(&path, body.clone()))).await {
+        let resuming = api.retry_until_available(|| api.post(&path, body.clone()));
+        let problem = match self.terminal.signals.unless_signalled(resuming).await {
             Some(Ok(_)) => return Ok(None),
-            Some(Err(refusal)) => refusal,
+            Some(Err(problem)) => problem,
             None => return self.cancel().await,
         };
-        // While the pause stands, no further event would come.
-        let may_be_answered = !is_given && matches!(&*refusal.code, "not_interrupted" | "invalid_decisions");
-        if !may_be_answered || self.waits_at(interrupts).await? != Some(false) {
-            return Err(refusal.into());
+        // If the execution is still paused, no further event would arrive, so the refusal has to end the turn.
+        let may_be_answered = !is_given && matches!(&*problem.code, "not_interrupted" | "invalid_decisions");
+        if !may_be_answered || self.is_paused_at(interrupts).await? != Some(false) {
+            return Err(problem.into());
         }
-        let Console { screen, signals, .. } = &mut *self.console;
+        self.continue_after_missed_pause(interrupts, &problem.detail).await
+    }
+
+    /// Continues the turn after its pause was answered by another client, or expired.
+    async fn continue_after_missed_pause(&mut self, interrupts: &[Value], detail: &str) -> CliResult<Option<TurnEnd>> {
+        let TerminalIo { screen, signals, .. } = &mut *self.terminal;
         if !interrupts.iter().any(|interrupt| seconds_left(interrupt) == Some(0)) {
-            screen.line(Tone::Warn, &format!("It was answered elsewhere: {}", refusal.detail));
+            screen.line(TextStyle::Warn, &format!("It was answered elsewhere: {detail}"));
             return Ok(None);
         }
-        screen.line(Tone::Warn, "It had expired, so the answer did not count.");
-        // A server may have recorded that, and a server runs no terminal's turn.
-        match signals.unless_stopped(self.session.take_over(screen)).await {
+        screen.line(TextStyle::Warn, "It had expired, so the answer did not count.");
+        // A server may have recorded the expiry, but a server never runs a terminal's turn, so take the thread back.
+        match signals.unless_signalled(self.session.take_over(screen)).await {
             Some(taken) => taken.map(|()| None),
             None => self.cancel().await,
         }
     }
 
-    async fn sum_up(&mut self) {
+    async fn show_usage(&mut self) {
         let Ok(execution) = self.session.api.get(&self.path).await else { return };
-        let [input, output] = ["input_tokens", "output_tokens"].map(|it| execution["usage"][it].as_u64().unwrap_or(0));
+        let input = execution["usage"]["input_tokens"].as_u64().unwrap_or(0);
+        let output = execution["usage"]["output_tokens"].as_u64().unwrap_or(0);
         if input + output > 0 {
-            let seconds = self.progress.began.elapsed().as_secs_f32();
-            self.console.screen.line(Tone::Dim, &format!("{seconds:.1}s · {input} tokens in, {output} out"));
+            let seconds = self.progress.started_at.elapsed().as_secs_f32();
+            self.terminal.screen.line(TextStyle::Dim, &format!("{seconds:.1}s · {input} tokens in, {output} out"));
         }
     }
 }
 
-/// What tells one pause from another. It takes them all, since those that are left when others expire keep their ids.
-fn ids(interrupts: &[Value]) -> Vec<Value> {
+/// Returns the ids that identify a pause. All of them are needed, because the interrupts that remain after others have
+/// expired keep their ids.
+fn interrupt_ids(interrupts: &[Value]) -> Vec<Value> {
     interrupts.iter().map(|interrupt| interrupt["id"].clone()).collect()
 }

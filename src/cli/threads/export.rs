@@ -1,23 +1,23 @@
-//! Gathers a thread over the API for an [export](crate::export).
+//! Gathers a thread over the HTTP API for an [export](crate::export).
 
-use crate::cli::Outcome;
-use crate::cli::client::{Api, escaped, text};
+use crate::cli::CliResult;
+use crate::cli::client::{ApiClient, json_str, url_encode};
 use crate::core::protocol::ThreadId;
-use crate::export::{Export, Target, spool};
-use crate::runtime::blocking;
+use crate::export::{ExportTarget, ThreadExport, spool_archive};
+use crate::task::run_blocking;
 
-/// The messages and the files are those of one checkpoint, even while the thread runs.
-pub async fn export(api: &Api, id: &ThreadId, target: Target) -> Outcome {
+/// Exports a thread. The messages and the files come from the same checkpoint, even while the thread runs.
+pub async fn export_over_api(api: &ApiClient, id: &ThreadId, target: ExportTarget) -> CliResult {
     let thread = api.get(&format!("/threads/{id}")).await?;
-    let last = api.all(&format!("/threads/{id}/checkpoints")).await?.pop().unwrap_or_default();
-    let at = format!("checkpoint={}", escaped(text(&last["id"])));
-    let messages = api.all(&format!("/threads/{id}/messages?{at}")).await?;
-    let workspace = match api.download(&format!("/threads/{id}/archive?{at}")).await {
-        Ok(answer) => Some(spool(answer.body).await?),
-        // It has no checkpoints, so it is not the thread's own.
-        Err(refusal) if refusal.code == "invalid_request" => None,
-        Err(refusal) => return Err(refusal.into()),
+    let last_checkpoint = api.get_all_pages(&format!("/threads/{id}/checkpoints")).await?.pop().unwrap_or_default();
+    let checkpoint_query = format!("checkpoint={}", url_encode(json_str(&last_checkpoint["id"])));
+    let messages = api.get_all_pages(&format!("/threads/{id}/messages?{checkpoint_query}")).await?;
+    let workspace = match api.download(&format!("/threads/{id}/archive?{checkpoint_query}")).await {
+        Ok(response) => Some(spool_archive(response.body).await?),
+        // A workspace without checkpoints is not the thread's own, and is not exported.
+        Err(problem) if problem.code == "invalid_request" => None,
+        Err(problem) => return Err(problem.into()),
     };
     let id = id.clone();
-    blocking(move || Export { thread, messages, workspace }.write(&id, target)).await
+    run_blocking(move || ThreadExport { thread, messages, workspace }.write(&id, target)).await
 }

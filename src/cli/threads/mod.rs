@@ -1,4 +1,4 @@
-//! `holdfast threads`.
+//! `holdfast threads`, which lists, shows, exports and deletes threads through the HTTP API.
 
 mod export;
 pub mod view;
@@ -7,110 +7,113 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-pub use export::export;
+pub use export::export_over_api;
 use serde_json::{Value, json};
 
-use super::Outcome;
-use super::client::Api;
-use super::place::Place;
-use super::screen::{self, Screen, Tone};
+use super::CliResult;
+use super::client::ApiClient;
+use super::screen::{self, TerminalWriter, TextStyle};
+use super::thread_location::ThreadLocationFlags;
 use crate::core::protocol::ThreadId;
-use crate::export::Target;
-use crate::runtime::Runtime;
+use crate::export::ExportTarget;
+use crate::node::PreparedNode;
 use crate::text::harmless;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum ThreadsCommand {
     /// List threads, newest first
     List {
         /// The most to list
         #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=1000))]
         limit: u16,
         #[command(flatten)]
-        common: Common,
+        common: CommonThreadFlags,
     },
     /// Print a thread's conversation
     Show {
-        #[arg(value_parser = parse_id)]
+        #[arg(value_parser = parse_thread_id)]
         id: ThreadId,
         #[command(flatten)]
-        common: Common,
+        common: CommonThreadFlags,
     },
     /// Write a thread's transcript and files to a folder
     Export {
-        #[arg(value_parser = parse_id)]
+        #[arg(value_parser = parse_thread_id)]
         id: ThreadId,
         /// A new or empty folder, or an earlier export of the thread [default: ./ID]
         dir: Option<PathBuf>,
         #[command(flatten)]
-        common: Common,
+        common: CommonThreadFlags,
     },
     /// Stop a thread, and remove its messages and its own files
     Delete {
-        #[arg(value_parser = parse_id)]
+        #[arg(value_parser = parse_thread_id)]
         id: ThreadId,
         #[command(flatten)]
-        common: Common,
+        common: CommonThreadFlags,
     },
 }
 
 #[derive(Args)]
-pub struct Common {
+pub struct CommonThreadFlags {
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    place: Place,
+    location: ThreadLocationFlags,
 }
 
-pub fn parse_id(text: &str) -> Result<ThreadId, &'static str> {
+pub fn parse_thread_id(text: &str) -> Result<ThreadId, &'static str> {
     text.to_owned().try_into()
 }
 
-pub async fn run(command: Command) -> Outcome {
-    use Command::{Delete, Export, List, Show};
+pub async fn run(command: ThreadsCommand) -> CliResult {
+    use ThreadsCommand::{Delete, Export, List, Show};
 
     let (List { common, .. } | Show { common, .. } | Export { common, .. } | Delete { common, .. }) = &command;
-    common.place.start_logging()?;
-    if let Some(url) = &common.place.server {
-        return perform(&Api::remote(url)?, &command, common.json).await;
+    common.location.start_logging()?;
+    if let Some(url) = &common.location.server {
+        return run_with_client(&ApiClient::remote(url)?, &command, common.json).await;
     }
-    let prepared = Runtime::prepare(common.place.settings(None)?.runtime, Vec::new()).await?;
-    let runtime = prepared.start_for_terminal("").await?;
-    let outcome = perform(&Api::in_process(runtime.clone()), &command, common.json).await;
-    runtime.drain(Duration::ZERO).await;
-    outcome
+    let prepared = PreparedNode::open(common.location.settings(None)?.node, Vec::new()).await?;
+    let node = prepared.start_for_terminal("").await?;
+    let result = run_with_client(&ApiClient::in_process(node.clone()), &command, common.json).await;
+    node.engine().drain(Duration::ZERO).await;
+    result
 }
 
-async fn perform(api: &Api, command: &Command, json: bool) -> Outcome {
-    let print = |value: Value| screen::put(harmless::json(&format!("{value:#}\n")).as_bytes()).map(drop);
-    let screen = &mut Screen::stdout();
+async fn run_with_client(api: &ApiClient, command: &ThreadsCommand, json: bool) -> CliResult {
+    let print = |value: Value| -> CliResult {
+        screen::write_stdout(harmless::json(&format!("{value:#}\n")).as_bytes())?;
+        Ok(())
+    };
+    let screen = &mut TerminalWriter::stdout();
     match command {
-        Command::List { limit, .. } if json => print(api.get(&format!("/threads?limit={limit}")).await?)?,
-        Command::List { limit, .. } => view::table(api, screen, *limit).await?,
-        Command::Show { id, .. } => {
+        ThreadsCommand::List { limit, .. } if json => print(api.get(&format!("/threads?limit={limit}")).await?)?,
+        ThreadsCommand::List { limit, .. } => view::show_thread_table(api, screen, *limit).await?,
+        ThreadsCommand::Show { id, .. } => {
             let thread = api.get(&format!("/threads/{id}")).await?;
-            let messages = api.all(&format!("/threads/{id}/messages")).await?;
+            let messages = api.get_all_pages(&format!("/threads/{id}/messages")).await?;
             if json {
                 return print(json!({"thread": thread, "messages": messages}));
             }
-            view::heading(screen, &thread);
-            view::conversation(screen, &messages);
+            view::show_heading(screen, &thread);
+            view::show_conversation(screen, &messages);
         }
-        Command::Export { id, dir, .. } => {
+        ThreadsCommand::Export { id, dir, .. } => {
             let folder = dir.clone().unwrap_or_else(|| id.as_str().into());
-            export(api, id, Target::Folder(folder.clone())).await?;
+            export_over_api(api, id, ExportTarget::Folder(folder.clone())).await?;
             if json {
                 return print(json!({"id": id, "folder": folder.to_string_lossy()}));
             }
-            screen.line(Tone::Plain, &format!("Exported {id} to {}", folder.display()));
+            screen.line(TextStyle::Plain, &format!("Exported {id} to {}", folder.display()));
         }
-        Command::Delete { id, .. } => {
+        ThreadsCommand::Delete { id, .. } => {
             api.delete(&format!("/threads/{id}")).await?;
             if json {
                 return print(json!({"id": id, "deleted": true}));
             }
-            screen.line(Tone::Plain, &format!("Deleted {id}"));
+            screen.line(TextStyle::Plain, &format!("Deleted {id}"));
         }
     }
     Ok(())

@@ -1,53 +1,63 @@
-//! Threads, messages and calls, as a person reads them.
+//! Shows threads, messages and tool calls to the user.
 
 use serde_json::Value;
 
-use crate::cli::Outcome;
-use crate::cli::client::{Api, escaped, list, text};
-use crate::cli::screen::{Screen, Tone};
+use crate::cli::CliResult;
+use crate::cli::client::{ApiClient, json_items, json_str, url_encode};
+use crate::cli::screen::{TerminalWriter, TextStyle};
 use crate::export::content_text;
-use crate::text::count;
+use crate::text::pluralize;
 
-/// The lines of a result that show. An export has them all.
+/// How many lines of a tool's result are shown. An export has all the lines.
 const RESULT_LINES: usize = 6;
-/// The argument that says most about a call, in order of preference.
-const TELLING: [&str; 7] = ["command", "file_path", "pattern", "description", "question", "query", "path"];
+/// The arguments that best summarise a call, in order of preference.
+const SUMMARY_ARGUMENTS: [&str; 7] = ["command", "file_path", "pattern", "description", "question", "query", "path"];
 
-pub async fn table(api: &Api, screen: &mut Screen, limit: u16) -> Outcome {
+pub async fn show_thread_table(api: &ApiClient, screen: &mut TerminalWriter, limit: u16) -> CliResult {
     let page = api.get(&format!("/threads?limit={limit}")).await?;
-    let threads = list(&page["items"]);
+    let threads = json_items(&page["items"]);
     if threads.is_empty() {
-        screen.line(Tone::Dim, "There are no threads yet.");
+        screen.line(TextStyle::Dim, "There are no threads yet.");
         return Ok(());
     }
-    let width = |field, least| threads.iter().map(|it| text(&it[field]).len()).fold(least, usize::max);
-    let ids = width("id", 2);
-    let states = width("status", 6);
-    let agents = width("agent", 5);
-    let head = format!("{:ids$}  {:states$}  {:agents$}  {:>4}  FIRST MESSAGE", "ID", "STATUS", "AGENT", "AGE");
-    screen.row(&[(Tone::Dim, &head)]);
+    let width =
+        |field, min_width| threads.iter().map(|thread| json_str(&thread[field]).len()).fold(min_width, usize::max);
+    let id_width = width("id", 2);
+    let status_width = width("status", 6);
+    let agent_width = width("agent", 5);
+    let head = format!(
+        "{:id_width$}  {:status_width$}  {:agent_width$}  {:>4}  FIRST MESSAGE",
+        "ID", "STATUS", "AGENT", "AGE"
+    );
+    screen.truncated_line(&[(TextStyle::Dim, &head)]);
     for thread in threads {
-        let [id, status, agent] = ["id", "status", "agent"].map(|field| text(&thread[field]));
-        // It may have been deleted meanwhile.
-        let first = api.get(&format!("/threads/{}/messages?limit=1", escaped(id))).await.unwrap_or_default();
+        let id = json_str(&thread["id"]);
+        let status = json_str(&thread["status"]);
+        let agent = json_str(&thread["agent"]);
+        // An error is ignored, because the thread may have been deleted since it was listed.
+        let first = api.get(&format!("/threads/{}/messages?limit=1", url_encode(id))).await.unwrap_or_default();
         let parts = [
-            (Tone::Plain, &*format!("{id:ids$}  ")),
-            (if status == "idle" { Tone::Dim } else { Tone::Warn }, &format!("{status:states$}  ")),
-            (Tone::Dim, &format!("{agent:agents$}  {:>4}  ", age(&thread["updated_at"]))),
-            (Tone::Plain, &content_text(&first["items"][0]["content"])),
+            (TextStyle::Plain, &*format!("{id:id_width$}  ")),
+            (if status == "idle" { TextStyle::Dim } else { TextStyle::Warn }, &format!("{status:status_width$}  ")),
+            (TextStyle::Dim, &format!("{agent:agent_width$}  {:>4}  ", format_age(&thread["updated_at"]))),
+            (TextStyle::Plain, &content_text(&first["items"][0]["content"])),
         ];
-        // An id is of no use unless it is whole.
-        if ids + states + agents + 12 < screen.size().0 { screen.row(&parts) } else { screen.parts(&parts[..3]) }
+        // A truncated id is useless, so a narrow screen gets the whole id and no message.
+        if id_width + status_width + agent_width + 12 < screen.size().columns {
+            screen.truncated_line(&parts)
+        } else {
+            screen.styled_line(&parts[..3])
+        }
     }
     if !page["next"].is_null() {
-        screen.line(Tone::Dim, "There are older ones, which `holdfast threads list --limit 1000` shows.");
+        screen.line(TextStyle::Dim, "There are older ones, which `holdfast threads list --limit 1000` shows.");
     }
     Ok(())
 }
 
-/// Such as `5m`.
-pub fn age(time: &Value) -> String {
-    let Ok(then) = text(time).parse::<jiff::Timestamp>() else { return String::new() };
+/// Returns how long ago a time was, in a short form such as `5m`.
+fn format_age(time: &Value) -> String {
+    let Ok(then) = json_str(time).parse::<jiff::Timestamp>() else { return String::new() };
     match jiff::Timestamp::now().as_second() - then.as_second() {
         ..60 => "now".into(),
         seconds @ 60..3600 => format!("{}m", seconds / 60),
@@ -56,44 +66,50 @@ pub fn age(time: &Value) -> String {
     }
 }
 
-pub fn heading(screen: &mut Screen, thread: &Value) {
-    let about = ["agent", "status", "updated_at"].map(|field| text(&thread[field])).join(" · ");
-    screen.parts(&[(Tone::Bold, text(&thread["id"])), (Tone::Dim, &format!(" · {about}"))]);
+pub fn show_heading(screen: &mut TerminalWriter, thread: &Value) {
+    let about = ["agent", "status", "updated_at"].map(|field| json_str(&thread[field])).join(" · ");
+    screen.styled_line(&[(TextStyle::Bold, json_str(&thread["id"])), (TextStyle::Dim, &format!(" · {about}"))]);
 }
 
-pub fn conversation(screen: &mut Screen, messages: &[Value]) {
-    for (place, message) in messages.iter().enumerate() {
+pub fn show_conversation(screen: &mut TerminalWriter, messages: &[Value]) {
+    for (index, message) in messages.iter().enumerate() {
         let content = content_text(&message["content"]);
-        match text(&message["role"]) {
-            "user" => screen.parts(&[(Tone::Accent, "\n> "), (Tone::Bold, content.trim_end())]),
-            "assistant" if !content.trim().is_empty() => screen.line(Tone::Plain, content.trim_end()),
+        match json_str(&message["role"]) {
+            "user" => screen.styled_line(&[(TextStyle::Accent, "\n> "), (TextStyle::Bold, content.trim_end())]),
+            "assistant" if !content.trim().is_empty() => screen.line(TextStyle::Plain, content.trim_end()),
             _ => {}
         }
-        let results = || messages[place + 1..].iter().take_while(|later| later["role"] == "tool");
-        for asked in list(&message["tool_calls"]) {
-            call(screen, "", asked);
-            match results().find(|it| it["tool_call_id"] == asked["id"]) {
-                Some(it) => result(screen, "", text(&asked["name"]), it, &[]),
-                None => screen.line(Tone::Warn, "  no result yet"),
+        let results = || messages[index + 1..].iter().take_while(|later| later["role"] == "tool");
+        for tool_call in json_items(&message["tool_calls"]) {
+            show_call(screen, "", tool_call);
+            match results().find(|answer| answer["tool_call_id"] == tool_call["id"]) {
+                Some(answer) => show_result(screen, "", json_str(&tool_call["name"]), answer, &[]),
+                None => screen.line(TextStyle::Warn, "  no result yet"),
             }
         }
     }
 }
 
-/// One row for anything that has a `name` and `args`.
-pub fn call(screen: &mut Screen, indent: &str, call: &Value) {
+/// Shows a tool call in one row. `call` is any object that has a `name` and `args`.
+pub fn show_call(screen: &mut TerminalWriter, indent: &str, call: &Value) {
     let args = &call["args"];
-    let summary = match TELLING.iter().find_map(|name| args[name].as_str()) {
-        Some(telling) => telling.into(),
+    let summary = match SUMMARY_ARGUMENTS.iter().find_map(|name| args[name].as_str()) {
+        Some(summary) => summary.into(),
         None if args.as_object().is_none_or(|args| args.is_empty()) || call["name"] == "write_todos" => String::new(),
         None => args.to_string(),
     };
-    let name = format!("{} ", text(&call["name"]));
-    screen.row(&[(Tone::Dim, indent), (Tone::Accent, "● "), (Tone::Bold, &name), (Tone::Plain, &summary)]);
+    let name = format!("{} ", json_str(&call["name"]));
+    screen.truncated_line(&[
+        (TextStyle::Dim, indent),
+        (TextStyle::Accent, "● "),
+        (TextStyle::Bold, &name),
+        (TextStyle::Plain, &summary),
+    ]);
 }
 
-/// The gist of anything that has a `status` and a `content`, without the lines that were `shown` as they came.
-pub fn result(screen: &mut Screen, indent: &str, tool: &str, result: &Value, shown: &[String]) {
+/// Shows a short form of a tool's result, which is any object that has a `status` and a `content`. `shown` holds the
+/// lines that were already shown while the tool ran, and those are left out.
+pub fn show_result(screen: &mut TerminalWriter, indent: &str, tool: &str, result: &Value, shown: &[String]) {
     let content = content_text(&result["content"]);
     let failed = result["status"] == "error";
     let mut shown = shown.iter().peekable();
@@ -101,15 +117,16 @@ pub fn result(screen: &mut Screen, indent: &str, tool: &str, result: &Value, sho
         shown.next_if(|start| line.starts_with(*start) && start.is_empty() == line.trim().is_empty()).is_none()
     };
     let lines: Vec<_> = content.lines().filter(is_new).collect();
-    let mut row = |tone, line: &str| screen.row(&[(Tone::Dim, indent), (Tone::Dim, "  │ "), (tone, line)]);
+    let mut row =
+        |style, line: &str| screen.truncated_line(&[(TextStyle::Dim, indent), (TextStyle::Dim, "  │ "), (style, line)]);
     match tool {
         "write_todos" if !failed => return,
-        "read_file" if !failed => return row(Tone::Dim, &count(lines.len(), "line")),
+        "read_file" if !failed => return row(TextStyle::Dim, &pluralize(lines.len(), "line")),
         _ => {}
     }
-    let tone = if failed { Tone::Bad } else { Tone::Dim };
+    let style = if failed { TextStyle::Bad } else { TextStyle::Dim };
     let left_out = lines.len().saturating_sub(RESULT_LINES);
-    // A command's end says how it went. Any other result leads with what matters.
+    // The end of a command's output says how it went. Any other result begins with what matters most.
     let head = if left_out < 2 {
         lines.len()
     } else if tool == "execute" {
@@ -117,9 +134,9 @@ pub fn result(screen: &mut Screen, indent: &str, tool: &str, result: &Value, sho
     } else {
         RESULT_LINES
     };
-    lines[..head].iter().for_each(|line| row(tone, line));
+    lines[..head].iter().for_each(|line| row(style, line));
     if head < lines.len() {
-        row(Tone::Dim, &format!("… {left_out} more lines"));
-        lines[head + left_out..].iter().for_each(|line| row(tone, line));
+        row(TextStyle::Dim, &format!("… {left_out} more lines"));
+        lines[head + left_out..].iter().for_each(|line| row(style, line));
     }
 }

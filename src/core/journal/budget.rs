@@ -4,24 +4,26 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-/// An absent limit is none.
+/// Limits on an execution's tokens, time and replies. A limit of `None` means unlimited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Budget {
+pub struct ExecutionBudget {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_ms: Option<u64>,
-    /// Of the main agent, from the start or a resume to the next pause.
+    /// The most replies of the main agent, from the start or a resume until the next pause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_replies: Option<u64>,
 }
 
-impl Budget {
-    pub const TOKENS: RangeInclusive<u64> = 1..=1_000_000_000_000;
-    /// One millisecond to a year.
-    pub const SECONDS: RangeInclusive<f64> = 0.001..=31_536_000.0;
+impl ExecutionBudget {
+    /// The values that a limit on tokens may have.
+    pub const TOKENS_RANGE: RangeInclusive<u64> = 1..=1_000_000_000_000;
+    /// The values that a limit on seconds may have: from one millisecond to a year.
+    pub const SECONDS_RANGE: RangeInclusive<f64> = 0.001..=31_536_000.0;
 
-    pub fn milliseconds(seconds: f64) -> u64 {
+    /// Converts a limit in seconds to the unit of `max_ms`.
+    pub fn seconds_to_ms(seconds: f64) -> u64 {
         (seconds * 1000.0).round() as u64
     }
 
@@ -29,9 +31,9 @@ impl Budget {
         *self == Self::default()
     }
 
-    /// The tighter of each limit.
-    pub fn within(self, other: Self) -> Self {
-        let least = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
+    /// Returns a budget with the tighter of each pair of limits.
+    pub fn tightened_by(self, other: Self) -> Self {
+        let least = |first: Option<u64>, second: Option<u64>| first.into_iter().chain(second).min();
         Self {
             max_tokens: least(self.max_tokens, other.max_tokens),
             max_ms: least(self.max_ms, other.max_ms),

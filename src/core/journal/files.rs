@@ -1,4 +1,4 @@
-//! A thread's files as they are stored: changes beside the journal, and contents in chunks.
+//! A thread's files as they are stored. Changes are stored beside the journal, and contents are stored in chunks.
 
 use std::path::PathBuf;
 
@@ -23,27 +23,30 @@ impl TryFrom<String> for ChunkId {
     }
 }
 
+/// A compressed piece of a file's content.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Chunk {
+pub struct CompressedChunk {
     pub id: ChunkId,
-    /// A zstd frame.
+    /// The chunk's bytes, as a zstd frame.
     pub packed: Vec<u8>,
 }
 
+/// A file's content, as the ordered list of its chunks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Content {
+pub struct ChunkedContent {
     pub size: u64,
     pub chunks: Vec<ChunkId>,
 }
 
+/// A file, a folder or a symbolic link in a thread's file tree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Node {
-    /// `modified` is in nanoseconds since 1970.
+pub enum FileNode {
+    /// A regular file. `modified` is in nanoseconds since 1970.
     File {
         mode: u32,
         modified: i64,
-        content: Content,
-        /// Files that are alike in all fields, and have this id, are hard links to one file.
+        content: ChunkedContent,
+        /// Files that have the same group, and are equal in all other fields, are hard links to one file.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         link_group: Option<u64>,
     },
@@ -55,11 +58,13 @@ pub enum Node {
     },
 }
 
-/// Puts a node at a path, making folders of its parents; or, with none, removes the path. All that was below the path
-/// goes too, unless a folder takes the place of a folder.
+/// One change to a thread's file tree.
+///
+/// With a node, the change puts the node at the path and makes each parent a folder. Without a node, it removes the
+/// path. Everything below the path is removed too, unless a folder replaces a folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    /// Relative. Its first name is that of a mount's folder.
+pub struct FileTreeChange {
+    /// A relative path, whose first component is the name of a mount's folder.
     pub path: PathBuf,
-    pub node: Option<Node>,
+    pub node: Option<FileNode>,
 }

@@ -1,35 +1,49 @@
 //! Which entries lead to a position. A rewind erases nothing, so a journal is a tree that is stored as a list.
 
-use crate::core::protocol::Position;
+use crate::core::protocol::JournalPosition;
 
-/// Stretches of a journal, oldest first, each after one position and up to another.
+/// The entries after one position, up to and including another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JournalRange {
+    pub after: JournalPosition,
+    pub until: JournalPosition,
+}
+
+impl JournalRange {
+    pub fn is_empty(self) -> bool {
+        self.after >= self.until
+    }
+}
+
+/// The ranges of a journal that lead to one position, oldest first.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lineage(Vec<(Position, Position)>);
+pub struct JournalLineage(Vec<JournalRange>);
 
-impl Lineage {
+impl JournalLineage {
     /// `rewinds` has the position of each `Rewound` entry with its target, in the journal's order.
-    pub fn of(mut until: Position, rewinds: &[(Position, Position)]) -> Self {
-        let mut stretches = Vec::new();
+    pub fn of(mut until: JournalPosition, rewinds: &[(JournalPosition, JournalPosition)]) -> Self {
+        let mut ranges = Vec::new();
         for &(at, to) in rewinds.iter().rev() {
             if at <= until {
-                stretches.push((at.previous(), until));
+                ranges.push(JournalRange { after: at.previous(), until });
                 until = to;
             }
         }
-        stretches.push((Position::default(), until));
-        stretches.reverse();
-        Self(stretches)
+        ranges.push(JournalRange { after: JournalPosition::default(), until });
+        ranges.reverse();
+        Self(ranges)
     }
 
-    /// What is left of the stretches after a position.
-    pub fn after(&self, position: Position) -> impl DoubleEndedIterator<Item = (Position, Position)> + use<> {
-        let rest = self.0.clone().into_iter().map(move |(after, until)| (after.max(position), until));
-        rest.filter(|(after, until)| after < until)
+    /// Returns the parts of the ranges that come after a position.
+    pub fn after(&self, position: JournalPosition) -> impl DoubleEndedIterator<Item = JournalRange> + use<> {
+        let clipped = move |range: JournalRange| JournalRange { after: range.after.max(position), ..range };
+        self.0.clone().into_iter().map(clipped).filter(|range| !range.is_empty())
     }
 
-    /// The empty thread, at position 0, leads to everything.
-    pub fn contains(&self, position: Position) -> bool {
-        position == Position::default() || self.0.iter().any(|&(after, until)| after < position && position <= until)
+    /// The empty thread, at position 0, is part of every lineage.
+    pub fn contains(&self, position: JournalPosition) -> bool {
+        position == JournalPosition::default()
+            || self.0.iter().any(|range| range.after < position && position <= range.until)
     }
 }
 
@@ -39,10 +53,10 @@ mod tests {
 
     #[test]
     fn a_rewind_can_return_to_a_branch_that_another_left() {
-        let rewinds = [(5, 2), (8, 4), (10, 0)].map(|(at, to)| (Position(at), Position(to)));
+        let rewinds = [(5, 2), (8, 4), (10, 0)].map(|(at, to)| (JournalPosition(at), JournalPosition(to)));
         let leading_to = |until| {
-            let lineage = Lineage::of(Position(until), &rewinds);
-            (1..=12).filter(|&position| lineage.contains(Position(position))).collect::<Vec<_>>()
+            let lineage = JournalLineage::of(JournalPosition(until), &rewinds);
+            (1..=12).filter(|&position| lineage.contains(JournalPosition(position))).collect::<Vec<_>>()
         };
         assert_eq!(
             [4, 7, 9, 11].map(leading_to),

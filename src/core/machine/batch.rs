@@ -1,287 +1,310 @@
-//! The tool calls of one reply.
+//! The tool calls of one reply, from the reply until every call has a result.
 //!
-//! They take effect in their order, though reads and subagents may overlap. None starts while any awaits a decision.
-//! Each gets exactly one result, and one that may have changed something runs again only where all of that was undone,
-//! or where running again adds nothing.
+//! Calls take effect in their order, though reads and subagents may run at the same time. No call starts while another
+//! call of the reply awaits a decision. Each call gets exactly one result. A call that may have changed something runs
+//! again only if all its changes were undone, or if a second run changes nothing more.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Circumstances, meter};
-use crate::core::journal::{Access, Fact, FrameId, Outcome, Plan, Target};
+use super::budget_meter::budget_cause;
+use super::driver_interface::{DriverStatus, TransitionResult};
+use crate::core::journal::{ExecutionOutcome, JournalFact, PreviewedFile, ToolCallAccess, ToolCallPlan};
 use crate::core::protocol::{
-    Args, Block, Decision, DecisionKind, Position, Reply, ToolError, ToolErrorCode, ToolResult, Turn,
+    AssistantReply, ConversationTurn, Decision, DecisionKind, FrameId, JournalPosition, ToolArgs, ToolError,
+    ToolErrorCode, ToolResult, TurnBlock,
 };
 
-const MAX_OVERLAP: usize = 16;
-/// Of one reply, at once.
-const MAX_SUBAGENTS: usize = 8;
+/// The most calls of one reply that run at the same time.
+const MAX_CONCURRENT_CALLS: usize = 16;
+/// The most subagents of one reply that run at the same time.
+const MAX_CONCURRENT_SUBAGENTS: usize = 8;
 
-/// A call to run, with the arguments in force.
+/// A tool call that has no result yet, with the arguments that it will run with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct OpenCall {
+pub struct OpenToolCall {
     pub id: String,
     pub name: String,
-    pub args: Args,
+    pub args: ToolArgs,
     /// Whether the tool's schema converted the model's arguments.
     pub converted: bool,
     /// Whether a person replaced the model's arguments.
     pub edited: bool,
-    /// Whether a person has changed its `file_path` since its last preview.
+    /// Whether a person has changed the call's `file_path` since its last preview.
     pub redirected: bool,
-    /// Whether a person approved or edited it.
+    /// Whether a person approved or edited the call.
     pub approved: bool,
-    /// Whether it runs again if a crash cuts it, though it writes.
+    /// Whether the call runs again after a crash although it writes, because a restore undoes its writes.
     pub undoable: bool,
-    /// What the person who approved it was shown a preview of.
-    pub previewed: Option<Target>,
-    /// The subagent that it began.
+    /// The file whose preview was shown to the person who approved the call.
+    pub previewed_file: Option<PreviewedFile>,
+    /// The frame of the subagent that the call began.
     pub child: Option<FrameId>,
-    /// What came of it at the client, whose tool it is. Running it only takes that through the door.
-    pub brought: Option<Result<String, String>>,
+    /// The result or error that the client sent, if this is a client's tool. Running the call then only passes that
+    /// result through the tool boundary.
+    pub client_result: Option<Result<String, String>>,
 }
 
+/// A tool call that waits for a person's decision, or for the client to run it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Undecided {
-    pub call: OpenCall,
+pub struct UndecidedCall {
+    pub call: OpenToolCall,
+    /// The decisions that may be given.
     pub allowed: Vec<DecisionKind>,
+    /// Whether the call asks the person a question, rather than for approval.
     pub question: bool,
+    /// Whether the call is of a tool that the client runs.
     pub client: bool,
 }
 
+/// The tool calls of one reply, and how far each has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Batch {
-    reply: Position,
-    calls: Vec<Slot>,
-    /// Whether the results are the agent's answer, provided that they all succeed.
+pub(super) struct CallBatch {
+    reply_position: JournalPosition,
+    slots: Vec<CallSlot>,
+    /// Whether the results are the agent's answer, provided that all the calls succeed.
     direct: bool,
 }
 
+/// One call of a batch, with its progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Slot {
-    call: OpenCall,
-    access: Access,
-    stage: Stage,
-    /// The decisions that were open to a person, in case they have to be asked again.
+struct CallSlot {
+    call: OpenToolCall,
+    access: ToolCallAccess,
+    stage: CallStage,
+    /// The decisions that a person was allowed, in case the person has to be asked again.
     allowed: Vec<DecisionKind>,
 }
 
+/// How far a tool call has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Stage {
+enum CallStage {
     Undecided {
         allowed: Vec<DecisionKind>,
         question: bool,
     },
-    /// The client is to run it.
-    Away,
+    /// The client must run the call and send its result.
+    AwaitingClient,
     Ready,
     Running,
-    /// Its result is settled without running it (again), and is yet to be recorded.
+    /// The call's result is known without running it, or without running it again. The result is not recorded yet.
     Settled {
         text: String,
         error: Option<ToolError>,
     },
-    Done(Arc<Turn>),
+    /// The call's result has been recorded.
+    Done(Arc<ConversationTurn>),
 }
 
-impl Stage {
+impl CallStage {
     fn failed(code: ToolErrorCode, text: impl Into<String>) -> Self {
         Self::Settled { text: text.into(), error: Some(code.into()) }
     }
 }
 
-impl Slot {
+impl CallSlot {
     fn result(&self, text: &str, error: Option<ToolError>) -> ToolResult {
         let call_id = self.call.id.clone();
         let name = self.call.name.clone();
-        ToolResult { call_id, name, content: vec![Block::Text(text.into())], error }
+        ToolResult { call_id, name, content: vec![TurnBlock::Text(text.into())], error }
     }
 
-    fn finished(&self, text: &str, error: Option<ToolError>) -> Fact {
-        Fact::CallFinished { result: self.result(text, error) }
+    fn finished_fact(&self, text: &str, error: Option<ToolError>) -> JournalFact {
+        JournalFact::CallFinished { result: self.result(text, error) }
     }
 
-    fn overlaps(&self) -> bool {
-        matches!(self.access, Access::Reads | Access::Delegates)
+    fn may_overlap(&self) -> bool {
+        matches!(self.access, ToolCallAccess::Reads | ToolCallAccess::Delegates)
     }
 
     fn may_run_again(&self) -> bool {
-        self.overlaps() || self.call.undoable || self.access == Access::Repeatable
+        self.may_overlap() || self.call.undoable || self.access == ToolCallAccess::Repeatable
     }
 }
 
-impl Batch {
+impl CallBatch {
+    /// `position` is the position of the reply's entry. There must be one plan for each call.
     pub fn new(
-        position: Position,
-        reply: &Reply,
-        plans: &[Plan],
-        converted: &BTreeMap<String, Args>,
+        position: JournalPosition,
+        reply: &AssistantReply,
+        plans: &[ToolCallPlan],
+        converted: &BTreeMap<String, ToolArgs>,
         direct: bool,
-    ) -> Result<Self, &'static str> {
+    ) -> TransitionResult<Self> {
         if reply.calls().count() != plans.len() {
             return Err("its calls and plans differ in number");
         }
-        let calls = reply.calls().zip(plans).map(|(call, plan)| {
+        let slots = reply.calls().zip(plans).map(|(call, plan)| {
             let (access, stage) = match plan.clone() {
-                Plan::Run(access) => (access, Stage::Ready),
-                Plan::Ask { access, allowed, question } => (access, Stage::Undecided { allowed, question }),
-                Plan::Client {} => (Access::Reads, Stage::Away),
-                Plan::Refuse { error, message } => {
-                    (Access::Reads, Stage::Settled { text: message, error: Some(error) })
+                ToolCallPlan::Run(access) => (access, CallStage::Ready),
+                ToolCallPlan::Ask { access, allowed, question } => (access, CallStage::Undecided { allowed, question }),
+                ToolCallPlan::Client {} => (ToolCallAccess::Reads, CallStage::AwaitingClient),
+                ToolCallPlan::Refuse { error, message } => {
+                    (ToolCallAccess::Reads, CallStage::Settled { text: message, error: Some(error) })
                 }
             };
-            let call = OpenCall {
+            let call = OpenToolCall {
                 id: call.id.clone(),
                 name: call.name.clone(),
                 args: converted.get(&call.id).unwrap_or(&call.args).clone(),
                 converted: converted.contains_key(&call.id),
-                ..OpenCall::default()
+                ..OpenToolCall::default()
             };
-            let allowed = if let Plan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };
-            Slot { call, access, stage, allowed }
+            let allowed = if let ToolCallPlan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };
+            CallSlot { call, access, stage, allowed }
         });
-        Ok(Self { reply: position, calls: calls.collect(), direct })
+        Ok(Self { reply_position: position, slots: slots.collect(), direct })
     }
 
     pub fn is_direct(&self) -> bool {
         self.direct
     }
 
-    pub fn open_call(&self, id: &str) -> Option<&OpenCall> {
-        self.open().map(|slot| &slot.call).find(|call| call.id == id)
+    pub fn open_call(&self, id: &str) -> Option<&OpenToolCall> {
+        self.open_slots().map(|slot| &slot.call).find(|call| call.id == id)
     }
 
-    pub fn undecided(&self) -> impl Iterator<Item = Undecided> {
-        self.calls.iter().filter_map(|slot| match &slot.stage {
-            Stage::Undecided { allowed, question } => Some(Undecided {
+    pub fn undecided_calls(&self) -> impl Iterator<Item = UndecidedCall> {
+        self.slots.iter().filter_map(|slot| match &slot.stage {
+            CallStage::Undecided { allowed, question } => Some(UndecidedCall {
                 call: slot.call.clone(),
                 allowed: allowed.clone(),
                 question: *question,
                 client: false,
             }),
-            Stage::Away => {
+            CallStage::AwaitingClient => {
                 let allowed = vec![DecisionKind::Reject, DecisionKind::Respond];
-                Some(Undecided { call: slot.call.clone(), allowed, question: false, client: true })
+                Some(UndecidedCall { call: slot.call.clone(), allowed, question: false, client: true })
             }
             _ => None,
         })
     }
 
-    pub fn running(&self) -> impl Iterator<Item = &OpenCall> {
-        self.calls.iter().filter(|slot| slot.stage == Stage::Running).map(|slot| &slot.call)
+    pub fn running_calls(&self) -> impl Iterator<Item = &OpenToolCall> {
+        self.slots.iter().filter(|slot| slot.stage == CallStage::Running).map(|slot| &slot.call)
     }
 
-    pub fn take_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> Applied {
-        for slot in &mut self.calls {
-            // One whose result has not come stays away, and the execution pauses again.
-            if let (Stage::Away, Some(decision)) = (&slot.stage, decisions.get(&slot.call.id)) {
-                slot.call.brought = Some(match decision {
+    /// Applies a resume. Every call that waits for a person must have a decision.
+    pub fn apply_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> TransitionResult {
+        for slot in &mut self.slots {
+            // A client's call whose result has not come keeps waiting, and the execution pauses again.
+            if let (CallStage::AwaitingClient, Some(decision)) = (&slot.stage, decisions.get(&slot.call.id)) {
+                slot.call.client_result = Some(match decision {
                     Decision::Respond { message } => Ok(message.clone()),
                     Decision::Reject { message } => Err(message.clone().unwrap_or_default()),
                     _ => return Err("only the client can run that call"),
                 });
-                slot.stage = Stage::Ready;
+                slot.stage = CallStage::Ready;
             }
-            let Stage::Undecided { question, .. } = slot.stage else { continue };
+            let CallStage::Undecided { question, .. } = slot.stage else { continue };
             slot.stage = match decisions.get(&slot.call.id).ok_or("a pending call has no decision")? {
-                Decision::Approve {} => Stage::Ready,
+                Decision::Approve {} => CallStage::Ready,
                 Decision::Edit { args } => {
                     slot.call.redirected = args.get("file_path") != slot.call.args.get("file_path");
                     slot.call.args = args.clone();
                     slot.call.edited = true;
-                    Stage::Ready
+                    CallStage::Ready
                 }
-                Decision::Reject { message } => Stage::failed(ToolErrorCode::Rejected, rejection(message.as_deref())),
-                Decision::Respond { message } if question => Stage::Settled { text: message.clone(), error: None },
-                Decision::Respond { message } => {
-                    Stage::Settled { text: format!("The call did not run. A person answered:\n{message}"), error: None }
+                Decision::Reject { message } => {
+                    CallStage::failed(ToolErrorCode::Rejected, rejection_text(message.as_deref()))
                 }
+                Decision::Respond { message } if question => CallStage::Settled { text: message.clone(), error: None },
+                Decision::Respond { message } => CallStage::Settled {
+                    text: format!("The call did not run. A person answered:\n{message}"),
+                    error: None,
+                },
             };
-            slot.call.approved = slot.stage == Stage::Ready;
-            // The model has to hear what the person said or changed.
+            slot.call.approved = slot.stage == CallStage::Ready;
+            // The model must see what the person said or changed, so the results can no longer be the answer.
             self.direct &= slot.call.approved && !slot.call.edited;
         }
         Ok(())
     }
 
-    /// Settles those of the undecided calls that are among the `late`. The others go on waiting.
-    pub fn expire(&mut self, late: &BTreeMap<String, Decision>) {
-        for slot in self.calls.iter_mut().filter(|slot| late.contains_key(&slot.call.id)) {
-            let Stage::Undecided { question, .. } = slot.stage else { continue };
-            let text = match question {
-                true => "Nobody answered this question in time. Go on without an answer, or say what you need.",
-                false => {
-                    "Nobody answered the request to approve this call in time, so it was rejected and nothing ran. Do \
-                     not retry it unless you are asked to."
-                }
+    /// Rejects the undecided calls that are in `expired`. The other undecided calls keep waiting.
+    pub fn expire(&mut self, expired: &BTreeMap<String, Decision>) {
+        for slot in self.slots.iter_mut().filter(|slot| expired.contains_key(&slot.call.id)) {
+            let CallStage::Undecided { question, .. } = slot.stage else { continue };
+            let text = if question {
+                "Nobody answered this question in time. Go on without an answer, or say what you need."
+            } else {
+                "Nobody answered the request to approve this call in time, so it was rejected and nothing ran. Do \
+                 not retry it unless you are asked to."
             };
-            slot.stage = Stage::failed(ToolErrorCode::Rejected, text);
+            slot.stage = CallStage::failed(ToolErrorCode::Rejected, text);
         }
     }
 
-    pub fn start(&mut self, id: &str, undoable: bool) -> Applied {
-        let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Ready);
+    pub fn start(&mut self, id: &str, undoable: bool) -> TransitionResult {
+        let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Ready);
         let slot = slot.ok_or("the call is not ready")?;
-        (slot.stage, slot.call.undoable) = (Stage::Running, undoable);
+        slot.stage = CallStage::Running;
+        slot.call.undoable = undoable;
         Ok(())
     }
 
-    /// Gives the subagent's task.
-    pub fn delegate(&mut self, id: &str, child: FrameId) -> Result<&str, &'static str> {
-        let begins = |slot: &&mut Slot| slot.call.id == id && slot.stage == Stage::Running && slot.call.child.is_none();
-        let call = &mut self.calls.iter_mut().find(begins).ok_or("the call is not running")?.call;
+    /// Links a `task` call to its subagent's frame, and returns the task's description.
+    pub fn delegate(&mut self, id: &str, child: FrameId) -> TransitionResult<&str> {
+        let can_delegate =
+            |slot: &&mut CallSlot| slot.call.id == id && slot.stage == CallStage::Running && slot.call.child.is_none();
+        let call = &mut self.slots.iter_mut().find(can_delegate).ok_or("the call is not running")?.call;
         call.child = Some(child);
         call.args.get("description").and_then(|text| text.as_str()).ok_or("the call describes no task")
     }
 
-    /// Notes what a call's preview stands for. The call may be another batch's.
-    pub fn note_preview(&mut self, id: &str, target: Option<&Target>) {
-        if let Some(slot) = self.calls.iter_mut().find(|slot| slot.call.id == id) {
-            slot.call.previewed = target.cloned();
+    /// Notes which file a call's preview was made from. A call of another batch is ignored.
+    pub fn note_preview(&mut self, id: &str, target: Option<&PreviewedFile>) {
+        if let Some(slot) = self.slots.iter_mut().find(|slot| slot.call.id == id) {
+            slot.call.previewed_file = target.cloned();
         }
     }
 
-    /// The calls with a preview that are still to run.
-    pub fn previewed(&self) -> impl Iterator<Item = &OpenCall> {
-        let ready = self.calls.iter().filter(|slot| slot.stage == Stage::Ready).map(|slot| &slot.call);
-        ready.filter(|call| call.previewed.is_some())
+    /// Returns the calls that have a preview and have not started.
+    pub fn previewed_calls(&self) -> impl Iterator<Item = &OpenToolCall> {
+        let ready = self.slots.iter().filter(|slot| slot.stage == CallStage::Ready).map(|slot| &slot.call);
+        ready.filter(|call| call.previewed_file.is_some())
     }
 
-    pub fn ask_again(&mut self, id: &str) -> Applied {
-        let slot = self.calls.iter_mut().find(|slot| slot.call.id == id && slot.stage == Stage::Running);
+    /// Makes a running call wait for a new decision, because its preview is out of date.
+    pub fn ask_again(&mut self, id: &str) -> TransitionResult {
+        let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Running);
         let slot = slot.ok_or("the call is not running")?;
-        slot.stage = Stage::Undecided { allowed: slot.allowed.clone(), question: false };
+        slot.stage = CallStage::Undecided { allowed: slot.allowed.clone(), question: false };
         slot.call.approved = false;
         slot.call.redirected = false;
         Ok(())
     }
 
+    /// Notes that a restore would no longer undo the calls that have started, so they must not run again.
     pub fn forbid_undoing(&mut self) {
-        self.calls.iter_mut().for_each(|slot| slot.call.undoable = false);
+        self.slots.iter_mut().for_each(|slot| slot.call.undoable = false);
     }
 
-    /// With the last result, gives them all in the order of the calls.
-    pub fn finish(&mut self, result: &ToolResult) -> Result<Option<Vec<Arc<Turn>>>, &'static str> {
-        let open = |slot: &&mut Slot| slot.call.id == result.call_id && !matches!(slot.stage, Stage::Done(_));
-        let slot = self.calls.iter_mut().find(open).ok_or("the call is not open")?;
-        slot.stage = Stage::Done(Arc::new(Turn::Tool(result.clone())));
-        let results = self.calls.iter().map(|slot| match &slot.stage {
-            Stage::Done(turn) => Some(turn.clone()),
+    /// Records a call's result. If that was the last open call, returns all the results in the order of the calls.
+    pub fn finish(&mut self, result: &ToolResult) -> TransitionResult<Option<Vec<Arc<ConversationTurn>>>> {
+        let is_open =
+            |slot: &&mut CallSlot| slot.call.id == result.call_id && !matches!(slot.stage, CallStage::Done(_));
+        let slot = self.slots.iter_mut().find(is_open).ok_or("the call is not open")?;
+        slot.stage = CallStage::Done(Arc::new(ConversationTurn::Tool(result.clone())));
+        let results = self.slots.iter().map(|slot| match &slot.stage {
+            CallStage::Done(turn) => Some(turn.clone()),
             _ => None,
         });
         Ok(results.collect())
     }
 
-    pub fn finished_results(self) -> impl Iterator<Item = Arc<Turn>> {
-        self.calls.into_iter().filter_map(|slot| if let Stage::Done(turn) = slot.stage { Some(turn) } else { None })
+    /// Returns the results that have been recorded, in the order of the calls.
+    pub fn finished_results(self) -> impl Iterator<Item = Arc<ConversationTurn>> {
+        self.slots.into_iter().filter_map(|slot| if let CallStage::Done(turn) = slot.stage { Some(turn) } else { None })
     }
 
-    /// The holder stopped. A call that may run again stays running, so that the next holder goes on with it.
-    pub fn cut(&mut self) {
-        for slot in self.calls.iter_mut().filter(|slot| slot.stage == Stage::Running && !slot.may_run_again()) {
-            slot.stage = Stage::failed(
+    /// Notes that the lease holder stopped. A call that may run again stays running, so that the next lease holder
+    /// continues it. The outcome of any other running call is unknown.
+    pub fn note_crash(&mut self) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.stage == CallStage::Running && !slot.may_run_again()) {
+            slot.stage = CallStage::failed(
                 ToolErrorCode::OutcomeUnknown,
                 "The server stopped while this call ran, so it may have done all, part or none of its work. It was \
                  not run again. Check what it did before you repeat it.",
@@ -289,22 +312,23 @@ impl Batch {
         }
     }
 
-    pub fn decide(&self, circumstances: Circumstances) -> Option<Fact> {
-        if self.calls.iter().any(|slot| matches!(slot.stage, Stage::Undecided { .. } | Stage::Away)) {
+    /// Returns the next `CallStarted` or `CallFinished` fact that needs no effect.
+    pub fn decide(&self, driver: DriverStatus) -> Option<JournalFact> {
+        if self.slots.iter().any(|slot| matches!(slot.stage, CallStage::Undecided { .. } | CallStage::AwaitingClient)) {
             return None;
         }
         let mut subagents = 0;
-        for (running_before, slot) in self.open().take(MAX_OVERLAP).enumerate() {
-            subagents += usize::from(slot.access == Access::Delegates);
-            let has_room = subagents <= MAX_SUBAGENTS && (running_before == 0 || slot.overlaps());
+        for (running_before, slot) in self.open_slots().take(MAX_CONCURRENT_CALLS).enumerate() {
+            subagents += usize::from(slot.access == ToolCallAccess::Delegates);
+            let has_room = subagents <= MAX_CONCURRENT_SUBAGENTS && (running_before == 0 || slot.may_overlap());
             match &slot.stage {
-                Stage::Running if slot.overlaps() => {}
-                Stage::Settled { text, error } => return Some(slot.finished(text, *error)),
-                Stage::Ready if has_room && !circumstances.leaving => {
-                    let undoable = circumstances.undoable && slot.access == Access::Writes;
+                CallStage::Running if slot.may_overlap() => {}
+                CallStage::Settled { text, error } => return Some(slot.finished_fact(text, *error)),
+                CallStage::Ready if has_room && !driver.leaving => {
+                    let undoable = driver.undoable && slot.access == ToolCallAccess::Writes;
                     let call_id = slot.call.id.clone();
                     let edited = (slot.call.edited || slot.call.converted).then(|| slot.call.args.clone());
-                    return Some(Fact::CallStarted { reply: self.reply, call_id, edited, undoable });
+                    return Some(JournalFact::CallStarted { reply: self.reply_position, call_id, edited, undoable });
                 }
                 _ => break,
             }
@@ -312,39 +336,39 @@ impl Batch {
         None
     }
 
-    /// A result for the first open call, as the execution ends with none of them under way.
-    pub fn close(&self, outcome: &Outcome) -> Option<Fact> {
-        let slot = self.open().next()?;
-        if let Stage::Settled { text, error } = &slot.stage {
-            return Some(slot.finished(text, *error));
+    /// Returns a result for the first open call, when the execution is ending and no call is running.
+    pub fn close_next_call(&self, outcome: &ExecutionOutcome) -> Option<JournalFact> {
+        let slot = self.open_slots().next()?;
+        if let CallStage::Settled { text, error } = &slot.stage {
+            return Some(slot.finished_fact(text, *error));
         }
-        if slot.stage == Stage::Running && slot.access == Access::Repeatable {
+        if slot.stage == CallStage::Running && slot.access == ToolCallAccess::Repeatable {
             let text =
                 "The execution ended while this call ran, so it may have taken effect. Check before you repeat it.";
-            return Some(slot.finished(text, Some(ToolErrorCode::OutcomeUnknown.into())));
+            return Some(slot.finished_fact(text, Some(ToolErrorCode::OutcomeUnknown.into())));
         }
         let what = if slot.call.child.is_some() {
             "The subagent was stopped half-way"
-        } else if slot.stage == Stage::Away || slot.call.brought.is_some() {
+        } else if slot.stage == CallStage::AwaitingClient || slot.call.client_result.is_some() {
             "The app may have run this call, but it has no result"
         } else {
             "This call did not run"
         };
-        let (why, code) = match (meter::cause(outcome), outcome) {
+        let (why, code) = match (budget_cause(outcome), outcome) {
             (Some(cause), _) => (cause.into(), ToolErrorCode::LimitExceeded),
             // The error's message is for the operator, and may name host paths.
-            (_, Outcome::Failed { error }) => {
+            (_, ExecutionOutcome::Failed { error }) => {
                 (format!("failed with {}", serde_json::json!(error.code)), ToolErrorCode::Cancelled)
             }
             _ => ("was cancelled".into(), ToolErrorCode::Cancelled),
         };
-        Some(slot.finished(&format!("{what}, because the execution {why}."), Some(code.into())))
+        Some(slot.finished_fact(&format!("{what}, because the execution {why}."), Some(code.into())))
     }
 
-    /// A result for each open call, as the thread is taken back to this point.
-    pub fn abandon(&self) -> impl Iterator<Item = ToolResult> {
-        self.open().map(|slot| match &slot.stage {
-            Stage::Settled { text, error } => slot.result(text, *error),
+    /// Returns a result for each open call, for a rewind to this point.
+    pub fn rewind_results(&self) -> impl Iterator<Item = ToolResult> {
+        self.open_slots().map(|slot| match &slot.stage {
+            CallStage::Settled { text, error } => slot.result(text, *error),
             _ => slot.result(
                 "The thread was taken back to before this call finished. Make it again if it is still needed.",
                 Some(ToolErrorCode::Cancelled.into()),
@@ -352,12 +376,12 @@ impl Batch {
         })
     }
 
-    fn open(&self) -> impl Iterator<Item = &Slot> {
-        self.calls.iter().filter(|slot| !matches!(slot.stage, Stage::Done(_)))
+    fn open_slots(&self) -> impl Iterator<Item = &CallSlot> {
+        self.slots.iter().filter(|slot| !matches!(slot.stage, CallStage::Done(_)))
     }
 }
 
-fn rejection(message: Option<&str>) -> String {
+fn rejection_text(message: Option<&str>) -> String {
     let refusal = "A person refused this call, and nothing ran. Do not retry it unless they ask you to.";
     match message.filter(|message| !message.trim().is_empty()) {
         Some(message) => format!("{refusal} They said:\n{message}"),

@@ -1,101 +1,117 @@
-//! One agent's conversation, and where it stands in the loop of asking the model and running its calls.
+//! One agent's conversation, and the agent's place in the loop of asking the model and running its calls.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::Batch;
-use super::loops::RecentSteps;
-use super::{Applied, Circumstances, History};
-use crate::core::journal::{Answer, Fact, Outcome, Retry, Setup};
+use super::batch::CallBatch;
+use super::driver_interface::{DriverStatus, TransitionResult};
+use super::history::ModelHistory;
+use super::loop_detection::RecentAgentSteps;
+use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, ModelReminder, ModelRetry, StructuredAnswer};
 use crate::core::protocol::{
-    Block, Decision, ExecutionError, ExecutionErrorCode, Position, Reply, Timestamp, Todo, Try, Turn, text_of,
+    AssistantReply, ConversationTurn, ExecutionError, ExecutionErrorCode, JournalPosition, RetryProgress, Timestamp,
+    Todo, ToolResult, TurnBlock, join_text_blocks,
 };
 
-/// How often the model may try again after an answer that breaks the agent's `response_format`.
+/// How many times the model may try again after an answer that does not fit the agent's `response_format`.
 const MAX_CORRECTIONS: u32 = 3;
-/// The most uploads that wait to be told of. The model is given far fewer names.
+/// The most uploads that are remembered for the next reminder. The reminder names far fewer.
 const MAX_UPLOADS: usize = 1000;
+const WRONG_PHASE: &str = "the agent is in another phase";
 
+/// The state of the main agent or of one running subagent, like a frame of a call stack.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Frame {
-    /// The names that lead from the main agent to this one. The main agent's is empty.
+pub struct AgentFrame {
+    /// The names that lead from the main agent to this agent. The list is empty for the main agent.
     pub agent: Vec<String>,
-    pub setup: Arc<Setup>,
-    pub history: History,
-    /// The catalog's tools that are on offer.
-    pub loaded: Vec<String>,
-    /// The files that it has handed to a supervisor.
-    pub handed: Vec<String>,
-    /// The files that the thread's owner has written and the model has not been told of, each after its entry.
-    pub uploads: Vec<(Position, String)>,
-    pub recent_steps: RecentSteps,
-    /// Replies in this execution.
+    pub setup: Arc<AgentSetup>,
+    pub history: ModelHistory,
+    /// The names of the catalog's tools that the agent has loaded, and that the model is offered.
+    pub loaded_tools: Vec<String>,
+    /// The paths of the files that the agent has handed to a supervisor.
+    pub handed_files: Vec<String>,
+    /// The files that the thread's owner has written and the model has not been told about. Each has the position of
+    /// its entry and its agent path.
+    pub uploads: Vec<(JournalPosition, String)>,
+    pub recent_steps: RecentAgentSteps,
+    /// The number of replies in this execution.
     pub steps: u32,
-    /// Whether an execution has failed, because a provider refused its request, since the last reply.
+    /// Whether, since the last reply, an execution has failed because a provider refused its request.
     pub was_refused: bool,
-    /// When the requests for this step first failed. This and the next are in milliseconds since 1970.
-    failing_since: Option<i64>,
-    /// The end of a wait for which the thread needs no node.
-    waits_until: Option<i64>,
-    plan: Vec<Todo>,
+    /// When a request for this step first failed, in milliseconds since 1970.
+    failing_since_ms: Option<i64>,
+    /// The end of a wait during which the thread needs no node, in milliseconds since 1970.
+    retry_at_ms: Option<i64>,
+    todos: Vec<Todo>,
+    /// How many answers in this execution did not fit `response_format`.
     corrections: u32,
-    phase: Phase,
+    phase: FramePhase,
 }
 
+/// What an agent is doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Phase {
+enum FramePhase {
     #[default]
     Idle,
-    Asking(Retry),
-    /// The holder stopped while it may have been asking. Subscribers must be told to drop what they saw.
-    Cut(Retry),
-    Calling(Batch),
-    Finished(Outcome),
+    /// The agent is asking its model, or is about to.
+    Asking(ModelRetry),
+    /// The lease holder stopped while it may have been asking the model. Subscribers must be told to drop the text that
+    /// they saw.
+    AskingInterruptedByCrash(ModelRetry),
+    /// The calls of the agent's last reply do not all have results yet.
+    Calling(CallBatch),
+    Finished(ExecutionOutcome),
 }
 
-impl Frame {
-    pub(super) fn of(agent: Vec<String>) -> Self {
+impl AgentFrame {
+    pub(super) fn new(agent: Vec<String>) -> Self {
         Self { agent, ..Self::default() }
     }
 
-    pub(super) fn batch(&self) -> Option<&Batch> {
-        if let Phase::Calling(batch) = &self.phase { Some(batch) } else { None }
+    pub(super) fn batch(&self) -> Option<&CallBatch> {
+        if let FramePhase::Calling(batch) = &self.phase { Some(batch) } else { None }
     }
 
-    pub(super) fn batch_mut(&mut self) -> Option<&mut Batch> {
-        if let Phase::Calling(batch) = &mut self.phase { Some(batch) } else { None }
+    pub(super) fn batch_mut(&mut self) -> Option<&mut CallBatch> {
+        if let FramePhase::Calling(batch) = &mut self.phase { Some(batch) } else { None }
     }
 
-    pub fn outcome(&self) -> Option<&Outcome> {
-        if let Phase::Finished(outcome) = &self.phase { Some(outcome) } else { None }
+    /// Returns how the agent's work ended, if it has ended.
+    pub fn outcome(&self) -> Option<&ExecutionOutcome> {
+        if let FramePhase::Finished(outcome) = &self.phase { Some(outcome) } else { None }
     }
 
-    pub(super) fn asking(&self) -> Option<&Retry> {
-        if let Phase::Asking(retry) = &self.phase { Some(retry) } else { None }
+    /// Returns how the model is to be asked, if asking the model is the agent's next step.
+    pub(super) fn next_request(&self) -> Option<&ModelRetry> {
+        if let FramePhase::Asking(retry) = &self.phase { Some(retry) } else { None }
     }
 
-    /// When the model may be asked again, if that is still to come.
-    pub(super) fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
-        self.asking().and(self.waits_until).map(Timestamp).filter(|until| now < *until)
+    /// Returns when the model may be asked again, if that time is still to come.
+    pub(super) fn retry_at(&self, now: Timestamp) -> Option<Timestamp> {
+        self.next_request().and(self.retry_at_ms).map(Timestamp).filter(|until| now < *until)
     }
 
-    /// For how long the requests for this step have been failing.
+    /// Returns for how long the requests for this step have been failing.
     pub fn failing_for(&self, now: Timestamp) -> Duration {
-        let milliseconds = self.failing_since.map_or(0, |since| now.0.saturating_sub(since));
+        let milliseconds = self.failing_since_ms.map_or(0, |since| now.0.saturating_sub(since));
         Duration::from_millis(milliseconds.try_into().unwrap_or_default())
     }
 
-    /// An execution without input goes on from the one before, with the tools that it had loaded.
-    pub(super) fn begin(&mut self, input: impl ExactSizeIterator<Item = Arc<Turn>>, setup: Arc<Setup>) {
+    /// Begins an execution or a subagent's task. An execution without input continues the previous execution, and keeps
+    /// the tools that were loaded.
+    pub(super) fn begin(
+        &mut self,
+        input: impl ExactSizeIterator<Item = Arc<ConversationTurn>>,
+        setup: Arc<AgentSetup>,
+    ) {
         let has_input = input.len() > 0;
         if has_input {
-            self.loaded.clear();
+            self.loaded_tools.clear();
         }
         self.history.begin(has_input);
-        self.history.hear(input);
+        self.history.add_input(input);
         self.setup = setup;
         self.steps = 0;
         self.recent_steps.clear();
@@ -105,191 +121,261 @@ impl Frame {
     }
 
     fn forget_failures(&mut self) {
-        self.failing_since = None;
-        self.waits_until = None;
+        self.failing_since_ms = None;
+        self.retry_at_ms = None;
     }
 
-    pub(super) fn note_upload(&mut self, position: Position, path: &str) {
+    pub(super) fn note_upload(&mut self, position: JournalPosition, path: &str) {
         self.uploads.retain(|(_, earlier)| earlier != path);
         if self.uploads.len() < MAX_UPLOADS {
             self.uploads.push((position, path.into()));
         }
     }
 
-    /// An agent that had its answer ready goes on. One that has failed or is being cancelled only keeps the input.
-    pub(super) fn listen(&mut self, input: impl Iterator<Item = Arc<Turn>>) -> Applied {
+    /// Adds input to the conversation. An agent that had its answer ready takes another step. An agent that has failed
+    /// or is being cancelled only keeps the input.
+    pub(super) fn add_input(&mut self, input: impl Iterator<Item = Arc<ConversationTurn>>) -> TransitionResult {
         match self.phase {
-            Phase::Calling(_) => return Err("a call has no result"),
-            Phase::Finished(Outcome::Completed { .. }) => self.phase = self.next_step(),
+            FramePhase::Calling(_) => return Err("a call has no result"),
+            FramePhase::Finished(ExecutionOutcome::Completed { .. }) => self.phase = self.next_step(),
             _ => {}
         }
-        self.history.hear(input);
+        self.history.add_input(input);
         self.recent_steps.clear();
         Ok(())
     }
 
-    pub(super) fn end(&mut self) -> Applied {
+    /// Makes the agent idle. Every call must have its result by now.
+    pub(super) fn end(&mut self) -> TransitionResult {
         match std::mem::take(&mut self.phase) {
-            Phase::Calling(_) => Err("a call has no result"),
+            FramePhase::Calling(_) => Err("a call has no result"),
             _ => Ok(()),
         }
     }
 
+    /// Makes the agent idle although calls are open, and adds the results that exist to the history.
     pub(super) fn keep_finished_results(&mut self) {
-        if let Phase::Calling(batch) = std::mem::take(&mut self.phase) {
+        if let FramePhase::Calling(batch) = std::mem::take(&mut self.phase) {
             self.history.turns.extend(batch.finished_results());
         }
     }
 
-    pub(super) fn cut(&mut self) {
+    /// Notes that the lease holder stopped during whatever the agent was doing.
+    pub(super) fn note_crash(&mut self) {
         match &mut self.phase {
-            Phase::Asking(retry) => self.phase = Phase::Cut(retry.clone()),
-            Phase::Calling(batch) => batch.cut(),
+            FramePhase::Asking(retry) => self.phase = FramePhase::AskingInterruptedByCrash(retry.clone()),
+            FramePhase::Calling(batch) => batch.note_crash(),
             _ => {}
         }
     }
 
-    pub(super) fn take_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> Applied {
-        self.batch_mut().map_or(Ok(()), |batch| batch.take_decisions(decisions))
-    }
-
-    pub(super) fn apply(&mut self, fact: &Fact, position: Position, now: Timestamp) -> Applied {
-        match (&mut self.phase, fact) {
-            (
-                Phase::Asking(retry),
-                Fact::ModelReplied { reply, call, plans, direct, answer, converted, reminder, .. },
-            ) => {
-                // The request was made with these repairs and this reminder, in this order.
-                for repair in retry.repairs_in_force() {
-                    self.history.repair(repair);
-                }
-                if let Some(reminder) = reminder {
-                    self.history.remind(reminder);
-                    self.uploads.retain(|(uploaded, _)| Some(*uploaded) > reminder.uploads_until);
-                }
-                self.history.reply(Turn::Assistant(reply.clone()), call.usage);
+    /// Applies an entry about this agent.
+    pub(super) fn apply(&mut self, fact: &JournalFact, position: JournalPosition, now: Timestamp) -> TransitionResult {
+        match fact {
+            JournalFact::ModelReplied { reply, call, plans, direct, answer, converted, reminder, .. } => {
+                self.replay_request_changes(reminder.as_ref())?;
+                self.history.add_reply(ConversationTurn::Assistant(reply.clone()), call.usage);
                 self.steps += 1;
                 self.was_refused = false;
                 self.forget_failures();
-                self.phase = match reply.calls().next() {
-                    Some(_) => Phase::Calling(Batch::new(position, reply, plans, converted, *direct)?),
-                    None => self.conclude(reply.text(), answer.as_ref()),
+                self.phase = if reply.calls().next().is_some() {
+                    FramePhase::Calling(CallBatch::new(position, reply, plans, converted, *direct)?)
+                } else {
+                    self.phase_after_answer(reply.text(), answer.as_ref())
                 };
             }
-            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { retry: Some(retry), window, .. }) => {
-                window.iter().for_each(|window| self.history.overflow(*window));
-                self.history.summary_failed |= retry.summary_failed;
-                self.failing_since.get_or_insert(now.0);
-                if retry.waits_durably() {
-                    self.waits_until = Some(now.0.saturating_add_unsigned(retry.delay_ms));
-                }
-                self.phase = Phase::Asking(retry.clone());
+            JournalFact::ModelFailed { .. }
+                if !matches!(self.phase, FramePhase::Asking(_) | FramePhase::AskingInterruptedByCrash(_)) =>
+            {
+                return Err(WRONG_PHASE);
             }
-            (Phase::Asking(_) | Phase::Cut(_), Fact::ModelFailed { retry: None, message, retryable, refused, .. }) => {
+            JournalFact::ModelFailed { retry: Some(retry), window, .. } => self.schedule_retry(retry, *window, now),
+            JournalFact::ModelFailed { retry: None, message, retryable, refused, .. } => {
                 self.was_refused |= refused;
                 let code = ExecutionErrorCode::ModelError;
                 let error = ExecutionError { code, message: message.clone(), retryable: *retryable };
-                self.phase = Phase::Finished(Outcome::Failed { error });
+                self.phase = FramePhase::Finished(ExecutionOutcome::Failed { error });
             }
-            (Phase::Asking(_), Fact::ModelCut { .. }) => {}
-            (Phase::Asking(_), Fact::LoopDetected { message }) => {
-                self.phase = failed(ExecutionErrorCode::LoopDetected, message.clone());
+            JournalFact::ModelCut { .. } => {
+                self.require_request()?;
             }
-            (Phase::Asking(_), Fact::ModelStopped { text, .. }) => {
+            JournalFact::LoopDetected { message } => {
+                self.require_request()?;
+                self.phase = failed_phase(ExecutionErrorCode::LoopDetected, message.clone());
+            }
+            JournalFact::ModelStopped { text, .. } => {
+                self.require_request()?;
                 if !text.is_empty() {
-                    self.history.turns.push(Arc::new(Turn::Assistant(Reply::from_text(text))));
+                    self.history.turns.push(Arc::new(ConversationTurn::Assistant(AssistantReply::from_text(text))));
                 }
-                self.phase = Phase::Finished(Outcome::Cancelled {});
+                self.phase = FramePhase::Finished(ExecutionOutcome::Cancelled {});
             }
-            (Phase::Asking(retry), Fact::Compacted { dropped, summary, .. }) => {
-                let at = Try { model: retry.at.model, outages: retry.at.outages, ..Try::default() };
-                *retry = Retry { at, assumed_overflow: retry.assumed_overflow, ..Retry::default() };
-                self.forget_failures();
-                self.history.compact(*dropped, summary, &self.plan)?;
-            }
-            (_, Fact::TodosUpdated { todos }) => self.plan.clone_from(todos),
-            (Phase::Calling(batch), Fact::CallStarted { call_id, undoable, .. }) => batch.start(call_id, *undoable)?,
-            (Phase::Calling(batch), Fact::PreviewOutdated { call_id }) => batch.ask_again(call_id)?,
-            (Phase::Calling(batch), Fact::PreviewsAdvanced { targets }) => {
-                targets.iter().for_each(|(call_id, target)| batch.note_preview(call_id, Some(target)));
-            }
-            (Phase::Calling(_), Fact::ToolsLoaded { names }) => self.loaded.clone_from(names),
-            (Phase::Calling(_), Fact::FilesHanded { paths }) => self.handed.extend(paths.iter().cloned()),
-            (Phase::Calling(batch), Fact::CallFinished { result }) => {
-                if let Some(results) = batch.finish(result)? {
-                    self.phase = match batch.is_direct().then(|| direct_output(&results)).flatten() {
-                        Some(output) => Phase::Finished(Outcome::Completed { output, structured: None }),
-                        None => self.next_step(),
-                    };
-                    if let Some(Turn::Assistant(reply)) = self.history.turns.last().map(Arc::as_ref) {
-                        self.recent_steps.record(reply, &results);
-                    }
-                    self.history.turns.extend(results);
+            JournalFact::Compacted { dropped, summary, .. } => self.apply_summary(*dropped, summary)?,
+            JournalFact::TodosUpdated { todos } => self.todos.clone_from(todos),
+            JournalFact::CallStarted { call_id, undoable, .. } => self.require_batch()?.start(call_id, *undoable)?,
+            JournalFact::PreviewOutdated { call_id } => self.require_batch()?.ask_again(call_id)?,
+            JournalFact::PreviewsAdvanced { targets } => {
+                let batch = self.require_batch()?;
+                for (call_id, target) in targets {
+                    batch.note_preview(call_id, Some(target));
                 }
             }
-            _ => return Err("the agent is in another phase"),
+            JournalFact::ToolsLoaded { names } => {
+                self.require_batch()?;
+                self.loaded_tools.clone_from(names);
+            }
+            JournalFact::FilesHanded { paths } => {
+                self.require_batch()?;
+                self.handed_files.extend(paths.iter().cloned());
+            }
+            JournalFact::CallFinished { result } => self.finish_call(result)?,
+            // The state or the frame tree handles these entries, and does not pass them on.
+            JournalFact::Requested(_)
+            | JournalFact::ClientDeclared(_)
+            | JournalFact::Started { .. }
+            | JournalFact::Steered { .. }
+            | JournalFact::InputTaken { .. }
+            | JournalFact::Delegated { .. }
+            | JournalFact::RemoteTaskOpened(_)
+            | JournalFact::OutputCaptured { .. }
+            | JournalFact::FilesChanged {}
+            | JournalFact::Uploaded { .. }
+            | JournalFact::StoreSeen { .. }
+            | JournalFact::Warned { .. }
+            | JournalFact::Paused { .. }
+            | JournalFact::Decided { .. }
+            | JournalFact::CancelRequested {}
+            | JournalFact::Aborted { .. }
+            | JournalFact::Recovered { .. }
+            | JournalFact::Ended(_)
+            | JournalFact::Rewound { .. } => return Err(WRONG_PHASE),
         }
         Ok(())
     }
 
-    pub(super) fn decide(&self, circumstances: Circumstances) -> Option<Fact> {
+    /// Records a call's result. After the last result of a reply, the agent goes on to its next step.
+    pub(super) fn finish_call(&mut self, result: &ToolResult) -> TransitionResult {
+        let batch = self.require_batch()?;
+        let Some(results) = batch.finish(result)? else { return Ok(()) };
+        self.phase = if batch.is_direct()
+            && let Some(output) = direct_output(&results)
+        {
+            FramePhase::Finished(ExecutionOutcome::Completed { output, structured: None })
+        } else {
+            self.next_step()
+        };
+        if let Some(ConversationTurn::Assistant(reply)) = self.history.turns.last().map(Arc::as_ref) {
+            self.recent_steps.record(reply, &results);
+        }
+        self.history.turns.extend(results);
+        Ok(())
+    }
+
+    /// Returns the calls of the last reply, or an error if the agent is not running calls.
+    pub(super) fn require_batch(&mut self) -> TransitionResult<&mut CallBatch> {
+        self.batch_mut().ok_or(WRONG_PHASE)
+    }
+
+    /// Returns how the model is being asked, or an error if the agent is not asking the model.
+    fn require_request(&self) -> TransitionResult<&ModelRetry> {
+        self.next_request().ok_or(WRONG_PHASE)
+    }
+
+    /// Makes the same changes to the history, in the same order, as the driver made for the request that succeeded.
+    fn replay_request_changes(&mut self, reminder: Option<&ModelReminder>) -> TransitionResult {
+        for repair in self.require_request()?.repairs_in_force() {
+            self.history.repair(repair);
+        }
+        if let Some(reminder) = reminder {
+            self.history.add_reminder(reminder);
+            self.uploads.retain(|(uploaded_at, _)| Some(*uploaded_at) > reminder.uploads_until);
+        }
+        Ok(())
+    }
+
+    /// `overflowed_window` is the context window to summarise for, if the failed request was too long.
+    fn schedule_retry(&mut self, retry: &ModelRetry, overflowed_window: Option<u64>, now: Timestamp) {
+        if let Some(window) = overflowed_window {
+            self.history.note_overflow(window);
+        }
+        self.history.summary_failed |= retry.summary_failed;
+        self.failing_since_ms.get_or_insert(now.0);
+        if retry.waits_durably() {
+            self.retry_at_ms = Some(now.0.saturating_add_unsigned(retry.delay_ms));
+        }
+        self.phase = FramePhase::Asking(retry.clone());
+    }
+
+    /// Replaces the first turns with a summary. The step then starts its retries afresh, but stays with the same model.
+    fn apply_summary(&mut self, dropped: usize, summary: &str) -> TransitionResult {
+        let retry = self.require_request()?;
+        let at = RetryProgress { model: retry.at.model, outages: retry.at.outages, ..RetryProgress::default() };
+        self.phase =
+            FramePhase::Asking(ModelRetry { at, assumed_overflow: retry.assumed_overflow, ..ModelRetry::default() });
+        self.forget_failures();
+        self.history.compact(dropped, summary, &self.todos)
+    }
+
+    /// Returns the next fact about this agent that needs no effect.
+    pub(super) fn decide(&self, driver: DriverStatus) -> Option<JournalFact> {
         match &self.phase {
-            Phase::Cut(retry) => Some(Fact::ModelFailed {
+            FramePhase::AskingInterruptedByCrash(retry) => Some(JournalFact::ModelFailed {
                 call: None,
                 message: "the server stopped before the reply was complete".into(),
                 retryable: true,
-                // The wait is over, or is still known from the entry that began it.
-                retry: Some(Retry { delay_ms: 0, ..retry.clone() }),
+                // The wait is either over, or still known from the entry that began it.
+                retry: Some(ModelRetry { delay_ms: 0, ..retry.clone() }),
                 window: None,
                 refused: false,
             }),
-            Phase::Calling(batch) => batch.decide(circumstances),
+            FramePhase::Calling(batch) => batch.decide(driver),
             _ => None,
         }
     }
 
-    /// What follows a reply without calls.
-    fn conclude(&mut self, output: String, answer: Option<&Answer>) -> Phase {
+    /// Returns the phase that follows a reply without calls. After an invalid answer, this asks the model to correct
+    /// it.
+    fn phase_after_answer(&mut self, output: String, answer: Option<&StructuredAnswer>) -> FramePhase {
         match answer {
-            None => Phase::Finished(Outcome::Completed { output, structured: None }),
-            Some(Answer::Valid(value)) => {
-                Phase::Finished(Outcome::Completed { output, structured: Some(value.clone()) })
+            None => FramePhase::Finished(ExecutionOutcome::Completed { output, structured: None }),
+            Some(StructuredAnswer::Valid(value)) => {
+                FramePhase::Finished(ExecutionOutcome::Completed { output, structured: Some(value.clone()) })
             }
-            Some(Answer::Invalid(why)) if self.corrections == MAX_CORRECTIONS => {
-                failed(ExecutionErrorCode::InvalidOutput, format!("the answer does not fit response_format: {why}"))
-            }
-            Some(Answer::Invalid(why)) => {
+            Some(StructuredAnswer::Invalid(why)) if self.corrections == MAX_CORRECTIONS => failed_phase(
+                ExecutionErrorCode::InvalidOutput,
+                format!("the answer does not fit response_format: {why}"),
+            ),
+            Some(StructuredAnswer::Invalid(why)) => {
                 self.corrections += 1;
                 let correction =
                     format!("Your answer does not fit the schema: {why}\nAnswer again, with the JSON alone.");
-                self.history.turns.push(Arc::new(Turn::User(vec![Block::Text(correction)])));
+                self.history.turns.push(Arc::new(ConversationTurn::User(vec![TurnBlock::Text(correction)])));
                 self.next_step()
             }
         }
     }
 
-    fn next_step(&self) -> Phase {
-        match self.steps < self.setup.max_steps {
-            true => Phase::Asking(Retry::default()),
-            false => failed(
-                ExecutionErrorCode::StepLimit,
-                format!(
-                    "the agent made {} model calls without finishing; raise limits.max_steps, or send another message to go on",
-                    self.steps
-                ),
-            ),
+    /// Returns the phase in which the model is asked again, or a failure if the agent has no steps left.
+    fn next_step(&self) -> FramePhase {
+        if self.steps < self.setup.max_steps {
+            return FramePhase::Asking(ModelRetry::default());
         }
+        let message = format!(
+            "the agent made {} model calls without finishing; raise limits.max_steps, or send another message to go on",
+            self.steps
+        );
+        failed_phase(ExecutionErrorCode::StepLimit, message)
     }
 }
 
-fn failed(code: ExecutionErrorCode, message: String) -> Phase {
-    Phase::Finished(Outcome::Failed { error: ExecutionError::lasting(code, message) })
+fn failed_phase(code: ExecutionErrorCode, message: String) -> FramePhase {
+    FramePhase::Finished(ExecutionOutcome::Failed { error: ExecutionError::permanent(code, message) })
 }
 
-/// The results as an answer, if they all succeeded.
-fn direct_output(results: &[Arc<Turn>]) -> Option<String> {
-    let text = |turn: &Arc<Turn>| match &**turn {
-        Turn::Tool(result) if result.error.is_none() => Some(text_of(&result.content)),
+/// Returns the results joined into an answer, if all the calls succeeded.
+fn direct_output(results: &[Arc<ConversationTurn>]) -> Option<String> {
+    let text = |turn: &Arc<ConversationTurn>| match &**turn {
+        ConversationTurn::Tool(result) if result.error.is_none() => Some(join_text_blocks(&result.content)),
         _ => None,
     };
     Some(results.iter().map(text).collect::<Option<Vec<_>>>()?.join("\n"))

@@ -1,53 +1,60 @@
-//! What an agent's model is sent of its conversation, and what is known of its size.
+//! The part of a conversation that an agent's model is sent, and what is known about its size.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Applied;
-use crate::core::journal::Reminder;
-use crate::core::protocol::{Block, Todo, TodoStatus, Turn, Usage};
+use super::driver_interface::TransitionResult;
+use crate::core::journal::ModelReminder;
+use crate::core::protocol::{ConversationTurn, Todo, TodoStatus, TurnBlock, Usage};
 
+/// The text before a summary. A summary's block is recognised by this text.
 pub(super) const SUMMARY_OPENING: &str = "The conversation was too long to keep. This is a summary of it so far:\n\n";
 
+/// The turns that a model is sent. Unlike the thread's messages, they include summaries, reminders and repairs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(into = "Stored", try_from = "Stored")]
-pub struct History {
-    pub turns: Vec<Arc<Turn>>,
-    /// The provider's last count of tokens, with how many of the turns that covered.
-    pub measured: Option<(usize, u64)>,
-    /// The window, as far as this execution has learnt it from refusals.
+#[serde(into = "SerializedHistory", try_from = "SerializedHistory")]
+pub struct ModelHistory {
+    pub turns: Vec<Arc<ConversationTurn>>,
+    /// The number of turns that the provider last counted, and the number of tokens that it counted for them.
+    pub measured_tokens: Option<(usize, u64)>,
+    /// The model's context window in tokens, if this execution has learnt it from a refusal.
     pub learnt_window: Option<u64>,
     /// Whether the provider has refused a request as too long since the last reply or summary.
     pub must_shrink: bool,
-    /// Whether this execution has failed to get a usable summary since its last one.
+    /// Whether an attempt to summarise has failed in this execution since the last usable summary.
     pub summary_failed: bool,
     /// Whether a provider has refused the history until it was shaped for a strict chat template.
     pub strict_shape: bool,
     /// The sentence in which the model was last told the date.
     pub date: Option<String>,
-    /// What the user has asked in this execution, which no summary replaces.
-    task: Vec<Arc<Turn>>,
-    /// The message that holds this execution's last summary.
-    summary: Option<Arc<Turn>>,
+    /// The turns with what the user has asked in this execution. No summary replaces their text.
+    task: Vec<Arc<ConversationTurn>>,
+    /// The turn that holds this execution's last summary.
+    summary: Option<Arc<ConversationTurn>>,
 }
 
-impl History {
-    /// Whether a further summary would make that turn any shorter.
-    pub fn can_shrink(&self, turn: &Arc<Turn>) -> bool {
+impl ModelHistory {
+    /// Returns whether another summary could make this turn any shorter.
+    pub fn can_shrink(&self, turn: &Arc<ConversationTurn>) -> bool {
         !turn.is_reminder() && !self.task.iter().chain(&self.summary).any(|kept| Arc::ptr_eq(kept, turn))
     }
 
-    pub(super) fn is_task(&self, turn: &Arc<Turn>) -> bool {
-        self.task.iter().any(|asked| Arc::ptr_eq(asked, turn))
+    pub(super) fn is_task(&self, turn: &Arc<ConversationTurn>) -> bool {
+        self.task.iter().any(|task_turn| Arc::ptr_eq(task_turn, turn))
     }
 
+    /// Returns a history in which `task` stands between the `earlier` turns and the turns `since`.
     #[cfg(test)]
-    pub fn of(earlier: Vec<Arc<Turn>>, task: Arc<Turn>, since: Vec<Arc<Turn>>) -> Self {
+    pub fn with_task(
+        earlier: Vec<Arc<ConversationTurn>>,
+        task: Arc<ConversationTurn>,
+        since: Vec<Arc<ConversationTurn>>,
+    ) -> Self {
         Self { turns: [earlier, vec![task.clone()], since].concat(), task: vec![task], ..Self::default() }
     }
 
-    /// An execution without input goes on with the task of the one before.
+    /// Begins an execution. An execution without input continues the task of the previous execution.
     pub(super) fn begin(&mut self, has_input: bool) {
         self.learnt_window = None;
         self.must_shrink = false;
@@ -58,40 +65,42 @@ impl History {
         }
     }
 
-    /// Of an input that brings a conversation along, only the user's last words are the task.
-    pub(super) fn hear(&mut self, input: impl Iterator<Item = Arc<Turn>>) {
+    /// Appends input. If the input brings a whole conversation, only the user's messages at its end become the task.
+    pub(super) fn add_input(&mut self, input: impl Iterator<Item = Arc<ConversationTurn>>) {
         let before = self.turns.len();
         self.turns.extend(input);
-        let asked = self.turns[before..].rsplit(|turn| !matches!(**turn, Turn::User(_))).next();
-        self.task.extend(asked.into_iter().flatten().cloned());
+        let last_user_turns = self.turns[before..].rsplit(|turn| !matches!(**turn, ConversationTurn::User(_))).next();
+        self.task.extend(last_user_turns.into_iter().flatten().cloned());
     }
 
-    /// Where a user has spoken last, the reminder goes before that message, so that the model reads the user's words last.
-    pub fn remind(&mut self, reminder: &Reminder) {
+    /// Adds a reminder. If the last turn is a user's, the reminder goes before that turn, so that the model reads the
+    /// user's words last.
+    pub fn add_reminder(&mut self, reminder: &ModelReminder) {
         if reminder.date.is_some() {
             self.date.clone_from(&reminder.date);
         }
         if !reminder.text.is_empty() {
-            let user_spoke_last = self.turns.last().is_some_and(|last| matches!(**last, Turn::User(_)));
-            let place = self.turns.len() - usize::from(user_spoke_last);
-            self.turns.insert(place, Arc::new(Turn::reminder(&reminder.text)));
+            let user_spoke_last = self.turns.last().is_some_and(|last| matches!(**last, ConversationTurn::User(_)));
+            let index = self.turns.len() - usize::from(user_spoke_last);
+            self.turns.insert(index, Arc::new(ConversationTurn::reminder(&reminder.text)));
         }
     }
 
-    pub(super) fn reply(&mut self, reply: Turn, usage: Usage) {
+    pub(super) fn add_reply(&mut self, reply: ConversationTurn, usage: Usage) {
         self.turns.push(Arc::new(reply));
         let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
-        self.measured = (usage.input_tokens > 0).then_some((self.turns.len(), tokens));
+        self.measured_tokens = (usage.input_tokens > 0).then_some((self.turns.len(), tokens));
         self.must_shrink = false;
     }
 
-    pub(super) fn overflow(&mut self, window: u64) {
+    /// Notes that the provider refused a request as too long for this context window.
+    pub(super) fn note_overflow(&mut self, window: u64) {
         self.learnt_window = Some(window);
         self.must_shrink = true;
     }
 
-    /// A turn that is part of the task, or holds the summary, still is afterwards.
-    pub(super) fn replace(&mut self, index: usize, turn: Turn) {
+    /// Replaces a turn. If the old turn was part of the task or held the summary, the new turn takes over that role.
+    pub(super) fn replace(&mut self, index: usize, turn: ConversationTurn) {
         let new = Arc::new(turn);
         let old = std::mem::replace(&mut self.turns[index], new.clone());
         for kept in self.task.iter_mut().chain(&mut self.summary).filter(|kept| Arc::ptr_eq(kept, &old)) {
@@ -99,75 +108,121 @@ impl History {
         }
     }
 
-    /// Puts one message in place of the first `dropped`. It holds the task if that was among them, word for word, the
-    /// summary, the date, and the `plan` if any of it is still open.
-    pub(super) fn compact(&mut self, dropped: usize, summary: &str, plan: &[Todo]) -> Applied {
+    /// Replaces the first `dropped` turns with one message. That message holds any of the task that was dropped, word
+    /// for word. Then it holds the summary, the date, and the todo list if any item is unfinished.
+    pub(super) fn compact(&mut self, dropped: usize, summary: &str, todos: &[Todo]) -> TransitionResult {
         let kept = self.turns.get(dropped..).ok_or("it drops more than there is")?;
-        if kept.first().is_some_and(|first| matches!(**first, Turn::Tool(_))) {
+        if kept.first().is_some_and(|first| matches!(**first, ConversationTurn::Tool(_))) {
             return Err("it parts a call from its result");
         }
-        let lost = self.task.iter().filter(|asked| !kept.iter().any(|turn| Arc::ptr_eq(turn, asked)));
-        let task = lost.flat_map(|turn| if let Turn::User(blocks) = &**turn { &blocks[..] } else { &[] }).cloned();
-        let summary = format!("{SUMMARY_OPENING}{summary}");
-        let reminders: Vec<_> = self.date.iter().cloned().chain(open_plan(plan)).collect();
-        let reminder = (!reminders.is_empty()).then(|| Block::reminder(&reminders.join("\n\n")));
-        let opening = Arc::new(Turn::User(task.chain([Block::Text(summary)]).chain(reminder).collect()));
-        self.turns.splice(..dropped, [self.summary.insert(opening).clone()]);
-        self.measured = None;
+        let mut blocks = Vec::new();
+        for task_turn in &self.task {
+            if let ConversationTurn::User(task_blocks) = &**task_turn
+                && !kept.iter().any(|turn| Arc::ptr_eq(turn, task_turn))
+            {
+                blocks.extend_from_slice(task_blocks);
+            }
+        }
+        blocks.push(TurnBlock::Text(format!("{SUMMARY_OPENING}{summary}")));
+        let reminders: Vec<_> = self.date.iter().cloned().chain(unfinished_plan_reminder(todos)).collect();
+        if !reminders.is_empty() {
+            blocks.push(TurnBlock::reminder(&reminders.join("\n\n")));
+        }
+        let summary_turn = Arc::new(ConversationTurn::User(blocks));
+        self.summary = Some(summary_turn.clone());
+        self.turns.splice(..dropped, [summary_turn]);
+        self.measured_tokens = None;
         self.must_shrink = false;
         self.summary_failed = false;
         Ok(())
     }
 }
 
-fn open_plan(plan: &[Todo]) -> Option<String> {
-    let is_open = plan.iter().any(|todo| todo.status != TodoStatus::Completed);
-    is_open.then(|| format!("Your plan, as you last wrote it with write_todos:\n{}", serde_json::json!(plan)))
+fn unfinished_plan_reminder(todos: &[Todo]) -> Option<String> {
+    let is_open = todos.iter().any(|todo| todo.status != TodoStatus::Completed);
+    is_open.then(|| format!("Your plan, as you last wrote it with write_todos:\n{}", serde_json::json!(todos)))
 }
 
-/// The task and the summary are known among the turns by their addresses, which are stored as places.
+/// A history as it is serialised. In memory, the task and the summary are recognised among the turns by pointer
+/// identity, which serialisation would lose. So they are stored as indexes.
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    turns: Vec<Arc<Turn>>,
+struct SerializedHistory {
+    turns: Vec<Arc<ConversationTurn>>,
     measured: Option<(usize, u64)>,
     learnt_window: Option<u64>,
     must_shrink: bool,
     summary_failed: bool,
     strict_shape: bool,
     date: Option<String>,
-    task: Vec<Kept>,
-    summary: Option<Kept>,
+    task: Vec<TurnReference>,
+    summary: Option<TurnReference>,
 }
 
+/// A serialised reference to a turn of the task, or to the summary's turn.
 #[derive(Serialize, Deserialize)]
-enum Kept {
-    At(usize),
-    Dropped(Arc<Turn>),
+enum TurnReference {
+    /// The turn is at this index of the history's turns.
+    Index(usize),
+    /// The turn is no longer among the history's turns.
+    Dropped(Arc<ConversationTurn>),
 }
 
-impl From<History> for Stored {
-    fn from(history: History) -> Self {
-        let History { turns, measured, learnt_window, must_shrink, summary_failed, strict_shape, date, task, summary } =
-            history;
-        let find = |kept| turns.iter().position(|turn| Arc::ptr_eq(turn, &kept)).map_or(Kept::Dropped(kept), Kept::At);
-        let task = task.into_iter().map(find).collect();
-        let summary = summary.map(find);
+impl From<ModelHistory> for SerializedHistory {
+    fn from(history: ModelHistory) -> Self {
+        let ModelHistory {
+            turns,
+            measured_tokens: measured,
+            learnt_window,
+            must_shrink,
+            summary_failed,
+            strict_shape,
+            date,
+            task,
+            summary,
+        } = history;
+        let to_reference = |kept| {
+            turns
+                .iter()
+                .position(|turn| Arc::ptr_eq(turn, &kept))
+                .map_or(TurnReference::Dropped(kept), TurnReference::Index)
+        };
+        let task = task.into_iter().map(to_reference).collect();
+        let summary = summary.map(to_reference);
         Self { turns, measured, learnt_window, must_shrink, summary_failed, strict_shape, date, task, summary }
     }
 }
 
-impl TryFrom<Stored> for History {
+impl TryFrom<SerializedHistory> for ModelHistory {
     type Error = &'static str;
 
-    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
-        let Stored { turns, measured, learnt_window, must_shrink, summary_failed, strict_shape, date, task, summary } =
-            stored;
-        let find = |kept| match kept {
-            Kept::At(place) => turns.get(place).cloned().ok_or("it keeps a turn that it lacks"),
-            Kept::Dropped(turn) => Ok(turn),
+    fn try_from(serialized: SerializedHistory) -> Result<Self, Self::Error> {
+        let SerializedHistory {
+            turns,
+            measured,
+            learnt_window,
+            must_shrink,
+            summary_failed,
+            strict_shape,
+            date,
+            task,
+            summary,
+        } = serialized;
+        let resolve = |reference| match reference {
+            TurnReference::Index(index) => turns.get(index).cloned().ok_or("it keeps a turn that it lacks"),
+            TurnReference::Dropped(turn) => Ok(turn),
         };
-        let task = task.into_iter().map(find).collect::<Result<_, _>>()?;
-        let summary = summary.map(find).transpose()?;
-        Ok(Self { turns, measured, learnt_window, must_shrink, summary_failed, strict_shape, date, task, summary })
+        let task = task.into_iter().map(resolve).collect::<Result<_, _>>()?;
+        let summary = summary.map(resolve).transpose()?;
+        Ok(Self {
+            turns,
+            measured_tokens: measured,
+            learnt_window,
+            must_shrink,
+            summary_failed,
+            strict_shape,
+            date,
+            task,
+            summary,
+        })
     }
 }

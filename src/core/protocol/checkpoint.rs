@@ -37,7 +37,8 @@ pub enum CheckpointKind {
 
 /// A thread after a fork or a rewind.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-pub struct Branched {
+#[schema(as = Branched)]
+pub struct BranchedThread {
     #[serde(flatten)]
     pub thread: Thread,
     /// Where it now stands.
@@ -48,7 +49,8 @@ pub struct Branched {
 
 /// One page of the paths that differ between two checkpoints.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-pub struct Diff {
+#[schema(as = Diff)]
+pub struct CheckpointDiff {
     pub items: Vec<FileDiff>,
     /// The `cursor` for the next part, or null at the end.
     pub next: Option<String>,

@@ -1,18 +1,21 @@
 //! Why a request was not carried out.
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
+/// Why a request to the engine was not carried out. Each API turns this error into its own form.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{detail}")]
-pub struct Error {
+pub struct RequestError {
     pub code: ErrorCode,
-    /// Names the thing, the cause and the next step.
+    /// A message that names the thing, the cause and the next step.
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ErrorCode {
     MalformedRequest,
     InvalidRequest,
@@ -39,7 +42,7 @@ pub enum ErrorCode {
     Internal,
 }
 
-impl Error {
+impl RequestError {
     pub fn new(code: ErrorCode, detail: impl Into<String>) -> Self {
         Self { code, detail: detail.into() }
     }
@@ -52,19 +55,14 @@ impl Error {
         Self::new(ErrorCode::NotFound, detail)
     }
 
-    /// For a resume, which applies all its decisions or none.
-    pub fn undecided(why: impl std::fmt::Display) -> Self {
+    /// Returns the error for a resume with invalid decisions. A resume applies all its decisions or none.
+    pub fn invalid_decisions(why: impl std::fmt::Display) -> Self {
         Self::new(ErrorCode::InvalidDecisions, format!("{why}; nothing was applied"))
     }
 
-    /// The cause goes to the log, since it may hold what a caller should not see.
+    /// Logs the cause and returns a general error, because the cause may hold details that a caller should not see.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!(%cause, "internal error");
         Self::new(ErrorCode::Internal, "the server met an unexpected error; its log has the cause")
     }
-}
-
-/// A code as JSON spells it.
-pub fn word(code: impl Serialize) -> String {
-    serde_json::json!(code).as_str().unwrap_or_default().into()
 }

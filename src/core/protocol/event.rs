@@ -1,14 +1,15 @@
-//! What subscribers are told.
+//! The events that subscribers to an execution receive.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 use super::{
-    Args, DecisionKind, ExecutionError, ExecutionId, Interrupt, Message, Position, ResultStatus, Timestamp, Todo,
-    ToolError,
+    DecisionKind, ExecutionError, ExecutionId, Interrupt, JournalPosition, Message, ResultStatus, Timestamp, Todo,
+    ToolArgs, ToolError,
 };
 
 /// The `data:` of one server-sent event. Its `event:` is the `type`.
@@ -23,13 +24,14 @@ pub struct Event {
     pub parent_tool_call_id: Option<String>,
     /// Where the event is stored. A live one is not.
     #[serde(skip)]
-    pub position: Option<Position>,
+    pub position: Option<JournalPosition>,
 }
 
 /// In a delta, `offset` counts the UTF-8 bytes of the text that came before it.
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema, IntoStaticStr)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
 pub enum EventBody {
     /// The agent has begun.
     ExecutionStarted,
@@ -82,7 +84,7 @@ pub enum EventBody {
         name: String,
         /// Those that it runs with.
         #[schema(value_type = Object)]
-        args: Args,
+        args: ToolArgs,
     },
     /// A call has its result.
     #[non_exhaustive]
@@ -165,30 +167,13 @@ fn as_timestamp<S: Serializer>(instant: &SystemTime, serializer: S) -> Result<S:
 }
 
 impl EventBody {
-    /// Whether the execution ends with it.
-    pub(crate) fn is_last(&self) -> bool {
+    /// Returns whether this event ends the execution.
+    pub(crate) fn ends_execution(&self) -> bool {
         matches!(self, Self::ExecutionCompleted { .. } | Self::ExecutionFailed { .. } | Self::ExecutionCancelled)
     }
 
-    /// The same as the JSON's `type`.
+    /// Returns the event's name, which is the `type` in its JSON.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::ExecutionStarted => "execution_started",
-            Self::ExecutionResumed { .. } => "execution_resumed",
-            Self::ExecutionCancelled => "execution_cancelled",
-            Self::ExecutionInterrupted { .. } => "execution_interrupted",
-            Self::ExecutionCompleted { .. } => "execution_completed",
-            Self::ExecutionFailed { .. } => "execution_failed",
-            Self::MessageCompleted { .. } => "message_completed",
-            Self::ToolCallStarted { .. } => "tool_call_started",
-            Self::ToolCallCompleted { .. } => "tool_call_completed",
-            Self::TodosUpdated { .. } => "todos_updated",
-            Self::ModelRetry { .. } => "model_retry",
-            Self::ContextCompacted { .. } => "context_compacted",
-            Self::Warning { .. } => "warning",
-            Self::MessageDelta { .. } => "message_delta",
-            Self::ReasoningDelta { .. } => "reasoning_delta",
-            Self::ToolOutputDelta { .. } => "tool_output_delta",
-        }
+        self.into()
     }
 }

@@ -1,4 +1,4 @@
-//! Names for threads, executions, users, and places in a journal or in time.
+//! Identifiers for threads, executions, users and agents' frames, and the types for journal positions and times.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-/// A fresh id for a thread or a message. Later ids sort later.
+use super::error::{ErrorCode, RequestError};
+
+/// Returns a new id for a thread or a message. Later ids sort later.
 pub fn new_id() -> String {
     Uuid::now_v7().to_string()
 }
 
-/// Leaves room for more segments in a namespace that holds the name.
+/// This limit leaves room for more segments in a namespace that contains the user's name.
 const MAX_USER_BYTES: usize = 256;
 
 /// The user that a request acts for, and that its threads belong to.
@@ -24,30 +26,39 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// The one user of a server without keys. No named user can have this name.
+    /// Returns the only user of a server without keys. Its name is empty, which no named user's can be.
     pub fn keyless() -> Self {
         Self { name: String::new(), admin: true }
     }
 
-    /// A name is compared exactly, and never tidied, so that no two people become one.
+    /// Checks a user's name. A name is compared exactly and never normalised, so that two people never become one user.
     pub fn named(name: &str, admin: bool) -> Result<Self, String> {
-        match (1..=MAX_USER_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
-            true => Ok(Self { name: name.to_owned(), admin }),
-            false => Err(format!("a user's name is 1 to {MAX_USER_BYTES} bytes, with no control character")),
+        if !(1..=MAX_USER_BYTES).contains(&name.len()) || name.contains(char::is_control) {
+            return Err(format!("a user's name is 1 to {MAX_USER_BYTES} bytes, with no control character"));
         }
+        Ok(Self { name: name.to_owned(), admin })
     }
 
-    /// As it is stored.
+    /// Returns the name as it is stored, which is empty on a server without keys.
     pub fn as_str(&self) -> &str {
         &self.name
     }
 
-    /// `None` on a server without keys.
+    /// Returns the user's name, or `None` on a server without keys.
     pub fn name(&self) -> Option<&str> {
-        Some(self.as_str()).filter(|name| !name.is_empty())
+        if self.name.is_empty() { None } else { Some(&self.name) }
     }
 
-    /// An admin reaches the whole store and the server's figures, but nobody else's threads.
+    /// Refuses a user who is not an admin. `action` completes "only an admin may ...".
+    pub fn require_admin(&self, action: &str) -> Result<(), RequestError> {
+        if self.is_admin() {
+            return Ok(());
+        }
+        Err(RequestError::new(ErrorCode::Forbidden, format!("only an admin may {action}")))
+    }
+
+    /// Returns whether the user is an admin. An admin can reach the whole store and the server's metrics, but not other
+    /// users' threads.
     pub fn is_admin(&self) -> bool {
         self.admin
     }
@@ -114,11 +125,11 @@ impl fmt::Display for ExecutionId {
     }
 }
 
-/// A place in a thread's journal. The first entry is at 1, and there are no gaps.
+/// The position of an entry in a thread's journal. The first entry is at 1, and there are no gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Position(pub i64);
+pub struct JournalPosition(pub i64);
 
-impl Position {
+impl JournalPosition {
     pub fn plus(self, entries: usize) -> Self {
         Self(self.0.saturating_add_unsigned(entries as u64))
     }
@@ -127,12 +138,13 @@ impl Position {
         Self(self.0.saturating_sub(1))
     }
 
-    /// Of one width, so that checkpoints sort by time as text.
+    /// Returns the id of the checkpoint at this position. Ids have a fixed width, so that they sort by time as text.
     pub fn checkpoint_id(self) -> String {
         format!("{:016x}", self.0)
     }
 
-    pub fn of_checkpoint(id: &str) -> Option<Self> {
+    /// Parses a checkpoint's id.
+    pub fn from_checkpoint_id(id: &str) -> Option<Self> {
         let position = Self(i64::from_str_radix(id, 16).ok().filter(|number| *number >= 0)?);
         position.checkpoint_id().eq_ignore_ascii_case(id).then_some(position)
     }
@@ -167,4 +179,12 @@ impl Serialize for Timestamp {
         let instant = jiff::Timestamp::from_millisecond(self.0).map_err(serde::ser::Error::custom)?;
         serializer.collect_str(&format_args!("{instant:.3}"))
     }
+}
+
+/// Identifies one agent's conversation within a thread. A subagent's id is the position of its `Delegated` entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FrameId(pub i64);
+
+impl FrameId {
+    pub const MAIN: Self = Self(0);
 }

@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize, Serializer};
+use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-use super::{Args, Timestamp};
+use super::{Timestamp, ToolArgs};
 
 /// A call that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -21,7 +22,7 @@ pub struct Interrupt {
     pub name: String,
     /// As the model wrote them.
     #[schema(value_type = Object)]
-    pub args: Args,
+    pub args: ToolArgs,
     /// Null for the main agent.
     pub subagent_name: Option<String>,
     /// What may be answered.
@@ -63,7 +64,7 @@ pub enum Decision {
     Edit {
         /// The new arguments, whole.
         #[schema(value_type = Object)]
-        args: Args,
+        args: ToolArgs,
     },
     /// Do not run it. The model gets an error with the message.
     Reject {
@@ -79,7 +80,7 @@ pub enum Decision {
 }
 
 impl Decision {
-    /// Which of the decisions it is.
+    /// Returns the kind of the decision, without its content.
     pub fn kind(&self) -> DecisionKind {
         match self {
             Self::Approve {} => DecisionKind::Approve,
@@ -91,9 +92,10 @@ impl Decision {
 }
 
 /// A decision without its content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
 pub enum DecisionKind {
     /// Run the call.
     Approve,
@@ -106,15 +108,12 @@ pub enum DecisionKind {
 }
 
 impl DecisionKind {
-    pub(crate) const ALL: [Self; 4] = [Self::Approve, Self::Edit, Self::Reject, Self::Respond];
+    pub(crate) fn all() -> Vec<Self> {
+        Self::VARIANTS.to_vec()
+    }
 
-    /// As it is in JSON.
+    /// Returns the kind as it is spelled in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Approve => "approve",
-            Self::Edit => "edit",
-            Self::Reject => "reject",
-            Self::Respond => "respond",
-        }
+        self.into()
     }
 }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Args, Block, DecisionKind, Part, Reply, ToolError, ToolResult, Turn, text_of};
+use super::{
+    AssistantReply, ConversationTurn, DecisionKind, ReplyPart, ToolArgs, ToolError, ToolResult, TurnBlock,
+    join_text_blocks,
+};
 
 /// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -44,7 +47,7 @@ pub struct CallOutcome {
     pub started: bool,
     /// The arguments that took the place of the model's, by a person's edit or by conversion. Otherwise null.
     #[schema(value_type = Option<Object>)]
-    pub args: Option<Args>,
+    pub args: Option<ToolArgs>,
     /// What was decided. Null where nobody was asked, or the execution ended before an answer came.
     pub decision: Option<DecisionKind>,
     /// The user who decided. Null on a server without keys.
@@ -135,41 +138,45 @@ pub struct MessageCall {
     pub name: String,
     /// The arguments.
     #[schema(value_type = Object)]
-    pub args: Args,
+    pub args: ToolArgs,
 }
 
 impl Message {
-    pub(crate) fn of_turn(id: &str, turn: &Turn) -> Self {
+    /// Returns a turn as clients see it.
+    pub(crate) fn from_turn(id: &str, turn: &ConversationTurn) -> Self {
         match turn {
-            Turn::User(blocks) => Self::new(id.to_owned(), Role::User, Content::of(blocks)),
-            Turn::Assistant(reply) => Self::of_reply(id, reply),
-            Turn::Tool(result) => Self { id: id.to_owned(), ..Self::of_result(result) },
+            ConversationTurn::User(blocks) => Self::new(id.to_owned(), Role::User, Content::from_blocks(blocks)),
+            ConversationTurn::Assistant(reply) => Self::from_reply(id, reply),
+            ConversationTurn::Tool(result) => Self { id: id.to_owned(), ..Self::from_result(result) },
         }
     }
 
-    pub(crate) fn of_reply(id: &str, reply: &Reply) -> Self {
+    /// Returns a model's reply as clients see it.
+    pub(crate) fn from_reply(id: &str, reply: &AssistantReply) -> Self {
         let thoughts = reply.parts.iter().filter_map(|part| match part {
-            Part::Reasoning { text, .. } => Some(text.as_str()),
+            ReplyPart::Reasoning { text, .. } => Some(text.as_str()),
             _ => None,
         });
+        let reasoning: String = thoughts.collect();
         let calls = reply.calls().map(|call| MessageCall {
             id: call.id.clone(),
             name: call.name.clone(),
             args: call.args.clone(),
         });
         Self {
-            reasoning: Some(thoughts.collect::<String>()).filter(|text| !text.is_empty()),
+            reasoning: if reasoning.is_empty() { None } else { Some(reasoning) },
             tool_calls: calls.collect(),
             ..Self::new(id.to_owned(), Role::Assistant, Content::Text(reply.text()))
         }
     }
 
-    pub(crate) fn of_result(result: &ToolResult) -> Self {
+    /// Returns a tool's result as clients see it. The message's id is derived from the call's id.
+    pub(crate) fn from_result(result: &ToolResult) -> Self {
         Self {
             tool_call_id: Some(result.call_id.clone()),
             tool_name: Some(result.name.clone()),
             status: Some(ResultStatus::of(result)),
-            ..Self::new(format!("result-{}", result.call_id), Role::Tool, Content::of(&result.content))
+            ..Self::new(format!("result-{}", result.call_id), Role::Tool, Content::from_blocks(&result.content))
         }
     }
 
@@ -191,7 +198,7 @@ impl Message {
 }
 
 impl Content {
-    /// Without any images or files. Blocks are a line apart.
+    /// Returns the text without any images or files. Blocks are joined with newlines.
     pub(crate) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
@@ -205,14 +212,14 @@ impl Content {
         }
     }
 
-    fn of(blocks: &[Block]) -> Self {
-        if blocks.iter().all(|block| matches!(block, Block::Text(_))) {
-            return Self::Text(text_of(blocks));
+    fn from_blocks(blocks: &[TurnBlock]) -> Self {
+        if blocks.iter().all(|block| matches!(block, TurnBlock::Text(_))) {
+            return Self::Text(join_text_blocks(blocks));
         }
         let blocks = blocks.iter().cloned().map(|block| match block {
-            Block::Text(text) => ContentBlock::Text { text },
-            Block::Image { media_type, data } => ContentBlock::Image { media_type, data },
-            Block::Pdf { data } => ContentBlock::File { media_type: "application/pdf".into(), data },
+            TurnBlock::Text(text) => ContentBlock::Text { text },
+            TurnBlock::Image { media_type, data } => ContentBlock::Image { media_type, data },
+            TurnBlock::Pdf { data } => ContentBlock::File { media_type: "application/pdf".into(), data },
         });
         Self::Blocks(blocks.collect())
     }

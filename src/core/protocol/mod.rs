@@ -1,35 +1,54 @@
-//! The vocabulary that every other module shares. It imports nothing of ours.
+//! The types that every other module shares. This module imports nothing from the rest of the crate.
+//!
+//! The doc comments on types that derive `ToSchema` or `IntoParams` are part of the OpenAPI document.
 
 mod checkpoint;
 mod conversation;
 mod error;
 mod event;
 mod ids;
+mod input;
 mod interrupt;
 mod json;
 mod message;
 mod model_call;
+mod paging;
 mod reminder;
 mod resource;
 mod run;
+mod start_request;
 mod store;
 mod tool;
 mod webhook;
 
-pub use checkpoint::{Branched, Checkpoint, CheckpointKind, Diff, FileChange, FileDiff};
-pub use conversation::{Args, Block, Part, Reply, ToolCall, ToolResult, Turn, text_of};
-pub use error::{Error, ErrorCode, word};
+pub use checkpoint::{BranchedThread, Checkpoint, CheckpointDiff, CheckpointKind, FileChange, FileDiff};
+pub use conversation::{
+    AssistantReply, ConversationTurn, ReplyPart, ToolArgs, ToolCall, ToolResult, TurnBlock, join_text_blocks,
+};
+pub use error::{ErrorCode, RequestError};
 pub use event::{Event, EventBody};
-pub use ids::{ExecutionId, Owner, Position, ThreadId, Timestamp, new_id};
+pub use ids::{ExecutionId, FrameId, JournalPosition, Owner, ThreadId, Timestamp, new_id};
+pub use input::{Binary, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus, TextOr};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
-pub use json::{MAX_JSON_DEPTH, nests_within};
+pub use json::{
+    MAX_JSON_DEPTH, RESERVED_JSON_KEY, check_metadata, check_metadata_size, check_storable, contains_fields,
+    has_equal_fields, nests_within,
+};
 pub use message::{CallOutcome, Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
-pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, Try, Usage};
+pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, RetryProgress, Usage};
+pub use paging::{PageRequest, check_limit};
 pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,
     ThreadState, ThreadStatus,
 };
-pub use run::{Run, RunStatus};
+pub use run::{ExecutionRun, RunStatus};
+pub use start_request::{Limits, OnBusy, StartRequest};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
-pub use tool::{Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
+pub use tool::{ClientDeclaration, Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
 pub use webhook::{Delivery, DeliveryStatus, Webhook, WebhookEvent};
+
+mod etag;
+mod thread_search;
+
+pub use etag::StoreEtag;
+pub use thread_search::{DetailedThreadStatus, ThreadSortKey};

@@ -27,30 +27,31 @@ pub struct Usage {
     pub reasoning_tokens: u64,
 }
 
-/// One request to a model, whatever came of it.
+/// The record of one request to a model, whether or not the request succeeded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredCall", into = "StoredCall")]
+#[serde(from = "StoredModelCall", into = "StoredModelCall")]
 pub struct ModelCall {
-    /// `provider:name`.
+    /// The model, as `provider:name`.
     pub model: String,
     pub usage: Usage,
     pub duration_ms: u64,
-    /// What a token budget is charged for the parts that the provider did not count.
+    /// An estimate of the tokens that the provider did not count. A token budget is charged for these too.
     pub estimated_tokens: u64,
 }
 
 impl ModelCall {
-    /// What a token budget is charged for it.
+    /// Returns the number of tokens that a budget is charged for this request.
     pub fn charged_tokens(&self) -> u64 {
         self.usage.input_tokens.saturating_add(self.usage.output_tokens).saturating_add(self.estimated_tokens)
     }
 }
 
-/// A [`ModelCall`] as the journal stores it. The parts of the two totals stand beside them, and only where not zero.
+/// A [`ModelCall`] as the journal stores it. The cached and reasoning counts are stored beside the two totals, and are
+/// left out when they are zero.
 #[derive(Serialize, Deserialize)]
-struct StoredCall {
+struct StoredModelCall {
     model: String,
-    usage: StoredTotals,
+    usage: StoredTokenTotals,
     #[serde(default, skip_serializing_if = "is_zero")]
     cached_tokens: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -63,13 +64,13 @@ struct StoredCall {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredTotals {
+struct StoredTokenTotals {
     input_tokens: u64,
     output_tokens: u64,
 }
 
-impl From<StoredCall> for ModelCall {
-    fn from(stored: StoredCall) -> Self {
+impl From<StoredModelCall> for ModelCall {
+    fn from(stored: StoredModelCall) -> Self {
         let usage = Usage {
             input_tokens: stored.usage.input_tokens,
             output_tokens: stored.usage.output_tokens,
@@ -81,10 +82,11 @@ impl From<StoredCall> for ModelCall {
     }
 }
 
-impl From<ModelCall> for StoredCall {
-    fn from(ModelCall { model, usage, duration_ms, estimated_tokens }: ModelCall) -> Self {
+impl From<ModelCall> for StoredModelCall {
+    fn from(call: ModelCall) -> Self {
+        let ModelCall { model, usage, duration_ms, estimated_tokens } = call;
         let Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens } = usage;
-        let usage = StoredTotals { input_tokens, output_tokens };
+        let usage = StoredTokenTotals { input_tokens, output_tokens };
         Self { model, usage, cached_tokens, cache_write_tokens, reasoning_tokens, duration_ms, estimated_tokens }
     }
 }
@@ -112,26 +114,27 @@ pub enum ModelCallOutcome {
     Cancelled,
 }
 
-/// Where a request stands among the retries of one step. The default is the first try.
+/// How far the retries of one step have got. The default is the first attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Try {
-    /// 0 is the agent's model, 1 its fallback, 2 the fallback's fallback.
+pub struct RetryProgress {
+    /// The model to ask: 0 is the agent's model, 1 is its fallback, and 2 is the fallback's fallback.
     pub model: u32,
     /// How often that model has failed in this step.
     pub failures: u32,
     /// How many of those failures were replies that could not be used.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unusable_replies: u32,
-    /// How often every model has been tried in this step. After round 0, each model gets one try in a round.
+    /// How many times all the models have been tried in this step. After round 0, each model gets one attempt in a
+    /// round.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub round: u32,
-    /// Bit `n` is set while model `n` has an outage, which makes it worth a try in the next round.
+    /// Bit `n` is set while model `n` has an outage, which makes the model worth another attempt in the next round.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub outages: u64,
-    /// Bit `n` is set while model `n` is left alone, because it asked for a long wait.
+    /// Bit `n` is set while model `n` is skipped, because it asked for a long wait.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub held: u64,
-    /// When the last of those waits ends, counted from the step's first failure.
+    /// When the last of the long waits ends, in milliseconds since the step's first failure.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub held_until_ms: u64,
 }

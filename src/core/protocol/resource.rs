@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use strum::{EnumString, IntoStaticStr};
 use utoipa::ToSchema;
 
 use super::{ExecutionId, Interrupt, Message, ThreadId, Timestamp, Todo, Usage};
@@ -64,8 +65,9 @@ pub struct Execution {
     pub state: Option<ThreadState>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ExecutionStatus {
     Queued,
     Running,
@@ -76,26 +78,17 @@ pub enum ExecutionStatus {
 }
 
 impl ExecutionStatus {
-    pub const ALL: [Self; 6] =
-        [Self::Queued, Self::Running, Self::Interrupted, Self::Completed, Self::Failed, Self::Cancelled];
-
+    /// Returns the status as it is spelled in JSON and in the database.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Running => "running",
-            Self::Interrupted => "interrupted",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
     }
 
-    /// Whether it will go on with no help from a person.
-    pub fn is_moving(self) -> bool {
+    /// Returns whether the execution will go on without help from a person.
+    pub fn is_queued_or_running(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
     }
 }
@@ -113,15 +106,17 @@ pub struct ExecutionError {
 }
 
 impl ExecutionError {
-    pub(crate) fn lasting(code: ExecutionErrorCode, message: impl Into<String>) -> Self {
+    /// Returns an error that sending the same input again would not cure.
+    pub(crate) fn permanent(code: ExecutionErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), retryable: false }
     }
 }
 
 /// The kinds of failure of an execution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
 pub enum ExecutionErrorCode {
     /// The model gave no usable reply.
     ModelError,

@@ -1,62 +1,55 @@
-//! An execution in stretches, for clients to which a resume is something new.
+//! Runs, which divide an execution at its pauses. They serve the APIs in which a resume begins something new.
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
 use uuid::Uuid;
 
-use super::{ExecutionError, ExecutionId, Metadata, Position, ThreadId, Timestamp};
+use super::{ExecutionError, ExecutionId, JournalPosition, Metadata, ThreadId, Timestamp};
 
-/// From an execution's request, or from a resume, to the next pause or the end.
+/// The part of an execution from its request or a resume until the next pause or the end.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Run {
+pub struct ExecutionRun {
     pub id: Uuid,
     pub execution: ExecutionId,
     pub thread_id: ThreadId,
     pub agent: String,
     pub status: RunStatus,
     pub error: Option<ExecutionError>,
-    /// What the face that began it keeps with it.
+    /// What the API that began the run stores with it.
     pub labels: Metadata,
-    /// That of its execution.
+    /// The metadata of the run's execution.
     pub metadata: Metadata,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
 
-impl Run {
-    /// Of the run that begins with the entry at `position`, where that is not the execution's first.
-    pub fn later_id(execution: ExecutionId, position: Position) -> Uuid {
+impl ExecutionRun {
+    /// Returns the id of a run other than the execution's first. The run begins with the entry at `position`.
+    pub fn resumed_run_id(execution: ExecutionId, position: JournalPosition) -> Uuid {
         Uuid::new_v5(&execution.0, &position.0.to_be_bytes())
     }
 }
 
-/// In LangGraph's words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The status of a run, in LangGraph's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum RunStatus {
     Pending,
     Running,
-    /// It ended in an answer, or in a pause.
+    /// The run ended with an answer or a pause.
     Success,
     Error,
-    /// It failed for want of time.
+    /// The run failed because its time ran out.
     Timeout,
-    /// It was cancelled.
+    /// The run was cancelled.
     Interrupted,
 }
 
 impl RunStatus {
-    pub const ALL: [Self; 6] =
-        [Self::Pending, Self::Running, Self::Success, Self::Error, Self::Timeout, Self::Interrupted];
-
+    /// Returns the status as it is spelled in JSON and in the database.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Running => "running",
-            Self::Success => "success",
-            Self::Error => "error",
-            Self::Timeout => "timeout",
-            Self::Interrupted => "interrupted",
-        }
+        self.into()
     }
 
     pub fn has_ended(self) -> bool {

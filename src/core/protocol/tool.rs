@@ -1,7 +1,8 @@
-//! What a tool is to a model, and how a call can fail.
+//! How a tool is described to a model, how a call can fail, and the agent's todo list.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 /// A tool as a model is told of it.
@@ -28,9 +29,10 @@ pub struct ToolError {
 }
 
 /// The kinds of failure of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
 pub enum ToolErrorCode {
     /// The agent has no such tool.
     UnknownTool,
@@ -91,4 +93,15 @@ pub enum TodoStatus {
     InProgress,
     /// Done.
     Completed,
+}
+
+/// The tools and the text that a client adds to the main agent. This type is stored in the journal.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClientDeclaration {
+    /// The client runs these tools itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolSpec>,
+    /// The last section of the system prompt.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub notes: String,
 }

@@ -1,32 +1,31 @@
 //! Webhooks, as an operator sees them.
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
 use super::{ExecutionId, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr, VariantArray)]
 pub enum WebhookEvent {
     #[serde(rename = "execution.interrupted")]
+    #[strum(serialize = "execution.interrupted")]
     Interrupted,
     #[serde(rename = "execution.completed")]
+    #[strum(serialize = "execution.completed")]
     Completed,
     #[serde(rename = "execution.failed")]
+    #[strum(serialize = "execution.failed")]
     Failed,
     #[serde(rename = "execution.cancelled")]
+    #[strum(serialize = "execution.cancelled")]
     Cancelled,
 }
 
 impl WebhookEvent {
-    pub const ALL: [Self; 4] = [Self::Interrupted, Self::Completed, Self::Failed, Self::Cancelled];
-
+    /// Returns the event's name, as it is spelled in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Interrupted => "execution.interrupted",
-            Self::Completed => "execution.completed",
-            Self::Failed => "execution.failed",
-            Self::Cancelled => "execution.cancelled",
-        }
+        self.into()
     }
 }
 
@@ -68,8 +67,9 @@ pub struct Delivery {
     pub updated_at: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum DeliveryStatus {
     Pending,
     Delivered,
@@ -77,11 +77,8 @@ pub enum DeliveryStatus {
 }
 
 impl DeliveryStatus {
+    /// Returns the status as it is spelled in JSON and in the database.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Delivered => "delivered",
-            Self::Failed => "failed",
-        }
+        self.into()
     }
 }

@@ -1,4 +1,4 @@
-//! The system calls of a walk. Each takes a folder's handle and one name, and follows no link.
+//! The system calls that a walk makes. Each takes a folder's handle and one name, and follows no link.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -10,48 +10,52 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::folder_entry::draft_name;
+use crate::folder_entry::temporary_name;
 pub(super) use crate::folder_entry::{read_link, set_mode};
 
-/// `NONBLOCK`, in case a pipe has just taken a file's place.
-const READ: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
-/// Below this, a removal moves folders up rather than go deeper.
-const REMOVAL_DEPTH: usize = 32;
+/// `NONBLOCK` is set in case a pipe has just taken a file's place.
+const READ_FLAGS: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+/// At this depth, a removal moves a folder up instead of descending further.
+const MAX_REMOVAL_DEPTH: usize = 32;
 
+/// The result of `stat` for one entry of a folder.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Status {
+pub(super) struct DirEntryStat {
     pub kind: FileType,
-    /// Of a file, without the bits that would run it as its owner.
+    /// The permission bits. For a file, the setuid and setgid bits are left out.
     pub mode: u32,
     pub size: u64,
-    /// In nanoseconds.
+    /// The modification time, in nanoseconds.
     pub modified: i64,
+    /// The inode's change time, in nanoseconds.
     pub changed: i128,
     pub inode: i128,
-    /// Whether it has another name too.
+    /// Whether the entry has another hard link.
     pub is_linked: bool,
 }
 
 pub(super) fn open_root(path: &Path) -> io::Result<OwnedFd> {
-    Ok(fs::open(path, READ | OFlags::DIRECTORY, Mode::empty())?)
+    Ok(fs::open(path, READ_FLAGS | OFlags::DIRECTORY, Mode::empty())?)
 }
 
 pub(super) fn open_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
-    Ok(fs::openat(parent, name, READ | OFlags::DIRECTORY, Mode::empty())?)
+    Ok(fs::openat(parent, name, READ_FLAGS | OFlags::DIRECTORY, Mode::empty())?)
 }
 
-pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<Status>> {
+/// Returns `None` if the entry does not exist.
+pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<DirEntryStat>> {
     let stat = match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => return Ok(None),
         stat => stat?,
     };
     // The widths of these numbers differ between systems.
-    let nanoseconds = |seconds: i128, rest: i128| seconds * 1_000_000_000 + rest;
+    let nanoseconds = |seconds: i128, nanos: i128| seconds * 1_000_000_000 + nanos;
     let modified = nanoseconds(stat.st_mtime.into(), stat.st_mtime_nsec.into());
     let kind = FileType::from_raw_mode(stat.st_mode);
-    Ok(Some(Status {
+    let mode_mask = if kind.is_dir() { 0o7777 } else { 0o1777 };
+    Ok(Some(DirEntryStat {
         kind,
-        mode: (u64::from(stat.st_mode) & if kind.is_dir() { 0o7777 } else { 0o1777 }) as u32,
+        mode: (u64::from(stat.st_mode) & mode_mask) as u32,
         size: stat.st_size.unsigned_abs(),
         modified: modified.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
         changed: nanoseconds(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
@@ -71,18 +75,19 @@ pub(super) fn list(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-/// Opens it even where its mode forbids that.
-pub(super) fn open_file(parent: &OwnedFd, name: &OsStr, status: &Status) -> io::Result<File> {
-    let open = || Ok(File::from(fs::openat(parent, name, READ, Mode::empty())?));
+/// Opens a file for reading, even if its mode forbids that.
+pub(super) fn open_file(parent: &OwnedFd, name: &OsStr, status: &DirEntryStat) -> io::Result<File> {
+    let open = || Ok(File::from(fs::openat(parent, name, READ_FLAGS, Mode::empty())?));
     let file = with_mode(parent, name, status, 0o400, open)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(Errno::NOENT.into()) }
 }
 
-/// Gives the owner the `needed` bits for as long as `work` takes. Commands do leave things that it may not read.
+/// Grants the owner the `needed` permission bits while `work` runs. Commands do leave entries that their owner may not
+/// read.
 pub(super) fn with_mode<T>(
     parent: &OwnedFd,
     name: &OsStr,
-    status: &Status,
+    status: &DirEntryStat,
     needed: u32,
     work: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
@@ -94,7 +99,7 @@ pub(super) fn with_mode<T>(
     set_mode(parent, name, status.mode).and(outcome)
 }
 
-/// Whether the error says that a command changed the entry since its `stat`.
+/// Returns whether the error means that a command has changed the entry since its `stat`.
 pub fn was_replaced(error: &io::Error) -> bool {
     Errno::from_io_error(error).is_some_and(|errno| {
         [
@@ -111,7 +116,8 @@ pub fn was_replaced(error: &io::Error) -> bool {
     })
 }
 
-/// Removes a folder that no command can replace, whatever the modes and the depth within it.
+/// Removes a folder, whatever the modes and the depth of its contents. No command may be able to replace the folder
+/// itself.
 pub fn remove_all(folder: &Path) -> io::Result<()> {
     let (Some(parent), Some(name)) = (folder.parent(), folder.file_name()) else { return Err(Errno::INVAL.into()) };
     match fs::open(parent, OFlags::CLOEXEC | OFlags::DIRECTORY, Mode::empty()) {
@@ -123,10 +129,10 @@ pub fn remove_all(folder: &Path) -> io::Result<()> {
 pub(super) fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     let mut names = vec![name.to_owned()];
     while let Some(name) = names.pop() {
-        remove_below(parent, &name, 0, &mut |folder, deep| {
-            let moved = OsString::from(draft_name());
-            fs::renameat(folder, deep, parent, &moved)?;
-            names.push(moved);
+        remove_below(parent, &name, 0, &mut |folder, deep_folder| {
+            let new_name = OsString::from(temporary_name());
+            fs::renameat(folder, deep_folder, parent, &new_name)?;
+            names.push(new_name);
             Ok(())
         })?;
     }
@@ -146,7 +152,7 @@ fn remove_below(
     if status.mode & 0o700 != 0o700 {
         set_mode(parent, name, 0o700)?;
     }
-    if depth == REMOVAL_DEPTH {
+    if depth == MAX_REMOVAL_DEPTH {
         return move_up(parent, name);
     }
     let folder = open_folder(parent, name)?;

@@ -1,4 +1,5 @@
-//! Hard links. Each name of a linked file is stored whole, with the id of its group, so any name can change or go alone.
+//! Captures and restores hard links. Each name of a linked file is stored whole, with the id of its link group, so any
+//! name can be changed or deleted by itself.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -9,20 +10,21 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
-use super::disk::{self, Status};
-use crate::core::journal::Node;
-use crate::folder_entry::draft_name;
+use super::disk::{self, DirEntryStat};
+use crate::core::journal::FileNode;
+use crate::folder_entry::temporary_name;
 
-/// Gives the linked files that one capture meets their groups.
+/// Assigns a link group to each hard-linked file that one capture visits.
 #[derive(Default)]
-pub(super) struct GroupIds {
+pub(super) struct LinkGroupIds {
     by_inode: HashMap<i128, u64>,
     taken: HashSet<u64>,
 }
 
-impl GroupIds {
-    /// A file keeps the group that it had at this path where it can, so that it does not seem to have changed.
-    pub fn of(&mut self, status: &Status, old: Option<&Node>) -> Option<u64> {
+impl LinkGroupIds {
+    /// Returns the file's link group. If possible, the file keeps the group that it had at this path, so that it does
+    /// not seem to have changed.
+    pub fn of(&mut self, status: &DirEntryStat, old: Option<&FileNode>) -> Option<u64> {
         if !status.is_linked {
             return None;
         }
@@ -32,35 +34,37 @@ impl GroupIds {
     }
 }
 
-/// The first name of each group that one restore has found right, or has written.
+/// The first name of each link group that one restore has found correct or has written. Other names are linked to that
+/// name.
 #[derive(Default)]
-pub(super) struct Originals<'t> {
-    by_group: HashMap<u64, Original<'t>>,
+pub(super) struct LinkOriginals<'t> {
+    by_group: HashMap<u64, LinkOriginal<'t>>,
     inodes: HashSet<i128>,
 }
 
-struct Original<'t> {
-    node: &'t Node,
+struct LinkOriginal<'t> {
+    node: &'t FileNode,
     path: PathBuf,
     inode: i128,
 }
 
-pub(super) fn group_of(node: &Node) -> Option<u64> {
-    if let Node::File { link_group, .. } = node { *link_group } else { None }
+pub(super) fn group_of(node: &FileNode) -> Option<u64> {
+    if let FileNode::File { link_group, .. } = node { *link_group } else { None }
 }
 
-impl<'t> Originals<'t> {
-    /// Names that were captured at different times may share a group and yet differ. Those are not linked.
-    fn original_of(&self, node: &Node) -> Option<&Original<'t>> {
+impl<'t> LinkOriginals<'t> {
+    /// Names that were captured at different times may share a group and yet differ. Such names are not linked.
+    fn original_of(&self, node: &FileNode) -> Option<&LinkOriginal<'t>> {
         self.by_group.get(&group_of(node)?).filter(|original| original.node == node)
     }
 
-    pub fn has_original(&self, node: &Node) -> bool {
+    pub fn has_original(&self, node: &FileNode) -> bool {
         self.original_of(node).is_some()
     }
 
-    /// Whether a file on disk shares its inode with just the names that it should, of those met so far.
-    pub fn is_linked_rightly(&self, status: &Status, node: &Node) -> bool {
+    /// Returns whether a file on disk shares its inode with exactly the names that it should, among the names visited
+    /// so far.
+    pub fn is_linked_correctly(&self, status: &DirEntryStat, node: &FileNode) -> bool {
         match self.original_of(node) {
             Some(original) => original.inode == status.inode,
             None if group_of(node).is_some() => !self.inodes.contains(&status.inode),
@@ -68,27 +72,28 @@ impl<'t> Originals<'t> {
         }
     }
 
-    /// Takes note of a file that is now right.
-    pub fn add(&mut self, node: &'t Node, path: PathBuf, inode: i128) {
+    /// Records a file that is now correct on disk.
+    pub fn add(&mut self, node: &'t FileNode, path: PathBuf, inode: i128) {
         if let Some(group) = group_of(node) {
-            self.by_group.entry(group).or_insert(Original { node, path, inode });
+            self.by_group.entry(group).or_insert(LinkOriginal { node, path, inode });
             self.inodes.insert(inode);
         }
     }
 
     /// Makes `name` in `folder` a link to the original of `node`, in one step.
-    pub fn link(&self, root: &OwnedFd, node: &Node, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    pub fn link(&self, root: &OwnedFd, node: &FileNode, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
         let original = self.original_of(node).ok_or(Errno::NOENT)?;
-        let draft = draft_name();
-        link_from(root, &original.path, folder, &draft)?;
-        let renamed = fs::renameat(folder, &draft, folder, name);
+        let temporary = temporary_name();
+        link_from(root, &original.path, folder, &temporary)?;
+        let renamed = fs::renameat(folder, &temporary, folder, name);
         // A rename onto another name of the same file does nothing.
-        disk::remove(folder, draft.as_ref())?;
+        disk::remove(folder, temporary.as_ref())?;
         Ok(renamed?)
     }
 }
 
-/// Follows no link on the way to `path`, and enters folders whatever their modes.
+/// Creates `name` in `folder` as a hard link to `path`. It follows no symbolic link on the way to `path`, and it enters
+/// folders whatever their modes.
 fn link_from(start: &OwnedFd, path: &Path, folder: &OwnedFd, name: &str) -> io::Result<()> {
     let mut names = path.iter();
     let first = names.next().ok_or(Errno::NOENT)?;

@@ -1,4 +1,4 @@
-//! From a tree to the disk.
+//! Restores a folder: makes the disk match a stored tree.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -11,90 +11,97 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 
-use super::capture::{names, read};
-use super::disk::{self, Status};
-use super::links::{Originals, group_of};
-use super::stamps::Stamps;
-use super::tree::Children;
-use super::{ChunkReader, Fetch, Folder, Scope, Tree};
-use crate::core::journal::{Content, Node};
-use crate::folder_entry::draft_name;
+use super::capture::{names_to_visit, read_content};
+use super::chunks::ChunkFetcher;
+use super::disk::{self, DirEntryStat};
+use super::links::{LinkOriginals, group_of};
+use super::stat_cache::StatCache;
+use super::tree::TreeChildren;
+use super::{ChunkReader, FileTree, SyncedFolder, WalkScope};
+use crate::core::journal::{ChunkedContent, FileNode};
+use crate::folder_entry::temporary_name;
 
-impl Folder {
-    /// Makes the disk what `tree` is, and leaves alone what is right already.
-    pub fn restore(&mut self, tree: &Tree, scope: &Scope, fetch: &mut Fetch<'_>) -> io::Result<()> {
+impl SyncedFolder {
+    /// Makes the disk match `tree`, and leaves alone the entries that already match.
+    pub fn restore(&mut self, tree: &FileTree, scope: &WalkScope, fetch: &mut ChunkFetcher<'_>) -> io::Result<()> {
         let root = disk::open_root(&self.path)?;
-        let mut walk = Walk {
-            stamps: &mut self.stamps,
+        let mut walk = RestoreWalk {
+            stat_cache: &mut self.stat_cache,
             fetch,
             root: &root,
             path: PathBuf::new(),
-            originals: Originals::default(),
+            originals: LinkOriginals::default(),
         };
-        let walked = scope.routes().iter().try_for_each(|route| walk.folder(&root, &tree.0, route));
-        self.stamps.save(walked.is_ok() && *scope == Scope::All);
+        let walked = scope.routes().iter().try_for_each(|route| walk.visit_folder(&root, &tree.0, route));
+        self.stat_cache.save(walked.is_ok() && *scope == WalkScope::All);
         walked
     }
 }
 
-struct Walk<'a, 'f> {
-    stamps: &'a mut Stamps,
-    fetch: &'a mut Fetch<'f>,
+struct RestoreWalk<'a, 'f> {
+    stat_cache: &'a mut StatCache,
+    fetch: &'a mut ChunkFetcher<'f>,
     root: &'a OwnedFd,
-    /// That of the folder that the walk is in.
+    /// The path of the folder that the walk is in.
     path: PathBuf,
-    originals: Originals<'a>,
+    originals: LinkOriginals<'a>,
 }
 
-struct Lacking<'a> {
+/// A file of the tree that is absent from the disk, or that differs there.
+struct MissingFile<'a> {
     name: OsString,
     mode: u32,
     modified: i64,
-    content: &'a Content,
-    node: &'a Node,
+    content: &'a ChunkedContent,
+    node: &'a FileNode,
 }
 
-impl<'a> Walk<'a, '_> {
-    fn folder(&mut self, folder: &OwnedFd, wanted: &'a Children, route: &[&OsStr]) -> io::Result<()> {
-        let mut lacking = Vec::new();
-        for name in names(folder, wanted, route)? {
+impl<'a> RestoreWalk<'a, '_> {
+    fn visit_folder(&mut self, folder: &OwnedFd, wanted: &'a TreeChildren, route: &[&OsStr]) -> io::Result<()> {
+        let mut missing = Vec::new();
+        for name in names_to_visit(folder, wanted, route)? {
             let mut status = disk::status(folder, &name)?;
-            let branch = wanted.get(&name);
-            let node = branch.map(|branch| &branch.node);
+            let entry = wanted.get(&name);
+            let node = entry.map(|entry| &entry.node);
             if let Some(found) = status
                 && !self.matches(folder, &name, &found, node)?
             {
-                // A file takes another's place in one step, so that no reader finds it missing.
-                if found.kind.is_dir() || !matches!(node, Some(Node::File { .. })) {
+                // An old file is not removed first. The new file replaces it in one rename, so that no reader finds it
+                // missing.
+                if found.kind.is_dir() || !matches!(node, Some(FileNode::File { .. })) {
                     disk::remove(folder, &name)?;
                 }
                 status = None;
             }
-            match (branch, node, status) {
-                (Some(branch), Some(&Node::Folder { mode }), _) => {
-                    // A folder on the way is not what was asked for, and a running command may have just made it.
-                    let mode = status.filter(|_| route.len() > 1).map_or(mode, |status| status.mode);
-                    let open = mode | 0o700;
+            match (entry, node, status) {
+                (Some(entry), Some(&FileNode::Folder { mode }), _) => {
+                    // A folder on the way to the scope keeps its mode. It was not asked for, and a running command may
+                    // have just created it.
+                    let mode = match status {
+                        Some(status) if route.len() > 1 => status.mode,
+                        _ => mode,
+                    };
+                    let accessible_mode = mode | 0o700;
                     if status.is_none() {
                         fs::mkdirat(folder, &name, Mode::RWXU)?;
                     }
-                    if status.is_none_or(|status| status.mode != open) {
-                        disk::set_mode(folder, &name, open)?;
+                    if status.is_none_or(|status| status.mode != accessible_mode) {
+                        disk::set_mode(folder, &name, accessible_mode)?;
                     }
                     self.path.push(&name);
-                    self.folder(
+                    self.visit_folder(
                         &disk::open_folder(folder, &name)?,
-                        &branch.children,
+                        &entry.children,
                         route.get(1..).unwrap_or_default(),
                     )?;
                     self.path.pop();
-                    if open != mode {
+                    if accessible_mode != mode {
                         disk::set_mode(folder, &name, mode)?;
                     }
                 }
-                (_, Some(Node::Link { target }), None) => fs::symlinkat(target, folder, &name)?,
-                (_, Some(node @ &Node::File { mode, modified, ref content, .. }), None) => {
-                    lacking.push(Lacking { name, mode, modified, content, node })
+                (_, Some(FileNode::Link { target }), None) => fs::symlinkat(target, folder, &name)?,
+                (_, Some(node @ &FileNode::File { mode, modified, ref content, .. }), None) => {
+                    missing.push(MissingFile { name, mode, modified, content, node })
                 }
                 (_, Some(node), Some(status)) if group_of(node).is_some() => {
                     self.originals.add(node, self.path.join(&name), status.inode);
@@ -102,12 +109,17 @@ impl<'a> Walk<'a, '_> {
                 _ => {}
             }
         }
-        // Of the names of one file, only the first is written.
+        self.create_files(folder, missing)
+    }
+
+    /// Writes or hard-links the files that are missing from one folder.
+    fn create_files(&mut self, folder: &OwnedFd, missing: Vec<MissingFile<'a>>) -> io::Result<()> {
+        // If a file has several names, only the first is written, and the others are linked to it.
         let mut groups = HashSet::new();
-        let is_link = |file: &Lacking<'_>| {
+        let is_link = |file: &MissingFile<'_>| {
             self.originals.has_original(file.node) || group_of(file.node).is_some_and(|group| !groups.insert(group))
         };
-        let (links, files): (Vec<_>, Vec<_>) = lacking.into_iter().partition(is_link);
+        let (links, files): (Vec<_>, Vec<_>) = missing.into_iter().partition(is_link);
         self.write_all(folder, &files)?;
         for file in links {
             // A file system may have no hard links, or a limit on them. A copy still has the right content.
@@ -118,12 +130,12 @@ impl<'a> Walk<'a, '_> {
         Ok(())
     }
 
-    fn write_all(&mut self, folder: &OwnedFd, lacking: &[Lacking<'a>]) -> io::Result<()> {
+    fn write_all(&mut self, folder: &OwnedFd, missing: &[MissingFile<'a>]) -> io::Result<()> {
         // Small files share a request for their chunks.
-        let chunks: Vec<_> = lacking.iter().flat_map(|file| &file.content.chunks).copied().collect();
+        let chunks: Vec<_> = missing.iter().flat_map(|file| &file.content.chunks).copied().collect();
         let mut contents = ChunkReader::new(&chunks, self.fetch);
-        for file in lacking {
-            write(folder, file, &mut contents)?;
+        for file in missing {
+            write_file(folder, file, &mut contents)?;
             if group_of(file.node).is_some()
                 && let Some(status) = disk::status(folder, &file.name)?
             {
@@ -133,16 +145,25 @@ impl<'a> Walk<'a, '_> {
         Ok(())
     }
 
-    fn matches(&mut self, parent: &OwnedFd, name: &OsStr, status: &Status, node: Option<&Node>) -> io::Result<bool> {
+    /// Returns whether an entry on disk already is what `node` describes.
+    fn matches(
+        &mut self,
+        parent: &OwnedFd,
+        name: &OsStr,
+        status: &DirEntryStat,
+        node: Option<&FileNode>,
+    ) -> io::Result<bool> {
         Ok(match (status.kind, node) {
-            (FileType::RegularFile, Some(node @ Node::File { mode, modified, content, .. })) => {
-                (status.mode, status.modified, status.size) == (*mode, *modified, content.size)
-                    && self.originals.is_linked_rightly(status, node)
-                    && (self.stamps.prove(status, content)
-                        || read((parent, name, status), self.stamps, &mut |_, _| Ok(()))? == *content)
+            (FileType::RegularFile, Some(node @ FileNode::File { mode, modified, content, .. })) => {
+                status.mode == *mode
+                    && status.modified == *modified
+                    && status.size == content.size
+                    && self.originals.is_linked_correctly(status, node)
+                    && (self.stat_cache.is_unchanged(status, content)
+                        || read_content(parent, name, status, self.stat_cache, &mut |_, _| Ok(()))? == *content)
             }
-            (FileType::Directory, Some(Node::Folder { .. })) => true,
-            (FileType::Symlink, Some(Node::Link { target })) => {
+            (FileType::Directory, Some(FileNode::Folder { .. })) => true,
+            (FileType::Symlink, Some(FileNode::Link { target })) => {
                 disk::read_link(parent, name)?.as_os_str() == target.as_os_str()
             }
             (FileType::RegularFile | FileType::Directory | FileType::Symlink, _) | (_, Some(_)) => false,
@@ -152,27 +173,29 @@ impl<'a> Walk<'a, '_> {
     }
 }
 
-fn write(folder: &OwnedFd, wanted: &Lacking<'_>, contents: &mut impl Read) -> io::Result<()> {
-    let draft = draft_name();
+/// Writes the file under a temporary name, and then renames it into place.
+fn write_file(folder: &OwnedFd, wanted: &MissingFile<'_>, contents: &mut impl Read) -> io::Result<()> {
+    let temporary = temporary_name();
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
-    let since = Duration::from_nanos(wanted.modified.unsigned_abs());
-    let modified = if wanted.modified < 0 { SystemTime::UNIX_EPOCH - since } else { SystemTime::UNIX_EPOCH + since };
+    let mut file = File::from(fs::openat(folder, &temporary, flags, Mode::RUSR | Mode::WUSR)?);
+    let from_epoch = Duration::from_nanos(wanted.modified.unsigned_abs());
+    let modified =
+        if wanted.modified < 0 { SystemTime::UNIX_EPOCH - from_epoch } else { SystemTime::UNIX_EPOCH + from_epoch };
     let mut finish = || {
         copy_sparsely(contents.take(wanted.content.size), &mut file)?;
         file.set_permissions(Permissions::from_mode(wanted.mode))?;
         file.set_modified(modified)?;
-        Ok(fs::renameat(folder, &draft, folder, &wanted.name)?)
+        Ok(fs::renameat(folder, &temporary, folder, &wanted.name)?)
     };
-    finish().inspect_err(|_| drop(disk::remove(folder, draft.as_ref())))
+    finish().inspect_err(|_| drop(disk::remove(folder, temporary.as_ref())))
 }
 
 /// Leaves holes for blocks of zeros, so that a sparse file does not come back many times its size.
 fn copy_sparsely(mut content: impl Read, file: &mut File) -> io::Result<()> {
-    const BLOCK: u64 = 64 << 10;
+    const BLOCK_BYTES: u64 = 64 << 10;
     let mut block = Vec::new();
     let mut size = 0;
-    while content.by_ref().take(BLOCK).read_to_end(&mut block)? > 0 {
+    while content.by_ref().take(BLOCK_BYTES).read_to_end(&mut block)? > 0 {
         size += block.len() as u64;
         if block.iter().any(|byte| *byte != 0) {
             file.write_all(&block)?;

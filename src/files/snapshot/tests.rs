@@ -1,30 +1,31 @@
 use std::collections::HashMap;
-use std::fs;
+use std::path::Path;
 use std::process::Command;
+use std::{fs, io};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::core::journal::{Change, Chunk, Node};
+use crate::core::journal::{ChunkId, CompressedChunk, FileNode, FileTreeChange};
 
-/// A folder, with a database in memory.
-struct Stored {
+/// A folder on disk, with its stored tree and chunks in memory.
+struct StoredFolder {
     scratch: tempfile::TempDir,
-    folder: Folder,
-    tree: Tree,
-    chunks: HashMap<ChunkId, Chunk>,
-    /// By the last capture.
+    folder: SyncedFolder,
+    tree: FileTree,
+    chunks: HashMap<ChunkId, CompressedChunk>,
+    /// How many bytes the last capture read.
     bytes_read: usize,
     bytes_stored: usize,
 }
 
-impl Stored {
+impl StoredFolder {
     fn new() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         fs::create_dir(scratch.path().join("files")).unwrap();
-        let folder = Folder::open(&scratch.path().join("files"), Some(scratch.path().join("stamps")));
-        Self { scratch, folder, tree: Tree::default(), chunks: HashMap::new(), bytes_read: 0, bytes_stored: 0 }
+        let folder = SyncedFolder::open(&scratch.path().join("files"), Some(scratch.path().join("stamps")));
+        Self { scratch, folder, tree: FileTree::default(), chunks: HashMap::new(), bytes_read: 0, bytes_stored: 0 }
     }
 
     fn sh(&self, script: &str) -> Vec<u8> {
@@ -37,15 +38,16 @@ impl Stored {
             .stdout
     }
 
-    /// All that a snapshot keeps, as other programs see it.
+    /// Lists everything that a snapshot keeps, as other programs see it.
     fn inventory(&self) -> String {
         let script = "find . -mindepth 1 \\( -type f -printf '%p %m %n %T@\\n' -o -printf '%p %y %m %l\\n' \\) | sort; \
                       find . -type f -exec cksum {} + | sort";
         self.sh(script).escape_ascii().to_string()
     }
 
-    fn capture(&mut self, scope: Scope) -> Captured {
-        (self.bytes_read, self.bytes_stored) = (0, 0);
+    fn capture(&mut self, scope: WalkScope) -> FolderCapture {
+        self.bytes_read = 0;
+        self.bytes_stored = 0;
         let mut sink = |id, bytes: &[u8]| {
             self.bytes_read += bytes.len();
             if self.chunks.insert(id, pack(id, bytes)?).is_none() {
@@ -58,12 +60,12 @@ impl Stored {
         captured
     }
 
-    fn changed(&mut self, scope: Scope) -> Vec<String> {
+    fn changed_paths(&mut self, scope: WalkScope) -> Vec<String> {
         self.capture(scope).changes.iter().map(|change| change.path.display().to_string()).collect()
     }
 
-    /// Gives how many chunks it needed.
-    fn restore(&mut self, scope: Scope) -> usize {
+    /// Returns how many chunks the restore fetched.
+    fn restore(&mut self, scope: WalkScope) -> usize {
         let mut fetched = 0;
         let mut fetch = |ids: &[ChunkId]| {
             fetched += ids.len();
@@ -85,7 +87,7 @@ impl Stored {
     }
 }
 
-impl Drop for Stored {
+impl Drop for StoredFolder {
     fn drop(&mut self) {
         remove_all(&self.folder.path).unwrap();
     }
@@ -94,31 +96,31 @@ impl Drop for Stored {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_lost_folder_comes_back_whole() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.write_noise("large", 700_000);
     stored.sh("mkdir -p empty a/.git locked/in; echo '*' > .gitignore; echo x > a/.git/HEAD; : > nothing; echo y > locked/in/f;
                echo x > \"$(printf 'not utf-8 \\377\\nname')\"; echo x > run; chmod 750 run; touch -d 1960-01-01 run;
                ln -s a/.git/ link; ln -s /nowhere broken; echo z > secret; chmod 0 secret; chmod 555 locked/in; chmod 0 locked");
     let before = stored.inventory();
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     assert_eq!(stored.inventory(), before);
     stored.lose_the_disk();
-    stored.restore(Scope::All);
+    stored.restore(WalkScope::All);
     assert_eq!(stored.inventory(), before);
-    assert_eq!(stored.capture(Scope::All), Captured::default());
+    assert_eq!(stored.capture(WalkScope::All), FolderCapture::default());
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn hard_links_come_back_as_they_were_captured() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.sh("mkdir locked z; echo 1 > a; ln a b; ln a locked/c; ln a z/d; chmod 0 locked; cp -p a twin; ln twin z/e");
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     // Each of these leaves contents, modes and times as they are.
     for change in ["chmod 700 locked; rm -r *", "cp -p b copy; mv copy b", "ln -f a twin; ln -f a z/e", "ln a extra"] {
         stored.sh(change);
-        stored.restore(Scope::All);
-        assert_eq!(stored.capture(Scope::All), Captured::default(), "{change}");
+        stored.restore(WalkScope::All);
+        assert_eq!(stored.capture(WalkScope::All), FolderCapture::default(), "{change}");
         let names =
             stored.sh("chmod 700 locked; for f in a twin; do echo $(find . -samefile $f | sort); done; chmod 0 locked");
         assert_eq!(str::from_utf8(&names).unwrap(), "./a ./b ./locked/c ./z/d\n./twin ./z/e\n", "{change}");
@@ -127,107 +129,107 @@ fn hard_links_come_back_as_they_were_captured() {
 
 #[test]
 fn a_name_that_was_replaced_alone_is_not_linked_again() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.sh("echo old > a; ln a b; ln a c");
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     stored.sh("echo new > draft; mv draft a");
-    stored.capture(Scope::Paths(vec!["a".into()]));
+    stored.capture(WalkScope::Paths(vec!["a".into()]));
     stored.lose_the_disk();
-    stored.restore(Scope::All);
+    stored.restore(WalkScope::All);
     assert_eq!(stored.sh("echo more >> b; cat a c"), b"new\nold\nmore\n");
 }
 
 #[test]
 fn an_unchanged_file_is_read_once_even_by_the_next_holder() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.write_noise("large", 5 << 20);
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     assert_eq!(stored.bytes_read, 5 << 20);
 
-    stored.folder = Folder::open(&stored.folder.path, Some(stored.scratch.path().join("stamps")));
+    stored.folder = SyncedFolder::open(&stored.folder.path, Some(stored.scratch.path().join("stamps")));
     stored.sh("echo new > small");
-    assert_eq!((stored.changed(Scope::All), stored.bytes_read), (vec!["small".to_owned()], 4));
-    assert_eq!(stored.restore(Scope::All), 0);
+    assert_eq!((stored.changed_paths(WalkScope::All), stored.bytes_read), (vec!["small".to_owned()], 4));
+    assert_eq!(stored.restore(WalkScope::All), 0);
 }
 
 #[test]
 fn an_edit_to_a_large_file_stores_only_what_is_around_it() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.write_noise("large", 3 << 20);
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     stored.sh("(echo first; cat large) > moved; rm large");
-    assert_eq!(stored.changed(Scope::All), ["large", "moved"]);
+    assert_eq!(stored.changed_paths(WalkScope::All), ["large", "moved"]);
     assert!((1..=256 << 10).contains(&stored.bytes_stored), "{}", stored.bytes_stored);
 }
 
 #[test]
 fn a_write_that_keeps_the_size_and_the_time_is_found() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     let file = stored.folder.path.join("f");
     for round in 0..200u8 {
         fs::write(&file, [round]).unwrap();
         fs::File::open(&file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        assert_eq!(stored.changed(Scope::All), ["f"]);
+        assert_eq!(stored.changed_paths(WalkScope::All), ["f"]);
     }
 }
 
 #[test]
 fn a_scope_covers_its_paths_and_their_parents_and_no_more() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.sh("mkdir -p a/b; echo > a/b/one; echo > a/other; echo > outside");
-    assert_eq!(stored.changed(Scope::Paths(vec!["a/b/one".into(), "a/b".into()])), ["a", "a/b", "a/b/one"]);
+    assert_eq!(stored.changed_paths(WalkScope::Paths(vec!["a/b/one".into(), "a/b".into()])), ["a", "a/b", "a/b/one"]);
     stored.sh("rm -r a/b");
-    stored.restore(Scope::Paths(vec!["a/b/one".into()]));
+    stored.restore(WalkScope::Paths(vec!["a/b/one".into()]));
     assert_eq!(stored.sh("ls outside a/other a/b/one"), b"a/b/one\na/other\noutside\n");
 }
 
 #[test]
 fn a_link_in_a_folders_place_is_never_followed() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.sh("mkdir a ../host; echo ours > a/f; echo theirs > ../host/f");
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     stored.sh("rm -r a; ln -s ../host a");
-    stored.restore(Scope::Paths(vec!["a/f".into()]));
+    stored.restore(WalkScope::Paths(vec!["a/f".into()]));
     assert_eq!(stored.sh("cat a/f ../host/f"), b"ours\ntheirs\n");
 
     stored.sh("rm -r a; ln -s ../host a");
-    let link = Change { path: "a".into(), node: Some(Node::Link { target: "../host".into() }) };
-    assert_eq!(stored.capture(Scope::Paths(vec!["a/f".into()])).changes, [link]);
+    let link = FileTreeChange { path: "a".into(), node: Some(FileNode::Link { target: "../host".into() }) };
+    assert_eq!(stored.capture(WalkScope::Paths(vec!["a/f".into()])).changes, [link]);
 }
 
 #[test]
 fn folders_past_the_depth_limit_are_reported_and_can_be_removed() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     fs::create_dir_all(stored.folder.path.join("d/".repeat(MAX_DEPTH + 100))).unwrap();
-    let captured = stored.capture(Scope::All);
+    let captured = stored.capture(WalkScope::All);
     assert_eq!((captured.too_deep, captured.changes.len()), (true, MAX_DEPTH));
-    stored.restore(Scope::All);
-    assert_eq!(stored.capture(Scope::All), Captured::default());
+    stored.restore(WalkScope::All);
+    assert_eq!(stored.capture(WalkScope::All), FolderCapture::default());
 }
 
 #[test]
 fn files_past_the_budget_are_named_and_holes_stay_holes() {
     use std::os::unix::fs::MetadataExt;
 
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.folder.max_capture_bytes = 3 << 20;
     for name in ["a", "b"] {
         fs::File::create(stored.folder.path.join(name)).unwrap().set_len(2 << 20).unwrap();
     }
-    assert_eq!(stored.capture(Scope::All).too_large, [Path::new("b")]);
+    assert_eq!(stored.capture(WalkScope::All).too_large, [Path::new("b")]);
     stored.lose_the_disk();
-    stored.restore(Scope::All);
+    stored.restore(WalkScope::All);
     let restored = fs::metadata(stored.folder.path.join("a")).unwrap();
     assert_eq!((restored.len(), restored.blocks()), (2 << 20, 0));
 }
 
 #[test]
 fn restoring_a_path_leaves_the_modes_of_the_folders_above_it() {
-    let mut stored = Stored::new();
+    let mut stored = StoredFolder::new();
     stored.sh("mkdir p; echo > p/f");
-    stored.capture(Scope::All);
+    stored.capture(WalkScope::All);
     stored.sh("rm p/f; chmod 500 p");
-    stored.restore(Scope::Paths(vec!["p/f".into()]));
+    stored.restore(WalkScope::Paths(vec!["p/f".into()]));
     assert_eq!(stored.sh("ls -ld p | cut -c1-10; ls p"), b"dr-x------\nf\n");
 }
 
@@ -258,19 +260,19 @@ proptest! {
 
     #[test]
     #[cfg(target_os = "linux")]
-    fn whatever_came_after_the_last_capture_is_undone(first in script(), second in script(), cut in script()) {
-        let mut stored = Stored::new();
+    fn whatever_came_after_the_last_capture_is_undone(first in script(), second in script(), interrupted in script()) {
+        let mut stored = StoredFolder::new();
         for script in [first, second] {
             stored.sh(&script);
-            stored.capture(Scope::All);
+            stored.capture(WalkScope::All);
         }
         let captured = stored.inventory();
         let sizes = stored.sh("find . -mindepth 1 \\( -type f -printf '%s\\n' -o -printf '0\\n' \\)");
-        let on_disk = str::from_utf8(&sizes).unwrap().lines().map(|bytes| Size { bytes: bytes.parse().unwrap(), files: 1 });
-        let counted = stored.tree.0.values().map(Branch::size);
+        let on_disk = str::from_utf8(&sizes).unwrap().lines().map(|bytes| TreeSize { bytes: bytes.parse().unwrap(), files: 1 });
+        let counted = stored.tree.0.values().map(TreeEntry::size);
         prop_assert_eq!(counted.reduce(|a, b| a + b), on_disk.reduce(|a, b| a + b));
-        stored.sh(&cut);
-        stored.restore(Scope::All);
+        stored.sh(&interrupted);
+        stored.restore(WalkScope::All);
         prop_assert_eq!(stored.inventory(), captured);
     }
 }

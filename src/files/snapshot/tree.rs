@@ -1,30 +1,30 @@
-//! The files that a run of changes amounts to.
+//! The in-memory tree of files that results from a sequence of changes.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::ops::{Add, Sub};
 use std::path::Path;
 
-use crate::core::journal::{Change, Node};
+use crate::core::journal::{FileNode, FileTreeChange};
 
-const IMPLIED_FOLDER: Node = Node::Folder { mode: 0o755 };
+const IMPLIED_FOLDER: FileNode = FileNode::Folder { mode: 0o755 };
 
-pub type Children = BTreeMap<OsString, Branch>;
+pub type TreeChildren = BTreeMap<OsString, TreeEntry>;
 
-/// An amount of files. Folders and links count as files of no bytes. Its arithmetic saturates.
+/// A number of bytes and a number of files. Folders and links count as files of zero bytes. The arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Size {
+pub struct TreeSize {
     pub bytes: u64,
     pub files: u64,
 }
 
-impl Size {
-    pub fn fits(self, room: Self) -> bool {
-        self.bytes <= room.bytes && self.files <= room.files
+impl TreeSize {
+    pub fn fits(self, limit: Self) -> bool {
+        self.bytes <= limit.bytes && self.files <= limit.files
     }
 }
 
-impl Add for Size {
+impl Add for TreeSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -32,7 +32,7 @@ impl Add for Size {
     }
 }
 
-impl Sub for Size {
+impl Sub for TreeSize {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -40,74 +40,89 @@ impl Sub for Size {
     }
 }
 
+/// A file, link or folder in a [`FileTree`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct Branch {
-    pub node: Node,
-    /// Empty but for a folder.
-    pub children: Children,
-    /// Of all that is in `children`, kept up to date by each change.
-    below: Size,
+pub struct TreeEntry {
+    pub node: FileNode,
+    /// This is empty unless the node is a folder.
+    pub children: TreeChildren,
+    /// The size of everything in `children`. Each change keeps it up to date.
+    size_below: TreeSize,
 }
 
-impl Branch {
-    /// With all that is below it.
-    pub fn size(&self) -> Size {
-        let bytes = if let Node::File { content, .. } = &self.node { content.size } else { 0 };
-        self.below + Size { bytes, files: 1 }
+impl TreeEntry {
+    /// Returns the size of this entry and of everything below it.
+    pub fn size(&self) -> TreeSize {
+        let bytes = if let FileNode::File { content, .. } = &self.node { content.size } else { 0 };
+        self.size_below + TreeSize { bytes, files: 1 }
     }
 
-    fn set(&mut self, node: Node) {
-        if !matches!(node, Node::Folder { .. }) {
-            (self.children, self.below) = Default::default();
+    fn set(&mut self, node: FileNode) {
+        if !matches!(node, FileNode::Folder { .. }) {
+            self.children.clear();
+            self.size_below = TreeSize::default();
         }
         self.node = node;
     }
 }
 
-/// Gives the size of what `name` stood for before, and after.
-fn apply(children: &mut Children, name: &OsStr, mut rest: std::path::Iter<'_>, node: Option<Node>) -> (Size, Size) {
-    let before = children.get(name).map(Branch::size);
+/// The size of an entry before and after a change.
+struct TreeSizeChange {
+    before: TreeSize,
+    after: TreeSize,
+}
+
+/// Sets or removes the node at the path `name/rest`. Returns how the size of the entry `name` has changed.
+fn apply(
+    children: &mut TreeChildren,
+    name: &OsStr,
+    mut rest: std::path::Iter<'_>,
+    node: Option<FileNode>,
+) -> TreeSizeChange {
+    let before = children.get(name).map(TreeEntry::size);
     let next = rest.next();
     if node.is_none() && (next.is_none() || before.is_none()) {
         children.remove(name);
-        return (before.unwrap_or_default(), Size::default());
+        return TreeSizeChange { before: before.unwrap_or_default(), after: TreeSize::default() };
     }
-    let folder = || Branch { node: IMPLIED_FOLDER, children: Children::new(), below: Size::default() };
-    let branch = children.entry(name.into()).or_insert_with(folder);
+    let folder = || TreeEntry { node: IMPLIED_FOLDER, children: TreeChildren::new(), size_below: TreeSize::default() };
+    let entry = children.entry(name.into()).or_insert_with(folder);
     if let Some(next) = next {
-        if node.is_some() && !matches!(branch.node, Node::Folder { .. }) {
-            branch.set(IMPLIED_FOLDER);
+        if node.is_some() && !matches!(entry.node, FileNode::Folder { .. }) {
+            entry.set(IMPLIED_FOLDER);
         }
-        let (was, is) = apply(&mut branch.children, next, rest, node);
-        branch.below = branch.below - was + is;
+        let change = apply(&mut entry.children, next, rest, node);
+        entry.size_below = entry.size_below - change.before + change.after;
     } else if let Some(node) = node {
-        branch.set(node);
+        entry.set(node);
     }
-    (before.unwrap_or_default(), branch.size())
+    TreeSizeChange { before: before.unwrap_or_default(), after: entry.size() }
 }
 
+/// A thread's files at one moment. Each top-level folder is a mount.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tree(pub(super) Children);
+pub struct FileTree(pub(super) TreeChildren);
 
-impl Tree {
-    /// Any change can follow any other, so writers that raced still give one tree.
-    pub fn apply(&mut self, Change { path, node }: Change) {
+impl FileTree {
+    /// Applies a change. Any change can follow any other, so writers that raced still produce a valid tree.
+    pub fn apply(&mut self, change: FileTreeChange) {
+        let FileTreeChange { path, node } = change;
         let mut names = path.iter();
         if let Some(first) = names.next() {
             apply(&mut self.0, first, names, node);
         }
     }
 
-    /// Of all that its top folders hold, apart from one. It walks nothing.
-    pub fn size_without(&self, folder: &Path) -> Size {
+    /// Returns the size of the contents of all top-level folders except `folder`. It does not walk the tree.
+    pub fn size_without(&self, folder: &Path) -> TreeSize {
         let counted = self.0.iter().filter(|(name, _)| *name != folder.as_os_str());
-        counted.fold(Size::default(), |sum, (_, branch)| sum + branch.below)
+        counted.fold(TreeSize::default(), |sum, (_, entry)| sum + entry.size_below)
     }
 
-    /// Follows no link.
-    pub fn get(&self, path: &Path) -> Option<&Branch> {
+    /// Returns the entry at `path`. Links are not followed.
+    pub fn get(&self, path: &Path) -> Option<&TreeEntry> {
         let mut names = path.iter();
         let first = self.0.get(names.next()?)?;
-        names.try_fold(first, |branch, name| branch.children.get(name))
+        names.try_fold(first, |entry, name| entry.children.get(name))
     }
 }

@@ -1,3 +1,5 @@
+//! Servers that are reached over HTTP.
+
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -8,15 +10,19 @@ use parking_lot::Mutex;
 use super::*;
 
 #[derive(Default)]
-struct Mock {
-    /// The only session that it knows. A restart changes it.
+struct MockMcpServer {
+    /// The only session that the server knows. A restart changes it.
     session: u32,
-    /// Its answer to every call, in place of a result.
+    /// If set, the server answers every call with this status in place of a result.
     status: Option<StatusCode>,
     calls: u32,
 }
 
-async fn answer(State(mock): State<Arc<Mutex<Mock>>>, headers: HeaderMap, Json(message): Json<Value>) -> Response {
+async fn handle_request(
+    State(mock): State<Arc<Mutex<MockMcpServer>>>,
+    headers: HeaderMap,
+    Json(message): Json<Value>,
+) -> Response {
     let mut mock = mock.lock();
     let session = mock.session.to_string();
     assert_eq!(headers["authorization"], format!("Bearer {SECRET}"));
@@ -46,44 +52,45 @@ async fn serve(router: Router) -> String {
     url
 }
 
-async fn mock() -> (String, Arc<Mutex<Mock>>) {
-    let mock = Arc::<Mutex<Mock>>::default();
-    let router = Router::new().route("/mcp", post(answer)).route("/mcp/", post(async || Redirect::temporary("/mcp")));
+async fn start_mock() -> (String, Arc<Mutex<MockMcpServer>>) {
+    let mock = Arc::<Mutex<MockMcpServer>>::default();
+    let router =
+        Router::new().route("/mcp", post(handle_request)).route("/mcp/", post(async || Redirect::temporary("/mcp")));
     (serve(router.with_state(mock.clone())).await, mock)
 }
 
-fn at(url: &str, header: &str, value: &str) -> Result<Servers, BadSetting> {
+fn pool_with_header(url: &str, header: &str, value: &str) -> Result<McpServerPool, BadSetting> {
     let transport = McpTransport::Http { url: url.into(), headers: [(header.into(), value.into())].into() };
-    servers(&[McpServer { timeout: Duration::from_secs(10), ..server("h", transport) }])
+    new_pool(&[McpServerConfig { timeout: Duration::from_secs(10), ..server_config("h", transport) }])
 }
 
-fn signed_in(url: &str) -> Servers {
-    at(url, "Authorization", "Bearer ${TOKEN}").unwrap()
+fn pool_with_token(url: &str) -> McpServerPool {
+    pool_with_header(url, "Authorization", "Bearer ${TOKEN}").unwrap()
 }
 
 #[tokio::test]
 async fn a_restarted_server_is_initialised_again_and_listed_again() {
-    let (url, mock) = mock().await;
-    let servers = signed_in(&format!("{url}/mcp/"));
-    let tool = find(&servers, "t").await.unwrap();
+    let (url, mock) = start_mock().await;
+    let servers = pool_with_token(&format!("{url}/mcp/"));
+    let tool = find_tool(&servers, "t").await.unwrap();
     mock.lock().session = 1;
-    assert_eq!(call(&tool, json!({})).await, text("1"));
+    assert_eq!(call(&tool, json!({})).await, text_result("1"));
     assert_eq!(mock.lock().calls, 2);
-    assert_eq!(find(&servers, "t").await.unwrap().spec.description, "1");
+    assert_eq!(find_tool(&servers, "t").await.unwrap().spec.description, "1");
 }
 
 #[tokio::test]
 async fn only_a_404_leads_to_a_resend_and_only_to_one() {
-    let (url, mock) = mock().await;
-    let tool = find(&signed_in(&format!("{url}/mcp")), "t").await.unwrap();
+    let (url, mock) = start_mock().await;
+    let tool = find_tool(&pool_with_token(&format!("{url}/mcp")), "t").await.unwrap();
     let cases = [
-        (404, Code::Unavailable, 2),
-        (403, Code::Unavailable, 1),
-        (502, Code::OutcomeUnknown, 1),
-        (400, Code::ToolFailed, 1),
+        (404, ToolErrorCode::Unavailable, 2),
+        (403, ToolErrorCode::Unavailable, 1),
+        (502, ToolErrorCode::OutcomeUnknown, 1),
+        (400, ToolErrorCode::ToolFailed, 1),
     ];
     for (status, code, calls) in cases {
-        *mock.lock() = Mock { status: StatusCode::from_u16(status).ok(), ..Mock::default() };
+        *mock.lock() = MockMcpServer { status: StatusCode::from_u16(status).ok(), ..MockMcpServer::default() };
         let failure = call(&tool, json!({})).await.unwrap_err();
         assert_eq!((failure.error.code, mock.lock().calls), (code, calls), "{status}: {}", failure.message);
         assert!(!failure.message.contains(SECRET));
@@ -92,15 +99,15 @@ async fn only_a_404_leads_to_a_resend_and_only_to_one() {
 
 #[tokio::test]
 async fn headers_do_not_follow_a_redirect_elsewhere() {
-    let elsewhere = format!("{}/mcp", mock().await.0);
+    let elsewhere = format!("{}/mcp", start_mock().await.0);
     let url = serve(Router::new().fallback(async move || Redirect::temporary(&elsewhere))).await;
-    let (tools, warnings) = signed_in(&url).tools().await;
+    let McpToolsAndWarnings { tools, warnings } = pool_with_token(&url).tools().await;
     assert!(tools.is_empty() && warnings[0].contains("307"), "{warnings:?}");
 }
 
 #[test]
 fn a_bad_setting_is_named() {
-    let key = |url, header, value| at(url, header, value).err().unwrap().key;
+    let key = |url, header, value| pool_with_header(url, header, value).err().unwrap().key;
     assert_eq!(key("ftp://a.test", "a", "b"), "mcp_servers.h.url");
     assert_eq!(key("http://me:pw@a.test", "a", "b"), "mcp_servers.h.url");
     assert_eq!(key("http://a.test", "Accept", "b"), "mcp_servers.h.headers.Accept");
@@ -108,12 +115,13 @@ fn a_bad_setting_is_named() {
 }
 
 /// A server of revision 2026-07-28 alone, whose tools are on two pages. `slow` takes two rounds, and `ask` wants input.
-async fn stateless(headers: HeaderMap, Json(message): Json<Value>) -> Response {
+async fn handle_stateless_request(headers: HeaderMap, Json(message): Json<Value>) -> Response {
     let method = message["method"].as_str().unwrap();
     let params = &message["params"];
-    let states = |name: &str, value: &str| headers.get(name).is_some_and(|header| header == value);
+    let has_header = |name: &str, value: &str| headers.get(name).is_some_and(|header| header == value);
     let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
-    if version != "2026-07-28" || !states("mcp-protocol-version", "2026-07-28") || !states("mcp-method", method) {
+    if version != "2026-07-28" || !has_header("mcp-protocol-version", "2026-07-28") || !has_header("mcp-method", method)
+    {
         let error = json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32020, "message": "Too old"}});
         return (StatusCode::BAD_REQUEST, Json(error)).into_response();
     }
@@ -127,7 +135,8 @@ async fn stateless(headers: HeaderMap, Json(message): Json<Value>) -> Response {
         _ => json!({"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}}),
     };
     if method != "tools/call" {
-        (result["ttlMs"], result["cacheScope"]) = (0.into(), "private".into());
+        result["ttlMs"] = 0.into();
+        result["cacheScope"] = "private".into();
     }
     result.as_object_mut().unwrap().entry("resultType").or_insert("complete".into());
     Json(json!({"jsonrpc": "2.0", "id": message["id"], "result": result})).into_response()
@@ -135,23 +144,23 @@ async fn stateless(headers: HeaderMap, Json(message): Json<Value>) -> Response {
 
 #[tokio::test]
 async fn a_server_without_initialize_is_listed_past_an_empty_cursor_and_called_in_rounds() {
-    let servers = signed_in(&serve(Router::new().route("/", post(stateless))).await);
-    let (tools, warnings) = servers.tools().await;
+    let servers = pool_with_token(&serve(Router::new().route("/", post(handle_stateless_request))).await);
+    let McpToolsAndWarnings { tools, warnings } = servers.tools().await;
     let [ask, slow] = &tools[..] else { panic!("{warnings:?}") };
-    assert_eq!(call(slow, json!({})).await, text("half done"));
+    assert_eq!(call(slow, json!({})).await, text_result("half done"));
     let failure = call(ask, json!({})).await.unwrap_err();
     assert!(failure.message.contains("asks for input") && !failure.error.retryable, "{failure:?}");
 }
 
 #[tokio::test]
 async fn variables_are_filled_into_the_url_and_hidden_when_the_server_quotes_it() {
-    let (url, _mock) = mock().await;
-    assert!(find(&signed_in(&format!("${{UNSET_URL:-{url}}}/mcp?k=${{TOKEN}}")), "t").await.is_some());
+    let (url, _mock) = start_mock().await;
+    assert!(find_tool(&pool_with_token(&format!("${{UNSET_URL:-{url}}}/mcp?k=${{TOKEN}}")), "t").await.is_some());
     let quoting = Router::new().fallback(async |uri: axum::http::Uri| (StatusCode::GONE, format!("at:{uri}")));
     let url = serve(quoting).await;
-    let (_, warnings) = signed_in(&format!("{url}/mcp?a=${{TOKEN}}")).tools().await;
+    let McpToolsAndWarnings { warnings, .. } = pool_with_token(&format!("{url}/mcp?a=${{TOKEN}}")).tools().await;
     assert!(warnings[0].contains("a=[redacted]"), "{warnings:?}");
-    assert_eq!(at("http://${HOLDFAST_TEST_UNSET}/mcp", "a", "b").err().unwrap().key, "mcp_servers.h.url");
+    assert_eq!(pool_with_header("http://${HOLDFAST_TEST_UNSET}/mcp", "a", "b").err().unwrap().key, "mcp_servers.h.url");
 }
 
 #[tokio::test]
@@ -165,7 +174,7 @@ async fn a_refusal_has_the_remedy_that_fits_what_was_sent() {
         ] {
             let refusal = (StatusCode::from_u16(status).unwrap(), [(challenge, "Bearer")]);
             let url = serve(Router::new().fallback(async move || refusal)).await;
-            let (_, warnings) = at(&url, header, value).unwrap().tools().await;
+            let McpToolsAndWarnings { warnings, .. } = pool_with_header(&url, header, value).unwrap().tools().await;
             assert!(warnings[0].contains(remedy), "{warnings:?}");
         }
     }

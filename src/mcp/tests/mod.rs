@@ -1,47 +1,54 @@
+//! The MCP client, against test servers.
+
 mod http;
 mod progress;
 mod stdio;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use tokio_util::sync::CancellationToken;
+
+use super::client::McpServerClient;
+use super::progress::McpProgressOutput;
 use super::*;
-use crate::agent::McpTransport;
-use crate::core::protocol::ToolErrorCode as Code;
+use crate::agent::{BadSetting, McpServerConfig, McpTransport};
+use crate::core::protocol::{ToolArgs, ToolErrorCode};
 
 const SECRET: &str = "sk-very-secret";
 
-fn server(name: &str, transport: McpTransport) -> McpServer {
+fn server_config(name: &str, transport: McpTransport) -> McpServerConfig {
     let timeout = Duration::from_secs(60);
-    McpServer { name: name.into(), transport, tools: None, on_demand: false, timeout, max_timeout: timeout }
+    McpServerConfig { name: name.into(), transport, tools: None, on_demand: false, timeout, max_timeout: timeout }
 }
 
-fn servers(servers: &[McpServer]) -> Result<Servers, BadSetting> {
-    Servers::with_env(servers, &|name| match name {
+fn new_pool(servers: &[McpServerConfig]) -> Result<McpServerPool, BadSetting> {
+    McpServerPool::with_env(servers, &|name| match name {
         "TOKEN" | "OPENAI_API_KEY" => Some(SECRET.into()),
         _ => std::env::var(name).ok(),
     })
 }
 
-async fn find(servers: &Servers, name: &str) -> Option<Arc<Tool>> {
-    servers.tools().await.0.into_iter().find(|tool| tool.remote_name == name)
+async fn find_tool(servers: &McpServerPool, name: &str) -> Option<Arc<McpTool>> {
+    servers.tools().await.tools.into_iter().find(|tool| tool.remote_name == name)
 }
 
-async fn call(tool: &Tool, args: Value) -> Result<Reply, Failure> {
+async fn call(tool: &McpTool, args: Value) -> Result<McpToolResult, McpCallError> {
     tool.call(serde_json::from_value(args).unwrap(), &CancellationToken::new(), &mut |_| {}).await
 }
 
-fn text(text: &str) -> Result<Reply, Failure> {
-    Ok(Reply { content: vec![Content::Text(text.into())], is_error: false })
+fn text_result(text: &str) -> Result<McpToolResult, McpCallError> {
+    Ok(McpToolResult { content: vec![McpContent::Text(text.into())], is_error: false })
 }
 
-fn verdict(outcome: Result<Reply, Failure>) -> (Code, bool) {
+fn code_and_retryable(outcome: Result<McpToolResult, McpCallError>) -> (ToolErrorCode, bool) {
     let error = outcome.unwrap_err().error;
     (error.code, error.retryable)
 }
 
-async fn until(mut condition: impl AsyncFnMut() -> bool) {
+async fn wait_until(mut condition: impl AsyncFnMut() -> bool) {
     let wait = async {
         while !condition().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -52,7 +59,12 @@ async fn until(mut condition: impl AsyncFnMut() -> bool) {
 
 #[test]
 fn servers_can_be_shared_between_threads() {
-    let servers = Servers::new(&[]).unwrap();
+    let servers = McpServerPool::new(&[]).unwrap();
     let listed = std::thread::spawn(move || futures_util::FutureExt::now_or_never(servers.tools()));
-    assert!(listed.join().unwrap().is_some_and(|(tools, warnings)| tools.is_empty() && warnings.is_empty()));
+    assert!(
+        listed
+            .join()
+            .unwrap()
+            .is_some_and(|McpToolsAndWarnings { tools, warnings }| tools.is_empty() && warnings.is_empty())
+    );
 }

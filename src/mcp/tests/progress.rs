@@ -4,7 +4,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
 use super::*;
-use crate::mcp::connection::{Connection, Greeting};
+use crate::mcp::connection::{McpConnection, McpHandshake};
 
 /// Never answers a call, but keeps reporting progress. It uses the call's token only if `own_token` is set.
 async fn endless_server(stream: DuplexStream) {
@@ -18,9 +18,10 @@ async fn endless_server(stream: DuplexStream) {
             let result = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": info});
             send(json!({"jsonrpc": "2.0", "id": request["id"], "result": result})).await;
         } else if request["method"] == "tools/call" {
-            let token = match request["params"]["arguments"]["own_token"] == true {
-                true => request["params"]["_meta"]["progressToken"].clone(),
-                false => json!("another call's"),
+            let token = if request["params"]["arguments"]["own_token"] == true {
+                request["params"]["_meta"]["progressToken"].clone()
+            } else {
+                json!("another call's")
             };
             let params =
                 json!({"progressToken": token, "progress": 1, "total": 3, "message": format!("Sent\n{SECRET}")});
@@ -32,26 +33,29 @@ async fn endless_server(stream: DuplexStream) {
     }
 }
 
-/// How a call with a `timeout` of 2 seconds and a `max_timeout` of 2.5 fails, and its live output.
-async fn call_endless_server(own_token: bool) -> (Failure, String) {
-    let (ours, theirs) = tokio::io::duplex(1 << 16);
-    tokio::spawn(endless_server(theirs));
-    let (input, output) = tokio::io::split(ours);
-    let connection = Connection::open(AsyncRwTransport::new(input, output), Greeting::Initialize).await.ok().unwrap();
+/// Makes a call with a `timeout` of 2 seconds and a `max_timeout` of 2.5 seconds. Returns its error and its live
+/// output.
+async fn call_endless_server(own_token: bool) -> (McpCallError, String) {
+    let (client_end, server_end) = tokio::io::duplex(1 << 16);
+    tokio::spawn(endless_server(server_end));
+    let (input, output) = tokio::io::split(client_end);
+    let connection =
+        McpConnection::open(AsyncRwTransport::new(input, output), McpHandshake::Initialize).await.ok().unwrap();
     let transport =
         McpTransport::Stdio { command: vec!["${TOKEN}".into()], env: Default::default(), folder: "/".into() };
-    let settings = McpServer {
+    let settings = McpServerConfig {
         timeout: Duration::from_secs(2),
         max_timeout: Duration::from_millis(2500),
-        ..server("s", transport)
+        ..server_config("s", transport)
     };
-    let link = Link::new(&settings, &|name| (name == "TOKEN").then(|| SECRET.into())).unwrap();
-    link.set_connection(connection).await;
+    let server_client = McpServerClient::new(&settings, &|name| (name == "TOKEN").then(|| SECRET.into())).unwrap();
+    server_client.set_connection(connection).await;
 
     let mut shown = String::new();
     let mut on_output = |line: &str| shown.push_str(line);
     let args = serde_json::from_value(json!({"own_token": own_token})).unwrap();
-    let outcome = call::call(&link, "t", args, &CancellationToken::new(), ProgressOutput::new(&mut on_output)).await;
+    let outcome =
+        call::call(&server_client, "t", args, &CancellationToken::new(), McpProgressOutput::new(&mut on_output)).await;
     (outcome.unwrap_err(), shown)
 }
 
@@ -59,12 +63,12 @@ async fn call_endless_server(own_token: bool) -> (Failure, String) {
 async fn progress_is_shown_and_keeps_a_call_alive_up_to_its_overall_limit() {
     let (failure, shown) = call_endless_server(true).await;
     assert!(failure.message.contains("max_timeout of 2.5 s"), "{}", failure.message);
-    assert_eq!((failure.error.code, shown.lines().next()), (Code::Timeout, Some("[1/3] Sent [redacted]")));
+    assert_eq!((failure.error.code, shown.lines().next()), (ToolErrorCode::Timeout, Some("[1/3] Sent [redacted]")));
 }
 
 #[tokio::test]
-async fn another_calls_progress_does_neither() {
+async fn another_calls_progress_is_not_shown_and_does_not_keep_a_call_alive() {
     let (failure, shown) = call_endless_server(false).await;
     assert!(failure.message.contains("did not answer within 2 s"), "{}", failure.message);
-    assert_eq!((failure.error.code, shown.as_str()), (Code::Timeout, ""));
+    assert_eq!((failure.error.code, shown.as_str()), (ToolErrorCode::Timeout, ""));
 }

@@ -1,24 +1,27 @@
-//! Reads a reply in the format of Chat Completions.
+//! Decodes a reply in the format of Chat Completions.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::details;
-use crate::model::draft::{Draft, End, Kind, PartId};
-use crate::model::fault::Fault;
+use crate::model::error::AttemptError;
 use crate::model::json::{self, items, text};
-use crate::model::wire::{Decoder, Flow, openai_usage};
+use crate::model::reply_draft::{DraftPartId, FinishReason, ReplyDraft, ReplyPartKind};
+use crate::model::wire::{ReplyDecodeStatus, ReplyDecoder, parse_openai_usage};
 
-/// The finish reasons by which a server says that it failed, and not the model.
+/// The finish reasons which mean that the server failed, rather than the model.
 const SERVER_FAILURES: [&str; 4] = ["error", "abort", "network_error", "insufficient_system_resource"];
 
-// The leaves are `Value`s because servers disagree on their types; the rest is typed because that parses faster.
+/// One event of a streamed reply, or the whole reply from a server that does not stream.
+///
+/// The leaves are `Value`s because servers disagree on their types. The rest is typed because that parses faster.
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Chunk {
+// `expecting` fixes the name that a parse error shows for a type.
+#[serde(default, expecting = "struct Chunk")]
+struct ChatChunk {
     object: Value,
-    choices: Option<Vec<Choice>>,
+    choices: Option<Vec<ChatChoice>>,
     usage: Value,
     /// Groq puts the usage of a stream in here.
     x_groq: Value,
@@ -26,22 +29,23 @@ struct Chunk {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Choice {
+#[serde(default, expecting = "struct Choice")]
+struct ChatChoice {
     index: Value,
-    delta: Option<Content>,
-    /// In place of `delta`, where the server does not stream.
-    message: Option<Content>,
+    delta: Option<ChatDelta>,
+    /// A server that does not stream sends this field in place of `delta`.
+    message: Option<ChatDelta>,
     finish_reason: Value,
-    /// From OpenRouter: the reason that the provider behind it gave.
+    /// OpenRouter reports here the reason that the provider behind it gave.
     native_finish_reason: Value,
     /// Moonshot puts the usage of a stream here.
     usage: Value,
 }
 
+/// The new content in a chunk, or a whole message.
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Content {
+#[serde(default, expecting = "struct Content")]
+struct ChatDelta {
     content: Value,
     refusal: Value,
     reasoning_content: Value,
@@ -51,121 +55,132 @@ struct Content {
     tool_calls: Value,
 }
 
-/// The reasoning and the text, which come before the calls however they arrive.
+/// The parts for the reasoning and the text. They come before the tool calls in the reply, in whatever order they
+/// arrive.
 #[derive(Clone, Copy)]
-struct Prose {
-    reasoning: PartId,
-    text: PartId,
+struct ReasoningAndTextParts {
+    reasoning: DraftPartId,
+    text: DraftPartId,
+}
+
+/// A tool call that the server has started, and the `index` that it arrived with.
+struct StreamedCall {
+    index: Option<u64>,
+    part: DraftPartId,
 }
 
 #[derive(Default)]
-pub struct Reader {
-    prose: Option<Prose>,
-    /// With the `index` that each came under.
-    calls: Vec<(Option<u64>, PartId)>,
+pub struct ChatDecoder {
+    leading_parts: Option<ReasoningAndTextParts>,
+    calls: Vec<StreamedCall>,
 }
 
-impl Decoder for Reader {
-    fn read(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, Fault> {
-        let chunk: Chunk = json::parse(data).map_err(|error| Fault::unreadable(&error, data))?;
+impl ReplyDecoder for ChatDecoder {
+    fn read(&mut self, data: &str, draft: &mut ReplyDraft<'_>) -> Result<ReplyDecodeStatus, AttemptError> {
+        let chunk: ChatChunk = json::parse(data).map_err(|error| AttemptError::unreadable(&error, data))?;
         if !chunk.error.is_null() {
-            return Err(Fault::from_event(&chunk.error));
+            return Err(AttemptError::from_event(&chunk.error));
         }
         let choices = chunk.choices.unwrap_or_default();
-        let usages = [&chunk.usage, &chunk.x_groq["usage"]].into_iter().chain(choices.iter().map(|it| &it.usage));
-        draft.usage = usages.filter_map(openai_usage).next().unwrap_or(draft.usage);
+        let usages =
+            [&chunk.usage, &chunk.x_groq["usage"]].into_iter().chain(choices.iter().map(|choice| &choice.usage));
+        draft.usage = usages.filter_map(parse_openai_usage).next().unwrap_or(draft.usage);
 
         for choice in choices.into_iter().filter(|choice| choice.index.as_u64().unwrap_or(0) == 0) {
             if chunk.object == "chat.completion" && choice.delta.is_none() && choice.message.is_some() {
                 // The server did not stream, so this is all of the reply.
-                draft.end.get_or_insert(End::Unstated);
+                draft.finish_reason.get_or_insert(FinishReason::Unstated);
             }
             if let Some(content) = choice.delta.or(choice.message) {
-                self.content(&content, draft)?;
+                self.read_delta(&content, draft)?;
             }
-            finish(text(&choice.finish_reason), text(&choice.native_finish_reason), draft)?;
+            read_finish_reason(text(&choice.finish_reason), text(&choice.native_finish_reason), draft)?;
         }
-        Ok(Flow::More)
+        Ok(ReplyDecodeStatus::NeedsMore)
     }
 
-    fn done(&mut self, draft: &mut Draft<'_>) -> Flow {
-        if self.prose.is_some() {
-            draft.end.get_or_insert(End::Unstated);
+    fn read_done_marker(&mut self, draft: &mut ReplyDraft<'_>) -> ReplyDecodeStatus {
+        if self.leading_parts.is_some() {
+            draft.finish_reason.get_or_insert(FinishReason::Unstated);
         }
-        Flow::Done
+        ReplyDecodeStatus::Done
     }
 }
 
-/// Servers have many words of their own for a normal end, so an unknown reason counts as none.
-fn finish(reason: &str, native_reason: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+/// Records why the reply finished. Servers have many words of their own for a normal end, so an unknown reason is
+/// treated like no reason.
+fn read_finish_reason(reason: &str, native_reason: &str, draft: &mut ReplyDraft<'_>) -> Result<(), AttemptError> {
     if reason.is_empty() {
         return Ok(());
     }
-    let native_failure = End::named(native_reason).filter(|end| !end.is_whole());
+    let native_failure = FinishReason::parse(native_reason).filter(|finish_reason| !finish_reason.is_complete());
     if native_failure.is_none() && SERVER_FAILURES.contains(&reason) {
-        return Err(Fault::passing(format!("the server gave up on the reply (finish_reason: {reason})")));
+        return Err(AttemptError::transient(format!("the server gave up on the reply (finish_reason: {reason})")));
     }
-    let end = native_failure.or(End::named(reason)).unwrap_or(End::Unstated);
-    // Some servers follow the true reason with a routine `stop`.
-    if draft.end.is_none_or(|earlier| earlier == End::Unstated) || !end.is_whole() {
-        draft.end = Some(end);
-        draft.end_reason = if native_failure.is_some() { native_reason } else { reason }.into();
+    let finish_reason = native_failure.or(FinishReason::parse(reason)).unwrap_or(FinishReason::Unstated);
+    // Some servers send a routine `stop` after the true reason, and that `stop` must not replace the true reason.
+    if draft.finish_reason.is_none_or(|earlier| earlier == FinishReason::Unstated) || !finish_reason.is_complete() {
+        draft.finish_reason = Some(finish_reason);
+        draft.finish_detail = if native_failure.is_some() { native_reason } else { reason }.into();
     }
     Ok(())
 }
 
-impl Reader {
-    fn content(&mut self, content: &Content, draft: &mut Draft<'_>) -> Result<(), Fault> {
-        let prose = match self.prose {
-            Some(prose) => prose,
-            None => {
-                *self.prose.insert(Prose { reasoning: draft.open(Kind::Reasoning)?, text: draft.open(Kind::Text)? })
-            }
+impl ChatDecoder {
+    fn read_delta(&mut self, content: &ChatDelta, draft: &mut ReplyDraft<'_>) -> Result<(), AttemptError> {
+        let leading_parts = match self.leading_parts {
+            Some(leading_parts) => leading_parts,
+            None => *self.leading_parts.insert(ReasoningAndTextParts {
+                reasoning: draft.open_part(ReplyPartKind::Reasoning)?,
+                text: draft.open_part(ReplyPartKind::Text)?,
+            }),
         };
-        read_reasoning(content, prose.reasoning, draft)?;
-        draft.append_content(prose.text, text(&content.content))?;
+        read_reasoning(content, leading_parts.reasoning, draft)?;
+        draft.append_content(leading_parts.text, text(&content.content))?;
         for part in items(&content.content) {
             if part["type"] == "thinking" {
-                read_thinking_part(part, prose.reasoning, draft)?;
+                read_thinking_part(part, leading_parts.reasoning, draft)?;
             } else {
-                draft.append_content(prose.text, part.as_str().unwrap_or(text(&part["text"])))?;
+                draft.append_content(leading_parts.text, part.as_str().unwrap_or(text(&part["text"])))?;
             }
         }
-        draft.append_content(prose.text, text(&content.refusal))?;
-        items(&content.tool_calls).iter().try_for_each(|piece| self.call(piece, draft))
+        draft.append_content(leading_parts.text, text(&content.refusal))?;
+        items(&content.tool_calls).iter().try_for_each(|piece| self.read_call_piece(piece, draft))
     }
 
-    /// Servers leave out, repeat and reuse both `index` and `id`, so neither alone says where a piece belongs.
-    fn call(&mut self, piece: &Value, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    /// Adds a piece of a tool call to the call that it continues, or starts a new call. Servers omit, repeat and reuse
+    /// both `index` and `id`, so neither field alone says which call a piece belongs to.
+    fn read_call_piece(&mut self, piece: &Value, draft: &mut ReplyDraft<'_>) -> Result<(), AttemptError> {
         let index = piece["index"].as_u64();
         let id = text(&piece["id"]);
         let name = text(&piece["function"]["name"]);
-        let arguments = json::arguments(&piece["function"]["arguments"]);
+        let arguments = json::to_text(&piece["function"]["arguments"]);
 
-        let mut peers = self.calls.iter().rev().filter(|(at, _)| index.is_none() || *at == index).map(|call| call.1);
-        let known = peers.clone().find(|call| !id.is_empty() && draft.part(*call).id == id).or_else(|| peers.next());
-        let continued = known.filter(|call| {
+        let mut candidates =
+            self.calls.iter().rev().filter(|call| index.is_none() || call.index == index).map(|call| call.part);
+        let with_same_id = candidates.clone().find(|call| !id.is_empty() && draft.part(*call).id == id);
+        let continued = with_same_id.or_else(|| candidates.next()).filter(|call| {
             let call = draft.part(*call);
-            let other_id = !id.is_empty() && !call.id.is_empty() && id != call.id;
-            let starts_over = || arguments.starts_with('{') && is_whole_object(&call.text);
-            name.is_empty() || call.name.is_empty() || !(other_id || name != call.name || starts_over())
+            let has_other_id = !id.is_empty() && !call.id.is_empty() && id != call.id;
+            let starts_over = || arguments.starts_with('{') && is_complete_json_object(&call.text);
+            name.is_empty() || call.name.is_empty() || !(has_other_id || name != call.name || starts_over())
         });
         let call = match continued {
             Some(call) => call,
             None => {
-                let call = draft.open(Kind::Call)?;
-                self.calls.push((index, call));
+                let call = draft.open_part(ReplyPartKind::Call)?;
+                self.calls.push(StreamedCall { index, part: call });
                 call
             }
         };
-        draft.identify(call, id, name)?;
-        draft.attach(call, piece["extra_content"].clone())?;
+        draft.set_call_identity(call, id, name)?;
+        draft.set_opaque(call, piece["extra_content"].clone())?;
         draft.append(call, &arguments)
     }
 }
 
-fn read_reasoning(content: &Content, reasoning: PartId, draft: &mut Draft<'_>) -> Result<(), Fault> {
-    // Some servers fill both fields with the same text. DeepSeek wants its field back even when it was empty.
+fn read_reasoning(content: &ChatDelta, reasoning: DraftPartId, draft: &mut ReplyDraft<'_>) -> Result<(), AttemptError> {
+    // Some servers fill both fields with the same text. DeepSeek wants its field sent back even if the field was empty.
     let (field, thought) = match (content.reasoning_content.as_str(), text(&content.reasoning)) {
         (Some(""), "") => (Some("reasoning_content"), ""),
         (None, "") => (None, ""),
@@ -179,31 +194,37 @@ fn read_reasoning(content: &Content, reasoning: PartId, draft: &mut Draft<'_>) -
         if thought.is_empty() {
             draft.append(reasoning, details::readable_text(piece))?;
         }
-        if piece.is_object() && !json::too_deep(piece) {
-            let added_bytes = details::add(&mut draft.opaque_mut(reasoning)["reasoning_details"], piece);
-            draft.grow(added_bytes)?;
+        if piece.is_object() && !json::is_too_deep(piece) {
+            let added_bytes = details::append_piece(&mut draft.opaque_mut(reasoning)["reasoning_details"], piece);
+            draft.count_bytes(added_bytes)?;
         }
     }
-    draft.attach_field(reasoning, "extra_content", &content.extra_content)
+    draft.set_opaque_field(reasoning, "extra_content", &content.extra_content)
 }
 
 /// Reads an item of `content` in which Mistral streams its thinking.
-fn read_thinking_part(part: &Value, reasoning: PartId, draft: &mut Draft<'_>) -> Result<(), Fault> {
+fn read_thinking_part(part: &Value, reasoning: DraftPartId, draft: &mut ReplyDraft<'_>) -> Result<(), AttemptError> {
     append_thought("content", text(&part["thinking"]), reasoning, draft)?;
     for piece in items(&part["thinking"]) {
         append_thought("content", text(&piece["text"]), reasoning, draft)?;
     }
-    draft.attach_field(reasoning, "signature", &part["signature"])
+    draft.set_opaque_field(reasoning, "signature", &part["signature"])
 }
 
-/// Notes the field in which the reasoning began, since each server wants it back in the field that it used.
-fn append_thought(field: &str, thought: &str, reasoning: PartId, draft: &mut Draft<'_>) -> Result<(), Fault> {
+/// Appends reasoning, and records the field in which the reasoning began. Each server wants reasoning sent back in the
+/// field that it used.
+fn append_thought(
+    field: &str,
+    thought: &str,
+    reasoning: DraftPartId,
+    draft: &mut ReplyDraft<'_>,
+) -> Result<(), AttemptError> {
     if draft.part(reasoning).text.is_empty() {
         draft.opaque_mut(reasoning)["field"] = json!(field);
     }
     draft.append(reasoning, thought)
 }
 
-fn is_whole_object(text: &str) -> bool {
+fn is_complete_json_object(text: &str) -> bool {
     text.trim_end().ends_with('}') && json::parse::<IgnoredAny>(text).is_ok()
 }

@@ -1,7 +1,7 @@
-//! AWS credentials from the usual chain of sources, and requests that are signed with them (Signature Version 4).
+//! Finds AWS credentials in the standard chain of sources, and signs requests with them (Signature Version 4).
 //!
-//! `object_store` supplies the signer, web identity and the instance's role. It reads no profile, and it knows only
-//! some forms of a container's endpoint, so those two are here.
+//! `object_store` supplies the signer, and the credentials of a web identity or an instance's role. It reads no
+//! profiles and supports only some forms of a container's endpoint, so this module implements those two sources.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -16,95 +16,99 @@ use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Client, Method, Url};
 use serde_json::Value;
 
-use super::aws_profile::Profile;
-use super::{Credential, FetchError, FetchErrorKind, Issued, command, is_token, time_until, token_service};
+use super::aws_profile::AwsProfile;
+use super::credential::{
+    CredentialError, CredentialErrorKind, IssuedCredential, ProviderCredential, is_single_word, time_until,
+};
+use super::{command, token_service};
 use crate::agent::{BadSetting, KeyCommand, ModelConfig, is_cloud_region};
-use crate::model::endpoint::{Env, causes, is_local, sensitive};
-use crate::model::fault::Fault;
+use crate::model::error::AttemptError;
+use crate::net::{EnvLookup, is_local_url, root_cause, sensitive_header_value};
 use crate::text::read_text;
 
 const INSTANCE_METADATA_URL: &str = "http://169.254.169.254";
 const ECS_URL: &str = "http://169.254.170.2";
 /// The addresses at which ECS and EKS serve a container's credentials, without TLS.
 const CONTAINER_ADDRESSES: [&str; 3] = ["169.254.170.2", "169.254.170.23", "fd00:ec2::23"];
-/// A profile with one of these settings gets its credentials in a way that is left to the AWS CLI.
+/// If a profile has one of these settings, the AWS CLI is run to fetch its credentials.
 const CLI_SETTINGS: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
 const MAX_TOKEN_FILE_BYTES: u64 = 64 << 10;
-/// For credentials whose expiry is not known. A role's are always good for at least this long when they are handed out.
+/// The lifetime of credentials whose expiry is not known. A role's credentials are always valid for at least this long
+/// after they are issued.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 
 const NONE_FOUND: &str = "none were found in AWS_BEARER_TOKEN_BEDROCK, AWS_ACCESS_KEY_ID, a profile, a web identity \
                           or a container";
 
-pub enum Source {
+/// Where AWS credentials are fetched from.
+pub enum AwsCredentialSource {
     Variables(Arc<AwsCredential>),
-    Profile(Profile),
+    Profile(AwsProfile),
     WebIdentity { token_file: String, role: String, session: Option<String>, sts_url: Url },
     Container { url: Url, token: Option<String>, token_file: Option<PathBuf> },
     Instance(Url),
 }
 
-impl Source {
-    /// Looks where AWS's own libraries look, in their order.
-    pub fn find(region: &str, env: Env<'_>) -> Result<Self, BadSetting> {
-        let bad = |message: String| BadSetting::new("provider", format!("AWS credentials: {message}"));
-        let url = |variable: &str, usual: String| {
-            let url = Url::parse(&env(variable).unwrap_or(usual)).ok();
+impl AwsCredentialSource {
+    /// Looks for credentials in the same places as AWS's own libraries, and in the same order.
+    pub fn find(region: &str, env: EnvLookup<'_>) -> Result<Self, BadSetting> {
+        let bad_setting = |message: String| BadSetting::new("provider", format!("AWS credentials: {message}"));
+        let url = |variable: &str, default_url: String| {
+            let url = Url::parse(&env(variable).unwrap_or(default_url)).ok();
             url.filter(|url| matches!(url.scheme(), "http" | "https"))
-                .ok_or_else(|| bad(format!("{variable} must be an http:// or https:// URL")))
+                .ok_or_else(|| bad_setting(format!("{variable} must be an http:// or https:// URL")))
         };
 
         if let Some(key_id) = env("AWS_ACCESS_KEY_ID") {
             let secret_key = env("AWS_SECRET_ACCESS_KEY")
-                .ok_or_else(|| bad("AWS_ACCESS_KEY_ID is set, but AWS_SECRET_ACCESS_KEY is not".into()))?;
-            let credential = checked(AwsCredential { key_id, secret_key, token: env("AWS_SESSION_TOKEN") });
-            return credential.map(Self::Variables).map_err(|error| bad(error.message));
+                .ok_or_else(|| bad_setting("AWS_ACCESS_KEY_ID is set, but AWS_SECRET_ACCESS_KEY is not".into()))?;
+            let credential = validate_credential(AwsCredential { key_id, secret_key, token: env("AWS_SESSION_TOKEN") });
+            return credential.map(Self::Variables).map_err(|error| bad_setting(error.message));
         }
         if let Some((token_file, role)) = env("AWS_WEB_IDENTITY_TOKEN_FILE").zip(env("AWS_ROLE_ARN")) {
             let sts_url = url("AWS_ENDPOINT_URL_STS", format!("https://sts.{region}.amazonaws.com"))?;
-            if sts_url.scheme() != "https" && !is_local(&sts_url) {
-                return Err(bad("AWS_ENDPOINT_URL_STS must be an https:// URL".into()));
+            if sts_url.scheme() != "https" && !is_local_url(&sts_url) {
+                return Err(bad_setting("AWS_ENDPOINT_URL_STS must be an https:// URL".into()));
             }
             return Ok(Self::WebIdentity { token_file, role, session: env("AWS_ROLE_SESSION_NAME"), sts_url });
         }
 
-        let profile = Profile::from_env(env);
+        let profile = AwsProfile::from_env(env);
         let settings = profile.read();
-        if ["aws_access_key_id", "credential_process"]
-            .iter()
-            .chain(&CLI_SETTINGS)
-            .any(|key| settings.contains_key(*key))
-        {
+        let mut credential_settings = ["aws_access_key_id", "credential_process"].iter().chain(&CLI_SETTINGS);
+        if credential_settings.any(|key| settings.contains_key(*key)) {
             return Ok(Self::Profile(profile));
         }
-        if profile.is_chosen && settings.is_empty() {
+        if profile.is_explicit && settings.is_empty() {
             let name = profile.name.escape_debug();
-            return Err(bad(format!(
+            return Err(bad_setting(format!(
                 "AWS_PROFILE names `{name}`, which is not in ~/.aws/config or ~/.aws/credentials"
             )));
         }
 
         let on_ecs = env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").map(|path| format!("{ECS_URL}{path}"));
-        if let Some(written) = on_ecs.or_else(|| env("AWS_CONTAINER_CREDENTIALS_FULL_URI")) {
-            let url = Url::parse(&written).ok().filter(is_container_endpoint).ok_or_else(|| {
-                bad("AWS_CONTAINER_CREDENTIALS_FULL_URI must be https://, on loopback, or that of ECS or EKS".into())
+        if let Some(given_url) = on_ecs.or_else(|| env("AWS_CONTAINER_CREDENTIALS_FULL_URI")) {
+            let url = Url::parse(&given_url).ok().filter(is_container_endpoint).ok_or_else(|| {
+                bad_setting(
+                    "AWS_CONTAINER_CREDENTIALS_FULL_URI must be https://, on loopback, or that of ECS or EKS".into(),
+                )
             })?;
             let token = env("AWS_CONTAINER_AUTHORIZATION_TOKEN");
             let token_file = env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE").map(PathBuf::from);
             return Ok(Self::Container { url, token, token_file });
         }
         if env("AWS_EC2_METADATA_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            return Err(bad(format!("{NONE_FOUND}; set one of them up")));
+            return Err(bad_setting(format!("{NONE_FOUND}; set one of them up")));
         }
         url("AWS_EC2_METADATA_SERVICE_ENDPOINT", INSTANCE_METADATA_URL.into()).map(Self::Instance)
     }
 
-    pub(super) async fn fetch(&self) -> Result<Issued, FetchError> {
+    pub(super) async fn fetch(&self) -> Result<IssuedCredential, CredentialError> {
         match self {
             Self::Variables(credential) => Ok(with_assumed_lifetime(Arc::clone(credential))),
             Self::Profile(profile) => {
                 let context = format!("the profile `{}`", profile.name.escape_debug());
-                from_profile(profile).await.map_err(|error| error.context(&context))
+                fetch_from_profile(profile).await.map_err(|error| error.context(&context))
             }
             Self::WebIdentity { token_file, role, session, sts_url } => {
                 let builder = AmazonS3Builder::new()
@@ -113,28 +117,28 @@ impl Source {
                     .with_config(AmazonS3ConfigKey::RoleSessionName, session.as_deref().unwrap_or("holdfast"))
                     .with_config(AmazonS3ConfigKey::StsEndpoint, sts_url.as_str());
                 let client = token_service::client(sts_url).await?;
-                from_object_store(builder, client)
+                fetch_through_object_store(builder, client)
                     .await
                     .map_err(|error| error.context("the web identity was not accepted"))
             }
             Self::Container { url, token, token_file } => {
-                let issued = from_container(url, token.as_deref(), token_file.as_ref()).await;
+                let issued = fetch_from_container(url, token.as_deref(), token_file.as_ref()).await;
                 issued.map_err(|error| error.context("the container's endpoint"))
             }
             Self::Instance(url) => {
                 let builder = AmazonS3Builder::new().with_metadata_endpoint(url.as_str().trim_end_matches('/'));
                 let client = token_service::metadata_client(url).await?;
                 let context = format!("{NONE_FOUND}, and the instance's metadata service gave none");
-                from_object_store(builder, client).await.map_err(|error| error.context(&context))
+                fetch_through_object_store(builder, client).await.map_err(|error| error.context(&context))
             }
         }
     }
 }
 
-/// The region for Bedrock. It becomes part of a host's name.
-pub fn region(config: &ModelConfig, env: Env<'_>) -> Result<String, BadSetting> {
+/// Returns the region for Bedrock. The region is validated, because it becomes part of a host name.
+pub fn region(config: &ModelConfig, env: EnvLookup<'_>) -> Result<String, BadSetting> {
     let in_variable = || ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(env);
-    let in_profile = || Profile::from_env(env).read().remove("region");
+    let in_profile = || AwsProfile::from_env(env).read().remove("region");
     match config.region.clone().or_else(in_variable).or_else(in_profile).map(|region| region.to_ascii_lowercase()) {
         Some(region) if is_cloud_region(&region) => Ok(region),
         Some(_) => Err(BadSetting::new("region", "expected a region such as us-east-1, here or in AWS_REGION")),
@@ -142,13 +146,13 @@ pub fn region(config: &ModelConfig, env: Env<'_>) -> Result<String, BadSetting> 
     }
 }
 
-/// What a signature is valid for.
-pub struct SigningScope {
+/// The AWS service and region that a signature is valid for.
+pub struct AwsSigningScope {
     pub service: &'static str,
     pub region: String,
 }
 
-impl SigningScope {
+impl AwsSigningScope {
     /// Adds the signature of a POST request to its headers.
     pub fn sign(
         &self,
@@ -156,9 +160,9 @@ impl SigningScope {
         url: &Url,
         headers: &mut HeaderMap,
         body: Bytes,
-    ) -> Result<(), Fault> {
-        let failed = || Fault::lasting("the request could not be signed for AWS; check base_url and headers");
-        // The signer takes each header for UTF-8 text.
+    ) -> Result<(), AttemptError> {
+        let failed = || AttemptError::permanent("the request could not be signed for AWS; check base_url and headers");
+        // The signer assumes that every header is UTF-8 text.
         if headers.values().any(|value| value.to_str().is_err()) {
             return Err(failed());
         }
@@ -176,10 +180,10 @@ impl SigningScope {
 fn is_container_endpoint(url: &Url) -> bool {
     let address = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
     let is_known = CONTAINER_ADDRESSES.iter().any(|known| address.is_some() && known.parse().ok() == address);
-    url.scheme() == "https" || (url.scheme() == "http" && (is_known || is_local(url)))
+    url.scheme() == "https" || (url.scheme() == "http" && (is_known || is_local_url(url)))
 }
 
-async fn from_profile(profile: &Profile) -> Result<Issued, FetchError> {
+async fn fetch_from_profile(profile: &AwsProfile) -> Result<IssuedCredential, CredentialError> {
     let mut settings = profile.read();
     let words = if CLI_SETTINGS.iter().any(|key| settings.contains_key(*key)) {
         ["aws", "configure", "export-credentials", "--format", "process", "--profile", &profile.name]
@@ -187,72 +191,96 @@ async fn from_profile(profile: &Profile) -> Result<Issued, FetchError> {
             .to_vec()
     } else if let Some(key_id) = settings.remove("aws_access_key_id") {
         let secret_key = settings.remove("aws_secret_access_key").unwrap_or_default();
-        return checked(AwsCredential { key_id, secret_key, token: settings.remove("aws_session_token") })
+        return validate_credential(AwsCredential { key_id, secret_key, token: settings.remove("aws_session_token") })
             .map(with_assumed_lifetime);
     } else {
-        let line = settings.get("credential_process").ok_or_else(|| FetchError::permanent("it has no credentials"))?;
-        shlex::split(line).ok_or_else(|| FetchError::permanent("a quote in its credential_process is never closed"))?
+        let line =
+            settings.get("credential_process").ok_or_else(|| CredentialError::permanent("it has no credentials"))?;
+        shlex::split(line)
+            .ok_or_else(|| CredentialError::permanent("a quote in its credential_process is never closed"))?
     };
     let output = command::run(&KeyCommand { words, folder: PathBuf::new() }).await?;
-    let document = serde_json::from_str(&output).map_err(|_| FetchError::permanent("its command printed no JSON"))?;
-    from_document(&document)
+    let document =
+        serde_json::from_str(&output).map_err(|_| CredentialError::permanent("its command printed no JSON"))?;
+    parse_credential_json(&document)
 }
 
-async fn from_container(url: &Url, token: Option<&str>, token_file: Option<&PathBuf>) -> Result<Issued, FetchError> {
+async fn fetch_from_container(
+    url: &Url,
+    token: Option<&str>,
+    token_file: Option<&PathBuf>,
+) -> Result<IssuedCredential, CredentialError> {
     let unreadable =
-        |error| FetchError::permanent(format!("cannot read AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE: {error}"));
+        |error| CredentialError::permanent(format!("cannot read AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE: {error}"));
     let in_file = token_file.map(|path| read_text(path, MAX_TOKEN_FILE_BYTES)).transpose().map_err(unreadable)?;
     let mut request = token_service::metadata_client(url).await?.get(url.clone());
     if let Some(token) = in_file.as_deref().or(token) {
-        let value = sensitive(token.trim()).ok_or_else(|| FetchError::permanent("its token is not one line"))?;
+        let value = sensitive_header_value(token.trim())
+            .ok_or_else(|| CredentialError::permanent("its token is not one line"))?;
         request = request.header(AUTHORIZATION, value);
     }
-    from_document(&token_service::fetch_json(request).await?)
+    parse_credential_json(&token_service::fetch_json(request).await?)
 }
 
-/// Reads the JSON of a container's endpoint or of a `credential_process`, which differ only in the token's name.
-fn from_document(document: &Value) -> Result<Issued, FetchError> {
+/// Parses the JSON from a container's endpoint or a `credential_process`. The two differ only in the name of the
+/// token's field.
+fn parse_credential_json(document: &Value) -> Result<IssuedCredential, CredentialError> {
     let field = |name: &str| document[name].as_str().filter(|value| !value.is_empty()).map(String::from);
-    let credential = checked(AwsCredential {
+    let credential = validate_credential(AwsCredential {
         key_id: field("AccessKeyId").unwrap_or_default(),
         secret_key: field("SecretAccessKey").unwrap_or_default(),
         token: field("SessionToken").or_else(|| field("Token")),
     })?;
     let expiry = field("Expiration").and_then(|time| time.parse().ok());
-    Ok(Issued { credential: Credential::Aws(credential), lifetime: expiry.map_or(ASSUMED_LIFETIME, time_until) })
+    Ok(IssuedCredential {
+        credential: ProviderCredential::Aws(credential),
+        lifetime: expiry.map_or(ASSUMED_LIFETIME, time_until),
+    })
 }
 
-/// `object_store` hands out credentials only as part of a bucket's client. No request is made to the bucket.
-async fn from_object_store(builder: AmazonS3Builder, client: Client) -> Result<Issued, FetchError> {
-    let failed = |error: object_store::Error| FetchError { message: causes(&error), kind: FetchErrorKind::NoAnswer };
+/// Fetches credentials with `object_store`, which offers them only as part of a client for a bucket. No request is made
+/// to the bucket.
+async fn fetch_through_object_store(
+    builder: AmazonS3Builder,
+    client: Client,
+) -> Result<IssuedCredential, CredentialError> {
+    let failed = |error: object_store::Error| CredentialError {
+        message: root_cause(&error),
+        kind: CredentialErrorKind::NoResponse,
+    };
     let retry = RetryConfig { max_retries: 1, ..RetryConfig::default() };
-    let store = builder.with_bucket_name("unused").with_retry(retry).with_http_connector(Connector(client));
+    let store = builder.with_bucket_name("unused").with_retry(retry).with_http_connector(FixedClientConnector(client));
     let fetched = store.build().map_err(failed)?.credentials().get_credential().await.map_err(failed)?;
     let AwsCredential { key_id, secret_key, token } = fetched.as_ref();
-    checked(AwsCredential { key_id: key_id.clone(), secret_key: secret_key.clone(), token: token.clone() })
+    validate_credential(AwsCredential { key_id: key_id.clone(), secret_key: secret_key.clone(), token: token.clone() })
         .map(with_assumed_lifetime)
 }
 
-/// Has `object_store` use a client of ours, which follows no redirect and keeps a metadata service from proxies.
+/// Makes `object_store` use Holdfast's own HTTP client, which follows no redirects and never reaches a metadata service
+/// through a proxy.
 #[derive(Debug)]
-struct Connector(Client);
+struct FixedClientConnector(Client);
 
-impl HttpConnector for Connector {
+impl HttpConnector for FixedClientConnector {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.0.clone()))
     }
 }
 
-/// The signer panics on a credential that cannot go into a header.
-fn checked(credential: AwsCredential) -> Result<Arc<AwsCredential>, FetchError> {
-    if ![&credential.key_id, &credential.secret_key].into_iter().chain(&credential.token).all(|part| is_token(part)) {
-        return Err(FetchError::permanent(
+/// Rejects a credential that cannot be put in a header, because the signer panics on such a credential.
+fn validate_credential(credential: AwsCredential) -> Result<Arc<AwsCredential>, CredentialError> {
+    if ![&credential.key_id, &credential.secret_key]
+        .into_iter()
+        .chain(&credential.token)
+        .all(|part| is_single_word(part))
+    {
+        return Err(CredentialError::permanent(
             "the access key, the secret key or the session token is missing or malformed",
         ));
     }
     Ok(Arc::new(credential))
 }
 
-fn with_assumed_lifetime(credential: Arc<AwsCredential>) -> Issued {
-    Issued { credential: Credential::Aws(credential), lifetime: ASSUMED_LIFETIME }
+fn with_assumed_lifetime(credential: Arc<AwsCredential>) -> IssuedCredential {
+    IssuedCredential { credential: ProviderCredential::Aws(credential), lifetime: ASSUMED_LIFETIME }
 }

@@ -1,72 +1,77 @@
-//! Commands on the host that print a credential.
+//! Runs a command on the host that prints a credential.
 
 use std::process::Stdio;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use encoding_rs::UTF_8;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use super::{Credential, FetchError, Issued, is_token, time_until};
+use super::credential::{CredentialError, IssuedCredential, ProviderCredential, is_single_word, time_until};
 use crate::agent::KeyCommand;
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
-/// How much of what a failed command wrote to stderr is shown.
+/// The most characters of a failed command's stderr that are shown.
 const MAX_REASON_CHARS: usize = 400;
-/// For a key that does not say when it expires. The command is then run again every five minutes.
+/// The lifetime of a key that does not state its expiry. With the margin for renewal, the command runs every five
+/// minutes.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
-/// A word of a command's error that has at least this many letters and digits in a row may be a key.
+/// A word in a command's stderr may be a key if it has at least this many letters and digits in a row.
 const MIN_KEY_LIKE_CHARS: usize = 20;
 
 /// Runs `api_key_command`.
-pub(super) async fn fetch_key(command: &KeyCommand) -> Result<Issued, FetchError> {
+pub(super) async fn fetch_key(command: &KeyCommand) -> Result<IssuedCredential, CredentialError> {
     let output = run(command).await?;
-    let key = output.trim_start_matches('\u{feff}').trim();
+    let key = output.trim();
     if key.is_empty() {
-        return Err(FetchError::permanent("the command printed nothing; it must print the key"));
+        return Err(CredentialError::permanent("the command printed nothing; it must print the key"));
     }
-    if !is_token(key) {
-        return Err(FetchError::permanent("the command printed more than one word; it must print only the key"));
+    if !is_single_word(key) {
+        return Err(CredentialError::permanent("the command printed more than one word; it must print only the key"));
     }
     let lifetime = jwt_expiry(key).map_or(ASSUMED_LIFETIME, time_until);
-    Ok(Issued { credential: Credential::Key(key.into()), lifetime })
+    Ok(IssuedCredential { credential: ProviderCredential::Key(key.into()), lifetime })
 }
 
-/// The `exp` claim, if the key is a JSON Web Token.
+/// Returns the `exp` claim, if the key is a JSON Web Token.
 fn jwt_expiry(key: &str) -> Option<jiff::Timestamp> {
     let payload = URL_SAFE_NO_PAD.decode(key.split('.').nth(1)?).ok()?;
     let claims: Value = serde_json::from_slice(&payload).ok()?;
     jiff::Timestamp::from_second(claims["exp"].as_i64()?).ok()
 }
 
-/// Gives what the command printed. If the future is dropped, the command is killed with all that it started.
-pub(super) async fn run(KeyCommand { words, folder }: &KeyCommand) -> Result<String, FetchError> {
-    let (program, arguments) = words.split_first().ok_or_else(|| FetchError::permanent("the command is empty"))?;
-    // Clients see these errors, so they show neither a folder of the host nor the arguments.
+/// Runs the command and returns its stdout. If the future is dropped, the command and all processes that it started are
+/// killed.
+pub(super) async fn run(KeyCommand { words, folder }: &KeyCommand) -> Result<String, CredentialError> {
+    let (program, arguments) = words.split_first().ok_or_else(|| CredentialError::permanent("the command is empty"))?;
+    // Clients see these errors, so the errors contain neither a host path nor the command's arguments.
     let name = program.rsplit('/').next().unwrap_or(program);
-    let failed = |problem: String| FetchError::permanent(format!("`{name}` {problem}"));
+    let failed = |problem: String| CredentialError::permanent(format!("`{name}` {problem}"));
 
     let mut command = Command::new(program);
     command.args(arguments).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     if !folder.as_os_str().is_empty() {
         command.current_dir(folder);
     }
-    // It needs the user's environment to find their login, but not the secrets that open this server.
+    // The command needs the user's environment to find their login, but must not see the secrets that give access to
+    // this server.
     for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HOLDFAST_")) {
         command.env_remove(variable);
     }
     let mut child = command
         .spawn()
         .map_err(|error| failed(format!("could not be run: {error}; install it, or correct the command")))?;
-    let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let mut group = KillGroupOnDrop(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
 
     let too_long = || failed(format!("printed more than {} KiB", MAX_OUTPUT_BYTES >> 10));
-    let mut stdout = Output::new(child.stdout.take());
-    let mut stderr = Output::new(child.stderr.take());
-    // The command's exit ends the wait, and not the end of its output: it may leave an agent that holds its pipes.
+    let mut stdout = PipeCapture::new(child.stdout.take());
+    let mut stderr = PipeCapture::new(child.stderr.take());
+    // Wait for the command to exit, and not for its output to end, because the command may leave a background process
+    // that holds its pipes open.
     let status = loop {
         tokio::select! {
             biased;
@@ -84,18 +89,19 @@ pub(super) async fn run(KeyCommand { words, folder }: &KeyCommand) -> Result<Str
         return Err(too_long());
     }
 
-    let printed = String::from_utf8_lossy(&stdout.bytes).into_owned();
+    let (printed, _) = UTF_8.decode_with_bom_removal(&stdout.bytes);
     if status.success() {
-        return Ok(printed);
+        return Ok(printed.into_owned());
     }
-    let reason = without_keys(&String::from_utf8_lossy(&stderr.bytes), &printed);
+    let (error_output, _) = UTF_8.decode_with_bom_removal(&stderr.bytes);
+    let reason = redact_stderr(&error_output, &printed);
     Err(failed(if reason.is_empty() { format!("failed ({status})") } else { format!("failed ({status}): {reason}") }))
 }
 
 /// Kills a process group when it is dropped.
-struct ProcessGroup(Option<Pid>);
+struct KillGroupOnDrop(Option<Pid>);
 
-impl Drop for ProcessGroup {
+impl Drop for KillGroupOnDrop {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
             let _ = kill_process_group(leader, Signal::KILL);
@@ -103,15 +109,15 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// One of a command's pipes, and what has come out of it.
-struct Output<Pipe> {
+/// One of a command's output pipes, and the bytes that have been read from it.
+struct PipeCapture<Pipe> {
     pipe: Option<Pipe>,
     bytes: Vec<u8>,
 }
 
-impl<Pipe: AsyncRead + Unpin> Output<Pipe> {
+impl<Pipe: AsyncRead + Unpin> PipeCapture<Pipe> {
     /// How long a pipe may stay open after the command has ended.
-    const GRACE: Duration = Duration::from_millis(500);
+    const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
     fn new(pipe: Option<Pipe>) -> Self {
         Self { pipe, bytes: Vec::new() }
@@ -139,12 +145,13 @@ impl<Pipe: AsyncRead + Unpin> Output<Pipe> {
                 self.read_some().await;
             }
         };
-        let _ = tokio::time::timeout(Self::GRACE, rest).await;
+        let _ = tokio::time::timeout(Self::DRAIN_TIMEOUT, rest).await;
     }
 }
 
-/// The end of a command's error output on one line, without any word that it also printed or that looks like a key.
-fn without_keys(stderr: &str, stdout: &str) -> String {
+/// Returns the end of a command's stderr as one line. Any word that also appears on stdout, or that looks like a key,
+/// is redacted.
+fn redact_stderr(stderr: &str, stdout: &str) -> String {
     let printed: Vec<&str> = stdout.split_whitespace().filter(|word| word.len() >= 8).collect();
     let is_secret = |word: &str| printed.iter().any(|printed| word.contains(printed)) || looks_like_key(word);
     let words: Vec<&str> =
@@ -154,7 +161,8 @@ fn without_keys(stderr: &str, stdout: &str) -> String {
     line.chars().skip(excess).collect()
 }
 
-/// Whether the word has a long run of a key's characters, or a shorter one that mixes letters and digits.
+/// Returns whether the word contains a long run of the characters that keys use, or a shorter run that mixes letters
+/// and digits.
 fn looks_like_key(word: &str) -> bool {
     word.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '+')).any(|run| {
         let is_mixed = run.contains(|c: char| c.is_ascii_digit()) && run.contains(|c: char| c.is_ascii_alphabetic());

@@ -1,4 +1,4 @@
-//! Google's Application Default Credentials, and the project and location for Vertex AI.
+//! Finds Google's Application Default Credentials, and the project and the location for Vertex AI.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,30 +13,33 @@ use rustls_pki_types::PrivatePkcs8KeyDer;
 use rustls_pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use super::{Credential, FetchError, Issued, is_token, token_service};
-use crate::agent::{BadSetting, ModelConfig};
-use crate::model::endpoint::{Env, is_local};
+use super::credential::{CredentialError, IssuedCredential, ProviderCredential, is_single_word};
+use super::token_service;
+use crate::agent::{BadSetting, ModelConfig, is_cloud_region};
 use crate::model::json::text;
+use crate::net::{EnvLookup, is_local_url};
 use crate::text::read_text;
 
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 const METADATA_HOST: &str = "metadata.google.internal";
 const METADATA_TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/token";
-const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+const OAUTH_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// The longest life that Google allows a signed request for a token.
+/// The longest lifetime that Google allows for a signed request for a token.
 const ASSERTION_SECONDS: i64 = 3600;
 
-pub enum Source {
-    /// A service account's key, or a user's login. It is read for each token, so a new login needs no restart.
+/// Where Google's access tokens are fetched from.
+pub enum GoogleCredentialSource {
+    /// A file with a service account's key or a user's login. The file is read again for each token, so a new login
+    /// needs no restart.
     File(PathBuf),
     /// The service account of the machine or the pod.
     MetadataServer(Url),
 }
 
-impl Source {
-    /// Looks where Google's own libraries look, in their order.
-    pub fn find(env: Env<'_>) -> Result<Self, BadSetting> {
+impl GoogleCredentialSource {
+    /// Looks for credentials in the same places as Google's own libraries, and in the same order.
+    pub fn find(env: EnvLookup<'_>) -> Result<Self, BadSetting> {
         if let Some(path) = credentials_file(env) {
             return Ok(Self::File(path));
         }
@@ -46,13 +49,13 @@ impl Source {
             .map_err(|_| BadSetting::new("provider", "GCE_METADATA_HOST must be a host, with or without a port"))
     }
 
-    pub(super) async fn fetch(&self) -> Result<Issued, FetchError> {
-        let answer = match self {
-            Self::File(path) => exchange(&read_file(path)?).await?,
+    pub(super) async fn fetch(&self) -> Result<IssuedCredential, CredentialError> {
+        let response = match self {
+            Self::File(path) => request_token(&read_credentials_file(path)?).await?,
             Self::MetadataServer(url) => {
                 let client = token_service::metadata_client(url).await?;
-                let answer = token_service::fetch_json(client.get(url.clone()).header("metadata-flavor", "Google"));
-                answer.await.map_err(|error| {
+                let response = token_service::fetch_json(client.get(url.clone()).header("metadata-flavor", "Google"));
+                response.await.map_err(|error| {
                     error.context(
                         "there is no credentials file (run `gcloud auth application-default login`, or set \
                          GOOGLE_APPLICATION_CREDENTIALS), and the metadata server gave no token",
@@ -60,19 +63,19 @@ impl Source {
                 })?
             }
         };
-        let token = text(&answer["access_token"]);
-        if !is_token(token) {
-            return Err(FetchError::permanent("the answer has no access_token"));
+        let token = text(&response["access_token"]);
+        if !is_single_word(token) {
+            return Err(CredentialError::permanent("the answer has no access_token"));
         }
-        let lifetime = Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(600));
-        Ok(Issued { credential: Credential::Key(token.into()), lifetime })
+        let lifetime = Duration::from_secs(response["expires_in"].as_u64().unwrap_or(600));
+        Ok(IssuedCredential { credential: ProviderCredential::Key(token.into()), lifetime })
     }
 }
 
-/// The project for Vertex AI, if one is known.
-pub fn project(config: &ModelConfig, env: Env<'_>) -> Result<Option<String>, BadSetting> {
+/// Returns the project for Vertex AI, if any setting, variable or credentials file names it.
+pub fn project(config: &ModelConfig, env: EnvLookup<'_>) -> Result<Option<String>, BadSetting> {
     let in_file = || {
-        let file = read_file(&credentials_file(env)?).ok()?;
+        let file = read_credentials_file(&credentials_file(env)?).ok()?;
         ["project_id", "quota_project_id"].into_iter().find_map(|field| file[field].as_str().map(String::from))
     };
     let in_variable = || ["GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"].into_iter().find_map(env);
@@ -89,18 +92,18 @@ pub fn project(config: &ModelConfig, env: Env<'_>) -> Result<Option<String>, Bad
     Ok(Some(project))
 }
 
-/// The location for Vertex AI. It becomes part of a host's name.
-pub fn location(config: &ModelConfig, env: Env<'_>) -> Result<String, BadSetting> {
+/// Returns the location for Vertex AI. The location is validated, because it becomes part of a host name.
+pub fn location(config: &ModelConfig, env: EnvLookup<'_>) -> Result<String, BadSetting> {
     let in_variable = || ["GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"].into_iter().find_map(env);
     let location = config.region.clone().or_else(in_variable).unwrap_or_else(|| "global".into()).to_ascii_lowercase();
-    if !matches!(location.as_str(), "global" | "us" | "eu") && !crate::agent::is_cloud_region(&location) {
+    if !matches!(location.as_str(), "global" | "us" | "eu") && !is_cloud_region(&location) {
         let message = "expected `global` or a location such as us-east5, here or in GOOGLE_CLOUD_LOCATION";
         return Err(BadSetting::new("region", message));
     }
     Ok(location)
 }
 
-fn credentials_file(env: Env<'_>) -> Option<PathBuf> {
+fn credentials_file(env: EnvLookup<'_>) -> Option<PathBuf> {
     if let Some(path) = env("GOOGLE_APPLICATION_CREDENTIALS") {
         return Some(path.into());
     }
@@ -108,30 +111,33 @@ fn credentials_file(env: Env<'_>) -> Option<PathBuf> {
     Some(Path::new(&gcloud_folder).join("application_default_credentials.json")).filter(|path| path.is_file())
 }
 
-fn read_file(path: &Path) -> Result<Value, FetchError> {
-    let bad = |problem: String| {
-        FetchError::permanent(format!("the credentials file (GOOGLE_APPLICATION_CREDENTIALS, or gcloud's) {problem}"))
+fn read_credentials_file(path: &Path) -> Result<Value, CredentialError> {
+    let file_error = |problem: String| {
+        CredentialError::permanent(format!(
+            "the credentials file (GOOGLE_APPLICATION_CREDENTIALS, or gcloud's) {problem}"
+        ))
     };
-    let content = read_text(path, MAX_FILE_BYTES).map_err(|error| bad(format!("cannot be read: {error}")))?;
-    serde_json::from_str(&content).map_err(|error| bad(format!("is not valid JSON, at line {}", error.line())))
+    let content = read_text(path, MAX_FILE_BYTES).map_err(|error| file_error(format!("cannot be read: {error}")))?;
+    serde_json::from_str(&content).map_err(|error| file_error(format!("is not valid JSON, at line {}", error.line())))
 }
 
-/// Trades what a credentials file holds for an access token.
-async fn exchange(file: &Value) -> Result<Value, FetchError> {
+/// Exchanges the content of a credentials file for an access token.
+async fn request_token(file: &Value) -> Result<Value, CredentialError> {
     let token_url = file["token_uri"].as_str().unwrap_or(TOKEN_URL);
-    let url = Url::parse(token_url).ok().filter(|url| url.scheme() == "https" || is_local(url));
-    let url = url.ok_or_else(|| FetchError::permanent("the credentials file's token_uri must be an https:// URL"))?;
+    let url = Url::parse(token_url).ok().filter(|url| url.scheme() == "https" || is_local_url(url));
+    let url =
+        url.ok_or_else(|| CredentialError::permanent("the credentials file's token_uri must be an https:// URL"))?;
     let form = match text(&file["type"]) {
         "service_account" => form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer")
-            .append_pair("assertion", &assertion(file)?)
+            .append_pair("assertion", &signed_assertion(file)?)
             .finish(),
         "authorized_user" => form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "refresh_token")
             .extend_pairs(["client_id", "client_secret", "refresh_token"].map(|field| (field, text(&file[field]))))
             .finish(),
         other => {
-            return Err(FetchError::permanent(format!(
+            return Err(CredentialError::permanent(format!(
                 "the credentials file is of the type `{}`, and only service_account and authorized_user are read; \
                  set `api_key_command: [gcloud, auth, application-default, print-access-token]`",
                 other.escape_debug()
@@ -148,16 +154,17 @@ async fn exchange(file: &Value) -> Result<Value, FetchError> {
     })
 }
 
-/// A service account's signed request for a token, as RFC 7523 describes it.
-fn assertion(account: &Value) -> Result<String, FetchError> {
-    let bad_key = || FetchError::permanent("the service account's private_key is not an RSA key in PEM form");
+/// Returns a service account's signed request for a token, as RFC 7523 describes it.
+fn signed_assertion(account: &Value) -> Result<String, CredentialError> {
+    let bad_key = || CredentialError::permanent("the service account's private_key is not an RSA key in PEM form");
     let key = PrivatePkcs8KeyDer::from_pem_slice(text(&account["private_key"]).as_bytes()).map_err(|_| bad_key())?;
     let key = RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()).map_err(|_| bad_key())?;
 
     let now = jiff::Timestamp::now().as_second();
     let header = json!({"alg": "RS256", "typ": "JWT", "kid": account["private_key_id"]});
     let claims = json!({
-        "iss": account["client_email"], "scope": SCOPE, "aud": TOKEN_URL, "iat": now, "exp": now + ASSERTION_SECONDS,
+        "iss": account["client_email"], "scope": OAUTH_SCOPE, "aud": TOKEN_URL,
+        "iat": now, "exp": now + ASSERTION_SECONDS,
     });
     let message = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
     let mut signature = vec![0; key.public_modulus_len()];

@@ -1,4 +1,5 @@
-//! Credentials that renew. One stand-in plays the model's server and every service that hands out credentials.
+//! Tests of renewable credentials. One mock server acts as the model's server and as every service that issues
+//! credentials.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
@@ -9,62 +10,62 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use futures_util::future::join_all;
 
-use super::stand_in::{Received, StandIn, greet, refuse};
+use super::mock_provider::{MockProvider, ReceivedRequest, error_response, send_greeting};
 use super::*;
 
-fn with_command(script: &str) -> String {
+fn config_with_command(script: &str) -> String {
     json!({"provider": "openai", "name": "m", "base_url": "$URL", "api_key_command": ["sh", "-c", script]}).to_string()
 }
 
-fn runs(stand_in: &StandIn) -> usize {
-    std::fs::read_to_string(stand_in.folder.path().join("runs")).unwrap().lines().count()
+fn command_runs(mock: &MockProvider) -> usize {
+    std::fs::read_to_string(mock.folder.path().join("runs")).unwrap().lines().count()
 }
 
-/// A server that takes only `key-N`, for the number that it gives.
-async fn server_with_a_changing_key() -> (StandIn, Arc<AtomicU32>) {
+/// Starts a server that accepts only `key-N`, where N is the value of the returned counter.
+async fn server_with_a_changing_key() -> (MockProvider, Arc<AtomicU32>) {
     let generation = Arc::new(AtomicU32::new(1));
     let current = Arc::clone(&generation);
-    let stand_in = StandIn::start(move |request| match request.header("authorization") {
+    let mock = MockProvider::start(move |request| match request.header("authorization") {
         sent if sent == format!("Bearer key-{}", current.load(SeqCst)) => request.reply(),
-        sent => refuse(401, &format!("{sent} has expired")),
+        sent => error_response(401, &format!("{sent} has expired")),
     });
-    (stand_in.await, generation)
+    (mock.await, generation)
 }
 
 #[tokio::test]
 async fn a_command_runs_once_for_many_requests_and_once_more_when_its_key_is_refused() {
-    let (stand_in, generation) = server_with_a_changing_key().await;
-    let model = stand_in.model(&with_command("echo run >> runs; cat key"), &[]);
+    let (mock, generation) = server_with_a_changing_key().await;
+    let model = mock.model(&config_with_command("echo run >> runs; cat key"), &[]);
     for round in 1..=2 {
         generation.store(round, SeqCst);
-        stand_in.write("key", &format!("\u{feff}key-{round}\r\n"));
-        let answers = join_all((0..20).map(|_| greet(&model))).await;
+        mock.write("key", &format!("\u{feff}key-{round}\r\n"));
+        let answers = join_all((0..20).map(|_| send_greeting(&model))).await;
         assert_eq!(answers, vec![Ok("ok".to_owned()); 20]);
-        assert_eq!(runs(&stand_in), round as usize);
+        assert_eq!(command_runs(&mock), round as usize);
     }
 
     generation.store(3, SeqCst);
-    let asked_before = stand_in.count("/completions");
-    assert_eq!(greet(&model).await.unwrap_err(), "openai:m: HTTP 401: Bearer [redacted] has expired");
-    assert_eq!(stand_in.count("/completions"), asked_before + 1, "the same key was sent twice");
+    let asked_before = mock.count("/completions");
+    assert_eq!(send_greeting(&model).await.unwrap_err(), "openai:m: HTTP 401: Bearer [redacted] has expired");
+    assert_eq!(mock.count("/completions"), asked_before + 1, "the same key was sent twice");
 }
 
 #[tokio::test]
 async fn a_token_that_states_its_expiry_is_fetched_again_before_it_is_refused() {
     for (seconds_left, expected_runs) in [(3600, 1), (0, 2)] {
-        let stand_in = StandIn::start(Received::reply).await;
+        let mock = MockProvider::start(ReceivedRequest::reply).await;
         let claims = json!({"exp": jiff::Timestamp::now().as_second() + seconds_left});
-        stand_in.write("key", &format!("e30.{}.c2ln", URL_SAFE_NO_PAD.encode(claims.to_string())));
-        let model = stand_in.model(&with_command("echo run >> runs; cat key"), &[]);
-        greet(&model).await.unwrap();
-        greet(&model).await.unwrap();
-        assert_eq!(runs(&stand_in), expected_runs);
+        mock.write("key", &format!("e30.{}.c2ln", URL_SAFE_NO_PAD.encode(claims.to_string())));
+        let model = mock.model(&config_with_command("echo run >> runs; cat key"), &[]);
+        send_greeting(&model).await.unwrap();
+        send_greeting(&model).await.unwrap();
+        assert_eq!(command_runs(&mock), expected_runs);
     }
 }
 
 #[tokio::test]
 async fn a_command_that_fails_is_explained_without_its_key() {
-    let stand_in = StandIn::start(Received::reply).await;
+    let mock = MockProvider::start(ReceivedRequest::reply).await;
     let cases = [
         ("echo Log in again. >&2; exit 3", "`sh` failed (exit status: 3): Log in again."),
         ("echo a-hidden; echo bad a-hidden >&2; exit 1", "`sh` failed (exit status: 1): bad [redacted]"),
@@ -74,20 +75,22 @@ async fn a_command_that_fails_is_explained_without_its_key() {
         ("yes hidden", "`sh` printed more than 64 KiB"),
     ];
     for (script, cause) in cases {
-        let failure = ask(&stand_in.model(&with_command(script), &[]), &[user("hi")]).await.unwrap_err();
+        let failure = ask(&mock.model(&config_with_command(script), &[]), &[user("hi")]).await.unwrap_err();
         assert_eq!((failure.message, failure.retryable), (format!("openai:m: api_key_command: {cause}"), false));
     }
-    let absent = stand_in.model("{provider: openai, name: m, base_url: '$URL', api_key_command: [./absent]}", &[]);
-    assert!(greet(&absent).await.unwrap_err().starts_with("openai:m: api_key_command: `absent` could not be run"));
-    assert_eq!(stand_in.count(""), 0);
+    let absent = mock.model("{provider: openai, name: m, base_url: '$URL', api_key_command: [./absent]}", &[]);
+    assert!(
+        send_greeting(&absent).await.unwrap_err().starts_with("openai:m: api_key_command: `absent` could not be run")
+    );
+    assert_eq!(mock.count(""), 0);
 }
 
 #[tokio::test]
 async fn a_command_gets_its_arguments_as_they_are() {
-    let stand_in = StandIn::start(Received::reply).await;
+    let mock = MockProvider::start(ReceivedRequest::reply).await;
     let yaml = "{provider: openai, name: m, base_url: '$URL', api_key_command: [echo, '$HOME;*']}";
-    greet(&stand_in.model(yaml, &[])).await.unwrap();
-    assert_eq!(stand_in.last().header("authorization"), "Bearer $HOME;*");
+    send_greeting(&mock.model(yaml, &[])).await.unwrap();
+    assert_eq!(mock.last().header("authorization"), "Bearer $HOME;*");
 }
 
 const BEDROCK: &str = "bedrock:us.anthropic.claude-opus-5-5";
@@ -98,7 +101,7 @@ fn hex(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// Works out the request's `Authorization` from AWS's description of Signature Version 4.
-fn expected_authorization(request: &Received, generation: u32) -> String {
+fn expected_authorization(request: &ReceivedRequest, generation: u32) -> String {
     let sha256 = |bytes: &[u8]| hex(digest::digest(&digest::SHA256, bytes));
     let mac = |key: Vec<u8>, text: &str| {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
@@ -113,11 +116,12 @@ fn expected_authorization(request: &Received, generation: u32) -> String {
     format!("AWS4-HMAC-SHA256 Credential=ID{generation}/{scope}, SignedHeaders={signed}, Signature={signature}")
 }
 
-/// Bedrock, STS, a container's endpoint and the instance metadata service. Only the latest credentials are accepted.
-async fn aws() -> (StandIn, Arc<AtomicU32>) {
+/// Starts a mock of Bedrock, STS, a container's endpoint and the instance metadata service. It accepts only the latest
+/// credentials.
+async fn mock_aws() -> (MockProvider, Arc<AtomicU32>) {
     let generation = Arc::new(AtomicU32::new(1));
     let current = Arc::clone(&generation);
-    let stand_in = StandIn::start(move |request| {
+    let mock = MockProvider::start(move |request| {
         let n = current.load(SeqCst);
         let document = json!({
             "AccessKeyId": format!("ID{n}"), "SecretAccessKey": format!("secret-{n}"), "Token": format!("session-{n}"),
@@ -150,17 +154,17 @@ async fn aws() -> (StandIn, Arc<AtomicU32>) {
             {
                 request.reply()
             }
-            _ => refuse(403, &format!("Denied to {session}")),
+            _ => error_response(403, &format!("Denied to {session}")),
         }
     });
-    (stand_in.await, generation)
+    (mock.await, generation)
 }
 
 #[tokio::test]
 async fn an_aws_role_signs_requests_and_is_renewed_when_it_is_refused() {
-    let (stand_in, generation) = aws().await;
-    let identity = stand_in.write("identity", "identity");
-    let pod_token = stand_in.write("pod-token", "pod-token\n");
+    let (mock, generation) = mock_aws().await;
+    let identity = mock.write("identity", "identity");
+    let pod_token = mock.write("pod-token", "pod-token\n");
     let container = ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "$URL/container");
     let cases: [(&[(&str, &str)], &str); 4] = [
         (&[], "/role"),
@@ -169,62 +173,68 @@ async fn an_aws_role_signs_requests_and_is_renewed_when_it_is_refused() {
         (&[("AWS_WEB_IDENTITY_TOKEN_FILE", &identity), ("AWS_ROLE_ARN", "arn:aws:iam::1:role/r")], "/sts"),
     ];
     for (variables, source) in cases {
-        stand_in.received.lock().unwrap().clear();
-        let model = stand_in.model(BEDROCK, &[&AWS_VARIABLES, variables].concat());
+        mock.received.lock().unwrap().clear();
+        let model = mock.model(BEDROCK, &[&AWS_VARIABLES, variables].concat());
         for fetches in 1..=2 {
             generation.fetch_add(1, SeqCst);
-            assert_eq!(join_all([greet(&model), greet(&model)]).await, [Ok("ok".into()), Ok("ok".into())], "{source}");
-            assert_eq!(stand_in.count(source), fetches, "{source}");
+            assert_eq!(
+                join_all([send_greeting(&model), send_greeting(&model)]).await,
+                [Ok("ok".into()), Ok("ok".into())],
+                "{source}"
+            );
+            assert_eq!(mock.count(source), fetches, "{source}");
         }
     }
 }
 
 #[tokio::test]
 async fn aws_keys_come_from_the_variables_or_from_a_profile() {
-    let (stand_in, generation) = aws().await;
+    let (mock, generation) = mock_aws().await;
     let keys =
         [("AWS_ACCESS_KEY_ID", "ID1"), ("AWS_SECRET_ACCESS_KEY", "secret-1"), ("AWS_SESSION_TOKEN", "session-1")];
-    let from_variables = stand_in.model(BEDROCK, &[&AWS_VARIABLES[..], &keys].concat());
-    assert_eq!(greet(&from_variables).await.as_deref(), Ok("ok"));
+    let from_variables = mock.model(BEDROCK, &[&AWS_VARIABLES[..], &keys].concat());
+    assert_eq!(send_greeting(&from_variables).await.as_deref(), Ok("ok"));
 
     let log_in = |n: u32| {
         generation.store(n, SeqCst);
         let keys =
             format!("aws_access_key_id = ID{n}\naws_secret_access_key = secret-{n}\naws_session_token = session-{n}");
-        stand_in.write(".aws/credentials", &format!("[default]\n{keys}"));
+        mock.write(".aws/credentials", &format!("[default]\n{keys}"));
         let document = json!({
             "Version": 1, "AccessKeyId": format!("ID{n}"), "SecretAccessKey": format!("secret-{n}"),
             "SessionToken": format!("session-{n}"),
         });
-        stand_in.write("my keys.json", &document.to_string())
+        mock.write("my keys.json", &document.to_string())
     };
     let process = format!("credential_process = cat \"{}\"", log_in(2));
-    stand_in
-        .write(".aws/config", &format!("[default]\nregion = eu-west-1\n[profile work]\nregion = eu-west-1\n{process}"));
-    let from_file = stand_in.model(BEDROCK, &AWS_VARIABLES[..1]);
-    let from_process = stand_in.model(BEDROCK, &[AWS_VARIABLES[0], ("AWS_PROFILE", "work")]);
+    mock.write(".aws/config", &format!("[default]\nregion = eu-west-1\n[profile work]\nregion = eu-west-1\n{process}"));
+    let from_file = mock.model(BEDROCK, &AWS_VARIABLES[..1]);
+    let from_process = mock.model(BEDROCK, &[AWS_VARIABLES[0], ("AWS_PROFILE", "work")]);
     for n in 2..=3 {
         log_in(n);
-        assert_eq!(join_all([greet(&from_file), greet(&from_process)]).await, [Ok("ok".into()), Ok("ok".into())]);
+        assert_eq!(
+            join_all([send_greeting(&from_file), send_greeting(&from_process)]).await,
+            [Ok("ok".into()), Ok("ok".into())]
+        );
     }
 
-    assert!(greet(&from_variables).await.unwrap_err().ends_with("HTTP 403: Denied to [redacted]"));
-    assert_eq!(stand_in.count("/messages"), stand_in.count(""), "a role was looked for");
+    assert!(send_greeting(&from_variables).await.unwrap_err().ends_with("HTTP 403: Denied to [redacted]"));
+    assert_eq!(mock.count("/messages"), mock.count(""), "a role was looked for");
 }
 
 #[tokio::test]
 async fn a_machine_with_no_cloud_credentials_says_where_it_looked() {
-    let stand_in = StandIn::start(|_| respond(404, &[], "")).await;
-    let identity = stand_in.write("identity", "hidden-identity");
+    let mock = MockProvider::start(|_| respond(404, &[], "")).await;
+    let identity = mock.write("identity", "hidden-identity");
     let web_identity = [("AWS_WEB_IDENTITY_TOKEN_FILE", identity.as_str()), ("AWS_ROLE_ARN", "r")];
     let cases = [
         (BEDROCK, AWS_VARIABLES.to_vec(), "AWS credentials: none were found in AWS_BEARER_TOKEN_BEDROCK"),
         (BEDROCK, [AWS_VARIABLES, web_identity].concat(), "AWS credentials: the web identity was not accepted"),
         (VERTEX, VERTEX_VARIABLES.to_vec(), "run `gcloud auth application-default login`"),
     ];
-    for (yaml, variables, part) in cases {
-        let failure = ask(&stand_in.model(yaml, &variables), &[user("hi")]).await.unwrap_err();
-        assert!(failure.message.contains(part) && !failure.message.contains("hidden"), "{}", failure.message);
+    for (yaml, variables, expected_text) in cases {
+        let failure = ask(&mock.model(yaml, &variables), &[user("hi")]).await.unwrap_err();
+        assert!(failure.message.contains(expected_text) && !failure.message.contains("hidden"), "{}", failure.message);
         assert!(!failure.retryable);
     }
 }
@@ -232,8 +242,8 @@ async fn a_machine_with_no_cloud_credentials_says_where_it_looked() {
 const VERTEX: &str = "vertex:gemini-3.8-flash";
 const VERTEX_VARIABLES: [(&str, &str); 1] = [("VERTEX_BASE_URL", "$URL")];
 
-/// Vertex AI, Google's token service and the metadata server. Only the latest token is accepted.
-async fn google(public_key: Vec<u8>, expires_in: u64) -> (StandIn, Arc<AtomicU32>) {
+/// Starts a mock of Vertex AI, Google's token service and the metadata server. It accepts only the latest token.
+async fn mock_google(public_key: Vec<u8>, expires_in: u64) -> (MockProvider, Arc<AtomicU32>) {
     let is_signed = move |assertion: &str| {
         let (message, signature) = assertion.rsplit_once('.').unwrap();
         let claims = URL_SAFE_NO_PAD.decode(message.split_once('.').unwrap().1).unwrap();
@@ -247,7 +257,7 @@ async fn google(public_key: Vec<u8>, expires_in: u64) -> (StandIn, Arc<AtomicU32
     };
     let generation = Arc::new(AtomicU32::new(1));
     let current = Arc::clone(&generation);
-    let stand_in = StandIn::start(move |request| {
+    let mock = MockProvider::start(move |request| {
         let token = format!("ya29.token-{}", current.load(SeqCst));
         let is_granted = match request.uri.path() {
             "/computeMetadata/v1/instance/service-accounts/default/token" => {
@@ -266,14 +276,14 @@ async fn google(public_key: Vec<u8>, expires_in: u64) -> (StandIn, Arc<AtomicU32
             {
                 return request.reply();
             }
-            _ => return refuse(401, "Invalid credentials."),
+            _ => return error_response(401, "Invalid credentials."),
         };
         if !is_granted {
             return respond(400, &[], json!({"error": "invalid_grant", "error_description": "1//revoked"}).to_string());
         }
         respond(200, &[], json!({"access_token": token, "expires_in": expires_in}).to_string())
     });
-    (stand_in.await, generation)
+    (mock.await, generation)
 }
 
 fn user_login(refresh_token: &str) -> String {
@@ -287,60 +297,64 @@ fn user_login(refresh_token: &str) -> String {
 #[tokio::test]
 async fn googles_default_credentials_give_a_token_that_is_renewed_when_it_is_refused() {
     let key = RsaKeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();
-    let (stand_in, generation) = google(key.public_key().as_ref().to_vec(), 3600).await;
+    let (mock, generation) = mock_google(key.public_key().as_ref().to_vec(), 3600).await;
     let encoded = STANDARD.encode(key.as_der().unwrap().as_ref());
     let account = json!({
         "type": "service_account", "project_id": "p", "client_email": "agent@p.test", "private_key_id": "1",
         "private_key": format!("-----BEGIN PRIVATE KEY-----\n{encoded}\n-----END PRIVATE KEY-----\n"),
         "token_uri": "$URL/token",
     });
-    let account = stand_in.write("account.json", &account.to_string());
+    let account = mock.write("account.json", &account.to_string());
 
-    let on_machine = stand_in.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_CLOUD_PROJECT", "p")]);
-    stand_in.write(".config/gcloud/application_default_credentials.json", &user_login("1//login"));
-    let as_user = stand_in.model(VERTEX, &VERTEX_VARIABLES);
-    let as_account = stand_in.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_APPLICATION_CREDENTIALS", &account)]);
+    let on_machine = mock.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_CLOUD_PROJECT", "p")]);
+    mock.write(".config/gcloud/application_default_credentials.json", &user_login("1//login"));
+    let as_user = mock.model(VERTEX, &VERTEX_VARIABLES);
+    let as_account = mock.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_APPLICATION_CREDENTIALS", &account)]);
     for (model, source) in [(on_machine, "/default/token"), (as_user, "/token"), (as_account, "/token")] {
-        stand_in.received.lock().unwrap().clear();
+        mock.received.lock().unwrap().clear();
         for fetches in 1..=2 {
             generation.fetch_add(1, SeqCst);
-            assert_eq!(join_all([greet(&model), greet(&model)]).await, [Ok("ok".into()), Ok("ok".into())], "{source}");
-            assert_eq!(stand_in.count(source), fetches, "{source}");
+            assert_eq!(
+                join_all([send_greeting(&model), send_greeting(&model)]).await,
+                [Ok("ok".into()), Ok("ok".into())],
+                "{source}"
+            );
+            assert_eq!(mock.count(source), fetches, "{source}");
         }
     }
 }
 
 #[tokio::test]
 async fn a_token_is_not_sent_past_its_expiry() {
-    let (stand_in, generation) = google(Vec::new(), 0).await;
-    let model = stand_in.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_CLOUD_PROJECT", "p")]);
+    let (mock, generation) = mock_google(Vec::new(), 0).await;
+    let model = mock.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_CLOUD_PROJECT", "p")]);
     for _ in 0..2 {
         generation.fetch_add(1, SeqCst);
-        greet(&model).await.unwrap();
+        send_greeting(&model).await.unwrap();
     }
-    assert_eq!([stand_in.count("/token"), stand_in.count("/completions")], [2, 2]);
+    assert_eq!([mock.count("/token"), mock.count("/completions")], [2, 2]);
 }
 
 #[tokio::test]
 async fn a_google_credentials_file_that_does_not_work_is_explained() {
-    let (stand_in, _) = google(Vec::new(), 3600).await;
+    let (mock, _) = mock_google(Vec::new(), 3600).await;
     let cases = [
         (user_login("1//revoked"), "the token service gave no token: HTTP 400 invalid_grant [redacted]"),
         (r#"{"type": "external_account", "token_uri": "$URL/token"}"#.into(), "set `api_key_command: [gcloud,"),
         (r#"{"type": "service_account", "token_uri": "$URL/token"}"#.into(), "private_key is not an RSA key"),
         ("hidden".into(), "is not valid JSON, at line 1"),
     ];
-    for (content, part) in cases {
-        let file = stand_in.write("login.json", &content);
-        let model = stand_in.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_APPLICATION_CREDENTIALS", &file)]);
-        let message = greet(&model).await.unwrap_err();
-        assert!(message.contains(part), "{message}");
+    for (content, expected_text) in cases {
+        let file = mock.write("login.json", &content);
+        let model = mock.model(VERTEX, &[VERTEX_VARIABLES[0], ("GOOGLE_APPLICATION_CREDENTIALS", &file)]);
+        let message = send_greeting(&model).await.unwrap_err();
+        assert!(message.contains(expected_text), "{message}");
     }
 }
 
 #[tokio::test]
 async fn a_token_service_that_is_down_is_an_outage() {
-    let stand_in = StandIn::start(|_| respond(503, &[], "")).await;
-    let failure = ask(&stand_in.model(VERTEX, &VERTEX_VARIABLES), &[user("hi")]).await.unwrap_err();
-    assert_eq!(failure.cause, Cause::Unavailable);
+    let mock = MockProvider::start(|_| respond(503, &[], "")).await;
+    let failure = ask(&mock.model(VERTEX, &VERTEX_VARIABLES), &[user("hi")]).await.unwrap_err();
+    assert_eq!(failure.cause, ModelFailureCause::Unavailable);
 }

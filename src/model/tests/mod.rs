@@ -1,21 +1,21 @@
-//! The door through its public face, against servers on loopback.
+//! Tests of the `model` module through its public API, against servers on loopback.
 
 mod anthropic;
 mod chat;
-mod code;
 mod credentials;
+mod custom;
 mod failures;
 mod fuzz;
 mod history;
+mod mock_provider;
 mod providers;
 mod responses;
 mod scripted;
 mod settings;
-mod stand_in;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
@@ -26,13 +26,17 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::core::protocol::{Block, Part, Reply, ToolCall, ToolResult, Usage};
+use crate::agent::{BadSetting, ModelConfig, ProviderKind};
+use crate::core::protocol::{
+    AssistantReply, ConversationTurn, ReplyPart, RetryProgress, ToolCall, ToolResult, ToolSpec, TurnBlock, Usage,
+};
+use crate::extension::Scope;
 
 const KEY: &str = "sk-test-key";
-const PROVIDERS: [Provider; 3] = [Provider::OpenAi, Provider::Anthropic, Provider::OpenAiResponses];
+const PROVIDERS: [ProviderKind; 3] = [ProviderKind::OpenAi, ProviderKind::Anthropic, ProviderKind::OpenAiResponses];
 
 #[derive(Clone)]
-struct Seen {
+struct RecordedRequest {
     peer: SocketAddr,
     path: String,
     headers: HeaderMap,
@@ -40,49 +44,49 @@ struct Seen {
     body: Value,
 }
 
-/// Gives its responses in order, then refusals, and keeps the requests.
-struct Server {
+/// A server that sends the given responses in order and then errors, and that records every request.
+struct QueuedResponseServer {
     url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    requests: Arc<Mutex<Vec<RecordedRequest>>>,
 }
 
-impl Server {
+impl QueuedResponseServer {
     async fn start(responses: impl IntoIterator<Item = Response>) -> Self {
         let queue = Arc::new(Mutex::new(VecDeque::from_iter(responses)));
-        let seen = Arc::new(Mutex::new(Vec::new()));
-        let log = Arc::clone(&seen);
-        let answer = move |ConnectInfo(peer), uri: Uri, headers, bytes: Bytes| async move {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let log = Arc::clone(&requests);
+        let handler = move |ConnectInfo(peer), uri: Uri, headers, bytes: Bytes| async move {
             let body = serde_json::from_slice(&bytes).unwrap();
-            log.lock().unwrap().push(Seen { peer, path: uri.to_string(), headers, bytes, body });
+            log.lock().unwrap().push(RecordedRequest { peer, path: uri.to_string(), headers, bytes, body });
             queue.lock().unwrap().pop_front().unwrap_or_else(|| respond(400, &[], "no more"))
         };
-        let app = axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable());
+        let app = axum::Router::new().fallback(handler).layer(DefaultBodyLimit::disable());
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
-        Self { url, seen }
+        Self { url, requests }
     }
 
-    fn config(&self, provider: Provider) -> ModelConfig {
+    fn config(&self, provider: ProviderKind) -> ModelConfig {
         let base_url = Some(self.url.clone());
         let api_key_env = Some("TEST_KEY".into());
         ModelConfig { base_url, api_key_env, vision: Some(true), ..ModelConfig::new(provider, "m") }
     }
 
-    fn seen(&self, at: usize) -> Seen {
-        self.seen.lock().unwrap()[at].clone()
+    fn request(&self, index: usize) -> RecordedRequest {
+        self.requests.lock().unwrap()[index].clone()
     }
 }
 
-fn try_model(config: &ModelConfig) -> Result<Model, BadSetting> {
-    Model::with_env(config, None, &|name| match name {
+fn try_model(config: &ModelConfig) -> Result<ModelChain, BadSetting> {
+    ModelChain::with_env(config, None, &|name| match name {
         "TEST_KEY" => Some(format!("{KEY}\n")),
         "TEAM" => Some("team-secret".into()),
         _ => None,
     })
 }
 
-fn model(config: &ModelConfig) -> Model {
+fn model(config: &ModelConfig) -> ModelChain {
     try_model(config).unwrap()
 }
 
@@ -91,16 +95,16 @@ fn respond(status: u16, headers: &[(&str, &str)], body: impl Into<Body>) -> Resp
     builder.status(status).body(body.into()).unwrap()
 }
 
-fn frames(events: &[Value]) -> String {
+fn sse_frames(events: &[Value]) -> String {
     events.iter().map(|event| format!("data: {event}\n\n")).collect()
 }
 
 fn sse(events: &[Value]) -> Response {
-    respond(200, &[], frames(events))
+    respond(200, &[], sse_frames(events))
 }
 
-/// Sends `start`, then `filler` without end.
-fn endless(start: String, filler: impl Into<Bytes>) -> Response {
+/// Returns a response that sends `start`, and then repeats `filler` forever.
+fn endless_response(start: String, filler: impl Into<Bytes>) -> Response {
     let rest = stream::repeat(filler.into()).then(|piece| async {
         tokio::task::yield_now().await;
         piece
@@ -108,68 +112,77 @@ fn endless(start: String, filler: impl Into<Bytes>) -> Response {
     respond(200, &[], Body::from_stream(stream::iter([start.into()]).chain(rest).map(Ok::<_, std::io::Error>)))
 }
 
-fn delta(delta: Value) -> Value {
+fn chat_delta(delta: Value) -> Value {
     json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})
 }
 
-fn finish(reason: &str) -> Value {
+fn chat_finish(reason: &str) -> Value {
     json!({"choices": [{"index": 0, "finish_reason": reason}]})
 }
 
-fn says(text: &str) -> Response {
-    respond(200, &[], frames(&[delta(json!({"content": text})), finish("stop")]) + "data: [DONE]\n\n")
+fn chat_reply(text: &str) -> Response {
+    respond(200, &[], sse_frames(&[chat_delta(json!({"content": text})), chat_finish("stop")]) + "data: [DONE]\n\n")
 }
 
-fn user(text: &str) -> Arc<Turn> {
-    Arc::new(Turn::User(vec![Block::Text(text.into())]))
+fn user(text: &str) -> Arc<ConversationTurn> {
+    Arc::new(ConversationTurn::User(vec![TurnBlock::Text(text.into())]))
 }
 
-fn assistant(parts: impl Into<Vec<Part>>) -> Arc<Turn> {
-    Arc::new(Turn::Assistant(Reply { parts: parts.into(), ..Reply::default() }))
+fn assistant(parts: impl Into<Vec<ReplyPart>>) -> Arc<ConversationTurn> {
+    Arc::new(ConversationTurn::Assistant(AssistantReply { parts: parts.into(), ..AssistantReply::default() }))
 }
 
-fn call(id: &str, name: &str, args: Value) -> Part {
+fn call(id: &str, name: &str, args: Value) -> ReplyPart {
     let args = serde_json::from_value(args).unwrap();
-    Part::Call(ToolCall { id: id.into(), name: name.into(), args, ..ToolCall::default() })
+    ReplyPart::Call(ToolCall { id: id.into(), name: name.into(), args, ..ToolCall::default() })
 }
 
-fn result(id: &str, content: impl Into<Vec<Block>>) -> Arc<Turn> {
-    Arc::new(Turn::Tool(ToolResult { call_id: id.into(), name: "ls".into(), content: content.into(), error: None }))
+fn result(id: &str, content: impl Into<Vec<TurnBlock>>) -> Arc<ConversationTurn> {
+    Arc::new(ConversationTurn::Tool(ToolResult {
+        call_id: id.into(),
+        name: "ls".into(),
+        content: content.into(),
+        error: None,
+    }))
 }
 
-fn png() -> Block {
-    Block::Image { media_type: "image/png".into(), data: "UE5H".into() }
+fn png() -> TurnBlock {
+    TurnBlock::Image { media_type: "image/png".into(), data: "UE5H".into() }
 }
 
-fn pdf() -> Block {
-    Block::Pdf { data: "UERG".into() }
+fn pdf() -> TurnBlock {
+    TurnBlock::Pdf { data: "UERG".into() }
 }
 
 fn tools() -> [ToolSpec; 1] {
     [ToolSpec { name: "ls".into(), description: "Lists.".into(), parameters: json!({"type": "object"}) }]
 }
 
-async fn ask_at(model: &Model, turns: &[Arc<Turn>], at: Try) -> (Attempt, Vec<String>) {
-    fn sendable<F: Send>(future: F) -> F {
+async fn attempt_with_deltas(
+    model: &ModelChain,
+    turns: &[Arc<ConversationTurn>],
+    index: RetryProgress,
+) -> (ModelAttempt, Vec<String>) {
+    fn assert_send<F: Send>(future: F) -> F {
         future
     }
-    let request = Request {
+    let request = ModelAttemptRequest {
         scope: &Default::default(),
         system: "Be brief.",
         turns,
         tools: &tools(),
-        cache: &Encodings::default(),
+        cache: &RequestBodyCache::default(),
     };
     let mut deltas = Vec::new();
-    let attempt = sendable(model.attempt(request, at, &mut |delta| deltas.push(format!("{delta:?}")))).await;
+    let attempt = assert_send(model.attempt(request, index, &mut |delta| deltas.push(format!("{delta:?}")))).await;
     (attempt, deltas)
 }
 
-async fn ask(model: &Model, turns: &[Arc<Turn>]) -> Result<Answer, Failure> {
-    ask_at(model, turns, Try::default()).await.0.outcome
+async fn ask(model: &ModelChain, turns: &[Arc<ConversationTurn>]) -> Result<FinishedReply, ModelFailure> {
+    attempt_with_deltas(model, turns, RetryProgress::default()).await.0.outcome
 }
 
-/// What comes of one response to a greeting.
-async fn outcome(provider: Provider, response: Response) -> Result<Answer, Failure> {
-    ask(&model(&Server::start([response]).await.config(provider)), &[user("hi")]).await
+/// Returns the outcome of a greeting to which the server sends this response.
+async fn outcome_of_response(provider: ProviderKind, response: Response) -> Result<FinishedReply, ModelFailure> {
+    ask(&model(&QueuedResponseServer::start([response]).await.config(provider)), &[user("hi")]).await
 }

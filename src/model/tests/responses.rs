@@ -1,10 +1,10 @@
 use super::*;
 
-fn item(stage: &str, index: Option<u64>, item: &Value) -> Value {
+fn item_event(stage: &str, index: Option<u64>, item: &Value) -> Value {
     json!({"type": format!("response.output_item.{stage}"), "output_index": index, "item": item})
 }
 
-fn piece(what: &str, id: &str, delta: &str) -> Value {
+fn delta_event(what: &str, id: &str, delta: &str) -> Value {
     json!({"type": format!("response.{what}.delta"), "item_id": id, "delta": delta})
 }
 
@@ -19,27 +19,31 @@ async fn a_reply_streams_and_goes_back_with_its_encrypted_reasoning() {
     let reasoning = json!({"type": "reasoning", "id": "rs", "summary": summary, "encrypted_content": "SEALED"});
     let message = json!({"type": "message", "id": "msg", "phase": "commentary", "content": [{"text": "Looking."}]});
     let function = json!({"type": "function_call", "id": "fc", "call_id": "a", "name": "ls", "arguments": "{\"x\":1}"});
-    let server = Server::start([sse(&[
-        item("added", Some(0), &json!({"type": "reasoning", "id": "rs", "encrypted_content": "SEA"})),
-        piece("reasoning_summary_text", "rs", "Hm"),
-        item("done", Some(0), &reasoning),
-        item("done", Some(1), &json!({"type": "reasoning", "id": "only-stored", "summary": []})),
-        item("added", Some(2), &message),
-        piece("output_text", "msg", "Looking."),
-        item("done", Some(2), &message),
-        item("added", Some(3), &function),
-        piece("function_call_arguments", "fc", "{\"x\""),
-        item("done", Some(3), &function),
+    let server = QueuedResponseServer::start([sse(&[
+        item_event("added", Some(0), &json!({"type": "reasoning", "id": "rs", "encrypted_content": "SEA"})),
+        delta_event("reasoning_summary_text", "rs", "Hm"),
+        item_event("done", Some(0), &reasoning),
+        item_event("done", Some(1), &json!({"type": "reasoning", "id": "only-stored", "summary": []})),
+        item_event("added", Some(2), &message),
+        delta_event("output_text", "msg", "Looking."),
+        item_event("done", Some(2), &message),
+        item_event("added", Some(3), &function),
+        delta_event("function_call_arguments", "fc", "{\"x\""),
+        item_event("done", Some(3), &function),
         completed(),
     ])])
     .await;
-    let model = model(&server.config(Provider::OpenAiResponses));
+    let model = model(&server.config(ProviderKind::OpenAiResponses));
 
-    let (attempt, deltas) = ask_at(&model, &[user("hi")], Try::default()).await;
+    let (attempt, deltas) = attempt_with_deltas(&model, &[user("hi")], RetryProgress::default()).await;
     assert_eq!(deltas, [r#"Reasoning("Hm")"#, r#"Text("Looking.")"#]);
     assert_eq!(attempt.call.usage, Usage { input_tokens: 9, output_tokens: 4, cached_tokens: 3, ..Usage::default() });
 
-    let turns = [user("hi"), Arc::new(Turn::Assistant(attempt.outcome.unwrap().reply)), result("a", [png(), pdf()])];
+    let turns = [
+        user("hi"),
+        Arc::new(ConversationTurn::Assistant(attempt.outcome.unwrap().reply)),
+        result("a", [png(), pdf()]),
+    ];
     ask(&model, &turns).await.unwrap_err();
     let expected = json!({
         "model": "m", "stream": true, "store": false, "include": ["reasoning.encrypted_content"],
@@ -58,23 +62,23 @@ async fn a_reply_streams_and_goes_back_with_its_encrypted_reasoning() {
             ]},
         ],
     });
-    let seen = server.seen(1);
-    assert_eq!((seen.path.as_str(), seen.body), ("/v1/responses", expected));
+    let request = server.request(1);
+    assert_eq!((request.path.as_str(), request.body), ("/v1/responses", expected));
 }
 
 #[tokio::test]
-async fn calls_are_followed_without_indexes_or_item_ids() {
+async fn calls_are_matched_without_indexes_or_item_ids() {
     let function =
         |id, arguments| json!({"type": "function_call", "call_id": id, "name": "ls", "arguments": arguments});
     let events = [
-        item("added", None, &function("a", "")),
-        item("added", None, &function("b", "")),
-        piece("function_call_arguments", "a", "{\"x\":1}"),
-        piece("function_call_arguments", "b", "{\"y\":2}"),
-        item("done", None, &function("a", "{\"x\":1}")),
+        item_event("added", None, &function("a", "")),
+        item_event("added", None, &function("b", "")),
+        delta_event("function_call_arguments", "a", "{\"x\":1}"),
+        delta_event("function_call_arguments", "b", "{\"y\":2}"),
+        item_event("done", None, &function("a", "{\"x\":1}")),
         completed(),
     ];
-    let reply = outcome(Provider::OpenAiResponses, sse(&events)).await.unwrap().reply;
+    let reply = outcome_of_response(ProviderKind::OpenAiResponses, sse(&events)).await.unwrap().reply;
     assert_eq!(reply.parts, [call("a", "ls", json!({"x": 1})), call("b", "ls", json!({"y": 2}))]);
 }
 
@@ -83,17 +87,20 @@ async fn a_whole_response_is_understood_and_its_cut_reported() {
     let output = json!([{"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}]);
     let details = json!({"reason": "max_output_tokens"});
     let body = json!({"object": "response", "status": "incomplete", "incomplete_details": details, "output": output});
-    let answer = outcome(Provider::OpenAiResponses, respond(200, &[], body.to_string())).await.unwrap();
-    assert_eq!((answer.reply, answer.cut), (Reply::from_text("Hi"), true));
+    let answer = outcome_of_response(ProviderKind::OpenAiResponses, respond(200, &[], body.to_string())).await.unwrap();
+    assert_eq!((answer.reply, answer.truncated), (AssistantReply::from_text("Hi"), true));
 }
 
 #[tokio::test]
 async fn a_failed_response_gives_its_error() {
     let error = json!({"code": "context_length_exceeded", "message": "Too much."});
     let failed = json!({"type": "response.failed", "response": {"error": error}});
-    let failure = outcome(Provider::OpenAiResponses, sse(&[failed])).await.unwrap_err();
+    let failure = outcome_of_response(ProviderKind::OpenAiResponses, sse(&[failed])).await.unwrap_err();
     let message = "openai-responses:m: the server reported an error: Too much.".into();
-    assert_eq!(failure, Failure { message, retryable: false, cause: Cause::Overflow, retry_after: None });
+    assert_eq!(
+        failure,
+        ModelFailure { message, retryable: false, cause: ModelFailureCause::Overflow, retry_after: None }
+    );
 }
 
 #[tokio::test]
@@ -101,7 +108,7 @@ async fn a_rate_limit_in_the_stream_is_waited_out_as_its_message_asks() {
     for (named, wait) in [("18.5s", 18_500), ("250ms", 250), ("3 seconds", 3000)] {
         let error = json!({"code": "rate_limit_exceeded", "message": format!("Please try again in {named}. Visit")});
         let failed = json!({"type": "response.failed", "response": {"error": error}});
-        let failure = outcome(Provider::OpenAiResponses, sse(&[failed])).await.unwrap_err();
+        let failure = outcome_of_response(ProviderKind::OpenAiResponses, sse(&[failed])).await.unwrap_err();
         assert_eq!(failure.retry_after, Some(Duration::from_millis(wait)));
     }
 }
@@ -111,11 +118,11 @@ async fn encrypted_reasoning_outlasts_a_changed_message_unless_it_is_claudes() {
     let reasoning = json!({"type": "reasoning", "id": "rs", "encrypted_content": "SEALED"});
     let message = json!({"type": "message", "content": [{"text": "So."}]});
     for (name, goes_back) in [("gpt-5.6", true), ("anthropic/claude-opus-5.5", false)] {
-        let events = [item("done", Some(0), &reasoning), item("done", Some(1), &message), completed()];
-        let server = Server::start([sse(&events)]).await;
-        let model = model(&ModelConfig { name: name.into(), ..server.config(Provider::OpenAiResponses) });
-        let reply = Arc::new(Turn::Assistant(ask(&model, &[user("hi")]).await.unwrap().reply));
+        let events = [item_event("done", Some(0), &reasoning), item_event("done", Some(1), &message), completed()];
+        let server = QueuedResponseServer::start([sse(&events)]).await;
+        let model = model(&ModelConfig { name: name.into(), ..server.config(ProviderKind::OpenAiResponses) });
+        let reply = Arc::new(ConversationTurn::Assistant(ask(&model, &[user("hi")]).await.unwrap().reply));
         ask(&model, &[user("changed"), reply, user("and?")]).await.unwrap_err();
-        assert_eq!(server.seen(1).body.to_string().contains("SEALED"), goes_back, "{name}");
+        assert_eq!(server.request(1).body.to_string().contains("SEALED"), goes_back, "{name}");
     }
 }

@@ -1,7 +1,7 @@
 use super::*;
 
 fn local() -> ModelConfig {
-    ModelConfig { base_url: Some("http://127.0.0.1:1/v1".into()), ..ModelConfig::new(Provider::OpenAi, "m") }
+    ModelConfig { base_url: Some("http://127.0.0.1:1/v1".into()), ..ModelConfig::new(ProviderKind::OpenAi, "m") }
 }
 
 #[test]
@@ -11,7 +11,7 @@ fn a_bad_setting_is_named_with_its_remedy_and_without_its_secret() {
     let header = |name: &str, value: &str| ModelConfig { headers: [(name.into(), value.into())].into(), ..local() };
     let extra_body = serde_json::from_value(json!({"stream": false})).unwrap();
     let cases = [
-        (ModelConfig::new(Provider::Anthropic, "m"), "model.api_key_env: ANTHROPIC_API_KEY is not set; export"),
+        (ModelConfig::new(ProviderKind::Anthropic, "m"), "model.api_key_env: ANTHROPIC_API_KEY is not set; export"),
         (key("UNSET"), "model.api_key_env: UNSET is not set"),
         (key("sk-hidden"), "model.api_key_env: no such variable"),
         (url("localhost:8080"), "model.base_url: this must be an http"),
@@ -31,14 +31,16 @@ fn a_bad_setting_is_named_with_its_remedy_and_without_its_secret() {
 
 #[tokio::test]
 async fn a_local_server_needs_no_key() {
-    let server = Server::start([says("ok")]).await;
-    ask(&model(&ModelConfig { api_key_env: None, ..server.config(Provider::OpenAi) }), &[user("hi")]).await.unwrap();
-    assert_eq!(server.seen(0).headers.get("authorization"), None);
+    let server = QueuedResponseServer::start([chat_reply("ok")]).await;
+    ask(&model(&ModelConfig { api_key_env: None, ..server.config(ProviderKind::OpenAi) }), &[user("hi")])
+        .await
+        .unwrap();
+    assert_eq!(server.request(0).headers.get("authorization"), None);
 }
 
 #[test]
 fn a_hosted_model_sees_unless_told_otherwise() {
-    let hosted = ModelConfig { api_key_env: Some("TEST_KEY".into()), ..ModelConfig::new(Provider::OpenAi, "m") };
+    let hosted = ModelConfig { api_key_env: Some("TEST_KEY".into()), ..ModelConfig::new(ProviderKind::OpenAi, "m") };
     let blind = ModelConfig { vision: Some(false), context_window: Some(9), ..hosted.clone() };
     let traits =
         [hosted, blind].map(|config| model(&config)).map(|model| (model.sees_images(), model.context_window()));

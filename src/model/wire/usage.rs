@@ -1,40 +1,42 @@
-//! Token counts in OpenAI's two formats, with the fields that other servers add to them.
+//! Reads token counts in OpenAI's two formats, including the fields that other servers add.
 
 use serde_json::Value;
 
 use crate::core::protocol::Usage;
 use crate::model::json;
 
-// Each list has the places where some server puts one count.
-const INPUT: &[&str] = &["/prompt_tokens", "/input_tokens"];
-const OUTPUT: &[&str] = &["/completion_tokens", "/output_tokens"];
-const CACHE_READS: &[&str] = &[
+// Each list holds the JSON pointers at which different servers report the same count.
+const INPUT_POINTERS: &[&str] = &["/prompt_tokens", "/input_tokens"];
+const OUTPUT_POINTERS: &[&str] = &["/completion_tokens", "/output_tokens"];
+const CACHE_READ_POINTERS: &[&str] = &[
     "/prompt_tokens_details/cached_tokens",
     "/input_tokens_details/cached_tokens",
     "/prompt_cache_hit_tokens",
     "/cache_read_input_tokens",
     "/cached_tokens",
 ];
-const CACHE_WRITES: &[&str] = &[
+const CACHE_WRITE_POINTERS: &[&str] = &[
     "/prompt_tokens_details/cache_write_tokens",
     "/input_tokens_details/cache_write_tokens",
     "/cache_creation_input_tokens",
 ];
-const REASONING: &[&str] =
+const REASONING_POINTERS: &[&str] =
     &["/completion_tokens_details/reasoning_tokens", "/output_tokens_details/reasoning_tokens", "/reasoning_tokens"];
 
-/// The counts, if `usage` has any. The input includes the cache's reads and writes, and the output includes reasoning.
-pub fn openai_usage(usage: &Value) -> Option<Usage> {
+/// Returns the token counts, if `usage` has any. In the result, the input includes cache reads and writes, and the
+/// output includes reasoning.
+pub fn parse_openai_usage(usage: &Value) -> Option<Usage> {
     if !usage.is_object() {
         return None;
     }
-    let count = |places: &[&str]| places.iter().filter_map(|place| json::count(usage.pointer(place)?)).max();
-    let mut input_tokens = count(INPUT)?;
-    let mut output_tokens = count(OUTPUT).unwrap_or(0);
-    let cached_tokens = count(CACHE_READS).unwrap_or(0);
-    let cache_write_tokens = count(CACHE_WRITES).unwrap_or(0);
-    let mut reasoning_tokens = count(REASONING).unwrap_or(0);
-    let total = json::count(&usage["total_tokens"]).unwrap_or(0);
+    let count =
+        |pointers: &[&str]| pointers.iter().filter_map(|pointer| json::token_count(usage.pointer(pointer)?)).max();
+    let mut input_tokens = count(INPUT_POINTERS)?;
+    let mut output_tokens = count(OUTPUT_POINTERS).unwrap_or(0);
+    let cached_tokens = count(CACHE_READ_POINTERS).unwrap_or(0);
+    let cache_write_tokens = count(CACHE_WRITE_POINTERS).unwrap_or(0);
+    let mut reasoning_tokens = count(REASONING_POINTERS).unwrap_or(0);
+    let total = json::token_count(&usage["total_tokens"]).unwrap_or(0);
 
     // Gateways to Claude may leave the cache out of the input, as Anthropic does.
     let cache = cached_tokens + cache_write_tokens;
@@ -45,7 +47,9 @@ pub fn openai_usage(usage: &Value) -> Option<Usage> {
     let uncounted = total.saturating_sub(input_tokens + output_tokens);
     if uncounted > 0 {
         output_tokens += uncounted;
-        reasoning_tokens = if reasoning_tokens == 0 { uncounted } else { reasoning_tokens };
+        if reasoning_tokens == 0 {
+            reasoning_tokens = uncounted;
+        }
     } else if reasoning_tokens > output_tokens {
         output_tokens += reasoning_tokens;
     }
@@ -106,7 +110,7 @@ mod tests {
         ];
         for (server, usage, expected) in cases {
             let Usage { input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens } =
-                openai_usage(&usage).unwrap();
+                parse_openai_usage(&usage).unwrap();
             let counts = [input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens];
             assert_eq!(counts, expected, "{server}");
         }

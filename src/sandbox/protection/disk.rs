@@ -1,7 +1,8 @@
-//! Saves protected paths, and makes them again what they were.
+//! Saves protected paths, and restores them.
 //!
-//! This runs outside the sandbox, while another command may be changing the same folder. So it works through directory
-//! handles and follows no link. It deletes nothing, since a change may have been a person's: what has to go is set aside.
+//! This code runs outside the sandbox, while another command may be changing the same folder. So it works through
+//! directory handles and follows no link. It deletes nothing, because a change may have been made by a person: whatever
+//! has to go is set aside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -16,21 +17,23 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::paths::{HostPath, Roots};
-use crate::folder_entry::{draft_name, read_link, set_mode};
-use crate::sandbox::resolve::{READ, open_folder};
+use super::paths::{HostPath, WritableRoots};
+use crate::folder_entry::{read_link, set_mode, temporary_name};
+use crate::sandbox::handles::{READ_FLAGS, open_folder};
 
-/// The folders in a guard's state for copies of protected files, each under its hash, and for what was set aside.
-pub(super) const COPIES: &str = "copies";
-pub(super) const SET_ASIDE: &str = "set-aside";
-/// How deep a protected folder is followed.
+/// The folder, within a host folder's state, that holds copies of protected files, each named by its hash.
+pub(super) const COPIES_FOLDER: &str = "copies";
+/// The folder, within a host folder's state, that holds the entries that were set aside.
+pub(super) const SET_ASIDE_FOLDER: &str = "set-aside";
+/// How many levels of a protected folder are saved.
 const MAX_DEPTH: usize = 32;
-/// A larger file is not copied to another file system when it is set aside. It stays in its folder under a new name.
+/// A larger file is not copied to another file system when it is set aside. The file stays in its folder under a new
+/// name.
 const MAX_MOVED_BYTES: u64 = 16 << 20;
 
-/// What was at a path.
+/// The saved state of one path.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Saved {
+pub(super) enum SavedPathState {
     Missing,
     File {
         mode: u32,
@@ -42,31 +45,32 @@ pub(super) enum Saved {
     Link(HostPath),
     Folder {
         mode: u32,
-        entries: BTreeMap<HostPath, Saved>,
+        entries: BTreeMap<HostPath, SavedPathState>,
     },
-    /// Something that cannot be saved, such as a pipe or another user's private file. It is left alone.
+    /// An entry that cannot be saved, such as a pipe or another user's private file. Such an entry is left alone.
     Unknown,
 }
 
-pub(super) struct Disk<'a> {
-    roots: &'a Roots,
+/// Reads and changes the entries of a host folder. Dropping it takes back any rights that it added to folders.
+pub(super) struct HostFolderEditor<'a> {
+    roots: &'a WritableRoots,
     state: &'a Path,
-    /// What changed after this time, in seconds since 1970, was not a command's work and is left alone.
+    /// A change after this time, in seconds since 1970, was not made by a command and is left alone.
     until: Option<i64>,
-    /// The folders that were given rights for their owner, each with the mode that it gets back at the end.
+    /// The folders whose owner was given extra rights, each with the mode to restore at the end.
     unlocked: BTreeMap<PathBuf, u32>,
 }
 
-impl<'a> Disk<'a> {
-    pub fn new(roots: &'a Roots, state: &'a Path, until: Option<i64>) -> Self {
+impl<'a> HostFolderEditor<'a> {
+    pub fn new(roots: &'a WritableRoots, state: &'a Path, until: Option<i64>) -> Self {
         Self { roots, state, until, unlocked: BTreeMap::new() }
     }
 
-    /// `None` if there is no such folder, or a link is on the way.
+    /// Returns `None` if there is no such folder, or if the path contains a link.
     pub fn open_folder(&mut self, path: &Path) -> io::Result<Option<OwnedFd>> {
-        let Some(parent_path) = path.parent() else { return Ok(Some(fs::open(path, READ, Mode::empty())?)) };
+        let Some(parent_path) = path.parent() else { return Ok(Some(fs::open(path, READ_FLAGS, Mode::empty())?)) };
         let Some(parent) = self.open_folder(parent_path)? else { return Ok(None) };
-        if self.roots.covers(path) {
+        if self.roots.contains(path) {
             self.unlock(&parent, path, 0o500)?;
         }
         match open_folder(&parent, name_of(path)) {
@@ -85,15 +89,16 @@ impl<'a> Disk<'a> {
         Ok(())
     }
 
-    /// The folder that holds `path`, and what is at `path`.
+    /// Returns the folder that contains `path`, and the status of the entry at `path`.
     fn find(&mut self, path: &Path) -> io::Result<Option<(OwnedFd, Stat)>> {
         let Some(parent) = self.open_folder(parent_of(path))? else { return Ok(None) };
         Ok(status(&parent, path)?.map(|stat| (parent, stat)))
     }
 
-    /// Opens a folder in order to change its entries. Makes it if it is missing, in the place of whatever is there.
+    /// Opens a folder in order to change its entries. A missing folder is created, replacing any other entry at its
+    /// path.
     fn open_for_change(&mut self, folder: &Path) -> io::Result<OwnedFd> {
-        if self.open_folder(folder)?.is_none() && self.roots.holds(folder) {
+        if self.open_folder(folder)?.is_none() && self.roots.strictly_contains(folder) {
             self.set_aside(folder)?;
             fs::mkdirat(self.open_for_change(parent_of(folder))?, name_of(folder), Mode::from_raw_mode(0o777))?;
         }
@@ -102,11 +107,11 @@ impl<'a> Disk<'a> {
         Ok(open_folder(&parent, name_of(folder))?)
     }
 
-    /// The names in a folder, which are none if it is not one.
+    /// Returns the names in a folder. The set is empty if the path is not a folder.
     pub fn list(&mut self, folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
         let mut names = BTreeSet::new();
         let Some(handle) = self.open_folder(folder)? else { return Ok(names) };
-        for entry in Dir::new(fs::openat(&handle, ".", READ | OFlags::DIRECTORY, Mode::empty())?)? {
+        for entry in Dir::new(fs::openat(&handle, ".", READ_FLAGS | OFlags::DIRECTORY, Mode::empty())?)? {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
                 name => _ = names.insert(PathBuf::from(OsStr::from_bytes(name))),
@@ -115,7 +120,7 @@ impl<'a> Disk<'a> {
         Ok(names)
     }
 
-    /// The content of a regular file of at most `max_bytes`. `None` for anything else.
+    /// Returns the content of a regular file of at most `max_bytes`, and `None` for anything else.
     pub fn read(&mut self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
         let (parent, stat) = self.find(path).ok()??;
         let mut bytes = Vec::new();
@@ -123,31 +128,32 @@ impl<'a> Disk<'a> {
         (bytes.len() as u64 <= max_bytes).then_some(bytes)
     }
 
-    pub fn save(&mut self, path: &Path) -> io::Result<Saved> {
+    /// Records what is at `path`, and keeps a copy of each file.
+    pub fn save(&mut self, path: &Path) -> io::Result<SavedPathState> {
         self.save_below(path, 0)
     }
 
-    fn save_below(&mut self, path: &Path, depth: usize) -> io::Result<Saved> {
-        let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    fn save_below(&mut self, path: &Path, depth: usize) -> io::Result<SavedPathState> {
+        let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
         let (parent, stat) = match self.find(path) {
-            Err(error) if is_closed(&error) => return Ok(Saved::Unknown),
-            Err(error) if error.kind() == io::ErrorKind::InvalidFilename => return Ok(Saved::Unknown),
+            Err(error) if is_denied(&error) => return Ok(SavedPathState::Unknown),
+            Err(error) if error.kind() == io::ErrorKind::InvalidFilename => return Ok(SavedPathState::Unknown),
             Err(error) => return Err(error),
-            Ok(None) => return Ok(Saved::Missing),
+            Ok(None) => return Ok(SavedPathState::Missing),
             Ok(Some(found)) => found,
         };
         Ok(match kind_of(&stat) {
-            FileType::Symlink => Saved::Link(read_link(&parent, name_of(path))?.into()),
+            FileType::Symlink => SavedPathState::Link(read_link(&parent, name_of(path))?.into()),
             FileType::RegularFile => match open_file(&parent, path, &stat) {
-                Err(error) if is_closed(&error) => Saved::Unknown,
+                Err(error) if is_denied(&error) => SavedPathState::Unknown,
                 opened => {
-                    let (size, hash) = self.keep_copy(opened?)?;
-                    Saved::File { mode: mode_of(&stat), owner: stat.st_uid, group: stat.st_gid, size, hash }
+                    let FileDigest { size, hash } = self.keep_copy(opened?)?;
+                    SavedPathState::File { mode: mode_of(&stat), owner: stat.st_uid, group: stat.st_gid, size, hash }
                 }
             },
             FileType::Directory if depth < MAX_DEPTH => {
                 let names = match self.list(path) {
-                    Err(error) if is_closed(&error) => return Ok(Saved::Unknown),
+                    Err(error) if is_denied(&error) => return Ok(SavedPathState::Unknown),
                     listed => listed?,
                 };
                 let mut entries = BTreeMap::new();
@@ -155,54 +161,55 @@ impl<'a> Disk<'a> {
                     let saved = self.save_below(&path.join(&name), depth + 1)?;
                     entries.insert(name.into(), saved);
                 }
-                Saved::Folder { mode: self.true_mode(path, &stat), entries }
+                SavedPathState::Folder { mode: self.original_mode(path, &stat), entries }
             }
-            _ => Saved::Unknown,
+            _ => SavedPathState::Unknown,
         })
     }
 
-    /// Gives the size and the hash of the copy.
-    fn keep_copy(&self, mut file: File) -> io::Result<(u64, String)> {
-        let copies = self.state.join(COPIES);
-        let (size, hash) = hash_of(&file)?;
-        if copies.join(&hash).exists() {
-            return Ok((size, hash));
+    /// Copies a file into the state folder, and returns the digest of the copy.
+    fn keep_copy(&self, mut file: File) -> io::Result<FileDigest> {
+        let copies = self.state.join(COPIES_FOLDER);
+        let digest = hash_of(&file)?;
+        if copies.join(&digest.hash).exists() {
+            return Ok(digest);
         }
-        let mut draft = tempfile::NamedTempFile::new_in(&copies)?;
+        let mut temporary = tempfile::NamedTempFile::new_in(&copies)?;
         file.rewind()?;
-        io::copy(&mut file, draft.as_file_mut())?;
+        io::copy(&mut file, temporary.as_file_mut())?;
         // The file may have changed since it was hashed.
-        draft.rewind()?;
-        let (size, hash) = hash_of(draft.as_file())?;
-        draft.persist(copies.join(&hash))?;
-        Ok((size, hash))
+        temporary.rewind()?;
+        let digest = hash_of(temporary.as_file())?;
+        temporary.persist(copies.join(&digest.hash))?;
+        Ok(digest)
     }
 
     pub fn read_copy(&self, hash: &str) -> io::Result<Vec<u8>> {
-        std::fs::read(self.state.join(COPIES).join(hash))
+        std::fs::read(self.state.join(COPIES_FOLDER).join(hash))
     }
 
-    /// The mode that an entry has apart from any rights that it was given here.
-    fn true_mode(&self, path: &Path, stat: &Stat) -> u32 {
+    /// Returns the mode of an entry, without any rights that [`Self::unlock`] added.
+    fn original_mode(&self, path: &Path, stat: &Stat) -> u32 {
         self.unlocked.get(path).copied().unwrap_or(mode_of(stat))
     }
 
-    pub fn matches(&mut self, path: &Path, saved: &Saved) -> io::Result<bool> {
-        if matches!(saved, Saved::Unknown) {
+    /// Whether the entry at `path` is the same as `saved`.
+    pub fn matches(&mut self, path: &Path, saved: &SavedPathState) -> io::Result<bool> {
+        if matches!(saved, SavedPathState::Unknown) {
             return Ok(true);
         }
-        let Some((parent, stat)) = self.find(path)? else { return Ok(matches!(saved, Saved::Missing)) };
+        let Some((parent, stat)) = self.find(path)? else { return Ok(matches!(saved, SavedPathState::Missing)) };
         Ok(match (kind_of(&stat), saved) {
-            (FileType::Symlink, Saved::Link(target)) => {
+            (FileType::Symlink, SavedPathState::Link(target)) => {
                 read_link(&parent, name_of(path))?.as_os_str() == target.as_os_str()
             }
-            (FileType::RegularFile, Saved::File { mode, size, hash, .. }) => {
+            (FileType::RegularFile, SavedPathState::File { mode, size, hash, .. }) => {
                 mode_of(&stat) == *mode
                     && stat.st_size.unsigned_abs() == *size
-                    && hash_of(&open_file(&parent, path, &stat)?)?.1 == *hash
+                    && hash_of(&open_file(&parent, path, &stat)?)?.hash == *hash
             }
-            (FileType::Directory, Saved::Folder { mode, entries }) => {
-                let mut is_same = self.true_mode(path, &stat) == *mode && self.list(path)?.len() == entries.len();
+            (FileType::Directory, SavedPathState::Folder { mode, entries }) => {
+                let mut is_same = self.original_mode(path, &stat) == *mode && self.list(path)?.len() == entries.len();
                 for (name, entry) in entries {
                     is_same = is_same && self.matches(&path.join(&**name), entry)?;
                 }
@@ -212,11 +219,11 @@ impl<'a> Disk<'a> {
         })
     }
 
-    /// As [`Self::matches`], but a folder may lack some of its entries.
-    pub fn is_part_of(&mut self, path: &Path, saved: &Saved) -> io::Result<bool> {
+    /// Like [`Self::matches`], but a folder may lack some of its saved entries.
+    pub fn is_part_of(&mut self, path: &Path, saved: &SavedPathState) -> io::Result<bool> {
         match saved {
-            Saved::Unknown => Ok(false),
-            Saved::Folder { entries, .. } if self.open_folder(path)?.is_some() => {
+            SavedPathState::Unknown => Ok(false),
+            SavedPathState::Folder { entries, .. } if self.open_folder(path)?.is_some() => {
                 for name in self.list(path)? {
                     let Some(entry) = entries.get(name.as_path()) else { return Ok(false) };
                     if !self.is_part_of(&path.join(name), entry)? {
@@ -229,15 +236,15 @@ impl<'a> Disk<'a> {
         }
     }
 
-    /// Makes `path` what it was, and adds the paths that it had to change to `changed`.
-    pub fn restore(&mut self, path: &Path, saved: &Saved, changed: &mut Vec<PathBuf>) -> io::Result<()> {
+    /// Restores `path` to `saved`, and adds the paths that had to be changed to `changed`.
+    pub fn restore(&mut self, path: &Path, saved: &SavedPathState, changed: &mut Vec<PathBuf>) -> io::Result<()> {
         if self.matches(path, saved)? {
             return Ok(());
         }
         let is_folder = self.open_folder(path)?.is_some();
-        let is_later = self.is_later(path)?;
-        if let Saved::Folder { mode, entries } = saved
-            && (is_folder || !is_later)
+        let changed_after_deadline = self.changed_after_deadline(path)?;
+        if let SavedPathState::Folder { mode, entries } = saved
+            && (is_folder || !changed_after_deadline)
         {
             if !is_folder {
                 self.open_for_change(path)?;
@@ -246,10 +253,14 @@ impl<'a> Disk<'a> {
             names.extend(entries.keys().map(|name| name.to_path_buf()));
             let mut inner = Vec::new();
             for name in names {
-                self.restore(&path.join(&name), entries.get(name.as_path()).unwrap_or(&Saved::Missing), &mut inner)?;
+                self.restore(
+                    &path.join(&name),
+                    entries.get(name.as_path()).unwrap_or(&SavedPathState::Missing),
+                    &mut inner,
+                )?;
             }
             let (parent, stat) = self.find(path)?.ok_or(Errno::NOENT)?;
-            let has_other_mode = !is_later && self.true_mode(path, &stat) != *mode;
+            let has_other_mode = !changed_after_deadline && self.original_mode(path, &stat) != *mode;
             if has_other_mode {
                 self.unlocked.remove(path);
                 set_mode(&parent, name_of(path), *mode)?;
@@ -257,16 +268,18 @@ impl<'a> Disk<'a> {
             changed.extend(if is_folder && !has_other_mode { inner } else { vec![path.into()] });
             return Ok(());
         }
-        if is_later {
+        if changed_after_deadline {
             return Ok(());
         }
         self.set_aside(path)?;
         changed.push(path.into());
         match saved {
-            Saved::Link(target) => fs::symlinkat(&**target, self.open_for_change(parent_of(path))?, name_of(path))?,
-            Saved::File { mode, owner, group, hash, .. } => {
-                let file = self.create(path, *mode, File::open(self.state.join(COPIES).join(hash))?)?;
-                // Only root may give a file away. Otherwise it becomes ours.
+            SavedPathState::Link(target) => {
+                fs::symlinkat(&**target, self.open_for_change(parent_of(path))?, name_of(path))?
+            }
+            SavedPathState::File { mode, owner, group, hash, .. } => {
+                let file = self.create(path, *mode, File::open(self.state.join(COPIES_FOLDER).join(hash))?)?;
+                // Only root may change a file's owner. Otherwise the file belongs to the server's user.
                 let _ = fchown(&file, Some(*owner), Some(*group));
             }
             _ => {}
@@ -274,9 +287,9 @@ impl<'a> Disk<'a> {
         Ok(())
     }
 
-    /// Whether `path` last changed after the time at which commands could have changed it. What is missing is judged by
-    /// the nearest folder above it.
-    pub fn is_later(&mut self, path: &Path) -> io::Result<bool> {
+    /// Whether `path` last changed after the time until which commands could have changed it. For a missing path, the
+    /// nearest folder above it decides.
+    pub fn changed_after_deadline(&mut self, path: &Path) -> io::Result<bool> {
         let Some(until) = self.until else { return Ok(false) };
         for entry in path.ancestors().take_while(|entry| entry.parent().is_some()) {
             if let Some((_, stat)) = self.find(entry)? {
@@ -286,31 +299,31 @@ impl<'a> Disk<'a> {
         Ok(true)
     }
 
-    /// Puts a whole file at `path` in one step.
+    /// Creates a file at `path` atomically.
     pub fn create(&mut self, path: &Path, mode: u32, mut content: impl Read) -> io::Result<File> {
         let parent = self.open_for_change(parent_of(path))?;
-        let draft = draft_name();
+        let temporary = temporary_name();
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(fs::openat(&parent, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+        let mut file = File::from(fs::openat(&parent, &temporary, flags, Mode::RUSR | Mode::WUSR)?);
         io::copy(&mut content, &mut file)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()?;
-        fs::renameat(&parent, &draft, &parent, name_of(path))?;
+        fs::renameat(&parent, &temporary, &parent, name_of(path))?;
         Ok(file)
     }
 
-    /// Moves the folder `from` to `to`, and sets aside what is there. `from` may lie inside `to`.
+    /// Moves the folder `from` to `to`, and sets aside any entry that is at `to`. `from` may lie inside `to`.
     pub fn move_folder(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let old_parent = self.open_for_change(parent_of(from))?;
         let new_parent = self.open_for_change(parent_of(to))?;
-        let draft = draft_name();
-        fs::renameat(&old_parent, name_of(from), &new_parent, &draft)?;
+        let temporary = temporary_name();
+        fs::renameat(&old_parent, name_of(from), &new_parent, &temporary)?;
         self.set_aside(to)?;
-        Ok(fs::renameat(&new_parent, &draft, &new_parent, name_of(to))?)
+        Ok(fs::renameat(&new_parent, &temporary, &new_parent, name_of(to))?)
     }
 
-    /// Moves what is at `path` to the server's own folder. What cannot be moved there stays beside `path`, under a name
-    /// that nothing obeys.
+    /// Moves the entry at `path` to the server's own folder. An entry that cannot be moved there stays beside `path`,
+    /// under a name that no program obeys.
     pub fn set_aside(&mut self, path: &Path) -> io::Result<()> {
         let Some((_, stat)) = self.find(path)? else { return Ok(()) };
         let parent = self.open_for_change(parent_of(path))?;
@@ -318,7 +331,7 @@ impl<'a> Disk<'a> {
         let harmless = PathBuf::from(format!(".holdfast-refused-{id}"));
         fs::renameat(&parent, name_of(path), &parent, &harmless)?;
 
-        let kept = self.state.join(SET_ASIDE).join(format!("{id}-{:.40}", name_of(path).to_string_lossy()));
+        let kept = self.state.join(SET_ASIDE_FOLDER).join(format!("{id}-{:.40}", name_of(path).to_string_lossy()));
         let copy = || -> io::Result<()> {
             match kind_of(&stat) {
                 FileType::Symlink => std::os::unix::fs::symlink(read_link(&parent, harmless.as_os_str())?, &kept)?,
@@ -336,8 +349,8 @@ impl<'a> Disk<'a> {
     }
 }
 
-impl Drop for Disk<'_> {
-    /// Inner folders come first, while the way to them is still open.
+impl Drop for HostFolderEditor<'_> {
+    /// Restores the modes of inner folders first, while their parents can still be entered.
     fn drop(&mut self) {
         while let Some((path, mode)) = self.unlocked.pop_last() {
             if let Ok(Some((parent, stat))) = self.find(&path)
@@ -377,11 +390,16 @@ fn open_file(parent: &OwnedFd, path: &Path, stat: &Stat) -> io::Result<File> {
     if !kind_of(stat).is_file() {
         return Err(Errno::INVAL.into());
     }
-    Ok(fs::openat(parent, name_of(path), READ, Mode::empty())?.into())
+    Ok(fs::openat(parent, name_of(path), READ_FLAGS, Mode::empty())?.into())
 }
 
-fn hash_of(file: &File) -> io::Result<(u64, String)> {
+struct FileDigest {
+    size: u64,
+    hash: String,
+}
+
+fn hash_of(file: &File) -> io::Result<FileDigest> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(file)?;
-    Ok((hasher.count(), hasher.finalize().to_string()))
+    Ok(FileDigest { size: hasher.count(), hash: hasher.finalize().to_string() })
 }

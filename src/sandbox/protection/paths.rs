@@ -1,4 +1,4 @@
-//! Host paths, and where they lead through links.
+//! Stores host paths, and finds where they lead through links.
 
 use std::borrow::Borrow;
 use std::ffi::OsString;
@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
-/// As many as Linux follows.
+/// Linux follows this many links.
 const MAX_LINKS: usize = 40;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -50,21 +50,23 @@ impl Borrow<Path> for HostPath {
     }
 }
 
-/// Where an absolute path leads. The end need not exist.
-pub(super) struct Resolved {
-    /// The links on the way, in the order in which they are met.
+/// The place that an absolute host path leads to. The final entry need not exist.
+pub(super) struct ResolvedHostPath {
+    /// The links on the way, in the order in which they were followed.
     pub links: Vec<PathBuf>,
     pub real: PathBuf,
 }
 
-impl Resolved {
+impl ResolvedHostPath {
     pub fn of(path: &Path) -> Self {
         let mut resolved = Self { links: Vec::new(), real: PathBuf::from("/") };
-        resolved.follow(path);
+        resolved.follow_links(path);
         resolved
     }
 
-    fn follow(&mut self, path: &Path) {
+    /// Follows `path` from `self.real`. This never fails, because a protected path need not exist yet. `HostView` has a
+    /// similar method, which rejects a missing path or too many links, since it decides what to expose.
+    fn follow_links(&mut self, path: &Path) {
         for component in path.components() {
             match component {
                 Component::CurDir => {}
@@ -76,7 +78,7 @@ impl Resolved {
                     {
                         self.links.push(self.real.clone());
                         self.real.pop();
-                        self.follow(&target);
+                        self.follow_links(&target);
                     }
                 }
             }
@@ -84,25 +86,25 @@ impl Resolved {
     }
 }
 
-/// An entry on disk that decides what a protected path means. It has no link before its last name.
-pub(super) struct Reference {
+/// An entry on disk that decides what a protected path refers to. Its path has no link before the last component.
+pub(super) struct ProtectedEntry {
     pub path: PathBuf,
-    pub kind: ReferenceKind,
+    pub kind: ProtectedEntryKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum ReferenceKind {
-    /// A link on the way.
+pub(super) enum ProtectedEntryKind {
+    /// A link on the way to the protected path.
     Link,
-    /// The end of the way, which is protected with all that is in it.
+    /// The final entry, which is protected with all its contents.
     Target,
-    /// The end of the way to a folder whose content is free to change.
+    /// The final entry of the path to a folder whose contents may change.
     Folder,
 }
 
 /// The canonical host folders that commands can write to through one mount.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Roots {
+pub(super) struct WritableRoots {
     /// The agent path of the mount.
     at: String,
     folder: HostPath,
@@ -110,7 +112,7 @@ pub(super) struct Roots {
     linked_git_dir: Option<HostPath>,
 }
 
-impl Roots {
+impl WritableRoots {
     pub fn new(at: String, folder: PathBuf, linked_git_dir: Option<PathBuf>) -> Self {
         Self { at, folder: folder.into(), linked_git_dir: linked_git_dir.map(Into::into) }
     }
@@ -124,21 +126,21 @@ impl Roots {
     }
 
     /// Whether `path` is a root, or lies in one.
-    pub fn covers(&self, path: &Path) -> bool {
+    pub fn contains(&self, path: &Path) -> bool {
         self.iter().any(|root| path.starts_with(root))
     }
 
     /// Whether `path` lies in a root, and is not the root itself.
-    pub fn holds(&self, path: &Path) -> bool {
-        path.parent().is_some_and(|parent| self.covers(parent))
+    pub fn strictly_contains(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|parent| self.contains(parent))
     }
 
-    /// The host path for one that a command under bubblewrap wrote down.
-    pub fn on_host(&self, agent_path: &Path) -> Option<PathBuf> {
+    /// Returns the host path for a path that a command under bubblewrap wrote into a file.
+    pub fn to_host_path(&self, agent_path: &Path) -> Option<PathBuf> {
         Some(self.folder.join(agent_path.strip_prefix(&self.at).ok()?))
     }
 
-    /// A name for `path` that a model may be shown.
+    /// Returns a name for `path` that a model may be shown.
     pub fn describe(&self, path: &Path) -> String {
         match path.strip_prefix(self.folder()) {
             Ok(rest) => format!("{:?}", Path::new(&self.at).join(rest)),
@@ -146,20 +148,23 @@ impl Roots {
         }
     }
 
-    /// The links on the way to `path`, and then its end, as far as they lie in the roots.
-    pub fn references(&self, path: &Path, kind: ReferenceKind) -> Vec<Reference> {
-        let Resolved { links, real } = Resolved::of(path);
-        let links = links.into_iter().map(|path| Reference { path, kind: ReferenceKind::Link });
-        links.chain([Reference { path: real, kind }]).filter(|reference| self.holds(&reference.path)).collect()
+    /// Returns the links on the way to `path` and then its final entry, leaving out any entry outside the roots.
+    pub fn protected_entries(&self, path: &Path, kind: ProtectedEntryKind) -> Vec<ProtectedEntry> {
+        let ResolvedHostPath { links, real } = ResolvedHostPath::of(path);
+        let links = links.into_iter().map(|path| ProtectedEntry { path, kind: ProtectedEntryKind::Link });
+        links
+            .chain([ProtectedEntry { path: real, kind }])
+            .filter(|protected| self.strictly_contains(&protected.path))
+            .collect()
     }
 
-    /// The references of several protected paths, in their order.
-    pub fn targets(&self, paths: &[HostPath]) -> Vec<Reference> {
-        paths.iter().flat_map(|path| self.references(path, ReferenceKind::Target)).collect()
+    /// Returns the entries for several protected paths, in order.
+    pub fn targets(&self, paths: &[HostPath]) -> Vec<ProtectedEntry> {
+        paths.iter().flat_map(|path| self.protected_entries(path, ProtectedEntryKind::Target)).collect()
     }
 }
 
-/// Whether `path` is `folder` or lies in it. Letter case is ignored, as some file systems do.
+/// Whether `path` is `folder` or lies in it. Letter case is ignored, because some file systems ignore it.
 pub(super) fn is_within(path: &Path, folder: &Path) -> bool {
     let mut names = path.iter();
     folder.iter().all(|wanted| names.next().is_some_and(|name| name.eq_ignore_ascii_case(wanted)))

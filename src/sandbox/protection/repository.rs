@@ -1,4 +1,4 @@
-//! Which files git obeys for a repository: its own settings and hooks, and the paths that its settings name.
+//! Finds the files that git obeys for a repository: its own settings and hooks, and the paths that its settings name.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -10,16 +10,17 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::git_config::{self, Setting};
-use super::paths::{HostPath, Resolved, Roots};
+use super::git_config::{self, GitSetting};
+use super::paths::{HostPath, ResolvedHostPath, WritableRoots};
 
-/// The names in a git directory that hold settings or hooks, or say where those are. Each decides what the later ones mean.
+/// The names in a git directory that hold settings or hooks, or say where to find them. Each entry decides what the
+/// later entries mean.
 pub(super) const GIT_FILES: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
-/// The most that is read of a configuration file.
+/// How much of a configuration file is read.
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
-/// The most that is read of a `.git` or `commondir` file.
+/// How much of a `.git` or `commondir` file is read.
 pub(super) const MAX_POINTER_BYTES: u64 = 8 << 10;
-/// As deep as git follows includes.
+/// Git follows includes to this depth.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
 /// The keys, of any section, whose value is a command line.
@@ -31,7 +32,7 @@ const HOOK_NAMES: &str = "applypatch-msg commit-msg post-applypatch post-checkou
                           pre-merge-commit pre-push pre-rebase pre-receive prepare-commit-msg proc-receive \
                           push-to-checkout reference-transaction sendemail-validate update";
 
-/// Whether git could take a folder for a git directory, given which names it has.
+/// Whether git could take a folder for a git directory. `has` says whether the folder has an entry.
 pub(super) fn has_git_layout(has: impl Fn(&str) -> bool) -> bool {
     has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
@@ -41,22 +42,22 @@ pub(super) fn is_git_dir(folder: &Path) -> bool {
     folder.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git")) || has_git_layout(has)
 }
 
-/// The start of a regular file. It is empty for anything else.
+/// Returns the first `max_bytes` of a regular file, and no bytes for anything else.
 fn read_start(path: &Path, max_bytes: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     if path.is_file()
         && let Ok(file) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
     {
-        // What cannot be read names no path to git either.
+        // A file that cannot be read names no path to git either.
         let _ = file.take(max_bytes).read_to_end(&mut bytes);
     }
     bytes
 }
 
-/// Where a `.git` or a `commondir` leads. `None` for a file that git would not follow.
-pub(super) fn pointer_target(pointer: &Path, roots: &Roots) -> Option<Resolved> {
+/// Returns the target of a `.git` or `commondir` entry, or `None` for a file that git would not follow.
+pub(super) fn pointer_target(pointer: &Path, roots: &WritableRoots) -> Option<ResolvedHostPath> {
     if !pointer.is_file() {
-        return pointer.symlink_metadata().is_ok().then(|| Resolved::of(pointer));
+        return pointer.symlink_metadata().is_ok().then(|| ResolvedHostPath::of(pointer));
     }
     let bytes = read_start(pointer, MAX_POINTER_BYTES);
     let text = if pointer.ends_with("commondir") { &bytes[..] } else { bytes.strip_prefix(b"gitdir: ")? };
@@ -64,22 +65,24 @@ pub(super) fn pointer_target(pointer: &Path, roots: &Roots) -> Option<Resolved> 
     let length = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
     let text = text[..length].split(|byte| *byte == 0).next()?;
     let target = pointer.parent()?.join(OsStr::from_bytes(text));
-    let translated = roots.on_host(&target).filter(|_| !roots.covers(&target) && !target.exists());
-    Some(Resolved::of(&translated.unwrap_or(target)))
+    match roots.to_host_path(&target) {
+        Some(translated) if !roots.contains(&target) && !target.exists() => Some(ResolvedHostPath::of(&translated)),
+        _ => Some(ResolvedHostPath::of(&target)),
+    }
 }
 
-/// What some configuration files say about paths.
+/// The paths that a set of git configuration files name.
 #[derive(Clone, Default)]
-pub(super) struct GitSettings {
-    /// The files that were read, whether or not they exist, each before those that it includes.
+pub(super) struct GitConfigPaths {
+    /// The files that were read, whether or not they exist. Each file comes before the files that it includes.
     files: Vec<PathBuf>,
     hooks_paths: Vec<PathBuf>,
     /// The words of command lines, apart from programs that are looked for on `PATH`.
     command_words: Vec<PathBuf>,
 }
 
-impl GitSettings {
-    /// Those of the machine and of the server's user.
+impl GitConfigPaths {
+    /// Reads the configuration of the machine and of the server's user.
     pub fn global() -> Self {
         let variable = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = std::env::home_dir();
@@ -95,7 +98,8 @@ impl GitSettings {
         settings
     }
 
-    /// An include counts whatever its condition is, since that may hold later.
+    /// Reads one file and its includes. A conditional include always counts, because its condition may become true
+    /// later.
     fn read(&mut self, file: PathBuf, depth: usize) {
         if depth > MAX_INCLUDE_DEPTH || self.files.contains(&file) {
             return;
@@ -121,16 +125,17 @@ fn expand_home(value: &str) -> PathBuf {
     below_home.unwrap_or_else(|| value.into())
 }
 
-/// A folder in which git runs hooks, with its git directory. For a bare repository, and during a push, they are the same.
+/// A folder in which git runs hooks, with its git directory. For a bare repository, and during a push, the two are the
+/// same folder.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Checkout {
+pub(super) struct GitCheckout {
     pub worktree: HostPath,
     pub git_dir: HostPath,
 }
 
-impl Checkout {
-    /// The checkout whose `.git` is in `folder`.
-    pub fn at(folder: &Path, roots: &Roots) -> Option<Self> {
+impl GitCheckout {
+    /// Returns the checkout whose `.git` is in `folder`.
+    pub fn at(folder: &Path, roots: &WritableRoots) -> Option<Self> {
         let git_dir = pointer_target(&folder.join(".git"), roots)?.real;
         Some(Self { worktree: folder.to_owned().into(), git_dir: git_dir.into() })
     }
@@ -141,12 +146,12 @@ impl Checkout {
 
     fn common_dir(&self) -> PathBuf {
         let named = read_start(&self.git_dir.join("commondir"), MAX_POINTER_BYTES);
-        Resolved::of(&self.git_dir.join(OsStr::from_bytes(named.trim_ascii_end()))).real
+        ResolvedHostPath::of(&self.git_dir.join(OsStr::from_bytes(named.trim_ascii_end()))).real
     }
 
-    /// The paths that git obeys beyond its own files: what those link to, and what the settings name. Each comes before
-    /// those that its content names.
-    pub fn configured_paths(&self, global: &GitSettings) -> Vec<HostPath> {
+    /// Returns the paths that git obeys beyond its own files: the targets of their links, and the paths that the
+    /// settings name. Each path comes before the paths that its content names.
+    pub fn configured_paths(&self, global: &GitConfigPaths) -> Vec<HostPath> {
         let common_dir = self.common_dir();
         let config = common_dir.join("config");
         let worktree_config = self.git_dir.join("config.worktree");
@@ -172,9 +177,9 @@ impl Checkout {
         paths.into_iter().map(HostPath::from).collect()
     }
 
-    /// What has to be protected of a folder that `core.hooksPath` names.
+    /// Returns the paths to protect for a folder that `core.hooksPath` names.
     fn hooks_at(&self, folder: &Path) -> Vec<PathBuf> {
-        let holds_worktree = |folder: &Path| self.worktree.starts_with(Resolved::of(folder).real);
+        let holds_worktree = |folder: &Path| self.worktree.starts_with(ResolvedHostPath::of(folder).real);
         if holds_worktree(folder) {
             return HOOK_NAMES.split(' ').map(|name| folder.join(name)).collect();
         }
@@ -190,26 +195,33 @@ fn links_in(folder: &Path) -> BTreeSet<PathBuf> {
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path()).collect()
 }
 
-/// The paths that git obeys when it is run in the mounted folder itself. Unlike those of a nested repository, they
-/// cannot be deleted.
-pub(super) fn fixed_paths(roots: &Roots, global: &GitSettings) -> Vec<HostPath> {
+/// Returns the checkouts whose `.git` is in the mounted folder or in a folder above it, innermost first.
+pub(super) fn enclosing_checkouts(roots: &WritableRoots) -> Vec<GitCheckout> {
+    roots.folder().ancestors().filter_map(|folder| GitCheckout::at(folder, roots)).collect()
+}
+
+/// Returns the paths that git obeys when it runs in the mounted folder itself, given the [`enclosing_checkouts`].
+/// Unlike the paths of a nested repository, these paths cannot be deleted.
+pub(super) fn fixed_paths(enclosing_checkouts: &[GitCheckout], global: &GitConfigPaths) -> Vec<HostPath> {
     let mut paths: Vec<HostPath> = global.files.iter().cloned().map(HostPath::from).collect();
-    for checkout in roots.folder().ancestors().filter_map(|folder| Checkout::at(folder, roots)) {
+    for checkout in enclosing_checkouts {
         let dot_git = checkout.worktree.join(".git");
-        // Where `.git` is a link to a folder, the way through it is protected too.
+        // If `.git` is a link to a folder, the link is protected too.
         let git_dir = if dot_git.is_dir() { dot_git.as_path() } else { &*checkout.git_dir };
-        paths.extend(dot_git.is_file().then(|| dot_git.clone().into()));
+        if dot_git.is_file() {
+            paths.push(dot_git.clone().into());
+        }
         paths.extend(GIT_FILES.map(|name| git_dir.join(name).into()));
         paths.extend(checkout.configured_paths(global));
     }
     paths
 }
 
-/// Whether a setting may stay in a repository that a command has made.
-pub(super) fn may_stay(setting: &Setting, git_dir: &Path, roots: &Roots) -> bool {
+/// Whether a setting may stay in a repository that a command has created.
+pub(super) fn may_stay(setting: &GitSetting, git_dir: &Path, roots: &WritableRoots) -> bool {
     // A submodule's repository names its checkout. Git would write to any folder that is named there.
     let names_own_checkout = |value: &str| {
-        let checkout = Resolved::of(&git_dir.join(value));
+        let checkout = ResolvedHostPath::of(&git_dir.join(value));
         checkout.links.is_empty() && checkout.real.starts_with(roots.folder()) && setting.is_plain_text()
     };
     setting.is_harmless() || setting.is("core", "worktree") && setting.value.as_deref().is_some_and(names_own_checkout)

@@ -1,74 +1,92 @@
-//! A command's output, in bounded memory: its head and tail for the result, and its beginning as live text.
+//! Collects a command's output in bounded memory: its head and tail for the result, and its beginning as live text.
 //!
-//! The stream opens with whatever the sandbox says while it is set up, then a NUL from the shell. Only what follows
-//! the NUL is the command's. It passes a `terminal` before it is cut, so redrawn lines take no room in the result. The
-//! live text is as it came.
+//! The stream starts with any messages that the sandbox prints during setup, followed by a NUL from the shell. Only the
+//! bytes after the NUL come from the command. They pass through a `terminal` before they are truncated, so redrawn
+//! lines take no room in the result. The live text does not pass through the terminal.
 
 use std::collections::VecDeque;
 
-use super::terminal::Terminal;
+use encoding_rs::{Decoder, UTF_8};
 
-/// How much of each end the result keeps.
+use super::terminal::TerminalEmulator;
+
+/// How many bytes of the head, and of the tail, the result keeps.
 const KEPT_BYTES: usize = 1 << 20;
 const LIVE_BYTES: usize = 256 << 10;
-const COMPLAINT_BYTES: usize = 2 << 10;
+const MAX_SETUP_MESSAGE_BYTES: usize = 2 << 10;
 const LIVE_NOTE: &str = "\n[live output stops here]\n";
 
-#[derive(Default)]
-pub(super) struct Output {
+/// Collects one output stream of a command.
+pub(super) struct OutputCollector {
     started: bool,
-    complaint: Vec<u8>,
-    /// The first bytes of a character whose rest has not come yet.
-    unfinished: Vec<u8>,
-    /// `None` keeps the text exactly.
-    terminal: Option<Terminal>,
+    /// What the sandbox printed before the shell started.
+    setup_messages: Vec<u8>,
+    decoder: Decoder,
+    /// With no terminal, the text is kept exactly as it arrived.
+    terminal: Option<TerminalEmulator>,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped: u64,
-    /// How much text has come. The first of it has gone out live.
+    /// How many bytes of text have arrived. Only the first `LIVE_BYTES` are sent as live text.
     received: usize,
 }
 
-impl Output {
-    /// For a script, or a program's standard error.
+impl OutputCollector {
+    /// Creates a collector that keeps what a terminal would show, for a script or for a program's standard error.
     pub fn as_shown() -> Self {
-        Self { terminal: Some(Terminal::default()), ..Self::default() }
+        Self { terminal: Some(TerminalEmulator::default()), ..Self::exact() }
     }
 
-    /// For a program's result, which is data.
+    /// Creates a collector that keeps the exact text, for a program's result, which is data.
     pub fn exact() -> Self {
-        Self::default()
+        Self {
+            started: false,
+            setup_messages: Vec::new(),
+            decoder: UTF_8.new_decoder_without_bom_handling(),
+            terminal: None,
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            dropped: 0,
+            received: 0,
+        }
     }
 
-    /// For a stream that is all the command's.
+    /// Like [`Self::as_shown`], for a stream that has no setup messages and no NUL marker.
     pub fn unmarked() -> Self {
         Self { started: true, ..Self::as_shown() }
     }
 
-    /// Whether the shell came to run the command.
+    /// Whether the shell got as far as running the command.
     pub fn started(&self) -> bool {
         self.started
     }
 
-    /// What was said before that.
-    pub fn complaint(&self) -> String {
-        String::from_utf8_lossy(&self.complaint).trim().trim_end_matches('.').to_owned()
+    /// Returns what the sandbox printed before the shell started, if it printed anything.
+    pub fn setup_messages(&self) -> Option<String> {
+        let text = String::from_utf8_lossy(&self.setup_messages);
+        let text = text.trim().trim_end_matches('.');
+        if text.is_empty() { None } else { Some(text.to_owned()) }
     }
 
     pub fn push(&mut self, mut bytes: &[u8], live: &mut dyn FnMut(String)) {
         if !self.started {
             let mut parts = bytes.splitn(2, |&byte| byte == 0);
-            let room = COMPLAINT_BYTES - self.complaint.len();
-            self.complaint.extend(parts.next().unwrap_or_default().iter().take(room));
+            let room = MAX_SETUP_MESSAGE_BYTES - self.setup_messages.len();
+            self.setup_messages.extend(parts.next().unwrap_or_default().iter().take(room));
             let Some(rest) = parts.next() else { return };
             self.started = true;
             bytes = rest;
         }
-        let mut pending = std::mem::take(&mut self.unfinished);
-        pending.extend(bytes);
-        let whole = whole_characters(&pending);
-        self.push_text(&String::from_utf8_lossy(whole), live);
-        self.unfinished = pending[whole.len()..].into();
+        let text = self.decode(bytes, false);
+        self.push_text(&text, live);
+    }
+
+    fn decode(&mut self, bytes: &[u8], is_last: bool) -> String {
+        // With this capacity, the decoder consumes all of its input.
+        let capacity = self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(bytes.len());
+        let mut text = String::with_capacity(capacity);
+        let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
+        text
     }
 
     fn push_text(&mut self, text: &str, live: &mut dyn FnMut(String)) {
@@ -98,8 +116,8 @@ impl Output {
     }
 
     pub fn finish(mut self, live: &mut dyn FnMut(String)) -> String {
-        let unfinished = std::mem::take(&mut self.unfinished);
-        self.push_text(&String::from_utf8_lossy(&unfinished), live);
+        let rest = self.decode(&[], true);
+        self.push_text(&rest, live);
         if let Some(terminal) = self.terminal.take() {
             self.keep(&terminal.finish());
         }
@@ -107,30 +125,24 @@ impl Output {
             self.head.extend(self.tail);
             return String::from_utf8_lossy(&self.head).into_owned();
         }
-        let head = whole_characters(&self.head);
+        // The cuts may have split a character at the end of the head, and another at the start of the tail.
+        let head = self.head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let tail = self.tail.make_contiguous();
-        let (cut, tail) = tail.split_at(tail.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count());
-        let dropped = self.dropped + (self.head.len() - head.len() + cut.len()) as u64;
-        let head = String::from_utf8_lossy(head);
+        let split_bytes = tail.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count();
+        let tail = &tail[split_bytes..];
+        let dropped = self.dropped + (self.head.len() - head.len() + split_bytes) as u64;
         let tail = String::from_utf8_lossy(tail);
         format!("{head}\n[{dropped} bytes of output dropped]\n{tail}")
     }
-}
-
-/// `bytes`, less a character at the end that is begun but not finished.
-fn whole_characters(bytes: &[u8]) -> &[u8] {
-    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-    let unfinished = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-    if unfinished { &bytes[..bytes.len() - last.len()] } else { bytes }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The live text and the result, for a stream that comes in pieces of `size` bytes.
+    /// Returns the live text and the result for a stream that arrives in pieces of `size` bytes.
     fn read(stream: &[u8], size: usize) -> (String, String) {
-        let mut output = Output::as_shown();
+        let mut output = OutputCollector::as_shown();
         let mut live = String::new();
         for piece in stream.chunks(size) {
             output.push(piece, &mut |text| live += &text);
@@ -165,7 +177,7 @@ mod tests {
 
     #[test]
     fn a_programs_result_stays_exact() {
-        let mut output = Output::exact();
+        let mut output = OutputCollector::exact();
         output.push(b"\0a,b\r\n\x1b[1m\r", &mut drop);
         assert_eq!(output.finish(&mut drop), "a,b\r\n\x1b[1m\r");
     }

@@ -1,8 +1,8 @@
-//! The sandbox for an agent's next command, made while the last one runs and the model thinks.
+//! Creates the sandbox for an agent's next command while the previous command runs and the model thinks.
 //!
-//! Making one is most of the cost of a short command. A spare waits before the shell is executed, so nothing runs in it
-//! but bubblewrap, and it serves one command. That command is planned as if there were no spare, and takes it only if
-//! the plan and the host are still the same.
+//! Creating a sandbox is most of the cost of a short command. A spare sandbox waits before the shell is executed, so
+//! only bubblewrap runs in it, and it serves a single command. That command is planned as if there were no spare, and
+//! takes the spare only if the plan and the host are still the same.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,57 +10,60 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::os::Likeness;
-use super::watch::Started;
+use super::os::SandboxFingerprint;
+use super::startup::StartedCommand;
 
-/// In the whole process. Commands beyond them make their sandbox when they are called.
-static PLACES: Semaphore = Semaphore::const_new(16);
+/// Limits the spare sandboxes of the whole process. Beyond the limit, a command creates its sandbox when it is called.
+static SPARE_PERMITS: Semaphore = Semaphore::const_new(16);
 
-/// Where a spare is wanted this soon after it was begun, commands come faster than sandboxes, and two are made at once.
-const HURRY: Duration = Duration::from_millis(50);
+/// If a spare is needed this soon after it was started, commands are arriving faster than sandboxes are created, so two
+/// spares are kept.
+const HIGH_DEMAND_THRESHOLD: Duration = Duration::from_millis(50);
 
-/// Empty until a command has run. Dropping it ends the sandboxes that wait.
+/// The sandboxes that wait for an agent's next commands. There are none until a command has run. Dropping this value
+/// ends the waiting sandboxes.
 #[derive(Default)]
-pub struct Spare(Mutex<Stock>);
+pub struct SpareSandboxes(Mutex<SpareQueue>);
 
 #[derive(Default)]
-struct Stock {
-    waiting: VecDeque<Waiting>,
-    is_hurried: bool,
+struct SpareQueue {
+    waiting: VecDeque<WaitingSandbox>,
+    is_in_high_demand: bool,
 }
 
-struct Waiting {
-    likeness: Likeness,
-    started: Started,
+struct WaitingSandbox {
+    fingerprint: SandboxFingerprint,
+    started: StartedCommand,
     since: Instant,
-    _place: SemaphorePermit<'static>,
+    _permit: SemaphorePermit<'static>,
 }
 
-impl Spare {
-    /// One that does not fit is ended, with any behind it.
-    pub(super) fn take(&self, wanted: Option<&Likeness>) -> Option<Started> {
-        let mut stock = self.0.lock();
-        let Waiting { likeness, started, since, .. } = stock.waiting.pop_front()?;
-        if !wanted.is_some_and(|wanted| likeness.can_stand_for(wanted)) || !started.is_alive() {
-            *stock = Stock::default();
+impl SpareSandboxes {
+    /// Takes the next spare if it matches `wanted`. A spare that does not match is ended, along with any spares behind
+    /// it.
+    pub(super) fn take(&self, wanted: Option<&SandboxFingerprint>) -> Option<StartedCommand> {
+        let mut queue = self.0.lock();
+        let WaitingSandbox { fingerprint, started, since, .. } = queue.waiting.pop_front()?;
+        if !wanted.is_some_and(|wanted| fingerprint.can_replace(wanted)) || !started.is_alive() {
+            *queue = SpareQueue::default();
             return None;
         }
-        stock.is_hurried = since.elapsed() < HURRY;
+        queue.is_in_high_demand = since.elapsed() < HIGH_DEMAND_THRESHOLD;
         Some(started)
     }
 
-    /// Calls `start` only where there is room.
-    pub(super) fn refill(&self, mut start: impl FnMut() -> Option<(Likeness, Started)>) {
-        let mut stock = self.0.lock();
-        while stock.waiting.len() <= usize::from(stock.is_hurried)
-            && let Ok(_place) = PLACES.try_acquire()
-            && let Some((likeness, started)) = start()
+    /// Adds spares by calling `start`, as long as there is room for them.
+    pub(super) fn refill(&self, mut start: impl FnMut() -> Option<(SandboxFingerprint, StartedCommand)>) {
+        let mut queue = self.0.lock();
+        while queue.waiting.len() <= usize::from(queue.is_in_high_demand)
+            && let Ok(_permit) = SPARE_PERMITS.try_acquire()
+            && let Some((fingerprint, started)) = start()
         {
-            stock.waiting.push_back(Waiting { likeness, started, since: Instant::now(), _place });
+            queue.waiting.push_back(WaitingSandbox { fingerprint, started, since: Instant::now(), _permit });
         }
     }
 
-    /// The supervisor of the sandbox that is next.
+    /// Returns the supervisor of the next spare.
     #[cfg(all(test, target_os = "linux"))]
     pub(super) fn supervisor(&self) -> Option<rustix::process::Pid> {
         self.0.lock().waiting.front().map(|waiting| waiting.started.supervisor.pid())

@@ -1,7 +1,7 @@
 //! Turns a command's output into the plain text that a terminal would be left showing.
 //!
 //! Carriage returns, backspaces, erasing and cursor movement take effect. Colours, titles, links and all other escape
-//! sequences are dropped. A line is handed on once it has scrolled out of the cursor's reach, so memory is bounded.
+//! sequences are dropped. A line is emitted once it has scrolled out of the cursor's reach, so memory is bounded.
 
 use std::collections::VecDeque;
 
@@ -10,25 +10,25 @@ use vte::{Params, Parser, Perform};
 
 /// The height of the screen.
 const ROWS: usize = 100;
-/// A longer line is handed on in pieces, and a carriage return goes back only to the start of the last.
+/// A longer line is emitted in pieces, and a carriage return goes back only to the start of the last piece.
 const MAX_COLUMNS: usize = 16 << 10;
 /// How far to the right an escape sequence can put the cursor. The gap is filled with spaces.
 const MAX_JUMP: usize = 500;
-/// The parser holds a title or a link in memory until it ends.
+/// The parser holds a title or a link in memory until the sequence ends, so the length of a sequence is limited.
 const MAX_SEQUENCE_BYTES: usize = 1 << 20;
-/// Fills the second cell of a wide character. It is a control character, and so never part of the text.
+/// Fills the second cell of a wide character. This is a control character, so it is never part of the text.
 const WIDE_TAIL: char = '\u{1}';
 const ESCAPE: char = '\u{1b}';
 
 #[derive(Default)]
-pub(super) struct Terminal {
-    screen: Screen,
-    /// While an escape sequence is open: its parser, and its length so far.
+pub(super) struct TerminalEmulator {
+    screen: TerminalScreen,
+    /// While an escape sequence is open, this holds its parser and its length so far.
     sequence: Option<(Parser, usize)>,
 }
 
-impl Terminal {
-    /// Gives the text that can no longer change.
+impl TerminalEmulator {
+    /// Processes more output, and returns the text that can no longer change.
     pub fn push(&mut self, mut text: &str) -> String {
         while let Some(first) = text.chars().next() {
             let mut length = first.len_utf8();
@@ -45,11 +45,11 @@ impl Terminal {
         std::mem::take(&mut self.screen.settled)
     }
 
-    /// Gives the rest of the text.
+    /// Returns the rest of the text.
     pub fn finish(mut self) -> String {
         let rows = &mut self.screen.rows;
         // A cursor that has moved up leaves erased rows below it.
-        while rows.len() > self.screen.row + 1 && rows.back().is_some_and(Row::is_blank) {
+        while rows.len() > self.screen.row + 1 && rows.back().is_some_and(ScreenRow::is_blank) {
             rows.pop_back();
         }
         self.screen.settle_all();
@@ -61,11 +61,11 @@ impl Terminal {
         *length += character.len();
         // A stray escape in a binary file must not swallow all that follows it.
         let is_abandoned = character == "\n" || *length > MAX_SEQUENCE_BYTES;
-        let mut performer = Performer { screen: &mut self.screen, is_done: false };
+        let mut handler = EscapeHandler { screen: &mut self.screen, is_done: false };
         if !is_abandoned {
-            parser.advance(&mut performer, character.as_bytes());
+            parser.advance(&mut handler, character.as_bytes());
         }
-        if is_abandoned || performer.is_done {
+        if is_abandoned || handler.is_done {
             self.sequence = None;
         }
         if character == "\n" {
@@ -74,19 +74,20 @@ impl Terminal {
     }
 }
 
-/// Tabs and NULs stay as they are: they separate the fields of what some commands print.
+/// Whether a character is copied to the screen. Tabs and NULs are, because some commands use them to separate fields.
 fn is_plain(character: char) -> bool {
     matches!(character, ' '..='~' | '\n' | '\t' | '\0' | '\u{a0}'..)
 }
 
 #[derive(Default)]
-struct Row {
+struct ScreenRow {
     cells: Vec<char>,
-    /// Programs erase by writing spaces, so those at the end of such a row are not text.
+    /// Whether any cell was overwritten. Programs erase by writing spaces, so trailing spaces in such a row are not
+    /// text.
     is_redrawn: bool,
 }
 
-impl Row {
+impl ScreenRow {
     fn is_blank(&self) -> bool {
         self.cells.iter().all(|cell| *cell == ' ')
     }
@@ -98,26 +99,37 @@ impl Row {
 }
 
 #[derive(Default)]
-struct Screen {
-    /// The text above the screen that has not been handed on yet.
+struct TerminalScreen {
+    /// The text that has scrolled off the screen and has not been emitted yet.
     settled: String,
     /// Rows are added as the cursor writes to them.
-    rows: VecDeque<Row>,
+    rows: VecDeque<ScreenRow>,
     row: usize,
     column: usize,
-    /// The row and the column of the saved cursor.
-    saved: (usize, usize),
+    saved_row: usize,
+    saved_column: usize,
 }
 
-impl Screen {
-    fn current_row(&mut self) -> &mut Row {
+impl TerminalScreen {
+    fn save_cursor(&mut self) {
+        self.saved_row = self.row;
+        self.saved_column = self.column;
+    }
+
+    fn restore_cursor(&mut self) {
+        self.row = self.saved_row;
+        self.column = self.saved_column;
+    }
+
+    fn current_row(&mut self) -> &mut ScreenRow {
         if self.rows.len() <= self.row {
-            self.rows.resize_with(self.row + 1, Row::default);
+            self.rows.resize_with(self.row + 1, ScreenRow::default);
         }
         &mut self.rows[self.row]
     }
 
-    /// `text` is plain. Of a flood of it, most scrolls past at once and need not be drawn.
+    /// Writes text that has only plain characters. Most of a very long text scrolls past at once, and need not be
+    /// drawn.
     fn write(&mut self, mut text: &str) {
         let is_at_end = self.row + 1 >= self.rows.len() && self.column == self.current_row().cells.len();
         let scrolls_past = || match text.rmatch_indices('\n').nth(ROWS - 1) {
@@ -177,18 +189,21 @@ impl Screen {
             top.append_to(&mut self.settled);
             self.settled.push('\n');
             self.row -= 1;
-            self.saved.0 = self.saved.0.saturating_sub(1);
+            self.saved_row = self.saved_row.saturating_sub(1);
         }
     }
 
-    /// Empties the screen into the settled text. What is written next continues the last row.
+    /// Moves the whole screen into the settled text. The next text that is written continues the last row.
     fn settle_all(&mut self) {
         for (number, row) in self.rows.drain(..).enumerate() {
-            self.settled.extend((number > 0).then_some('\n'));
+            if number > 0 {
+                self.settled.push('\n');
+            }
             row.append_to(&mut self.settled);
         }
         self.move_to(0, 0);
-        self.saved = (0, 0);
+        self.saved_row = 0;
+        self.saved_column = 0;
     }
 
     fn move_to(&mut self, row: usize, column: usize) {
@@ -196,7 +211,8 @@ impl Screen {
         self.column = column.min(self.column.max(MAX_JUMP));
     }
 
-    /// Mode 0 erases from the cursor on, 1 up to it, and 2 the whole row.
+    /// Erases part of the current row. Mode 0 erases from the cursor onwards, mode 1 up to the cursor, and mode 2 the
+    /// whole row.
     fn erase_in_row(&mut self, mode: usize) {
         let column = self.column;
         let row = self.current_row();
@@ -210,7 +226,7 @@ impl Screen {
         }
     }
 
-    /// The modes are those for a row. Mode 3 asks to erase what has scrolled away, which stays.
+    /// Erases part of the screen, with the same modes as for a row. Mode 3, which erases the scrollback, is ignored.
     fn erase_in_screen(&mut self, mode: usize) {
         match mode {
             0 => {
@@ -227,14 +243,15 @@ impl Screen {
     }
 }
 
-/// Carries out one escape sequence.
-struct Performer<'a> {
-    screen: &'a mut Screen,
+/// Applies one escape sequence to the screen.
+struct EscapeHandler<'a> {
+    screen: &'a mut TerminalScreen,
     is_done: bool,
 }
 
-impl Perform for Performer<'_> {
-    /// The parser has dropped a sequence that it could not read, and this is the text after it.
+impl Perform for EscapeHandler<'_> {
+    /// Called when the parser has dropped a sequence that it could not read. `character` is the text after that
+    /// sequence.
     fn print(&mut self, character: char) {
         if is_plain(character) {
             self.screen.print(character);
@@ -246,7 +263,7 @@ impl Perform for Performer<'_> {
         self.screen.control(byte.into());
     }
 
-    /// Without a bell, the sequence ends with an escape sequence of its own.
+    /// A sequence that does not end with a bell ends with another escape sequence, which the parser has yet to finish.
     fn osc_dispatch(&mut self, _params: &[&[u8]], bell_terminated: bool) {
         self.is_done = bell_terminated;
     }
@@ -255,8 +272,8 @@ impl Perform for Performer<'_> {
         self.is_done = true;
         let screen = &mut *self.screen;
         match (intermediates, byte) {
-            ([], b'7') => screen.saved = (screen.row, screen.column),
-            ([], b'8') => (screen.row, screen.column) = screen.saved,
+            ([], b'7') => screen.save_cursor(),
+            ([], b'8') => screen.restore_cursor(),
             ([], b'M') => screen.row = screen.row.saturating_sub(1),
             ([], b'D' | b'E') => screen.line_feed(),
             ([], b'c') => {
@@ -276,7 +293,7 @@ impl Perform for Performer<'_> {
             |position| params.iter().nth(position).and_then(<[u16]>::first).map_or(0, |value| usize::from(*value));
         let count = param(0).max(1);
         let screen = &mut *self.screen;
-        let Screen { row, column, .. } = *screen;
+        let TerminalScreen { row, column, .. } = *screen;
         match action {
             'A' => screen.move_to(row.saturating_sub(count), column),
             'B' => screen.move_to(row + count, column),
@@ -289,8 +306,8 @@ impl Perform for Performer<'_> {
             'J' => screen.erase_in_screen(param(0)),
             'K' => screen.erase_in_row(param(0)),
             'M' if row < screen.rows.len() => drop(screen.rows.drain(row..screen.rows.len().min(row + count))),
-            's' => screen.saved = (row, column),
-            'u' => (screen.row, screen.column) = screen.saved,
+            's' => screen.save_cursor(),
+            'u' => screen.restore_cursor(),
             _ => {}
         }
     }
@@ -300,12 +317,12 @@ impl Perform for Performer<'_> {
 mod tests {
     use super::*;
 
-    /// The text must not depend on how the output was cut into pieces.
+    /// Returns the text that `output` leaves, and checks that the text does not depend on how the output is split.
     #[track_caller]
     fn shown(output: &str) -> String {
-        let mut whole = Terminal::default();
+        let mut whole = TerminalEmulator::default();
         let text = whole.push(output) + &whole.finish();
-        let mut pieces = Terminal::default();
+        let mut pieces = TerminalEmulator::default();
         let settled: String = output.chars().map(|c| pieces.push(c.encode_utf8(&mut [0; 4]))).collect();
         assert!(settled + &pieces.finish() == text);
         text
@@ -350,7 +367,7 @@ mod tests {
 
     #[test]
     fn what_is_held_is_bounded() {
-        let mut terminal = Terminal::default();
+        let mut terminal = TerminalEmulator::default();
         let far = "\x1b[65535B\x1b[65535C\x1b[65535Cx".repeat(3);
         terminal.push(&format!("{far}\x1b]0;{}", "t".repeat(MAX_SEQUENCE_BYTES + 3 * MAX_COLUMNS)));
         assert!(terminal.sequence.is_none());

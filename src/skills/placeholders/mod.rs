@@ -1,8 +1,8 @@
 //! Resolves the placeholders by which skills that were written for other tools refer to their own files.
 //!
-//! In a file that the agent cannot change, each is replaced by a path that works in commands and in the file tools. A
-//! file that it can change is shown as it is, so that edits match, and a note says what each placeholder stands for.
-//! Every look at a file goes through the agent's sandbox.
+//! In a file that the agent cannot change, each placeholder is replaced by a path that works in commands and in the
+//! file tools. A file that the agent can change is shown unchanged, so that edits match, and a note says what each
+//! placeholder stands for. Every file access goes through the agent's sandbox.
 
 mod syntax;
 
@@ -10,70 +10,74 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use self::syntax::{Meaning, Placeholder};
-use super::sources::PROJECT;
-use super::{PLUGIN_MANIFESTS, ROOT, Skill, Source, seen, walk};
-use crate::agent::{Definition, SkillPlace};
-use crate::sandbox::{AgentPath, LastLink, Sandbox};
+use self::syntax::{PlaceholderKind, SkillPlaceholder};
+use super::catalog::{SKILLS_ROOT, Skill, SkillSourceInfo};
+use super::sandboxed;
+use super::sources::PROJECT_SKILLS_PATH;
+use super::walk::{self, PLUGIN_MANIFESTS};
+use crate::agent::{AgentDefinition, SkillSourceLocation};
+use crate::sandbox::{AgentPath, FinalSymlinkPolicy, Sandbox};
 
-/// Of one file. Each may cost a look at the disk, so any further ones stay as they are.
+/// The limit for one file. Each placeholder may cost a disk access, so any further placeholders stay unchanged.
 const MAX_PLACEHOLDERS: usize = 2_000;
-/// The most lines of a note.
+/// The most notes for one file.
 const MAX_NOTES: usize = 12;
-/// Below the workspace, with a folder for each plugin.
+/// The folder below the workspace that holds a data folder for each plugin.
 const PLUGIN_DATA: &str = ".agents/data";
 
-/// Knows where an agent's skills are.
-pub struct Placeholders {
+/// Resolves the placeholders in the files of one agent's skills.
+pub struct PlaceholderResolver {
     /// The sources that lie outside `/holdfast/skills`.
     other_sources: Vec<AgentPath>,
 }
 
-/// A skill's file as the model is shown it. It has the same lines as the file.
+/// A skill's file as the model sees it. The text has the same lines as the file.
 #[derive(Debug, PartialEq)]
-pub struct Resolved {
+pub struct ResolvedSkillText {
     pub text: String,
     /// Sentences that explain what the text still holds, or what was changed in it.
     pub notes: Vec<String>,
 }
 
-impl Placeholders {
-    pub fn new(definition: &Definition) -> Self {
-        let listed = definition.skills.iter().filter_map(|source| match &source.place {
-            SkillPlace::Seen(path) => Some(path.clone()),
-            SkillPlace::Host { .. } => None,
+impl PlaceholderResolver {
+    pub fn new(definition: &AgentDefinition) -> Self {
+        let listed = definition.skills.iter().filter_map(|source| match &source.location {
+            SkillSourceLocation::AgentPath(path) => Some(path.clone()),
+            SkillSourceLocation::Host { .. } => None,
         });
-        let project = definition.discover_skills.then(|| PROJECT.to_owned());
+        let project = definition.discover_skills.then(|| PROJECT_SKILLS_PATH.to_owned());
         // The `skills` folder beside agent.yaml is also mounted at its host path.
         let beside = definition.file.as_ref().map(|file| file.with_file_name("skills").display().to_string());
         let paths = listed.chain(project).chain(beside);
         Self { other_sources: paths.filter_map(|path| AgentPath::parse(&path).ok()).collect() }
     }
 
-    /// Whether `path` is a Markdown file in a source of skills. Does no I/O.
+    /// Whether `path` is a Markdown file in a source of skills. This function does no I/O.
     pub fn applies_to(&self, path: &AgentPath) -> bool {
         let extension = Path::new(path.name()).extension();
         extension.is_some_and(|extension| extension.eq_ignore_ascii_case("md")) && self.source_of(path).is_some()
     }
 
-    /// `text` is the content of the file at `path`. This blocks.
-    pub fn resolve(&self, path: &AgentPath, text: &str, sandbox: &Sandbox, thread_id: &str) -> Resolved {
-        let Some(source) = self.source_of(path) else { return Resolved { text: text.into(), notes: Vec::new() } };
+    /// Resolves the placeholders in `text`, the content of the file at `path`. This function blocks.
+    pub fn resolve(&self, path: &AgentPath, text: &str, sandbox: &Sandbox, thread_id: &str) -> ResolvedSkillText {
+        let Some(source) = self.source_of(path) else {
+            return ResolvedSkillText { text: text.into(), notes: Vec::new() };
+        };
         let file = SkillFile::new(self, path, source, sandbox);
         let is_writable = sandbox.check_write(path).is_ok();
         let mut shown = String::new();
         let mut copied_to = 0;
         let mut notes = BTreeSet::new();
         for placeholder in syntax::find(text).into_iter().take(MAX_PLACEHOLDERS) {
-            match file.value_of(&placeholder, thread_id) {
-                Some((written, value)) if is_writable || file.is_example(&placeholder) => {
+            match file.replacement(&placeholder, thread_id) {
+                Some(PlaceholderReplacement { written, value }) if is_writable || file.is_example(&placeholder) => {
                     notes.insert(format!("In commands and paths, write {value} in place of {written}."));
                 }
-                Some((written, value)) => {
+                Some(PlaceholderReplacement { written, value }) => {
                     shown.extend([&text[copied_to..placeholder.start], &value]);
                     copied_to = placeholder.start + written.len();
                 }
-                None if placeholder.meaning == Meaning::PluginFolder => {
+                None if placeholder.kind == PlaceholderKind::PluginFolder => {
                     notes.insert(format!(
                         "{} is the folder of this skill's plugin, which is not among your files. If you need it, tell \
                          the user to list the plugin's whole folder as the source of skills.",
@@ -89,11 +93,11 @@ impl Placeholders {
         }
         all_notes.extend(notes);
         all_notes.truncate(MAX_NOTES);
-        Resolved { text: shown + &text[copied_to..], notes: all_notes }
+        ResolvedSkillText { text: shown + &text[copied_to..], notes: all_notes }
     }
 
     fn source_of(&self, path: &AgentPath) -> Option<AgentPath> {
-        let root = AgentPath::parse(ROOT).ok()?;
+        let root = AgentPath::parse(SKILLS_ROOT).ok()?;
         match path.below(&root) {
             Some(rest) => root.join(rest.split('/').next()?).ok(),
             None => self.other_sources.iter().find(|source| path.below(source).is_some()).cloned(),
@@ -101,7 +105,7 @@ impl Placeholders {
     }
 }
 
-/// Explains what other tools do to a SKILL.md when they start it, since here the model reads the file itself.
+/// Explains what other tools do to a SKILL.md when they start the skill, because here the model reads the file itself.
 fn invocation_notes(text: &str) -> Vec<String> {
     let mut notes = Vec::new();
     let has_arguments = ["$ARGUMENTS", "${ARGUMENTS}", "{{args}}", "\nargument-hint:", "\narguments:"];
@@ -120,9 +124,15 @@ fn invocation_notes(text: &str) -> Vec<String> {
     notes
 }
 
-/// One file in a source, and the folders around it. Each is looked for only once a placeholder needs it.
+struct PlaceholderReplacement {
+    /// The text to replace, which begins with the placeholder.
+    written: String,
+    value: String,
+}
+
+/// One file in a source, and the folders around that file. Each folder is looked for only when a placeholder needs it.
 struct SkillFile<'a> {
-    placeholders: &'a Placeholders,
+    placeholders: &'a PlaceholderResolver,
     sandbox: &'a Sandbox,
     /// The folders from the source down to the file.
     ancestors: Vec<AgentPath>,
@@ -133,8 +143,8 @@ struct SkillFile<'a> {
 }
 
 impl<'a> SkillFile<'a> {
-    fn new(placeholders: &'a Placeholders, path: &AgentPath, source: AgentPath, sandbox: &'a Sandbox) -> Self {
-        let parent = |path: &AgentPath| path.join("..").ok().filter(|_| *path != source);
+    fn new(placeholders: &'a PlaceholderResolver, path: &AgentPath, source: AgentPath, sandbox: &'a Sandbox) -> Self {
+        let parent = |path: &AgentPath| if *path == source { None } else { path.join("..").ok() };
         let mut ancestors: Vec<_> = std::iter::successors(parent(path), parent).collect();
         ancestors.reverse();
         Self {
@@ -147,52 +157,60 @@ impl<'a> SkillFile<'a> {
         }
     }
 
-    /// The text to replace, which begins with the placeholder, and what to put there. `None` leaves it as it is.
-    fn value_of(&self, placeholder: &Placeholder, thread_id: &str) -> Option<(String, String)> {
-        let Placeholder { written, following_path, .. } = *placeholder;
+    /// Returns `None` for a placeholder that stays unchanged.
+    fn replacement(&self, placeholder: &SkillPlaceholder, thread_id: &str) -> Option<PlaceholderReplacement> {
+        let SkillPlaceholder { written, following_path, .. } = *placeholder;
         let holds_path = |folder: &&AgentPath| !following_path.is_empty() && self.exists(folder, following_path);
-        let folder = match placeholder.meaning {
-            Meaning::ThreadId => return Some((written.into(), thread_id.into())),
-            Meaning::Workspace => AgentPath::workspace(),
+        let folder = match placeholder.kind {
+            PlaceholderKind::ThreadId => {
+                return Some(PlaceholderReplacement { written: written.into(), value: thread_id.into() });
+            }
+            PlaceholderKind::Workspace => AgentPath::workspace(),
             // Some plugins write `{baseDir}` for their own folder.
-            Meaning::SkillFolder => (self.skill_folder().filter(holds_path))
+            PlaceholderKind::SkillFolder => (self.skill_folder().filter(holds_path))
                 .or_else(|| self.plugin_folder().filter(holds_path))
                 .or(self.skill_folder())?
                 .clone(),
-            Meaning::PossiblySkillFolder => self.skill_folder().filter(holds_path)?.clone(),
-            Meaning::PluginFolder => match self.plugin_folder().or(self.skill_folder().filter(holds_path)) {
+            PlaceholderKind::PossiblySkillFolder => self.skill_folder().filter(holds_path)?.clone(),
+            PlaceholderKind::PluginFolder => match self.plugin_folder().or(self.skill_folder().filter(holds_path)) {
                 Some(folder) => folder.clone(),
                 // The source is a part of the plugin, so only the plugin's skills can be reached.
                 None => {
                     let name = following_path.strip_prefix("skills/")?.split('/').next()?;
                     let written = format!("{written}/skills/{name}");
-                    return Some((written, self.for_commands(&self.folder_of_skill(name)?)));
+                    return Some(PlaceholderReplacement {
+                        written,
+                        value: self.shell_path(&self.folder_of_skill(name)?),
+                    });
                 }
             },
-            Meaning::PluginData => {
+            PlaceholderKind::PluginData => {
                 let owner = self.plugin_folder().or(self.skill_folder())?.name();
                 AgentPath::workspace().join(&format!("{PLUGIN_DATA}/{owner}")).ok()?
             }
-            Meaning::InstalledSkill(_) if written.starts_with('.') && self.exists(&AgentPath::workspace(), written) => {
+            PlaceholderKind::InstalledSkill(_)
+                if written.starts_with('.') && self.exists(&AgentPath::workspace(), written) =>
+            {
                 return None;
             }
-            Meaning::InstalledSkill(name) => self.folder_of_skill(name)?,
+            PlaceholderKind::InstalledSkill(name) => self.folder_of_skill(name)?,
         };
-        Some((written.into(), self.for_commands(&folder)))
+        Some(PlaceholderReplacement { written: written.into(), value: self.shell_path(&folder) })
     }
 
-    /// Whether it leads to a file that the plugin lacks, as in a skill that teaches how to write plugins.
-    fn is_example(&self, placeholder: &Placeholder) -> bool {
-        placeholder.meaning == Meaning::PluginFolder
+    /// Whether the placeholder leads to a file that the plugin lacks, as in a skill that teaches how to write plugins.
+    fn is_example(&self, placeholder: &SkillPlaceholder) -> bool {
+        placeholder.kind == PlaceholderKind::PluginFolder
             && self.plugin_folder().is_some_and(|folder| !self.exists(folder, placeholder.following_path))
     }
 
     fn exists(&self, folder: &AgentPath, relative: &str) -> bool {
-        let located = folder.join(relative).and_then(|path| self.sandbox.locate(&path, LastLink::Follow));
+        let located = folder.join(relative).and_then(|path| self.sandbox.locate(&path, FinalSymlinkPolicy::Follow));
         matches!(located, Ok((_, Some(_))))
     }
 
-    /// The outermost folder with a SKILL.md, as in a search for skills.
+    /// Returns the position of the outermost ancestor with a SKILL.md, which is the folder that a search for skills
+    /// would find.
     fn skill_depth(&self) -> Option<usize> {
         let is_skill = |folder: &AgentPath| {
             let entries = self.sandbox.list(folder).unwrap_or_default();
@@ -205,7 +223,7 @@ impl<'a> SkillFile<'a> {
         self.ancestors.get(self.skill_depth()?)
     }
 
-    /// The nearest folder that has a plugin's manifest, or a `skills` folder.
+    /// Returns the nearest folder that has a plugin's manifest or a `skills` folder.
     fn plugin_folder(&self) -> Option<&AgentPath> {
         let find = || {
             let candidates = &self.ancestors[..self.skill_depth().map_or(self.ancestors.len(), |depth| depth + 1)];
@@ -218,7 +236,8 @@ impl<'a> SkillFile<'a> {
         self.plugin_folder.get_or_init(find).as_ref()
     }
 
-    /// The skill itself or one beside it, if its folder has that name. Otherwise any skill of that name.
+    /// Returns the folder of this skill or of a sibling, if that folder is called `name`. Otherwise returns the folder
+    /// of any skill of that name.
     fn folder_of_skill(&self, name: &str) -> Option<AgentPath> {
         let parent = self.skill_depth().and_then(|depth| self.ancestors.get(depth.checked_sub(1)?));
         if let Some(parent) = parent.filter(|parent| self.exists(parent, name)) {
@@ -231,22 +250,22 @@ impl<'a> SkillFile<'a> {
         folders.into_iter().next()
     }
 
-    /// The skills of every source, those of this file's own source first.
+    /// Returns the skills of every source, beginning with the source of this file.
     fn scan_sources(&self) -> Vec<Skill> {
-        let mounted = AgentPath::parse(ROOT).and_then(|root| self.sandbox.list(&root)).unwrap_or_default();
+        let mounted = AgentPath::parse(SKILLS_ROOT).and_then(|root| self.sandbox.list(&root)).unwrap_or_default();
         let mut sources: Vec<_> = mounted.iter().map(|entry| &entry.path).collect();
         sources.extend(&self.placeholders.other_sources);
         sources.sort_by_key(|source| Some(*source) != self.ancestors.first());
         let scan = |path: &AgentPath| {
-            let source = Source { label: String::new(), path: path.to_string(), writable: false };
-            seen::scan(self.sandbox, &source).ok().flatten()
+            let source = SkillSourceInfo { label: String::new(), path: path.to_string(), writable: false };
+            sandboxed::scan(self.sandbox, &source).ok().flatten()
         };
         sources.into_iter().filter_map(scan).flat_map(|scanned| scanned.skills).collect()
     }
 
-    /// The path as commands see it. Where that is the host's path, the file tools accept it too.
-    fn for_commands(&self, path: &AgentPath) -> String {
+    /// Returns the path as commands see it. If that is the host's path, the file tools accept it too.
+    fn shell_path(&self, path: &AgentPath) -> String {
         // Going through the components drops the slash that ends the path of a whole mount.
-        self.sandbox.shell_form(path).components().as_path().display().to_string()
+        self.sandbox.to_shell_path(path).components().as_path().display().to_string()
     }
 }

@@ -1,10 +1,11 @@
-//! Finds the placeholders of other tools in a skill's text. It looks at no file.
+//! Finds the placeholders of other tools in a skill's text. This module does no I/O.
 
 /// What a placeholder stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Meaning<'a> {
+pub enum PlaceholderKind<'a> {
     SkillFolder,
-    /// A name that authors also use for other things. It means the skill's folder only before a path that is in it.
+    /// A name that authors also use for other things. It means the skill's folder only if the path that follows exists
+    /// in that folder.
     PossiblySkillFolder,
     PluginFolder,
     /// Where a plugin keeps what it writes.
@@ -15,42 +16,43 @@ pub enum Meaning<'a> {
     InstalledSkill(&'a str),
 }
 
+/// One occurrence of a placeholder in a skill's text.
 #[derive(Debug, PartialEq)]
-pub struct Placeholder<'a> {
-    /// Its byte offset in the text.
+pub struct SkillPlaceholder<'a> {
+    /// The placeholder's byte offset in the text.
     pub start: usize,
     pub written: &'a str,
-    pub meaning: Meaning<'a>,
-    /// The relative path that follows it after a `/`. It is empty if there is none.
+    pub kind: PlaceholderKind<'a>,
+    /// The relative path that follows the placeholder after a `/`. It is empty if there is no such path.
     pub following_path: &'a str,
 }
 
-/// Each is written `$NAME`, `${NAME}` or `${NAME:-default}`.
-const VARIABLES: &[(&str, Meaning)] = &[
-    ("CLAUDE_SKILL_DIR", Meaning::SkillFolder),
-    ("HERMES_SKILL_DIR", Meaning::SkillFolder),
-    ("SKILL_DIR", Meaning::PossiblySkillFolder),
-    ("SKILL_ROOT", Meaning::PossiblySkillFolder),
-    ("SKILL_PATH", Meaning::PossiblySkillFolder),
-    ("CLAUDE_PLUGIN_ROOT", Meaning::PluginFolder),
-    ("CODEX_PLUGIN_ROOT", Meaning::PluginFolder),
-    ("CURSOR_PLUGIN_ROOT", Meaning::PluginFolder),
-    ("extensionPath", Meaning::PluginFolder),
-    ("CLAUDE_PLUGIN_DATA", Meaning::PluginData),
-    ("CLAUDE_PROJECT_DIR", Meaning::Workspace),
-    ("CLAUDE_SESSION_ID", Meaning::ThreadId),
+/// Each variable is written `$NAME`, `${NAME}` or `${NAME:-default}`.
+const VARIABLES: &[(&str, PlaceholderKind)] = &[
+    ("CLAUDE_SKILL_DIR", PlaceholderKind::SkillFolder),
+    ("HERMES_SKILL_DIR", PlaceholderKind::SkillFolder),
+    ("SKILL_DIR", PlaceholderKind::PossiblySkillFolder),
+    ("SKILL_ROOT", PlaceholderKind::PossiblySkillFolder),
+    ("SKILL_PATH", PlaceholderKind::PossiblySkillFolder),
+    ("CLAUDE_PLUGIN_ROOT", PlaceholderKind::PluginFolder),
+    ("CODEX_PLUGIN_ROOT", PlaceholderKind::PluginFolder),
+    ("CURSOR_PLUGIN_ROOT", PlaceholderKind::PluginFolder),
+    ("extensionPath", PlaceholderKind::PluginFolder),
+    ("CLAUDE_PLUGIN_DATA", PlaceholderKind::PluginData),
+    ("CLAUDE_PROJECT_DIR", PlaceholderKind::Workspace),
+    ("CLAUDE_SESSION_ID", PlaceholderKind::ThreadId),
 ];
-const LITERALS: &[(&str, Meaning)] = &[
-    ("{baseDir}", Meaning::SkillFolder),
-    ("{{baseDir}}", Meaning::SkillFolder),
-    ("{skillDir}", Meaning::PossiblySkillFolder),
-    ("{skill_dir}", Meaning::PossiblySkillFolder),
-    ("{SKILL_DIR}", Meaning::PossiblySkillFolder),
-    ("{{SKILL_DIR}}", Meaning::PossiblySkillFolder),
-    ("<skill-dir>", Meaning::PossiblySkillFolder),
-    ("<skill_dir>", Meaning::PossiblySkillFolder),
-    ("<skill-path>", Meaning::PossiblySkillFolder),
-    ("<path-to-skill>", Meaning::PossiblySkillFolder),
+const LITERALS: &[(&str, PlaceholderKind)] = &[
+    ("{baseDir}", PlaceholderKind::SkillFolder),
+    ("{{baseDir}}", PlaceholderKind::SkillFolder),
+    ("{skillDir}", PlaceholderKind::PossiblySkillFolder),
+    ("{skill_dir}", PlaceholderKind::PossiblySkillFolder),
+    ("{SKILL_DIR}", PlaceholderKind::PossiblySkillFolder),
+    ("{{SKILL_DIR}}", PlaceholderKind::PossiblySkillFolder),
+    ("<skill-dir>", PlaceholderKind::PossiblySkillFolder),
+    ("<skill_dir>", PlaceholderKind::PossiblySkillFolder),
+    ("<skill-path>", PlaceholderKind::PossiblySkillFolder),
+    ("<path-to-skill>", PlaceholderKind::PossiblySkillFolder),
 ];
 /// The variables, and the folders in a home or a project, below which other tools keep a `skills` folder.
 const TOOL_HOME_VARIABLES: [&str; 2] = ["CODEX_HOME", "CLAUDE_CONFIG_DIR"];
@@ -58,8 +60,8 @@ const TOOL_FOLDERS: [&str; 6] = [".claude", ".codex", ".agents", ".cursor", ".ge
 /// Folders that some tools put between `skills` and a skill.
 const CATEGORIES: [&str; 6] = [".system/", ".curated/", ".experimental/", "public/", "user/", "examples/"];
 
-/// In the order of the text. They do not overlap.
-pub fn find(text: &str) -> Vec<Placeholder<'_>> {
+/// Returns the placeholders in the order of the text. They do not overlap.
+pub fn find(text: &str) -> Vec<SkillPlaceholder<'_>> {
     let mut found = Vec::new();
     let mut searched_to = 0;
     for (start, _) in text.match_indices(['$', '{', '<', '~', '.', '/']) {
@@ -67,25 +69,25 @@ pub fn find(text: &str) -> Vec<Placeholder<'_>> {
             continue;
         }
         let (before, from_start) = text.split_at(start);
-        let Some((meaning, rest)) = parse(before, from_start) else { continue };
+        let Some((kind, rest)) = parse(before, from_start) else { continue };
         searched_to = text.len() - rest.len();
-        found.push(Placeholder { start, written: &text[start..searched_to], meaning, following_path: path_at(rest) });
+        found.push(SkillPlaceholder { start, written: &text[start..searched_to], kind, following_path: path_at(rest) });
     }
     found
 }
 
 /// Reads a placeholder at the start of `text`. Returns its meaning, and the text after it.
-fn parse<'a>(before: &str, text: &'a str) -> Option<(Meaning<'a>, &'a str)> {
+fn parse<'a>(before: &str, text: &'a str) -> Option<(PlaceholderKind<'a>, &'a str)> {
     let is_within_path = before.ends_with(|c: char| is_name_char(c) || matches!(c, '/' | '}' | '>'));
     if !is_within_path && let Some((name, rest)) = installed_skill(text) {
-        return Some((Meaning::InstalledSkill(name), rest));
+        return Some((PlaceholderKind::InstalledSkill(name), rest));
     }
     if let Some((name, rest)) = variable(text) {
-        return VARIABLES.iter().find(|(known, _)| *known == name).map(|(_, meaning)| (*meaning, rest));
+        return VARIABLES.iter().find(|(known, _)| *known == name).map(|(_, kind)| (*kind, rest));
     }
-    // `${baseDir}` is a variable of some example's code.
+    // `${baseDir}` is a variable in the code of some example, and not a placeholder.
     let literals = if before.ends_with('$') { &[] } else { LITERALS };
-    literals.iter().find_map(|(literal, meaning)| Some((*meaning, text.strip_prefix(literal)?)))
+    literals.iter().find_map(|(literal, kind)| Some((*kind, text.strip_prefix(literal)?)))
 }
 
 /// Reads a shell variable at the start of `text`. Returns its name, and the text after it.
@@ -138,7 +140,7 @@ fn is_name_char(letter: char) -> bool {
     letter.is_alphanumeric() || matches!(letter, '-' | '_' | '.')
 }
 
-/// The relative path after the `/` that begins `text`, without a full stop that ends the sentence.
+/// Returns the relative path after the `/` that begins `text`, without a full stop that ends the sentence.
 fn path_at(text: &str) -> &str {
     let Some(path) = text.strip_prefix('/') else { return "" };
     let end = path.find(|c| !is_name_char(c) && c != '/').unwrap_or(path.len());

@@ -2,20 +2,20 @@
 
 use super::*;
 
-/// Shows `body` as the SKILL.md of `greet`, in the plugin `kit`. Mount points are shortened to `<folder's name>`.
-fn resolve(sources: &[&str], body: &str) -> Resolved {
-    let disk = Disk::new();
-    disk.write("market/.claude-plugin/marketplace.json", "{}");
-    disk.write("market/kit/skills/greet/SKILL.md", text("greet", "d"));
-    disk.write("market/kit/skills/greet/hi.sh", "");
-    disk.write("market/kit/bin/tool", "");
-    disk.skill("market/kit/skills/wave");
-    disk.skill("other/far");
-    let agent = disk.agent(disk.sources(sources));
-    let found = disk.find(&agent, true).unwrap();
+/// Resolves `body` as the SKILL.md of `greet`, in the plugin `kit`. Mount points are shortened to `<folder's name>`.
+fn resolve(sources: &[&str], body: &str) -> ResolvedSkillText {
+    let fixture = SkillFixture::new();
+    fixture.write("market/.claude-plugin/marketplace.json", "{}");
+    fixture.write("market/kit/skills/greet/SKILL.md", skill_text("greet", "d"));
+    fixture.write("market/kit/skills/greet/hi.sh", "");
+    fixture.write("market/kit/bin/tool", "");
+    fixture.skill("market/kit/skills/wave");
+    fixture.skill("other/far");
+    let agent = fixture.agent(fixture.sources(sources));
+    let found = fixture.find(&agent, true).unwrap();
     let path = AgentPath::parse(&found.skills.iter().find(|skill| skill.name == "greet").unwrap().path).unwrap();
-    let mut resolved = Placeholders::new(&agent).resolve(&path, body, &found.sandbox, "thread-1");
-    for SkillMount { at, host, .. } in &found.mounts {
+    let mut resolved = PlaceholderResolver::new(&agent).resolve(&path, body, &found.sandbox, "thread-1");
+    for SkillMount { agent_path: at, host, .. } in &found.mounts {
         resolved.text = resolved.text.replace(at, &format!("<{}>", host.file_name().unwrap().display()));
     }
     resolved
@@ -68,7 +68,7 @@ fn the_plugin_other_skills_the_workspace_and_the_thread_are_resolved() {
 fn text_that_only_looks_like_a_placeholder_stays() {
     let body = "`${baseDir}/hi.sh` $CLAUDE_SKILL_DIRS $SKILL_DIR/absent <path-to-skill> ~/.claude/skills/unknown/x \
                 https://a.test/.claude/skills/greet ${CLAUDE_SKILL_DIR ${ $ awk '{print $1}' `ensure!` é$é";
-    assert_eq!(resolve(&["market"], body), Resolved { text: body.into(), notes: Vec::new() });
+    assert_eq!(resolve(&["market"], body), ResolvedSkillText { text: body.into(), notes: Vec::new() });
 }
 
 #[test]
@@ -85,15 +85,15 @@ fn what_cannot_be_filled_in_is_explained() {
 
 #[test]
 fn a_skill_for_people_to_start_is_listed_apart_and_without_its_description() {
-    let disk = Disk::new();
+    let fixture = SkillFixture::new();
     let policy = |allowed| format!("\u{feff}policy:\r\n  allow_implicit_invocation: {allowed}\r\n");
     for source in ["s", "work/.agents/skills"] {
         let prefix = &source[..1];
         let write = |name: &str, fields: &str, policy: Option<&str>| {
             let name = format!("{prefix}-{name}");
-            disk.write(&format!("{source}/{name}/SKILL.md"), text(&name, &format!("About {name}.\n{fields}")));
+            fixture.write(&format!("{source}/{name}/SKILL.md"), skill_text(&name, &format!("About {name}.\n{fields}")));
             let (file, content) = policy.map_or(("other.md", ""), |policy| ("openai.yaml", policy));
-            disk.write(&format!("{source}/{name}/agents/{file}"), content);
+            fixture.write(&format!("{source}/{name}/agents/{file}"), content);
         };
         write("claude", "Disable_Model_Invocation: \"True\" # Has effects.", None);
         write("codex", "", Some(&policy(false)));
@@ -101,7 +101,7 @@ fn a_skill_for_people_to_start_is_listed_apart_and_without_its_description() {
         write("broken", "", Some("policy: ["));
         write("open", "disable-model-invocation: false\nwhen_to_use: Always.", Some(&policy(true)));
     }
-    let found = disk.discover(&["s"]);
+    let found = fixture.discover(&["s"]);
     let entries = entries(&found.prompt_section(None).unwrap());
     let column = |key: &str| entries.iter().filter_map(|entry| entry[key].as_str()).collect::<Vec<_>>().join(" ");
     assert_eq!(column("description"), "About s-open. Always. About w-open. Always.");
@@ -120,8 +120,9 @@ fn every_skill_is_named_while_the_names_fit_in_an_eighth_of_the_window() {
     for (count, window, all_described) in
         [(181, Some(200_000), true), (181, None, false), (500, Some(200_000), false), (1500, Some(1_000_000), true)]
     {
-        let source = Source { label: "l".into(), path: "p".into(), writable: false };
-        let catalog = Catalog { skills: (0..count).map(skill).collect(), warnings: Vec::new(), sources: vec![source] };
+        let source = SkillSourceInfo { label: "l".into(), path: "p".into(), writable: false };
+        let catalog =
+            SkillCatalog { skills: (0..count).map(skill).collect(), warnings: Vec::new(), sources: vec![source] };
         let section = catalog.prompt_section(window).unwrap();
         let having = |key: &str| entries(&section).iter().filter(|entry| entry[key].is_string()).count();
         assert_eq!((having("name"), having("description") == count), (count, all_described), "{count} in {window:?}");
@@ -138,12 +139,12 @@ fn a_path_that_the_plugin_lacks_may_be_an_example_and_is_only_explained() {
 
 #[test]
 fn two_plugins_may_have_skills_of_one_name() {
-    let disk = Disk::new();
+    let fixture = SkillFixture::new();
     for plugin in ["chat", "mail"] {
-        disk.write(&format!("market/{plugin}/.claude-plugin/plugin.json"), "{}");
-        disk.skill(&format!("market/{plugin}/skills/configure"));
+        fixture.write(&format!("market/{plugin}/.claude-plugin/plugin.json"), "{}");
+        fixture.skill(&format!("market/{plugin}/skills/configure"));
     }
-    let found = disk.discover(&["market"]);
+    let found = fixture.discover(&["market"]);
     assert_eq!(found.skills.iter().map(|skill| &skill.name).collect::<Vec<_>>(), ["configure", "mail:configure"]);
     assert_eq!(found.warnings, []);
 }

@@ -1,6 +1,8 @@
+//! Properties of the front matter parser, on mutated examples.
+
 use serde_json::json;
 
-use crate::fuzz::{as_yaml, check, texts};
+use crate::fuzz::{as_yaml, check_property, mutated_texts};
 use crate::skills::front_matter::parse;
 
 const EXAMPLES: &[&str] = &[
@@ -12,7 +14,7 @@ const EXAMPLES: &[&str] = &[
 
 #[test]
 fn the_body_never_changes_what_the_front_matter_says() {
-    check((texts(EXAMPLES), texts(EXAMPLES)), |(text, body)| {
+    check_property((mutated_texts(EXAMPLES), mutated_texts(EXAMPLES)), |(text, body)| {
         let parsed = parse(&text).ok()?;
         assert_eq!(parse(&format!("{text}\n{body}")), Ok(parsed));
         Some(())
@@ -21,15 +23,15 @@ fn the_body_never_changes_what_the_front_matter_says() {
 
 #[test]
 fn a_skill_that_is_read_leniently_is_the_same_once_it_is_written_strictly() {
-    check(texts(EXAMPLES), |text| {
-        let (skill, _) = parse(&text).ok()?;
+    check_property(mutated_texts(EXAMPLES), |text| {
+        let skill = parse(&text).ok()?.skill;
         assert!(!skill.description.trim().is_empty());
         let fields = json!({
             "name": skill.name, "description": skill.description, "license": skill.license,
             "compatibility": skill.compatibility, "metadata": skill.metadata,
             "allowed-tools": skill.allowed_tools.join(","),
         });
-        assert_eq!(parse(&format!("---\n{}\n---\n", as_yaml(&fields)?)).unwrap().0, skill);
+        assert_eq!(parse(&format!("---\n{}\n---\n", as_yaml(&fields)?)).unwrap().skill, skill);
         Some(())
     });
 }

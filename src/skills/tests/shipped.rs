@@ -1,4 +1,4 @@
-//! What the bundled skills say is true.
+//! Checks that what the bundled skills say is true.
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -11,18 +11,18 @@ fn shipped(path: &str) -> PathBuf {
 
 #[test]
 fn they_pass_the_check_and_cost_a_request_little() {
-    let faults: Vec<_> = check(&shipped("")).into_iter().map(|verdict| verdict.faults).collect();
+    let faults: Vec<_> = check(&shipped("")).into_iter().map(|report| report.faults).collect();
     assert_eq!(faults, [[""; 0]; 4]);
-    let disk = Disk::new();
-    let section = disk.find(&disk.agent(vec![]), true).unwrap().prompt_section(None).unwrap();
+    let fixture = SkillFixture::new();
+    let section = fixture.find(&fixture.agent(vec![]), true).unwrap().prompt_section(None).unwrap();
     assert!(section.len() < 1500, "{} bytes", section.len());
 }
 
 #[test]
 fn every_example_of_an_agent_loads() {
-    let disk = Disk::new();
-    disk.write("data/.keep", "");
-    disk.write("skills/.keep", "");
+    let fixture = SkillFixture::new();
+    fixture.write("data/.keep", "");
+    fixture.write("skills/.keep", "");
     let read = |path| fs::read_to_string(shipped(path)).unwrap();
     let pages = read("holdfast/SKILL.md") + &read("holdfast/references/agent-yaml.md");
     let mut examples: Vec<_> =
@@ -35,27 +35,28 @@ fn every_example_of_an_agent_loads() {
                 example += &format!("{key} {value}\n");
             }
         }
-        disk.write("agent.yaml", example);
-        crate::agent::load(&disk.at("agent.yaml")).unwrap();
+        fixture.write("agent.yaml", example);
+        crate::agent::load(&fixture.at("agent.yaml")).unwrap();
     }
 }
 
 #[test]
 fn a_job_is_submitted_at_most_once() {
-    let disk = Disk::new();
-    // It counts its calls, and answers as the job's last line says.
-    disk.write("bin/qsub", "#!/bin/sh\necho \"$*\" >> ../calls\nfor job; do :; done\neval \"$(tail -n 1 \"$job\")\"\n");
-    fs::set_permissions(disk.at("bin/qsub"), fs::Permissions::from_mode(0o755)).unwrap();
+    let fixture = SkillFixture::new();
+    // This fake `qsub` records its calls, and answers as the job's last line says.
+    fixture
+        .write("bin/qsub", "#!/bin/sh\necho \"$*\" >> ../calls\nfor job; do :; done\neval \"$(tail -n 1 \"$job\")\"\n");
+    fs::set_permissions(fixture.at("bin/qsub"), fs::Permissions::from_mode(0o755)).unwrap();
     let submit = |job: &str| {
-        let path = format!("{}:{}", disk.at("bin").display(), std::env::var("PATH").unwrap());
+        let path = format!("{}:{}", fixture.at("bin").display(), std::env::var("PATH").unwrap());
         let mut command = Command::new("sh");
-        command.arg(shipped("pbs-hpc/scripts/submit.sh")).arg(disk.at(job)).arg("-h").env("PATH", path);
+        command.arg(shipped("pbs-hpc/scripts/submit.sh")).arg(fixture.at(job)).arg("-h").env("PATH", path);
         let output = command.output().unwrap();
         (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
-    disk.write("my jobs/unfilled", fs::read(shipped("pbs-hpc/assets/job.pbs.template")).unwrap());
-    disk.write("my jobs/good", "echo 12.server\n");
-    disk.write("my jobs/lost", "exit 1\n");
+    fixture.write("my jobs/unfilled", fs::read(shipped("pbs-hpc/assets/job.pbs.template")).unwrap());
+    fixture.write("my jobs/good", "echo 12.server\n");
+    fixture.write("my jobs/lost", "exit 1\n");
     for (job, succeeds, words) in [
         ("unfilled", false, "Fill in"),
         ("good", true, "12.server"),
@@ -66,5 +67,5 @@ fn a_job_is_submitted_at_most_once() {
         let (succeeded, output) = submit(&format!("my jobs/{job}"));
         assert!(succeeded == succeeds && output.contains(words), "{job}: {output}");
     }
-    assert_eq!(fs::read_to_string(disk.at("calls")).unwrap(), "-h ./good\n-h ./lost\n");
+    assert_eq!(fs::read_to_string(fixture.at("calls")).unwrap(), "-h ./good\n-h ./lost\n");
 }

@@ -1,18 +1,18 @@
 //! The kinds of source, and how they merge.
 
 use super::*;
-use crate::agent::{MountConfig, Rule, RuleMode};
+use crate::agent::{MountConfig, PermissionMode, PermissionRule};
 
-fn seen(path: &str) -> SkillSource {
-    SkillSource { place: SkillPlace::Seen(path.into()), label: None }
+fn agent_path_source(path: &str) -> SkillSource {
+    SkillSource { location: SkillSourceLocation::AgentPath(path.into()), label: None }
 }
 
-fn writable(dir: PathBuf) -> SkillSource {
-    SkillSource { place: SkillPlace::Host { dir, writable: true }, label: None }
+fn writable_source(dir: PathBuf) -> SkillSource {
+    SkillSource { location: SkillSourceLocation::Host { dir, writable: true }, label: None }
 }
 
-/// Each skill's name and source, and the sources that it overrides.
-fn origins(catalog: &Catalog) -> Vec<String> {
+/// Returns each skill's name and source, and the sources that the skill overrides.
+fn origins(catalog: &SkillCatalog) -> Vec<String> {
     let origin = |skill: &Skill| {
         let overridden = skill.overrides.iter().map(|earlier| format!(" > {}", earlier.source));
         format!("{}: {}{}", skill.name, skill.source, overridden.collect::<String>())
@@ -20,21 +20,25 @@ fn origins(catalog: &Catalog) -> Vec<String> {
     catalog.skills.iter().map(origin).collect()
 }
 
-fn told(catalog: &Catalog) -> Vec<String> {
-    catalog.warnings.iter().map(|it| format!("{} {}", it.path, it.message.split(';').next().unwrap())).collect()
+fn warning_summaries(catalog: &SkillCatalog) -> Vec<String> {
+    catalog
+        .warnings
+        .iter()
+        .map(|warning| format!("{} {}", warning.path, warning.message.split(';').next().unwrap()))
+        .collect()
 }
 
 const BUNDLED: [&str; 4] = ["chemgraph: bundled", "holdfast: bundled", "pbs-hpc: bundled", "skill-creator: bundled"];
 
 #[test]
 fn sources_win_in_their_order() {
-    let disk = Disk::new();
+    let fixture = SkillFixture::new();
     let names = ["pbs-hpc", "n1", "n2", "n3"];
     for (position, folder) in ["personal", "work/.agents/skills", "work/more", "site"].into_iter().enumerate() {
-        names[position..].iter().for_each(|name| disk.skill(&format!("{folder}/{name}")));
+        names[position..].iter().for_each(|name| fixture.skill(&format!("{folder}/{name}")));
     }
-    let agent = disk.agent([vec![seen("/workspace/more")], disk.sources(&["site"])].concat());
-    let found = disk.find(&agent, true).unwrap();
+    let agent = fixture.agent([vec![agent_path_source("/workspace/more")], fixture.sources(&["site"])].concat());
+    let found = fixture.find(&agent, true).unwrap();
     assert_eq!(
         origins(&found),
         [
@@ -55,24 +59,24 @@ fn sources_win_in_their_order() {
 
 #[test]
 fn discovery_can_be_off_and_without_file_tools_there_is_nothing() {
-    let disk = Disk::new();
-    disk.skill("personal/mine");
-    disk.skill("work/.agents/skills/ours");
-    let found = disk.find(&Definition { discover_skills: false, ..disk.agent(vec![]) }, true).unwrap();
+    let fixture = SkillFixture::new();
+    fixture.skill("personal/mine");
+    fixture.skill("work/.agents/skills/ours");
+    let found = fixture.find(&AgentDefinition { discover_skills: false, ..fixture.agent(vec![]) }, true).unwrap();
     assert_eq!(origins(&found), BUNDLED);
-    let found = disk.find(&Definition { deep_agent: false, ..disk.agent(vec![]) }, true).unwrap();
-    assert_eq!((found.catalog, found.mounts), (Catalog::default(), vec![]));
+    let found = fixture.find(&AgentDefinition { deep_agent: false, ..fixture.agent(vec![]) }, true).unwrap();
+    assert_eq!((found.catalog, found.mounts), (SkillCatalog::default(), vec![]));
 }
 
 #[test]
 fn an_optional_source_is_never_made_and_its_warning_clears() {
-    let disk = Disk::new();
-    let look = || told(&disk.find(&disk.agent(vec![]), true).unwrap());
-    assert_eq!((look(), disk.at("personal").exists(), disk.at("work").exists()), (vec![], false, false));
+    let fixture = SkillFixture::new();
+    let look = || warning_summaries(&fixture.find(&fixture.agent(vec![]), true).unwrap());
+    assert_eq!((look(), fixture.at("personal").exists(), fixture.at("work").exists()), (vec![], false, false));
 
-    disk.skill("vetoed/mine");
-    disk.link("personal", "vetoed");
-    disk.link("work/.agents/skills", disk.at("vetoed"));
+    fixture.skill("vetoed/mine");
+    fixture.link("personal", "vetoed");
+    fixture.link("work/.agents/skills", fixture.at("vetoed"));
     let [project, personal] = look().try_into().unwrap();
     assert!(project.contains("skipped: /workspace/.agents/skills is behind a link that leads outside"), "{project}");
     assert_eq!(
@@ -81,38 +85,38 @@ fn an_optional_source_is_never_made_and_its_warning_clears() {
     );
 
     for folder in ["personal", "work/.agents/skills"] {
-        fs::remove_file(disk.at(folder)).unwrap();
-        fs::create_dir(disk.at(folder)).unwrap();
+        fs::remove_file(fixture.at(folder)).unwrap();
+        fs::create_dir(fixture.at(folder)).unwrap();
     }
     assert_eq!(look(), [""; 0]);
 }
 
 #[test]
-fn a_veto_fails_a_listed_source_but_only_skips_a_linked_skill() {
-    let disk = Disk::new();
-    disk.skill("vetoed/a");
-    disk.skill("s/b");
-    disk.link("s/a", "../vetoed/a");
-    disk.link("s/c/SKILL.md", "../../vetoed/a/SKILL.md");
-    let error = disk.find(&disk.agent(disk.sources(&["s", "vetoed"])), true).err().unwrap();
-    assert_eq!(error, BadSetting::new("skills[1]", disk.at("vetoed").display().to_string()));
-    let found = disk.discover(&["s"]);
+fn a_refused_mount_fails_a_listed_source_but_only_skips_a_linked_skill() {
+    let fixture = SkillFixture::new();
+    fixture.skill("vetoed/a");
+    fixture.skill("s/b");
+    fixture.link("s/a", "../vetoed/a");
+    fixture.link("s/c/SKILL.md", "../../vetoed/a/SKILL.md");
+    let error = fixture.find(&fixture.agent(fixture.sources(&["s", "vetoed"])), true).err().unwrap();
+    assert_eq!(error, BadSetting::new("skills[1]", fixture.at("vetoed").display().to_string()));
+    let found = fixture.discover(&["s"]);
     assert_eq!((descriptions(&found), found.warnings.len(), found.mounts.len()), (vec!["s/b"], 2, 1));
 }
 
 #[test]
 fn a_source_that_is_one_bad_skill_says_why() {
-    let disk = Disk::new();
-    disk.write("bare/SKILL.md", "# Bare");
-    assert_eq!(warnings(&disk.discover(&["bare"])), ["SKILL.md skipped: it has no front matter"]);
+    let fixture = SkillFixture::new();
+    fixture.write("bare/SKILL.md", "# Bare");
+    assert_eq!(warnings(&fixture.discover(&["bare"])), ["SKILL.md skipped: it has no front matter"]);
 }
 
 #[test]
 fn a_listed_path_must_hold_something_once_there_is_a_thread() {
-    let disk = Disk::new();
-    let error = |path| disk.find(&disk.agent(vec![seen(path)]), true).err().unwrap().to_string();
-    fs::create_dir_all(disk.at("work/empty/below")).unwrap();
-    disk.write("work/file", "");
+    let fixture = SkillFixture::new();
+    let error = |path| fixture.find(&fixture.agent(vec![agent_path_source(path)]), true).err().unwrap().to_string();
+    fs::create_dir_all(fixture.at("work/empty/below")).unwrap();
+    fixture.write("work/file", "");
     for (path, cause) in [
         ("/workspace/missing", "it does not exist"),
         ("/workspace/empty", "it has no files"),
@@ -121,32 +125,37 @@ fn a_listed_path_must_hold_something_once_there_is_a_thread() {
     ] {
         assert!(error(path).starts_with(&format!("skills[0]: cannot use {path}: {cause}")), "{}", error(path));
     }
-    let found = disk.find(&disk.agent(vec![seen("/workspace/missing"), seen("/tmp/skills")]), false).unwrap();
-    assert_eq!((origins(&found), told(&found)), (BUNDLED.map(String::from).into(), vec![]));
+    let found = fixture
+        .find(&fixture.agent(vec![agent_path_source("/workspace/missing"), agent_path_source("/tmp/skills")]), false)
+        .unwrap();
+    assert_eq!((origins(&found), warning_summaries(&found)), (BUNDLED.map(String::from).into(), vec![]));
 }
 
 #[test]
 fn a_host_workspace_is_read_without_a_thread() {
-    let disk = Disk::new();
-    disk.skill("work/.agents/skills/ours");
-    let mut agent = disk.agent(vec![]);
-    agent.mounts.insert("/workspace".into(), MountConfig { backing: Backing::Host(disk.at("work")), writable: true });
-    assert_eq!(origins(&disk.find(&agent, false).unwrap())[0], "ours: project");
-    agent.skills = vec![seen("/workspace/missing")];
-    assert_eq!(disk.find(&agent, false).err().unwrap().key, "skills[0]");
+    let fixture = SkillFixture::new();
+    fixture.skill("work/.agents/skills/ours");
+    let mut agent = fixture.agent(vec![]);
+    agent
+        .mounts
+        .insert("/workspace".into(), MountConfig { backing: MountBacking::Host(fixture.at("work")), writable: true });
+    assert_eq!(origins(&fixture.find(&agent, false).unwrap())[0], "ours: project");
+    agent.skills = vec![agent_path_source("/workspace/missing")];
+    assert_eq!(fixture.find(&agent, false).err().unwrap().key, "skills[0]");
 }
 
 #[test]
 fn the_agents_own_links_lead_only_where_it_can_go() {
-    let disk = Disk::new();
-    disk.skill("outside/secret");
-    disk.skill("work/lib/linked");
-    disk.write("work/.agents/skills/bom/skill.md", format!("\u{feff}{}", text("bom", "d").replace('\n', "\r\n")));
-    disk.link("work/.agents/skills/linked", "/workspace/lib/linked");
-    disk.link("work/.agents/skills/loop", ".");
-    disk.link("work/.agents/skills/secret", disk.at("outside/secret"));
-    disk.link("work/.agents/skills/sly/SKILL.md", "../../../../outside/secret/SKILL.md");
-    let found = disk.find(&disk.agent(vec![]), true).unwrap();
+    let fixture = SkillFixture::new();
+    fixture.skill("outside/secret");
+    fixture.skill("work/lib/linked");
+    fixture
+        .write("work/.agents/skills/bom/skill.md", format!("\u{feff}{}", skill_text("bom", "d").replace('\n', "\r\n")));
+    fixture.link("work/.agents/skills/linked", "/workspace/lib/linked");
+    fixture.link("work/.agents/skills/loop", ".");
+    fixture.link("work/.agents/skills/secret", fixture.at("outside/secret"));
+    fixture.link("work/.agents/skills/sly/SKILL.md", "../../../../outside/secret/SKILL.md");
+    let found = fixture.find(&fixture.agent(vec![]), true).unwrap();
     assert_eq!(origins(&found), [&["bom: project", "linked: project"][..], &BUNDLED].concat());
     let refused: Vec<_> = found.warnings.iter().map(|warning| &warning.path).collect();
     assert_eq!(refused, ["/workspace/.agents/skills/sly/SKILL.md", "/workspace/.agents/skills/secret"]);
@@ -155,44 +164,44 @@ fn the_agents_own_links_lead_only_where_it_can_go() {
 
 #[test]
 fn only_a_writable_sources_own_folder_is_writable() {
-    let disk = Disk::new();
-    disk.skill("personal/mine");
-    disk.skill("dotfiles/linked");
-    disk.link("personal/linked", "../dotfiles/linked");
+    let fixture = SkillFixture::new();
+    fixture.skill("personal/mine");
+    fixture.skill("dotfiles/linked");
+    fixture.link("personal/linked", "../dotfiles/linked");
     let writable_hosts = |skills| {
-        let found = disk.find(&disk.agent(skills), true).unwrap();
+        let found = fixture.find(&fixture.agent(skills), true).unwrap();
         assert_eq!((found.mounts.len(), found.skills.len()), (3, 6));
         found.mounts.into_iter().filter(|mount| mount.writable).map(|mount| mount.host).collect::<Vec<_>>()
     };
     assert_eq!(writable_hosts(vec![]), Vec::<PathBuf>::new());
-    assert_eq!(writable_hosts(vec![writable(disk.at("personal"))]), [disk.at("personal")]);
+    assert_eq!(writable_hosts(vec![writable_source(fixture.at("personal"))]), [fixture.at("personal")]);
 }
 
 #[test]
 fn a_link_that_the_agent_could_make_does_not_get_round_permissions() {
-    let disk = Disk::new();
-    disk.skill("work/secrets");
-    disk.link("s/secrets", "../work/secrets");
+    let fixture = SkillFixture::new();
+    fixture.skill("work/secrets");
+    fixture.link("s/secrets", "../work/secrets");
     let paths = vec!["/workspace/secrets/**".into()];
-    let permissions = vec![Rule { read: true, write: true, paths, mode: RuleMode::Deny, shell: true }];
-    let mut agent = Definition { permissions, ..disk.agent(vec![writable(disk.at("s"))]) };
-    let found = disk.find(&agent, true).unwrap();
+    let permissions = vec![PermissionRule { read: true, write: true, paths, mode: PermissionMode::Deny, shell: true }];
+    let mut agent = AgentDefinition { permissions, ..fixture.agent(vec![writable_source(fixture.at("s"))]) };
+    let found = fixture.find(&agent, true).unwrap();
     assert_eq!((found.mounts.len(), found.skills.len(), found.warnings.len()), (2, 4, 1));
-    agent.skills = disk.sources(&["s"]);
-    assert_eq!(origins(&disk.find(&agent, true).unwrap())[0], "secrets: s");
+    agent.skills = fixture.sources(&["s"]);
+    assert_eq!(origins(&fixture.find(&agent, true).unwrap())[0], "secrets: s");
 }
 
 #[test]
 fn a_skill_that_the_sandbox_denies_gives_way() {
-    let disk = Disk::new();
-    disk.skill("s/.hidden/pbs-hpc");
-    disk.write("s/.hidden/bad/SKILL.md", "");
-    disk.skill("s/open");
-    let host = disk.scan_host(&disk.agent(disk.sources(&["s"]))).unwrap();
-    let mounts = host.mounts().iter().map(|it| Mount { hide_dot_files: true, ..mount(it) });
-    let catalog = host.complete(&Sandbox::new(Mounts::new(mounts.collect()), None), false).unwrap();
+    let fixture = SkillFixture::new();
+    fixture.skill("s/.hidden/pbs-hpc");
+    fixture.write("s/.hidden/bad/SKILL.md", "");
+    fixture.skill("s/open");
+    let host = fixture.scan_host(&fixture.agent(fixture.sources(&["s"]))).unwrap();
+    let mounts = host.mounts().iter().map(|mount| Mount { hide_dot_files: true, ..sandbox_mount(mount) });
+    let catalog = host.build_catalog(&Sandbox::new(Mounts::new(mounts.collect()), None), false).unwrap();
     assert_eq!(
-        (origins(&catalog), told(&catalog)),
+        (origins(&catalog), warning_summaries(&catalog)),
         ([&["open: s"][..], &BUNDLED].concat().into_iter().map(String::from).collect(), vec![])
     );
 }

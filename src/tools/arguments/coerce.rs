@@ -1,91 +1,136 @@
-//! Changes the types of values, and the spelling of names and choices, to those of a JSON Schema.
+//! Changes the types of values, and the spelling of names and enum choices, to match a JSON Schema.
 //!
-//! This reads only the keywords that give a value its shape. Bounds and patterns are left to the validator.
+//! Only the keywords that give a value its shape are read. Bounds and patterns are left to the validator.
 
-use percent_encoding::percent_decode_str;
 use serde_json::{Map, Number, Value};
 
-use super::plain_name;
+use super::lenient::{json_file_text, normalize_name, parse_boolean, parse_number, scalar_text};
+use crate::core::protocol::ToolArgs;
+use crate::mcp::json_schema::{array_items, resolve_reference};
 
-/// A schema may refer to itself, and a small one can have exponentially many branches.
+/// Limits the work, because a schema may refer to itself, and a small schema can have exponentially many branches.
 const MAX_STEPS: usize = 100_000;
 const BYTES_PER_STEP: usize = 1_024;
 const MAX_DEPTH: usize = 128;
-/// Parameters that hold a file's text. An object in one of these, for a JSON file, is text that the model left unquoted.
-const FILE_CONTENT: [&str; 2] = ["content", "contents"];
+/// The parameters that hold a file's text. If the file is JSON, an object in such a parameter is text that the model
+/// left unquoted.
+const FILE_CONTENT_PARAMETERS: [&str; 2] = ["content", "contents"];
 
-/// Whether `value` has the shape of `schema` as it is.
-pub(super) fn fits(value: &Value, schema: &Value) -> bool {
-    fits_within(value, schema, schema)
+/// Returns whether the arguments already have the shape of `schema`.
+pub(super) fn arguments_fit(args: &ToolArgs, schema: &Value) -> bool {
+    SchemaCoercion::new(schema).instance_fits(SchemaInstance::Arguments(args), schema)
 }
 
-/// The same for a part of the schema `root`.
+/// Returns whether `value` already has the shape of `schema`, which is a part of the schema `root`.
 pub(super) fn fits_within(value: &Value, schema: &Value, root: &Value) -> bool {
-    Coercion::new(root).fits(value, schema)
+    SchemaCoercion::new(root).fits(value, schema)
 }
 
-/// Converts as much of `value` as has one plain meaning, and leaves the rest.
+/// Converts each part of `value` that has a single plausible meaning, and leaves the rest.
 pub(super) fn coerce(value: Value, schema: &Value) -> Value {
-    let mut coercion = Coercion::new(schema);
+    let mut coercion = SchemaCoercion::new(schema);
     let converted = coercion.convert(value.clone(), schema);
     if coercion.gave_up { value } else { converted }
 }
 
-struct Coercion<'a> {
+/// What is checked against a schema. A call's arguments are a bare map, which would have to be copied to become a
+/// `Value`.
+#[derive(Clone, Copy)]
+enum SchemaInstance<'a> {
+    Arguments(&'a ToolArgs),
+    Value(&'a Value),
+}
+
+impl SchemaInstance<'_> {
+    fn has_type(self, schema: &Value) -> bool {
+        let is_of_type = |name| match self {
+            Self::Value(Value::Null) => name == "null",
+            Self::Value(Value::Bool(_)) => name == "boolean",
+            Self::Value(Value::Number(number)) => name == "number" || name == "integer" && is_whole(number),
+            Self::Value(Value::String(_)) => name == "string",
+            Self::Value(Value::Array(_)) => name == "array",
+            Self::Value(Value::Object(_)) | Self::Arguments(_) => name == "object",
+        };
+        types(schema).next().is_none() || types(schema).any(is_of_type)
+    }
+
+    fn is_one_of(self, choices: &[Value]) -> bool {
+        match self {
+            Self::Arguments(args) => choices.iter().any(|choice| choice.as_object() == Some(args)),
+            Self::Value(value) => choices.contains(value),
+        }
+    }
+}
+
+/// One walk over a value and its schema, with limits on steps and depth.
+struct SchemaCoercion<'a> {
     root: &'a Value,
     steps: usize,
     depth: usize,
-    /// Whether a limit was reached. No later answer can be trusted.
+    /// Whether a limit was reached. After that, no result of this walk can be trusted.
     gave_up: bool,
 }
 
-impl<'a> Coercion<'a> {
+impl<'a> SchemaCoercion<'a> {
     fn new(root: &'a Value) -> Self {
         Self { root, steps: 0, depth: 0, gave_up: false }
     }
 
-    /// Counts one step into a schema. If this returns true, the caller lowers `depth` again when it is done.
+    /// Counts one step into a schema, and returns whether the walk may go on. If it may, the caller must decrement
+    /// `depth` when it is done.
     fn descend(&mut self) -> bool {
         self.steps += 1;
         self.gave_up |= self.steps > MAX_STEPS || self.depth >= MAX_DEPTH;
-        self.depth += usize::from(!self.gave_up);
+        if !self.gave_up {
+            self.depth += 1;
+        }
         !self.gave_up
     }
 
-    /// Counts the work of copying or going through a large value, so that the limit on steps bounds the time.
+    /// Counts the work of copying or scanning a large value, so that the limit on steps also limits the time.
     fn charge(&mut self, value: &Value) {
-        self.steps += size(value) / BYTES_PER_STEP;
+        self.steps += estimated_size(value) / BYTES_PER_STEP;
     }
 
-    /// The other schemas that a value has to fit too.
+    /// Returns the other schemas that a value must also fit: the target of `$ref`, and the branches of `allOf`.
     fn required_schemas(&self, schema: &'a Value) -> Vec<&'a Value> {
-        let pointer = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#'));
-        let target = pointer.and_then(|pointer| self.root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()));
-        target.into_iter().chain(list(&schema["allOf"])).collect()
+        let target = resolve_reference(self.root, &schema["$ref"]);
+        target.into_iter().chain(array_items(&schema["allOf"])).collect()
     }
 
     fn fits(&mut self, value: &Value, schema: &'a Value) -> bool {
+        self.instance_fits(SchemaInstance::Value(value), schema)
+    }
+
+    fn instance_fits(&mut self, instance: SchemaInstance<'_>, schema: &'a Value) -> bool {
         if !self.descend() {
             return false;
         }
         self.charge(&schema["enum"]);
         let fits = *schema != false
-            && has_type(value, schema)
-            && choices(schema).is_none_or(|choices| choices.contains(value))
-            && self.required_schemas(schema).into_iter().all(|other| self.fits(value, other))
-            && alternatives(schema).all(|branches| branches.iter().any(|branch| self.fits(value, branch)))
-            && self.members_fit(value, schema);
+            && instance.has_type(schema)
+            && choices(schema).is_none_or(|choices| instance.is_one_of(choices))
+            && self.required_schemas(schema).into_iter().all(|other| self.instance_fits(instance, other))
+            && alternatives(schema).all(|branches| branches.iter().any(|branch| self.instance_fits(instance, branch)))
+            && match instance {
+                SchemaInstance::Arguments(args) => self.fields_fit(args, schema),
+                SchemaInstance::Value(value) => self.members_fit(value, schema),
+            };
         self.depth -= 1;
         fits
     }
 
+    fn fields_fit(&mut self, fields: &Map<String, Value>, schema: &'a Value) -> bool {
+        required_names(schema).all(|name| fields.contains_key(name))
+            && fields.iter().all(|(name, field)| self.fits(field, field_schema(schema, name)))
+    }
+
     fn members_fit(&mut self, value: &Value, schema: &'a Value) -> bool {
         match value {
-            Value::Array(items) => items.iter().enumerate().all(|(at, item)| self.fits(item, item_schema(schema, at))),
-            Value::Object(fields) => {
-                required_names(schema).all(|name| fields.contains_key(name))
-                    && fields.iter().all(|(name, field)| self.fits(field, field_schema(schema, name)))
+            Value::Array(items) => {
+                items.iter().enumerate().all(|(position, item)| self.fits(item, item_schema(schema, position)))
             }
+            Value::Object(fields) => self.fields_fit(fields, schema),
             _ => true,
         }
     }
@@ -94,20 +139,21 @@ impl<'a> Coercion<'a> {
         if !self.descend() {
             return value;
         }
-        if has_type(&value, schema) {
+        if SchemaInstance::Value(&value).has_type(schema) {
             value = self.convert_members(value, schema);
         } else {
             self.charge(&value);
-            let readings = types(schema).filter_map(|name| as_type(&value, name));
-            let readings = readings.map(|reading| self.convert_members(reading, schema)).collect::<Vec<_>>();
-            let readings = readings.into_iter().filter(|reading| self.members_fit(reading, schema)).collect();
-            value = only_reading(readings).unwrap_or(value);
+            let candidates = types(schema).filter_map(|name| as_type(&value, name));
+            let candidates = candidates.map(|candidate| self.convert_members(candidate, schema)).collect::<Vec<_>>();
+            let candidates = candidates.into_iter().filter(|candidate| self.members_fit(candidate, schema)).collect();
+            value = unambiguous_candidate(candidates).unwrap_or(value);
         }
-        if let Some(choices) =
-            choices(schema).filter(|choices| !choices.contains(&value) && !choices.iter().any(is_symbol))
+        if let Some(choices) = choices(schema)
+            && !choices.contains(&value)
+            && !choices.iter().any(is_symbol)
         {
-            let readings = choices.iter().filter(|choice| is_same_choice(choice, &value)).cloned().collect();
-            value = only_reading(readings).unwrap_or(value);
+            let candidates = choices.iter().filter(|choice| is_same_choice(choice, &value)).cloned().collect();
+            value = unambiguous_candidate(candidates).unwrap_or(value);
         }
         for other in self.required_schemas(schema) {
             value = self.convert(value, other);
@@ -123,46 +169,48 @@ impl<'a> Coercion<'a> {
         if branches.iter().any(|branch| self.fits(&value, branch)) {
             return value;
         }
-        let mut readings = Vec::new();
+        let mut candidates = Vec::new();
         for branch in branches {
             if self.gave_up {
                 break;
             }
             self.charge(&value);
-            let reading = self.convert(value.clone(), branch);
-            if self.fits(&reading, branch) {
-                readings.push(reading);
+            let candidate = self.convert(value.clone(), branch);
+            if self.fits(&candidate, branch) {
+                candidates.push(candidate);
             }
         }
-        only_reading(readings).unwrap_or(value)
+        unambiguous_candidate(candidates).unwrap_or(value)
     }
 
     fn convert_members(&mut self, value: Value, schema: &'a Value) -> Value {
         match value {
-            Value::Array(items) => {
-                items.into_iter().enumerate().map(|(at, item)| self.convert(item, item_schema(schema, at))).collect()
-            }
+            Value::Array(items) => items
+                .into_iter()
+                .enumerate()
+                .map(|(position, item)| self.convert(item, item_schema(schema, position)))
+                .collect(),
             Value::Object(fields) => self.convert_fields(fields, schema).into(),
             scalar => scalar,
         }
     }
 
     fn convert_fields(&mut self, fields: Map<String, Value>, schema: &'a Value) -> Map<String, Value> {
-        let mut given: Vec<String> = fields.keys().cloned().collect();
+        let mut used_names: Vec<String> = fields.keys().cloned().collect();
         let names_json_file = fields.values().filter_map(Value::as_str).any(is_json_path);
         let mut converted = Map::new();
         for (mut name, field) in fields {
-            if let Some(declared) = declared_spelling(&name, schema).filter(|declared| !given.contains(declared)) {
+            if let Some(declared) = declared_spelling(&name, schema).filter(|declared| !used_names.contains(declared)) {
                 name.clone_from(declared);
-                given.push(declared.clone());
+                used_names.push(declared.clone());
             }
-            let wanted = field_schema(schema, &name);
-            let mut field = self.convert(field, wanted);
-            let is_content = names_json_file && field.is_object() && FILE_CONTENT.contains(&name.as_str());
-            if is_content && !self.fits(&field, wanted) && self.fits(&Value::from("{}"), wanted) {
-                field = json_file(&field);
+            let expected = field_schema(schema, &name);
+            let mut field = self.convert(field, expected);
+            let is_content = names_json_file && field.is_object() && FILE_CONTENT_PARAMETERS.contains(&name.as_str());
+            if is_content && !self.fits(&field, expected) && self.fits(&Value::from("{}"), expected) {
+                field = json_file_text(&field);
             }
-            if !means_absent(&field) || self.fits(&field, wanted) {
+            if !means_absent(&field) || self.fits(&field, expected) {
                 converted.insert(name, field);
             }
         }
@@ -170,55 +218,47 @@ impl<'a> Coercion<'a> {
     }
 }
 
-/// Whether JSON is valid in the file at this path.
+/// Returns whether JSON is valid content for the file at this path.
 fn is_json_path(path: &str) -> bool {
     let path = path.to_lowercase();
     ["json", ".jsonc", ".ipynb", ".yaml", ".yml"].iter().any(|ending| path.ends_with(ending))
 }
 
-/// The text of a file that holds `value`.
-pub(super) fn json_file(value: &Value) -> Value {
-    format!("{value:#}\n").into()
-}
-
-/// Roughly the bytes that `value` takes in memory.
-fn size(value: &Value) -> usize {
+/// Estimates the bytes that `value` takes in memory.
+fn estimated_size(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
             Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(size).sum(),
-            Value::Object(fields) => fields.iter().map(|(name, field)| name.len() + size(field)).sum(),
+            Value::Array(items) => items.iter().map(estimated_size).sum(),
+            Value::Object(fields) => fields.iter().map(|(name, field)| name.len() + estimated_size(field)).sum(),
             _ => 0,
         }
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Empty where the schema allows every type.
+/// Returns the names of the types that the schema allows. There are none if the schema allows every type.
 fn types(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["type"].as_str().into_iter().chain(list(&schema["type"]).iter().filter_map(Value::as_str))
+    schema["type"].as_str().into_iter().chain(array_items(&schema["type"]).iter().filter_map(Value::as_str))
 }
 
 fn choices(schema: &Value) -> Option<&[Value]> {
     schema.get("const").map(std::slice::from_ref).or_else(|| schema["enum"].as_array().map(Vec::as_slice))
 }
 
-/// Each list of branches, of which a value has to fit one.
+/// Returns the branches of `anyOf` and of `oneOf`. A value must fit one branch of each list.
 fn alternatives(schema: &Value) -> impl Iterator<Item = &[Value]> {
-    ["anyOf", "oneOf"].into_iter().map(|keyword| list(&schema[keyword])).filter(|branches| !branches.is_empty())
+    ["anyOf", "oneOf"].into_iter().map(|keyword| array_items(&schema[keyword])).filter(|branches| !branches.is_empty())
 }
 
 fn required_names(schema: &Value) -> impl Iterator<Item = &str> {
-    list(&schema["required"]).iter().filter_map(Value::as_str)
+    array_items(&schema["required"]).iter().filter_map(Value::as_str)
 }
 
-/// Older drafts list the first items in `items`, and newer ones in `prefixItems`.
+/// Returns the schema of an array's item. Older drafts list the schemas of the first items in `items`, and newer drafts
+/// in `prefixItems`.
 fn item_schema(schema: &Value, position: usize) -> &Value {
     match &schema["items"] {
         Value::Array(first) => first.get(position).unwrap_or(&schema["additionalItems"]),
-        rest => list(&schema["prefixItems"]).get(position).unwrap_or(rest),
+        rest => array_items(&schema["prefixItems"]).get(position).unwrap_or(rest),
     }
 }
 
@@ -230,37 +270,30 @@ fn field_schema<'a>(schema: &'a Value, name: &str) -> &'a Value {
     }
 }
 
-/// The one property that an undeclared name spells in another style, where the name cannot stand as it is.
+/// Returns the single declared property that `name` spells in another style. It does so only if the call cannot be
+/// valid with `name` as it is.
 fn declared_spelling<'a>(name: &str, schema: &'a Value) -> Option<&'a String> {
     let properties = schema["properties"].as_object().filter(|properties| !properties.contains_key(name))?;
-    let plain = plain_name(name);
-    let mut alike = properties.keys().filter(|declared| plain_name(declared) == plain);
-    let declared = alike.next().filter(|_| alike.next().is_none())?;
+    let normalized = normalize_name(name);
+    let mut alike = properties.keys().filter(|declared| normalize_name(declared) == normalized);
+    let declared = alike.next()?;
+    if alike.next().is_some() {
+        return None;
+    }
     let is_needed = *field_schema(schema, name) == false || required_names(schema).any(|required| required == declared);
     is_needed.then_some(declared)
-}
-
-fn has_type(value: &Value, schema: &Value) -> bool {
-    let is = |name| match value {
-        Value::Null => name == "null",
-        Value::Bool(_) => name == "boolean",
-        Value::Number(number) => name == "number" || name == "integer" && is_whole(number),
-        Value::String(_) => name == "string",
-        Value::Array(_) => name == "array",
-        Value::Object(_) => name == "object",
-    };
-    types(schema).next().is_none() || types(schema).any(is)
 }
 
 fn is_whole(number: &Number) -> bool {
     number.as_f64().is_some_and(|number| number.fract() == 0.0)
 }
 
-/// What models put in the place of an argument that they do not use.
+/// Returns whether the value is a placeholder that models send for an argument that they do not use.
 fn means_absent(value: &Value) -> bool {
     value.is_null() || matches!(value.as_str(), Some("" | "null" | "None"))
 }
 
+/// Converts a value to the JSON Schema type `name`, if its meaning in that type is certain.
 fn as_type(value: &Value, name: &str) -> Option<Value> {
     match (name, value) {
         ("number", Value::String(text)) => parse_number(text).map(Value::Number),
@@ -270,7 +303,7 @@ fn as_type(value: &Value, name: &str) -> Option<Value> {
         }
         ("boolean", Value::String(_) | Value::Number(_)) => parse_boolean(value).map(Value::Bool),
         ("null", Value::String(_)) => means_absent(value).then_some(Value::Null),
-        // A fraction has lost its spelling: 3.1 may have been the version 3.10.
+        // A fraction is not converted, because its spelling is lost: 3.1 may have been the version 3.10.
         ("string", Value::Number(number)) if !number.is_f64() => Some(number.to_string().into()),
         ("string", Value::Bool(flag)) => Some(flag.to_string().into()),
         ("object", Value::String(text)) => serde_json::from_str(text).ok().filter(Value::is_object),
@@ -279,49 +312,28 @@ fn as_type(value: &Value, name: &str) -> Option<Value> {
     }
 }
 
-pub(super) fn parse_boolean(value: &Value) -> Option<bool> {
-    match scalar_text(value)?.trim().to_lowercase().as_str() {
-        "true" | "1" => Some(true),
-        "false" | "0" => Some(false),
-        _ => None,
-    }
-}
-
-pub(super) fn parse_number(text: &str) -> Option<Number> {
-    let number: Number = serde_json::from_str(text).ok()?;
-    let lost_digits = number.is_f64() && !text.contains(['.', 'e', 'E']);
-    (!lost_digits).then_some(number)
-}
-
 fn as_array(value: &Value) -> Option<Value> {
     match value {
         _ if means_absent(value) => None,
         Value::String(text) if text.trim_start().starts_with('[') => serde_json::from_str(text).ok(),
-        // This may be one item or several.
+        // The text could be one item or a list of several.
         Value::String(text) if text.contains([',', '\n']) && !text.trim_start().starts_with('{') => None,
-        lone => Some(Value::Array(vec![lone.clone()])),
+        single => Some(Value::Array(vec![single.clone()])),
     }
 }
 
-/// The reading that is plainly meant. Where a single value and a list of it both fit, that is the single value.
-fn only_reading(mut readings: Vec<Value>) -> Option<Value> {
-    if !readings.iter().all(Value::is_array) {
-        readings.retain(|reading| !reading.is_array());
+/// Returns the one candidate that is clearly meant. If a single value and a list of that value both fit, the single
+/// value wins.
+fn unambiguous_candidate(mut candidates: Vec<Value>) -> Option<Value> {
+    if !candidates.iter().all(Value::is_array) {
+        candidates.retain(|candidate| !candidate.is_array());
     }
-    readings.dedup();
-    readings.pop().filter(|_| readings.is_empty())
+    candidates.dedup();
+    if candidates.len() == 1 { candidates.pop() } else { None }
 }
 
-fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-/// Letter case tells units and symbols apart, as in `mW` and `MW`, or `Co` and `CO`. A capital before two small letters
-/// is an ordinary word.
+/// Returns whether a choice looks like a unit or a symbol, whose letter case matters, as in `mW` and `MW`, or `Co` and
+/// `CO`. A capital followed by two small letters is an ordinary word.
 fn is_symbol(choice: &Value) -> bool {
     let text = choice.as_str().unwrap_or_default();
     let is_mixed = text.contains(char::is_uppercase) && text.contains(char::is_lowercase);
@@ -331,10 +343,10 @@ fn is_symbol(choice: &Value) -> bool {
 
 fn is_same_choice(choice: &Value, value: &Value) -> bool {
     let Some((choice, value)) = scalar_text(choice).zip(scalar_text(value)) else { return false };
-    // A hyphen means something before a word or among digits, as in `-date` and `1-2`.
+    // A hyphen is significant before a word or between digits, as in `-date` and `1-2`.
     let is_words = |text: &str| {
         text.starts_with(char::is_alphabetic) && text.ends_with(char::is_alphabetic) && !text.contains(char::is_numeric)
     };
     choice.to_lowercase() == value.trim().to_lowercase()
-        || is_words(&choice) && is_words(&value) && plain_name(&choice) == plain_name(&value)
+        || is_words(&choice) && is_words(&value) && normalize_name(&choice) == normalize_name(&value)
 }

@@ -1,45 +1,47 @@
 //! Converts a call's arguments into the form that the tool's schema asks for.
 //!
-//! An argument is converted only where it has one plain meaning. Whatever is left unconverted is refused by the
-//! validation that follows, so the model hears of it. Converting a second time changes nothing.
+//! An argument is converted only if it has a single plausible meaning. The validation that follows refuses whatever is
+//! left unconverted, so the model is told about it. Converting a second time changes nothing.
 
 mod aliases;
 mod coerce;
+mod lenient;
 
 use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::core::protocol::{Args, MAX_JSON_DEPTH, ToolSpec, nests_within};
+use crate::core::protocol::{MAX_JSON_DEPTH, ToolArgs, ToolSpec, nests_within};
 
-/// Arguments with which models tell a person what a call is for.
-const LABELS: [&str; 7] = ["description", "explanation", "justification", "reason", "reasoning", "thought", "intent"];
-/// Names under which small models nest the whole object of arguments.
-const WRAPPERS: [&str; 4] = ["arguments", "args", "parameters", "input"];
+/// The arguments in which models explain the purpose of a call to a person.
+const EXPLANATION_ARGUMENTS: [&str; 7] =
+    ["description", "explanation", "justification", "reason", "reasoning", "thought", "intent"];
+/// The names under which small models nest the whole object of arguments.
+const WRAPPER_ARGUMENTS: [&str; 4] = ["arguments", "args", "parameters", "input"];
 
-/// Arguments that already fit the schema are returned as they are.
-pub(super) fn convert<'a>(spec: &ToolSpec, built_in: bool, args: &'a Args) -> Cow<'a, Args> {
+/// Returns the converted arguments. Arguments that already fit the schema are borrowed, not copied.
+pub(super) fn convert<'a>(spec: &ToolSpec, is_built_in: bool, args: &'a ToolArgs) -> Cow<'a, ToolArgs> {
     let schema = &spec.parameters;
-    let original = Value::Object(args.clone());
-    if coerce::fits(&original, schema) {
+    if coerce::arguments_fit(args, schema) {
         return Cow::Borrowed(args);
     }
-    let mut converted = unwrap(args, schema).clone();
-    if built_in {
+    let mut converted = without_wrapper(args, schema).clone();
+    if is_built_in {
         aliases::translate(spec, &mut converted);
     }
     let mut converted = coerce::coerce(converted.into(), schema);
     if let Some(converted) = converted.as_object_mut()
         && schema["additionalProperties"] == false
-        && (built_in || !leaves_out_text(converted, schema))
+        && (is_built_in || !omits_text_parameter(converted, schema))
     {
-        converted
-            .retain(|name, value| !(LABELS.contains(&name.as_str()) && value.is_string()) || declares(schema, name));
+        converted.retain(|name, value| {
+            !(EXPLANATION_ARGUMENTS.contains(&name.as_str()) && value.is_string()) || declares(schema, name)
+        });
     }
-    // JSON that came inside a string has not been held to the limit on nesting.
-    let is_usable = converted != original && nests_within(&converted, MAX_JSON_DEPTH);
+    // JSON that arrived inside a string has not been checked against the limit on nesting.
+    let is_shallow_enough = nests_within(&converted, MAX_JSON_DEPTH);
     match converted {
-        Value::Object(converted) if is_usable => Cow::Owned(converted),
+        Value::Object(converted) if is_shallow_enough && converted != *args => Cow::Owned(converted),
         _ => Cow::Borrowed(args),
     }
 }
@@ -48,10 +50,11 @@ fn declares(schema: &Value, name: &str) -> bool {
     schema["properties"].get(name).is_some()
 }
 
-fn unwrap<'a>(args: &'a Args, schema: &Value) -> &'a Args {
+/// Returns the inner object, if the model has nested all of its arguments under one of the [`WRAPPER_ARGUMENTS`].
+fn without_wrapper<'a>(args: &'a ToolArgs, schema: &Value) -> &'a ToolArgs {
     match args.iter().next() {
         Some((name, Value::Object(inner)))
-            if args.len() == 1 && WRAPPERS.contains(&name.as_str()) && !declares(schema, name) =>
+            if args.len() == 1 && WRAPPER_ARGUMENTS.contains(&name.as_str()) && !declares(schema, name) =>
         {
             inner
         }
@@ -59,15 +62,10 @@ fn unwrap<'a>(args: &'a Args, schema: &Value) -> &'a Args {
     }
 }
 
-/// Whether the call omits a parameter that takes free text. A `description` may then have been meant for that
-/// parameter, as for the `body` of a ticket, and dropping it would lose the text.
-fn leaves_out_text(args: &Args, schema: &Value) -> bool {
+/// Returns whether the call omits a parameter that takes free text. A `description` may then have been meant for that
+/// parameter, such as the `body` of a ticket, and dropping it would lose the text.
+fn omits_text_parameter(args: &ToolArgs, schema: &Value) -> bool {
     let parameters = schema["properties"].as_object().into_iter().flatten();
     let mut omitted = parameters.filter(|(name, _)| !args.contains_key(*name));
     omitted.any(|(_, parameter)| coerce::fits_within(&Value::from("some text"), parameter, schema))
-}
-
-/// A name without letter case and separators, so that `filePath` and `file_path` are equal.
-fn plain_name(name: &str) -> String {
-    name.chars().filter(|c| !matches!(c, '_' | '-' | ' ')).flat_map(char::to_lowercase).collect()
 }

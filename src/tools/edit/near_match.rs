@@ -1,7 +1,9 @@
-//! Finds an `old_string` that misses the file only in ways that a model cannot see, or is known to slip in.
+//! Finds an `old_string` that differs from the file only in ways that a model cannot see, or in mistakes that models
+//! are known to make.
 //!
-//! The file and the string are both folded into a plain form and compared in that. A match counts only if it is the
-//! only one. What the edit does not change is then copied from the file, so the file keeps its own characters.
+//! The file and the string are both folded into a plain form, and compared in that form. A match counts only if it is
+//! the only match. Text that the edit does not change is then copied from the file, so the file keeps its own
+//! characters.
 
 use std::ops::Range;
 
@@ -12,96 +14,113 @@ use unicode_normalization::char::is_combining_mark;
 use super::indentation;
 use crate::text::look_alike::plain_form;
 
-/// A folded text takes nine bytes of memory for each of its own.
+/// Limits memory, since a folded text takes nine bytes for each byte of its source.
 pub(super) const MAX_FILE_BYTES: usize = 4 << 20;
-/// The most lines, or words of changed lines, that are compared. The time grows with their square, and a time limit
-/// could make the edit differ from its preview.
+/// The most lines, or words of changed lines, that are compared. The time grows with the square of their number. A time
+/// limit is not used, because it could make the edit differ from its preview.
 const MAX_COMPARED: usize = 4_000;
-/// Each place costs a comparison, even where the match does not start or end as it has to.
-const MAX_PLACES_TRIED: usize = 1_000;
+/// Each candidate position costs a comparison, even if the match does not start or end where it must.
+const MAX_CANDIDATES: usize = 1_000;
 const BLANKS: [char; 2] = [' ', '\t'];
 
+/// The single place where an inexact `old_string` matches, and the text to put there.
 pub(super) struct NearMatch {
-    /// In the file.
+    /// The bytes of the file to replace.
     pub range: Range<usize>,
     pub replacement: String,
-    /// What had to be overlooked, in words.
+    /// A phrase for each kind of difference that had to be ignored.
     pub differences: Vec<&'static str>,
 }
 
-/// One way to understand the two strings of an edit.
+/// One interpretation of the two strings of an edit.
 #[derive(Clone)]
-struct Reading {
+struct EditInterpretation {
     old: String,
     new: String,
     differences: Vec<&'static str>,
+    /// Whether a match must begin at the start of a line.
     starts_line: bool,
+    /// Whether a match must stop at the end of a line.
     ends_line: bool,
 }
 
-/// None of the three texts has CRLF line endings.
+/// Looks for a single near match of `old` in `text`. None of the three strings may have CRLF line endings.
 pub(super) fn find(text: &str, old: &str, new: &str) -> Option<NearMatch> {
     if text.len() > MAX_FILE_BYTES || old.len() > MAX_FILE_BYTES {
         return None;
     }
-    let file = Folded::new(text, Indentation::Keep);
-    let readings = readings(old, new);
-    for reading in &readings {
-        match matches(&file, reading, Indentation::Keep) {
-            Matches::None => {}
-            Matches::One(at) => return land(&file, at, reading),
-            Matches::Several => return None,
+    let file = FoldedText::new(text, IndentationFolding::Keep);
+    let interpretations = interpretations(old, new);
+    for interpretation in &interpretations {
+        match find_occurrences(&file, interpretation, IndentationFolding::Keep) {
+            OldStringMatches::None => {}
+            OldStringMatches::One(offset) => return build_match(&file, offset, interpretation),
+            OldStringMatches::Several => return None,
         }
     }
-    let unindented = Folded::new(text, Indentation::Drop);
-    for reading in readings {
-        match matches(&unindented, &reading, Indentation::Drop) {
-            Matches::None => {}
-            Matches::One(at) => {
-                let reading = reindent(reading, text, unindented.sources[at].start as usize)?;
-                let Matches::One(at) = matches(&file, &reading, Indentation::Keep) else { return None };
-                return land(&file, at, &reading);
+    let unindented = FoldedText::new(text, IndentationFolding::Drop);
+    for interpretation in interpretations {
+        match find_occurrences(&unindented, &interpretation, IndentationFolding::Drop) {
+            OldStringMatches::None => {}
+            OldStringMatches::One(offset) => {
+                let interpretation = reindent(interpretation, text, unindented.sources[offset].start as usize)?;
+                let OldStringMatches::One(offset) = find_occurrences(&file, &interpretation, IndentationFolding::Keep)
+                else {
+                    return None;
+                };
+                return build_match(&file, offset, &interpretation);
             }
-            Matches::Several => return None,
+            OldStringMatches::Several => return None,
         }
     }
     None
 }
 
-/// The most literal comes first.
-fn readings(old: &str, new: &str) -> Vec<Reading> {
-    let given =
-        Reading { old: old.into(), new: new.into(), differences: Vec::new(), starts_line: false, ends_line: false };
-    let mut readings = vec![given];
+/// Returns the interpretations to try, with the most literal first.
+fn interpretations(old: &str, new: &str) -> Vec<EditInterpretation> {
+    let given = EditInterpretation {
+        old: old.into(),
+        new: new.into(),
+        differences: Vec::new(),
+        starts_line: false,
+        ends_line: false,
+    };
+    let mut interpretations = vec![given];
     for derive in [without_escapes, without_line_numbers, without_final_blanks] {
-        let derived: Vec<_> = readings.iter().filter_map(derive).collect();
-        readings.extend(derived);
+        let derived: Vec<_> = interpretations.iter().filter_map(derive).collect();
+        interpretations.extend(derived);
     }
-    readings.retain(|reading| !reading.old.trim().is_empty());
-    readings
+    interpretations.retain(|interpretation| !interpretation.old.trim().is_empty());
+    interpretations
 }
 
-impl Reading {
+impl EditInterpretation {
     fn derived(&self, old: String, new: String, difference: &'static str) -> Self {
         Self { old, new, differences: [&self.differences[..], &[difference]].concat(), ..*self }
     }
 }
 
-/// A model that escapes its JSON twice sends `\n` for a line break, and so no real one.
-fn without_escapes(reading: &Reading) -> Option<Reading> {
-    let has = |text: &str, escapes: [&str; 2]| {
+/// Undoes double escaping. A model that escapes its JSON twice sends `\n` for every line break, so its string has no
+/// real line break.
+fn without_escapes(interpretation: &EditInterpretation) -> Option<EditInterpretation> {
+    let has_escape = |text: &str, escapes: [&str; 2]| {
         text.split(r"\\").any(|part| escapes.iter().any(|escape| part.contains(escape)))
     };
     let quotes = [r#"\""#, r"\'"];
     let blanks = [r"\n", r"\t"];
-    // The two strings must be escaped alike. Otherwise a backslash in the new one may well be meant.
-    let new_is_plain = reading.new.contains('\n');
-    if new_is_plain && has(&reading.new, quotes) || has(&reading.new, blanks) && !has(&reading.old, blanks) {
+    // The two strings must be escaped alike. Otherwise a backslash in the new string may well be intended.
+    let new_is_plain = interpretation.new.contains('\n');
+    if new_is_plain && has_escape(&interpretation.new, quotes)
+        || has_escape(&interpretation.new, blanks) && !has_escape(&interpretation.old, blanks)
+    {
         return None;
     }
-    let old = unescape(&reading.old);
-    let new = if new_is_plain { reading.new.clone() } else { unescape(&reading.new) };
-    (old != reading.old && !reading.old.contains('\n')).then(|| reading.derived(old, new, "its backslash escapes"))
+    let old = unescape(&interpretation.old);
+    let new = if new_is_plain { interpretation.new.clone() } else { unescape(&interpretation.new) };
+    if old == interpretation.old || interpretation.old.contains('\n') {
+        return None;
+    }
+    Some(interpretation.derived(old, new, "its backslash escapes"))
 }
 
 fn unescape(text: &str) -> String {
@@ -112,22 +131,29 @@ fn unescape(text: &str) -> String {
     text.split(r"\\").map(unescape_part).collect::<Vec<_>>().join(r"\")
 }
 
-fn without_line_numbers(reading: &Reading) -> Option<Reading> {
-    let numbered: Vec<_> = reading.old.split_inclusive('\n').map(split_line_number).collect::<Option<_>>()?;
+/// Removes the line numbers that a model has copied from the output of `read_file`.
+fn without_line_numbers(interpretation: &EditInterpretation) -> Option<EditInterpretation> {
+    let numbered: Vec<_> = interpretation.old.split_inclusive('\n').map(split_line_number).collect::<Option<_>>()?;
     if !numbered.windows(2).all(|pair| pair[0].0.checked_add(1) == Some(pair[1].0)) {
         return None;
     }
-    // Where the file's own lines begin with a number and a tab, there is no telling which the new string has.
+    // If the file's own lines begin with a number and a tab, a number in the new string could be either a line number
+    // or content.
     if numbered.iter().any(|(_, line)| split_line_number(line).is_some()) {
         return None;
     }
     let old: String = numbered.iter().map(|(_, line)| *line).collect();
     let ends_line = !old.ends_with('\n');
-    let new = reading.new.split_inclusive('\n').map(|line| split_line_number(line).map_or(line, |(_, line)| line));
-    Some(Reading { starts_line: true, ends_line, ..reading.derived(old, new.collect(), "its line numbers") })
+    let new =
+        interpretation.new.split_inclusive('\n').map(|line| split_line_number(line).map_or(line, |(_, line)| line));
+    Some(EditInterpretation {
+        starts_line: true,
+        ends_line,
+        ..interpretation.derived(old, new.collect(), "its line numbers")
+    })
 }
 
-/// For a line as `read_file`, `cat -n` and their like show it.
+/// Splits a line, as `read_file`, `cat -n` and similar tools show it, into its number and its text.
 fn split_line_number(line: &str) -> Option<(usize, &str)> {
     let line = line.trim_start_matches(' ');
     let (number, rest) = line.split_at(line.find(|c: char| !c.is_ascii_digit())?);
@@ -135,123 +161,147 @@ fn split_line_number(line: &str) -> Option<(usize, &str)> {
     Some((number.parse().ok()?, rest))
 }
 
-/// Folding drops blanks only before a line feed, and a string's last line has none.
-fn without_final_blanks(reading: &Reading) -> Option<Reading> {
-    let old = reading.old.trim_end_matches(BLANKS);
-    let blanks = &reading.old[old.len()..];
-    let new = reading.new.strip_suffix(blanks).unwrap_or(&reading.new);
-    (!blanks.is_empty())
-        .then(|| Reading { ends_line: true, ..reading.derived(old.into(), new.into(), "white space at its end") })
-}
-
-/// `position` is where the reading matches `text` if indentation is left aside.
-fn reindent(reading: Reading, text: &str, position: usize) -> Option<Reading> {
-    // An edit of nothing but white space has to state the white space that is there.
-    if reading.old.split_whitespace().eq(reading.new.split_whitespace()) {
+/// Removes the blanks at the end of the old string. Folding drops blanks only before a line feed, and a string's last
+/// line has no line feed.
+fn without_final_blanks(interpretation: &EditInterpretation) -> Option<EditInterpretation> {
+    let old = interpretation.old.trim_end_matches(BLANKS);
+    let blanks = &interpretation.old[old.len()..];
+    let new = interpretation.new.strip_suffix(blanks).unwrap_or(&interpretation.new);
+    if blanks.is_empty() {
         return None;
     }
-    let (old, new) = indentation::adapt(&reading.old, &reading.new, text, position)?;
-    Some(reading.derived(old, new, "its indentation"))
+    Some(EditInterpretation {
+        ends_line: true,
+        ..interpretation.derived(old.into(), new.into(), "white space at its end")
+    })
 }
 
-enum Matches {
+/// Adapts both strings to the file's indentation. `position` is where the old string matches `text` if indentation is
+/// ignored.
+fn reindent(interpretation: EditInterpretation, text: &str, position: usize) -> Option<EditInterpretation> {
+    // An edit that changes only white space must quote the existing white space exactly.
+    if interpretation.old.split_whitespace().eq(interpretation.new.split_whitespace()) {
+        return None;
+    }
+    let (old, new) = indentation::reindent(&interpretation.old, &interpretation.new, text, position)?;
+    Some(interpretation.derived(old, new, "its indentation"))
+}
+
+/// How often an old string occurs in the folded file.
+enum OldStringMatches {
     None,
-    /// With its position in the folded file.
+    /// There is one match, at this position in the folded file.
     One(usize),
-    /// Or too many places to try.
+    /// There are several matches, or too many candidates to try.
     Several,
 }
 
-fn matches(file: &Folded, reading: &Reading, indentation: Indentation) -> Matches {
-    let old = Folded::new(&reading.old, indentation).text;
-    let mut found = Matches::None;
+fn find_occurrences(
+    file: &FoldedText,
+    interpretation: &EditInterpretation,
+    indentation: IndentationFolding,
+) -> OldStringMatches {
+    let old = FoldedText::new(&interpretation.old, indentation).text;
+    let mut found = OldStringMatches::None;
     let Some(first) = old.chars().next() else { return found };
     let mut from = 0;
-    for _ in 0..MAX_PLACES_TRIED {
-        let Some(at) = file.text[from..].find(&old).map(|at| from + at) else { return found };
-        let end = at + old.len();
-        let starts_line = at == 0 || file.text[..at].ends_with('\n');
+    for _ in 0..MAX_CANDIDATES {
+        let Some(offset) = file.text[from..].find(&old).map(|offset| from + offset) else { return found };
+        let end = offset + old.len();
+        let starts_line = offset == 0 || file.text[..offset].ends_with('\n');
         let ends_line = end == file.text.len() || file.text[end..].starts_with('\n');
-        let is_placed = (starts_line || !reading.starts_line) && (ends_line || !reading.ends_line);
-        if is_placed && file.is_boundary(at) && file.is_boundary(end) {
-            let Matches::None = found else { break };
-            found = Matches::One(at);
+        let is_aligned = (starts_line || !interpretation.starts_line) && (ends_line || !interpretation.ends_line);
+        if is_aligned && file.is_boundary(offset) && file.is_boundary(end) {
+            if !matches!(found, OldStringMatches::None) {
+                break;
+            }
+            found = OldStringMatches::One(offset);
         }
-        from = at + first.len_utf8();
+        from = offset + first.len_utf8();
     }
-    Matches::Several
+    OldStringMatches::Several
 }
 
-/// The change for a reading that occurs at `at` in the folded file. `None` if the file would stay the same.
-fn land(file: &Folded, at: usize, reading: &Reading) -> Option<NearMatch> {
-    let old = Folded::new(&reading.old, Indentation::Keep);
-    // What folding dropped from the file goes with the character after it, so blanks stay with their line feed.
+/// Builds the change for an interpretation that matches at `offset` in the folded file. Returns `None` if the file
+/// would stay the same.
+fn build_match(file: &FoldedText, offset: usize, interpretation: &EditInterpretation) -> Option<NearMatch> {
+    let old = FoldedText::new(&interpretation.old, IndentationFolding::Keep);
+    // Text that folding dropped from the file belongs to the character after it, so blanks stay with their line feed.
     let in_file = |position: usize| match old.sources.partition_point(|source| (source.start as usize) < position) {
-        0 => file.sources[at].start as usize,
-        folded_bytes => file.sources[at + folded_bytes - 1].end as usize,
+        0 => file.sources[offset].start as usize,
+        folded_bytes => file.sources[offset + folded_bytes - 1].end as usize,
     };
     let mut replacement = String::new();
     let mut follows_new_backslash = false;
-    for piece in compare(&reading.old, &reading.new)? {
-        let is_added = matches!(piece, Piece::Added(_));
-        replacement += match piece {
-            // Blanks that ended the line do not move behind a new backslash, where they would undo the line continuation.
-            Piece::Kept(range) if follows_new_backslash && reading.old[range.clone()].starts_with('\n') => {
+    for part in compare(&interpretation.old, &interpretation.new)? {
+        let is_added = matches!(part, NewStringPart::Added(_));
+        replacement += match part {
+            // Blanks at the end of the line must not land after a new backslash, where they would break the line
+            // continuation.
+            NewStringPart::Kept(range)
+                if follows_new_backslash && interpretation.old[range.clone()].starts_with('\n') =>
+            {
                 file.source[in_file(range.start)..in_file(range.end)].trim_start_matches(BLANKS)
             }
-            Piece::Kept(range) => &file.source[in_file(range.start)..in_file(range.end)],
-            Piece::Added(range) => &reading.new[range],
+            NewStringPart::Kept(range) => &file.source[in_file(range.start)..in_file(range.end)],
+            NewStringPart::Added(range) => &interpretation.new[range],
         };
         follows_new_backslash = is_added && replacement.ends_with('\\');
     }
-    let range = in_file(0)..in_file(reading.old.len());
+    let range = in_file(0)..in_file(interpretation.old.len());
     let found = &file.source[range.clone()];
-    let mut differences = reading.differences.clone();
-    if !found.lines().map(str::trim_end).eq(reading.old.lines().map(str::trim_end)) {
+    let mut differences = interpretation.differences.clone();
+    if !found.lines().map(str::trim_end).eq(interpretation.old.lines().map(str::trim_end)) {
         differences.push("look-alike characters, such as curly quotes, dashes, accents or no-break spaces");
-    } else if found != reading.old {
+    } else if found != interpretation.old {
         differences.push("white space at the ends of lines");
     }
     (found != replacement).then_some(NearMatch { range, replacement, differences })
 }
 
 /// A part of the new string.
-enum Piece {
-    /// It is this part of the old string.
+enum NewStringPart {
+    /// The part is unchanged. The range refers to the old string.
     Kept(Range<usize>),
-    /// It is this part of the new string, and not in the old one.
+    /// The part is not in the old string. The range refers to the new string.
     Added(Range<usize>),
 }
 
-/// Compares by lines, and then the changed lines by words. `None` where there is too much to compare.
-fn compare(old: &str, new: &str) -> Option<Vec<Piece>> {
-    let mut pieces = Vec::new();
-    for (tag, old_lines, new_lines) in compare_parts(old, new, |text| text.split_inclusive('\n').collect())? {
+/// Compares the strings by lines, and then the changed lines by words. Returns `None` if there is too much to compare.
+fn compare(old: &str, new: &str) -> Option<Vec<NewStringPart>> {
+    let mut parts = Vec::new();
+    for DiffSpan { tag, old: old_lines, new: new_lines } in
+        compare_parts(old, new, |text| text.split_inclusive('\n').collect())?
+    {
         match tag {
-            DiffTag::Equal => pieces.push(Piece::Kept(old_lines)),
-            DiffTag::Insert => pieces.push(Piece::Added(new_lines)),
+            DiffTag::Equal => parts.push(NewStringPart::Kept(old_lines)),
+            DiffTag::Insert => parts.push(NewStringPart::Added(new_lines)),
             DiffTag::Delete => {}
             DiffTag::Replace => {
                 let within =
                     |lines: &Range<usize>, part: Range<usize>| lines.start + part.start..lines.start + part.end;
-                for (tag, old_words, new_words) in
-                    compare_parts(&old[old_lines.clone()], &new[new_lines.clone()], words)?
+                for DiffSpan { tag, old: old_words, new: new_words } in
+                    compare_parts(&old[old_lines.clone()], &new[new_lines.clone()], split_words)?
                 {
-                    pieces.push(match tag {
-                        DiffTag::Equal => Piece::Kept(within(&old_lines, old_words)),
-                        _ => Piece::Added(within(&new_lines, new_words)),
+                    parts.push(match tag {
+                        DiffTag::Equal => NewStringPart::Kept(within(&old_lines, old_words)),
+                        _ => NewStringPart::Added(within(&new_lines, new_words)),
                     });
                 }
             }
         }
     }
-    Some(pieces)
+    Some(parts)
 }
 
-/// How a stretch of bytes in the old text became a stretch in the new one.
-type Change = (DiffTag, Range<usize>, Range<usize>);
+/// How a range of bytes in the old text became a range of bytes in the new text.
+struct DiffSpan {
+    tag: DiffTag,
+    old: Range<usize>,
+    new: Range<usize>,
+}
 
-fn compare_parts(old: &str, new: &str, split: fn(&str) -> Vec<&str>) -> Option<Vec<Change>> {
+fn compare_parts(old: &str, new: &str, split: fn(&str) -> Vec<&str>) -> Option<Vec<DiffSpan>> {
     let old = split(old);
     let new = split(new);
     if old.len() + new.len() > MAX_COMPARED {
@@ -265,42 +315,45 @@ fn compare_parts(old: &str, new: &str, split: fn(&str) -> Vec<&str>) -> Option<V
         let new_bytes = new_end..new_end + bytes(&new[operation.new_range()]);
         old_end = old_bytes.end;
         new_end = new_bytes.end;
-        (operation.tag(), old_bytes, new_bytes)
+        DiffSpan { tag: operation.tag(), old: old_bytes, new: new_bytes }
     });
     Some(changes.collect())
 }
 
-/// Splits into runs of letters and digits, runs of dots, and single other characters. An accent stays with its letter.
-fn words(text: &str) -> Vec<&str> {
+/// Splits a text into runs of letters and digits, runs of dots, and single other characters. An accent stays with its
+/// letter.
+fn split_words(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
     let mut rest = text;
     while let Some(first) = rest.chars().next() {
         let continues = |c: char| {
             is_combining_mark(c) || c.is_alphanumeric() && first.is_alphanumeric() || c == '.' && first == '.'
         };
-        let end = rest.char_indices().skip(1).find(|(_, c)| !continues(*c)).map_or(rest.len(), |(at, _)| at);
+        let end = rest.char_indices().skip(1).find(|(_, c)| !continues(*c)).map_or(rest.len(), |(offset, _)| offset);
         words.push(&rest[..end]);
         rest = &rest[end..];
     }
     words
 }
 
+/// Whether folding keeps the blanks at the start of each line.
 #[derive(Clone, Copy, PartialEq)]
-enum Indentation {
+enum IndentationFolding {
     Keep,
     Drop,
 }
 
-/// A text in plain characters and decomposed form (NFD), with no blanks before a line feed.
-struct Folded<'a> {
+/// A text in which look-alike characters are replaced by plain characters. It is in decomposed form (NFD), and has no
+/// blanks before a line feed.
+struct FoldedText<'a> {
     source: &'a str,
     text: String,
-    /// For each byte of `text`, the character of `source` that it came from, with that character's accents.
+    /// For each byte of `text`, the range of `source` that holds the original character and its accents.
     sources: Vec<Range<u32>>,
 }
 
-impl<'a> Folded<'a> {
-    fn new(source: &'a str, indentation: Indentation) -> Self {
+impl<'a> FoldedText<'a> {
+    fn new(source: &'a str, indentation: IndentationFolding) -> Self {
         let mut text = String::with_capacity(source.len());
         let mut sources = Vec::with_capacity(source.len());
         let mut characters = source.char_indices().peekable();
@@ -320,7 +373,7 @@ impl<'a> Folded<'a> {
                 None => text.extend(source[start..end].nfd()),
             }
             let starts_line = length == 0 || text[..length].ends_with('\n');
-            if indentation == Indentation::Drop && starts_line && text.ends_with(BLANKS) {
+            if indentation == IndentationFolding::Drop && starts_line && text.ends_with(BLANKS) {
                 text.truncate(length);
             }
             sources.resize(text.len(), start as u32..end as u32);
@@ -328,7 +381,7 @@ impl<'a> Folded<'a> {
         Self { source, text, sources }
     }
 
-    /// Whether a position of the folded text lies between two characters of the source.
+    /// Returns whether a position in the folded text lies between two characters of the source.
     fn is_boundary(&self, position: usize) -> bool {
         position == 0 || self.sources.get(position) != self.sources.get(position - 1)
     }

@@ -1,8 +1,8 @@
-//! What a search passes over: `.git`, `node_modules`, generated folders, and all that ignore files name.
+//! Decides what a search skips: `.git`, `node_modules`, generated folders, and everything that ignore files name.
 //!
-//! Ignore files have ripgrep's order. `.ignore` beats `.gitignore`, which beats `.git/info/exclude`, and of two files
-//! of one kind the nearer wins. They are read as the agent would read them, so a link in their place leads nowhere
-//! that the agent could not go.
+//! Ignore files rank as in ripgrep. `.ignore` overrides `.gitignore`, which overrides `.git/info/exclude`, and of two
+//! files of the same kind the nearer file wins. Ignore files are read with the agent's permissions, so a link in place
+//! of such a file cannot reach anything that the agent could not read.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::Read;
@@ -10,60 +10,63 @@ use std::io::Read;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::sandbox::{AgentPath, LastLink, Operation, Sandbox};
-use crate::text::count;
-use crate::tools::scan::text_stream;
-use crate::tools::tool::one_line;
+use crate::sandbox::{AgentPath, FileOperation, FinalSymlinkPolicy, Sandbox};
+use crate::text::pluralize;
+use crate::tools::handler::listable_path;
+use crate::tools::text_file::text_stream;
 
 pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
 const ALWAYS_IGNORED: [&str; 2] = [".git", "node_modules"];
-/// A folder that holds one of these is a Python environment or a build's cache.
-const MARKERS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
-/// Only a rule for everything in a folder matches this name.
+/// A folder that holds one of these files is a Python environment or a build cache.
+const GENERATED_FOLDER_MARKERS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
+/// A name that only a rule for everything in a folder matches.
 const ANY_NAME: &str = "\u{1}";
 const MAX_NAMED_FOLDERS: usize = 5;
 
+/// Returns whether a folder is generated. `has` says whether the folder holds a name.
 pub(super) fn is_generated(has: impl Fn(&str) -> bool) -> bool {
-    MARKERS.into_iter().any(has)
+    GENERATED_FOLDER_MARKERS.into_iter().any(has)
 }
 
-/// An ignore file is too large, or its patterns are.
-pub(super) struct Unusable;
+/// The error for an ignore file that is too large, or whose patterns are too large to compile.
+pub(super) struct UnusableIgnoreFile;
 
-/// The ignore files of the folders from the root down to the one that a walk is in.
+/// The ignore files of the folders from the root down to the walk's current folder.
 pub(super) struct IgnoreRules<'a> {
     sandbox: &'a Sandbox,
-    folders: Vec<FolderRules>,
-    /// Whether the call named a path that ignore files cover, so that only the built-in rules still hold below it.
+    folders: Vec<FolderIgnoreFiles>,
+    /// Whether the call named a path that ignore files cover. Only the built-in rules apply below such a path.
     built_in_only: bool,
 }
 
-struct FolderRules {
+/// The ignore files of one folder.
+struct FolderIgnoreFiles {
     path: AgentPath,
-    /// From `.ignore`, `.gitignore` and `.git/info/exclude`.
+    /// The rules of `.ignore`, `.gitignore` and `.git/info/exclude`, in that order.
     files: [Option<Gitignore>; 3],
     is_repository: bool,
 }
 
 impl<'a> IgnoreRules<'a> {
-    /// The rules of the folders above `start`. `None` if `start` lies in a folder that is always ignored: the call has
-    /// then named that, and nothing below it is passed over.
+    /// Loads the rules of the folders above `start`. Returns `None` if `start` lies in a folder that is always ignored.
+    /// The call has then named that folder, so nothing below it is skipped.
     pub fn above(sandbox: &'a Sandbox, start: &AgentPath) -> Option<Self> {
         let mut rules = Self { sandbox, folders: Vec::new(), built_in_only: false };
         let mut folder = start.join("/").ok()?;
         for name in start.components() {
             folder = folder.join(name).ok()?;
             let has = |name: &str| {
-                let found = folder.join(name).and_then(|path| sandbox.locate(&path, LastLink::Keep));
+                let found = folder.join(name).and_then(|path| sandbox.locate(&path, FinalSymlinkPolicy::Keep));
                 matches!(found, Ok((_, Some(_))))
             };
-            // A whole mount, such as the workspace, is where a search starts when it names nothing.
+            // The root of a mount, such as the workspace, does not count as named, because a search starts there by
+            // default.
             let can_be_named = sandbox.mounts().find(&folder).is_some_and(|(_, rest)| !rest.is_empty());
             if can_be_named && (ALWAYS_IGNORED.contains(&name) || is_generated(has)) {
                 return None;
             }
             rules.built_in_only |= can_be_named && rules.ignores(&folder, true);
-            // The walk reads the start's files again, and reports one that is unusable.
+            // The walk reads the ignore files of `start` again, and reports any that is unusable.
             let _ = rules.enter(&folder, has);
             rules.built_in_only |=
                 can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false);
@@ -72,8 +75,8 @@ impl<'a> IgnoreRules<'a> {
         Some(rules)
     }
 
-    /// Adds the rules of a folder. `has` says whether it holds a name.
-    pub fn enter(&mut self, folder: &AgentPath, has: impl Fn(&str) -> bool) -> Result<(), Unusable> {
+    /// Adds the rules of a folder. `has` says whether the folder holds a name.
+    pub fn enter(&mut self, folder: &AgentPath, has: impl Fn(&str) -> bool) -> Result<(), UnusableIgnoreFile> {
         let is_repository = has(".git");
         let exclude =
             || self.open(folder, ".git/info/exclude").or_else(|| self.sandbox.open_linked_git_exclude(folder));
@@ -82,29 +85,30 @@ impl<'a> IgnoreRules<'a> {
             has(".gitignore").then(|| self.open(folder, ".gitignore")).flatten(),
             is_repository.then(exclude).flatten(),
         ];
-        let files = sources.map(|source| source.map(compile));
+        let files = sources.map(|source| source.map(|(file, size)| compile(file, size)));
         let is_usable = files.iter().flatten().all(Result::is_ok);
         let files = files.map(|file| file.and_then(Result::ok));
         if is_repository || files.iter().any(Option::is_some) {
-            self.folders.push(FolderRules { path: folder.clone(), files, is_repository });
+            self.folders.push(FolderIgnoreFiles { path: folder.clone(), files, is_repository });
         }
-        if is_usable { Ok(()) } else { Err(Unusable) }
+        if is_usable { Ok(()) } else { Err(UnusableIgnoreFile) }
     }
 
     pub fn leave(&mut self, folder: &AgentPath) {
         self.folders.pop_if(|rules| rules.path == *folder);
     }
 
-    /// A file that needs approval is never read, so a search covers the same files before and after it is approved.
+    /// Opens an ignore file. A file that needs an approval is never read, so that a search covers the same files before
+    /// and after it is approved.
     fn open(&self, folder: &AgentPath, name: &str) -> Option<(std::fs::File, u64)> {
         let path = folder.join(name).ok()?;
-        if self.sandbox.leads_to_guarded(&path, Operation::Read, LastLink::Follow) {
+        if self.sandbox.leads_to_guarded(&path, FileOperation::Read, FinalSymlinkPolicy::Follow) {
             return None;
         }
         self.sandbox.open_file(&path).ok()
     }
 
-    /// For an entry of the current folder.
+    /// Returns whether an entry of the current folder is ignored.
     pub fn ignores(&self, path: &AgentPath, is_folder: bool) -> bool {
         if ALWAYS_IGNORED.contains(&path.name()) {
             return true;
@@ -112,7 +116,8 @@ impl<'a> IgnoreRules<'a> {
         if self.built_in_only {
             return false;
         }
-        // Git's rules stop at the top of a repository, so those of an outer one do not reach into a nested one.
+        // Git's rules stop at the top of a repository, so the rules of an outer repository do not reach into a nested
+        // repository.
         let repository = self.folders.iter().rposition(|folder| folder.is_repository).unwrap_or(0);
         for (kind, outermost) in [0, repository, repository].into_iter().enumerate() {
             for folder in self.folders[outermost..].iter().rev() {
@@ -129,49 +134,63 @@ impl<'a> IgnoreRules<'a> {
     }
 }
 
-fn compile((file, size): (std::fs::File, u64)) -> Result<Gitignore, Unusable> {
+fn compile(file: std::fs::File, size: u64) -> Result<Gitignore, UnusableIgnoreFile> {
+    if size > MAX_FILE_BYTES {
+        return Err(UnusableIgnoreFile);
+    }
+    let text = text_stream(file).ok().flatten().ok_or(UnusableIgnoreFile)?;
     let mut bytes = Vec::new();
-    let text = text_stream(file).ok().flatten().filter(|_| size <= MAX_FILE_BYTES).ok_or(Unusable)?;
-    text.take(2 * MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(|_| Unusable)?;
-    // With this root, the paths that are matched are taken as relative already.
+    text.take(2 * MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(|_| UnusableIgnoreFile)?;
+    // With this root, the matcher treats the paths that it is given as already relative.
     let mut builder = GitignoreBuilder::new(".");
     for line in String::from_utf8_lossy(&bytes).lines() {
-        // As in git, a line that is no pattern matches nothing.
+        // As in git, a line that is not a valid pattern matches nothing.
         let _ = builder.add_line(None, line);
     }
-    builder.build().map_err(|_| Unusable)
+    builder.build().map_err(|_| UnusableIgnoreFile)
 }
 
 /// The ignored paths that a search would otherwise have looked at.
 #[derive(Default)]
-pub(super) struct PassedOver {
-    /// Each with its depth, so that the uppermost are named.
+pub(super) struct SkippedPaths {
+    /// Each folder with its depth, so that the shallowest folders sort first and are the ones named.
     folders: BTreeSet<(usize, AgentPath)>,
     files: HashSet<AgentPath>,
 }
 
-impl PassedOver {
-    /// A folder that permissions hide leaves no trace.
+impl SkippedPaths {
+    /// Records a skipped folder. A folder that permissions hide is not recorded, so the result does not reveal it.
     pub fn add_folder(&mut self, path: &AgentPath, shown: bool) {
-        self.folders.extend(shown.then(|| (path.components().count(), path.clone())));
+        if shown {
+            self.folders.insert((path.components().count(), path.clone()));
+        }
     }
 
     pub fn add_file(&mut self, path: &AgentPath) {
         self.files.insert(path.clone());
     }
 
+    /// Returns a sentence about what was skipped, if anything was.
     pub fn note(&self) -> Option<String> {
         let mut parts = Vec::new();
         if !self.folders.is_empty() {
             let names = self.folders.iter().take(MAX_NAMED_FOLDERS).map(|(_, path)| {
-                let path = one_line(path);
+                let path = listable_path(path);
                 path.strip_prefix("/workspace/").unwrap_or(&path).to_owned()
             });
-            let names: Vec<_> = names.chain((self.folders.len() > MAX_NAMED_FOLDERS).then(|| "…".into())).collect();
-            parts.push(format!("{} ({})", count(self.folders.len(), "folder"), names.join(", ")));
+            let mut names: Vec<_> = names.collect();
+            if self.folders.len() > MAX_NAMED_FOLDERS {
+                names.push("…".into());
+            }
+            parts.push(format!("{} ({})", pluralize(self.folders.len(), "folder"), names.join(", ")));
         }
-        parts.extend((!self.files.is_empty()).then(|| count(self.files.len(), "file")));
-        let parts = Some(parts.join(" and ")).filter(|parts| !parts.is_empty())?;
+        if !self.files.is_empty() {
+            parts.push(pluralize(self.files.len(), "file"));
+        }
+        if parts.is_empty() {
+            return None;
+        }
+        let parts = parts.join(" and ");
         Some(format!("Passed over as ignored: {parts}. To search them, set ignored to true, or name one in path."))
     }
 }

@@ -1,6 +1,7 @@
-//! Matches paths against glob patterns one name at a time, so that a walk knows which folders it need not enter.
+//! Matches paths against glob patterns one name at a time, so that a walk knows which folders it can skip.
 //!
-//! `globset` cannot do that. It also matches bytes, so that `?` misses `é`, and it has no literal reading of `[slug]`.
+//! `globset` cannot do that. It also matches bytes, so its `?` misses `é`, and it cannot read `[slug]` as a literal
+//! name.
 
 use grep_matcher::Matcher as _;
 use grep_regex::RegexMatcher;
@@ -9,20 +10,21 @@ use crate::text::look_alike::fold;
 
 /// The part of a pattern between two slashes.
 #[derive(Clone)]
-pub(super) enum Segment {
-    /// `**`: any number of names, or none.
+pub(super) enum GlobSegment {
+    /// `**`, which matches any number of names, or none.
     AnyDepth,
+    /// `*`, which matches any one name.
     AnyName,
     Literal(String),
     Wildcards(RegexMatcher),
 }
 
-impl Segment {
+impl GlobSegment {
     pub fn literal(name: &str) -> Self {
         Self::Literal(fold(name).into_owned())
     }
 
-    /// `text` has no braces left to expand. The error says what is wrong with it.
+    /// Parses a segment whose braces are already expanded. The error says what is wrong with the segment.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         match (text, literal_name(text)) {
             ("**", _) => Ok(Self::AnyDepth),
@@ -36,7 +38,7 @@ impl Segment {
     }
 }
 
-/// The one name that a segment matches, if it has no wildcard.
+/// Returns the only name that a segment matches, if the segment has no wildcard.
 pub(super) fn literal_name(text: &str) -> Option<String> {
     let mut name = String::new();
     let mut characters = text.chars();
@@ -79,7 +81,8 @@ fn escape(character: char) -> String {
     format!(r"\x{{{:x}}}", u32::from(character))
 }
 
-/// The bytes of the class that `text` starts with, brackets included. A `]` that comes first is a member.
+/// Returns the length in bytes of the character class at the start of `text`, including its brackets. A `]` that comes
+/// first is a member of the class.
 pub(super) fn class_length(text: &str) -> Option<usize> {
     let members = text[1..].strip_prefix(['!', '^']).unwrap_or(&text[1..]);
     let mut rest = members.strip_prefix(']').unwrap_or(members);
@@ -92,7 +95,7 @@ pub(super) fn class_length(text: &str) -> Option<usize> {
     }
 }
 
-/// A class such as `[:digit:]` at the start of `text`.
+/// Returns the named class, such as `[:digit:]`, at the start of `text`.
 fn named_class(text: &str) -> Option<&str> {
     let name = text.strip_prefix("[:")?.split_once(":]")?.0;
     let known = ["alnum", "alpha", "blank", "digit", "lower", "punct", "space", "upper", "xdigit"];
@@ -101,7 +104,7 @@ fn named_class(text: &str) -> Option<&str> {
 
 fn class_to_regex(class: &str) -> String {
     let mut rest = class.strip_prefix(['!', '^']).unwrap_or(class);
-    // No name holds a slash, so this member only keeps the class from being empty.
+    // No name contains a slash, so this member only keeps the class from being empty.
     let mut regex = String::from(if rest.len() < class.len() { "[^/" } else { "[/" });
     while !rest.is_empty() {
         let length = match (named_class(rest), &rest.chars().take(3).collect::<Vec<_>>()[..]) {
@@ -110,8 +113,10 @@ fn class_to_regex(class: &str) -> String {
                 named.len()
             }
             (None, &[from, '-', to]) => {
-                // A range that runs backwards, as in `[user-id]`, holds nothing.
-                regex.extend((from <= to).then(|| format!("{}-{}", escape(from), escape(to))));
+                // A range that runs backwards, as in `[user-id]`, matches nothing.
+                if from <= to {
+                    regex += &format!("{}-{}", escape(from), escape(to));
+                }
                 from.len_utf8() + 1 + to.len_utf8()
             }
             (None, members) => {
@@ -124,71 +129,79 @@ fn class_to_regex(class: &str) -> String {
     regex + "]"
 }
 
-enum Step {
-    Segment(Segment),
+/// One state of a [`GlobMatcher`]: the segment that the next name must match, or the end of a pattern.
+enum GlobStep {
+    Match(GlobSegment),
     End { folders_only: bool },
 }
 
-/// Some patterns, of which a path has to match one.
+/// A set of glob patterns. A path matches if it matches any of them.
 #[derive(Default)]
-pub(super) struct Matcher {
-    /// The segments of each pattern, and then its end.
-    steps: Vec<Step>,
-    /// Where each pattern begins.
+pub(super) struct GlobMatcher {
+    /// The segments of each pattern, followed by the pattern's end.
+    steps: Vec<GlobStep>,
+    /// The index in `steps` at which each pattern begins.
     starts: Vec<usize>,
 }
 
-/// The steps that the names so far have led to.
-pub(super) struct Progress(Vec<usize>);
+/// The indices of the steps that the names so far have led to, in ascending order.
+pub(super) struct GlobProgress(Vec<usize>);
 
-impl Matcher {
-    pub fn add(&mut self, segments: impl IntoIterator<Item = Segment>, folders_only: bool) {
+impl GlobMatcher {
+    pub fn add(&mut self, segments: impl IntoIterator<Item = GlobSegment>, folders_only: bool) {
         self.starts.push(self.steps.len());
-        self.steps.extend(segments.into_iter().map(Step::Segment));
-        self.steps.push(Step::End { folders_only });
+        self.steps.extend(segments.into_iter().map(GlobStep::Match));
+        self.steps.push(GlobStep::End { folders_only });
     }
 
-    pub fn start(&self) -> Progress {
+    pub fn start(&self) -> GlobProgress {
         self.progress(self.starts.iter().copied())
     }
 
-    /// `name` is folded, as the patterns are.
-    pub fn step(&self, progress: &Progress, name: &str) -> Progress {
-        self.progress(progress.0.iter().filter_map(|&at| match &self.steps[at] {
-            Step::Segment(Segment::AnyDepth) => Some(at),
-            Step::Segment(Segment::AnyName) => Some(at + 1),
-            Step::Segment(Segment::Literal(literal)) => (literal == name).then_some(at + 1),
-            Step::Segment(Segment::Wildcards(regex)) => regex.is_match(name.as_bytes()).ok()?.then_some(at + 1),
-            Step::End { .. } => None,
+    /// Advances by one name. `name` must be folded, as the patterns are.
+    pub fn step(&self, progress: &GlobProgress, name: &str) -> GlobProgress {
+        self.progress(progress.0.iter().filter_map(|&index| match &self.steps[index] {
+            GlobStep::Match(GlobSegment::AnyDepth) => Some(index),
+            GlobStep::Match(GlobSegment::AnyName) => Some(index + 1),
+            GlobStep::Match(GlobSegment::Literal(literal)) => (literal == name).then_some(index + 1),
+            GlobStep::Match(GlobSegment::Wildcards(regex)) => {
+                regex.is_match(name.as_bytes()).ok()?.then_some(index + 1)
+            }
+            GlobStep::End { .. } => None,
         }))
     }
 
-    /// Adds the step after each `**`, which may match no name at all.
-    fn progress(&self, reached: impl Iterator<Item = usize>) -> Progress {
+    /// Collects the reached steps, and adds the step after each `**`, since `**` may match no name at all.
+    fn progress(&self, reached: impl Iterator<Item = usize>) -> GlobProgress {
         let mut steps = Vec::new();
-        for mut at in reached {
-            // They come in order, so a step that is not past the last one is there already.
-            while steps.last().is_none_or(|last| *last < at) {
-                steps.push(at);
-                at += usize::from(matches!(self.steps[at], Step::Segment(Segment::AnyDepth)));
+        for mut index in reached {
+            // The steps arrive in order, so a step that is not past the last step is already in the list.
+            while steps.last().is_none_or(|last| *last < index) {
+                steps.push(index);
+                if matches!(self.steps[index], GlobStep::Match(GlobSegment::AnyDepth)) {
+                    index += 1;
+                }
             }
         }
-        Progress(steps)
+        GlobProgress(steps)
     }
 
-    pub fn matches(&self, progress: &Progress, is_folder: bool) -> bool {
-        progress.0.iter().any(|&at| matches!(self.steps[at], Step::End { folders_only } if is_folder || !folders_only))
+    pub fn matches(&self, progress: &GlobProgress, is_folder: bool) -> bool {
+        progress
+            .0
+            .iter()
+            .any(|&index| matches!(self.steps[index], GlobStep::End { folders_only } if is_folder || !folders_only))
     }
 
-    /// Whether further names could lead to a match.
-    pub fn can_go_on(&self, progress: &Progress) -> bool {
-        progress.0.iter().any(|&at| matches!(self.steps[at], Step::Segment(_)))
+    /// Returns whether further names could lead to a match.
+    pub fn can_match_deeper(&self, progress: &GlobProgress) -> bool {
+        progress.0.iter().any(|&index| matches!(self.steps[index], GlobStep::Match(_)))
     }
 
     pub fn matches_everything(&self) -> bool {
         matches!(
             self.steps[..],
-            [Step::Segment(Segment::AnyDepth), Step::Segment(Segment::AnyName), Step::End { .. }, ..]
+            [GlobStep::Match(GlobSegment::AnyDepth), GlobStep::Match(GlobSegment::AnyName), GlobStep::End { .. }, ..]
         )
     }
 }

@@ -1,52 +1,59 @@
-//! Which files `glob` and `grep` look at: those that the `patterns` select, less those that are `ignored`.
+//! Decides which files `glob` and `grep` look at: the files that the `patterns` select, except for `ignored` files.
 //!
-//! The walk is the sandbox's, so it sees only what the agent may. It enters no folder in which nothing can be selected.
+//! The sandbox does the walk, so a search sees only what the agent may see. The walk skips every folder in which no
+//! file can be selected.
 
 mod ignored;
 mod matcher;
 mod patterns;
+mod results;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 
-use self::ignored::{IgnoreRules, PassedOver};
-use self::matcher::{Matcher, Progress, Segment};
-use self::patterns::Pattern;
-use super::scan::{Findings, Watch};
-use super::tool::{Result, one_line};
+use self::ignored::{IgnoreRules, SkippedPaths};
+use self::matcher::{GlobMatcher, GlobProgress, GlobSegment};
+use self::patterns::GlobPattern;
+pub(super) use self::results::SearchResults;
+use super::deadline::ReadDeadline;
+use super::handler::{Result, listable_path};
 use crate::core::protocol::ToolErrorCode;
-use crate::sandbox::{AgentPath, EntryKind, Guide, LastLink, Listing, Sandbox, SandboxError, Visit, did_you_mean};
-use crate::text::count;
+use crate::sandbox::{
+    AgentPath, DirEntryKind, FinalSymlinkPolicy, FolderListing, Sandbox, SandboxError, WalkEntry, WalkVisitor,
+    did_you_mean,
+};
 use crate::text::look_alike::fold;
+use crate::text::pluralize;
 
-/// The entries below a path that some patterns match.
-pub(super) struct Selection<'a> {
+/// The entries below a path that a list of glob patterns selects.
+pub(super) struct FileSelection<'a> {
     sandbox: &'a Sandbox,
     base: AgentPath,
-    /// By the folder in which they start.
-    included: BTreeMap<AgentPath, Included>,
-    /// These start at the root.
-    excluded: Matcher,
+    /// The including patterns, keyed by the folder in which they start.
+    included: BTreeMap<AgentPath, IncludedPatterns>,
+    /// The excluding patterns, which all start at the root.
+    excluded: GlobMatcher,
     include_ignored: bool,
     /// Whether the patterns have signs of another syntax, such as the `|` of a regular expression.
     has_foreign_syntax: bool,
 }
 
+/// The including patterns that start in the same folder.
 #[derive(Default)]
-struct Included {
-    matcher: Matcher,
-    /// The names that patterns give in full. Such a file is found even if it is ignored.
-    named: Vec<String>,
+struct IncludedPatterns {
+    matcher: GlobMatcher,
+    /// The file names that patterns spell out without wildcards. Such a file is found even if it is ignored.
+    literal_names: Vec<String>,
 }
 
-impl<'a> Selection<'a> {
-    /// Without a pattern that includes something, everything is included.
+impl<'a> FileSelection<'a> {
+    /// If no pattern includes anything, everything is included.
     pub fn new(sandbox: &'a Sandbox, path: &str, patterns: &str, include_ignored: bool) -> Result<Self> {
         let base = sandbox.parse_path(path)?;
         let mut selection = Self {
             sandbox,
             included: BTreeMap::new(),
-            excluded: Matcher::default(),
+            excluded: GlobMatcher::default(),
             include_ignored,
             has_foreign_syntax: ["|", "!(", "\\"].iter().any(|sign| patterns.contains(sign)),
             base,
@@ -57,116 +64,122 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
-    fn add(&mut self, Pattern { start, segments, excludes, folders_only, named }: Pattern) {
+    fn add(&mut self, pattern: GlobPattern) {
+        let GlobPattern { start, segments, excludes, folders_only, literal_name } = pattern;
         if excludes {
-            let to_start = start.components().map(Segment::literal);
+            let to_start = start.components().map(GlobSegment::literal);
             self.excluded.add(to_start.chain(segments), folders_only);
         } else {
             let included = self.included.entry(start).or_default();
             included.matcher.add(segments, false);
-            included.named.extend(named);
+            included.literal_names.extend(literal_name);
         }
     }
 
-    /// The paths at which the search starts.
+    /// Returns the paths at which the search starts.
     pub fn starts(&self) -> impl Iterator<Item = &AgentPath> {
         self.included.keys()
     }
 
-    /// Calls `each` for all but folders, in the order of names, until the findings are full or the watch ends the search.
+    /// Calls `on_entry` for every selected entry that is not a folder, in the order of names. Stops when the results
+    /// are full or the deadline has passed.
     pub fn search(
         &self,
-        watch: &Watch<'_>,
-        findings: &mut Findings,
-        mut each: impl FnMut(&Visit<'_>, &mut Findings),
+        deadline: &ReadDeadline<'_>,
+        results: &mut SearchResults,
+        mut on_entry: impl FnMut(&WalkEntry<'_>, &mut SearchResults),
     ) -> Result<()> {
-        // One start may lie inside another.
+        // One start may lie inside another, so an entry could be visited twice.
         let mut seen = HashSet::new();
-        let mut once = |visit: &Visit<'_>, findings: &mut Findings| {
+        let mut visit_once = |visit: &WalkEntry<'_>, results: &mut SearchResults| {
             if self.included.len() == 1 || seen.insert(visit.path.clone()) {
-                each(visit, findings);
+                on_entry(visit, results);
             }
         };
-        let mut passed_over = PassedOver::default();
+        let mut skipped_paths = SkippedPaths::default();
         for (start, included) in &self.included {
-            let mut walker = Walker {
+            let mut walker = SearchWalker {
                 selection: self,
                 included,
                 rules: None,
-                levels: Vec::new(),
-                passed_over: &mut passed_over,
+                progress_stack: Vec::new(),
+                skipped_paths: &mut skipped_paths,
                 matching_folder: None,
-                watch,
-                findings,
-                each: &mut once,
+                deadline,
+                results,
+                on_entry: &mut visit_once,
             };
             match walker.walk(start) {
-                // A folder of the pattern that is not there is no match. A `path` that is not there is a mistake.
-                Err(error) if error.code == ToolErrorCode::NotFound => self.explain_missing(start, findings)?,
-                // One alternative that leads through a file does not spoil the others.
+                // A missing folder in a pattern only means that nothing matches. A missing `path` is an error.
+                Err(error) if error.code == ToolErrorCode::NotFound => self.explain_missing(start, results)?,
+                // A pattern whose folders lead through a file does not fail the other patterns.
                 Err(_) if self.included.len() > 1 && *start != self.base && self.leads_through_file(start) => {}
                 walked => walked?,
             }
-            if findings.flow(watch).is_break() {
+            if results.control_flow(deadline).is_break() {
                 break;
             }
         }
-        findings.notes.extend(passed_over.note());
+        results.notes.extend(skipped_paths.note());
         if self.has_foreign_syntax {
-            findings.hint("A glob pattern gives alternatives as {a,b}, and has / between folders.");
+            results.hint("A glob pattern gives alternatives as {a,b}, and has / between folders.");
         }
         Ok(())
     }
 
     fn leads_through_file(&self, start: &AgentPath) -> bool {
         let is_file = |path: &AgentPath| {
-            self.sandbox.locate(path, LastLink::Follow).is_ok_and(|(_, kind)| kind == Some(EntryKind::File))
+            self.sandbox
+                .locate(path, FinalSymlinkPolicy::Follow)
+                .is_ok_and(|(_, kind)| kind == Some(DirEntryKind::File))
         };
         let parent = |path: &AgentPath| path.join("..").ok().filter(|parent| parent != path);
         std::iter::successors(parent(start), parent).any(|above| is_file(&above))
     }
 
-    fn explain_missing(&self, start: &AgentPath, findings: &mut Findings) -> Result<()> {
+    /// Fails if the call's `path` does not exist. Otherwise adds a hint if a folder with a similar name to `start`
+    /// exists.
+    fn explain_missing(&self, start: &AgentPath, results: &mut SearchResults) -> Result<()> {
         if start.below(&self.base).is_some()
-            && self.sandbox.locate(&self.base, LastLink::Follow).is_ok_and(|(_, kind)| kind.is_none())
+            && self.sandbox.locate(&self.base, FinalSymlinkPolicy::Follow).is_ok_and(|(_, kind)| kind.is_none())
         {
             return Err(self.sandbox.offer_look_alike(&self.base, SandboxError::not_found(&self.base)));
         }
-        if let Some(real) = self.sandbox.look_alike(start) {
-            findings.hint(format!("{} does not exist. {}", one_line(start), did_you_mean(&real)));
+        if let Some(existing) = self.sandbox.look_alike(start) {
+            results.hint(format!("{} does not exist. {}", listable_path(start), did_you_mean(&existing)));
         }
         Ok(())
     }
 }
 
-/// How far the patterns have matched on the way to an entry.
-struct Level {
-    included: Progress,
-    excluded: Progress,
+/// How far the patterns have matched along the path to an entry.
+struct WalkProgress {
+    included: GlobProgress,
+    excluded: GlobProgress,
 }
 
-/// Steers the walk from one start.
-struct Walker<'a> {
-    selection: &'a Selection<'a>,
-    included: &'a Included,
-    /// `None` where nothing is passed over.
+/// Guides the sandbox's walk from one start path.
+struct SearchWalker<'a> {
+    selection: &'a FileSelection<'a>,
+    included: &'a IncludedPatterns,
+    /// The ignore rules, or `None` if nothing is ignored.
     rules: Option<IgnoreRules<'a>>,
-    /// One for each folder from the start down to the current one.
-    levels: Vec<Level>,
-    passed_over: &'a mut PassedOver,
+    /// The progress at each folder from the start down to the current folder.
+    progress_stack: Vec<WalkProgress>,
+    skipped_paths: &'a mut SkippedPaths,
     /// The first folder that a pattern matched as if it were a file.
     matching_folder: Option<AgentPath>,
-    watch: &'a Watch<'a>,
-    findings: &'a mut Findings,
-    each: &'a mut dyn FnMut(&Visit<'_>, &mut Findings),
+    deadline: &'a ReadDeadline<'a>,
+    results: &'a mut SearchResults,
+    on_entry: &'a mut dyn FnMut(&WalkEntry<'_>, &mut SearchResults),
 }
 
-impl Walker<'_> {
+impl SearchWalker<'_> {
     fn walk(&mut self, start: &AgentPath) -> Result<()> {
-        let Selection { sandbox, excluded: exclusions, include_ignored, .. } = self.selection;
-        let (real, kind) = sandbox.locate(start, LastLink::Follow).unwrap_or((start.clone(), None));
-        let is_file = kind == Some(EntryKind::File);
-        // A walk that starts at a file visits it, which takes the last step.
+        let FileSelection { sandbox, excluded: exclusions, include_ignored, .. } = self.selection;
+        let (resolved, kind) = sandbox.locate(start, FinalSymlinkPolicy::Follow).unwrap_or((start.clone(), None));
+        let is_file = kind == Some(DirEntryKind::File);
+        // A walk that starts at a file visits that file, and the visit matches the last name.
         let steps = start.components().count() - usize::from(is_file);
         let mut excluded = exclusions.start();
         for name in start.components().take(steps) {
@@ -175,81 +188,85 @@ impl Walker<'_> {
                 return Ok(());
             }
         }
-        self.levels.push(Level { included: self.included.matcher.start(), excluded });
+        self.progress_stack.push(WalkProgress { included: self.included.matcher.start(), excluded });
         if !include_ignored && !is_file {
-            self.rules = IgnoreRules::above(sandbox, &real);
+            self.rules = IgnoreRules::above(sandbox, &resolved);
         }
-        self.findings.skipped += sandbox.walk_guided(start, self)?;
-        if let Some(folder) = self.matching_folder.as_ref().filter(|_| !self.included.matcher.matches_everything()) {
-            let folder = one_line(folder);
-            self.findings.hint(format!("The pattern matches the folder {folder}. Add /** for the files in it."));
+        self.results.skipped += sandbox.walk_selectively(start, self)?;
+        if let Some(folder) = &self.matching_folder
+            && !self.included.matcher.matches_everything()
+        {
+            let folder = listable_path(folder);
+            self.results.hint(format!("The pattern matches the folder {folder}. Add /** for the files in it."));
         }
         Ok(())
     }
 
-    /// The level of an entry of the current folder. `None` if it is excluded.
-    fn step(&self, path: &AgentPath, is_folder: bool) -> Option<Level> {
-        let current = self.levels.last()?;
+    /// Returns the progress at an entry of the current folder, or `None` if the entry is excluded.
+    fn step(&self, path: &AgentPath, is_folder: bool) -> Option<WalkProgress> {
+        let current = self.progress_stack.last()?;
         let name = fold(path.name());
         let excluded = self.selection.excluded.step(&current.excluded, &name);
         if self.selection.excluded.matches(&excluded, is_folder) {
             return None;
         }
-        Some(Level { included: self.included.matcher.step(&current.included, &name), excluded })
+        Some(WalkProgress { included: self.included.matcher.step(&current.included, &name), excluded })
     }
 
     fn is_ignored(&self, path: &AgentPath, is_folder: bool) -> bool {
-        let is_named = || !is_folder && self.included.named.iter().any(|name| *name == fold(path.name()));
+        let is_named = || !is_folder && self.included.literal_names.iter().any(|name| *name == fold(path.name()));
         self.rules.as_ref().is_some_and(|rules| rules.ignores(path, is_folder)) && !is_named()
     }
 }
 
-impl Guide for Walker<'_> {
-    fn visit(&mut self, visit: &Visit<'_>) -> ControlFlow<()> {
-        if visit.kind != EntryKind::Folder
-            && self.step(visit.path, false).is_some_and(|level| self.included.matcher.matches(&level.included, false))
+impl WalkVisitor for SearchWalker<'_> {
+    fn visit(&mut self, visit: &WalkEntry<'_>) -> ControlFlow<()> {
+        if visit.kind != DirEntryKind::Folder
+            && self
+                .step(visit.path, false)
+                .is_some_and(|progress| self.included.matcher.matches(&progress.included, false))
         {
             if self.is_ignored(visit.path, false) {
-                self.passed_over.add_file(visit.path);
+                self.skipped_paths.add_file(visit.path);
             } else {
-                (self.each)(visit, self.findings);
+                (self.on_entry)(visit, self.results);
             }
         }
-        self.findings.flow(self.watch)
+        self.results.control_flow(self.deadline)
     }
 
     fn descend(&mut self, folder: &AgentPath, shown: bool) -> bool {
-        let Some(level) = self.step(folder, true) else { return false };
-        if shown && self.matching_folder.is_none() && self.included.matcher.matches(&level.included, true) {
+        let Some(progress) = self.step(folder, true) else { return false };
+        if shown && self.matching_folder.is_none() && self.included.matcher.matches(&progress.included, true) {
             self.matching_folder = Some(folder.clone());
         }
-        if !self.included.matcher.can_go_on(&level.included) {
+        if !self.included.matcher.can_match_deeper(&progress.included) {
             return false;
         }
         if self.is_ignored(folder, true) {
-            self.passed_over.add_folder(folder, shown);
+            self.skipped_paths.add_folder(folder, shown);
             return false;
         }
-        self.levels.push(level);
+        self.progress_stack.push(progress);
         true
     }
 
-    fn enter(&mut self, listing: &Listing<'_>) -> bool {
+    fn enter(&mut self, listing: &FolderListing<'_>) -> bool {
         let Some(rules) = &mut self.rules else { return true };
-        if self.levels.len() > 1 && ignored::is_generated(|name| listing.has(name)) {
-            self.passed_over.add_folder(listing.path, listing.is_shown());
+        if self.progress_stack.len() > 1 && ignored::is_generated(|name| listing.has(name)) {
+            self.skipped_paths.add_folder(listing.path, listing.is_shown());
             return false;
         }
         if rules.enter(listing.path, |name| listing.has(name)).is_err() {
-            let limit = count(ignored::MAX_FILE_BYTES >> 10, "kilobyte");
-            let folder = one_line(listing.path);
-            self.findings.notes.push(format!("An ignore file in {folder} was not used. One may have up to {limit}."));
+            let limit = pluralize(ignored::MAX_FILE_BYTES >> 10, "kilobyte");
+            let folder = listable_path(listing.path);
+            self.results.notes.push(format!("An ignore file in {folder} was not used. One may have up to {limit}."));
         }
         true
     }
 
     fn ascend(&mut self, folder: &AgentPath) {
-        self.levels.pop();
+        self.progress_stack.pop();
         if let Some(rules) = &mut self.rules {
             rules.leave(folder);
         }

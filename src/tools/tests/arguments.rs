@@ -2,29 +2,29 @@
 
 use super::*;
 use crate::core::protocol::ToolSpec;
-use crate::tools::kit::Review;
+use crate::tools::executor::ToolCallReview;
 
-/// The arguments that would run, or the refusal.
-fn in_force(kit: &Kit, name: &str, args: &Value) -> std::result::Result<Value, String> {
-    let call = ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() };
-    match wait(kit.review_reply(&[&call], &[], &Fixture::new().sandbox)).remove(0) {
-        Review { verdict: Verdict::Refuse { message, .. }, .. } => Err(message),
-        Review { converted, .. } => {
+/// Returns the arguments that would run, or the refusal.
+fn effective_arguments(executor: &ToolExecutor, name: &str, args: &Value) -> std::result::Result<Value, String> {
+    let call = tool_call(name, args);
+    match block_on(executor.review_reply(&[&call], &[], &SandboxFixture::new().sandbox)).remove(0) {
+        ToolCallReview { verdict: ToolCallVerdict::Refuse { message, .. }, .. } => Err(message),
+        ToolCallReview { converted, .. } => {
             let args = converted.unwrap_or(call.args);
-            assert_eq!(*kit.convert(name, &args), args, "a second conversion changed them");
+            assert_eq!(*executor.convert_arguments(name, &args), args, "a second conversion changed them");
             Ok(args.into())
         }
     }
 }
 
-fn with_schema(parameters: Value) -> Kit {
+fn executor_with_schema(parameters: Value) -> ToolExecutor {
     let spec = ToolSpec { name: "tool".into(), description: String::new(), parameters };
-    kit(settings()).with_client_tools(&[spec]).into_owned()
+    new_executor(settings()).with_client_tools(&[spec]).into_owned()
 }
 
-fn value_for(schema: &Value, value: &Value) -> Option<Value> {
-    let kit = with_schema(json!({"type": "object", "properties": {"v": schema}, "required": ["v"]}));
-    in_force(&kit, "tool", &json!({"v": value})).ok().map(|mut args| args["v"].take())
+fn converted_value(schema: &Value, value: &Value) -> Option<Value> {
+    let executor = executor_with_schema(json!({"type": "object", "properties": {"v": schema}, "required": ["v"]}));
+    effective_arguments(&executor, "tool", &json!({"v": value})).ok().map(|mut args| args["v"].take())
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_value_with_one_plain_meaning_is_converted() {
         (&json!({"enum": ["in_progress", "done"]}), json!("In Progress"), json!("in_progress")),
         (&json!({"enum": [1, 2]}), json!("2"), json!(2)),
     ] {
-        assert_eq!(value_for(schema, &given), Some(meant), "{given} for {schema}");
+        assert_eq!(converted_value(schema, &given), Some(meant), "{given} for {schema}");
     }
 }
 
@@ -74,7 +74,7 @@ fn a_value_with_no_certain_meaning_is_refused() {
         (&json!({"enum": ["mb", "Mb"]}), json!("MB")),
         (&json!({"enum": ["date"]}), json!("-date")),
     ] {
-        assert_eq!(value_for(schema, &given), None, "{given} for {schema}");
+        assert_eq!(converted_value(schema, &given), None, "{given} for {schema}");
     }
 }
 
@@ -82,28 +82,30 @@ fn a_value_with_no_certain_meaning_is_refused() {
 fn references_are_followed_and_a_cycle_of_them_ends() {
     let node = json!({"type": "object", "properties": {"n": {"type": "integer"}, "next": {"$ref": "#/$defs/node"}}});
     let endless = json!({"anyOf": [{"$ref": "#/$defs/endless"}, {"$ref": "#/$defs/endless"}]});
-    let kit = with_schema(json!({
+    let executor = executor_with_schema(json!({
         "type": "object",
         "properties": {"list": {"$ref": "#/$defs/node"}, "other": {"$ref": "#/$defs/endless"}},
         "$defs": {"node": node, "endless": endless},
     }));
-    let converted = in_force(&kit, "tool", &json!({"list": {"n": "1", "next": "{\"n\": \"2\"}"}}));
+    let converted = effective_arguments(&executor, "tool", &json!({"list": {"n": "1", "next": "{\"n\": \"2\"}"}}));
     assert_eq!(converted, Ok(json!({"list": {"n": 1, "next": {"n": 2}}})));
-    assert_eq!(in_force(&kit, "tool", &json!({"other": "1"})), Ok(json!({"other": "1"})));
+    assert_eq!(effective_arguments(&executor, "tool", &json!({"other": "1"})), Ok(json!({"other": "1"})));
 }
 
 #[test]
 fn a_label_is_dropped_unless_it_may_be_meant_for_a_parameter() {
     let properties = json!({"title": {"type": "string"}, "body": {"type": "string"}});
-    let kit = with_schema(json!({"type": "object", "properties": properties, "additionalProperties": false}));
+    let executor =
+        executor_with_schema(json!({"type": "object", "properties": properties, "additionalProperties": false}));
     let labelled = json!({"title": "a", "body": "b", "description": "File a ticket"});
-    assert_eq!(in_force(&kit, "tool", &labelled), Ok(json!({"title": "a", "body": "b"})));
-    assert!(in_force(&kit, "tool", &json!({"title": "a", "description": "It fails."})).is_err());
+    assert_eq!(effective_arguments(&executor, "tool", &labelled), Ok(json!({"title": "a", "body": "b"})));
+    assert!(effective_arguments(&executor, "tool", &json!({"title": "a", "description": "It fails."})).is_err());
 }
 
 #[test]
 fn other_agents_spellings_reach_the_built_in_tools() {
-    let kit = Kit::new(Roster::new(&Definition { auto_approve: true, ..agent("a") }, &options(true)));
+    let executor =
+        ToolExecutor::new(ToolRegistry::new(&AgentDefinition { auto_approve: true, ..agent("a") }, &options(true)));
     for (name, given, meant) in [
         ("read_file", json!({"path": "a", "limit": "5"}), json!({"file_path": "a", "limit": 5})),
         ("read_file", json!({"arguments": {"filePath": "a"}}), json!({"file_path": "a"})),
@@ -145,7 +147,7 @@ fn other_agents_spellings_reach_the_built_in_tools() {
         ("download_files", json!({"path": "a"}), json!({"paths": ["a"]})),
         ("task", json!({"description": "Title", "prompt": "Work"}), json!({"description": "Title\n\nWork"})),
     ] {
-        assert_eq!(in_force(&kit, name, &given), Ok(meant), "{given}");
+        assert_eq!(effective_arguments(&executor, name, &given), Ok(meant), "{given}");
     }
 }
 
@@ -162,20 +164,23 @@ fn an_argument_that_could_change_the_meaning_is_refused_by_name() {
         ("grep", json!({"pattern": "a", "-c": 1}), "-c"),
         ("write_file", json!({"path": "/holdfast/skills/s/a", "text": ""}), "read-only"),
     ] {
-        let refusal = in_force(&kit(settings()), name, &args).unwrap_err();
+        let refusal = effective_arguments(&new_executor(settings()), name, &args).unwrap_err();
         assert!(refusal.contains(named), "{refusal}");
     }
 }
 
 #[test]
 fn permissions_see_the_converted_arguments() {
-    let f = Fixture::ruled(&["interrupt r /workspace/key"]);
-    f.put("work/key", "secret");
+    let fixture = SandboxFixture::with_rules(&["interrupt r /workspace/key"]);
+    fixture.put("work/key", "secret");
     let call = ToolCall {
         name: "read_file".into(),
         args: [("path".into(), "key".into())].into_iter().collect(),
         ..ToolCall::default()
     };
-    assert!(matches!(wait(kit(settings()).review(&call, &[], &f.sandbox)), Verdict::Allow { ask: Some(_), .. }));
-    assert_eq!(fails(&f, "read_file", json!({"path": "key"})), PolicyDenied);
+    assert!(matches!(
+        block_on(new_executor(settings()).review(&call, &[], &fixture.sandbox)),
+        ToolCallVerdict::Allow { allowed_decisions: Some(_), .. }
+    ));
+    assert_eq!(run_error(&fixture, "read_file", json!({"path": "key"})), PolicyDenied);
 }

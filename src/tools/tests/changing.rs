@@ -1,29 +1,27 @@
+//! `write_file`, `edit_file` and `delete`, and their previews.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// The file after the edit. One that fails must leave it alone.
+/// Returns the file's content after the edit. Checks that a failed edit leaves the file unchanged.
 fn edit(content: impl AsRef<[u8]>, old: &str, new: &str, all: bool) -> std::result::Result<Vec<u8>, ToolErrorCode> {
-    let f = Fixture::new();
-    f.put("work/a", &content);
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", &content);
     let args = json!({"file_path": "a", "old_string": old, "new_string": new, "replace_all": all});
-    let output = run(&f, "edit_file", args);
-    let after = std::fs::read(f.host("work/a")).unwrap();
+    let output = run(&fixture, "edit_file", args);
+    let after = std::fs::read(fixture.host("work/a")).unwrap();
     let Some(error) = output.error else { return Ok(after) };
-    assert_eq!((after.as_slice(), output.touched), (content.as_ref(), Touched::Nothing));
+    assert_eq!((after.as_slice(), output.touched), (content.as_ref(), TouchedFiles::Nothing));
     Err(error.code)
-}
-
-fn preview(f: &Fixture, name: &str, args: Value) -> Option<String> {
-    wait(kit(settings()).preview(name, args.as_object().unwrap(), &f.sandbox))
 }
 
 #[test]
 fn a_change_reports_the_path_after_links() {
-    let f = Fixture::new();
-    f.put("work/d/keep", "");
-    f.link("work/link", "d");
+    let fixture = SandboxFixture::new();
+    fixture.put("work/d/keep", "");
+    fixture.link("work/link", "d");
     for (name, args, text) in [
         ("write_file", json!({"file_path": "link/a", "content": "x"}), "Created /workspace/d/a (1 byte)."),
         ("write_file", json!({"file_path": "link/a", "content": "xx"}), "Replaced /workspace/d/a (2 bytes)."),
@@ -34,7 +32,7 @@ fn a_change_reports_the_path_after_links() {
         ),
         ("delete", json!({"file_path": "link/a"}), "Deleted /workspace/d/a."),
     ] {
-        assert_eq!(run(&f, name, args), Output::changed(text.into(), path("d/a")));
+        assert_eq!(run(&fixture, name, args), ToolCallOutput::changed(text.into(), path("d/a")));
     }
 }
 
@@ -94,12 +92,12 @@ proptest! {
 #[test]
 fn a_file_that_is_replaced_is_saved_as_it_was() {
     let write = |old: &[u8], content: &str| {
-        let f = Fixture::new();
-        f.put("work/a", old);
-        let output = run(&f, "write_file", json!({"file_path": "a", "content": content}));
-        (std::fs::read(f.host("work/a")).unwrap(), text_of(&output.content))
+        let fixture = SandboxFixture::new();
+        fixture.put("work/a", old);
+        let output = run(&fixture, "write_file", json!({"file_path": "a", "content": content}));
+        (std::fs::read(fixture.host("work/a")).unwrap(), join_text_blocks(&output.content))
     };
-    for (old, content, saved, said) in [
+    for (old, content, saved, expected_text) in [
         (&b"\xef\xbb\xbfa\r\n"[..], "b\nc", &b"\xef\xbb\xbfb\r\nc"[..], "CRLF"),
         (b"\xef\xbb\xbfa\n", "\u{feff}b\n", b"\xef\xbb\xbfb\n", "byte-order mark"),
         (&utf16("a\r\n"), "é\n", &utf16("é\r\n"), "UTF-16"),
@@ -111,24 +109,24 @@ fn a_file_that_is_replaced_is_saved_as_it_was() {
         (b"caf\xe9\n", "caf\u{fffd}!\n", b"caf\xe9\n", "would be lost"),
     ] {
         let (after, text) = write(old, content);
-        assert!(after == saved && text.contains(said), "{content:?}: {after:?}, {text}");
+        assert!(after == saved && text.contains(expected_text), "{content:?}: {after:?}, {text}");
     }
 }
 
 #[test]
 fn the_preview_of_a_write_shows_only_the_lines_that_change() {
-    let f = Fixture::new();
-    f.put("work/a", "one\r\ntwo\r\n");
-    let diff = preview(&f, "write_file", json!({"file_path": "a", "content": "one\n2\n"})).unwrap();
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", "one\r\ntwo\r\n");
+    let diff = preview(&fixture, "write_file", json!({"file_path": "a", "content": "one\n2\n"})).unwrap();
     assert!(diff.ends_with("@@\n one\r\n-two\r\n+2\r\n"), "{diff}");
 }
 
 #[test]
 fn a_preview_is_a_diff_and_changes_nothing() {
-    let f = Fixture::new();
-    f.put("work/d/a", "one\ntwo\n");
-    f.put("work/d/blob", "\0");
-    f.link("work/link", "d/a");
+    let fixture = SandboxFixture::new();
+    fixture.put("work/d/a", "one\ntwo\n");
+    fixture.put("work/d/blob", "\0");
+    fixture.link("work/link", "d/a");
     let changed = "--- /workspace/d/a\n+++ /workspace/d/a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n";
     let folder =
         "--- /workspace/d\n+++ /dev/null\n[A folder, with everything in it.]\n-/workspace/d/a\n-/workspace/d/blob\n";
@@ -153,16 +151,17 @@ fn a_preview_is_a_diff_and_changes_nothing() {
             "--- /workspace/d/blob\n+++ /dev/null\n[The old content, 1 byte, is not shown.]\n",
         ),
     ] {
-        assert_eq!(preview(&f, name, args).as_deref(), Some(diff));
+        assert_eq!(preview(&fixture, name, args).as_deref(), Some(diff));
     }
-    let unfit = preview(&f, "edit_file", json!({"file_path": "d/a", "old_string": "x", "new_string": "y"})).unwrap();
+    let unfit =
+        preview(&fixture, "edit_file", json!({"file_path": "d/a", "old_string": "x", "new_string": "y"})).unwrap();
     assert!(unfit.contains("[This does not fit the file") && unfit.ends_with("\n-x\n+y\n"), "{unfit}");
-    assert_eq!((f.get("work/d/a").as_deref(), f.get("work/b")), (Some("one\ntwo\n"), None));
+    assert_eq!((fixture.get("work/d/a").as_deref(), fixture.get("work/b")), (Some("one\ntwo\n"), None));
 }
 
 #[test]
 fn a_long_preview_says_that_it_is_cut() {
     let args = json!({"file_path": "a", "content": "é\n".repeat(50_000)});
-    let diff = preview(&Fixture::new(), "write_file", args).unwrap();
+    let diff = preview(&SandboxFixture::new(), "write_file", args).unwrap();
     assert!(diff.len() < 65_000 && diff.ends_with("are not shown.]\n"));
 }

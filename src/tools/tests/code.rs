@@ -1,15 +1,15 @@
 //! Closures and middleware.
 
 use super::*;
-use crate::extension::{BoxError, Code, Middleware, Tool, ToolOutput, ToolRequest};
+use crate::extension::{AgentExtensions, BoxError, Middleware, Tool, ToolOutput, ToolRequest};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
-struct Say {
+struct SayArguments {
     text: String,
 }
 
 fn say() -> Tool {
-    Tool::new("say", "Says.", |Say { text }, _| async move {
+    Tool::new("say", "Says.", |SayArguments { text }, _| async move {
         match text.as_str() {
             "fail" => Err(BoxError::from("it failed")),
             "panic" => panic!("on purpose"),
@@ -19,9 +19,9 @@ fn say() -> Tool {
     })
 }
 
-struct Censor;
+struct CensorMiddleware;
 
-impl Middleware for Censor {
+impl Middleware for CensorMiddleware {
     async fn before_tool(&self, call: &ToolRequest) -> Result<(), BoxError> {
         if call.args["text"] == "forbidden" { Err("not that".into()) } else { Ok(()) }
     }
@@ -37,32 +37,36 @@ impl Middleware for Censor {
     }
 }
 
-fn kit_with(tool: Tool) -> Kit {
-    let code = Code { tools: vec![tool], middleware: vec![Arc::new(Censor)], ..Code::default() };
-    Kit::new(Roster::new(&Definition { code, ..agent("a") }, &options(false)))
+fn executor_with(tool: Tool) -> ToolExecutor {
+    let code = AgentExtensions {
+        tools: vec![tool],
+        middleware: vec![Arc::new(CensorMiddleware)],
+        ..AgentExtensions::default()
+    };
+    ToolExecutor::new(ToolRegistry::new(&AgentDefinition { code, ..agent("a") }, &options(false)))
 }
 
-/// Cancels the call if it waits.
-fn said(f: &Fixture, text: Value) -> (Option<ToolErrorCode>, String) {
-    let kit = kit_with(say());
+/// Calls `say`, and cancels the call if it waits. Returns the error code and the text of the result.
+fn call_say(fixture: &SandboxFixture, text: Value) -> (Option<ToolErrorCode>, String) {
+    let executor = executor_with(say());
     let args = json!({"text": text});
-    let context = context(f);
+    let context = context(fixture);
     let cancel = context.cancel.clone();
-    let running = kit.run("say", args.as_object().unwrap(), context);
-    let (output, ()) = wait(futures_util::future::join(running, async { cancel.cancel() }));
-    (output.error.map(|error| error.code), text_of(&output.content))
+    let running = executor.run("say", args.as_object().unwrap(), context);
+    let (output, ()) = block_on(futures_util::future::join(running, async { cancel.cancel() }));
+    (output.error.map(|error| error.code), join_text_blocks(&output.content))
 }
 
 #[test]
 fn a_closure_runs_between_the_hooks() {
-    let f = Fixture::new();
+    let fixture = SandboxFixture::new();
     for (text, code, result) in [
         ("a secret", None, "a ***"),
         ("fail", Some(ToolFailed), "it failed"),
         ("forbidden", Some(PolicyDenied), "not that"),
         ("withhold", Some(ToolFailed), "withheld"),
     ] {
-        assert_eq!(said(&f, json!(text)), (code, result.into()));
+        assert_eq!(call_say(&fixture, json!(text)), (code, result.into()));
     }
     for (text, code) in [
         (json!([1]), InvalidArguments),
@@ -70,23 +74,28 @@ fn a_closure_runs_between_the_hooks() {
         (json!("wait"), Cancelled),
         (json!("stall"), Cancelled),
     ] {
-        assert_eq!(said(&f, text).0, Some(code));
+        assert_eq!(call_say(&fixture, text).0, Some(code));
     }
-    assert!(said(&f, json!("grow")).1.contains("bytes are left out"));
+    assert!(call_say(&fixture, json!("grow")).1.contains("bytes are left out"));
 }
 
 #[test]
-fn a_closure_is_judged_by_its_traits() {
-    let f = Fixture::new();
+fn a_closure_is_reviewed_by_its_attributes() {
+    let fixture = SandboxFixture::new();
     let call = ToolCall {
         name: "say".into(),
         args: [("text".into(), json!("hi"))].into_iter().collect(),
         ..ToolCall::default()
     };
-    let review = |tool, loaded: &[String]| wait(kit_with(tool).review(&call, loaded, &f.sandbox));
-    let allow = |reach, ask, direct| Verdict::Allow { reach, ask, question: false, direct };
-    assert_eq!(review(say().needs_approval(), &[]), allow(Reach::Outside, Some(DecisionKind::ALL.into()), false));
-    assert_eq!(review(say().read_only().return_direct(), &[]), allow(Reach::Reads, None, true));
-    assert!(matches!(review(say().on_demand(), &[]), Verdict::Refuse { .. }));
-    assert_eq!(review(say().on_demand(), &["say".into()]), allow(Reach::Outside, None, false));
+    let review = |tool, loaded: &[String]| block_on(executor_with(tool).review(&call, loaded, &fixture.sandbox));
+    let allow = |reach, ask, direct| ToolCallVerdict::Allow {
+        effect_scope: reach,
+        allowed_decisions: ask,
+        is_question: false,
+        return_direct: direct,
+    };
+    assert_eq!(review(say().needs_approval(), &[]), allow(ToolEffectScope::External, Some(DecisionKind::all()), false));
+    assert_eq!(review(say().read_only().return_direct(), &[]), allow(ToolEffectScope::ReadOnly, None, true));
+    assert!(matches!(review(say().on_demand(), &[]), ToolCallVerdict::Refuse { .. }));
+    assert_eq!(review(say().on_demand(), &["say".into()]), allow(ToolEffectScope::External, None, false));
 }

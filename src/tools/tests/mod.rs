@@ -1,17 +1,17 @@
-//! The tools, through the door and on real files.
+//! The tools, called through the executor and on real files.
 
-mod added;
 mod arguments;
 mod changing;
 mod code;
-mod door;
+mod configured;
+mod dry_run;
+mod executor;
 mod host_folders;
 mod ignoring;
-mod names;
 mod near_edits;
+mod paths;
 mod permissions;
 mod reading;
-mod rehearsing;
 mod searching;
 
 use std::collections::BTreeMap;
@@ -20,15 +20,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::roster::Roster;
+use super::registry::ToolRegistry;
 use super::*;
-use crate::agent::{Definition, ModelConfig, Provider};
+use crate::agent::{AgentDefinition, ModelConfig, ProviderKind};
 use crate::core::protocol::ToolErrorCode::*;
-use crate::core::protocol::{Block, DecisionKind, ToolCall, ToolErrorCode, text_of};
+use crate::core::protocol::{DecisionKind, ToolCall, ToolErrorCode, TurnBlock, join_text_blocks};
 use crate::mcp;
-use crate::sandbox::fixture::{Fixture, path};
+use crate::sandbox::fixture::{SandboxFixture, path};
 
-struct Settings {
+struct TestAgentSettings {
     deep_agent: bool,
     shell: bool,
     approvals: BTreeMap<String, Vec<DecisionKind>>,
@@ -37,69 +37,94 @@ struct Settings {
     context_window: Option<u32>,
 }
 
-fn agent(name: &str) -> Definition {
-    Definition::built_in(name, ModelConfig::new(Provider::OpenAi, "m"))
+fn agent(name: &str) -> AgentDefinition {
+    AgentDefinition::built_in(name, ModelConfig::new(ProviderKind::OpenAi, "m"))
 }
 
-fn kit(Settings { deep_agent, shell, approvals, auto_approve, sees_images, context_window }: Settings) -> Kit {
-    let definition =
-        Definition { deep_agent, approvals, auto_approve, subagents: Vec::new(), catalog: Vec::new(), ..agent("a") };
-    Kit::new(Roster::new(&definition, &Options { sees_images, context_window, ..options(shell) }))
+fn new_executor(settings: TestAgentSettings) -> ToolExecutor {
+    let TestAgentSettings { deep_agent, shell, approvals, auto_approve, sees_images, context_window } = settings;
+    let definition = AgentDefinition {
+        deep_agent,
+        approvals,
+        auto_approve,
+        subagents: Vec::new(),
+        catalog: Vec::new(),
+        ..agent("a")
+    };
+    ToolExecutor::new(ToolRegistry::new(
+        &definition,
+        &ToolProviderOptions { sees_images, context_window, ..options(shell) },
+    ))
 }
 
-fn options(shell: bool) -> Options {
-    let mcp = Arc::new(mcp::Servers::new(&[]).unwrap());
-    let (offline, context_window, packs, remotes) = Default::default();
-    Options { shell, offline, sees_images: true, context_window, packs, mcp, remotes }
+fn options(shell: bool) -> ToolProviderOptions {
+    let mcp = Arc::new(mcp::McpServerPool::new(&[]).unwrap());
+    ToolProviderOptions {
+        has_shell: shell,
+        offline_reason: None,
+        sees_images: true,
+        context_window: None,
+        packs_folder: Default::default(),
+        mcp,
+        remotes: Default::default(),
+    }
 }
 
-fn settings() -> Settings {
-    Settings {
+fn settings() -> TestAgentSettings {
+    TestAgentSettings {
         deep_agent: true,
         shell: true,
-        approvals: [("write_file".into(), DecisionKind::ALL.into())].into(),
+        approvals: [("write_file".into(), DecisionKind::all())].into(),
         auto_approve: false,
         sees_images: true,
         context_window: None,
     }
 }
 
-fn context(f: &Fixture) -> Context {
-    Context {
+fn context(fixture: &SandboxFixture) -> ToolCallContext {
+    ToolCallContext {
         call_id: "call_1".into(),
-        sandbox: Arc::clone(&f.sandbox),
+        sandbox: Arc::clone(&fixture.sandbox),
         approved: false,
         cancel: CancellationToken::new(),
         on_output: Box::new(|_| {}),
         files_url: "/files".into(),
-        readable: None,
-        tasks: Default::default(),
+        readable_paths: None,
+        remote_tasks: Default::default(),
         scope: Default::default(),
     }
 }
 
-fn wait<T>(future: impl Future<Output = T> + Send) -> T {
+fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
-fn run_with(settings: Settings, f: &Fixture, name: &str, args: Value) -> Output {
-    wait(kit(settings).run(name, args.as_object().unwrap(), context(f)))
+fn run_with(settings: TestAgentSettings, fixture: &SandboxFixture, name: &str, args: Value) -> ToolCallOutput {
+    block_on(new_executor(settings).run(name, args.as_object().unwrap(), context(fixture)))
 }
 
-fn run(f: &Fixture, name: &str, args: Value) -> Output {
-    run_with(settings(), f, name, args)
+fn run(fixture: &SandboxFixture, name: &str, args: Value) -> ToolCallOutput {
+    run_with(settings(), fixture, name, args)
 }
 
 #[track_caller]
-fn ok(f: &Fixture, name: &str, args: Value) -> String {
-    let output = run(f, name, args);
+fn run_ok(fixture: &SandboxFixture, name: &str, args: Value) -> String {
+    let output = run(fixture, name, args);
     assert_eq!(output.error, None, "{output:?}");
-    text_of(&output.content)
+    join_text_blocks(&output.content)
 }
 
 #[track_caller]
-fn fails(f: &Fixture, name: &str, args: Value) -> ToolErrorCode {
-    run(f, name, args).error.expect("the call succeeded").code
+fn run_error(fixture: &SandboxFixture, name: &str, args: Value) -> ToolErrorCode {
+    run(fixture, name, args).error.expect("the call succeeded").code
+}
+
+fn tool_call(name: &str, args: &Value) -> ToolCall {
+    ToolCall { name: name.into(), args: args.as_object().unwrap().clone(), ..ToolCall::default() }
+}
+
+fn preview(fixture: &SandboxFixture, name: &str, args: Value) -> Option<String> {
+    block_on(new_executor(settings()).preview(name, args.as_object().unwrap(), &fixture.sandbox))
 }
 
 fn utf16(text: &str) -> Vec<u8> {

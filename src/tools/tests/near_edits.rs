@@ -5,19 +5,19 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// The file afterwards, and what the model is told.
+/// Returns the file's content after the edit, and the text that the model is sent.
 fn edit(content: &str, old: &str, new: &str) -> (String, String) {
-    let f = Fixture::new();
-    f.put("work/a", content);
-    let output = run(&f, "edit_file", json!({"file_path": "a", "old_string": old, "new_string": new}));
-    let after = f.get("work/a").unwrap();
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", content);
+    let output = run(&fixture, "edit_file", json!({"file_path": "a", "old_string": old, "new_string": new}));
+    let after = fixture.get("work/a").unwrap();
     assert!(output.error.is_none() || after == content);
-    (after, text_of(&output.content))
+    (after, join_text_blocks(&output.content))
 }
 
 #[test]
 fn a_certain_near_match_lands_and_keeps_the_files_own_characters() {
-    for (content, old, new, after, said) in [
+    for (content, old, new, after, expected_text) in [
         (
             "He said “it’s late” and left.",
             "said \"it's late\" and left",
@@ -65,7 +65,7 @@ fn a_certain_near_match_lands_and_keeps_the_files_own_characters() {
     ] {
         let (edited, text) = edit(content, old, new);
         assert_eq!(edited, after, "{text}");
-        assert!(text.contains("was not exact") && text.contains(said), "{text}");
+        assert!(text.contains("was not exact") && text.contains(expected_text), "{text}");
     }
 }
 

@@ -1,3 +1,5 @@
+//! `read_file` and `ls`.
+
 use std::io::Cursor;
 
 use ::image::{DynamicImage, ImageFormat, RgbImage};
@@ -6,10 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::*;
 
 fn read(content: impl AsRef<[u8]>, mut args: Value) -> String {
-    let f = Fixture::new();
-    f.put("work/a", content);
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", content);
     args["file_path"] = "a".into();
-    ok(&f, "read_file", args)
+    run_ok(&fixture, "read_file", args)
 }
 
 #[test]
@@ -19,9 +21,9 @@ fn a_page_is_numbered_and_points_to_the_next() {
     assert_eq!(read(text, json!({"offset": 1, "limit": 2})), "2\tb\n3\t\n[There is more. Continue with offset=3.]");
     assert_eq!(read(text, json!({"offset": 3, "limit": 1e30, "column": 1e30})), "4\t");
     assert_eq!(read("", json!({})), "/workspace/a is empty.");
-    let f = Fixture::new();
-    f.put("work/a", text);
-    assert_eq!(fails(&f, "read_file", json!({"file_path": "a", "offset": 4})), InvalidArguments);
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", text);
+    assert_eq!(run_error(&fixture, "read_file", json!({"file_path": "a", "offset": 4})), InvalidArguments);
 }
 
 #[test]
@@ -43,16 +45,21 @@ fn a_binary_file_gets_a_note() {
 
 #[test]
 fn following_the_notes_reads_a_whole_file_in_bounded_pages() {
-    let f = Fixture::new();
+    let fixture = SandboxFixture::new();
     let content =
         [b"top\n", "a€".repeat(3000).as_bytes(), &[0xff; 3000], &b"\nshort".repeat(600), &[b'\n'; 900]].concat();
-    f.put("work/a", &content);
+    fixture.put("work/a", &content);
     let mut args = json!({"file_path": "a"});
     let mut lines = BTreeMap::<usize, String>::new();
     loop {
-        let output = run_with(Settings { context_window: Some(2000), ..settings() }, &f, "read_file", args.clone());
-        let page = text_of(&output.content);
-        assert!(page.len() <= 2000 && output.touched == Touched::Nothing);
+        let output = run_with(
+            TestAgentSettings { context_window: Some(2000), ..settings() },
+            &fixture,
+            "read_file",
+            args.clone(),
+        );
+        let page = join_text_blocks(&output.content);
+        assert!(page.len() <= 2000 && output.touched == TouchedFiles::Nothing);
         for (number, line) in page.lines().filter_map(|line| line.split_once('\t')) {
             lines.entry(number.parse().unwrap()).or_default().push_str(line);
         }
@@ -65,7 +72,7 @@ fn following_the_notes_reads_a_whole_file_in_bounded_pages() {
     assert_eq!(lines.into_values().map(|line| line + "\n").collect::<String>(), String::from_utf8_lossy(&content));
 }
 
-fn picture(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
+fn random_image(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut bytes = Vec::new();
     let image = RgbImage::from_fn(width, height, |_, _| [random.u8(..), random.u8(..), random.u8(..)].into());
@@ -73,12 +80,12 @@ fn picture(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
     bytes
 }
 
-/// The media type and size of what the model is shown.
-fn shown(content: &[u8]) -> (String, u32, u32) {
-    let f = Fixture::new();
-    f.put("work/a.txt", content);
-    let output = run(&f, "read_file", json!({"file_path": "a.txt"}));
-    let [Block::Text(_), Block::Image { media_type, data }] = &output.content[..] else { panic!("{output:?}") };
+/// Returns the media type, the width and the height of the image that the model is shown.
+fn shown_image(content: &[u8]) -> (String, u32, u32) {
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a.txt", content);
+    let output = run(&fixture, "read_file", json!({"file_path": "a.txt"}));
+    let [TurnBlock::Text(_), TurnBlock::Image { media_type, data }] = &output.content[..] else { panic!("{output:?}") };
     let bytes = BASE64_STANDARD.decode(data).unwrap();
     assert!(bytes.len() <= 1 << 20);
     let image =
@@ -89,38 +96,46 @@ fn shown(content: &[u8]) -> (String, u32, u32) {
 #[test]
 fn images_are_known_by_content_and_made_to_fit() {
     for format in [ImageFormat::Png, ImageFormat::Gif, ImageFormat::WebP] {
-        assert_eq!(shown(&picture(8, 4, format)), ("image/png".into(), 8, 4));
+        assert_eq!(shown_image(&random_image(8, 4, format)), ("image/png".into(), 8, 4));
     }
-    assert_eq!(shown(&picture(8, 4, ImageFormat::Jpeg)), ("image/jpeg".into(), 8, 4));
-    assert_eq!(shown(&picture(9000, 1, ImageFormat::Png)), ("image/png".into(), 2000, 1));
-    assert_eq!(shown(&picture(600, 600, ImageFormat::Png)), ("image/jpeg".into(), 600, 600));
+    assert_eq!(shown_image(&random_image(8, 4, ImageFormat::Jpeg)), ("image/jpeg".into(), 8, 4));
+    assert_eq!(shown_image(&random_image(9000, 1, ImageFormat::Png)), ("image/png".into(), 2000, 1));
+    assert_eq!(shown_image(&random_image(600, 600, ImageFormat::Png)), ("image/jpeg".into(), 600, 600));
 }
 
 #[test]
 fn an_image_that_cannot_be_shown_is_a_text_result() {
-    let f = Fixture::new();
-    let png = picture(64, 64, ImageFormat::Png);
-    let mut vast = picture(1, 1, ImageFormat::Gif);
+    let fixture = SandboxFixture::new();
+    let png = random_image(64, 64, ImageFormat::Png);
+    let mut vast = random_image(1, 1, ImageFormat::Gif);
     vast[6..10].fill(0xff);
     let damaged = [8, 33, png.len() / 2].map(|length| (&png[..length], InvalidArguments));
     for (content, code) in damaged.into_iter().chain([(&vast[..], LimitExceeded)]) {
-        f.put("work/a.png", content);
-        let output = run(&f, "read_file", json!({"file_path": "a.png"}));
-        assert!(matches!(output.content[..], [Block::Text(_)]) && output.error == Some(code.into()), "{output:?}");
+        fixture.put("work/a.png", content);
+        let output = run(&fixture, "read_file", json!({"file_path": "a.png"}));
+        assert!(matches!(output.content[..], [TurnBlock::Text(_)]) && output.error == Some(code.into()), "{output:?}");
     }
-    f.put("work/a.png", &png);
-    let blind = run_with(Settings { sees_images: false, ..settings() }, &f, "read_file", json!({"file_path": "a.png"}));
+    fixture.put("work/a.png", &png);
+    let blind = run_with(
+        TestAgentSettings { sees_images: false, ..settings() },
+        &fixture,
+        "read_file",
+        json!({"file_path": "a.png"}),
+    );
     let note = format!("/workspace/a.png is an image of {} bytes, which this model cannot see.", png.len());
-    assert_eq!(blind, Output::text(note));
+    assert_eq!(blind, ToolCallOutput::text(note));
 }
 
 #[test]
 fn ls_tells_the_kinds_apart() {
-    let f = Fixture::new();
-    assert_eq!(ok(&f, "ls", json!({})), "/workspace is empty.");
-    f.put("work/d/a", "");
-    f.put("work/two\nlines", "xy");
-    f.link("work/link", f.host("outside"));
-    assert_eq!(ok(&f, "ls", json!({})), "/workspace/d/\n/workspace/link (link)\n\"/workspace/two\\nlines\" (2 bytes)");
-    assert_eq!(ok(&f, "ls", json!({"path": "d/a"})), "/workspace/d/a (0 bytes)");
+    let fixture = SandboxFixture::new();
+    assert_eq!(run_ok(&fixture, "ls", json!({})), "/workspace is empty.");
+    fixture.put("work/d/a", "");
+    fixture.put("work/two\nlines", "xy");
+    fixture.link("work/link", fixture.host("outside"));
+    assert_eq!(
+        run_ok(&fixture, "ls", json!({})),
+        "/workspace/d/\n/workspace/link (link)\n\"/workspace/two\\nlines\" (2 bytes)"
+    );
+    assert_eq!(run_ok(&fixture, "ls", json!({"path": "d/a"})), "/workspace/d/a (0 bytes)");
 }

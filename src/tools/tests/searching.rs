@@ -1,20 +1,22 @@
+//! `glob` and `grep`.
+
 use super::*;
 use crate::sandbox::Mount;
-use crate::tools::tool::Tool;
+use crate::tools::handler::ToolHandler;
 
-fn tree() -> Fixture {
-    let f = Fixture::new();
+fn tree() -> SandboxFixture {
+    let fixture = SandboxFixture::new();
     for name in ["top.rs", "src/mid.rs", "src/a/deep.rs", ".github/workflows/ci.yml"] {
-        f.put(&format!("work/{name}"), "");
+        fixture.put(&format!("work/{name}"), "");
     }
-    f.link("work/src/loop", "..");
-    f.link("work/out", f.host("outside"));
-    f
+    fixture.link("work/src/loop", "..");
+    fixture.link("work/out", fixture.host("outside"));
+    fixture
 }
 
 #[test]
 fn glob_patterns_match_as_documented() {
-    let f = tree();
+    let fixture = tree();
     for (pattern, found) in [
         ("*.rs", "src/a/deep.rs src/mid.rs top.rs"),
         ("./*.rs", "top.rs"),
@@ -26,32 +28,37 @@ fn glob_patterns_match_as_documented() {
         ("private", "No files match."),
         ("absent/*", "No files match."),
     ] {
-        let listed = ok(&f, "glob", json!({"pattern": pattern}));
+        let listed = run_ok(&fixture, "glob", json!({"pattern": pattern}));
         assert_eq!(listed.replace("/workspace/", "").replace('\n', " "), found, "{pattern}");
     }
-    assert_eq!(ok(&f, "glob", json!({"pattern": "a/*", "path": "src"})), "/workspace/src/a/deep.rs");
-    assert_eq!(fails(&f, "glob", json!({"pattern": "*", "path": "absent"})), NotFound);
-    assert_eq!(fails(&f, "glob", json!({"pattern": "../elsewhere/*"})), PolicyDenied);
-    assert_eq!(fails(&f, "glob", json!({"pattern": "[a"})), InvalidArguments);
-    assert_eq!(fails(&f, "glob", json!({"pattern": "{a,b}".repeat(199)})), InvalidArguments);
+    assert_eq!(run_ok(&fixture, "glob", json!({"pattern": "a/*", "path": "src"})), "/workspace/src/a/deep.rs");
+    assert_eq!(run_error(&fixture, "glob", json!({"pattern": "*", "path": "absent"})), NotFound);
+    assert_eq!(run_error(&fixture, "glob", json!({"pattern": "../elsewhere/*"})), PolicyDenied);
+    assert_eq!(run_error(&fixture, "glob", json!({"pattern": "[a"})), InvalidArguments);
+    assert_eq!(run_error(&fixture, "glob", json!({"pattern": "{a,b}".repeat(199)})), InvalidArguments);
 }
 
-/// The files that a pattern finds, without the workspace's path.
-pub(super) fn found(f: &Fixture, args: Value) -> Vec<String> {
-    ok(f, "glob", args).lines().filter_map(|line| line.strip_prefix("/workspace/")).map(String::from).collect()
+/// Returns the files that `glob` finds, relative to the workspace.
+pub(super) fn glob_files(fixture: &SandboxFixture, args: Value) -> Vec<String> {
+    run_ok(fixture, "glob", args)
+        .lines()
+        .filter_map(|line| line.strip_prefix("/workspace/"))
+        .map(String::from)
+        .collect()
 }
 
-pub(super) fn holding(names: &[&str]) -> Fixture {
-    let f = Fixture::new();
+pub(super) fn fixture_with_files(names: &[&str]) -> SandboxFixture {
+    let fixture = SandboxFixture::new();
     for name in names {
-        f.put(&format!("work/{name}"), "hit\n");
+        fixture.put(&format!("work/{name}"), "hit\n");
     }
-    f
+    fixture
 }
 
 #[test]
 fn several_patterns_add_up_and_exclusions_win() {
-    let f = holding(&["a.py", "b.js", "docs/c.md", "docs/d.py", "src/docs/e.py", "src/f.py", "x, y.txt"]);
+    let fixture =
+        fixture_with_files(&["a.py", "b.js", "docs/c.md", "docs/d.py", "src/docs/e.py", "src/f.py", "x, y.txt"]);
     for (pattern, files) in [
         ("*.js,*.md", &["b.js", "docs/c.md"][..]),
         ("*.js, *.md,", &["b.js", "docs/c.md"]),
@@ -66,13 +73,13 @@ fn several_patterns_add_up_and_exclusions_win() {
         ("!a.py/,!./src,!/workspace/docs,!x*", &["a.py", "b.js"]),
         ("x, y.txt", &["x, y.txt"]),
     ] {
-        assert_eq!(found(&f, json!({"pattern": pattern})), files, "{pattern}");
-        let searched = ok(&f, "grep", json!({"pattern": "hit", "glob": pattern}));
+        assert_eq!(glob_files(&fixture, json!({"pattern": pattern})), files, "{pattern}");
+        let searched = run_ok(&fixture, "grep", json!({"pattern": "hit", "glob": pattern}));
         assert_eq!(searched.replace("/workspace/", ""), files.join("\n"), "{pattern}");
     }
-    assert_eq!(found(&f, json!({"path": "src", "pattern": "src/**/*.py,!src/docs/**"})), ["src/f.py"]);
+    assert_eq!(glob_files(&fixture, json!({"path": "src", "pattern": "src/**/*.py,!src/docs/**"})), ["src/f.py"]);
     assert_eq!(
-        ok(&f, "grep", json!({"pattern": "hit", "path": "src/f.py", "glob": "src/*.py"})),
+        run_ok(&fixture, "grep", json!({"pattern": "hit", "path": "src/f.py", "glob": "src/*.py"})),
         "/workspace/src/f.py"
     );
 }
@@ -81,7 +88,8 @@ fn several_patterns_add_up_and_exclusions_win() {
 fn a_name_is_found_as_it_is_written() {
     let nfd = "re\u{301}sume\u{301}/cafe\u{301}.txt";
     let routes = ["app/(shop)/[[...rest]]/p.tsx", "app/[slug]/p.tsx", "app/[user-id].tsx", "{{name}}/a"];
-    let f = holding(&[&routes[..], &[nfd, "日本/ü1.md", "9.15\u{202f}AM.png", "two\nlines/b"]].concat());
+    let fixture =
+        fixture_with_files(&[&routes[..], &[nfd, "日本/ü1.md", "9.15\u{202f}AM.png", "two\nlines/b"]].concat());
     for (pattern, file) in [
         ("app/(shop)/[[...rest]]/*", routes[0]),
         ("app/[slug]/*.tsx", routes[1]),
@@ -97,55 +105,55 @@ fn a_name_is_found_as_it_is_written() {
         ("u\u{308}*", "日本/ü1.md"),
         ("* AM.png", "9.15\u{202f}AM.png"),
     ] {
-        assert_eq!(found(&f, json!({"pattern": pattern})), [file], "{pattern}");
+        assert_eq!(glob_files(&fixture, json!({"pattern": pattern})), [file], "{pattern}");
     }
-    assert_eq!(ok(&f, "glob", json!({"pattern": "t*/b"})), r#""/workspace/two\nlines/b""#);
+    assert_eq!(run_ok(&fixture, "glob", json!({"pattern": "t*/b"})), r#""/workspace/two\nlines/b""#);
 }
 
 #[test]
 fn a_search_that_finds_nothing_says_what_may_be_wrong() {
-    let f = holding(&["Src/tests/a.py"]);
+    let fixture = fixture_with_files(&["Src/tests/a.py"]);
     for (pattern, hint) in [
         ("**/tests", "matches the folder /workspace/Src/tests."),
         ("src/**", "Did you mean /workspace/Src?"),
         ("*.(py|js)", "alternatives as {a,b}"),
     ] {
-        let text = ok(&f, "glob", json!({"pattern": pattern}));
+        let text = run_ok(&fixture, "glob", json!({"pattern": pattern}));
         assert!(text.starts_with("No files match.\n") && text.contains(hint), "{text}");
     }
 }
 
 #[test]
 fn grep_merges_context_and_counts_only_matches() {
-    let f = Fixture::new();
-    f.put("work/a", "1\n2\nHit\n4\nhit\n6\n7\n8\nhit\n");
-    f.put("work/b", "hit\r\n2\r\n");
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", "1\n2\nHit\n4\nhit\n6\n7\n8\nhit\n");
+    fixture.put("work/b", "hit\r\n2\r\n");
     let grep = |most: u64| {
         let args = json!({"pattern": "HIT", "ignore_case": true, "context": 1, "max_count": most});
-        ok(&f, "grep", args).replace("/workspace/", "").replace('\n', " ")
+        run_ok(&fixture, "grep", args).replace("/workspace/", "").replace('\n', " ")
     };
     let first = "a-2-2 a:3:Hit a-4-4 a:5:hit a-6-6";
     assert_eq!(grep(4), format!("{first} -- a-8-8 a:9:hit -- b:1:hit b-2-2"));
     assert_eq!(grep(2), format!("{first} [Cut after 2 results; there are more. Narrow the search.]"));
-    let counted = ok(&f, "grep", json!({"pattern": "hit", "context": 1, "output_mode": "count"}));
+    let counted = run_ok(&fixture, "grep", json!({"pattern": "hit", "context": 1, "output_mode": "count"}));
     assert_eq!(counted, "/workspace/a:2\n/workspace/b:1");
 }
 
 #[test]
 fn grep_finds_an_accent_however_it_is_stored() {
-    let f = Fixture::new();
-    f.put("work/a", "caf\u{e9}\ncafe\u{301}\nCAF\u{c9}\ncafe\n");
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", "caf\u{e9}\ncafe\u{301}\nCAF\u{c9}\ncafe\n");
     let args = json!({"pattern": "café", "ignore_case": true, "output_mode": "count"});
-    assert_eq!(ok(&f, "grep", args), "/workspace/a:3");
+    assert_eq!(run_ok(&fixture, "grep", args), "/workspace/a:3");
 }
 
 #[test]
 fn grep_has_three_modes_and_is_literal_by_default() {
-    let f = tree();
-    f.put("work/a", "f(x)\nf(y)\nf(x) again");
-    f.put("work/binary", "\0f(x)");
-    f.link("work/private", f.host("outside/private"));
-    let grep = |args| ok(&f, "grep", args);
+    let fixture = tree();
+    fixture.put("work/a", "f(x)\nf(y)\nf(x) again");
+    fixture.put("work/binary", "\0f(x)");
+    fixture.link("work/private", fixture.host("outside/private"));
+    let grep = |args| run_ok(&fixture, "grep", args);
     assert_eq!(grep(json!({"pattern": "f(x"})), "/workspace/a");
     assert_eq!(grep(json!({"pattern": "f(x", "output_mode": "count"})), "/workspace/a:2");
     assert_eq!(grep(json!({"pattern": "f.y", "regex": true, "output_mode": "content"})), "/workspace/a:2:f(y)");
@@ -154,67 +162,67 @@ fn grep_has_three_modes_and_is_literal_by_default() {
         "No matches.\n[Not searched: 1 binary file.]\n[Not followed: 3 links. Name one in path to search it.]"
     );
     assert!(grep(json!({"pattern": "x|y"})).contains("set regex"));
-    assert_eq!(fails(&f, "grep", json!({"pattern": "f(x", "regex": true})), InvalidArguments);
+    assert_eq!(run_error(&fixture, "grep", json!({"pattern": "f(x", "regex": true})), InvalidArguments);
 }
 
 #[test]
 fn grep_and_read_file_number_lines_alike() {
-    let f = Fixture::new();
+    let fixture = SandboxFixture::new();
     let text = "a\x0cb\rc\u{2028}d\r\nhit\r\n";
     for content in [text.into(), format!("\u{feff}{text}").into(), text.replace("\r\n", "\n").into(), utf16(text)] {
-        f.put("work/a", content);
+        fixture.put("work/a", content);
         let args = json!({"pattern": "^hit$", "regex": true, "path": "a", "output_mode": "content"});
-        assert_eq!(ok(&f, "grep", args), "/workspace/a:2:hit");
-        assert_eq!(ok(&f, "read_file", json!({"file_path": "a", "offset": 1})), "2\thit");
+        assert_eq!(run_ok(&fixture, "grep", args), "/workspace/a:2:hit");
+        assert_eq!(run_ok(&fixture, "read_file", json!({"file_path": "a", "offset": 1})), "2\thit");
     }
 }
 
 #[test]
 fn a_glob_selects_alike_in_every_mount() {
-    let f = Fixture::with(false, |mount| vec![Mount { writable: true, ..mount("/data", "data") }]);
+    let fixture = SandboxFixture::with(false, |mount| vec![Mount { writable: true, ..mount("/data", "data") }]);
     for (at, host) in [("/workspace", "work"), ("/data", "data"), ("/holdfast/skills/s", "skill")] {
         for name in ["src/a.py", "src/d/b.py", "src/c.md", "d.py"] {
-            f.put(&format!("{host}/{name}"), "hit");
+            fixture.put(&format!("{host}/{name}"), "hit");
         }
-        let found = ok(&f, "grep", json!({"pattern": "hit", "path": at, "glob": "src/**/*.py"}));
+        let found = run_ok(&fixture, "grep", json!({"pattern": "hit", "path": at, "glob": "src/**/*.py"}));
         assert_eq!(found, format!("{at}/src/a.py\n{at}/src/d/b.py"));
     }
 }
 
 #[test]
 fn a_search_says_when_it_is_cut_and_only_then() {
-    let f = Fixture::new();
-    f.put("work/a", "x\nx\n");
-    let grep = |most| ok(&f, "grep", json!({"pattern": "x", "output_mode": "content", "max_count": most}));
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", "x\nx\n");
+    let grep = |most| run_ok(&fixture, "grep", json!({"pattern": "x", "output_mode": "content", "max_count": most}));
     assert_eq!(grep(2), "/workspace/a:1:x\n/workspace/a:2:x");
     assert_eq!(grep(1), "/workspace/a:1:x\n[Cut after 1 result; there are more. Narrow the search.]");
 }
 
 #[test]
 fn a_match_in_a_long_line_is_shown_with_its_column() {
-    let f = Fixture::new();
-    f.put("work/a", format!("{0}MARK{0}", "€".repeat(50_000)));
-    let found = ok(&f, "grep", json!({"pattern": "MARK", "output_mode": "content"}));
+    let fixture = SandboxFixture::new();
+    fixture.put("work/a", format!("{0}MARK{0}", "€".repeat(50_000)));
+    let found = run_ok(&fixture, "grep", json!({"pattern": "MARK", "output_mode": "content"}));
     let part = format!("{}MARK{}", "€".repeat(41), "€".repeat(125));
     assert_eq!(found, format!("/workspace/a:1:{part} [from column 149877 of a line of 300004 bytes]"));
-    let page = ok(&f, "read_file", json!({"file_path": "a", "column": 149_877}));
+    let page = run_ok(&fixture, "read_file", json!({"file_path": "a", "column": 149_877}));
     assert!(page.starts_with(&format!("1\t{part}")));
 }
 
 #[test]
 fn reading_stops_on_a_cancel() {
-    let f = tree();
-    let placeholders = Arc::new(crate::skills::Placeholders::new(&agent("a")));
-    let read_file = read::ReadFile { result_bytes: 80_000, sees_images: false, placeholders };
-    let calls: [(&dyn Tool, _); 3] = [
-        (&glob::Glob, json!({"pattern": "*"})),
-        (&grep::Grep, json!({"pattern": "x"})),
+    let fixture = tree();
+    let placeholders = Arc::new(crate::skills::PlaceholderResolver::new(&agent("a")));
+    let read_file = read::ReadFileTool { max_result_bytes: 80_000, sees_images: false, placeholders };
+    let calls: [(&dyn ToolHandler, _); 3] = [
+        (&glob::GlobTool, json!({"pattern": "*"})),
+        (&grep::GrepTool, json!({"pattern": "x"})),
         (&read_file, json!({"file_path": "top.rs"})),
     ];
     for (tool, args) in calls {
-        let context = context(&f);
+        let context = context(&fixture);
         context.cancel.cancel();
-        let output = wait(async { tool.run(args, context).await }).unwrap_or_else(Output::from);
+        let output = block_on(async { tool.run(args, context).await }).unwrap_or_else(ToolCallOutput::from);
         assert_eq!(output.error, Some(Cancelled.into()));
     }
 }

@@ -13,12 +13,12 @@ const START: &str = "POST /api/v1/executions HTTP/1.1\r\nHost: localhost\r\n";
 
 fn connect(server: &Server, opening: &str) -> TcpStream {
     let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     stream.write_all(opening.as_bytes()).unwrap();
     stream
 }
 
-/// Whether an answer, or the end, is there to be read.
+/// Returns whether a response, or the end of the stream, is ready to be read.
 fn has_news(stream: &TcpStream) -> bool {
     stream.set_nonblocking(true).unwrap();
     let is_quiet = stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
@@ -126,10 +126,10 @@ fn large_bodies_share_a_bounded_room() {
     until("room", || server.post("/executions", large()).status == 422);
 }
 
-/// The `grpc-status` and the `grpc-message` with which a start is refused.
+/// Returns the `grpc-status` and the `grpc-message` with which a start is refused.
 async fn refusal_of(address: String, body: reqwest::Body) -> [String; 2] {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge().build().unwrap();
-    let request = client.post(format!("http://{address}/holdfast.v1.Executions/StartExecution")).timeout(PATIENCE);
+    let request = client.post(format!("http://{address}/holdfast.v1.Executions/StartExecution")).timeout(TEST_TIMEOUT);
     let response = request.header("content-type", "application/grpc").body(body).send().await.unwrap();
     ["grpc-status", "grpc-message"].map(|name| response.headers()[name].to_str().unwrap().replace("%20", " "))
 }

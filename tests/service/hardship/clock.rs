@@ -23,7 +23,8 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// For the servers that start from now on. `None`, and a skip, without Linux and a C compiler.
+    /// Controls the clocks of the servers that start from now on. Without Linux and a C compiler, reports a skip and
+    /// returns `None`.
     pub fn of(site: &mut Site) -> Option<Self> {
         let source = site.write("clock.c", include_str!("clock.c"));
         let library = site.path("clock.so");

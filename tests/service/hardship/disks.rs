@@ -14,7 +14,8 @@ const MOUNT: &str = r#"mount -t tmpfs -o size=32m tmpfs "$0" && echo $$ > "$0.pi
 struct Disk(File);
 
 impl Disk {
-    /// Starts a server for which the site's `folder` is such a disk. `None`, and a skip, where that cannot be.
+    /// Starts a server that has the site's `folder` on a small disk. If that is impossible, reports a skip and returns
+    /// `None`.
     fn start(site: &mut Site, folder: &str) -> Option<(Server, Self)> {
         let path = site.folder(folder).display().to_string();
         let launcher = [&UNSHARE[..], &["sh", "-c", MOUNT, &path]].concat();

@@ -14,8 +14,8 @@ on_each_database!(
 
 fn a_jump_forwards_takes_no_thread_from_a_live_node(mut site: Site) {
     let (Some(mut clock), model) = (Clock::of(&mut site), Model::new()) else { return };
-    let holder = site.env("HOLDFAST_LEASE_SECONDS", "600").model(&model).start();
-    let execution = holder.begin("Go.");
+    let lease_holder = site.env("HOLDFAST_LEASE_SECONDS", "600").model(&model).start();
+    let execution = lease_holder.begin("Go.");
     let request = model.request();
     let other = site.start();
     let before = lease_end(&site);
@@ -29,12 +29,12 @@ fn a_jump_forwards_takes_no_thread_from_a_live_node(mut site: Site) {
 
 fn a_jump_back_does_not_prolong_a_dead_nodes_lease(mut site: Site) {
     let (Some(mut clock), model) = (Clock::of(&mut site), Model::new()) else { return };
-    let holder = site.env("HOLDFAST_LEASE_SECONDS", "600").model(&model).start();
-    let execution = holder.begin("Go.");
+    let lease_holder = site.env("HOLDFAST_LEASE_SECONDS", "600").model(&model).start();
+    let execution = lease_holder.begin("Go.");
     let _request = model.request();
     let survivor = site.env("HOLDFAST_LEASE_SECONDS", "1").start();
     survivor.get(&at(&execution)).json();
-    holder.kill();
+    lease_holder.kill();
 
     clock.jump(&site, -DAY);
     model.request().say("Done.");
@@ -58,7 +58,7 @@ fn a_schedule_fires_once_for_a_wrong_year_and_recovers(mut site: Site) {
 }
 
 fn a_jump_back_does_not_put_off_a_webhooks_retry(mut site: Site) {
-    let (Some(mut clock), receiver) = (Clock::of(&mut site), Receiver::new()) else { return };
+    let (Some(mut clock), receiver) = (Clock::of(&mut site), WebhookReceiver::new()) else { return };
     let site = send_to(&mut site, &[("ci", &receiver, "retry_seconds = [2]")]);
     let server = site.env("HOLDFAST_LEASE_SECONDS", "2").start();
     server.run("Go.");

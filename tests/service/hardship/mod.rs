@@ -11,14 +11,14 @@ mod refusals;
 
 use crate::support::*;
 
-/// Of an execution whose model was asked once, and answered.
+/// The events of an execution whose model was asked once, and answered.
 const UNDISTURBED: [&str; 3] = ["execution_started", "message_completed", "execution_completed"];
 
 fn start_elsewhere(server: &Server) -> Reply {
     server.post("/executions", json!({"input": "Go.", "thread_id": "other"}))
 }
 
-/// When the only thread's lease ends.
+/// Returns the time at which the only thread's lease ends.
 fn lease_end(site: &Site) -> i64 {
     site.sql("SELECT lease_until FROM holdfast_threads")[0]
 }

@@ -8,9 +8,9 @@ use tokio::task::{JoinHandle, JoinSet};
 use super::{UNDISTURBED, lease_end, start_elsewhere};
 use crate::support::*;
 
-/// The way from one server to the site's PostgreSQL.
+/// A relay between one server and the site's PostgreSQL.
 struct Relay {
-    link: watch::Sender<Link>,
+    link: watch::Sender<LinkState>,
     task: JoinHandle<()>,
 }
 
@@ -20,7 +20,7 @@ impl Relay {
         let (url, folder) = direct.split_once("?host=").unwrap();
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = url.replace("localhost:5432", &listener.local_addr().unwrap().to_string());
-        let (link, state) = watch::channel(Link::Up);
+        let (link, state) = watch::channel(LinkState::Up);
         let task = RUNTIME.spawn(relay(listener, format!("{folder}/.s.PGSQL.5432"), state));
         let server = site.env("HOLDFAST_DATABASE", url).start();
         site.env("HOLDFAST_DATABASE", direct);
@@ -28,7 +28,7 @@ impl Relay {
     }
 
     /// A connection that has once been mute stays so, and is never closed, as when a host vanishes.
-    fn set(&self, link: Link) {
+    fn set(&self, link: LinkState) {
         self.link.send_replace(link);
     }
 }
@@ -39,7 +39,7 @@ impl Drop for Relay {
     }
 }
 
-async fn relay(listener: TcpListener, socket: String, state: watch::Receiver<Link>) {
+async fn relay(listener: TcpListener, socket: String, state: watch::Receiver<LinkState>) {
     let mut connections = JoinSet::new();
     while let Ok((mut client, _)) = listener.accept().await {
         let socket = socket.clone();
@@ -51,7 +51,7 @@ async fn relay(listener: TcpListener, socket: String, state: watch::Receiver<Lin
             };
             let is_mute = tokio::select! {
                 biased;
-                link = state.wait_for(|link| *link != Link::Up) => link.is_ok_and(|link| *link == Link::Mute),
+                link = state.wait_for(|link| *link != LinkState::Up) => link.is_ok_and(|link| *link == LinkState::Mute),
                 _ = carry => false,
             };
             if is_mute {
@@ -68,23 +68,26 @@ fn now() -> i64 {
 #[test]
 fn an_outage_that_outlasts_the_lease_takes_no_thread_from_its_node() {
     let (Some(mut site), model) = (Site::on_postgres(), Model::new()) else { return };
-    let (holder, holders_way) = Relay::start(site.env("HOLDFAST_LEASE_SECONDS", "5").model(&model));
-    let execution = holder.begin("Go.");
+    let (lease_holder, holders_way) = Relay::start(site.env("HOLDFAST_LEASE_SECONDS", "5").model(&model));
+    let execution = lease_holder.begin("Go.");
     let request = model.request();
     let (other, others_way) = Relay::start(&mut site);
     other.get(&at(&execution)).json();
 
-    [&holders_way, &others_way].iter().for_each(|way| way.set(Link::Down));
-    assert_contains(&start_elsewhere(&holder).assert_problem(503, "unavailable"), "the database is not available");
+    [&holders_way, &others_way].iter().for_each(|way| way.set(LinkState::Down));
+    assert_contains(
+        &start_elsewhere(&lease_holder).assert_problem(503, "unavailable"),
+        "the database is not available",
+    );
     request.say("Done.");
     until("the lease to run out", || lease_end(&site) < now());
 
-    others_way.set(Link::Up);
+    others_way.set(LinkState::Up);
     other.await_log("no thread is taken over for one ");
     // A request for the thread is no more reason to take it than the poll is.
     let next = other.post("/executions", json!({"input": "Next.", "thread_id": THREAD, "on_busy": "enqueue"}));
     assert_eq!(next.json()["status"], "queued");
-    holders_way.set(Link::Up);
+    holders_way.set(LinkState::Up);
     assert_eq!(other.settle(&execution)["output"], "Done.");
     assert_eq!(kinds(&other.history(&execution)), UNDISTURBED);
 }
@@ -96,11 +99,11 @@ fn a_database_that_goes_silent_is_given_up_on_and_found_again() {
     let execution = server.begin("Go.");
     let request = model.request();
 
-    // So that every connection is in use as the silence falls.
+    // This puts every connection in use at the moment when the database goes silent.
     let answers = race(33, |number| match number {
         0 => {
             (0..20).for_each(|_| drop(server.get("/threads")));
-            way.set(Link::Mute);
+            way.set(LinkState::Mute);
             start_elsewhere(&server)
         }
         _ => std::iter::repeat_with(|| server.get("/threads")).find(|reply| reply.status != 200).unwrap(),
@@ -111,7 +114,7 @@ fn a_database_that_goes_silent_is_given_up_on_and_found_again() {
     request.say("Done.");
     server.get_root("/readyz").assert_problem(503, "unavailable");
 
-    way.set(Link::Up);
+    way.set(LinkState::Up);
     until("the execution's end", || {
         let reply = server.get(&at(&execution));
         reply.status == 200 && reply.json()["output"] == "Done."
@@ -132,7 +135,7 @@ fn a_sqlite_file_that_another_process_locks_is_waited_for() {
     RUNTIME.block_on(sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut locker)).unwrap();
 
     request.say("Done.");
-    // If each waited for the lock in its turn, the last would outlast the test's patience.
+    // If each waited for the lock in its turn, the last would exceed the test's timeout.
     for answer in race(20, |_| start_elsewhere(&server)) {
         assert_contains(&answer.assert_problem(503, "unavailable"), "database is locked");
     }

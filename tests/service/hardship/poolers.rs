@@ -13,12 +13,13 @@ use crate::support::*;
 struct PgBouncer {
     process: Child,
     folder: TempDir,
-    /// That of the site's database through the pooler, with no options.
+    /// The URL of the site's database through the pooler, with no options.
     url: String,
 }
 
 impl PgBouncer {
-    /// With its default settings but for `settings`. It has a certificate for `localhost`, signed by `ca.pem`.
+    /// Starts PgBouncer with `settings` on top of its defaults. It has a certificate for `localhost`, signed by
+    /// `ca.pem`.
     fn start(site: &Site, settings: &str) -> Option<Self> {
         let Some(program) =
             ["/usr/sbin/pgbouncer", "/usr/bin/pgbouncer"].into_iter().find(|it| Path::new(it).is_file())

@@ -7,7 +7,8 @@ on_each_database!(
     an_entry_that_cannot_be_read_fails_the_execution_and_a_rewind_gets_past_it,
 );
 
-/// Has a trigger abort each such `write` to a table for which `condition` holds. Gives the statement that ends that.
+/// Adds a trigger that aborts each `write` to `table` for which `condition` holds. Returns the statement that removes
+/// the trigger.
 fn refuse(site: &Site, write: &str, table: &str, condition: &str) -> String {
     let trigger = format!("CREATE TRIGGER refuse BEFORE {write} ON {table} FOR EACH ROW");
     if site.variable("HOLDFAST_DATABASE").is_none() {

@@ -17,11 +17,11 @@ use super::*;
 #[derive(Clone, Default)]
 struct Remote {
     files: Arc<Mutex<BTreeMap<String, String>>>,
-    /// By absolute path, with whether it is executable.
+    /// The uploads by absolute path, each with whether it is executable.
     uploads: Arc<Mutex<BTreeMap<String, (String, bool)>>>,
     /// Changes, commands, and uploads of the tests' own skill.
     log: Log,
-    /// What fails, once each.
+    /// The operations that will fail, once each.
     faults: Arc<Mutex<Vec<&'static str>>>,
     hanging: Arc<Notify>,
 }
@@ -138,13 +138,13 @@ async fn nothing_reaches_the_backend_or_the_executor_before_it_is_approved() {
 
 #[tokio::test]
 async fn skills_arrive_once_before_a_command_whose_changes_are_then_read() {
-    let kit = tempfile::tempdir().unwrap();
-    put_skill(kit.path());
+    let skills_folder = tempfile::tempdir().unwrap();
+    put_skill(skills_folder.path());
     let hang = call("execute", json!({"command": "hang", "timeout": 0.01}));
     let script = Script::new([read("a"), execute("build"), execute("build"), read("a"), hang]);
     let remote = Remote::with(&[("a", "at first")]);
     remote.faults.lock().push("upload");
-    let holdfast = start(remote.agent(&script).set("skills", json!([kit.path()]))).await;
+    let holdfast = start(remote.agent(&script).set("skills", json!([skills_folder.path()]))).await;
     let (codes, texts) = results(holdfast.run("Go.").thread("t")).await;
     assert_eq!(codes, [None, Some(IoError), None, None, Some(Timeout)]);
     assert!(texts[0].contains("at first") && texts[3].contains("from the command"), "{texts:?}");

@@ -17,7 +17,7 @@ use holdfast::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-/// Gives its replies in order, and then "Done.". It keeps each request.
+/// A provider that returns its replies in order, and then "Done.". It keeps each request.
 #[derive(Clone, Default)]
 struct Script {
     replies: Arc<Mutex<VecDeque<Result<ModelReply, ProviderError>>>>,
@@ -72,7 +72,7 @@ fn task(subagent: &str) -> ModelReply {
     call("task", json!({"subagent_type": subagent, "description": "Work."}))
 }
 
-/// Its result is its name.
+/// Returns a tool whose result is its name.
 fn tool(name: &'static str) -> Tool {
     #[derive(serde::Deserialize, schemars::JsonSchema)]
     struct Nothing {}
@@ -99,7 +99,7 @@ fn paused(outcome: Result<Outcome, Error>) -> Pause {
     pause
 }
 
-/// The error and the text of each call of a run that completes, subagents' included.
+/// Returns the error and the text of each call of a run that completes, including the calls of subagents.
 async fn results(run: Run) -> (Vec<Option<ToolErrorCode>>, Vec<String>) {
     let events: Vec<_> = run.stream().try_collect().await.unwrap();
     assert_eq!(events.last().unwrap().body.name(), "execution_completed", "{events:#?}");

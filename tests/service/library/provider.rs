@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
 
-/// Breaks off its first attempt.
+/// A provider that breaks off its first attempt.
 #[derive(Default)]
 struct Flaky(AtomicBool);
 

@@ -1,8 +1,8 @@
-//! What programs and configurations are written against is still there. `tests/releases/rust_api.py` does the same for
-//! the Rust API.
+//! The commands, flags, routes, events and keys that programs and configurations are written against are still there.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 
 use prost::Message;
 use prost_types::FileDescriptorSet;
@@ -11,7 +11,7 @@ use crate::support::*;
 
 const LISTED: &str = include_str!("../../releases/surface.txt");
 
-/// A line may be added to the list, and none may ever go.
+/// A line leaves the list only together with an upgrade step in `CHANGELOG.md`.
 #[test]
 fn the_flags_routes_events_and_keys_are_those_listed() {
     let site = Site::new();
@@ -33,7 +33,7 @@ fn the_flags_routes_events_and_keys_are_those_listed() {
     assert!(found.is_subset(&listed), "add these to tests/releases/surface.txt:\n{}", lines(&found, &listed));
 }
 
-/// A command, its flags and the same of those below it, as its help has them.
+/// Lists a command and its subcommands with their flags, as the help shows them.
 fn commands(site: &Site, words: &[&str]) -> Vec<String> {
     let name = [&["holdfast"], words].concat().join(" ");
     let help = site.holdfast(&[words, &["-h"]].concat()).exit();
@@ -63,9 +63,14 @@ fn other_routes(server: &Server) -> Vec<String> {
     let listed = LISTED.lines().filter_map(|line| Some(line.split_once(' ')?.1.to_owned()));
     let mut paths: BTreeSet<_> =
         listed.filter(|it| it.starts_with("/langgraph/") || it.starts_with("/ag-ui/")).collect();
-    for (folder, prefix) in [("langgraph", "/langgraph"), ("langgraph/v2", "/langgraph"), ("ag_ui", "")] {
-        for file in fs::read_dir(format!("{}/src/api/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
-            let source = fs::read_to_string(file.unwrap().path()).unwrap_or_default();
+    for (folder, prefix) in [("langgraph", "/langgraph"), ("ag_ui", "")] {
+        let mut unread = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src/api").join(folder)];
+        while let Some(path) = unread.pop() {
+            if path.is_dir() {
+                unread.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+                continue;
+            }
+            let source = fs::read_to_string(path).unwrap();
             let routes = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
             paths.extend(routes.map(|path| format!("{prefix}{path}")));
         }
@@ -79,7 +84,7 @@ fn other_routes(server: &Server) -> Vec<String> {
     found
 }
 
-/// The events with their fields, and the codes that programs branch on.
+/// Lists the events with their fields, and the codes that programs branch on.
 fn names(document: &Value) -> Vec<String> {
     let schemas = &document["components"]["schemas"];
     let mut found = Vec::new();
@@ -93,7 +98,7 @@ fn names(document: &Value) -> Vec<String> {
     found
 }
 
-/// The methods, and all that decides how their messages are encoded.
+/// Lists the methods, and everything that decides how their messages are encoded.
 fn grpc() -> Vec<String> {
     let set = FileDescriptorSet::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/holdfast.v1.bin"))[..]).unwrap();
     let mut found = Vec::new();
@@ -123,7 +128,7 @@ fn grpc() -> Vec<String> {
     found
 }
 
-/// The keys that the refusal of an unknown one offers.
+/// Lists the keys that the error for an unknown key suggests.
 fn offered(site: &Site, place: &str) -> Vec<String> {
     let error = site.holdfast(&["serve", "--agent", "agent", "--listen", "127.0.0.1:0"]).exit().stderr;
     let known = ["the keys are ", "one of"].into_iter().find_map(|before| error.split_once(before));

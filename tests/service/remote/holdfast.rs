@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::relay::{Listening, Relay, Trick};
+use super::relay::{Listening, Relay, RelayFault};
 use super::*;
 use crate::users::{ANN, BOB, with_keys};
 
@@ -73,7 +73,7 @@ fn a_task_is_started_steered_awaited_and_cancelled(site: Site) {
 fn a_start_and_an_update_that_a_kill_cuts_take_effect_once(site: Site) {
     let other = Other::new();
     let parent = other.parent(site);
-    other.relay.play(Method::POST, "/executions", Trick::Swallow);
+    other.relay.play(Method::POST, "/executions", RelayFault::Swallow);
     let starting = parent.begin("start_async_task", work());
     other.relay.until_played(1);
     other.model.request().say("Seven.");
@@ -82,7 +82,7 @@ fn a_start_and_an_update_that_a_kill_cuts_take_effect_once(site: Site) {
     assert_eq!(column(&other.executions(), "thread_id"), [task.as_str()]);
     assert_stands(&parent.on("wait_async_task", &task), "success", "Seven.");
 
-    other.relay.play(Method::POST, "/executions", Trick::Swallow);
+    other.relay.play(Method::POST, "/executions", RelayFault::Swallow);
     let updating = parent.begin("update_async_task", json!({"task_id": task, "message": "More."}));
     other.relay.until_played(2);
     let parent = parent.crash();
@@ -101,7 +101,7 @@ fn a_start_and_an_update_that_a_kill_cuts_take_effect_once(site: Site) {
 fn a_task_whose_start_is_cancelled_can_still_be_found(site: Site) {
     let other = Other::new();
     let parent = other.parent(site);
-    for (trick, played) in [(Trick::Stall, 1), (Trick::Swallow, 2)] {
+    for (trick, played) in [(RelayFault::Stall, 1), (RelayFault::Swallow, 2)] {
         other.relay.play(Method::POST, "/executions", trick);
         let starting = parent.begin("start_async_task", work());
         other.relay.until_played(played);

@@ -1,6 +1,6 @@
 //! With a stand-in for a LangGraph server as the remote, and with Holdfast's own LangGraph API.
 
-use super::relay::{Relay, Trick};
+use super::relay::{Relay, RelayFault};
 use super::stand_in::StandIn;
 use super::*;
 
@@ -19,8 +19,8 @@ fn messages(other: &StandIn) -> Vec<Value> {
 
 fn a_start_and_an_update_that_a_kill_cuts_make_one_run_each(site: Site) {
     let (other, relay, parent) = pair(site);
-    relay.play(Method::POST, "/runs", Trick::Stall);
-    relay.play(Method::POST, "/runs", Trick::Swallow);
+    relay.play(Method::POST, "/runs", RelayFault::Stall);
+    relay.play(Method::POST, "/runs", RelayFault::Swallow);
     let starting = parent.begin("start_async_task", work());
     relay.until_played(1);
     let parent = parent.crash();
@@ -28,7 +28,7 @@ fn a_start_and_an_update_that_a_kill_cuts_make_one_run_each(site: Site) {
     let parent = parent.crash();
     let task = id(&parent.finish(&starting));
 
-    relay.play(Method::POST, "/runs", Trick::Swallow);
+    relay.play(Method::POST, "/runs", RelayFault::Swallow);
     let updating = parent.begin("update_async_task", json!({"task_id": task, "message": "More."}));
     relay.until_played(3);
     let parent = parent.crash();
@@ -67,9 +67,9 @@ fn each_way_that_a_run_can_end_is_told() {
 #[test]
 fn a_failed_request_is_tried_again_only_where_that_can_help() {
     let (other, relay, parent) = pair(Site::new());
-    let answer = |status, name, value: &str, body: String| Trick::Answer(status, (name, value.into()), body);
+    let answer = |status, name, value: &str, body: String| RelayFault::Answer(status, (name, value.into()), body);
     relay.play(Method::POST, "/runs", answer(429, "retry-after", "0.01", String::new()));
-    relay.play(Method::POST, "/runs", Trick::Garble);
+    relay.play(Method::POST, "/runs", RelayFault::Garble);
     let task = parent.start();
     assert_eq!(messages(&other), ["Count the rows."]);
 
@@ -93,9 +93,10 @@ fn a_failed_request_is_tried_again_only_where_that_can_help() {
 fn a_silent_server_is_given_up_on() {
     let relay = Relay::to("");
     let mut site = Site::new();
-    (0..4).for_each(|_| relay.play(Method::POST, "/threads", Trick::Stall));
+    (0..4).for_each(|_| relay.play(Method::POST, "/threads", RelayFault::Stall));
     let mut remote = far(relay.url());
-    (remote["timeout"], remote["protocol"]) = (0.05.into(), "langgraph".into());
+    remote["timeout"] = 0.05.into();
+    remote["protocol"] = "langgraph".into();
     site.env("FAR_KEY", KEY).agent(json!({"subagents": [remote]}));
     let server = site.replies([call("start_async_task", work()), say("Done.")]).start();
     assert_fails(&results(&server.history(&server.run("Go.")))[0], "timeout", "may have arrived");

@@ -10,7 +10,7 @@ use crate::support::*;
 
 const KEY: &str = "key-of-the-parent-0123456789";
 
-/// The entry of `subagents` for the agent `tester` at that URL.
+/// Returns the entry of `subagents` for the agent `tester` at that URL.
 fn far(url: &str) -> Value {
     json!({"name": "far", "description": "Works elsewhere.", "url": url, "agent": "tester", "api_key_env": "FAR_KEY"})
 }
@@ -45,14 +45,14 @@ impl Parent {
         self.begin_on(THREAD, name, args)
     }
 
-    /// Ends that execution, and gives the result of its call.
+    /// Ends that execution, and returns the result of its call.
     fn finish(&self, execution: &Value) -> Value {
         self.model.request().say("Done.");
         assert_eq!(self.server.settle(execution)["status"], "completed");
         results(&self.server.history(execution)).remove(0)
     }
 
-    /// One call, in an execution of its own.
+    /// Makes one call, in an execution of its own.
     fn call(&self, name: &str, args: Value) -> Value {
         self.finish(&self.begin(name, args))
     }
@@ -61,12 +61,12 @@ impl Parent {
         self.call(name, json!({"task_id": task}))
     }
 
-    /// Gives the task's id.
+    /// Starts a remote task, and returns its id.
     fn start(&self) -> String {
         id(&self.call("start_async_task", work()))
     }
 
-    /// Each task's status, newest first.
+    /// Returns each task's status, newest first.
     fn statuses(&self, filter: &str) -> Vec<Value> {
         let result = self.call("list_async_tasks", json!({"status_filter": filter}));
         column(&lines(&result), "status")
@@ -77,7 +77,7 @@ fn work() -> Value {
     json!({"description": "Count the rows.", "subagent_type": "far"})
 }
 
-/// The lines of a result that are JSON.
+/// Returns the lines of a result that are JSON.
 fn lines(result: &Value) -> Vec<Value> {
     text(&result["content"]).lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }

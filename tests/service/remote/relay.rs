@@ -31,7 +31,7 @@ impl Drop for Listening {
     }
 }
 
-pub enum Trick {
+pub enum RelayFault {
     /// Passes the request on, and never answers.
     Swallow,
     /// Passes the request on, and answers 502.
@@ -45,9 +45,9 @@ pub enum Trick {
 #[derive(Default)]
 struct Shared {
     upstream: String,
-    /// Each for the next request whose `METHOD /path` ends so.
-    tricks: Vec<(Method, &'static str, Trick)>,
-    /// Those that a trick has been played on.
+    /// Each fault applies to the next request with that method and that end of its path.
+    tricks: Vec<(Method, &'static str, RelayFault)>,
+    /// The number of requests that have met a fault.
     played: usize,
     seen: Vec<(String, HeaderMap)>,
 }
@@ -73,8 +73,8 @@ impl Relay {
         self.shared.lock().unwrap().upstream = upstream.into();
     }
 
-    /// For the next request with that method whose path ends in `end`.
-    pub fn play(&self, method: Method, end: &'static str, trick: Trick) {
+    /// Applies a fault to the next request with that method whose path ends in `end`.
+    pub fn play(&self, method: Method, end: &'static str, trick: RelayFault) {
         self.shared.lock().unwrap().tricks.push((method, end, trick));
     }
 
@@ -82,7 +82,7 @@ impl Relay {
         until("the request", || self.shared.lock().unwrap().played >= count);
     }
 
-    /// The headers of each request whose `METHOD /path?query` holds `part`.
+    /// Returns the headers of each request whose `METHOD /path?query` contains `part`.
     pub fn seen(&self, part: &str) -> Vec<HeaderMap> {
         let shared = self.shared.lock().unwrap();
         shared.seen.iter().filter(|(line, _)| line.contains(part)).map(|(_, headers)| headers.clone()).collect()
@@ -102,13 +102,15 @@ async fn relay(shared: &Mutex<Shared>, method: Method, uri: Uri, headers: Header
         Ok::<_, reqwest::Error>((answer.status(), answer.headers().clone(), answer.bytes().await?))
     };
     let Some(trick) = trick else { return pass_on.await.map_err(|_| StatusCode::BAD_GATEWAY).into_response() };
-    if matches!(trick, Trick::Swallow | Trick::Garble) {
+    if matches!(trick, RelayFault::Swallow | RelayFault::Garble) {
         pass_on.await.unwrap();
     }
     shared.lock().unwrap().played += 1;
     match trick {
-        Trick::Swallow | Trick::Stall => std::future::pending().await,
-        Trick::Garble => StatusCode::BAD_GATEWAY.into_response(),
-        Trick::Answer(status, header, body) => (StatusCode::from_u16(status).unwrap(), [header], body).into_response(),
+        RelayFault::Swallow | RelayFault::Stall => std::future::pending().await,
+        RelayFault::Garble => StatusCode::BAD_GATEWAY.into_response(),
+        RelayFault::Answer(status, header, body) => {
+            (StatusCode::from_u16(status).unwrap(), [header], body).into_response()
+        }
     }
 }

@@ -31,13 +31,13 @@ impl StandIn {
         Self { listening: Listening::new(Router::new().fallback(serve)), threads }
     }
 
-    /// The bodies that made runs, on all threads.
+    /// Returns the bodies of the requests that made runs, on all threads.
     pub fn requests(&self) -> Vec<Value> {
         let threads = self.threads.lock().unwrap();
         threads.values().flat_map(|thread| column(list(&thread["runs"]), "request").into_iter().rev()).collect()
     }
 
-    /// Gives the last run a status, and the thread these fields.
+    /// Sets the status of the last run, and these fields of the thread.
     pub fn end(&self, task: &str, status: &str, fields: Value) {
         let mut threads = self.threads.lock().unwrap();
         let thread = threads.get_mut(task).unwrap();
@@ -78,6 +78,7 @@ fn answer(threads: &mut Threads, method: &str, path: &[&str], body: Value) -> Op
 
 fn stop(thread: &mut Value) {
     if thread["runs"][0]["status"] == "running" {
-        (thread["runs"][0]["status"], thread["status"]) = ("interrupted".into(), "idle".into());
+        thread["runs"][0]["status"] = "interrupted".into();
+        thread["status"] = "idle".into();
     }
 }

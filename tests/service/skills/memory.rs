@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// The system prompt and the warnings of one turn, which has these files in its workspace.
+/// Runs one turn with these files in its workspace. Returns the system prompt and the warnings.
 fn turn(site: &mut Site, keys: Value, files: Value) -> (String, Vec<String>) {
     let model = Model::new();
     let server = site.model(&model).agent(keys).start();

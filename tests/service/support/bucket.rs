@@ -1,4 +1,4 @@
-//! A throwaway S3: SeaweedFS on loopback, behind a relay that a test can cut.
+//! A throwaway S3 server: SeaweedFS on loopback, behind a relay that a test can disconnect.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -19,7 +19,8 @@ use super::{RUNTIME, Site, until, wait_for};
 const KEY: &str = "holdfast-test";
 const SECRET: &str = "SECRET-of-the-test";
 
-/// Stops the server and removes its files when standard input closes, which it does however the tests end.
+/// A script that stops the server and removes its files when standard input closes. Standard input closes however the
+/// tests end.
 const KEEPER: &str = r#"
     folder=$(mktemp -d /tmp/holdfast-weed.XXXXXX) && cd "$folder" || exit
     echo "$IDENTITIES" > s3.json
@@ -43,13 +44,13 @@ const KEEPER: &str = r#"
     read -r _
 "#;
 
-struct Seaweed {
+struct SeaweedServer {
     port: u16,
     store: AmazonS3,
     _keeper: Child,
 }
 
-static SEAWEED: LazyLock<Option<Seaweed>> = LazyLock::new(|| {
+static SEAWEED: LazyLock<Option<SeaweedServer>> = LazyLock::new(|| {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let weed = std::env::split_paths(&path).map(|folder| folder.join("weed")).find(|file| file.is_file())?;
     let ports = free_ports();
@@ -66,38 +67,38 @@ static SEAWEED: LazyLock<Option<Seaweed>> = LazyLock::new(|| {
     let store = AmazonS3Builder::new().with_endpoint(format!("http://127.0.0.1:{}", ports[6])).with_allow_http(true);
     let store = store.with_access_key_id(KEY).with_secret_access_key(SECRET).with_bucket_name("test").build().unwrap();
     until("SeaweedFS to take an object", || RUNTIME.block_on(store.put(&"ready".into(), "ready".into())).is_ok());
-    Some(Seaweed { port: ports[6], store, _keeper: keeper })
+    Some(SeaweedServer { port: ports[6], store, _keeper: keeper })
 });
 
-/// From below those that the system hands out, so that no other test is given one before SeaweedFS binds it.
+/// Picks ports below the range that the system hands out, so that no other test gets one before SeaweedFS binds it.
 fn free_ports() -> Vec<u16> {
     let first = 10_000 + u16::try_from(std::process::id() % 2_000).unwrap() * 10;
     (first..).filter(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).take(8).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Link {
+pub enum LinkState {
     Up,
     Down,
     /// Requests arrive, and no answer comes back.
     Mute,
 }
 
-/// A prefix of the test's own.
+/// A prefix in the bucket that belongs to one test.
 pub struct Bucket {
     pub url: String,
     prefix: Path,
     store: &'static AmazonS3,
-    link: watch::Sender<Link>,
+    link: watch::Sender<LinkState>,
     refused: Arc<AtomicU32>,
     relay: JoinHandle<()>,
 }
 
 impl Bucket {
-    /// Has the site keep its contents there. `None`, and a skip, where SeaweedFS is not installed.
+    /// Makes the site store its contents in S3. If SeaweedFS is not installed, reports a skip and returns `None`.
     pub fn of(site: &mut Site) -> Option<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let Some(Seaweed { port, store, .. }) = &*SEAWEED else {
+        let Some(SeaweedServer { port, store, .. }) = &*SEAWEED else {
             skip("SeaweedFS's `weed` is not on the PATH");
             return None;
         };
@@ -108,18 +109,18 @@ impl Bucket {
         site.env("AWS_ACCESS_KEY_ID", KEY).env("AWS_SECRET_ACCESS_KEY", SECRET).env("AWS_ALLOW_HTTP", "true");
         site.env("AWS_ENDPOINT_URL", format!("http://{}", listener.local_addr().unwrap()))
             .env("HOLDFAST_CONTENTS", &url);
-        let (link, state) = watch::channel(Link::Up);
+        let (link, state) = watch::channel(LinkState::Up);
         let refused = Arc::new(AtomicU32::new(0));
         let relay = RUNTIME.spawn(relay(listener, *port, state, refused.clone()));
         Some(Self { url, prefix, store, link, refused, relay })
     }
 
-    /// Also closes the connections that are open.
-    pub fn set(&self, link: Link) {
+    /// Sets the state of the link, and closes the connections that are open.
+    pub fn set(&self, link: LinkState) {
         self.link.send_replace(link);
     }
 
-    /// How many connections have found the link down.
+    /// Returns how many connections have found the link down.
     pub fn refused(&self) -> u32 {
         self.refused.load(Ordering::Relaxed)
     }
@@ -139,10 +140,10 @@ impl Drop for Bucket {
     }
 }
 
-async fn relay(listener: TcpListener, port: u16, mut state: watch::Receiver<Link>, refused: Arc<AtomicU32>) {
+async fn relay(listener: TcpListener, port: u16, mut state: watch::Receiver<LinkState>, refused: Arc<AtomicU32>) {
     while let Ok((mut client, _)) = listener.accept().await {
         let link = *state.borrow_and_update();
-        if link == Link::Down {
+        if link == LinkState::Down {
             refused.fetch_add(1, Ordering::Relaxed);
             continue;
         }
@@ -151,7 +152,7 @@ async fn relay(listener: TcpListener, port: u16, mut state: watch::Receiver<Link
             let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
             let carry = async {
                 match link {
-                    Link::Mute => drop(tokio::io::copy(&mut client, &mut server).await),
+                    LinkState::Mute => drop(tokio::io::copy(&mut client, &mut server).await),
                     _ => drop(tokio::io::copy_bidirectional(&mut client, &mut server).await),
                 }
             };

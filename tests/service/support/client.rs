@@ -1,4 +1,4 @@
-//! A running server, and its REST API. Paths are those below `/api/v1`.
+//! A running server, and a client for its REST API. Paths are relative to `/api/v1`.
 
 use std::sync::Mutex;
 use std::time::Instant;
@@ -9,16 +9,16 @@ use reqwest::{Client, Method, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::process::{Exit, Process};
-use super::{Event, Events, PATIENCE, list, text, wait_for};
+use super::process::{Process, ProcessExit};
+use super::{Event, Events, TEST_TIMEOUT, list, text, wait_for};
 
 /// The thread of a test that needs only one.
 pub const THREAD: &str = "main";
-/// Within the tests' patience, so that a stuck execution is shown as it stands.
+/// This wait is shorter than [`TEST_TIMEOUT`], so that a failing test shows the state of a stuck execution.
 const WAIT: &str = "wait=45";
 
 pub struct Server {
-    /// `http://127.0.0.1:PORT`.
+    /// The server's address, as `http://127.0.0.1:PORT`.
     pub url: String,
     process: Process,
     client: Client,
@@ -26,12 +26,12 @@ pub struct Server {
     key: Mutex<Option<String>>,
 }
 
-/// An execution's path.
+/// Returns an execution's path.
 pub fn at(execution: &Value) -> String {
     format!("/executions/{}", text(&execution["id"]))
 }
 
-/// The body of a resume that answers the execution's interrupts in their order, as far as the answers go.
+/// Returns the body of a resume that answers the execution's interrupts in order, until the answers run out.
 pub fn decisions(paused: &Value, answers: &[Value]) -> Value {
     let ids = list(&paused["interrupts"]).iter().map(|interrupt| text(&interrupt["id"]));
     json!({"decisions": ids.zip(answers.iter().cloned()).collect::<Value>()})
@@ -43,41 +43,41 @@ impl Server {
         Self { url, process, client, key: Mutex::default() }
     }
 
-    /// From now on, requests carry this key or token.
+    /// Makes all later requests carry this key or token.
     pub fn sign_in(&self, key: &str) -> &Self {
         *self.key.lock().unwrap() = Some(key.to_owned());
         self
     }
 
-    /// For any path from the root, with no key.
+    /// Builds a request with no key, for a path from the server's root.
     pub fn bare(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}{path}", self.url))
     }
 
-    /// Waits for `marker` in the log, and gives the word that follows it.
+    /// Waits for `marker` in the log, and returns the word that follows it.
     #[track_caller]
     pub fn await_log(&self, marker: &str) -> String {
         self.process.word_after(marker).expect("the server exited")
     }
 
-    /// `kill -9`.
-    pub fn kill(self) -> Exit {
+    /// Sends SIGKILL, and waits for the exit.
+    pub fn kill(self) -> ProcessExit {
         self.process.signal(Signal::KILL);
         self.exit()
     }
 
-    /// SIGTERM, and waits for the exit.
-    pub fn terminate(self) -> Exit {
+    /// Sends SIGTERM, and waits for the exit.
+    pub fn terminate(self) -> ProcessExit {
         self.process.signal(Signal::TERM);
         self.exit()
     }
 
-    /// SIGTERM, and waits until it says that it takes no more work. Some work must be holding it up.
+    /// Sends SIGTERM, and waits until the server says that it takes no more work. Some work must be delaying the exit.
     pub fn begin_drain(&self) {
         self.process.signal(Signal::TERM);
         let began = Instant::now();
         while self.get_root("/readyz").status == 200 {
-            assert!(began.elapsed() < PATIENCE, "the server is still ready");
+            assert!(began.elapsed() < TEST_TIMEOUT, "the server is still ready");
         }
     }
 
@@ -85,7 +85,7 @@ impl Server {
         self.process.signal(Signal::HUP);
     }
 
-    /// SIGSTOP, until [`Self::thaw`].
+    /// Stops the server with SIGSTOP, until [`Self::thaw`] is called.
     pub fn freeze(&self) {
         self.process.signal(Signal::STOP);
     }
@@ -94,7 +94,7 @@ impl Server {
         self.process.signal(Signal::CONT);
     }
 
-    pub fn exit(self) -> Exit {
+    pub fn exit(self) -> ProcessExit {
         self.process.exit()
     }
 
@@ -103,7 +103,7 @@ impl Server {
         self.key.lock().unwrap().iter().fold(request, RequestBuilder::bearer_auth)
     }
 
-    /// For the routes outside `/api/v1`.
+    /// Gets a route outside `/api/v1`.
     pub fn get_root(&self, path: &str) -> Reply {
         self.client.get(format!("{}{path}", self.url)).fetch()
     }
@@ -124,7 +124,7 @@ impl Server {
         self.request(Method::DELETE, path).fetch()
     }
 
-    /// The items of a list that fits on one page.
+    /// Returns the items of a list that fits on one page.
     #[track_caller]
     pub fn items(&self, path: &str) -> Vec<Value> {
         let page = self.get(path).json();
@@ -138,7 +138,7 @@ impl Server {
         self.post("/executions", json!({"input": input.into(), "thread_id": THREAD})).json()
     }
 
-    /// The execution, once it is neither queued nor running.
+    /// Waits until the execution is neither queued nor running, and returns it.
     #[track_caller]
     pub fn settle(&self, execution: &Value) -> Value {
         self.get(&format!("{}?{WAIT}", at(execution))).json()
@@ -160,35 +160,35 @@ impl Server {
         self.post(&format!("{}/cancel?{WAIT}", at(execution)), json!({})).json()
     }
 
-    /// Subscribes from the start.
+    /// Subscribes to an execution's events from the first one.
     pub fn watch(&self, execution: &Value) -> Events {
         self.request(Method::GET, &format!("{}/events", at(execution))).stream()
     }
 
-    /// All the stored events, once the execution has ended.
+    /// Waits for the execution to end, and returns all its stored events.
     pub fn history(&self, execution: &Value) -> Vec<Event> {
         self.watch(execution).stored()
     }
 
-    /// The messages of [`THREAD`], each as `role: content`.
+    /// Returns the messages of [`THREAD`], each as `role: content`.
     pub fn transcript(&self) -> Vec<String> {
         let line = |message: &Value| format!("{}: {}", text(&message["role"]), text(&message["content"]));
         self.items(&format!("/threads/{THREAD}/messages")).iter().map(line).collect()
     }
 
-    /// A file in the workspace of [`THREAD`].
+    /// Gets a file in the workspace of [`THREAD`].
     pub fn file(&self, name: &str) -> Reply {
         self.get(&format!("/threads/{THREAD}/files/workspace/{name}"))
     }
 }
 
-pub trait Fetch {
+pub trait BlockingRequest {
     fn fetch(self) -> Reply;
-    /// Asks for events.
+    /// Sends the request, and reads the response as server-sent events.
     fn stream(self) -> Events;
 }
 
-impl Fetch for RequestBuilder {
+impl BlockingRequest for RequestBuilder {
     fn fetch(self) -> Reply {
         wait_for("an answer", async {
             let response = self.send().await.unwrap();
@@ -211,25 +211,25 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Empty where there is none.
+    /// Returns a header's value, or an empty string if the header is missing.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 
-    /// The body of a success.
+    /// Returns the body as text. The response must be a success.
     #[track_caller]
     pub fn text(&self) -> &str {
         assert!((200..300).contains(&self.status), "{self:?}");
         std::str::from_utf8(&self.body).unwrap()
     }
 
-    /// The body of a success.
+    /// Returns the body as JSON. The response must be a success.
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(self.text()).unwrap()
     }
 
-    /// Asserts that this is a problem with that status and code, and gives its detail.
+    /// Asserts that this is a problem with that status and code, and returns its detail.
     #[track_caller]
     pub fn assert_problem(&self, status: u16, code: &str) -> String {
         assert_eq!((self.status, self.header("content-type")), (status, "application/problem+json"), "{self:?}");

@@ -14,14 +14,14 @@ use tokio::task::JoinHandle;
 
 use super::RUNTIME;
 
-pub struct Collector {
-    /// Without `/v1/traces`.
+pub struct TraceCollector {
+    /// The base URL, without `/v1/traces`.
     pub url: String,
     requests: Receiver<(HeaderMap, Bytes)>,
     server: JoinHandle<std::io::Result<()>>,
 }
 
-impl Collector {
+impl TraceCollector {
     pub fn new() -> Self {
         let (arrivals, requests) = channel();
         let keep = async move |headers: HeaderMap, body: Bytes| drop(arrivals.send((headers, body)));
@@ -31,7 +31,7 @@ impl Collector {
         Self { url, requests, server }
     }
 
-    /// What has come since the last call, each batch with its request's headers.
+    /// Returns the batches that have arrived since the last call, each with its request's headers.
     pub fn take(&self) -> Vec<(HeaderMap, ResourceSpans)> {
         let decode = |(headers, body): (HeaderMap, Bytes)| {
             let request = ExportTraceServiceRequest::decode(body).unwrap();
@@ -41,7 +41,7 @@ impl Collector {
     }
 }
 
-impl Drop for Collector {
+impl Drop for TraceCollector {
     fn drop(&mut self) {
         self.server.abort();
     }

@@ -1,4 +1,4 @@
-//! What tests need of the machine: a throwaway PostgreSQL, and a way to say that something is absent.
+//! What tests need from the machine: a throwaway PostgreSQL, and a way to skip a test if something is missing.
 //! The library's unit tests include this file too.
 
 use std::io::{BufRead, BufReader, Write};
@@ -8,18 +8,19 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Says so past the test runner's capture. With `HOLDFAST_TEST_NO_SKIP` set, fails the test.
+/// Reports that a test is skipped, bypassing the test runner's capture. Fails the test if `HOLDFAST_TEST_NO_SKIP` is
+/// set.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("HOLDFAST_TEST_NO_SKIP").is_none(), "this test may not be skipped: {why}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes()).unwrap();
 }
 
-/// The URL of a new, empty database. `None`, and a skip, where PostgreSQL is not installed.
+/// Returns the URL of a new, empty database. If PostgreSQL is not installed, reports a skip and returns `None`.
 pub fn postgres_database() -> Option<String> {
-    static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(Cluster::start);
+    static CLUSTER: LazyLock<Option<PostgresCluster>> = LazyLock::new(PostgresCluster::start);
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    let Some(Cluster { programs, folder, .. }) = &*CLUSTER else {
+    let Some(PostgresCluster { programs, folder, .. }) = &*CLUSTER else {
         skip("PostgreSQL's server programs are not installed");
         return None;
     };
@@ -30,14 +31,15 @@ pub fn postgres_database() -> Option<String> {
     Some(format!("postgres://postgres@localhost:5432/{name}?host={folder}"))
 }
 
-struct Cluster {
+struct PostgresCluster {
     programs: PathBuf,
-    /// Holds its data and its socket. It listens on no port.
+    /// The folder with the server's data and its socket. The server listens on no port.
     folder: String,
     _keeper: Child,
 }
 
-/// Stops the server and removes its folder when standard input closes, which it does however the tests end.
+/// A script that stops the server and removes its folder when standard input closes. Standard input closes however the
+/// tests end.
 const KEEPER: &str = r#"
     folder=$(mktemp -d /tmp/holdfast-postgres.XXXXXX) || exit
     trap '"$0/pg_ctl" -D "$folder" -m immediate stop >/dev/null 2>&1; rm -rf "$folder"' EXIT
@@ -50,7 +52,7 @@ const KEEPER: &str = r#"
     read -r _
 "#;
 
-impl Cluster {
+impl PostgresCluster {
     fn start() -> Option<Self> {
         let debian = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let path = std::env::var_os("PATH").unwrap_or_default();

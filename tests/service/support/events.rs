@@ -1,4 +1,4 @@
-//! A reader of server-sent events. It takes only the exact form that Holdfast promises.
+//! A reader of server-sent events. It accepts only the exact form that Holdfast promises.
 
 use reqwest::Response;
 use serde_json::Value;
@@ -7,7 +7,7 @@ use super::{text, wait_for};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// Only a stored event has one.
+    /// Only a stored event has an id.
     pub id: Option<i64>,
     pub kind: String,
     pub data: Value,
@@ -22,7 +22,7 @@ pub fn kinds(events: &[Event]) -> Vec<&str> {
     events.iter().map(|event| event.kind.as_str()).collect()
 }
 
-/// The data of each `tool_call_completed`.
+/// Returns the data of each `tool_call_completed` event.
 pub fn results(events: &[Event]) -> Vec<Value> {
     events.iter().filter(|event| event.kind == "tool_call_completed").map(|event| event.data.clone()).collect()
 }
@@ -38,23 +38,23 @@ impl Events {
         self.response.headers().get(name).map_or("", |value| value.to_str().unwrap())
     }
 
-    /// The next event or comment as it was sent, without its blank line.
+    /// Returns the next event or comment as it was sent, without its blank line.
     pub fn frame(&mut self) -> Option<String> {
         wait_for("an event", self.read_frame())
     }
 
-    /// The next event of this kind, past any others.
+    /// Returns the next event of this kind, and skips any others.
     #[track_caller]
     pub fn until(&mut self, kind: &str) -> Event {
         self.find(|event| event.kind == kind).unwrap_or_else(|| panic!("the stream ended with no {kind}"))
     }
 
-    /// The stored events from here until the stream closes.
+    /// Returns the stored events from here until the stream closes.
     pub fn stored(self) -> Vec<Event> {
         self.filter(|event| event.id.is_some()).collect()
     }
 
-    /// Reads to the end, and tells whether the connection broke before the stream had closed.
+    /// Reads to the end, and returns whether the connection broke before the stream had closed.
     pub fn breaks(mut self) -> bool {
         wait_for("the stream to end", async {
             loop {
@@ -86,7 +86,7 @@ impl Iterator for Events {
     type Item = Event;
 
     fn next(&mut self) -> Option<Event> {
-        // One wait, so that heartbeats do not renew the patience.
+        // This is a single wait, so that heartbeats do not restart the timeout.
         wait_for("an event", async {
             loop {
                 let frame = self.read_frame().await?;

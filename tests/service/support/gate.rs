@@ -8,13 +8,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::retry_on_intr;
 use serde_json::Value;
 
-use super::{Events, PATIENCE, Site, execute};
+use super::{Events, Site, TEST_TIMEOUT, execute};
 
-/// A command that is waiting.
-pub struct Gate(File);
+/// A command that is blocked on the FIFO.
+pub struct CommandGate(File);
 
-impl Gate {
-    /// A scripted reply whose command adds a line to `runs`, prints `waiting`, waits, and prints `passed`.
+impl CommandGate {
+    /// Returns a scripted reply whose command adds a line to `runs`, prints `waiting`, waits, and prints `passed`.
     pub fn command() -> Value {
         execute("echo ran >> runs; mkfifo gate; exec 3<> gate; echo waiting; read -r _ <&3; echo passed")
     }
@@ -32,14 +32,14 @@ impl Gate {
 
     /// Returns once the command is dead, which leaves the FIFO with no reader.
     pub fn assert_abandoned(self) {
-        let patience = PATIENCE.try_into().unwrap();
-        let hang_ups = retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::empty())], Some(&patience)));
+        let timeout = TEST_TIMEOUT.try_into().unwrap();
+        let hang_ups = retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::empty())], Some(&timeout)));
         assert_eq!(hang_ups, Ok(1), "the command is still alive");
     }
 }
 
-/// For a workspace that is the thread's own: a scripted reply whose command runs `before`, prints `waiting`, and goes on
-/// to `after` once the file `go` is there.
+/// Returns a scripted reply whose command runs `before`, prints `waiting`, and runs `after` once the file `go` exists.
+/// Use this where the workspace is the thread's own, and not a host folder.
 pub fn held_command(before: &str, after: &str) -> Value {
     execute(&format!("{before}; echo waiting; until [ -e go ]; do sleep 0.02; done; {after}"))
 }

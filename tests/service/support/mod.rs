@@ -1,6 +1,6 @@
-//! What the tests are written with. A [`Site`] is set up and started, which gives a [`Server`] to talk to.
+//! Helpers for the tests. A test sets up a [`Site`] and starts it, which returns a [`Server`] to talk to.
 //!
-//! Every call blocks, and fails the test if it is kept waiting for [`PATIENCE`].
+//! Every call blocks, and fails the test if it is kept waiting for [`TEST_TIMEOUT`].
 
 mod bucket;
 mod client;
@@ -18,13 +18,13 @@ mod terminal;
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
 
-pub use bucket::{Bucket, Link};
-pub use client::{Fetch, Reply, Server, THREAD, at, decisions};
-pub use collector::Collector;
+pub use bucket::{Bucket, LinkState};
+pub use client::{BlockingRequest, Reply, Server, THREAD, at, decisions};
+pub use collector::TraceCollector;
 pub use events::{Event, Events, kinds, parse_event, results};
-pub use gate::{Gate, held_command};
+pub use gate::{CommandGate, held_command};
 pub use model::{Model, Request};
-pub use receiver::Receiver;
+pub use receiver::WebhookReceiver;
 pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use site::{Site, shell_works};
@@ -32,7 +32,7 @@ pub use stored::{noise, until};
 pub use terminal::Terminal;
 
 /// Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
@@ -57,13 +57,13 @@ macro_rules! on_each_database {
 
 #[track_caller]
 fn wait_for<T>(what: &str, future: impl Future<Output = T>) -> T {
-    match RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, future).await }) {
+    match RUNTIME.block_on(async { tokio::time::timeout(TEST_TIMEOUT, future).await }) {
         Ok(value) => value,
         Err(_) => panic!("gave up waiting for {what}"),
     }
 }
 
-/// Starts a server on loopback that gives this answer to every request, and gives its URL.
+/// Starts a server on loopback that sends this response to every request. Returns the server's URL.
 pub fn publish(status: u16, body: Value) -> String {
     let answer = (axum::http::StatusCode::from_u16(status).unwrap(), body.to_string());
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -72,7 +72,7 @@ pub fn publish(status: u16, body: Value) -> String {
     url
 }
 
-/// Runs `work` on that many threads at once, each with its number.
+/// Runs `work` on `racers` threads at once, and passes each thread its number.
 pub fn race<T: Send>(racers: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let line = Barrier::new(racers);
     let run = |number| {
@@ -85,17 +85,17 @@ pub fn race<T: Send>(racers: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> 
     })
 }
 
-/// A scripted reply that ends the execution.
+/// Returns a scripted reply that ends the execution.
 pub fn say(text: &str) -> Value {
     json!({"text": text})
 }
 
-/// A scripted reply with one call.
+/// Returns a scripted reply with one call.
 pub fn call(name: &str, args: Value) -> Value {
     json!({"calls": [{"name": name, "args": args}]})
 }
 
-/// One scripted reply with the calls of them all.
+/// Merges the calls of several scripted replies into one reply.
 pub fn together<const N: usize>(replies: [Value; N]) -> Value {
     json!({"calls": replies.iter().flat_map(|reply| list(&reply["calls"])).collect::<Vec<_>>()})
 }
@@ -126,12 +126,12 @@ pub fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("expected a list, not {value}"))
 }
 
-/// One field of each item.
+/// Returns one field of each item.
 pub fn column(items: &[Value], field: &str) -> Vec<Value> {
     items.iter().map(|item| item[field].clone()).collect()
 }
 
-/// Asserts that an object has these fields, each with exactly this value. It may have others.
+/// Asserts that an object has these fields, each with exactly this value. The object may have other fields too.
 #[track_caller]
 pub fn assert_fields(object: &Value, expected: Value) {
     let names = expected.as_object().unwrap().keys();

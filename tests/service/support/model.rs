@@ -1,4 +1,4 @@
-//! A Chat Completions server on loopback, played by the test: each request waits until the test answers it.
+//! A Chat Completions server on loopback. Each request waits until the test answers it.
 
 use std::convert::Infallible;
 use std::sync::mpsc::{Receiver, channel};
@@ -12,20 +12,20 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 
-use super::{PATIENCE, RUNTIME, list, text, wait_for};
+use super::{RUNTIME, TEST_TIMEOUT, list, text, wait_for};
 
 pub struct Model {
-    /// Ends in `/v1`.
+    /// The base URL, which ends in `/v1`.
     pub url: String,
     requests: Receiver<Request>,
     server: JoinHandle<std::io::Result<()>>,
 }
 
-/// A request whose reply is open until this is finished or dropped.
+/// A request to the model. Its reply stays open until the request is finished or dropped.
 pub struct Request {
     pub headers: HeaderMap,
     pub body: Value,
-    /// The first piece's status is the reply's.
+    /// The pieces of the reply. The status of the first piece becomes the status of the reply.
     pieces: UnboundedSender<(StatusCode, String)>,
 }
 
@@ -50,15 +50,15 @@ impl Model {
         }
     }
 
-    /// An agent's `model`.
+    /// Returns the `model` setting for an agent that uses this server.
     pub fn settings(&self) -> Value {
         json!({"provider": "openai", "name": "mock", "base_url": self.url, "vision": true})
     }
 
-    /// Waits for the next one.
+    /// Waits for the next request.
     #[track_caller]
     pub fn request(&self) -> Request {
-        self.requests.recv_timeout(PATIENCE).expect("the model was not asked")
+        self.requests.recv_timeout(TEST_TIMEOUT).expect("the model was not asked")
     }
 
     #[track_caller]
@@ -78,7 +78,7 @@ impl Request {
         text(&self.body["messages"][0]["content"])
     }
 
-    /// The messages after the system prompt, each as `role: content`, without Holdfast's reminders.
+    /// Returns the messages after the system prompt, each as `role: content`, without Holdfast's reminders.
     pub fn transcript(&self) -> Vec<String> {
         let line = |message: &Value| {
             let content = message["content"].as_str().unwrap_or_default();
@@ -88,7 +88,7 @@ impl Request {
         list(&self.body["messages"])[1..].iter().filter_map(line).collect()
     }
 
-    /// What Holdfast itself tells the model in the messages, oldest first.
+    /// Returns the reminders that Holdfast has added to the messages, oldest first.
     pub fn reminders(&self) -> Vec<String> {
         let contents = list(&self.body["messages"])[1..].iter().filter_map(|message| message["content"].as_str());
         contents.flat_map(|content| part_reminders(content).1).collect()
@@ -108,7 +108,7 @@ impl Request {
         self.finish(json!({"content": text}), "stop");
     }
 
-    /// Ends the reply with this text, as at the limit on tokens.
+    /// Ends the reply with this text, as if the reply had reached the token limit.
     pub fn cut_off(self, text: &str) {
         self.finish(json!({"content": text}), "length");
     }
@@ -118,12 +118,12 @@ impl Request {
         self.calls(&[(name, &args.to_string())]);
     }
 
-    /// Sends this as it is, and keeps the reply open. Gives false once Holdfast has closed the connection.
+    /// Sends `wire` unchanged, and keeps the reply open. Returns false once Holdfast has closed the connection.
     pub fn write(&self, wire: &str) -> bool {
         self.pieces.send((StatusCode::OK, wire.into())).is_ok()
     }
 
-    /// Ends the reply with calls, each a tool's name and the text of its arguments.
+    /// Ends the reply with calls. Each call is a tool's name and the text of its arguments.
     pub fn calls(self, calls: &[(&str, &str)]) {
         let call =
             |(index, (name, arguments))| json!({"index": index, "function": {"name": name, "arguments": arguments}});
@@ -145,7 +145,7 @@ impl Request {
 
     fn finish(self, delta: Value, reason: &str) {
         self.send(json!({"choices": [{"delta": delta, "finish_reason": reason}]}));
-        // A client may leave at the finish reason.
+        // A client may disconnect as soon as it has read the finish reason.
         let _ = self.pieces.send((StatusCode::OK, "data: [DONE]\n\n".into()));
     }
 
@@ -154,7 +154,7 @@ impl Request {
     }
 }
 
-/// The content without its reminders, and those.
+/// Splits a message's content into the text without reminders, and the reminders.
 fn part_reminders(content: &str) -> (String, Vec<String>) {
     let mut said = content.to_owned();
     let mut reminders = Vec::new();

@@ -15,8 +15,8 @@ pub struct Process {
 }
 
 #[derive(Debug)]
-pub struct Exit {
-    /// `None` after a fatal signal.
+pub struct ProcessExit {
+    /// The exit code, or `None` if a signal killed the process.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -36,7 +36,7 @@ impl Process {
         Self { child, log }
     }
 
-    /// The word that follows `marker` in the log. `None` if the process ends without writing it.
+    /// Waits for `marker` in the log, and returns the word that follows it. Returns `None` if the process ends first.
     pub fn word_after(&self, marker: &str) -> Option<String> {
         let mut lines = self.log.clone();
         let log = wait_for(marker, lines.wait_for(|log| log.contains(marker))).ok()?;
@@ -48,14 +48,14 @@ impl Process {
         kill_process(pid.unwrap(), signal).unwrap();
     }
 
-    pub fn exit(mut self) -> Exit {
+    pub fn exit(mut self) -> ProcessExit {
         let mut stdout = String::new();
         let status = wait_for("the process to exit", async {
             self.child.stdout.take().unwrap().read_to_string(&mut stdout).await.unwrap();
             while self.log.changed().await.is_ok() {}
             self.child.wait().await.unwrap()
         });
-        Exit { code: status.code(), stdout, stderr: self.log.borrow().clone() }
+        ProcessExit { code: status.code(), stdout, stderr: self.log.borrow().clone() }
     }
 }
 
@@ -63,7 +63,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = RUNTIME.block_on(self.child.kill());
         let log = self.log.borrow();
-        // The test runner shows it only where the test fails.
+        // The test runner shows this output only if the test fails.
         eprint!("{}", *log);
         assert!(std::thread::panicking() || !log.contains("panicked at"), "holdfast panicked");
     }

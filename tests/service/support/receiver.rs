@@ -1,4 +1,4 @@
-//! A destination of webhooks on loopback, played by the test: each request waits until the test answers it.
+//! A webhook destination on loopback. Each request waits until the test answers it.
 
 use std::sync::mpsc;
 
@@ -10,26 +10,26 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::{PATIENCE, RUNTIME};
+use super::{RUNTIME, TEST_TIMEOUT};
 
-pub struct Receiver {
+pub struct WebhookReceiver {
     pub url: String,
-    posts: mpsc::Receiver<Post>,
+    posts: mpsc::Receiver<WebhookRequest>,
     server: JoinHandle<std::io::Result<()>>,
 }
 
-pub struct Post {
+pub struct WebhookRequest {
     pub headers: HeaderMap,
     pub body: Bytes,
     answer: oneshot::Sender<(StatusCode, HeaderMap)>,
 }
 
-impl Receiver {
+impl WebhookReceiver {
     pub fn new() -> Self {
         let (arrivals, posts) = mpsc::channel();
         let serve = async move |headers: HeaderMap, body: Bytes| {
             let (answer, answered) = oneshot::channel();
-            let _ = arrivals.send(Post { headers, body, answer });
+            let _ = arrivals.send(WebhookRequest { headers, body, answer });
             answered.await.unwrap_or((StatusCode::INTERNAL_SERVER_ERROR, HeaderMap::new()))
         };
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -37,13 +37,13 @@ impl Receiver {
         Self { url, posts, server: RUNTIME.spawn(axum::serve(listener, Router::new().fallback(serve)).into_future()) }
     }
 
-    /// Waits for the next one.
+    /// Waits for the next request.
     #[track_caller]
-    pub fn post(&self) -> Post {
-        self.posts.recv_timeout(PATIENCE).expect("no webhook came")
+    pub fn post(&self) -> WebhookRequest {
+        self.posts.recv_timeout(TEST_TIMEOUT).expect("no webhook came")
     }
 
-    /// Accepts the next one, and gives its payload.
+    /// Accepts the next request, and returns its payload.
     #[track_caller]
     pub fn accept(&self) -> Value {
         let post = self.post();
@@ -58,19 +58,19 @@ impl Receiver {
     }
 }
 
-impl Drop for Receiver {
+impl Drop for WebhookReceiver {
     fn drop(&mut self) {
         self.server.abort();
     }
 }
 
-impl Post {
-    /// What stays the same from one attempt to the next: the `webhook-id` and the body.
+impl WebhookRequest {
+    /// Returns the parts that stay the same from one attempt to the next: the `webhook-id` and the body.
     pub fn message(&self) -> (String, Bytes) {
         (self.headers["webhook-id"].to_str().unwrap().to_owned(), self.body.clone())
     }
 
-    /// Gives its [`Self::message`].
+    /// Answers the request, and returns its [`Self::message`].
     pub fn answer(self, status: u16, headers: &[(&str, &str)]) -> (String, Bytes) {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let message = self.message();

@@ -12,7 +12,8 @@ use tokio::process::Command;
 use super::process::Process;
 use super::{Model, Server, Terminal, environment, say};
 
-/// The agent is `agent/agent.yaml`, and the data directory `data`. Changes apply from the next start.
+/// An installation whose agent is `agent/agent.yaml`, and whose data directory is `data`. Changes apply from the next
+/// start.
 pub struct Site {
     folder: TempDir,
     agent: Value,
@@ -21,7 +22,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// On SQLite, with an agent called `tester` that answers "Done.".
+    /// Creates a site on SQLite, with an agent called `tester` that answers "Done.".
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("holdfast-test-").tempdir().unwrap();
         let mut site = Self { folder, agent: json!({}), variables: BTreeMap::new(), launcher: Vec::new() };
@@ -33,7 +34,7 @@ impl Site {
         site
     }
 
-    /// `None`, and a skip, where PostgreSQL is not installed.
+    /// Creates a site on PostgreSQL. If PostgreSQL is not installed, reports a skip and returns `None`.
     pub fn on_postgres() -> Option<Self> {
         let url = environment::postgres_database()?;
         let mut site = Self::new();
@@ -57,24 +58,24 @@ impl Site {
         self.agent(json!({"workspace": self.folder("workspace")}))
     }
 
-    /// Has the agent ask `model`, in place of its script.
+    /// Makes the agent ask `model` instead of following its script.
     pub fn model(&mut self, model: &Model) -> &mut Self {
         self.agent(json!({"model": model.settings()}))
     }
 
-    /// The replies to any message.
+    /// Scripts the replies to any message.
     pub fn replies<const N: usize>(&mut self, replies: [Value; N]) -> &mut Self {
         self.script(json!([{"replies": replies.as_slice()}]))
     }
 
-    /// A list of `{when, replies}`.
+    /// Sets the model's script, which is a list of `{when, replies}`.
     pub fn script(&mut self, script: Value) -> &mut Self {
-        // It is read as YAML, which takes no bare C1 control.
+        // The script is read as YAML, which does not allow an unescaped C1 control character.
         self.write("agent/script.json", script.to_string().replace('\u{9b}', r"\u009b"));
         self
     }
 
-    /// Gives the agent a skill, and returns its folder.
+    /// Adds a skill to the agent, and returns the skill's folder.
     pub fn skill(&mut self, name: &str, description: &str, body: &str) -> PathBuf {
         let content = format!("---\nname: {name}\ndescription: {description}\n---\n{body}\n");
         self.write(&format!("agent/skills/{name}/SKILL.md"), content);
@@ -100,7 +101,7 @@ impl Site {
         self.folder.path().canonicalize().unwrap().join(relative)
     }
 
-    /// Makes it if need be.
+    /// Returns the path of a folder in the site, and creates the folder if it is missing.
     pub fn folder(&self, relative: &str) -> PathBuf {
         fs::create_dir_all(self.path(relative)).unwrap();
         self.path(relative)
@@ -117,7 +118,7 @@ impl Site {
         fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
     }
 
-    /// The files below a folder that hold `text`.
+    /// Returns the files below a folder that contain `text`.
     pub fn files_holding(&self, relative: &str, text: &str) -> Vec<PathBuf> {
         let mut open = vec![self.path(relative)];
         let mut found = Vec::new();
@@ -136,12 +137,12 @@ impl Site {
         Process::spawn(self.command(args))
     }
 
-    /// The same in a pseudo-terminal.
+    /// Runs the binary as [`Self::holdfast`] does, but in a pseudo-terminal.
     pub fn terminal(&self, args: &[&str]) -> Terminal {
         Terminal::spawn(self.command(args))
     }
 
-    /// Runs a line of the shell, in which `holdfast` is the binary.
+    /// Runs a shell command line, in which `holdfast` is the binary.
     pub fn shell(&self, line: &str) -> Process {
         let mut command = Command::new("/bin/sh");
         let script = format!("holdfast() {{ \"$0\" \"$@\"; }}; {line}");
@@ -162,12 +163,12 @@ impl Site {
         self.serve(&["--agent", "agent"]).unwrap_or_else(|why| panic!("the server did not start: {why}"))
     }
 
-    /// What the server says as it refuses to serve the agent.
+    /// Starts a server that must refuse to serve the agent, and returns its log.
     pub fn refusal(&self) -> String {
         self.serve(&["--agent", "agent"]).err().expect("the server started")
     }
 
-    /// `holdfast serve` on a free port. The error is its log, where it exits with 1 before it listens.
+    /// Runs `holdfast serve` on a free port. If the server exits with 1 before it listens, the error is its log.
     pub fn serve(&self, flags: &[&str]) -> Result<Server, String> {
         let process = self.holdfast(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
         if let Some(url) = process.word_after("listening on ") {
@@ -179,7 +180,7 @@ impl Site {
     }
 }
 
-/// Whether commands run here with this `sandbox.isolation`. Where they do not, the test is skipped.
+/// Returns whether commands can run on this machine with this `sandbox.isolation`. If they cannot, reports a skip.
 pub fn shell_works(isolation: &str) -> bool {
     let mut site = Site::new();
     site.agent(json!({"sandbox": {"isolation": isolation}}));

@@ -1,4 +1,4 @@
-//! What a site has stored, for the tests of what no route shows: that space is given back.
+//! Reads what a site has stored, for tests of what no route shows, such as that space is freed.
 
 use std::time::{Duration, Instant};
 
@@ -6,19 +6,19 @@ use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, FromRow, PgConnection, SqliteConnection};
 
-use super::{PATIENCE, Site, wait_for};
+use super::{Site, TEST_TIMEOUT, wait_for};
 
-/// For the work of a server's chores, which sends no event.
+/// Polls until `holds` returns true. Use this to wait for a server's periodic tasks, which send no event.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < TEST_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
-/// Bytes that do not compress.
+/// Returns bytes that do not compress.
 pub fn noise(seed: u64, size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
@@ -26,12 +26,12 @@ pub fn noise(seed: u64, size: usize) -> Vec<u8> {
 }
 
 impl Site {
-    /// Runs a statement on the site's database. Gives the number in each row of its answer.
+    /// Runs a statement on the site's database. Returns the number in each row of the result.
     pub fn sql(&self, statement: &str) -> Vec<i64> {
         self.scalars(statement)
     }
 
-    /// The same, for text.
+    /// Runs a statement on the site's database. Returns the text in each row of the result.
     pub fn texts(&self, statement: &str) -> Vec<String> {
         self.scalars(statement)
     }
@@ -54,12 +54,12 @@ impl Site {
         values.unwrap()
     }
 
-    /// How many rows the table `holdfast_NAME` has.
+    /// Returns the number of rows in the table `holdfast_NAME`.
     pub fn rows(&self, name: &str) -> i64 {
         self.sql(&format!("SELECT count(*) FROM holdfast_{name}"))[0]
     }
 
-    /// The names in the folder of the threads' folders.
+    /// Returns the names of the threads' folders on the disk.
     pub fn thread_folders(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.folder("data/workspaces/.sessions")).unwrap();
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()

@@ -1,4 +1,5 @@
-//! The binary in a pseudo-terminal of 80 by 24, with the test at the keyboard. It does not outlive its test.
+//! Runs the binary in a pseudo-terminal of 80 by 24, with the test at the keyboard. The process does not outlive its
+//! test.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -17,7 +18,7 @@ pub struct Terminal {
     child: Child,
     keys: File,
     output: watch::Receiver<Vec<u8>>,
-    /// How much of the output has been expected.
+    /// How much of the output [`Self::expect`] has consumed.
     seen: usize,
 }
 
@@ -45,7 +46,7 @@ impl Terminal {
         Self { child, keys, output, seen: 0 }
     }
 
-    /// Waits for `text`, and gives all that came since the last such wait, up to its end.
+    /// Waits for `text`. Returns the output since the previous wait, up to the end of `text`.
     #[track_caller]
     pub fn expect(&mut self, text: &str) -> String {
         let from = self.seen;
@@ -62,14 +63,14 @@ impl Terminal {
         self
     }
 
-    /// Waits until a prompt reads keys, and gives what came before it.
+    /// Waits until a prompt reads keys, and returns the output that came before the prompt.
     #[track_caller]
     pub fn prompt(&mut self) -> String {
         // The editor asks for bracketed paste once it has the terminal.
         self.expect("\x1b[?2004h")
     }
 
-    /// Types a line at the next prompt, and gives what came before that prompt.
+    /// Types a line at the next prompt, and returns the output that came before that prompt.
     #[track_caller]
     pub fn enter(&mut self, line: &str) -> String {
         let before = self.prompt();
@@ -81,7 +82,7 @@ impl Terminal {
         kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
     }
 
-    /// The exit code, and all the output. The terminal must be as it was found.
+    /// Waits for the exit, and returns the exit code and all the output. The program must have restored the terminal.
     pub fn exit(mut self) -> (Option<i32>, String) {
         let status = wait_for("the program to exit", async {
             while self.output.changed().await.is_ok() {}
@@ -95,7 +96,7 @@ impl Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         let _ = RUNTIME.block_on(self.child.kill());
-        // The test runner shows it only where the test fails.
+        // The test runner shows this output only if the test fails.
         eprintln!("{}", String::from_utf8_lossy(&self.output.borrow()).replace('\x1b', "␛"));
     }
 }

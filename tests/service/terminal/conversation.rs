@@ -7,7 +7,7 @@ const CTRL_D: &str = "\x04";
 const CLEAR_LINE: &str = "\x15";
 const UP: &str = "\x1b[A";
 
-/// Leaves at the next prompt, and gives what came before it.
+/// Leaves at the next prompt, and returns the output that came before it.
 #[track_caller]
 fn leave(mut terminal: Terminal) -> String {
     let before = terminal.prompt();

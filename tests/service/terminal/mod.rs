@@ -11,12 +11,12 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-/// `holdfast run` with the site's agent, on [`THREAD`].
+/// Returns the arguments of `holdfast run` with the site's agent, on [`THREAD`].
 fn run<'a>(more: &[&'a str]) -> Vec<&'a str> {
     [&["run", "--agent", "agent", "--thread", THREAD], more].concat()
 }
 
-/// The standard output of a line of the shell, which must succeed.
+/// Runs a shell command line, which must succeed, and returns its standard output.
 #[track_caller]
 fn output(site: &Site, line: &str) -> String {
     let exit = site.shell(line).exit();
@@ -24,13 +24,13 @@ fn output(site: &Site, line: &str) -> String {
     exit.stdout
 }
 
-/// The messages of [`THREAD`], each as `role: content`.
+/// Returns the messages of [`THREAD`], each as `role: content`.
 fn transcript(site: &Site) -> Vec<String> {
     let shown: Value = serde_json::from_str(&output(site, "holdfast threads show main --json")).unwrap();
     list(&shown["messages"]).iter().map(|it| format!("{}: {}", text(&it["role"]), text(&it["content"]))).collect()
 }
 
-/// The command that a pause prints for deciding without a terminal.
+/// Returns the command that a pause prints for deciding without a terminal.
 fn deciding_command(stderr: &str) -> &str {
     stderr.lines().find(|line| line.contains(" --decide ")).expect(stderr)
 }

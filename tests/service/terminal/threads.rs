@@ -94,7 +94,7 @@ fn each_turn_leaves_an_export_in_the_log_folder() {
     assert!(!site.path("logs/host/workspace").exists());
 }
 
-/// The variable is the whole process's, so this test runs again in one of its own.
+/// The variable applies to the whole process, so this test runs again in a process of its own.
 #[tokio::test]
 async fn so_does_each_run_of_the_library() {
     const NAME: &str = "terminal::threads::so_does_each_run_of_the_library";

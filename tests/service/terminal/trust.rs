@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-/// A site whose working directory has an agent.yaml, with an MCP server that leaves the file `ran` as it starts.
+/// Creates a site whose working directory has an agent.yaml, with an MCP server that leaves the file `ran` as it
+/// starts.
 fn cloned() -> Site {
     let site = Site::new();
     let agent =

@@ -1,43 +1,50 @@
-//! Commands to a thread. Each is a run's body in other words.
+//! The protocol's commands to a thread. A command that begins a run is translated into a run's body.
 
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::outbox::last_seq;
-use crate::api::http::Shared;
-use crate::api::http::extract::{Body, Path, thread_id};
-use crate::api::langgraph::run_body::RunBody;
-use crate::api::langgraph::{shapes, unsupported};
-use crate::core::protocol::{Error, ErrorCode, Metadata, Owner, ThreadId};
-use crate::runtime::Runtime;
-use crate::runtime::body::typed;
+use super::writer::last_seq;
+use crate::api::http::SharedApiState;
+use crate::api::http::extract::{JsonBody, Path, parse_thread_id};
+use crate::api::langgraph::decisions::{InterruptAnswer, shown_interrupt_id};
+use crate::api::langgraph::errors::unsupported;
+use crate::api::langgraph::history::read_state;
+use crate::api::langgraph::parse::{parse_field, parse_json};
+use crate::api::langgraph::render;
+use crate::api::langgraph::run_body::{GraphCommand, RunBody};
+use crate::api::langgraph::run_control::find_paused_execution;
+use crate::api::langgraph::run_request::CheckedRunRequest;
+use crate::core::protocol::{ErrorCode, Metadata, Owner, RequestError, ThreadId};
+use crate::engine::Engine;
 
 #[derive(Deserialize)]
-pub struct Command {
+pub struct ThreadCommand {
     id: u64,
     method: String,
     #[serde(default)]
     params: Metadata,
 }
 
-/// A refusal is an answer of the protocol. A fault of the server stays an HTTP error, which clients may retry.
+/// A refusal is sent as a response of the protocol. A fault of the server stays an HTTP error, which clients may retry.
 pub async fn handle(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(thread): Path<String>,
-    Body(Command { id, method, params }): Body<Command>,
-) -> Result<Json<Value>, Error> {
-    let runtime = &app.runtime;
-    let thread = thread_id(&thread)?;
-    let refusal = |code: &str, error: Error| json!({"type": "error", "id": id, "error": code, "message": error.detail});
-    // What follows this is the command's doing, or later.
-    let meta = json!({"applied_through_seq": last_seq(runtime.thread_head(&owner, &thread).await?)});
+    JsonBody(ThreadCommand { id, method, params }): JsonBody<ThreadCommand>,
+) -> Result<Json<Value>, RequestError> {
+    let engine = app.engine();
+    let thread = parse_thread_id(&thread)?;
+    let refusal =
+        |code: &str, error: RequestError| json!({"type": "error", "id": id, "error": code, "message": error.detail});
+    // The head is read first, so that every event which the command causes has a greater `seq`.
+    let head = engine.threads().head(&owner, &thread).await?.unwrap_or_default();
+    let meta = json!({"applied_through_seq": last_seq(head.position())});
     let result = match method.as_str() {
-        "run.start" => begin(runtime, &owner, thread, params).await,
-        "input.respond" => respond(runtime, &owner, thread, params).await,
-        "state.get" => state(runtime, &owner, &thread, params).await,
+        "run.start" => start_run(engine, &owner, thread, params).await,
+        "input.respond" => respond(engine, &owner, thread, params).await,
+        "state.get" => get_state(engine, &owner, &thread, params).await,
         _ => {
             let error =
                 unsupported(&format!("the command `{method:.100}`"), "it takes run.start, input.respond and state.get");
@@ -55,56 +62,75 @@ pub async fn handle(
     }))
 }
 
-/// The client has made up the thread's id.
-async fn begin(runtime: &Runtime, owner: &Owner, thread: ThreadId, mut body: Metadata) -> Result<Value, Error> {
-    body.insert("if_not_exists".into(), "create".into());
-    let run = typed::<RunBody>(body)?.check(runtime)?.begin(runtime, owner, Some(thread)).await?;
+async fn start_run(
+    engine: &Engine,
+    owner: &Owner,
+    thread: ThreadId,
+    mut params: Metadata,
+) -> Result<Value, RequestError> {
+    params.shift_remove("if_not_exists");
+    begin_run(engine, owner, thread, parse_json(params)?).await
+}
+
+/// The thread is always made if it does not exist, since the client has made up the thread's id.
+async fn begin_run(engine: &Engine, owner: &Owner, thread: ThreadId, body: RunBody) -> Result<Value, RequestError> {
+    let request = CheckedRunRequest { creates_thread: true, ..body.check(engine)? };
+    let run = request.begin(engine, owner, Some(thread)).await?;
     Ok(json!({"run_id": run.id}))
 }
 
 #[derive(Deserialize)]
-struct Answer {
+#[serde(expecting = "struct Answer")]
+struct InterruptResponse {
     interrupt_id: String,
     response: Value,
 }
 
-async fn respond(runtime: &Runtime, owner: &Owner, thread: ThreadId, mut params: Metadata) -> Result<Value, Error> {
+async fn respond(
+    engine: &Engine,
+    owner: &Owner,
+    thread: ThreadId,
+    mut params: Metadata,
+) -> Result<Value, RequestError> {
     let mut take = |name: &str| params.remove(name).unwrap_or_default();
     let goto = take("goto");
     let update = take("update");
     let config = take("config");
     let metadata = take("metadata");
-    let answers: Vec<Answer> = match take("responses") {
-        Value::Null => vec![typed(params)?],
-        many => typed(many)?,
+    let responses: Vec<InterruptResponse> = match take("responses") {
+        Value::Null => vec![parse_json(params)?],
+        list => parse_json(list)?,
     };
-    let (_, pending) = runtime.pause(owner, &thread, None).await?;
-    let id = pending.first().map_or("", |first| first.id.as_str());
-    let Some([answer]) = <[Answer; 1]>::try_from(answers).ok().filter(|[it]| it.interrupt_id == id) else {
-        return Err(Error::new(ErrorCode::NotInterrupted, format!("the one interrupt that waits is {id}")));
+    let paused = find_paused_execution(engine, owner, &thread, None).await?;
+    let id = shown_interrupt_id(&paused.interrupts);
+    let answer = match <[InterruptResponse; 1]>::try_from(responses) {
+        // The answer keeps its id, so that it cannot be applied to a pause that has come since.
+        Ok([only]) if only.interrupt_id == id => {
+            InterruptAnswer::ForInterrupt { id: only.interrupt_id, response: only.response }
+        }
+        _ => return Err(RequestError::new(ErrorCode::NotInterrupted, format!("the one interrupt that waits is {id}"))),
     };
-    let body = json!({
-        "assistant_id": runtime.thread(owner, &thread).await?.agent,
-        // Under its id, so that it cannot answer a pause that has come since.
-        "command": {"resume": {id: answer.response}, "goto": goto, "update": update},
-        "config": config,
-        "metadata": metadata,
-    });
-    begin(runtime, owner, thread, typed(body)?).await
+    let agent = engine.threads().get(owner, &thread).await?.agent;
+    let command = GraphCommand { resume: Some(answer), goto, update };
+    let body = RunBody::of_command(agent, command, parse_field("config", config)?, parse_field("metadata", metadata)?);
+    begin_run(engine, owner, thread, body).await
 }
 
 #[derive(Deserialize)]
-struct Wanted {
+struct GetStateParams {
     #[serde(default)]
     namespace: Vec<String>,
     keys: Option<Vec<String>>,
 }
 
-async fn state(runtime: &Runtime, owner: &Owner, thread: &ThreadId, params: Metadata) -> Result<Value, Error> {
-    let Wanted { namespace, keys } = typed(params)?;
-    let snapshot = runtime.snapshot(owner, thread, None, namespace.last().and_then(|it| shapes::task_of(it))).await?;
-    let checkpoint = json!({"id": snapshot.step.position.checkpoint_id(), "ns": shapes::namespace(&snapshot.speaker)});
-    let mut values: Metadata = typed(shapes::values(&snapshot))?;
-    values.retain(|name, _| keys.as_ref().is_none_or(|keys| keys.contains(name)));
+async fn get_state(engine: &Engine, owner: &Owner, thread: &ThreadId, params: Metadata) -> Result<Value, RequestError> {
+    let GetStateParams { namespace, keys } = parse_json(params)?;
+    let task_call = namespace.last().and_then(|label| render::task_call_of(label));
+    let state = read_state(engine, owner, thread, None, task_call).await?;
+    let checkpoint = json!({"id": state.step.position.checkpoint_id(), "ns": render::namespace(&state.agent)});
+    let mut values = render::values(&state);
+    if let (Some(keys), Some(fields)) = (keys, values.as_object_mut()) {
+        fields.retain(|name, _| keys.contains(name));
+    }
     Ok(json!({"values": values, "checkpoint": checkpoint}))
 }

@@ -1,57 +1,60 @@
 //! The streaming protocol of `threads.stream()` and `@langchain/react`: commands to a thread, and its events across runs.
 //!
-//! Nothing is kept for it. Events are made from the journal, and the same event has the same id on every connection and
-//! node, which is how clients drop what they get twice.
+//! Nothing is stored for this protocol. Events are made from the journal, and the same event has the same id on every
+//! connection and node. Clients use the ids to drop the events that they get twice.
 
 mod commands;
 mod events;
-mod outbox;
 mod replies;
+mod writer;
 
+use std::sync::Arc;
+
+use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::post;
 use bytes::Bytes;
 use futures_util::stream;
 
-use self::events::Narrator;
-use self::outbox::{Outbox, Subscription};
-use super::Routes;
-use crate::api::http::extract::{Body, Path, thread_id};
-use crate::api::http::{Shared, sse};
-use crate::core::protocol::{Error, Owner};
-use crate::runtime::Succession;
+use self::events::RunEventTranslator;
+use self::writer::{ProtocolEventWriter, SubscribeBody};
+use super::run_control::ThreadRunStream;
+use crate::api::http::extract::{JsonBody, Path, parse_thread_id};
+use crate::api::http::{ApiState, SharedApiState, sse};
+use crate::core::protocol::{Owner, RequestError};
 
-/// Events that are at hand are sent together, up to about this much.
+/// Events that are ready are sent together, up to about this size.
 const BATCH_BYTES: usize = 64 << 10;
 
-pub fn routes() -> Routes {
-    Routes::new()
+pub fn routes() -> Router<Arc<ApiState>> {
+    Router::new()
         .route("/threads/{thread}/commands", post(commands::handle))
         .route("/threads/{thread}/stream/events", post(subscribe))
 }
 
-struct Subscriber {
-    runs: Succession,
-    current: Option<Narrator>,
-    outbox: Outbox,
+/// One connection's stream of a thread's events, across runs.
+struct ThreadSubscriber {
+    runs: ThreadRunStream,
+    current: Option<RunEventTranslator>,
+    writer: ProtocolEventWriter,
 }
 
-impl Subscriber {
-    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+impl ThreadSubscriber {
+    async fn next_batch(&mut self) -> Result<Option<Bytes>, RequestError> {
         loop {
-            let is_ready = self.current.as_ref().is_some_and(Narrator::is_ready);
-            if let Some(batch) = self.outbox.take(if is_ready { BATCH_BYTES } else { 1 }) {
+            let is_ready = self.current.as_ref().is_some_and(RunEventTranslator::is_ready);
+            if let Some(batch) = self.writer.take_batch(if is_ready { BATCH_BYTES } else { 1 }) {
                 return Ok(Some(batch));
             }
-            let Some(narrator) = &mut self.current else {
+            let Some(translator) = &mut self.current else {
                 let Some(watch) = self.runs.next().await? else { return Ok(None) };
-                self.current = Some(Narrator::new(watch));
+                self.current = Some(RunEventTranslator::new(watch));
                 continue;
             };
-            if !narrator.tell(&mut self.outbox).await? {
-                let Some(end) = narrator.end() else { return Ok(None) };
-                self.runs.pass(end);
+            if !translator.translate_next(&mut self.writer).await? {
+                let Some(end) = translator.ended_at() else { return Ok(None) };
+                self.runs.note_end(end);
                 self.current = None;
             }
         }
@@ -59,15 +62,15 @@ impl Subscriber {
 }
 
 async fn subscribe(
-    State(app): Shared,
+    State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Body(subscription): Body<Subscription>,
-) -> Result<Response, Error> {
-    let outbox = Outbox::new(subscription)?;
-    let runs = app.runtime.succession(owner, thread_id(&id)?, outbox.first_entry()).await?;
-    let batches = stream::try_unfold(Subscriber { runs, current: None, outbox }, async |mut subscriber| {
-        Ok(subscriber.next().await?.map(|batch| (batch, subscriber)))
+    JsonBody(subscription): JsonBody<SubscribeBody>,
+) -> Result<Response, RequestError> {
+    let writer = ProtocolEventWriter::new(subscription)?;
+    let runs = ThreadRunStream::open(app.engine(), owner, parse_thread_id(&id)?, writer.first_entry()).await?;
+    let batches = stream::try_unfold(ThreadSubscriber { runs, current: None, writer }, async |mut subscriber| {
+        Ok(subscriber.next_batch().await?.map(|batch| (batch, subscriber)))
     });
-    Ok(sse::stream(batches, app.heartbeat))
+    Ok(sse::stream_response(batches, app.heartbeat))
 }

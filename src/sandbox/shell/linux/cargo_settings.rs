@@ -1,44 +1,58 @@
-//! Cargo fails on a settings file that is there and cannot be read, and Landlock cannot make a file seem absent. So a
-//! command may read such a file, provided that it has only settings with no place for a credential.
+//! Decides whether commands may read the settings files that Cargo looks for.
+//!
+//! Cargo fails on a settings file that exists and cannot be read, and Landlock cannot make a file seem absent. So a
+//! command may read such a file, provided that none of its settings can hold a credential.
 
 use std::path::PathBuf;
 
-use super::super::toolchains::read_settings;
-use super::super::view::View;
+use crate::sandbox::shell::host_view::HostView;
+use crate::sandbox::shell::toolchains::read_small_file;
 
-const PLAIN_CARGO: &[&str] =
+const CREDENTIAL_FREE_CARGO_TABLES: &[&str] =
     &["alias", "build", "cargo-new", "doc", "net", "profile", "resolver", "target", "term", "unstable"];
-const PLAIN_GIT: &[&str] =
+const CREDENTIAL_FREE_GIT_SECTIONS: &[&str] =
     &["advice", "color", "core", "diff", "fetch", "filter", "gc", "init", "merge", "pull", "push", "safe", "user"];
 
-/// The files that Cargo looks for outside the workspace, each with whether a command may read it.
-pub(super) fn find(view: &View) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
-    let judge = |file: PathBuf, is_plain: fn(&str) -> bool| {
-        let file = file.canonicalize().ok()?;
-        let plain = read_settings(&file).is_some_and(|text| is_plain(text.trim_start_matches('\u{FEFF}')));
-        Some((file, plain))
-    };
-    let own = view.home().and_then(|home| judge(home.join(".cargo/config.toml"), is_plain_cargo));
-    own.into_iter().chain(judge("/etc/gitconfig".into(), is_plain_git))
+/// A settings file that Cargo looks for outside the workspace.
+pub(super) struct CargoSettingsFile {
+    pub path: PathBuf,
+    /// Whether a command may read the file.
+    pub is_credential_free: bool,
 }
 
-fn is_plain_cargo(text: &str) -> bool {
-    text.parse::<toml::Table>().is_ok_and(|tables| tables.keys().all(|name| PLAIN_CARGO.contains(&name.as_str())))
+/// Returns the settings files that exist on this machine.
+pub(super) fn find(view: &HostView) -> impl Iterator<Item = CargoSettingsFile> + use<> {
+    let users_file = view.home().and_then(|home| inspect(home.join(".cargo/config.toml"), is_credential_free_cargo));
+    users_file.into_iter().chain(inspect("/etc/gitconfig".into(), is_credential_free_git))
 }
 
-fn is_plain_git(text: &str) -> bool {
+fn inspect(path: PathBuf, accepts: fn(&str) -> bool) -> Option<CargoSettingsFile> {
+    let path = path.canonicalize().ok()?;
+    let is_credential_free = read_small_file(&path).is_some_and(|bytes| {
+        let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
+        !is_malformed && accepts(&text)
+    });
+    Some(CargoSettingsFile { path, is_credential_free })
+}
+
+fn is_credential_free_cargo(text: &str) -> bool {
+    text.parse::<toml::Table>()
+        .is_ok_and(|tables| tables.keys().all(|name| CREDENTIAL_FREE_CARGO_TABLES.contains(&name.as_str())))
+}
+
+fn is_credential_free_git(text: &str) -> bool {
     text.to_ascii_lowercase().split('[').skip(1).all(|section| {
         let (header, body) = section.split_once(']').unwrap_or((section, ""));
         match header.split([' ', '.']).next().unwrap_or_default() {
             "credential" => {
                 !header.contains('@') && body.lines().all(|line| line.trim().is_empty() || names_helper(line))
             }
-            name => PLAIN_GIT.contains(&name),
+            name => CREDENTIAL_FREE_GIT_SECTIONS.contains(&name),
         }
     })
 }
 
-/// The bare name of the program that holds the credentials gives none away. Its arguments might.
+/// Whether `line` sets a credential helper by its bare name. The name reveals no credential, but arguments might.
 fn names_helper(line: &str) -> bool {
     let bare = |name: &str| name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter));
     line.split_once('=').is_some_and(|(key, name)| key.trim() == "helper" && bare(name.trim()))
@@ -59,7 +73,7 @@ mod tests {
             ("[core]\n[http] extraHeader = x", false),
             ("[url \"https://x@example.com\"]\ninsteadOf = y", false),
         ] {
-            assert_eq!(is_plain_git(text), plain, "{text}");
+            assert_eq!(is_credential_free_git(text), plain, "{text}");
         }
     }
 }

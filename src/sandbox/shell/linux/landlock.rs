@@ -1,6 +1,8 @@
-//! The tier that needs no privilege: Landlock says which files a command may open, and seccomp closes what the
-//! kernel's version of Landlock leaves open. Rules can only grant, so a folder with something hidden in it is granted
-//! entry by entry; where that will not do, the command is refused.
+//! The tier that needs no privilege. Landlock decides which files a command may open, and seccomp blocks whatever the
+//! kernel's version of Landlock leaves open.
+//!
+//! Landlock rules can only grant access, so a folder that contains a hidden entry is granted entry by entry. Where that
+//! is not enough, the command is refused.
 
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
@@ -11,66 +13,48 @@ use landlock::{
     RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::fs::{FileType, Mode, OFlags};
-use seccompiler::{BpfProgram, sock_filter};
 
-use super::super::Failure;
-use super::super::supervisor::{FIRST_FILE, Fault, Launch, REQUESTS, checked};
-use super::super::view::{Place, View};
-use super::plan::{Plan, Reach, Spot};
-use super::seccomp::{self, Confined, Metadata};
-use super::{Kernel, cargo_settings, enforceable, entries, hidden_in, requests};
+use super::cargo_settings::{self, CargoSettingsFile};
+use super::enforceable;
+use super::kernel::KernelFeatures;
+use super::landlock_paths::{ALSO_READABLE, DEVICES};
+use super::plan::{AccessPlan, CommandAccess, LinkedRepository, PlannedPath, hidden_paths_in};
+use super::restrictions::LandlockRestrictions;
+use super::seccomp::{self, IsolationCoverage, MetadataEnforcement};
 use crate::sandbox::git::{SHARED_HISTORY, SHARED_SETTINGS};
+use crate::sandbox::shell::error::CommandFailure;
+use crate::sandbox::shell::host_view::{HostPathVisibility, HostView, readable_entries};
+use crate::sandbox::shell::launch::LaunchSpec;
+use crate::sandbox::shell::syscalls::FIRST_FILE_FD;
 
-/// The version of Landlock in Linux 5.19, where seccomp learned to keep a signal from cutting a call that is being answered.
-const KILLABLE_WAITS: i32 = 2;
+/// The version of Landlock in Linux 5.19. From that release on, seccomp can keep a signal from interrupting a call that
+/// the supervisor is answering.
+const KILLABLE_WAITS_ABI: i32 = 2;
 
-// The versions of Landlock that first confine these.
-const MOVES: i32 = 2;
-const TRUNCATION: i32 = 3;
-const SIGNALS: i32 = 6;
-const UNIX_SOCKETS: i32 = 9;
+// The first versions of Landlock that confine each of these operations.
+const MOVES_ABI: i32 = 2;
+const TRUNCATION_ABI: i32 = 3;
+const SIGNALS_ABI: i32 = 6;
+const UNIX_SOCKETS_ABI: i32 = 9;
 
-pub(super) const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-
-/// Harmless files that programs can do without, but fail on when they are there and cannot be read. The folders of
-/// processes are not among them: those hold the command lines of the server and of other threads.
-pub(super) const ALSO_READABLE: &[&str] = &[
-    "/etc/apache2/mime.types",
-    "/etc/debian_version",
-    "/etc/lsb-release",
-    "/etc/mime.types",
-    "/etc/nsswitch.conf",
-    "/etc/perl",
-    "/etc/pki/tls/openssl.cnf",
-    "/etc/python3",
-    "/etc/ssl/certs",
-    "/etc/ssl/openssl.cnf",
-    "/etc/timezone",
-    "/proc/cpuinfo",
-    "/proc/filesystems",
-    "/proc/loadavg",
-    "/proc/meminfo",
-    "/proc/stat",
-    "/proc/uptime",
-    "/sys/devices/system/cpu",
-];
-
+/// One variant of the Landlock tier.
 #[derive(Clone, PartialEq)]
-pub struct Landlock {
+pub struct LandlockTier {
     abi: i32,
-    /// Whether seccomp can hand calls to the supervisor.
+    /// Whether seccomp can pass calls to the supervisor.
     has_listener: bool,
 }
 
-impl Landlock {
-    /// A process can have only one seccomp listener, and some container runtimes have taken it.
-    pub(super) fn forms(kernel: &Kernel) -> impl Iterator<Item = Self> + use<> {
+impl LandlockTier {
+    /// Returns the variants to try, strongest first. A process can have only one seccomp listener, and some container
+    /// runtimes have already taken it.
+    pub(super) fn variants(kernel: &KernelFeatures) -> impl Iterator<Item = Self> + use<> {
         let abi = kernel.landlock_abi;
         let choices = kernel.may_have_listener.then_some(true).into_iter().chain([false]);
         choices.map(move |has_listener| Self { abi, has_listener })
     }
 
-    pub(super) fn notes(&self, view: &View) -> Vec<String> {
+    pub(super) fn notes(&self, view: &HostView) -> Vec<String> {
         let mut notes = vec![
             "Under Landlock, commands see host paths, and can tell whether any path exists. They have no loopback, \
              /dev/shm or process list."
@@ -83,21 +67,21 @@ impl Landlock {
                     .into(),
             );
         }
-        if self.abi < MOVES {
+        if self.abi < MOVES_ABI {
             notes.push(
                 "Before Linux 5.19, Landlock lets no file be renamed or linked into another folder. `mv` copies \
                  instead, but some build tools fail."
                     .into(),
             );
         }
-        if self.abi < SIGNALS && !self.has_listener {
+        if self.abi < SIGNALS_ABI && !self.has_listener {
             notes.push(
                 "Commands can send signals to the server and to their own supervisor, because no seccomp listener is \
                  to be had here. Linux 6.12, or bubblewrap, prevents that."
                     .into(),
             );
         }
-        for (file, _) in cargo_settings::find(view).filter(|(_, plain)| !plain) {
+        for CargoSettingsFile { path: file, .. } in cargo_settings::find(view).filter(|file| !file.is_credential_free) {
             notes.push(format!(
                 "Commands cannot read {}, which may hold credentials, and cargo fails where it looks for that file. \
                  Move the credentials elsewhere, or use bubblewrap.",
@@ -107,86 +91,94 @@ impl Landlock {
         notes
     }
 
-    pub(super) fn confine(&self, launch: &mut Launch, plan: &Plan<'_>) -> Result<(), Failure> {
+    /// Adds the Landlock ruleset and the seccomp filters for `plan` to `launch`.
+    pub(super) fn confine(&self, launch: &mut LaunchSpec, plan: &AccessPlan<'_>) -> Result<(), CommandFailure> {
         enforceable::check_landlock(plan)?;
-        let mut rules = Rules::new(self.abi, plan).map_err(io::Error::other)?;
+        let mut rules = LandlockRulesetBuilder::new(self.abi, plan).map_err(io::Error::other)?;
         rules.grant_host()?;
         rules.grant_mounts()?;
         rules.grant_repositories()?;
         let ruleset: Option<OwnedFd> = rules.ruleset.into();
-        let confined = Confined {
+        let coverage = IsolationCoverage {
             namespaces: false,
-            unix_sockets: self.abi >= UNIX_SOCKETS,
-            truncation: self.abi >= TRUNCATION,
-            signals: self.abi >= SIGNALS,
-            metadata: if self.has_listener { Metadata::Supervisor } else { Metadata::Nothing },
+            unix_sockets: self.abi >= UNIX_SOCKETS_ABI,
+            truncation: self.abi >= TRUNCATION_ABI,
+            signals: self.abi >= SIGNALS_ABI,
+            metadata: if self.has_listener { MetadataEnforcement::Supervisor } else { MetadataEnforcement::Nothing },
         };
-        launch.restrictions = Some(Restrictions {
-            ruleset: FIRST_FILE + launch.files.len() as RawFd,
-            filter: seccomp::filter(confined)?,
-            request_filter: self.has_listener.then(|| seccomp::request_filter(self.abi < SIGNALS)),
-            listener_flags: if self.abi >= KILLABLE_WAITS { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 },
+        launch.restrictions = Some(LandlockRestrictions {
+            ruleset: FIRST_FILE_FD + launch.files.len() as RawFd,
+            filter: seccomp::filter(coverage)?,
+            request_filter: self.has_listener.then(|| seccomp::request_filter(self.abi < SIGNALS_ABI)),
+            listener_flags: if self.abi >= KILLABLE_WAITS_ABI {
+                libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+            } else {
+                0
+            },
             writable: rules.writable,
         });
         launch.files.push(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
-        // As under bubblewrap, git goes without the machine's settings. It would give up on ones that it cannot read.
+        // As under bubblewrap, git runs without the machine's settings. Git would fail on settings that it cannot read.
         launch.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
         Ok(())
     }
 }
 
-struct Rules<'a> {
+/// Translates an [`AccessPlan`] into Landlock rules.
+struct LandlockRulesetBuilder<'a> {
     abi: ABI,
-    plan: &'a Plan<'a>,
+    plan: &'a AccessPlan<'a>,
     ruleset: RulesetCreated,
     /// The paths that have been granted for writing, apart from devices.
     writable: Vec<PathBuf>,
 }
 
-impl<'a> Rules<'a> {
-    fn new(version: i32, plan: &'a Plan<'a>) -> Result<Self, RulesetError> {
+impl<'a> LandlockRulesetBuilder<'a> {
+    fn new(version: i32, plan: &'a AccessPlan<'a>) -> Result<Self, RulesetError> {
         let abi = ABI::from(version);
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
             .handle_access(AccessFs::from_all(abi))?;
-        if version >= SIGNALS {
+        if version >= SIGNALS_ABI {
             ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
         }
         Ok(Self { abi, plan, ruleset: ruleset.create()?, writable: Vec::new() })
     }
 
-    /// The places that rules hide.
-    fn denied(&self) -> impl Iterator<Item = &'a Spot<'a>> + use<'a> {
-        self.plan.spots().filter(|spot| spot.reach == Reach::Hidden)
+    /// Returns the paths that rules hide.
+    fn denied(&self) -> impl Iterator<Item = &'a PlannedPath<'a>> + use<'a> {
+        self.plan.planned_paths().filter(|planned| planned.access == CommandAccess::Hidden)
     }
 
     fn grant_host(&mut self) -> io::Result<()> {
-        let Plan { view, mounts, .. } = *self.plan;
-        let places = |wanted: Place| view.places(mounts).filter(move |(_, place)| **place == wanted).map(|(at, _)| at);
-        // A mount may lie in a system folder or a toolchain, and has no other path here.
-        let denied = self.denied().map(|spot| spot.host.as_path());
-        let hidden: Vec<_> = places(Place::Hidden).chain(denied).map(Path::to_owned).collect();
-        for path in places(Place::Shown) {
+        let AccessPlan { view, mounts, .. } = *self.plan;
+        let visibilities = |wanted: HostPathVisibility| {
+            view.visibilities(mounts).filter(move |(_, visibility)| **visibility == wanted).map(|(at, _)| at)
+        };
+        // A mount may lie in a system folder or a toolchain, and under Landlock the mount has no other path.
+        let denied = self.denied().map(|planned| planned.host.as_path());
+        let hidden: Vec<_> = visibilities(HostPathVisibility::Hidden).chain(denied).map(Path::to_owned).collect();
+        for path in visibilities(HostPathVisibility::Shown) {
             self.grant_reading(path, &hidden)?;
         }
-        let cargo = cargo_settings::find(view).filter_map(|(file, plain)| plain.then_some(file));
+        let cargo = cargo_settings::find(view).filter(|file| file.is_credential_free).map(|file| file.path);
         for path in ALSO_READABLE.iter().map(PathBuf::from).chain(cargo).filter(|path| !view.is_private(path)) {
             self.grant_reading(&path, &view.private_in(&path).cloned().collect::<Vec<_>>())?;
         }
         DEVICES.iter().try_for_each(|device| self.grant(Path::new(device), AccessFs::ReadFile | AccessFs::WriteFile))
     }
 
-    fn writing(&self) -> BitFlags<AccessFs> {
-        // With no right to reach a socket by its path, a command can connect only to those that it made.
+    fn write_access(&self) -> BitFlags<AccessFs> {
+        // Without the right to reach a socket by its path, a command can connect only to the sockets that it created.
         let never = AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::IoctlDev | AccessFs::ResolveUnix;
         AccessFs::from_all(self.abi) & !never
     }
 
-    /// Those of linked worktrees and submodules' checkouts.
+    /// Grants access to the repositories of linked worktrees and of submodules' checkouts.
     fn grant_repositories(&mut self) -> io::Result<()> {
         let reading = AccessFs::from_read(self.abi);
-        for (_, link, writable) in self.plan.repositories() {
-            let history = if writable && link.is_writable_under_landlock() { self.writing() } else { reading };
+        for LinkedRepository { link, writable, .. } in self.plan.repositories() {
+            let history = if writable && link.is_writable_under_landlock() { self.write_access() } else { reading };
             self.grant(&link.git_dir, history)?;
             if let Some(common_dir) = &link.common_dir {
                 SHARED_SETTINGS.iter().try_for_each(|name| self.grant(&common_dir.join(name), reading))?;
@@ -197,16 +189,16 @@ impl<'a> Rules<'a> {
     }
 
     fn grant_mounts(&mut self) -> io::Result<()> {
-        for spot in self.plan.spots() {
-            match spot.reach {
-                Reach::Hidden => {}
-                Reach::ReadOnly => {
-                    let mut hidden = hidden_in(spot.mount, self.plan.view)?;
-                    let denied = self.denied().filter(|inner| inner.path.below(&spot.path).is_some());
+        for planned in self.plan.planned_paths() {
+            match planned.access {
+                CommandAccess::Hidden => {}
+                CommandAccess::ReadOnly => {
+                    let mut hidden = hidden_paths_in(planned.mount, self.plan.view)?;
+                    let denied = self.denied().filter(|inner| inner.path.below(&planned.path).is_some());
                     hidden.extend(denied.map(|inner| inner.host.clone()));
-                    self.grant_reading(&spot.host, &hidden)?;
+                    self.grant_reading(&planned.host, &hidden)?;
                 }
-                Reach::Writable => self.grant(&spot.host, self.writing())?,
+                CommandAccess::Writable => self.grant(&planned.host, self.write_access())?,
             }
         }
         Ok(())
@@ -219,22 +211,23 @@ impl<'a> Rules<'a> {
         if hidden.iter().any(|hidden| hidden == path) {
             return Ok(());
         }
-        // The right to list a folder reaches all below it, and the names in a private or denied folder are secret too.
-        let holds_denied = self.denied().any(|spot| spot.folder && spot.host.starts_with(path));
+        // The right to list a folder covers everything below it, and the names in a private or denied folder are secret
+        // too.
+        let holds_denied = self.denied().any(|planned| planned.folder && planned.host.starts_with(path));
         if !holds_denied && !self.plan.view.private_in(path).any(|private| private.is_dir()) {
             self.grant(path, AccessFs::ReadDir.into())?;
         }
-        entries(path).try_for_each(|entry| self.grant_reading(&entry.path(), hidden))
+        readable_entries(path).try_for_each(|entry| self.grant_reading(&entry.path(), hidden))
     }
 
-    /// Grants nothing for a path that is gone, or is a link.
+    /// Grants `access` to `path` and everything below it. Grants nothing for a path that is missing or is a link.
     fn grant(&mut self, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = match rustix::fs::open(path, flags, Mode::empty()) {
             Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR | rustix::io::Errno::ACCESS) => return Ok(()),
             opened => opened?,
         };
-        if access == self.writing() {
+        if access == self.write_access() {
             self.writable.push(path.into());
         }
         let access = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
@@ -247,50 +240,4 @@ impl<'a> Rules<'a> {
         }
         Ok(())
     }
-}
-
-/// What a process puts on itself just before it becomes the shell.
-pub struct Restrictions {
-    ruleset: RawFd,
-    filter: BpfProgram,
-    request_filter: Option<BpfProgram>,
-    listener_flags: libc::c_ulong,
-    /// Where the command may change modes, owners, times and attributes.
-    writable: Vec<PathBuf>,
-}
-
-impl Restrictions {
-    /// Whether `apply` leaves the supervisor a descriptor at [`REQUESTS`].
-    pub fn makes_requests(&self) -> bool {
-        self.request_filter.is_some()
-    }
-
-    /// In the supervisor: answers the call that is being held, if one is.
-    pub fn answer_request(&self) {
-        requests::answer(&self.writable);
-    }
-
-    /// Runs after the fork, and so does not allocate.
-    pub fn apply(&self) -> Result<(), Fault> {
-        // This also keeps root from regaining its capabilities when it executes a program.
-        rustix::thread::set_no_new_privs(true).map_err(|errno| ("setting no_new_privs", errno))?;
-        super::drop_capabilities().map_err(|errno| ("dropping capabilities", errno))?;
-        // SAFETY: these take numbers only, and nothing in this process owns the descriptor.
-        unsafe {
-            checked("entering Landlock", libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset, 0))?;
-            libc::close(self.ruleset);
-        }
-        if let Some(filter) = &self.request_filter {
-            let listener = install(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | self.listener_flags)?;
-            // SAFETY: as above. The listener itself closes when the shell is executed.
-            checked("dup3", unsafe { libc::dup3(listener, REQUESTS, libc::O_CLOEXEC) })?;
-        }
-        install(&self.filter, 0).map(drop)
-    }
-}
-
-fn install(filter: &[sock_filter], flags: libc::c_ulong) -> Result<RawFd, Fault> {
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
-    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only copies the program.
-    checked("seccomp", unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }

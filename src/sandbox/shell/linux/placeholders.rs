@@ -1,8 +1,9 @@
-//! Mount points that are not on disk: empty folders and files that last only while a command needs them.
+//! Creates missing mount points: empty folders and files that exist only while a command needs them.
 //!
-//! Removing a mount point lifts the mounts on it in every namespace, so it has to wait for the last command that uses
-//! it, in whichever server. Each holds a shared `flock` on it. Its mode marks it, so that the last one knows it for a
-//! placeholder, and so does the next command after a crash. One that a command has filled becomes an ordinary entry.
+//! Removing a mount point removes the mounts on it in every namespace, so the removal has to wait for the last command
+//! that uses the mount point, in any server. Each such command holds a shared `flock` on the placeholder. A special
+//! mode marks the placeholder, so that the last command recognises it, as does the next command after a crash. A
+//! placeholder that a command has filled becomes an ordinary entry.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -17,41 +18,42 @@ use rustix::io::Errno;
 const FOLDER_MODE: u32 = 0o1700;
 const FILE_MODE: u32 = 0o1600;
 
-/// For waiting on a placeholder that another command is removing.
-const TRIES: usize = 2000;
-const PAUSE: Duration = Duration::from_millis(1);
+/// How often to try again while another command is removing a placeholder.
+const MAX_ATTEMPTS: usize = 2000;
+const RETRY_DELAY: Duration = Duration::from_millis(1);
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
-/// Those that one command uses, each after its parent. Drop it once the command has ended.
+/// The placeholders that one command uses, parents before their children. Drop this value once the command has ended.
 #[derive(Default)]
-pub struct Placeholders(Vec<Held>);
+pub struct MountPlaceholders(Vec<LockedPlaceholder>);
 
-struct Held {
+struct LockedPlaceholder {
     parent: OwnedFd,
     name: OsString,
     lock: OwnedFd,
-    /// For one that stays.
+    /// The mode to give the placeholder if it has been filled and stays.
     ordinary_mode: u32,
 }
 
-impl Placeholders {
-    /// Sees to it that a folder, or else a file, is at `path` below `host`, with no link on the way.
-    pub(super) fn hold(&mut self, host: &Path, path: &Path, folder: bool) -> io::Result<()> {
+impl MountPlaceholders {
+    /// Ensures that `path` below `host` exists, as a folder or else as a file, and has no link on the way.
+    pub(super) fn ensure(&mut self, host: &Path, path: &Path, folder: bool) -> io::Result<()> {
         let mut parent = fs::open(host, NO_LINK | OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
         let host_mode = fs::fstat(&parent)?.st_mode;
         let mut names = path.iter().peekable();
         while let Some(name) = names.next() {
-            parent = self.step(parent, name, folder || names.peek().is_some(), host_mode)?;
+            parent = self.open_or_create(parent, name, folder || names.peek().is_some(), host_mode)?;
         }
         Ok(())
     }
 
-    fn step(&mut self, parent: OwnedFd, name: &OsStr, folder: bool, host_mode: u32) -> io::Result<OwnedFd> {
-        for _ in 0..TRIES {
+    /// Opens the entry `name`, creating a placeholder if it is missing, and locks the entry if it is a placeholder.
+    fn open_or_create(&mut self, parent: OwnedFd, name: &OsStr, folder: bool, host_mode: u32) -> io::Result<OwnedFd> {
+        for _ in 0..MAX_ATTEMPTS {
             let handle = match fs::openat(&parent, name, NO_LINK | OFlags::PATH, Mode::empty()) {
                 Err(Errno::NOENT) => {
-                    make(&parent, name, folder)?;
+                    create_placeholder(&parent, name, folder)?;
                     continue;
                 }
                 opened => opened?,
@@ -60,21 +62,21 @@ impl Placeholders {
             if kind(&stat) == FileType::Symlink || (kind(&stat) == FileType::Directory) != folder {
                 return Err(Errno::NOTDIR.into());
             }
-            if !is_marked(&stat) {
+            if !is_placeholder(&stat) {
                 return Ok(handle);
             }
-            // NFS gives an exclusive lock only on a file that is open for writing.
+            // NFS grants an exclusive lock only on a file that is open for writing.
             let access = if folder { OFlags::DIRECTORY } else { OFlags::RDWR | OFlags::NONBLOCK };
             let lock = match fs::openat(&parent, name, NO_LINK | access, Mode::empty()) {
                 Err(Errno::NOENT) => continue,
                 opened => opened?,
             };
-            // Where the file system has no locks, nobody gets the exclusive one either, and the placeholder stays.
+            // On a file system without locks, nobody gets the exclusive lock either, so the placeholder stays.
             if fs::flock(&lock, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK) {
-                std::thread::sleep(PAUSE);
+                std::thread::sleep(RETRY_DELAY);
             } else if is_at(&stat, &parent, name) {
                 let ordinary_mode = host_mode & if folder { 0o2777 } else { 0o666 };
-                self.0.push(Held { parent, name: name.into(), lock, ordinary_mode });
+                self.0.push(LockedPlaceholder { parent, name: name.into(), lock, ordinary_mode });
                 return Ok(handle);
             }
         }
@@ -82,23 +84,24 @@ impl Placeholders {
     }
 }
 
-impl Drop for Placeholders {
+impl Drop for MountPlaceholders {
     fn drop(&mut self) {
-        while let Some(held) = self.0.pop() {
-            if let Err(errno) = held.release() {
-                tracing::debug!(%errno, name = ?held.name, "a mount point stays");
+        while let Some(placeholder) = self.0.pop() {
+            if let Err(errno) = placeholder.release() {
+                tracing::debug!(%errno, name = ?placeholder.name, "a mount point stays");
             }
         }
     }
 }
 
-impl Held {
+impl LockedPlaceholder {
+    /// Removes the placeholder if no other command uses it, or makes it an ordinary entry if it has been filled.
     fn release(&self) -> rustix::io::Result<()> {
-        // In this order, of two that end together one gets the lock.
+        // Unlock first, so that when two commands end together, one of them gets the exclusive lock.
         fs::flock(&self.lock, FlockOperation::Unlock)?;
         fs::flock(&self.lock, FlockOperation::NonBlockingLockExclusive)?;
         let stat = fs::fstat(&self.lock)?;
-        if !is_marked(&stat) || !is_at(&stat, &self.parent, &self.name) {
+        if !is_placeholder(&stat) || !is_at(&stat, &self.parent, &self.name) {
             return Ok(());
         }
         let removed = match kind(&stat) {
@@ -113,7 +116,7 @@ impl Held {
     }
 }
 
-fn make(parent: &OwnedFd, name: &OsStr, folder: bool) -> rustix::io::Result<()> {
+fn create_placeholder(parent: &OwnedFd, name: &OsStr, folder: bool) -> rustix::io::Result<()> {
     let made = if folder {
         fs::mkdirat(parent, name, Mode::from_raw_mode(FOLDER_MODE))
     } else {
@@ -126,7 +129,7 @@ fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-fn is_marked(stat: &Stat) -> bool {
+fn is_placeholder(stat: &Stat) -> bool {
     matches!(
         (kind(stat), stat.st_mode & 0o1777),
         (FileType::Directory, FOLDER_MODE) | (FileType::RegularFile, FILE_MODE)
@@ -135,5 +138,5 @@ fn is_marked(stat: &Stat) -> bool {
 
 fn is_at(stat: &Stat, parent: &OwnedFd, name: &OsStr) -> bool {
     let found = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
-    found.is_ok_and(|found| (found.st_dev, found.st_ino) == (stat.st_dev, stat.st_ino))
+    found.is_ok_and(|found| found.st_dev == stat.st_dev && found.st_ino == stat.st_ino)
 }

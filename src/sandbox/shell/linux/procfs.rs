@@ -7,21 +7,22 @@ use std::mem::MaybeUninit;
 use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::process::{self, Pid, Signal};
 
-/// Ends a walk up the tree that reused ids have bent into a circle.
+/// Ends a walk up the process tree if reused ids have turned the walk into a cycle.
 const MAX_DEPTH: usize = 4096;
 
+/// The fields of `/proc/PID/stat` that the sandbox needs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Process {
+pub(super) struct ProcessStat {
     pub pid: i32,
     pub parent: i32,
     pub group: i32,
     pub threads: u64,
-    /// In clock ticks since boot.
+    /// The start time, in clock ticks since boot.
     pub started: u64,
     pub resident_pages: u64,
 }
 
-impl Process {
+impl ProcessStat {
     pub fn read(pid: i32) -> Option<Self> {
         let mut path = [0; 32];
         let mut stat = [0; 1024];
@@ -33,7 +34,7 @@ impl Process {
     }
 
     fn parse(pid: i32, stat: &[u8]) -> Option<Self> {
-        // The second field is the name, in brackets, and may hold anything.
+        // The second field is the process name in brackets, and may contain any character.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let field = |number: usize| fields.split_ascii_whitespace().nth(number - 3);
         Some(Self {
@@ -46,7 +47,8 @@ impl Process {
         })
     }
 
-    /// `None` if a process between the two ended while we looked.
+    /// Whether this process descends from `ancestor`. Returns `None` if a process between the two ended during the
+    /// check.
     pub fn descends_from(mut self, ancestor: &Self) -> Option<bool> {
         for _ in 0..MAX_DEPTH {
             if self.parent == ancestor.pid {
@@ -61,7 +63,7 @@ impl Process {
     }
 }
 
-/// Gives each process's id, and a number that differs when the id has been reused.
+/// Calls `visit` with each process's id, and with a number that differs when the id has been reused.
 pub(super) fn for_each(mut visit: impl FnMut(i32, u64)) {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let Ok(folder) = rustix::fs::open(c"/proc", flags, Mode::empty()) else { return };
@@ -74,17 +76,22 @@ pub(super) fn for_each(mut visit: impl FnMut(i32, u64)) {
     }
 }
 
-pub(super) fn this_process() -> Option<Process> {
-    Process::read(process::getpid().as_raw_pid())
+pub(super) fn this_process() -> Option<ProcessStat> {
+    ProcessStat::read(process::getpid().as_raw_pid())
 }
 
-/// One pass. The supervisor repeats it until it has no child.
+/// Kills the descendants that one pass over the process table finds. The supervisor repeats this until it has no child.
 pub fn kill_descendants() {
     let Some(this) = this_process() else { return };
     for_each(|pid, _| {
-        let Some(found) = Process::read(pid).filter(|found| found.descends_from(&this) == Some(true)) else { return };
-        // A command has a session of its own, so its groups hold nobody else. A signal to one outruns its forks.
-        if let Some(group) = Pid::from_raw(found.group.max(0)).filter(|_| found.group > 1 && found.group != this.group)
+        let Some(found) = ProcessStat::read(pid).filter(|found| found.descends_from(&this) == Some(true)) else {
+            return;
+        };
+        // A command has its own session, so its groups contain no other process. Signalling a whole group also catches
+        // the processes that are being forked.
+        if found.group > 1
+            && found.group != this.group
+            && let Some(group) = Pid::from_raw(found.group)
         {
             let _ = process::kill_process_group(group, Signal::KILL);
         }
@@ -101,7 +108,7 @@ mod tests {
     #[test]
     fn a_name_cannot_pass_for_other_fields() {
         let stat = b"7 (a) S 1 1 \xFF) S 5 6 6 0 -1 4194304 80 0 0 0 0 0 0 0 20 0 3 0 900 2560000 220 1844 0\n";
-        let expected = Process { pid: 7, parent: 5, group: 6, threads: 3, started: 900, resident_pages: 220 };
-        assert_eq!(Process::parse(7, stat), Some(expected));
+        let expected = ProcessStat { pid: 7, parent: 5, group: 6, threads: 3, started: 900, resident_pages: 220 };
+        assert_eq!(ProcessStat::parse(7, stat), Some(expected));
     }
 }

@@ -1,11 +1,11 @@
-//! Which addresses a listed host may lead to. Whoever controls a name decides what it resolves to, so an address that
-//! is not on the public internet has to be listed itself.
+//! Decides which addresses a listed host may resolve to. Whoever controls a name decides what it resolves to, so an
+//! address that is not on the public internet has to be listed itself.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use crate::agent::{Host, Network};
+use crate::agent::{NetworkAllowList, NetworkHost};
 
-/// Each with the length of its prefix.
+/// The IPv4 blocks that are not public, each with the length of its prefix.
 const SPECIAL_V4: &[([u8; 4], u32)] = &[
     ([0, 0, 0, 0], 8),        // this network
     ([10, 0, 0, 0], 8),       // private
@@ -24,26 +24,41 @@ const SPECIAL_V4: &[([u8; 4], u32)] = &[
     ([224, 0, 0, 0], 3),      // multicast, reserved and broadcast
 ];
 
-/// The first groups of an IPv6 address, and the length of the prefix.
-type Block = ([u16; 2], u32);
+/// A block of IPv6 addresses.
+struct Ipv6Block {
+    base: Ipv6Addr,
+    prefix_length: u32,
+}
 
-const GLOBAL_UNICAST: Block = ([0x2000, 0], 3);
-/// The last 32 bits are an IPv4 address.
-const NAT64: Block = ([0x64, 0xff9b], 96);
-/// Within global unicast.
-const SPECIAL_V6: &[Block] = &[
-    ([0x2001, 0], 23),     // protocol assignments, with Teredo
-    ([0x2001, 0xdb8], 32), // documentation
-    ([0x2002, 0], 16),     // 6to4
-    ([0x3fff, 0], 20),     // documentation
+impl Ipv6Block {
+    /// Creates a block from the first two groups of its addresses. The other groups of `base` are zero.
+    const fn new(first: u16, second: u16, prefix_length: u32) -> Self {
+        Self { base: Ipv6Addr::new(first, second, 0, 0, 0, 0, 0, 0), prefix_length }
+    }
+
+    fn contains(&self, address: Ipv6Addr) -> bool {
+        (address.to_bits() ^ self.base.to_bits()).leading_zeros() >= self.prefix_length
+    }
+}
+
+const GLOBAL_UNICAST: Ipv6Block = Ipv6Block::new(0x2000, 0, 3);
+/// The last 32 bits of an address in this block are an IPv4 address.
+const NAT64: Ipv6Block = Ipv6Block::new(0x64, 0xff9b, 96);
+/// The blocks within global unicast that are not public.
+const SPECIAL_V6: &[Ipv6Block] = &[
+    Ipv6Block::new(0x2001, 0, 23),     // protocol assignments, with Teredo
+    Ipv6Block::new(0x2001, 0xdb8, 32), // documentation
+    Ipv6Block::new(0x2002, 0, 16),     // 6to4
+    Ipv6Block::new(0x3fff, 0, 20),     // documentation
 ];
 
-pub(super) fn is_open(network: &Network, target: SocketAddr) -> bool {
+/// Whether a command may connect to `target`, an address that a listed host resolves to.
+pub(super) fn is_allowed(network: &NetworkAllowList, target: SocketAddr) -> bool {
     let address = target.ip().to_canonical();
     let port = target.port();
     is_public(address)
         || network.allows(&address.into(), port)
-        || address.is_loopback() && network.allows(&Host::localhost(), port)
+        || address.is_loopback() && network.allows(&NetworkHost::localhost(), port)
 }
 
 fn is_public(address: IpAddr) -> bool {
@@ -52,13 +67,10 @@ fn is_public(address: IpAddr) -> bool {
             .iter()
             .any(|&(base, bits)| (address.to_bits() ^ u32::from_be_bytes(base)).leading_zeros() >= bits),
         IpAddr::V6(address) => {
-            let within = |&([first, second], bits): &Block| {
-                (address.to_bits() ^ Ipv6Addr::new(first, second, 0, 0, 0, 0, 0, 0).to_bits()).leading_zeros() >= bits
-            };
-            if within(&NAT64) {
+            if NAT64.contains(address) {
                 return is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into());
             }
-            within(&GLOBAL_UNICAST) && !SPECIAL_V6.iter().any(within)
+            GLOBAL_UNICAST.contains(address) && !SPECIAL_V6.iter().any(|block| block.contains(address))
         }
     }
 }
@@ -67,10 +79,11 @@ fn is_public(address: IpAddr) -> bool {
 mod tests {
     use super::*;
 
-    /// Those of the addresses that are open on port 443. Nothing is looked up or connected to.
+    /// Returns the addresses that are allowed on port 443. Nothing is looked up or connected to.
     fn open<'a>(entries: &[&str], addresses: &'a str) -> Vec<&'a str> {
-        let is_open = |address: &&str| is_open(&Network::of(entries), SocketAddr::new(address.parse().unwrap(), 443));
-        addresses.split_whitespace().filter(is_open).collect()
+        let is_allowed =
+            |address: &&str| is_allowed(&NetworkAllowList::of(entries), SocketAddr::new(address.parse().unwrap(), 443));
+        addresses.split_whitespace().filter(is_allowed).collect()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Whether an address leads back to this process, where a command could approve itself.
+//! Detects whether an address leads back to this process, where a command could approve its own calls.
 //!
 //! The kernel is asked, because a program that embeds Holdfast serves the API on a listener of its own.
 
@@ -7,10 +7,10 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 use std::path::PathBuf;
 
-/// A socket's state in `/proc`.
+/// The state of a listening socket in `/proc`.
 const LISTENING: &str = "0A";
 
-/// Blocking. Sends nothing.
+/// Whether this process listens on `target`. This blocks, and sends nothing.
 pub(super) fn is_own(target: SocketAddr) -> io::Result<bool> {
     // Only an address of this machine can be bound.
     if UdpSocket::bind((target.ip(), 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable) {
@@ -27,11 +27,12 @@ pub(super) fn is_own(target: SocketAddr) -> io::Result<bool> {
     Ok(false)
 }
 
-/// Of any process, as the links in `/proc/self/fd` name them.
+/// Returns the sockets of all processes that listen on `port`, named as the links in `/proc/self/fd` name them.
 fn listeners_on(port: u16) -> io::Result<Vec<PathBuf>> {
-    let without_ipv6 =
-        |table: &io::Result<File>| table.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    let ipv6 = Some(File::open("/proc/self/net/tcp6")).filter(|table| !without_ipv6(table));
+    let ipv6 = match File::open("/proc/self/net/tcp6") {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        table => Some(table),
+    };
     let port = format!(":{port:04X}");
     let mut listeners = Vec::new();
     for table in [File::open("/proc/self/net/tcp")].into_iter().chain(ipv6) {

@@ -1,4 +1,4 @@
-//! Modes, owners, times and extended attributes.
+//! Changes to modes, owners, times and extended attributes.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -28,20 +28,21 @@ os.remove("link")"#;
 
 #[tokio::test]
 async fn metadata_changes_only_within_writable_mounts() {
-    for mut site in sites(CONFINED).filter(|site| site.has("python3")) {
-        let outside = site.write("outside/file", "");
-        let read_only = site.write("skill/file", "");
-        let writable = site.write("data/thread/workspace/file", "");
-        site.mount("/skill", "skill");
+    for mut machine in machines(CONFINED).filter(|machine| machine.has("python3")) {
+        let outside = machine.write("outside/file", "");
+        let read_only = machine.write("skill/file", "");
+        let writable = machine.write("data/thread/workspace/file", "");
+        machine.mount("/skill", "skill");
         let attempts = |path: &str| format!("PATH = {path:?}{ATTEMPTS}");
         let changed_at = |file: &Path| file.metadata().map(|found| (found.ctime(), found.ctime_nsec())).unwrap();
-        for (file, in_shell) in [(&outside, outside.display().to_string()), (&read_only, site.in_shell("/skill/file"))]
+        for (file, in_shell) in
+            [(&outside, outside.display().to_string()), (&read_only, machine.in_shell("/skill/file"))]
         {
             let before = changed_at(file);
-            assert_eq!(site.python(&attempts(&in_shell)).await, "");
+            assert_eq!(machine.python(&attempts(&in_shell)).await, "");
             assert_eq!(changed_at(file), before);
         }
-        let allowed = site.python(&attempts(&site.in_shell("/workspace/file"))).await;
+        let allowed = machine.python(&attempts(&machine.in_shell("/workspace/file"))).await;
         assert_eq!(allowed, "chmod link fchmod at proc chown now futimens times xattr ");
         let found = writable.metadata().unwrap();
         assert_eq!((found.mode() & 0o777, found.mtime(), found.mtime_nsec()), (0o640, 4, 5));
@@ -50,20 +51,20 @@ async fn metadata_changes_only_within_writable_mounts() {
 
 #[tokio::test]
 async fn programs_that_keep_modes_and_times_work() {
-    for site in sites([LANDLOCK]).filter(|site| site.has("tar")) {
+    for machine in machines([LANDLOCK]).filter(|machine| machine.has("tar")) {
         let script = "set -e; mkdir a b; echo 'echo RAN' > a/s; chmod 750 a/s; ln -s s a/l; touch -h -d @7 a/l a/s
                       tar cf - a | tar xpf - --no-same-owner -C b; cp -a b/a $TMPDIR/c; touch /dev/null
                       $TMPDIR/c/s; stat -c '%a %Y' $TMPDIR/c/s $TMPDIR/c/l; ! chown 12345 a/s 2>/dev/null";
-        assert_eq!(site.output(script).await, "RAN\n750 7\n777 7\n");
+        assert_eq!(machine.output(script).await, "RAN\n750 7\n777 7\n");
     }
 }
 
 #[tokio::test]
 async fn without_a_listener_no_metadata_changes() {
-    for mut site in sites([LANDLOCK]) {
-        site.host.kernel.may_have_listener = false;
-        let outside = format!("chmod 666 {}", site.write("outside/file", "").display());
-        assert_eq!(site.allowed(&["echo > own", "chmod +x own", &outside]).await, ["echo > own"]);
-        assert!(site.open().unwrap().notes().iter().any(|note| note.contains("cannot change the mode")));
+    for mut machine in machines([LANDLOCK]) {
+        machine.host.kernel.may_have_listener = false;
+        let outside = format!("chmod 666 {}", machine.write("outside/file", "").display());
+        assert_eq!(machine.allowed(&["echo > own", "chmod +x own", &outside]).await, ["echo > own"]);
+        assert!(machine.open().unwrap().notes().iter().any(|note| note.contains("cannot change the mode")));
     }
 }

@@ -1,4 +1,5 @@
-//! Real commands in every tier. Older kernels are played by asking this one for an older version of Landlock.
+//! Runs real commands in every tier. Older kernels are simulated by asking this kernel for an older version of
+//! Landlock.
 
 mod confinement;
 mod git;
@@ -15,24 +16,43 @@ use std::path::Path;
 
 use rustix::process::Pid;
 
-use super::*;
-use crate::sandbox::AgentPath;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+use tokio_util::sync::CancellationToken;
+
+use super::command::MAX_SCRIPT_BYTES;
+use super::host::HostEnvironment;
+use super::host_view::readable_entries;
+use super::*;
+use crate::agent::{Isolation, NetworkAllowList, SandboxConfig};
+use crate::core::protocol::ToolErrorCode;
+use crate::sandbox::{AgentPath, Mount, Mounts, Permissions, SandboxError};
+
+const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A tier, with the newest version of Landlock that it may use.
-type Tier = (Isolation, i32);
+#[derive(Clone, Copy)]
+struct TestTier {
+    isolation: Isolation,
+    max_landlock_abi: i32,
+}
 
-const BUBBLEWRAP: Tier = (Isolation::Bubblewrap, 0);
-const LANDLOCK: Tier = (Isolation::Landlock, i32::MAX);
-const UNCONFINED: Tier = (Isolation::None, 0);
-const CONFINED: [Tier; 4] = [BUBBLEWRAP, LANDLOCK, (Isolation::Landlock, 4), (Isolation::Landlock, 1)];
-const EVERY: [Tier; 4] = [BUBBLEWRAP, LANDLOCK, (Isolation::Landlock, 4), UNCONFINED];
+const fn landlock_up_to(max_landlock_abi: i32) -> TestTier {
+    TestTier { isolation: Isolation::Landlock, max_landlock_abi }
+}
 
-/// A made-up machine, with a data directory and one thread.
-struct Site {
+const BUBBLEWRAP: TestTier = TestTier { isolation: Isolation::Bubblewrap, max_landlock_abi: 0 };
+const LANDLOCK: TestTier = landlock_up_to(i32::MAX);
+const UNCONFINED: TestTier = TestTier { isolation: Isolation::None, max_landlock_abi: 0 };
+const CONFINED: [TestTier; 4] = [BUBBLEWRAP, LANDLOCK, landlock_up_to(4), landlock_up_to(1)];
+const ALL_TIERS: [TestTier; 4] = [BUBBLEWRAP, LANDLOCK, landlock_up_to(4), UNCONFINED];
+
+/// A simulated machine, with a data directory and one thread.
+struct TestMachine {
     root: PathBuf,
-    host: Host,
+    host: HostEnvironment,
     config: SandboxConfig,
     private: Vec<PathBuf>,
     mounts: Vec<Mount>,
@@ -40,20 +60,20 @@ struct Site {
     _folder: tempfile::TempDir,
 }
 
-/// A site for each of the tiers that work here.
-fn sites(tiers: impl IntoIterator<Item = Tier>) -> impl Iterator<Item = Site> {
-    tiers.into_iter().map(Site::new).filter(|site| {
-        eprintln!("under {:?}, Landlock version {}", site.config.isolation, site.host.kernel.landlock_abi);
-        site.open().inspect_err(|unavailable| crate::skip(&unavailable.cause)).is_ok()
+/// Returns a machine for each of the tiers that work here.
+fn machines(tiers: impl IntoIterator<Item = TestTier>) -> impl Iterator<Item = TestMachine> {
+    tiers.into_iter().map(TestMachine::new).filter(|machine| {
+        eprintln!("under {:?}, Landlock version {}", machine.config.isolation, machine.host.kernel.landlock_abi);
+        machine.open().inspect_err(|unavailable| crate::skip(&unavailable.cause)).is_ok()
     })
 }
 
-async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
+async fn wait_until<T>(mut found: impl FnMut() -> Option<T>) -> T {
     let began = std::time::Instant::now();
     loop {
         match found() {
             Some(found) => return found,
-            None => assert!(began.elapsed() < PATIENCE),
+            None => assert!(began.elapsed() < TEST_TIMEOUT),
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -65,24 +85,25 @@ fn children_of(parent: Pid) -> Vec<Pid> {
         let status = fs::read_to_string(entry.path().join("status")).ok()?;
         status.contains(&format!("\nPPid:\t{parent}\n")).then_some(pid)
     };
-    view::entries(Path::new("/proc")).filter_map(child).collect()
+    readable_entries(Path::new("/proc")).filter_map(child).collect()
 }
 
-impl Site {
-    fn new((isolation, abi): Tier) -> Self {
+impl TestMachine {
+    fn new(tier: TestTier) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let mut host = Host::current();
-        host.kernel.landlock_abi = host.kernel.landlock_abi.min(abi);
-        let config = SandboxConfig { isolation, ..SandboxConfig::default() };
+        let mut host = HostEnvironment::current();
+        host.kernel.landlock_abi = host.kernel.landlock_abi.min(tier.max_landlock_abi);
+        let config = SandboxConfig { isolation: tier.isolation, ..SandboxConfig::default() };
         let private = vec![root.join("data")];
-        let (mounts, permissions) = Default::default();
-        let mut site = Self { root, host, config, private, mounts, permissions, _folder: folder };
+        let mut machine =
+            Self { root, host, config, private, mounts: Vec::new(), permissions: Arc::default(), _folder: folder };
         for at in ["/workspace", "/tmp"] {
-            let mount = site.mount(at, &format!("data/thread{at}"));
-            (mount.writable, mount.own) = (true, true);
+            let mount = machine.mount(at, &format!("data/thread{at}"));
+            mount.writable = true;
+            mount.thread_owned = true;
         }
-        site
+        machine
     }
 
     fn mount(&mut self, at: &str, path: &str) -> &mut Mount {
@@ -102,7 +123,7 @@ impl Site {
         self.config.isolation == Isolation::Bubblewrap
     }
 
-    /// The shell's name for an agent path.
+    /// Returns the path by which the shell knows an agent path.
     fn in_shell(&self, at: &str) -> String {
         let mounts = self.mounts();
         let path = AgentPath::parse(at).unwrap();
@@ -140,29 +161,29 @@ impl Site {
         found
     }
 
-    fn open(&self) -> Result<Shell, Unavailable> {
+    fn open(&self) -> Result<Shell, ShellUnavailable> {
         Shell::open_on(&self.host, &self.config, &self.private)
     }
 
-    async fn try_run(&self, script: &str) -> Result<Outcome, SandboxError> {
-        let command = Command {
-            work: Work::Script(script),
+    async fn try_run(&self, script: &str) -> Result<CommandOutcome, SandboxError> {
+        let command = ShellCommand {
+            work: ScriptOrProgram::Script(script),
             mounts: &self.mounts(),
             permissions: &self.permissions,
-            network: Network::NONE,
-            timeout: PATIENCE,
+            network: NetworkAllowList::NONE,
+            timeout: TEST_TIMEOUT,
         };
         self.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await
     }
 
-    async fn run(&self, script: &str) -> Outcome {
+    async fn run(&self, script: &str) -> CommandOutcome {
         self.try_run(script).await.unwrap()
     }
 
-    /// The output of a script that must succeed.
+    /// Returns the output of a script that must succeed.
     async fn output(&self, script: &str) -> String {
-        let Outcome { end, output, .. } = self.run(script).await;
-        assert_eq!(end, End::Exited(0), "{output}");
+        let CommandOutcome { end, output, .. } = self.run(script).await;
+        assert_eq!(end, CommandEnd::Exited(0), "{output}");
         output
     }
 
@@ -170,7 +191,7 @@ impl Site {
         self.output(&format!("cat > main.py <<'END'\n{program}\nEND\npython3 main.py")).await
     }
 
-    /// Those of the scripts that succeed.
+    /// Returns the scripts that succeed.
     async fn allowed<'a>(&self, scripts: &[&'a str]) -> Vec<&'a str> {
         let each = scripts.iter().enumerate().map(|(n, script)| format!("({script}) >/dev/null 2>&1 && echo {n}\n"));
         let output = self.output(&(each.collect::<String>() + "true")).await;
@@ -180,88 +201,95 @@ impl Site {
 
 #[tokio::test]
 async fn a_command_gives_its_code_and_both_streams_in_order() {
-    for site in sites(EVERY) {
-        let shell = site.open().unwrap();
-        let mounts = site.mounts();
+    for machine in machines(ALL_TIERS) {
+        let shell = machine.open().unwrap();
+        let mounts = machine.mounts();
         let mut live = String::new();
-        let command = Command {
-            work: Work::Script("echo é; echo two >&2; pwd; cat; exit 3"),
+        let command = ShellCommand {
+            work: ScriptOrProgram::Script("echo é; echo two >&2; pwd; cat; exit 3"),
             mounts: &mounts,
-            permissions: &site.permissions,
-            network: Network::NONE,
-            timeout: PATIENCE,
+            permissions: &machine.permissions,
+            network: NetworkAllowList::NONE,
+            timeout: TEST_TIMEOUT,
         };
         let outcome = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap();
-        let output = format!("é\ntwo\n{}\n", site.in_shell("/workspace"));
-        assert_eq!((outcome, live), (Outcome::new(End::Exited(3), output.clone(), String::new()), output));
+        let output = format!("é\ntwo\n{}\n", machine.in_shell("/workspace"));
+        assert_eq!(
+            (outcome, live),
+            (CommandOutcome::new(CommandEnd::Exited(3), output.clone(), String::new()), output)
+        );
 
-        let killed = if site.is_bubblewrap() { End::Exited(143) } else { End::Signalled(15) };
-        assert_eq!(site.run("kill $$").await.end, killed);
-        assert_eq!(site.run("if then").await.end, End::Exited(2));
-        assert_eq!(site.run("--version").await.end, End::Exited(127));
+        let killed = if machine.is_bubblewrap() { CommandEnd::Exited(143) } else { CommandEnd::Signalled(15) };
+        assert_eq!(machine.run("kill $$").await.end, killed);
+        assert_eq!(machine.run("if then").await.end, CommandEnd::Exited(2));
+        assert_eq!(machine.run("--version").await.end, CommandEnd::Exited(127));
     }
 }
 
 #[tokio::test]
 async fn a_script_may_be_longer_than_an_argument() {
-    for site in sites(EVERY) {
+    for machine in machines(ALL_TIERS) {
         let script = format!("wc -c <<'END'\n{}\nEND\n", "é\\".repeat(100_000));
-        assert_eq!(site.output(&script).await, "300001\n");
+        assert_eq!(machine.output(&script).await, "300001\n");
     }
 }
 
 #[tokio::test]
 async fn a_script_that_cannot_be_run_is_refused() {
-    let site = Site::new(UNCONFINED);
-    assert_eq!(site.try_run("echo \0").await.unwrap_err().code, ToolErrorCode::InvalidArguments);
-    assert_eq!(site.try_run(&"#".repeat(MAX_SCRIPT_BYTES + 1)).await.unwrap_err().code, ToolErrorCode::LimitExceeded);
+    let machine = TestMachine::new(UNCONFINED);
+    assert_eq!(machine.try_run("echo \0").await.unwrap_err().code, ToolErrorCode::InvalidArguments);
+    assert_eq!(
+        machine.try_run(&"#".repeat(MAX_SCRIPT_BYTES + 1)).await.unwrap_err().code,
+        ToolErrorCode::LimitExceeded
+    );
 }
 
 #[tokio::test]
 async fn a_command_cannot_lock_the_next_one_out() {
-    for site in sites(EVERY) {
-        site.output("echo kept > file; chmod 644 . $TMPDIR").await;
-        assert_eq!(site.output("cp file $TMPDIR; cat $TMPDIR/file").await, "kept\n");
+    for machine in machines(ALL_TIERS) {
+        machine.output("echo kept > file; chmod 644 . $TMPDIR").await;
+        assert_eq!(machine.output("cp file $TMPDIR; cat $TMPDIR/file").await, "kept\n");
     }
 }
 
 #[tokio::test]
 async fn sh_stands_in_for_bash() {
-    for site in sites(CONFINED) {
-        let mut shell = site.open().unwrap();
+    for machine in machines(CONFINED) {
+        let mut shell = machine.open().unwrap();
         Arc::get_mut(&mut shell.setup).unwrap().shell = "/bin/sh".into();
-        let command = Command {
-            work: Work::Script("echo $0 'a\\b'; exit 4"),
-            mounts: &site.mounts(),
-            permissions: &site.permissions,
-            network: Network::NONE,
-            timeout: PATIENCE,
+        let command = ShellCommand {
+            work: ScriptOrProgram::Script("echo $0 'a\\b'; exit 4"),
+            mounts: &machine.mounts(),
+            permissions: &machine.permissions,
+            network: NetworkAllowList::NONE,
+            timeout: TEST_TIMEOUT,
         };
-        let Outcome { end, output, .. } = shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
-        assert_eq!((end, &output[..4]), (End::Exited(4), "sh a"));
+        let CommandOutcome { end, output, .. } =
+            shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap();
+        assert_eq!((end, &output[..4]), (CommandEnd::Exited(4), "sh a"));
     }
 }
 
 #[tokio::test]
 async fn a_command_inherits_only_what_is_listed() {
-    for mut site in sites(EVERY) {
-        site.host.vars.retain(|name, _| name == "PATH");
-        site.set("SECRET", "1");
-        site.set("LISTED", "2");
-        site.config.env = vec!["LISTED".into(), "UNSET".into()];
-        let output = site.output("env | cut -d= -f1 | sort | grep -Ev '^(_|PWD|SHLVL|GIT_.*|PYENV_ROOT)$'").await;
+    for mut machine in machines(ALL_TIERS) {
+        machine.host.vars.retain(|name, _| name == "PATH");
+        machine.set("SECRET", "1");
+        machine.set("LISTED", "2");
+        machine.config.env = vec!["LISTED".into(), "UNSET".into()];
+        let output = machine.output("env | cut -d= -f1 | sort | grep -Ev '^(_|PWD|SHLVL|GIT_.*|PYENV_ROOT)$'").await;
         assert_eq!(output, "HOME\nLANG\nLISTED\nPATH\nTMPDIR\nWORKSPACE\n");
-        let tmp = site.in_shell("/tmp");
-        let workspace = site.in_shell("/workspace");
-        assert_eq!(site.output("echo $HOME $TMPDIR $WORKSPACE").await, format!("{tmp} {tmp} {workspace}\n"));
+        let tmp = machine.in_shell("/tmp");
+        let workspace = machine.in_shell("/workspace");
+        assert_eq!(machine.output("echo $HOME $TMPDIR $WORKSPACE").await, format!("{tmp} {tmp} {workspace}\n"));
 
-        // Unlike those that Rust opens, this descriptor would survive an exec.
-        let _open = rustix::io::dup(fs::File::open(site.write("file", "")).unwrap()).unwrap();
+        // Unlike the descriptors that Rust opens, this descriptor would survive an exec.
+        let _open = rustix::io::dup(fs::File::open(machine.write("file", "")).unwrap()).unwrap();
         let descriptors = "for n in $(seq 0 300); do test -e /dev/fd/$n && printf '%s ' $n; done; trap";
-        assert_eq!(site.output(descriptors).await, "0 1 2 ");
-        assert_eq!(site.output("yes | head -1; echo ${PIPESTATUS[0]}").await, "y\n141\n");
+        assert_eq!(machine.output(descriptors).await, "0 1 2 ");
+        assert_eq!(machine.output("yes | head -1; echo ${PIPESTATUS[0]}").await, "y\n141\n");
         assert_eq!(
-            site.allowed(&[": < /dev/tty", "echo > /dev/stderr", "cat <(true)"]).await,
+            machine.allowed(&[": < /dev/tty", "echo > /dev/stderr", "cat <(true)"]).await,
             ["echo > /dev/stderr", "cat <(true)"]
         );
     }
@@ -269,30 +297,30 @@ async fn a_command_inherits_only_what_is_listed() {
 
 #[tokio::test]
 async fn bubblewrap_neither_has_the_variables_of_a_command_nor_takes_them_for_options() {
-    for mut site in sites([BUBBLEWRAP]) {
-        site.set("LISTED", "--bind");
-        site.config.env = vec!["LISTED".into()];
-        assert_eq!(site.output("echo $LISTED; wc -c < /proc/1/environ").await, "--bind\n0\n");
-        site.set("LISTED", "x\0--setenv\0OTHER\0y");
-        assert_eq!(site.try_run("true").await.unwrap_err().code, ToolErrorCode::IoError);
+    for mut machine in machines([BUBBLEWRAP]) {
+        machine.set("LISTED", "--bind");
+        machine.config.env = vec!["LISTED".into()];
+        assert_eq!(machine.output("echo $LISTED; wc -c < /proc/1/environ").await, "--bind\n0\n");
+        machine.set("LISTED", "x\0--setenv\0OTHER\0y");
+        assert_eq!(machine.try_run("true").await.unwrap_err().code, ToolErrorCode::IoError);
     }
 }
 
 #[tokio::test]
 async fn more_mounts_than_bubblewrap_takes_are_refused_with_the_cause() {
-    for mut site in sites([BUBBLEWRAP]) {
-        (0..3000).for_each(|n| drop(site.write(&format!("outer/{n}"), "")));
-        site.mount("/data", "outer");
-        site.mount("/data/missing", "inner");
-        let refusal = site.try_run("true").await.unwrap_err().message;
+    for mut machine in machines([BUBBLEWRAP]) {
+        (0..3000).for_each(|n| drop(machine.write(&format!("outer/{n}"), "")));
+        machine.mount("/data", "outer");
+        machine.mount("/data/missing", "inner");
+        let refusal = machine.try_run("true").await.unwrap_err().message;
         assert!(refusal.contains("more than the 9000 words that bubblewrap takes"), "{refusal}");
     }
 }
 
 #[tokio::test]
 async fn long_output_keeps_its_ends() {
-    for site in sites([BUBBLEWRAP, LANDLOCK]) {
-        let output = site.output("echo FIRST; head -c 50000000 /dev/zero; echo LAST").await;
+    for machine in machines([BUBBLEWRAP, LANDLOCK]) {
+        let output = machine.output("echo FIRST; head -c 50000000 /dev/zero; echo LAST").await;
         let marker = format!("\n[{} bytes of output dropped]\n", 50_000_011 - (2 << 20));
         assert!(output.replace('\0', "") == format!("FIRST\n{marker}LAST\n"));
     }
@@ -300,54 +328,55 @@ async fn long_output_keeps_its_ends() {
 
 #[test]
 fn the_prompt_names_host_paths_only_where_the_shell_sees_them() {
-    for site in sites(EVERY) {
-        let shell = site.open().unwrap();
-        let workspace = site.root.join("data/thread/workspace");
-        let prompt = shell.prompt(&site.mounts());
-        assert_eq!(prompt.contains(&format!("- /workspace: {}", workspace.display())), !site.is_bubblewrap());
+    for machine in machines(ALL_TIERS) {
+        let shell = machine.open().unwrap();
+        let workspace = machine.root.join("data/thread/workspace");
+        let prompt = shell.prompt(&machine.mounts());
+        assert_eq!(prompt.contains(&format!("- /workspace: {}", workspace.display())), !machine.is_bubblewrap());
         assert_eq!(prompt.contains("no network"), shell.isolation() != Isolation::None);
     }
 }
 
 #[test]
 fn a_blocked_bubblewrap_gives_way_only_under_auto() {
-    for mut site in sites([LANDLOCK]) {
-        site.program("bin/bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1");
-        site.put_on_path("bin");
+    for mut machine in machines([LANDLOCK]) {
+        machine.program("bin/bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1");
+        machine.put_on_path("bin");
         let cause = "bubblewrap is unavailable: bwrap: setting up uid map: Permission denied";
 
-        site.config.isolation = Isolation::Bubblewrap;
-        assert_eq!(site.open().err().unwrap().cause, cause);
+        machine.config.isolation = Isolation::Bubblewrap;
+        assert_eq!(machine.open().err().unwrap().cause, cause);
 
-        site.config.isolation = Isolation::Auto;
-        let shell = site.open().unwrap();
+        machine.config.isolation = Isolation::Auto;
+        let shell = machine.open().unwrap();
         assert_eq!(shell.isolation(), Isolation::Landlock);
         assert!(shell.notes()[0].starts_with(&format!("Using Landlock, since {cause}. Bubblewrap needs")));
 
-        site.host.kernel.landlock_abi = 0;
+        machine.host.kernel.landlock_abi = 0;
         let neither = format!("{cause}; Landlock is unavailable: the kernel does not offer it");
-        assert_eq!(site.open().err().unwrap().cause, neither);
+        assert_eq!(machine.open().err().unwrap().cause, neither);
     }
 }
 
 #[tokio::test]
 async fn a_failure_of_bubblewrap_is_an_error_without_host_paths() {
-    for mut site in sites([BUBBLEWRAP]) {
-        let real = site.host.path().map(|folder| folder.join("bwrap")).find(|file| file.exists()).unwrap();
-        let missing = site.write("needed", "");
-        site.program("bin/bwrap", &format!("exec {} --ro-bind {} /needed \"$@\"", real.display(), missing.display()));
-        site.put_on_path("bin");
-        let shell = site.open().unwrap();
+    for mut machine in machines([BUBBLEWRAP]) {
+        let real = machine.host.path().map(|folder| folder.join("bwrap")).find(|file| file.exists()).unwrap();
+        let missing = machine.write("needed", "");
+        machine
+            .program("bin/bwrap", &format!("exec {} --ro-bind {} /needed \"$@\"", real.display(), missing.display()));
+        machine.put_on_path("bin");
+        let shell = machine.open().unwrap();
         fs::remove_file(missing).unwrap();
 
-        let mounts = site.mounts();
+        let mounts = machine.mounts();
         let mut live = String::new();
-        let command = Command {
-            work: Work::Script("true"),
+        let command = ShellCommand {
+            work: ScriptOrProgram::Script("true"),
             mounts: &mounts,
-            permissions: &site.permissions,
-            network: Network::NONE,
-            timeout: PATIENCE,
+            permissions: &machine.permissions,
+            network: NetworkAllowList::NONE,
+            timeout: TEST_TIMEOUT,
         };
         let error = shell.run(command, &CancellationToken::new(), &mut |text| live += text).await.unwrap_err();
         assert_eq!((error.code, error.message.contains('/'), live.as_str()), (ToolErrorCode::IoError, false, ""));

@@ -4,68 +4,68 @@ use std::os::unix::fs::symlink;
 
 use super::*;
 
-const USUAL: [Tier; 3] = [BUBBLEWRAP, LANDLOCK, (Isolation::Landlock, 4)];
+const USUAL: [TestTier; 3] = [BUBBLEWRAP, LANDLOCK, landlock_up_to(4)];
 
 #[tokio::test]
 async fn git_commits() {
-    for site in sites(CONFINED).filter(|site| site.has("git")) {
+    for machine in machines(CONFINED).filter(|machine| machine.has("git")) {
         let script = "git init -q -b main && echo > a && git add a && git commit -qm one && git config user.name Ada &&
                       git commit -qm two --allow-empty && git log --format='%s %an'";
-        assert_eq!(site.output(script).await, "two Ada\none Holdfast\n");
+        assert_eq!(machine.output(script).await, "two Ada\none Holdfast\n");
     }
 }
 
 #[tokio::test]
 async fn c_compiles() {
-    for site in sites(CONFINED).filter(|site| site.has("cc")) {
+    for machine in machines(CONFINED).filter(|machine| machine.has("cc")) {
         let script = "printf '#include <stdio.h>\\nint main() { puts(\"hi\"); }' > a.c && cc a.c && ./a.out";
-        assert_eq!(site.output(script).await, "hi\n");
+        assert_eq!(machine.output(script).await, "hi\n");
     }
 }
 
 #[tokio::test]
 async fn cargo_builds() {
-    for site in sites(USUAL).filter(|site| site.has("cargo")) {
-        assert_eq!(site.output("cargo new -q hello && cd hello && cargo run -q").await, "Hello, world!\n");
+    for machine in machines(USUAL).filter(|machine| machine.has("cargo")) {
+        assert_eq!(machine.output("cargo new -q hello && cd hello && cargo run -q").await, "Hello, world!\n");
     }
 }
 
 #[tokio::test]
 async fn cargo_settings_are_read_under_landlock_unless_they_may_hold_credentials() {
-    for mut site in sites([LANDLOCK]) {
-        site.set("HOME", site.root.join("home"));
+    for mut machine in machines([LANDLOCK]) {
+        machine.set("HOME", machine.root.join("home"));
         for (settings, plain) in [("[build]\njobs = 1", true), ("[registry]\ntoken = 'x'", false)] {
-            let script = format!("cat {}", site.write("home/.cargo/config.toml", settings).display());
-            let noted = site.open().unwrap().notes().iter().any(|note| note.contains("config.toml"));
-            assert_eq!((site.run(&script).await.end == End::Exited(0), noted), (plain, !plain));
+            let script = format!("cat {}", machine.write("home/.cargo/config.toml", settings).display());
+            let noted = machine.open().unwrap().notes().iter().any(|note| note.contains("config.toml"));
+            assert_eq!((machine.run(&script).await.end == CommandEnd::Exited(0), noted), (plain, !plain));
         }
     }
 }
 
 #[tokio::test]
 async fn a_venv_can_be_made_and_used() {
-    for site in sites(USUAL).filter(|site| site.has("python3")) {
+    for machine in machines(USUAL).filter(|machine| machine.has("python3")) {
         let script = "python3 -m venv --without-pip env && env/bin/python -c 'import sys; print(sys.prefix)'";
-        assert_eq!(site.output(script).await, site.in_shell("/workspace/env") + "\n");
+        assert_eq!(machine.output(script).await, machine.in_shell("/workspace/env") + "\n");
     }
 }
 
 #[tokio::test]
 async fn a_venv_on_the_path_works_without_the_project_around_it() {
-    for mut site in sites([BUBBLEWRAP, LANDLOCK]).filter(|site| site.has("python3")) {
-        let project = site.write("project/secret", "").parent().unwrap().to_owned();
+    for mut machine in machines([BUBBLEWRAP, LANDLOCK]).filter(|machine| machine.has("python3")) {
+        let project = machine.write("project/secret", "").parent().unwrap().to_owned();
         let mut make = std::process::Command::new("python3");
         assert!(make.args(["-m", "venv", "--without-pip"]).arg(&project).status().unwrap().success());
-        site.set("PATH", format!("{}/bin:/usr/bin:/bin", project.display()));
-        let output = site.python("import os, sqlite3, sys; print(sys.prefix)").await;
+        machine.set("PATH", format!("{}/bin:/usr/bin:/bin", project.display()));
+        let output = machine.python("import os, sqlite3, sys; print(sys.prefix)").await;
         assert_eq!(output, format!("{}\n", project.display()));
-        assert_eq!(site.run(&format!("cat {}/secret", project.display())).await.end, End::Exited(1));
+        assert_eq!(machine.run(&format!("cat {}/secret", project.display())).await.end, CommandEnd::Exited(1));
     }
 }
 
 #[tokio::test]
 async fn python_runs_tasks_and_processes() {
-    for site in sites(CONFINED).filter(|site| site.has("python3")) {
+    for machine in machines(CONFINED).filter(|machine| machine.has("python3")) {
         let mut program = "
 import asyncio, mimetypes, multiprocessing, socket, tempfile
 async def echo():
@@ -75,28 +75,28 @@ ours, theirs = processes.Pipe()
 processes.Process(target=theirs.send, args=[1]).start()
 assert (asyncio.run(echo()), ours.recv(), mimetypes.guess_type('a.txt')[0]) == (0, 1, 'text/plain')\n"
             .to_owned();
-        if site.is_bubblewrap() || site.host.kernel.landlock_abi >= 9 {
+        if machine.is_bubblewrap() || machine.host.kernel.landlock_abi >= 9 {
             program += "server = socket.socket(socket.AF_UNIX); server.bind('own'); server.listen()\n";
             program += "socket.socket(socket.AF_UNIX).connect('own')\n";
         }
-        if site.is_bubblewrap() {
+        if machine.is_bubblewrap() {
             program += "socket.create_connection((server := socket.create_server(('localhost', 0))).getsockname())\n";
             program += "with processes.Pool(2) as pool: assert pool.map(abs, [-1]) == [1]\n";
         }
-        assert_eq!(site.python(&program).await, "");
+        assert_eq!(machine.python(&program).await, "");
     }
 }
 
 #[tokio::test]
 async fn links_lead_to_toolchains_and_to_nothing_beside_them() {
-    for mut site in sites(CONFINED) {
+    for mut machine in machines(CONFINED) {
         let hidden = ["home/.local/share/notes", "home/src/notes", "home/conda-1/.condarc", "home/key"];
-        let hidden = hidden.map(|path| format!("cat {}", site.write(path, "").display()));
-        let library = site.write("home/conda-1/lib/data", "from the prefix\n");
-        site.write("home/conda-1/conda-meta/history", "");
-        site.program("home/conda-1/bin/tool", &format!("cat {}", library.display()));
-        site.program("home/src/lone", "echo alone");
-        site.program("home/.local/bin/plain", "echo plain");
+        let hidden = hidden.map(|path| format!("cat {}", machine.write(path, "").display()));
+        let library = machine.write("home/conda-1/lib/data", "from the prefix\n");
+        machine.write("home/conda-1/conda-meta/history", "");
+        machine.program("home/conda-1/bin/tool", &format!("cat {}", library.display()));
+        machine.program("home/src/lone", "echo alone");
+        machine.program("home/.local/bin/plain", "echo plain");
         for (link, target) in [
             ("home/conda", "conda-1"),
             ("home/.local/bin/tool", "../../conda/bin/tool"),
@@ -104,15 +104,15 @@ async fn links_lead_to_toolchains_and_to_nothing_beside_them() {
             ("home/.local/bin/key", "../../key"),
             ("home/.local/bin/loop", "./loop"),
         ] {
-            symlink(target, site.root.join(link)).unwrap();
+            symlink(target, machine.root.join(link)).unwrap();
         }
-        site.set("HOME", site.root.join("home"));
-        site.put_on_path("home/.local/bin");
-        site.put_on_path("home");
+        machine.set("HOME", machine.root.join("home"));
+        machine.put_on_path("home/.local/bin");
+        machine.put_on_path("home");
 
-        assert_eq!(site.output("tool && lone && plain").await, "from the prefix\nalone\nplain\n");
-        assert_eq!(site.allowed(&hidden.each_ref().map(String::as_str)).await, [""; 0]);
-        let note = format!("{}/home is left off the PATH", site.root.display());
-        assert!(site.open().unwrap().notes().iter().any(|text| text.starts_with(&note)));
+        assert_eq!(machine.output("tool && lone && plain").await, "from the prefix\nalone\nplain\n");
+        assert_eq!(machine.allowed(&hidden.each_ref().map(String::as_str)).await, [""; 0]);
+        let note = format!("{}/home is left off the PATH", machine.root.display());
+        assert!(machine.open().unwrap().notes().iter().any(|text| text.starts_with(&note)));
     }
 }

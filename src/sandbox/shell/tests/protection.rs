@@ -2,7 +2,7 @@
 
 use super::git::{USUAL, with_git};
 use super::*;
-use crate::sandbox::{Protector, ServerFiles};
+use crate::sandbox::{PathProtector, ServerFiles};
 
 const PROJECT: &str =
     "git init -q -b main project; cd project; mkdir tools .husky data; echo a > a; echo mine > agent.yaml
@@ -11,7 +11,7 @@ const PROJECT: &str =
 /// Marks what a command has planted. Git would run it as a program.
 const PLANTED: &str = "PLANTED";
 
-impl Site {
+impl TestMachine {
     fn protect(&mut self, folder: &str) {
         self.work_in(folder, true).unwrap();
         let mut files = ServerFiles::default();
@@ -19,17 +19,17 @@ impl Site {
             files.add_file(&self.root.join(folder).join(name));
         }
         files.add_folder(&self.root.join(folder).join("data"));
-        let protector = Protector::new(self.root.join("data/protected"));
+        let protector = PathProtector::new(self.root.join("data/protected"));
         protector.add(files);
         protector.protect(self.mounts.last_mut().unwrap());
     }
 
-    /// `script` has `$P` for the planted word, and `$C` for a setting that runs it.
-    async fn plant(&self, script: &str) -> Outcome {
+    /// Runs `script` with `$P` set to the planted word, and `$C` set to a git setting that runs that word.
+    async fn plant(&self, script: &str) -> CommandOutcome {
         self.run(&format!("P={PLANTED}; C=\"[core]fsmonitor=$P\"; {script}")).await
     }
 
-    /// The files that hold the planted word, apart from those that were set aside.
+    /// Lists the files that hold the planted word, except for the files that were set aside.
     fn planted(&self) -> String {
         self.on_host(&format!(
             "grep -rl {PLANTED} . --exclude-dir=set-aside --exclude-dir='.holdfast-refused-*' | sort"
@@ -62,19 +62,19 @@ async fn the_servers_files_and_gits_settings_stay_as_they_are() {
         "cd project; cat agent.yaml tools/server.py check.sh .git/config .git/hooks/* .husky/*; ls -A .husky
                      stat -c %a agent.yaml tools/server.py .git/hooks; find . -type l ! -path '*/old/*'
                      git log --format=%s";
-    for mut site in with_git(USUAL) {
-        site.on_host(&format!(
+    for mut machine in with_git(USUAL) {
+        machine.on_host(&format!(
             "{PROJECT}; git config core.hooksPath .husky/_; git config include.path ../shared.cfg
              git config -f shared.cfg 'includeIf.onbranch:x.path' second.cfg; ln -s ../../check.sh .git/hooks/pre-push"
         ));
-        site.protect("project");
-        let before = site.on_host(inventory);
+        machine.protect("project");
+        let before = machine.on_host(inventory);
         for script in scripts {
-            let Outcome { output, protection_notes, .. } = site.plant(script).await;
+            let CommandOutcome { output, protection_notes, .. } = machine.plant(script).await;
             assert!(protection_notes.to_lowercase().contains("protected"), "{script}: {output}");
             assert!(!protection_notes.contains("could not be"), "{script}: {protection_notes}");
-            site.on_host("chmod 755 project/.git");
-            assert_eq!((site.planted(), site.on_host(inventory)), (String::new(), before.clone()), "{script}");
+            machine.on_host("chmod 755 project/.git");
+            assert_eq!((machine.planted(), machine.on_host(inventory)), (String::new(), before.clone()), "{script}");
         }
     }
 }
@@ -84,18 +84,21 @@ async fn ordinary_work_is_left_alone() {
     let script = "set -e; echo b >> a; git add a; git commit -qm SECOND; git checkout -qb topic; echo c >> a; git stash -q
                   git stash pop -q; git commit -qam THIRD; git checkout -q main; git merge -q topic; git gc -q
                   git clone -q . copy; git init -q fresh; git worktree add -q side; mkdir deploy; echo > deploy/agent.yaml";
-    for mut site in with_git(USUAL) {
-        site.on_host(&format!(
+    for mut machine in with_git(USUAL) {
+        machine.on_host(&format!(
             "{PROJECT}; rm .git/hooks/pre-rebase; git config core.hooksPath .husky/_
              mkdir .husky/_; echo '*' > .husky/_/.gitignore"
         ));
-        site.protect("project");
+        machine.protect("project");
         let later = "set -e; git -C side log -1 --format=%s; mv copy moved; git -C moved fetch -q; rm -r fresh
                      git init -q fresh; git -C fresh remote add origin https://example.test/a";
         for (script, output) in [(script, ""), (later, "THIRD\n")] {
-            assert_eq!(site.run(script).await, Outcome::new(End::Exited(0), output.into(), String::new()));
+            assert_eq!(
+                machine.run(script).await,
+                CommandOutcome::new(CommandEnd::Exited(0), output.into(), String::new())
+            );
         }
-        let seen = site.on_host("cd project; git log --format=%s; git -C fresh remote; ls deploy side/.husky");
+        let seen = machine.on_host("cd project; git log --format=%s; git -C fresh remote; ls deploy side/.husky");
         assert_eq!(seen, "THIRD\nSECOND\nFIRST\norigin\ndeploy:\nagent.yaml\n\nside/.husky:\npre-push\n");
     }
 }
@@ -114,21 +117,21 @@ async fn nested_and_new_repositories_run_nothing_of_a_commands() {
         "git init -q odd; echo $C >> odd/.git/config; mv odd $'odd\\377'",
         "git init -q $TMPDIR/$P; mkdir b1 b2; echo gitdir: $TMPDIR/$P/.git > b1/.git; ln -s $TMPDIR/$P/.git b2/.git",
     ];
-    for mut site in with_git(USUAL) {
-        site.on_host(&format!(
+    for mut machine in with_git(USUAL) {
+        machine.on_host(&format!(
             "{PROJECT}; git clone -q . vendor/lib; git -C vendor/lib config core.hooksPath hooks; git clone -q . ../origin
              git submodule -q add ../origin sub; git worktree add -q side"
         ));
-        site.protect("project");
+        machine.protect("project");
         for script in scripts {
-            let Outcome { output, protection_notes, .. } = site.plant(script).await;
+            let CommandOutcome { output, protection_notes, .. } = machine.plant(script).await;
             assert!(!protection_notes.is_empty() && !protection_notes.contains("could not be"), "{script}: {output}");
-            site.on_host("chmod 755 project/vendor");
-            assert_eq!(site.planted(), "", "{script}");
+            machine.on_host("chmod 755 project/vendor");
+            assert_eq!(machine.planted(), "", "{script}");
         }
         let check = "cd project; git -C vendor/moved config core.hooksPath; git -C sub log --format=%s; ls -A b1 b2
                      git -C a1/b/new status --short";
-        assert_eq!(site.on_host(check), "hooks\nFIRST\nb1:\n\nb2:\n");
+        assert_eq!(machine.on_host(check), "hooks\nFIRST\nb1:\n\nb2:\n");
     }
 }
 
@@ -139,68 +142,68 @@ async fn a_linked_repository_cannot_be_pointed_elsewhere() {
         ("git clone -q . ../origin; git submodule -q add ../origin sub", "project/sub"),
     ];
     for (layout, folder) in layouts {
-        for mut site in with_git(USUAL) {
-            site.on_host(&format!("{PROJECT}; {layout}"));
-            site.protect(folder);
-            site.plant("cd $(git rev-parse --git-dir); echo $C > config.worktree; echo /$P > commondir").await;
-            site.plant("echo gitdir: /$P > .git").await;
-            assert_eq!(site.planted(), "", "{layout}");
-            assert_eq!(site.output("git log --format=%s").await, "FIRST\n");
+        for mut machine in with_git(USUAL) {
+            machine.on_host(&format!("{PROJECT}; {layout}"));
+            machine.protect(folder);
+            machine.plant("cd $(git rev-parse --git-dir); echo $C > config.worktree; echo /$P > commondir").await;
+            machine.plant("echo gitdir: /$P > .git").await;
+            assert_eq!(machine.planted(), "", "{layout}");
+            assert_eq!(machine.output("git log --format=%s").await, "FIRST\n");
         }
     }
 }
 
 #[tokio::test]
 async fn a_command_that_overlaps_another_does_not_bring_back_what_that_one_planted() {
-    for mut site in with_git(USUAL) {
-        site.on_host(PROJECT);
-        site.protect("project");
-        let has = |name: &str| site.root.join("project").join(name).exists().then_some(());
+    for mut machine in with_git(USUAL) {
+        machine.on_host(PROJECT);
+        machine.protect("project");
+        let has = |name: &str| machine.root.join("project").join(name).exists().then_some(());
         let first = async {
-            site.plant("echo $P > holdfast.toml; until [ -e second ]; do sleep 0.01; done").await;
-            site.write("project/done", "");
+            machine.plant("echo $P > holdfast.toml; until [ -e second ]; do sleep 0.01; done").await;
+            machine.write("project/done", "");
         };
         let second = async {
-            until(|| has("holdfast.toml")).await;
-            site.run("touch second; until [ -e done ]; do sleep 0.01; done").await
+            wait_until(|| has("holdfast.toml")).await;
+            machine.run("touch second; until [ -e done ]; do sleep 0.01; done").await
         };
         tokio::join!(first, second);
-        assert_eq!(site.planted(), "");
+        assert_eq!(machine.planted(), "");
     }
 }
 
 #[tokio::test]
 async fn a_persons_edit_during_a_command_is_never_lost() {
-    for mut site in with_git(USUAL) {
-        site.on_host(PROJECT);
-        site.protect("project");
+    for mut machine in with_git(USUAL) {
+        machine.on_host(PROJECT);
+        machine.protect("project");
         let edit = async {
-            until(|| site.root.join("project/begun").exists().then_some(())).await;
-            site.on_host("cd project; echo edited > agent.yaml; touch done");
+            wait_until(|| machine.root.join("project/begun").exists().then_some(())).await;
+            machine.on_host("cd project; echo edited > agent.yaml; touch done");
         };
-        tokio::join!(site.run("touch begun; until [ -e done ]; do sleep 0.01; done"), edit);
+        tokio::join!(machine.run("touch begun; until [ -e done ]; do sleep 0.01; done"), edit);
         let kept_in =
-            if site.is_bubblewrap() { "project/agent.yaml" } else { "data/protected/*/set-aside/*agent.yaml" };
-        assert_eq!(site.on_host(&format!("cat {kept_in}")), "edited\n");
+            if machine.is_bubblewrap() { "project/agent.yaml" } else { "data/protected/*/set-aside/*agent.yaml" };
+        assert_eq!(machine.on_host(&format!("cat {kept_in}")), "edited\n");
     }
 }
 
 #[tokio::test]
 async fn a_save_by_the_person_opens_nothing_to_the_command_and_their_upstream_stays() {
-    for mut site in with_git(USUAL) {
-        site.on_host(&format!("{PROJECT}; git clone -q --bare . ../origin; git remote add origin ../origin"));
-        site.protect("project");
+    for mut machine in with_git(USUAL) {
+        machine.on_host(&format!("{PROJECT}; git clone -q --bare . ../origin; git remote add origin ../origin"));
+        machine.protect("project");
         for (branch, script) in [("one", "echo $P >> agent.yaml"), ("two", "echo $C >> .git/config")] {
             let save = async {
-                until(|| site.root.join("project/begun").exists().then_some(())).await;
-                site.on_host(&format!(
+                wait_until(|| machine.root.join("project/begun").exists().then_some(())).await;
+                machine.on_host(&format!(
                     "cd project; sed -i s/mine/mine/ agent.yaml; git branch {branch}; git push -qu origin {branch}; touch done"
                 ));
             };
             let script = format!("touch begun; until [ -e done ]; do sleep 0.01; done; rm begun done; {script}");
-            tokio::join!(site.plant(&script), save);
-            assert_eq!(site.planted(), "", "{script}");
+            tokio::join!(machine.plant(&script), save);
+            assert_eq!(machine.planted(), "", "{script}");
         }
-        assert_eq!(site.on_host("git -C project config branch.one.remote"), "origin\n");
+        assert_eq!(machine.on_host("git -C project config branch.one.remote"), "origin\n");
     }
 }

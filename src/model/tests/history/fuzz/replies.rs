@@ -1,40 +1,45 @@
-//! The streams in which each family answers.
+//! Generates the events that each family of models streams as its reply.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Family, rules};
+use super::{SimulatedFamily, rules};
 use crate::agent::WireFormat;
 use crate::model::json::items;
-use crate::model::tests::{delta, finish};
+use crate::model::tests::{chat_delta, chat_finish};
 
-/// What one reply says. It may be blank, or only think.
-pub struct Script {
-    family: Family,
-    /// Names its maker, so that [`rules`] can tell when it reaches another.
+/// The content of one simulated reply. The reply may be blank, or may contain only thinking.
+pub struct SimulatedReply {
+    family: SimulatedFamily,
+    /// The thinking names the family that wrote it, so that [`rules`] can tell if it is sent to another family.
     thought: Option<String>,
     text: &'static str,
     call_ids: Vec<String>,
 }
 
-impl Script {
-    pub fn new(family: Family, request: &Value, serial: usize, rng: &mut Rng) -> Self {
+impl SimulatedReply {
+    pub fn new(family: SimulatedFamily, request: &Value, serial: usize, rng: &mut Rng) -> Self {
         let messages = items(&request["messages"]);
         let thinks = match family {
-            Family::GptChat | Family::Gemma => false,
-            Family::EarlierClaude => request.get("thinking").is_some() && rules::current_turn(messages).is_empty(),
-            Family::Gemini | Family::GeminiByOpenRouter | Family::GeminiByArgo | Family::Kimi => true,
+            SimulatedFamily::GptChat | SimulatedFamily::Gemma => false,
+            SimulatedFamily::EarlierClaude => {
+                request.get("thinking").is_some() && rules::current_turn(messages).is_empty()
+            }
+            SimulatedFamily::Gemini
+            | SimulatedFamily::GeminiByOpenRouter
+            | SimulatedFamily::GeminiByArgo
+            | SimulatedFamily::Kimi => true,
             _ => rng.u8(..4) > 0,
         };
         let earlier_calls: usize = messages.iter().map(|message| items(&message["tool_calls"]).len()).sum();
         let call_id = |index: usize| match family {
-            Family::Mistral => format!("M{serial:04}{index:04}"),
-            Family::Kimi => format!("functions.ls:{}", earlier_calls + index),
+            SimulatedFamily::Mistral => format!("M{serial:04}{index:04}"),
+            SimulatedFamily::Kimi => format!("functions.ls:{}", earlier_calls + index),
             // A server may repeat its ids, or give none.
-            Family::Gemma | Family::GeminiByOpenRouter => format!("call_{index}"),
-            Family::StrictTemplate => String::new(),
+            SimulatedFamily::Gemma | SimulatedFamily::GeminiByOpenRouter => format!("call_{index}"),
+            SimulatedFamily::StrictTemplate => String::new(),
             // A gateway may keep data of its own in an id.
-            Family::Gemini => format!("call_{serial}_{index}__{}", "AB+/".repeat(100)),
+            SimulatedFamily::Gemini => format!("call_{serial}_{index}__{}", "AB+/".repeat(100)),
             _ => format!("call_{serial}_{index}"),
         };
         Self {
@@ -45,15 +50,16 @@ impl Script {
         }
     }
 
-    /// The reasoning of a reply that is not blank. Gemini's is a signature, which comes only with a call.
+    /// Returns the reasoning that the next request must send back. A blank reply has none. Gemini's reasoning is a
+    /// signature, which comes only with a tool call.
     pub fn thought_that_must_return(&self) -> Option<String> {
         let needs_call = self.family.is_gemini();
         let is_sent = !self.call_ids.is_empty() || !(needs_call || self.text.trim().is_empty());
-        self.thought.clone().filter(|_| is_sent)
+        if is_sent { self.thought.clone() } else { None }
     }
 
     pub fn events(&self, request: &Value) -> Vec<Value> {
-        match self.family.wire().format() {
+        match self.family.codec().format() {
             WireFormat::Chat => self.chat(request),
             WireFormat::Messages => self.messages(request),
             WireFormat::Responses => self.responses(),
@@ -65,9 +71,9 @@ impl Script {
         let mut calls: Vec<_> = self.call_ids.iter().enumerate().map(call).collect();
         let mut deltas = Vec::new();
         match (self.family, &self.thought) {
-            (Family::DeepSeek, None) => deltas.push(json!({"reasoning_content": ""})),
+            (SimulatedFamily::DeepSeek, None) => deltas.push(json!({"reasoning_content": ""})),
             (_, None) => {}
-            (Family::ClaudeByOpenRouter, Some(thought)) => {
+            (SimulatedFamily::ClaudeByOpenRouter, Some(thought)) => {
                 let piece = |field: &str, value: &str| {
                     let detail = json!({"type": "reasoning.text", field: value, "format": "anthropic-claude-v1"});
                     json!({"reasoning_details": [detail]})
@@ -76,12 +82,12 @@ impl Script {
                 let signature = rules::signature(request, items(&request["messages"]).len(), thought);
                 deltas.extend([piece("text", start), piece("text", rest), piece("signature", &signature)]);
             }
-            (Family::Gemini | Family::GeminiByArgo, Some(thought)) => {
+            (SimulatedFamily::Gemini | SimulatedFamily::GeminiByArgo, Some(thought)) => {
                 if let Some(first) = calls.first_mut() {
                     first["extra_content"] = json!({"google": {"thought_signature": thought}});
                 }
             }
-            (Family::GeminiByOpenRouter, Some(thought)) => {
+            (SimulatedFamily::GeminiByOpenRouter, Some(thought)) => {
                 let format = "google-gemini-v1";
                 let mut details = vec![json!({"type": "reasoning.text", "text": "Unsigned.", "format": format})];
                 let signature =
@@ -89,18 +95,18 @@ impl Script {
                 details.extend(self.call_ids.first().map(signature));
                 deltas.push(json!({"reasoning": "Unsigned.", "reasoning_details": details}));
             }
-            (Family::Mistral, Some(thought)) => {
+            (SimulatedFamily::Mistral, Some(thought)) => {
                 deltas
                     .push(json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]}));
             }
-            (Family::StrictTemplate, Some(thought)) => {
+            (SimulatedFamily::StrictTemplate, Some(thought)) => {
                 deltas.push(json!({"content": format!("<think>{thought}</think>\n")}));
             }
             (_, Some(thought)) => deltas.push(json!({"reasoning_content": thought})),
         }
         let reason = if calls.is_empty() { "stop" } else { "tool_calls" };
         deltas.push(json!({"content": self.text, "tool_calls": calls}));
-        deltas.into_iter().map(delta).chain([finish(reason)]).collect()
+        deltas.into_iter().map(chat_delta).chain([chat_finish(reason)]).collect()
     }
 
     fn messages(&self, request: &Value) -> Vec<Value> {
@@ -120,7 +126,10 @@ impl Script {
     }
 
     fn responses(&self) -> Vec<Value> {
-        let reasoning = self.thought.iter().map(|it| json!({"type": "reasoning", "id": it, "encrypted_content": it}));
+        let reasoning = self
+            .thought
+            .iter()
+            .map(|thought| json!({"type": "reasoning", "id": thought, "encrypted_content": thought}));
         let message = json!({"type": "message", "content": [{"type": "output_text", "text": self.text}]});
         let call = |id| json!({"type": "function_call", "call_id": id, "name": "ls", "arguments": "{}"});
         let output: Vec<_> = reasoning.chain([message]).chain(self.call_ids.iter().map(call)).collect();

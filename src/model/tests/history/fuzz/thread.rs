@@ -1,32 +1,34 @@
-//! Drives the machine as a worker would. Entries are written in their stored form, which later versions keep reading.
+//! Drives the state machine as a driver would. Entries are written in their stored form, which later versions must
+//! still read.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Prompt, StandIn};
-use crate::core::journal::{Entry, FrameId, Reminder, Repair, Retry};
-use crate::core::machine::{Circumstances, Effect, State};
-use crate::core::protocol::{Content, ExecutionId, ModelCall, Role, ToolSpec, Turn};
-use crate::model::{Encodings, Request, exchange};
+use super::{SimulatedModel, SimulatedPrompt};
+use crate::core::journal::{HistoryRepair, JournalEntry, ModelReminder, ModelRetry};
+use crate::core::machine::{DriverEffect, DriverStatus, MachineState};
+use crate::core::protocol::FrameId;
+use crate::core::protocol::{Content, ConversationTurn, ExecutionId, ModelCall, Role, ToolSpec};
+use crate::model::{ModelAttemptRequest, RequestBodyCache, convert};
 
-const REPAIRS: [Repair; 11] = [
-    Repair::Reasoning,
-    Repair::StrictShape,
-    Repair::NewPdfs,
-    Repair::NewImages,
-    Repair::AllPdfs,
-    Repair::AllImages,
-    Repair::NewResults,
-    Repair::UnansweredInput,
-    Repair::PlainRecord,
-    Repair::LastStep,
-    Repair::AllButTask,
+const REPAIRS: [HistoryRepair; 11] = [
+    HistoryRepair::Reasoning,
+    HistoryRepair::StrictShape,
+    HistoryRepair::NewPdfs,
+    HistoryRepair::NewImages,
+    HistoryRepair::AllPdfs,
+    HistoryRepair::AllImages,
+    HistoryRepair::NewResults,
+    HistoryRepair::UnansweredInput,
+    HistoryRepair::PlainRecord,
+    HistoryRepair::LastStep,
+    HistoryRepair::AllButTask,
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub enum Happening {
+pub enum ThreadEvent {
     /// The model replies or a call ends. An idle thread gets a message.
     Advance,
     Cancel,
@@ -37,14 +39,14 @@ pub enum Happening {
     /// The request fails, and is made again with a change to the history.
     Repair,
     EditMemory,
-    /// Middleware begins or ceases to reword the first message of each request.
+    /// Middleware starts or stops rewording the first message of each request.
     ToggleMiddleware,
     /// Another node takes the thread, with nothing but the stored state.
     Restart,
 }
 
-impl Happening {
-    /// Each as often as it should happen.
+impl ThreadEvent {
+    /// Returns each event as many times as its weight in the random choice.
     pub fn weighted() -> Vec<Self> {
         let twice = [Self::Cancel, Self::Steer, Self::Summarise, Self::FallBack, Self::FallBack].repeat(2);
         [
@@ -56,87 +58,87 @@ impl Happening {
     }
 }
 
-pub struct Thread {
-    state: State,
-    stand_ins: Vec<StandIn>,
+pub struct SimulatedThread {
+    state: MachineState,
+    models: Vec<SimulatedModel>,
     rng: Rng,
     entries: usize,
     requests: usize,
-    remembers: bool,
+    has_memory: bool,
     has_middleware: bool,
 }
 
-impl Thread {
-    pub fn new(stand_ins: Vec<StandIn>, rng: Rng) -> Self {
-        let state = State::default();
-        Self { state, stand_ins, rng, entries: 0, requests: 0, remembers: false, has_middleware: false }
+impl SimulatedThread {
+    pub fn new(models: Vec<SimulatedModel>, rng: Rng) -> Self {
+        let state = MachineState::default();
+        Self { state, models, rng, entries: 0, requests: 0, has_memory: false, has_middleware: false }
     }
 
     pub fn requests(&self) -> usize {
         self.requests
     }
 
-    /// The error is a model's refusal.
-    pub fn happen(&mut self, happening: Happening) -> Result<(), String> {
+    /// Applies one event to the thread. The error is a model's refusal of a request.
+    pub fn apply_event(&mut self, event: ThreadEvent) -> Result<(), String> {
         let effect = self.state.effects().into_iter().next();
         let call = ModelCall::default();
-        match (happening, effect) {
-            (Happening::EditMemory, _) => self.remembers = !self.remembers,
-            (Happening::ToggleMiddleware, _) => self.has_middleware = !self.has_middleware,
-            (Happening::Restart, _) => {
+        match (event, effect) {
+            (ThreadEvent::EditMemory, _) => self.has_memory = !self.has_memory,
+            (ThreadEvent::ToggleMiddleware, _) => self.has_middleware = !self.has_middleware,
+            (ThreadEvent::Restart, _) => {
                 self.state = serde_json::from_value(json!(self.state)).unwrap();
-                self.stand_ins.iter_mut().for_each(|stand_in| stand_in.encodings = Encodings::default());
+                self.models.iter_mut().for_each(|model| model.body_cache = RequestBodyCache::default());
             }
             (_, None) => self.start(),
-            (Happening::Steer, _) => {
+            (ThreadEvent::Steer, _) => {
                 let input = [self.user_message()];
                 self.record(json!({"steered": {"input": input}}));
             }
-            (Happening::Cancel, Some(effect)) => {
+            (ThreadEvent::Cancel, Some(effect)) => {
                 self.record(json!({"cancel_requested": {}}));
                 match effect {
-                    Effect::AskModel { .. } => {
+                    DriverEffect::AskModel { .. } => {
                         let text = self.pick(["", " ", "So far"]);
                         self.record(json!({"model_stopped": {"message_id": "m", "text": text, "call": call}}));
                     }
-                    Effect::RunCall { call_id, .. } => self.finish_call(&call_id),
+                    DriverEffect::RunCall { call_id, .. } => self.finish_call(&call_id),
                     _ => {}
                 }
             }
-            (Happening::Summarise, Some(Effect::AskModel { .. })) => {
+            (ThreadEvent::Summarise, Some(DriverEffect::AskModel { .. })) => {
                 let turns = &self.state.frame(FrameId::MAIN).unwrap().history.turns;
-                let places =
-                    (1..=turns.len()).filter(|at| !turns.get(*at).is_some_and(|it| matches!(**it, Turn::Tool(_))));
-                let dropped = self.rng.choice(places.collect::<Vec<_>>());
+                let cut_points = (1..=turns.len())
+                    .filter(|index| !turns.get(*index).is_some_and(|turn| matches!(**turn, ConversationTurn::Tool(_))));
+                let dropped = self.rng.choice(cut_points.collect::<Vec<_>>());
                 self.record(json!({"compacted": {"dropped": dropped, "summary": "So far.", "call": call}}));
             }
-            (Happening::FallBack, Some(Effect::AskModel { retry, .. })) => {
+            (ThreadEvent::FallBack, Some(DriverEffect::AskModel { retry, .. })) => {
                 let retry = json!({"at": {"model": retry.at.model + 1, "failures": 0}, "delay_ms": 0});
                 self.record(json!({"model_failed": {"message": "down", "retryable": true, "retry": retry}}));
             }
-            (Happening::Repair, Some(Effect::AskModel { mut retry, .. })) => {
+            (ThreadEvent::Repair, Some(DriverEffect::AskModel { mut retry, .. })) => {
                 retry.repairs.extend(self.rng.choice(REPAIRS));
                 self.record(json!({"model_failed": {"message": "refused", "retryable": false, "retry": retry}}));
             }
-            (_, Some(Effect::AskModel { retry, .. })) => self.ask(&retry)?,
-            (_, Some(Effect::RunCall { call_id, .. })) => self.finish_call(&call_id),
+            (_, Some(DriverEffect::AskModel { retry, .. })) => self.ask(&retry)?,
+            (_, Some(DriverEffect::RunCall { call_id, .. })) => self.finish_call(&call_id),
             (_, Some(effect)) => panic!("nothing here leads to {effect:?}"),
         }
         loop {
             let idle = self.state.effects().is_empty();
-            let Some(entry) = self.state.decide(Circumstances { idle, leaving: false, undoable: false }) else {
+            let Some(entry) = self.state.decide(DriverStatus { idle, leaving: false, undoable: false }) else {
                 return Ok(());
             };
             self.state.apply(&entry).unwrap();
         }
     }
 
-    /// The one place where entries are made. One with no execution under way begins a new one.
+    /// Applies an entry to the state. If no execution is running, the entry begins a new execution.
     fn record(&mut self, fact: Value) {
         self.entries += 1;
         let new_id = ExecutionId(uuid::Uuid::from_u128(self.entries as u128));
-        let execution = self.state.current().map_or(new_id, |current| current.id);
-        self.state.apply(&Entry::main(execution, serde_json::from_value(fact).unwrap())).unwrap();
+        let execution = self.state.current_execution().map_or(new_id, |current| current.id);
+        self.state.apply(&JournalEntry::for_main_agent(execution, serde_json::from_value(fact).unwrap())).unwrap();
     }
 
     fn start(&mut self) {
@@ -149,7 +151,7 @@ impl Thread {
         };
         self.record(json!({"requested": {"agent": "a", "input": input}}));
         let setup = json!({"instructions": "Be brief.", "max_steps": 8, "topology": {}});
-        let request = self.state.current().unwrap().requested_at;
+        let request = self.state.current_execution().unwrap().requested_at;
         self.record(json!({"started": {"request": request, "setup": setup}}));
     }
 
@@ -181,29 +183,30 @@ impl Thread {
         self.record(json!({"call_finished": {"result": result}}));
     }
 
-    fn ask(&mut self, retry: &Retry) -> Result<(), String> {
-        let model = retry.at.model as usize % self.stand_ins.len();
-        let reminder = (self.rng.u8(..5) == 0).then(|| Reminder { text: "It is late.".into(), ..Reminder::default() });
+    fn ask(&mut self, retry: &ModelRetry) -> Result<(), String> {
+        let model = retry.at.model as usize % self.models.len();
+        let reminder =
+            (self.rng.u8(..5) == 0).then(|| ModelReminder { text: "It is late.".into(), ..ModelReminder::default() });
         let frame = self.state.frame(FrameId::MAIN).unwrap();
-        let names = ["ls"].into_iter().chain(frame.loaded.iter().map(String::as_str));
+        let names = ["ls"].into_iter().chain(frame.loaded_tools.iter().map(String::as_str));
         // The machine makes the same changes to the history once there is a reply.
         let mut history = frame.history.clone();
         for repair in &retry.repairs {
             history.repair(*repair);
         }
-        reminder.iter().for_each(|reminder| history.remind(reminder));
-        let prompt = Prompt {
-            system: if self.remembers { "Be brief. The user likes tea." } else { "Be brief." }.into(),
+        reminder.iter().for_each(|reminder| history.add_reminder(reminder));
+        let prompt = SimulatedPrompt {
+            system: if self.has_memory { "Be brief. The user likes tea." } else { "Be brief." }.into(),
             tools: names.map(tool).collect(),
-            turns: if self.has_middleware { reworded(&history.turns) } else { history.turns },
+            turns: if self.has_middleware { reword_first_message(&history.turns) } else { history.turns },
             is_strict: history.strict_shape,
         };
         self.requests += 1;
-        let mut reply = self.stand_ins[model].ask(&prompt, self.requests, &mut self.rng)?;
+        let mut reply = self.models[model].ask(&prompt, self.requests, &mut self.rng)?;
         if self.rng.u8(..15) == 0 {
-            // As a release before digests stored it.
+            // Store the reply as releases did before they recorded digests.
             reply.prefix = None;
-            self.stand_ins[model].last_exchange = None;
+            self.models[model].last_exchange = None;
         }
         let plans = vec![json!({"run": "reads"}); reply.calls().count()];
         let call = ModelCall::default();
@@ -219,11 +222,17 @@ fn tool(name: &str) -> ToolSpec {
     ToolSpec { name: name.into(), description: "Works.".into(), parameters }
 }
 
-fn reworded(turns: &[Arc<Turn>]) -> Vec<Arc<Turn>> {
-    let request = Request { scope: &Default::default(), system: "", turns, tools: &[], cache: &Encodings::default() };
-    let mut messages = exchange::show(request).messages;
+fn reword_first_message(turns: &[Arc<ConversationTurn>]) -> Vec<Arc<ConversationTurn>> {
+    let request = ModelAttemptRequest {
+        scope: &Default::default(),
+        system: "",
+        turns,
+        tools: &[],
+        cache: &RequestBodyCache::default(),
+    };
+    let mut messages = convert::to_public_request(request).messages;
     if let Some(first) = messages.iter_mut().find(|message| message.role == Role::User) {
         first.content = Content::Text("[redacted]".into());
     }
-    exchange::take_turns(messages, turns)
+    convert::turns_from_public(messages, turns)
 }

@@ -1,31 +1,33 @@
-//! The layers that show a linked worktree's or a submodule's repository to git.
+//! Adds the layers that show a linked worktree's or a submodule's repository to git.
 //!
-//! The repository appears in a scratch folder. Git can make its lock files there, beside settings that it cannot change.
+//! The repository appears in a scratch folder. Git can create its lock files there, beside settings that it cannot
+//! change.
 
 use std::path::{Path, PathBuf};
 
-use super::{Layer, Root};
-use crate::sandbox::Mount;
-use crate::sandbox::git::{GitLink, MIRROR, SHARED_HISTORY, SHARED_SETTINGS, StandIn, follow, mirrored};
-use crate::sandbox::shell::view::is_canonical;
+use super::root::{MountLayer, SandboxRoot};
+use crate::sandbox::git::{GIT_MIRROR, GitStandInFile, SHARED_HISTORY, SHARED_SETTINGS, join_lexically, mirrored};
+use crate::sandbox::shell::host_view::is_canonical;
+use crate::sandbox::{GitLink, Mount};
 
-impl Root {
+impl SandboxRoot {
     pub(super) fn add_git(&mut self, mount: &Mount, link: &GitLink, writable: bool) {
         let at = Path::new(mount.at.as_str());
-        // Nothing can be mounted on a link to keep it as it is.
-        let writable = writable && !link.protected().iter().any(|(name, _)| link.git_dir.join(name).is_symlink());
-        let stand_in = |stand_in| Layer::read_only(link.stand_in(stand_in));
-        self.layers.insert(MIRROR.into(), Layer::Scratch);
-        self.layers.insert(at.join(".git"), stand_in(StandIn::Pointer));
+        // Nothing can be mounted on a link, so a protected entry that is a link could not be kept unchanged.
+        let writable =
+            writable && !link.protected_entries().iter().any(|entry| link.git_dir.join(entry.name).is_symlink());
+        let stand_in = |stand_in| MountLayer::read_only(link.stand_in(stand_in));
+        self.layers.insert(GIT_MIRROR.into(), MountLayer::Scratch);
+        self.layers.insert(at.join(".git"), stand_in(GitStandInFile::Pointer));
         // A submodule's settings name its checkout by a relative path.
-        self.layers.insert(mirrored(&mount.host), Layer::Link(at.into()));
+        self.layers.insert(mirrored(&mount.host), MountLayer::Link(at.into()));
         self.mirror(&link.git_dir, writable);
 
         if let Some(common_dir) = &link.common_dir {
             // Otherwise `git gc` would move the branches into a file that is gone when the command ends.
-            self.layers.insert(mirrored(&common_dir.join("packed-refs")), stand_in(StandIn::Empty));
-            // Otherwise `git worktree prune` would take the worktree for deleted.
-            self.layers.insert(mirrored(&link.git_dir.join("gitdir")), stand_in(StandIn::BackPointer));
+            self.layers.insert(mirrored(&common_dir.join("packed-refs")), stand_in(GitStandInFile::Empty));
+            // Otherwise `git worktree prune` would consider the worktree deleted.
+            self.layers.insert(mirrored(&link.git_dir.join("gitdir")), stand_in(GitStandInFile::BackPointer));
             for name in SHARED_SETTINGS {
                 self.mirror(&common_dir.join(name), false);
             }
@@ -33,32 +35,38 @@ impl Root {
                 self.mirror(&common_dir.join(name), writable);
             }
         }
-        // Those that are missing are covered too, or a command could make them.
-        for (name, is_folder) in link.protected().iter().filter(|_| writable) {
-            let host = link.git_dir.join(name);
-            self.layers.insert(mirrored(&host), if *is_folder { Layer::Empty } else { stand_in(StandIn::Empty) });
-            self.mirror(&host, false);
+        if writable {
+            // Missing entries are covered too, because otherwise a command could create them.
+            for entry in link.protected_entries() {
+                let host = link.git_dir.join(entry.name);
+                self.layers.insert(
+                    mirrored(&host),
+                    if entry.is_folder { MountLayer::Empty } else { stand_in(GitStandInFile::Empty) },
+                );
+                self.mirror(&host, false);
+            }
         }
-        self.add_way_from(mount, link.repository());
+        self.add_relative_link(mount, link.repository());
     }
 
-    /// Shows nothing for what is missing, or is a link.
+    /// Mounts a host path at its mirrored path. A path that is missing or is a link is skipped.
     fn mirror(&mut self, host: &Path, writable: bool) {
         if is_canonical(host) {
-            self.layers.insert(mirrored(host), Layer::Bind { host: host.into(), writable });
+            self.layers.insert(mirrored(host), MountLayer::Bind { host: host.into(), writable });
         }
     }
 
-    /// The `.git` files of submodules within the mount name the repository by relative paths. This puts a link where
-    /// those lead, if that place is free.
-    fn add_way_from(&mut self, mount: &Mount, repository: &Path) {
-        let way_from = |(levels, above)| Some((levels, repository.strip_prefix(above).ok()?));
-        let Some((levels, rest)) = mount.host.ancestors().enumerate().find_map(way_from) else { return };
+    /// The `.git` files of submodules within the mount name the repository by relative paths. This adds a link at the
+    /// place that those paths lead to, if that place is free.
+    fn add_relative_link(&mut self, mount: &Mount, repository: &Path) {
+        let mut ancestors = mount.host.ancestors().enumerate();
+        let common = ancestors.find_map(|(levels, above)| Some((levels, repository.strip_prefix(above).ok()?)));
+        let Some((levels, rest)) = common else { return };
         let up: PathBuf = std::iter::repeat_n("..", levels).collect();
-        let at = follow(Path::new(mount.at.as_str()), up.join(rest));
+        let at = join_lexically(Path::new(mount.at.as_str()), up.join(rest));
         let is_taken = |other: &Path| other.starts_with(&at) || at.starts_with(other);
         if !self.layers.keys().map(PathBuf::as_path).chain(["/dev", "/proc"].map(Path::new)).any(is_taken) {
-            self.layers.insert(at, Layer::Link(mirrored(repository)));
+            self.layers.insert(at, MountLayer::Link(mirrored(repository)));
         }
     }
 }

@@ -1,0 +1,110 @@
+//! Reads `interrupt_on`, which overrides the default policy on which tools ask a person for approval.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::field::{FieldResult, YamlField};
+use super::limits;
+use crate::agent::approvals::{ASK_HUMAN, EXECUTE, built_in_tool_names, canonical_tool_name, is_in_default_policy};
+use crate::agent::definition::AgentDefinition;
+use crate::agent::remote_agent::REMOTE_TOOLS;
+use crate::agent::tool_definition::ToolApproval;
+use crate::core::protocol::DecisionKind;
+
+/// The entries of `interrupt_on`, by the canonical name of the tool.
+pub type InterruptRules = BTreeMap<String, InterruptRule>;
+
+#[derive(Clone)]
+pub struct InterruptRule {
+    /// A tool with no allowed decision does not ask.
+    allowed: Vec<DecisionKind>,
+    /// If set, this replaces `limits.approval_timeout`. An inner `None` means that the call waits for ever.
+    timeout: Option<Option<Duration>>,
+}
+
+pub fn read(interrupt_on: &YamlField) -> FieldResult<InterruptRules> {
+    let mut rules = InterruptRules::new();
+    for (name, field) in interrupt_on.entries()? {
+        let tool = canonical_tool_name(name);
+        let rule = read_rule(&field)?;
+        let lists_decisions = || field.entries().is_ok_and(|keys| keys.iter().any(|(key, _)| *key != "timeout"));
+        if tool == ASK_HUMAN && (rule.allowed.is_empty() || lists_decisions()) {
+            return Err(
+                field.error("a question always waits for its answer; remove the key, or set only its `timeout`")
+            );
+        }
+        if rules.insert(tool.into(), rule).is_some() {
+            return Err(field.error(format!("`{tool}` is set under both of its names; keep one")));
+        }
+    }
+    Ok(rules)
+}
+
+/// Overrides the agent's approvals and their timeouts with `rules`.
+pub fn apply(agent: &mut AgentDefinition, rules: &InterruptRules) {
+    for (tool, rule) in rules {
+        if let Some(timeout) = rule.timeout {
+            agent.approval_timeouts.by_tool.insert(tool.clone(), timeout);
+        }
+        if tool != ASK_HUMAN {
+            agent.approvals.insert(tool.clone(), rule.allowed.clone());
+        }
+    }
+    // An added tool keeps its empty list, because that list overrides the tool's own `approval`.
+    agent.approvals.retain(|tool, allowed| !allowed.is_empty() || !is_in_default_policy(tool));
+}
+
+/// Gives the approval timeout of `execute` to the tools that ask whenever `execute` does.
+pub fn share_execute_timeout(agent: &mut AgentDefinition) {
+    let Some(&timeout) = agent.approval_timeouts.by_tool.get(EXECUTE) else { return };
+    for tool in agent.tools.iter().chain(&agent.catalog).filter(|tool| tool.approval == ToolApproval::AsExecute) {
+        agent.approval_timeouts.by_tool.entry(tool.spec.name.clone()).or_insert(timeout);
+    }
+}
+
+/// Checks that each key names a tool of `agent`, or a tool of a subagent at any depth, which may inherit the rule.
+pub fn check_names(interrupt_on: &YamlField, agent: &AgentDefinition) -> FieldResult<()> {
+    let mut names: Vec<&str> = built_in_tool_names().collect();
+    let mut servers: Vec<&str> = Vec::new();
+    let mut agents = vec![agent];
+    while let Some(agent) = agents.pop() {
+        names.extend(agent.added_tool_names());
+        servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
+        if !agent.remotes.is_empty() {
+            names.extend(REMOTE_TOOLS);
+        }
+        agents.extend(&agent.subagents);
+    }
+    names.sort_unstable();
+    names.dedup();
+    for (name, rule) in interrupt_on.entries()? {
+        let is_mcp_tool =
+            servers.iter().any(|server| name.strip_prefix(server).is_some_and(|rest| rest.starts_with('_')));
+        if !is_mcp_tool && !names.contains(&name) {
+            return Err(rule.error(interrupt_on.unknown_key_message(name, &names)));
+        }
+    }
+    Ok(())
+}
+
+fn read_rule(field: &YamlField) -> FieldResult<InterruptRule> {
+    if !field.is_map() {
+        let asks = field.boolean().map_err(|_| field.expected("true, false or {allowed_decisions: [...]}"))?;
+        return Ok(InterruptRule { allowed: if asks { DecisionKind::all() } else { Vec::new() }, timeout: None });
+    }
+    let table = field.table(&["allowed_decisions", "timeout"])?;
+    let timeout = table.read("timeout", limits::timeout)?;
+    if timeout.is_some() && table.get("allowed_decisions").is_none() {
+        return Ok(InterruptRule { allowed: DecisionKind::all(), timeout });
+    }
+    let list = table.require("allowed_decisions", "[approve, reject]")?;
+    let choices = Vec::from_iter(DecisionKind::all().into_iter().map(|kind| (kind.as_str(), kind)));
+    let chosen = list.items()?.iter().map(|item| item.choice(&choices)).collect::<FieldResult<Vec<_>>>()?;
+    if chosen.is_empty() {
+        return Err(list.error("nobody could answer; list a decision, or set the tool to false"));
+    }
+    Ok(InterruptRule {
+        allowed: DecisionKind::all().into_iter().filter(|kind| chosen.contains(kind)).collect(),
+        timeout,
+    })
+}

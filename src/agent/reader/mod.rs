@@ -1,0 +1,25 @@
+//! Reads YAML into the plain configuration types, and validates it. An error names the key, the line and the fix.
+//!
+//! `tree` builds an agent with its subagents, and calls the reader of each key. `field` provides typed access to YAML
+//! values. The configuration types import nothing from this module.
+
+mod approvals;
+pub mod code;
+mod context;
+mod declarations;
+pub mod document;
+pub mod field;
+mod limits;
+mod mcp_servers;
+mod memory;
+pub mod model;
+mod mounts;
+pub mod paths;
+mod permissions;
+mod remotes;
+mod sandbox;
+pub mod settings;
+mod skills;
+pub mod tools;
+pub mod tree;
+pub mod values;

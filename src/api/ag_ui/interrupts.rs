@@ -1,0 +1,88 @@
+//! Renders a pause for a front end, and reads the answers to its interrupts.
+
+use serde_json::{Value, json};
+
+use super::messages::with_subagent;
+use crate::core::protocol::{Decision, DecisionKind, Interrupt, InterruptKind, Timestamp};
+
+/// Returns the `outcome` of a run that ends with a pause. `subagent_of_call` finds the subagent that made a call.
+///
+/// The user is asked first. The front end is told to run its own tools only when no other interrupt is left.
+pub fn pause_outcome<'a>(interrupts: &[Interrupt], subagent_of_call: impl Fn(&str) -> Option<&'a str>) -> Value {
+    let for_user: Vec<_> = interrupts
+        .iter()
+        .filter(|interrupt| interrupt.kind != InterruptKind::ClientTool)
+        .map(|interrupt| with_subagent(subagent_of_call(&interrupt.tool_call_id), render_interrupt(interrupt)))
+        .collect();
+    if for_user.is_empty() {
+        let call_ids: Vec<_> = interrupts.iter().map(|interrupt| &interrupt.tool_call_id).collect();
+        return json!({"type": "success", "pendingToolCallIds": call_ids});
+    }
+    json!({"type": "interrupt", "interrupts": for_user})
+}
+
+fn render_interrupt(interrupt: &Interrupt) -> Value {
+    let Interrupt { id, name, tool_call_id, args, allowed_decisions, .. } = interrupt;
+    let is_question = interrupt.kind == InterruptKind::Question;
+    let reason = if is_question { "input_required" } else { "tool_call" };
+    let message = if is_question {
+        args.get("question").and_then(Value::as_str).unwrap_or_default().to_owned()
+    } else {
+        format!("Approve {name}?")
+    };
+    let schema = if is_question { json!({"type": "string"}) } else { approval_schema(allowed_decisions) };
+    let mut metadata = json!({"name": name, "args": args, "allowedDecisions": allowed_decisions});
+    if let Some(preview) = &interrupt.preview {
+        metadata["preview"] = preview.as_str().into();
+    }
+    let mut rendered = json!({
+        "id": id,
+        "reason": reason,
+        "toolCallId": tool_call_id,
+        "message": message,
+        "responseSchema": schema,
+        "metadata": metadata,
+    });
+    if let Some(expires_at) = interrupt.expires_at {
+        rendered["expiresAt"] = json!(Timestamp::from(expires_at));
+    }
+    rendered
+}
+
+/// Returns the JSON Schema of the payload that answers an approval.
+fn approval_schema(allowed: &[DecisionKind]) -> Value {
+    let mut properties = json!({"approved": {"type": "boolean"}});
+    let mut offer = |decision: DecisionKind, name: &str, json_type: &str, description: &str| {
+        if allowed.contains(&decision) {
+            properties[name] = json!({"type": json_type, "description": description});
+        }
+    };
+    offer(DecisionKind::Edit, "editedArgs", "object", "If approved: the arguments to run with, whole");
+    offer(DecisionKind::Reject, "message", "string", "If not approved: why");
+    offer(DecisionKind::Respond, "response", "string", "If not approved: the result that the model gets");
+    json!({"type": "object", "properties": properties, "required": ["approved"]})
+}
+
+/// Reads the user's answer to an interrupt. No call runs without an explicit `approved: true`. The error says what is
+/// wrong with the payload.
+pub fn decision_from_payload(interrupt: &Interrupt, payload: &Value) -> Result<Decision, String> {
+    if interrupt.kind == InterruptKind::Question {
+        return match payload {
+            Value::Null => Err("its payload must hold the answer".into()),
+            Value::String(text) => Ok(Decision::Respond { message: text.clone() }),
+            other => Ok(Decision::Respond { message: other.to_string() }),
+        };
+    }
+    let text_field = |name: &str| payload[name].as_str().filter(|text| !text.is_empty()).map(String::from);
+    match (payload["approved"].as_bool(), &payload["editedArgs"]) {
+        (Some(true), Value::Null) => Ok(Decision::Approve {}),
+        (Some(true), Value::Object(args)) if *args == interrupt.args => Ok(Decision::Approve {}),
+        (Some(true), Value::Object(args)) => Ok(Decision::Edit { args: args.clone() }),
+        (Some(true), _) => Err("editedArgs must be an object".into()),
+        (Some(false), _) => Ok(match text_field("response") {
+            Some(message) => Decision::Respond { message },
+            None => Decision::Reject { message: text_field("message") },
+        }),
+        (None, _) => Err("its payload must have `approved`, true or false".into()),
+    }
+}

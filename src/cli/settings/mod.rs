@@ -1,0 +1,16 @@
+//! The settings of the server and of the commands that act like it. A flag overrides its environment variable, which
+//! overrides `holdfast.toml`.
+
+mod access;
+mod file;
+mod flags;
+mod resolved;
+mod schedules;
+mod sources;
+mod storage;
+mod webhooks;
+
+pub use access::AccessSettings;
+pub use file::DEFAULT_SETTINGS_FILE;
+pub use flags::SettingsFlags;
+pub use resolved::{CliSettings, SettingsPurpose};

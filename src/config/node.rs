@@ -1,0 +1,60 @@
+//! All the options of a node, and their defaults.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{DatabaseLocation, ScheduleOptions, StorageOptions, WebhookDestination};
+
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
+/// How long a drain waits for work that is under way.
+pub const DEFAULT_DRAIN_GRACE: Duration = Duration::from_secs(20);
+/// The longest time that an API lets an event stream stay silent.
+pub const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
+pub const DEFAULT_MAX_RUNNING: usize = 1024;
+
+/// Returns the database that is used if the operator names none.
+pub fn default_database(data_dir: &Path) -> DatabaseLocation {
+    DatabaseLocation::Sqlite(data_dir.join("holdfast.db"))
+}
+
+#[derive(Clone)]
+pub struct NodeOptions {
+    pub paths: HostPaths,
+    pub database: DatabaseLocation,
+    /// How long a node that has gone silent keeps a thread.
+    pub lease: Duration,
+    /// How many threads the node runs at once.
+    pub max_running: usize,
+    pub storage: StorageOptions,
+    pub webhooks: Vec<WebhookDestination>,
+    pub schedules: ScheduleOptions,
+}
+
+impl NodeOptions {
+    /// Returns the defaults for everything but the paths and the database.
+    pub fn new(paths: HostPaths, database: DatabaseLocation) -> Self {
+        Self {
+            paths,
+            database,
+            lease: DEFAULT_LEASE,
+            max_running: DEFAULT_MAX_RUNNING,
+            storage: StorageOptions::default(),
+            webhooks: Vec::new(),
+            schedules: ScheduleOptions::default(),
+        }
+    }
+}
+
+/// The folders and files on the host that the operator names. Relative paths start at the working directory.
+#[derive(Clone, Debug, Default)]
+pub struct HostPaths {
+    pub data_dir: PathBuf,
+    /// `WORKSPACE_DIR`.
+    pub workspace_dir: Option<PathBuf>,
+    /// `READONLY_RESOURCE_ROOTS`.
+    pub resource_roots: Vec<PathBuf>,
+    /// `AGENTIC_AGENT_WORKDIR`.
+    pub agent_workdir: Option<PathBuf>,
+    /// The file of settings, and the agents' files and folders that it names. No agent may change them.
+    pub settings_files: Vec<PathBuf>,
+}

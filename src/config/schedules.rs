@@ -1,0 +1,21 @@
+//! Which schedules a node accepts and fires.
+
+use std::collections::BTreeSet;
+
+#[derive(Clone)]
+pub struct ScheduleOptions {
+    /// The most schedules that one user may have. With 0, this node makes and fires none.
+    pub per_user: i64,
+    /// The least time between two firings of one schedule.
+    pub min_seconds: i64,
+    /// The users who have an API key on this node. A schedule fires only while its user can sign in.
+    pub users_with_keys: BTreeSet<String>,
+    /// Whether users can also sign in with a JWT. Those users cannot be listed.
+    pub accepts_tokens: bool,
+}
+
+impl Default for ScheduleOptions {
+    fn default() -> Self {
+        Self { per_user: 100, min_seconds: 60, users_with_keys: BTreeSet::new(), accepts_tokens: false }
+    }
+}

@@ -1,0 +1,46 @@
+//! Gathers what happens to each of the main agent's calls between the model's reply and the call's result.
+
+use std::collections::HashMap;
+
+use crate::core::protocol::{CallOutcome, Decision, ToolArgs, ToolResult};
+
+/// The outcomes so far of the current step's calls, by call id.
+#[derive(Default)]
+pub(super) struct CallOutcomes(HashMap<String, CallOutcome>);
+
+impl CallOutcomes {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// When a call is put to a person again, the earlier decision no longer holds.
+    pub fn note_pause(&mut self, call_id: &str) {
+        let outcome = self.outcome_of(call_id);
+        *outcome = CallOutcome { args: outcome.args.take(), ..CallOutcome::default() };
+    }
+
+    pub fn note_decision(&mut self, call_id: &str, decision: &Decision, decided_by: Option<&str>, expired: bool) {
+        let outcome = self.outcome_of(call_id);
+        outcome.decision = Some(decision.kind());
+        outcome.decided_by = decided_by.map(str::to_owned);
+        outcome.expired = expired;
+        if let Decision::Edit { args } = decision {
+            outcome.args = Some(args.clone());
+        }
+    }
+
+    pub fn note_start(&mut self, call_id: &str, edited_args: Option<&ToolArgs>) {
+        let outcome = self.outcome_of(call_id);
+        outcome.started = true;
+        outcome.args = edited_args.cloned();
+    }
+
+    /// Returns the whole outcome of the call that has this result.
+    pub fn finish(&mut self, result: &ToolResult) -> CallOutcome {
+        CallOutcome { error: result.error, ..self.0.remove(&result.call_id).unwrap_or_default() }
+    }
+
+    fn outcome_of(&mut self, call_id: &str) -> &mut CallOutcome {
+        self.0.entry(call_id.to_owned()).or_default()
+    }
+}

@@ -1,0 +1,124 @@
+//! What the journal records about tool calls, besides their arguments and results.
+
+use serde::{Deserialize, Serialize};
+
+use crate::core::protocol::{DecisionKind, Interrupt, InterruptKind, Timestamp, ToolArgs, ToolError};
+
+/// What the tool boundary decided to do with a call when the reply arrived.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolCallPlan {
+    /// Run the call without asking anyone.
+    Run(ToolCallAccess),
+    /// Ask a person first.
+    Ask {
+        access: ToolCallAccess,
+        allowed: Vec<DecisionKind>,
+        /// Whether the call asks the person a question, rather than for approval.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        question: bool,
+    },
+    /// The client runs the call, and sends the result.
+    Client {},
+    /// Do not run the call, and give the model this error.
+    Refuse { error: ToolError, message: String },
+}
+
+/// What a tool call can affect. This decides whether the call may run beside others, and run again after a crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolCallAccess {
+    /// The call may run beside other reads, and may run again after a crash.
+    Reads,
+    /// The call may change files, so it runs alone.
+    Writes,
+    /// The call acts outside the sandbox, so it can never be undone.
+    Outside,
+    /// The call acts outside the sandbox, but takes effect once however often it runs. So it runs again after a crash.
+    Repeatable,
+    /// The call begins a subagent, and may run beside others as a read does. Each of the subagent's calls has its own
+    /// access.
+    Delegates,
+}
+
+/// A task that was given to a subagent on another server. Only that server knows the task's status.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoteTask {
+    /// The id of the task, which is also the id of its thread on the other server.
+    pub id: uuid::Uuid,
+    pub subagent: String,
+    /// The start of the task's description.
+    pub title: String,
+    /// The thread that started the task. A fork inherits the task, but has another thread id.
+    pub thread_id: String,
+    pub execution_id: String,
+    pub call_id: String,
+    /// The names that lead from the main agent to the subagent that started the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent: Vec<String>,
+}
+
+/// The state, at one moment, of the file or folder that a call would replace or delete.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PreviewedFile {
+    /// The agent path, with symbolic links resolved.
+    pub path: String,
+    /// A digest of the content, or of the fact that nothing is at the path.
+    pub digest: String,
+}
+
+/// A call that waits for a person or for the client. This is the stored form of an [`Interrupt`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingInterrupt {
+    /// The id of the interrupt.
+    pub id: String,
+    pub call_id: String,
+    /// The name of the tool.
+    pub name: String,
+    pub args: ToolArgs,
+    pub allowed: Vec<DecisionKind>,
+    /// A unified diff of the change that the call would make.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    /// The file that the preview was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<PreviewedFile>,
+    /// Whether the call asks the person a question, rather than for approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub question: bool,
+    /// Whether the call is of a tool that the client runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub client: bool,
+    /// The names that lead from the main agent to the subagent that made the call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent: Vec<String>,
+    /// A digest of the tool's definition. It is empty for a built-in tool.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub definition: String,
+    /// When the call is rejected if nobody has answered, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<i64>,
+}
+
+impl PendingInterrupt {
+    pub fn to_interrupt(&self) -> Interrupt {
+        let kind = if self.client {
+            InterruptKind::ClientTool
+        } else if self.question {
+            InterruptKind::Question
+        } else {
+            InterruptKind::Approval
+        };
+        Interrupt {
+            id: self.id.clone(),
+            kind,
+            tool_call_id: self.call_id.clone(),
+            name: self.name.clone(),
+            args: self.args.clone(),
+            subagent_name: self.agent.last().cloned(),
+            allowed_decisions: self.allowed.clone(),
+            preview: self.preview.clone(),
+            expires_at: self.expires_at.map(|at| Timestamp(at).into()),
+        }
+    }
+}

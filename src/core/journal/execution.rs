@@ -1,0 +1,90 @@
+//! What the journal records about an execution as a whole: its request, its setup and its outcome.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::budget::ExecutionBudget;
+use super::files::ChunkedContent;
+use crate::core::protocol::{ConversationTurn, ExecutionError, Metadata};
+
+/// What a caller asked an execution to do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExecutionRequest {
+    pub agent: String,
+    pub input: Vec<InputTurn>,
+    /// The files to write when the execution starts, by agent path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, ChunkedContent>,
+    /// The values that fill the placeholders in the agent's store mounts.
+    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+    pub context: Metadata,
+    /// Whether an execution that pauses ahead of this execution is cancelled, rather than waited for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drops_pauses: bool,
+    /// The caller's limits, which apply in addition to the agent's limits.
+    #[serde(default, skip_serializing_if = "ExecutionBudget::is_unlimited")]
+    pub budget: ExecutionBudget,
+}
+
+/// A message that a caller sent, with the id that it has among the thread's messages.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputTurn {
+    pub id: String,
+    pub turn: Arc<ConversationTurn>,
+}
+
+/// The settings that are fixed when an agent begins, and so stay the same through pauses and restarts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentSetup {
+    /// The system prompt, without the part that depends on the node.
+    pub instructions: String,
+    pub max_steps: u32,
+    pub topology: MountTopology,
+    /// The agent's limits. The main agent's limits apply to the whole execution.
+    #[serde(default, skip_serializing_if = "ExecutionBudget::is_unlimited")]
+    pub budget: ExecutionBudget,
+}
+
+/// Where each of an agent's mounts points, by the mount's agent path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MountTopology(pub BTreeMap<String, MountLocation>);
+
+impl MountTopology {
+    /// Returns the path of a mount that `current` lacks or points elsewhere. A mount that was added is not a change.
+    pub fn first_changed_mount(&self, current: &Self) -> Option<&str> {
+        self.0.iter().find(|(path, location)| current.0.get(*path) != Some(location)).map(|(path, _)| path.as_str())
+    }
+}
+
+/// Where the files of a mount are kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MountLocation {
+    /// The files belong to the thread.
+    Thread,
+    /// The files are in this namespace of the store.
+    Store(Vec<String>),
+    /// The files are in this folder of the host.
+    Host(String),
+    /// The files are in the embedding program's file backend.
+    Backend,
+}
+
+/// How an execution or a subagent's task ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecutionOutcome {
+    Completed {
+        output: String,
+        /// The output as JSON, if the agent has a `response_format`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        structured: Option<Value>,
+    },
+    Failed {
+        error: ExecutionError,
+    },
+    Cancelled {},
+}

@@ -1,0 +1,181 @@
+//! What follows from a state: the next entry, the effects to run, and when the thread needs a node. Nothing here changes
+//! the state.
+
+use super::batch::CallBatch;
+use super::driver_interface::{DriverEffect, DriverStatus, DueWork};
+use super::execution::{ExecutionStage, ExecutionState};
+use super::frame::AgentFrame;
+use super::state::MachineState;
+use crate::core::journal::{ExecutionOutcome, JournalEntry, JournalFact};
+use crate::core::protocol::{ExecutionError, ExecutionId, FrameId, Timestamp};
+
+impl MachineState {
+    /// Returns the next entry that follows from the state alone, without any effect.
+    pub fn decide(&self, driver: DriverStatus) -> Option<JournalEntry> {
+        if let Some(queued) = self.closable_queued_execution() {
+            return Some(end_entry(queued, queued.closing_outcome.as_ref()?));
+        }
+        let current = self.current_execution()?;
+        if let Some(outcome) = &current.closing_outcome {
+            // Running effects report first, because what a command did before it was stopped belongs in its result.
+            return driver.idle.then(|| self.next_closing_entry(current, outcome));
+        }
+        match current.stage {
+            ExecutionStage::Queued => None,
+            ExecutionStage::Running => self.next_running_entry(current, driver),
+            ExecutionStage::Paused => self.next_paused_entry(current),
+        }
+    }
+
+    /// Returns all the effects that should be running, provided that [`Self::decide`] has no entry to add.
+    pub fn effects(&self) -> Vec<DriverEffect> {
+        let Some(current) = self.current_execution().filter(|current| !current.is_closing()) else { return Vec::new() };
+        match current.stage {
+            ExecutionStage::Queued => vec![DriverEffect::Prepare],
+            ExecutionStage::Paused => Vec::new(),
+            ExecutionStage::Running => {
+                let effects = self.frames.effects(self.now);
+                let is_blocked = effects.is_empty() && self.frames.next_retry_at(self.now).is_none();
+                // A person is asked only when nothing else can go on, so that one resume answers everything.
+                if is_blocked && self.undecided_calls().next().is_some() { vec![DriverEffect::Pause] } else { effects }
+            }
+        }
+    }
+
+    /// Returns whether the thread has work to do now, and which nodes can do that work.
+    pub fn due_work(&self) -> DueWork {
+        let Some(current) = self.current_execution() else { return DueWork::Nothing };
+        if current.is_closing() || self.closable_queued_execution().is_some() {
+            DueWork::ForAnyNode
+        } else if current.stage == ExecutionStage::Paused || self.only_waits_for_retry() {
+            DueWork::Nothing
+        } else {
+            DueWork::ForAgent(current.request.agent.clone())
+        }
+    }
+
+    /// Returns the next time at which there will be an entry to decide or an effect to start, if nothing else happens.
+    pub fn next_wake_time(&self) -> Option<Timestamp> {
+        let current = self.current_execution().filter(|current| !current.is_closing())?;
+        match current.stage {
+            ExecutionStage::Queued => None,
+            ExecutionStage::Running => {
+                current.meter.deadline().into_iter().chain(self.frames.next_retry_at(self.now)).min()
+            }
+            ExecutionStage::Paused => {
+                current.pending_interrupts.iter().filter_map(|interrupt| interrupt.expires_at).min().map(Timestamp)
+            }
+        }
+    }
+
+    /// Returns the entry that a new lease holder writes first, if the last lease holder did not release the thread.
+    pub fn recovery_entry(&self, undoable: bool) -> Option<JournalEntry> {
+        let current = self.current_execution().filter(|current| current.stage != ExecutionStage::Paused)?;
+        Some(JournalEntry::for_main_agent(current.id, JournalFact::Recovered { undoable }))
+    }
+
+    /// Returns the entries that fail an execution without results for its calls. Input that was acknowledged still joins
+    /// the conversation.
+    pub fn forced_end_entries(&self, id: ExecutionId, error: ExecutionError) -> Vec<JournalEntry> {
+        let Some(execution) = self.executions.iter().find(|execution| execution.id == id) else { return Vec::new() };
+        let mut facts = Vec::new();
+        if execution.has_steering_input() {
+            facts.push(JournalFact::Aborted { error: error.clone() });
+            if !execution.has_joined_conversation() {
+                facts.push(JournalFact::InputTaken { steered: execution.requested_at });
+            }
+            facts.extend(
+                execution.steering_queue.iter().map(|input| JournalFact::InputTaken { steered: input.position }),
+            );
+        }
+        facts.push(JournalFact::Ended(ExecutionOutcome::Failed { error }));
+        facts.into_iter().map(|fact| JournalEntry::for_main_agent(id, fact)).collect()
+    }
+
+    /// Returns the entry that rewinds a thread to this state. No open call will run, whatever was decided about it.
+    pub fn rewind_entry(&self) -> JournalEntry {
+        let results = self.batch(FrameId::MAIN).into_iter().flat_map(CallBatch::rewind_results).collect();
+        JournalEntry::without_execution(JournalFact::Rewound { to: self.head, results })
+    }
+
+    /// Returns an execution behind the current one that can end at once. An execution with steering input keeps its place
+    /// in the queue, so that its input joins the conversation in order.
+    fn closable_queued_execution(&self) -> Option<&ExecutionState> {
+        self.executions.iter().skip(1).find(|queued| queued.is_closing() && !queued.has_steering_input())
+    }
+
+    /// Returns whether the execution can do nothing until a model may be asked again.
+    fn only_waits_for_retry(&self) -> bool {
+        let idle_driver = DriverStatus { idle: true, leaving: false, undoable: false };
+        self.frames.next_retry_at(self.now).is_some() && self.effects().is_empty() && self.decide(idle_driver).is_none()
+    }
+
+    /// Closes the open calls, then takes any input, and then ends the execution. Input that was acknowledged joins the
+    /// conversation however the execution ends.
+    fn next_closing_entry(&self, current: &ExecutionState, outcome: &ExecutionOutcome) -> JournalEntry {
+        self.next_frame_entry(current, |frame| frame.batch()?.close_next_call(outcome))
+            .or_else(|| next_input_entry(current))
+            .unwrap_or_else(|| end_entry(current, outcome))
+    }
+
+    fn next_running_entry(&self, current: &ExecutionState, driver: DriverStatus) -> Option<JournalEntry> {
+        let main = self.frames.get(FrameId::MAIN)?;
+        if let Some(error) = self.budget_error(current, main) {
+            return Some(JournalEntry::for_main_agent(current.id, JournalFact::Aborted { error }));
+        }
+        if let Some(entry) = self.next_frame_entry(current, |frame| frame.decide(driver)) {
+            return Some(entry);
+        }
+        if driver.idle
+            && main.batch().is_none()
+            && let Some(entry) = next_input_entry(current)
+        {
+            return Some(entry);
+        }
+        main.outcome().map(|outcome| end_entry(current, outcome))
+    }
+
+    fn next_paused_entry(&self, current: &ExecutionState) -> Option<JournalEntry> {
+        let fact = if self.executions.iter().skip(1).any(|queued| queued.request.drops_pauses) {
+            JournalFact::CancelRequested {}
+        } else {
+            JournalFact::reject_expired(&current.pending_interrupts, self.now)?
+        };
+        Some(JournalEntry::for_main_agent(current.id, fact))
+    }
+
+    /// Returns the error that ends the execution, if it has spent its budget.
+    fn budget_error(&self, current: &ExecutionState, main: &AgentFrame) -> Option<ExecutionError> {
+        // An answer that has arrived is not thrown away, whatever it cost.
+        let has_work_left = main.outcome().is_none() || current.has_steering_input();
+        if has_work_left && let Some(error) = current.meter.token_or_time_limit_error(self.now) {
+            return Some(error);
+        }
+        if main.next_request().is_some() { current.meter.reply_limit_error() } else { None }
+    }
+
+    /// Returns an entry for the first frame for which `next_fact` has a fact. Children are asked before their parents, so
+    /// that no subagent has an open call when its `task` call is closed.
+    fn next_frame_entry(
+        &self,
+        current: &ExecutionState,
+        next_fact: impl Fn(&AgentFrame) -> Option<JournalFact>,
+    ) -> Option<JournalEntry> {
+        self.frames.iter().rev().find_map(|(id, frame)| {
+            let fact = next_fact(frame)?;
+            Some(JournalEntry { execution: Some(current.id), frame: id, fact })
+        })
+    }
+}
+
+/// Returns the entry that adds the next waiting input to the conversation, if the execution has steering input.
+fn next_input_entry(execution: &ExecutionState) -> Option<JournalEntry> {
+    let steering = execution.steering_queue.front()?;
+    // Steering input would make no sense without the request that it follows.
+    let steered = if execution.has_joined_conversation() { steering.position } else { execution.requested_at };
+    Some(JournalEntry::for_main_agent(execution.id, JournalFact::InputTaken { steered }))
+}
+
+fn end_entry(execution: &ExecutionState, outcome: &ExecutionOutcome) -> JournalEntry {
+    JournalEntry::for_main_agent(execution.id, JournalFact::Ended(outcome.clone()))
+}

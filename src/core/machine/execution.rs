@@ -1,0 +1,123 @@
+//! The state of one execution, from its request until it ends.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::budget_meter::BudgetMeter;
+use super::driver_interface::TransitionResult;
+use crate::core::journal::{ExecutionOutcome, ExecutionRequest, InputTurn, PendingInterrupt};
+use crate::core::protocol::{ClientDeclaration, ExecutionError, ExecutionErrorCode, ExecutionId, JournalPosition};
+
+/// An execution fails when this many lease holders in a row have stopped without recording a reply or a result.
+pub(super) const MAX_RECOVERIES: u32 = 5;
+
+/// What the machine knows about an execution that has not ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExecutionState {
+    pub id: ExecutionId,
+    pub request: Arc<ExecutionRequest>,
+    /// The position of the `Requested` entry.
+    pub requested_at: JournalPosition,
+    /// The tools and notes that the client has declared.
+    pub client: Option<Arc<ClientDeclaration>>,
+    pub(super) stage: ExecutionStage,
+    /// How the execution will end, once a cancel or a failure has decided that.
+    pub(super) closing_outcome: Option<ExecutionOutcome>,
+    /// The number of takeovers since the last reply or tool result.
+    pub(super) recoveries: u32,
+    /// Whether the request's input has joined the conversation although the execution never started.
+    pub(super) joined_without_starting: bool,
+    /// The steering input that has not joined the conversation yet, oldest first.
+    pub(super) steering_queue: VecDeque<SteeringInput>,
+    pub(super) meter: BudgetMeter,
+    /// The calls that a person has been asked about, and that are still undecided.
+    pub(super) pending_interrupts: Vec<PendingInterrupt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum ExecutionStage {
+    Queued,
+    Running,
+    Paused,
+}
+
+/// The messages of a `Steered` entry, with the position of that entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct SteeringInput {
+    pub position: JournalPosition,
+    pub messages: Vec<InputTurn>,
+}
+
+impl ExecutionState {
+    pub(super) fn queued(id: ExecutionId, request: Arc<ExecutionRequest>, requested_at: JournalPosition) -> Self {
+        Self {
+            id,
+            request,
+            requested_at,
+            client: None,
+            stage: ExecutionStage::Queued,
+            closing_outcome: None,
+            recoveries: 0,
+            joined_without_starting: false,
+            steering_queue: VecDeque::new(),
+            meter: BudgetMeter::default(),
+            pending_interrupts: Vec::new(),
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.stage != ExecutionStage::Queued
+    }
+
+    /// Returns whether steering input is waiting to join the conversation.
+    pub fn has_steering_input(&self) -> bool {
+        !self.steering_queue.is_empty()
+    }
+
+    /// Returns whether the execution is about to end, so that its effects should be stopped.
+    pub fn is_closing(&self) -> bool {
+        self.closing_outcome.is_some()
+    }
+
+    /// Returns how many tokens are left, or `None` if the budget does not limit tokens.
+    pub fn tokens_left(&self) -> Option<u64> {
+        self.meter.tokens_left()
+    }
+
+    /// Returns the calls that a person has been asked about, and that are still undecided.
+    pub fn pending_interrupts(&self) -> &[PendingInterrupt] {
+        &self.pending_interrupts
+    }
+
+    /// Returns whether the request's input is in the conversation.
+    pub(super) fn has_joined_conversation(&self) -> bool {
+        self.has_started() || self.joined_without_starting
+    }
+
+    /// Decides how the execution will end, unless that is already decided.
+    pub(super) fn close(&mut self, outcome: ExecutionOutcome) {
+        self.closing_outcome.get_or_insert(outcome);
+    }
+
+    pub(super) fn count_recovery(&mut self) {
+        self.recoveries += 1;
+        if self.recoveries >= MAX_RECOVERIES {
+            self.close(crash_loop_outcome());
+        }
+    }
+
+    pub(super) fn change_stage(&mut self, from: ExecutionStage, to: ExecutionStage) -> TransitionResult {
+        if self.stage != from {
+            return Err("the execution is at another stage");
+        }
+        self.stage = to;
+        Ok(())
+    }
+}
+
+pub(super) fn crash_loop_outcome() -> ExecutionOutcome {
+    let message = format!("the server stopped {MAX_RECOVERIES} times during one step of this execution");
+    ExecutionOutcome::Failed { error: ExecutionError::permanent(ExecutionErrorCode::CrashLoop, message) }
+}

@@ -1,0 +1,96 @@
+//! Database errors, classed by whether a retry can help.
+
+use std::time::Duration;
+
+use sqlx::error::DatabaseError;
+use sqlx::postgres::PgDatabaseError;
+
+use crate::core::protocol::{ErrorCode, RequestError};
+
+/// How long to wait for a connection, for a ping, or for another process's write to a SQLite file. After that, the
+/// database counts as unavailable.
+pub(super) const DB_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Data exceptions, constraints, triggers and routines, missing objects or rights, and program limits.
+const PERMANENT_POSTGRES_CLASSES: [&str; 11] = ["09", "22", "23", "27", "2F", "38", "39", "42", "44", "54", "P0"];
+/// A corrupt file, a value that is too big, a constraint or a trigger, and a mismatch of types.
+const PERMANENT_SQLITE_CODES: [u32; 4] = [11, 18, 19, 20];
+/// SQLite has no code of its own for a missing table, column or function.
+const PERMANENT_SQLITE_MESSAGES: [&str; 3] = ["no such table", "no such column", "no such function"];
+const SQLITE_BUSY: u32 = 5;
+
+/// An error from the database, or from the bucket that holds the contents of files.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DbError {
+    /// A transient error of the database. A retry may help.
+    #[error("the database is not available: {0}")]
+    Unavailable(String),
+    /// A permanent error, such as a trigger or a constraint that rejects the write.
+    #[error("the database refused a statement: {0}")]
+    Refused(String),
+    /// A stored value cannot be decoded.
+    #[error("the database holds what this version of Holdfast cannot read: {0}")]
+    Unreadable(String),
+    /// A transient error of the bucket. A retry may help.
+    #[error("the bucket is not available: {0}")]
+    BucketUnavailable(String),
+    /// The contents of a file are not where the database says they are.
+    #[error("{0}")]
+    ContentsLost(String),
+}
+
+impl DbError {
+    /// Returns the error for a database that did not answer in time.
+    pub fn no_answer() -> Self {
+        Self::Unavailable("it does not answer".into())
+    }
+}
+
+impl From<sqlx::Error> for DbError {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) => Self::Unreadable(error.to_string()),
+            sqlx::Error::Database(ref cause) if is_permanent(cause.as_ref()) => Self::Refused(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<serde_json::Error> for DbError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<DbError> for RequestError {
+    fn from(error: DbError) -> Self {
+        match error {
+            DbError::Unavailable(_) | DbError::BucketUnavailable(_) => {
+                tracing::warn!(%error, "a request failed");
+                Self::new(ErrorCode::Unavailable, format!("{error}; try again"))
+            }
+            DbError::Refused(_) | DbError::Unreadable(_) | DbError::ContentsLost(_) => Self::internal(error),
+        }
+    }
+}
+
+/// Only errors that blame the statement or its data are permanent. An unknown error counts as transient, because
+/// waiting loses no work.
+fn is_permanent(error: &(dyn DatabaseError + 'static)) -> bool {
+    if let Some(error) = error.try_downcast_ref::<PgDatabaseError>() {
+        return PERMANENT_POSTGRES_CLASSES.iter().any(|class| error.code().starts_with(class));
+    }
+    primary_sqlite_code(error).is_some_and(|code| PERMANENT_SQLITE_CODES.contains(&code))
+        || PERMANENT_SQLITE_MESSAGES.iter().any(|start| error.message().starts_with(start))
+}
+
+/// Returns whether SQLite gave up waiting for another process's lock.
+pub(super) fn is_sqlite_busy(error: &sqlx::Error) -> bool {
+    error.as_database_error().and_then(primary_sqlite_code) == Some(SQLITE_BUSY)
+}
+
+/// sqlx reports SQLite's extended code, whose low byte is the primary code.
+fn primary_sqlite_code(error: &(dyn DatabaseError + 'static)) -> Option<u32> {
+    let extended: u32 = error.code()?.parse().ok()?;
+    Some(extended & 0xff)
+}

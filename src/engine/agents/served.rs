@@ -1,0 +1,262 @@
+//! Builds an agent that this node serves, by joining its definition to a model, tools, a shell and a view of the host.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jsonschema::Validator;
+
+use crate::agent::{
+    AgentDefinition, BadSetting, Isolation, McpServerConfig, ModelConfig, MountBacking, PermissionMode, SandboxConfig,
+    SkillSourceLocation,
+};
+use crate::extension::DynExecutor;
+use crate::files::{AgentFileView, DiskLayout};
+use crate::mcp;
+use crate::model::ModelChain;
+use crate::remote::RemoteAgentClient;
+use crate::sandbox::shell::{RemoteShell, Shell, ShellUnavailable};
+use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
+use crate::tools::{self, ToolProvider};
+
+/// Why an agent cannot be served.
+#[derive(Debug, thiserror::Error)]
+#[error("{agent}: {setting}")]
+pub struct AgentSetupError {
+    /// The path of the agent's file, or the agent's name if it has no file.
+    agent: String,
+    setting: BadSetting,
+}
+
+impl AgentSetupError {
+    /// Returns a function that attributes a bad setting to this agent.
+    pub fn of(definition: &AgentDefinition) -> impl FnOnce(BadSetting) -> Self + use<> {
+        let agent = definition.file.as_ref().map_or_else(|| definition.name.clone(), |file| file.display().to_string());
+        |setting| Self { agent, setting }
+    }
+}
+
+/// The result of opening an agent's shell. It is `Ok(None)` if the agent needs no shell.
+type OpenShellResult = Result<Option<Arc<Shell>>, Arc<ShellUnavailable>>;
+
+/// A main agent or a subagent that is ready to run on this node.
+pub struct ServedAgent {
+    /// The definition's subagents have been moved to the `subagents` field.
+    pub definition: Arc<AgentDefinition>,
+    pub file_view: AgentFileView,
+    pub tool_provider: ToolProvider,
+    pub shell: OpenShellResult,
+    /// The embedding program's executor, which runs `execute` in place of a shell. It is set only if the agent offers
+    /// that tool.
+    pub(crate) executor: Option<Arc<dyn DynExecutor>>,
+    pub model: Arc<ModelChain>,
+    pub remotes: Arc<[RemoteAgentClient]>,
+    pub response_format: Option<Arc<Validator>>,
+    /// Whether restoring the thread's files undoes everything that a call of this agent or its subagents can do in the
+    /// sandbox. A call that has a network is never undone, whatever this field says.
+    pub undoable: bool,
+    subagents: BTreeMap<String, Arc<Self>>,
+}
+
+/// The parts that a main agent and its subagents share wherever their settings are equal.
+#[derive(Default)]
+struct SharedAgentParts {
+    models: Vec<(ModelConfig, Arc<ModelChain>)>,
+    shells: Vec<(SandboxConfig, OpenShellResult)>,
+    servers: Vec<(Vec<McpServerConfig>, Arc<mcp::McpServerPool>)>,
+}
+
+impl SharedAgentParts {
+    fn model(&mut self, definition: &AgentDefinition) -> Result<Arc<ModelChain>, BadSetting> {
+        let create = || ModelChain::new(&definition.model, definition.code.provider.clone()).map(Arc::new);
+        // A custom provider is never shared, because equal settings do not make two providers the same.
+        if definition.code.provider.is_some() {
+            return create();
+        }
+        get_or_create(&mut self.models, &definition.model, create)
+    }
+
+    fn mcp_servers(&mut self, definition: &AgentDefinition) -> Result<Arc<mcp::McpServerPool>, BadSetting> {
+        let configs = &definition.mcp_servers;
+        get_or_create(&mut self.servers, configs, || mcp::McpServerPool::new(configs).map(Arc::new))
+    }
+
+    fn shell(&mut self, definition: &AgentDefinition, layout: &DiskLayout) -> Result<OpenShellResult, BadSetting> {
+        let config = &definition.sandbox;
+        let has_commands = !definition.tools.is_empty() || !definition.catalog.is_empty() || offers_execute(definition);
+        if definition.code.executor.is_some() || !config.shell || !has_commands {
+            return Ok(Ok(None));
+        }
+        get_or_create(&mut self.shells, config, || open_shell(config, layout))
+    }
+}
+
+fn get_or_create<K: Clone + PartialEq, V: Clone>(
+    cache: &mut Vec<(K, V)>,
+    key: &K,
+    create: impl FnOnce() -> Result<V, BadSetting>,
+) -> Result<V, BadSetting> {
+    if let Some((_, value)) = cache.iter().find(|(known, _)| known == key) {
+        return Ok(value.clone());
+    }
+    create().inspect(|value| cache.push((key.clone(), value.clone())))
+}
+
+impl ServedAgent {
+    /// Builds the agent, checks everything that can be checked without a request, and tests the sandbox. This function
+    /// blocks.
+    pub fn open(definition: AgentDefinition, layout: Arc<DiskLayout>) -> Result<Self, AgentSetupError> {
+        let to_setup_error = AgentSetupError::of(&definition);
+        Self::assemble(definition, &layout, &mut SharedAgentParts::default()).map_err(to_setup_error)
+    }
+
+    fn assemble(
+        mut definition: AgentDefinition,
+        layout: &Arc<DiskLayout>,
+        shared: &mut SharedAgentParts,
+    ) -> Result<Self, BadSetting> {
+        let model = shared.model(&definition)?;
+        let mcp = shared.mcp_servers(&definition)?;
+        let may_execute = definition.sandbox.shell && offers_execute(&definition);
+        let executor = if may_execute { definition.code.executor.clone() } else { None };
+        let shell = shared.shell(&definition, layout)?;
+        let usable_shell = shell.as_ref().ok().and_then(Option::as_deref);
+        let offline = usable_shell.map_or(Ok(None), |shell| check_network(&definition, shell))?;
+        let sees_images = model.sees_images();
+        let context_window = model.context_window();
+        let remotes: Arc<[_]> = definition.remotes.iter().map(RemoteAgentClient::new).collect::<Result<_, _>>()?;
+        let tool_provider = ToolProvider::new(
+            &definition,
+            tools::ToolProviderOptions {
+                has_shell: usable_shell.is_some() || executor.is_some(),
+                offline_reason: offline,
+                sees_images,
+                context_window,
+                packs_folder: layout.packs_folder(),
+                mcp,
+                remotes: remotes.clone(),
+            },
+        );
+        tool_provider.check_size(&definition)?;
+        let response_format = definition.response_format.as_ref().map(jsonschema::validator_for).transpose();
+        let response_format =
+            response_format.map_err(|error| BadSetting::new("response_format", error.to_string()))?.map(Arc::new);
+
+        let children = std::mem::take(&mut definition.subagents);
+        let definition = Arc::new(definition);
+        let view = AgentFileView::new(definition.clone(), layout.clone())?;
+        view.check(usable_shell)?;
+        if executor.is_some() {
+            let writable = definition.mounts.get(AgentPath::workspace().as_str()).is_some_and(|mount| mount.writable);
+            RemoteShell::check(&view.permissions, &definition.sandbox.network, writable)?;
+        }
+        let mut subagents = BTreeMap::new();
+        for child in children {
+            let name = child.name.clone();
+            let in_subagent =
+                |setting: BadSetting| BadSetting::new(format!("subagents.{name}.{}", setting.key), setting.message);
+            check_auto_approve(&definition, &child).map_err(in_subagent)?;
+            let subagent = Self::assemble(child, layout, shared).map_err(in_subagent)?;
+            subagents.insert(name, Arc::new(subagent));
+        }
+        let undoable = !can_change_host(&definition, usable_shell) && subagents.values().all(|child| child.undoable);
+        Ok(Self {
+            definition,
+            file_view: view,
+            tool_provider,
+            shell,
+            executor,
+            model,
+            remotes,
+            response_format,
+            undoable,
+            subagents,
+        })
+    }
+
+    /// Returns the subagent that this path of names leads to. An empty path leads to this agent.
+    pub fn find<'a>(self: &'a Arc<Self>, names: &[String]) -> Option<&'a Arc<Self>> {
+        names.iter().try_fold(self, |agent, name| agent.subagents.get(name))
+    }
+
+    pub fn subagents(&self) -> impl Iterator<Item = &Arc<Self>> {
+        self.subagents.values()
+    }
+
+    pub fn shell(&self) -> Option<&Arc<Shell>> {
+        self.shell.as_ref().ok()?.as_ref()
+    }
+
+    pub fn has_execute(&self) -> bool {
+        self.executor.is_some() || (self.shell().is_some() && offers_execute(&self.definition))
+    }
+
+    /// Returns a sandbox with the agent's permissions and shell.
+    pub fn sandbox(&self, mounts: Vec<Mount>) -> Sandbox {
+        Sandbox::new(Mounts::new(mounts), self.shell().cloned()).with_permissions(self.file_view.permissions.clone())
+    }
+
+    /// Returns a sandbox for the thread's owner. No permission rules apply, and all of the thread's own mounts are
+    /// writable except for the mount of oversized results.
+    pub fn owners_sandbox(&self, mut mounts: Vec<Mount>) -> Sandbox {
+        mounts.iter_mut().for_each(|mount| mount.writable |= mount.thread_owned && mount.at != AgentPath::results());
+        Sandbox::new(Mounts::new(mounts), self.shell().cloned())
+    }
+}
+
+/// Refuses a subagent whose `auto_approve` would skip an approval that its parent's permissions require.
+fn check_auto_approve(parent: &AgentDefinition, subagent: &AgentDefinition) -> Result<(), BadSetting> {
+    let mut rules = parent.inherited_permissions.iter().flatten().chain(&parent.permissions);
+    if subagent.auto_approve && !parent.auto_approve && rules.any(|rule| rule.mode == PermissionMode::Interrupt) {
+        return Err(BadSetting::new(
+            "auto_approve",
+            "it would lift an `interrupt` rule of its parent's; set `interrupt_on` instead",
+        ));
+    }
+    Ok(())
+}
+
+fn offers_execute(definition: &AgentDefinition) -> bool {
+    definition.deep_agent && !definition.supervisor
+}
+
+/// An isolation tier that was asked for by name must work. With `auto`, a failure only leaves the agent without a
+/// shell.
+fn open_shell(config: &SandboxConfig, layout: &DiskLayout) -> Result<OpenShellResult, BadSetting> {
+    match Shell::open(config, &layout.private_paths()) {
+        Err(reason) if config.isolation != Isolation::Auto => {
+            Err(BadSetting::new("sandbox.isolation", reason.to_string()))
+        }
+        shell => Ok(shell.map(|shell| Some(Arc::new(shell))).map_err(Arc::new)),
+    }
+}
+
+/// Checks that the agent's commands can have a network. If they cannot, that is an error, unless only the catalog or a
+/// bundled tool needs a network. In that case the reason is returned.
+fn check_network(definition: &AgentDefinition, shell: &Shell) -> Result<Option<String>, BadSetting> {
+    let AgentDefinition { sandbox, tools, catalog, .. } = definition;
+    let tool_networks =
+        tools.iter().chain(catalog).filter(|tool| !tool.is_bundled()).filter_map(|tool| tool.network.as_ref());
+    let wanted = tool_networks.chain([&sandbox.network]).find(|network| !network.is_empty());
+    // Nearly every agent has the bundled tools, so a real network test for their sake would slow every start.
+    let checked = wanted.map_or_else(|| shell.check_tier_for_network(), |network| shell.check_network(network));
+    let Err(reason) = checked else { return Ok(None) };
+    if !sandbox.network.is_empty() {
+        return Err(BadSetting::new("sandbox.network", format!("{reason}. Remove the key, or see docs/sandbox.md")));
+    }
+    match tools.iter().find(|tool| tool.needs_network() && !tool.is_bundled()) {
+        Some(tool) => Err(BadSetting::new(
+            format!("tools.{}.network", tool.spec.name),
+            format!("{reason}. Move the tool to `catalog`, or see docs/sandbox.md"),
+        )),
+        None => Ok(Some(reason)),
+    }
+}
+
+/// Returns whether a call can change something that restoring the thread's files does not undo.
+fn can_change_host(definition: &AgentDefinition, shell: Option<&Shell>) -> bool {
+    let AgentDefinition { mounts, skills, code, .. } = definition;
+    code.backend.is_some()
+        || shell.is_some_and(|shell| shell.isolation() == Isolation::None)
+        || mounts.values().any(|mount| mount.writable && matches!(mount.backing, MountBacking::Host(_)))
+        || skills.iter().any(|source| matches!(source.location, SkillSourceLocation::Host { writable: true, .. }))
+}

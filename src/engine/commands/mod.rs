@@ -1,0 +1,34 @@
+//! The commands, which are the only way to change anything.
+//!
+//! A command is a plain struct that is passed to [`Engine::execute`](super::Engine::execute). It validates itself, so every
+//! API gets the same checks, and it commits in one transaction, so it takes effect whole or not at all.
+
+mod cancel;
+mod cleanup;
+mod context;
+mod fork;
+mod input;
+mod limits;
+mod resume;
+mod retry;
+mod rewind;
+mod runner;
+mod start;
+mod steer;
+mod store;
+mod threads;
+mod write_files;
+
+pub use cancel::{Cancel, CancelPause, CancelRun};
+pub use cleanup::{DeleteExpiredThread, DeleteRuns, DeleteTemporaryThread};
+pub use context::{AcceptedExecution, Command, CommandContext};
+pub use fork::{Fork, ForkRequest};
+pub use input::check_message;
+pub use resume::{Resume, ResumeOptions};
+pub use retry::Retry;
+pub use rewind::Rewind;
+pub use runner::TakeOverThread;
+pub use start::{CheckStart, EarlierPausePolicy, Start, StartOptions};
+pub use store::{DeleteStoreItem, NewStoreItem, PutStoreItem, StorePrecondition};
+pub use threads::{CreateThread, DeleteThread, NewThread, PatchThread};
+pub use write_files::{DeleteFile, FileEdit, UploadFile, WriteFiles};

@@ -1,0 +1,108 @@
+//! Takes a thread back to an earlier checkpoint. A rewind appends an entry, and changes nothing that was stored.
+
+use super::context::NewJournalEntries;
+use super::{Command, CommandContext};
+use crate::core::journal::{FileTreeChange, JournalEntry, MountLocation};
+use crate::core::machine::DueWork;
+use crate::core::protocol::{BranchedThread, ErrorCode, JournalPosition, Owner, RequestError, ThreadId};
+use crate::db::{DbConnection, DbError, ThreadKey, ThreadRow};
+use crate::engine::queries::{ThreadPosition, no_such_thread};
+use crate::engine::replay::replay;
+use crate::task::run_blocking;
+
+/// A rewind starts again if an upload has come between its reading and its writing.
+const MAX_TRIES: usize = 5;
+
+/// Takes a thread that has no unfinished execution back to one of its checkpoints.
+pub struct Rewind {
+    pub owner: Owner,
+    pub thread_id: ThreadId,
+    pub checkpoint_id: String,
+}
+
+impl Command for Rewind {
+    type Output = BranchedThread;
+
+    async fn execute(self, context: &CommandContext) -> Result<BranchedThread, RequestError> {
+        let Self { owner, thread_id, checkpoint_id } = self;
+        let threads = &context.queries.threads;
+        let target = threads.locate(&owner, &thread_id, Some(&checkpoint_id)).await?;
+        for _ in 0..MAX_TRIES {
+            let rewind = PreparedRewind::to(context, &owner, &thread_id, target).await?;
+            let mut transaction = context.db.begin().await?;
+            let mut conn = transaction.conn();
+            let thread = conn.lock_thread(&owner, &thread_id).await?.filter(|row| row.key == rewind.thread);
+            let thread = thread.ok_or_else(|| no_such_thread(&thread_id))?;
+            if let Some(active) = conn.unfinished_executions(thread.key).await?.first() {
+                let detail = format!("thread {thread_id} is busy with execution {}; cancel it, or fork", active.id);
+                return Err(RequestError::new(ErrorCode::ThreadBusy, detail));
+            }
+            if rewind.starts_at_head_of(&thread) {
+                let entries = vec![rewind.insert_changes(&mut conn).await?];
+                let entries =
+                    NewJournalEntries { thread: thread.key, head: thread.head, entries, due: DueWork::Nothing };
+                context.commit(transaction, entries).await?;
+                return Ok(branched(context, threads.row(&owner, &thread_id).await?, thread.head.plus(1)));
+            }
+        }
+        Err(RequestError::new(ErrorCode::ThreadBusy, format!("thread {thread_id} keeps changing; try again")))
+    }
+}
+
+/// A rewind that has been worked out before the thread is locked. It is valid only while nobody appends.
+pub(super) struct PreparedRewind {
+    thread: ThreadKey,
+    /// The thread's last entry as the rewind was worked out.
+    head: JournalPosition,
+    entry: JournalEntry,
+    /// The changes that take the thread's files back.
+    changes: Vec<FileTreeChange>,
+}
+
+impl PreparedRewind {
+    pub async fn to(
+        context: &CommandContext,
+        owner: &Owner,
+        thread_id: &ThreadId,
+        target: ThreadPosition,
+    ) -> Result<Self, RequestError> {
+        let now = context.queries.threads.row(owner, thread_id).await?;
+        if target.thread != Some(now.key) {
+            return Err(no_such_thread(thread_id));
+        }
+        let past = ThreadRow { head: target.position(), ..now.clone() };
+        let entry = rewind_entry(context, &past).await?;
+        let past_files = context.files.tree(&past).await?;
+        let present_files = context.files.tree(&now).await?;
+        let changes = run_blocking(move || present_files.changes_to(&past_files)).await;
+        Ok(Self { thread: now.key, head: now.head, entry, changes })
+    }
+
+    pub fn starts_at_head_of(&self, thread: &ThreadRow) -> bool {
+        self.thread == thread.key && self.head == thread.head
+    }
+
+    /// Stores the changes to the files, and returns the entry, which must be the next one that is appended.
+    pub async fn insert_changes(self, conn: &mut DbConnection<'_>) -> Result<JournalEntry, DbError> {
+        conn.insert_changes(self.thread, self.head.plus(1), &self.changes).await?;
+        Ok(self.entry)
+    }
+}
+
+/// Returns the entry that makes a thread go on from the row's `head`.
+pub(super) async fn rewind_entry(context: &CommandContext, past: &ThreadRow) -> Result<JournalEntry, DbError> {
+    Ok(replay(&context.db, past.key, past.head).await?.rewind_entry())
+}
+
+/// Describes a thread after the rewind at `rewound_at`, with the mounts that no rewind can take back.
+pub(super) fn branched(context: &CommandContext, row: ThreadRow, rewound_at: JournalPosition) -> BranchedThread {
+    let agent = context.agents.choose(row.thread.agent.as_deref()).ok();
+    let mounts = agent.map(|agent| agent.file_view.known_topology(&row.context).0).unwrap_or_default();
+    let unchanged =
+        mounts.into_iter().filter(|(path, place)| *place != MountLocation::Thread && !path.starts_with("/holdfast/"));
+    BranchedThread {
+        thread: row.thread,
+        checkpoint_id: rewound_at.checkpoint_id(),
+        unchanged_mounts: unchanged.map(|(path, _)| path).collect(),
+    }
+}

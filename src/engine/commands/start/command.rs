@@ -1,0 +1,302 @@
+//! The transaction that starts an execution.
+
+use std::sync::Arc;
+
+use super::busy::ExecutionsAhead;
+use super::validated::{IdempotencyCheck, ValidatedRequest};
+use crate::core::journal::{JournalEntry, JournalFact};
+use crate::core::protocol::{
+    ErrorCode, ExecutionId, Metadata, OnBusy, Owner, RequestError, StartRequest, check_metadata_size, check_storable,
+};
+use crate::db::{
+    DbConnection, DbError, EarlierIdempotentStart, NewExecution, NewRunRow, ScheduleFiring, ThreadRow, Transaction,
+};
+use crate::engine::ServedAgent;
+use crate::engine::authorization::with_user_id;
+use crate::engine::commands::context::{NewJournalEntries, refuse};
+use crate::engine::commands::rewind::PreparedRewind;
+use crate::engine::commands::runner::become_runner;
+use crate::engine::commands::steer::steer;
+use crate::engine::commands::{AcceptedExecution, Command, CommandContext, EarlierPausePolicy, StartOptions};
+use crate::engine::events::WatchRange;
+use crate::engine::queries::ThreadPosition;
+use crate::files::PendingChunks;
+use crate::files::snapshot::FileTree;
+use crate::task::run_blocking;
+
+/// Starts an execution, and makes its thread if that does not exist. With `on_busy: steer`, an execution that is under way
+/// gets the input instead.
+pub struct Start {
+    pub owner: Owner,
+    pub request: StartRequest,
+    pub options: StartOptions,
+}
+
+impl Start {
+    pub fn new(owner: Owner, request: StartRequest) -> Self {
+        Self { owner, request, options: StartOptions::default() }
+    }
+}
+
+impl Command for Start {
+    type Output = AcceptedExecution;
+
+    async fn execute(self, context: &CommandContext) -> Result<AcceptedExecution, RequestError> {
+        PreparedStart::of(self, context).await?.commit(context).await
+    }
+}
+
+/// A start with all the slow work done, so that the thread's lock is held only briefly.
+struct PreparedStart {
+    id: ExecutionId,
+    owner: Owner,
+    request: ValidatedRequest,
+    options: StartOptions,
+    rewind: Option<PreparedRewind>,
+    /// The thread's files, for its quota. Files that come in meanwhile are checked as the execution starts.
+    tree: FileTree,
+    chunks: PendingChunks,
+}
+
+struct LockedThread {
+    row: ThreadRow,
+    is_new: bool,
+}
+
+impl PreparedStart {
+    async fn of(start: Start, context: &CommandContext) -> Result<Self, RequestError> {
+        let Start { owner, request, mut options } = start;
+        // A schedule has a size limit of its own, and what it has stored must go on firing.
+        if options.firing.is_none() {
+            check_metadata_size("metadata", &options.labels)?;
+            check_storable("metadata", &options.thread_metadata)?;
+        }
+        let key = options.idempotency_key.take();
+        let allow_empty_input = options.allow_empty_input;
+        let mut request = run_blocking(move || ValidatedRequest::of(request, key, allow_empty_input)).await?;
+        let threads = &context.queries.threads;
+        let rewind = match options.rewind_to {
+            Some(target) => Some(PreparedRewind::to(context, &owner, &request.thread_id, target).await?),
+            None => None,
+        };
+        let mut tree = FileTree::default();
+        if !request.files.contents.is_empty()
+            && let Some(row) = threads.find_row(&owner, &request.thread_id).await?
+        {
+            tree = context.files.tree(&row).await?;
+        }
+        let chunks = PendingChunks::of(&context.contents, std::mem::take(&mut request.files.chunks)).await?;
+        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, tree, chunks })
+    }
+
+    async fn commit(mut self, context: &CommandContext) -> Result<AcceptedExecution, RequestError> {
+        let mut transaction = context.db.begin().await?;
+        let mut conn = transaction.conn();
+        if let Some(IdempotencyCheck { key, request_digest }) = &self.request.idempotency
+            && let Some(earlier) =
+                conn.take_idempotency_key(&self.owner, key, request_digest.as_bytes(), self.id).await?
+        {
+            // The earlier start may be in this commit's group, so the caller must not hear of it before the commit.
+            transaction.commit().await?;
+            return repeat_earlier_start(context, &self.owner, earlier).await;
+        }
+
+        let thread = self.lock_or_create_thread(context, &mut conn).await?;
+        if !self.meets_expectations(&mut conn, &thread.row).await? {
+            let detail = format!("thread {} is busy: another request has brought this input", self.request.thread_id);
+            return refuse(transaction, RequestError::new(ErrorCode::ThreadBusy, detail)).await;
+        }
+        let agent = context.agents.choose(self.request.agent.as_deref().or(thread.row.thread.agent.as_deref()))?;
+        let ahead = if thread.is_new {
+            ExecutionsAhead::default()
+        } else {
+            ExecutionsAhead::read(&mut conn, thread.row.key).await?
+        };
+        // The results of a client's tools may never come, so new input closes those calls. A schedule's input is no sign
+        // that the person has gone on without them.
+        if self.options.firing.is_none() && ahead.only_wait_for_client(&mut conn, &self.owner).await? {
+            self.request.on_busy = OnBusy::Interrupt;
+        }
+        match ahead.active() {
+            Some(active) if self.request.on_busy == OnBusy::Steer => {
+                self.steer(context, transaction, &thread.row, active).await
+            }
+            _ => self.request_execution(context, transaction, thread, agent, ahead).await,
+        }
+    }
+
+    async fn lock_or_create_thread(
+        &self,
+        context: &CommandContext,
+        conn: &mut DbConnection<'_>,
+    ) -> Result<LockedThread, RequestError> {
+        let id = &self.request.thread_id;
+        // A new thread is made with the agent that it is likely to get, which saves an update.
+        let agent =
+            context.agents.choose(self.request.agent.as_deref()).ok().map(|agent| agent.definition.name.as_str());
+        loop {
+            if let Some(row) = conn.lock_thread(&self.owner, id).await? {
+                return Ok(LockedThread { row, is_new: false });
+            }
+            if let Some(row) = conn.create_thread(&self.owner, id, agent, &Metadata::new()).await? {
+                return Ok(LockedThread { row, is_new: true });
+            }
+        }
+    }
+
+    async fn meets_expectations(&mut self, conn: &mut DbConnection<'_>, thread: &ThreadRow) -> Result<bool, DbError> {
+        if self.options.expect_head.is_some_and(|head| head != ThreadPosition::head_of(thread)) {
+            return Ok(false);
+        }
+        let Some(known) = &mut self.options.expect_new_messages else { return Ok(true) };
+        known.catch_up(conn, thread).await?;
+        Ok(!self.request.input.iter().any(|message| known.has_message(&message.id)))
+    }
+
+    /// Hands the input to the active execution.
+    async fn steer(
+        self,
+        context: &CommandContext,
+        mut transaction: Transaction,
+        thread: &ThreadRow,
+        active: ExecutionId,
+    ) -> Result<AcceptedExecution, RequestError> {
+        let Self { id, owner, request, options, .. } = self;
+        let mut conn = transaction.conn();
+        let active = conn.execution(&owner, active).await?;
+        let active = active.ok_or_else(|| RequestError::internal("an unfinished execution has no row"))?;
+        let brings_only_input = request.files.contents.is_empty()
+            && request.metadata.is_empty()
+            && request.budget.is_unlimited()
+            && request.webhook.is_none()
+            && request.agent.is_none_or(|agent| agent == active.execution.agent)
+            && request.context.is_none_or(|given| repeats_context(&owner, given, thread.context.clone()));
+        if !brings_only_input {
+            let detail = format!(
+                "thread {} is busy, and a request that steers brings only input, and no files, metadata, limits, webhook, \
+                 or other agent or context",
+                request.thread_id
+            );
+            return Err(RequestError::new(ErrorCode::ThreadBusy, detail));
+        }
+        record_firing(&mut conn, options.firing, active.execution.id).await?;
+        conn.move_idempotency_key(id, active.execution.id).await?;
+        steer(context, transaction, &active, request.input).await
+    }
+
+    /// Appends the request for a new execution, after any rewind or cancels that make way for it.
+    async fn request_execution(
+        self,
+        context: &CommandContext,
+        mut transaction: Transaction,
+        thread: LockedThread,
+        agent: &ServedAgent,
+        mut ahead: ExecutionsAhead,
+    ) -> Result<AcceptedExecution, RequestError> {
+        let Self { id, owner, request, options, rewind, tree, chunks } = self;
+        let LockedThread { row: mut thread, is_new } = thread;
+        let mut conn = transaction.conn();
+        let agent_name = agent.definition.name.as_str();
+        let given_context = request.context.clone().unwrap_or_else(|| thread.context.clone());
+        let mut stored = request.for_agent(&owner, agent, given_context, context.contents.options().quota, &tree)?;
+        let webhook = request.webhook.as_deref().map(|given| context.outbox.resolve(given, agent_name)).transpose()?;
+        stored.budget.max_replies = options.max_replies;
+        update_thread(&mut conn, &mut thread, agent_name, &stored.context, options.thread_metadata).await?;
+
+        let mut entries = Vec::new();
+        if let Some(rewind) = rewind {
+            if !rewind.starts_at_head_of(&thread) || !ahead.is_empty() {
+                let detail = format!(
+                    "thread {} is busy: it changed while it was being taken back; try again",
+                    request.thread_id
+                );
+                return Err(RequestError::new(ErrorCode::ThreadBusy, detail));
+            }
+            entries.push(rewind.insert_changes(&mut conn).await?);
+        } else if let EarlierPausePolicy::CancelIfSeen { checkpoint } = options.pauses_ahead {
+            stored.drops_pauses = ahead.cancel_seen_pause(&mut conn, &owner, thread.key, checkpoint).await?;
+        }
+        let (cancels, due) = ahead.make_way(request.on_busy, agent_name, &request.thread_id)?;
+        entries.extend(cancels);
+        // Any server may run a new thread, so only a terminal has to mark it.
+        if !is_new || !context.scheduler.runner().is_server() {
+            become_runner(context, &mut conn, thread.key, &request.thread_id, agent_name).await?;
+        }
+        chunks.commit(&mut conn, thread.key).await?;
+        entries.push(JournalEntry::for_main_agent(id, JournalFact::Requested(Arc::new(stored))));
+        let requested_at = thread.head.plus(entries.len());
+        entries
+            .extend(options.client.map(|client| JournalEntry::for_main_agent(id, JournalFact::ClientDeclared(client))));
+
+        let metadata = &request.metadata;
+        let execution =
+            NewExecution { id, owner: &owner, thread: thread.key, agent: agent_name, metadata, requested_at };
+        conn.create_execution(execution).await?;
+        // The append makes the row of a run that has nothing of its own.
+        if !options.labels.is_empty() || options.temporary_thread {
+            let run = NewRunRow::first(thread.key, id, requested_at, &options.labels);
+            conn.create_run(NewRunRow { temporary: options.temporary_thread, ..run }).await?;
+        }
+        context.set_webhook(&mut conn, id, agent_name, webhook).await?;
+        record_firing(&mut conn, options.firing, id).await?;
+        let entries = NewJournalEntries { thread: thread.key, head: thread.head, entries, due };
+        Ok(context.commit(transaction, entries).await?.accept(id, requested_at))
+    }
+}
+
+/// Answers a start whose idempotency key has been used before. The events begin with the earlier request, and go past the
+/// pauses that have been answered since.
+async fn repeat_earlier_start(
+    context: &CommandContext,
+    owner: &Owner,
+    earlier: EarlierIdempotentStart,
+) -> Result<AcceptedExecution, RequestError> {
+    let EarlierIdempotentStart { execution, is_same_request } = earlier;
+    if !is_same_request {
+        let detail = format!("this Idempotency-Key started execution {execution} with another body; use a new key");
+        return Err(RequestError::new(ErrorCode::IdempotencyKeyReused, detail));
+    }
+    let executions = &context.queries.executions;
+    let row = executions.row(owner, execution).await?;
+    let range = WatchRange { after: row.requested_at.previous(), pauses_from: Some(row.changed_at) };
+    Ok(AcceptedExecution { execution, watch: executions.subscribe(&row, range).await? })
+}
+
+/// Whether the given context changes nothing. The thread's context has its defaults filled in, so it may hold more.
+fn repeats_context(owner: &Owner, given: Metadata, of_thread: Metadata) -> bool {
+    let of_thread = with_user_id(owner, of_thread);
+    with_user_id(owner, given).iter().all(|(name, value)| of_thread.get(name) == Some(value))
+}
+
+/// Stores the agent and the context with the thread, for later requests that name neither, and adds to its metadata.
+async fn update_thread(
+    conn: &mut DbConnection<'_>,
+    row: &mut ThreadRow,
+    agent: &str,
+    context: &Metadata,
+    mut added_metadata: Metadata,
+) -> Result<(), DbError> {
+    let is_unchanged = row.thread.agent.as_deref() == Some(agent)
+        && row.context == *context
+        && added_metadata.iter().all(|(name, value)| row.thread.metadata.get(name) == Some(value));
+    if is_unchanged {
+        return Ok(());
+    }
+    row.thread.agent = Some(agent.to_owned());
+    row.context = context.clone();
+    row.thread.metadata.append(&mut added_metadata);
+    conn.update_thread(row).await
+}
+
+async fn record_firing(
+    conn: &mut DbConnection<'_>,
+    firing: Option<ScheduleFiring>,
+    execution: ExecutionId,
+) -> Result<(), RequestError> {
+    match firing {
+        Some(firing) if !conn.record_firing(firing, Ok(execution)).await? => {
+            Err(RequestError::new(ErrorCode::PreconditionFailed, "the schedule has moved on"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,183 @@
+//! Commits the outcomes of effects in one transaction, together with the machine's decisions, the changes to files and
+//! the webhook deliveries.
+
+use std::time::Instant;
+
+use super::log::log_entry;
+use super::pending_commit::PendingCommit;
+use super::state::{Driver, DriverError};
+#[cfg(test)]
+use super::tests::{CommitMoment, inject_fault};
+use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
+use crate::core::machine::{DriverStatus, DueWork, ExecutionState, InvalidTransition};
+use crate::core::protocol::{JournalPosition, Timestamp};
+use crate::db::{AppendOutcome, CommitId, DbError, LeaseHolderAppend, retry_until_available};
+use crate::files::CapturedChanges;
+use crate::files::StoreConflict;
+use crate::files::workspace::CommittedChanges;
+
+/// Whether the driver still holds the thread's lease after a successful commit.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LeaseAfterCommit {
+    Held,
+    Released,
+}
+
+/// How the database answered a commit. Only `Committed` has written anything.
+enum CommitOutcome {
+    Committed,
+    /// Another writer appended to the journal first.
+    LostRace,
+    /// Another node holds the lease, or the thread was deleted.
+    LeaseLost,
+    /// The store writes at these indexes found that their items had changed.
+    StoreConflicts(Vec<usize>),
+}
+
+/// Entries that have been applied to the driver's state, but are not yet in the journal.
+struct PlannedCommit {
+    /// The journal's head before these entries.
+    after: JournalPosition,
+    entries: Vec<RecordedEntry>,
+    releases_lease: bool,
+}
+
+impl Driver {
+    /// Records the pending outcomes and all that the machine decides from them. Plans the commit again after each lost
+    /// race or store conflict.
+    pub(super) async fn commit(&mut self, mut pending: PendingCommit) -> Result<LeaseAfterCommit, DriverError> {
+        loop {
+            if self.state.current_execution().is_some_and(ExecutionState::is_closing) {
+                // Nobody could answer the pause of an execution that is ending.
+                pending.entries.retain(|entry| !matches!(entry.fact, JournalFact::Paused { .. }));
+            }
+            let outcome_count = pending.entries.len();
+            let plan = self.plan_commit(std::mem::take(&mut pending.entries))?;
+            if plan.entries.is_empty() && !plan.releases_lease {
+                return Ok(LeaseAfterCommit::Held);
+            }
+            let _release_guard = plan.releases_lease.then(|| self.release_lock.clone().try_lock_owned());
+            let conflicts = match self.write_commit(&plan, &pending.captured).await? {
+                CommitOutcome::Committed => {
+                    self.after_commit(plan.entries, pending.captured);
+                    return Ok(if plan.releases_lease { LeaseAfterCommit::Released } else { LeaseAfterCommit::Held });
+                }
+                CommitOutcome::LeaseLost => return Err(DriverError::LeaseLost),
+                CommitOutcome::LostRace => Vec::new(),
+                CommitOutcome::StoreConflicts(conflicts) => conflicts,
+            };
+            // The outcomes are still true. The machine's decisions may no longer be, for example after a cancel.
+            pending.entries = plan.entries.into_iter().take(outcome_count).map(|recorded| recorded.entry).collect();
+            pending.set_aside_writes(StoreConflict::DuringTheCall, &conflicts);
+            self.reload_state().await?;
+        }
+    }
+
+    /// Applies the outcomes to the state, and then each decision of the machine until it has no more.
+    fn plan_commit(&mut self, outcomes: Vec<JournalEntry>) -> Result<PlannedCommit, InvalidTransition> {
+        let after = self.state.head();
+        let now = Timestamp::now();
+        let idle = self.running_effects.is_empty();
+        self.state.set_clock(now);
+        self.draining = self.turn.is_over();
+        let mut outcomes = outcomes.into_iter();
+        let mut entries = Vec::new();
+        loop {
+            let agent = self.current_agent();
+            let leaving = agent.is_none() || self.draining;
+            let undoable = agent.is_some_and(|agent| agent.undoable);
+            let next = outcomes.next().or_else(|| self.state.decide(DriverStatus { idle, leaving, undoable }));
+            let Some(mut entry) = next else {
+                let releases_lease = idle && (leaving || self.state.due_work() == DueWork::Nothing);
+                return Ok(PlannedCommit { after, entries, releases_lease });
+            };
+            self.state.prepare_entry(&mut entry);
+            self.state.apply(&entry)?;
+            if matches!(entry.fact, JournalFact::Ended(_))
+                && self.state.current_execution().is_some_and(|next| !next.has_started())
+                && self.turn.yield_to_waiting_threads()
+            {
+                self.draining = true;
+            }
+            entries.push(RecordedEntry { position: self.state.head(), at: now, entry });
+        }
+    }
+
+    /// Writes the commit, and retries for as long as the database is unavailable.
+    async fn write_commit(&self, plan: &PlannedCommit, captured: &CapturedChanges) -> Result<CommitOutcome, DbError> {
+        // Every attempt has the same id, so that a retry recognises an earlier attempt whose answer was lost.
+        let id = CommitId::random();
+        let started = Instant::now();
+        let attempt = || async move {
+            match self.attempt_commit(id, plan, captured).await {
+                // This retry does not wait. If the commit gave up the lease, the next lease holder soon replaces its id.
+                Err(DbError::Unavailable(_)) => self.attempt_commit(id, plan, captured).await,
+                result => result,
+            }
+        };
+        let outcome = retry_until_available(attempt).await?;
+        self.context.telemetry.metrics.count_commit(started.elapsed());
+        Ok(outcome)
+    }
+
+    async fn attempt_commit(
+        &self,
+        id: CommitId,
+        plan: &PlannedCommit,
+        captured: &CapturedChanges,
+    ) -> Result<CommitOutcome, DbError> {
+        let claim = &self.claim;
+        let outbox = &self.context.outbox;
+        let entries = plan.entries.as_slice();
+        let due = &self.state.due_work();
+        // While the thread has work, its lease holder watches the alarm, so the scheduler need not.
+        let wake_at = if *due == DueWork::Nothing { self.state.next_wake_time() } else { None };
+
+        #[cfg(test)]
+        inject_fault(CommitMoment::BeforeCommit, &self.context, claim, entries).await?;
+        let mut transaction = self.context.db.begin().await?;
+        let mut conn = transaction.conn();
+        let append =
+            LeaseHolderAppend { id, claim, after: plan.after, entries, due, wake_at, release: plan.releases_lease };
+        let appended = conn.append_as_lease_holder(append).await?;
+        if appended != AppendOutcome::Appended {
+            // Nothing was written. But the answer may rest on writes of other transactions in the same group commit,
+            // and those become durable only with this commit.
+            transaction.commit().await?;
+            return Ok(match appended {
+                AppendOutcome::Appended | AppendOutcome::AlreadyCommitted => {
+                    // The attempt that took effect may have added deliveries, and it failed before it woke the sender.
+                    outbox.wake_sender();
+                    CommitOutcome::Committed
+                }
+                AppendOutcome::LostRace => CommitOutcome::LostRace,
+                AppendOutcome::LeaseLost => CommitOutcome::LeaseLost,
+            });
+        }
+        let conflicts = captured.record(&mut conn, claim.thread, self.state.files_changed_at()).await?;
+        if !conflicts.is_empty() {
+            // Dropping the transaction rolls it back.
+            return Ok(CommitOutcome::StoreConflicts(conflicts));
+        }
+        let has_webhooks = outbox.add_deliveries(&mut conn, claim, entries).await?;
+        transaction.commit().await?;
+        #[cfg(test)]
+        inject_fault(CommitMoment::AfterCommit, &self.context, claim, entries).await?;
+        if has_webhooks {
+            outbox.wake_sender();
+        }
+        Ok(CommitOutcome::Committed)
+    }
+
+    /// Logs, counts and publishes the committed entries, and keeps the file changes for the workspace.
+    fn after_commit(&mut self, entries: Vec<RecordedEntry>, captured: CapturedChanges) {
+        self.committed_changes = if captured.is_empty() {
+            None
+        } else {
+            Some(CommittedChanges { position: self.state.files_changed_at(), changes: captured.changes })
+        };
+        entries.iter().for_each(log_entry);
+        entries.iter().for_each(|recorded| self.trail.report(recorded));
+        self.publisher.feed.publish(entries);
+    }
+}

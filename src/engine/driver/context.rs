@@ -1,0 +1,25 @@
+//! The parts of a node that all of its drivers share.
+
+use std::sync::Arc;
+
+use crate::db::Db;
+use crate::engine::events::EventHub;
+use crate::engine::{AgentDirectory, WebhookOutbox};
+use crate::files::{ContentStore, DiskLayout};
+use crate::task::Shutdown;
+use crate::telemetry::Telemetry;
+
+/// The services of this node that a driver uses.
+pub struct DriverContext {
+    pub db: Arc<Db>,
+    pub contents: Arc<ContentStore>,
+    pub layout: Arc<DiskLayout>,
+    pub agents: Arc<AgentDirectory>,
+    pub events: Arc<EventHub>,
+    pub outbox: Arc<WebhookOutbox>,
+    pub telemetry: Arc<Telemetry>,
+    pub shutdown: Shutdown,
+    /// Tests use this id to take the node's lease away.
+    #[cfg(test)]
+    pub node_id: crate::db::NodeId,
+}

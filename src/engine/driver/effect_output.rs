@@ -1,0 +1,28 @@
+//! What an effect hands back to the driver.
+
+use crate::core::journal::JournalEntry;
+use crate::sandbox::AgentPath;
+use crate::tools::TouchedFiles;
+
+/// The journal entries of one or more finished effects, and what those effects did with files.
+#[derive(Default)]
+pub(super) struct EffectOutput {
+    pub entries: Vec<JournalEntry>,
+    pub touched: Vec<TouchedFiles>,
+    /// The ids of the calls that may have changed files.
+    pub writing_calls: Vec<String>,
+    /// The files whose content was shown to a model.
+    pub shown_files: Vec<AgentPath>,
+    /// Whether one of the effects started the execution.
+    pub started_execution: bool,
+}
+
+impl EffectOutput {
+    pub fn merge(&mut self, other: Self) {
+        self.entries.extend(other.entries);
+        self.touched.extend(other.touched);
+        self.writing_calls.extend(other.writing_calls);
+        self.shown_files.extend(other.shown_files);
+        self.started_execution |= other.started_execution;
+    }
+}

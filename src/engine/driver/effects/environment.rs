@@ -1,0 +1,141 @@
+//! What one agent works with during an execution: its sandbox, its tools and its system prompt.
+
+use std::io::Read;
+use std::sync::{Arc, OnceLock};
+
+use super::memory::{self, MemoryPrompt};
+use crate::agent::BadSetting;
+use crate::core::journal::{AgentSetup, ChunkedContent, ExecutionRequest, MountTopology};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode};
+use crate::engine::ServedAgent;
+use crate::extension::Scope;
+use crate::files::FileStore;
+use crate::files::snapshot::ChunkReader;
+use crate::prompt::build_system_prompt;
+use crate::sandbox::shell::RemoteShell;
+use crate::sandbox::{AgentPath, Sandbox, SandboxError};
+use crate::skills::HostSkills;
+use crate::task::run_blocking;
+use crate::tools::ToolExecutor;
+
+/// An agent's setup, with the warnings that arose while it was built.
+pub(super) struct PreparedSetup {
+    pub setup: Arc<AgentSetup>,
+    pub warnings: Vec<String>,
+}
+
+/// The sandbox, tools and skills of one agent during one execution.
+pub(super) struct AgentEnvironment {
+    pub agent: Arc<ServedAgent>,
+    pub sandbox: Arc<Sandbox>,
+    pub tool_executor: ToolExecutor,
+    /// This is an error if a listed source of skills has disappeared. An execution that has already started goes on
+    /// without that source, and any other execution fails.
+    skills: Result<HostSkills, BadSetting>,
+    tool_warnings: Vec<String>,
+    /// Skills and memory are read once in a turn, however often a subagent is called.
+    setup: OnceLock<Arc<AgentSetup>>,
+}
+
+pub(super) fn configuration_error(reason: impl ToString) -> ExecutionError {
+    ExecutionError::permanent(ExecutionErrorCode::ConfigurationError, reason.to_string())
+}
+
+impl AgentEnvironment {
+    pub async fn open(
+        agent: &Arc<ServedAgent>,
+        folder: &str,
+        topology: &MountTopology,
+        scope: Scope,
+    ) -> Result<Arc<Self>, ExecutionError> {
+        let (tool_executor, tool_warnings) = agent.tool_provider.new_executor().await;
+        let agent = agent.clone();
+        let folder = folder.to_owned();
+        let topology = topology.clone();
+        run_blocking(move || {
+            let skills = agent.file_view.host_skills(&topology);
+            let mounts = match &skills {
+                Ok(skills) => agent.file_view.mounts(&folder, &topology, skills),
+                Err(_) => agent.file_view.mounts(
+                    &folder,
+                    &topology,
+                    &agent.file_view.remaining_host_skills(&topology).map_err(configuration_error)?,
+                ),
+            };
+            let remote_shell = |executor| Arc::new(RemoteShell::new(executor, scope, &agent.definition.skills));
+            let remote_shell = agent.executor.clone().map(remote_shell);
+            let sandbox = Arc::new(agent.sandbox(mounts).with_remote_shell(remote_shell));
+            Ok(Arc::new(Self { agent, sandbox, tool_executor, skills, tool_warnings, setup: OnceLock::new() }))
+        })
+        .await
+    }
+
+    /// Writes the files that came with the request, and returns their paths with links resolved. This function blocks.
+    pub fn write_request_files(
+        &self,
+        request: &ExecutionRequest,
+        file_store: &FileStore,
+    ) -> Result<Vec<AgentPath>, ExecutionError> {
+        self.skills.as_ref().map_err(configuration_error)?;
+        let owners_sandbox = self.agent.owners_sandbox(self.sandbox.mounts().iter().cloned().collect());
+        let chunks: Vec<_> = request.files.values().flat_map(|content| &content.chunks).copied().collect();
+        let mut fetch = |ids: &[_]| file_store.fetch(ids);
+        let mut contents = ChunkReader::new(&chunks, &mut fetch);
+        let mut write = |path: &str, content: &ChunkedContent| {
+            Ok(owners_sandbox
+                .upload(&AgentPath::parse(path)?, &mut contents.by_ref().take(content.size), &self.sandbox)?
+                .path)
+        };
+        let written: Result<_, SandboxError> =
+            request.files.iter().map(|(path, content)| write(path, content)).collect();
+        written.map_err(|error| {
+            ExecutionError::permanent(
+                ExecutionErrorCode::WorkspaceError,
+                format!("cannot write the request's files: {error}"),
+            )
+        })
+    }
+
+    /// Builds the instructions and limits that apply to the agent for a whole turn, on whichever node the turn
+    /// continues. `closing_section` ends the instructions. This function blocks.
+    pub fn prepare_setup(
+        &self,
+        topology: MountTopology,
+        closing_section: Option<&str>,
+    ) -> Result<PreparedSetup, ExecutionError> {
+        if let Some(setup) = self.setup.get() {
+            return Ok(PreparedSetup { setup: setup.clone(), warnings: Vec::new() });
+        }
+        let definition = &self.agent.definition;
+        let catalog = self
+            .skills
+            .as_ref()
+            .map_err(configuration_error)?
+            .build_catalog(&self.sandbox, true)
+            .map_err(configuration_error)?;
+        let context_window = self.agent.model.context_window();
+        let MemoryPrompt { sections: memory, warnings } = memory::load(definition, &self.sandbox, context_window);
+        let opening = build_system_prompt(definition, self.agent.has_execute(), &catalog);
+        let mut sections = vec![opening];
+        sections.extend(self.agent.tool_provider.mcp_instructions(context_window));
+        sections.extend(memory);
+        sections.extend(closing_section.map(String::from));
+        let max_steps = definition.max_steps;
+        let budget = definition.budget;
+        let setup = AgentSetup { instructions: sections.join("\n\n"), max_steps, topology, budget };
+        let setup = self.setup.get_or_init(|| Arc::new(setup)).clone();
+        Ok(PreparedSetup { setup, warnings: [&self.tool_warnings[..], &warnings].concat() })
+    }
+
+    pub fn system_prompt(&self, setup: &AgentSetup) -> String {
+        if self.agent.has_execute()
+            && let Some(shell) = self.sandbox.shell()
+        {
+            format!("{}\n\n{}", setup.instructions, shell.prompt(self.sandbox.mounts()))
+        } else if self.agent.executor.is_some() {
+            format!("{}\n\n{}", setup.instructions, RemoteShell::prompt(&self.agent.definition.sandbox))
+        } else {
+            setup.instructions.clone()
+        }
+    }
+}

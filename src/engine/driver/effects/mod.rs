@@ -1,0 +1,20 @@
+//! Carries out the machine's effects by calling the model and the tools, and turns the outcomes into journal entries.
+//!
+//! An effect never writes to the journal. It returns its entries to the driver, which commits them.
+
+mod answer;
+mod approval_target;
+mod compaction;
+mod continuation;
+mod environment;
+mod memory;
+mod middleware;
+mod model_call;
+mod perform;
+mod recovery;
+mod reminder;
+mod review;
+mod runner;
+mod tool_call;
+
+pub(super) use runner::EffectRunner;

@@ -1,0 +1,193 @@
+//! Turns each kind of effect into a future. The two small effects, which start and pause an execution, are here too.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tracing::{Instrument, info_span};
+
+use super::approval_target;
+use super::environment::{AgentEnvironment, PreparedSetup};
+use super::runner::{ActingAgent, EffectRunner};
+use super::tool_call::{SubagentReport, ToolCallInputs};
+use crate::core::journal::{AgentSetup, JournalFact, PendingInterrupt};
+use crate::core::machine::{DriverEffect, ExecutionState, MachineState, OpenToolCall, UndecidedCall};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Timestamp};
+use crate::engine::driver::effect_output::EffectOutput;
+use crate::engine::driver::workspace::DriverWorkspace;
+use crate::files::FileStore;
+use crate::sandbox::AgentPath;
+use crate::task::run_blocking;
+use crate::tools::TouchedFiles;
+
+type EffectFuture = BoxFuture<'static, Result<EffectOutput, ExecutionError>>;
+
+impl EffectRunner {
+    /// Copies what the effect needs from the state, and returns the future that performs the effect. The future cannot
+    /// fail: an error or a panic becomes an entry that aborts the execution.
+    pub(in crate::engine::driver) fn perform(
+        self: &Arc<Self>,
+        effect: &DriverEffect,
+        state: &MachineState,
+        workspace: &DriverWorkspace,
+    ) -> BoxFuture<'static, EffectOutput> {
+        let runner = self.clone();
+        let future = self.clone().future_for(effect, state, workspace);
+        let output = async move {
+            let result = match future {
+                Some(future) => AssertUnwindSafe(future).catch_unwind().await.ok(),
+                None => None,
+            };
+            let result = result.unwrap_or_else(|| {
+                let message = "the server met an unexpected error; its log has the cause";
+                Err(ExecutionError::permanent(ExecutionErrorCode::InternalError, message))
+            });
+            result.unwrap_or_else(|error| runner.output_of(FrameId::MAIN, [JournalFact::Aborted { error }]))
+        };
+        output.instrument(info_span!("execution", execution_id = %self.execution)).boxed()
+    }
+
+    /// Returns `None` if the state lacks something that the effect names, which would be a bug.
+    fn future_for(
+        self: Arc<Self>,
+        effect: &DriverEffect,
+        state: &MachineState,
+        workspace: &DriverWorkspace,
+    ) -> Option<EffectFuture> {
+        let acting_in =
+            |frame| Some(ActingAgent { frame, path: state.frame(frame)?.agent.clone(), head: state.head() });
+        Some(match *effect {
+            DriverEffect::Prepare => {
+                let execution = state.current_execution()?.clone();
+                let last_setup = state.setup(&[]).cloned();
+                async move { self.start_execution(execution, last_setup).await }.boxed()
+            }
+            DriverEffect::AskModel { frame, ref retry } => {
+                let retry = retry.clone();
+                let acting = acting_in(frame)?;
+                let frame_state = state.frame(frame)?.clone();
+                let current = state.current_execution()?;
+                // Only the main agent gets the client's tools and notes.
+                let client = if frame == FrameId::MAIN { current.client.clone() } else { None };
+                let client = client.unwrap_or_default();
+                let tokens_left = current.tokens_left();
+                async move {
+                    let facts = self.ask_model(&acting, &frame_state, &client, &retry, tokens_left).await?;
+                    Ok(self.output_of(frame, facts))
+                }
+                .boxed()
+            }
+            DriverEffect::RunCall { frame, ref call_id } => {
+                let acting = acting_in(frame)?;
+                let call = state.open_call(frame, call_id)?.clone();
+                match call.child {
+                    Some(child) => {
+                        let report = SubagentReport::of(state, child)?;
+                        async move { self.finish_delegation(&acting, call, report).await }.boxed()
+                    }
+                    None => {
+                        let inputs = ToolCallInputs::of(state, &acting, workspace);
+                        async move { self.run_call(&acting, call, inputs).await }.boxed()
+                    }
+                }
+            }
+            DriverEffect::Pause => {
+                let undecided: Vec<_> =
+                    state.undecided_calls().map(|(frame, call)| (frame.agent.clone(), call)).collect();
+                let already_asked = state.current_execution()?.pending_interrupts().to_vec();
+                async move {
+                    let mut pending = Vec::new();
+                    for (agent_path, call) in undecided {
+                        pending.push(self.describe_undecided_call(agent_path, call, &already_asked).await?);
+                    }
+                    Ok(self
+                        .output_of(FrameId::MAIN, [JournalFact::Paused { pending, topology: self.topology.clone() }]))
+                }
+                .boxed()
+            }
+        })
+    }
+
+    /// Writes the request's files, and only then reads the skills and the memory, which may be among those files.
+    async fn start_execution(
+        &self,
+        execution: ExecutionState,
+        last_setup: Option<Arc<AgentSetup>>,
+    ) -> Result<EffectOutput, ExecutionError> {
+        let ExecutionState { request, requested_at, .. } = execution;
+        let environment = self.environment(&[]).await?;
+        let topology = self.topology.clone();
+        let file_store = FileStore::new(&self.driver_context.contents, self.claim.thread, Some(self.cancel.clone()));
+        let prepare = move || {
+            let written = environment.write_request_files(&request, &file_store)?;
+            let prepared = environment.prepare_setup(topology, None)?;
+            Ok::<_, ExecutionError>((written, prepared))
+        };
+        let (written, PreparedSetup { setup, mut warnings }) = run_blocking(prepare).await?;
+        if let Some(mount) = last_setup.as_ref().and_then(|last| last.topology.first_changed_mount(&self.topology)) {
+            warnings.push(format!("{mount} points to another place than in the thread's last execution"));
+        }
+        let changed_setup = (last_setup.as_ref() != Some(&setup)).then_some(setup);
+        let mut facts = vec![JournalFact::Started { request: requested_at, setup: changed_setup }];
+        facts.extend(warnings.into_iter().map(|message| JournalFact::Warned { message }));
+        let touched = if written.is_empty() { Vec::new() } else { vec![TouchedFiles::Paths(written)] };
+        let memory_files = &self.main_agent.definition.memory;
+        let shown_files = memory_files.iter().filter_map(|path| AgentPath::parse(path).ok()).collect();
+        Ok(EffectOutput { touched, shown_files, started_execution: true, ..self.output_of(FrameId::MAIN, facts) })
+    }
+
+    /// Describes a call for the person or client who must decide on it. The calls in `already_asked` outlasted an
+    /// earlier pause in which other calls expired, and they keep their deadlines.
+    async fn describe_undecided_call(
+        &self,
+        agent_path: Vec<String>,
+        undecided: UndecidedCall,
+        already_asked: &[PendingInterrupt],
+    ) -> Result<PendingInterrupt, ExecutionError> {
+        let UndecidedCall { call, allowed, question, client } = undecided;
+        let OpenToolCall { id: call_id, name, args, .. } = call;
+        let environment = self.environment(&agent_path).await?;
+        let AgentEnvironment { tool_executor, sandbox, agent, .. } = &*environment;
+        // The target is read before the preview is made. If it changes in between, the person is only asked again.
+        let target = {
+            let name = name.clone();
+            let args = tool_executor.convert_arguments(&name, &args).into_owned();
+            let environment = environment.clone();
+            run_blocking(move || approval_target::current_target(&name, &args, &environment)).await
+        };
+        let preview = tool_executor.preview(&name, &args, sandbox).await;
+        let definition = tool_executor.definition_digest(&name).unwrap_or_default();
+        let earlier = already_asked.iter().find(|earlier| earlier.call_id == call_id);
+        // If the question is unchanged, it keeps its id, so that an answer which is on its way still counts.
+        let unchanged = earlier.filter(|earlier| {
+            earlier.preview == preview && earlier.target == target && earlier.definition == definition
+        });
+        let id = unchanged.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |earlier| earlier.id.clone());
+        let expires_at = match earlier {
+            Some(earlier) => earlier.expires_at,
+            // A client's call waits for no person, and new input closes it.
+            None if client => None,
+            None => agent
+                .definition
+                .approval_timeouts
+                .for_tool(&name)
+                .map(|timeout| Timestamp::from(SystemTime::now() + timeout).0),
+        };
+        Ok(PendingInterrupt {
+            id,
+            call_id,
+            name,
+            args,
+            allowed,
+            preview,
+            target,
+            question,
+            client,
+            agent: agent_path,
+            definition,
+            expires_at,
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! What Holdfast tells a model along with a request: the date, new uploads, and warnings.
+//!
+//! The reminder is a message near the end of the history, and it stays there. So the system prompt never changes, and
+//! each request extends the previous request, which a provider's prompt cache needs.
+
+use std::sync::Arc;
+
+use crate::core::journal::ModelReminder;
+use crate::core::machine::AgentFrame;
+use crate::sandbox::{AgentPath, FinalSymlinkPolicy, Sandbox};
+use crate::task::run_blocking;
+
+const MAX_NAMED_UPLOADS: usize = 50;
+const MAX_PATH_CHARS: usize = 300;
+
+pub(super) const AFTER_UNUSABLE_REPLY: &str = "Your last reply was empty or could not be read. Keep your reasoning \
+    brief, and carry on with the task: make a valid tool call, or write your final answer.";
+
+/// Returns a reminder with everything that the model has not been told yet, followed by the `warnings`.
+pub(super) async fn build(frame: &AgentFrame, sandbox: &Arc<Sandbox>, warnings: &[&str]) -> Option<ModelReminder> {
+    let today = today();
+    let date = if frame.history.date.as_ref() == Some(&today) { None } else { Some(today) };
+    let uploads_until = frame.uploads.last().map(|(position, _)| *position);
+    let mut sentences = Vec::from_iter(date.clone());
+    if uploads_until.is_some() {
+        let paths: Vec<_> = frame.uploads.iter().map(|(_, path)| path.clone()).collect();
+        let sandbox = sandbox.approved();
+        sentences.extend(run_blocking(move || list_uploads(&paths, &sandbox)).await);
+    }
+    sentences.extend(warnings.iter().map(|warning| warning.to_string()));
+    let text = sentences.join("\n\n");
+    (!text.is_empty() || uploads_until.is_some()).then_some(ModelReminder { text, date, uploads_until })
+}
+
+/// Returns a sentence with the date in the server's time zone. In a terminal session, that is the person's own zone.
+fn today() -> String {
+    let now = jiff::ZonedDateTime::now();
+    let zone = now.time_zone().iana_name().map_or_else(|| now.strftime("UTC%:z").to_string(), String::from);
+    format!("Today is {} ({zone}).", now.strftime("%A, %Y-%m-%d"))
+}
+
+/// Lists the uploads, except for files that have since been deleted or that the agent may not see. This function
+/// blocks.
+fn list_uploads(paths: &[String], sandbox: &Sandbox) -> Option<String> {
+    let is_visible = |path: &AgentPath| {
+        sandbox.check_read(path).is_ok()
+            && sandbox.locate(path, FinalSymlinkPolicy::Follow).is_ok_and(|(_, kind)| kind.is_some())
+    };
+    let paths: Vec<_> =
+        paths.iter().filter(|path| AgentPath::parse(path).is_ok_and(|path| is_visible(&path))).collect();
+    if paths.is_empty() {
+        return None;
+    }
+    // A name is quoted, and its `<` escaped, so that it cannot pass for Holdfast's own words.
+    let list_item = |path: &&String| {
+        let quoted = serde_json::Value::from(shortened(path)).to_string();
+        format!("\n- {}", quoted.replace('<', "\\u003c"))
+    };
+    let mut list: String = paths.iter().take(MAX_NAMED_UPLOADS).map(list_item).collect();
+    if paths.len() > MAX_NAMED_UPLOADS {
+        list += &format!("\n- and at least {} others", paths.len() - MAX_NAMED_UPLOADS);
+    }
+    Some(format!("The user has uploaded these files:{list}"))
+}
+
+fn shortened(path: &str) -> String {
+    match path.char_indices().nth(MAX_PATH_CHARS) {
+        Some((end, _)) => format!("{}…", &path[..end]),
+        None => path.into(),
+    }
+}

@@ -1,0 +1,134 @@
+//! The state that all effects of one execution share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use super::environment::{AgentEnvironment, configuration_error};
+use crate::core::journal::{AgentSetup, JournalEntry, JournalFact, MountTopology};
+use crate::core::machine::ExecutionState;
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, FrameId, JournalPosition};
+use crate::db::ThreadClaim;
+use crate::engine::ServedAgent;
+use crate::engine::driver::DriverContext;
+use crate::engine::driver::effect_output::EffectOutput;
+use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, ThreadFeed};
+use crate::extension::Scope;
+use crate::model::RequestBodyCache;
+
+type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
+
+/// Performs the effects of one execution, for as long as this node holds the thread's lease.
+pub struct EffectRunner {
+    pub execution: ExecutionId,
+    pub cancel: CancellationToken,
+    pub topology: MountTopology,
+    /// Whether steering input waits for the main agent. Its model must not be asked until the input is in the history.
+    pub steered: AtomicBool,
+    /// Held by a file tool that writes, because an edit reads the file first and subagents run concurrently.
+    pub(super) file_write_lock: tokio::sync::Mutex<()>,
+    main_scope: Scope,
+    pub(super) driver_context: Arc<DriverContext>,
+    pub(super) main_agent: Arc<ServedAgent>,
+    pub(super) claim: ThreadClaim,
+    feed: Arc<ThreadFeed>,
+    /// The key is an agent's path: the names of the subagents that lead to it from the main agent.
+    environments: Mutex<HashMap<Vec<String>, EnvironmentCell>>,
+    pub(super) request_caches: Mutex<HashMap<FrameId, Arc<RequestBodyCache>>>,
+}
+
+/// The main agent or subagent for which an effect runs.
+pub(super) struct ActingAgent {
+    pub frame: FrameId,
+    /// The names of the subagents that lead to this agent. It is empty for the main agent.
+    pub path: Vec<String>,
+    /// The journal's head when the effect began.
+    pub head: JournalPosition,
+}
+
+impl EffectRunner {
+    /// `last_setup` belongs to the execution that started last, which may be this execution.
+    pub fn new(
+        driver_context: &Arc<DriverContext>,
+        claim: &ThreadClaim,
+        main_agent: Arc<ServedAgent>,
+        cancel: CancellationToken,
+        execution: &ExecutionState,
+        last_setup: Option<&Arc<AgentSetup>>,
+    ) -> Result<Self, ExecutionError> {
+        let last_topology = last_setup.map(|setup| &setup.topology);
+        let topology =
+            main_agent.file_view.topology(&execution.request.context, last_topology).map_err(configuration_error)?;
+        if execution.has_started()
+            && let Some(mount) = last_topology.and_then(|last| last.first_changed_mount(&topology))
+        {
+            let message = format!("{mount} points to another place than when the execution started");
+            return Err(incompatible_topology(message));
+        }
+        Ok(Self {
+            execution: execution.id,
+            cancel,
+            topology,
+            steered: AtomicBool::new(false),
+            file_write_lock: tokio::sync::Mutex::default(),
+            main_scope: Self::main_scope(claim, execution),
+            driver_context: driver_context.clone(),
+            main_agent,
+            claim: claim.clone(),
+            feed: driver_context.events.feed(claim.thread),
+            environments: Mutex::default(),
+            request_caches: Mutex::default(),
+        })
+    }
+
+    /// Returns the scope that extensions are given when they are called for the main agent.
+    pub fn main_scope(claim: &ThreadClaim, execution: &ExecutionState) -> Scope {
+        Scope {
+            thread_id: claim.thread_id.to_string(),
+            execution_id: execution.id.to_string(),
+            subagent_name: None,
+            context: Arc::new(execution.request.context.clone()),
+        }
+    }
+
+    pub(super) fn scope(&self, agent_path: &[String]) -> Scope {
+        Scope { subagent_name: agent_path.last().cloned(), ..self.main_scope.clone() }
+    }
+
+    /// Returns the output of an effect that records these facts and touches no file.
+    pub(super) fn output_of(&self, frame: FrameId, facts: impl IntoIterator<Item = JournalFact>) -> EffectOutput {
+        let entries = facts.into_iter().map(|fact| JournalEntry { execution: Some(self.execution), frame, fact });
+        EffectOutput { entries: entries.collect(), ..EffectOutput::default() }
+    }
+
+    /// Returns a writer that streams text to subscribers before the text is committed.
+    pub(super) fn live_writer(&self, acting: &ActingAgent, kind: LiveTextKind, id: &str) -> LiveTextWriter {
+        let subagent = acting.path.last().cloned();
+        let source = LiveTextSource { execution: self.execution, frame: acting.frame, subagent, kind, id: id.into() };
+        self.feed.begin_live_text(source, acting.head)
+    }
+
+    /// Returns the environment of an agent, and opens that environment on first use.
+    pub(super) async fn environment(&self, agent_path: &[String]) -> Result<Arc<AgentEnvironment>, ExecutionError> {
+        let cell = self.environments.lock().entry(agent_path.to_vec()).or_default().clone();
+        if let Some(environment) = cell.get() {
+            return Ok(environment.clone());
+        }
+        let removed = || incompatible_topology(format!("the subagent `{}` has been removed", agent_path.join("/")));
+        let open = async || {
+            let agent = self.main_agent.find(agent_path).ok_or_else(removed)?;
+            AgentEnvironment::open(agent, &self.claim.folder, &self.topology, self.scope(agent_path)).await
+        };
+        // An MCP server that hangs as it starts must not hold up a cancel.
+        let cancelled = || ExecutionError::permanent(ExecutionErrorCode::InternalError, "it was stopped");
+        self.cancel.run_until_cancelled(cell.get_or_try_init(open)).await.ok_or_else(cancelled)?.cloned()
+    }
+}
+
+fn incompatible_topology(message: String) -> ExecutionError {
+    ExecutionError::permanent(ExecutionErrorCode::IncompatibleTopology, message)
+}

@@ -1,0 +1,332 @@
+//! Runs one tool call. A `task` call runs twice: first to start a subagent, and later to report the subagent's outcome.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::approval_target;
+use super::environment::{AgentEnvironment, PreparedSetup};
+use super::runner::{ActingAgent, EffectRunner};
+use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, MountTopology, RemoteTask};
+use crate::core::machine::{MachineState, OpenToolCall};
+use crate::core::protocol::{
+    ExecutionError, ExecutionErrorCode, FrameId, ToolError, ToolErrorCode, ToolResult, TurnBlock,
+};
+use crate::engine::driver::effect_output::EffectOutput;
+use crate::engine::driver::unseen_changes::UnseenStoreChanges;
+use crate::engine::driver::workspace::DriverWorkspace;
+use crate::engine::events::feed::LiveTextKind;
+use crate::extension::ToolRequest;
+use crate::sandbox::SandboxError;
+use crate::task::run_blocking;
+use crate::tools::{RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles};
+
+/// How much of the arguments that a person edited is repeated to the model.
+const MAX_EDIT_NOTE_BYTES: usize = 16_000;
+const HAND_BACK_INSTRUCTION: &str = "Your caller can read only the files that you hand back with download_files.";
+
+/// The parts of the thread's state that a tool call needs, copied when the call starts.
+pub(super) struct ToolCallInputs {
+    unseen_changes: Option<UnseenStoreChanges>,
+    /// The later calls of the same reply that were approved with a preview.
+    previewed_calls: Vec<OpenToolCall>,
+    /// The files that subagents have handed back, which are all that a supervisor may read.
+    handed_files: Arc<BTreeSet<String>>,
+    remote_tasks: Arc<Vec<RemoteTask>>,
+    /// The last setup of each of the agent's subagents, by name.
+    subagent_setups: HashMap<String, Arc<AgentSetup>>,
+}
+
+impl ToolCallInputs {
+    pub fn of(state: &MachineState, acting: &ActingAgent, workspace: &DriverWorkspace) -> Self {
+        let setups = state.setups().filter_map(|(names, setup)| {
+            let (name, parent) = names.split_last()?;
+            (parent == acting.path).then(|| (name.clone(), setup.clone()))
+        });
+        Self {
+            unseen_changes: workspace.unseen_store_changes(state),
+            previewed_calls: state.previewed_calls(acting.frame),
+            handed_files: state.handed_files().clone(),
+            remote_tasks: state.remote_tasks().clone(),
+            subagent_setups: setups.collect(),
+        }
+    }
+}
+
+/// How a subagent finished.
+pub(super) struct SubagentReport {
+    frame: FrameId,
+    agent: Vec<String>,
+    outcome: ExecutionOutcome,
+    handed: BTreeSet<String>,
+}
+
+impl SubagentReport {
+    pub fn of(state: &MachineState, frame: FrameId) -> Option<Self> {
+        let child = state.frame(frame)?;
+        Some(Self {
+            frame,
+            agent: child.agent.clone(),
+            outcome: child.outcome()?.clone(),
+            handed: child.handed_files.iter().cloned().collect(),
+        })
+    }
+}
+
+impl EffectRunner {
+    pub(super) async fn run_call(
+        &self,
+        acting: &ActingAgent,
+        mut call: OpenToolCall,
+        inputs: ToolCallInputs,
+    ) -> Result<EffectOutput, ExecutionError> {
+        if let Some(client_result) = call.client_result.take() {
+            let output = self.postprocess_output(acting, &call, client_output(client_result)).await?;
+            return Ok(self.record_result(acting, call, output, None));
+        }
+        let environment = self.environment(&acting.path).await?;
+        let tool_executor = &environment.tool_executor;
+        if call.edited {
+            call.args = tool_executor.convert_arguments(&call.name, &call.args).into_owned();
+        }
+        let access = tool_executor.file_access(&call.name, &call.args, &environment.sandbox);
+        let changes_one_path = access.changed_path().is_some();
+        let store_check = match inputs.unseen_changes {
+            Some(unseen_changes) => {
+                let sandbox = environment.sandbox.clone();
+                run_blocking(move || unseen_changes.check(&access, &sandbox)).await
+            }
+            None => Ok(None),
+        };
+        let tool_context = self.tool_context(acting, &call, &environment, inputs.handed_files, inputs.remote_tasks);
+        // The call stays open, so it runs once this fact is durable. No remote task can then exist that the journal
+        // lacks.
+        if let Some(task) = tool_executor.task_to_record(&call.name, &call.args, &tool_context) {
+            return Ok(self.output_of(acting.frame, [JournalFact::RemoteTaskOpened(task)]));
+        }
+
+        let write_guard = if changes_one_path { Some(self.file_write_lock.lock().await) } else { None };
+        let mut dependent_calls = Vec::new();
+        let has_previews = call.previewed_file.is_some() || !inputs.previewed_calls.is_empty();
+        if store_check.is_ok() && changes_one_path && has_previews {
+            match check_previews(call.clone(), inputs.previewed_calls, environment.clone()).await {
+                Some(calls) => dependent_calls = calls,
+                None => return Ok(self.output_of(acting.frame, [JournalFact::PreviewOutdated { call_id: call.id }])),
+            }
+        }
+        let mut output = match &store_check {
+            Ok(_) if call.undoable && tool_executor.effect_scope(&call.name) == Some(ToolEffectScope::External) => {
+                no_longer_undoable()
+            }
+            Ok(_) => tool_executor.run(&call.name, &call.args, tool_context).await,
+            Err(conflict) => conflict.clone().into(),
+        };
+        let mut previews_advanced = None;
+        if !dependent_calls.is_empty() {
+            let environment = environment.clone();
+            let targets = run_blocking(move || approval_target::targets_by_call(&dependent_calls, &environment)).await;
+            previews_advanced = Some(JournalFact::PreviewsAdvanced { targets });
+        }
+        drop(write_guard);
+
+        if let Some(delegation) = output.delegate.take() {
+            let last_setup = inputs.subagent_setups.get(&delegation.subagent);
+            match self.start_subagent(acting, &call, delegation.subagent, last_setup).await {
+                Ok(facts) => return Ok(self.output_of(acting.frame, facts)),
+                Err(error) => output = self.postprocess_output(acting, &call, subagent_cannot_start(&error)).await?,
+            }
+        }
+        let shown_files = match store_check {
+            Ok(Some(path)) if output.error.is_none() => vec![path],
+            _ => Vec::new(),
+        };
+        Ok(EffectOutput { shown_files, ..self.record_result(acting, call, output, previews_advanced) })
+    }
+
+    fn tool_context(
+        &self,
+        acting: &ActingAgent,
+        call: &OpenToolCall,
+        environment: &AgentEnvironment,
+        handed_files: Arc<BTreeSet<String>>,
+        remote_tasks: Arc<Vec<RemoteTask>>,
+    ) -> ToolCallContext {
+        let mut live_output = self.live_writer(acting, LiveTextKind::ToolOutput, &call.id);
+        ToolCallContext {
+            call_id: call.id.clone(),
+            scope: self.scope(&acting.path),
+            sandbox: environment.sandbox.clone(),
+            approved: call.approved,
+            readable_paths: environment.agent.definition.supervisor.then_some(handed_files),
+            cancel: self.cancel.clone(),
+            on_output: Box::new(move |piece| live_output.push(piece)),
+            remote_tasks: RemoteTaskContext {
+                all: remote_tasks,
+                agent_path: acting.path.clone(),
+                draining: self.driver_context.shutdown.draining().clone(),
+            },
+            files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
+        }
+    }
+
+    async fn start_subagent(
+        &self,
+        acting: &ActingAgent,
+        call: &OpenToolCall,
+        name: String,
+        last_setup: Option<&Arc<AgentSetup>>,
+    ) -> Result<Vec<JournalFact>, ExecutionError> {
+        let agent: Vec<_> = acting.path.iter().cloned().chain([name]).collect();
+        let environment = self.environment(&agent).await?;
+        let definition = &environment.agent.definition;
+        let hands_back = (definition.deep_agent || definition.download_files) && !definition.supervisor;
+        let closing_section = (self.main_agent.definition.supervisor && hands_back).then_some(HAND_BACK_INSTRUCTION);
+        let PreparedSetup { setup, warnings } =
+            run_blocking(move || environment.prepare_setup(MountTopology::default(), closing_section)).await?;
+        let delegated = JournalFact::Delegated {
+            call_id: call.id.clone(),
+            agent,
+            setup: (last_setup != Some(&setup)).then_some(setup),
+        };
+        Ok([delegated].into_iter().chain(warnings.into_iter().map(|message| JournalFact::Warned { message })).collect())
+    }
+
+    /// Turns a subagent's outcome into the result of its `task` call. A subagent that failed yields an error result,
+    /// and its siblings go on.
+    pub(super) async fn finish_delegation(
+        &self,
+        acting: &ActingAgent,
+        call: OpenToolCall,
+        report: SubagentReport,
+    ) -> Result<EffectOutput, ExecutionError> {
+        let SubagentReport { frame, agent, outcome, handed } = report;
+        self.request_caches.lock().remove(&frame);
+        let captures = self.main_agent.find(&agent).is_some_and(|child| child.definition.capture_output);
+        let (mut text, error, captured) = match outcome {
+            ExecutionOutcome::Completed { output, structured } => {
+                let text = structured.as_ref().map_or_else(|| output.clone(), ToString::to_string);
+                (text, None, captures.then(|| structured.unwrap_or(output.into())))
+            }
+            ExecutionOutcome::Failed { error: ExecutionError { message, retryable, .. } } => (
+                format!("The subagent failed: {message}"),
+                Some(ToolError { code: ToolErrorCode::SubagentFailed, retryable }),
+                None,
+            ),
+            ExecutionOutcome::Cancelled {} => {
+                ("The subagent was cancelled.".into(), Some(ToolErrorCode::Cancelled.into()), None)
+            }
+        };
+        if text.trim().is_empty() {
+            text = "The subagent finished without saying anything.".into();
+        }
+        if !handed.is_empty() {
+            text += &format!("\n\nIt handed back: {}", serde_json::json!(handed));
+        }
+        let output =
+            self.postprocess_output(acting, &call, ToolCallOutput { error, ..ToolCallOutput::text(text) }).await?;
+        let captured = captured.map(|value| JournalFact::OutputCaptured { name: agent.join("/"), value });
+        Ok(self.record_result(acting, call, output, captured))
+    }
+
+    /// Passes the output of a subagent or a client through the tool executor's last steps, like the output of any tool.
+    async fn postprocess_output(
+        &self,
+        acting: &ActingAgent,
+        call: &OpenToolCall,
+        output: ToolCallOutput,
+    ) -> Result<ToolCallOutput, ExecutionError> {
+        let environment = self.environment(&acting.path).await?;
+        let call = ToolRequest {
+            scope: self.scope(&acting.path),
+            id: call.id.clone(),
+            name: call.name.clone(),
+            args: call.args.clone(),
+        };
+        Ok(environment.tool_executor.finish_call(call, output, environment.sandbox.clone(), &self.cancel).await)
+    }
+
+    /// Builds the entries that finish a call. `preceding` is a fact to record before the result.
+    fn record_result(
+        &self,
+        acting: &ActingAgent,
+        call: OpenToolCall,
+        output: ToolCallOutput,
+        preceding: Option<JournalFact>,
+    ) -> EffectOutput {
+        let ToolCallOutput { mut content, error, todos, loaded, linked_files: handed, touched, .. } = output;
+        if call.edited {
+            // The model's reply is not edited, because a provider may have signed it. The result mentions the edit
+            // instead.
+            let mut args = serde_json::Value::Object(call.args).to_string();
+            if args.len() > MAX_EDIT_NOTE_BYTES {
+                args.replace_range(args.floor_char_boundary(MAX_EDIT_NOTE_BYTES).., "…");
+            }
+            content
+                .insert(0, TurnBlock::Text(format!("A person changed this call's arguments to {args}. The result:")));
+        }
+        let is_handed = self.main_agent.definition.supervisor && !handed.is_empty();
+        let writing_calls = Vec::from_iter((touched != TouchedFiles::Nothing).then(|| call.id.clone()));
+        let facts = [
+            preceding,
+            todos.map(|todos| JournalFact::TodosUpdated { todos }),
+            loaded.map(|names| JournalFact::ToolsLoaded { names }),
+            is_handed.then(|| JournalFact::FilesHanded { paths: handed.iter().map(ToString::to_string).collect() }),
+            Some(JournalFact::CallFinished {
+                result: ToolResult { call_id: call.id, name: call.name, content, error },
+            }),
+        ];
+        EffectOutput {
+            touched: vec![touched],
+            writing_calls,
+            ..self.output_of(acting.frame, facts.into_iter().flatten())
+        }
+    }
+}
+
+/// Returns `None` if the preview of `call` is outdated. Otherwise returns the later calls that depend on its change.
+async fn check_previews(
+    call: OpenToolCall,
+    later_calls: Vec<OpenToolCall>,
+    environment: Arc<AgentEnvironment>,
+) -> Option<Vec<OpenToolCall>> {
+    run_blocking(move || {
+        if approval_target::is_outdated(&call, &environment) {
+            return None;
+        }
+        Some(approval_target::dependent_calls(&call, later_calls, &environment))
+    })
+    .await
+}
+
+/// Converts the result that a client supplied. An empty result gets a text, because providers refuse empty results.
+fn client_output(client_result: Result<String, String>) -> ToolCallOutput {
+    let or_if_blank = |text: String, otherwise: &str| if text.trim().is_empty() { otherwise.into() } else { text };
+    match client_result {
+        Ok(text) => ToolCallOutput::text(or_if_blank(text, "The call succeeded, with no output.")),
+        Err(text) => {
+            SandboxError::new(ToolErrorCode::ToolFailed, or_if_blank(text, "The app did not carry out the call."))
+                .into()
+        }
+    }
+}
+
+/// Refuses a call that was planned as undoable before a restart gave its tool a network. A crash would make such a call
+/// run twice.
+fn no_longer_undoable() -> ToolCallOutput {
+    let text = "The call did not run, because its tool has since been set to reach beyond the sandbox. Call it again.";
+    ToolCallOutput {
+        error: Some(ToolError { code: ToolErrorCode::ConfigurationError, retryable: true }),
+        ..ToolCallOutput::text(text)
+    }
+}
+
+/// The cause may name host paths, so it goes to the log and not to the model.
+fn subagent_cannot_start(error: &ExecutionError) -> ToolCallOutput {
+    tracing::warn!(cause = error.message, "a subagent cannot start");
+    let was_removed = error.code == ExecutionErrorCode::IncompatibleTopology;
+    let message = if was_removed {
+        "That subagent has been removed."
+    } else {
+        "That subagent cannot start; the server's log has the cause."
+    };
+    SandboxError::new(ToolErrorCode::ConfigurationError, message).into()
+}

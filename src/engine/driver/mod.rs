@@ -1,0 +1,29 @@
+//! Runs one thread while this node holds its lease.
+//!
+//! The driver decides nothing. It moves data between the state machine, the database and the effects: it commits what
+//! the machine decided, starts the effects that the machine asks for, waits for their outcomes, and commits again. An
+//! effect starts only after the entries that call for it are committed.
+//!
+//! - `run_loop` is that loop. `commit` and `running_effects` are its two halves.
+//! - `effects` calls the model and the tools.
+//! - `workspace` turns the calls' changes to files into a part of the same commit as their results.
+//! - `give_up` and `fail_directly` fail the execution after a permanent error.
+
+mod commit;
+mod context;
+mod effect_output;
+mod effects;
+mod fail_directly;
+mod give_up;
+mod log;
+mod pending_commit;
+mod run_loop;
+mod running_effects;
+mod state;
+#[cfg(test)]
+mod tests;
+mod unseen_changes;
+mod workspace;
+
+pub(super) use context::DriverContext;
+pub(super) use state::Driver;

@@ -1,0 +1,159 @@
+//! Starts the effects that the machine asks for, waits for them, and stops them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::effect_output::EffectOutput;
+use super::effects::EffectRunner;
+use super::pending_commit::PendingCommit;
+use super::state::{Driver, DriverError, OpenExecution};
+use super::workspace::{DriverWorkspace, workspace_error};
+use crate::core::journal::{JournalEntry, JournalFact};
+use crate::core::machine::{DriverEffect, ExecutionState};
+use crate::core::protocol::{ExecutionError, Timestamp, ToolErrorCode};
+use crate::engine::ServedAgent;
+use crate::files::backend::BlockingFileBackend;
+use crate::files::workspace::Workspace;
+use crate::files::{FileHistoryCompactor, FileStore};
+use crate::sandbox::AgentPath;
+
+const CHANGES_NOT_SAVED: &str = "What this call changed in the thread's files could not be saved.";
+
+impl Driver {
+    /// Brings the workspace up to date, and starts each of the machine's effects that is not already running.
+    pub(super) async fn start_effects(&mut self) -> Result<(), ExecutionError> {
+        let Some(current) = self.state.current_execution() else { return Ok(()) };
+        self.open_execution.take_if(|open| open.runner.execution != current.id);
+        let committed = self.committed_changes.take();
+        if let Some(OpenExecution { runner, workspace }) = &self.open_execution {
+            runner.steered.store(current.has_steering_input(), Ordering::Relaxed);
+            if current.is_closing() {
+                runner.cancel.cancel();
+            }
+            workspace
+                .advance(self.uploads_until, committed)
+                .await
+                .map_err(|error| workspace_error("update", &error))?;
+        }
+
+        let mut effects = self.state.effects();
+        let is_call = |effect: &DriverEffect| matches!(effect, DriverEffect::RunCall { .. });
+        // A call whose start is in the journal must run. Any other effect can wait for the next lease holder.
+        effects.retain(|effect| !self.running_effects.contains(effect) && (is_call(effect) || !self.draining));
+        if self.open_execution.is_none()
+            && !effects.is_empty()
+            && let Some(agent) = self.current_agent()
+        {
+            self.open_execution = Some(self.open_current_execution(agent.clone(), current).await?);
+        }
+        let Some(OpenExecution { runner, workspace }) = &self.open_execution else { return Ok(()) };
+
+        if effects.iter().any(|effect| !matches!(effect, DriverEffect::AskModel { .. })) {
+            // A running call may have changed a file that the refresh would replace.
+            let is_call_running = self.running_effects.iter().any(is_call);
+            if !is_call_running {
+                workspace.refresh_stores().await.map_err(|error| workspace_error("fetch", &error))?;
+            }
+            workspace.refresh_backend(is_call_running).await.map_err(|error| workspace_error("fetch", &error))?;
+        }
+        for effect in effects {
+            let output = runner.perform(&effect, &self.state, workspace);
+            self.running_effects.insert(effect.clone());
+            self.effect_tasks.spawn(async move { (effect, output.await) });
+        }
+        Ok(())
+    }
+
+    /// Creates the execution's effect runner, and restores the thread's files to this node's disk.
+    async fn open_current_execution(
+        &self,
+        agent: Arc<ServedAgent>,
+        current: &ExecutionState,
+    ) -> Result<OpenExecution, ExecutionError> {
+        let definition = agent.definition.clone();
+        let backend =
+            BlockingFileBackend::of(&definition, EffectRunner::main_scope(&self.claim, current), self.stop.clone());
+        let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
+        let cancel = self.stop.child_token();
+        let runner = EffectRunner::new(&self.context, &self.claim, agent, cancel, current, self.state.setup(&[]))?;
+        let folder = self.context.layout.thread_folder(&self.claim.folder);
+        let topology = runner.topology.clone();
+        let file_store = FileStore::new(&self.context.contents, self.claim.thread, Some(self.stop.clone()));
+        let compactor = FileHistoryCompactor::new(&self.context.contents, self.claim.thread);
+        let until = self.state.files_changed_at();
+        let open = move || Workspace::open(&folder, &topology, is_writable, file_store, compactor, backend, until);
+        let workspace = DriverWorkspace::open(&self.blocking_tasks, open).await;
+        let workspace = workspace.map_err(|error| workspace_error("restore", &error))?;
+        Ok(OpenExecution { runner: Arc::new(runner), workspace })
+    }
+
+    /// Waits until an effect ends, another writer appends to the journal, or the machine's alarm is due. Returns the
+    /// outcomes of all effects that have ended.
+    pub(super) async fn wait_for_outcomes(&mut self) -> Result<PendingCommit, DriverError> {
+        let mut first_ended = tokio::select! {
+            biased;
+            () = self.publisher.feed.wait_for_entry_after(self.state.head()) => None,
+            Some(ended) = self.effect_tasks.join_next() => Some(ended),
+            () = sleep_until_alarm(self.state.next_wake_time()) => return Ok(PendingCommit::default()),
+        };
+        if first_ended.is_none() {
+            let old_head = self.state.head();
+            self.read_new_entries().await?;
+            if self.state.head() == old_head {
+                return Err(DriverError::LeaseLost);
+            }
+        }
+        let mut merged = EffectOutput::default();
+        // Effects catch their own panics and nothing aborts them, so a task fails only as the process exits.
+        while let Some(Ok((effect, output))) = first_ended.take().or_else(|| self.effect_tasks.try_join_next()) {
+            self.running_effects.remove(&effect);
+            merged.merge(output);
+        }
+        Ok(self.prepare_commit(merged).await)
+    }
+
+    /// Captures what the effects changed in the workspace. Aborts the execution if the changes cannot be saved.
+    async fn prepare_commit(&mut self, output: EffectOutput) -> PendingCommit {
+        let Some(OpenExecution { workspace, .. }) = &self.open_execution else {
+            // These effects were still running when the execution was aborted.
+            let mut pending = PendingCommit { writing_calls: output.writing_calls, ..output.entries.into() };
+            if !pending.writing_calls.is_empty() {
+                pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
+            }
+            return pending;
+        };
+        let mut pending = PendingCommit::default();
+        let Err(error) = workspace.capture_into(output, &self.state, &mut pending).await else { return pending };
+        pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
+        self.abort_execution(workspace_error("save", &error), pending)
+    }
+
+    /// Adds the entry that aborts the current execution, and cancels the execution's effects. The workspace can no
+    /// longer be trusted, so it is closed, and the next execution restores it.
+    pub(super) fn abort_execution(&mut self, error: ExecutionError, mut pending: PendingCommit) -> PendingCommit {
+        if let Some(OpenExecution { runner, .. }) = self.open_execution.take() {
+            runner.cancel.cancel();
+        }
+        if let Some(current) = self.state.current_execution() {
+            pending.entries.push(JournalEntry::for_main_agent(current.id, JournalFact::Aborted { error }));
+        }
+        pending
+    }
+
+    /// Cancels the effects and waits for them. Aborting their tasks would leave their blocking work running in the
+    /// workspace.
+    pub(super) async fn stop_effects(&mut self) {
+        self.stop.cancel();
+        while self.effect_tasks.join_next().await.is_some() {}
+        self.blocking_tasks.close();
+        self.blocking_tasks.wait().await;
+    }
+}
+
+/// Never returns if there is no alarm.
+async fn sleep_until_alarm(alarm: Option<Timestamp>) {
+    let Some(alarm) = alarm else { return std::future::pending().await };
+    let remaining_ms = u64::try_from(alarm.0.saturating_sub(Timestamp::now().0)).unwrap_or_default();
+    tokio::time::sleep(Duration::from_millis(remaining_ms)).await;
+}

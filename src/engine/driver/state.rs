@@ -1,0 +1,157 @@
+//! The fields of a driver, and how it brings its copy of the thread's state up to date with the journal.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use super::DriverContext;
+use super::effect_output::EffectOutput;
+use super::effects::EffectRunner;
+use super::workspace::DriverWorkspace;
+use crate::core::journal::RecordedEntry;
+use crate::core::machine::{DriverEffect, InvalidTransition, MachineState};
+use crate::core::protocol::JournalPosition;
+use crate::db::{DbError, ThreadClaim, retry_until_available};
+use crate::engine::ServedAgent;
+use crate::engine::events::FeedPublisher;
+use crate::engine::replay::{LoadedSnapshot, StateSnapshot, load_snapshot};
+use crate::engine::scheduler::{SchedulerTurn, ThreadAssignment};
+use crate::files::workspace::CommittedChanges;
+use crate::telemetry::TelemetryReporter;
+
+/// How many journal entries are read at once.
+const PAGE_SIZE: i64 = 256;
+
+/// Why a driver stops before its work is done.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DriverError {
+    #[error("another holder has the thread, or it was deleted")]
+    LeaseLost,
+    #[error(transparent)]
+    Database(#[from] DbError),
+    #[error(transparent)]
+    Mismatch(#[from] InvalidTransition),
+}
+
+/// What the driver needs in order to run the effects of the current execution.
+pub(super) struct OpenExecution {
+    pub runner: Arc<EffectRunner>,
+    pub workspace: DriverWorkspace,
+}
+
+/// Runs one thread for as long as this node holds the thread's lease.
+pub struct Driver {
+    pub(super) context: Arc<DriverContext>,
+    pub(super) claim: ThreadClaim,
+    /// The whole journal, if it came with the claim and so need not be read.
+    pub(super) initial_journal: Option<Vec<RecordedEntry>>,
+    pub(super) publisher: FeedPublisher,
+    pub(super) stop: CancellationToken,
+    /// Held during the commit that releases the lease.
+    pub(super) release_lock: Arc<Mutex<()>>,
+    pub(super) state: MachineState,
+    pub(super) trail: TelemetryReporter,
+    /// The position of the last snapshot that was loaded or saved.
+    snapshot_position: JournalPosition,
+    /// `None` until the current execution has an effect to run, and after the execution is aborted.
+    pub(super) open_execution: Option<OpenExecution>,
+    /// The last entry that changed files and that this driver read rather than wrote.
+    pub(super) uploads_until: JournalPosition,
+    /// File changes that this driver has committed, but has not yet applied to the workspace's tree.
+    pub(super) committed_changes: Option<CommittedChanges>,
+    pub(super) turn: SchedulerTurn,
+    /// Whether this thread's turn on the node was over at the last commit.
+    pub(super) draining: bool,
+    pub(super) running_effects: HashSet<DriverEffect>,
+    pub(super) effect_tasks: JoinSet<(DriverEffect, EffectOutput)>,
+    /// Tracks blocking work in the workspace, which goes on even if its future is dropped.
+    pub(super) blocking_tasks: TaskTracker,
+}
+
+impl Driver {
+    pub fn new(context: Arc<DriverContext>, assignment: ThreadAssignment) -> Self {
+        let ThreadAssignment { claim, journal, stop, turn } = assignment;
+        Self {
+            publisher: context.events.begin_publishing(claim.thread),
+            trail: TelemetryReporter::new(context.telemetry.clone(), claim.thread_id.clone()),
+            context,
+            claim,
+            initial_journal: journal,
+            stop,
+            turn,
+            release_lock: Arc::default(),
+            state: MachineState::default(),
+            snapshot_position: JournalPosition::default(),
+            open_execution: None,
+            uploads_until: JournalPosition::default(),
+            committed_changes: None,
+            draining: false,
+            running_effects: HashSet::new(),
+            effect_tasks: JoinSet::new(),
+            blocking_tasks: TaskTracker::new(),
+        }
+    }
+
+    /// Returns the agent of the current execution, if this node serves that agent.
+    pub(super) fn current_agent(&self) -> Option<&Arc<ServedAgent>> {
+        self.context.agents.get(&self.state.current_execution()?.request.agent)
+    }
+
+    /// Rebuilds the state from the database. No rewind can come later, because the thread has an unfinished execution.
+    pub(super) async fn reload_state(&mut self) -> Result<(), DriverError> {
+        let db = &self.context.db;
+        let thread = self.claim.thread;
+        let head = self.claim.head.max(self.snapshot_position);
+        let LoadedSnapshot { snapshot, saved_at } = retry_until_available(|| load_snapshot(db, thread, head)).await?;
+        self.trail.skip_to(snapshot.state.head(), snapshot.open_work);
+        self.state = snapshot.state;
+        self.snapshot_position = saved_at.max(self.snapshot_position);
+        self.read_new_entries().await
+    }
+
+    /// Applies the journal's entries that come after the state's head.
+    pub(super) async fn read_new_entries(&mut self) -> Result<(), DriverError> {
+        loop {
+            let db = &self.context.db;
+            let claim = &self.claim;
+            let after = self.state.head();
+            let read_page = retry_until_available(|| async move {
+                let mut reader = db.read().await?;
+                let page = reader.conn().entries(claim.thread, after, PAGE_SIZE).await?;
+                // Checking the lease after the read proves that no later lease holder started a call in this page.
+                Ok(reader.conn().holds_lease(claim).await?.then_some(page))
+            });
+            let page = read_page.await?.ok_or(DriverError::LeaseLost)?;
+            self.apply_stored_entries(&page)?;
+            if page.len() < PAGE_SIZE as usize {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Applies entries that were read from the journal, as opposed to those that this driver is committing.
+    pub(super) fn apply_stored_entries(&mut self, entries: &[RecordedEntry]) -> Result<(), InvalidTransition> {
+        entries.iter().try_for_each(|recorded| self.state.replay(recorded))?;
+        entries.iter().for_each(|recorded| self.trail.replay(recorded));
+        self.uploads_until = self.state.files_changed_at();
+        Ok(())
+    }
+
+    /// Must be called only when the whole state is committed. A failure is harmless: without the snapshot, the next
+    /// lease holder merely reads more of the journal.
+    pub(super) async fn save_snapshot_if_due(&mut self) {
+        if !StateSnapshot::is_due(&self.state, self.snapshot_position) {
+            return;
+        }
+        self.snapshot_position = self.state.head();
+        let snapshot = StateSnapshot { state: self.state.clone(), open_work: self.trail.open_work().clone() };
+        if let Err(error) = snapshot.save(&self.context.db, self.claim.thread).await {
+            warn!(%error, "cannot keep a fold of the journal");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Puts the engine's parts together, and is the only way to them from outside.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::commands::{Command, CommandContext};
+use super::driver::{Driver, DriverContext};
+use super::events::EventHub;
+use super::owner_files::OwnerFiles;
+use super::queries::{
+    AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries,
+    ThreadQueries,
+};
+use super::scheduler::{Scheduler, SchedulerOptions};
+use super::thread_remover::ThreadRemover;
+use super::{AgentDirectory, DatabaseClock, NodeIdentity, ThreadRunner, WebhookOutbox};
+use crate::core::protocol::{ErrorCode, RequestError};
+use crate::db::{Db, DbError};
+use crate::files::{ContentStore, DiskLayout};
+use crate::task::{Shutdown, join_task};
+use crate::telemetry::Telemetry;
+
+/// What an engine is made from. The node owns these parts, and shares some of them with its jobs.
+pub struct EngineParts {
+    pub db: Arc<Db>,
+    pub contents: Arc<ContentStore>,
+    pub layout: Arc<DiskLayout>,
+    pub agents: Arc<AgentDirectory>,
+    pub outbox: Arc<WebhookOutbox>,
+    pub clock: Arc<DatabaseClock>,
+    pub telemetry: Arc<Telemetry>,
+    pub shutdown: Shutdown,
+    pub identity: NodeIdentity,
+    pub runner: ThreadRunner,
+    pub lease: Duration,
+    pub max_running: usize,
+}
+
+/// A handle on a running engine. Clones share the same engine.
+#[derive(Clone)]
+pub struct Engine {
+    context: Arc<CommandContext>,
+    shutdown: Shutdown,
+}
+
+impl Engine {
+    /// Begins to run threads, starting with whatever was unfinished in the database.
+    pub async fn start(parts: EngineParts) -> Result<Self, DbError> {
+        let EngineParts { db, contents, layout, agents, outbox, clock, telemetry, shutdown, .. } = parts;
+        let EngineParts { identity, runner, lease, max_running, .. } = parts;
+        let events = EventHub::start(db.clone(), &identity.id, telemetry.clone(), &shutdown);
+        let driver_context = Arc::new(DriverContext {
+            db: db.clone(),
+            contents: contents.clone(),
+            layout: layout.clone(),
+            agents: agents.clone(),
+            events: events.clone(),
+            outbox: outbox.clone(),
+            telemetry,
+            shutdown: shutdown.clone(),
+            #[cfg(test)]
+            node_id: identity.id.clone(),
+        });
+        let run_thread = move |assignment| Driver::new(driver_context.clone(), assignment).drive().boxed();
+        let agent_names = agents.names().map(str::to_owned).collect();
+        let options = SchedulerOptions { identity, runner, agents: agent_names, lease, max_running };
+        let scheduler = Scheduler::start(options, db.clone(), clock, &shutdown, run_thread).await?;
+
+        let remover = ThreadRemover {
+            db: db.clone(),
+            layout: layout.clone(),
+            events: events.clone(),
+            scheduler: scheduler.clone(),
+        };
+        let files = OwnerFiles { contents: contents.clone(), layout: layout.clone(), agents: agents.clone() };
+        let queries = EngineQueries::new(&db, &agents, &events, &files, &shutdown);
+        let remover = remover.start(&shutdown);
+        let context =
+            CommandContext { db, contents, layout, agents, events, outbox, scheduler, remover, files, queries };
+        Ok(Self { context: Arc::new(context), shutdown })
+    }
+
+    /// Validates a command and commits it.
+    ///
+    /// The command runs to its end even if the caller stops waiting, so that whatever it commits is also acted on.
+    pub async fn execute<C: Command>(&self, command: C) -> Result<C::Output, RequestError> {
+        let context = self.context.clone();
+        join_task(tokio::spawn(async move { command.execute(&context).await })).await
+    }
+
+    pub fn agents(&self) -> &AgentQueries {
+        &self.context.queries.agents
+    }
+
+    pub fn threads(&self) -> &ThreadQueries {
+        &self.context.queries.threads
+    }
+
+    pub fn conversations(&self) -> &ConversationQueries {
+        &self.context.queries.conversations
+    }
+
+    pub fn executions(&self) -> &ExecutionQueries {
+        &self.context.queries.executions
+    }
+
+    pub fn runs(&self) -> &RunQueries {
+        &self.context.queries.runs
+    }
+
+    pub fn files(&self) -> &FileQueries {
+        &self.context.queries.files
+    }
+
+    pub fn store(&self) -> &StoreQueries {
+        &self.context.queries.store
+    }
+
+    /// Returns how many threads this node is running.
+    pub fn threads_running(&self) -> usize {
+        self.context.scheduler.threads_running()
+    }
+
+    /// Returns an error unless the engine would take new work.
+    pub async fn check_ready(&self) -> Result<(), RequestError> {
+        if self.is_draining() {
+            return Err(RequestError::new(ErrorCode::Unavailable, "the server is shutting down"));
+        }
+        Ok(self.context.db.ping().await?)
+    }
+
+    /// Lets the work that is under way go on for up to `grace`, and leaves the rest to the next lease holder. Then it ends
+    /// all waits and event streams.
+    pub async fn drain(&self, grace: Duration) {
+        self.shutdown.drain_work(grace).await;
+        self.context.scheduler.release_leases().await;
+        self.shutdown.finish();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.shutdown.is_draining()
+    }
+
+    /// Waits until a drain has begun.
+    pub async fn draining(&self) {
+        self.shutdown.draining().cancelled().await;
+    }
+
+    /// Waits until a drain is over.
+    pub async fn drained(&self) {
+        self.shutdown.finished().cancelled().await;
+    }
+}

@@ -1,0 +1,194 @@
+//! Reads a thread's files for its owner: one file, a folder, an archive, or the differences between two checkpoints.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
+
+use super::{InlineFileReader, ThreadPosition, ThreadQueries};
+use crate::core::journal::ChunkedContent;
+use crate::core::protocol::{
+    CheckpointDiff, ErrorCode, FileInfo, FileKind, Owner, Page, PageRequest, RequestError, ThreadId, ThreadState,
+};
+use crate::db::Db;
+use crate::engine::owner_files::OwnerFiles;
+use crate::engine::owner_files::archive::pack_folder;
+use crate::engine::owner_files::diff::diff_page;
+use crate::engine::owner_files::view::{OwnerFileView, PathContents};
+use crate::files::snapshot;
+use crate::sandbox::AgentPath;
+use crate::task::run_blocking;
+
+/// The most files that a thread's state lists.
+const MAX_STATE_FILES: usize = 1000;
+const CHUNKS_AT_ONCE: usize = 16;
+const READ_BYTES: usize = 64 << 10;
+
+/// A file's size, and its bytes as they are read.
+pub struct FileContents {
+    pub size: u64,
+    pub bytes: BoxStream<'static, io::Result<Bytes>>,
+}
+
+impl FileContents {
+    fn of_open_file(file: File, size: u64) -> Self {
+        let file = tokio::fs::File::from_std(file).take(size);
+        Self { size, bytes: ReaderStream::with_capacity(file, READ_BYTES).boxed() }
+    }
+}
+
+pub enum FileOrFolder {
+    File(FileContents),
+    Folder(Page<FileInfo>),
+}
+
+/// The ids of the two checkpoints that a diff compares.
+#[derive(Clone, Copy)]
+pub struct DiffRange<'a> {
+    pub from: &'a str,
+    /// Without it, the diff goes up to the present.
+    pub to: Option<&'a str>,
+}
+
+/// Reads threads' files. What a running command has written shows once its result is committed.
+#[derive(Clone)]
+pub struct FileQueries {
+    pub(super) db: Arc<Db>,
+    pub(super) threads: ThreadQueries,
+    pub(super) files: OwnerFiles,
+}
+
+impl FileQueries {
+    /// Reads a file or lists a folder, as it is now or as it was at a checkpoint.
+    pub async fn read(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        path: &str,
+        checkpoint: Option<&str>,
+        paging: &PageRequest,
+    ) -> Result<FileOrFolder, RequestError> {
+        let path = AgentPath::parse(path)?;
+        let row = self.threads.row_at(owner, id, checkpoint).await?;
+        let is_past = checkpoint.is_some();
+        let read = move |view: &mut OwnerFileView| {
+            if is_past {
+                view.check_has_checkpoints(&path)?;
+            }
+            view.read(&path)
+        };
+        Ok(FileOrFolder::File(match self.files.with_files(row, read).await? {
+            PathContents::Folder(entries) => {
+                return Ok(FileOrFolder::Folder(paging.page_by_name(entries, |file| &file.path)?));
+            }
+            PathContents::Thread(content) => self.stored_contents(&content),
+            PathContents::Bytes(bytes) => {
+                FileContents { size: bytes.len() as u64, bytes: stream::iter([Ok(bytes.into())]).boxed() }
+            }
+            PathContents::Host { file, size } => FileContents::of_open_file(file, size),
+        }))
+    }
+
+    /// Returns a folder as a gzipped tar, as it is now or as it was at a checkpoint.
+    pub async fn archive(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        path: &str,
+        checkpoint: Option<&str>,
+    ) -> Result<FileContents, RequestError> {
+        let path = AgentPath::parse(path)?;
+        let row = self.threads.row_at(owner, id, checkpoint).await?;
+        let (file, size) = pack_folder(&self.files, row, path, checkpoint.is_some()).await?;
+        Ok(FileContents::of_open_file(file, size))
+    }
+
+    /// Lists the differences in the order of their paths. Without `folder`, it compares the workspace and the state mounts.
+    pub async fn diff(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        range: DiffRange<'_>,
+        folder: Option<&str>,
+        paging: PageRequest,
+    ) -> Result<CheckpointDiff, RequestError> {
+        let folder = folder.map(AgentPath::parse).transpose()?;
+        let from = self.threads.row_at(owner, id, Some(range.from)).await?;
+        let to = self.threads.row_at(owner, id, range.to).await?;
+        let old = self.files.with_files(from, |view| Ok(std::mem::take(&mut view.tree))).await?;
+        self.files.with_files(to, move |view| diff_page(&old, view, folder.as_ref(), &paging)).await
+    }
+
+    /// Returns a reader of the thread's small files with their contents, at any of its positions.
+    pub async fn inline_reader(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        thread: ThreadPosition,
+    ) -> Result<InlineFileReader, RequestError> {
+        let row = self.threads.row_at_position(owner, id, thread).await?;
+        Ok(InlineFileReader::new(self.db.clone(), &self.files, &row))
+    }
+
+    /// Lists the first files of the workspace and of the other checkpointed mounts in a thread's state.
+    pub(super) async fn add_to_state(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        state: &mut ThreadState,
+    ) -> Result<(), RequestError> {
+        let row = self.threads.row(owner, id).await?;
+        let listing = self.files.with_files(row, list_first_files).await?;
+        state.files = listing.files;
+        state.files_truncated = listing.is_truncated;
+        Ok(())
+    }
+
+    fn stored_contents(&self, content: &ChunkedContent) -> FileContents {
+        let store = self.files.contents.clone();
+        let batches: Vec<_> = content.chunks.chunks(CHUNKS_AT_ONCE).map(<[_]>::to_vec).collect();
+        let fetch = move |ids: Vec<_>| {
+            let store = store.clone();
+            async move {
+                let chunks = store.fetch(&ids).await.map_err(io::Error::other)?;
+                let unpack = move || chunks.iter().map(snapshot::unpack).collect::<io::Result<Vec<_>>>();
+                Ok(run_blocking(unpack).await?.concat().into())
+            }
+        };
+        FileContents { size: content.size, bytes: stream::iter(batches).then(fetch).boxed() }
+    }
+}
+
+struct CappedFileList {
+    files: Vec<FileInfo>,
+    is_truncated: bool,
+}
+
+fn list_first_files(view: &mut OwnerFileView) -> Result<CappedFileList, RequestError> {
+    let mut files = Vec::new();
+    let mut visited = HashSet::new();
+    let mut folders: Vec<String> = view.state_mounts().map(String::from).collect();
+    while files.len() <= MAX_STATE_FILES
+        && visited.len() < 10 * MAX_STATE_FILES
+        && let Some(folder) = folders.pop()
+    {
+        let entries = match view.read(&AgentPath::parse(&folder)?) {
+            Ok(PathContents::Folder(entries)) if visited.insert(folder) => entries,
+            Err(error) if error.code == ErrorCode::Unavailable => return Err(error),
+            _ => continue,
+        };
+        let subfolders = entries.iter().rev().filter(|entry| entry.kind == FileKind::Folder);
+        folders.extend(subfolders.map(|entry| entry.path.clone()));
+        files.extend(entries.into_iter().filter(|entry| entry.kind == FileKind::File));
+    }
+    let is_truncated = files.len() > MAX_STATE_FILES || !folders.is_empty();
+    files.truncate(MAX_STATE_FILES);
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(CappedFileList { files, is_truncated })
+}

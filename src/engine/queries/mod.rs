@@ -1,0 +1,34 @@
+//! The queries, which read and change nothing. They are grouped by subject, and [`Engine`](super::Engine) has a method
+//! that returns each group. Every query of a user's data takes that user, and finds nothing of anyone else's.
+
+mod agents;
+mod checkpoints;
+mod conversations;
+mod executions;
+mod files;
+mod groups;
+mod inline_files;
+mod known_messages;
+mod model_calls;
+mod runs;
+mod store;
+mod thread_position;
+mod thread_search;
+mod threads;
+
+pub use agents::{AgentInfo, AgentQueries, SkillList, ToolInfo};
+pub use conversations::{ConversationQueries, MessageRange};
+pub(super) use executions::no_such_execution;
+pub use executions::{ExecutionQueries, ExecutionQuery, LatestExecution};
+pub use files::{DiffRange, FileContents, FileOrFolder, FileQueries};
+pub(super) use groups::EngineQueries;
+pub use inline_files::{InlineFile, InlineFileListing, InlineFileReader, InlineFiles};
+pub use known_messages::KnownMessages;
+pub(super) use runs::labelled_executions;
+pub(super) use runs::no_such_run;
+pub use runs::{RunQueries, RunRecord};
+pub use store::{NamespaceQuery, StoreQueries, StoreSearch};
+pub use thread_position::ThreadPosition;
+pub use thread_search::{MAX_SEARCHED_THREADS, ThreadFilter, ThreadSort};
+pub use threads::ThreadQueries;
+pub(super) use threads::no_such_thread;

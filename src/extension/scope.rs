@@ -1,0 +1,22 @@
+//! The two types that every kind of extension uses.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+/// Any error that your code returns.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Identifies the thread, the execution and the agent on whose behalf your code is called.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Scope {
+    /// The id that the caller gave the thread.
+    pub thread_id: String,
+    /// The id of the execution. It is empty during a request to the files API.
+    pub execution_id: String,
+    /// The name of the subagent, or `None` for the main agent.
+    pub subagent_name: Option<String>,
+    /// The execution's `context`, which comes from the caller and never from the model.
+    pub context: Arc<Map<String, Value>>,
+}

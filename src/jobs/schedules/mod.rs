@@ -1,0 +1,11 @@
+//! Schedules, which start executions at the times of a cron pattern.
+
+mod cron;
+mod firing;
+mod planning;
+mod service;
+mod types;
+
+pub use firing::ScheduleFirer;
+pub use service::ScheduleService;
+pub use types::{Schedule, ScheduleFields, ScheduledRun};

@@ -1,0 +1,142 @@
+//! The client for one MCP server. It connects when first needed, and connects again after the connection ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::connection::{McpConnection, McpHandshake};
+use super::error::McpConnectError;
+use super::http::McpHttpEndpoint;
+use super::process::McpServerCommand;
+use super::redact::SecretRedactor;
+use crate::agent::{BadSetting, McpServerConfig, McpTransport};
+use crate::net::EnvLookup;
+
+/// This is long because `npx` and `uvx` download a server when they first start it.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long to wait before a server that failed is tried again.
+pub const RETRY_DELAY: Duration = Duration::from_secs(5);
+
+/// The settings of one MCP server, and the connection to that server.
+pub struct McpServerClient {
+    pub name: String,
+    pub on_demand: bool,
+    /// The names of the tools to keep, or `None` to keep all. See [`McpServerConfig::tools`].
+    pub kept_tools: Option<Vec<String>>,
+    pub timeout: Duration,
+    pub max_timeout: Duration,
+    target: McpServerTarget,
+    pub redactor: Arc<SecretRedactor>,
+    /// The lock is held while connecting, so that concurrent callers share one attempt.
+    state: Mutex<McpConnectionState>,
+}
+
+/// How the server is reached.
+enum McpServerTarget {
+    Stdio(McpServerCommand),
+    Http(McpHttpEndpoint),
+}
+
+enum McpConnectionState {
+    Idle,
+    Connected(Arc<McpConnection>),
+    Unavailable { since: Instant, cause: String },
+}
+
+impl McpServerClient {
+    pub fn new(server: &McpServerConfig, env: EnvLookup<'_>) -> Result<Self, BadSetting> {
+        let mut secrets = Vec::new();
+        let mut folders = Vec::from_iter(env("HOME"));
+        let target = match &server.transport {
+            McpTransport::Stdio { command, env: variables, folder } => {
+                folders.push(folder.to_string_lossy().into_owned());
+                McpServerTarget::Stdio(McpServerCommand::new(command, variables, folder, env, &mut secrets)?)
+            }
+            McpTransport::Http { url, headers } => {
+                McpServerTarget::Http(McpHttpEndpoint::new(url, headers, env, &mut secrets)?)
+            }
+        };
+        Ok(Self {
+            name: server.name.clone(),
+            on_demand: server.on_demand,
+            kept_tools: server.tools.clone(),
+            timeout: server.timeout,
+            max_timeout: server.max_timeout,
+            target,
+            redactor: Arc::new(SecretRedactor::new(secrets, folders)),
+            state: Mutex::new(McpConnectionState::Idle),
+        })
+    }
+
+    pub fn is_http(&self) -> bool {
+        matches!(self.target, McpServerTarget::Http(_))
+    }
+
+    /// Returns a sentence that has this server as its subject, and that is safe to show to a model or a client.
+    pub fn sentence(&self, predicate: &str) -> String {
+        format!("The MCP server {} {}", self.name, self.redactor.for_display(predicate))
+    }
+
+    /// Returns the open connection, or connects. The error is an unredacted cause, which must pass through
+    /// [`Self::sentence`] before it is shown.
+    pub async fn connection(&self) -> Result<Arc<McpConnection>, String> {
+        let mut state = self.state.lock().await;
+        match &*state {
+            McpConnectionState::Connected(connection) if connection.is_open() => return Ok(connection.clone()),
+            McpConnectionState::Connected(connection) => connection.retire(),
+            McpConnectionState::Unavailable { since, cause } if since.elapsed() < RETRY_DELAY => {
+                return Err(cause.clone());
+            }
+            McpConnectionState::Unavailable { .. } | McpConnectionState::Idle => {}
+        }
+        *state = McpConnectionState::Idle;
+        let opened = self.open().await.map(Arc::new);
+        *state = match &opened {
+            Ok(connection) => McpConnectionState::Connected(connection.clone()),
+            Err(cause) => {
+                tracing::warn!(server = self.name, cause = self.redactor.for_log(cause), "an MCP server is down");
+                McpConnectionState::Unavailable { since: Instant::now(), cause: cause.clone() }
+            }
+        };
+        opened
+    }
+
+    #[cfg(test)]
+    pub async fn set_connection(&self, connection: McpConnection) {
+        *self.state.lock().await = McpConnectionState::Connected(Arc::new(connection));
+    }
+
+    /// Tries the older handshake first. Most servers accept it, and some older servers exit or fall silent when they
+    /// get the newer handshake.
+    async fn open(&self) -> Result<McpConnection, String> {
+        match self.open_with(McpHandshake::Initialize).await {
+            Err(McpConnectError { cause, refused: true }) => {
+                self.open_with(McpHandshake::Discover).await.map_err(|_| cause)
+            }
+            opened => opened.map_err(|error| error.cause),
+        }
+    }
+
+    async fn open_with(&self, handshake: McpHandshake) -> Result<McpConnection, McpConnectError> {
+        let timed_out =
+            |_| Err(McpConnectError::from(format!("it did not answer within {} s", START_TIMEOUT.as_secs())));
+        match &self.target {
+            McpServerTarget::Http(endpoint) => {
+                let opening = McpConnection::open(endpoint.transport().await?, handshake);
+                timeout(START_TIMEOUT, opening).await.unwrap_or_else(timed_out)
+            }
+            McpServerTarget::Stdio(program) => {
+                let (process, transport) = program.start(&self.name, self.redactor.clone())?;
+                match timeout(START_TIMEOUT, McpConnection::open(transport, handshake)).await.unwrap_or_else(timed_out)
+                {
+                    Ok(connection) => Ok(connection.with_process(process)),
+                    Err(McpConnectError { cause, refused }) => {
+                        Err(McpConnectError { cause: process.explain_failed_start(cause).await, refused })
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Opens a node's folders, database, bucket and agents, and then starts the node.
+
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use super::folders::open_layout;
+use super::running::Node;
+use crate::agent::{AgentDefinition, Isolation};
+use crate::config::{DatabasePool, NodeOptions, ThreadRunner};
+use crate::core::protocol::{Owner, RequestError, ThreadId};
+use crate::db::{AdoptedThreadCounts, Db, DbError};
+use crate::engine::queries::AgentInfo;
+use crate::engine::{AgentDirectory, DatabaseClock, Engine, EngineParts, NodeIdentity, ServedAgent, WebhookOutbox};
+use crate::files::{ContentStore, DiskLayout};
+use crate::jobs::schedules::ScheduleFirer;
+use crate::jobs::{RetentionJob, ScheduleService, WebhookAdmin, WebhookSender};
+use crate::skills::SkillWarning;
+use crate::task::{Shutdown, run_blocking};
+use crate::telemetry::{Telemetry, TraceExporter};
+
+/// A node whose agents have been checked and whose database has been migrated. It runs nothing yet.
+pub struct PreparedNode {
+    options: NodeOptions,
+    db: Arc<Db>,
+    contents: Arc<ContentStore>,
+    layout: Arc<DiskLayout>,
+    agents: AgentDirectory,
+    shutdown: Shutdown,
+    traces: Option<Arc<TraceExporter>>,
+}
+
+/// What a terminal needs to know to go on with a thread.
+#[derive(Default)]
+pub struct TerminalThread {
+    /// The agent that the thread was last run with.
+    pub agent: Option<String>,
+    /// The flags of the last terminal that ran it. No request can set them.
+    pub choices: Option<String>,
+}
+
+impl PreparedNode {
+    /// The error is for the operator.
+    pub async fn open(options: NodeOptions, definitions: Vec<AgentDefinition>) -> Result<Self, String> {
+        Self::open_with_pool(options, None, definitions).await
+    }
+
+    /// If `pool` is given, the node uses that pool to reach the database that `options` names.
+    pub async fn open_with_pool(
+        options: NodeOptions,
+        pool: Option<DatabasePool>,
+        definitions: Vec<AgentDefinition>,
+    ) -> Result<Self, String> {
+        let layout = open_layout(&options)?;
+        let agents_layout = layout.clone();
+        let open_agents = run_blocking(move || -> Result<Vec<_>, _> {
+            definitions.into_iter().map(|definition| ServedAgent::open(definition, agents_layout.clone())).collect()
+        });
+        let open_db = async {
+            match pool {
+                Some(pool) => Db::from_pool(pool, &options.database, options.lease).await,
+                None => Db::open(&options.database, options.lease).await,
+            }
+        };
+        let (agents, db) = tokio::join!(open_agents, open_db);
+        let agents = AgentDirectory::new(agents.map_err(|error| error.to_string())?);
+        let db = Arc::new(db.map_err(|error| error.to_string())?);
+        let shutdown = Shutdown::default();
+        let contents = Arc::new(ContentStore::open(options.storage.clone(), db.clone(), shutdown.clone()).await?);
+        Ok(Self { options, db, contents, layout, agents, shutdown, traces: None })
+    }
+
+    /// Has the node send its spans there.
+    pub fn with_traces(self, traces: Option<Arc<TraceExporter>>) -> Self {
+        Self { traces, ..self }
+    }
+
+    /// Starts a server, which goes on with whatever was unfinished.
+    pub async fn start(self) -> Result<Node, String> {
+        self.start_as(ThreadRunner::Server).await
+    }
+
+    /// Starts a node that runs only the threads that it is asked to run, and stores `choices` with each of them.
+    pub async fn start_for_terminal(self, choices: &str) -> Result<Node, String> {
+        self.start_as(ThreadRunner::new_terminal(choices)).await
+    }
+
+    pub async fn terminal_thread(&self, id: &ThreadId) -> Result<TerminalThread, RequestError> {
+        let mut reader = self.db.read().await?;
+        let Some(row) = reader.conn().thread(&Owner::keyless(), id).await? else {
+            return Ok(TerminalThread::default());
+        };
+        let choices = reader.conn().terminal_row(row.key).await?.map(|terminal| terminal.choices);
+        Ok(TerminalThread { agent: row.thread.agent, choices })
+    }
+
+    /// Replaces the choices of a thread that a terminal has run. The thread's runner stays.
+    pub async fn replace_terminal_choices(&self, id: &ThreadId, choices: &str) -> Result<(), RequestError> {
+        let mut transaction = self.db.begin().await?;
+        if let Some(row) = transaction.conn().lock_thread(&Owner::keyless(), id).await? {
+            transaction.conn().replace_choices(row.key, choices).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// Gives a user the threads that were made while the server had no keys.
+    pub async fn adopt_keyless_threads(&self, owner: &Owner) -> Result<AdoptedThreadCounts, DbError> {
+        let mut transaction = self.db.begin().await?;
+        let adopted = transaction.conn().adopt_keyless_threads(owner).await?;
+        transaction.commit().await?;
+        Ok(adopted)
+    }
+
+    async fn start_as(self, runner: ThreadRunner) -> Result<Node, String> {
+        let Self { options, db, contents, layout, agents, shutdown, traces } = self;
+        agents.all().for_each(|agent| log_agent(agent));
+        let identity = NodeIdentity::acquire(&layout.nodes_folder())
+            .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes_folder().display()))?;
+        let is_server = runner.is_server();
+        let telemetry = Arc::new(Telemetry::new(traces));
+        let outbox = Arc::new(WebhookOutbox::new(options.webhooks));
+        let clock = DatabaseClock::start(db.clone(), options.lease, &shutdown);
+        let parts = EngineParts {
+            db: db.clone(),
+            contents: contents.clone(),
+            layout: layout.clone(),
+            agents: Arc::new(agents),
+            outbox: outbox.clone(),
+            clock: clock.clone(),
+            telemetry: telemetry.clone(),
+            shutdown: shutdown.clone(),
+            identity,
+            runner,
+            lease: options.lease,
+            max_running: options.max_running,
+        };
+        // After a failure, the periodic tasks that have begun must end.
+        let engine =
+            Engine::start(parts).await.inspect_err(|_| shutdown.finish()).map_err(|error| error.to_string())?;
+
+        let schedules = ScheduleService::new(engine.clone(), db.clone(), options.schedules.clone());
+        let webhooks = WebhookAdmin::new(db.clone(), outbox.clone());
+        let retention = RetentionJob::new(engine.clone(), db.clone(), contents, layout, clock.clone());
+        retention.start_for_any_node(&shutdown);
+        if is_server {
+            retention.start_for_server(&shutdown);
+            let firer = ScheduleFirer {
+                engine: engine.clone(),
+                db: db.clone(),
+                options: options.schedules,
+                telemetry: telemetry.clone(),
+            };
+            firer.start(&clock, &shutdown);
+            WebhookSender { db: db.clone(), outbox, telemetry: telemetry.clone(), shutdown, lease: options.lease }
+                .start();
+        }
+        Ok(Node::new(engine, schedules, webhooks, telemetry, db))
+    }
+}
+
+fn log_agent(agent: &ServedAgent) {
+    let AgentInfo { name, model, sandbox, .. } = AgentInfo::of(agent);
+    let otherwise = if sandbox.shell { "custom executor" } else { "no shell" };
+    info!(agent = name, model, isolation = sandbox.isolation.map_or(otherwise, Isolation::as_str), "serving");
+    for note in sandbox.notes {
+        warn!(agent = name, "{note}");
+    }
+    for SkillWarning { path, message } in agent.file_view.catalog().map(|catalog| catalog.warnings).unwrap_or_default()
+    {
+        warn!(agent = name, skill = path, warning = message);
+    }
+}

@@ -1,0 +1,277 @@
+//! Defines [`Shell`], which runs an agent's commands on the server's own machine.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::command::{CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand, check_script, time_limits};
+use super::command_protection::{CommandProtection, PROTECTION_PROMPT};
+use super::error::{CommandFailure, ShellUnavailable};
+use super::execution::{KillSwitch, run_command};
+use super::host::HostEnvironment;
+use super::proxy::CommandProxy;
+use super::setup::{ShellSetup, prepare_own_folders};
+use super::spare::SpareSandboxes;
+use super::workspace_permit::WorkspacePermit;
+use crate::agent::{BadSetting, Isolation, NetworkAllowList, SandboxConfig};
+use crate::sandbox::{Mount, Mounts, Permissions, SandboxError};
+
+/// Runs the commands of one agent.
+pub struct Shell {
+    pub(super) setup: Arc<ShellSetup>,
+    notes: Vec<String>,
+}
+
+impl Shell {
+    /// Chooses an isolation tier, blocking while a trial command runs. No command sees the canonical host paths in
+    /// `private`, except through its own mounts inside them.
+    pub fn open(config: &SandboxConfig, private: &[PathBuf]) -> Result<Self, ShellUnavailable> {
+        Self::open_on(&HostEnvironment::current(), config, private)
+    }
+
+    pub(super) fn open_on(
+        host: &HostEnvironment,
+        config: &SandboxConfig,
+        private: &[PathBuf],
+    ) -> Result<Self, ShellUnavailable> {
+        let (setup, notes) = ShellSetup::choose(host, config, private)?;
+        Ok(Self { setup: Arc::new(setup), notes })
+    }
+
+    /// Refuses rules and mount layouts that this tier cannot enforce. Each command runs the same check. The folders of
+    /// a thread's own mounts need not exist.
+    pub fn check(&self, permissions: &Permissions, mounts: &Mounts) -> Result<(), BadSetting> {
+        self.setup.check(permissions, mounts)
+    }
+
+    /// Checks that commands can have `network`, blocking while a trial command runs. The error says why they cannot.
+    pub fn check_network(&self, network: &NetworkAllowList) -> Result<(), String> {
+        self.check_tier_for_network()?;
+        self.setup.trial(network).map_err(|failure| format!("a trial command with a network failed: {failure}"))
+    }
+
+    /// Runs the part of [`Self::check_network`] that needs no trial command.
+    pub fn check_tier_for_network(&self) -> Result<(), String> {
+        self.setup.check_allow_list_support().map_err(|why| format!("{why}; that takes bubblewrap"))
+    }
+
+    /// Returns the tier in force, which is never `Auto`.
+    pub fn isolation(&self) -> Isolation {
+        self.setup.isolation()
+    }
+
+    /// Returns notes for the operator: why a stronger tier was skipped, and what the chosen tier cannot do on this
+    /// machine.
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.clone()
+    }
+
+    /// Whether a command knows its mounts by their host paths.
+    pub fn sees_host_paths(&self) -> bool {
+        self.setup.sees_host_paths()
+    }
+
+    pub fn config(&self) -> &SandboxConfig {
+        &self.setup.config
+    }
+
+    /// Describes the shell to the model. The same mounts always produce the same text.
+    pub fn prompt(&self, mounts: &Mounts) -> String {
+        let config = self.config();
+        let mut lines = vec![
+            "Each command starts a new shell in the workspace, with no terminal and no input. Whatever it leaves \
+             running is killed when it ends."
+                .to_owned(),
+            time_limits(config),
+        ];
+        if !config.network.is_empty() {
+            lines.push(format!(
+                "Commands can reach only these hosts, on ports 80 and 443 where none is given: {}. They must go \
+                 through the proxy in $HTTPS_PROXY, as curl, git and pip do by themselves. There is no DNS or UDP.",
+                config.network
+            ));
+        } else if self.isolation() != Isolation::None {
+            lines.push("Commands have no network access.".into());
+        }
+        let is_users_folder = |mount: &Mount| mount.protection.is_some();
+        if self.isolation() != Isolation::None && mounts.iter().any(is_users_folder) {
+            lines.push(PROTECTION_PROMPT.into());
+        }
+        if self.sees_host_paths() {
+            lines.push("In commands, use relative paths, $WORKSPACE and $TMPDIR: the shell has other paths for".into());
+            lines.extend(mounts.iter().map(|mount| format!("- {}: {}", mount.at, mount.host.display())));
+        }
+        if self.isolation() == Isolation::Landlock {
+            lines.extend(mounts.iter().filter_map(Self::landlock_git_limit));
+        }
+        lines.join("\n")
+    }
+
+    /// Describes what git cannot do under Landlock in a mount whose repository lies outside the mount.
+    pub fn landlock_git_limit(mount: &Mount) -> Option<String> {
+        let link = mount.git.as_ref()?;
+        if !mount.writable {
+            return None;
+        }
+        let limit = if link.is_writable_under_landlock() {
+            "can commit, but cannot delete a ref, which a rebase or a cherry-pick needs. A commit succeeds despite its \
+             error about packed-refs.lock"
+        } else {
+            "can read the repository, but cannot stage or commit"
+        };
+        Some(format!("In {}, git {limit}.", mount.at))
+    }
+
+    /// Runs a command. When this returns, no process of the command is running. Dropping the future kills the command.
+    pub async fn run(
+        &self,
+        command: ShellCommand<'_>,
+        cancel: &CancellationToken,
+        on_output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<CommandOutcome, SandboxError> {
+        self.run_with_spares(None, command, cancel, on_output).await
+    }
+
+    /// Like [`Self::run`], for one script in a series. Each script leaves a sandbox for the next script in `spare`.
+    pub async fn run_with_spares(
+        &self,
+        spare: Option<Arc<SpareSandboxes>>,
+        command: ShellCommand<'_>,
+        cancel: &CancellationToken,
+        on_output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<CommandOutcome, SandboxError> {
+        let owned_command = OwnedShellCommand::new(&command)?;
+        let Some(permit) =
+            cancel.run_until_cancelled(WorkspacePermit::acquire(command.mounts, command.permissions)).await
+        else {
+            return Ok(CommandOutcome::cancelled());
+        };
+        let kill_switch = KillOnDrop(Arc::default());
+        // This queue needs no bound, because the live output has a bound of its own.
+        let (live, mut pieces) = mpsc::unbounded_channel();
+        let (finish, finished) = oneshot::channel();
+        let (listener_sender, listener) = oneshot::channel();
+
+        let setup = self.setup.clone();
+        let kill_switch_for_thread = kill_switch.0.clone();
+        let span = tracing::Span::current();
+        let work = move || {
+            let _entered = span.enter();
+            let on_listener = |listener| drop(listener_sender.send(listener));
+            let on_live = &mut |text| drop(live.send(text));
+            let result = owned_command.run(&setup, &kill_switch_for_thread, spare.as_deref(), on_listener, on_live);
+            drop(permit);
+            drop(spare);
+            let _ = finish.send(result);
+        };
+        std::thread::Builder::new().name("command".into()).spawn(work).map_err(CommandFailure::from)?;
+
+        let is_tools_network = *command.network != self.config().network;
+        let setting = if is_tools_network { "this tool's `network`" } else { "`sandbox.network`" };
+        let proxy = CommandProxy::new(command.network.clone(), setting);
+        let mut serving = pin!(async {
+            if let Ok(listener) = listener.await {
+                let Err(error) = proxy.serve(listener).await;
+                tracing::warn!(%error, "a command's proxy cannot serve");
+            }
+            std::future::pending().await
+        });
+        let mut cancelled = false;
+        loop {
+            tokio::select! {
+                piece = pieces.recv() => match piece {
+                    Some(text) => on_output(&text),
+                    None => break,
+                },
+                () = cancel.cancelled(), if !cancelled => {
+                    cancelled = true;
+                    kill_switch.0.trigger();
+                }
+                () = &mut serving => {}
+            }
+        }
+        let mut outcome = match finished.await.unwrap_or_else(|_| Err(CommandFailure::Lost("its thread ended".into())))
+        {
+            Err(CommandFailure::NotStarted(_)) if cancelled => CommandOutcome::cancelled(),
+            result => result?,
+        };
+        for note in proxy.notes() {
+            if !outcome.errors.is_empty() && !outcome.errors.ends_with('\n') {
+                outcome.errors.push('\n');
+            }
+            outcome.errors += &note;
+        }
+        Ok(outcome)
+    }
+}
+
+/// A copy of a command that can move to the thread that runs it.
+struct OwnedShellCommand {
+    /// The script, which is empty if there is a `program`.
+    script: String,
+    program: Option<ProgramInvocation>,
+    mounts: Mounts,
+    permissions: Arc<Permissions>,
+    network: NetworkAllowList,
+    timeout: Duration,
+}
+
+impl OwnedShellCommand {
+    /// Copies `command`. Refuses a script that cannot be passed to a shell.
+    fn new(command: &ShellCommand<'_>) -> Result<Self, SandboxError> {
+        let mut script = String::new();
+        let mut program = None;
+        match command.work {
+            ScriptOrProgram::Script(text) => {
+                check_script(text)?;
+                script = text.to_owned();
+            }
+            ScriptOrProgram::Program(invocation) => program = Some(invocation.clone()),
+        }
+        Ok(Self {
+            script,
+            program,
+            mounts: command.mounts.clone(),
+            permissions: command.permissions.clone(),
+            network: command.network.clone(),
+            timeout: command.timeout,
+        })
+    }
+
+    /// Runs the command on the calling thread, and protects its host folders for as long as it runs.
+    fn run(
+        &self,
+        setup: &ShellSetup,
+        kill_switch: &KillSwitch,
+        spare: Option<&SpareSandboxes>,
+        on_listener: impl FnOnce(TcpListener),
+        live: &mut dyn FnMut(String),
+    ) -> Result<CommandOutcome, CommandFailure> {
+        prepare_own_folders(&self.mounts);
+        let protection = CommandProtection::begin(&self.mounts, &self.permissions, setup.isolation(), self.timeout)?;
+        let command = ShellCommand {
+            work: self.program.as_ref().map_or(ScriptOrProgram::Script(&self.script), ScriptOrProgram::Program),
+            mounts: &protection.mounts,
+            permissions: &self.permissions,
+            network: &self.network,
+            timeout: self.timeout,
+        };
+        let mut result = run_command(setup, &command, kill_switch, spare, on_listener, live);
+        protection.finish(result.as_mut().ok());
+        result
+    }
+}
+
+/// Kills the command when the future that runs it is dropped.
+struct KillOnDrop(Arc<KillSwitch>);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.0.trigger();
+    }
+}

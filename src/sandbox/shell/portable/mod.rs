@@ -1,0 +1,15 @@
+//! Stands in for `linux` on other Unix systems. There is no isolation tier, and a command is only its process group.
+
+mod process;
+mod tier;
+
+pub(super) use self::process::{
+    CommandStartGate, KernelFeatures, LandlockRestrictions, MountPlaceholders, ResourceMonitor, SandboxFingerprint,
+    anonymous_file, close_from, forbid_memory_access, kill_descendants, spawn, spawn_sharing_memory, task_limit,
+};
+pub(super) use self::tier::IsolationTier;
+
+pub(super) const LIMITS_NOTE: Option<&str> = Some(
+    "On this system `sandbox.memory_mb` and `sandbox.processes` are not enforced, and a process that leaves its \
+     process group outlives its command.",
+);

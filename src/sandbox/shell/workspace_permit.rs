@@ -1,0 +1,91 @@
+//! Keeps commands with different denials from running in one workspace at the same time.
+//!
+//! A tier opens the paths that rules name, trusting that no command can move them. That is true only among commands
+//! with the same denials. A command with fewer denials, such as a sibling subagent's, could put a link at a path that
+//! is about to be opened for another command.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::sandbox::permissions::ShellDenials;
+use crate::sandbox::{AgentPath, Mounts, Permissions};
+
+/// The commands that are running in each workspace, by the workspace's host path.
+static RUNNING: Mutex<BTreeMap<PathBuf, RunningCommands>> = Mutex::new(BTreeMap::new());
+static FREED: Notify = Notify::const_new();
+
+struct RunningCommands {
+    denials: ShellDenials,
+    count: usize,
+}
+
+/// Allows one command to run in a workspace. Keep the permit until no process of the command is left.
+pub(super) struct WorkspacePermit(PathBuf);
+
+impl WorkspacePermit {
+    /// Waits until the workspace is idle, or is used only by commands with the same denials.
+    pub async fn acquire(mounts: &Mounts, permissions: &Permissions) -> Self {
+        let workspace = mounts.find(&AgentPath::workspace()).map(|(mount, _)| mount.host.clone()).unwrap_or_default();
+        loop {
+            let freed = FREED.notified();
+            if try_join(workspace.clone(), permissions) {
+                return Self(workspace);
+            }
+            freed.await;
+        }
+    }
+}
+
+fn try_join(workspace: PathBuf, permissions: &Permissions) -> bool {
+    let mut running = RUNNING.lock();
+    let commands =
+        running.entry(workspace).or_insert_with(|| RunningCommands { denials: permissions.shell_denials(), count: 0 });
+    if commands.denials != permissions.shell_denials() {
+        return false;
+    }
+    commands.count += 1;
+    true
+}
+
+impl Drop for WorkspacePermit {
+    fn drop(&mut self) {
+        let mut running = RUNNING.lock();
+        match running.get_mut(&self.0) {
+            Some(commands) if commands.count > 1 => commands.count -= 1,
+            _ => {
+                running.remove(&self.0);
+                FREED.notify_waiters();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::sandbox::fixture::{SandboxFixture, inheriting, permissions};
+
+    #[test]
+    fn only_commands_with_the_same_denials_share_a_workspace() {
+        let here = SandboxFixture::new();
+        let elsewhere = SandboxFixture::new();
+        let deny = ["deny w /workspace/a"];
+        let parent = permissions(&deny);
+        let child = inheriting(&["interrupt r /**"], &deny);
+        let free = permissions(&[]);
+        let permits = [&parent, &child]
+            .map(|rules| WorkspacePermit::acquire(here.sandbox.mounts(), rules).now_or_never().unwrap());
+        assert!(WorkspacePermit::acquire(elsewhere.sandbox.mounts(), &free).now_or_never().is_some());
+        let mut waiting = Box::pin(WorkspacePermit::acquire(here.sandbox.mounts(), &free));
+        for permit in permits {
+            assert!(waiting.as_mut().now_or_never().is_none());
+            drop(permit);
+        }
+        assert!(waiting.now_or_never().is_some());
+    }
+}

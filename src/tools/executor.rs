@@ -1,0 +1,418 @@
+//! The checks that every call passes: once before it is planned, and again when it runs.
+
+use std::borrow::Cow;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::dry_run::DryRun;
+use super::file_access::DeclaredFileAccess;
+use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolHandler};
+use super::registered_tool::{RegisteredTool, unmet_requirements_of_each};
+use super::registry::ToolRegistry;
+use super::{catalog, client, middleware, result_limit};
+use crate::core::journal::RemoteTask;
+use crate::core::protocol::{DecisionKind, ToolArgs, ToolCall, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
+use crate::extension::{MiddlewareChain, ToolRequest};
+use crate::sandbox::{Sandbox, SandboxError};
+
+/// What should happen to a call that the model has made.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToolCallVerdict {
+    /// The call does not run, and the model gets this error.
+    Refuse { error: ToolError, message: String },
+    /// The client that declared the tool runs the call.
+    Client,
+    /// The call may run, after an approval if it needs one.
+    Allow {
+        effect_scope: ToolEffectScope,
+        /// Set if a person must be asked first. Holds the decisions that the person may make.
+        allowed_decisions: Option<Vec<DecisionKind>>,
+        /// Whether the person's answer is the call's result.
+        is_question: bool,
+        /// Whether the call's result is the agent's answer.
+        return_direct: bool,
+    },
+}
+
+/// The outcome of checking one call before it is planned.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolCallReview {
+    pub verdict: ToolCallVerdict,
+    /// The arguments to approve and to run, if conversion made them differ from the model's arguments.
+    pub converted: Option<ToolArgs>,
+}
+
+impl ToolCallReview {
+    fn needs_approval(&self) -> bool {
+        matches!(self.verdict, ToolCallVerdict::Allow { allowed_decisions: Some(_), .. })
+    }
+}
+
+/// A description of one tool, for an operator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolSummary {
+    pub spec: ToolSpec,
+    /// Whether the model is always sent the tool. Otherwise the tool is in the catalog.
+    pub attached: bool,
+    pub tags: Vec<String>,
+    /// Set if every call of the tool needs an approval. Holds the decisions that a person may make.
+    pub allowed_decisions: Option<Vec<DecisionKind>>,
+    /// One sentence for each reason why the tool cannot run.
+    pub unmet_requirements: Vec<String>,
+}
+
+/// A call that takes part in the dry run of a reply.
+struct DryRunCall {
+    /// The call's position in the reply.
+    position: usize,
+    handler: Arc<dyn ToolHandler>,
+    args: Value,
+    needs_approval: bool,
+}
+
+/// Reviews and runs the tool calls of one agent in one execution.
+///
+/// A parameter named `loaded` always holds the names of the catalog tools that the agent has loaded.
+#[derive(Clone)]
+pub struct ToolExecutor {
+    registry: Arc<ToolRegistry>,
+    attached_specs: Arc<[ToolSpec]>,
+}
+
+impl ToolExecutor {
+    pub(super) fn new(mut registry: ToolRegistry) -> Self {
+        registry.attach_catalog_tools();
+        Self::from_complete_registry(registry)
+    }
+
+    fn from_complete_registry(registry: ToolRegistry) -> Self {
+        let attached_specs = registry.attached.iter().map(|tool| tool.spec.clone()).collect();
+        Self { registry: Arc::new(registry), attached_specs }
+    }
+
+    /// Checks the tools that a request declares. The error is a message for the client. May block.
+    pub fn check_client_tools(&self, tools: &[ToolSpec]) -> std::result::Result<(), String> {
+        client::check(tools, self.registry.free_slots(), |name| self.registry.has_name(name))
+    }
+
+    /// Returns an executor that also has the client's tools. If the agent has gained a tool of the same name since the
+    /// client's tools were checked, the agent's tool wins.
+    pub fn with_client_tools(&self, tools: &[ToolSpec]) -> Cow<'_, Self> {
+        if tools.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        Cow::Owned(Self::from_complete_registry(self.registry.with_client_tools(tools)))
+    }
+
+    /// Returns the specs of the attached tools, followed by the specs of the loaded tools. The order is always the
+    /// same, so that a provider's prompt cache hits.
+    pub fn specs(&self, loaded: &[String]) -> Cow<'_, [ToolSpec]> {
+        if loaded.is_empty() {
+            return Cow::Borrowed(&self.attached_specs);
+        }
+        let catalog_specs = self.registry.catalog.iter().map(|tool| &tool.spec);
+        let loaded_specs = catalog_specs.filter(|spec| loaded.contains(&spec.name)).take(self.registry.free_slots());
+        self.attached_specs.iter().chain(loaded_specs).cloned().collect()
+    }
+
+    /// Reviews the calls of one reply in order, so that nobody is asked to approve a call that cannot work.
+    ///
+    /// This does I/O only for calls that need an approval, for `interrupt` rules, and for requirements that have not
+    /// yet been met.
+    pub async fn review_reply(
+        &self,
+        calls: &[&ToolCall],
+        loaded: &[String],
+        sandbox: &Arc<Sandbox>,
+    ) -> Vec<ToolCallReview> {
+        let mut reviews = Vec::new();
+        for call in calls {
+            let args = match self.registry.get(&call.name) {
+                Some(tool) if self.registry.runs_tools => tool.convert_arguments(&call.args),
+                _ => Cow::Borrowed(&call.args),
+            };
+            let review = match (self.decide(call, &args, loaded, sandbox).await, args) {
+                (Ok(verdict), Cow::Owned(converted)) => ToolCallReview { verdict, converted: Some(converted) },
+                (Ok(verdict), Cow::Borrowed(_)) => ToolCallReview { verdict, converted: None },
+                (Err(error), _) => self.refusal(&error, sandbox),
+            };
+            reviews.push(review);
+        }
+        for (position, error) in self.dry_run(calls, &reviews, sandbox).await {
+            reviews[position] = self.refusal(&error, sandbox);
+        }
+        reviews
+    }
+
+    /// Reviews a reply that has one call.
+    #[cfg(test)]
+    pub async fn review(&self, call: &ToolCall, loaded: &[String], sandbox: &Arc<Sandbox>) -> ToolCallVerdict {
+        self.review_reply(&[call], loaded, sandbox).await.remove(0).verdict
+    }
+
+    /// Decides what should happen to one call, without regard to the other calls of its reply.
+    async fn decide(
+        &self,
+        call: &ToolCall,
+        args: &ToolArgs,
+        loaded: &[String],
+        sandbox: &Arc<Sandbox>,
+    ) -> Result<ToolCallVerdict> {
+        if !self.registry.runs_tools {
+            return Ok(ToolCallVerdict::Allow {
+                effect_scope: ToolEffectScope::ReadOnly,
+                allowed_decisions: None,
+                is_question: false,
+                return_direct: true,
+            });
+        }
+        let name = &call.name;
+        let tool = self.require_tool(name)?;
+        if !loaded.contains(name) && !self.attached_specs.iter().any(|spec| spec.name == *name) {
+            let message = format!("{name} is not loaded. Load it with load_tools, and call it in your next reply.");
+            return Err(SandboxError::new(ToolErrorCode::UnknownTool, message));
+        }
+        tool.check_available().await?;
+        if let Some(reason) = &call.malformed {
+            return Err(SandboxError::invalid(format!(
+                "The arguments could not be used: {reason}. Call {name} again with one valid JSON object."
+            )));
+        }
+        let args = tool.validate_arguments(args, sandbox)?;
+        if tool.attributes.runs_on_client {
+            return Ok(ToolCallVerdict::Client);
+        }
+        let mut decisions = self.registry.approval_decisions(tool);
+        if decisions.is_none() && !self.registry.auto_approve && hits_interrupt_rule(&tool.handler, args, sandbox).await
+        {
+            decisions = Some(DecisionKind::all());
+        }
+        Ok(ToolCallVerdict::Allow {
+            effect_scope: tool.handler.effect_scope(),
+            allowed_decisions: decisions,
+            is_question: tool.attributes.is_question,
+            return_direct: tool.attributes.return_direct,
+        })
+    }
+
+    fn refusal(&self, error: &SandboxError, sandbox: &Sandbox) -> ToolCallReview {
+        let message = sandbox.hide_host_paths(&error.message);
+        let message = result_limit::shorten(&message, self.registry.max_result_bytes).into_owned();
+        ToolCallReview { verdict: ToolCallVerdict::Refuse { error: error.code.into(), message }, converted: None }
+    }
+
+    /// Returns the position and the error of each call that would fail after a person had approved it.
+    async fn dry_run(
+        &self,
+        calls: &[&ToolCall],
+        reviews: &[ToolCallReview],
+        sandbox: &Arc<Sandbox>,
+    ) -> Vec<(usize, SandboxError)> {
+        // A custom executor's commands change files that are fetched only when the next call runs.
+        if sandbox.remote_shell().is_some() {
+            return Vec::new();
+        }
+        let Some(last_to_approve) = reviews.iter().rposition(ToolCallReview::needs_approval) else {
+            return Vec::new();
+        };
+        let mut dry_run_calls = Vec::new();
+        for (position, (call, review)) in calls.iter().zip(reviews).enumerate().take(last_to_approve + 1) {
+            if !matches!(review.verdict, ToolCallVerdict::Refuse { .. })
+                && let Some(tool) = self.registry.get(&call.name)
+            {
+                dry_run_calls.push(DryRunCall {
+                    position,
+                    handler: Arc::clone(&tool.handler),
+                    args: Value::Object(review.converted.as_ref().unwrap_or(&call.args).clone()),
+                    needs_approval: review.needs_approval(),
+                });
+            }
+        }
+        // A refusal passes through neither an approval nor middleware. It may therefore reveal only what `read_file`
+        // would show without them.
+        let read_file = self.registry.get("read_file");
+        let reads_without_approval = read_file.is_some_and(|tool| self.registry.approval_decisions(tool).is_none());
+        let mut dry_run = DryRun::new(reads_without_approval && self.registry.middleware.is_empty());
+        let sandbox = sandbox.approved();
+        let task = tokio::task::spawn_blocking(move || {
+            let mut failures = Vec::new();
+            for call in dry_run_calls {
+                if dry_run.is_abandoned() {
+                    break;
+                }
+                if let Err(error) = call.handler.dry_run(call.args, &sandbox, &mut dry_run)
+                    && call.needs_approval
+                {
+                    failures.push((call.position, error));
+                }
+            }
+            failures
+        });
+        task.await.unwrap_or_default()
+    }
+
+    /// Converts arguments that a person has edited, in the same way as the model's arguments. The arguments of a
+    /// delegation stay as they are, because the subagent takes its task from the journal.
+    pub fn convert_arguments<'a>(&self, name: &str, args: &'a ToolArgs) -> Cow<'a, ToolArgs> {
+        match self.registry.get(name) {
+            Some(tool) if self.registry.runs_tools && tool.handler.effect_scope() != ToolEffectScope::Delegates => {
+                tool.convert_arguments(args)
+            }
+            _ => Cow::Borrowed(args),
+        }
+    }
+
+    /// Returns what the call would do to a file, as a unified diff.
+    pub async fn preview(&self, name: &str, args: &ToolArgs, sandbox: &Arc<Sandbox>) -> Option<String> {
+        let tool = self.registry.get(name)?;
+        let args = tool.validate_arguments(&self.convert_arguments(name, args), sandbox).ok()?;
+        let handler = Arc::clone(&tool.handler);
+        let sandbox = sandbox.approved();
+        tokio::task::spawn_blocking(move || handler.preview(args, &sandbox).ok()?).await.ok()?
+    }
+
+    /// Returns the remote task that must be written to the journal before the call runs, unless the journal has it.
+    pub fn task_to_record(&self, name: &str, args: &ToolArgs, context: &ToolCallContext) -> Option<RemoteTask> {
+        if self.effect_scope(name) != Some(ToolEffectScope::Idempotent) {
+            return None;
+        }
+        let tool = self.registry.get(name)?;
+        let args = tool.validate_arguments(&self.convert_arguments(name, args), &context.sandbox).ok()?;
+        tool.handler.task_to_record(&args, context)
+    }
+
+    /// Checks the call again, since a person may have edited it, and runs it. The tool need not still be loaded.
+    pub async fn run(&self, name: &str, args: &ToolArgs, mut context: ToolCallContext) -> ToolCallOutput {
+        if context.approved || self.registry.auto_approve {
+            context.sandbox = context.sandbox.approved();
+        }
+        let sandbox = Arc::clone(&context.sandbox);
+        let call_id = context.call_id.clone();
+        let cancel = context.cancel.clone();
+        let mut started_request = None;
+        let attempt = self.check_and_run(name, args, context, &mut started_request);
+        let mut output = match AssertUnwindSafe(attempt).catch_unwind().await {
+            Ok(result) => result.unwrap_or_else(ToolCallOutput::from),
+            Err(_) => ToolCallOutput::panicked(),
+        };
+        if output.error.is_some() {
+            for block in &mut output.content {
+                if let TurnBlock::Text(text) = block {
+                    *text = sandbox.hide_host_paths(text);
+                }
+            }
+        }
+        match started_request {
+            Some(request) if output.delegate.is_none() => self.finish_call(request, output, sandbox, &cancel).await,
+            _ => result_limit::enforce(output, self.registry.max_result_bytes, sandbox, call_id).await,
+        }
+    }
+
+    /// Sets `started_request` when the tool starts, if there is middleware that must see the result. It is not a
+    /// return value, because the middleware must also see the result of a tool that panics.
+    async fn check_and_run(
+        &self,
+        name: &str,
+        args: &ToolArgs,
+        context: ToolCallContext,
+        started_request: &mut Option<ToolRequest>,
+    ) -> Result<ToolCallOutput> {
+        if !self.registry.runs_tools {
+            return Ok(ToolCallOutput::text(json!({"name": name, "args": args}).to_string()));
+        }
+        let tool = self.require_tool(name)?;
+        tool.check_available().await?;
+        let args = tool.validate_arguments(&self.convert_arguments(name, args), &context.sandbox)?;
+        let mut request = None;
+        if let Some(hooks) = MiddlewareChain::if_any(&self.registry.middleware) {
+            let request = request.insert(ToolRequest {
+                scope: context.scope.clone(),
+                id: context.call_id.clone(),
+                name: name.into(),
+                args: args.as_object().cloned().unwrap_or_default(),
+            });
+            middleware::before_call(hooks, request, &context.cancel).await?;
+        }
+        if context.cancel.is_cancelled() {
+            return Err(SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled before it started."));
+        }
+        *started_request = request;
+        tool.handler.run(args, context).await
+    }
+
+    /// Passes a result through the middleware, and limits its size. The result of a delegation is passed here once
+    /// the subagent has ended.
+    pub async fn finish_call(
+        &self,
+        call: ToolRequest,
+        mut output: ToolCallOutput,
+        sandbox: Arc<Sandbox>,
+        cancel: &CancellationToken,
+    ) -> ToolCallOutput {
+        if let Some(hooks) = MiddlewareChain::if_any(&self.registry.middleware) {
+            output = middleware::after_call(hooks, &call, output, cancel).await;
+        }
+        result_limit::enforce(output, self.registry.max_result_bytes, sandbox, call.id).await
+    }
+
+    /// Returns how far the effects of a tool's calls can go, or `None` if there is no such tool.
+    pub fn effect_scope(&self, name: &str) -> Option<ToolEffectScope> {
+        let tool = self.registry.get(name)?;
+        Some(if self.registry.runs_tools { tool.handler.effect_scope() } else { ToolEffectScope::ReadOnly })
+    }
+
+    /// Returns what a call will do to the agent's files. `args` must already be converted. Does no I/O.
+    pub fn file_access(&self, name: &str, args: &ToolArgs, sandbox: &Sandbox) -> DeclaredFileAccess {
+        match self.registry.get(name) {
+            Some(tool) if self.registry.runs_tools => tool.handler.file_access(args, sandbox),
+            _ => DeclaredFileAccess::NoChange,
+        }
+    }
+
+    /// Returns a digest of a tool's schema, command and network, or `None` if there is no such tool. The digest of a
+    /// built-in tool is empty, so that an upgrade never changes it.
+    pub fn definition_digest(&self, name: &str) -> Option<String> {
+        self.registry.get(name).map(RegisteredTool::digest)
+    }
+
+    /// Describes the attached tools, and then the tools in the catalog.
+    pub async fn list(&self) -> Vec<ToolSummary> {
+        let tools: Vec<&RegisteredTool> = self.registry.tools().collect();
+        let unmet_by_tool = unmet_requirements_of_each(&tools).await;
+        let summaries = tools.into_iter().zip(unmet_by_tool).enumerate().map(|(position, (tool, unmet))| ToolSummary {
+            spec: tool.spec.clone(),
+            attached: position < self.attached_specs.len(),
+            tags: tool.attributes.tags.clone(),
+            allowed_decisions: self.registry.approval_decisions(tool),
+            unmet_requirements: unmet,
+        });
+        summaries.collect()
+    }
+
+    /// Returns the tool, or an error that tells the model which tools exist.
+    fn require_tool(&self, name: &str) -> Result<&RegisteredTool> {
+        self.registry.get(name).ok_or_else(|| {
+            let name = result_limit::shorten(name, 100);
+            let hint = catalog::suggest_name(&name, self.registry.tools());
+            let names: Vec<&str> = self.attached_specs.iter().map(|spec| spec.name.as_str()).collect();
+            let message = format!("There is no tool named {name:?}.{hint} The tools are: {}.", names.join(", "));
+            SandboxError::new(ToolErrorCode::UnknownTool, message)
+        })
+    }
+}
+
+/// Returns whether the call would reach a path that an `interrupt` rule guards. A call that is going to fail counts as
+/// reaching no such path. If it reaches one after all, the sandbox refuses it there.
+async fn hits_interrupt_rule(handler: &Arc<dyn ToolHandler>, args: Value, sandbox: &Arc<Sandbox>) -> bool {
+    if !sandbox.permissions().interrupts() {
+        return false;
+    }
+    let handler = Arc::clone(handler);
+    let sandbox = sandbox.approved();
+    let task = tokio::task::spawn_blocking(move || handler.hits_interrupt_rule(args, &sandbox).unwrap_or(false));
+    task.await.unwrap_or(true)
+}
