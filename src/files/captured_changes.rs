@@ -1,9 +1,8 @@
 //! The changes that calls made to a thread's files, between their capture and their commit.
 
-use super::PendingChunks;
 use super::backend_mount::BackendSaveFailure;
 use super::store_write::StoreWrite;
-use crate::core::journal::FileTreeChange;
+use super::thread_tree::StagedChanges;
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbConnection, DbError, ThreadKey};
 
@@ -11,9 +10,7 @@ use crate::db::{DbConnection, DbError, ThreadKey};
 #[derive(Default)]
 pub struct CapturedChanges {
     /// The changes to the thread's own files.
-    pub changes: Vec<FileTreeChange>,
-    /// The new contents that `changes` refer to.
-    pub(super) chunks: PendingChunks,
+    pub changes: StagedChanges,
     pub store_writes: Vec<StoreWrite>,
     /// Notes for the model about files that could not be kept.
     pub refusals: Vec<String>,
@@ -39,8 +36,7 @@ impl CapturedChanges {
         thread: ThreadKey,
         position: JournalPosition,
     ) -> Result<Vec<usize>, DbError> {
-        self.chunks.commit(conn, thread).await?;
-        conn.insert_changes(thread, position, &self.changes).await?;
+        self.changes.record(conn, thread, position).await?;
         let mut conflicts = Vec::new();
         for (index, write) in self.store_writes.iter().enumerate() {
             if !write.apply(conn).await? {

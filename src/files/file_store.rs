@@ -44,6 +44,10 @@ impl FileStore {
         }
     }
 
+    pub fn set_stop(&mut self, stop: CancellationToken) {
+        self.stop = Some(stop);
+    }
+
     pub fn quota(&self) -> Quota {
         self.contents.options().quota
     }

@@ -5,10 +5,14 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
 use super::layout;
 use super::store_file::StoreFile;
 use crate::core::journal::{ChunkId, ChunkedContent, FileNode, FileTreeChange};
-use crate::files::snapshot::{self, FileTree, SyncedFolder, WalkScope};
+use crate::files::snapshot::{
+    self, ChunkLookup, ContentSource, DISCARD_CONTENTS, EachChunk, FileTree, SyncedFolder, WalkScope,
+};
 
 /// The modification time of every fetched file, in nanoseconds. It is in 1980, because zip refuses earlier times.
 const FETCHED_FILE_MTIME: i64 = 315_619_200_000_000_000;
@@ -54,15 +58,14 @@ impl MirrorFolder {
             })
         });
         self.tree.apply(FileTreeChange { path: path.into(), node: node.transpose()? });
-        self.folder
-            .restore(&self.tree, &WalkScope::Paths(vec![path.into()]), &mut |ids| look_up_chunks(&chunks, ids))?;
+        self.folder.restore(&self.tree, &WalkScope::Paths(vec![path.into()]), &chunks_in_memory(&chunks))?;
         Ok(true)
     }
 
     /// Returns how the disk differs from the tree. A file that is too large to read is reported with the size
     /// `u64::MAX`.
     pub fn changes(&mut self, scope: &WalkScope) -> io::Result<Vec<FileTreeChange>> {
-        let captured = self.folder.capture(&self.tree, scope, &mut |_, _| Ok(()))?;
+        let captured = self.folder.capture(&self.tree, scope, &DISCARD_CONTENTS)?;
         let unread = FileNode::File {
             mode: 0,
             modified: 0,
@@ -75,17 +78,19 @@ impl MirrorFolder {
 
     /// Removes these paths from the disk. The tree must have nothing at them.
     pub fn discard(&mut self, paths: Vec<PathBuf>) -> io::Result<()> {
-        self.folder.restore(&self.tree, &WalkScope::Paths(paths), &mut |ids| look_up_chunks(&HashMap::new(), ids))
+        self.folder.restore(&self.tree, &WalkScope::Paths(paths), &chunks_in_memory(&HashMap::new()))
     }
 
     /// Reads a file. It does so by a capture against an empty tree, because a capture follows no link.
     pub fn read(&mut self, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
-        let mut content = Vec::new();
-        self.folder.capture(&FileTree::default(), &WalkScope::Paths(vec![path.into()]), &mut |_, bytes| {
+        let content = Mutex::new(Vec::new());
+        let sink = EachChunk(|_, bytes: &[u8]| {
+            let mut content = content.lock();
             content.extend(bytes);
             if content.len() as u64 > max_bytes { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
-        })?;
-        Ok(content)
+        });
+        self.folder.capture(&FileTree::default(), &WalkScope::Paths(vec![path.into()]), &sink)?;
+        Ok(content.into_inner())
     }
 
     /// Returns the content that the tree has for a key.
@@ -116,6 +121,6 @@ pub fn relative_path_of(key: &str) -> &Path {
     Path::new(key.trim_start_matches('/'))
 }
 
-fn look_up_chunks(chunks: &HashMap<ChunkId, Vec<u8>>, ids: &[ChunkId]) -> io::Result<Vec<Vec<u8>>> {
-    ids.iter().map(|id| chunks.get(id).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())).collect()
+fn chunks_in_memory(chunks: &HashMap<ChunkId, Vec<u8>>) -> impl ContentSource {
+    ChunkLookup(|id| chunks.get(&id).cloned().ok_or_else(|| io::ErrorKind::NotFound.into()))
 }

@@ -20,6 +20,7 @@ pub mod snapshot;
 pub mod store_file;
 mod store_mount;
 mod store_write;
+mod thread_tree;
 mod view;
 pub mod workspace;
 
@@ -30,4 +31,5 @@ pub use file_store::FileStore;
 pub use layout::{DiskLayout, stored_mount_name};
 pub use pending_chunks::PendingChunks;
 pub use store_write::StoreConflict;
+pub use thread_tree::CommittedChanges;
 pub use view::AgentFileView;

@@ -8,40 +8,35 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
 
 use super::backend::BlockingFileBackend;
 use super::backend_mount::BackendMount;
 use super::folders::{ThreadFolderLock, restore_owner_access};
 use super::layout::{self, ThreadFolder};
 use super::store_mount::StoreMount;
-use super::{CapturedChanges, FileHistoryCompactor, FileStore};
+use super::thread_tree::{CommittedChanges, ThreadTree};
+use super::{CapturedChanges, ContentStore, FileStore};
 use crate::config::Quota;
-use crate::core::journal::{FileNode, FileTreeChange, MountLocation, MountTopology};
+use crate::core::journal::{MountLocation, MountTopology};
 use crate::core::protocol::JournalPosition;
+use crate::db::ThreadKey;
 use crate::files::snapshot::{
-    self, ExcessGrowth, FileTree, FolderCapture, GrowthLimit, MAX_CAPTURE_BYTES, MAX_DEPTH, SyncedFolder, WalkScope,
+    self, ExcessGrowth, FolderCapture, GrowthLimit, MAX_CAPTURE_BYTES, MAX_DEPTH, SyncedFolder, WalkScope,
 };
 use crate::sandbox::AgentPath;
 use crate::tools::TouchedFiles;
 
 const MAX_RESTORE_ATTEMPTS: usize = 5;
 
-/// Changes to the thread's own files that the lease holder has captured and committed.
-pub struct CommittedChanges {
-    /// The journal entry that the changes belong to.
-    pub position: JournalPosition,
-    pub changes: Vec<FileTreeChange>,
-}
-
 /// A thread's files on this node's disk, locked for the use of the lease holder.
 pub struct Workspace {
     _lock: ThreadFolderLock,
     file_store: FileStore,
     folder: SyncedFolder,
-    /// The thread's files, as of `synced`.
-    tree: FileTree,
-    synced: JournalPosition,
-    compactor: FileHistoryCompactor,
+    files: ThreadTree,
     /// Every mount. The thread's own mounts have the name of their folder in `tree`.
     mounts: BTreeMap<AgentPath, Option<PathBuf>>,
     stores: Vec<StoreMount>,
@@ -60,22 +55,19 @@ impl Workspace {
         thread_folder: &ThreadFolder,
         topology: &MountTopology,
         writable: impl Fn(&AgentPath) -> bool,
-        mut file_store: FileStore,
-        mut compactor: FileHistoryCompactor,
+        contents: &Arc<ContentStore>,
+        thread: ThreadKey,
+        stop: CancellationToken,
         backend: Option<BlockingFileBackend>,
         until: JournalPosition,
     ) -> io::Result<Self> {
         let mut roots = vec![thread_folder.path().to_owned(), thread_folder.files(), thread_folder.stores()];
         roots.iter().for_each(|root| restore_owner_access(root));
         let lock = ThreadFolderLock::take(thread_folder.path())?;
-        let mut tree = FileTree::default();
         let mut mounts = BTreeMap::new();
         let mut stores = Vec::new();
         for (at, place) in layout::places(topology) {
             let stored_name = (place == MountLocation::Thread).then(|| layout::stored_mount_name(&at));
-            if let Some(path) = &stored_name {
-                tree.apply(FileTreeChange { path: path.clone(), node: Some(FileNode::Folder { mode: 0o700 }) });
-            }
             if let MountLocation::Store(namespace) = place {
                 roots.push(thread_folder.store(&at));
                 stores.push(StoreMount::open(at.clone(), namespace, writable(&at), &thread_folder.store(&at))?);
@@ -88,18 +80,17 @@ impl Workspace {
         if backend.is_some() {
             roots.push(backend_folder);
         }
-        file_store.changes(JournalPosition::default(), until, |change| compactor.apply(&mut tree, change))?;
-        compactor.compact_if_due(&tree);
+        let stored_names: Vec<_> = mounts.values().flatten().cloned().collect();
+        let mut files = ThreadTree::new(contents, thread, &stored_names, stop.clone());
+        files.advance(until, None)?;
         layout::create_private(&thread_folder.files())?;
         let mut folder = SyncedFolder::open(&thread_folder.files(), Some(thread_folder.stat_cache_file()));
-        folder.restore(&tree, &WalkScope::All, &mut |ids| file_store.fetch(ids))?;
+        folder.restore(files.tree(), &WalkScope::All, &files.source())?;
         Ok(Self {
             _lock: lock,
-            file_store,
+            file_store: FileStore::new(contents, thread, Some(stop)),
             folder,
-            tree,
-            synced: until,
-            compactor,
+            files,
             mounts,
             stores,
             backend,
@@ -110,7 +101,7 @@ impl Workspace {
 
     /// Returns the position up to which the journal's file changes have been applied.
     pub fn synced(&self) -> JournalPosition {
-        self.synced
+        self.files.position()
     }
 
     pub fn has_stores(&self) -> bool {
@@ -120,17 +111,8 @@ impl Workspace {
     /// Applies the uploads up to `uploads_until` and writes them to the disk. Also applies the lease holder's own
     /// `committed` changes, which came after those uploads and are on the disk already.
     pub fn advance(&mut self, uploads_until: JournalPosition, committed: Option<CommittedChanges>) -> io::Result<()> {
-        self.file_store.changes(self.synced, uploads_until, |change| {
-            self.stale_paths.push(change.path.clone());
-            self.compactor.apply(&mut self.tree, change);
-        })?;
-        let has_new_uploads = uploads_until > self.synced;
-        self.synced = self.synced.max(uploads_until);
-        if let Some(CommittedChanges { position, changes }) = committed {
-            changes.into_iter().for_each(|change| self.compactor.apply(&mut self.tree, change));
-            self.synced = position;
-        }
-        self.compactor.compact_if_due(&self.tree);
+        let has_new_uploads = uploads_until > self.files.position();
+        self.stale_paths.extend(self.files.advance(uploads_until, committed)?);
         if has_new_uploads { self.restore_stale_paths() } else { Ok(()) }
     }
 
@@ -143,8 +125,7 @@ impl Workspace {
             }
             // The paths are restored in order, because a command that waits for the last file may then read the first.
             let restore = |path: &PathBuf| {
-                self.folder
-                    .restore(&self.tree, &WalkScope::Paths(vec![path.clone()]), &mut |ids| self.file_store.fetch(ids))
+                self.folder.restore(self.files.tree(), &WalkScope::Paths(vec![path.clone()]), &self.files.source())
             };
             match self.stale_paths.iter().try_for_each(restore) {
                 Ok(()) => self.stale_paths.clear(),
@@ -191,8 +172,7 @@ impl Workspace {
         self.restore_stale_paths()?;
         let own_files = self.capture_own_files(own_scope, &mut captured)?;
         captured.refusals = refusal_notes(&own_files);
-        captured.changes = own_files.changes;
-        captured.chunks = self.file_store.take_pending()?;
+        captured.changes = self.files.stage(own_files.changes)?;
         for index in 0..self.stores.len() {
             let scope = self.scope(touched, |at, _, rest| (*at == self.stores[index].at).then(|| rest.into()));
             if self.stores[index].writable || scope != WalkScope::All {
@@ -213,16 +193,18 @@ impl Workspace {
     fn capture_own_files(&mut self, scope: WalkScope, captured: &mut CapturedChanges) -> io::Result<FolderCapture> {
         let quota = self.file_store.quota();
         let exempt = Quota::exempt();
-        let free = if scope == WalkScope::All { quota.free_for_command(&self.tree) } else { quota.free(&self.tree) };
+        let free = if scope == WalkScope::All {
+            quota.free_for_command(self.files.tree())
+        } else {
+            quota.free(self.files.tree())
+        };
         let limit = GrowthLimit { free, exempt: &exempt };
-        let sink = &mut |id, bytes: &[u8]| self.file_store.put(id, bytes);
-        let excess = match self.folder.capture_within(&self.tree, &scope, &limit, sink)? {
+        let excess = match self.folder.capture_within(self.files.tree(), &scope, &limit, &self.files.sink())? {
             Ok(own_files) => return Ok(own_files),
             Err(excess) => excess,
         };
         captured.over_quota = Some(self.undo_over_quota(scope, &limit, &excess)?);
-        self.folder
-            .capture(&self.tree, &WalkScope::Paths(vec![exempt]), &mut |id, bytes| self.file_store.put(id, bytes))
+        self.folder.capture(self.files.tree(), &WalkScope::Paths(vec![exempt]), &self.files.sink())
     }
 
     /// Restores the files that count towards the quota, and returns the explanation for the model. Everything is
@@ -233,7 +215,7 @@ impl Workspace {
         limit: &GrowthLimit<'_>,
         excess: &ExcessGrowth,
     ) -> io::Result<String> {
-        self.file_store.discard_pending();
+        self.files.discard_new_contents();
         let paths = match scope {
             WalkScope::All => self.mounts.values().flatten().cloned().collect(),
             WalkScope::Paths(paths) => paths,

@@ -1,9 +1,11 @@
-//! Helpers for tokio tasks: blocking work, periodic tasks and the stages of a shutdown.
+//! Helpers for tokio tasks: blocking and parallel work, periodic tasks and the stages of a shutdown.
 
 mod blocking;
+mod parallel;
 mod periodic;
 mod shutdown;
 
 pub use blocking::{join_task, run_blocking};
+pub use parallel::run_on_spare_cores;
 pub use periodic::{PERIODIC_TASK_TIMEOUT, PeriodicTask};
 pub use shutdown::Shutdown;

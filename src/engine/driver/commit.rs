@@ -13,8 +13,8 @@ use crate::core::machine::{DriverStatus, DueWork, ExecutionState, InvalidTransit
 use crate::core::protocol::{JournalPosition, Timestamp};
 use crate::db::{AppendOutcome, CommitId, DbError, LeaseHolderAppend, retry_until_available};
 use crate::files::CapturedChanges;
+use crate::files::CommittedChanges;
 use crate::files::StoreConflict;
-use crate::files::workspace::CommittedChanges;
 
 /// Whether the driver still holds the thread's lease after a successful commit.
 #[derive(Clone, Copy, PartialEq)]

@@ -15,7 +15,6 @@ use crate::core::protocol::{ExecutionError, Timestamp, ToolErrorCode};
 use crate::engine::ServedAgent;
 use crate::files::backend::BlockingFileBackend;
 use crate::files::workspace::Workspace;
-use crate::files::{FileHistoryCompactor, FileStore};
 use crate::sandbox::AgentPath;
 
 const CHANGES_NOT_SAVED: &str = "What this call changed in the thread's files could not be saved.";
@@ -79,10 +78,11 @@ impl Driver {
         let runner = EffectRunner::new(&self.context, &self.claim, agent, cancel, current, self.state.setup(&[]))?;
         let folder = self.context.layout.thread_folder(&self.claim.folder);
         let topology = runner.topology.clone();
-        let file_store = FileStore::new(&self.context.contents, self.claim.thread, Some(self.stop.clone()));
-        let compactor = FileHistoryCompactor::new(&self.context.contents, self.claim.thread);
+        let contents = self.context.contents.clone();
+        let thread = self.claim.thread;
+        let stop = self.stop.clone();
         let until = self.state.files_changed_at();
-        let open = move || Workspace::open(&folder, &topology, is_writable, file_store, compactor, backend, until);
+        let open = move || Workspace::open(&folder, &topology, is_writable, &contents, thread, stop, backend, until);
         let workspace = DriverWorkspace::open(&self.blocking_tasks, open).await;
         let workspace = workspace.map_err(|error| workspace_error("restore", &error))?;
         Ok(OpenExecution { runner: Arc::new(runner), workspace })

@@ -21,7 +21,7 @@ use crate::engine::ServedAgent;
 use crate::engine::events::FeedPublisher;
 use crate::engine::replay::{LoadedSnapshot, StateSnapshot, load_snapshot};
 use crate::engine::scheduler::{SchedulerTurn, ThreadAssignment};
-use crate::files::workspace::CommittedChanges;
+use crate::files::CommittedChanges;
 use crate::telemetry::TelemetryReporter;
 
 /// How many journal entries are read at once.

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::chunks::ChunkSink;
+use super::contents::ContentSink;
 use super::disk::{self, DirEntryStat};
 use super::links::LinkGroupIds;
 use super::stat_cache::{self, StatCache};
 use super::tree::{TreeChildren, TreeEntry};
-use super::{FileTree, MAX_DEPTH, SyncedFolder, TreeSize, WalkScope, split};
+use super::{FileTree, MAX_DEPTH, SyncedFolder, TreeSize, WalkScope};
 use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange};
 
 /// The differences that a capture found.
@@ -53,12 +53,7 @@ struct GrowthTally {
 
 impl SyncedFolder {
     /// Returns the changes that would make `tree` match the disk.
-    pub fn capture(
-        &mut self,
-        tree: &FileTree,
-        scope: &WalkScope,
-        sink: &mut ChunkSink<'_>,
-    ) -> io::Result<FolderCapture> {
+    pub fn capture(&mut self, tree: &FileTree, scope: &WalkScope, sink: &dyn ContentSink) -> io::Result<FolderCapture> {
         self.walk(tree, scope, None, false, sink).map(|(capture, _)| capture)
     }
 
@@ -69,7 +64,7 @@ impl SyncedFolder {
         tree: &FileTree,
         scope: &WalkScope,
         limit: &GrowthLimit<'_>,
-        sink: &mut ChunkSink<'_>,
+        sink: &dyn ContentSink,
     ) -> io::Result<Result<FolderCapture, ExcessGrowth>> {
         let mut stop_reading_when_full = true;
         loop {
@@ -93,7 +88,7 @@ impl SyncedFolder {
         scope: &WalkScope,
         limit: Option<&GrowthLimit<'_>>,
         stop_reading_when_full: bool,
-        sink: &mut ChunkSink<'_>,
+        sink: &dyn ContentSink,
     ) -> io::Result<(FolderCapture, GrowthTally)> {
         let root = disk::open_root(&self.path)?;
         let mut walk = CaptureWalk {
@@ -133,20 +128,23 @@ pub(super) fn read_content(
     parent: &OwnedFd,
     name: &OsStr,
     status: &DirEntryStat,
+    previous: Option<&ChunkedContent>,
     stat_cache: &mut StatCache,
-    sink: &mut ChunkSink<'_>,
+    sink: &dyn ContentSink,
 ) -> io::Result<ChunkedContent> {
     let settled = stat_cache::settle(status);
-    let content = split(disk::open_file(parent, name, status)?.take(status.size), sink)?;
+    let mut group = sink.begin_group();
+    group.add(&mut disk::open_file(parent, name, status)?.take(status.size), previous)?;
+    let content = group.finish()?.remove(0);
     if settled {
         stat_cache.add(status, &content);
     }
     Ok(content)
 }
 
-struct CaptureWalk<'a, 's> {
+struct CaptureWalk<'a> {
     stat_cache: &'a mut StatCache,
-    sink: &'a mut ChunkSink<'s>,
+    sink: &'a dyn ContentSink,
     path: PathBuf,
     depth: usize,
     /// How many more bytes this capture may read.
@@ -158,7 +156,7 @@ struct CaptureWalk<'a, 's> {
     capture: FolderCapture,
 }
 
-impl CaptureWalk<'_, '_> {
+impl CaptureWalk<'_> {
     fn visit_folder(&mut self, folder: &OwnedFd, known: &TreeChildren, route: &[&OsStr]) -> io::Result<()> {
         for name in names_to_visit(folder, known, route)? {
             if self.depth == MAX_DEPTH {
@@ -241,7 +239,7 @@ impl CaptureWalk<'_, '_> {
                     }
                     None => {
                         self.readable_bytes -= status.size;
-                        read_content(parent, name, &status, self.stat_cache, self.sink)?
+                        read_content(parent, name, &status, known, self.stat_cache, self.sink)?
                     }
                 };
                 Some(FileNode::File { mode, modified, content, link_group: self.link_groups.of(&status, old) })

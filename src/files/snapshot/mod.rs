@@ -11,6 +11,7 @@
 mod capture;
 mod chunks;
 mod compare;
+mod contents;
 mod disk;
 mod links;
 mod restore;
@@ -23,6 +24,7 @@ mod tree;
 pub use capture::{ExcessGrowth, FolderCapture, GrowthLimit};
 pub use chunks::{ChunkReader, pack, split, unpack};
 pub use compare::TreeDifference;
+pub use contents::{ChunkLookup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
 pub use disk::{remove_all, was_replaced};
 pub use synced_folder::{MAX_CAPTURE_BYTES, MAX_DEPTH, SyncedFolder, WalkScope};
 pub use tree::{FileTree, TreeEntry, TreeSize};

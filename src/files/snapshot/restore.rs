@@ -12,22 +12,22 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::capture::{names_to_visit, read_content};
-use super::chunks::ChunkFetcher;
+use super::contents::{ContentSource, DISCARD_CONTENTS};
 use super::disk::{self, DirEntryStat};
 use super::links::{LinkOriginals, group_of};
 use super::stat_cache::StatCache;
 use super::tree::TreeChildren;
-use super::{ChunkReader, FileTree, SyncedFolder, WalkScope};
+use super::{FileTree, SyncedFolder, WalkScope};
 use crate::core::journal::{ChunkedContent, FileNode};
 use crate::folder_entry::temporary_name;
 
 impl SyncedFolder {
     /// Makes the disk match `tree`, and leaves alone the entries that already match.
-    pub fn restore(&mut self, tree: &FileTree, scope: &WalkScope, fetch: &mut ChunkFetcher<'_>) -> io::Result<()> {
+    pub fn restore(&mut self, tree: &FileTree, scope: &WalkScope, source: &dyn ContentSource) -> io::Result<()> {
         let root = disk::open_root(&self.path)?;
         let mut walk = RestoreWalk {
             stat_cache: &mut self.stat_cache,
-            fetch,
+            source,
             root: &root,
             path: PathBuf::new(),
             originals: LinkOriginals::default(),
@@ -38,9 +38,9 @@ impl SyncedFolder {
     }
 }
 
-struct RestoreWalk<'a, 'f> {
+struct RestoreWalk<'a> {
     stat_cache: &'a mut StatCache,
-    fetch: &'a mut ChunkFetcher<'f>,
+    source: &'a dyn ContentSource,
     root: &'a OwnedFd,
     /// The path of the folder that the walk is in.
     path: PathBuf,
@@ -56,7 +56,7 @@ struct MissingFile<'a> {
     node: &'a FileNode,
 }
 
-impl<'a> RestoreWalk<'a, '_> {
+impl<'a> RestoreWalk<'a> {
     fn visit_folder(&mut self, folder: &OwnedFd, wanted: &'a TreeChildren, route: &[&OsStr]) -> io::Result<()> {
         let mut missing = Vec::new();
         for name in names_to_visit(folder, wanted, route)? {
@@ -132,8 +132,7 @@ impl<'a> RestoreWalk<'a, '_> {
 
     fn write_all(&mut self, folder: &OwnedFd, missing: &[MissingFile<'a>]) -> io::Result<()> {
         // Small files share a request for their chunks.
-        let chunks: Vec<_> = missing.iter().flat_map(|file| &file.content.chunks).copied().collect();
-        let mut contents = ChunkReader::new(&chunks, self.fetch);
+        let mut contents = self.source.read(&Vec::from_iter(missing.iter().map(|file| file.content)));
         for file in missing {
             write_file(folder, file, &mut contents)?;
             if group_of(file.node).is_some()
@@ -160,7 +159,7 @@ impl<'a> RestoreWalk<'a, '_> {
                     && status.size == content.size
                     && self.originals.is_linked_correctly(status, node)
                     && (self.stat_cache.is_unchanged(status, content)
-                        || read_content(parent, name, status, self.stat_cache, &mut |_, _| Ok(()))? == *content)
+                        || read_content(parent, name, status, None, self.stat_cache, &DISCARD_CONTENTS)? == *content)
             }
             (FileType::Directory, Some(FileNode::Folder { .. })) => true,
             (FileType::Symlink, Some(FileNode::Link { target })) => {

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
+use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -48,14 +49,15 @@ impl StoredFolder {
     fn capture(&mut self, scope: WalkScope) -> FolderCapture {
         self.bytes_read = 0;
         self.bytes_stored = 0;
-        let mut sink = |id, bytes: &[u8]| {
+        let count = Mutex::new(|id, bytes: &[u8]| {
             self.bytes_read += bytes.len();
             if self.chunks.insert(id, pack(id, bytes)?).is_none() {
                 self.bytes_stored += bytes.len();
             }
-            Ok(())
-        };
-        let captured = self.folder.capture(&self.tree, &scope, &mut sink).unwrap();
+            io::Result::Ok(())
+        });
+        let sink = EachChunk(|id, bytes: &[u8]| count.lock()(id, bytes));
+        let captured = self.folder.capture(&self.tree, &scope, &sink).unwrap();
         captured.changes.iter().for_each(|change| self.tree.apply(change.clone()));
         captured
     }
@@ -66,13 +68,13 @@ impl StoredFolder {
 
     /// Returns how many chunks the restore fetched.
     fn restore(&mut self, scope: WalkScope) -> usize {
-        let mut fetched = 0;
-        let mut fetch = |ids: &[ChunkId]| {
-            fetched += ids.len();
-            ids.iter().map(|id| unpack(&self.chunks[id])).collect()
-        };
-        self.folder.restore(&self.tree, &scope, &mut fetch).unwrap();
-        fetched
+        let fetched = Mutex::new(0);
+        let source = ChunkLookup(|id| {
+            *fetched.lock() += 1;
+            unpack(&self.chunks[&id])
+        });
+        self.folder.restore(&self.tree, &scope, &source).unwrap();
+        fetched.into_inner()
     }
 
     fn lose_the_disk(&mut self) {
