@@ -10,13 +10,12 @@ use futures_util::future::BoxFuture;
 
 use super::error::DbError;
 use super::postgres::{PostgresDb, PostgresHandle};
-use super::sql::{DbRow, DialectSql, SqlParam, StatementOutput, build_insert, build_query, params, sql};
+use super::rows::{DbRow, StatementOutput};
+use super::sql::{DialectSql, SqlParam, build_query, params, sql};
 use super::sqlite::{SqliteDb, SqliteHandle};
+use super::sqlite_transaction::{TransactionEnd, run_whole_transaction};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-/// Each number of rows makes another `INSERT` to prepare, and a connection keeps only so many statements prepared. So a
-/// long list is inserted in batches of these sizes. A list that is shorter than all of them takes one statement.
-const INSERT_BATCH_SIZES: [usize; 3] = [128, 32, 8];
 
 /// An open database.
 pub struct Db(pub(super) DbBackend);
@@ -59,6 +58,28 @@ impl Db {
         }))
     }
 
+    /// Runs `work` in a transaction, which is rolled back if `work` fails. `work` must wait only for its own queries.
+    ///
+    /// On SQLite this is quicker than [`Self::begin`], because all of `work` runs on the writing thread.
+    pub async fn transact<T, F>(&self, work: F) -> Result<T, DbError>
+    where
+        T: Send + 'static,
+        F: FnOnce(DbConnection<'_>) -> BoxFuture<'_, Result<TransactionEnd<T>, DbError>> + Send + 'static,
+    {
+        if let DbBackend::Sqlite(db) = &self.0 {
+            let runtime = tokio::runtime::Handle::current();
+            let on_writer_thread = run_whole_transaction(&db.writer, move |conn| {
+                runtime.block_on(work(DbConnection(&mut DbHandle::Sqlite(SqliteHandle::OnWriterThread(conn.clone())))))
+            });
+            return on_writer_thread.await;
+        }
+        let mut transaction = self.begin().await?;
+        match work(transaction.conn()).await? {
+            TransactionEnd::Commit(value) => transaction.commit().await.map(|()| value),
+            TransactionEnd::RollBack(value) => Ok(value),
+        }
+    }
+
     /// Checks that the database answers promptly.
     pub async fn ping(&self) -> Result<(), DbError> {
         let ping = async { self.read().await?.conn().execute(sql!("SELECT 1"), params![]).await };
@@ -94,7 +115,7 @@ impl DbConnection<'_> {
         params: &'a [SqlParam<'a>],
     ) -> BoxFuture<'a, Result<StatementOutput, DbError>> {
         match self.0 {
-            DbHandle::Sqlite(handle) => handle.run(build_query(sql.sqlite, params)).boxed(),
+            DbHandle::Sqlite(handle) => handle.run(sql.sqlite, params).boxed(),
             DbHandle::Postgres(handle) => handle.run(build_query(sql.postgres, params)).boxed(),
         }
     }
@@ -129,25 +150,18 @@ impl DbConnection<'_> {
         self.run_statement(sql, params).await?.rows.first().map(read_row).transpose()
     }
 
-    /// Inserts the rows in their order, in few statements. `into` names the table and its columns.
+    /// Inserts the rows in their order. `into` names the table and its columns.
     pub(super) async fn insert_rows<const COLUMNS: usize>(
         &mut self,
         into: &'static str,
         rows: &[[SqlParam<'_>; COLUMNS]],
         on_conflict: &'static str,
     ) -> Result<(), DbError> {
-        let mut remaining = rows;
-        while !remaining.is_empty() {
-            let size = INSERT_BATCH_SIZES.into_iter().find(|&size| size <= remaining.len()).unwrap_or(remaining.len());
-            let (batch, rest) = remaining.split_at(size);
-            match self.0 {
-                DbHandle::Sqlite(handle) => handle.run(build_insert(into, batch, on_conflict).build()).boxed().await?,
-                DbHandle::Postgres(handle) => {
-                    handle.run(build_insert(into, batch, on_conflict).build()).boxed().await?
-                }
-            };
-            remaining = rest;
+        let params = rows.as_flattened();
+        match self.0 {
+            _ if rows.is_empty() => Ok(()),
+            DbHandle::Sqlite(handle) => handle.insert(into, params, COLUMNS, on_conflict).boxed().await,
+            DbHandle::Postgres(handle) => handle.insert(into, params, COLUMNS, on_conflict).boxed().await,
         }
-        Ok(())
     }
 }

@@ -14,10 +14,9 @@ pub(super) const DB_TIMEOUT: Duration = Duration::from_secs(5);
 /// Data exceptions, constraints, triggers and routines, missing objects or rights, and program limits.
 const PERMANENT_POSTGRES_CLASSES: [&str; 11] = ["09", "22", "23", "27", "2F", "38", "39", "42", "44", "54", "P0"];
 /// A corrupt file, a value that is too big, a constraint or a trigger, and a mismatch of types.
-const PERMANENT_SQLITE_CODES: [u32; 4] = [11, 18, 19, 20];
+const PERMANENT_SQLITE_CODES: [i32; 4] = [11, 18, 19, 20];
 /// SQLite has no code of its own for a missing table, column or function.
 const PERMANENT_SQLITE_MESSAGES: [&str; 3] = ["no such table", "no such column", "no such function"];
-const SQLITE_BUSY: u32 = 5;
 
 /// An error from the database, or from the bucket that holds the contents of files.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -44,6 +43,10 @@ impl DbError {
     pub fn no_answer() -> Self {
         Self::Unavailable("it does not answer".into())
     }
+
+    pub(super) fn closed() -> Self {
+        Self::Unavailable("the database is closed".into())
+    }
 }
 
 impl From<sqlx::Error> for DbError {
@@ -52,6 +55,23 @@ impl From<sqlx::Error> for DbError {
             sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) => Self::Unreadable(error.to_string()),
             sqlx::Error::Database(ref cause) if is_permanent(cause.as_ref()) => Self::Refused(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for DbError {
+    fn from(error: rusqlite::Error) -> Self {
+        let message = error.to_string();
+        match error {
+            rusqlite::Error::SqliteFailure(cause, _) | rusqlite::Error::SqlInputError { error: cause, .. } => {
+                if is_permanent_on_sqlite(cause.extended_code, &message) {
+                    Self::Refused(message)
+                } else {
+                    Self::Unavailable(message)
+                }
+            }
+            // The other errors are about a statement's parameters or columns.
+            _ => Self::Refused(message),
         }
     }
 }
@@ -80,17 +100,16 @@ fn is_permanent(error: &(dyn DatabaseError + 'static)) -> bool {
     if let Some(error) = error.try_downcast_ref::<PgDatabaseError>() {
         return PERMANENT_POSTGRES_CLASSES.iter().any(|class| error.code().starts_with(class));
     }
-    primary_sqlite_code(error).is_some_and(|code| PERMANENT_SQLITE_CODES.contains(&code))
-        || PERMANENT_SQLITE_MESSAGES.iter().any(|start| error.message().starts_with(start))
+    error.code().and_then(|code| code.parse().ok()).is_some_and(|code| is_permanent_on_sqlite(code, error.message()))
+}
+
+/// The low byte of SQLite's extended code is the primary code.
+fn is_permanent_on_sqlite(extended_code: i32, message: &str) -> bool {
+    PERMANENT_SQLITE_CODES.contains(&(extended_code & 0xff))
+        || PERMANENT_SQLITE_MESSAGES.iter().any(|start| message.starts_with(start))
 }
 
 /// Returns whether SQLite gave up waiting for another process's lock.
-pub(super) fn is_sqlite_busy(error: &sqlx::Error) -> bool {
-    error.as_database_error().and_then(primary_sqlite_code) == Some(SQLITE_BUSY)
-}
-
-/// sqlx reports SQLite's extended code, whose low byte is the primary code.
-fn primary_sqlite_code(error: &(dyn DatabaseError + 'static)) -> Option<u32> {
-    let extended: u32 = error.code()?.parse().ok()?;
-    Some(extended & 0xff)
+pub(super) fn is_sqlite_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy)
 }

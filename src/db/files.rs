@@ -30,18 +30,18 @@ impl FileChangeCursor {
 
 /// The columns that say what is at a changed path.
 #[derive(Default)]
-struct FileNodeColumns {
-    kind: &'static str,
-    mode: u32,
-    modified: i64,
-    size: i64,
+pub(super) struct FileNodeColumns {
+    pub kind: &'static str,
+    pub mode: u32,
+    pub modified: i64,
+    pub size: i64,
     /// For a file, this is the ids of its chunks, followed by the eight bytes of its group if it is a hard link. For a
     /// symbolic link, this is the target.
-    data: Vec<u8>,
+    pub data: Vec<u8>,
 }
 
 impl FileNodeColumns {
-    fn of(node: Option<&FileNode>) -> Self {
+    pub fn of(node: Option<&FileNode>) -> Self {
         match node {
             Some(FileNode::File { mode, modified, content, link_group }) => {
                 let mut data: Vec<u8> = content.chunks.iter().flat_map(|id| id.0).collect();

@@ -13,7 +13,7 @@ use crate::core::protocol::{FrameId, JournalPosition, Timestamp};
 /// Identifies one commit of a lease holder, through all its attempts. The thread's row keeps the id of the last commit,
 /// so a retry can tell that an earlier attempt took effect and only its answer was lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct CommitId(i64);
+pub struct CommitId(pub(super) i64);
 
 impl CommitId {
     pub fn random() -> Self {
@@ -22,6 +22,7 @@ impl CommitId {
 }
 
 /// What the lease holder writes to the journal and to the thread's row in one commit.
+#[derive(Clone, Copy)]
 pub struct LeaseHolderAppend<'a> {
     pub id: CommitId,
     pub claim: &'a ThreadClaim,
@@ -66,7 +67,7 @@ fn read_entry(row: &DbRow) -> Result<RecordedEntry, DbError> {
 }
 
 /// Returns the value of a thread's `due` column.
-fn due_column(due: &DueWork) -> Option<&str> {
+pub(super) fn due_column(due: &DueWork) -> Option<&str> {
     match due {
         DueWork::Nothing => None,
         DueWork::ForAnyNode => Some(""),

@@ -11,16 +11,16 @@ use sqlx::migrate::MigrateError;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr, SqliteConnection,
-    SqlitePool,
+    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr, SqlitePool,
 };
 
 use super::connection::{Db, DbBackend};
 use super::connection_cache::ConnectionCache;
 use super::error::DB_TIMEOUT;
-use super::group_commit::GroupCommitWriter;
+use super::group_commit::GroupCommitQueue;
 use super::postgres::PostgresDb;
 use super::sqlite::SqliteDb;
+use super::sqlite_writer::SqliteWriteConnection;
 use super::watchdog::ConnectionWatchdog;
 use super::{migrations, pooler};
 use crate::config::{DatabaseLocation, DatabasePool, sqlite_pool_file};
@@ -63,10 +63,9 @@ impl Db {
 
 async fn adopt_sqlite(readers: SqlitePool) -> Result<DbBackend, BoxDynError> {
     let file = sqlite_pool_file(&readers).await?;
-    let _migration_lock = tokio::task::spawn_blocking(move || lock_for_migration(&file)).await??;
-    // These settings apply to the writer's connection alone, and not to the pool.
+    // These settings apply to the migration's connection alone, and not to the pool.
     let options = (*readers.connect_options()).clone().synchronous(SqliteSynchronous::Full).foreign_keys(true);
-    let writer = migrate_and_start_writer(options.disable_statement_logging().connect().await?).await?;
+    let writer = migrate_and_start_writer(&file, options.disable_statement_logging()).await?;
     Ok(DbBackend::Sqlite(SqliteDb { readers: ConnectionCache::for_shared_pool(readers), writer }))
 }
 
@@ -100,9 +99,16 @@ fn postgres_backend(
     DbBackend::Postgres(Arc::new(PostgresDb { cache, watchdog, begin_statement, shares_sessions }))
 }
 
-async fn migrate_and_start_writer(mut conn: SqliteConnection) -> Result<GroupCommitWriter, BoxDynError> {
+async fn migrate_and_start_writer(file: &Path, options: SqliteConnectOptions) -> Result<GroupCommitQueue, BoxDynError> {
+    let path = file.to_owned();
+    let _migration_lock = tokio::task::spawn_blocking(move || lock_for_migration(&path)).await??;
+    let mut conn = options.connect().await?;
     migrations::for_sqlite().run(&mut conn).await.map_err(explain_migration_error)?;
-    Ok(GroupCommitWriter::start(conn))
+    // The writer opens first, because closing the last connection would take the time to empty the write-ahead log.
+    let path = file.to_owned();
+    let writer = tokio::task::spawn_blocking(move || SqliteWriteConnection::open(&path)).await??;
+    conn.close().await?;
+    Ok(GroupCommitQueue::start(writer)?)
 }
 
 /// Migrates the database, and returns whether a pooler shares its sessions. The migration has a connection of its own,
@@ -144,12 +150,9 @@ fn idle_transaction_timeout_ms(lease: Duration) -> u128 {
 }
 
 async fn open_sqlite(file: &Path) -> Result<DbBackend, BoxDynError> {
-    let path = file.to_owned();
-    let _migration_lock = tokio::task::spawn_blocking(move || lock_for_migration(&path)).await??;
     let options = SqliteConnectOptions::new().filename(file).busy_timeout(DB_TIMEOUT).disable_statement_logging();
-    let conn =
-        options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full).connect().await?;
-    let writer = migrate_and_start_writer(conn).await?;
+    let for_migration = options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
+    let writer = migrate_and_start_writer(file, for_migration).await?;
     let readers = SqlitePoolOptions::new()
         .max_connections(SQLITE_READERS)
         .acquire_timeout(DB_TIMEOUT)

@@ -1,4 +1,4 @@
-//! Runs statements on PostgreSQL. The server groups concurrent commits by itself.
+//! Runs statements on PostgreSQL.
 //!
 //! Transactions are a plain `BEGIN` and `COMMIT`. sqlx's own transaction would own its connection, and so would return
 //! the connection to the pool rather than to the [`ConnectionCache`].
@@ -10,8 +10,13 @@ use sqlx::{Either, Executor, PgConnection, Postgres, SqlStr};
 
 use super::connection_cache::{CachedConnection, ConnectionCache};
 use super::error::DbError;
-use super::sql::{BoundQuery, DbRow, StatementOutput};
+use super::rows::{DbRow, StatementOutput};
+use super::sql::{BoundQuery, SqlParam, build_insert};
 use super::watchdog::ConnectionWatchdog;
+
+/// Each number of rows makes another `INSERT` to prepare, and a connection keeps only so many statements prepared. So a
+/// long list is inserted in batches of these sizes. A list that is shorter than all of them takes one statement.
+const INSERT_BATCH_SIZES: [usize; 3] = [128, 32, 8];
 
 /// The connections to a PostgreSQL database, and how to use them.
 pub(super) struct PostgresDb {
@@ -70,6 +75,24 @@ impl PostgresHandle {
             self.commit().await?;
         }
         Ok(output)
+    }
+
+    /// Inserts rows that have `width` parameters each, in few statements.
+    pub async fn insert(
+        &mut self,
+        into: &'static str,
+        mut params: &[SqlParam<'_>],
+        width: usize,
+        on_conflict: &'static str,
+    ) -> Result<(), DbError> {
+        while !params.is_empty() {
+            let remaining = params.len() / width;
+            let size = INSERT_BATCH_SIZES.into_iter().find(|&size| size <= remaining).unwrap_or(remaining);
+            let (batch, rest) = params.split_at(size * width);
+            self.run(build_insert(into, batch.chunks(width), on_conflict).build()).await?;
+            params = rest;
+        }
+        Ok(())
     }
 }
 

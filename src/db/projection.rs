@@ -41,20 +41,24 @@ impl ExecutionRowChange {
 }
 
 /// The net change that a commit makes to one execution's row.
-struct ExecutionRowUpdate {
-    execution: ExecutionId,
-    updated_at: Timestamp,
-    status: Option<ExecutionStatus>,
+pub(super) struct ExecutionRowUpdate {
+    pub execution: ExecutionId,
+    pub updated_at: Timestamp,
+    pub status: Option<ExecutionStatus>,
     /// The position of the last entry that set the status.
-    changed_at: Option<JournalPosition>,
+    pub changed_at: Option<JournalPosition>,
     cancel_requested: bool,
     /// The tokens to add, in the order of the fields of [`Usage`].
-    tokens: [i64; 5],
+    pub tokens: [i64; 5],
 }
 
 impl ExecutionRowUpdate {
     fn new(execution: ExecutionId, updated_at: Timestamp) -> Self {
         Self { execution, updated_at, status: None, changed_at: None, cancel_requested: false, tokens: [0; 5] }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.status == Some(ExecutionStatus::Failed)
     }
 
     fn add(&mut self, change: ExecutionRowChange, recorded: &RecordedEntry) {
@@ -99,6 +103,19 @@ fn execution_updates(entries: &[RecordedEntry]) -> Vec<ExecutionRowUpdate> {
     updates
 }
 
+/// Returns the updates of executions' statuses and usage, or `None` if the entries need more than those.
+pub(super) fn plain_execution_updates(entries: &[RecordedEntry]) -> Option<Vec<ExecutionRowUpdate>> {
+    let updates = execution_updates(entries);
+    let needs_more = updates.iter().any(|update| update.cancel_requested || update.has_failed())
+        || entries.iter().any(|recorded| begins_run(&recorded.entry.fact));
+    (!needs_more).then_some(updates)
+}
+
+/// A run begins wherever an execution is requested or resumed.
+fn begins_run(fact: &JournalFact) -> bool {
+    matches!(fact, JournalFact::Requested(_) | JournalFact::Decided { .. })
+}
+
 impl DbConnection<'_> {
     /// Brings the rows of executions and runs up to date with entries that are being appended.
     pub(super) async fn project_entries(
@@ -108,18 +125,17 @@ impl DbConnection<'_> {
     ) -> Result<(), DbError> {
         for update in execution_updates(entries) {
             self.update_execution(&update).await?;
-            if update.status == Some(ExecutionStatus::Failed) {
+            if update.has_failed() {
                 self.forget_unrecorded_failure(update.execution).await?;
             }
         }
         let no_labels = Metadata::new();
-        // A run begins wherever an execution is requested or resumed.
-        for RecordedEntry { position, entry, .. } in entries {
+        for RecordedEntry { position, entry, .. } in entries.iter().filter(|recorded| begins_run(&recorded.entry.fact))
+        {
             let Some(execution) = entry.execution else { continue };
             let run = match entry.fact {
                 JournalFact::Requested(_) => NewRunRow::first(thread, execution, *position, &no_labels),
-                JournalFact::Decided { .. } => NewRunRow::later(thread, execution, *position, &no_labels),
-                _ => continue,
+                _ => NewRunRow::later(thread, execution, *position, &no_labels),
             };
             self.create_run(run).await?;
         }

@@ -1,13 +1,11 @@
-//! One query text for both databases, and the parameters and rows of a statement.
+//! One query text for both databases, and the parameters of a statement.
 
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
-use sqlx::postgres::PgRow;
 use sqlx::query::Query;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Database, Decode, Encode, Postgres, QueryBuilder, Row, Sqlite, Type};
+use sqlx::{Database, Encode, Postgres, QueryBuilder, Type};
 
-use super::error::DbError;
+pub(super) use super::rows::DbRow;
 
 /// The text of one statement in each database's dialect.
 #[derive(Clone, Copy)]
@@ -184,14 +182,11 @@ where
 }
 
 /// Builds one `INSERT` for all the rows, of which there must be at least one.
-pub(super) fn build_insert<'q, DB: Database, const COLUMNS: usize>(
+pub(super) fn build_insert<'q>(
     into: &'static str,
-    rows: &'q [[SqlParam<'q>; COLUMNS]],
+    rows: impl Iterator<Item = &'q [SqlParam<'q>]>,
     on_conflict: &'static str,
-) -> QueryBuilder<DB>
-where
-    SqlParam<'q>: Encode<'q, DB> + Type<DB>,
-{
+) -> QueryBuilder<Postgres> {
     let mut insert = QueryBuilder::new(format!("INSERT INTO {into} "));
     insert.push_values(rows, |mut values, row| {
         for param in row {
@@ -202,27 +197,30 @@ where
     insert
 }
 
-/// All that a statement returned.
-#[derive(Default)]
-pub(super) struct StatementOutput {
-    pub rows: Vec<DbRow>,
-    pub rows_affected: u64,
+/// A copy of a [`SqlParam`] that can move to another thread.
+pub(super) enum OwnedSqlParam {
+    Int(Option<i64>),
+    Text(Option<String>),
+    Bytes(Option<Vec<u8>>),
 }
 
-/// A row from either database.
-pub(super) enum DbRow {
-    Sqlite(SqliteRow),
-    Postgres(PgRow),
+impl From<&SqlParam<'_>> for OwnedSqlParam {
+    fn from(param: &SqlParam<'_>) -> Self {
+        match param {
+            SqlParam::Int(number) => Self::Int(*number),
+            SqlParam::Text(text) => Self::Text(text.map(str::to_owned)),
+            SqlParam::Bytes(bytes) => Self::Bytes(bytes.map(<[u8]>::to_vec)),
+            SqlParam::List(json) => Self::Text(Some(json.clone())),
+        }
+    }
 }
 
-impl DbRow {
-    pub fn get<'r, T>(&'r self, column: usize) -> Result<T, DbError>
-    where
-        T: Decode<'r, Sqlite> + Type<Sqlite> + Decode<'r, Postgres> + Type<Postgres>,
-    {
-        Ok(match self {
-            Self::Sqlite(row) => row.try_get(column)?,
-            Self::Postgres(row) => row.try_get(column)?,
-        })
+impl<'a> From<&'a OwnedSqlParam> for SqlParam<'a> {
+    fn from(param: &'a OwnedSqlParam) -> Self {
+        match param {
+            OwnedSqlParam::Int(number) => Self::Int(*number),
+            OwnedSqlParam::Text(text) => Self::Text(text.as_deref()),
+            OwnedSqlParam::Bytes(bytes) => Self::Bytes(bytes.as_deref()),
+        }
     }
 }

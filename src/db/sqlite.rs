@@ -3,24 +3,29 @@
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use sqlx::{Either, Executor, Sqlite, SqliteConnection};
+use sqlx::{Executor, Sqlite};
 
 use super::connection_cache::{CachedConnection, ConnectionCache};
-use super::eager_poll::poll_eagerly;
 use super::error::DbError;
-use super::group_commit::{GroupCommitWriter, WriteConnectionLoan};
-use super::sql::{BoundQuery, DbRow, StatementOutput};
+use super::group_commit::GroupCommitQueue;
+use super::rows::{DbRow, StatementOutput};
+use super::sql::{OwnedSqlParam, SqlParam, build_query};
+use super::sqlite_transaction::WriterTurn;
+use super::sqlite_writer::SqliteWriteConnection;
 
 /// The connections to a SQLite database.
 pub(super) struct SqliteDb {
     pub readers: Arc<ConnectionCache<Sqlite>>,
-    pub writer: GroupCommitWriter,
+    pub writer: GroupCommitQueue,
 }
 
 /// A SQLite connection that is in use.
 pub(super) enum SqliteHandle {
     Reader(CachedConnection<Sqlite>),
-    Writer(WriteConnectionLoan),
+    /// The transaction runs in a task, which sends each statement to the writing thread.
+    InTask(WriterTurn),
+    /// The transaction runs on the writing thread.
+    OnWriterThread(SqliteWriteConnection),
 }
 
 impl SqliteDb {
@@ -29,39 +34,60 @@ impl SqliteDb {
     }
 
     pub async fn begin(&self) -> Result<SqliteHandle, DbError> {
-        Ok(SqliteHandle::Writer(self.writer.begin().await?))
+        Ok(SqliteHandle::InTask(WriterTurn::begin(&self.writer).await?))
     }
 }
 
 impl SqliteHandle {
-    pub async fn run(&mut self, query: BoundQuery<'_, Sqlite>) -> Result<StatementOutput, DbError> {
+    pub async fn run(&mut self, text: &'static str, params: &[SqlParam<'_>]) -> Result<StatementOutput, DbError> {
         match self {
             Self::Reader(cached) => {
                 cached.statement_pending = true;
-                let output = collect_output(cached.conn(), query).await?;
+                let rows =
+                    cached.conn().fetch(build_query(text, params)).map_ok(DbRow::SqliteReader).try_collect().await?;
                 cached.statement_pending = false;
-                Ok(output)
+                Ok(StatementOutput { rows, rows_affected: 0 })
             }
-            Self::Writer(loan) => Ok(poll_eagerly(collect_output(loan.conn(), query)).await?),
+            Self::InTask(turn) => {
+                let params = copy_params(params);
+                turn.run(move |conn| conn.run(text, &borrow_params(&params))).await
+            }
+            Self::OnWriterThread(conn) => conn.run(text, params),
+        }
+    }
+
+    /// Inserts rows that have `width` parameters each. SQLite does that fastest one row at a time.
+    pub async fn insert(
+        &mut self,
+        into: &'static str,
+        params: &[SqlParam<'_>],
+        width: usize,
+        on_conflict: &'static str,
+    ) -> Result<(), DbError> {
+        let names: Vec<_> = (1..=width).map(|number| format!("${number}")).collect();
+        let text = format!("INSERT INTO {into} VALUES ({}) {on_conflict}", names.join(", "));
+        match self {
+            Self::Reader(_) => Err(DbError::Refused("a reader cannot insert rows".into())),
+            Self::InTask(turn) => {
+                let params = copy_params(params);
+                turn.run(move |conn| conn.run_for_each(&text, borrow_params(&params).chunks(width))).await
+            }
+            Self::OnWriterThread(conn) => conn.run_for_each(&text, params.chunks(width)),
         }
     }
 
     pub async fn commit(self) -> Result<(), DbError> {
         match self {
-            Self::Reader(_) => Ok(()),
-            Self::Writer(loan) => loan.commit().await,
+            Self::InTask(turn) => turn.commit().await,
+            Self::Reader(_) | Self::OnWriterThread(_) => unreachable!("only `begin` makes a transaction to commit"),
         }
     }
 }
 
-async fn collect_output(conn: &mut SqliteConnection, query: BoundQuery<'_, Sqlite>) -> sqlx::Result<StatementOutput> {
-    let mut output = StatementOutput::default();
-    let mut results = conn.fetch_many(query);
-    while let Some(result) = results.try_next().await? {
-        match result {
-            Either::Left(summary) => output.rows_affected += summary.rows_affected(),
-            Either::Right(row) => output.rows.push(DbRow::Sqlite(row)),
-        }
-    }
-    Ok(output)
+fn copy_params(params: &[SqlParam<'_>]) -> Vec<OwnedSqlParam> {
+    params.iter().map(OwnedSqlParam::from).collect()
+}
+
+fn borrow_params(params: &[OwnedSqlParam]) -> Vec<SqlParam<'_>> {
+    params.iter().map(SqlParam::from).collect()
 }

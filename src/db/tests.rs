@@ -11,7 +11,7 @@ use crate::core::journal::{
 use crate::core::machine::DueWork;
 use crate::core::protocol::{ExecutionId, JournalPosition, Metadata, Owner, ThreadId, Timestamp};
 
-const LEASE: Duration = Duration::from_secs(600);
+pub(super) const LEASE: Duration = Duration::from_secs(600);
 
 /// Makes two tests of each function, one for each database. The function takes the database's location.
 macro_rules! on_both_databases {
@@ -39,6 +39,7 @@ on_both_databases!(
     several_processes_open_an_empty_database_at_once,
     a_database_from_a_newer_version_is_refused,
     a_dropped_transaction_spares_the_other_transactions,
+    whole_transactions_end_as_their_work_asks,
     a_holder_appends_only_at_the_head_and_with_its_lease,
     a_repeated_commit_counts_as_committed_and_writes_nothing,
     a_holder_of_a_deleted_thread_has_lost_its_lease,
@@ -55,7 +56,7 @@ fn thread_id(text: &str) -> ThreadId {
     text.to_owned().try_into().unwrap()
 }
 
-fn warning(position: i64) -> [RecordedEntry; 1] {
+pub(super) fn warning(position: i64) -> [RecordedEntry; 1] {
     let entry = JournalEntry::for_main_agent(
         ExecutionId::random(),
         JournalFact::Warned { message: "nul \0 and \u{2028}".into() },
@@ -106,6 +107,36 @@ async fn a_dropped_transaction_spares_the_other_transactions(location: DatabaseL
     let mut kept: Vec<u32> = threads.iter().map(|row| row.thread.id.as_str().parse().unwrap()).collect();
     kept.sort();
     assert_eq!(kept, (0..150).filter(|number| number % 3 != 0).collect::<Vec<_>>());
+}
+
+async fn whole_transactions_end_as_their_work_asks(location: DatabaseLocation) {
+    let db = Arc::new(Db::open(&location, LEASE).await.unwrap());
+    let write = |number: u32| {
+        let db = db.clone();
+        tokio::spawn(async move {
+            db.transact(move |mut conn| {
+                Box::pin(async move {
+                    conn.create_thread(&Owner::keyless(), &thread_id(&number.to_string()), None, &Metadata::new())
+                        .await?;
+                    match number % 4 {
+                        0 => Ok(TransactionEnd::Commit(number)),
+                        1 => Ok(TransactionEnd::RollBack(number)),
+                        2 => Err(DbError::no_answer()),
+                        _ => panic!("this panic belongs to its own task"),
+                    }
+                })
+            })
+            .await
+        })
+    };
+    for (outcome, number) in futures_util::future::join_all((0..12).map(write)).await.into_iter().zip(0..) {
+        let expected = [Some(Ok(number)), Some(Ok(number)), Some(Err(DbError::no_answer())), None];
+        assert_eq!(outcome.ok(), expected[number as usize % 4]);
+    }
+    let threads = db.read().await.unwrap().conn().threads(&Owner::keyless(), i64::MAX, 1000).await.unwrap();
+    let mut kept: Vec<&str> = threads.iter().map(|row| row.thread.id.as_str()).collect();
+    kept.sort();
+    assert_eq!(kept, ["0", "4", "8"]);
 }
 
 async fn a_holder_appends_only_at_the_head_and_with_its_lease(location: DatabaseLocation) {
@@ -221,7 +252,7 @@ async fn a_holder_of_a_deleted_thread_has_lost_its_lease(location: DatabaseLocat
 }
 
 /// Returns the facts in the stored examples that change an execution's row.
-fn projected_facts() -> Vec<JournalFact> {
+pub(super) fn projected_facts() -> Vec<JournalFact> {
     let examples = include_str!("../core/journal/format-1.jsonl").lines();
     let mut facts: Vec<JournalFact> = examples.map(|line| serde_json::from_str(line).unwrap()).collect();
     facts.retain(|fact| {

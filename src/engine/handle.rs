@@ -17,7 +17,7 @@ use super::scheduler::{Scheduler, SchedulerOptions};
 use super::thread_remover::ThreadRemover;
 use super::{AgentDirectory, DatabaseClock, NodeIdentity, ThreadRunner, WebhookOutbox};
 use crate::core::protocol::{ErrorCode, RequestError};
-use crate::db::{Db, DbError};
+use crate::db::{Db, DbError, StepQueue};
 use crate::files::{ContentStore, DiskLayout};
 use crate::task::{Shutdown, join_task};
 use crate::telemetry::Telemetry;
@@ -52,6 +52,7 @@ impl Engine {
         let EngineParts { identity, runner, lease, max_running, .. } = parts;
         let events = EventHub::start(db.clone(), &identity.id, telemetry.clone(), &shutdown);
         let driver_context = Arc::new(DriverContext {
+            steps: StepQueue::start(&db),
             db: db.clone(),
             contents: contents.clone(),
             layout: layout.clone(),

@@ -67,6 +67,10 @@ impl PendingChunks {
         (!objects.is_empty()).then(|| self.batch(contents, Vec::new(), objects))
     }
 
+    pub fn small(&self) -> Option<&[CompressedChunk]> {
+        self.draft.is_none().then_some(&self.chunks)
+    }
+
     /// Assigns all of the chunks to the thread, whose row must be locked.
     pub async fn commit(&self, conn: &mut DbConnection<'_>, thread: ThreadKey) -> Result<(), DbError> {
         if let Some(draft) = &self.draft {

@@ -26,6 +26,11 @@ impl StagedChanges {
         self.changes.is_empty()
     }
 
+    /// Returns the changes as belonging to the journal entry at `position`, unless anything was written ahead for them.
+    pub fn as_small(&self, position: JournalPosition) -> Option<crate::db::SmallFileChanges<'_>> {
+        Some(crate::db::SmallFileChanges { position, changes: &self.changes, chunks: self.chunks.small()? })
+    }
+
     /// Writes the changes as belonging to the journal entry at `position`.
     pub async fn record(
         &self,

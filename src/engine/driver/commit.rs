@@ -1,8 +1,10 @@
 //! Commits the outcomes of effects in one transaction, together with the machine's decisions, the changes to files and
 //! the webhook deliveries.
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use super::commit_write::{CommitOutcome, CommitWrite};
 use super::log::log_entry;
 use super::pending_commit::PendingCommit;
 use super::state::{Driver, DriverError};
@@ -11,7 +13,7 @@ use super::tests::{CommitMoment, inject_fault};
 use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::{DriverStatus, DueWork, ExecutionState, InvalidTransition};
 use crate::core::protocol::{JournalPosition, Timestamp};
-use crate::db::{AppendOutcome, CommitId, DbError, LeaseHolderAppend, retry_until_available};
+use crate::db::{CommitId, DbError, retry_until_available};
 use crate::files::CapturedChanges;
 use crate::files::CommittedChanges;
 use crate::files::StoreConflict;
@@ -21,17 +23,6 @@ use crate::files::StoreConflict;
 pub(super) enum LeaseAfterCommit {
     Held,
     Released,
-}
-
-/// How the database answered a commit. Only `Committed` has written anything.
-enum CommitOutcome {
-    Committed,
-    /// Another writer appended to the journal first.
-    LostRace,
-    /// Another node holds the lease, or the thread was deleted.
-    LeaseLost,
-    /// The store writes at these indexes found that their items had changed.
-    StoreConflicts(Vec<usize>),
 }
 
 /// Entries that have been applied to the driver's state, but are not yet in the journal.
@@ -57,17 +48,25 @@ impl Driver {
                 return Ok(LeaseAfterCommit::Held);
             }
             let _release_guard = plan.releases_lease.then(|| self.release_lock.clone().try_lock_owned());
-            let conflicts = match self.write_commit(&plan, &pending.captured).await? {
-                CommitOutcome::Committed => {
-                    self.after_commit(plan.entries, pending.captured);
-                    return Ok(if plan.releases_lease { LeaseAfterCommit::Released } else { LeaseAfterCommit::Held });
+            let write = Arc::new(self.prepare_write(plan, pending.captured));
+            let outcome = self.write_commit(&write).await?;
+            let CommitWrite { entries, captured, release, .. } =
+                Arc::into_inner(write).expect("an attempt that has ended does not hold the write");
+            let conflicts = match outcome {
+                CommitOutcome::Committed { has_deliveries } => {
+                    if has_deliveries {
+                        self.context.outbox.wake_sender();
+                    }
+                    self.after_commit(entries, captured);
+                    return Ok(if release { LeaseAfterCommit::Released } else { LeaseAfterCommit::Held });
                 }
                 CommitOutcome::LeaseLost => return Err(DriverError::LeaseLost),
                 CommitOutcome::LostRace => Vec::new(),
                 CommitOutcome::StoreConflicts(conflicts) => conflicts,
             };
             // The outcomes are still true. The machine's decisions may no longer be, for example after a cancel.
-            pending.entries = plan.entries.into_iter().take(outcome_count).map(|recorded| recorded.entry).collect();
+            pending.entries = entries.into_iter().take(outcome_count).map(|recorded| recorded.entry).collect();
+            pending.captured = captured;
             pending.set_aside_writes(StoreConflict::DuringTheCall, &conflicts);
             self.reload_state().await?;
         }
@@ -103,15 +102,31 @@ impl Driver {
         }
     }
 
+    fn prepare_write(&self, plan: PlannedCommit, captured: CapturedChanges) -> CommitWrite {
+        let due = self.state.due_work();
+        // While the thread has work, its lease holder watches the alarm, so the scheduler need not.
+        let wake_at = if due == DueWork::Nothing { self.state.next_wake_time() } else { None };
+        CommitWrite {
+            id: CommitId::random(),
+            claim: self.claim.clone(),
+            after: plan.after,
+            entries: plan.entries,
+            due,
+            wake_at,
+            release: plan.releases_lease,
+            captured,
+            files_changed_at: self.state.files_changed_at(),
+            outbox: self.context.outbox.clone(),
+        }
+    }
+
     /// Writes the commit, and retries for as long as the database is unavailable.
-    async fn write_commit(&self, plan: &PlannedCommit, captured: &CapturedChanges) -> Result<CommitOutcome, DbError> {
-        // Every attempt has the same id, so that a retry recognises an earlier attempt whose answer was lost.
-        let id = CommitId::random();
+    async fn write_commit(&self, write: &Arc<CommitWrite>) -> Result<CommitOutcome, DbError> {
         let started = Instant::now();
         let attempt = || async move {
-            match self.attempt_commit(id, plan, captured).await {
+            match self.attempt_commit(write).await {
                 // This retry does not wait. If the commit gave up the lease, the next lease holder soon replaces its id.
-                Err(DbError::Unavailable(_)) => self.attempt_commit(id, plan, captured).await,
+                Err(DbError::Unavailable(_)) => self.attempt_commit(write).await,
                 result => result,
             }
         };
@@ -120,53 +135,13 @@ impl Driver {
         Ok(outcome)
     }
 
-    async fn attempt_commit(
-        &self,
-        id: CommitId,
-        plan: &PlannedCommit,
-        captured: &CapturedChanges,
-    ) -> Result<CommitOutcome, DbError> {
-        let claim = &self.claim;
-        let outbox = &self.context.outbox;
-        let entries = plan.entries.as_slice();
-        let due = &self.state.due_work();
-        // While the thread has work, its lease holder watches the alarm, so the scheduler need not.
-        let wake_at = if *due == DueWork::Nothing { self.state.next_wake_time() } else { None };
-
+    async fn attempt_commit(&self, write: &Arc<CommitWrite>) -> Result<CommitOutcome, DbError> {
         #[cfg(test)]
-        inject_fault(CommitMoment::BeforeCommit, &self.context, claim, entries).await?;
-        let mut transaction = self.context.db.begin().await?;
-        let mut conn = transaction.conn();
-        let append =
-            LeaseHolderAppend { id, claim, after: plan.after, entries, due, wake_at, release: plan.releases_lease };
-        let appended = conn.append_as_lease_holder(append).await?;
-        if appended != AppendOutcome::Appended {
-            // Nothing was written. But the answer may rest on writes of other transactions in the same group commit,
-            // and those become durable only with this commit.
-            transaction.commit().await?;
-            return Ok(match appended {
-                AppendOutcome::Appended | AppendOutcome::AlreadyCommitted => {
-                    // The attempt that took effect may have added deliveries, and it failed before it woke the sender.
-                    outbox.wake_sender();
-                    CommitOutcome::Committed
-                }
-                AppendOutcome::LostRace => CommitOutcome::LostRace,
-                AppendOutcome::LeaseLost => CommitOutcome::LeaseLost,
-            });
-        }
-        let conflicts = captured.record(&mut conn, claim.thread, self.state.files_changed_at()).await?;
-        if !conflicts.is_empty() {
-            // Dropping the transaction rolls it back.
-            return Ok(CommitOutcome::StoreConflicts(conflicts));
-        }
-        let has_webhooks = outbox.add_deliveries(&mut conn, claim, entries).await?;
-        transaction.commit().await?;
+        inject_fault(CommitMoment::BeforeCommit, &self.context, &self.claim, &write.entries).await?;
+        let outcome = write.attempt(&self.context.db, self.context.steps.as_ref()).await?;
         #[cfg(test)]
-        inject_fault(CommitMoment::AfterCommit, &self.context, claim, entries).await?;
-        if has_webhooks {
-            outbox.wake_sender();
-        }
-        Ok(CommitOutcome::Committed)
+        inject_fault(CommitMoment::AfterCommit, &self.context, &self.claim, &write.entries).await?;
+        Ok(outcome)
     }
 
     /// Logs, counts and publishes the committed entries, and keeps the file changes for the workspace.

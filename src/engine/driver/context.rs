@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::db::Db;
+use crate::db::{Db, StepQueue};
 use crate::engine::events::EventHub;
 use crate::engine::{AgentDirectory, WebhookOutbox};
 use crate::files::{ContentStore, DiskLayout};
@@ -12,6 +12,8 @@ use crate::telemetry::Telemetry;
 /// The services of this node that a driver uses.
 pub struct DriverContext {
     pub db: Arc<Db>,
+    /// Only PostgreSQL has this queue.
+    pub steps: Option<StepQueue>,
     pub contents: Arc<ContentStore>,
     pub layout: Arc<DiskLayout>,
     pub agents: Arc<AgentDirectory>,

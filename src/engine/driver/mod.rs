@@ -10,6 +10,7 @@
 //! - `give_up` and `fail_directly` fail the execution after a permanent error.
 
 mod commit;
+mod commit_write;
 mod context;
 mod effect_output;
 mod effects;

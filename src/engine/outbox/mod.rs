@@ -55,6 +55,12 @@ impl WebhookOutbox {
         })
     }
 
+    /// Returns whether any destination might be told of one of these entries.
+    pub(super) fn may_deliver(&self, entries: &[RecordedEntry]) -> bool {
+        !self.destinations.is_empty()
+            && entries.iter().any(|recorded| payload::event_of(&recorded.entry.fact).is_some())
+    }
+
     /// Adds the deliveries for these entries, within the transaction that appends them. Returns whether it added any.
     pub(super) async fn add_deliveries(
         &self,
@@ -62,7 +68,7 @@ impl WebhookOutbox {
         claim: &ThreadClaim,
         entries: &[RecordedEntry],
     ) -> Result<bool, DbError> {
-        if self.destinations.is_empty() {
+        if !self.may_deliver(entries) {
             return Ok(false);
         }
         let mut has_added = false;

@@ -237,7 +237,9 @@ impl PreparedStart {
             let run = NewRunRow::first(thread.key, id, requested_at, &options.labels);
             conn.create_run(NewRunRow { temporary: options.temporary_thread, ..run }).await?;
         }
-        context.set_webhook(&mut conn, id, agent_name, webhook).await?;
+        if let Some(destination) = webhook {
+            conn.set_execution_webhook(id, destination).await?;
+        }
         record_firing(&mut conn, options.firing, id).await?;
         let entries = NewJournalEntries { thread: thread.key, head: thread.head, entries, due };
         Ok(context.commit(transaction, entries).await?.accept(id, requested_at))

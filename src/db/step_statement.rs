@@ -1,0 +1,231 @@
+//! The one statement that writes a group of steps' commits on PostgreSQL.
+//!
+//! It writes what [`append_as_lease_holder`](super::DbConnection::append_as_lease_holder) and the queries after it
+//! would write. Each parameter is an array that holds one column of many rows. Every row depends on the update of its
+//! thread, so a commit whose lease or head is not as expected writes nothing.
+
+use sqlx::Postgres;
+
+use super::error::DbError;
+use super::files::FileNodeColumns;
+use super::journal::{CommitId, LeaseHolderAppend, due_column};
+use super::projection::{ExecutionRowUpdate, plain_execution_updates};
+use super::sql::{BoundQuery, sql_piece};
+use super::threads::ThreadKey;
+use crate::core::journal::{CompressedChunk, FileTreeChange, JOURNAL_FORMAT};
+use crate::core::protocol::{ExecutionId, ExecutionStatus, JournalPosition, Timestamp};
+
+/// A larger commit gains nothing from a group, and would hold up the group's other members.
+const MAX_STEP_BYTES: usize = 256 << 10;
+
+/// Makes the statement from further parts of its `WITH` clause. It returns the number, from 1, of each commit that it has
+/// written. It skips a thread that is locked, so that the group waits for no other transaction.
+///
+/// The first array of each `unnest` is a subquery, which hides its length from the planner. If PostgreSQL saw that a group
+/// was small, it would plan the statement anew each time, which takes longer than running it.
+macro_rules! step_statement {
+    ($further_parts:literal) => {
+        concat!(
+            "WITH step AS (
+                UPDATE holdfast_threads AS thread
+                SET head = step.head, due = step.due, wake_at = step.wake_at, updated_at = $1, last_commit = step.id,
+                    lease_node = CASE WHEN step.release THEN NULL ELSE lease_node END,
+                    lease_until = CASE WHEN step.release THEN ",
+            sql_piece!(postgres NOW),
+            " ELSE lease_until END
+                FROM unnest((SELECT $3), $4, $5, $6, $7, $8, $9, $10) WITH ORDINALITY
+                        AS step (thread, epoch, after, head, due, wake_at, id, release, number),
+                    LATERAL (SELECT key, lease_epoch, head FROM holdfast_threads
+                             WHERE key = step.thread AND lease_node IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED) AS locked
+                WHERE thread.key = locked.key AND locked.lease_epoch = step.epoch AND locked.head = step.after
+                RETURNING step.number, step.thread
+             ), entries AS (
+                INSERT INTO holdfast_journal (thread, format, position, at, frame, execution, kind, body)
+                SELECT thread, $2, position, at, frame, execution, kind, body
+                FROM step JOIN unnest((SELECT $11), $12, $13, $14, $15, $16, $17)
+                    AS entry (number, position, at, frame, execution, kind, body) USING (number)
+             ), executions AS (
+                UPDATE holdfast_executions AS old
+                SET updated_at = new.at, status = COALESCE(new.status, old.status),
+                    changed_at = COALESCE(new.changed_at, old.changed_at), input_tokens = input_tokens + new.input,
+                    output_tokens = output_tokens + new.output, cached_tokens = cached_tokens + new.cached,
+                    cache_write_tokens = cache_write_tokens + new.cache_write,
+                    reasoning_tokens = reasoning_tokens + new.reasoning
+                FROM step JOIN unnest((SELECT $18), $19, $20, $21, $22, $23, $24, $25, $26, $27)
+                    AS new (number, id, at, status, changed_at, input, output, cached, cache_write, reasoning)
+                    USING (number)
+                WHERE old.id = new.id
+             )",
+            $further_parts,
+            " SELECT number FROM step"
+        )
+    };
+}
+
+const WITHOUT_FILES: &str = step_statement!("");
+
+/// Chunks are inserted in the order of their ids, as every writer does, so that two writers do not deadlock.
+const WITH_FILES: &str = step_statement!(
+    ", chunk AS (
+        SELECT thread, id, data FROM step JOIN unnest((SELECT $28), $29, $30) AS chunk (number, id, data) USING (number)
+     ), chunks AS (
+        INSERT INTO holdfast_chunks (id, data) SELECT DISTINCT ON (id) id, data FROM chunk ORDER BY id
+        ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false
+     ), chunk_users AS (
+        INSERT INTO holdfast_chunk_users (thread, chunk) SELECT thread, id FROM chunk ON CONFLICT DO NOTHING
+     ), files AS (
+        INSERT INTO holdfast_files (thread, position, ordinal, path, kind, mode, modified, size, data)
+        SELECT thread, position, ordinal, path, kind, mode, modified, size, data
+        FROM step JOIN unnest((SELECT $31), $32, $33, $34, $35, $36, $37, $38, $39)
+            AS change (number, position, ordinal, path, kind, mode, modified, size, data) USING (number)
+     )"
+);
+
+/// Changes to a thread's files that need nothing but their rows and their chunks.
+pub struct SmallFileChanges<'a> {
+    /// The journal entry that the changes belong to.
+    pub position: JournalPosition,
+    pub changes: &'a [FileTreeChange],
+    pub chunks: &'a [CompressedChunk],
+}
+
+/// The rows of one commit. [`LeaseHolderAppend`] describes the fields that it shares.
+pub(super) struct StepRows {
+    id: CommitId,
+    thread: ThreadKey,
+    epoch: i64,
+    after: JournalPosition,
+    due: Option<String>,
+    wake_at: Option<Timestamp>,
+    release: bool,
+    entries: Vec<StepEntryRow>,
+    executions: Vec<ExecutionRowUpdate>,
+    chunks: Vec<CompressedChunk>,
+    changes: Vec<StepChangeRow>,
+}
+
+struct StepEntryRow {
+    position: JournalPosition,
+    at: Timestamp,
+    frame: i64,
+    execution: Option<ExecutionId>,
+    kind: &'static str,
+    body: String,
+}
+
+struct StepChangeRow {
+    position: JournalPosition,
+    ordinal: i64,
+    path: Vec<u8>,
+    node: FileNodeColumns,
+}
+
+impl StepRows {
+    /// Returns `None` if the commit is large, or needs more than the statement does.
+    pub fn of(append: LeaseHolderAppend<'_>, files: &SmallFileChanges<'_>) -> Result<Option<Self>, DbError> {
+        let Some(executions) = plain_execution_updates(append.entries) else { return Ok(None) };
+        let mut entries = Vec::new();
+        for recorded in append.entries {
+            entries.push(StepEntryRow {
+                position: recorded.position,
+                at: recorded.at,
+                frame: recorded.entry.frame.0,
+                execution: recorded.entry.execution,
+                kind: recorded.entry.fact.kind().into(),
+                body: serde_json::to_string(&recorded.entry.fact)?,
+            });
+        }
+        let sizes = entries.iter().map(|entry| entry.body.len());
+        if sizes.chain(files.chunks.iter().map(|chunk| chunk.packed.len())).sum::<usize>() > MAX_STEP_BYTES {
+            return Ok(None);
+        }
+        let changes = files.changes.iter().zip(0..).map(|(change, ordinal)| StepChangeRow {
+            position: files.position,
+            ordinal,
+            path: change.path.as_os_str().as_encoded_bytes().to_vec(),
+            node: FileNodeColumns::of(change.node.as_ref()),
+        });
+        Ok(Some(Self {
+            id: append.id,
+            thread: append.claim.thread,
+            epoch: append.claim.epoch,
+            after: append.after,
+            due: due_column(append.due).map(str::to_owned),
+            wake_at: append.wake_at,
+            release: append.release,
+            entries,
+            executions,
+            chunks: files.chunks.to_vec(),
+            changes: changes.collect(),
+        }))
+    }
+}
+
+/// The rows that a group of commits has for one table, each with the number of its commit.
+struct NumberedRows<'a, R> {
+    numbers: Vec<i64>,
+    rows: Vec<&'a R>,
+}
+
+impl<'a, R> NumberedRows<'a, R> {
+    fn of(group: &'a [StepRows], rows_of: impl Fn(&'a StepRows) -> &'a [R]) -> Self {
+        let numbered =
+            group.iter().zip(1..).flat_map(|(step, number)| rows_of(step).iter().map(move |row| (number, row)));
+        let (numbers, rows) = numbered.unzip();
+        Self { numbers, rows }
+    }
+
+    fn column<T>(&self, value: impl Fn(&'a R) -> T) -> Vec<T> {
+        self.rows.iter().copied().map(value).collect()
+    }
+}
+
+pub(super) fn build_step_statement(group: &[StepRows]) -> BoundQuery<'static, Postgres> {
+    let steps = NumberedRows::of(group, std::slice::from_ref);
+    let entries = NumberedRows::of(group, |step| &step.entries);
+    let executions = NumberedRows::of(group, |step| &step.executions);
+    let chunks = NumberedRows::of(group, |step| &step.chunks);
+    let changes = NumberedRows::of(group, |step| &step.changes);
+    let has_files = !changes.rows.is_empty() || !chunks.rows.is_empty();
+    let statement = sqlx::query(if has_files { WITH_FILES } else { WITHOUT_FILES })
+        .bind(Timestamp::now().0)
+        .bind(JOURNAL_FORMAT)
+        .bind(steps.column(|step| step.thread.0))
+        .bind(steps.column(|step| step.epoch))
+        .bind(steps.column(|step| step.after.0))
+        .bind(steps.column(|step| step.after.plus(step.entries.len()).0))
+        .bind(steps.column(|step| step.due.as_deref()))
+        .bind(steps.column(|step| step.wake_at.map(|time| time.0)))
+        .bind(steps.column(|step| step.id.0))
+        .bind(steps.column(|step| step.release))
+        .bind(&entries.numbers)
+        .bind(entries.column(|entry| entry.position.0))
+        .bind(entries.column(|entry| entry.at.0))
+        .bind(entries.column(|entry| entry.frame))
+        .bind(entries.column(|entry| entry.execution.as_ref().map(|id| id.0.as_bytes().as_slice())))
+        .bind(entries.column(|entry| entry.kind))
+        .bind(entries.column(|entry| entry.body.as_str()))
+        .bind(&executions.numbers)
+        .bind(executions.column(|update| update.execution.0.as_bytes().as_slice()))
+        .bind(executions.column(|update| update.updated_at.0))
+        .bind(executions.column(|update| update.status.map(ExecutionStatus::as_str)))
+        .bind(executions.column(|update| update.changed_at.map(|position| position.0)));
+    let statement =
+        (0..5).fold(statement, |statement, index| statement.bind(executions.column(|update| update.tokens[index])));
+    if !has_files {
+        return statement;
+    }
+    statement
+        .bind(&chunks.numbers)
+        .bind(chunks.column(|chunk| chunk.id.0.as_slice()))
+        .bind(chunks.column(|chunk| chunk.packed.as_slice()))
+        .bind(&changes.numbers)
+        .bind(changes.column(|change| change.position.0))
+        .bind(changes.column(|change| change.ordinal))
+        .bind(changes.column(|change| change.path.as_slice()))
+        .bind(changes.column(|change| change.node.kind))
+        .bind(changes.column(|change| i64::from(change.node.mode)))
+        .bind(changes.column(|change| change.node.modified))
+        .bind(changes.column(|change| change.node.size))
+        .bind(changes.column(|change| change.node.data.as_slice()))
+}
