@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::access::PathAccessKind;
 use super::error::Result;
 use super::handles::{READ_FLAGS, open_folder};
-use super::read::{kind_of, read_folder};
+use super::listing::{kind_of, read_folder};
 use super::resolve::{AncestorFolder, MAX_DEPTH, ResolvedNode, ResolvedPath, make_mount, too_deep};
 use super::{AgentPath, DirEntryKind, FileOperation, FinalSymlinkPolicy, Mount, Sandbox, SandboxError};
 use crate::folder_entry::temporary_name;
@@ -199,7 +199,7 @@ impl Sandbox {
                     return Err(SandboxError::denied(format!("{path} holds something that a rule protects")));
                 }
                 self.check_approval(&child.path, FileOperation::Write)?;
-                self.for_each_deletable(&folder, &child.name, &child.path, child.kind, act)?;
+                self.for_each_deletable(&folder, child.name_on_disk(), &child.path, child.kind, act)?;
             }
         }
         act(parent, name, path, kind)

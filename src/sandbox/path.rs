@@ -56,7 +56,12 @@ impl AgentPath {
 
     /// Appends `name`, which must be a single component other than `.` and `..`.
     pub(super) fn child(&self, name: &str) -> Self {
-        Self([self.0.trim_end_matches('/'), "/", name].concat())
+        Self([self.as_prefix(), "/", name].concat())
+    }
+
+    /// Returns the text that comes before the slash in the paths below this path. It is empty for the root.
+    fn as_prefix(&self) -> &str {
+        if self.0.len() == 1 { "" } else { &self.0 }
     }
 
     pub(super) fn to_lowercase(&self) -> Self {
@@ -65,7 +70,8 @@ impl AgentPath {
 
     /// Returns the last component, which is empty for the root.
     pub fn name(&self) -> &str {
-        self.components().next_back().unwrap_or_default()
+        let start = self.0.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1);
+        &self.0[start..]
     }
 
     pub fn as_str(&self) -> &str {
@@ -78,7 +84,7 @@ impl AgentPath {
 
     /// Returns the rest of this path after `base`, with no leading slash. The rest is empty for `base` itself.
     pub fn below(&self, base: &Self) -> Option<&str> {
-        let rest = self.0.strip_prefix(base.0.trim_end_matches('/'))?;
+        let rest = self.0.strip_prefix(base.as_prefix())?;
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
     }
 }

@@ -1,10 +1,6 @@
 //! `grep`: finds text in files, with the line numbers that `read_file` shows.
 
-use std::io::{self, Read};
-
-use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkContextKind, SinkMatch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -16,8 +12,7 @@ use super::handler::{
     run_blocking,
 };
 use super::schema::{SaturatingInteger, built_in_spec};
-use super::search::{FileSelection, SearchResults};
-use super::text_file::{text_stream, without_line_ending};
+use super::search::{FileScan, FileSelection, GrepOutputMode, SearchResults, TextSearch};
 use crate::core::protocol::ToolSpec;
 use crate::sandbox::{AgentPath, DirEntryKind, FileOperation, FinalSymlinkPolicy, Sandbox, SandboxError};
 use crate::text::pluralize;
@@ -27,14 +22,8 @@ const MAX_RESULTS: usize = 10_000;
 const MAX_CONTEXT_LINES: usize = 1_000;
 const MAX_PATTERN_BYTES: usize = 10_000;
 const MAX_COMPILED_BYTES: usize = 10 << 20;
-/// A whole line is held in memory. A file that has a longer line is reported as not searched.
-const MAX_LINE_BYTES: usize = 32 << 20;
-/// The most bytes of a line that are shown.
-const EXCERPT_BYTES: usize = 500;
 /// The most skipped secret files that the result names.
 const MAX_NAMED_SECRETS: usize = 5;
-/// Separates lines that are not adjacent in the file.
-const GAP_SEPARATOR: &str = "--\n";
 /// Characters that suggest that a literal pattern was meant as a regular expression.
 const REGEX_SIGNS: [&str; 9] = ["|", "*", "+", "?", "\\", "^", "$", "[", "{"];
 
@@ -75,14 +64,6 @@ impl GrepArguments {
             GrepOutputMode::FilesWithMatches
         })
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum GrepOutputMode {
-    FilesWithMatches,
-    Content,
-    Count,
 }
 
 impl ToolHandler for GrepTool {
@@ -145,52 +126,68 @@ impl ToolHandler for GrepTool {
 }
 
 fn grep(args: &GrepArguments, context: &ToolCallContext) -> Result<ToolCallOutput> {
-    let selection = args.selection(&context.sandbox)?;
+    let sandbox = &*context.sandbox;
+    let selection = args.selection(sandbox)?;
     for start in selection.starts() {
-        context.sandbox.check_approval(start, FileOperation::Read)?;
+        sandbox.check_approval(start, FileOperation::Read)?;
     }
-    let mut search = GrepSearcher::new(args)?;
+    let matcher = compile_pattern(args)?;
     let deadline = ReadDeadline::start(&context.cancel);
+    // Other threads may be deep in later files when the results are complete. This token stops them.
+    let stop_reading = context.cancel.child_token();
+    let search = TextSearch {
+        matcher,
+        mode: args.mode(),
+        context_lines: args.context.0.min(MAX_CONTEXT_LINES),
+        deadline: ReadDeadline::start(&stop_reading),
+    };
     let mut results =
         SearchResults::with_limit(args.max_count.map_or(DEFAULT_RESULTS, |max_count| max_count.0.min(MAX_RESULTS)));
-    let mut link_count = 0;
-    let mut secrets = Vec::new();
     // A secret file is searched only if the call names that file.
     let is_named = |path: &AgentPath| {
-        selection.starts().any(|start| {
-            context.sandbox.locate(start, FinalSymlinkPolicy::Follow).is_ok_and(|(resolved, _)| resolved == *path)
-        })
+        let leads_to_path =
+            |start| sandbox.locate(start, FinalSymlinkPolicy::Follow).is_ok_and(|(resolved, _)| resolved == *path);
+        selection.starts().any(leads_to_path)
     };
+    let mut searcher = None;
+    let mut secrets = Vec::new();
+    let mut link_count = 0;
     let mut file_count = 0;
-    selection.search(&deadline, &mut results, |visit, results| {
-        if visit.kind != DirEntryKind::File {
-            if visit.kind == DirEntryKind::Link {
-                link_count += 1;
+    let mut binary_count = 0;
+    selection.search_with(&search, &deadline, &mut results, |entry, mut scan, results| {
+        link_count += usize::from(entry.kind == DirEntryKind::Link);
+        file_count += usize::from(entry.kind == DirEntryKind::File);
+        if scan == FileScan::Deferred {
+            if sandbox.is_secret(entry.path) && !is_named(entry.path) {
+                secrets.push(entry.path.clone());
+                return;
             }
-            return;
+            match sandbox.check_approval(entry.path, FileOperation::Read) {
+                Ok(()) => {
+                    scan = search.search_in_turn(searcher.get_or_insert_with(|| search.searcher()), entry, results)
+                }
+                Err(refusal) => results.stopped = Some(refusal),
+            }
         }
-        file_count += 1;
-        if context.sandbox.is_secret(visit.path) && !is_named(visit.path) {
-            secrets.push(visit.path.clone());
-            return;
+        match (scan, search.mode) {
+            (FileScan::Binary, _) => binary_count += 1,
+            (FileScan::Unreadable, _) => results.skipped += 1,
+            (FileScan::Deferred | FileScan::Matches(0), _) | (_, GrepOutputMode::Content) => {}
+            (FileScan::Matches(_), GrepOutputMode::FilesWithMatches) => results.push(&listable_path(entry.path)),
+            (FileScan::Matches(count), GrepOutputMode::Count) => {
+                results.push(&format!("{}:{count}", listable_path(entry.path)));
+            }
         }
-        if let Err(refusal) = context.sandbox.check_approval(visit.path, FileOperation::Read) {
-            results.stopped = Some(refusal);
-            return;
-        }
-        let file = visit.open().map_err(io::Error::other);
-        let searched = file
-            .and_then(|(file, _)| search.search_file(&listable_path(visit.path), deadline.wrap_reader(file), results));
-        if searched.is_err() {
-            results.skipped += 1;
+        if results.is_truncated() || results.stopped.is_some() {
+            stop_reading.cancel();
         }
     })?;
     if file_count == 0 && !args.glob.is_empty() {
         results.hint("No file matches glob, so nothing was searched. It takes patterns such as *.py,*.js.");
     }
     results.notes.extend(note_on_secrets(&secrets));
-    if search.binary_files > 0 {
-        results.hint(format!("Not searched: {}.", pluralize(search.binary_files, "binary file")));
+    if binary_count > 0 {
+        results.hint(format!("Not searched: {}.", pluralize(binary_count, "binary file")));
     }
     if link_count > 0 {
         results.hint(format!("Not followed: {}. Name one in path to search it.", pluralize(link_count, "link")));
@@ -237,107 +234,4 @@ fn compile_pattern(args: &GrepArguments) -> Result<RegexMatcher> {
         .dfa_size_limit(MAX_COMPILED_BYTES)
         .build_many(&spellings)
         .map_err(|error| SandboxError::invalid(format!("pattern is invalid: {error}")))
-}
-
-/// Searches one file after another for the pattern of a `grep` call.
-struct GrepSearcher {
-    matcher: RegexMatcher,
-    searcher: Searcher,
-    mode: GrepOutputMode,
-    has_context: bool,
-    binary_files: usize,
-}
-
-impl GrepSearcher {
-    fn new(args: &GrepArguments) -> Result<Self> {
-        let mode = args.mode();
-        let context = if mode == GrepOutputMode::Content { args.context.0.min(MAX_CONTEXT_LINES) } else { 0 };
-        let searcher = SearcherBuilder::new()
-            .bom_sniffing(false)
-            .heap_limit(Some(MAX_LINE_BYTES))
-            .before_context(context)
-            .after_context(context)
-            .build();
-        Ok(Self { matcher: compile_pattern(args)?, searcher, mode, has_context: context > 0, binary_files: 0 })
-    }
-
-    fn search_file(&mut self, path: &str, file: impl Read, results: &mut SearchResults) -> io::Result<()> {
-        let Some(text) = text_stream(file)? else {
-            self.binary_files += 1;
-            return Ok(());
-        };
-        let pending_prefix = if self.has_context && !results.is_empty() { GAP_SEPARATOR.into() } else { String::new() };
-        let mut sink =
-            GrepMatchSink { path, matcher: &self.matcher, mode: self.mode, results, matches: 0, pending_prefix };
-        self.searcher.search_reader(&self.matcher, text, &mut sink)?;
-        match (self.mode, sink.matches) {
-            (GrepOutputMode::Content, _) | (_, 0) => {}
-            (GrepOutputMode::FilesWithMatches, _) => results.push(path),
-            (GrepOutputMode::Count, matches) => results.push(&format!("{path}:{matches}")),
-        }
-        Ok(())
-    }
-}
-
-/// Receives the lines that the searcher finds in one file.
-struct GrepMatchSink<'a> {
-    path: &'a str,
-    matcher: &'a RegexMatcher,
-    mode: GrepOutputMode,
-    results: &'a mut SearchResults,
-    matches: u64,
-    /// The separator and context lines that go before the next match. They are held back, because there may be no room
-    /// for that match.
-    pending_prefix: String,
-}
-
-impl GrepMatchSink<'_> {
-    fn format_line(&self, number: Option<u64>, separator: char, line: &[u8]) -> String {
-        format!("{}{separator}{}{separator}{}", self.path, number.unwrap_or_default(), excerpt(self.matcher, line))
-    }
-}
-
-impl Sink for GrepMatchSink<'_> {
-    type Error = io::Error;
-
-    fn matched(&mut self, _searcher: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
-        self.matches += 1;
-        if self.mode == GrepOutputMode::Content {
-            let line = self.format_line(found.line_number(), ':', found.bytes());
-            self.results.push(&(std::mem::take(&mut self.pending_prefix) + &line));
-        }
-        Ok(self.mode != GrepOutputMode::FilesWithMatches && !self.results.is_truncated())
-    }
-
-    fn context(&mut self, _searcher: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
-        let line = self.format_line(context.line_number(), '-', context.bytes()) + "\n";
-        match context.kind() {
-            SinkContextKind::Before => self.pending_prefix += &line,
-            _ => self.results.push_context(&line),
-        }
-        Ok(true)
-    }
-
-    fn context_break(&mut self, _searcher: &Searcher) -> io::Result<bool> {
-        self.pending_prefix += GAP_SEPARATOR;
-        Ok(true)
-    }
-}
-
-/// Returns the line. For a long line, returns the part around the first match, with the `column` at which `read_file`
-/// finds that part.
-fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
-    let line = without_line_ending(line);
-    if line.len() <= EXCERPT_BYTES {
-        return String::from_utf8_lossy(line).into_owned();
-    }
-    // A UTF-8 character has at most three continuation bytes.
-    let is_continuation_byte = |offset: usize| line.get(offset).is_some_and(|byte| byte & 0xc0 == 0x80);
-    let boundary = |offset: usize| {
-        (offset..offset + 3).find(|offset| !is_continuation_byte(*offset)).unwrap_or(offset + 3).min(line.len())
-    };
-    let found = matcher.find(line).ok().flatten().map_or(0, |found| found.start());
-    let start = boundary(found.saturating_sub(EXCERPT_BYTES / 4));
-    let part = String::from_utf8_lossy(&line[start..boundary(start + EXCERPT_BYTES)]);
-    format!("{part} [from column {start} of a line of {} bytes]", line.len())
 }

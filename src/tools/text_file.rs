@@ -128,6 +128,11 @@ pub(super) fn text_stream(file: impl Read) -> io::Result<Option<impl BufRead>> {
     Ok(Some(Cursor::new(start).chain(BufReader::new(decoded))))
 }
 
+/// Returns whether [`text_stream`] would pass on these bytes of a whole file just as they are.
+pub(super) fn is_plain_text(bytes: &[u8]) -> bool {
+    Encoding::for_bom(bytes).is_none() && !is_binary(bytes)
+}
+
 /// Reads up to [`SAMPLE_BYTES`] bytes.
 pub(super) fn read_sample(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::with_capacity(SAMPLE_BYTES);
@@ -137,7 +142,7 @@ pub(super) fn read_sample(reader: impl Read) -> io::Result<Vec<u8>> {
 
 /// Returns whether a file is something other than text, given its decoded start.
 fn is_binary(start: &[u8]) -> bool {
-    start.starts_with(b"%PDF-") || start[..start.len().min(SAMPLE_BYTES)].contains(&0)
+    start.starts_with(b"%PDF-") || memchr::memchr(0, &start[..start.len().min(SAMPLE_BYTES)]).is_some()
 }
 
 /// Removes the LF or CRLF at the end of a line.

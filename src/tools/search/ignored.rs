@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::Read;
+use std::sync::Arc;
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -31,10 +32,11 @@ pub(super) fn is_generated(has: impl Fn(&str) -> bool) -> bool {
 /// The error for an ignore file that is too large, or whose patterns are too large to compile.
 pub(super) struct UnusableIgnoreFile;
 
-/// The ignore files of the folders from the root down to the walk's current folder.
+/// The ignore files of the folders from the root down to one folder.
+#[derive(Clone)]
 pub(super) struct IgnoreRules<'a> {
     sandbox: &'a Sandbox,
-    folders: Vec<FolderIgnoreFiles>,
+    folders: Vec<Arc<FolderIgnoreFiles>>,
     /// Whether the call named a path that ignore files cover. Only the built-in rules apply below such a path.
     built_in_only: bool,
 }
@@ -71,7 +73,7 @@ impl<'a> IgnoreRules<'a> {
             rules.built_in_only |=
                 can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false);
         }
-        rules.leave(start);
+        rules.folders.pop_if(|rules| rules.path == *start);
         Some(rules)
     }
 
@@ -89,13 +91,9 @@ impl<'a> IgnoreRules<'a> {
         let is_usable = files.iter().flatten().all(Result::is_ok);
         let files = files.map(|file| file.and_then(Result::ok));
         if is_repository || files.iter().any(Option::is_some) {
-            self.folders.push(FolderIgnoreFiles { path: folder.clone(), files, is_repository });
+            self.folders.push(Arc::new(FolderIgnoreFiles { path: folder.clone(), files, is_repository }));
         }
         if is_usable { Ok(()) } else { Err(UnusableIgnoreFile) }
-    }
-
-    pub fn leave(&mut self, folder: &AgentPath) {
-        self.folders.pop_if(|rules| rules.path == *folder);
     }
 
     /// Opens an ignore file. A file that needs an approval is never read, so that a search covers the same files before
@@ -108,7 +106,7 @@ impl<'a> IgnoreRules<'a> {
         self.sandbox.open_file(&path).ok()
     }
 
-    /// Returns whether an entry of the current folder is ignored.
+    /// Returns whether an entry of the innermost folder is ignored.
     pub fn ignores(&self, path: &AgentPath, is_folder: bool) -> bool {
         if ALWAYS_IGNORED.contains(&path.name()) {
             return true;
@@ -159,11 +157,8 @@ pub(super) struct SkippedPaths {
 }
 
 impl SkippedPaths {
-    /// Records a skipped folder. A folder that permissions hide is not recorded, so the result does not reveal it.
-    pub fn add_folder(&mut self, path: &AgentPath, shown: bool) {
-        if shown {
-            self.folders.insert((path.components().count(), path.clone()));
-        }
+    pub fn add_folder(&mut self, path: AgentPath) {
+        self.folders.insert((path.components().count(), path));
     }
 
     pub fn add_file(&mut self, path: &AgentPath) {

@@ -160,7 +160,19 @@ impl GlobMatcher {
 
     /// Advances by one name. `name` must be folded, as the patterns are.
     pub fn step(&self, progress: &GlobProgress, name: &str) -> GlobProgress {
-        self.progress(progress.0.iter().filter_map(|&index| match &self.steps[index] {
+        self.progress(self.steps_after(progress, name))
+    }
+
+    /// Returns whether the file `name` matches. `name` must be folded.
+    pub fn matches_file(&self, progress: &GlobProgress, name: &str) -> bool {
+        self.steps_after(progress, name).any(|index| {
+            let next = self.steps[index..].iter().find(|step| !matches!(step, GlobStep::Match(GlobSegment::AnyDepth)));
+            matches!(next, Some(GlobStep::End { folders_only: false }))
+        })
+    }
+
+    fn steps_after(&self, progress: &GlobProgress, name: &str) -> impl Iterator<Item = usize> {
+        progress.0.iter().filter_map(move |&index| match &self.steps[index] {
             GlobStep::Match(GlobSegment::AnyDepth) => Some(index),
             GlobStep::Match(GlobSegment::AnyName) => Some(index + 1),
             GlobStep::Match(GlobSegment::Literal(literal)) => (literal == name).then_some(index + 1),
@@ -168,7 +180,7 @@ impl GlobMatcher {
                 regex.is_match(name.as_bytes()).ok()?.then_some(index + 1)
             }
             GlobStep::End { .. } => None,
-        }))
+        })
     }
 
     /// Collects the reached steps, and adds the step after each `**`, since `**` may match no name at all.
@@ -186,11 +198,9 @@ impl GlobMatcher {
         GlobProgress(steps)
     }
 
-    pub fn matches(&self, progress: &GlobProgress, is_folder: bool) -> bool {
-        progress
-            .0
-            .iter()
-            .any(|&index| matches!(self.steps[index], GlobStep::End { folders_only } if is_folder || !folders_only))
+    /// Returns whether the folder that has led to `progress` matches.
+    pub fn matches_folder(&self, progress: &GlobProgress) -> bool {
+        progress.0.iter().any(|&index| matches!(self.steps[index], GlobStep::End { .. }))
     }
 
     /// Returns whether further names could lead to a match.

@@ -8,6 +8,7 @@ mod dry_run;
 mod executor;
 mod host_folders;
 mod ignoring;
+mod large_searches;
 mod near_edits;
 mod paths;
 mod permissions;
