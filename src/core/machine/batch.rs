@@ -312,15 +312,17 @@ impl CallBatch {
         }
     }
 
-    /// Returns the next `CallStarted` or `CallFinished` fact that needs no effect.
-    pub fn decide(&self, driver: DriverStatus) -> Option<JournalFact> {
+    /// Returns the next `CallStarted` or `CallFinished` fact that needs no effect. Unless the execution `can_widen`, a
+    /// call starts only when the calls before it have finished.
+    pub fn decide(&self, driver: DriverStatus, can_widen: bool) -> Option<JournalFact> {
         if self.slots.iter().any(|slot| matches!(slot.stage, CallStage::Undecided { .. } | CallStage::AwaitingClient)) {
             return None;
         }
         let mut subagents = 0;
         for (running_before, slot) in self.open_slots().take(MAX_CONCURRENT_CALLS).enumerate() {
             subagents += usize::from(slot.access == ToolCallAccess::Delegates);
-            let has_room = subagents <= MAX_CONCURRENT_SUBAGENTS && (running_before == 0 || slot.may_overlap());
+            let may_join = can_widen && slot.may_overlap() && subagents <= MAX_CONCURRENT_SUBAGENTS;
+            let has_room = running_before == 0 || may_join;
             match &slot.stage {
                 CallStage::Running if slot.may_overlap() => {}
                 CallStage::Settled { text, error } => return Some(slot.finished_fact(text, *error)),

@@ -123,7 +123,8 @@ impl MachineState {
         if let Some(error) = self.budget_error(current, main) {
             return Some(JournalEntry::for_main_agent(current.id, JournalFact::Aborted { error }));
         }
-        if let Some(entry) = self.next_frame_entry(current, |frame| frame.decide(driver)) {
+        let can_widen = self.frames.can_widen();
+        if let Some(entry) = self.next_frame_entry(current, |frame| frame.decide(driver, can_widen)) {
             return Some(entry);
         }
         if driver.idle

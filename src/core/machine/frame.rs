@@ -316,8 +316,9 @@ impl AgentFrame {
         self.history.compact(dropped, summary, &self.todos)
     }
 
-    /// Returns the next fact about this agent that needs no effect.
-    pub(super) fn decide(&self, driver: DriverStatus) -> Option<JournalFact> {
+    /// Returns the next fact about this agent that needs no effect. `can_widen` says whether the execution has room
+    /// for one more call beside those that are running.
+    pub(super) fn decide(&self, driver: DriverStatus, can_widen: bool) -> Option<JournalFact> {
         match &self.phase {
             FramePhase::AskingInterruptedByCrash(retry) => Some(JournalFact::ModelFailed {
                 call: None,
@@ -328,7 +329,7 @@ impl AgentFrame {
                 window: None,
                 refused: false,
             }),
-            FramePhase::Calling(batch) => batch.decide(driver),
+            FramePhase::Calling(batch) => batch.decide(driver, can_widen),
             _ => None,
         }
     }

@@ -1,6 +1,11 @@
 //! The tree of agents at work in a thread: the main agent, and a subagent for each open `task` call.
 //!
 //! A subagent's frame id is the position of the entry that began it, so a child always sorts after its parent.
+//!
+//! The tree's width is the number of its leaves: the model requests and tool calls that can be in flight at once. An agent
+//! passes its own place on to the first of its running calls, and through a `task` call to the subagent. Only a call that
+//! runs beside another call of the same reply makes the tree wider, so only such a call ever waits for a place. Every
+//! agent can therefore always go on, and the number of frames is at most the width times the depth.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -15,6 +20,8 @@ use crate::core::protocol::{
     AssistantReply, ConversationTurn, FrameId, JournalPosition, ReplyPart, Timestamp, ToolResult, TurnBlock,
 };
 
+/// The most model requests and tool calls that one execution has in flight, in all its agents together.
+pub(super) const MAX_TREE_WIDTH: usize = 64;
 /// About this many short strings, such as ids and paths, take as long to store as one entry takes to replay.
 pub(super) const SHORT_STRINGS_PER_ENTRY: usize = 16;
 
@@ -154,6 +161,13 @@ impl FrameTree {
         self.frames.values().flat_map(|frame| {
             frame.batch().into_iter().flat_map(CallBatch::undecided_calls).map(move |call| (frame, call))
         })
+    }
+
+    /// Returns whether one more call may start beside the running calls of its reply.
+    pub fn can_widen(&self) -> bool {
+        let batches = self.frames.values().filter_map(AgentFrame::batch);
+        let added_places: usize = batches.map(|batch| batch.running_calls().skip(1).count()).sum();
+        1 + added_places < MAX_TREE_WIDTH
     }
 
     /// Returns the earliest time at which a waiting agent may ask its model again.

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::execution::{ExecutionStage, MAX_RECOVERIES, crash_loop_outcome};
+use super::frame_tree::MAX_TREE_WIDTH;
 use super::{DriverEffect, DriverStatus, DueWork, InvalidTransition, MachineState, UndecidedCall};
 use crate::core::journal::{
     AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn, JournalEntry, JournalFact, JournalFactKind, ModelRetry,
@@ -584,6 +585,95 @@ fn a_summary_keeps_the_task_and_what_steered_it_word_for_word() {
 #[test]
 fn eight_subagents_of_one_reply_run_at_once() {
     assert_eq!(simulate_calls(&vec![ToolCallPlan::Run(ToolCallAccess::Delegates); 12], []).running_effects.len(), 8);
+}
+
+/// The depth of a tree in which each agent starts eight subagents.
+const TREE_DEPTH: usize = 3;
+
+impl Simulation {
+    /// Returns whether an effect is a tool call of an agent at the bottom of the tree.
+    fn is_leaf_call(&self, effect: &DriverEffect) -> bool {
+        matches!(effect, DriverEffect::RunCall { frame, .. } if self.state.frame(*frame).unwrap().agent.len() == TREE_DEPTH)
+    }
+
+    /// Ends one running effect of the tree. The agents at the bottom make `leaf_calls`, and every agent then answers.
+    fn step_tree(&mut self, index: usize, leaf_calls: &[ToolCallPlan]) {
+        let mut plans = Vec::new();
+        if let DriverEffect::AskModel { frame, .. } = self.running_effects[index] {
+            let frame = self.state.frame(frame).unwrap();
+            if frame.steps == 0 && frame.agent.len() == TREE_DEPTH {
+                plans = leaf_calls.to_vec();
+            } else if frame.steps == 0 {
+                plans = vec![ToolCallPlan::Run(ToolCallAccess::Delegates); 8];
+            }
+        }
+        self.handle(SimulatedEvent::Finish(index, plans));
+    }
+
+    /// Grows the tree until nothing runs but the calls of the agents at its bottom.
+    fn grow_tree(leaf_calls: &[ToolCallPlan]) -> Self {
+        let mut simulation = Self::after([SimulatedEvent::Request]);
+        while let Some(index) = simulation.running_effects.iter().position(|effect| !simulation.is_leaf_call(effect)) {
+            simulation.step_tree(index, leaf_calls);
+        }
+        simulation
+    }
+}
+
+#[test]
+fn a_tree_of_subagents_fills_its_width_and_no_more_and_all_its_work_is_done() {
+    let leaf_calls = [ToolCallAccess::Reads, ToolCallAccess::Reads, ToolCallAccess::Writes].map(ToolCallPlan::Run);
+    let mut simulation = Simulation::grow_tree(&leaf_calls);
+    assert_eq!(simulation.running_effects.len(), MAX_TREE_WIDTH);
+    simulation.handle(SimulatedEvent::Crash(true));
+    let mut random = fastrand::Rng::with_seed(1);
+    while !simulation.running_effects.is_empty() {
+        assert!(simulation.running_effects.len() <= MAX_TREE_WIDTH);
+        assert!(simulation.state.frames.iter().count() <= 1 + MAX_TREE_WIDTH * TREE_DEPTH);
+        simulation.step_tree(random.usize(..simulation.running_effects.len()), &leaf_calls);
+    }
+    assert!(matches!(simulation.outcomes()[..], [ExecutionOutcome::Completed { .. }]));
+    assert_eq!(simulation.results.len(), 8 + 64 + 512 + 512 * leaf_calls.len());
+    assert!(simulation.results.values().all(|result| result.error.is_none()));
+}
+
+#[test]
+fn a_cancel_closes_the_calls_that_wait_for_a_place_without_running_them() {
+    let mut simulation = Simulation::grow_tree(&[ToolCallPlan::Run(ToolCallAccess::Writes)]);
+    let started = simulation.runs.len();
+    simulation.handle(SimulatedEvent::Cancel(0));
+    simulation.run_to_end();
+    assert_eq!(simulation.outcomes(), [&ExecutionOutcome::Cancelled {}]);
+    assert_eq!(simulation.runs.len(), started);
+    assert_eq!(simulation.results.len(), simulation.calls.len());
+}
+
+#[test]
+fn a_full_tree_that_waits_for_decisions_pauses_and_goes_on() {
+    let mut simulation = Simulation::grow_tree(&[ask(ToolCallAccess::Writes)]);
+    assert_eq!(simulation.state.current_execution().unwrap().stage, ExecutionStage::Paused);
+    assert_eq!(simulation.state.undecided_calls().count(), MAX_TREE_WIDTH);
+    simulation.handle(SimulatedEvent::Decide(vec![4]));
+    assert_eq!(simulation.running_effects.len(), MAX_TREE_WIDTH);
+}
+
+#[test]
+fn a_journal_with_a_wider_tree_is_replayed_and_finished() {
+    let mut simulation = Simulation::grow_tree(&[ToolCallPlan::Run(ToolCallAccess::Writes)]);
+    let driver = DriverStatus { idle: false, leaving: false, undoable: false };
+    let execution = simulation.state.current_execution().map(|current| current.id);
+    for frame in Vec::from_iter(simulation.state.frames.iter().map(|(id, _)| id)) {
+        while let Some(fact) = simulation.state.frame(frame).unwrap().decide(driver, true) {
+            simulation.append(JournalEntry { execution, frame, fact });
+        }
+    }
+    simulation.drive();
+    assert!(simulation.running_effects.len() > MAX_TREE_WIDTH);
+    simulation.handle(SimulatedEvent::Crash(false));
+    while !simulation.running_effects.is_empty() {
+        simulation.handle(SimulatedEvent::Finish(0, Vec::new()));
+    }
+    assert!(matches!(simulation.outcomes()[..], [ExecutionOutcome::Completed { .. }]));
 }
 
 #[test]
