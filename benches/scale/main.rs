@@ -3,17 +3,31 @@
 //!
 //! `cargo bench --bench scale -- [SCENARIO]...` runs the named scenarios, or all of them if none is named.
 //!
-//! - `HOLDFAST_BENCH_SIZE`: the share of the full size, such as `0.1`.
+//! - `HOLDFAST_BENCH_SIZE`: the share of the full size, such as `0.1`. Only the scenarios in a large tree grow past 1.
+//! - `HOLDFAST_BENCH_TREE`: a folder that those scenarios copy, in place of the generated tree.
 //! - `HOLDFAST_BENCH_POSTGRES`: the URL of a server on which it may create and drop databases. Otherwise it uses SQLite.
 //! - `HOLDFAST_BIN`: the binary to measure, in place of the one that was built with it.
 
+mod archives;
+mod bare;
+mod bystander;
 mod crowd;
+mod file_reads;
+mod install;
+mod large_commits;
 mod long_thread;
 mod memory;
 mod model;
+mod search;
+mod shell_steps;
 mod site;
+mod sleepers;
+mod storage;
+mod subagents;
 mod tenfold;
+mod tree;
 mod waiting;
+mod workbench;
 
 use std::env;
 use std::error::Error;
@@ -25,16 +39,34 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::OnceCell;
+
+use crate::tree::Tree;
 
 type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
-const SCENARIOS: [(&str, Scenario); 5] = [
+const SCENARIOS: [(&str, Scenario); 20] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
     ("waiting", |bench| waiting::run(bench).boxed_local()),
     ("long_thread", |bench| long_thread::run(bench).boxed_local()),
     ("memory", |bench| memory::run(bench).boxed_local()),
     ("tenfold", |bench| tenfold::run(bench).boxed_local()),
+    ("shell_step", |bench| shell_steps::in_empty_workspace(bench).boxed_local()),
+    ("tree_steps", |bench| shell_steps::in_large_tree(bench).boxed_local()),
+    ("git_steps", |bench| shell_steps::in_repository(bench).boxed_local()),
+    ("host_folder", |bench| shell_steps::in_host_folder(bench).boxed_local()),
+    ("install", |bench| install::run(bench).boxed_local()),
+    ("search", |bench| search::run(bench).boxed_local()),
+    ("file_reads", |bench| file_reads::run(bench).boxed_local()),
+    ("sleepers", |bench| sleepers::run(bench).boxed_local()),
+    ("many_files", |bench| large_commits::of_many_files(bench).boxed_local()),
+    ("large_thread", |bench| large_commits::of_large_files(bench).boxed_local()),
+    ("cancel", |bench| large_commits::cancelled(bench).boxed_local()),
+    ("subagents", |bench| subagents::run(bench).boxed_local()),
+    ("archives", |bench| archives::run(bench).boxed_local()),
+    ("database_file", |bench| storage::of_database_file(bench).boxed_local()),
+    ("build_cache", |bench| storage::of_build_cache(bench).boxed_local()),
 ];
 /// How long each scenario may take.
 const SCENARIO_TIMEOUT: Duration = Duration::from_secs(900);
@@ -43,6 +75,10 @@ struct Bench {
     binary: PathBuf,
     postgres: Option<String>,
     share: f64,
+    /// The folder to use in place of the generated tree.
+    real_tree: Option<PathBuf>,
+    /// The large tree, which is made when a scenario first needs it.
+    tree: OnceCell<Tree>,
     /// The databases that the scenario has made.
     databases: parking_lot::Mutex<Vec<String>>,
     failed: AtomicBool,
@@ -55,14 +91,27 @@ impl Bench {
         Ok(Self {
             binary: std::path::absolute(binary)?,
             postgres: env::var("HOLDFAST_BENCH_POSTGRES").ok(),
-            share: share.filter(|it| (0.01..=1.0).contains(it)).ok_or("HOLDFAST_BENCH_SIZE must be from 0.01 to 1")?,
+            share: share
+                .filter(|it| (0.01..=10.0).contains(it))
+                .ok_or("HOLDFAST_BENCH_SIZE must be from 0.01 to 10")?,
+            real_tree: env::var_os("HOLDFAST_BENCH_TREE").map(std::fs::canonicalize).transpose()?,
+            tree: OnceCell::new(),
             databases: Default::default(),
             failed: AtomicBool::new(false),
         })
     }
 
     fn size(&self, full: usize) -> usize {
+        self.tree_size(full).min(full)
+    }
+
+    /// Like [`Self::size`], but this can exceed the full size.
+    fn tree_size(&self, full: usize) -> usize {
         (full as f64 * self.share).round() as usize
+    }
+
+    async fn tree(&self) -> BenchResult<&Tree> {
+        self.tree.get_or_try_init(|| Tree::new(self.real_tree.as_deref(), self.tree_size(tree::FILES))).await
     }
 
     /// Prints a figure, and fails the run unless the figure is under its target.
@@ -74,6 +123,16 @@ impl Bench {
         );
         self.failed.fetch_or(!is_met, Ordering::Relaxed);
     }
+}
+
+/// Fails the scenario unless its work was right.
+fn check(is_right: bool, fault: impl Into<String>) -> BenchResult {
+    if is_right { Ok(()) } else { Err(fault.into().into()) }
+}
+
+/// Returns a temporary folder. It is not in /tmp, because /tmp may be in memory.
+fn scratch_folder() -> BenchResult<tempfile::TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
 
 fn median(mut figures: Vec<f64>) -> f64 {

@@ -35,6 +35,11 @@ impl ModelRequestBody {
         self.0.len()
     }
 
+    /// Returns the number that follows the last `mark` in the conversation.
+    pub fn number_after(&self, mark: char) -> Option<usize> {
+        self.0.rsplit_once(mark)?.1.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
+    }
+
     /// Returns the number of tool results in the conversation.
     pub fn results(&self) -> usize {
         self.0.matches(r#""tool_call_id":"#).count()
@@ -44,7 +49,7 @@ impl ModelRequestBody {
 #[derive(Default)]
 pub struct Reply {
     words: usize,
-    call: Option<(&'static str, Value)>,
+    calls: Vec<(&'static str, Value)>,
     /// The signal that the reply waits for before it begins, and the pause before each word.
     pace: Option<(CancellationToken, Duration)>,
 }
@@ -54,8 +59,9 @@ impl Reply {
         Self { words, ..Self::default() }
     }
 
-    pub fn call(self, name: &'static str, args: Value) -> Self {
-        Self { call: Some((name, args)), ..self }
+    pub fn call(mut self, name: &'static str, args: Value) -> Self {
+        self.calls.push((name, args));
+        self
     }
 
     /// Makes the reply begin once `gate` is cancelled, and pause before each word.
@@ -68,14 +74,15 @@ impl Reply {
             format!("data: {}\n\n", json!({"choices": [{"delta": delta, "finish_reason": reason}]}))
         };
         let words = (0..self.words).map(|word| frame(json!({"content": format!("word{word} ")}), None));
-        let end = match self.call {
-            None => frame(json!({}), Some("stop")),
-            Some((name, args)) => {
-                let id = uuid::Uuid::new_v4().simple();
-                let function = json!({"name": name, "arguments": args.to_string()});
-                let call = json!({"index": 0, "id": format!("call_{id}"), "function": function});
-                frame(json!({"tool_calls": [call]}), Some("tool_calls"))
-            }
+        let calls = self.calls.iter().enumerate().map(|(index, (name, args))| {
+            let id = uuid::Uuid::new_v4().simple();
+            let function = json!({"name": name, "arguments": args.to_string()});
+            json!({"index": index, "id": format!("call_{id}"), "function": function})
+        });
+        let end = if self.calls.is_empty() {
+            frame(json!({}), Some("stop"))
+        } else {
+            frame(json!({"tool_calls": calls.collect::<Value>()}), Some("tool_calls"))
         };
         let frames: Vec<_> = words.chain([end + "data: [DONE]\n\n"]).collect();
         let Some((gate, pause)) = self.pace else { return frames.concat().into() };

@@ -1,31 +1,41 @@
 //! An installation in a temporary folder, its server, and the kernel's statistics for that server.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use sse_stream::SseStream;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::model::Model;
-use crate::{Bench, BenchResult};
+use crate::{Bench, BenchResult, scratch_folder};
 
 /// The unit of CPU time in `/proc`. Linux fixes it as `USER_HZ`.
 const TICK: Duration = Duration::from_millis(10);
+/// The `PATH` of the server, and of the commands that it is compared with.
+pub const PATH: &str = "/usr/bin:/bin";
+pub const KEY_HEADER: &str = "x-api-key";
+/// On a site with users, a request carries this key unless it has another.
+const FIRST_USERS_KEY: &str = "the-key-of-the-first-user";
+pub const SECOND_USERS_KEY: &str = "the-key-of-the-second-user";
 
 pub struct Site {
     folder: TempDir,
     binary: PathBuf,
     database: Option<String>,
+    /// Whether the server has keys, for two users.
+    pub has_users: bool,
 }
 
 async fn administer(url: &str, statement: String) -> BenchResult {
@@ -45,9 +55,8 @@ pub async fn drop_databases(bench: &Bench) -> BenchResult {
 impl Site {
     /// Creates an installation whose agent has the settings in `agent`, and the defaults for the rest.
     pub async fn new(bench: &Bench, model: &Model, mut agent: Value) -> BenchResult<Self> {
-        // The folder is not in /tmp, because /tmp may be in memory.
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-        let mut site = Self { folder, binary: bench.binary.clone(), database: None };
+        let mut site =
+            Self { folder: scratch_folder()?, binary: bench.binary.clone(), database: None, has_users: false };
         if let Some(url) = &bench.postgres {
             let name = format!("holdfast_bench_{:016x}", fastrand::u64(..));
             let mut own = Url::parse(url)?;
@@ -73,15 +82,46 @@ impl Site {
         Ok(fs::write(path, text)?)
     }
 
+    /// Returns the one number that a query on the site's database yields.
+    async fn query_number(&self, query: String) -> BenchResult<i64> {
+        let query = AssertSqlSafe(query);
+        Ok(match &self.database {
+            Some(url) => sqlx::query_scalar(query).fetch_one(&mut PgConnection::connect(url).await?).await?,
+            None => {
+                let url = format!("sqlite://{}", self.path("data/holdfast.db").display());
+                sqlx::query_scalar(query).fetch_one(&mut SqliteConnection::connect(&url).await?).await?
+            }
+        })
+    }
+
+    /// Returns the number of rows in the table `holdfast_NAME`.
+    pub async fn rows(&self, name: &str) -> BenchResult<i64> {
+        self.query_number(format!("SELECT count(*) FROM holdfast_{name}")).await
+    }
+
+    /// Returns the size of the database's pages in use, with the indexes, in MB.
+    pub async fn stored_megabytes(&self) -> BenchResult<f64> {
+        let query = match self.database {
+            Some(_) => "SELECT pg_database_size(current_database())",
+            None => {
+                "SELECT (page_count - freelist_count) * page_size
+                 FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+            }
+        };
+        Ok(self.query_number(query.into()).await? as f64 / 1e6)
+    }
+
     /// Starts a server that has none of the user's settings or skills, and the usual soft limit on open files.
     pub async fn start(&self) -> BenchResult<Server> {
+        let keys = self.has_users.then(|| format!("first:{FIRST_USERS_KEY},second:{SECOND_USERS_KEY}"));
         let mut process = Command::new("/bin/sh")
             .args(["-c", r#"ulimit -Sn 1024 && exec "$0" serve --agent agent --data-dir data --listen 127.0.0.1:0"#])
             .arg(&self.binary)
             .current_dir(&self.folder)
             .env_clear()
             .env("HOME", self.path("home"))
-            .env("PATH", "/usr/bin:/bin")
+            .env("PATH", PATH)
+            .envs(keys.map(|keys| ("HOLDFAST_API_KEYS", keys)))
             .envs(self.database.iter().map(|url| ("HOLDFAST_DATABASE", url)))
             .stderr(Stdio::piped())
             .kill_on_drop(true)
@@ -104,7 +144,12 @@ impl Site {
                 }
             }
         });
-        Ok(Server { process, url, complaint, client: Client::builder().no_proxy().tls_certs_only([]).build()? })
+        let mut headers = HeaderMap::new();
+        if self.has_users {
+            headers.insert(KEY_HEADER, HeaderValue::from_static(FIRST_USERS_KEY));
+        }
+        let client = Client::builder().no_proxy().tls_certs_only([]).default_headers(headers).build()?;
+        Ok(Server { process, url, complaint, client })
     }
 }
 
@@ -144,6 +189,22 @@ impl Server {
         send(self.request(Method::GET, &format!("/api/v1/executions/{}/events", text(&execution["id"])?))).await
     }
 
+    /// Streams the data of an execution's events, from the first one.
+    pub async fn events(
+        &self,
+        execution: &Value,
+    ) -> BenchResult<impl Stream<Item = BenchResult<Value>> + Unpin + use<>> {
+        let events = SseStream::from_bytes_stream(self.subscribe(execution).await?.bytes_stream());
+        let data = events.try_filter_map(|event| std::future::ready(Ok(event.data)));
+        Ok(data.map(|data| BenchResult::Ok(serde_json::from_str(&data?)?)).boxed())
+    }
+
+    /// Cancels an execution, and waits until it has ended.
+    pub async fn cancel(&self, execution: &Value) -> BenchResult<Value> {
+        let path = format!("/api/v1/executions/{}/cancel?wait=900", text(&execution["id"])?);
+        expect(self.post(&path, &json!({})).await?, "cancelled")
+    }
+
     /// Kills the server. Fails if the server has logged a warning or an error.
     pub async fn stop(mut self) -> BenchResult {
         self.process.kill().await?;
@@ -169,15 +230,48 @@ impl Server {
         self.megabytes("VmHWM:")
     }
 
+    /// Makes the peak start again from the present memory.
+    pub fn reset_peak_memory(&self) -> BenchResult {
+        Ok(fs::write(self.about("clear_refs")?, "5")?)
+    }
+
     pub fn open_files(&self) -> BenchResult<usize> {
         Ok(fs::read_dir(self.about("fd")?)?.count())
     }
 
-    /// Returns the server's CPU time, in user and kernel mode together.
+    pub fn threads(&self) -> BenchResult<usize> {
+        Ok(fs::read_dir(self.about("task")?)?.count())
+    }
+
+    /// Returns the CPU time of the server and of all the processes below it, in user and kernel mode together.
     pub fn cpu_time(&self) -> BenchResult<Duration> {
-        let stat = fs::read_to_string(self.about("stat")?)?;
-        let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        Ok(TICK * ticks.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+        let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
+        let mut ticks = HashMap::new();
+        for entry in fs::read_dir("/proc")?.flatten() {
+            let Ok(pid) = entry.file_name().to_string_lossy().parse::<u32>() else { continue };
+            let Ok(stat) = fs::read_to_string(entry.path().join("stat")) else { continue };
+            let fields: Vec<_> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
+            let Some(times) = fields.get(11..15) else { continue };
+            children.entry(fields[1].parse()?).or_default().push(pid);
+            // The last two times are those of the children that have ended.
+            ticks.insert(pid, times.iter().map(|time| time.parse::<u32>()).sum::<Result<u32, _>>()?);
+        }
+        let mut total = 0;
+        let mut pending = vec![self.process.id().ok_or("the server has ended")?];
+        while let Some(pid) = pending.pop() {
+            total += ticks.get(&pid).ok_or("the server has ended")?;
+            pending.extend(children.remove(&pid).unwrap_or_default());
+        }
+        Ok(TICK * total)
+    }
+}
+
+impl Drop for Server {
+    /// A scenario that fails does not reach [`Server::stop`], and the log may have the cause.
+    fn drop(&mut self) {
+        if let Some(line) = self.complaint.lock().take() {
+            println!("  the server said: {line}");
+        }
     }
 }
 
