@@ -56,7 +56,7 @@ macro_rules! on_each_database {
 }
 
 #[track_caller]
-fn wait_for<T>(what: &str, future: impl Future<Output = T>) -> T {
+pub fn wait_for<T>(what: &str, future: impl Future<Output = T>) -> T {
     match RUNTIME.block_on(async { tokio::time::timeout(TEST_TIMEOUT, future).await }) {
         Ok(value) => value,
         Err(_) => panic!("gave up waiting for {what}"),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -11,6 +12,13 @@ use tokio::process::Command;
 
 use super::process::Process;
 use super::{Model, Server, Terminal, environment, say};
+
+/// The binary under test. `HOLDFAST_TEST_BIN` names another than the one that was built with the tests, such as a release
+/// build.
+static BINARY: LazyLock<String> = LazyLock::new(|| {
+    let path = std::env::var("HOLDFAST_TEST_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_holdfast").into());
+    std::path::absolute(path).unwrap().to_str().unwrap().to_owned()
+});
 
 /// An installation whose agent is `agent/agent.yaml`, and whose data directory is `data`. Changes apply from the next
 /// start.
@@ -146,13 +154,13 @@ impl Site {
     pub fn shell(&self, line: &str) -> Process {
         let mut command = Command::new("/bin/sh");
         let script = format!("holdfast() {{ \"$0\" \"$@\"; }}; {line}");
-        command.args(["-c", &script, env!("CARGO_BIN_EXE_holdfast")]);
+        command.args(["-c", &script, &BINARY]);
         command.current_dir(self.path("")).env_clear().envs(&self.variables);
         Process::spawn(command)
     }
 
     fn command(&self, args: &[&str]) -> Command {
-        let mut words = self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_holdfast")]);
+        let mut words = self.launcher.iter().map(String::as_str).chain([BINARY.as_str()]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(args).current_dir(self.path("")).env_clear().envs(&self.variables);
         command
