@@ -136,6 +136,7 @@ impl Engine {
     pub async fn drain(&self, grace: Duration) {
         self.shutdown.drain_work(grace).await;
         self.context.scheduler.release_leases().await;
+        self.context.agents.all().filter_map(|agent| agent.shell()).for_each(|shell| shell.end_warm_sandboxes());
         self.shutdown.finish();
     }
 

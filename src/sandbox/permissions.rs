@@ -43,7 +43,7 @@ impl fmt::Display for PermissionRuleId {
 }
 
 /// The lists of rules that deny anything to commands. Commands with equal values are kept from the same paths.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ShellDenials(BTreeSet<Vec<RuleClauseSummary>>);
 
 /// The parts of a [`RuleClause`] that decide which paths a command is kept from.

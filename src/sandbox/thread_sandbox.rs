@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use super::shell::{RemoteShell, Shell, SpareSandboxes};
+use super::shell::{RemoteShell, Shell};
 use super::{Mounts, Permissions};
 
-/// The files and the shell that one thread can reach. A sandbox holds nothing open until a command has run, and then
-/// only its [`SpareSandboxes`].
+/// The files and the shell that one thread can reach. A sandbox holds nothing open.
 #[derive(Clone)]
 pub struct Sandbox {
     pub(super) mounts: Mounts,
     shell: Option<Arc<Shell>>,
-    spare: Arc<SpareSandboxes>,
     remote_shell: Option<Arc<RemoteShell>>,
     /// Whether commands see the mounts at their host paths. If they do, host paths turn up in arguments and links.
     pub(super) host_paths: bool,
@@ -24,15 +22,7 @@ impl Sandbox {
     /// Creates a sandbox with no rules, which acts for the thread's owner.
     pub fn new(mounts: Mounts, shell: Option<Arc<Shell>>) -> Self {
         let host_paths = shell.as_ref().is_some_and(|shell| shell.sees_host_paths());
-        Self {
-            mounts,
-            shell,
-            spare: Arc::default(),
-            remote_shell: None,
-            host_paths,
-            permissions: Arc::default(),
-            approved: false,
-        }
+        Self { mounts, shell, remote_shell: None, host_paths, permissions: Arc::default(), approved: false }
     }
 
     /// Creates a sandbox with no rules and no shell. `host_paths` says whether links are written with host paths.
@@ -73,9 +63,5 @@ impl Sandbox {
 
     pub fn shell(&self) -> Option<&Shell> {
         self.shell.as_deref()
-    }
-
-    pub fn spare_sandboxes(&self) -> Arc<SpareSandboxes> {
-        self.spare.clone()
     }
 }

@@ -96,8 +96,7 @@ impl ToolHandler for ExecuteTool {
             let network = &shell.config().network;
             let command =
                 ShellCommand { work: ScriptOrProgram::Script(&script), mounts, permissions, network, timeout };
-            let spare = Some(context.sandbox.spare_sandboxes());
-            let outcome = shell.run_with_spares(spare, command, &context.cancel, &mut *context.on_output).await;
+            let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
             let output = outcome.map_or_else(ToolCallOutput::from, |outcome| self.to_output(outcome, timeout));
             Ok(ToolCallOutput { touched: TouchedFiles::Anything, ..output })
         })

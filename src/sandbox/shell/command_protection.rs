@@ -60,6 +60,11 @@ impl CommandProtection {
         Ok(Self { baselines, mounts: Mounts::new(all_mounts) })
     }
 
+    /// Whether the command has no protected folder.
+    pub fn is_empty(&self) -> bool {
+        self.baselines.is_empty()
+    }
+
     /// Repairs the protected folders, and adds notes to `outcome` about what was refused or restored. Call this once no
     /// process of the command is running. This blocks.
     pub fn finish(self, outcome: Option<&mut CommandOutcome>) {

@@ -1,188 +1,148 @@
-//! Runs one command on the calling thread: starts the command, reads its output, and stops it at its time-out or at a
-//! limit. The run ends once the supervisor reports that no process of the command is left.
+//! Follows a command that has started: reads its output, and stops it at its time-out, at a limit or on a cancel. The
+//! run ends once the supervisor reports that no process of the command is left.
 
-use std::io;
-use std::net::{Shutdown, TcpListener};
-use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use tokio::io::Interest;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::command::{CommandEnd, CommandOutcome, ScriptOrProgram, ShellCommand};
+use super::command::{CommandEnd, CommandOutcome};
 use super::error::CommandFailure;
-use super::os::{CommandStartGate, MountPlaceholders, ResourceMonitor};
+use super::os::ResourceWatch;
 use super::setup::ShellSetup;
-use super::spare::SpareSandboxes;
-use super::startup::{PlannedCommand, StartedCommand, wait_for_report};
-use super::supervisor::SupervisorReport;
+use super::startup::StartedCommand;
+use super::supervisor_process::{KILL_TIMEOUT, SupervisorProcess, SupervisorReport};
+use crate::agent::Isolation;
 
-/// How often the time-out and the limits are checked.
-const CHECK_INTERVAL: Duration = Duration::from_millis(50);
-/// How long killing may take. Only a process that is stuck in the kernel needs longer.
-const KILL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often a pipe is read after the command has ended. This is enough to empty the largest pipe. There is a limit
-/// because, on a system where a process can escape the supervisor, that process might write forever.
-const LAST_READS: usize = 32;
+/// How often the supervisor is resumed, in case the command has stopped it.
+const WAKE_INTERVAL: Duration = Duration::from_secs(2);
+/// After a read of more than this, other tasks get a turn.
+const YIELD_BYTES: usize = 1 << 10;
 
-/// Kills a command from another thread, even before the command has a supervisor.
-#[derive(Default)]
-pub(super) struct KillSwitch(Mutex<KillSwitchState>);
-
-#[derive(Default)]
-struct KillSwitchState {
-    is_triggered: bool,
-    /// The server's end of the control socket, which the supervisor watches.
-    socket: Option<Arc<UnixStream>>,
+/// A supervisor's report, and the time-out or limit for which the server killed the command, if it did.
+struct CommandEnding {
+    report: SupervisorReport,
+    stopped_for: Option<CommandEnd>,
 }
 
-impl KillSwitch {
-    /// Makes the supervisor kill the command.
-    pub fn trigger(&self) {
-        self.update(|state| state.is_triggered = true);
+impl StartedCommand {
+    /// Follows the command to its end, and passes its first output to `live`.
+    pub async fn finish(
+        mut self,
+        setup: &ShellSetup,
+        timeout: Duration,
+        cancel: &CancellationToken,
+        live: &mut (dyn FnMut(String) + Send),
+    ) -> Result<CommandOutcome, CommandFailure> {
+        let CommandEnding { report, stopped_for } = self.wait_for_report(setup, timeout, cancel, live).await?;
+        let errors = self.errors.drain(live);
+        let output = self.output.drain(live);
+        if let Some(error) = self.release_error {
+            let cause = output.setup_messages().unwrap_or_else(|| format!("it cannot be started: {error}"));
+            return Err(CommandFailure::NotStarted(cause));
+        }
+        let end = match (report, stopped_for) {
+            (SupervisorReport::Killed, None) => CommandEnd::Cancelled,
+            (SupervisorReport::Killed | SupervisorReport::Ended(_), Some(end)) => end,
+            _ if !output.started() => return Err(output.failure_to_start()),
+            (SupervisorReport::Ended(status), None) => end_of(status, setup),
+            (SupervisorReport::Missing, _) => return Err(CommandFailure::Lost("its supervisor was killed".into())),
+        };
+        let errors = errors.finish(live);
+        Ok(CommandOutcome::new(end, output.finish(live), errors))
     }
 
-    /// Applies `update`, and closes the control socket if the switch has been triggered. Returns whether it has been
-    /// triggered.
-    fn update(&self, update: impl FnOnce(&mut KillSwitchState)) -> bool {
-        let mut state = self.0.lock();
-        update(&mut state);
-        if let KillSwitchState { is_triggered: true, socket: Some(socket) } = &*state {
-            let _ = socket.shutdown(Shutdown::Write);
-        }
-        state.is_triggered
-    }
-}
-
-/// Runs a command to its end. If the command has a network, `on_listener` receives the listener for its proxy. The
-/// command may use a sandbox from `spare`, and may leave another sandbox there.
-pub(super) fn run_command(
-    setup: &ShellSetup,
-    command: &ShellCommand<'_>,
-    kill_switch: &KillSwitch,
-    spare: Option<&SpareSandboxes>,
-    on_listener: impl FnOnce(TcpListener),
-    live: &mut dyn FnMut(String),
-) -> Result<CommandOutcome, CommandFailure> {
-    let mut placeholders = MountPlaceholders::default();
-    let planned = PlannedCommand::new(setup, command, &mut placeholders)?;
-    let taken = spare.and_then(|spare| spare.take(planned.launch.fingerprint.as_ref()));
-    let spare = if planned.launch.fingerprint.is_some() { spare } else { None };
-    let input_bytes = match command.work {
-        ScriptOrProgram::Script(script) => script.as_bytes(),
-        ScriptOrProgram::Program(program) => &program.input,
-    };
-    // The command shares the file's position, and this write leaves the position at the start.
-    taken.as_ref().map_or(&planned.input, |started| &started.input).write_all_at(input_bytes, 0)?;
-    let mut unused_plan = None;
-    let started = match taken {
-        Some(started) => {
-            unused_plan = Some(planned);
-            started
-        }
-        None => planned.start()?,
-    };
-
-    if kill_switch.update(|state| state.socket = Some(started.control_socket.clone())) {
-        return wait_for_end(setup, command.timeout, started, None, live);
-    }
-    let mut release_error = None;
-    match started.start_gate.as_ref().map(CommandStartGate::release) {
-        Some(Ok(Some(listener))) => on_listener(listener),
-        Some(Err(error)) => release_error = Some(error),
-        Some(Ok(None)) | None => {}
-    }
-    if release_error.is_some() {
-        kill_switch.trigger();
-    } else if let Some(spare) = spare {
-        // Any failure here will also fail the next command, which reports it.
-        spare.refill(|| {
-            let mut next =
-                unused_plan.take().or_else(|| PlannedCommand::new(setup, command, &mut placeholders).ok())?;
-            Some((next.launch.fingerprint.take()?, next.start().ok()?))
-        });
-    }
-    wait_for_end(setup, command.timeout, started, release_error, live)
-}
-
-/// Reads the command's output and enforces its limits until the supervisor reports. `release_error` is the reason why
-/// the command could not be let through its start gate, if there is one.
-fn wait_for_end(
-    setup: &ShellSetup,
-    timeout: Duration,
-    started: StartedCommand,
-    release_error: Option<io::Error>,
-    live: &mut dyn FnMut(String),
-) -> Result<CommandOutcome, CommandFailure> {
-    let StartedCommand { supervisor, control_socket, mut reader, mut errors, .. } = started;
-    let server_end = &*control_socket;
-    let mut monitor = ResourceMonitor::new(supervisor.pid(), &setup.config, setup.isolation());
-    let began = Instant::now();
-    let mut next_check = CHECK_INTERVAL;
-    let mut stopped: Option<(CommandEnd, Instant)> = None;
-    while !wait_for_report(server_end, errors.iter().chain([&reader]), next_check.saturating_sub(began.elapsed())) {
-        for reader in errors.iter_mut().chain([&mut reader]) {
-            reader.read(live);
-        }
-        if began.elapsed() < next_check {
-            continue;
-        }
-        supervisor.wake();
-        if stopped.is_none() {
-            let end = if began.elapsed() >= timeout {
-                Some(CommandEnd::TimedOut)
-            } else if reader.output.started() {
-                monitor.exceeded_limit().map(CommandEnd::OverLimit)
-            } else {
-                None
-            };
-            stopped = end.map(|end| (end, Instant::now()));
-        }
-        if let Some((_, since)) = &stopped {
-            let _ = server_end.shutdown(Shutdown::Write);
-            if since.elapsed() > KILL_TIMEOUT {
-                // The supervisor keeps trying to kill the command.
-                return Err(CommandFailure::Lost(format!("it was still there {KILL_TIMEOUT:?} after it was killed")));
+    async fn wait_for_report(
+        &mut self,
+        setup: &ShellSetup,
+        timeout: Duration,
+        cancel: &CancellationToken,
+        live: &mut (dyn FnMut(String) + Send),
+    ) -> Result<CommandEnding, CommandFailure> {
+        let supervisor = self.supervisor.get_ref();
+        let lost = |error: std::io::Error| {
+            supervisor.kill_and_wait();
+            CommandFailure::Lost(error.to_string())
+        };
+        let (limit_sender, mut exceeded_limit) = oneshot::channel();
+        let mut limit_sender = Some(limit_sender);
+        let mut _watch = None;
+        let mut stopped_for = None;
+        let mut time_out = pin!(sleep(timeout));
+        let mut next_wake = pin!(sleep(WAKE_INTERVAL));
+        loop {
+            let is_running = supervisor.killed_at().is_none();
+            let mut read_bytes = 0;
+            tokio::select! {
+                report = self.supervisor.async_io(Interest::READABLE, |supervisor| supervisor.read_report()) => {
+                    let over_limit = exceeded_limit.try_recv().ok().map(CommandEnd::OverLimit);
+                    return Ok(CommandEnding { report: report.map_err(lost)?, stopped_for: stopped_for.or(over_limit) });
+                }
+                bytes = self.output.next_bytes() => {
+                    read_bytes = bytes.len();
+                    self.output.collector.push(&bytes, live);
+                }
+                bytes = self.errors.next_bytes() => {
+                    read_bytes = bytes.len();
+                    self.errors.collector.push(&bytes, live);
+                }
+                () = cancel.cancelled(), if is_running => supervisor.kill(),
+                () = &mut time_out, if is_running => {
+                    stopped_for = Some(CommandEnd::TimedOut);
+                    supervisor.kill();
+                }
+                () = &mut next_wake => {
+                    if supervisor.killed_at().is_some_and(|since| since.elapsed() > KILL_TIMEOUT) {
+                        // The supervisor keeps trying to kill the command.
+                        return Err(CommandFailure::Lost(format!("it was still there {KILL_TIMEOUT:?} after it was killed")));
+                    }
+                    supervisor.wake();
+                    next_wake.set(sleep(WAKE_INTERVAL));
+                }
+            }
+            // Until the shell has begun, the processes are the tier's own.
+            if let Some(sender) = limit_sender.take_if(|_| self.output.collector.started()) {
+                _watch = Some(watch_limits(supervisor, setup, sender).map_err(lost)?);
+            }
+            // A command that prints without end must not keep other tasks from this thread.
+            if read_bytes > YIELD_BYTES {
+                tokio::task::yield_now().await;
             }
         }
-        next_check = began.elapsed() + CHECK_INTERVAL;
     }
-    let report = supervisor.finish(server_end);
-    for reader in errors.iter_mut().chain([&mut reader]) {
-        let _ = (0..LAST_READS).all(|_| reader.read(live));
-    }
-
-    let output = reader.output;
-    if let Some(error) = release_error {
-        return Err(CommandFailure::NotStarted(
-            output.setup_messages().unwrap_or_else(|| format!("it cannot be started: {error}")),
-        ));
-    }
-    let end = match (report, stopped) {
-        (Some(SupervisorReport::Killed), None) => CommandEnd::Cancelled,
-        (Some(_), Some((end, _))) => end,
-        (Some(SupervisorReport::Ended(status)), None) if output.started() => end_of(status, setup.config.file_size_mb),
-        (None, _) if output.started() => return Err(CommandFailure::Lost("its supervisor was killed".into())),
-        _ => {
-            return Err(CommandFailure::NotStarted(
-                output.setup_messages().unwrap_or_else(|| "it ended before the shell began".into()),
-            ));
-        }
-    };
-    let errors = errors.map(|errors| errors.output.finish(live)).unwrap_or_default();
-    Ok(CommandOutcome::new(end, output.finish(live), errors))
 }
 
-fn end_of(status: ExitStatus, file_size_mb: u64) -> CommandEnd {
+/// Has the command killed if it exceeds a limit, which is then named to `exceeded`.
+fn watch_limits(
+    supervisor: &Arc<SupervisorProcess>,
+    setup: &ShellSetup,
+    exceeded: oneshot::Sender<String>,
+) -> std::io::Result<ResourceWatch> {
+    let to_kill = Arc::downgrade(supervisor);
+    let on_exceeded = move |limit| {
+        let _ = exceeded.send(limit);
+        if let Some(supervisor) = to_kill.upgrade() {
+            supervisor.kill();
+        }
+    };
+    ResourceWatch::start(supervisor.pid(), &supervisor.confinement, &setup.config, Box::new(on_exceeded))
+}
+
+fn end_of(status: ExitStatus, setup: &ShellSetup) -> CommandEnd {
     match (status.code(), status.signal().unwrap_or_default()) {
         // A shell reports the signal that killed its last program as 128 plus the signal's number.
         (code, signal) if code == Some(128 + libc::SIGXFSZ) || signal == libc::SIGXFSZ => {
-            CommandEnd::OverLimit(format!("the limit of {file_size_mb} MB on the size of a file"))
+            CommandEnd::OverLimit(format!("the limit of {} MB on the size of a file", setup.config.file_size_mb))
         }
         (Some(code), _) => CommandEnd::Exited(code),
+        // Bubblewrap does the same, and a result must not depend on whether the sandbox was warm.
+        (None, signal) if setup.isolation() == Isolation::Bubblewrap => CommandEnd::Exited(128 + signal),
         (None, signal) => CommandEnd::Signalled(signal),
     }
 }

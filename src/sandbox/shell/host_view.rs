@@ -13,7 +13,7 @@ const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "
 /// Container images keep the application and its configuration in these folders.
 const NOT_SYSTEM: &[&str] = &["/usr/src", "/usr/local/src", "/usr/local/etc"];
 
-/// The entries of `/etc` that programs need. Each entry costs bubblewrap one mount for every command.
+/// The entries of `/etc` that programs need. Each entry costs bubblewrap one mount for every sandbox.
 const ETC: &[&str] = &[
     "alternatives",
     "crypto-policies",

@@ -3,27 +3,40 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::os::fd::OwnedFd;
+#[cfg(target_os = "linux")]
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use rustix::process::Resource;
 
 use super::os;
+#[cfg(target_os = "linux")]
+use super::syscalls::FIRST_FILE_FD;
 
 /// Everything that is needed to start a command.
+#[derive(Default)]
 pub(super) struct LaunchSpec {
     /// The program's absolute path, followed by its arguments.
     pub argv: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
-    /// The files that are open in the program, numbered from [`FIRST_FILE_FD`](super::syscalls::FIRST_FILE_FD).
+    /// The files that are open in the program, numbered from [`FIRST_FILE_FD`].
     pub files: Vec<OwnedFd>,
     pub limits: Vec<(Resource, u64)>,
-    pub restrictions: Option<os::LandlockRestrictions>,
-    /// Present if the tier can make the command wait in its finished sandbox.
+    pub confinement: os::Confinement,
+    /// Present if the command waits in its finished sandbox until the server lets it start.
     pub start_gate: Option<os::CommandStartGate>,
-    /// Present if a sandbox that was created earlier could be used instead of a new sandbox.
-    pub fingerprint: Option<os::SandboxFingerprint>,
-    /// Whether the tier kills every process of the command when its supervisor is killed.
-    pub dies_with_supervisor: bool,
+    /// The listener for the command's proxy, if the command has a network and its sandbox exists already.
+    pub proxy_listener: Option<TcpListener>,
+}
+
+impl LaunchSpec {
+    /// Adds a file that is open in the program, and returns its number there.
+    #[cfg(target_os = "linux")]
+    pub fn pass_file(&mut self, file: impl Into<OwnedFd>) -> RawFd {
+        self.files.push(file.into());
+        FIRST_FILE_FD + self.files.len() as RawFd - 1
+    }
 }

@@ -1,25 +1,29 @@
 //! Defines [`Shell`], which runs an agent's commands on the server's own machine.
 
-use std::net::TcpListener;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::cleanup::{CommandCleanup, CommandHoldings};
 use super::command::{CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand, check_script, time_limits};
 use super::command_protection::{CommandProtection, PROTECTION_PROMPT};
 use super::error::{CommandFailure, ShellUnavailable};
-use super::execution::{KillSwitch, run_command};
 use super::host::HostEnvironment;
+use super::os::MountPlaceholders;
 use super::proxy::CommandProxy;
 use super::setup::{ShellSetup, prepare_own_folders};
-use super::spare::SpareSandboxes;
+use super::startup::{PlannedCommand, StartedCommand};
 use super::workspace_permit::WorkspacePermit;
 use crate::agent::{BadSetting, Isolation, NetworkAllowList, SandboxConfig};
 use crate::sandbox::{Mount, Mounts, Permissions, SandboxError};
+use crate::task::run_blocking;
+
+/// How many commands of the process may be starting at once. Each takes a thread until it has started.
+const MAX_STARTING: usize = 32;
+static STARTING: Semaphore = Semaphore::const_new(MAX_STARTING);
 
 /// Runs the commands of one agent.
 pub struct Shell {
@@ -127,6 +131,11 @@ impl Shell {
         Some(format!("In {}, git {limit}.", mount.at))
     }
 
+    /// Ends the sandboxes that are kept warm for this shell's next commands. Dropping the shell does the same.
+    pub fn end_warm_sandboxes(&self) {
+        self.setup.warm_sandboxes.clear();
+    }
+
     /// Runs a command. When this returns, no process of the command is running. Dropping the future kills the command.
     pub async fn run(
         &self,
@@ -134,70 +143,45 @@ impl Shell {
         cancel: &CancellationToken,
         on_output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<CommandOutcome, SandboxError> {
-        self.run_with_spares(None, command, cancel, on_output).await
-    }
-
-    /// Like [`Self::run`], for one script in a series. Each script leaves a sandbox for the next script in `spare`.
-    pub async fn run_with_spares(
-        &self,
-        spare: Option<Arc<SpareSandboxes>>,
-        command: ShellCommand<'_>,
-        cancel: &CancellationToken,
-        on_output: &mut (dyn FnMut(&str) + Send),
-    ) -> Result<CommandOutcome, SandboxError> {
         let owned_command = OwnedShellCommand::new(&command)?;
-        let Some(permit) =
-            cancel.run_until_cancelled(WorkspacePermit::acquire(command.mounts, command.permissions)).await
-        else {
+        let admission = async {
+            let permit = WorkspacePermit::acquire(command.mounts, command.permissions).await;
+            (permit, STARTING.acquire().await)
+        };
+        let Some((permit, starting)) = cancel.run_until_cancelled(admission).await else {
             return Ok(CommandOutcome::cancelled());
         };
-        let kill_switch = KillOnDrop(Arc::default());
-        // This queue needs no bound, because the live output has a bound of its own.
-        let (live, mut pieces) = mpsc::unbounded_channel();
-        let (finish, finished) = oneshot::channel();
-        let (listener_sender, listener) = oneshot::channel();
-
         let setup = self.setup.clone();
-        let kill_switch_for_thread = kill_switch.0.clone();
+        let abandoned = cancel.child_token();
+        let _abandon_on_drop = abandoned.clone().drop_guard();
         let span = tracing::Span::current();
-        let work = move || {
-            let _entered = span.enter();
-            let on_listener = |listener| drop(listener_sender.send(listener));
-            let on_live = &mut |text| drop(live.send(text));
-            let result = owned_command.run(&setup, &kill_switch_for_thread, spare.as_deref(), on_listener, on_live);
-            drop(permit);
-            drop(spare);
-            let _ = finish.send(result);
+        let start = move || {
+            let _starting = starting;
+            span.in_scope(|| owned_command.start(&setup, permit, &abandoned))
         };
-        std::thread::Builder::new().name("command".into()).spawn(work).map_err(CommandFailure::from)?;
+        let (mut started, cleanup) = match run_blocking(start).await {
+            Err(CommandFailure::NotStarted(_)) if cancel.is_cancelled() => return Ok(CommandOutcome::cancelled()),
+            started => started?,
+        };
 
         let is_tools_network = *command.network != self.config().network;
         let setting = if is_tools_network { "this tool's `network`" } else { "`sandbox.network`" };
         let proxy = CommandProxy::new(command.network.clone(), setting);
-        let mut serving = pin!(async {
-            if let Ok(listener) = listener.await {
+        let listener = started.proxy_listener.take();
+        let serving = async {
+            if let Some(listener) = listener {
                 let Err(error) = proxy.serve(listener).await;
                 tracing::warn!(%error, "a command's proxy cannot serve");
             }
             std::future::pending().await
-        });
-        let mut cancelled = false;
-        loop {
-            tokio::select! {
-                piece = pieces.recv() => match piece {
-                    Some(text) => on_output(&text),
-                    None => break,
-                },
-                () = cancel.cancelled(), if !cancelled => {
-                    cancelled = true;
-                    kill_switch.0.trigger();
-                }
-                () = &mut serving => {}
-            }
-        }
-        let mut outcome = match finished.await.unwrap_or_else(|_| Err(CommandFailure::Lost("its thread ended".into())))
-        {
-            Err(CommandFailure::NotStarted(_)) if cancelled => CommandOutcome::cancelled(),
+        };
+        let mut live = |text: String| on_output(&text);
+        let result = tokio::select! {
+            result = started.finish(&self.setup, command.timeout, cancel, &mut live) => result,
+            never = serving => never,
+        };
+        let mut outcome = match cleanup.finish(result).await {
+            Err(CommandFailure::NotStarted(_)) if cancel.is_cancelled() => CommandOutcome::cancelled(),
             result => result?,
         };
         for note in proxy.notes() {
@@ -210,7 +194,7 @@ impl Shell {
     }
 }
 
-/// A copy of a command that can move to the thread that runs it.
+/// A copy of a command that can move to the thread that starts it.
 struct OwnedShellCommand {
     /// The script, which is empty if there is a `program`.
     script: String,
@@ -243,35 +227,38 @@ impl OwnedShellCommand {
         })
     }
 
-    /// Runs the command on the calling thread, and protects its host folders for as long as it runs.
-    fn run(
+    /// Protects the command's host folders and starts it, unless it has been `abandoned` by then. This blocks.
+    fn start(
         &self,
         setup: &ShellSetup,
-        kill_switch: &KillSwitch,
-        spare: Option<&SpareSandboxes>,
-        on_listener: impl FnOnce(TcpListener),
-        live: &mut dyn FnMut(String),
-    ) -> Result<CommandOutcome, CommandFailure> {
+        permit: WorkspacePermit,
+        abandoned: &CancellationToken,
+    ) -> Result<(StartedCommand, CommandCleanup), CommandFailure> {
         prepare_own_folders(&self.mounts);
         let protection = CommandProtection::begin(&self.mounts, &self.permissions, setup.isolation(), self.timeout)?;
+        let mut holdings = CommandHoldings { placeholders: MountPlaceholders::default(), protection, permit };
         let command = ShellCommand {
             work: self.program.as_ref().map_or(ScriptOrProgram::Script(&self.script), ScriptOrProgram::Program),
-            mounts: &protection.mounts,
+            mounts: &holdings.protection.mounts,
             permissions: &self.permissions,
             network: &self.network,
             timeout: self.timeout,
         };
-        let mut result = run_command(setup, &command, kill_switch, spare, on_listener, live);
-        protection.finish(result.as_mut().ok());
-        result
-    }
-}
-
-/// Kills the command when the future that runs it is dropped.
-struct KillOnDrop(Arc<KillSwitch>);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        self.0.trigger();
+        let started = PlannedCommand::new(setup, &command, &mut holdings.placeholders).and_then(|planned| {
+            if abandoned.is_cancelled() {
+                return Err(CommandFailure::NotStarted("it was cancelled".into()));
+            }
+            planned.start()
+        });
+        match started {
+            Ok(started) => {
+                let cleanup = CommandCleanup::new(started.supervisor.get_ref().clone(), holdings);
+                Ok((started, cleanup))
+            }
+            Err(failure) => {
+                holdings.release(None);
+                Err(failure)
+            }
+        }
     }
 }

@@ -1,13 +1,14 @@
 //! Runs commands in isolation.
 //!
-//! [`Shell::open`] picks an isolation tier by trying it. [`Shell::run`] gives each command a thread (`execution`). That
-//! thread starts a `supervisor` process, which starts the shell inside the tier. If the thread or the supervisor ends,
-//! the command does not outlive it.
+//! [`Shell::open`] picks an isolation tier by trying it. [`Shell::run`] plans a command on a blocking thread (`startup`),
+//! and has the `spawner` create its `supervisor`, the process that starts the shell inside the tier. From then on the
+//! command needs no thread: a future reads its output (`execution`). If that future or the server ends, the command does
+//! not outlive it.
 //!
 //! A command sees its mounts and the `host_view`: the system folders, and the `toolchains` on the server's `PATH`. It
-//! has no network, except for the hosts that its `proxy` lets it reach. Its sandbox may be a `spare` that was created
-//! in advance.
+//! has no network, except for the hosts that its `proxy` lets it reach.
 
+mod cleanup;
 mod command;
 mod command_protection;
 mod error;
@@ -19,15 +20,18 @@ mod launch;
 mod linux;
 mod local;
 mod output;
+mod output_pipe;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 mod proxy;
 mod remote;
 mod remote_execution;
+mod service_thread;
 mod setup;
-mod spare;
+mod spawner;
 mod startup;
 mod supervisor;
+mod supervisor_process;
 mod syscalls;
 mod terminal;
 #[cfg(all(test, target_os = "linux"))]
@@ -45,4 +49,3 @@ pub use self::local::Shell;
 use self::portable as os;
 pub use self::remote::RemoteShell;
 pub use self::setup::HOME_FILE;
-pub use self::spare::SpareSandboxes;

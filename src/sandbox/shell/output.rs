@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use encoding_rs::{Decoder, UTF_8};
 
+use super::error::CommandFailure;
 use super::terminal::TerminalEmulator;
 
 /// How many bytes of the head, and of the tail, the result keeps.
@@ -66,6 +67,11 @@ impl OutputCollector {
         let text = String::from_utf8_lossy(&self.setup_messages);
         let text = text.trim().trim_end_matches('.');
         if text.is_empty() { None } else { Some(text.to_owned()) }
+    }
+
+    /// Returns the failure of a sandbox that ended before the shell started.
+    pub fn failure_to_start(&self) -> CommandFailure {
+        CommandFailure::NotStarted(self.setup_messages().unwrap_or_else(|| "it ended before the shell began".into()))
     }
 
     pub fn push(&mut self, mut bytes: &[u8], live: &mut dyn FnMut(String)) {

@@ -17,7 +17,7 @@ use super::error::CommandFailure;
 use super::host::HostEnvironment;
 use super::host_view::{HostView, is_canonical};
 use super::launch::LaunchSpec;
-use super::os::{self, IsolationTier, MountPlaceholders};
+use super::os::{self, IsolationTier, MountPlaceholders, WarmSandboxes};
 use super::{proxy, toolchains};
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
@@ -42,11 +42,12 @@ pub(super) struct ShellSetup {
     /// With no tier, commands run unconfined.
     pub tier: Option<IsolationTier>,
     pub view: HostView,
-    /// The view for a command with a network. It adds the TLS roots, whose mounts would only slow other commands down.
+    /// The view for a command with a network. It adds the TLS roots, which other commands have no use for.
     pub online_view: HostView,
     pub tls_roots: Option<PathBuf>,
     pub shell: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
+    pub warm_sandboxes: WarmSandboxes,
 }
 
 impl ShellSetup {
@@ -105,7 +106,7 @@ impl ShellSetup {
         let mut view = Cow::Borrowed(&self.view);
         if !command.network.is_empty() {
             self.check_allow_list_support().map_err(|why| CommandFailure::Refused(why.into()))?;
-            env.extend(proxy::variables(command.network));
+            env.extend(proxy::variables(command.network, proxy::PORT));
             if let Some(bundle) = &self.tls_roots {
                 for name in TLS_ROOT_VARIABLES {
                     env.entry(name.into()).or_insert_with(|| bundle.into());
@@ -140,13 +141,10 @@ impl ShellSetup {
             cwd: workspace,
             files: [input].into_iter().chain(errors).collect(),
             limits,
-            restrictions: None,
-            start_gate: None,
-            fingerprint: None,
-            dies_with_supervisor: false,
+            ..LaunchSpec::default()
         };
         if let Some(tier) = &self.tier {
-            tier.confine(&mut launch, &view, command, placeholders)?;
+            tier.confine(&mut launch, &view, command, placeholders, &self.warm_sandboxes)?;
         }
         Ok(launch)
     }

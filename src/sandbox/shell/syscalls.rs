@@ -1,5 +1,5 @@
-//! The system calls and descriptor numbers that the supervisor and the tiers share. Nothing here allocates, so all of
-//! it can be used after a fork.
+//! The system calls and descriptor numbers that the supervisor and the tiers share. No function here allocates, so
+//! all of them can be used after a fork.
 
 use std::ffi::c_int;
 use std::io;
@@ -26,6 +26,12 @@ impl SyscallError {
     /// Returns a function for `map_err` that attributes an error to `step`.
     pub fn during(step: &'static str) -> impl FnOnce(Errno) -> Self {
         move |errno| Self { step, errno }
+    }
+}
+
+impl From<SyscallError> for io::Error {
+    fn from(SyscallError { step, errno }: SyscallError) -> Self {
+        Self::other(format!("{step} failed: {}", Self::from(errno)))
     }
 }
 

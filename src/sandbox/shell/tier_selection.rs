@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::command::{CommandEnd, CommandOutcome, ScriptOrProgram, ShellCommand};
 use super::error::{CommandFailure, ShellUnavailable};
-use super::execution::{KillSwitch, run_command};
 use super::host::HostEnvironment;
 use super::host_view::HostView;
-use super::os::{self, IsolationTier};
+use super::os::{self, IsolationTier, MountPlaceholders, WarmSandboxes};
 use super::setup::ShellSetup;
+use super::startup::PlannedCommand;
 use super::toolchains;
 use crate::agent::{Isolation, NetworkAllowList, SandboxConfig};
 use crate::sandbox::{AgentPath, Mount, Mounts};
@@ -39,7 +40,9 @@ impl ShellSetup {
         env.extend(config.env.iter().filter_map(|name| Some((name.into(), host.var(name)?.into()))));
         let mut online_view = view.clone();
         let tls_roots = online_view.show_tls_roots(host);
-        let mut setup = Self { config: config.clone(), tier: None, view, online_view, tls_roots, shell, env };
+        let warm_sandboxes = WarmSandboxes::default();
+        let mut setup =
+            Self { config: config.clone(), tier: None, view, online_view, tls_roots, shell, env, warm_sandboxes };
 
         let mut notes = setup.select_tier(host)?;
         notes.extend(os::LIMITS_NOTE.map(String::from));
@@ -108,7 +111,19 @@ impl ShellSetup {
         let permissions = &Arc::default();
         let command =
             ShellCommand { work: ScriptOrProgram::Script(""), mounts, permissions, network, timeout: TRIAL_TIMEOUT };
-        match run_command(self, &command, &KillSwitch::default(), None, drop, &mut drop)? {
+        let run = async {
+            let mut placeholders = MountPlaceholders::default();
+            let started = PlannedCommand::new(self, &command, &mut placeholders)?.start()?;
+            started.finish(self, TRIAL_TIMEOUT, &CancellationToken::new(), &mut drop).await
+        };
+        // The caller may be outside any runtime, or on a thread of one, where no other runtime can run.
+        let result = std::thread::scope(|scope| {
+            let on_own_runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run);
+            let thread = std::thread::Builder::new().spawn_scoped(scope, on_own_runtime)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        self.warm_sandboxes.clear();
+        match result? {
             CommandOutcome { end: CommandEnd::Exited(0), .. } => Ok(()),
             CommandOutcome { end, output, .. } => {
                 Err(CommandFailure::NotStarted(format!("a trial ended with {end:?} {output}")))

@@ -5,7 +5,7 @@
 //! is not enough, the command is refused.
 
 use std::io;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use landlock::{
@@ -14,7 +14,9 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
+use super::bpf::SeccompProgram;
 use super::cargo_settings::{self, CargoSettingsFile};
+use super::confinement::Confinement;
 use super::enforceable;
 use super::kernel::KernelFeatures;
 use super::landlock_paths::{ALSO_READABLE, DEVICES};
@@ -25,11 +27,13 @@ use crate::sandbox::git::{SHARED_HISTORY, SHARED_SETTINGS};
 use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::shell::host_view::{HostPathVisibility, HostView, readable_entries};
 use crate::sandbox::shell::launch::LaunchSpec;
-use crate::sandbox::shell::syscalls::FIRST_FILE_FD;
 
 /// The version of Landlock in Linux 5.19. From that release on, seccomp can keep a signal from interrupting a call that
 /// the supervisor is answering.
 const KILLABLE_WAITS_ABI: i32 = 2;
+/// The version of Landlock from which a crash of the server is known to spare the processes that share its memory. That
+/// has been so since Linux 5.16.
+const CONTAINED_CRASHES_ABI: i32 = 2;
 
 // The first versions of Landlock that confine each of these operations.
 const MOVES_ABI: i32 = 2;
@@ -41,17 +45,35 @@ const UNIX_SOCKETS_ABI: i32 = 9;
 #[derive(Clone, PartialEq)]
 pub struct LandlockTier {
     abi: i32,
-    /// Whether seccomp can pass calls to the supervisor.
-    has_listener: bool,
+    filter: SeccompProgram,
+    /// Present if seccomp can pass calls to the supervisor.
+    request_filter: Option<SeccompProgram>,
+    kills_commands_first: bool,
 }
 
 impl LandlockTier {
     /// Returns the variants to try, strongest first. A process can have only one seccomp listener, and some container
     /// runtimes have already taken it.
-    pub(super) fn variants(kernel: &KernelFeatures) -> impl Iterator<Item = Self> + use<> {
-        let abi = kernel.landlock_abi;
+    pub(super) fn variants(kernel: &KernelFeatures) -> io::Result<Vec<Self>> {
         let choices = kernel.may_have_listener.then_some(true).into_iter().chain([false]);
-        choices.map(move |has_listener| Self { abi, has_listener })
+        choices.map(|has_listener| Self::new(kernel, has_listener)).collect()
+    }
+
+    fn new(kernel: &KernelFeatures, has_listener: bool) -> io::Result<Self> {
+        let abi = kernel.landlock_abi;
+        let coverage = IsolationCoverage {
+            namespaces: false,
+            unix_sockets: abi >= UNIX_SOCKETS_ABI,
+            truncation: abi >= TRUNCATION_ABI,
+            signals: abi >= SIGNALS_ABI,
+            metadata: if has_listener { MetadataEnforcement::Supervisor } else { MetadataEnforcement::Nothing },
+        };
+        Ok(Self {
+            abi,
+            filter: seccomp::filter(coverage)?,
+            request_filter: has_listener.then(|| seccomp::request_filter(abi < SIGNALS_ABI)).transpose()?,
+            kills_commands_first: kernel.kills_commands_first,
+        })
     }
 
     pub(super) fn notes(&self, view: &HostView) -> Vec<String> {
@@ -60,7 +82,7 @@ impl LandlockTier {
              /dev/shm or process list."
                 .to_owned(),
         ];
-        if !self.has_listener {
+        if self.request_filter.is_none() {
             notes.push(
                 "Commands cannot change the mode or the times of any file, because no seccomp listener is to be had \
                  here. So `chmod`, `touch` and `git init` fail. Bubblewrap has no such limit."
@@ -74,7 +96,7 @@ impl LandlockTier {
                     .into(),
             );
         }
-        if self.abi < SIGNALS_ABI && !self.has_listener {
+        if self.abi < SIGNALS_ABI && self.request_filter.is_none() {
             notes.push(
                 "Commands can send signals to the server and to their own supervisor, because no seccomp listener is \
                  to be had here. Linux 6.12, or bubblewrap, prevents that."
@@ -99,25 +121,19 @@ impl LandlockTier {
         rules.grant_mounts()?;
         rules.grant_repositories()?;
         let ruleset: Option<OwnedFd> = rules.ruleset.into();
-        let coverage = IsolationCoverage {
-            namespaces: false,
-            unix_sockets: self.abi >= UNIX_SOCKETS_ABI,
-            truncation: self.abi >= TRUNCATION_ABI,
-            signals: self.abi >= SIGNALS_ABI,
-            metadata: if self.has_listener { MetadataEnforcement::Supervisor } else { MetadataEnforcement::Nothing },
-        };
-        launch.restrictions = Some(LandlockRestrictions {
-            ruleset: FIRST_FILE_FD + launch.files.len() as RawFd,
-            filter: seccomp::filter(coverage)?,
-            request_filter: self.has_listener.then(|| seccomp::request_filter(self.abi < SIGNALS_ABI)),
+        let ruleset = launch.pass_file(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
+        launch.confinement = Confinement::Landlock(LandlockRestrictions {
+            ruleset,
+            filter: self.filter.clone(),
+            request_filter: self.request_filter.clone(),
             listener_flags: if self.abi >= KILLABLE_WAITS_ABI {
                 libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
             } else {
                 0
             },
             writable: rules.writable,
+            is_killed_before_server: self.kills_commands_first && self.abi >= CONTAINED_CRASHES_ABI,
         });
-        launch.files.push(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
         // As under bubblewrap, git runs without the machine's settings. Git would fail on settings that it cannot read.
         launch.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
         Ok(())

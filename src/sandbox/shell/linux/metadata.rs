@@ -11,11 +11,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
 use super::process::drop_capabilities;
-use crate::sandbox::shell::syscalls::checked;
 
 /// `libc` lacks this constant on some architectures, but the number is the same on all that seccomp filters are built
 /// for.
@@ -93,8 +92,8 @@ const CALLS: &[MetadataCall] = &[
 ];
 
 /// Returns the numbers of the system calls that [`perform`] handles.
-pub(super) fn calls() -> impl Iterator<Item = c_long> {
-    CALLS.iter().map(|call| call.number)
+pub(super) fn calls() -> Vec<c_long> {
+    CALLS.iter().map(|call| call.number).collect()
 }
 
 /// Makes the call in `request` if its file lies in one of the `writable` paths. Returns `None` for a call that changes
@@ -248,23 +247,19 @@ fn apply(caller: &CallingThread, file: &OwnedFd, change: MetadataChange, values:
     let path = ProcPath::of(file);
     let path = path.as_c_str();
     let set_times = |times: Option<[i64; 4]>| {
-        let time = |seconds: i64, nanoseconds: i64| libc::timespec { tv_sec: seconds as _, tv_nsec: nanoseconds as _ };
-        let times = times.map(|times| [time(times[0], times[1]), time(times[2], times[3])]);
-        let times = times.as_ref().map_or(std::ptr::null(), |times| times.as_ptr());
-        // SAFETY: the path is a C string, and `times` points to two values, or is null for the current time.
-        unsafe { libc::utimensat(libc::AT_FDCWD, path.as_ptr(), times, 0) }
+        let times = times.unwrap_or([0, fs::UTIME_NOW as _, 0, fs::UTIME_NOW as _]);
+        let time = |seconds: i64, nanoseconds: i64| Timespec { tv_sec: seconds, tv_nsec: nanoseconds as _ };
+        let times = Timestamps { last_access: time(times[0], times[1]), last_modification: time(times[2], times[3]) };
+        fs::utimensat(fs::CWD, path, &times, AtFlags::empty())
     };
+    // An id of -1 leaves the owner or the group as it is.
+    let id = |value: u64| Some(value as u32).filter(|&id| id != u32::MAX);
     let mut name = [0; MAX_NAME_BYTES];
-    let result = match change {
-        MetadataChange::Mode if FileType::from_raw_mode(fs::fstat(file)?.st_mode).is_symlink() => {
-            return Err(Errno::OPNOTSUPP);
-        }
-        // SAFETY: the path is a C string.
-        MetadataChange::Mode => unsafe { libc::chmod(path.as_ptr(), values[0] as libc::mode_t) },
-        // SAFETY: the path is a C string.
-        MetadataChange::Owner => unsafe {
-            libc::chown(path.as_ptr(), values[0] as libc::uid_t, values[1] as libc::gid_t)
-        },
+    // These calls avoid the C library, whose `errno` other supervisors may overwrite.
+    match change {
+        MetadataChange::Mode if FileType::from_raw_mode(fs::fstat(file)?.st_mode).is_symlink() => Err(Errno::OPNOTSUPP),
+        MetadataChange::Mode => fs::chmod(path, Mode::from_raw_mode(values[0] as u32)),
+        MetadataChange::Owner => fs::chown(path, id(values[0]).map(Uid::from_raw), id(values[1]).map(Gid::from_raw)),
         MetadataChange::Times { .. } if values[0] == 0 => set_times(None),
         MetadataChange::Times { unit } => {
             let mut times: [i64; 4] = caller.read_numbers(values[0])?;
@@ -282,15 +277,8 @@ fn apply(caller: &CallingThread, file: &OwnedFd, change: MetadataChange, values:
             let mut value = [0; MAX_VALUE_BYTES];
             let value = value.get_mut(..values[2] as usize).ok_or(Errno::TOOBIG)?;
             caller.read_exact(values[1], value)?;
-            // SAFETY: the path and the name are C strings, and the value is as long as stated.
-            unsafe { libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), values[3] as _) }
+            fs::setxattr(path, name, value, XattrFlags::from_bits_retain(values[3] as u32))
         }
-        MetadataChange::RemoveAttribute => {
-            let name = caller.read_text(values[0], &mut name)?;
-            // SAFETY: the path and the name are C strings.
-            unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) }
-        }
-    };
-    checked("changing metadata", result).map_err(|error| error.errno)?;
-    Ok(())
+        MetadataChange::RemoveAttribute => fs::removexattr(path, caller.read_text(values[0], &mut name)?),
+    }
 }

@@ -1,10 +1,11 @@
 //! The isolation tiers, and the Linux calls that the supervisor and the limits need. `portable` exports the same names
 //! for other systems.
 
+mod bpf;
 mod bubblewrap;
 mod cargo_settings;
+mod confinement;
 mod enforceable;
-mod fingerprint;
 mod kernel;
 mod landlock;
 mod landlock_paths;
@@ -16,20 +17,23 @@ mod process;
 mod procfs;
 mod requests;
 mod resource_monitor;
+mod resource_watcher;
 mod restrictions;
+mod sandbox_entry;
 mod seccomp;
 mod signals;
+mod start_gate;
 mod survey;
 mod tier;
 
-pub(super) use self::fingerprint::SandboxFingerprint;
+pub(super) use self::bubblewrap::WarmSandboxes;
+pub(super) use self::confinement::Confinement;
 pub(super) use self::kernel::KernelFeatures;
-pub(super) use self::namespace::CommandStartGate;
 pub(super) use self::placeholders::MountPlaceholders;
-pub(super) use self::process::{anonymous_file, close_from, forbid_memory_access, spawn, spawn_sharing_memory};
-pub(super) use self::procfs::kill_descendants;
-pub(super) use self::resource_monitor::{ResourceMonitor, task_limit};
-pub(super) use self::restrictions::LandlockRestrictions;
+pub(super) use self::process::{anonymous_file, close_from};
+pub(super) use self::resource_monitor::task_limit;
+pub(super) use self::resource_watcher::ResourceWatch;
+pub(super) use self::start_gate::CommandStartGate;
 pub(super) use self::tier::IsolationTier;
 
 /// A note for the operator about limits that this system cannot enforce. Linux enforces all of them.

@@ -1,117 +1,139 @@
-//! Makes a command wait in its finished sandbox, and creates the server's proxy listener in the command's network
-//! namespace.
+//! Opens the namespaces that bubblewrap has created, and joins them.
 //!
-//! Bubblewrap creates the namespace, reports its id, and waits. A socket belongs permanently to the namespace in which
-//! it was created, so a helper process joins the namespace, creates the socket and exits. The helper shares the
-//! server's descriptors, so the server then owns the socket. Joining needs no privilege, because the server's user owns
-//! the namespace.
+//! A namespace lasts for as long as a descriptor of it is open, even with no process in it. Joining needs no privilege,
+//! because the server's user owns the namespace. Only a helper process can join, since the server has threads.
 
-use std::cell::Cell;
-use std::fs::File;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::process::{self, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::Deserialize;
 
-use super::process::vfork;
-use crate::sandbox::shell::proxy::PORT;
-use crate::sandbox::shell::syscalls::{SyscallError, checked, without_signals};
+use super::process::in_helper_process;
+use crate::sandbox::shell::syscalls::{SyscallError, checked};
 
-const INFO_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long bubblewrap may take to set a sandbox up.
+pub(super) const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 const BACKLOG: i32 = 1024;
-
-/// Keeps a sandbox from starting its command until [`Self::release`] is called. Closing the socket would also start the
-/// command, so the supervisor keeps the socket open.
-pub struct CommandStartGate {
-    socket: UnixStream,
-    proxied: bool,
-}
 
 /// What bubblewrap writes to its `--info-fd`.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct BubblewrapInfo {
+pub(super) struct BubblewrapInfo {
     child_pid: u32,
     net_namespace: u64,
 }
 
-impl CommandStartGate {
-    /// Creates a gate, and also returns bubblewrap's `--block-fd`. For a `proxied` command, that descriptor must also
-    /// be the `--info-fd`.
-    pub(super) fn new(proxied: bool) -> io::Result<(Self, OwnedFd)> {
-        let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(INFO_TIMEOUT))?;
-        Ok((Self { socket, proxied }, theirs.into()))
+impl BubblewrapInfo {
+    pub fn read(source: impl Read) -> io::Result<Self> {
+        Ok(Self::deserialize(&mut serde_json::Deserializer::from_reader(source))?)
     }
 
-    /// Lets the command start. For a proxied command, this first blocks until the listener for the proxy exists, and
-    /// returns that non-blocking listener.
-    pub fn release(&self) -> io::Result<Option<TcpListener>> {
-        let listener = self.proxied.then(|| self.listen()).transpose()?;
-        (&self.socket).write_all(b"\n")?;
-        Ok(listener)
+    /// Returns the folder in `/proc` of the sandbox's first process.
+    pub fn process_folder(&self) -> PathBuf {
+        format!("/proc/{}", self.child_pid).into()
     }
+}
 
-    fn listen(&self) -> io::Result<TcpListener> {
-        let info = BubblewrapInfo::deserialize(&mut serde_json::Deserializer::from_reader(&self.socket))?;
-        let network = File::open(format!("/proc/{}/ns/net", info.child_pid))?;
-        // If the process id had been reused by now, the listener would be open to the host's network.
-        if network.metadata()?.ino() != info.net_namespace {
+/// A sandbox's network namespace.
+pub(super) struct NetworkNamespace {
+    namespace: File,
+    /// The user namespace that owns all of the sandbox's namespaces. Bubblewrap may have created none, if the server
+    /// runs as root.
+    owner: Option<File>,
+}
+
+impl NetworkNamespace {
+    /// Fails unless `namespace` is the one that `info` names.
+    pub fn new(namespace: File, info: &BubblewrapInfo) -> io::Result<Self> {
+        // If the process id had been reused by now, this would be the host's network.
+        if namespace.metadata()?.ino() != info.net_namespace {
             return Err(io::Error::other("the sandbox has ended"));
         }
-        let listener = listen_in(network.as_fd()).map_err(|SyscallError { step, errno }| {
-            io::Error::other(format!("{step} failed: {}", io::Error::from(errno)))
-        })?;
-        Ok(listener.into())
+        // SAFETY: the request takes no argument, and returns a new descriptor.
+        let owner = File::from(unsafe {
+            owned("finding the namespace's owner", libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS))
+        }?);
+        let is_servers = owner.metadata()?.ino() == fs::metadata("/proc/self/ns/user")?.ino();
+        Ok(Self { namespace, owner: (!is_servers).then_some(owner) })
+    }
+
+    /// Returns a non-blocking listener in the namespace. With port 0, the kernel chooses a port. A socket belongs for
+    /// good to the namespace in which it was created, so the helper that created it can exit.
+    pub fn listen(&self, port: u16) -> Result<TcpListener, SyscallError> {
+        in_helper_process(|| self.join().and_then(|()| listen_on(port))).map(TcpListener::from)
+    }
+
+    /// In a helper process: joins the namespace, and gains every capability over the sandbox.
+    fn join(&self) -> Result<(), SyscallError> {
+        if let Some(owner) = &self.owner {
+            join(owner, LinkNameSpaceType::User)?;
+        }
+        join(&self.namespace, LinkNameSpaceType::Network)
     }
 }
 
-impl AsFd for CommandStartGate {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+/// The namespaces of a sandbox that outlives its processes.
+pub(super) struct SandboxNamespaces {
+    pub network: NetworkNamespace,
+    mount: File,
+    /// The user namespace for commands, if it is not the owner of the others. For an ordinary user, bubblewrap sets the
+    /// sandbox up as root of one user namespace, and then nests another in which the user has its own id again.
+    pub nested_user: Option<File>,
+}
+
+impl SandboxNamespaces {
+    /// Opens the namespaces of a process that bubblewrap has finished setting up. `process` is its folder in `/proc`.
+    pub fn open(process: &Path, info: &BubblewrapInfo) -> io::Result<Self> {
+        let mount = File::open(process.join("ns/mnt"))?;
+        let user = File::open(process.join("ns/user"))?;
+        // This comes last, because it proves that the process is still the sandbox's.
+        let network = NetworkNamespace::new(File::open(process.join("ns/net"))?, info)?;
+        let is_nested = match &network.owner {
+            Some(owner) => owner.metadata()?.ino() != user.metadata()?.ino(),
+            None => fs::metadata("/proc/self/ns/user")?.ino() != user.metadata()?.ino(),
+        };
+        Ok(Self { network, mount, nested_user: is_nested.then_some(user) })
+    }
+
+    /// In a helper process: joins all but the nested user namespace.
+    pub fn join(&self) -> Result<(), SyscallError> {
+        self.network.join()?;
+        join(&self.mount, LinkNameSpaceType::Mount)
     }
 }
 
-fn listen_in(network: BorrowedFd<'_>) -> Result<OwnedFd, SyscallError> {
-    // Ask for the namespace's owner, because the sandbox's process may be in a later user namespace nested in it.
-    // SAFETY: the request takes no argument, and returns a new descriptor.
-    let owner =
-        unsafe { owned("finding the namespace's owner", libc::ioctl(network.as_raw_fd(), libc::NS_GET_USERNS)) }?;
-    let made = Cell::new(Err(SyscallError { step: "the helper", errno: Errno::INTR }));
-    let helper = without_signals(|| vfork(&|| made.set(join_and_listen(owner.as_fd(), network))))?;
-    let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(helper), WaitOptions::empty()));
-    made.into_inner()
+pub(super) fn join(namespace: impl AsFd, kind: LinkNameSpaceType) -> Result<(), SyscallError> {
+    move_into_link_name_space(namespace.as_fd(), Some(kind)).map_err(SyscallError::during("joining a namespace"))
 }
 
-/// Runs in the helper process, so it must only make system calls.
-fn join_and_listen(owner: BorrowedFd<'_>, network: BorrowedFd<'_>) -> Result<OwnedFd, SyscallError> {
-    match move_into_link_name_space(owner, Some(LinkNameSpaceType::User)) {
-        // Bubblewrap may not have created a new user namespace if the server runs as root.
-        Ok(()) | Err(Errno::INVAL) => {}
-        Err(errno) => return Err(SyscallError { step: "joining the user namespace", errno }),
-    }
-    move_into_link_name_space(network, Some(LinkNameSpaceType::Network))
-        .map_err(SyscallError::during("joining the network namespace"))?;
+fn listen_on(port: u16) -> Result<OwnedFd, SyscallError> {
     // Bind to any address, because loopback may not be up yet. The namespace never has another interface.
     let address = libc::sockaddr_in {
         sin_family: libc::AF_INET as _,
-        sin_port: PORT.to_be(),
+        sin_port: port.to_be(),
         sin_addr: libc::in_addr { s_addr: libc::INADDR_ANY },
         sin_zero: [0; 8],
     };
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-    // SAFETY: `socket` returns a new descriptor, and the address is as long as stated.
+    let enabled: libc::c_int = 1;
+    // SAFETY: `socket` returns a new descriptor, and the option and the address are as long as stated.
     unsafe {
         let socket = owned("socket", libc::socket(libc::AF_INET, kind, 0))?;
-        checked("bind", libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _))?;
-        checked("listen", libc::listen(socket.as_raw_fd(), BACKLOG))?;
+        let fd = socket.as_raw_fd();
+        // The closed connections of an earlier command's proxy may still have the port.
+        let option = (&raw const enabled).cast();
+        checked(
+            "setsockopt",
+            libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_REUSEADDR, option, size_of_val(&enabled) as _),
+        )?;
+        checked("bind", libc::bind(fd, (&raw const address).cast(), size_of_val(&address) as _))?;
+        checked("listen", libc::listen(fd, BACKLOG))?;
         Ok(socket)
     }
 }

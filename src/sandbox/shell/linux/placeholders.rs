@@ -5,10 +5,10 @@
 //! mode marks the placeholder, so that the last command recognises it, as does the next command after a crash. A
 //! placeholder that a command has filled becomes an ordinary entry.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, Stat};
@@ -30,26 +30,39 @@ pub struct MountPlaceholders(Vec<LockedPlaceholder>);
 
 struct LockedPlaceholder {
     parent: OwnedFd,
-    name: OsString,
+    host: PathBuf,
     lock: OwnedFd,
     /// The mode to give the placeholder if it has been filled and stays.
     ordinary_mode: u32,
 }
 
 impl MountPlaceholders {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether the host path is one of these placeholders.
+    pub(super) fn contains(&self, host: &Path) -> bool {
+        self.0.iter().any(|placeholder| placeholder.host == host)
+    }
+
     /// Ensures that `path` below `host` exists, as a folder or else as a file, and has no link on the way.
     pub(super) fn ensure(&mut self, host: &Path, path: &Path, folder: bool) -> io::Result<()> {
         let mut parent = fs::open(host, NO_LINK | OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
         let host_mode = fs::fstat(&parent)?.st_mode;
         let mut names = path.iter().peekable();
+        let mut entry = host.to_owned();
         while let Some(name) = names.next() {
-            parent = self.open_or_create(parent, name, folder || names.peek().is_some(), host_mode)?;
+            entry.push(name);
+            parent = self.open_or_create(parent, &entry, folder || names.peek().is_some(), host_mode)?;
         }
         Ok(())
     }
 
-    /// Opens the entry `name`, creating a placeholder if it is missing, and locks the entry if it is a placeholder.
-    fn open_or_create(&mut self, parent: OwnedFd, name: &OsStr, folder: bool, host_mode: u32) -> io::Result<OwnedFd> {
+    /// Opens the entry `host` through its `parent`, creating a placeholder if it is missing, and locks the entry if it
+    /// is a placeholder.
+    fn open_or_create(&mut self, parent: OwnedFd, host: &Path, folder: bool, host_mode: u32) -> io::Result<OwnedFd> {
+        let name = name_of(host);
         for _ in 0..MAX_ATTEMPTS {
             let handle = match fs::openat(&parent, name, NO_LINK | OFlags::PATH, Mode::empty()) {
                 Err(Errno::NOENT) => {
@@ -76,7 +89,7 @@ impl MountPlaceholders {
                 std::thread::sleep(RETRY_DELAY);
             } else if is_at(&stat, &parent, name) {
                 let ordinary_mode = host_mode & if folder { 0o2777 } else { 0o666 };
-                self.0.push(LockedPlaceholder { parent, name: name.into(), lock, ordinary_mode });
+                self.0.push(LockedPlaceholder { parent, host: host.into(), lock, ordinary_mode });
                 return Ok(handle);
             }
         }
@@ -88,7 +101,7 @@ impl Drop for MountPlaceholders {
     fn drop(&mut self) {
         while let Some(placeholder) = self.0.pop() {
             if let Err(errno) = placeholder.release() {
-                tracing::debug!(%errno, name = ?placeholder.name, "a mount point stays");
+                tracing::debug!(%errno, name = ?name_of(&placeholder.host), "a mount point stays");
             }
         }
     }
@@ -101,12 +114,13 @@ impl LockedPlaceholder {
         fs::flock(&self.lock, FlockOperation::Unlock)?;
         fs::flock(&self.lock, FlockOperation::NonBlockingLockExclusive)?;
         let stat = fs::fstat(&self.lock)?;
-        if !is_placeholder(&stat) || !is_at(&stat, &self.parent, &self.name) {
+        let name = name_of(&self.host);
+        if !is_placeholder(&stat) || !is_at(&stat, &self.parent, name) {
             return Ok(());
         }
         let removed = match kind(&stat) {
-            FileType::Directory => fs::unlinkat(&self.parent, &self.name, AtFlags::REMOVEDIR),
-            _ if stat.st_size == 0 => fs::unlinkat(&self.parent, &self.name, AtFlags::empty()),
+            FileType::Directory => fs::unlinkat(&self.parent, name, AtFlags::REMOVEDIR),
+            _ if stat.st_size == 0 => fs::unlinkat(&self.parent, name, AtFlags::empty()),
             _ => Err(Errno::NOTEMPTY),
         };
         match removed {
@@ -123,6 +137,10 @@ fn create_placeholder(parent: &OwnedFd, name: &OsStr, folder: bool) -> rustix::i
         fs::openat(parent, name, NO_LINK | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(FILE_MODE)).map(drop)
     };
     if made == Err(Errno::EXIST) { Ok(()) } else { made }
+}
+
+fn name_of(host: &Path) -> &OsStr {
+    host.file_name().unwrap_or_default()
 }
 
 fn kind(stat: &Stat) -> FileType {

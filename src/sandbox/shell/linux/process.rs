@@ -1,5 +1,6 @@
 //! The Linux system calls that create and restrict the supervisor's processes. Nothing here allocates.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
@@ -8,10 +9,12 @@ use std::os::fd::RawFd;
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{self, DumpableBehavior, Pid, Signal};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use crate::sandbox::shell::syscalls::{SyscallError, checked};
+use crate::sandbox::shell::syscalls::{SyscallError, checked, without_signals};
+
+const VFORK_STACK_BYTES: usize = 32 << 10;
 
 /// Creates a file that has no name and lives in memory.
 pub(in crate::sandbox::shell) fn anonymous_file() -> io::Result<File> {
@@ -23,7 +26,7 @@ pub(in crate::sandbox::shell) fn anonymous_file() -> io::Result<File> {
 ///
 /// Sharing the supervisor's memory saves copying the server's page tables again. Sharing its descriptors lets
 /// `LandlockRestrictions::apply` leave it the seccomp listener.
-pub(in crate::sandbox::shell) fn spawn(child: &dyn Fn()) -> Result<Pid, SyscallError> {
+pub(super) fn spawn_shell(child: &dyn Fn()) -> Result<Pid, SyscallError> {
     // If supervisors had the server's name, `killall -9` would kill them too and leave the commands running.
     let _ = rustix::thread::set_name(c"supervisor");
     process::set_child_subreaper(Some(process::getpid())).map_err(SyscallError::during("becoming a subreaper"))?;
@@ -43,47 +46,56 @@ pub(super) fn drop_capabilities() -> rustix::io::Result<()> {
     rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
 }
 
-/// Keeps other processes from reading a supervisor whose memory is a copy of the server's. The tier already keeps
-/// commands out, so this is a second defence.
-pub(in crate::sandbox::shell) fn forbid_memory_access() {
-    let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+/// Keeps the calling thread from ever having a capability. This also keeps root from regaining its capabilities when it
+/// executes a program.
+pub(super) fn give_up_privileges() -> Result<(), SyscallError> {
+    rustix::thread::set_no_new_privs(true).map_err(SyscallError::during("setting no_new_privs"))?;
+    drop_capabilities().map_err(SyscallError::during("dropping capabilities"))
+}
+
+/// Runs `work` in a helper process, which can join namespaces as no thread of the server can. The helper shares the
+/// server's memory and descriptors, and `work` may only make system calls.
+pub(super) fn in_helper_process<T>(work: impl FnOnce() -> Result<T, SyscallError>) -> Result<T, SyscallError> {
+    let work = Cell::new(Some(work));
+    let result = Cell::new(None);
+    let helper = without_signals(|| vfork(&|| result.set(work.take().map(|work| work()))))?;
+    let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(helper), WaitOptions::empty()));
+    result.into_inner().unwrap_or(Err(SyscallError { step: "the helper", errno: Errno::INTR }))
 }
 
 /// Runs `child` in a new process that shares the caller's memory and descriptors, and waits until that process ends or
 /// executes a program. Signals must be blocked, and `child` may only make system calls.
-pub(super) fn vfork(child: &dyn Fn()) -> Result<Pid, SyscallError> {
-    let mut stack = [MaybeUninit::uninit(); (64 << 10) / size_of::<u128>()];
+fn vfork(child: &dyn Fn()) -> Result<Pid, SyscallError> {
+    let mut stack = [MaybeUninit::uninit(); VFORK_STACK_BYTES / size_of::<u128>()];
     // SAFETY: the child uses this thread's local variables, and this thread does not run until the child is done with
     // them.
-    unsafe { clone(&child, &mut stack, libc::CLONE_VFORK | libc::CLONE_FILES) }
+    unsafe { clone(child, &mut stack, libc::CLONE_VFORK | libc::CLONE_FILES) }
 }
 
-/// Runs `child` in a new process that shares the caller's memory, and nothing else.
+/// Runs `child` in a new process that shares the caller's memory. `flags` are further flags for `clone`.
 ///
 /// # Safety
-/// The requirements of [`clone`] apply.
-pub(in crate::sandbox::shell) unsafe fn spawn_sharing_memory(
-    child: &&dyn Fn(),
+/// Signals must be blocked, and `child` must only make system calls. `child`, `stack` and the calling thread's local
+/// storage must live, and nothing else may use `stack`, until the process has ended or executed a program.
+pub(super) unsafe fn clone(
+    child: &dyn Fn(),
     stack: &mut [MaybeUninit<u128>],
+    flags: c_int,
 ) -> Result<Pid, SyscallError> {
-    // SAFETY: the caller meets the requirements of `clone`.
-    unsafe { clone(child, stack, 0) }
-}
-
-/// # Safety
-/// Signals must be blocked, and `child` must only make system calls. `child`, `stack` and the calling thread must live,
-/// and nothing else may use `stack`, until the process has ended or executed a program.
-unsafe fn clone(child: &&dyn Fn(), stack: &mut [MaybeUninit<u128>], flags: c_int) -> Result<Pid, SyscallError> {
     extern "C" fn enter(child: *mut c_void) -> c_int {
-        // SAFETY: the pointer is the `child` argument of `clone`.
+        // SAFETY: the pointer leads to the reference that `clone` stored above the stack.
         unsafe { (*child.cast::<&dyn Fn()>())() };
         1
     }
 
-    let top = stack.as_mut_ptr_range().end.cast();
-    let argument = std::ptr::from_ref(child).cast_mut().cast();
-    // SAFETY: the caller guarantees that `child` and `stack` outlive their use.
-    let pid = checked("clone", unsafe { libc::clone(enter, top, flags | libc::CLONE_VM | libc::SIGCHLD, argument) })?;
+    // The process may outlive this call, so its reference to `child` goes in the last word of its own stack.
+    const { assert!(size_of::<&dyn Fn()>() <= size_of::<u128>()) };
+    let top = stack.as_mut_ptr_range().end.wrapping_sub(1).cast::<&dyn Fn()>();
+    // SAFETY: `top` is aligned and within `stack`. The caller guarantees that `child` and `stack` outlive their use.
+    let pid = checked("clone", unsafe {
+        top.write(child);
+        libc::clone(enter, top.cast(), flags | libc::CLONE_VM | libc::SIGCHLD, top.cast())
+    })?;
     Pid::from_raw(pid).ok_or(SyscallError { step: "clone", errno: Errno::CHILD })
 }
 

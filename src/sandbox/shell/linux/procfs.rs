@@ -1,14 +1,18 @@
 //! Reads the process table. Nothing here allocates, so the supervisor can use it.
 
 use std::ffi::CStr;
+use std::fmt;
 use std::io::Write;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::process::{self, Pid, Signal};
 
 /// Ends a walk up the process tree if reused ids have turned the walk into a cycle.
 const MAX_DEPTH: usize = 4096;
+/// How many generations one pass kills, which bounds its use of the supervisor's stack.
+const MAX_KILLED_GENERATIONS: usize = 16;
 
 /// The fields of `/proc/PID/stat` that the sandbox needs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +28,8 @@ pub(super) struct ProcessStat {
 
 impl ProcessStat {
     pub fn read(pid: i32) -> Option<Self> {
-        let mut path = [0; 32];
         let mut stat = [0; 1024];
-        write!(&mut path[..], "/proc/{pid}/stat").ok()?;
-        let path = CStr::from_bytes_until_nul(&path).ok()?;
-        let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let file = open(format_args!("/proc/{pid}/stat"))?;
         let length = rustix::io::read(file, &mut stat).ok()?;
         Self::parse(pid, stat.get(..length)?)
     }
@@ -63,15 +64,62 @@ impl ProcessStat {
     }
 }
 
-/// Calls `visit` with each process's id, and with a number that differs when the id has been reused.
-pub(super) fn for_each(mut visit: impl FnMut(i32, u64)) {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let Ok(folder) = rustix::fs::open(c"/proc", flags, Mode::empty()) else { return };
-    let mut buffer = [MaybeUninit::uninit(); 4096];
+fn open(path: fmt::Arguments<'_>) -> Option<OwnedFd> {
+    let mut bytes = [0; 64];
+    (&mut bytes[..]).write_fmt(path).ok()?;
+    rustix::fs::open(CStr::from_bytes_until_nul(&bytes).ok()?, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+/// Calls `visit` with each name in a folder that is a number.
+fn for_each_number_in(folder: fmt::Arguments<'_>, visit: &mut dyn FnMut(i32)) {
+    let Some(folder) = open(folder) else { return };
+    let mut buffer = [MaybeUninit::uninit(); 1024];
     let mut entries = RawDir::new(folder, &mut buffer);
     while let Some(Ok(entry)) = entries.next() {
-        if let Some(pid) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) {
-            visit(pid, entry.ino());
+        if let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) {
+            visit(number);
+        }
+    }
+}
+
+/// Calls `visit` with the id of each process on the machine.
+pub(super) fn for_each(mut visit: impl FnMut(i32)) {
+    for_each_number_in(format_args!("/proc"), &mut visit);
+}
+
+/// Calls `visit` with the id of each child of `parent`. A child may be missed while its siblings are ending.
+pub(super) fn for_each_child(parent: &ProcessStat, visit: &mut dyn FnMut(i32)) {
+    let pid = parent.pid;
+    let children_of = |thread: i32| open(format_args!("/proc/{pid}/task/{thread}/children"));
+    match children_of(pid) {
+        Some(list) if parent.threads == 1 => for_each_listed(&list, visit),
+        Some(_) => for_each_number_in(format_args!("/proc/{pid}/task"), &mut |thread| {
+            if let Some(list) = children_of(thread) {
+                for_each_listed(&list, visit);
+            }
+        }),
+        // The process has ended.
+        None if open(format_args!("/proc/thread-self/children")).is_some() => {}
+        // The kernel was built without these lists.
+        None => for_each(|other| {
+            if ProcessStat::read(other).is_some_and(|found| found.parent == pid) {
+                visit(other);
+            }
+        }),
+    }
+}
+
+/// Calls `visit` with each number in a file in which a space follows each.
+fn for_each_listed(list: &OwnedFd, visit: &mut dyn FnMut(i32)) {
+    let mut buffer = [0; 1024];
+    let mut number = 0i32;
+    while let Ok(length @ 1..) = rustix::io::read(list, &mut buffer) {
+        for byte in buffer.iter().take(length) {
+            if byte.is_ascii_digit() {
+                number = number.saturating_mul(10).saturating_add(i32::from(byte - b'0'));
+            } else if number > 0 {
+                visit(std::mem::take(&mut number));
+            }
         }
     }
 }
@@ -80,24 +128,32 @@ pub(super) fn this_process() -> Option<ProcessStat> {
     ProcessStat::read(process::getpid().as_raw_pid())
 }
 
-/// Kills the descendants that one pass over the process table finds. The supervisor repeats this until it has no child.
-pub fn kill_descendants() {
-    let Some(this) = this_process() else { return };
-    for_each(|pid, _| {
-        let Some(found) = ProcessStat::read(pid).filter(|found| found.descends_from(&this) == Some(true)) else {
-            return;
-        };
+/// Kills the descendants that one walk down the process tree finds.
+pub(super) fn kill_descendants() {
+    if let Some(this) = this_process() {
+        kill_below(&this, &this, MAX_KILLED_GENERATIONS);
+    }
+}
+
+fn kill_below(parent: &ProcessStat, supervisor: &ProcessStat, generations: usize) {
+    for_each_child(parent, &mut |pid| {
+        let is_descendant = |found: &ProcessStat| found.parent == parent.pid || found.parent == supervisor.pid;
+        let Some(child) = ProcessStat::read(pid).filter(is_descendant) else { return };
+        let Some(pid) = Pid::from_raw(pid) else { return };
+        if generations > 1 {
+            // A stopped process starts no more children, and unlike a dead one it still lists those that it has.
+            let _ = process::kill_process(pid, Signal::STOP);
+            kill_below(&child, supervisor, generations - 1);
+        }
         // A command has its own session, so its groups contain no other process. Signalling a whole group also catches
         // the processes that are being forked.
-        if found.group > 1
-            && found.group != this.group
-            && let Some(group) = Pid::from_raw(found.group)
+        if child.group > 1
+            && child.group != supervisor.group
+            && let Some(group) = Pid::from_raw(child.group)
         {
             let _ = process::kill_process_group(group, Signal::KILL);
         }
-        if let Some(pid) = Pid::from_raw(pid) {
-            let _ = process::kill_process(pid, Signal::KILL);
-        }
+        let _ = process::kill_process(pid, Signal::KILL);
     });
 }
 

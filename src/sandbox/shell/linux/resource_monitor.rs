@@ -3,19 +3,27 @@
 //! Resource limits cannot do this. `RLIMIT_AS` counts address space, which the JVM, Node and Go reserve by the
 //! gigabyte. `RLIMIT_NPROC` counts all of a user's threads, and does not apply to root. Cgroups need rights that few
 //! servers have.
+//!
+//! A command cannot grow without running. So while none of its processes uses the CPU, a check costs one system call
+//! for each of them.
 
 use std::collections::HashSet;
 use std::fs;
+use std::time::Duration;
 
 use rustix::process::Pid;
 
+use super::confinement::Confinement;
 use super::procfs::{self, ProcessStat};
-use crate::agent::{Isolation, SandboxConfig};
+use crate::agent::SandboxConfig;
 use crate::sandbox::git::GIT_MIRROR;
 use crate::sandbox::shell::host_view::readable_entries;
 
 /// How many threads a command may have, in addition to one for each process that it is allowed.
 const SPARE_THREADS: u64 = 4096;
+/// After this many checks at most, even a command that has not run is measured again. Its share of the memory that it
+/// holds with others may have grown.
+const MAX_SKIPPED_CHECKS: u32 = 200;
 
 /// Returns a value for `RLIMIT_NPROC` that stops a runaway command between two checks, and that no command within its
 /// limits reaches.
@@ -27,26 +35,51 @@ pub fn task_limit(config: &SandboxConfig) -> Option<u64> {
 }
 
 /// Checks one command against its limits on memory, processes and threads.
-pub struct ResourceMonitor {
+pub(super) struct ResourceMonitor {
     supervisor: Pid,
     memory_mb: u64,
     processes: u64,
-    bubblewrap: bool,
-    /// The processes that are known not to belong to the command, and need not be read again. Each is a process id and
-    /// the number that tells a reused id apart.
-    unrelated: HashSet<(i32, u64)>,
+    /// How many generations at the top of the process tree are not the command's: the supervisor, and perhaps
+    /// bubblewrap and the init process of its namespace.
+    tier_generations: usize,
+    /// The command's own folders whose files take memory.
+    memory_folders: &'static [&'static str],
+    /// Each process at the last measurement, with the CPU time that it had used before it was measured.
+    cpu_times: Vec<(i32, Option<Duration>)>,
+    /// How many more checks may be skipped if no process has run.
+    skippable_checks: u32,
 }
 
 impl ResourceMonitor {
-    pub fn new(supervisor: Pid, config: &SandboxConfig, isolation: Isolation) -> Self {
-        let bubblewrap = isolation == Isolation::Bubblewrap;
-        Self { supervisor, memory_mb: config.memory_mb, processes: config.processes, bubblewrap, unrelated: [].into() }
+    pub fn new(supervisor: Pid, confinement: &Confinement, config: &SandboxConfig) -> Self {
+        Self {
+            supervisor,
+            memory_mb: config.memory_mb,
+            processes: config.processes,
+            tier_generations: if matches!(confinement, Confinement::NewSandbox) { 3 } else { 1 },
+            memory_folders: match confinement {
+                Confinement::None | Confinement::Landlock(_) => &[],
+                Confinement::NewSandbox => &["/dev", GIT_MIRROR],
+                Confinement::WarmSandbox(_) => &["/dev/shm"],
+            },
+            cpu_times: Vec::new(),
+            skippable_checks: 0,
+        }
     }
 
     /// Describes the limit that the command has exceeded, if there is one.
     pub fn exceeded_limit(&mut self) -> Option<String> {
-        let tree = self.tree();
-        let tree = if self.bubblewrap { without_bubblewrap(tree, self.supervisor) } else { tree };
+        if self.is_idle() {
+            self.skippable_checks -= 1;
+            return None;
+        }
+        let before = std::mem::take(&mut self.cpu_times);
+        let tree = self.walk_tree();
+        // A walk can miss a process whose parent ends meanwhile. Two walks that agree have missed none. The number is
+        // random so that commands which began together are not measured together.
+        self.skippable_checks =
+            if before == self.cpu_times { fastrand::u32(MAX_SKIPPED_CHECKS / 2..=MAX_SKIPPED_CHECKS) } else { 0 };
+
         if tree.len() as u64 > self.processes {
             return Some(format!("the limit of {} processes", self.processes));
         }
@@ -55,7 +88,7 @@ impl ResourceMonitor {
             return Some(format!("the limit of {threads} threads"));
         }
 
-        let files = if self.bubblewrap { tree.iter().find_map(bytes_in_memory_folders).unwrap_or(0) } else { 0 };
+        let files = tree.iter().find_map(|process| bytes_in(self.memory_folders, process)).unwrap_or(0);
         let room = self.memory_mb.saturating_mul(1 << 20).checked_sub(files);
         let reporters: Vec<_> = tree.into_iter().map(memory_reporter).collect();
         let over = |measure: fn(&ProcessStat) -> u64| {
@@ -66,47 +99,53 @@ impl ResourceMonitor {
         (over(resident_bytes) && over(own_bytes)).then(|| format!("the limit of {} MB of memory", self.memory_mb))
     }
 
-    fn tree(&mut self) -> Vec<ProcessStat> {
-        let Some(supervisor) = ProcessStat::read(self.supervisor.as_raw_pid()) else { return Vec::new() };
-        let known = std::mem::take(&mut self.unrelated);
+    /// Whether no process has run since the last measurement.
+    fn is_idle(&self) -> bool {
+        self.skippable_checks > 0 && self.cpu_times.iter().all(|&(pid, used)| used.is_some() && cpu_time(pid) == used)
+    }
+
+    /// Returns the command's processes, or more than it may have, and records the CPU times.
+    fn walk_tree(&mut self) -> Vec<ProcessStat> {
         let mut tree = Vec::new();
-        let mut members = HashSet::new();
-        procfs::for_each(|pid, instance| {
-            if known.contains(&(pid, instance)) {
-                self.unrelated.insert((pid, instance));
-            } else if let Some(found) = ProcessStat::read(pid) {
-                let belongs =
-                    if members.contains(&found.parent) { Some(true) } else { found.descends_from(&supervisor) };
-                match belongs {
-                    Some(true) => {
-                        members.insert(pid);
-                        tree.push(found);
-                    }
-                    Some(false) => drop(self.unrelated.insert((pid, instance))),
-                    None => {}
+        let mut seen = HashSet::new();
+        // The supervisor is visited again at the end, because it has adopted those whose parents ended during the walk.
+        let mut pending = vec![(self.supervisor.as_raw_pid(), 0); 2];
+        while tree.len() as u64 <= self.processes
+            && let Some((pid, generation)) = pending.pop()
+        {
+            self.cpu_times.push((pid, cpu_time(pid)));
+            let Some(process) = ProcessStat::read(pid) else { continue };
+            procfs::for_each_child(&process, &mut |child| {
+                if seen.insert(child) {
+                    pending.push((child, generation + 1));
                 }
+            });
+            if generation >= self.tier_generations {
+                tree.push(process);
             }
-        });
+        }
         tree
     }
 }
 
-/// Removes the first two generations, which are bubblewrap itself and the init process of its namespace.
-fn without_bubblewrap(mut tree: Vec<ProcessStat>, supervisor: Pid) -> Vec<ProcessStat> {
-    let outer = tree.iter().find(|process| process.parent == supervisor.as_raw_pid()).map(|process| process.pid);
-    tree.retain(|process| Some(process.pid) != outer && Some(process.parent) != outer);
-    tree
+/// Returns the CPU time that all threads of a process have used.
+fn cpu_time(pid: i32) -> Option<Duration> {
+    // This is the clock that `clock_getcpuclockid` returns, after a system call that only checks the process's existence.
+    let clock = (!pid << 3) | 2;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call fills `time`.
+    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-/// Returns the size of the command's in-memory folders. Under bubblewrap, the command has its own `/dev`, including
-/// `/dev/shm`, and files written there take memory. So does the scratch folder around a linked repository, if there is
-/// one.
-fn bytes_in_memory_folders(process: &ProcessStat) -> Option<u64> {
-    let bytes_in = |folder| {
+/// Returns the size of the file systems at `folders`, as a process sees them. Only the first folder always exists, and
+/// there is no answer if the process has ended.
+fn bytes_in(folders: &[&str], process: &ProcessStat) -> Option<u64> {
+    let mut sizes = folders.iter().map(|folder| {
         let usage = rustix::fs::statvfs(format!("/proc/{}/root{folder}", process.pid)).ok()?;
         Some(usage.f_blocks.saturating_sub(usage.f_bfree).saturating_mul(usage.f_frsize))
-    };
-    Some(bytes_in("/dev")? + bytes_in(GIT_MIRROR).unwrap_or(0))
+    });
+    Some(sizes.next()?? + sizes.flatten().sum::<u64>())
 }
 
 /// Returns the thread that reports a process's memory. Once the first thread has ended, the memory is shown only under
@@ -135,4 +174,32 @@ fn own_bytes(process: &ProcessStat) -> u64 {
     let sizes = text.lines().filter_map(|line| line.split_once(':'));
     let own = sizes.filter(|(name, _)| matches!(*name, "Pss_Anon" | "Pss_Shmem" | "SwapPss"));
     own.filter_map(|(_, size)| size.trim_end_matches("kB").trim().parse::<u64>().ok()).sum::<u64>() << 10
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_command_that_waits_is_not_measured_until_it_runs_again() {
+        let script = "exec 3<&0; read line; cat <&3 & cat <&3 & wait";
+        let mut parent = Command::new("sh").args(["-c", script]).stdin(Stdio::piped()).spawn().unwrap();
+        let config = SandboxConfig { processes: 1, ..SandboxConfig::default() };
+        let mut monitor = ResourceMonitor::new(Pid::from_child(&parent), &Confinement::None, &config);
+        let pause = || std::thread::sleep(Duration::from_millis(1));
+        while !monitor.is_idle() {
+            assert_eq!(monitor.exceeded_limit(), None);
+            pause();
+        }
+
+        // Only the use of the CPU can end the skipping now.
+        monitor.skippable_checks = u32::MAX;
+        parent.stdin.as_ref().unwrap().write_all(b"go\n").unwrap();
+        let limit = (0..60_000).inspect(|_| pause()).find_map(|_| monitor.exceeded_limit());
+        assert_eq!(limit.as_deref(), Some("the limit of 1 processes"));
+        parent.wait().unwrap();
+    }
 }

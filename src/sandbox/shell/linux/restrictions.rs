@@ -3,9 +3,8 @@
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
-use seccompiler::{BpfProgram, sock_filter};
-
-use super::process::drop_capabilities;
+use super::bpf::SeccompProgram;
+use super::process::give_up_privileges;
 use super::requests;
 use crate::sandbox::shell::syscalls::{SECCOMP_LISTENER_FD, SyscallError, checked};
 
@@ -13,11 +12,13 @@ use crate::sandbox::shell::syscalls::{SECCOMP_LISTENER_FD, SyscallError, checked
 pub struct LandlockRestrictions {
     /// The descriptor of the Landlock ruleset.
     pub(super) ruleset: RawFd,
-    pub(super) filter: BpfProgram,
-    pub(super) request_filter: Option<BpfProgram>,
+    pub(super) filter: SeccompProgram,
+    pub(super) request_filter: Option<SeccompProgram>,
     pub(super) listener_flags: libc::c_ulong,
     /// The paths in which the command may change modes, owners, times and attributes.
     pub(super) writable: Vec<PathBuf>,
+    /// Whether the kernel kills all of the command's processes before the server, when memory runs out.
+    pub(super) is_killed_before_server: bool,
 }
 
 impl LandlockRestrictions {
@@ -33,26 +34,17 @@ impl LandlockRestrictions {
 
     /// Restricts the calling process. This runs after the fork, so it must not allocate.
     pub fn apply(&self) -> Result<(), SyscallError> {
-        // This also keeps root from regaining its capabilities when it executes a program.
-        rustix::thread::set_no_new_privs(true).map_err(SyscallError::during("setting no_new_privs"))?;
-        drop_capabilities().map_err(SyscallError::during("dropping capabilities"))?;
+        give_up_privileges()?;
         // SAFETY: these calls take only numbers, and nothing in this process owns the descriptor.
         unsafe {
             checked("entering Landlock", libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset, 0))?;
             libc::close(self.ruleset);
         }
         if let Some(filter) = &self.request_filter {
-            let listener = install(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | self.listener_flags)?;
+            let listener = filter.install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | self.listener_flags)?;
             // SAFETY: as above. The listener itself closes when the shell is executed.
             checked("dup3", unsafe { libc::dup3(listener, SECCOMP_LISTENER_FD, libc::O_CLOEXEC) })?;
         }
-        install(&self.filter, 0)?;
-        Ok(())
+        self.filter.install(0).map(drop)
     }
-}
-
-fn install(filter: &[sock_filter], flags: libc::c_ulong) -> Result<RawFd, SyscallError> {
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
-    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only copies the program.
-    checked("seccomp", unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }

@@ -1,15 +1,9 @@
 //! Builds the seccomp filters, which refuse the system calls that reach past a command's namespaces or Landlock rules.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_long};
 use std::io;
 
-use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
-};
-
+use super::bpf::{ArgumentTest, REFUSED, SeccompProgram, SeccompRules, UNKNOWN};
 use super::metadata;
 
 /// Calls into parts of the kernel that no namespace isolates, or that a command has no use for.
@@ -56,6 +50,10 @@ const TUNE_A_PROCESS: &[c_long] = &[
     libc::SYS_sched_setscheduler,
 ];
 
+/// The first argument of these calls is a process whose memory, descriptors or limits they reach.
+const REACH_INTO_A_PROCESS: &[c_long] =
+    &[libc::SYS_pidfd_open, libc::SYS_prlimit64, libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
+
 /// The first argument of these calls is the process to be signalled.
 const SIGNAL_A_PROCESS: &[c_long] = &[
     libc::SYS_kill,
@@ -79,7 +77,6 @@ const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
 const IOPRIO_WHO_PROCESS: c_int = 1;
-const X32_SYSCALL_BIT: u32 = 0x4000_0000;
 
 /// What the rest of the tier already confines. The seccomp filter blocks everything else.
 #[derive(Clone, Copy)]
@@ -102,87 +99,58 @@ pub(super) enum MetadataEnforcement {
 }
 
 /// Builds the filter that every confined command runs under.
-pub(super) fn filter(coverage: IsolationCoverage) -> io::Result<BpfProgram> {
-    let mut unknown = UNINSPECTABLE.to_vec();
-    if !coverage.truncation {
-        unknown.push(libc::SYS_openat2);
-    }
-    if coverage.metadata != MetadataEnforcement::ReadOnlyMounts {
-        unknown.extend(NEWER_METADATA_CALLS);
-    }
-    // A filter from seccompiler has only one verdict, and lets through the x32 numbers of the same calls. So these
-    // instructions go before it.
-    let mut program = verdict_on(&unknown, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
-    program.push(instruction(libc::BPF_JMP | libc::BPF_JGE, X32_SYSCALL_BIT, 1));
-    program.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0));
-    program.extend(refusals(coverage).map_err(io::Error::other)?);
-    Ok(program)
+pub(super) fn filter(coverage: IsolationCoverage) -> io::Result<SeccompProgram> {
+    let mut rules = SeccompRules::default();
+    rules.add(UNKNOWN, UNINSPECTABLE, &[]);
+    rules.add(REFUSED, ALWAYS_REFUSED, &[]);
+    let new_user_namespace = ArgumentTest::masked(0, libc::CLONE_NEWUSER, libc::CLONE_NEWUSER);
+    rules.add(REFUSED, &[libc::SYS_clone, libc::SYS_unshare], &[new_user_namespace]);
+    add_socket_rules(&mut rules, coverage);
+    add_process_rules(&mut rules, coverage);
+    add_file_rules(&mut rules, coverage);
+    rules.compile()
 }
 
 /// Builds a second filter, which passes the calls that change metadata to the supervisor. With `with_signals`, it also
 /// passes the calls that send signals.
-pub(super) fn request_filter(with_signals: bool) -> BpfProgram {
-    let mut calls: Vec<c_long> = metadata::calls().collect();
+pub(super) fn request_filter(with_signals: bool) -> io::Result<SeccompProgram> {
+    let mut rules = SeccompRules::default();
+    rules.add(libc::SECCOMP_RET_USER_NOTIF, &metadata::calls(), &[]);
     if with_signals {
-        calls.extend(SIGNAL_A_PROCESS);
+        rules.add(libc::SECCOMP_RET_USER_NOTIF, SIGNAL_A_PROCESS, &[]);
     }
-    let mut program = verdict_on(&calls, libc::SECCOMP_RET_USER_NOTIF);
-    program.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
-    program
+    rules.compile()
 }
 
-/// Serialises a filter in the format that bubblewrap reads.
-pub(super) fn to_bytes(program: &[sock_filter]) -> Vec<u8> {
-    let bytes =
-        |step: &sock_filter| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat();
-    program.iter().flat_map(bytes).collect()
-}
-
-fn refusals(coverage: IsolationCoverage) -> Result<BpfProgram, BackendError> {
-    let mut refused = SeccompDenyList::default();
-    refused.always(ALWAYS_REFUSED);
-    for call in [libc::SYS_clone, libc::SYS_unshare] {
-        refused.when(call, &[argument(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)])?;
-    }
-
+fn add_socket_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
     // In a network namespace, these families reach only the namespace's own loopback. Other families, such as vsock,
     // reach the host.
     let mut families = if coverage.namespaces { vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK] } else { vec![] };
     if coverage.unix_sockets {
         families.push(libc::AF_UNIX);
     }
-    if families.is_empty() {
-        refused.always(&[libc::SYS_socket]);
-    } else {
-        refused
-            .when(libc::SYS_socket, &families.into_iter().map(|family| argument(0, Ne, family)).collect::<Vec<_>>())?;
-    }
-    refused.when(libc::SYS_socketpair, &[argument(0, Ne, libc::AF_UNIX)])?;
+    let is_another_family: Vec<_> = families.into_iter().map(|family| ArgumentTest::differs(0, family)).collect();
+    rules.add(REFUSED, &[libc::SYS_socket], &is_another_family);
+    rules.add(REFUSED, &[libc::SYS_socketpair], &[ArgumentTest::differs(0, libc::AF_UNIX)]);
     if !coverage.unix_sockets {
         // A socket from a datagram pair can still send to any address.
         for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
-            refused.when(libc::SYS_socketpair, &[argument(1, MaskedEq(0xF), kind)])?;
+            rules.add(REFUSED, &[libc::SYS_socketpair], &[ArgumentTest::masked(1, 0xF, kind)]);
         }
     }
+}
 
-    if !coverage.namespaces {
-        refused.always(SHARED_WITH_HOST);
-        for &call in TUNE_A_PROCESS {
-            refused.when(call, &[argument(0, Ne, 0)])?;
-        }
+fn add_process_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
+    if coverage.namespaces {
+        // Process 1 is the supervisor, or bubblewrap's init process.
+        rules.add(REFUSED, REACH_INTO_A_PROCESS, &[ArgumentTest::equals(0, 1)]);
+        rules.add(REFUSED, &[libc::SYS_ptrace], &[ArgumentTest::equals(1, 1)]);
+    } else {
+        rules.add(REFUSED, SHARED_WITH_HOST, &[]);
+        rules.add(REFUSED, TUNE_A_PROCESS, &[ArgumentTest::differs(0, 0)]);
         for (call, one_process) in [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS)] {
-            refused.when(call, &[argument(0, Ne, one_process)])?;
-            refused.when(call, &[argument(1, Ne, 0)])?;
-        }
-    }
-    if !coverage.truncation {
-        refused.always(&[libc::SYS_truncate]);
-        // O_TRUNC empties a file even if the file is not opened for writing.
-        let mask = MaskedEq((libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC) as u64);
-        for flags in [libc::O_TRUNC, libc::O_TRUNC | libc::O_WRONLY | libc::O_RDWR] {
-            refused.when(libc::SYS_openat, &[argument(2, mask.clone(), flags)])?;
-            #[cfg(target_arch = "x86_64")]
-            refused.when(libc::SYS_open, &[argument(1, mask.clone(), flags)])?;
+            rules.add(REFUSED, &[call], &[ArgumentTest::differs(0, one_process)]);
+            rules.add(REFUSED, &[call], &[ArgumentTest::differs(1, 0)]);
         }
     }
     if !coverage.signals {
@@ -191,61 +159,31 @@ fn refusals(coverage: IsolationCoverage) -> Result<BpfProgram, BackendError> {
             [(libc::SYS_fcntl, [libc::F_SETOWN, F_SETOWN_EX]), (libc::SYS_ioctl, [FIOSETOWN, SIOCSPGRP])]
         {
             for request in requests {
-                refused.when(call, &[argument(1, Eq, request)])?;
+                rules.add(REFUSED, &[call], &[ArgumentTest::equals(1, request)]);
             }
         }
     }
+}
+
+fn add_file_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
+    if !coverage.truncation {
+        rules.add(UNKNOWN, &[libc::SYS_openat2], &[]);
+        rules.add(REFUSED, &[libc::SYS_truncate], &[]);
+        // O_TRUNC empties a file even if the file is not opened for writing.
+        let mask = libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC;
+        for flags in [libc::O_TRUNC, mask] {
+            rules.add(REFUSED, &[libc::SYS_openat], &[ArgumentTest::masked(2, mask, flags)]);
+            #[cfg(target_arch = "x86_64")]
+            rules.add(REFUSED, &[libc::SYS_open], &[ArgumentTest::masked(1, mask, flags)]);
+        }
+    }
     if coverage.metadata != MetadataEnforcement::ReadOnlyMounts {
+        rules.add(UNKNOWN, NEWER_METADATA_CALLS, &[]);
         for request in FLAG_REQUESTS {
-            refused.when(libc::SYS_ioctl, &[argument(1, Eq, request)])?;
+            rules.add(REFUSED, &[libc::SYS_ioctl], &[ArgumentTest::equals(1, request)]);
         }
     }
     if coverage.metadata == MetadataEnforcement::Nothing {
-        refused.always(&metadata::calls().collect::<Vec<_>>());
+        rules.add(REFUSED, &metadata::calls(), &[]);
     }
-    let refusal = SeccompAction::Errno(libc::EPERM as u32);
-    SeccompFilter::new(refused.0, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
-}
-
-/// A comparison of one argument of a system call with a value.
-struct SyscallArgumentTest {
-    index: u8,
-    operator: SeccompCmpOp,
-    value: c_int,
-}
-
-fn argument(index: u8, operator: SeccompCmpOp, value: c_int) -> SyscallArgumentTest {
-    SyscallArgumentTest { index, operator, value }
-}
-
-/// The system calls to refuse, each with the conditions under which it is refused.
-#[derive(Default)]
-struct SeccompDenyList(BTreeMap<i64, Vec<SeccompRule>>);
-
-impl SeccompDenyList {
-    fn always(&mut self, calls: &[c_long]) {
-        self.0.extend(calls.iter().map(|&call| (call as _, Vec::new())));
-    }
-
-    /// Refuses `call` if all of `tests` are true.
-    fn when(&mut self, call: c_long, tests: &[SyscallArgumentTest]) -> Result<(), BackendError> {
-        let conditions = tests.iter().map(|test| {
-            SeccompCondition::new(test.index, SeccompCmpArgLen::Dword, test.operator.clone(), test.value as u64)
-        });
-        self.0.entry(call as _).or_default().push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
-        Ok(())
-    }
-}
-
-/// Builds instructions that return `verdict` for `calls`. For any other call, execution continues with the call's
-/// number loaded.
-fn verdict_on(calls: &[c_long], verdict: u32) -> BpfProgram {
-    let checks = calls.iter().flat_map(|&call| {
-        [instruction(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1), instruction(libc::BPF_RET, verdict, 0)]
-    });
-    [instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)].into_iter().chain(checks).collect()
-}
-
-fn instruction(code: u32, k: u32, skip_if_false: u8) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k }
 }

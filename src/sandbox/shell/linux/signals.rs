@@ -17,7 +17,7 @@ pub(super) fn is_own(target: i32) -> Option<bool> {
         1.. => descends(target).or_else(|| descends(target)),
         _ => {
             let mut own = None;
-            procfs::for_each(|pid, _| {
+            procfs::for_each(|pid| {
                 if own.is_none()
                     && ProcessStat::read(pid).is_some_and(|found| Some(found.group) == target.checked_neg())
                 {

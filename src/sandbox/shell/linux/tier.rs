@@ -1,13 +1,12 @@
 //! Finds the available isolation tiers, and dispatches to bubblewrap or Landlock.
 
-use std::path::PathBuf;
-
 use rustix::process;
 
+use super::bubblewrap::{BubblewrapTier, WarmSandboxes};
+use super::enforceable;
 use super::landlock::LandlockTier;
 use super::placeholders::MountPlaceholders;
 use super::plan::AccessPlan;
-use super::{bubblewrap, enforceable};
 use crate::agent::{BadSetting, Isolation};
 use crate::sandbox::shell::command::ShellCommand;
 use crate::sandbox::shell::error::{CommandFailure, ShellUnavailable};
@@ -23,8 +22,7 @@ const LANDLOCK_REMEDY: &str = "Landlock needs Linux 5.13 or later, with `landloc
 /// A mechanism that confines commands.
 #[derive(Clone, PartialEq)]
 pub(in crate::sandbox::shell) enum IsolationTier {
-    /// Holds the path of the `bwrap` program.
-    Bubblewrap(PathBuf),
+    Bubblewrap(BubblewrapTier),
     Landlock(LandlockTier),
 }
 
@@ -32,13 +30,15 @@ impl IsolationTier {
     /// Returns the variants of a tier that are worth a trial, strongest first.
     pub fn find(isolation: Isolation, host: &HostEnvironment) -> Result<Vec<Self>, ShellUnavailable> {
         let unavailable = |cause: &str, remedy: &str| ShellUnavailable { cause: cause.into(), remedy: remedy.into() };
+        let no_filter = |error: std::io::Error| unavailable(&error.to_string(), "Set `sandbox.shell: false`.");
         if isolation == Isolation::Bubblewrap {
             let mut programs = host.path().chain(["/usr/bin".into()]).map(|folder| folder.join("bwrap"));
             let program = programs.find(|program| toolchains::is_program(program));
             let missing = || unavailable("there is no bwrap on PATH", "Install the bubblewrap package.");
-            Ok(vec![Self::Bubblewrap(program.ok_or_else(missing)?)])
+            let variants = BubblewrapTier::variants(&program.ok_or_else(missing)?, &host.kernel);
+            Ok(variants.map_err(no_filter)?.into_iter().map(Self::Bubblewrap).collect())
         } else if host.kernel.landlock_abi > 0 {
-            Ok(LandlockTier::variants(&host.kernel).map(Self::Landlock).collect())
+            Ok(LandlockTier::variants(&host.kernel).map_err(no_filter)?.into_iter().map(Self::Landlock).collect())
         } else {
             Err(unavailable("the kernel does not offer it", LANDLOCK_REMEDY))
         }
@@ -64,12 +64,14 @@ impl IsolationTier {
 
     /// Tells the operator what the tier cannot do on this machine.
     pub fn notes(&self, view: &HostView) -> Vec<String> {
-        let mut notes = Vec::new();
         let mut exposed = "";
-        match self {
-            Self::Bubblewrap(_) => exposed = "can change the mode of /dev/null and the like, and ",
-            Self::Landlock(landlock) => notes = landlock.notes(view),
-        }
+        let mut notes = match self {
+            Self::Bubblewrap(bubblewrap) => {
+                exposed = "can change the mode of /dev/null and the like, and ";
+                bubblewrap.notes()
+            }
+            Self::Landlock(landlock) => landlock.notes(view),
+        };
         if process::geteuid().is_root() {
             notes.push(format!(
                 "The server runs as root. Commands have no capabilities, but {exposed}the kernel puts no \
@@ -91,12 +93,13 @@ impl IsolationTier {
         view: &HostView,
         command: &ShellCommand<'_>,
         placeholders: &mut MountPlaceholders,
+        warm_sandboxes: &WarmSandboxes,
     ) -> Result<(), CommandFailure> {
         let plan = AccessPlan::new(command.mounts, command.permissions, view);
         match self {
-            Self::Bubblewrap(program) => {
+            Self::Bubblewrap(bubblewrap) => {
                 let plan = plan.survey(placeholders, false)?;
-                bubblewrap::confine(program, launch, &plan, command, placeholders)
+                bubblewrap.confine(launch, &plan, command, placeholders, warm_sandboxes)
             }
             Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?),
         }

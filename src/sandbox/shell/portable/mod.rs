@@ -4,8 +4,8 @@ mod process;
 mod tier;
 
 pub(super) use self::process::{
-    CommandStartGate, KernelFeatures, LandlockRestrictions, MountPlaceholders, ResourceMonitor, SandboxFingerprint,
-    anonymous_file, close_from, forbid_memory_access, kill_descendants, spawn, spawn_sharing_memory, task_limit,
+    CommandStartGate, Confinement, KernelFeatures, MountPlaceholders, ResourceWatch, WarmSandboxes, anonymous_file,
+    close_from, task_limit,
 };
 pub(super) use self::tier::IsolationTier;
 

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
 use rustix::process::Pid;
 
-use crate::agent::{Isolation, SandboxConfig};
+use crate::agent::SandboxConfig;
 use crate::sandbox::shell::syscalls::{SyscallError, fork};
 
 pub(in crate::sandbox::shell) struct KernelFeatures;
@@ -23,26 +23,55 @@ impl KernelFeatures {
 #[derive(Default)]
 pub(in crate::sandbox::shell) struct MountPlaceholders {}
 
-pub(in crate::sandbox::shell) struct LandlockRestrictions(Infallible);
+impl MountPlaceholders {
+    pub fn is_empty(&self) -> bool {
+        true
+    }
+}
 
-impl LandlockRestrictions {
+#[derive(Default)]
+pub(in crate::sandbox::shell) struct WarmSandboxes {}
+
+impl WarmSandboxes {
+    pub fn clear(&self) {}
+}
+
+/// Nothing confines a command, and its processes are created by `fork`.
+#[derive(Default)]
+pub(in crate::sandbox::shell) struct Confinement {}
+
+impl Confinement {
+    pub unsafe fn start_supervisor(
+        &self,
+        supervise: &dyn Fn(),
+        _: &mut [MaybeUninit<u128>],
+    ) -> Result<Pid, SyscallError> {
+        // SAFETY: the caller guarantees more than a fork needs.
+        unsafe { fork(supervise) }
+    }
+
+    pub fn start_shell(&self, become_shell: &dyn Fn()) -> Result<Pid, SyscallError> {
+        // SAFETY: the supervisor has one thread, and `become_shell` executes a program or exits.
+        unsafe { fork(become_shell) }
+    }
+
+    pub fn restrict(&self) -> Result<(), SyscallError> {
+        Ok(())
+    }
+
     pub fn makes_requests(&self) -> bool {
-        match self.0 {}
+        false
     }
 
-    pub fn answer_request(&self) {
-        match self.0 {}
-    }
+    pub fn answer_request(&self) {}
 
-    pub fn apply(&self) -> Result<(), SyscallError> {
-        match self.0 {}
-    }
+    pub fn kill_descendants(&self) {}
 }
 
 pub(in crate::sandbox::shell) struct CommandStartGate(Infallible);
 
 impl CommandStartGate {
-    pub fn release(&self) -> io::Result<Option<TcpListener>> {
+    pub fn release(&self) -> io::Result<TcpListener> {
         match self.0 {}
     }
 }
@@ -53,23 +82,11 @@ impl AsFd for CommandStartGate {
     }
 }
 
-pub(in crate::sandbox::shell) struct SandboxFingerprint(Infallible);
+pub(in crate::sandbox::shell) struct ResourceWatch;
 
-impl SandboxFingerprint {
-    pub fn can_replace(&self, _: &Self) -> bool {
-        match self.0 {}
-    }
-}
-
-pub(in crate::sandbox::shell) struct ResourceMonitor;
-
-impl ResourceMonitor {
-    pub fn new(_: Pid, _: &SandboxConfig, _: Isolation) -> Self {
-        Self
-    }
-
-    pub fn exceeded_limit(&mut self) -> Option<String> {
-        None
+impl ResourceWatch {
+    pub fn start(_: Pid, _: &Confinement, _: &SandboxConfig, _: Box<dyn FnOnce(String) + Send>) -> io::Result<Self> {
+        Ok(Self)
     }
 }
 
@@ -81,23 +98,6 @@ pub(in crate::sandbox::shell) fn anonymous_file() -> io::Result<File> {
     tempfile::tempfile()
 }
 
-pub(in crate::sandbox::shell) fn spawn(child: &dyn Fn()) -> Result<Pid, SyscallError> {
-    // SAFETY: the supervisor has one thread, and `child` executes a program or exits.
-    unsafe { fork(child) }
-}
-
-pub(in crate::sandbox::shell) unsafe fn spawn_sharing_memory(
-    child: &&dyn Fn(),
-    _: &mut [MaybeUninit<u128>],
-) -> Result<Pid, SyscallError> {
-    // SAFETY: the caller guarantees more than a fork needs.
-    unsafe { fork(*child) }
-}
-
-pub(in crate::sandbox::shell) fn forbid_memory_access() {}
-
 pub(in crate::sandbox::shell) unsafe fn close_from(_: RawFd) -> bool {
     false
 }
-
-pub(in crate::sandbox::shell) fn kill_descendants() {}

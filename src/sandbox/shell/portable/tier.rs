@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use super::process::MountPlaceholders;
+use super::process::{MountPlaceholders, WarmSandboxes};
 use crate::agent::{BadSetting, Isolation};
 use crate::sandbox::shell::command::ShellCommand;
 use crate::sandbox::shell::error::{CommandFailure, ShellUnavailable};
@@ -46,6 +46,7 @@ impl IsolationTier {
         _: &HostView,
         _: &ShellCommand<'_>,
         _: &mut MountPlaceholders,
+        _: &WarmSandboxes,
     ) -> Result<(), CommandFailure> {
         match self.0 {}
     }

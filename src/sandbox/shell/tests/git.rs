@@ -28,7 +28,7 @@ impl TestMachine {
     }
 }
 
-pub(super) fn with_git(tiers: [TestTier; 2]) -> impl Iterator<Item = TestMachine> {
+pub(super) fn with_git(tiers: impl IntoIterator<Item = TestTier>) -> impl Iterator<Item = TestMachine> {
     machines(tiers).filter(|machine| machine.has("git"))
 }
 

@@ -103,7 +103,7 @@ async fn killing_the_server_kills_all() {
     }
     // When memory runs out, the kernel also kills a supervisor that shares the server's memory.
     let alone = ALL_TIERS.into_iter().enumerate().map(|(index, tier)| (index, tier, false));
-    for (index, tier, with_supervisor) in alone.chain([(0, BUBBLEWRAP, true)]) {
+    for (index, tier, with_supervisor) in alone.chain([(0, BUBBLEWRAP, true), (1, COLD_BUBBLEWRAP, true)]) {
         for machine in machines([tier]).filter(|machine| machine.has("flock")) {
             let mut server = tokio::process::Command::new(std::env::current_exe().unwrap());
             server.args(["--nocapture", "lifetime::killing_the_server_kills_all"]).stdout(Stdio::piped());

@@ -8,7 +8,7 @@ mod metadata;
 mod permissions;
 mod programs;
 mod protection;
-mod spares;
+mod warm;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -37,17 +37,21 @@ const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 struct TestTier {
     isolation: Isolation,
     max_landlock_abi: i32,
+    /// Whether the tier may take its fast path: a warm sandbox, or a supervisor that shares the server's memory.
+    is_fast: bool,
 }
 
 const fn landlock_up_to(max_landlock_abi: i32) -> TestTier {
-    TestTier { isolation: Isolation::Landlock, max_landlock_abi }
+    TestTier { isolation: Isolation::Landlock, max_landlock_abi, is_fast: true }
 }
 
-const BUBBLEWRAP: TestTier = TestTier { isolation: Isolation::Bubblewrap, max_landlock_abi: 0 };
+const BUBBLEWRAP: TestTier = TestTier { isolation: Isolation::Bubblewrap, max_landlock_abi: 0, is_fast: true };
 const LANDLOCK: TestTier = landlock_up_to(i32::MAX);
-const UNCONFINED: TestTier = TestTier { isolation: Isolation::None, max_landlock_abi: 0 };
-const CONFINED: [TestTier; 4] = [BUBBLEWRAP, LANDLOCK, landlock_up_to(4), landlock_up_to(1)];
-const ALL_TIERS: [TestTier; 4] = [BUBBLEWRAP, LANDLOCK, landlock_up_to(4), UNCONFINED];
+const UNCONFINED: TestTier = TestTier { isolation: Isolation::None, max_landlock_abi: 0, is_fast: true };
+const COLD_BUBBLEWRAP: TestTier = TestTier { is_fast: false, ..BUBBLEWRAP };
+const OLDER_LANDLOCK: TestTier = TestTier { is_fast: false, ..landlock_up_to(4) };
+const CONFINED: [TestTier; 5] = [BUBBLEWRAP, COLD_BUBBLEWRAP, LANDLOCK, OLDER_LANDLOCK, landlock_up_to(1)];
+const ALL_TIERS: [TestTier; 5] = [BUBBLEWRAP, COLD_BUBBLEWRAP, LANDLOCK, OLDER_LANDLOCK, UNCONFINED];
 
 /// A simulated machine, with a data directory and one thread.
 struct TestMachine {
@@ -94,6 +98,8 @@ impl TestMachine {
         let root = folder.path().canonicalize().unwrap();
         let mut host = HostEnvironment::current();
         host.kernel.landlock_abi = host.kernel.landlock_abi.min(tier.max_landlock_abi);
+        host.kernel.may_enter_sandboxes = tier.is_fast;
+        host.kernel.kills_commands_first = tier.is_fast;
         let config = SandboxConfig { isolation: tier.isolation, ..SandboxConfig::default() };
         let private = vec![root.join("data")];
         let mut machine =
@@ -193,10 +199,19 @@ impl TestMachine {
 
     /// Returns the scripts that succeed.
     async fn allowed<'a>(&self, scripts: &[&'a str]) -> Vec<&'a str> {
-        let each = scripts.iter().enumerate().map(|(n, script)| format!("({script}) >/dev/null 2>&1 && echo {n}\n"));
-        let output = self.output(&(each.collect::<String>() + "true")).await;
-        output.lines().map(|n| scripts[n.parse::<usize>().unwrap()]).collect()
+        succeeded(scripts, &self.output(&try_each(scripts)).await)
     }
+}
+
+/// Returns a script that runs each of `scripts`, and prints the positions of those that succeed.
+fn try_each(scripts: &[&str]) -> String {
+    let each = scripts.iter().enumerate().map(|(n, script)| format!("({script}) >/dev/null 2>&1 && echo {n}\n"));
+    each.collect::<String>() + "true"
+}
+
+/// Returns the scripts that the `output` of [`try_each`] names.
+fn succeeded<'a>(scripts: &[&'a str], output: &str) -> Vec<&'a str> {
+    output.lines().map(|n| scripts[n.parse::<usize>().unwrap()]).collect()
 }
 
 #[tokio::test]
@@ -297,7 +312,7 @@ async fn a_command_inherits_only_what_is_listed() {
 
 #[tokio::test]
 async fn bubblewrap_neither_has_the_variables_of_a_command_nor_takes_them_for_options() {
-    for mut machine in machines([BUBBLEWRAP]) {
+    for mut machine in machines([COLD_BUBBLEWRAP]) {
         machine.set("LISTED", "--bind");
         machine.config.env = vec!["LISTED".into()];
         assert_eq!(machine.output("echo $LISTED; wc -c < /proc/1/environ").await, "--bind\n0\n");

@@ -12,7 +12,7 @@ const PROJECT: &str =
 const PLANTED: &str = "PLANTED";
 
 impl TestMachine {
-    fn protect(&mut self, folder: &str) {
+    pub(super) fn protect(&mut self, folder: &str) {
         self.work_in(folder, true).unwrap();
         let mut files = ServerFiles::default();
         for name in ["tools/server.py", "later/server.py"] {

@@ -7,7 +7,6 @@ use super::options::BubblewrapOptions;
 use crate::sandbox::Mounts;
 use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::shell::host_view::{HostPathVisibility, is_canonical, readable_entries};
-use crate::sandbox::shell::linux::fingerprint::SandboxFingerprint;
 use crate::sandbox::shell::linux::placeholders::MountPlaceholders;
 use crate::sandbox::shell::linux::plan::{
     AccessPlan, CommandAccess, LinkedRepository, hidden_paths_in, mount_point_blocked,
@@ -46,6 +45,15 @@ impl MountLayer {
             Self::Link(_) | Self::Blocked => false,
         }
     }
+}
+
+/// The host's files that a layer or a pinned folder depends on.
+pub(super) struct HostAttachment<'a> {
+    pub at: &'a Path,
+    /// What the command sees there. A mask has no source.
+    pub source: Option<PathBuf>,
+    /// What the layer covers, if that is an entry of the host's.
+    pub mount_point: Option<PathBuf>,
 }
 
 /// The command's file tree, keyed by the paths that the command sees.
@@ -156,26 +164,54 @@ impl SandboxRoot {
         }
     }
 
-    /// Returns the sandbox's fingerprint, or `None` if bubblewrap opens a path that a command can change.
-    pub fn fingerprint(&self, words: Vec<Vec<u8>>, mounts: &Mounts) -> Option<SandboxFingerprint> {
-        let mut sources = Vec::new();
-        let mut mount_points = Vec::new();
-        for (at, layer) in &self.layers {
-            if let MountLayer::Bind { host, .. } = layer {
-                sources.push(host.clone());
-            }
-            if let Some((above, MountLayer::Bind { host, .. })) = self.enclosing(at) {
-                mount_points.push(host.join(at.strip_prefix(above).ok()?));
-            }
-        }
-        let can_change = |path: &PathBuf| {
-            mounts.iter().any(|mount| mount.writable && path.starts_with(&mount.host) && *path != mount.host)
-                && !mounts.iter().any(|mount| mount.covers_protected_path && mount.host == *path)
-        };
-        if sources.iter().chain(&mount_points).any(can_change) {
+    /// Returns the host path that the layers above `at` would show there.
+    fn host_path_under(&self, at: &Path) -> Option<PathBuf> {
+        let (above, MountLayer::Bind { host, .. }) = self.enclosing(at)? else { return None };
+        Some(host.join(at.strip_prefix(above).ok()?))
+    }
+
+    pub fn attachments(&self) -> impl Iterator<Item = HostAttachment<'_>> {
+        let layers = self.layers.iter().filter_map(|(at, layer)| {
+            let source = match layer {
+                MountLayer::Bind { host, .. } => Some(host.clone()),
+                MountLayer::Empty | MountLayer::Scratch | MountLayer::Blocked => None,
+                MountLayer::Link(_) => return None,
+            };
+            Some(HostAttachment { at, source, mount_point: self.host_path_under(at) })
+        });
+        let pins = self.pins.values().flatten();
+        layers.chain(pins.map(|at| HostAttachment { at, source: self.host_path_under(at), mount_point: None }))
+    }
+
+    /// Prepares the tree for a sandbox that outlives its command, which can have nothing mounted on a placeholder.
+    /// Removes the layers that only keep a placeholder empty, and returns their paths for each command to cover itself.
+    ///
+    /// Returns `None`, and changes nothing, if another layer needs a placeholder, or if the tree has a scratch folder,
+    /// in which one command could leave files for the next.
+    pub fn take_temporary_masks(&mut self, placeholders: &MountPlaceholders) -> Option<Vec<PathBuf>> {
+        if self.layers.values().any(|layer| matches!(layer, MountLayer::Scratch)) {
             return None;
         }
-        SandboxFingerprint::new(words, &sources, &mount_points).ok()
+        let mut masks = Vec::new();
+        if placeholders.is_empty() {
+            return Some(masks);
+        }
+        for HostAttachment { at, source, mount_point } in self.attachments() {
+            if !source.iter().chain(&mount_point).any(|host| placeholders.contains(host)) {
+                continue;
+            }
+            let stays_empty = match self.layers.get(at)? {
+                MountLayer::Empty => true,
+                layer @ MountLayer::Bind { writable: false, .. } => source == mount_point && layer.is_folder(),
+                _ => false,
+            };
+            if !stays_empty || self.layers.keys().any(|other| other != at && other.starts_with(at)) {
+                return None;
+            }
+            masks.push(at.to_owned());
+        }
+        self.layers.retain(|at, _| !masks.contains(at));
+        Some(masks)
     }
 
     /// Adds the options that build this file tree.

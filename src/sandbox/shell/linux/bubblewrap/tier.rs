@@ -1,0 +1,191 @@
+//! Decides whether a command enters a warm sandbox or gets one of its own, and builds bubblewrap's command line.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::cache::WarmSandboxes;
+use super::fingerprint::SandboxFingerprint;
+use super::options::BubblewrapOptions;
+use super::root::SandboxRoot;
+use super::warm::{HOLDER_SCRIPT, WarmSandbox};
+use crate::sandbox::Mount;
+use crate::sandbox::shell::command::{ScriptOrProgram, ShellCommand};
+use crate::sandbox::shell::error::CommandFailure;
+use crate::sandbox::shell::launch::LaunchSpec;
+use crate::sandbox::shell::linux::bpf::SeccompProgram;
+use crate::sandbox::shell::linux::confinement::Confinement;
+use crate::sandbox::shell::linux::kernel::KernelFeatures;
+use crate::sandbox::shell::linux::namespace::SandboxNamespaces;
+use crate::sandbox::shell::linux::placeholders::MountPlaceholders;
+use crate::sandbox::shell::linux::plan::AccessPlan;
+use crate::sandbox::shell::linux::process::anonymous_file;
+use crate::sandbox::shell::linux::sandbox_entry::SandboxEntry;
+use crate::sandbox::shell::linux::seccomp::{self, IsolationCoverage, MetadataEnforcement};
+use crate::sandbox::shell::linux::start_gate::CommandStartGate;
+use crate::sandbox::shell::proxy;
+
+/// One variant of the bubblewrap tier.
+#[derive(Clone, PartialEq)]
+pub struct BubblewrapTier {
+    /// The path of `bwrap`.
+    program: PathBuf,
+    keeps_sandboxes_warm: bool,
+    filter: SeccompProgram,
+    filter_without_unix_sockets: SeccompProgram,
+}
+
+impl BubblewrapTier {
+    /// Returns the variants to try, fastest first.
+    pub(in crate::sandbox::shell::linux) fn variants(program: &Path, kernel: &KernelFeatures) -> io::Result<Vec<Self>> {
+        let filter = |unix_sockets| {
+            let metadata = MetadataEnforcement::ReadOnlyMounts;
+            seccomp::filter(IsolationCoverage {
+                namespaces: true,
+                unix_sockets,
+                truncation: true,
+                signals: true,
+                metadata,
+            })
+        };
+        let cold = Self {
+            program: program.into(),
+            keeps_sandboxes_warm: false,
+            filter: filter(true)?,
+            filter_without_unix_sockets: filter(false)?,
+        };
+        let warm = kernel.may_enter_sandboxes.then(|| Self { keeps_sandboxes_warm: true, ..cold.clone() });
+        Ok(warm.into_iter().chain([cold]).collect())
+    }
+
+    pub(in crate::sandbox::shell::linux) fn notes(&self) -> Vec<String> {
+        let note = "Each command builds a sandbox of its own, which is slower than entering a warm one. That takes \
+                    Linux 5.8 or later, and a bwrap that is not setuid.";
+        if self.keeps_sandboxes_warm { Vec::new() } else { vec![note.into()] }
+    }
+
+    /// Changes `launch` so that the command runs in a sandbox that follows `plan`.
+    pub(in crate::sandbox::shell::linux) fn confine(
+        &self,
+        launch: &mut LaunchSpec,
+        plan: &AccessPlan<'_>,
+        command: &ShellCommand<'_>,
+        placeholders: &mut MountPlaceholders,
+        warm_sandboxes: &WarmSandboxes,
+    ) -> Result<(), CommandFailure> {
+        // No namespace keeps a command from a socket in a mounted folder, and seccomp cannot tell such a socket from
+        // the command's own. Skills, which are under /holdfast, are not expected to contain sockets.
+        let may_hold_socket = |mount: &Mount| {
+            !mount.thread_owned && !mount.covers_protected_path && mount.at.components().next() != Some("holdfast")
+        };
+        let filter =
+            if plan.mounts.iter().any(may_hold_socket) { &self.filter_without_unix_sockets } else { &self.filter };
+        let mut root = SandboxRoot::new(plan, placeholders)?;
+        // A declared tool shares nothing with the agent's commands, because its variables and network are its own.
+        if self.keeps_sandboxes_warm
+            && matches!(command.work, ScriptOrProgram::Script(_))
+            && let Some(masks) = root.take_temporary_masks(placeholders)
+        {
+            let options = sandbox_options(&root);
+            let fingerprint = SandboxFingerprint::new(&options, &root)?;
+            let build = |fingerprint| self.build_warm(&launch.argv[0], options, filter, fingerprint);
+            let namespaces = warm_sandboxes.get_or_build(command, fingerprint, build)?;
+            return Ok(enter(launch, namespaces, masks, filter, command)?);
+        }
+
+        let mut options = sandbox_options(&root);
+        options.add(&[&"--chdir", &launch.cwd]);
+        if !command.network.is_empty() {
+            let (start_gate, theirs) = CommandStartGate::new()?;
+            options.add(&[&"--info-fd", &launch.pass_file(theirs.try_clone()?).to_string()]);
+            options.add(&[&"--block-fd", &launch.pass_file(theirs).to_string()]);
+            launch.start_gate = Some(start_gate);
+        }
+        self.wrap(launch, options, filter)
+    }
+
+    fn build_warm(
+        &self,
+        shell: &OsStr,
+        mut options: BubblewrapOptions,
+        filter: &SeccompProgram,
+        fingerprint: SandboxFingerprint,
+    ) -> Result<WarmSandbox, CommandFailure> {
+        let mut holder =
+            LaunchSpec { argv: vec![shell.into(), "-c".into(), HOLDER_SCRIPT.into()], ..LaunchSpec::default() };
+        let info = anonymous_file()?;
+        options.add(&[&"--info-fd", &holder.pass_file(info.try_clone()?).to_string()]);
+        // What one command wrote there, the next would find.
+        options.add(&[&"--remount-ro", &"/dev"]);
+        self.wrap(&mut holder, options, filter)?;
+        WarmSandbox::build(holder, info, fingerprint)
+    }
+
+    /// Changes `launch` so that bubblewrap runs its program, in a new sandbox.
+    fn wrap(
+        &self,
+        launch: &mut LaunchSpec,
+        mut options: BubblewrapOptions,
+        filter: &SeccompProgram,
+    ) -> Result<(), CommandFailure> {
+        options.add(&[&"--seccomp", &launch.pass_file(file_containing(&filter.to_bytes())?).to_string()]);
+        // In bubblewrap's own environment, LD_PRELOAD would act outside the sandbox, and a setuid bubblewrap would lose
+        // TMPDIR.
+        for (name, value) in std::mem::take(&mut launch.env) {
+            options.add(&[&"--setenv", &name, &value]);
+        }
+        let options_fd = launch.pass_file(file_containing(&options.text)?);
+        launch
+            .argv
+            .splice(..0, [self.program.clone().into(), "--args".into(), options_fd.to_string().into(), "--".into()]);
+        launch.cwd = "/".into();
+        launch.confinement = Confinement::NewSandbox;
+        options.check(launch.argv.len())
+    }
+}
+
+/// Returns the options that create a sandbox with the file tree `root`.
+fn sandbox_options(root: &SandboxRoot) -> BubblewrapOptions {
+    // The supervisor has given the command its own session, so --new-session is not needed.
+    let mut options = BubblewrapOptions::default();
+    options.add(&[&"--unshare-all", &"--die-with-parent", &"--cap-drop", &"ALL"]);
+    root.add_options(&mut options);
+    // Even without capabilities, root can write to /proc/sys if /proc is writable.
+    options.add(&[&"--dev", &"/dev", &"--proc", &"/proc", &"--remount-ro", &"/proc", &"--remount-ro", &"/"]);
+    options
+}
+
+/// Changes `launch` so that the command enters a warm sandbox, and covers the folders in `masks` there.
+fn enter(
+    launch: &mut LaunchSpec,
+    namespaces: Arc<SandboxNamespaces>,
+    masks: Vec<PathBuf>,
+    filter: &SeccompProgram,
+    command: &ShellCommand<'_>,
+) -> io::Result<()> {
+    if !command.network.is_empty() {
+        // A command that is running in this sandbox, or its proxy, may have the usual port.
+        let listener = namespaces.network.listen(proxy::PORT).or_else(|_| namespaces.network.listen(0))?;
+        launch.env.extend(proxy::variables(command.network, listener.local_addr()?.port()));
+        launch.proxy_listener = Some(listener);
+    }
+    let nested_user = namespaces.nested_user.as_ref().map(File::try_clone).transpose()?;
+    launch.confinement = Confinement::WarmSandbox(SandboxEntry {
+        nested_user: nested_user.map(|namespace| launch.pass_file(namespace)),
+        namespaces,
+        masks: masks.into_iter().map(|at| CString::new(at.into_os_string().into_vec())).collect::<Result<_, _>>()?,
+        filter: filter.clone(),
+    });
+    Ok(())
+}
+
+/// Returns an anonymous file that contains `bytes`, positioned at its start.
+fn file_containing(bytes: &[u8]) -> io::Result<File> {
+    let mut file = anonymous_file()?;
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
