@@ -21,7 +21,7 @@ use super::supervisor_process::{KILL_TIMEOUT, SupervisorProcess, SupervisorRepor
 use crate::agent::Isolation;
 
 /// How often the supervisor is resumed, in case the command has stopped it.
-const WAKE_INTERVAL: Duration = Duration::from_secs(2);
+const WAKE_INTERVAL: Duration = Duration::from_secs(5);
 /// After a read of more than this, other tasks get a turn.
 const YIELD_BYTES: usize = 1 << 10;
 

@@ -216,14 +216,15 @@ import ctypes, errno
 libc = ctypes.CDLL(None, use_errno=True)
 capabilities = (ctypes.c_uint32 * 6)()
 print(libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), capabilities), sum(capabilities))
-for call in [({0}, {1}), ({0}, {2}), ({3}, 1, 0)]:
+for call in [({0}, {1}), ({0}, {2}), ({3}, 1, 0), ({4}, 0, -3, 0)]:
     print(libc.syscall(*call), errno.errorcode[ctypes.get_errno()])"#,
             libc::SYS_unshare,
             libc::CLONE_NEWUSER,
             libc::CLONE_NEWNS,
-            libc::SYS_io_uring_setup
+            libc::SYS_io_uring_setup,
+            libc::SYS_keyctl
         );
-        assert_eq!(machine.python(&program).await, "0 0\n-1 EPERM\n-1 EPERM\n-1 ENOSYS\n");
+        assert_eq!(machine.python(&program).await, "0 0\n-1 EPERM\n-1 EPERM\n-1 ENOSYS\n-1 EPERM\n");
     }
     for machine in machines([BUBBLEWRAP]) {
         let writable = machine.output("awk '$4 ~ /^rw/ && $2 !~ /^.dev/ { print $2 }' /proc/mounts").await;

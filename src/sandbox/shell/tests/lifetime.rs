@@ -33,6 +33,17 @@ async fn a_command_ends_with_its_shell() {
 }
 
 #[tokio::test]
+async fn a_long_chain_of_sessions_ends_with_its_shell() {
+    let script = "exec 5> lock; flock 5
+                  echo 'if test $1 = 0; then touch deepest; else setsid sh chain $(($1 - 1)) & fi; exec sleep 600' > chain
+                  setsid sh chain 40 & until test -e deepest; do sleep 0.01; done";
+    for machine in machines(ALL_TIERS).filter(|machine| machine.has("flock")) {
+        machine.output(script).await;
+        lock_in(&machine.root).try_lock().unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_time_out_stops_a_command_that_is_silent_or_prints_without_end() {
     for machine in machines(ALL_TIERS) {
         for script in ["exec >&- 2>&-; sleep 600", "yes"] {
@@ -143,6 +154,16 @@ async fn processes_are_limited() {
         machine.output("for n in $(seq 6); do sleep 0.15 & done; wait").await;
         let outcome = machine.run("for n in $(seq 8); do (setsid sleep 600 &); done; sleep 600").await;
         assert_eq!(outcome.end, CommandEnd::OverLimit("the limit of 8 processes".into()));
+    }
+}
+
+#[tokio::test]
+async fn the_children_of_every_thread_are_counted() {
+    for mut machine in machines(ALL_TIERS).filter(|machine| machine.has("python3")) {
+        machine.config.processes = 8;
+        let script = "python3 -c 'import subprocess, threading
+for _ in range(9): threading.Thread(target=subprocess.run, args=[[\"sleep\", \"600\"]]).start()'";
+        assert_eq!(machine.run(script).await.end, CommandEnd::OverLimit("the limit of 8 processes".into()));
     }
 }
 

@@ -44,12 +44,18 @@ impl CommandSeries {
         self.run(ScriptOrProgram::Script(script), NetworkAllowList::NONE).await.output
     }
 
-    /// Whether a command runs in the sandbox of the one before. Any mount on the machine ends a sandbox, so there are
-    /// several tries.
     async fn is_warm(&self) -> bool {
+        self.stays_warm_for("true").await
+    }
+
+    /// Whether `script` runs twice with no new sandbox. Any mount on the machine ends a sandbox, so there are several
+    /// tries.
+    async fn stays_warm_for(&self, script: &str) -> bool {
         for _ in 0..5 {
             let built = self.sandboxes_built();
-            assert_eq!(self.output("echo ran").await, "ran\n");
+            for _ in 0..2 {
+                assert_eq!(self.output(&format!("{script} && echo ran")).await, "ran\n");
+            }
             if self.sandboxes_built() == built {
                 return true;
             }
@@ -305,10 +311,8 @@ async fn a_repository_in_a_host_folder_is_warm_and_stays_protected() {
         {
             series.machine.on_host(&format!("cd project; {change}"));
             assert_eq!(series.allowed(&scripts).await, NOTHING, "{change}");
-            let built = series.sandboxes_built();
-            assert_eq!(series.output("git commit -q --allow-empty -m next && echo done").await, "done\n");
+            assert!(series.stays_warm_for("git commit -q --allow-empty -m next").await, "{change}");
             assert_eq!(series.allowed(&scripts).await, NOTHING, "{change}");
-            assert_eq!(series.sandboxes_built(), built, "{change}");
         }
     }
 }
