@@ -41,6 +41,7 @@ mod export;
 mod extension;
 mod files;
 mod folder_entry;
+mod folder_watch;
 #[cfg(test)]
 mod fuzz;
 mod jobs;

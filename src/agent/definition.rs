@@ -228,6 +228,8 @@ pub struct SandboxConfig {
     pub memory_mb: u64,
     pub processes: u64,
     pub file_size_mb: u64,
+    /// The absolute paths, as the agent sees them, that stay on disk between calls and are not checkpointed.
+    pub cache: Vec<String>,
 }
 
 impl Default for SandboxConfig {
@@ -242,6 +244,7 @@ impl Default for SandboxConfig {
             memory_mb: 4096,
             processes: 512,
             file_size_mb: 4096,
+            cache: Vec::new(),
         }
     }
 }

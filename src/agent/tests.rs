@@ -103,7 +103,7 @@ auto_approve: false
 interrupt_on: {write_file: false, filesystem_read: true, shell_execute: {allowed_decisions: [Reject, approve, reject]}}
 workspace: link
 sandbox: {isolation: LANDLOCK, shell: false, timeout: 1.5, max_timeout: 9, env: [TZ], network: [A.example],
-          memory_mb: 64, processes: 8, file_size_mb: 2}
+          memory_mb: 64, processes: 8, file_size_mb: 2, cache: [./target/, /tmp/cache]}
 skills: [my skills, {dir: ./link/, label: Site}]
 limits: {max_steps: 5}
 memory: [AGENTS.md, /workspace//AGENTS.md]
@@ -172,6 +172,7 @@ user_skills_dir: not yet
             memory_mb: 64,
             processes: 8,
             file_size_mb: 2,
+            cache: vec!["/workspace/target".into(), "/tmp/cache".into()],
         },
         skills: vec![source(None), source(Some("Site"))],
         max_steps: 5,

@@ -18,7 +18,7 @@ use super::thread_remover::ThreadRemover;
 use super::{AgentDirectory, DatabaseClock, NodeIdentity, ThreadRunner, WebhookOutbox};
 use crate::core::protocol::{ErrorCode, RequestError};
 use crate::db::{Db, DbError};
-use crate::files::{ContentStore, DiskLayout};
+use crate::files::{ContentStore, DiskLayout, WorkspaceCache};
 use crate::task::{Shutdown, join_task};
 use crate::telemetry::Telemetry;
 
@@ -55,6 +55,7 @@ impl Engine {
             db: db.clone(),
             contents: contents.clone(),
             layout: layout.clone(),
+            idle_workspaces: WorkspaceCache::start(&shutdown),
             agents: agents.clone(),
             events: events.clone(),
             outbox: outbox.clone(),

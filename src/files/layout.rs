@@ -162,6 +162,7 @@ impl DiskLayout {
 }
 
 /// The folder that caches one thread's files on this node's disk. The folder need not exist.
+#[derive(Clone)]
 pub struct ThreadFolder(PathBuf);
 
 impl ThreadFolder {
@@ -183,6 +184,11 @@ impl ThreadFolder {
     /// Returns the file that remembers which files on disk are known to be unchanged.
     pub fn stat_cache_file(&self) -> PathBuf {
         self.0.join("stamps")
+    }
+
+    /// Returns the file that says whether what lies at the cache paths may stay.
+    pub fn cache_receipt_file(&self) -> PathBuf {
+        self.0.join("cache-receipt")
     }
 
     /// Returns the folder that holds the local copies of the store mounts and of the file backend.

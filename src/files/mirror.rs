@@ -13,6 +13,7 @@ use crate::core::journal::{ChunkId, ChunkedContent, FileNode, FileTreeChange};
 use crate::files::snapshot::{
     self, ChunkLookup, ContentSource, DISCARD_CONTENTS, EachChunk, FileTree, SyncedFolder, WalkScope,
 };
+use crate::folder_watch::FolderWatcher;
 
 /// The modification time of every fetched file, in nanoseconds. It is in 1980, because zip refuses earlier times.
 const FETCHED_FILE_MTIME: i64 = 315_619_200_000_000_000;
@@ -30,7 +31,7 @@ impl MirrorFolder {
     pub fn open(host: &Path) -> io::Result<Self> {
         snapshot::remove_all(host)?;
         layout::create_private(host)?;
-        Ok(Self { folder: SyncedFolder::open(host, None), tree: FileTree::default() })
+        Ok(Self { folder: SyncedFolder::open(host, None, FolderWatcher::shared()), tree: FileTree::default() })
     }
 
     /// Writes a file, or deletes it if `file` is `None`.
@@ -58,7 +59,7 @@ impl MirrorFolder {
             })
         });
         self.tree.apply(FileTreeChange { path: path.into(), node: node.transpose()? });
-        self.folder.restore(&self.tree, &WalkScope::Paths(vec![path.into()]), &chunks_in_memory(&chunks))?;
+        self.folder.restore_paths(&self.tree, &[path.into()], &chunks_in_memory(&chunks))?;
         Ok(true)
     }
 
@@ -78,7 +79,7 @@ impl MirrorFolder {
 
     /// Removes these paths from the disk. The tree must have nothing at them.
     pub fn discard(&mut self, paths: Vec<PathBuf>) -> io::Result<()> {
-        self.folder.restore(&self.tree, &WalkScope::Paths(paths), &chunks_in_memory(&HashMap::new()))
+        self.folder.restore_paths(&self.tree, &paths, &chunks_in_memory(&HashMap::new()))
     }
 
     /// Reads a file. It does so by a capture against an empty tree, because a capture follows no link.

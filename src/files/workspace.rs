@@ -9,64 +9,56 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use tokio_util::sync::CancellationToken;
+use std::sync::atomic::AtomicBool;
 
 use super::backend::BlockingFileBackend;
 use super::backend_mount::BackendMount;
+use super::cache_receipt::CacheResetNotice;
 use super::folders::{ThreadFolderLock, restore_owner_access};
-use super::layout::{self, ThreadFolder};
+use super::journal_mark::JournalMark;
+use super::layout;
+use super::own_files::{OwnFiles, WorkspaceRequest};
 use super::store_mount::StoreMount;
-use super::thread_tree::{CommittedChanges, ThreadTree};
-use super::{CapturedChanges, ContentStore, FileStore};
+use super::thread_tree::CommittedChanges;
+use super::workspace_cache::WorkspaceCache;
+use super::{CapturedChanges, FileStore};
 use crate::config::Quota;
-use crate::core::journal::{MountLocation, MountTopology};
+use crate::core::journal::MountLocation;
 use crate::core::protocol::JournalPosition;
-use crate::db::ThreadKey;
 use crate::files::snapshot::{
-    self, ExcessGrowth, FolderCapture, GrowthLimit, MAX_CAPTURE_BYTES, MAX_DEPTH, SyncedFolder, WalkScope,
+    CaptureOptions, ExcessGrowth, FolderCapture, GrowthLimit, MAX_CAPTURE_BYTES, MAX_DEPTH, WalkScope,
 };
 use crate::sandbox::AgentPath;
 use crate::tools::TouchedFiles;
-
-const MAX_RESTORE_ATTEMPTS: usize = 5;
 
 /// A thread's files on this node's disk, locked for the use of the lease holder.
 pub struct Workspace {
     _lock: ThreadFolderLock,
     file_store: FileStore,
-    folder: SyncedFolder,
-    files: ThreadTree,
-    /// Every mount. The thread's own mounts have the name of their folder in `tree`.
+    own_files: OwnFiles,
+    /// Every mount. The thread's own mounts have the name of their folder in the tree.
     mounts: BTreeMap<AgentPath, Option<PathBuf>>,
     stores: Vec<StoreMount>,
     backend: Option<BackendMount>,
-    /// The paths at which the disk does not yet match `tree`. They are uploads, or changes that are being undone.
-    stale_paths: Vec<PathBuf>,
     /// The folders that contain the mounts, and the folders of the local copies. A command may have changed their
     /// modes.
     roots: Vec<PathBuf>,
 }
 
 impl Workspace {
-    /// Locks the thread's folder and restores its files. `until` is the last journal entry that changed files, and
-    /// `writable` says in which mounts the agent may write.
+    /// Locks the thread's folder and restores its files. `writable` says in which mounts the agent may write.
     pub fn open(
-        thread_folder: &ThreadFolder,
-        topology: &MountTopology,
+        request: &WorkspaceRequest,
         writable: impl Fn(&AgentPath) -> bool,
-        contents: &Arc<ContentStore>,
-        thread: ThreadKey,
-        stop: CancellationToken,
         backend: Option<BlockingFileBackend>,
-        until: JournalPosition,
     ) -> io::Result<Self> {
+        let thread_folder = &request.thread_folder;
         let mut roots = vec![thread_folder.path().to_owned(), thread_folder.files(), thread_folder.stores()];
         roots.iter().for_each(|root| restore_owner_access(root));
         let lock = ThreadFolderLock::take(thread_folder.path())?;
         let mut mounts = BTreeMap::new();
         let mut stores = Vec::new();
-        for (at, place) in layout::places(topology) {
+        for (at, place) in layout::places(&request.topology) {
             let stored_name = (place == MountLocation::Thread).then(|| layout::stored_mount_name(&at));
             if let MountLocation::Store(namespace) = place {
                 roots.push(thread_folder.store(&at));
@@ -80,60 +72,37 @@ impl Workspace {
         if backend.is_some() {
             roots.push(backend_folder);
         }
-        let stored_names: Vec<_> = mounts.values().flatten().cloned().collect();
-        let mut files = ThreadTree::new(contents, thread, &stored_names, stop.clone());
-        files.advance(until, None)?;
-        layout::create_private(&thread_folder.files())?;
-        let mut folder = SyncedFolder::open(&thread_folder.files(), Some(thread_folder.stat_cache_file()));
-        folder.restore(files.tree(), &WalkScope::All, &files.source())?;
-        Ok(Self {
-            _lock: lock,
-            file_store: FileStore::new(contents, thread, Some(stop)),
-            folder,
-            files,
-            mounts,
-            stores,
-            backend,
-            stale_paths: Vec::new(),
-            roots,
-        })
+        let stored_names = mounts.values().flatten().cloned().collect();
+        let may_link_outside = request.reaches_host || backend.is_some() || !stores.is_empty();
+        let file_store = FileStore::new(&request.contents, request.thread, Some(request.stop.clone()));
+        let own_files = OwnFiles::open(request, stored_names, may_link_outside, &file_store)?;
+        Ok(Self { _lock: lock, file_store, own_files, mounts, stores, backend, roots })
+    }
+
+    /// Unlocks the folder, and keeps in `cache` what the thread's next turn can use. `head` is the journal's last entry,
+    /// and no call may be running. A workspace that is merely dropped keeps nothing.
+    pub fn close(self, head: JournalMark, cache: &WorkspaceCache) {
+        if let Some(idle) = self.own_files.close(head) {
+            cache.insert(idle);
+        }
     }
 
     /// Returns the position up to which the journal's file changes have been applied.
     pub fn synced(&self) -> JournalPosition {
-        self.files.position()
+        self.own_files.position()
     }
 
     pub fn has_stores(&self) -> bool {
         !self.stores.is_empty()
     }
 
-    /// Applies the uploads up to `uploads_until` and writes them to the disk. Also applies the lease holder's own
-    /// `committed` changes, which came after those uploads and are on the disk already.
-    pub fn advance(&mut self, uploads_until: JournalPosition, committed: Option<CommittedChanges>) -> io::Result<()> {
-        let has_new_uploads = uploads_until > self.files.position();
-        self.stale_paths.extend(self.files.advance(uploads_until, committed)?);
-        if has_new_uploads { self.restore_stale_paths() } else { Ok(()) }
+    pub fn cache_notice(&self) -> Arc<CacheResetNotice> {
+        self.own_files.cache_notice.clone()
     }
 
-    /// If a running command keeps changing the same folders, the paths stay stale until the capture at the end of that
-    /// command.
-    fn restore_stale_paths(&mut self) -> io::Result<()> {
-        for _ in 0..MAX_RESTORE_ATTEMPTS {
-            if self.stale_paths.is_empty() {
-                break;
-            }
-            // The paths are restored in order, because a command that waits for the last file may then read the first.
-            let restore = |path: &PathBuf| {
-                self.folder.restore(self.files.tree(), &WalkScope::Paths(vec![path.clone()]), &self.files.source())
-            };
-            match self.stale_paths.iter().try_for_each(restore) {
-                Ok(()) => self.stale_paths.clear(),
-                Err(error) if snapshot::was_replaced(&error) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+    /// See [`OwnFiles::advance`].
+    pub fn advance(&mut self, uploads_until: JournalPosition, committed: Option<CommittedChanges>) -> io::Result<()> {
+        self.own_files.advance(uploads_until, committed)
     }
 
     pub fn refresh_stores(&mut self) -> io::Result<()> {
@@ -161,18 +130,44 @@ impl Workspace {
         paths
     }
 
-    /// Finds what calls changed in the `touched` files. Changes to a file backend are saved at once, and all other
-    /// changes are returned for the commit.
-    pub fn capture(&mut self, touched: &[TouchedFiles]) -> io::Result<CapturedChanges> {
-        let mut captured = CapturedChanges::default();
-        let own_scope = self.scope(touched, |_, stored_name, rest| Some(stored_name?.join(rest)));
-        if own_scope == WalkScope::All {
+    /// Does the whole work of [`Self::capture`] after a command, if the kernel says that the command has changed no
+    /// file. Returns false otherwise. It makes only a few system calls on a local disk, so it needs no blocking thread.
+    pub fn capture_if_untouched(&self) -> bool {
+        let is_untouched = self.stores.is_empty() && self.backend.is_none() && self.own_files.is_untouched();
+        if is_untouched {
             self.roots.iter().for_each(|root| restore_owner_access(root));
         }
-        self.restore_stale_paths()?;
-        let own_files = self.capture_own_files(own_scope, &mut captured)?;
-        captured.refusals = refusal_notes(&own_files);
-        captured.changes = self.files.stage(own_files.changes)?;
+        is_untouched
+    }
+
+    /// Finds what calls changed in the `touched` files. Changes to a file backend are saved at once, and all other
+    /// changes are returned for the commit. See [`CaptureOptions`] for `is_idle` and `hurry`.
+    pub fn capture(
+        &mut self,
+        touched: &[TouchedFiles],
+        is_idle: bool,
+        hurry: Option<&AtomicBool>,
+    ) -> io::Result<CapturedChanges> {
+        let mut captured = CapturedChanges::default();
+        let own_scope = self.scope(touched, |_, stored_name, rest| Some(stored_name?.join(rest)));
+        let quota = self.file_store.quota();
+        let free = if own_scope == WalkScope::All {
+            self.roots.iter().for_each(|root| restore_owner_access(root));
+            quota.free_for_command(self.own_files.tree())
+        } else {
+            quota.free(self.own_files.tree())
+        };
+        let exempt = &Quota::exempt();
+        let options = CaptureOptions { limit: Some(GrowthLimit { free, exempt }), is_idle, hurry };
+        let own_capture = match self.own_files.capture(&own_scope, &options)? {
+            Ok(own_capture) => own_capture,
+            Err(excess) => {
+                captured.over_quota = Some(self.explain_undo(&excess));
+                self.own_files.undo(own_scope, exempt)?
+            }
+        };
+        captured.refusals = refusal_notes(&own_capture);
+        captured.changes = self.own_files.stage(own_capture.changes)?;
         for index in 0..self.stores.len() {
             let scope = self.scope(touched, |at, _, rest| (*at == self.stores[index].at).then(|| rest.into()));
             if self.stores[index].writable || scope != WalkScope::All {
@@ -190,47 +185,17 @@ impl Workspace {
         Ok(captured)
     }
 
-    fn capture_own_files(&mut self, scope: WalkScope, captured: &mut CapturedChanges) -> io::Result<FolderCapture> {
-        let quota = self.file_store.quota();
-        let exempt = Quota::exempt();
-        let free = if scope == WalkScope::All {
-            quota.free_for_command(self.files.tree())
-        } else {
-            quota.free(self.files.tree())
-        };
-        let limit = GrowthLimit { free, exempt: &exempt };
-        let excess = match self.folder.capture_within(self.files.tree(), &scope, &limit, &self.files.sink())? {
-            Ok(own_files) => return Ok(own_files),
-            Err(excess) => excess,
-        };
-        captured.over_quota = Some(self.undo_over_quota(scope, &limit, &excess)?);
-        self.folder.capture(self.files.tree(), &WalkScope::Paths(vec![exempt]), &self.files.sink())
-    }
-
-    /// Restores the files that count towards the quota, and returns the explanation for the model. Everything is
-    /// undone, because keeping only what fits could keep half of a move.
-    fn undo_over_quota(
-        &mut self,
-        scope: WalkScope,
-        limit: &GrowthLimit<'_>,
-        excess: &ExcessGrowth,
-    ) -> io::Result<String> {
-        self.files.discard_new_contents();
-        let paths = match scope {
-            WalkScope::All => self.mounts.values().flatten().cloned().collect(),
-            WalkScope::Paths(paths) => paths,
-        };
-        self.stale_paths.extend(paths.into_iter().filter(|path| !path.starts_with(limit.exempt)));
-        self.restore_stale_paths()?;
+    /// Returns what to tell the model about changes that are undone because they passed the quota.
+    fn explain_undo(&self, excess: &ExcessGrowth) -> String {
         let agent_path = self.mounts.iter().find_map(|(at, stored_name)| {
             Some(Path::new(at.as_str()).join(excess.path.strip_prefix(stored_name.as_ref()?).ok()?))
         });
-        Ok(format!(
+        format!(
             "These changes {}. So {} was not kept, and all other changes to the thread's own files were undone with it. \
              Delete files that are no longer needed, or write less, and then try again.",
-            self.file_store.quota().explain(excess.growth, limit.free),
+            self.file_store.quota().explain(excess.growth, excess.free),
             agent_path.as_ref().unwrap_or(&excess.path).display(),
-        ))
+        )
     }
 
     /// Returns the part of a folder that must be walked. `to_walk_path` gets a touched path's mount, that mount's

@@ -67,3 +67,4 @@ mod upkeep;
 mod usage;
 mod users;
 mod webhooks;
+mod workspaces;

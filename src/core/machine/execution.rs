@@ -81,6 +81,10 @@ impl ExecutionState {
         self.closing_outcome.is_some()
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self.closing_outcome, Some(ExecutionOutcome::Cancelled {}))
+    }
+
     /// Returns how many tokens are left, or `None` if the budget does not limit tokens.
     pub fn tokens_left(&self) -> Option<u64> {
         self.meter.tokens_left()

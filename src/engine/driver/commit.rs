@@ -176,6 +176,7 @@ impl Driver {
         } else {
             Some(CommittedChanges { position: self.state.files_changed_at(), changes: captured.changes })
         };
+        self.note_committed(&entries);
         entries.iter().for_each(log_entry);
         entries.iter().for_each(|recorded| self.trail.report(recorded));
         self.publisher.feed.publish(entries);

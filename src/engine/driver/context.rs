@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::db::Db;
 use crate::engine::events::EventHub;
 use crate::engine::{AgentDirectory, WebhookOutbox};
-use crate::files::{ContentStore, DiskLayout};
+use crate::files::{ContentStore, DiskLayout, WorkspaceCache};
 use crate::task::Shutdown;
 use crate::telemetry::Telemetry;
 
@@ -14,6 +14,7 @@ pub struct DriverContext {
     pub db: Arc<Db>,
     pub contents: Arc<ContentStore>,
     pub layout: Arc<DiskLayout>,
+    pub idle_workspaces: Arc<WorkspaceCache>,
     pub agents: Arc<AgentDirectory>,
     pub events: Arc<EventHub>,
     pub outbox: Arc<WebhookOutbox>,

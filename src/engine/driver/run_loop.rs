@@ -58,6 +58,7 @@ impl Driver {
                 Err(error) => self.abort_execution(error, PendingCommit::default()),
             };
         }
+        self.close_workspace().await;
         self.save_snapshot_if_due().await;
         Ok(())
     }

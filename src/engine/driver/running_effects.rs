@@ -7,23 +7,30 @@ use std::time::Duration;
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
 use super::pending_commit::PendingCommit;
-use super::state::{Driver, DriverError, OpenExecution};
+use super::state::{Driver, DriverError, OpenExecution, PAGE_SIZE};
 use super::workspace::{DriverWorkspace, workspace_error};
-use crate::core::journal::{JournalEntry, JournalFact};
+use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::{DriverEffect, ExecutionState};
 use crate::core::protocol::{ExecutionError, Timestamp, ToolErrorCode};
 use crate::engine::ServedAgent;
+use crate::files::WorkspaceRequest;
 use crate::files::backend::BlockingFileBackend;
+use crate::files::snapshot::CaptureAbandoned;
 use crate::files::workspace::Workspace;
 use crate::sandbox::AgentPath;
 
 const CHANGES_NOT_SAVED: &str = "What this call changed in the thread's files could not be saved.";
+const CHANGES_UNDONE_BY_CANCEL: &str = "The execution was cancelled while this call's changes to the thread's files \
+                                        were being saved. They were too large to wait for, so all of them were undone.";
 
 impl Driver {
     /// Brings the workspace up to date, and starts each of the machine's effects that is not already running.
     pub(super) async fn start_effects(&mut self) -> Result<(), ExecutionError> {
+        let Some(current_id) = self.state.current_execution().map(|current| current.id) else { return Ok(()) };
+        if self.open_execution.as_ref().is_some_and(|open| open.runner.execution != current_id) {
+            self.close_workspace().await;
+        }
         let Some(current) = self.state.current_execution() else { return Ok(()) };
-        self.open_execution.take_if(|open| open.runner.execution != current.id);
         let committed = self.committed_changes.take();
         if let Some(OpenExecution { runner, workspace }) = &self.open_execution {
             runner.steered.store(current.has_steering_input(), Ordering::Relaxed);
@@ -37,7 +44,6 @@ impl Driver {
         }
 
         let mut effects = self.state.effects();
-        let is_call = |effect: &DriverEffect| matches!(effect, DriverEffect::RunCall { .. });
         // A call whose start is in the journal must run. Any other effect can wait for the next lease holder.
         effects.retain(|effect| !self.running_effects.contains(effect) && (is_call(effect) || !self.draining));
         if self.open_execution.is_none()
@@ -73,19 +79,44 @@ impl Driver {
         let definition = agent.definition.clone();
         let backend =
             BlockingFileBackend::of(&definition, EffectRunner::main_scope(&self.claim, current), self.stop.clone());
-        let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
+        let reaches_host = !agent.undoable;
         let cancel = self.stop.child_token();
-        let runner = EffectRunner::new(&self.context, &self.claim, agent, cancel, current, self.state.setup(&[]))?;
-        let folder = self.context.layout.thread_folder(&self.claim.folder);
-        let topology = runner.topology.clone();
-        let contents = self.context.contents.clone();
-        let thread = self.claim.thread;
-        let stop = self.stop.clone();
-        let until = self.state.files_changed_at();
-        let open = move || Workspace::open(&folder, &topology, is_writable, &contents, thread, stop, backend, until);
+        let last_setup = self.state.setup(&[]);
+        let mut runner = EffectRunner::new(&self.context, &self.claim, agent, cancel, current, last_setup)?;
+        let request = WorkspaceRequest {
+            contents: self.context.contents.clone(),
+            idle_workspaces: self.context.idle_workspaces.clone(),
+            thread: self.claim.thread,
+            thread_folder: self.context.layout.thread_folder(&self.claim.folder),
+            topology: runner.topology.clone(),
+            cache_paths: definition.sandbox.cache.iter().filter_map(|path| AgentPath::parse(path).ok()).collect(),
+            reaches_host,
+            until: self.state.files_changed_at(),
+            claimed_at: self.claim.head,
+            has_history: last_setup.is_some(),
+            stop: self.stop.clone(),
+        };
+        let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
+        let open = move || Workspace::open(&request, is_writable, backend);
         let workspace = DriverWorkspace::open(&self.blocking_tasks, open).await;
         let workspace = workspace.map_err(|error| workspace_error("restore", &error))?;
+        runner.cache_notice = workspace.cache_notice();
         Ok(OpenExecution { runner: Arc::new(runner), workspace })
+    }
+
+    /// Closes the open execution, and keeps its workspace warm for the thread's next turn. Must be called only when the
+    /// whole state is committed.
+    pub(super) async fn close_workspace(&mut self) {
+        let committed = self.committed_changes.take();
+        let Some(OpenExecution { workspace, .. }) = self.open_execution.take() else { return };
+        let Some(head) = self.last_entry.filter(|last| last.position == self.state.head()) else { return };
+        // After an error, the next turn merely opens the workspace afresh.
+        if self.running_effects.is_empty()
+            && !self.has_lost_entries
+            && workspace.advance(self.uploads_until, committed).await.is_ok()
+        {
+            workspace.close(head, &self.context.idle_workspaces);
+        }
     }
 
     /// Waits until an effect ends, another writer appends to the journal, or the machine's alarm is due. Returns the
@@ -124,17 +155,59 @@ impl Driver {
             return pending;
         };
         let mut pending = PendingCommit::default();
-        let Err(error) = workspace.capture_into(output, &self.state, &mut pending).await else { return pending };
+        let is_idle = !self.running_effects.iter().any(is_call);
+        let hurry_on_cancel = async {
+            self.wait_for_cancel().await;
+            workspace.hurry();
+            std::future::pending().await
+        };
+        let captured = tokio::select! {
+            biased;
+            never = hurry_on_cancel => never,
+            captured = workspace.capture_into(output, &self.state, is_idle, &mut pending) => captured,
+        };
+        let Err(error) = captured else { return pending };
+        if CaptureAbandoned::is_cause_of(&error) {
+            pending.report_file_errors(ToolErrorCode::Cancelled, vec![CHANGES_UNDONE_BY_CANCEL.into()]);
+            self.discard_workspace();
+            return pending;
+        }
         pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
         self.abort_execution(workspace_error("save", &error), pending)
     }
 
-    /// Adds the entry that aborts the current execution, and cancels the execution's effects. The workspace can no
-    /// longer be trusted, so it is closed, and the next execution restores it.
-    pub(super) fn abort_execution(&mut self, error: ExecutionError, mut pending: PendingCommit) -> PendingCommit {
+    /// Returns once a cancel of the current execution is in the journal. It leaves the state as it is. After an error
+    /// it never returns, and the next commit finds the cancel.
+    async fn wait_for_cancel(&self) {
+        let Some(current) = self.state.current_execution() else { return std::future::pending().await };
+        let is_cancel = |recorded: &RecordedEntry| {
+            recorded.entry.execution == Some(current.id)
+                && matches!(recorded.entry.fact, JournalFact::CancelRequested {})
+        };
+        let mut after = self.state.head();
+        let mut is_cancelled = current.is_cancelled();
+        while !is_cancelled {
+            self.publisher.feed.wait_for_entry_after(after).await;
+            let read_page =
+                async { self.context.db.read().await?.conn().entries(self.claim.thread, after, PAGE_SIZE).await };
+            let page = read_page.await.unwrap_or_default();
+            let Some(last) = page.last() else { return std::future::pending().await };
+            after = last.position;
+            is_cancelled = page.iter().any(is_cancel);
+        }
+    }
+
+    /// Cancels the execution's effects, and drops a workspace that can no longer be trusted. The next execution restores
+    /// it from the database.
+    fn discard_workspace(&mut self) {
         if let Some(OpenExecution { runner, .. }) = self.open_execution.take() {
             runner.cancel.cancel();
         }
+    }
+
+    /// Adds the entry that aborts the current execution, and discards its workspace.
+    pub(super) fn abort_execution(&mut self, error: ExecutionError, mut pending: PendingCommit) -> PendingCommit {
+        self.discard_workspace();
         if let Some(current) = self.state.current_execution() {
             pending.entries.push(JournalEntry::for_main_agent(current.id, JournalFact::Aborted { error }));
         }
@@ -149,6 +222,10 @@ impl Driver {
         self.blocking_tasks.close();
         self.blocking_tasks.wait().await;
     }
+}
+
+fn is_call(effect: &DriverEffect) -> bool {
+    matches!(effect, DriverEffect::RunCall { .. })
 }
 
 /// Never returns if there is no alarm.

@@ -21,11 +21,11 @@ use crate::engine::ServedAgent;
 use crate::engine::events::FeedPublisher;
 use crate::engine::replay::{LoadedSnapshot, StateSnapshot, load_snapshot};
 use crate::engine::scheduler::{SchedulerTurn, ThreadAssignment};
-use crate::files::CommittedChanges;
+use crate::files::{CommittedChanges, JournalMark};
 use crate::telemetry::TelemetryReporter;
 
 /// How many journal entries are read at once.
-const PAGE_SIZE: i64 = 256;
+pub(super) const PAGE_SIZE: i64 = 256;
 
 /// Why a driver stops before its work is done.
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +64,10 @@ pub struct Driver {
     pub(super) uploads_until: JournalPosition,
     /// File changes that this driver has committed, but has not yet applied to the workspace's tree.
     pub(super) committed_changes: Option<CommittedChanges>,
+    /// The last entry that this driver has read or committed.
+    pub(super) last_entry: Option<JournalMark>,
+    /// Whether the database has lost entries that this driver has seen, so that the workspace may be ahead of it.
+    pub(super) has_lost_entries: bool,
     pub(super) turn: SchedulerTurn,
     /// Whether this thread's turn on the node was over at the last commit.
     pub(super) draining: bool,
@@ -90,6 +94,8 @@ impl Driver {
             open_execution: None,
             uploads_until: JournalPosition::default(),
             committed_changes: None,
+            last_entry: None,
+            has_lost_entries: false,
             draining: false,
             running_effects: HashSet::new(),
             effect_tasks: JoinSet::new(),
@@ -111,7 +117,10 @@ impl Driver {
         self.trail.skip_to(snapshot.state.head(), snapshot.open_work);
         self.state = snapshot.state;
         self.snapshot_position = saved_at.max(self.snapshot_position);
-        self.read_new_entries().await
+        let seen = self.last_entry;
+        self.read_new_entries().await?;
+        self.has_lost_entries |= seen.is_some_and(|seen| seen.position > self.state.head());
+        Ok(())
     }
 
     /// Applies the journal's entries that come after the state's head.
@@ -139,7 +148,12 @@ impl Driver {
         entries.iter().try_for_each(|recorded| self.state.replay(recorded))?;
         entries.iter().for_each(|recorded| self.trail.replay(recorded));
         self.uploads_until = self.state.files_changed_at();
+        self.note_committed(entries);
         Ok(())
+    }
+
+    pub(super) fn note_committed(&mut self, entries: &[RecordedEntry]) {
+        self.last_entry = entries.last().map(JournalMark::of).or(self.last_entry);
     }
 
     /// Must be called only when the whole state is committed. A failure is harmless: without the snapshot, the next

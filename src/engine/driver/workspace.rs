@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
@@ -14,9 +15,8 @@ use super::unseen_changes::UnseenStoreChanges;
 use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::{DriverEffect, MachineState};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, JournalPosition, ToolErrorCode};
-use crate::files::CommittedChanges;
-use crate::files::StoreConflict;
 use crate::files::workspace::Workspace;
+use crate::files::{CacheResetNotice, CapturedChanges, CommittedChanges, JournalMark, StoreConflict, WorkspaceCache};
 use crate::sandbox::AgentPath;
 use crate::task::run_blocking;
 use crate::tools::TouchedFiles;
@@ -34,6 +34,8 @@ pub(super) struct DriverWorkspace {
     tracker: TaskTracker,
     /// The ids of the calls that were running when changes over the quota were undone.
     calls_hit_by_undo: Mutex<HashSet<String>>,
+    /// Whether a capture must give up rather than take long.
+    hurry: Arc<AtomicBool>,
 }
 
 /// An I/O error contains no path, so its text is safe to show.
@@ -58,7 +60,23 @@ impl DriverWorkspace {
         open: impl FnOnce() -> io::Result<Workspace> + Send + 'static,
     ) -> io::Result<Self> {
         let workspace = Arc::new(Mutex::new(run_tracked(tracker, open).await?));
-        Ok(Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default() })
+        Ok(Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default(), hurry: Arc::default() })
+    }
+
+    /// See [`Workspace::close`]. It writes two small files at most, so it does without a blocking thread.
+    pub fn close(self, head: JournalMark, cache: &WorkspaceCache) {
+        if let Some(workspace) = Arc::into_inner(self.workspace) {
+            workspace.into_inner().close(head, cache);
+        }
+    }
+
+    pub fn cache_notice(&self) -> Arc<CacheResetNotice> {
+        self.workspace.lock().cache_notice()
+    }
+
+    /// Makes this capture and all later ones give up if they have much left to read.
+    pub fn hurry(&self) {
+        self.hurry.store(true, Ordering::Relaxed);
     }
 
     async fn with_workspace<T: Send + 'static>(&self, work: impl FnOnce(&mut Workspace) -> T + Send + 'static) -> T {
@@ -90,11 +108,13 @@ impl DriverWorkspace {
     }
 
     /// Fills `pending` with the effects' entries and their changes to files, and adds the entries that record what the
-    /// effects changed and saw. After an error, `pending` still holds the effects' own entries.
+    /// effects changed and saw. After an error, `pending` still holds the effects' own entries. `is_idle` says that
+    /// no other call is running.
     pub async fn capture_into(
         &self,
         output: EffectOutput,
         state: &MachineState,
+        is_idle: bool,
         pending: &mut PendingCommit,
     ) -> io::Result<()> {
         let EffectOutput { entries, touched, writing_calls, shown_files, started_execution } = output;
@@ -105,7 +125,14 @@ impl DriverWorkspace {
         let ran_command = touched.contains(&TouchedFiles::Anything);
         let named_paths = named_paths(&touched);
         if touched.iter().any(|touched| *touched != TouchedFiles::Nothing) {
-            self.capture_changes(touched, started_execution, state, pending).await?;
+            let captured = if ran_command && self.workspace.lock().capture_if_untouched() {
+                CapturedChanges::default()
+            } else {
+                // A request's files are always saved, because no result could say that they were not.
+                let hurry = (!started_execution).then(|| self.hurry.clone());
+                self.with_workspace(move |workspace| workspace.capture(&touched, is_idle, hurry.as_deref())).await?
+            };
+            self.add_changes(captured, started_execution, state, pending)?;
         }
 
         let mut versions = self.workspace.lock().store_versions();
@@ -137,15 +164,14 @@ impl DriverWorkspace {
         Ok(())
     }
 
-    /// Captures the touched files, and reports to the model whatever could not be kept.
-    async fn capture_changes(
+    /// Adds the captured changes to the commit, and reports to the model whatever could not be kept.
+    fn add_changes(
         &self,
-        touched: Vec<TouchedFiles>,
+        mut captured: CapturedChanges,
         started_execution: bool,
         state: &MachineState,
         pending: &mut PendingCommit,
     ) -> io::Result<()> {
-        let mut captured = self.with_workspace(move |workspace| workspace.capture(&touched)).await?;
         match captured.backend_failure.take() {
             // An execution must not go on without its request's files.
             Some(failure) if started_execution => return Err(io::Error::other(failure.notes.join(" "))),

@@ -1,18 +1,21 @@
-//! Captures a folder: finds the changes that turn a stored tree into what is on disk.
+//! Captures a folder: finds the changes that turn a stored tree into what is on disk. It walks first and reads
+//! afterwards, so nothing is read unless all of it fits the quota.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use rustix::fs::FileType;
 
 use super::contents::ContentSink;
+use super::cursor::{OpenRoot, READ_ACCESS};
 use super::disk::{self, DirEntryStat};
 use super::links::LinkGroupIds;
-use super::stat_cache::{self, StatCache};
-use super::tree::{TreeChildren, TreeEntry};
-use super::{FileTree, MAX_DEPTH, SyncedFolder, TreeSize, WalkScope};
+use super::plan::{WalkPlan, WalkScope};
+use super::reading::{FileToRead, read_files};
+use super::survey::{FolderSurvey, SurveyedEntry, SyncDirection};
+use super::synced_folder::SyncedFolder;
+use super::tree::{FileTree, TreeEntry, TreeSize};
 use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange};
 
 /// The differences that a capture found.
@@ -20,7 +23,7 @@ use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange};
 pub struct FolderCapture {
     /// A folder's change comes before the changes to its contents.
     pub changes: Vec<FileTreeChange>,
-    /// Whether something lies below [`MAX_DEPTH`], and so was left out.
+    /// Whether something lies below [`super::MAX_DEPTH`], and so was left out.
     pub too_deep: bool,
     /// The files that were skipped, because the capture had already read as many bytes as it may.
     pub too_large: Vec<PathBuf>,
@@ -28,6 +31,7 @@ pub struct FolderCapture {
 
 /// How much a tree may grow.
 pub struct GrowthLimit<'a> {
+    /// The room that the tree leaves. What lies at the cache paths takes some of it.
     pub free: TreeSize,
     /// A folder whose files do not count.
     pub exempt: &'a Path,
@@ -38,221 +42,173 @@ pub struct GrowthLimit<'a> {
 pub struct ExcessGrowth {
     /// What the changes would add, less what they would free.
     pub growth: TreeSize,
+    /// The room that there was.
+    pub free: TreeSize,
     /// The first path for which there was no room.
     pub path: PathBuf,
 }
 
-/// How much the entries that a walk has visited have grown and shrunk, compared with the tree.
+/// The circumstances of a capture.
 #[derive(Default)]
-struct GrowthTally {
-    grown: TreeSize,
-    shrunk: TreeSize,
-    /// The first path at which the net growth exceeded the limit.
-    first_over_limit: Option<PathBuf>,
+pub struct CaptureOptions<'a> {
+    pub limit: Option<GrowthLimit<'a>>,
+    /// Whether it is certain that no command is still running in the folder.
+    pub is_idle: bool,
+    /// Once this is set, a capture that has much left to read fails with [`super::CaptureAbandoned`].
+    pub hurry: Option<&'a AtomicBool>,
 }
 
 impl SyncedFolder {
-    /// Returns the changes that would make `tree` match the disk.
+    /// Returns the changes that would make `tree` match the disk. After a capture of everything, the caller must apply
+    /// the changes to the tree or undo them on the disk, because they need not be found again.
     pub fn capture(&mut self, tree: &FileTree, scope: &WalkScope, sink: &dyn ContentSink) -> io::Result<FolderCapture> {
-        self.walk(tree, scope, None, false, sink).map(|(capture, _)| capture)
+        let captured = self.capture_within(tree, scope, &CaptureOptions::default(), sink)?;
+        captured.map_err(|_| io::ErrorKind::QuotaExceeded.into())
     }
 
-    /// Like [`Self::capture`], but only if all the changes together fit the limit. A file that is known not to fit is
-    /// not read.
+    /// Like [`Self::capture`], but only if all the changes together fit the limit.
     pub fn capture_within(
         &mut self,
         tree: &FileTree,
         scope: &WalkScope,
-        limit: &GrowthLimit<'_>,
+        options: &CaptureOptions<'_>,
         sink: &dyn ContentSink,
     ) -> io::Result<Result<FolderCapture, ExcessGrowth>> {
-        let mut stop_reading_when_full = true;
-        loop {
-            let (capture, GrowthTally { grown, shrunk, first_over_limit }) =
-                self.walk(tree, scope, Some(limit), stop_reading_when_full, sink)?;
-            let growth = grown - shrunk;
-            match first_over_limit {
-                Some(path) if !growth.fits(limit.free) => return Ok(Err(ExcessGrowth { growth, path })),
-                // Deletions later in the walk have made enough room, as when a file is moved. Walk again, and read
-                // everything.
-                Some(_) if stop_reading_when_full => stop_reading_when_full = false,
-                _ => return Ok(Ok(capture)),
+        let captured = self.try_capture(tree, scope, options, sink);
+        if let Some(watch) = self.watch.as_ref().filter(|_| *scope == WalkScope::All) {
+            if !matches!(captured, Ok(Ok(FolderCapture { too_deep: false, .. }))) {
+                watch.require_scan();
             }
+            watch.release_unused();
         }
+        captured
     }
 
-    /// With `stop_reading_when_full`, the walk only counts sizes once it has exceeded the limit.
-    fn walk(
+    fn try_capture(
         &mut self,
         tree: &FileTree,
         scope: &WalkScope,
-        limit: Option<&GrowthLimit<'_>>,
-        stop_reading_when_full: bool,
+        options: &CaptureOptions<'_>,
         sink: &dyn ContentSink,
-    ) -> io::Result<(FolderCapture, GrowthTally)> {
-        let root = disk::open_root(&self.path)?;
-        let mut walk = CaptureWalk {
-            stat_cache: &mut self.stat_cache,
-            sink,
-            path: PathBuf::new(),
-            depth: 0,
-            readable_bytes: self.max_capture_bytes,
-            limit,
-            stop_reading_when_full,
-            tally: GrowthTally::default(),
-            link_groups: LinkGroupIds::default(),
-            capture: FolderCapture::default(),
+    ) -> io::Result<Result<FolderCapture, ExcessGrowth>> {
+        let root = OpenRoot::open(&self.path)?;
+        let cached_before = self.cached.size_beyond(tree);
+        let mut plan = WalkPlan::default();
+        let survey = match scope {
+            WalkScope::All => self.survey_changes(&root, tree, plan, SyncDirection::DiskToTree, options.is_idle)?,
+            WalkScope::Paths(paths) => {
+                plan.add_subtrees(paths);
+                self.survey_planned(&root, tree, &plan, SyncDirection::DiskToTree)?
+            }
         };
-        let walked = scope.routes().iter().try_for_each(|route| walk.visit_folder(&root, &tree.0, route));
-        let CaptureWalk { capture, tally, .. } = walk;
-        self.stat_cache.save(walked.is_ok() && *scope == WalkScope::All && tally.first_over_limit.is_none());
-        walked?;
-        Ok((capture, tally))
-    }
-}
-
-/// Returns the names to visit in a folder. That is the next name on the route or, at the route's end, every name that
-/// is on disk or in the tree.
-pub(super) fn names_to_visit(folder: &OwnedFd, known: &TreeChildren, route: &[&OsStr]) -> io::Result<Vec<OsString>> {
-    if let Some(next) = route.first() {
-        return Ok(vec![next.into()]);
-    }
-    let mut names = disk::list(folder)?;
-    names.sort_unstable();
-    let deleted: Vec<_> = known.keys().filter(|name| names.binary_search(name).is_err()).cloned().collect();
-    Ok(deleted.into_iter().chain(names).collect())
-}
-
-/// Reads a file's content, and remembers the `stat` that stands for it.
-pub(super) fn read_content(
-    parent: &OwnedFd,
-    name: &OsStr,
-    status: &DirEntryStat,
-    previous: Option<&ChunkedContent>,
-    stat_cache: &mut StatCache,
-    sink: &dyn ContentSink,
-) -> io::Result<ChunkedContent> {
-    let settled = stat_cache::settle(status);
-    let mut group = sink.begin_group();
-    group.add(&mut disk::open_file(parent, name, status)?.take(status.size), previous)?;
-    let content = group.finish()?.remove(0);
-    if settled {
-        stat_cache.add(status, &content);
-    }
-    Ok(content)
-}
-
-struct CaptureWalk<'a> {
-    stat_cache: &'a mut StatCache,
-    sink: &'a dyn ContentSink,
-    path: PathBuf,
-    depth: usize,
-    /// How many more bytes this capture may read.
-    readable_bytes: u64,
-    limit: Option<&'a GrowthLimit<'a>>,
-    stop_reading_when_full: bool,
-    tally: GrowthTally,
-    link_groups: LinkGroupIds,
-    capture: FolderCapture,
-}
-
-impl CaptureWalk<'_> {
-    fn visit_folder(&mut self, folder: &OwnedFd, known: &TreeChildren, route: &[&OsStr]) -> io::Result<()> {
-        for name in names_to_visit(folder, known, route)? {
-            if self.depth == MAX_DEPTH {
-                self.capture.too_deep = true;
-                break;
+        if let Some(excess) = options.limit.as_ref().and_then(|limit| self.excess(tree, &survey, limit, cached_before))
+        {
+            return Ok(Err(excess));
+        }
+        let mut capture = FolderCapture { too_deep: survey.too_deep, ..FolderCapture::default() };
+        let mut readable_bytes = self.max_capture_bytes;
+        let mut entries = survey.entries;
+        entries.retain(|entry| {
+            let Some(file) = file_to_read(entry) else { return true };
+            let left = readable_bytes.checked_sub(file.status.size);
+            readable_bytes = left.unwrap_or(readable_bytes);
+            capture.too_large.extend(left.is_none().then(|| entry.path.clone()));
+            left.is_some()
+        });
+        let files: Vec<_> = entries.iter().filter_map(file_to_read).collect();
+        let read = read_files(&root, &files, sink, options.hurry)?;
+        self.stat_cache.add(read.digests);
+        if *scope == WalkScope::All {
+            if options.is_idle {
+                self.revisited.clear();
+            } else if self.watch.as_ref().is_some_and(|watch| watch.closes_early()) {
+                self.revisited.extend(files.iter().map(|file| file.path.to_owned()));
             }
-            self.path.push(&name);
-            self.depth += 1;
-            let visited = self.visit_entry(folder, &name, known.get(&name), route.get(1..).unwrap_or_default());
-            self.path.pop();
-            self.depth -= 1;
-            // If a command is replacing the entry, the capture at the end of that command will find the change.
-            if let Err(error) = visited
-                && !disk::was_replaced(&error)
-            {
-                return Err(error);
+            self.revisited.extend(capture.too_large.iter().cloned());
+        }
+        capture.changes = changes_of(&root, entries, read.contents)?;
+        root.narrow_modes()?;
+        Ok(Ok(capture))
+    }
+
+    fn excess(
+        &self,
+        tree: &FileTree,
+        survey: &FolderSurvey<'_>,
+        limit: &GrowthLimit<'_>,
+        cached_before: TreeSize,
+    ) -> Option<ExcessGrowth> {
+        let free = limit.free - cached_before;
+        let cached = self.cached.size_beyond(tree);
+        let mut grown = TreeSize::default();
+        let mut shrunk = cached_before - cached;
+        let mut first_over_limit = None;
+        for entry in survey.entries.iter().filter(|entry| !entry.path.starts_with(limit.exempt)) {
+            let new = match (entry.status.map(|status| status.kind), entry.node()) {
+                // The folder's contents have entries of their own.
+                (Some(FileType::Directory), Some(FileNode::Folder { .. })) => continue,
+                (Some(FileType::Directory | FileType::Symlink), _) => TreeSize { bytes: 0, files: 1 },
+                (Some(FileType::RegularFile), _) => {
+                    TreeSize { bytes: entry.status.map_or(0, |status| status.size), files: 1 }
+                }
+                _ => TreeSize::default(),
+            };
+            let old = entry.known.map(TreeEntry::size).unwrap_or_default();
+            grown = grown + (new - old);
+            shrunk = shrunk + (old - new);
+            if first_over_limit.is_none() && !(grown - shrunk).fits(free) {
+                first_over_limit = Some(entry.path.as_path());
             }
         }
-        Ok(())
-    }
-
-    fn visit_entry(
-        &mut self,
-        parent: &OwnedFd,
-        name: &OsStr,
-        known: Option<&TreeEntry>,
-        route: &[&OsStr],
-    ) -> io::Result<()> {
-        let status = disk::status(parent, name)?;
-        self.count(status.as_ref(), known);
-        if !self.stop_reading_when_full || self.tally.first_over_limit.is_none() {
-            self.compare(parent, name, status, known.map(|entry| &entry.node))?;
+        let growth = grown + (cached - cached_before) - shrunk;
+        if growth.fits(free) {
+            return None;
         }
-        let Some(status) = status.filter(|status| status.kind.is_dir()) else { return Ok(()) };
-        let no_children = TreeChildren::new();
-        let children = known.map_or(&no_children, |entry| &entry.children);
-        disk::with_mode(parent, name, &status, 0o500, || {
-            self.visit_folder(&disk::open_folder(parent, name)?, children, route)
-        })
+        let path = first_over_limit.or_else(|| survey.cached.iter().find_map(|change| change.found_path()));
+        Some(ExcessGrowth { growth, free, path: path.unwrap_or(Path::new("")).to_owned() })
     }
+}
 
-    fn count(&mut self, status: Option<&DirEntryStat>, known: Option<&TreeEntry>) {
-        let new = match (status, known.map(|entry| &entry.node)) {
-            // The folder's contents are counted when the walk reaches them.
-            (Some(DirEntryStat { kind: FileType::Directory, .. }), Some(FileNode::Folder { .. })) => return,
-            (Some(DirEntryStat { kind: FileType::Directory | FileType::Symlink, .. }), _) => {
-                TreeSize { bytes: 0, files: 1 }
-            }
-            (Some(&DirEntryStat { kind: FileType::RegularFile, size, .. }), _) => TreeSize { bytes: size, files: 1 },
-            _ => TreeSize::default(),
-        };
-        let old = known.map(TreeEntry::size).unwrap_or_default();
-        let tally = &mut self.tally;
-        let Some(limit) = self.limit else { return };
-        if new == old || self.path.starts_with(limit.exempt) {
-            return;
-        }
-        tally.grown = tally.grown + (new - old);
-        tally.shrunk = tally.shrunk + (old - new);
-        if tally.first_over_limit.is_none() && !(tally.grown - tally.shrunk).fits(limit.free) {
-            tally.first_over_limit = Some(self.path.clone());
-        }
-    }
+fn known_content<'t>(entry: &SurveyedEntry<'t>) -> Option<&'t ChunkedContent> {
+    if let Some(FileNode::File { content, .. }) = entry.node() { Some(content) } else { None }
+}
 
-    fn compare(
-        &mut self,
-        parent: &OwnedFd,
-        name: &OsStr,
-        status: Option<DirEntryStat>,
-        old: Option<&FileNode>,
-    ) -> io::Result<()> {
-        let node = match status {
+fn file_to_read<'a>(entry: &'a SurveyedEntry<'_>) -> Option<FileToRead<'a>> {
+    let status = entry.status.filter(|status| status.kind.is_file() && !entry.has_known_content)?;
+    Some(FileToRead { path: &entry.path, status, previous: known_content(entry) })
+}
+
+/// `contents` has an element for each of the entries that had to be read. An entry that a command has replaced is left
+/// to the capture at the end of that command.
+fn changes_of(
+    root: &OpenRoot,
+    entries: Vec<SurveyedEntry<'_>>,
+    contents: Vec<Option<ChunkedContent>>,
+) -> io::Result<Vec<FileTreeChange>> {
+    let mut cursor = root.cursor(READ_ACCESS);
+    let mut contents = contents.into_iter();
+    let mut link_groups = LinkGroupIds::default();
+    let mut changes = Vec::new();
+    for entry in entries {
+        let node = match entry.status {
             Some(status @ DirEntryStat { kind: FileType::RegularFile, mode, modified, .. }) => {
-                let known = if let Some(FileNode::File { content, .. }) = old { Some(content) } else { None };
-                let content = match known.filter(|known| self.stat_cache.is_unchanged(&status, known)) {
-                    Some(known) => known.clone(),
-                    None if status.size > self.readable_bytes => {
-                        self.capture.too_large.push(self.path.clone());
-                        return Ok(());
-                    }
-                    None => {
-                        self.readable_bytes -= status.size;
-                        read_content(parent, name, &status, known, self.stat_cache, self.sink)?
-                    }
-                };
-                Some(FileNode::File { mode, modified, content, link_group: self.link_groups.of(&status, old) })
+                let content =
+                    if entry.has_known_content { known_content(&entry).cloned() } else { contents.next().flatten() };
+                let Some(content) = content else { continue };
+                Some(FileNode::File { mode, modified, content, link_group: link_groups.of(&status, entry.node()) })
             }
             Some(DirEntryStat { kind: FileType::Directory, mode, .. }) => Some(FileNode::Folder { mode }),
             Some(DirEntryStat { kind: FileType::Symlink, .. }) => {
-                Some(FileNode::Link { target: disk::read_link(parent, name)? })
+                match cursor.parent_of(&entry.path).and_then(|(parent, name)| disk::read_link(parent, name)) {
+                    Err(error) if disk::was_replaced(&error) => continue,
+                    target => Some(FileNode::Link { target: target? }),
+                }
             }
             _ => None,
         };
-        if node.as_ref() != old {
-            self.capture.changes.push(FileTreeChange { path: self.path.clone(), node });
+        if node.as_ref() != entry.node() {
+            changes.push(FileTreeChange { path: entry.path, node });
         }
-        Ok(())
     }
+    Ok(changes)
 }

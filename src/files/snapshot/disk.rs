@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -17,6 +18,9 @@ pub(super) use crate::folder_entry::{read_link, set_mode};
 const READ_FLAGS: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 /// At this depth, a removal moves a folder up instead of descending further.
 const MAX_REMOVAL_DEPTH: usize = 32;
+
+/// Held while a file's mode is widened so that it can be opened.
+static WIDENED_FILE: Mutex<()> = Mutex::new(());
 
 /// The result of `stat` for one entry of a folder.
 #[derive(Clone, Copy, Debug)]
@@ -44,16 +48,23 @@ pub(super) fn open_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd>
 
 /// Returns `None` if the entry does not exist.
 pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<DirEntryStat>> {
-    let stat = match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
-        Err(Errno::NOENT) => return Ok(None),
-        stat => stat?,
-    };
+    match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => Ok(None),
+        stat => Ok(Some(convert(&stat?))),
+    }
+}
+
+pub(super) fn status_of(file: &File) -> io::Result<DirEntryStat> {
+    Ok(convert(&fs::fstat(file)?))
+}
+
+fn convert(stat: &fs::Stat) -> DirEntryStat {
     // The widths of these numbers differ between systems.
     let nanoseconds = |seconds: i128, nanos: i128| seconds * 1_000_000_000 + nanos;
     let modified = nanoseconds(stat.st_mtime.into(), stat.st_mtime_nsec.into());
     let kind = FileType::from_raw_mode(stat.st_mode);
     let mode_mask = if kind.is_dir() { 0o7777 } else { 0o1777 };
-    Ok(Some(DirEntryStat {
+    DirEntryStat {
         kind,
         mode: (u64::from(stat.st_mode) & mode_mask) as u32,
         size: stat.st_size.unsigned_abs(),
@@ -61,42 +72,37 @@ pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<DirEnt
         changed: nanoseconds(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
         inode: stat.st_ino.into(),
         is_linked: stat.st_nlink > 1,
-    }))
+    }
 }
 
-pub(super) fn list(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
+/// Returns each name with its kind, which some file systems leave unknown.
+pub(super) fn list(folder: &OwnedFd) -> io::Result<Vec<(OsString, FileType)>> {
     let mut names = Vec::new();
     for entry in Dir::read_from(folder)? {
-        match entry?.file_name().to_bytes() {
+        let entry = entry?;
+        match entry.file_name().to_bytes() {
             b"." | b".." => {}
-            name => names.push(OsStr::from_bytes(name).to_owned()),
+            name => names.push((OsStr::from_bytes(name).to_owned(), entry.file_type())),
         }
     }
     Ok(names)
 }
 
-/// Opens a file for reading, even if its mode forbids that.
+/// Opens a file for reading, even if its mode forbids that. Commands do leave files that their owner may not read.
 pub(super) fn open_file(parent: &OwnedFd, name: &OsStr, status: &DirEntryStat) -> io::Result<File> {
-    let open = || Ok(File::from(fs::openat(parent, name, READ_FLAGS, Mode::empty())?));
-    let file = with_mode(parent, name, status, 0o400, open)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(Errno::NOENT.into()) }
-}
-
-/// Grants the owner the `needed` permission bits while `work` runs. Commands do leave entries that their owner may not
-/// read.
-pub(super) fn with_mode<T>(
-    parent: &OwnedFd,
-    name: &OsStr,
-    status: &DirEntryStat,
-    needed: u32,
-    work: impl FnOnce() -> io::Result<T>,
-) -> io::Result<T> {
-    if status.mode & needed == needed {
-        return work();
-    }
-    set_mode(parent, name, status.mode | needed)?;
-    let outcome = work();
-    set_mode(parent, name, status.mode).and(outcome)
+    let open = || fs::openat(parent, name, READ_FLAGS, Mode::empty());
+    let file = File::from(match open() {
+        Err(Errno::ACCESS) if status.mode & 0o400 == 0 => {
+            // Another thread may be doing the same to another name of the file.
+            let _one_at_a_time = WIDENED_FILE.lock();
+            set_mode(parent, name, status.mode | 0o400)?;
+            let opened = open();
+            set_mode(parent, name, status.mode)?;
+            opened?
+        }
+        opened => opened?,
+    });
+    if status_of(&file)?.kind.is_file() { Ok(file) } else { Err(Errno::NOENT.into()) }
 }
 
 /// Returns whether the error means that a command has changed the entry since its `stat`.
@@ -156,6 +162,6 @@ fn remove_below(
         return move_up(parent, name);
     }
     let folder = open_folder(parent, name)?;
-    list(&folder)?.iter().try_for_each(|child| remove_below(&folder, child, depth + 1, move_up))?;
+    list(&folder)?.iter().try_for_each(|(child, _)| remove_below(&folder, child, depth + 1, move_up))?;
     Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
 }

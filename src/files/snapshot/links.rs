@@ -2,14 +2,13 @@
 //! name can be changed or deleted by itself.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
+use super::cursor::FolderCursor;
 use super::disk::{self, DirEntryStat};
 use crate::core::journal::FileNode;
 use crate::folder_entry::temporary_name;
@@ -44,7 +43,7 @@ pub(super) struct LinkOriginals<'t> {
 
 struct LinkOriginal<'t> {
     node: &'t FileNode,
-    path: PathBuf,
+    path: &'t Path,
     inode: i128,
 }
 
@@ -73,34 +72,28 @@ impl<'t> LinkOriginals<'t> {
     }
 
     /// Records a file that is now correct on disk.
-    pub fn add(&mut self, node: &'t FileNode, path: PathBuf, inode: i128) {
+    pub fn add(&mut self, node: &'t FileNode, path: &'t Path, inode: i128) {
         if let Some(group) = group_of(node) {
             self.by_group.entry(group).or_insert(LinkOriginal { node, path, inode });
             self.inodes.insert(inode);
         }
     }
 
-    /// Makes `name` in `folder` a link to the original of `node`, in one step.
-    pub fn link(&self, root: &OwnedFd, node: &FileNode, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
-        let original = self.original_of(node).ok_or(Errno::NOENT)?;
+    /// Makes `path` a link to the original of `node`, in one step.
+    pub fn link(
+        &self,
+        node: &FileNode,
+        from: &mut FolderCursor<'_>,
+        to: &mut FolderCursor<'_>,
+        path: &Path,
+    ) -> io::Result<()> {
+        let (original_folder, original_name) = from.parent_of(self.original_of(node).ok_or(Errno::NOENT)?.path)?;
+        let (folder, name) = to.parent_of(path)?;
         let temporary = temporary_name();
-        link_from(root, &original.path, folder, &temporary)?;
+        fs::linkat(original_folder, original_name, folder, &temporary, AtFlags::empty())?;
         let renamed = fs::renameat(folder, &temporary, folder, name);
         // A rename onto another name of the same file does nothing.
         disk::remove(folder, temporary.as_ref())?;
         Ok(renamed?)
     }
-}
-
-/// Creates `name` in `folder` as a hard link to `path`. It follows no symbolic link on the way to `path`, and it enters
-/// folders whatever their modes.
-fn link_from(start: &OwnedFd, path: &Path, folder: &OwnedFd, name: &str) -> io::Result<()> {
-    let mut names = path.iter();
-    let first = names.next().ok_or(Errno::NOENT)?;
-    let rest = names.as_path();
-    if rest.as_os_str().is_empty() {
-        return Ok(fs::linkat(start, first, folder, name, AtFlags::empty())?);
-    }
-    let status = disk::status(start, first)?.ok_or(Errno::NOENT)?;
-    disk::with_mode(start, first, &status, 0o500, || link_from(&disk::open_folder(start, first)?, rest, folder, name))
 }

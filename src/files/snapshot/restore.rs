@@ -1,208 +1,242 @@
-//! Restores a folder: makes the disk match a stored tree.
+//! Restores a folder: makes the disk match a stored tree, and leaves alone the entries that already match.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions};
-use std::io::{self, Read, Seek, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, Mode};
 
-use super::capture::{names_to_visit, read_content};
 use super::contents::{ContentSource, DISCARD_CONTENTS};
-use super::disk::{self, DirEntryStat};
+use super::cursor::{OpenRoot, READ_ACCESS, WRITE_ACCESS};
+use super::disk;
 use super::links::{LinkOriginals, group_of};
-use super::stat_cache::StatCache;
-use super::tree::TreeChildren;
-use super::{FileTree, SyncedFolder, WalkScope};
-use crate::core::journal::{ChunkedContent, FileNode};
-use crate::folder_entry::temporary_name;
+use super::plan::WalkPlan;
+use super::reading::{FileToRead, read_files};
+use super::stat_cache::{self, StatCache};
+use super::survey::{FolderSurvey, SurveyedEntry, SyncDirection};
+use super::synced_folder::SyncedFolder;
+use super::tree::FileTree;
+use super::writing::{FileToWrite, write_files};
+use crate::core::journal::FileNode;
+use crate::folder_watch::FolderWatch;
 
 impl SyncedFolder {
-    /// Makes the disk match `tree`, and leaves alone the entries that already match.
-    pub fn restore(&mut self, tree: &FileTree, scope: &WalkScope, source: &dyn ContentSource) -> io::Result<()> {
-        let root = disk::open_root(&self.path)?;
-        let mut walk = RestoreWalk {
-            stat_cache: &mut self.stat_cache,
-            source,
-            root: &root,
-            path: PathBuf::new(),
-            originals: LinkOriginals::default(),
-        };
-        let walked = scope.routes().iter().try_for_each(|route| walk.visit_folder(&root, &tree.0, route));
-        self.stat_cache.save(walked.is_ok() && *scope == WalkScope::All);
-        walked
+    /// Restores these paths, everything below them, and the folders above them. Commands may be running meanwhile.
+    pub fn restore_paths(&mut self, tree: &FileTree, paths: &[PathBuf], source: &dyn ContentSource) -> io::Result<()> {
+        let root = OpenRoot::open(&self.path)?;
+        let mut plan = WalkPlan::default();
+        plan.add_subtrees(paths);
+        let survey = self.survey_planned(&root, tree, &plan, SyncDirection::TreeToDisk)?;
+        FolderRepair { root: &root, source, stat_cache: &mut self.stat_cache, watch: None, is_alone: false }.run(survey)
+    }
+
+    /// Like [`Self::restore_paths`], for some of the cache paths. No other restore touches what lies there.
+    pub fn reset_cache(&mut self, tree: &FileTree, paths: &[PathBuf], source: &dyn ContentSource) -> io::Result<()> {
+        let roots = std::mem::take(&mut self.cached.roots);
+        let restored = self.restore_paths(tree, paths, source);
+        self.cached.roots = roots;
+        paths.iter().for_each(|path| self.cached.clear(path));
+        restored
+    }
+
+    /// Restores the whole folder, while no command is running in it. `changed` has the paths at and below which the
+    /// tree has changed, other than by a capture, since the last call.
+    pub fn restore_all(&mut self, tree: &FileTree, changed: &[PathBuf], source: &dyn ContentSource) -> io::Result<()> {
+        let restored = self.try_restore_all(tree, changed, source);
+        if let Some(watch) = &self.watch {
+            match restored {
+                Ok(false) => {}
+                Ok(true) => watch.discard_changes(),
+                Err(_) => watch.require_scan(),
+            }
+            watch.release_unused();
+        }
+        self.revisited.clear();
+        restored.map(drop)
+    }
+
+    /// Returns whether the disk may have been changed.
+    fn try_restore_all(
+        &mut self,
+        tree: &FileTree,
+        changed: &[PathBuf],
+        source: &dyn ContentSource,
+    ) -> io::Result<bool> {
+        let root = OpenRoot::open(&self.path)?;
+        if let Some(watch) = &self.watch {
+            watch.check_root(&root.handle);
+        }
+        let mut plan = WalkPlan::default();
+        plan.add_subtrees(changed);
+        let mut survey = self.survey_changes(&root, tree, plan, SyncDirection::TreeToDisk, true)?;
+        // Only a scan finds the other names that the tree has for a file.
+        if !survey.is_whole && survey.entries.iter().any(|entry| entry.node().and_then(group_of).is_some()) {
+            root.narrow_modes()?;
+            let mut plan = WalkPlan { is_whole: true, ..WalkPlan::default() };
+            for entry in survey.entries.iter().filter(|entry| !entry.has_known_content) {
+                plan.add(&entry.path).is_written = true;
+            }
+            survey = self.survey_changes(&root, tree, plan, SyncDirection::TreeToDisk, true)?;
+        }
+        let has_work = !survey.entries.is_empty();
+        let watch = self.watch.as_ref();
+        FolderRepair { root: &root, source, stat_cache: &mut self.stat_cache, watch, is_alone: true }.run(survey)?;
+        Ok(has_work)
     }
 }
 
-struct RestoreWalk<'a> {
-    stat_cache: &'a mut StatCache,
+/// Puts right what a survey has found.
+struct FolderRepair<'a> {
+    root: &'a OpenRoot,
     source: &'a dyn ContentSource,
-    root: &'a OwnedFd,
-    /// The path of the folder that the walk is in.
-    path: PathBuf,
+    stat_cache: &'a mut StatCache,
+    /// Whatever is created is added to this watch.
+    watch: Option<&'a FolderWatch>,
+    /// Whether nothing else can change the folder before the restore has ended.
+    is_alone: bool,
+}
+
+/// The work that is left once the folders and the symbolic links are in place.
+#[derive(Default)]
+struct RemainingRepairs<'a> {
+    files: Vec<FileToWrite<'a>>,
     originals: LinkOriginals<'a>,
+    new_folders: Vec<&'a Path>,
+    folder_modes: Vec<(&'a Path, u32)>,
 }
 
-/// A file of the tree that is absent from the disk, or that differs there.
-struct MissingFile<'a> {
-    name: OsString,
-    mode: u32,
-    modified: i64,
-    content: &'a ChunkedContent,
-    node: &'a FileNode,
-}
+impl FolderRepair<'_> {
+    fn run(mut self, survey: FolderSurvey<'_>) -> io::Result<()> {
+        let FolderSurvey { mut entries, disturbance, .. } = survey;
+        if let Some(error) = disturbance {
+            return Err(error);
+        }
+        self.compare_contents(&mut entries)?;
+        let RemainingRepairs { files, originals, new_folders, folder_modes } = self.make_way(&entries)?;
+        self.create_files(files, originals)?;
+        let mut cursor = self.root.cursor(READ_ACCESS);
+        // A new folder is watched only now, so that writing its files has caused no events.
+        if let Some(watch) = self.watch {
+            new_folders
+                .into_iter()
+                .try_for_each(|path| cursor.folder(path).map(|folder| watch.add_folder(path, folder)))?;
+        }
+        for (path, mode) in folder_modes.into_iter().rev() {
+            let (parent, name) = cursor.parent_of(path)?;
+            disk::set_mode(parent, name, mode)?;
+            self.root.keep_mode(path);
+        }
+        self.root.narrow_modes()
+    }
 
-impl<'a> RestoreWalk<'a> {
-    fn visit_folder(&mut self, folder: &OwnedFd, wanted: &'a TreeChildren, route: &[&OsStr]) -> io::Result<()> {
-        let mut missing = Vec::new();
-        for name in names_to_visit(folder, wanted, route)? {
-            let mut status = disk::status(folder, &name)?;
-            let entry = wanted.get(&name);
-            let node = entry.map(|entry| &entry.node);
-            if let Some(found) = status
-                && !self.matches(folder, &name, &found, node)?
-            {
-                // An old file is not removed first. The new file replaces it in one rename, so that no reader finds it
-                // missing.
-                if found.kind.is_dir() || !matches!(node, Some(FileNode::File { .. })) {
-                    disk::remove(folder, &name)?;
+    /// Reads the files that agree with the tree in everything that a `stat` shows.
+    fn compare_contents(&mut self, entries: &mut [SurveyedEntry<'_>]) -> io::Result<()> {
+        let mut doubtful: Vec<_> =
+            entries.iter_mut().filter(|entry| !entry.has_known_content && has_same_metadata(entry)).collect();
+        let to_read = doubtful.iter().filter_map(|entry| Some((entry.path.as_path(), entry.status?)));
+        let files: Vec<_> = to_read.map(|(path, status)| FileToRead { path, status, previous: None }).collect();
+        let read = read_files(self.root, &files, &DISCARD_CONTENTS, None)?;
+        self.stat_cache.add(read.digests);
+        for (entry, found) in doubtful.iter_mut().zip(read.contents) {
+            entry.has_known_content =
+                matches!(entry.node(), Some(FileNode::File { content, .. }) if found.as_ref() == Some(content));
+        }
+        Ok(())
+    }
+
+    /// Removes what is in the way, and creates the folders and the symbolic links.
+    fn make_way<'e>(&self, entries: &'e [SurveyedEntry<'e>]) -> io::Result<RemainingRepairs<'e>> {
+        let mut cursor = self.root.cursor(WRITE_ACCESS);
+        let mut remaining = RemainingRepairs::default();
+        // All removals come first. Where names ignore case, a name that has to go may be that of an entry to come.
+        let (unwanted, wanted): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.known.is_none());
+        for entry in unwanted.into_iter().chain(wanted) {
+            let path = entry.path.as_path();
+            let is_folder = entry.status.is_some_and(|status| status.kind.is_dir());
+            match (entry.node(), &entry.status) {
+                (Some(&FileNode::Folder { mode }), _) if is_folder => {
+                    // A folder on the way keeps its mode. It was not asked for, and a running command may have just
+                    // created it.
+                    remaining.folder_modes.extend((!entry.is_on_the_way).then_some((path, mode)));
+                    continue;
                 }
-                status = None;
-            }
-            match (entry, node, status) {
-                (Some(entry), Some(&FileNode::Folder { mode }), _) => {
-                    // A folder on the way to the scope keeps its mode. It was not asked for, and a running command may
-                    // have just created it.
-                    let mode = match status {
-                        Some(status) if route.len() > 1 => status.mode,
-                        _ => mode,
-                    };
-                    let accessible_mode = mode | 0o700;
-                    if status.is_none() {
-                        fs::mkdirat(folder, &name, Mode::RWXU)?;
-                    }
-                    if status.is_none_or(|status| status.mode != accessible_mode) {
-                        disk::set_mode(folder, &name, accessible_mode)?;
-                    }
-                    self.path.push(&name);
-                    self.visit_folder(
-                        &disk::open_folder(folder, &name)?,
-                        &entry.children,
-                        route.get(1..).unwrap_or_default(),
-                    )?;
-                    self.path.pop();
-                    if accessible_mode != mode {
-                        disk::set_mode(folder, &name, mode)?;
-                    }
-                }
-                (_, Some(FileNode::Link { target }), None) => fs::symlinkat(target, folder, &name)?,
-                (_, Some(node @ &FileNode::File { mode, modified, ref content, .. }), None) => {
-                    missing.push(MissingFile { name, mode, modified, content, node })
-                }
-                (_, Some(node), Some(status)) if group_of(node).is_some() => {
-                    self.originals.add(node, self.path.join(&name), status.inode);
+                (Some(node), Some(status))
+                    if entry.has_known_content
+                        && has_same_metadata(entry)
+                        && remaining.originals.is_linked_correctly(status, node) =>
+                {
+                    remaining.originals.add(node, path, status.inode);
+                    continue;
                 }
                 _ => {}
             }
+            let (parent, name) = cursor.parent_of(path)?;
+            if let Some(watch) = self.watch.filter(|_| entry.status.is_some()) {
+                watch.forget(path);
+            }
+            if is_folder || entry.status.is_some() && !matches!(entry.node(), Some(FileNode::File { .. })) {
+                disk::remove(parent, name)?;
+            }
+            match entry.node() {
+                None => {}
+                Some(&FileNode::Folder { mode }) => {
+                    fs::mkdirat(parent, name, Mode::RWXU)?;
+                    remaining.new_folders.push(path);
+                    remaining.folder_modes.push((path, mode));
+                }
+                Some(FileNode::Link { target }) => fs::symlinkat(target, parent, name)?,
+                Some(node @ &FileNode::File { mode, modified, ref content, .. }) => {
+                    let is_written_in_place = self.is_alone && entry.status.is_none();
+                    remaining.files.push(FileToWrite { path, node, mode, modified, content, is_written_in_place });
+                }
+            }
         }
-        self.create_files(folder, missing)
+        Ok(remaining)
     }
 
-    /// Writes or hard-links the files that are missing from one folder.
-    fn create_files(&mut self, folder: &OwnedFd, missing: Vec<MissingFile<'a>>) -> io::Result<()> {
-        // If a file has several names, only the first is written, and the others are linked to it.
+    /// If a file has several names, only the first is written, and the others are linked to it.
+    fn create_files<'e>(&mut self, files: Vec<FileToWrite<'e>>, mut originals: LinkOriginals<'e>) -> io::Result<()> {
         let mut groups = HashSet::new();
-        let is_link = |file: &MissingFile<'_>| {
-            self.originals.has_original(file.node) || group_of(file.node).is_some_and(|group| !groups.insert(group))
+        let is_link = |file: &&FileToWrite<'_>| {
+            originals.has_original(file.node) || group_of(file.node).is_some_and(|group| !groups.insert(group))
         };
-        let (links, files): (Vec<_>, Vec<_>) = missing.into_iter().partition(is_link);
-        self.write_all(folder, &files)?;
-        for file in links {
-            // A file system may have no hard links, or a limit on them. A copy still has the right content.
-            if self.originals.link(self.root, file.node, folder, &file.name).is_err() {
-                self.write_all(folder, &[file])?;
-            }
+        let (links, firsts): (Vec<FileToWrite<'e>>, Vec<_>) = files.iter().partition(is_link);
+        let written = write_files(self.root, &firsts, self.source, self.watch)?;
+        let mut statuses = Vec::new();
+        for (file, status) in firsts.iter().zip(written) {
+            originals.add(file.node, file.path, status.inode);
+            statuses.push((status, file.content));
         }
-        Ok(())
-    }
-
-    fn write_all(&mut self, folder: &OwnedFd, missing: &[MissingFile<'a>]) -> io::Result<()> {
-        // Small files share a request for their chunks.
-        let mut contents = self.source.read(&Vec::from_iter(missing.iter().map(|file| file.content)));
-        for file in missing {
-            write_file(folder, file, &mut contents)?;
-            if group_of(file.node).is_some()
-                && let Some(status) = disk::status(folder, &file.name)?
-            {
-                self.originals.add(file.node, self.path.join(&file.name), status.inode);
-            }
+        let mut from = self.root.cursor(READ_ACCESS);
+        let mut to = self.root.cursor(WRITE_ACCESS);
+        // A file system may have no hard links, or a limit on them. A copy still has the right content.
+        let copies: Vec<_> = links
+            .into_iter()
+            .filter(|file| originals.link(file.node, &mut from, &mut to, file.path).is_err())
+            .collect();
+        write_files(self.root, &copies, self.source, self.watch)?;
+        if !self.is_alone {
+            return Ok(());
         }
+        for file in files.iter().filter(|file| group_of(file.node).is_some()) {
+            let (parent, name) = from.parent_of(file.path)?;
+            if let Some(watch) = self.watch {
+                watch.add_linked_file(file.path, parent);
+            }
+            // Each new link has moved the file's change time.
+            statuses.extend(disk::status(parent, name)?.map(|status| (status, file.content)));
+        }
+        // Nobody can have written to the files yet, so it is enough that their clock tick is over by now.
+        let settled = statuses.iter().filter(|(status, _)| stat_cache::settle(status));
+        self.stat_cache.add(settled.map(|(status, content)| stat_cache::digest_of(status, content)).collect());
         Ok(())
-    }
-
-    /// Returns whether an entry on disk already is what `node` describes.
-    fn matches(
-        &mut self,
-        parent: &OwnedFd,
-        name: &OsStr,
-        status: &DirEntryStat,
-        node: Option<&FileNode>,
-    ) -> io::Result<bool> {
-        Ok(match (status.kind, node) {
-            (FileType::RegularFile, Some(node @ FileNode::File { mode, modified, content, .. })) => {
-                status.mode == *mode
-                    && status.modified == *modified
-                    && status.size == content.size
-                    && self.originals.is_linked_correctly(status, node)
-                    && (self.stat_cache.is_unchanged(status, content)
-                        || read_content(parent, name, status, None, self.stat_cache, &DISCARD_CONTENTS)? == *content)
-            }
-            (FileType::Directory, Some(FileNode::Folder { .. })) => true,
-            (FileType::Symlink, Some(FileNode::Link { target })) => {
-                disk::read_link(parent, name)?.as_os_str() == target.as_os_str()
-            }
-            (FileType::RegularFile | FileType::Directory | FileType::Symlink, _) | (_, Some(_)) => false,
-            // A pipe or a socket is never stored, so its absence from the tree says nothing.
-            (_, None) => true,
-        })
     }
 }
 
-/// Writes the file under a temporary name, and then renames it into place.
-fn write_file(folder: &OwnedFd, wanted: &MissingFile<'_>, contents: &mut impl Read) -> io::Result<()> {
-    let temporary = temporary_name();
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(fs::openat(folder, &temporary, flags, Mode::RUSR | Mode::WUSR)?);
-    let from_epoch = Duration::from_nanos(wanted.modified.unsigned_abs());
-    let modified =
-        if wanted.modified < 0 { SystemTime::UNIX_EPOCH - from_epoch } else { SystemTime::UNIX_EPOCH + from_epoch };
-    let mut finish = || {
-        copy_sparsely(contents.take(wanted.content.size), &mut file)?;
-        file.set_permissions(Permissions::from_mode(wanted.mode))?;
-        file.set_modified(modified)?;
-        Ok(fs::renameat(folder, &temporary, folder, &wanted.name)?)
+/// Returns whether the entry is a file whose `stat` agrees with the tree.
+fn has_same_metadata(entry: &SurveyedEntry<'_>) -> bool {
+    let (Some(status), Some(FileNode::File { mode, modified, content, .. })) = (entry.status, entry.node()) else {
+        return false;
     };
-    finish().inspect_err(|_| drop(disk::remove(folder, temporary.as_ref())))
-}
-
-/// Leaves holes for blocks of zeros, so that a sparse file does not come back many times its size.
-fn copy_sparsely(mut content: impl Read, file: &mut File) -> io::Result<()> {
-    const BLOCK_BYTES: u64 = 64 << 10;
-    let mut block = Vec::new();
-    let mut size = 0;
-    while content.by_ref().take(BLOCK_BYTES).read_to_end(&mut block)? > 0 {
-        size += block.len() as u64;
-        if block.iter().any(|byte| *byte != 0) {
-            file.write_all(&block)?;
-        } else {
-            file.set_len(size)?;
-            file.seek(io::SeekFrom::End(0))?;
-        }
-        block.clear();
-    }
-    Ok(())
+    status.kind.is_file() && status.mode == *mode && status.modified == *modified && status.size == content.size
 }

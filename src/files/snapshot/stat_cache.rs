@@ -19,25 +19,32 @@ const WORTH_WAITING_BYTES: u64 = 4 << 20;
 const TICK: Duration = Duration::from_millis(20);
 /// The clock tick of file systems whose times are whole seconds.
 const COARSE_TICK: Duration = Duration::from_secs(2);
+/// New digests are written to the file once there are this many, so that a small step writes nothing.
+const MAX_UNSAVED_DIGESTS: usize = 64;
+/// This many outdated digests are never worth any work.
+const SPARE_DIGESTS: usize = 10_000;
 
 /// Each digest covers the id of this boot. The folder is never synced, so after a power cut a file's `stat` may have
 /// outlived its data.
 static BOOT_ID: LazyLock<Vec<u8>> =
     LazyLock::new(|| fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| uuid::Uuid::new_v4().into()));
 
-type StatDigest = [u8; 16];
+/// Returns bytes that change whenever the machine restarts.
+pub fn boot_id() -> &'static [u8] {
+    &BOOT_ID
+}
+
+pub(super) type StatDigest = [u8; 16];
 
 /// The combinations of `stat` and content that have been seen on disk.
 pub(super) struct StatCache {
     file: Option<PathBuf>,
     known: HashSet<StatDigest>,
-    /// The digests in `known` that the current walk has matched.
-    matched: Vec<StatDigest>,
-    /// The digests that the current walk has added.
-    added: Vec<StatDigest>,
+    /// The digests in `known` that are not in the file yet.
+    unsaved: Vec<StatDigest>,
 }
 
-fn digest_of(status: &DirEntryStat, content: &ChunkedContent) -> StatDigest {
+pub(super) fn digest_of(status: &DirEntryStat, content: &ChunkedContent) -> StatDigest {
     let mut hasher = blake3::Hasher::new();
     hasher.update(&BOOT_ID);
     for number in [status.inode, status.changed, status.modified.into(), status.size.into()] {
@@ -69,39 +76,50 @@ impl StatCache {
     pub fn load(file: Option<PathBuf>) -> Self {
         let bytes = file.as_ref().and_then(|file| fs::read(file).ok()).unwrap_or_default();
         let known = bytes.as_chunks().0.iter().copied().collect();
-        Self { file, known, matched: Vec::new(), added: Vec::new() }
+        Self { file, known, unsaved: Vec::new() }
     }
 
-    /// Returns whether a file with this `stat` is known to have this content.
-    pub fn is_unchanged(&mut self, status: &DirEntryStat, content: &ChunkedContent) -> bool {
-        let digest = digest_of(status, content);
-        let known = self.known.contains(&digest);
-        if known {
-            self.matched.push(digest);
+    /// Returns the digest, if a file with this `stat` is known to have this content.
+    pub fn find(&self, status: &DirEntryStat, content: &ChunkedContent) -> Option<StatDigest> {
+        Some(digest_of(status, content)).filter(|digest| self.known.contains(digest))
+    }
+
+    /// [`settle`] must have returned true for each `stat` at a time when the file still had the content.
+    pub fn add(&mut self, digests: Vec<StatDigest>) {
+        self.known.reserve(digests.len());
+        self.unsaved.extend(digests.into_iter().filter(|digest| self.known.insert(*digest)));
+        if self.unsaved.len() >= MAX_UNSAVED_DIGESTS {
+            self.save(false);
         }
-        known
     }
 
-    /// [`settle`] must have returned true for `status` before the content was read.
-    pub fn add(&mut self, status: &DirEntryStat, content: &ChunkedContent) {
-        self.added.push(digest_of(status, content));
+    /// Returns whether most digests must be outdated, in a folder with this many entries.
+    pub fn is_overgrown(&self, entries: u64) -> bool {
+        self.known.len() as u64 > 4 * entries + SPARE_DIGESTS as u64
     }
 
-    /// Ends a walk, and writes the new digests. After a walk over everything, the digests that did not match are known
-    /// to be outdated, and may be dropped.
-    pub fn save(&mut self, walked_all: bool) {
-        let mut to_write = std::mem::take(&mut self.added);
-        let matched = std::mem::take(&mut self.matched);
-        let compact = walked_all && self.known.len() > 2 * matched.len() + 1000;
-        if compact {
-            self.known.clear();
-            to_write.extend(matched);
+    /// Takes the digests that matched in a walk over everything. The others are outdated, and may be dropped.
+    pub fn keep_only(&mut self, matched: Vec<StatDigest>) {
+        if self.known.len() > 2 * matched.len() + SPARE_DIGESTS {
+            self.known = matched.iter().copied().collect();
+            self.unsaved = matched;
+            self.save(true);
         }
-        if let Some(file) = self.file.as_ref().filter(|_| compact || !to_write.is_empty()) {
-            let file = OpenOptions::new().create(true).write(true).append(!compact).truncate(compact).open(file);
+    }
+
+    /// Writes the digests that are not in the file yet.
+    pub fn flush(&mut self) {
+        if !self.unsaved.is_empty() {
+            self.save(false);
+        }
+    }
+
+    fn save(&mut self, replace: bool) {
+        let digests = std::mem::take(&mut self.unsaved);
+        if let Some(file) = &self.file {
+            let file = OpenOptions::new().create(true).write(true).append(!replace).truncate(replace).open(file);
             // If this write fails, some files are merely read again.
-            let _ = file.and_then(|mut file| file.write_all(to_write.as_flattened()));
+            let _ = file.and_then(|mut file| file.write_all(digests.as_flattened()));
         }
-        self.known.extend(to_write);
     }
 }

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::{fs, io};
 
 use parking_lot::Mutex;
@@ -9,27 +10,42 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::core::journal::{ChunkId, CompressedChunk, FileNode, FileTreeChange};
+use crate::folder_watch::FolderWatcher;
 
 /// A folder on disk, with its stored tree and chunks in memory.
-struct StoredFolder {
-    scratch: tempfile::TempDir,
-    folder: SyncedFolder,
-    tree: FileTree,
+pub(super) struct StoredFolder {
+    pub scratch: tempfile::TempDir,
+    pub folder: SyncedFolder,
+    pub tree: FileTree,
     chunks: HashMap<ChunkId, CompressedChunk>,
     /// How many bytes the last capture read.
-    bytes_read: usize,
+    pub bytes_read: usize,
     bytes_stored: usize,
+    /// Whether captures are told that no command is running.
+    pub is_idle: bool,
 }
 
 impl StoredFolder {
     fn new() -> Self {
-        let scratch = tempfile::tempdir().unwrap();
-        fs::create_dir(scratch.path().join("files")).unwrap();
-        let folder = SyncedFolder::open(&scratch.path().join("files"), Some(scratch.path().join("stamps")));
-        Self { scratch, folder, tree: FileTree::default(), chunks: HashMap::new(), bytes_read: 0, bytes_stored: 0 }
+        Self::with_watcher(FolderWatcher::shared())
     }
 
-    fn sh(&self, script: &str) -> Vec<u8> {
+    pub fn with_watcher(watcher: Option<Arc<FolderWatcher>>) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        fs::create_dir(scratch.path().join("files")).unwrap();
+        let folder = SyncedFolder::open(&scratch.path().join("files"), Some(scratch.path().join("stamps")), watcher);
+        Self {
+            scratch,
+            folder,
+            tree: FileTree::default(),
+            chunks: HashMap::new(),
+            bytes_read: 0,
+            bytes_stored: 0,
+            is_idle: true,
+        }
+    }
+
+    pub fn sh(&self, script: &str) -> Vec<u8> {
         Command::new("sh")
             .args(["-c", script])
             .current_dir(&self.folder.path)
@@ -46,7 +62,7 @@ impl StoredFolder {
         self.sh(script).escape_ascii().to_string()
     }
 
-    fn capture(&mut self, scope: WalkScope) -> FolderCapture {
+    pub fn capture(&mut self, scope: WalkScope) -> FolderCapture {
         self.bytes_read = 0;
         self.bytes_stored = 0;
         let count = Mutex::new(|id, bytes: &[u8]| {
@@ -57,27 +73,36 @@ impl StoredFolder {
             io::Result::Ok(())
         });
         let sink = EachChunk(|id, bytes: &[u8]| count.lock()(id, bytes));
-        let captured = self.folder.capture(&self.tree, &scope, &sink).unwrap();
+        let options = CaptureOptions { is_idle: self.is_idle, ..CaptureOptions::default() };
+        let captured = self.folder.capture_within(&self.tree, &scope, &options, &sink).unwrap().unwrap();
         captured.changes.iter().for_each(|change| self.tree.apply(change.clone()));
         captured
     }
 
-    fn changed_paths(&mut self, scope: WalkScope) -> Vec<String> {
+    pub fn changed_paths(&mut self, scope: WalkScope) -> Vec<String> {
         self.capture(scope).changes.iter().map(|change| change.path.display().to_string()).collect()
     }
 
     /// Returns how many chunks the restore fetched.
-    fn restore(&mut self, scope: WalkScope) -> usize {
+    pub fn restore(&mut self, scope: WalkScope) -> usize {
+        self.restore_after(&[], scope)
+    }
+
+    /// `changed` has the paths at which the tree was changed.
+    pub fn restore_after(&mut self, changed: &[PathBuf], scope: WalkScope) -> usize {
         let fetched = Mutex::new(0);
         let source = ChunkLookup(|id| {
             *fetched.lock() += 1;
             unpack(&self.chunks[&id])
         });
-        self.folder.restore(&self.tree, &scope, &source).unwrap();
+        match scope {
+            WalkScope::All => self.folder.restore_all(&self.tree, changed, &source).unwrap(),
+            WalkScope::Paths(paths) => self.folder.restore_paths(&self.tree, &paths, &source).unwrap(),
+        }
         fetched.into_inner()
     }
 
-    fn lose_the_disk(&mut self) {
+    pub fn lose_the_disk(&mut self) {
         remove_all(&self.folder.path).unwrap();
         fs::create_dir(&self.folder.path).unwrap();
     }
@@ -148,7 +173,8 @@ fn an_unchanged_file_is_read_once_even_by_the_next_holder() {
     stored.capture(WalkScope::All);
     assert_eq!(stored.bytes_read, 5 << 20);
 
-    stored.folder = SyncedFolder::open(&stored.folder.path, Some(stored.scratch.path().join("stamps")));
+    stored.folder.save_stat_cache();
+    stored.folder = SyncedFolder::open(&stored.folder.path, Some(stored.scratch.path().join("stamps")), None);
     stored.sh("echo new > small");
     assert_eq!((stored.changed_paths(WalkScope::All), stored.bytes_read), (vec!["small".to_owned()], 4));
     assert_eq!(stored.restore(WalkScope::All), 0);

@@ -149,7 +149,8 @@ impl ModelRequester<'_> {
     async fn ask_for_step(&self, tool_executor: &ToolExecutor, loop_warning: Option<&str>) -> Vec<JournalFact> {
         let Self { runner, acting, frame, environment, retry, gauge, .. } = *self;
         let unusable_reply_warning = (retry.at.unusable_replies > 0).then_some(reminder::AFTER_UNUSABLE_REPLY);
-        let warnings: Vec<_> = loop_warning.into_iter().chain(unusable_reply_warning).collect();
+        let cache_notice = if acting.frame == FrameId::MAIN { runner.cache_notice.text_to_send() } else { None };
+        let warnings: Vec<_> = [cache_notice, loop_warning, unusable_reply_warning].into_iter().flatten().collect();
         let reminder = reminder::build(frame, &environment.sandbox, &warnings).await;
         // The machine makes the same changes to the history once there is a reply.
         let mut history = recovery::repaired_history(&frame.history, &retry.repairs_in_force());

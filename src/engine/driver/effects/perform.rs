@@ -75,6 +75,10 @@ impl EffectRunner {
                 let tokens_left = current.tokens_left();
                 async move {
                     let facts = self.ask_model(&acting, &frame_state, &client, &retry, tokens_left).await?;
+                    let has_reply = facts.iter().any(|fact| matches!(fact, JournalFact::ModelReplied { .. }));
+                    if has_reply && frame == FrameId::MAIN {
+                        self.cache_notice.note_reply();
+                    }
                     Ok(self.output_of(frame, facts))
                 }
                 .boxed()

@@ -18,6 +18,7 @@ use crate::engine::driver::DriverContext;
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, ThreadFeed};
 use crate::extension::Scope;
+use crate::files::CacheResetNotice;
 use crate::model::RequestBodyCache;
 
 type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
@@ -29,6 +30,7 @@ pub struct EffectRunner {
     pub topology: MountTopology,
     /// Whether steering input waits for the main agent. Its model must not be asked until the input is in the history.
     pub steered: AtomicBool,
+    pub cache_notice: Arc<CacheResetNotice>,
     /// Held by a file tool that writes, because an edit reads the file first and subagents run concurrently.
     pub(super) file_write_lock: tokio::sync::Mutex<()>,
     main_scope: Scope,
@@ -74,6 +76,7 @@ impl EffectRunner {
             cancel,
             topology,
             steered: AtomicBool::new(false),
+            cache_notice: Arc::default(),
             file_write_lock: tokio::sync::Mutex::default(),
             main_scope: Self::main_scope(claim, execution),
             driver_context: driver_context.clone(),
