@@ -67,7 +67,7 @@ impl OwnFiles {
         file_store: &FileStore,
     ) -> io::Result<Self> {
         let WorkspaceRequest { thread, ref thread_folder, ref topology, .. } = *request;
-        let stored_path = |path| Some((path, Quota::counted_path(path, topology)?));
+        let stored_path = |path| Some((path, Quota::counted_path(path, topology)?.iter().collect::<PathBuf>()));
         let (shown_paths, mut cache_paths): (Vec<_>, Vec<_>) =
             request.cache_paths.iter().filter_map(stored_path).unzip();
         cache_paths.sort();

@@ -23,6 +23,8 @@ pub struct FolderWatch {
     watcher: Arc<FolderWatcher>,
     id: WatchId,
     interest: WatchInterest,
+    /// Whether this is a copy that exists only to be dropped on another thread.
+    is_retired: bool,
 }
 
 fn bytes_of(path: &Path) -> &[u8] {
@@ -33,7 +35,7 @@ impl FolderWatch {
     /// The first changes that are taken ask for a scan.
     pub fn new(watcher: Arc<FolderWatcher>, interest: WatchInterest) -> Self {
         let id = watcher.table.lock().create_watch();
-        Self { watcher, id, interest }
+        Self { watcher, id, interest, is_retired: false }
     }
 
     fn with_state<T>(&self, work: impl FnOnce(&mut WatchState) -> T) -> T {
@@ -230,6 +232,13 @@ impl FolderWatch {
 impl Drop for FolderWatch {
     fn drop(&mut self) {
         self.pause();
+        // Giving back many watches takes long, and the caller may be an async task.
+        if !self.is_retired && self.with_state(|state| state.descriptors.len()) > BATCH_SIZE {
+            let retired = Self { watcher: self.watcher.clone(), is_retired: true, ..*self };
+            // If no thread can be started, the copy is dropped here.
+            let _ = std::thread::Builder::new().name("unwatch".into()).spawn(move || drop(retired));
+            return;
+        }
         self.release_unused();
         self.watcher.table.lock().delete_watch(self.id);
     }

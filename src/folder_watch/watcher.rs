@@ -15,7 +15,7 @@ pub(super) use super::unsupported::EventQueue;
 
 /// Events are left to gather for this long, so that a busy command does not wake a thread for each of them. The
 /// kernel's queue holds 16,384 events by default, and a command needs several times as long to fill it.
-const GATHER_TIME: Duration = Duration::from_millis(4);
+const GATHER_TIME: Duration = Duration::from_millis(2);
 const BUFFER_BYTES: usize = 64 << 10;
 /// The most watches that a process uses, however many the system allows. Each keeps an inode in the kernel's memory.
 const MAX_WATCHES: usize = 1 << 20;

@@ -79,7 +79,11 @@ fn a_warm_workspace_is_not_used_after_the_database_went_back() {
 
     // Every table is put back as it was in the backup, under the running server.
     let tables = site.texts("SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE 'holdfast%'");
-    let refill = |table| format!("DELETE FROM main.{table}; INSERT INTO main.{table} SELECT * FROM old.{table};");
+    let refill = |table| {
+        // This list leaves out the generated columns.
+        let columns = site.texts(&format!("SELECT name FROM pragma_table_info('{table}')")).join(", ");
+        format!("DELETE FROM main.{table}; INSERT INTO main.{table} ({columns}) SELECT {columns} FROM old.{table};")
+    };
     let refills: String = tables.iter().map(refill).collect();
     let backup = site.path("backup.db");
     site.sql(&format!("PRAGMA foreign_keys = OFF; ATTACH '{}' AS old; BEGIN; {refills} COMMIT", backup.display()));
@@ -127,7 +131,7 @@ fn a_cache_counts_towards_the_quota_and_goes_with_an_undo() {
     let server = site.env("HOLDFAST_QUOTA_BYTES", "4000000").start();
     assert_eq!(turn(&server, &model, "mkdir build; truncate -s 3000000 build/a; echo ok").output, "ok\n");
     let refused = turn(&server, &model, "truncate -s 2000000 build/b");
-    assert_contains(&refused.output, "/workspace/build/b was not kept");
+    assert_contains(&refused.output, "/workspace/build was not kept");
     assert_eq!(refused.notices, 1);
     assert_eq!(turn(&server, &model, "truncate -s 2000000 b; ls").output, "b\n");
 }

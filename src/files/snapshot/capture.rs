@@ -127,7 +127,7 @@ impl SyncedFolder {
             self.revisited.extend(capture.too_large.iter().cloned());
         }
         capture.changes = changes_of(&root, entries, read.contents)?;
-        root.narrow_modes()?;
+        root.set_final_modes()?;
         Ok(Ok(capture))
     }
 

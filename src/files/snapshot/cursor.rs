@@ -16,21 +16,23 @@ pub(super) const READ_ACCESS: u32 = 0o500;
 /// The permission bits that it takes to change a folder's entries.
 pub(super) const WRITE_ACCESS: u32 = 0o700;
 
-/// A folder whose mode was widened, because commands do leave folders that their owner may not use.
-struct WidenedMode {
-    original: u32,
-    granted: u32,
+/// The mode that a folder gets once nothing below it is needed any more.
+struct FinalMode {
+    mode: u32,
+    /// The mode that the folder was given for the time being, if `mode` is merely the one that it had before. Commands
+    /// do leave folders that their owner may not use.
+    widened_to: Option<u32>,
 }
 
-/// The root of one capture or restore. The modes that were widened below it are put back when it is dropped.
+/// The root of one capture or restore. The folders below it get their final modes when it is dropped, at the latest.
 pub(super) struct OpenRoot {
     pub handle: OwnedFd,
-    widened: Mutex<BTreeMap<PathBuf, WidenedMode>>,
+    final_modes: Mutex<BTreeMap<PathBuf, FinalMode>>,
 }
 
 impl OpenRoot {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { handle: disk::open_root(path)?, widened: Mutex::default() })
+        Ok(Self { handle: disk::open_root(path)?, final_modes: Mutex::default() })
     }
 
     /// Returns a cursor that gives the owner the `access` bits of each folder that it opens.
@@ -38,25 +40,26 @@ impl OpenRoot {
         FolderCursor { root: self, access, open: Vec::new() }
     }
 
-    /// Lets a folder keep the mode that it has now.
-    pub fn keep_mode(&self, path: &Path) {
-        self.widened.lock().remove(path);
+    /// Has [`Self::set_final_modes`] give a folder this mode.
+    pub fn defer_mode(&self, path: &Path, mode: u32) {
+        self.final_modes.lock().insert(path.to_owned(), FinalMode { mode, widened_to: None });
     }
 
-    /// Puts back the modes that were widened, except where a command has set another mode since.
-    pub fn narrow_modes(&self) -> io::Result<()> {
-        let widened = std::mem::take(&mut *self.widened.lock());
+    /// Sets the deferred modes, and puts back those that were widened unless a command has set another mode since. A
+    /// folder comes after its contents, because its mode may shut them off.
+    pub fn set_final_modes(&self) -> io::Result<()> {
+        let final_modes = std::mem::take(&mut *self.final_modes.lock());
         let mut cursor = self.cursor(0);
         let mut outcome = Ok(());
-        for (path, mode) in widened.iter().rev() {
-            let narrowed = cursor.parent_of(path).and_then(|(parent, name)| match disk::status(parent, name)? {
-                Some(status) if status.kind.is_dir() && status.mode == mode.granted => {
-                    disk::set_mode(parent, name, mode.original)
+        for (path, FinalMode { mode, widened_to }) in final_modes.iter().rev() {
+            let set = cursor.parent_of(path).and_then(|(parent, name)| match disk::status(parent, name)? {
+                Some(status) if status.kind.is_dir() && widened_to.is_none_or(|widened| status.mode == widened) => {
+                    disk::set_mode(parent, name, *mode)
                 }
                 _ => Ok(()),
             });
-            if !narrowed.as_ref().is_err_and(disk::was_replaced) {
-                outcome = outcome.and(narrowed);
+            if !set.as_ref().is_err_and(disk::was_replaced) {
+                outcome = outcome.and(set);
             }
         }
         outcome
@@ -66,7 +69,7 @@ impl OpenRoot {
 impl Drop for OpenRoot {
     fn drop(&mut self) {
         // A mode is left only if the work has failed, and that failure is the one to report.
-        let _ = self.narrow_modes();
+        let _ = self.set_final_modes();
     }
 }
 
@@ -102,11 +105,12 @@ impl FolderCursor<'_> {
         let parent = self.current();
         let status = disk::status(parent, name)?.ok_or(Errno::NOENT)?;
         if status.kind.is_dir() && status.mode & self.access != self.access {
-            let granted = status.mode | self.access;
+            let widened = status.mode | self.access;
             let path = self.open.iter().map(|(name, _)| name.as_os_str()).chain([name]).collect();
-            let mut widened = self.root.widened.lock();
-            disk::set_mode(parent, name, granted)?;
-            widened.entry(path).or_insert(WidenedMode { original: status.mode, granted }).granted = granted;
+            let mut final_modes = self.root.final_modes.lock();
+            disk::set_mode(parent, name, widened)?;
+            final_modes.entry(path).or_insert(FinalMode { mode: status.mode, widened_to: None }).widened_to =
+                Some(widened);
         }
         disk::open_folder(parent, name)
     }

@@ -71,7 +71,7 @@ impl SyncedFolder {
         let mut survey = self.survey_changes(&root, tree, plan, SyncDirection::TreeToDisk, true)?;
         // Only a scan finds the other names that the tree has for a file.
         if !survey.is_whole && survey.entries.iter().any(|entry| entry.node().and_then(group_of).is_some()) {
-            root.narrow_modes()?;
+            root.set_final_modes()?;
             let mut plan = WalkPlan { is_whole: true, ..WalkPlan::default() };
             for entry in survey.entries.iter().filter(|entry| !entry.has_known_content) {
                 plan.add(&entry.path).is_written = true;
@@ -121,12 +121,8 @@ impl FolderRepair<'_> {
                 .into_iter()
                 .try_for_each(|path| cursor.folder(path).map(|folder| watch.add_folder(path, folder)))?;
         }
-        for (path, mode) in folder_modes.into_iter().rev() {
-            let (parent, name) = cursor.parent_of(path)?;
-            disk::set_mode(parent, name, mode)?;
-            self.root.keep_mode(path);
-        }
-        self.root.narrow_modes()
+        folder_modes.into_iter().for_each(|(path, mode)| self.root.defer_mode(path, mode));
+        self.root.set_final_modes()
     }
 
     /// Reads the files that agree with the tree in everything that a `stat` shows.
@@ -180,9 +176,11 @@ impl FolderRepair<'_> {
             match entry.node() {
                 None => {}
                 Some(&FileNode::Folder { mode }) => {
-                    fs::mkdirat(parent, name, Mode::RWXU)?;
+                    fs::mkdirat(parent, name, Mode::from_bits_truncate((mode | WRITE_ACCESS) as _))?;
                     remaining.new_folders.push(path);
-                    remaining.folder_modes.push((path, mode));
+                    if disk::status(parent, name)?.is_none_or(|created| created.mode != mode) {
+                        remaining.folder_modes.push((path, mode));
+                    }
                 }
                 Some(FileNode::Link { target }) => fs::symlinkat(target, parent, name)?,
                 Some(node @ &FileNode::File { mode, modified, ref content, .. }) => {

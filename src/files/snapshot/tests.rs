@@ -262,6 +262,17 @@ fn restoring_a_path_leaves_the_modes_of_the_folders_above_it() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_folder_is_locked_again_only_after_its_contents_are_restored() {
+    let mut stored = StoredFolder::new();
+    stored.sh("mkdir -p a/b; echo one > a/b/f; chmod 500 a/b; chmod 0 a");
+    stored.capture(WalkScope::All);
+    stored.sh("chmod 700 a; echo two > a/b/f");
+    assert_eq!(stored.restore(WalkScope::All), 1);
+    assert_eq!(stored.sh("stat -c %a a; chmod 700 a; stat -c %a a/b; cat a/b/f"), b"0\n500\none\n");
+}
+
+#[test]
 fn a_damaged_chunk_is_refused() {
     let other = pack(ChunkId([0; 32]), b"other bytes").unwrap();
     assert_eq!(unpack(&other).unwrap_err().kind(), io::ErrorKind::InvalidData);
