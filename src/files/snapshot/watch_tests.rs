@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags, RenameFlags};
 
 use super::contents::ContentGroup;
 use super::tests::StoredFolder;
+use super::tree::TreeChildren;
 use super::*;
 use crate::core::journal::ChunkedContent;
 use crate::folder_watch::FolderWatcher;
@@ -31,6 +32,16 @@ fn watcher(folder_budget: usize, file_budget: usize) -> Option<Arc<FolderWatcher
 fn scan(stored: &StoredFolder) -> FolderCapture {
     let mut folder = SyncedFolder::open(&stored.folder.path, None, None);
     folder.capture(&stored.tree, &WalkScope::All, &DISCARD_CONTENTS).unwrap()
+}
+
+/// Returns the paths at and below which two folders differ.
+fn differing_paths(at: &Path, old: &TreeChildren, new: &TreeChildren) -> Vec<PathBuf> {
+    let names = old.keys().chain(new.keys().filter(|name| !old.contains_key(*name)));
+    let paths_at = |name| match (old.get(name), new.get(name)) {
+        (Some(old), Some(new)) if old.node == new.node => differing_paths(&at.join(name), &old.children, &new.children),
+        _ => vec![at.join(name)],
+    };
+    names.flat_map(paths_at).collect()
 }
 
 fn check(result: impl Into<i64>) -> io::Result<()> {
@@ -203,8 +214,7 @@ fn watch_and_scan_agree(watcher: Option<Arc<FolderWatcher>>) {
                 }
                 1 => {
                     command.open_files.clear();
-                    let differences = stored.tree.differences(&earlier_tree);
-                    let changed: Vec<_> = differences.into_iter().map(|difference| difference.path).collect();
+                    let changed = differing_paths(Path::new(""), &stored.tree.0, &earlier_tree.0);
                     std::mem::swap(&mut stored.tree, &mut earlier_tree);
                     stored.restore_after(&changed, WalkScope::All);
                 }
