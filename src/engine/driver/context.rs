@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::db::{Db, StepQueue};
 use crate::engine::events::EventHub;
 use crate::engine::{AgentDirectory, WebhookOutbox};
-use crate::files::{ContentStore, DiskLayout};
+use crate::files::{ContentStore, DiskLayout, WorkspaceCache};
 use crate::task::Shutdown;
 use crate::telemetry::Telemetry;
 
@@ -16,6 +16,7 @@ pub struct DriverContext {
     pub steps: Option<StepQueue>,
     pub contents: Arc<ContentStore>,
     pub layout: Arc<DiskLayout>,
+    pub idle_workspaces: Arc<WorkspaceCache>,
     pub agents: Arc<AgentDirectory>,
     pub events: Arc<EventHub>,
     pub outbox: Arc<WebhookOutbox>,
