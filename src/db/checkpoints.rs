@@ -83,7 +83,7 @@ impl DbConnection<'_> {
     }
 
     /// Copies the entries and files of the thread `from`, up to `until`, to the new thread `to`, and makes `to` a user
-    /// of their `chunks`. The caller must have locked `from`.
+    /// of their sets and of the `chunks` that their change rows name. The caller must have locked `from`.
     pub async fn copy_history(
         &mut self,
         from: ThreadKey,
@@ -105,7 +105,15 @@ impl DbConnection<'_> {
             "INSERT INTO holdfast_folds (thread, kind, version, position, data)
              SELECT $3, kind, version, position, data FROM holdfast_folds WHERE thread = $1 AND position <= $2"
         );
-        for copy in [entries, files, snapshots] {
+        let roots = sql!(
+            "INSERT INTO holdfast_file_roots (thread, position, base, page)
+             SELECT $3, position, base, page FROM holdfast_file_roots WHERE thread = $1 AND position <= $2"
+        );
+        let sets = sql!(
+            "INSERT INTO holdfast_chunk_sets (thread, key, position)
+             SELECT $3, key, position FROM holdfast_chunk_sets WHERE thread = $1 AND position <= $2"
+        );
+        for copy in [entries, files, snapshots, roots, sets] {
             self.execute(copy, params![from.0, until.0, to.0]).await?;
         }
         let share_chunks = sql!(

@@ -1,5 +1,5 @@
 //! The chunks that files consist of. All threads share them, and a chunk is kept for as long as it has a user, which is
-//! a thread or a draft.
+//! a thread, a draft or a set.
 
 use std::collections::HashMap;
 
@@ -10,8 +10,9 @@ use super::sql::{DbRow, params, sql};
 use super::threads::ThreadKey;
 use crate::core::journal::{ChunkId, CompressedChunk};
 
-/// The most chunks or objects that one transaction of garbage collection handles.
-pub(super) const COLLECTION_BATCH_SIZE: i64 = 256;
+/// The most chunks that one transaction of garbage collection deletes. SQLite reads all that it deletes, and other
+/// writers wait meanwhile.
+const CHUNKS_PER_COLLECTION: usize = 64;
 /// This clause leaves an existing chunk unchanged but locks it, so that the chunk is not collected before it has its
 /// new user.
 pub(super) const ON_CONFLICT_LOCK_CHUNK: &str = "ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false";
@@ -67,18 +68,19 @@ impl DbConnection<'_> {
         wanted.iter().map(|id| found.get(id).cloned().ok_or_else(|| missing(*id))).collect()
     }
 
-    /// Releases a batch of a deleted thread's chunks, and deletes the chunks that have no other user. Returns `false`
-    /// if the thread had no chunks left.
-    pub async fn collect_chunks(&mut self, thread: ThreadKey) -> Result<bool, DbError> {
+    /// Releases a batch of a user's chunks, and deletes the chunks that have no other user. Returns how many it
+    /// released, which is zero once the user has none left.
+    pub async fn collect_chunks(&mut self, thread: ThreadKey) -> Result<usize, DbError> {
         // The chunks are locked, so if two of their users are deleted at once, the second sees that it was the last.
         let select = sql!(
             "SELECT id FROM holdfast_chunks
              WHERE id IN (SELECT chunk FROM holdfast_chunk_users WHERE thread = $1 ORDER BY chunk LIMIT $2)
              ORDER BY id" LOCK
         );
-        let chunks = self.fetch_all(select, params![thread.0, COLLECTION_BATCH_SIZE], |row| row.chunk_id(0)).await?;
+        let chunks =
+            self.fetch_all(select, params![thread.0, CHUNKS_PER_COLLECTION as i64], |row| row.chunk_id(0)).await?;
         if chunks.is_empty() {
-            return Ok(false);
+            return Ok(0);
         }
         let release = sql!("DELETE FROM holdfast_chunk_users WHERE thread = $1 AND chunk IN " (BLOBS "$2"));
         self.execute(release, params![thread.0, chunk_id_list(&chunks)]).await?;
@@ -94,6 +96,6 @@ impl DbConnection<'_> {
         let deleted = self.fetch_all(delete, &[chunk_id_list(&chunks)], read_object).await?;
         let objects: Vec<_> = deleted.into_iter().flatten().collect();
         self.mark_objects_loose(&objects).await?;
-        Ok(true)
+        Ok(chunks.len())
     }
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::error::DbError;
 use super::sql::{DbRow, SqlParam};
 use crate::config::ThreadRunner;
-use crate::core::journal::{ChunkId, JOURNAL_FORMAT, JournalFact};
+use crate::core::journal::{ChunkId, JournalFact, LATEST_JOURNAL_FORMAT};
 use crate::core::protocol::{ExecutionId, ThreadId, Timestamp, Usage};
 
 impl DbRow {
@@ -62,7 +62,7 @@ impl<'a> From<Option<&'a ExecutionId>> for SqlParam<'a> {
 /// Decodes the body of a journal entry.
 pub(super) fn decode_fact(format: i64, body: &str) -> Result<JournalFact, DbError> {
     match format {
-        JOURNAL_FORMAT => Ok(serde_json::from_str(body)?),
+        1..=LATEST_JOURNAL_FORMAT => Ok(serde_json::from_str(body)?),
         _ => Err(DbError::Unreadable(format!("a journal entry has format {format}"))),
     }
 }

@@ -1,7 +1,7 @@
 //! Drafts, which hold the chunks that are written ahead of the commit that refers to them.
 //!
-//! A draft is a user of its chunks, as a thread is, so the chunks are not collected meanwhile. The commit hands them to
-//! the thread. An expired draft can be neither written to nor committed, so it is safe to collect.
+//! A draft is a user of its chunks, as a thread is, so the chunks are not collected meanwhile. The commit turns the
+//! draft into a set. An expired draft can be neither written to nor committed, so it is safe to collect.
 
 use super::connection::DbConnection;
 use super::error::DbError;
@@ -11,7 +11,7 @@ use super::threads::ThreadKey;
 /// How long a draft lives after its last write.
 pub(super) const DRAFT_LIFETIME_MS: i64 = 24 * 3600 * 1000;
 
-/// Identifies a draft. The key is negative, so that it never equals a thread's key.
+/// Identifies a draft, and the set that it becomes. The key is negative, so that it never equals a thread's key.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ChunkDraftKey(i64);
 
@@ -50,18 +50,10 @@ impl DbConnection<'_> {
         require_live_draft(self.execute(update, params![draft.0, DRAFT_LIFETIME_MS]).await?)
     }
 
-    /// Hands the draft's chunks to the thread, and removes the draft. The caller must have locked the thread.
-    pub async fn commit_draft(&mut self, draft: ChunkDraftKey, thread: ThreadKey) -> Result<(), DbError> {
+    /// Removes the draft, and leaves its chunks to the set with the same key, which the caller must give to a thread.
+    pub async fn commit_draft(&mut self, draft: ChunkDraftKey) -> Result<(), DbError> {
         let delete = sql!("DELETE FROM holdfast_drafts WHERE key = $1 AND expires_at > " NOW);
-        require_live_draft(self.execute(delete, params![draft.0]).await?)?;
-        // Each chunk has a user throughout, so the chunks need no lock.
-        let hand_over = sql!(
-            "UPDATE holdfast_chunk_users SET thread = $2 WHERE thread = $1 AND NOT EXISTS
-                (SELECT 1 FROM holdfast_chunk_users AS own WHERE own.thread = $2 AND own.chunk = holdfast_chunk_users.chunk)"
-        );
-        self.execute(hand_over, params![draft.0, thread.0]).await?;
-        self.execute(sql!("DELETE FROM holdfast_chunk_users WHERE thread = $1"), params![draft.0]).await?;
-        Ok(())
+        require_live_draft(self.execute(delete, params![draft.0]).await?)
     }
 
     /// Makes the draft expire. Returns `false` if the draft has been committed.
@@ -82,7 +74,7 @@ impl DbConnection<'_> {
         if self.execute(expire, params![draft.0]).await? == 0 {
             return Ok(false);
         }
-        if self.collect_chunks(draft.as_chunk_user()).await? {
+        if self.collect_chunks(draft.as_chunk_user()).await? > 0 {
             return Ok(true);
         }
         self.execute(sql!("DELETE FROM holdfast_drafts WHERE key = $1"), params![draft.0]).await?;

@@ -1,4 +1,6 @@
-//! The changes to each thread's files. A thread's files are its changes, applied in order.
+//! The roots and the change rows of each thread's files.
+//!
+//! The files at a position are the last root at or before it, and then the changes after that root's base, in order.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,15 +10,33 @@ use super::connection::DbConnection;
 use super::error::DbError;
 use super::sql::{DbRow, SqlParam, params, sql};
 use super::threads::ThreadKey;
-use crate::core::journal::{ChunkId, ChunkedContent, FileNode, FileTreeChange, SnapshotKind};
+use crate::core::journal::{ChunkId, ChunkedContent, FileNode, FileTreeChange};
 use crate::core::protocol::JournalPosition;
 
-const CHANGES_PER_PAGE: i64 = 4096;
+/// All of a thread's files, as a tree of chunks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FileRootRow {
+    /// The first position at which the root applies.
+    pub position: JournalPosition,
+    /// The tree lacks the change rows after this position. It is before `position` if the root was written ahead of its
+    /// commit, so that an upload which came in between is not lost.
+    pub base: JournalPosition,
+    /// The page that lists the mounts' folders.
+    pub page: Option<ChunkId>,
+}
+
+/// One row of the log of a thread's files.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileLogRow {
+    pub cursor: FileChangeCursor,
+    /// This is `None` if the entry's changes are stored only as a root.
+    pub change: Option<FileTreeChange>,
+}
 
 /// A point in the order of a thread's file changes, after which reading goes on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FileChangeCursor {
-    position: JournalPosition,
+    pub position: JournalPosition,
     /// The index among the changes of the entry at `position`.
     ordinal: i64,
 }
@@ -35,8 +55,9 @@ struct FileNodeColumns {
     mode: u32,
     modified: i64,
     size: i64,
-    /// For a file, this is the ids of its chunks, followed by the eight bytes of its group if it is a hard link. For a
-    /// symbolic link, this is the target.
+    /// For a `file`, this is the ids of its chunks, followed by the eight bytes of its group if it is a hard link. For a
+    /// `packed` file, this is the length of its group in one byte, the group, and the list of its pieces. For a symbolic
+    /// link, this is the target.
     data: Vec<u8>,
 }
 
@@ -44,11 +65,20 @@ impl FileNodeColumns {
     fn of(node: Option<&FileNode>) -> Self {
         match node {
             Some(FileNode::File { mode, modified, content, link_group }) => {
-                let mut data: Vec<u8> = content.chunks.iter().flat_map(|id| id.0).collect();
-                if let Some(group) = link_group {
-                    data.extend(group.to_be_bytes());
-                }
-                Self { kind: "file", mode: *mode, modified: *modified, size: content.size.cast_signed(), data }
+                let group = link_group.map(u64::to_be_bytes);
+                let group = group.as_ref().map_or(&[][..], |group| group);
+                let mut data = Vec::new();
+                let kind = if content.placements.is_empty() {
+                    data.extend(content.chunks.iter().flat_map(|id| id.0));
+                    data.extend(group);
+                    "file"
+                } else {
+                    data.push(group.len() as u8);
+                    data.extend(group);
+                    content.encode_pieces(&mut data);
+                    "packed"
+                };
+                Self { kind, mode: *mode, modified: *modified, size: content.size.cast_signed(), data }
             }
             Some(FileNode::Folder { mode }) => Self { kind: "folder", mode: *mode, ..Self::default() },
             Some(FileNode::Link { target }) => {
@@ -59,25 +89,36 @@ impl FileNodeColumns {
     }
 }
 
-fn read_change(row: &DbRow) -> Result<(FileChangeCursor, FileTreeChange), DbError> {
+fn read_log_row(row: &DbRow) -> Result<FileLogRow, DbError> {
     let to_path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
+    let cursor = FileChangeCursor { position: JournalPosition(row.get(0)?), ordinal: row.get(1)? };
     let mode = (row.get::<i64>(4)? & 0o7777) as u32;
+    let modified = row.get(5)?;
+    let size = row.get::<i64>(6)?.unsigned_abs();
     let data = row.get::<&[u8]>(7)?;
+    let file = |content, group: &[u8]| {
+        let link_group = group.try_into().ok().map(u64::from_be_bytes);
+        FileNode::File { mode, modified, content, link_group }
+    };
+    let read_packed = || {
+        let (group_length, rest) = data.split_first()?;
+        let (group, pieces) = rest.split_at_checked(usize::from(*group_length))?;
+        Some(file(ChunkedContent::decode_pieces(size, pieces)?, group))
+    };
     let node = match row.get(3)? {
         "file" => {
-            let (chunk_ids, rest) = data.as_chunks();
-            let link_group = rest.try_into().ok().map(u64::from_be_bytes);
+            let (chunk_ids, group) = data.as_chunks();
             let chunks = chunk_ids.iter().copied().map(ChunkId).collect();
-            let content = ChunkedContent { size: row.get::<i64>(6)?.unsigned_abs(), chunks };
-            Some(FileNode::File { mode, modified: row.get(5)?, content, link_group })
+            Some(file(ChunkedContent { size, chunks, placements: Vec::new() }, group))
         }
+        "packed" => Some(read_packed().ok_or_else(|| DbError::Unreadable("the list of a file's pieces".into()))?),
         "folder" => Some(FileNode::Folder { mode }),
         "link" => Some(FileNode::Link { target: to_path(data) }),
         "removed" => None,
+        "root" => return Ok(FileLogRow { cursor, change: None }),
         other => return Err(DbError::Unreadable(format!("a file's kind is `{other}`"))),
     };
-    let cursor = FileChangeCursor { position: JournalPosition(row.get(0)?), ordinal: row.get(1)? };
-    Ok((cursor, FileTreeChange { path: to_path(row.get(2)?), node }))
+    Ok(FileLogRow { cursor, change: Some(FileTreeChange { path: to_path(row.get(2)?), node }) })
 }
 
 impl DbConnection<'_> {
@@ -107,46 +148,61 @@ impl DbConnection<'_> {
         self.insert_rows(into, &rows, "").await
     }
 
-    /// Returns the position of the last entry that changed the thread's files.
-    pub async fn last_change(&mut self, thread: ThreadKey) -> Result<Option<JournalPosition>, DbError> {
-        let select = sql!("SELECT position FROM holdfast_files WHERE thread = $1 ORDER BY position DESC LIMIT 1");
-        self.fetch_optional(select, params![thread.0], |row| row.get(0).map(JournalPosition)).await
-    }
-
-    /// Works like [`Self::recorded_changes`], except that a stored snapshot may replace the earliest changes when
-    /// reading from the start. The changes then lead to the same files, but may leave out files that were removed.
-    pub async fn changes(
-        &mut self,
-        thread: ThreadKey,
-        cursor: FileChangeCursor,
-        until: JournalPosition,
-    ) -> Result<(Vec<FileTreeChange>, Option<FileChangeCursor>), DbError> {
-        if cursor == FileChangeCursor::after(JournalPosition::default())
-            && let Some(snapshot) = self.snapshot(thread, SnapshotKind::FILES, until).await?
-            && let Some(changes) = snapshot.unpack()
-        {
-            let next = (snapshot.position < until).then(|| FileChangeCursor::after(snapshot.position));
-            return Ok((changes, next));
+    /// Records a root as all that is stored of the changes of the entry at its position. The caller must have locked
+    /// the thread. Fails if another entry has done the same since the root's base, because that entry would be lost.
+    pub async fn insert_root_as_changes(&mut self, thread: ThreadKey, root: FileRootRow) -> Result<(), DbError> {
+        let insert = sql!(
+            "INSERT INTO holdfast_files (thread, position, ordinal, path, kind, mode, modified, size, data)
+             SELECT $1, $2, 0, $4, 'root', 0, 0, 0, $4
+             WHERE NOT EXISTS (SELECT 1 FROM holdfast_files WHERE thread = $1 AND position > $3 AND kind = 'root')"
+        );
+        if self.execute(insert, params![thread.0, root.position.0, root.base.0, &b""[..]]).await? == 0 {
+            return Err(DbError::ContentsLost(
+                "the thread's files were replaced while changes to them were saved".into(),
+            ));
         }
-        self.recorded_changes(thread, cursor, until).await
+        self.save_root(thread, root).await
     }
 
-    /// Returns a page of the changes after `cursor`, up to the entry at `until`. Also returns the cursor for the next
-    /// page, or `None` after the last page.
-    pub async fn recorded_changes(
+    /// Stores a root, unless its position has one that lacks no more changes. The caller must have locked the thread.
+    pub async fn save_root(&mut self, thread: ThreadKey, root: FileRootRow) -> Result<(), DbError> {
+        let upsert = sql!(
+            "INSERT INTO holdfast_file_roots (thread, position, base, page) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (thread, position) DO UPDATE SET base = excluded.base, page = excluded.page
+             WHERE excluded.base > holdfast_file_roots.base"
+        );
+        let page = SqlParam::Bytes(root.page.as_ref().map(|page| &page.0[..]));
+        self.execute(upsert, params![thread.0, root.position.0, root.base.0, page]).await?;
+        Ok(())
+    }
+
+    /// Returns the last root at or before `until`, or the empty root if there is none.
+    pub async fn last_root(&mut self, thread: ThreadKey, until: JournalPosition) -> Result<FileRootRow, DbError> {
+        let select = sql!(
+            "SELECT position, base, page FROM holdfast_file_roots WHERE thread = $1 AND position <= $2
+             ORDER BY position DESC LIMIT 1"
+        );
+        let read_row = |row: &DbRow| {
+            let page = row.get::<Option<&[u8]>>(2)?.map(|_| row.chunk_id(2)).transpose()?;
+            Ok(FileRootRow { position: JournalPosition(row.get(0)?), base: JournalPosition(row.get(1)?), page })
+        };
+        Ok(self.fetch_optional(select, params![thread.0, until.0], read_row).await?.unwrap_or_default())
+    }
+
+    /// Returns the first `limit` rows after `cursor`, up to the entry at `until`.
+    pub async fn file_log(
         &mut self,
         thread: ThreadKey,
         cursor: FileChangeCursor,
         until: JournalPosition,
-    ) -> Result<(Vec<FileTreeChange>, Option<FileChangeCursor>), DbError> {
+        limit: usize,
+    ) -> Result<Vec<FileLogRow>, DbError> {
         let select = sql!(
             "SELECT position, ordinal, path, kind, mode, modified, size, data FROM holdfast_files
              WHERE thread = $1 AND (position, ordinal) > ($2, $3) AND position <= $4
              ORDER BY position, ordinal LIMIT $5"
         );
-        let values = params![thread.0, cursor.position.0, cursor.ordinal, until.0, CHANGES_PER_PAGE];
-        let rows = self.fetch_all(select, values, read_change).await?;
-        let next = rows.get(CHANGES_PER_PAGE as usize - 1).map(|(cursor, _)| *cursor);
-        Ok((rows.into_iter().map(|(_, change)| change).collect(), next))
+        let values = params![thread.0, cursor.position.0, cursor.ordinal, until.0, limit as i64];
+        self.fetch_all(select, values, read_log_row).await
     }
 }

@@ -6,7 +6,7 @@ use super::error::DbError;
 use super::leases::ThreadClaim;
 use super::sql::{DbRow, SqlParam, params, sql};
 use super::threads::ThreadKey;
-use crate::core::journal::{JOURNAL_FORMAT, JournalEntry, JournalFactKind, JournalRange, RecordedEntry};
+use crate::core::journal::{JournalEntry, JournalFactKind, JournalRange, RecordedEntry};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{FrameId, JournalPosition, Timestamp};
 
@@ -155,7 +155,7 @@ impl DbConnection<'_> {
                 thread.0.into(),
                 position.0.into(),
                 at.0.into(),
-                JOURNAL_FORMAT.into(),
+                entry.format().into(),
                 entry.frame.0.into(),
                 entry.execution.as_ref().into(),
                 <&str>::from(entry.fact.kind()).into(),

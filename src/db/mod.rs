@@ -33,6 +33,7 @@ mod watchdog;
 // The queries, by subject.
 mod adoption;
 mod checkpoints;
+mod chunk_sets;
 mod chunks;
 mod clock_jumps;
 mod deliveries;
@@ -49,6 +50,7 @@ mod schedules;
 mod store;
 mod terminals;
 mod threads;
+mod trash;
 mod wakes;
 
 pub use adoption::AdoptedThreadCounts;
@@ -59,7 +61,7 @@ pub use deliveries::{DeliveryAttempt, DeliveryOutcome, NewDelivery, WebhookDesti
 pub use drafts::ChunkDraftKey;
 pub use error::DbError;
 pub use executions::{EarlierIdempotentStart, ExecutionFilter, ExecutionRow, NewExecution, UnfinishedExecutionRow};
-pub use files::FileChangeCursor;
+pub use files::{FileChangeCursor, FileLogRow, FileRootRow};
 pub use journal::{AppendOutcome, CommitId, LeaseHolderAppend};
 pub use leases::{ClaimPriority, ClaimableThread, NodeId, RenewedLease, ThreadClaim};
 pub use notifications::{MAX_NOTIFICATION_BYTES, NotificationChannel};

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::chunks::{BucketObject, COLLECTION_BATCH_SIZE, ON_CONFLICT_LOCK_CHUNK};
+use super::chunks::{BucketObject, ON_CONFLICT_LOCK_CHUNK};
 use super::columns::{chunk_id_list, milliseconds};
 use super::connection::DbConnection;
 use super::drafts::{ChunkDraftKey, DRAFT_LIFETIME_MS};
@@ -14,6 +14,9 @@ use super::error::DbError;
 use super::sql::{DbRow, params, sql};
 use crate::core::journal::ChunkId;
 use crate::core::protocol::Timestamp;
+
+/// The most objects that one transaction of garbage collection handles.
+const OBJECTS_PER_COLLECTION: i64 = 256;
 
 fn read_object(row: &DbRow) -> Result<BucketObject, DbError> {
     Ok(BucketObject { chunk: row.chunk_id(0)?, upload: row.get(1)? })
@@ -113,7 +116,7 @@ impl DbConnection<'_> {
                 (SELECT upload, chunk FROM holdfast_loose_objects WHERE since <= " NOW " - $1 LIMIT $2" LOCK_OR_SKIP ")
              RETURNING chunk, upload"
         );
-        self.fetch_all(update, params![milliseconds(age), COLLECTION_BATCH_SIZE], read_object).await
+        self.fetch_all(update, params![milliseconds(age), OBJECTS_PER_COLLECTION], read_object).await
     }
 
     /// Removes the rows of loose objects that have been deleted from the bucket.

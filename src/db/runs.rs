@@ -196,11 +196,11 @@ impl DbConnection<'_> {
     /// a webhook is undelivered. Returns the folder of the deleted thread.
     pub async fn delete_temporary_thread(&mut self, thread: ThreadKey) -> Result<Option<String>, DbError> {
         self.execute(sql!("SELECT key FROM holdfast_threads WHERE key = $1" LOCK), params![thread.0]).await?;
-        let delete = sql!("DELETE FROM holdfast_threads WHERE key = $1 AND " (is_left_over!) " RETURNING folder");
-        let Some(folder) = self.fetch_optional(delete, params![thread.0], |row| row.get::<String>(0)).await? else {
+        let select = sql!("SELECT folder FROM holdfast_threads WHERE key = $1 AND " (is_left_over!));
+        let Some(folder) = self.fetch_optional(select, params![thread.0], |row| row.get::<String>(0)).await? else {
             return Ok(None);
         };
-        self.trash_thread(thread, &folder).await?;
+        self.delete_thread(thread).await?;
         Ok(Some(folder))
     }
 }

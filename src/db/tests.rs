@@ -215,7 +215,7 @@ async fn a_holder_of_a_deleted_thread_has_lost_its_lease(location: DatabaseLocat
     let claim = claimed_thread(&db).await;
     let mut transaction = db.begin().await.unwrap();
     let thread = transaction.conn().lock_thread(&Owner::keyless(), &claim.thread_id).await.unwrap().unwrap();
-    transaction.conn().delete_thread(&thread).await.unwrap();
+    transaction.conn().delete_thread(thread.key).await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(commit_as_lease_holder(&db, CommitId::random(), &claim, 1, 2).await, LeaseLost);
 }
@@ -348,9 +348,13 @@ async fn deleting_a_thread_leaves_no_row(location: DatabaseLocation) {
             + (SELECT count(*) FROM holdfast_executions) + (SELECT count(*) FROM holdfast_idempotency_keys)"
     );
     assert_eq!(conn.fetch_optional(count, params![], |row| row.get(0)).await, Ok(Some(4i64)));
-    conn.delete_thread(&thread).await.unwrap();
-    assert_eq!(conn.fetch_optional(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));
+    conn.delete_thread(thread.key).await.unwrap();
+    assert!(conn.thread(owner, &thread.thread.id).await.unwrap().is_none());
+    assert_eq!(conn.heads(&[thread.key]).await, Ok(Vec::new()));
     assert_eq!(conn.trash().await, Ok(vec![(thread.key, thread.folder)]));
+    while conn.clear_deleted_thread(thread.key).await.unwrap() {}
+    conn.forget_trash(thread.key).await.unwrap();
+    assert_eq!(conn.fetch_optional(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));
 }
 
 async fn changes_come_back_in_order_across_pages(location: DatabaseLocation) {
@@ -358,7 +362,8 @@ async fn changes_come_back_in_order_across_pages(location: DatabaseLocation) {
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
     let thread = due_thread(&mut conn).await.key;
-    let content = ChunkedContent { size: 1 << 40, chunks: vec![ChunkId([1; 32]), ChunkId([0; 32])] };
+    let content =
+        ChunkedContent { size: 1 << 40, chunks: vec![ChunkId([1; 32]), ChunkId([0; 32])], placements: Vec::new() };
     let nodes = [
         None,
         Some(FileNode::Folder { mode: 0o2750 }),
@@ -370,11 +375,10 @@ async fn changes_come_back_in_order_across_pages(location: DatabaseLocation) {
     for (position, changes) in [(1, &written[..1]), (2, &written[1..4299]), (3, &written[4299..])] {
         conn.insert_changes(thread, JournalPosition(position), changes).await.unwrap();
     }
-    let (mut read, next) =
-        conn.changes(thread, FileChangeCursor::after(JournalPosition(1)), JournalPosition(2)).await.unwrap();
-    let (rest, end) = conn.changes(thread, next.unwrap(), JournalPosition(2)).await.unwrap();
-    read.extend(rest);
-    assert_eq!((&read[..], end), (&written[1..4299], None));
+    let until = JournalPosition(2);
+    let mut read = conn.file_log(thread, FileChangeCursor::after(JournalPosition(1)), until, 4096).await.unwrap();
+    read.extend(conn.file_log(thread, read[4095].cursor, until, 4096).await.unwrap());
+    assert_eq!(Vec::from_iter(read.into_iter().filter_map(|row| row.change)), &written[1..4299]);
 }
 
 async fn a_chunk_lasts_as_long_as_any_thread_that_uses_it(location: DatabaseLocation) {
@@ -388,9 +392,9 @@ async fn a_chunk_lasts_as_long_as_any_thread_that_uses_it(location: DatabaseLoca
     conn.insert_chunks(ThreadKey(2), std::slice::from_ref(&shared)).await.unwrap();
     let count = sql!("SELECT (SELECT count(*) FROM holdfast_chunks) + (SELECT count(*) FROM holdfast_chunk_users)");
 
-    while conn.collect_chunks(ThreadKey(1)).await.unwrap() {}
+    while conn.collect_chunks(ThreadKey(1)).await.unwrap() > 0 {}
     assert_eq!(conn.chunks(&[shared.id, shared.id]).await, Ok(vec![StoredChunk::InDatabase(shared); 2]));
     assert!(matches!(conn.chunks(&[own.id]).await, Err(DbError::Unreadable(_))));
-    while conn.collect_chunks(ThreadKey(2)).await.unwrap() {}
+    while conn.collect_chunks(ThreadKey(2)).await.unwrap() > 0 {}
     assert_eq!(conn.fetch_optional(count, params![], |row| row.get(0)).await, Ok(Some(0i64)));
 }

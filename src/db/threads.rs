@@ -8,6 +8,9 @@ use super::error::DbError;
 use super::sql::{DbRow, SqlParam, params, sql};
 use crate::core::protocol::{JournalPosition, Metadata, Owner, Thread, ThreadId, ThreadStatus, Timestamp};
 
+/// The owner of the threads that have been deleted, until their rows are gone. No user's name has a control character.
+pub(super) const DELETED_OWNER: &str = "\u{7f}";
+
 /// Identifies a thread inside the database. A key is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadKey(pub i64);
@@ -107,28 +110,36 @@ impl DbConnection<'_> {
         self.fetch_optional(select, params![owner.as_str(), id.as_str()], read_thread).await
     }
 
+    /// Locks the thread. Returns `false` if it has been deleted.
+    pub async fn lock_thread_by_key(&mut self, key: ThreadKey) -> Result<bool, DbError> {
+        let select = sql!("SELECT key FROM holdfast_threads WHERE key = $1 AND owner <> $2" LOCK);
+        self.exists(select, params![key.0, DELETED_OWNER]).await
+    }
+
     /// Locks the thread if it is still [stale](Self::stale_threads) and no other transaction has it locked.
     pub async fn lock_stale_thread(&mut self, key: ThreadKey, age: Duration) -> Result<Option<ThreadRow>, DbError> {
         // Starting an execution changes `updated_at`, and PostgreSQL checks that column again on the row that it locks.
         let select = sql!((select_threads!)
-            "WHERE key = $1 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) LOCK_OR_SKIP);
-        self.fetch_optional(select, params![key.0, milliseconds(age)], read_thread).await
+            "WHERE key = $1 AND owner <> $3 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) LOCK_OR_SKIP);
+        self.fetch_optional(select, params![key.0, milliseconds(age), DELETED_OWNER], read_thread).await
     }
 
     /// Returns the next batch of threads that have no unfinished execution, and that have not been updated for `age`.
     pub async fn stale_threads(&mut self, after: ThreadKey, age: Duration) -> Result<Vec<ThreadKey>, DbError> {
         let select = sql!(
             "SELECT key FROM holdfast_threads
-             WHERE key > $1 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) "
+             WHERE key > $1 AND owner <> $3 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) "
              ORDER BY key LIMIT 100"
         );
-        self.fetch_all(select, params![after.0, milliseconds(age)], |row| row.get(0).map(ThreadKey)).await
+        self.fetch_all(select, params![after.0, milliseconds(age), DELETED_OWNER], |row| row.get(0).map(ThreadKey))
+            .await
     }
 
     /// Returns the `folders` that belong to a thread.
     pub async fn folders_in_use(&mut self, folders: &[String]) -> Result<Vec<String>, DbError> {
-        let select = sql!("SELECT folder FROM holdfast_threads WHERE folder IN " (TEXTS "$1"));
-        self.fetch_all(select, &[SqlParam::list(folders.iter().map(String::as_str))], |row| row.get(0)).await
+        let select = sql!("SELECT folder FROM holdfast_threads WHERE owner <> $2 AND folder IN " (TEXTS "$1"));
+        let folders = SqlParam::list(folders.iter().map(String::as_str));
+        self.fetch_all(select, params![folders, DELETED_OWNER], |row| row.get(0)).await
     }
 
     /// Returns a page of the owner's threads whose keys are below `before`, newest first.
@@ -139,9 +150,10 @@ impl DbConnection<'_> {
 
     /// Returns the head of each thread's journal. Leaves out threads that have been deleted.
     pub async fn heads(&mut self, threads: &[ThreadKey]) -> Result<Vec<(ThreadKey, JournalPosition)>, DbError> {
-        let select = sql!("SELECT key, head FROM holdfast_threads WHERE key IN " (NUMBERS "$1"));
+        let select = sql!("SELECT key, head FROM holdfast_threads WHERE owner <> $2 AND key IN " (NUMBERS "$1"));
         let keys = thread_key_list(threads);
-        self.fetch_all(select, &[keys], |row| Ok((ThreadKey(row.get(0)?), JournalPosition(row.get(1)?)))).await
+        let read_row = |row: &DbRow| Ok((ThreadKey(row.get(0)?), JournalPosition(row.get(1)?)));
+        self.fetch_all(select, params![keys, DELETED_OWNER], read_row).await
     }
 
     /// Stores the thread's agent, metadata, context and time of update.
@@ -152,31 +164,6 @@ impl DbConnection<'_> {
         let metadata = serde_json::to_string(metadata)?;
         let context = serde_json::to_string(&row.context)?;
         self.execute(update, params![row.key.0, agent.as_deref(), &*metadata, &*context, updated_at.0]).await?;
-        Ok(())
-    }
-
-    /// Deletes the thread's rows, and lists the thread in the trash, so that its folder and its chunks are removed
-    /// later.
-    pub async fn delete_thread(&mut self, thread: &ThreadRow) -> Result<(), DbError> {
-        self.execute(sql!("DELETE FROM holdfast_threads WHERE key = $1"), params![thread.key.0]).await?;
-        self.trash_thread(thread.key, &thread.folder).await
-    }
-
-    pub(super) async fn trash_thread(&mut self, thread: ThreadKey, folder: &str) -> Result<(), DbError> {
-        let insert = sql!("INSERT INTO holdfast_trash (thread, folder) VALUES ($1, $2)");
-        self.execute(insert, params![thread.0, folder]).await?;
-        Ok(())
-    }
-
-    /// Returns a batch of the deleted threads that still need cleaning up, each with its folder.
-    pub async fn trash(&mut self) -> Result<Vec<(ThreadKey, String)>, DbError> {
-        let select = sql!("SELECT thread, folder FROM holdfast_trash LIMIT 1000");
-        self.fetch_all(select, params![], |row| Ok((ThreadKey(row.get(0)?), row.get(1)?))).await
-    }
-
-    /// Takes a deleted thread out of the trash, once its folder and its chunks are gone.
-    pub async fn forget_trash(&mut self, thread: ThreadKey) -> Result<(), DbError> {
-        self.execute(sql!("DELETE FROM holdfast_trash WHERE thread = $1"), params![thread.0]).await?;
         Ok(())
     }
 }

@@ -68,15 +68,9 @@ impl Engine {
         let options = SchedulerOptions { identity, runner, agents: agent_names, lease, max_running };
         let scheduler = Scheduler::start(options, db.clone(), clock, &shutdown, run_thread).await?;
 
-        let remover = ThreadRemover {
-            db: db.clone(),
-            layout: layout.clone(),
-            events: events.clone(),
-            scheduler: scheduler.clone(),
-        };
         let files = OwnerFiles { contents: contents.clone(), layout: layout.clone(), agents: agents.clone() };
         let queries = EngineQueries::new(&db, &agents, &events, &files, &shutdown);
-        let remover = remover.start(&shutdown);
+        let remover = ThreadRemover::start(&db, &layout, &events, &scheduler, &shutdown);
         let context =
             CommandContext { db, contents, layout, agents, events, outbox, scheduler, remover, files, queries };
         Ok(Self { context: Arc::new(context), shutdown })

@@ -1,23 +1,35 @@
 //! Stores the chunks of threads' files, in the database or in a bucket.
 //!
-//! A chunk is stored before the commit that refers to it, and it is kept for as long as a thread or a draft uses it. No
-//! request to the bucket is ever made inside a transaction.
+//! A chunk is stored before the commit that refers to it, and it is kept for as long as a thread or a draft uses it.
+//! No request to the bucket is ever made inside a transaction.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
 use super::bucket::{self, S3Bucket};
+use super::chunk_cache::ChunkCache;
+use super::stored_tree::FolderPageCache;
 use crate::config::{BucketUrl, StorageOptions};
 use crate::core::journal::{ChunkId, CompressedChunk};
-use crate::db::{ChunkDraftKey, Db, DbError, StoredChunk};
+use crate::db::{ChunkDraftKey, Db, DbError, StoredChunk, ThreadKey};
 use crate::task::{Shutdown, run_blocking};
+
+const PAGE_CACHE_BYTES: usize = 32 << 20;
+const PACK_CACHE_BYTES: usize = 16 << 20;
 
 /// The storage for the contents of all threads' files.
 pub struct ContentStore {
     pub(super) db: Arc<Db>,
     pub(super) bucket: Option<S3Bucket>,
     pub(super) shutdown: Shutdown,
+    pub(super) pages: Arc<FolderPageCache>,
+    /// The uncompressed chunks of which extents were read.
+    pub(super) packs: ChunkCache<Bytes>,
+    root_locks: Mutex<HashMap<ThreadKey, Weak<Mutex<()>>>>,
     options: StorageOptions,
 }
 
@@ -36,14 +48,31 @@ impl ContentStore {
                 "the database keeps contents in {used}, but `contents` (HOLDFAST_CONTENTS) is {configured}; set it to {used}"
             ));
         }
-        let Some(url) = options.bucket.clone() else { return Ok(Self { db, bucket: None, shutdown, options }) };
+        let Some(url) = options.bucket.clone() else { return Ok(Self::new(options, db, None, shutdown)) };
         let unusable = |reason: String| {
             format!("cannot use {url} for contents: {reason}; check that the bucket exists, and the AWS_* variables")
         };
         let url_to_open = url.clone();
         let bucket = run_blocking(move || S3Bucket::open(url_to_open)).await.map_err(unusable)?;
         bucket.check(&objects).await.map_err(unusable)?;
-        Ok(Self { db, bucket: Some(bucket), shutdown, options })
+        Ok(Self::new(options, db, Some(bucket), shutdown))
+    }
+
+    fn new(options: StorageOptions, db: Arc<Db>, bucket: Option<S3Bucket>, shutdown: Shutdown) -> Self {
+        let pages = Arc::new(ChunkCache::new(PAGE_CACHE_BYTES));
+        let packs = ChunkCache::new(PACK_CACHE_BYTES);
+        Self { db, bucket, shutdown, pages, packs, root_locks: Mutex::default(), options }
+    }
+
+    /// Returns the lock that a reader on this node holds while it saves the thread's roots.
+    pub(super) fn root_lock(&self, thread: ThreadKey) -> Arc<Mutex<()>> {
+        let mut locks = self.root_locks.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        locks.get(&thread).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let lock = Arc::default();
+            locks.insert(thread, Arc::downgrade(&lock));
+            lock
+        })
     }
 
     pub fn options(&self) -> &StorageOptions {

@@ -69,7 +69,7 @@ impl MirrorFolder {
         let unread = FileNode::File {
             mode: 0,
             modified: 0,
-            content: ChunkedContent { size: u64::MAX, chunks: Vec::new() },
+            content: ChunkedContent { size: u64::MAX, ..ChunkedContent::default() },
             link_group: None,
         };
         let unread = captured.too_large.into_iter().map(|path| FileTreeChange { path, node: Some(unread.clone()) });

@@ -3,17 +3,39 @@
 //! Only growth is refused, so a thread that is over a lowered quota can still delete, move and replace files. Oversized
 //! tool results do not count, because nobody can delete them.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use super::layout::places;
 use super::stored_mount_name;
+use super::stored_tree::StoredTree;
 use crate::config::Quota;
 use crate::core::journal::{MountLocation, MountTopology};
 use crate::core::protocol::{ErrorCode, RequestError};
 use crate::files::snapshot::{FileTree, TreeSize};
 use crate::sandbox::AgentPath;
 use crate::sandbox::shell::HOME_FILE;
+
+/// What is needed of a tree to tell whether it has room for certain files, so that the check needs no I/O.
+#[derive(Default)]
+pub struct TreeUsage {
+    /// The size of all that counts towards the quota.
+    counted: TreeSize,
+    /// The size of what exists at the files' paths, and at their ancestors.
+    existing: HashMap<PathBuf, TreeSize>,
+}
+
+impl TreeUsage {
+    /// Measures a tree for files at the stored `paths`. This blocks.
+    pub fn of<'a>(tree: &StoredTree, paths: impl IntoIterator<Item = &'a Path>) -> io::Result<Self> {
+        let mut existing = HashMap::new();
+        for path in paths.into_iter().flat_map(Path::ancestors).collect::<HashSet<_>>() {
+            existing.extend(tree.get(path)?.map(|node| (path.to_owned(), node.size())));
+        }
+        Ok(Self { counted: tree.size_without(&Quota::exempt())?, existing })
+    }
+}
 
 impl Quota {
     /// Returns the stored folder whose files do not count.
@@ -23,7 +45,16 @@ impl Quota {
 
     /// Returns how much `tree` may still grow.
     pub fn free(self, tree: &FileTree) -> TreeSize {
-        TreeSize { bytes: self.bytes, files: self.files } - tree.size_without(&Self::exempt())
+        self.limit() - tree.size_without(&Self::exempt())
+    }
+
+    /// Like [`Self::free`], for a stored tree. This blocks.
+    pub fn free_in_stored(self, tree: &StoredTree) -> io::Result<TreeSize> {
+        Ok(self.limit() - tree.size_without(&Self::exempt())?)
+    }
+
+    fn limit(self) -> TreeSize {
+        TreeSize { bytes: self.bytes, files: self.files }
     }
 
     /// Like [`Self::free`], but with extra room for the file that the shell creates by itself. That file could
@@ -49,19 +80,19 @@ impl Quota {
     }
 
     /// Refuses files for which there is no room. Each file is given as its stored path and its size.
-    pub fn check_room_for(self, tree: &FileTree, files: &[(PathBuf, u64)]) -> Result<(), RequestError> {
+    pub fn check_room_for(self, usage: &TreeUsage, files: &[(PathBuf, u64)]) -> Result<(), RequestError> {
         let mut grown = TreeSize::default();
         let mut shrunk = TreeSize::default();
         let mut new_folders = HashSet::new();
         for (path, bytes) in files {
             grown = grown + TreeSize { bytes: *bytes, files: 1 };
-            shrunk = shrunk + tree.get(path).map(|old| old.size()).unwrap_or_default();
+            shrunk = shrunk + usage.existing.get(path).copied().unwrap_or_default();
             // The first component is a mount's own folder, which does not count.
             let ancestors = path.ancestors().skip(1).filter(|folder| folder.iter().nth(1).is_some());
-            new_folders.extend(ancestors.filter(|folder| tree.get(folder).is_none()));
+            new_folders.extend(ancestors.filter(|folder| !usage.existing.contains_key(*folder)));
         }
         let growth = grown + TreeSize { bytes: 0, files: new_folders.len() as u64 } - shrunk;
-        let free = self.free(tree);
+        let free = self.limit() - usage.counted;
         if growth.fits(free) {
             return Ok(());
         }

@@ -1,24 +1,48 @@
 //! The lease holder's copy of a thread's stored files, and its way to store changes to them. Every function here
 //! blocks.
 
-use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::snapshot::{ChunkLookup, ContentSink, ContentSource, EachChunk, FileTree};
-use super::{ContentStore, FileHistoryCompactor, FileStore, PendingChunks};
-use crate::core::journal::{ChunkId, FileNode, FileTreeChange};
+use super::file_log::{PreparedRoot, ROOT_DUE_WEIGHT, change_weight};
+use super::packing::{ContentPacker, NewContents, PieceIndex};
+use super::snapshot::{ContentSink, ContentSource, FileTree};
+use super::stored_tree::{AfterDifference, StoredNode, StoredTree, TreeDifference};
+use super::{ContentReader, ContentStore, FileStore, PendingChunks};
+use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange};
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbConnection, DbError, ThreadKey};
+
+const MOUNT_FOLDER_MODE: u32 = 0o700;
+/// Changes that [weigh](change_weight) more than this are committed as a root, and not as rows.
+const MAX_ROWS_WEIGHT: usize = 64;
+/// The index of stored pieces forgets those of earlier versions once it has doubled, and grown by this many more.
+const SPARE_INDEXED_PIECES: usize = 1 << 16;
 
 /// Changes to a thread's own files that are ready for their commit.
 #[derive(Default)]
 pub struct StagedChanges {
     changes: Vec<FileTreeChange>,
-    chunks: PendingChunks,
+    form: StagedForm,
+}
+
+enum StagedForm {
+    Rows(PendingChunks),
+    Root {
+        root: PreparedRoot,
+        /// The changes of others that the tree has taken in since the root was made. They apply on top of the root.
+        overtaking: Arc<Mutex<Vec<FileTreeChange>>>,
+    },
+}
+
+impl Default for StagedForm {
+    fn default() -> Self {
+        Self::Rows(PendingChunks::default())
+    }
 }
 
 impl StagedChanges {
@@ -33,8 +57,13 @@ impl StagedChanges {
         thread: ThreadKey,
         position: JournalPosition,
     ) -> Result<(), DbError> {
-        self.chunks.commit(conn, thread).await?;
-        conn.insert_changes(thread, position, &self.changes).await
+        match &self.form {
+            StagedForm::Rows(chunks) => {
+                chunks.commit(conn, thread, position).await?;
+                conn.insert_changes(thread, position, &self.changes).await
+            }
+            StagedForm::Root { root, .. } => root.record(conn, thread, position).await,
+        }
     }
 }
 
@@ -47,31 +76,44 @@ pub struct CommittedChanges {
 
 /// All of a thread's own files as of one position of its journal.
 pub struct ThreadTree {
-    store: Mutex<FileStore>,
-    compactor: FileHistoryCompactor,
+    store: FileStore,
+    mounts: Vec<PathBuf>,
     tree: FileTree,
     position: JournalPosition,
+    /// Every piece in `tree`, and some that earlier commits have stored.
+    stored_pieces: PieceIndex,
+    max_stored_pieces: usize,
+    new_contents: NewContents,
+    /// The weight of the change rows since the last root that is known here.
+    log_weight: usize,
+    /// Collects the changes of others for as long as a staged root waits for its commit.
+    overtaking: Weak<Mutex<Vec<FileTreeChange>>>,
 }
 
 impl ThreadTree {
     /// Begins before the first entry, with an empty folder for each of the `mounts`. An unavailable database is waited
     /// for until `stop` is cancelled.
     pub fn new(contents: &Arc<ContentStore>, thread: ThreadKey, mounts: &[PathBuf], stop: CancellationToken) -> Self {
+        let store = FileStore::new(contents, thread, Some(stop));
         let mut tree = FileTree::default();
-        for path in mounts {
-            tree.apply(FileTreeChange { path: path.clone(), node: Some(FileNode::Folder { mode: 0o700 }) });
-        }
+        mounts.iter().for_each(|mount| tree.apply(mount_folder(mount)));
         Self {
-            store: Mutex::new(FileStore::new(contents, thread, Some(stop))),
-            compactor: FileHistoryCompactor::new(contents, thread),
+            new_contents: NewContents::new(&store),
+            store,
+            mounts: mounts.to_vec(),
             tree,
             position: JournalPosition::default(),
+            stored_pieces: PieceIndex::default(),
+            max_stored_pieces: SPARE_INDEXED_PIECES,
+            log_weight: 0,
+            overtaking: Weak::new(),
         }
     }
 
-    /// Hands the tree to another driver, whose token is `stop`.
+    /// Hands the tree to another driver, whose token is `stop`. Contents that have not been staged are forgotten.
     pub fn set_stop(&mut self, stop: CancellationToken) {
-        self.store.get_mut().set_stop(stop);
+        self.store.set_stop(stop);
+        self.discard_new_contents();
     }
 
     pub fn tree(&self) -> &FileTree {
@@ -85,40 +127,154 @@ impl ThreadTree {
 
     /// Applies what others changed up to `until`, and the lease holder's own `committed` changes, which came later.
     /// Returns the paths at and below which the changes of others took effect, oldest first. Does no I/O if the tree has
-    /// reached `until`.
+    /// reached `until`. After an error, the tree must not be used again.
     pub fn advance(&mut self, until: JournalPosition, committed: Option<CommittedChanges>) -> io::Result<Vec<PathBuf>> {
-        let mut changed_paths = Vec::new();
-        self.store.get_mut().changes(self.position, until, |change| {
-            changed_paths.push(change.path.clone());
-            self.compactor.apply(&mut self.tree, change);
-        })?;
-        self.position = self.position.max(until);
-        if let Some(CommittedChanges { position, changes }) = committed {
-            changes.changes.into_iter().for_each(|change| self.compactor.apply(&mut self.tree, change));
-            self.position = position;
+        if self.new_contents.writer.has_failed() {
+            self.discard_new_contents();
         }
-        self.compactor.compact_if_due(&self.tree);
+        let mut changed_paths = Vec::new();
+        if until > self.position {
+            changed_paths = self.catch_up(until)?;
+            self.position = until;
+        }
+        if let Some(committed) = committed {
+            self.apply_committed(committed);
+        }
+        if self.stored_pieces.piece_count() > self.max_stored_pieces {
+            self.stored_pieces = PieceIndex::of(self.tree.contents());
+            self.max_stored_pieces = 2 * self.stored_pieces.piece_count() + SPARE_INDEXED_PIECES;
+        }
+        if self.log_weight >= ROOT_DUE_WEIGHT {
+            self.log_weight = 0;
+            self.save_root_in_background();
+        }
         Ok(changed_paths)
     }
 
     /// Returns the source of the contents that the tree refers to.
     pub fn source(&self) -> impl ContentSource {
-        ChunkLookup(|id| Ok(self.store.lock().fetch(&[id])?.concat()))
+        &self.store
     }
 
     /// Returns the sink for new contents, which belong to the next call of [`Self::stage`].
     pub fn sink(&self) -> impl ContentSink {
-        EachChunk(|id: ChunkId, bytes: &[u8]| self.store.lock().put(id, bytes))
+        ContentPacker { stored: &self.stored_pieces, new: &self.new_contents }
     }
 
     /// Forgets the contents that the sink has taken since the last call of [`Self::stage`].
     pub fn discard_new_contents(&mut self) {
-        self.store.get_mut().discard_pending();
+        self.new_contents = NewContents::new(&self.store);
     }
 
     /// Prepares changes to the tree for their commit, and writes ahead whatever would make that commit large. The tree
     /// itself changes only when [`Self::advance`] is given the result.
-    pub fn stage(&mut self, changes: Vec<FileTreeChange>) -> io::Result<StagedChanges> {
-        Ok(StagedChanges { changes, chunks: self.store.get_mut().take_pending()? })
+    pub fn stage(&mut self, mut changes: Vec<FileTreeChange>) -> io::Result<StagedChanges> {
+        let mut new_contents = std::mem::replace(&mut self.new_contents, NewContents::new(&self.store));
+        if changes.is_empty() {
+            return Ok(StagedChanges::default());
+        }
+        for change in &mut changes {
+            if let Some(FileNode::File { content, .. }) = &mut change.node {
+                new_contents.locate(&self.stored_pieces, content)?;
+            }
+        }
+        if changes.iter().map(change_weight).sum::<usize>() <= MAX_ROWS_WEIGHT {
+            return Ok(StagedChanges { changes, form: StagedForm::Rows(new_contents.writer.finish()?) });
+        }
+        let mut tree = self.store.tree(self.position)?;
+        changes.iter().try_for_each(|change| tree.apply(change))?;
+        let root = PreparedRoot::of(tree, self.position, new_contents.writer)?;
+        let overtaking = Arc::default();
+        self.overtaking = Arc::downgrade(&overtaking);
+        Ok(StagedChanges { changes, form: StagedForm::Root { root, overtaking } })
     }
+
+    fn apply(&mut self, change: FileTreeChange) {
+        if let Some(content) = change.content() {
+            self.stored_pieces.add(content);
+        }
+        self.tree.apply(change);
+    }
+
+    fn apply_committed(&mut self, committed: CommittedChanges) {
+        let CommittedChanges { position, changes: StagedChanges { mut changes, form } } = committed;
+        match form {
+            StagedForm::Rows(_) => self.log_weight += changes.iter().map(change_weight).sum::<usize>(),
+            StagedForm::Root { overtaking, .. } => {
+                // Applying changes both before and after others gives the same files as applying them only after.
+                changes.append(&mut overtaking.lock());
+                self.log_weight = 0;
+            }
+        }
+        changes.into_iter().for_each(|change| self.apply(change));
+        self.position = position;
+    }
+
+    fn catch_up(&mut self, until: JournalPosition) -> io::Result<Vec<PathBuf>> {
+        let overtaking = self.overtaking.upgrade();
+        if let Some(changes) = self.store.few_changes(self.position, until)? {
+            overtaking.inspect(|overtaking| overtaking.lock().extend_from_slice(&changes));
+            self.log_weight += changes.iter().map(change_weight).sum::<usize>();
+            let paths = changes.iter().map(|change| change.path.clone()).collect();
+            changes.into_iter().for_each(|change| self.apply(change));
+            return Ok(paths);
+        }
+        if let Some(overtaking) = overtaking {
+            // The differences would not do, because an upload that is deleted again still replaces the root's file.
+            self.store.for_each_change(self.position, until, |change| overtaking.lock().push(change))?;
+        }
+        let old = self.store.tree(self.position)?;
+        let (new, log_weight) = self.store.tree_and_log_weight(until)?;
+        self.log_weight = log_weight;
+        let mut paths = Vec::new();
+        new.compare_with(&old, Path::new(""), "", &mut |difference| {
+            self.apply_difference(&new, difference, &mut paths)
+        })?;
+        Ok(paths)
+    }
+
+    fn apply_difference(
+        &mut self,
+        tree: &StoredTree,
+        difference: &TreeDifference,
+        changed_paths: &mut Vec<PathBuf>,
+    ) -> io::Result<AfterDifference> {
+        let TreeDifference { path, old, new } = difference;
+        let node = new.as_ref().map(|node| tree.file_node(node, MOUNT_FOLDER_MODE)).transpose()?;
+        let is_same_folder = matches!(
+            (old, new),
+            (Some(StoredNode::Folder { mode, .. }), Some(StoredNode::Folder { mode: new_mode, .. })) if mode == new_mode
+        );
+        if !is_same_folder {
+            changed_paths.push(path.clone());
+            self.apply(FileTreeChange { path: path.clone(), node });
+        }
+        match (old.as_ref().and_then(StoredNode::entries), new.as_ref().and_then(StoredNode::entries)) {
+            (Some(_), Some(_)) => return Ok(AfterDifference::Descend),
+            (None, Some(entries)) => tree.for_each_below(path, entries, &mut |change| self.apply(change))?,
+            // A rewind can go back to before a mount had any files, and the mount stays.
+            _ if new.is_none() && self.mounts.contains(path) => self.apply(mount_folder(path)),
+            _ => {}
+        }
+        Ok(AfterDifference::SkipBelow)
+    }
+
+    /// Reading the tree saves the root that is due, so that the next reader need not.
+    fn save_root_in_background(&self) {
+        let contents = &self.store.contents;
+        let mut store = self.store.clone();
+        store.set_stop(contents.shutdown.finished().clone());
+        let position = self.position;
+        self.store.handle.spawn_blocking(move || drop(store.tree(position)));
+    }
+}
+
+impl ContentSource for &FileStore {
+    fn read(&self, contents: &[&ChunkedContent]) -> Box<dyn Read + '_> {
+        Box::new(ContentReader::new(self, contents.iter().copied()))
+    }
+}
+
+fn mount_folder(path: &Path) -> FileTreeChange {
+    FileTreeChange { path: path.to_owned(), node: Some(FileNode::Folder { mode: MOUNT_FOLDER_MODE }) }
 }

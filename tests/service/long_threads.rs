@@ -5,7 +5,7 @@ use crate::support::*;
 on_each_database!(
     a_paused_thread_goes_on_without_its_early_entries,
     a_fold_changes_nothing_after_a_fork_a_rewind_or_another_version,
-    files_that_keep_changing_are_read_from_a_fold_and_keep_their_past,
+    files_that_keep_changing_are_read_from_a_root_and_keep_their_past,
 );
 
 const STEPS: usize = 100;
@@ -109,7 +109,7 @@ fn a_fold_changes_nothing_after_a_fork_a_rewind_or_another_version(mut site: Sit
     }
 }
 
-fn files_that_keep_changing_are_read_from_a_fold_and_keep_their_past(mut site: Site) {
+fn files_that_keep_changing_are_read_from_a_root_and_keep_their_past(mut site: Site) {
     let server = site.replies([read_file("7"), say("Done.")]).start();
     let write = |round: usize| {
         let files: Value = (0..200).map(|name| (name.to_string(), format!("round {round}"))).collect();
@@ -117,7 +117,7 @@ fn files_that_keep_changing_are_read_from_a_fold_and_keep_their_past(mut site: S
         server.post("/executions?wait=45", body).json()["checkpoint_id"].clone()
     };
     let marks: Vec<_> = (0..8).map(write).collect();
-    until("a fold", || !snapshots(&site, "files").is_empty());
+    assert_eq!(site.rows("file_roots"), 8);
     server.post(&format!("/threads/{THREAD}/fork"), json!({"id": "copy"})).json();
 
     site.sql(&format!("UPDATE holdfast_files SET kind = 'spoilt' WHERE thread = {} AND position < 20", key_of(THREAD)));

@@ -55,6 +55,7 @@ mod schedules;
 mod skills;
 mod startup;
 mod store_mounts;
+mod stored_trees;
 mod story;
 mod subagents;
 mod terminal;

@@ -117,7 +117,7 @@ fn a_delete_stops_the_model_and_removes_everything(mut site: Site) {
     request.assert_abandoned();
     assert_eq!(events.next(), None);
     server.get(&at(&execution)).assert_problem(404, "not_found");
-    assert_eq!(site.path("threads/.sessions").read_dir().unwrap().count(), 0);
+    until("the folder to go", || site.path("threads/.sessions").read_dir().unwrap().count() == 0);
 
     server.begin("Afresh.");
     assert_eq!(model.request().transcript(), ["user: Afresh."]);

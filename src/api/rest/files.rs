@@ -114,12 +114,12 @@ fn download_response(contents: FileContents, name: &str) -> Response {
     let name = utf8_percent_encode(name, ESCAPED_IN_FILE_NAMES);
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (header::CONTENT_LENGTH, size.to_string()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
         (header::CONTENT_SECURITY_POLICY, "sandbox".to_owned()),
     ];
-    (headers, Body::from_stream(bytes)).into_response()
+    let length = size.map(|size| [(header::CONTENT_LENGTH, size.to_string())]);
+    (headers, length, Body::from_stream(bytes)).into_response()
 }
 
 /// Upload a file

@@ -3,8 +3,8 @@
 use super::fact::JournalFact;
 use crate::core::protocol::{ExecutionId, FrameId, JournalPosition, Timestamp};
 
-/// The version of the journal's format, which is stored with every entry.
-pub const JOURNAL_FORMAT: i64 = 1;
+/// The highest format number that an entry can have. Every entry is stored with its number.
+pub const LATEST_JOURNAL_FORMAT: i64 = 2;
 
 /// A fact, with the execution and the agent that it is about.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,4 +33,14 @@ pub struct RecordedEntry {
     pub position: JournalPosition,
     pub at: Timestamp,
     pub entry: JournalEntry,
+}
+
+impl JournalEntry {
+    /// Returns the lowest format number whose readers understand the entry.
+    ///
+    /// Format 2 has the same JSON as format 1. It says that the entry's files may be stored as a root or in packs, so
+    /// that a node which knows neither leaves the thread alone.
+    pub fn format(&self) -> i64 {
+        if matches!(self.fact, JournalFact::FilesChanged {} | JournalFact::Rewound { .. }) { 2 } else { 1 }
+    }
 }

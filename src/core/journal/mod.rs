@@ -1,7 +1,7 @@
 //! The entries of a thread's journal. The journal is the thread's checkpoint store, event stream and audit trail at once.
 //!
 //! These types are the stored format, so the names of their fields and variants must not change. A type may gain a
-//! variant or an optional field. Any other change needs a new [`JOURNAL_FORMAT`], and a reader for the old format.
+//! variant or an optional field. Any other change needs a new [`LATEST_JOURNAL_FORMAT`], and a reader for the old format.
 
 mod budget;
 mod calls;
@@ -10,6 +10,7 @@ mod execution;
 mod fact;
 mod files;
 mod lineage;
+mod pieces;
 mod reply;
 mod retry;
 mod roles;
@@ -19,11 +20,14 @@ mod tests;
 
 pub use budget::ExecutionBudget;
 pub use calls::{PendingInterrupt, PreviewedFile, RemoteTask, ToolCallAccess, ToolCallPlan};
-pub use entry::{JOURNAL_FORMAT, JournalEntry, RecordedEntry};
+pub use entry::{JournalEntry, LATEST_JOURNAL_FORMAT, RecordedEntry};
 pub use execution::{AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn, MountLocation, MountTopology};
 pub use fact::{JournalFact, JournalFactKind};
-pub use files::{ChunkId, ChunkedContent, CompressedChunk, FileNode, FileTreeChange};
+pub use files::{
+    ChunkExtent, ChunkId, ChunkSpan, ChunkedContent, CompressedChunk, FileNode, FileTreeChange, PiecePlacement,
+};
 pub use lineage::{JournalLineage, JournalRange};
+pub use pieces::MAX_PIECE_EXTENTS;
 pub use reply::{ModelReminder, StructuredAnswer};
 pub use retry::{HistoryRepair, ModelRetry};
 pub use roles::ConversationDetail;

@@ -20,11 +20,6 @@ pub struct SnapshotKind {
     pub version: i64,
 }
 
-impl SnapshotKind {
-    /// A list of `FileTreeChange`s that has the same effect as all of a thread's changes up to the position.
-    pub const FILES: Self = Self { name: "files", version: 1 };
-}
-
 /// A value that was computed from a journal up to `position`, in the compressed form in which it is stored.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PackedSnapshot {

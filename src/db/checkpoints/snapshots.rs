@@ -1,4 +1,4 @@
-//! The latest snapshots of each thread's state and files. A snapshot is only a cache of what the journal holds.
+//! The latest snapshot of each thread's state. A snapshot is only a cache of what the journal holds.
 
 use crate::core::journal::{PackedSnapshot, SnapshotKind};
 use crate::core::protocol::JournalPosition;

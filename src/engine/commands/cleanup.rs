@@ -47,7 +47,8 @@ impl Command for DeleteTemporaryThread {
         let mut transaction = context.db.begin().await?;
         let Some(folder) = transaction.conn().delete_temporary_thread(self.0).await? else { return Ok(()) };
         transaction.commit().await?;
-        Ok(context.remover.remove(self.0, folder).await?)
+        context.remover.remove(self.0, folder).await;
+        Ok(())
     }
 }
 
@@ -63,9 +64,10 @@ impl Command for DeleteExpiredThread {
     async fn execute(self, context: &CommandContext) -> Result<(), RequestError> {
         let mut transaction = context.db.begin().await?;
         let Some(row) = transaction.conn().lock_stale_thread(self.thread, self.retention).await? else { return Ok(()) };
-        transaction.conn().delete_thread(&row).await?;
+        transaction.conn().delete_thread(row.key).await?;
         transaction.commit().await?;
         info!(thread_id = %row.thread.id, "thread deleted, as retention_days have passed");
-        Ok(context.remover.remove(self.thread, row.folder).await?)
+        context.remover.remove(self.thread, row.folder).await;
+        Ok(())
     }
 }

@@ -9,11 +9,14 @@ use super::context::NewJournalEntries;
 use super::rewind::{branched, rewind_entry};
 use super::threads::thread_exists;
 use super::{Command, CommandContext};
-use crate::core::journal::{ChunkId, FileNode};
+use crate::core::journal::{ChunkId, ChunkSpan};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{BranchedThread, JournalPosition, Metadata, Owner, RequestError, ThreadId, check_metadata};
-use crate::db::{Db, DbError, FileChangeCursor, ThreadRow};
+use crate::db::ThreadRow;
+use crate::engine::owner_files::unavailable;
 use crate::engine::queries::no_such_thread;
+use crate::files::FileStore;
+use crate::task::run_blocking;
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +49,7 @@ impl Command for Fork {
         let metadata = request.metadata.unwrap_or_else(|| original.thread.metadata.clone());
         check_metadata("metadata", &metadata)?;
         let entry = rewind_entry(context, &original).await?;
-        let chunks = chunks_ever_used(&context.db, &original).await?;
+        let chunks = chunks_of_change_rows(context, &original).await?;
         let id = request.id.unwrap_or_else(ThreadId::random);
 
         let mut transaction = context.db.begin().await?;
@@ -66,18 +69,16 @@ impl Command for Fork {
     }
 }
 
-/// Returns the chunks of every file that the thread has had up to the row's `head`.
-async fn chunks_ever_used(db: &Db, thread: &ThreadRow) -> Result<Vec<ChunkId>, DbError> {
-    let mut chunks = BTreeSet::new();
-    let mut next = Some(FileChangeCursor::after(JournalPosition::default()));
-    while let Some(cursor) = next {
-        let changes;
-        (changes, next) = db.read().await?.conn().recorded_changes(thread.key, cursor, thread.head).await?;
-        for change in changes {
-            if let Some(FileNode::File { content, .. }) = change.node {
-                chunks.extend(content.chunks);
-            }
-        }
-    }
-    Ok(Vec::from_iter(chunks))
+/// Returns the chunks that the thread's change rows name, up to the row's `head`. All its other chunks are in sets.
+async fn chunks_of_change_rows(context: &CommandContext, thread: &ThreadRow) -> Result<Vec<ChunkId>, RequestError> {
+    let store = FileStore::new(&context.contents, thread.key, None);
+    let head = thread.head;
+    let collect = move || {
+        let mut chunks = BTreeSet::new();
+        store.for_each_change(JournalPosition::default(), head, |change| {
+            chunks.extend(change.content().into_iter().flat_map(|content| content.spans().map(ChunkSpan::chunk)));
+        })?;
+        Ok(Vec::from_iter(chunks))
+    };
+    run_blocking(collect).await.map_err(unavailable)
 }

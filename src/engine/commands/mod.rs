@@ -17,6 +17,7 @@ mod start;
 mod steer;
 mod store;
 mod threads;
+mod upload_room;
 mod write_files;
 
 pub use cancel::{Cancel, CancelPause, CancelRun};

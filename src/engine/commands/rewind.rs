@@ -2,13 +2,13 @@
 
 use super::context::NewJournalEntries;
 use super::{Command, CommandContext};
-use crate::core::journal::{FileTreeChange, JournalEntry, MountLocation};
+use crate::core::journal::{JournalEntry, MountLocation};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{BranchedThread, ErrorCode, JournalPosition, Owner, RequestError, ThreadId};
 use crate::db::{DbConnection, DbError, ThreadKey, ThreadRow};
 use crate::engine::queries::{ThreadPosition, no_such_thread};
 use crate::engine::replay::replay;
-use crate::task::run_blocking;
+use crate::files::{ChunkWriter, FileStore, PreparedRoot};
 
 /// A rewind starts again if an upload has come between its reading and its writing.
 const MAX_TRIES: usize = 5;
@@ -38,7 +38,7 @@ impl Command for Rewind {
                 return Err(RequestError::new(ErrorCode::ThreadBusy, detail));
             }
             if rewind.starts_at_head_of(&thread) {
-                let entries = vec![rewind.insert_changes(&mut conn).await?];
+                let entries = vec![rewind.record_files(&mut conn).await?];
                 let entries =
                     NewJournalEntries { thread: thread.key, head: thread.head, entries, due: DueWork::Nothing };
                 context.commit(transaction, entries).await?;
@@ -55,8 +55,8 @@ pub(super) struct PreparedRewind {
     /// The thread's last entry as the rewind was worked out.
     head: JournalPosition,
     entry: JournalEntry,
-    /// The changes that take the thread's files back.
-    changes: Vec<FileTreeChange>,
+    /// The thread's files as they were.
+    root: PreparedRoot,
 }
 
 impl PreparedRewind {
@@ -72,20 +72,21 @@ impl PreparedRewind {
         }
         let past = ThreadRow { head: target.position(), ..now.clone() };
         let entry = rewind_entry(context, &past).await?;
-        let past_files = context.files.tree(&past).await?;
-        let present_files = context.files.tree(&now).await?;
-        let changes = run_blocking(move || present_files.changes_to(&past_files)).await;
-        Ok(Self { thread: now.key, head: now.head, entry, changes })
+        let head = now.head;
+        let writer = ChunkWriter::new(&FileStore::new(&context.contents, now.key, None));
+        let root =
+            context.files.with_tree(now.key, past.head, move |tree| PreparedRoot::of(tree, head, writer)).await?;
+        Ok(Self { thread: now.key, head, entry, root })
     }
 
     pub fn starts_at_head_of(&self, thread: &ThreadRow) -> bool {
         self.thread == thread.key && self.head == thread.head
     }
 
-    /// Stores the changes to the files, and returns the entry, which must be the next one that is appended.
-    pub async fn insert_changes(self, conn: &mut DbConnection<'_>) -> Result<JournalEntry, DbError> {
-        conn.insert_changes(self.thread, self.head.plus(1), &self.changes).await?;
-        Ok(self.entry)
+    /// Stores the files as they were, and returns the entry, which must be the next one that is appended.
+    pub async fn record_files(&self, conn: &mut DbConnection<'_>) -> Result<JournalEntry, DbError> {
+        self.root.record(conn, self.thread, self.head.plus(1)).await?;
+        Ok(self.entry.clone())
     }
 }
 

@@ -93,9 +93,10 @@ impl Command for DeleteThread {
         let mut transaction = context.db.begin().await?;
         let mut conn = transaction.conn();
         let thread = conn.lock_thread(&owner, &thread_id).await?.ok_or_else(|| no_such_thread(&thread_id))?;
-        conn.delete_thread(&thread).await?;
+        conn.delete_thread(thread.key).await?;
         conn.delete_thread_schedules(&owner, &thread_id).await?;
         transaction.commit().await?;
-        Ok(context.remover.remove(thread.key, thread.folder).await?)
+        context.remover.remove(thread.key, thread.folder).await;
+        Ok(())
     }
 }

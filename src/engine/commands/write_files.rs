@@ -12,19 +12,23 @@ use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 
 use super::context::NewJournalEntries;
 use super::rewind::PreparedRewind;
+use super::upload_room::UploadRoom;
 use super::{Command, CommandContext};
-use crate::core::journal::{FileNode, FileTreeChange, JournalEntry, JournalFact, JournalRange};
+use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{ErrorCode, Owner, RequestError, ThreadId};
-use crate::db::{ExpectedStoreItem, StoreExpiry, ThreadRow};
+use crate::db::{ExpectedStoreItem, StoreExpiry, ThreadRow, Transaction};
 use crate::engine::owner_files::edit::{self, CheckedUpload, UncommittedEdit};
 use crate::engine::owner_files::view::{OwnerFileView, PathStorage};
-use crate::engine::owner_files::{apply_changes, check_path, unavailable};
+use crate::engine::owner_files::{check_path, unavailable};
 use crate::engine::queries::ThreadPosition;
 use crate::files::DiskLayout;
-use crate::files::snapshot::FileTree;
+use crate::files::snapshot::TreeSize;
 use crate::sandbox::AgentPath;
 use crate::task::run_blocking;
+
+/// Near the quota, an upload is checked again each time that another change to the files overtakes it.
+const MAX_QUOTA_CHECKS: usize = 100;
 
 /// Replaces one file whole or not at all. Returns whether the file is new.
 pub struct UploadFile {
@@ -46,8 +50,9 @@ impl Command for UploadFile {
         let thread = context.queries.threads.row(&owner, &thread_id).await?;
         let prepare = move |view: &mut OwnerFileView| {
             let CheckedUpload { edit, is_new } = edit::write(view, &path, upload)?;
-            let edits = vec![PreparedFileEdit { edit, uploaded_path: Some(path) }];
-            Ok((PreparedFileEdits { tree: std::mem::take(&mut view.tree), edits }, is_new))
+            let mut edits = PreparedFileEdits::default();
+            edits.push(view, PreparedFileEdit { edit, uploaded_path: Some(path) })?;
+            Ok((edits, is_new))
         };
         let (edits, is_new) = context.files.with_files(thread.clone(), prepare).await?;
         edits.commit(context, &owner, &thread, None).await?;
@@ -69,10 +74,7 @@ impl Command for DeleteFile {
         let path = AgentPath::parse(&self.path)?;
         let thread = context.queries.threads.row(&self.owner, &self.thread_id).await?;
         let edit = context.files.with_files(thread.clone(), move |view| edit::delete(view, &path)).await?;
-        let edits = PreparedFileEdits {
-            tree: FileTree::default(),
-            edits: vec![PreparedFileEdit { edit, uploaded_path: None }],
-        };
+        let edits = PreparedFileEdits { edits: vec![PreparedFileEdit { edit, uploaded_path: None }], room_left: None };
         edits.commit(context, &self.owner, &thread, None).await
     }
 }
@@ -139,9 +141,10 @@ struct PreparedFileEdit {
 }
 
 /// Edits that have passed every check, and that are not yet in the database.
+#[derive(Default)]
 struct PreparedFileEdits {
-    /// The thread's own files before the edits. Only a write needs them, for the quota.
-    tree: FileTree,
+    /// The room that the quota leaves after the edits, if any of them writes one of the thread's own files.
+    room_left: Option<TreeSize>,
     edits: Vec<PreparedFileEdit>,
 }
 
@@ -155,7 +158,7 @@ impl PreparedFileEdits {
     ) -> Result<Self, RequestError> {
         // Deletions come first, since they make room.
         edits.sort_by_key(|edit| edit.content.is_some());
-        let mut prepared = Self { tree: view.tree.clone(), edits: Vec::new() };
+        let mut prepared = Self::default();
         for FileEdit { path, content } in edits {
             let resolved = if content.is_some() { view.resolve(&path)? } else { view.resolve_no_follow(&path)? };
             if !is_one_change && matches!(resolved.storage, PathStorage::Host | PathStorage::Backend { .. }) {
@@ -175,12 +178,49 @@ impl PreparedFileEdits {
                     deletion => deletion?,
                 },
             };
-            if let UncommittedEdit::Thread(change, _) = &edit {
-                view.tree.apply(change.clone());
-            }
-            prepared.edits.push(PreparedFileEdit { edit, uploaded_path: content.is_some().then_some(path) });
+            prepared.push(view, PreparedFileEdit { edit, uploaded_path: content.is_some().then_some(path) })?;
         }
         Ok(prepared)
+    }
+
+    /// Adds an edit, and applies it to the view. This blocks.
+    fn push(&mut self, view: &mut OwnerFileView, prepared: PreparedFileEdit) -> Result<(), RequestError> {
+        if let UncommittedEdit::Thread(change, _) = &prepared.edit {
+            view.tree.apply(change).map_err(unavailable)?;
+            if change.node.is_some() {
+                self.room_left = Some(view.file_store.quota().free_in_stored(&view.tree).map_err(unavailable)?);
+            }
+        }
+        self.edits.push(prepared);
+        Ok(())
+    }
+
+    /// Locks the thread, at a moment when it has room for the edits.
+    async fn lock_thread(
+        &self,
+        context: &CommandContext,
+        owner: &Owner,
+        base: &ThreadRow,
+        is_rewinding: bool,
+    ) -> Result<(Transaction, ThreadRow), RequestError> {
+        let id = &base.thread.id;
+        let mut room = self.room_left.filter(|_| !is_rewinding).map(|left| UploadRoom { left, at: base.head });
+        for _ in 0..MAX_QUOTA_CHECKS {
+            let mut transaction = context.db.begin().await?;
+            let mut conn = transaction.conn();
+            let thread = conn.lock_thread(owner, id).await?.filter(|locked| locked.key == base.key);
+            let thread = thread.ok_or_else(|| RequestError::not_found(format!("thread {id} has been deleted")))?;
+            match &room {
+                Some(room) if !room.is_surely_enough(&mut conn, &thread).await? => transaction.commit().await?,
+                _ => return Ok((transaction, thread)),
+            }
+            let changes = self.edits.iter().filter_map(|prepared| match &prepared.edit {
+                UncommittedEdit::Thread(change, _) => Some(change.clone()),
+                _ => None,
+            });
+            room = Some(UploadRoom::check(context, &thread, changes.collect()).await?);
+        }
+        Err(RequestError::new(ErrorCode::Unavailable, format!("the files of thread {id} keep changing; try again")))
     }
 
     /// `base` is the thread as the edits were checked against it.
@@ -191,54 +231,37 @@ impl PreparedFileEdits {
         base: &ThreadRow,
         rewind: Option<PreparedRewind>,
     ) -> Result<(), RequestError> {
-        let Self { mut tree, edits } = self;
-        let uses_quota = edits
-            .iter()
-            .any(|prepared| matches!(prepared.edit, UncommittedEdit::Thread(FileTreeChange { node: Some(_), .. }, _)));
         let id = &base.thread.id;
-        let mut transaction = context.db.begin().await?;
+        let (mut transaction, thread) = self.lock_thread(context, owner, base, rewind.is_some()).await?;
         let mut conn = transaction.conn();
-        let thread = conn.lock_thread(owner, id).await?.filter(|locked| locked.key == base.key);
-        let thread = thread.ok_or_else(|| RequestError::not_found(format!("thread {id} has been deleted")))?;
         let mut entries = Vec::new();
-        if let Some(rewind) = rewind {
+        if let Some(rewind) = &rewind {
             if !rewind.starts_at_head_of(&thread) || !conn.unfinished_executions(thread.key).await?.is_empty() {
                 let detail = format!("thread {id} is busy, so it cannot go back; cancel its run, or try again");
                 return Err(RequestError::new(ErrorCode::ThreadBusy, detail));
             }
-            entries.push(rewind.insert_changes(&mut conn).await?);
-        } else if uses_quota {
-            // Uploads that race must not each take the same room.
-            apply_changes(&mut conn, thread.key, JournalRange { after: base.head, until: thread.head }, &mut tree)
-                .await?;
+            entries.push(rewind.record_files(&mut conn).await?);
         }
-        for PreparedFileEdit { edit, uploaded_path } in edits {
+        for PreparedFileEdit { edit, uploaded_path } in &self.edits {
             entries.extend(
                 uploaded_path
+                    .as_ref()
                     .map(|path| JournalEntry::without_execution(JournalFact::Uploaded { path: path.to_string() })),
             );
             match edit {
                 UncommittedEdit::AlreadyApplied => {}
                 UncommittedEdit::Thread(change, chunks) => {
-                    if let Some(FileNode::File { content, .. }) = &change.node {
-                        context
-                            .contents
-                            .options()
-                            .quota
-                            .check_room_for(&tree, &[(change.path.clone(), content.size)])?;
-                    }
-                    chunks.commit(&mut conn, thread.key).await?;
                     entries.push(JournalEntry::without_execution(JournalFact::FilesChanged {}));
-                    conn.insert_changes(thread.key, thread.head.plus(entries.len()), std::slice::from_ref(&change))
-                        .await?;
-                    tree.apply(change);
+                    let position = thread.head.plus(entries.len());
+                    chunks.commit(&mut conn, thread.key, position).await?;
+                    conn.insert_changes(thread.key, position, std::slice::from_ref(change)).await?;
                 }
                 UncommittedEdit::Store { namespace, keys, value } => {
-                    for key in &keys {
-                        match &value {
+                    for key in keys {
+                        match value {
                             Some(value) => {
                                 conn.put_store_item(
-                                    &namespace,
+                                    namespace,
                                     key,
                                     value,
                                     StoreExpiry::Keep,
@@ -246,7 +269,7 @@ impl PreparedFileEdits {
                                 )
                                 .await?
                             }
-                            None => conn.delete_store_item(&namespace, key, ExpectedStoreItem::Anything).await?,
+                            None => conn.delete_store_item(namespace, key, ExpectedStoreItem::Anything).await?,
                         };
                     }
                 }

@@ -1,205 +1,201 @@
-//! Packs a folder of a thread as a gzipped tar.
+//! Streams a folder of a thread as a gzipped tar.
 //!
-//! The whole archive is written to a nameless file before any of it is sent. So a failure gives an error rather than half
-//! an archive, and a slow client ties up no blocking thread.
+//! The next slice of the archive is packed only when the client has taken the last, so a slow client ties up no thread
+//! and nothing is written to the disk. A failure after the first slice cuts the stream short, before gzip's trailer.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 
+use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use tar::{EntryType, Header};
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
 
-use super::view::{OwnerFileView, PathContents, PathStorage};
+use super::archive_turns::ArchiveTicket;
+use super::archive_walk::{ArchiveEntry, ArchiveEntryBody, ArchiveWalk};
 use super::{OwnerFiles, unavailable};
-use crate::core::journal::FileNode;
-use crate::core::protocol::{ErrorCode, FileInfo, FileKind, RequestError, Timestamp};
+use crate::core::protocol::{ErrorCode, Owner, RequestError, Timestamp};
 use crate::db::ThreadRow;
-use crate::files::snapshot::{ChunkReader, TreeEntry};
+use crate::files::ContentReader;
 use crate::sandbox::AgentPath;
 
 /// The limit is on the size before compression, which includes a header for each entry.
 const MAX_ARCHIVE_BYTES: u64 = 64 << 30;
-const HEADER_BYTES: u64 = 512;
-const DEFAULT_FOLDER_MODE: u32 = 0o755;
-const DEFAULT_FILE_MODE: u32 = 0o644;
-/// Packing an archive takes a whole core, so further requests wait.
-static PACKING_PERMITS: Semaphore = Semaphore::const_new(2);
+/// The size of a header, and the size that a file's bytes are padded to a multiple of.
+const TAR_BLOCK_BYTES: u64 = 512;
+/// How much of the tar is packed in one turn.
+const SLICE_BYTES: u64 = 512 << 10;
+/// How much of the tar is looked at ahead, so that the contents of small files are fetched together.
+const LOOKAHEAD_BYTES: u64 = 1 << 20;
 
-/// Packs the folder at `path` as it is at the row's `head`. Returns the archive and its size. With `is_past`, only files
-/// that have checkpoints are packed.
+/// Packs the folder at `path` as it is at the row's `head`. With `is_past`, only files that have checkpoints are packed.
 ///
 /// The archive's entries lie in one folder, which has the name of the folder at `path`.
-pub async fn pack_folder(
+pub async fn stream_archive(
     files: &OwnerFiles,
+    owner: &Owner,
     row: ThreadRow,
     path: AgentPath,
     is_past: bool,
-) -> Result<(File, u64), RequestError> {
-    let layout = files.layout.clone();
-    let abandoned = CancellationToken::new();
-    let _abandon_on_drop = abandoned.clone().drop_guard();
-    let permit = PACKING_PERMITS.acquire().await;
-    let pack = move |view: &mut OwnerFileView| {
-        let _permit = permit;
-        if is_past {
-            view.check_has_checkpoints(&path)?;
-        }
-        let (Some(name), PathContents::Folder(entries)) = (path.components().last(), view.read(&path)?) else {
-            return Err(RequestError::invalid(format!("{path} is not a folder in one of the thread's mounts")));
-        };
-        let file = GzEncoder::new(layout.scratch_file().map_err(unavailable)?, Compression::fast());
-        let mut archive = FolderArchive { tar: tar::Builder::new(file), bytes_left: MAX_ARCHIVE_BYTES, abandoned };
-        match view.resolve(&path)?.storage {
-            PathStorage::Thread(tree_path) => archive.add_thread_files(view, name.into(), view.tree.get(&tree_path))?,
-            _ => archive.add_other_mount(view, name.into(), entries, is_past)?,
-        }
-        let finish = || {
-            let mut file = archive.tar.into_inner()?.finish()?;
-            let size = file.stream_position()?;
-            file.rewind().map(|()| (file, size))
-        };
-        finish().map_err(unavailable)
+) -> Result<BoxStream<'static, io::Result<Bytes>>, RequestError> {
+    let ticket = ArchiveTicket::take(owner).await;
+    let files = files.clone();
+    let begin = move || {
+        let (walk, first) = ArchiveWalk::begin(files.open(&row)?, &path, is_past)?;
+        FolderArchive::new(walk, first)?.pack_slice()
     };
-    files.with_files(row, pack).await
+    let first = ticket.in_turn(begin).await?;
+    let next_slice = |state: Option<(Box<FolderArchive>, ArchiveTicket)>| async move {
+        let Some((archive, ticket)) = state else { return Ok(None) };
+        let ArchiveSlice { bytes, rest } = ticket.in_turn(|| archive.pack_slice()).await.map_err(|error| {
+            tracing::warn!(error = error.detail, "an archive was cut short");
+            io::Error::other(error.detail)
+        })?;
+        Ok(Some((bytes, rest.map(|rest| (rest, ticket)))))
+    };
+    let later = stream::try_unfold(first.rest.map(|rest| (rest, ticket)), next_slice);
+    Ok(stream::iter([Ok(first.bytes)]).chain(later).boxed())
 }
 
-/// An archive that is being written.
+struct ArchiveSlice {
+    bytes: Bytes,
+    /// This is `None` after the last slice.
+    rest: Option<Box<FolderArchive>>,
+}
+
+/// An archive that is being written. Its functions block.
 struct FolderArchive {
-    tar: tar::Builder<GzEncoder<File>>,
+    walk: ArchiveWalk,
+    upcoming: VecDeque<ArchiveEntry>,
+    /// Reads the thread's own files among `current` and `upcoming`.
+    stored_contents: ContentReader,
+    current: Option<UnfinishedArchiveFile>,
+    tar: tar::Builder<GzEncoder<Vec<u8>>>,
+    /// The size of the entries that the walk has returned, with their headers.
+    total_bytes: u64,
+}
+
+/// A file whose header has been written.
+struct UnfinishedArchiveFile {
+    path: PathBuf,
+    size: u64,
     bytes_left: u64,
-    /// This is cancelled when the client stops waiting.
-    abandoned: CancellationToken,
+    /// This is `None` for one of the thread's own files.
+    bytes: Option<Box<dyn Read + Send>>,
 }
 
 impl FolderArchive {
-    /// Adds a folder of the thread's own files, with their modes, times and links. A mount that nothing has been written
-    /// to has no `root`.
-    fn add_thread_files(
-        &mut self,
-        view: &OwnerFileView,
-        name: PathBuf,
-        root: Option<&TreeEntry>,
-    ) -> Result<(), RequestError> {
-        let Some(root) = root else { return self.add_folder(&name, DEFAULT_FOLDER_MODE) };
-        let mut to_visit = vec![(name, root)];
-        let mut nodes = Vec::new();
-        let mut chunks = Vec::new();
-        while let Some((path, TreeEntry { node, children, .. })) = to_visit.pop() {
-            to_visit.extend(children.iter().rev().map(|(name, child)| (path.join(name), child)));
-            if let FileNode::File { content, .. } = node {
-                chunks.extend(&content.chunks);
-            }
-            nodes.push((path, node));
-        }
-        let mut fetch = |ids: &[_]| view.file_store.fetch(ids);
-        let mut contents = ChunkReader::new(&chunks, &mut fetch);
-        nodes.into_iter().try_for_each(|(path, node)| match node {
-            FileNode::Folder { mode } => self.add_folder(&path, *mode),
-            FileNode::File { mode, modified, content, .. } => {
-                self.add_file(&path, *mode, Some(modified / 1_000_000_000), content.size, &mut contents)
-            }
-            FileNode::Link { target } => {
-                let mut header = self.begin_entry(EntryType::Symlink, 0o777, None, 0)?;
-                self.tar.append_link(&mut header, &path, target).map_err(unavailable)
-            }
-        })
+    fn new(walk: ArchiveWalk, first: ArchiveEntry) -> Result<Box<Self>, RequestError> {
+        let stored_contents = ContentReader::new(&walk.view.file_store, []);
+        let tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        let mut archive = Self { walk, upcoming: VecDeque::new(), stored_contents, current: None, tar, total_bytes: 0 };
+        archive.queue(first).map(|()| Box::new(archive))
     }
 
-    /// Adds the files and folders of any other mount, as the files API shows them. Such files have no checkpoints, so
-    /// with `is_past` they are left out.
-    fn add_other_mount(
-        &mut self,
-        view: &OwnerFileView,
-        name: PathBuf,
-        entries: Vec<FileInfo>,
-        is_past: bool,
-    ) -> Result<(), RequestError> {
-        self.add_folder(&name, DEFAULT_FOLDER_MODE)?;
-        let mut to_visit: Vec<_> = entries.into_iter().rev().map(|entry| (name.clone(), entry)).collect();
-        while let Some((folder, entry)) = to_visit.pop() {
-            let path = AgentPath::parse(&entry.path)?;
-            let name = folder.join(path.components().last().unwrap_or_default());
-            if !matches!(entry.kind, FileKind::File | FileKind::Folder)
-                || (is_past && view.check_has_checkpoints(&path).is_err())
+    fn pack_slice(mut self: Box<Self>) -> Result<ArchiveSlice, RequestError> {
+        let mut packed = 0;
+        while packed < SLICE_BYTES {
+            if let Some(file) = self.current.take() {
+                packed += self.continue_file(file, SLICE_BYTES - packed)?;
+            } else if let Some(entry) = self.next_entry()? {
+                self.write_header(entry).map_err(unavailable)?;
+                packed += TAR_BLOCK_BYTES;
+            } else {
+                let bytes = self.tar.into_inner().and_then(GzEncoder::finish).map_err(unavailable)?;
+                return Ok(ArchiveSlice { bytes: bytes.into(), rest: None });
+            }
+        }
+        Ok(ArchiveSlice { bytes: std::mem::take(self.tar.get_mut().get_mut()).into(), rest: Some(self) })
+    }
+
+    fn next_entry(&mut self) -> Result<Option<ArchiveEntry>, RequestError> {
+        if self.upcoming.is_empty() {
+            let end = self.total_bytes + LOOKAHEAD_BYTES;
+            // A file of another mount holds a descriptor or all its bytes, so nothing is looked at beyond it.
+            while self.total_bytes < end
+                && !self.upcoming.back().is_some_and(|last| matches!(last.body, ArchiveEntryBody::Other { .. }))
+                && let Some(entry) = self.walk.next_entry()?
             {
-                continue;
-            }
-            if let PathStorage::Thread(tree_path) = view.resolve_no_follow(&path)?.storage {
-                self.add_thread_files(view, name, view.tree.get(&tree_path))?;
-                continue;
-            }
-            match view.read(&path)? {
-                PathContents::Folder(entries) => {
-                    self.add_folder(&name, DEFAULT_FOLDER_MODE)?;
-                    to_visit.extend(entries.into_iter().rev().map(|entry| (name.clone(), entry)));
-                }
-                PathContents::Host { file, size } => {
-                    let metadata = file.metadata().map_err(unavailable)?;
-                    self.add_file(&name, metadata.mode(), Some(metadata.mtime()), size, file)?;
-                }
-                PathContents::Bytes(bytes) => {
-                    self.add_file(&name, DEFAULT_FILE_MODE, None, bytes.len() as u64, &bytes[..])?
-                }
-                PathContents::Thread(_) => {
-                    return Err(RequestError::internal("a thread's own file lies in another mount"));
-                }
+                self.queue(entry)?;
             }
         }
+        Ok(self.upcoming.pop_front())
+    }
+
+    fn queue(&mut self, entry: ArchiveEntry) -> Result<(), RequestError> {
+        self.total_bytes = self.total_bytes.saturating_add(size_of_body(&entry.body)).saturating_add(TAR_BLOCK_BYTES);
+        let known = self.walk.known_size;
+        if self.total_bytes.max(known.bytes.saturating_add(known.files.saturating_mul(TAR_BLOCK_BYTES)))
+            > MAX_ARCHIVE_BYTES
+        {
+            let detail = format!("an archive holds at most {} GiB", MAX_ARCHIVE_BYTES >> 30);
+            return Err(RequestError::new(ErrorCode::TooLarge, detail));
+        }
+        if let ArchiveEntryBody::Stored(content) = &entry.body {
+            self.stored_contents.extend(content.spans());
+        }
+        self.upcoming.push_back(entry);
         Ok(())
     }
 
-    fn add_folder(&mut self, path: &Path, mode: u32) -> Result<(), RequestError> {
-        let mut header = self.begin_entry(EntryType::Directory, mode, None, 0)?;
-        self.tar.append_data(&mut header, path, io::empty()).map_err(unavailable)
-    }
-
-    fn add_file(
-        &mut self,
-        path: &Path,
-        mode: u32,
-        modified: Option<i64>,
-        size: u64,
-        content: impl Read,
-    ) -> Result<(), RequestError> {
-        let mut header = self.begin_entry(EntryType::Regular, mode, modified, size)?;
-        let mut content = content.take(size);
-        self.tar.append_data(&mut header, path, &mut content).map_err(unavailable)?;
-        if content.limit() > 0 {
-            let detail = format!("{} shrank as it was read; try again", path.display());
-            return Err(RequestError::new(ErrorCode::Unavailable, detail));
-        }
-        Ok(())
-    }
-
-    /// Counts an entry against the limit, and returns its header. `modified` is in seconds, and defaults to now.
-    ///
-    /// An agent chose the mode, so no set-id bit is passed on.
-    fn begin_entry(
-        &mut self,
-        kind: EntryType,
-        mode: u32,
-        modified: Option<i64>,
-        size: u64,
-    ) -> Result<Header, RequestError> {
-        if self.abandoned.is_cancelled() {
-            return Err(RequestError::new(ErrorCode::Unavailable, "the request was given up"));
-        }
-        let too_large = || {
-            RequestError::new(ErrorCode::TooLarge, format!("an archive holds at most {} GiB", MAX_ARCHIVE_BYTES >> 30))
-        };
-        self.bytes_left = self.bytes_left.checked_sub(size.saturating_add(HEADER_BYTES)).ok_or_else(too_large)?;
+    fn write_header(&mut self, entry: ArchiveEntry) -> io::Result<()> {
+        let ArchiveEntry { path, mode, modified, body } = entry;
+        let size = size_of_body(&body);
         let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
         header.set_size(size);
+        // An agent chose the mode, so no set-id bit is passed on.
         header.set_mode(mode & 0o777);
         header.set_uid(0);
         header.set_gid(0);
         header.set_mtime(modified.unwrap_or_else(|| Timestamp::now().0 / 1000).try_into().unwrap_or_default());
-        Ok(header)
+        let bytes = match body {
+            ArchiveEntryBody::Folder => {
+                header.set_entry_type(EntryType::Directory);
+                return self.tar.append_data(&mut header, path, io::empty());
+            }
+            ArchiveEntryBody::Link(target) => {
+                header.set_entry_type(EntryType::Symlink);
+                return self.tar.append_link(&mut header, path, target);
+            }
+            ArchiveEntryBody::Stored(_) => None,
+            ArchiveEntryBody::Other { bytes, .. } => Some(bytes),
+        };
+        // The builder writes only the header, because a file's bytes may take many slices.
+        header.set_entry_type(EntryType::Regular);
+        self.tar.append_data(&mut header, &path, io::empty())?;
+        self.current = Some(UnfinishedArchiveFile { path, size, bytes_left: size, bytes });
+        Ok(())
+    }
+
+    /// Writes up to `limit` more of the file's bytes, and returns how many it wrote.
+    fn continue_file(&mut self, mut file: UnfinishedArchiveFile, limit: u64) -> Result<u64, RequestError> {
+        let wanted = file.bytes_left.min(limit);
+        let source: &mut dyn Read = match &mut file.bytes {
+            Some(bytes) => bytes,
+            None => &mut self.stored_contents,
+        };
+        if io::copy(&mut source.take(wanted), self.tar.get_mut()).map_err(unavailable)? < wanted {
+            let detail = format!("{} shrank as it was read; try again", file.path.display());
+            return Err(RequestError::new(ErrorCode::Unavailable, detail));
+        }
+        file.bytes_left -= wanted;
+        if file.bytes_left > 0 {
+            self.current = Some(file);
+        } else {
+            let padding = (file.size.next_multiple_of(TAR_BLOCK_BYTES) - file.size) as usize;
+            self.tar.get_mut().write_all(&[0; TAR_BLOCK_BYTES as usize][..padding]).map_err(unavailable)?;
+        }
+        Ok(wanted)
+    }
+}
+
+fn size_of_body(body: &ArchiveEntryBody) -> u64 {
+    match body {
+        ArchiveEntryBody::Folder | ArchiveEntryBody::Link(_) => 0,
+        ArchiveEntryBody::Stored(content) => content.size,
+        ArchiveEntryBody::Other { size, .. } => *size,
     }
 }

@@ -1,15 +1,15 @@
 //! Compares a thread's own files between two checkpoints. Everything here blocks.
 
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::listing::kind_of;
+use super::listing::{cursor_within, kind_of};
 use super::unavailable;
 use super::view::OwnerFileView;
-use crate::core::journal::FileNode;
 use crate::core::protocol::{CheckpointDiff, FileChange, FileDiff, Page, PageRequest, RequestError};
-use crate::files::snapshot::{FileTree, TreeDifference};
-use crate::files::{FileStore, stored_mount_name};
+use crate::files::stored_tree::{AfterDifference, StoredNode, StoredTree, TreeDifference};
+use crate::files::{ContentReader, stored_mount_name};
 use crate::sandbox::{AgentPath, Mount};
 use crate::tools::unified_diff;
 
@@ -20,7 +20,7 @@ const PAGE_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 /// Returns one page of the differences between the tree `old` and the files of the view.
 pub fn diff_page(
-    old: &FileTree,
+    old: &StoredTree,
     view: &OwnerFileView,
     folder: Option<&AgentPath>,
     paging: &PageRequest,
@@ -30,13 +30,18 @@ pub fn diff_page(
         view.check_has_checkpoints(folder)?;
         mounts.extend(scratch_mounts());
     }
+    mounts.sort();
+    mounts.dedup();
+    let after = paging.cursor.as_deref().unwrap_or_default();
+    let search = DifferenceSearch { old, new: &view.tree, after, limit: paging.limit()? as usize + 1 };
     let mut differences = Vec::new();
-    for difference in old.differences(&view.tree) {
-        if !is_only_touched(&difference)
-            && let Some(path) = agent_path_of(&difference.path, &mounts)
-            && folder.is_none_or(|folder| AgentPath::parse(&path).is_ok_and(|path| path.below(folder).is_some()))
-        {
-            differences.push((path, difference));
+    for mount in &mounts {
+        let relative = match folder {
+            Some(folder) if mount.below(folder).is_none() => folder.below(mount),
+            _ => Some(""),
+        };
+        if let Some(relative) = relative {
+            differences.extend(search.in_mount(mount, relative).map_err(unavailable)?);
         }
     }
     let Page { items: differences, mut next } = paging.page_by_name(differences, |(path, _)| path)?;
@@ -50,27 +55,63 @@ pub fn diff_page(
             next = Some(last.path.clone());
             break;
         }
-        let (change, node) = match (old, new) {
+        let (change, node) = match (&old, &new) {
             (None, Some(new)) => (FileChange::Added, new),
             (Some(_), Some(new)) => (FileChange::Modified, new),
             (Some(old), None) => (FileChange::Removed, old),
             (None, None) => continue,
         };
-        let patch = patch_between(
-            &path,
-            &FileDiffSide::read(old, &view.file_store)?,
-            &FileDiffSide::read(new, &view.file_store)?,
-        );
+        let read = |node| FileDiffSide::read(node, view).map_err(unavailable);
+        let patch = patch_between(&path, &read(old.as_ref())?, &read(new.as_ref())?);
         items.push(FileDiff { path, change, kind: kind_of(node), patch });
     }
     Ok(CheckpointDiff { items, next, unrecorded_mounts: unrecorded_mounts(view) })
 }
 
-/// Returns the agent's name for a path of the tree, if the path lies below one of the mounts.
-fn agent_path_of(tree_path: &Path, mounts: &[AgentPath]) -> Option<String> {
-    let (mount, relative) =
-        mounts.iter().find_map(|mount| Some((mount, tree_path.strip_prefix(stored_mount_name(mount)).ok()?)))?;
-    relative.iter().next().map(|_| format!("{mount}/{}", relative.display()))
+/// Finds the first differences whose agent paths are greater than `after`.
+struct DifferenceSearch<'a> {
+    old: &'a StoredTree,
+    new: &'a StoredTree,
+    after: &'a str,
+    limit: usize,
+}
+
+impl DifferenceSearch<'_> {
+    /// Returns the differences at and below a path within a mount, each with its agent path. The mount's own folder is
+    /// left out.
+    fn in_mount(&self, mount: &AgentPath, relative: &str) -> io::Result<Vec<(String, TreeDifference)>> {
+        let stored_mount = stored_mount_name(mount);
+        let start = stored_mount.join(relative);
+        let agent_path = |tree_path: &Path| {
+            format!("{mount}/{}", tree_path.strip_prefix(&stored_mount).unwrap_or(tree_path).display())
+        };
+        let mut found = Vec::new();
+        let mut add = |difference: &TreeDifference| {
+            let path = agent_path(&difference.path);
+            if path.as_str() > self.after && self.is_shown(difference)? {
+                found.push((path, difference.clone()));
+            }
+            Ok(if found.len() < self.limit { AfterDifference::Descend } else { AfterDifference::Stop })
+        };
+        if !relative.is_empty() {
+            add(&TreeDifference { path: start.clone(), old: self.old.get(&start)?, new: self.new.get(&start)? })?;
+        }
+        if let Some(after) = cursor_within(format!("{mount}/{relative}").trim_end_matches('/'), self.after) {
+            self.new.compare_with(self.old, &start, after, &mut add)?;
+        }
+        Ok(found)
+    }
+
+    /// A folder is not shown for what differs below it, and a file is not shown if only such things as its time differ.
+    fn is_shown(&self, difference: &TreeDifference) -> io::Result<bool> {
+        Ok(match (&difference.old, &difference.new) {
+            (Some(StoredNode::File(old)), Some(StoredNode::File(new))) => {
+                old.mode != new.mode || old.size != new.size || self.old.content(old)? != self.new.content(new)?
+            }
+            (Some(StoredNode::Folder { mode: old, .. }), Some(StoredNode::Folder { mode: new, .. })) => old != new,
+            (old, new) => old != new,
+        })
+    }
 }
 
 /// Returns the mounts that every thread has. They have checkpoints, but are compared only on request.
@@ -89,15 +130,6 @@ fn unrecorded_mounts(view: &OwnerFileView) -> Vec<String> {
     paths
 }
 
-/// Whether a file has kept its mode and its content, and so differs only in such things as its time.
-fn is_only_touched(difference: &TreeDifference<'_>) -> bool {
-    matches!(
-        (difference.old, difference.new),
-        (Some(FileNode::File { mode, content, .. }), Some(FileNode::File { mode: new_mode, content: new_content, .. }))
-            if mode == new_mode && content == new_content
-    )
-}
-
 /// What a path held at one of the two checkpoints.
 #[derive(PartialEq)]
 enum FileDiffSide {
@@ -108,13 +140,13 @@ enum FileDiffSide {
 }
 
 impl FileDiffSide {
-    fn read(node: Option<&FileNode>, file_store: &FileStore) -> Result<Self, RequestError> {
+    fn read(node: Option<&StoredNode>, view: &OwnerFileView) -> io::Result<Self> {
         let content = match node {
             None => return Ok(Self::Absent),
-            Some(FileNode::File { content, .. }) if content.size <= MAX_TEXT_BYTES => content,
+            Some(StoredNode::File(file)) if file.size <= MAX_TEXT_BYTES => view.tree.content(file)?,
             Some(_) => return Ok(Self::Opaque),
         };
-        Ok(match String::from_utf8(file_store.fetch(&content.chunks).map_err(unavailable)?.concat()) {
+        Ok(match String::from_utf8(ContentReader::new(&view.file_store, [&content]).read_bytes(content.size)?) {
             Ok(text) if !text.contains('\0') => Self::Text(text),
             _ => Self::Opaque,
         })

@@ -10,7 +10,8 @@ use super::{check_path, check_store_size};
 use crate::core::journal::{FileNode, FileTreeChange};
 use crate::core::protocol::{ErrorCode, Metadata, RequestError, Timestamp};
 use crate::files::store_file::{self, StoreFile};
-use crate::files::{PendingChunks, snapshot};
+use crate::files::stored_tree::StoredNode;
+use crate::files::{PendingChunks, TreeUsage, store_upload};
 use crate::sandbox::AgentPath;
 
 const NEW_FILE_MODE: u32 = 0o644;
@@ -33,7 +34,7 @@ pub struct CheckedUpload {
 }
 
 /// Prepares to make or replace a file. A file that is replaced keeps its mode.
-pub fn write(view: &mut OwnerFileView, asked: &AgentPath, mut upload: File) -> Result<CheckedUpload, RequestError> {
+pub fn write(view: &OwnerFileView, asked: &AgentPath, mut upload: File) -> Result<CheckedUpload, RequestError> {
     let ResolvedOwnerPath { path, storage } = view.resolve(asked)?;
     view.check_changeable(&path)?;
     view.agent_sandbox.check_link(asked, &path)?;
@@ -48,7 +49,7 @@ pub fn write(view: &mut OwnerFileView, asked: &AgentPath, mut upload: File) -> R
 }
 
 /// Prepares to delete a file, a link, or a folder with all that is in it.
-pub fn delete(view: &mut OwnerFileView, asked: &AgentPath) -> Result<UncommittedEdit, RequestError> {
+pub fn delete(view: &OwnerFileView, asked: &AgentPath) -> Result<UncommittedEdit, RequestError> {
     let ResolvedOwnerPath { path, storage } = view.resolve_no_follow(asked)?;
     view.check_changeable(&path)?;
     match storage {
@@ -60,7 +61,7 @@ pub fn delete(view: &mut OwnerFileView, asked: &AgentPath) -> Result<Uncommitted
             workspace.delete(asked, &key)?;
             Ok(UncommittedEdit::AlreadyApplied)
         }
-        PathStorage::Thread(tree_path) if view.tree.get(&tree_path).is_none() => Err(no_such_path(asked)),
+        PathStorage::Thread(tree_path) if view.stored_node(&tree_path)?.is_none() => Err(no_such_path(asked)),
         PathStorage::Thread(tree_path) => {
             Ok(UncommittedEdit::Thread(FileTreeChange { path: tree_path, node: None }, PendingChunks::default()))
         }
@@ -78,26 +79,28 @@ pub fn delete(view: &mut OwnerFileView, asked: &AgentPath) -> Result<Uncommitted
 }
 
 fn write_to_thread(
-    view: &mut OwnerFileView,
+    view: &OwnerFileView,
     asked: &AgentPath,
     tree_path: PathBuf,
-    upload: File,
+    mut upload: File,
 ) -> Result<CheckedUpload, RequestError> {
-    let old_mode = match view.tree.get(&tree_path).map(|branch| &branch.node) {
-        Some(FileNode::File { mode, .. }) => Some(*mode),
+    let old_file = match view.stored_node(&tree_path)? {
+        Some(StoredNode::File(file)) => Some(file),
         Some(_) => return Err(folder_in_place_of_file(asked)),
         None => None,
     };
+    let old_mode = old_file.as_ref().map(|file| file.mode);
     let size = upload.metadata().map_err(unavailable)?.len();
-    view.file_store.quota().check_room_for(&view.tree, &[(tree_path.clone(), size)])?;
-    let content = snapshot::split(upload, &mut |id, bytes| view.file_store.put(id, bytes)).map_err(unavailable)?;
+    let usage = TreeUsage::of(&view.tree, [tree_path.as_path()]).map_err(unavailable)?;
+    view.file_store.quota().check_room_for(&usage, &[(tree_path.clone(), size)])?;
+    let previous = old_file.map(|file| view.tree.content(&file)).transpose().map_err(unavailable)?;
+    let (content, chunks) = store_upload(&view.file_store, &mut upload, previous.as_ref()).map_err(unavailable)?;
     let file = FileNode::File {
         mode: old_mode.unwrap_or(NEW_FILE_MODE),
         modified: Timestamp::now().0.saturating_mul(1_000_000),
         content,
         link_group: None,
     };
-    let chunks = view.file_store.take_pending().map_err(unavailable)?;
     let edit = UncommittedEdit::Thread(FileTreeChange { path: tree_path, node: Some(file) }, chunks);
     Ok(CheckedUpload { edit, is_new: old_mode.is_none() })
 }

@@ -1,19 +1,47 @@
 //! Builds the entries of a folder's listing, from each kind of storage.
 
 use std::collections::BTreeMap;
+use std::io;
 
-use crate::core::journal::FileNode;
 use crate::core::protocol::{FileInfo, FileKind, RequestError};
-use crate::files::snapshot::TreeEntry;
+use crate::files::stored_tree::{StoredFolder, StoredNode, StoredTree};
 use crate::sandbox::{AgentPath, DirEntry, DirEntryKind};
 
+/// The part of a folder's listing that a caller needs. Only a folder among the thread's own files is cut to it.
+#[derive(Clone, Copy, Default)]
+pub struct ListingWindow<'a> {
+    /// Only greater paths are needed.
+    pub after: &'a str,
+    pub limit: usize,
+}
+
+/// Turns a path that a list goes on after into one relative to `folder`. Returns `None` if the list is past the folder.
+pub(super) fn cursor_within<'a>(folder: &str, after: &'a str) -> Option<&'a str> {
+    let prefix = format!("{folder}/");
+    after.strip_prefix(&prefix).or_else(|| (after < prefix.as_str()).then_some(""))
+}
+
 /// Lists a folder among the thread's own files.
-pub(super) fn list_branch(path: &AgentPath, folder: &TreeEntry) -> Vec<FileInfo> {
-    let entries = folder.children.iter().map(|(name, child)| {
-        let size = if let FileNode::File { content, .. } = &child.node { content.size } else { 0 };
-        FileInfo { path: format!("{path}/{}", name.display()), kind: kind_of(&child.node), size }
-    });
-    entries.collect()
+pub(super) fn list_stored_folder(
+    tree: &StoredTree,
+    path: &AgentPath,
+    folder: &StoredFolder,
+    window: ListingWindow<'_>,
+) -> io::Result<Vec<FileInfo>> {
+    let mut listed = Vec::new();
+    let Some(after) = cursor_within(path.as_str(), window.after) else { return Ok(listed) };
+    let mut entries = tree.list(folder, after)?;
+    while listed.len() < window.limit
+        && let Some((name, node)) = entries.next().transpose()?
+    {
+        let size = if let StoredNode::File(file) = &node { file.size } else { 0 };
+        let info = FileInfo { path: format!("{path}/{}", name.shown()), kind: kind_of(&node), size };
+        // Two names that are not UTF-8 may look the same.
+        if listed.last().is_none_or(|last: &FileInfo| last.path != info.path) {
+            listed.push(info);
+        }
+    }
+    Ok(listed)
 }
 
 /// Lists a folder of a store mount or a file backend, which hold only files, under keys that are paths.
@@ -50,11 +78,11 @@ pub(super) fn host_entry_info(entry: DirEntry) -> FileInfo {
     FileInfo { path: entry.path.to_string(), kind, size: entry.size }
 }
 
-pub(super) fn kind_of(node: &FileNode) -> FileKind {
+pub(super) fn kind_of(node: &StoredNode) -> FileKind {
     match node {
-        FileNode::File { .. } => FileKind::File,
-        FileNode::Folder { .. } => FileKind::Folder,
-        FileNode::Link { .. } => FileKind::Link,
+        StoredNode::File(_) => FileKind::File,
+        StoredNode::Folder { .. } => FileKind::Folder,
+        StoredNode::Link { .. } => FileKind::Link,
     }
 }
 

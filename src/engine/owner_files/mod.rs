@@ -4,6 +4,8 @@
 
 mod access;
 pub(super) mod archive;
+mod archive_turns;
+mod archive_walk;
 mod backend_workspace;
 mod checks;
 pub(super) mod diff;
@@ -12,6 +14,7 @@ mod errors;
 mod listing;
 pub(super) mod view;
 
-pub(super) use access::{OwnerFiles, apply_changes};
+pub(super) use access::OwnerFiles;
 pub(super) use checks::{check_path, check_store_size};
 pub(super) use errors::unavailable;
+pub(super) use listing::ListingWindow;

@@ -5,19 +5,19 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backend_workspace::BackendWorkspace;
 use super::errors::{no_such_path, unavailable};
-use super::listing::{folder_info, host_entry_info, list_branch, list_keys, with_mount_points};
-use crate::core::journal::{ChunkedContent, FileNode, MountLocation, MountTopology};
-use crate::core::protocol::{ErrorCode, FileInfo, JournalPosition, RequestError};
+use super::listing::{ListingWindow, folder_info, host_entry_info, list_keys, list_stored_folder, with_mount_points};
+use crate::core::journal::{ChunkedContent, MountLocation, MountTopology};
+use crate::core::protocol::{ErrorCode, FileInfo, RequestError};
 use crate::db::ThreadRow;
 use crate::engine::ServedAgent;
-use crate::files::snapshot::{FileTree, TreeEntry};
 use crate::files::store_file::{self, MAX_STORE_FILES, StoreFile};
-use crate::files::{ContentStore, DiskLayout, FileHistoryCompactor, FileStore, stored_mount_name};
+use crate::files::stored_tree::{StoredNode, StoredTree};
+use crate::files::{ContentStore, DiskLayout, FileStore, stored_mount_name};
 use crate::sandbox::{AgentPath, Mounts, OpenedPath, Sandbox};
 
 /// The most links that are followed in one path. Linux has the same limit.
@@ -26,7 +26,7 @@ const MAX_LINKS: usize = 40;
 /// All the files that a thread's owner sees, with the thread's own files as they were at one position.
 pub struct OwnerFileView {
     /// The thread's own files, which are the files that have checkpoints.
-    pub tree: FileTree,
+    pub tree: StoredTree,
     pub file_store: FileStore,
     /// Reads and writes the mounts that are host folders. It has no other mounts.
     pub host_sandbox: Sandbox,
@@ -100,13 +100,8 @@ impl OwnerFileView {
         let host_mounts = owner_sandbox.mounts().iter().filter(|mount| !mount.thread_owned).cloned().collect();
         let host_sandbox = Sandbox::new(Mounts::new(host_mounts), None);
 
-        let mut file_store = FileStore::new(contents, row.key, None);
-        let mut tree = FileTree::default();
-        let mut churn = FileHistoryCompactor::new(contents, row.key);
-        file_store
-            .changes(JournalPosition::default(), row.head, |change| churn.apply(&mut tree, change))
-            .map_err(unavailable)?;
-        churn.compact_if_due(&tree);
+        let file_store = FileStore::new(contents, row.key, None);
+        let tree = file_store.tree(row.head).map_err(unavailable)?;
         Ok(Self { tree, file_store, host_sandbox, owner_sandbox, agent_sandbox, topology, backend_workspace })
     }
 
@@ -149,21 +144,28 @@ impl OwnerFileView {
         self.resolve_links(asked, false)
     }
 
+    /// Returns the node at a place among the thread's own files.
+    pub fn stored_node(&self, tree_path: &Path) -> Result<Option<StoredNode>, RequestError> {
+        self.tree.get(tree_path).map_err(unavailable)
+    }
+
     /// Opens a file or lists a folder.
-    pub fn read(&self, asked: &AgentPath) -> Result<PathContents, RequestError> {
+    pub fn read(&self, asked: &AgentPath, window: ListingWindow<'_>) -> Result<PathContents, RequestError> {
         let ResolvedOwnerPath { path, storage } = self.resolve(asked)?;
         let mount_points = self.mount_points_in(&path)?;
         // A mount hides any file at its own path, and any file on the way to it.
         let leads_to_mount = !mount_points.is_empty()
             || self.owner_sandbox.mounts().iter().any(|mount| mount.thread_owned && mount.at == path);
-        let is_in_tree = matches!(&storage, PathStorage::Thread(tree_path) if self.tree.get(tree_path).is_some());
+        let node = if let PathStorage::Thread(tree_path) = &storage { self.stored_node(tree_path)? } else { None };
         let entries = match storage {
-            PathStorage::Thread(tree_path) => match self.tree.get(&tree_path) {
-                Some(TreeEntry { node: FileNode::File { content, .. }, .. }) if !leads_to_mount => {
-                    return Ok(PathContents::Thread(content.clone()));
+            PathStorage::Thread(_) => match &node {
+                Some(StoredNode::File(file)) if !leads_to_mount => {
+                    return self.tree.content(file).map(PathContents::Thread).map_err(unavailable);
                 }
-                Some(folder) => list_branch(&path, folder),
-                None => Vec::new(),
+                Some(StoredNode::Folder { entries, .. }) => {
+                    list_stored_folder(&self.tree, &path, entries, window).map_err(unavailable)?
+                }
+                _ => Vec::new(),
             },
             PathStorage::Store { namespace, key } => match self.read_store_file(&namespace, &key)? {
                 Some(file) if !leads_to_mount => return Ok(PathContents::Bytes(file.bytes)),
@@ -183,7 +185,7 @@ impl OwnerFileView {
                 Err(error) => return Err(error.into()),
             },
         };
-        if entries.is_empty() && !leads_to_mount && !is_in_tree {
+        if entries.is_empty() && !leads_to_mount && node.is_none() {
             return Err(no_such_path(asked));
         }
         Ok(PathContents::Folder(with_mount_points(entries, mount_points)))
@@ -268,19 +270,19 @@ impl OwnerFileView {
         mut relative: &str,
         follows_last: bool,
     ) -> Result<Option<AgentPath>, RequestError> {
-        let mut branch = self.tree.get(&stored_mount_name(mount));
+        let mut branch = self.stored_node(&stored_mount_name(mount))?;
         let mut parent = mount.clone();
-        while let Some(folder) = branch
+        while let Some(folder) = branch.as_ref().and_then(StoredNode::entries)
             && !relative.is_empty()
         {
             let (name, rest) = relative.split_once('/').unwrap_or((relative, ""));
-            branch = folder.children.get(OsStr::new(name));
-            match branch.map(|branch| &branch.node) {
-                Some(FileNode::Link { target }) if follows_last || !rest.is_empty() => {
+            branch = self.tree.entry(folder, OsStr::new(name)).map_err(unavailable)?;
+            match &branch {
+                Some(StoredNode::Link { target }) if follows_last || !rest.is_empty() => {
                     let target = parent.join(&target.to_string_lossy())?;
                     return Ok(Some(self.owner_sandbox.parse_path(target.as_str())?.join(rest)?));
                 }
-                Some(FileNode::File { .. }) if !rest.is_empty() => {
+                Some(StoredNode::File(_)) if !rest.is_empty() => {
                     return Err(RequestError::invalid(format!("{} is a file, not a folder", parent.join(name)?)));
                 }
                 _ => {

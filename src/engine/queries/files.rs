@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -12,34 +11,33 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
 use super::{InlineFileReader, ThreadPosition, ThreadQueries};
-use crate::core::journal::ChunkedContent;
 use crate::core::protocol::{
     CheckpointDiff, ErrorCode, FileInfo, FileKind, Owner, Page, PageRequest, RequestError, ThreadId, ThreadState,
 };
-use crate::db::Db;
-use crate::engine::owner_files::OwnerFiles;
-use crate::engine::owner_files::archive::pack_folder;
+use crate::engine::owner_files::archive::stream_archive;
 use crate::engine::owner_files::diff::diff_page;
 use crate::engine::owner_files::view::{OwnerFileView, PathContents};
-use crate::files::snapshot;
+use crate::engine::owner_files::{ListingWindow, OwnerFiles};
+use crate::files::stream_content;
 use crate::sandbox::AgentPath;
-use crate::task::run_blocking;
 
 /// The most files that a thread's state lists.
 const MAX_STATE_FILES: usize = 1000;
-const CHUNKS_AT_ONCE: usize = 16;
+/// The most folders that are listed to find those files.
+const MAX_STATE_FOLDERS: usize = 10_000;
 const READ_BYTES: usize = 64 << 10;
 
 /// A file's size, and its bytes as they are read.
 pub struct FileContents {
-    pub size: u64,
+    /// This is `None` for an archive, whose size is not known until its end.
+    pub size: Option<u64>,
     pub bytes: BoxStream<'static, io::Result<Bytes>>,
 }
 
 impl FileContents {
     fn of_open_file(file: File, size: u64) -> Self {
         let file = tokio::fs::File::from_std(file).take(size);
-        Self { size, bytes: ReaderStream::with_capacity(file, READ_BYTES).boxed() }
+        Self { size: Some(size), bytes: ReaderStream::with_capacity(file, READ_BYTES).boxed() }
     }
 }
 
@@ -59,7 +57,6 @@ pub struct DiffRange<'a> {
 /// Reads threads' files. What a running command has written shows once its result is committed.
 #[derive(Clone)]
 pub struct FileQueries {
-    pub(super) db: Arc<Db>,
     pub(super) threads: ThreadQueries,
     pub(super) files: OwnerFiles,
 }
@@ -77,19 +74,24 @@ impl FileQueries {
         let path = AgentPath::parse(path)?;
         let row = self.threads.row_at(owner, id, checkpoint).await?;
         let is_past = checkpoint.is_some();
+        let after = paging.cursor.clone().unwrap_or_default();
+        // A bad limit is refused only for a folder, when its page is made.
+        let limit = paging.limit().map_or(0, |limit| limit as usize + 1);
         let read = move |view: &mut OwnerFileView| {
             if is_past {
                 view.check_has_checkpoints(&path)?;
             }
-            view.read(&path)
+            view.read(&path, ListingWindow { after: &after, limit })
         };
         Ok(FileOrFolder::File(match self.files.with_files(row, read).await? {
             PathContents::Folder(entries) => {
                 return Ok(FileOrFolder::Folder(paging.page_by_name(entries, |file| &file.path)?));
             }
-            PathContents::Thread(content) => self.stored_contents(&content),
+            PathContents::Thread(content) => {
+                FileContents { size: Some(content.size), bytes: stream_content(&self.files.contents, &content) }
+            }
             PathContents::Bytes(bytes) => {
-                FileContents { size: bytes.len() as u64, bytes: stream::iter([Ok(bytes.into())]).boxed() }
+                FileContents { size: Some(bytes.len() as u64), bytes: stream::iter([Ok(bytes.into())]).boxed() }
             }
             PathContents::Host { file, size } => FileContents::of_open_file(file, size),
         }))
@@ -105,8 +107,8 @@ impl FileQueries {
     ) -> Result<FileContents, RequestError> {
         let path = AgentPath::parse(path)?;
         let row = self.threads.row_at(owner, id, checkpoint).await?;
-        let (file, size) = pack_folder(&self.files, row, path, checkpoint.is_some()).await?;
-        Ok(FileContents::of_open_file(file, size))
+        let bytes = stream_archive(&self.files, owner, row, path, checkpoint.is_some()).await?;
+        Ok(FileContents { size: None, bytes })
     }
 
     /// Lists the differences in the order of their paths. Without `folder`, it compares the workspace and the state mounts.
@@ -121,7 +123,7 @@ impl FileQueries {
         let folder = folder.map(AgentPath::parse).transpose()?;
         let from = self.threads.row_at(owner, id, Some(range.from)).await?;
         let to = self.threads.row_at(owner, id, range.to).await?;
-        let old = self.files.with_files(from, |view| Ok(std::mem::take(&mut view.tree))).await?;
+        let old = self.files.with_tree(from.key, from.head, Ok).await?;
         self.files.with_files(to, move |view| diff_page(&old, view, folder.as_ref(), &paging)).await
     }
 
@@ -133,7 +135,7 @@ impl FileQueries {
         thread: ThreadPosition,
     ) -> Result<InlineFileReader, RequestError> {
         let row = self.threads.row_at_position(owner, id, thread).await?;
-        Ok(InlineFileReader::new(self.db.clone(), &self.files, &row))
+        Ok(InlineFileReader::new(&self.files, &row))
     }
 
     /// Lists the first files of the workspace and of the other checkpointed mounts in a thread's state.
@@ -149,20 +151,6 @@ impl FileQueries {
         state.files_truncated = listing.is_truncated;
         Ok(())
     }
-
-    fn stored_contents(&self, content: &ChunkedContent) -> FileContents {
-        let store = self.files.contents.clone();
-        let batches: Vec<_> = content.chunks.chunks(CHUNKS_AT_ONCE).map(<[_]>::to_vec).collect();
-        let fetch = move |ids: Vec<_>| {
-            let store = store.clone();
-            async move {
-                let chunks = store.fetch(&ids).await.map_err(io::Error::other)?;
-                let unpack = move || chunks.iter().map(snapshot::unpack).collect::<io::Result<Vec<_>>>();
-                Ok(run_blocking(unpack).await?.concat().into())
-            }
-        };
-        FileContents { size: content.size, bytes: stream::iter(batches).then(fetch).boxed() }
-    }
 }
 
 struct CappedFileList {
@@ -174,20 +162,32 @@ fn list_first_files(view: &mut OwnerFileView) -> Result<CappedFileList, RequestE
     let mut files = Vec::new();
     let mut visited = HashSet::new();
     let mut folders: Vec<String> = view.state_mounts().map(String::from).collect();
+    let mut is_folder_cut = false;
     while files.len() <= MAX_STATE_FILES
-        && visited.len() < 10 * MAX_STATE_FILES
+        && visited.len() < MAX_STATE_FOLDERS
         && let Some(folder) = folders.pop()
     {
-        let entries = match view.read(&AgentPath::parse(&folder)?) {
+        let path = AgentPath::parse(&folder)?;
+        // Most large folders hold files, of which few are needed.
+        let mut window = ListingWindow { after: "", limit: MAX_STATE_FILES + 1 };
+        let mut found = view.read(&path, window);
+        if matches!(&found, Ok(PathContents::Folder(entries))
+            if entries.len() >= window.limit && entries.iter().any(|entry| entry.kind != FileKind::File))
+        {
+            window.limit += MAX_STATE_FOLDERS;
+            found = view.read(&path, window);
+        }
+        let entries = match found {
             Ok(PathContents::Folder(entries)) if visited.insert(folder) => entries,
             Err(error) if error.code == ErrorCode::Unavailable => return Err(error),
             _ => continue,
         };
+        is_folder_cut |= entries.len() >= window.limit;
         let subfolders = entries.iter().rev().filter(|entry| entry.kind == FileKind::Folder);
         folders.extend(subfolders.map(|entry| entry.path.clone()));
         files.extend(entries.into_iter().filter(|entry| entry.kind == FileKind::File));
     }
-    let is_truncated = files.len() > MAX_STATE_FILES || !folders.is_empty();
+    let is_truncated = files.len() > MAX_STATE_FILES || !folders.is_empty() || is_folder_cut;
     files.truncate(MAX_STATE_FILES);
     files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(CappedFileList { files, is_truncated })

@@ -31,7 +31,7 @@ impl EngineQueries {
     ) -> Self {
         let threads = ThreadQueries { db: db.clone(), agents: agents.clone() };
         let conversations = ConversationQueries { db: db.clone(), threads: threads.clone() };
-        let files = FileQueries { db: db.clone(), threads: threads.clone(), files: files.clone() };
+        let files = FileQueries { threads: threads.clone(), files: files.clone() };
         let executions = ExecutionQueries {
             db: db.clone(),
             events: events.clone(),

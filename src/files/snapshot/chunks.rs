@@ -1,94 +1,103 @@
-//! Splits file contents into chunks, and joins chunks again.
+//! Splits file contents into pieces, and names and compresses chunks.
 //!
-//! The boundaries depend on the content, so an edit to a large file creates new chunks only around the edit.
+//! The boundaries depend on the content, so an edit to a large file creates new pieces only around the edit.
 
-use std::collections::VecDeque;
 use std::io::{self, Cursor, Read};
 
-use fastcdc::v2020::StreamCDC;
+use fastcdc::v2020::{FastCDC, StreamCDC};
+use parking_lot::Mutex;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::core::journal::{ChunkId, ChunkedContent, CompressedChunk};
 
-// If these sizes change, old and new versions of a file merely stop sharing chunks.
-const MIN_CHUNK_BYTES: usize = 16 << 10;
-const AVERAGE_CHUNK_BYTES: usize = 64 << 10;
-const MAX_CHUNK_BYTES: usize = 256 << 10;
+// If these sizes change, old and new versions of a file merely stop sharing pieces.
+const MIN_PIECE_BYTES: usize = 16 << 10;
+const AVERAGE_PIECE_BYTES: usize = 64 << 10;
+/// No piece and no other chunk is larger than this.
+pub const MAX_CHUNK_BYTES: usize = 256 << 10;
+/// On source code in chunks of 128 KiB, level 1 is at most a quarter faster, and stores up to a fifth more.
 const ZSTD_LEVEL: i32 = 3;
-/// How many chunks are fetched at once.
-const FETCH_BATCH_SIZE: usize = 32;
+/// Making a zstd context takes longer than compressing a small chunk, so this many of each kind are kept.
+const MAX_IDLE_CONTEXTS: usize = 4;
 
-/// Returns the bytes of each chunk, in the order of the ids.
-pub type ChunkFetcher<'a> = dyn FnMut(&[ChunkId]) -> io::Result<Vec<Vec<u8>>> + 'a;
+static COMPRESSORS: Mutex<Vec<Compressor<'static>>> = Mutex::new(Vec::new());
+static DECOMPRESSORS: Mutex<Vec<Decompressor<'static>>> = Mutex::new(Vec::new());
 
-/// Receives each chunk of a file that had to be read.
+/// Receives each piece of a file that had to be read.
 pub type ChunkSink<'a> = dyn FnMut(ChunkId, &[u8]) -> io::Result<()> + 'a;
 
-fn id_of(bytes: &[u8]) -> ChunkId {
+pub fn chunk_id_of(bytes: &[u8]) -> ChunkId {
     ChunkId(blake3::hash(bytes).into())
 }
 
-/// Passes each chunk of `source` to `sink`, and returns the list of the chunks.
+/// Passes each piece of `source` to `sink`, and returns the list of the pieces.
 pub fn split(mut source: impl Read, sink: &mut ChunkSink<'_>) -> io::Result<ChunkedContent> {
+    // Most files are one small piece, and need none of the chunker's buffers.
+    let mut start = Vec::with_capacity(MIN_PIECE_BYTES);
+    if source.by_ref().take(MIN_PIECE_BYTES as u64).read_to_end(&mut start)? < MIN_PIECE_BYTES {
+        return split_bytes(&start, sink);
+    }
     let mut content = ChunkedContent::default();
-    let mut add = |bytes: &[u8]| {
-        let id = id_of(bytes);
-        content.size += bytes.len() as u64;
-        content.chunks.push(id);
-        sink(id, bytes)
-    };
-    // Most files are one small chunk, and need none of the chunker's buffers.
-    let mut start = Vec::with_capacity(MIN_CHUNK_BYTES);
-    match source.by_ref().take(MIN_CHUNK_BYTES as u64).read_to_end(&mut start)? {
+    let whole = Cursor::new(start).chain(source);
+    for piece in StreamCDC::new(whole, MIN_PIECE_BYTES, AVERAGE_PIECE_BYTES, MAX_CHUNK_BYTES) {
+        add_piece(&mut content, &piece?.data, sink)?;
+    }
+    Ok(content)
+}
+
+/// Gives the same pieces as [`split`], without copying them.
+pub fn split_bytes(bytes: &[u8], sink: &mut ChunkSink<'_>) -> io::Result<ChunkedContent> {
+    let mut content = ChunkedContent { chunks: Vec::with_capacity(1), ..ChunkedContent::default() };
+    match bytes.len() {
         0 => {}
-        1..MIN_CHUNK_BYTES => add(&start)?,
+        1..MIN_PIECE_BYTES => add_piece(&mut content, bytes, sink)?,
         _ => {
-            for chunk in
-                StreamCDC::new(Cursor::new(start).chain(source), MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES)
-            {
-                add(&chunk?.data)?;
+            for piece in FastCDC::new(bytes, MIN_PIECE_BYTES, AVERAGE_PIECE_BYTES, MAX_CHUNK_BYTES) {
+                add_piece(&mut content, &bytes[piece.offset..][..piece.length], sink)?;
             }
         }
     }
     Ok(content)
 }
 
+fn add_piece(content: &mut ChunkedContent, bytes: &[u8], sink: &mut ChunkSink<'_>) -> io::Result<()> {
+    let id = chunk_id_of(bytes);
+    content.size += bytes.len() as u64;
+    content.chunks.push(id);
+    sink(id, bytes)
+}
+
 /// Compresses a chunk for storage.
 pub fn pack(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
-    Ok(CompressedChunk { id, packed: zstd::bulk::compress(bytes, ZSTD_LEVEL)? })
+    if bytes.len() > MAX_CHUNK_BYTES {
+        return Err(io::Error::other("a chunk is too large to be read again"));
+    }
+    let mut packed = with_context(&COMPRESSORS, || Compressor::new(ZSTD_LEVEL), |context| context.compress(bytes))?;
+    packed.shrink_to_fit();
+    Ok(CompressedChunk { id, packed })
 }
 
 /// Decompresses a stored chunk. Refuses a chunk whose bytes do not match its id.
 pub fn unpack(chunk: &CompressedChunk) -> io::Result<Vec<u8>> {
-    let bytes = zstd::bulk::decompress(&chunk.packed, MAX_CHUNK_BYTES).ok().filter(|bytes| id_of(bytes) == chunk.id);
-    bytes.ok_or_else(|| {
+    let declared = zstd::zstd_safe::get_frame_content_size(&chunk.packed).ok().flatten();
+    let capacity = declared.unwrap_or(u64::MAX).min(MAX_CHUNK_BYTES as u64) as usize;
+    let bytes = with_context(&DECOMPRESSORS, Decompressor::new, |context| context.decompress(&chunk.packed, capacity));
+    bytes.ok().filter(|bytes| chunk_id_of(bytes) == chunk.id).ok_or_else(|| {
         io::Error::new(io::ErrorKind::InvalidData, format!("stored chunk {} is damaged", String::from(chunk.id)))
     })
 }
 
-/// Reads chunks one after another, fetching them in batches.
-pub struct ChunkReader<'a, 'f> {
-    ids: std::slice::Chunks<'a, ChunkId>,
-    fetch: &'a mut ChunkFetcher<'f>,
-    fetched: VecDeque<Cursor<Vec<u8>>>,
-}
-
-impl<'a, 'f> ChunkReader<'a, 'f> {
-    pub fn new(ids: &'a [ChunkId], fetch: &'a mut ChunkFetcher<'f>) -> Self {
-        Self { ids: ids.chunks(FETCH_BATCH_SIZE), fetch, fetched: VecDeque::new() }
+fn with_context<C>(
+    idle: &Mutex<Vec<C>>,
+    create: impl FnOnce() -> io::Result<C>,
+    work: impl FnOnce(&mut C) -> io::Result<Vec<u8>>,
+) -> io::Result<Vec<u8>> {
+    let reused = idle.lock().pop();
+    let mut context = reused.map_or_else(create, Ok)?;
+    let result = work(&mut context)?;
+    let mut idle = idle.lock();
+    if idle.len() < MAX_IDLE_CONTEXTS {
+        idle.push(context);
     }
-}
-
-impl Read for ChunkReader<'_, '_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.fetched.front_mut().map(|chunk| chunk.read(buffer)).transpose()? {
-                Some(0) if !buffer.is_empty() => drop(self.fetched.pop_front()),
-                Some(count) => return Ok(count),
-                None => match self.ids.next() {
-                    Some(batch) => self.fetched.extend((self.fetch)(batch)?.into_iter().map(Cursor::new)),
-                    None => return Ok(0),
-                },
-            }
-        }
-    }
+    Ok(result)
 }

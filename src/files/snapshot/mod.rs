@@ -10,7 +10,6 @@
 
 mod capture;
 mod chunks;
-mod compare;
 mod contents;
 mod disk;
 mod links;
@@ -22,9 +21,8 @@ mod tests;
 mod tree;
 
 pub use capture::{ExcessGrowth, FolderCapture, GrowthLimit};
-pub use chunks::{ChunkReader, pack, split, unpack};
-pub use compare::TreeDifference;
-pub use contents::{ChunkLookup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
+pub use chunks::{MAX_CHUNK_BYTES, chunk_id_of, pack, split, split_bytes, unpack};
+pub use contents::{ChunkLookup, ContentGroup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
 pub use disk::{remove_all, was_replaced};
 pub use synced_folder::{MAX_CAPTURE_BYTES, MAX_DEPTH, SyncedFolder, WalkScope};
-pub use tree::{FileTree, TreeEntry, TreeSize};
+pub use tree::{FileTree, IMPLIED_FOLDER_MODE, TreeEntry, TreeSize};

@@ -5,9 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::ops::{Add, Sub};
 use std::path::Path;
 
-use crate::core::journal::{FileNode, FileTreeChange};
+use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange};
 
-const IMPLIED_FOLDER: FileNode = FileNode::Folder { mode: 0o755 };
+/// The mode of a folder that exists only because a change put something below it.
+pub const IMPLIED_FOLDER_MODE: u32 = 0o755;
+const IMPLIED_FOLDER: FileNode = FileNode::Folder { mode: IMPLIED_FOLDER_MODE };
 
 pub type TreeChildren = BTreeMap<OsString, TreeEntry>;
 
@@ -117,6 +119,14 @@ impl FileTree {
     pub fn size_without(&self, folder: &Path) -> TreeSize {
         let counted = self.0.iter().filter(|(name, _)| *name != folder.as_os_str());
         counted.fold(TreeSize::default(), |sum, (_, entry)| sum + entry.size_below)
+    }
+
+    /// Returns the content of every file, in no particular order.
+    pub fn contents(&self) -> impl Iterator<Item = &ChunkedContent> {
+        let mut to_visit = Vec::from_iter(self.0.values());
+        let entries =
+            std::iter::from_fn(move || to_visit.pop().inspect(|entry| to_visit.extend(entry.children.values())));
+        entries.filter_map(|entry| if let FileNode::File { content, .. } = &entry.node { Some(content) } else { None })
     }
 
     /// Returns the entry at `path`. Links are not followed.

@@ -127,15 +127,14 @@ pub async fn read_states<W: Fn(&StateStep) -> bool>(
         return Err(RequestError::invalid(format!("limit must be from 1 to {MAX_LISTED_STATES}, not {limit}")));
     }
     let head = engine.threads().locate(owner, id, None).await?;
-    let mut reader = ThreadStateReader::load(engine, owner, id, head).await?;
+    let reader = ThreadStateReader::load(engine, owner, id, head).await?;
     let frame = reader.require_frame(task_call)?;
     let history = reader.agent_history(frame)?;
     let is_empty = history.head().position == JournalPosition::default();
     let steps: Vec<_> =
         history.newest_first().filter(|step| !is_empty && is_wanted(step)).take(limit).cloned().collect();
-    // Changes to files can only be applied forwards, so the listings are made oldest first.
     let mut listings = BTreeMap::new();
-    for step in steps.iter().rev() {
+    for step in &steps {
         if let Entry::Vacant(slot) = listings.entry(step.files_at) {
             slot.insert(reader.file_reader.list(step.files_at).await?);
         }

@@ -3,7 +3,7 @@
 use super::validated::ValidatedRequest;
 use crate::core::protocol::{Owner, RequestError, StartRequest};
 use crate::engine::commands::{Command, CommandContext};
-use crate::files::snapshot::FileTree;
+use crate::files::TreeUsage;
 use crate::task::run_blocking;
 
 /// Checks a request as far as is possible without starting it, and changes nothing.
@@ -36,7 +36,7 @@ impl Command for CheckStart {
         let webhook = request.webhook.as_deref().map(|given| context.outbox.resolve(given, name)).transpose()?;
         let given_context = request.context.clone().or(thread.map(|row| row.context)).unwrap_or_default();
         // The thread's files may change before the start, so only the request's own files count against the quota here.
-        request.for_agent(&owner, agent, given_context, context.contents.options().quota, &FileTree::default())?;
+        request.for_agent(&owner, agent, given_context, context.contents.options().quota, &TreeUsage::default())?;
         Ok(CheckedStart { agent: name.clone(), webhook: webhook.map(str::to_owned) })
     }
 }

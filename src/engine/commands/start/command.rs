@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::busy::ExecutionsAhead;
 use super::validated::{IdempotencyCheck, ValidatedRequest};
+use crate::config::Quota;
 use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::protocol::{
     ErrorCode, ExecutionId, Metadata, OnBusy, Owner, RequestError, StartRequest, check_metadata_size, check_storable,
@@ -20,8 +21,7 @@ use crate::engine::commands::steer::steer;
 use crate::engine::commands::{AcceptedExecution, Command, CommandContext, EarlierPausePolicy, StartOptions};
 use crate::engine::events::WatchRange;
 use crate::engine::queries::ThreadPosition;
-use crate::files::PendingChunks;
-use crate::files::snapshot::FileTree;
+use crate::files::{PendingChunks, TreeUsage};
 use crate::task::run_blocking;
 
 /// Starts an execution, and makes its thread if that does not exist. With `on_busy: steer`, an execution that is under way
@@ -53,8 +53,8 @@ struct PreparedStart {
     request: ValidatedRequest,
     options: StartOptions,
     rewind: Option<PreparedRewind>,
-    /// The thread's files, for its quota. Files that come in meanwhile are checked as the execution starts.
-    tree: FileTree,
+    /// The size of the thread's files, for its quota. Files that come in meanwhile are checked as the execution starts.
+    usage: TreeUsage,
     chunks: PendingChunks,
 }
 
@@ -79,14 +79,19 @@ impl PreparedStart {
             Some(target) => Some(PreparedRewind::to(context, &owner, &request.thread_id, target).await?),
             None => None,
         };
-        let mut tree = FileTree::default();
+        let mut usage = TreeUsage::default();
         if !request.files.contents.is_empty()
             && let Some(row) = threads.find_row(&owner, &request.thread_id).await?
+            && let Ok(agent) = context.agents.choose(request.agent.as_deref().or(row.thread.agent.as_deref()))
         {
-            tree = context.files.tree(&row).await?;
+            let topology = agent.file_view.known_topology(&row.context);
+            let paths = request.files.contents.keys().filter_map(|path| Quota::counted_path(path, &topology));
+            let paths = Vec::from_iter(paths);
+            let measure = move |tree| TreeUsage::of(&tree, paths.iter().map(AsRef::as_ref));
+            usage = context.files.with_tree(row.key, row.head, measure).await?;
         }
         let chunks = PendingChunks::of(&context.contents, std::mem::take(&mut request.files.chunks)).await?;
-        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, tree, chunks })
+        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, usage, chunks })
     }
 
     async fn commit(mut self, context: &CommandContext) -> Result<AcceptedExecution, RequestError> {
@@ -193,18 +198,18 @@ impl PreparedStart {
         agent: &ServedAgent,
         mut ahead: ExecutionsAhead,
     ) -> Result<AcceptedExecution, RequestError> {
-        let Self { id, owner, request, options, rewind, tree, chunks } = self;
+        let Self { id, owner, request, options, rewind, usage, chunks } = self;
         let LockedThread { row: mut thread, is_new } = thread;
         let mut conn = transaction.conn();
         let agent_name = agent.definition.name.as_str();
         let given_context = request.context.clone().unwrap_or_else(|| thread.context.clone());
-        let mut stored = request.for_agent(&owner, agent, given_context, context.contents.options().quota, &tree)?;
+        let mut stored = request.for_agent(&owner, agent, given_context, context.contents.options().quota, &usage)?;
         let webhook = request.webhook.as_deref().map(|given| context.outbox.resolve(given, agent_name)).transpose()?;
         stored.budget.max_replies = options.max_replies;
         update_thread(&mut conn, &mut thread, agent_name, &stored.context, options.thread_metadata).await?;
 
         let mut entries = Vec::new();
-        if let Some(rewind) = rewind {
+        if let Some(rewind) = &rewind {
             if !rewind.starts_at_head_of(&thread) || !ahead.is_empty() {
                 let detail = format!(
                     "thread {} is busy: it changed while it was being taken back; try again",
@@ -212,7 +217,7 @@ impl PreparedStart {
                 );
                 return Err(RequestError::new(ErrorCode::ThreadBusy, detail));
             }
-            entries.push(rewind.insert_changes(&mut conn).await?);
+            entries.push(rewind.record_files(&mut conn).await?);
         } else if let EarlierPausePolicy::CancelIfSeen { checkpoint } = options.pauses_ahead {
             stored.drops_pauses = ahead.cancel_seen_pause(&mut conn, &owner, thread.key, checkpoint).await?;
         }
@@ -222,9 +227,9 @@ impl PreparedStart {
         if !is_new || !context.scheduler.runner().is_server() {
             become_runner(context, &mut conn, thread.key, &request.thread_id, agent_name).await?;
         }
-        chunks.commit(&mut conn, thread.key).await?;
         entries.push(JournalEntry::for_main_agent(id, JournalFact::Requested(Arc::new(stored))));
         let requested_at = thread.head.plus(entries.len());
+        chunks.commit(&mut conn, thread.key, requested_at).await?;
         entries
             .extend(options.client.map(|client| JournalEntry::for_main_agent(id, JournalFact::ClientDeclared(client))));
 

@@ -8,8 +8,7 @@ use crate::engine::authorization::authorize_context;
 use crate::engine::commands::input::{InputFiles, stored_files, stored_messages};
 use crate::engine::commands::limits::{budget_of, check_within_agent_limits};
 use crate::engine::owner_files::check_store_size;
-use crate::files::backend;
-use crate::files::snapshot::FileTree;
+use crate::files::{TreeUsage, backend};
 
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 
@@ -65,14 +64,14 @@ impl ValidatedRequest {
     }
 
     /// Returns the request as the journal stores it, if the agent can take it and the thread has room for its files.
-    /// `context` is the one that the execution would run with, and `tree` holds the thread's present files.
+    /// `context` is the one that the execution would run with, and `usage` measures the thread's present files.
     pub fn for_agent(
         &self,
         owner: &Owner,
         agent: &ServedAgent,
         context: Metadata,
         quota: Quota,
-        tree: &FileTree,
+        usage: &TreeUsage,
     ) -> Result<ExecutionRequest, RequestError> {
         let context = authorize_context(owner, &agent.definition, context)?;
         check_within_agent_limits(self.budget, &agent.definition)?;
@@ -91,7 +90,7 @@ impl ValidatedRequest {
             };
             checked.map_err(|why| RequestError::invalid(format!("files: {path}: {why}")))?;
         }
-        quota.check_room_for(tree, &counted)?;
+        quota.check_room_for(usage, &counted)?;
         Ok(ExecutionRequest {
             agent: agent.definition.name.clone(),
             input: self.input.clone(),

@@ -9,8 +9,7 @@ use crate::core::journal::{AgentSetup, ChunkedContent, ExecutionRequest, MountTo
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode};
 use crate::engine::ServedAgent;
 use crate::extension::Scope;
-use crate::files::FileStore;
-use crate::files::snapshot::ChunkReader;
+use crate::files::{ContentReader, FileStore};
 use crate::prompt::build_system_prompt;
 use crate::sandbox::shell::RemoteShell;
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
@@ -78,9 +77,7 @@ impl AgentEnvironment {
     ) -> Result<Vec<AgentPath>, ExecutionError> {
         self.skills.as_ref().map_err(configuration_error)?;
         let owners_sandbox = self.agent.owners_sandbox(self.sandbox.mounts().iter().cloned().collect());
-        let chunks: Vec<_> = request.files.values().flat_map(|content| &content.chunks).copied().collect();
-        let mut fetch = |ids: &[_]| file_store.fetch(ids);
-        let mut contents = ChunkReader::new(&chunks, &mut fetch);
+        let mut contents = ContentReader::new(file_store, request.files.values());
         let mut write = |path: &str, content: &ChunkedContent| {
             Ok(owners_sandbox
                 .upload(&AgentPath::parse(path)?, &mut contents.by_ref().take(content.size), &self.sandbox)?

@@ -1,0 +1,182 @@
+//! Reads a thread's files at a position, from the last root and the change rows after it.
+//!
+//! Whoever finds too many rows after a root saves later roots, so that no read costs more as a thread grows older. That
+//! is also how a thread that has only rows gets its first roots. Every function here blocks, unless it is async.
+
+use std::io;
+
+use super::chunk_writer::ChunkWriter;
+use super::stored_tree::StoredTree;
+use super::{FileStore, PendingChunks};
+use crate::core::journal::{ChunkId, FileTreeChange};
+use crate::core::protocol::JournalPosition;
+use crate::db::{DbConnection, DbError, FileChangeCursor, FileLogRow, FileRootRow, ThreadKey};
+
+/// A root is saved once the rows after the last root have this [weight](change_weight).
+pub(super) const ROOT_DUE_WEIGHT: usize = 128;
+/// How many rows are read at once from a log that is overdue for a root.
+const ROWS_PER_REPLAY: usize = 4096;
+
+/// Returns what a change costs each reader while it is a row. A small file weighs 1.
+pub(super) fn change_weight(change: &FileTreeChange) -> usize {
+    1 + change.content().map_or(0, |content| content.spans().count() / 2)
+}
+
+fn log_weight(rows: &[FileLogRow]) -> usize {
+    rows.iter().map(|row| row.change.as_ref().map_or(1, change_weight)).sum()
+}
+
+/// A tree whose new chunks are ready for the commit of its root.
+pub struct PreparedRoot {
+    page: Option<ChunkId>,
+    /// The position whose files the tree was made from.
+    base: JournalPosition,
+    chunks: PendingChunks,
+}
+
+impl PreparedRoot {
+    /// Saves a tree that takes in all changes up to `base`. The root also owns the chunks that `writer` has already.
+    pub fn of(tree: StoredTree, base: JournalPosition, writer: ChunkWriter) -> io::Result<Self> {
+        let page = tree.save(&mut |bytes| writer.put_tree_chunk(bytes))?;
+        Ok(Self { page, base, chunks: writer.finish()? })
+    }
+
+    /// Records the root as what the journal entry at `position` changed. The caller must have locked the thread.
+    pub async fn record(
+        &self,
+        conn: &mut DbConnection<'_>,
+        thread: ThreadKey,
+        position: JournalPosition,
+    ) -> Result<(), DbError> {
+        self.chunks.commit_as_set(conn, thread, position).await?;
+        conn.insert_root_as_changes(thread, FileRootRow { position, base: self.base, page: self.page }).await
+    }
+}
+
+/// A root with the first rows that follow its base.
+struct RootAndLog {
+    root: FileRootRow,
+    rows: Vec<FileLogRow>,
+}
+
+impl FileStore {
+    /// Returns the thread's files as they were at a position.
+    pub fn tree(&self, at: JournalPosition) -> io::Result<StoredTree> {
+        self.tree_and_log_weight(at).map(|(tree, _)| tree)
+    }
+
+    /// Also returns the weight of the rows that follow the last root.
+    pub(super) fn tree_and_log_weight(&self, at: JournalPosition) -> io::Result<(StoredTree, usize)> {
+        let found = self.root_and_log(at)?;
+        if log_weight(&found.rows) < ROOT_DUE_WEIGHT {
+            return self.replay(found, at);
+        }
+        let lock = self.contents.root_lock(self.thread);
+        let _turn = lock.lock();
+        // Another reader may have saved the roots meanwhile.
+        self.replay(self.root_and_log(at)?, at)
+    }
+
+    /// Returns the changes after `after` and up to `until`, or `None` if they are many or include a root.
+    pub(super) fn few_changes(
+        &self,
+        after: JournalPosition,
+        until: JournalPosition,
+    ) -> io::Result<Option<Vec<FileTreeChange>>> {
+        let rows = self.log_rows(FileChangeCursor::after(after), until, ROOT_DUE_WEIGHT)?;
+        Ok(if rows.len() < ROOT_DUE_WEIGHT { rows.into_iter().map(|row| row.change).collect() } else { None })
+    }
+
+    /// Passes each change row after `after` and up to `until` to `visit`, in order.
+    pub fn for_each_change(
+        &self,
+        after: JournalPosition,
+        until: JournalPosition,
+        mut visit: impl FnMut(FileTreeChange),
+    ) -> io::Result<()> {
+        let mut next = Some(FileChangeCursor::after(after));
+        while let Some(cursor) = next {
+            let rows = self.log_rows(cursor, until, ROWS_PER_REPLAY)?;
+            next = rows.get(ROWS_PER_REPLAY - 1).map(|last| last.cursor);
+            rows.into_iter().filter_map(|row| row.change).for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    fn log_rows(&self, cursor: FileChangeCursor, until: JournalPosition, limit: usize) -> io::Result<Vec<FileLogRow>> {
+        self.query(|db| async move { db.read().await?.conn().file_log(self.thread, cursor, until, limit).await })
+    }
+
+    fn root_and_log(&self, at: JournalPosition) -> io::Result<RootAndLog> {
+        self.query(|db| async move {
+            let mut reader = db.read().await?;
+            let root = reader.conn().last_root(self.thread, at).await?;
+            let rows =
+                reader.conn().file_log(self.thread, FileChangeCursor::after(root.base), at, ROOT_DUE_WEIGHT).await?;
+            Ok(RootAndLog { root, rows })
+        })
+    }
+
+    /// Applies all rows up to `at` to the root, and saves a root after each entry at which one is due.
+    fn replay(&self, found: RootAndLog, at: JournalPosition) -> io::Result<(StoredTree, usize)> {
+        let RootAndLog { root, mut rows } = found;
+        let mut tree = StoredTree::new(self.tree_reader(), root.page);
+        let mut weight = 0;
+        let mut applied = root.base;
+        let mut can_save = true;
+        let mut save_if_due = |tree: &mut StoredTree, weight: &mut usize, applied: JournalPosition| {
+            // Before its own position, the root holds changes that had not been made yet.
+            if can_save && *weight >= ROOT_DUE_WEIGHT && applied >= root.position {
+                match self.save_root(tree.clone(), applied) {
+                    Ok(saved) => *tree = saved,
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot save a root of a thread's files; will try again");
+                        can_save = false;
+                    }
+                }
+                *weight = 0;
+            }
+        };
+        let mut limit = ROOT_DUE_WEIGHT;
+        loop {
+            for FileLogRow { cursor, change } in &rows {
+                if cursor.position > applied {
+                    save_if_due(&mut tree, &mut weight, applied);
+                    applied = cursor.position;
+                }
+                match change {
+                    Some(change) => tree.apply(change)?,
+                    None if applied == root.position => {}
+                    None => {
+                        return Err(io::Error::other(DbError::ContentsLost(
+                            "a root of the thread's files is missing".into(),
+                        )));
+                    }
+                }
+                weight += change.as_ref().map_or(1, change_weight);
+            }
+            let Some(last) = rows.get(limit - 1) else { break };
+            limit = ROWS_PER_REPLAY;
+            rows = self.log_rows(last.cursor, at, limit)?;
+        }
+        save_if_due(&mut tree, &mut weight, applied);
+        Ok((tree, weight))
+    }
+
+    /// Saves the files as they were at a position, and returns them without edits.
+    fn save_root(&self, tree: StoredTree, position: JournalPosition) -> io::Result<StoredTree> {
+        let PreparedRoot { page, base, chunks } = &PreparedRoot::of(tree, position, ChunkWriter::new(self))?;
+        self.query(|db| async move {
+            let mut transaction = db.begin().await?;
+            let mut conn = transaction.conn();
+            if !conn.lock_thread_by_key(self.thread).await? {
+                return Err(DbError::ContentsLost("the thread has been deleted".into()));
+            }
+            // The chunks are kept even if another node has saved this root, because the next root builds on them.
+            chunks.commit_as_set(&mut conn, self.thread, position).await?;
+            conn.save_root(self.thread, FileRootRow { position, base: *base, page: *page }).await?;
+            transaction.commit().await
+        })?;
+        Ok(StoredTree::new(self.tree_reader(), *page))
+    }
+}
