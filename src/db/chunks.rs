@@ -12,7 +12,7 @@ use crate::core::journal::{ChunkId, CompressedChunk};
 
 /// The most chunks that one transaction of garbage collection deletes. SQLite reads all that it deletes, and other
 /// writers wait meanwhile.
-const CHUNKS_PER_COLLECTION: usize = 64;
+const CHUNKS_PER_COLLECTION: usize = 32;
 /// This clause leaves an existing chunk unchanged but locks it, so that the chunk is not collected before it has its
 /// new user.
 pub(super) const ON_CONFLICT_LOCK_CHUNK: &str = "ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false";

@@ -14,8 +14,8 @@ use crate::db::{DbConnection, DbError, FileChangeCursor, FileLogRow, FileRootRow
 
 /// A root is saved once the rows after the last root have this [weight](change_weight).
 pub(super) const ROOT_DUE_WEIGHT: usize = 128;
-/// How many rows are read at once from a log that is overdue for a root.
-const ROWS_PER_REPLAY: usize = 4096;
+/// How many rows are read at once from a long log.
+const ROWS_PER_PAGE: usize = 4096;
 
 /// Returns what a change costs each reader while it is a row. A small file weighs 1.
 pub(super) fn change_weight(change: &FileTreeChange) -> usize {
@@ -67,6 +67,9 @@ impl FileStore {
 
     /// Also returns the weight of the rows that follow the last root.
     pub(super) fn tree_and_log_weight(&self, at: JournalPosition) -> io::Result<(StoredTree, usize)> {
+        if at == JournalPosition::default() {
+            return Ok((StoredTree::new(self.tree_reader(), None), 0));
+        }
         let found = self.root_and_log(at)?;
         if log_weight(&found.rows) < ROOT_DUE_WEIGHT {
             return self.replay(found, at);
@@ -77,30 +80,33 @@ impl FileStore {
         self.replay(self.root_and_log(at)?, at)
     }
 
-    /// Returns the changes after `after` and up to `until`, or `None` if they are many or include a root.
-    pub(super) fn few_changes(
+    /// Returns the rows after `after` and up to `until`, in order and a page at a time.
+    pub fn log_pages(
+        &self,
+        after: JournalPosition,
+        until: JournalPosition,
+    ) -> impl Iterator<Item = io::Result<Vec<FileLogRow>>> {
+        let mut next = Some(FileChangeCursor::after(after));
+        std::iter::from_fn(move || {
+            let rows = self.log_rows(next.take()?, until, ROWS_PER_PAGE);
+            Some(rows.inspect(|rows| next = rows.get(ROWS_PER_PAGE - 1).map(|last| last.cursor)))
+        })
+    }
+
+    /// Returns the changes after `after` and up to `until`, or `None` if any of them are stored only as a root.
+    pub(super) fn changes(
         &self,
         after: JournalPosition,
         until: JournalPosition,
     ) -> io::Result<Option<Vec<FileTreeChange>>> {
-        let rows = self.log_rows(FileChangeCursor::after(after), until, ROOT_DUE_WEIGHT)?;
-        Ok(if rows.len() < ROOT_DUE_WEIGHT { rows.into_iter().map(|row| row.change).collect() } else { None })
-    }
-
-    /// Passes each change row after `after` and up to `until` to `visit`, in order.
-    pub fn for_each_change(
-        &self,
-        after: JournalPosition,
-        until: JournalPosition,
-        mut visit: impl FnMut(FileTreeChange),
-    ) -> io::Result<()> {
-        let mut next = Some(FileChangeCursor::after(after));
-        while let Some(cursor) = next {
-            let rows = self.log_rows(cursor, until, ROWS_PER_REPLAY)?;
-            next = rows.get(ROWS_PER_REPLAY - 1).map(|last| last.cursor);
-            rows.into_iter().filter_map(|row| row.change).for_each(&mut visit);
+        let mut changes = Vec::new();
+        for page in self.log_pages(after, until) {
+            let Some(more) = page?.into_iter().map(|row| row.change).collect::<Option<Vec<_>>>() else {
+                return Ok(None);
+            };
+            changes.extend(more);
         }
-        Ok(())
+        Ok(Some(changes))
     }
 
     fn log_rows(&self, cursor: FileChangeCursor, until: JournalPosition, limit: usize) -> io::Result<Vec<FileLogRow>> {
@@ -156,7 +162,7 @@ impl FileStore {
                 weight += change.as_ref().map_or(1, change_weight);
             }
             let Some(last) = rows.get(limit - 1) else { break };
-            limit = ROWS_PER_REPLAY;
+            limit = ROWS_PER_PAGE;
             rows = self.log_rows(last.cursor, at, limit)?;
         }
         save_if_due(&mut tree, &mut weight, applied);

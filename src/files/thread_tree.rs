@@ -80,6 +80,8 @@ pub struct ThreadTree {
     mounts: Vec<PathBuf>,
     tree: FileTree,
     position: JournalPosition,
+    /// Whether [`Self::advance`] has been called.
+    is_loaded: bool,
     /// Every piece in `tree`, and some that earlier commits have stored.
     stored_pieces: PieceIndex,
     max_stored_pieces: usize,
@@ -103,6 +105,7 @@ impl ThreadTree {
             mounts: mounts.to_vec(),
             tree,
             position: JournalPosition::default(),
+            is_loaded: false,
             stored_pieces: PieceIndex::default(),
             max_stored_pieces: SPARE_INDEXED_PIECES,
             log_weight: 0,
@@ -137,6 +140,7 @@ impl ThreadTree {
             changed_paths = self.catch_up(until)?;
             self.position = until;
         }
+        self.is_loaded = true;
         if let Some(committed) = committed {
             self.apply_committed(committed);
         }
@@ -210,18 +214,18 @@ impl ThreadTree {
         self.position = position;
     }
 
+    /// A command may be running while uploads arrive. Their rows name the very paths that changed, whereas a comparison
+    /// names a new folder as a whole, which would undo what the command has put there. So trees are compared only for the
+    /// first load and across a root, when no command is running.
     fn catch_up(&mut self, until: JournalPosition) -> io::Result<Vec<PathBuf>> {
-        let overtaking = self.overtaking.upgrade();
-        if let Some(changes) = self.store.few_changes(self.position, until)? {
-            overtaking.inspect(|overtaking| overtaking.lock().extend_from_slice(&changes));
+        if self.is_loaded
+            && let Some(changes) = self.store.changes(self.position, until)?
+        {
+            self.overtaking.upgrade().inspect(|overtaking| overtaking.lock().extend_from_slice(&changes));
             self.log_weight += changes.iter().map(change_weight).sum::<usize>();
             let paths = changes.iter().map(|change| change.path.clone()).collect();
             changes.into_iter().for_each(|change| self.apply(change));
             return Ok(paths);
-        }
-        if let Some(overtaking) = overtaking {
-            // The differences would not do, because an upload that is deleted again still replaces the root's file.
-            self.store.for_each_change(self.position, until, |change| overtaking.lock().push(change))?;
         }
         let old = self.store.tree(self.position)?;
         let (new, log_weight) = self.store.tree_and_log_weight(until)?;

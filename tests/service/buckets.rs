@@ -123,9 +123,11 @@ fn an_object_goes_only_after_its_last_thread_and_the_delay(mut site: Site) {
     let kept = bucket.objects();
     thread_with(&server, "old", &noise(3, 10_000));
     server.delete("/threads/old").text();
+    until("its object to be let go", || site.rows("loose_objects") == 1);
     site.sql("UPDATE holdfast_loose_objects SET since = since - 8 * 86400000");
     server.delete("/threads/one").text();
     server.delete("/threads/recent").text();
+    until("the deleted threads to go", || site.rows("threads") == 1);
     assert_eq!((kept.len(), bucket.objects().len()), (2, 3));
     server.kill();
 
@@ -150,7 +152,7 @@ fn the_same_content_is_written_while_it_is_collected(mut site: Site) {
             other.delete(&format!("/threads/{thread}")).text();
         }
     });
-    until("every object to go", || site.rows("loose_objects") == 0);
+    until("every object to go", || site.rows("threads") == 0 && site.rows("loose_objects") == 0);
     assert_eq!((bucket.objects(), site.rows("chunks"), site.rows("chunk_users")), (vec![], 0, 0));
 }
 

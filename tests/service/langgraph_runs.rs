@@ -330,7 +330,8 @@ fn a_stateless_run_that_is_deleted_takes_its_thread(mut site: Site) {
     let created = post(&server, "/runs", body("Speak.", json!({})));
     let _cut = model.request();
     let cancel = format!("{}/cancel?action=rollback", created.header("content-location"));
-    assert_eq!((post(&server, &cancel, json!({})).status, site.rows("threads")), (204, 0));
+    assert_eq!(post(&server, &cancel, json!({})).status, 204);
+    until("the run's thread to go", || site.rows("threads") == 0);
 }
 
 fn a_pause_of_another_api_is_dropped_only_by_a_client_that_saw_it(mut site: Site) {

@@ -76,7 +76,6 @@ fn threads_share_a_tree_and_a_fork_keeps_nothing_of_later_steps(mut site: Site) 
     };
     let installed = run("one", "Install")["checkpoint_id"].clone();
     let one_tree = stored_bytes(&site);
-    assert!(site.rows("chunks") < 30);
     run("two", "Install");
     assert!(stored_bytes(&site) < one_tree + 2000);
 

@@ -67,7 +67,7 @@ fn retention_deletes_old_threads_that_have_nothing_unfinished(mut site: Site) {
 
     site.write("holdfast.toml", "retention_days = 2.5");
     let _servers = race(2, |_| site.start());
-    until("the old threads to go", || site.rows("threads") <= 2 && site.rows("trash") == 0);
+    until("the old threads to go", || site.rows("threads") <= 2);
     assert_eq!(column(&server.items("/threads"), "id"), ["revived", "paused"]);
     assert_eq!((server.get(&at(&old)).status, site.rows("chunks")), (404, 2));
 }

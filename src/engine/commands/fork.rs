@@ -75,9 +75,11 @@ async fn chunks_of_change_rows(context: &CommandContext, thread: &ThreadRow) -> 
     let head = thread.head;
     let collect = move || {
         let mut chunks = BTreeSet::new();
-        store.for_each_change(JournalPosition::default(), head, |change| {
-            chunks.extend(change.content().into_iter().flat_map(|content| content.spans().map(ChunkSpan::chunk)));
-        })?;
+        for page in store.log_pages(JournalPosition::default(), head) {
+            let rows = page?;
+            let contents = rows.iter().filter_map(|row| row.change.as_ref()?.content());
+            chunks.extend(contents.flat_map(|content| content.spans().map(ChunkSpan::chunk)));
+        }
         Ok(Vec::from_iter(chunks))
     };
     run_blocking(collect).await.map_err(unavailable)

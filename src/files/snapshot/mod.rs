@@ -25,4 +25,6 @@ pub use chunks::{MAX_CHUNK_BYTES, chunk_id_of, pack, split, split_bytes, unpack}
 pub use contents::{ChunkLookup, ContentGroup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
 pub use disk::{remove_all, was_replaced};
 pub use synced_folder::{MAX_CAPTURE_BYTES, MAX_DEPTH, SyncedFolder, WalkScope};
-pub use tree::{FileTree, IMPLIED_FOLDER_MODE, TreeEntry, TreeSize};
+#[cfg(test)]
+pub use tree::TreeEntry;
+pub use tree::{FileTree, IMPLIED_FOLDER_MODE, TreeSize};
