@@ -51,8 +51,10 @@ impl ContentGroup for EachChunkGroup<'_> {
     }
 }
 
+type PlainChunkFunction = fn(ChunkId, &[u8]) -> io::Result<()>;
+
 /// A sink that keeps nothing, for a capture that only needs to know what the contents are.
-pub const DISCARD_CONTENTS: EachChunk<fn(ChunkId, &[u8]) -> io::Result<()>> = EachChunk(|_, _| Ok(()));
+pub const DISCARD_CONTENTS: EachChunk<PlainChunkFunction> = EachChunk(|_, _| Ok(()));
 
 /// A source that gets each chunk of each file from a function.
 pub struct ChunkLookup<F>(pub F);
