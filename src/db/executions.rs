@@ -12,6 +12,9 @@ use crate::core::protocol::{
     Timestamp,
 };
 
+/// A value of the column `cancelling`, which is otherwise 0 or 1.
+const ONLY_SAVING: i64 = 2;
+
 /// An execution as the API shows it, with the stored details that the engine needs.
 #[derive(Clone, Debug)]
 pub struct ExecutionRow {
@@ -25,6 +28,8 @@ pub struct ExecutionRow {
     /// The position of the entry that set the status.
     pub changed_at: JournalPosition,
     pub cancelling: bool,
+    /// Whether a cancel has stopped all of the execution's work, so that it waits only for its files to be saved.
+    pub only_saving: bool,
     /// The topology that the pending calls would act on.
     pub paused_in: Option<MountTopology>,
     pub pending: Vec<PendingInterrupt>,
@@ -128,6 +133,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         requested_at: JournalPosition(row.get(3)?),
         changed_at,
         cancelling: row.get::<i64>(5)? != 0,
+        only_saving: row.get::<i64>(5)? == ONLY_SAVING,
         paused_in,
         pending: pending_calls,
         execution,
@@ -162,6 +168,13 @@ impl DbConnection<'_> {
     pub async fn execution(&mut self, owner: &Owner, id: ExecutionId) -> Result<Option<ExecutionRow>, DbError> {
         let select = sql!((select_executions!) "WHERE e.id = $1 AND e.owner = $2");
         self.fetch_optional(select, params![&id, owner.as_str()], read_execution).await
+    }
+
+    /// See [`ExecutionRow::only_saving`].
+    pub async fn mark_only_saving(&mut self, id: ExecutionId) -> Result<(), DbError> {
+        let update = sql!("UPDATE holdfast_executions SET cancelling = $2 WHERE id = $1 AND cancelling = 1");
+        self.execute(update, params![&id, ONLY_SAVING]).await?;
+        Ok(())
     }
 
     /// Returns how many executions are queued, running and interrupted, over all users.

@@ -37,6 +37,7 @@ mod watchdog;
 // The queries, by subject.
 mod adoption;
 mod checkpoints;
+mod chunk_sets;
 mod chunks;
 mod clock_jumps;
 mod deliveries;
@@ -53,6 +54,7 @@ mod schedules;
 mod store;
 mod terminals;
 mod threads;
+mod trash;
 mod wakes;
 
 pub use adoption::AdoptedThreadCounts;
@@ -63,7 +65,7 @@ pub use deliveries::{DeliveryAttempt, DeliveryOutcome, NewDelivery, WebhookDesti
 pub use drafts::ChunkDraftKey;
 pub use error::DbError;
 pub use executions::{EarlierIdempotentStart, ExecutionFilter, ExecutionRow, NewExecution, UnfinishedExecutionRow};
-pub use files::FileChangeCursor;
+pub use files::{FileChangeCursor, FileLogRow, FileRootRow};
 pub use journal::{AppendOutcome, CommitId, LeaseHolderAppend};
 pub use leases::{ClaimPriority, ClaimableThread, NodeId, RenewedLease, ThreadClaim};
 pub use notifications::{MAX_NOTIFICATION_BYTES, NotificationChannel};

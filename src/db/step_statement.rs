@@ -12,7 +12,7 @@ use super::journal::{CommitId, LeaseHolderAppend, due_column};
 use super::projection::{ExecutionRowUpdate, plain_execution_updates};
 use super::sql::{BoundQuery, sql_piece};
 use super::threads::ThreadKey;
-use crate::core::journal::{CompressedChunk, FileTreeChange, JOURNAL_FORMAT};
+use crate::core::journal::{CompressedChunk, FileTreeChange};
 use crate::core::protocol::{ExecutionId, ExecutionStatus, JournalPosition, Timestamp};
 
 /// A larger commit gains nothing from a group, and would hold up the group's other members.
@@ -33,7 +33,7 @@ macro_rules! step_statement {
                     lease_until = CASE WHEN step.release THEN ",
             sql_piece!(postgres NOW),
             " ELSE lease_until END
-                FROM unnest((SELECT $3), $4, $5, $6, $7, $8, $9, $10) WITH ORDINALITY
+                FROM unnest((SELECT $2), $3, $4, $5, $6, $7, $8, $9) WITH ORDINALITY
                         AS step (thread, epoch, after, head, due, wake_at, id, release, number),
                     LATERAL (SELECT key, lease_epoch, head FROM holdfast_threads
                              WHERE key = step.thread AND lease_node IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED) AS locked
@@ -41,9 +41,9 @@ macro_rules! step_statement {
                 RETURNING step.number, step.thread
              ), entries AS (
                 INSERT INTO holdfast_journal (thread, format, position, at, frame, execution, kind, body)
-                SELECT thread, $2, position, at, frame, execution, kind, body
-                FROM step JOIN unnest((SELECT $11), $12, $13, $14, $15, $16, $17)
-                    AS entry (number, position, at, frame, execution, kind, body) USING (number)
+                SELECT thread, format, position, at, frame, execution, kind, body
+                FROM step JOIN unnest((SELECT $10), $11, $12, $13, $14, $15, $16, $17)
+                    AS entry (number, format, position, at, frame, execution, kind, body) USING (number)
              ), executions AS (
                 UPDATE holdfast_executions AS old
                 SET updated_at = new.at, status = COALESCE(new.status, old.status),
@@ -105,6 +105,7 @@ pub(super) struct StepRows {
 }
 
 struct StepEntryRow {
+    format: i64,
     position: JournalPosition,
     at: Timestamp,
     frame: i64,
@@ -127,6 +128,7 @@ impl StepRows {
         let mut entries = Vec::new();
         for recorded in append.entries {
             entries.push(StepEntryRow {
+                format: recorded.entry.format(),
                 position: recorded.position,
                 at: recorded.at,
                 frame: recorded.entry.frame.0,
@@ -189,7 +191,6 @@ pub(super) fn build_step_statement(group: &[StepRows]) -> BoundQuery<'static, Po
     let has_files = !changes.rows.is_empty() || !chunks.rows.is_empty();
     let statement = sqlx::query(if has_files { WITH_FILES } else { WITHOUT_FILES })
         .bind(Timestamp::now().0)
-        .bind(JOURNAL_FORMAT)
         .bind(steps.column(|step| step.thread.0))
         .bind(steps.column(|step| step.epoch))
         .bind(steps.column(|step| step.after.0))
@@ -199,6 +200,7 @@ pub(super) fn build_step_statement(group: &[StepRows]) -> BoundQuery<'static, Po
         .bind(steps.column(|step| step.id.0))
         .bind(steps.column(|step| step.release))
         .bind(&entries.numbers)
+        .bind(entries.column(|entry| entry.format))
         .bind(entries.column(|entry| entry.position.0))
         .bind(entries.column(|entry| entry.at.0))
         .bind(entries.column(|entry| entry.frame))

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
+use tokio::sync::Notify;
 
 use super::backend::BlockingFileBackend;
 use super::backend_mount::BackendMount;
@@ -141,12 +142,12 @@ impl Workspace {
     }
 
     /// Finds what calls changed in the `touched` files. Changes to a file backend are saved at once, and all other
-    /// changes are returned for the commit. See [`CaptureOptions`] for `is_idle` and `hurry`.
+    /// changes are returned for the commit. See [`CaptureOptions`] for `is_idle` and `long_read`.
     pub fn capture(
         &mut self,
         touched: &[TouchedFiles],
         is_idle: bool,
-        hurry: Option<&AtomicBool>,
+        long_read: &Notify,
     ) -> io::Result<CapturedChanges> {
         let mut captured = CapturedChanges::default();
         let own_scope = self.scope(touched, |_, stored_name, rest| Some(stored_name?.join(rest)));
@@ -158,7 +159,7 @@ impl Workspace {
             quota.free(self.own_files.tree())
         };
         let exempt = &Quota::exempt();
-        let options = CaptureOptions { limit: Some(GrowthLimit { free, exempt }), is_idle, hurry };
+        let options = CaptureOptions { limit: Some(GrowthLimit { free, exempt }), is_idle, long_read: Some(long_read) };
         let own_capture = match self.own_files.capture(&own_scope, &options)? {
             Ok(own_capture) => own_capture,
             Err(excess) => {

@@ -7,7 +7,7 @@ use crate::support::*;
 on_each_database!(
     a_warm_workspace_follows_what_others_did,
     a_cache_lasts_through_turns_and_restarts_but_not_a_rewind,
-    a_cancel_does_not_wait_for_a_large_checkpoint,
+    a_cancel_during_a_large_checkpoint_loses_nothing,
 );
 
 const CACHE_NOTICE: &str = "what earlier calls left there may be gone: /workspace/build.";
@@ -156,7 +156,7 @@ fn a_command_that_is_run_again_after_a_crash_finds_no_cache() {
     assert_eq!(server.file("out").text(), "x\n");
 }
 
-fn a_cancel_does_not_wait_for_a_large_checkpoint(mut site: Site) {
+fn a_cancel_during_a_large_checkpoint_loses_nothing(mut site: Site) {
     if !shell_works("auto") {
         return;
     }
@@ -164,15 +164,13 @@ fn a_cancel_does_not_wait_for_a_large_checkpoint(mut site: Site) {
     let server = site.auto_approve().model(&model).start();
     turn(&server, &model, "echo kept > kept");
     let execution = server.begin("Fill.");
-    let fill = "rm kept; head -c 20000000 /dev/urandom > a; truncate -s 3G b c d e";
+    let fill = "rm kept; head -c 40000000 /dev/urandom > a";
     model.request().call("execute", json!({"command": fill}));
     until("the checkpoint to begin", || site.rows("drafts") > 0);
     assert_eq!(server.cancel(&execution)["status"], "cancelled");
 
-    let result = results(&server.history(&execution)).remove(0);
-    assert_eq!(result["error"]["code"], "cancelled");
-    assert_contains(text(&result["content"]), "all of them were undone");
-    assert_eq!((server.file("kept").status, server.file("a").status), (200, 404));
-    assert_eq!(turn(&server, &model, "ls").output, "kept\n");
-    until("what was written ahead to go", || site.rows("drafts") == 0);
+    // The next turn waits for the files, and finds all of them.
+    assert_eq!(turn(&server, &model, "ls; wc -c < a").output, "a\n40000000\n");
+    assert!(results(&server.history(&execution))[0]["error"].is_null());
+    assert_eq!((server.file("kept").status, server.file("a").status), (404, 200));
 }

@@ -58,7 +58,7 @@ impl TestStep {
         let chunks =
             Vec::from_iter(bytes.iter().map(|&byte| CompressedChunk { id: ChunkId([byte; 32]), packed: vec![byte] }));
         let changes = Vec::from_iter(chunks.iter().map(|chunk| {
-            let content = ChunkedContent { size: 1, chunks: vec![chunk.id] };
+            let content = ChunkedContent { size: 1, chunks: vec![chunk.id], placements: Vec::new() };
             let node = FileNode::File { mode: 0o640, modified: random.i64(..), content, link_group: None };
             FileTreeChange { path: format!("workspace/{}", random.u8(..)).into(), node: Some(node) }
         }));

@@ -12,6 +12,7 @@
 mod commit;
 mod commit_write;
 mod context;
+mod early_cancel;
 mod effect_output;
 mod effects;
 mod fail_directly;

@@ -4,24 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::sync::Notify;
+
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
 use super::pending_commit::PendingCommit;
-use super::state::{Driver, DriverError, OpenExecution, PAGE_SIZE};
+use super::state::{Driver, DriverError, OpenExecution};
 use super::workspace::{DriverWorkspace, workspace_error};
-use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
+use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::{DriverEffect, ExecutionState};
 use crate::core::protocol::{ExecutionError, Timestamp, ToolErrorCode};
 use crate::engine::ServedAgent;
 use crate::files::WorkspaceRequest;
 use crate::files::backend::BlockingFileBackend;
-use crate::files::snapshot::CaptureAbandoned;
 use crate::files::workspace::Workspace;
 use crate::sandbox::AgentPath;
 
 const CHANGES_NOT_SAVED: &str = "What this call changed in the thread's files could not be saved.";
-const CHANGES_UNDONE_BY_CANCEL: &str = "The execution was cancelled while this call's changes to the thread's files \
-                                        were being saved. They were too large to wait for, so all of them were undone.";
 
 impl Driver {
     /// Brings the workspace up to date, and starts each of the machine's effects that is not already running.
@@ -156,58 +155,28 @@ impl Driver {
         };
         let mut pending = PendingCommit::default();
         let is_idle = !self.running_effects.iter().any(is_call);
-        let hurry_on_cancel = async {
-            self.wait_for_cancel().await;
-            workspace.hurry();
+        let long_read = Arc::new(Notify::new());
+        let show_cancel = async {
+            long_read.notified().await;
+            self.show_cancel_early().await;
             std::future::pending().await
         };
         let captured = tokio::select! {
             biased;
-            never = hurry_on_cancel => never,
-            captured = workspace.capture_into(output, &self.state, is_idle, &mut pending) => captured,
+            captured = workspace.capture_into(output, &self.state, is_idle, long_read.clone(), &mut pending) => captured,
+            never = show_cancel => never,
         };
         let Err(error) = captured else { return pending };
-        if CaptureAbandoned::is_cause_of(&error) {
-            pending.report_file_errors(ToolErrorCode::Cancelled, vec![CHANGES_UNDONE_BY_CANCEL.into()]);
-            self.discard_workspace();
-            return pending;
-        }
         pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
         self.abort_execution(workspace_error("save", &error), pending)
     }
 
-    /// Returns once a cancel of the current execution is in the journal. It leaves the state as it is. After an error
-    /// it never returns, and the next commit finds the cancel.
-    async fn wait_for_cancel(&self) {
-        let Some(current) = self.state.current_execution() else { return std::future::pending().await };
-        let is_cancel = |recorded: &RecordedEntry| {
-            recorded.entry.execution == Some(current.id)
-                && matches!(recorded.entry.fact, JournalFact::CancelRequested {})
-        };
-        let mut after = self.state.head();
-        let mut is_cancelled = current.is_cancelled();
-        while !is_cancelled {
-            self.publisher.feed.wait_for_entry_after(after).await;
-            let read_page =
-                async { self.context.db.read().await?.conn().entries(self.claim.thread, after, PAGE_SIZE).await };
-            let page = read_page.await.unwrap_or_default();
-            let Some(last) = page.last() else { return std::future::pending().await };
-            after = last.position;
-            is_cancelled = page.iter().any(is_cancel);
-        }
-    }
-
-    /// Cancels the execution's effects, and drops a workspace that can no longer be trusted. The next execution restores
-    /// it from the database.
-    fn discard_workspace(&mut self) {
+    /// Adds the entry that aborts the current execution, and cancels the execution's effects. The workspace can no
+    /// longer be trusted, so it is dropped, and the next execution restores it.
+    pub(super) fn abort_execution(&mut self, error: ExecutionError, mut pending: PendingCommit) -> PendingCommit {
         if let Some(OpenExecution { runner, .. }) = self.open_execution.take() {
             runner.cancel.cancel();
         }
-    }
-
-    /// Adds the entry that aborts the current execution, and discards its workspace.
-    pub(super) fn abort_execution(&mut self, error: ExecutionError, mut pending: PendingCommit) -> PendingCommit {
-        self.discard_workspace();
         if let Some(current) = self.state.current_execution() {
             pending.entries.push(JournalEntry::for_main_agent(current.id, JournalFact::Aborted { error }));
         }

@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 use super::effect_output::EffectOutput;
@@ -34,8 +34,6 @@ pub(super) struct DriverWorkspace {
     tracker: TaskTracker,
     /// The ids of the calls that were running when changes over the quota were undone.
     calls_hit_by_undo: Mutex<HashSet<String>>,
-    /// Whether a capture must give up rather than take long.
-    hurry: Arc<AtomicBool>,
 }
 
 /// An I/O error contains no path, so its text is safe to show.
@@ -60,7 +58,7 @@ impl DriverWorkspace {
         open: impl FnOnce() -> io::Result<Workspace> + Send + 'static,
     ) -> io::Result<Self> {
         let workspace = Arc::new(Mutex::new(run_tracked(tracker, open).await?));
-        Ok(Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default(), hurry: Arc::default() })
+        Ok(Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default() })
     }
 
     /// See [`Workspace::close`]. It writes two small files at most, so it does without a blocking thread.
@@ -72,11 +70,6 @@ impl DriverWorkspace {
 
     pub fn cache_notice(&self) -> Arc<CacheResetNotice> {
         self.workspace.lock().cache_notice()
-    }
-
-    /// Makes this capture and all later ones give up if they have much left to read.
-    pub fn hurry(&self) {
-        self.hurry.store(true, Ordering::Relaxed);
     }
 
     async fn with_workspace<T: Send + 'static>(&self, work: impl FnOnce(&mut Workspace) -> T + Send + 'static) -> T {
@@ -109,12 +102,13 @@ impl DriverWorkspace {
 
     /// Fills `pending` with the effects' entries and their changes to files, and adds the entries that record what the
     /// effects changed and saw. After an error, `pending` still holds the effects' own entries. `is_idle` says that
-    /// no other call is running.
+    /// no other call is running. `long_read` is notified if there is much to save.
     pub async fn capture_into(
         &self,
         output: EffectOutput,
         state: &MachineState,
         is_idle: bool,
+        long_read: Arc<Notify>,
         pending: &mut PendingCommit,
     ) -> io::Result<()> {
         let EffectOutput { entries, touched, writing_calls, shown_files, started_execution } = output;
@@ -128,9 +122,7 @@ impl DriverWorkspace {
             let captured = if ran_command && self.workspace.lock().capture_if_untouched() {
                 CapturedChanges::default()
             } else {
-                // A request's files are always saved, because no result could say that they were not.
-                let hurry = (!started_execution).then(|| self.hurry.clone());
-                self.with_workspace(move |workspace| workspace.capture(&touched, is_idle, hurry.as_deref())).await?
+                self.with_workspace(move |workspace| workspace.capture(&touched, is_idle, &long_read)).await?
             };
             self.add_changes(captured, started_execution, state, pending)?;
         }

@@ -14,6 +14,9 @@ use crate::engine::ExecutionWatch;
 use crate::engine::events::{EventHub, WatchRange};
 use crate::task::Shutdown;
 
+/// No entry says that a cancelled execution waits only for its files, so whoever waits for it looks this often.
+const CANCEL_POLL_PERIOD: Duration = Duration::from_millis(50);
+
 pub(in crate::engine) fn no_such_execution(id: ExecutionId) -> RequestError {
     RequestError::not_found(format!("there is no execution {id}"))
 }
@@ -53,7 +56,7 @@ pub struct ExecutionQueries {
 impl ExecutionQueries {
     /// Waits up to `wait` for the execution to pause or end, and returns it as it then is.
     pub async fn get(&self, owner: &Owner, id: ExecutionId, wait: Duration) -> Result<Execution, RequestError> {
-        Ok(self.wait_for_pause_or_end(owner, id, wait).await?.execution)
+        Ok(as_shown(self.wait_for_pause_or_end(owner, id, wait).await?))
     }
 
     /// Works as [`Self::get`] does, and adds the thread's state: the messages and todos as the execution left them, and
@@ -67,7 +70,7 @@ impl ExecutionQueries {
         let row = self.wait_for_pause_or_end(owner, id, wait).await?;
         let mut state = self.conversations.state_of(row.thread, last_position_of(&row)).await?;
         self.files.add_to_state(owner, &row.execution.thread_id, &mut state).await?;
-        Ok(Execution { state: Some(state), ..row.execution })
+        Ok(Execution { state: Some(state), ..as_shown(row) })
     }
 
     /// Lists the newest execution first.
@@ -88,7 +91,7 @@ impl ExecutionQueries {
             }
         }
         let rows = reader.conn().executions(owner, filter, before, limit + 1).await?;
-        paging.page(rows.into_iter().map(|row| (row.key, row.execution)))
+        paging.page(rows.into_iter().map(|row| (row.key, as_shown(row))))
     }
 
     /// Lists a thread's unfinished executions, oldest first.
@@ -172,15 +175,25 @@ impl ExecutionQueries {
         let mut is_last_look = false;
         loop {
             let row = self.row(owner, id).await?;
-            if is_last_look || !row.execution.status.is_queued_or_running() {
+            if is_last_look || row.only_saving || !row.execution.status.is_queued_or_running() {
                 return Ok(row);
             }
             is_last_look = tokio::select! {
                 _ = pauses_and_ends.changed() => false,
+                () = tokio::time::sleep(CANCEL_POLL_PERIOD), if row.cancelling => false,
                 () = &mut deadline => true,
                 () = self.shutdown.finished().cancelled() => true,
             };
         }
+    }
+}
+
+/// An execution that waits only for its files to be saved is shown with the status that it is sure to get.
+fn as_shown(row: ExecutionRow) -> Execution {
+    if row.only_saving && !row.execution.status.has_ended() {
+        Execution { status: ExecutionStatus::Cancelled, ..row.execution }
+    } else {
+        row.execution
     }
 }
 

@@ -3,9 +3,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
 use rustix::fs::FileType;
+use tokio::sync::Notify;
 
 use super::contents::ContentSink;
 use super::cursor::{OpenRoot, READ_ACCESS};
@@ -54,8 +54,8 @@ pub struct CaptureOptions<'a> {
     pub limit: Option<GrowthLimit<'a>>,
     /// Whether it is certain that no command is still running in the folder.
     pub is_idle: bool,
-    /// Once this is set, a capture that has much left to read fails with [`super::CaptureAbandoned`].
-    pub hurry: Option<&'a AtomicBool>,
+    /// This is notified before the capture begins to read, if it has much to read.
+    pub long_read: Option<&'a Notify>,
 }
 
 impl SyncedFolder {
@@ -116,7 +116,7 @@ impl SyncedFolder {
             left.is_some()
         });
         let files: Vec<_> = entries.iter().filter_map(file_to_read).collect();
-        let read = read_files(&root, &files, sink, options.hurry)?;
+        let read = read_files(&root, &files, sink, options.long_read)?;
         self.stat_cache.add(read.digests);
         if *scope == WalkScope::All {
             if options.is_idle {

@@ -12,7 +12,6 @@
 mod cached_paths;
 mod capture;
 mod chunks;
-mod compare;
 mod contents;
 mod cursor;
 mod disk;
@@ -32,13 +31,13 @@ mod watch_tests;
 mod writing;
 
 pub use capture::{CaptureOptions, ExcessGrowth, FolderCapture, GrowthLimit};
-pub use chunks::{ChunkReader, pack, split, unpack};
-pub use compare::TreeDifference;
-pub use contents::{ChunkLookup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
+pub use chunks::{MAX_CHUNK_BYTES, chunk_id_of, pack, split, split_bytes, unpack};
+pub use contents::{ChunkLookup, ContentGroup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
 pub use disk::{remove_all, was_replaced};
 pub use plan::WalkScope;
-pub use reading::CaptureAbandoned;
 pub use stat_cache::boot_id;
 pub use survey::MAX_DEPTH;
 pub use synced_folder::{MAX_CAPTURE_BYTES, SyncedFolder};
-pub use tree::{FileTree, TreeEntry, TreeSize};
+#[cfg(test)]
+pub use tree::TreeEntry;
+pub use tree::{FileTree, IMPLIED_FOLDER_MODE, TreeSize};

@@ -4,7 +4,8 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use tokio::sync::Notify;
 
 use super::contents::ContentSink;
 use super::cursor::{FolderCursor, OpenRoot, READ_ACCESS};
@@ -22,19 +23,8 @@ const MIN_GROUPED_BYTES: u64 = 256;
 const FILE_COST_BYTES: u64 = 4 << 10;
 /// Other threads are started for more work than this.
 const BYTES_WORTH_HELP: u64 = 512 << 10;
-/// Reading that is asked to hurry goes on only if at most this much work is left.
-const MAX_HURRIED_BYTES: u64 = 32 << 20;
-
-/// The cause of the error of a capture that was asked to hurry, and that had too much left to read.
-#[derive(Debug, thiserror::Error)]
-#[error("the capture was given up")]
-pub struct CaptureAbandoned;
-
-impl CaptureAbandoned {
-    pub fn is_cause_of(error: &io::Error) -> bool {
-        error.get_ref().is_some_and(|cause| cause.is::<Self>())
-    }
-}
+/// Reading more than this takes long enough for a person to notice.
+const LONG_READ_BYTES: u64 = 32 << 20;
 
 pub(super) struct FileToRead<'a> {
     pub path: &'a Path,
@@ -54,21 +44,21 @@ pub(super) fn read_files(
     root: &OpenRoot,
     files: &[FileToRead<'_>],
     sink: &dyn ContentSink,
-    hurry: Option<&AtomicBool>,
+    long_read: Option<&Notify>,
 ) -> io::Result<ReadContents> {
-    let work = files.iter().map(|file| file.status.size + FILE_COST_BYTES).sum();
-    let progress = ReadingProgress { bytes_left: AtomicU64::new(work), hurry };
+    let work: u64 = files.iter().map(|file| file.status.size + FILE_COST_BYTES).sum();
+    if work > LONG_READ_BYTES {
+        long_read.inspect(|signal| signal.notify_one());
+    }
     let new_worker = || GroupReader {
         cursor: root.cursor(READ_ACCESS),
         files,
         sink,
-        progress: &progress,
+        wants_help: work > BYTES_WORTH_HELP,
         contents: Vec::new(),
         digests: Vec::new(),
     };
-    let workers = run_jobs(groups_of(files), new_worker);
-    // A sink may have wrapped the error of its reader.
-    let workers = workers.map_err(|error| progress.advance(0).err().unwrap_or(error))?;
+    let workers = run_jobs(groups_of(files), new_worker)?;
     let mut read = ReadContents { contents: vec![None; files.len()], digests: Vec::new() };
     for worker in workers {
         worker.contents.into_iter().for_each(|(index, content)| read.contents[index] = Some(content));
@@ -106,40 +96,11 @@ fn hash_of(file: &FileToRead<'_>) -> u64 {
     u64::from_le_bytes(hasher.finalize().as_bytes().as_chunks().0[0])
 }
 
-struct ReadingProgress<'a> {
-    bytes_left: AtomicU64,
-    hurry: Option<&'a AtomicBool>,
-}
-
-impl ReadingProgress<'_> {
-    fn advance(&self, bytes: u64) -> io::Result<()> {
-        let is_hurried = self.hurry.is_some_and(|hurry| hurry.load(Ordering::Relaxed));
-        if is_hurried && self.bytes_left.load(Ordering::Relaxed) > MAX_HURRIED_BYTES {
-            return Err(io::Error::other(CaptureAbandoned));
-        }
-        self.bytes_left.fetch_sub(bytes, Ordering::Relaxed);
-        Ok(())
-    }
-}
-
-struct CountedReader<'a, R> {
-    file: R,
-    progress: &'a ReadingProgress<'a>,
-}
-
-impl<R: Read> Read for CountedReader<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read(buffer)?;
-        self.progress.advance(count as u64)?;
-        Ok(count)
-    }
-}
-
 struct GroupReader<'a> {
     cursor: FolderCursor<'a>,
     files: &'a [FileToRead<'a>],
     sink: &'a dyn ContentSink,
-    progress: &'a ReadingProgress<'a>,
+    wants_help: bool,
     /// Each content, with the index of its file.
     contents: Vec<(usize, ChunkedContent)>,
     digests: Vec<StatDigest>,
@@ -153,14 +114,13 @@ impl JobWorker for GroupReader<'_> {
         let mut added = Vec::new();
         for index in indexes {
             let FileToRead { path, status, previous } = &self.files[index];
-            self.progress.advance(FILE_COST_BYTES)?;
             let is_settled = stat_cache::settle(status);
             let file =
                 match self.cursor.parent_of(path).and_then(|(parent, name)| disk::open_file(parent, name, status)) {
                     Err(error) if disk::was_replaced(&error) => continue,
                     file => file?,
                 };
-            group.add(&mut CountedReader { file: file.take(status.size), progress: self.progress }, *previous)?;
+            group.add(&mut file.take(status.size), *previous)?;
             added.push((index, is_settled));
         }
         for ((index, is_settled), content) in added.into_iter().zip(group.finish()?) {
@@ -173,6 +133,6 @@ impl JobWorker for GroupReader<'_> {
     }
 
     fn wants_help(&self) -> bool {
-        self.progress.bytes_left.load(Ordering::Relaxed) > BYTES_WORTH_HELP
+        self.wants_help
     }
 }

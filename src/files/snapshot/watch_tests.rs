@@ -6,7 +6,6 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
@@ -426,7 +425,7 @@ fn one_more_file_changes_only_the_groups_beside_it() {
 }
 
 #[test]
-fn nothing_is_read_past_the_quota_or_in_a_hurry() {
+fn nothing_is_read_past_the_quota() {
     let mut stored = StoredFolder::with_watcher(watcher(PLENTY, PLENTY));
     stored.sh("echo > a; truncate -s 100M b");
     let sink = GroupSizes::default();
@@ -434,13 +433,5 @@ fn nothing_is_read_past_the_quota_or_in_a_hurry() {
     let limited = CaptureOptions { limit: Some(limit), ..CaptureOptions::default() };
     let excess = stored.folder.capture_within(&stored.tree, &WalkScope::All, &limited, &sink).unwrap().unwrap_err();
     assert_eq!(excess.path, Path::new("b"));
-
-    let hurry = AtomicBool::new(true);
-    let hurried = CaptureOptions { hurry: Some(&hurry), ..CaptureOptions::default() };
-    let error = stored.folder.capture_within(&stored.tree, &WalkScope::All, &hurried, &sink).unwrap_err();
-    assert!(CaptureAbandoned::is_cause_of(&error) && sink.0.lock().is_empty());
-
-    stored.sh("rm b");
-    let captured = stored.folder.capture_within(&stored.tree, &WalkScope::All, &hurried, &sink).unwrap().unwrap();
-    assert_eq!(captured.changes.len(), 1);
+    assert!(sink.0.lock().is_empty());
 }
