@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::cleanup::{CommandCleanup, CommandHoldings};
@@ -20,10 +19,6 @@ use super::workspace_permit::WorkspacePermit;
 use crate::agent::{BadSetting, Isolation, NetworkAllowList, SandboxConfig};
 use crate::sandbox::{Mount, Mounts, Permissions, SandboxError};
 use crate::task::run_blocking;
-
-/// How many commands of the process may be starting at once. Each takes a thread until it has started.
-const MAX_STARTING: usize = 32;
-static STARTING: Semaphore = Semaphore::const_new(MAX_STARTING);
 
 /// Runs the commands of one agent.
 pub struct Shell {
@@ -146,7 +141,8 @@ impl Shell {
         let owned_command = OwnedShellCommand::new(&command)?;
         let admission = async {
             let permit = WorkspacePermit::acquire(command.mounts, command.permissions).await;
-            (permit, STARTING.acquire().await)
+            let starting = permit.wait_to_start().await;
+            (permit, starting)
         };
         let Some((permit, starting)) = cancel.run_until_cancelled(admission).await else {
             return Ok(CommandOutcome::cancelled());

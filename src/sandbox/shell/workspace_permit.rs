@@ -3,16 +3,25 @@
 //! A tier opens the paths that rules name, trusting that no command can move them. That is true only among commands
 //! with the same denials. A command with fewer denials, such as a sibling subagent's, could put a link at a path that
 //! is about to be opened for another command.
+//!
+//! A permit also gives its command a turn to start. Starting can wait long for a host folder's scan, so one workspace
+//! gets only a part of the turns.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use crate::sandbox::permissions::ShellDenials;
 use crate::sandbox::{AgentPath, Mounts, Permissions};
 
+/// How many commands of the process may be starting at once. Each takes a thread until it has started.
+const MAX_STARTING: usize = 32;
+const MAX_STARTING_IN_WORKSPACE: usize = 8;
+
+static STARTING: Semaphore = Semaphore::const_new(MAX_STARTING);
 /// The commands that are running in each workspace, by the workspace's host path.
 static RUNNING: Mutex<BTreeMap<PathBuf, RunningCommands>> = Mutex::new(BTreeMap::new());
 static FREED: Notify = Notify::const_new();
@@ -20,6 +29,13 @@ static FREED: Notify = Notify::const_new();
 struct RunningCommands {
     denials: ShellDenials,
     count: usize,
+    starting: Arc<Semaphore>,
+}
+
+/// Allows one command to be starting. Drop it once the command has started.
+pub(super) struct StartTurn {
+    _in_workspace: Option<OwnedSemaphorePermit>,
+    _in_process: Option<SemaphorePermit<'static>>,
 }
 
 /// Allows one command to run in a workspace. Keep the permit until no process of the command is left.
@@ -37,12 +53,22 @@ impl WorkspacePermit {
             freed.await;
         }
     }
+
+    pub async fn wait_to_start(&self) -> StartTurn {
+        let starting = RUNNING.lock()[&self.0].starting.clone();
+        // Neither semaphore is ever closed.
+        let in_workspace = starting.acquire_owned().await.ok();
+        StartTurn { _in_workspace: in_workspace, _in_process: STARTING.acquire().await.ok() }
+    }
 }
 
 fn try_join(workspace: PathBuf, permissions: &Permissions) -> bool {
     let mut running = RUNNING.lock();
-    let commands =
-        running.entry(workspace).or_insert_with(|| RunningCommands { denials: permissions.shell_denials(), count: 0 });
+    let commands = running.entry(workspace).or_insert_with(|| RunningCommands {
+        denials: permissions.shell_denials(),
+        count: 0,
+        starting: Arc::new(Semaphore::new(MAX_STARTING_IN_WORKSPACE)),
+    });
     if commands.denials != permissions.shell_denials() {
         return false;
     }
@@ -87,5 +113,22 @@ mod tests {
             drop(permit);
         }
         assert!(waiting.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn one_workspace_cannot_take_every_turn_to_start() {
+        let here = SandboxFixture::new();
+        let elsewhere = SandboxFixture::new();
+        let free = permissions(&[]);
+        let busy = WorkspacePermit::acquire(here.sandbox.mounts(), &free).await;
+        let mut turns = Vec::new();
+        for _ in 0..MAX_STARTING_IN_WORKSPACE {
+            turns.push(busy.wait_to_start().await);
+        }
+        let mut waiting: Vec<_> = (0..MAX_STARTING).map(|_| Box::pin(busy.wait_to_start())).collect();
+        assert!(waiting.iter_mut().all(|turn| turn.now_or_never().is_none()));
+        WorkspacePermit::acquire(elsewhere.sandbox.mounts(), &free).await.wait_to_start().await;
+        turns.pop();
+        waiting.remove(0).await;
     }
 }

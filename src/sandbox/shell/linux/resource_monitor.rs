@@ -34,6 +34,30 @@ pub fn task_limit(config: &SandboxConfig) -> Option<u64> {
     Some(config.processes.saturating_add(tasks + 2 * SPARE_THREADS))
 }
 
+/// What a quick check of a command has found.
+pub(super) enum ResourceFinding {
+    WithinLimits,
+    /// Describes the limit.
+    Exceeded(String),
+    /// Only the slow measure can tell whether the command has too much memory.
+    Undecided(MemoryMeasurement),
+}
+
+/// The exact measure of a command's memory. It walks the page tables of each process, which can take seconds.
+pub(super) struct MemoryMeasurement {
+    processes: Vec<ProcessStat>,
+    /// How many bytes the processes may hold.
+    room: u64,
+    limit: String,
+}
+
+impl MemoryMeasurement {
+    /// Describes the limit on memory, if the command has exceeded it.
+    pub fn exceeded_limit(self) -> Option<String> {
+        (self.processes.iter().map(own_bytes).sum::<u64>() > self.room).then_some(self.limit)
+    }
+}
+
 /// Checks one command against its limits on memory, processes and threads.
 pub(super) struct ResourceMonitor {
     supervisor: Pid,
@@ -67,11 +91,10 @@ impl ResourceMonitor {
         }
     }
 
-    /// Describes the limit that the command has exceeded, if there is one.
-    pub fn exceeded_limit(&mut self) -> Option<String> {
+    pub fn check(&mut self) -> ResourceFinding {
         if self.is_idle() {
             self.skippable_checks -= 1;
-            return None;
+            return ResourceFinding::WithinLimits;
         }
         let before = std::mem::take(&mut self.cpu_times);
         let tree = self.walk_tree();
@@ -81,22 +104,25 @@ impl ResourceMonitor {
             if before == self.cpu_times { fastrand::u32(MAX_SKIPPED_CHECKS / 2..=MAX_SKIPPED_CHECKS) } else { 0 };
 
         if tree.len() as u64 > self.processes {
-            return Some(format!("the limit of {} processes", self.processes));
+            return ResourceFinding::Exceeded(format!("the limit of {} processes", self.processes));
         }
         let threads = self.processes.saturating_add(SPARE_THREADS);
         if tree.iter().map(|process| process.threads).sum::<u64>() > threads {
-            return Some(format!("the limit of {threads} threads"));
+            return ResourceFinding::Exceeded(format!("the limit of {threads} threads"));
         }
 
         let files = tree.iter().find_map(|process| bytes_in(self.memory_folders, process)).unwrap_or(0);
-        let room = self.memory_mb.saturating_mul(1 << 20).checked_sub(files);
-        let reporters: Vec<_> = tree.into_iter().map(memory_reporter).collect();
-        let over = |measure: fn(&ProcessStat) -> u64| {
-            room.is_none_or(|room| reporters.iter().map(measure).sum::<u64>() > room)
+        let limit = format!("the limit of {} MB of memory", self.memory_mb);
+        let Some(room) = self.memory_mb.saturating_mul(1 << 20).checked_sub(files) else {
+            return ResourceFinding::Exceeded(limit);
         };
-        // The first measure is cheap but too high: it counts mapped files, and counts a shared page once for each
-        // process that shares it.
-        (over(resident_bytes) && over(own_bytes)).then(|| format!("the limit of {} MB of memory", self.memory_mb))
+        let processes: Vec<_> = tree.into_iter().map(memory_reporter).collect();
+        // This measure is cheap but too high: it counts mapped files, and counts a shared page once for each process
+        // that shares it.
+        if processes.iter().map(resident_bytes).sum::<u64>() <= room {
+            return ResourceFinding::WithinLimits;
+        }
+        ResourceFinding::Undecided(MemoryMeasurement { processes, room, limit })
     }
 
     /// Whether no process has run since the last measurement.
@@ -191,14 +217,17 @@ mod tests {
         let mut monitor = ResourceMonitor::new(Pid::from_child(&parent), &Confinement::None, &config);
         let pause = || std::thread::sleep(Duration::from_millis(1));
         while !monitor.is_idle() {
-            assert_eq!(monitor.exceeded_limit(), None);
+            assert!(matches!(monitor.check(), ResourceFinding::WithinLimits));
             pause();
         }
 
         // Only the use of the CPU can end the skipping now.
         monitor.skippable_checks = u32::MAX;
         parent.stdin.as_ref().unwrap().write_all(b"go\n").unwrap();
-        let limit = (0..60_000).inspect(|_| pause()).find_map(|_| monitor.exceeded_limit());
+        let limit = (0..60_000).inspect(|_| pause()).find_map(|_| match monitor.check() {
+            ResourceFinding::Exceeded(limit) => Some(limit),
+            _ => None,
+        });
         assert_eq!(limit.as_deref(), Some("the limit of 1 processes"));
         parent.wait().unwrap();
     }

@@ -1,14 +1,16 @@
 //! The one thread that checks all running commands against their limits on memory and processes.
+//!
+//! A command whose memory needs the slow measure leaves this thread for that long, so that it delays no other's checks.
 
 use std::io;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver, SendError};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustix::process::Pid;
 
 use super::confinement::Confinement;
-use super::resource_monitor::ResourceMonitor;
+use super::resource_monitor::{MemoryMeasurement, ResourceFinding, ResourceMonitor};
 use crate::agent::SandboxConfig;
 use crate::sandbox::shell::service_thread::ServiceThread;
 
@@ -28,7 +30,7 @@ struct WatchedCommand {
 }
 
 impl ResourceWatch {
-    /// If the command exceeds a limit, the watcher's thread calls `on_exceeded` with a description of the limit.
+    /// If the command exceeds a limit, another thread calls `on_exceeded` with a description of the limit.
     pub fn start(
         supervisor: Pid,
         confinement: &Confinement,
@@ -53,10 +55,61 @@ fn watch(arrivals: Receiver<WatchedCommand>) {
     }
 }
 
-/// Returns the command if it is to be checked again.
+/// Returns the command if it is to be checked again, and has not left for another thread.
 fn check(mut command: WatchedCommand) -> Option<WatchedCommand> {
     command.handle.upgrade()?;
-    let Some(limit) = command.monitor.exceeded_limit() else { return Some(command) };
-    (command.on_exceeded)(limit);
+    match command.monitor.check() {
+        ResourceFinding::WithinLimits => return Some(command),
+        ResourceFinding::Exceeded(limit) => (command.on_exceeded)(limit),
+        ResourceFinding::Undecided(measurement) => on_own_thread(Box::new(move || measure(command, measurement))),
+    }
     None
+}
+
+/// Stops the command, or hands it back to the watcher.
+fn measure(command: WatchedCommand, measurement: MemoryMeasurement) {
+    match measurement.exceeded_limit() {
+        Some(limit) => (command.on_exceeded)(limit),
+        // This cannot fail, because the watcher's thread has started and never ends.
+        None => drop(WATCHER.send(command)),
+    }
+}
+
+/// Runs `work` on a new thread. If none can be started, as when a command has used them up, it runs on this thread.
+fn on_own_thread(work: Box<dyn FnOnce() + Send>) {
+    let (sender, receiver) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+    let _ = std::thread::Builder::new().name("memory".into()).spawn(move || receiver.recv().map(|work| work()));
+    if let Err(SendError(work)) = sender.send(work) {
+        work();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_command_whose_memory_is_being_measured_holds_up_no_other() {
+        let script = "exec 3<&0; cat <&3 & wait";
+        let mut parent = Command::new("sh").args(["-c", script]).stdin(Stdio::piped()).spawn().unwrap();
+        let config = SandboxConfig { memory_mb: 0, ..SandboxConfig::default() };
+        let (exceeded, limits) = mpsc::channel();
+        // Each measurement's thread stays busy until this test ends.
+        let busy = Arc::new(parking_lot::Mutex::new(()));
+        let _until_the_end = busy.lock();
+        let _watches = [exceeded.clone(), exceeded].map(|exceeded| {
+            let busy = busy.clone();
+            let on_exceeded = move |limit| {
+                exceeded.send(limit).unwrap();
+                drop(busy.lock());
+            };
+            ResourceWatch::start(Pid::from_child(&parent), &Confinement::None, &config, Box::new(on_exceeded)).unwrap()
+        });
+        for _ in 0..2 {
+            assert_eq!(limits.recv_timeout(Duration::from_secs(60)).unwrap(), "the limit of 0 MB of memory");
+        }
+        parent.wait().unwrap();
+    }
 }

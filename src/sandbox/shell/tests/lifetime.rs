@@ -201,3 +201,15 @@ async fn file_size_is_limited() {
         assert_eq!(machine.root.join("data/thread/workspace/big").metadata().unwrap().len(), 1 << 20);
     }
 }
+
+#[tokio::test]
+async fn a_command_stays_limited_after_its_shared_memory_has_been_measured() {
+    for mut machine in machines([BUBBLEWRAP, LANDLOCK]).filter(|machine| machine.has("python3")) {
+        machine.config.memory_mb = 100;
+        let script = "python3 -c 'import os, time
+held = b\"x\" * (30 << 20)
+for _ in range(4): os.fork() or time.sleep(600)
+time.sleep(0.2); more = held * 3; time.sleep(600)'";
+        assert_eq!(machine.run(script).await.end, CommandEnd::OverLimit("the limit of 100 MB of memory".into()));
+    }
+}
