@@ -151,8 +151,9 @@ fn arrange_descriptors(mut descriptors: DescriptorTable) -> Result<(), SyscallEr
 /// In the supervisor's child: applies the limits and restrictions, and executes the program.
 fn execute(program: &ExecSpec) -> Result<Infallible, SyscallError> {
     process::setsid().map_err(SyscallError::during("setsid"))?;
-    program.confinement.restrict()?;
+    // This comes before the restrictions, because root may need its capabilities for a folder on the way.
     process::chdir(program.cwd.as_c_str()).map_err(SyscallError::during("entering the workspace"))?;
+    program.confinement.restrict()?;
     for &(resource, wanted) in &program.limits {
         let limit = Some(process::getrlimit(resource).current.map_or(wanted, |held| held.min(wanted)));
         process::setrlimit(resource, Rlimit { current: limit, maximum: limit })

@@ -268,6 +268,19 @@ async fn a_command_cannot_lock_the_next_one_out() {
 }
 
 #[tokio::test]
+async fn root_runs_commands_in_a_data_directory_that_only_another_user_can_enter() {
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    for machine in machines([LANDLOCK]) {
+        let data = machine.root.join("data");
+        std::os::unix::fs::chown(&data, Some(1000), None).unwrap();
+        fs::set_permissions(&data, fs::Permissions::from_mode(0o700)).unwrap();
+        assert_eq!(machine.output("echo kept > file; cat file").await, "kept\n");
+    }
+}
+
+#[tokio::test]
 async fn sh_stands_in_for_bash() {
     for machine in machines(CONFINED) {
         let mut shell = machine.open().unwrap();
