@@ -20,7 +20,7 @@ use super::startup::StartedCommand;
 use super::supervisor_process::{KILL_TIMEOUT, SupervisorProcess, SupervisorReport};
 use crate::agent::Isolation;
 
-/// How often the supervisor is resumed, in case the command has stopped it.
+/// How often a supervisor that its command can stop is resumed, and how often a killed command is checked on.
 const WAKE_INTERVAL: Duration = Duration::from_secs(5);
 /// After a read of more than this, other tasks get a turn.
 const YIELD_BYTES: usize = 1 << 10;
@@ -76,6 +76,7 @@ impl StartedCommand {
         let mut stopped_for = None;
         let mut time_out = pin!(sleep(timeout));
         let mut next_wake = pin!(sleep(WAKE_INTERVAL));
+        let can_be_stopped = supervisor.confinement.exposes_supervisor();
         loop {
             let is_running = supervisor.killed_at().is_none();
             let mut read_bytes = 0;
@@ -97,7 +98,11 @@ impl StartedCommand {
                     stopped_for = Some(CommandEnd::TimedOut);
                     supervisor.kill();
                 }
-                () = &mut next_wake => {
+                Ok(limit) = &mut exceeded_limit, if !exceeded_limit.is_terminated() => {
+                    stopped_for.get_or_insert(CommandEnd::OverLimit(limit));
+                    supervisor.kill();
+                }
+                () = &mut next_wake, if can_be_stopped || !is_running => {
                     if supervisor.killed_at().is_some_and(|since| since.elapsed() > KILL_TIMEOUT) {
                         // The supervisor keeps trying to kill the command.
                         return Err(CommandFailure::Lost(format!("it was still there {KILL_TIMEOUT:?} after it was killed")));

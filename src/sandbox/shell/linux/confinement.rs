@@ -33,6 +33,15 @@ impl Confinement {
         }
     }
 
+    /// Whether the command can send its supervisor a signal that stops it.
+    pub fn exposes_supervisor(&self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Landlock(restrictions) => !restrictions.confines_signals,
+            Self::NewSandbox | Self::WarmSandbox(_) => false,
+        }
+    }
+
     /// Runs `supervise` in a new child of the server.
     ///
     /// # Safety

@@ -76,6 +76,10 @@ impl LandlockTier {
         })
     }
 
+    fn confines_signals(&self) -> bool {
+        self.abi >= SIGNALS_ABI || self.request_filter.is_some()
+    }
+
     pub(super) fn notes(&self, view: &HostView) -> Vec<String> {
         let mut notes = vec![
             "Under Landlock, commands see host paths, and can tell whether any path exists. They have no loopback, \
@@ -96,7 +100,7 @@ impl LandlockTier {
                     .into(),
             );
         }
-        if self.abi < SIGNALS_ABI && self.request_filter.is_none() {
+        if !self.confines_signals() {
             notes.push(
                 "Commands can send signals to the server and to their own supervisor, because no seccomp listener is \
                  to be had here. Linux 6.12, or bubblewrap, prevents that."
@@ -132,6 +136,7 @@ impl LandlockTier {
                 0
             },
             writable: rules.writable,
+            confines_signals: self.confines_signals(),
             is_killed_before_server: self.kills_commands_first && self.abi >= CONTAINED_CRASHES_ABI,
         });
         // As under bubblewrap, git runs without the machine's settings. Git would fail on settings that it cannot read.

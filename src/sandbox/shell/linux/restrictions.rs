@@ -17,6 +17,8 @@ pub struct LandlockRestrictions {
     pub(super) listener_flags: libc::c_ulong,
     /// The paths in which the command may change modes, owners, times and attributes.
     pub(super) writable: Vec<PathBuf>,
+    /// Whether the command's signals stay among its own processes.
+    pub(super) confines_signals: bool,
     /// Whether the kernel kills all of the command's processes before the server, when memory runs out.
     pub(super) is_killed_before_server: bool,
 }

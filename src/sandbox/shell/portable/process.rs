@@ -41,6 +41,10 @@ impl WarmSandboxes {
 pub(in crate::sandbox::shell) struct Confinement {}
 
 impl Confinement {
+    pub fn exposes_supervisor(&self) -> bool {
+        true
+    }
+
     pub unsafe fn start_supervisor(
         &self,
         supervise: &dyn Fn(),
