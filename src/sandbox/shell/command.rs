@@ -71,6 +71,16 @@ pub enum CommandEnd {
     OverLimit(String),
 }
 
+impl<'a> ScriptOrProgram<'a> {
+    /// Returns what the shell is given to read: the script, or the program's input.
+    pub(super) fn input(self) -> &'a [u8] {
+        match self {
+            Self::Script(script) => script.as_bytes(),
+            Self::Program(program) => &program.input,
+        }
+    }
+}
+
 impl CommandOutcome {
     pub fn new(end: CommandEnd, output: String, errors: String) -> Self {
         Self { end, output, errors, protection_notes: String::new() }

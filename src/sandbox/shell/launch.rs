@@ -4,15 +4,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::TcpListener;
-use std::os::fd::OwnedFd;
-#[cfg(target_os = "linux")]
-use std::os::fd::RawFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 
 use rustix::process::Resource;
 
 use super::os;
-#[cfg(target_os = "linux")]
 use super::syscalls::FIRST_FILE_FD;
 
 /// Everything that is needed to start a command.
@@ -34,7 +31,6 @@ pub(super) struct LaunchSpec {
 
 impl LaunchSpec {
     /// Adds a file that is open in the program, and returns its number there.
-    #[cfg(target_os = "linux")]
     pub fn pass_file(&mut self, file: impl Into<OwnedFd>) -> RawFd {
         self.files.push(file.into());
         FIRST_FILE_FD + self.files.len() as RawFd - 1

@@ -14,6 +14,7 @@ use super::host::HostEnvironment;
 use super::os::MountPlaceholders;
 use super::proxy::CommandProxy;
 use super::setup::{ShellSetup, prepare_own_folders};
+use super::standby::StandbyShells;
 use super::startup::{PlannedCommand, StartedCommand};
 use super::workspace_permit::WorkspacePermit;
 use crate::agent::{BadSetting, Isolation, NetworkAllowList, SandboxConfig};
@@ -23,6 +24,7 @@ use crate::task::run_blocking;
 /// Runs the commands of one agent.
 pub struct Shell {
     pub(super) setup: Arc<ShellSetup>,
+    standby: Arc<StandbyShells>,
     notes: Vec<String>,
 }
 
@@ -39,7 +41,7 @@ impl Shell {
         private: &[PathBuf],
     ) -> Result<Self, ShellUnavailable> {
         let (setup, notes) = ShellSetup::choose(host, config, private)?;
-        Ok(Self { setup: Arc::new(setup), notes })
+        Ok(Self { setup: Arc::new(setup), standby: Arc::default(), notes })
     }
 
     /// Refuses rules and mount layouts that this tier cannot enforce. Each command runs the same check. The folders of
@@ -128,6 +130,7 @@ impl Shell {
 
     /// Ends the sandboxes that are kept warm for this shell's next commands. Dropping the shell does the same.
     pub fn end_warm_sandboxes(&self) {
+        self.standby.clear();
         self.setup.warm_sandboxes.clear();
     }
 
@@ -148,12 +151,13 @@ impl Shell {
             return Ok(CommandOutcome::cancelled());
         };
         let setup = self.setup.clone();
+        let standby = self.standby.clone();
         let abandoned = cancel.child_token();
         let _abandon_on_drop = abandoned.clone().drop_guard();
         let span = tracing::Span::current();
         let start = move || {
             let _starting = starting;
-            span.in_scope(|| owned_command.start(&setup, permit, &abandoned))
+            span.in_scope(|| owned_command.start(&setup, &standby, permit, &abandoned))
         };
         let (mut started, cleanup) = match run_blocking(start).await {
             Err(CommandFailure::NotStarted(_)) if cancel.is_cancelled() => return Ok(CommandOutcome::cancelled()),
@@ -227,6 +231,7 @@ impl OwnedShellCommand {
     fn start(
         &self,
         setup: &ShellSetup,
+        standby: &StandbyShells,
         permit: WorkspacePermit,
         abandoned: &CancellationToken,
     ) -> Result<(StartedCommand, CommandCleanup), CommandFailure> {
@@ -240,11 +245,12 @@ impl OwnedShellCommand {
             network: &self.network,
             timeout: self.timeout,
         };
-        let started = PlannedCommand::new(setup, &command, &mut holdings.placeholders).and_then(|planned| {
+        let mut plan = || PlannedCommand::new(setup, &command, &mut holdings.placeholders);
+        let started = plan().and_then(|planned| {
             if abandoned.is_cancelled() {
                 return Err(CommandFailure::NotStarted("it was cancelled".into()));
             }
-            planned.start()
+            standby.start(&command, planned, plan)
         });
         match started {
             Ok(started) => {

@@ -3,7 +3,7 @@
 //! [`Shell::open`] picks an isolation tier by trying it. [`Shell::run`] plans a command on a blocking thread (`startup`),
 //! and has the `spawner` create its `supervisor`, the process that starts the shell inside the tier. From then on the
 //! command needs no thread: a future reads its output (`execution`). If that future or the server ends, the command does
-//! not outlive it.
+//! not outlive it. A `standby` shell may have been started for it in advance.
 //!
 //! A command sees its mounts and the `host_view`: the system folders, and the `toolchains` on the server's `PATH`. It
 //! has no network, except for the hosts that its `proxy` lets it reach.
@@ -29,6 +29,7 @@ mod remote_execution;
 mod service_thread;
 mod setup;
 mod spawner;
+mod standby;
 mod startup;
 mod supervisor;
 mod supervisor_process;

@@ -1,5 +1,6 @@
 //! Plans a command, and takes it to a running supervisor with output pipes. This blocks, and needs a tokio runtime.
 
+use std::fs::File;
 use std::io;
 use std::net::TcpListener;
 use std::os::unix::fs::FileExt;
@@ -19,7 +20,9 @@ use super::supervisor_process::SupervisorProcess;
 
 /// A command that is ready to start, and has no process yet.
 pub(super) struct PlannedCommand {
-    launch: LaunchSpec,
+    pub launch: LaunchSpec,
+    /// The file from which the shell reads its script, or a program its input.
+    pub input: File,
     /// Only a program has a separate pipe for its standard error.
     errors: Option<OutputPipe>,
 }
@@ -47,18 +50,15 @@ impl PlannedCommand {
             .transpose()?;
         let (errors, error_writer) = errors.unzip();
         let input = os::anonymous_file()?;
-        let input_bytes = match command.work {
-            ScriptOrProgram::Script(script) => script.as_bytes(),
-            ScriptOrProgram::Program(program) => &program.input,
-        };
-        // The command shares the file's position, and this write leaves the position at the start.
-        input.write_all_at(input_bytes, 0)?;
-        Ok(Self { launch: setup.launch(command, input.into(), error_writer, placeholders)?, errors })
+        let launch = setup.launch(command, input.try_clone()?.into(), error_writer, placeholders)?;
+        Ok(Self { launch, input, errors })
     }
 
     /// If this fails, no process of the command is running.
-    pub fn start(self) -> Result<StartedCommand, CommandFailure> {
-        let Self { mut launch, errors } = self;
+    pub fn start(self, input_bytes: &[u8]) -> Result<StartedCommand, CommandFailure> {
+        let Self { mut launch, input, errors } = self;
+        // The command shares the file's position, and this write leaves the position at the start.
+        input.write_all_at(input_bytes, 0)?;
         let collector = if errors.is_some() { OutputCollector::exact() } else { OutputCollector::as_shown() };
         let (output, writer) = OutputPipe::open(collector)?;
         let process = Arc::new(SupervisorProcess::start(&mut launch, writer)?);

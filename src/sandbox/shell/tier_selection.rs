@@ -113,7 +113,7 @@ impl ShellSetup {
             ShellCommand { work: ScriptOrProgram::Script(""), mounts, permissions, network, timeout: TRIAL_TIMEOUT };
         let run = async {
             let mut placeholders = MountPlaceholders::default();
-            let started = PlannedCommand::new(self, &command, &mut placeholders)?.start()?;
+            let started = PlannedCommand::new(self, &command, &mut placeholders)?.start(command.work.input())?;
             started.finish(self, TRIAL_TIMEOUT, &CancellationToken::new(), &mut drop).await
         };
         // The caller may be outside any runtime, or on a thread of one, where no other runtime can run.

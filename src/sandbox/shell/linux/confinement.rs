@@ -1,6 +1,7 @@
 //! What each tier does in a command's supervisor, and in the process that becomes its shell. Nothing here allocates.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use rustix::process::{self, DumpableBehavior, Pid};
 
@@ -39,6 +40,15 @@ impl Confinement {
             Self::None => true,
             Self::Landlock(restrictions) => !restrictions.confines_signals,
             Self::NewSandbox | Self::WarmSandbox(_) => false,
+        }
+    }
+
+    /// Identifies the warm sandbox that the command enters, unless the command adds mounts that last only as long as it
+    /// does. The id is not reused while this value exists.
+    pub fn sandbox_id(&self) -> Option<usize> {
+        match self {
+            Self::WarmSandbox(entry) if entry.masks.is_empty() => Some(Arc::as_ptr(&entry.namespaces).addr()),
+            _ => None,
         }
     }
 

@@ -41,6 +41,10 @@ impl WarmSandboxes {
 pub(in crate::sandbox::shell) struct Confinement {}
 
 impl Confinement {
+    pub fn sandbox_id(&self) -> Option<usize> {
+        None
+    }
+
     pub fn exposes_supervisor(&self) -> bool {
         true
     }

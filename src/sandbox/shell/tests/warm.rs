@@ -364,3 +364,44 @@ async fn a_mount_on_a_placeholder_gets_a_sandbox_for_each_command() {
         assert!(series.is_warm().await);
     }
 }
+
+/// Prints whether the shell was started in advance, which its own script shows.
+const SAY_IF_STANDBY: &str = r#"case $BASH_EXECUTION_STRING in *SECONDS=0*) echo standby;; *) echo new;; esac"#;
+
+impl CommandSeries {
+    /// Runs `script` in a standby shell. One is prepared in the background, so there may be several tries.
+    async fn standby_output(&self, script: &str) -> String {
+        for _ in 0..200 {
+            let output = self.output(&format!("[ $({SAY_IF_STANDBY}) = standby ] || exit; echo .; {script}")).await;
+            if let Some(output) = output.strip_prefix(".\n") {
+                return output.into();
+            }
+        }
+        panic!("no command ran in a standby shell");
+    }
+}
+
+#[tokio::test]
+async fn a_standby_shell_is_like_a_new_one() {
+    for series in series() {
+        let describe =
+            "pwd; ls /proc/self/fd; env | sort; ulimit -f; umask; grep -E 'Cap|Sec|Priv' /proc/self/status; cat";
+        let new = series.output(describe).await;
+        assert_eq!(series.standby_output(describe).await, new);
+        // A standby shell cannot start while the workspace is closed to it, and the next command must not fail for that.
+        for _ in 0..20 {
+            assert_eq!(series.output("chmod 0 . && echo closed").await, "closed\n");
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_shell_stands_by_if_it_would_run_the_agents_code() {
+    for mut series in series() {
+        Arc::get_mut(&mut series.shell.setup).unwrap().env.insert("BASH_ENV".into(), "/workspace/start".into());
+        series.output("echo 'echo >> starts' > start").await;
+        for count in 1..20 {
+            assert_eq!(series.output(&format!("wc -l < starts; {SAY_IF_STANDBY}")).await, format!("{count}\nnew\n"));
+        }
+    }
+}
