@@ -1,7 +1,8 @@
 //! Reads a thread's files at a position, from the last root and the change rows after it.
 //!
 //! Whoever finds too many rows after a root saves later roots, so that no read costs more as a thread grows older. That
-//! is also how a thread that has only rows gets its first roots. Every function here blocks, unless it is async.
+//! is also how a thread that has only rows gets its first roots. Such a root only saves time, so reading goes on while
+//! the database takes no writes. Every function here blocks, unless it is async.
 
 use std::io;
 
@@ -14,6 +15,8 @@ use crate::db::{DbConnection, DbError, FileChangeCursor, FileLogRow, FileRootRow
 
 /// A root is saved once the rows after the last root have this [weight](change_weight).
 pub(super) const ROOT_DUE_WEIGHT: usize = 128;
+/// How many rows are read together with a root. A log with fewer rows is short.
+const FIRST_PAGE_ROWS: usize = 2 * ROOT_DUE_WEIGHT;
 /// How many rows are read at once from a long log.
 const ROWS_PER_PAGE: usize = 4096;
 
@@ -72,12 +75,17 @@ impl FileStore {
         }
         let found = self.root_and_log(at)?;
         if log_weight(&found.rows) < ROOT_DUE_WEIGHT {
-            return self.replay(found, at);
+            return self.replay(found, at, false);
         }
         let lock = self.contents.root_lock(self.thread);
-        let _turn = lock.lock();
+        let _turn = match lock.try_lock() {
+            Some(turn) => turn,
+            None if found.rows.len() < FIRST_PAGE_ROWS => return self.replay(found, at, false),
+            // A long log takes much memory to replay, so only one reader at a time does that.
+            None => lock.lock(),
+        };
         // Another reader may have saved the roots meanwhile.
-        self.replay(self.root_and_log(at)?, at)
+        self.replay(self.root_and_log(at)?, at, true)
     }
 
     /// Returns the rows after `after` and up to `until`, in order and a page at a time.
@@ -118,18 +126,17 @@ impl FileStore {
             let mut reader = db.read().await?;
             let root = reader.conn().last_root(self.thread, at).await?;
             let rows =
-                reader.conn().file_log(self.thread, FileChangeCursor::after(root.base), at, ROOT_DUE_WEIGHT).await?;
+                reader.conn().file_log(self.thread, FileChangeCursor::after(root.base), at, FIRST_PAGE_ROWS).await?;
             Ok(RootAndLog { root, rows })
         })
     }
 
-    /// Applies all rows up to `at` to the root, and saves a root after each entry at which one is due.
-    fn replay(&self, found: RootAndLog, at: JournalPosition) -> io::Result<(StoredTree, usize)> {
+    /// Applies all rows up to `at` to the root. With `can_save`, it saves a root after each entry at which one is due.
+    fn replay(&self, found: RootAndLog, at: JournalPosition, mut can_save: bool) -> io::Result<(StoredTree, usize)> {
         let RootAndLog { root, mut rows } = found;
         let mut tree = StoredTree::new(self.tree_reader(), root.page);
         let mut weight = 0;
         let mut applied = root.base;
-        let mut can_save = true;
         let mut save_if_due = |tree: &mut StoredTree, weight: &mut usize, applied: JournalPosition| {
             // Before its own position, the root holds changes that had not been made yet.
             if can_save && *weight >= ROOT_DUE_WEIGHT && applied >= root.position {
@@ -143,7 +150,7 @@ impl FileStore {
                 *weight = 0;
             }
         };
-        let mut limit = ROOT_DUE_WEIGHT;
+        let mut limit = FIRST_PAGE_ROWS;
         loop {
             for FileLogRow { cursor, change } in &rows {
                 if cursor.position > applied {
@@ -170,9 +177,12 @@ impl FileStore {
     }
 
     /// Saves the files as they were at a position, and returns them without edits.
+    ///
+    /// This does not wait for an unavailable database, because other readers may be waiting for the caller.
     fn save_root(&self, tree: StoredTree, position: JournalPosition) -> io::Result<StoredTree> {
-        let PreparedRoot { page, base, chunks } = &PreparedRoot::of(tree, position, ChunkWriter::new(self))?;
-        self.query(|db| async move {
+        let store = self.without_retries();
+        let PreparedRoot { page, base, chunks } = &PreparedRoot::of(tree, position, ChunkWriter::new(&store))?;
+        store.query(|db| async move {
             let mut transaction = db.begin().await?;
             let mut conn = transaction.conn();
             if !conn.lock_thread_by_key(self.thread).await? {

@@ -33,6 +33,11 @@ impl FileStore {
         self.stop = Some(stop);
     }
 
+    /// Returns a store for which an unavailable database or bucket is an error.
+    pub(super) fn without_retries(&self) -> Self {
+        Self { stop: None, ..self.clone() }
+    }
+
     pub fn quota(&self) -> Quota {
         self.contents.options().quota
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio_util::sync::CancellationToken;
 
+use super::file_log::ROOT_DUE_WEIGHT;
 use super::snapshot::{ContentSink, ContentSource, FileTree, split};
 use super::thread_tree::{CommittedChanges, StagedChanges, ThreadTree};
 use super::{ChunkWriter, ContentStore, FileStore, PreparedRoot, store_upload};
@@ -21,6 +22,7 @@ use crate::task::{Shutdown, run_blocking};
 
 on_both_databases!(
     the_lease_holder_and_every_reader_agree_at_every_position,
+    a_short_log_is_read_without_waiting_for_a_root,
     edits_of_a_large_file_read_back_and_store_little,
     known_content_is_not_stored_again_and_unknown_content_is_refused
 );
@@ -178,6 +180,24 @@ async fn the_lease_holder_and_every_reader_agree_at_every_position(location: Dat
                 assert_eq!(follower.tree(), files);
             }
         }
+    })
+    .await;
+}
+
+async fn a_short_log_is_read_without_waiting_for_a_root(location: DatabaseLocation) {
+    TestThread::run(location, |mut thread| {
+        let key = thread.store.thread;
+        let put = |number| FileTreeChange { path: format!("w/{number}").into(), node: Some(file(hashed(b""))) };
+        let changes: Vec<_> = (0..=ROOT_DUE_WEIGHT).map(put).collect();
+        thread.append(async |conn, position| conn.insert_changes(key, position, &changes).await);
+
+        let lock = thread.store.contents.root_lock(key);
+        let other_reader = lock.lock();
+        let (tree, weight) = thread.store.tree_and_log_weight(thread.head).unwrap();
+        assert_eq!(weight, changes.len());
+        assert!(changes.iter().all(|change| tree.get(&change.path).unwrap().is_some()));
+        drop(other_reader);
+        assert_eq!(thread.store.tree_and_log_weight(thread.head).unwrap().1, 0);
     })
     .await;
 }

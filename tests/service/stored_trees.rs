@@ -9,6 +9,7 @@ on_each_database!(
     a_large_folder_is_listed_and_compared_page_by_page,
     threads_share_a_tree_and_a_fork_keeps_nothing_of_later_steps,
     a_long_log_of_rows_from_an_earlier_release_gets_its_roots_once,
+    files_are_read_while_the_database_has_no_room_for_a_root,
     a_removal_that_a_crash_interrupts_is_finished,
 );
 
@@ -125,6 +126,30 @@ fn a_long_log_of_rows_from_an_earlier_release_gets_its_roots_once(site: Site) {
         let past = server.get(&format!("/threads/copy/files/workspace/f-700?checkpoint={}", text(&checkpoint["id"])));
         assert_eq!(past.text(), version.to_string());
     }
+}
+
+fn files_are_read_while_the_database_has_no_room_for_a_root(site: Site) {
+    let server = site.start();
+    server.post("/threads", json!({"id": THREAD})).json();
+    server.put("/threads/main/files/workspace/f", "kept").text();
+    multiply_rows(&site, 300);
+    // Both triggers raise an error that counts as transient, as that of a full disk does.
+    let trigger = "CREATE TRIGGER full_disk BEFORE INSERT ON holdfast_file_roots";
+    let make_room = if site.variable("HOLDFAST_DATABASE").is_some() {
+        site.sql("CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'");
+        site.sql(&format!("{trigger} EXECUTE FUNCTION refuse()"));
+        "DROP TRIGGER full_disk ON holdfast_file_roots"
+    } else {
+        site.sql(&format!("{trigger} BEGIN SELECT abs(-9223372036854775807 - 1); END"));
+        "DROP TRIGGER full_disk"
+    };
+    assert_eq!(server.run("Go.")["status"], "completed");
+    assert_eq!(server.file("f-300").text(), "kept");
+    assert_eq!(site.rows("file_roots"), 0);
+
+    site.sql(make_room);
+    assert_eq!(server.file("f-1").text(), "kept");
+    assert_eq!(site.rows("file_roots"), 1);
 }
 
 fn a_removal_that_a_crash_interrupts_is_finished(site: Site) {
