@@ -113,7 +113,12 @@ impl Read for ContentReader {
 }
 
 /// Returns a content as a stream, which ties up no thread while it waits.
-pub fn stream_content(contents: &Arc<ContentStore>, content: &ChunkedContent) -> BoxStream<'static, io::Result<Bytes>> {
+///
+/// The first batch has been read when this returns, so the stream of a small file cannot fail.
+pub async fn stream_content(
+    contents: &Arc<ContentStore>,
+    content: &ChunkedContent,
+) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
     let contents = contents.clone();
     let next_batch = move |mut queue: VecDeque<ChunkSpan>| {
         let contents = contents.clone();
@@ -130,5 +135,8 @@ pub fn stream_content(contents: &Arc<ContentStore>, content: &ChunkedContent) ->
             Ok(Some((stream::iter(bytes).map(Ok), queue)))
         }
     };
-    stream::try_unfold(content.spans().collect(), next_batch).try_flatten().boxed()
+    let mut batches = stream::try_unfold(content.spans().collect(), next_batch).boxed().fuse();
+    let first = batches.try_next().await?;
+    let later = batches.inspect_err(|error| tracing::warn!(%error, "a download was cut short"));
+    Ok(stream::iter(first.map(Ok)).chain(later).try_flatten().boxed())
 }

@@ -194,3 +194,22 @@ fn an_archive_of_many_slices_is_whole_and_one_that_fails_is_cut_short() {
     assert_eq!(response.status(), 200);
     assert!(RUNTIME.block_on(response.bytes()).is_err());
 }
+
+#[test]
+fn a_download_that_cannot_begin_is_an_error_and_a_later_failure_cuts_it_short() {
+    let site = Site::new();
+    let server = site.start();
+    server.post("/threads", json!({"id": THREAD})).json();
+    for (name, content) in [("empty", Vec::new()), ("small", b"to be damaged".to_vec()), ("large", noise(1, 6 << 20))] {
+        server.put(&format!("/threads/main/files/workspace/{name}"), content).text();
+    }
+    site.sql("UPDATE holdfast_chunks SET data = x'00' WHERE id IN (SELECT substr(data, -32) FROM holdfast_files)");
+    assert_eq!(server.file("empty").text(), "");
+    assert_contains(&server.file("small").assert_problem(503, "unavailable"), "is damaged");
+
+    let request = server.request(Method::GET, "/threads/main/files/workspace/large");
+    let response = RUNTIME.block_on(async { request.send().await }).unwrap();
+    assert_eq!(response.status(), 200);
+    assert!(RUNTIME.block_on(response.bytes()).is_err());
+    server.await_log("a download was cut short");
+}

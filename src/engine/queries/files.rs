@@ -17,7 +17,7 @@ use crate::core::protocol::{
 use crate::engine::owner_files::archive::stream_archive;
 use crate::engine::owner_files::diff::diff_page;
 use crate::engine::owner_files::view::{OwnerFileView, PathContents};
-use crate::engine::owner_files::{ListingWindow, OwnerFiles};
+use crate::engine::owner_files::{ListingWindow, OwnerFiles, unavailable};
 use crate::files::stream_content;
 use crate::sandbox::AgentPath;
 
@@ -88,7 +88,8 @@ impl FileQueries {
                 return Ok(FileOrFolder::Folder(paging.page_by_name(entries, |file| &file.path)?));
             }
             PathContents::Thread(content) => {
-                FileContents { size: Some(content.size), bytes: stream_content(&self.files.contents, &content) }
+                let bytes = stream_content(&self.files.contents, &content).await.map_err(unavailable)?;
+                FileContents { size: Some(content.size), bytes }
             }
             PathContents::Bytes(bytes) => {
                 FileContents { size: Some(bytes.len() as u64), bytes: stream::iter([Ok(bytes.into())]).boxed() }
