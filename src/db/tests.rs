@@ -43,6 +43,7 @@ on_both_databases!(
     a_holder_appends_only_at_the_head_and_with_its_lease,
     a_repeated_commit_counts_as_committed_and_writes_nothing,
     a_holder_of_a_deleted_thread_has_lost_its_lease,
+    a_deleted_thread_is_not_found_by_its_key,
     entries_change_an_execution_alike_in_one_commit_and_in_many,
     a_failed_transaction_spares_the_other_transactions,
     a_transaction_reads_its_own_writes,
@@ -249,6 +250,18 @@ async fn a_holder_of_a_deleted_thread_has_lost_its_lease(location: DatabaseLocat
     transaction.conn().delete_thread(thread.key).await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(commit_as_lease_holder(&db, CommitId::random(), &claim, 1, 2).await, LeaseLost);
+}
+
+async fn a_deleted_thread_is_not_found_by_its_key(location: DatabaseLocation) {
+    let db = Db::open(&location, LEASE).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    let mut conn = transaction.conn();
+    let thread = due_thread(&mut conn).await.key;
+    assert_eq!(conn.threads_by_key(&[thread]).await.unwrap().len(), 1);
+    assert!(conn.thread_status(thread).await.unwrap().is_some());
+    conn.delete_thread(thread).await.unwrap();
+    assert!(conn.threads_by_key(&[thread]).await.unwrap().is_empty());
+    assert!(conn.thread_status(thread).await.unwrap().is_none());
 }
 
 /// Returns the facts in the stored examples that change an execution's row.

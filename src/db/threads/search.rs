@@ -1,6 +1,6 @@
 //! Finds an owner's threads by status, id and metadata.
 
-use super::{ThreadKey, ThreadRow, read_thread, thread_key_list};
+use super::{DELETED_OWNER, ThreadKey, ThreadRow, read_thread, thread_key_list};
 use crate::core::protocol::{DetailedThreadStatus, Owner, ThreadSortKey};
 use crate::db::connection::DbConnection;
 use crate::db::error::DbError;
@@ -137,16 +137,16 @@ impl DbConnection<'_> {
 
     /// Returns the threads that still exist, in the order of `keys`.
     pub async fn threads_by_key(&mut self, keys: &[ThreadKey]) -> Result<Vec<ThreadRow>, DbError> {
-        let select = sql!((select_threads!) "WHERE key IN " (NUMBERS "$1"));
-        let mut rows = self.fetch_all(select, &[thread_key_list(keys)], read_thread).await?;
+        let select = sql!((select_threads!) "WHERE owner <> $2 AND key IN " (NUMBERS "$1"));
+        let mut rows = self.fetch_all(select, params![thread_key_list(keys), DELETED_OWNER], read_thread).await?;
         rows.sort_by_cached_key(|row| keys.iter().position(|key| *key == row.key));
         Ok(rows)
     }
 
     /// Returns the thread's status, or `None` if the thread does not exist.
     pub async fn thread_status(&mut self, thread: ThreadKey) -> Result<Option<DetailedThreadStatus>, DbError> {
-        let select = sql!("SELECT " (thread_status!) " FROM holdfast_threads WHERE key = $1");
-        let name = self.fetch_optional(select, params![thread.0], |row| row.get::<String>(0)).await?;
+        let select = sql!("SELECT " (thread_status!) " FROM holdfast_threads WHERE key = $1 AND owner <> $2");
+        let name = self.fetch_optional(select, params![thread.0, DELETED_OWNER], |row| row.get::<String>(0)).await?;
         Ok(name.and_then(|name| name.parse().ok()))
     }
 }
