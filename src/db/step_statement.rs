@@ -65,11 +65,15 @@ macro_rules! step_statement {
 const WITHOUT_FILES: &str = step_statement!("");
 
 /// Chunks are inserted in the order of their ids, as every writer does, so that two writers do not deadlock.
+///
+/// Any transaction may have locked one of the chunks, even that of a frozen node, and the whole group would wait for it.
+/// So the statement fails after a short wait. The timeout ends with the statement's transaction.
 const WITH_FILES: &str = step_statement!(
     ", chunk AS (
         SELECT thread, id, data FROM step JOIN unnest((SELECT $28), $29, $30) AS chunk (number, id, data) USING (number)
      ), chunks AS (
-        INSERT INTO holdfast_chunks (id, data) SELECT DISTINCT ON (id) id, data FROM chunk ORDER BY id
+        INSERT INTO holdfast_chunks (id, data) SELECT DISTINCT ON (id) id, data FROM chunk
+        WHERE (SELECT set_config('lock_timeout', '250ms', true)) IS NOT NULL ORDER BY id
         ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false
      ), chunk_users AS (
         INSERT INTO holdfast_chunk_users (thread, chunk) SELECT thread, id FROM chunk ON CONFLICT DO NOTHING

@@ -162,3 +162,19 @@ async fn a_refused_step_leaves_its_group_to_transactions() {
     assert_eq!(tokio::join!(refused.commit_in_group(&queue), other.commit_in_group(&queue)), (false, false));
     other.commit_in_transaction(&db).await;
 }
+
+#[tokio::test]
+async fn a_group_does_not_wait_long_for_a_locked_chunk() {
+    let Some(db) = open().await else { return };
+    let queue = StepQueue::start(&db).unwrap();
+    let mut step = TestStep::new(&db, 0).await;
+    step.chunks = vec![CompressedChunk { id: ChunkId([9; 32]), packed: vec![9] }];
+    let other_thread = TestStep::new(&db, 1).await.claim.thread;
+    let mut frozen = db.begin().await.unwrap();
+    frozen.conn().insert_chunks(other_thread, &step.chunks).await.unwrap();
+
+    let files = SmallFileChanges { position: JournalPosition(2), changes: &step.changes, chunks: &step.chunks };
+    assert!(matches!(queue.commit(step.append(), &files).await, Err(DbError::Unavailable(_))));
+    frozen.commit().await.unwrap();
+    assert!(step.commit_in_group(&queue).await);
+}

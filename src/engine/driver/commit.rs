@@ -13,10 +13,8 @@ use super::tests::{CommitMoment, inject_fault};
 use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::{DriverStatus, DueWork, ExecutionState, InvalidTransition};
 use crate::core::protocol::{JournalPosition, Timestamp};
-use crate::db::{CommitId, DbError, retry_until_available};
-use crate::files::CapturedChanges;
-use crate::files::CommittedChanges;
-use crate::files::StoreConflict;
+use crate::db::{CommitId, DbError, StepQueue, retry_until_available};
+use crate::files::{CapturedChanges, CommittedChanges, StoreConflict};
 
 /// Whether the driver still holds the thread's lease after a successful commit.
 #[derive(Clone, Copy, PartialEq)]
@@ -124,9 +122,10 @@ impl Driver {
     async fn write_commit(&self, write: &Arc<CommitWrite>) -> Result<CommitOutcome, DbError> {
         let started = Instant::now();
         let attempt = || async move {
-            match self.attempt_commit(write).await {
+            match self.attempt_commit(write, self.context.steps.as_ref()).await {
                 // This retry does not wait. If the commit gave up the lease, the next lease holder soon replaces its id.
-                Err(DbError::Unavailable(_)) => self.attempt_commit(write).await,
+                // It joins no group, so that a commit which has to wait for a lock does so alone.
+                Err(DbError::Unavailable(_)) => self.attempt_commit(write, None).await,
                 result => result,
             }
         };
@@ -135,10 +134,10 @@ impl Driver {
         Ok(outcome)
     }
 
-    async fn attempt_commit(&self, write: &Arc<CommitWrite>) -> Result<CommitOutcome, DbError> {
+    async fn attempt_commit(&self, write: &Arc<CommitWrite>, steps: Option<&StepQueue>) -> Result<CommitOutcome, DbError> {
         #[cfg(test)]
         inject_fault(CommitMoment::BeforeCommit, &self.context, &self.claim, &write.entries).await?;
-        let outcome = write.attempt(&self.context.db, self.context.steps.as_ref()).await?;
+        let outcome = write.attempt(&self.context.db, steps).await?;
         #[cfg(test)]
         inject_fault(CommitMoment::AfterCommit, &self.context, &self.claim, &write.entries).await?;
         Ok(outcome)
