@@ -70,6 +70,7 @@ impl From<rusqlite::Error> for DbError {
                     Self::Unavailable(message)
                 }
             }
+            rusqlite::Error::Utf8Error(..) => Self::Unreadable(message),
             // The other errors are about a statement's parameters or columns.
             _ => Self::Refused(message),
         }
@@ -112,4 +113,23 @@ fn is_permanent_on_sqlite(extended_code: i32, message: &str) -> bool {
 /// Returns whether SQLite gave up waiting for another process's lock.
 pub(super) fn is_sqlite_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_of_the_sqlite_writer_are_classed_by_their_cause() {
+        let conn = rusqlite::Connection::open_in_memory().unwrap();
+        conn.execute_batch("CREATE TABLE t (a NOT NULL); PRAGMA max_page_count = 2").unwrap();
+        let error_of = |text| {
+            DbError::from(conn.query_row(text, [], |row| row.get::<_, rusqlite::types::Value>(0)).unwrap_err())
+        };
+        for refused in ["INSERT INTO t VALUES (NULL)", "SELECT a FROM missing", "SELECT missing FROM t"] {
+            assert!(matches!(error_of(refused), DbError::Refused(_)), "{refused}");
+        }
+        assert!(matches!(error_of("INSERT INTO t VALUES (zeroblob(100000))"), DbError::Unavailable(_)));
+        assert!(matches!(error_of("SELECT CAST(x'ff' AS TEXT)"), DbError::Unreadable(_)));
+    }
 }
