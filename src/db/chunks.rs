@@ -39,7 +39,7 @@ impl DbConnection<'_> {
         let mut chunks: Vec<_> = chunks.iter().collect();
         chunks.sort_by_key(|chunk| chunk.id);
         chunks.dedup_by_key(|chunk| chunk.id);
-        let rows: Vec<_> = chunks.iter().map(|chunk| [chunk.id.0[..].into(), chunk.packed[..].into()]).collect();
+        let rows: Vec<_> = chunks.iter().map(|chunk| [chunk.id.0[..].into(), chunk.compressed[..].into()]).collect();
         self.insert_rows("holdfast_chunks (id, data)", &rows, ON_CONFLICT_LOCK_CHUNK).await?;
         let ids: Vec<_> = chunks.iter().map(|chunk| chunk.id).collect();
         self.add_chunk_user(thread, &ids).await
@@ -58,7 +58,7 @@ impl DbConnection<'_> {
             let id = row.chunk_id(0)?;
             let chunk = match row.get(1)? {
                 Some(upload) => StoredChunk::InBucket(BucketObject { chunk: id, upload }),
-                None => StoredChunk::InDatabase(CompressedChunk { id, packed: row.get(2)? }),
+                None => StoredChunk::InDatabase(CompressedChunk { id, compressed: row.get(2)? }),
             };
             Ok((id, chunk))
         };

@@ -123,9 +123,8 @@ mod tests {
     fn errors_of_the_sqlite_writer_are_classed_by_their_cause() {
         let conn = rusqlite::Connection::open_in_memory().unwrap();
         conn.execute_batch("CREATE TABLE t (a NOT NULL); PRAGMA max_page_count = 2").unwrap();
-        let error_of = |text| {
-            DbError::from(conn.query_row(text, [], |row| row.get::<_, rusqlite::types::Value>(0)).unwrap_err())
-        };
+        let error_of =
+            |text| DbError::from(conn.query_row(text, [], |row| row.get::<_, rusqlite::types::Value>(0)).unwrap_err());
         for refused in ["INSERT INTO t VALUES (NULL)", "SELECT a FROM missing", "SELECT missing FROM t"] {
             assert!(matches!(error_of(refused), DbError::Refused(_)), "{refused}");
         }

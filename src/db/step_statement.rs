@@ -142,7 +142,7 @@ impl StepRows {
             });
         }
         let sizes = entries.iter().map(|entry| entry.body.len());
-        if sizes.chain(files.chunks.iter().map(|chunk| chunk.packed.len())).sum::<usize>() > MAX_STEP_BYTES {
+        if sizes.chain(files.chunks.iter().map(|chunk| chunk.compressed.len())).sum::<usize>() > MAX_STEP_BYTES {
             return Ok(None);
         }
         let changes = files.changes.iter().zip(0..).map(|(change, ordinal)| StepChangeRow {
@@ -224,7 +224,7 @@ pub(super) fn build_step_statement(group: &[StepRows]) -> BoundQuery<'static, Po
     statement
         .bind(&chunks.numbers)
         .bind(chunks.column(|chunk| chunk.id.0.as_slice()))
-        .bind(chunks.column(|chunk| chunk.packed.as_slice()))
+        .bind(chunks.column(|chunk| chunk.compressed.as_slice()))
         .bind(&changes.numbers)
         .bind(changes.column(|change| change.position.0))
         .bind(changes.column(|change| change.ordinal))

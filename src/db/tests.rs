@@ -429,7 +429,7 @@ async fn a_chunk_lasts_as_long_as_any_thread_that_uses_it(location: DatabaseLoca
     let db = Db::open(&location, LEASE).await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     let mut conn = transaction.conn();
-    let chunk = |byte| CompressedChunk { id: ChunkId([byte; 32]), packed: vec![byte, 0] };
+    let chunk = |byte| CompressedChunk { id: ChunkId([byte; 32]), compressed: vec![byte, 0] };
     let shared = chunk(1);
     let own = chunk(2);
     conn.insert_chunks(ThreadKey(1), &[shared.clone(), own.clone(), own.clone()]).await.unwrap();

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::snapshot::unpack;
+use super::snapshot::decompress_chunk;
 use super::{ContentStore, FileStore};
 use crate::core::journal::{ChunkId, ChunkSpan, ChunkedContent, CompressedChunk};
 use crate::task::run_blocking;
@@ -44,7 +44,7 @@ impl SpanBatch {
     /// Returns the bytes of each span. `fetched` are the chunks that were missing.
     fn into_bytes(mut self, fetched: &[CompressedChunk], contents: &ContentStore) -> io::Result<Vec<Bytes>> {
         for chunk in fetched {
-            let bytes = Bytes::from(unpack(chunk)?);
+            let bytes = Bytes::from(decompress_chunk(chunk)?);
             if self.spans.iter().any(|span| matches!(span, ChunkSpan::Part(extent) if extent.chunk == chunk.id)) {
                 contents.packs.insert(chunk.id, bytes.clone(), bytes.len() + size_of::<CompressedChunk>());
             }

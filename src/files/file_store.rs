@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::ContentStore;
-use super::snapshot::unpack;
+use super::snapshot::decompress_chunk;
 use super::stored_tree::TreeChunkReader;
 use crate::config::Quota;
 use crate::core::journal::ChunkId;
@@ -87,7 +87,8 @@ impl FileStore {
 
     pub(super) fn tree_reader(&self) -> TreeChunkReader {
         let store = self.clone();
-        let fetch = move |ids: &[ChunkId]| store.query(|_| store.contents.fetch(ids))?.iter().map(unpack).collect();
+        let fetch =
+            move |ids: &[ChunkId]| store.query(|_| store.contents.fetch(ids))?.iter().map(decompress_chunk).collect();
         TreeChunkReader { fetch: Arc::new(fetch), cache: self.contents.pages.clone() }
     }
 }

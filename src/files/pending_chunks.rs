@@ -75,8 +75,8 @@ impl PendingChunks {
         chunk: CompressedChunk,
         purpose: ChunkPurpose,
     ) -> Option<ChunkBatch> {
-        self.total_bytes += chunk.packed.len();
-        if purpose == ChunkPurpose::Content && contents.bucket.is_some() && chunk.packed.len() >= MIN_OBJECT_BYTES {
+        self.total_bytes += chunk.compressed.len();
+        if purpose == ChunkPurpose::Content && contents.bucket.is_some() && chunk.compressed.len() >= MIN_OBJECT_BYTES {
             self.objects.push(chunk);
         } else {
             self.rows.push(chunk);

@@ -29,7 +29,7 @@ impl TryFrom<String> for ChunkId {
 pub struct CompressedChunk {
     pub id: ChunkId,
     /// The chunk's bytes, as a zstd frame.
-    pub packed: Vec<u8>,
+    pub compressed: Vec<u8>,
 }
 
 /// A range of a stored chunk's bytes.

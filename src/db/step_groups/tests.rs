@@ -55,8 +55,9 @@ impl TestStep {
         }
         // Few chunks are possible, so that the members of a group share them.
         let bytes = Vec::from_iter((0..random.usize(..3)).map(|_| random.u8(..4)));
-        let chunks =
-            Vec::from_iter(bytes.iter().map(|&byte| CompressedChunk { id: ChunkId([byte; 32]), packed: vec![byte] }));
+        let chunks = Vec::from_iter(
+            bytes.iter().map(|&byte| CompressedChunk { id: ChunkId([byte; 32]), compressed: vec![byte] }),
+        );
         let changes = Vec::from_iter(chunks.iter().map(|chunk| {
             let content = ChunkedContent { size: 1, chunks: vec![chunk.id], placements: Vec::new() };
             let node = FileNode::File { mode: 0o640, modified: random.i64(..), content, link_group: None };
@@ -168,7 +169,7 @@ async fn a_group_does_not_wait_long_for_a_locked_chunk() {
     let Some(db) = open().await else { return };
     let queue = StepQueue::start(&db).unwrap();
     let mut step = TestStep::new(&db, 0).await;
-    step.chunks = vec![CompressedChunk { id: ChunkId([9; 32]), packed: vec![9] }];
+    step.chunks = vec![CompressedChunk { id: ChunkId([9; 32]), compressed: vec![9] }];
     let other_thread = TestStep::new(&db, 1).await.claim.thread;
     let mut frozen = db.begin().await.unwrap();
     frozen.conn().insert_chunks(other_thread, &step.chunks).await.unwrap();

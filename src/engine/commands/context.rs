@@ -51,7 +51,7 @@ pub(super) struct NewJournalEntries {
     /// The journal's last entry as the thread was locked.
     pub head: JournalPosition,
     pub entries: Vec<JournalEntry>,
-    /// Who has work to do because of the entries. With `DueWork::Nobody`, the thread stays as it was.
+    /// Who has work to do because of the entries. With `DueWork::Nothing`, the thread stays as it was.
     pub due: DueWork,
 }
 

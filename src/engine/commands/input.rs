@@ -14,7 +14,7 @@ use crate::core::protocol::{
     new_id,
 };
 use crate::engine::owner_files::check_path;
-use crate::files::snapshot::{pack, split};
+use crate::files::snapshot::{compress_chunk, split};
 use crate::sandbox::AgentPath;
 
 const MAX_MESSAGES: usize = 10_000;
@@ -200,7 +200,8 @@ pub(super) fn stored_files(given: BTreeMap<String, TextOr<Binary>>) -> Result<In
             TextOr::Text(text) => text.into_bytes(),
             TextOr::Other(Binary { base64 }) => decode_base64(&base64).map_err(invalid)?,
         };
-        let content = split(&bytes[..], &mut |id, bytes| pack(id, bytes).map(|chunk| files.chunks.push(chunk)));
+        let content =
+            split(&bytes[..], &mut |id, bytes| compress_chunk(id, bytes).map(|chunk| files.chunks.push(chunk)));
         if files.contents.insert(path, content.map_err(RequestError::internal)?).is_some() {
             return Err(invalid("another entry names the same file".into()));
         }

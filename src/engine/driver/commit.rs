@@ -134,7 +134,11 @@ impl Driver {
         Ok(outcome)
     }
 
-    async fn attempt_commit(&self, write: &Arc<CommitWrite>, steps: Option<&StepQueue>) -> Result<CommitOutcome, DbError> {
+    async fn attempt_commit(
+        &self,
+        write: &Arc<CommitWrite>,
+        steps: Option<&StepQueue>,
+    ) -> Result<CommitOutcome, DbError> {
         #[cfg(test)]
         inject_fault(CommitMoment::BeforeCommit, &self.context, &self.claim, &write.entries).await?;
         let outcome = write.attempt(&self.context.db, steps).await?;

@@ -93,7 +93,7 @@ impl S3Bucket {
     pub async fn put(&self, upload: i64, chunk: &CompressedChunk) -> Result<(), DbError> {
         let _permit = self.request_permits.acquire().await;
         let path = self.path(BucketObject { chunk: chunk.id, upload });
-        self.store.put(&path, chunk.packed.clone().into()).await.map_err(unavailable)?;
+        self.store.put(&path, chunk.compressed.clone().into()).await.map_err(unavailable)?;
         Ok(())
     }
 
@@ -101,7 +101,7 @@ impl S3Bucket {
         let _permit = self.request_permits.acquire().await;
         let path = self.path(object);
         match async { self.store.get(&path).await?.bytes().await }.await {
-            Ok(packed) => Ok(CompressedChunk { id: object.chunk, packed: packed.into() }),
+            Ok(compressed) => Ok(CompressedChunk { id: object.chunk, compressed: compressed.into() }),
             Err(error) if is_absent(&error) => {
                 Err(DbError::ContentsLost(format!("the bucket has lost the object {path}")))
             }

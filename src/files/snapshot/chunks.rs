@@ -68,20 +68,21 @@ fn add_piece(content: &mut ChunkedContent, bytes: &[u8], sink: &mut ChunkSink<'_
 }
 
 /// Compresses a chunk for storage.
-pub fn pack(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
+pub fn compress_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
     if bytes.len() > MAX_CHUNK_BYTES {
         return Err(io::Error::other("a chunk is too large to be read again"));
     }
-    let mut packed = with_context(&COMPRESSORS, || Compressor::new(ZSTD_LEVEL), |context| context.compress(bytes))?;
-    packed.shrink_to_fit();
-    Ok(CompressedChunk { id, packed })
+    let mut compressed = with_context(&COMPRESSORS, || Compressor::new(ZSTD_LEVEL), |context| context.compress(bytes))?;
+    compressed.shrink_to_fit();
+    Ok(CompressedChunk { id, compressed })
 }
 
 /// Decompresses a stored chunk. Refuses a chunk whose bytes do not match its id.
-pub fn unpack(chunk: &CompressedChunk) -> io::Result<Vec<u8>> {
-    let declared = zstd::zstd_safe::get_frame_content_size(&chunk.packed).ok().flatten();
+pub fn decompress_chunk(chunk: &CompressedChunk) -> io::Result<Vec<u8>> {
+    let declared = zstd::zstd_safe::get_frame_content_size(&chunk.compressed).ok().flatten();
     let capacity = declared.unwrap_or(u64::MAX).min(MAX_CHUNK_BYTES as u64) as usize;
-    let bytes = with_context(&DECOMPRESSORS, Decompressor::new, |context| context.decompress(&chunk.packed, capacity));
+    let bytes =
+        with_context(&DECOMPRESSORS, Decompressor::new, |context| context.decompress(&chunk.compressed, capacity));
     bytes.ok().filter(|bytes| chunk_id_of(bytes) == chunk.id).ok_or_else(|| {
         io::Error::new(io::ErrorKind::InvalidData, format!("stored chunk {} is damaged", String::from(chunk.id)))
     })

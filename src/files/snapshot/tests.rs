@@ -67,7 +67,7 @@ impl StoredFolder {
         self.bytes_stored = 0;
         let count = Mutex::new(|id, bytes: &[u8]| {
             self.bytes_read += bytes.len();
-            if self.chunks.insert(id, pack(id, bytes)?).is_none() {
+            if self.chunks.insert(id, compress_chunk(id, bytes)?).is_none() {
                 self.bytes_stored += bytes.len();
             }
             io::Result::Ok(())
@@ -93,7 +93,7 @@ impl StoredFolder {
         let fetched = Mutex::new(0);
         let source = ChunkLookup(|id| {
             *fetched.lock() += 1;
-            unpack(&self.chunks[&id])
+            decompress_chunk(&self.chunks[&id])
         });
         match scope {
             WalkScope::All => self.folder.restore_all(&self.tree, changed, &source).unwrap(),
@@ -274,8 +274,8 @@ fn a_folder_is_locked_again_only_after_its_contents_are_restored() {
 
 #[test]
 fn a_damaged_chunk_is_refused() {
-    let other = pack(ChunkId([0; 32]), b"other bytes").unwrap();
-    assert_eq!(unpack(&other).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    let other = compress_chunk(ChunkId([0; 32]), b"other bytes").unwrap();
+    assert_eq!(decompress_chunk(&other).unwrap_err().kind(), io::ErrorKind::InvalidData);
 }
 
 fn script() -> impl Strategy<Value = String> {
