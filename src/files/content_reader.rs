@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::snapshot::unpack;
+use super::snapshot::decompress_chunk;
 use super::{ContentStore, FileStore};
 use crate::core::journal::{ChunkId, ChunkSpan, ChunkedContent, CompressedChunk};
 use crate::task::run_blocking;
@@ -44,7 +44,7 @@ impl SpanBatch {
     /// Returns the bytes of each span. `fetched` are the chunks that were missing.
     fn into_bytes(mut self, fetched: &[CompressedChunk], contents: &ContentStore) -> io::Result<Vec<Bytes>> {
         for chunk in fetched {
-            let bytes = Bytes::from(unpack(chunk)?);
+            let bytes = Bytes::from(decompress_chunk(chunk)?);
             if self.spans.iter().any(|span| matches!(span, ChunkSpan::Part(extent) if extent.chunk == chunk.id)) {
                 contents.packs.insert(chunk.id, bytes.clone(), bytes.len() + size_of::<CompressedChunk>());
             }
@@ -113,7 +113,12 @@ impl Read for ContentReader {
 }
 
 /// Returns a content as a stream, which ties up no thread while it waits.
-pub fn stream_content(contents: &Arc<ContentStore>, content: &ChunkedContent) -> BoxStream<'static, io::Result<Bytes>> {
+///
+/// The first batch has been read when this returns, so the stream of a small file cannot fail.
+pub async fn stream_content(
+    contents: &Arc<ContentStore>,
+    content: &ChunkedContent,
+) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
     let contents = contents.clone();
     let next_batch = move |mut queue: VecDeque<ChunkSpan>| {
         let contents = contents.clone();
@@ -130,5 +135,8 @@ pub fn stream_content(contents: &Arc<ContentStore>, content: &ChunkedContent) ->
             Ok(Some((stream::iter(bytes).map(Ok), queue)))
         }
     };
-    stream::try_unfold(content.spans().collect(), next_batch).try_flatten().boxed()
+    let mut batches = stream::try_unfold(content.spans().collect(), next_batch).boxed().fuse();
+    let first = batches.try_next().await?;
+    let later = batches.inspect_err(|error| tracing::warn!(%error, "a download was cut short"));
+    Ok(stream::iter(first.map(Ok)).chain(later).try_flatten().boxed())
 }

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::ContentStore;
-use super::snapshot::unpack;
+use super::snapshot::decompress_chunk;
 use super::stored_tree::TreeChunkReader;
 use crate::config::Quota;
 use crate::core::journal::ChunkId;
@@ -31,6 +31,11 @@ impl FileStore {
 
     pub fn set_stop(&mut self, stop: CancellationToken) {
         self.stop = Some(stop);
+    }
+
+    /// Returns a store for which an unavailable database or bucket is an error.
+    pub(super) fn without_retries(&self) -> Self {
+        Self { stop: None, ..self.clone() }
     }
 
     pub fn quota(&self) -> Quota {
@@ -82,7 +87,8 @@ impl FileStore {
 
     pub(super) fn tree_reader(&self) -> TreeChunkReader {
         let store = self.clone();
-        let fetch = move |ids: &[ChunkId]| store.query(|_| store.contents.fetch(ids))?.iter().map(unpack).collect();
+        let fetch =
+            move |ids: &[ChunkId]| store.query(|_| store.contents.fetch(ids))?.iter().map(decompress_chunk).collect();
         TreeChunkReader { fetch: Arc::new(fetch), cache: self.contents.pages.clone() }
     }
 }
