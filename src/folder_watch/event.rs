@@ -12,7 +12,7 @@ pub enum WatchInterest {
     Contents,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(super) enum WatchEventKind {
     /// A name was created, or something was moved to it.

@@ -1,5 +1,6 @@
 //! The system calls of inotify.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -7,14 +8,11 @@ use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use rustix::io::Errno;
+use rustix::io::{ioctl_fionread, retry_on_intr};
 
 use super::event::{FileSystemSupport, WatchDescriptor, WatchEvent, WatchEventKind, WatchInterest};
 
 const HEADER_BYTES: usize = size_of::<libc::inotify_event>();
-const MAX_EVENT_BYTES: usize = HEADER_BYTES + 256;
-/// If the queue is still not empty after this many reads, it counts as overflowed.
-const MAX_READS: usize = 256;
 /// A write through a memory map or through asynchronous I/O has no event of its own. It shows when the file is closed.
 const WRITES: WatchFlags = WatchFlags::MODIFY.union(WatchFlags::CLOSE_WRITE);
 
@@ -70,15 +68,27 @@ impl EventQueue {
         let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None);
     }
 
-    /// Passes on every event that was queued before this call.
+    /// Passes on the events that were queued before this call, so it ends however fast new ones come.
+    ///
+    /// An event about a watched inode itself is passed on only once. It costs time for each name of the inode, and a
+    /// repeat says nothing new.
     pub fn drain(&self, buffer: &mut [u8], mut on_event: impl FnMut(WatchEvent<'_>)) {
-        for _ in 0..MAX_READS {
-            let length = match rustix::io::read(&self.0, &mut *buffer) {
-                Ok(length) => length,
-                Err(Errno::AGAIN) => return,
-                Err(Errno::INTR) => continue,
-                Err(_) => break,
-            };
+        let mut seen = HashSet::new();
+        let outcome = self.read_queued(buffer, |event| {
+            if !event.name.is_empty() || seen.insert((event.descriptor, event.kind)) {
+                on_event(event);
+            }
+        });
+        if outcome.is_err() {
+            on_event(WatchEvent { descriptor: -1, kind: WatchEventKind::Overflowed, name: &[], is_folder: false });
+        }
+    }
+
+    fn read_queued(&self, buffer: &mut [u8], mut on_event: impl FnMut(WatchEvent<'_>)) -> rustix::io::Result<()> {
+        let mut unread_bytes = ioctl_fionread(&self.0)?;
+        while unread_bytes > 0 {
+            let length = retry_on_intr(|| rustix::io::read(&self.0, &mut *buffer))?;
+            unread_bytes = unread_bytes.saturating_sub(length as u64);
             let mut rest = &buffer[..length];
             while let Some((header, tail)) = rest.split_first_chunk::<HEADER_BYTES>() {
                 let field = |index: usize| u32::from_ne_bytes(header.as_chunks().0[index]);
@@ -88,12 +98,8 @@ impl EventQueue {
                 on_event(WatchEvent { descriptor: field(0).cast_signed(), kind: kind_of(field(1)), name, is_folder });
                 rest = tail;
             }
-            // The kernel stops early only when the queue is empty.
-            if length + MAX_EVENT_BYTES <= buffer.len() {
-                return;
-            }
         }
-        on_event(WatchEvent { descriptor: -1, kind: WatchEventKind::Overflowed, name: &[], is_folder: false });
+        Ok(())
     }
 }
 
@@ -107,4 +113,32 @@ fn kind_of(mask: u32) -> WatchEventKind {
         (libc::IN_MODIFY | libc::IN_CLOSE_WRITE, WatchEventKind::Written),
     ];
     kinds.into_iter().find(|(bits, _)| mask & bits != 0).map_or(WatchEventKind::MetadataChanged, |(_, kind)| kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_written_without_end_neither_prolongs_a_drain_nor_repeats_in_it() {
+        let scratch = tempfile::tempdir().unwrap();
+        let mut file = File::create(scratch.path().join("busy")).unwrap();
+        let folder = File::open(scratch.path()).unwrap().into();
+        let queue = EventQueue::open().unwrap();
+        queue.add_folder(&folder, WatchInterest::Contents).unwrap();
+        let file_descriptor = queue.add_file(&folder, OsStr::new("busy")).unwrap();
+        // Each write is reported to both watches, so the kernel cannot merge the events.
+        (0..100).for_each(|_| file.write_all(b"x").unwrap());
+        let mut descriptors = Vec::new();
+        queue.drain(&mut [0; 512], |event| {
+            assert!(event.kind == WatchEventKind::Written);
+            descriptors.push(event.descriptor);
+            file.write_all(b"x").unwrap();
+        });
+        assert!((101..120).contains(&descriptors.len()), "{}", descriptors.len());
+        assert_eq!(descriptors.iter().filter(|descriptor| **descriptor == file_descriptor).count(), 1);
+    }
 }
