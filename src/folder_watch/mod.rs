@@ -20,5 +20,5 @@ mod watcher;
 
 pub use event::WatchInterest;
 pub use table::FolderChanges;
-pub use watch::FolderWatch;
+pub use watch::{FolderWatch, open_to_watch};
 pub use watcher::FolderWatcher;

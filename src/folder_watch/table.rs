@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::event::{WatchDescriptor, WatchEvent, WatchEventKind};
+use super::event::{WatchDescriptor, WatchEvent, WatchEventKind, WatchInterest};
 
 /// Past this many changed paths, a watch only remembers that anything may have changed.
 const MAX_CHANGED_PATHS: usize = 200_000;
@@ -59,6 +59,8 @@ pub(super) struct WatchState {
     /// After a failure, nothing is watched until this round.
     pub paused_until: u64,
     pub closes_early: bool,
+    /// The kernel reports writes to every watch of a folder as soon as one of them asks for writes.
+    ignores_writes: bool,
     /// The descriptors that this watch has let go of, and that the kernel may still hold.
     pub unused: Vec<WatchDescriptor>,
 }
@@ -82,6 +84,9 @@ impl WatchState {
     fn record(&mut self, path: &[u8], event: &WatchEvent<'_>) {
         if path.is_empty() {
             self.needs_scan |= event.kind == WatchEventKind::Ended;
+            return;
+        }
+        if self.ignores_writes && event.kind == WatchEventKind::Written {
             return;
         }
         let Some(change) = self.change_at(path) else { return };
@@ -117,9 +122,10 @@ pub(super) struct WatchTable {
 }
 
 impl WatchTable {
-    pub fn create_watch(&mut self) -> WatchId {
+    pub fn create_watch(&mut self, interest: WatchInterest) -> WatchId {
         self.next_id += 1;
-        self.state(self.next_id).needs_scan = true;
+        let ignores_writes = interest == WatchInterest::Names;
+        self.watches.insert(self.next_id, WatchState { needs_scan: true, ignores_writes, ..WatchState::default() });
         self.next_id
     }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
+use rustix::fs::{Mode, OFlags};
 
 use super::event::{FileSystemSupport, WatchDescriptor, WatchInterest};
 use super::table::{FolderChanges, UnwatchedRounds, WatchId, WatchState, WatchTable, path_from};
@@ -31,10 +32,15 @@ fn bytes_of(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
+/// Opens a folder in order to add it to a watch. Returns `None` if the last name is a link, or on any failure.
+pub fn open_to_watch(path: &Path) -> Option<OwnedFd> {
+    rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
 impl FolderWatch {
     /// The first changes that are taken ask for a scan.
     pub fn new(watcher: Arc<FolderWatcher>, interest: WatchInterest) -> Self {
-        let id = watcher.table.lock().create_watch();
+        let id = watcher.table.lock().create_watch(interest);
         Self { watcher, id, interest, is_retired: false }
     }
 
@@ -96,6 +102,11 @@ impl FolderWatch {
     /// Returns whether a file can still be written through a memory map after its last event.
     pub fn closes_early(&self) -> bool {
         self.with_state(|state| state.closes_early)
+    }
+
+    /// Returns whether `path` has been added, and has not been forgotten or reported as replaced since.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.with_state(|state| state.descriptors.contains_key(bytes_of(path)))
     }
 
     /// Requires a scan unless `root` is the very folder that is watched.

@@ -56,7 +56,7 @@ impl CachedPaths {
         }
     }
 
-    pub fn clear(&mut self, path: &Path) {
+    fn clear(&mut self, path: &Path) {
         let following = self.sizes.range::<Path, _>((Bound::Included(path), Bound::Unbounded)).map(|(path, _)| path);
         let below: Vec<_> = following.take_while(|other| other.starts_with(path)).cloned().collect();
         below.iter().for_each(|path| self.remove(path));

@@ -35,8 +35,11 @@ impl SyncedFolder {
         let roots = std::mem::take(&mut self.cached.roots);
         let restored = self.restore_paths(tree, paths, source);
         self.cached.roots = roots;
-        paths.iter().for_each(|path| self.cached.clear(path));
-        restored
+        restored?;
+        // The stored files that were left as they are have no event, so they are measured here.
+        let mut plan = WalkPlan::default();
+        plan.add_subtrees(paths);
+        self.survey_planned(&OpenRoot::open(&self.path)?, tree, &plan, SyncDirection::TreeToDisk).map(drop)
     }
 
     /// Restores the whole folder, while no command is running in it. `changed` has the paths at and below which the

@@ -17,7 +17,7 @@ use super::tests::StoredFolder;
 use super::tree::TreeChildren;
 use super::*;
 use crate::core::journal::ChunkedContent;
-use crate::folder_watch::FolderWatcher;
+use crate::folder_watch::{FolderWatch, FolderWatcher, WatchInterest, open_to_watch};
 
 const PLENTY: usize = 10_000;
 const PAGE_BYTES: usize = 4096;
@@ -380,6 +380,35 @@ fn a_cache_path_is_measured_and_never_captured() {
         }
         assert_eq!(stored.sh("cat a/cache/g a/out/f"), b"22\n1\n1\n");
     }
+}
+
+#[test]
+fn stored_files_at_a_cache_path_do_not_hide_growth_after_a_reset() {
+    let mut stored = StoredFolder::with_watcher(None);
+    stored.sh("mkdir cache; echo stored > cache/seed");
+    stored.capture(WalkScope::All);
+    let paths = vec![PathBuf::from("cache")];
+    stored.folder =
+        SyncedFolder::open(&stored.folder.path, None, watcher(PLENTY, PLENTY)).with_cache_paths(paths.clone());
+    stored.capture(WalkScope::All);
+    stored.folder.reset_cache(&stored.tree, &paths, &ChunkLookup(|_| Err(io::ErrorKind::NotFound.into()))).unwrap();
+    stored.sh("echo new > cache/new");
+    stored.capture(WalkScope::All);
+    assert_eq!(stored.folder.cached.size_beyond(&stored.tree), TreeSize { bytes: 4, files: 1 });
+}
+
+#[test]
+fn a_watch_of_names_is_not_told_of_the_writes_that_another_watch_asks_for() {
+    let watcher = watcher(PLENTY, PLENTY).unwrap();
+    let mut stored = StoredFolder::with_watcher(Some(watcher.clone()));
+    stored.sh("echo > file");
+    stored.capture(WalkScope::All);
+    let names = FolderWatch::new(watcher, WatchInterest::Names);
+    names.take_changes();
+    names.add_folder(Path::new(""), &open_to_watch(&stored.folder.path).unwrap());
+    stored.sh("echo >> file");
+    assert!(names.is_quiet(false));
+    assert_eq!(stored.changed_paths(WalkScope::All), ["file"]);
 }
 
 /// A sink that records the sizes of the files in each group.

@@ -8,17 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::ops::Bound;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Mode, OFlags};
 
 use super::disk::HostFolderEditor;
 use super::paths::WritableRoots;
 use super::repository::{GitCheckout, is_git_dir};
 use crate::core::protocol::Timestamp;
-use crate::folder_watch::{FolderChanges, FolderWatch, FolderWatcher, WatchInterest};
+use crate::folder_watch::{FolderChanges, FolderWatch, FolderWatcher, WatchInterest, open_to_watch};
 
 /// On a file system with a coarse clock, a folder that changed within this many seconds may change again without
 /// getting a new change time.
@@ -115,7 +112,8 @@ impl RootScanner {
 
     fn scan(&mut self, disk: &mut HostFolderEditor<'_>) {
         let changes = self.watch.as_ref().map(|watch| {
-            match open_folder(&self.root).filter(|_| self.root.symlink_metadata().is_ok_and(|root| is_listable(&root)))
+            match open_to_watch(&self.root)
+                .filter(|_| self.root.symlink_metadata().is_ok_and(|root| is_listable(&root)))
             {
                 Some(root) => watch.check_root(&root),
                 None => watch.require_scan(),
@@ -149,8 +147,9 @@ impl RootScanner {
         subtrees.sort();
         subtrees.dedup_by(|inner, outer| inner.starts_with(outer));
         subtrees.iter().for_each(|subtree| self.remove_below(subtree));
-        // A folder that has no listing is in one of the subtrees, so a link may have taken its place.
+        // A folder that has no listing has been replaced, now or before the last scan, and perhaps by a link.
         parents.retain(|parent| self.listings.contains_key(parent));
+        subtrees.retain(|subtree| subtree.parent().is_some_and(|parent| self.listings.contains_key(parent)));
         subtrees.into_iter().for_each(|subtree| self.scan_below(subtree, BTreeMap::new(), disk));
         for parent in parents {
             self.scan_folder(&parent, None, disk);
@@ -197,7 +196,7 @@ impl RootScanner {
             self.watch.iter().for_each(FolderWatch::require_scan);
         }
         if let Some(watch) = self.watch.as_ref().filter(|watch| !watch.is_paused()) {
-            match open_folder(folder).zip(folder.strip_prefix(&self.root).ok()) {
+            match open_to_watch(folder).zip(folder.strip_prefix(&self.root).ok()) {
                 Some((handle, path)) => watch.add_folder(path, &handle),
                 None => watch.pause(),
             }
@@ -221,10 +220,6 @@ impl RootScanner {
 
 fn is_listable(folder: &Metadata) -> bool {
     folder.mode() & 0o500 == 0o500
-}
-
-fn open_folder(path: &Path) -> Option<OwnedFd> {
-    rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
 impl ScannedFolder {
@@ -274,6 +269,25 @@ mod tests {
         let [_, worktrees] = scan(&mut scanner, host.path());
         assert_eq!(worktrees, BTreeSet::from([host.path().join("7/in")]));
         assert_eq!(scanner.roots[host.path()].visited - visited_before, 2);
+    }
+
+    /// A watch reports a path a second time if it was replaced while the changes were being taken.
+    #[test]
+    fn a_late_report_does_not_lead_through_a_link() {
+        let scratch = tempfile::tempdir().unwrap();
+        let host = scratch.path().join("host");
+        fs::create_dir_all(host.join("a")).unwrap();
+        let mut scanner = RootScanner::new(&host);
+        let roots = WritableRoots::new("/workspace".into(), host.clone(), None);
+        let disk = &mut HostFolderEditor::new(&roots, Path::new("unused"), None);
+        scanner.scan(disk);
+        fs::create_dir(host.join("a/.git")).unwrap();
+        let late = scanner.watch.as_ref().unwrap().take_changes();
+        fs::rename(host.join("a"), scratch.path().join("outside")).unwrap();
+        std::os::unix::fs::symlink("../outside", host.join("a")).unwrap();
+        scanner.scan(disk);
+        scanner.scan_changes(&late, disk);
+        assert_eq!(scanner.found.git_dirs, BTreeSet::new());
     }
 
     #[test]

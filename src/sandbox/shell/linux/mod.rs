@@ -11,6 +11,8 @@ mod landlock;
 mod landlock_paths;
 mod metadata;
 mod namespace;
+mod pattern_cache;
+mod pattern_search;
 mod placeholders;
 mod plan;
 mod process;

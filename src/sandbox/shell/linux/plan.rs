@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::sandbox::permissions::PermissionRuleId;
+use crate::sandbox::permissions::{PermissionRuleId, RuleClause};
 use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::shell::host_view::{HostView, is_canonical};
 use crate::sandbox::{AgentPath, FileOperation, GitLink, Mount, Mounts, Permissions};
@@ -148,6 +148,31 @@ impl<'a> AccessPlan<'a> {
         };
         let rule = read_denial.or(write_denial).map(|clause| clause.rule);
         PlannedPath { path, host, mount, folder, access, rule }
+    }
+
+    /// Like [`Self::evaluate`], for the entry at `rest` below a planned folder. An empty `rest` is that folder itself.
+    pub fn evaluate_below(&self, above: &PlannedPath<'a>, rest: &Path, folder: bool) -> PlannedPath<'a> {
+        if rest.as_os_str().is_empty() {
+            return above.clone();
+        }
+        let path = rest.iter().fold(above.path.clone(), |path, name| path.child(&name.to_string_lossy()));
+        self.evaluate(above.mount, path, above.host.join(rest), folder)
+    }
+
+    /// Whether a pattern could hide something in a visible folder, or expose something in a hidden one.
+    pub fn is_worth_a_search(&self, planned: &PlannedPath<'_>) -> bool {
+        let matters = |clause: &RuleClause| match planned.access {
+            CommandAccess::Hidden => {
+                // Another list may deny the path too, and may have exceptions of its own.
+                let overrules =
+                    |deny: PermissionRuleId| clause.rule.list != deny.list || clause.rule.index < deny.index;
+                !clause.denies() && planned.rule.is_some_and(overrules)
+            }
+            _ => clause.denies(),
+        };
+        let mut patterns = self.permissions.shell_clauses().filter(|clause| clause.is_pattern() && matters(clause));
+        planned.folder
+            && patterns.any(|clause| clause.applies_to(FileOperation::Read) && clause.may_match_below(&planned.path))
     }
 
     /// Returns the paths inside mounts that rules name, and the folders on the way to them, parents first.

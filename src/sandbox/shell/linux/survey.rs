@@ -1,21 +1,16 @@
 //! Completes an [`AccessPlan`] by looking at the files that exist: the paths that rules name, and the files that their
 //! patterns match.
 
-use std::ffi::OsString;
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::pattern_cache;
+use super::pattern_search::{PatternFinding, PatternSearchCost};
 use super::placeholders::MountPlaceholders;
 use super::plan::{AccessPlan, CommandAccess, PlannedPath, RuleNamedPath, mount_point_blocked};
-use crate::sandbox::permissions::{PermissionRuleId, RuleClause};
+use crate::sandbox::permissions::RuleClause;
 use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::{AgentPath, DirEntryKind, FileOperation, FinalSymlinkPolicy, Mount, Sandbox};
-
-/// How many entries may be compared with the rules' patterns for one command.
-const MAX_SCANNED: usize = 500_000;
-/// Each match becomes a mount, and bubblewrap's time grows with the square of the number of mounts.
-const MAX_MATCHES: usize = 500;
 
 impl<'a> AccessPlan<'a> {
     /// Applies the rules to the files as they are now. `host_paths` says whether links are written with host paths.
@@ -27,7 +22,7 @@ impl<'a> AccessPlan<'a> {
                 dead_ends.push(path);
             }
         }
-        for link in self.scan()? {
+        for link in self.add_matches()? {
             self.hide_target(&link, host_paths);
         }
         Ok(self)
@@ -95,78 +90,27 @@ impl<'a> AccessPlan<'a> {
 
     /// Hides the files that a pattern denies, and exposes the files that a pattern allows inside a hidden path. Returns
     /// the denied links.
-    fn scan(&mut self) -> Result<Vec<PlannedPath<'a>>, CommandFailure> {
-        let mut pending: Vec<PlannedPath<'a>> =
-            self.planned_paths().filter(|planned| self.is_worth_a_scan(planned)).cloned().collect();
-        let mut scanned = 0;
+    fn add_matches(&mut self) -> Result<Vec<PlannedPath<'a>>, CommandFailure> {
+        let mut cost = PatternSearchCost::default();
+        let mut matches = Vec::new();
         let mut links = Vec::new();
-        let known = self.by_path.len();
-        while let Some(folder) = pending.pop() {
-            let at = folder.at();
-            let entries = match list(&folder.host, MAX_SCANNED - scanned + 1) {
-                Ok(entries) => entries,
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error.into()),
-                Err(_) => {
+        for start in self.planned_paths().filter(|planned| self.is_worth_a_search(planned)) {
+            for (rest, finding) in pattern_cache::findings_below(self, start, &mut cost)? {
+                let is_folder = matches!(finding, PatternFinding::Folder | PatternFinding::UnlistableFolder);
+                let planned = self.evaluate_below(start, &rest, is_folder);
+                match finding {
+                    PatternFinding::File | PatternFinding::Folder => matches.push(planned),
+                    PatternFinding::DeniedLink => links.push(planned),
+                    PatternFinding::UnlistableFolder if planned.access == CommandAccess::Hidden => {}
                     // A command could give itself the right to list the folder.
-                    if folder.access != CommandAccess::Hidden {
-                        self.add(PlannedPath { access: CommandAccess::Hidden, ..folder });
+                    PatternFinding::UnlistableFolder => {
+                        matches.push(PlannedPath { access: CommandAccess::Hidden, ..planned });
                     }
-                    continue;
                 }
-            };
-            scanned += entries.len();
-            for (name, kind) in entries {
-                let host = folder.host.join(&name);
-                let path = folder.path.child(&name.to_string_lossy());
-                let mut planned = self.evaluate(folder.mount, path, host, kind.is_dir());
-                let differs = (planned.access == CommandAccess::Hidden) != (folder.access == CommandAccess::Hidden);
-                if !differs && !planned.folder
-                    || self.by_path.contains_key(&at.join(name))
-                    || self.is_private(planned.mount, &planned.host)
-                {
-                    continue;
-                }
-                if !differs {
-                    planned.access = folder.access;
-                }
-                // Nothing is opened inside a hidden match, because an overlapping command may be free to change its
-                // contents.
-                let newly_hidden = differs && planned.access == CommandAccess::Hidden;
-                if !newly_hidden && self.is_worth_a_scan(&planned) {
-                    pending.push(planned.clone());
-                }
-                if kind.is_symlink() {
-                    if newly_hidden {
-                        links.push(planned);
-                    }
-                } else if differs {
-                    self.add(planned);
-                }
-            }
-            if scanned > MAX_SCANNED {
-                return Err(too_many_files(format!("have to be tried on more than {MAX_SCANNED} files")));
-            }
-            if self.by_path.len() - known + links.len() > MAX_MATCHES {
-                return Err(too_many_files(format!("match more than {MAX_MATCHES} files")));
             }
         }
+        matches.into_iter().for_each(|planned| self.add(planned));
         Ok(links)
-    }
-
-    fn is_worth_a_scan(&self, planned: &PlannedPath<'_>) -> bool {
-        let matters = |clause: &RuleClause| match planned.access {
-            CommandAccess::Hidden => {
-                // Another list may deny the path too, and may have exceptions of its own.
-                let overrules =
-                    |deny: PermissionRuleId| clause.rule.list != deny.list || clause.rule.index < deny.index;
-                !clause.denies() && planned.rule.is_some_and(overrules)
-            }
-            _ => clause.denies(),
-        };
-        let mut patterns = self.permissions.shell_clauses().filter(|clause| clause.is_pattern() && matters(clause));
-        planned.folder
-            && patterns.any(|clause| clause.applies_to(FileOperation::Read) && clause.may_match_below(&planned.path))
     }
 
     /// Hides the target of a denied link, because nothing can be mounted on the link itself.
@@ -181,19 +125,4 @@ impl<'a> AccessPlan<'a> {
             self.add(PlannedPath { path, host, mount, folder, access: CommandAccess::Hidden, rule: link.rule });
         }
     }
-}
-
-/// Returns the first `limit` entries of a folder.
-fn list(folder: &Path, limit: usize) -> io::Result<Vec<(OsString, fs::FileType)>> {
-    let describe = |entry: fs::DirEntry| Ok((entry.file_name(), entry.file_type()?));
-    let entries = fs::read_dir(folder)?.take(limit).map(|entry| entry.and_then(describe));
-    // An entry that has just been deleted does not affect the other entries.
-    entries.filter(|entry| !entry.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)).collect()
-}
-
-fn too_many_files(what: String) -> CommandFailure {
-    CommandFailure::Refused(format!(
-        "the command did not run, because the patterns in `permissions` {what}; delete some files, or have the rules \
-         name folders"
-    ))
 }

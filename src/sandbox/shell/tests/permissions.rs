@@ -262,3 +262,16 @@ async fn inherited_rules_bind_commands_whatever_the_agents_own_allow() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_pattern_follows_the_files_from_one_command_to_the_next() {
+    for machine in machines([BUBBLEWRAP]) {
+        let mut machine = machine.with_files(&["deny rw /workspace/**/key"], &["a/plain", "b/key"]);
+        machine.output("mkdir -p new/in; echo > new/in/key; mv a/plain a/key").await;
+        fs::rename(machine.root.join(WORKSPACE).join("b/key"), machine.root.join(WORKSPACE).join("b/plain")).unwrap();
+        let scripts = ["cat new/in/key", "cat a/key", "cat b/plain"];
+        assert_eq!(machine.allowed(&scripts).await, scripts[2..]);
+        machine.permissions = permissions(&["deny rw /workspace/**/plain"]);
+        assert_eq!(machine.allowed(&scripts).await, scripts[..2]);
+    }
+}
