@@ -50,6 +50,11 @@ impl StagedChanges {
         self.changes.is_empty()
     }
 
+    /// Returns whether the changes are too many to be applied on an async thread.
+    pub fn is_large(&self) -> bool {
+        matches!(self.form, StagedForm::Root { .. })
+    }
+
     /// Returns the changes as belonging to the journal entry at `position`, if they need nothing but rows and chunks.
     pub fn as_small(&self, position: JournalPosition) -> Option<SmallFileChanges<'_>> {
         let StagedForm::Rows(chunks) = &self.form else { return None };

@@ -79,8 +79,9 @@ impl DriverWorkspace {
 
     /// See [`Workspace::advance`].
     pub async fn advance(&self, uploads_until: JournalPosition, committed: Option<CommittedChanges>) -> io::Result<()> {
-        // Without new uploads there is no I/O, so no blocking thread is needed.
-        if uploads_until <= self.workspace.lock().synced() {
+        // Without new uploads there is no I/O, so a few changes need no blocking thread.
+        let is_large = committed.as_ref().is_some_and(|committed| committed.changes.is_large());
+        if !is_large && uploads_until <= self.workspace.lock().synced() {
             return self.workspace.lock().advance(uploads_until, committed);
         }
         self.with_workspace(move |workspace| workspace.advance(uploads_until, committed)).await
