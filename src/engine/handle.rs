@@ -51,12 +51,13 @@ impl Engine {
         let EngineParts { db, contents, layout, agents, outbox, clock, telemetry, shutdown, .. } = parts;
         let EngineParts { identity, runner, lease, max_running, .. } = parts;
         let events = EventHub::start(db.clone(), &identity.id, telemetry.clone(), &shutdown);
+        let idle_workspaces = WorkspaceCache::start(&shutdown);
         let driver_context = Arc::new(DriverContext {
             steps: StepQueue::start(&db),
             db: db.clone(),
             contents: contents.clone(),
             layout: layout.clone(),
-            idle_workspaces: WorkspaceCache::start(&shutdown),
+            idle_workspaces: idle_workspaces.clone(),
             agents: agents.clone(),
             events: events.clone(),
             outbox: outbox.clone(),
@@ -72,7 +73,7 @@ impl Engine {
 
         let files = OwnerFiles { contents: contents.clone(), layout: layout.clone(), agents: agents.clone() };
         let queries = EngineQueries::new(&db, &agents, &events, &files, &shutdown);
-        let remover = ThreadRemover::start(&db, &layout, &events, &scheduler, &shutdown);
+        let remover = ThreadRemover::start(&db, &layout, idle_workspaces, &events, &scheduler, &shutdown);
         let context =
             CommandContext { db, contents, layout, agents, events, outbox, scheduler, remover, files, queries };
         Ok(Self { context: Arc::new(context), shutdown })

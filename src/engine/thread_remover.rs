@@ -14,7 +14,7 @@ use tracing::warn;
 use super::events::EventHub;
 use super::scheduler::Scheduler;
 use crate::db::{Db, DbError, ThreadKey};
-use crate::files::{DiskLayout, snapshot};
+use crate::files::{DiskLayout, WorkspaceCache, snapshot};
 use crate::task::{PERIODIC_TASK_TIMEOUT, PeriodicTask, Shutdown, run_blocking};
 
 const EMPTY_TRASH_PERIOD: Duration = Duration::from_secs(60);
@@ -26,6 +26,7 @@ const MAX_REMOVAL_TRIES: usize = 5;
 pub(super) struct ThreadRemover {
     db: Arc<Db>,
     layout: Arc<DiskLayout>,
+    idle_workspaces: Arc<WorkspaceCache>,
     events: Arc<EventHub>,
     scheduler: Arc<Scheduler>,
     shutdown: Shutdown,
@@ -40,6 +41,7 @@ impl ThreadRemover {
     pub fn start(
         db: &Arc<Db>,
         layout: &Arc<DiskLayout>,
+        idle_workspaces: Arc<WorkspaceCache>,
         events: &Arc<EventHub>,
         scheduler: &Arc<Scheduler>,
         shutdown: &Shutdown,
@@ -47,6 +49,7 @@ impl ThreadRemover {
         let remover = Arc::new(Self {
             db: db.clone(),
             layout: layout.clone(),
+            idle_workspaces,
             events: events.clone(),
             scheduler: scheduler.clone(),
             shutdown: shutdown.clone(),
@@ -97,8 +100,10 @@ impl ThreadRemover {
 
     async fn remove_folder(&self, folder: String) -> bool {
         let on_disk = self.layout.thread_folder(&folder);
-        // The sweep of idle folders, or another process on this host, may be removing the folder too.
+        let idle_workspaces = self.idle_workspaces.clone();
         let remove = move || {
+            idle_workspaces.remove(on_disk.path());
+            // The sweep of idle folders, or another process on this host, may be removing the folder too.
             let mut tries = (0..MAX_REMOVAL_TRIES).map(|_| snapshot::remove_all(on_disk.path()));
             tries.find(|removed| !removed.as_ref().is_err_and(snapshot::was_replaced)).unwrap_or(Ok(()))
         };

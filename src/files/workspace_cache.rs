@@ -111,6 +111,11 @@ impl WorkspaceCache {
         }
     }
 
+    /// Drops the workspace of a deleted thread. This function blocks.
+    pub fn remove(&self, thread_folder: &Path) {
+        drop(self.take(thread_folder));
+    }
+
     pub(super) fn take(&self, thread_folder: &Path) -> Option<IdleWorkspace> {
         let mut idle = self.0.lock();
         let is_wanted = |workspace: &IdleWorkspace| workspace.thread_folder.as_os_str() == thread_folder.as_os_str();

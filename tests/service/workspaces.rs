@@ -92,6 +92,28 @@ fn a_warm_workspace_is_not_used_after_the_database_went_back() {
     assert_eq!(turn(&server, &model, "cat a b").output, "one\nnew\n");
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn a_deleted_thread_leaves_no_warm_workspace() {
+    if !shell_works("auto") {
+        return;
+    }
+    let model = Model::new();
+    let mut site = Site::new();
+    let server =
+        site.auto_approve().model(&model).launcher(&["/bin/sh", "-c", r#"echo $$ > pid; exec "$0" "$@""#]).start();
+    let has_watches = || {
+        let mut descriptors = fs::read_dir(format!("/proc/{}/fdinfo", site.read("pid").trim())).unwrap().flatten();
+        descriptors.any(|entry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("inotify wd:")))
+    };
+    turn(&server, &model, "echo one > a");
+    // The folder is put out of the removal's reach, because the kernel would end its watches with it.
+    fs::rename(site.path("data/workspaces/.sessions"), site.path("moved")).unwrap();
+    assert!(has_watches());
+    assert_eq!(server.delete(&format!("/threads/{THREAD}")).status, 204);
+    until("the watches to be given back", || !has_watches());
+}
+
 fn a_cache_lasts_through_turns_and_restarts_but_not_a_rewind(site: Site) {
     if !shell_works("auto") {
         return;
