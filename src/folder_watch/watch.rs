@@ -144,13 +144,17 @@ impl FolderWatch {
     pub fn add_file(&self, path: &Path, folder: &OwnedFd) -> bool {
         let is_added = self.add_file_within(self.watcher.file_budget, path, folder);
         if !is_added {
-            self.with_state(|state| {
-                let rounds = UnwatchedRounds { first: state.round, last: state.round };
-                let parent = bytes_of(path.parent().unwrap_or(path));
-                state.partly_watched.entry(parent.into()).or_insert(rounds).last = state.round;
-            });
+            self.mark_partly_watched(path.parent().unwrap_or(path));
         }
         is_added
+    }
+
+    /// Says that a file in this folder has no watch. Call this before the file is looked at.
+    pub fn mark_partly_watched(&self, folder: &Path) {
+        self.with_state(|state| {
+            let rounds = UnwatchedRounds { first: state.round, last: state.round };
+            state.partly_watched.entry(bytes_of(folder).into()).or_insert(rounds).last = state.round;
+        });
     }
 
     /// Like [`Self::add_file`], for a file that has several names. Such a file cannot go without a watch.

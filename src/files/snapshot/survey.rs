@@ -25,6 +25,9 @@ use crate::folder_watch::FolderWatch;
 pub const MAX_DEPTH: usize = 256;
 /// A survey starts other threads once it has visited this many entries.
 const ENTRIES_BEFORE_HELP: usize = 256;
+/// Once a thread has visited this many entries, the files of new folders get their watches only when a link may have been
+/// hidden. Watching them at once would add a sixth to the checkpoint of a large install.
+const ENTRIES_WATCHED_AT_ONCE: usize = 2048;
 
 static NO_CHILDREN: TreeChildren = TreeChildren::new();
 
@@ -251,6 +254,14 @@ impl<'a, 't> EntryVisitor<'a, 't> {
             return Ok(());
         }
         self.watches_files = true;
+        if let Some(watch) = self.surveyor.watch
+            && job.reach == FolderReach::Listed
+            && job.known.is_empty()
+            && self.found.visited > ENTRIES_WATCHED_AT_ONCE
+        {
+            watch.mark_partly_watched(&job.path);
+            self.watches_files = false;
+        }
         for (name, known, is_likely_file) in names {
             let visited = self.visit_entry(folder, job, name, known, is_likely_file, next);
             self.unless_replaced(visited)?;

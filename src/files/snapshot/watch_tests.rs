@@ -334,6 +334,19 @@ fn files_without_a_watch_are_checked_only_where_a_link_could_hide() {
 }
 
 #[test]
+fn a_large_install_is_watched_from_the_first_command_that_could_hide_a_link() {
+    let mut stored = StoredFolder::with_watcher(watcher(PLENTY, PLENTY));
+    // However many threads walk these, one of them visits more than it watches at once.
+    stored.sh("for folder in $(seq 200); do mkdir $folder; (cd $folder; touch $(seq 100)); done");
+    stored.capture(WalkScope::All);
+    assert_eq!(visits_after(&mut stored, "echo >> 7/7"), 2);
+    let write_through_links =
+        "mkdir t; for folder in $(seq 200); do ln $folder/1 t/$folder; echo >> t/$folder; done; rm -r t";
+    assert!(visits_after(&mut stored, write_through_links) > 1000);
+    assert_eq!(visits_after(&mut stored, write_through_links), 401);
+}
+
+#[test]
 fn nothing_is_visited_after_a_restore() {
     let mut stored = installed(PLENTY);
     fs::rename(&stored.folder.path, stored.scratch.path().join("evicted")).unwrap();
