@@ -35,7 +35,9 @@ impl OwnerFiles {
     pub(super) fn open(&self, row: &ThreadRow) -> Result<OwnerFileView, RequestError> {
         // A thread that has no agent yet is seen through the agent that an execution would get.
         let agent = self.agents.choose(row.thread.agent.as_deref()).ok();
-        OwnerFileView::open(&self.contents, &self.layout, row, agent.map(Arc::as_ref))
+        let view = OwnerFileView::open(&self.contents, &self.layout, row, agent.map(Arc::as_ref))?;
+        check_not_deleted(&view.file_store, row.key)?;
+        Ok(view)
     }
 
     /// Runs blocking work on the thread's own files alone, as they were at a position.
@@ -46,6 +48,17 @@ impl OwnerFiles {
         work: impl FnOnce(StoredTree) -> io::Result<T> + Send + 'static,
     ) -> Result<T, RequestError> {
         let store = FileStore::new(&self.contents, thread, None);
-        run_blocking(move || work(store.tree(at)?)).await.map_err(unavailable)
+        run_blocking(move || {
+            let tree = store.tree(at).map_err(unavailable)?;
+            check_not_deleted(&store, thread)?;
+            work(tree).map_err(unavailable)
+        })
+        .await
     }
+}
+
+/// A deleted thread's rows go in batches, so a tree that was read meanwhile may lack files. Call this after reading it.
+fn check_not_deleted(store: &FileStore, thread: ThreadKey) -> Result<(), RequestError> {
+    let heads = store.query(|db| async move { db.read().await?.conn().heads(&[thread]).await }).map_err(unavailable)?;
+    if heads.is_empty() { Err(RequestError::not_found("the thread has been deleted")) } else { Ok(()) }
 }

@@ -335,7 +335,8 @@ fn files_without_a_watch_are_checked_only_where_a_link_could_hide() {
 
 #[test]
 fn a_large_install_is_watched_from_the_first_command_that_could_hide_a_link() {
-    let mut stored = StoredFolder::with_watcher(watcher(PLENTY, PLENTY));
+    let mut stored = StoredFolder::with_watcher(watcher(3 * PLENTY, 3 * PLENTY));
+    stored.folder.may_link_outside = false;
     // However many threads walk these, one of them visits more than it watches at once.
     stored.sh("for folder in $(seq 200); do mkdir $folder; (cd $folder; touch $(seq 100)); done");
     stored.capture(WalkScope::All);

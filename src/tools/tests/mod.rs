@@ -97,7 +97,7 @@ fn context(fixture: &SandboxFixture) -> ToolCallContext {
 }
 
 fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
 fn run_with(settings: TestAgentSettings, fixture: &SandboxFixture, name: &str, args: Value) -> ToolCallOutput {
