@@ -17,6 +17,8 @@ const THREAD_MB: usize = 2000;
 const CHECKPOINT_MB: usize = 1000;
 /// A smaller checkpoint might end before it can be cancelled.
 const MIN_CHECKPOINT_MB: usize = 100;
+/// A delete waits 400 ms for the removal, and then answers.
+const TARGET_DELETE_MS: f64 = 400.0 + TARGET_DELAY_MS;
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// Returns a command that writes this many megabytes that do not compress, in files of 10 MB.
@@ -48,14 +50,17 @@ async fn commit_and_delete(bench: &Bench, what: &str, fill: String, last_file: &
     let length = send(server.request(Method::GET, &file_path)).await?.bytes().await?.len();
     check(timed.results[0].lines().next() == Some(&length.to_string()), "the last file was not stored whole")?;
 
+    let chunks = site.rows("chunks").await?;
     let delete = async {
         let began = Instant::now();
         send(server.request(Method::DELETE, "/api/v1/threads/large")).await?;
-        bench.hold("the answer to its deletion", milliseconds(began.elapsed()), TARGET_DELAY_MS, " ms");
+        bench.hold("the answer to its deletion", milliseconds(began.elapsed()), TARGET_DELETE_MS, " ms");
         check(server.request(Method::GET, &file_path).send().await?.status() == 404, "the thread is still there")?;
-        while site.rows("trash").await? > 0 {
+        // A deleted thread's row has the name of its folder as its id, and goes last.
+        while site.rows("threads WHERE id = folder").await? > 0 {
             tokio::time::sleep(POLL_PERIOD).await;
         }
+        check(site.rows("chunks").await? < chunks, "the thread's contents are still there")?;
         Ok(began.elapsed())
     };
     let clearing = beside(bench, &workbench, "the deletion", delete).await?;

@@ -18,6 +18,8 @@ const COMMITS_PER_ROUND: usize = 4;
 /// The most that a step may add to its command.
 const TARGET_EMPTY_MS: f64 = 4.0;
 const TARGET_TREE_MS: f64 = 5.0;
+/// In a host folder, each command also records and checks the protected paths, whatever the size of the folder.
+const TARGET_HOST_FOLDER_MS: f64 = 10.0;
 /// The most that a file tool's step may take in the tree, beyond its time in an empty workspace.
 const TARGET_FILE_TOOL_MS: f64 = 1.0;
 const TARGET_STORED_KB: f64 = 10.0;
@@ -56,11 +58,11 @@ async fn compare(
     Ok(StepComparison { step: median(steps), bare: median(bare_times) })
 }
 
-async fn measure_appends(bench: &Bench, workbench: &Workbench, folder: &Path) -> BenchResult {
+async fn measure_appends(bench: &Bench, workbench: &Workbench, folder: &Path, target_ms: f64) -> BenchResult {
     let append = |number| format!("echo // {number} >> {EDITED_FILE} && tail -n 2 {EDITED_FILE}");
     let StepComparison { step, bare } = compare(workbench, folder, STEPS_PER_ROUND, append).await?;
     let what = format!("a step that appends a line takes {step:.2} ms; beyond a bare shell");
-    bench.hold(&what, step - bare, TARGET_TREE_MS, " ms");
+    bench.hold(&what, step - bare, target_ms, " ms");
     Ok(())
 }
 
@@ -110,7 +112,7 @@ pub async fn in_large_tree(bench: &Bench) -> BenchResult {
     workbench.run("main", [command("rm planted/note")]).await?;
 
     let before = workbench.site.stored_megabytes().await?;
-    measure_appends(bench, &workbench, copy.path()).await?;
+    measure_appends(bench, &workbench, copy.path(), TARGET_TREE_MS).await?;
     let stored = (workbench.site.stored_megabytes().await? - before) * 1000.0 / (ROUNDS * STEPS_PER_ROUND) as f64;
     bench.hold("stored by such a step, with its journal entries", stored, TARGET_STORED_KB, " KB");
 
@@ -141,7 +143,7 @@ pub async fn in_host_folder(bench: &Bench) -> BenchResult {
     let workspace = tree.bare_copy().await?;
     tokio::try_join!(bare::shell(workspace.path(), MAKE_REPOSITORY), bare::shell(copy.path(), MAKE_REPOSITORY))?;
     let workbench = Workbench::start(bench, json!({"workspace": workspace.path()})).await?;
-    measure_appends(bench, &workbench, copy.path()).await?;
+    measure_appends(bench, &workbench, copy.path(), TARGET_HOST_FOLDER_MS).await?;
     measure_commits(bench, &workbench, copy.path()).await?;
     let edited = |folder: &Path| std::fs::read(folder.join(EDITED_FILE));
     check(edited(workspace.path())? == edited(copy.path())?, "the host folder lacks the changes")?;

@@ -27,7 +27,8 @@ impl SqliteWriteConnection {
         let conn =
             Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         conn.busy_timeout(DB_TIMEOUT)?;
-        conn.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+        // A savepoint would otherwise keep the pages that it may have to restore in a temporary file.
+        conn.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")?;
         conn.set_prepared_statement_cache_capacity(PREPARED_STATEMENTS);
         Ok(Self(Arc::new(Mutex::new(conn))))
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use super::pending_chunks::{ChunkBatch, ChunkPurpose};
-use super::snapshot::{chunk_id_of, compress_chunk};
+use super::snapshot::{chunk_id_of, compress_chunk, compress_tree_chunk};
 use super::{FileStore, PendingChunks};
 use crate::core::journal::ChunkId;
 use crate::db::DbError;
@@ -39,7 +39,10 @@ impl ChunkWriter {
         if self.state.lock().ids.contains(&id) {
             return Ok(());
         }
-        let chunk = compress_chunk(id, bytes)?;
+        let chunk = match purpose {
+            ChunkPurpose::Content => compress_chunk(id, bytes)?,
+            ChunkPurpose::Tree => compress_tree_chunk(id, bytes)?,
+        };
         let mut state = self.state.lock();
         if state.ids.insert(id)
             && let Some(batch) = state.pending.push(&self.store.contents, &self.store.handle, chunk, purpose)

@@ -197,7 +197,7 @@ impl ThreadTree {
             return Ok(StagedChanges { changes, form: StagedForm::Rows(new_contents.writer.finish()?) });
         }
         let mut tree = self.store.tree(self.position)?;
-        changes.iter().try_for_each(|change| tree.apply(change))?;
+        tree.apply_all(&changes)?;
         let root = PreparedRoot::of(tree, self.position, new_contents.writer)?;
         let overtaking = Arc::default();
         self.overtaking = Arc::downgrade(&overtaking);

@@ -7,6 +7,7 @@ use std::io::{self, Cursor, Read};
 use fastcdc::v2020::{FastCDC, StreamCDC};
 use parking_lot::Mutex;
 use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::CParameter;
 
 use crate::core::journal::{ChunkId, ChunkedContent, CompressedChunk};
 
@@ -15,7 +16,7 @@ const MIN_PIECE_BYTES: usize = 16 << 10;
 const AVERAGE_PIECE_BYTES: usize = 64 << 10;
 /// No piece and no other chunk is larger than this.
 pub const MAX_CHUNK_BYTES: usize = 256 << 10;
-/// On source code in chunks of 128 KiB, level 1 is at most a quarter faster, and stores up to a fifth more.
+/// On source code in chunks of 128 KiB, level 1 is at most half as fast again, and stores up to a fifth more.
 const ZSTD_LEVEL: i32 = 3;
 /// Making a zstd context takes longer than compressing a small chunk, so this many of each kind are kept.
 const MAX_IDLE_CONTEXTS: usize = 4;
@@ -69,10 +70,23 @@ fn add_piece(content: &mut ChunkedContent, bytes: &[u8], sink: &mut ChunkSink<'_
 
 /// Compresses a chunk for storage.
 pub fn compress_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
+    compress_at_level(id, bytes, ZSTD_LEVEL)
+}
+
+/// Compresses a part of a tree. It is mostly hashes, so it is worth only a quick search for repeats.
+pub fn compress_tree_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
+    compress_at_level(id, bytes, -1)
+}
+
+fn compress_at_level(id: ChunkId, bytes: &[u8], level: i32) -> io::Result<CompressedChunk> {
     if bytes.len() > MAX_CHUNK_BYTES {
         return Err(io::Error::other("a chunk is too large to be read again"));
     }
-    let mut compressed = with_context(&COMPRESSORS, || Compressor::new(ZSTD_LEVEL), |context| context.compress(bytes))?;
+    let compress = |context: &mut Compressor<'_>| {
+        context.set_parameter(CParameter::CompressionLevel(level))?;
+        context.compress(bytes)
+    };
+    let mut compressed = with_context(&COMPRESSORS, || Compressor::new(level), compress)?;
     compressed.shrink_to_fit();
     Ok(CompressedChunk { id, compressed })
 }

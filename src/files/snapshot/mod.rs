@@ -31,7 +31,9 @@ mod watch_tests;
 mod writing;
 
 pub use capture::{CaptureOptions, ExcessGrowth, FolderCapture, GrowthLimit};
-pub use chunks::{MAX_CHUNK_BYTES, chunk_id_of, compress_chunk, decompress_chunk, split, split_bytes};
+pub use chunks::{
+    MAX_CHUNK_BYTES, chunk_id_of, compress_chunk, compress_tree_chunk, decompress_chunk, split, split_bytes,
+};
 pub use contents::{ChunkLookup, ContentGroup, ContentSink, ContentSource, DISCARD_CONTENTS, EachChunk};
 pub use disk::{remove_all, was_replaced};
 pub use plan::WalkScope;

@@ -81,14 +81,24 @@ fn apply(
     mut rest: std::path::Iter<'_>,
     node: Option<FileNode>,
 ) -> TreeSizeChange {
-    let before = children.get(name).map(TreeEntry::size);
     let next = rest.next();
-    if node.is_none() && (next.is_none() || before.is_none()) {
-        children.remove(name);
-        return TreeSizeChange { before: before.unwrap_or_default(), after: TreeSize::default() };
+    if node.is_none() && next.is_none() {
+        let before = children.remove(name).map(|removed| removed.size()).unwrap_or_default();
+        return TreeSizeChange { before, after: TreeSize::default() };
     }
-    let folder = || TreeEntry { node: IMPLIED_FOLDER, children: TreeChildren::new(), size_below: TreeSize::default() };
-    let entry = children.entry(name.into()).or_insert_with(folder);
+    let mut before = TreeSize::default();
+    let entry = match children.get_mut(name) {
+        Some(entry) => {
+            before = entry.size();
+            entry
+        }
+        None if node.is_none() => return TreeSizeChange { before, after: before },
+        None => {
+            let folder =
+                TreeEntry { node: IMPLIED_FOLDER, children: TreeChildren::new(), size_below: TreeSize::default() };
+            children.entry(name.into()).or_insert(folder)
+        }
+    };
     if let Some(next) = next {
         if node.is_some() && !matches!(entry.node, FileNode::Folder { .. }) {
             entry.set(IMPLIED_FOLDER);
@@ -98,7 +108,7 @@ fn apply(
     } else if let Some(node) = node {
         entry.set(node);
     }
-    TreeSizeChange { before: before.unwrap_or_default(), after: entry.size() }
+    TreeSizeChange { before, after: entry.size() }
 }
 
 /// A thread's files at one moment. Each top-level folder is a mount.

@@ -138,10 +138,9 @@ fn a_stored_tree_reads_lists_and_compares_as_the_tree_in_memory_does() {
         let mut versions = vec![(stored.clone(), memory.clone())];
         for round in 0..5 {
             let count = if is_wide { [2500, 3, 300, 1, 30][round] } else { random.usize(..15) };
-            for change in Vec::from_iter((0..count).map(|_| random_change(random, is_wide))) {
-                stored.apply(&change).unwrap();
-                memory.apply(change);
-            }
+            let changes = Vec::from_iter((0..count).map(|_| random_change(random, is_wide)));
+            stored.apply_all(&changes).unwrap();
+            changes.into_iter().for_each(|change| memory.apply(change));
             if random.bool() || (is_wide && round % 2 == 0) {
                 stored = chunks.open(chunks.save(stored));
             }

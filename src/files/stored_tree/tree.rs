@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -81,11 +82,23 @@ impl StoredTree {
 
     /// Applies a change in memory, with the same result as `FileTree::apply`.
     pub fn apply(&mut self, change: &FileTreeChange) -> io::Result<()> {
-        let names: Vec<_> = change.path.iter().collect();
-        if change.node.is_none() && self.get(&change.path)?.is_none() {
-            return Ok(());
+        self.apply_all(std::slice::from_ref(change))
+    }
+
+    /// Applies changes in order. It goes down to a folder only once for neighbours that put nodes in that folder.
+    pub fn apply_all(&mut self, changes: &[FileTreeChange]) -> io::Result<()> {
+        let are_neighbours = |first: &FileTreeChange, second: &FileTreeChange| {
+            first.node.is_some() && second.node.is_some() && parent_bytes(first) == parent_bytes(second)
+        };
+        for neighbours in changes.chunk_by(are_neighbours) {
+            let FileTreeChange { path, node } = &neighbours[0];
+            if node.is_none() && self.get(path)?.is_none() {
+                continue;
+            }
+            let parents: Vec<_> = path.parent().into_iter().flatten().collect();
+            apply(&self.reader, &mut self.top, &parents, neighbours, None)?;
         }
-        apply(&self.reader, &mut self.top, &names, change.node.as_ref().map(StoredNode::of), None)
+        Ok(())
     }
 
     /// Passes everything below a folder to `visit`, each folder before its entries. It reads many pages at a time.
@@ -128,32 +141,60 @@ impl StoredTree {
     }
 }
 
-/// Sets or removes the node at the path `names`. If the first name is a folder that has to be made, it gets `implied_mode`.
+/// Returns all of a change's path but its last name. This is several times quicker than parsing the path.
+fn parent_bytes(change: &FileTreeChange) -> &[u8] {
+    let path = change.path.as_os_str().as_bytes();
+    let path = path.strip_suffix(b"/").unwrap_or(path);
+    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or_default()]
+}
+
+/// Sets or removes the nodes of `changes` in the folder at the path `parents`. If the first of the parents has to be
+/// made, it gets `implied_mode`.
 fn apply(
     reader: &TreeChunkReader,
     folder: &mut StoredFolder,
-    names: &[&OsStr],
-    node: Option<StoredNode>,
+    parents: &[&OsStr],
+    changes: &[FileTreeChange],
     implied_mode: Option<u32>,
 ) -> io::Result<()> {
-    let Some((name, rest)) = names.split_first() else { return Ok(()) };
+    if let Some((name, rest)) = parents.split_first() {
+        return edit_entry(reader, folder, name, |entry| {
+            let (mode, mut entries) = match entry.take() {
+                Some(StoredNode::Folder { mode, entries }) => (mode, entries),
+                _ => (implied_mode, StoredFolder::default()),
+            };
+            let outcome = apply(reader, &mut entries, rest, changes, Some(IMPLIED_FOLDER_MODE));
+            *entry = Some(StoredNode::Folder { mode, entries });
+            outcome
+        });
+    }
+    for change in changes {
+        let Some(name) = change.path.file_name() else { continue };
+        edit_entry(reader, folder, name, |entry| {
+            match (entry, change.node.as_ref().map(StoredNode::of)) {
+                (Some(StoredNode::Folder { mode, .. }), Some(StoredNode::Folder { mode: new, .. })) => *mode = new,
+                (entry, node) => *entry = node,
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// Lets `edit` change one entry of a folder, and keeps the folder's size right.
+fn edit_entry(
+    reader: &TreeChunkReader,
+    folder: &mut StoredFolder,
+    name: &OsStr,
+    edit: impl FnOnce(&mut Option<StoredNode>) -> io::Result<()>,
+) -> io::Result<()> {
     let name = EntryName::new(name);
     // An entry that is taken out of the edits is not shared, so changing it copies nothing.
     let edited = Arc::make_mut(folder.edits.get_or_insert_default()).remove(&name);
     let mut entry = edited.map_or_else(|| reader.entry(folder, &name), Ok)?;
     let size_of = |entry: &Option<StoredNode>| entry.as_ref().map(StoredNode::size).unwrap_or_default();
     let size_before = size_of(&entry);
-    if !rest.is_empty() && !matches!(entry, Some(StoredNode::Folder { .. })) {
-        entry = Some(StoredNode::Folder { mode: implied_mode, entries: StoredFolder::default() });
-    }
-    let mut outcome = Ok(());
-    match (&mut entry, node) {
-        (Some(StoredNode::Folder { entries, .. }), node) if !rest.is_empty() => {
-            outcome = apply(reader, entries, rest, node, Some(IMPLIED_FOLDER_MODE));
-        }
-        (Some(StoredNode::Folder { mode, .. }), Some(StoredNode::Folder { mode: new_mode, .. })) => *mode = new_mode,
-        (entry, node) => *entry = node,
-    }
+    let outcome = edit(&mut entry);
     folder.size = folder.size - size_before + size_of(&entry);
     Arc::make_mut(folder.edits.get_or_insert_default()).insert(name, entry);
     outcome
