@@ -194,6 +194,16 @@ impl DbConnection<'_> {
         self.fetch_all(select, params![thread.0, range.after.0, range.until.0, kinds, limit], read_entry).await
     }
 
+    /// Returns when the entry at a position was written, even if the entry cannot be read.
+    pub async fn entry_time(
+        &mut self,
+        thread: ThreadKey,
+        position: JournalPosition,
+    ) -> Result<Option<Timestamp>, DbError> {
+        let select = sql!("SELECT at FROM holdfast_journal WHERE thread = $1 AND position = $2");
+        self.fetch_optional(select, params![thread.0, position.0], |row| row.get(0).map(Timestamp)).await
+    }
+
     /// Returns the entry at a position.
     pub async fn entry(
         &mut self,

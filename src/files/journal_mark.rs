@@ -24,8 +24,8 @@ impl JournalMark {
 
     /// Returns whether the thread's journal still has this entry. This function blocks.
     pub(super) fn is_in_journal(self, file_store: &FileStore, thread: ThreadKey) -> io::Result<bool> {
-        let after = self.position.previous();
-        let entries = file_store.query(|db| async move { db.read().await?.conn().entries(thread, after, 1).await })?;
-        Ok(entries.first().map(Self::of) == Some(self))
+        let position = self.position;
+        let at = file_store.query(|db| async move { db.read().await?.conn().entry_time(thread, position).await })?;
+        Ok(at.is_some_and(|at| at.0 == self.written_at_ms))
     }
 }

@@ -105,6 +105,7 @@ impl FolderWatch {
     }
 
     /// Returns whether `path` has been added, and has not been forgotten or reported as replaced since.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn covers(&self, path: &Path) -> bool {
         self.with_state(|state| state.descriptors.contains_key(bytes_of(path)))
     }

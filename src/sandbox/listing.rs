@@ -69,6 +69,7 @@ pub(super) fn read_opened_folder(handle: &OwnedFd, path: &AgentPath) -> Result<V
     let mut listing = fs::RawDir::new(handle, &mut buffer);
     #[cfg(not(target_os = "linux"))]
     let mut listing = fs::Dir::read_from(handle).map_err(failed)?;
+    #[cfg_attr(not(target_os = "linux"), allow(clippy::while_let_on_iterator))]
     while let Some(entry) = listing.next() {
         let entry = match entry {
             // The folder has been removed since it was opened.

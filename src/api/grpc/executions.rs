@@ -28,7 +28,7 @@ pub struct GrpcExecutionService {
 impl GrpcExecutionService {
     /// Waits up to `wait` for the execution to pause or end, and responds with it.
     async fn respond_with_execution(&self, owner: &Owner, id: ExecutionId, wait: Duration) -> RpcResult<pb::Execution> {
-        Ok(Response::new(self.engine.executions().get(owner, id, wait).await?.into()))
+        Ok(Response::new(self.engine.executions().get_with_early_cancel(owner, id, wait).await?.into()))
     }
 }
 

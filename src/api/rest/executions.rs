@@ -90,7 +90,7 @@ impl ExecutionParams {
         let executions = app.engine().executions();
         Ok(Json(match self.include {
             Some(ExecutionInclude::State) => executions.get_with_state(owner, id, wait).await?,
-            None => executions.get(owner, id, wait).await?,
+            None => executions.get_with_early_cancel(owner, id, wait).await?,
         }))
     }
 }

@@ -56,7 +56,22 @@ pub struct ExecutionQueries {
 impl ExecutionQueries {
     /// Waits up to `wait` for the execution to pause or end, and returns it as it then is.
     pub async fn get(&self, owner: &Owner, id: ExecutionId, wait: Duration) -> Result<Execution, RequestError> {
-        Ok(as_shown(self.wait_for_pause_or_end(owner, id, wait).await?))
+        Ok(self.wait_until(owner, id, wait, has_paused_or_ended).await?.execution)
+    }
+
+    /// Works as [`Self::get`] does, but an execution that waits only for its files to be saved already has the status that
+    /// it is sure to get. Its thread is still busy, so do not act on the thread because of this status.
+    pub async fn get_with_early_cancel(
+        &self,
+        owner: &Owner,
+        id: ExecutionId,
+        wait: Duration,
+    ) -> Result<Execution, RequestError> {
+        let mut row = self.wait_until(owner, id, wait, |row| row.only_saving || has_paused_or_ended(row)).await?;
+        if row.only_saving && !row.execution.status.has_ended() {
+            row.execution.status = ExecutionStatus::Cancelled;
+        }
+        Ok(row.execution)
     }
 
     /// Works as [`Self::get`] does, and adds the thread's state: the messages and todos as the execution left them, and
@@ -67,10 +82,10 @@ impl ExecutionQueries {
         id: ExecutionId,
         wait: Duration,
     ) -> Result<Execution, RequestError> {
-        let row = self.wait_for_pause_or_end(owner, id, wait).await?;
+        let row = self.wait_until(owner, id, wait, has_paused_or_ended).await?;
         let mut state = self.conversations.state_of(row.thread, last_position_of(&row)).await?;
         self.files.add_to_state(owner, &row.execution.thread_id, &mut state).await?;
-        Ok(Execution { state: Some(state), ..as_shown(row) })
+        Ok(Execution { state: Some(state), ..row.execution })
     }
 
     /// Lists the newest execution first.
@@ -91,7 +106,7 @@ impl ExecutionQueries {
             }
         }
         let rows = reader.conn().executions(owner, filter, before, limit + 1).await?;
-        paging.page(rows.into_iter().map(|row| (row.key, as_shown(row))))
+        paging.page(rows.into_iter().map(|row| (row.key, row.execution)))
     }
 
     /// Lists a thread's unfinished executions, oldest first.
@@ -159,14 +174,15 @@ impl ExecutionQueries {
         Ok(ExecutionWatch::new(self.events.clone(), row.execution.id, row.thread, subscription, range))
     }
 
-    async fn wait_for_pause_or_end(
+    async fn wait_until(
         &self,
         owner: &Owner,
         id: ExecutionId,
         wait: Duration,
+        is_done: fn(&ExecutionRow) -> bool,
     ) -> Result<ExecutionRow, RequestError> {
         let row = self.row(owner, id).await?;
-        if wait.is_zero() || !row.execution.status.is_queued_or_running() {
+        if wait.is_zero() || is_done(&row) {
             return Ok(row);
         }
         let feed = self.events.feed(row.thread);
@@ -175,7 +191,7 @@ impl ExecutionQueries {
         let mut is_last_look = false;
         loop {
             let row = self.row(owner, id).await?;
-            if is_last_look || row.only_saving || !row.execution.status.is_queued_or_running() {
+            if is_last_look || is_done(&row) {
                 return Ok(row);
             }
             is_last_look = tokio::select! {
@@ -188,13 +204,8 @@ impl ExecutionQueries {
     }
 }
 
-/// An execution that waits only for its files to be saved is shown with the status that it is sure to get.
-fn as_shown(row: ExecutionRow) -> Execution {
-    if row.only_saving && !row.execution.status.has_ended() {
-        Execution { status: ExecutionStatus::Cancelled, ..row.execution }
-    } else {
-        row.execution
-    }
+fn has_paused_or_ended(row: &ExecutionRow) -> bool {
+    !row.execution.status.is_queued_or_running()
 }
 
 /// Returns the last position in the journal that can concern the execution.

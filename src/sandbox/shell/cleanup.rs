@@ -19,6 +19,7 @@ pub(super) struct CommandHoldings {
 
 impl CommandHoldings {
     /// Removes the placeholders and repairs the protected paths. This blocks.
+    #[cfg_attr(not(target_os = "linux"), allow(clippy::drop_non_drop))]
     pub fn release(self, outcome: Option<&mut CommandOutcome>) {
         drop(self.placeholders);
         self.protection.finish(outcome);

@@ -25,6 +25,9 @@ static PERMITS: Semaphore = Semaphore::const_new(64);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A standby shell that is not ready after this long is passed over.
 const READY_TIMEOUT: Duration = Duration::from_secs(1);
+/// These variables can make a shell run other code as it starts, as can those that begin with `LD_`. With the last two,
+/// bash reads `~/.bashrc`.
+const CODE_LOADING_VARIABLES: [&str; 6] = ["BASH_ENV", "ENV", "GCONV_PATH", "LOCPATH", "SSH_CLIENT", "SSH2_CLIENT"];
 
 /// Holds a standby shell until a command takes it.
 type StandbySlot = Mutex<Option<StandbyShell>>;
@@ -54,12 +57,18 @@ impl StandbyShells {
             ScriptOrProgram::Script(script) if can_stand_by(command, &planned.launch) => script,
             work => return planned.start(work.input()),
         };
-        if let Some(started) = self.take(&planned.launch).and_then(|standby| standby.run(script).ok()) {
-            self.prepare(|| Some(planned));
-            return Ok(started);
+        let permit = PERMITS.try_acquire().ok();
+        let (started, next) = match self.take(&planned.launch).and_then(|standby| standby.run(script).ok()) {
+            Some(started) => (started, Some(planned)),
+            None => {
+                // Planning may take long, so it comes first: nothing enforces a command's limits until this returns.
+                let next = permit.as_ref().and_then(|_| plan_again().ok());
+                (planned.start(script.as_bytes())?, next.filter(|next| can_stand_by(command, &next.launch)))
+            }
+        };
+        if let (Some(next), Some(permit)) = (next, permit) {
+            self.prepare(next, permit);
         }
-        let started = planned.start(script.as_bytes())?;
-        self.prepare(|| plan_again().ok().filter(|next| can_stand_by(command, &next.launch)));
         Ok(started)
     }
 
@@ -79,9 +88,7 @@ impl StandbyShells {
     }
 
     /// A failure is ignored, because the next command meets the same failure and reports it.
-    fn prepare(&self, plan: impl FnOnce() -> Option<PlannedCommand>) {
-        let Ok(permit) = PERMITS.try_acquire() else { return };
-        let Some(planned) = plan() else { return };
+    fn prepare(&self, planned: PlannedCommand, permit: SemaphorePermit<'static>) {
         let slots = Arc::downgrade(&self.0);
         tokio::task::spawn_blocking(move || {
             let slot = Arc::new(Mutex::new(Some(StandbyShell::start(planned, permit).ok()?)));
@@ -103,8 +110,7 @@ impl Drop for StandbyShells {
 /// A shell may not start early if it needs something that lasts only as long as its command, such as a proxy, or if it
 /// might run the agent's code as it starts.
 fn can_stand_by(command: &ShellCommand<'_>, launch: &LaunchSpec) -> bool {
-    let loads_code =
-        |name: &str| name.starts_with("LD_") || ["BASH_ENV", "ENV", "GCONV_PATH", "LOCPATH"].contains(&name);
+    let loads_code = |name: &str| name.starts_with("LD_") || CODE_LOADING_VARIABLES.contains(&name);
     let shell = Path::new(&launch.argv[0]);
     launch.confinement.sandbox_id().is_some()
         && command.network.is_empty()
