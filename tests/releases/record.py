@@ -31,7 +31,7 @@ PREPARE = [
     # These store a root with packs and a long list of pieces, extents of an update in place, and rows for packed files.
     call("execute", command="mkdir many; seq 3000 | split -l 10 - many/; yes $(seq -s, 5000) | head -c 9000000 > big"),
     call("execute", command="printf changed | dd of=d/long bs=1 seek=50000 conv=notrunc; seq 5 | split -l 1 - few"),
-    call("execute", command="printf changed | dd of=big bs=1 seek=4000000 conv=notrunc; cksum big d/* f* many/* > sums"),
+    call("execute", command="printf new | dd of=big bs=1 seek=4000000 conv=notrunc; cksum big d/* f* many/* > sums"),
 ]
 EDIT = call("edit_file", file_path="/notes/a", old_string="noted", new_string="edited")
 READ_LINKS = "test hard -ef d/long && cksum big d/* f* many/* | cmp - sums && tail -1 link"
