@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use super::columns::chunk_id_list;
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use super::threads::ThreadKey;
 use crate::core::journal::{ChunkId, CompressedChunk};
 

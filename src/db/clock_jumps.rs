@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::columns::milliseconds;
 use super::connection::DbConnection;
 use super::error::DbError;
+use super::rows::DbRow;
 use super::schedules::ScheduleFiring;
-use super::sql::{DbRow, params, sql};
+use super::sql::{params, sql};
 use crate::core::protocol::Timestamp;
 
 /// A schedule whose next firing was worked out by a clock that was ahead.

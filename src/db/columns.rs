@@ -5,7 +5,8 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::error::DbError;
-use super::sql::{DbRow, SqlParam};
+use super::rows::DbRow;
+use super::sql::SqlParam;
 use crate::config::ThreadRunner;
 use crate::core::journal::{ChunkId, JournalFact, LATEST_JOURNAL_FORMAT};
 use crate::core::protocol::{ExecutionId, ThreadId, Timestamp, Usage};

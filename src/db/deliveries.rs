@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use super::columns::milliseconds;
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use super::threads::ThreadKey;
 use crate::core::protocol::{Delivery, DeliveryStatus, ExecutionId, Metadata, Timestamp, Usage, WebhookEvent};
 

@@ -4,7 +4,8 @@
 use super::columns::decode_fact;
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use super::threads::ThreadKey;
 use crate::core::journal::{ExecutionOutcome, JournalFact, MountTopology, PendingInterrupt};
 use crate::core::protocol::{
@@ -13,7 +14,7 @@ use crate::core::protocol::{
 };
 
 /// A value of the column `cancelling`, which is otherwise 0 or 1.
-const ONLY_SAVING: i64 = 2;
+const AWAITS_CHECKPOINT: i64 = 2;
 
 /// An execution as the API shows it, with the stored details that the engine needs.
 #[derive(Clone, Debug)]
@@ -29,7 +30,7 @@ pub struct ExecutionRow {
     pub changed_at: JournalPosition,
     pub cancelling: bool,
     /// Whether a cancel has stopped all of the execution's work, so that it waits only for its files to be saved.
-    pub only_saving: bool,
+    pub awaits_checkpoint: bool,
     /// The topology that the pending calls would act on.
     pub paused_in: Option<MountTopology>,
     pub pending: Vec<PendingInterrupt>,
@@ -133,7 +134,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         requested_at: JournalPosition(row.get(3)?),
         changed_at,
         cancelling: row.get::<i64>(5)? != 0,
-        only_saving: row.get::<i64>(5)? == ONLY_SAVING,
+        awaits_checkpoint: row.get::<i64>(5)? == AWAITS_CHECKPOINT,
         paused_in,
         pending: pending_calls,
         execution,
@@ -170,10 +171,10 @@ impl DbConnection<'_> {
         self.fetch_optional(select, params![&id, owner.as_str()], read_execution).await
     }
 
-    /// See [`ExecutionRow::only_saving`].
-    pub async fn mark_only_saving(&mut self, id: ExecutionId) -> Result<(), DbError> {
+    /// See [`ExecutionRow::awaits_checkpoint`].
+    pub async fn mark_awaiting_checkpoint(&mut self, id: ExecutionId) -> Result<(), DbError> {
         let update = sql!("UPDATE holdfast_executions SET cancelling = $2 WHERE id = $1 AND cancelling = 1");
-        self.execute(update, params![&id, ONLY_SAVING]).await?;
+        self.execute(update, params![&id, AWAITS_CHECKPOINT]).await?;
         Ok(())
     }
 

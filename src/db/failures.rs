@@ -7,7 +7,8 @@ use super::connection::DbConnection;
 use super::error::DbError;
 use super::leases::ThreadClaim;
 use super::migrations;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use super::threads::{ThreadKey, thread_key_list};
 use crate::core::protocol::{ExecutionError, ExecutionId, JournalPosition, Timestamp};
 

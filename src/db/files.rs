@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, SqlParam, params, sql};
+use super::rows::DbRow;
+use super::sql::{SqlParam, params, sql};
 use super::threads::ThreadKey;
 use crate::core::journal::{ChunkId, ChunkedContent, FileNode, FileTreeChange};
 use crate::core::protocol::JournalPosition;

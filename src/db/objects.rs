@@ -11,7 +11,8 @@ use super::columns::{chunk_id_list, milliseconds};
 use super::connection::DbConnection;
 use super::drafts::{ChunkDraftKey, DRAFT_LIFETIME_MS};
 use super::error::DbError;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use crate::core::journal::ChunkId;
 use crate::core::protocol::Timestamp;
 

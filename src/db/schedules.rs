@@ -5,7 +5,8 @@
 
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, DialectSql, params, sql};
+use super::rows::DbRow;
+use super::sql::{DialectSql, params, sql};
 use crate::core::protocol::{ExecutionId, Owner, ThreadId, Timestamp};
 
 /// A schedule, with the result of its last firing.

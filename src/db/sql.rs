@@ -5,8 +5,6 @@ use sqlx::error::BoxDynError;
 use sqlx::query::Query;
 use sqlx::{Database, Encode, Postgres, QueryBuilder, Type};
 
-pub(super) use super::rows::DbRow;
-
 /// The text of one statement in each database's dialect.
 #[derive(Clone, Copy)]
 pub(super) struct DialectSql {

@@ -16,7 +16,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use super::columns::milliseconds;
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use crate::core::protocol::{Metadata, StoreEtag, StoreItem, Timestamp};
 
 /// A larger value is parsed off the async threads.

@@ -3,7 +3,8 @@
 use super::columns::runner_column;
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, params, sql};
+use super::rows::DbRow;
+use super::sql::{params, sql};
 use super::threads::ThreadKey;
 use crate::config::ThreadRunner;
 

@@ -53,6 +53,18 @@ on_both_databases!(
     a_chunk_lasts_as_long_as_any_thread_that_uses_it
 );
 
+pub(crate) fn names(segments: &[&str]) -> Vec<String> {
+    segments.iter().map(|segment| segment.to_string()).collect()
+}
+
+pub(crate) fn object(value: serde_json::Value) -> Metadata {
+    serde_json::from_value(value).unwrap()
+}
+
+pub(crate) fn numbered(number: i64) -> Metadata {
+    object(serde_json::json!({"n": number}))
+}
+
 fn thread_id(text: &str) -> ThreadId {
     text.to_owned().try_into().unwrap()
 }

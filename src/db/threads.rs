@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::columns::milliseconds;
 use super::connection::DbConnection;
 use super::error::DbError;
-use super::sql::{DbRow, SqlParam, params, sql};
+use super::rows::DbRow;
+use super::sql::{SqlParam, params, sql};
 use crate::core::protocol::{JournalPosition, Metadata, Owner, Thread, ThreadId, ThreadStatus, Timestamp};
 
 /// The owner of the threads that have been deleted, until their rows are gone. No user's name has a control character.

@@ -56,7 +56,7 @@ impl StagedChanges {
     }
 
     /// Returns the changes as belonging to the journal entry at `position`, if they need nothing but rows and chunks.
-    pub fn as_small(&self, position: JournalPosition) -> Option<SmallFileChanges<'_>> {
+    pub fn as_rows_and_chunks(&self, position: JournalPosition) -> Option<SmallFileChanges<'_>> {
         let StagedForm::Rows(chunks) = &self.form else { return None };
         Some(SmallFileChanges { position, changes: &self.changes, chunks: chunks.all_unwritten()? })
     }

@@ -148,7 +148,8 @@ fn unfinished_plan_reminder(todos: &[Todo]) -> Option<String> {
 #[derive(Serialize, Deserialize)]
 struct SerializedHistory {
     turns: Vec<Arc<ConversationTurn>>,
-    measured: Option<(usize, u64)>,
+    #[serde(rename = "measured")]
+    measured_tokens: Option<(usize, u64)>,
     learnt_window: Option<u64>,
     must_shrink: bool,
     summary_failed: bool,
@@ -171,7 +172,7 @@ impl From<ModelHistory> for SerializedHistory {
     fn from(history: ModelHistory) -> Self {
         let ModelHistory {
             turns,
-            measured_tokens: measured,
+            measured_tokens,
             learnt_window,
             must_shrink,
             summary_failed,
@@ -188,7 +189,7 @@ impl From<ModelHistory> for SerializedHistory {
         };
         let task = task.into_iter().map(to_reference).collect();
         let summary = summary.map(to_reference);
-        Self { turns, measured, learnt_window, must_shrink, summary_failed, strict_shape, date, task, summary }
+        Self { turns, measured_tokens, learnt_window, must_shrink, summary_failed, strict_shape, date, task, summary }
     }
 }
 
@@ -198,7 +199,7 @@ impl TryFrom<SerializedHistory> for ModelHistory {
     fn try_from(serialized: SerializedHistory) -> Result<Self, Self::Error> {
         let SerializedHistory {
             turns,
-            measured,
+            measured_tokens,
             learnt_window,
             must_shrink,
             summary_failed,
@@ -215,7 +216,7 @@ impl TryFrom<SerializedHistory> for ModelHistory {
         let summary = summary.map(resolve).transpose()?;
         Ok(Self {
             turns,
-            measured_tokens: measured,
+            measured_tokens,
             learnt_window,
             must_shrink,
             summary_failed,

@@ -4,7 +4,8 @@ use crate::core::journal::{PackedSnapshot, SnapshotKind};
 use crate::core::protocol::JournalPosition;
 use crate::db::connection::DbConnection;
 use crate::db::error::DbError;
-use crate::db::sql::{DbRow, params, sql};
+use crate::db::rows::DbRow;
+use crate::db::sql::{params, sql};
 use crate::db::threads::ThreadKey;
 
 impl DbConnection<'_> {

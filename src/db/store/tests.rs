@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::*;
 use crate::config::DatabaseLocation;
 use crate::db::Db;
+use crate::db::tests::{names, numbered};
 
 const LEASE: Duration = Duration::from_secs(600);
 const HOUR: Duration = Duration::from_hours(1);
@@ -18,18 +17,6 @@ on_both_databases!(
     a_purge_is_bounded_and_spares_live_items,
     racing_writers_lose_no_change
 );
-
-fn names(segments: &[&str]) -> Vec<String> {
-    segments.iter().map(|segment| segment.to_string()).collect()
-}
-
-fn object(value: Value) -> Metadata {
-    serde_json::from_value(value).unwrap()
-}
-
-fn numbered(number: i64) -> Metadata {
-    object(json!({"n": number}))
-}
 
 async fn expire(conn: &mut DbConnection<'_>, key: &str) {
     let update = sql!("UPDATE holdfast_store SET created_at = 1, expires_at = " NOW " - 1 WHERE key = $1");

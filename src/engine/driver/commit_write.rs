@@ -62,7 +62,7 @@ impl CommitWrite {
         if !self.captured.store_writes.is_empty() || self.outbox.may_deliver(&self.entries) {
             return None;
         }
-        self.captured.changes.as_small(self.files_changed_at)
+        self.captured.changes.as_rows_and_chunks(self.files_changed_at)
     }
 
     async fn write_in_transaction(

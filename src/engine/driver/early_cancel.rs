@@ -9,8 +9,8 @@ use crate::core::machine::ExecutionState;
 use crate::db::DbError;
 
 impl Driver {
-    /// Waits for a cancel of the current execution. Then it stops the execution's other effects, and if there are none,
-    /// it has the execution shown as cancelled. After an error, the cancel merely waits for the checkpoint.
+    /// Waits for a cancel of the current execution. Then it cancels the execution's other effects. If none is running,
+    /// it marks the execution as awaiting only its checkpoint. After an error, the cancel merely waits for the checkpoint.
     pub(super) async fn show_cancel_early(&self) {
         let Some(current) = self.state.current_execution() else { return };
         let Some(open) = &self.open_execution else { return };
@@ -23,7 +23,7 @@ impl Driver {
                 return Ok(());
             }
             let mut transaction = self.context.db.begin().await?;
-            transaction.conn().mark_only_saving(current.id).await?;
+            transaction.conn().mark_awaiting_checkpoint(current.id).await?;
             transaction.commit().await
         };
         if let Err(error) = show.await {

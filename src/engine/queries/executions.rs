@@ -67,8 +67,8 @@ impl ExecutionQueries {
         id: ExecutionId,
         wait: Duration,
     ) -> Result<Execution, RequestError> {
-        let mut row = self.wait_until(owner, id, wait, |row| row.only_saving || has_paused_or_ended(row)).await?;
-        if row.only_saving && !row.execution.status.has_ended() {
+        let mut row = self.wait_until(owner, id, wait, |row| row.awaits_checkpoint || has_paused_or_ended(row)).await?;
+        if row.awaits_checkpoint && !row.execution.status.has_ended() {
             row.execution.status = ExecutionStatus::Cancelled;
         }
         Ok(row.execution)

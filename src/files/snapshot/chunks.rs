@@ -16,8 +16,10 @@ const MIN_PIECE_BYTES: usize = 16 << 10;
 const AVERAGE_PIECE_BYTES: usize = 64 << 10;
 /// No piece and no other chunk is larger than this.
 pub const MAX_CHUNK_BYTES: usize = 256 << 10;
-/// On source code in chunks of 128 KiB, level 1 is at most half as fast again, and stores up to a fifth more.
+/// On source code in chunks of 128 KiB, level 1 is at most 1.5 times as fast, and stores up to a fifth more.
 const ZSTD_LEVEL: i32 = 3;
+/// A tree's chunks are mostly hashes, so they are worth only a quick search for repeats.
+const TREE_ZSTD_LEVEL: i32 = -1;
 /// Making a zstd context takes longer than compressing a small chunk, so this many of each kind are kept.
 const MAX_IDLE_CONTEXTS: usize = 4;
 
@@ -73,9 +75,9 @@ pub fn compress_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> 
     compress_at_level(id, bytes, ZSTD_LEVEL)
 }
 
-/// Compresses a part of a tree. It is mostly hashes, so it is worth only a quick search for repeats.
+/// Compresses a part of a tree for storage.
 pub fn compress_tree_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
-    compress_at_level(id, bytes, -1)
+    compress_at_level(id, bytes, TREE_ZSTD_LEVEL)
 }
 
 fn compress_at_level(id: ChunkId, bytes: &[u8], level: i32) -> io::Result<CompressedChunk> {

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::{NamespaceQuery, StoreSearch};
 use crate::config::{DEFAULT_LEASE, DatabaseLocation, HostPaths, NodeOptions};
-use crate::core::protocol::{ErrorCode, Metadata, Owner, Page, PageRequest, RequestError, StoreEtag, StoreItem};
+use crate::core::protocol::{ErrorCode, Owner, Page, PageRequest, RequestError, StoreEtag, StoreItem};
 use crate::db::tests::on_both_databases;
+use crate::db::tests::{names, numbered, object};
 use crate::db::{Db, StoreCursor};
 use crate::engine::Engine;
 use crate::engine::commands::{DeleteStoreItem, NewStoreItem, PutStoreItem, StorePrecondition};
@@ -19,18 +20,6 @@ on_both_databases!(
     a_precondition_guards_puts_and_deletes,
     bad_requests_are_refused
 );
-
-fn names(segments: &[&str]) -> Vec<String> {
-    segments.iter().map(|segment| segment.to_string()).collect()
-}
-
-fn object(value: Value) -> Metadata {
-    serde_json::from_value(value).unwrap()
-}
-
-fn numbered(number: i64) -> Metadata {
-    object(json!({"n": number}))
-}
 
 struct StoreFixture {
     engine: Engine,
