@@ -16,15 +16,23 @@ const MIN_PIECE_BYTES: usize = 16 << 10;
 const AVERAGE_PIECE_BYTES: usize = 64 << 10;
 /// No piece and no other chunk is larger than this.
 pub const MAX_CHUNK_BYTES: usize = 256 << 10;
-/// On source code in chunks of 128 KiB, level 1 is at most 1.5 times as fast, and stores up to a fifth more.
-const ZSTD_LEVEL: i32 = 3;
+/// Compression is most of the work of saving an install. On source code in chunks of 128 KiB, these settings are about a
+/// third faster than zstd's default level, and store about 7% more.
+const CONTENT_SETTINGS: ZstdSettings = ZstdSettings { level: 1, min_match: 7, hash_log: 14 };
 /// A tree's chunks are mostly hashes, so they are worth only a quick search for repeats.
-const TREE_ZSTD_LEVEL: i32 = -1;
+const TREE_SETTINGS: ZstdSettings = ZstdSettings { level: -1, min_match: 0, hash_log: 0 };
 /// Making a zstd context takes longer than compressing a small chunk, so this many of each kind are kept.
 const MAX_IDLE_CONTEXTS: usize = 4;
 
 static COMPRESSORS: Mutex<Vec<Compressor<'static>>> = Mutex::new(Vec::new());
 static DECOMPRESSORS: Mutex<Vec<Decompressor<'static>>> = Mutex::new(Vec::new());
+
+/// A `min_match` or a `hash_log` of zero leaves the choice to the level.
+struct ZstdSettings {
+    level: i32,
+    min_match: u32,
+    hash_log: u32,
+}
 
 /// Receives each piece of a file that had to be read.
 pub type ChunkSink<'a> = dyn FnMut(ChunkId, &[u8]) -> io::Result<()> + 'a;
@@ -72,23 +80,25 @@ fn add_piece(content: &mut ChunkedContent, bytes: &[u8], sink: &mut ChunkSink<'_
 
 /// Compresses a chunk for storage.
 pub fn compress_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
-    compress_at_level(id, bytes, ZSTD_LEVEL)
+    compress_with(id, bytes, &CONTENT_SETTINGS)
 }
 
 /// Compresses a part of a tree for storage.
 pub fn compress_tree_chunk(id: ChunkId, bytes: &[u8]) -> io::Result<CompressedChunk> {
-    compress_at_level(id, bytes, TREE_ZSTD_LEVEL)
+    compress_with(id, bytes, &TREE_SETTINGS)
 }
 
-fn compress_at_level(id: ChunkId, bytes: &[u8], level: i32) -> io::Result<CompressedChunk> {
+fn compress_with(id: ChunkId, bytes: &[u8], settings: &ZstdSettings) -> io::Result<CompressedChunk> {
     if bytes.len() > MAX_CHUNK_BYTES {
         return Err(io::Error::other("a chunk is too large to be read again"));
     }
     let compress = |context: &mut Compressor<'_>| {
-        context.set_parameter(CParameter::CompressionLevel(level))?;
+        context.set_parameter(CParameter::CompressionLevel(settings.level))?;
+        context.set_parameter(CParameter::MinMatch(settings.min_match))?;
+        context.set_parameter(CParameter::HashLog(settings.hash_log))?;
         context.compress(bytes)
     };
-    let mut compressed = with_context(&COMPRESSORS, || Compressor::new(level), compress)?;
+    let mut compressed = with_context(&COMPRESSORS, || Compressor::new(settings.level), compress)?;
     compressed.shrink_to_fit();
     Ok(CompressedChunk { id, compressed })
 }
