@@ -119,7 +119,7 @@ impl DbConnection<'_> {
         }
         let share_chunks = sql!(
             "INSERT INTO holdfast_chunk_users (thread, chunk)
-             SELECT $2, chunk FROM holdfast_chunk_users WHERE thread = $1 AND chunk IN " (BLOBS "$3") " ORDER BY chunk"
+             SELECT $2, chunk FROM holdfast_chunk_users WHERE thread = $1 AND chunk" (IS_AMONG_BLOBS "$3") " ORDER BY chunk"
         );
         for chunks in chunks.chunks(CHUNKS_PER_STATEMENT) {
             self.execute(share_chunks, params![from.0, to.0, chunk_id_list(chunks)]).await?;

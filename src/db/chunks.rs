@@ -54,7 +54,7 @@ impl DbConnection<'_> {
 
     /// Returns the chunks in the order of `wanted`. A missing chunk is an error.
     pub async fn chunks(&mut self, wanted: &[ChunkId]) -> Result<Vec<StoredChunk>, DbError> {
-        let select = sql!("SELECT id, upload, data FROM holdfast_chunks WHERE id IN " (BLOBS "$1"));
+        let select = sql!("SELECT id, upload, data FROM holdfast_chunks WHERE id" (IS_AMONG_BLOBS "$1"));
         let read_row = |row: &DbRow| {
             let id = row.chunk_id(0)?;
             let chunk = match row.get(1)? {
@@ -83,10 +83,10 @@ impl DbConnection<'_> {
         if chunks.is_empty() {
             return Ok(0);
         }
-        let release = sql!("DELETE FROM holdfast_chunk_users WHERE thread = $1 AND chunk IN " (BLOBS "$2"));
+        let release = sql!("DELETE FROM holdfast_chunk_users WHERE thread = $1 AND chunk" (IS_AMONG_BLOBS "$2"));
         self.execute(release, params![thread.0, chunk_id_list(&chunks)]).await?;
         let delete = sql!(
-            "DELETE FROM holdfast_chunks WHERE id IN " (BLOBS "$1")
+            "DELETE FROM holdfast_chunks WHERE id" (IS_AMONG_BLOBS "$1")
             " AND NOT EXISTS (SELECT 1 FROM holdfast_chunk_users WHERE chunk = holdfast_chunks.id)
              RETURNING id, upload"
         );

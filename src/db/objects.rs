@@ -65,7 +65,7 @@ impl DbConnection<'_> {
         draft: ChunkDraftKey,
         wanted: &[ChunkId],
     ) -> Result<Vec<ChunkId>, DbError> {
-        let select = sql!("SELECT id FROM holdfast_chunks WHERE id IN " (BLOBS "$1") " ORDER BY id" LOCK);
+        let select = sql!("SELECT id FROM holdfast_chunks WHERE id" (IS_AMONG_BLOBS "$1") " ORDER BY id" LOCK);
         let stored = self.fetch_all(select, &[chunk_id_list(wanted)], |row| row.chunk_id(0)).await?;
         self.add_chunk_user(draft.as_chunk_user(), &stored).await?;
         Ok(wanted.iter().filter(|id| stored.binary_search(id).is_err()).copied().collect())
@@ -87,15 +87,14 @@ impl DbConnection<'_> {
     /// object of this upload stays loose.
     pub async fn adopt_objects(&mut self, upload: i64, chunks: &[ChunkId]) -> Result<(), DbError> {
         let take = sql!(
-            "DELETE FROM holdfast_loose_objects WHERE upload = $1 AND since > " NOW " AND chunk IN " (BLOBS "$2")
+            "DELETE FROM holdfast_loose_objects WHERE upload = $1 AND since > " NOW " AND chunk" (IS_AMONG_BLOBS "$2")
             " RETURNING chunk"
         );
         let mut taken = self.fetch_all(take, params![upload, chunk_id_list(chunks)], |row| row.chunk_id(0)).await?;
         taken.sort();
         let rows: Vec<_> = taken.iter().map(|id| [id.0[..].into(), b""[..].into(), upload.into()]).collect();
         self.insert_rows("holdfast_chunks (id, data, upload)", &rows, ON_CONFLICT_LOCK_CHUNK).await?;
-        let select =
-            sql!("SELECT id FROM holdfast_chunks WHERE id IN " (BLOBS "$2") " AND (upload IS NULL OR upload <> $1)");
+        let select = sql!("SELECT id FROM holdfast_chunks WHERE id" (IS_AMONG_BLOBS "$2") " AND (upload IS NULL OR upload <> $1)");
         let read_row = |row: &DbRow| Ok(BucketObject { chunk: row.chunk_id(0)?, upload });
         let duplicates = self.fetch_all(select, params![upload, chunk_id_list(&taken)], read_row).await?;
         self.mark_objects_loose(&duplicates).await

@@ -19,6 +19,8 @@ pub(super) struct DialectSql {
 /// - `LOCK` and `LOCK_OR_SKIP` lock the selected rows. On SQLite they are empty, since there is only one writer.
 /// - `(NUMBERS "$n")`, `(TEXTS "$n")` and `(BLOBS "$n")` are subqueries for the members of a [`SqlParam::list`]. Blobs
 ///   are given in hex.
+/// - `(IS_AMONG_BLOBS "$n")` follows a column that has an index. Given `IN`, PostgreSQL would expect a long list, and
+///   scan a table of many thousand rows.
 /// - `(name!)` is the text of the macro `name`.
 macro_rules! sql {
     ($($piece:tt)+) => {
@@ -68,6 +70,12 @@ macro_rules! sql_piece {
     };
     (sqlite (BLOBS $n:literal)) => {
         concat!("(SELECT unhex(value) FROM json_each(", $n, "))")
+    };
+    (sqlite (IS_AMONG_BLOBS $n:literal)) => {
+        concat!(" IN (SELECT unhex(value) FROM json_each(", $n, "))")
+    };
+    (postgres (IS_AMONG_BLOBS $n:literal)) => {
+        concat!(" = ANY (ARRAY(SELECT decode(json_array_elements_text(", $n, "::json), 'hex')))")
     };
     (postgres (BLOBS $n:literal)) => {
         concat!("(SELECT decode(json_array_elements_text(", $n, "::json), 'hex'))")
