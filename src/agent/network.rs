@@ -13,7 +13,11 @@ const MAX_LABEL_BYTES: usize = 63;
 
 /// The hosts and ports that a command may reach. An empty list means no network.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NetworkAllowList(BTreeSet<AllowListEntry>);
+pub struct NetworkAllowList {
+    entries: BTreeSet<AllowListEntry>,
+    /// Whether every host with a public address is allowed as well.
+    includes_public: bool,
+}
 
 /// One host or wildcard domain of a network allow-list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,29 +38,39 @@ pub enum NetworkHost {
 }
 
 impl NetworkAllowList {
-    pub const NONE: &Self = &Self(BTreeSet::new());
+    pub const NONE: &Self = &Self { entries: BTreeSet::new(), includes_public: false };
+
+    /// Returns the list that allows every host with a public address.
+    pub fn public() -> Self {
+        Self { entries: BTreeSet::new(), includes_public: true }
+    }
+
+    pub fn includes_public(&self) -> bool {
+        self.includes_public
+    }
 
     #[cfg(test)]
     pub fn of(entries: &[&str]) -> Self {
-        Self(entries.iter().map(|entry| AllowListEntry::parse(entry).unwrap()).collect())
+        entries.iter().map(|entry| AllowListEntry::parse(entry).unwrap()).collect()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty() && !self.includes_public
     }
 
+    /// Whether an entry names this host and port.
     pub fn allows(&self, host: &NetworkHost, port: u16) -> bool {
-        self.0.iter().any(|entry| entry.covers(host) && entry.ports().contains(&port))
+        self.entries.iter().any(|entry| entry.covers(host) && entry.ports().contains(&port))
     }
 
     /// Whether the list allows `host` on at least one port.
     pub fn lists(&self, host: &NetworkHost) -> bool {
-        self.0.iter().any(|entry| entry.covers(host))
+        self.entries.iter().any(|entry| entry.covers(host))
     }
 
     /// Whether `outer` allows everything that this list allows.
     pub fn is_within(&self, outer: &Self) -> bool {
-        self.0.iter().all(|own| {
+        self.entries.iter().all(|own| {
             let covers_hosts = |entry: &&AllowListEntry| {
                 if own.wildcard {
                     entry.wildcard && (entry.host == own.host || entry.covers(&own.host))
@@ -64,14 +78,16 @@ impl NetworkAllowList {
                     entry.covers(&own.host)
                 }
             };
-            own.ports().iter().all(|port| outer.0.iter().filter(covers_hosts).any(|entry| entry.ports().contains(port)))
+            own.ports()
+                .iter()
+                .all(|port| outer.entries.iter().filter(covers_hosts).any(|entry| entry.ports().contains(port)))
         })
     }
 }
 
 impl FromIterator<AllowListEntry> for NetworkAllowList {
     fn from_iter<I: IntoIterator<Item = AllowListEntry>>(entries: I) -> Self {
-        Self(entries.into_iter().collect())
+        Self { entries: entries.into_iter().collect(), includes_public: false }
     }
 }
 
@@ -176,7 +192,7 @@ impl fmt::Display for NetworkHost {
 /// Lists the entries in sorted order. The digests of tools are computed from this text, so it must not change.
 impl fmt::Display for NetworkAllowList {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries = self.0.iter().map(|AllowListEntry { host, wildcard, port }| {
+        let entries = self.entries.iter().map(|AllowListEntry { host, wildcard, port }| {
             let port = port.map(|port| format!(":{port}")).unwrap_or_default();
             format!("{}{host}{port}", if *wildcard { "*." } else { "" })
         });

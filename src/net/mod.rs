@@ -2,6 +2,7 @@
 //! are read, and how long to wait before a retry.
 
 mod client;
+pub mod egress;
 mod headers;
 mod retry;
 

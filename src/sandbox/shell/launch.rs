@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::TcpListener;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 
 use rustix::process::Resource;
 
 use super::os;
+use super::proxy_listener::ProxyListener;
 use super::syscalls::FIRST_FILE_FD;
 
 /// Everything that is needed to start a command.
@@ -26,7 +26,7 @@ pub(super) struct LaunchSpec {
     /// Present if the command waits in its finished sandbox until the server lets it start.
     pub start_gate: Option<os::CommandStartGate>,
     /// The listener for the command's proxy, if the command has a network and its sandbox exists already.
-    pub proxy_listener: Option<TcpListener>,
+    pub proxy_listener: Option<ProxyListener>,
 }
 
 impl LaunchSpec {

@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use super::cleanup::{CommandCleanup, CommandHoldings};
 use super::command::{CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand, check_script, time_limits};
 use super::command_protection::{CommandProtection, PROTECTION_PROMPT};
+use super::connection_gate::ConnectionGate;
 use super::error::{CommandFailure, ShellUnavailable};
 use super::host::HostEnvironment;
 use super::os::MountPlaceholders;
-use super::proxy::CommandProxy;
 use super::setup::{ShellSetup, prepare_own_folders};
 use super::standby::StandbyShells;
 use super::startup::{PlannedCommand, StartedCommand};
@@ -58,7 +58,7 @@ impl Shell {
 
     /// Runs the part of [`Self::check_network`] that needs no trial command.
     pub fn check_tier_for_network(&self) -> Result<(), String> {
-        self.setup.check_allow_list_support().map_err(|why| format!("{why}; that takes bubblewrap"))
+        self.setup.check_allow_list_support().map_err(String::from)
     }
 
     /// Returns the tier in force, which is never `Auto`.
@@ -90,15 +90,7 @@ impl Shell {
                 .to_owned(),
             time_limits(config),
         ];
-        if !config.network.is_empty() {
-            lines.push(format!(
-                "Commands can reach only these hosts, on ports 80 and 443 where none is given: {}. They must go \
-                 through the proxy in $HTTPS_PROXY, as curl, git and pip do by themselves. There is no DNS or UDP.",
-                config.network
-            ));
-        } else if self.isolation() != Isolation::None {
-            lines.push("Commands have no network access.".into());
-        }
+        lines.extend(self.setup.network_prompt());
         let is_users_folder = |mount: &Mount| mount.protection.is_some();
         if self.isolation() != Isolation::None && mounts.iter().any(is_users_folder) {
             lines.push(PROTECTION_PROMPT.into());
@@ -164,9 +156,7 @@ impl Shell {
             started => started?,
         };
 
-        let is_tools_network = *command.network != self.config().network;
-        let setting = if is_tools_network { "this tool's `network`" } else { "`sandbox.network`" };
-        let proxy = CommandProxy::new(command.network.clone(), setting);
+        let proxy = self.setup.proxy_for(&command, ConnectionGate::default());
         let listener = started.proxy_listener.take();
         let serving = async {
             if let Some(listener) = listener {

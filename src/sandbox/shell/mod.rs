@@ -11,6 +11,7 @@
 mod cleanup;
 mod command;
 mod command_protection;
+mod connection_gate;
 mod error;
 mod execution;
 mod host;
@@ -24,6 +25,7 @@ mod output_pipe;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 mod proxy;
+mod proxy_listener;
 mod remote;
 mod remote_execution;
 mod service_thread;

@@ -9,16 +9,19 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::process::Resource;
 
 use super::command::{ScriptOrProgram, ShellCommand};
+use super::connection_gate::ConnectionGate;
 use super::error::CommandFailure;
 use super::host::HostEnvironment;
 use super::host_view::{HostView, is_canonical};
 use super::launch::LaunchSpec;
 use super::os::{self, IsolationTier, MountPlaceholders, WarmSandboxes};
-use super::{proxy, toolchains};
+use super::proxy::{self, CommandProxy};
+use super::toolchains;
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
@@ -61,11 +64,32 @@ impl ShellSetup {
 
     /// Checks that the tier can restrict commands to a list of hosts.
     pub fn check_allow_list_support(&self) -> Result<(), &'static str> {
-        match self.isolation() {
-            Isolation::Bubblewrap => Ok(()),
-            Isolation::None => Err("with `sandbox.isolation: none`, nothing holds commands to a list of hosts"),
-            _ => Err("Landlock, the tier in force, cannot hold commands to a list of hosts"),
+        let tier = self.tier.as_ref();
+        tier.ok_or("with `sandbox.isolation: none`, nothing holds commands to a list of hosts")?
+            .check_allow_list_support()
+    }
+
+    /// Creates the proxy for a command. It is used only if the command has a network.
+    pub fn proxy_for(&self, command: &ShellCommand<'_>, gate: ConnectionGate) -> Arc<CommandProxy> {
+        let is_tools_network = *command.network != self.config.network;
+        let setting = if is_tools_network { "this tool's `network`" } else { "`sandbox.network`" };
+        CommandProxy::new(command.network.clone(), setting, gate)
+    }
+
+    /// Describes the commands' network to the model.
+    pub fn network_prompt(&self) -> Vec<String> {
+        let config = &self.config;
+        let mut lines = Vec::new();
+        if !config.network.is_empty() {
+            lines.push(format!(
+                "Commands can reach only these hosts, on ports 80 and 443 where none is given: {}. They must go \
+                 through the proxy in $HTTPS_PROXY, as curl, git and pip do by themselves. There is no DNS or UDP.",
+                config.network
+            ));
+        } else if self.isolation() != Isolation::None {
+            lines.push("Commands have no network access.".into());
         }
+        lines
     }
 
     /// Refuses rules and mount layouts that the tier cannot enforce.

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::net::TcpListener;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -15,6 +14,7 @@ use super::launch::LaunchSpec;
 use super::os::{self, MountPlaceholders};
 use super::output::OutputCollector;
 use super::output_pipe::OutputPipe;
+use super::proxy_listener::ProxyListener;
 use super::setup::ShellSetup;
 use super::supervisor_process::SupervisorProcess;
 
@@ -33,7 +33,7 @@ pub(super) struct StartedCommand {
     pub output: OutputPipe,
     pub errors: OutputPipe,
     /// The listener for the command's proxy, if the command has a network.
-    pub proxy_listener: Option<TcpListener>,
+    pub proxy_listener: Option<ProxyListener>,
     /// Why the command could not be let through its start gate. Such a command has been killed.
     pub release_error: Option<io::Error>,
 }
@@ -76,7 +76,7 @@ impl PlannedCommand {
             release_error: None,
         };
         match launch.start_gate.map(|start_gate| start_gate.release()) {
-            Some(Ok(listener)) => started.proxy_listener = Some(listener),
+            Some(Ok(listener)) => started.proxy_listener = Some(ProxyListener::in_namespace(listener)),
             Some(Err(error)) => {
                 process.kill();
                 started.release_error = Some(error);

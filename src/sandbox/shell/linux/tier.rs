@@ -81,6 +81,16 @@ impl IsolationTier {
         notes
     }
 
+    /// Checks that the tier can restrict commands to a list of hosts.
+    pub fn check_allow_list_support(&self) -> Result<(), &'static str> {
+        match self {
+            Self::Bubblewrap(_) => Ok(()),
+            Self::Landlock(_) => {
+                Err("Landlock, the tier in force, cannot hold commands to a list of hosts; that takes bubblewrap")
+            }
+        }
+    }
+
     /// Refuses rules and mount layouts that the tier cannot enforce.
     pub fn check(&self, view: &HostView, mounts: &Mounts, permissions: &Permissions) -> Result<(), BadSetting> {
         enforceable::check(self.isolation(), &AccessPlan::new(mounts, permissions, view).outline())

@@ -36,6 +36,10 @@ impl IsolationTier {
         match self.0 {}
     }
 
+    pub fn check_allow_list_support(&self) -> Result<(), &'static str> {
+        match self.0 {}
+    }
+
     pub fn check(&self, _: &HostView, _: &Mounts, _: &Permissions) -> Result<(), BadSetting> {
         match self.0 {}
     }

@@ -3,10 +3,6 @@
 //! The proxy accepts `CONNECT`, and plain requests in absolute form. Each request is checked separately and gets its
 //! own connection, so an allowed request opens nothing for the next request.
 
-mod address;
-mod connect;
-mod own_ports;
-
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::io;
@@ -21,13 +17,15 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version, client, server};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use self::connect::{ProxyConnector, ProxyRefusal, unreachable_host};
+use super::connection_gate::ConnectionGate;
+use super::proxy_listener::ProxyListener;
 use crate::agent::{NetworkAllowList, NetworkHost};
+use crate::net::egress::{EgressConnector, EgressRefusal, unreachable_host};
 
 /// The proxy's port in the command's namespace, if it is free. It is below the ports that the kernel assigns, and is not a port that
 /// servers commonly use.
@@ -47,7 +45,8 @@ const HOP_BY_HOP: &[&str] =
 
 /// The proxy for one command.
 pub(super) struct CommandProxy {
-    connector: ProxyConnector,
+    connector: EgressConnector,
+    gate: ConnectionGate,
     /// The reasons why requests failed, without duplicates.
     notes: Mutex<Vec<String>>,
 }
@@ -60,13 +59,13 @@ enum ProxyUpstream {
 
 impl CommandProxy {
     /// Creates a proxy that allows `network`. `setting` is the name of the setting that `network` came from.
-    pub fn new(network: NetworkAllowList, setting: &'static str) -> Arc<Self> {
-        Arc::new(Self { connector: ProxyConnector { network, setting }, notes: Mutex::default() })
+    pub fn new(network: NetworkAllowList, setting: &'static str, gate: ConnectionGate) -> Arc<Self> {
+        Arc::new(Self { connector: EgressConnector { network, setting }, gate, notes: Mutex::default() })
     }
 
     /// Serves connections. Dropping the future closes the listener and every connection.
-    pub async fn serve(self: &Arc<Self>, listener: std::net::TcpListener) -> io::Result<Infallible> {
-        let listener = TcpListener::from_std(listener)?;
+    pub async fn serve(self: &Arc<Self>, listener: ProxyListener) -> io::Result<Infallible> {
+        let listener = listener.into_acceptor()?;
         let mut connections = JoinSet::new();
         loop {
             // Connections that have ended count until they are joined, and joining them does not wait.
@@ -74,7 +73,7 @@ impl CommandProxy {
                 connections.join_next().await;
             }
             match listener.accept().await {
-                Ok((stream, _)) => drop(connections.spawn(self.clone().serve_client(stream).in_current_span())),
+                Ok(stream) => drop(connections.spawn(self.clone().serve_client(stream).in_current_span())),
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
         }
@@ -118,11 +117,12 @@ impl CommandProxy {
         }
     }
 
-    async fn open(&self, request: Request<Incoming>) -> Result<(Response<Body>, ProxyUpstream), ProxyRefusal> {
-        let (host, port) = target(&request).map_err(|why| ProxyRefusal {
+    async fn open(&self, request: Request<Incoming>) -> Result<(Response<Body>, ProxyUpstream), EgressRefusal> {
+        let (host, port) = target(&request).map_err(|why| EgressRefusal {
             status: StatusCode::BAD_REQUEST,
             why: format!("the proxy cannot use a request's target: {why}"),
         })?;
+        let _permit = self.gate.admit().await.map_err(|why| EgressRefusal { status: StatusCode::FORBIDDEN, why })?;
         let remote = self.connector.connect(&host, port).await?;
         let _ = remote.set_nodelay(true);
         if request.method() == Method::CONNECT {
@@ -132,8 +132,8 @@ impl CommandProxy {
         forward(request, name, remote).await.map_err(|error| unreachable_host(&host, port, error))
     }
 
-    fn refuse(&self, refusal: ProxyRefusal) -> Response<Body> {
-        let ProxyRefusal { status, why } = refusal;
+    fn refuse(&self, refusal: EgressRefusal) -> Response<Body> {
+        let EgressRefusal { status, why } = refusal;
         let mut response = Response::new(Body::from(format!("{why}\n")));
         *response.status_mut() = status;
         response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

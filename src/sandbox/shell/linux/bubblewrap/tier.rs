@@ -27,6 +27,7 @@ use crate::sandbox::shell::linux::sandbox_entry::SandboxEntry;
 use crate::sandbox::shell::linux::seccomp::{self, IsolationCoverage, MetadataEnforcement};
 use crate::sandbox::shell::linux::start_gate::CommandStartGate;
 use crate::sandbox::shell::proxy;
+use crate::sandbox::shell::proxy_listener::ProxyListener;
 
 /// One variant of the bubblewrap tier.
 #[derive(Clone, PartialEq)]
@@ -170,7 +171,7 @@ fn enter(
         // A command that is running in this sandbox, or its proxy, may have the usual port.
         let listener = namespaces.network.listen(proxy::PORT).or_else(|_| namespaces.network.listen(0))?;
         launch.env.extend(proxy::variables(command.network, listener.local_addr()?.port()));
-        launch.proxy_listener = Some(listener);
+        launch.proxy_listener = Some(ProxyListener::in_namespace(listener));
     }
     let nested_user = namespaces.nested_user.as_ref().map(File::try_clone).transpose()?;
     launch.confinement = Confinement::WarmSandbox(SandboxEntry {

@@ -1,4 +1,4 @@
-//! Connects to a host that a command asks for. A name is looked up only if it is listed, and only once, so the
+//! Connects to a host that an agent asks for. A name is looked up only if it is listed, and only once, so the
 //! connection goes to an address that was checked.
 
 use std::io;
@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use hyper::StatusCode;
+use reqwest::Url;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -21,21 +22,30 @@ const ADDRESS_TIMEOUT: Duration = Duration::from_secs(10);
 /// shares.
 static LOOKUPS: Semaphore = Semaphore::const_new(64);
 
-/// Opens the connections that one command's allow list permits.
+/// Opens the connections that an allow list permits.
 #[derive(Clone)]
-pub(super) struct ProxyConnector {
+pub struct EgressConnector {
     pub network: NetworkAllowList,
     /// The name of the setting that `network` came from, for error messages.
     pub setting: &'static str,
 }
 
-impl ProxyConnector {
-    pub async fn connect(&self, host: &NetworkHost, port: u16) -> Result<TcpStream, ProxyRefusal> {
-        if !self.network.allows(host, port) {
+/// How a host that has passed the checks is reached.
+pub enum EgressRoute {
+    /// Only these addresses may be connected to, so the name must not be looked up again.
+    Direct(Vec<SocketAddr>),
+    /// The request goes to the proxy that the server's environment names.
+    ThroughProxy(Url),
+}
+
+impl EgressConnector {
+    /// Checks a host, and returns the way to it. `is_tls` says whether the connection will carry TLS.
+    pub async fn route(&self, host: &NetworkHost, port: u16, _is_tls: bool) -> Result<EgressRoute, EgressRefusal> {
+        if !self.network.includes_public() && !self.network.allows(host, port) {
             let Self { network, setting } = self;
             return Err(forbidden(format!("{host}:{port} is not in {setting}, which allows {network}")));
         }
-        let connecting = async {
+        let looking_up = async {
             let connector = self.clone();
             let owned = host.clone();
             let permit = LOOKUPS.acquire().await;
@@ -43,8 +53,20 @@ impl ProxyConnector {
                 let _turn = permit;
                 connector.addresses(&owned, port)
             });
+            checking.await.map_err(|error| unreachable_host(host, port, error.into()))?.map(EgressRoute::Direct)
+        };
+        timeout(CONNECT_TIMEOUT, looking_up)
+            .await
+            .unwrap_or_else(|elapsed| Err(unreachable_host(host, port, elapsed.into())))
+    }
+
+    pub async fn connect(&self, host: &NetworkHost, port: u16) -> Result<TcpStream, EgressRefusal> {
+        let connecting = async {
+            let EgressRoute::Direct(addresses) = self.route(host, port, true).await? else {
+                return Err(unreachable_host(host, port, io::ErrorKind::Unsupported.into()));
+            };
             let mut failure = io::Error::other("it has no address");
-            for address in checking.await.map_err(|error| unreachable_host(host, port, error.into()))?? {
+            for address in addresses {
                 match timeout(ADDRESS_TIMEOUT, TcpStream::connect(address)).await {
                     Ok(Ok(stream)) => return Ok(stream),
                     Ok(Err(error)) => failure = error,
@@ -59,7 +81,7 @@ impl ProxyConnector {
     }
 
     /// Looks up `host`, and returns the addresses that may be connected to. This blocks.
-    fn addresses(&self, host: &NetworkHost, port: u16) -> Result<Vec<SocketAddr>, ProxyRefusal> {
+    fn addresses(&self, host: &NetworkHost, port: u16) -> Result<Vec<SocketAddr>, EgressRefusal> {
         let failed = |error| unreachable_host(host, port, error);
         let mut open = Vec::new();
         let mut refusal = None;
@@ -93,18 +115,18 @@ fn resolve(host: &NetworkHost, port: u16) -> io::Result<Vec<SocketAddr>> {
     })
 }
 
-fn forbidden(why: String) -> ProxyRefusal {
-    ProxyRefusal { status: StatusCode::FORBIDDEN, why }
+fn forbidden(why: String) -> EgressRefusal {
+    EgressRefusal { status: StatusCode::FORBIDDEN, why }
 }
 
-pub(super) fn unreachable_host(host: &NetworkHost, port: u16, error: io::Error) -> ProxyRefusal {
+pub fn unreachable_host(host: &NetworkHost, port: u16, error: io::Error) -> EgressRefusal {
     let timed_out = error.kind() == io::ErrorKind::TimedOut;
     let status = if timed_out { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
-    ProxyRefusal { status, why: format!("{host}:{port} cannot be reached: {error}") }
+    EgressRefusal { status, why: format!("{host}:{port} cannot be reached: {error}") }
 }
 
-/// Why the proxy did not forward a request, and the status to answer with.
-pub(super) struct ProxyRefusal {
+/// Why a host was not connected to, and the status with which a proxy says so.
+pub struct EgressRefusal {
     pub status: StatusCode,
     pub why: String,
 }
