@@ -15,6 +15,7 @@ use super::context::{ContextSchema, NamespaceTemplate};
 use super::model_config::ModelConfig;
 use super::network::NetworkAllowList;
 use super::remote_agent::RemoteAgent;
+use super::seed::SeedConfig;
 use super::tool_definition::{McpServerConfig, McpTransport, ToolDefinition};
 use crate::core::journal::ExecutionBudget;
 use crate::core::protocol::DecisionKind;
@@ -67,6 +68,8 @@ pub struct AgentDefinition {
     pub auto_approve: bool,
     /// The mounts by agent path. `/workspace` is always present.
     pub mounts: BTreeMap<String, MountConfig>,
+    /// What a new thread begins with. A subagent's is empty.
+    pub seed: SeedConfig,
     /// The host folders that are marked `shared`: all of a server's users are meant to write there.
     pub shared_folders: Vec<PathBuf>,
     /// The first rule that matches a call decides. A call that matches no rule is allowed.
@@ -127,6 +130,7 @@ impl AgentDefinition {
             inherited_permissions: Vec::new(),
             auto_approve: false,
             mounts: [(WORKSPACE_MOUNT.into(), MountConfig { backing: MountBacking::State, writable: true })].into(),
+            seed: SeedConfig::default(),
             shared_folders: Vec::new(),
             permissions: Vec::new(),
             context_schema: None,

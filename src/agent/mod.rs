@@ -22,6 +22,7 @@ pub mod python;
 mod reader;
 mod registry;
 mod remote_agent;
+mod seed;
 mod subagents;
 mod suggestions;
 #[cfg(test)]
@@ -48,6 +49,7 @@ pub use providers::{KeylessAuthentication, KnownProvider, ProviderKind, WireForm
 pub use reader::model::{DEFAULT_MODEL, model_from_env, parse_model};
 pub(crate) use registry::{AgentRegistries, WORKSPACE_AGENT};
 pub use remote_agent::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
+pub use seed::{GitSource, WorkspaceSource};
 pub use subagents::GENERAL_PURPOSE;
 pub use suggestions::nearest_word;
 pub use tool_definition::{CommandWord, McpServerConfig, McpTransport, ToolApproval, ToolDefinition, ToolRequirements};

@@ -151,6 +151,7 @@ impl AgentOverrides {
         if let Some(folder) = &self.workspace {
             let mount = MountConfig { backing: MountBacking::Host(folder.clone()), writable: true };
             agent.mounts.insert(WORKSPACE_MOUNT.into(), mount);
+            agent.seed.source = None;
         }
         agent.discover_skills &= self.discover_skills != Some(false);
         if self.auto_approve == Some(true) {

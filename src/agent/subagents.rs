@@ -58,6 +58,7 @@ impl AgentDefinition {
                 response_format: None,
                 capture_output: false,
                 remotes: Vec::new(),
+                seed: Default::default(),
                 budget: Default::default(),
                 ..self.clone()
             });

@@ -8,6 +8,7 @@ use super::drafts::ChunkDraftKey;
 use super::error::DbError;
 use super::sql::{params, sql};
 use super::threads::ThreadKey;
+use crate::core::journal::ChunkId;
 use crate::core::protocol::JournalPosition;
 
 const SETS_PER_RELEASE: i64 = 32;
@@ -23,6 +24,18 @@ impl DbConnection<'_> {
         let insert = sql!("INSERT INTO holdfast_chunk_sets (thread, key, position) VALUES ($1, $2, $3)");
         self.execute(insert, params![thread.0, set.as_chunk_user().0, position.0]).await?;
         Ok(())
+    }
+
+    /// Makes a set of chunks that the thread has already. The caller must have locked the thread.
+    pub async fn insert_set_of_own_chunks(
+        &mut self,
+        thread: ThreadKey,
+        position: JournalPosition,
+        chunks: &[ChunkId],
+    ) -> Result<(), DbError> {
+        let set = ChunkDraftKey::random();
+        self.add_chunk_user(set.as_chunk_user(), chunks).await?;
+        self.insert_chunk_set(thread, position, set).await
     }
 
     /// Releases a batch of a deleted thread's sets, or a batch of the chunks of a set that no other thread uses.

@@ -4,12 +4,13 @@
 //! is also how a thread that has only rows gets its first roots. Such a root only saves time, so reading goes on while
 //! the database takes no writes. Every function here blocks, unless it is async.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use super::chunk_writer::ChunkWriter;
 use super::stored_tree::StoredTree;
 use super::{FileStore, PendingChunks};
-use crate::core::journal::{ChunkId, FileTreeChange};
+use crate::core::journal::{ChunkId, ChunkSpan, FileTreeChange};
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbConnection, DbError, FileChangeCursor, FileLogRow, FileRootRow, ThreadKey};
 
@@ -31,10 +32,10 @@ fn log_weight(rows: &[FileLogRow]) -> usize {
 
 /// A tree whose new chunks are ready for the commit of its root.
 pub struct PreparedRoot {
-    page: Option<ChunkId>,
+    pub(super) page: Option<ChunkId>,
     /// The position whose files the tree was made from.
-    base: JournalPosition,
-    chunks: PendingChunks,
+    pub(super) base: JournalPosition,
+    pub(super) chunks: PendingChunks,
 }
 
 impl PreparedRoot {
@@ -99,6 +100,17 @@ impl FileStore {
             let rows = self.log_rows(next.take()?, until, ROWS_PER_PAGE);
             Some(rows.inspect(|rows| next = rows.get(ROWS_PER_PAGE - 1).map(|last| last.cursor)))
         })
+    }
+
+    /// Returns the chunks that the change rows up to `until` name. All the thread's other chunks are in sets.
+    pub fn chunks_of_change_rows(&self, until: JournalPosition) -> io::Result<Vec<ChunkId>> {
+        let mut chunks = BTreeSet::new();
+        for page in self.log_pages(JournalPosition::default(), until) {
+            let rows = page?;
+            let contents = rows.iter().filter_map(|row| row.change.as_ref()?.content());
+            chunks.extend(contents.flat_map(|content| content.spans().map(ChunkSpan::chunk)));
+        }
+        Ok(Vec::from_iter(chunks))
     }
 
     /// Returns the changes after `after` and up to `until`, or `None` if any of them are stored only as a root.

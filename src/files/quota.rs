@@ -53,7 +53,7 @@ impl Quota {
         Ok(self.limit() - tree.size_without(&Self::exempt())?)
     }
 
-    fn limit(self) -> TreeSize {
+    pub(super) fn limit(self) -> TreeSize {
         TreeSize { bytes: self.bytes, files: self.files }
     }
 

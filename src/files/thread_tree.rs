@@ -37,6 +37,8 @@ enum StagedForm {
         /// The changes of others that the tree has taken in since the root was made. They apply on top of the root.
         overtaking: Arc<Mutex<Vec<FileTreeChange>>>,
     },
+    /// Another thread's files replace the tree. They are not on the disk yet.
+    Seed(PreparedRoot),
 }
 
 impl Default for StagedForm {
@@ -46,8 +48,17 @@ impl Default for StagedForm {
 }
 
 impl StagedChanges {
+    pub fn of_seed(root: PreparedRoot) -> Self {
+        Self { changes: Vec::new(), form: StagedForm::Seed(root) }
+    }
+
+    /// Returns whether the changes are a seed's, which the workspace must take in as it does an upload.
+    pub fn is_seed(&self) -> bool {
+        matches!(self.form, StagedForm::Seed(_))
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+        self.changes.is_empty() && !self.is_seed()
     }
 
     /// Returns whether the changes are too many to be applied on an async thread.
@@ -73,7 +84,7 @@ impl StagedChanges {
                 chunks.commit(conn, thread, position).await?;
                 conn.insert_changes(thread, position, &self.changes).await
             }
-            StagedForm::Root { root, .. } => root.record(conn, thread, position).await,
+            StagedForm::Root { root, .. } | StagedForm::Seed(root) => root.record(conn, thread, position).await,
         }
     }
 }
@@ -220,6 +231,8 @@ impl ThreadTree {
                 changes.append(&mut overtaking.lock());
                 self.log_weight = 0;
             }
+            // The tree stays at its position, and catches up with the seed as with the changes of others.
+            StagedForm::Seed(_) => return,
         }
         changes.into_iter().for_each(|change| self.apply(change));
         self.position = position;

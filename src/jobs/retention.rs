@@ -20,6 +20,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(250);
 const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 /// How long the result of a run that has no thread of its own can be fetched.
 const TEMPORARY_THREADS_KEPT: Duration = Duration::from_secs(3600);
+const UNUSED_SEEDS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 const FOLDERS_AT_ONCE: usize = 1000;
 const DELIVERIES_PERIOD: Duration = Duration::from_secs(600);
 const DELIVERIES_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -57,10 +58,11 @@ impl RetentionJob {
         Arc::new(Self { engine, db, contents, layout, clock, sweep: Mutex::default() })
     }
 
-    /// Starts the task that depends on no setting, which is the only one that a terminal runs. A terminal's settings must
+    /// Starts the tasks that depend on no setting, which are the only ones that a terminal runs. A terminal's settings must
     /// not decide what becomes of other threads.
     pub fn start_for_any_node(self: &Arc<Self>, shutdown: &Shutdown) {
         PeriodicTask::new("remove expired items", LONGEST_PERIOD).spawn(shutdown, self, Self::delete_expired_items);
+        PeriodicTask::new("delete unused seeds", LONGEST_PERIOD).spawn(shutdown, self, Self::delete_unused_seeds);
     }
 
     /// Starts the other tasks.
@@ -147,6 +149,18 @@ impl RetentionJob {
             }
             after = last;
         }
+    }
+
+    async fn delete_unused_seeds(self: Arc<Self>) -> Result<(), RetentionError> {
+        if !self.clock.trusts_ages().await? {
+            return Ok(());
+        }
+        let threads = self.db.read().await?.conn().threads_of_unused_seeds(UNUSED_SEEDS_KEPT).await?;
+        for thread in threads {
+            let delete = DeleteExpiredThread { thread, retention: UNUSED_SEEDS_KEPT };
+            self.engine.execute(delete).await.map_err(RetentionError::Command)?;
+        }
+        Ok(())
     }
 
     async fn delete_temporary_threads(self: Arc<Self>) -> Result<(), RetentionError> {

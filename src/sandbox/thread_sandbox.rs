@@ -36,6 +36,10 @@ impl Sandbox {
         Self { permissions, ..self }
     }
 
+    pub fn with_mounts(self, mounts: Mounts) -> Self {
+        Self { mounts, ..self }
+    }
+
     pub fn with_remote_shell(self, remote_shell: Option<Arc<RemoteShell>>) -> Self {
         Self { remote_shell, ..self }
     }

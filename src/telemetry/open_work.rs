@@ -131,6 +131,7 @@ impl OpenTracedWork {
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
             | JournalFact::StoreSeen { .. }
+            | JournalFact::Seeded { .. }
             | JournalFact::TodosUpdated { .. }
             | JournalFact::Warned { .. }
             | JournalFact::CancelRequested {}

@@ -18,6 +18,7 @@ pub mod paths;
 mod permissions;
 mod remotes;
 mod sandbox;
+mod seed;
 pub mod settings;
 mod skills;
 pub mod tools;

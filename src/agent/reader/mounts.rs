@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::field::{FieldResult, YamlField, YamlTable};
+use super::seed::SOURCE_KEYS;
 use super::{context, paths};
 use crate::agent::definition::{AgentDefinition, MountBacking, MountConfig, WORKSPACE_MOUNT};
 
@@ -19,7 +20,7 @@ pub fn read(
 ) -> FieldResult<()> {
     if let Some(field) = workspace {
         let config = if field.is_map() {
-            read_mount(field, base, agent)?
+            read_mount(field, &SOURCE_KEYS, base, agent)?
         } else {
             MountConfig { backing: MountBacking::Host(paths::folder(field, base)?), writable: true }
         };
@@ -30,7 +31,7 @@ pub fn read(
         if agent.mounts.len() > MAX_MOUNTS {
             return Err(field.error(format!("more than {MAX_MOUNTS} mounts; mount a folder that holds some of them")));
         }
-        let config = read_mount(&field, base, agent)?;
+        let config = read_mount(&field, &[], base, agent)?;
         if agent.mounts.insert(path.clone(), config).is_some() {
             return Err(field.error(format!("{path} is mounted twice; remove one")));
         }
@@ -60,15 +61,25 @@ fn check_mount_point(written: &str) -> Result<String, String> {
     }
 }
 
-fn read_mount(field: &YamlField, base: &Path, agent: &mut AgentDefinition) -> FieldResult<MountConfig> {
+/// A mount that has any of the `source_keys` is the thread's own.
+fn read_mount(
+    field: &YamlField,
+    source_keys: &[&str],
+    base: &Path,
+    agent: &mut AgentDefinition,
+) -> FieldResult<MountConfig> {
     const FORMS: &str = "one of {state: true}, {store: [namespace, ...]} and {dir: FOLDER}";
     if !field.is_map() {
         return Err(field.expected(FORMS));
     }
-    let table = field.table(&["state", "store", "dir", "writable", "shared"])?;
-    let is_state = table.read("state", YamlField::boolean)?.unwrap_or_default();
+    let table = field.table(&[&["state", "store", "dir", "writable", "shared"], source_keys].concat())?;
+    let has_source = source_keys.iter().any(|key| table.get(key).is_some());
+    let is_state = table.read("state", YamlField::boolean)?.unwrap_or(has_source);
     let backing = match (is_state, table.get("store"), table.get("dir")) {
         (true, None, None) => MountBacking::State,
+        _ if has_source => {
+            return Err(field.error("a copy or a clone is the thread's own; remove `state`, `store` and `dir`"));
+        }
         (false, Some(store), None) => MountBacking::Store(context::namespace(store, agent.context_schema.as_ref())?),
         (false, None, Some(dir)) => MountBacking::Host(paths::folder(dir, base)?),
         _ => return Err(field.error(format!("expected exactly {FORMS}"))),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::field::{FieldResult, YamlField, YamlTable};
-use super::{context, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, skills, values};
+use super::{context, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills, values};
 use crate::agent::definition::AgentDefinition;
 
 /// The keys that every agent may have.
@@ -33,7 +33,7 @@ pub const AGENT_KEYS: &[&str] = &[
     "limits",
 ];
 /// The keys that belong to the thread. Only the main agent may have them.
-pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "context_schema"];
+pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "setup", "context_schema"];
 
 /// Reads every setting except an agent's name, approvals, tools and subagents. Relative paths start at `base`.
 pub fn read(
@@ -75,6 +75,9 @@ pub fn read(
         if let Some(parent) = parent {
             sandbox::check_within_parent(field, &agent.sandbox, &parent.sandbox)?;
         }
+    }
+    if parent.is_none() {
+        agent.seed = seed::read(table, &agent.sandbox, base)?;
     }
     if let Some(field) = table.get("skills") {
         skills::read(agent, field, base, parent)?;

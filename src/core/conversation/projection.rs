@@ -118,6 +118,7 @@ impl ConversationProjection {
             | JournalFact::FilesHanded { .. }
             | JournalFact::Uploaded { .. }
             | JournalFact::StoreSeen { .. }
+            | JournalFact::Seeded { .. }
             | JournalFact::Warned { .. }
             | JournalFact::CancelRequested {}
             | JournalFact::Aborted { .. }

@@ -30,6 +30,12 @@ pub enum JournalFact {
     /// The client declared its tools and notes. They apply for the rest of the execution, or until the next
     /// declaration.
     ClientDeclared(Arc<ClientDeclaration>),
+    /// The thread got its first files, from the workspace's source and from `setup`. This comes before its first start.
+    Seeded {
+        /// Whether the files of the execution's request were written too, so that `setup` could use them.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        with_request_files: bool,
+    },
     /// The execution started, and its request's input joined the conversation.
     Started {
         /// The position of the `Requested` entry.
@@ -223,6 +229,7 @@ impl JournalFact {
             | Self::FilesChanged {}
             | Self::Uploaded { .. }
             | Self::StoreSeen { .. }
+            | Self::Seeded { .. }
             | Self::TodosUpdated { .. }
             | Self::Warned { .. }
             | Self::Paused { .. }

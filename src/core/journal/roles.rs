@@ -81,6 +81,7 @@ impl JournalFactKind {
             | Self::FilesHanded
             | Self::Uploaded
             | Self::StoreSeen
+            | Self::Seeded
             | Self::Warned
             | Self::CancelRequested
             | Self::Aborted

@@ -18,7 +18,8 @@ pub(super) type TransitionResult<T = ()> = Result<T, &'static str>;
 /// Work that the driver must do for the current execution.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DriverEffect {
-    /// Write the request's files and work out the agent's setup. The outcome is `Started`.
+    /// Write the request's files and work out the agent's setup. The outcome is `Started`, or `Seeded` if the
+    /// thread has to get its first files before that.
     Prepare,
     /// Send a request to the model. The outcome is `ModelReplied`, `Compacted`, `ModelFailed`, `ModelStopped` or
     /// `LoopDetected`, after any number of `ModelCut` entries.

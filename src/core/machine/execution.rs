@@ -22,6 +22,8 @@ pub struct ExecutionState {
     pub requested_at: JournalPosition,
     /// The tools and notes that the client has declared.
     pub client: Option<Arc<ClientDeclaration>>,
+    /// Whether the request's files were written before the start, as the thread was seeded.
+    pub has_written_files: bool,
     pub(super) stage: ExecutionStage,
     /// How the execution will end, once a cancel or a failure has decided that.
     pub(super) closing_outcome: Option<ExecutionOutcome>,
@@ -57,6 +59,7 @@ impl ExecutionState {
             request,
             requested_at,
             client: None,
+            has_written_files: false,
             stage: ExecutionStage::Queued,
             closing_outcome: None,
             recoveries: 0,

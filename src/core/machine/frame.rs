@@ -241,6 +241,7 @@ impl AgentFrame {
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
             | JournalFact::StoreSeen { .. }
+            | JournalFact::Seeded { .. }
             | JournalFact::Warned { .. }
             | JournalFact::Paused { .. }
             | JournalFact::Decided { .. }

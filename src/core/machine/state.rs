@@ -24,6 +24,7 @@ pub struct MachineState {
     pub(super) executions: VecDeque<ExecutionState>,
     pub(super) frames: FrameTree,
     pub(super) files_changed_at: JournalPosition,
+    pub(super) is_seeded: bool,
     /// The version that the agent knows of each file in a store mount, by agent path.
     pub(super) store_versions: BTreeMap<String, String>,
     pub(super) handed_files: Arc<BTreeSet<String>>,
@@ -72,6 +73,11 @@ impl MachineState {
     /// Returns the tasks that were started on other servers, oldest first. They outlast executions and summaries.
     pub fn remote_tasks(&self) -> &Arc<Vec<RemoteTask>> {
         &self.remote_tasks
+    }
+
+    /// Returns whether the thread has neither been seeded nor started an execution.
+    pub fn can_be_seeded(&self) -> bool {
+        !self.is_seeded && self.setup(&[]).is_none()
     }
 
     /// Returns the position of the last entry that changed files.

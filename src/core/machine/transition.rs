@@ -85,6 +85,10 @@ impl MachineState {
             JournalFact::Ended(outcome) => self.apply_end(entry, outcome)?,
 
             // These entries are about the current execution.
+            JournalFact::Seeded { with_request_files } => {
+                current_execution(executions, entry)?.has_written_files = *with_request_files;
+                self.is_seeded = true;
+            }
             JournalFact::Started { setup, .. } => self.apply_start(entry, setup.as_ref())?,
             JournalFact::Paused { pending, .. } => self.apply_pause(entry, pending)?,
             JournalFact::Decided { decisions, expired, .. } => self.apply_decisions(entry, decisions, *expired)?,

@@ -1,6 +1,7 @@
 //! The agents that this node serves.
 
 mod directory;
+mod seed;
 mod served;
 
 pub use directory::AgentDirectory;

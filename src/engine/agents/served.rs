@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jsonschema::Validator;
 
+use super::seed::AgentSeeding;
 use crate::agent::{
     AgentDefinition, BadSetting, Isolation, McpServerConfig, ModelConfig, MountBacking, PermissionMode, SandboxConfig,
     SkillSourceLocation,
@@ -48,6 +49,8 @@ pub struct ServedAgent {
     /// The embedding program's executor, which runs `execute` in place of a shell. It is set only if the agent offers
     /// that tool.
     pub(crate) executor: Option<Arc<dyn DynExecutor>>,
+    /// Present if a new thread gets its first files from a source or from `setup`.
+    pub(in crate::engine) seeding: Option<AgentSeeding>,
     pub model: Arc<ModelChain>,
     pub remotes: Arc<[RemoteAgentClient]>,
     pub response_format: Option<Arc<Validator>>,
@@ -82,7 +85,10 @@ impl SharedAgentParts {
 
     fn shell(&mut self, definition: &AgentDefinition, layout: &DiskLayout) -> Result<OpenShellResult, BadSetting> {
         let config = &definition.sandbox;
-        let has_commands = !definition.tools.is_empty() || !definition.catalog.is_empty() || offers_execute(definition);
+        let has_commands = !definition.tools.is_empty()
+            || !definition.catalog.is_empty()
+            || offers_execute(definition)
+            || definition.seed.key_that_needs_shell().is_some();
         if definition.code.executor.is_some() || !config.shell || !has_commands {
             return Ok(Ok(None));
         }
@@ -120,6 +126,13 @@ impl ServedAgent {
         let executor = if may_execute { definition.code.executor.clone() } else { None };
         let shell = shared.shell(&definition, layout)?;
         let usable_shell = shell.as_ref().ok().and_then(Option::as_deref);
+        if let Some(key) =
+            definition.seed.key_that_needs_shell().filter(|_| usable_shell.is_none() && executor.is_none())
+        {
+            let cause = shell.as_ref().err().map_or_else(|| "`sandbox.shell` is false".into(), ToString::to_string);
+            return Err(BadSetting::new(key, format!("this needs a shell, and there is none: {cause}")));
+        }
+        let seeding = AgentSeeding::of(&definition, layout)?;
         let offline = usable_shell.map_or(Ok(None), |shell| check_network(&definition, shell))?;
         let sees_images = model.sees_images();
         let context_window = model.context_window();
@@ -165,6 +178,7 @@ impl ServedAgent {
             tool_provider,
             shell,
             executor,
+            seeding,
             model,
             remotes,
             response_format,

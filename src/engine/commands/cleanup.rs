@@ -52,7 +52,7 @@ impl Command for DeleteTemporaryThread {
     }
 }
 
-/// Deletes a thread if it has had no activity for as long as the operator keeps threads.
+/// Deletes a thread if it has had no activity for as long as it is to be kept.
 pub struct DeleteExpiredThread {
     pub thread: ThreadKey,
     pub retention: Duration,
@@ -66,7 +66,7 @@ impl Command for DeleteExpiredThread {
         let Some(row) = transaction.conn().lock_stale_thread(self.thread, self.retention).await? else { return Ok(()) };
         transaction.conn().delete_thread(row.key).await?;
         transaction.commit().await?;
-        info!(thread_id = %row.thread.id, "thread deleted, as retention_days have passed");
+        info!(thread_id = %row.thread.id, "thread deleted, as it has not been used for its time of retention");
         context.remover.remove(self.thread, row.folder).await;
         Ok(())
     }

@@ -1,7 +1,5 @@
 //! Copies a thread up to one of its checkpoints into a new thread.
 
-use std::collections::BTreeSet;
-
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -9,9 +7,8 @@ use super::context::NewJournalEntries;
 use super::rewind::{branched, rewind_entry};
 use super::threads::thread_exists;
 use super::{Command, CommandContext};
-use crate::core::journal::{ChunkId, ChunkSpan};
 use crate::core::machine::DueWork;
-use crate::core::protocol::{BranchedThread, JournalPosition, Metadata, Owner, RequestError, ThreadId, check_metadata};
+use crate::core::protocol::{BranchedThread, Metadata, Owner, RequestError, ThreadId, check_metadata};
 use crate::db::ThreadRow;
 use crate::engine::owner_files::unavailable;
 use crate::engine::queries::no_such_thread;
@@ -49,7 +46,8 @@ impl Command for Fork {
         let metadata = request.metadata.unwrap_or_else(|| original.thread.metadata.clone());
         check_metadata("metadata", &metadata)?;
         let entry = rewind_entry(context, &original).await?;
-        let chunks = chunks_of_change_rows(context, &original).await?;
+        let store = FileStore::new(&context.contents, original.key, None);
+        let chunks = run_blocking(move || store.chunks_of_change_rows(original.head)).await.map_err(unavailable)?;
         let id = request.id.unwrap_or_else(ThreadId::random);
 
         let mut transaction = context.db.begin().await?;
@@ -67,20 +65,4 @@ impl Command for Fork {
         context.commit(transaction, entries).await?;
         Ok(branched(context, fork, original.head.plus(1)))
     }
-}
-
-/// Returns the chunks that the thread's change rows name, up to the row's `head`. All its other chunks are in sets.
-async fn chunks_of_change_rows(context: &CommandContext, thread: &ThreadRow) -> Result<Vec<ChunkId>, RequestError> {
-    let store = FileStore::new(&context.contents, thread.key, None);
-    let head = thread.head;
-    let collect = move || {
-        let mut chunks = BTreeSet::new();
-        for page in store.log_pages(JournalPosition::default(), head) {
-            let rows = page?;
-            let contents = rows.iter().filter_map(|row| row.change.as_ref()?.content());
-            chunks.extend(contents.flat_map(|content| content.spans().map(ChunkSpan::chunk)));
-        }
-        Ok(Vec::from_iter(chunks))
-    };
-    run_blocking(collect).await.map_err(unavailable)
 }

@@ -1,6 +1,7 @@
 //! What an effect hands back to the driver.
 
 use crate::core::journal::JournalEntry;
+use crate::files::PreparedRoot;
 use crate::sandbox::AgentPath;
 use crate::tools::TouchedFiles;
 
@@ -13,8 +14,10 @@ pub(super) struct EffectOutput {
     pub writing_calls: Vec<String>,
     /// The files whose content was shown to a model.
     pub shown_files: Vec<AgentPath>,
-    /// Whether one of the effects started the execution.
+    /// Whether one of the effects started the execution, or seeded its thread.
     pub started_execution: bool,
+    /// The files of an earlier thread's seed, which replace the thread's own.
+    pub seed_root: Option<PreparedRoot>,
 }
 
 impl EffectOutput {
@@ -24,5 +27,6 @@ impl EffectOutput {
         self.writing_calls.extend(other.writing_calls);
         self.shown_files.extend(other.shown_files);
         self.started_execution |= other.started_execution;
+        self.seed_root = self.seed_root.take().or(other.seed_root);
     }
 }

@@ -53,6 +53,7 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::FilesChanged {}
         | JournalFact::Uploaded { .. }
         | JournalFact::StoreSeen { .. }
+        | JournalFact::Seeded { .. }
         | JournalFact::TodosUpdated { .. }
         | JournalFact::Warned { .. }
         | JournalFact::Decided { expired: false, .. }

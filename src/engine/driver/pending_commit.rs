@@ -46,6 +46,11 @@ impl PendingCommit {
         }
     }
 
+    /// Removes the entry that says that the thread has been seeded, because its files cannot be saved.
+    pub fn forget_seeding(&mut self) {
+        self.entries.retain(|entry| !matches!(entry.fact, JournalFact::Seeded { .. }));
+    }
+
     /// Returns the text that the writing calls have shown to the model.
     pub fn output_of_writing_calls(&self) -> String {
         let outputs = self.entries.iter().filter_map(|entry| match &entry.fact {

@@ -29,6 +29,7 @@ impl Driver {
         if self.open_execution.as_ref().is_some_and(|open| open.runner.execution != current_id) {
             self.close_workspace().await;
         }
+        self.end_seeding().await;
         let Some(current) = self.state.current_execution() else { return Ok(()) };
         let committed = self.committed_changes.take();
         if let Some(OpenExecution { runner, workspace }) = &self.open_execution {
@@ -69,6 +70,18 @@ impl Driver {
         Ok(())
     }
 
+    /// Once the thread has been seeded, shares the seed and closes the workspace, which is then opened for the execution.
+    async fn end_seeding(&mut self) {
+        let is_done = |open: &&OpenExecution| open.runner.is_seeding && !self.state.can_be_seeded();
+        let Some(OpenExecution { runner, .. }) = self.open_execution.as_ref().filter(is_done) else { return };
+        runner.share_seed(self.state.head(), self.uploads_until).await;
+        if self.committed_changes.take_if(|committed| committed.changes.is_seed()).is_some() {
+            // Opening the workspace is the fastest way to put many files on the disk.
+            self.open_execution = None;
+        }
+        self.close_workspace().await;
+    }
+
     /// Creates the execution's effect runner, and restores the thread's files to this node's disk.
     async fn open_current_execution(
         &self,
@@ -81,14 +94,18 @@ impl Driver {
         let reaches_host = !agent.undoable;
         let cancel = self.stop.child_token();
         let last_setup = self.state.setup(&[]);
+        let is_seeding = agent.seeding.is_some() && self.state.can_be_seeded();
+        // What `setup` leaves at a cache path is stored, so that the path can go back to it.
+        let cache_paths = if is_seeding { &[] } else { &definition.sandbox.cache[..] };
         let mut runner = EffectRunner::new(&self.context, &self.claim, agent, cancel, current, last_setup)?;
+        runner.is_seeding = is_seeding;
         let request = WorkspaceRequest {
             contents: self.context.contents.clone(),
             idle_workspaces: self.context.idle_workspaces.clone(),
             thread: self.claim.thread,
             thread_folder: self.context.layout.thread_folder(&self.claim.folder),
             topology: runner.topology.clone(),
-            cache_paths: definition.sandbox.cache.iter().filter_map(|path| AgentPath::parse(path).ok()).collect(),
+            cache_paths: cache_paths.iter().filter_map(|path| AgentPath::parse(path).ok()).collect(),
             reaches_host,
             until: self.state.files_changed_at(),
             claimed_at: self.claim.head,
@@ -148,6 +165,7 @@ impl Driver {
         let Some(OpenExecution { workspace, .. }) = &self.open_execution else {
             // These effects were still running when the execution was aborted.
             let mut pending = PendingCommit { writing_calls: output.writing_calls, ..output.entries.into() };
+            pending.forget_seeding();
             if !pending.writing_calls.is_empty() {
                 pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
             }
@@ -167,6 +185,7 @@ impl Driver {
             never = show_cancel => never,
         };
         let Err(error) = captured else { return pending };
+        pending.forget_seeding();
         pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
         self.abort_execution(workspace_error("save", &error), pending)
     }

@@ -16,7 +16,9 @@ use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::{DriverEffect, MachineState};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, JournalPosition, ToolErrorCode};
 use crate::files::workspace::Workspace;
-use crate::files::{CacheResetNotice, CapturedChanges, CommittedChanges, JournalMark, StoreConflict, WorkspaceCache};
+use crate::files::{
+    CacheResetNotice, CapturedChanges, CommittedChanges, JournalMark, StagedChanges, StoreConflict, WorkspaceCache,
+};
 use crate::sandbox::AgentPath;
 use crate::task::run_blocking;
 use crate::tools::TouchedFiles;
@@ -112,9 +114,10 @@ impl DriverWorkspace {
         long_read: Arc<Notify>,
         pending: &mut PendingCommit,
     ) -> io::Result<()> {
-        let EffectOutput { entries, touched, writing_calls, shown_files, started_execution } = output;
+        let EffectOutput { entries, touched, writing_calls, shown_files, started_execution, seed_root } = output;
         pending.entries = entries;
         pending.writing_calls = writing_calls;
+        pending.captured.changes = seed_root.map(StagedChanges::of_seed).unwrap_or_default();
         let Some(execution) = state.current_execution().map(|current| current.id) else { return Ok(()) };
         let old_versions = self.workspace.lock().store_versions();
         let ran_command = touched.contains(&TouchedFiles::Anything);

@@ -67,6 +67,7 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         | JournalFact::Aborted { .. }
         | JournalFact::FilesChanged {}
         | JournalFact::StoreSeen { .. }
+        | JournalFact::Seeded { .. }
         | JournalFact::Rewound { .. }
         | JournalFact::Recovered { .. } => return None,
     })

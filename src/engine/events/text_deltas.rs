@@ -83,6 +83,7 @@ impl TextDeltaTracker {
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
             | JournalFact::StoreSeen { .. }
+            | JournalFact::Seeded { .. }
             | JournalFact::Warned { .. }
             | JournalFact::Paused { .. }
             | JournalFact::Decided { .. }

@@ -15,7 +15,8 @@ use crate::folder_entry::temporary_name;
 pub(super) use crate::folder_entry::{read_link, set_mode};
 
 /// `NONBLOCK` is set in case a pipe has just taken a file's place.
-const READ_FLAGS: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+pub(in crate::files) const READ_FLAGS: OFlags =
+    OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 /// At this depth, a removal moves a folder up instead of descending further.
 const MAX_REMOVAL_DEPTH: usize = 32;
 
@@ -24,7 +25,7 @@ static WIDENED_FILE: Mutex<()> = Mutex::new(());
 
 /// The result of `stat` for one entry of a folder.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct DirEntryStat {
+pub(in crate::files) struct DirEntryStat {
     pub kind: FileType,
     /// The permission bits. For a file, the setuid and setgid bits are left out.
     pub mode: u32,
@@ -38,23 +39,23 @@ pub(super) struct DirEntryStat {
     pub is_linked: bool,
 }
 
-pub(super) fn open_root(path: &Path) -> io::Result<OwnedFd> {
+pub(in crate::files) fn open_root(path: &Path) -> io::Result<OwnedFd> {
     Ok(fs::open(path, READ_FLAGS | OFlags::DIRECTORY, Mode::empty())?)
 }
 
-pub(super) fn open_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
+pub(in crate::files) fn open_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
     Ok(fs::openat(parent, name, READ_FLAGS | OFlags::DIRECTORY, Mode::empty())?)
 }
 
 /// Returns `None` if the entry does not exist.
-pub(super) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<DirEntryStat>> {
+pub(in crate::files) fn status(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<DirEntryStat>> {
     match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => Ok(None),
         stat => Ok(Some(convert(&stat?))),
     }
 }
 
-pub(super) fn status_of(file: &File) -> io::Result<DirEntryStat> {
+pub(in crate::files) fn status_of(file: &File) -> io::Result<DirEntryStat> {
     Ok(convert(&fs::fstat(file)?))
 }
 
@@ -76,7 +77,7 @@ fn convert(stat: &fs::Stat) -> DirEntryStat {
 }
 
 /// Returns each name with its kind, which some file systems leave unknown.
-pub(super) fn list(folder: &OwnedFd) -> io::Result<Vec<(OsString, FileType)>> {
+pub(in crate::files) fn list(folder: &OwnedFd) -> io::Result<Vec<(OsString, FileType)>> {
     let mut names = Vec::new();
     for entry in Dir::read_from(folder)? {
         let entry = entry?;

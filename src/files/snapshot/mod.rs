@@ -14,7 +14,7 @@ mod capture;
 mod chunks;
 mod contents;
 mod cursor;
-mod disk;
+pub(super) mod disk;
 mod jobs;
 mod links;
 mod plan;

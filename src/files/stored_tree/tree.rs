@@ -34,6 +34,11 @@ impl StoredTree {
         Self { reader, top: StoredFolder { page, ..StoredFolder::default() } }
     }
 
+    /// Returns the folder whose entries are the mounts.
+    pub fn top(&self) -> &StoredFolder {
+        &self.top
+    }
+
     /// Returns the node at `path`. Links are not followed.
     pub fn get(&self, path: &Path) -> io::Result<Option<StoredNode>> {
         let mut names = path.iter();

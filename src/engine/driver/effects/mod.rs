@@ -15,6 +15,7 @@ mod recovery;
 mod reminder;
 mod review;
 mod runner;
+mod seed;
 mod tool_call;
 
 pub(super) use runner::EffectRunner;

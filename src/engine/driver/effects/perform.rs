@@ -17,7 +17,6 @@ use crate::core::machine::{DriverEffect, ExecutionState, MachineState, OpenToolC
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Timestamp};
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::workspace::DriverWorkspace;
-use crate::files::FileStore;
 use crate::sandbox::AgentPath;
 use crate::task::run_blocking;
 use crate::tools::TouchedFiles;
@@ -59,6 +58,11 @@ impl EffectRunner {
         let acting_in =
             |frame| Some(ActingAgent { frame, path: state.frame(frame)?.agent.clone(), head: state.head() });
         Some(match *effect {
+            DriverEffect::Prepare if self.is_seeding => {
+                let request = state.current_execution()?.request.clone();
+                let base = state.files_changed_at();
+                async move { self.seed_thread(request, base).await }.boxed()
+            }
             DriverEffect::Prepare => {
                 let execution = state.current_execution()?.clone();
                 let last_setup = state.setup(&[]).cloned();
@@ -120,12 +124,13 @@ impl EffectRunner {
         execution: ExecutionState,
         last_setup: Option<Arc<AgentSetup>>,
     ) -> Result<EffectOutput, ExecutionError> {
-        let ExecutionState { request, requested_at, .. } = execution;
+        let ExecutionState { request, requested_at, has_written_files, .. } = execution;
         let environment = self.environment(&[]).await?;
         let topology = self.topology.clone();
-        let file_store = FileStore::new(&self.driver_context.contents, self.claim.thread, Some(self.cancel.clone()));
+        let file_store = self.file_store();
         let prepare = move || {
-            let written = environment.write_request_files(&request, &file_store)?;
+            let written =
+                if has_written_files { Vec::new() } else { environment.write_request_files(&request, &file_store)? };
             let prepared = environment.prepare_setup(topology, None)?;
             Ok::<_, ExecutionError>((written, prepared))
         };

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::environment::{AgentEnvironment, configuration_error};
 use crate::core::journal::{AgentSetup, JournalEntry, JournalFact, MountTopology};
 use crate::core::machine::ExecutionState;
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, FrameId, JournalPosition};
-use crate::db::ThreadClaim;
+use crate::db::{SeedKey, ThreadClaim};
 use crate::engine::ServedAgent;
 use crate::engine::driver::DriverContext;
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, ThreadFeed};
 use crate::extension::Scope;
-use crate::files::CacheResetNotice;
+use crate::files::{CacheResetNotice, FileStore};
 use crate::model::RequestBodyCache;
 
 type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
@@ -31,6 +31,9 @@ pub struct EffectRunner {
     /// Whether steering input waits for the main agent. Its model must not be asked until the input is in the history.
     pub steered: AtomicBool,
     pub cache_notice: Arc<CacheResetNotice>,
+    /// Whether this runner only gives the thread its first files. Another runner then starts the execution.
+    pub is_seeding: bool,
+    pub(super) unshared_seed: Mutex<Option<UnsharedSeed>>,
     /// Held by a file tool that writes, because an edit reads the file first and subagents run concurrently.
     pub(super) file_write_lock: tokio::sync::Mutex<()>,
     main_scope: Scope,
@@ -41,6 +44,16 @@ pub struct EffectRunner {
     /// The key is an agent's path: the names of the subagents that lead to it from the main agent.
     environments: Mutex<HashMap<Vec<String>, EnvironmentCell>>,
     pub(super) request_caches: Mutex<HashMap<FrameId, Arc<RequestBodyCache>>>,
+}
+
+/// A seed that has been made, and that later threads can have once it is committed.
+pub(super) struct UnsharedSeed {
+    pub key: SeedKey,
+    /// The position of the thread's files that the seed was made from.
+    pub base: JournalPosition,
+    pub has_users_files: bool,
+    /// Other threads that need this seed wait until this is dropped.
+    pub _turn: OwnedMutexGuard<()>,
 }
 
 /// The main agent or subagent for which an effect runs.
@@ -77,6 +90,8 @@ impl EffectRunner {
             topology,
             steered: AtomicBool::new(false),
             cache_notice: Arc::default(),
+            is_seeding: false,
+            unshared_seed: Mutex::default(),
             file_write_lock: tokio::sync::Mutex::default(),
             main_scope: Self::main_scope(claim, execution),
             driver_context: driver_context.clone(),
@@ -96,6 +111,10 @@ impl EffectRunner {
             subagent_name: None,
             context: Arc::new(execution.request.context.clone()),
         }
+    }
+
+    pub(super) fn file_store(&self) -> FileStore {
+        FileStore::new(&self.driver_context.contents, self.claim.thread, Some(self.cancel.clone()))
     }
 
     pub(super) fn scope(&self, agent_path: &[String]) -> Scope {

@@ -1,0 +1,74 @@
+//! Reads `setup`, and a `workspace` that is a copy of a folder or a clone.
+
+use std::path::Path;
+
+use reqwest::Url;
+
+use super::field::{FieldResult, YamlField, YamlTable};
+use super::paths;
+use crate::agent::definition::{Isolation, SandboxConfig};
+use crate::agent::network::NetworkHost;
+use crate::agent::seed::{GitSource, SeedConfig, WorkspaceSource};
+
+/// The keys that `workspace` has, and other mounts do not.
+pub const SOURCE_KEYS: [&str; 3] = ["from", "git", "ref"];
+
+/// Reads the main agent's table, whose `workspace` has been checked for unknown keys.
+pub fn read(agent: &YamlTable, sandbox: &SandboxConfig, base: &Path) -> FieldResult<SeedConfig> {
+    let workspace = agent.get("workspace").filter(|workspace| workspace.is_map());
+    Ok(SeedConfig {
+        source: workspace.map(|workspace| source(workspace, sandbox, base)).transpose()?.flatten(),
+        setup: agent.read("setup", setup)?,
+    })
+}
+
+fn setup(field: &YamlField) -> FieldResult<String> {
+    let script = match field.items() {
+        Ok(_) => field.text_list()?.join("\n"),
+        Err(_) => field.trimmed_text()?.to_owned(),
+    };
+    if script.is_empty() { Err(field.expected("a command, such as `npm ci`")) } else { Ok(script) }
+}
+
+fn source(workspace: &YamlField, sandbox: &SandboxConfig, base: &Path) -> FieldResult<Option<WorkspaceSource>> {
+    let entries = workspace.entries()?;
+    let get = |wanted: &str| entries.iter().find(|(key, _)| *key == wanted).map(|(_, field)| field);
+    match SOURCE_KEYS.map(get) {
+        [None, None, None] => Ok(None),
+        [Some(folder), None, None] => Ok(Some(WorkspaceSource::Folder(paths::folder(folder, base)?))),
+        [None, Some(url), reference] => {
+            let reference = reference.map(git_reference).transpose()?;
+            Ok(Some(WorkspaceSource::Git(GitSource { url: git_url(url, sandbox)?, reference })))
+        }
+        [_, None, Some(reference)] => Err(reference.error("only a clone (`git`) takes this; remove the key")),
+        [Some(_), Some(url), _] => Err(url.error("the workspace is either a copy or a clone; keep `from` or `git`")),
+    }
+}
+
+/// The errors do not repeat the URL, which may hold a token.
+fn git_url(field: &YamlField, sandbox: &SandboxConfig) -> FieldResult<String> {
+    let url = Url::parse(field.trimmed_text()?).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or_else(|| {
+        field.error("expected an https:// URL, since ssh cannot leave the sandbox; for a local folder, use `from`")
+    })?;
+    if url.password().is_some() {
+        return Err(field.error("the agent could read this password; remove it, and list a token in `sandbox.secrets`"));
+    }
+    let (host, _) = NetworkHost::parse_with_port(url.host_str().unwrap_or_default()).map_err(|why| field.error(why))?;
+    let port = url.port_or_known_default().unwrap_or_default();
+    let network = &sandbox.network;
+    if sandbox.isolation != Isolation::None && !network.includes_public() && !network.allows(&host, port) {
+        let entry = url.port().map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));
+        return Err(field.error(format!("git runs in the sandbox, so add {entry} to `sandbox.network`")));
+    }
+    Ok(url.into())
+}
+
+fn git_reference(field: &YamlField) -> FieldResult<String> {
+    let text = field.trimmed_text()?;
+    let is_special = |letter: char| letter.is_whitespace() || letter.is_control() || r"~^:?*[\".contains(letter);
+    if text.starts_with(['-', '+']) || text.contains(is_special) {
+        return Err(field.expected("a branch, a tag or a commit, such as main"));
+    }
+    Ok(text.to_owned())
+}
