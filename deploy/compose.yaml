@@ -6,6 +6,8 @@ x-node: &node
   restart: unless-stopped
   depends_on:
     postgres: {condition: service_healthy}
+  # The variables that the agent names, such as those of `sandbox.secrets`.
+  env_file: [{path: agent.env, required: false}]
   environment:
     HOLDFAST_DATABASE: postgres://holdfast@postgres/holdfast
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random text}
@@ -47,12 +49,12 @@ services:
   node-1:
     <<: *node
     ports: ["127.0.0.1:8081:8080"]
-    volumes: ["node-1:/var/lib/holdfast"]
+    volumes: ["./agent:/etc/holdfast:ro", "node-1:/var/lib/holdfast"]
 
   node-2:
     <<: *node
     ports: ["127.0.0.1:8082:8080"]
-    volumes: ["node-2:/var/lib/holdfast"]
+    volumes: ["./agent:/etc/holdfast:ro", "node-2:/var/lib/holdfast"]
 
   postgres:
     image: postgres:17

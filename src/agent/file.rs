@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use super::definition::AgentDefinition;
 use super::reader::document::{self, ConfigError};
+use super::model_config::ModelConfig;
 use super::reader::field::{FieldError, YamlField};
 use super::reader::{paths, tree};
 use super::registry::AgentRegistries;
@@ -18,7 +19,7 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// Loads an agent from its file, or from the folder that holds its `agent.yaml`.
 #[cfg(test)]
 pub fn load(path: &Path) -> Result<AgentDefinition, ConfigError> {
-    AgentFile::open(path)?.definition()
+    AgentFile::open(path)?.definition(None)
 }
 
 /// An agent's file. It is read only once, so the settings that a person is asked to trust are the settings that take
@@ -42,9 +43,10 @@ impl AgentFile {
         read(&file).map_err(|error| ConfigError::new(file, error))
     }
 
-    /// Validates the settings, and builds the agent from them.
-    pub fn definition(&self) -> Result<AgentDefinition, ConfigError> {
-        let definition = tree::read(&YamlField::root(&self.root), &self.path, &self.base, AgentRegistries::bundled());
+    /// Validates the settings, and builds the agent from them. `default_model` is for an agent of the registry.
+    pub fn definition(&self, default_model: Option<&ModelConfig>) -> Result<AgentDefinition, ConfigError> {
+        let root = YamlField::root(&self.root);
+        let definition = tree::read(&root, &self.path, &self.base, default_model, AgentRegistries::bundled());
         definition.map_err(|error| ConfigError::new(self.display_path.clone(), error))
     }
 

@@ -31,9 +31,9 @@ impl From<AgentLoadError> for String {
 }
 
 /// Loads an agent from its file or its folder. With `needs_trust`, this may ask the user whether to trust the file.
-pub fn load(path: &Path, needs_trust: bool) -> Result<AgentDefinition, AgentLoadError> {
+pub fn load(path: &Path, default_model: Option<&ModelConfig>, needs_trust: bool) -> Result<AgentDefinition, AgentLoadError> {
     let file = AgentFile::open(path).map_err(|error| error.to_string())?;
-    let definition = file.definition().map_err(|error| error.to_string())?;
+    let definition = file.definition(default_model).map_err(|error| error.to_string())?;
     if needs_trust {
         let found = DiscoveredSettingsFile {
             path: &file.path,
@@ -99,7 +99,7 @@ fn with_default_model(
             Some(Err(reason)) if path.extension().is_none() => {
                 return Err(format!("{}: no such file or folder, and {reason}", path.display()).into());
             }
-            _ => load(path, files_need_trust(settings))?,
+            _ => load(path, default_model.as_ref(), files_need_trust(settings))?,
         };
         if let Some(model) = &model {
             definition.set_model(model);

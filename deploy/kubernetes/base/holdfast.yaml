@@ -70,9 +70,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
+            # With `subPath`, an agent.yaml is all that this covers of the image's /etc/holdfast.
+            - {name: agent, mountPath: /etc/holdfast/agent.yaml, subPath: agent.yaml, readOnly: true}
             - {name: cache, mountPath: /var/lib/holdfast}
             - {name: tmp, mountPath: /tmp}
       volumes:
+        - {name: agent, configMap: {name: holdfast-agent}}
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
 ---

@@ -20,11 +20,21 @@ const MAX_LEVELS: usize = 10;
 /// The limit is for one file, and counts all levels together.
 const MAX_SUBAGENTS: usize = 200;
 
-/// Builds the agent of a whole file. Relative paths start at `base`, the folder that holds `file`.
-pub fn read(root: &YamlField, file: &Path, base: &Path, registries: &AgentRegistries) -> FieldResult<AgentDefinition> {
+/// Builds the agent of a whole file. Relative paths start at `base`, the folder that holds `file`. `default_model` is
+/// for a file that uses an agent of the registry, and names no model.
+pub fn read(
+    root: &YamlField,
+    file: &Path,
+    base: &Path,
+    default_model: Option<&ModelConfig>,
+    registries: &AgentRegistries,
+) -> FieldResult<AgentDefinition> {
     let declaration = AgentDeclaration::read(root, THREAD_KEYS, registries)?;
     let name = declaration.name()?;
-    let model = model::read(declaration.table.require("model", DEFAULT_MODEL)?, base)?;
+    let model = match default_model {
+        Some(model) if declaration.entry.is_some() && declaration.table.get("model").is_none() => model.clone(),
+        _ => model::read(declaration.table.require("model", DEFAULT_MODEL)?, base)?,
+    };
     let initial = AgentDefinition { file: Some(file.into()), ..AgentDefinition::bare(name, model) };
     AgentTreeBuilder::new(base, registries).build(declaration, initial, None)
 }

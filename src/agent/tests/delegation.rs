@@ -120,7 +120,7 @@ fn registry_tools_are_attached_by_name_or_tags_and_leave_the_catalog() {
     registries.agents.register(vec![AgentEntry::new("w", &["v"], "d", "tools: [y]").unwrap()], false).unwrap();
     let read = |more: &str| {
         let root = crate::text::yaml::parse(&format!("{MINIMAL}{more}")).unwrap();
-        tree::read(&YamlField::root(&root), "".as_ref(), "".as_ref(), &registries).map_err(|error| error.message)
+        tree::read(&YamlField::root(&root), "".as_ref(), "".as_ref(), None, &registries).map_err(|error| error.message)
     };
     let agent = read("tools: [x, {tags: [a, b], require_available: true}]\nsubagents: [{use: v}]").unwrap();
     let worker = &agent.subagents[0];

@@ -69,11 +69,11 @@ impl SavedThreadFlags {
     /// Loads the agent with these flags applied. Also returns the flags that do not apply to that agent.
     pub fn load_agent(&mut self) -> CliResult<(AgentDefinition, Vec<UnusedFlag>)> {
         let model = self.model.as_ref().map(|text| agents::parse_model_flag(text, Path::new(""))).transpose()?;
+        let default_model = model.clone().or_else(agent::model_from_env);
         let mut definition = match &self.agent {
-            AgentSelection::File(file) => agents::load(file, !self.agent_was_named)?,
+            AgentSelection::File(file) => agents::load(file, default_model.as_ref(), !self.agent_was_named)?,
             AgentSelection::Registry(name) => {
-                let model = model.clone().or_else(agent::model_from_env);
-                let model = model.ok_or_else(|| format!("no model is set; {}", agents::HOW_TO_SET_A_MODEL))?;
+                let model = default_model.ok_or_else(|| format!("no model is set; {}", agents::HOW_TO_SET_A_MODEL))?;
                 AgentRegistries::bundled().agents.get(name)?.standalone(model, AgentRegistries::bundled())?
             }
         };
