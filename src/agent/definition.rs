@@ -166,6 +166,17 @@ impl AgentDefinition {
         mounted.chain(self.skills.iter().filter_map(SkillSource::writable_host_folder))
     }
 
+    /// Returns whether this agent or a subagent may write scripts for the libraries of the bundled tools. Where such tools
+    /// are only in the catalog, the agent's own project comes first, and so does an active virtual environment.
+    pub fn needs_bundled_python(&self) -> bool {
+        let has_own_python = !self.seed.is_empty() || std::env::var_os("VIRTUAL_ENV").is_some();
+        self.has_attached_bundled_tool() || !has_own_python && self.catalog.iter().any(|tool| tool.is_bundled())
+    }
+
+    fn has_attached_bundled_tool(&self) -> bool {
+        self.tools.iter().any(|tool| tool.is_bundled()) || self.subagents.iter().any(Self::has_attached_bundled_tool)
+    }
+
     /// Returns the names of the attached tools, the tools in the catalog, and the tools that are Rust code.
     pub(super) fn added_tool_names(&self) -> impl Iterator<Item = &str> {
         let declared = self.tools.iter().chain(&self.catalog).map(|tool| tool.spec.name.as_str());
@@ -234,6 +245,8 @@ pub struct SandboxConfig {
     pub file_size_mb: u64,
     /// The absolute paths, as the agent sees them, that stay on disk between calls and are not checkpointed.
     pub cache: Vec<String>,
+    /// Whether a script's `python3` is the interpreter of the bundled tools. No key sets this: it follows from the tools.
+    pub has_bundled_python: bool,
 }
 
 impl Default for SandboxConfig {
@@ -249,6 +262,7 @@ impl Default for SandboxConfig {
             processes: 512,
             file_size_mb: 4096,
             cache: Vec::new(),
+            has_bundled_python: false,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::definition::AgentDefinition;
-use super::reader::document::{self, ConfigError};
 use super::model_config::ModelConfig;
+use super::reader::document::{self, ConfigError};
 use super::reader::field::{FieldError, YamlField};
 use super::reader::{paths, tree};
 use super::registry::AgentRegistries;

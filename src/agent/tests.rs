@@ -173,6 +173,7 @@ user_skills_dir: not yet
             processes: 8,
             file_size_mb: 2,
             cache: vec!["/workspace/target".into(), "/tmp/cache".into()],
+            has_bundled_python: false,
         },
         skills: vec![source(None), source(Some("Site"))],
         max_steps: 5,

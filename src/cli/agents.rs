@@ -31,7 +31,11 @@ impl From<AgentLoadError> for String {
 }
 
 /// Loads an agent from its file or its folder. With `needs_trust`, this may ask the user whether to trust the file.
-pub fn load(path: &Path, default_model: Option<&ModelConfig>, needs_trust: bool) -> Result<AgentDefinition, AgentLoadError> {
+pub fn load(
+    path: &Path,
+    default_model: Option<&ModelConfig>,
+    needs_trust: bool,
+) -> Result<AgentDefinition, AgentLoadError> {
     let file = AgentFile::open(path).map_err(|error| error.to_string())?;
     let definition = file.definition(default_model).map_err(|error| error.to_string())?;
     if needs_trust {

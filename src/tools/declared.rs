@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::execute::{approved_shell, command_output};
 use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles};
 use super::registered_tool::{RegisteredTool, ToolAttributes};
-use crate::agent::python::{self, PythonEnvironment};
+use crate::agent::python;
 use crate::agent::{CommandWord, NetworkAllowList, SandboxConfig, ToolApproval, ToolDefinition};
 use crate::core::protocol::{ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{CommandEnd, CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand};
@@ -166,8 +166,9 @@ impl DeclaredTool {
                     }
                 }
                 CommandWord::Python => {
-                    program.public = PythonEnvironment::all().map(|environment| environment.0).collect();
-                    program.interpreter.insert(python::interpreter()).clone().into()
+                    ProgramInvocation { interpreter: program.interpreter, public: program.public, .. } =
+                        ProgramInvocation::of_bundled_python();
+                    program.interpreter.clone().unwrap_or_default().into()
                 }
             });
         }

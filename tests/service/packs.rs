@@ -221,3 +221,26 @@ fn a_worker_without_file_tools_hands_its_files_to_a_supervisor() {
     let server = site.start();
     assert_contains(text(outputs(&server, &server.begin("Go.")).last().unwrap()), "1\tmade");
 }
+
+#[test]
+fn the_shell_has_the_python_of_the_bundled_tools_unless_the_agent_has_other_work() {
+    for isolation in ["bubblewrap", "landlock"].into_iter().filter(|isolation| shell_works(isolation)) {
+        let mut site = site();
+        assert_eq!(site.holdfast(&["tools", "install"]).exit().code, Some(0));
+        let look = r#"python=$(command -v python3); cat "${python%/bin/*}/share/note" 2>/dev/null || printf system"#;
+        site.auto_approve().replies([execute(look), say("Done.")]);
+        for (settings, python) in [
+            (json!({}), "venv"),
+            (json!({"catalog": []}), "system"),
+            (json!({"setup": "true"}), "system"),
+            (json!({"setup": "true", "tools": ["calculator"]}), "venv"),
+        ] {
+            site.agent(
+                json!({"sandbox": {"isolation": isolation}, "catalog": ["run_ase"], "setup": null, "tools": []}),
+            );
+            let server = site.agent(settings.clone()).start();
+            assert_eq!(outputs(&server, &server.begin("Go.")), [format!("{python}\n[Exit code 0]")], "{settings}");
+            server.terminate();
+        }
+    }
+}

@@ -39,6 +39,7 @@ pub fn read(field: &YamlField, default: SandboxConfig) -> FieldResult<SandboxCon
         processes: table.read("processes", |field| field.integer(1..=1_000_000))?.unwrap_or(default.processes),
         file_size_mb: table.read("file_size_mb", |field| field.integer(1..=MAX_MB))?.unwrap_or(default.file_size_mb),
         cache: table.read("cache", cache_paths)?.unwrap_or(default.cache),
+        has_bundled_python: default.has_bundled_python,
     })
 }
 

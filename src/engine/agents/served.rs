@@ -66,6 +66,8 @@ struct SharedAgentParts {
     models: Vec<(ModelConfig, Arc<ModelChain>)>,
     shells: Vec<(SandboxConfig, OpenShellResult)>,
     servers: Vec<(Vec<McpServerConfig>, Arc<mcp::McpServerPool>)>,
+    /// They work on the same files, so they all have the same `python3`.
+    has_bundled_python: bool,
 }
 
 impl SharedAgentParts {
@@ -84,7 +86,7 @@ impl SharedAgentParts {
     }
 
     fn shell(&mut self, definition: &AgentDefinition, layout: &DiskLayout) -> Result<OpenShellResult, BadSetting> {
-        let config = &definition.sandbox;
+        let config = &SandboxConfig { has_bundled_python: self.has_bundled_python, ..definition.sandbox.clone() };
         let has_commands = !definition.tools.is_empty()
             || !definition.catalog.is_empty()
             || offers_execute(definition)
@@ -112,7 +114,9 @@ impl ServedAgent {
     /// blocks.
     pub fn open(definition: AgentDefinition, layout: Arc<DiskLayout>) -> Result<Self, AgentSetupError> {
         let to_setup_error = AgentSetupError::of(&definition);
-        Self::assemble(definition, &layout, &mut SharedAgentParts::default()).map_err(to_setup_error)
+        let mut shared =
+            SharedAgentParts { has_bundled_python: definition.needs_bundled_python(), ..Default::default() };
+        Self::assemble(definition, &layout, &mut shared).map_err(to_setup_error)
     }
 
     fn assemble(

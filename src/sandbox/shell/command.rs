@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::agent::python::{self, PythonEnvironment};
 use crate::agent::{NetworkAllowList, SandboxConfig};
 use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::{Mounts, Permissions, SandboxError};
@@ -69,6 +70,19 @@ pub enum CommandEnd {
     Cancelled,
     /// The command exceeded a limit, which the text names for the model.
     OverLimit(String),
+}
+
+impl ProgramInvocation {
+    /// Returns an invocation with no words, that can read the interpreter of the bundled tools. This function blocks.
+    pub fn of_bundled_python() -> Self {
+        let public = PythonEnvironment::all().map(|environment| environment.0).collect();
+        Self { interpreter: Some(python::interpreter()), public, ..Self::default() }
+    }
+
+    /// Returns whether the program needs more of the host than every command sees.
+    pub(super) fn needs_host_files(&self) -> bool {
+        self.interpreter.as_ref().is_some_and(|path| path.is_absolute()) || !self.readable.is_empty()
+    }
 }
 
 impl<'a> ScriptOrProgram<'a> {

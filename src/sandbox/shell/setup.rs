@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rustix::process::Resource;
 
-use super::command::{ScriptOrProgram, ShellCommand};
+use super::command::{ProgramInvocation, ScriptOrProgram, ShellCommand};
 use super::connection_gate::ConnectionGate;
 use super::error::CommandFailure;
 use super::host::HostEnvironment;
@@ -139,18 +139,24 @@ impl ShellSetup {
             view = Cow::Borrowed(&self.online_view);
         }
 
+        let bundled_python = self.config.has_bundled_python.then(ProgramInvocation::of_bundled_python);
+        let program = match command.work {
+            ScriptOrProgram::Script(_) => bundled_python.as_ref(),
+            ScriptOrProgram::Program(program) => Some(program),
+        };
+        if let Some(program) = program.filter(|program| program.needs_host_files()) {
+            let found = toolchains::show_for(program, &HostEnvironment::current(), view.to_mut());
+            let usual = env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+            let path = std::env::join_paths(found.path.into_iter().chain(usual));
+            env.extend(found.env.into_iter().chain(path.ok().map(|path| ("PATH".into(), path))));
+        }
+
         let bash = self.shell.ends_with("bash");
         let mut words: &[OsString] = &[];
         let prelude = match command.work {
             ScriptOrProgram::Script(_) if bash => BASH,
             ScriptOrProgram::Script(_) => SH,
             ScriptOrProgram::Program(program) => {
-                if program.interpreter.is_some() || !program.readable.is_empty() {
-                    let found = toolchains::show_for(program, &HostEnvironment::current(), view.to_mut());
-                    let usual = env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
-                    let path = std::env::join_paths(found.path.into_iter().chain(usual));
-                    env.extend(found.env.into_iter().chain(path.ok().map(|path| ("PATH".into(), path))));
-                }
                 env.extend(program.env.iter().cloned());
                 words = &program.argv;
                 if bash { BASH_PROGRAM } else { SH_PROGRAM }
