@@ -19,6 +19,7 @@ mod long_thread;
 mod memory;
 mod model;
 mod search;
+mod seeds;
 mod shell_steps;
 mod site;
 mod sleepers;
@@ -46,7 +47,7 @@ use crate::tree::Tree;
 type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
-const SCENARIOS: [(&str, Scenario); 20] = [
+const SCENARIOS: [(&str, Scenario); 21] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
     ("waiting", |bench| waiting::run(bench).boxed_local()),
     ("long_thread", |bench| long_thread::run(bench).boxed_local()),
@@ -57,6 +58,7 @@ const SCENARIOS: [(&str, Scenario); 20] = [
     ("git_steps", |bench| shell_steps::in_repository(bench).boxed_local()),
     ("host_folder", |bench| shell_steps::in_host_folder(bench).boxed_local()),
     ("install", |bench| install::run(bench).boxed_local()),
+    ("seeds", |bench| seeds::run(bench).boxed_local()),
     ("search", |bench| search::run(bench).boxed_local()),
     ("file_reads", |bench| file_reads::run(bench).boxed_local()),
     ("sleepers", |bench| sleepers::run(bench).boxed_local()),

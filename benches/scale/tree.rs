@@ -76,7 +76,7 @@ impl Tree {
         json!({"mounts": {self.path.to_string_lossy(): {"dir": self.path}}})
     }
 
-    fn unpack_command(&self) -> String {
+    pub fn unpack_command(&self) -> String {
         format!("tar --no-same-owner -xf '{}/tree.tar'", self.path.display())
     }
 

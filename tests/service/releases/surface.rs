@@ -164,6 +164,7 @@ fn agent_keys() -> Vec<String> {
         ("tools[].", json!({"tools": [{"name": "t", "qqqqqqqq": 1}]})),
         ("tools[].", json!({"tools": [{"tags": ["a"], "qqqqqqqq": 1}]})),
         ("tools[].requires.", json!({"tools": [tool]})),
+        ("workspace.", json!({"workspace": unknown})),
     ];
     let probe = |(place, keys): (&str, Value)| offered(Site::new().agent(keys), &format!("agent.yaml {place}"));
     tables.into_iter().flat_map(probe).collect()
