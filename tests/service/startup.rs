@@ -1,4 +1,4 @@
-//! Settings with which `serve` exits before it listens.
+//! Settings with which `serve` exits before it listens, and the defaults that keep it from that.
 
 use crate::support::*;
 
@@ -44,4 +44,16 @@ fn an_address_in_use_is_named() {
     let exit = site.holdfast(&["serve", "--listen", address]).exit();
     assert_eq!(exit.code, Some(1));
     assert_contains(&exit.stderr, &format!("cannot listen on {address}"));
+}
+
+#[test]
+fn the_agent_files_for_deployment_take_the_default_model_and_fail_without_one() {
+    for text in [include_str!("../../deploy/agent/agent.yaml"), include_str!("../../deploy/kubernetes/base/agent.yaml")]
+    {
+        let mut site = Site::new();
+        site.write("agent/agent.yaml", text);
+        assert_contains(&site.refusal(), "model: is missing");
+        let server = site.env("HOLDFAST_MODEL", "scripted:agent/script.json").start();
+        assert_fields(&server.run("Go."), json!({"agent": "deep_agent", "output": "Done."}));
+    }
 }
