@@ -15,6 +15,7 @@ use super::context::{ContextSchema, NamespaceTemplate};
 use super::model_config::ModelConfig;
 use super::network::NetworkAllowList;
 use super::remote_agent::RemoteAgent;
+use super::secrets::SecretConfig;
 use super::seed::SeedConfig;
 use super::tool_definition::{McpServerConfig, McpTransport, ToolDefinition};
 use crate::core::journal::ExecutionBudget;
@@ -192,6 +193,7 @@ impl AgentDefinition {
         });
         let references = ["${", "${env:"].map(|open| ["}", ":-"].map(|close| format!("{open}{variable}{close}")));
         self.sandbox.env.iter().chain(tool_variables).any(|name| name == variable)
+            || self.sandbox.secrets.iter().any(|secret| secret.name == variable)
             || templates.any(|template| references.iter().flatten().any(|reference| template.contains(reference)))
     }
 }
@@ -240,6 +242,7 @@ pub struct SandboxConfig {
     /// The names of the server's environment variables that commands also receive.
     pub env: Vec<String>,
     pub network: NetworkAllowList,
+    pub secrets: Vec<SecretConfig>,
     pub memory_mb: u64,
     pub processes: u64,
     pub file_size_mb: u64,
@@ -258,6 +261,7 @@ impl Default for SandboxConfig {
             max_timeout: Duration::from_secs(3600),
             env: Vec::new(),
             network: NetworkAllowList::default(),
+            secrets: Vec::new(),
             memory_mb: 4096,
             processes: 512,
             file_size_mb: 4096,

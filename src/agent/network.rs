@@ -6,6 +6,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::public_address::is_public;
+
+/// The word that stands for every host with a public address.
+pub(super) const PUBLIC: &str = "public";
+/// The last labels of names that only a private network can resolve.
+const PRIVATE_DOMAINS: &[&str] = &["arpa", "corp", "home", "internal", "lan", "local", "localdomain", "localhost"];
 /// The ports of an entry that names no port.
 const DEFAULT_PORTS: [u16; 2] = [80, 443];
 const MAX_NAME_BYTES: usize = 253;
@@ -45,13 +51,24 @@ impl NetworkAllowList {
         Self { entries: BTreeSet::new(), includes_public: true }
     }
 
+    pub(super) fn with_entries(mut self, entries: impl IntoIterator<Item = AllowListEntry>) -> Self {
+        self.entries.extend(entries);
+        self
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &AllowListEntry> {
+        self.entries.iter()
+    }
+
     pub fn includes_public(&self) -> bool {
         self.includes_public
     }
 
     #[cfg(test)]
     pub fn of(entries: &[&str]) -> Self {
-        entries.iter().map(|entry| AllowListEntry::parse(entry).unwrap()).collect()
+        let list = if entries.contains(&PUBLIC) { Self::public() } else { Self::default() };
+        let hosts = entries.iter().filter(|entry| **entry != PUBLIC);
+        list.with_entries(hosts.map(|entry| AllowListEntry::parse(entry).unwrap()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,24 +87,25 @@ impl NetworkAllowList {
 
     /// Whether `outer` allows everything that this list allows.
     pub fn is_within(&self, outer: &Self) -> bool {
-        self.entries.iter().all(|own| {
-            let covers_hosts = |entry: &&AllowListEntry| {
-                if own.wildcard {
-                    entry.wildcard && (entry.host == own.host || entry.covers(&own.host))
-                } else {
-                    entry.covers(&own.host)
-                }
-            };
-            own.ports()
-                .iter()
-                .all(|port| outer.entries.iter().filter(covers_hosts).any(|entry| entry.ports().contains(port)))
-        })
+        let is_allowed = |own: &AllowListEntry| {
+            let wider_entries = || outer.entries.iter().filter(|entry| entry.covers_hosts_of(own));
+            outer.covers_as_public(own)
+                || own.ports().iter().all(|port| wider_entries().any(|entry| entry.ports().contains(port)))
+        };
+        (outer.includes_public || !self.includes_public) && self.entries.iter().all(is_allowed)
     }
-}
 
-impl FromIterator<AllowListEntry> for NetworkAllowList {
-    fn from_iter<I: IntoIterator<Item = AllowListEntry>>(entries: I) -> Self {
-        Self { entries: entries.into_iter().collect(), includes_public: false }
+    /// Whether the list allows at least one of the hosts and ports that `other` stands for.
+    pub fn overlaps(&self, other: &AllowListEntry) -> bool {
+        let shares_target = |entry: &AllowListEntry| {
+            (entry.covers_hosts_of(other) || other.covers_hosts_of(entry))
+                && entry.ports().iter().any(|port| other.ports().contains(port))
+        };
+        self.covers_as_public(other) || self.entries.iter().any(shares_target)
+    }
+
+    fn covers_as_public(&self, entry: &AllowListEntry) -> bool {
+        self.includes_public && entry.host.may_be_public()
     }
 }
 
@@ -119,6 +137,15 @@ impl AllowListEntry {
         }
     }
 
+    /// Whether this entry stands for every host that `other` stands for.
+    fn covers_hosts_of(&self, other: &Self) -> bool {
+        if other.wildcard {
+            self.wildcard && (self.host == other.host || self.covers(&other.host))
+        } else {
+            self.covers(&other.host)
+        }
+    }
+
     fn ports(&self) -> &[u16] {
         if self.port.is_some() { self.port.as_slice() } else { &DEFAULT_PORTS }
     }
@@ -127,6 +154,14 @@ impl AllowListEntry {
 impl NetworkHost {
     pub fn localhost() -> Self {
         Self::Name("localhost".into())
+    }
+
+    /// Whether this is a public address, or a name that could resolve to one.
+    pub fn may_be_public(&self) -> bool {
+        match self {
+            Self::Address(address) => is_public(*address),
+            Self::Name(name) => name.rsplit_once('.').is_some_and(|(_, last)| !PRIVATE_DOMAINS.contains(&last)),
+        }
     }
 
     /// Reads `host` or `host:port`. An IPv6 address needs brackets only before a port.
@@ -189,13 +224,19 @@ impl fmt::Display for NetworkHost {
     }
 }
 
+impl fmt::Display for AllowListEntry {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, wildcard, port } = self;
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+        write!(formatter, "{}{host}{port}", if *wildcard { "*." } else { "" })
+    }
+}
+
 /// Lists the entries in sorted order. The digests of tools are computed from this text, so it must not change.
 impl fmt::Display for NetworkAllowList {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries = self.entries.iter().map(|AllowListEntry { host, wildcard, port }| {
-            let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-            format!("{}{host}{port}", if *wildcard { "*." } else { "" })
-        });
+        let public = self.includes_public.then(|| PUBLIC.to_owned());
+        let entries = public.into_iter().chain(self.entries.iter().map(ToString::to_string));
         entries.collect::<Vec<_>>().join(", ").fmt(formatter)
     }
 }
@@ -255,5 +296,26 @@ mod tests {
         for entry in ["b.example", "*.a.example", "c.example", "*.example", "*.c.example:22", "10.0.0.1"] {
             assert!(!NetworkAllowList::of(&[entry]).is_within(&outer), "{entry}");
         }
+    }
+
+    #[test]
+    fn public_holds_every_entry_that_is_not_private() {
+        let outer = NetworkAllowList::of(&["public", "10.0.0.1"]);
+        assert_eq!(outer.to_string(), "public, 10.0.0.1");
+        for entry in ["public", "a.example:22", "*.a.example", "11.0.0.1", "10.0.0.1:80"] {
+            assert!(NetworkAllowList::of(&[entry]).is_within(&outer), "{entry}");
+        }
+        for entry in ["localhost", "127.0.0.1", "10.0.0.2", "10.0.0.1:22", "[fd00::1]", "wiki", "db.internal"] {
+            assert!(!NetworkAllowList::of(&[entry]).is_within(&outer), "{entry}");
+        }
+        assert!(!NetworkAllowList::public().is_within(&NetworkAllowList::of(&["*.example"])));
+    }
+
+    #[test]
+    fn an_entry_overlaps_a_list_that_allows_any_of_it() {
+        let network = NetworkAllowList::of(&["a.example:443", "x.b.example", "*.c.example"]);
+        let overlaps = |entry| network.overlaps(&AllowListEntry::parse(entry).unwrap());
+        assert_eq!(["a.example", "*.b.example", "x.c.example:80"].map(overlaps), [true; 3]);
+        assert_eq!(["a.example:80", "b.example", "*.a.example", "x.c.example:22"].map(overlaps), [false; 4]);
     }
 }

@@ -169,6 +169,7 @@ user_skills_dir: not yet
             max_timeout: Duration::from_secs(9),
             env: vec!["TZ".into()],
             network: NetworkAllowList::of(&["a.example"]),
+            secrets: Vec::new(),
             memory_mb: 64,
             processes: 8,
             file_size_mb: 2,

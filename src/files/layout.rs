@@ -138,6 +138,11 @@ impl DiskLayout {
         self.data_dir.join("git")
     }
 
+    /// Returns the folder for the TLS roots that commands with secrets trust.
+    pub fn tls_roots_folder(&self) -> PathBuf {
+        self.data_dir.join("tls")
+    }
+
     pub fn nodes_folder(&self) -> PathBuf {
         self.data_dir.join("nodes")
     }

@@ -52,6 +52,7 @@ mod remote;
 mod requests;
 mod retries;
 mod schedules;
+mod secrets;
 mod seeds;
 mod skills;
 mod startup;

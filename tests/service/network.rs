@@ -150,6 +150,38 @@ fn an_unlisted_host_is_refused_even_on_a_kept_connection_and_the_model_is_told_w
 }
 
 #[test]
+fn public_leaves_out_private_addresses_unless_they_are_listed_beside_it() {
+    if !works() {
+        return;
+    }
+    let listed = Origin::start();
+    let other = Origin::start();
+    let port = other.port;
+    let fetch = |flags: &str| execute(&format!("curl -sf --noproxy '' {flags}"));
+    let calls = || {
+        [
+            fetch(&format!("http://{}/listed", listed.at)),
+            fetch(&format!("http://{}/", other.at)),
+            fetch(&format!("--proxytunnel http://localhost:{port}/")),
+            fetch(&format!("'http://[::ffff:127.0.0.1]:{port}/'")),
+        ]
+    };
+    let alone = run(allowing(&[]).agent(json!({"sandbox": {"network": "Public"}})), calls());
+    let [reached, beside @ ..] = run(&mut allowing(&["public", &listed.at]), calls());
+    assert_eq!(reached, "/listed\n[Exit code 0]");
+    for result in alone.iter().chain(&beside) {
+        assert_contains(result, "is not a public address, and is not itself in `sandbox.network`");
+    }
+    assert_eq!((listed.heads().len(), other.heads().len()), (1, 0));
+
+    let model = Model::new();
+    let mut site = allowing(&["public", &listed.at]);
+    let server = site.model(&model).start();
+    server.begin("Go.");
+    assert_contains(model.request().system_prompt(), "can reach any host with a public address, and these hosts");
+}
+
+#[test]
 fn bad_requests_are_refused_and_further_connections_wait_their_turn() {
     if !works() {
         return;

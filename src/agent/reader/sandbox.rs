@@ -1,14 +1,13 @@
-//! Reads `sandbox`, and the `network` of a sandbox or a tool.
+//! Reads `sandbox`.
 
-use super::field::{self, FieldResult, YamlField};
-use super::paths;
+use super::field::{FieldResult, YamlField};
+use super::network::network;
 use super::values::{self, TimeoutSettings};
+use super::{paths, secrets};
 use crate::agent::definition::{Isolation, SandboxConfig};
-use crate::agent::network::{AllowListEntry, NetworkAllowList};
 
 /// The most that `memory_mb` and `file_size_mb` may be: 16 TiB.
 const MAX_MB: u64 = 1 << 24;
-const MAX_NETWORK_ENTRIES: usize = 256;
 const MAX_CACHE_PATHS: usize = 64;
 const MAX_NAME_BYTES: usize = 255;
 
@@ -21,6 +20,7 @@ pub fn read(field: &YamlField, default: SandboxConfig) -> FieldResult<SandboxCon
         "max_timeout",
         "env",
         "network",
+        "secrets",
         "memory_mb",
         "processes",
         "file_size_mb",
@@ -28,19 +28,24 @@ pub fn read(field: &YamlField, default: SandboxConfig) -> FieldResult<SandboxCon
     ])?;
     let defaults = TimeoutSettings { timeout: default.timeout, max_timeout: default.max_timeout };
     let TimeoutSettings { timeout, max_timeout } = values::timeouts(field, &table, defaults)?;
-    Ok(SandboxConfig {
+    let mut config = SandboxConfig {
         isolation: table.read("isolation", YamlField::variant)?.unwrap_or(default.isolation),
         shell: table.read("shell", YamlField::boolean)?.unwrap_or(default.shell),
         timeout,
         max_timeout,
         env: table.read("env", YamlField::variable_names)?.unwrap_or(default.env),
         network: table.read("network", network)?.unwrap_or(default.network),
+        secrets: default.secrets,
         memory_mb: table.read("memory_mb", |field| field.integer(16..=MAX_MB))?.unwrap_or(default.memory_mb),
         processes: table.read("processes", |field| field.integer(1..=1_000_000))?.unwrap_or(default.processes),
         file_size_mb: table.read("file_size_mb", |field| field.integer(1..=MAX_MB))?.unwrap_or(default.file_size_mb),
         cache: table.read("cache", cache_paths)?.unwrap_or(default.cache),
         has_bundled_python: default.has_bundled_python,
-    })
+    };
+    if let Some(field) = table.get("secrets") {
+        config.secrets = secrets::read(field, &config)?;
+    }
+    Ok(config)
 }
 
 fn cache_paths(field: &YamlField) -> FieldResult<Vec<String>> {
@@ -67,32 +72,6 @@ fn cache_path(item: &YamlField) -> FieldResult<String> {
     Err(item.error(problem))
 }
 
-/// Reads `false`, or a list of hosts.
-pub fn network(field: &YamlField) -> FieldResult<NetworkAllowList> {
-    if field.boolean().is_ok_and(|is_on| !is_on) {
-        return Ok(NetworkAllowList::default());
-    }
-    let items = field.items().map_err(|_| field.expected("false or a list of hosts, such as [pypi.org]"))?;
-    if items.len() > MAX_NETWORK_ENTRIES {
-        return Err(
-            field.error(format!("more than {MAX_NETWORK_ENTRIES} hosts; use `*.domain` for those of one domain"))
-        );
-    }
-    items.iter().filter_map(|item| network_entry(item).transpose()).collect()
-}
-
-/// `$NAME` stands for the host of the URL in that environment variable. Returns `None` if the variable holds no URL.
-fn network_entry(item: &YamlField) -> FieldResult<Option<AllowListEntry>> {
-    let text = item.trimmed_text()?;
-    match text.strip_prefix('$') {
-        Some(name) if field::is_variable_name(name) => {
-            Ok(std::env::var(name).ok().and_then(|url| AllowListEntry::from_url(&url)))
-        }
-        Some(_) => Err(item.expected("the name of a variable after `$`, as in $MIRROR_URL")),
-        None => AllowListEntry::parse(text).map(Some).map_err(|message| item.error(message)),
-    }
-}
-
 /// Checks that a subagent's sandbox allows nothing that its parent's sandbox forbids.
 pub fn check_within_parent(field: &YamlField, own: &SandboxConfig, parent: &SandboxConfig) -> FieldResult<()> {
     if own.cache != parent.cache {
@@ -110,6 +89,7 @@ pub fn check_within_parent(field: &YamlField, own: &SandboxConfig, parent: &Sand
         ("shell", own.shell && !parent.shell),
         ("env", own.env.iter().any(|name| !parent.env.contains(name))),
         ("network", !own.network.is_within(&parent.network)),
+        ("secrets", !own.secrets.iter().all(|secret| parent.secrets.iter().any(|outer| secret.is_within(outer)))),
         ("timeout", own.timeout > parent.max_timeout),
         ("max_timeout", own.max_timeout > parent.max_timeout),
         ("memory_mb", own.memory_mb > parent.memory_mb),

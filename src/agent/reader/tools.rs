@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::field::{FieldResult, YamlField, YamlTable};
-use super::{sandbox, values};
+use super::{network, values};
 use crate::agent::approvals::{ASK_HUMAN, is_built_in_tool};
 use crate::agent::availability::missing_requirements;
 use crate::agent::definition::AgentDefinition;
@@ -180,7 +180,7 @@ pub fn definition(field: &YamlField, origin: ToolOrigin) -> FieldResult<ToolDefi
         approval: table.read("approval", |field| read_approval(field, bundled))?.unwrap_or_default(),
         return_direct: table.read("return_direct", YamlField::boolean)?.unwrap_or_default(),
         timeout: table.read("timeout", YamlField::seconds)?,
-        network: table.read("network", sandbox::network)?,
+        network: table.read("network", network::network)?,
     })
 }
 

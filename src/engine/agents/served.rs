@@ -244,7 +244,11 @@ fn open_shell(config: &SandboxConfig, layout: &DiskLayout) -> Result<OpenShellRe
         Err(reason) if config.isolation != Isolation::Auto => {
             Err(BadSetting::new("sandbox.isolation", reason.to_string()))
         }
-        shell => Ok(shell.map(|shell| Some(Arc::new(shell))).map_err(Arc::new)),
+        Err(reason) => Ok(Err(Arc::new(reason))),
+        Ok(shell) => {
+            shell.open_secrets(&layout.tls_roots_folder())?;
+            Ok(Ok(Some(Arc::new(shell))))
+        }
     }
 }
 

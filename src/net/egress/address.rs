@@ -1,78 +1,17 @@
 //! Decides which addresses a listed host may resolve to. Whoever controls a name decides what it resolves to, so an
 //! address that is not on the public internet has to be listed itself.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use crate::agent::{NetworkAllowList, NetworkHost};
-
-/// The IPv4 blocks that are not public, each with the length of its prefix.
-const SPECIAL_V4: &[([u8; 4], u32)] = &[
-    ([0, 0, 0, 0], 8),        // this network
-    ([10, 0, 0, 0], 8),       // private
-    ([100, 64, 0, 0], 10),    // shared by a carrier, a VPN or a cloud
-    ([127, 0, 0, 0], 8),      // loopback
-    ([168, 63, 129, 16], 32), // Azure's services for a machine
-    ([169, 254, 0, 0], 16),   // link-local, with most clouds' metadata
-    ([172, 16, 0, 0], 12),    // private
-    ([192, 0, 0, 0], 24),     // protocol assignments
-    ([192, 0, 2, 0], 24),     // documentation
-    ([192, 88, 99, 0], 24),   // 6to4 relays
-    ([192, 168, 0, 0], 16),   // private
-    ([198, 18, 0, 0], 15),    // benchmarks
-    ([198, 51, 100, 0], 24),  // documentation
-    ([203, 0, 113, 0], 24),   // documentation
-    ([224, 0, 0, 0], 3),      // multicast, reserved and broadcast
-];
-
-/// A block of IPv6 addresses.
-struct Ipv6Block {
-    base: Ipv6Addr,
-    prefix_length: u32,
-}
-
-impl Ipv6Block {
-    /// Creates a block from the first two groups of its addresses. The other groups of `base` are zero.
-    const fn new(first: u16, second: u16, prefix_length: u32) -> Self {
-        Self { base: Ipv6Addr::new(first, second, 0, 0, 0, 0, 0, 0), prefix_length }
-    }
-
-    fn contains(&self, address: Ipv6Addr) -> bool {
-        (address.to_bits() ^ self.base.to_bits()).leading_zeros() >= self.prefix_length
-    }
-}
-
-const GLOBAL_UNICAST: Ipv6Block = Ipv6Block::new(0x2000, 0, 3);
-/// The last 32 bits of an address in this block are an IPv4 address.
-const NAT64: Ipv6Block = Ipv6Block::new(0x64, 0xff9b, 96);
-/// The blocks within global unicast that are not public.
-const SPECIAL_V6: &[Ipv6Block] = &[
-    Ipv6Block::new(0x2001, 0, 23),     // protocol assignments, with Teredo
-    Ipv6Block::new(0x2001, 0xdb8, 32), // documentation
-    Ipv6Block::new(0x2002, 0, 16),     // 6to4
-    Ipv6Block::new(0x3fff, 0, 20),     // documentation
-];
 
 /// Whether a command may connect to `target`, an address that a listed host resolves to.
 pub(super) fn is_allowed(network: &NetworkAllowList, target: SocketAddr) -> bool {
     let address = target.ip().to_canonical();
     let port = target.port();
-    is_public(address)
+    NetworkHost::from(address).may_be_public()
         || network.allows(&address.into(), port)
         || address.is_loopback() && network.allows(&NetworkHost::localhost(), port)
-}
-
-fn is_public(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => !SPECIAL_V4
-            .iter()
-            .any(|&(base, bits)| (address.to_bits() ^ u32::from_be_bytes(base)).leading_zeros() >= bits),
-        IpAddr::V6(address) => {
-            if NAT64.contains(address) {
-                return is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into());
-            }
-            GLOBAL_UNICAST.contains(address) && !SPECIAL_V6.iter().any(|block| block.contains(address))
-        }
-    }
 }
 
 #[cfg(test)]
@@ -95,6 +34,7 @@ mod tests {
             64:ff9b:1::11.0.0.1 100::1 2001::1 2001:1ff::1 2001:db8::1 2002:a00:1::1 3fff::1 fc00::1 fd00::1 fe80::1
             fec0::1 ff02::1";
         assert_eq!(open(&["a.example"], special), [""; 0]);
+        assert_eq!(open(&["public"], special), [""; 0]);
     }
 
     #[test]
@@ -109,5 +49,6 @@ mod tests {
         let addresses = "10.0.0.1 ::ffff:10.0.0.1 64:ff9b::10.0.0.1 10.0.0.2 127.0.0.1 ::1 0.0.0.0";
         assert_eq!(open(&["10.0.0.1", "10.0.0.2:22", "localhost:22"], addresses), ["10.0.0.1", "::ffff:10.0.0.1"]);
         assert_eq!(open(&["localhost"], addresses), ["127.0.0.1", "::1"]);
+        assert_eq!(open(&["public", "10.0.0.2"], addresses), ["10.0.0.2"]);
     }
 }

@@ -4,5 +4,9 @@
 mod address;
 mod connector;
 mod own_ports;
+mod server_proxy;
+mod tls;
 
-pub use self::connector::{EgressConnector, EgressRefusal, EgressRoute, unreachable_host};
+pub use self::connector::{EgressConnection, EgressConnector, EgressRefusal, EgressRoute, unreachable_host};
+pub use self::server_proxy::{proxy_authorization, proxy_credentials, proxy_refusal};
+pub use self::tls::start_tls;

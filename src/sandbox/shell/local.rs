@@ -1,6 +1,6 @@
 //! Defines [`Shell`], which runs an agent's commands on the server's own machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +42,11 @@ impl Shell {
     ) -> Result<Self, ShellUnavailable> {
         let (setup, notes) = ShellSetup::choose(host, config, private)?;
         Ok(Self { setup: Arc::new(setup), standby: Arc::default(), notes })
+    }
+
+    /// Looks up the agent's secrets, and keeps the files that commands need for them in `folder`. This blocks.
+    pub fn open_secrets(&self, folder: &Path) -> Result<(), BadSetting> {
+        self.setup.open_secrets(folder)
     }
 
     /// Refuses rules and mount layouts that this tier cannot enforce. Each command runs the same check. The folders of

@@ -8,8 +8,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use rustix::process::Resource;
 
@@ -20,7 +20,7 @@ use super::host::HostEnvironment;
 use super::host_view::{HostView, is_canonical};
 use super::launch::LaunchSpec;
 use super::os::{self, IsolationTier, MountPlaceholders, WarmSandboxes};
-use super::proxy::{self, CommandProxy};
+use super::proxy::{self, CommandProxy, ShellSecrets};
 use super::toolchains;
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
@@ -29,8 +29,17 @@ use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
 /// The name and the text of the file that a command finds in `/tmp`, which is its `HOME`.
 pub const HOME_FILE: (&str, &str) = (".gitconfig", "[user]\n\tname = Holdfast\n\temail = agent@holdfast.invalid\n");
 
-/// Git, pip and Node each read the location of the TLS roots from a different variable.
-const TLS_ROOT_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+/// Each family of programs reads the location of the TLS roots from a different variable.
+const TLS_ROOT_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
 // The script arrives on descriptor 3, so it may have any length and appears in no process list. The NUL tells `output`
 // that the sandbox is ready, and that the following bytes come from the command.
 const BASH: &str = r#"IFS= read -rd '' _script <&3; exec 3<&-; printf '\0'; eval -- "$_script""#;
@@ -48,6 +57,8 @@ pub(super) struct ShellSetup {
     /// The view for a command with a network. It adds the TLS roots, which other commands have no use for.
     pub online_view: HostView,
     pub tls_roots: Option<PathBuf>,
+    /// This is set by [`Self::open_secrets`], if the agent has secrets.
+    pub secrets: OnceLock<ShellSecrets>,
     pub shell: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
     pub warm_sandboxes: WarmSandboxes,
@@ -69,23 +80,39 @@ impl ShellSetup {
             .check_allow_list_support()
     }
 
+    /// Looks up the agent's secrets, and keeps the files that commands need for them in `folder`. This blocks.
+    pub fn open_secrets(&self, folder: &Path) -> Result<(), BadSetting> {
+        if !self.config.secrets.is_empty() {
+            let secrets = ShellSecrets::open(&self.config.secrets, self.tls_roots.as_deref(), folder)?;
+            self.secrets.get_or_init(|| secrets);
+        }
+        Ok(())
+    }
+
     /// Creates the proxy for a command. It is used only if the command has a network.
     pub fn proxy_for(&self, command: &ShellCommand<'_>, gate: ConnectionGate) -> Arc<CommandProxy> {
         let is_tools_network = *command.network != self.config.network;
         let setting = if is_tools_network { "this tool's `network`" } else { "`sandbox.network`" };
-        CommandProxy::new(command.network.clone(), setting, gate)
+        CommandProxy::new(command.network.clone(), setting, gate, self.secrets.get())
     }
 
     /// Describes the commands' network to the model.
     pub fn network_prompt(&self) -> Vec<String> {
-        let config = &self.config;
+        let network = &self.config.network;
         let mut lines = Vec::new();
-        if !config.network.is_empty() {
+        if !network.is_empty() {
+            let listed: Vec<_> = network.entries().map(ToString::to_string).collect();
+            let listed = format!("these hosts, on ports 80 and 443 where none is given: {}", listed.join(", "));
+            let reach = match network.includes_public() {
+                false => format!("only {listed}"),
+                true if network.entries().next().is_none() => "any host with a public address, and no other".into(),
+                true => format!("any host with a public address, and {listed}"),
+            };
             lines.push(format!(
-                "Commands can reach only these hosts, on ports 80 and 443 where none is given: {}. They must go \
-                 through the proxy in $HTTPS_PROXY, as curl, git and pip do by themselves. There is no DNS or UDP.",
-                config.network
+                "Commands can reach {reach}. They must go through the proxy in $HTTPS_PROXY, as curl, git and pip do by \
+                 themselves. There is no DNS or UDP."
             ));
+            lines.extend(self.secrets.get().into_iter().flat_map(|secrets| secrets.prompt(network)));
         } else if self.isolation() != Isolation::None {
             lines.push("Commands have no network access.".into());
         }
@@ -130,12 +157,6 @@ impl ShellSetup {
         let mut view = Cow::Borrowed(&self.view);
         if !command.network.is_empty() {
             self.check_allow_list_support().map_err(|why| CommandFailure::Refused(why.into()))?;
-            env.extend(proxy::variables(command.network, proxy::PORT));
-            if let Some(bundle) = &self.tls_roots {
-                for name in TLS_ROOT_VARIABLES {
-                    env.entry(name.into()).or_insert_with(|| bundle.into());
-                }
-            }
             view = Cow::Borrowed(&self.online_view);
         }
 
@@ -162,6 +183,7 @@ impl ShellSetup {
                 if bash { BASH_PROGRAM } else { SH_PROGRAM }
             }
         };
+        self.add_network_variables(command, &mut env);
         let shell = [self.shell.clone().into(), "-c".into(), prelude.into(), if bash { "bash" } else { "sh" }.into()];
         let mut limits = vec![(Resource::Core, 0), (Resource::Fsize, self.config.file_size_mb.saturating_mul(1 << 20))];
         limits.extend(os::task_limit(&self.config).map(|tasks| (Resource::Nproc, tasks)));
@@ -174,9 +196,32 @@ impl ShellSetup {
             ..LaunchSpec::default()
         };
         if let Some(tier) = &self.tier {
-            tier.confine(&mut launch, &view, command, placeholders, &self.warm_sandboxes)?;
+            let secrets = self.secrets.get().filter(|_| !command.network.is_empty());
+            let mounts = secrets.map(|secrets| secrets.mounts_with_roots(command.mounts));
+            let command = ShellCommand { mounts: mounts.as_ref().unwrap_or(command.mounts), ..*command };
+            tier.confine(&mut launch, &view, &command, placeholders, &self.warm_sandboxes)?;
         }
         Ok(launch)
+    }
+
+    /// These variables are set last, so that neither a secret's value nor the server's own proxy is passed on in their
+    /// place.
+    fn add_network_variables(&self, command: &ShellCommand<'_>, env: &mut BTreeMap<OsString, OsString>) {
+        let secrets = self.secrets.get();
+        if let Some(secrets) = secrets {
+            secrets.set_placeholders(env);
+        }
+        if command.network.is_empty() {
+            return;
+        }
+        env.extend(proxy::variables(command.network, proxy::PORT));
+        if let Some(secrets) = secrets {
+            secrets.set_roots(env, TLS_ROOT_VARIABLES, self.sees_host_paths());
+        } else if let Some(bundle) = &self.tls_roots {
+            for name in TLS_ROOT_VARIABLES {
+                env.entry(name.into()).or_insert_with(|| bundle.into());
+            }
+        }
     }
 }
 

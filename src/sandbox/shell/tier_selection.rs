@@ -41,8 +41,17 @@ impl ShellSetup {
         let mut online_view = view.clone();
         let tls_roots = online_view.show_tls_roots(host);
         let warm_sandboxes = WarmSandboxes::default();
-        let mut setup =
-            Self { config: config.clone(), tier: None, view, online_view, tls_roots, shell, env, warm_sandboxes };
+        let mut setup = Self {
+            config: config.clone(),
+            tier: None,
+            view,
+            online_view,
+            tls_roots,
+            secrets: Default::default(),
+            shell,
+            env,
+            warm_sandboxes,
+        };
 
         let mut notes = setup.select_tier(host)?;
         notes.extend(os::LIMITS_NOTE.map(String::from));

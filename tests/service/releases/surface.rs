@@ -158,6 +158,7 @@ fn agent_keys() -> Vec<String> {
         ("mounts.*.", json!({"mounts": {"/a": unknown}})),
         ("permissions[].", json!({"permissions": [unknown]})),
         ("sandbox.", json!({"sandbox": unknown})),
+        ("sandbox.secrets.*.", json!({"sandbox": {"secrets": {"A": unknown}}})),
         ("skills[].", json!({"skills": [unknown]})),
         ("subagents[].", json!({"subagents": [unknown]})),
         ("subagents[].", json!({"subagents": [{"url": "http://127.0.0.1:1", "qqqqqqqq": 1}]})),

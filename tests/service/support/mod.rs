@@ -8,12 +8,14 @@ mod collector;
 pub mod environment;
 mod events;
 mod gate;
+mod git_server;
 mod model;
 mod process;
 mod receiver;
 mod site;
 mod stored;
 mod terminal;
+mod tls;
 
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
@@ -23,6 +25,7 @@ pub use client::{BlockingRequest, Reply, Server, THREAD, at, decisions};
 pub use collector::TraceCollector;
 pub use events::{Event, Events, kinds, parse_event, results};
 pub use gate::{CommandGate, held_command};
+pub use git_server::GitServer;
 pub use model::{Model, Request};
 pub use receiver::WebhookReceiver;
 pub use reqwest::Method;
@@ -30,6 +33,7 @@ pub use serde_json::{Value, json};
 pub use site::{Site, shell_works};
 pub use stored::{noise, until};
 pub use terminal::Terminal;
+pub use tls::TestAuthority;
 
 /// Only a test that is failing waits this long.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,0 +1,115 @@
+//! Passes a command's requests on to their hosts. The values of secrets are put in on the way out, and masked on the way
+//! back.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderMap};
+use hyper::{Request, Response, StatusCode};
+use tokio::net::TcpStream;
+
+use super::host_connection::HostConnection;
+use super::notes::ProxyNotes;
+use super::secrets::{Secret, SecretMask, StreamMasker, ask_for_readable_answer, mask_response};
+use super::target::ProxyTarget;
+use crate::net::egress::{EgressConnector, EgressRefusal, proxy_credentials};
+use crate::sandbox::shell::connection_gate::{ConnectionGate, ConnectionPermit};
+
+/// The headers that are not forwarded. `Transfer-Encoding` is kept, because hyper uses it to frame the body.
+const HOP_BY_HOP: &[&str] =
+    &["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+
+/// Makes the connections of one command, and passes its requests on.
+pub struct RequestForwarder {
+    pub connector: EgressConnector,
+    pub gate: ConnectionGate,
+    pub secrets: Vec<Arc<Secret>>,
+    pub notes: ProxyNotes,
+}
+
+impl RequestForwarder {
+    /// Returns the secrets that may be sent to `target`.
+    pub fn secrets_of(&self, target: &ProxyTarget) -> impl Iterator<Item = &Arc<Secret>> {
+        self.secrets.iter().filter(|secret| secret.config.hosts.allows(&target.host, target.port))
+    }
+
+    /// Opens a connection whose bytes are not read.
+    pub async fn open_tunnel(&self, target: &ProxyTarget) -> Result<(TcpStream, ConnectionPermit), EgressRefusal> {
+        let permit = self.admit(target).await?;
+        Ok((self.connector.connect(&target.host, target.port).await?, permit))
+    }
+
+    /// Opens a connection for [`Self::forward`].
+    pub async fn connect(&self, target: &ProxyTarget, is_tls: bool) -> Result<HostConnection, EgressRefusal> {
+        let permit = self.admit(target).await?;
+        let connection = self.connector.open(&target.host, target.port, is_tls).await?;
+        HostConnection::start(connection, permit, target, is_tls).await.map_err(|error| target.unreachable(error))
+    }
+
+    /// The list is checked first, because a request that it refuses has not used the network.
+    async fn admit(&self, target: &ProxyTarget) -> Result<ConnectionPermit, EgressRefusal> {
+        self.connector.check_listed(&target.host, target.port)?;
+        self.gate.admit().await.map_err(|why| EgressRefusal { status: StatusCode::FORBIDDEN, why })
+    }
+
+    /// Returns the answer for the command, or an error if the host gave none.
+    pub async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        target: &ProxyTarget,
+        connection: &mut HostConnection,
+    ) -> Result<Response<Body>, EgressRefusal> {
+        strip_hop_by_hop(request.headers_mut());
+        for secret in self.secrets_of(target) {
+            if connection.is_confidential {
+                secret.fill_in(request.headers_mut());
+            } else if secret.is_asked_for(request.headers()) {
+                let name = &secret.config.name;
+                self.notes.add(format!("{target} got the placeholder of {name}, as its value is sent only over https"));
+            }
+        }
+        let masks = self.masks(target, connection)?;
+        if !masks.is_empty() {
+            ask_for_readable_answer(request.headers_mut());
+        }
+
+        let response = connection.send(request).await.map_err(|error| target.unreachable(error))?;
+        let mut response = if masks.is_empty() {
+            response.map(Body::new)
+        } else {
+            let notes = self.notes.clone();
+            let source = target.clone();
+            let on_found = move |name: &str| notes.add(format!("{name} is replaced by * in the answer of {source}"));
+            mask_response(response, StreamMasker::new(masks, on_found)).unwrap_or_else(|fault| {
+                let why = format!("the answer of {target} is withheld: it {fault}, and so could hide a secret");
+                self.notes.refuse(EgressRefusal { status: StatusCode::BAD_GATEWAY, why })
+            })
+        };
+        strip_hop_by_hop(response.headers_mut());
+        Ok(response)
+    }
+
+    /// Returns the masks for all that an answer could echo. A host may echo what it was sent in an earlier request, and
+    /// a proxy's error page may quote the request that it got.
+    fn masks(&self, target: &ProxyTarget, connection: &HostConnection) -> Result<Vec<Arc<SecretMask>>, EgressRefusal> {
+        let mut masks: Vec<_> = self.secrets_of(target).map(|secret| secret.mask.clone()).collect();
+        if let Some(credentials) = connection.http_proxy.as_ref().and_then(proxy_credentials) {
+            let mask = SecretMask::for_server_proxy(&credentials);
+            masks.push(mask.map_err(|error| target.unreachable(error))?);
+        }
+        Ok(masks)
+    }
+}
+
+/// Removes the headers that apply to only one connection.
+fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let named: Vec<String> = lists.flat_map(|list| list.split(',')).map(|name| name.trim().into()).collect();
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    for name in named.iter().map(String::as_str).chain(HOP_BY_HOP.iter().copied()) {
+        headers.remove(name);
+    }
+}
