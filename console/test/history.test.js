@@ -87,6 +87,21 @@ test('a step shows its diff or says that it is not recorded, and a rewind shows 
   await assertAccessible(page);
 });
 
+test('a diff shows the change, and only names what is ignored', async (t) => {
+  const { server, page, visit } = await open(t, {
+    script: doing(write('.venv/pyvenv.cfg', 'x\n'), write('app.py', 'fixed\n')),
+    agent: { auto_approve: true },
+  });
+  await server.run('Write');
+  const { items } = await server.api('GET', 'threads/t/checkpoints');
+  await visit(`threads/t/timeline/${items[1].id}`);
+  await press(page, 'Since then');
+  await shows(page.locator('.changes > p, .change .added code'), [
+    'Changed, and left out as ignored: /workspace/.venv/',
+    'fixed',
+  ]);
+});
+
 test('a fork whose answer was lost is not made twice', async (t) => {
   const { server, page, visit } = await open(t, { expected: /net::ERR_|409/ });
   const { checkpoint_id: checkpoint } = await server.run('Hi');

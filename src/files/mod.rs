@@ -46,7 +46,7 @@ pub use file_store::FileStore;
 pub use journal_mark::JournalMark;
 pub use layout::{DiskLayout, stored_mount_name};
 pub use own_files::WorkspaceRequest;
-pub use packing::store_upload;
+pub use packing::{ContentPacker, NewContents, PieceIndex, store_upload};
 pub use pending_chunks::PendingChunks;
 pub use quota::TreeUsage;
 pub use store_write::StoreConflict;

@@ -115,7 +115,7 @@ impl PendingChunks {
     }
 
     /// Gives the chunks to the thread, whose row must be locked, as a set that every fork from `position` on shares.
-    pub(super) async fn commit_as_set(
+    pub async fn commit_as_set(
         &self,
         conn: &mut DbConnection<'_>,
         thread: ThreadKey,

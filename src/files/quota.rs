@@ -92,7 +92,11 @@ impl Quota {
             new_folders.extend(ancestors.filter(|folder| !usage.existing.contains_key(*folder)));
         }
         let growth = grown + TreeSize { bytes: 0, files: new_folders.len() as u64 } - shrunk;
-        let free = self.limit() - usage.counted;
+        self.check_growth(growth, self.limit() - usage.counted)
+    }
+
+    /// Refuses an upload that would add more than is `free`.
+    pub fn check_growth(self, growth: TreeSize, free: TreeSize) -> Result<(), RequestError> {
         if growth.fits(free) {
             return Ok(());
         }

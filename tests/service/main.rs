@@ -15,6 +15,7 @@ mod buckets;
 mod budgets;
 mod busy;
 mod cancels;
+mod changes;
 mod chaos;
 mod checkpoints;
 mod commands;

@@ -6,10 +6,10 @@ import { load, save } from './saved.js';
 
 export const MAX_FILES = 100;
 
-/** @typedef {{files: FileDiff[], isCut: boolean, unrecordedMounts: string[]}} Changes */
+/** @typedef {{files: FileDiff[], isCut: boolean, ignoredPaths: string[], unrecordedMounts: string[]}} Changes */
 
 /**
- * The first files that differ. Those in `/tmp` come last, since programs keep their caches there.
+ * The first files that differ, without ignored ones. Those in `/tmp` come last, since programs keep their caches there.
  * @param {string} thread
  * @param {{from: string, to?: string}} span
  * @returns {Promise<Changes>}
@@ -19,16 +19,22 @@ export async function readChanges(thread, span) {
   const byPath = new Map();
   /** @type {string[]} */
   let unrecordedMounts = [];
+  /** @type {Set<string>} */
+  const ignoredPaths = new Set();
   for (const path of [undefined, '/tmp']) {
     for (let cursor = /** @type {string | null} */ (''); cursor !== null && byPath.size <= MAX_FILES;) {
-      /** @type {{items: FileDiff[], next: string | null, unrecorded_mounts: string[]}} */
-      const page = await get(`${threadPath(thread)}/diff`, { query: { ...span, path, cursor, limit: MAX_FILES + 1 } });
+      /** @type {{items: FileDiff[], next: string | null, ignored_paths: string[], unrecorded_mounts: string[]}} */
+      const page = await get(`${threadPath(thread)}/diff`, {
+        query: { ...span, path, ignored: 'false', cursor, limit: MAX_FILES + 1 },
+      });
+      for (const ignored of page.ignored_paths) ignoredPaths.add(ignored);
       for (const file of page.items) byPath.set(file.path, file);
       unrecordedMounts = page.unrecorded_mounts;
       cursor = page.next;
     }
   }
-  return { files: [...byPath.values()].slice(0, MAX_FILES), isCut: byPath.size > MAX_FILES, unrecordedMounts };
+  const files = [...byPath.values()].slice(0, MAX_FILES);
+  return { files, isCut: byPath.size > MAX_FILES, ignoredPaths: [...ignoredPaths], unrecordedMounts };
 }
 
 /** @returns {Record<string, string>} By thread and checkpoint, the id of each fork that was asked for and not yet seen. */

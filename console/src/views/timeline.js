@@ -16,6 +16,7 @@ import { Diff, DiffSize, reveal } from '../ui/text.js';
 import { describe, endingOf, iconOf } from './calls.js';
 
 const BATCH = 100;
+const MAX_NAMED_IGNORED = 10;
 /** The kinds of checkpoint whose step cannot have changed a file anywhere. */
 const WITHOUT_WRITES = ['empty', 'reply', 'pause', 'decision'];
 
@@ -177,13 +178,20 @@ function unrecordedNote(mounts, kind) {
   return html`<p class="note warn">${icon('alert')}<span>${text}</span></p>`;
 }
 
+/** @param {string[]} paths */
+function ignoredNote(paths) {
+  if (paths.length === 0) return null;
+  const names = paths.slice(0, MAX_NAMED_IGNORED).join(', ') + (paths.length > MAX_NAMED_IGNORED ? ' and more' : '');
+  return html`<p class="muted">Changed, and left out as ignored: ${reveal(names)}</p>`;
+}
+
 /**
  * @param {Changes} changes
  * @param {string | undefined} kind That of the checkpoint, where the changes are those of its one step.
  */
-const changes = ({ files, isCut, unrecordedMounts }, kind) => html`
-  ${unrecordedNote(unrecordedMounts, kind)}
-  ${files.length === 0 && html`<p class="muted">${WITHOUT_WRITES.includes(kind ?? '') ? 'No file changed.' : 'No recorded file changed.'}</p>`}
+const changes = ({ files, isCut, ignoredPaths, unrecordedMounts }, kind) => html`
+  ${unrecordedNote(unrecordedMounts, kind)} ${ignoredNote(ignoredPaths)}
+  ${files.length + ignoredPaths.length === 0 && html`<p class="muted">${WITHOUT_WRITES.includes(kind ?? '') ? 'No file changed.' : 'No recorded file changed.'}</p>`}
   ${files.map(
     ({ path, change, kind, patch }) =>
       html`<div class="change" key=${path}>

@@ -14,7 +14,7 @@ use crate::core::protocol::{
     BranchedThread, Checkpoint, CheckpointDiff, Owner, Page, PageRequest, RequestError, ThreadId,
 };
 use crate::engine::commands::{Fork, ForkRequest, Rewind};
-use crate::engine::queries::DiffRange;
+use crate::engine::queries::Comparison;
 
 pub fn routes() -> DocumentedRouter {
     DocumentedRouter::new()
@@ -40,12 +40,14 @@ async fn list_checkpoints(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct DiffParams {
-    /// A checkpoint.
-    from: String,
+    /// A checkpoint. The default is the files that the thread was given to work on, as for a patch.
+    from: Option<String>,
     /// Another. The default is the present.
     to: Option<String>,
-    /// Compare only this folder, such as `/tmp`. The default is the workspace and the state mounts.
+    /// Compare only this folder or file, such as `/tmp`. The default is the workspace and the state mounts.
     path: Option<String>,
+    /// With `false`, ignored paths such as `.venv` are left out. The default is `true`.
+    ignored: Option<bool>,
     /// The most items to give. The default is 100.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<i64>,
@@ -60,11 +62,11 @@ async fn diff_checkpoints(
     State(app): SharedApiState,
     owner: Owner,
     Path(id): Path<String>,
-    Query(DiffParams { from, to, path, limit, cursor }): Query<DiffParams>,
+    Query(DiffParams { from, to, path, ignored, limit, cursor }): Query<DiffParams>,
 ) -> Result<Json<CheckpointDiff>, RequestError> {
     let paging = PageRequest { limit, cursor };
-    let range = DiffRange { from: &from, to: to.as_deref() };
-    app.engine().files().diff(&owner, &parse_thread_id(&id)?, range, path.as_deref(), paging).await.map(Json)
+    let comparison = Comparison { from: from.as_deref(), to: to.as_deref(), keeps_ignored: ignored.unwrap_or(true) };
+    app.engine().files().diff(&owner, &parse_thread_id(&id)?, comparison, path.as_deref(), paging).await.map(Json)
 }
 
 /// Make a new thread from a checkpoint

@@ -1,4 +1,4 @@
-//! The routes that read and change a thread's files, and the route that downloads a folder as an archive.
+//! The routes that read and change a thread's files, one by one or as an archive, and the route that gives their patch.
 
 use axum::Json;
 use axum::body::Body;
@@ -17,8 +17,8 @@ use crate::api::http::SharedApiState;
 use crate::api::http::body::bounded_body;
 use crate::api::http::extract::{Path, Query, parse_thread_id};
 use crate::core::protocol::{FileInfo, Owner, Page, PageRequest, RequestError, ThreadId};
-use crate::engine::commands::{DeleteFile, UploadFile};
-use crate::engine::queries::{FileContents, FileOrFolder};
+use crate::engine::commands::{DeleteFile, UnpackedArchive, UploadArchive, UploadFile};
+use crate::engine::queries::{Comparison, FileContents, FileOrFolder};
 
 const MAX_UPLOAD_BYTES: u64 = 1 << 30;
 /// The characters that are percent-encoded in the file name of a download.
@@ -27,7 +27,8 @@ const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b
 pub fn routes() -> DocumentedRouter {
     DocumentedRouter::new()
         .routes(routes!(get_file, put_file, delete_file))
-        .routes(routes!(get_archive))
+        .routes(routes!(get_archive, put_archive))
+        .routes(routes!(get_patch))
         .route("/threads/{id}/files", get(get_file))
         .route("/threads/{id}/files/", get(get_file))
 }
@@ -102,6 +103,68 @@ async fn get_archive(
     let path = path.as_deref().unwrap_or("/workspace");
     let archive = app.engine().files().archive(&owner, &parse_thread_id(&id)?, path, checkpoint.as_deref()).await?;
     Ok(download_response(archive, &format!("{}.tar.gz", last_segment(path))))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct UnpackParams {
+    /// The folder to unpack in, as the agent sees it. The default is `/workspace`.
+    path: Option<String>,
+    /// How many names to take off the start of each path. The default is 0, or 1 for the download of a folder of the same
+    /// name.
+    #[param(maximum = 255)]
+    strip_components: Option<u8>,
+}
+
+/// Unpack an archive in a folder
+///
+/// Takes a `.tar.gz`, a `.tar` or a `.zip`, and writes all of it or nothing.
+#[utoipa::path(put, path = "/threads/{id}/archive", tag = "files", params(("id" = ThreadId, Path), UnpackParams),
+    request_body(content = RawBytes, content_type = "application/octet-stream"),
+    responses((status = OK, description = "What was written", body = UnpackedArchive)))]
+async fn put_archive(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+    Query(UnpackParams { path, strip_components }): Query<UnpackParams>,
+    request: Request,
+) -> Result<Json<UnpackedArchive>, RequestError> {
+    let upload = UploadArchive {
+        owner,
+        thread_id: parse_thread_id(&id)?,
+        folder: path.unwrap_or_else(|| "/workspace".into()),
+        strip_components: strip_components.map(usize::from),
+        content: bounded_body(request, MAX_UPLOAD_BYTES)?.boxed(),
+    };
+    app.engine().execute(upload).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct PatchParams {
+    /// A checkpoint. The default is the files as the first execution began, with those of each archive uploaded since.
+    from: Option<String>,
+    /// Another. The default is the present.
+    to: Option<String>,
+    /// With `true`, ignored paths are in the patch too, except for `.git`. The default is `false`.
+    ignored: Option<bool>,
+}
+
+/// Download the changes to the workspace, for `git apply`
+#[utoipa::path(get, path = "/threads/{id}/patch", tag = "files", params(("id" = ThreadId, Path), PatchParams),
+    responses((status = OK, description = "The patch. Its first lines name the changed paths that it leaves out",
+        body = RawBytes, content_type = "application/octet-stream")))]
+async fn get_patch(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+    Query(PatchParams { from, to, ignored }): Query<PatchParams>,
+) -> Result<Response, RequestError> {
+    let comparison = Comparison { from: from.as_deref(), to: to.as_deref(), keeps_ignored: ignored.unwrap_or(false) };
+    let patch = app.engine().files().patch(&owner, &parse_thread_id(&id)?, comparison).await?;
+    Ok(download_response(patch, &format!("{id}.patch")))
 }
 
 fn last_segment(path: &str) -> &str {

@@ -5,5 +5,5 @@
 mod api_client;
 mod events;
 
-pub use api_client::{ApiClient, json_items, json_str, url_encode};
+pub use api_client::{ApiClient, ApiProblem, json_items, json_str, url_encode};
 pub use events::ExecutionEventStream;

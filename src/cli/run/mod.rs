@@ -16,5 +16,6 @@ mod slash_commands;
 mod terminal;
 mod turn;
 
+pub(super) use approval_card::diff_style;
 pub use command::run;
 pub use flags::RunFlags;

@@ -8,6 +8,7 @@ use crate::agent::{AgentRegistries, nearest_word};
 use crate::cli::CliResult;
 use crate::cli::client::{json_items, json_str, url_encode};
 use crate::cli::screen::{TerminalWriter, TextStyle};
+use crate::cli::threads::patch::show_changes;
 use crate::cli::threads::{parse_thread_id, view};
 use crate::core::protocol::ThreadId;
 use crate::export::content_text;
@@ -25,7 +26,7 @@ impl SlashCommand {
     }
 }
 
-pub const SLASH_COMMANDS: [SlashCommand; 11] = [
+pub const SLASH_COMMANDS: [SlashCommand; 12] = [
     SlashCommand::new("/model", "[PROVIDER:NAME]", "Show the model, or change it"),
     SlashCommand::new("/agent", "[PATH or NAME]", "List agents, or change to one"),
     SlashCommand::new("/skills", "", "List the agent's skills, with any warnings"),
@@ -34,6 +35,7 @@ pub const SLASH_COMMANDS: [SlashCommand; 11] = [
     SlashCommand::new("/resume", "[ID]", "Go on with that thread, or with the newest other one"),
     SlashCommand::new("/new", "", "Begin a new thread"),
     SlashCommand::new("/retry", "", "Go on from the turn that failed"),
+    SlashCommand::new("/diff", "", "Show what has changed in the thread's workspace"),
     SlashCommand::new("/rewind", "[N]", "List your messages, or go back to before number N"),
     SlashCommand::new("/help", "", "Show this"),
     SlashCommand::new("/exit", "", "Leave"),
@@ -94,6 +96,7 @@ pub async fn handle_line(
             screen.line(TextStyle::Dim, &format!("thread: {}", session.thread));
         }
         ("/retry", "") => return Ok(ConversationStep::Retry),
+        ("/diff", "") => show_changes(&session.api, &session.thread, screen).await?,
         ("/rewind", number) => rewind(session, screen, number).await?,
         ("/help" | "/", _) => show_help(screen),
         ("/exit" | "/quit", "") => return Ok(ConversationStep::Leave),

@@ -1,6 +1,10 @@
-//! `holdfast threads`, which lists, shows, exports and deletes threads through the HTTP API.
+//! `holdfast threads`, which lists, shows, exports and deletes threads, and brings their changes out, through the HTTP API.
 
+mod apply;
 mod export;
+mod git_apply;
+pub mod patch;
+mod replacement;
 pub mod view;
 
 use std::path::PathBuf;
@@ -10,6 +14,7 @@ use clap::{Args, Subcommand};
 pub use export::export_over_api;
 use serde_json::{Value, json};
 
+use self::patch::{DownloadedPatch, PatchFlags};
 use super::CliResult;
 use super::client::ApiClient;
 use super::screen::{self, TerminalWriter, TextStyle};
@@ -17,7 +22,7 @@ use super::thread_location::ThreadLocationFlags;
 use crate::core::protocol::ThreadId;
 use crate::export::ExportTarget;
 use crate::node::PreparedNode;
-use crate::text::harmless;
+use crate::text::{harmless, pluralize};
 
 #[derive(Subcommand)]
 pub enum ThreadsCommand {
@@ -45,6 +50,26 @@ pub enum ThreadsCommand {
         #[command(flatten)]
         common: CommonThreadFlags,
     },
+    /// Print the changes to a thread's workspace, for `git apply`
+    Patch {
+        #[arg(value_parser = parse_thread_id)]
+        id: ThreadId,
+        #[command(flatten)]
+        flags: PatchFlags,
+        #[command(flatten)]
+        location: ThreadLocationFlags,
+    },
+    /// Make the changes to a thread's workspace in a folder: all of them, or none
+    Apply {
+        #[arg(value_parser = parse_thread_id)]
+        id: ThreadId,
+        /// Your copy of what the thread began with
+        dir: PathBuf,
+        #[command(flatten)]
+        flags: PatchFlags,
+        #[command(flatten)]
+        common: CommonThreadFlags,
+    },
     /// Stop a thread, and remove its messages and its own files
     Delete {
         #[arg(value_parser = parse_thread_id)]
@@ -68,16 +93,23 @@ pub fn parse_thread_id(text: &str) -> Result<ThreadId, &'static str> {
 }
 
 pub async fn run(command: ThreadsCommand) -> CliResult {
-    use ThreadsCommand::{Delete, Export, List, Show};
+    use ThreadsCommand::{Apply, Delete, Export, List, Patch, Show};
 
-    let (List { common, .. } | Show { common, .. } | Export { common, .. } | Delete { common, .. }) = &command;
-    common.location.start_logging()?;
-    if let Some(url) = &common.location.server {
-        return run_with_client(&ApiClient::remote(url)?, &command, common.json).await;
+    let (location, json) = match &command {
+        List { common, .. }
+        | Show { common, .. }
+        | Export { common, .. }
+        | Apply { common, .. }
+        | Delete { common, .. } => (&common.location, common.json),
+        Patch { location, .. } => (location, false),
+    };
+    location.start_logging()?;
+    if let Some(url) = &location.server {
+        return run_with_client(&ApiClient::remote(url)?, &command, json).await;
     }
-    let prepared = PreparedNode::open(common.location.settings(None)?.node, Vec::new()).await?;
+    let prepared = PreparedNode::open(location.settings(None)?.node, Vec::new()).await?;
     let node = prepared.start_for_terminal("").await?;
-    let result = run_with_client(&ApiClient::in_process(node.clone()), &command, common.json).await;
+    let result = run_with_client(&ApiClient::in_process(node.clone()), &command, json).await;
     node.engine().drain(Duration::ZERO).await;
     result
 }
@@ -107,6 +139,22 @@ async fn run_with_client(api: &ApiClient, command: &ThreadsCommand, json: bool) 
                 return print(json!({"id": id, "folder": folder.to_string_lossy()}));
             }
             screen.line(TextStyle::Plain, &format!("Exported {id} to {}", folder.display()));
+        }
+        ThreadsCommand::Patch { id, flags, .. } => DownloadedPatch::of(api, id, flags).await?.print(screen)?,
+        ThreadsCommand::Apply { id, dir, flags, .. } => {
+            let patch = DownloadedPatch::of(api, id, flags).await?;
+            let notes = patch.notes.clone();
+            let paths = apply::apply_patch(patch, dir).await?;
+            if json {
+                let paths = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy()));
+                return print(json!({"id": id, "folder": dir.to_string_lossy(), "paths": paths, "notes": notes}));
+            }
+            notes.iter().for_each(|note| screen.line(TextStyle::Dim, note));
+            let outcome = match paths.len() {
+                0 => format!("{id} has no changes to apply"),
+                count => format!("Changed {} in {}", pluralize(count, "file"), dir.display()),
+            };
+            screen.line(TextStyle::Plain, &outcome);
         }
         ThreadsCommand::Delete { id, .. } => {
             api.delete(&format!("/threads/{id}")).await?;

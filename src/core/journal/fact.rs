@@ -137,6 +137,7 @@ pub enum JournalFact {
     /// Files of the thread or of a store mount changed. The `FileTreeChange`s are stored beside the entry.
     FilesChanged {},
     /// The thread's owner wrote a file at this agent path. The main agent is told about the file in its next reminder.
+    /// A path that ends in a slash is a folder in which the owner unpacked an archive.
     Uploaded { path: String },
     /// The agent knows these versions of files in store mounts, by agent path.
     StoreSeen { versions: BTreeMap<String, String> },

@@ -54,6 +54,8 @@ pub struct CheckpointDiff {
     pub items: Vec<FileDiff>,
     /// The `cursor` for the next part, or null at the end.
     pub next: Option<String>,
+    /// With `ignored=false`, the first changed paths that this page leaves out. A folder's path ends in a slash.
+    pub ignored_paths: Vec<String>,
     /// The mounts that can be written to but have no checkpoints, by agent path. No change in them is among the items.
     pub unrecorded_mounts: Vec<String>,
 }

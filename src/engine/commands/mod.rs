@@ -17,6 +17,7 @@ mod start;
 mod steer;
 mod store;
 mod threads;
+mod upload_archive;
 mod upload_room;
 mod write_files;
 
@@ -32,4 +33,5 @@ pub use runner::TakeOverThread;
 pub use start::{CheckStart, EarlierPausePolicy, Start, StartOptions};
 pub use store::{DeleteStoreItem, NewStoreItem, PutStoreItem, StorePrecondition};
 pub use threads::{CreateThread, DeleteThread, NewThread, PatchThread};
+pub use upload_archive::{UnpackedArchive, UploadArchive};
 pub use write_files::{DeleteFile, FileEdit, UploadFile, WriteFiles};

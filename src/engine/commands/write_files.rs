@@ -282,7 +282,7 @@ impl PreparedFileEdits {
 }
 
 /// Holds an upload in a nameless file until it is whole, so that a slow client ties up no blocking thread.
-async fn receive(
+pub(super) async fn receive(
     context: &CommandContext,
     mut content: BoxStream<'static, Result<Bytes, RequestError>>,
 ) -> Result<File, RequestError> {

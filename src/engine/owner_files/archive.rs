@@ -8,13 +8,12 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use flate2::Compression;
 use flate2::write::GzEncoder;
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use flate2::{Compression, GzBuilder};
+use futures_util::stream::BoxStream;
 use tar::{EntryType, Header};
 
-use super::archive_turns::ArchiveTicket;
+use super::archive_turns::{DownloadSlice, SLICE_BYTES, SlicedDownload, stream_in_turns};
 use super::archive_walk::{ArchiveEntry, ArchiveEntryBody, ArchiveWalk};
 use super::{OwnerFiles, unavailable};
 use crate::core::protocol::{ErrorCode, Owner, RequestError, Timestamp};
@@ -26,8 +25,6 @@ use crate::sandbox::AgentPath;
 const MAX_ARCHIVE_BYTES: u64 = 64 << 30;
 /// The size of a header, and the size that a file's bytes are padded to a multiple of.
 const TAR_BLOCK_BYTES: u64 = 512;
-/// How much of the tar is packed in one turn.
-const SLICE_BYTES: u64 = 512 << 10;
 /// How much of the tar is looked at ahead, so that the contents of small files are fetched together.
 const LOOKAHEAD_BYTES: u64 = 1 << 20;
 
@@ -41,29 +38,18 @@ pub async fn stream_archive(
     path: AgentPath,
     is_past: bool,
 ) -> Result<BoxStream<'static, io::Result<Bytes>>, RequestError> {
-    let ticket = ArchiveTicket::take(owner).await;
     let files = files.clone();
     let begin = move || {
         let (walk, first) = ArchiveWalk::begin(files.open(&row)?, &path, is_past)?;
-        FolderArchive::new(walk, first)?.pack_slice()
+        FolderArchive::new(walk, first, path.name())
     };
-    let first = ticket.in_turn(begin).await?;
-    let next_slice = |state: Option<(Box<FolderArchive>, ArchiveTicket)>| async move {
-        let Some((archive, ticket)) = state else { return Ok(None) };
-        let ArchiveSlice { bytes, rest } = ticket.in_turn(|| archive.pack_slice()).await.map_err(|error| {
-            tracing::warn!(error = error.detail, "an archive was cut short");
-            io::Error::other(error.detail)
-        })?;
-        Ok(Some((bytes, rest.map(|rest| (rest, ticket)))))
-    };
-    let later = stream::try_unfold(first.rest.map(|rest| (rest, ticket)), next_slice);
-    Ok(stream::iter([Ok(first.bytes)]).chain(later).boxed())
+    stream_in_turns(owner, begin).await
 }
 
-struct ArchiveSlice {
-    bytes: Bytes,
-    /// This is `None` after the last slice.
-    rest: Option<Box<FolderArchive>>,
+/// Returns the comment in the gzip header of a folder's archive. By it, an upload knows that the archive's top folder stands
+/// for the downloaded folder itself.
+pub(super) fn gzip_comment(folder_name: &str) -> String {
+    format!("Holdfast's archive of the folder {folder_name}")
 }
 
 /// An archive that is being written. Its functions block.
@@ -87,15 +73,8 @@ struct UnfinishedArchiveFile {
     bytes: Option<Box<dyn Read + Send>>,
 }
 
-impl FolderArchive {
-    fn new(walk: ArchiveWalk, first: ArchiveEntry) -> Result<Box<Self>, RequestError> {
-        let stored_contents = ContentReader::new(&walk.view.file_store, []);
-        let tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-        let mut archive = Self { walk, upcoming: VecDeque::new(), stored_contents, current: None, tar, total_bytes: 0 };
-        archive.queue(first).map(|()| Box::new(archive))
-    }
-
-    fn pack_slice(mut self: Box<Self>) -> Result<ArchiveSlice, RequestError> {
+impl SlicedDownload for FolderArchive {
+    fn next_slice(mut self: Box<Self>) -> Result<DownloadSlice<Self>, RequestError> {
         let mut packed = 0;
         while packed < SLICE_BYTES {
             if let Some(file) = self.current.take() {
@@ -105,10 +84,20 @@ impl FolderArchive {
                 packed += TAR_BLOCK_BYTES;
             } else {
                 let bytes = self.tar.into_inner().and_then(GzEncoder::finish).map_err(unavailable)?;
-                return Ok(ArchiveSlice { bytes: bytes.into(), rest: None });
+                return Ok(DownloadSlice { bytes: bytes.into(), rest: None });
             }
         }
-        Ok(ArchiveSlice { bytes: std::mem::take(self.tar.get_mut().get_mut()).into(), rest: Some(self) })
+        Ok(DownloadSlice { bytes: std::mem::take(self.tar.get_mut().get_mut()).into(), rest: Some(self) })
+    }
+}
+
+impl FolderArchive {
+    fn new(walk: ArchiveWalk, first: ArchiveEntry, folder_name: &str) -> Result<Box<Self>, RequestError> {
+        let stored_contents = ContentReader::new(&walk.view.file_store, []);
+        let gzip = GzBuilder::new().comment(gzip_comment(folder_name)).write(Vec::new(), Compression::fast());
+        let tar = tar::Builder::new(gzip);
+        let mut archive = Self { walk, upcoming: VecDeque::new(), stored_contents, current: None, tar, total_bytes: 0 };
+        archive.queue(first).map(|()| Box::new(archive))
     }
 
     fn next_entry(&mut self) -> Result<Option<ArchiveEntry>, RequestError> {

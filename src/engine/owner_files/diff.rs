@@ -4,12 +4,13 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::ignored_changes::{IgnoredChanges, KeptSides, MAX_NAMED_IGNORED_PATHS, has_changed_file};
 use super::listing::{cursor_within, kind_of};
 use super::unavailable;
 use super::view::OwnerFileView;
 use crate::core::protocol::{CheckpointDiff, FileChange, FileDiff, Page, PageRequest, RequestError};
 use crate::files::stored_tree::{AfterDifference, StoredNode, StoredTree, TreeDifference};
-use crate::files::{ContentReader, stored_mount_name};
+use crate::files::{ContentReader, FileStore, stored_mount_name};
 use crate::sandbox::{AgentPath, Mount};
 use crate::tools::unified_diff;
 
@@ -23,6 +24,7 @@ pub fn diff_page(
     old: &StoredTree,
     view: &OwnerFileView,
     folder: Option<&AgentPath>,
+    keeps_ignored: bool,
     paging: &PageRequest,
 ) -> Result<CheckpointDiff, RequestError> {
     let mut mounts = view.checkpointed_mounts();
@@ -33,7 +35,9 @@ pub fn diff_page(
     mounts.sort();
     mounts.dedup();
     let after = paging.cursor.as_deref().unwrap_or_default();
-    let search = DifferenceSearch { old, new: &view.tree, after, limit: paging.limit()? as usize + 1 };
+    let limit = paging.limit()? as usize + 1;
+    let search = DifferenceSearch { old, new: &view.tree, store: &view.file_store, keeps_ignored, after, limit };
+    let mut ignored_paths = Vec::new();
     let mut differences = Vec::new();
     for mount in &mounts {
         let relative = match folder {
@@ -41,7 +45,7 @@ pub fn diff_page(
             _ => Some(""),
         };
         if let Some(relative) = relative {
-            differences.extend(search.in_mount(mount, relative).map_err(unavailable)?);
+            differences.extend(search.in_mount(mount, relative, &mut ignored_paths).map_err(unavailable)?);
         }
     }
     let Page { items: differences, mut next } = paging.page_by_name(differences, |(path, _)| path)?;
@@ -65,36 +69,64 @@ pub fn diff_page(
         let patch = patch_between(&path, &read(old.as_ref())?, &read(new.as_ref())?);
         items.push(FileDiff { path, change, kind: kind_of(node), patch });
     }
-    Ok(CheckpointDiff { items, next, unrecorded_mounts: unrecorded_mounts(view) })
+    // A later page finds the ignored paths that come after this page's last item.
+    ignored_paths.retain(|path| next.as_deref().is_none_or(|last| path.trim_end_matches('/') <= last));
+    ignored_paths.sort();
+    ignored_paths.truncate(MAX_NAMED_IGNORED_PATHS);
+    Ok(CheckpointDiff { items, next, ignored_paths, unrecorded_mounts: unrecorded_mounts(view) })
 }
 
 /// Finds the first differences whose agent paths are greater than `after`.
 struct DifferenceSearch<'a> {
     old: &'a StoredTree,
     new: &'a StoredTree,
+    store: &'a FileStore,
+    keeps_ignored: bool,
     after: &'a str,
     limit: usize,
 }
 
 impl DifferenceSearch<'_> {
     /// Returns the differences at and below a path within a mount, each with its agent path. The mount's own folder is
-    /// left out.
-    fn in_mount(&self, mount: &AgentPath, relative: &str) -> io::Result<Vec<(String, TreeDifference)>> {
+    /// left out. Adds the first changed paths that it leaves out as ignored to `ignored_paths`.
+    fn in_mount(
+        &self,
+        mount: &AgentPath,
+        relative: &str,
+        ignored_paths: &mut Vec<String>,
+    ) -> io::Result<Vec<(String, TreeDifference)>> {
         let stored_mount = stored_mount_name(mount);
         let start = stored_mount.join(relative);
         let agent_path = |tree_path: &Path| {
             format!("{mount}/{}", tree_path.strip_prefix(&stored_mount).unwrap_or(tree_path).display())
         };
         let mut found = Vec::new();
+        let mut ignored = (!self.keeps_ignored).then(|| IgnoredChanges::new(self.old, self.new, self.store, mount));
+        let max_ignored_paths = ignored_paths.len() + MAX_NAMED_IGNORED_PATHS;
         let mut add = |difference: &TreeDifference| {
             let path = agent_path(&difference.path);
+            if let Some(ignored) = &mut ignored
+                && let KeptSides { old: false, new: false } = ignored.kept_sides(difference)?
+            {
+                if ignored_paths.len() < max_ignored_paths
+                    && path.as_str() > self.after
+                    && has_changed_file(self.old, self.new, difference)?
+                {
+                    let is_folder = difference.old.iter().chain(&difference.new).any(|node| node.entries().is_some());
+                    ignored_paths.push(if is_folder { path + "/" } else { path });
+                }
+                return Ok(AfterDifference::SkipBelow);
+            }
             if path.as_str() > self.after && self.is_shown(difference)? {
                 found.push((path, difference.clone()));
             }
-            Ok(if found.len() < self.limit { AfterDifference::Descend } else { AfterDifference::Stop })
+            io::Result::Ok(if found.len() < self.limit { AfterDifference::Descend } else { AfterDifference::Stop })
         };
         if !relative.is_empty() {
-            add(&TreeDifference { path: start.clone(), old: self.old.get(&start)?, new: self.new.get(&start)? })?;
+            let top = TreeDifference { path: start.clone(), old: self.old.get(&start)?, new: self.new.get(&start)? };
+            if add(&top)? == AfterDifference::SkipBelow {
+                return Ok(Vec::new());
+            }
         }
         if let Some(after) = cursor_within(format!("{mount}/{relative}").trim_end_matches('/'), self.after) {
             self.new.compare_with(self.old, &start, after, &mut add)?;

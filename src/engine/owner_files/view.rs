@@ -134,6 +134,19 @@ impl OwnerFileView {
         Ok(self.owner_sandbox.check_delete(path)?)
     }
 
+    /// Returns whether the path is a mount point, or a folder above one.
+    pub fn leads_to_mount(&self, path: &AgentPath) -> bool {
+        self.owner_sandbox.mounts().iter().any(|mount| mount.at.below(path).is_some())
+    }
+
+    /// Finds what holds a path that is known to go through no link.
+    pub fn storage_of(&self, path: &AgentPath) -> Result<PathStorage, RequestError> {
+        match self.owner_sandbox.mounts().find(path) {
+            Some((mount, relative)) if mount.thread_owned => self.storage_in_mount(&mount.at, relative),
+            _ => Ok(PathStorage::Host),
+        }
+    }
+
     /// Follows the links in a path, and finds what holds the result.
     pub fn resolve(&self, asked: &AgentPath) -> Result<ResolvedOwnerPath, RequestError> {
         self.resolve_links(asked, true)

@@ -1,4 +1,4 @@
-//! Reads a thread's files for its owner: one file, a folder, an archive, or the differences between two checkpoints.
+//! Reads a thread's files for its owner: one file, a folder, an archive, a diff or a patch.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -14,8 +14,11 @@ use super::{InlineFileReader, ThreadPosition, ThreadQueries};
 use crate::core::protocol::{
     CheckpointDiff, ErrorCode, FileInfo, FileKind, Owner, Page, PageRequest, RequestError, ThreadId, ThreadState,
 };
+use crate::db::ThreadRow;
 use crate::engine::owner_files::archive::stream_archive;
+use crate::engine::owner_files::baseline::Baseline;
 use crate::engine::owner_files::diff::diff_page;
+use crate::engine::owner_files::patch::stream_patch;
 use crate::engine::owner_files::view::{OwnerFileView, PathContents};
 use crate::engine::owner_files::{ListingWindow, OwnerFiles, unavailable};
 use crate::files::stream_content;
@@ -29,7 +32,7 @@ const READ_BYTES: usize = 64 << 10;
 
 /// A file's size, and its bytes as they are read.
 pub struct FileContents {
-    /// This is `None` for an archive, whose size is not known until its end.
+    /// This is `None` for an archive or a patch, whose size is not known until its end.
     pub size: Option<u64>,
     pub bytes: BoxStream<'static, io::Result<Bytes>>,
 }
@@ -46,12 +49,14 @@ pub enum FileOrFolder {
     Folder(Page<FileInfo>),
 }
 
-/// The ids of the two checkpoints that a diff compares.
+/// Says what a diff or a patch compares.
 #[derive(Clone, Copy)]
-pub struct DiffRange<'a> {
-    pub from: &'a str,
-    /// Without it, the diff goes up to the present.
+pub struct Comparison<'a> {
+    /// A checkpoint. Without it, the comparison starts from the files that the thread was given to work on.
+    pub from: Option<&'a str>,
+    /// A checkpoint. Without it, the comparison goes up to the present.
     pub to: Option<&'a str>,
+    pub keeps_ignored: bool,
 }
 
 /// Reads threads' files. What a running command has written shows once its result is committed.
@@ -117,15 +122,39 @@ impl FileQueries {
         &self,
         owner: &Owner,
         id: &ThreadId,
-        range: DiffRange<'_>,
+        comparison: Comparison<'_>,
         folder: Option<&str>,
         paging: PageRequest,
     ) -> Result<CheckpointDiff, RequestError> {
         let folder = folder.map(AgentPath::parse).transpose()?;
-        let from = self.threads.row_at(owner, id, Some(range.from)).await?;
-        let to = self.threads.row_at(owner, id, range.to).await?;
-        let old = self.files.with_tree(from.key, from.head, Ok).await?;
-        self.files.with_files(to, move |view| diff_page(&old, view, folder.as_ref(), &paging)).await
+        let to = self.threads.row_at(owner, id, comparison.to).await?;
+        let baseline = self.baseline(owner, &to, comparison.from).await?;
+        let keeps_ignored = comparison.keeps_ignored;
+        let compare = move |view: &mut OwnerFileView| {
+            let old = baseline.tree(&view.file_store).map_err(unavailable)?;
+            diff_page(&old, view, folder.as_ref(), keeps_ignored, &paging)
+        };
+        self.files.with_files(to, compare).await
+    }
+
+    /// Returns the changes to the workspace in the form that `git apply` takes.
+    pub async fn patch(
+        &self,
+        owner: &Owner,
+        id: &ThreadId,
+        comparison: Comparison<'_>,
+    ) -> Result<FileContents, RequestError> {
+        let to = self.threads.row_at(owner, id, comparison.to).await?;
+        let baseline = self.baseline(owner, &to, comparison.from).await?;
+        let bytes = stream_patch(&self.files, owner, to, baseline, comparison.keeps_ignored).await?;
+        Ok(FileContents { size: None, bytes })
+    }
+
+    async fn baseline(&self, owner: &Owner, to: &ThreadRow, from: Option<&str>) -> Result<Baseline, RequestError> {
+        Ok(match from {
+            Some(_) => Baseline::at(self.threads.row_at(owner, &to.thread.id, from).await?.head),
+            None => Baseline::of_thread(&self.threads.db, to).await?,
+        })
     }
 
     /// Returns a reader of the thread's small files with their contents, at any of its positions.

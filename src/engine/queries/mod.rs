@@ -20,7 +20,7 @@ pub use agents::{AgentInfo, AgentQueries, SkillList, ToolInfo};
 pub use conversations::{ConversationQueries, MessageRange};
 pub(super) use executions::no_such_execution;
 pub use executions::{ExecutionQueries, ExecutionQuery, LatestExecution};
-pub use files::{DiffRange, FileContents, FileOrFolder, FileQueries};
+pub use files::{Comparison, FileContents, FileOrFolder, FileQueries};
 pub(super) use groups::EngineQueries;
 pub use inline_files::{InlineFile, InlineFileListing, InlineFileReader, InlineFiles};
 pub use known_messages::KnownMessages;

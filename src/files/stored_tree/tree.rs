@@ -106,6 +106,11 @@ impl StoredTree {
         Ok(())
     }
 
+    /// Puts a node of another of the thread's trees at `path`, with all that is below it. `None` removes the path.
+    pub fn replace(&mut self, path: &Path, node: Option<StoredNode>) -> io::Result<()> {
+        replace(&self.reader, &mut self.top, &Vec::from_iter(path), node)
+    }
+
     /// Passes everything below a folder to `visit`, each folder before its entries. It reads many pages at a time.
     pub fn for_each_below(
         &self,
@@ -184,6 +189,24 @@ fn apply(
         })?;
     }
     Ok(())
+}
+
+/// Sets or removes the node at the path `names`. Does nothing unless the path's parent is a folder.
+fn replace(
+    reader: &TreeChunkReader,
+    folder: &mut StoredFolder,
+    names: &[&OsStr],
+    node: Option<StoredNode>,
+) -> io::Result<()> {
+    let Some((name, rest)) = names.split_first() else { return Ok(()) };
+    edit_entry(reader, folder, name, |entry| {
+        if rest.is_empty() {
+            *entry = node;
+        } else if let Some(StoredNode::Folder { entries, .. }) = entry {
+            replace(reader, entries, rest, node)?;
+        }
+        Ok(())
+    })
 }
 
 /// Lets `edit` change one entry of a folder, and keeps the folder's size right.

@@ -1,25 +1,17 @@
-//! Decides what a search skips: `.git`, `node_modules`, generated folders, and everything that ignore files name.
+//! Decides what a search skips, by the rules in `ignore_files`.
 //!
-//! Ignore files rank as in ripgrep. `.ignore` overrides `.gitignore`, which overrides `.git/info/exclude`, and of two
-//! files of the same kind the nearer file wins. Ignore files are read with the agent's permissions, so a link in place
-//! of such a file cannot reach anything that the agent could not read.
+//! Ignore files are read with the agent's permissions, so a link in place of such a file cannot reach anything that the
+//! agent could not read.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io::Read;
-use std::sync::Arc;
-
-use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::sandbox::{AgentPath, FileOperation, FinalSymlinkPolicy, Sandbox};
 use crate::text::pluralize;
 use crate::tools::handler::listable_path;
-use crate::tools::text_file::text_stream;
+use crate::tools::ignore_files::{
+    ALWAYS_IGNORED, GENERATED_FOLDER_MARKERS, IgnoreFileStack, OpenIgnoreFile, UnusableIgnoreFile,
+};
 
-pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
-const ALWAYS_IGNORED: [&str; 2] = [".git", "node_modules"];
-/// A folder that holds one of these files is a Python environment or a build cache.
-const GENERATED_FOLDER_MARKERS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
 /// A name that only a rule for everything in a folder matches.
 const ANY_NAME: &str = "\u{1}";
 const MAX_NAMED_FOLDERS: usize = 5;
@@ -29,31 +21,20 @@ pub(super) fn is_generated(has: impl Fn(&str) -> bool) -> bool {
     GENERATED_FOLDER_MARKERS.into_iter().any(has)
 }
 
-/// The error for an ignore file that is too large, or whose patterns are too large to compile.
-pub(super) struct UnusableIgnoreFile;
-
 /// The ignore files of the folders from the root down to one folder.
 #[derive(Clone)]
 pub(super) struct IgnoreRules<'a> {
     sandbox: &'a Sandbox,
-    folders: Vec<Arc<FolderIgnoreFiles>>,
+    files: IgnoreFileStack,
     /// Whether the call named a path that ignore files cover. Only the built-in rules apply below such a path.
     built_in_only: bool,
-}
-
-/// The ignore files of one folder.
-struct FolderIgnoreFiles {
-    path: AgentPath,
-    /// The rules of `.ignore`, `.gitignore` and `.git/info/exclude`, in that order.
-    files: [Option<Gitignore>; 3],
-    is_repository: bool,
 }
 
 impl<'a> IgnoreRules<'a> {
     /// Loads the rules of the folders above `start`. Returns `None` if `start` lies in a folder that is always ignored.
     /// The call has then named that folder, so nothing below it is skipped.
     pub fn above(sandbox: &'a Sandbox, start: &AgentPath) -> Option<Self> {
-        let mut rules = Self { sandbox, folders: Vec::new(), built_in_only: false };
+        let mut rules = Self { sandbox, files: IgnoreFileStack::default(), built_in_only: false };
         let mut folder = start.join("/").ok()?;
         for name in start.components() {
             folder = folder.join(name).ok()?;
@@ -73,7 +54,7 @@ impl<'a> IgnoreRules<'a> {
             rules.built_in_only |=
                 can_be_named && folder == *start && rules.ignores(&folder.join(ANY_NAME).ok()?, false);
         }
-        rules.folders.pop_if(|rules| rules.path == *start);
+        rules.files.pop(start);
         Some(rules)
     }
 
@@ -87,13 +68,8 @@ impl<'a> IgnoreRules<'a> {
             has(".gitignore").then(|| self.open(folder, ".gitignore")).flatten(),
             is_repository.then(exclude).flatten(),
         ];
-        let files = sources.map(|source| source.map(|(file, size)| compile(file, size)));
-        let is_usable = files.iter().flatten().all(Result::is_ok);
-        let files = files.map(|file| file.and_then(Result::ok));
-        if is_repository || files.iter().any(Option::is_some) {
-            self.folders.push(Arc::new(FolderIgnoreFiles { path: folder.clone(), files, is_repository }));
-        }
-        if is_usable { Ok(()) } else { Err(UnusableIgnoreFile) }
+        let sources = sources.map(|source| source.map(|(bytes, size)| OpenIgnoreFile { bytes, size }));
+        self.files.push(folder, is_repository, sources)
     }
 
     /// Opens an ignore file. A file that needs an approval is never read, so that a search covers the same files before
@@ -108,44 +84,8 @@ impl<'a> IgnoreRules<'a> {
 
     /// Returns whether an entry of the innermost folder is ignored.
     pub fn ignores(&self, path: &AgentPath, is_folder: bool) -> bool {
-        if ALWAYS_IGNORED.contains(&path.name()) {
-            return true;
-        }
-        if self.built_in_only {
-            return false;
-        }
-        // Git's rules stop at the top of a repository, so the rules of an outer repository do not reach into a nested
-        // repository.
-        let repository = self.folders.iter().rposition(|folder| folder.is_repository).unwrap_or(0);
-        for (kind, outermost) in [0, repository, repository].into_iter().enumerate() {
-            for folder in self.folders[outermost..].iter().rev() {
-                let Some((rules, relative)) = folder.files[kind].as_ref().zip(path.below(&folder.path)) else {
-                    continue;
-                };
-                match rules.matched(relative, is_folder) {
-                    Match::None => {}
-                    decided => return decided.is_ignore(),
-                }
-            }
-        }
-        false
+        if self.built_in_only { ALWAYS_IGNORED.contains(&path.name()) } else { self.files.ignores(path, is_folder) }
     }
-}
-
-fn compile(file: std::fs::File, size: u64) -> Result<Gitignore, UnusableIgnoreFile> {
-    if size > MAX_FILE_BYTES {
-        return Err(UnusableIgnoreFile);
-    }
-    let text = text_stream(file).ok().flatten().ok_or(UnusableIgnoreFile)?;
-    let mut bytes = Vec::new();
-    text.take(2 * MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(|_| UnusableIgnoreFile)?;
-    // With this root, the matcher treats the paths that it is given as already relative.
-    let mut builder = GitignoreBuilder::new(".");
-    for line in String::from_utf8_lossy(&bytes).lines() {
-        // As in git, a line that is not a valid pattern matches nothing.
-        let _ = builder.add_line(None, line);
-    }
-    builder.build().map_err(|_| UnusableIgnoreFile)
 }
 
 /// The ignored paths that a search would otherwise have looked at.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::ignored::{self, SkippedPaths};
+use super::ignored::SkippedPaths;
 use super::matcher::{GlobMatcher, GlobSegment};
 use super::patterns::{self, GlobPattern};
 use super::results::SearchResults;
@@ -14,6 +14,7 @@ use crate::sandbox::{
 use crate::text::pluralize;
 use crate::tools::deadline::ReadDeadline;
 use crate::tools::handler::{Result, listable_path};
+use crate::tools::ignore_files::MAX_IGNORE_FILE_BYTES;
 
 /// The entries below a path that a list of glob patterns selects.
 pub(in crate::tools) struct FileSelection<'a> {
@@ -168,7 +169,7 @@ fn record_note(
         }
         FolderNote::Ignored(folder) => skipped_paths.add_folder(folder),
         FolderNote::UnusableIgnoreFile(folder) => {
-            let limit = pluralize(ignored::MAX_FILE_BYTES >> 10, "kilobyte");
+            let limit = pluralize(MAX_IGNORE_FILE_BYTES >> 10, "kilobyte");
             let folder = listable_path(&folder);
             results.notes.push(format!("An ignore file in {folder} was not used. One may have up to {limit}."));
         }
