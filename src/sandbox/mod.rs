@@ -25,6 +25,7 @@ mod read;
 mod resolve;
 mod secrets;
 pub mod shell;
+mod short_tmp;
 #[cfg(test)]
 mod tests;
 mod thread_sandbox;

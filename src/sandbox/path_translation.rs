@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use super::error::Result;
-use super::{AgentPath, Mount, Sandbox, SandboxError};
+use super::{AgentPath, Mount, Sandbox, SandboxError, short_tmp};
 
 impl Sandbox {
     /// Parses a path that a model wrote. The path may have any form that works in the shell.
@@ -51,6 +51,10 @@ impl Sandbox {
             return path.into();
         }
         let below = |base: &str| path.strip_prefix(base).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        let tmp = self.mounts.iter().find(|mount| mount.at == AgentPath::tmp());
+        if let Some(rest) = tmp.and_then(|mount| below(short_tmp::path_for(&mount.host)?.to_str()?)) {
+            return format!("{}{rest}", AgentPath::tmp()).into();
+        }
         let agent_rest = self.mounts.iter().filter_map(|mount| below(mount.at.as_str())).map(str::len).min();
         let by_host = self.mounts.iter().filter_map(|mount| Some((mount, below(mount.host.to_str()?)?)));
         match by_host.min_by_key(|(_, rest)| rest.len()) {

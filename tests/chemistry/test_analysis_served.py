@@ -68,8 +68,6 @@ def test_documents_need_no_network(start):
     agent = {"sandbox": {"isolation": "landlock"}}
     server = start(agent, Load=using("load_document", file_path="a.txt"))
     assert json.loads(last_result(server, "Load", asks=True, files={"a.txt": PAGES[1]}))["num_chunks"] == 1
-    name = start(agent, Ask=[[call("load_tools", names=["molecule_name_to_smiles"])]])
-    assert "bubblewrap" in last_result(name, "Ask", asks=False)
 
 
 def test_variables_outlast_a_crash_and_stay_in_their_thread(start):

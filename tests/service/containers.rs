@@ -51,6 +51,24 @@ fn where_mounting_is_refused_auto_takes_landlock() {
     assert_commands_run(site, "landlock");
 }
 
+/// Like Docker's default profile, this one allows neither namespaces nor `pidfd_getfd`.
+#[test]
+fn in_a_default_container_commands_have_servers_shared_memory_and_a_list_of_hosts() {
+    let profile = PROFILE.replace(r#", "unshare", "setns", "mount", "umount2", "pivot_root""#, "");
+    assert!(!profile.contains("\"unshare\"") && !profile.contains("pidfd_getfd"));
+    let Some(mut site) = site_under(&profile) else { return };
+    let url = publish(200, json!("reached"));
+    let command = format!(
+        "python3 -c 'import multiprocessing, socket, urllib.request
+server = socket.create_server((\"localhost\", 3000)); socket.create_connection((\"localhost\", 3000))
+print(multiprocessing.Pool(1).map(abs, [-1]), urllib.request.urlopen(\"{url}\").read().decode())'"
+    );
+    site.agent(json!({"sandbox": {"network": [url.split('/').nth(2)]}}));
+    let server = site.replies([execute(&command), say("Done.")]).start();
+    assert_eq!(server.get("/agents/tester").json()["sandbox"]["isolation"], "landlock");
+    assert_eq!(results(&server.history(&server.run("Go.")))[0]["content"], "[1] \"reached\"\n[Exit code 0]");
+}
+
 #[test]
 fn where_mounting_is_refused_a_server_that_must_use_bubblewrap_exits_with_the_cause() {
     let Some(mut site) = site_under(&PROFILE.replace("\"mount\", ", "")) else { return };

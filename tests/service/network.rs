@@ -328,25 +328,20 @@ fn the_api_is_out_of_reach_though_it_is_listed() {
 
 #[test]
 fn a_tier_that_cannot_hold_a_list_says_so() {
-    for (isolation, why) in
-        [("landlock", "Landlock, the tier in force, cannot hold"), ("none", "with `sandbox.isolation: none`")]
-    {
-        if !shell_works(isolation) {
-            continue;
-        }
-        let hosts = json!(["a.example"]);
-        let mut site = Site::new();
-        let needy = [tool("needy", "true", hosts.clone())];
-        site.agent(json!({"sandbox": {"isolation": isolation, "network": hosts}}));
-        assert_contains(&site.refusal(), &format!("sandbox.network: {why}"));
-        site.agent(json!({"sandbox": {"isolation": isolation}, "tools": needy}));
-        assert_contains(&site.refusal(), &format!("tools.needy.network: {why}"));
+    let isolation = "none";
+    let why = "with `sandbox.isolation: none`";
+    let hosts = json!(["a.example"]);
+    let mut site = Site::new();
+    let needy = [tool("needy", "true", hosts.clone())];
+    site.agent(json!({"sandbox": {"isolation": isolation, "network": hosts}}));
+    assert_contains(&site.refusal(), &format!("sandbox.network: {why}"));
+    site.agent(json!({"sandbox": {"isolation": isolation}, "tools": needy}));
+    assert_contains(&site.refusal(), &format!("tools.needy.network: {why}"));
 
-        let server = site.agent(json!({"tools": [], "catalog": needy})).start();
-        let listed = server.items("/agents/tester/tools").into_iter().find(|tool| tool["name"] == "needy").unwrap();
-        assert_eq!(listed["available"], false);
-        assert_contains(text(&listed["lacking"][0]), why);
-    }
+    let server = site.agent(json!({"tools": [], "catalog": needy})).start();
+    let listed = server.items("/agents/tester/tools").into_iter().find(|tool| tool["name"] == "needy").unwrap();
+    assert_eq!(listed["available"], false);
+    assert_contains(text(&listed["lacking"][0]), why);
 }
 
 fn a_cut_command_with_a_network_never_runs_again(mut site: Site) {

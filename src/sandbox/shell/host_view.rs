@@ -24,9 +24,12 @@ const ETC: &[&str] = &[
     "localtime",
     "os-release",
     "passwd",
+    "protocols",
     "R",
+    "services",
     "maven/m2.conf",
     "maven/logging",
+    "maven/toolchains.xml",
 ];
 
 /// The files in which systems keep their TLS roots. The folders around them are not shown, because people also leave

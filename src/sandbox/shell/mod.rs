@@ -20,6 +20,8 @@ mod launch;
 #[cfg(target_os = "linux")]
 mod linux;
 mod local;
+mod maven_settings;
+mod moved_venv;
 mod output;
 mod output_pipe;
 #[cfg(not(target_os = "linux"))]

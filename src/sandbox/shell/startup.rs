@@ -11,6 +11,7 @@ use tokio::io::unix::AsyncFd;
 use super::command::{ScriptOrProgram, ShellCommand};
 use super::error::CommandFailure;
 use super::launch::LaunchSpec;
+use super::moved_venv;
 use super::os::{self, MountPlaceholders};
 use super::output::OutputCollector;
 use super::output_pipe::OutputPipe;
@@ -25,6 +26,8 @@ pub(super) struct PlannedCommand {
     pub input: File,
     /// Only a program has a separate pipe for its standard error.
     errors: Option<OutputPipe>,
+    /// Lines for the model, which follow a script's output.
+    notes: String,
 }
 
 /// A command that has a supervisor.
@@ -51,12 +54,16 @@ impl PlannedCommand {
         let (errors, error_writer) = errors.unzip();
         let input = os::anonymous_file()?;
         let launch = setup.launch(command, input.try_clone()?.into(), error_writer, placeholders)?;
-        Ok(Self { launch, input, errors })
+        let notes = match command.work {
+            ScriptOrProgram::Script(script) if setup.sees_host_paths() => moved_venv::notes(script, &launch.cwd),
+            _ => String::new(),
+        };
+        Ok(Self { launch, input, errors, notes })
     }
 
     /// If this fails, no process of the command is running.
     pub fn start(self, input_bytes: &[u8]) -> Result<StartedCommand, CommandFailure> {
-        let Self { mut launch, input, errors } = self;
+        let Self { mut launch, input, errors, notes } = self;
         // The command shares the file's position, and this write leaves the position at the start.
         input.write_all_at(input_bytes, 0)?;
         let collector = if errors.is_some() { OutputCollector::exact() } else { OutputCollector::as_shown() };
@@ -71,7 +78,7 @@ impl PlannedCommand {
         let mut started = StartedCommand {
             supervisor,
             output,
-            errors: errors.unwrap_or_else(OutputPipe::closed),
+            errors: errors.unwrap_or_else(|| closed_pipe_holding(&notes)),
             proxy_listener: launch.proxy_listener,
             release_error: None,
         };
@@ -85,4 +92,13 @@ impl PlannedCommand {
         }
         Ok(started)
     }
+}
+
+fn closed_pipe_holding(text: &str) -> OutputPipe {
+    let mut pipe = OutputPipe::closed();
+    if !text.is_empty() {
+        pipe.collector = OutputCollector::unmarked();
+        pipe.collector.push(text.as_bytes(), &mut drop);
+    }
+    pipe
 }

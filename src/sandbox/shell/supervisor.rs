@@ -102,12 +102,14 @@ pub(super) fn supervise(program: &ExecSpec, descriptors: DescriptorTable) -> ! {
     let mut status = KILLED;
     let watched: &[RawFd] =
         if confinement.makes_requests() { &[CONTROL_SOCKET_FD, SECCOMP_LISTENER_FD] } else { &[CONTROL_SOCKET_FD] };
+    let mut timeout = None;
     while reap(shell, &mut status) && status == KILLED {
-        match wait_for_event(watched, None) {
-            Some(CONTROL_SOCKET_FD) => break,
-            Some(_) => confinement.answer_request(),
-            None => {}
+        if wait_for_event(watched, timeout.as_ref()) == Some(CONTROL_SOCKET_FD) {
+            break;
         }
+        timeout = confinement
+            .answer_request()
+            .map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ });
     }
 
     let _ = process::kill_process_group(shell, Signal::KILL);

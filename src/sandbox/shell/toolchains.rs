@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::command::ProgramInvocation;
 use super::host::HostEnvironment;
 use super::host_view::{HostView, readable_entries};
+use super::maven_settings;
 
 const MAX_SETTINGS_BYTES: u64 = 64 << 10;
 
@@ -35,6 +36,15 @@ const LAYOUTS: &[ToolchainLayout] = &[
     // Go, and a JDK
     ToolchainLayout { markers: &["pkg/tool", "src/runtime"], parts: WHOLE },
     ToolchainLayout { markers: &["release", "lib/modules"], parts: WHOLE },
+    // Gradle, Maven, Ant, Kotlin and CMake, unpacked from their archives
+    ToolchainLayout { markers: &["bin/gradle", "lib"], parts: &["bin", "init.d", "lib"] },
+    ToolchainLayout {
+        markers: &["bin/mvn", "bin/m2.conf"],
+        parts: &["bin", "boot", "conf/logging", "conf/toolchains.xml", "lib"],
+    },
+    ToolchainLayout { markers: &["lib/ant.jar"], parts: &["bin", "etc", "lib"] },
+    ToolchainLayout { markers: &["lib/kotlin-compiler.jar"], parts: &["bin", "build.txt", "lib"] },
+    ToolchainLayout { markers: &["bin/cmake", "doc/cmake"], parts: &["bin", "share"] },
     // Node, from nvm or an archive, and npm's global packages
     ToolchainLayout { markers: &["lib/node_modules"], parts: &["bin", "include/node", "lib/node_modules"] },
     // A project's node_modules
@@ -59,7 +69,7 @@ pub(super) struct ToolchainEnvironment {
     pub path: Vec<PathBuf>,
     /// The variables that toolchains need in order to find their files, since a command has a different `HOME`.
     pub env: BTreeMap<OsString, OsString>,
-    /// Notes for the operator about folders that were left off the `PATH`.
+    /// Notes for the operator about folders that were left off the `PATH`, and settings that are not shown.
     pub notes: Vec<String>,
 }
 
@@ -80,6 +90,7 @@ pub(super) fn show(host: &HostEnvironment, view: &mut HostView) -> ToolchainEnvi
             )),
         }
     }
+    search.show_maven_settings(Path::new("/etc/maven/settings.xml"));
     search.found
 }
 
@@ -163,6 +174,9 @@ impl ToolchainSearch<'_> {
                 self.found.env.insert("PYENV_ROOT".into(), prefix.into());
                 self.pass_variable("PYENV_VERSION");
             }
+            if has(&"bin/m2.conf") {
+                self.show_maven_settings(&prefix.join("conf/settings.xml"));
+            }
             self.show_base_of_venv(prefix);
         }
         recognised
@@ -178,6 +192,21 @@ impl ToolchainSearch<'_> {
             && self.visited.insert(python.clone())
         {
             self.show_program(&python);
+        }
+    }
+
+    fn show_maven_settings(&mut self, file: &Path) {
+        if !file.exists() || !self.visited.insert(file.into()) {
+            return;
+        }
+        if read_small_file(file).is_some_and(|settings| maven_settings::is_credential_free(&settings)) {
+            self.view.show(file);
+        } else {
+            self.found.notes.push(format!(
+                "{} is not shown to commands, because it may hold credentials. Under Landlock, Maven then fails unless \
+                 `-gs` names another file.",
+                file.display()
+            ));
         }
     }
 
@@ -202,11 +231,14 @@ pub(super) fn is_program(path: &Path) -> bool {
 
 /// Returns the content of a small regular file.
 pub(super) fn read_small_file(path: &Path) -> Option<Vec<u8>> {
-    let metadata = path.metadata().ok()?;
+    path.metadata().ok().filter(|metadata| metadata.is_file())?;
+    // A command may have put a FIFO there since, and opening that would wait for a writer.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()?;
+    let metadata = file.metadata().ok()?;
     if !metadata.is_file() || metadata.len() > MAX_SETTINGS_BYTES {
         return None;
     }
     let mut bytes = Vec::new();
-    File::open(path).ok()?.take(MAX_SETTINGS_BYTES).read_to_end(&mut bytes).ok()?;
+    file.take(MAX_SETTINGS_BYTES).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

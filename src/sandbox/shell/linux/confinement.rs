@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::process::{self, DumpableBehavior, Pid};
 
@@ -99,10 +100,12 @@ impl Confinement {
         matches!(self, Self::Landlock(restrictions) if restrictions.makes_requests())
     }
 
-    /// In the supervisor: answers the system call that seccomp has suspended, if there is one.
-    pub fn answer_request(&self) {
-        if let Self::Landlock(restrictions) = self {
-            restrictions.answer_request();
+    /// In the supervisor: answers the system call that seccomp has suspended, if there is one. Returns the time after
+    /// which this must be called again, even if no further call arrives.
+    pub fn answer_request(&self) -> Option<Duration> {
+        match self {
+            Self::Landlock(restrictions) => restrictions.answer_request(),
+            _ => None,
         }
     }
 

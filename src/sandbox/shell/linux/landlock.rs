@@ -4,6 +4,7 @@
 //! Landlock rules can only grant access, so a folder that contains a hidden entry is granted entry by entry. Where that
 //! is not enough, the command is refused.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, Scope,
 };
+use parking_lot::Mutex;
 use rustix::fs::{FileType, Mode, OFlags};
 
 use super::bpf::SeccompProgram;
@@ -21,12 +23,18 @@ use super::enforceable;
 use super::kernel::KernelFeatures;
 use super::landlock_paths::{ALSO_READABLE, DEVICES};
 use super::plan::{AccessPlan, CommandAccess, LinkedRepository, PlannedPath, hidden_paths_in};
-use super::restrictions::LandlockRestrictions;
+use super::requests::RequestHandler;
+use super::restrictions::{LandlockRestrictions, SupervisedCalls};
 use super::seccomp::{self, IsolationCoverage, MetadataEnforcement};
+use super::shared_memory::SharedMemory;
+use super::sockets::{CommandSockets, SandboxLoopback};
 use crate::sandbox::git::{SHARED_HISTORY, SHARED_SETTINGS};
+use crate::sandbox::shell::command::ShellCommand;
 use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::shell::host_view::{HostPathVisibility, HostView, readable_entries};
 use crate::sandbox::shell::launch::LaunchSpec;
+use crate::sandbox::shell::proxy_listener::ProxyListener;
+use crate::sandbox::{AgentPath, short_tmp};
 
 /// The version of Landlock in Linux 5.19. From that release on, seccomp can keep a signal from interrupting a call that
 /// the supervisor is answering.
@@ -80,16 +88,24 @@ impl LandlockTier {
         self.abi >= SIGNALS_ABI || self.request_filter.is_some()
     }
 
+    /// Checks that the tier can restrict commands to a list of hosts.
+    pub(super) fn check_allow_list_support(&self) -> Result<(), &'static str> {
+        let why = "Landlock, the tier in force, cannot hold commands to a list of hosts here, because no seccomp \
+                   listener is to be had; use bubblewrap, or a container runtime that leaves the listener free";
+        if self.request_filter.is_some() { Ok(()) } else { Err(why) }
+    }
+
     pub(super) fn notes(&self, view: &HostView) -> Vec<String> {
         let mut notes = vec![
-            "Under Landlock, commands see host paths, and can tell whether any path exists. They have no loopback, \
-             /dev/shm or process list."
+            "Under Landlock, commands see host paths, and can tell whether any path exists. They have no process list, \
+             and other programs on this machine can reach the servers that they start."
                 .to_owned(),
         ];
         if self.request_filter.is_none() {
             notes.push(
                 "Commands cannot change the mode or the times of any file, because no seccomp listener is to be had \
-                 here. So `chmod`, `touch` and `git init` fail. Bubblewrap has no such limit."
+                 here. So `chmod`, `touch` and `git init` fail. Nor do they have a loopback, shared memory or \
+                 file watchers. Bubblewrap has no such limit."
                     .into(),
             );
         }
@@ -118,7 +134,12 @@ impl LandlockTier {
     }
 
     /// Adds the Landlock ruleset and the seccomp filters for `plan` to `launch`.
-    pub(super) fn confine(&self, launch: &mut LaunchSpec, plan: &AccessPlan<'_>) -> Result<(), CommandFailure> {
+    pub(super) fn confine(
+        &self,
+        launch: &mut LaunchSpec,
+        plan: &AccessPlan<'_>,
+        command: &ShellCommand<'_>,
+    ) -> Result<(), CommandFailure> {
         enforceable::check_landlock(plan)?;
         let mut rules = LandlockRulesetBuilder::new(self.abi, plan).map_err(io::Error::other)?;
         rules.grant_host()?;
@@ -126,22 +147,49 @@ impl LandlockTier {
         rules.grant_repositories()?;
         let ruleset: Option<OwnedFd> = rules.ruleset.into();
         let ruleset = launch.pass_file(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
+        let requests = match &self.request_filter {
+            Some(filter) => Some(Box::new(self.supervise_calls(filter, launch, command, rules.writable)?)),
+            None => None,
+        };
         launch.confinement = Confinement::Landlock(LandlockRestrictions {
             ruleset,
             filter: self.filter.clone(),
-            request_filter: self.request_filter.clone(),
-            listener_flags: if self.abi >= KILLABLE_WAITS_ABI {
-                libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-            } else {
-                0
-            },
-            writable: rules.writable,
+            requests,
             confines_signals: self.confines_signals(),
             is_killed_before_server: self.kills_commands_first && self.abi >= CONTAINED_CRASHES_ABI,
         });
         // As under bubblewrap, git runs without the machine's settings. Git would fail on settings that it cannot read.
         launch.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
+        // Without this, bash looks its user up as it starts, which takes sockets and so calls on the supervisor.
+        launch.env.entry("SHELL".into()).or_insert_with(|| launch.argv[0].clone());
+        if let Some(tmp) = launch.env.get_mut(OsStr::new("TMPDIR"))
+            && command.mounts.iter().any(|mount| mount.at == AgentPath::tmp() && mount.host == *tmp)
+            && let Some(short) = short_tmp::create(Path::new(tmp))
+        {
+            *tmp = short.into();
+        }
         Ok(())
+    }
+
+    /// Prepares what the supervisor needs in order to make the command's calls, and gives `launch` its proxy.
+    fn supervise_calls(
+        &self,
+        filter: &SeccompProgram,
+        launch: &mut LaunchSpec,
+        command: &ShellCommand<'_>,
+        writable: Vec<PathBuf>,
+    ) -> io::Result<SupervisedCalls> {
+        let (listener, proxy) = (!command.network.is_empty()).then(ProxyListener::on_host).transpose()?.unzip();
+        launch.proxy_listener = listener;
+        let sockets = CommandSockets::new(SandboxLoopback::of(command)?, proxy);
+        let tmp = command.mounts.iter().find(|mount| mount.at == AgentPath::tmp() && writable.contains(&mount.host));
+        let shared_memory = SharedMemory::new(tmp.map(|mount| mount.host.as_path()))?;
+        let waits_are_killable = self.abi >= KILLABLE_WAITS_ABI;
+        Ok(SupervisedCalls {
+            filter: filter.clone(),
+            listener_flags: if waits_are_killable { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 },
+            handler: Mutex::new(RequestHandler::new(writable, sockets, shared_memory)),
+        })
     }
 }
 

@@ -3,9 +3,12 @@
 
 mod bpf;
 mod bubblewrap;
+mod calling_thread;
 mod cargo_settings;
 mod confinement;
 mod enforceable;
+mod file_watches;
+mod java_options;
 mod kernel;
 mod landlock;
 mod landlock_paths;
@@ -23,9 +26,12 @@ mod resource_watcher;
 mod restrictions;
 mod sandbox_entry;
 mod seccomp;
+mod shared_memory;
 mod signals;
+mod sockets;
 mod start_gate;
 mod survey;
+mod suspended_call;
 mod tier;
 
 pub(super) use self::bubblewrap::WarmSandboxes;

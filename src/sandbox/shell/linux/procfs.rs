@@ -11,8 +11,8 @@ use rustix::process::{self, Pid, Signal};
 
 /// Ends a walk up the process tree if reused ids have turned the walk into a cycle.
 const MAX_DEPTH: usize = 4096;
-/// How many generations one pass kills, which bounds its use of the supervisor's stack.
-const MAX_KILLED_GENERATIONS: usize = 16;
+/// How many generations one walk down the process tree visits, which bounds its use of the supervisor's stack.
+const MAX_WALKED_GENERATIONS: usize = 16;
 
 /// The fields of `/proc/PID/stat` that the sandbox needs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,6 +124,30 @@ fn for_each_listed(list: &OwnedFd, visit: &mut dyn FnMut(i32)) {
     }
 }
 
+/// Calls `visit` with the id of each process below this one, and with each descriptor that the process has open.
+pub(super) fn for_each_descriptor_below(visit: &mut dyn FnMut(i32, i32)) {
+    fn walk(parent: &ProcessStat, generations: usize, visit: &mut dyn FnMut(i32, i32)) {
+        for_each_child(parent, &mut |pid| {
+            for_each_number_in(format_args!("/proc/{pid}/fd"), &mut |descriptor| visit(pid, descriptor));
+            if let Some(child) = ProcessStat::read(pid).filter(|_| generations > 1) {
+                walk(&child, generations - 1, visit);
+            }
+        });
+    }
+
+    if let Some(this) = this_process() {
+        walk(&this, MAX_WALKED_GENERATIONS, visit);
+    }
+}
+
+/// Returns the id of the process that a thread belongs to.
+pub(super) fn process_of_thread(thread: u32) -> Option<i32> {
+    let mut status = [0; 256];
+    let length = rustix::io::read(open(format_args!("/proc/{thread}/status"))?, &mut status).ok()?;
+    let id = status[..length].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Tgid:\t"))?;
+    str::from_utf8(id).ok()?.parse().ok()
+}
+
 pub(super) fn this_process() -> Option<ProcessStat> {
     ProcessStat::read(process::getpid().as_raw_pid())
 }
@@ -131,7 +155,7 @@ pub(super) fn this_process() -> Option<ProcessStat> {
 /// Kills the descendants that one walk down the process tree finds.
 pub(super) fn kill_descendants() {
     if let Some(this) = this_process() {
-        kill_below(&this, &this, MAX_KILLED_GENERATIONS);
+        kill_below(&this, &this, MAX_WALKED_GENERATIONS);
     }
 }
 

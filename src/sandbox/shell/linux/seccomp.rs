@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_long};
 use std::io;
 
 use super::bpf::{ArgumentTest, REFUSED, SeccompProgram, SeccompRules, UNKNOWN};
-use super::metadata;
+use super::{file_watches, metadata, shared_memory, sockets};
 
 /// Calls into parts of the kernel that no namespace isolates, or that a command has no use for.
 const ALWAYS_REFUSED: &[c_long] = &[
@@ -25,7 +25,6 @@ const UNINSPECTABLE: &[c_long] =
 /// Without namespaces, these calls reach the message queues, shared memory and file events of the whole machine.
 const SHARED_WITH_HOST: &[c_long] = &[
     libc::SYS_fanotify_init,
-    libc::SYS_inotify_add_watch,
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
     libc::SYS_msgctl,
@@ -111,11 +110,17 @@ pub(super) fn filter(coverage: IsolationCoverage) -> io::Result<SeccompProgram> 
     rules.compile()
 }
 
-/// Builds a second filter, which passes the calls that change metadata to the supervisor. With `with_signals`, it also
-/// passes the calls that send signals.
+/// Builds a second filter, which passes the calls on metadata, sockets, shared memory and file watches to the
+/// supervisor. With `with_signals`, it also passes the calls that send signals.
 pub(super) fn request_filter(with_signals: bool) -> io::Result<SeccompProgram> {
     let mut rules = SeccompRules::default();
     rules.add(libc::SECCOMP_RET_USER_NOTIF, &metadata::calls(), &[]);
+    sockets::add_rules(&mut rules);
+    shared_memory::add_rules(&mut rules);
+    file_watches::add_rules(&mut rules);
+    // Should the supervisor be killed, a listener of the command's own could let these calls through.
+    let new_listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int;
+    rules.add(REFUSED, &[libc::SYS_seccomp], &[ArgumentTest::masked(1, new_listener, new_listener)]);
     if with_signals {
         rules.add(libc::SECCOMP_RET_USER_NOTIF, SIGNAL_A_PROCESS, &[]);
     }
@@ -130,7 +135,10 @@ fn add_socket_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
         families.push(libc::AF_UNIX);
     }
     let is_another_family: Vec<_> = families.into_iter().map(|family| ArgumentTest::differs(0, family)).collect();
-    rules.add(REFUSED, &[libc::SYS_socket], &is_another_family);
+    // A supervisor that makes a command's calls also creates its sockets.
+    if coverage.metadata != MetadataEnforcement::Supervisor {
+        rules.add(REFUSED, &[libc::SYS_socket], &is_another_family);
+    }
     rules.add(REFUSED, &[libc::SYS_socketpair], &[ArgumentTest::differs(0, libc::AF_UNIX)]);
     if !coverage.unix_sockets {
         // A socket from a datagram pair can still send to any address.
@@ -185,5 +193,6 @@ fn add_file_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
     }
     if coverage.metadata == MetadataEnforcement::Nothing {
         rules.add(REFUSED, &metadata::calls(), &[]);
+        rules.add(REFUSED, &[libc::SYS_inotify_add_watch], &[]);
     }
 }

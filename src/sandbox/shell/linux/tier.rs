@@ -3,7 +3,9 @@
 use rustix::process;
 
 use super::bubblewrap::{BubblewrapTier, WarmSandboxes};
+use super::confinement::Confinement;
 use super::enforceable;
+use super::java_options::JavaOptions;
 use super::landlock::LandlockTier;
 use super::placeholders::MountPlaceholders;
 use super::plan::AccessPlan;
@@ -85,9 +87,7 @@ impl IsolationTier {
     pub fn check_allow_list_support(&self) -> Result<(), &'static str> {
         match self {
             Self::Bubblewrap(_) => Ok(()),
-            Self::Landlock(_) => {
-                Err("Landlock, the tier in force, cannot hold commands to a list of hosts; that takes bubblewrap")
-            }
+            Self::Landlock(landlock) => landlock.check_allow_list_support(),
         }
     }
 
@@ -106,12 +106,19 @@ impl IsolationTier {
         warm_sandboxes: &WarmSandboxes,
     ) -> Result<(), CommandFailure> {
         let plan = AccessPlan::new(command.mounts, command.permissions, view);
+        let java_options = JavaOptions::given_in(&launch.env);
+        java_options.set_in(&mut launch.env);
         match self {
             Self::Bubblewrap(bubblewrap) => {
                 let plan = plan.survey(placeholders, false)?;
-                bubblewrap.confine(launch, &plan, command, placeholders, warm_sandboxes)
+                bubblewrap.confine(launch, &plan, command, placeholders, warm_sandboxes)?;
+                // In a warm sandbox, the proxy may have got another port than the usual one.
+                if launch.proxy_listener.is_some() && matches!(launch.confinement, Confinement::WarmSandbox(_)) {
+                    java_options.set_in(&mut launch.env);
+                }
+                Ok(())
             }
-            Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?),
+            Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?, command),
         }
     }
 }

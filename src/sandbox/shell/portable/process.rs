@@ -71,7 +71,9 @@ impl Confinement {
         false
     }
 
-    pub fn answer_request(&self) {}
+    pub fn answer_request(&self) -> Option<std::time::Duration> {
+        None
+    }
 
     pub fn kill_descendants(&self) {}
 }

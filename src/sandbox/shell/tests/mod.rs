@@ -4,6 +4,7 @@
 mod confinement;
 mod git;
 mod lifetime;
+mod loopback;
 mod metadata;
 mod permissions;
 mod programs;
@@ -305,7 +306,9 @@ async fn a_command_inherits_only_what_is_listed() {
         machine.set("SECRET", "1");
         machine.set("LISTED", "2");
         machine.config.env = vec!["LISTED".into(), "UNSET".into()];
-        let output = machine.output("env | cut -d= -f1 | sort | grep -Ev '^(_|PWD|SHLVL|GIT_.*|PYENV_ROOT)$'").await;
+        let output = machine
+            .output("env | cut -d= -f1 | sort | grep -Ev '^(_|PWD|SHELL|SHLVL|GIT_.*|JAVA_TOOL_OPTIONS|PYENV_ROOT)$'")
+            .await;
         assert_eq!(output, "HOME\nLANG\nLISTED\nPATH\nTMPDIR\nWORKSPACE\n");
         let tmp = machine.in_shell("/tmp");
         let workspace = machine.in_shell("/workspace");

@@ -66,24 +66,19 @@ async fn a_venv_on_the_path_works_without_the_project_around_it() {
 #[tokio::test]
 async fn python_runs_tasks_and_processes() {
     for machine in machines(CONFINED).filter(|machine| machine.has("python3")) {
-        let mut program = "
+        let program = "
 import asyncio, mimetypes, multiprocessing, socket, tempfile
 async def echo():
     return await (await asyncio.create_subprocess_exec('true')).wait()
 processes = multiprocessing.get_context('fork')
 ours, theirs = processes.Pipe()
 processes.Process(target=theirs.send, args=[1]).start()
-assert (asyncio.run(echo()), ours.recv(), mimetypes.guess_type('a.txt')[0]) == (0, 1, 'text/plain')\n"
-            .to_owned();
-        if machine.is_bubblewrap() || machine.host.kernel.landlock_abi >= 9 {
-            program += "server = socket.socket(socket.AF_UNIX); server.bind('own'); server.listen()\n";
-            program += "socket.socket(socket.AF_UNIX).connect('own')\n";
-        }
-        if machine.is_bubblewrap() {
-            program += "socket.create_connection((server := socket.create_server(('localhost', 0))).getsockname())\n";
-            program += "with processes.Pool(2) as pool: assert pool.map(abs, [-1]) == [1]\n";
-        }
-        assert_eq!(machine.python(&program).await, "");
+assert (asyncio.run(echo()), ours.recv(), mimetypes.guess_type('a.txt')[0]) == (0, 1, 'text/plain')
+server = socket.socket(socket.AF_UNIX); server.bind('own'); server.listen()
+socket.socket(socket.AF_UNIX).connect('own')
+socket.create_connection((server := socket.create_server(('localhost', 0))).getsockname())
+with processes.Pool(2) as pool: assert pool.map(abs, [-1]) == [1]";
+        assert_eq!(machine.python(program).await, "");
     }
 }
 
