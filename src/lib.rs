@@ -35,6 +35,7 @@ mod cli;
 mod config;
 mod core;
 mod db;
+mod documents;
 mod embedded;
 mod engine;
 mod export;
@@ -61,6 +62,7 @@ mod telemetry;
 mod testing;
 mod text;
 mod tools;
+mod web;
 
 pub use crate::core::protocol::{
     Content, ContentBlock, Decision, DecisionKind, EventBody, ExecutionError, ExecutionErrorCode, FileInfo, FileKind,

@@ -18,6 +18,7 @@ use super::remote_agent::RemoteAgent;
 use super::secrets::SecretConfig;
 use super::seed::SeedConfig;
 use super::tool_definition::{McpServerConfig, McpTransport, ToolDefinition};
+use super::web::WebConfig;
 use crate::core::journal::ExecutionBudget;
 use crate::core::protocol::DecisionKind;
 use crate::extension::AgentExtensions;
@@ -87,6 +88,7 @@ pub struct AgentDefinition {
     /// Whether the workspace's own `AGENTS.md` is in the prompt of an agent that has the file tools.
     pub discover_memory: bool,
     pub sandbox: SandboxConfig,
+    pub web: WebConfig,
     /// Whether the agent has the skills that ship with Holdfast. An agent with no source of skills at all is told
     /// nothing about skills.
     pub bundled_skills: bool,
@@ -139,6 +141,7 @@ impl AgentDefinition {
             host_memory: Vec::new(),
             discover_memory: true,
             sandbox: SandboxConfig::default(),
+            web: WebConfig::default(),
             bundled_skills: true,
             discover_skills: true,
             user_skills_dir: None,

@@ -31,6 +31,7 @@ mod suggestions;
 mod tests;
 mod tool_definition;
 mod trust;
+mod web;
 
 pub use availability::missing_requirements;
 pub use context::{ExecutionContext, NamespaceTemplate, USER_ID};
@@ -57,6 +58,7 @@ pub use subagents::GENERAL_PURPOSE;
 pub use suggestions::nearest_word;
 pub use tool_definition::{CommandWord, McpServerConfig, McpTransport, ToolApproval, ToolDefinition, ToolRequirements};
 pub use trust::{RiskySetting, is_harmless_model, trust_records_folder};
+pub use web::{SearchConfig, SearchProvider, WEB_FETCH, WEB_SEARCH};
 
 /// The files that `holdfast init` writes, each as a relative path and its content. `{model}` stands for a
 /// `provider:name`.

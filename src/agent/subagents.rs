@@ -31,6 +31,7 @@ impl AgentDefinition {
             inherited_permissions,
             context_schema: self.context_schema.clone(),
             sandbox: self.sandbox.clone(),
+            web: self.web.clone(),
             discover_memory: self.discover_memory,
             discover_skills: false,
             code: AgentExtensions { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },

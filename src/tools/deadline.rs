@@ -1,4 +1,4 @@
-//! The time limit that all tools that read files share.
+//! The time limit that all tools that read files share, and how a cancel ends a read.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ impl<'a> ReadDeadline<'a> {
     /// Fails if the work must stop.
     pub fn check(&self) -> Result<()> {
         if self.cancel.is_cancelled() {
-            Err(SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled."))
+            Err(cancelled_error())
         } else if Instant::now() > self.expires_at {
             let message = format!("Stopped after {} seconds. Ask for less.", READ_TIMEOUT.as_secs());
             Err(SandboxError::new(ToolErrorCode::Timeout, message))
@@ -38,6 +38,15 @@ impl<'a> ReadDeadline<'a> {
     pub fn wrap_reader<R: Read>(&self, reader: R) -> impl Read {
         DeadlineReader { deadline: self, reader }
     }
+}
+
+/// Drops `work` if the call is cancelled before the work is done.
+pub(super) async fn until_cancelled<T>(cancel: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(cancelled_error()))
+}
+
+fn cancelled_error() -> SandboxError {
+    SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled.")
 }
 
 struct DeadlineReader<'a, R> {

@@ -30,6 +30,8 @@ mod mcp_tool;
 mod middleware;
 mod provider;
 mod read;
+mod read_document;
+mod read_lines;
 mod registered_tool;
 mod registry;
 mod remote;
@@ -41,6 +43,8 @@ mod task;
 mod tests;
 mod text_file;
 mod todos;
+mod web_fetch;
+mod web_search;
 mod write;
 
 pub use self::diff::unified_diff;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::registered_tool::RegisteredTool;
+use super::registered_tool::{RegisteredTool, ToolAttributes};
 use super::{
     ask, catalog, client, closure, declared, delete, download, edit, execute, glob, grep, ls, mcp_tool, read, remote,
-    result_limit, task, todos, write,
+    result_limit, task, todos, web_fetch, web_search, write,
 };
 use crate::agent::{AgentDefinition, BadSetting};
 use crate::core::protocol::{DecisionKind, ToolSpec};
@@ -15,6 +15,7 @@ use crate::extension::DynMiddleware;
 use crate::mcp;
 use crate::remote::RemoteAgentClient;
 use crate::skills::PlaceholderResolver;
+use crate::web::SearchClient;
 
 /// What an agent's tools need to know about the server and the model.
 pub struct ToolProviderOptions {
@@ -28,6 +29,8 @@ pub struct ToolProviderOptions {
     pub packs_folder: PathBuf,
     pub mcp: Arc<mcp::McpServerPool>,
     pub remotes: Arc<[RemoteAgentClient]>,
+    /// The client of the provider in `web.search`.
+    pub search: Option<Arc<SearchClient>>,
 }
 
 /// The built-in names that an MCP tool's `<server>_<tool>` name could collide with. They stay reserved even if the
@@ -269,6 +272,16 @@ fn built_in_tools(
         }
     } else if definition.download_files {
         tools.push(RegisteredTool::built_in(download::DownloadFilesTool));
+    }
+    if !definition.web.fetch.is_empty() {
+        let network = definition.web.fetch.clone();
+        tools.push(RegisteredTool::new(
+            web_fetch::WebFetchTool { network, max_result_bytes, sees_images: options.sees_images },
+            ToolAttributes { needs_approval_by_default: definition.web.fetch_asks, ..ToolAttributes::default() },
+        ));
+    }
+    if let Some(client) = &options.search {
+        tools.push(RegisteredTool::built_in(web_search::WebSearchTool(Arc::clone(client))));
     }
     if definition.runs_tools {
         tools.push(RegisteredTool::built_in(todos::WriteTodosTool));

@@ -69,6 +69,7 @@ pub fn check_names(interrupt_on: &YamlField, agent: &AgentDefinition) -> FieldRe
     let mut agents = vec![agent];
     while let Some(agent) = agents.pop() {
         names.extend(agent.added_tool_names());
+        names.extend(agent.web.tool_names().map(|name| name as &str));
         servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
         if !agent.remotes.is_empty() {
             names.extend(REMOTE_TOOLS);

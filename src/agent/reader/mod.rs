@@ -26,3 +26,4 @@ mod skills;
 pub mod tools;
 pub mod tree;
 pub mod values;
+mod web;

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::field::{FieldResult, YamlField, YamlTable};
-use super::{context, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills, values};
+use super::{
+    context, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills, values, web,
+};
 use crate::agent::definition::AgentDefinition;
 
 /// The keys that every agent may have.
@@ -22,6 +24,7 @@ pub const AGENT_KEYS: &[&str] = &[
     "memory",
     "discover_memory",
     "sandbox",
+    "web",
     "discover_skills",
     "user_skills_dir",
     "skills",
@@ -78,6 +81,9 @@ pub fn read(
     }
     if parent.is_none() {
         agent.seed = seed::read(table, &agent.sandbox, base)?;
+    }
+    if let Some(field) = table.get("web") {
+        agent.web = web::read(field, parent.map(|parent| &parent.web))?;
     }
     if let Some(field) = table.get("skills") {
         skills::read(agent, field, base, parent)?;

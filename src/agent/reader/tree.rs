@@ -9,7 +9,7 @@ use super::document::ParsedAgent;
 use super::field::{FieldResult, YamlField, YamlTable};
 use super::model::{self, DEFAULT_MODEL};
 use super::settings::{self, AGENT_KEYS, THREAD_KEYS};
-use super::{code, remotes, tools};
+use super::{code, remotes, tools, web};
 use crate::agent::definition::AgentDefinition;
 use crate::agent::model_config::ModelConfig;
 use crate::agent::registry::{AgentEntry, AgentRegistries, WORKSPACE_AGENT};
@@ -144,6 +144,7 @@ impl<'a> AgentTreeBuilder<'a> {
         self.count_subagents(declared.remote.len(), &field)?;
         agent.remotes = declared.remote;
         remotes::check_tool_names(&field, &agent)?;
+        web::check_tool_names(&field, &agent)?;
 
         let level = parent.map_or(0, |parent| parent.level + 1);
         let as_parent = ParentAgent { agent: &agent, interrupt_on: &interrupt_on, level };

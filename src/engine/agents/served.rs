@@ -18,6 +18,7 @@ use crate::remote::RemoteAgentClient;
 use crate::sandbox::shell::{RemoteShell, Shell, ShellUnavailable};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
 use crate::tools::{self, ToolProvider};
+use crate::web::SearchClient;
 
 /// Why an agent cannot be served.
 #[derive(Debug, thiserror::Error)]
@@ -151,6 +152,7 @@ impl ServedAgent {
                 packs_folder: layout.packs_folder(),
                 mcp,
                 remotes: remotes.clone(),
+                search: definition.web.search.as_ref().map(SearchClient::new).transpose()?.map(Arc::new),
             },
         );
         tool_provider.check_size(&definition)?;

@@ -49,6 +49,10 @@ const ALIASES: &[ParameterAliases] = &[
         &["workdir", "working_dir", "working_directory", "directory", "dir_path"],
     ),
     ParameterAliases::new(&["execute"], "timeout", &["timeout_seconds", "timeout_secs"]),
+    ParameterAliases::new(&["read_file"], "pages", &["page", "page_range"]),
+    ParameterAliases::new(&["web_fetch"], "url", &["uri", "link"]),
+    ParameterAliases::new(&["web_fetch"], "offset", &["start_index"]),
+    ParameterAliases::new(&["web_search"], "query", &["q", "search_query", "search_term"]),
     ParameterAliases::new(&["download_files"], "paths", &["path", "file_path", "file_paths", "files"]),
     ParameterAliases::new(&["load_tools"], "names", &["name", "tools"]),
 ];

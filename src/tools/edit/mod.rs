@@ -7,6 +7,7 @@
 mod indentation;
 mod near_match;
 mod nearest;
+mod notebook;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +22,7 @@ use super::handler::{
 use super::schema::built_in_spec;
 use super::text_file::{FileEncoding, MAX_EDITABLE_BYTES, TextFile, too_large_error};
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
+use crate::documents::is_notebook_name;
 use crate::sandbox::{AgentPath, FileOperation, FinalSymlinkPolicy, Sandbox, SandboxError, WrittenFile};
 use crate::text::pluralize;
 
@@ -159,7 +161,7 @@ fn without_secrets(error: SandboxError, path: &AgentPath, sandbox: &Sandbox) -> 
 struct EditPlan {
     after: TextFile,
     occurrences: usize,
-    /// A space and a sentence that says how a near match differed. Empty for an exact match.
+    /// A space and a sentence that says how a near match differed, or which cells changed. Otherwise it is empty.
     note: String,
 }
 
@@ -172,6 +174,66 @@ struct TextReplacement {
 
 impl EditPlan {
     fn new(path: &AgentPath, before: &TextFile, args: &EditFileArguments) -> Result<Self> {
+        let is_notebook = is_notebook_name(path.as_str()) && before.encoding != FileEncoding::Unknown;
+        match is_notebook.then(|| notebook::cell_sources(&before.text)).flatten() {
+            Some(cells) => Self::in_notebook(path, before, cells, args),
+            None => Self::in_text(path, before, args),
+        }
+    }
+
+    /// Edits the cells whose source holds `old_string`. If there is none, edits the notebook's JSON.
+    fn in_notebook(
+        path: &AgentPath,
+        before: &TextFile,
+        mut cells: Vec<notebook::CellSource>,
+        args: &EditFileArguments,
+    ) -> Result<Self> {
+        let normalize = |text: &str| text.replace("\r\n", "\n");
+        let old = normalize(&args.old_string);
+        let is_exact = cells.iter().any(|cell| normalize(&cell.text).contains(&old));
+        if is_exact || normalize(&before.text).contains(&old) {
+            cells.retain(|cell| normalize(&cell.text).contains(&old));
+        } else {
+            cells.retain(|cell| near_match::find(&normalize(&cell.text), &old, &args.new_string).is_some());
+        }
+        if cells.is_empty() {
+            let plan = Self::in_text(path, before, args)?;
+            return match notebook::cell_sources(&plan.after.text) {
+                Some(_) => Ok(plan),
+                None => Err(SandboxError::invalid(format!(
+                    "old_string is in the JSON of {path}, and the edit would leave no valid notebook. read_file with \
+                     raw=true shows the JSON."
+                ))),
+            };
+        }
+        let numbers: Vec<_> = cells.iter().take(MAX_LISTED_MATCHES).map(|cell| cell.number.to_string()).collect();
+        let later = if cells.len() > MAX_LISTED_MATCHES { " and later" } else { "" };
+        let place = format!("cell {}{later}", numbers.join(", "));
+        if cells.len() > 1 && !(args.replace_all && is_exact) {
+            return Err(SandboxError::invalid(format!(
+                "old_string is in several cells of {path} ({place}). Add the text around the one to change, or set \
+                 replace_all."
+            )));
+        }
+        let mut occurrences = 0;
+        let mut note = format!(" It is in the source of {place}.");
+        let mut edited_bytes = 0;
+        for cell in &mut cells {
+            let plan = Self::in_text(path, &TextFile::utf8(std::mem::take(&mut cell.text)), args).map_err(|error| {
+                SandboxError::new(error.code, format!("In the source of cell {}: {error}", cell.number))
+            })?;
+            occurrences += plan.occurrences;
+            note += &plan.note;
+            cell.text = plan.after.text;
+            edited_bytes += cell.text.len();
+            if edited_bytes > MAX_EDITABLE_BYTES {
+                return Err(too_large_error(path));
+            }
+        }
+        Ok(Self { after: before.with_text(notebook::with_sources(&before.text, &cells)), occurrences, note })
+    }
+
+    fn in_text(path: &AgentPath, before: &TextFile, args: &EditFileArguments) -> Result<Self> {
         let text = &before.text;
         if before.encoding == FileEncoding::Unknown {
             check_ascii(path, text, args)?;

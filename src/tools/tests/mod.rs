@@ -68,6 +68,7 @@ fn options(shell: bool) -> ToolProviderOptions {
         packs_folder: Default::default(),
         mcp,
         remotes: Default::default(),
+        search: None,
     }
 }
 

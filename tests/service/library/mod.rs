@@ -1,6 +1,7 @@
 //! The crate as a program embeds it, through its public API alone. Tests run on a current-thread runtime.
 
 mod backend;
+mod documents;
 mod middleware;
 mod provider;
 mod runs;

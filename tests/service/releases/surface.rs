@@ -166,6 +166,8 @@ fn agent_keys() -> Vec<String> {
         ("tools[].", json!({"tools": [{"tags": ["a"], "qqqqqqqq": 1}]})),
         ("tools[].requires.", json!({"tools": [tool]})),
         ("workspace.", json!({"workspace": unknown})),
+        ("web.", json!({"web": unknown})),
+        ("web.search.", json!({"web": {"search": unknown}})),
     ];
     let probe = |(place, keys): (&str, Value)| offered(Site::new().agent(keys), &format!("agent.yaml {place}"));
     tables.into_iter().flat_map(probe).collect()

@@ -12,10 +12,12 @@ mod git_server;
 mod model;
 mod process;
 mod receiver;
+pub mod samples;
 mod site;
 mod stored;
 mod terminal;
 mod tls;
+mod tool_results;
 
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
@@ -34,6 +36,7 @@ pub use site::{Site, shell_works};
 pub use stored::{noise, until};
 pub use terminal::Terminal;
 pub use tls::TestAuthority;
+pub use tool_results::{assert_failed, results_of};
 
 /// Only a test that is failing waits this long.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
