@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::core::protocol::DecisionKind;
 
 pub const EXECUTE: &str = "execute";
+pub const PROCESS: &str = "process";
 pub const ASK_HUMAN: &str = "ask_human";
 /// The built-in tools that have no alias and are not part of the default policy.
 const OTHER_TOOLS: [&str; 4] = ["task", "search_tools", "load_tools", ASK_HUMAN];
@@ -27,6 +28,8 @@ const DEFAULT_POLICY: &[DefaultApproval] = &[
     DefaultApproval { name: "grep", alias: Some("filesystem_grep"), asks: false },
     DefaultApproval { name: "download_files", alias: Some("filesystem_download"), asks: false },
     DefaultApproval { name: EXECUTE, alias: Some("shell_execute"), asks: true },
+    // A call with `input` asks as `execute` does.
+    DefaultApproval { name: PROCESS, alias: None, asks: false },
     DefaultApproval { name: "write_todos", alias: None, asks: false },
 ];
 

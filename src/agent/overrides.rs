@@ -195,7 +195,7 @@ fn why_absent(tool: &str, agent: &AgentDefinition, has_subagents: bool) -> Optio
         _ if agent.supervisor => (tool != "read_file").then_some("it is a supervisor"),
         "download_files" if agent.download_files => None,
         _ if !agent.deep_agent => Some("`features.deep_agent` is false"),
-        "execute" if !agent.sandbox.shell => Some("`sandbox.shell` is false"),
+        "execute" | "process" if !agent.sandbox.shell => Some("`sandbox.shell` is false"),
         _ => None,
     }
 }

@@ -25,6 +25,10 @@ macro_rules! claim_limit {
     };
 }
 
+/// For this long after a thread has become due, only the node that has its background processes may claim it. There is
+/// a limit so that a node which is full cannot hold the thread up.
+const FIRST_CLAIM_TIME: Duration = Duration::from_secs(10);
+
 macro_rules! front_of_queue {
     () => {
         concat!(
@@ -173,7 +177,7 @@ impl DbConnection<'_> {
     }
 
     /// Takes the lease if the thread has work for one of `agents` and has no lease holder. If `takes_over` is set, this
-    /// also takes a lease that has run out.
+    /// also takes a lease that has run out. A thread that is [left to another node](Self::left_to_other_nodes) is not taken.
     pub async fn claim(
         &mut self,
         thread: ThreadKey,
@@ -191,7 +195,10 @@ impl DbConnection<'_> {
              WHERE key IN (SELECT key FROM holdfast_threads
                            WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
                               AND CASE WHEN $3 = 1 THEN lease_node IS NOT NULL AND lease_until < " NOW "
-                                       ELSE lease_node IS NULL END" LOCK_OR_SKIP ")
+                                       ELSE lease_node IS NULL AND (lease_until + $7 < " NOW " OR NOT EXISTS (
+                                           SELECT 1 FROM holdfast_processes
+                                           WHERE thread = $1 AND status = 'running' AND node <> $5
+                                              AND alive_until > " NOW ")) END" LOCK_OR_SKIP ")
              RETURNING id, folder, owner, lease_epoch, head, runner"
         );
         for taken_over in [false, true] {
@@ -211,12 +218,30 @@ impl DbConnection<'_> {
                 })
             };
             let agents = SqlParam::list(agents.iter().copied());
-            let values = params![thread.0, agents, i64::from(taken_over), runner, &*node.0, milliseconds(lease)];
+            let first_claim = milliseconds(FIRST_CLAIM_TIME);
+            let values =
+                params![thread.0, agents, i64::from(taken_over), runner, &*node.0, milliseconds(lease), first_claim];
             if let Some(claim) = self.fetch_optional(update, values, read_row).await? {
                 return Ok(Some(claim));
             }
         }
         Ok(None)
+    }
+
+    /// Returns those of the waiting `threads` on which another node has the first claim, because it has their background
+    /// processes.
+    pub async fn left_to_other_nodes(
+        &mut self,
+        node: &NodeId,
+        threads: &[ThreadKey],
+    ) -> Result<Vec<ThreadKey>, DbError> {
+        let select = sql!(
+            "SELECT DISTINCT t.key FROM holdfast_processes p JOIN holdfast_threads t ON t.key = p.thread
+             WHERE p.thread IN " (NUMBERS "$2") " AND p.status = 'running' AND p.node <> $1 AND p.alive_until > " NOW "
+                AND t.lease_node IS NULL AND t.lease_until + $3 >= " NOW
+        );
+        let values = params![&*node.0, thread_key_list(threads), milliseconds(FIRST_CLAIM_TIME)];
+        self.fetch_all(select, values, |row| row.get(0).map(ThreadKey)).await
     }
 
     /// Extends the leases that the node still holds on `threads`. Skips any thread whose row is locked.

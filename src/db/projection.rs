@@ -129,6 +129,9 @@ impl DbConnection<'_> {
                 self.forget_unrecorded_failure(update.execution).await?;
             }
         }
+        if entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. })) {
+            self.lose_rewound_processes(thread).await?;
+        }
         let no_labels = Metadata::new();
         for RecordedEntry { position, entry, .. } in entries.iter().filter(|recorded| begins_run(&recorded.entry.fact))
         {

@@ -26,7 +26,8 @@ impl DbConnection<'_> {
     /// its next wake time.
     pub async fn wake(&mut self, now: Timestamp, runner: &ThreadRunner, limit: i64) -> Result<(), DbError> {
         let update = sql!(
-            "UPDATE holdfast_threads SET wake_at = NULL, due = COALESCE(due, '')
+            "UPDATE holdfast_threads SET wake_at = NULL, due = COALESCE(due, ''),
+                lease_until = CASE WHEN due IS NULL AND lease_node IS NULL THEN " NOW " ELSE lease_until END
              WHERE key IN (" (select_threads_to_wake!) LOCK_OR_SKIP ")"
         );
         self.execute(update, params![now.0, runner_column(runner), limit]).await?;

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use super::commands::{Command, CommandContext};
 use super::driver::{Driver, DriverContext};
 use super::events::EventHub;
+use super::idle_processes::IdleProcesses;
 use super::owner_files::OwnerFiles;
 use super::queries::{
     AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries,
@@ -17,7 +18,7 @@ use super::scheduler::{Scheduler, SchedulerOptions};
 use super::thread_remover::ThreadRemover;
 use super::{AgentDirectory, DatabaseClock, NodeIdentity, ThreadRunner, WebhookOutbox};
 use crate::core::protocol::{ErrorCode, RequestError};
-use crate::db::{Db, DbError, StepQueue};
+use crate::db::{Db, DbError, ProcessHolder, StepQueue};
 use crate::files::{ContentStore, DiskLayout, WorkspaceCache};
 use crate::task::{Shutdown, join_task};
 use crate::telemetry::Telemetry;
@@ -52,12 +53,17 @@ impl Engine {
         let EngineParts { identity, runner, lease, max_running, .. } = parts;
         let events = EventHub::start(db.clone(), &identity.id, telemetry.clone(), &shutdown);
         let idle_workspaces = WorkspaceCache::start(&shutdown);
+        let holder = ProcessHolder { node: identity.id.0.clone(), lease };
+        let predecessor = identity.predecessor.as_ref();
+        let idle_processes =
+            IdleProcesses::start(db.clone(), holder, predecessor, idle_workspaces.clone(), &shutdown).await?;
         let driver_context = Arc::new(DriverContext {
             steps: StepQueue::start(&db),
             db: db.clone(),
             contents: contents.clone(),
             layout: layout.clone(),
             idle_workspaces: idle_workspaces.clone(),
+            idle_processes: idle_processes.clone(),
             agents: agents.clone(),
             events: events.clone(),
             outbox: outbox.clone(),
@@ -73,9 +79,21 @@ impl Engine {
 
         let files = OwnerFiles { contents: contents.clone(), layout: layout.clone(), agents: agents.clone() };
         let queries = EngineQueries::new(&db, &agents, &events, &files, &shutdown);
-        let remover = ThreadRemover::start(&db, &layout, idle_workspaces, &events, &scheduler, &shutdown);
-        let context =
-            CommandContext { db, contents, layout, agents, events, outbox, scheduler, remover, files, queries };
+        let remover =
+            ThreadRemover::start(&db, &layout, idle_workspaces, &idle_processes, &events, &scheduler, &shutdown);
+        let context = CommandContext {
+            db,
+            contents,
+            layout,
+            agents,
+            events,
+            outbox,
+            scheduler,
+            remover,
+            idle_processes,
+            files,
+            queries,
+        };
         Ok(Self { context: Arc::new(context), shutdown })
     }
 
@@ -132,6 +150,7 @@ impl Engine {
     /// all waits and event streams.
     pub async fn drain(&self, grace: Duration) {
         self.shutdown.drain_work(grace).await;
+        self.context.idle_processes.end_all().await;
         self.context.scheduler.release_leases().await;
         self.context.agents.all().filter_map(|agent| agent.shell()).for_each(|shell| shell.end_warm_sandboxes());
         self.shutdown.finish();

@@ -15,6 +15,7 @@ pub mod commands;
 mod driver;
 mod events;
 mod handle;
+mod idle_processes;
 mod journal_reader;
 mod outbox;
 mod owner_files;

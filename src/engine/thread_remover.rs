@@ -1,4 +1,4 @@
-//! Removes what a deleted thread leaves behind: its driver, its subscribers, its folder, its rows and its chunks.
+//! Removes what a deleted thread leaves behind: its driver, its processes, its subscribers, its folder, its rows and its chunks.
 //!
 //! The transaction that deletes a thread moves it to the trash. The removal runs in the background, and one that a crash
 //! interrupts is finished later.
@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::events::EventHub;
+use super::idle_processes::IdleProcesses;
 use super::scheduler::Scheduler;
 use crate::db::{Db, DbError, ThreadKey};
 use crate::files::{DiskLayout, WorkspaceCache, snapshot};
@@ -27,6 +28,7 @@ pub(super) struct ThreadRemover {
     db: Arc<Db>,
     layout: Arc<DiskLayout>,
     idle_workspaces: Arc<WorkspaceCache>,
+    idle_processes: Arc<IdleProcesses>,
     events: Arc<EventHub>,
     scheduler: Arc<Scheduler>,
     shutdown: Shutdown,
@@ -42,6 +44,7 @@ impl ThreadRemover {
         db: &Arc<Db>,
         layout: &Arc<DiskLayout>,
         idle_workspaces: Arc<WorkspaceCache>,
+        idle_processes: &Arc<IdleProcesses>,
         events: &Arc<EventHub>,
         scheduler: &Arc<Scheduler>,
         shutdown: &Shutdown,
@@ -50,6 +53,7 @@ impl ThreadRemover {
             db: db.clone(),
             layout: layout.clone(),
             idle_workspaces,
+            idle_processes: idle_processes.clone(),
             events: events.clone(),
             scheduler: scheduler.clone(),
             shutdown: shutdown.clone(),
@@ -88,6 +92,7 @@ impl ThreadRemover {
     async fn remove_thread(&self, thread: ThreadKey, folder: String) -> Result<(), DbError> {
         self.events.feed(thread).note_deleted();
         self.scheduler.stop_thread(thread).await;
+        self.idle_processes.end_thread(thread).await;
         let (is_folder_gone, cleared) = tokio::join!(self.remove_folder(folder), self.clear_database(thread));
         cleared?;
         if is_folder_gone {

@@ -37,8 +37,8 @@ pub struct BackendSaveFailure {
 pub struct BackendMount {
     /// Whether commands may write to the mount.
     pub writable: bool,
-    backend: BlockingFileBackend,
-    mirror: MirrorFolder,
+    pub(super) backend: BlockingFileBackend,
+    pub(super) mirror: MirrorFolder,
     /// The version of each file on disk, by key. It is `None` if the file may differ from the backend's file.
     versions: BTreeMap<String, Option<BackendFileVersion>>,
 }

@@ -77,6 +77,11 @@ impl MirrorFolder {
         Ok(captured.changes.into_iter().chain(unread).collect())
     }
 
+    /// See [`SyncedFolder::note_mapped_files`].
+    pub fn note_mapped_files(&mut self, host_paths: &[PathBuf]) {
+        self.folder.note_mapped_files(host_paths);
+    }
+
     /// Removes these paths from the disk. The tree must have nothing at them.
     pub fn discard(&mut self, paths: Vec<PathBuf>) -> io::Result<()> {
         self.folder.restore_paths(&self.tree, &paths, &chunks_in_memory(&HashMap::new()))

@@ -143,6 +143,17 @@ impl OwnFiles {
         Ok(changed_paths)
     }
 
+    /// Serves a later lease, and writes to the disk what has been uploaded since the last.
+    pub fn resume(&mut self, request: &WorkspaceRequest) -> io::Result<()> {
+        self.files.set_stop(request.stop.clone());
+        self.advance(request.until, None)
+    }
+
+    /// See [`SyncedFolder::note_mapped_files`].
+    pub fn note_mapped_files(&mut self, host_paths: &[PathBuf]) {
+        self.folder.note_mapped_files(host_paths);
+    }
+
     pub fn tree(&self) -> &FileTree {
         self.files.tree()
     }

@@ -26,7 +26,7 @@ pub struct StoreMount {
     /// Whether commands may write to the mount.
     pub writable: bool,
     namespace: Vec<String>,
-    mirror: MirrorFolder,
+    pub(super) mirror: MirrorFolder,
     /// The version of each file on disk, by key.
     etags: BTreeMap<String, StoreEtag>,
 }

@@ -88,6 +88,33 @@ impl Workspace {
         }
     }
 
+    /// Goes on with a workspace that was left open when the journal's last entry was `head`, for the same agent and
+    /// mounts. Unlike [`Self::open`], this replaces no folder or file that a background process may have open, except by
+    /// an upload. Returns false, and changes no file, if the journal has lost that entry.
+    pub fn resume(
+        &mut self,
+        head: JournalMark,
+        request: &WorkspaceRequest,
+        backend: Option<BlockingFileBackend>,
+    ) -> io::Result<bool> {
+        self.file_store.set_stop(request.stop.clone());
+        if !head.is_in_journal(&self.file_store, request.thread)? {
+            return Ok(false);
+        }
+        if let Some((mount, backend)) = self.backend.as_mut().zip(backend) {
+            mount.backend = backend;
+        }
+        self.own_files.resume(request).map(|()| true)
+    }
+
+    /// Names the files that background processes may have written through a memory map.
+    pub fn note_mapped_files(&mut self, host_paths: &[PathBuf]) {
+        self.own_files.note_mapped_files(host_paths);
+        let stores = self.stores.iter_mut().map(|store| &mut store.mirror);
+        let backend = self.backend.as_mut().map(|backend| &mut backend.mirror);
+        stores.chain(backend).for_each(|mirror| mirror.note_mapped_files(host_paths));
+    }
+
     /// Returns the position up to which the journal's file changes have been applied.
     pub fn synced(&self) -> JournalPosition {
         self.own_files.position()

@@ -125,6 +125,9 @@ impl OpenTracedWork {
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
+            | JournalFact::NetworkUsed { .. }
+            | JournalFact::ProcessStarted { .. }
+            | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::FilesHanded { .. }
             | JournalFact::OutputCaptured { .. }

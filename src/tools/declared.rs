@@ -82,7 +82,7 @@ impl ToolHandler for DeclaredTool {
     }
 
     fn effect_scope(&self) -> ToolEffectScope {
-        if self.network.is_empty() { ToolEffectScope::SandboxFiles } else { ToolEffectScope::External }
+        ToolEffectScope::SandboxFiles
     }
 
     fn hits_interrupt_rule(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
@@ -108,7 +108,8 @@ impl ToolHandler for DeclaredTool {
                 network,
                 timeout,
             };
-            let output = match shell.run(command, &context.cancel, &mut *context.on_output).await {
+            let gate = context.connections.enter_own_sandbox().await?;
+            let output = match shell.run_gated(command, gate, &context.cancel, &mut *context.on_output).await {
                 Ok(CommandOutcome { end: CommandEnd::Exited(0), output, protection_notes, .. })
                     if protection_notes.is_empty() =>
                 {

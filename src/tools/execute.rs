@@ -13,16 +13,23 @@ use super::file_access::DeclaredFileAccess;
 use super::handler::{
     Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles, parse_arguments,
 };
+use super::process::start_in_background;
 use super::schema::built_in_spec;
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{CommandEnd, CommandOutcome, ScriptOrProgram, Shell, ShellCommand};
 use crate::sandbox::{AgentPath, DirEntryKind, FinalSymlinkPolicy, Sandbox, SandboxError};
 
+const LEFT_PROCESSES_NOTE: &str = "[The command left processes running, and they were killed when it ended. To keep one \
+                                   running, start it in a call of its own with `background: true`, and without `&`.]";
+const BACKGROUND_DESCRIPTION: &str = "For a server or a long job. The call returns at once with the number of a process, \
+    for the process tool. The process has no timeout, lasts through later calls and turns, and is paused while you wait \
+    for the user. Do not end the command with `&`";
+
 pub(super) struct ExecuteTool {
     pub timeout: Duration,
     pub max_timeout: Duration,
-    /// Whether commands have a network.
-    pub has_network: bool,
+    /// Whether a command can run in the background.
+    pub has_background: bool,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +38,8 @@ struct ExecuteArguments {
     timeout: Option<f64>,
     #[serde(default)]
     cwd: String,
+    #[serde(default)]
+    background: bool,
 }
 
 impl ToolHandler for ExecuteTool {
@@ -38,21 +47,25 @@ impl ToolHandler for ExecuteTool {
         let default = self.timeout.as_secs_f64();
         let maximum = self.max_timeout.as_secs_f64();
         let timeout = format!("Seconds. Default: {default}; at most {maximum}");
+        let mut parameters = json!({
+            "command": {"type": "string"},
+            "timeout": {"type": "number", "minimum": 0, "description": timeout},
+            "cwd": {"type": "string", "description": "The folder to run in. Default: /workspace"},
+        });
+        if self.has_background {
+            parameters["background"] = json!({"type": "boolean", "description": BACKGROUND_DESCRIPTION});
+        }
         built_in_spec(
             "execute",
             "Run a shell command in the workspace, and get its output and exit code. Each call has a new shell, with \
-             no input. Whatever it leaves running is killed.",
+             no input. Whatever the shell leaves running is killed when it ends.",
             &["command"],
-            json!({
-                "command": {"type": "string"},
-                "timeout": {"type": "number", "minimum": 0, "description": timeout},
-                "cwd": {"type": "string", "description": "The folder to run in. Default: /workspace"},
-            }),
+            parameters,
         )
     }
 
     fn effect_scope(&self) -> ToolEffectScope {
-        if self.has_network { ToolEffectScope::External } else { ToolEffectScope::SandboxFiles }
+        ToolEffectScope::SandboxFiles
     }
 
     fn check(&self, args: &Value, _sandbox: &Sandbox) -> Result<()> {
@@ -84,20 +97,29 @@ impl ToolHandler for ExecuteTool {
         Box::pin(async move {
             let args: ExecuteArguments = parse_arguments(args)?;
             let timeout = self.timeout_for(args.timeout);
+            let background_command = args.background.then(|| args.command.clone());
             let script = build_script(args, &context.sandbox).await?;
             if let Some(remote) = context.sandbox.remote_shell() {
                 // The command touches no local file. The next refresh fetches what it changed.
                 let running = remote.run(&script, timeout, &context.sandbox, &context.cancel, &mut *context.on_output);
                 return Ok(self.to_output(running.await?, timeout));
             }
-            let shell = approved_shell(&context.sandbox)?;
-            let mounts = context.sandbox.mounts();
-            let permissions = context.sandbox.permissions();
+            let sandbox = context.sandbox.clone();
+            let shell = approved_shell(&sandbox)?;
+            let mounts = sandbox.mounts();
+            let permissions = sandbox.permissions();
             let network = &shell.config().network;
             let command =
                 ShellCommand { work: ScriptOrProgram::Script(&script), mounts, permissions, network, timeout };
-            let outcome = shell.run(command, &context.cancel, &mut *context.on_output).await;
-            let output = outcome.map_or_else(ToolCallOutput::from, |outcome| self.to_output(outcome, timeout));
+            let output = match background_command {
+                Some(written) => start_in_background(shell, command, written, &mut context).await,
+                None => {
+                    let gate = context.connections.enter_shared_sandbox().await?;
+                    let outcome = shell.run_gated(command, gate, &context.cancel, &mut *context.on_output).await;
+                    outcome.map(|outcome| self.to_output(outcome, timeout))
+                }
+            };
+            let output = output.unwrap_or_else(ToolCallOutput::from);
             Ok(ToolCallOutput { touched: TouchedFiles::Anything, ..output })
         })
     }
@@ -171,7 +193,10 @@ impl ExecuteTool {
         }
     }
 
-    fn to_output(&self, outcome: CommandOutcome, timeout: Duration) -> ToolCallOutput {
+    fn to_output(&self, mut outcome: CommandOutcome, timeout: Duration) -> ToolCallOutput {
+        if outcome.left_processes && self.has_background {
+            outcome.errors += LEFT_PROCESSES_NOTE;
+        }
         let advice = if timeout >= self.max_timeout { "the most allowed" } else { "timeout can be raised" };
         command_output(outcome, timeout, advice)
     }
@@ -182,7 +207,7 @@ mod tests {
     use super::*;
 
     const TOOL: ExecuteTool =
-        ExecuteTool { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600), has_network: false };
+        ExecuteTool { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600), has_background: true };
 
     #[test]
     fn a_timeout_is_brought_into_range() {

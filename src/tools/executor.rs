@@ -186,13 +186,14 @@ impl ToolExecutor {
         if tool.attributes.runs_on_client {
             return Ok(ToolCallVerdict::Client);
         }
-        let mut decisions = self.registry.approval_decisions(tool);
+        let execute = if tool.handler.acts_as_command(&args) { self.registry.get("execute") } else { None };
+        let mut decisions = execute.into_iter().chain([tool]).find_map(|tool| self.registry.approval_decisions(tool));
         if decisions.is_none() && !self.registry.auto_approve && hits_interrupt_rule(&tool.handler, args, sandbox).await
         {
             decisions = Some(DecisionKind::all());
         }
         Ok(ToolCallVerdict::Allow {
-            effect_scope: tool.handler.effect_scope(),
+            effect_scope: execute.unwrap_or(tool).handler.effect_scope(),
             allowed_decisions: decisions,
             is_question: tool.attributes.is_question,
             return_direct: tool.attributes.return_direct,

@@ -12,8 +12,10 @@ use tokio_util::sync::CancellationToken;
 use super::dry_run::DryRun;
 use super::file_access::DeclaredFileAccess;
 use crate::core::journal::RemoteTask;
+use crate::core::machine::RecordedProcesses;
 use crate::core::protocol::{Todo, ToolArgs, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
 use crate::extension::Scope;
+use crate::sandbox::shell::{CallConnections, ThreadProcesses};
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 
 pub(super) type Result<T> = std::result::Result<T, SandboxError>;
@@ -28,6 +30,12 @@ pub(super) trait ToolHandler: Send + Sync {
 
     /// Returns how far the effects of a call can go.
     fn effect_scope(&self) -> ToolEffectScope;
+
+    /// Returns whether this call can do whatever a command can, although the tool's other calls cannot. It then asks for
+    /// approval as `execute` does, and has the same effect scope.
+    fn acts_as_command(&self, _args: &Value) -> bool {
+        false
+    }
 
     /// Declares what a call will do to the agent's files. Does no I/O.
     fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
@@ -84,11 +92,11 @@ pub(super) trait ToolHandler: Send + Sync {
 pub enum ToolEffectScope {
     /// The call only reads, so it may overlap other calls, and may run again after a crash.
     ReadOnly,
-    /// The call may write, but only within the sandbox.
+    /// The call may write, but only within the sandbox, until the sandbox's proxy records a connection.
     SandboxFiles,
-    /// The call goes to the network, to an MCP server, or to code of the embedding program.
+    /// The call goes to an MCP server, to the network without a proxy, or to code of the embedding program.
     External,
-    /// The call goes to another server, and takes effect there once however often it runs.
+    /// The call takes effect once however often it runs, as one that goes to a remote subagent's server does.
     Idempotent,
     /// The call hands work to a subagent.
     Delegates,
@@ -109,6 +117,23 @@ pub struct ToolCallContext {
     /// Set for a supervisor. `read_file` then opens only these agent paths, and the paths below `/holdfast`.
     pub readable_paths: Option<Arc<BTreeSet<String>>>,
     pub remote_tasks: RemoteTaskContext,
+    pub processes: ProcessContext,
+    /// A call must enter a sandbox through this before it runs anything there.
+    pub connections: CallConnections,
+}
+
+/// What a call needs to know about its thread's background processes.
+#[derive(Default)]
+pub struct ProcessContext {
+    /// The processes that this node has.
+    pub live: Arc<ThreadProcesses>,
+    pub recorded: Arc<RecordedProcesses>,
+    /// Looks up the highest id that any branch of the thread has used. It yields `None` if the database gives no answer.
+    pub last_stored_id: Option<BoxFuture<'static, Option<u32>>>,
+    /// The subagent names that lead from the main agent to the calling agent.
+    pub agent_path: Vec<String>,
+    /// Cancelled when the node drains, which ends a wait early.
+    pub draining: CancellationToken,
 }
 
 /// What a call needs to know about its thread's remote tasks.

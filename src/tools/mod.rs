@@ -28,6 +28,7 @@ mod image;
 mod ls;
 mod mcp_tool;
 mod middleware;
+mod process;
 mod provider;
 mod read;
 mod read_document;
@@ -50,7 +51,9 @@ mod write;
 pub use self::diff::unified_diff;
 pub use self::executor::{ToolCallVerdict, ToolExecutor, ToolSummary};
 pub use self::file_access::DeclaredFileAccess;
-pub use self::handler::{RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles};
+pub use self::handler::{
+    ProcessContext, RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles,
+};
 pub use self::ignore_files::{GENERATED_FOLDER_MARKERS, IgnoreFileStack, MAX_IGNORE_FILE_BYTES, OpenIgnoreFile};
 pub use self::image::image_block;
 pub use self::provider::ToolProvider;

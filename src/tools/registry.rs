@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use super::registered_tool::{RegisteredTool, ToolAttributes};
 use super::{
-    ask, catalog, client, closure, declared, delete, download, edit, execute, glob, grep, ls, mcp_tool, read, remote,
-    result_limit, task, todos, web_fetch, web_search, write,
+    ask, catalog, client, closure, declared, delete, download, edit, execute, glob, grep, ls, mcp_tool, process, read,
+    remote, result_limit, task, todos, web_fetch, web_search, write,
 };
 use crate::agent::{AgentDefinition, BadSetting};
 use crate::core::protocol::{DecisionKind, ToolSpec};
 use crate::extension::DynMiddleware;
 use crate::mcp;
 use crate::remote::RemoteAgentClient;
+use crate::sandbox::shell::SUPPORTS_BACKGROUND;
 use crate::skills::PlaceholderResolver;
 use crate::web::SearchClient;
 
@@ -264,11 +265,15 @@ fn built_in_tools(
         ]);
         if options.has_shell {
             let config = &definition.sandbox;
+            let has_background = SUPPORTS_BACKGROUND && definition.code.executor.is_none();
             tools.push(RegisteredTool::built_in(execute::ExecuteTool {
                 timeout: config.timeout,
                 max_timeout: config.max_timeout,
-                has_network: !config.network.is_empty(),
+                has_background,
             }));
+            if has_background {
+                tools.push(RegisteredTool::built_in(process::ProcessTool { max_wait: config.max_timeout }));
+            }
         }
     } else if definition.download_files {
         tools.push(RegisteredTool::built_in(download::DownloadFilesTool));

@@ -46,6 +46,7 @@ mod odd_replies;
 mod outages;
 mod packs;
 mod previews;
+mod processes;
 mod queue;
 mod quotas;
 mod refusals;

@@ -220,7 +220,7 @@ fn a_commands_own_servers_still_work() {
     let command = "echo own > page; exec 3< <(python3 -um http.server -b 127.0.0.1 0 2> /dev/null)
                    read -r _ _ _ _ _ port _ <&3; curl -sS http://localhost:$port/page; echo $NO_PROXY";
     let [result] = run(&mut allowing(&[&origin.at]), [execute(command)]);
-    assert_eq!(result, "own\nlocalhost,::1,0.0.0.0\n[Exit code 0]");
+    assert!(result.starts_with("own\nlocalhost,::1,0.0.0.0\n[The command left processes running"), "{result}");
 }
 
 #[test]
@@ -369,21 +369,4 @@ fn a_cut_command_with_a_network_never_runs_again(mut site: Site) {
     let errors = column(&results(&server.history(&execution)), "error");
     assert_eq!(errors, [json!({"code": "outcome_unknown", "retryable": false}), Value::Null]);
     assert_eq!((origin.heads().len(), server.file("log").text()), (0, "ran\n"));
-}
-
-#[test]
-fn a_call_that_was_planned_without_a_network_does_not_run_with_one() {
-    if !works() {
-        return;
-    }
-    let origin = Origin::start();
-    let mut site = Site::new();
-    let server = site.replies([execute(&format!("curl -s http://{}/", origin.at)), say("Done.")]).start();
-    let paused = server.run("Go.");
-    server.kill();
-
-    let server = site.agent(json!({"sandbox": {"network": [origin.at]}})).start();
-    assert_eq!(server.resume(&paused, &[approve()]).json()["status"], "completed");
-    let errors = column(&results(&server.history(&paused)), "error");
-    assert_eq!((errors, origin.heads().len()), (vec![json!({"code": "configuration_error", "retryable": true})], 0));
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::field::{FieldResult, YamlField};
 use super::limits;
-use crate::agent::approvals::{ASK_HUMAN, EXECUTE, built_in_tool_names, canonical_tool_name, is_in_default_policy};
+use crate::agent::approvals::{
+    ASK_HUMAN, EXECUTE, PROCESS, built_in_tool_names, canonical_tool_name, is_in_default_policy,
+};
 use crate::agent::definition::AgentDefinition;
 use crate::agent::remote_agent::REMOTE_TOOLS;
 use crate::agent::tool_definition::ToolApproval;
@@ -57,6 +59,7 @@ pub fn apply(agent: &mut AgentDefinition, rules: &InterruptRules) {
 /// Gives the approval timeout of `execute` to the tools that ask whenever `execute` does.
 pub fn share_execute_timeout(agent: &mut AgentDefinition) {
     let Some(&timeout) = agent.approval_timeouts.by_tool.get(EXECUTE) else { return };
+    agent.approval_timeouts.by_tool.entry(PROCESS.into()).or_insert(timeout);
     for tool in agent.tools.iter().chain(&agent.catalog).filter(|tool| tool.approval == ToolApproval::AsExecute) {
         agent.approval_timeouts.by_tool.entry(tool.spec.name.clone()).or_insert(timeout);
     }

@@ -13,6 +13,7 @@ mod health;
 mod me;
 mod metrics;
 mod openapi;
+mod processes;
 mod route_table;
 mod schedules;
 mod store;

@@ -1,7 +1,9 @@
 //! Lists every group of REST routes. A new file's routes are merged here.
 
 use super::documented_router::DocumentedRouter;
-use super::{agents, checkpoints, executions, files, health, me, metrics, schedules, store, threads, webhooks};
+use super::{
+    agents, checkpoints, executions, files, health, me, metrics, processes, schedules, store, threads, webhooks,
+};
 
 pub fn documented_routes() -> DocumentedRouter {
     let versioned = executions::routes()
@@ -10,6 +12,7 @@ pub fn documented_routes() -> DocumentedRouter {
         .merge(agents::routes())
         .merge(store::routes())
         .merge(checkpoints::routes())
+        .merge(processes::routes())
         .merge(me::routes())
         .merge(schedules::routes())
         .merge(webhooks::routes());

@@ -114,6 +114,9 @@ impl ConversationProjection {
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
+            | JournalFact::NetworkUsed { .. }
+            | JournalFact::ProcessStarted { .. }
+            | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::FilesHanded { .. }
             | JournalFact::Uploaded { .. }

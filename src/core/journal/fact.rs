@@ -9,6 +9,7 @@ use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantArray};
 
 use super::calls::{PendingInterrupt, PreviewedFile, RemoteTask, ToolCallPlan};
 use super::execution::{AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn, MountTopology};
+use super::processes::ProcessEnd;
 use super::reply::{ModelReminder, StructuredAnswer};
 use super::retry::ModelRetry;
 use crate::core::protocol::{
@@ -126,6 +127,13 @@ pub enum JournalFact {
     },
     /// A call is about to start a task on another server.
     RemoteTaskOpened(RemoteTask),
+    /// A connection is about to leave the sandbox of a running call, or is open already. So restoring the thread's files
+    /// no longer undoes the call.
+    NetworkUsed { call_id: String },
+    /// A command was started in the background. `command` may be only the start of a long command.
+    ProcessStarted { id: u32, command: String },
+    /// A background process has ended. Unless it was lost, all that it wrote is stored by now.
+    ProcessEnded { id: u32, end: ProcessEnd },
     /// The agent loaded tools from its catalog. `names` lists all the tools that are loaded now.
     ToolsLoaded { names: Vec<String> },
     /// A subagent handed the files at these agent paths to a supervisor.
@@ -223,6 +231,9 @@ impl JournalFact {
             | Self::PreviewsAdvanced { .. }
             | Self::Delegated { .. }
             | Self::RemoteTaskOpened(_)
+            | Self::NetworkUsed { .. }
+            | Self::ProcessStarted { .. }
+            | Self::ProcessEnded { .. }
             | Self::ToolsLoaded { .. }
             | Self::FilesHanded { .. }
             | Self::OutputCaptured { .. }

@@ -11,6 +11,7 @@ mod fact;
 mod files;
 mod lineage;
 mod pieces;
+mod processes;
 mod reply;
 mod retry;
 mod roles;
@@ -28,6 +29,7 @@ pub use files::{
 };
 pub use lineage::{JournalLineage, JournalRange};
 pub use pieces::MAX_PIECE_EXTENTS;
+pub use processes::{ProcessEnd, ProcessLoss};
 pub use reply::{ModelReminder, StructuredAnswer};
 pub use retry::{HistoryRepair, ModelRetry};
 pub use roles::ConversationDetail;

@@ -38,8 +38,8 @@ impl JournalFactKind {
         Self::all().filter(|kind| kind.checkpoint_kind().is_some())
     }
 
-    /// A `FilesChanged` entry is a checkpoint only if it is an upload. The entry of an execution is followed by the tool
-    /// results that it belongs to.
+    /// A `FilesChanged` entry is a checkpoint only if it is an upload. The entry of an execution is followed by the
+    /// checkpoint that it belongs to.
     pub fn checkpoint_kind(self) -> Option<CheckpointKind> {
         self.roles().checkpoint
     }
@@ -77,6 +77,9 @@ impl JournalFactKind {
             | Self::PreviewOutdated
             | Self::PreviewsAdvanced
             | Self::RemoteTaskOpened
+            | Self::NetworkUsed
+            | Self::ProcessStarted
+            | Self::ProcessEnded
             | Self::ToolsLoaded
             | Self::FilesHanded
             | Self::Uploaded

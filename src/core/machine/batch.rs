@@ -277,6 +277,13 @@ impl CallBatch {
         Ok(())
     }
 
+    /// Notes that a running call may have had effects on another host, so it must not run again.
+    pub fn note_network_use(&mut self, id: &str) -> TransitionResult {
+        let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Running);
+        slot.ok_or("the call is not running")?.call.undoable = false;
+        Ok(())
+    }
+
     /// Notes that a restore would no longer undo the calls that have started, so they must not run again.
     pub fn forbid_undoing(&mut self) {
         self.slots.iter_mut().for_each(|slot| slot.call.undoable = false);

@@ -6,7 +6,7 @@ use super::driver_interface::{DriverEffect, DriverStatus, DueWork};
 use super::execution::{ExecutionStage, ExecutionState};
 use super::frame::AgentFrame;
 use super::state::MachineState;
-use crate::core::journal::{ExecutionOutcome, JournalEntry, JournalFact};
+use crate::core::journal::{ExecutionOutcome, JournalEntry, JournalFact, ProcessEnd, ProcessLoss};
 use crate::core::protocol::{ExecutionError, ExecutionId, FrameId, Timestamp};
 
 impl MachineState {
@@ -111,8 +111,14 @@ impl MachineState {
     }
 
     /// Closes the open calls, then takes any input, and then ends the execution. Input that was acknowledged joins the
-    /// conversation however the execution ends.
+    /// conversation however the execution ends. A cancel also ends the background processes.
     fn next_closing_entry(&self, current: &ExecutionState, outcome: &ExecutionOutcome) -> JournalEntry {
+        if current.is_cancelled()
+            && let Some(id) = self.processes.running_ids().next()
+        {
+            let end = ProcessEnd::Lost { cause: ProcessLoss::Cancelled };
+            return JournalEntry::for_main_agent(current.id, JournalFact::ProcessEnded { id, end });
+        }
         self.next_frame_entry(current, |frame| frame.batch()?.close_next_call(outcome))
             .or_else(|| next_input_entry(current))
             .unwrap_or_else(|| end_entry(current, outcome))

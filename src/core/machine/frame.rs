@@ -9,6 +9,7 @@ use super::batch::CallBatch;
 use super::driver_interface::{DriverStatus, TransitionResult};
 use super::history::ModelHistory;
 use super::loop_detection::RecentAgentSteps;
+use super::processes::LostProcess;
 use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, ModelReminder, ModelRetry, StructuredAnswer};
 use crate::core::protocol::{
     AssistantReply, ConversationTurn, ExecutionError, ExecutionErrorCode, JournalPosition, RetryProgress, Timestamp,
@@ -35,6 +36,8 @@ pub struct AgentFrame {
     /// The files that the thread's owner has written and the model has not been told about. Each has the position of
     /// its entry and its agent path.
     pub uploads: Vec<(JournalPosition, String)>,
+    /// The background processes that have been lost since the model was last told.
+    pub lost_processes: Vec<LostProcess>,
     pub recent_steps: RecentAgentSteps,
     /// The number of replies in this execution.
     pub steps: u32,
@@ -213,6 +216,7 @@ impl AgentFrame {
             JournalFact::Compacted { dropped, summary, .. } => self.apply_summary(*dropped, summary)?,
             JournalFact::TodosUpdated { todos } => self.todos.clone_from(todos),
             JournalFact::CallStarted { call_id, undoable, .. } => self.require_batch()?.start(call_id, *undoable)?,
+            JournalFact::NetworkUsed { call_id } => self.require_batch()?.note_network_use(call_id)?,
             JournalFact::PreviewOutdated { call_id } => self.require_batch()?.ask_again(call_id)?,
             JournalFact::PreviewsAdvanced { targets } => {
                 let batch = self.require_batch()?;
@@ -237,6 +241,8 @@ impl AgentFrame {
             | JournalFact::InputTaken { .. }
             | JournalFact::Delegated { .. }
             | JournalFact::RemoteTaskOpened(_)
+            | JournalFact::ProcessStarted { .. }
+            | JournalFact::ProcessEnded { .. }
             | JournalFact::OutputCaptured { .. }
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
@@ -290,6 +296,7 @@ impl AgentFrame {
         if let Some(reminder) = reminder {
             self.history.add_reminder(reminder);
             self.uploads.retain(|(uploaded_at, _)| Some(*uploaded_at) > reminder.uploads_until);
+            self.lost_processes.retain(|lost| Some(lost.lost_at) > reminder.losses_until);
         }
         Ok(())
     }

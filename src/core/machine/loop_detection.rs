@@ -57,7 +57,7 @@ pub struct RecentAgentSteps {
 struct StepDigest {
     calls_digest: u64,
     results_digest: u64,
-    /// Whether a command sleeps. Such a command is waiting for something, and may rightly do so for hours.
+    /// Whether a command sleeps, or a call waits for a background process. Such a step may rightly be repeated for hours.
     sleeps: bool,
     /// The name of the first tool that failed.
     failed_tool: Option<String>,
@@ -77,7 +77,8 @@ impl StepDigest {
         Self {
             calls_digest: calls.finish(),
             results_digest: contents.finish(),
-            sleeps: commands.any(|command| command.split(|c: char| !c.is_alphanumeric()).any(|word| word == "sleep")),
+            sleeps: reply.calls().any(|call| call.name == "process" && call.args.contains_key("wait"))
+                || commands.any(|command| command.split(|c: char| !c.is_alphanumeric()).any(|word| word == "sleep")),
             failed_tool: results.iter().find(|result| has_failed(result)).map(|result| result.name.clone()),
         }
     }

@@ -25,6 +25,7 @@ mod frame;
 mod frame_tree;
 mod history;
 mod loop_detection;
+mod processes;
 mod repair;
 mod state;
 #[cfg(test)]
@@ -37,5 +38,6 @@ pub use execution::ExecutionState;
 pub use frame::AgentFrame;
 pub use history::ModelHistory;
 pub use loop_detection::LoopVerdict;
+pub use processes::{LostProcess, RecordedProcesses};
 pub use repair::turn_as_plain_text;
 pub use state::MachineState;

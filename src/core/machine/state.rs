@@ -10,6 +10,7 @@ use super::batch::{CallBatch, OpenToolCall, UndecidedCall};
 use super::execution::ExecutionState;
 use super::frame::AgentFrame;
 use super::frame_tree::{FrameTree, SHORT_STRINGS_PER_ENTRY};
+use super::processes::RecordedProcesses;
 use crate::core::journal::{AgentSetup, RemoteTask, TimestampAsMillis};
 use crate::core::protocol::{ExecutionId, FrameId, JournalPosition, Timestamp};
 
@@ -29,6 +30,7 @@ pub struct MachineState {
     pub(super) store_versions: BTreeMap<String, String>,
     pub(super) handed_files: Arc<BTreeSet<String>>,
     pub(super) remote_tasks: Arc<Vec<RemoteTask>>,
+    pub(super) processes: Arc<RecordedProcesses>,
 }
 
 impl MachineState {
@@ -78,6 +80,11 @@ impl MachineState {
     /// Returns whether the thread has neither been seeded nor started an execution.
     pub fn can_be_seeded(&self) -> bool {
         !self.is_seeded && self.setup(&[]).is_none()
+    }
+
+    /// Returns what the journal says of the thread's background processes.
+    pub fn processes(&self) -> &Arc<RecordedProcesses> {
+        &self.processes
     }
 
     /// Returns the position of the last entry that changed files.

@@ -9,7 +9,8 @@ use super::execution::{ExecutionStage, ExecutionState, SteeringInput};
 use super::frame::AgentFrame;
 use super::state::MachineState;
 use crate::core::journal::{
-    AgentSetup, ExecutionOutcome, InputTurn, JournalEntry, JournalFact, PendingInterrupt, RecordedEntry,
+    AgentSetup, ExecutionOutcome, InputTurn, JournalEntry, JournalFact, PendingInterrupt, ProcessEnd, ProcessLoss,
+    RecordedEntry,
 };
 use crate::core::protocol::{ConversationTurn, Decision, ExecutionErrorCode, ExecutionId, FrameId, JournalPosition};
 
@@ -62,6 +63,9 @@ impl MachineState {
                 self.files_changed_at = self.head;
                 executions.clear();
                 self.frames.rewind(results)?;
+                for id in Vec::from_iter(self.processes.running_ids()) {
+                    self.end_process(id, &ProcessEnd::Lost { cause: ProcessLoss::Rewound })?;
+                }
             }
             JournalFact::FilesChanged {} => {
                 self.files_changed_at = self.head;
@@ -69,6 +73,8 @@ impl MachineState {
                 self.frames.forbid_undoing();
             }
             JournalFact::Uploaded { path } => self.frames.get_mut(FrameId::MAIN)?.note_upload(self.head, path),
+            JournalFact::ProcessStarted { id, command } => Arc::make_mut(&mut self.processes).start(*id, command)?,
+            JournalFact::ProcessEnded { id, end } => self.end_process(*id, end)?,
 
             // These entries may be about an execution that is still queued behind another.
             JournalFact::Requested(request) => {
@@ -128,11 +134,20 @@ impl MachineState {
             | JournalFact::Compacted { .. }
             | JournalFact::CallStarted { .. }
             | JournalFact::CallFinished { .. }
+            | JournalFact::NetworkUsed { .. }
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::Delegated { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::TodosUpdated { .. } => self.apply_to_frame(entry)?,
+        }
+        Ok(())
+    }
+
+    /// Any agent that is at work may be relying on the process, so each is told of a loss.
+    fn end_process(&mut self, id: u32, end: &ProcessEnd) -> TransitionResult {
+        if let Some(lost) = Arc::make_mut(&mut self.processes).end(id, end, self.head)? {
+            self.frames.all_mut().for_each(|frame| frame.lost_processes.push(lost.clone()));
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ mod json;
 mod message;
 mod model_call;
 mod paging;
+mod process;
 mod reminder;
 mod resource;
 mod run;
@@ -37,6 +38,7 @@ pub use json::{
 pub use message::{CallOutcome, Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, RetryProgress, Usage};
 pub use paging::{PageRequest, check_limit};
+pub use process::{ProcessStatus, ThreadProcess};
 pub use resource::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionStatus, FileInfo, FileKind, Metadata, Page, Thread,
     ThreadState, ThreadStatus,

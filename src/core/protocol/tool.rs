@@ -64,6 +64,8 @@ pub enum ToolErrorCode {
     Cancelled,
     /// It was cut off, and may have taken effect.
     OutcomeUnknown,
+    /// The background process that it names was ended by a restart, a rewind, a cancel or the like.
+    ProcessLost,
 }
 
 impl From<ToolErrorCode> for ToolError {

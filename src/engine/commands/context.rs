@@ -8,6 +8,7 @@ use crate::core::protocol::{ExecutionId, JournalPosition, RequestError, Timestam
 use crate::db::{Db, DbConnection, ExecutionRow, ThreadKey, Transaction};
 use crate::engine::events::feed::FeedSubscription;
 use crate::engine::events::{EventHub, WatchRange};
+use crate::engine::idle_processes::IdleProcesses;
 use crate::engine::owner_files::OwnerFiles;
 use crate::engine::queries::EngineQueries;
 use crate::engine::scheduler::Scheduler;
@@ -41,6 +42,7 @@ pub struct CommandContext {
     pub(in crate::engine) outbox: Arc<WebhookOutbox>,
     pub(in crate::engine) scheduler: Arc<Scheduler>,
     pub(in crate::engine) remover: Arc<ThreadRemover>,
+    pub(in crate::engine) idle_processes: Arc<IdleProcesses>,
     pub(in crate::engine) files: OwnerFiles,
     pub(in crate::engine) queries: EngineQueries,
 }
@@ -97,6 +99,9 @@ impl CommandContext {
         let attempt = self.scheduler.claim(&mut conn, thread).await?.with_entries(&entries);
         let (committed, ()) = tokio::join!(transaction.commit(), self.create_folder(attempt.new_folder()));
         committed?;
+        if entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. })) {
+            self.idle_processes.end_thread(thread).await;
+        }
 
         // The caller subscribes before the thread runs, so that it misses no live text.
         let subscription = self.events.feed(thread).subscribe();

@@ -13,7 +13,7 @@ use super::tests::{CommitMoment, inject_fault};
 use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::{DriverStatus, DueWork, ExecutionState, InvalidTransition};
 use crate::core::protocol::{JournalPosition, Timestamp};
-use crate::db::{CommitId, DbError, StepQueue, retry_until_available};
+use crate::db::{CommitId, DbError, StepQueue, changes_processes, retry_until_available};
 use crate::files::{CapturedChanges, CommittedChanges, StoreConflict};
 
 /// Whether the driver still holds the thread's lease after a successful commit.
@@ -35,6 +35,7 @@ impl Driver {
     /// Records the pending outcomes and all that the machine decides from them. Plans the commit again after each lost
     /// race or store conflict.
     pub(super) async fn commit(&mut self, mut pending: PendingCommit) -> Result<LeaseAfterCommit, DriverError> {
+        self.record_processes(&mut pending).await;
         loop {
             if self.state.current_execution().is_some_and(ExecutionState::is_closing) {
                 // Nobody could answer the pause of an execution that is ending.
@@ -42,6 +43,7 @@ impl Driver {
             }
             let outcome_count = pending.entries.len();
             let plan = self.plan_commit(std::mem::take(&mut pending.entries))?;
+            self.processes.live.carry_out_ends(self.state.processes()).await;
             if plan.entries.is_empty() && !plan.releases_lease {
                 return Ok(LeaseAfterCommit::Held);
             }
@@ -56,6 +58,7 @@ impl Driver {
                         self.context.outbox.wake_sender();
                     }
                     self.after_commit(entries, captured);
+                    self.has_released = release;
                     return Ok(if release { LeaseAfterCommit::Released } else { LeaseAfterCommit::Held });
                 }
                 CommitOutcome::LeaseLost => return Err(DriverError::LeaseLost),
@@ -104,6 +107,7 @@ impl Driver {
         let due = self.state.due_work();
         // While the thread has work, its lease holder watches the alarm, so the scheduler need not.
         let wake_at = if due == DueWork::Nothing { self.state.next_wake_time() } else { None };
+        let changes_processes = changes_processes(&plan.entries);
         CommitWrite {
             id: CommitId::random(),
             claim: self.claim.clone(),
@@ -115,6 +119,7 @@ impl Driver {
             captured,
             files_changed_at: self.state.files_changed_at(),
             outbox: self.context.outbox.clone(),
+            process_holder: changes_processes.then(|| self.context.idle_processes.holder.clone()),
         }
     }
 

@@ -8,8 +8,8 @@ use crate::core::journal::RecordedEntry;
 use crate::core::machine::DueWork;
 use crate::core::protocol::{JournalPosition, Timestamp};
 use crate::db::{
-    AppendOutcome, CommitId, Db, DbConnection, DbError, LeaseHolderAppend, SmallFileChanges, StepQueue, ThreadClaim,
-    TransactionEnd,
+    AppendOutcome, CommitId, Db, DbConnection, DbError, LeaseHolderAppend, ProcessHolder, SmallFileChanges, StepQueue,
+    ThreadClaim, TransactionEnd,
 };
 use crate::engine::WebhookOutbox;
 use crate::files::CapturedChanges;
@@ -42,6 +42,8 @@ pub(super) struct CommitWrite {
     /// The journal entry that the changes to files belong to.
     pub files_changed_at: JournalPosition,
     pub outbox: Arc<WebhookOutbox>,
+    /// This node, if the entries start or end a background process.
+    pub process_holder: Option<ProcessHolder>,
 }
 
 impl CommitWrite {
@@ -59,7 +61,8 @@ impl CommitWrite {
 
     /// Returns the changes to files, if a step's commit can write all that there is besides the entries.
     fn as_step(&self) -> Option<SmallFileChanges<'_>> {
-        if !self.captured.store_writes.is_empty() || self.outbox.may_deliver(&self.entries) {
+        let has_other_rows = !self.captured.store_writes.is_empty() || self.process_holder.is_some();
+        if has_other_rows || self.outbox.may_deliver(&self.entries) {
             return None;
         }
         self.captured.changes.as_rows_and_chunks(self.files_changed_at)
@@ -76,6 +79,9 @@ impl CommitWrite {
                 let conflicts = self.captured.record(conn, self.claim.thread, self.files_changed_at).await?;
                 if !conflicts.is_empty() {
                     return Ok(TransactionEnd::RollBack(CommitOutcome::StoreConflicts(conflicts)));
+                }
+                if let Some(holder) = &self.process_holder {
+                    conn.record_processes(self.claim.thread, holder, &self.entries).await?;
                 }
                 let has_deliveries = self.outbox.add_deliveries(conn, &self.claim, &self.entries).await?;
                 CommitOutcome::Committed { has_deliveries }

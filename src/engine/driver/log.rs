@@ -47,6 +47,9 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::PreviewsAdvanced { .. }
         | JournalFact::Delegated { .. }
         | JournalFact::RemoteTaskOpened(_)
+        | JournalFact::NetworkUsed { .. }
+        | JournalFact::ProcessStarted { .. }
+        | JournalFact::ProcessEnded { .. }
         | JournalFact::ToolsLoaded { .. }
         | JournalFact::FilesHanded { .. }
         | JournalFact::OutputCaptured { .. }

@@ -7,6 +7,7 @@
 //! - `run_loop` is that loop. `commit` and `running_effects` are its two halves.
 //! - `effects` calls the model and the tools.
 //! - `workspace` turns the calls' changes to files into a part of the same commit as their results.
+//! - `processes` freezes the background processes for each commit. `network_use` records a call's first connection.
 //! - `give_up` and `fail_directly` fail the execution after a permanent error.
 
 mod commit;
@@ -18,7 +19,9 @@ mod effects;
 mod fail_directly;
 mod give_up;
 mod log;
+mod network_use;
 mod pending_commit;
+mod processes;
 mod run_loop;
 mod running_effects;
 mod state;

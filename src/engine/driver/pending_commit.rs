@@ -17,6 +17,8 @@ pub(super) struct PendingCommit {
     pub captured: CapturedChanges,
     /// The ids of the calls that may have changed files.
     pub writing_calls: Vec<String>,
+    /// Whether the changes passed the quota, so that the thread's files were put back.
+    pub has_undone_files: bool,
 }
 
 impl From<Vec<JournalEntry>> for PendingCommit {

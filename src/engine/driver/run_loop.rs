@@ -32,7 +32,11 @@ impl Driver {
             () = stopped => Ok(()),
             result = self.run_loop() => result,
         };
+        if self.has_released {
+            self.close_workspace().await;
+        }
         self.stop_effects().await;
+        self.leave_processes().await;
         match result {
             Ok(()) => {}
             Err(cause @ DriverError::LeaseLost) => info!("{cause}"),
@@ -48,8 +52,10 @@ impl Driver {
             Some(entries) => self.apply_stored_entries(&entries)?,
             None => self.reload_state().await?,
         }
+        self.take_processes().await;
         let mut pending = PendingCommit::from(self.recovery_entries().await?);
         while self.commit(pending).await? == LeaseAfterCommit::Held {
+            self.network_use.confirm();
             pending = match self.start_effects().await {
                 Ok(()) => {
                     self.save_snapshot_if_due().await;
@@ -58,7 +64,10 @@ impl Driver {
                 Err(error) => self.abort_execution(error, PendingCommit::default()),
             };
         }
-        self.close_workspace().await;
+        // The thread's next claim may stop this loop at any moment, and that must not cost the processes their workspace.
+        if !self.has_running_processes() {
+            self.close_workspace().await;
+        }
         self.save_snapshot_if_due().await;
         Ok(())
     }

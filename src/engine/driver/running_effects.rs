@@ -15,6 +15,7 @@ use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::{DriverEffect, ExecutionState};
 use crate::core::protocol::{ExecutionError, Timestamp, ToolErrorCode};
 use crate::engine::ServedAgent;
+use crate::engine::idle_processes::KeptWorkspace;
 use crate::files::WorkspaceRequest;
 use crate::files::backend::BlockingFileBackend;
 use crate::files::workspace::Workspace;
@@ -25,6 +26,13 @@ const CHANGES_NOT_SAVED: &str = "What this call changed in the thread's files co
 impl Driver {
     /// Brings the workspace up to date, and starts each of the machine's effects that is not already running.
     pub(super) async fn start_effects(&mut self) -> Result<(), ExecutionError> {
+        let is_running = |id: &str| {
+            self.running_effects
+                .iter()
+                .any(|effect| matches!(effect, DriverEffect::RunCall { call_id, .. } if call_id == id))
+        };
+        self.processes.live.connections.retain_calls(is_running);
+        self.processes.live.forget_ended(self.state.processes());
         let Some(current_id) = self.state.current_execution().map(|current| current.id) else { return Ok(()) };
         if self.open_execution.as_ref().is_some_and(|open| open.runner.execution != current_id) {
             self.close_workspace().await;
@@ -50,7 +58,7 @@ impl Driver {
             && !effects.is_empty()
             && let Some(agent) = self.current_agent()
         {
-            self.open_execution = Some(self.open_current_execution(agent.clone(), current).await?);
+            self.open_execution = Some(self.open_current_execution(agent.clone(), &current.clone()).await?);
         }
         let Some(OpenExecution { runner, workspace }) = &self.open_execution else { return Ok(()) };
 
@@ -61,6 +69,10 @@ impl Driver {
                 workspace.refresh_stores().await.map_err(|error| workspace_error("fetch", &error))?;
             }
             workspace.refresh_backend(is_call_running).await.map_err(|error| workspace_error("fetch", &error))?;
+        }
+        self.thaw_processes().await;
+        if self.has_unrecorded_loss() {
+            return Ok(());
         }
         for effect in effects {
             let output = runner.perform(&effect, &self.state, workspace);
@@ -84,22 +96,26 @@ impl Driver {
 
     /// Creates the execution's effect runner, and restores the thread's files to this node's disk.
     async fn open_current_execution(
-        &self,
+        &mut self,
         agent: Arc<ServedAgent>,
         current: &ExecutionState,
     ) -> Result<OpenExecution, ExecutionError> {
         let definition = agent.definition.clone();
-        let backend =
-            BlockingFileBackend::of(&definition, EffectRunner::main_scope(&self.claim, current), self.stop.clone());
+        let scope = EffectRunner::main_scope(&self.claim, current);
+        let backend = BlockingFileBackend::of(&definition, scope.clone(), self.stop.clone());
+        let backend_to_resume = BlockingFileBackend::of(&definition, scope, self.stop.clone());
         let reaches_host = !agent.undoable;
         let cancel = self.stop.child_token();
         let last_setup = self.state.setup(&[]);
         let is_seeding = agent.seeding.is_some() && self.state.can_be_seeded();
         // What `setup` leaves at a cache path is stored, so that the path can go back to it.
         let cache_paths = if is_seeding { &[] } else { &definition.sandbox.cache[..] };
-        let mut runner = EffectRunner::new(&self.context, &self.claim, agent, cancel, current, last_setup)?;
+        let network_use = self.network_use.reporter.clone();
+        let mut runner =
+            EffectRunner::new(&self.context, &self.claim, agent, cancel, current, last_setup, network_use)?;
         runner.is_seeding = is_seeding;
-        let request = WorkspaceRequest {
+        runner.processes = self.processes.live.clone();
+        let request = Arc::new(WorkspaceRequest {
             contents: self.context.contents.clone(),
             idle_workspaces: self.context.idle_workspaces.clone(),
             thread: self.claim.thread,
@@ -111,40 +127,58 @@ impl Driver {
             claimed_at: self.claim.head,
             has_history: last_setup.is_some(),
             stop: self.stop.clone(),
-        };
+        });
+        let resumed = self.resume_kept_workspace(&definition.name, &request, backend_to_resume).await;
         let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let open = move || Workspace::open(&request, is_writable, backend);
-        let workspace = DriverWorkspace::open(&self.blocking_tasks, open).await;
+        let workspace = match resumed.transpose() {
+            Some(resumed) => resumed,
+            None => DriverWorkspace::open(&self.blocking_tasks, open).await,
+        };
         let workspace = workspace.map_err(|error| workspace_error("restore", &error))?;
         runner.cache_notice = workspace.cache_notice();
         Ok(OpenExecution { runner: Arc::new(runner), workspace })
     }
 
-    /// Closes the open execution, and keeps its workspace warm for the thread's next turn. Must be called only when the
-    /// whole state is committed.
+    /// Closes the open execution, and keeps its workspace warm for the thread's next turn, or open if background processes
+    /// are using it. Must be called only when the whole state is committed.
     pub(super) async fn close_workspace(&mut self) {
         let committed = self.committed_changes.take();
-        let Some(OpenExecution { workspace, .. }) = self.open_execution.take() else { return };
+        let Some(OpenExecution { runner, workspace }) = self.open_execution.take() else { return };
         let Some(head) = self.last_entry.filter(|last| last.position == self.state.head()) else { return };
         // After an error, the next turn merely opens the workspace afresh.
         if self.running_effects.is_empty()
             && !self.has_lost_entries
             && workspace.advance(self.uploads_until, committed).await.is_ok()
+            && let Some(workspace) = workspace.into_inner()
         {
-            workspace.close(head, &self.context.idle_workspaces);
+            if self.has_running_processes() {
+                let agent = runner.agent_name().into();
+                self.processes.workspace =
+                    Some(KeptWorkspace { workspace, head, agent, topology: runner.topology.clone() });
+            } else {
+                // This writes two small files at most, so it does without a blocking thread.
+                workspace.close(head, &self.context.idle_workspaces);
+            }
         }
     }
 
-    /// Waits until an effect ends, another writer appends to the journal, or the machine's alarm is due. Returns the
-    /// outcomes of all effects that have ended.
+    /// Waits until an effect ends, another writer appends to the journal, the machine's alarm is due, a call is about to
+    /// use the network, or a background process ends. Returns the outcomes of all effects that have ended.
     pub(super) async fn wait_for_outcomes(&mut self) -> Result<PendingCommit, DriverError> {
-        let mut first_ended = tokio::select! {
+        let has_unrecorded_loss = self.has_unrecorded_loss();
+        let mut has_new_entries = false;
+        let mut first_ended = None;
+        tokio::select! {
             biased;
-            () = self.publisher.feed.wait_for_entry_after(self.state.head()) => None,
-            Some(ended) = self.effect_tasks.join_next() => Some(ended),
-            () = sleep_until_alarm(self.state.next_wake_time()) => return Ok(PendingCommit::default()),
-        };
-        if first_ended.is_none() {
+            () = self.publisher.feed.wait_for_entry_after(self.state.head()) => has_new_entries = true,
+            Some(ended) = self.effect_tasks.join_next() => first_ended = Some(ended),
+            () = self.network_use.wait() => {}
+            () = std::future::ready(()), if has_unrecorded_loss => {}
+            () = self.processes.live.wait_for_an_end() => {}
+            () = sleep_until_alarm(self.state.next_wake_time()) => {}
+        }
+        if has_new_entries {
             let old_head = self.state.head();
             self.read_new_entries().await?;
             if self.state.head() == old_head {
@@ -157,7 +191,11 @@ impl Driver {
             self.running_effects.remove(&effect);
             merged.merge(output);
         }
-        Ok(self.prepare_commit(merged).await)
+        let is_call_running = self.running_effects.iter().any(is_call);
+        self.checkpoint_processes(&mut merged, is_call_running).await;
+        let mut pending = self.prepare_commit(merged).await;
+        pending.entries.splice(..0, self.network_use.entries(&self.state));
+        Ok(pending)
     }
 
     /// Captures what the effects changed in the workspace. Aborts the execution if the changes cannot be saved.
@@ -172,7 +210,7 @@ impl Driver {
             return pending;
         };
         let mut pending = PendingCommit::default();
-        let is_idle = !self.running_effects.iter().any(is_call);
+        let is_idle = !self.running_effects.iter().any(is_call) && !self.has_running_processes();
         let long_read = Arc::new(Notify::new());
         let show_cancel = async {
             long_read.notified().await;

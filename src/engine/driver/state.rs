@@ -12,6 +12,7 @@ use tracing::warn;
 use super::DriverContext;
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
+use super::network_use::NetworkUseRequests;
 use super::workspace::DriverWorkspace;
 use crate::core::journal::RecordedEntry;
 use crate::core::machine::{DriverEffect, InvalidTransition, MachineState};
@@ -19,6 +20,7 @@ use crate::core::protocol::JournalPosition;
 use crate::db::{DbError, ThreadClaim, retry_until_available};
 use crate::engine::ServedAgent;
 use crate::engine::events::FeedPublisher;
+use crate::engine::idle_processes::KeptProcesses;
 use crate::engine::replay::{LoadedSnapshot, StateSnapshot, load_snapshot};
 use crate::engine::scheduler::{SchedulerTurn, ThreadAssignment};
 use crate::files::{CommittedChanges, JournalMark};
@@ -54,12 +56,16 @@ pub struct Driver {
     pub(super) stop: CancellationToken,
     /// Held during the commit that releases the lease.
     pub(super) release_lock: Arc<Mutex<()>>,
+    /// Whether that commit has succeeded.
+    pub(super) has_released: bool,
     pub(super) state: MachineState,
     pub(super) trail: TelemetryReporter,
     /// The position of the last snapshot that was loaded or saved.
     snapshot_position: JournalPosition,
     /// `None` until the current execution has an effect to run, and after the execution is aborted.
     pub(super) open_execution: Option<OpenExecution>,
+    pub(super) processes: KeptProcesses,
+    pub(super) network_use: NetworkUseRequests,
     /// The last entry that changed files and that this driver read rather than wrote.
     pub(super) uploads_until: JournalPosition,
     /// File changes that this driver has committed, but has not yet applied to the workspace's tree.
@@ -89,9 +95,12 @@ impl Driver {
             stop,
             turn,
             release_lock: Arc::default(),
+            has_released: false,
             state: MachineState::default(),
             snapshot_position: JournalPosition::default(),
             open_execution: None,
+            processes: KeptProcesses::default(),
+            network_use: NetworkUseRequests::default(),
             uploads_until: JournalPosition::default(),
             committed_changes: None,
             last_entry: None,

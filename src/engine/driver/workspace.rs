@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -16,9 +17,7 @@ use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::{DriverEffect, MachineState};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, JournalPosition, ToolErrorCode};
 use crate::files::workspace::Workspace;
-use crate::files::{
-    CacheResetNotice, CapturedChanges, CommittedChanges, JournalMark, StagedChanges, StoreConflict, WorkspaceCache,
-};
+use crate::files::{CacheResetNotice, CapturedChanges, CommittedChanges, StagedChanges, StoreConflict};
 use crate::sandbox::AgentPath;
 use crate::task::run_blocking;
 use crate::tools::TouchedFiles;
@@ -44,7 +43,10 @@ pub(super) fn workspace_error(action: &str, error: &io::Error) -> ExecutionError
     ExecutionError { code: ExecutionErrorCode::WorkspaceError, message, retryable: true }
 }
 
-async fn run_tracked<T: Send + 'static>(tracker: &TaskTracker, work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn run_tracked<T: Send + 'static>(
+    tracker: &TaskTracker,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
     let token = tracker.token();
     run_blocking(move || {
         let result = work();
@@ -59,15 +61,22 @@ impl DriverWorkspace {
         tracker: &TaskTracker,
         open: impl FnOnce() -> io::Result<Workspace> + Send + 'static,
     ) -> io::Result<Self> {
-        let workspace = Arc::new(Mutex::new(run_tracked(tracker, open).await?));
-        Ok(Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default() })
+        Ok(Self::new(tracker, run_tracked(tracker, open).await?))
     }
 
-    /// See [`Workspace::close`]. It writes two small files at most, so it does without a blocking thread.
-    pub fn close(self, head: JournalMark, cache: &WorkspaceCache) {
-        if let Some(workspace) = Arc::into_inner(self.workspace) {
-            workspace.into_inner().close(head, cache);
-        }
+    pub fn new(tracker: &TaskTracker, workspace: Workspace) -> Self {
+        let workspace = Arc::new(Mutex::new(workspace));
+        Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default() }
+    }
+
+    /// Returns `None` if blocking work still has the workspace.
+    pub fn into_inner(self) -> Option<Workspace> {
+        Arc::into_inner(self.workspace).map(Mutex::into_inner)
+    }
+
+    /// See [`Workspace::note_mapped_files`].
+    pub fn note_mapped_files(&self, host_paths: &[PathBuf]) {
+        self.workspace.lock().note_mapped_files(host_paths);
     }
 
     pub fn cache_notice(&self) -> Arc<CacheResetNotice> {
@@ -174,6 +183,7 @@ impl DriverWorkspace {
             Some(failure) => pending.report_file_errors(failure.code, failure.notes),
             None => {}
         }
+        pending.has_undone_files = captured.over_quota.is_some();
         match captured.over_quota.take() {
             Some(note) if started_execution => return Err(io::Error::other(note)),
             note => self.report_quota_undo(note, state, pending),

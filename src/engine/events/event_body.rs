@@ -60,6 +60,9 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         | JournalFact::InputTaken { .. }
         | JournalFact::Delegated { .. }
         | JournalFact::RemoteTaskOpened(_)
+        | JournalFact::NetworkUsed { .. }
+        | JournalFact::ProcessStarted { .. }
+        | JournalFact::ProcessEnded { .. }
         | JournalFact::ToolsLoaded { .. }
         | JournalFact::FilesHanded { .. }
         | JournalFact::OutputCaptured { .. }

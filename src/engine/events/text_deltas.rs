@@ -76,6 +76,9 @@ impl TextDeltaTracker {
             | JournalFact::CallStarted { .. }
             | JournalFact::Delegated { .. }
             | JournalFact::RemoteTaskOpened(_)
+            | JournalFact::NetworkUsed { .. }
+            | JournalFact::ProcessStarted { .. }
+            | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::TodosUpdated { .. }
             | JournalFact::OutputCaptured { .. }

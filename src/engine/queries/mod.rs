@@ -10,6 +10,7 @@ mod groups;
 mod inline_files;
 mod known_messages;
 mod model_calls;
+mod processes;
 mod runs;
 mod store;
 mod thread_position;

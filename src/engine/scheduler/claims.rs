@@ -235,6 +235,12 @@ impl Scheduler {
                     continue;
                 }
             }
+            if !queue.is_empty() {
+                let waiting: Vec<_> = queue.iter().map(|waiting| waiting.thread).collect();
+                let left =
+                    self.db.read().await?.conn().left_to_other_nodes(&self.options.identity.id, &waiting).await?;
+                queue.retain(|waiting| !left.contains(&waiting.thread));
+            }
             self.slots.sort(&mut queue);
             return Ok(queue);
         }

@@ -25,6 +25,8 @@ pub struct SyncedFolder {
     pub(super) watch: Option<FolderWatch>,
     /// The files that may differ from the tree although the watch has nothing more to say about them.
     pub(super) revisited: BTreeSet<PathBuf>,
+    /// The files that the next walk over all changes must read, whatever the watch and their `stat` say.
+    written_unseen: Vec<PathBuf>,
     pub(super) cached: CachedPaths,
     /// Whether a command can give a file a hard link outside the folder, and write to it there.
     pub may_link_outside: bool,
@@ -42,6 +44,7 @@ impl SyncedFolder {
             max_capture_bytes: MAX_CAPTURE_BYTES,
             watch: watcher.map(|watcher| FolderWatch::new(watcher, WatchInterest::Contents)),
             revisited: BTreeSet::new(),
+            written_unseen: Vec::new(),
             cached: CachedPaths::default(),
             may_link_outside: true,
             visited: 0,
@@ -64,9 +67,18 @@ impl SyncedFolder {
         self.cached.size_beyond(&FileTree::default()).files
     }
 
+    /// Makes the next capture of everything read those of the files that lie in this folder. A write through a memory
+    /// map has no event, and need not change the file's times.
+    pub fn note_mapped_files(&mut self, host_paths: &[PathBuf]) {
+        let inside = host_paths.iter().filter_map(|path| path.strip_prefix(&self.path).ok());
+        self.written_unseen.extend(inside.map(Path::to_owned));
+    }
+
     /// Returns true only if a capture of everything would find nothing. This function does not block.
     pub fn is_untouched(&self) -> bool {
-        self.revisited.is_empty() && self.watch.as_ref().is_some_and(|watch| watch.is_quiet(self.may_link_outside))
+        self.revisited.is_empty()
+            && self.written_unseen.is_empty()
+            && self.watch.as_ref().is_some_and(|watch| watch.is_quiet(self.may_link_outside))
     }
 
     /// Saves what is known of the files, for whoever opens the folder next.
@@ -105,6 +117,7 @@ impl SyncedFolder {
         let changes = watch.map(FolderWatch::take_changes).unwrap_or_default();
         plan.add_changes(&changes);
         self.revisited.iter().for_each(|path| _ = plan.add(path));
+        self.written_unseen.drain(..).for_each(|path| plan.add(&path).is_written = true);
         // A running command may hold a file open by a name that is gone already.
         if let Some(watch) = watch.filter(|_| !is_idle && (changes.may_hide_link || changes.needs_scan)) {
             watch.suspect_hidden_link();

@@ -17,7 +17,7 @@ use super::server_files::ServerFiles;
 
 /// Identifies a file or folder, so that one that was moved can be told from one that was created anew.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct FileIdentity {
+pub(in crate::sandbox) struct FileIdentity {
     device: u64,
     inode: u64,
     /// The creation time, which is needed because inode numbers are reused. Not every file system records it.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::baseline::ProtectionBaseline;
+use super::baseline::{FileIdentity, ProtectionBaseline};
 use super::disk::{COPIES_FOLDER, SET_ASIDE_FOLDER};
 use super::paths::WritableRoots;
 use super::protector::{FolderProtection, PathProtector};
@@ -166,6 +166,11 @@ impl BaselineHandle {
     /// Returns the host paths that the command's sandbox has to make read-only.
     pub fn read_only(&self) -> impl Iterator<Item = &Path> {
         self.baseline.read_only.keys().map(|path| &**path)
+    }
+
+    /// Returns the paths of [`Self::read_only`], each with the file that was there when the baseline was recorded.
+    pub fn read_only_files(&self) -> impl Iterator<Item = (PathBuf, FileIdentity)> {
+        self.baseline.read_only.iter().map(|(path, file)| (path.to_path_buf(), *file))
     }
 
     /// Repairs the folder, and returns the notes that tell the model what was restored. Call this once no process of

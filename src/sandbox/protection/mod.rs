@@ -17,6 +17,7 @@ mod repository;
 mod scan;
 mod server_files;
 
+pub(super) use self::baseline::FileIdentity;
 pub(super) use self::baseline_store::BaselineHandle;
 pub use self::protector::{FolderProtection, PathProtector};
 pub use self::server_files::ServerFiles;

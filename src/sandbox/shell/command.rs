@@ -58,6 +58,8 @@ pub struct CommandOutcome {
     pub errors: String,
     /// Lines that tell the model which protected paths the command could not change, and which were restored.
     pub protection_notes: String,
+    /// Whether the shell ended by itself and left other processes running, which were then killed.
+    pub left_processes: bool,
 }
 
 /// The way in which a command ended.
@@ -97,7 +99,7 @@ impl<'a> ScriptOrProgram<'a> {
 
 impl CommandOutcome {
     pub fn new(end: CommandEnd, output: String, errors: String) -> Self {
-        Self { end, output, errors, protection_notes: String::new() }
+        Self { end, output, errors, protection_notes: String::new(), left_processes: false }
     }
 
     /// Returns the outcome of a command that was cancelled before it began.

@@ -1,14 +1,17 @@
 //! Applies the [protection](crate::sandbox::protection) of writable host folders to one command.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::CommandOutcome;
 use super::error::CommandFailure;
 use super::host_view::is_canonical;
 use crate::agent::Isolation;
-use crate::sandbox::protection::BaselineHandle;
+use crate::sandbox::protection::{BaselineHandle, FileIdentity, FolderProtection};
 use crate::sandbox::{AgentPath, FileOperation, Mount, Mounts, Permissions};
 
 pub(super) const PROTECTION_PROMPT: &str = "In the user's folders, the server's own files (such as agent.yaml) and \
@@ -65,6 +68,16 @@ impl CommandProtection {
         self.baselines.is_empty()
     }
 
+    /// Hands the protection over to a command that has been started in the background. This blocks.
+    pub fn into_background(self) -> BackgroundProtection {
+        let folders = self.mounts.iter().filter_map(|mount| mount.protection.clone());
+        BackgroundProtection {
+            folders: if self.is_empty() { Vec::new() } else { folders.collect() },
+            mounted: self.baselines.iter().flat_map(BaselineHandle::read_only_files).collect(),
+            baselines: self.baselines,
+        }
+    }
+
     /// Repairs the protected folders, and adds notes to `outcome` about what was refused or restored. Call this once no
     /// process of the command is running. This blocks.
     pub fn finish(self, outcome: Option<&mut CommandOutcome>) {
@@ -79,6 +92,32 @@ impl CommandProtection {
             notes.insert(0, REFUSAL_NOTE.into());
         }
         outcome.protection_notes = notes.join("\n");
+    }
+}
+
+/// Protects host folders from a background process. It has baselines only while the process can run, so that what a
+/// person changes while the process is frozen is kept.
+pub(super) struct BackgroundProtection {
+    folders: Vec<Arc<FolderProtection>>,
+    /// The files that were mounted read-only when the process started. One that has been replaced has lost its mount.
+    mounted: BTreeMap<PathBuf, FileIdentity>,
+    baselines: Vec<BaselineHandle>,
+}
+
+impl BackgroundProtection {
+    /// Repairs the protected folders, and returns the notes about what was restored. Call this once the process is frozen
+    /// or gone. This blocks.
+    pub fn suspend(&mut self) -> Vec<String> {
+        self.baselines.drain(..).flat_map(BaselineHandle::finish).collect()
+    }
+
+    /// Records or joins the baselines again, before the process is thawed for at most `timeout`. This blocks.
+    pub fn resume(&mut self, timeout: Duration) -> io::Result<()> {
+        let is_mounted = |path: &Path| self.mounted.get(path).is_some_and(|file| FileIdentity::of(path) == Some(*file));
+        for folder in &self.folders[self.baselines.len()..] {
+            self.baselines.push(BaselineHandle::begin(folder, timeout, is_mounted)?);
+        }
+        Ok(())
     }
 }
 

@@ -1,15 +1,128 @@
 //! Lets the engine record that a sandbox uses its network, before anything leaves it.
+//!
+//! A command that a crash interrupts is undone and run again, unless the journal says that it may have reached another
+//! host. The command need not have connected itself: it may have asked a background process, or written a file that
+//! another command sends. So a connection counts for every call that runs in the same sandbox while it is open.
 
-/// What a command's proxy asks before it looks a name up or connects to a host.
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all};
+use parking_lot::Mutex;
+
+use crate::core::protocol::ToolErrorCode;
+use crate::sandbox::SandboxError;
+
+const NOT_RECORDED: &str = "the server could not record the use of the network, because the turn is ending";
+
+/// Records, when it is first polled, that one call uses the network. It yields true once that is durable.
+type NetworkRecord = Shared<BoxFuture<'static, bool>>;
+
+/// Names the processes of a thread that can reach each other.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum GatedSandbox {
+    /// The commands and the background processes of all agents.
+    #[default]
+    Shared,
+    /// The declared tool that runs for the call with this id.
+    OfCall(String),
+}
+
+/// The open connections of one thread, and the calls that must be recorded before there is another.
+#[derive(Default)]
+pub struct ThreadConnections(Mutex<ConnectionTable>);
+
+#[derive(Default)]
+struct ConnectionTable {
+    open_counts: BTreeMap<GatedSandbox, usize>,
+    calls: Vec<UndoableCall>,
+}
+
+struct UndoableCall {
+    id: String,
+    sandbox: GatedSandbox,
+    record: NetworkRecord,
+}
+
+/// One call's way to the gates of its thread.
+#[derive(Default)]
+pub struct CallConnections {
+    thread: Arc<ThreadConnections>,
+    call_id: String,
+    /// A call that would not run again anyway has nothing to record.
+    record: Option<NetworkRecord>,
+}
+
+/// What a command's proxy asks before it looks a name up or connects to a host. The default gate records nothing.
 #[derive(Clone, Default)]
-pub struct ConnectionGate {}
+pub struct ConnectionGate {
+    thread: Arc<ThreadConnections>,
+    sandbox: GatedSandbox,
+}
 
 /// Stands for one connection to a host. Keep the permit for as long as that connection is open.
-pub struct ConnectionPermit {}
+pub struct ConnectionPermit(ConnectionGate);
+
+impl ThreadConnections {
+    /// `record` is awaited before a connection counts for the call, and says whether it has made that durable.
+    pub fn for_call(self: &Arc<Self>, call_id: &str, record: Option<BoxFuture<'static, bool>>) -> CallConnections {
+        CallConnections { thread: self.clone(), call_id: call_id.into(), record: record.map(FutureExt::shared) }
+    }
+
+    /// Forgets the calls whose results are durable. Until then, a background process may still act for a call that has
+    /// returned, and a crash would still run that call again.
+    pub fn retain_calls(&self, is_open: impl Fn(&str) -> bool) {
+        self.0.lock().calls.retain(|call| is_open(&call.id));
+    }
+}
+
+impl CallConnections {
+    /// Call this before the call runs anything in the sandbox that the thread's commands share.
+    pub async fn enter_shared_sandbox(&self) -> Result<ConnectionGate, SandboxError> {
+        self.enter(GatedSandbox::Shared).await
+    }
+
+    /// Call this before the call runs a program in a sandbox of its own.
+    pub async fn enter_own_sandbox(&self) -> Result<ConnectionGate, SandboxError> {
+        self.enter(GatedSandbox::OfCall(self.call_id.clone())).await
+    }
+
+    async fn enter(&self, sandbox: GatedSandbox) -> Result<ConnectionGate, SandboxError> {
+        let gate = ConnectionGate { thread: self.thread.clone(), sandbox: sandbox.clone() };
+        let Some(record) = self.record.clone() else { return Ok(gate) };
+        let is_connected = {
+            let mut table = self.thread.0.lock();
+            table.calls.push(UndoableCall { id: self.call_id.clone(), sandbox, record: record.clone() });
+            table.open_counts.contains_key(&gate.sandbox)
+        };
+        if is_connected && !record.await {
+            return Err(SandboxError::new(ToolErrorCode::Cancelled, "The call was cancelled before it started."));
+        }
+        Ok(gate)
+    }
+}
 
 impl ConnectionGate {
     /// Waits until the connection may be made. The error tells the model why it may not.
     pub async fn admit(&self) -> Result<ConnectionPermit, String> {
-        Ok(ConnectionPermit {})
+        let records: Vec<_> = {
+            let mut table = self.thread.0.lock();
+            *table.open_counts.entry(self.sandbox.clone()).or_default() += 1;
+            table.calls.iter().filter(|call| call.sandbox == self.sandbox).map(|call| call.record.clone()).collect()
+        };
+        let permit = ConnectionPermit(self.clone());
+        if join_all(records).await.contains(&false) { Err(NOT_RECORDED.into()) } else { Ok(permit) }
+    }
+}
+
+impl Drop for ConnectionPermit {
+    fn drop(&mut self) {
+        let ConnectionGate { thread, sandbox } = &self.0;
+        let mut table = thread.0.lock();
+        match table.open_counts.get_mut(sandbox) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(table.open_counts.remove(sandbox)),
+        }
     }
 }

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::command::{CommandEnd, CommandOutcome};
 use super::error::CommandFailure;
 use super::os::ResourceWatch;
+use super::proxy::CommandProxy;
 use super::setup::ShellSetup;
 use super::startup::StartedCommand;
 use super::supervisor_process::{KILL_TIMEOUT, SupervisorProcess, SupervisorReport};
@@ -32,6 +33,29 @@ struct CommandEnding {
 }
 
 impl StartedCommand {
+    /// Like [`Self::finish`], and meanwhile serves the command's proxy, if the command has a network.
+    pub async fn finish_with_proxy(
+        mut self,
+        proxy: &Arc<CommandProxy>,
+        setup: &ShellSetup,
+        timeout: Duration,
+        cancel: &CancellationToken,
+        live: &mut (dyn FnMut(String) + Send),
+    ) -> Result<CommandOutcome, CommandFailure> {
+        let listener = self.proxy_listener.take();
+        let serving = async {
+            if let Some(listener) = listener {
+                let Err(error) = proxy.serve(listener).await;
+                tracing::warn!(%error, "a command's proxy cannot serve");
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = self.finish(setup, timeout, cancel, live) => result,
+            never = serving => never,
+        }
+    }
+
     /// Follows the command to its end, and passes its first output to `live`.
     pub async fn finish(
         mut self,
@@ -47,15 +71,16 @@ impl StartedCommand {
             let cause = output.setup_messages().unwrap_or_else(|| format!("it cannot be started: {error}"));
             return Err(CommandFailure::NotStarted(cause));
         }
+        let left_processes = matches!(report, SupervisorReport::Ended { left_processes: true, .. });
         let end = match (report, stopped_for) {
             (SupervisorReport::Killed, None) => CommandEnd::Cancelled,
-            (SupervisorReport::Killed | SupervisorReport::Ended(_), Some(end)) => end,
+            (SupervisorReport::Killed | SupervisorReport::Ended { .. }, Some(end)) => end,
             _ if !output.started() => return Err(output.failure_to_start()),
-            (SupervisorReport::Ended(status), None) => end_of(status, setup),
+            (SupervisorReport::Ended { status, .. }, None) => end_of(status, setup),
             (SupervisorReport::Missing, _) => return Err(CommandFailure::Lost("its supervisor was killed".into())),
         };
         let errors = errors.finish(live);
-        Ok(CommandOutcome::new(end, output.finish(live), errors))
+        Ok(CommandOutcome { left_processes, ..CommandOutcome::new(end, output.finish(live), errors) })
     }
 
     async fn wait_for_report(

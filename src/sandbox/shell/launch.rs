@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 
@@ -19,6 +20,8 @@ pub(super) struct LaunchSpec {
     pub argv: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
+    /// The program's standard input. Without one, it reads from `/dev/null`.
+    pub stdin: Option<OwnedFd>,
     /// The files that are open in the program, numbered from [`FIRST_FILE_FD`].
     pub files: Vec<OwnedFd>,
     pub limits: Vec<(Resource, u64)>,
@@ -27,6 +30,8 @@ pub(super) struct LaunchSpec {
     pub start_gate: Option<os::CommandStartGate>,
     /// The listener for the command's proxy, if the command has a network and its sandbox exists already.
     pub proxy_listener: Option<ProxyListener>,
+    /// The sandbox writes to this file if processes outlive the shell, where the supervisor cannot tell.
+    pub leftover_mark: Option<File>,
 }
 
 impl LaunchSpec {

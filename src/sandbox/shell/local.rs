@@ -131,50 +131,37 @@ impl Shell {
         self.setup.warm_sandboxes.clear();
     }
 
-    /// Runs a command. When this returns, no process of the command is running. Dropping the future kills the command.
+    /// Runs a command whose use of the network nobody needs to know of. See [`Self::run_gated`].
     pub async fn run(
         &self,
         command: ShellCommand<'_>,
         cancel: &CancellationToken,
         on_output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<CommandOutcome, SandboxError> {
+        self.run_gated(command, ConnectionGate::default(), cancel, on_output).await
+    }
+
+    /// Runs a command whose connections must pass `gate`. When this returns, no process of the command is running.
+    /// Dropping the future kills the command.
+    pub async fn run_gated(
+        &self,
+        command: ShellCommand<'_>,
+        gate: ConnectionGate,
+        cancel: &CancellationToken,
+        on_output: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<CommandOutcome, SandboxError> {
         let owned_command = OwnedShellCommand::new(&command)?;
-        let admission = async {
-            let permit = WorkspacePermit::acquire(command.mounts, command.permissions).await;
-            let starting = permit.wait_to_start().await;
-            (permit, starting)
-        };
-        let Some((permit, starting)) = cancel.run_until_cancelled(admission).await else {
-            return Ok(CommandOutcome::cancelled());
-        };
         let setup = self.setup.clone();
         let standby = self.standby.clone();
-        let abandoned = cancel.child_token();
-        let _abandon_on_drop = abandoned.clone().drop_guard();
-        let span = tracing::Span::current();
-        let start = move || {
-            let _starting = starting;
-            span.in_scope(|| owned_command.start(&setup, &standby, permit, &abandoned))
-        };
-        let (mut started, cleanup) = match run_blocking(start).await {
-            Err(CommandFailure::NotStarted(_)) if cancel.is_cancelled() => return Ok(CommandOutcome::cancelled()),
-            started => started?,
+        let start =
+            move |permit, abandoned: &CancellationToken| owned_command.start(&setup, &standby, permit, abandoned);
+        let Some((started, cleanup)) = self.start_in_turn(&command, cancel, start).await? else {
+            return Ok(CommandOutcome::cancelled());
         };
 
-        let proxy = self.setup.proxy_for(&command, ConnectionGate::default());
-        let listener = started.proxy_listener.take();
-        let serving = async {
-            if let Some(listener) = listener {
-                let Err(error) = proxy.serve(listener).await;
-                tracing::warn!(%error, "a command's proxy cannot serve");
-            }
-            std::future::pending().await
-        };
+        let proxy = self.setup.proxy_for(&command, gate);
         let mut live = |text: String| on_output(&text);
-        let result = tokio::select! {
-            result = started.finish(&self.setup, command.timeout, cancel, &mut live) => result,
-            never = serving => never,
-        };
+        let result = started.finish_with_proxy(&proxy, &self.setup, command.timeout, cancel, &mut live).await;
         let mut outcome = match cleanup.finish(result).await {
             Err(CommandFailure::NotStarted(_)) if cancel.is_cancelled() => CommandOutcome::cancelled(),
             result => result?,
@@ -187,10 +174,37 @@ impl Shell {
         }
         Ok(outcome)
     }
+
+    /// Waits until the command may start, and calls `start` on a blocking thread. The token that `start` gets says that
+    /// nobody waits for it any more. Returns `None` after a cancel.
+    pub(super) async fn start_in_turn<T: Send + 'static>(
+        &self,
+        command: &ShellCommand<'_>,
+        cancel: &CancellationToken,
+        start: impl FnOnce(WorkspacePermit, &CancellationToken) -> Result<T, CommandFailure> + Send + 'static,
+    ) -> Result<Option<T>, CommandFailure> {
+        let admission = async {
+            let permit = WorkspacePermit::acquire(command.mounts, command.permissions).await;
+            let starting = permit.wait_to_start().await;
+            (permit, starting)
+        };
+        let Some((permit, starting)) = cancel.run_until_cancelled(admission).await else { return Ok(None) };
+        let abandoned = cancel.child_token();
+        let _abandon_on_drop = abandoned.clone().drop_guard();
+        let span = tracing::Span::current();
+        let start = move || {
+            let _starting = starting;
+            span.in_scope(|| start(permit, &abandoned))
+        };
+        match run_blocking(start).await {
+            Err(CommandFailure::NotStarted(_)) if cancel.is_cancelled() => Ok(None),
+            started => started.map(Some),
+        }
+    }
 }
 
 /// A copy of a command that can move to the thread that starts it.
-struct OwnedShellCommand {
+pub(super) struct OwnedShellCommand {
     /// The script, which is empty if there is a `program`.
     script: String,
     program: Option<ProgramInvocation>,
@@ -202,7 +216,7 @@ struct OwnedShellCommand {
 
 impl OwnedShellCommand {
     /// Copies `command`. Refuses a script that cannot be passed to a shell.
-    fn new(command: &ShellCommand<'_>) -> Result<Self, SandboxError> {
+    pub fn new(command: &ShellCommand<'_>) -> Result<Self, SandboxError> {
         let mut script = String::new();
         let mut program = None;
         match command.work {
@@ -222,7 +236,7 @@ impl OwnedShellCommand {
         })
     }
 
-    /// Protects the command's host folders and starts it, unless it has been `abandoned` by then. This blocks.
+    /// Starts the command in the foreground, unless it has been `abandoned` by then. This blocks.
     fn start(
         &self,
         setup: &ShellSetup,
@@ -230,6 +244,28 @@ impl OwnedShellCommand {
         permit: WorkspacePermit,
         abandoned: &CancellationToken,
     ) -> Result<(StartedCommand, CommandCleanup), CommandFailure> {
+        let start = |command: &ShellCommand<'_>, placeholders: &mut MountPlaceholders| {
+            let mut plan = || PlannedCommand::new(setup, command, placeholders);
+            let planned = plan()?;
+            if abandoned.is_cancelled() {
+                return Err(CommandFailure::NotStarted("it was cancelled".into()));
+            }
+            Ok((standby.start(command, planned, plan)?, ()))
+        };
+        let (started, holdings, ()) = self.start_with(setup, permit, start)?;
+        let cleanup = CommandCleanup::new(started.supervisor.get_ref().clone(), holdings);
+        Ok((started, cleanup))
+    }
+
+    /// Protects the command's host folders, and has `start` plan and start it. Also returns whatever else `start` has
+    /// made. This blocks.
+    pub fn start_with<T>(
+        &self,
+        setup: &ShellSetup,
+        permit: WorkspacePermit,
+        start: impl FnOnce(&ShellCommand<'_>, &mut MountPlaceholders) -> Result<(StartedCommand, T), CommandFailure>,
+    ) -> Result<(StartedCommand, CommandHoldings, T), CommandFailure> {
+        let frozen_residents = permit.freeze_other_residents();
         prepare_own_folders(&self.mounts);
         let protection = CommandProtection::begin(&self.mounts, &self.permissions, setup.isolation(), self.timeout)?;
         let mut holdings = CommandHoldings { placeholders: MountPlaceholders::default(), protection, permit };
@@ -240,17 +276,10 @@ impl OwnedShellCommand {
             network: &self.network,
             timeout: self.timeout,
         };
-        let mut plan = || PlannedCommand::new(setup, &command, &mut holdings.placeholders);
-        let started = plan().and_then(|planned| {
-            if abandoned.is_cancelled() {
-                return Err(CommandFailure::NotStarted("it was cancelled".into()));
-            }
-            standby.start(&command, planned, plan)
-        });
-        match started {
-            Ok(started) => {
-                let cleanup = CommandCleanup::new(started.supervisor.get_ref().clone(), holdings);
-                Ok((started, cleanup))
+        match start(&command, &mut holdings.placeholders) {
+            Ok((mut started, made)) => {
+                started.output.collector.when_started(move || drop(frozen_residents));
+                Ok((started, holdings, made))
             }
             Err(failure) => {
                 holdings.release(None);

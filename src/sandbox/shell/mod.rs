@@ -3,17 +3,20 @@
 //! [`Shell::open`] picks an isolation tier by trying it. [`Shell::run`] plans a command on a blocking thread (`startup`),
 //! and has the `spawner` create its `supervisor`, the process that starts the shell inside the tier. From then on the
 //! command needs no thread: a future reads its output (`execution`). If that future or the server ends, the command does
-//! not outlive it. A `standby` shell may have been started for it in advance.
+//! not outlive it. A `standby` shell may have been started for it in advance. A `background` process is a command that
+//! outlives its call.
 //!
 //! A command sees its mounts and the `host_view`: the system folders, and the `toolchains` on the server's `PATH`. It
 //! has no network, except for the hosts that its `proxy` lets it reach.
 
+mod background;
 mod cleanup;
 mod command;
 mod command_protection;
 mod connection_gate;
 mod error;
 mod execution;
+mod freezer;
 mod host;
 mod host_view;
 mod launch;
@@ -45,7 +48,9 @@ mod tier_selection;
 mod toolchains;
 mod workspace_permit;
 
+pub use self::background::{BackgroundProcess, BackgroundRequest, SUPPORTS_BACKGROUND, ThreadProcesses};
 pub use self::command::{CommandEnd, CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand};
+pub use self::connection_gate::CallConnections;
 pub use self::error::ShellUnavailable;
 #[cfg(target_os = "linux")]
 use self::linux as os;

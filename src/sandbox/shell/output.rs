@@ -20,6 +20,10 @@ const LIVE_NOTE: &str = "\n[live output stops here]\n";
 /// Collects one output stream of a command.
 pub(super) struct OutputCollector {
     started: bool,
+    /// These are called when the shell has begun, or else dropped with the collector.
+    on_start: Vec<Box<dyn FnOnce() + Send + Sync>>,
+    /// How many bytes of the head, and of the tail, are kept. With none, all the text is live text.
+    kept_bytes: usize,
     /// What the sandbox printed before the shell started.
     setup_messages: Vec<u8>,
     decoder: Decoder,
@@ -42,6 +46,8 @@ impl OutputCollector {
     pub fn exact() -> Self {
         Self {
             started: false,
+            on_start: Vec::new(),
+            kept_bytes: KEPT_BYTES,
             setup_messages: Vec::new(),
             decoder: UTF_8.new_decoder_without_bom_handling(),
             terminal: None,
@@ -55,6 +61,21 @@ impl OutputCollector {
     /// Like [`Self::as_shown`], for a stream that has no setup messages and no NUL marker.
     pub fn unmarked() -> Self {
         Self { started: true, ..Self::as_shown() }
+    }
+
+    /// Like [`Self::unmarked`], but it keeps only this many bytes of the head, and of the tail.
+    pub fn keeping(kept_bytes: usize) -> Self {
+        Self { kept_bytes, ..Self::unmarked() }
+    }
+
+    /// Creates a collector that keeps nothing, and passes all of the command's output on as live text.
+    pub fn passing_on() -> Self {
+        Self { kept_bytes: 0, ..Self::exact() }
+    }
+
+    /// Has `action` called once the sandbox is set up and the shell has begun. Call this before anything is pushed.
+    pub fn when_started(&mut self, action: impl FnOnce() + Send + Sync + 'static) {
+        self.on_start.push(Box::new(action));
     }
 
     /// Whether the shell got as far as running the command.
@@ -81,6 +102,7 @@ impl OutputCollector {
             self.setup_messages.extend(parts.next().unwrap_or_default().iter().take(room));
             let Some(rest) = parts.next() else { return };
             self.started = true;
+            self.on_start.drain(..).for_each(|action| action());
             bytes = rest;
         }
         let text = self.decode(bytes, false);
@@ -96,6 +118,12 @@ impl OutputCollector {
     }
 
     fn push_text(&mut self, text: &str, live: &mut dyn FnMut(String)) {
+        if self.kept_bytes == 0 {
+            if !text.is_empty() {
+                live(text.into());
+            }
+            return;
+        }
         if let Some(room) = LIVE_BYTES.checked_sub(self.received) {
             let fresh = &text[..text.floor_char_boundary(room)];
             if !fresh.is_empty() {
@@ -113,10 +141,10 @@ impl OutputCollector {
     }
 
     fn keep(&mut self, text: &str) {
-        let (head, tail) = text.as_bytes().split_at(text.len().min(KEPT_BYTES - self.head.len()));
+        let (head, tail) = text.as_bytes().split_at(text.len().min(self.kept_bytes - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
-        let excess = self.tail.len().saturating_sub(KEPT_BYTES);
+        let excess = self.tail.len().saturating_sub(self.kept_bytes);
         self.tail.drain(..excess);
         self.dropped += excess as u64;
     }

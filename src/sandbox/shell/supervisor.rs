@@ -31,8 +31,12 @@ pub(super) const CONTROL_SOCKET_FD: RawFd = 9;
 pub(super) const START_GATE_FD: RawFd = 10;
 /// Reported in place of a wait status when the supervisor killed the shell.
 pub(super) const KILLED: c_int = -1;
+/// Added to the shell's wait status if other processes of the command outlived the shell.
+pub(super) const LEFT_PROCESSES: c_int = 1 << 30;
 /// How long killed processes are given to die before the supervisor looks for survivors.
 const KILL_GRACE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+/// How many times that is waited before a process counts as having outlived the shell.
+const DYING_WAITS: usize = 2;
 
 /// The descriptors to pass on, indexed by the number that each will have in the supervisor.
 pub(super) type DescriptorTable = [Option<RawFd>; SECCOMP_LISTENER_FD as usize];
@@ -112,6 +116,9 @@ pub(super) fn supervise(program: &ExecSpec, descriptors: DescriptorTable) -> ! {
             .map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ });
     }
 
+    if status != KILLED && confinement.adopts_orphans() && has_lasting_children(shell) {
+        status |= LEFT_PROCESSES;
+    }
     let _ = process::kill_process_group(shell, Signal::KILL);
     while reap(shell, &mut 0) {
         confinement.kill_descendants();
@@ -184,6 +191,17 @@ fn reap(shell: Pid, status: &mut c_int) -> bool {
             Err(_) => return false,
         }
     }
+}
+
+/// Whether children are left, other than those that the shell killed just before it ended.
+fn has_lasting_children(shell: Pid) -> bool {
+    for _ in 0..DYING_WAITS {
+        if !reap(shell, &mut 0) {
+            return false;
+        }
+        wait_for_event(&[], Some(&KILL_GRACE));
+    }
+    reap(shell, &mut 0)
 }
 
 /// Waits until a child ends, the timeout expires, or one of `fds` is readable. Returns the first readable descriptor.

@@ -17,7 +17,9 @@ use rustix::process::{self, Pid, Signal};
 use super::launch::LaunchSpec;
 use super::os::Confinement;
 use super::spawner::{self, SpawnedProcess};
-use super::supervisor::{CONTROL_SOCKET_FD, DescriptorTable, ExecSpec, KILLED, START_GATE_FD, supervise};
+use super::supervisor::{
+    CONTROL_SOCKET_FD, DescriptorTable, ExecSpec, KILLED, LEFT_PROCESSES, START_GATE_FD, supervise,
+};
 
 /// How long killing may take. Only a process that is stuck in the kernel needs longer.
 pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +27,11 @@ pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How a supervisor's command ended.
 pub(super) enum SupervisorReport {
     /// The shell ended by itself, and no process of the command is left.
-    Ended(ExitStatus),
+    Ended {
+        status: ExitStatus,
+        /// Whether the supervisor had to kill processes that outlived the shell.
+        left_processes: bool,
+    },
     /// The server closed the control socket, and no process of the command is left.
     Killed,
     /// The supervisor itself was killed.
@@ -39,6 +45,8 @@ pub(super) struct SupervisorProcess {
     control_socket: UnixStream,
     pub confinement: Arc<Confinement>,
     killed_at: OnceLock<Instant>,
+    /// See [`LaunchSpec::leftover_mark`].
+    leftover_mark: Option<File>,
 }
 
 impl SupervisorProcess {
@@ -47,7 +55,7 @@ impl SupervisorProcess {
     pub fn start(launch: &mut LaunchSpec, output: OwnedFd) -> io::Result<Self> {
         let (control_socket, supervisor_end) = UnixStream::pair()?;
         control_socket.set_nonblocking(true)?;
-        let input = File::open("/dev/null")?;
+        let input = launch.stdin.take().map_or_else(|| File::open("/dev/null").map(OwnedFd::from), Ok)?;
         let files = std::mem::take(&mut launch.files);
         let mut descriptors = DescriptorTable::default();
         let standard = [input.as_raw_fd(), output.as_raw_fd(), output.as_raw_fd()];
@@ -64,7 +72,13 @@ impl SupervisorProcess {
         // SAFETY: `supervise` only makes system calls, and does not return.
         let process =
             unsafe { spawner::spawn(confinement.clone(), Box::new(move || supervise(&program, descriptors))) }?;
-        Ok(Self { process, control_socket, confinement, killed_at: OnceLock::new() })
+        Ok(Self {
+            process,
+            control_socket,
+            confinement,
+            killed_at: OnceLock::new(),
+            leftover_mark: launch.leftover_mark.take(),
+        })
     }
 
     pub fn pid(&self) -> Pid {
@@ -99,9 +113,13 @@ impl SupervisorProcess {
     /// Reads the report. Fails with `WouldBlock` while the command runs.
     pub fn read_report(&self) -> io::Result<SupervisorReport> {
         let mut bytes = [0; size_of::<c_int>()];
+        let is_marked = |mark: &File| mark.metadata().is_ok_and(|mark| mark.len() > 0);
         match (&self.control_socket).read_exact(&mut bytes).map(|()| c_int::from_ne_bytes(bytes)) {
             Ok(KILLED) => Ok(SupervisorReport::Killed),
-            Ok(status) => Ok(SupervisorReport::Ended(ExitStatus::from_raw(status))),
+            Ok(report) => Ok(SupervisorReport::Ended {
+                status: ExitStatus::from_raw(report & !LEFT_PROCESSES),
+                left_processes: report & LEFT_PROCESSES != 0 || self.leftover_mark.as_ref().is_some_and(is_marked),
+            }),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(error),
             Err(_) => Ok(SupervisorReport::Missing),
         }

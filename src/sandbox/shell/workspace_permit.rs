@@ -4,6 +4,9 @@
 //! with the same denials. A command with fewer denials, such as a sibling subagent's, could put a link at a path that
 //! is about to be opened for another command.
 //!
+//! A background process cannot keep its permit, because other commands would wait for ever. It becomes a resident of the
+//! workspace instead, and is frozen while a command with other denials starts there.
+//!
 //! A permit also gives its command a turn to start. Starting can wait long for a host folder's scan, so one workspace
 //! gets only a part of the turns.
 
@@ -14,6 +17,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
+use super::freezer::{FreezeHold, ProcessFreezer};
 use crate::sandbox::permissions::ShellDenials;
 use crate::sandbox::{AgentPath, Mounts, Permissions};
 
@@ -25,11 +29,27 @@ static STARTING: Semaphore = Semaphore::const_new(MAX_STARTING);
 /// The commands that are running in each workspace, by the workspace's host path.
 static RUNNING: Mutex<BTreeMap<PathBuf, RunningCommands>> = Mutex::new(BTreeMap::new());
 static FREED: Notify = Notify::const_new();
+static RESIDENTS: Mutex<Vec<ResidentProcess>> = Mutex::new(Vec::new());
 
 struct RunningCommands {
-    denials: ShellDenials,
+    denials: Arc<ShellDenials>,
     count: usize,
     starting: Arc<Semaphore>,
+}
+
+struct ResidentProcess {
+    workspace: PathBuf,
+    denials: Arc<ShellDenials>,
+    freezer: Arc<ProcessFreezer>,
+}
+
+/// Makes a background process known to the commands that start in its workspace. Keep it until the process is gone.
+pub(super) struct WorkspaceResident(Arc<ProcessFreezer>);
+
+impl Drop for WorkspaceResident {
+    fn drop(&mut self) {
+        RESIDENTS.lock().retain(|resident| !Arc::ptr_eq(&resident.freezer, &self.0));
+    }
 }
 
 /// Allows one command to be starting. Drop it once the command has started.
@@ -54,6 +74,25 @@ impl WorkspacePermit {
         }
     }
 
+    /// Call this before the permit of a background process is dropped.
+    pub fn add_resident(&self, freezer: Arc<ProcessFreezer>) -> WorkspaceResident {
+        let denials = self.denials();
+        RESIDENTS.lock().push(ResidentProcess { workspace: self.0.clone(), denials, freezer: freezer.clone() });
+        WorkspaceResident(freezer)
+    }
+
+    /// Freezes the background processes that have other denials. Keep the holds until the shell has begun. This blocks.
+    pub fn freeze_other_residents(&self) -> Vec<FreezeHold> {
+        let denials = self.denials();
+        let is_other = |resident: &&ResidentProcess| resident.workspace == self.0 && resident.denials != denials;
+        let others: Vec<_> = RESIDENTS.lock().iter().filter(is_other).map(|other| other.freezer.clone()).collect();
+        others.iter().map(ProcessFreezer::hold).collect()
+    }
+
+    fn denials(&self) -> Arc<ShellDenials> {
+        RUNNING.lock()[&self.0].denials.clone()
+    }
+
     pub async fn wait_to_start(&self) -> StartTurn {
         let starting = RUNNING.lock()[&self.0].starting.clone();
         // Neither semaphore is ever closed.
@@ -65,11 +104,11 @@ impl WorkspacePermit {
 fn try_join(workspace: PathBuf, permissions: &Permissions) -> bool {
     let mut running = RUNNING.lock();
     let commands = running.entry(workspace).or_insert_with(|| RunningCommands {
-        denials: permissions.shell_denials(),
+        denials: Arc::new(permissions.shell_denials()),
         count: 0,
         starting: Arc::new(Semaphore::new(MAX_STARTING_IN_WORKSPACE)),
     });
-    if commands.denials != permissions.shell_denials() {
+    if *commands.denials != permissions.shell_denials() {
         return false;
     }
     commands.count += 1;

@@ -53,6 +53,10 @@ const ALIASES: &[ParameterAliases] = &[
     ParameterAliases::new(&["web_fetch"], "url", &["uri", "link"]),
     ParameterAliases::new(&["web_fetch"], "offset", &["start_index"]),
     ParameterAliases::new(&["web_search"], "query", &["q", "search_query", "search_term"]),
+    ParameterAliases::new(&["execute"], "background", &["run_in_background", "is_background"]),
+    ParameterAliases::new(&["process"], "id", &["process_id", "process"]),
+    ParameterAliases::new(&["process"], "input", &["stdin"]),
+    ParameterAliases::new(&["process"], "stop", &["kill"]),
     ParameterAliases::new(&["download_files"], "paths", &["path", "file_path", "file_paths", "files"]),
     ParameterAliases::new(&["load_tools"], "names", &["name", "tools"]),
 ];
@@ -73,8 +77,6 @@ const REDUNDANT_FLAGS: &[RedundantFlag] = &[
     RedundantFlag { tool: "write_file", name: "overwrite", value: true },
     RedundantFlag { tool: "write_file", name: "append", value: false },
     RedundantFlag { tool: "execute", name: "background", value: false },
-    RedundantFlag { tool: "execute", name: "run_in_background", value: false },
-    RedundantFlag { tool: "execute", name: "is_background", value: false },
 ];
 
 /// Renames and converts the arguments of a built-in tool that are spelled as another agent's tool spells them.

@@ -159,7 +159,7 @@ fn an_argument_that_could_change_the_meaning_is_refused_by_name() {
         ("write_file", json!({"file_path": "a.toml", "content": {"port": 1}}), "content"),
         ("write_file", json!({"file_path": "a.txt", "content": ["one", "two"]}), "content"),
         ("delete", json!({"file_path": "a", "dry_run": true}), "dry_run"),
-        ("execute", json!({"command": "a", "run_in_background": true}), "run_in_background"),
+        ("execute", json!({"command": "a", "run_as_root": true}), "run_as_root"),
         ("execute", json!({"command": ["cd a", "make"]}), "command"),
         ("grep", json!({"pattern": "a", "-c": 1}), "-c"),
         ("write_file", json!({"path": "/holdfast/skills/s/a", "text": ""}), "read-only"),

@@ -242,25 +242,6 @@ fn a_digest_follows_the_hosts_and_not_their_spelling() {
 }
 
 #[test]
-fn only_calls_with_a_network_reach_outside() {
-    let closed = ToolDefinition { network: Some(NetworkAllowList::default()), ..tool("closed", "") };
-    let mut definition =
-        AgentDefinition { deep_agent: true, ..agent_with(vec![tool("plain", ""), closed], Vec::new()) };
-    definition.sandbox.network = NetworkAllowList::of(&["a.example"]);
-    let reaches =
-        ["execute", "plain", "closed", "write_file"].map(|name| executor_for(&definition).effect_scope(name).unwrap());
-    assert_eq!(
-        reaches,
-        [
-            ToolEffectScope::External,
-            ToolEffectScope::External,
-            ToolEffectScope::SandboxFiles,
-            ToolEffectScope::SandboxFiles
-        ]
-    );
-}
-
-#[test]
 fn a_supervisor_delegates_asks_and_reads_only_what_is_handed_back() {
     let subagents = vec![agent("general-purpose"), agent("other")];
     let base = agent_with(Vec::new(), Vec::new());

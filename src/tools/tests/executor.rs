@@ -19,7 +19,7 @@ fn the_settings_choose_the_tools() {
     let names =
         |settings| new_executor(settings).specs(&[]).iter().map(|spec| spec.name.clone() + " ").collect::<String>();
     let files = "ls read_file write_file edit_file delete glob grep download_files";
-    assert_eq!(names(settings()), format!("{files} execute write_todos "));
+    assert_eq!(names(settings()), format!("{files} execute process write_todos "));
     assert_eq!(names(TestAgentSettings { shell: false, ..settings() }), format!("{files} write_todos "));
     assert_eq!(names(TestAgentSettings { deep_agent: false, ..settings() }), "write_todos ");
 }
@@ -29,7 +29,7 @@ fn the_specs_are_valid_and_short() {
     let executor = new_executor(settings());
     assert!(executor.specs(&[]).iter().all(|spec| jsonschema::meta::is_valid(&spec.parameters)));
     let bytes = serde_json::to_string(&executor.specs(&[])).unwrap().len();
-    assert!(bytes < 4_800, "{bytes}");
+    assert!(bytes < 5_400, "{bytes}");
 }
 
 #[test]

@@ -93,6 +93,8 @@ fn context(fixture: &SandboxFixture) -> ToolCallContext {
         files_url: "/files".into(),
         readable_paths: None,
         remote_tasks: Default::default(),
+        processes: Default::default(),
+        connections: Default::default(),
         scope: Default::default(),
     }
 }

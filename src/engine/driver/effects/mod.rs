@@ -1,6 +1,7 @@
 //! Carries out the machine's effects by calling the model and the tools, and turns the outcomes into journal entries.
 //!
-//! An effect never writes to the journal. It returns its entries to the driver, which commits them.
+//! An effect never writes to the journal. It returns its entries to the driver, which commits them. Only a call's
+//! first use of the network is reported while the effect goes on.
 
 mod answer;
 mod approval_target;

@@ -1,4 +1,4 @@
-//! What Holdfast tells a model along with a request: the date, new uploads, and warnings.
+//! What Holdfast tells a model along with a request: the date, new uploads, lost processes, and warnings.
 //!
 //! The reminder is a message near the end of the history, and it stays there. So the system prompt never changes, and
 //! each request extends the previous request, which a provider's prompt cache needs.
@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::core::journal::ModelReminder;
-use crate::core::machine::AgentFrame;
+use crate::core::machine::{AgentFrame, LostProcess};
 use crate::sandbox::{AgentPath, FinalSymlinkPolicy, Sandbox};
 use crate::task::run_blocking;
 
@@ -27,9 +27,11 @@ pub(super) async fn build(frame: &AgentFrame, sandbox: &Arc<Sandbox>, warnings: 
         let sandbox = sandbox.approved();
         sentences.extend(run_blocking(move || list_uploads(&paths, &sandbox)).await);
     }
+    let losses_until = frame.lost_processes.last().map(|lost| lost.lost_at);
+    sentences.extend(frame.lost_processes.iter().map(describe_loss));
     sentences.extend(warnings.iter().map(|warning| warning.to_string()));
     let text = sentences.join("\n\n");
-    (!text.is_empty() || uploads_until.is_some()).then_some(ModelReminder { text, date, uploads_until })
+    (!text.is_empty() || uploads_until.is_some()).then_some(ModelReminder { text, date, uploads_until, losses_until })
 }
 
 /// Returns a sentence with the date in the server's time zone. In a terminal session, that is the person's own zone.
@@ -51,16 +53,23 @@ fn list_uploads(paths: &[String], sandbox: &Sandbox) -> Option<String> {
     if paths.is_empty() {
         return None;
     }
-    // A name is quoted, and its `<` escaped, so that it cannot pass for Holdfast's own words.
-    let list_item = |path: &&String| {
-        let quoted = serde_json::Value::from(shortened(path)).to_string();
-        format!("\n- {}", quoted.replace('<', "\\u003c"))
-    };
+    let list_item = |path: &&String| format!("\n- {}", quoted(&shortened(path)));
     let mut list: String = paths.iter().take(MAX_NAMED_UPLOADS).map(list_item).collect();
     if paths.len() > MAX_NAMED_UPLOADS {
         list += &format!("\n- and at least {} others", paths.len() - MAX_NAMED_UPLOADS);
     }
     Some(format!("The user has uploaded these files:{list}"))
+}
+
+fn describe_loss(LostProcess { id, title, cause, .. }: &LostProcess) -> String {
+    let title = quoted(title);
+    let cause = cause.explanation();
+    format!("Background process {id} ({title}) was lost, because {cause}. Start it again if you still need it.")
+}
+
+/// Quotes a name or a command, and escapes its `<`, so that it cannot pass for Holdfast's own words.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('<', "\\u003c")
 }
 
 fn shortened(path: &str) -> String {

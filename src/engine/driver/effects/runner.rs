@@ -16,10 +16,12 @@ use crate::db::{SeedKey, ThreadClaim};
 use crate::engine::ServedAgent;
 use crate::engine::driver::DriverContext;
 use crate::engine::driver::effect_output::EffectOutput;
+use crate::engine::driver::network_use::NetworkUseReporter;
 use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, ThreadFeed};
 use crate::extension::Scope;
 use crate::files::{CacheResetNotice, FileStore};
 use crate::model::RequestBodyCache;
+use crate::sandbox::shell::ThreadProcesses;
 
 type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
 
@@ -34,6 +36,8 @@ pub struct EffectRunner {
     /// Whether this runner only gives the thread its first files. Another runner then starts the execution.
     pub is_seeding: bool,
     pub(super) unshared_seed: Mutex<Option<UnsharedSeed>>,
+    pub processes: Arc<ThreadProcesses>,
+    pub(super) network_use: NetworkUseReporter,
     /// Held by a file tool that writes, because an edit reads the file first and subagents run concurrently.
     pub(super) file_write_lock: tokio::sync::Mutex<()>,
     main_scope: Scope,
@@ -67,13 +71,14 @@ pub(super) struct ActingAgent {
 
 impl EffectRunner {
     /// `last_setup` belongs to the execution that started last, which may be this execution.
-    pub fn new(
+    pub(in crate::engine::driver) fn new(
         driver_context: &Arc<DriverContext>,
         claim: &ThreadClaim,
         main_agent: Arc<ServedAgent>,
         cancel: CancellationToken,
         execution: &ExecutionState,
         last_setup: Option<&Arc<AgentSetup>>,
+        network_use: NetworkUseReporter,
     ) -> Result<Self, ExecutionError> {
         let last_topology = last_setup.map(|setup| &setup.topology);
         let topology =
@@ -92,6 +97,8 @@ impl EffectRunner {
             cache_notice: Arc::default(),
             is_seeding: false,
             unshared_seed: Mutex::default(),
+            processes: Arc::default(),
+            network_use,
             file_write_lock: tokio::sync::Mutex::default(),
             main_scope: Self::main_scope(claim, execution),
             driver_context: driver_context.clone(),
@@ -115,6 +122,10 @@ impl EffectRunner {
 
     pub(super) fn file_store(&self) -> FileStore {
         FileStore::new(&self.driver_context.contents, self.claim.thread, Some(self.cancel.clone()))
+    }
+
+    pub fn agent_name(&self) -> &str {
+        &self.main_agent.definition.name
     }
 
     pub(super) fn scope(&self, agent_path: &[String]) -> Scope {

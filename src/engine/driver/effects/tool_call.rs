@@ -3,14 +3,17 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::approval_target;
 use super::environment::{AgentEnvironment, PreparedSetup};
 use super::runner::{ActingAgent, EffectRunner};
 use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, MountTopology, RemoteTask};
-use crate::core::machine::{MachineState, OpenToolCall};
+use crate::core::machine::{MachineState, OpenToolCall, RecordedProcesses};
 use crate::core::protocol::{
     ExecutionError, ExecutionErrorCode, FrameId, ToolError, ToolErrorCode, ToolResult, TurnBlock,
 };
+use crate::db::retry_until_available;
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::unseen_changes::UnseenStoreChanges;
 use crate::engine::driver::workspace::DriverWorkspace;
@@ -18,7 +21,7 @@ use crate::engine::events::feed::LiveTextKind;
 use crate::extension::ToolRequest;
 use crate::sandbox::SandboxError;
 use crate::task::run_blocking;
-use crate::tools::{RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles};
+use crate::tools::{ProcessContext, RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles};
 
 /// How much of the arguments that a person edited is repeated to the model.
 const MAX_EDIT_NOTE_BYTES: usize = 16_000;
@@ -32,6 +35,7 @@ pub(super) struct ToolCallInputs {
     /// The files that subagents have handed back, which are all that a supervisor may read.
     handed_files: Arc<BTreeSet<String>>,
     remote_tasks: Arc<Vec<RemoteTask>>,
+    processes: Arc<RecordedProcesses>,
     /// The last setup of each of the agent's subagents, by name.
     subagent_setups: HashMap<String, Arc<AgentSetup>>,
 }
@@ -47,6 +51,7 @@ impl ToolCallInputs {
             previewed_calls: state.previewed_calls(acting.frame),
             handed_files: state.handed_files().clone(),
             remote_tasks: state.remote_tasks().clone(),
+            processes: state.processes().clone(),
             subagent_setups: setups.collect(),
         }
     }
@@ -97,7 +102,9 @@ impl EffectRunner {
             }
             None => Ok(None),
         };
-        let tool_context = self.tool_context(acting, &call, &environment, inputs.handed_files, inputs.remote_tasks);
+        let processes = self.process_context(acting, inputs.processes);
+        let tool_context =
+            self.tool_context(acting, &call, &environment, inputs.handed_files, inputs.remote_tasks, processes);
         // The call stays open, so it runs once this fact is durable. No remote task can then exist that the journal
         // lacks.
         if let Some(task) = tool_executor.task_to_record(&call.name, &call.args, &tool_context) {
@@ -149,7 +156,9 @@ impl EffectRunner {
         environment: &AgentEnvironment,
         handed_files: Arc<BTreeSet<String>>,
         remote_tasks: Arc<Vec<RemoteTask>>,
+        processes: ProcessContext,
     ) -> ToolCallContext {
+        let record = call.undoable.then(|| self.network_use.record(acting.frame, call.id.clone(), self.cancel.clone()));
         let mut live_output = self.live_writer(acting, LiveTextKind::ToolOutput, &call.id);
         ToolCallContext {
             call_id: call.id.clone(),
@@ -165,6 +174,25 @@ impl EffectRunner {
                 draining: self.driver_context.shutdown.draining().clone(),
             },
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
+            processes,
+            connections: self.processes.connections.for_call(&call.id, record),
+        }
+    }
+
+    fn process_context(&self, acting: &ActingAgent, recorded: Arc<RecordedProcesses>) -> ProcessContext {
+        let db = self.driver_context.db.clone();
+        let thread = self.claim.thread;
+        let cancel = self.cancel.clone();
+        let last_stored_id = async move {
+            let query = || async { db.read().await?.conn().last_process_id(thread).await };
+            cancel.run_until_cancelled(retry_until_available(query)).await?.ok()
+        };
+        ProcessContext {
+            live: self.processes.clone(),
+            recorded,
+            last_stored_id: Some(last_stored_id.boxed()),
+            agent_path: acting.path.clone(),
+            draining: self.driver_context.shutdown.draining().clone(),
         }
     }
 
@@ -309,7 +337,7 @@ fn client_output(client_result: Result<String, String>) -> ToolCallOutput {
     }
 }
 
-/// Refuses a call that was planned as undoable before a restart gave its tool a network. A crash would make such a call
+/// Refuses a call that was planned as undoable before a restart gave its name to an MCP tool or a closure. A crash would make such a call
 /// run twice.
 fn no_longer_undoable() -> ToolCallOutput {
     let text = "The call did not run, because its tool has since been set to reach beyond the sandbox. Call it again.";

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{self, DumpableBehavior, Pid};
 
+use super::namespace::SandboxNamespaces;
 use super::process::{clone, spawn_shell};
 use super::procfs;
 use super::restrictions::LandlockRestrictions;
@@ -18,8 +19,9 @@ pub enum Confinement {
     #[default]
     None,
     Landlock(LandlockRestrictions),
-    /// The supervisor runs bubblewrap, which builds a sandbox for this command alone.
-    NewSandbox,
+    /// The supervisor runs bubblewrap, which builds a sandbox for this command alone. If another sandbox is named, the
+    /// new one is built inside that sandbox's network.
+    NewSandbox(Option<Arc<SandboxNamespaces>>),
     /// The supervisor is the init process of the command's process namespace, in a sandbox that exists already.
     WarmSandbox(SandboxEntry),
 }
@@ -31,7 +33,7 @@ impl Confinement {
         match self {
             Self::None => false,
             Self::Landlock(restrictions) => restrictions.is_killed_before_server,
-            Self::NewSandbox | Self::WarmSandbox(_) => true,
+            Self::NewSandbox(_) | Self::WarmSandbox(_) => true,
         }
     }
 
@@ -40,8 +42,13 @@ impl Confinement {
         match self {
             Self::None => true,
             Self::Landlock(restrictions) => !restrictions.confines_signals,
-            Self::NewSandbox | Self::WarmSandbox(_) => false,
+            Self::NewSandbox(_) | Self::WarmSandbox(_) => false,
         }
+    }
+
+    /// Whether the supervisor's children are the command's own processes. A new sandbox has an init process that adopts those.
+    pub fn adopts_orphans(&self) -> bool {
+        !matches!(self, Self::NewSandbox(_))
     }
 
     /// Identifies the warm sandbox that the command enters, unless the command adds mounts that last only as long as it
@@ -66,6 +73,7 @@ impl Confinement {
         unsafe {
             match self {
                 Self::WarmSandbox(entry) => entry.start_supervisor(supervise, stack),
+                Self::NewSandbox(Some(other)) => other.network.start_process(supervise, stack),
                 _ if self.shares_memory() => clone(supervise, stack, 0),
                 _ => fork(supervise),
             }
@@ -89,7 +97,7 @@ impl Confinement {
     /// Restricts the process that is about to execute the shell.
     pub fn restrict(&self) -> Result<(), SyscallError> {
         match self {
-            Self::None | Self::NewSandbox => Ok(()),
+            Self::None | Self::NewSandbox(_) => Ok(()),
             Self::Landlock(restrictions) => restrictions.apply(),
             Self::WarmSandbox(entry) => entry.restrict(),
         }

@@ -5,16 +5,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::Deserialize;
 
-use super::process::in_helper_process;
+use super::process::{clone, in_helper_process};
 use crate::sandbox::shell::syscalls::{SyscallError, checked};
 
 /// How long bubblewrap may take to set a sandbox up.
@@ -69,6 +71,15 @@ impl NetworkNamespace {
         in_helper_process(|| self.join().and_then(|()| listen_on(port))).map(TcpListener::from)
     }
 
+    /// Runs `work` in a new child of the server that has joined the namespace.
+    ///
+    /// # Safety
+    /// The requirements of [`clone`] apply.
+    pub unsafe fn start_process(&self, work: &dyn Fn(), stack: &mut [MaybeUninit<u128>]) -> Result<Pid, SyscallError> {
+        // SAFETY: the caller meets the requirements, and the helper has the caller's local storage.
+        in_helper_process(|| self.join().and_then(|()| unsafe { clone(work, stack, libc::CLONE_PARENT) }))
+    }
+
     /// In a helper process: joins the namespace, and gains every capability over the sandbox.
     fn join(&self) -> Result<(), SyscallError> {
         if let Some(owner) = &self.owner {
@@ -79,8 +90,8 @@ impl NetworkNamespace {
 }
 
 /// The namespaces of a sandbox that outlives its processes.
-pub(super) struct SandboxNamespaces {
-    pub network: NetworkNamespace,
+pub struct SandboxNamespaces {
+    pub(super) network: NetworkNamespace,
     mount: File,
     /// The user namespace for commands, if it is not the owner of the others. For an ordinary user, bubblewrap sets the
     /// sandbox up as root of one user namespace, and then nests another in which the user has its own id again.
@@ -89,7 +100,7 @@ pub(super) struct SandboxNamespaces {
 
 impl SandboxNamespaces {
     /// Opens the namespaces of a process that bubblewrap has finished setting up. `process` is its folder in `/proc`.
-    pub fn open(process: &Path, info: &BubblewrapInfo) -> io::Result<Self> {
+    pub(super) fn open(process: &Path, info: &BubblewrapInfo) -> io::Result<Self> {
         let mount = File::open(process.join("ns/mnt"))?;
         let user = File::open(process.join("ns/user"))?;
         // This comes last, because it proves that the process is still the sandbox's.

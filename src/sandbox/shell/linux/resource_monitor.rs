@@ -80,10 +80,10 @@ impl ResourceMonitor {
             supervisor,
             memory_mb: config.memory_mb,
             processes: config.processes,
-            tier_generations: if matches!(confinement, Confinement::NewSandbox) { 3 } else { 1 },
+            tier_generations: if matches!(confinement, Confinement::NewSandbox(_)) { 3 } else { 1 },
             memory_folders: match confinement {
                 Confinement::None | Confinement::Landlock(_) => &[],
-                Confinement::NewSandbox => &["/dev", GIT_MIRROR],
+                Confinement::NewSandbox(_) => &["/dev", GIT_MIRROR],
                 Confinement::WarmSandbox(_) => &["/dev/shm"],
             },
             cpu_times: Vec::new(),
@@ -155,7 +155,7 @@ impl ResourceMonitor {
 }
 
 /// Returns the CPU time that all threads of a process have used.
-fn cpu_time(pid: i32) -> Option<Duration> {
+pub(super) fn cpu_time(pid: i32) -> Option<Duration> {
     // This is the clock that `clock_getcpuclockid` returns, after a system call that only checks the process's existence.
     let clock = (!pid << 3) | 2;
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -72,6 +72,7 @@ const NEWER_METADATA_CALLS: &[c_long] = &[463, 466, 469];
 const FLAG_REQUESTS: [c_int; 5] = [0x4008_6602, 0x4008_7602, 0x4008_6604, 0x401c_5820, 0x4080_6685];
 
 // `libc` lacks these constants.
+const F_SETSIG: c_int = 10;
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
@@ -149,6 +150,10 @@ fn add_socket_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
 }
 
 fn add_process_rules(rules: &mut SeccompRules, coverage: IsolationCoverage) {
+    // With either signal, a descriptor that becomes ready could wake a frozen background process.
+    for signal in [libc::SIGCONT, libc::SIGKILL] {
+        rules.add(REFUSED, &[libc::SYS_fcntl], &[ArgumentTest::equals(1, F_SETSIG), ArgumentTest::equals(2, signal)]);
+    }
     if coverage.namespaces {
         // Process 1 is the supervisor, or bubblewrap's init process.
         rules.add(REFUSED, REACH_INTO_A_PROCESS, &[ArgumentTest::equals(0, 1)]);

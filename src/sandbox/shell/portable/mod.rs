@@ -1,8 +1,10 @@
 //! Stands in for `linux` on other Unix systems. There is no isolation tier, and a command is only its process group.
 
+mod background;
 mod process;
 mod tier;
 
+pub(super) use self::background::{DeniedPaths, FrozenTree, SharedLoopback};
 pub(super) use self::process::{
     CommandStartGate, Confinement, KernelFeatures, MountPlaceholders, ResourceWatch, WarmSandboxes, anonymous_file,
     close_from, task_limit,

@@ -45,6 +45,10 @@ impl Confinement {
         None
     }
 
+    pub fn adopts_orphans(&self) -> bool {
+        false
+    }
+
     pub fn exposes_supervisor(&self) -> bool {
         true
     }

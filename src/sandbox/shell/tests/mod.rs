@@ -331,7 +331,17 @@ async fn bubblewrap_neither_has_the_variables_of_a_command_nor_takes_them_for_op
     for mut machine in machines([COLD_BUBBLEWRAP]) {
         machine.set("LISTED", "--bind");
         machine.config.env = vec!["LISTED".into()];
-        assert_eq!(machine.output("echo $LISTED; wc -c < /proc/1/environ").await, "--bind\n0\n");
+        // For a program, process 1 is bubblewrap's own.
+        let argv = ["sh", "-c", "echo $LISTED; wc -c < /proc/1/environ"].map(Into::into).into();
+        let command = ShellCommand {
+            work: ScriptOrProgram::Program(&ProgramInvocation { argv, ..ProgramInvocation::default() }),
+            mounts: &machine.mounts(),
+            permissions: &machine.permissions,
+            network: NetworkAllowList::NONE,
+            timeout: TEST_TIMEOUT,
+        };
+        let outcome = machine.open().unwrap().run(command, &CancellationToken::new(), &mut |_| {}).await;
+        assert_eq!(outcome.unwrap().output, "--bind\n0\n");
         machine.set("LISTED", "x\0--setenv\0OTHER\0y");
         assert_eq!(machine.try_run("true").await.unwrap_err().code, ToolErrorCode::IoError);
     }

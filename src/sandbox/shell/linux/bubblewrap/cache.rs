@@ -14,6 +14,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::fingerprint::SandboxFingerprint;
 use super::warm::{DESCRIPTORS_PER_SANDBOX, WarmSandbox};
+use crate::sandbox::Mount;
 use crate::sandbox::permissions::ShellDenials;
 use crate::sandbox::shell::command::ShellCommand;
 use crate::sandbox::shell::error::CommandFailure;
@@ -37,7 +38,7 @@ pub struct WarmSandboxes {
 
 /// Commands with the same key share a sandbox. The mounts stand for the thread, because some are its own folders.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SandboxKey {
+pub(super) struct SandboxKey {
     shell: u64,
     /// The mount point and the host path of each mount.
     mounts: Vec<(String, PathBuf)>,
@@ -71,14 +72,7 @@ impl WarmSandboxes {
         fingerprint: SandboxFingerprint,
         build: impl FnOnce(SandboxFingerprint) -> Result<WarmSandbox, CommandFailure>,
     ) -> Result<Arc<SandboxNamespaces>, CommandFailure> {
-        let mounts = command.mounts.iter().filter(|mount| !mount.covers_protected_path);
-        let key = SandboxKey {
-            shell: self.shell,
-            mounts: mounts.map(|mount| (mount.at.as_str().into(), mount.host.clone())).collect(),
-            denials: command.permissions.shell_denials(),
-            network: command.network.to_string(),
-        };
-        let slot = CACHE.lock().slot(key, Instant::now());
+        let slot = CACHE.lock().slot(self.key_for(command, |_| true), Instant::now());
         let mut sandbox = slot.lock();
         if let Some(sandbox) = &mut *sandbox
             && sandbox.matches(&fingerprint)
@@ -91,6 +85,17 @@ impl WarmSandboxes {
         drop(evicted);
         SWEEPER.send(())?;
         Ok(sandbox.insert(build(fingerprint)?).namespaces.clone())
+    }
+
+    /// Returns the command's key, for which only those mounts count that `counts` accepts.
+    pub(super) fn key_for(&self, command: &ShellCommand<'_>, counts: fn(&Mount) -> bool) -> SandboxKey {
+        let mounts = command.mounts.iter().filter(|mount| !mount.covers_protected_path && counts(mount));
+        SandboxKey {
+            shell: self.shell,
+            mounts: mounts.map(|mount| (mount.at.as_str().into(), mount.host.clone())).collect(),
+            denials: command.permissions.shell_denials(),
+            network: command.network.to_string(),
+        }
     }
 
     pub fn clear(&self) {

@@ -7,10 +7,12 @@
 mod cache;
 mod fingerprint;
 mod git;
+mod loopback;
 mod options;
 mod root;
 mod tier;
 mod warm;
 
 pub(in crate::sandbox::shell) use self::cache::WarmSandboxes;
+pub(in crate::sandbox::shell) use self::loopback::SharedLoopback;
 pub(super) use self::tier::BubblewrapTier;

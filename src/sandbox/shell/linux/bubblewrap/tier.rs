@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::process::{getgid, getuid};
+
 use super::cache::WarmSandboxes;
 use super::fingerprint::SandboxFingerprint;
 use super::options::BubblewrapOptions;
@@ -86,26 +88,50 @@ impl BubblewrapTier {
             if plan.mounts.iter().any(may_hold_socket) { &self.filter_without_unix_sockets } else { &self.filter };
         let mut root = SandboxRoot::new(plan, placeholders)?;
         // A declared tool shares nothing with the agent's commands, because its variables and network are its own.
-        if self.keeps_sandboxes_warm
-            && matches!(command.work, ScriptOrProgram::Script(_))
-            && let Some(masks) = root.take_temporary_masks(placeholders)
-        {
+        let may_share = self.keeps_sandboxes_warm && matches!(command.work, ScriptOrProgram::Script(_));
+        let loopback = if may_share { warm_sandboxes.shared_loopback(command) } else { None };
+        if may_share && let Some(masks) = root.take_temporary_masks(placeholders) {
             let options = sandbox_options(&root);
             let fingerprint = SandboxFingerprint::new(&options, &root)?;
             let build = |fingerprint| self.build_warm(&launch.argv[0], options, filter, fingerprint);
             let namespaces = warm_sandboxes.get_or_build(command, fingerprint, build)?;
-            return Ok(enter(launch, namespaces, masks, filter, command)?);
+            let shared = loopback.as_ref().map(|loopback| loopback.get_or_build(|| Ok(namespaces.clone())));
+            if shared.transpose()?.is_none_or(|shared| Arc::ptr_eq(&shared, &namespaces)) {
+                return Ok(enter(launch, namespaces, masks, filter, command)?);
+            }
+            // The masks have been taken out of the first root.
+            root = SandboxRoot::new(plan, placeholders)?;
         }
 
+        let build_for_network = || {
+            let options = sandbox_options(&root);
+            let fingerprint = SandboxFingerprint::new(&options, &root)?;
+            Ok(self.build_warm(&launch.argv[0], options, filter, fingerprint)?.namespaces)
+        };
+        let shared = loopback.map(|loopback| loopback.get_or_build(build_for_network)).transpose()?;
         let mut options = sandbox_options(&root);
         options.add(&[&"--chdir", &launch.cwd]);
-        if !command.network.is_empty() {
+        if let Some(shared) = &shared {
+            options.add(&[&"--share-net"]);
+            // Bubblewrap starts in the user namespace that owns the network, where the server's user may count as root.
+            if shared.nested_user.is_some() {
+                let user = getuid().as_raw().to_string();
+                let group = getgid().as_raw().to_string();
+                options.add(&[&"--unshare-user", &"--uid", &user, &"--gid", &group]);
+            }
+            listen_for_proxy(launch, shared, command)?;
+        } else if !command.network.is_empty() {
             let (start_gate, theirs) = CommandStartGate::new()?;
             options.add(&[&"--info-fd", &launch.pass_file(theirs.try_clone()?).to_string()]);
             options.add(&[&"--block-fd", &launch.pass_file(theirs).to_string()]);
             launch.start_gate = Some(start_gate);
         }
-        self.wrap(launch, options, filter)
+        if matches!(command.work, ScriptOrProgram::Script(_)) {
+            add_reporting_init(launch, &mut options)?;
+        }
+        self.wrap(launch, options, filter)?;
+        launch.confinement = Confinement::NewSandbox(shared);
+        Ok(())
     }
 
     fn build_warm(
@@ -143,7 +169,7 @@ impl BubblewrapTier {
             .argv
             .splice(..0, [self.program.clone().into(), "--args".into(), options_fd.to_string().into(), "--".into()]);
         launch.cwd = "/".into();
-        launch.confinement = Confinement::NewSandbox;
+        launch.confinement = Confinement::NewSandbox(None);
         options.check(launch.argv.len())
     }
 }
@@ -167,12 +193,7 @@ fn enter(
     filter: &SeccompProgram,
     command: &ShellCommand<'_>,
 ) -> io::Result<()> {
-    if !command.network.is_empty() {
-        // A command that is running in this sandbox, or its proxy, may have the usual port.
-        let listener = namespaces.network.listen(proxy::PORT).or_else(|_| namespaces.network.listen(0))?;
-        launch.env.extend(proxy::variables(command.network, listener.local_addr()?.port()));
-        launch.proxy_listener = Some(ProxyListener::in_namespace(listener));
-    }
+    listen_for_proxy(launch, &namespaces, command)?;
     let nested_user = namespaces.nested_user.as_ref().map(File::try_clone).transpose()?;
     launch.confinement = Confinement::WarmSandbox(SandboxEntry {
         nested_user: nested_user.map(|namespace| launch.pass_file(namespace)),
@@ -180,6 +201,42 @@ fn enter(
         masks: masks.into_iter().map(|at| CString::new(at.into_os_string().into_vec())).collect::<Result<_, _>>()?,
         filter: filter.clone(),
     });
+    Ok(())
+}
+
+/// Puts a shell in the place of bubblewrap's init process, which does not tell whether any process has outlived the
+/// command's shell. The pause lets the processes die that the command has just killed.
+fn add_reporting_init(launch: &mut LaunchSpec, options: &mut BubblewrapOptions) -> io::Result<()> {
+    let mark = anonymous_file()?;
+    let fd = launch.pass_file(mark.try_clone()?);
+    launch.leftover_mark = Some(mark);
+    let script = format!(
+        r#"exec 2>/dev/null; "$@" 2>&1 {fd}>&-; status=$?; kill -0 -1 && command -p sleep 0.02 && kill -0 -1 && printf . >&{fd}; exit $status"#
+    );
+    let shell = launch.argv[0].clone();
+    // This shell must leave no trace. With `-p`, bash does not load `BASH_ENV`, which the command's own shell does.
+    let words = if Path::new(&shell).ends_with("bash") {
+        ["-pc".into(), format!("SHLVL=$((SHLVL - 1)); {script}")]
+    } else {
+        ["-c".into(), script]
+    };
+    launch.argv.splice(..0, [shell].into_iter().chain(words.map(Into::into)).chain(["init".into()]));
+    options.add(&[&"--as-pid-1"]);
+    Ok(())
+}
+
+/// Gives a command with a network a listener for its proxy, in a sandbox that exists already.
+fn listen_for_proxy(
+    launch: &mut LaunchSpec,
+    namespaces: &SandboxNamespaces,
+    command: &ShellCommand<'_>,
+) -> io::Result<()> {
+    if !command.network.is_empty() {
+        // A command that is running in this sandbox, or its proxy, may have the usual port.
+        let listener = namespaces.network.listen(proxy::PORT).or_else(|_| namespaces.network.listen(0))?;
+        launch.env.extend(proxy::variables(command.network, listener.local_addr()?.port()));
+        launch.proxy_listener = Some(ProxyListener::in_namespace(listener));
+    }
     Ok(())
 }
 
