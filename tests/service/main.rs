@@ -18,6 +18,7 @@ mod cancels;
 mod changes;
 mod chaos;
 mod checkpoints;
+mod coding_agent;
 mod commands;
 mod console;
 mod containers;
