@@ -156,6 +156,10 @@ impl NetworkHost {
         Self::Name("localhost".into())
     }
 
+    pub fn is_loopback(&self) -> bool {
+        matches!(self, Self::Address(address) if address.is_loopback()) || *self == Self::localhost()
+    }
+
     /// Whether this is a public address, or a name that could resolve to one.
     pub fn may_be_public(&self) -> bool {
         match self {

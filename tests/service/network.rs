@@ -218,9 +218,13 @@ fn a_commands_own_servers_still_work() {
     }
     let origin = Origin::start();
     let command = "echo own > page; exec 3< <(python3 -um http.server -b 127.0.0.1 0 2> /dev/null)
-                   read -r _ _ _ _ _ port _ <&3; curl -sS http://localhost:$port/page; echo $NO_PROXY";
+                   read -r _ _ _ _ _ port _ <&3; curl -sS http://localhost:$port/page
+                   curl -sS http://127.0.0.1:$port/page; curl -sSp http://127.0.0.1:$port/page; echo $NO_PROXY";
     let [result] = run(&mut allowing(&[&origin.at]), [execute(command)]);
-    assert!(result.starts_with("own\nlocalhost,::1,0.0.0.0\n[The command left processes running"), "{result}");
+    assert!(
+        result.starts_with("own\nown\nown\nlocalhost,::1,0.0.0.0\n[The command left processes running"),
+        "{result}"
+    );
 }
 
 #[test]

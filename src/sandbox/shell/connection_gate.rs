@@ -116,6 +116,13 @@ impl ConnectionGate {
     }
 }
 
+impl ConnectionPermit {
+    /// Returns the permit for a connection that does not leave the sandbox, and so counts for no call.
+    pub fn within_sandbox() -> Self {
+        Self(ConnectionGate::default())
+    }
+}
+
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let ConnectionGate { thread, sandbox } = &self.0;

@@ -1,7 +1,6 @@
 //! Decides whether commands may read the `settings.xml` of a Maven installation, which is also where passwords go.
 
-use quick_xml::Reader;
-use quick_xml::events::Event;
+use roxmltree::{Document, Node, NodeType};
 
 /// The elements that have no place for a credential, except in a URL. Maven's own file has only these.
 const CREDENTIAL_FREE_ELEMENTS: &[&str] = &[
@@ -25,20 +24,12 @@ const CREDENTIAL_FREE_ELEMENTS: &[&str] = &[
 ];
 
 pub(super) fn is_credential_free(settings: &[u8]) -> bool {
-    let mut reader = Reader::from_reader(settings);
-    loop {
-        let is_harmless = match reader.read_event() {
-            Ok(Event::Eof) => return true,
-            Ok(Event::Start(element) | Event::Empty(element)) => {
-                CREDENTIAL_FREE_ELEMENTS.iter().any(|name| name.as_bytes() == element.name().as_ref())
-            }
-            // A URL can hold a credential before an `@`, or in its query.
-            Ok(Event::Text(text)) => !text.iter().any(|byte| matches!(byte, b'@' | b'?')),
-            Ok(Event::End(_) | Event::Comment(_) | Event::Decl(_)) => true,
-            _ => false,
-        };
-        if !is_harmless {
-            return false;
-        }
-    }
+    let is_harmless = |node: Node| match node.node_type() {
+        NodeType::Element => CREDENTIAL_FREE_ELEMENTS.contains(&node.tag_name().name()),
+        // A URL can hold a credential before an `@`, or in its query.
+        NodeType::Text => !node.text().unwrap_or_default().contains(['@', '?']),
+        NodeType::Root | NodeType::Comment => true,
+        NodeType::PI => false,
+    };
+    Document::parse(&String::from_utf8_lossy(settings)).is_ok_and(|document| document.descendants().all(is_harmless))
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
@@ -16,10 +17,21 @@ const PASSWORD_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many connections may be waiting to send their password. Further connections wait in the listener's backlog.
 const MAX_UNCHECKED_CONNECTIONS: usize = 64;
 
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(super) const OWN_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
+
 type ProxyPassword = [u8; 32];
+
+/// A way from the server into a sandbox's own loopback.
+pub(super) trait OwnServers: Send + Sync {
+    /// Connects to what listens at this port in the sandbox, with either version of IP. This blocks for at most
+    /// [`OWN_SERVER_TIMEOUT`] for each version.
+    fn connect(&self, port: u16) -> io::Result<std::net::TcpStream>;
+}
 
 /// A non-blocking listener for one command's proxy.
 pub(super) struct ProxyListener {
+    pub own_servers: Arc<dyn OwnServers>,
     listener: std::net::TcpListener,
     /// Present if anybody on the machine can connect. Each connection must then begin with these bytes.
     password: Option<ProxyPassword>,
@@ -42,19 +54,20 @@ pub(super) struct ProxyAcceptor {
 
 impl ProxyListener {
     /// Takes a listener in the sandbox's own network namespace, where only its commands can reach it.
-    pub fn in_namespace(listener: std::net::TcpListener) -> Self {
-        Self { listener, password: None }
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub fn in_namespace(listener: std::net::TcpListener, own_servers: Arc<dyn OwnServers>) -> Self {
+        Self { own_servers, listener, password: None }
     }
 
     /// Listens on the host's loopback, for a sandbox that has no network namespace.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub fn on_host() -> io::Result<(Self, ProxyEntrance)> {
+    pub fn on_host(own_servers: Arc<dyn OwnServers>) -> io::Result<(Self, ProxyEntrance)> {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, listener.local_addr()?.port());
         let mut password = ProxyPassword::default();
         aws_lc_rs::rand::fill(&mut password).map_err(|_| io::Error::other("there is no source of random numbers"))?;
-        Ok((Self { listener, password: Some(password) }, ProxyEntrance { address, password }))
+        Ok((Self { own_servers, listener, password: Some(password) }, ProxyEntrance { address, password }))
     }
 
     pub fn into_acceptor(self) -> io::Result<ProxyAcceptor> {

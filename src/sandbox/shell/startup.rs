@@ -83,7 +83,7 @@ impl PlannedCommand {
             release_error: None,
         };
         match launch.start_gate.map(|start_gate| start_gate.release()) {
-            Some(Ok(listener)) => started.proxy_listener = Some(ProxyListener::in_namespace(listener)),
+            Some(Ok(listener)) => started.proxy_listener = Some(listener),
             Some(Err(error)) => {
                 process.kill();
                 started.release_error = Some(error);

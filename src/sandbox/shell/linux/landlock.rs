@@ -179,9 +179,11 @@ impl LandlockTier {
         command: &ShellCommand<'_>,
         writable: Vec<PathBuf>,
     ) -> io::Result<SupervisedCalls> {
-        let (listener, proxy) = (!command.network.is_empty()).then(ProxyListener::on_host).transpose()?.unzip();
+        let loopback = SandboxLoopback::of(command)?;
+        let listen = || ProxyListener::on_host(loopback.clone());
+        let (listener, proxy) = (!command.network.is_empty()).then(listen).transpose()?.unzip();
         launch.proxy_listener = listener;
-        let sockets = CommandSockets::new(SandboxLoopback::of(command)?, proxy);
+        let sockets = CommandSockets::new(loopback, proxy);
         let tmp = command.mounts.iter().find(|mount| mount.at == AgentPath::tmp() && writable.contains(&mount.host));
         let shared_memory = SharedMemory::new(tmp.map(|mount| mount.host.as_path()))?;
         let waits_are_killable = self.abi >= KILLABLE_WAITS_ABI;

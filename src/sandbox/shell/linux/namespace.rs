@@ -6,17 +6,20 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::net::TcpListener;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::Deserialize;
 
 use super::process::{clone, in_helper_process};
+use crate::sandbox::shell::proxy_listener::{OWN_SERVER_TIMEOUT, OwnServers};
 use crate::sandbox::shell::syscalls::{SyscallError, checked};
 
 /// How long bubblewrap may take to set a sandbox up.
@@ -89,9 +92,25 @@ impl NetworkNamespace {
     }
 }
 
+impl OwnServers for NetworkNamespace {
+    fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let connect = |family, address: IpAddr| {
+            let create = || socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+            let socket =
+                in_helper_process(|| self.join().and_then(|()| create().map_err(SyscallError::during("socket"))))?;
+            let stream = TcpStream::from(socket);
+            stream.set_write_timeout(Some(OWN_SERVER_TIMEOUT))?;
+            rustix::net::connect(&stream, &SocketAddr::new(address, port))?;
+            Ok::<_, io::Error>(stream)
+        };
+        connect(AddressFamily::INET, Ipv4Addr::LOCALHOST.into())
+            .or_else(|_| connect(AddressFamily::INET6, Ipv6Addr::LOCALHOST.into()))
+    }
+}
+
 /// The namespaces of a sandbox that outlives its processes.
 pub struct SandboxNamespaces {
-    pub(super) network: NetworkNamespace,
+    pub(super) network: Arc<NetworkNamespace>,
     mount: File,
     /// The user namespace for commands, if it is not the owner of the others. For an ordinary user, bubblewrap sets the
     /// sandbox up as root of one user namespace, and then nests another in which the user has its own id again.
@@ -109,7 +128,7 @@ impl SandboxNamespaces {
             Some(owner) => owner.metadata()?.ino() != user.metadata()?.ino(),
             None => fs::metadata("/proc/self/ns/user")?.ino() != user.metadata()?.ino(),
         };
-        Ok(Self { network, mount, nested_user: is_nested.then_some(user) })
+        Ok(Self { network: Arc::new(network), mount, nested_user: is_nested.then_some(user) })
     }
 
     /// In a helper process: joins all but the nested user namespace.

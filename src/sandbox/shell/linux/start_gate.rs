@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use super::namespace::{BubblewrapInfo, NetworkNamespace, SETUP_TIMEOUT};
 use crate::sandbox::shell::proxy::PORT;
+use crate::sandbox::shell::proxy_listener::ProxyListener;
 
 /// Keeps a sandbox from starting its command until [`Self::release`] is called. Closing the socket would also start the
 /// command, so the supervisor keeps the socket open.
@@ -22,12 +23,12 @@ impl CommandStartGate {
     }
 
     /// Blocks until the listener for the proxy exists, lets the command start, and returns that non-blocking listener.
-    pub fn release(&self) -> io::Result<TcpListener> {
+    pub fn release(&self) -> io::Result<ProxyListener> {
         let info = BubblewrapInfo::read(&self.0)?;
         let network = NetworkNamespace::new(File::open(info.process_folder().join("ns/net"))?, &info)?;
         let listener = network.listen(PORT)?;
         (&self.0).write_all(b"\n")?;
-        Ok(listener)
+        Ok(ProxyListener::in_namespace(listener, Arc::new(network)))
     }
 }
 

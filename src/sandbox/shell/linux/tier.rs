@@ -3,9 +3,8 @@
 use rustix::process;
 
 use super::bubblewrap::{BubblewrapTier, WarmSandboxes};
-use super::confinement::Confinement;
 use super::enforceable;
-use super::java_options::JavaOptions;
+use super::java_options;
 use super::landlock::LandlockTier;
 use super::placeholders::MountPlaceholders;
 use super::plan::AccessPlan;
@@ -106,17 +105,10 @@ impl IsolationTier {
         warm_sandboxes: &WarmSandboxes,
     ) -> Result<(), CommandFailure> {
         let plan = AccessPlan::new(command.mounts, command.permissions, view);
-        let java_options = JavaOptions::given_in(&launch.env);
-        java_options.set_in(&mut launch.env);
+        java_options::add_to(&mut launch.env);
         match self {
             Self::Bubblewrap(bubblewrap) => {
-                let plan = plan.survey(placeholders, false)?;
-                bubblewrap.confine(launch, &plan, command, placeholders, warm_sandboxes)?;
-                // In a warm sandbox, the proxy may have got another port than the usual one.
-                if launch.proxy_listener.is_some() && matches!(launch.confinement, Confinement::WarmSandbox(_)) {
-                    java_options.set_in(&mut launch.env);
-                }
-                Ok(())
+                bubblewrap.confine(launch, &plan.survey(placeholders, false)?, command, placeholders, warm_sandboxes)
             }
             Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?, command),
         }

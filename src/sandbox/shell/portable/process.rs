@@ -4,12 +4,12 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
 use rustix::process::Pid;
 
 use crate::agent::SandboxConfig;
+use crate::sandbox::shell::proxy_listener::ProxyListener;
 use crate::sandbox::shell::syscalls::{SyscallError, fork};
 
 pub(in crate::sandbox::shell) struct KernelFeatures;
@@ -85,7 +85,7 @@ impl Confinement {
 pub(in crate::sandbox::shell) struct CommandStartGate(Infallible);
 
 impl CommandStartGate {
-    pub fn release(&self) -> io::Result<TcpListener> {
+    pub fn release(&self) -> io::Result<ProxyListener> {
         match self.0 {}
     }
 }

@@ -1,7 +1,7 @@
 //! Passes a command's requests on to their hosts. The values of secrets are put in on the way out, and masked on the way
 //! back.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::body::Body;
 use hyper::body::Incoming;
@@ -13,8 +13,9 @@ use super::host_connection::HostConnection;
 use super::notes::ProxyNotes;
 use super::secrets::{Secret, SecretMask, StreamMasker, ask_for_readable_answer, mask_response};
 use super::target::ProxyTarget;
-use crate::net::egress::{EgressConnector, EgressRefusal, proxy_credentials};
+use crate::net::egress::{EgressConnection, EgressConnector, EgressRefusal, proxy_credentials};
 use crate::sandbox::shell::connection_gate::{ConnectionGate, ConnectionPermit};
+use crate::sandbox::shell::proxy_listener::OwnServers;
 
 /// The headers that are not forwarded. `Transfer-Encoding` is kept, because hyper uses it to frame the body.
 const HOP_BY_HOP: &[&str] =
@@ -26,6 +27,8 @@ pub struct RequestForwarder {
     pub gate: ConnectionGate,
     pub secrets: Vec<Arc<Secret>>,
     pub notes: ProxyNotes,
+    /// Set once the proxy has its listener.
+    pub own_servers: OnceLock<Arc<dyn OwnServers>>,
 }
 
 impl RequestForwarder {
@@ -36,15 +39,33 @@ impl RequestForwarder {
 
     /// Opens a connection whose bytes are not read.
     pub async fn open_tunnel(&self, target: &ProxyTarget) -> Result<(TcpStream, ConnectionPermit), EgressRefusal> {
+        if let Some(stream) = self.connect_to_own_server(target).await {
+            return Ok((stream, ConnectionPermit::within_sandbox()));
+        }
         let permit = self.admit(target).await?;
         Ok((self.connector.connect(&target.host, target.port).await?, permit))
     }
 
     /// Opens a connection for [`Self::forward`].
     pub async fn connect(&self, target: &ProxyTarget, is_tls: bool) -> Result<HostConnection, EgressRefusal> {
-        let permit = self.admit(target).await?;
-        let connection = self.connector.open(&target.host, target.port, is_tls).await?;
+        let (permit, connection) = match self.connect_to_own_server(target).await {
+            Some(stream) => (ConnectionPermit::within_sandbox(), EgressConnection { stream, proxy: None }),
+            None => (self.admit(target).await?, self.connector.open(&target.host, target.port, is_tls).await?),
+        };
         HostConnection::start(connection, permit, target, is_tls).await.map_err(|error| target.unreachable(error))
+    }
+
+    /// If one port of a loopback name is listed, programs send the proxy their requests for all of its ports. The others
+    /// mean the sandbox's own servers.
+    async fn connect_to_own_server(&self, target: &ProxyTarget) -> Option<TcpStream> {
+        let ProxyTarget { host, port } = target.clone();
+        if !host.is_loopback() || self.connector.check_listed(&host, port).is_ok() {
+            return None;
+        }
+        let own_servers = self.own_servers.get()?.clone();
+        let stream = tokio::task::spawn_blocking(move || own_servers.connect(port)).await.ok()?.ok()?;
+        stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).ok()?;
+        TcpStream::from_std(stream).ok()
     }
 
     /// The list is checked first, because a request that it refuses has not used the network.

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -78,12 +78,14 @@ impl CommandProxy {
             gate,
             secrets: secrets.map(ShellSecrets::values).unwrap_or_default(),
             notes: ProxyNotes::default(),
+            own_servers: OnceLock::new(),
         };
         Arc::new(Self { forwarder, authority: secrets.map(ShellSecrets::authority) })
     }
 
     /// Serves connections. Dropping the future closes the listener and every connection.
     pub async fn serve(self: &Arc<Self>, listener: ProxyListener) -> io::Result<Infallible> {
+        self.forwarder.own_servers.get_or_init(|| listener.own_servers.clone());
         let listener = listener.into_acceptor()?;
         let mut connections = JoinSet::new();
         loop {

@@ -20,6 +20,7 @@ use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::shell::launch::LaunchSpec;
 use crate::sandbox::shell::linux::bpf::SeccompProgram;
 use crate::sandbox::shell::linux::confinement::Confinement;
+use crate::sandbox::shell::linux::java_options;
 use crate::sandbox::shell::linux::kernel::KernelFeatures;
 use crate::sandbox::shell::linux::namespace::SandboxNamespaces;
 use crate::sandbox::shell::linux::placeholders::MountPlaceholders;
@@ -234,8 +235,10 @@ fn listen_for_proxy(
     if !command.network.is_empty() {
         // A command that is running in this sandbox, or its proxy, may have the usual port.
         let listener = namespaces.network.listen(proxy::PORT).or_else(|_| namespaces.network.listen(0))?;
-        launch.env.extend(proxy::variables(command.network, listener.local_addr()?.port()));
-        launch.proxy_listener = Some(ProxyListener::in_namespace(listener));
+        let port = listener.local_addr()?.port();
+        launch.env.extend(proxy::variables(command.network, port));
+        java_options::move_proxy(&mut launch.env, port);
+        launch.proxy_listener = Some(ProxyListener::in_namespace(listener, namespaces.network.clone()));
     }
     Ok(())
 }

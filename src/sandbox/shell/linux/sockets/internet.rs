@@ -1,6 +1,7 @@
 //! Creates a command's TCP and UDP sockets, and maps their addresses to the sandbox's loopback. Nothing here allocates.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::loopback::{SandboxLoopback, supervisor_address};
 use super::table::{SocketKind, SocketRecord};
 use super::timed_connect::{self, ConnectProgress};
 use crate::sandbox::shell::proxy;
-use crate::sandbox::shell::proxy_listener::ProxyEntrance;
+use crate::sandbox::shell::proxy_listener::{OWN_SERVER_TIMEOUT, OwnServers, ProxyEntrance};
 
 /// The ports from here on lie above those that Linux assigns by default.
 const FIRST_SUBSTITUTE_PORT: u16 = 61_000;
@@ -130,6 +131,15 @@ impl CommandInternet {
     /// Returns the command's proxy, if the command knows it by the port of `wanted`.
     fn proxy_at(&self, record: &SocketRecord, wanted: SocketAddr) -> Option<&ProxyEntrance> {
         self.proxy.as_ref().filter(|_| record.kind == SocketKind::Tcp && wanted.port() == proxy::PORT)
+    }
+}
+
+impl OwnServers for SandboxLoopback {
+    fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let port = ReservedPort::for_port(SocketKind::Tcp, port)?;
+        let connect =
+            |address| TcpStream::connect_timeout(&SocketAddr::from((address, port.number)), OWN_SERVER_TIMEOUT);
+        connect(self.address).or_else(|_| connect(self.address_for_ipv6()))
     }
 }
 
