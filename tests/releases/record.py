@@ -20,10 +20,13 @@ from support import Server, call
 
 AGENT = {
     "mounts": {"/notes": {"store": ["notes"]}},
+    "setup": "echo seeded > seeded",
     "interrupt_on": {"write_file": False, "execute": False},
     "subagents": [{"name": "editor", "description": "Edits."}],
 }
 PREPARE = [
+    call("execute", command="echo short", background=True),
+    call("process", id=1, wait=60),
     call("write_todos", todos=[{"content": "Plan", "status": "completed"}]),
     call("write_file", file_path="plan.txt", content="draft \u0000 \U0001f9ea"),
     call("write_file", file_path="/notes/a", content="noted"),
@@ -53,7 +56,7 @@ def fill(server):
     assert paused["status"] == "interrupted", paused
     paths = ["executions", f"executions/{paused['id']}?include=state", "threads", "store/items?namespace=notes&key=/a"]
     paths += [
-        f"threads/{id}/{part}" for id in ("main", fork) for part in ("messages", "checkpoints", "files/workspace")
+        f"threads/{id}/{part}" for id in ("main", fork) for part in ("messages", "checkpoints", "files/workspace", "processes")
     ]
     if httpx.get(f"{server.url}/api/v1/schedules").is_success:
         server.api(
