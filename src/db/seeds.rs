@@ -63,6 +63,8 @@ impl DbConnection<'_> {
     }
 
     /// Gives a locked seed's chunks to a new hidden thread, and returns the seed as that thread keeps it.
+    ///
+    /// They must all be in the sets of the seed's own position. Earlier sets hold the files of the user's requests.
     pub async fn detach_seed(&mut self, seed: SeedRow) -> Result<SeedRow, DbError> {
         let name = uuid::Uuid::new_v4().simple().to_string();
         let insert = sql!(
@@ -72,7 +74,11 @@ impl DbConnection<'_> {
         let key =
             self.fetch_optional(insert, params![SEED_OWNER, &*name, Timestamp::now().0], |row| row.get(0)).await?;
         let thread = ThreadKey(key.ok_or_else(|| DbError::Unreadable("the key of a new thread".into()))?);
-        self.use_seed(seed, thread, seed.position).await?;
+        let share_sets = sql!(
+            "INSERT INTO holdfast_chunk_sets (thread, key, position)
+             SELECT $3, key, position FROM holdfast_chunk_sets WHERE thread = $1 AND position = $2"
+        );
+        self.execute(share_sets, params![seed.thread.0, seed.position.0, thread.0]).await?;
         Ok(SeedRow { thread, ..seed })
     }
 

@@ -3,12 +3,16 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use crate::support::*;
 
 on_each_database!(
     setup_runs_once_until_what_it_sees_changes,
     a_seed_outlasts_its_first_thread_until_it_goes_unused,
     a_seed_with_a_users_files_goes_with_its_thread,
+    a_seed_keeps_no_attachment_and_no_undone_upload,
 );
 
 /// Leaves a file that differs in each run.
@@ -125,6 +129,27 @@ fn a_seed_with_a_users_files_goes_with_its_thread(mut site: Site) {
         server.delete(&format!("/threads/{thread}")).text();
     }
     until("the chunks to go", || site.rows("chunks") + site.rows("seeds") == 0);
+}
+
+fn a_seed_keeps_no_attachment_and_no_undone_upload(mut site: Site) {
+    if !shell_works("bubblewrap") {
+        return;
+    }
+    site.write("agent/project/lock", "1");
+    let server = site.agent(json!({"workspace": {"from": "project"}, "setup": STAMP})).start();
+    server.post("/threads", json!({"id": "rewound"})).json();
+    server.put("/threads/rewound/files/workspace/diary", "private").text();
+    server.post("/threads/rewound/rewind", json!({"checkpoint_id": "0000000000000000"})).json();
+    stamp_of(&server, "rewound", json!({}));
+    server.delete("/threads/rewound").text();
+    until("the upload to go", || site.rows("chunks") == 0);
+
+    // This is so large that it is stored as a set, of at least 12 chunks.
+    let attachment = BASE64_STANDARD.encode(noise(1, 3 << 20));
+    let first = stamp_of(&server, "attached", json!({"large": {"base64": attachment}}));
+    server.delete("/threads/attached").text();
+    until("the attachment to go", || site.rows("threads") == 1 && site.rows("chunks") < 12);
+    assert_eq!(stamp_of(&server, "later", json!({})), first);
 }
 
 #[test]

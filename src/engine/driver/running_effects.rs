@@ -86,7 +86,7 @@ impl Driver {
     async fn end_seeding(&mut self) {
         let is_done = |open: &&OpenExecution| open.runner.is_seeding && !self.state.can_be_seeded();
         let Some(OpenExecution { runner, .. }) = self.open_execution.as_ref().filter(is_done) else { return };
-        runner.share_seed(self.state.head(), self.uploads_until).await;
+        runner.share_seed(self.state.files_changed_at(), self.uploads_until).await;
         if self.committed_changes.take_if(|committed| committed.changes.is_seed()).is_some() {
             // Opening the workspace is the fastest way to put many files on the disk.
             self.open_execution = None;

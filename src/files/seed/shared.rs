@@ -48,7 +48,7 @@ impl FileStore {
     }
 
     /// Keeps the thread's files at `position` as the seed with this key. With `has_users_files`, the seed lasts only as
-    /// long as this thread.
+    /// long as this thread. Without it, no entry before `position` may have changed files.
     pub fn share_seed(&self, key: SeedKey, position: JournalPosition, has_users_files: bool) -> io::Result<()> {
         let store = self.without_retries();
         let root = &PreparedRoot::of(store.tree(position)?, position, ChunkWriter::new(&store))?;

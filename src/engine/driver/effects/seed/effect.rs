@@ -74,7 +74,10 @@ impl EffectRunner {
             if output.seed_root.is_some() {
                 return Ok(output);
             }
-            unshared = Some(UnsharedSeed { key, base, has_users_files, _turn: turn });
+            // The seed's chunks may include those of files that the thread no longer has, which must go with the thread.
+            if has_users_files || base == JournalPosition::default() {
+                unshared = Some(UnsharedSeed { key, base, has_users_files, _turn: turn });
+            }
         }
 
         let began = Instant::now();
@@ -98,7 +101,7 @@ impl EffectRunner {
         Ok(EffectOutput { started_execution: true, ..output })
     }
 
-    /// Keeps the seed that this runner has made for later threads. It was committed at or before `position`.
+    /// Keeps the seed that this runner has made for later threads. `position` is the last entry that changed files.
     /// `uploads_until` is the last entry by which anyone else has changed files.
     pub(in crate::engine::driver) async fn share_seed(
         &self,
