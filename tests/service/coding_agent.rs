@@ -190,7 +190,11 @@ fn a_clone_that_fails_names_the_cause_and_leaves_nothing() {
     }
     let authority = TestAuthority::new();
     let forge = GitServer::start(&authority, TOKEN, &[("a", "1\n")]);
-    for (token, reference, cause) in [("a-wrong-token", "main", "Authentication failed"), (TOKEN, "gone", "ref gone")] {
+    for (token, reference, cause) in [
+        ("a-wrong-token", "main", "Authentication failed"),
+        (TOKEN, "gone", "ref gone"),
+        (TOKEN, "origin/main", "no ref origin/main"),
+    ] {
         let mut site = Site::new();
         clone_from(&mut site, &authority, &forge, json!({"network": [forge.host]}));
         let server =

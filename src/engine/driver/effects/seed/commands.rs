@@ -28,11 +28,26 @@ fn quoted(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or_default()
 }
 
+fn is_listed_or_commit(reference: &str, listed: &str) -> bool {
+    let is_named = |name: &str| {
+        ["", "refs/", "refs/heads/", "refs/tags/"].iter().any(|kind| name.strip_prefix(kind) == Some(reference))
+    };
+    listed.split_whitespace().any(is_named) || reference.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 impl SeedCommands<'_> {
     /// Returns what the repository has under the source's `ref`, as lines of a commit and a name.
     pub async fn list_remote(&self, source: &GitSource) -> Result<String, ExecutionError> {
         let reference = quoted(source.reference.as_deref().unwrap_or("HEAD"));
-        self.run("workspace.git", &format!("git ls-remote -- {} {reference}", quoted(&source.url))).await
+        let script = format!("git ls-remote -- {} {reference}", quoted(&source.url));
+        let listed = self.run("workspace.git", &script).await?;
+        // A clone also knows names such as `origin/main`, but nothing here would tell when their commit changes.
+        if let Some(name) = source.reference.as_deref().filter(|name| !is_listed_or_commit(name, &listed)) {
+            return Err(configuration_error(format!(
+                "the repository has no ref {name}; `workspace.ref` takes a branch, such as main, a tag or a commit"
+            )));
+        }
+        Ok(listed)
     }
 
     /// Clones into the workspace, and keeps the files that are there already. `listed` is from [`Self::list_remote`].
