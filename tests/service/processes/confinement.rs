@@ -133,3 +133,21 @@ fn a_subagent_with_more_denials_runs_beside_a_process_and_cannot_use_it() {
     assert!(text(&results[5]["content"]).ends_with("hidden\n[Exit code 0]"));
     assert_contains(text(&results[7]["content"]), "[Stopped]");
 }
+
+#[test]
+fn a_declared_subagent_with_the_same_settings_can_use_a_process() {
+    if !works("bubblewrap") {
+        return;
+    }
+    let mut site = Site::new();
+    let feed = call("process", json!({"id": 1, "input": "echo $((6 * 7)); exit\n", "wait": 50}));
+    let task = call("task", json!({"description": "tester", "subagent_type": "tester"}));
+    let script = json!([
+        {"when": "tester", "replies": [feed, say("Done.")]},
+        {"replies": [background("echo; exec sh"), task, say("Done.")]},
+    ]);
+    let tester = json!({"name": "tester", "description": "Tests."});
+    let server = site.auto_approve().agent(json!({"subagents": [tester]})).script(script).start();
+    let results = results(&server.history(&server.begin("Go.")));
+    assert_contains(text(&results[1]["content"]), "42\n[Exit code 0]");
+}

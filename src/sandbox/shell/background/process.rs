@@ -17,7 +17,7 @@ use crate::sandbox::shell::command::CommandEnd;
 use crate::sandbox::shell::local::Shell;
 use crate::sandbox::shell::output::OutputCollector;
 use crate::sandbox::shell::proxy::CommandProxy;
-use crate::sandbox::{Mounts, Permissions};
+use crate::sandbox::{Mount, Mounts, Permissions};
 
 /// How many bytes of the beginning, and of the end, of a process's unread output are kept.
 const UNREAD_BYTES: usize = 128 << 10;
@@ -154,9 +154,11 @@ impl BackgroundProcess {
 
     /// Whether a command of this shell, with these mounts and permissions, could do all that the process can.
     pub fn is_confined_as(&self, shell: &Shell, mounts: &Mounts, permissions: &Permissions) -> bool {
+        // What Holdfast itself mounts read-only does not count. A declared subagent lacks its parent's skills.
+        let counts = |mount: &&Mount| mount.writable || mount.at.components().next() != Some("holdfast");
         let own = &self.shared.confinement;
         Arc::ptr_eq(&own.setup, &shell.setup)
-            && own.mounts.iter().eq(mounts.iter())
+            && own.mounts.iter().filter(counts).eq(mounts.iter().filter(counts))
             && own.permissions.shell_denials() == permissions.shell_denials()
     }
 
