@@ -102,6 +102,9 @@ fn a_command_says_when_it_took_its_children_with_it() {
         let server = site.start();
         assert_contains(&agent.begin(&server).execute("nohup sleep 600 > /dev/null 2>&1 &"), "`background: true`");
         assert_eq!(agent.execute("sleep 0 & wait"), "[Exit code 0]");
+        let started = agent.start("nohup sleep 600 > /dev/null 2>&1 &");
+        let ended = agent.call("process", json!({"id": 1, "wait": 50}));
+        assert_contains(&format!("{started}{ended}"), "start it without `&`");
     }
 }
 

@@ -13,7 +13,7 @@ use super::process::{BackgroundProcess, FollowedProcess};
 use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::SandboxError;
 use crate::sandbox::shell::cleanup::CommandHoldings;
-use crate::sandbox::shell::command::ShellCommand;
+use crate::sandbox::shell::command::{CommandEnd, ShellCommand};
 use crate::sandbox::shell::connection_gate::ConnectionGate;
 use crate::sandbox::shell::error::CommandFailure;
 use crate::sandbox::shell::freezer::ProcessFreezer;
@@ -28,6 +28,8 @@ use crate::task::run_blocking;
 const MAX_PROCESSES_ON_NODE: usize = 512;
 /// How much of a command is stored with its process.
 const RECORDED_COMMAND_CHARS: usize = 4000;
+const LEFT_PROCESSES_NOTE: &str = "\n[The shell left processes running, and they were killed when it ended. To keep one \
+                                   running, start it without `&`, and not as a daemon.]\n";
 
 static PLACES_ON_NODE: Semaphore = Semaphore::const_new(MAX_PROCESSES_ON_NODE);
 
@@ -153,6 +155,9 @@ async fn follow(started: StartedCommand, process: Arc<FollowedProcess>, ended: A
     let (end, failure) = match result {
         Ok(outcome) => {
             process.push_output(&outcome.errors);
+            if outcome.left_processes && matches!(outcome.end, CommandEnd::Exited(_)) {
+                process.push_output(LEFT_PROCESSES_NOTE);
+            }
             (Some(outcome.end), None)
         }
         Err(failure) => (None, Some(failure)),
