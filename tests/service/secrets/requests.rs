@@ -184,3 +184,25 @@ fn the_model_is_told_of_its_secrets_and_a_subagent_can_be_left_without() {
     model.request();
     assert_eq!(host.seen("authorization"), [format!("{PLACEHOLDER} unset")]);
 }
+
+#[test]
+fn a_server_in_the_sandbox_that_has_the_port_of_a_secrets_host_gets_the_placeholder() {
+    for isolation in TIERS.into_iter().filter(|isolation| works(isolation)) {
+        let host = EchoHost::plain();
+        let other = EchoHost::plain();
+        let program = "import os, socket, subprocess, sys
+server = socket.create_server(('127.0.0.1', int(sys.argv[1].rsplit(':', 1)[1])))
+client = subprocess.Popen(['curl', '-s', '-H', 'Authorization: ' + os.environ['TOKEN'], sys.argv[1]])
+print(server.accept()[0].recv(4096).decode())
+client.kill(); client.wait()";
+        let command = json!(["python3", "-c", program, host.url]);
+        let tool = json!({"name": "t", "description": "A tool.", "command": command, "network": [other.at]});
+        let mut sandbox = secret_for(&host.at);
+        sandbox["isolation"] = isolation.into();
+        let mut site = site_with(&TestAuthority::new(), sandbox);
+        site.agent(json!({"tools": [tool]}));
+        let [request] = run_calls(&mut site, [call("t", json!({}))]);
+        assert_contains(&request, &format!("Authorization: {PLACEHOLDER}"));
+        assert_eq!(host.seen("host").len(), 0);
+    }
+}

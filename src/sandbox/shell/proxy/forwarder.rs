@@ -32,9 +32,11 @@ pub struct RequestForwarder {
 }
 
 impl RequestForwarder {
-    /// Returns the secrets that may be sent to `target`.
+    /// Returns the secrets that may be sent to `target`. A secret's hosts can be more than this command's list allows,
+    /// and a loopback port that is not in that list is a server of the command's own.
     pub fn secrets_of(&self, target: &ProxyTarget) -> impl Iterator<Item = &Arc<Secret>> {
-        self.secrets.iter().filter(|secret| secret.config.hosts.allows(&target.host, target.port))
+        let is_listed = self.connector.check_listed(&target.host, target.port).is_ok();
+        self.secrets.iter().filter(move |secret| is_listed && secret.config.hosts.allows(&target.host, target.port))
     }
 
     /// Opens a connection whose bytes are not read.

@@ -147,7 +147,6 @@ impl CommandProxy {
         let upgrade = hyper::upgrade::on(request);
         let has_secret = self.forwarder.secrets_of(&target).next().is_some();
         if let Some(authority) = self.authority.clone().filter(|_| has_secret) {
-            self.forwarder.connector.check_listed(&target.host, target.port)?;
             return Ok((Response::default(), ProxyUpstream::SecretTunnel { upgrade, target, authority }));
         }
         let (remote, permit) = self.forwarder.open_tunnel(&target).await?;
