@@ -227,6 +227,29 @@ print(urllib.request.urlopen('{url}').read().decode())"
 }
 
 #[test]
+fn the_proxy_takes_many_requests_at_once_to_the_sandboxs_own_server() {
+    let listed = TcpListener::bind("127.0.0.1:0").unwrap();
+    let program = "
+from concurrent.futures import ThreadPoolExecutor
+server = create_server(('127.0.0.1', 0), backlog=512)
+def visit(_):
+    with create_connection(('127.0.0.1', int(os.environ['HTTPS_PROXY'].rsplit(':', 1)[1]))) as proxy:
+        proxy.sendall(b'CONNECT 127.0.0.1:%d HTTP/1.1\\r\\n\\r\\n' % server.getsockname()[1])
+        return proxy.recv(99).split()[1].decode()
+def accept():
+    while True: server.accept()[0].close()
+threading.Thread(target=accept, daemon=True).start()
+print(*set(ThreadPoolExecutor(32).map(visit, range(400))))";
+    for isolation in BOTH_TIERS {
+        let Some(mut site) = site_under(isolation) else { continue };
+        let network = [listed.local_addr().unwrap().to_string()];
+        site.agent(json!({"sandbox": {"isolation": isolation, "network": network}}));
+        let server = site.replies([python(program), say("Done.")]).start();
+        assert_eq!(output_of(&server, &server.begin("Go.")), "200\n[Exit code 0]", "under {isolation}");
+    }
+}
+
+#[test]
 fn a_watcher_hears_of_the_commands_files_and_of_no_others() {
     for mut site in BOTH_TIERS.iter().copied().filter_map(site_under) {
         let program = format!(

@@ -6,9 +6,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
-use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType, sockopt};
 
-use super::loopback::{SandboxLoopback, supervisor_address};
+use super::loopback::{SandboxLoopback, proxy_connection_address, supervisor_address};
 use super::table::{SocketKind, SocketRecord};
 use super::timed_connect::{self, ConnectProgress};
 use crate::sandbox::shell::proxy;
@@ -136,7 +136,7 @@ impl CommandInternet {
 
 impl OwnServers for SandboxLoopback {
     fn connect(&self, port: u16) -> io::Result<TcpStream> {
-        let port = ReservedPort::for_port(SocketKind::Tcp, port)?;
+        let port = ReservedPort::at(proxy_connection_address(), SocketKind::Tcp, port)?;
         let connect =
             |address| TcpStream::connect_timeout(&SocketAddr::from((address, port.number)), OWN_SERVER_TIMEOUT);
         connect(self.address).or_else(|_| connect(self.address_for_ipv6()))
@@ -154,16 +154,21 @@ struct ReservedPort {
 }
 
 impl ReservedPort {
-    /// Reserves `wanted`. If the host uses that port or it takes privileges, reserves a substitute, which is the same for
-    /// a server and its clients.
+    /// In the supervisor: reserves `wanted`, or its substitute.
     fn for_port(kind: SocketKind, wanted: u16) -> Result<Self> {
+        Self::at(supervisor_address(), kind, wanted)
+    }
+
+    /// Reserves `wanted` at an address that nothing else binds. If the host uses that port or it takes privileges,
+    /// reserves a substitute, which is the same for a server and its clients.
+    fn at(address: Ipv4Addr, kind: SocketKind, wanted: u16) -> Result<Self> {
         if wanted == 0 {
             return Ok(Self { number: 0, _socket: None });
         }
         let socket_type = if kind == SocketKind::Tcp { SocketType::STREAM } else { SocketType::DGRAM };
-        let socket = net::socket(AddressFamily::INET, socket_type, None)?;
+        let socket = net::socket_with(AddressFamily::INET, socket_type, SocketFlags::CLOEXEC, None)?;
         let substitute = FIRST_SUBSTITUTE_PORT + wanted % (u16::MAX - FIRST_SUBSTITUTE_PORT);
-        let is_free = |&port: &u16| net::bind(&socket, &SocketAddrV4::new(supervisor_address(), port)).is_ok();
+        let is_free = |&port: &u16| net::bind(&socket, &SocketAddrV4::new(address, port)).is_ok();
         let number = [wanted, substitute].into_iter().find(is_free).ok_or(Errno::ADDRINUSE)?;
         Ok(Self { number, _socket: Some(socket) })
     }

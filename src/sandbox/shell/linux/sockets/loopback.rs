@@ -19,6 +19,8 @@ use crate::sandbox::shell::command::{ScriptOrProgram, ShellCommand};
 const SANDBOX_ADDRESSES: Range<u32> = Ipv4Addr::new(127, 128, 0, 0).to_bits()..Ipv4Addr::new(127, 255, 0, 0).to_bits();
 /// Each supervisor has the address that lies its process id above this one. Linux has at most 2^22 ids.
 const SUPERVISOR_ADDRESSES: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 0);
+/// The addresses at which the server reserves a port, while a proxy connects to a sandbox's own server.
+const PROXY_ADDRESSES: Range<u32> = Ipv4Addr::new(127, 32, 0, 0).to_bits()..SUPERVISOR_ADDRESSES.to_bits();
 
 static IN_USE: Mutex<BTreeMap<LoopbackKey, Weak<SandboxLoopback>>> = Mutex::new(BTreeMap::new());
 
@@ -85,4 +87,10 @@ impl SandboxLoopback {
 /// In the supervisor: returns an address that nothing else binds.
 pub(super) fn supervisor_address() -> Ipv4Addr {
     Ipv4Addr::from_bits(SUPERVISOR_ADDRESSES.to_bits() + rustix::process::getpid().as_raw_pid() as u32)
+}
+
+/// In the server: returns an address for one connection. The server makes many at once, and two that reserved a port at the
+/// same address would take each other for a program of the host's.
+pub(super) fn proxy_connection_address() -> Ipv4Addr {
+    Ipv4Addr::from_bits(fastrand::u32(PROXY_ADDRESSES))
 }
