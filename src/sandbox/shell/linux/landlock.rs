@@ -139,6 +139,7 @@ impl LandlockTier {
         launch: &mut LaunchSpec,
         plan: &AccessPlan<'_>,
         command: &ShellCommand<'_>,
+        shell_id: u64,
     ) -> Result<(), CommandFailure> {
         enforceable::check_landlock(plan)?;
         let mut rules = LandlockRulesetBuilder::new(self.abi, plan).map_err(io::Error::other)?;
@@ -148,7 +149,7 @@ impl LandlockTier {
         let ruleset: Option<OwnedFd> = rules.ruleset.into();
         let ruleset = launch.pass_file(ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?);
         let requests = match &self.request_filter {
-            Some(filter) => Some(Box::new(self.supervise_calls(filter, launch, command, rules.writable)?)),
+            Some(filter) => Some(Box::new(self.supervise_calls(filter, launch, command, shell_id, rules.writable)?)),
             None => None,
         };
         launch.confinement = Confinement::Landlock(LandlockRestrictions {
@@ -177,9 +178,10 @@ impl LandlockTier {
         filter: &SeccompProgram,
         launch: &mut LaunchSpec,
         command: &ShellCommand<'_>,
+        shell_id: u64,
         writable: Vec<PathBuf>,
     ) -> io::Result<SupervisedCalls> {
-        let loopback = SandboxLoopback::of(command)?;
+        let loopback = SandboxLoopback::of(command, shell_id)?;
         let listen = || ProxyListener::on_host(loopback.clone());
         let (listener, proxy) = (!command.network.is_empty()).then(listen).transpose()?.unzip();
         launch.proxy_listener = listener;

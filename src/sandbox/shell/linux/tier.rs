@@ -110,7 +110,9 @@ impl IsolationTier {
             Self::Bubblewrap(bubblewrap) => {
                 bubblewrap.confine(launch, &plan.survey(placeholders, false)?, command, placeholders, warm_sandboxes)
             }
-            Self::Landlock(landlock) => landlock.confine(launch, &plan.survey(placeholders, true)?, command),
+            Self::Landlock(landlock) => {
+                landlock.confine(launch, &plan.survey(placeholders, true)?, command, warm_sandboxes.shell_id())
+            }
         }
     }
 }

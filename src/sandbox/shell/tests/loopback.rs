@@ -16,25 +16,35 @@ for family, address in (socket.AF_INET, ("localhost", int(open("port").read())))
     try: client.connect(address); client.send(sys.argv[1].encode())
     except ConnectionRefusedError: print("refused")"#;
 
+async fn output_in(shell: &Shell, machine: &TestMachine, work: ScriptOrProgram<'_>) -> String {
+    let command = ShellCommand {
+        work,
+        mounts: &machine.mounts(),
+        permissions: &machine.permissions,
+        network: NetworkAllowList::NONE,
+        timeout: TEST_TIMEOUT,
+    };
+    shell.run(command, &CancellationToken::new(), &mut |_| {}).await.unwrap().output
+}
+
 #[tokio::test]
-async fn a_later_command_reaches_a_server_and_a_declared_tool_does_not() {
+async fn a_later_command_reaches_a_server_and_a_declared_tool_or_another_agents_shell_does_not() {
     for machine in machines([LANDLOCK, OLDER_LANDLOCK, landlock_up_to(1)]).filter(|machine| machine.has("python3")) {
+        let shell = machine.open().unwrap();
         let visits = async {
             wait_until(|| machine.root.join("data/thread/workspace/port").exists().then_some(())).await;
             let argv = ["python3", "-c", VISIT, "tool"].map(Into::into).into();
-            let tool = ShellCommand {
-                work: ScriptOrProgram::Program(&ProgramInvocation { argv, ..ProgramInvocation::default() }),
-                mounts: &machine.mounts(),
-                permissions: &machine.permissions,
-                network: NetworkAllowList::NONE,
-                timeout: TEST_TIMEOUT,
-            };
-            let tool = machine.open().unwrap().run(tool, &CancellationToken::new(), &mut |_| {}).await.unwrap();
-            [tool.output, machine.output(&format!("python3 -c '{VISIT}' command")).await]
+            let tool = ProgramInvocation { argv, ..ProgramInvocation::default() };
+            let script = format!("python3 -c '{VISIT}' command");
+            let other_shell = machine.open().unwrap();
+            let by_tool = output_in(&shell, &machine, ScriptOrProgram::Program(&tool)).await;
+            let by_other_shell = output_in(&other_shell, &machine, ScriptOrProgram::Script(&script)).await;
+            let by_command = output_in(&shell, &machine, ScriptOrProgram::Script(&script)).await;
+            [by_tool, by_other_shell, by_command]
         };
-        let (served, visited) = tokio::join!(machine.output(SERVE), visits);
+        let (served, visited) = tokio::join!(output_in(&shell, &machine, ScriptOrProgram::Script(SERVE)), visits);
         assert_eq!(served, "command command\n");
-        assert_eq!(visited, ["refused\nrefused\n", ""]);
+        assert_eq!(visited, ["refused\nrefused\n", "refused\nrefused\n", ""]);
     }
 }
 

@@ -65,6 +65,11 @@ impl Default for WarmSandboxes {
 }
 
 impl WarmSandboxes {
+    /// Identifies the shell. Agents share one only if all their `sandbox` settings are the same.
+    pub(in crate::sandbox::shell::linux) fn shell_id(&self) -> u64 {
+        self.shell
+    }
+
     /// Returns the sandbox for `command`. Calls `build` if there is none with `fingerprint`.
     pub(super) fn get_or_build(
         &self,

@@ -28,6 +28,8 @@ static IN_USE: Mutex<BTreeMap<LoopbackKey, Weak<SandboxLoopback>>> = Mutex::new(
 /// stand for the thread, because some are its own folders.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct LoopbackKey {
+    /// Stands for the `sandbox` settings. A server would lend its variables and secrets to an agent that has fewer.
+    shell_id: u64,
     /// The host path of each mount, and whether it is writable.
     mounts: Vec<(PathBuf, bool)>,
     denials: ShellDenials,
@@ -44,7 +46,7 @@ pub(in crate::sandbox::shell::linux) struct SandboxLoopback {
 
 impl SandboxLoopback {
     /// Returns the loopback of the sandbox that `command` belongs to.
-    pub fn of(command: &ShellCommand<'_>) -> io::Result<Arc<Self>> {
+    pub fn of(command: &ShellCommand<'_>, shell_id: u64) -> io::Result<Arc<Self>> {
         // A declared tool shares nothing with the agent's commands, because its variables and network are its own.
         if matches!(command.work, ScriptOrProgram::Program(_)) {
             return Self::reserve();
@@ -53,6 +55,7 @@ impl SandboxLoopback {
         let is_lasting = |mount: &&Mount| mount.writable || mount.at.components().next() != Some("holdfast");
         let mounts = command.mounts.iter().filter(|mount| !mount.covers_protected_path).filter(is_lasting);
         let key = LoopbackKey {
+            shell_id,
             mounts: mounts.map(|mount| (mount.host.clone(), mount.writable)).collect(),
             denials: command.permissions.shell_denials(),
             network: command.network.to_string(),
