@@ -14,7 +14,7 @@ use crate::core::protocol::{DecisionKind, ToolSpec};
 use crate::extension::DynMiddleware;
 use crate::mcp;
 use crate::remote::RemoteAgentClient;
-use crate::sandbox::shell::SUPPORTS_BACKGROUND;
+use crate::sandbox::shell::{SUPPORTS_BACKGROUND, SecretTextMasker};
 use crate::skills::PlaceholderResolver;
 use crate::web::SearchClient;
 
@@ -280,8 +280,9 @@ fn built_in_tools(
     }
     if !definition.web.fetch.is_empty() {
         let network = definition.web.fetch.clone();
+        let secrets = Arc::new(SecretTextMasker::new(definition.sandbox.secrets.clone()));
         tools.push(RegisteredTool::new(
-            web_fetch::WebFetchTool { network, max_result_bytes, sees_images: options.sees_images },
+            web_fetch::WebFetchTool { network, secrets, max_result_bytes, sees_images: options.sees_images },
             ToolAttributes { needs_approval_by_default: definition.web.fetch_asks, ..ToolAttributes::default() },
         ));
     }

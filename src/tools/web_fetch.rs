@@ -15,6 +15,7 @@ use super::result_limit::shorten;
 use super::schema::{SaturatingInteger, built_in_spec};
 use crate::agent::{NetworkAllowList, WEB_FETCH};
 use crate::core::protocol::ToolSpec;
+use crate::sandbox::shell::SecretTextMasker;
 use crate::sandbox::{Sandbox, SandboxError};
 use crate::task::run_blocking;
 use crate::text::pluralize;
@@ -27,6 +28,7 @@ const MAX_SHOWN_HOSTS_BYTES: usize = 500;
 
 pub(super) struct WebFetchTool {
     pub network: NetworkAllowList,
+    pub secrets: Arc<SecretTextMasker>,
     pub max_result_bytes: usize,
     pub sees_images: bool,
 }
@@ -80,7 +82,7 @@ impl WebFetchTool {
         let cached = if offset > 0 { PAGE_CACHE.get(&key) } else { None };
         let page = match cached {
             Some(page) => page,
-            None => match web::fetch(url.clone(), &self.network).await? {
+            None => match self.fetch_masked(url.clone()).await? {
                 WebContent::Image(bytes) => return self.show_image(&url, bytes).await,
                 WebContent::Page(page) => {
                     let page = Arc::new(page);
@@ -91,6 +93,21 @@ impl WebFetchTool {
         };
         let room = self.max_result_bytes - NOTES_BYTES;
         run_blocking(move || show_part(&page, &url, offset, room)).await.map(ToolCallOutput::text)
+    }
+
+    /// A host may echo a secret that a command has sent it, in a page or in the address of a redirect.
+    async fn fetch_masked(&self, url: Url) -> Result<WebContent> {
+        let fetched = web::fetch(url.clone(), &self.network).await;
+        let secrets = Arc::clone(&self.secrets);
+        let mask = move || match fetched {
+            Ok(WebContent::Page(page)) => {
+                let url = Url::parse(&secrets.mask(page.url.to_string())).unwrap_or(url);
+                Ok(WebContent::Page(WebPage { url, text: secrets.mask(page.text) }))
+            }
+            Ok(image) => Ok(image),
+            Err(error) => Err(SandboxError::new(error.code, secrets.mask(error.message))),
+        };
+        run_blocking(mask).await
     }
 
     async fn show_image(&self, url: &Url, bytes: Vec<u8>) -> Result<ToolCallOutput> {

@@ -57,5 +57,6 @@ use self::linux as os;
 pub use self::local::Shell;
 #[cfg(not(target_os = "linux"))]
 use self::portable as os;
+pub use self::proxy::SecretTextMasker;
 pub use self::remote::RemoteShell;
 pub use self::setup::HOME_FILE;

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use super::echo_host::EchoHost;
-use super::fixture::{VALUE, run, secret_for, site_with, works};
+use super::fixture::{VALUE, run, run_calls, secret_for, site_with, works};
 use crate::support::*;
 
 const CURL: &str = r#"curl -sS -H "Authorization: $TOKEN""#;
@@ -109,4 +109,17 @@ sys.stdin.read()
     assert_eq!(named.matches(&format!("\n<{}>", stars(VALUE.len()))).count(), 2, "{named}");
     assert!(named.starts_with("HTTP/1.1 200 OK\n") && named.ends_with("[Exit code 0]"), "{named}");
     assert_contains(&misnamed, "invalid peer certificate");
+}
+
+#[test]
+fn web_fetch_does_not_show_what_a_command_has_sent_to_a_host() {
+    if !works("bubblewrap") {
+        return;
+    }
+    let host = EchoHost::plain();
+    let mut site = site_with(&TestAuthority::new(), secret_for(&host.at));
+    site.agent(json!({"web": {"fetch": [host.at]}}));
+    let calls = [execute(&format!("{CURL} {}/ok", host.url)), call("web_fetch", json!({"url": host.url}))];
+    let [_, page] = run_calls(&mut site, calls);
+    assert_eq!(page, stars(VALUE.len()));
 }

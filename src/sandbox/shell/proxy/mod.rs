@@ -12,6 +12,7 @@ mod server;
 mod target;
 mod variables;
 
+pub use self::secrets::SecretTextMasker;
 pub(super) use self::secrets::ShellSecrets;
 pub(super) use self::server::CommandProxy;
 pub(super) use self::variables::{PORT, variables};

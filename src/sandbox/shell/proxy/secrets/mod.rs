@@ -9,6 +9,7 @@ mod java_trust_store;
 mod mask;
 mod response;
 mod secret;
+mod text_masker;
 mod trusted_roots;
 
 pub(super) use self::authority::CertificateAuthority;
@@ -16,3 +17,4 @@ pub(in crate::sandbox::shell) use self::environment::ShellSecrets;
 pub(super) use self::mask::{SecretMask, StreamMasker};
 pub(super) use self::response::{ask_for_readable_answer, mask_response};
 pub(super) use self::secret::Secret;
+pub use self::text_masker::SecretTextMasker;
