@@ -44,7 +44,7 @@ skills:
 #  shell: true        # false leaves out the execute tool
 #  timeout: 120       # seconds, for a command that names none
 #  env: [TZ]
-#  network: false     # or, under bubblewrap, hosts: [pypi.org, files.pythonhosted.org]
+#  network: false     # or public, or hosts: [pypi.org, files.pythonhosted.org]
 #  memory_mb: 4096
 
 # Commands of your own, as tools. Each runs in the sandbox, with its arguments as JSON on stdin.
