@@ -73,6 +73,21 @@ fn a_pdf_is_read_by_page_whatever_its_name() {
 }
 
 #[test]
+fn a_pdf_that_is_cut_short_says_so() {
+    let whole = pdf(&[text_page(&["One"])]);
+    let padded = [&whole[..], b"\r\n\0\0"].concat();
+    let cut_update = [&whole[..], b"9 0 obj\n<<"].concat();
+    let cut = &whole[..whole.len() - "%%EOF\n".len()];
+    let mut site = site_with(&[("padded.pdf", &padded[..]), ("update.pdf", &cut_update[..]), ("cut.pdf", cut)]);
+    let [padded, cut_update, cut] = results_of(&mut site, ["padded.pdf", "update.pdf", "cut.pdf"].map(read_file));
+    assert_eq!(shown(&padded), ["[Page 1 of 1]", "One"]);
+    for result in [cut_update, cut] {
+        assert_contains(shown(&result)[0], "The file is cut short");
+        assert_eq!(shown(&result)[1..], ["[Page 1 of 1]", "One"]);
+    }
+}
+
+#[test]
 fn spaces_and_exponents_follow_from_where_glyphs_are() {
     let content = "BT /F 12 Tf 20 100 Td [(Ke) 40 (rn) -300 (10)] TJ /F 8 Tf 5 Ts (6) Tj ET \
                    BT /F 12 Tf 0 Ts 2 Tr 0 1 -1 0 150 20 Tm [(Turned) -2000 (outline)] TJ ET";

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use hayro::hayro_interpret::InterpreterCache;
 use hayro::hayro_syntax::{DecryptionError, LoadPdfError, Pdf};
+use memchr::memmem;
 
 use super::picture;
 use super::text::PageText;
@@ -19,6 +20,7 @@ use crate::text::pluralize;
 const PAGES_TIMEOUT: Duration = Duration::from_secs(15);
 /// The room that a line's number takes in a result.
 const LINE_LABEL_BYTES: usize = 8;
+const CUT_SHORT_NOTE: &str = "[The file is cut short, so pages or text may be missing, also on the pages shown.]";
 
 /// `before_drawing` gets the document without its pictures, which take far more time and memory than the text.
 pub(in crate::documents) fn convert(
@@ -27,6 +29,7 @@ pub(in crate::documents) fn convert(
     before_drawing: impl FnOnce(&ConvertedDocument),
 ) -> ConversionResult<ConvertedDocument> {
     let started = Instant::now();
+    let is_cut_short = is_cut_short(&bytes);
     let pdf = Pdf::new(bytes).map_err(load_error)?;
     let pages = pdf.pages();
     if pages.is_empty() {
@@ -48,7 +51,10 @@ pub(in crate::documents) fn convert(
         if content.is_none() && numbers.len() == 1 {
             return Err(ConversionError::damaged(format!("page {number} cannot be decoded")));
         }
-        let section = section(number, pages.len(), content.as_ref());
+        let mut section = section(number, pages.len(), content.as_ref());
+        if is_cut_short && position == 0 {
+            section = format!("{CUT_SHORT_NOTE}\n{section}");
+        }
         // A page is drawn in the result that shows its heading.
         let is_drawn = conversion.max_pictures > 0
             && text.line_count() >= skipped_lines
@@ -78,6 +84,12 @@ pub(in crate::documents) fn convert(
         }
     }
     Ok(document)
+}
+
+/// The parser reads what is left of such a file without complaint, and passes over text whose font is gone. A file that
+/// was laid out for the web, or saved more than once, also has end marks before its last one.
+fn is_cut_short(bytes: &[u8]) -> bool {
+    memmem::rfind(bytes, b"%%EOF").is_none_or(|end| memmem::find(&bytes[end..], b" obj").is_some())
 }
 
 fn load_error(error: LoadPdfError) -> ConversionError {
