@@ -240,6 +240,17 @@ fn a_word_document_keeps_its_structure_and_its_accepted_text() {
 }
 
 #[test]
+fn a_word_document_keeps_its_symbols_and_marks_struck_text() {
+    let file = docx(concat!(
+        r#"<p><r><rPr><strike/></rPr><t>1</t></r><proofErr/><r><rPr><dstrike val="1"/></rPr><t>0</t></r>"#,
+        r#"<r><rPr><strike val="0"/></rPr><t>5 </t><sym font="Symbol" char="F06D"/><t>g </t></r>"#,
+        r#"<r><sym font="Wingdings" char="F0FC"/></r><r><rPr><strike/></rPr><t>daily</t></r></p>"#,
+    ));
+    let [result] = results_of(&mut site_with(&[("a.docx", &file)]), [read_file("a.docx")]);
+    assert_eq!(shown(&result), ["~~10~~5 μg [Character F0FC of the font Wingdings]~~daily~~"]);
+}
+
+#[test]
 fn a_notebook_reads_as_cells_or_as_json() {
     let saved_on_windows = format!("\u{feff}{}", NOTEBOOK.replace('\n', "\r\n"));
     let [cells, json] = results_of(

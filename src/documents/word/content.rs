@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::numbering::ListNumbering;
+use super::symbols::symbol_text;
 use super::xml::{Element, attribute, child, children, property};
 use crate::documents::table::markdown_table;
 
@@ -92,12 +93,14 @@ impl<'a> ContentWriter<'a> {
 
     fn inline_text(&mut self, parent: Element) -> String {
         let mut text = String::new();
+        let mut is_in_struck_text = false;
         for element in parent.children().filter(|element| !is_left_out(*element)) {
-            text += &match element.tag_name().name() {
+            let piece: String = match element.tag_name().name() {
                 "t" => element.text().unwrap_or_default().into(),
                 "tab" | "ptab" => "\t".into(),
                 "br" | "cr" => "\n".into(),
                 "noBreakHyphen" => "-".into(),
+                "sym" => symbol_text(element),
                 "pPr" | "rPr" => continue,
                 // A fraction of an equation, and its raised and lowered parts.
                 "den" => format!("/({})", self.inline_text(element)),
@@ -118,6 +121,14 @@ impl<'a> ContentWriter<'a> {
                 "pic" => picture_note(element),
                 _ => self.inline_text(element),
             };
+            if !piece.is_empty() && is_struck(element) != is_in_struck_text {
+                is_in_struck_text = !is_in_struck_text;
+                text += "~~";
+            }
+            text += &piece;
+        }
+        if is_in_struck_text {
+            text += "~~";
         }
         text
     }
@@ -154,6 +165,12 @@ impl<'a> ContentWriter<'a> {
 /// Deleted text is left out, and so is the copy of a drawing that is there for older programs.
 fn is_left_out(element: Element) -> bool {
     matches!(element.tag_name().name(), "del" | "moveFrom" | "Fallback")
+}
+
+fn is_struck(run: Element) -> bool {
+    let line = |name: &'static str| child(child(run, "rPr")?, name);
+    let mut lines = [line("strike"), line("dstrike")].into_iter().flatten();
+    lines.any(|line| !matches!(attribute(line, "val"), Some("0" | "false" | "off")))
 }
 
 /// Returns the outermost elements of this name below `parent`. A content control may be wrapped around a row or a cell.

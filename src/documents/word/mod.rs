@@ -3,6 +3,7 @@
 mod content;
 mod numbering;
 mod package;
+mod symbols;
 mod xml;
 
 pub(super) use self::package::convert;
