@@ -6,7 +6,7 @@ use htmd::HtmlToMarkdown;
 use htmd::options::{BulletListMarker, Options};
 use reqwest::Url;
 
-use super::{escapes, main_content, tables};
+use super::{escapes, formulas, main_content, tables};
 use crate::documents::conversion::{ConversionError, ConversionResult};
 use crate::documents::format::MediaType;
 
@@ -20,12 +20,14 @@ pub(in crate::documents) fn convert(bytes: &[u8], url: &str, charset: Option<&st
     let url = Url::parse(url).map_err(ConversionError::damaged)?;
     let base = document.select("base[href]").attr("href").and_then(|href| url.join(&href).ok()).unwrap_or(url);
     let title = document.select("head > title").text().split_whitespace().collect::<Vec<_>>().join(" ");
+    let next_page = refresh_target(&document, &base);
 
     let content = main_content::select(&document);
     make_links_absolute(&content, &base);
     drop_idle_links(&content);
     simplify_code_blocks(&content);
     mark_raised_and_struck_text(&content);
+    formulas::write_as_text(&content);
     tables::make_rectangular(&content);
     escapes::hide_characters(&content);
     let options = Options {
@@ -39,11 +41,12 @@ pub(in crate::documents) fn convert(bytes: &[u8], url: &str, charset: Option<&st
     let converter = HtmlToMarkdown::builder().options(options).build();
     let markdown = converter.convert(&*content.inner_html()).map_err(ConversionError::damaged)?;
     let markdown = escapes::restore_characters(&markdown);
-    let markdown = match markdown.trim() {
-        "" => "[The page has no text. It may need JavaScript, which is not run.]",
-        markdown => markdown,
+    let markdown = match (markdown.trim(), next_page) {
+        ("", None) => "[The page has no text. It may need JavaScript, which is not run.]".to_owned(),
+        (markdown, None) => markdown.to_owned(),
+        (markdown, Some(url)) => format!("[The page sends a browser on to {url}]\n\n{markdown}").trim_end().to_owned(),
     };
-    Ok(if title.is_empty() { markdown.into() } else { format!("Title: {title}\n\n{markdown}") })
+    Ok(if title.is_empty() { markdown } else { format!("Title: {title}\n\n{markdown}") })
 }
 
 /// Returns the encoding that a `meta` element declares.
@@ -55,6 +58,15 @@ fn own_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     });
     // A page in which the declaration could be read as ASCII is not UTF-16, whatever it says.
     declared.map(Encoding::output_encoding)
+}
+
+/// Returns where a `meta` element redirects to, as with `0; url=../latest/`. A site of static files has no other way.
+fn refresh_target(document: &Document, base: &Url) -> Option<Url> {
+    let instruction = document.select("head > meta[http-equiv=refresh i]").attr("content")?;
+    let (_delay, target) = instruction.split_once([';', ','])?;
+    let labelled = target.split_once('=').filter(|(label, _)| label.trim().eq_ignore_ascii_case("url"));
+    let target = labelled.map_or(target, |(_, url)| url).trim_matches([' ', '"', '\'']);
+    base.join(target).ok().filter(|url| !target.is_empty() && matches!(url.scheme(), "http" | "https"))
 }
 
 /// An address that cannot be followed, such as a script or an image's own bytes, is dropped.

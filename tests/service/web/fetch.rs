@@ -65,9 +65,18 @@ fn text_is_decoded_as_declared_and_documents_are_converted() {
         ),
         (Page::of("text/html", "<pre><div>a</div><div></div><div>b</div></pre>"), "```\na\n\nb\n```"),
         (Page::of("text/html", "<article>One</article><article>Two</article>"), "One\n\nTwo"),
+        (
+            Page::of("text/html", "<math><mfrac><mn>1</mn><msup><mn>2</mn><mn>3</mn></msup></mfrac></math>"),
+            "(1)/(2^(3))",
+        ),
+        (Page::of("text/html", r"<p>So <math alttext='\pi^2'><msup><mi>π</mi><mn>2</mn></msup></math>"), r"So `\pi^2`"),
+        (
+            Page::of("text/html", r#"<meta http-equiv=Refresh content="0; URL='https://a.example/b?c=1'">"#),
+            "[The page sends a browser on to https://a.example/b?c=1]",
+        ),
     ];
     let server = WebServer::new();
-    let calls: [_; 11] = std::array::from_fn(|index| fetch(&server.put(&format!("/{index}"), cases[index].0.clone())));
+    let calls: [_; 14] = std::array::from_fn(|index| fetch(&server.put(&format!("/{index}"), cases[index].0.clone())));
     assert_eq!(column(&results_of(&mut site_for(&server), calls), "content"), cases.map(|(_, expected)| expected));
 }
 
