@@ -51,6 +51,23 @@ test('several calls are decided by keyboard, and no key that is typed into a mes
   assert.match((await server.said()).join('|'), /first.*\|.*Not a second.*\|.*edited/s);
 });
 
+test('input to a process is approved, and its line says how the process ended', async (t) => {
+  const start = (/** @type {string} */ command) => call('execute', { command, background: true });
+  const replies = [
+    { calls: [start('sh'), start('sleep 300')] },
+    { calls: [call('process', { id: 1, input: 'exit 3\n', wait: 30 }), call('process', { id: 2, stop: true })] },
+    { text: 'Done.' },
+  ];
+  const { server, page, visit } = await open(t, { script: [{ replies }] });
+  await server.resume(await server.run('Run'), { type: 'approve' }, { type: 'approve' });
+  await visit('threads/t');
+  await shows(page.locator('.card .about strong'), ['Use a background process']);
+  await press(page, 'Approve');
+  await shows(talk(page), ['Run', 'Done.']);
+  await shows(page.locator('.call .label'), ['Run', 'Run', 'Process 1', 'Process 2']);
+  await shows(page.locator('.call .state'), ['Done', 'Done', 'Exit code 3', 'Stopped']);
+});
+
 test('the inbox has every thread that waits, and drops what is decided elsewhere', async (t) => {
   const script = [
     { when: 'Ask', ...doing(call('ask_human', { question: 'Which colour?' }))[0] },

@@ -13,8 +13,11 @@ const TOOLS = new Map([
   ['glob', ['search', 'Find', 'pattern']],
   ['grep', ['search', 'Search', 'pattern']],
   ['ls', ['folder', 'List', 'path']],
+  ['process', ['terminal', 'Process', 'input']],
   ['read_file', ['file', 'Read', 'file_path']],
   ['task', ['agent', 'Delegate', 'description']],
+  ['web_fetch', ['download', 'Fetch', 'url']],
+  ['web_search', ['search', 'Search the web', 'query']],
   ['write_file', ['edit', 'Write', 'file_path']],
   ['write_todos', ['plan', 'Update the plan']],
 ]);
@@ -31,8 +34,9 @@ export const iconOf = (name) => TOOLS.get(name)?.[0] ?? 'tool';
 export function describe(name, args) {
   const [, label = name, main] = TOOLS.get(name) ?? [];
   const subject = main ? args[main] : Object.values(args).find((value) => typeof value === 'string');
+  const detail = name === 'process' ? ` ${args.id ?? ''}`.trimEnd() : '';
   return {
-    label: name === 'task' && typeof args.subagent_type === 'string' ? args.subagent_type : label,
+    label: name === 'task' && typeof args.subagent_type === 'string' ? args.subagent_type : label + detail,
     subject: typeof subject === 'string' ? subject.slice(0, 200).replaceAll('\n', ' ') : '',
   };
 }
@@ -41,6 +45,7 @@ export function describe(name, args) {
 const FAILURES = new Map([
   ['outcome_unknown', 'Outcome unknown'],
   ['policy_denied', 'Not allowed'],
+  ['process_lost', 'Lost'],
   ['timeout', 'Timed out'],
 ]);
 
@@ -59,7 +64,11 @@ export function endingOf(name, result, { started, decision, expired, error }) {
     return { text: name === 'ask_human' ? 'Answered' : 'Answered, not run', isFailure: false };
   if (error?.code === 'cancelled') return { text: started ? 'Stopped' : 'Stopped, not started', isFailure: false };
   if (result.status === 'error') return failure(FAILURES.get(error?.code ?? '') ?? (started ? 'Error' : 'Not run'));
-  const lastWords = name === 'execute' ? textOf(result.content).slice(-40) : '';
+  const lastWords = ['execute', 'process'].includes(name) ? textOf(result.content).slice(-80) : '';
+  if (name === 'process' && /\[Stopped\]\n\[Exit code \d+\]$/.test(lastWords))
+    return { text: 'Stopped', isFailure: false };
+  const early = /\[It has already ended, with exit code ([1-9]\d*)\]\n\[Running as process \d+\]$/.exec(lastWords);
+  if (early) return failure(`Exit code ${early[1]}`);
   const exit = /\[(Exit code [1-9]\d*|Killed by signal \d+)\]\s*$/.exec(lastWords);
   return exit ? failure(exit[1]) : undefined;
 }

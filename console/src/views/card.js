@@ -17,7 +17,15 @@ import { Invocation, Proposal } from './proposal.js';
 import { Verdict } from './verdict.js';
 
 const TITLES = new Map(
-  Object.entries({ execute: 'Run a command', write_file: 'Write a file', edit_file: 'Edit a file', delete: 'Delete' }),
+  Object.entries({
+    execute: 'Run a command',
+    write_file: 'Write a file',
+    edit_file: 'Edit a file',
+    delete: 'Delete',
+    process: 'Use a background process',
+    web_fetch: 'Fetch a page',
+    web_search: 'Search the web',
+  }),
 );
 /** @type {{kind: DecisionKind, label: string, key: string, style: string}[]} */
 const CHOICES = [

@@ -11,7 +11,8 @@ use crate::text::pluralize;
 /// How many lines of a tool's result are shown. An export has all the lines.
 const RESULT_LINES: usize = 6;
 /// The arguments that best summarise a call, in order of preference.
-const SUMMARY_ARGUMENTS: [&str; 7] = ["command", "file_path", "pattern", "description", "question", "query", "path"];
+const SUMMARY_ARGUMENTS: [&str; 8] =
+    ["command", "file_path", "pattern", "description", "question", "query", "path", "url"];
 
 pub async fn show_thread_table(api: &ApiClient, screen: &mut TerminalWriter, limit: u16) -> CliResult {
     let page = api.get(&format!("/threads?limit={limit}")).await?;
@@ -129,7 +130,7 @@ pub fn show_result(screen: &mut TerminalWriter, indent: &str, tool: &str, result
     // The end of a command's output says how it went. Any other result begins with what matters most.
     let head = if left_out < 2 {
         lines.len()
-    } else if tool == "execute" {
+    } else if matches!(tool, "execute" | "process") {
         0
     } else {
         RESULT_LINES

@@ -17,6 +17,24 @@ fn standard_output_holds_the_answer_alone_and_exactly() {
 }
 
 #[test]
+fn a_process_shows_how_it_ended_and_a_fetch_its_url() {
+    if !shell_works("auto") {
+        return;
+    }
+    let url = publish(200, json!("A page."));
+    let mut site = Site::new();
+    site.agent(json!({"web": {"fetch": [url.trim_start_matches("http://").trim_end_matches('/')]}})).replies([
+        call("execute", json!({"command": "read line; seq 30; exit 3", "background": true})),
+        call("process", json!({"id": 1, "input": "\n", "wait": 30})),
+        call("web_fetch", json!({"url": url})),
+        say("Done."),
+    ]);
+    let exit = site.holdfast(&run(&["Go.", "--auto-approve"])).exit();
+    assert_contains(&exit.stderr, "│ 30\n  │ [Exit code 3]");
+    assert_contains(&exit.stderr, &format!("● web_fetch {url}"));
+}
+
+#[test]
 fn json_is_one_event_to_a_line() {
     let mut site = Site::new();
     let exit =
