@@ -6,6 +6,8 @@ use std::time::Duration;
 use reqwest::{Client, ClientBuilder, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Loading the certificates is the part of building a client that depends on the machine.
+const ROOTS_ADVICE: &str = "install ca-certificates, or have SSL_CERT_FILE name a PEM file with no byte order mark";
 
 /// Builds a client for requests to `url`. Call this on first use and not at start-up, because loading the system's
 /// certificates takes longer than all the rest of start-up.
@@ -34,7 +36,7 @@ pub fn http_client_builder(url: &Url) -> ClientBuilder {
 pub async fn build_http_client(builder: ClientBuilder) -> Result<Client, String> {
     let failed = |cause| format!("the HTTP client could not start: {cause}");
     let built = tokio::task::spawn_blocking(|| builder.build()).await.map_err(|error| failed(error.to_string()))?;
-    built.map_err(|error| failed(root_cause(&error)))
+    built.map_err(|error| failed(format!("{}; {ROOTS_ADVICE}", root_cause(&error))))
 }
 
 /// Returns the innermost cause of an HTTP client's error. The error's own text says little, and quotes the URL.

@@ -81,6 +81,22 @@ fn text_is_decoded_as_declared_and_documents_are_converted() {
 }
 
 #[test]
+fn https_trusts_the_roots_in_ssl_cert_file_and_no_others() {
+    let authority = TestAuthority::new();
+    let host = format!("localhost:{}", authority.serve("localhost", Router::new().fallback(async || "Secure")));
+    let fetch_with = |roots: std::path::PathBuf| {
+        let mut site = site_with(json!({"fetch": [host]}));
+        site.env("SSL_CERT_FILE", roots);
+        let [result] = results_of(&mut site, [fetch(&format!("https://{host}/"))]);
+        result
+    };
+    assert_eq!(fetch_with(authority.roots_file())["content"], "Secure");
+    let other = TestAuthority::new();
+    assert_failed(&fetch_with(other.roots_file()), "io_error", "invalid peer certificate");
+    assert_failed(&fetch_with(other.roots_file().with_extension("missing")), "io_error", "SSL_CERT_FILE");
+}
+
+#[test]
 fn a_long_page_is_fetched_once_and_read_in_parts() {
     let lines: Vec<_> = (0..20_000).map(|number| format!("é {number}")).collect();
     let web = WebServer::new();
