@@ -169,9 +169,11 @@ impl<'a> YamlField<'a> {
     /// Returns the message for a key that is not among the `known` keys.
     pub fn unknown_key_message(&self, key: &str, known: &[&str]) -> String {
         if normalize_word(key_without_value(key)).ends_with("apikey") {
-            return "a key does not belong in this file; put it in an environment variable, and name that variable in \
-                    the model's `api_key_env`"
-                .into();
+            let owner = if known.contains(&"api_key_env") { "" } else { "the model's " };
+            return format!(
+                "a key does not belong in this file; put it in an environment variable, and name that variable in \
+                 {owner}`api_key_env`"
+            );
         }
         if key.contains([':', '=']) {
             return "write `key: value`, with a colon and a space".into();

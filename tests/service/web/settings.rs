@@ -57,6 +57,7 @@ fn a_bad_setting_stops_the_start() {
         (json!({"fetch": ["https://a.example"]}), json!({}), "no scheme"),
         (json!({"search": {"provider": "searxng"}}), json!({}), "web.search.url"),
         (json!({"search": {"provider": "brave"}}), json!({}), "BRAVE_API_KEY is not set"),
+        (json!({"search": {"provider": "brave", "api_key": "k"}}), json!({}), "that variable in `api_key_env`"),
         (json!({"search": {"provider": "tavily"}}), json!({}), "TAVILY_API_KEY is not set"),
         (listed.clone(), subagent(json!({"fetch": true})), "wider than the parent's"),
         (listed.clone(), subagent(json!({"fetch": ["b.example"]})), "wider than the parent's"),
