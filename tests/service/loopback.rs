@@ -33,7 +33,10 @@ fn assert_prints(tiers: &[&str], program: &str, expected: &str) {
     for isolation in tiers {
         let Some(mut site) = site_under(isolation) else { continue };
         let server = site.replies([python(program), say("Done.")]).start();
-        assert_eq!(output_of(&server, &server.begin("Go.")), format!("{expected}\n[Exit code 0]"), "under {isolation}");
+        let output = output_of(&server, &server.begin("Go."));
+        // Python's own helper processes may outlive it for a moment.
+        let lines: Vec<_> = output.lines().filter(|line| !line.starts_with("[The command left processes")).collect();
+        assert_eq!(lines.join("\n"), format!("{expected}\n[Exit code 0]"), "under {isolation}");
     }
 }
 

@@ -158,7 +158,7 @@ fn a_failing_setup_fails_the_execution_and_leaves_nothing() {
         return;
     }
     let mut site = Site::new();
-    let server = site.agent(json!({"setup": "echo half >> log\ncat lock\necho whole >> log"})).start();
+    let server = site.agent(json!({"setup": ["echo half >> log", "cat lock && true", "echo whole >> log"]})).start();
     let failed = server.run("Go.");
     assert_fields(&failed["error"], json!({"code": "configuration_error"}));
     assert_contains(text(&failed["error"]["message"]), "`setup` failed with exit code 1:\ncat: lock: No such file");
@@ -337,6 +337,7 @@ fn a_seed_that_cannot_work_stops_the_start() {
         (json!({"workspace": {"from": ".", "ref": "main"}}), "only a clone"),
         (json!({"workspace": {"git": "git@git.example:a.git"}}), "expected an https:// URL"),
         (json!({"workspace": {"git": "https://a:hunter2@git.example/a"}}), "list a token in `sandbox.secrets`"),
+        (json!({"workspace": {"git": "https://hunter2@git.example/a"}}), "list a token in `sandbox.secrets`"),
         (json!({"workspace": {"git": "https://git.example:8443/a"}}), "add git.example:8443 to `sandbox.network`"),
         (json!({"workspace": {"git": "https://git.example/a", "ref": "--all"}}), "a branch, a tag or a commit"),
         (json!({"setup": "true", "sandbox": {"shell": false}}), "setup: this needs a shell"),

@@ -24,7 +24,8 @@ pub fn read(agent: &YamlTable, sandbox: &SandboxConfig, base: &Path) -> FieldRes
 
 fn setup(field: &YamlField) -> FieldResult<String> {
     let script = match field.items() {
-        Ok(_) => field.text_list()?.join("\n"),
+        // `set -e` alone would pass over a command such as `cd missing && npm ci`.
+        Ok(_) => field.text_list()?.join("\n(exit $?)\n"),
         Err(_) => field.trimmed_text()?.to_owned(),
     };
     if script.is_empty() { Err(field.expected("a command, such as `npm ci`")) } else { Ok(script) }
@@ -51,11 +52,15 @@ fn git_url(field: &YamlField, sandbox: &SandboxConfig) -> FieldResult<String> {
     let url = url.ok_or_else(|| {
         field.error("expected an https:// URL, since ssh cannot leave the sandbox; for a local folder, use `from`")
     })?;
-    if url.password().is_some() {
-        return Err(field.error("the agent could read this password; remove it, and list a token in `sandbox.secrets`"));
-    }
     let (host, _) = NetworkHost::parse_with_port(url.host_str().unwrap_or_default()).map_err(|why| field.error(why))?;
     let port = url.port_or_known_default().unwrap_or_default();
+    // Without a secret to go with it, a user's name can only be a token.
+    let has_secret = sandbox.secrets.iter().any(|secret| secret.hosts.allows(&host, port));
+    if url.password().is_some() || !url.username().is_empty() && !has_secret {
+        return Err(
+            field.error("the agent could read these credentials; remove them, and list a token in `sandbox.secrets`")
+        );
+    }
     let network = &sandbox.network;
     if sandbox.isolation != Isolation::None && !network.includes_public() && !network.allows(&host, port) {
         let entry = url.port().map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));

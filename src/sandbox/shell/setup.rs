@@ -26,8 +26,10 @@ use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
 
-/// The name and the text of the file that a command finds in `/tmp`, which is its `HOME`.
-pub const HOME_FILE: (&str, &str) = (".gitconfig", "[user]\n\tname = Holdfast\n\temail = agent@holdfast.invalid\n");
+/// The name and the text of the file that a command finds in `/tmp`, which is its `HOME`. Git must not detach its
+/// maintenance, which would be killed half-way when the command ends.
+pub const HOME_FILE: (&str, &str) =
+    (".gitconfig", "[user]\n\tname = Holdfast\n\temail = agent@holdfast.invalid\n[gc]\n\tautoDetach = false\n");
 
 /// Each family of programs reads the location of the TLS roots from a different variable.
 const TLS_ROOT_VARIABLES: &[&str] = &[
