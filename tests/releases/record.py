@@ -56,7 +56,9 @@ def fill(server):
     assert paused["status"] == "interrupted", paused
     paths = ["executions", f"executions/{paused['id']}?include=state", "threads", "store/items?namespace=notes&key=/a"]
     paths += [
-        f"threads/{id}/{part}" for id in ("main", fork) for part in ("messages", "checkpoints", "files/workspace", "processes")
+        f"threads/{id}/{part}"
+        for id in ("main", fork)
+        for part in ("messages", "checkpoints", "files/workspace", "processes")
     ]
     if httpx.get(f"{server.url}/api/v1/schedules").is_success:
         server.api(
