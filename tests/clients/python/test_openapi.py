@@ -5,10 +5,12 @@ that the server is given to call is a port that this file holds. `FUZZ_SEED` and
 """
 
 import base64
+import gzip
 import os
 import random
 import socket
 import sys
+import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -128,6 +130,8 @@ class World:
 
         if case.operation.label == "POST /api/v1/schedules" and isinstance(case.body, dict):
             case.body = {"cron": None, "input": "Go."} | case.body
+        if case.method == "PUT" and last == "archive" and dice.random() < 0.7:
+            case.body = gzip.compress(tarfile.TarInfo("empty.txt").tobuf() + bytes(1024))
         for part, values in [
             (case.path_parameters, real | identities),
             *((it, real) for it in (case.query, case.headers, case.body)),
