@@ -11,6 +11,7 @@
 mod archives;
 mod bare;
 mod bystander;
+mod coding;
 mod crowd;
 mod file_reads;
 mod install;
@@ -47,7 +48,7 @@ use crate::tree::Tree;
 type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
-const SCENARIOS: [(&str, Scenario); 21] = [
+const SCENARIOS: [(&str, Scenario); 22] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
     ("waiting", |bench| waiting::run(bench).boxed_local()),
     ("long_thread", |bench| long_thread::run(bench).boxed_local()),
@@ -59,6 +60,7 @@ const SCENARIOS: [(&str, Scenario); 21] = [
     ("host_folder", |bench| shell_steps::in_host_folder(bench).boxed_local()),
     ("install", |bench| install::run(bench).boxed_local()),
     ("seeds", |bench| seeds::run(bench).boxed_local()),
+    ("coding", |bench| coding::run(bench).boxed_local()),
     ("search", |bench| search::run(bench).boxed_local()),
     ("file_reads", |bench| file_reads::run(bench).boxed_local()),
     ("sleepers", |bench| sleepers::run(bench).boxed_local()),

@@ -76,8 +76,12 @@ impl Tree {
         json!({"mounts": {self.path.to_string_lossy(): {"dir": self.path}}})
     }
 
+    pub fn archive(&self) -> PathBuf {
+        self.path.join("tree.tar")
+    }
+
     pub fn unpack_command(&self) -> String {
-        format!("tar --no-same-owner -xf '{}/tree.tar'", self.path.display())
+        format!("tar --no-same-owner -xf '{}'", self.archive().display())
     }
 
     /// Unpacks the tree into a thread's workspace.
