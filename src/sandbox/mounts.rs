@@ -28,6 +28,12 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// Whether commands that differ in this mount belong to different sandboxes. Holdfast's own read-only mounts do not
+    /// count, because skills change from one turn to the next, and a declared subagent lacks its parent's.
+    pub(super) fn sets_agents_apart(&self) -> bool {
+        self.writable || self.at.components().next() != Some("holdfast")
+    }
+
     pub fn read_only(at: AgentPath, host: PathBuf) -> Self {
         Self {
             at,

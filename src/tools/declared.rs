@@ -167,8 +167,9 @@ impl DeclaredTool {
                     }
                 }
                 CommandWord::Python => {
-                    ProgramInvocation { interpreter: program.interpreter, public: program.public, .. } =
-                        ProgramInvocation::of_bundled_python();
+                    let bundled_python = ProgramInvocation::of_bundled_python();
+                    program.public = bundled_python.public;
+                    program.interpreter = bundled_python.interpreter;
                     program.interpreter.clone().unwrap_or_default().into()
                 }
             });

@@ -13,7 +13,7 @@ use super::file_access::DeclaredFileAccess;
 use super::handler::{
     Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles, parse_arguments,
 };
-use super::process::start_in_background;
+use super::process::{start_in_background, with_line_break};
 use super::schema::built_in_spec;
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
 use crate::sandbox::shell::{CommandEnd, CommandOutcome, ScriptOrProgram, Shell, ShellCommand};
@@ -175,10 +175,7 @@ pub(super) fn command_output(outcome: CommandOutcome, timeout: Duration, advice:
     };
     let mut text = String::new();
     for stream in [outcome.output, outcome.errors, outcome.protection_notes] {
-        text += &stream;
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
+        text = with_line_break(text + &stream);
     }
     ToolCallOutput { error: code.map(Into::into), ..ToolCallOutput::text(format!("{text}[{ending}]")) }
 }

@@ -218,7 +218,8 @@ fn unsent_note(bytes: usize) -> String {
     format!("[The process is not reading its input, so the last {bytes} bytes of it were not sent]\n")
 }
 
-fn with_line_break(mut text: String) -> String {
+/// Ends the text with a line break, unless it is empty or has one already.
+pub(super) fn with_line_break(mut text: String) -> String {
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }

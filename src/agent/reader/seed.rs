@@ -54,7 +54,7 @@ fn git_url(field: &YamlField, sandbox: &SandboxConfig) -> FieldResult<String> {
     })?;
     let (host, _) = NetworkHost::parse_with_port(url.host_str().unwrap_or_default()).map_err(|why| field.error(why))?;
     let port = url.port_or_known_default().unwrap_or_default();
-    // Without a secret to go with it, a user's name can only be a token.
+    // If the host has no secret to serve as the password, the URL's user name may itself be a token.
     let has_secret = sandbox.secrets.iter().any(|secret| secret.hosts.allows(&host, port));
     if url.password().is_some() || !url.username().is_empty() && !has_secret {
         return Err(

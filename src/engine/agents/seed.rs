@@ -18,7 +18,7 @@ pub struct AgentSeeding {
     pub settings_digest: blake3::Hash,
     /// The folder of `workspace.from`.
     pub source_folder: Option<SourceFolder>,
-    turns: Mutex<HashMap<SeedKey, Weak<tokio::sync::Mutex<()>>>>,
+    key_locks: Mutex<HashMap<SeedKey, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl AgentSeeding {
@@ -35,19 +35,19 @@ impl AgentSeeding {
             let permissions = Permissions::new(&definition.permissions, &[])?.guarding_secrets();
             source_folder = Some(SourceFolder::new(path.clone(), layout.clone(), permissions));
         }
-        Ok(Some(Self { settings_digest: digest_of_settings(definition), source_folder, turns: Mutex::default() }))
+        Ok(Some(Self { settings_digest: digest_of_settings(definition), source_folder, key_locks: Mutex::default() }))
     }
 
     /// Waits until no other thread on this node is making the seed with this key.
-    pub async fn take_turn(&self, key: SeedKey) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key, Arc::downgrade(&turn));
-            turn
+    pub async fn lock_seed_key(&self, key: SeedKey) -> OwnedMutexGuard<()> {
+        let key_lock = {
+            let mut key_locks = self.key_locks.lock();
+            key_locks.retain(|_, key_lock| key_lock.strong_count() > 0);
+            let key_lock = key_locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+            key_locks.insert(key, Arc::downgrade(&key_lock));
+            key_lock
         };
-        turn.lock_owned().await
+        key_lock.lock_owned().await
     }
 }
 

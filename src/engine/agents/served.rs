@@ -67,7 +67,7 @@ struct SharedAgentParts {
     models: Vec<(ModelConfig, Arc<ModelChain>)>,
     shells: Vec<(SandboxConfig, OpenShellResult)>,
     servers: Vec<(Vec<McpServerConfig>, Arc<mcp::McpServerPool>)>,
-    /// They work on the same files, so they all have the same `python3`.
+    /// The main agent and its subagents work on the same files, so they all have the same `python3`.
     has_bundled_python: bool,
 }
 

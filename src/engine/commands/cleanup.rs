@@ -52,7 +52,7 @@ impl Command for DeleteTemporaryThread {
     }
 }
 
-/// Deletes a thread if it has had no activity for as long as it is to be kept.
+/// Deletes a thread if it has had no activity for the time in `retention`.
 pub struct DeleteExpiredThread {
     pub thread: ThreadKey,
     pub retention: Duration,

@@ -35,7 +35,7 @@ pub(super) const KILLED: c_int = -1;
 pub(super) const LEFT_PROCESSES: c_int = 1 << 30;
 /// How long killed processes are given to die before the supervisor looks for survivors.
 const KILL_GRACE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
-/// How many times that is waited before a process counts as having outlived the shell.
+/// How many times the supervisor waits for [`KILL_GRACE`] before a process counts as having outlived the shell.
 const DYING_WAITS: usize = 2;
 
 /// The descriptors to pass on, indexed by the number that each will have in the supervisor.

@@ -57,7 +57,7 @@ pub(super) struct UnsharedSeed {
     pub base: JournalPosition,
     pub has_users_files: bool,
     /// Other threads that need this seed wait until this is dropped.
-    pub _turn: OwnedMutexGuard<()>,
+    pub _key_lock: OwnedMutexGuard<()>,
 }
 
 /// The main agent or subagent for which an effect runs.

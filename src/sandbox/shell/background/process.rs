@@ -154,8 +154,7 @@ impl BackgroundProcess {
 
     /// Whether a command of this shell, with these mounts and permissions, could do all that the process can.
     pub fn is_confined_as(&self, shell: &Shell, mounts: &Mounts, permissions: &Permissions) -> bool {
-        // What Holdfast itself mounts read-only does not count. A declared subagent lacks its parent's skills.
-        let counts = |mount: &&Mount| mount.writable || mount.at.components().next() != Some("holdfast");
+        let counts = |mount: &&Mount| mount.sets_agents_apart();
         let own = &self.shared.confinement;
         Arc::ptr_eq(&own.setup, &shell.setup)
             && own.mounts.iter().filter(counts).eq(mounts.iter().filter(counts))

@@ -67,7 +67,7 @@ impl EffectRunner {
         if let Some(SeedIdentity { key, has_users_files }) =
             self.identify(&view, source.as_ref(), seen_request, base).await?
         {
-            let turn = self.wait_for_turn(key).await?;
+            let key_lock = self.lock_seed_key(key).await?;
             let store = self.file_store();
             let root = run_blocking(move || store.take_seed(key, base)).await;
             output.seed_root = root.map_err(|error| workspace_error("seed", &error))?;
@@ -76,7 +76,7 @@ impl EffectRunner {
             }
             // The seed's chunks may include those of files that the thread no longer has, which must go with the thread.
             if has_users_files || base == JournalPosition::default() {
-                unshared = Some(UnsharedSeed { key, base, has_users_files, _turn: turn });
+                unshared = Some(UnsharedSeed { key, base, has_users_files, _key_lock: key_lock });
             }
         }
 
@@ -117,10 +117,10 @@ impl EffectRunner {
         }
     }
 
-    async fn wait_for_turn(&self, key: SeedKey) -> Result<OwnedMutexGuard<()>, ExecutionError> {
+    async fn lock_seed_key(&self, key: SeedKey) -> Result<OwnedMutexGuard<()>, ExecutionError> {
         let stopped = || ExecutionError::permanent(ExecutionErrorCode::InternalError, "it was stopped");
         let seeding = self.main_agent.seeding.as_ref().ok_or_else(stopped)?;
-        self.cancel.run_until_cancelled(seeding.take_turn(key)).await.ok_or_else(stopped)
+        self.cancel.run_until_cancelled(seeding.lock_seed_key(key)).await.ok_or_else(stopped)
     }
 
     async fn find_source(&self, commands: &SeedCommands<'_>) -> Result<Option<FoundSource>, ExecutionError> {

@@ -22,17 +22,12 @@ static LOOPBACKS: Mutex<BTreeMap<SandboxKey, Weak<LoopbackSlot>>> = Mutex::new(B
 /// While this value exists, all commands that would share a warm sandbox get the same loopback.
 pub struct SharedLoopback(Arc<LoopbackSlot>);
 
-/// What Holdfast itself mounts read-only, such as skills, may change from one turn to the next.
-fn sets_agents_apart(mount: &Mount) -> bool {
-    mount.writable || mount.at.components().next() != Some("holdfast")
-}
-
 impl WarmSandboxes {
     /// Call this before `command` is planned.
     pub(in crate::sandbox::shell) fn share_loopback(&self, command: &ShellCommand<'_>) -> SharedLoopback {
         let mut loopbacks = LOOPBACKS.lock();
         loopbacks.retain(|_, slot| slot.strong_count() > 0);
-        let known = loopbacks.entry(self.key_for(command, sets_agents_apart)).or_default();
+        let known = loopbacks.entry(self.key_for(command, Mount::sets_agents_apart)).or_default();
         let slot = known.upgrade().unwrap_or_default();
         *known = Arc::downgrade(&slot);
         SharedLoopback(slot)
@@ -43,7 +38,7 @@ impl WarmSandboxes {
         if loopbacks.is_empty() {
             return None;
         }
-        loopbacks.get(&self.key_for(command, sets_agents_apart))?.upgrade().map(SharedLoopback)
+        loopbacks.get(&self.key_for(command, Mount::sets_agents_apart))?.upgrade().map(SharedLoopback)
     }
 }
 

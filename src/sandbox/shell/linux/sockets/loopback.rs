@@ -11,7 +11,6 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::sandbox::Mount;
 use crate::sandbox::permissions::ShellDenials;
 use crate::sandbox::shell::command::{ScriptOrProgram, ShellCommand};
 
@@ -51,9 +50,7 @@ impl SandboxLoopback {
         if matches!(command.work, ScriptOrProgram::Program(_)) {
             return Self::reserve();
         }
-        // What Holdfast itself mounts read-only, such as skills, may change from one turn to the next.
-        let is_lasting = |mount: &&Mount| mount.writable || mount.at.components().next() != Some("holdfast");
-        let mounts = command.mounts.iter().filter(|mount| !mount.covers_protected_path).filter(is_lasting);
+        let mounts = command.mounts.iter().filter(|mount| !mount.covers_protected_path && mount.sets_agents_apart());
         let key = LoopbackKey {
             shell_id,
             mounts: mounts.map(|mount| (mount.host.clone(), mount.writable)).collect(),
