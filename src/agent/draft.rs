@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::definition::AgentDefinition;
 use super::file::AgentFile;
+use super::model_config::ModelConfig;
 use super::reader::document::{self, ConfigError, NO_LINE, ParsedAgent};
 use super::reader::field::{FieldError, FieldResult};
 use super::reader::tree;
@@ -38,8 +39,17 @@ pub(crate) struct AgentDraft {
 impl AgentDraft {
     /// Reads and validates the agent. This function blocks.
     pub fn build(self, registries: &AgentRegistries) -> Result<AgentDefinition, ConfigError> {
+        self.build_with_default_model(None, registries)
+    }
+
+    /// Like [`Self::build`], but an agent that names no model gets `default_model`.
+    pub fn build_with_default_model(
+        self,
+        default_model: Option<&ModelConfig>,
+        registries: &AgentRegistries,
+    ) -> Result<AgentDefinition, ConfigError> {
         let parsed = self.parse()?;
-        tree::read_parsed(&parsed, registries).map_err(|error| parsed.config_error(error))
+        tree::read_parsed(&parsed, default_model, registries).map_err(|error| parsed.config_error(error))
     }
 
     /// Parses the source, and applies the settings to it. This function blocks.

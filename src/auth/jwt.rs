@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::credential::{AuthenticatedUser, VerificationKey, unauthorized};
 use super::jwks::JwksClient;
-use crate::core::protocol::{Owner, RequestError, Timestamp};
+use crate::core::protocol::{Owner, RequestError, Timestamp, UserRole};
 
 /// The allowance for clocks that differ.
 const LEEWAY_SECONDS: u32 = 30;
@@ -25,6 +25,9 @@ pub struct JwtVerifier {
     pub user_claim: String,
     pub roles_claim: String,
     pub admin_role: String,
+    /// This has no default, because an issuer may already give a role named `service` to clients that must not act for
+    /// every user.
+    pub service_role: Option<String>,
 }
 
 /// Where the keys that verify tokens come from.
@@ -59,12 +62,19 @@ impl JwtVerifier {
             Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
             _ => return Err(unauthorized(format!("the token names no user in `{}`", self.user_claim))),
         };
-        let admin = match claim(&claims, &self.roles_claim) {
-            Some(Value::Array(roles)) => roles.iter().any(|role| *role == self.admin_role),
-            Some(Value::String(roles)) => roles.split(' ').any(|role| role == self.admin_role),
+        let has_role = |wanted: &String| match claim(&claims, &self.roles_claim) {
+            Some(Value::Array(roles)) => roles.iter().any(|role| role == wanted),
+            Some(Value::String(roles)) => roles.split(' ').any(|role| role == wanted),
             _ => false,
         };
-        let owner = Owner::named(&name, admin).map_err(|cause| unauthorized(format!("in the token, {cause}")))?;
+        let role = if has_role(&self.admin_role) {
+            UserRole::Admin
+        } else if self.service_role.as_ref().is_some_and(has_role) {
+            UserRole::Service
+        } else {
+            UserRole::User
+        };
+        let owner = Owner::named(&name, role).map_err(|cause| unauthorized(format!("in the token, {cause}")))?;
         let expires_at = claims["exp"].as_f64().unwrap_or_default() + f64::from(LEEWAY_SECONDS);
         let seconds = (expires_at - Timestamp::now().0 as f64 / 1000.0).clamp(0.0, u32::MAX.into());
         Ok(AuthenticatedUser { owner, valid_for: Some(Duration::from_secs_f64(seconds)) })

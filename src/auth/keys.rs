@@ -3,7 +3,7 @@
 use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
 use jsonwebtoken::jwk::ThumbprintHash;
 
-use crate::core::protocol::Owner;
+use crate::core::protocol::{Owner, UserRole};
 
 const MIN_KEY_BYTES: usize = 16;
 const MAX_KEY_BYTES: usize = 1024;
@@ -58,6 +58,10 @@ impl ApiKeys {
     /// Returns the name of each key's user.
     pub fn users(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(_, owner)| owner.as_str())
+    }
+
+    pub fn has_service(&self) -> bool {
+        self.0.iter().any(|(_, owner)| owner.role() == UserRole::Service)
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<&Owner> {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use super::private_server::PrivateServer;
 use super::{CliResult, backup, demo, doctor, init, listing, run, screen, serve, settings, skills, threads};
 use crate::text::harmless;
 
@@ -19,7 +20,13 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum HoldfastCommand {
     /// Serve agents over HTTP
-    Serve(settings::SettingsFlags),
+    Serve {
+        #[command(flatten)]
+        flags: settings::SettingsFlags,
+        /// Serve only the program that starts this server, as the SDKs do
+        #[arg(long, conflicts_with_all = ["agent", "listen", "grpc_listen", "config"])]
+        private: bool,
+    },
     /// Give an agent a task, or talk with it
     Run(run::RunFlags),
     /// List, show, export or delete threads
@@ -50,7 +57,9 @@ enum HoldfastCommand {
 pub fn main() -> ExitCode {
     limit_malloc_arenas();
     let result = match CommandLine::parse().command {
-        HoldfastCommand::Serve(flags) => settings::CliSettings::load_to_serve(flags)
+        HoldfastCommand::Serve { flags, private: true } => PrivateServer::configure(flags)
+            .and_then(|server| block_on_reserving(server.settings.node.max_running, server.run())),
+        HoldfastCommand::Serve { flags, private: false } => settings::CliSettings::load_to_serve(flags)
             .and_then(|settings| block_on_reserving(settings.node.max_running, serve::run(settings))),
         HoldfastCommand::Run(flags) => return block_on(run::run(flags)).unwrap_or_else(report_failure),
         HoldfastCommand::Threads(command) => block_on(threads::run(command)),

@@ -14,6 +14,7 @@ mod init;
 mod install;
 mod listing;
 mod logging;
+mod private_server;
 mod result;
 mod run;
 mod screen;

@@ -12,6 +12,7 @@ use super::settings::CliSettings;
 use super::signals::{self, SignalListener};
 use super::{CliResult, access, agents, logging};
 use crate::api::{self, http};
+use crate::engine::Engine;
 use crate::node::PreparedNode;
 use crate::task::run_blocking;
 use crate::telemetry::TraceExporter;
@@ -56,14 +57,7 @@ pub async fn run(settings: CliSettings) -> CliResult {
         info!("the console is at http://{address}/");
     }
 
-    let drained = async {
-        signals.next().await;
-        info!("draining for up to {:?}; signal again to stop at once", settings.drain);
-        tokio::select! {
-            () = node.engine().drain(settings.drain) => {}
-            () = signals.next() => node.engine().drain(Duration::ZERO).await,
-        }
-    };
+    let drained = drain_on_signal(node.engine(), &mut signals, settings.drain);
     let access = Arc::new(settings.access.http);
     let router = api::router(node.clone(), settings.heartbeat, access.clone());
     let serve_grpc = async {
@@ -80,8 +74,18 @@ pub async fn run(settings: CliSettings) -> CliResult {
     Ok(())
 }
 
+/// Waits for a signal, and then drains the engine. A second signal cuts the drain short.
+pub async fn drain_on_signal(engine: &Engine, signals: &mut SignalListener, grace: Duration) {
+    signals.next().await;
+    info!("draining for up to {grace:?}; signal again to stop at once");
+    tokio::select! {
+        () = engine.drain(grace) => {}
+        () = signals.next() => engine.drain(Duration::ZERO).await,
+    }
+}
+
 /// Returns the listener and the address that it was bound to, which differs from `address` if the port was 0.
-async fn listen(address: SocketAddr, flag: &str) -> CliResult<(TcpListener, SocketAddr)> {
+pub async fn listen(address: SocketAddr, flag: &str) -> CliResult<(TcpListener, SocketAddr)> {
     let listen_error = |error| format!("cannot listen on {address}: {error}; choose another address with {flag}");
     let listener = TcpListener::bind(address).await.map_err(listen_error)?;
     let bound = listener.local_addr().map_err(listen_error)?;
@@ -90,7 +94,7 @@ async fn listen(address: SocketAddr, flag: &str) -> CliResult<(TcpListener, Sock
 
 /// Raises the limit on open files. Each subscriber and each running thread holds a descriptor, and the usual soft limit
 /// is only 1,024.
-fn raise_file_limit() {
+pub fn raise_file_limit() {
     const WANTED: u64 = 65_536;
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < WANTED) {

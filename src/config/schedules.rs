@@ -12,10 +12,18 @@ pub struct ScheduleOptions {
     pub users_with_keys: BTreeSet<String>,
     /// Whether users can also sign in with a JWT. Those users cannot be listed.
     pub accepts_tokens: bool,
+    /// Whether a service has a key, with which it acts for users who have none. Those users cannot be listed either.
+    pub has_service: bool,
 }
 
 impl Default for ScheduleOptions {
     fn default() -> Self {
-        Self { per_user: 100, min_seconds: 60, users_with_keys: BTreeSet::new(), accepts_tokens: false }
+        Self {
+            per_user: 100,
+            min_seconds: 60,
+            users_with_keys: BTreeSet::new(),
+            accepts_tokens: false,
+            has_service: false,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::commands::{Command, CommandContext};
+use super::commands::{Command, CommandContext, UnreportedExecutions};
 use super::driver::{Driver, DriverContext};
 use super::events::EventHub;
 use super::idle_processes::IdleProcesses;
@@ -37,6 +37,7 @@ pub struct EngineParts {
     pub runner: ThreadRunner,
     pub lease: Duration,
     pub max_running: usize,
+    pub unreported: UnreportedExecutions,
 }
 
 /// A handle on a running engine. Clones share the same engine.
@@ -50,7 +51,7 @@ impl Engine {
     /// Begins to run threads, starting with whatever was unfinished in the database.
     pub async fn start(parts: EngineParts) -> Result<Self, DbError> {
         let EngineParts { db, contents, layout, agents, outbox, clock, telemetry, shutdown, .. } = parts;
-        let EngineParts { identity, runner, lease, max_running, .. } = parts;
+        let EngineParts { identity, runner, lease, max_running, unreported, .. } = parts;
         let events = EventHub::start(db.clone(), &identity.id, telemetry.clone(), &shutdown);
         let idle_workspaces = WorkspaceCache::start(&shutdown);
         let holder = ProcessHolder { node: identity.id.0.clone(), lease };
@@ -93,6 +94,7 @@ impl Engine {
             idle_processes,
             files,
             queries,
+            unreported,
         };
         Ok(Self { context: Arc::new(context), shutdown })
     }

@@ -10,6 +10,7 @@ use crate::agent::{AgentDefinition, Isolation};
 use crate::config::{DatabasePool, NodeOptions, ThreadRunner};
 use crate::core::protocol::{Owner, RequestError, ThreadId};
 use crate::db::{AdoptedThreadCounts, Db, DbError};
+use crate::engine::commands::UnreportedExecutions;
 use crate::engine::queries::AgentInfo;
 use crate::engine::{AgentDirectory, DatabaseClock, Engine, EngineParts, NodeIdentity, ServedAgent, WebhookOutbox};
 use crate::files::{ContentStore, DiskLayout};
@@ -28,6 +29,7 @@ pub struct PreparedNode {
     agents: AgentDirectory,
     shutdown: Shutdown,
     traces: Option<Arc<TraceExporter>>,
+    unreported: UnreportedExecutions,
 }
 
 /// What a terminal needs to know to go on with a thread.
@@ -67,7 +69,16 @@ impl PreparedNode {
         let db = Arc::new(db.map_err(|error| error.to_string())?);
         let shutdown = Shutdown::default();
         let contents = Arc::new(ContentStore::open(options.storage.clone(), db.clone(), shutdown.clone()).await?);
-        Ok(Self { options, db, contents, layout, agents, shutdown, traces: None })
+        Ok(Self {
+            options,
+            db,
+            contents,
+            layout,
+            agents,
+            shutdown,
+            traces: None,
+            unreported: UnreportedExecutions::default(),
+        })
     }
 
     /// Has the node send its spans there.
@@ -78,6 +89,11 @@ impl PreparedNode {
     /// Starts a server, which goes on with whatever was unfinished.
     pub async fn start(self) -> Result<Node, String> {
         self.start_as(ThreadRunner::Server).await
+    }
+
+    /// Starts a server that began together with its only client, which therefore knows of no earlier execution.
+    pub async fn start_private(self) -> Result<Node, String> {
+        Self { unreported: UnreportedExecutions::of_program_starting_now(), ..self }.start().await
     }
 
     /// Starts a node that runs only the threads that it is asked to run, and stores `choices` with each of them.
@@ -112,7 +128,7 @@ impl PreparedNode {
     }
 
     async fn start_as(self, runner: ThreadRunner) -> Result<Node, String> {
-        let Self { options, db, contents, layout, agents, shutdown, traces } = self;
+        let Self { options, db, contents, layout, agents, shutdown, traces, unreported } = self;
         agents.all().for_each(|agent| log_agent(agent));
         let identity = NodeIdentity::acquire(&layout.nodes_folder())
             .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes_folder().display()))?;
@@ -133,6 +149,7 @@ impl PreparedNode {
             runner,
             lease: options.lease,
             max_running: options.max_running,
+            unreported,
         };
         // After a failure, the periodic tasks that have begun must end.
         let engine =

@@ -7,6 +7,7 @@ on_each_database!(
     one_of_several_racing_starts_gets_the_thread,
     enqueued_executions_run_in_their_order,
     an_interrupt_cancels_all_before_it,
+    the_same_request_joins_the_unfinished_execution,
     a_key_starts_one_execution_even_across_a_restart,
     racing_starts_with_one_key_get_one_execution,
     a_refused_start_does_not_use_up_its_key,
@@ -73,6 +74,22 @@ fn an_interrupt_cancels_all_before_it(mut site: Site) {
     let statuses = [running, queued, last].map(|execution| server.settle(&execution)["status"].take());
     assert_eq!(statuses, ["cancelled", "cancelled", "completed"]);
     assert_eq!(server.transcript(), ["user: a", "assistant: A, so far", "user: c", "assistant: C"]);
+}
+
+fn the_same_request_joins_the_unfinished_execution(mut site: Site) {
+    let server = site.replies([write_file("a", "a"), say("Done.")]).start();
+    let body =
+        json!({"input": "Go.", "thread_id": THREAD, "on_busy": "join", "files": {"f": "1"}, "context": {"c": 1}});
+    let paused = server.settle(&server.post("/executions", body.clone()).json());
+    assert_eq!(server.post("/executions", body.clone()).json(), paused);
+    for (field, value) in [("input", json!("Stop.")), ("files", json!({"f": "2"})), ("context", json!({"c": 2}))] {
+        let mut other = body.clone();
+        other[field] = value;
+        server.post("/executions", other).assert_problem(409, "thread_busy");
+    }
+
+    server.cancel(&paused);
+    assert_ne!(server.post("/executions", body).json()["id"], paused["id"]);
 }
 
 fn a_key_starts_one_execution_even_across_a_restart(site: Site) {

@@ -40,7 +40,11 @@ pub fn read(
 }
 
 /// Builds the agent that a program describes.
-pub fn read_parsed(parsed: &ParsedAgent, registries: &AgentRegistries) -> FieldResult<AgentDefinition> {
+pub fn read_parsed(
+    parsed: &ParsedAgent,
+    default_model: Option<&ModelConfig>,
+    registries: &AgentRegistries,
+) -> FieldResult<AgentDefinition> {
     let root = parsed.field();
     let declaration =
         AgentDeclaration { parsed: Some(parsed), ..AgentDeclaration::read(&root, THREAD_KEYS, registries)? };
@@ -51,6 +55,7 @@ pub fn read_parsed(parsed: &ParsedAgent, registries: &AgentRegistries) -> FieldR
     }
     let model = match table.get("model") {
         None if declaration.code_layers().any(|layer| layer.code.provider.is_some()) => code::custom_model(),
+        None if let Some(model) = default_model => model.clone(),
         _ => model::read(table.require("model", DEFAULT_MODEL)?, &parsed.base)?,
     };
     let AgentExtensions { backend, executor, .. } = parsed.code.clone();

@@ -52,6 +52,7 @@ fn on_busy(number: i32) -> Result<Option<OnBusy>, RequestError> {
         Ok(pb::OnBusy::Enqueue) => Ok(Some(OnBusy::Enqueue)),
         Ok(pb::OnBusy::Interrupt) => Ok(Some(OnBusy::Interrupt)),
         Ok(pb::OnBusy::Steer) => Ok(Some(OnBusy::Steer)),
+        Ok(pb::OnBusy::Join) => Ok(Some(OnBusy::Join)),
         Err(_) => Err(RequestError::invalid(format!("on_busy: {number} is unknown"))),
     }
 }

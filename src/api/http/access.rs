@@ -4,6 +4,7 @@
 //! It denies by default. A route needs a user unless it is in [`PUBLIC_PATHS`], whether or not its handler asks for the
 //! user.
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use percent_encoding::percent_decode;
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 
 use super::{keyless, sse};
@@ -27,6 +29,8 @@ pub const PUBLIC_PATHS: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"
 /// Any account or proxy may request these paths, even on a server without keys.
 const HEALTH_CHECK_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 pub const API_KEY_HEADER: &str = "X-Api-Key";
+/// The header in which a service names the user that it acts for.
+pub const ACTING_USER_HEADER: &str = "X-Holdfast-User";
 /// The header in which LangGraph's clients look for the offset of a list's next page.
 pub const NEXT_PAGE_HEADER: HeaderName = HeaderName::from_static("x-pagination-next");
 /// The response headers that a page from another origin may read.
@@ -77,12 +81,17 @@ impl ApiAccessPolicy {
         keyless::check_sender(headers, peer.as_ref()).await.map_err(|why| RequestError::new(ErrorCode::Forbidden, why))
     }
 
-    /// Returns the user that the request's key or token stands for.
+    /// Returns the user that the request's key or token stands for, or the user whom that key acts for.
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<AuthenticatedUser, RequestError> {
-        if !self.users.is_enabled() {
-            return Ok(AuthenticatedUser { owner: Owner::keyless(), valid_for: None });
+        let mut user = if self.users.is_enabled() {
+            self.users.identify(credential(headers)?).await?
+        } else {
+            AuthenticatedUser { owner: Owner::keyless(), valid_for: None }
+        };
+        if let Some(name) = acting_user(headers)? {
+            user.owner = user.owner.acting_for(&name)?;
         }
-        self.users.identify(credential(headers)?).await
+        Ok(user)
     }
 
     /// Counts a request against the user's rate limit.
@@ -163,6 +172,17 @@ fn credential(headers: &HeaderMap) -> Result<&[u8], RequestError> {
             Err(unauthorized(format!("send a key or a token, as `Authorization: Bearer ...` or in {API_KEY_HEADER}")))
         }
     }
+}
+
+/// Returns the name in [`ACTING_USER_HEADER`]. The name is percent-encoded, because a header cannot carry every name.
+fn acting_user(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, RequestError> {
+    let mut values = headers.get_all(ACTING_USER_HEADER).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    if values.next().is_some() {
+        return Err(RequestError::invalid(format!("the request has {ACTING_USER_HEADER} twice; send it once")));
+    }
+    let name = percent_decode(value.as_bytes()).decode_utf8();
+    name.map(Some).map_err(|_| RequestError::invalid(format!("{ACTING_USER_HEADER} must be percent-encoded UTF-8")))
 }
 
 /// Ends a stream when its token expires. It breaks the connection, so that no client mistakes that for the stream's

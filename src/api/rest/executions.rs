@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::documented_router::DocumentedRouter;
-use super::event_frame::EventFrame;
+use super::event_stream::EventStream;
 use crate::api::http::extract::{JsonBody, Path, Query, parse_execution_id};
 use crate::api::http::{ApiState, SharedApiState, sse};
 use crate::api::wait::{DEFAULT_CANCEL_WAIT, MAX_WAIT};
@@ -104,7 +104,7 @@ impl ExecutionParams {
     request_body = StartRequest,
     responses(
         (status = CREATED, description = "The execution", body = Execution),
-        (status = OK, description = "Its events", body = EventFrame, content_type = "text/event-stream")))]
+        (status = OK, description = "Its events", body = EventStream, content_type = "text/event-stream")))]
 async fn start_execution(
     State(app): SharedApiState,
     owner: Owner,
@@ -192,7 +192,7 @@ struct WatchParams {
 #[utoipa::path(get, path = "/executions/{id}/events", tag = "executions",
     params(("id" = ExecutionId, Path), WatchParams, ("Last-Event-ID" = Option<i64>, Header)),
     responses(
-        (status = OK, description = "The events", body = EventFrame, content_type = "text/event-stream"),
+        (status = OK, description = "The events", body = EventStream, content_type = "text/event-stream"),
         (status = NO_CONTENT, description = "It has ended, and there is nothing left to send")))]
 async fn watch_execution(
     State(app): SharedApiState,
@@ -224,7 +224,7 @@ fn last_event_id(headers: &HeaderMap) -> Result<Option<i64>, RequestError> {
     params(("id" = ExecutionId, Path), ExecutionParams),
     request_body = ResumeRequest,
     responses((status = OK, description = "The execution, or its events",
-        content((Execution = "application/json"), (EventFrame = "text/event-stream")))))]
+        content((Execution = "application/json"), (EventStream = "text/event-stream")))))]
 async fn resume_execution(
     State(app): SharedApiState,
     owner: Owner,
@@ -269,7 +269,7 @@ async fn cancel_execution(
     params(("id" = ExecutionId, Path), ExecutionParams),
     responses(
         (status = CREATED, description = "The new execution", body = Execution),
-        (status = OK, description = "Its events", body = EventFrame, content_type = "text/event-stream")))]
+        (status = OK, description = "Its events", body = EventStream, content_type = "text/event-stream")))]
 async fn retry_execution(
     State(app): SharedApiState,
     owner: Owner,

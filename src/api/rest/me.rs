@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::documented_router::DocumentedRouter;
-use crate::core::protocol::Owner;
+use crate::core::protocol::{Owner, UserRole};
 
 pub fn routes() -> DocumentedRouter {
     DocumentedRouter::new().routes(routes!(get_me))
@@ -17,7 +17,7 @@ pub fn routes() -> DocumentedRouter {
 struct CurrentUser {
     /// Null on a server without keys.
     user: Option<String>,
-    /// `user`, and for an admin also `admin`.
+    /// `user`, and also `service` or `admin` for one who has that role.
     roles: Vec<&'static str>,
 }
 
@@ -25,6 +25,10 @@ struct CurrentUser {
 #[utoipa::path(get, path = "/me", tag = "users",
     responses((status = OK, description = "The user", body = CurrentUser)))]
 async fn get_me(owner: Owner) -> Json<CurrentUser> {
-    let roles = if owner.is_admin() { vec!["user", "admin"] } else { vec!["user"] };
+    let roles = match owner.role() {
+        UserRole::User => vec!["user"],
+        UserRole::Service => vec!["user", "service"],
+        UserRole::Admin => vec!["user", "admin"],
+    };
     Json(CurrentUser { user: owner.name().map(Into::into), roles })
 }

@@ -17,7 +17,7 @@ pub fn routes() -> DocumentedRouter {
 
 /// This node's metrics, for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "health", responses(
-    (status = OK, description = "The metrics", body = String, content_type = "application/openmetrics-text"),
+    (status = OK, description = "The metrics, as `application/openmetrics-text`"),
 ))]
 async fn get_metrics(State(app): SharedApiState, owner: Owner) -> Result<Response, RequestError> {
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS_MEDIA_TYPE)], app.node.scrape_metrics(&owner).await?).into_response())

@@ -6,13 +6,14 @@
 mod agents;
 mod checkpoints;
 mod documented_router;
-mod event_frame;
+mod event_stream;
 mod executions;
 mod files;
 mod health;
 mod me;
 mod metrics;
 mod openapi;
+mod plain_schemas;
 mod processes;
 mod route_table;
 mod schedules;

@@ -4,8 +4,9 @@ use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 
+use super::plain_schemas;
 use super::route_table::documented_routes;
-use crate::api::http::access::{API_KEY_HEADER, PUBLIC_PATHS};
+use crate::api::http::access::{ACTING_USER_HEADER, API_KEY_HEADER, PUBLIC_PATHS};
 use crate::api::http::problem::{self, Problem};
 use crate::core::protocol::{Event, ExecutionId, ExecutionStatus, ThreadId};
 
@@ -13,8 +14,19 @@ use crate::core::protocol::{Event, ExecutionId, ExecutionStatus, ThreadId};
 #[openapi(info(title = "Holdfast"), components(schemas(Problem, Event, ExecutionId, ExecutionStatus, ThreadId)))]
 struct BaseOpenApiDocument;
 
-pub fn document() -> openapi::OpenApi {
+const DESCRIPTION: &str = "Runs deep agents. Later versions may add fields, event types and error codes.";
+
+pub fn document() -> serde_json::Value {
+    let mut document = serde_json::json!(derived_document());
+    plain_schemas::simplify(&mut document);
+    document
+}
+
+fn derived_document() -> openapi::OpenApi {
     let mut document = BaseOpenApiDocument::openapi().merge_from(documented_routes().into_openapi());
+    document.info.description = Some(format!(
+        "{DESCRIPTION} With a key that has the role `service`, the header {ACTING_USER_HEADER} names the user to act for."
+    ));
     let schemes = [
         ("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
         ("api_key", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new(API_KEY_HEADER)))),
@@ -43,7 +55,8 @@ mod tests {
 
     #[test]
     fn the_schema_of_a_start_accepts_text_and_messages() {
-        let schema = json!({"$ref": "#/components/schemas/StartRequest", "components": super::document().components});
+        let schema =
+            json!({"$ref": "#/components/schemas/StartRequest", "components": super::document()["components"]});
         let validator = jsonschema::validator_for(&schema).unwrap();
         let inputs = [json!("Hello."), json!([{"role": "user", "content": "Hello."}]), json!({})];
         let accepts = |input| validator.is_valid(&json!({"input": input, "files": {"a.txt": "text"}}));
@@ -53,7 +66,7 @@ mod tests {
     #[test]
     fn the_committed_document_is_current() {
         let file = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi/holdfast.json");
-        let current = super::document().to_pretty_json().unwrap() + "\n";
+        let current = serde_json::to_string_pretty(&super::document()).unwrap() + "\n";
         if std::env::var_os("UPDATE_OPENAPI").is_some() {
             std::fs::write(file, &current).unwrap();
         }

@@ -13,14 +13,14 @@ use super::sources::SettingSources;
 use crate::api::http::ApiAccessPolicy;
 use crate::auth::{ApiKeyDigest, ApiKeys, Authenticator, JwksClient, JwtKeySource, JwtVerifier, UserRateLimiter};
 use crate::cli::CliResult;
-use crate::core::protocol::Owner;
+use crate::core::protocol::{Owner, UserRole};
 
 const API_KEYS: &str = "HOLDFAST_API_KEYS";
 const JWT_SECRET: &str = "HOLDFAST_JWT_SECRET";
 const CORS_ORIGINS: &str = "HOLDFAST_CORS_ORIGINS";
 const DEFAULT_REQUESTS_PER_MINUTE: u32 = 6000;
 
-pub const KEYS: [&str; 10] = [
+pub const KEYS: [&str; 11] = [
     "api_keys",
     "jwks_url",
     "jwt_issuer",
@@ -28,6 +28,7 @@ pub const KEYS: [&str; 10] = [
     "jwt_user_claim",
     "jwt_roles_claim",
     "jwt_admin_role",
+    "jwt_service_role",
     "requests_per_minute",
     "cors_origins",
     "adopt_keyless_threads",
@@ -43,6 +44,7 @@ struct AccessFileSettings {
     jwt_user_claim: Option<String>,
     jwt_roles_claim: Option<String>,
     jwt_admin_role: Option<String>,
+    jwt_service_role: Option<String>,
     requests_per_minute: Option<u32>,
     cors_origins: Vec<String>,
     adopt_keyless_threads: Option<String>,
@@ -95,7 +97,7 @@ pub(super) fn resolve(sources: &SettingSources, table: toml::Table) -> CliResult
     let adopter = sources.raw_setting("adopt_keyless_threads", None, file.adopt_keyless_threads).map(|raw| {
         raw.parse(|name| {
             if users.is_enabled() {
-                Owner::named(name, false)
+                Owner::named(name, UserRole::User)
             } else {
                 Err("this server has no users; set keys or JWT as well".into())
             }
@@ -134,7 +136,7 @@ fn parse_listed_key(entry: &str) -> CliResult<(ApiKeyDigest, Owner)> {
     match entry.split(':').map(str::trim).collect::<Vec<_>>()[..] {
         [user, key] => Ok((ApiKeyDigest::of_key(key)?, parse_owner(user, None)?)),
         [user, key, role] => Ok((ApiKeyDigest::of_key(key)?, parse_owner(user, Some(role))?)),
-        _ => Err("expected user:key or user:key:admin".into()),
+        _ => Err("expected user:key or user:key:role".into()),
     }
 }
 
@@ -154,11 +156,8 @@ impl ApiKeyEntry {
 }
 
 fn parse_owner(user: &str, role: Option<&str>) -> CliResult<Owner> {
-    match role.map(str::to_ascii_lowercase).as_deref() {
-        None | Some("user") => Owner::named(user, false),
-        Some("admin") => Owner::named(user, true),
-        Some(_) => Err("the role is `user` or `admin`".into()),
-    }
+    let role = role.map_or(Ok(UserRole::User), str::parse).or(Err("the role is `user`, `service` or `admin`"))?;
+    Owner::named(user, role)
 }
 
 fn jwt(sources: &SettingSources, file: &AccessFileSettings) -> CliResult<Option<JwtVerifier>> {
@@ -184,12 +183,13 @@ fn jwt(sources: &SettingSources, file: &AccessFileSettings) -> CliResult<Option<
     let user_claim = jwt_setting("jwt_user_claim", &file.jwt_user_claim)?.unwrap_or("sub".into());
     let roles_claim = jwt_setting("jwt_roles_claim", &file.jwt_roles_claim)?.unwrap_or("roles".into());
     let admin_role = jwt_setting("jwt_admin_role", &file.jwt_admin_role)?.unwrap_or("admin".into());
+    let service_role = jwt_setting("jwt_service_role", &file.jwt_service_role)?;
     if matches!(signer, Some(JwtKeySource::Jwks(_))) && issuer.is_none() {
         return Err(
             "jwks_url needs jwt_issuer too, since a provider may sign for all its customers with one key".into()
         );
     }
-    Ok(signer.map(|signer| JwtVerifier { signer, issuer, audience, user_claim, roles_claim, admin_role }))
+    Ok(signer.map(|signer| JwtVerifier { signer, issuer, audience, user_claim, roles_claim, admin_role, service_role }))
 }
 
 fn cors_origins_from(sources: &SettingSources, in_file: Vec<String>) -> CliResult<Vec<HeaderValue>> {

@@ -62,7 +62,7 @@ const KEYS: [&str; 15] = [
 
 /// The keys that only tune the process, or that only `serve` acts on. Every other key needs trust, including any key
 /// that is added later. Each file in `agents` is checked separately.
-const HARMLESS_KEYS: [&str; 22] = [
+const HARMLESS_KEYS: [&str; 23] = [
     "agents",
     "listen",
     "grpc_listen",
@@ -85,6 +85,7 @@ const HARMLESS_KEYS: [&str; 22] = [
     "jwt_user_claim",
     "jwt_roles_claim",
     "jwt_admin_role",
+    "jwt_service_role",
 ];
 
 /// Reads and checks the settings file. An error never quotes a line, because a line may hold the database's password.

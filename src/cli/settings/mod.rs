@@ -4,6 +4,7 @@
 mod access;
 mod file;
 mod flags;
+mod program;
 mod resolved;
 mod schedules;
 mod sources;

@@ -27,6 +27,8 @@ use crate::config::{
 pub enum SettingsPurpose {
     Serve,
     Diagnose,
+    /// The private server of one program.
+    Program,
     Other,
 }
 
@@ -83,15 +85,16 @@ impl CliSettings {
         Ok(settings)
     }
 
-    fn resolve(
+    pub(super) fn resolve(
         flags: SettingsFlags,
         variables: &dyn Fn(&str) -> Option<String>,
         purpose: SettingsPurpose,
     ) -> CliResult<Self> {
-        let serves = purpose != SettingsPurpose::Other;
+        let serves = matches!(purpose, SettingsPurpose::Serve | SettingsPurpose::Diagnose);
         let mut sources = SettingSources { variables, file: DEFAULT_SETTINGS_FILE.into() };
         let named_file = sources.path(flags.config, "HOLDFAST_CONFIG", None);
-        let was_discovered = flags.config_was_found || (named_file.is_none() && sources.file.exists());
+        let looks_for_file = named_file.is_none() && purpose != SettingsPurpose::Program;
+        let was_discovered = flags.config_was_found || (looks_for_file && sources.file.exists());
         let has_file = named_file.is_some() || was_discovered;
         sources.file = named_file.unwrap_or(sources.file);
         let needs_trust = was_discovered && purpose != SettingsPurpose::Serve;
@@ -179,7 +182,7 @@ impl CliSettings {
     }
 }
 
-fn environment_variable(name: &str) -> Option<String> {
+pub(super) fn environment_variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 

@@ -38,5 +38,6 @@ pub(super) fn resolve(
         min_seconds: number("schedule_min_seconds", file.schedule_min_seconds, 1..=3600, defaults.min_seconds)?,
         users_with_keys: users.keys.users().map(String::from).collect(),
         accepts_tokens: users.jwt.is_some(),
+        has_service: users.keys.has_service(),
     })
 }

@@ -8,60 +8,9 @@ use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::error::{ErrorCode, RequestError};
-
 /// Returns a new id for a thread or a message. Later ids sort later.
 pub fn new_id() -> String {
     Uuid::now_v7().to_string()
-}
-
-/// This limit leaves room for more segments in a namespace that contains the user's name.
-const MAX_USER_BYTES: usize = 256;
-
-/// The user that a request acts for, and that its threads belong to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    name: String,
-    admin: bool,
-}
-
-impl Owner {
-    /// Returns the only user of a server without keys. Its name is empty, which no named user's can be.
-    pub fn keyless() -> Self {
-        Self { name: String::new(), admin: true }
-    }
-
-    /// Checks a user's name. A name is compared exactly and never normalised, so that two people never become one user.
-    pub fn named(name: &str, admin: bool) -> Result<Self, String> {
-        if !(1..=MAX_USER_BYTES).contains(&name.len()) || name.contains(char::is_control) {
-            return Err(format!("a user's name is 1 to {MAX_USER_BYTES} bytes, with no control character"));
-        }
-        Ok(Self { name: name.to_owned(), admin })
-    }
-
-    /// Returns the name as it is stored, which is empty on a server without keys.
-    pub fn as_str(&self) -> &str {
-        &self.name
-    }
-
-    /// Returns the user's name, or `None` on a server without keys.
-    pub fn name(&self) -> Option<&str> {
-        if self.name.is_empty() { None } else { Some(&self.name) }
-    }
-
-    /// Refuses a user who is not an admin. `action` completes "only an admin may ...".
-    pub fn require_admin(&self, action: &str) -> Result<(), RequestError> {
-        if self.is_admin() {
-            return Ok(());
-        }
-        Err(RequestError::new(ErrorCode::Forbidden, format!("only an admin may {action}")))
-    }
-
-    /// Returns whether the user is an admin. An admin can reach the whole store and the server's metrics, but not other
-    /// users' threads.
-    pub fn is_admin(&self) -> bool {
-        self.admin
-    }
 }
 
 /// The caller's name for a thread: 1 to 128 of `A-Za-z0-9._:-`.

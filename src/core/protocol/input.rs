@@ -76,14 +76,12 @@ pub struct InputMessage {
     pub id: Option<String>,
     /// The calls that an assistant's message made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schema(inline)]
     pub tool_calls: Vec<InputCall>,
     /// The call that a tool's message answers. It is one of the last assistant's message before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
     /// How that call ended. The default is `ok`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(inline)]
     pub status: Option<InputStatus>,
 }
 

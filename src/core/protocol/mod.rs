@@ -12,6 +12,7 @@ mod interrupt;
 mod json;
 mod message;
 mod model_call;
+mod owner;
 mod paging;
 mod process;
 mod reminder;
@@ -28,7 +29,7 @@ pub use conversation::{
 };
 pub use error::{ErrorCode, RequestError};
 pub use event::{Event, EventBody};
-pub use ids::{ExecutionId, FrameId, JournalPosition, Owner, ThreadId, Timestamp, new_id};
+pub use ids::{ExecutionId, FrameId, JournalPosition, ThreadId, Timestamp, new_id};
 pub use input::{Binary, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus, TextOr};
 pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
 pub use json::{
@@ -37,6 +38,7 @@ pub use json::{
 };
 pub use message::{CallOutcome, Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, RetryProgress, Usage};
+pub use owner::{Owner, UserRole};
 pub use paging::{PageRequest, check_limit};
 pub use process::{ProcessStatus, ThreadProcess};
 pub use resource::{

@@ -21,8 +21,8 @@ pub struct StartRequest {
     /// By agent path. They are written when the execution starts.
     #[schema(inline)]
     pub files: Option<BTreeMap<String, TextOr<Binary>>>,
-    /// Values that the agent's store mounts are named by. Without it, that of the thread's last request holds. On a
-    /// server with keys, `user_id` is always the authenticated user.
+    /// Values for the agent's prompt, headers, tools and store mounts. Without it, that of the thread's last request
+    /// holds. On a server with keys, `user_id` is always the authenticated user.
     #[schema(value_type = Option<Object>)]
     pub context: Option<Metadata>,
     #[schema(value_type = Option<Object>)]
@@ -63,6 +63,8 @@ pub enum OnBusy {
     Interrupt,
     /// Give the input to the active one, which reads it before its next model call.
     Steer,
+    /// Answer with the unfinished one that has the same input, files and context. If there is none, answer 409.
+    Join,
 }
 
 /// Limits for one execution, its subagents included. Each may be below the agent's, and not above it.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::unreported::UnreportedExecutions;
 use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{ExecutionId, JournalPosition, RequestError, Timestamp};
@@ -45,6 +46,7 @@ pub struct CommandContext {
     pub(in crate::engine) idle_processes: Arc<IdleProcesses>,
     pub(in crate::engine) files: OwnerFiles,
     pub(in crate::engine) queries: EngineQueries,
+    pub(in crate::engine) unreported: UnreportedExecutions,
 }
 
 /// Entries for a thread that the transaction has locked.

@@ -125,7 +125,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_user_with_many_slices_waiting_does_not_hold_up_another() {
-        let busy = ArchiveTicket::take(&Owner::named("busy", false).unwrap()).await;
+        let busy = ArchiveTicket::take(&Owner::named("busy", crate::core::protocol::UserRole::User).unwrap()).await;
         let mut gates = Vec::new();
         let mut slices = Vec::new();
         for _ in 0..4 {
@@ -135,7 +135,7 @@ mod tests {
             gates.push(gate);
             slices.push(slice);
         }
-        let other = ArchiveTicket::take(&Owner::named("other", false).unwrap()).await;
+        let other = ArchiveTicket::take(&Owner::named("other", crate::core::protocol::UserRole::User).unwrap()).await;
         assert_eq!(other.in_turn(|| "packed").await, "packed");
     }
 }

@@ -101,12 +101,13 @@ impl ScheduleFirer {
 
     /// Whether the schedule's user could sign in on this node.
     fn knows_user(&self, row: &ScheduleRow) -> bool {
-        let ScheduleOptions { users_with_keys, accepts_tokens, .. } = &self.options;
+        let ScheduleOptions { users_with_keys, accepts_tokens, has_service, .. } = &self.options;
         if row.owner == Owner::keyless().as_str() {
             return users_with_keys.is_empty() && !accepts_tokens;
         }
         users_with_keys.contains(&row.owner)
-            || (*accepts_tokens && FiringTemplate::of(&row.plan).is_ok_and(|template| !template.needs_key))
+            || ((*accepts_tokens || *has_service)
+                && FiringTemplate::of(&row.plan).is_ok_and(|template| !template.needs_key))
     }
 
     fn leaves_to_other_nodes(&self, row: &ScheduleRow, now: Timestamp) -> bool {

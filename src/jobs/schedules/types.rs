@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use crate::core::protocol::{
     ExecutionId, InputMessage, Metadata, OnBusy, Owner, RequestError, StartRequest, TextOr, ThreadId, Timestamp,
+    UserRole,
 };
 use crate::db::SchedulePlan;
 
@@ -153,7 +154,11 @@ impl FiringTemplate {
 /// That user is never an admin, because a firing has no key to prove a role with, and the key that made the schedule may
 /// have been removed.
 pub(super) fn firing_owner(owner: &str) -> Result<Owner, RequestError> {
-    if owner.is_empty() { Ok(Owner::keyless()) } else { Owner::named(owner, false).map_err(RequestError::invalid) }
+    if owner.is_empty() {
+        Ok(Owner::keyless())
+    } else {
+        Owner::named(owner, UserRole::User).map_err(RequestError::invalid)
+    }
 }
 
 /// Returns the time, unless it comes after the schedule's end.

@@ -88,8 +88,8 @@ fn other_routes(server: &Server) -> Vec<String> {
 fn names(document: &Value) -> Vec<String> {
     let schemas = &document["components"]["schemas"];
     let mut found = Vec::new();
-    for event in list(&schemas["EventBody"]["oneOf"]) {
-        let name = text(&event["properties"]["type"]["enum"][0]);
+    for (name, reference) in schemas["Event"]["discriminator"]["mapping"].as_object().unwrap() {
+        let event = document.pointer(&text(reference)[1..]).unwrap();
         found.extend(keys(&event["properties"]).map(|field| format!("event {name}.{field}")));
     }
     for schema in ["WebhookEvent", "ErrorCode", "ExecutionErrorCode", "ToolErrorCode"] {

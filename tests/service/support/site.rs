@@ -159,7 +159,8 @@ impl Site {
         Process::spawn(command)
     }
 
-    fn command(&self, args: &[&str]) -> Command {
+    /// Returns the command that [`Self::holdfast`] runs.
+    pub fn command(&self, args: &[&str]) -> Command {
         let mut words = self.launcher.iter().map(String::as_str).chain([BINARY.as_str()]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(args).current_dir(self.path("")).env_clear().envs(&self.variables);

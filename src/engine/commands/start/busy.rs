@@ -77,7 +77,7 @@ impl ExecutionsAhead {
                         .map(|execution| JournalEntry::for_main_agent(execution.id, JournalFact::CancelRequested {})),
                 );
             }
-            (OnBusy::Reject | OnBusy::Steer, Some(active)) => {
+            (OnBusy::Reject | OnBusy::Steer | OnBusy::Join, Some(active)) => {
                 let detail = format!(
                     "thread {thread} is busy with execution {active}; resume or cancel it, or set on_busy to enqueue, \
                      interrupt or steer"

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::busy::ExecutionsAhead;
+use super::join::repeated_execution;
 use super::validated::{IdempotencyCheck, ValidatedRequest};
 use crate::config::Quota;
 use crate::core::journal::{JournalEntry, JournalFact};
@@ -112,6 +113,16 @@ impl PreparedStart {
             return refuse(transaction, RequestError::new(ErrorCode::ThreadBusy, detail)).await;
         }
         let agent = context.agents.choose(self.request.agent.as_deref().or(thread.row.thread.agent.as_deref()))?;
+        if self.request.on_busy == OnBusy::Join
+            && !thread.is_new
+            && let Some(earlier) =
+                repeated_execution(context, &mut conn, &self.owner, &thread.row, agent, &self.request).await?
+        {
+            record_firing(&mut conn, self.options.firing, earlier).await?;
+            conn.move_idempotency_key(self.id, earlier).await?;
+            transaction.commit().await?;
+            return accept_again(context, &self.owner, earlier).await;
+        }
         let ahead = if thread.is_new {
             ExecutionsAhead::default()
         } else {
@@ -251,8 +262,7 @@ impl PreparedStart {
     }
 }
 
-/// Answers a start whose idempotency key has been used before. The events begin with the earlier request, and go past the
-/// pauses that have been answered since.
+/// Answers a start whose idempotency key has been used before.
 async fn repeat_earlier_start(
     context: &CommandContext,
     owner: &Owner,
@@ -263,8 +273,19 @@ async fn repeat_earlier_start(
         let detail = format!("this Idempotency-Key started execution {execution} with another body; use a new key");
         return Err(RequestError::new(ErrorCode::IdempotencyKeyReused, detail));
     }
+    accept_again(context, owner, execution).await
+}
+
+/// Answers a start with an earlier execution. The events begin with the earlier request, and go past the pauses that have
+/// been answered since.
+async fn accept_again(
+    context: &CommandContext,
+    owner: &Owner,
+    execution: ExecutionId,
+) -> Result<AcceptedExecution, RequestError> {
     let executions = &context.queries.executions;
     let row = executions.row(owner, execution).await?;
+    context.unreported.remove(&row.execution);
     let range = WatchRange { after: row.requested_at.previous(), pauses_from: Some(row.changed_at) };
     Ok(AcceptedExecution { execution, watch: executions.subscribe(&row, range).await? })
 }

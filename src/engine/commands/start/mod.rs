@@ -3,6 +3,7 @@
 mod busy;
 mod check;
 mod command;
+mod join;
 mod options;
 mod validated;
 
