@@ -1,4 +1,4 @@
-//! The tools that an operator adds to an agent: commands, and MCP servers.
+//! The tools that an operator adds to an agent: commands, worker tools, and MCP servers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,19 +8,24 @@ use super::network::NetworkAllowList;
 use super::pack::BundledPack;
 use crate::core::protocol::ToolSpec;
 
-/// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout.
+/// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout, or a tool that the
+/// application's workers run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ToolDefinition {
     /// The name is 1 to 64 of `A-Za-z0-9_-`, and the parameters are a valid JSON Schema for an object.
     pub spec: ToolSpec,
-    /// The program and its arguments. It is empty only for a registry entry that stands for a closure.
+    /// The program and its arguments. It is empty for a worker tool, and for a registry entry that stands for a closure.
     pub command: Vec<CommandWord>,
+    /// Whether the application's workers run the tool.
+    pub worker: bool,
+    /// Whether a call takes effect once however often it runs under its id, so that it runs again after a crash.
+    pub idempotent: bool,
     pub tags: Vec<String>,
     pub requires: ToolRequirements,
     pub approval: ToolApproval,
     /// Whether the tool's result is the agent's answer.
     pub return_direct: bool,
-    /// `None` means the sandbox's timeout.
+    /// `None` means the sandbox's timeout, or for a worker tool one hour.
     pub timeout: Option<Duration>,
     /// `None` means the sandbox's network.
     pub network: Option<NetworkAllowList>,
@@ -112,6 +117,8 @@ pub struct McpServerConfig {
     pub transport: McpTransport,
     /// The names of the server's tools that the agent keeps. `None` keeps all of them.
     pub tools: Option<Vec<String>>,
+    /// The names of the server's tools whose calls are sent again after a crash. `*` stands for all of them.
+    pub idempotent: Vec<String>,
     /// Whether the server's tools are in the catalog, rather than attached.
     pub on_demand: bool,
     /// How long a call may go without an answer or a progress notification.

@@ -9,7 +9,7 @@ use super::rows::DbRow;
 use super::sql::SqlParam;
 use crate::config::ThreadRunner;
 use crate::core::journal::{ChunkId, JournalFact, LATEST_JOURNAL_FORMAT};
-use crate::core::protocol::{ExecutionId, ThreadId, Timestamp, Usage};
+use crate::core::protocol::{CallId, ExecutionId, ThreadId, Timestamp, Usage};
 
 impl DbRow {
     pub fn thread_id(&self, column: usize) -> Result<ThreadId, DbError> {
@@ -18,6 +18,10 @@ impl DbRow {
 
     pub fn execution_id(&self, column: usize) -> Result<ExecutionId, DbError> {
         Uuid::from_slice(self.get(column)?).map(ExecutionId).map_err(|error| DbError::Unreadable(error.to_string()))
+    }
+
+    pub fn call_id(&self, column: usize) -> Result<CallId, DbError> {
+        Uuid::from_slice(self.get(column)?).map(CallId).map_err(|error| DbError::Unreadable(error.to_string()))
     }
 
     pub fn optional_execution_id(&self, column: usize) -> Result<Option<ExecutionId>, DbError> {
@@ -60,6 +64,12 @@ impl<'a> From<Option<&'a ExecutionId>> for SqlParam<'a> {
     }
 }
 
+impl<'a> From<&'a CallId> for SqlParam<'a> {
+    fn from(id: &'a CallId) -> Self {
+        Self::Bytes(Some(id.0.as_bytes()))
+    }
+}
+
 /// Decodes the body of a journal entry.
 pub(super) fn decode_fact(format: i64, body: &str) -> Result<JournalFact, DbError> {
     match format {
@@ -71,6 +81,11 @@ pub(super) fn decode_fact(format: i64, body: &str) -> Result<JournalFact, DbErro
 /// Makes the parameter for a `(BLOBS "$n")` list of chunks.
 pub(super) fn chunk_id_list(chunks: &[ChunkId]) -> SqlParam<'static> {
     SqlParam::list(chunks.iter().map(|id| String::from(*id)))
+}
+
+/// Makes the parameter for an `(IS_AMONG_BLOBS "$n")` list of calls.
+pub(super) fn call_id_list(calls: &[CallId]) -> SqlParam<'static> {
+    SqlParam::list(calls.iter().map(|id| id.0.simple().to_string()))
 }
 
 pub(super) fn milliseconds(duration: Duration) -> i64 {

@@ -46,6 +46,7 @@ impl DbConnection<'_> {
              WHERE id IN (SELECT execution FROM holdfast_unrecorded_failures WHERE thread = $1)"
         );
         self.execute(executions, params![thread.0, Timestamp::now().0]).await?;
+        self.abandon_worker_calls(thread, None).await?;
         let release = sql!("UPDATE holdfast_threads SET due = NULL, wake_at = NULL, lease_node = NULL WHERE key = $1");
         self.execute(release, params![thread.0]).await?;
         Ok(())

@@ -58,6 +58,8 @@ mod terminals;
 mod threads;
 mod trash;
 mod wakes;
+mod worker_call_ends;
+mod worker_calls;
 
 pub use adoption::AdoptedThreadCounts;
 pub use checkpoints::CheckpointRow;
@@ -83,3 +85,5 @@ pub use store::{ExpectedStoreItem, SerializedStoreValue, StoreCursor, StoreExpir
 pub use terminals::TerminalRow;
 pub use threads::search::ThreadSearchFilter;
 pub use threads::{ThreadKey, ThreadRow};
+pub use worker_call_ends::{WorkerCallChanges, WorkerCallRow, WorkerCallStatus, WorkerCallThread};
+pub use worker_calls::{NewWorkerCall, WorkerClaim, worker_queue};

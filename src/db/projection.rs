@@ -127,6 +127,7 @@ impl DbConnection<'_> {
             self.update_execution(&update).await?;
             if update.has_failed() {
                 self.forget_unrecorded_failure(update.execution).await?;
+                self.abandon_worker_calls(thread, Some(update.execution)).await?;
             }
         }
         if entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. })) {

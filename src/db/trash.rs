@@ -23,6 +23,7 @@ impl DbConnection<'_> {
             sql!("DELETE FROM holdfast_deliveries WHERE thread = $1"),
             sql!("DELETE FROM holdfast_runs WHERE thread = $1"),
             sql!("DELETE FROM holdfast_processes WHERE thread = $1"),
+            sql!("DELETE FROM holdfast_worker_calls WHERE thread = $1"),
             sql!("DELETE FROM holdfast_executions WHERE thread = $1"),
         ] {
             self.execute(delete, params![thread.0]).await?;

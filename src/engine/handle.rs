@@ -16,6 +16,7 @@ use super::queries::{
 };
 use super::scheduler::{Scheduler, SchedulerOptions};
 use super::thread_remover::ThreadRemover;
+use super::workers::{WorkerDeadlines, WorkerDispatcher};
 use super::{AgentDirectory, DatabaseClock, NodeIdentity, ThreadRunner, WebhookOutbox};
 use crate::core::protocol::{ErrorCode, RequestError};
 use crate::db::{Db, DbError, ProcessHolder, StepQueue};
@@ -58,6 +59,10 @@ impl Engine {
         let predecessor = identity.predecessor.as_ref();
         let idle_processes =
             IdleProcesses::start(db.clone(), holder, predecessor, idle_workspaces.clone(), &shutdown).await?;
+        let workers = WorkerDispatcher::new(db.clone(), &identity.id, &runner, lease, &shutdown);
+        if runner.is_server() {
+            WorkerDeadlines::start(workers.clone(), clock.clone(), events.clone(), &shutdown);
+        }
         let driver_context = Arc::new(DriverContext {
             steps: StepQueue::start(&db),
             db: db.clone(),
@@ -65,6 +70,7 @@ impl Engine {
             layout: layout.clone(),
             idle_workspaces: idle_workspaces.clone(),
             idle_processes: idle_processes.clone(),
+            workers: workers.clone(),
             agents: agents.clone(),
             events: events.clone(),
             outbox: outbox.clone(),
@@ -91,6 +97,7 @@ impl Engine {
             outbox,
             scheduler,
             remover,
+            workers,
             idle_processes,
             files,
             queries,
@@ -105,6 +112,16 @@ impl Engine {
     pub async fn execute<C: Command>(&self, command: C) -> Result<C::Output, RequestError> {
         let context = self.context.clone();
         join_task(tokio::spawn(async move { command.execute(&context).await })).await
+    }
+
+    /// Runs a command that waits on its caller's behalf. Dropping the future ends the command, which must allow for that.
+    pub async fn execute_while_awaited<C: Command>(&self, command: C) -> Result<C::Output, RequestError> {
+        command.execute(&self.context).await
+    }
+
+    /// Says whether this server has the routes by which workers connect. Without them, a worker tool fails at once.
+    pub fn set_has_worker_routes(&self, has_routes: bool) {
+        self.context.workers.set_has_routes(has_routes);
     }
 
     pub fn agents(&self) -> &AgentQueries {

@@ -23,6 +23,7 @@ pub mod queries;
 mod replay;
 mod scheduler;
 mod thread_remover;
+mod workers;
 
 pub use agents::{AgentDirectory, AgentSetupError, ServedAgent};
 pub use events::{ExecutionWatch, WatchItem};

@@ -11,6 +11,8 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Scope {
+    /// The user whose thread this is, or `None` on a server without keys.
+    pub user: Option<String>,
     /// The id that the caller gave the thread.
     pub thread_id: String,
     /// The id of the execution. It is empty during a request to the files API.
@@ -19,4 +21,7 @@ pub struct Scope {
     pub subagent_name: Option<String>,
     /// The execution's `context`, which comes from the caller and never from the model.
     pub context: Arc<Map<String, Value>>,
+    /// During a tool call, the id of that call. It is unique in the database and the same after a crash, so it serves
+    /// as an idempotency key.
+    pub call_id: Option<String>,
 }

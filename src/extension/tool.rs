@@ -18,8 +18,8 @@ type ToolFunction = dyn Fn(Value, Scope) -> BoxFuture<'static, Result<String, Bo
 
 /// A tool that runs in your process, outside the sandbox.
 ///
-/// A call that is interrupted by a crash is never run again, unless the tool is [`read_only`](Self::read_only). On a
-/// cancel, Holdfast drops the call's future.
+/// A call that is interrupted by a crash is never run again, unless the tool is [`read_only`](Self::read_only) or
+/// [`idempotent`](Self::idempotent). On a cancel, Holdfast drops the call's future.
 #[derive(Clone)]
 pub struct Tool {
     pub(crate) spec: ToolSpec,
@@ -27,6 +27,7 @@ pub struct Tool {
     pub(crate) tags: Vec<String>,
     pub(crate) needs_approval: bool,
     pub(crate) read_only: bool,
+    pub(crate) idempotent: bool,
     pub(crate) return_direct: bool,
     pub(crate) on_demand: bool,
 }
@@ -62,6 +63,7 @@ impl Tool {
             tags: Vec::new(),
             needs_approval: false,
             read_only: false,
+            idempotent: false,
             return_direct: false,
             on_demand: false,
         }
@@ -76,6 +78,12 @@ impl Tool {
     /// Declares that the tool changes nothing. Its calls may then run concurrently, and may run again after a crash.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
+    }
+
+    /// Declares that a call takes effect once however often it runs with the same [`Scope::call_id`]. It then runs again
+    /// after a crash.
+    pub fn idempotent(self) -> Self {
+        Self { idempotent: true, ..self }
     }
 
     /// Makes the tool's result the agent's answer. This applies only if all calls in the model's reply are to such

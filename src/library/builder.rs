@@ -128,6 +128,7 @@ impl Builder {
         let paths = HostPaths { data_dir, ..HostPaths::default() };
         let options = NodeOptions::new(paths, database);
         let node = PreparedNode::open_with_pool(options, pool, definitions).await?.start().await?;
+        node.engine().set_has_worker_routes(false);
         Ok(Holdfast(Arc::new(EmbeddedNode::new(node, temporary_dir))))
     }
 }

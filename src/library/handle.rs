@@ -81,6 +81,7 @@ impl Holdfast {
     /// Makes the router keep the node running for as long as the router exists.
     #[cfg(any(feature = "rest", feature = "langgraph", feature = "ag-ui"))]
     fn keep_alive_with(&self, router: axum::Router) -> axum::Router {
+        self.0.node.engine().set_has_worker_routes(cfg!(feature = "rest"));
         router.layer(axum::Extension(self.0.clone()))
     }
 }

@@ -18,6 +18,8 @@ use crate::core::protocol::{ToolArgs, ToolError, ToolErrorCode};
 
 /// The errors that some servers send in place of a 404 when they have forgotten a session.
 const SESSION_ERRORS: [ErrorCode; 3] = [ErrorCode::INVALID_REQUEST, ErrorCode(-32000), ErrorCode(-32001)];
+/// The key of `_meta` that has the call's id, which a server can use as an idempotency key.
+const CALL_ID_KEY: &str = "holdfast/call_id";
 const ROUND_PAUSE: Duration = Duration::from_millis(250);
 const CHECK_BEFORE_REPEATING: &str = "The call may have taken effect; check before repeating it.";
 
@@ -26,10 +28,14 @@ pub async fn call(
     server_client: &McpServerClient,
     name: &str,
     args: ToolArgs,
+    call_id: Option<&str>,
     cancel: &CancellationToken,
     output: McpProgressOutput<'_>,
 ) -> Result<McpToolResult, McpCallError> {
-    let params = CallToolRequestParams::new(name.to_owned()).with_arguments(args);
+    let mut params = CallToolRequestParams::new(name.to_owned()).with_arguments(args);
+    if let Some(id) = call_id {
+        params.meta.get_or_insert_default().insert(CALL_ID_KEY.into(), id.into());
+    }
     tokio::select! {
         biased;
         () = cancel.cancelled() => {

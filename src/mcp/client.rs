@@ -25,6 +25,8 @@ pub struct McpServerClient {
     pub on_demand: bool,
     /// The names of the tools to keep, or `None` to keep all. See [`McpServerConfig::tools`].
     pub kept_tools: Option<Vec<String>>,
+    /// See [`McpServerConfig::idempotent`].
+    pub idempotent_tools: Vec<String>,
     pub timeout: Duration,
     pub max_timeout: Duration,
     target: McpServerTarget,
@@ -62,6 +64,7 @@ impl McpServerClient {
             name: server.name.clone(),
             on_demand: server.on_demand,
             kept_tools: server.tools.clone(),
+            idempotent_tools: server.idempotent.clone(),
             timeout: server.timeout,
             max_timeout: server.max_timeout,
             target,

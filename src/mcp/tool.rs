@@ -34,17 +34,30 @@ impl McpTool {
         &self.server_client.name
     }
 
+    /// Returns whether the operator has marked the tool as idempotent. The server's own hint is not relied on.
+    pub fn is_idempotent(&self) -> bool {
+        self.server_client.idempotent_tools.iter().any(|name| name == "*" || *name == self.remote_name)
+    }
+
     /// Calls the tool, and first restarts the server if it has ended. Cancelling the call, or dropping the future, tells
     /// the server to stop. `on_output` receives a line for each progress notification.
     pub async fn call(
         &self,
         args: ToolArgs,
+        call_id: Option<&str>,
         cancel: &CancellationToken,
         on_output: &mut (dyn FnMut(&str) + Send),
     ) -> Result<McpToolResult, McpCallError> {
         let args =
             args.into_iter().map(|(name, value)| (self.renamed_arguments.get(&name).cloned().unwrap_or(name), value));
-        call::call(&self.server_client, &self.remote_name, args.collect(), cancel, McpProgressOutput::new(on_output))
-            .await
+        call::call(
+            &self.server_client,
+            &self.remote_name,
+            args.collect(),
+            call_id,
+            cancel,
+            McpProgressOutput::new(on_output),
+        )
+        .await
     }
 }

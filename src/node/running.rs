@@ -56,14 +56,17 @@ impl Node {
     pub async fn scrape_metrics(&self, owner: &Owner) -> Result<String, RequestError> {
         owner.require_admin("read the metrics")?;
         let count_unfinished = async { self.db.read().await?.conn().count_unfinished().await };
-        let (unfinished, webhooks) = tokio::join!(
+        let count_worker_calls = async { self.db.read().await?.conn().count_open_worker_calls().await };
+        let (unfinished, worker_calls, webhooks) = tokio::join!(
             timeout(COUNT_TIMEOUT, count_unfinished),
+            timeout(COUNT_TIMEOUT, count_worker_calls),
             timeout(COUNT_TIMEOUT, self.webhooks.describe_all())
         );
         let gauges = ScrapedGauges {
             threads_running: self.engine.threads_running(),
             unfinished: unfinished.ok().and_then(Result::ok),
             webhooks: webhooks.ok().and_then(Result::ok).unwrap_or_default(),
+            worker_calls: worker_calls.ok().and_then(Result::ok).unwrap_or_default(),
         };
         let telemetry = self.telemetry.clone();
         run_blocking(move || telemetry.metrics.render(gauges)).await.map_err(RequestError::internal)

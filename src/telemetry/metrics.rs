@@ -50,6 +50,8 @@ pub struct ScrapedGauges {
     /// unavailable.
     pub unfinished: Option<Vec<(ExecutionStatus, i64)>>,
     pub webhooks: Vec<Webhook>,
+    /// The number of worker calls that are `waiting` and `claimed`, on all nodes.
+    pub worker_calls: Vec<(String, i64)>,
 }
 
 /// Counts one open event stream until it is dropped.
@@ -218,7 +220,7 @@ impl NodeMetrics {
 
     /// Returns all the metrics in the OpenMetrics text format. This function blocks, because it reads a file.
     pub fn render(&self, gauges: ScrapedGauges) -> Result<String, std::fmt::Error> {
-        let ScrapedGauges { threads_running, unfinished, webhooks } = gauges;
+        let ScrapedGauges { threads_running, unfinished, webhooks, worker_calls } = gauges;
         let mut scraped = Registry::default();
         scraped.register(
             "holdfast_threads_running",
@@ -242,6 +244,11 @@ impl NodeMetrics {
             }
         }
         scraped.register("holdfast_webhooks_undelivered", "In the database, so the same on every node", undelivered);
+        let open_calls = LabelledMetric::<1, Gauge>::default();
+        for (status, count) in worker_calls {
+            open_calls.get_or_create(&[label("status", status)]).set(count);
+        }
+        scraped.register("holdfast_worker_calls_open", "In the database, so the same on every node", open_calls);
         if let Some(bytes) = resident_bytes() {
             scraped.register(
                 "process_resident_memory_bytes",

@@ -126,6 +126,7 @@ impl OpenTracedWork {
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
             | JournalFact::NetworkUsed { .. }
+            | JournalFact::WorkerCallQueued { .. }
             | JournalFact::ProcessStarted { .. }
             | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }

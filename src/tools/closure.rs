@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::file_access::DeclaredFileAccess;
 use super::handler::{ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles};
 use super::registered_tool::{RegisteredTool, ToolAttributes};
-use crate::core::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
 use crate::extension;
-use crate::sandbox::SandboxError;
+use crate::sandbox::{Sandbox, SandboxError};
 
 struct ClosureTool(extension::Tool);
 
@@ -29,7 +30,17 @@ impl ToolHandler for ClosureTool {
     }
 
     fn effect_scope(&self) -> ToolEffectScope {
-        if self.0.read_only { ToolEffectScope::ReadOnly } else { ToolEffectScope::External }
+        if self.0.read_only {
+            ToolEffectScope::ReadOnly
+        } else if self.0.idempotent {
+            ToolEffectScope::Idempotent
+        } else {
+            ToolEffectScope::External
+        }
+    }
+
+    fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
+        if self.0.read_only { DeclaredFileAccess::NoChange } else { DeclaredFileAccess::MayChangeAnything }
     }
 
     fn run(&self, args: Value, ToolCallContext { scope, cancel, .. }: ToolCallContext) -> ToolFuture<'_> {

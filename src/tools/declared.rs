@@ -1,9 +1,10 @@
 //! A tool that an operator declares: a program that runs in the sandbox, reads its arguments as JSON from stdin and
 //! writes its result to stdout.
 //!
-//! The program is confined in the same way as `execute`. It also gets the files that its command names and the
-//! variables that it requires, and it may have a network of its own.
+//! The program is confined in the same way as `execute`. It also gets the files that its command names, the
+//! variables that it requires and those that identify the call, and it may have a network of its own.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +12,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::execute::{approved_shell, command_output};
+use super::file_access::DeclaredFileAccess;
 use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles};
 use super::registered_tool::{RegisteredTool, ToolAttributes};
+use super::worker;
 use crate::agent::python;
 use crate::agent::{CommandWord, NetworkAllowList, SandboxConfig, ToolApproval, ToolDefinition};
-use crate::core::protocol::{ToolErrorCode, ToolSpec};
+use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
+use crate::extension::Scope;
 use crate::sandbox::shell::{CommandEnd, CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand};
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox, SandboxError};
 
@@ -46,6 +50,17 @@ pub(super) fn build(
     on_demand: bool,
     environment: DeclaredToolEnvironment,
 ) -> Arc<RegisteredTool> {
+    let attributes = ToolAttributes {
+        tags: definition.tags.clone(),
+        needs_approval_by_default: definition.approval == ToolApproval::Always
+            || on_demand && definition.approval == ToolApproval::OnDemand,
+        inherits_execute_rule: definition.approval == ToolApproval::AsExecute,
+        return_direct: definition.return_direct,
+        ..ToolAttributes::default()
+    };
+    if definition.worker {
+        return worker::build(definition, attributes);
+    }
     let DeclaredToolEnvironment { config, has_shell, offline_reason, packs_folder } = environment;
     let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
     let network = match offline_reason {
@@ -63,15 +78,10 @@ pub(super) fn build(
     let hosts = definition.network.as_ref().map(|network| json!({"network": network.to_string()}));
     let attributes = ToolAttributes {
         action: Some(words.chain(hosts).collect()),
-        tags: definition.tags.clone(),
         requires: definition.requires.clone(),
         lacks_shell: !has_shell,
         lacks_network: if definition.needs_network() { offline_reason.map(String::from) } else { None },
-        needs_approval_by_default: definition.approval == ToolApproval::Always
-            || on_demand && definition.approval == ToolApproval::OnDemand,
-        inherits_execute_rule: definition.approval == ToolApproval::AsExecute,
-        return_direct: definition.return_direct,
-        ..ToolAttributes::default()
+        ..attributes
     };
     RegisteredTool::new(tool, attributes)
 }
@@ -82,7 +92,11 @@ impl ToolHandler for DeclaredTool {
     }
 
     fn effect_scope(&self) -> ToolEffectScope {
-        ToolEffectScope::SandboxFiles
+        if self.definition.idempotent { ToolEffectScope::Idempotent } else { ToolEffectScope::SandboxFiles }
+    }
+
+    fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
+        DeclaredFileAccess::MayChangeAnything
     }
 
     fn hits_interrupt_rule(&self, _args: Value, sandbox: &Sandbox) -> Result<bool> {
@@ -95,7 +109,8 @@ impl ToolHandler for DeclaredTool {
             let tool = self.clone();
             let sees_host_paths = shell.sees_host_paths();
             let prepared = tokio::task::spawn_blocking(move || tool.prepare(&args, sees_host_paths)).await;
-            let (program, tool_mounts) = prepared.map_err(setup_error)??;
+            let (mut program, tool_mounts) = prepared.map_err(setup_error)??;
+            program.env.extend(identity_variables(&context.scope));
             let mounts = context.sandbox.mounts().iter().cloned().chain(tool_mounts).collect();
             let mounts = Mounts::new(mounts);
             let permissions = context.sandbox.permissions();
@@ -130,6 +145,17 @@ impl ToolHandler for DeclaredTool {
             Ok(ToolCallOutput { touched: TouchedFiles::Anything, ..output })
         })
     }
+}
+
+/// Returns the variables that tell a command for whom it runs. They come last, so that no other variable replaces them.
+fn identity_variables(scope: &Scope) -> [(OsString, OsString); 4] {
+    let variables = [
+        ("HOLDFAST_USER", scope.user.clone().unwrap_or_default()),
+        ("HOLDFAST_THREAD_ID", scope.thread_id.clone()),
+        ("HOLDFAST_CONTEXT", json!(*scope.context).to_string()),
+        ("HOLDFAST_CALL_ID", scope.call_id.clone().unwrap_or_default()),
+    ];
+    variables.map(|(name, value)| (name.into(), value.into()))
 }
 
 /// Logs the cause and returns a general error, because the cause may name host paths.

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dry_run::DryRun;
 use super::file_access::DeclaredFileAccess;
-use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolHandler};
+use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolHandler, WorkerRequest};
 use super::registered_tool::{RegisteredTool, unmet_requirements_of_each};
 use super::registry::ToolRegistry;
 use super::{catalog, client, middleware, result_limit};
@@ -276,6 +276,16 @@ impl ToolExecutor {
         tokio::task::spawn_blocking(move || handler.preview(args, &sandbox).ok()?).await.ok()?
     }
 
+    /// Returns the request that [`Self::run`] would make of the workers, if the tool is a worker tool and no middleware
+    /// must see the call first. Does no I/O.
+    pub fn worker_request(&self, name: &str, args: &ToolArgs, sandbox: &Sandbox) -> Option<WorkerRequest> {
+        let tool = self.registry.get(name).filter(|tool| tool.attributes.runs_on_worker)?;
+        if !self.registry.runs_tools || !self.registry.middleware.is_empty() {
+            return None;
+        }
+        tool.handler.worker_request(tool.validate_arguments(&tool.convert_arguments(args), sandbox).ok()?)
+    }
+
     /// Returns the remote task that must be written to the journal before the call runs, unless the journal has it.
     pub fn task_to_record(&self, name: &str, args: &ToolArgs, context: &ToolCallContext) -> Option<RemoteTask> {
         if self.effect_scope(name) != Some(ToolEffectScope::Idempotent) {
@@ -308,7 +318,9 @@ impl ToolExecutor {
             }
         }
         match started_request {
-            Some(request) if output.delegate.is_none() => self.finish_call(request, output, sandbox, &cancel).await,
+            Some(request) if output.delegate.is_none() && output.worker_request.is_none() => {
+                self.finish_call(request, output, sandbox, &cancel).await
+            }
             _ => result_limit::enforce(output, self.registry.max_result_bytes, sandbox, call_id).await,
         }
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -83,6 +84,11 @@ pub(super) trait ToolHandler: Send + Sync {
         None
     }
 
+    /// Returns what to put before the application's workers, if they run this tool. Does no I/O.
+    fn worker_request(&self, _args: Value) -> Option<WorkerRequest> {
+        None
+    }
+
     /// Runs the call. The executor turns an error into a result for the model.
     fn run(&self, args: Value, context: ToolCallContext) -> ToolFuture<'_>;
 }
@@ -96,7 +102,7 @@ pub enum ToolEffectScope {
     SandboxFiles,
     /// The call goes to an MCP server, to the network without a proxy, or to code of the embedding program.
     External,
-    /// The call takes effect once however often it runs, as one that goes to a remote subagent's server does.
+    /// The call takes effect once however often it runs, so it runs again after a crash.
     Idempotent,
     /// The call hands work to a subagent.
     Delegates,
@@ -165,6 +171,8 @@ pub struct ToolCallOutput {
     pub loaded: Option<Vec<String>>,
     /// Work for a subagent, whose answer is the call's real result.
     pub delegate: Option<SubagentDelegation>,
+    /// Work for one of the application's workers, whose answer is the call's real result.
+    pub worker_request: Option<WorkerRequest>,
     /// The files for which the call returned download links.
     pub linked_files: Vec<AgentPath>,
     pub touched: TouchedFiles,
@@ -175,6 +183,14 @@ pub struct ToolCallOutput {
 pub struct SubagentDelegation {
     pub subagent: String,
     pub description: String,
+}
+
+/// A call for the application's workers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkerRequest {
+    pub args: ToolArgs,
+    pub timeout: Duration,
+    pub idempotent: bool,
 }
 
 /// The files that a call may have changed.
@@ -196,6 +212,7 @@ impl ToolCallOutput {
             todos: None,
             loaded: None,
             delegate: None,
+            worker_request: None,
             linked_files: Vec::new(),
             touched: TouchedFiles::Nothing,
         }

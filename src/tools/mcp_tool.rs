@@ -36,7 +36,7 @@ impl ToolHandler for McpToolHandler {
     }
 
     fn effect_scope(&self) -> ToolEffectScope {
-        ToolEffectScope::External
+        if self.tool.is_idempotent() { ToolEffectScope::Idempotent } else { ToolEffectScope::External }
     }
 
     fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
@@ -46,7 +46,9 @@ impl ToolHandler for McpToolHandler {
     fn run(&self, args: Value, mut context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async move {
             let sees_images = self.sees_images;
-            let output = match self.tool.call(parse_arguments(args)?, &context.cancel, &mut *context.on_output).await {
+            let call_id = context.scope.call_id.as_deref();
+            let call = self.tool.call(parse_arguments(args)?, call_id, &context.cancel, &mut *context.on_output);
+            let output = match call.await {
                 Ok(reply) => {
                     let conversion = tokio::task::spawn_blocking(move || to_output(reply, sees_images));
                     conversion.await.unwrap_or_else(|_| ToolCallOutput::panicked())

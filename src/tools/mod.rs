@@ -25,6 +25,7 @@ mod grep;
 mod handler;
 mod ignore_files;
 mod image;
+mod input_block;
 mod ls;
 mod mcp_tool;
 mod middleware;
@@ -46,15 +47,17 @@ mod text_file;
 mod todos;
 mod web_fetch;
 mod web_search;
+mod worker;
 mod write;
 
 pub use self::diff::unified_diff;
 pub use self::executor::{ToolCallVerdict, ToolExecutor, ToolSummary};
 pub use self::file_access::DeclaredFileAccess;
 pub use self::handler::{
-    ProcessContext, RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles,
+    ProcessContext, RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles, WorkerRequest,
 };
 pub use self::ignore_files::{GENERATED_FOLDER_MARKERS, IgnoreFileStack, MAX_IGNORE_FILE_BYTES, OpenIgnoreFile};
-pub use self::image::image_block;
+pub use self::input_block::{decode_base64, stored_block};
 pub use self::provider::ToolProvider;
 pub use self::registry::ToolProviderOptions;
+pub use self::worker::{withdrawal_text, worker_output};

@@ -45,6 +45,8 @@ pub(super) struct ToolAttributes {
     pub is_question: bool,
     /// Whether the client supplies the result.
     pub runs_on_client: bool,
+    /// Whether one of the application's workers supplies the result.
+    pub runs_on_worker: bool,
     /// Whether the arguments are passed on without being validated against the schema.
     pub skips_validation: bool,
     /// Whether the result is the agent's answer.

@@ -79,4 +79,5 @@ mod usage;
 mod users;
 mod web;
 mod webhooks;
+mod workers;
 mod workspaces;

@@ -27,6 +27,7 @@ const KEYS: &[&str] = &[
     "tools",
     "disabled",
     "on_demand",
+    "idempotent",
     "timeout",
     "max_timeout",
 ];
@@ -91,10 +92,19 @@ fn read_server(name: &str, field: &YamlField, base: &Path) -> FieldResult<Option
         name: name.into(),
         transport: read_transport(field, &table, base)?,
         tools: table.read("tools", YamlField::text_list)?.filter(|names| *names != ["*"]),
+        idempotent: table.read("idempotent", read_idempotent)?.unwrap_or_default(),
         on_demand: table.read("on_demand", YamlField::boolean)?.unwrap_or_default(),
         timeout,
         max_timeout,
     }))
+}
+
+/// Reads a list of the server's tools, or a boolean for all of them.
+fn read_idempotent(field: &YamlField) -> FieldResult<Vec<String>> {
+    match field.boolean() {
+        Ok(all) => Ok(Vec::from_iter(all.then(|| "*".into()))),
+        Err(_) => field.text_list(),
+    }
 }
 
 fn check_foreign_keys(name: &str, field: &YamlField) -> FieldResult<()> {

@@ -130,7 +130,7 @@ fn select_tools(item: &YamlField, base: &Path, registries: &AgentRegistries) -> 
         let tool = registries.tools.get(read_tool_name(item)?).map_err(|message| item.error(message))?;
         return Ok(vec![tool.clone()]);
     }
-    if item.entries()?.iter().any(|(key, _)| matches!(*key, "name" | "command" | "description")) {
+    if item.entries()?.iter().any(|(key, _)| matches!(*key, "name" | "command" | "worker" | "description")) {
         return Ok(vec![definition(item, ToolOrigin::Folder(base))?.into()]);
     }
     let table = item.table(&["tags", "require_available"])?;
@@ -156,6 +156,8 @@ pub fn definition(field: &YamlField, origin: ToolOrigin) -> FieldResult<ToolDefi
         "description",
         "parameters",
         "command",
+        "worker",
+        "idempotent",
         "tags",
         "requires",
         "approval",
@@ -171,10 +173,20 @@ pub fn definition(field: &YamlField, origin: ToolOrigin) -> FieldResult<ToolDefi
         description: table.require("description", "Count the words of a text.")?.trimmed_text()?.into(),
         parameters: table.read("parameters", parameters)?.unwrap_or(json!({"type": "object", "properties": {}})),
     };
-    let words = values::command(table.require("command", "[python3, tools/count.py]")?)?.into_iter().enumerate();
+    let worker = table.read("worker", YamlField::boolean)?.unwrap_or_default();
+    if worker && let Some(key) = ["command", "requires", "network"].into_iter().find_map(|key| table.get(key)) {
+        return Err(
+            key.error("a worker tool runs in your application, not in the sandbox; remove this key or `worker`")
+        );
+    }
+    let command =
+        if worker { Vec::new() } else { values::command(table.require("command", "[python3, tools/count.py]")?)? };
+    let words = command.into_iter().enumerate();
     Ok(ToolDefinition {
         spec,
         command: words.map(|(position, text)| command_word(text, position == 0, origin)).collect(),
+        worker,
+        idempotent: table.read("idempotent", YamlField::boolean)?.unwrap_or_default(),
         tags: table.read("tags", YamlField::text_list)?.unwrap_or_default(),
         requires: ToolRequirements { bundled, ..table.read("requires", requirements)?.unwrap_or_default() },
         approval: table.read("approval", |field| read_approval(field, bundled))?.unwrap_or_default(),

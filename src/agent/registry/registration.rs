@@ -21,6 +21,8 @@ impl AgentRegistries {
         let listed = Arc::new(ToolDefinition {
             spec: tool.spec.clone(),
             command: Vec::new(),
+            worker: false,
+            idempotent: tool.idempotent,
             tags: tool.tags.clone(),
             requires: Default::default(),
             approval: tool.needs_approval.into(),

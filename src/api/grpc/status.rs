@@ -21,6 +21,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
             Code::FailedPrecondition
         }
+        CallEnded => Code::FailedPrecondition,
         PreconditionFailed => Code::Aborted,
         TooLarge | RateLimited | QueueFull => Code::ResourceExhausted,
         Internal => Code::Internal,

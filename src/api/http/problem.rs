@@ -33,6 +33,7 @@ fn http_status(code: ErrorCode) -> StatusCode {
         ThreadExists | ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
             StatusCode::CONFLICT
         }
+        CallEnded => StatusCode::CONFLICT,
         PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,

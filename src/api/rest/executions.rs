@@ -57,7 +57,7 @@ struct ExecutionParams {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
-struct WaitSeconds(Duration);
+pub(super) struct WaitSeconds(pub Duration);
 
 impl TryFrom<f64> for WaitSeconds {
     type Error = String;
@@ -117,7 +117,7 @@ async fn start_execution(
     respond_to_start(&app, &owner, &params, &headers, started).await
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, RequestError> {
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, RequestError> {
     let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
     let key = value.to_str().map_err(|_| RequestError::invalid("an Idempotency-Key must be printable ASCII"))?;
     Ok(Some(key.to_owned()))

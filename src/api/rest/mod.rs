@@ -19,6 +19,7 @@ mod route_table;
 mod schedules;
 mod store;
 mod threads;
+mod tool_calls;
 mod webhooks;
 
 use std::sync::Arc;

@@ -2,7 +2,8 @@
 
 use super::documented_router::DocumentedRouter;
 use super::{
-    agents, checkpoints, executions, files, health, me, metrics, processes, schedules, store, threads, webhooks,
+    agents, checkpoints, executions, files, health, me, metrics, processes, schedules, store, threads, tool_calls,
+    webhooks,
 };
 
 pub fn documented_routes() -> DocumentedRouter {
@@ -13,6 +14,7 @@ pub fn documented_routes() -> DocumentedRouter {
         .merge(store::routes())
         .merge(checkpoints::routes())
         .merge(processes::routes())
+        .merge(tool_calls::routes())
         .merge(me::routes())
         .merge(schedules::routes())
         .merge(webhooks::routes());

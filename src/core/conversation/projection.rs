@@ -115,6 +115,7 @@ impl ConversationProjection {
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
             | JournalFact::NetworkUsed { .. }
+            | JournalFact::WorkerCallQueued { .. }
             | JournalFact::ProcessStarted { .. }
             | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }

@@ -20,7 +20,8 @@ use crate::core::protocol::{
 /// Something that happened in a thread.
 ///
 /// Any node may record `Requested`, `ClientDeclared`, `Steered`, `Decided`, `CancelRequested`, `Rewound`, `Uploaded`
-/// and an upload's `FilesChanged`. Only the thread's lease holder records the other facts.
+/// and an upload's `FilesChanged`, and the `Warned` about a call that no worker has claimed. Only the thread's lease
+/// holder records the other facts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
 #[serde(rename_all = "snake_case")]
 #[strum_discriminants(name(JournalFactKind), derive(strum::Display, EnumString, IntoStaticStr, VariantArray))]
@@ -130,6 +131,8 @@ pub enum JournalFact {
     /// A connection is about to leave the sandbox of a running call, or is open already. So restoring the thread's files
     /// no longer undoes the call.
     NetworkUsed { call_id: String },
+    /// A running call was put before the application's workers. Its row has its outcome until its result is recorded.
+    WorkerCallQueued { call_id: String },
     /// A command was started in the background. `command` may be only the start of a long command.
     ProcessStarted { id: u32, command: String },
     /// A background process has ended. Unless it was lost, all that it wrote is stored by now.
@@ -232,6 +235,7 @@ impl JournalFact {
             | Self::Delegated { .. }
             | Self::RemoteTaskOpened(_)
             | Self::NetworkUsed { .. }
+            | Self::WorkerCallQueued { .. }
             | Self::ProcessStarted { .. }
             | Self::ProcessEnded { .. }
             | Self::ToolsLoaded { .. }

@@ -78,6 +78,7 @@ impl JournalFactKind {
             | Self::PreviewsAdvanced
             | Self::RemoteTaskOpened
             | Self::NetworkUsed
+            | Self::WorkerCallQueued
             | Self::ProcessStarted
             | Self::ProcessEnded
             | Self::ToolsLoaded

@@ -13,8 +13,8 @@ use super::budget_meter::budget_cause;
 use super::driver_interface::{DriverStatus, TransitionResult};
 use crate::core::journal::{ExecutionOutcome, JournalFact, PreviewedFile, ToolCallAccess, ToolCallPlan};
 use crate::core::protocol::{
-    AssistantReply, ConversationTurn, Decision, DecisionKind, FrameId, JournalPosition, ToolArgs, ToolError,
-    ToolErrorCode, ToolResult, TurnBlock,
+    AssistantReply, CallId, ConversationTurn, Decision, DecisionKind, ExecutionId, FrameId, JournalPosition, ToolArgs,
+    ToolError, ToolErrorCode, ToolResult, TurnBlock,
 };
 
 /// The most calls of one reply that run at the same time.
@@ -26,6 +26,8 @@ const MAX_CONCURRENT_SUBAGENTS: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OpenToolCall {
     pub id: String,
+    /// The position of the reply that made the call.
+    pub reply: JournalPosition,
     pub name: String,
     pub args: ToolArgs,
     /// Whether the tool's schema converted the model's arguments.
@@ -47,6 +49,13 @@ pub struct OpenToolCall {
     pub client_result: Option<Result<String, String>>,
 }
 
+impl OpenToolCall {
+    /// Returns the id that names this call of `execution` in the whole database.
+    pub fn call_id(&self, execution: ExecutionId) -> CallId {
+        CallId::of_tool_call(execution, self.reply, &self.id)
+    }
+}
+
 /// A tool call that waits for a person's decision, or for the client to run it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UndecidedCall {
@@ -62,7 +71,6 @@ pub struct UndecidedCall {
 /// The tool calls of one reply, and how far each has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct CallBatch {
-    reply_position: JournalPosition,
     slots: Vec<CallSlot>,
     /// Whether the results are the agent's answer, provided that all the calls succeed.
     direct: bool,
@@ -89,6 +97,8 @@ enum CallStage {
     AwaitingClient,
     Ready,
     Running,
+    /// The call is before the application's workers. No effect runs for it, so a crash does not touch it.
+    AwaitingWorker,
     /// The call's result is known without running it, or without running it again. The result is not recorded yet.
     Settled {
         text: String,
@@ -147,6 +157,7 @@ impl CallBatch {
             };
             let call = OpenToolCall {
                 id: call.id.clone(),
+                reply: position,
                 name: call.name.clone(),
                 args: converted.get(&call.id).unwrap_or(&call.args).clone(),
                 converted: converted.contains_key(&call.id),
@@ -155,7 +166,7 @@ impl CallBatch {
             let allowed = if let ToolCallPlan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };
             CallSlot { call, access, stage, allowed }
         });
-        Ok(Self { reply_position: position, slots: slots.collect(), direct })
+        Ok(Self { slots: slots.collect(), direct })
     }
 
     pub fn is_direct(&self) -> bool {
@@ -184,6 +195,10 @@ impl CallBatch {
 
     pub fn running_calls(&self) -> impl Iterator<Item = &OpenToolCall> {
         self.slots.iter().filter(|slot| slot.stage == CallStage::Running).map(|slot| &slot.call)
+    }
+
+    pub fn calls_awaiting_workers(&self) -> impl Iterator<Item = &OpenToolCall> {
+        self.slots.iter().filter(|slot| slot.stage == CallStage::AwaitingWorker).map(|slot| &slot.call)
     }
 
     /// Applies a resume. Every call that waits for a person must have a decision.
@@ -242,6 +257,12 @@ impl CallBatch {
         let slot = slot.ok_or("the call is not ready")?;
         slot.stage = CallStage::Running;
         slot.call.undoable = undoable;
+        Ok(())
+    }
+
+    pub fn await_worker(&mut self, id: &str) -> TransitionResult {
+        let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Running);
+        slot.ok_or("the call is not running")?.stage = CallStage::AwaitingWorker;
         Ok(())
     }
 
@@ -337,7 +358,7 @@ impl CallBatch {
                     let undoable = driver.undoable && slot.access == ToolCallAccess::Writes;
                     let call_id = slot.call.id.clone();
                     let edited = (slot.call.edited || slot.call.converted).then(|| slot.call.args.clone());
-                    return Some(JournalFact::CallStarted { reply: self.reply_position, call_id, edited, undoable });
+                    return Some(JournalFact::CallStarted { reply: slot.call.reply, call_id, edited, undoable });
                 }
                 _ => break,
             }

@@ -18,7 +18,8 @@ impl MachineState {
         let current = self.current_execution()?;
         if let Some(outcome) = &current.closing_outcome {
             // Running effects report first, because what a command did before it was stopped belongs in its result.
-            return driver.idle.then(|| self.next_closing_entry(current, outcome));
+            // The driver also closes the calls that are before workers, since only their rows tell whether they began.
+            return (driver.idle && !self.awaits_workers()).then(|| self.next_closing_entry(current, outcome));
         }
         match current.stage {
             ExecutionStage::Queued => None,
@@ -35,7 +36,7 @@ impl MachineState {
             ExecutionStage::Paused => Vec::new(),
             ExecutionStage::Running => {
                 let effects = self.frames.effects(self.now);
-                let is_blocked = effects.is_empty() && self.frames.next_retry_at(self.now).is_none();
+                let is_blocked = effects.is_empty() && !self.awaits_retry_or_workers();
                 // A person is asked only when nothing else can go on, so that one resume answers everything.
                 if is_blocked && self.undecided_calls().next().is_some() { vec![DriverEffect::Pause] } else { effects }
             }
@@ -47,7 +48,7 @@ impl MachineState {
         let Some(current) = self.current_execution() else { return DueWork::Nothing };
         if current.is_closing() || self.closable_queued_execution().is_some() {
             DueWork::ForAnyNode
-        } else if current.stage == ExecutionStage::Paused || self.only_waits_for_retry() {
+        } else if current.stage == ExecutionStage::Paused || self.only_waits() {
             DueWork::Nothing
         } else {
             DueWork::ForAgent(current.request.agent.clone())
@@ -104,10 +105,14 @@ impl MachineState {
         self.executions.iter().skip(1).find(|queued| queued.is_closing() && !queued.has_steering_input())
     }
 
-    /// Returns whether the execution can do nothing until a model may be asked again.
-    fn only_waits_for_retry(&self) -> bool {
+    fn awaits_retry_or_workers(&self) -> bool {
+        self.frames.next_retry_at(self.now).is_some() || self.awaits_workers()
+    }
+
+    /// Returns whether the execution can do nothing until a model may be asked again, or a worker's call has ended.
+    fn only_waits(&self) -> bool {
         let idle_driver = DriverStatus { idle: true, leaving: false, undoable: false };
-        self.frames.next_retry_at(self.now).is_some() && self.effects().is_empty() && self.decide(idle_driver).is_none()
+        self.awaits_retry_or_workers() && self.effects().is_empty() && self.decide(idle_driver).is_none()
     }
 
     /// Closes the open calls, then takes any input, and then ends the execution. Input that was acknowledged joins the

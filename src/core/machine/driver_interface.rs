@@ -24,7 +24,8 @@ pub enum DriverEffect {
     /// Send a request to the model. The outcome is `ModelReplied`, `Compacted`, `ModelFailed`, `ModelStopped` or
     /// `LoopDetected`, after any number of `ModelCut` entries.
     AskModel { frame: FrameId, retry: ModelRetry },
-    /// Run a tool call. The outcome is `CallFinished`, `Delegated`, `RemoteTaskOpened` or `PreviewOutdated`.
+    /// Run a tool call. The outcome is `CallFinished`, `Delegated`, `RemoteTaskOpened`, `WorkerCallQueued` or
+    /// `PreviewOutdated`.
     RunCall { frame: FrameId, call_id: String },
     /// Ask a person about the undecided calls. The outcome is `Paused`.
     Pause,
@@ -44,7 +45,7 @@ pub struct DriverStatus {
 /// Whether a thread has work to do, and which nodes can do that work.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DueWork {
-    /// The thread is idle, or waits for a person or a timer.
+    /// The thread is idle, or waits for a person, a worker or a timer.
     Nothing,
     /// An execution only needs closing, which any node can do, whatever agents it serves.
     ForAnyNode,

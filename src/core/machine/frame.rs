@@ -217,6 +217,7 @@ impl AgentFrame {
             JournalFact::TodosUpdated { todos } => self.todos.clone_from(todos),
             JournalFact::CallStarted { call_id, undoable, .. } => self.require_batch()?.start(call_id, *undoable)?,
             JournalFact::NetworkUsed { call_id } => self.require_batch()?.note_network_use(call_id)?,
+            JournalFact::WorkerCallQueued { call_id } => self.require_batch()?.await_worker(call_id)?,
             JournalFact::PreviewOutdated { call_id } => self.require_batch()?.ask_again(call_id)?,
             JournalFact::PreviewsAdvanced { targets } => {
                 let batch = self.require_batch()?;

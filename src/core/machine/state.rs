@@ -116,6 +116,17 @@ impl MachineState {
         self.frames.undecided_calls()
     }
 
+    /// Returns the calls that are before the application's workers, each with the frame that made it.
+    pub fn calls_awaiting_workers(&self) -> impl Iterator<Item = (FrameId, &OpenToolCall)> {
+        self.frames.iter().flat_map(|(id, frame)| {
+            frame.batch().into_iter().flat_map(CallBatch::calls_awaiting_workers).map(move |call| (id, call))
+        })
+    }
+
+    pub fn awaits_workers(&self) -> bool {
+        self.calls_awaiting_workers().next().is_some()
+    }
+
     /// Sets the time with which the next entries will be stored.
     pub fn set_clock(&mut self, now: Timestamp) {
         self.now = now;

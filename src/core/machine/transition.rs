@@ -135,6 +135,7 @@ impl MachineState {
             | JournalFact::CallStarted { .. }
             | JournalFact::CallFinished { .. }
             | JournalFact::NetworkUsed { .. }
+            | JournalFact::WorkerCallQueued { .. }
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::Delegated { .. }

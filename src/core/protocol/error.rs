@@ -34,6 +34,7 @@ pub enum ErrorCode {
     IdempotencyKeyReused,
     NotInterrupted,
     NotRetryable,
+    CallEnded,
     InvalidDecisions,
     IncompatibleTopology,
     ConfigurationError,

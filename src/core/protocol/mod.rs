@@ -22,6 +22,7 @@ mod start_request;
 mod store;
 mod tool;
 mod webhook;
+mod worker_call;
 
 pub use checkpoint::{BranchedThread, Checkpoint, CheckpointDiff, CheckpointKind, FileChange, FileDiff};
 pub use conversation::{
@@ -50,6 +51,7 @@ pub use start_request::{Limits, OnBusy, StartRequest};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tool::{ClientDeclaration, Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
 pub use webhook::{Delivery, DeliveryStatus, Webhook, WebhookEvent};
+pub use worker_call::{CallId, WorkerAnswer, WorkerCall, WorkerCallKind, WorkerCallOutcome};
 
 mod etag;
 mod thread_search;

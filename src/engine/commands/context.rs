@@ -14,6 +14,7 @@ use crate::engine::owner_files::OwnerFiles;
 use crate::engine::queries::EngineQueries;
 use crate::engine::scheduler::Scheduler;
 use crate::engine::thread_remover::ThreadRemover;
+use crate::engine::workers::WorkerDispatcher;
 use crate::engine::{AgentDirectory, ExecutionWatch, WebhookOutbox};
 use crate::files::{ContentStore, DiskLayout};
 use crate::task::run_blocking;
@@ -43,6 +44,7 @@ pub struct CommandContext {
     pub(in crate::engine) outbox: Arc<WebhookOutbox>,
     pub(in crate::engine) scheduler: Arc<Scheduler>,
     pub(in crate::engine) remover: Arc<ThreadRemover>,
+    pub(in crate::engine) workers: Arc<WorkerDispatcher>,
     pub(in crate::engine) idle_processes: Arc<IdleProcesses>,
     pub(in crate::engine) files: OwnerFiles,
     pub(in crate::engine) queries: EngineQueries,

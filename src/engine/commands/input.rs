@@ -3,26 +3,20 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use base64::prelude::BASE64_STANDARD;
-
 use crate::core::journal::{ChunkedContent, CompressedChunk, InputTurn};
 use crate::core::protocol::{
-    AssistantReply, Binary, ConversationTurn, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus,
-    ReplyPart, RequestError, TextOr, ToolCall, ToolErrorCode, ToolResult, TurnBlock, check_storable, join_text_blocks,
-    new_id,
+    AssistantReply, Binary, ConversationTurn, InputCall, InputMessage, InputRole, InputStatus, ReplyPart, RequestError,
+    TextOr, ToolCall, ToolErrorCode, ToolResult, TurnBlock, check_storable, join_text_blocks, new_id,
 };
 use crate::engine::owner_files::check_path;
 use crate::files::snapshot::{compress_chunk, split};
 use crate::sandbox::AgentPath;
+use crate::tools::{decode_base64, stored_block};
 
 const MAX_MESSAGES: usize = 10_000;
 const MAX_CALLS: usize = 1000;
 const MAX_FILES: usize = 10_000;
 const MAX_ID_BYTES: usize = 256;
-/// PDF readers allow this many bytes of anything before the header and after the trailer.
-const PDF_SLACK_BYTES: usize = 1024;
 
 /// Checks the messages of a request, and returns them in their stored form.
 ///
@@ -140,43 +134,6 @@ fn stored_call_id(id: &str) -> String {
         return id.to_owned();
     }
     format!("call_{:.24}", blake3::hash(id.as_bytes()).to_hex().as_str())
-}
-
-fn stored_block(block: InputBlock) -> Result<TurnBlock, String> {
-    match block {
-        InputBlock::Text { text } => Ok(TurnBlock::Text(text)),
-        InputBlock::Image { data, .. } => image_block(&data),
-        InputBlock::ImageUrl { image_url: ImageUrl { url } } => {
-            let data = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
-            let (_, data) =
-                data.ok_or("an image's URL must be a base64 `data:` URL, since Holdfast fetches nothing")?;
-            image_block(data)
-        }
-        InputBlock::File { data, .. } => pdf_block(&data),
-    }
-}
-
-fn pdf_block(data: &str) -> Result<TurnBlock, String> {
-    let bytes = decode_base64(data)?;
-    let contains = |part: &[u8], marker: &[u8]| part.windows(marker.len()).any(|window| window == marker);
-    let head = &bytes[..bytes.len().min(PDF_SLACK_BYTES)];
-    let tail = &bytes[bytes.len().saturating_sub(PDF_SLACK_BYTES)..];
-    if !contains(head, b"%PDF-") || !contains(tail, b"%%EOF") {
-        return Err("a file block must be a whole PDF; put other files in `files`".into());
-    }
-    Ok(TurnBlock::Pdf { data: BASE64_STANDARD.encode(bytes) })
-}
-
-fn image_block(data: &str) -> Result<TurnBlock, String> {
-    crate::tools::image_block(decode_base64(data)?).map_err(|error| error.message)
-}
-
-/// Accepts base64 with or without line breaks and padding, since tools differ in how they write it.
-fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
-    let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
-    let symbols: Vec<u8> = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    let decoded = GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(symbols);
-    decoded.map_err(|error| format!("the data is not base64: {error}"))
 }
 
 /// A request's files, cut into the chunks that are stored with it.

@@ -20,6 +20,7 @@ mod threads;
 mod unreported;
 mod upload_archive;
 mod upload_room;
+mod worker_calls;
 mod write_files;
 
 pub use cancel::{Cancel, CancelPause, CancelRun};
@@ -36,4 +37,5 @@ pub use store::{DeleteStoreItem, NewStoreItem, PutStoreItem, StorePrecondition};
 pub use threads::{CreateThread, DeleteThread, NewThread, PatchThread};
 pub use unreported::UnreportedExecutions;
 pub use upload_archive::{UnpackedArchive, UploadArchive};
+pub use worker_calls::{AnswerWorkerCall, ClaimWorkerCalls, ReleaseWorkerCall, RenewWorkerCall};
 pub use write_files::{DeleteFile, FileEdit, UploadFile, WriteFiles};

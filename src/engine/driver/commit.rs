@@ -13,7 +13,9 @@ use super::tests::{CommitMoment, inject_fault};
 use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::{DriverStatus, DueWork, ExecutionState, InvalidTransition};
 use crate::core::protocol::{JournalPosition, Timestamp};
-use crate::db::{CommitId, DbError, StepQueue, changes_processes, retry_until_available};
+use crate::db::{
+    CommitId, DbError, NewWorkerCall, StepQueue, WorkerCallChanges, changes_processes, retry_until_available,
+};
 use crate::files::{CapturedChanges, CommittedChanges, StoreConflict};
 
 /// Whether the driver still holds the thread's lease after a successful commit.
@@ -29,6 +31,7 @@ struct PlannedCommit {
     after: JournalPosition,
     entries: Vec<RecordedEntry>,
     releases_lease: bool,
+    worker_calls: WorkerCallChanges,
 }
 
 impl Driver {
@@ -41,22 +44,26 @@ impl Driver {
                 // Nobody could answer the pause of an execution that is ending.
                 pending.entries.retain(|entry| !matches!(entry.fact, JournalFact::Paused { .. }));
             }
+            self.withdraw_calls_if_closing(&mut pending).await?;
             let outcome_count = pending.entries.len();
-            let plan = self.plan_commit(std::mem::take(&mut pending.entries))?;
+            let mut plan = self.plan_commit(std::mem::take(&mut pending.entries), pending.worker_calls.clone())?;
             self.processes.live.carry_out_ends(self.state.processes()).await;
             if plan.entries.is_empty() && !plan.releases_lease {
                 return Ok(LeaseAfterCommit::Held);
             }
             let _release_guard = plan.releases_lease.then(|| self.release_lock.clone().try_lock_owned());
+            let offers = self.offer_worker_calls(&mut plan.worker_calls.queued);
             let write = Arc::new(self.prepare_write(plan, pending.captured));
             let outcome = self.write_commit(&write).await?;
-            let CommitWrite { entries, captured, release, .. } =
+            let CommitWrite { entries, captured, release, worker_calls, .. } =
                 Arc::into_inner(write).expect("an attempt that has ended does not hold the write");
             let conflicts = match outcome {
                 CommitOutcome::Committed { has_deliveries } => {
                     if has_deliveries {
                         self.context.outbox.wake_sender();
                     }
+                    offers.into_iter().for_each(|offer| self.context.workers.publish(offer));
+                    worker_calls.recorded.iter().for_each(|id| self.worker_waits.forget(*id));
                     self.after_commit(entries, captured);
                     self.has_released = release;
                     return Ok(if release { LeaseAfterCommit::Released } else { LeaseAfterCommit::Held });
@@ -73,8 +80,13 @@ impl Driver {
         }
     }
 
-    /// Applies the outcomes to the state, and then each decision of the machine until it has no more.
-    fn plan_commit(&mut self, outcomes: Vec<JournalEntry>) -> Result<PlannedCommit, InvalidTransition> {
+    /// Applies the outcomes to the state, and then each decision of the machine until it has no more. `queued` has the
+    /// rows of the calls that the outcomes put before the workers.
+    fn plan_commit(
+        &mut self,
+        outcomes: Vec<JournalEntry>,
+        queued: Vec<NewWorkerCall>,
+    ) -> Result<PlannedCommit, InvalidTransition> {
         let after = self.state.head();
         let now = Timestamp::now();
         let idle = self.running_effects.is_empty();
@@ -82,16 +94,29 @@ impl Driver {
         self.draining = self.turn.is_over();
         let mut outcomes = outcomes.into_iter();
         let mut entries = Vec::new();
+        let mut worker_calls = WorkerCallChanges { queued, ..WorkerCallChanges::default() };
+        let mut follow_up = None;
         loop {
             let agent = self.current_agent();
             let leaving = agent.is_none() || self.draining;
             let undoable = agent.is_some_and(|agent| agent.undoable);
-            let next = outcomes.next().or_else(|| self.state.decide(DriverStatus { idle, leaving, undoable }));
+            let next = follow_up
+                .take()
+                .or_else(|| outcomes.next())
+                .or_else(|| self.state.decide(DriverStatus { idle, leaving, undoable }));
             let Some(mut entry) = next else {
-                let releases_lease = idle && (leaving || self.state.due_work() == DueWork::Nothing);
-                return Ok(PlannedCommit { after, entries, releases_lease });
+                if !worker_calls.queued.is_empty() {
+                    self.begin_lingering();
+                }
+                let is_at_rest = || self.state.due_work() == DueWork::Nothing && !self.expects_worker_outcome();
+                let releases_lease = idle && !self.must_withdraw_calls() && (leaving || is_at_rest());
+                if releases_lease {
+                    worker_calls.left_waiting = self.awaited_calls().iter().map(|call| call.id).collect();
+                }
+                return Ok(PlannedCommit { after, entries, releases_lease, worker_calls });
             };
             self.state.prepare_entry(&mut entry);
+            follow_up = self.plan_worker_call(&entry, &mut worker_calls);
             self.state.apply(&entry)?;
             if matches!(entry.fact, JournalFact::Ended(_))
                 && self.state.current_execution().is_some_and(|next| !next.has_started())
@@ -104,7 +129,14 @@ impl Driver {
     }
 
     fn prepare_write(&self, plan: PlannedCommit, captured: CapturedChanges) -> CommitWrite {
-        let due = self.state.due_work();
+        let mut due = self.state.due_work();
+        if due == DueWork::Nothing
+            && !plan.releases_lease
+            && let Some(current) = self.state.current_execution().filter(|_| self.state.awaits_workers())
+        {
+            // Only a thread that is due is taken over if its lease holder dies.
+            due = DueWork::ForAgent(current.request.agent.clone());
+        }
         // While the thread has work, its lease holder watches the alarm, so the scheduler need not.
         let wake_at = if due == DueWork::Nothing { self.state.next_wake_time() } else { None };
         let changes_processes = changes_processes(&plan.entries);
@@ -116,6 +148,7 @@ impl Driver {
             due,
             wake_at,
             release: plan.releases_lease,
+            worker_calls: plan.worker_calls,
             captured,
             files_changed_at: self.state.files_changed_at(),
             outbox: self.context.outbox.clone(),

@@ -9,7 +9,7 @@ use crate::core::machine::DueWork;
 use crate::core::protocol::{JournalPosition, Timestamp};
 use crate::db::{
     AppendOutcome, CommitId, Db, DbConnection, DbError, LeaseHolderAppend, ProcessHolder, SmallFileChanges, StepQueue,
-    ThreadClaim, TransactionEnd,
+    ThreadClaim, TransactionEnd, WorkerCallChanges,
 };
 use crate::engine::WebhookOutbox;
 use crate::files::CapturedChanges;
@@ -44,6 +44,7 @@ pub(super) struct CommitWrite {
     pub outbox: Arc<WebhookOutbox>,
     /// This node, if the entries start or end a background process.
     pub process_holder: Option<ProcessHolder>,
+    pub worker_calls: WorkerCallChanges,
 }
 
 impl CommitWrite {
@@ -61,7 +62,8 @@ impl CommitWrite {
 
     /// Returns the changes to files, if a step's commit can write all that there is besides the entries.
     fn as_step(&self) -> Option<SmallFileChanges<'_>> {
-        let has_other_rows = !self.captured.store_writes.is_empty() || self.process_holder.is_some();
+        let has_other_rows =
+            !self.captured.store_writes.is_empty() || self.process_holder.is_some() || !self.worker_calls.is_empty();
         if has_other_rows || self.outbox.may_deliver(&self.entries) {
             return None;
         }
@@ -83,6 +85,7 @@ impl CommitWrite {
                 if let Some(holder) = &self.process_holder {
                     conn.record_processes(self.claim.thread, holder, &self.entries).await?;
                 }
+                conn.change_worker_calls(self.claim.thread, &self.worker_calls).await?;
                 let has_deliveries = self.outbox.add_deliveries(conn, &self.claim, &self.entries).await?;
                 CommitOutcome::Committed { has_deliveries }
             }

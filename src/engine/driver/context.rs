@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::db::{Db, StepQueue};
 use crate::engine::events::EventHub;
 use crate::engine::idle_processes::IdleProcesses;
+use crate::engine::workers::WorkerDispatcher;
 use crate::engine::{AgentDirectory, WebhookOutbox};
 use crate::files::{ContentStore, DiskLayout, WorkspaceCache};
 use crate::task::Shutdown;
@@ -19,6 +20,7 @@ pub struct DriverContext {
     pub layout: Arc<DiskLayout>,
     pub idle_workspaces: Arc<WorkspaceCache>,
     pub(in crate::engine) idle_processes: Arc<IdleProcesses>,
+    pub(in crate::engine) workers: Arc<WorkerDispatcher>,
     pub agents: Arc<AgentDirectory>,
     pub events: Arc<EventHub>,
     pub outbox: Arc<WebhookOutbox>,

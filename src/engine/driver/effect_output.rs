@@ -1,6 +1,7 @@
 //! What an effect hands back to the driver.
 
 use crate::core::journal::JournalEntry;
+use crate::db::NewWorkerCall;
 use crate::files::PreparedRoot;
 use crate::sandbox::AgentPath;
 use crate::tools::TouchedFiles;
@@ -18,12 +19,15 @@ pub(super) struct EffectOutput {
     pub started_execution: bool,
     /// The files of an earlier thread's seed, which replace the thread's own.
     pub seed_root: Option<PreparedRoot>,
+    /// One row for each `WorkerCallQueued` entry.
+    pub worker_calls: Vec<NewWorkerCall>,
 }
 
 impl EffectOutput {
     pub fn merge(&mut self, other: Self) {
         self.entries.extend(other.entries);
         self.touched.extend(other.touched);
+        self.worker_calls.extend(other.worker_calls);
         self.writing_calls.extend(other.writing_calls);
         self.shown_files.extend(other.shown_files);
         self.started_execution |= other.started_execution;

@@ -48,6 +48,7 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::Delegated { .. }
         | JournalFact::RemoteTaskOpened(_)
         | JournalFact::NetworkUsed { .. }
+        | JournalFact::WorkerCallQueued { .. }
         | JournalFact::ProcessStarted { .. }
         | JournalFact::ProcessEnded { .. }
         | JournalFact::ToolsLoaded { .. }

@@ -8,6 +8,7 @@
 //! - `effects` calls the model and the tools.
 //! - `workspace` turns the calls' changes to files into a part of the same commit as their results.
 //! - `processes` freezes the background processes for each commit. `network_use` records a call's first connection.
+//! - `worker_calls` queues calls for the application's workers, and `worker_waits` receives their outcomes.
 //! - `give_up` and `fail_directly` fail the execution after a permanent error.
 
 mod commit;
@@ -28,6 +29,8 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod unseen_changes;
+mod worker_calls;
+mod worker_waits;
 mod workspace;
 
 pub(super) use context::DriverContext;

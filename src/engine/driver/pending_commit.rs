@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::protocol::{ExecutionId, ToolErrorCode, TurnBlock, join_text_blocks};
+use crate::db::NewWorkerCall;
 use crate::files::CapturedChanges;
 use crate::files::StoreConflict;
 
@@ -19,6 +20,8 @@ pub(super) struct PendingCommit {
     pub writing_calls: Vec<String>,
     /// Whether the changes passed the quota, so that the thread's files were put back.
     pub has_undone_files: bool,
+    /// One row for each `WorkerCallQueued` entry.
+    pub worker_calls: Vec<NewWorkerCall>,
 }
 
 impl From<Vec<JournalEntry>> for PendingCommit {

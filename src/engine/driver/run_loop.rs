@@ -53,6 +53,7 @@ impl Driver {
             None => self.reload_state().await?,
         }
         self.take_processes().await;
+        self.resume_worker_calls().await?;
         let mut pending = PendingCommit::from(self.recovery_entries().await?);
         while self.commit(pending).await? == LeaseAfterCommit::Held {
             self.network_use.confirm();

@@ -38,6 +38,7 @@ impl Driver {
             self.close_workspace().await;
         }
         self.end_seeding().await;
+        let mut worker_outcomes = self.take_worker_outcomes();
         let Some(current) = self.state.current_execution() else { return Ok(()) };
         let committed = self.committed_changes.take();
         if let Some(OpenExecution { runner, workspace }) = &self.open_execution {
@@ -52,6 +53,7 @@ impl Driver {
         }
 
         let mut effects = self.state.effects();
+        effects.extend(worker_outcomes.keys().cloned());
         // A call whose start is in the journal must run. Any other effect can wait for the next lease holder.
         effects.retain(|effect| !self.running_effects.contains(effect) && (is_call(effect) || !self.draining));
         if self.open_execution.is_none()
@@ -72,10 +74,11 @@ impl Driver {
         }
         self.thaw_processes().await;
         if self.has_unrecorded_loss() {
-            return Ok(());
+            // The outcomes are not read from their rows again, so they cannot be put off.
+            effects.retain(|effect| worker_outcomes.contains_key(effect));
         }
         for effect in effects {
-            let output = runner.perform(&effect, &self.state, workspace);
+            let output = runner.perform(&effect, worker_outcomes.remove(&effect), &self.state, workspace);
             self.running_effects.insert(effect.clone());
             self.effect_tasks.spawn(async move { (effect, output.await) });
         }
@@ -164,9 +167,11 @@ impl Driver {
     }
 
     /// Waits until an effect ends, another writer appends to the journal, the machine's alarm is due, a call is about to
-    /// use the network, or a background process ends. Returns the outcomes of all effects that have ended.
+    /// use the network, or a background process or a worker's call ends. Returns the outcomes of all effects that have
+    /// ended.
     pub(super) async fn wait_for_outcomes(&mut self) -> Result<PendingCommit, DriverError> {
         let has_unrecorded_loss = self.has_unrecorded_loss();
+        let must_withdraw_calls = self.must_withdraw_calls();
         let mut has_new_entries = false;
         let mut first_ended = None;
         tokio::select! {
@@ -174,7 +179,8 @@ impl Driver {
             () = self.publisher.feed.wait_for_entry_after(self.state.head()) => has_new_entries = true,
             Some(ended) = self.effect_tasks.join_next() => first_ended = Some(ended),
             () = self.network_use.wait() => {}
-            () = std::future::ready(()), if has_unrecorded_loss => {}
+            () = self.worker_waits.wait() => {}
+            () = std::future::ready(()), if has_unrecorded_loss || must_withdraw_calls => {}
             () = self.processes.live.wait_for_an_end() => {}
             () = sleep_until_alarm(self.state.next_wake_time()) => {}
         }
@@ -193,7 +199,8 @@ impl Driver {
         }
         let is_call_running = self.running_effects.iter().any(is_call);
         self.checkpoint_processes(&mut merged, is_call_running).await;
-        let mut pending = self.prepare_commit(merged).await;
+        let worker_calls = std::mem::take(&mut merged.worker_calls);
+        let mut pending = PendingCommit { worker_calls, ..self.prepare_commit(merged).await };
         pending.entries.splice(..0, self.network_use.entries(&self.state));
         Ok(pending)
     }

@@ -13,6 +13,7 @@ use super::DriverContext;
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
 use super::network_use::NetworkUseRequests;
+use super::worker_waits::WorkerWaits;
 use super::workspace::DriverWorkspace;
 use crate::core::journal::RecordedEntry;
 use crate::core::machine::{DriverEffect, InvalidTransition, MachineState};
@@ -66,6 +67,7 @@ pub struct Driver {
     pub(super) open_execution: Option<OpenExecution>,
     pub(super) processes: KeptProcesses,
     pub(super) network_use: NetworkUseRequests,
+    pub(super) worker_waits: WorkerWaits,
     /// The last entry that changed files and that this driver read rather than wrote.
     pub(super) uploads_until: JournalPosition,
     /// File changes that this driver has committed, but has not yet applied to the workspace's tree.
@@ -101,6 +103,7 @@ impl Driver {
             open_execution: None,
             processes: KeptProcesses::default(),
             network_use: NetworkUseRequests::default(),
+            worker_waits: WorkerWaits::default(),
             uploads_until: JournalPosition::default(),
             committed_changes: None,
             last_entry: None,

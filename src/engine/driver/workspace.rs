@@ -123,7 +123,7 @@ impl DriverWorkspace {
         long_read: Arc<Notify>,
         pending: &mut PendingCommit,
     ) -> io::Result<()> {
-        let EffectOutput { entries, touched, writing_calls, shown_files, started_execution, seed_root } = output;
+        let EffectOutput { entries, touched, writing_calls, shown_files, started_execution, seed_root, .. } = output;
         pending.entries = entries;
         pending.writing_calls = writing_calls;
         pending.captured.changes = seed_root.map(StagedChanges::of_seed).unwrap_or_default();

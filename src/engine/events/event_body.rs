@@ -61,6 +61,7 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         | JournalFact::Delegated { .. }
         | JournalFact::RemoteTaskOpened(_)
         | JournalFact::NetworkUsed { .. }
+        | JournalFact::WorkerCallQueued { .. }
         | JournalFact::ProcessStarted { .. }
         | JournalFact::ProcessEnded { .. }
         | JournalFact::ToolsLoaded { .. }

@@ -77,6 +77,7 @@ impl TextDeltaTracker {
             | JournalFact::Delegated { .. }
             | JournalFact::RemoteTaskOpened(_)
             | JournalFact::NetworkUsed { .. }
+            | JournalFact::WorkerCallQueued { .. }
             | JournalFact::ProcessStarted { .. }
             | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }

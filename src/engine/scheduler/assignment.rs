@@ -34,6 +34,11 @@ impl SchedulerTurn {
         self.has_ended || self.shutdown.is_draining()
     }
 
+    /// Returns whether other threads wait for a slot on this node.
+    pub fn others_wait(&self) -> bool {
+        self.slots.has_backlog()
+    }
+
     pub fn end(&mut self) {
         self.has_ended = true;
     }
@@ -41,7 +46,7 @@ impl SchedulerTurn {
     /// The driver calls this between two executions. The turn ends if other threads wait for a slot, since a thread with
     /// a queue of executions would otherwise keep its slot for them all. Returns whether it ended the turn.
     pub fn yield_to_waiting_threads(&mut self) -> bool {
-        let others_wait = self.slots.has_backlog();
+        let others_wait = self.others_wait();
         self.has_ended |= others_wait;
         others_wait
     }

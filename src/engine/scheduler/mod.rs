@@ -14,6 +14,6 @@ mod slots;
 mod tests;
 
 pub(super) use assignment::{SchedulerTurn, ThreadAssignment};
-pub(super) use claims::{Scheduler, SchedulerOptions};
+pub(super) use claims::{ClaimAttempt, Scheduler, SchedulerOptions};
 pub use clock::DatabaseClock;
 pub use identity::NodeIdentity;

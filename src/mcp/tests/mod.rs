@@ -21,7 +21,15 @@ const SECRET: &str = "sk-very-secret";
 
 fn server_config(name: &str, transport: McpTransport) -> McpServerConfig {
     let timeout = Duration::from_secs(60);
-    McpServerConfig { name: name.into(), transport, tools: None, on_demand: false, timeout, max_timeout: timeout }
+    McpServerConfig {
+        name: name.into(),
+        transport,
+        tools: None,
+        idempotent: Vec::new(),
+        on_demand: false,
+        timeout,
+        max_timeout: timeout,
+    }
 }
 
 fn new_pool(servers: &[McpServerConfig]) -> Result<McpServerPool, BadSetting> {
@@ -36,7 +44,7 @@ async fn find_tool(servers: &McpServerPool, name: &str) -> Option<Arc<McpTool>> 
 }
 
 async fn call(tool: &McpTool, args: Value) -> Result<McpToolResult, McpCallError> {
-    tool.call(serde_json::from_value(args).unwrap(), &CancellationToken::new(), &mut |_| {}).await
+    tool.call(serde_json::from_value(args).unwrap(), None, &CancellationToken::new(), &mut |_| {}).await
 }
 
 fn text_result(text: &str) -> Result<McpToolResult, McpCallError> {

@@ -55,7 +55,8 @@ async fn call_endless_server(own_token: bool) -> (McpCallError, String) {
     let mut on_output = |line: &str| shown.push_str(line);
     let args = serde_json::from_value(json!({"own_token": own_token})).unwrap();
     let outcome =
-        call::call(&server_client, "t", args, &CancellationToken::new(), McpProgressOutput::new(&mut on_output)).await;
+        call::call(&server_client, "t", args, None, &CancellationToken::new(), McpProgressOutput::new(&mut on_output))
+            .await;
     (outcome.unwrap_err(), shown)
 }
 

@@ -13,6 +13,8 @@ fn tool(name: &str, description: &str) -> ToolDefinition {
     ToolDefinition {
         spec: ToolSpec { name: name.into(), description: description.into(), parameters },
         command: vec![CommandWord::Text("cat".into())],
+        worker: false,
+        idempotent: false,
         tags: Vec::new(),
         requires: ToolRequirements::default(),
         approval: false.into(),

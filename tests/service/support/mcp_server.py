@@ -1,4 +1,4 @@
-"""A stdio MCP server. A call adds a line to `calls` in its folder, and is answered once the file `go` is there."""
+"""A stdio MCP server. A call adds a line to `calls` and `meta` in its folder, and is answered once `go` is there."""
 
 import json
 import sys
@@ -9,12 +9,14 @@ from typing import Any
 TOOLS = [{"name": "hold", "inputSchema": {"type": "object"}}, {"name": "odd", "inputSchema": {"type": "string"}}]
 
 
-def answer(method: str) -> dict[str, Any]:
+def answer(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "initialize":
         info = {"name": "test", "version": "1"}
         return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info}
     if method == "tools/list":
         return {"tools": TOOLS}
+    with open("meta", "a") as meta:
+        print(json.dumps(params.get("_meta"), sort_keys=True), file=meta)
     with open("calls", "a") as calls:
         print("called", file=calls)
     while not Path("go").exists():
@@ -25,4 +27,5 @@ def answer(method: str) -> dict[str, Any]:
 for line in sys.stdin:
     message = json.loads(line)
     if "id" in message:
-        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": answer(message["method"])}), flush=True)
+        result = answer(message["method"], message.get("params", {}))
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)

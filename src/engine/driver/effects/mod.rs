@@ -18,5 +18,6 @@ mod review;
 mod runner;
 mod seed;
 mod tool_call;
+mod worker_call;
 
 pub(super) use runner::EffectRunner;

@@ -14,7 +14,7 @@ use super::runner::{ActingAgent, EffectRunner};
 use super::tool_call::{SubagentReport, ToolCallInputs};
 use crate::core::journal::{AgentSetup, JournalFact, PendingInterrupt};
 use crate::core::machine::{DriverEffect, ExecutionState, MachineState, OpenToolCall, UndecidedCall};
-use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Timestamp};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Timestamp, WorkerCallOutcome};
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::workspace::DriverWorkspace;
 use crate::sandbox::AgentPath;
@@ -25,15 +25,17 @@ type EffectFuture = BoxFuture<'static, Result<EffectOutput, ExecutionError>>;
 
 impl EffectRunner {
     /// Copies what the effect needs from the state, and returns the future that performs the effect. The future cannot
-    /// fail: an error or a panic becomes an entry that aborts the execution.
+    /// fail: an error or a panic becomes an entry that aborts the execution. `worker_outcome` is set if the effect
+    /// is a call that has come back from the workers.
     pub(in crate::engine::driver) fn perform(
         self: &Arc<Self>,
         effect: &DriverEffect,
+        worker_outcome: Option<WorkerCallOutcome>,
         state: &MachineState,
         workspace: &DriverWorkspace,
     ) -> BoxFuture<'static, EffectOutput> {
         let runner = self.clone();
-        let future = self.clone().future_for(effect, state, workspace);
+        let future = self.clone().future_for(effect, worker_outcome, state, workspace);
         let output = async move {
             let result = match future {
                 Some(future) => AssertUnwindSafe(future).catch_unwind().await.ok(),
@@ -52,6 +54,7 @@ impl EffectRunner {
     fn future_for(
         self: Arc<Self>,
         effect: &DriverEffect,
+        worker_outcome: Option<WorkerCallOutcome>,
         state: &MachineState,
         workspace: &DriverWorkspace,
     ) -> Option<EffectFuture> {
@@ -90,6 +93,9 @@ impl EffectRunner {
             DriverEffect::RunCall { frame, ref call_id } => {
                 let acting = acting_in(frame)?;
                 let call = state.open_call(frame, call_id)?.clone();
+                if let Some(outcome) = worker_outcome {
+                    return Some(async move { self.finish_worker_call(&acting, call, outcome).await }.boxed());
+                }
                 match call.child {
                     Some(child) => {
                         let report = SubagentReport::of(state, child)?;

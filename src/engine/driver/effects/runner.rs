@@ -18,6 +18,7 @@ use crate::engine::driver::DriverContext;
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::network_use::NetworkUseReporter;
 use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, ThreadFeed};
+use crate::engine::workers::WorkerHookCaller;
 use crate::extension::Scope;
 use crate::files::{CacheResetNotice, FileStore};
 use crate::model::RequestBodyCache;
@@ -113,10 +114,12 @@ impl EffectRunner {
     /// Returns the scope that extensions are given when they are called for the main agent.
     pub fn main_scope(claim: &ThreadClaim, execution: &ExecutionState) -> Scope {
         Scope {
+            user: Some(claim.owner.clone()).filter(|owner| !owner.is_empty()),
             thread_id: claim.thread_id.to_string(),
             execution_id: execution.id.to_string(),
             subagent_name: None,
             context: Arc::new(execution.request.context.clone()),
+            call_id: None,
         }
     }
 
@@ -132,6 +135,17 @@ impl EffectRunner {
         Scope { subagent_name: agent_path.last().cloned(), ..self.main_scope.clone() }
     }
 
+    /// Returns the means to run this execution's worker hooks.
+    #[allow(dead_code, reason = "worker hooks are its only user")]
+    pub(super) fn worker_hook_caller(&self) -> WorkerHookCaller {
+        WorkerHookCaller {
+            dispatcher: self.driver_context.workers.clone(),
+            thread: self.claim.thread,
+            execution: self.execution,
+            agent: self.agent_name().into(),
+        }
+    }
+
     /// Returns the output of an effect that records these facts and touches no file.
     pub(super) fn output_of(&self, frame: FrameId, facts: impl IntoIterator<Item = JournalFact>) -> EffectOutput {
         let entries = facts.into_iter().map(|fact| JournalEntry { execution: Some(self.execution), frame, fact });
@@ -143,6 +157,11 @@ impl EffectRunner {
         let subagent = acting.path.last().cloned();
         let source = LiveTextSource { execution: self.execution, frame: acting.frame, subagent, kind, id: id.into() };
         self.feed.begin_live_text(source, acting.head)
+    }
+
+    /// Returns the environment of an agent, if an effect has already opened it.
+    pub(super) fn opened_environment(&self, agent_path: &[String]) -> Option<Arc<AgentEnvironment>> {
+        self.environments.lock().get(agent_path)?.get().cloned()
     }
 
     /// Returns the environment of an agent, and opens that environment on first use.

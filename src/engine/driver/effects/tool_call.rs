@@ -11,17 +11,19 @@ use super::runner::{ActingAgent, EffectRunner};
 use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, MountTopology, RemoteTask};
 use crate::core::machine::{MachineState, OpenToolCall, RecordedProcesses};
 use crate::core::protocol::{
-    ExecutionError, ExecutionErrorCode, FrameId, ToolError, ToolErrorCode, ToolResult, TurnBlock,
+    ExecutionError, ExecutionErrorCode, FrameId, ToolError, ToolErrorCode, ToolResult, TurnBlock, WorkerCallOutcome,
 };
 use crate::db::retry_until_available;
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::unseen_changes::UnseenStoreChanges;
 use crate::engine::driver::workspace::DriverWorkspace;
 use crate::engine::events::feed::LiveTextKind;
-use crate::extension::ToolRequest;
+use crate::extension::{Scope, ToolRequest};
 use crate::sandbox::SandboxError;
 use crate::task::run_blocking;
-use crate::tools::{ProcessContext, RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles};
+use crate::tools::{
+    ProcessContext, RemoteTaskContext, ToolCallContext, ToolCallOutput, ToolEffectScope, TouchedFiles, worker_output,
+};
 
 /// How much of the arguments that a person edited is repeated to the model.
 const MAX_EDIT_NOTE_BYTES: usize = 16_000;
@@ -135,6 +137,15 @@ impl EffectRunner {
         }
         drop(write_guard);
 
+        if let Some(request) = output.worker_request.take() {
+            return match self.queue_worker_call(acting, &call, request).await {
+                Ok(queued) => Ok(queued),
+                Err(unreachable) => {
+                    let output = self.postprocess_output(acting, &call, unreachable.output()).await?;
+                    Ok(self.record_result(acting, call, output, Some(unreachable.warning())))
+                }
+            };
+        }
         if let Some(delegation) = output.delegate.take() {
             let last_setup = inputs.subagent_setups.get(&delegation.subagent);
             match self.start_subagent(acting, &call, delegation.subagent, last_setup).await {
@@ -162,7 +173,7 @@ impl EffectRunner {
         let mut live_output = self.live_writer(acting, LiveTextKind::ToolOutput, &call.id);
         ToolCallContext {
             call_id: call.id.clone(),
-            scope: self.scope(&acting.path),
+            scope: self.call_scope(acting, call),
             sandbox: environment.sandbox.clone(),
             approved: call.approved,
             readable_paths: environment.agent.definition.supervisor.then_some(handed_files),
@@ -255,7 +266,26 @@ impl EffectRunner {
         Ok(self.record_result(acting, call, output, captured))
     }
 
-    /// Passes the output of a subagent or a client through the tool executor's last steps, like the output of any tool.
+    /// Turns the outcome of a worker's call into its result.
+    pub(super) async fn finish_worker_call(
+        &self,
+        acting: &ActingAgent,
+        mut call: OpenToolCall,
+        outcome: WorkerCallOutcome,
+    ) -> Result<EffectOutput, ExecutionError> {
+        if call.edited {
+            let environment = self.environment(&acting.path).await?;
+            call.args = environment.tool_executor.convert_arguments(&call.name, &call.args).into_owned();
+        }
+        let output = self.postprocess_output(acting, &call, worker_output(outcome).await).await?;
+        Ok(self.record_result(acting, call, output, None))
+    }
+
+    fn call_scope(&self, acting: &ActingAgent, call: &OpenToolCall) -> Scope {
+        Scope { call_id: Some(call.call_id(self.execution).to_string()), ..self.scope(&acting.path) }
+    }
+
+    /// Passes the output of a subagent, a client or a worker through the tool executor's last steps.
     async fn postprocess_output(
         &self,
         acting: &ActingAgent,
@@ -264,7 +294,7 @@ impl EffectRunner {
     ) -> Result<ToolCallOutput, ExecutionError> {
         let environment = self.environment(&acting.path).await?;
         let call = ToolRequest {
-            scope: self.scope(&acting.path),
+            scope: self.call_scope(acting, call),
             id: call.id.clone(),
             name: call.name.clone(),
             args: call.args.clone(),
