@@ -45,6 +45,7 @@ mod folder_entry;
 mod folder_watch;
 #[cfg(test)]
 mod fuzz;
+mod hooks;
 mod jobs;
 mod library;
 mod mcp;
@@ -74,7 +75,7 @@ pub use crate::core::protocol::{
 pub use cli::main;
 pub use extension::{
     BoxError, CommandOutput, CommandRequest, Executor, FileBackend, FileEntry, Middleware, ModelReply, ModelRequest,
-    Provider, ProviderError, Scope, TextSink, Tool, ToolOutput, ToolRequest,
+    Provider, ProviderError, Scope, TextSink, Tool, ToolDecision, ToolOutput, ToolRequest,
 };
 pub use library::{Agent, Builder, Completion, Error, Event, Events, Holdfast, Outcome, Pause, Resume, Run};
 #[cfg(test)]

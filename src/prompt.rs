@@ -1,9 +1,9 @@
 //! Builds an agent's system prompt.
 //!
-//! The same agent and skills always produce the same bytes, so that providers can cache the prompt. For that reason the
+//! The same agent, context and skills always produce the same bytes, so that providers can cache the prompt. For that reason the
 //! prompt contains no date and no host path.
 
-use crate::agent::{AgentDefinition, MountBacking, MountConfig, NamespaceTemplate, USER_ID};
+use crate::agent::{AgentDefinition, ExecutionContext, MountBacking, MountConfig, NamespaceTemplate, USER_ID};
 use crate::skills::SkillCatalog;
 
 const OPENING: &str = "\
@@ -46,12 +46,17 @@ const ANSWER_FORMAT_SECTION: &str = "\
 ## Answer format\n\nYour final answer must be one JSON value that matches this JSON Schema, with no text or code \
 fence around it:\n";
 
-/// Returns the agent's own prompt unchanged, or else the built-in prompt, followed by the sections that apply to the
-/// agent.
+/// Returns the agent's own prompt with the context's values in it, or else the built-in prompt, followed by the sections
+/// that apply to the agent.
 ///
 /// `has_execute` says whether the agent really has the `execute` tool, which also depends on the machine.
-pub fn build_system_prompt(definition: &AgentDefinition, has_execute: bool, skills: &SkillCatalog) -> String {
-    let own_prompt = definition.system_prompt.clone();
+pub fn build_system_prompt(
+    definition: &AgentDefinition,
+    has_execute: bool,
+    skills: &SkillCatalog,
+    context: &ExecutionContext,
+) -> String {
+    let own_prompt = definition.system_prompt_for(context);
     let mut sections = vec![own_prompt.unwrap_or_else(|| built_in_prompt(definition, has_execute, skills))];
     if works_on_files(definition) {
         sections.push(files_section(definition, has_execute));

@@ -30,6 +30,7 @@ mod tenfold;
 mod tree;
 mod waiting;
 mod workbench;
+mod worker_steps;
 
 use std::env;
 use std::error::Error;
@@ -48,13 +49,14 @@ use crate::tree::Tree;
 type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
-const SCENARIOS: [(&str, Scenario); 22] = [
+const SCENARIOS: [(&str, Scenario); 23] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
     ("waiting", |bench| waiting::run(bench).boxed_local()),
     ("long_thread", |bench| long_thread::run(bench).boxed_local()),
     ("memory", |bench| memory::run(bench).boxed_local()),
     ("tenfold", |bench| tenfold::run(bench).boxed_local()),
     ("shell_step", |bench| shell_steps::in_empty_workspace(bench).boxed_local()),
+    ("worker_steps", |bench| worker_steps::run(bench).boxed_local()),
     ("tree_steps", |bench| shell_steps::in_large_tree(bench).boxed_local()),
     ("git_steps", |bench| shell_steps::in_repository(bench).boxed_local()),
     ("host_folder", |bench| shell_steps::in_host_folder(bench).boxed_local()),

@@ -6,6 +6,7 @@ CREATE TABLE holdfast_worker_calls (
     execution     BLOB NOT NULL,
     kind          TEXT NOT NULL,             -- tool or hook
     agent         TEXT NOT NULL,
+    due           TEXT,                      -- what its thread's `due` becomes when it ends; NULL for a hook
     name          TEXT NOT NULL,
     queue         TEXT NOT NULL,             -- the agent and the name together
     status        TEXT NOT NULL,             -- waiting, claimed or ended

@@ -1,4 +1,4 @@
-//! An execution's `context`: values from the caller, never from the model, that choose a store mount's namespace.
+//! An execution's `context`: values from the caller, never from the model, and the store namespaces that they choose.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::suggestions::suggest;
+use super::template::{ContextTemplate, PLACEHOLDER_PREFIX};
 use crate::core::protocol::check_namespace;
 
 /// The named values that the caller passes to an execution.
@@ -13,8 +14,6 @@ pub type ExecutionContext = Map<String, Value>;
 
 /// The name of the context value that the server sets itself if it authenticates users.
 pub const USER_ID: &str = "user_id";
-
-const PLACEHOLDER_PREFIX: &str = "{context.";
 
 /// An agent's `context_schema`: the values that a context may hold, by name.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,78 +96,95 @@ impl ContextSchema {
         rest
     }
 
+    /// Returns the schema with `user_id` as optional text, unless the schema has that name already.
+    pub fn with_user_id(&self) -> Self {
+        let mut schema = self.clone();
+        let property = ContextProperty { value_type: ContextValueType::String, required: false, default: None };
+        schema.0.entry(USER_ID.into()).or_insert(property);
+        schema
+    }
+
+    /// Returns the context that has only the default values.
+    pub fn defaults(&self) -> ExecutionContext {
+        self.0.iter().filter_map(|(name, property)| Some((name.clone(), property.default.clone()?))).collect()
+    }
+
     fn suggest(&self, name: &str) -> String {
         suggest(name, &self.0.keys().map(String::as_str).collect::<Vec<_>>())
     }
 }
 
+/// Whether `{context.NAME}` may have this name in a prompt, a header or a git source.
+pub(super) fn is_known_name(schema: Option<&ContextSchema>, name: &str) -> bool {
+    name == USER_ID || schema.is_some_and(|schema| schema.has(name))
+}
+
+/// Parses a header, a git URL or a ref. A placeholder that no context could fill is an error.
+pub(super) fn parse_setting(text: &str, schema: Option<&ContextSchema>) -> Result<ContextTemplate, String> {
+    let template = ContextTemplate::parse(text);
+    if template.texts().any(|text| text.contains(PLACEHOLDER_PREFIX)) {
+        return Err("a `{context.` is never closed with `}`".into());
+    }
+    if text.contains("${context.") {
+        return Err("write {context.NAME} with no `$`, which is for variables of the environment".into());
+    }
+    for name in template.names().filter(|name| *name != USER_ID) {
+        let Some(schema) = schema.filter(|schema| !schema.0.is_empty()) else {
+            return Err(format!("`{name}` is not in context_schema; add `context_schema: {{{name}: string}}`"));
+        };
+        match schema.0.get(name).map(|property| property.value_type) {
+            None => return Err(format!("`{name}` is not in context_schema; {}", schema.suggest(name))),
+            Some(value_type @ (ContextValueType::Array | ContextValueType::Object)) => {
+                return Err(format!(
+                    "`{name}` is of type {value_type}, and only text, a number or a boolean fits here"
+                ));
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(template)
+}
+
 /// The segments of a store mount's namespace, in which `{context.NAME}` stands for that value.
 #[derive(Clone, Debug, PartialEq)]
-pub struct NamespaceTemplate(pub(super) Vec<Vec<NamespacePart>>);
-
-/// A part of one segment of a namespace template.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum NamespacePart {
-    Text(String),
-    /// The name of a context value.
-    Value(String),
-}
+pub struct NamespaceTemplate(pub(super) Vec<ContextTemplate>);
 
 impl NamespaceTemplate {
     /// Returns the names of the context values that the template uses.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flatten().filter_map(|part| match part {
-            NamespacePart::Value(name) => Some(name.as_str()),
-            NamespacePart::Text(_) => None,
-        })
+        self.0.iter().flat_map(ContextTemplate::names)
     }
 
     /// Whether one segment is the user's name and nothing else, so that no two users share the namespace.
     pub fn is_per_user(&self) -> bool {
-        let user = [
-            NamespacePart::Text(String::new()),
-            NamespacePart::Value(USER_ID.into()),
-            NamespacePart::Text(String::new()),
-        ];
-        self.0.iter().any(|segment| *segment == user)
+        self.0.iter().any(|segment| segment.is_only(USER_ID))
     }
 
     /// Fills in the context values. A value stays within its segment, whatever characters it holds.
     pub fn resolve(&self, context: &ExecutionContext) -> Result<Vec<String>, String> {
-        let resolve_part = |part: &NamespacePart| match part {
-            NamespacePart::Text(text) => Ok(text.clone()),
-            NamespacePart::Value(name) => match context.get(name) {
-                Some(Value::String(text)) if !text.is_empty() => Ok(text.clone()),
-                Some(Value::Number(number)) => Ok(number.to_string()),
-                _ => {
-                    Err(format!("context.{name} is needed for a store mount, as text that is not empty or as a number"))
-                }
-            },
+        let value_of = |name: &str| match context.get(name) {
+            Some(Value::String(text)) if !text.is_empty() => Ok(text.clone()),
+            Some(Value::Number(number)) => Ok(number.to_string()),
+            _ => Err(format!("context.{name} is needed for a store mount, as text that is not empty or as a number")),
         };
-        let segments = self.0.iter().map(|parts| parts.iter().map(resolve_part).collect());
-        let segments: Vec<String> = segments.collect::<Result<_, _>>()?;
+        let segments: Vec<String> = self.0.iter().map(|segment| segment.fill(value_of)).collect::<Result<_, _>>()?;
         check_namespace(&segments)
             .map_err(|cause| format!("the context gives a store mount a bad namespace: {cause}"))?;
         Ok(segments)
     }
 }
 
-/// Splits one segment of a namespace template into literal text and placeholders.
-pub(super) fn parse_segment(mut text: &str, schema: Option<&ContextSchema>) -> Result<Vec<NamespacePart>, String> {
-    let mut parts = Vec::new();
-    while let Some(brace) = text.find(['{', '}']) {
-        let (before, from_brace) = text.split_at(brace);
-        let placeholder = from_brace.strip_prefix(PLACEHOLDER_PREFIX).and_then(|rest| rest.split_once('}'));
-        // If a misspelt placeholder were taken as plain text, all users would share one namespace.
-        let (name, rest) = placeholder.ok_or("the only use of braces is {context.NAME}")?;
-        if let Some(schema) = schema
-            && !schema.has(name)
-        {
-            return Err(format!("`{name}` is not in context_schema; {}", schema.suggest(name)));
-        }
-        parts.extend([NamespacePart::Text(before.into()), NamespacePart::Value(name.into())]);
-        text = rest;
+/// Parses one segment of a namespace template.
+pub(super) fn parse_segment(text: &str, schema: Option<&ContextSchema>) -> Result<ContextTemplate, String> {
+    let template = ContextTemplate::parse(text);
+    // If a misspelt placeholder were taken as plain text, all users would share one namespace.
+    if template.texts().any(|text| text.contains(['{', '}'])) {
+        return Err("the only use of braces is {context.NAME}".into());
     }
-    parts.push(NamespacePart::Text(text.into()));
-    Ok(parts)
+    if let Some(schema) = schema
+        && let Some(name) = template.names().find(|name| !schema.has(name))
+    {
+        return Err(format!("`{name}` is not in context_schema; {}", schema.suggest(name)));
+    }
+    Ok(template)
 }

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use super::approvals;
 use super::context::{ContextSchema, NamespaceTemplate};
+use super::hooks::{AgentHooks, HookCommand, HookPoint};
 use super::model_config::ModelConfig;
 use super::network::NetworkAllowList;
 use super::remote_agent::RemoteAgent;
@@ -98,6 +99,8 @@ pub struct AgentDefinition {
     pub user_skills_dir: Option<PathBuf>,
     /// The sources that `skills` lists. If two sources have a skill of the same name, the later source wins.
     pub skills: Vec<SkillSource>,
+    /// The agent's own hooks, after those that it inherits.
+    pub hooks: AgentHooks,
     /// The parts of the agent that a program supplies as Rust code.
     pub code: AgentExtensions,
     /// The most model calls in one execution.
@@ -146,6 +149,7 @@ impl AgentDefinition {
             discover_skills: true,
             user_skills_dir: None,
             skills: Vec::new(),
+            hooks: AgentHooks::default(),
             code: Default::default(),
             max_steps: DEFAULT_MAX_STEPS,
             budget: Default::default(),
@@ -170,11 +174,32 @@ impl AgentDefinition {
         mounted.chain(self.skills.iter().filter_map(SkillSource::writable_host_folder))
     }
 
+    /// Returns the command of one of the agent's hooks, with only those files that it gets from the agent's folder.
+    /// This is not settled when the hook is read, because a flag may make a host folder the workspace after that.
+    pub fn hook_command(&self, point: HookPoint, command: &HookCommand) -> HookCommand {
+        match self.mounts.get(WORKSPACE_MOUNT).and_then(MountConfig::writable_host_folder) {
+            Some(workspace) if point == HookPoint::BeforeStop => command.clone().without_files_of(workspace),
+            _ => command.clone(),
+        }
+    }
+
     /// Returns whether this agent or a subagent may write scripts for the libraries of the bundled tools. Where such tools
     /// are only in the catalog, the agent's own project comes first, and so does an active virtual environment.
     pub fn needs_bundled_python(&self) -> bool {
         let has_own_python = !self.seed.is_empty() || std::env::var_os("VIRTUAL_ENV").is_some();
         self.has_attached_bundled_tool() || !has_own_python && self.catalog.iter().any(|tool| tool.is_bundled())
+    }
+
+    /// Returns the uploaded skills of this agent and its subagents. Agents that have the same skills count once.
+    pub fn uploaded_skills(&self) -> Vec<&UploadedSkills> {
+        let mut all = Vec::from_iter(self.subagents.iter().flat_map(Self::uploaded_skills));
+        all.extend(self.skills.iter().filter_map(|source| match &source.location {
+            SkillSourceLocation::Uploaded(uploaded) => Some(uploaded),
+            _ => None,
+        }));
+        all.sort_by(|a, b| a.dir.cmp(&b.dir));
+        all.dedup();
+        all
     }
 
     fn has_attached_bundled_tool(&self) -> bool {
@@ -187,13 +212,14 @@ impl AgentDefinition {
         declared.chain(self.code.tools.iter().map(|tool| tool.spec.name.as_str()))
     }
 
-    /// Whether one of the agent's commands or MCP servers receives this environment variable of the server.
+    /// Whether one of the agent's commands, MCP servers or hooks receives this environment variable of the server.
     pub fn exposes_variable(&self, variable: &str) -> bool {
         let tool_variables = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());
-        let mut templates = self.mcp_servers.iter().flat_map(|server| match &server.transport {
+        let templates = self.mcp_servers.iter().flat_map(|server| match &server.transport {
             McpTransport::Stdio { command, env, .. } => env.values().chain(command.as_slice()),
             McpTransport::Http { url, headers } => headers.values().chain(std::slice::from_ref(url)),
         });
+        let mut templates = templates.chain(self.hooks.header_templates());
         let references = ["${", "${env:"].map(|open| ["}", ":-"].map(|close| format!("{open}{variable}{close}")));
         self.sandbox.env.iter().chain(tool_variables).any(|name| name == variable)
             || self.sandbox.secrets.iter().any(|secret| secret.name == variable)
@@ -329,6 +355,8 @@ pub struct PermissionRule {
     pub mode: PermissionMode,
     /// Whether the rule also applies to commands.
     pub shell: bool,
+    /// Whether an `allow` rule that names a secret file lets it be read unasked. Only the operator's rules do.
+    pub may_open_secrets: bool,
 }
 
 /// What happens to a call that matches a permission rule.
@@ -363,6 +391,17 @@ pub enum SkillSourceLocation {
     Host { dir: PathBuf, writable: bool },
     /// A path that the agent can already see.
     AgentPath(String),
+    /// The skills that came with a stored agent.
+    Uploaded(UploadedSkills),
+}
+
+/// The uploaded skills of one agent, whose files are in the database.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UploadedSkills {
+    /// Where this node puts them, each in a folder of its name. The last component follows from `digests` alone.
+    pub dir: PathBuf,
+    /// The digest of each skill's files, by the skill's name.
+    pub digests: BTreeMap<String, String>,
 }
 
 /// A setting that cannot be used. `key` is its dotted path in `agent.yaml`.

@@ -105,7 +105,7 @@ fn agent_without_file(label: PathBuf, root: FieldResult<YamlNode>) -> Result<Par
     Ok(ParsedAgent { label, file: None, base, root, code: AgentExtensions::default(), subagents: Vec::new() })
 }
 
-fn json_to_yaml(value: &Value) -> YamlNode {
+pub(super) fn json_to_yaml(value: &Value) -> YamlNode {
     let kind = match value {
         Value::Null => YamlKind::Null,
         Value::String(text) => YamlKind::Scalar { text: text.clone(), plain: false },

@@ -2,8 +2,8 @@
 //! [`AgentDefinition`].
 //!
 //! The plain types, such as those in `definition` and `model_config`, know nothing of YAML. `reader` builds them from
-//! YAML, and `registry` holds the tools and agents that a file can ask for by name. `file` and `draft` are the two
-//! entry points.
+//! YAML, and `registry` holds the tools and agents that a file can ask for by name. `file`, `draft` and `stored` are
+//! the entry points.
 
 mod approvals;
 mod availability;
@@ -11,6 +11,7 @@ mod context;
 mod definition;
 mod draft;
 mod file;
+mod hooks;
 mod model_config;
 mod model_families;
 mod model_names;
@@ -23,10 +24,14 @@ pub mod python;
 mod reader;
 mod registry;
 mod remote_agent;
+mod schema_cost;
 mod secrets;
 mod seed;
+mod stored;
 mod subagents;
+mod substitution;
 mod suggestions;
+mod template;
 #[cfg(test)]
 mod tests;
 mod tool_definition;
@@ -37,25 +42,30 @@ pub use availability::missing_requirements;
 pub use context::{ExecutionContext, NamespaceTemplate, USER_ID};
 pub use definition::{
     AgentDefinition, BadSetting, HostMemoryFile, Isolation, MountBacking, MountConfig, PermissionMode, PermissionRule,
-    SandboxConfig, SkillSource, SkillSourceLocation,
+    SandboxConfig, SkillSource, SkillSourceLocation, UploadedSkills,
 };
 pub(crate) use draft::{AgentDraft, AgentDraftSource};
 #[cfg(test)]
 pub use file::load;
 pub use file::{AgentFile, has_agent_file};
+pub use hooks::{HookAction, HookCommand, HookDefinition, HookPoint};
 pub use model_config::{KeyCommand, ModelConfig};
 pub use model_families::{ModelVendor, NeedsResponsesApi, ReasoningControl, ReasoningEfforts, ReasoningLevel};
 pub use network::{NetworkAllowList, NetworkHost};
 pub use overrides::{AgentOverrides, UnusedFlag};
 pub use pack::BundledPack;
-pub use providers::{KeylessAuthentication, KnownProvider, ProviderKind, WireFormat, is_cloud_region};
+pub use providers::{KeylessAuthentication, KnownProvider, PROVIDERS, ProviderKind, WireFormat, is_cloud_region};
 pub use reader::model::{DEFAULT_MODEL, model_from_env, parse_model};
 pub(crate) use registry::{AgentRegistries, WORKSPACE_AGENT};
 pub use remote_agent::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
+pub use schema_cost::can_list_errors;
 pub use secrets::SecretConfig;
 pub use seed::{GitSource, WorkspaceSource};
+pub use stored::check_agent_name;
 pub use subagents::GENERAL_PURPOSE;
+pub use substitution::header_value;
 pub use suggestions::nearest_word;
+pub use template::ContextTemplate;
 pub use tool_definition::{CommandWord, McpServerConfig, McpTransport, ToolApproval, ToolDefinition, ToolRequirements};
 pub use trust::{RiskySetting, is_harmless_model, trust_records_folder};
 pub use web::{SearchConfig, SearchProvider, WEB_FETCH, WEB_SEARCH};
@@ -64,5 +74,6 @@ pub use web::{SearchConfig, SearchProvider, WEB_FETCH, WEB_SEARCH};
 /// `provider:name`.
 pub const STARTER_FILES: &[(&str, &str)] = &[
     ("agent.yaml", include_str!("starter/agent.yaml")),
+    (".env.example", include_str!("starter/env.example")),
     ("skills/meeting-notes/SKILL.md", include_str!("starter/meeting-notes.md")),
 ];

@@ -2,7 +2,7 @@
 //! interpreter is looked up at each use, so a running server finds an environment that has just been set up.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::text::path_from_env;
@@ -19,7 +19,10 @@ pub struct PythonEnvironment(pub PathBuf);
 
 impl PythonEnvironment {
     pub fn in_data_dir(data_dir: &Path) -> Self {
-        Self(std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.into()).join("python"))
+        // A sandbox lacks the folder that a `..` leads out of, so it could not follow such a path.
+        let climbs = data_dir.components().any(|component| component == Component::ParentDir);
+        let absolute = if climbs { data_dir.canonicalize() } else { std::path::absolute(data_dir) };
+        Self(absolute.unwrap_or_else(|_| data_dir.into()).join("python"))
     }
 
     /// Returns the environment of the data directory in use, and then the environment of the default data directory.

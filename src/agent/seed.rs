@@ -32,7 +32,7 @@ pub enum WorkspaceSource {
     Git(GitSource),
 }
 
-/// A repository to clone.
+/// A repository to clone. In an agent's definition, the URL's path and the ref may have placeholders.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GitSource {
     /// An `http` or `https` URL without a password.

@@ -34,6 +34,7 @@ impl AgentDefinition {
             web: self.web.clone(),
             discover_memory: self.discover_memory,
             discover_skills: false,
+            hooks: self.hooks.inherited(),
             code: AgentExtensions { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },
             max_steps: self.max_steps,
             approval_timeouts: self.approval_timeouts.inherited(),
@@ -42,7 +43,7 @@ impl AgentDefinition {
     }
 
     /// Whether this is the built-in `general-purpose` subagent, and not a declared subagent of that name.
-    pub(super) fn is_built_in_copy(&self) -> bool {
+    pub fn is_built_in_copy(&self) -> bool {
         self.name == GENERAL_PURPOSE && self.description.as_deref() == Some(COPY_DESCRIPTION)
     }
 
@@ -51,19 +52,25 @@ impl AgentDefinition {
     pub(super) fn with_subagents(self, mut declared: Vec<Self>) -> Self {
         let delegates = (!self.is_subagent && self.runs_tools) || !declared.is_empty();
         if delegates && !declared.iter().any(|subagent| subagent.name == GENERAL_PURPOSE) {
-            declared.push(Self {
-                name: GENERAL_PURPOSE.into(),
-                description: Some(COPY_DESCRIPTION.into()),
-                system_prompt: None,
-                is_subagent: true,
-                response_format: None,
-                capture_output: false,
-                remotes: Vec::new(),
-                seed: Default::default(),
-                budget: Default::default(),
-                ..self.clone()
-            });
+            declared.push(self.copy_as_subagent());
         }
         Self { subagents: declared, ..self }
+    }
+
+    /// Returns the built-in `general-purpose` subagent of an agent that has no subagents yet.
+    pub(super) fn copy_as_subagent(&self) -> Self {
+        Self {
+            name: GENERAL_PURPOSE.into(),
+            description: Some(COPY_DESCRIPTION.into()),
+            system_prompt: None,
+            is_subagent: true,
+            response_format: None,
+            capture_output: false,
+            remotes: Vec::new(),
+            seed: Default::default(),
+            budget: Default::default(),
+            hooks: self.hooks.inherited(),
+            ..self.clone()
+        }
     }
 }

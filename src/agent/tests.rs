@@ -389,11 +389,16 @@ fn each_commented_setting_of_the_starter_can_be_switched_on() {
 fn an_own_prompt_stays_word_for_word_and_sections_follow() {
     let agent = AgentDefinition { system_prompt: Some(" Be terse. ".into()), subagents: Vec::new(), ..built_in() };
     assert_eq!(
-        build_system_prompt(&agent, false, &SkillCatalog::default()),
+        build_system_prompt(&agent, false, &SkillCatalog::default(), &Default::default()),
         " Be terse. \n\n## Files\n\nWork in /workspace; a relative path starts there. Use /tmp for scratch files."
     );
     assert_eq!(
-        build_system_prompt(&AgentDefinition { deep_agent: false, ..agent }, true, &SkillCatalog::default()),
+        build_system_prompt(
+            &AgentDefinition { deep_agent: false, ..agent },
+            true,
+            &SkillCatalog::default(),
+            &Default::default()
+        ),
         " Be terse. "
     );
 }
@@ -403,7 +408,7 @@ fn the_built_in_prompt_speaks_only_of_what_the_agent_has() {
     let (folder, _) = starter();
     let skills = skills_of(&folder);
     let topics = |agent: &AgentDefinition, shell, skills: &SkillCatalog| {
-        let prompt = build_system_prompt(agent, shell, skills);
+        let prompt = build_system_prompt(agent, shell, skills, &Default::default());
         ["write_todos", "edit_file", "execute", "skill"].map(|topic| prompt.contains(topic))
     };
     assert_eq!(topics(&built_in(), true, &skills), [true, true, true, true]);
@@ -434,7 +439,14 @@ fn a_rule_names_operations_globs_and_a_mode() {
     let paths = vec!["/**/.env".into(), "/a/b".into()];
     assert_eq!(
         rules.unwrap().permissions,
-        [PermissionRule { read: false, write: true, paths, mode: PermissionMode::Interrupt, shell: false }]
+        [PermissionRule {
+            read: false,
+            write: true,
+            paths,
+            mode: PermissionMode::Interrupt,
+            shell: false,
+            may_open_secrets: true
+        }]
     );
 }
 

@@ -112,6 +112,10 @@ impl RiskySettingFinder<'_> {
                 "sandbox" => self.check_entries(&field, is_confining),
                 // Any other tool runs a command or reaches a service, and does not ask for approval once it is named.
                 "tools" | "catalog" => self.check_items(&field, |item| scalar_text(item) == approvals::ASK_HUMAN),
+                // A hook calls a server, runs a command unasked, or lifts approvals.
+                "hooks" => {
+                    field.entries().iter().flatten().for_each(|(_, hooks)| self.check_items(hooks, |_| false));
+                }
                 "mcp_servers" => self.check_entries(&field, |_, _| false),
                 "workspace" => self.report_unless(is_thread_mount(&field), &field),
                 "mounts" => self.check_entries(&field, |_, mount| is_thread_mount(mount)),
@@ -305,6 +309,8 @@ subagents: [deepagent, {name: b, description: d, sandbox: {shell: false}}]";
             ("workspace: {from: .}", "workspace"),
             ("workspace: {git: 'https://a.example/b.git'}", "workspace"),
             ("setup: make", "setup"),
+            ("hooks: {before_stop: [{command: [make]}]}", "hooks.before_stop[0]"),
+            ("subagents: [{hooks: {after_tool: [{url: 'https://a.example'}]}}]", "subagents[0].hooks.after_tool[0]"),
             ("sandbox: {network: public}", "sandbox.network"),
             ("sandbox: {secrets: {TOKEN: {hosts: [a.example]}}}", "sandbox.secrets"),
             ("subagents: [{web: {fetch: true}}]", "subagents[0].web"),

@@ -9,18 +9,40 @@ use crate::auth::{Authenticator, JwtKeySource};
 use crate::core::protocol::Owner;
 use crate::node::{DiagnosisFinding, FindingSeverity, PreparedNode};
 
+/// What the checks of an agent need to know of the settings, so that they can be made again when the agent is reloaded.
+pub struct AgentAccessRules {
+    secret_variables: Vec<String>,
+    has_users: bool,
+}
+
+impl AgentAccessRules {
+    pub fn of(settings: &AccessSettings) -> Self {
+        Self { secret_variables: settings.secret_variables.clone(), has_users: settings.http.users.is_enabled() }
+    }
+
+    pub fn check(&self, agent: &AgentDefinition) -> CliResult {
+        let agents = std::slice::from_ref(agent);
+        refuse_exposed_secrets(&self.secret_variables, agents)?;
+        if self.has_users { refuse_unshared_folders(agents) } else { Ok(()) }
+    }
+}
+
 /// Refuses an agent that passes one of the server's secrets to a command or an MCP server. They get only the variables
 /// that the agent names, so checking those names is enough.
 pub fn check_secrets_not_passed_on(settings: &AccessSettings, agents: &[AgentDefinition]) -> CliResult {
+    refuse_exposed_secrets(&settings.secret_variables, agents)
+}
+
+fn refuse_exposed_secrets(secret_variables: &[String], agents: &[AgentDefinition]) -> CliResult {
     for agent in agents {
-        if let Some(name) = settings.secret_variables.iter().find(|name| agent.exposes_variable(name)) {
+        if let Some(name) = secret_variables.iter().find(|name| agent.exposes_variable(name)) {
             return Err(format!(
-                "the agent `{}` gives {name} to a command or an MCP server, which could then approve its own calls \
+                "the agent `{}` gives {name} to a command, an MCP server or a hook, which could then approve its own calls \
                  or forge a webhook; remove it there",
                 agent.name
             ));
         }
-        check_secrets_not_passed_on(settings, &agent.subagents)?;
+        refuse_exposed_secrets(secret_variables, &agent.subagents)?;
     }
     Ok(())
 }
@@ -28,9 +50,10 @@ pub fn check_secrets_not_passed_on(settings: &AccessSettings, agents: &[AgentDef
 /// Refuses a writable host folder on a server with users, unless the agent declares the folder as shared. All users
 /// would read and change each other's work in such a folder.
 pub fn check_no_unshared_host_folder(settings: &AccessSettings, agents: &[AgentDefinition]) -> CliResult {
-    if !settings.http.users.is_enabled() {
-        return Ok(());
-    }
+    if settings.http.users.is_enabled() { refuse_unshared_folders(agents) } else { Ok(()) }
+}
+
+fn refuse_unshared_folders(agents: &[AgentDefinition]) -> CliResult {
     for agent in agents {
         if let Some(key) = agent.unshared_writable_folder() {
             return Err(format!(

@@ -1,6 +1,6 @@
 //! Loads the agents that the settings ask for, from files or from the registry.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::CliResult;
 use super::settings::{CliSettings, SettingsPurpose};
@@ -84,7 +84,7 @@ fn with_default_model(
     let registries = AgentRegistries::bundled();
     let model = settings.model.as_ref().map(|model| parse_model_flag(&model.text, &model.base)).transpose()?;
     let default_model = model.clone().or(default_model);
-    let working_dir = settings.node.paths.agent_workdir.clone().unwrap_or_else(|| ".".into());
+    let working_dir = working_dir(settings);
     let paths = match &settings.agents[..] {
         [] if agent::has_agent_file(&working_dir) => std::slice::from_ref(&working_dir),
         [] => {
@@ -119,6 +119,65 @@ fn with_default_model(
     Ok(Some(definitions))
 }
 
+/// Returns the folder whose `agent.yaml` is served if no agent is named.
+fn working_dir(settings: &CliSettings) -> PathBuf {
+    settings.node.paths.agent_workdir.clone().unwrap_or_else(|| ".".into())
+}
+
+/// The files of a server's agents, as they were found at its start. So a file that is gone later is an error, and no
+/// reason to serve the built-in agent in its place.
+#[derive(Clone)]
+pub struct AgentFiles {
+    paths: Vec<PathBuf>,
+    /// The text of `--model`, with the folder that the path of a script starts from.
+    model_flag: Option<(String, PathBuf)>,
+    /// The names of the agents that come from the registry, which no file may take.
+    registry_names: Vec<String>,
+}
+
+impl AgentFiles {
+    pub fn of(settings: &CliSettings) -> Self {
+        let mut paths = Vec::new();
+        let mut registry_names = Vec::new();
+        for path in &settings.agents {
+            match registry_name(path, settings).and_then(|name| AgentRegistries::bundled().agents.get(name).ok()) {
+                Some(entry) => registry_names.push(entry.name.clone()),
+                None => paths.push(path.clone()),
+            }
+        }
+        if settings.agents.is_empty() {
+            paths.extend(Some(working_dir(settings)).filter(|folder| agent::has_agent_file(folder)));
+        }
+        let model_flag = settings.model.as_ref().map(|model| (model.text.clone(), model.base.clone()));
+        Self { paths, model_flag, registry_names }
+    }
+
+    /// Returns each file's agent, or why the file cannot be used. This function blocks.
+    pub fn read_again(&self) -> Vec<CliResult<AgentDefinition>> {
+        let read: Vec<_> = self.paths.iter().map(|path| self.read(path)).collect();
+        let names: Vec<_> = read.iter().flatten().map(|agent| (agent.name.clone(), agent.file.clone())).collect();
+        // It cannot be told which of two files with the same name is right, so neither is used.
+        let refuse_shared_name = |(read, path): (CliResult<AgentDefinition>, &PathBuf)| {
+            let agent = read?;
+            let is_shared = names.iter().any(|(name, file)| *name == agent.name && *file != agent.file);
+            if is_shared || self.registry_names.contains(&agent.name) {
+                return Err(format!("{}: name: another agent is also called `{}`", path.display(), agent.name));
+            }
+            Ok(agent)
+        };
+        read.into_iter().zip(&self.paths).map(refuse_shared_name).collect()
+    }
+
+    fn read(&self, path: &Path) -> CliResult<AgentDefinition> {
+        let model = self.model_flag.as_ref().map(|(text, base)| parse_model_flag(text, base)).transpose()?;
+        let mut definition = load(path, model.clone().or_else(agent::model_from_env).as_ref(), false)?;
+        if let Some(model) = &model {
+            definition.set_model(model);
+        }
+        Ok(definition)
+    }
+}
+
 /// Returns the name to look up in the registry, if `path` was given as a single word and does not exist.
 fn registry_name<'a>(path: &'a Path, settings: &CliSettings) -> Option<&'a str> {
     if path.exists() { None } else { single_word(path, settings) }
@@ -130,7 +189,7 @@ fn single_word<'a>(path: &'a Path, settings: &CliSettings) -> Option<&'a str> {
     if is_bare { path.file_name()?.to_str() } else { None }
 }
 
-fn scripted_model() -> ModelConfig {
+pub fn scripted_model() -> ModelConfig {
     ModelConfig::new(ProviderKind::Scripted(include_str!("demo/no-model.yaml").into()), "demo")
 }
 

@@ -15,7 +15,7 @@ pub struct BackupFlags {
     /// Where to write the copy. It must not exist
     file: PathBuf,
     #[command(flatten)]
-    settings: settings::SettingsFlags,
+    pub settings: settings::SettingsFlags,
 }
 
 pub async fn run(BackupFlags { file, settings }: BackupFlags) -> CliResult {

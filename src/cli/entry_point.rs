@@ -5,8 +5,14 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use super::listing::ToolsCommand;
 use super::private_server::PrivateServer;
-use super::{CliResult, backup, demo, doctor, init, listing, run, screen, serve, settings, skills, threads};
+use super::settings::AgentSearch;
+use super::skills::SkillsCommand;
+use super::{
+    CliResult, backup, demo, doctor, env_file, init, install, listing, run, screen, serve, settings, skills, threads,
+    tools_call,
+};
 use crate::text::harmless;
 
 /// Runs deep agents: durably, confined, and from one binary.
@@ -42,10 +48,10 @@ enum HoldfastCommand {
     Backup(backup::BackupFlags),
     /// List or check skills
     #[command(subcommand)]
-    Skills(skills::SkillsCommand),
-    /// List an agent's tools, or set up the bundled ones
+    Skills(SkillsCommand),
+    /// List an agent's tools, call one, or set up the bundled ones
     #[command(subcommand)]
-    Tools(listing::ToolsCommand),
+    Tools(ToolsCommand),
     /// List the agents that `--agent` and `use` know by name
     #[command(subcommand)]
     Agents(listing::AgentsCommand),
@@ -53,10 +59,35 @@ enum HoldfastCommand {
     Completions { shell: clap_complete::Shell },
 }
 
+impl HoldfastCommand {
+    /// Returns the agents whose `.env` the command reads, or `None` if it reads none.
+    fn search_for_agents(&self) -> Option<AgentSearch> {
+        match self {
+            Self::Serve { flags, private: false } => {
+                Some(AgentSearch { is_for_server: true, ..flags.search_for_agents() })
+            }
+            Self::Run(flags) => flags.location.search_for_agents(flags.agent.as_deref()),
+            Self::Threads(command) => command.location().search_for_agents(None),
+            Self::Doctor(flags)
+            | Self::Skills(SkillsCommand::List { flags, .. })
+            | Self::Tools(ToolsCommand::List { flags, .. }) => Some(flags.search_for_agents()),
+            Self::Backup(flags) => Some(flags.settings.search_for_agents()),
+            Self::Tools(ToolsCommand::Call(flags)) => Some(flags.settings_flags().search_for_agents()),
+            Self::Tools(ToolsCommand::Install(flags)) => Some(flags.settings_flags().search_for_agents()),
+            _ => None,
+        }
+    }
+}
+
 /// The entry point of the binary. It is not part of the library's interface.
 pub fn main() -> ExitCode {
     limit_malloc_arenas();
-    let result = match CommandLine::parse().command {
+    let command = CommandLine::parse().command;
+    // SAFETY: no other thread has been started.
+    if let Some(Err(error)) = command.search_for_agents().map(|search| unsafe { env_file::load(search) }) {
+        return report_failure(error);
+    }
+    let result = match command {
         HoldfastCommand::Serve { flags, private: true } => PrivateServer::configure(flags)
             .and_then(|server| block_on_reserving(server.settings.node.max_running, server.run())),
         HoldfastCommand::Serve { flags, private: false } => settings::CliSettings::load_to_serve(flags)
@@ -68,7 +99,11 @@ pub fn main() -> ExitCode {
         HoldfastCommand::Doctor(flags) => block_on(doctor::run(flags)),
         HoldfastCommand::Backup(flags) => block_on(backup::run(flags)),
         HoldfastCommand::Skills(command) => skills::run(command),
-        HoldfastCommand::Tools(command) => listing::run_tools(command),
+        HoldfastCommand::Tools(ToolsCommand::List { flags, tag, json }) => listing::list_tools(flags, &tag, json),
+        HoldfastCommand::Tools(ToolsCommand::Call(flags)) => {
+            return block_on(tools_call::run(flags)).unwrap_or_else(report_failure);
+        }
+        HoldfastCommand::Tools(ToolsCommand::Install(flags)) => install::run(flags),
         HoldfastCommand::Agents(command) => listing::run_agents(command),
         HoldfastCommand::Completions { shell } => print_completions(shell),
     };

@@ -42,8 +42,14 @@ pub fn run(InitFlags { dir, model }: InitFlags) -> CliResult {
         }
     }
     trust_written_agent(&dir)?;
+    let env_file = dir.join(".env");
+    if env_file.is_file() {
+        print_line(format_args!("{} was there already. Read it, since its settings now apply.", env_file.display()));
+    }
     if chosen_model.is_none() {
-        print_line(format_args!("Its model is {model}: set ANTHROPIC_API_KEY, or name another in agent.yaml."));
+        print_line(format_args!(
+            "Its model is {model}: set ANTHROPIC_API_KEY, or put it in .env, or name another in agent.yaml."
+        ));
     }
     print_line("In that folder, `holdfast doctor` checks the agent and `holdfast serve` serves it.");
     Ok(())

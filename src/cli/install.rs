@@ -38,7 +38,17 @@ pub struct InstallFlags {
     config: Option<PathBuf>,
 }
 
-pub fn run(InstallFlags { extras, data_dir, config }: InstallFlags) -> CliResult {
+impl InstallFlags {
+    pub fn settings_flags(&self) -> settings::SettingsFlags {
+        let mut flags = settings::SettingsFlags::default();
+        flags.data_dir = self.data_dir.clone();
+        flags.config = self.config.clone();
+        flags
+    }
+}
+
+pub fn run(flags: InstallFlags) -> CliResult {
+    let extras = &flags.extras;
     let known: BTreeSet<&str> =
         BundledPack::all().flat_map(BundledPack::requirements).filter(|name| *name != BASE_REQUIREMENTS).collect();
     if let Some(extra) = extras.iter().find(|extra| !known.contains(extra.as_str())) {
@@ -48,10 +58,7 @@ pub fn run(InstallFlags { extras, data_dir, config }: InstallFlags) -> CliResult
             comma_separated(&known)
         ));
     }
-    let mut flags = settings::SettingsFlags::default();
-    flags.data_dir = data_dir;
-    flags.config = config;
-    let data_dir = CliSettings::load_without_access(flags)?.node.paths.data_dir;
+    let data_dir = CliSettings::load_without_access(flags.settings_flags())?.node.paths.data_dir;
     let _lock = lock_data_dir(&data_dir)?;
     let environment = PythonEnvironment::in_data_dir(&data_dir);
     let receipt = fs::read_to_string(environment.receipt()).ok();

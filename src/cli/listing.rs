@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::screen::{one_line, print_json, print_line};
 use super::settings::{CliSettings, SettingsFlags};
+use super::tools_call::ToolsCallFlags;
 use super::{CliResult, agents, install};
 use crate::agent::{AgentDefinition, AgentRegistries, ToolDefinition, missing_requirements};
 
@@ -31,6 +32,8 @@ pub enum ToolsCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Run one tool with no model, and print its result
+    Call(ToolsCallFlags),
     /// Set up the Python environment of the bundled tools, or bring it up to date
     Install(install::InstallFlags),
 }
@@ -59,14 +62,7 @@ pub fn run_agents(AgentsCommand::List { json }: AgentsCommand) -> CliResult {
     Ok(())
 }
 
-pub fn run_tools(command: ToolsCommand) -> CliResult {
-    match command {
-        ToolsCommand::List { flags, tag, json } => list_tools(flags, &tag, json),
-        ToolsCommand::Install(flags) => install::run(flags),
-    }
-}
-
-fn list_tools(flags: SettingsFlags, tags: &[String], json: bool) -> CliResult {
+pub fn list_tools(flags: SettingsFlags, tags: &[String], json: bool) -> CliResult {
     let definitions = agents::load_without_model(&CliSettings::load_without_access(flags)?)?;
     if json {
         let agent_json = |agent: &AgentDefinition| {

@@ -3,11 +3,12 @@
 //! The program sends a key and its agent on standard input, so that neither is in a file, a variable or the list of
 //! processes. Only that key is accepted, and the server ends when the program does.
 
+use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::getppid;
 use serde::Deserialize;
@@ -31,6 +32,9 @@ const MAX_GREETING_BYTES: u64 = 32 << 20;
 const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the server may take to give up its leases once the program has gone.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// How long a server waits for that of a program which has just ended.
+const PREDECESSOR_WAIT: Duration = Duration::from_secs(3);
+const LOCK_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The first line of standard input.
 #[derive(Deserialize)]
@@ -39,6 +43,8 @@ struct ProgramGreeting {
     key: String,
     /// The keys of an `agent.yaml`.
     agent: Map<String, Value>,
+    /// Takes the place of `--database`, whose password every account could read.
+    database: Option<String>,
 }
 
 pub struct PrivateServer {
@@ -50,8 +56,9 @@ pub struct PrivateServer {
 
 impl PrivateServer {
     /// Reads what the program sends, and checks it. This function blocks.
-    pub fn configure(flags: SettingsFlags) -> CliResult<Self> {
-        let ProgramGreeting { key, agent } = read_greeting()?;
+    pub fn configure(mut flags: SettingsFlags) -> CliResult<Self> {
+        let ProgramGreeting { key, agent, database } = read_greeting()?;
+        flags.database = database.or(flags.database);
         let program_gone = watch_program();
         let mut keys = ApiKeys::default();
         keys.add(ApiKeyDigest::of_key(&key).map_err(|reason| format!("key: {reason}"))?, Owner::keyless())?;
@@ -72,7 +79,9 @@ impl PrivateServer {
         let mut signals = SignalListener::listen()?;
         let data_dir = settings.node.paths.data_dir.clone();
         let traces = run_blocking(TraceExporter::from_env).await?.map(Arc::new);
+        let agent_name = definition.name.clone();
         let prepared = PreparedNode::open(settings.node, vec![definition]).await?.with_traces(traces.clone());
+        let _lock = lock_agent(&data_dir, &agent_name).await?;
         let (listener, address) = serve::listen(SocketAddr::from(([127, 0, 0, 1], 0)), "--listen").await?;
         let node = prepared.start_private().await?;
         announce(address, &data_dir)?;
@@ -143,6 +152,29 @@ fn watch_program() -> CancellationToken {
         }
     }));
     gone
+}
+
+/// Makes this the agent's only private server in the data directory. Two would take each other's threads and calls, and so
+/// one program's function could be run with the other's arguments.
+async fn lock_agent(data_dir: &Path, agent: &str) -> CliResult<File> {
+    let path = data_dir.join(format!("private-{agent}.lock"));
+    let failure = |error: io::Error| format!("cannot lock {}: {error}", path.display());
+    let file = File::create(&path).map_err(failure)?;
+    let deadline = Instant::now() + PREDECESSOR_WAIT;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(failure(error)),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => tokio::time::sleep(LOCK_CHECK_INTERVAL).await,
+            Err(TryLockError::WouldBlock) => {
+                return Err(format!(
+                    "another program is running the agent `{agent}` with its data in {}; give this one another name or \
+                     data directory, or start `holdfast serve` and give both its URL",
+                    data_dir.display()
+                ));
+            }
+        }
+    }
 }
 
 /// Tells the program that the server is ready, and where.

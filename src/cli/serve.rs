@@ -8,8 +8,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
+use super::reload::AgentReloader;
 use super::settings::CliSettings;
-use super::signals::{self, SignalListener};
+use super::signals::SignalListener;
 use super::{CliResult, access, agents, logging};
 use crate::api::{self, http};
 use crate::engine::Engine;
@@ -21,7 +22,7 @@ pub async fn run(settings: CliSettings) -> CliResult {
     logging::start(settings.log_format, settings.log.clone());
     raise_file_limit();
     let mut signals = SignalListener::listen()?;
-    signals::keep_running_on_hangup()?;
+    let reloader = AgentReloader::listen(&settings)?;
     let definitions = agents::load_configured(&settings)?.unwrap_or_else(|| {
         warn!("no model is set, so the only agent is the scripted `demo`; {}", agents::HOW_TO_SET_A_MODEL);
         vec![agents::scripted_demo_agent()]
@@ -48,6 +49,7 @@ pub async fn run(settings: CliSettings) -> CliResult {
         access::adopt_keyless_threads(&prepared, owner).await?;
     }
     let node = prepared.start().await?;
+    reloader.start(node.engine().clone());
     #[cfg(feature = "grpc")]
     if let Some((_, address)) = &grpc_listener {
         info!("gRPC is at {address}");

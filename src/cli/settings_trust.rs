@@ -18,7 +18,7 @@ use super::screen::{TerminalWriter, TextStyle, is_background_job, is_dumb_termin
 use crate::agent::{RiskySetting, trust_records_folder};
 use crate::text::harmless;
 
-/// An `agent.yaml` or a `holdfast.toml` that the user did not name, as it was read.
+/// An `agent.yaml`, a `holdfast.toml` or a `.env` that the user did not name, as it was read.
 pub struct DiscoveredSettingsFile<'a> {
     /// The absolute path of the file, in a canonical folder.
     pub path: &'a Path,
@@ -32,6 +32,11 @@ pub struct DiscoveredSettingsFile<'a> {
 impl DiscoveredSettingsFile<'_> {
     /// Succeeds if the file is harmless, has been trusted as it is, or is trusted now at the terminal.
     pub fn require_trust(&self) -> CliResult {
+        self.require_trust_or_name(self.path)
+    }
+
+    /// Like [`Self::require_trust`], for a file that the user trusts by giving `named_instead` to the flag.
+    pub fn require_trust_or_name(&self, named_instead: &Path) -> CliResult {
         if self.risky.is_empty() {
             return Ok(());
         }
@@ -46,9 +51,10 @@ impl DiscoveredSettingsFile<'_> {
             let keys: Vec<&str> = self.risky.iter().map(|setting| setting.key.as_str()).collect();
             return Err(format!(
                 "{path} is not trusted, and it reaches outside the sandbox or turns approvals off ({}). Read it, and \
-                 then run this command at a terminal to trust it, or name it with {} {path}",
+                 then run this command at a terminal to trust it, or name it with {} {}",
                 keys.join(", "),
-                self.flag
+                self.flag,
+                named_instead.display()
             ));
         }
         if !self.ask()? {

@@ -70,17 +70,9 @@ pub fn exit_after_sigterm(timeout: Duration, code: u8) -> CliResult {
     Ok(())
 }
 
-/// Keeps a server running through SIGHUP, which comes when its terminal closes, and from tools that rotate logs.
-pub fn keep_running_on_hangup() -> CliResult {
-    let mut hangup = listen(SignalKind::hangup())?;
-    tokio::spawn(async move {
-        while hangup.recv().await.is_some() {
-            tracing::info!(
-                "SIGHUP changes nothing; restart the server to load new settings, or send SIGTERM to stop it"
-            );
-        }
-    });
-    Ok(())
+/// From this call on, SIGHUP no longer ends the program.
+pub fn listen_for_hangup() -> CliResult<Signal> {
+    listen(SignalKind::hangup())
 }
 
 fn ignores_hangups() -> bool {

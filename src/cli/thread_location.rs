@@ -6,7 +6,7 @@ use clap::Args;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 
-use super::settings::{self, CliSettings, DEFAULT_SETTINGS_FILE};
+use super::settings::{self, AgentLocation, AgentSearch, CliSettings, DEFAULT_SETTINGS_FILE, loaded_env_files};
 use super::{CliResult, logging};
 use crate::config::DatabaseLocation;
 
@@ -28,18 +28,42 @@ pub struct ThreadLocationFlags {
     /// As --config, for a file that an earlier command found. It still has to be trusted
     #[arg(long, value_name = "FILE", hide = true, conflicts_with_all = ["config", "server"])]
     found_config: Option<PathBuf>,
+    /// Also read the .env beside this agent's file, which an earlier command named
+    #[arg(long, value_name = "FILE", hide = true, conflicts_with = "server")]
+    env_of: Vec<PathBuf>,
+    /// As --env-of, for a file that an earlier command found. The .env still has to be trusted
+    #[arg(long, value_name = "FILE", hide = true, conflicts_with = "server")]
+    found_env_of: Vec<PathBuf>,
 }
 
 impl ThreadLocationFlags {
     /// Loads the settings that these flags lead to. `agent` is the value of `--agent`.
     pub fn settings(&self, agent: Option<&Path>) -> CliResult<CliSettings> {
+        CliSettings::load_without_access(self.settings_flags(agent))
+    }
+
+    /// Returns the agents whose `.env` the command reads. A client of a server reads none.
+    pub fn search_for_agents(&self, agent: Option<&Path>) -> Option<AgentSearch> {
+        let mut search = self.server.is_none().then(|| self.settings_flags(agent).search_for_agents())?;
+        for (paths, was_named) in [(&self.env_of, true), (&self.found_env_of, false)] {
+            search.locations.extend(paths.iter().map(|path| AgentLocation { path: path.clone(), was_named }));
+        }
+        Some(search)
+    }
+
+    /// Whether the command was told to read the `.env` beside this agent's file.
+    pub fn names_env_of(&self, agent_file: &Path) -> bool {
+        self.env_of.iter().chain(&self.found_env_of).any(|path| path == agent_file)
+    }
+
+    fn settings_flags(&self, agent: Option<&Path>) -> settings::SettingsFlags {
         let mut flags = settings::SettingsFlags::default();
         flags.agent.extend(agent.map(Into::into));
         flags.database = self.database.clone();
         flags.data_dir = self.data_dir.clone();
         flags.config = self.config.clone().or(self.found_config.clone());
         flags.config_was_found = self.found_config.is_some();
-        CliSettings::load_without_access(flags)
+        flags
     }
 
     /// Starts the log, unless a server is used. The log shares the user's screen, so without `HOLDFAST_LOG` it shows
@@ -72,6 +96,9 @@ impl ThreadLocationFlags {
         if config.exists() {
             flags.push((config_flag, absolute(&config)));
         }
+        // The variables of a `.env` may say where the threads are.
+        let used_env_files = loaded_env_files().iter().filter(|file| file.used_path.is_some());
+        flags.extend(used_env_files.map(|file| (file.agent.env_flag(), absolute(&file.agent.path))));
         if self.data_dir.is_some() || node.paths.data_dir.is_relative() {
             flags.push(("--data-dir", absolute(&node.paths.data_dir)));
         }

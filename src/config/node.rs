@@ -57,4 +57,6 @@ pub struct HostPaths {
     pub agent_workdir: Option<PathBuf>,
     /// The file of settings, and the agents' files and folders that it names. No agent may change them.
     pub settings_files: Vec<PathBuf>,
+    /// The canonical paths of the `.env` files that the process has read. No agent may read them.
+    pub env_files: Vec<PathBuf>,
 }

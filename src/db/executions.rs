@@ -7,7 +7,7 @@ use super::error::DbError;
 use super::rows::DbRow;
 use super::sql::{params, sql};
 use super::threads::ThreadKey;
-use crate::core::journal::{ExecutionOutcome, JournalFact, MountTopology, PendingInterrupt};
+use crate::core::journal::{ExecutionOutcome, JournalFact, MountTopology, PendingInterrupt, StoredAgentVersion};
 use crate::core::protocol::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionId, ExecutionStatus, JournalPosition, Metadata, Owner,
     Timestamp,
@@ -34,6 +34,8 @@ pub struct ExecutionRow {
     /// The topology that the pending calls would act on.
     pub paused_in: Option<MountTopology>,
     pub pending: Vec<PendingInterrupt>,
+    /// The configured agent that a node must have in order to run it. For a stored agent, that is its template.
+    pub configured_agent: String,
     pub execution: Execution,
 }
 
@@ -67,7 +69,8 @@ macro_rules! select_executions {
         "SELECT e.key, e.thread, t.head, e.requested_at, e.changed_at, e.cancelling, e.id, t.id, e.agent, e.status,
             e.metadata, e.created_at, e.updated_at, j.format, j.body,
             e.input_tokens, e.output_tokens, e.cached_tokens, e.cache_write_tokens, e.reasoning_tokens,
-            (SELECT error FROM holdfast_unrecorded_failures WHERE execution = e.id)
+            (SELECT error FROM holdfast_unrecorded_failures WHERE execution = e.id),
+            e.agent_version, COALESCE(e.agent_template, e.agent)
          FROM holdfast_executions e
          JOIN holdfast_threads t ON t.key = e.thread
          LEFT JOIN holdfast_journal j
@@ -85,6 +88,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         id: row.execution_id(6)?,
         thread_id: row.thread_id(7)?,
         agent: row.get(8)?,
+        agent_version: row.get(21)?,
         status,
         output: None,
         structured_output: None,
@@ -137,6 +141,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         awaits_checkpoint: row.get::<i64>(5)? == AWAITS_CHECKPOINT,
         paused_in,
         pending: pending_calls,
+        configured_agent: row.get(22)?,
         execution,
     })
 }
@@ -162,6 +167,13 @@ impl DbConnection<'_> {
         let values =
             params![&new.id, new.thread.0, new.owner.as_str(), new.agent, &*metadata, new.requested_at.0, now.0];
         self.execute(insert, values).await?;
+        Ok(())
+    }
+
+    /// Records the version of the stored agent that a new execution runs with.
+    pub async fn set_execution_version(&mut self, id: ExecutionId, stored: &StoredAgentVersion) -> Result<(), DbError> {
+        let update = sql!("UPDATE holdfast_executions SET agent_version = $2, agent_template = $3 WHERE id = $1");
+        self.execute(update, params![&id, stored.version, &*stored.template]).await?;
         Ok(())
     }
 

@@ -36,6 +36,7 @@ mod watchdog;
 
 // The queries, by subject.
 mod adoption;
+mod agents;
 mod checkpoints;
 mod chunk_sets;
 mod chunks;
@@ -62,6 +63,7 @@ mod worker_call_ends;
 mod worker_calls;
 
 pub use adoption::AdoptedThreadCounts;
+pub use agents::{AgentVersionRow, NewAgentVersion, SkillSize};
 pub use checkpoints::CheckpointRow;
 pub use chunks::{BucketObject, StoredChunk};
 pub use connection::{Db, DbConnection, Transaction};

@@ -6,7 +6,7 @@
 use super::connection::DbConnection;
 use super::error::DbError;
 use super::rows::DbRow;
-use super::sql::{DialectSql, params, sql};
+use super::sql::{DialectSql, SqlParam, params, sql};
 use crate::core::protocol::{ExecutionId, Owner, ThreadId, Timestamp};
 
 /// A schedule, with the result of its last firing.
@@ -176,7 +176,7 @@ impl DbConnection<'_> {
         self.execute(update, params![owner.as_str()]).await
     }
 
-    /// Returns the schedules of `agents` that have been due for longest.
+    /// Returns the schedules that have been due for longest, among those of `agents` and of the stored agents that use them.
     pub async fn due_schedules(&mut self, agents: &[&str], limit: i64) -> Result<Vec<ScheduleRow>, DbError> {
         // As a subquery the clock is read once, which lets PostgreSQL use the index.
         let select =
@@ -186,6 +186,12 @@ impl DbConnection<'_> {
         for &agent in agents {
             due.extend(self.fetch_all(select, params![agent, limit], read_schedule).await?);
         }
+        // A deleted agent counts, so that its schedules record why they start nothing.
+        let of_stored_agents = sql!((select_schedules!)
+            "WHERE agent IN (SELECT name FROM holdfast_agents WHERE template IN " (TEXTS "$1") " AND name NOT IN " (TEXTS "$1") ")
+                AND next_at <= (SELECT " NOW ") ORDER BY next_at LIMIT $2");
+        let templates = SqlParam::list(agents.iter().copied());
+        due.extend(self.fetch_all(of_stored_agents, params![templates, limit], read_schedule).await?);
         due.sort_by_key(|row| row.plan.next_at);
         due.truncate(usize::try_from(limit).unwrap_or_default());
         Ok(due)

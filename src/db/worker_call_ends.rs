@@ -12,6 +12,7 @@ use super::rows::DbRow;
 use super::sql::{SqlParam, params, sql};
 use super::threads::ThreadKey;
 use super::worker_calls::NewWorkerCall;
+use crate::core::machine::DueWork;
 use crate::core::protocol::{CallId, ExecutionId, JournalPosition, WorkerCallKind, WorkerCallOutcome};
 
 /// Whoever waits for a hook deletes its row. If that node has died, the row goes this long after the hook's end.
@@ -109,19 +110,24 @@ fn read_call(id: CallId, row: &DbRow) -> Result<WorkerCallRow, DbError> {
 
 impl DbConnection<'_> {
     /// Writes the part of a lease holder's commit that concerns worker calls. The entries must have been appended.
-    pub async fn change_worker_calls(&mut self, thread: ThreadKey, changes: &WorkerCallChanges) -> Result<(), DbError> {
+    pub async fn change_worker_calls(
+        &mut self,
+        thread: ThreadKey,
+        changes: &WorkerCallChanges,
+        due_after_wait: &DueWork,
+    ) -> Result<(), DbError> {
         for new in &changes.queued {
-            self.insert_worker_call(thread, new).await?;
+            self.insert_worker_call(thread, new, due_after_wait).await?;
         }
         // The journal has the result as the middleware left it, so the worker's own words must not stay.
         for id in &changes.recorded {
             self.execute(sql!("UPDATE holdfast_worker_calls SET outcome = NULL WHERE id = $1"), params![id]).await?;
         }
         if !changes.left_waiting.is_empty() {
-            let select = sql!("SELECT agent FROM holdfast_worker_calls WHERE status = 'ended' AND id" (IS_AMONG_BLOBS "$1") " LIMIT 1");
+            let select = sql!("SELECT id FROM holdfast_worker_calls WHERE status = 'ended' AND id" (IS_AMONG_BLOBS "$1") " LIMIT 1");
             let ids = [call_id_list(&changes.left_waiting)];
-            if let Some(agent) = self.fetch_optional(select, &ids, |row| row.get::<String>(0)).await? {
-                self.make_due_for_outcome(thread, &agent).await?;
+            if let Some(ended) = self.fetch_optional(select, &ids, |row| row.call_id(0)).await? {
+                self.make_due_for_outcome(thread, ended).await?;
             }
         }
         Ok(())
@@ -165,9 +171,12 @@ impl DbConnection<'_> {
     }
 
     /// Makes a locked thread that has no lease holder due, so that a node records the outcome of its call.
-    pub async fn make_due_for_outcome(&mut self, thread: ThreadKey, agent: &str) -> Result<(), DbError> {
-        let update = sql!("UPDATE holdfast_threads SET due = $2, lease_until = " NOW " WHERE key = $1 AND due IS NULL");
-        self.execute(update, params![thread.0, agent]).await?;
+    pub async fn make_due_for_outcome(&mut self, thread: ThreadKey, call: CallId) -> Result<(), DbError> {
+        let update = sql!(
+            "UPDATE holdfast_threads SET due = (SELECT due FROM holdfast_worker_calls WHERE id = $2), lease_until = " NOW "
+             WHERE key = $1 AND due IS NULL"
+        );
+        self.execute(update, params![thread.0, &call]).await?;
         Ok(())
     }
 

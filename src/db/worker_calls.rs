@@ -8,9 +8,11 @@ use std::time::Duration;
 use super::columns::{call_id_list, milliseconds};
 use super::connection::DbConnection;
 use super::error::DbError;
+use super::journal::due_column;
 use super::rows::DbRow;
 use super::sql::{SqlParam, params, sql};
 use super::threads::ThreadKey;
+use crate::core::machine::DueWork;
 use crate::core::protocol::{CallId, WorkerCall};
 
 /// A call that no worker has claimed in this time gets a warning.
@@ -83,12 +85,17 @@ fn read_claimed_call(row: &DbRow, claim: &WorkerClaim) -> Result<WorkerCall, DbE
 }
 
 impl DbConnection<'_> {
-    /// Queues a call of a thread that is locked.
-    pub async fn insert_worker_call(&mut self, thread: ThreadKey, new: &NewWorkerCall) -> Result<(), DbError> {
+    /// Queues a call of a thread that is locked. `due` says who has work to do on the thread once the call has ended.
+    pub async fn insert_worker_call(
+        &mut self,
+        thread: ThreadKey,
+        new: &NewWorkerCall,
+        due: &DueWork,
+    ) -> Result<(), DbError> {
         let insert = sql!(
             "INSERT INTO holdfast_worker_calls (id, thread, execution, kind, agent, name, queue, status, idempotent,
-                timeout, attempt, claim_token, claim_key, request, queued_at, check_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, " NOW ", " NOW " + $15)"
+                timeout, attempt, claim_token, claim_key, request, due, queued_at, check_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, " NOW ", " NOW " + $16)"
         );
         let NewWorkerCall { call, agent, timeout, idempotent, claim } = new;
         let claim = claim.as_ref();
@@ -110,6 +117,7 @@ impl DbConnection<'_> {
             claim.map(|claim| claim.token),
             claim.and_then(|claim| claim.key.as_deref()),
             &*request,
+            due_column(due),
             milliseconds(first_check),
         ];
         self.execute(insert, values).await?;

@@ -2,7 +2,7 @@
 //!
 //! Threads, executions and idempotency keys need no rule here, since every database query for one names its owner.
 
-use super::agents::AgentDirectory;
+use super::agents::ServedAgent;
 use crate::agent::{AgentDefinition, MountBacking, NamespaceTemplate, USER_ID};
 use crate::core::protocol::{ErrorCode, Metadata, Owner, RequestError, check_key, check_namespace};
 use crate::db::ThreadRow;
@@ -37,14 +37,19 @@ pub(super) fn with_user_id(owner: &Owner, mut context: Metadata) -> Metadata {
     context
 }
 
-/// Returns the context that an execution runs with, if the agent's schema takes it and the user may use it.
+/// Returns the context that an execution runs with, if the agent's schema takes it, its values fit where they
+/// are filled in, and the user may use it.
 pub(super) fn authorize_context(
     owner: &Owner,
-    agent: &AgentDefinition,
+    agent: &ServedAgent,
     mut given: Metadata,
 ) -> Result<Metadata, RequestError> {
-    let checked = match (&agent.context_schema, owner.name()) {
+    let checked = match (&agent.definition.context_schema, owner.name()) {
         (None, _) => Ok(given),
+        // Without keys, only the caller can say who the user is.
+        (Some(schema), None) if given.contains_key(USER_ID) && substitutes_user_id(agent) => {
+            schema.with_user_id().check(given)
+        }
         (Some(schema), None) => schema.check(given),
         (Some(schema), Some(_)) => {
             given.shift_remove(USER_ID);
@@ -52,8 +57,18 @@ pub(super) fn authorize_context(
         }
     };
     let context = with_user_id(owner, checked.map_err(RequestError::invalid)?);
-    authorize_mounts(owner, agent, &context)?;
+    authorize_mounts(owner, &agent.definition, &context)?;
+    check_context_values(agent, &context).map_err(RequestError::invalid)?;
     Ok(context)
+}
+
+fn substitutes_user_id(agent: &ServedAgent) -> bool {
+    agent.definition.substitutes(USER_ID) || agent.subagents().any(|subagent| substitutes_user_id(subagent))
+}
+
+fn check_context_values(agent: &ServedAgent, context: &Metadata) -> Result<(), String> {
+    agent.definition.check_context_values(context)?;
+    agent.subagents().try_for_each(|subagent| check_context_values(subagent, context))
 }
 
 /// Refuses a context that would lead a mount to another user's items. The context must have its `user_id` set.
@@ -70,11 +85,9 @@ pub(super) fn authorize_mounts(owner: &Owner, agent: &AgentDefinition, context: 
 ///
 /// The context may date from before the thread had this owner, the owner had this role, or the agent had these mounts.
 /// So it is checked again before it leads to any file.
-pub(super) fn reauthorize_thread(owner: &Owner, agents: &AgentDirectory, mut row: ThreadRow) -> ThreadRow {
+pub(super) fn reauthorize_thread(owner: &Owner, agent: Option<&AgentDefinition>, mut row: ThreadRow) -> ThreadRow {
     row.context = with_user_id(owner, row.context);
-    // The files API chooses the agent in the same way: a thread that has no agent gets the only one that is served.
-    let agent = agents.choose(row.thread.agent.as_deref());
-    if agent.is_ok_and(|agent| forbidden_mount(owner, &agent.definition, &row.context).is_some()) {
+    if agent.is_some_and(|agent| forbidden_mount(owner, agent, &row.context).is_some()) {
         row.context.clear();
     }
     row

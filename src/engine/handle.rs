@@ -12,7 +12,7 @@ use super::idle_processes::IdleProcesses;
 use super::owner_files::OwnerFiles;
 use super::queries::{
     AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries,
-    ThreadQueries,
+    StoredAgentQueries, ThreadQueries,
 };
 use super::scheduler::{Scheduler, SchedulerOptions};
 use super::thread_remover::ThreadRemover;
@@ -80,7 +80,7 @@ impl Engine {
             node_id: identity.id.clone(),
         });
         let run_thread = move |assignment| Driver::new(driver_context.clone(), assignment).drive().boxed();
-        let agent_names = agents.names().map(str::to_owned).collect();
+        let agent_names = agents.configured_names().into();
         let options = SchedulerOptions { identity, runner, agents: agent_names, lease, max_running };
         let scheduler = Scheduler::start(options, db.clone(), clock, &shutdown, run_thread).await?;
 
@@ -128,6 +128,10 @@ impl Engine {
         &self.context.queries.agents
     }
 
+    pub fn stored_agents(&self) -> &StoredAgentQueries {
+        &self.context.queries.stored_agents
+    }
+
     pub fn threads(&self) -> &ThreadQueries {
         &self.context.queries.threads
     }
@@ -171,7 +175,8 @@ impl Engine {
         self.shutdown.drain_work(grace).await;
         self.context.idle_processes.end_all().await;
         self.context.scheduler.release_leases().await;
-        self.context.agents.all().filter_map(|agent| agent.shell()).for_each(|shell| shell.end_warm_sandboxes());
+        let agents = self.context.agents.all_configured();
+        agents.iter().filter_map(|agent| agent.shell()).for_each(|shell| shell.end_warm_sandboxes());
         self.shutdown.finish();
     }
 

@@ -30,7 +30,8 @@ pub(super) struct KeptWorkspace {
     pub workspace: Workspace,
     /// The journal's last entry when the workspace was last in use.
     pub head: JournalMark,
-    pub agent: String,
+    /// Stands for the agent that started the processes, and for the settings that confine them.
+    pub confinement: blake3::Hash,
     pub topology: MountTopology,
 }
 

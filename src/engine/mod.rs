@@ -25,7 +25,7 @@ mod scheduler;
 mod thread_remover;
 mod workers;
 
-pub use agents::{AgentDirectory, AgentSetupError, ServedAgent};
+pub use agents::{AgentDirectory, AgentSetupError, ConfiguredAgent, ServedAgent};
 pub use events::{ExecutionWatch, WatchItem};
 pub use handle::{Engine, EngineParts};
 pub use outbox::WebhookOutbox;

@@ -17,7 +17,7 @@ pub(crate) use agent_extensions::AgentExtensions;
 pub use backend::{CommandOutput, CommandRequest, Executor, FileBackend, FileEntry};
 pub(crate) use backend::{DynExecutor, DynFileBackend, catch_failure, catch_failure_with_timeout};
 pub(crate) use middleware::{DynMiddleware, MiddlewareChain};
-pub use middleware::{Middleware, ToolOutput, ToolRequest};
+pub use middleware::{Middleware, ToolDecision, ToolOutput, ToolRequest};
 pub(crate) use provider::DynProvider;
 pub use provider::{ModelReply, ModelRequest, Provider, ProviderError, TextSink};
 pub use scope::{BoxError, Scope};

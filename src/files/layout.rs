@@ -23,6 +23,8 @@ pub struct DiskLayout {
     workspace_dir: PathBuf,
     /// The canonical paths that no agent may see, each with a description for error messages.
     private: Vec<(PathBuf, &'static str)>,
+    /// No agent may see these either. A mount may hold one, and then hides it.
+    env_files: Vec<PathBuf>,
     resources: Vec<Mount>,
     protector: Arc<PathProtector>,
 }
@@ -53,7 +55,9 @@ impl DiskLayout {
         let protector = PathProtector::new(data_dir.join("protected"));
         protector.recover()?;
         protector.add(server_files::of_server(paths, database_file));
-        let mut layout = Self { bundled, data_dir, workspace_dir, private, resources: Vec::new(), protector };
+        let env_files = paths.env_files.clone();
+        let mut layout =
+            Self { bundled, data_dir, workspace_dir, private, env_files, resources: Vec::new(), protector };
         for root in &paths.resource_roots {
             let mounts =
                 layout.at_own_path(root, false).map_err(|reason| format!("READONLY_RESOURCE_ROOTS: {reason}"))?;
@@ -116,7 +120,13 @@ impl DiskLayout {
 
     /// Returns the paths that no agent may see.
     pub fn private_paths(&self) -> Vec<PathBuf> {
-        self.private.iter().map(|(path, _)| path.clone()).collect()
+        self.private.iter().map(|(path, _)| path).chain(&self.env_files).cloned().collect()
+    }
+
+    /// Returns the mount with the process's `.env` files hidden from the file tools and the files API.
+    pub fn hiding_env_files(&self, mount: Mount) -> Mount {
+        let inside = self.env_files.iter().filter_map(|file| file.strip_prefix(&mount.host).ok());
+        Mount { hidden_files: inside.map(Path::to_owned).collect(), ..mount }
     }
 
     pub fn protector(&self) -> &Arc<PathProtector> {
@@ -141,6 +151,16 @@ impl DiskLayout {
     /// Returns the folder for the TLS roots that commands with secrets trust.
     pub fn tls_roots_folder(&self) -> PathBuf {
         self.data_dir.join("tls")
+    }
+
+    /// Returns the folder in which the uploaded skills of stored agents are cached.
+    pub fn uploaded_skills_folder(&self) -> PathBuf {
+        self.data_dir.join("uploaded-skills")
+    }
+
+    /// Returns the folder for the copies of the files that hooks run.
+    pub fn hooks_folder(&self) -> PathBuf {
+        self.data_dir.join("hooks")
     }
 
     pub fn nodes_folder(&self) -> PathBuf {

@@ -131,7 +131,8 @@ impl AgentFileView {
             skills::personal_folder(&self.definition).map(|folder| previous.cloned().unwrap_or_else(|| host(&folder)));
         let listed = self.definition.skills.iter().filter_map(move |source| match &source.location {
             SkillSourceLocation::Host { dir, .. } => Some((skills::mount_point(dir), Ok(host(dir)))),
-            SkillSourceLocation::AgentPath(_) => None,
+            // Uploaded skills are the same on every node, wherever it keeps them.
+            SkillSourceLocation::AgentPath(_) | SkillSourceLocation::Uploaded(_) => None,
         });
         mounts.chain(listed).chain(personal.map(|place| (skills::PERSONAL_SKILLS_PATH.to_owned(), Ok(place))))
     }
@@ -195,7 +196,7 @@ impl AgentFileView {
             self.layout.protector().protect(&mut mount);
             Some(mount)
         });
-        self.fixed_mounts.iter().cloned().chain(skills)
+        self.fixed_mounts.iter().cloned().chain(skills).map(|mount| self.layout.hiding_env_files(mount))
     }
 
     /// Returns where a file would be stored if the thread's owner wrote it at `path`, or `None` if the owner may not

@@ -12,7 +12,7 @@ use super::http::McpHttpEndpoint;
 use super::process::McpServerCommand;
 use super::redact::SecretRedactor;
 use crate::agent::{BadSetting, McpServerConfig, McpTransport};
-use crate::net::EnvLookup;
+use crate::net::{ContextHeaders, EnvLookup, FilledHeaders};
 
 /// This is long because `npx` and `uvx` download a server when they first start it.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,6 +30,8 @@ pub struct McpServerClient {
     pub timeout: Duration,
     pub max_timeout: Duration,
     target: McpServerTarget,
+    /// If there are any, only a client from [`Self::with_headers`] may connect.
+    pub context_headers: ContextHeaders,
     pub redactor: Arc<SecretRedactor>,
     /// The lock is held while connecting, so that concurrent callers share one attempt.
     state: Mutex<McpConnectionState>,
@@ -37,7 +39,7 @@ pub struct McpServerClient {
 
 /// How the server is reached.
 enum McpServerTarget {
-    Stdio(McpServerCommand),
+    Stdio(Arc<McpServerCommand>),
     Http(McpHttpEndpoint),
 }
 
@@ -51,13 +53,14 @@ impl McpServerClient {
     pub fn new(server: &McpServerConfig, env: EnvLookup<'_>) -> Result<Self, BadSetting> {
         let mut secrets = Vec::new();
         let mut folders = Vec::from_iter(env("HOME"));
+        let mut context_headers = ContextHeaders::default();
         let target = match &server.transport {
             McpTransport::Stdio { command, env: variables, folder } => {
                 folders.push(folder.to_string_lossy().into_owned());
-                McpServerTarget::Stdio(McpServerCommand::new(command, variables, folder, env, &mut secrets)?)
+                McpServerTarget::Stdio(Arc::new(McpServerCommand::new(command, variables, folder, env, &mut secrets)?))
             }
             McpTransport::Http { url, headers } => {
-                McpServerTarget::Http(McpHttpEndpoint::new(url, headers, env, &mut secrets)?)
+                McpServerTarget::Http(McpHttpEndpoint::new(url, headers, env, &mut secrets, &mut context_headers)?)
             }
         };
         Ok(Self {
@@ -68,9 +71,30 @@ impl McpServerClient {
             timeout: server.timeout,
             max_timeout: server.max_timeout,
             target,
+            context_headers,
             redactor: Arc::new(SecretRedactor::new(secrets, folders)),
             state: Mutex::new(McpConnectionState::Idle),
         })
+    }
+
+    /// Returns a client of the same server that also sends these headers, over a connection of its own.
+    pub fn with_headers(&self, filled: &FilledHeaders) -> Self {
+        let target = match &self.target {
+            McpServerTarget::Http(endpoint) => McpServerTarget::Http(endpoint.with_headers(filled)),
+            McpServerTarget::Stdio(program) => McpServerTarget::Stdio(program.clone()),
+        };
+        Self {
+            name: self.name.clone(),
+            on_demand: self.on_demand,
+            kept_tools: self.kept_tools.clone(),
+            idempotent_tools: self.idempotent_tools.clone(),
+            timeout: self.timeout,
+            max_timeout: self.max_timeout,
+            target,
+            context_headers: ContextHeaders::default(),
+            redactor: Arc::new(self.redactor.with_secrets(&filled.secrets)),
+            state: Mutex::new(McpConnectionState::Idle),
+        }
     }
 
     pub fn is_http(&self) -> bool {

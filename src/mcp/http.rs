@@ -17,7 +17,9 @@ use super::error::McpRequestError;
 use super::http_client::McpHttpClient;
 use super::variables::expand_variables;
 use crate::agent::BadSetting;
-use crate::net::{EnvLookup, is_local_url, is_secret_name, root_cause, sensitive_header_value};
+use crate::net::{
+    ContextHeaders, EnvLookup, FilledHeaders, is_local_url, is_secret_name, root_cause, sensitive_header_value,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 3;
@@ -41,22 +43,30 @@ const RESERVED_HEADERS: &[&str] = &[
 pub struct McpHttpEndpoint {
     url: Url,
     headers: HashMap<HeaderName, HeaderValue>,
-    client: OnceCell<Client>,
+    /// All sessions with the server share the client, which keeps neither cookies nor idle connections.
+    client: Arc<OnceCell<Client>>,
 }
 
 impl McpHttpEndpoint {
-    /// Fills in the variables of the settings, and adds the values that must be hidden to `secrets`.
+    /// Fills in the variables of the settings, and adds the values that must be hidden to `secrets`. The headers that
+    /// have placeholders go to `context_headers`.
     pub fn new(
         url: &str,
         templates: &BTreeMap<String, String>,
         env: EnvLookup<'_>,
         secrets: &mut Vec<String>,
+        context_headers: &mut ContextHeaders,
     ) -> Result<Self, BadSetting> {
         let env: EnvLookup<'_> =
             &|name| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let url = parse_url(url, env, secrets)?;
-        let headers = parse_headers(templates, env, secrets)?;
-        Ok(Self { url, headers, client: OnceCell::new() })
+        let headers = parse_headers(templates, env, secrets, context_headers)?;
+        Ok(Self { url, headers, client: Arc::default() })
+    }
+
+    pub fn with_headers(&self, filled: &FilledHeaders) -> Self {
+        let headers = self.headers.clone().into_iter().chain(filled.headers.iter().cloned()).collect();
+        Self { url: self.url.clone(), headers, client: self.client.clone() }
     }
 
     pub async fn transport(&self) -> Result<StreamableHttpClientTransport<McpHttpClient>, String> {
@@ -116,6 +126,7 @@ fn parse_headers(
     templates: &BTreeMap<String, String>,
     env: EnvLookup<'_>,
     secrets: &mut Vec<String>,
+    context_headers: &mut ContextHeaders,
 ) -> Result<HashMap<HeaderName, HeaderValue>, BadSetting> {
     let mut headers = HashMap::new();
     for (name, template) in templates {
@@ -124,7 +135,11 @@ fn parse_headers(
         if RESERVED_HEADERS.contains(&header.as_str()) {
             return Err(bad_setting("this header belongs to the MCP client; remove it".into()));
         }
-        let value = expand_variables(template, env, secrets).map_err(bad_setting)?;
+        let mut expand = |text: &str| expand_variables(text, env, secrets);
+        if context_headers.add_if_templated(&header, template, &mut expand).map_err(bad_setting)? {
+            continue;
+        }
+        let value = expand(template).map_err(bad_setting)?;
         // `${TOKEN:-}` makes a header optional.
         if value.is_empty() && !template.is_empty() {
             continue;

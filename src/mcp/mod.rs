@@ -20,6 +20,7 @@ mod progress;
 mod redact;
 mod result;
 mod schema;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod tool;

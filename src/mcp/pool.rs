@@ -7,13 +7,18 @@ use futures_util::future::join_all;
 use super::client::McpServerClient;
 use super::instructions;
 use super::listing::{McpToolCache, McpToolsAndWarnings};
-use crate::agent::{BadSetting, McpServerConfig};
+use super::sessions::McpSessionTable;
+use crate::agent::{BadSetting, ExecutionContext, McpServerConfig};
 use crate::net::EnvLookup;
 
 /// The MCP servers of one agent, which all of the agent's threads share. A server's process ends once the pool and the
 /// server's tools are dropped.
+///
+/// A server whose headers depend on the context is reached only through the pool that [`Self::for_context`] returns.
+#[derive(Default)]
 pub struct McpServerPool {
-    pub(super) tool_caches: Vec<McpToolCache>,
+    pub(super) tool_caches: Vec<Arc<McpToolCache>>,
+    session_tables: Vec<McpSessionTable>,
 }
 
 impl McpServerPool {
@@ -24,12 +29,35 @@ impl McpServerPool {
 
     pub(super) fn with_env(servers: &[McpServerConfig], env: EnvLookup<'_>) -> Result<Self, BadSetting> {
         let names: Arc<[String]> = servers.iter().map(|server| server.name.clone()).collect();
-        let tool_caches = servers.iter().map(|server| {
+        let mut pool = Self::default();
+        for server in servers {
             let server_client = McpServerClient::new(server, env)
                 .map_err(|bad| BadSetting::new(format!("mcp_servers.{}.{}", server.name, bad.key), bad.message))?;
-            Ok(McpToolCache::new(server_client, names.clone()))
-        });
-        Ok(Self { tool_caches: tool_caches.collect::<Result<_, _>>()? })
+            if server_client.context_headers.is_empty() {
+                pool.tool_caches.push(Arc::new(McpToolCache::new(server_client, names.clone())));
+            } else {
+                pool.session_tables.push(McpSessionTable::new(server_client, names.clone()));
+            }
+        }
+        Ok(pool)
+    }
+
+    /// Returns all the servers as an execution with this context reaches them. Its sessions stay open for as long as
+    /// the returned pool is held. The error names the context value that is missing or bad.
+    pub fn for_context(self: &Arc<Self>, context: &ExecutionContext) -> Result<Arc<Self>, String> {
+        if self.session_tables.is_empty() {
+            return Ok(self.clone());
+        }
+        let mut tool_caches = self.tool_caches.clone();
+        for table in &self.session_tables {
+            tool_caches.push(table.session(context)?);
+        }
+        Ok(Arc::new(Self { tool_caches, session_tables: Vec::new() }))
+    }
+
+    /// Returns the names of the servers that cannot be reached without a context.
+    pub fn servers_that_need_context(&self) -> impl Iterator<Item = &str> {
+        self.session_tables.iter().map(McpSessionTable::server_name)
     }
 
     /// Returns every tool, ordered by name, with warnings about current problems. A warning is repeated for as long as
@@ -37,7 +65,7 @@ impl McpServerPool {
     pub async fn tools(&self) -> McpToolsAndWarnings {
         let mut tools = Vec::new();
         let mut warnings = Vec::new();
-        for listed in join_all(self.tool_caches.iter().map(McpToolCache::get)).await {
+        for listed in join_all(self.tool_caches.iter().map(|cache| cache.get())).await {
             tools.extend(listed.tools);
             warnings.extend(listed.warnings);
         }
@@ -57,7 +85,7 @@ impl McpServerPool {
     /// Returns the section of the system prompt that holds the servers' instructions. It covers only the servers whose
     /// [tools](Self::tools) are known.
     pub fn prompt_section(&self, context_window: Option<u32>) -> Option<String> {
-        let servers: Vec<_> = self.tool_caches.iter().filter_map(McpToolCache::instructions).collect();
+        let servers: Vec<_> = self.tool_caches.iter().filter_map(|cache| cache.instructions()).collect();
         instructions::section(&servers, context_window)
     }
 }

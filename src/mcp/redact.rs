@@ -19,6 +19,11 @@ impl SecretRedactor {
         Self { secrets: lines_to_hide(&secrets), folders: lines_to_hide(&folders) }
     }
 
+    /// Returns a redactor that hides these secrets too.
+    pub fn with_secrets(&self, secrets: &[String]) -> Self {
+        Self::new([&self.secrets[..], secrets].concat(), self.folders.clone())
+    }
+
     /// Hides the secrets, but keeps host paths, which the log may show.
     pub fn for_log(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))

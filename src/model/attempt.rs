@@ -8,6 +8,7 @@ use super::error::{AttemptError, AttemptErrorKind, AttemptErrorOrigin};
 use super::outcome::{ModelAttempt, ModelFailure, ModelFailureCause};
 use super::reply_draft::ReplyDraft;
 use super::request::ModelAttemptRequest;
+use crate::agent::ExecutionContext;
 use crate::core::protocol::{ModelCall, RetryProgress};
 
 impl ModelChain {
@@ -42,14 +43,20 @@ impl ModelChain {
             model.retry_policy.record_response();
         }
         let outcome = result.and_then(|()| draft.finish(request.turns, maker));
-        ModelAttempt { call, outcome: outcome.map_err(|error| to_failure(model, &error, reply_has_begun)) }
+        let outcome = outcome.map_err(|error| to_failure(model, &error, reply_has_begun, &request.scope.context));
+        ModelAttempt { call, outcome }
     }
 }
 
 /// Works out the cause of an error, and redacts the model's secrets from its message.
-fn to_failure(model: &ConfiguredModel, error: &AttemptError, reply_has_begun: bool) -> ModelFailure {
+fn to_failure(
+    model: &ConfiguredModel,
+    error: &AttemptError,
+    reply_has_begun: bool,
+    context: &ExecutionContext,
+) -> ModelFailure {
     let secrets = match &model.source {
-        ReplySource::Http(http) => http.secrets(),
+        ReplySource::Http(http) => http.secrets(context),
         ReplySource::Scripted { .. } | ReplySource::Custom(_) => Vec::new(),
     };
     let cause = match (error.kind, error.origin) {

@@ -11,8 +11,11 @@ use super::authentication::ModelAuthentication;
 use super::credentials::ProviderCredential;
 use super::endpoint_url::EndpointUrl;
 use super::error::AttemptError;
-use crate::agent::{BadSetting, KnownProvider, ModelConfig, WireFormat};
-use crate::net::{EnvLookup, MIN_SECRET_BYTES, configured_header, http_client_for, is_secret_name, root_cause};
+use crate::agent::{BadSetting, ExecutionContext, KnownProvider, ModelConfig, WireFormat};
+use crate::net::{
+    ContextHeaders, EnvLookup, MIN_SECRET_BYTES, configured_header, expand_header_variables, http_client_for,
+    is_secret_name, root_cause,
+};
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// The headers that the HTTP client sets itself.
@@ -22,8 +25,9 @@ const RESERVED_HEADERS: &[&str] = &["content-length", "transfer-encoding", "acce
 pub struct ModelEndpoint {
     pub endpoint_url: EndpointUrl,
     pub authentication: ModelAuthentication,
-    /// The headers of every request, except the headers that carry the credential.
+    /// The headers of every request, except the headers that carry the credential or a context value.
     headers: HeaderMap,
+    context_headers: ContextHeaders,
     /// The secrets in the URL's query and in the agent's own headers.
     secrets: Vec<String>,
     client: OnceCell<Client>,
@@ -49,18 +53,25 @@ impl ModelEndpoint {
         if format == WireFormat::Messages && !endpoint_url.names_model {
             headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
         }
+        let mut context_headers = ContextHeaders::default();
         for (name, template) in &config.headers {
-            let (name, value) = configured_header(name, template, RESERVED_HEADERS, env, &mut secrets)?;
-            headers.insert(name, value);
+            let (header, value) = configured_header(name, template, RESERVED_HEADERS, env, &mut secrets)?;
+            let is_templated = context_headers
+                .add_if_templated(&header, template, |text| expand_header_variables(text, env, &mut secrets))
+                .map_err(|message| BadSetting::new(format!("headers.{name}"), message))?;
+            if !is_templated {
+                headers.insert(header, value);
+            }
         }
-        Ok(Self { endpoint_url, authentication, headers, secrets, client: OnceCell::new() })
+        Ok(Self { endpoint_url, authentication, headers, context_headers, secrets, client: OnceCell::new() })
     }
 
     /// Returns every secret that a request may contain. The longest comes first, so that a secret which contains
     /// another secret is redacted whole.
-    pub fn secrets(&self) -> Vec<String> {
+    pub fn secrets(&self, context: &ExecutionContext) -> Vec<String> {
         let mut secrets = self.authentication.secrets();
         secrets.extend_from_slice(&self.secrets);
+        secrets.extend(self.context_headers.fill(context).unwrap_or_default().secrets);
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         secrets
@@ -68,14 +79,14 @@ impl ModelEndpoint {
 
     /// Sends a request. If the server refuses a credential that can be renewed, the request is sent once more with a
     /// new credential.
-    pub async fn post(&self, body: Bytes) -> Result<Response, AttemptError> {
+    pub async fn post(&self, body: Bytes, context: &ExecutionContext) -> Result<Response, AttemptError> {
         let credential = self.authentication.credential().await?;
-        let response = self.post_with_credential(credential.as_ref(), &body).await?;
+        let response = self.post_with_credential(credential.as_ref(), &body, context).await?;
         if let Some(refused) = credential
             && is_unauthorized(&response)
             && let Some(renewed) = self.authentication.replacement(&refused).await?
         {
-            return self.post_with_credential(Some(&renewed), &body).await;
+            return self.post_with_credential(Some(&renewed), &body, context).await;
         }
         Ok(response)
     }
@@ -84,10 +95,14 @@ impl ModelEndpoint {
         &self,
         credential: Option<&ProviderCredential>,
         body: &Bytes,
+        context: &ExecutionContext,
     ) -> Result<Response, AttemptError> {
         let url = &self.endpoint_url.url;
         let client = self.client.get_or_try_init(|| http_client_for(url)).await.map_err(AttemptError::permanent)?;
         let mut headers = self.headers.clone();
+        for (name, value) in self.context_headers.fill(context).map_err(AttemptError::permanent)?.headers {
+            headers.insert(name, value);
+        }
         if let Some(credential) = credential {
             self.authentication.apply(credential, url, &mut headers, body)?;
         }

@@ -25,7 +25,7 @@ use super::request_fields::ProviderFields;
 use super::response_text::decode_utf8;
 use super::target::TargetModel;
 use super::wire::{ReplyDecodeStatus, WireCodec};
-use crate::agent::{BadSetting, KnownProvider, ModelConfig};
+use crate::agent::{BadSetting, ExecutionContext, KnownProvider, ModelConfig};
 use crate::core::protocol::Usage;
 use crate::net::{EnvLookup, requested_retry_delay, root_cause};
 
@@ -86,8 +86,8 @@ impl HttpModel {
         &self.target.maker
     }
 
-    pub fn secrets(&self) -> Vec<String> {
-        self.endpoint.secrets()
+    pub fn secrets(&self, context: &ExecutionContext) -> Vec<String> {
+        self.endpoint.secrets(context)
     }
 
     /// Sends the request, and writes the reply into `draft` as it arrives.
@@ -99,9 +99,10 @@ impl HttpModel {
         let body = request.cache.build_body(self.codec, &self.target, &self.shared_head, request.content());
         draft.prefix = Some(body.prefix);
         let mut deadline = ReplyDeadline::new(&self.target.config);
-        let response = deadline.run(self.endpoint.post(body.json.into())).await??;
+        let context = &request.scope.context;
+        let response = deadline.run(self.endpoint.post(body.json.into(), context)).await??;
         if !response.status().is_success() {
-            return Err(self.error_with_advice(response).await);
+            return Err(self.error_with_advice(response, context).await);
         }
 
         // The first bytes decide how the body is read, because some servers label a stream as a document, and others
@@ -120,14 +121,14 @@ impl HttpModel {
     }
 
     /// Reads an error response. If the server wants a key and none was sent, the error says how to send a key.
-    async fn error_with_advice(&self, response: Response) -> AttemptError {
+    async fn error_with_advice(&self, response: Response, context: &ExecutionContext) -> AttemptError {
         let wants_key = is_unauthorized(&response);
         let error = read_error_response(response).await;
         match self.endpoint.authentication.advice() {
             Some(advice) if wants_key => {
                 // The advice must fit within the limit on a message, however long the server's page is.
                 let message: String =
-                    error.public_message(&self.secrets()).chars().take(MAX_CHARS_BEFORE_ADVICE).collect();
+                    error.public_message(&self.secrets(context)).chars().take(MAX_CHARS_BEFORE_ADVICE).collect();
                 AttemptError::permanent(format!("{message} ({advice})"))
             }
             _ => error,

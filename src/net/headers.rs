@@ -32,7 +32,7 @@ pub fn configured_header(
     if reserved.contains(&header.as_str()) {
         return Err(bad_setting("this header belongs to the HTTP client; remove it".into()));
     }
-    let value = expand_variables(template, env, secrets).map_err(bad_setting)?;
+    let value = expand_header_variables(template, env, secrets).map_err(bad_setting)?;
     if is_secret_name(name) {
         // The secret is the last word, because a server that is sent `Bearer abc` may quote only `abc`.
         secrets.extend(value.split_whitespace().last().map(str::to_owned));
@@ -53,7 +53,11 @@ pub fn missing_key_message(variable: &str) -> String {
 }
 
 /// Replaces each `${NAME}` with the value of that variable, and adds the value to `secrets`.
-fn expand_variables(template: &str, env: EnvLookup<'_>, secrets: &mut Vec<String>) -> Result<String, String> {
+pub fn expand_header_variables(
+    template: &str,
+    env: EnvLookup<'_>,
+    secrets: &mut Vec<String>,
+) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("${") {

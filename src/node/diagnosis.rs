@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::folders::open_layout;
-use crate::agent::{AgentDefinition, Isolation, ProviderKind, RemoteProtocol};
+use crate::agent::{
+    AgentDefinition, ContextTemplate, ExecutionContext, Isolation, ProviderKind, RemoteProtocol, header_value,
+};
 use crate::config::{DatabaseLocation, NodeOptions};
 use crate::core::protocol::{ConversationTurn, RetryProgress, TurnBlock};
 use crate::db::Db;
 use crate::engine::ServedAgent;
+use crate::extension::Scope;
 use crate::files::ContentStore;
 use crate::model::{ModelAttemptRequest, RequestBodyCache};
 use crate::task::{Shutdown, run_blocking};
@@ -92,12 +95,31 @@ impl InstallationChecker<'_> {
         self.report(FindingSeverity::Fine, "agent", agent.definition.name.clone());
         self.check_sandbox(agent);
         self.check_skills(agent);
-        let (_, warnings) = agent.tool_provider.new_executor().await;
+        for hook in agent.definition.hooks.iter() {
+            let text = format!("{}: a {}, which was not called", hook.point.as_str(), hook.action.key());
+            self.report(FindingSeverity::Fine, "hooks", text);
+        }
+        let context = agent.definition.context_schema.as_ref().map(|schema| schema.defaults()).unwrap_or_default();
+        self.check_tools(agent, &context).await;
+        self.check_remote_subagents(agent).await;
+        self.check_models(agent, &context).await;
+    }
+
+    /// `context` has the schema's defaults. A server that needs more is not contacted.
+    async fn check_tools(&mut self, agent: &ServedAgent, context: &ExecutionContext) {
+        let all_servers = agent.tool_provider.mcp_servers();
+        let servers = all_servers.for_context(context).unwrap_or_else(|_| all_servers.clone());
+        for name in servers.servers_that_need_context() {
+            let text = format!(
+                "the MCP server {name} was not tried, since its headers need a context; try it with `holdfast tools \
+                 call --context`"
+            );
+            self.report(FindingSeverity::Warning, "tools", text);
+        }
+        let (_, warnings) = agent.tool_provider.new_executor_with(&servers).await;
         for warning in warnings {
             self.report(FindingSeverity::Problem, "tools", warning);
         }
-        self.check_remote_subagents(agent).await;
-        self.check_models(agent).await;
     }
 
     fn check_sandbox(&mut self, agent: &ServedAgent) {
@@ -145,14 +167,22 @@ impl InstallationChecker<'_> {
     }
 
     /// Checks the agent's model, and then each of its fallbacks.
-    async fn check_models(&mut self, agent: &ServedAgent) {
+    async fn check_models(&mut self, agent: &ServedAgent, context: &ExecutionContext) {
         let models = std::iter::successors(Some(&agent.definition.model), |model| model.fallback.as_deref());
         for (config, model) in models.zip(0..) {
+            let label = config.label();
+            let can_fill =
+                |text: &String| ContextTemplate::parse(text).fill(|name| header_value(name, context)).is_ok();
+            if !config.headers.values().all(can_fill) {
+                let text =
+                    format!("{label} was not tried, since its headers need a context; start an execution with one");
+                self.report(FindingSeverity::Warning, "model", text);
+                continue;
+            }
             let result = match config.provider {
                 ProviderKind::Scripted(_) => Ok("replies from its script".into()),
-                _ => probe_model(agent, RetryProgress { model, ..RetryProgress::default() }).await,
+                _ => probe_model(agent, RetryProgress { model, ..RetryProgress::default() }, context).await,
             };
-            let label = config.label();
             match result {
                 Ok(text) => self.report(FindingSeverity::Fine, "model", format!("{label} {text}")),
                 Err(text) => {
@@ -165,10 +195,14 @@ impl InstallationChecker<'_> {
 }
 
 /// Asks a model for one word. Either result is the rest of a sentence that begins with the model's name.
-async fn probe_model(agent: &ServedAgent, which_model: RetryProgress) -> Result<String, String> {
+async fn probe_model(
+    agent: &ServedAgent,
+    which_model: RetryProgress,
+    context: &ExecutionContext,
+) -> Result<String, String> {
     let turns = [Arc::new(ConversationTurn::User(vec![TurnBlock::Text("Say OK.".into())]))];
     let request = ModelAttemptRequest {
-        scope: &Default::default(),
+        scope: &Scope { context: Arc::new(context.clone()), ..Scope::default() },
         system: "Answer in one word.",
         turns: &turns,
         tools: &[],

@@ -7,8 +7,10 @@ mod diagnosis;
 mod folders;
 mod prepared;
 mod running;
+mod single_call;
 
 pub use diagnosis::{DiagnosisFinding, FindingSeverity, diagnose};
 pub use folders::{remove_data_dir, skill_catalogs};
 pub use prepared::PreparedNode;
 pub use running::Node;
+pub use single_call::{SingleCall, SingleCallResult};

@@ -12,7 +12,9 @@ use crate::core::protocol::{Owner, RequestError, ThreadId};
 use crate::db::{AdoptedThreadCounts, Db, DbError};
 use crate::engine::commands::UnreportedExecutions;
 use crate::engine::queries::AgentInfo;
-use crate::engine::{AgentDirectory, DatabaseClock, Engine, EngineParts, NodeIdentity, ServedAgent, WebhookOutbox};
+use crate::engine::{
+    AgentDirectory, ConfiguredAgent, DatabaseClock, Engine, EngineParts, NodeIdentity, ServedAgent, WebhookOutbox,
+};
 use crate::files::{ContentStore, DiskLayout};
 use crate::jobs::schedules::ScheduleFirer;
 use crate::jobs::{RetentionJob, ScheduleService, WebhookAdmin, WebhookSender};
@@ -56,7 +58,7 @@ impl PreparedNode {
         let layout = open_layout(&options)?;
         let agents_layout = layout.clone();
         let open_agents = run_blocking(move || -> Result<Vec<_>, _> {
-            definitions.into_iter().map(|definition| ServedAgent::open(definition, agents_layout.clone())).collect()
+            definitions.into_iter().map(|definition| ConfiguredAgent::open(definition, &agents_layout, None)).collect()
         });
         let open_db = async {
             match pool {
@@ -65,8 +67,9 @@ impl PreparedNode {
             }
         };
         let (agents, db) = tokio::join!(open_agents, open_db);
-        let agents = AgentDirectory::new(agents.map_err(|error| error.to_string())?);
+        let agents = agents.map_err(|error| error.to_string())?;
         let db = Arc::new(db.map_err(|error| error.to_string())?);
+        let agents = AgentDirectory::new(agents, db.clone(), layout.clone());
         let shutdown = Shutdown::default();
         let contents = Arc::new(ContentStore::open(options.storage.clone(), db.clone(), shutdown.clone()).await?);
         Ok(Self {
@@ -129,7 +132,7 @@ impl PreparedNode {
 
     async fn start_as(self, runner: ThreadRunner) -> Result<Node, String> {
         let Self { options, db, contents, layout, agents, shutdown, traces, unreported } = self;
-        agents.all().for_each(|agent| log_agent(agent));
+        agents.all_configured().iter().for_each(|agent| log_agent(agent));
         let identity = NodeIdentity::acquire(&layout.nodes_folder())
             .map_err(|error| format!("cannot lock a file in {}: {error}", layout.nodes_folder().display()))?;
         let is_server = runner.is_server();

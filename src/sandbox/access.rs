@@ -53,6 +53,10 @@ impl Sandbox {
         if mount.hide_dot_files && rest.starts_with('.') && !self.leads_to_mount(path) {
             return Err(SandboxError::denied(format!("{path} is hidden")));
         }
+        // Letter case is ignored, because some file systems ignore it.
+        if mount.hidden_files.iter().any(|file| file.as_os_str().eq_ignore_ascii_case(rest)) {
+            return Err(SandboxError::denied(format!("{path} is hidden, because it holds the server's settings")));
+        }
         match access {
             PathAccessKind::Traverse(_) | PathAccessKind::List | PathAccessKind::Read => Ok(()),
             PathAccessKind::Write if mount.writable => Ok(()),

@@ -31,7 +31,7 @@ pub fn inheriting(rules: &[&str], above: &[&str]) -> Arc<Permissions> {
         let paths = words.iter().filter(|word| word.starts_with('/')).map(|path| path.to_string()).collect();
         let read = words[1].contains('r');
         let write = words[1].contains('w');
-        PermissionRule { read, write, paths, mode, shell: !words.contains(&"files-only") }
+        PermissionRule { read, write, paths, mode, shell: !words.contains(&"files-only"), may_open_secrets: true }
     };
     Arc::new(
         Permissions::new(&rules.iter().map(rule).collect::<Vec<_>>(), &[above.iter().map(rule).collect()]).unwrap(),

@@ -18,6 +18,8 @@ pub struct Mount {
     pub thread_owned: bool,
     /// Whether the agent is kept from the folder's top-level entries whose names begin with a dot.
     pub hide_dot_files: bool,
+    /// The files that the agent is kept from, by their paths within the folder.
+    pub hidden_files: Vec<PathBuf>,
     /// The repository outside the folder, if the folder's `.git` file names one and has been verified.
     pub git: Option<Arc<GitLink>>,
     /// For a writable host folder, the paths in it that must not change.
@@ -28,6 +30,14 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// The mounts below this path belong to a hook's command. No agent has them, and so no permission rule covers them.
+    pub const HOOK_PATH: &str = "/holdfast/hook";
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn belongs_to_hook(&self) -> bool {
+        self.at.as_str().strip_prefix(Self::HOOK_PATH).is_some_and(|rest| rest.starts_with('/'))
+    }
+
     /// Whether commands that differ in this mount belong to different sandboxes. Holdfast's own read-only mounts do not
     /// count, because skills change from one turn to the next, and a declared subagent lacks its parent's.
     pub(super) fn sets_agents_apart(&self) -> bool {
@@ -41,6 +51,7 @@ impl Mount {
             writable: false,
             thread_owned: false,
             hide_dot_files: false,
+            hidden_files: Vec::new(),
             git: None,
             protection: None,
             covers_protected_path: false,

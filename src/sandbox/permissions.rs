@@ -66,6 +66,7 @@ pub(super) struct RuleClause {
     read: bool,
     write: bool,
     shell: bool,
+    may_open_secrets: bool,
     /// The compiled glob. This is `None` for a literal path and for `dir/**`.
     pattern: Option<GlobSet>,
     /// Whether the clause covers everything below a match.
@@ -106,7 +107,7 @@ impl Permissions {
         let mut deciding = self.lists.iter().filter_map(|list| first_match(list.iter(), path, FileOperation::Read));
         let covers_mount =
             |clause: &RuleClause| clause.covers_descendants && fold_case(mount).below(&clause.base).is_some();
-        deciding.any(|clause| clause.mode == PermissionMode::Allow && !covers_mount(clause))
+        deciding.any(|clause| clause.mode == PermissionMode::Allow && clause.may_open_secrets && !covers_mount(clause))
     }
 
     /// Returns the agent's own `deny` and `interrupt` clauses.
@@ -230,6 +231,7 @@ impl RuleClause {
             read: rule.read,
             write: rule.write,
             shell: rule.shell,
+            may_open_secrets: rule.may_open_secrets,
             pattern: pattern.map_err(|error| error.kind().to_string())?,
             covers_descendants,
             // A class such as `[!a]` matches a slash too.

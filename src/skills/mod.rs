@@ -18,6 +18,7 @@ mod sandboxed;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod upload;
 mod walk;
 
 pub use bundled::BundledSkills;
@@ -30,3 +31,4 @@ pub use host::mount_point;
 pub use placeholders::{PlaceholderResolver, ResolvedSkillText};
 pub use prompt::json_line;
 pub use sources::{HostSkills, PERSONAL_SKILLS_PATH, SkillScanRequest, SkillScanner, personal_folder};
+pub use upload::SkillFiles;

@@ -20,6 +20,8 @@ use crate::sandbox::{AgentPath, Sandbox};
 
 /// The agent path of the personal skills. In a topology it stands for their host folder, which a thread keeps.
 pub const PERSONAL_SKILLS_PATH: &str = "/holdfast/skills/personal";
+/// The path is the same on every node, because a prompt that names it may be used on another.
+const UPLOADED_SKILLS_PATH: &str = "/holdfast/skills/uploaded";
 pub(super) const PROJECT_SKILLS_PATH: &str = "/workspace/.agents/skills";
 /// Replaces the mount check's own message in a warning, because that message holds host paths and the model reads
 /// warnings.
@@ -139,6 +141,13 @@ impl HostSkillScan<'_> {
         };
         match &listed.location {
             SkillSourceLocation::AgentPath(path) => self.add_pending(path, label(path.as_ref()), Some(key)),
+            SkillSourceLocation::Uploaded(uploaded) => {
+                let source =
+                    SkillSourceInfo { label: "uploaded".into(), path: UPLOADED_SKILLS_PATH.into(), writable: false };
+                let unreadable = |error| BadSetting::new("skills", format!("cannot read the uploaded skills: {error}"));
+                let scanned = self.scan_folder(uploaded.dir.clone(), source).map_err(unreadable)?;
+                self.sources.extend(scanned.map(|scanned| SkillSourceState::Scanned(scanned.into())));
+            }
             SkillSourceLocation::Host { dir, writable } => {
                 let unreadable =
                     |error| BadSetting::new(&key, format!("cannot read the folder {}: {error}", dir.display()));

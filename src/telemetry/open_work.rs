@@ -122,6 +122,8 @@ impl OpenTracedWork {
             | JournalFact::Steered { .. }
             | JournalFact::InputTaken { .. }
             | JournalFact::LoopDetected { .. }
+            | JournalFact::CheckPassed {}
+            | JournalFact::CheckFailed { .. }
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)

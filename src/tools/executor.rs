@@ -11,12 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::dry_run::DryRun;
 use super::file_access::DeclaredFileAccess;
 use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolHandler, WorkerRequest};
+use super::middleware::{HookApproval, ToolMiddleware};
 use super::registered_tool::{RegisteredTool, unmet_requirements_of_each};
 use super::registry::ToolRegistry;
 use super::{catalog, client, middleware, result_limit};
 use crate::core::journal::RemoteTask;
 use crate::core::protocol::{DecisionKind, ToolArgs, ToolCall, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
-use crate::extension::{MiddlewareChain, ToolRequest};
+use crate::extension::ToolRequest;
 use crate::sandbox::{Sandbox, SandboxError};
 
 /// What should happen to a call that the model has made.
@@ -44,6 +45,14 @@ pub struct ToolCallReview {
     pub verdict: ToolCallVerdict,
     /// The arguments to approve and to run, if conversion made them differ from the model's arguments.
     pub converted: Option<ToolArgs>,
+    /// Why a hook wants a person to be asked.
+    pub reason_to_ask: Option<String>,
+}
+
+impl From<ToolCallVerdict> for ToolCallReview {
+    fn from(verdict: ToolCallVerdict) -> Self {
+        Self { verdict, converted: None, reason_to_ask: None }
+    }
 }
 
 impl ToolCallReview {
@@ -81,17 +90,24 @@ struct DryRunCall {
 pub struct ToolExecutor {
     registry: Arc<ToolRegistry>,
     attached_specs: Arc<[ToolSpec]>,
+    middleware: Arc<ToolMiddleware>,
 }
 
 impl ToolExecutor {
     pub(super) fn new(mut registry: ToolRegistry) -> Self {
         registry.attach_catalog_tools();
-        Self::from_complete_registry(registry)
+        let middleware = ToolMiddleware { hooks: registry.middleware.clone(), ..ToolMiddleware::default() };
+        Self::from_complete_registry(registry, Arc::new(middleware))
     }
 
-    fn from_complete_registry(registry: ToolRegistry) -> Self {
+    fn from_complete_registry(registry: ToolRegistry, middleware: Arc<ToolMiddleware>) -> Self {
         let attached_specs = registry.attached.iter().map(|tool| tool.spec.clone()).collect();
-        Self { registry: Arc::new(registry), attached_specs }
+        Self { registry: Arc::new(registry), attached_specs, middleware }
+    }
+
+    /// Returns an executor for one execution, with all of the agent's middleware in place of that which is Rust code.
+    pub fn with_middleware(self, middleware: ToolMiddleware) -> Self {
+        Self { middleware: Arc::new(middleware), ..self }
     }
 
     /// Checks the tools that a request declares. The error is a message for the client. May block.
@@ -105,7 +121,7 @@ impl ToolExecutor {
         if tools.is_empty() {
             return Cow::Borrowed(self);
         }
-        Cow::Owned(Self::from_complete_registry(self.registry.with_client_tools(tools)))
+        Cow::Owned(Self::from_complete_registry(self.registry.with_client_tools(tools), self.middleware.clone()))
     }
 
     /// Returns the specs of the attached tools, followed by the specs of the loaded tools. The order is always the
@@ -121,8 +137,8 @@ impl ToolExecutor {
 
     /// Reviews the calls of one reply in order, so that nobody is asked to approve a call that cannot work.
     ///
-    /// This does I/O only for calls that need an approval, for `interrupt` rules, and for requirements that have not
-    /// yet been met.
+    /// This does I/O only for calls that need an approval, for `interrupt` rules, for requirements that have not yet
+    /// been met, and for hooks.
     pub async fn review_reply(
         &self,
         calls: &[&ToolCall],
@@ -136,8 +152,8 @@ impl ToolExecutor {
                 _ => Cow::Borrowed(&call.args),
             };
             let review = match (self.decide(call, &args, loaded, sandbox).await, args) {
-                (Ok(verdict), Cow::Owned(converted)) => ToolCallReview { verdict, converted: Some(converted) },
-                (Ok(verdict), Cow::Borrowed(_)) => ToolCallReview { verdict, converted: None },
+                (Ok(review), Cow::Owned(converted)) => ToolCallReview { converted: Some(converted), ..review },
+                (Ok(review), Cow::Borrowed(_)) => review,
                 (Err(error), _) => self.refusal(&error, sandbox),
             };
             reviews.push(review);
@@ -161,14 +177,14 @@ impl ToolExecutor {
         args: &ToolArgs,
         loaded: &[String],
         sandbox: &Arc<Sandbox>,
-    ) -> Result<ToolCallVerdict> {
+    ) -> Result<ToolCallReview> {
         if !self.registry.runs_tools {
-            return Ok(ToolCallVerdict::Allow {
+            return Ok(ToolCallReview::from(ToolCallVerdict::Allow {
                 effect_scope: ToolEffectScope::ReadOnly,
                 allowed_decisions: None,
                 is_question: false,
                 return_direct: true,
-            });
+            }));
         }
         let name = &call.name;
         let tool = self.require_tool(name)?;
@@ -183,27 +199,50 @@ impl ToolExecutor {
             )));
         }
         let args = tool.validate_arguments(args, sandbox)?;
+        let HookApproval { is_allowed, reason_to_ask } = self.middleware.judge(&call.id, name, &args).await?;
         if tool.attributes.runs_on_client {
-            return Ok(ToolCallVerdict::Client);
+            let Some(reason) = reason_to_ask else { return Ok(ToolCallVerdict::Client.into()) };
+            let message = format!("A hook wants this call approved, which a tool of the app cannot be: {reason}");
+            return Err(SandboxError::new(ToolErrorCode::PolicyDenied, message));
         }
         let execute = if tool.handler.acts_as_command(&args) { self.registry.get("execute") } else { None };
         let mut decisions = execute.into_iter().chain([tool]).find_map(|tool| self.registry.approval_decisions(tool));
-        if decisions.is_none() && !self.registry.auto_approve && hits_interrupt_rule(&tool.handler, args, sandbox).await
+        // A question has no result unless it is asked, so no hook lifts it.
+        let lifted = decisions.take_if(|_| is_allowed && !tool.attributes.is_question);
+        if decisions.is_none()
+            && (reason_to_ask.is_some()
+                || !self.registry.auto_approve && hits_interrupt_rule(&tool.handler, args, sandbox).await)
         {
-            decisions = Some(DecisionKind::all());
+            decisions = Some(lifted.unwrap_or_else(DecisionKind::all));
         }
-        Ok(ToolCallVerdict::Allow {
+        let verdict = ToolCallVerdict::Allow {
             effect_scope: execute.unwrap_or(tool).handler.effect_scope(),
             allowed_decisions: decisions,
             is_question: tool.attributes.is_question,
             return_direct: tool.attributes.return_direct,
-        })
+        };
+        Ok(ToolCallReview { verdict, converted: None, reason_to_ask })
+    }
+
+    /// Has the hooks judge arguments that a person has edited, and fails if a hook denies them. A hook that asks is
+    /// satisfied, since that person has approved these very arguments.
+    pub async fn judge_edit(&self, call_id: &str, name: &str, args: &ToolArgs, sandbox: &Sandbox) -> Result<()> {
+        if self.middleware.chain().is_none() {
+            return Ok(());
+        }
+        let judging = async {
+            let args = self.require_tool(name)?.validate_arguments(&self.convert_arguments(name, args), sandbox)?;
+            self.middleware.judge(call_id, name, &args).await
+        };
+        judging.await.map(drop).map_err(|error| SandboxError::new(error.code, self.refusal_text(&error, sandbox)))
     }
 
     fn refusal(&self, error: &SandboxError, sandbox: &Sandbox) -> ToolCallReview {
-        let message = sandbox.hide_host_paths(&error.message);
-        let message = result_limit::shorten(&message, self.registry.max_result_bytes).into_owned();
-        ToolCallReview { verdict: ToolCallVerdict::Refuse { error: error.code.into(), message }, converted: None }
+        ToolCallVerdict::Refuse { error: error.code.into(), message: self.refusal_text(error, sandbox) }.into()
+    }
+
+    fn refusal_text(&self, error: &SandboxError, sandbox: &Sandbox) -> String {
+        result_limit::shorten(&sandbox.hide_host_paths(&error.message), self.registry.max_result_bytes).into_owned()
     }
 
     /// Returns the position and the error of each call that would fail after a person had approved it.
@@ -237,7 +276,7 @@ impl ToolExecutor {
         // would show without them.
         let read_file = self.registry.get("read_file");
         let reads_without_approval = read_file.is_some_and(|tool| self.registry.approval_decisions(tool).is_none());
-        let mut dry_run = DryRun::new(reads_without_approval && self.registry.middleware.is_empty());
+        let mut dry_run = DryRun::new(reads_without_approval && self.middleware.chain().is_none());
         let sandbox = sandbox.approved();
         let task = tokio::task::spawn_blocking(move || {
             let mut failures = Vec::new();
@@ -280,7 +319,7 @@ impl ToolExecutor {
     /// must see the call first. Does no I/O.
     pub fn worker_request(&self, name: &str, args: &ToolArgs, sandbox: &Sandbox) -> Option<WorkerRequest> {
         let tool = self.registry.get(name).filter(|tool| tool.attributes.runs_on_worker)?;
-        if !self.registry.runs_tools || !self.registry.middleware.is_empty() {
+        if !self.registry.runs_tools || self.middleware.chain().is_some() {
             return None;
         }
         tool.handler.worker_request(tool.validate_arguments(&tool.convert_arguments(args), sandbox).ok()?)
@@ -341,7 +380,7 @@ impl ToolExecutor {
         tool.check_available().await?;
         let args = tool.validate_arguments(&self.convert_arguments(name, args), &context.sandbox)?;
         let mut request = None;
-        if let Some(hooks) = MiddlewareChain::if_any(&self.registry.middleware) {
+        if let Some(hooks) = self.middleware.chain() {
             let request = request.insert(ToolRequest {
                 scope: context.scope.clone(),
                 id: context.call_id.clone(),
@@ -366,7 +405,7 @@ impl ToolExecutor {
         sandbox: Arc<Sandbox>,
         cancel: &CancellationToken,
     ) -> ToolCallOutput {
-        if let Some(hooks) = MiddlewareChain::if_any(&self.registry.middleware) {
+        if let Some(hooks) = self.middleware.chain() {
             output = middleware::after_call(hooks, &call, output, cancel).await;
         }
         result_limit::enforce(output, self.registry.max_result_bytes, sandbox, call.id).await

@@ -58,6 +58,7 @@ pub use self::handler::{
 };
 pub use self::ignore_files::{GENERATED_FOLDER_MARKERS, IgnoreFileStack, MAX_IGNORE_FILE_BYTES, OpenIgnoreFile};
 pub use self::input_block::{decode_base64, stored_block};
+pub use self::middleware::ToolMiddleware;
 pub use self::provider::ToolProvider;
 pub use self::registry::ToolProviderOptions;
 pub use self::worker::{withdrawal_text, worker_output};

@@ -20,10 +20,22 @@ impl ToolProvider {
         Self { executor_without_mcp: ToolExecutor::new(registry.clone()), registry, mcp: options.mcp }
     }
 
-    /// Creates the executor for one execution, and returns it with warnings for the caller. The executor's list of MCP
-    /// tools never changes, so that a provider's prompt cache hits.
+    /// Returns the agent's MCP servers.
+    pub fn mcp_servers(&self) -> &Arc<mcp::McpServerPool> {
+        &self.mcp
+    }
+
+    /// Like [`Self::new_executor_with`], for a caller that has no context. The executor lacks the tools of the MCP
+    /// servers that need one.
     pub async fn new_executor(&self) -> (ToolExecutor, Vec<String>) {
-        let mcp::McpToolsAndWarnings { tools, mut warnings } = self.mcp.tools().await;
+        self.new_executor_with(&self.mcp).await
+    }
+
+    /// Creates the executor for one execution, and returns it with warnings for the caller. `servers` are the agent's
+    /// servers for the execution's context. The executor's list of MCP tools never changes, so that a provider's prompt
+    /// cache hits.
+    pub async fn new_executor_with(&self, servers: &mcp::McpServerPool) -> (ToolExecutor, Vec<String>) {
+        let mcp::McpToolsAndWarnings { tools, mut warnings } = servers.tools().await;
         if tools.is_empty() {
             return (self.executor_without_mcp.clone(), warnings);
         }
@@ -35,11 +47,5 @@ impl ToolProvider {
     /// Refuses an agent that has more attached tools than its model takes.
     pub fn check_size(&self, definition: &AgentDefinition) -> Result<(), BadSetting> {
         self.registry.check_size(!definition.mcp_servers.is_empty())
-    }
-
-    /// Returns the section of the system prompt that holds the instructions of the MCP servers. It covers only the
-    /// servers that [`Self::new_executor`] has reached.
-    pub fn mcp_instructions(&self, context_window: Option<u32>) -> Option<String> {
-        self.mcp.prompt_section(context_window)
     }
 }

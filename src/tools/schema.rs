@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::handler::Result;
+use crate::agent::can_list_errors;
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
 use crate::sandbox::SandboxError;
 
@@ -43,19 +44,24 @@ impl ArgumentValidator {
                 format!("The schema of {} is bad: {reason}", spec.name),
             )
         })?;
-        let args = without_refused_nulls(validator, args);
+        let args = without_refused_nulls(validator, &spec.parameters, args);
         if validator.is_valid(&args) {
             return Ok(args);
         }
         // A value may be a whole file, so the message shows the argument's name in its place.
-        let messages = validator.iter_errors(&args).take(MAX_REPORTED_ERRORS).map(|error| {
+        let describe = |error: jsonschema::ValidationError| {
             let name = format!("{:?}", error.instance_path().as_str().trim_start_matches('/'));
             error.masked_with(name).to_string()
-        });
+        };
+        let messages = if can_list_errors(&spec.parameters, &args) {
+            validator.iter_errors(&args).take(MAX_REPORTED_ERRORS).map(describe).collect()
+        } else {
+            vec!["they do not match the schema".to_owned()]
+        };
         let names = spec.parameters["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
         Err(SandboxError::invalid(format!(
             "Invalid arguments: {}. The parameters of {} are: {}.",
-            messages.collect::<Vec<_>>().join("; "),
+            messages.join("; "),
             spec.name,
             names.map(String::as_str).collect::<Vec<_>>().join(", ")
         )))
@@ -63,7 +69,7 @@ impl ArgumentValidator {
 }
 
 /// Drops each `null` argument that causes a validation error of its own.
-fn without_refused_nulls(validator: &Validator, args: &ToolArgs) -> Value {
+fn without_refused_nulls(validator: &Validator, schema: &Value, args: &ToolArgs) -> Value {
     let all_args = Value::Object(args.clone());
     if !args.values().any(Value::is_null) || validator.is_valid(&all_args) {
         return all_args;
@@ -74,6 +80,9 @@ fn without_refused_nulls(validator: &Validator, args: &ToolArgs) -> Value {
     };
     let non_null = args.iter().filter(|(_, value)| !value.is_null());
     let mut kept: Value = non_null.map(|(name, value)| (name.clone(), value.clone())).collect();
+    if !can_list_errors(schema, &all_args) {
+        return kept;
+    }
     let errors_without_nulls = error_locations(&kept);
     for (name, _) in args.iter().filter(|(_, value)| value.is_null()).take(MAX_NULLS_TRIED) {
         kept[name] = Value::Null;

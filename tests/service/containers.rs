@@ -51,6 +51,16 @@ fn where_mounting_is_refused_auto_takes_landlock() {
     assert_commands_run(site, "landlock");
 }
 
+#[test]
+fn where_no_tier_works_a_hooks_command_stops_the_start() {
+    let profile = PROFILE.replace("\"mount\", ", "").replace("landlock_create_ruleset", "getpid");
+    let Some(mut site) = site_under(&profile) else { return };
+    for point in ["before_tool", "before_stop"] {
+        let refusal = site.agent(json!({"hooks": {point: [{"command": ["true"]}]}})).refusal();
+        assert_contains(&refusal, &format!("hooks.{point}.command: this needs a sandbox"));
+    }
+}
+
 /// Like Docker's default profile, this one allows neither namespaces nor `pidfd_getfd`.
 #[test]
 fn in_a_default_container_commands_have_servers_shared_memory_and_a_list_of_hosts() {

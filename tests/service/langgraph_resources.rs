@@ -119,8 +119,8 @@ fn what_is_not_supported_is_refused(mut site: Site) {
     let server = site.replies([say("Done.")]).start();
     let item = |more: &str, value| json!({"namespace": ["n"], "key": "k", "value": {}, more: value});
     for (line, body, named) in [
-        ("POST /assistants", json!({"graph_id": "tester"}), "assistants"),
-        ("DELETE /assistants/tester", json!({}), "assistants"),
+        ("POST /assistants", json!({"graph_id": "tester", "context": {"top_p": 1}}), "`context.top_p`"),
+        ("DELETE /assistants/tester?delete_threads=true", json!({}), "`delete_threads`"),
         ("POST /threads", json!({"ttl": {"ttl": 5}}), "`ttl`"),
         ("POST /threads", json!({"supersteps": [{"updates": []}]}), "`supersteps`"),
         ("POST /threads/search", json!({"values": {"a": 1}}), "`values`"),

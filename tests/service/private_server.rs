@@ -79,6 +79,20 @@ fn a_program_that_runs_again_joins_what_it_left_unfinished_once() {
 }
 
 #[test]
+fn two_programs_never_share_an_agent() {
+    let site = Site::new();
+    let agent = |name: &str| json!({"name": name, "model": "scripted:agent/script.json"});
+    let _first = PrivateServer::start(&site, agent("own"));
+    let _other = PrivateServer::start(&site, agent("other"));
+    let greeting = json!({"key": KEY, "agent": agent("own")});
+    // The pipe stays open until the server has ended, which the next write shows.
+    let program = format!("echo '{greeting}'; while echo; do sleep 0.1; done");
+    let exit = site.shell(&format!("({program}) | holdfast serve --private")).exit();
+    assert_eq!(exit.code, Some(1));
+    assert_contains(&exit.stderr, "another program is running the agent `own`");
+}
+
+#[test]
 fn a_bad_agent_is_refused_with_its_key() {
     let site = Site::new();
     let greeting = json!({"key": KEY, "agent": {"name": "own", "model": "scripted:agent/script.json", "tols": []}});

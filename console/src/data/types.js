@@ -55,6 +55,7 @@
  * @property {string | null} subagent_name
  * @property {DecisionKind[]} allowed_decisions
  * @property {string | null} preview
+ * @property {string} [reason]
  * @property {string} [expires_at]
  */
 
@@ -87,6 +88,10 @@
  * @property {string} model
  * @property {{shell: boolean, isolation: string | null, notes: string[]}} sandbox
  * @property {string[]} subagents
+ * @property {number | null} version
+ * @property {string | null} use
+ * @property {string | null} error
+ * @property {{point: string, kind: string}[]} [hooks]
  */
 
 /**

@@ -29,7 +29,7 @@ export function Agents({ name }) {
 const warning = (text) => html`<p class="note warn">${icon('alert')}<span>${text}</span></p>`;
 
 /** @param {Agent} agent */
-function profile({ name, description, model, sandbox, subagents }) {
+function profile({ name, description, model, sandbox, subagents, hooks = [], version, use, error }) {
   const path = `agents/${encodeURIComponent(name)}`;
   return html`${description && html`<p class="lead">${description}</p>`}
     <dl class="figures">
@@ -45,8 +45,19 @@ function profile({ name, description, model, sandbox, subagents }) {
         <dt>Subagents</dt>
         <dd>${subagents.join(', ') || 'None'}</dd>
       </div>
+      <div>
+        <dt>Hooks</dt>
+        <dd>${hooks.map(({ point, kind }) => `${point} (${kind})`).join(', ') || 'None'}</dd>
+      </div>
+      ${
+        version !== null &&
+        html`<div>
+          <dt>Version</dt>
+          <dd>${version}, from ${use}</dd>
+        </div>`
+      }
     </dl>
-    ${sandbox.notes.map(warning)}
+    ${error && warning(error)} ${sandbox.notes.map(warning)}
     <h2>Skills</h2>
     <${Load} name=${name} read=${() => get(`${path}/skills`)} draw=${skills} />
     <h2>Tools</h2>

@@ -142,6 +142,7 @@ export class Card extends Component {
         ${preview && mode !== 'edit' && html`<${DiffSize} patch=${preview} />`}
       </div>
       ${mode !== 'edit' && html`<${Proposal} interrupt=${interrupt} />`}
+      ${interrupt.reason && html`<p class="note warn">${icon('alert')}<span>${reveal(interrupt.reason)}</span></p>`}
       ${pause.changedCalls.has(interrupt.tool_call_id) && html`<p class="note warn">${icon('alert')}<span>The files have changed since this was last asked, so the preview is new.</span></p>`}
       ${texts.some(hasUnseen) && html`<p class="note warn">${icon('alert')}<span>This has invisible characters. Each is shown by its code.</span></p>`}
       ${

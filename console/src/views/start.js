@@ -13,7 +13,7 @@ export function Start() {
   const draft = draftOf('');
   const { agents, waiting } = overview;
   const isSending = draft.outbox.length > 0;
-  const agent = agents.find(({ name }) => name === draft.agent) ?? agents[0];
+  const agent = agents.find(({ name }) => name === draft.agent) ?? agents.find(({ version }) => version === null);
   if (!isSending) draft.agent = agent?.name ?? '';
   const choose = (/** @type {{currentTarget: HTMLSelectElement}} */ event) =>
     draft.update({ agent: event.currentTarget.value });

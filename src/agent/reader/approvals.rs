@@ -19,9 +19,9 @@ pub type InterruptRules = BTreeMap<String, InterruptRule>;
 #[derive(Clone)]
 pub struct InterruptRule {
     /// A tool with no allowed decision does not ask.
-    allowed: Vec<DecisionKind>,
+    pub(super) allowed: Vec<DecisionKind>,
     /// If set, this replaces `limits.approval_timeout`. An inner `None` means that the call waits for ever.
-    timeout: Option<Option<Duration>>,
+    pub(super) timeout: Option<Option<Duration>>,
 }
 
 pub fn read(interrupt_on: &YamlField) -> FieldResult<InterruptRules> {
@@ -65,27 +65,45 @@ pub fn share_execute_timeout(agent: &mut AgentDefinition) {
     }
 }
 
+/// The names of the tools of an agent, and of its subagents at any depth.
+pub struct KnownToolNames<'a> {
+    pub names: Vec<&'a str>,
+    /// The tools of an MCP server are not known yet, but their names begin with that of the server.
+    servers: Vec<&'a str>,
+}
+
+impl<'a> KnownToolNames<'a> {
+    pub fn of(agent: &'a AgentDefinition) -> Self {
+        let mut names: Vec<&str> = built_in_tool_names().collect();
+        let mut servers: Vec<&str> = Vec::new();
+        let mut agents = vec![agent];
+        while let Some(agent) = agents.pop() {
+            names.extend(agent.added_tool_names());
+            names.extend(agent.web.tool_names().map(|name| name as &str));
+            servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
+            if !agent.remotes.is_empty() {
+                names.extend(REMOTE_TOOLS);
+            }
+            agents.extend(&agent.subagents);
+        }
+        names.sort_unstable();
+        names.dedup();
+        Self { names, servers }
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        let is_mcp_tool =
+            self.servers.iter().any(|server| name.strip_prefix(server).is_some_and(|rest| rest.starts_with('_')));
+        is_mcp_tool || self.names.contains(&name)
+    }
+}
+
 /// Checks that each key names a tool of `agent`, or a tool of a subagent at any depth, which may inherit the rule.
 pub fn check_names(interrupt_on: &YamlField, agent: &AgentDefinition) -> FieldResult<()> {
-    let mut names: Vec<&str> = built_in_tool_names().collect();
-    let mut servers: Vec<&str> = Vec::new();
-    let mut agents = vec![agent];
-    while let Some(agent) = agents.pop() {
-        names.extend(agent.added_tool_names());
-        names.extend(agent.web.tool_names().map(|name| name as &str));
-        servers.extend(agent.mcp_servers.iter().map(|server| server.name.as_str()));
-        if !agent.remotes.is_empty() {
-            names.extend(REMOTE_TOOLS);
-        }
-        agents.extend(&agent.subagents);
-    }
-    names.sort_unstable();
-    names.dedup();
+    let known = KnownToolNames::of(agent);
     for (name, rule) in interrupt_on.entries()? {
-        let is_mcp_tool =
-            servers.iter().any(|server| name.strip_prefix(server).is_some_and(|rest| rest.starts_with('_')));
-        if !is_mcp_tool && !names.contains(&name) {
-            return Err(rule.error(interrupt_on.unknown_key_message(name, &names)));
+        if !known.contains(name) {
+            return Err(rule.error(interrupt_on.unknown_key_message(name, &known.names)));
         }
     }
     Ok(())

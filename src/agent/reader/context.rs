@@ -1,9 +1,13 @@
-//! Reads `context_schema`, and the namespace of a store mount.
+//! Reads `context_schema` and the namespace of a store mount, and checks the placeholders in headers.
 
 use serde_json::Value;
 
-use super::field::{FieldResult, YamlField};
-use crate::agent::context::{ContextProperty, ContextSchema, ContextValueType, NamespaceTemplate, parse_segment};
+use super::field::{FieldResult, YamlField, YamlTable};
+use crate::agent::context::{
+    ContextProperty, ContextSchema, ContextValueType, NamespaceTemplate, parse_segment, parse_setting,
+};
+use crate::agent::definition::AgentDefinition;
+use crate::agent::template::ContextTemplate;
 use crate::core::protocol::check_namespace;
 use crate::text::parse_boolean;
 
@@ -56,4 +60,33 @@ pub fn namespace(field: &YamlField, schema: Option<&ContextSchema>) -> FieldResu
         segments.push(parse_segment(text, schema).map_err(|message| item.error(message))?);
     }
     Ok(NamespaceTemplate(segments))
+}
+
+/// Checks the placeholders in the headers of the agent's models and MCP servers, which have been read from `table`.
+pub fn check_headers(agent: &AgentDefinition, table: &YamlTable) -> FieldResult<()> {
+    let models = std::iter::successors(table.get("model").cloned(), |model| entry(model, "fallback"));
+    let enabled_servers = agent.mcp_servers.iter().filter_map(|server| entry(table.get("mcp_servers")?, &server.name));
+    for owner in models.chain(enabled_servers) {
+        for value in values(&owner, "headers") {
+            parse_setting(value.text()?, agent.context_schema.as_ref()).map_err(|message| value.error(message))?;
+        }
+        // As plain text, such a placeholder would lead all users to the same place.
+        let addresses = ["url", "base_url"].into_iter().filter_map(|key| entry(&owner, key));
+        let has_placeholders =
+            |field: &YamlField| field.text().is_ok_and(|text| ContextTemplate::parse(text).has_placeholders());
+        if let Some(field) = addresses.chain(values(&owner, "env")).find(has_placeholders) {
+            return Err(field.error("{context.NAME} is not filled in here; send the value in `headers`"));
+        }
+    }
+    Ok(())
+}
+
+fn entry<'a>(map: &YamlField<'a>, key: &str) -> Option<YamlField<'a>> {
+    map.entries().ok()?.into_iter().find_map(|(name, field)| (name == key).then_some(field))
+}
+
+/// Returns the values of the map that `owner` has under `key`.
+fn values<'a>(owner: &YamlField<'a>, key: &str) -> Vec<YamlField<'a>> {
+    let entries = entry(owner, key).and_then(|map| map.entries().ok()).unwrap_or_default();
+    entries.into_iter().map(|(_, field)| field).collect()
 }

@@ -26,6 +26,7 @@ fn read_rule(field: &YamlField) -> FieldResult<PermissionRule> {
         paths: patterns.iter().map(read_pattern).collect::<FieldResult<_>>()?,
         mode: table.require("mode", "deny")?.variant()?,
         shell: table.read("shell", YamlField::boolean)?.unwrap_or(true),
+        may_open_secrets: true,
     })
 }
 

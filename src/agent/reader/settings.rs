@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::field::{FieldResult, YamlField, YamlTable};
 use super::{
-    context, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills, values, web,
+    context, hooks, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills, values, web,
 };
 use crate::agent::definition::AgentDefinition;
 
@@ -21,6 +21,7 @@ pub const AGENT_KEYS: &[&str] = &[
     "interrupt_on",
     "human_supervised",
     "permissions",
+    "hooks",
     "memory",
     "discover_memory",
     "sandbox",
@@ -67,6 +68,7 @@ pub fn read(
     }
     agent.human_supervised = table.read("human_supervised", YamlField::boolean)?.unwrap_or_default();
     agent.mcp_servers = table.read("mcp_servers", |field| mcp_servers::read(field, base))?.unwrap_or_default();
+    context::check_headers(agent, table)?;
     agent.response_format = table.read("response_format", values::json_schema)?;
     agent.capture_output = table.read("capture_output", YamlField::boolean)?.unwrap_or_default();
     agent.permissions = table.read("permissions", permissions::read)?.unwrap_or_default();
@@ -80,8 +82,9 @@ pub fn read(
         }
     }
     if parent.is_none() {
-        agent.seed = seed::read(table, &agent.sandbox, base)?;
+        agent.seed = seed::read(table, agent, base)?;
     }
+    hooks::read(agent, table, base, None)?;
     if let Some(field) = table.get("web") {
         agent.web = web::read(field, parent.map(|parent| &parent.web))?;
     }

@@ -99,7 +99,7 @@ pub fn with_approval_for_services(tool: &Arc<ToolDefinition>) -> Arc<ToolDefinit
     }
 }
 
-fn tool_items<'a>(field: &YamlField<'a>) -> FieldResult<Vec<YamlField<'a>>> {
+pub(super) fn tool_items<'a>(field: &YamlField<'a>) -> FieldResult<Vec<YamlField<'a>>> {
     let items = field.items()?;
     if items.len() > MAX_TOOLS {
         return Err(field.error(format!("more than {MAX_TOOLS} tools; remove some")));

@@ -9,16 +9,16 @@ use super::document::ParsedAgent;
 use super::field::{FieldResult, YamlField, YamlTable};
 use super::model::{self, DEFAULT_MODEL};
 use super::settings::{self, AGENT_KEYS, THREAD_KEYS};
-use super::{code, remotes, tools, web};
+use super::{code, hooks, remotes, tools, web};
 use crate::agent::definition::AgentDefinition;
 use crate::agent::model_config::ModelConfig;
 use crate::agent::registry::{AgentEntry, AgentRegistries, WORKSPACE_AGENT};
 use crate::extension::AgentExtensions;
 use crate::text::yaml::{YamlKind, YamlNode};
 
-const MAX_LEVELS: usize = 10;
+pub(super) const MAX_LEVELS: usize = 10;
 /// The limit is for one file, and counts all levels together.
-const MAX_SUBAGENTS: usize = 200;
+pub(super) const MAX_SUBAGENTS: usize = 200;
 
 /// Builds the agent of a whole file. Relative paths start at `base`, the folder that holds `file`. `default_model` is
 /// for a file that uses an agent of the registry, and names no model.
@@ -161,6 +161,7 @@ impl<'a> AgentTreeBuilder<'a> {
         for rules in own_rules.iter().chain(&registered_rules) {
             approvals::check_names(rules, &agent)?;
         }
+        hooks::check_tool_names(&table, &agent)?;
         Ok(agent)
     }
 

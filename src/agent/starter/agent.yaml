@@ -6,7 +6,7 @@ description: A general assistant that works with files and a shell.
 
 # provider:name. The providers are anthropic, openai, openai-responses, gemini, openrouter, deepseek, mistral, xai, groq,
 # azure, bedrock, vertex, ollama, argo and scripted.
-# The key comes from the provider's usual variable, such as ANTHROPIC_API_KEY, never from this file.
+# The key comes from the provider's usual variable, such as ANTHROPIC_API_KEY, which a .env beside this file can set.
 model: {model}
 
 # Or, in place of the line above, the long form. This one suits a local server, which needs no key.

@@ -78,7 +78,7 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
     assert!(declared.subagents.is_empty() && general.subagents.is_empty());
 
     let sections = |agent| {
-        let prompt = build_system_prompt(agent, true, &SkillCatalog::default());
+        let prompt = build_system_prompt(agent, true, &SkillCatalog::default(), &Default::default());
         ["## Delegating", "## Your result", r#"{"type":"object"}"#].map(|section| prompt.contains(section))
     };
     assert_eq!([sections(&agent), sections(general)], [[true, false, true], [false, true, false]]);

@@ -27,6 +27,8 @@ fn render_interrupt(interrupt: &Interrupt) -> Value {
     let reason = if is_question { "input_required" } else { "tool_call" };
     let message = if is_question {
         args.get("question").and_then(Value::as_str).unwrap_or_default().to_owned()
+    } else if let Some(hooks_reason) = &interrupt.reason {
+        format!("Approve {name}? {hooks_reason}")
     } else {
         format!("Approve {name}?")
     };

@@ -30,6 +30,7 @@ impl From<Execution> for pb::Execution {
             id: execution.id.to_string(),
             thread_id: execution.thread_id.to_string(),
             agent: execution.agent,
+            agent_version: execution.agent_version,
             status: status.into(),
             output: execution.output,
             structured_output: execution.structured_output.map(Into::into),
@@ -72,6 +73,7 @@ impl From<Interrupt> for pb::Interrupt {
             subagent_name: interrupt.subagent_name,
             allowed_decisions: interrupt.allowed_decisions.into_iter().map(decision_kind_number).collect(),
             preview: interrupt.preview,
+            reason: interrupt.reason,
             expires_at: interrupt.expires_at.map(Into::into),
         }
     }

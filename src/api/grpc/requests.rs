@@ -34,6 +34,7 @@ pub fn start_command(owner: Owner, request: pb::StartExecutionRequest) -> Result
     let request = StartRequest {
         input,
         agent: non_empty(request.agent),
+        agent_version: request.agent_version,
         files: input_files(request.files),
         context: request.context.map(|context| json_object("context", context)).transpose()?,
         metadata: request.metadata.map(|metadata| json_object("metadata", metadata)).transpose()?,

@@ -17,7 +17,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         NotFound | UnknownAgent => Code::NotFound,
         MethodNotAllowed => Code::Unimplemented,
         RequestTimeout => Code::DeadlineExceeded,
-        ThreadExists | IdempotencyKeyReused => Code::AlreadyExists,
+        AgentExists | ThreadExists | IdempotencyKeyReused => Code::AlreadyExists,
         ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
             Code::FailedPrecondition
         }

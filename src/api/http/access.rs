@@ -136,7 +136,9 @@ async fn authorize_request(
     }
     let AuthenticatedUser { owner, valid_for: remaining } = access.authenticate(request.headers()).await?;
     let now = Instant::now();
-    if let Err(RateLimitRefusal { error, retry_after_seconds }) = access.check_rate(&owner, now) {
+    if !is_workers_request(&owner, request.uri().path())
+        && let Err(RateLimitRefusal { error, retry_after_seconds }) = access.check_rate(&owner, now)
+    {
         return Ok(([(header::RETRY_AFTER, retry_after_seconds.to_string())], error).into_response());
     }
     request.extensions_mut().insert(owner);
@@ -146,6 +148,12 @@ async fn authorize_request(
         Some(valid_for) if is_stream => Ok(response.map(|body| abort_at(now + valid_for, body))),
         _ => Ok(response),
     }
+}
+
+/// A worker's requests follow the work of all users, and a heartbeat that is refused costs a call. So they have no rate
+/// limit.
+fn is_workers_request(owner: &Owner, path: &str) -> bool {
+    path.starts_with("/api/v1/tool-calls/") && owner.require_service_or_admin("run worker tools").is_ok()
 }
 
 fn is_public(path: &str) -> bool {

@@ -30,6 +30,7 @@ fn http_status(code: ErrorCode) -> StatusCode {
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+        AgentExists => StatusCode::CONFLICT,
         ThreadExists | ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
             StatusCode::CONFLICT
         }

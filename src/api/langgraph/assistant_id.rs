@@ -1,22 +1,81 @@
-//! Maps between agents' names and the UUIDs by which LangGraph's clients know them as assistants.
+//! Finds the agent that LangGraph's clients know as an assistant, by its UUID or by its name.
 
-use uuid::{Uuid, uuid};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::core::protocol::RequestError;
+use crate::core::protocol::{Metadata, RequestError, agent_id};
 use crate::engine::Engine;
-use crate::engine::queries::AgentInfo;
+use crate::engine::queries::{AgentInfo, StoredAgentInfo};
 
-/// Clients keep the ids that are derived from this namespace, so it must never change.
-const ID_NAMESPACE: Uuid = uuid!("5d1c0f0e-7b56-4c3b-9a4e-6f2d8b71c9a3");
-
-/// The id depends on the agent's name alone, so it is the same on every node and after a restart.
 pub fn assistant_id(agent: &str) -> Uuid {
-    Uuid::new_v5(&ID_NAMESPACE, agent.as_bytes())
+    agent_id(agent)
 }
 
-/// Returns the agent that a client's `assistant_id` means, which may be an assistant's UUID or an agent's name.
-pub fn resolve_assistant(engine: &Engine, assistant: &str) -> Result<AgentInfo, RequestError> {
+/// An agent as an assistant. A configured agent is a graph with its default assistant, and a stored agent is a further
+/// assistant of its template's graph.
+pub enum Assistant {
+    Configured(AgentInfo),
+    Stored(StoredAgentInfo),
+}
+
+impl Assistant {
+    /// Returns the agent's name.
+    pub fn agent(&self) -> &str {
+        match self {
+            Self::Configured(agent) => &agent.name,
+            Self::Stored(stored) => &stored.name,
+        }
+    }
+
+    pub fn graph_id(&self) -> &str {
+        match self {
+            Self::Configured(agent) => &agent.name,
+            Self::Stored(stored) => &stored.template,
+        }
+    }
+
+    pub fn labels(&self) -> AssistantLabels {
+        match self {
+            // The UIs look for a graph's default assistant by this metadata.
+            Self::Configured(_) => AssistantLabels {
+                metadata: Metadata::from_iter([("created_by".into(), "system".into())]),
+                ..AssistantLabels::default()
+            },
+            Self::Stored(stored) => serde_json::from_value(stored.labels.clone().into()).unwrap_or_default(),
+        }
+    }
+}
+
+/// What an assistant has besides its agent's definition. This type is stored, so it may only gain optional fields.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AssistantLabels {
+    /// Any text. Without it, the assistant has the agent's name.
+    pub name: Option<String>,
+    pub config: Metadata,
+    pub context: Metadata,
+    pub metadata: Metadata,
+}
+
+/// Returns the assistant that a client's `assistant_id` means, which may be an assistant's UUID or an agent's name.
+pub async fn resolve_assistant(engine: &Engine, assistant: &str) -> Result<Assistant, RequestError> {
+    match resolve_even_if_deleted(engine, assistant).await? {
+        Assistant::Stored(stored) if stored.is_deleted => Err(engine.agents().unknown_agent(assistant)),
+        found => Ok(found),
+    }
+}
+
+/// Like [`resolve_assistant`], for a request about work that has begun.
+pub async fn resolve_even_if_deleted(engine: &Engine, assistant: &str) -> Result<Assistant, RequestError> {
     let id = assistant.parse::<Uuid>().ok();
-    let name = id.and_then(|id| engine.agents().names().find(|name| assistant_id(name) == id));
-    engine.agents().get(name.unwrap_or(assistant))
+    let mut configured = engine.agents().configured_names().into_iter();
+    if let Some(name) = configured.find(|name| name == assistant || id.is_some_and(|id| id == assistant_id(name))) {
+        return engine.agents().get(&name).await.map(Assistant::Configured);
+    }
+    let name = match id {
+        Some(id) => engine.stored_agents().name_of_id(id).await?,
+        None => None,
+    };
+    let stored = engine.stored_agents().find(name.as_deref().unwrap_or(assistant)).await?;
+    stored.map(Assistant::Stored).ok_or_else(|| engine.agents().unknown_agent(assistant))
 }

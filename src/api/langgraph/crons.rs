@@ -33,7 +33,7 @@ pub fn routes() -> Router<Arc<ApiState>> {
 }
 
 /// Translates the body of a new or changed cron. The body is laid over the `payload` that the cron has so far.
-fn schedule_fields(
+async fn schedule_fields(
     engine: &Engine,
     mut body: Metadata,
     payload: Metadata,
@@ -48,7 +48,7 @@ fn schedule_fields(
     let run_fields = if body.is_empty() {
         ScheduleFields::default()
     } else {
-        run_fields(engine, payload.into_iter().chain(body).collect(), thread)?
+        run_fields(engine, payload.into_iter().chain(body).collect(), thread).await?
     };
     Ok(ScheduleFields {
         cron: parse_field("cron", cron)?,
@@ -60,14 +60,18 @@ fn schedule_fields(
 }
 
 /// Returns the fields of a schedule that say what each firing asks for.
-fn run_fields(engine: &Engine, payload: Metadata, thread: Option<&ThreadId>) -> Result<ScheduleFields, RequestError> {
+async fn run_fields(
+    engine: &Engine,
+    payload: Metadata,
+    thread: Option<&ThreadId>,
+) -> Result<ScheduleFields, RequestError> {
     let temporary_thread = match payload.get("on_run_completed").map(|given| given.as_str().unwrap_or_default()) {
         None | Some("delete") => thread.is_none(),
         Some("keep") => false,
         Some(_) => return Err(RequestError::invalid("on_run_completed is `delete` or `keep`")),
     };
     let body: RunBody = parse_json(payload.clone())?;
-    body.check(engine)?.into_schedule_fields(thread, temporary_thread, payload)
+    body.check(engine).await?.into_schedule_fields(thread, temporary_thread, payload)
 }
 
 /// Returns the run's body as the client sent it. If another API made or changed the schedule, the body is put together
@@ -127,7 +131,7 @@ async fn create_cron(
     {
         return Err(RequestError::invalid(format!("{field} is needed")));
     }
-    let fields = schedule_fields(app.engine(), body, Metadata::new(), thread)?;
+    let fields = schedule_fields(app.engine(), body, Metadata::new(), thread).await?;
     Ok(Json(render_cron(owner, &app.node.schedules().create(owner, fields).await?)))
 }
 
@@ -164,7 +168,7 @@ async fn update(
     JsonBody(body): JsonBody<Metadata>,
 ) -> Result<Json<Value>, RequestError> {
     let before = app.node.schedules().get(&owner, &id).await?;
-    let fields = schedule_fields(app.engine(), body, payload(&before), before.thread_id.as_ref())?;
+    let fields = schedule_fields(app.engine(), body, payload(&before), before.thread_id.as_ref()).await?;
     Ok(Json(render_cron(&owner, &app.node.schedules().patch(&owner, &id, fields).await?)))
 }
 
@@ -190,8 +194,12 @@ impl CronSearch {
     /// Returns the matching schedules, newest first. A user has few schedules, so they are filtered in memory.
     async fn find(&self, app: &ApiState, owner: &Owner) -> Result<Vec<Schedule>, RequestError> {
         // The crons of an agent that is no longer served can still be found.
-        let name_or_id = |id: &String| resolve_assistant(app.engine(), id).map_or(id.clone(), |agent| agent.name);
-        let agent = self.assistant_id.as_ref().map(name_or_id);
+        let mut agent = self.assistant_id.clone();
+        if let Some(id) = &self.assistant_id
+            && let Ok(assistant) = resolve_assistant(app.engine(), id).await
+        {
+            agent = Some(assistant.agent().to_owned());
+        }
         let mut matches = Vec::new();
         let mut paging = PageRequest::default();
         loop {

@@ -7,6 +7,7 @@
 //! Each resource has a file of handlers. Below them, `history` shows a thread as a tree of states, `run_control` applies
 //! LangGraph's rules for runs, and `run_stream` and `v2` write the two streaming protocols.
 
+mod assistant_changes;
 mod assistant_id;
 mod assistants;
 mod checkpoint_ref;
@@ -21,6 +22,7 @@ mod render;
 mod run_body;
 mod run_control;
 mod run_request;
+mod run_settings;
 mod run_stream;
 mod runs;
 mod state;
@@ -65,6 +67,6 @@ async fn info() -> Json<Value> {
     Json(json!({
         "server": "holdfast",
         "version": env!("CARGO_PKG_VERSION"),
-        "flags": {"assistants": false, "crons": true, "langsmith": false},
+        "flags": {"assistants": true, "crons": true, "langsmith": false},
     }))
 }

@@ -112,9 +112,9 @@ fn action_request(interrupt: &Interrupt) -> Value {
         (InterruptKind::Question, Some(question)) => question.to_owned(),
         _ => format!("{asker} asks to call {}.", interrupt.name),
     };
-    if let Some(preview) = &interrupt.preview {
+    for paragraph in interrupt.reason.iter().chain(&interrupt.preview) {
         description += "\n\n";
-        description += preview;
+        description += paragraph;
     }
     json!({"name": interrupt.name, "args": interrupt.args, "description": description})
 }

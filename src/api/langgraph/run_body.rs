@@ -1,37 +1,19 @@
 //! The body in which a client asks for a run, and the checks of that body.
 
-use std::num::NonZeroU64;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::assistant_id::resolve_assistant;
+use super::assistant_id::{resolve_assistant, resolve_even_if_deleted};
 use super::checkpoint_ref::CheckpointRef;
 use super::decisions::InterruptAnswer;
 use super::errors::{refuse_if_set, unsupported};
 use super::input::GraphInput;
 use super::run_control::MultitaskStrategy;
 use super::run_request::{CheckedRunRequest, RunAction};
+use super::run_settings::{RunSettings, RunnableConfig};
 use crate::core::protocol::{Metadata, RequestError, ThreadId};
 use crate::engine::Engine;
-use crate::engine::queries::AgentInfo;
 
-/// The keys of `configurable` that say where a run goes, and are not part of its context.
-const ROUTING_KEYS: [&str; 6] = ["thread_id", "checkpoint_id", "checkpoint_ns", "run_id", "assistant_id", "graph_id"];
-/// The keys by which graphs usually let a run choose its model or its prompt, in lower case and with no `_`.
-const MODEL_KEYS: [&str; 11] = [
-    "model",
-    "modelname",
-    "modelid",
-    "modelprovider",
-    "llm",
-    "temperature",
-    "topp",
-    "maxtokens",
-    "reasoningeffort",
-    "systemprompt",
-    "systemmessage",
-];
 const END_NODE: &str = "__end__";
 
 #[derive(Default, Deserialize)]
@@ -67,13 +49,6 @@ pub struct GraphCommand {
     pub resume: Option<InterruptAnswer>,
     pub goto: Value,
     pub update: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(expecting = "struct Config")]
-pub struct RunnableConfig {
-    configurable: Option<Metadata>,
-    recursion_limit: Option<NonZeroU64>,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +93,7 @@ impl RunBody {
     }
 
     /// Finds the agent, and refuses whatever Holdfast does not support.
-    pub fn check(self, engine: &Engine) -> Result<CheckedRunRequest, RequestError> {
+    pub async fn check(self, engine: &Engine) -> Result<CheckedRunRequest, RequestError> {
         let use_interrupt_on = "to have a person approve calls, set interrupt_on in agent.yaml";
         refuse_if_set("interrupt_before", &self.interrupt_before, use_interrupt_on)?;
         refuse_if_set("interrupt_after", &self.interrupt_after, use_interrupt_on)?;
@@ -128,19 +103,27 @@ impl RunBody {
             return Err(unsupported("`after_seconds`", "create the run when it is due, or use a cron"));
         }
         let assistant = self.assistant_id.ok_or_else(|| RequestError::invalid("assistant_id is needed"))?;
-        let AgentInfo { name: agent, model, .. } = resolve_assistant(engine, &assistant)?;
+        let action = run_action(self.input, self.command.unwrap_or_default())?;
+        let is_start = matches!(action, RunAction::Start(_));
+        let assistant = if is_start {
+            resolve_assistant(engine, &assistant).await?
+        } else {
+            resolve_even_if_deleted(engine, &assistant).await?
+        };
 
         let config = self.config.unwrap_or_default();
-        let mut configurable = config.configurable.unwrap_or_default();
-        let configured_checkpoint = configurable.get("checkpoint_id").and_then(Value::as_str).map(str::to_owned);
         let checkpoint =
-            self.checkpoint.unwrap_or_default().into_main_agent_id()?.or(self.checkpoint_id).or(configured_checkpoint);
-        configurable.retain(|name, _| !ROUTING_KEYS.contains(&name.as_str()));
-        let schema = engine.agents().context_schema(&agent)?.unwrap_or_default();
-        refuse_model_settings("config.configurable", &configurable, &model, &schema)?;
-        self.context.iter().try_for_each(|context| refuse_model_settings("context", context, &model, &schema))?;
-        let mut context = engine.agents().context_among(&agent, configurable)?;
-        context.extend(self.context.unwrap_or_default());
+            self.checkpoint.unwrap_or_default().into_main_agent_id()?.or(self.checkpoint_id).or(config.checkpoint_id());
+        let rules = engine.agents().run_rules(assistant.agent()).await?;
+        let mut defaults = RunSettings::of_assistant(&assistant.labels())?;
+        // A paused execution keeps the context that it has, whatever has become of its assistant.
+        if !is_start {
+            defaults.keep_only_agent_settings(&rules);
+        }
+        let settings = RunSettings::new(config, self.context.unwrap_or_default()).over_assistant(defaults, &rules);
+        settings.refuse_model_settings(&rules)?;
+        let max_replies = settings.max_replies();
+        let context = settings.into_context(&rules);
 
         let metadata = self.metadata.unwrap_or_default();
         let multitask = self.multitask_strategy.unwrap_or_default();
@@ -152,8 +135,9 @@ impl RunBody {
         let kwargs = json!({"stream_mode": modes, "subgraphs": self.stream_subgraphs.unwrap_or_default()});
         let labels = [("metadata", json!(metadata)), ("multitask_strategy", json!(multitask)), ("kwargs", kwargs)];
         Ok(CheckedRunRequest {
-            action: run_action(self.input, self.command.unwrap_or_default())?,
-            agent,
+            action,
+            agent: assistant.agent().to_owned(),
+            graph_id: assistant.graph_id().to_owned(),
             context: (!context.is_empty()).then_some(context),
             metadata,
             checkpoint,
@@ -162,29 +146,10 @@ impl RunBody {
             keeps_thread: self.on_completion == Some(OnCompletion::Keep),
             labels: labels.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             webhook: self.webhook.filter(|given| !given.is_empty()),
-            // In a graph, a reply is one step and the reply's tool calls are another step.
-            max_replies: config.recursion_limit.map(|steps| steps.get().div_ceil(2)),
+            max_replies,
             cancels_on_disconnect: self.on_disconnect == Some(OnDisconnect::Cancel),
         })
     }
-}
-
-/// Refuses a choice of model or prompt, which would have no effect. A setting may repeat the agent's own `model`,
-/// and a key that the agent's context `schema` declares is context.
-fn refuse_model_settings(field: &str, settings: &Metadata, model: &str, schema: &Value) -> Result<(), RequestError> {
-    let (provider, name) = model.split_once(':').unwrap_or_default();
-    for (key, value) in settings.iter().filter(|(key, _)| schema["properties"].get(key.as_str()).is_none()) {
-        let normalized_key = key.to_lowercase().replace('_', "");
-        let repeats_model = value.as_str().is_some_and(|given| match normalized_key.as_str() {
-            "modelprovider" => given == provider,
-            _ => given == model || given == name || given.split_once('/') == Some((provider, name)),
-        });
-        if MODEL_KEYS.contains(&normalized_key.as_str()) && !repeats_model {
-            let instead = format!("this agent uses {model}; set the model and the prompt in its agent.yaml");
-            refuse_if_set(&format!("{field}.{key:.64}"), value, &instead)?;
-        }
-    }
-    Ok(())
 }
 
 fn run_action(input: Value, command: GraphCommand) -> Result<RunAction, RequestError> {

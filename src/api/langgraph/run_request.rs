@@ -16,6 +16,7 @@ use crate::jobs::schedules::{ScheduleFields, ScheduledRun};
 pub struct CheckedRunRequest {
     pub action: RunAction,
     pub agent: String,
+    pub graph_id: String,
     /// Without a context, the run keeps the thread's context.
     pub context: Option<Metadata>,
     pub metadata: Metadata,
@@ -54,7 +55,7 @@ impl CheckedRunRequest {
                     creates_thread: self.creates_thread || thread.is_none(),
                     temporary_thread: thread.is_none() && !self.keeps_thread,
                     thread_id: thread.unwrap_or_else(ThreadId::random),
-                    thread_metadata: thread_metadata(&agent),
+                    thread_metadata: thread_metadata(&self.graph_id, &agent),
                     agent,
                     input,
                     context,
@@ -105,7 +106,7 @@ impl CheckedRunRequest {
         self.labels.remove("metadata");
         let run = ScheduledRun {
             labels: self.labels,
-            thread_metadata: thread_metadata(&self.agent),
+            thread_metadata: thread_metadata(&self.graph_id, &self.agent),
             temporary: temporary_thread,
             max_replies: self.max_replies,
             payload: Some(payload),
@@ -125,6 +126,6 @@ impl CheckedRunRequest {
 }
 
 /// Returns the fields by which LangGraph's UIs list an agent's threads.
-fn thread_metadata(agent: &str) -> Metadata {
-    Metadata::from_iter([("graph_id".into(), json!(agent)), ("assistant_id".into(), json!(assistant_id(agent)))])
+fn thread_metadata(graph_id: &str, agent: &str) -> Metadata {
+    Metadata::from_iter([("graph_id".into(), json!(graph_id)), ("assistant_id".into(), json!(assistant_id(agent)))])
 }

@@ -74,7 +74,7 @@ impl<S: Sync> FromRequestParts<S> for StoreItemParams {
 
 /// Reads `If-Match` and `If-None-Match` (RFC 9110, section 13.1). A condition that cannot be honoured is refused, never
 /// ignored.
-fn precondition(headers: &HeaderMap) -> Result<StorePrecondition, RequestError> {
+pub(super) fn precondition(headers: &HeaderMap) -> Result<StorePrecondition, RequestError> {
     let members = |name| -> Vec<&str> {
         let lines = headers.get_all(name).iter();
         lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim).collect()

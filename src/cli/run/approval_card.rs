@@ -55,6 +55,9 @@ impl ApprovalCard {
         card.add_lines(TextStyle::Bold, &title.into_iter().flatten().collect::<Vec<_>>().join(" · "));
         card.rows[0].mark = "╭ ";
 
+        if let Some(reason) = interrupt["reason"].as_str() {
+            card.add_lines(TextStyle::Warn, &format!("Reason: {}", reason.replace('\n', "\n  ")));
+        }
         let preview = interrupt["preview"].as_str();
         for (name, value) in interrupt["args"].as_object().into_iter().flatten() {
             match value.as_str() {

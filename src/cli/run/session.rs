@@ -13,8 +13,9 @@ use super::saved_flags::{AgentSelection, SavedThreadFlags, with_absolute_script_
 use crate::agent::{AgentOverrides, MountBacking, UnusedFlag};
 use crate::cli::client::{ApiClient, json_items, json_str, url_encode};
 use crate::cli::screen::{TerminalWriter, TextStyle};
+use crate::cli::settings::AgentLocation;
 use crate::cli::thread_location::ThreadLocationFlags;
-use crate::cli::{CliResult, agents, threads};
+use crate::cli::{CliResult, agents, env_file, threads};
 use crate::core::protocol::{Owner, ThreadId};
 use crate::engine::commands::TakeOverThread;
 use crate::export;
@@ -80,6 +81,12 @@ impl ThreadSession {
             agent = AgentSelection::from_settings(&settings, last_agent)?;
             agent_was_named = !agents::files_need_trust(&settings);
         }
+        if let AgentSelection::File(path) = &agent
+            && !location.names_env_of(path)
+            && env_file::is_unread(path)
+        {
+            return Err(env_file::restart_with(&AgentLocation { path: path.clone(), was_named: agent_was_named }));
+        }
         let model = match (&flags.model, &saved) {
             (Some(text), _) => Some(with_absolute_script_path(text, Path::new(""))?),
             (None, Some(saved)) => saved.model.clone(),
@@ -101,6 +108,12 @@ impl ThreadSession {
         required: &AgentOverrides,
     ) -> CliResult<Self> {
         let settings = location.settings(None)?;
+        if let AgentSelection::File(path) = &saved_flags.agent
+            && env_file::is_unread(path)
+        {
+            let path = path.display();
+            return Err(format!("the .env beside {path} is read only at the start; run `holdfast run --agent {path}`"));
+        }
         let (definition, unused_flags) = saved_flags.load_agent()?;
         if let Some(unused) = unused_flags.iter().find(|unused| required.sets_flag(unused)) {
             return Err(unused.to_string());
@@ -127,14 +140,16 @@ impl ThreadSession {
         agent: Option<String>,
         auto_approve: bool,
     ) -> CliResult<Self> {
-        let served: Vec<_> =
-            api.get_all_pages("/agents").await?.iter().map(|agent| json_str(&agent["name"]).to_owned()).collect();
+        let agents = api.get_all_pages("/agents").await?;
+        let name_of = |agent: &Value| json_str(&agent["name"]).to_owned();
+        // As on the server, the agents that were made over the API play no part in choosing a default.
+        let served: Vec<_> = agents.iter().filter(|agent| agent["version"].is_null()).map(name_of).collect();
         let thread_agent = match api.get(&format!("/threads/{thread}")).await {
             Err(problem) if problem.code == "not_found" => None,
             found => found?["agent"].as_str().map(str::to_owned),
         };
         let agent = match (agent.or(thread_agent), &served[..]) {
-            (Some(name), _) if served.contains(&name) => name,
+            (Some(name), _) if agents.iter().any(|agent| agent["name"] == *name) => name,
             (Some(name), _) => return Err(format!("the server has no agent `{name}`; it has {}", served.join(", "))),
             (None, [only]) => only.clone(),
             (None, _) => return Err(format!("the server has the agents {}; choose with --agent", served.join(", "))),

@@ -2,6 +2,7 @@
 //! overrides `holdfast.toml`.
 
 mod access;
+mod agent_files;
 mod file;
 mod flags;
 mod program;
@@ -12,6 +13,7 @@ mod storage;
 mod webhooks;
 
 pub use access::AccessSettings;
+pub use agent_files::{AgentLocation, AgentSearch, LOADED_ENV_FILES, LoadedEnvFile, loaded_env_files};
 pub use file::DEFAULT_SETTINGS_FILE;
 pub use flags::SettingsFlags;
 pub use resolved::{CliSettings, SettingsPurpose};

@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 
 use super::access::{self, AccessSettings};
+use super::agent_files::loaded_env_files;
 use super::file::{DEFAULT_SETTINGS_FILE, SettingsFile, read_settings_file};
 use super::flags::SettingsFlags;
 use super::sources::SettingSources;
@@ -119,6 +120,7 @@ impl CliSettings {
             resource_roots: sources.paths(Vec::new(), "READONLY_RESOURCE_ROOTS", file.readonly_resource_roots),
             agent_workdir: sources.path(None, "AGENTIC_AGENT_WORKDIR", file.agent_workdir),
             settings_files,
+            env_files: loaded_env_files().iter().filter_map(|file| file.used_path.clone()).collect(),
         };
         let mut agents = sources.paths(flags.agent, "HOLDFAST_AGENT", None);
         if agents.is_empty() {

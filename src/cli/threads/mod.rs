@@ -92,16 +92,30 @@ pub fn parse_thread_id(text: &str) -> Result<ThreadId, &'static str> {
     text.to_owned().try_into()
 }
 
+impl ThreadsCommand {
+    pub fn location(&self) -> &ThreadLocationFlags {
+        match self {
+            Self::List { common, .. }
+            | Self::Show { common, .. }
+            | Self::Export { common, .. }
+            | Self::Apply { common, .. }
+            | Self::Delete { common, .. } => &common.location,
+            Self::Patch { location, .. } => location,
+        }
+    }
+}
+
 pub async fn run(command: ThreadsCommand) -> CliResult {
     use ThreadsCommand::{Apply, Delete, Export, List, Patch, Show};
 
-    let (location, json) = match &command {
+    let location = command.location();
+    let json = match &command {
         List { common, .. }
         | Show { common, .. }
         | Export { common, .. }
         | Apply { common, .. }
-        | Delete { common, .. } => (&common.location, common.json),
-        Patch { location, .. } => (location, false),
+        | Delete { common, .. } => common.json,
+        Patch { .. } => false,
     };
     location.start_logging()?;
     if let Some(url) = &location.server {

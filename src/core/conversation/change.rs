@@ -21,7 +21,8 @@ pub struct ConversationEntry {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ConversationChange {
-    /// A caller's messages joined the conversation. There are none if the agent goes on without new input.
+    /// A caller's messages, or the output of a failed check, joined the conversation. There are no messages if the agent
+    /// goes on without new input.
     InputAdded,
     /// The model replied. A reply that was cancelled before its first word has an id and no message.
     Replied {

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use super::call_outcomes::CallOutcomes;
 use super::change::{ConversationChange, ConversationEntry};
 use crate::core::journal::{ExecutionOutcome, InputTurn, JournalFact, PendingInterrupt, RecordedEntry};
-use crate::core::protocol::{AssistantReply, ExecutionId, FrameId, JournalPosition, Message, ToolResult};
+use crate::core::protocol::{
+    AssistantReply, Content, ExecutionId, FrameId, JournalPosition, Message, Role, ToolResult,
+};
 
 /// Takes entries in the journal's order, from any position on.
 #[derive(Default)]
@@ -53,6 +55,10 @@ impl ConversationProjection {
             JournalFact::Started { request: queued_at, .. } | JournalFact::InputTaken { steered: queued_at } => {
                 let input = self.queued.remove(queued_at).map(|queued| queued.input).unwrap_or_default();
                 messages.extend(input.iter().map(|message| Message::from_turn(&message.id, &message.turn)));
+                ConversationChange::InputAdded
+            }
+            JournalFact::CheckFailed { message_id, text } => {
+                messages.push(Message::new(message_id.clone(), Role::User, Content::Text(text.clone())));
                 ConversationChange::InputAdded
             }
             JournalFact::ModelReplied { message_id, reply, .. } => {
@@ -109,6 +115,7 @@ impl ConversationProjection {
             JournalFact::ClientDeclared(_)
             | JournalFact::ModelCut { .. }
             | JournalFact::LoopDetected { .. }
+            | JournalFact::CheckPassed {}
             | JournalFact::ModelFailed { .. }
             | JournalFact::Compacted { .. }
             | JournalFact::PreviewOutdated { .. }

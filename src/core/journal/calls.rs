@@ -17,6 +17,9 @@ pub enum ToolCallPlan {
         /// Whether the call asks the person a question, rather than for approval.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         question: bool,
+        /// Why a hook wants a person to be asked.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     /// The client runs the call, and sends the result.
     Client {},
@@ -98,6 +101,9 @@ pub struct PendingInterrupt {
     /// When the call is rejected if nobody has answered, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<i64>,
+    /// Why a hook wants a person to be asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 impl PendingInterrupt {
@@ -118,6 +124,7 @@ impl PendingInterrupt {
             subagent_name: self.agent.last().cloned(),
             allowed_decisions: self.allowed.clone(),
             preview: self.preview.clone(),
+            reason: self.reason.clone(),
             expires_at: self.expires_at.map(|at| Timestamp(at).into()),
         }
     }

@@ -4,7 +4,7 @@ use super::fact::JournalFact;
 use crate::core::protocol::{ExecutionId, FrameId, JournalPosition, Timestamp};
 
 /// The highest format number that an entry can have. Every entry is stored with its number.
-pub const LATEST_JOURNAL_FORMAT: i64 = 2;
+pub const LATEST_JOURNAL_FORMAT: i64 = 3;
 
 /// A fact, with the execution and the agent that it is about.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +40,12 @@ impl JournalEntry {
     ///
     /// Format 2 has the same JSON as format 1. It says that the entry's files may be stored as a root or in packs, so
     /// that a node which knows neither leaves the thread alone.
+    ///
+    /// Format 3 has the same JSON too. It says that a node which knows no stored agents could not run the execution.
     pub fn format(&self) -> i64 {
+        if matches!(&self.fact, JournalFact::Requested(request) if request.stored_agent.is_some()) {
+            return 3;
+        }
         if matches!(self.fact, JournalFact::FilesChanged {} | JournalFact::Rewound { .. }) { 2 } else { 1 }
     }
 }

@@ -14,6 +14,9 @@ use crate::core::protocol::{ConversationTurn, ExecutionError, Metadata};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExecutionRequest {
     pub agent: String,
+    /// Present if `agent` was made over the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_agent: Option<StoredAgentVersion>,
     pub input: Vec<InputTurn>,
     /// The files to write when the execution starts, by agent path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -27,6 +30,21 @@ pub struct ExecutionRequest {
     /// The caller's limits, which apply in addition to the agent's limits.
     #[serde(default, skip_serializing_if = "ExecutionBudget::is_unlimited")]
     pub budget: ExecutionBudget,
+}
+
+impl ExecutionRequest {
+    /// Returns the name of the configured agent that a node must have in order to run the execution.
+    pub fn configured_agent(&self) -> &str {
+        self.stored_agent.as_ref().map_or(&self.agent, |stored| &stored.template)
+    }
+}
+
+/// The version of a stored agent that an execution runs with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredAgentVersion {
+    pub version: i64,
+    /// The name of the configured agent that this version uses.
+    pub template: String,
 }
 
 /// A message that a caller sent, with the id that it has among the thread's messages.
@@ -46,6 +64,9 @@ pub struct AgentSetup {
     /// The agent's limits. The main agent's limits apply to the whole execution.
     #[serde(default, skip_serializing_if = "ExecutionBudget::is_unlimited")]
     pub budget: ExecutionBudget,
+    /// Whether the agent's answer counts only once its `before_stop` hooks have passed it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checks_answer: bool,
 }
 
 /// Where each of an agent's mounts points, by the mount's agent path.

@@ -79,6 +79,10 @@ pub enum JournalFact {
     ModelCut { call: ModelCall },
     /// The agent kept making the same failing calls, so its model is not asked again.
     LoopDetected { message: String },
+    /// The agent's `before_stop` hooks accepted its answer.
+    CheckPassed {},
+    /// A `before_stop` hook refused the agent's answer. `text` joins the agent's conversation as a user's message.
+    CheckFailed { message_id: String, text: String },
     /// A request to the model failed.
     ModelFailed {
         /// Absent if the node died during the request.
@@ -229,6 +233,8 @@ impl JournalFact {
             | Self::Steered { .. }
             | Self::InputTaken { .. }
             | Self::LoopDetected { .. }
+            | Self::CheckPassed {}
+            | Self::CheckFailed { .. }
             | Self::CallStarted { .. }
             | Self::PreviewOutdated { .. }
             | Self::PreviewsAdvanced { .. }

@@ -22,7 +22,9 @@ mod tests;
 pub use budget::ExecutionBudget;
 pub use calls::{PendingInterrupt, PreviewedFile, RemoteTask, ToolCallAccess, ToolCallPlan};
 pub use entry::{JournalEntry, LATEST_JOURNAL_FORMAT, RecordedEntry};
-pub use execution::{AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn, MountLocation, MountTopology};
+pub use execution::{
+    AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn, MountLocation, MountTopology, StoredAgentVersion,
+};
 pub use fact::{JournalFact, JournalFactKind};
 pub use files::{
     ChunkExtent, ChunkId, ChunkSpan, ChunkedContent, CompressedChunk, FileNode, FileTreeChange, PiecePlacement,

@@ -58,7 +58,7 @@ impl JournalFactKind {
             |checkpoint| JournalEntryRoles { conversation: Some(ConversationDetail::Full), ..outline(checkpoint) };
         match self {
             Self::Requested | Self::Steered => outline(None),
-            Self::Started | Self::InputTaken => outline(Some(CheckpointKind::Input)),
+            Self::Started | Self::InputTaken | Self::CheckFailed => outline(Some(CheckpointKind::Input)),
             Self::ModelReplied | Self::ModelStopped => {
                 JournalEntryRoles { records_model_call: true, ..outline(Some(CheckpointKind::Reply)) }
             }
@@ -74,6 +74,7 @@ impl JournalFactKind {
             }
             Self::ClientDeclared
             | Self::LoopDetected
+            | Self::CheckPassed
             | Self::PreviewOutdated
             | Self::PreviewsAdvanced
             | Self::RemoteTaskOpened

@@ -40,6 +40,8 @@ pub struct OpenToolCall {
     pub approved: bool,
     /// Whether the call runs again after a crash although it writes, because a restore undoes its writes.
     pub undoable: bool,
+    /// Why a hook wants a person to be asked about the call.
+    pub reason_to_ask: Option<String>,
     /// The file whose preview was shown to the person who approved the call.
     pub previewed_file: Option<PreviewedFile>,
     /// The frame of the subagent that the call began.
@@ -149,7 +151,9 @@ impl CallBatch {
         let slots = reply.calls().zip(plans).map(|(call, plan)| {
             let (access, stage) = match plan.clone() {
                 ToolCallPlan::Run(access) => (access, CallStage::Ready),
-                ToolCallPlan::Ask { access, allowed, question } => (access, CallStage::Undecided { allowed, question }),
+                ToolCallPlan::Ask { access, allowed, question, .. } => {
+                    (access, CallStage::Undecided { allowed, question })
+                }
                 ToolCallPlan::Client {} => (ToolCallAccess::Reads, CallStage::AwaitingClient),
                 ToolCallPlan::Refuse { error, message } => {
                     (ToolCallAccess::Reads, CallStage::Settled { text: message, error: Some(error) })
@@ -161,6 +165,7 @@ impl CallBatch {
                 name: call.name.clone(),
                 args: converted.get(&call.id).unwrap_or(&call.args).clone(),
                 converted: converted.contains_key(&call.id),
+                reason_to_ask: if let ToolCallPlan::Ask { reason, .. } = plan { reason.clone() } else { None },
                 ..OpenToolCall::default()
             };
             let allowed = if let ToolCallPlan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };

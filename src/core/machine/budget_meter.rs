@@ -69,20 +69,26 @@ impl BudgetMeter {
 
     /// Returns an error if the execution has used up its tokens or its time.
     pub fn token_or_time_limit_error(&self, now: Timestamp) -> Option<ExecutionError> {
-        let error = |code, what: String, key: &str| {
-            ExecutionError::permanent(code, format!("{what}; raise limits.{key}, or send another message to go on"))
-        };
         if let Some(limit) = self.budget.max_tokens.filter(|limit| self.tokens >= *limit) {
             let what = format!("the execution used {} tokens without finishing, and its limit is {limit}", self.tokens);
-            return Some(error(ExecutionErrorCode::TokenLimit, what, "max_tokens"));
+            return Some(limit_error(ExecutionErrorCode::TokenLimit, what, "max_tokens"));
         }
+        self.time_limit_error(now)
+    }
+
+    /// Returns an error if the execution has used up its time.
+    pub fn time_limit_error(&self, now: Timestamp) -> Option<ExecutionError> {
         if now < self.deadline()? {
             return None;
         }
         let limit = self.budget.max_ms?;
         let what = format!("the execution did not finish within its limit of {} s", limit as f64 / 1000.0);
-        Some(error(ExecutionErrorCode::TimeLimit, what, "max_seconds"))
+        Some(limit_error(ExecutionErrorCode::TimeLimit, what, "max_seconds"))
     }
+}
+
+fn limit_error(code: ExecutionErrorCode, what: String, key: &str) -> ExecutionError {
+    ExecutionError::permanent(code, format!("{what}; raise limits.{key}, or send another message to go on"))
 }
 
 /// Returns the words that complete "the execution ...", if the execution ends because of its budget.

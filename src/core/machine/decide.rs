@@ -45,13 +45,22 @@ impl MachineState {
 
     /// Returns whether the thread has work to do now, and which nodes can do that work.
     pub fn due_work(&self) -> DueWork {
+        self.due_work_given(self.only_waits())
+    }
+
+    /// Returns which nodes can go on with the thread once a worker's call has ended.
+    pub fn due_work_after_wait(&self) -> DueWork {
+        self.due_work_given(false)
+    }
+
+    fn due_work_given(&self, only_waits: bool) -> DueWork {
         let Some(current) = self.current_execution() else { return DueWork::Nothing };
         if current.is_closing() || self.closable_queued_execution().is_some() {
             DueWork::ForAnyNode
-        } else if current.stage == ExecutionStage::Paused || self.only_waits() {
+        } else if current.stage == ExecutionStage::Paused || only_waits {
             DueWork::Nothing
         } else {
-            DueWork::ForAgent(current.request.agent.clone())
+            DueWork::ForAgent(current.request.configured_agent().to_owned())
         }
     }
 
@@ -158,6 +167,10 @@ impl MachineState {
 
     /// Returns the error that ends the execution, if it has spent its budget.
     fn budget_error(&self, current: &ExecutionState, main: &AgentFrame) -> Option<ExecutionError> {
+        // A check takes time, but no tokens.
+        if main.unchecked_answer().is_some() {
+            return current.meter.time_limit_error(self.now);
+        }
         // An answer that has arrived is not thrown away, whatever it cost.
         let has_work_left = main.outcome().is_none() || current.has_steering_input();
         if has_work_left && let Some(error) = current.meter.token_or_time_limit_error(self.now) {

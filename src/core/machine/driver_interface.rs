@@ -27,6 +27,8 @@ pub enum DriverEffect {
     /// Run a tool call. The outcome is `CallFinished`, `Delegated`, `RemoteTaskOpened`, `WorkerCallQueued` or
     /// `PreviewOutdated`.
     RunCall { frame: FrameId, call_id: String },
+    /// Have the `before_stop` hooks check an agent's answer. The outcome is `CheckPassed` or `CheckFailed`.
+    CheckAnswer { frame: FrameId },
     /// Ask a person about the undecided calls. The outcome is `Paused`.
     Pause,
 }
@@ -49,6 +51,6 @@ pub enum DueWork {
     Nothing,
     /// An execution only needs closing, which any node can do, whatever agents it serves.
     ForAnyNode,
-    /// The thread needs a node that serves the agent with this name.
+    /// The thread needs a node that has the configured agent with this name. For a stored agent, that is its template.
     ForAgent(String),
 }

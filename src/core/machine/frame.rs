@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::batch::CallBatch;
 use super::driver_interface::{DriverStatus, TransitionResult};
@@ -18,6 +19,8 @@ use crate::core::protocol::{
 
 /// How many times the model may try again after an answer that does not fit the agent's `response_format`.
 const MAX_CORRECTIONS: u32 = 3;
+/// How many times in a row the model is sent back to work after its answer has failed a check.
+const MAX_CHECK_ROUNDS: u32 = 5;
 /// The most uploads that are remembered for the next reminder. The reminder names far fewer.
 const MAX_UPLOADS: usize = 1000;
 const WRONG_PHASE: &str = "the agent is in another phase";
@@ -50,6 +53,8 @@ pub struct AgentFrame {
     todos: Vec<Todo>,
     /// How many answers in this execution did not fit `response_format`.
     corrections: u32,
+    /// How many times the model has been sent back to work since an answer last passed the checks.
+    check_rounds: u32,
     phase: FramePhase,
 }
 
@@ -65,6 +70,11 @@ enum FramePhase {
     AskingInterruptedByCrash(ModelRetry),
     /// The calls of the agent's last reply do not all have results yet.
     Calling(CallBatch),
+    /// The agent has an answer, which its `before_stop` hooks have yet to pass.
+    Checking {
+        output: String,
+        structured: Option<Value>,
+    },
     Finished(ExecutionOutcome),
 }
 
@@ -84,6 +94,11 @@ impl AgentFrame {
     /// Returns how the agent's work ended, if it has ended.
     pub fn outcome(&self) -> Option<&ExecutionOutcome> {
         if let FramePhase::Finished(outcome) = &self.phase { Some(outcome) } else { None }
+    }
+
+    /// Returns the agent's answer, if checking that answer is the agent's next step.
+    pub fn unchecked_answer(&self) -> Option<&str> {
+        if let FramePhase::Checking { output, .. } = &self.phase { Some(output) } else { None }
     }
 
     /// Returns how the model is to be asked, if asking the model is the agent's next step.
@@ -119,6 +134,7 @@ impl AgentFrame {
         self.steps = 0;
         self.recent_steps.clear();
         self.corrections = 0;
+        self.check_rounds = 0;
         self.forget_failures();
         self.phase = self.next_step();
     }
@@ -140,7 +156,9 @@ impl AgentFrame {
     pub(super) fn add_input(&mut self, input: impl Iterator<Item = Arc<ConversationTurn>>) -> TransitionResult {
         match self.phase {
             FramePhase::Calling(_) => return Err("a call has no result"),
-            FramePhase::Finished(ExecutionOutcome::Completed { .. }) => self.phase = self.next_step(),
+            FramePhase::Checking { .. } | FramePhase::Finished(ExecutionOutcome::Completed { .. }) => {
+                self.phase = self.next_step()
+            }
             _ => {}
         }
         self.history.add_input(input);
@@ -206,6 +224,14 @@ impl AgentFrame {
                 self.require_request()?;
                 self.phase = failed_phase(ExecutionErrorCode::LoopDetected, message.clone());
             }
+            JournalFact::CheckPassed {} => {
+                let FramePhase::Checking { output, structured } = std::mem::take(&mut self.phase) else {
+                    return Err(WRONG_PHASE);
+                };
+                self.check_rounds = 0;
+                self.phase = FramePhase::Finished(ExecutionOutcome::Completed { output, structured });
+            }
+            JournalFact::CheckFailed { text, .. } => self.apply_failed_check(text)?,
             JournalFact::ModelStopped { text, .. } => {
                 self.require_request()?;
                 if !text.is_empty() {
@@ -268,7 +294,7 @@ impl AgentFrame {
         self.phase = if batch.is_direct()
             && let Some(output) = direct_output(&results)
         {
-            FramePhase::Finished(ExecutionOutcome::Completed { output, structured: None })
+            self.phase_with_answer(output, None)
         } else {
             self.next_step()
         };
@@ -347,10 +373,8 @@ impl AgentFrame {
     /// it.
     fn phase_after_answer(&mut self, output: String, answer: Option<&StructuredAnswer>) -> FramePhase {
         match answer {
-            None => FramePhase::Finished(ExecutionOutcome::Completed { output, structured: None }),
-            Some(StructuredAnswer::Valid(value)) => {
-                FramePhase::Finished(ExecutionOutcome::Completed { output, structured: Some(value.clone()) })
-            }
+            None => self.phase_with_answer(output, None),
+            Some(StructuredAnswer::Valid(value)) => self.phase_with_answer(output, Some(value.clone())),
             Some(StructuredAnswer::Invalid(why)) if self.corrections == MAX_CORRECTIONS => failed_phase(
                 ExecutionErrorCode::InvalidOutput,
                 format!("the answer does not fit response_format: {why}"),
@@ -363,6 +387,29 @@ impl AgentFrame {
                 self.next_step()
             }
         }
+    }
+
+    /// Returns the phase of an agent that has an answer of the right form.
+    fn phase_with_answer(&self, output: String, structured: Option<Value>) -> FramePhase {
+        if self.setup.checks_answer {
+            return FramePhase::Checking { output, structured };
+        }
+        FramePhase::Finished(ExecutionOutcome::Completed { output, structured })
+    }
+
+    /// Sends the model back to work, unless its rounds are used up. The check's text joins the history either way, so
+    /// that the thread's next execution knows what is wrong.
+    fn apply_failed_check(&mut self, text: &str) -> TransitionResult {
+        self.unchecked_answer().ok_or(WRONG_PHASE)?;
+        self.history.turns.push(Arc::new(ConversationTurn::User(vec![TurnBlock::Text(text.into())])));
+        self.phase = if self.check_rounds == MAX_CHECK_ROUNDS {
+            let message = format!("the agent was sent back to work {MAX_CHECK_ROUNDS} times, in vain. {text}");
+            failed_phase(ExecutionErrorCode::CheckFailed, message)
+        } else {
+            self.check_rounds += 1;
+            self.next_step()
+        };
+        Ok(())
     }
 
     /// Returns the phase in which the model is asked again, or a failure if the agent has no steps left.

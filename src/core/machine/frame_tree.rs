@@ -175,7 +175,7 @@ impl FrameTree {
         self.frames.values().filter_map(|frame| frame.retry_at(now)).min()
     }
 
-    /// Returns the model requests and tool calls that should be running.
+    /// Returns the model requests, checks and tool calls that should be running.
     pub fn effects(&self, now: Timestamp) -> Vec<DriverEffect> {
         let mut effects = Vec::new();
         for (id, frame) in self.iter() {
@@ -183,6 +183,9 @@ impl FrameTree {
                 && frame.retry_at(now).is_none()
             {
                 effects.push(DriverEffect::AskModel { frame: id, retry: retry.clone() });
+            }
+            if frame.unchecked_answer().is_some() {
+                effects.push(DriverEffect::CheckAnswer { frame: id });
             }
             // A `task` call runs twice: once to begin its subagent, and once to write the result when the subagent has
             // finished.

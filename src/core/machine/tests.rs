@@ -55,7 +55,7 @@ fn any_plan() -> impl Strategy<Value = ToolCallPlan> {
 }
 
 fn ask(access: ToolCallAccess) -> ToolCallPlan {
-    ToolCallPlan::Ask { access, allowed: DecisionKind::all(), question: false }
+    ToolCallPlan::Ask { access, allowed: DecisionKind::all(), question: false, reason: None }
 }
 
 fn input(text: &str) -> Vec<InputTurn> {
@@ -99,6 +99,8 @@ struct Simulation {
     running_effects: Vec<DriverEffect>,
     leaving: bool,
     undoable: bool,
+    /// Whether the agents that begin from now on have their answers checked.
+    checks_answer: bool,
     /// The ids of the running writes that a restore would undo.
     undoable_writes: HashSet<String>,
     /// Every call that the model made, by id.
@@ -131,7 +133,9 @@ impl Simulation {
 
     fn report(&mut self, effect: &DriverEffect, fact: JournalFact) {
         let frame = match effect {
-            DriverEffect::AskModel { frame, .. } | DriverEffect::RunCall { frame, .. } => *frame,
+            DriverEffect::AskModel { frame, .. }
+            | DriverEffect::RunCall { frame, .. }
+            | DriverEffect::CheckAnswer { frame } => *frame,
             _ => FrameId::MAIN,
         };
         self.append(JournalEntry { execution: Some(self.state.current_execution().unwrap().id), frame, fact });
@@ -252,9 +256,10 @@ impl Simulation {
 
     fn outcome(&mut self, effect: DriverEffect, plans: Vec<ToolCallPlan>) -> JournalFact {
         let current = self.state.current_execution().unwrap();
+        let checks_answer = self.checks_answer;
         match effect {
             DriverEffect::Prepare => {
-                let setup = Arc::new(AgentSetup { max_steps: MAX_STEPS, ..AgentSetup::default() });
+                let setup = Arc::new(AgentSetup { max_steps: MAX_STEPS, checks_answer, ..AgentSetup::default() });
                 JournalFact::Started {
                     request: current.requested_at,
                     setup: self.state.setup(&[]).is_none().then_some(setup),
@@ -296,12 +301,14 @@ impl Simulation {
                     && self.state.open_call(frame, &call_id).unwrap().child.is_none() =>
             {
                 let agent = [&self.state.frame(frame).unwrap().agent[..], &["child".into()]].concat();
-                let setup = Arc::new(AgentSetup { max_steps: 2, ..AgentSetup::default() });
+                let setup = Arc::new(AgentSetup { max_steps: 2, checks_answer, ..AgentSetup::default() });
                 JournalFact::Delegated { call_id, setup: self.state.setup(&agent).is_none().then_some(setup), agent }
             }
             DriverEffect::RunCall { call_id, .. } => JournalFact::CallFinished {
                 result: ToolResult { call_id, name: String::new(), content: Vec::new(), error: None },
             },
+            DriverEffect::CheckAnswer { .. } if plans.len().is_multiple_of(2) => JournalFact::CheckPassed {},
+            DriverEffect::CheckAnswer { .. } => JournalFact::CheckFailed { message_id: "m".into(), text: "No.".into() },
             DriverEffect::Pause => JournalFact::Paused { pending: Vec::new(), topology: MountTopology::default() },
         }
     }
@@ -371,7 +378,9 @@ impl Simulation {
     fn check_start(&mut self, effect: &DriverEffect) {
         let (frame, id) = match effect {
             DriverEffect::RunCall { frame, call_id } => (frame, call_id),
-            DriverEffect::AskModel { frame, .. } => return self.check_history(*frame),
+            DriverEffect::AskModel { frame, .. } | DriverEffect::CheckAnswer { frame } => {
+                return self.check_history(*frame);
+            }
             DriverEffect::Prepare | DriverEffect::Pause => {
                 return assert_eq!(self.running_effects, [], "it has to wait for all else");
             }
@@ -449,7 +458,8 @@ proptest! {
 
     #[test]
     fn in_any_order_every_execution_ends_once_and_no_write_takes_effect_twice(events in prop::collection::vec(any_event(), 0..120)) {
-        let mut simulation = Simulation::after([SimulatedEvent::Request].into_iter().chain(events));
+        let mut simulation = Simulation { checks_answer: events.len().is_multiple_of(2), ..Simulation::default() };
+        [SimulatedEvent::Request].into_iter().chain(events).for_each(|event| simulation.handle(event));
         simulation.run_to_end();
         simulation.check_history(FrameId::MAIN);
         prop_assert_eq!(simulation.state.frames.iter().count(), 1);

@@ -131,6 +131,8 @@ impl MachineState {
             | JournalFact::ModelFailed { .. }
             | JournalFact::ModelStopped { .. }
             | JournalFact::LoopDetected { .. }
+            | JournalFact::CheckPassed {}
+            | JournalFact::CheckFailed { .. }
             | JournalFact::Compacted { .. }
             | JournalFact::CallStarted { .. }
             | JournalFact::CallFinished { .. }

@@ -27,6 +27,7 @@ pub enum ErrorCode {
     Forbidden,
     NotFound,
     UnknownAgent,
+    AgentExists,
     ThreadExists,
     ThreadBusy,
     QueueFull,

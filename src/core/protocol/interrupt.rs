@@ -29,6 +29,9 @@ pub struct Interrupt {
     pub allowed_decisions: Vec<DecisionKind>,
     /// A unified diff, for a file change.
     pub preview: Option<String>,
+    /// Why a hook asks. Absent where no hook does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// When it is rejected if nobody has answered. Absent where it waits for ever.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_timestamp")]
     #[schema(value_type = Option<Timestamp>)]

@@ -2,6 +2,7 @@
 //!
 //! The doc comments on types that derive `ToSchema` or `IntoParams` are part of the OpenAPI document.
 
+mod agent_id;
 mod checkpoint;
 mod conversation;
 mod error;
@@ -24,6 +25,7 @@ mod tool;
 mod webhook;
 mod worker_call;
 
+pub use agent_id::agent_id;
 pub use checkpoint::{BranchedThread, Checkpoint, CheckpointDiff, CheckpointKind, FileChange, FileDiff};
 pub use conversation::{
     AssistantReply, ConversationTurn, ReplyPart, ToolArgs, ToolCall, ToolResult, TurnBlock, join_text_blocks,

@@ -74,7 +74,6 @@ impl Owner {
     }
 
     /// Refuses an ordinary user. `action` completes "only the roles `service` and `admin` may ...".
-    #[allow(dead_code)]
     pub fn require_service_or_admin(&self, action: &str) -> Result<(), RequestError> {
         if self.role != UserRole::User {
             return Ok(());

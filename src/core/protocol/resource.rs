@@ -45,6 +45,8 @@ pub struct Execution {
     pub id: ExecutionId,
     pub thread_id: ThreadId,
     pub agent: String,
+    /// The version that it runs with from start to end. Null unless the agent was made over the API.
+    pub agent_version: Option<i64>,
     pub status: ExecutionStatus,
     /// The final text.
     pub output: Option<String>,
@@ -140,6 +142,8 @@ pub enum ExecutionErrorCode {
     TimeLimit,
     /// The model kept making the same failing calls, although it was told so.
     LoopDetected,
+    /// A `before_stop` hook kept refusing the answer.
+    CheckFailed,
 }
 
 /// A thread as an execution left it, or as it stands.

@@ -16,6 +16,9 @@ pub struct StartRequest {
     pub input: TextOr<Vec<InputMessage>>,
     /// It may be left out where the thread has one, or only one is served.
     pub agent: Option<String>,
+    /// For an agent that was made over the API. The default is its current version.
+    #[schema(minimum = 1)]
+    pub agent_version: Option<i64>,
     /// The thread is made on first use. Without an id, a new one is.
     pub thread_id: Option<ThreadId>,
     /// By agent path. They are written when the execution starts.
@@ -39,6 +42,7 @@ impl StartRequest {
         Self {
             input,
             agent: None,
+            agent_version: None,
             thread_id: None,
             files: None,
             context: None,

@@ -38,6 +38,25 @@ impl AgentSeeding {
         Ok(Some(Self { settings_digest: digest_of_settings(definition), source_folder, key_locks: Mutex::default() }))
     }
 
+    /// Returns the seeding of a stored agent, where this is its template's. The source is always copied under the template's
+    /// permissions. The two agents have the same seeds, unless `setup` could tell them apart. This function blocks.
+    pub fn for_derived(
+        self: &Arc<Self>,
+        template: &AgentDefinition,
+        derived: &AgentDefinition,
+        layout: &Arc<DiskLayout>,
+    ) -> Result<Option<Arc<Self>>, BadSetting> {
+        let skills = Vec::from_iter(derived.uploaded_skills().into_iter().map(|uploaded| &uploaded.digests));
+        let AgentDefinition { permissions, inherited_permissions, sandbox, .. } = derived;
+        if skills.is_empty() && *permissions == template.permissions && *sandbox == template.sandbox {
+            return Ok(Some(self.clone()));
+        }
+        let settings =
+            format!("{:?} {skills:?} {permissions:?} {inherited_permissions:?} {sandbox:?}", self.settings_digest);
+        let settings_digest = blake3::hash(settings.as_bytes());
+        Ok(Self::of(template, layout)?.map(|seeding| Arc::new(Self { settings_digest, ..seeding })))
+    }
+
     /// Waits until no other thread on this node is making the seed with this key.
     pub async fn lock_seed_key(&self, key: SeedKey) -> OwnedMutexGuard<()> {
         let key_lock = {

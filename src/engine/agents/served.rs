@@ -1,6 +1,6 @@
 //! Builds an agent that this node serves, by joining its definition to a model, tools, a shell and a view of the host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jsonschema::Validator;
@@ -10,8 +10,10 @@ use crate::agent::{
     AgentDefinition, BadSetting, Isolation, McpServerConfig, ModelConfig, MountBacking, PermissionMode, SandboxConfig,
     SkillSourceLocation,
 };
+use crate::core::journal::StoredAgentVersion;
 use crate::extension::DynExecutor;
 use crate::files::{AgentFileView, DiskLayout};
+use crate::hooks::{HookHost, HookShells, ServedHooks};
 use crate::mcp;
 use crate::model::ModelChain;
 use crate::remote::RemoteAgentClient;
@@ -46,22 +48,30 @@ pub struct ServedAgent {
     pub definition: Arc<AgentDefinition>,
     pub file_view: AgentFileView,
     pub tool_provider: ToolProvider,
+    pub hooks: ServedHooks,
     pub shell: OpenShellResult,
     /// The embedding program's executor, which runs `execute` in place of a shell. It is set only if the agent offers
     /// that tool.
     pub(crate) executor: Option<Arc<dyn DynExecutor>>,
     /// Present if a new thread gets its first files from a source or from `setup`.
-    pub(in crate::engine) seeding: Option<AgentSeeding>,
+    pub(in crate::engine) seeding: Option<Arc<AgentSeeding>>,
     pub model: Arc<ModelChain>,
     pub remotes: Arc<[RemoteAgentClient]>,
     pub response_format: Option<Arc<Validator>>,
     /// Whether restoring the thread's files undoes everything that a call of this agent or its subagents can do in the
     /// sandbox. A call that has a network is never undone, whatever this field says.
     pub undoable: bool,
+    /// Present if this main agent was made over the API.
+    pub(in crate::engine) stored: Option<StoredAgentVersion>,
+    mcp: Arc<mcp::McpServerPool>,
+    /// The shells of the hooks of this agent and its subagents.
+    hook_shells: HookShells,
+    has_bundled_python: bool,
     subagents: BTreeMap<String, Arc<Self>>,
 }
 
-/// The parts that a main agent and its subagents share wherever their settings are equal.
+/// The parts that a main agent and its subagents share wherever their settings are equal. A stored agent shares them with
+/// its template in the same way, and a reloaded agent with its predecessor.
 #[derive(Default)]
 struct SharedAgentParts {
     models: Vec<(ModelConfig, Arc<ModelChain>)>,
@@ -69,9 +79,30 @@ struct SharedAgentParts {
     servers: Vec<(Vec<McpServerConfig>, Arc<mcp::McpServerPool>)>,
     /// The main agent and its subagents work on the same files, so they all have the same `python3`.
     has_bundled_python: bool,
+    hook_shells: HookShells,
 }
 
 impl SharedAgentParts {
+    /// Begins with the parts of an agent and its subagents.
+    fn of(agent: &ServedAgent, has_bundled_python: bool) -> Self {
+        let mut shared = Self { has_bundled_python, hook_shells: agent.hook_shells.clone(), ..Self::default() };
+        let mut to_visit = vec![agent];
+        while let Some(agent) = to_visit.pop() {
+            let definition = &agent.definition;
+            if definition.code.provider.is_none() {
+                shared.models.push((definition.model.clone(), agent.model.clone()));
+            }
+            if !matches!(agent.shell, Ok(None)) {
+                let config =
+                    SandboxConfig { has_bundled_python: agent.has_bundled_python, ..definition.sandbox.clone() };
+                shared.shells.push((config, agent.shell.clone()));
+            }
+            shared.servers.push((definition.mcp_servers.clone(), agent.mcp.clone()));
+            to_visit.extend(agent.subagents().map(Arc::as_ref));
+        }
+        shared
+    }
+
     fn model(&mut self, definition: &AgentDefinition) -> Result<Arc<ModelChain>, BadSetting> {
         let create = || ModelChain::new(&definition.model, definition.code.provider.clone()).map(Arc::new);
         // A custom provider is never shared, because equal settings do not make two providers the same.
@@ -91,6 +122,7 @@ impl SharedAgentParts {
         let has_commands = !definition.tools.is_empty()
             || !definition.catalog.is_empty()
             || offers_execute(definition)
+            || definition.hooks.has_check_command()
             || definition.seed.key_that_needs_shell().is_some();
         if definition.code.executor.is_some() || !config.shell || !has_commands {
             return Ok(Ok(None));
@@ -115,9 +147,39 @@ impl ServedAgent {
     /// blocks.
     pub fn open(definition: AgentDefinition, layout: Arc<DiskLayout>) -> Result<Self, AgentSetupError> {
         let to_setup_error = AgentSetupError::of(&definition);
-        let mut shared =
-            SharedAgentParts { has_bundled_python: definition.needs_bundled_python(), ..Default::default() };
+        let mut shared = SharedAgentParts {
+            has_bundled_python: definition.needs_bundled_python(),
+            hook_shells: HookShells::of(&definition),
+            ..Default::default()
+        };
         Self::assemble(definition, &layout, &mut shared).map_err(to_setup_error)
+    }
+
+    /// Builds the agent that takes this one's place. Whatever has the same settings as before goes on running. This
+    /// function blocks.
+    pub(super) fn reopen(
+        &self,
+        definition: AgentDefinition,
+        layout: &Arc<DiskLayout>,
+    ) -> Result<Self, AgentSetupError> {
+        let to_setup_error = AgentSetupError::of(&definition);
+        let mut shared = SharedAgentParts::of(self, definition.needs_bundled_python());
+        // These shells are kept apart from the folders that the agent can write, which may have changed.
+        shared.hook_shells = HookShells::of(&definition);
+        Self::assemble(definition, layout, &mut shared).map_err(to_setup_error)
+    }
+
+    /// Builds a stored agent whose template is this agent. This function blocks.
+    pub(super) fn open_derived(
+        &self,
+        definition: AgentDefinition,
+        stored: Option<StoredAgentVersion>,
+        layout: &Arc<DiskLayout>,
+    ) -> Result<Self, BadSetting> {
+        let seeding = self.seeding.as_ref().map(|seeding| seeding.for_derived(&self.definition, &definition, layout));
+        let seeding = seeding.transpose()?.flatten();
+        let agent = Self::assemble(definition, layout, &mut SharedAgentParts::of(self, self.has_bundled_python))?;
+        Ok(Self { seeding, stored, ..agent })
     }
 
     fn assemble(
@@ -137,7 +199,13 @@ impl ServedAgent {
             let cause = shell.as_ref().err().map_or_else(|| "`sandbox.shell` is false".into(), ToString::to_string);
             return Err(BadSetting::new(key, format!("this needs a shell, and there is none: {cause}")));
         }
-        let seeding = AgentSeeding::of(&definition, layout)?;
+        let hook_host = HookHost {
+            agents_shell: shell.as_ref().ok().and_then(Option::as_ref),
+            private_paths: &layout.private_paths(),
+            copies_folder: &layout.hooks_folder(),
+        };
+        let hooks = ServedHooks::open(&definition, &hook_host, &mut shared.hook_shells)?;
+        let seeding = AgentSeeding::of(&definition, layout)?.map(Arc::new);
         let offline = usable_shell.map_or(Ok(None), |shell| check_network(&definition, shell))?;
         let sees_images = model.sees_images();
         let context_window = model.context_window();
@@ -150,7 +218,7 @@ impl ServedAgent {
                 sees_images,
                 context_window,
                 packs_folder: layout.packs_folder(),
-                mcp,
+                mcp: mcp.clone(),
                 remotes: remotes.clone(),
                 search: definition.web.search.as_ref().map(SearchClient::new).transpose()?.map(Arc::new),
             },
@@ -163,7 +231,7 @@ impl ServedAgent {
         let children = std::mem::take(&mut definition.subagents);
         let definition = Arc::new(definition);
         let view = AgentFileView::new(definition.clone(), layout.clone())?;
-        view.check(usable_shell)?;
+        view.check(usable_shell.or(hooks.check_shell()))?;
         if executor.is_some() {
             let writable = definition.mounts.get(AgentPath::workspace().as_str()).is_some_and(|mount| mount.writable);
             RemoteShell::check(&view.permissions, &definition.sandbox.network, writable)?;
@@ -182,6 +250,7 @@ impl ServedAgent {
             definition,
             file_view: view,
             tool_provider,
+            hooks,
             shell,
             executor,
             seeding,
@@ -189,6 +258,10 @@ impl ServedAgent {
             remotes,
             response_format,
             undoable,
+            stored: None,
+            hook_shells: shared.hook_shells.clone(),
+            mcp,
+            has_bundled_python: shared.has_bundled_python,
             subagents,
         })
     }
@@ -200,6 +273,26 @@ impl ServedAgent {
 
     pub fn subagents(&self) -> impl Iterator<Item = &Arc<Self>> {
         self.subagents.values()
+    }
+
+    /// Returns the name of the configured agent that a node must have in order to run this main agent.
+    pub fn configured_name(&self) -> &str {
+        self.stored.as_ref().map_or(&self.definition.name, |stored| &stored.template)
+    }
+
+    /// Returns a digest of what confines the commands of this agent and its subagents. A background process outlasts a
+    /// reload or a new version only if this stays the same.
+    pub fn confinement_digest(&self) -> blake3::Hash {
+        let mut settings = BTreeSet::new();
+        let mut to_visit = vec![self];
+        while let Some(agent) = to_visit.pop() {
+            let AgentDefinition { sandbox, mounts, permissions, inherited_permissions, .. } = &*agent.definition;
+            let rules =
+                Vec::from_iter(inherited_permissions.iter().chain([permissions]).filter(|list| !list.is_empty()));
+            settings.insert(format!("{sandbox:?} {mounts:?} {rules:?}"));
+            to_visit.extend(agent.subagents().map(Arc::as_ref));
+        }
+        blake3::hash(format!("{:?} {settings:?}", self.definition.name).as_bytes())
     }
 
     pub fn shell(&self) -> Option<&Arc<Shell>> {

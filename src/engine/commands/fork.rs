@@ -63,6 +63,6 @@ impl Command for Fork {
         let entries =
             NewJournalEntries { thread: fork.key, head: fork.head, entries: vec![entry], due: DueWork::Nothing };
         context.commit(transaction, entries).await?;
-        Ok(branched(context, fork, original.head.plus(1)))
+        branched(context, fork, original.head.plus(1)).await
     }
 }

@@ -3,6 +3,7 @@
 //! A command is a plain struct that is passed to [`Engine::execute`](super::Engine::execute). It validates itself, so every
 //! API gets the same checks, and it commits in one transaction, so it takes effect whole or not at all.
 
+mod agents;
 mod cancel;
 mod cleanup;
 mod context;
@@ -23,6 +24,7 @@ mod upload_room;
 mod worker_calls;
 mod write_files;
 
+pub use agents::{DeleteAgent, PutAgent, ReloadAgents, SavedAgent, SetAgentVersion};
 pub use cancel::{Cancel, CancelPause, CancelRun};
 pub use cleanup::{DeleteExpiredThread, DeleteRuns, DeleteTemporaryThread};
 pub use context::{AcceptedExecution, Command, CommandContext};

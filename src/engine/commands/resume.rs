@@ -80,7 +80,7 @@ impl Command for Resume {
             let detail = format!("execution {id} is {status}, so nothing is pending");
             return refuse(transaction, RequestError::new(ErrorCode::NotInterrupted, detail)).await;
         }
-        let due = DueWork::ForAgent(agent.clone());
+        let due = DueWork::ForAgent(row.configured_agent.clone());
         // A late answer may come before any node has noticed the deadline.
         if let Some(expiry) = JournalFact::reject_expired(&row.pending, Timestamp::now()) {
             become_runner(context, &mut conn, row.thread, thread_id, agent).await?;
@@ -134,24 +134,31 @@ async fn check_topology(context: &CommandContext, owner: &Owner, row: &Execution
         let detail = format!("{what} since the execution paused; restore that, or cancel the execution");
         Err(RequestError::new(ErrorCode::IncompatibleTopology, detail))
     };
-    let Some(agent) = context.agents.get(&row.execution.agent) else {
-        return changed(format!("the agent `{}` has been removed", row.execution.agent));
-    };
-    for PendingInterrupt { name, agent: names, definition, .. } in row.pending.iter().filter(|call| !call.client) {
-        let Some(caller) = agent.find(names) else {
-            return changed(format!("the subagent `{}` has been removed", names.join("/")));
-        };
-        match caller.tool_provider.new_executor().await.0.definition_digest(name) {
-            None => return changed(format!("the tool `{name}` has been removed, or its server has gone away,")),
-            Some(now) if now != *definition => return changed(format!("the tool `{name}` has been changed")),
-            Some(_) => {}
+    let agent = match context.agents.of_execution(&row.execution.agent, row.execution.agent_version).await? {
+        Err(error) if error.code == ErrorCode::UnknownAgent => {
+            return changed(format!("the agent `{}` has been removed", row.execution.agent));
         }
-    }
+        found => found?,
+    };
     let request = context.db.read().await?.conn().entry(row.thread, row.requested_at).await?;
     let request_context = match request.map(|recorded| recorded.entry.fact) {
         Some(JournalFact::Requested(request)) => request.context.clone(),
         _ => Metadata::new(),
     };
+    for PendingInterrupt { name, agent: names, definition, .. } in row.pending.iter().filter(|call| !call.client) {
+        let Some(caller) = agent.find(names) else {
+            return changed(format!("the subagent `{}` has been removed", names.join("/")));
+        };
+        let servers = match caller.tool_provider.mcp_servers().for_context(&request_context) {
+            Ok(servers) => servers,
+            Err(why) => return changed(format!("the agent's MCP servers have changed ({why})")),
+        };
+        match caller.tool_provider.new_executor_with(&servers).await.0.definition_digest(name) {
+            None => return changed(format!("the tool `{name}` has been removed, or its server has gone away,")),
+            Some(now) if now != *definition => return changed(format!("the tool `{name}` has been changed")),
+            Some(_) => {}
+        }
+    }
     match agent.file_view.topology(&request_context, row.paused_in.as_ref()) {
         Err(why) => changed(format!("the agent's mounts have changed ({why})")),
         Ok(now) => match row.paused_in.as_ref().and_then(|then| then.first_changed_mount(&now)) {

@@ -15,7 +15,7 @@ use crate::engine::authorization::authorize_context;
 use crate::engine::journal_reader::{JournalReader, read_lineage};
 use crate::engine::queries::no_such_execution;
 
-/// Starts a new execution with the failed one's agent, context, metadata, limits, webhook and client tools.
+/// Starts a new execution with the failed one's agent and its version, context, metadata, limits, webhook and client tools.
 ///
 /// If several callers race to retry, one wins, since the failed execution is then no longer its thread's last.
 pub struct Retry {
@@ -28,6 +28,9 @@ impl Command for Retry {
 
     async fn execute(self, context: &CommandContext) -> Result<AcceptedExecution, RequestError> {
         let Self { owner, failed: failed_id } = self;
+        // A stored agent may have to be built, so it is looked up before the lock.
+        let seen = context.queries.executions.row(&owner, failed_id).await?.execution;
+        let served = context.agents.of_execution(&seen.agent, seen.agent_version).await?;
         let mut transaction = context.db.begin().await?;
         let mut conn = transaction.conn();
         let failed = conn.lock_execution(&owner, failed_id).await?.ok_or_else(|| no_such_execution(failed_id))?;
@@ -35,9 +38,10 @@ impl Command for Retry {
             let error = RequestError::new(ErrorCode::NotRetryable, format!("execution {failed_id} {why}"));
             return refuse(transaction, error).await;
         }
-        let agent = &context.agents.require(&failed.execution.agent)?.definition;
+        let served = served?;
+        let agent = &served.definition;
         let RepeatedRequest { mut request, client } = RepeatedRequest::read(&mut conn, &failed).await?;
-        request.context = authorize_context(&owner, agent, request.context)?;
+        request.context = authorize_context(&owner, &served, request.context)?;
         become_runner(context, &mut conn, failed.thread, &failed.execution.thread_id, &agent.name).await?;
 
         let id = ExecutionId::random();
@@ -46,6 +50,9 @@ impl Command for Retry {
         let execution =
             NewExecution { id, owner: &owner, thread: failed.thread, agent: &agent.name, metadata, requested_at };
         conn.create_execution(execution).await?;
+        if let Some(stored) = &served.stored {
+            conn.set_execution_version(id, stored).await?;
+        }
         if let Some(webhook) = conn.webhook_subject(failed_id).await?.and_then(|subject| subject.webhook) {
             conn.set_execution_webhook(id, &webhook).await?;
         }
@@ -56,7 +63,7 @@ impl Command for Retry {
             thread: failed.thread,
             head: failed.head,
             entries,
-            due: DueWork::ForAgent(agent.name.clone()),
+            due: DueWork::ForAgent(failed.configured_agent.clone()),
         };
         Ok(context.commit(transaction, entries).await?.accept(id, requested_at))
     }

@@ -42,7 +42,7 @@ impl Command for Rewind {
                 let entries =
                     NewJournalEntries { thread: thread.key, head: thread.head, entries, due: DueWork::Nothing };
                 context.commit(transaction, entries).await?;
-                return Ok(branched(context, threads.row(&owner, &thread_id).await?, thread.head.plus(1)));
+                return branched(context, threads.row(&owner, &thread_id).await?, thread.head.plus(1)).await;
             }
         }
         Err(RequestError::new(ErrorCode::ThreadBusy, format!("thread {thread_id} keeps changing; try again")))
@@ -96,14 +96,18 @@ pub(super) async fn rewind_entry(context: &CommandContext, past: &ThreadRow) -> 
 }
 
 /// Describes a thread after the rewind at `rewound_at`, with the mounts that no rewind can take back.
-pub(super) fn branched(context: &CommandContext, row: ThreadRow, rewound_at: JournalPosition) -> BranchedThread {
-    let agent = context.agents.choose(row.thread.agent.as_deref()).ok();
+pub(super) async fn branched(
+    context: &CommandContext,
+    row: ThreadRow,
+    rewound_at: JournalPosition,
+) -> Result<BranchedThread, RequestError> {
+    let agent = context.files.agent_of(&row).await?;
     let mounts = agent.map(|agent| agent.file_view.known_topology(&row.context).0).unwrap_or_default();
     let unchanged =
         mounts.into_iter().filter(|(path, place)| *place != MountLocation::Thread && !path.starts_with("/holdfast/"));
-    BranchedThread {
+    Ok(BranchedThread {
         thread: row.thread,
         checkpoint_id: rewound_at.checkpoint_id(),
         unchanged_mounts: unchanged.map(|(path, _)| path).collect(),
-    }
+    })
 }

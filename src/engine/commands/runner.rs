@@ -53,7 +53,7 @@ pub(super) async fn become_runner(
     agent: &str,
 ) -> Result<(), RequestError> {
     let runner = context.scheduler.runner();
-    let own_digest = || context.agents.get(agent).map(|agent| digest(agent));
+    let own_digest = || context.agents.configured(agent).map(|agent| digest(&agent.served));
     let row = match runner {
         // The other lease holder would go on to this execution, and run it with its own agent.
         ThreadRunner::Terminal { .. } if conn.runs_elsewhere(thread, runner).await? => {

@@ -37,7 +37,7 @@ impl Command for CreateThread {
         let metadata = metadata.unwrap_or_default();
         check_metadata("metadata", &metadata)?;
         if let Some(name) = &agent {
-            context.agents.require(name)?;
+            context.agents.choose(Some(name), None).await?;
         }
         let mut transaction = context.db.begin().await?;
         let created = transaction.conn().create_thread(&self.owner, &id, agent.as_deref(), &metadata).await?;

@@ -14,7 +14,7 @@ use crate::engine::scheduler::{ClaimAttempt, Scheduler};
 const MAX_CALLS_PER_CLAIM: usize = 100;
 const MAX_NAMES_PER_CLAIM: usize = 5000;
 const MAX_NAME_BYTES: usize = 256;
-const MAX_KEY_BYTES: usize = 256;
+const MAX_KEY_BYTES: usize = 255;
 const WORKER_ACTION: &str = "run worker tools";
 
 fn call_ended(id: CallId) -> RequestError {
@@ -188,6 +188,6 @@ async fn store_answer(
     if thread.is_leased || call.kind == WorkerCallKind::Hook {
         return Ok(AnswerReceipt::ForWatcher);
     }
-    conn.make_due_for_outcome(call.thread, &call.agent).await?;
+    conn.make_due_for_outcome(call.thread, call.id).await?;
     Ok(AnswerReceipt::ForNextHolder(Box::new(scheduler.claim(conn, call.thread).await?)))
 }

@@ -98,7 +98,7 @@ impl Driver {
         let mut follow_up = None;
         loop {
             let agent = self.current_agent();
-            let leaving = agent.is_none() || self.draining;
+            let leaving = !self.serves_current_execution() || self.draining;
             let undoable = agent.is_some_and(|agent| agent.undoable);
             let next = follow_up
                 .take()
@@ -129,14 +129,9 @@ impl Driver {
     }
 
     fn prepare_write(&self, plan: PlannedCommit, captured: CapturedChanges) -> CommitWrite {
-        let mut due = self.state.due_work();
-        if due == DueWork::Nothing
-            && !plan.releases_lease
-            && let Some(current) = self.state.current_execution().filter(|_| self.state.awaits_workers())
-        {
-            // Only a thread that is due is taken over if its lease holder dies.
-            due = DueWork::ForAgent(current.request.agent.clone());
-        }
+        // A thread that keeps its lease while it waits for workers stays due, so that it is taken over after a crash.
+        let is_lingering = !plan.releases_lease && self.state.awaits_workers();
+        let due = if is_lingering { self.state.due_work_after_wait() } else { self.state.due_work() };
         // While the thread has work, its lease holder watches the alarm, so the scheduler need not.
         let wake_at = if due == DueWork::Nothing { self.state.next_wake_time() } else { None };
         let changes_processes = changes_processes(&plan.entries);
@@ -149,6 +144,7 @@ impl Driver {
             wake_at,
             release: plan.releases_lease,
             worker_calls: plan.worker_calls,
+            due_after_wait: self.state.due_work_after_wait(),
             captured,
             files_changed_at: self.state.files_changed_at(),
             outbox: self.context.outbox.clone(),

@@ -45,6 +45,8 @@ pub(super) struct CommitWrite {
     /// This node, if the entries start or end a background process.
     pub process_holder: Option<ProcessHolder>,
     pub worker_calls: WorkerCallChanges,
+    /// Who has work to do once one of the calls that this commit queues has ended.
+    pub due_after_wait: DueWork,
 }
 
 impl CommitWrite {
@@ -85,7 +87,7 @@ impl CommitWrite {
                 if let Some(holder) = &self.process_holder {
                     conn.record_processes(self.claim.thread, holder, &self.entries).await?;
                 }
-                conn.change_worker_calls(self.claim.thread, &self.worker_calls).await?;
+                conn.change_worker_calls(self.claim.thread, &self.worker_calls, &self.due_after_wait).await?;
                 let has_deliveries = self.outbox.add_deliveries(conn, &self.claim, &self.entries).await?;
                 CommitOutcome::Committed { has_deliveries }
             }

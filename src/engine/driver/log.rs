@@ -30,6 +30,7 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
             duration_ms = call.duration_ms,
             "model replied"
         ),
+        JournalFact::CheckFailed { .. } => info!(execution_id, "check failed"),
         JournalFact::CallFinished { result } => {
             debug!(execution_id, tool = ?result.name, error = ?result.error.map(|error| error.code), "call finished");
         }
@@ -39,6 +40,7 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::InputTaken { .. }
         | JournalFact::ModelCut { .. }
         | JournalFact::LoopDetected { .. }
+        | JournalFact::CheckPassed {}
         | JournalFact::ModelFailed { retry: None, .. }
         | JournalFact::Compacted { .. }
         | JournalFact::ModelStopped { .. }

@@ -17,6 +17,7 @@ mod context;
 mod early_cancel;
 mod effect_output;
 mod effects;
+mod execution_agent;
 mod fail_directly;
 mod give_up;
 mod log;

@@ -14,6 +14,7 @@ use super::workspace::{DriverWorkspace, run_tracked};
 use crate::core::journal::{JournalEntry, JournalFact, ProcessEnd, ProcessLoss};
 use crate::core::machine::DriverEffect;
 use crate::core::protocol::FrameId;
+use crate::engine::ServedAgent;
 use crate::engine::idle_processes::KeptWorkspace;
 use crate::files::WorkspaceRequest;
 use crate::files::backend::BlockingFileBackend;
@@ -49,11 +50,13 @@ impl Driver {
     /// because opening the workspace afresh replaces files and folders that they have open.
     pub(super) async fn resume_kept_workspace(
         &mut self,
-        agent: &str,
+        agent: &ServedAgent,
         request: &Arc<WorkspaceRequest>,
         backend: Option<BlockingFileBackend>,
     ) -> io::Result<Option<DriverWorkspace>> {
-        let fits = |kept: &mut KeptWorkspace| kept.agent == agent && kept.topology == request.topology;
+        let fits = |kept: &mut KeptWorkspace| {
+            kept.confinement == agent.confinement_digest() && kept.topology == request.topology
+        };
         if let Some(KeptWorkspace { mut workspace, head, .. }) = self.processes.workspace.take_if(fits) {
             let request = request.clone();
             let resume =
@@ -69,10 +72,14 @@ impl Driver {
         Ok(None)
     }
 
-    /// Lets the processes run, if a model is being asked or a call is running.
+    /// Lets the processes run, if a model is being asked, or a call or a check is running.
     pub(super) async fn thaw_processes(&self) {
-        let is_work =
-            |effect: &DriverEffect| matches!(effect, DriverEffect::AskModel { .. } | DriverEffect::RunCall { .. });
+        let is_work = |effect: &DriverEffect| {
+            matches!(
+                effect,
+                DriverEffect::AskModel { .. } | DriverEffect::RunCall { .. } | DriverEffect::CheckAnswer { .. }
+            )
+        };
         if !self.processes.live.is_empty() && self.state.effects().iter().any(is_work) {
             self.processes.live.thaw().await;
         }

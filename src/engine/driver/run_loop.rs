@@ -53,6 +53,9 @@ impl Driver {
             None => self.reload_state().await?,
         }
         self.take_processes().await;
+        if self.serves_current_execution() {
+            self.look_up_agent().await;
+        }
         self.resume_worker_calls().await?;
         let mut pending = PendingCommit::from(self.recovery_entries().await?);
         while self.commit(pending).await? == LeaseAfterCommit::Held {

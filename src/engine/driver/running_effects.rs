@@ -38,6 +38,7 @@ impl Driver {
             self.close_workspace().await;
         }
         self.end_seeding().await;
+        self.look_up_agent().await;
         let mut worker_outcomes = self.take_worker_outcomes();
         let Some(current) = self.state.current_execution() else { return Ok(()) };
         let committed = self.committed_changes.take();
@@ -58,15 +59,15 @@ impl Driver {
         effects.retain(|effect| !self.running_effects.contains(effect) && (is_call(effect) || !self.draining));
         if self.open_execution.is_none()
             && !effects.is_empty()
-            && let Some(agent) = self.current_agent()
+            && let Some(lookup) = self.current_lookup()
         {
-            self.open_execution = Some(self.open_current_execution(agent.clone(), &current.clone()).await?);
+            self.open_execution = Some(self.open_current_execution(lookup.served.clone()?, &current.clone()).await?);
         }
         let Some(OpenExecution { runner, workspace }) = &self.open_execution else { return Ok(()) };
 
         if effects.iter().any(|effect| !matches!(effect, DriverEffect::AskModel { .. })) {
             // A running call may have changed a file that the refresh would replace.
-            let is_call_running = self.running_effects.iter().any(is_call);
+            let is_call_running = self.running_effects.iter().any(may_change_files);
             if !is_call_running {
                 workspace.refresh_stores().await.map_err(|error| workspace_error("fetch", &error))?;
             }
@@ -115,7 +116,7 @@ impl Driver {
         let cache_paths = if is_seeding { &[] } else { &definition.sandbox.cache[..] };
         let network_use = self.network_use.reporter.clone();
         let mut runner =
-            EffectRunner::new(&self.context, &self.claim, agent, cancel, current, last_setup, network_use)?;
+            EffectRunner::new(&self.context, &self.claim, agent.clone(), cancel, current, last_setup, network_use)?;
         runner.is_seeding = is_seeding;
         runner.processes = self.processes.live.clone();
         let request = Arc::new(WorkspaceRequest {
@@ -131,7 +132,7 @@ impl Driver {
             has_history: last_setup.is_some(),
             stop: self.stop.clone(),
         });
-        let resumed = self.resume_kept_workspace(&definition.name, &request, backend_to_resume).await;
+        let resumed = self.resume_kept_workspace(&agent, &request, backend_to_resume).await;
         let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let open = move || Workspace::open(&request, is_writable, backend);
         let workspace = match resumed.transpose() {
@@ -156,9 +157,9 @@ impl Driver {
             && let Some(workspace) = workspace.into_inner()
         {
             if self.has_running_processes() {
-                let agent = runner.agent_name().into();
+                let confinement = runner.confinement_digest();
                 self.processes.workspace =
-                    Some(KeptWorkspace { workspace, head, agent, topology: runner.topology.clone() });
+                    Some(KeptWorkspace { workspace, head, confinement, topology: runner.topology.clone() });
             } else {
                 // This writes two small files at most, so it does without a blocking thread.
                 workspace.close(head, &self.context.idle_workspaces);
@@ -197,7 +198,7 @@ impl Driver {
             self.running_effects.remove(&effect);
             merged.merge(output);
         }
-        let is_call_running = self.running_effects.iter().any(is_call);
+        let is_call_running = self.running_effects.iter().any(may_change_files);
         self.checkpoint_processes(&mut merged, is_call_running).await;
         let worker_calls = std::mem::take(&mut merged.worker_calls);
         let mut pending = PendingCommit { worker_calls, ..self.prepare_commit(merged).await };
@@ -217,7 +218,7 @@ impl Driver {
             return pending;
         };
         let mut pending = PendingCommit::default();
-        let is_idle = !self.running_effects.iter().any(is_call) && !self.has_running_processes();
+        let is_idle = !self.running_effects.iter().any(may_change_files) && !self.has_running_processes();
         let long_read = Arc::new(Notify::new());
         let show_cancel = async {
             long_read.notified().await;
@@ -259,6 +260,11 @@ impl Driver {
 
 fn is_call(effect: &DriverEffect) -> bool {
     matches!(effect, DriverEffect::RunCall { .. })
+}
+
+/// A check may run a command, so the workspace is as busy during a check as it is during a call.
+fn may_change_files(effect: &DriverEffect) -> bool {
+    matches!(effect, DriverEffect::RunCall { .. } | DriverEffect::CheckAnswer { .. })
 }
 
 /// Never returns if there is no alarm.

@@ -12,6 +12,7 @@ use tracing::warn;
 use super::DriverContext;
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
+use super::execution_agent::ExecutionAgent;
 use super::network_use::NetworkUseRequests;
 use super::worker_waits::WorkerWaits;
 use super::workspace::DriverWorkspace;
@@ -65,6 +66,7 @@ pub struct Driver {
     snapshot_position: JournalPosition,
     /// `None` until the current execution has an effect to run, and after the execution is aborted.
     pub(super) open_execution: Option<OpenExecution>,
+    pub(super) agent: Option<ExecutionAgent>,
     pub(super) processes: KeptProcesses,
     pub(super) network_use: NetworkUseRequests,
     pub(super) worker_waits: WorkerWaits,
@@ -101,6 +103,7 @@ impl Driver {
             state: MachineState::default(),
             snapshot_position: JournalPosition::default(),
             open_execution: None,
+            agent: None,
             processes: KeptProcesses::default(),
             network_use: NetworkUseRequests::default(),
             worker_waits: WorkerWaits::default(),
@@ -115,9 +118,29 @@ impl Driver {
         }
     }
 
-    /// Returns the agent of the current execution, if this node serves that agent.
+    /// Whether the current execution is this node's to run, or to fail if its stored agent cannot be built.
+    pub(super) fn serves_current_execution(&self) -> bool {
+        self.state.current_execution().is_some_and(|current| {
+            self.current_lookup().is_some()
+                || self.context.agents.configured(current.request.configured_agent()).is_some()
+        })
+    }
+
+    /// Returns the agent of the current execution, if it has been looked up and can run.
     pub(super) fn current_agent(&self) -> Option<&Arc<ServedAgent>> {
-        self.context.agents.get(&self.state.current_execution()?.request.agent)
+        self.current_lookup()?.served.as_ref().ok()
+    }
+
+    pub(super) fn current_lookup(&self) -> Option<&ExecutionAgent> {
+        let current = self.state.current_execution()?;
+        self.agent.as_ref().filter(|agent| agent.execution == current.id)
+    }
+
+    /// Looks up the agent of the current execution, unless that has been done.
+    pub(super) async fn look_up_agent(&mut self) {
+        if let Some(current) = self.state.current_execution().filter(|_| self.current_lookup().is_none()) {
+            self.agent = Some(ExecutionAgent::look_up(&self.context.agents, current).await);
+        }
     }
 
     /// Rebuilds the state from the database. No rewind can come later, because the thread has an unfinished execution.

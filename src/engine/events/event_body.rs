@@ -46,12 +46,15 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         },
         JournalFact::TodosUpdated { todos } => EventBody::TodosUpdated { todos: todos.clone() },
         JournalFact::Compacted { summary, .. } => EventBody::ContextCompacted { summary: summary.clone() },
-        JournalFact::Warned { message } => EventBody::Warning { message: message.clone() },
+        JournalFact::Warned { message } | JournalFact::CheckFailed { text: message, .. } => {
+            EventBody::Warning { message: message.clone() }
+        }
         JournalFact::Requested(_)
         | JournalFact::ModelStopped { .. }
         | JournalFact::ModelFailed { retry: None, .. }
         | JournalFact::ModelCut { .. }
         | JournalFact::LoopDetected { .. }
+        | JournalFact::CheckPassed {}
         | JournalFact::Uploaded { .. }
         | JournalFact::PreviewOutdated { .. }
         | JournalFact::PreviewsAdvanced { .. }

@@ -71,6 +71,8 @@ impl TextDeltaTracker {
             | JournalFact::InputTaken { .. }
             | JournalFact::ModelCut { .. }
             | JournalFact::LoopDetected { .. }
+            | JournalFact::CheckPassed {}
+            | JournalFact::CheckFailed { .. }
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::CallStarted { .. }

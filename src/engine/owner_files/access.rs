@@ -7,7 +7,7 @@ use super::unavailable;
 use super::view::OwnerFileView;
 use crate::core::protocol::{JournalPosition, RequestError};
 use crate::db::{ThreadKey, ThreadRow};
-use crate::engine::AgentDirectory;
+use crate::engine::{AgentDirectory, ServedAgent};
 use crate::files::stored_tree::StoredTree;
 use crate::files::{ContentStore, DiskLayout, FileStore};
 use crate::task::run_blocking;
@@ -27,15 +27,20 @@ impl OwnerFiles {
         row: ThreadRow,
         work: impl FnOnce(&mut OwnerFileView) -> Result<T, RequestError> + Send + 'static,
     ) -> Result<T, RequestError> {
+        let agent = self.agent_of(&row).await?;
         let files = self.clone();
-        run_blocking(move || work(&mut files.open(&row)?)).await
+        run_blocking(move || work(&mut files.open(&row, agent.as_deref())?)).await
+    }
+
+    /// Returns the agent through which the thread's files are seen. A thread that has no agent yet is seen through the
+    /// agent that an execution would get.
+    pub async fn agent_of(&self, row: &ThreadRow) -> Result<Option<Arc<ServedAgent>>, RequestError> {
+        Ok(self.agents.of_thread(row.thread.agent.as_deref()).await?)
     }
 
     /// Opens the thread's files as they are at the row's `head`. This blocks.
-    pub(super) fn open(&self, row: &ThreadRow) -> Result<OwnerFileView, RequestError> {
-        // A thread that has no agent yet is seen through the agent that an execution would get.
-        let agent = self.agents.choose(row.thread.agent.as_deref()).ok();
-        let view = OwnerFileView::open(&self.contents, &self.layout, row, agent.map(Arc::as_ref))?;
+    pub(super) fn open(&self, row: &ThreadRow, agent: Option<&ServedAgent>) -> Result<OwnerFileView, RequestError> {
+        let view = OwnerFileView::open(&self.contents, &self.layout, row, agent)?;
         check_not_deleted(&view.file_store, row.key)?;
         Ok(view)
     }

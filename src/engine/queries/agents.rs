@@ -5,10 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::agent::Isolation;
-use crate::core::protocol::{
-    ClientDeclaration, DecisionKind, ErrorCode, Metadata, Page, PageRequest, RequestError, ToolSpec,
-};
+use crate::agent::{AgentDefinition, HookDefinition, Isolation, check_agent_name};
+use crate::core::protocol::{ClientDeclaration, DecisionKind, ErrorCode, Page, PageRequest, RequestError, ToolSpec};
+use crate::db::{AgentVersionRow, Db};
 use crate::engine::{AgentDirectory, ServedAgent};
 use crate::skills::{Skill, SkillWarning};
 use crate::task::run_blocking;
@@ -24,6 +23,50 @@ pub struct AgentInfo {
     pub sandbox: SandboxInfo,
     /// The names that `task` takes.
     pub subagents: Vec<String>,
+    /// Absent where it has none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub hooks: Vec<HookInfo>,
+    /// The current version. Null unless the agent was made over the API.
+    pub version: Option<i64>,
+    /// The template of an agent that was made over the API.
+    #[serde(rename = "use")]
+    pub template: Option<String>,
+    /// Why such an agent cannot start, after a change of its template. The other fields then describe the template.
+    pub error: Option<String>,
+}
+
+/// What a request for a run has to agree with.
+pub struct AgentRunRules {
+    /// `provider:name`.
+    pub model: String,
+    /// The JSON Schema of the agent's context. An agent without a schema takes any context.
+    pub context_schema: Option<serde_json::Value>,
+}
+
+impl AgentRunRules {
+    /// Whether the context schema has a value of this name.
+    pub fn declares(&self, name: &str) -> bool {
+        self.context_schema.as_ref().is_some_and(|schema| schema["properties"].get(name).is_some())
+    }
+}
+
+/// A hook, without its command or its address.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = Hook)]
+pub struct HookInfo {
+    /// Such as `before_tool`.
+    pub point: String,
+    /// `command`, `url` or `worker`.
+    pub kind: String,
+    /// The tools whose calls it sees. Null where it names none.
+    pub tools: Option<Vec<String>>,
+}
+
+impl HookInfo {
+    fn of(hook: &HookDefinition) -> Self {
+        Self { point: hook.point.as_str().into(), kind: hook.action.key().into(), tools: hook.tools.clone() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -77,44 +120,108 @@ impl AgentInfo {
             model: agent.model.label(Default::default()).into(),
             sandbox: SandboxInfo { shell: isolation.is_some() || agent.executor.is_some(), isolation, notes },
             subagents: agent.subagents().map(|subagent| &subagent.definition.name).chain(remotes).cloned().collect(),
+            hooks: agent.definition.hooks.iter().map(HookInfo::of).collect(),
+            version: None,
+            template: None,
+            error: None,
+        }
+    }
+
+    /// Describes a stored agent without building it, so that a long list is cheap. `self` describes its template.
+    fn derived(self, definition: &AgentDefinition, keeps_model: bool) -> Self {
+        let mut subagents = Vec::from_iter(definition.subagents.iter().map(|subagent| subagent.name.clone()));
+        subagents.sort();
+        subagents.extend(definition.remotes.iter().map(|remote| remote.name.clone()));
+        let no_shell = SandboxInfo { shell: false, isolation: None, notes: Vec::new() };
+        Self {
+            description: definition.description.clone(),
+            model: if keeps_model { self.model.clone() } else { definition.model.label() },
+            sandbox: if definition.sandbox.shell { self.sandbox.clone() } else { no_shell },
+            subagents,
+            hooks: definition.hooks.iter().map(HookInfo::of).collect(),
+            ..self
         }
     }
 }
 
 /// Describes the agents that this node serves.
 pub struct AgentQueries {
+    pub(super) db: Arc<Db>,
     pub(super) agents: Arc<AgentDirectory>,
 }
 
 impl AgentQueries {
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.agents.names()
+    /// Returns the names of the agents that were not made over the API.
+    pub fn configured_names(&self) -> Vec<String> {
+        self.agents.configured_names()
     }
 
-    pub fn list(&self, paging: &PageRequest) -> Result<Page<AgentInfo>, RequestError> {
-        paging.page_by_name(self.agents.all().map(|agent| AgentInfo::of(agent)).collect(), |agent| &agent.name)
+    pub fn unknown_agent(&self, name: &str) -> RequestError {
+        self.agents.unknown_agent(name)
     }
 
-    pub fn get(&self, name: &str) -> Result<AgentInfo, RequestError> {
-        Ok(AgentInfo::of(self.agents.require(name)?))
-    }
-
-    /// Returns the JSON Schema of the agent's context. An agent without a schema takes any context.
-    pub fn context_schema(&self, name: &str) -> Result<Option<serde_json::Value>, RequestError> {
-        Ok(self.agents.require(name)?.definition.context_schema.as_ref().map(|schema| schema.to_json_schema()))
-    }
-
-    /// Returns the settings that the agent can take as context, and drops the other settings.
-    pub fn context_among(&self, name: &str, mut settings: Metadata) -> Result<Metadata, RequestError> {
-        if let Some(schema) = &self.agents.require(name)?.definition.context_schema {
-            settings.retain(|key, _| schema.has(key));
+    /// Lists the configured agents, and the stored agents whose templates are among them.
+    pub async fn list(&self, paging: &PageRequest) -> Result<Page<AgentInfo>, RequestError> {
+        let after =
+            paging.cursor(|cursor| check_agent_name(cursor).ok().map(|()| cursor.to_owned()))?.unwrap_or_default();
+        let configured = self.agents.configured_names();
+        // A stored agent whose name a configured agent has taken is left out, and must not shorten the page.
+        let limit = paging.limit()? + 1 + configured.len() as i64;
+        let mut stored = self.db.read().await?.conn().stored_agents(&configured, &after, limit).await?;
+        stored.retain(|row| !configured.contains(&row.name));
+        let stored = stored.into_iter().map(|row| (row.name.clone(), Some(row)));
+        let all = configured.iter().map(|name| (name.clone(), None)).chain(stored).collect();
+        let Page { items: listed, next } = paging.page_by_name(all, |(name, _)| name)?;
+        let mut items = Vec::new();
+        for (name, row) in listed {
+            items.push(match row {
+                Some(row) => self.describe_stored(&row).await?,
+                None => self.get(&name).await?,
+            });
         }
-        Ok(settings)
+        Ok(Page { items, next })
+    }
+
+    pub async fn get(&self, name: &str) -> Result<AgentInfo, RequestError> {
+        match self.agents.configured(name) {
+            Some(agent) => Ok(AgentInfo::of(&agent.served)),
+            None => self.describe_stored(&self.agents.require_stored(name, None).await?).await,
+        }
+    }
+
+    pub(in crate::engine) async fn describe_stored(&self, row: &AgentVersionRow) -> Result<AgentInfo, RequestError> {
+        let template = self.agents.template_of(row)?;
+        let info = AgentInfo {
+            name: row.name.clone(),
+            version: Some(row.version),
+            template: Some(row.template.clone()),
+            ..AgentInfo::of(&template.served)
+        };
+        Ok(match self.agents.derive(&template, row).await? {
+            Ok(definition) => info.derived(&definition, definition.model == template.definition.model),
+            Err(error) => AgentInfo { error: Some(error.detail), ..info },
+        })
+    }
+
+    /// Returns an agent about whose work a request may be, although that agent can start nothing new.
+    async fn known(&self, name: &str) -> Result<Arc<ServedAgent>, RequestError> {
+        match self.agents.of_thread(Some(name)).await? {
+            Some(agent) => Ok(agent),
+            None => self.agents.choose(Some(name), None).await,
+        }
+    }
+
+    pub async fn run_rules(&self, name: &str) -> Result<AgentRunRules, RequestError> {
+        let agent = self.known(name).await?;
+        Ok(AgentRunRules {
+            model: agent.model.label(Default::default()).into(),
+            context_schema: agent.definition.context_schema.as_ref().map(|schema| schema.to_json_schema()),
+        })
     }
 
     /// Lists the agent's tools by name, including the tools that are loaded on demand.
     pub async fn tools(&self, name: &str, paging: &PageRequest) -> Result<Page<ToolInfo>, RequestError> {
-        let (executor, _) = self.agents.require(name)?.tool_provider.new_executor().await;
+        let (executor, _) = self.agents.choose(Some(name), None).await?.tool_provider.new_executor().await;
         let tools = executor.list().await.into_iter().map(
             |ToolSummary { spec, attached, tags, allowed_decisions: ask, unmet_requirements: lacking }| ToolInfo {
                 spec,
@@ -131,7 +238,7 @@ impl AgentQueries {
 
     /// Refuses tools that a client wants to add to the agent, if they are malformed or their names are taken.
     pub async fn check_client_tools(&self, name: &str, client: Arc<ClientDeclaration>) -> Result<(), RequestError> {
-        let agent = self.agents.require(name)?;
+        let agent = self.known(name).await?;
         if client.tools.is_empty() {
             return Ok(());
         }
@@ -141,7 +248,7 @@ impl AgentQueries {
 
     /// Returns the skills that a new turn would find. Without a limit or a cursor, one page holds all the skills.
     pub async fn skills(&self, name: &str, paging: &PageRequest) -> Result<SkillList, RequestError> {
-        let agent = self.agents.require(name)?.clone();
+        let agent = self.agents.choose(Some(name), None).await?;
         let catalog = run_blocking(move || agent.file_view.catalog()).await;
         let catalog =
             catalog.map_err(|setting| RequestError::new(ErrorCode::ConfigurationError, setting.to_string()))?;

@@ -165,7 +165,7 @@ impl FileQueries {
         thread: ThreadPosition,
     ) -> Result<InlineFileReader, RequestError> {
         let row = self.threads.row_at_position(owner, id, thread).await?;
-        Ok(InlineFileReader::new(&self.files, &row))
+        Ok(InlineFileReader::new(&self.files, &row, self.files.agent_of(&row).await?.as_deref()))
     }
 
     /// Lists the first files of the workspace and of the other checkpointed mounts in a thread's state.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AgentQueries, ConversationQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries, ThreadQueries,
+    AgentQueries, ConversationQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries, StoredAgentQueries,
+    ThreadQueries,
 };
 use crate::db::Db;
 use crate::engine::AgentDirectory;
@@ -13,6 +14,7 @@ use crate::task::Shutdown;
 
 pub struct EngineQueries {
     pub agents: AgentQueries,
+    pub stored_agents: StoredAgentQueries,
     pub threads: ThreadQueries,
     pub conversations: ConversationQueries,
     pub executions: ExecutionQueries,
@@ -40,7 +42,17 @@ impl EngineQueries {
             files: files.clone(),
         };
         let runs = RunQueries { db: db.clone(), events: events.clone(), threads: threads.clone() };
-        let agents = AgentQueries { agents: agents.clone() };
-        Self { agents, threads, conversations, executions, runs, files, store: StoreQueries { db: db.clone() } }
+        let stored_agents = StoredAgentQueries { db: db.clone(), agents: agents.clone() };
+        let agents = AgentQueries { db: db.clone(), agents: agents.clone() };
+        Self {
+            agents,
+            stored_agents,
+            threads,
+            conversations,
+            executions,
+            runs,
+            files,
+            store: StoreQueries { db: db.clone() },
+        }
     }
 }

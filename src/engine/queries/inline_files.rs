@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::core::journal::{ChunkId, ChunkedContent, MountLocation};
 use crate::core::protocol::{JournalPosition, RequestError};
 use crate::db::{ThreadKey, ThreadRow};
+use crate::engine::ServedAgent;
 use crate::engine::owner_files::{OwnerFiles, unavailable};
 use crate::files::stored_tree::{StoredNode, StoredTree};
 use crate::files::{ContentReader, FileStore, stored_mount_name};
@@ -65,10 +66,10 @@ pub struct InlineFileReader {
 }
 
 impl InlineFileReader {
-    pub(super) fn new(files: &OwnerFiles, row: &ThreadRow) -> Self {
-        let places = match files.agents.choose(row.thread.agent.as_deref()) {
-            Ok(agent) => agent.file_view.known_topology(&row.context).0,
-            Err(_) => [(AgentPath::workspace().to_string(), MountLocation::Thread)].into(),
+    pub(super) fn new(files: &OwnerFiles, row: &ThreadRow, agent: Option<&ServedAgent>) -> Self {
+        let places = match agent {
+            Some(agent) => agent.file_view.known_topology(&row.context).0,
+            None => [(AgentPath::workspace().to_string(), MountLocation::Thread)].into(),
         };
         let is_scratch = |path: &str| path == "/tmp" || path.starts_with("/holdfast/");
         let shown = places.into_iter().filter(|(path, place)| *place == MountLocation::Thread && !is_scratch(path));

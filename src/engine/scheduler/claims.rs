@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
@@ -31,8 +32,8 @@ type RunThreadFn = Box<dyn Fn(ThreadAssignment) -> BoxFuture<'static, ()> + Send
 pub struct SchedulerOptions {
     pub identity: NodeIdentity,
     pub runner: ThreadRunner,
-    /// The names of the agents that this node serves.
-    pub agents: Vec<String>,
+    /// The names of this node's configured agents. The threads of a stored agent wait under the name of its template.
+    pub agents: RwLock<Vec<String>>,
     pub lease: Duration,
     pub max_running: usize,
 }
@@ -100,6 +101,11 @@ impl Scheduler {
 
     pub fn runner(&self) -> &ThreadRunner {
         &self.options.runner
+    }
+
+    /// Claims the threads of these agents from now on.
+    pub fn set_agents(&self, names: Vec<String>) {
+        *self.options.agents.write() = names;
     }
 
     pub fn threads_running(&self) -> usize {
@@ -171,17 +177,18 @@ impl Scheduler {
         // driver has given up the lease.
         let takes_over = self.running.get(thread).is_none() && self.clock.trusts_leases();
         let agents = if slot.is_some() { self.claimable_agents() } else { Vec::new() };
+        let agents: Vec<_> = agents.iter().map(String::as_str).collect();
         let SchedulerOptions { identity, runner, lease, .. } = &self.options;
         let claim = conn.claim(thread, &identity.id, runner, &agents, takes_over, *lease).await?;
         Ok(ClaimAttempt { thread, claim, slot, journal: None })
     }
 
     /// Returns no agents during a drain, when threads are claimed only to close their executions.
-    fn claimable_agents(&self) -> Vec<&str> {
+    fn claimable_agents(&self) -> Vec<String> {
         if self.shutdown.is_draining() {
             return Vec::new();
         }
-        self.options.agents.iter().map(String::as_str).collect()
+        self.options.agents.read().clone()
     }
 
     /// Claims and starts waiting threads, until no thread waits or no slot is free.
@@ -223,6 +230,7 @@ impl Scheduler {
     async fn read_queue(&self, only_closing: bool) -> Result<Vec<ClaimableThread>, DbError> {
         loop {
             let agents = if only_closing { Vec::new() } else { self.claimable_agents() };
+            let agents: Vec<_> = agents.iter().map(String::as_str).collect();
             let runner = &self.options.runner;
             let running = self.running.threads();
             let takes_over = self.clock.trusts_leases();

@@ -44,7 +44,7 @@ async fn with_one_slot_a_second_thread_runs_only_after_the_first_has_ended() {
     let options = SchedulerOptions {
         identity: NodeIdentity::acquire(&folder.path().join("nodes")).unwrap(),
         runner: ThreadRunner::Server,
-        agents: vec![AGENT.into()],
+        agents: vec![AGENT.to_owned()].into(),
         lease: LEASE,
         max_running: 1,
     };

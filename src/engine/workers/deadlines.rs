@@ -132,7 +132,7 @@ async fn end(
 ) -> Result<CheckResult, DbError> {
     conn.end_worker_call(call, &serde_json::to_string(&outcome)?, None).await?;
     if call.kind == WorkerCallKind::Tool && !thread.is_leased {
-        conn.make_due_for_outcome(call.thread, &call.agent).await?;
+        conn.make_due_for_outcome(call.thread, call.id).await?;
     }
     Ok(CheckResult::Ended(outcome))
 }

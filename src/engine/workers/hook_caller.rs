@@ -6,14 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::dispatcher::WorkerDispatcher;
+use crate::core::machine::DueWork;
 use crate::core::protocol::{CallId, ExecutionId, ToolArgs, WorkerAnswer, WorkerCallKind, WorkerCallOutcome};
 use crate::db::{Db, DbError, NewWorkerCall, ThreadKey, TransactionEnd, retry_until_available};
 use crate::extension::Scope;
+use crate::hooks::HookWorkers;
 
 /// Runs the worker hooks of one execution.
 #[derive(Clone)]
@@ -31,10 +34,23 @@ struct HookRowGuard {
     id: CallId,
 }
 
+impl HookWorkers for WorkerHookCaller {
+    fn consult<'a>(
+        &'a self,
+        name: &'a str,
+        event: Value,
+        scope: &'a Scope,
+        timeout: Duration,
+        cancel: &'a CancellationToken,
+    ) -> BoxFuture<'a, Result<Value, String>> {
+        self.call(name, event, scope, timeout, cancel).boxed()
+    }
+}
+
 impl WorkerHookCaller {
     /// Runs the worker hook `name` on an event, which is a JSON object. Returns the worker's `content`. The error is the
     /// worker's `error`, or else says why there is no answer. Dropping the future withdraws the call.
-    pub async fn call(
+    async fn call(
         &self,
         name: &str,
         event: Value,
@@ -98,7 +114,7 @@ async fn insert_once(db: &Db, thread: ThreadKey, new: Arc<NewWorkerCall>) -> Res
         async move {
             let has_thread = conn.lock_thread_by_key(thread).await?;
             if has_thread && conn.lock_worker_call(new.call.id).await?.is_none() {
-                conn.insert_worker_call(thread, &new).await?;
+                conn.insert_worker_call(thread, &new, &DueWork::Nothing).await?;
             }
             Ok(TransactionEnd::Commit(has_thread))
         }

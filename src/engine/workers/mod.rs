@@ -13,7 +13,6 @@
 mod claimed_calls;
 mod deadlines;
 mod dispatcher;
-#[allow(dead_code, reason = "worker hooks are its only user")]
 mod hook_caller;
 mod node_signals;
 mod outcome_watch;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::agent::{
-    AgentDefinition, CommandWord, McpTransport, ModelConfig, MountBacking, SkillSourceLocation, trust_records_folder,
+    AgentDefinition, CommandWord, HookAction, McpTransport, ModelConfig, MountBacking, SkillSourceLocation,
+    trust_records_folder,
 };
 use crate::config::HostPaths;
 use crate::sandbox::ServerFiles;
@@ -19,8 +20,16 @@ pub(super) fn of_server(paths: &HostPaths, database_file: Option<&Path>) -> Serv
     let mut files = ServerFiles::default();
     files.add_settings_folder(Path::new("."));
     for path in &paths.settings_files {
-        if path.is_dir() { files.add_settings_folder(path) } else { files.add_file(path) }
+        if path.is_dir() {
+            files.add_settings_folder(path)
+        } else {
+            files.add_file(path)
+        }
+        if path.is_file() && path.extension().is_none_or(|ending| ending != "toml") {
+            files.add_env_file_beside(path);
+        }
     }
+    paths.env_files.iter().for_each(|file| files.add_file(file));
     // No mount holds the server's data, but a link on the way to that data may lie in a mount.
     let folders = [&paths.data_dir].into_iter().chain(&paths.workspace_dir).chain(&paths.resource_roots);
     folders.map(PathBuf::as_path).chain(database_file).for_each(|folder| files.add_folder(folder));
@@ -43,6 +52,7 @@ pub fn of_agent(definition: &AgentDefinition) -> ServerFiles {
     let agent_folder = definition.file.as_deref().and_then(Path::parent);
     if let Some((file, folder)) = definition.file.as_deref().zip(agent_folder) {
         files.add_file(file);
+        files.add_env_file_beside(file);
         files.add_settings_folder(folder);
         files.add_folder(&folder.join("skills"));
     }
@@ -54,6 +64,17 @@ pub fn of_agent(definition: &AgentDefinition) -> ServerFiles {
             let expand = |word: &String| mcp::expand_variables(word, &|name| std::env::var(name).ok(), &mut Vec::new());
             let words: Vec<String> = command.iter().map(|word| expand(word).unwrap_or_default()).collect();
             add_command(&mut files, &words, folder);
+        }
+    }
+    for hook in definition.hooks.iter() {
+        let HookAction::Command(command) = &hook.action else { continue };
+        let command = definition.hook_command(hook.point, command);
+        for path in command.own_paths() {
+            files.add_file(&command.folder.join(path));
+        }
+        // A word may reach its file through a link, which must not be made to lead elsewhere.
+        for position in command.files.keys() {
+            files.add_file(&command.folder.join(&command.words[*position]));
         }
     }
     for tool in definition.tools.iter().chain(&definition.catalog).filter(|tool| !tool.is_bundled()) {

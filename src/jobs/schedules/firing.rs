@@ -135,7 +135,8 @@ impl ScheduleFirer {
     }
 
     async fn fire_due(self: Arc<Self>) -> Result<(), DbError> {
-        let agents: Vec<_> = self.engine.agents().names().collect();
+        let names = self.engine.agents().configured_names();
+        let agents: Vec<_> = names.iter().map(String::as_str).collect();
         // The schedules that are left to other nodes stay due, so each batch has to reach past them.
         let mut left_to_others = 0;
         while !self.engine.is_draining() {

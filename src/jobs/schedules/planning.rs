@@ -75,6 +75,7 @@ impl SchedulePlanner<'_> {
         old: Option<&SchedulePlan>,
         fields: &ScheduleFields,
     ) -> Result<FiringTemplate, RequestError> {
+        let keeps_agent = old.is_some_and(|old| fields.agent.as_ref().is_none_or(|agent| *agent == old.agent));
         let old = old.map(FiringTemplate::of).transpose()?;
         let old = old.as_ref();
         let mut old_run = old.and_then(|old| old.run.clone());
@@ -82,6 +83,7 @@ impl SchedulePlanner<'_> {
             old_run = old_run.map(|run| ScheduledRun { payload: None, ..run });
         }
         Ok(FiringTemplate {
+            agent_version: fields.agent_version.unwrap_or_else(|| old.filter(|_| keeps_agent)?.agent_version),
             input: fields
                 .input
                 .as_ref()
@@ -143,6 +145,7 @@ impl SchedulePlanner<'_> {
 /// Whether the fields change what a firing asks for, rather than only when the schedule fires.
 fn changes_request(fields: &ScheduleFields) -> bool {
     fields.agent.is_some()
+        || fields.agent_version.is_some()
         || fields.thread_id.is_some()
         || fields.input.is_some()
         || fields.context.is_some()

@@ -58,6 +58,8 @@ pub struct ScheduledRun {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Template)]
 pub struct FiringTemplate {
+    /// Null for the version that is current at each firing.
+    pub agent_version: Option<i64>,
     #[schema(inline)]
     pub input: TextOr<Vec<InputMessage>>,
     #[schema(value_type = Option<Object>)]
@@ -92,6 +94,11 @@ pub struct ScheduleFields {
     pub ends_at: Option<Option<String>>,
     /// It may be left out where the thread has one, or only one is served.
     pub agent: Option<String>,
+    /// For an agent that was made over the API. Without it, each firing gets the current version. Naming another `agent`
+    /// clears it.
+    #[serde(deserialize_with = "deserialize_present")]
+    #[schema(value_type = Option<i64>, minimum = 1)]
+    pub agent_version: Option<Option<i64>>,
     /// Without one, each firing makes a thread.
     #[serde(deserialize_with = "deserialize_present")]
     #[schema(value_type = Option<ThreadId>)]
@@ -139,6 +146,7 @@ impl FiringTemplate {
         }
         StartRequest {
             agent: agent.map(str::to_owned),
+            agent_version: self.agent_version,
             thread_id: thread.cloned(),
             context: self.context,
             metadata: Some(metadata),

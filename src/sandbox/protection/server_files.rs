@@ -11,8 +11,11 @@ use super::paths::{HostPath, ProtectedEntry, ProtectedEntryKind, WritableRoots};
 /// The names of the settings files that the CLI looks for in a folder. Letter case is ignored.
 const SETTINGS_NAMES: [&str; 3] = ["agent.yaml", "agent.yml", "holdfast.toml"];
 
+/// The CLI reads a file of this name beside an agent's file.
+const ENV_FILE_NAME: &str = ".env";
+
 pub(super) fn is_settings_name(name: &OsStr) -> bool {
-    SETTINGS_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known))
+    name == ENV_FILE_NAME || SETTINGS_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 /// The paths that the server reads or runs, now or at its next start. The paths are absolute, and need not exist.
@@ -39,6 +42,14 @@ impl ServerFiles {
         self.settings_folders.extend(std::path::absolute(path).map(HostPath::from));
     }
 
+    /// Protects the `.env` beside an agent's file. A folder of that name is a Python virtual environment.
+    pub fn add_env_file_beside(&mut self, agent_file: &Path) {
+        let path = agent_file.with_file_name(ENV_FILE_NAME);
+        if !path.is_dir() {
+            self.add_file(&path);
+        }
+    }
+
     pub(super) fn extend(&mut self, other: Self) {
         self.files.extend(other.files);
         self.folders.extend(other.folders);
@@ -57,7 +68,13 @@ impl ServerFiles {
         for folder in &self.settings_folders {
             let mut names: BTreeSet<OsString> = SETTINGS_NAMES.iter().map(Into::into).collect();
             let existing = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-            names.extend(existing.filter(|name| is_settings_name(name)));
+            let existing: Vec<_> = existing.filter(|name| is_settings_name(name) && name != ENV_FILE_NAME).collect();
+            // Where there is no agent, a `.env` is the project's own, and is never read.
+            let has_agent = existing.iter().any(|name| !name.eq_ignore_ascii_case("holdfast.toml"));
+            if has_agent && !folder.join(ENV_FILE_NAME).is_dir() {
+                names.insert(ENV_FILE_NAME.into());
+            }
+            names.extend(existing);
             for name in names {
                 protected_entries.extend(roots.protected_entries(&folder.join(name), ProtectedEntryKind::Target));
             }

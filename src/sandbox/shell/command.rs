@@ -44,6 +44,8 @@ pub struct ProgramInvocation {
     /// Folders that are not secret although they lie in a private folder. Listing a folder here does not by itself make
     /// it readable.
     pub public: Vec<PathBuf>,
+    /// The folder to start in, as the shell knows it. `None` means the workspace.
+    pub working_folder: Option<PathBuf>,
 }
 
 /// How a command ended, and what it printed.

@@ -35,6 +35,21 @@ impl Shell {
         Self::open_on(&HostEnvironment::current(), config, private)
     }
 
+    /// Like [`Self::open`], but no program is looked up in the canonical `folders`, where an agent could put its own.
+    pub fn open_apart_from(
+        folders: &[PathBuf],
+        config: &SandboxConfig,
+        private: &[PathBuf],
+    ) -> Result<Self, ShellUnavailable> {
+        let mut host = HostEnvironment::current();
+        let is_inside =
+            |path: &Path| path.canonicalize().is_ok_and(|real| folders.iter().any(|it| real.starts_with(it)));
+        // A link on the way to a folder could be made to lead elsewhere, so each step of the way counts.
+        let path = std::env::join_paths(host.path().filter(|folder| !folder.ancestors().any(is_inside)));
+        host.vars.insert("PATH".into(), path.unwrap_or_default());
+        Self::open_on(&host, config, private)
+    }
+
     pub(super) fn open_on(
         host: &HostEnvironment,
         config: &SandboxConfig,

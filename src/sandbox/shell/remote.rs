@@ -34,7 +34,7 @@ impl RemoteShell {
     pub(crate) fn new(executor: Arc<dyn DynExecutor>, scope: Scope, skills: &[SkillSource]) -> Self {
         let seen = skills.iter().filter_map(|source| match &source.location {
             SkillSourceLocation::AgentPath(path) => Some(path.as_str()),
-            SkillSourceLocation::Host { .. } => None,
+            SkillSourceLocation::Host { .. } | SkillSourceLocation::Uploaded(_) => None,
         });
         let sources = seen.chain([SKILLS]).filter_map(|path| AgentPath::parse(path).ok()).collect();
         Self { executor, scope, sources, uploaded: Mutex::default() }

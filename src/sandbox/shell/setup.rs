@@ -192,7 +192,7 @@ impl ShellSetup {
         let mut launch = LaunchSpec {
             argv: [&shell, words].concat(),
             env,
-            cwd: workspace,
+            cwd: program.and_then(|program| program.working_folder.clone()).unwrap_or(workspace),
             files: [input].into_iter().chain(errors).collect(),
             limits,
             ..LaunchSpec::default()

@@ -43,7 +43,7 @@ impl PlaceholderResolver {
     pub fn new(definition: &AgentDefinition) -> Self {
         let listed = definition.skills.iter().filter_map(|source| match &source.location {
             SkillSourceLocation::AgentPath(path) => Some(path.clone()),
-            SkillSourceLocation::Host { .. } => None,
+            SkillSourceLocation::Host { .. } | SkillSourceLocation::Uploaded(_) => None,
         });
         let project = definition.discover_skills.then(|| PROJECT_SKILLS_PATH.to_owned());
         // The `skills` folder beside agent.yaml is also mounted at its host path.

@@ -183,7 +183,14 @@ fn a_link_that_the_agent_could_make_does_not_get_round_permissions() {
     fixture.skill("work/secrets");
     fixture.link("s/secrets", "../work/secrets");
     let paths = vec!["/workspace/secrets/**".into()];
-    let permissions = vec![PermissionRule { read: true, write: true, paths, mode: PermissionMode::Deny, shell: true }];
+    let permissions = vec![PermissionRule {
+        read: true,
+        write: true,
+        paths,
+        mode: PermissionMode::Deny,
+        shell: true,
+        may_open_secrets: true,
+    }];
     let mut agent = AgentDefinition { permissions, ..fixture.agent(vec![writable_source(fixture.at("s"))]) };
     let found = fixture.find(&agent, true).unwrap();
     assert_eq!((found.mounts.len(), found.skills.len(), found.warnings.len()), (2, 4, 1));

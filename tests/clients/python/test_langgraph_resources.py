@@ -35,8 +35,71 @@ def test_an_agent_is_an_assistant(serve):
     assert assistants.get_subgraphs("helper") == {}
     with pytest.raises(NotFoundError, match="there is no agent `other`"):
         assistants.get("other")
-    with pytest.raises(UnprocessableEntityError, match=r"write an agent\.yaml"):
-        assistants.create("helper")
+    for change in (lambda: assistants.update("helper", name="x"), lambda: assistants.delete("helper")):
+        with pytest.raises(ConflictError):
+            change()
+
+
+def test_an_assistant_from_creation_to_deletion(serve):
+    agent = {"context_schema": {"team": {"type": "string"}}, "mounts": {"/team": {"store": ["{context.team}"]}}}
+    server = serve(doing(call("write_file", file_path="/team/a.txt", content="x")), agent=agent)
+    client = connect(server)
+    assistants = client.assistants
+    config = {"configurable": {"system_prompt": "Rhyme."}}
+    made = assistants.create("helper", config, context={"team": "red"}, metadata={"a": 1}, name="My poet")
+    poet = made["assistant_id"]
+    assert (made["graph_id"], made["name"], made["config"], made["version"]) == ("helper", "My poet", config, 1)
+    assert assistants.get(poet) == assistants.create("helper", assistant_id=poet, if_exists="do_nothing") == made
+    with pytest.raises(ConflictError):
+        assistants.create("helper", assistant_id=poet)
+    with pytest.raises(NotFoundError, match="there is no graph `other`"):
+        assistants.create("other")
+    with pytest.raises(UnprocessableEntityError, match="temperature"):
+        assistants.update(poet, context={"temperature": 1})
+
+    second = assistants.update(poet, config={}, context={"team": "blue"}, metadata={"b": 2}, description="Sings.")
+    assert (second["version"], second["name"], second["metadata"]) == (2, "My poet", {"a": 1, "b": 2})
+    definitions = [version["definition"] for version in server.api("GET", f"agents/{poet}/versions")["items"]]
+    assert definitions == [{"use": "helper", "description": "Sings."}, {"use": "helper", "system_prompt": "Rhyme."}]
+    assert [version["context"]["team"] for version in assistants.get_versions(poet)] == ["blue", "red"]
+    assert [version["version"] for version in assistants.get_versions(poet, metadata={"b": 2})] == [2]
+    assert assistants.search(metadata={"b": 2}) == assistants.search(name="POET") == [second]
+    assert [found["name"] for found in assistants.search(graph_id="helper")] == ["helper", "My poet"]
+    assert assistants.count() == 2
+
+    # The run has the version that is set, with its context, and can be resumed after the assistant is gone.
+    assert assistants.set_latest(poet, 1)["config"] == config
+    with pytest.raises(NotFoundError, match="no version 9"):
+        assistants.set_latest(poet, 9)
+    client.threads.create(thread_id="t")
+    assert client.runs.wait("t", poet, input=GO, config=config)["__interrupt__"]
+    assert client.threads.get("t")["metadata"] == {"graph_id": "helper", "assistant_id": poet}
+    assert assistants.update(poet, name="Third")["version"] == 3
+    assistants.delete(poet)
+    for gone in (lambda: assistants.get(poet), lambda: client.runs.create(None, poet, input=GO)):
+        with pytest.raises(NotFoundError):
+            gone()
+    done = client.runs.wait("t", poet, command={"resume": {"decisions": [{"type": "approve"}]}})
+    assert done["messages"][-1]["content"] == "Done."
+    assert [item["namespace"] for item in client.store.search_items([])["items"]] == [["red"]]
+    assert {run["assistant_id"] for run in client.runs.list("t")} == {poet}
+
+
+def test_an_agent_that_was_put_is_an_assistant_that_a_user_can_only_run(serve):
+    app, ann = "key-of-app-0123456789", "key-of-ann-0123456789"
+    server = serve(env={"HOLDFAST_API_KEYS": f"app:{app}:service,ann:{ann}"})
+    as_app = {"headers": {"Authorization": f"Bearer {app}"}}
+    server.api("PUT", "agents/poet", {"system_prompt": "Rhyme."}, **as_app)
+    (poet,) = connect(server, app).assistants.search(name="poet")
+    connect(server, app).assistants.update(poet["assistant_id"], context={"plan": "gold"})
+    assert server.api("GET", "agents/poet/versions", **as_app)["items"][0]["definition"]["system_prompt"] == "Rhyme."
+
+    client = connect(server, ann)
+    assert client.assistants.get(poet["assistant_id"])["context"] == {}
+    assert client.runs.wait(None, poet["assistant_id"], input=GO)["messages"][-1]["content"] == "Hello."
+    for change in (lambda: client.assistants.create("helper"), lambda: client.assistants.set_latest("poet", 1)):
+        with pytest.raises(PermissionDeniedError):
+            change()
 
 
 def test_a_thread_from_creation_to_deletion(serve):

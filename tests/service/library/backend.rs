@@ -171,6 +171,16 @@ async fn a_skill_in_another_mount_arrives_too_and_again_once_it_is_changed() {
 }
 
 #[tokio::test]
+async fn a_check_runs_on_the_executor() {
+    let remote = Remote::default();
+    let hooks = json!({"before_stop": [{"command": ["make", "test"]}]});
+    let holdfast = start(remote.agent(&Script::default()).set("hooks", hooks)).await;
+    let error = holdfast.run("Go.").thread("t").await.unwrap_err();
+    assert!(error.code() == "check_failed" && error.to_string().contains("code 3:\nworking"), "{error}");
+    assert_eq!(remote.log.take().iter().filter(|line| line.ends_with("| make test by t")).count(), 6);
+}
+
+#[tokio::test]
 async fn a_subagent_works_on_its_parents_backend_and_executor() {
     let remote = Remote::default();
     let script = Script::new([task("child"), write("b"), execute("build")]);

@@ -1,7 +1,7 @@
 //! Hooks around model calls and tool calls.
 
 use holdfast::ToolErrorCode::PolicyDenied;
-use holdfast::{BoxError, Content, Middleware, Scope, ToolOutput, ToolRequest};
+use holdfast::{BoxError, Content, Middleware, Scope, ToolDecision, ToolOutput, ToolRequest};
 
 use super::*;
 
@@ -96,6 +96,53 @@ async fn a_hook_can_refuse_and_fail_but_not_get_round_an_approval() {
         let error = holdfast.run("Go.").await.unwrap_err();
         assert!(error.code() == "model_error" && error.to_string().contains(cause), "{error}");
     }
+}
+
+/// Decides on a write by the name of its file, and wants every answer to end in a full stop.
+struct Judge;
+
+impl Middleware for Judge {
+    async fn before_approval(&self, call: &ToolRequest) -> Result<ToolDecision, BoxError> {
+        match call.args.get("file_path").and_then(Value::as_str) {
+            Some("allowed") => Ok(ToolDecision::Allow),
+            Some("asked") => Ok(ToolDecision::Ask("Look twice.".into())),
+            Some("denied") => Ok(ToolDecision::Deny("Not that.".into())),
+            Some("failed") => Err("no idea".into()),
+            _ => Ok(ToolDecision::Abstain),
+        }
+    }
+
+    async fn before_stop(&self, output: &str, _: &Scope) -> Result<(), BoxError> {
+        if output.ends_with('.') { Ok(()) } else { Err("Finish the sentence.".into()) }
+    }
+}
+
+#[tokio::test]
+async fn a_hook_decides_before_anyone_is_asked() {
+    let write = |path| call("write_file", json!({"file_path": path, "content": "a"}));
+    let replies =
+        [write("allowed"), write("denied"), write("failed"), ModelReply::new("Done."), write("asked"), write("b")];
+    let holdfast = start(Script::new(replies).agent("a").middleware(Judge)).await;
+    let (errors, texts) = results(holdfast.run("Go.")).await;
+    assert_eq!(errors, [None, Some(PolicyDenied), Some(PolicyDenied)]);
+    assert_eq!(texts[1..], ["Not that.", "no idea"]);
+    for reason in [Some("Look twice."), None] {
+        assert_eq!(paused(holdfast.run("Go.").await).interrupts[0].reason.as_deref(), reason);
+    }
+}
+
+#[tokio::test]
+async fn a_hook_sends_the_agent_back_to_work_but_not_general_purpose() {
+    let script =
+        Script::new([task("general-purpose")].into_iter().chain(["Half", "Half", "Whole."].map(ModelReply::new)));
+    let holdfast = start(script.agent("a").middleware(Judge)).await;
+    assert_eq!(completed(holdfast.run("Go.").await).output, "Whole.");
+    let last_message = |request| script.request(request).messages.pop().unwrap().text();
+    assert_eq!(last_message(2), "Half");
+    assert!(last_message(3).ends_with("Finish the sentence."));
+
+    script.replies.lock().extend(std::iter::repeat_n(Ok(ModelReply::new("Half")), 6));
+    assert_eq!(holdfast.run("Go.").await.unwrap_err().code(), "check_failed");
 }
 
 struct Redactor;

@@ -6,6 +6,7 @@ mod middleware;
 mod provider;
 mod runs;
 mod tools;
+mod workers;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -151,6 +151,8 @@ fn agent_keys() -> Vec<String> {
         ("", unknown.clone()),
         ("context_schema.*.", json!({"context_schema": {"a": unknown}})),
         ("features.", json!({"features": unknown})),
+        ("hooks.", json!({"hooks": unknown})),
+        ("hooks.*[].", json!({"hooks": {"before_tool": [unknown]}})),
         ("interrupt_on.*.", json!({"interrupt_on": {"execute": unknown}})),
         ("limits.", json!({"limits": unknown})),
         ("mcp_servers.*.", json!({"mcp_servers": {"a": unknown}})),

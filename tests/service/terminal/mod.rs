@@ -2,9 +2,11 @@
 
 mod beside;
 mod conversation;
+mod env_files;
 mod flags;
 mod once;
 mod threads;
+mod tools_call;
 mod trust;
 
 use rustix::process::Signal;

@@ -36,6 +36,19 @@ fn only_a_service_is_a_worker_and_it_learns_the_user() {
 }
 
 #[test]
+fn only_a_worker_on_its_own_routes_has_no_rate_limit() {
+    let mut site = Site::new();
+    let server = with_users(&mut site).env("HOLDFAST_REQUESTS_PER_MINUTE", "1").start();
+    let statuses = |request: &dyn Fn() -> Reply| [(); 2].map(|()| request().status);
+    let claim = || claim_request(&server, 0.0).fetch();
+    server.sign_in(SERVICE_KEY);
+    assert_eq!(statuses(&claim), [200, 200]);
+    assert_eq!(statuses(&|| server.get("/threads")), [200, 429]);
+    server.sign_in(ANNS_KEY);
+    assert_eq!(statuses(&claim), [403, 429]);
+}
+
+#[test]
 fn a_command_learns_its_user_thread_context_and_call() {
     if !shell_works("auto") {
         return;

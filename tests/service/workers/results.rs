@@ -68,6 +68,17 @@ fn a_tool_from_the_catalog_can_give_the_answer() {
 }
 
 #[test]
+fn a_schedule_runs_a_worker_tool() {
+    let mut site = Site::new();
+    let server = with_refund(&mut site, json!({})).start();
+    server.post("/schedules", json!({"cron": "0 0 1 1 *", "input": "Go."})).json();
+    site.sql("UPDATE holdfast_schedules SET next_at = CAST(unixepoch('subsec') * 1000 AS INTEGER)");
+    let job = claim(&server);
+    answer(&server, &job, "PAID").json();
+    assert_eq!(only_result(&server, &json!({"id": job["execution_id"]}))["content"], "PAID");
+}
+
+#[test]
 fn arguments_that_do_not_fit_reach_no_worker() {
     let mut site = Site::new();
     with_refund(&mut site, json!({})).replies([call("refund", json!({"cents": "many"})), say("Done.")]);

@@ -57,6 +57,20 @@ struct PreparedStart {
     /// The size of the thread's files, for its quota. Files that come in meanwhile are checked as the execution starts.
     usage: TreeUsage,
     chunks: PendingChunks,
+    /// A stored agent needs the database and may have to be built, so it is never looked up under the thread's lock.
+    stored_agent: Option<StoredAgentLookup>,
+}
+
+struct StoredAgentLookup {
+    name: String,
+    /// An error counts only once it is known that the request repeats no earlier start.
+    found: Result<Arc<ServedAgent>, RequestError>,
+}
+
+impl StoredAgentLookup {
+    async fn of(context: &CommandContext, name: &str, version: Option<i64>) -> Self {
+        Self { name: name.to_owned(), found: context.agents.choose(Some(name), version).await }
+    }
 }
 
 struct LockedThread {
@@ -83,7 +97,8 @@ impl PreparedStart {
         let mut usage = TreeUsage::default();
         if !request.files.contents.is_empty()
             && let Some(row) = threads.find_row(&owner, &request.thread_id).await?
-            && let Ok(agent) = context.agents.choose(request.agent.as_deref().or(row.thread.agent.as_deref()))
+            && let Some(agent) =
+                context.agents.of_thread(request.agent.as_deref().or(row.thread.agent.as_deref())).await?
         {
             let topology = agent.file_view.known_topology(&row.context);
             let paths = request.files.contents.keys().filter_map(|path| Quota::counted_path(path, &topology));
@@ -92,7 +107,11 @@ impl PreparedStart {
             usage = context.files.with_tree(row.key, row.head, measure).await?;
         }
         let chunks = PendingChunks::of(&context.contents, std::mem::take(&mut request.files.chunks)).await?;
-        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, usage, chunks })
+        let stored_agent = match request.agent.as_deref().filter(|name| context.agents.configured(name).is_none()) {
+            Some(name) => Some(StoredAgentLookup::of(context, name, request.agent_version).await),
+            None => None,
+        };
+        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, usage, chunks, stored_agent })
     }
 
     async fn commit(mut self, context: &CommandContext) -> Result<AcceptedExecution, RequestError> {
@@ -112,7 +131,15 @@ impl PreparedStart {
             let detail = format!("thread {} is busy: another request has brought this input", self.request.thread_id);
             return refuse(transaction, RequestError::new(ErrorCode::ThreadBusy, detail)).await;
         }
-        let agent = context.agents.choose(self.request.agent.as_deref().or(thread.row.thread.agent.as_deref()))?;
+        let agent_name = self.request.agent.as_deref().or(thread.row.thread.agent.as_deref());
+        let Some(agent) = self.known_agent(context, agent_name) else {
+            // Only the thread names the stored agent. Nothing has been committed, so the start begins again.
+            drop(transaction);
+            let name = agent_name.unwrap_or_default();
+            self.stored_agent = Some(StoredAgentLookup::of(context, name, self.request.agent_version).await);
+            return Box::pin(self.commit(context)).await;
+        };
+        let agent = &agent?;
         if self.request.on_busy == OnBusy::Join
             && !thread.is_new
             && let Some(earlier) =
@@ -141,6 +168,18 @@ impl PreparedStart {
         }
     }
 
+    /// Returns `None` if the name may be that of a stored agent which has not been looked up.
+    fn known_agent(
+        &self,
+        context: &CommandContext,
+        name: Option<&str>,
+    ) -> Option<Result<Arc<ServedAgent>, RequestError>> {
+        match &self.stored_agent {
+            Some(lookup) if Some(lookup.name.as_str()) == name => Some(lookup.found.clone()),
+            _ => context.agents.choose_configured(name, self.request.agent_version),
+        }
+    }
+
     async fn lock_or_create_thread(
         &self,
         context: &CommandContext,
@@ -148,8 +187,8 @@ impl PreparedStart {
     ) -> Result<LockedThread, RequestError> {
         let id = &self.request.thread_id;
         // A new thread is made with the agent that it is likely to get, which saves an update.
-        let agent =
-            context.agents.choose(self.request.agent.as_deref()).ok().map(|agent| agent.definition.name.as_str());
+        let likely = self.known_agent(context, self.request.agent.as_deref()).and_then(Result::ok);
+        let agent = likely.as_ref().map(|agent| agent.definition.name.as_str());
         loop {
             if let Some(row) = conn.lock_thread(&self.owner, id).await? {
                 return Ok(LockedThread { row, is_new: false });
@@ -186,6 +225,7 @@ impl PreparedStart {
             && request.budget.is_unlimited()
             && request.webhook.is_none()
             && request.agent.is_none_or(|agent| agent == active.execution.agent)
+            && request.agent_version.is_none_or(|version| Some(version) == active.execution.agent_version)
             && request.context.is_none_or(|given| repeats_context(&owner, given, thread.context.clone()));
         if !brings_only_input {
             let detail = format!(
@@ -209,7 +249,7 @@ impl PreparedStart {
         agent: &ServedAgent,
         mut ahead: ExecutionsAhead,
     ) -> Result<AcceptedExecution, RequestError> {
-        let Self { id, owner, request, options, rewind, usage, chunks } = self;
+        let Self { id, owner, request, options, rewind, usage, chunks, .. } = self;
         let LockedThread { row: mut thread, is_new } = thread;
         let mut conn = transaction.conn();
         let agent_name = agent.definition.name.as_str();
@@ -232,7 +272,7 @@ impl PreparedStart {
         } else if let EarlierPausePolicy::CancelIfSeen { checkpoint } = options.pauses_ahead {
             stored.drops_pauses = ahead.cancel_seen_pause(&mut conn, &owner, thread.key, checkpoint).await?;
         }
-        let (cancels, due) = ahead.make_way(request.on_busy, agent_name, &request.thread_id)?;
+        let (cancels, due) = ahead.make_way(request.on_busy, agent.configured_name(), &request.thread_id)?;
         entries.extend(cancels);
         // Any server may run a new thread, so only a terminal has to mark it.
         if !is_new || !context.scheduler.runner().is_server() {
@@ -248,6 +288,9 @@ impl PreparedStart {
         let execution =
             NewExecution { id, owner: &owner, thread: thread.key, agent: agent_name, metadata, requested_at };
         conn.create_execution(execution).await?;
+        if let Some(stored) = &agent.stored {
+            conn.set_execution_version(id, stored).await?;
+        }
         // The append makes the row of a run that has nothing of its own.
         if !options.labels.is_empty() || options.temporary_thread {
             let run = NewRunRow::first(thread.key, id, requested_at, &options.labels);

@@ -15,6 +15,7 @@ const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 /// A request with its input and files in their stored form.
 pub(super) struct ValidatedRequest {
     pub agent: Option<String>,
+    pub agent_version: Option<i64>,
     pub thread_id: ThreadId,
     pub input: Vec<InputTurn>,
     pub files: InputFiles,
@@ -51,6 +52,7 @@ impl ValidatedRequest {
         };
         Ok(Self {
             agent: request.agent,
+            agent_version: request.agent_version,
             thread_id: request.thread_id.unwrap_or_else(ThreadId::random),
             input,
             files: stored_files(request.files.unwrap_or_default())?,
@@ -73,7 +75,7 @@ impl ValidatedRequest {
         quota: Quota,
         usage: &TreeUsage,
     ) -> Result<ExecutionRequest, RequestError> {
-        let context = authorize_context(owner, &agent.definition, context)?;
+        let context = authorize_context(owner, agent, context)?;
         check_within_agent_limits(self.budget, &agent.definition)?;
         let topology = agent.file_view.topology(&context, None).map_err(RequestError::invalid)?;
         let mut counted = Vec::new();
@@ -93,6 +95,7 @@ impl ValidatedRequest {
         quota.check_room_for(usage, &counted)?;
         Ok(ExecutionRequest {
             agent: agent.definition.name.clone(),
+            stored_agent: agent.stored.clone(),
             input: self.input.clone(),
             files: self.files.contents.iter().map(|(path, content)| (path.to_string(), content.clone())).collect(),
             context,

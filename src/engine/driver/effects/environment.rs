@@ -4,18 +4,20 @@ use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
 use super::memory::{self, MemoryPrompt};
-use crate::agent::BadSetting;
+use crate::agent::{BadSetting, ExecutionContext, HookPoint};
 use crate::core::journal::{AgentSetup, ChunkedContent, ExecutionRequest, MountTopology};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode};
 use crate::engine::ServedAgent;
 use crate::extension::Scope;
 use crate::files::{ContentReader, FileStore};
+use crate::hooks::{AgentMiddleware, HookContext};
+use crate::mcp::McpServerPool;
 use crate::prompt::build_system_prompt;
 use crate::sandbox::shell::RemoteShell;
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 use crate::skills::HostSkills;
 use crate::task::run_blocking;
-use crate::tools::ToolExecutor;
+use crate::tools::{ToolExecutor, ToolMiddleware};
 
 /// An agent's setup, with the warnings that arose while it was built.
 pub(super) struct PreparedSetup {
@@ -28,10 +30,14 @@ pub(super) struct AgentEnvironment {
     pub agent: Arc<ServedAgent>,
     pub sandbox: Arc<Sandbox>,
     pub tool_executor: ToolExecutor,
+    pub middleware: AgentMiddleware,
     /// This is an error if a listed source of skills has disappeared. An execution that has already started goes on
     /// without that source, and any other execution fails.
     skills: Result<HostSkills, BadSetting>,
     tool_warnings: Vec<String>,
+    context: Arc<ExecutionContext>,
+    /// Holding these keeps the sessions for this context open.
+    mcp_servers: Arc<McpServerPool>,
     /// Skills and memory are read once in a turn, however often a subagent is called.
     setup: OnceLock<Arc<AgentSetup>>,
 }
@@ -46,8 +52,11 @@ impl AgentEnvironment {
         folder: &str,
         topology: &MountTopology,
         scope: Scope,
+        hook_context: impl FnOnce(Arc<Sandbox>) -> HookContext + Send + 'static,
     ) -> Result<Arc<Self>, ExecutionError> {
-        let (tool_executor, tool_warnings) = agent.tool_provider.new_executor().await;
+        let context = scope.context.clone();
+        let mcp_servers = agent.tool_provider.mcp_servers().for_context(&context).map_err(configuration_error)?;
+        let (tool_executor, tool_warnings) = agent.tool_provider.new_executor_with(&mcp_servers).await;
         let agent = agent.clone();
         let folder = folder.to_owned();
         let topology = topology.clone();
@@ -61,10 +70,25 @@ impl AgentEnvironment {
                     &agent.file_view.remaining_host_skills(&topology).map_err(configuration_error)?,
                 ),
             };
-            let remote_shell = |executor| Arc::new(RemoteShell::new(executor, scope, &agent.definition.skills));
+            let remote_shell = |executor| Arc::new(RemoteShell::new(executor, scope.clone(), &agent.definition.skills));
             let remote_shell = agent.executor.clone().map(remote_shell);
             let sandbox = Arc::new(agent.sandbox(mounts).with_remote_shell(remote_shell));
-            Ok(Arc::new(Self { agent, sandbox, tool_executor, skills, tool_warnings, setup: OnceLock::new() }))
+            let hook_context = hook_context(sandbox.clone());
+            let cancel = hook_context.cancel.clone();
+            let middleware = agent.hooks.bind(&agent.definition, hook_context);
+            let hooks = middleware.around_tools.clone();
+            let tool_executor = tool_executor.with_middleware(ToolMiddleware { hooks, scope, cancel });
+            Ok(Arc::new(Self {
+                agent,
+                sandbox,
+                tool_executor,
+                middleware,
+                skills,
+                tool_warnings,
+                context,
+                mcp_servers,
+                setup: OnceLock::new(),
+            }))
         })
         .await
     }
@@ -112,14 +136,17 @@ impl AgentEnvironment {
             .map_err(configuration_error)?;
         let context_window = self.agent.model.context_window();
         let MemoryPrompt { sections: memory, warnings } = memory::load(definition, &self.sandbox, context_window);
-        let opening = build_system_prompt(definition, self.agent.has_execute(), &catalog);
+        let opening = build_system_prompt(definition, self.agent.has_execute(), &catalog, &self.context);
         let mut sections = vec![opening];
-        sections.extend(self.agent.tool_provider.mcp_instructions(context_window));
+        sections.extend(self.mcp_servers.prompt_section(context_window));
         sections.extend(memory);
         sections.extend(closing_section.map(String::from));
         let max_steps = definition.max_steps;
         let budget = definition.budget;
-        let setup = AgentSetup { instructions: sections.join("\n\n"), max_steps, topology, budget };
+        // Whether middleware has a `before_stop` cannot be told, so any middleware counts.
+        let has_own_middleware = !definition.code.middleware.is_empty() && !definition.is_built_in_copy();
+        let checks_answer = has_own_middleware || self.agent.hooks.has(HookPoint::BeforeStop);
+        let setup = AgentSetup { instructions: sections.join("\n\n"), max_steps, topology, budget, checks_answer };
         let setup = self.setup.get_or_init(|| Arc::new(setup)).clone();
         Ok(PreparedSetup { setup, warnings: [&self.tool_warnings[..], &warnings].concat() })
     }

@@ -5,6 +5,7 @@
 
 mod answer;
 mod approval_target;
+mod check;
 mod compaction;
 mod continuation;
 mod environment;

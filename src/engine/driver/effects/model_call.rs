@@ -11,6 +11,7 @@ use super::recovery::{self, FailedModelRequest};
 use super::review::{ReplyReview, review_reply};
 use super::runner::{ActingAgent, EffectRunner};
 use super::{middleware, reminder};
+use crate::agent::HookPoint;
 use crate::core::journal::{JournalFact, ModelReminder, ModelRetry};
 use crate::core::machine::{AgentFrame, LoopVerdict};
 use crate::core::protocol::{AssistantReply, ClientDeclaration, ExecutionError, FrameId, ModelCall, new_id};
@@ -213,6 +214,8 @@ impl ModelRequester<'_> {
         let mut reasoning = self.runner.live_writer(self.acting, LiveTextKind::Reasoning, message_id);
         let mut text_so_far = String::new();
         let mut spent_tokens = 0u64;
+        // An `after_model` hook may remove or deny what the reply says, so nobody sees the reply before it has.
+        let is_withheld = self.environment.agent.hooks.has(HookPoint::AfterModel);
         loop {
             let continued: Vec<_> = if text_so_far.is_empty() {
                 Vec::new()
@@ -222,6 +225,7 @@ impl ModelRequester<'_> {
             let request =
                 if continued.is_empty() { request } else { ModelAttemptRequest { turns: &continued, ..request } };
             let mut on_delta = |delta: ReplyDelta<'_>| match delta {
+                _ if is_withheld => {}
                 ReplyDelta::Text(piece) => text.push(piece),
                 ReplyDelta::Reasoning(piece) => reasoning.push(piece),
             };
@@ -316,7 +320,7 @@ impl ModelRequester<'_> {
     }
 
     fn hooks(&self) -> Option<MiddlewareChain<'_>> {
-        MiddlewareChain::if_any(&self.environment.agent.definition.code.middleware)
+        MiddlewareChain::if_any(&self.environment.middleware.around_model)
     }
 
     /// Returns the request as the middleware left it, or `None` if there is no middleware. The error holds the facts to

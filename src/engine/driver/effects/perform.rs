@@ -107,6 +107,11 @@ impl EffectRunner {
                     }
                 }
             }
+            DriverEffect::CheckAnswer { frame } => {
+                let acting = acting_in(frame)?;
+                let output = state.frame(frame)?.unchecked_answer()?.to_owned();
+                async move { self.check_answer(&acting, &output).await }.boxed()
+            }
             DriverEffect::Pause => {
                 let undecided: Vec<_> =
                     state.undecided_calls().map(|(frame, call)| (frame.agent.clone(), call)).collect();
@@ -162,7 +167,7 @@ impl EffectRunner {
         already_asked: &[PendingInterrupt],
     ) -> Result<PendingInterrupt, ExecutionError> {
         let UndecidedCall { call, allowed, question, client } = undecided;
-        let OpenToolCall { id: call_id, name, args, .. } = call;
+        let OpenToolCall { id: call_id, name, args, reason_to_ask: reason, .. } = call;
         let environment = self.environment(&agent_path).await?;
         let AgentEnvironment { tool_executor, sandbox, agent, .. } = &*environment;
         // The target is read before the preview is made. If it changes in between, the person is only asked again.
@@ -203,6 +208,7 @@ impl EffectRunner {
             agent: agent_path,
             definition,
             expires_at,
+            reason,
         })
     }
 }

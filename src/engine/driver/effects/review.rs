@@ -46,14 +46,16 @@ pub(super) async fn review_reply(
             } => {
                 all_direct &= direct;
                 let access = access_of(reach);
-                ask.map_or(ToolCallPlan::Run(access), |allowed| ToolCallPlan::Ask { access, allowed, question })
+                let reason = review.reason_to_ask;
+                ask.map_or(ToolCallPlan::Run(access), |allowed| ToolCallPlan::Ask { access, allowed, question, reason })
             }
         });
     }
     let answer = match environment.agent.response_format.clone() {
         Some(schema) if plans.is_empty() => {
             let text = reply.text();
-            Some(run_blocking(move || answer::check(&text, &schema)).await)
+            let source = environment.agent.definition.response_format.clone().unwrap_or_default();
+            Some(run_blocking(move || answer::check(&text, &schema, &source)).await)
         }
         _ => None,
     };

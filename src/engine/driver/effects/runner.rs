@@ -21,7 +21,9 @@ use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, 
 use crate::engine::workers::WorkerHookCaller;
 use crate::extension::Scope;
 use crate::files::{CacheResetNotice, FileStore};
+use crate::hooks::HookContext;
 use crate::model::RequestBodyCache;
+use crate::sandbox::Sandbox;
 use crate::sandbox::shell::ThreadProcesses;
 
 type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
@@ -131,19 +133,12 @@ impl EffectRunner {
         &self.main_agent.definition.name
     }
 
-    pub(super) fn scope(&self, agent_path: &[String]) -> Scope {
-        Scope { subagent_name: agent_path.last().cloned(), ..self.main_scope.clone() }
+    pub fn confinement_digest(&self) -> blake3::Hash {
+        self.main_agent.confinement_digest()
     }
 
-    /// Returns the means to run this execution's worker hooks.
-    #[allow(dead_code, reason = "worker hooks are its only user")]
-    pub(super) fn worker_hook_caller(&self) -> WorkerHookCaller {
-        WorkerHookCaller {
-            dispatcher: self.driver_context.workers.clone(),
-            thread: self.claim.thread,
-            execution: self.execution,
-            agent: self.agent_name().into(),
-        }
+    pub(super) fn scope(&self, agent_path: &[String]) -> Scope {
+        Scope { subagent_name: agent_path.last().cloned(), ..self.main_scope.clone() }
     }
 
     /// Returns the output of an effect that records these facts and touches no file.
@@ -157,6 +152,20 @@ impl EffectRunner {
         let subagent = acting.path.last().cloned();
         let source = LiveTextSource { execution: self.execution, frame: acting.frame, subagent, kind, id: id.into() };
         self.feed.begin_live_text(source, acting.head)
+    }
+
+    /// Returns a function that makes the context of an agent's hooks, once that agent has its sandbox.
+    fn hook_context(&self) -> impl FnOnce(Arc<Sandbox>) -> HookContext + Send + 'static {
+        let agent = self.agent_name().to_owned();
+        let workers = Box::new(WorkerHookCaller {
+            dispatcher: self.driver_context.workers.clone(),
+            thread: self.claim.thread,
+            execution: self.execution,
+            agent: agent.clone(),
+        });
+        let scratch_folder = self.driver_context.layout.thread_folder(&self.claim.folder).path().to_owned();
+        let cancel = self.cancel.clone();
+        move |sandbox| HookContext { agent, sandbox, scratch_folder, workers, cancel }
     }
 
     /// Returns the environment of an agent, if an effect has already opened it.
@@ -173,7 +182,14 @@ impl EffectRunner {
         let removed = || incompatible_topology(format!("the subagent `{}` has been removed", agent_path.join("/")));
         let open = async || {
             let agent = self.main_agent.find(agent_path).ok_or_else(removed)?;
-            AgentEnvironment::open(agent, &self.claim.folder, &self.topology, self.scope(agent_path)).await
+            AgentEnvironment::open(
+                agent,
+                &self.claim.folder,
+                &self.topology,
+                self.scope(agent_path),
+                self.hook_context(),
+            )
+            .await
         };
         // An MCP server that hangs as it starts must not hold up a cancel.
         let cancelled = || ExecutionError::permanent(ExecutionErrorCode::InternalError, "it was stopped");

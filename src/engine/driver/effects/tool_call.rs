@@ -94,6 +94,10 @@ impl EffectRunner {
         let tool_executor = &environment.tool_executor;
         if call.edited {
             call.args = tool_executor.convert_arguments(&call.name, &call.args).into_owned();
+            if let Err(denial) = tool_executor.judge_edit(&call.id, &call.name, &call.args, &environment.sandbox).await
+            {
+                return Ok(self.record_result(acting, call, denial.into(), None));
+            }
         }
         let access = tool_executor.file_access(&call.name, &call.args, &environment.sandbox);
         let changes_one_path = access.changed_path().is_some();
@@ -171,6 +175,8 @@ impl EffectRunner {
     ) -> ToolCallContext {
         let record = call.undoable.then(|| self.network_use.record(acting.frame, call.id.clone(), self.cancel.clone()));
         let mut live_output = self.live_writer(acting, LiveTextKind::ToolOutput, &call.id);
+        // An `after_tool` hook may remove what the call prints, so nobody sees the output before it has.
+        let is_withheld = environment.agent.hooks.revise_result_of(&call.name, &call.args);
         ToolCallContext {
             call_id: call.id.clone(),
             scope: self.call_scope(acting, call),
@@ -178,7 +184,7 @@ impl EffectRunner {
             approved: call.approved,
             readable_paths: environment.agent.definition.supervisor.then_some(handed_files),
             cancel: self.cancel.clone(),
-            on_output: Box::new(move |piece| live_output.push(piece)),
+            on_output: if is_withheld { Box::new(|_| {}) } else { Box::new(move |piece| live_output.push(piece)) },
             remote_tasks: RemoteTaskContext {
                 all: remote_tasks,
                 agent_path: acting.path.clone(),

@@ -45,7 +45,7 @@ impl EffectRunner {
         let scope = self.scope(agent_path);
         let workers = &self.driver_context.workers;
         let call = workers.describe_call(id, WorkerCallKind::Tool, &call.name, args, self.execution, &scope);
-        NewWorkerCall { call, agent: self.agent_name().into(), timeout, idempotent, claim: None }
+        NewWorkerCall { call, agent: self.main_agent.definition.name.clone(), timeout, idempotent, claim: None }
     }
 }
 

@@ -33,9 +33,10 @@ pub async fn stream_patch(
     baseline: Baseline,
     keeps_ignored: bool,
 ) -> Result<BoxStream<'static, io::Result<Bytes>>, RequestError> {
+    let agent = files.agent_of(&row).await?;
     let files = files.clone();
     let begin = move || {
-        let view = files.open(&row)?;
+        let view = files.open(&row, agent.as_deref())?;
         view.check_has_checkpoints(&AgentPath::workspace())?;
         let old = baseline.tree(&view.file_store).map_err(unavailable)?;
         let changes = PatchChanges::since(&old, &view, keeps_ignored)?;

@@ -100,6 +100,11 @@ pub(super) fn check_landlock(plan: &AccessPlan<'_>) -> Result<(), BadSetting> {
             Err(BadSetting::new("sandbox.isolation", message))
         };
         let hides_dot_files = outer.mount.hide_dot_files && outer.host == outer.mount.host;
+        if let Some(file) =
+            outer.mount.hidden_files.iter().find(|file| outer.mount.host.join(file).starts_with(&outer.host))
+        {
+            return refuse(format!("hide the agent's {}", file.display()));
+        }
         if hides_dot_files || plan.view.private_in(&outer.host).next().is_some() {
             return refuse("hide private files".into());
         }

@@ -136,7 +136,8 @@ impl<'a> AccessPlan<'a> {
 
     /// Decides the access to one path from its mount and the rules.
     pub fn evaluate(&self, mount: &'a Mount, path: AgentPath, host: PathBuf, folder: bool) -> PlannedPath<'a> {
-        let denial = |operation| self.permissions.shell_denial(&path, operation, folder);
+        let denial =
+            |operation| self.permissions.shell_denial(&path, operation, folder).filter(|_| !mount.belongs_to_hook());
         let read_denial = denial(FileOperation::Read);
         let write_denial = if mount.writable { denial(FileOperation::Write) } else { None };
         let access = if read_denial.is_some() {

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::commands::SeedCommands;
 use super::setup_view::SetupView;
-use crate::agent::{GitSource, WorkspaceSource};
+use crate::agent::{ExecutionContext, GitSource, WorkspaceSource};
 use crate::config::Quota;
 use crate::core::journal::{ExecutionRequest, JournalFact};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, JournalPosition};
@@ -56,7 +56,7 @@ impl EffectRunner {
         let view = SetupView::new(&environment.sandbox, &self.topology, setup.unwrap_or_default());
         let commands =
             SeedCommands { sandbox: &view.sandbox, timeout: definition.sandbox.max_timeout, cancel: &self.cancel };
-        let source = self.find_source(&commands).await?;
+        let source = self.find_source(&commands, &request.context).await?;
         // Beside a source, a request's files are attachments, which are not worth running `setup` again for.
         let with_request_files = source.is_none() && !request.files.is_empty();
         let warnings = source.iter().flat_map(FoundSource::warnings).map(|message| JournalFact::Warned { message });
@@ -123,9 +123,15 @@ impl EffectRunner {
         self.cancel.run_until_cancelled(seeding.lock_seed_key(key)).await.ok_or_else(stopped)
     }
 
-    async fn find_source(&self, commands: &SeedCommands<'_>) -> Result<Option<FoundSource>, ExecutionError> {
+    async fn find_source(
+        &self,
+        commands: &SeedCommands<'_>,
+        context: &ExecutionContext,
+    ) -> Result<Option<FoundSource>, ExecutionError> {
         if let Some(WorkspaceSource::Git(source)) = &self.main_agent.definition.seed.source {
-            return Ok(Some(FoundSource::Git { source: source.clone(), listed: commands.list_remote(source).await? }));
+            let source = source.resolve(context).map_err(configuration_error)?;
+            let listed = commands.list_remote(&source).await?;
+            return Ok(Some(FoundSource::Git { source, listed }));
         }
         let agent = self.main_agent.clone();
         let quota = self.file_store().quota();
@@ -194,7 +200,8 @@ impl EffectRunner {
         let Some(folder_digests) = folder_digests else { return Ok(None) };
         let source = source.map(|source| match source {
             FoundSource::Folder { contents, .. } => *contents,
-            FoundSource::Git { listed, .. } => blake3::hash(listed.as_bytes()),
+            // Two repositories may have the same commit under a ref, and differ in all else that a clone fetches.
+            FoundSource::Git { source, listed } => blake3::hash(format!("{source:?} {listed}").as_bytes()),
         });
         let files: Vec<_> = request_files().map(|(path, content)| (path, &content.chunks)).collect();
         let settings = seeding.settings_digest;

@@ -88,8 +88,15 @@ impl SandboxRoot {
                     Some((_, MountLayer::Bind { host: top, .. })) => host.starts_with(&top),
                     _ => false,
                 };
-                if shown && let Some(mask) = MountLayer::mask(&host) {
-                    root.layers.entry(at).or_insert(mask);
+                // A protected file has a read-only layer of its own, which would show it.
+                let is_covered = root.layers.get(&at).is_some_and(
+                    |layer| !matches!(layer, MountLayer::Bind { host: bound, .. } if *bound == host && host.is_file()),
+                );
+                if shown
+                    && !is_covered
+                    && let Some(mask) = MountLayer::mask(&host)
+                {
+                    root.layers.insert(at, mask);
                 }
             }
         }
