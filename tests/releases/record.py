@@ -23,8 +23,17 @@ AGENT = {
     "setup": "echo seeded > seeded",
     "interrupt_on": {"write_file": False, "execute": False},
     "subagents": [{"name": "editor", "description": "Edits."}],
+    "tools": [{"name": "stamp", "description": "Stamps.", "worker": True}],
+    "hooks": {"before_stop": [{"command": ["sh", "-c", "test -e checked || { touch checked; echo Again.; exit 1; }"]}]},
 }
+# Its call is still open at the kill, and times out before any later release opens the archive.
+STORED_AGENT = {
+    "tools": [{"name": "rhyme", "description": "Rhymes.", "worker": True, "timeout": 2}],
+    "skills": [{"name": "verse", "files": {"SKILL.md": "---\nname: verse\ndescription: Verse.\n---\nUploaded.\n"}}],
+}
+AS_ANN = {"X-Holdfast-User": "ann"}
 PREPARE = [
+    call("stamp"),
     call("execute", command="echo short", background=True),
     call("process", id=1, wait=60),
     call("write_todos", todos=[{"content": "Plan", "status": "completed"}]),
@@ -44,11 +53,19 @@ SCRIPT = [
     {"when": "Edit", "replies": [{"calls": [call("read_file", file_path="/notes/a"), EDIT]}, {"text": "Edited."}]},
 ]
 SCRIPT[1]["replies"] += [{"calls": [call("execute", command=READ_LINKS)]}, {"text": "Done."}]
+READ_SKILL = call("read_file", file_path="/holdfast/skills/uploaded/verse/SKILL.md")
+SCRIPT += [
+    {"when": "Again", "replies": [{"text": "Checked."}]},
+    {"when": "Rhyme", "replies": [{"calls": [call("rhyme"), READ_SKILL]}, {"text": "Rhymed."}]},
+]
 
 
 def fill(server):
     """Leaves the thread `main` paused in a subagent. Gives the paths that show what is stored."""
-    server.api("POST", "executions?wait=60", {"input": "Prepare", "thread_id": "main", "metadata": {"n": 2**60}})
+    first = server.api("POST", "executions", {"input": "Prepare", "thread_id": "main", "metadata": {"n": 2**60}})
+    (claimed,) = server.api("POST", "tool-calls/claim?wait=60", {"agent": "helper", "tools": ["stamp"]})["items"]
+    server.api("POST", f"tool-calls/{claimed['id']}/result", {"content": "Stamped."})
+    assert server.api("GET", f"executions/{first['id']}?wait=60")["output"] == "Checked."
     checkpoints = server.api("GET", "threads/main/checkpoints")["items"]
     fork = server.api("POST", "threads/main/fork", {"checkpoint_id": checkpoints[-1]["id"]})["id"]
     server.api("POST", f"threads/{fork}/rewind", {"checkpoint_id": checkpoints[2]["id"]})
@@ -65,13 +82,21 @@ def fill(server):
             "POST", "schedules", {"cron": "0 9 * * *", "timezone": "Asia/Tokyo", "input": "Go", "enabled": False}
         )
         paths.append("schedules")
-    return paths
+    for prompt in ("First.", "Second."):
+        server.api("PUT", "agents/poet", STORED_AGENT | {"system_prompt": prompt})
+    return [*paths, "agents/poet/versions"]
+
+
+def leave_call_open(server):
+    """Has an earlier version of the stored agent wait for a worker, for a user whom no recorded list shows."""
+    server.api("POST", "executions?wait=1", {"input": "Rhyme", "agent": "poet", "agent_version": 1}, headers=AS_ANN)
 
 
 def record(folder, database):
     server = Server(folder, SCRIPT, agent=AGENT, env={"HOLDFAST_DATABASE": database} if database else {}).start()
     try:
         answers = {path: server.api("GET", path) for path in fill(server)}
+        leave_call_open(server)
     finally:
         server.kill()
     (folder / "answers.json").write_text(json.dumps(answers))

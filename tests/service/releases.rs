@@ -61,6 +61,19 @@ fn opens_and_goes_on(site: &Site, answers: &Value) {
     assert_eq!(server.resume(paused, &[approve()]).json()["output"], "Done.");
     assert_contains(text(&results(&server.history(paused)).last().unwrap()["content"]), "20000");
     assert_eq!(server.get("/store/items?namespace=notes&key=/a").json()["value"]["content"], "edited");
+    if answers.get("agents/poet/versions").is_some() {
+        stored_agent_goes_on(&server);
+    }
+}
+
+/// An execution of the stored agent's first version was waiting for a worker, and the call's time has run out since.
+fn stored_agent_goes_on(server: &Server) {
+    let get = |path: &str| server.request(Method::GET, path).header("x-holdfast-user", "ann").fetch().json();
+    let execution = get(&format!("{}?wait=45&include=state", at(&get("/executions")["items"][0])));
+    assert_fields(&execution, json!({"status": "completed", "agent": "poet", "agent_version": 1}));
+    let messages = &execution["state"]["messages"];
+    assert_eq!(messages[2]["outcome"]["error"]["code"], "timeout");
+    assert_contains(text(&messages[3]["content"]), "Uploaded.");
 }
 
 /// Returns `now` without the fields that have been added since `then`.

@@ -55,8 +55,10 @@ SCRIPT = [
     },
     {"when": "Pause for me.", "replies": [{"calls": [WRITE]}, {"text": "Done."}]},
     {"when": "Fail for me.", "replies": [{"calls": [PLAN]}]},
+    {"when": "Call a worker.", "replies": [{"calls": [call("stamp")]}, {"text": "Done."}]},
     {"replies": [{"text": "Hello."}]},
 ]
+AGENT = {"skills": ["skills"], "tools": [{"name": "stamp", "description": "Stamps.", "worker": True}]}
 ABSENT = object()
 
 
@@ -88,6 +90,14 @@ class World:
     def schedule(self) -> str:
         return self.api("POST", "schedules", {"cron": "@yearly", "input": "Go."})["id"]
 
+    def stored_agent(self) -> str:
+        return self.api("PUT", "agents/poet", {"use": "helper", "system_prompt": "Rhyme."})["name"]
+
+    def claimed_call(self) -> str:
+        self.api("POST", "executions", {"input": "Call a worker."})
+        claim = {"agent": "helper", "tools": ["stamp"]}
+        return self.api("POST", f"tool-calls/claim?wait={PATIENCE}", claim)["items"][0]["id"]
+
     def ground(self, case: schemathesis.Case, dice: random.Random) -> None:
         """Puts real values in the place of most of those that would stop the request early."""
         reads, kind, last = (
@@ -111,13 +121,20 @@ class World:
         checkpoints = [*self.checkpoints, f"{0:016x}", f"{2**63 - 1:016x}"]
         real |= dict.fromkeys(["checkpoint", "checkpoint_id", "from", "to"], lambda: dice.choice(checkpoints))
         real |= dict.fromkeys(["webhook", "destination"], lambda: "ci")
-        real |= dict.fromkeys(["If-Match", "If-None-Match", "context"], lambda: ABSENT)
+        real |= dict.fromkeys(["If-Match", "If-None-Match", "context", "agent_version"], lambda: ABSENT)
 
         identities: dict[str, Callable[[], object]] = {}
         if kind == "threads":
             identities["id"] = lambda: "main" if reads or last == "fork" else self.fork()
         elif kind == "schedules":
             identities["id"] = self.schedule
+        elif kind == "agents":
+            identities["name"] = lambda: dice.choice([self.stored_agent()] + ["helper"] * reads)
+        elif kind == "tool-calls":
+            identities["id"] = self.claimed_call
+            real |= {"attempt": lambda: 1, "tools": lambda: ["other"], "error": lambda: ABSENT}
+            # A claim that finds nothing waits for as long as it is told to.
+            case.query = {name: value for name, value in (case.query or {}).items() if name != "wait"}
         elif last in ("resume", "cancel"):
             paused = self.run("Pause for me.")
             identities["id"] = lambda: paused["id"]
@@ -166,7 +183,7 @@ def world(tmp_path_factory: pytest.TempPathFactory) -> Iterator[World]:
         files = {"holdfast.toml": toml, "skills/a/SKILL.md": "---\nname: b\ndescription: Misnamed.\n---\n"}
         env = {"SECRET": "whsec_" + base64.b64encode(bytes(32)).decode()}
         env |= {"HOLDFAST_DATABASE": url} if (url := os.environ.get("FUZZ_DATABASE")) else {}
-        server = Server(tmp_path_factory.mktemp("server"), SCRIPT, agent={"skills": ["skills"]}, files=files, env=env)
+        server = Server(tmp_path_factory.mktemp("server"), SCRIPT, agent=AGENT, files=files, env=env)
         try:
             yield (world := World(server.start()))
             assert [label for label, reached in world.reached.items() if not reached] == [], "these never succeeded"

@@ -51,7 +51,7 @@ fn a_recursive_union_is_validated_however_deep_the_value() {
     let deep = call("t", nested(24, json!([])));
     let answer = |leaf: Value| say(&nested(60, leaf).to_string());
     let script =
-        json!([{"when": "Err.", "replies": [answer(json!("x"))]}, {"replies": [shallow, deep, answer(json!(1))]}]);
+        json!([{"when": "Go.", "replies": [shallow, deep, answer(json!(1))]}, {"replies": [answer(json!("x"))]}]);
     let server = site.script(script).start();
     let mut tool = worker_tool("t");
     tool["parameters"] = expression_schema();
@@ -61,7 +61,7 @@ fn a_recursive_union_is_validated_however_deep_the_value() {
     let results = results(&server.history(&execution));
     assert_contains(text(&results[0]["content"]), "\"left\" is not valid");
     assert_contains(text(&results[1]["content"]), "they do not match the schema");
-    assert_eq!(run(&server, json!({"input": "Err."}))["error"]["code"], "invalid_output");
+    assert_eq!(run(&server, json!({"input": "Err.", "thread_id": "other"}))["error"]["code"], "invalid_output");
 }
 
 #[test]
