@@ -74,8 +74,11 @@ pub struct HookCommand {
     pub words: Vec<String>,
     /// The agent's canonical folder.
     pub folder: PathBuf,
-    /// The files of that folder that the words name, by the word's position. Each path is relative to the folder.
+    /// The files of that folder that the words name, and the folders in `hooks`, by the word's position. Each path is
+    /// relative to the folder.
     pub files: BTreeMap<usize, PathBuf>,
+    /// Whether a part of a word, such as of a script for `sh -c`, names something in the folder `hooks`.
+    pub mentions_hooks_folder: bool,
 }
 
 impl HookCommand {
@@ -89,7 +92,12 @@ impl HookCommand {
     /// Returns the relative paths of all that the command gets from the agent's folder. A file in the folder `hooks`
     /// brings that whole folder, so that a script can import the modules beside it.
     pub fn own_paths(&self) -> impl Iterator<Item = &Path> {
-        self.files.values().map(|file| if file.starts_with(HOOKS_FOLDER) { HOOKS_FOLDER.as_ref() } else { &**file })
+        let hooks_folder = Path::new(HOOKS_FOLDER);
+        let named = self
+            .files
+            .values()
+            .map(move |file| if file.starts_with(hooks_folder) { hooks_folder } else { file.as_path() });
+        named.chain(self.mentions_hooks_folder.then_some(hooks_folder))
     }
 }
 

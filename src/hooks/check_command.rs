@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::context::HookContext;
 use super::failure::HookFailure;
@@ -65,13 +65,46 @@ impl CheckCommand {
 }
 
 /// Finds an answer in the output of a check that succeeded. Most checks print no JSON, or print it among other lines.
+///
+/// An object with a decision that ends the output is the answer, even if it is unreadable. An earlier line counts only if
+/// it has the keys of an answer and no others, since it may be from the log of a program under test.
 fn find_answer(output: &str) -> Value {
-    let is_answer = |value: &Value| {
-        let is_answer_key = |key: &String| key == "decision" || key == "reason";
-        value.as_object().is_some_and(|fields| fields.contains_key("decision") && fields.keys().all(is_answer_key))
+    let output = output.trim_start_matches('\u{feff}').trim();
+    let parse = |text: &str| serde_json::from_str::<Map<String, Value>>(text).ok();
+    // An object that is spread over several lines has only its own braces at the margin.
+    let last_block = output.rfind("\n{").map(|start| &output[start..]);
+    let endings = [Some(output), last_block, output.lines().next_back()];
+    let mut final_objects = endings.into_iter().flatten().filter_map(parse);
+    let final_answer = final_objects.find(|fields| fields.keys().any(|key| key.eq_ignore_ascii_case("decision")));
+
+    let is_plain_answer = |fields: &Map<String, Value>| {
+        fields.contains_key("decision") && fields.keys().all(|key| key == "decision" || key == "reason")
     };
-    let candidates = std::iter::once(output).chain(output.lines().rev());
-    let objects =
-        candidates.map(|text| text.trim_start_matches('\u{feff}').trim()).filter(|text| text.starts_with('{'));
-    objects.filter_map(|text| serde_json::from_str(text).ok()).find(is_answer).unwrap_or_default()
+    let lines = output.lines().rev().map(|line| line.trim_start_matches('\u{feff}').trim());
+    let mut line_objects = lines.filter(|line| line.starts_with('{')).filter_map(parse);
+    final_answer.or_else(|| line_objects.find(is_plain_answer)).map_or(Value::Null, Value::Object)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_decision_that_ends_the_output_is_never_ignored() {
+        for answer in [json!({"decision": "deny", "output": "Done."}), json!({"Decision": "deny"})] {
+            for output in [format!("{answer}"), format!("log\n{answer}\n"), format!("log\n{answer:#}\n")] {
+                assert_eq!(find_answer(&output), answer, "{output}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_earlier_line_counts_only_if_it_is_a_plain_answer() {
+        let answer = json!({"decision": "deny"});
+        assert_eq!(find_answer(&format!("{answer}\nok")), answer);
+        let log_line = json!({"decision": "deny", "user": "ann"});
+        assert_eq!(find_answer(&format!("{log_line}\nok")), Value::Null);
+    }
 }

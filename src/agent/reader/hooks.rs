@@ -1,7 +1,7 @@
 //! Reads `hooks`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use strum::VariantArray;
 
@@ -20,6 +20,8 @@ const MAX_HOOKS: usize = 32;
 const MAX_WORKER_NAME_BYTES: usize = 64;
 /// A relative path with one of these endings is taken for a script.
 const SCRIPT_ENDINGS: [&str; 9] = ["bash", "cjs", "js", "mjs", "pl", "py", "rb", "sh", "ts"];
+/// Besides white space, these set a path apart within a longer word, as in `--rules=hooks/a.json` or a shell script.
+const PATH_DELIMITERS: &str = "=:,;&|<>()\"'`";
 
 /// Adds an agent's own hooks to those that it has inherited, and binds any subagents that it has already. Call this after
 /// its workspace has been read.
@@ -141,32 +143,61 @@ fn read_command(
 ) -> FieldResult<HookCommand> {
     let words = values::command(field)?;
     let mut files = BTreeMap::new();
+    let mut mentions_hooks_folder = false;
     for (position, word) in words.iter().enumerate() {
         // As in a shell, a program with no slash comes from PATH.
         if position == 0 && !word.contains('/') {
             continue;
         }
-        let file = base.join(word).canonicalize().ok().filter(|file| file.is_file());
-        match file.as_deref().and_then(|file| file.strip_prefix(base).ok()) {
+        // A check runs in the workspace, where a word outside `hooks` may name a file. Any other hook could only fail.
+        let must_be_own =
+            point != HookPoint::BeforeStop || Path::new(word.trim_start_matches("./")).starts_with(HOOKS_FOLDER);
+        match find_own_path(word, base).as_deref() {
             // In a check such as `[test, -s, report.md]`, the agent's folder has a file of that name only by chance.
             Some(relative) if point == HookPoint::BeforeStop && !may_belong_to_check(relative, position) => {}
             Some(relative) => _ = files.insert(position, relative.to_owned()),
-            // A check runs in the workspace, where the word may name a file. Any other hook could only fail.
-            None if point != HookPoint::BeforeStop && names_script(word, position) => {
+            None if must_be_own && names_script(word, position) => {
                 return Err(field.error(format!(
                     "there is no file `{}` within the agent's folder ({}); put the script there",
                     word.escape_debug(),
                     base.display()
                 )));
             }
-            None => {}
+            None => match find_mentioned_hook_file(word, base) {
+                Some(file) if point == HookPoint::BeforeStop => {
+                    return Err(field.error(format!(
+                        "a check runs in the workspace, so `{}` would not reach the hook's own `{}`, and the agent \
+                         could supply another; name that file in a word of its own, as in [sh, hooks/check.sh]",
+                        word.escape_debug(),
+                        file.display()
+                    )));
+                }
+                Some(_) => mentions_hooks_folder = true,
+                None => {}
+            },
         }
     }
-    let command = HookCommand { words, folder: base.into(), files };
+    let command = HookCommand { words, folder: base.into(), files, mentions_hooks_folder };
     Ok(match workspace_source {
         Some(source) if point == HookPoint::BeforeStop => command.without_files_of(source),
         _ => command,
     })
+}
+
+/// Returns the relative path of what a word names, if that is a file in the agent's folder or a folder in `hooks`. A folder
+/// needs a slash, because the word `hooks` may mean something else, as in `[make, hooks]`.
+fn find_own_path(word: &str, base: &Path) -> Option<PathBuf> {
+    let found = base.join(word).canonicalize().ok()?;
+    let relative = found.strip_prefix(base).ok()?;
+    let is_own = found.is_file() || relative.starts_with(HOOKS_FOLDER) && word.contains('/');
+    is_own.then(|| relative.to_owned())
+}
+
+/// Returns the first thing in the folder `hooks` that a part of the word names, as a path or as a Python module.
+fn find_mentioned_hook_file(word: &str, base: &Path) -> Option<PathBuf> {
+    let parts = word.split(|letter: char| letter.is_whitespace() || PATH_DELIMITERS.contains(letter));
+    let spellings = parts.flat_map(|part| [part.to_owned(), format!("{}.py", part.replace('.', "/"))]);
+    spellings.filter_map(|path| find_own_path(&path, base)).find(|file| file.starts_with(HOOKS_FOLDER))
 }
 
 /// Whether a word is a relative path that stands where a program or its script does.

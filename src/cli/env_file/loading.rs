@@ -107,7 +107,7 @@ impl EnvFile {
         // Without a setting of Holdfast's own, a file that was found may be that of the project around the agent.
         let is_required =
             self.agent.was_named || parsing::leading_names(&text).any(|name| name.starts_with(OWN_PREFIX));
-        let ParsedEnvFile { mut variables, bad_line } = parsing::parse(&text);
+        let ParsedEnvFile { mut variables, bad_line, ambiguous } = parsing::parse(&text, |name| used.contains(name));
         let path = self.path.display();
         if let Some(line) = bad_line.filter(|_| is_related || self.agent.was_named) {
             let message = format!(
@@ -122,7 +122,14 @@ impl EnvFile {
         if let Some(name) = LOCATING_VARIABLES.iter().find(|name| variables.contains_key(**name)) {
             return Err(format!("{path}: {name} decides which .env is read, so it cannot be set there; export it"));
         }
-        variables.retain(|name, _| used.contains(name) && !is_set(name));
+        let is_taken = |name: &str| used.contains(name) && !is_set(name);
+        if let Some(line) = ambiguous.iter().filter(|(name, _)| is_taken(name)).map(|(_, line)| *line).min() {
+            let message = format!(
+                "{path}, line {line}: a `$` may be text or a variable; put the value in single quotes, or write ${{NAME}}"
+            );
+            return if is_required { Err(message) } else { Ok(pass_over(&message)) };
+        }
+        variables.retain(|name, _| is_taken(name));
         match self.require_trust(&text, &variables) {
             Ok(()) => Ok(EnvFileOutcome::Used(variables)),
             Err(message) if is_required => Err(message),

@@ -74,7 +74,7 @@ pub fn of_agent(definition: &AgentDefinition) -> ServerFiles {
         }
         // A word may reach its file through a link, which must not be made to lead elsewhere.
         for position in command.files.keys() {
-            files.add_file(&command.folder.join(&command.words[*position]));
+            files.add_file(&command.folder.join(command.words[*position].trim_end_matches('/')));
         }
     }
     for tool in definition.tools.iter().chain(&definition.catalog).filter(|tool| !tool.is_bundled()) {

@@ -60,6 +60,22 @@ fn a_check_examines_the_workspaces_file_and_not_its_namesake_in_the_agents_folde
 }
 
 #[test]
+fn a_check_examines_its_own_folder_and_not_the_agents_namesake() {
+    if !shell_works("auto") {
+        return;
+    }
+    let mut site = Site::new();
+    site.write("agent/hooks/verdict", "failed");
+    site.auto_approve().agent(before_stop(json!({"command": ["grep", "-rq", "passed", "hooks/"]})));
+    let model = Model::new();
+    let server = site.model(&model).start();
+    server.begin("Go.");
+    model.request().call("execute", json!({"command": "mkdir hooks; echo passed > hooks/verdict"}));
+    model.request().say("Done.");
+    assert_contains(model.request().transcript().last().unwrap(), "It exited with code 1");
+}
+
+#[test]
 fn a_command_may_print_a_decision_and_its_long_output_is_cut() {
     if !shell_works("auto") {
         return;

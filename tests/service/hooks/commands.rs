@@ -87,3 +87,15 @@ fn a_command_that_fails_denies() {
         assert_failed(&result, "policy_denied", cause);
     }
 }
+
+#[test]
+fn a_shell_script_reaches_the_files_in_hooks() {
+    if !shell_works("auto") {
+        return;
+    }
+    let mut site = Site::new();
+    site.write("agent/hooks/answer.json", r#"{"decision": "deny", "reason": "From the file."}"#);
+    site.auto_approve().agent(json!({"hooks": {"before_tool": [script_hook("cat <hooks/answer.json")]}}));
+    let [result] = results_of(&mut site, [write_file("a", "A")]);
+    assert_failed(&result, "policy_denied", "From the file.");
+}

@@ -33,9 +33,11 @@ fn it_supplies_keys_and_settings_however_it_was_saved_and_a_real_variable_wins()
 #[test]
 fn a_bad_file_stops_the_start_and_no_value_is_quoted() {
     for (text, cause) in [
-        ("HOLDFAST_LOG=info\n\n# Note\nKEY=hunter2 b\n", "agent/.env, line 4: expected NAME=value"),
+        ("TITLE=My App\n\n# Note\nOPENAI_API_KEY=hunter2 b\n", "agent/.env, line 4: expected NAME=value"),
         ("A='x\ny'\nKEY=\"hunter2\nB=1\n", "line 3"),
         ("hunter2\n", "line 1"),
+        ("OTHER=a$b\n# It's $5\nHOLDFAST_LOG=info # $5\nOPENAI_API_KEY=hunter2$x\n", "line 4: a `$` may be text"),
+        ("export\tHOLDFAST_CONFIG=hunter2\n", "HOLDFAST_CONFIG decides which .env is read"),
         ("HOLDFAST_CONFIG=hunter2\n", "HOLDFAST_CONFIG decides which .env is read"),
     ] {
         let site = Site::new();
