@@ -52,6 +52,8 @@ pub struct AgentDefinition {
     pub tools: Vec<Arc<ToolDefinition>>,
     /// The tools that are loaded on demand. No tool here has the name of an attached or a built-in tool.
     pub catalog: Vec<Arc<ToolDefinition>>,
+    /// The names of the worker tools that a stored agent has declared itself. Its other tools are the template's.
+    pub own_worker_tools: Vec<String>,
     pub mcp_servers: Vec<McpServerConfig>,
     /// The local subagents, each with everything that it inherits. An agent that has any subagent also has
     /// `general-purpose`, and therefore the `task` tool.
@@ -127,6 +129,7 @@ impl AgentDefinition {
             human_supervised: false,
             tools: Vec::new(),
             catalog: Vec::new(),
+            own_worker_tools: Vec::new(),
             mcp_servers: Vec::new(),
             subagents: Vec::new(),
             remotes: Vec::new(),

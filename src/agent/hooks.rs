@@ -43,6 +43,18 @@ pub struct HookDefinition {
     pub timeout: Option<Duration>,
 }
 
+impl HookDefinition {
+    /// Whether workers claim this hook under `name`.
+    pub fn goes_to_worker(&self, name: &str) -> bool {
+        matches!(&self.action, HookAction::Worker(worker) if worker == name)
+    }
+
+    /// Whether a stored agent has added this hook. Only the operator's hooks may allow every tool.
+    pub fn is_from_stored_agent(&self) -> bool {
+        self.may_allow.is_some()
+    }
+}
+
 /// What receives a hook's event, and answers it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HookAction {

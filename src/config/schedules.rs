@@ -16,6 +16,13 @@ pub struct ScheduleOptions {
     pub has_service: bool,
 }
 
+impl ScheduleOptions {
+    /// Whether nobody has to sign in.
+    pub fn is_keyless(&self) -> bool {
+        self.users_with_keys.is_empty() && !self.accepts_tokens
+    }
+}
+
 impl Default for ScheduleOptions {
     fn default() -> Self {
         Self {

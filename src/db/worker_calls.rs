@@ -22,7 +22,7 @@ const UNCLAIMED_WARNING_DELAY: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub struct NewWorkerCall {
     pub call: WorkerCall,
-    /// The name of the main agent.
+    /// The name of the main agent or of its template, whichever declares the tool or the hook.
     pub agent: String,
     pub timeout: Duration,
     /// Whether the call is given out again if a claim is not renewed.

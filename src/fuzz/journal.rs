@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{check_property, mutated_texts, mutated_values, seeded_rngs};
 use crate::core::journal::{JournalEntry, JournalFact};
-use crate::core::machine::{DriverEffect, DriverStatus, DueWork, MachineState};
-use crate::core::protocol::{ExecutionId, FrameId, Timestamp};
+use crate::core::machine::{DriverEffect, DriverStatus, DueWork, MachineState, OpenToolCall};
+use crate::core::protocol::{ExecutionId, FrameId, Timestamp, ToolErrorCode, ToolResult};
 
 /// The stored examples, and a reply with a `task` call that the stored `delegated` example can follow.
 const EXAMPLES: &str = concat!(
@@ -79,11 +79,24 @@ fn apply_decided_entries(state: &mut MachineState) {
     panic!("it decides without end: {state:?}");
 }
 
+/// Ends the calls that are before workers, as the driver does for an execution that is closing.
+fn withdraw_worker_calls(state: &mut MachineState, execution: ExecutionId) {
+    let withdrawn = |(frame, call): (FrameId, &OpenToolCall)| {
+        let error = Some(ToolErrorCode::Cancelled.into());
+        let result = ToolResult { call_id: call.id.clone(), name: call.name.clone(), content: Vec::new(), error };
+        JournalEntry { execution: Some(execution), frame, fact: JournalFact::CallFinished { result } }
+    };
+    for entry in Vec::from_iter(state.calls_awaiting_workers().map(withdrawn)) {
+        state.apply(&entry).unwrap();
+    }
+}
+
 fn assert_can_be_cancelled_and_rewound(state: &MachineState) {
     let mut cancelled = state.clone();
     let mut rewound = state.clone();
     while let Some(id) = cancelled.current_execution().map(|current| current.id) {
         cancelled.apply(&JournalEntry::for_main_agent(id, JournalFact::CancelRequested {})).unwrap();
+        withdraw_worker_calls(&mut cancelled, id);
         apply_decided_entries(&mut cancelled);
         assert_ne!(cancelled.current_execution().map(|current| current.id), Some(id), "a cancel does not end it");
     }

@@ -19,7 +19,10 @@ pub struct HookContext {
     pub sandbox: Arc<Sandbox>,
     /// A folder that no agent can see, and that is removed with the thread.
     pub scratch_folder: PathBuf,
+    /// The workers of the configured agent, which run the operator's hooks also for its stored agents.
     pub workers: Box<dyn HookWorkers>,
+    /// The workers of a stored agent, which run the hooks that it has added.
+    pub stored_agents_workers: Box<dyn HookWorkers>,
     pub cancel: CancellationToken,
 }
 

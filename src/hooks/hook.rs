@@ -19,7 +19,7 @@ pub(super) enum HookReceiver {
     Command(ConfinedCommand),
     Check(CheckCommand),
     Server(HookServer),
-    Worker(String),
+    Worker { name: String, is_from_stored_agent: bool },
 }
 
 /// One hook of one agent.
@@ -58,8 +58,9 @@ impl ServedHook {
                 let posted = context.cancel.run_until_cancelled(posting).await.ok_or_else(HookFailure::cancelled)?;
                 posted.map_err(|_| HookFailure::timed_out(self.timeout))?
             }
-            HookReceiver::Worker(name) => {
-                let answer = context.workers.consult(name, event.clone(), scope, self.timeout, &context.cancel).await;
+            HookReceiver::Worker { name, is_from_stored_agent } => {
+                let workers = if *is_from_stored_agent { &context.stored_agents_workers } else { &context.workers };
+                let answer = workers.consult(name, event.clone(), scope, self.timeout, &context.cancel).await;
                 answer.map_err(|cause| HookFailure::new("failed").with_detail(&cause))
             }
         };

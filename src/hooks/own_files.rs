@@ -17,6 +17,7 @@ const MAX_FILES: usize = 10_000;
 const MAX_BYTES: u64 = 256 << 20;
 
 /// A hook's command, with the copy of its files.
+#[derive(Clone)]
 pub(super) struct CopiedCommand {
     pub command: HookCommand,
     /// The canonical path of the copy.

@@ -12,7 +12,7 @@ use super::middleware::HookMiddleware;
 use super::own_files::CopiedCommand;
 use super::tool_filter::ToolFilter;
 use super::url::HookServer;
-use crate::agent::{AgentDefinition, BadSetting, HookAction, HookDefinition, HookPoint, SandboxConfig};
+use crate::agent::{AgentDefinition, BadSetting, HookAction, HookCommand, HookDefinition, HookPoint, SandboxConfig};
 use crate::core::protocol::ToolArgs;
 use crate::extension::DynMiddleware;
 use crate::sandbox::shell::Shell;
@@ -30,17 +30,30 @@ pub struct HookHost<'a> {
     pub copies_folder: &'a Path,
 }
 
-/// The shells of the hooks of a main agent and its subagents, which share one wherever their settings are equal.
+/// The shells of the hooks of a main agent and its subagents, which share one wherever their settings are equal, and the
+/// copies of the hooks' files.
 #[derive(Clone, Default)]
 pub struct HookShells {
     /// The host folders that the main agent, and so any of its subagents, can write.
     writable_folders: Vec<PathBuf>,
     shells: Vec<Arc<Shell>>,
+    copies: Vec<CopiedCommand>,
 }
 
 impl HookShells {
     pub fn of(main_agent: &AgentDefinition) -> Self {
-        Self { writable_folders: main_agent.writable_host_folders().cloned().collect(), shells: Vec::new() }
+        Self { writable_folders: main_agent.writable_host_folders().cloned().collect(), ..Self::default() }
+    }
+
+    /// Copies each command's files once. A stored agent is built long after its template, whose files may have changed since.
+    fn get_or_copy(&mut self, command: HookCommand, copies_folder: &Path) -> Result<CopiedCommand, BadSetting> {
+        if let Some(copy) = self.copies.iter().find(|copy| copy.command == command) {
+            return Ok(copy.clone());
+        }
+        let copy = CopiedCommand::new(command, copies_folder)
+            .map_err(|error| BadSetting::new("command", format!("its files cannot be copied: {error}")))?;
+        self.copies.push(copy.clone());
+        Ok(copy)
     }
 
     /// Returns a shell with the agent's tier and limits, and with none of its variables, secrets or network.
@@ -133,11 +146,12 @@ fn open_receiver(
 ) -> Result<HookReceiver, BadSetting> {
     let command = match &hook.action {
         HookAction::Url { url, headers } => return Ok(HookReceiver::Server(HookServer::new(url, headers)?)),
-        HookAction::Worker(name) => return Ok(HookReceiver::Worker(name.clone())),
+        HookAction::Worker(name) => {
+            return Ok(HookReceiver::Worker { name: name.clone(), is_from_stored_agent: hook.is_from_stored_agent() });
+        }
         HookAction::Command(command) => agent.hook_command(hook.point, command),
     };
-    let copy = CopiedCommand::new(command, host.copies_folder)
-        .map_err(|error| BadSetting::new("command", format!("its files cannot be copied: {error}")))?;
+    let copy = shells.get_or_copy(command, host.copies_folder)?;
     let mut hooks_shell = || shells.get_or_open(&agent.sandbox, host.private_paths);
     if hook.point != HookPoint::BeforeStop {
         return Ok(HookReceiver::Command(ConfinedCommand { copy, shell: hooks_shell()? }));

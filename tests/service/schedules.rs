@@ -271,6 +271,22 @@ fn a_tokens_user_needs_no_key_and_a_node_that_lacks_the_user_leaves_the_firing_t
 }
 
 #[test]
+fn a_server_without_keys_fires_only_for_the_users_that_were_named_to_it() {
+    let mut site = Site::new();
+    let keyless = site.start();
+    let request = keyless.request(Method::POST, "/schedules").header("x-holdfast-user", "eve");
+    request.json(&json!({"cron": rarely(), "input": "Go."})).fetch().json();
+    let server = with_keys(&mut site).start();
+    create(server.sign_in(ANN), json!({})).json();
+    server.terminate();
+
+    make_due(&site);
+    await_firings(&site);
+    assert_eq!(site.texts("SELECT owner FROM holdfast_schedules WHERE last_error IS NULL"), ["eve"]);
+    assert_eq!(site.rows("executions"), 1);
+}
+
+#[test]
 fn a_firing_cancels_no_pause() {
     let mut site = Site::new();
     let server = site.replies([call("pick", json!({})), say("Picked.")]).start();

@@ -404,6 +404,12 @@ impl CallBatch {
     pub fn rewind_results(&self) -> impl Iterator<Item = ToolResult> {
         self.open_slots().map(|slot| match &slot.stage {
             CallStage::Settled { text, error } => slot.result(text, *error),
+            // The call may have run after this point, or may still be running in the thread that this one is a fork of.
+            _ if !matches!(slot.access, ToolCallAccess::Reads | ToolCallAccess::Writes) => slot.result(
+                "The thread was taken back to before this call finished. That undoes nothing outside the thread, so \
+                 the call may have taken effect. Check before you repeat it.",
+                Some(ToolErrorCode::Cancelled.into()),
+            ),
             _ => slot.result(
                 "The thread was taken back to before this call finished. Make it again if it is still needed.",
                 Some(ToolErrorCode::Cancelled.into()),

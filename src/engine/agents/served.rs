@@ -280,6 +280,29 @@ impl ServedAgent {
         self.stored.as_ref().map_or(&self.definition.name, |stored| &stored.template)
     }
 
+    /// Returns the name under which workers claim a tool of this main agent, or of its subagent at `path`. A template's tool
+    /// is run by the template's workers, which cannot know the names of the stored agents.
+    pub fn declarer_of_tool<'a>(self: &'a Arc<Self>, path: &[String], tool: &str) -> &'a str {
+        let caller = self.find(path);
+        let is_own = caller.is_some_and(|caller| caller.definition.own_worker_tools.iter().any(|own| own == tool));
+        if is_own { self.definition.name.as_str() } else { self.configured_name() }
+    }
+
+    /// Returns whether this agent or a subagent has a worker tool or a worker hook of this name.
+    pub fn has_worker(&self, name: &str) -> bool {
+        let AgentDefinition { tools, catalog, hooks, .. } = &*self.definition;
+        tools.iter().chain(catalog).any(|tool| tool.worker && tool.spec.name == name)
+            || hooks.iter().any(|hook| hook.goes_to_worker(name))
+            || self.subagents().any(|subagent| subagent.has_worker(name))
+    }
+
+    /// Returns whether a stored agent has itself declared a worker tool or a worker hook of this name.
+    pub fn has_own_worker(&self, name: &str) -> bool {
+        self.definition.own_worker_tools.iter().any(|own| own == name)
+            || self.definition.hooks.iter().any(|hook| hook.is_from_stored_agent() && hook.goes_to_worker(name))
+            || self.subagents().any(|subagent| subagent.has_own_worker(name))
+    }
+
     /// Returns a digest of what confines the commands of this agent and its subagents. A background process outlasts a
     /// reload or a new version only if this stays the same.
     pub fn confinement_digest(&self) -> blake3::Hash {

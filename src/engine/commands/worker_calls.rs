@@ -1,5 +1,6 @@
 //! What a worker does with a call: it claims the call, renews the claim, and then answers the call or gives it back.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,6 +10,7 @@ use crate::core::protocol::{
     CallId, ErrorCode, Owner, RequestError, WorkerAnswer, WorkerCall, WorkerCallKind, WorkerCallOutcome,
 };
 use crate::db::{DbConnection, DbError, TransactionEnd, WorkerCallStatus, worker_queue};
+use crate::engine::AgentDirectory;
 use crate::engine::scheduler::{ClaimAttempt, Scheduler};
 
 const MAX_CALLS_PER_CLAIM: usize = 100;
@@ -46,9 +48,22 @@ impl Command for ClaimWorkerCalls {
         let key = idempotency_key.map(|key| {
             blake3::hash(serde_json::json!([worker.as_str(), agent, key]).to_string().as_bytes()).to_hex().to_string()
         });
-        let queues = names.iter().map(|name| worker_queue(&agent, name)).collect();
+        let mut queues = inherited_queues(&context.agents, &agent, &names).await;
+        queues.extend(names.iter().map(|name| worker_queue(&agent, name)));
         Ok(context.workers.claim(queues, key, limit, wait).await?)
     }
+}
+
+/// Returns the queues of the template, for those of the `names` that the stored agent `agent` has from its template.
+async fn inherited_queues(agents: &AgentDirectory, agent: &str, names: &[String]) -> HashSet<String> {
+    // These checks spare nearly every claim a query.
+    let may_inherit = agents.configured(agent).is_none()
+        && agents.all_configured().iter().any(|template| names.iter().any(|name| template.has_worker(name)));
+    if may_inherit && let Ok(stored) = agents.choose(Some(agent), None).await {
+        let inherited = names.iter().filter(|name| stored.has_worker(name) && !stored.has_own_worker(name));
+        return inherited.map(|name| worker_queue(stored.configured_name(), name)).collect();
+    }
+    HashSet::new()
 }
 
 impl ClaimWorkerCalls {

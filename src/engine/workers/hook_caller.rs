@@ -24,7 +24,7 @@ pub struct WorkerHookCaller {
     pub dispatcher: Arc<WorkerDispatcher>,
     pub thread: ThreadKey,
     pub execution: ExecutionId,
-    /// The name of the main agent.
+    /// The name of the main agent or of its template, whichever declares the hooks.
     pub agent: String,
 }
 

@@ -103,11 +103,13 @@ impl ScheduleFirer {
     fn knows_user(&self, row: &ScheduleRow) -> bool {
         let ScheduleOptions { users_with_keys, accepts_tokens, has_service, .. } = &self.options;
         if row.owner == Owner::keyless().as_str() {
-            return users_with_keys.is_empty() && !accepts_tokens;
+            return self.options.is_keyless();
         }
-        users_with_keys.contains(&row.owner)
-            || ((*accepts_tokens || *has_service)
-                && FiringTemplate::of(&row.plan).is_ok_and(|template| !template.needs_key))
+        let does_without_key = |template: FiringTemplate| {
+            ((*accepts_tokens || *has_service) && !template.needs_key)
+                || (self.options.is_keyless() && template.named_without_keys)
+        };
+        users_with_keys.contains(&row.owner) || FiringTemplate::of(&row.plan).is_ok_and(does_without_key)
     }
 
     fn leaves_to_other_nodes(&self, row: &ScheduleRow, now: Timestamp) -> bool {

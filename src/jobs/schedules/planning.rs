@@ -96,6 +96,7 @@ impl SchedulePlanner<'_> {
             webhook: fields.webhook.clone().unwrap_or_else(|| old?.webhook.clone()),
             run: fields.run.clone().or(old_run),
             needs_key: self.options.users_with_keys.contains(self.owner.as_str()),
+            named_without_keys: self.options.is_keyless() && self.owner.name().is_some(),
         })
     }
 

@@ -33,7 +33,7 @@ fn schedule_of_row(row: ScheduleRow) -> Result<Schedule, RequestError> {
         agent,
         thread_id,
         run: template.run.take(),
-        template: FiringTemplate { needs_key: false, ..template },
+        template: FiringTemplate { needs_key: false, named_without_keys: false, ..template },
         next_firing_at: next_at,
         last_firing_at: row.last_at,
         last_execution_id: row.last_execution,

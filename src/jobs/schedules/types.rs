@@ -75,6 +75,11 @@ pub struct FiringTemplate {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schema(ignore)]
     pub(super) needs_key: bool,
+    /// Whether it was last changed for a named user on a server without keys. Such a server fires no other named user's
+    /// schedule, because those belong to a server that has keys or tokens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(ignore)]
+    pub(super) named_without_keys: bool,
 }
 
 /// A new schedule needs `cron` and `input`. In a change, a field that is left out stays, and null clears one that can

@@ -106,6 +106,7 @@ impl SingleCall {
                     sandbox: sandbox.clone(),
                     scratch_folder: hooks_folder,
                     workers: Box::new(NoWorkers),
+                    stored_agents_workers: Box::new(NoWorkers),
                     cancel: cancel.clone(),
                 };
                 let hooks = agent.hooks.bind(&agent.definition, hook_context).around_tools;

@@ -105,6 +105,14 @@ fn it_cannot_widen_its_template() {
 }
 
 #[test]
+fn its_context_schema_must_have_the_values_that_the_templates_mounts_need() {
+    let mut site = Site::new();
+    let server = site.agent(json!({"mounts": {"/notes": {"store": ["notes", "{context.tenant}"]}}})).start();
+    assert_refused(&server, json!([[{"context_schema": {"mood": "string"}}, "context_schema"]]));
+    assert_eq!(put(&server, "poet", json!({"context_schema": {"mood": "string", "tenant": "string"}})).status, 201);
+}
+
+#[test]
 fn the_templates_permissions_and_approvals_bind_it_and_its_subagents() {
     let deny = |name: &str| json!({"operations": ["read"], "paths": [format!("/workspace/{name}")], "mode": "deny"});
     let allow_all = json!({"operations": ["read", "write"], "paths": ["/**"], "mode": "allow"});
@@ -126,6 +134,27 @@ fn the_templates_permissions_and_approvals_bind_it_and_its_subagents() {
             assert_eq!(result["error"]["code"], "policy_denied", "{input}: {result}");
         }
     }
+}
+
+#[test]
+fn a_rule_for_its_worker_tool_lifts_no_approval_of_the_bundled_tool_of_that_name() {
+    if !shell_works("auto") {
+        return;
+    }
+    let name = "extract_output_json";
+    let mut site = Site::new();
+    site.script(json!([
+        {"when": "Go.", "replies": [delegate("own")]},
+        {"replies": [call(name, json!({"json_file": "a.json"}))]},
+    ]));
+    let server = site.start();
+    if tool_of(&server, "tester", name)["available"] != true {
+        return environment::skip("the bundled tools cannot run");
+    }
+    let subagents = json!([{"name": "own", "description": "d", "tools": [name]}]);
+    let keys = json!({"tools": [worker_tool(name)], "interrupt_on": {name: false}, "subagents": subagents});
+    put(&server, "poet", keys).json();
+    assert_fields(&run(&server, json!({}))["interrupts"][0], json!({"name": name, "subagent_name": "own"}));
 }
 
 #[test]
@@ -164,6 +193,20 @@ fn its_own_approvals_hold_under_a_template_that_approves_everything() {
 }
 
 #[test]
+fn its_interrupt_on_can_turn_off_the_approval_of_a_subagents_worker_tool() {
+    let mut site = Site::new();
+    site.script(json!([{"when": "Go.", "replies": [delegate("own")]}, {"replies": [call("refund", json!({}))]}]));
+    let server = site.start();
+    let mut refund = worker_tool("refund");
+    refund["approval"] = json!(true);
+    let subagents = json!([{"name": "own", "description": "d", "tools": [refund]}]);
+    put(&server, "poet", json!({"subagents": subagents, "interrupt_on": {"refund": false}})).json();
+    start(&server, json!({})).json();
+    let claimed = server.post("/tool-calls/claim?wait=45", json!({"agent": "poet", "tools": ["refund"]})).json();
+    assert_eq!(claimed["items"][0]["subagent_name"], "own");
+}
+
+#[test]
 fn its_hooks_run_before_the_templates_and_lift_only_its_own_approvals() {
     let hooks = |name: &str| json!({"before_tool": [{"worker": name}]});
     let mut site = Site::new();
@@ -186,6 +229,27 @@ fn its_hooks_run_before_the_templates_and_lift_only_its_own_approvals() {
         server.post(&format!("/tool-calls/{}/result", text(&item["id"])), json!({"content": content})).json();
     }
     assert_fields(&server.settle(&execution)["interrupts"][0], json!({"name": "write_file", "subagent_name": "own"}));
+}
+
+#[test]
+fn a_worker_tool_is_claimed_under_the_name_of_the_agent_that_declares_it() {
+    let mut site = Site::new();
+    site.script(json!([
+        {"when": "Go.", "replies": [call("refund", json!({})), delegate("own"), say("Done.")]},
+        {"replies": [call("refund", json!({})), say("Done.")]},
+    ]));
+    let server = site.agent(json!({"tools": [worker_tool("refund")]})).start();
+    let subagents = json!([{"name": "own", "description": "d", "tools": [worker_tool("refund")]}]);
+    put(&server, "poet", json!({"subagents": subagents})).json();
+
+    let execution = start(&server, json!({})).json();
+    for (agent, subagent) in [("tester", json!(null)), ("poet", json!("own"))] {
+        let claim = json!({"agent": agent, "tools": ["refund"]});
+        let item = server.post("/tool-calls/claim?wait=45", claim).json()["items"][0].clone();
+        assert_fields(&item, json!({"name": "refund", "subagent_name": subagent}));
+        server.post(&format!("/tool-calls/{}/result", text(&item["id"])), json!({"content": "Paid."})).json();
+    }
+    assert_eq!(server.settle(&execution)["status"], "completed");
 }
 
 #[test]

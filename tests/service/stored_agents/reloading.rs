@@ -95,3 +95,24 @@ fn mcp_servers_and_background_processes_last_until_their_settings_change() {
     assert_eq!(status_after_a_turn("Go."), "lost");
     assert_eq!(site.read("agent/starts"), "old\nnew\n");
 }
+
+#[test]
+fn a_stored_agent_has_the_hook_files_that_its_template_was_read_with() {
+    if !shell_works("auto") {
+        return;
+    }
+    let script = |reason: &str| format!("echo '{}'", json!({"decision": "deny", "reason": reason}));
+    let mut site = Site::new();
+    site.write("agent/hooks/check.sh", script("FIRST"));
+    site.agent(json!({"hooks": {"before_tool": [{"command": ["sh", "hooks/check.sh"]}]}}));
+    let server = site.replies([read_file("a"), say("Done.")]).start();
+    let denial = |thread: &str| {
+        let execution = super::run(&server, json!({"thread_id": thread}));
+        results(&server.history(&execution))[0].to_string()
+    };
+    site.write("agent/hooks/check.sh", script("SECOND"));
+    put(&server, "poet", json!({})).json();
+    assert_contains(&denial("before"), "FIRST");
+    reload(&mut site, &server, "Second.");
+    assert_contains(&denial("after"), "SECOND");
+}

@@ -197,3 +197,16 @@ fn a_user_runs_it_but_neither_changes_it_nor_reads_its_definition() {
         "RUN_FINISHED",
     );
 }
+
+#[test]
+fn a_start_that_names_another_version_joins_no_execution() {
+    let mut site = Site::new();
+    let server = site.replies([write_file("a", "x")]).start();
+    put(&server, "poet", json!({"system_prompt": "ONE"})).json();
+    let paused = run(&server, json!({}));
+    put(&server, "poet", json!({"system_prompt": "TWO"})).json();
+    let join = |version: Value| start(&server, json!({"on_busy": "join", "agent_version": version}));
+    assert_eq!(join(json!(null)).json()["id"], paused["id"]);
+    assert_eq!(join(json!(1)).json()["id"], paused["id"]);
+    join(json!(2)).assert_problem(409, "thread_busy");
+}

@@ -71,6 +71,7 @@ fn a_fork_takes_no_open_call_along(mut site: Site) {
     let original = claim(&server);
     server.post(&format!("/threads/{THREAD}/fork"), json!({"id": "fork"})).json();
     assert!(claim_now(&server).is_empty());
+    assert_contains(text(&server.items("/threads/fork/messages")[2]["content"]), "may have taken effect");
 
     let in_fork = server.post("/executions", json!({"input": "Go.", "thread_id": "fork"})).json();
     let other = claim(&server);

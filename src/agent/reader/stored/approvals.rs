@@ -44,6 +44,17 @@ pub fn decisions_for_namesake(agent: &AgentDefinition, name: &str) -> Option<Vec
     own.or_else(|| agent.subagents.iter().find_map(|subagent| decisions_for_namesake(subagent, name)))
 }
 
+/// Makes a tool that is picked from the template ask as it does there. The rule that a subagent inherits under the tool's
+/// name may have been made for a worker tool of that name.
+pub fn bind_picked_tool(agent: &mut AgentDefinition, template: &AgentDefinition, name: &str) {
+    let bound = decisions_for(template, name);
+    let Some(rule) = agent.approvals.get_mut(name).filter(|_| !bound.is_empty()) else { return };
+    rule.retain(|kind| bound.contains(kind));
+    if rule.is_empty() {
+        *rule = bound;
+    }
+}
+
 /// Turns `auto_approve` off, so that the stored agent's own approvals take effect. With `asks_by_default`, the tools ask
 /// as they do in any agent. Otherwise the built-in and declared tools that it has so far still run unasked.
 pub fn end_auto_approve(agent: &mut AgentDefinition, asks_by_default: bool) {

@@ -1,7 +1,8 @@
 //! Reads a stored agent's `context_schema`, which adds to its template's.
 
 use super::keys;
-use crate::agent::context::ContextSchema;
+use crate::agent::context::{ContextSchema, USER_ID};
+use crate::agent::definition::{AgentDefinition, MountBacking};
 use crate::agent::reader::context;
 use crate::agent::reader::field::{FieldResult, YamlField};
 
@@ -25,4 +26,16 @@ pub fn read(field: &YamlField, template: Option<&ContextSchema>) -> FieldResult<
         own.default.clone_from(&bound.default);
     }
     Ok(schema)
+}
+
+/// A template with no schema takes any value for its store mounts. A schema that lacks such a value would refuse every start.
+pub fn check_mounts(field: &YamlField, schema: &ContextSchema, template: &AgentDefinition) -> FieldResult<()> {
+    for (path, mount) in &template.mounts {
+        if let MountBacking::Store(namespace) = &mount.backing
+            && let Some(name) = namespace.names().find(|name| *name != USER_ID && !schema.has(name))
+        {
+            return Err(field.error(format!("the template's mount {path} needs `{name}`; add `{name}: string`")));
+        }
+    }
+    Ok(())
 }

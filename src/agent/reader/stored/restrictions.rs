@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{approvals, keys};
 use crate::agent::approvals::canonical_tool_name;
 use crate::agent::definition::{AgentDefinition, PermissionMode, PermissionRule};
-use crate::agent::reader::approvals::InterruptRules;
+use crate::agent::reader::approvals::{InterruptRules, KnownToolNames};
 use crate::agent::reader::field::{FieldResult, YamlField, YamlTable};
 use crate::agent::reader::{self, limits, permissions};
 use crate::core::journal::ExecutionBudget;
@@ -142,6 +142,7 @@ impl Restrictions {
     pub fn apply_interrupt_on(
         &self,
         agent: &mut AgentDefinition,
+        template: &AgentDefinition,
         table: &YamlTable,
         own_tools: &[String],
     ) -> FieldResult<()> {
@@ -149,9 +150,11 @@ impl Restrictions {
             let tool = canonical_tool_name(written);
             let Some(rule) = self.interrupt_on.get(tool) else { continue };
             if rule.allowed.is_empty() {
+                // Any other name may be that of a worker tool of a subagent which has not been read yet.
+                let is_inherited = agent.approvals.contains_key(tool) || KnownToolNames::of(template).contains(tool);
                 if own_tools.iter().any(|own| own == tool) {
                     agent.approvals.insert(tool.into(), Vec::new());
-                } else if !approvals::decisions_for(agent, tool).is_empty() {
+                } else if is_inherited && !approvals::decisions_for(agent, tool).is_empty() {
                     return Err(
                         field.error("this tool asks in the agent that this one derives from, so it cannot be false")
                     );
@@ -164,6 +167,18 @@ impl Restrictions {
             }
         }
         Ok(())
+    }
+
+    /// Applies each `false` of `interrupt_on` to the worker tools that the agent's subagents declare, unless a rule asks for them.
+    pub fn lift_subagents_approvals(&self, agent: &mut AgentDefinition) {
+        for subagent in &mut agent.subagents {
+            for tool in &subagent.own_worker_tools {
+                if self.interrupt_on.get(tool).is_some_and(|rule| rule.allowed.is_empty()) {
+                    subagent.approvals.entry(tool.clone()).or_default();
+                }
+            }
+            self.lift_subagents_approvals(subagent);
+        }
     }
 }
 

@@ -66,6 +66,7 @@ impl ListedTools {
     /// approval.
     pub fn apply(self, agent: &mut AgentDefinition, template: &AgentDefinition) -> Vec<String> {
         agent.human_supervised |= self.asks_human;
+        agent.own_worker_tools = self.workers.iter().map(|tool| tool.spec.name.clone()).collect();
         let mut unbound = Vec::new();
         for tool in &self.workers {
             let name = &tool.spec.name;
@@ -78,6 +79,11 @@ impl ListedTools {
         }
         let is_in =
             |list: &[Arc<ToolDefinition>], tool: &ToolDefinition| list.iter().any(|it| it.spec.name == tool.spec.name);
+        for tool in self.attached.iter().chain(&self.catalog).flatten() {
+            if !is_in(&self.workers, tool) {
+                approvals::bind_picked_tool(agent, template, &tool.spec.name);
+            }
+        }
         if let Some(catalog) = self.catalog {
             agent.tools.retain(|tool| !is_in(&catalog, tool));
             agent.catalog = catalog;

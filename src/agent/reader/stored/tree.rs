@@ -27,7 +27,9 @@ pub fn read(
     // The copy is made again at the end, of the agent as it has become.
     agent.subagents.retain(|subagent| !subagent.is_built_in_copy());
     if let Some(field) = table.get("context_schema") {
-        set_context_schema(&mut agent, &context::read(field, template.context_schema.as_ref())?);
+        let schema = context::read(field, template.context_schema.as_ref())?;
+        context::check_mounts(field, &schema, template)?;
+        set_context_schema(&mut agent, &schema);
     }
     let place = TreePlace { level: 0, keeps_auto_approve: false };
     StoredTreeBuilder { template, uploads_folder, subagent_count: 0 }.build(agent, root, &table, place)
@@ -64,7 +66,7 @@ impl StoredTreeBuilder<'_> {
         restrictions.apply(&mut agent, keeps_auto_approve);
         self.read_settings(&mut agent, table)?;
         let own_tools = listed_tools.apply(&mut agent, self.template);
-        restrictions.apply_interrupt_on(&mut agent, table, &own_tools)?;
+        restrictions.apply_interrupt_on(&mut agent, self.template, table, &own_tools)?;
         approvals::share_execute_timeout(&mut agent);
         remotes::check_tool_names(field, &agent)?;
         web::check_tool_names(field, &agent)?;
@@ -75,7 +77,8 @@ impl StoredTreeBuilder<'_> {
             let below = TreePlace { level: place.level + 1, keeps_auto_approve };
             subagents.push(self.build_subagent(&agent, &item, below)?);
         }
-        let agent = agent.with_subagents(subagents);
+        let mut agent = agent.with_subagents(subagents);
+        restrictions.lift_subagents_approvals(&mut agent);
         table.read("interrupt_on", |rules| approvals::check_names(rules, &agent))?;
         reader::hooks::check_tool_names(table, &agent)?;
         Ok(agent)

@@ -31,6 +31,7 @@ pub(super) async fn repeated_execution(
     let Some(JournalFact::Requested(earlier)) = entry.map(|recorded| recorded.entry.fact) else { return Ok(None) };
     let given_context = request.context.clone().unwrap_or_else(|| thread.context.clone());
     let is_repeat = earlier.agent == agent.definition.name
+        && request.agent_version.is_none_or(|version| Some(version) == last.execution.agent_version)
         && earlier.context == authorize_context(owner, agent, given_context)?
         && has_same_input(&earlier, request);
     Ok(is_repeat.then_some(last.execution.id))

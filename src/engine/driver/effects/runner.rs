@@ -157,15 +157,19 @@ impl EffectRunner {
     /// Returns a function that makes the context of an agent's hooks, once that agent has its sandbox.
     fn hook_context(&self) -> impl FnOnce(Arc<Sandbox>) -> HookContext + Send + 'static {
         let agent = self.agent_name().to_owned();
-        let workers = Box::new(WorkerHookCaller {
-            dispatcher: self.driver_context.workers.clone(),
-            thread: self.claim.thread,
-            execution: self.execution,
-            agent: agent.clone(),
-        });
+        let workers_of = |name: &str| {
+            Box::new(WorkerHookCaller {
+                dispatcher: self.driver_context.workers.clone(),
+                thread: self.claim.thread,
+                execution: self.execution,
+                agent: name.to_owned(),
+            })
+        };
+        let workers = workers_of(self.main_agent.configured_name());
+        let stored_agents_workers = workers_of(&agent);
         let scratch_folder = self.driver_context.layout.thread_folder(&self.claim.folder).path().to_owned();
         let cancel = self.cancel.clone();
-        move |sandbox| HookContext { agent, sandbox, scratch_folder, workers, cancel }
+        move |sandbox| HookContext { agent, sandbox, scratch_folder, workers, stored_agents_workers, cancel }
     }
 
     /// Returns the environment of an agent, if an effect has already opened it.

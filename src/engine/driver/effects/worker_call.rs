@@ -42,10 +42,11 @@ impl EffectRunner {
     fn new_worker_call(&self, agent_path: &[String], call: &OpenToolCall, request: WorkerRequest) -> NewWorkerCall {
         let WorkerRequest { args, timeout, idempotent } = request;
         let id = call.call_id(self.execution);
+        let agent = self.main_agent.declarer_of_tool(agent_path, &call.name).to_owned();
         let scope = self.scope(agent_path);
         let workers = &self.driver_context.workers;
         let call = workers.describe_call(id, WorkerCallKind::Tool, &call.name, args, self.execution, &scope);
-        NewWorkerCall { call, agent: self.main_agent.definition.name.clone(), timeout, idempotent, claim: None }
+        NewWorkerCall { call, agent, timeout, idempotent, claim: None }
     }
 }
 
