@@ -10,7 +10,7 @@ use super::threads::ThreadKey;
 use crate::core::journal::{ExecutionOutcome, JournalFact, MountTopology, PendingInterrupt, StoredAgentVersion};
 use crate::core::protocol::{
     Execution, ExecutionError, ExecutionErrorCode, ExecutionId, ExecutionStatus, JournalPosition, Metadata, Owner,
-    Timestamp,
+    ThreadId, Timestamp,
 };
 
 /// A value of the column `cancelling`, which is otherwise 0 or 1.
@@ -54,6 +54,14 @@ pub struct NewExecution<'a> {
 pub struct UnfinishedExecutionRow {
     pub id: ExecutionId,
     pub cancelling: bool,
+}
+
+/// An unfinished execution of any user.
+pub struct LeftExecutionRow {
+    pub id: ExecutionId,
+    pub owner: String,
+    pub thread_id: ThreadId,
+    pub is_paused: bool,
 }
 
 /// Narrows a list of executions. A field that is `None` matches every execution.
@@ -255,6 +263,23 @@ impl DbConnection<'_> {
         let read_row =
             |row: &DbRow| Ok(UnfinishedExecutionRow { id: row.execution_id(0)?, cancelling: row.get::<i64>(1)? != 0 });
         self.fetch_all(select, params![thread.0], read_row).await
+    }
+
+    /// Returns all users' unfinished executions, oldest first.
+    pub async fn left_executions(&mut self) -> Result<Vec<LeftExecutionRow>, DbError> {
+        let select = sql!(
+            "SELECT e.id, e.owner, t.id, e.status FROM holdfast_executions e JOIN holdfast_threads t ON t.key = e.thread
+             WHERE e.status IN ('queued', 'running', 'interrupted') AND t.owner = e.owner ORDER BY e.key"
+        );
+        let read_row = |row: &DbRow| {
+            Ok(LeftExecutionRow {
+                id: row.execution_id(0)?,
+                owner: row.get(1)?,
+                thread_id: row.thread_id(2)?,
+                is_paused: row.get::<String>(3)? == ExecutionStatus::Interrupted.as_str(),
+            })
+        };
+        self.fetch_all(select, params![], read_row).await
     }
 
     /// Ties the key to `execution`, and returns `None`. If the key is taken already, returns the start that took it.

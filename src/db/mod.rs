@@ -70,7 +70,9 @@ pub use connection::{Db, DbConnection, Transaction};
 pub use deliveries::{DeliveryAttempt, DeliveryOutcome, NewDelivery, WebhookDestinationHold, WebhookSubject};
 pub use drafts::ChunkDraftKey;
 pub use error::DbError;
-pub use executions::{EarlierIdempotentStart, ExecutionFilter, ExecutionRow, NewExecution, UnfinishedExecutionRow};
+pub use executions::{
+    EarlierIdempotentStart, ExecutionFilter, ExecutionRow, LeftExecutionRow, NewExecution, UnfinishedExecutionRow,
+};
 pub use files::{FileChangeCursor, FileLogRow, FileRootRow};
 pub use journal::{AppendOutcome, CommitId, LeaseHolderAppend};
 pub use leases::{ClaimPriority, ClaimableThread, NodeId, RenewedLease, ThreadClaim};

@@ -96,7 +96,8 @@ impl PreparedNode {
 
     /// Starts a server that began together with its only client, which therefore knows of no earlier execution.
     pub async fn start_private(self) -> Result<Node, String> {
-        Self { unreported: UnreportedExecutions::of_program_starting_now(), ..self }.start().await
+        let unreported = UnreportedExecutions::read(&self.db).await.map_err(|error| error.to_string())?;
+        Self { unreported, ..self }.start().await
     }
 
     /// Starts a node that runs only the threads that it is asked to run, and stores `choices` with each of them.

@@ -34,7 +34,10 @@ impl PrivateServer {
     }
 
     fn join(&self, input: &str) -> Value {
-        let body = json!({"input": input, "thread_id": THREAD, "on_busy": "join"});
+        self.start_execution(json!({"input": input, "thread_id": THREAD, "on_busy": "join"}))
+    }
+
+    fn start_execution(&self, body: Value) -> Value {
         self.request(Method::POST, "/executions").bearer_auth(KEY).json(&body).fetch().json()
     }
 }
@@ -76,6 +79,23 @@ fn a_program_that_runs_again_joins_what_it_left_unfinished_once() {
     assert_eq!(server.get(&format!("{}?wait=45", at(&first)))["status"], "completed");
     assert_fields(&server.join("Go on."), json!({"id": first["id"], "output": "Finished meanwhile."}));
     assert_ne!(server.join("Go on.")["id"], first["id"]);
+}
+
+#[test]
+fn a_request_that_names_no_thread_joins_its_earlier_self_once() {
+    let site = Site::new();
+    let model = Model::new();
+    let agent = json!({"name": "own", "model": model.settings()});
+    let body = json!({"input": "Pay.", "context": {"order": 1}, "on_busy": "join"});
+    let server = PrivateServer::start(&site, agent.clone());
+    let first = server.start_execution(body.clone());
+    let _request = model.request();
+    drop(server);
+
+    let server = PrivateServer::start(&site, agent);
+    assert_ne!(server.start_execution(json!({"input": "Pay.", "on_busy": "join"}))["id"], first["id"]);
+    assert_eq!(server.start_execution(body.clone())["id"], first["id"]);
+    assert_ne!(server.start_execution(body)["thread_id"], first["thread_id"]);
 }
 
 #[test]

@@ -13,6 +13,8 @@ pub fn new_id() -> String {
     Uuid::now_v7().to_string()
 }
 
+const UNNAMED_PREFIX: &str = "unnamed-";
+
 /// The caller's name for a thread: 1 to 128 of `A-Za-z0-9._:-`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
@@ -22,6 +24,15 @@ pub struct ThreadId(String);
 impl ThreadId {
     pub fn random() -> Self {
         Self(new_id())
+    }
+
+    /// Returns an id for the thread of a request that names none, and that asks to join its earlier self.
+    pub fn unnamed() -> Self {
+        Self(format!("{UNNAMED_PREFIX}{}", new_id()))
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        self.0.starts_with(UNNAMED_PREFIX)
     }
 
     pub fn as_str(&self) -> &str {

@@ -66,7 +66,7 @@ impl Command for Resume {
             Some(run_blocking(move || stored_messages(TextOr::Other(input))).await?)
         };
         let seen = context.queries.executions.row(&owner, id).await?;
-        context.unreported.remove(&seen.execution);
+        context.unreported.remove(seen.execution.id);
         check_context(context, &owner, &seen.execution.thread_id, expect_context).await?;
         // This check may wait for an MCP server, so it comes before the lock. The interrupts' ids tie it to this pause.
         let topology_check = check_topology(context, &owner, &seen).await;

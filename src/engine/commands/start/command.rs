@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::busy::ExecutionsAhead;
-use super::join::repeated_execution;
+use super::join::{repeated_execution, unnamed_thread_to_join};
 use super::validated::{IdempotencyCheck, ValidatedRequest};
 use crate::config::Quota;
 use crate::core::journal::{JournalEntry, JournalFact};
@@ -89,6 +89,12 @@ impl PreparedStart {
         let key = options.idempotency_key.take();
         let allow_empty_input = options.allow_empty_input;
         let mut request = run_blocking(move || ValidatedRequest::of(request, key, allow_empty_input)).await?;
+        if request.on_busy == OnBusy::Join
+            && request.thread_id.is_unnamed()
+            && let Some(earlier) = unnamed_thread_to_join(context, &owner, &request).await?
+        {
+            request.thread_id = earlier;
+        }
         let threads = &context.queries.threads;
         let rewind = match options.rewind_to {
             Some(target) => Some(PreparedRewind::to(context, &owner, &request.thread_id, target).await?),
@@ -328,7 +334,7 @@ async fn accept_again(
 ) -> Result<AcceptedExecution, RequestError> {
     let executions = &context.queries.executions;
     let row = executions.row(owner, execution).await?;
-    context.unreported.remove(&row.execution);
+    context.unreported.remove(execution);
     let range = WatchRange { after: row.requested_at.previous(), pauses_from: Some(row.changed_at) };
     Ok(AcceptedExecution { execution, watch: executions.subscribe(&row, range).await? })
 }

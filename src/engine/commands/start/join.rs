@@ -2,7 +2,7 @@
 
 use super::validated::ValidatedRequest;
 use crate::core::journal::{ExecutionRequest, JournalFact};
-use crate::core::protocol::{ExecutionId, ExecutionStatus, Owner, RequestError};
+use crate::core::protocol::{ExecutionId, ExecutionStatus, Metadata, Owner, RequestError, ThreadId};
 use crate::db::{DbConnection, ExecutionFilter, ThreadRow};
 use crate::engine::ServedAgent;
 use crate::engine::authorization::authorize_context;
@@ -21,7 +21,7 @@ pub(super) async fn repeated_execution(
     let Some(last) = conn.executions(owner, filter, i64::MAX, 1).await?.pop() else { return Ok(None) };
     let may_join = match last.execution.status {
         ExecutionStatus::Queued | ExecutionStatus::Running | ExecutionStatus::Interrupted => !last.cancelling,
-        ExecutionStatus::Completed | ExecutionStatus::Failed => context.unreported.contains(&last.execution),
+        ExecutionStatus::Completed | ExecutionStatus::Failed => context.unreported.contains(last.execution.id),
         ExecutionStatus::Cancelled => false,
     };
     if !may_join {
@@ -29,12 +29,41 @@ pub(super) async fn repeated_execution(
     }
     let entry = conn.entry(thread.key, last.requested_at).await?;
     let Some(JournalFact::Requested(earlier)) = entry.map(|recorded| recorded.entry.fact) else { return Ok(None) };
-    let given_context = request.context.clone().unwrap_or_else(|| thread.context.clone());
+    let given_context = match &request.context {
+        Some(given) => given.clone(),
+        None if request.thread_id == thread.thread.id => thread.context.clone(),
+        None => Metadata::new(),
+    };
     let is_repeat = earlier.agent == agent.definition.name
         && request.agent_version.is_none_or(|version| Some(version) == last.execution.agent_version)
         && earlier.context == authorize_context(owner, agent, given_context)?
         && has_same_input(&earlier, request);
     Ok(is_repeat.then_some(last.execution.id))
+}
+
+/// Returns the thread in which a program that has crashed began this same request, if it did not name that thread.
+pub(super) async fn unnamed_thread_to_join(
+    context: &CommandContext,
+    owner: &Owner,
+    request: &ValidatedRequest,
+) -> Result<Option<ThreadId>, RequestError> {
+    let candidates = context.unreported.unnamed_threads(owner);
+    let Some(agent) = context.agents.only_configured().filter(|_| !candidates.is_empty()) else { return Ok(None) };
+    let mut reader = context.db.read().await?;
+    let mut conn = reader.conn();
+    if conn.thread(owner, &request.thread_id).await?.is_some() {
+        return Ok(None);
+    }
+    for id in candidates {
+        if let Some(thread) = conn.thread(owner, &id).await?
+            && let Some(earlier) =
+                repeated_execution(context, &mut conn, owner, &thread, &agent.served, request).await?
+            && context.unreported.reserve(earlier)
+        {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
 }
 
 /// The messages' ids are not compared, because the server makes up those that a request leaves out.

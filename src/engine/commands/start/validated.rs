@@ -50,10 +50,11 @@ impl ValidatedRequest {
             TextOr::Other(messages) if messages.is_empty() && allow_empty_input => Vec::new(),
             input => stored_messages(input)?,
         };
+        let new_thread_id = if request.on_busy == Some(OnBusy::Join) { ThreadId::unnamed } else { ThreadId::random };
         Ok(Self {
             agent: request.agent,
             agent_version: request.agent_version,
-            thread_id: request.thread_id.unwrap_or_else(ThreadId::random),
+            thread_id: request.thread_id.unwrap_or_else(new_thread_id),
             input,
             files: stored_files(request.files.unwrap_or_default())?,
             context: request.context,
