@@ -31,10 +31,7 @@ fn every_route_needs_a_key_and_shows_nothing_of_another_user(mut site: Site) {
     let mut open = Vec::new();
     let mut hidden = 0;
     for (template, operations) in document["paths"].as_object().unwrap() {
-        let path = template
-            .replace("/executions/{id}", &at(&paused))
-            .replace("/tool-calls/{id}", &format!("/tool-calls/{id}"));
-        let path = path.replace("{id}", THREAD);
+        let path = template.replace("/executions/{id}", &at(&paused)).replace("{id}", THREAD);
         let path = path.replace("{path}", "workspace/a").replace("{name}", "tester");
         for (method, operation) in operations.as_object().unwrap() {
             let request = |path: &str| server.bare(method.to_uppercase().parse().unwrap(), path);
@@ -64,9 +61,8 @@ fn every_route_needs_a_key_and_shows_nothing_of_another_user(mut site: Site) {
             for other in [BOB, ROOT] {
                 let reply = request(&format!("{path}?{query}")).bearer_auth(other).json(&body).fetch();
                 let shown = String::from_utf8_lossy(&reply.body);
-                if template.contains("/tool-calls/{id}") {
-                    assert!(reply.status >= 400 && (other == ROOT || reply.status == 403), "{path}: {reply:?}");
-                } else if template.contains("{id}") {
+                // A worker's call belongs to no user. The tests of workers check who may answer it.
+                if template.contains("{id}") && !template.contains("/tool-calls/") {
                     assert!(reply.status == 404 && shown.contains("there is no"), "{method} {path}: {reply:?}");
                     hidden += 1;
                 } else {
