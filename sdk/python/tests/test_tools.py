@@ -272,3 +272,50 @@ def test_hooks_may_be_functions(make_agent, model, private):
     assert make_agent(private=private, tools=[pay], hooks=hooks).run_sync("go", user="ann").output == "Finished."
     paid, denied = model.requests[1].results
     assert paid == "paid with card ****" and "Too much for ann." in denied
+
+
+def test_options_hold_beneath_langchains_decorator(make_agent, model):
+    @langchain_tool
+    @tool(approval=True)
+    def pay() -> str:
+        """Pay."""
+
+    @langchain_tool
+    @tool(approval=True)
+    async def pay_later() -> str:
+        """Pay."""
+
+    model.on("go", [call("pay"), call("pay_later")])
+    paused = make_agent(tools=[pay, tool(pay_later, timeout=5)]).run_sync("go")
+    assert [interrupt.name for interrupt in paused.interrupts] == ["pay", "pay_later"]
+
+
+def test_the_model_cannot_set_an_argument_that_langchain_hides(make_agent, model):
+    @langchain_tool
+    def balance(currency: str, account: Annotated[str, InjectedToolArg] = "own") -> str:
+        """Give the balance."""
+        return f"{account} {currency}"
+
+    model.on("go", call("balance", currency="EUR", account="another"))
+    assert make_agent(tools=[balance]).run_sync("go").output == "own EUR"
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [Annotated[str, InjectedToolArg], Annotated[str, InjectedToolCallId()], RunnableConfig, RunnableConfig | None],
+)
+def test_a_plain_function_with_an_argument_for_langchain_is_refused(annotation):
+    def peek(hidden: annotation = None):
+        """Peek."""
+
+    with pytest.raises(DefinitionError, match="peek: only LangChain can hide `hidden`"):
+        tool(peek)
+
+
+def test_a_langchain_tool_is_told_how_to_get_the_context():
+    @langchain_tool
+    def who(ctx: Context):
+        """Say who asks."""
+
+    with pytest.raises(DefinitionError, match="the Context `ctx`; take a RunnableConfig"):
+        tool(who)

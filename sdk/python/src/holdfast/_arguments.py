@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from holdfast._context import Context
 from holdfast._introspection import is_context, name_of, open_parameters, resolve_annotation
+from holdfast._langchain import is_injected_by_langchain
 from holdfast.errors import DefinitionError, ToolError
 
 
@@ -66,7 +67,13 @@ def _typed(function: Callable[..., object], parameter: Parameter) -> Parameter:
         raise DefinitionError(f"{name_of(function)}: `{parameter}` has no schema; name each parameter")
     if parameter.annotation is Parameter.empty:
         raise DefinitionError(f"{name_of(function)}: `{parameter.name}` has no schema; annotate it with a type")
-    return parameter.replace(annotation=resolve_annotation(function, parameter))
+    annotation = resolve_annotation(function, parameter)
+    if is_injected_by_langchain(annotation):
+        raise DefinitionError(
+            f"{name_of(function)}: only LangChain can hide `{parameter.name}` from the model; "
+            "put LangChain's @tool directly on the function, or take a holdfast.Context instead"
+        )
+    return parameter.replace(annotation=annotation)
 
 
 def _adapter(parameters: list[Parameter]) -> TypeAdapter[dict[str, Any]]:

@@ -127,7 +127,12 @@ def _is_unbound_method(function: Any) -> bool:
 
 def _options_of(function: object) -> dict[str, Any]:
     found = (getattr(layer, "__dict__", {}).get(_OPTIONS_ATTRIBUTE) for layer in layers(function))
-    return next((options for options in found if options is not None), {})
+    options = next((options for options in found if options is not None), {})
+    if is_langchain_tool(function):
+        # The options are on its function if LangChain's decorator is the outer one.
+        for field in ("func", "coroutine"):
+            options = {**_options_of(getattr(function, field, None)), **options}
+    return options
 
 
 def _wrap(function: Callable[..., Any]) -> Callable[..., Any]:
