@@ -319,3 +319,23 @@ def test_a_langchain_tool_is_told_how_to_get_the_context():
 
     with pytest.raises(DefinitionError, match="the Context `ctx`; take a RunnableConfig"):
         tool(who)
+
+
+def test_an_exception_with_no_text_or_from_a_lazy_result_fails_only_its_call(make_agent, model):
+    class Unprintable(Exception):
+        def __str__(self):
+            return self.absent
+
+    def unprintable():
+        """Fail."""
+        raise Unprintable
+
+    def lazy():
+        """Fail while the result is read."""
+        return (1 / divisor for divisor in (1, 0))
+
+    model.on("go", call("unprintable"), call("lazy"))
+    make_agent(tools=[unprintable, lazy]).run_sync("go")
+    request = model.requests[-1]
+    assert [block["is_error"] for block in request.result_blocks] == [True, True]
+    assert "Unprintable" in request.results[0] and "ZeroDivisionError" in request.results[1]

@@ -8,7 +8,7 @@ import inspect
 import json
 import logging
 import threading
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from typing import Any
 
 from pydantic_core import to_json
@@ -59,14 +59,17 @@ class Call:
             value = variables.run(invoke, self._args, self.context)
             if inspect.isawaitable(value):
                 value = variables.run(self._await_on, application_loop(caller.loop), value)
+            if isinstance(value, Iterator):
+                # A lazy result does its work only now, so its exception is a failure of the call.
+                value = variables.run(list, value)
         except _CutShort:
             return None
         except ToolError as error:
-            return error_body(str(error) or "The tool failed.")
+            return error_body(_text_of(error) or "The tool failed.")
         except BaseException as error:
             cause = error.__cause__ if isinstance(error, _Exit) and error.__cause__ else error
             logger.warning("%s raised an exception, and the call has failed", self.name, exc_info=cause)
-            return error_body(f"{type(cause).__name__}: {cause}".removesuffix(": "))
+            return error_body(f"{type(cause).__name__}: {_text_of(cause)}".removesuffix(": "))
         return _content_body(value)
 
     def _await_on(self, loop: asyncio.AbstractEventLoop, awaitable: Awaitable[object]) -> object:
@@ -113,11 +116,15 @@ def _content_body(value: object) -> bytes:
     try:
         return to_json({"content": value}, inf_nan_mode="strings", fallback=_json_fallback)
     except Exception:
-        try:
-            text = str(value)
-        except Exception:
-            text = object.__repr__(value)
-        return json.dumps({"content": _encodable(text)}).encode()
+        return json.dumps({"content": _encodable(_text_of(value))}).encode()
+
+
+def _text_of(value: object) -> str:
+    """Never fail, because an exception here would end the worker for all the agent's users."""
+    try:
+        return str(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def _json_fallback(value: Any) -> object:
