@@ -1,6 +1,7 @@
 """Running, approving, retrying and cancelling."""
 
 import asyncio
+import io
 import threading
 
 import pytest
@@ -232,3 +233,29 @@ def test_the_server_refuses_an_agent_with_the_cause(make_agent, keys, error, cau
 def test_an_empty_user_does_not_act_as_the_service(make_agent):
     with pytest.raises(holdfast.InvalidRequestError, match="`user` must be a name"):
         make_agent().run_sync("hi", user="")
+
+
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda agent: agent.run_sync({"messages": []}), "`input` must be text, or a list of messages"),
+        (lambda agent: agent.run_sync([("user", "go")]), "each message of `input` must be a dict"),
+        (lambda agent: agent.run_sync("go", thread_id="t"), "`thread_id` is not an option of a run; .* thread,"),
+        (lambda agent: agent.run_sync("go", files=["a"]), "`files` must be a dict"),
+        (lambda agent: agent.run_sync("go", files={5: "a"}), "each key of `files` must be a path"),
+        (lambda agent: agent.run_sync("go", files={"a": io.StringIO("a")}), "must be text, bytes or a Path"),
+        (lambda agent: agent.run_sync("go", idempotency_key=5), "`idempotency_key` must be text"),
+        (lambda agent: agent.run_sync("go", on_interrupt="approve"), "`on_interrupt` must be a function"),
+        (lambda agent: agent.resume_sync("id", [{"type": "approve"}]), "`decisions` must be a dict"),
+        (lambda agent: agent.wait_sync(None), "`execution` must be a result or its id"),
+        (lambda agent: agent.read_file_sync(5, "a"), "an id or a name must be text"),
+        (lambda agent: agent.read_file_sync("t", None), "`path` must be a path"),
+        (lambda agent: agent.client_sync().put_file("t", "a", {}), "`content` must be text or bytes"),
+        (lambda agent: agent.client_sync().get_execution("id", wait="5"), "`wait` must be a number"),
+        (lambda _: holdfast.call_tool(refund), "`name` must be the name of a tool"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named_before_anything_runs(make_agent, model, use, cause):
+    with pytest.raises(holdfast.InvalidRequestError, match=cause):
+        use(make_agent())
+    assert model.requests == []

@@ -18,8 +18,8 @@ from holdfast._api.events import Event
 from holdfast._api.files import WORKSPACE
 from holdfast._api.server import Endpoint
 from holdfast._api.sync_client import Client
-from holdfast._api.transport import DEFAULT_RETRY_SECONDS
-from holdfast._api.values import Decision, Input
+from holdfast._api.transport import DEFAULT_RETRY_SECONDS, checked_seconds
+from holdfast._api.values import Decision, Input, require
 from holdfast._callers import Caller
 from holdfast._definition import build_definition, output_adapter
 from holdfast._follower import Follower, InterruptHandler, StartOptions
@@ -80,8 +80,12 @@ class Agent(Generic[OutputT]):
         name = name or (use if url is None else None)
         if not name:
             raise DefinitionError("an agent needs a `name`")
-        if max_concurrency < 1:
-            raise DefinitionError("`max_concurrency` must be at least 1")
+        if not isinstance(max_concurrency, int) or max_concurrency < 1:
+            raise DefinitionError("`max_concurrency` must be a whole number, and at least 1")
+        if not isinstance(data_dir, str | os.PathLike | None):
+            raise DefinitionError(f"`data_dir` must be a path, and not {type(data_dir).__name__}")
+        if not isinstance(database, str | None):
+            raise DefinitionError(f"`database` must be a URL as text, and not {type(database).__name__}")
         keys.update(
             name=name, use=use, model=model, system_prompt=system_prompt, tools=tools, response_format=response_format
         )
@@ -94,8 +98,8 @@ class Agent(Generic[OutputT]):
             data_dir=None if data_dir is None else os.path.realpath(os.path.expanduser(data_dir)),
             database=database,
             max_concurrency=max_concurrency,
-            shutdown_timeout=shutdown_timeout,
-            retry_for=retry_for,
+            shutdown_timeout=checked_seconds("shutdown_timeout", shutdown_timeout),
+            retry_for=checked_seconds("retry_for", retry_for),
         )
         self.name = name
         self._output = output_adapter(response_format)
@@ -306,6 +310,7 @@ class Agent(Generic[OutputT]):
 
 
 def _id_of(execution: ExecutionOrId) -> str:
+    require("`execution`", execution, str | models.Execution, "a result or its id")
     return execution if isinstance(execution, str) else execution.id
 
 

@@ -92,7 +92,9 @@ def _without_schema(function: object, parameters: list[Parameter], error: Except
     for parameter in parameters:
         try:
             json_schema(_adapter([parameter]))
-        except (PydanticUserError, TypeError, NameError):
+        except (PydanticUserError, TypeError, NameError) as cause:
+            if getattr(cause, "code", None) == "typed-dict-version":
+                return DefinitionError(f"{name_of(function)}: `{parameter.name}`: {cause}")
             type_name = inspect.formatannotation(parameter.annotation)
             return DefinitionError(
                 f"{name_of(function)}: `{parameter.name}` has the type {type_name}, which has no JSON Schema; "

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from holdfast._api.values import encode
+from holdfast._api.values import encode, require
 from holdfast._binary import find_binary
 from holdfast._model import Model
 from holdfast.errors import HoldfastError, ServerStartError, ToolError
@@ -70,6 +70,7 @@ def call_tool(
     Raises:
         ToolError: The tool failed. The error's `code` says how.
     """
+    require("`name`", name, str, "the name of a tool")
     flags = ["--json", *_flag("workspace", workspace), *_flag("agent", agent)]
     outcome = _run("tools", "call", *flags, "--", name, "-", stdin=encode(args or {}))
     if outcome["error"] is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -139,6 +140,8 @@ def _to_json(value: object, key_path: str) -> Any:
         return [_to_json(item, f"{key_path}[{index}]") for index, item in enumerate(value)]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise DefinitionError(f"{key_path}: {value} cannot be sent, because JSON has no such number")
     if value is None or isinstance(value, str | int | float):
         return value
     raise DefinitionError(

@@ -17,7 +17,7 @@ from typing_extensions import Self, TypedDict
 from holdfast import models
 from holdfast._api.events import Event
 from holdfast._api.server import Backoff
-from holdfast._api.values import Decision, Files, Input
+from holdfast._api.values import Decision, Files, Input, invalid, require
 from holdfast._callers import Caller
 from holdfast._loops import submit
 from holdfast._result import Result, checked_result, failure, to_result
@@ -59,6 +59,8 @@ class Follower:
         *,
         owns_execution: bool = True,
     ) -> None:
+        if on_interrupt is not None and not callable(on_interrupt):
+            raise invalid("`on_interrupt` must be a function that takes an interrupt and returns a decision")
         self._session = session
         self._user = user
         self._client = session.client(user)
@@ -82,7 +84,8 @@ class Follower:
 
     async def start(self, input: Input, options: StartOptions) -> models.Execution:
         if unknown := sorted(options.keys() - StartOptions.__optional_keys__):
-            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+            known = ", ".join(sorted(StartOptions.__optional_keys__))
+            raise invalid(f"`{unknown[0]}` is not an option of a run; they include {known}")
         fields: dict[str, Any] = {
             "on_busy": "join",
             **{key: value for key, value in options.items() if value is not None},
@@ -90,6 +93,7 @@ class Follower:
         # After a crash, the caller's own key finds the execution again. Otherwise the prefix lets the server do so.
         prefix = "" if "idempotency_key" in fields else "unnamed-"
         key = fields.setdefault("idempotency_key", uuid.uuid4().hex)
+        require("`idempotency_key`", key, str, "text")
         # A repeat of the key must name the same new thread.
         thread_id = fields.pop("thread", f"{prefix}{uuid.uuid5(uuid.NAMESPACE_URL, key)}")
         fields.update(agent=self._session.name, agent_version=self._session.version, thread_id=thread_id)

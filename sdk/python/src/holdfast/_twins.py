@@ -32,6 +32,6 @@ def blocking_stream(method: Callable[Concatenate[S, P], AsyncIterator[T]]) -> Ca
 def _waiter_for(kwargs: dict[str, Any]) -> Waiter:
     """Return a waiter, and make any `on_interrupt` among the arguments run on its thread."""
     waiter = Waiter()
-    if kwargs.get("on_interrupt") is not None:
+    if callable(kwargs.get("on_interrupt")):
         kwargs["on_interrupt"] = waiter.on_own_thread(kwargs["on_interrupt"])
     return waiter

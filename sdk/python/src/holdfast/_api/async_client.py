@@ -17,7 +17,7 @@ from holdfast._api.server import Endpoint
 from holdfast._api.store import StoreOperations
 from holdfast._api.threads import ThreadOperations
 from holdfast._api.tool_calls import ToolCallOperations
-from holdfast._api.transport import DEFAULT_RETRY_SECONDS, Transport
+from holdfast._api.transport import DEFAULT_RETRY_SECONDS, Transport, checked_seconds
 from holdfast._api.values import invalid
 from holdfast.errors import ServerUnavailableError
 
@@ -55,7 +55,7 @@ class AsyncClient(
 
     def __init__(self, url: str, api_key: str | None = None, *, retry_for: float = DEFAULT_RETRY_SECONDS) -> None:
         endpoint = Endpoint.checked(url, os.environ.get(API_KEY_VARIABLE) if api_key is None else api_key)
-        self._transport = Transport(endpoint, retry_for)
+        self._transport = Transport(endpoint, checked_seconds("retry_for", retry_for))
         self._user = None
         self._owns_transport = True
 

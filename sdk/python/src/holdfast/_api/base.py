@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from holdfast._api.server import API_PREFIX
 from holdfast._api.transport import Request, Transport
-from holdfast._api.values import encode, invalid, present
+from holdfast._api.values import encode, invalid, present, require
 from holdfast._model import Model
 from holdfast.errors import ApiError
 
@@ -35,8 +35,10 @@ class Operations:
         prefix: str = API_PREFIX,
     ) -> Request:
         """Build a request. By default it is repeatable if it only reads, or if it has an idempotency key."""
+        require("`wait`", (query or {}).get("wait"), int | float | None, "a number of seconds")
         sent_headers = present(**(headers or {}))
         for name, value in sent_headers.items():
+            require(f"the value for {name}", value, str, "text")
             if not (value.isascii() and value.isprintable() and value == value.strip()):
                 raise invalid(f"the value for {name} must be printable ASCII, with no space at its ends")
         if self._user is not None:

@@ -11,7 +11,7 @@ from holdfast._api.base import Operations
 from holdfast._api.events import Event, EventReader
 from holdfast._api.server import segment
 from holdfast._api.transport import Request
-from holdfast._api.values import Decision, Files, Input, decision_json, files_json, present
+from holdfast._api.values import Decision, Files, Input, decision_json, files_json, input_json, present, require
 
 
 class ExecutionOperations(Operations):
@@ -37,7 +37,7 @@ class ExecutionOperations(Operations):
         Without an `idempotency_key`, a new one is sent, so that a retry cannot start a second execution.
         """
         body = present(
-            input=input,
+            input=input_json(input),
             agent=agent,
             agent_version=agent_version,
             thread_id=thread_id,
@@ -130,4 +130,5 @@ class ExecutionOperations(Operations):
 
 
 def _resume_body(decisions: Mapping[str, Decision]) -> object:
+    require("`decisions`", decisions, Mapping, "a dict with a decision for each interrupt's id")
     return {"decisions": {interrupt_id: decision_json(decision) for interrupt_id, decision in decisions.items()}}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 
 from holdfast import models
 from holdfast._api.base import Operations, is_download
 from holdfast._api.server import segment
-from holdfast._api.values import invalid
+from holdfast._api.values import invalid, require
 
 WORKSPACE = "/workspace"
 
@@ -35,6 +36,7 @@ class FileOperations(Operations):
 
     async def put_file(self, id: str, path: str, content: str | bytes) -> None:
         """Upload a file, and make its folders. Text is written as UTF-8."""
+        require("`content`", content, str | bytes, "text or bytes")
         content = content.encode() if isinstance(content, str) else content
         await self._send("PUT", _file_route(id, path), content=content, is_repeatable=True)
 
@@ -64,5 +66,6 @@ class FileOperations(Operations):
 
 
 def _file_route(thread_id: str, path: str) -> str:
+    require("`path`", path, str | os.PathLike, "a path")
     names = [segment(name) for name in posixpath.join(WORKSPACE, path).split("/") if name not in ("", ".")]
     return f"/threads/{segment(thread_id)}/files/{'/'.join(names)}"

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 from holdfast import errors
+from holdfast._api.values import invalid, require
 
 API_PREFIX = "/api/v1"
 TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504})
@@ -42,10 +43,12 @@ class Endpoint:
         try:
             parts = urlsplit(url.strip())
             is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
+        except (ValueError, AttributeError):
             is_valid = False
         if not is_valid or parts.username is not None or parts.query or parts.fragment:
             raise errors.DefinitionError("`url` must be like http://localhost:8080, with no user, password or query")
+        if not isinstance(api_key, str | None):
+            raise errors.DefinitionError(f"`api_key` must be text, and not {type(api_key).__name__}")
         api_key = (api_key or "").strip()
         if not (api_key.isascii() and api_key.isprintable()):
             raise errors.DefinitionError("`api_key` must be printable ASCII")
@@ -89,8 +92,9 @@ class Endpoint:
 
 def segment(text: str) -> str:
     """Escape text so that it stays one segment of a path. An HTTP client would resolve a bare `..`."""
+    require("an id or a name", text, str, "text")
     if not text:
-        raise errors.InvalidRequestError("an id or a name is empty", status=422, code="invalid_request")
+        raise invalid("an id or a name is empty")
     return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
 
 

@@ -13,7 +13,7 @@ import httpx
 
 from holdfast._api.server import TRANSIENT_STATUSES, Backoff, Endpoint
 from holdfast._loops import io_loop, running_loop, submit
-from holdfast.errors import HoldfastError
+from holdfast.errors import DefinitionError, HoldfastError
 
 T = TypeVar("T")
 
@@ -22,6 +22,13 @@ FIRST_CONTACT_RETRY_SECONDS = 2.0
 """An address that has never answered is probably wrong, so it is not tried for long."""
 CONNECT_TIMEOUT = 10.0
 READ_TIMEOUT = 60.0
+
+
+def checked_seconds(name: str, seconds: float) -> float:
+    """Refuse a bad setting now, and not in the outage or the shutdown that first reads it."""
+    if not (isinstance(seconds, int | float) and seconds >= 0):
+        raise DefinitionError(f"`{name}` must be a number of seconds, and not {seconds!r}")
+    return seconds
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import base64
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import UnionType
 from typing import Any, Literal, TypeAlias
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -30,6 +31,12 @@ Decision: TypeAlias = (
 def invalid(message: str) -> InvalidRequestError:
     """Return the error for a request that is refused before it is sent."""
     return InvalidRequestError(message, status=422, code="invalid_request")
+
+
+def require(name: str, value: object, kind: type | UnionType, expected: str) -> None:
+    """Refuse an argument of the wrong type that the package reads itself. The server judges the others."""
+    if not isinstance(value, kind):
+        raise invalid(f"{name} must be {expected}, and not {type(value).__name__}")
 
 
 def present(**values: Any) -> dict[str, Any]:
@@ -59,8 +66,18 @@ def binary_json(content: bytes) -> dict[str, str]:
     return {"base64": base64.b64encode(content).decode()}
 
 
+def input_json(input: Input) -> Input:
+    expected = 'text, or a list of messages such as {"role": "user", "content": "Hello"}'
+    require("`input`", input, Sequence, expected)
+    for message in () if isinstance(input, str) else input:
+        require("each message of `input`", message, Mapping | Model, "a dict with `role` and `content`")
+    return input
+
+
 def files_json(files: Files) -> dict[str, object]:
-    def content_json(content: str | bytes | os.PathLike[str]) -> object:
+    def content_json(path: object, content: str | bytes | os.PathLike[str]) -> object:
+        kinds = str | bytes | bytearray | os.PathLike | Mapping | Model
+        require(f"`files[{path!r}]`", content, kinds, "text, bytes or a Path")
         if isinstance(content, os.PathLike):
             try:
                 content = Path(content).read_bytes()
@@ -68,7 +85,13 @@ def files_json(files: Files) -> dict[str, object]:
                 raise invalid(f"cannot read one of `files`: {error}") from error
         return binary_json(content) if isinstance(content, bytes | bytearray) else content
 
-    return {os.fspath(path): content_json(content) for path, content in files.items()}
+    require("`files`", files, Mapping, "a dict of paths and contents")
+    return {_file_key(path): content_json(path, content) for path, content in files.items()}
+
+
+def _file_key(path: str) -> str:
+    require("each key of `files`", path, str | os.PathLike, "a path")
+    return os.fspath(path)
 
 
 def decision_json(decision: Decision) -> object:
