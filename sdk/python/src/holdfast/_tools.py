@@ -127,7 +127,7 @@ def _is_unbound_method(function: Any) -> bool:
 
 def _options_of(function: object) -> dict[str, Any]:
     found = (getattr(layer, "__dict__", {}).get(_OPTIONS_ATTRIBUTE) for layer in layers(function))
-    options = next((options for options in found if options is not None), {})
+    options: dict[str, Any] = next((options for options in found if options is not None), {})
     if is_langchain_tool(function):
         # The options are on its function if LangChain's decorator is the outer one.
         for field in ("func", "coroutine"):

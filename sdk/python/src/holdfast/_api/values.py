@@ -76,8 +76,8 @@ def input_json(input: Input) -> Input:
 
 def files_json(files: Files) -> dict[str, object]:
     def content_json(path: object, content: str | bytes | os.PathLike[str]) -> object:
-        kinds = str | bytes | bytearray | os.PathLike | Mapping | Model
-        require(f"`files[{path!r}]`", content, kinds, "text, bytes or a Path")
+        name = f"`files[{path!r}]`"
+        require(name, content, str | bytes | bytearray | os.PathLike | Mapping | Model, "text, bytes or a Path")
         if isinstance(content, os.PathLike):
             try:
                 content = Path(content).read_bytes()
