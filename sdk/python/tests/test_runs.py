@@ -259,3 +259,11 @@ def test_an_argument_of_the_wrong_type_is_named_before_anything_runs(make_agent,
     with pytest.raises(holdfast.InvalidRequestError, match=cause):
         use(make_agent())
     assert model.requests == []
+
+
+def test_watching_from_after_a_pause_has_it_decided(make_agent, model):
+    model.on("go", call("refund", cents=5))
+    agent = make_agent(tools=[refund])
+    *_, pause = agent.stream_sync("go")
+    events = list(agent.watch_sync(pause.execution_id, after=pause.id, on_interrupt=lambda _: True))
+    assert (events[0].type, events[-1].output) == ("execution_resumed", "paid 5")

@@ -203,12 +203,13 @@ class Agent(Generic[OutputT]):
         on_interrupt: InterruptHandler | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Do as `wait` does, and yield the execution's events: all of them, or those after an event's `id`."""
-        async with (
-            await self._follower(_user_of(execution, user), on_interrupt, owns_execution=False) as follower,
-            contextlib.aclosing(follower.watch(_id_of(execution), after)) as events,
-        ):
-            async for event in events:
-                yield event
+        async with await self._follower(_user_of(execution, user), on_interrupt, owns_execution=False) as follower:
+            if after is not None:
+                # The event of a pause may lie before `after`, and then nothing else would have it decided.
+                await follower.decide_if_paused(_id_of(execution))
+            async with contextlib.aclosing(follower.watch(_id_of(execution), after)) as events:
+                async for event in events:
+                    yield event
 
     async def cancel(self, execution: ExecutionOrId, *, user: str | None = None) -> Result[OutputT]:
         """Cancel an execution, and tell its running functions. The thread stays usable."""

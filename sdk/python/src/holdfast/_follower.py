@@ -135,6 +135,10 @@ class Follower:
                     self._session.worker.cancel_calls(execution.id)
                 return checked_result(execution, self._user, self._output)
 
+    async def decide_if_paused(self, execution_id: str) -> None:
+        if self._on_interrupt is not None and (execution := await self.attach(execution_id)).status == "interrupted":
+            await self._decide(execution, self._on_interrupt)
+
     def watch(self, execution_id: str, after: int | None = None) -> AsyncGenerator[Event, None]:
         self._caller.execution_id = execution_id
         return self._until_pause(execution_id, self._client.watch_execution(execution_id, after=after))
