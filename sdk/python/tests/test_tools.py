@@ -50,6 +50,15 @@ def test_arguments_arrive_as_their_types_with_the_context(make_agent, model, uni
     assert ctx.call_id and ctx.attempt == 1
 
 
+def test_a_huge_integer_keeps_its_digits(make_agent, model):
+    def power() -> dict[str, int]:
+        """Give a large number."""
+        return {"value": 10**30 + 1}
+
+    model.on("go", call("power"))
+    assert str(10**30 + 1) in completed_calls(make_agent(tools=[power]), "go")[0].content
+
+
 def test_any_value_can_be_a_result(make_agent, model):
     @dataclasses.dataclass
     class Point:

@@ -7,6 +7,7 @@ import concurrent.futures
 import inspect
 import json
 import logging
+import re
 import threading
 from collections.abc import Awaitable, Iterator, Mapping
 from typing import Any
@@ -24,6 +25,8 @@ logger = logging.getLogger("holdfast")
 
 LOOP_CHECK_INTERVAL = 1.0
 """Seconds between checks that an async function's loop has not been closed under it."""
+_LONG_NUMBER = re.compile(rb"\d{19}")
+"""An integer of this many digits may not fit in 64 bits."""
 
 
 class Call:
@@ -32,6 +35,7 @@ class Call:
         self.route = f"/tool-calls/{segment(claimed['id'])}"
         self.lease_seconds: float = claimed["lease_seconds"]
         self._args = claimed["args"]
+        self._is_tool = claimed["kind"] == "tool"
         self._cancellation = threading.Event()
         self._task: concurrent.futures.Future[object] | None = None
         self.context = Context(
@@ -70,7 +74,7 @@ class Call:
             cause = error.__cause__ if isinstance(error, _Exit) and error.__cause__ else error
             logger.warning("%s raised an exception, and the call has failed", self.name, exc_info=cause)
             return error_body(f"{type(cause).__name__}: {_text_of(cause)}".removesuffix(": "))
-        return _content_body(value)
+        return _content_body(value, is_for_model=self._is_tool)
 
     def _await_on(self, loop: asyncio.AbstractEventLoop, awaitable: Awaitable[object]) -> object:
         """Run the awaitable as a task, which gets a copy of this thread's context variables."""
@@ -111,12 +115,22 @@ def error_body(message: str) -> bytes:
     return json.dumps({"error": _encodable(message)}).encode()
 
 
-def _content_body(value: object) -> bytes:
+def _content_body(value: object, *, is_for_model: bool) -> bytes:
     """Never fail, because the function has had its effects, and the model must not take it for undone."""
     try:
-        return to_json({"content": value}, inf_nan_mode="strings", fallback=_json_fallback)
+        content = to_json(value, inf_nan_mode="strings", fallback=_json_fallback)
+        if is_for_model and _LONG_NUMBER.search(content) and _has_huge_integer(content):
+            # The server would round such a number, and passes text on as it is.
+            content = to_json(content.decode())
+        return b'{"content":%s}' % content
     except Exception:
         return json.dumps({"content": _encodable(_text_of(value))}).encode()
+
+
+def _has_huge_integer(content: bytes) -> bool:
+    integers: list[str] = []
+    json.loads(content, parse_int=integers.append)
+    return any(_LONG_NUMBER.search(digits.encode()) for digits in integers)
 
 
 def _text_of(value: object) -> str:
