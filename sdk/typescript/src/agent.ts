@@ -3,6 +3,7 @@
 // The agent as a program sees it. All of the agent's logic is the server's.
 
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { SIGNAL, checkOptions } from './client/arguments.js';
 import type { Client } from './client/client.js';
 import { AgentClosedError, DefinitionError, InvalidOutputError, type UserExecution } from './client/errors.js';
 import { sleep, unlessAborted } from './client/timers.js';
@@ -11,7 +12,15 @@ import { compile, type CompiledAgent } from './definition/compile.js';
 import type { WorkerFunction } from './definition/context.js';
 import type { AgentKeys } from './definition/keys.js';
 import { validate } from './definition/schema.js';
-import { toStartRequest } from './run-options.js';
+import {
+  FOLLOW_OPTIONS,
+  READ_OPTIONS,
+  RUN_OPTIONS,
+  START_OPTIONS,
+  USER_OPTIONS,
+  WATCH_OPTIONS,
+} from './run-options.js';
+import { idOf, toStartRequest, withOwner } from './run-options.js';
 import type {
   ExecutionRef,
   FollowOptions,
@@ -50,7 +59,8 @@ export class Agent<Output = unknown> implements AsyncDisposable {
   #session: Promise<Session> | undefined;
 
   constructor(options: AgentOptions<Output>) {
-    if (typeof options?.name !== 'string') throw new DefinitionError('an agent needs a name');
+    if (typeof options?.name !== 'string')
+      throw new DefinitionError('an agent needs a name, as in new Agent({ name, model, tools })');
     const { settings, keys } = splitOptions(options);
     const { definition, functions } = compile(keys);
     this.name = options.name;
@@ -61,13 +71,14 @@ export class Agent<Output = unknown> implements AsyncDisposable {
 
   /** Opens the agent ahead of its first use. From then on it takes calls, also those of schedules and other clients. */
   async open(options: Abortable = {}): Promise<this> {
+    checkOptions(options, { signal: SIGNAL });
     await this.#openSession(options);
     return this;
   }
 
   /** Starts an execution, and waits until it pauses or ends. Aborting `signal` cancels it. */
   async run(input: Input, options: RunOptions = {}): Promise<Result<Output>> {
-    const request = toStartRequest(input, options);
+    const request = toStartRequest(input, options, RUN_OPTIONS);
     return this.#withRun(options, async (run) => {
       return this.#toResult(await run.follow(await run.start(request, options.idempotencyKey)));
     });
@@ -75,7 +86,7 @@ export class Agent<Output = unknown> implements AsyncDisposable {
 
   /** Answers all the interrupts of a pause, and waits again. Aborting `signal` cancels the execution. */
   async resume(paused: ExecutionRef, decisions: Decisions, options: FollowOptions = {}): Promise<Result<Output>> {
-    return this.#withRun(withOwner(paused, options), async (run) => {
+    return this.#withRun(withOwner(paused, options, FOLLOW_OPTIONS), async (run) => {
       run.own(idOf(paused));
       const resumed = await run.client.resumeExecution(idOf(paused), decisions, { signal: run.signal });
       return this.#toResult(await run.follow(resumed));
@@ -84,14 +95,14 @@ export class Agent<Output = unknown> implements AsyncDisposable {
 
   /** Goes on from where a failed execution stopped, and waits. No call runs again. */
   async retry(failed: ExecutionRef, options: FollowOptions = {}): Promise<Result<Output>> {
-    return this.#withRun(withOwner(failed, options), async (run) => {
+    return this.#withRun(withOwner(failed, options, FOLLOW_OPTIONS), async (run) => {
       return this.#toResult(await run.follow(await run.retry(idOf(failed))));
     });
   }
 
   /** Works as `run` does, and gives the events. It begins with the first read, and leaving the loop cancels nothing. */
   async *stream(input: Input, options: RunOptions = {}): AsyncGenerator<ExecutionEvent, void> {
-    const request = toStartRequest(input, options);
+    const request = toStartRequest(input, options, RUN_OPTIONS);
     const run = new Run(await this.#openSession(options), options);
     try {
       yield* run.followEvents(await run.startStream(request, options.idempotencyKey));
@@ -106,7 +117,8 @@ export class Agent<Output = unknown> implements AsyncDisposable {
     decisions: Decisions,
     options: FollowOptions = {},
   ): AsyncGenerator<ExecutionEvent, void> {
-    const run = new Run(await this.#openSession(options), withOwner(paused, options));
+    const owned = withOwner(paused, options, FOLLOW_OPTIONS);
+    const run = new Run(await this.#openSession(owned), owned);
     try {
       run.own(idOf(paused));
       yield* run.followEvents(await run.client.streamResume(idOf(paused), decisions, { signal: run.signal }));
@@ -117,13 +129,13 @@ export class Agent<Output = unknown> implements AsyncDisposable {
 
   /** The first half of `run`, for an execution that must outlast its caller. */
   async start(input: Input, options: StartOptions = {}): Promise<UserExecution> {
-    const request = toStartRequest(input, options);
+    const request = toStartRequest(input, options, START_OPTIONS);
     return this.#withRun(options, async (run) => run.withUser(await run.start(request, options.idempotencyKey)));
   }
 
   /** The second half of `run`. Aborting `signal` ends only the wait. */
   async wait(execution: ExecutionRef, options: FollowOptions = {}): Promise<Result<Output>> {
-    return this.#withRun(withOwner(execution, options), async (run) => {
+    return this.#withRun(withOwner(execution, options, FOLLOW_OPTIONS), async (run) => {
       return this.#toResult(await run.follow(await run.client.getExecution(idOf(execution), { signal: run.signal })));
     });
   }
@@ -133,7 +145,8 @@ export class Agent<Output = unknown> implements AsyncDisposable {
     execution: ExecutionRef,
     options: FollowOptions & { after?: number | undefined } = {},
   ): AsyncGenerator<ExecutionEvent, void> {
-    const run = new Run(await this.#openSession(options), withOwner(execution, options));
+    const owned = withOwner(execution, options, WATCH_OPTIONS);
+    const run = new Run(await this.#openSession(owned), owned);
     try {
       const range = { after: options.after, untilPause: true };
       yield* run.followEvents(run.client.watchExecution(idOf(execution), { ...range, signal: run.signal }));
@@ -144,7 +157,7 @@ export class Agent<Output = unknown> implements AsyncDisposable {
 
   /** Stops the model and the tools, and leaves the thread usable. An execution that has ended stays as it is. */
   async cancel(execution: ExecutionRef, options: UserOptions = {}): Promise<UserExecution> {
-    return this.#withRun(withOwner(execution, options), async (run) => {
+    return this.#withRun(withOwner(execution, options, USER_OPTIONS), async (run) => {
       return run.withUser(await run.client.cancelExecution(idOf(execution), { signal: run.signal }));
     });
   }
@@ -153,12 +166,14 @@ export class Agent<Output = unknown> implements AsyncDisposable {
   readFile(thread: string, path: string, options: UserOptions & { encoding: 'utf8' }): Promise<string>;
   readFile(thread: string, path: string, options?: UserOptions): Promise<Uint8Array>;
   async readFile(thread: string, path: string, options: UserOptions & { encoding?: 'utf8' } = {}) {
+    checkOptions(options, READ_OPTIONS);
     const bytes = await this.#withRun(options, ({ client, signal }) => client.getFile(thread, path, { signal }));
     return options.encoding ? new TextDecoder(options.encoding).decode(bytes) : bytes;
   }
 
   /** Lists all the entries of a thread's folder. */
   async listFiles(thread: string, path = '/workspace', options: UserOptions = {}): Promise<FileInfo[]> {
+    checkOptions(options, USER_OPTIONS);
     return this.#withRun(options, async ({ client, signal }) => {
       const entries = [];
       for await (const entry of client.paginate((page) => client.listFiles(thread, path, { ...page, signal }))) {
@@ -170,6 +185,7 @@ export class Agent<Output = unknown> implements AsyncDisposable {
 
   /** Returns a client of the agent's server, for the rest of the API. */
   async client(options: UserOptions = {}): Promise<Client> {
+    checkOptions(options, USER_OPTIONS);
     return (await this.#openSession(options)).client.asUser(options.user ?? null);
   }
 
@@ -177,7 +193,9 @@ export class Agent<Output = unknown> implements AsyncDisposable {
    * Only runs the functions, and keeps the program alive for that. It closes the agent and returns once `signal` is
    * aborted, or without a signal at Ctrl-C or SIGTERM.
    */
-  async serve({ signal }: Abortable = {}): Promise<void> {
+  async serve(options: Abortable = {}): Promise<void> {
+    checkOptions(options, { signal: SIGNAL });
+    const { signal } = options;
     const interrupted = new AbortController();
     const interrupt = () => interrupted.abort();
     if (!signal) for (const name of STOP_SIGNALS) process.on(name, interrupt);
@@ -244,15 +262,6 @@ export class Agent<Output = unknown> implements AsyncDisposable {
     if ('issues' in checked) throw new InvalidOutputError(execution, checked.issues);
     return { ...execution, structured_output: checked.value } as Result<Output>;
   }
-}
-
-function idOf(execution: ExecutionRef): string {
-  return typeof execution === 'string' ? execution : execution.id;
-}
-
-/** A `user` among the options beats the result's, so a stored result cannot make a caller act for someone else. */
-function withOwner<Options extends UserOptions>(execution: ExecutionRef, options: Options): Options {
-  return typeof execution === 'string' || options.user !== undefined ? options : { ...options, user: execution.user };
 }
 
 /** Without this, all calls would run with the `AsyncLocalStorage` of whichever request happened to open the agent. */

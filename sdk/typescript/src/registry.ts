@@ -4,7 +4,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { binary, cannotRunBinary, flag } from './binary.js';
+import { PLAIN_OBJECT, SIGNAL, STRING, checkOptions, checkValue } from './client/arguments.js';
 import { HoldfastError, ToolError } from './client/errors.js';
+import { stringify } from './client/transport.js';
 import type { Abortable } from './client/types.js';
 
 export interface RegistryAgent {
@@ -36,14 +38,16 @@ export interface RegistryOptions extends Abortable {
 }
 
 /** Lists the agent registry. */
-export async function listAgents({ signal }: Abortable = {}): Promise<RegistryAgent[]> {
-  return (await runBinary<{ items: RegistryAgent[] }>(['agents', 'list', '--json'], { signal })).items;
+export async function listAgents(options: Abortable = {}): Promise<RegistryAgent[]> {
+  checkOptions(options, { signal: SIGNAL });
+  return (await runBinary<{ items: RegistryAgent[] }>(['agents', 'list', '--json'], options)).items;
 }
 
 /** Lists an agent's tools, with what each lacks. With `tags`, it lists those that have all of them. */
 export async function listTools(
   options: RegistryOptions & { tags?: readonly string[] | undefined } = {},
 ): Promise<RegistryTool[]> {
+  checkOptions(options, { agent: STRING, tags: { expected: 'a list', accepts: Array.isArray }, signal: SIGNAL });
   const { agent, tags = [], signal } = options;
   const flags = [...flag('agent', agent), ...tags.flatMap((tag) => flag('tag', tag))];
   const listing = await runBinary<{ agents: { tools: RegistryTool[] }[] }>(['tools', 'list', '--json', ...flags], {
@@ -58,6 +62,9 @@ export async function callTool(
   args: Readonly<Record<string, unknown>> = {},
   options: RegistryOptions & { workspace?: string | undefined } = {},
 ): Promise<string> {
+  checkValue("the tool's name", name, STRING);
+  checkValue('the arguments', args, PLAIN_OBJECT);
+  checkOptions(options, { agent: STRING, workspace: STRING, signal: SIGNAL });
   const { agent, workspace, signal } = options;
   const command = [
     'tools',
@@ -69,7 +76,7 @@ export async function callTool(
     name,
     '-',
   ];
-  const input = JSON.stringify(args);
+  const input = stringify(args);
   const { content, error } = await runBinary<{ content: string; error: { code: string } | null }>(command, {
     input,
     signal,

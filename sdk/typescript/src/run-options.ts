@@ -1,5 +1,7 @@
 // What the methods of an agent take and give.
 
+import { FUNCTION, PLAIN_OBJECT, SIGNAL, STRING, USER, checkOptions, checkValue } from './client/arguments.js';
+import type { Kind, Kinds } from './client/arguments.js';
 import { invalidRequest, type UserExecution } from './client/errors.js';
 import type { Abortable, DecisionInput, Idempotent, Interrupt, StartRequest } from './client/types.js';
 
@@ -42,24 +44,57 @@ export interface StartOptions extends UserOptions, Idempotent {
 
 export interface RunOptions extends StartOptions, FollowOptions {}
 
-/** A misspelt option must not pass in silence: without `thread` or `user`, the input would go to the wrong place. */
-const RUN_OPTIONS: Record<keyof RunOptions, true> = {
-  thread: true,
-  files: true,
-  context: true,
-  user: true,
-  onInterrupt: true,
-  onBusy: true,
-  idempotencyKey: true,
-  metadata: true,
-  limits: true,
-  webhook: true,
-  signal: true,
+export const USER_OPTIONS: Kinds<UserOptions> = { user: USER, signal: SIGNAL };
+export const FOLLOW_OPTIONS: Kinds<FollowOptions> = { onInterrupt: FUNCTION, ...USER_OPTIONS };
+export const WATCH_OPTIONS = { after: { expected: "an event's id", accepts: Number.isInteger }, ...FOLLOW_OPTIONS };
+export const READ_OPTIONS = {
+  encoding: { expected: "'utf8'", accepts: (encoding: unknown) => /^utf-?8$/i.test(String(encoding)) },
+  ...USER_OPTIONS,
+};
+export const START_OPTIONS: Kinds<StartOptions> = {
+  thread: STRING,
+  files: { ...PLAIN_OBJECT, expected: "an object, as in { 'notes.txt': text }" },
+  context: PLAIN_OBJECT,
+  onBusy: STRING,
+  idempotencyKey: STRING,
+  metadata: PLAIN_OBJECT,
+  limits: PLAIN_OBJECT,
+  webhook: STRING,
+  ...USER_OPTIONS,
+};
+export const RUN_OPTIONS: Kinds<RunOptions> = { ...START_OPTIONS, ...FOLLOW_OPTIONS };
+
+const INPUT: Kind = {
+  expected: "text, or a list of messages such as { role: 'user', content }",
+  accepts: (input) => typeof input === 'string' || Array.isArray(input),
+};
+const EXECUTION: Kind = {
+  expected: "a result or an execution's id",
+  accepts: (execution) =>
+    typeof execution === 'string' || typeof (execution as { id?: unknown } | null)?.id === 'string',
 };
 
-export function toStartRequest(input: Input, options: StartOptions): StartRequest {
-  const unknown = Object.keys(options).find((option) => !Object.hasOwn(RUN_OPTIONS, option));
-  if (unknown) throw invalidRequest(`${unknown} is no option; there are ${Object.keys(RUN_OPTIONS).join(', ')}`);
+export function idOf(execution: ExecutionRef): string {
+  return typeof execution === 'string' ? execution : execution.id;
+}
+
+/**
+ * Checks the arguments of a method that takes an execution, and returns its options with the user to act for. A `user`
+ * among the options beats the result's, so a stored result cannot make a caller act for someone else.
+ */
+export function withOwner<Options extends UserOptions>(
+  execution: ExecutionRef,
+  options: Options,
+  kinds: Kinds<UserOptions>,
+): Options {
+  checkValue('the execution', execution, EXECUTION);
+  checkOptions(options, kinds);
+  return typeof execution === 'string' || options.user !== undefined ? options : { ...options, user: execution.user };
+}
+
+export function toStartRequest(input: Input, options: StartOptions, kinds: Kinds<StartOptions>): StartRequest {
+  checkValue('the input', input, INPUT);
+  checkOptions(options, kinds);
   const { thread, files, context, metadata, limits, webhook } = options;
   // A key of the caller's own tells two like requests apart, so they must not join each other's unnamed threads.
   const onBusy = options.onBusy ?? (thread === undefined && options.idempotencyKey ? 'reject' : 'join');

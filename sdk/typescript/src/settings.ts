@@ -1,5 +1,6 @@
 // The options of an agent that are the package's own, and not keys of `agent.yaml`.
 
+import { ADDRESS, SECONDS, STRING, checkOptions, hasMethods, type Kinds } from './client/arguments.js';
 import { DefinitionError } from './client/errors.js';
 import { baseUrl } from './client/paths.js';
 import type { Logger } from './logger.js';
@@ -7,13 +8,14 @@ import type { Logger } from './logger.js';
 const DEFAULT_MAX_CONCURRENCY = 64;
 const DEFAULT_SHUTDOWN_TIMEOUT_SECONDS = 10;
 
-/** Python spells the options so. Sent on as keys, they would put a secret into the definition. */
+/** These are the spellings of Python and of LangChain. Sent on as keys, they might put a secret into the definition. */
 const MISSPELT_OPTIONS = {
   api_key: 'apiKey',
   data_dir: 'dataDir',
   max_concurrency: 'maxConcurrency',
   shutdown_timeout: 'shutdownTimeout',
   retry_for: 'retryFor',
+  responseFormat: 'response_format',
 };
 
 export interface SettingOptions {
@@ -34,6 +36,20 @@ export interface SettingOptions {
   /** The default is `console`. */
   logger?: Logger | undefined;
 }
+
+const SETTING_OPTIONS: Kinds<SettingOptions> = {
+  url: ADDRESS,
+  apiKey: STRING,
+  dataDir: STRING,
+  database: STRING,
+  maxConcurrency: {
+    expected: 'a whole number, from 1',
+    accepts: (count) => Number.isInteger(count) && Number(count) >= 1,
+  },
+  shutdownTimeout: SECONDS,
+  retryFor: SECONDS,
+  logger: { expected: 'an object with warn() and error()', accepts: (logger) => hasMethods(logger, 'warn', 'error') },
+};
 
 export interface Settings {
   url: string | undefined;
@@ -60,14 +76,10 @@ export function splitOptions(options: SettingOptions): { settings: Settings; key
     ...keys
   } = options;
   for (const [misspelt, option] of Object.entries(MISSPELT_OPTIONS)) {
-    if (misspelt in keys) throw new DefinitionError(`${misspelt} is no key of agent.yaml; the option is ${option}`);
+    if (misspelt in keys) throw new DefinitionError(`${misspelt} is no key of agent.yaml; write ${option}`);
   }
-  if (!Number.isInteger(maxConcurrency) || maxConcurrency < 1) {
-    throw new DefinitionError('maxConcurrency must be a whole number, from 1');
-  }
-  for (const [option, seconds = 0] of Object.entries({ shutdownTimeout, retryFor })) {
-    if (!(seconds >= 0)) throw new DefinitionError(`${option} must be a number of seconds, from 0`);
-  }
+  const given = { url, apiKey, dataDir, database, maxConcurrency, shutdownTimeout, retryFor, logger };
+  checkOptions(given, SETTING_OPTIONS, (message) => new DefinitionError(message));
   const settings = {
     url: url === undefined ? undefined : baseUrl(url),
     apiKey,

@@ -32,7 +32,8 @@ test('each operation of the API has a method of its name, which asks for its rou
     const send: unknown = Reflect.get(client, name);
     assert.ok(typeof send === 'function', `Client has no method ${name}`);
     const names = Array.from(path.matchAll(/\{(\w+)\}/g), ([, parameter]) => (parameter === 'path' ? '/x' : 'x'));
-    const answer: unknown = send.call(client, ...names, ...(requestBody ? [{}] : []));
+    const body = name === 'putFile' || name === 'putArchive' ? 'bytes' : {};
+    const answer: unknown = send.call(client, ...names, ...(requestBody ? [body] : []));
     await assert.rejects(
       answer instanceof Promise ? answer : collect(answer as AsyncIterable<unknown>),
       /nothing is sent/,

@@ -189,7 +189,7 @@ test('what cannot be a tool or a key is refused at once, with the cause', () => 
     [agentWith({ model: new (class ChatModel {})() }), /model is an instance of ChatModel/],
     [agentWith({ response_format: z3.object({}) }), /response_format is a zod schema that cannot/],
     [agentWith(endless), /contain themselves/],
-    [agentWith({ api_key: 'secret' }), /the option is apiKey$/],
+    [agentWith({ api_key: 'secret' }), /write apiKey$/],
     [agentWith({ maxConcurrency: 0 }), /maxConcurrency/],
     [agentWith({ retryFor: NaN }), /retryFor/],
     [agentWith({ url: 'localhost:8080' }), /http:\/\//],

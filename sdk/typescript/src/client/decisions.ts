@@ -1,10 +1,14 @@
 // Decisions in their short forms, and the question of which pause they answer.
 
+import { PLAIN_OBJECT, checkValue } from './arguments.js';
 import { ApiError, invalidRequest } from './errors.js';
 import type { Decision, DecisionInput, Decisions, Execution, Interrupt } from './types.js';
 
+const DECISIONS = { ...PLAIN_OBJECT, expected: "an object, as in { [interrupt.id]: 'approve' }" };
+
 /** Returns the decisions as the API takes them. */
 export function longForms(decisions: Decisions): Record<string, Decision> {
+  checkValue('the decisions', decisions, DECISIONS);
   return Object.fromEntries(Object.entries(decisions).map(([id, decision]) => [id, longForm(id, decision)]));
 }
 

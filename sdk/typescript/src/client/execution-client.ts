@@ -1,5 +1,6 @@
 // The client's methods for executions. They are the ones that wait, stream, and recover from a lost answer.
 
+import { PLAIN_OBJECT, checkValue } from './arguments.js';
 import { isPausedAt, longForms, mayMeanPauseIsOver } from './decisions.js';
 import { HoldfastError } from './errors.js';
 import { EventStream, type WatchOptions } from './event-stream.js';
@@ -143,5 +144,6 @@ export function isUnderWay({ status }: Execution): boolean {
 }
 
 function startRequest(json: StartRequest, options: ExecutionOptions & Idempotent): ApiRequest {
+  checkValue('the request', json, { ...PLAIN_OBJECT, expected: "an object, as in { input: 'Hello.' }" });
   return { method: 'POST', path: api`/executions`, json, options: withIdempotencyKey(options), isRepeatable: true };
 }

@@ -1,5 +1,6 @@
 // Builds the paths of requests, so that no name can lead to another route than the one that was meant.
 
+import { STRING, checkValue } from './arguments.js';
 import { DefinitionError, invalidRequest } from './errors.js';
 
 /** Returns the server's address without a closing slash. */
@@ -21,14 +22,16 @@ export function api(texts: TemplateStringsArray, ...names: string[]): string {
 
 /** Returns the route of a thread's file. A relative path starts at `/workspace`, as it does for the agent. */
 export function filePath(thread: string, path: string): string {
+  checkValue('the path', path, STRING);
   const absolute = path.startsWith('/') ? path : `/workspace/${path}`;
   const names = absolute.split('/').filter((name) => name !== '' && name !== '.');
   return api`/threads/${thread}/files/` + names.map(segment).join('/');
 }
 
 function segment(name: string): string {
+  checkValue('an id or a name', name, STRING);
   // A URL's parser resolves dots even where they are percent-encoded.
-  if (typeof name !== 'string' || name === '' || name === '.' || name === '..') {
+  if (name === '' || name === '.' || name === '..') {
     throw invalidRequest(`${JSON.stringify(name)} cannot be an id or a part of a path`);
   }
   return encodeURIComponent(name);

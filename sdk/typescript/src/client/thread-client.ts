@@ -1,5 +1,6 @@
 // The client's methods for threads, with their files and their history.
 
+import { checkValue, hasMethods, type Kind } from './arguments.js';
 import { invalidRequest } from './errors.js';
 import { ExecutionClient } from './execution-client.js';
 import { api, filePath } from './paths.js';
@@ -7,6 +8,16 @@ import { readBytes, readJson } from './transport.js';
 import type { Abortable, Answer, Body, FileInfo, Options, Page, Thread } from './types.js';
 
 export type Upload = string | Uint8Array | Blob;
+
+/** `fetch` would send anything else as the text `[object Object]`. */
+const UPLOAD: Kind = {
+  expected: 'a string, a Uint8Array or a Blob',
+  accepts: (value) =>
+    typeof value === 'string' ||
+    ArrayBuffer.isView(value) ||
+    value instanceof ArrayBuffer ||
+    hasMethods(value, 'stream'),
+};
 
 export abstract class ThreadClient extends ExecutionClient {
   /** Makes a thread ahead of its first execution. */
@@ -61,6 +72,7 @@ export abstract class ThreadClient extends ExecutionClient {
   }
 
   async putFile(thread: string, path: string, content: Upload, options?: Abortable): Promise<void> {
+    checkValue('the content', content, UPLOAD);
     return this.transport.noContent({ method: 'PUT', path: filePath(thread, path), bytes: content, options });
   }
 
@@ -76,6 +88,7 @@ export abstract class ThreadClient extends ExecutionClient {
 
   /** Unpacks a `.tar.gz`, a `.tar` or a `.zip` in a folder. It writes all of it or nothing. */
   async putArchive(thread: string, archive: Upload, options?: Options<'put_archive'>): Promise<Answer<'put_archive'>> {
+    checkValue('the archive', archive, UPLOAD);
     return this.transport.json({ method: 'PUT', path: api`/threads/${thread}/archive`, bytes: archive, options });
   }
 

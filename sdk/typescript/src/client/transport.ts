@@ -1,5 +1,6 @@
 // Sends requests with `fetch`. It waits out an outage, and repeats a request only where that can do no harm.
 
+import { ADDRESS, FUNCTION, SECONDS, SIGNAL, STRING, USER, checkOptions, checkValue, type Kinds } from './arguments.js';
 import {
   DefinitionError,
   HoldfastError,
@@ -35,6 +36,14 @@ export interface ClientOptions {
   fetch?: ((url: string, init: RequestInit) => Promise<Response>) | undefined;
 }
 
+const CLIENT_OPTIONS: Kinds<ClientOptions> = {
+  url: ADDRESS,
+  apiKey: { expected: 'a string or a function', accepts: (key) => STRING.accepts(key) || FUNCTION.accepts(key) },
+  user: USER,
+  retryFor: SECONDS,
+  fetch: FUNCTION,
+};
+
 /** Whatever else it holds is a query parameter. */
 export type RequestOptions = Abortable & Idempotent & Conditional & { wait?: number | null | undefined };
 
@@ -67,17 +76,15 @@ export class Transport {
   readonly #server: { hasAnswered: boolean };
 
   constructor(options: ClientOptions, server = { hasAnswered: false }) {
+    if (ADDRESS.accepts(options)) throw new DefinitionError('Client takes one object: new Client({ url, apiKey })');
+    checkOptions(options, CLIENT_OPTIONS, (message) => new DefinitionError(message));
     this.#url = baseUrl(options.url);
-    // An empty name must never fall back to the key's own rights.
-    if (options.user === '') throw invalidRequest('user is empty');
-    if (options.retryFor !== undefined && !(options.retryFor >= 0)) {
-      throw new DefinitionError('retryFor must be a number of seconds, from 0');
-    }
     this.#options = options;
     this.#server = server;
   }
 
   asUser(user: string | null): Transport {
+    checkValue('user', user, USER);
     return new Transport({ ...this.#options, user }, this.#server);
   }
 
@@ -96,6 +103,7 @@ export class Transport {
   /** Sends the request until it has an answer. A connection that breaks during `read` counts as a failed try. */
   async send<Value>(request: ApiRequest, read: (response: Response) => Value | Promise<Value>): Promise<Value> {
     const { signal, ifMatch, ifNoneMatch } = request.options ?? {};
+    if (signal) checkValue('signal', signal, SIGNAL);
     const isRepeatable = request.isRepeatable ?? (request.method !== 'POST' && !ifMatch && !ifNoneMatch);
     let deadline: number | undefined;
     for (let failures = 0; ; failures++) {
@@ -177,6 +185,7 @@ export class Transport {
       if (!/^[ -~]*$/.test(value)) throw invalidRequest(`the ${name} header takes only printable ASCII`);
       headers[name] = value;
     };
+    if (key) checkValue('what apiKey gave', key, STRING);
     if (key) set('Authorization', `Bearer ${key.trim()}`);
     if (user !== undefined && user !== null) set('X-Holdfast-User', encodeURIComponent(user));
     if (request.json !== undefined) set('Content-Type', 'application/json');
@@ -235,7 +244,7 @@ function bodyOf({ json, bytes }: ApiRequest): BodyInit | null {
   return text;
 }
 
-function stringify(json: unknown): string {
+export function stringify(json: unknown): string {
   try {
     return JSON.stringify(json);
   } catch (error) {

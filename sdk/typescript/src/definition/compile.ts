@@ -1,14 +1,24 @@
 // Parts an agent's keys into the JSON that the server is sent and the functions that stay in this process.
 
+import { describe, isPlainObject } from '../client/arguments.js';
 import { DefinitionError } from '../client/errors.js';
 import type { WorkerFunction } from './context.js';
 import { isLangChainTool } from './langchain.js';
-import { isPlainObject, isStandard, toJsonSchema } from './schema.js';
+import { isStandard, toJsonSchema } from './schema.js';
 import { Tool, tool } from './tool.js';
 
 const MAX_NAME_LENGTH = 64;
 /** This is how deep the server lets JSON nest. It also stops keys that contain themselves. */
 const MAX_DEPTH = 64;
+
+/** How to write the keys to which other libraries give an object or a function. */
+const FORMS = new Map([
+  ['model', "model: 'provider:name'"],
+  ['tools', 'tools: [tool({ name, description, parameters, run })]'],
+  ['hooks', 'hooks: { before_tool: [check] }'],
+  ['subagents', 'subagents: [{ name, description, tools }]'],
+  ['context_schema', "context_schema: { tenant: { type: 'string', required: true } }"],
+]);
 
 type Keys = Record<string, unknown>;
 
@@ -106,10 +116,7 @@ function copyJson(value: unknown, path: readonly string[]): unknown {
     const given = Object.entries(value).filter(([, item]) => item !== undefined);
     return Object.fromEntries(given.map(([key, item]) => [key, copyJson(item, [...path, key])]));
   }
-  throw new DefinitionError(`${path.join('.')} is ${describe(value)}, which cannot be sent to the server`);
-}
-
-function describe(value: unknown): string {
-  if (typeof value === 'object') return `an instance of ${value?.constructor.name}`;
-  return typeof value === 'number' || value === undefined ? String(value) : `a ${typeof value}`;
+  const form = FORMS.get(path[0]!);
+  const remedy = form ? `; write it as in ${form}` : '';
+  throw new DefinitionError(`${path.join('.')} is ${describe(value)}, which cannot be sent to the server${remedy}`);
 }

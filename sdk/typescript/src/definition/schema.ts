@@ -2,6 +2,7 @@
 
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from '@standard-schema/spec';
 import type { FromSchema, JSONSchema } from 'json-schema-to-ts';
+import { isPlainObject } from '../client/arguments.js';
 import { DefinitionError, messageOf } from '../client/errors.js';
 
 export type JsonSchema = { readonly [keyword: string]: unknown };
@@ -32,13 +33,6 @@ export function withJsonSchema<Input, Output>(
 /** Whether the value keeps to Standard Schema, to Standard JSON Schema, or to both. ArkType's schemas are functions. */
 export function isStandard(value: unknown): value is StandardSchemaV1 | StandardJSONSchemaV1 {
   return (typeof value === 'object' || typeof value === 'function') && value !== null && '~standard' in value;
-}
-
-export function isPlainObject(value: unknown): value is Record<string, unknown> {
-  if (typeof value !== 'object' || value === null) return false;
-  // Test runners and the REPL have an `Object` of their own, so the prototype cannot be compared with ours.
-  const prototype: unknown = Object.getPrototypeOf(value);
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
 /** Returns the JSON Schema of what the model must write. `place` names the schema in an error. */

@@ -4,10 +4,10 @@ import { isUtf8 } from 'node:buffer';
 import { readFileSync, readdirSync, realpathSync, statSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, join, resolve, sep } from 'node:path';
+import { isPlainObject } from '../client/arguments.js';
 import { DefinitionError, HoldfastError, messageOf } from '../client/errors.js';
 import { MAX_JSON_BYTES } from '../client/limits.js';
 import { mapAgents } from './compile.js';
-import { isPlainObject } from './schema.js';
 
 /** The server searches none of these for skills, and they are no part of one. */
 const SKIPPED_FOLDERS = new Set(['.git', '.hg', '.svn', '.venv', 'node_modules', '__pycache__', '__MACOSX']);

@@ -98,18 +98,26 @@ export function tool<const Parameters extends Schema, Output>(
 ): Tool<Infer<Parameters>, Output>;
 /** Gives a LangChain.js tool settings, such as `approval`. Without any, it needs no wrapping. */
 export function tool(source: LangChainTool, options: LangChainToolOptions): Tool<unknown, Promise<unknown>>;
-export function tool(source: object, options: LangChainToolOptions = {}): object {
+export function tool(source: object, options?: LangChainToolOptions): object {
   if (typeof source !== 'object' || source === null) {
     throw new DefinitionError('tool() takes { name, description, parameters, run }; a function alone has no schema');
   }
-  if (!isLangChainTool(source)) return new Tool(source as ToolOptions<Schema, unknown>);
+  if (!isLangChainTool(source)) {
+    // A second argument may hold `approval`, which must not be dropped in silence.
+    if (options !== undefined) {
+      throw new DefinitionError(
+        'tool() takes one object, as in tool({ name, description, parameters, approval, run })',
+      );
+    }
+    return new Tool(source as ToolOptions<Schema, unknown>);
+  }
   return new Tool({
     name: source.name,
     description: source.description ?? '',
     ...(source.returnDirect && { return_direct: true }),
     ...options,
     // LangChain validates the arguments itself, and a schema that transforms them must not run twice.
-    parameters: toJsonSchema(options.parameters ?? schemaOf(source), `the schema of the tool ${source.name}`),
+    parameters: toJsonSchema(options?.parameters ?? schemaOf(source), `the schema of the tool ${source.name}`),
     run: (args, ctx) => invokeLangChainTool(source, args, ctx),
   });
 }

@@ -17,7 +17,7 @@ export function resultOfThrown(thrown: unknown): string {
 }
 
 function describeThrown(thrown: unknown): string {
-  if (thrown instanceof ToolError && thrown.message) return thrown.message;
+  if (thrown instanceof ToolError && typeof thrown.message === 'string' && thrown.message) return thrown.message;
   if (thrown instanceof Error) return `${thrown.name}: ${thrown.message}`;
   return typeof thrown === 'string' && thrown ? thrown : inspect(thrown);
 }
@@ -27,7 +27,7 @@ function toPlainJson(this: Record<string, unknown>, key: string, value: unknown)
   // Text that was cut in the middle of a character is not Unicode, and the server would refuse it.
   if (typeof value === 'string') return value.toWellFormed();
   if (typeof value === 'bigint') return String(value);
-  if (typeof value === 'function' && key === 'content') throw new Error('it is a function');
+  if (['function', 'symbol'].includes(typeof value) && key === 'content') throw new Error(`it is a ${typeof value}`);
   if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
   // `value` has been through `toJSON`, which makes a list of numbers of a Buffer.
   const original = this[key];
