@@ -72,3 +72,10 @@ test('an error whose message is not text fails the call, and not the program', a
   await agent.run('go', { thread: 't' });
   assert.equal((await toolResults(agent, 't'))[0]?.content, 'ToolError: 404');
 });
+
+test('text that was cut in the middle of a character is sent with a replacement character', async (t) => {
+  const agent = testAgent(t, { model: scripted({ go: [DONE] }) });
+  const cut = 'go 🙂'.slice(0, -1);
+  await agent.run(cut, { thread: 't', files: { 'cut.txt': cut } });
+  assert.equal(await agent.readFile('t', 'cut.txt', { encoding: 'utf8' }), 'go \uFFFD');
+});

@@ -246,7 +246,8 @@ function bodyOf({ json, bytes }: ApiRequest): BodyInit | null {
 
 export function stringify(json: unknown): string {
   try {
-    return JSON.stringify(json);
+    // Text that was cut in the middle of a character is not Unicode, and the server would refuse it.
+    return JSON.stringify(json, (_, value: unknown) => (typeof value === 'string' ? value.toWellFormed() : value));
   } catch (error) {
     throw invalidRequest(`the request has no JSON form: ${messageOf(error)}`);
   }
