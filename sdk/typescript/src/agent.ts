@@ -148,6 +148,8 @@ export class Agent<Output = unknown> implements AsyncDisposable {
     const owned = withOwner(execution, options, WATCH_OPTIONS);
     const run = new Run(await this.#openSession(owned), owned);
     try {
+      // The event of a pause may lie before `after`, and then nothing else would have it decided.
+      if (options.after !== undefined) await run.decideIfPaused(idOf(execution));
       const range = { after: options.after, untilPause: true };
       yield* run.followEvents(run.client.watchExecution(idOf(execution), { ...range, signal: run.signal }));
     } finally {

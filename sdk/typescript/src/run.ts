@@ -105,6 +105,14 @@ export class Run {
     return this.withUser(execution);
   }
 
+  async decideIfPaused(id: string): Promise<void> {
+    if (!this.#options.onInterrupt) return;
+    const options = { signal: this.signal };
+    const { status, interrupts } = await this.client.getExecution(id, options);
+    if (status !== 'interrupted') return;
+    await this.#answerPause(id, interrupts, (decisions) => this.client.resumeExecution(id, decisions, options));
+  }
+
   /** Works as `follow` does, and gives the events. */
   async *followEvents(first: EventStream): AsyncGenerator<ExecutionEvent, void> {
     const { signal } = this;

@@ -81,6 +81,13 @@ test('a stream ends at a pause, and streamResume goes on from there', async (t) 
   assert.equal(await agent.readFile('t', 'a', { user: 'ann', encoding: 'utf8' }), 'edited');
 });
 
+test('a watch decides a pause whose event lies before its beginning', async (t) => {
+  const agent = testAgent(t, { model: scripted({ go: [call('write_file', { file_path: 'a', content: 'x' }), DONE] }) });
+  const { execution_id, id } = (await collect(agent.stream('go'))).at(-1)!;
+  const rest = await collect(agent.watch(execution_id, { after: id, onInterrupt: () => true }));
+  assert.deepEqual([rest[0]?.type, rest.at(-1)?.type], ['execution_resumed', 'execution_completed']);
+});
+
 test('a decision that is none approves nothing', async (t) => {
   const agent = testAgent(t, {
     model: scripted({ go: [call('pay'), DONE] }),
