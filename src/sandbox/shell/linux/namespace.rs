@@ -100,7 +100,8 @@ impl OwnServers for NetworkNamespace {
                 in_helper_process(|| self.join().and_then(|()| create().map_err(SyscallError::during("socket"))))?;
             let stream = TcpStream::from(socket);
             stream.set_write_timeout(Some(OWN_SERVER_TIMEOUT))?;
-            rustix::net::connect(&stream, &SocketAddr::new(address, port))?;
+            // With a timeout set, the kernel does not restart this call after a signal, such as another helper's SIGCHLD.
+            rustix::io::retry_on_intr(|| rustix::net::connect(&stream, &SocketAddr::new(address, port)))?;
             Ok::<_, io::Error>(stream)
         };
         connect(AddressFamily::INET, Ipv4Addr::LOCALHOST.into())
