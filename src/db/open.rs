@@ -11,7 +11,7 @@ use sqlx::migrate::MigrateError;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr, SqlitePool,
+    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, Row, SqlSafeStr, SqlitePool,
 };
 
 use super::connection::{Db, DbBackend};
@@ -120,13 +120,25 @@ async fn migrate_postgres(options: &PgConnectOptions) -> Result<bool, BoxDynErro
     let (mut conn, shares_sessions) = connected.map_err(|_| "it did not answer in time")??;
     let mut migrator = migrations::for_postgres();
     if shares_sessions {
-        // A transaction stays on one session, and this kind of lock ends with the transaction.
-        let mut transaction = conn.begin().await?;
-        transaction.execute("SET LOCAL client_min_messages = warning").await?;
-        transaction.execute("SELECT pg_advisory_xact_lock(hashtext('holdfast_migrations'))").await?;
-        check_encoding(&mut transaction).await?;
-        migrator.set_locking(false).run(&mut *transaction).await.map_err(explain_migration_error)?;
-        transaction.commit().await?;
+        migrator.set_locking(false);
+        // Each migration has its own transaction. One that held the locks of several would deadlock with running nodes.
+        let last_version = migrations::last_version();
+        let mut version = 1;
+        loop {
+            // A transaction stays on one session, and this kind of lock ends with the transaction.
+            let mut transaction = conn.begin().await?;
+            transaction.execute("SET LOCAL client_min_messages = warning").await?;
+            transaction.execute("SELECT pg_advisory_xact_lock(hashtext('holdfast_migrations'))").await?;
+            check_encoding(&mut transaction).await?;
+            migrator.run_to(version, &mut *transaction).await.map_err(explain_migration_error)?;
+            let applied: i64 =
+                transaction.fetch_one("SELECT max(version) FROM holdfast_migrations").await?.try_get(0)?;
+            transaction.commit().await?;
+            if version == last_version {
+                break;
+            }
+            version = last_version.min(version.max(applied) + 1);
+        }
     } else {
         conn.execute("SET client_min_messages = warning").await?;
         check_encoding(&mut conn).await?;

@@ -100,6 +100,18 @@ fn two_nodes_work_behind_pgbouncer_in_each_mode() {
     }
 }
 
+/// A transaction that held the locks of several migrations would deadlock with the nodes that are running.
+#[test]
+fn each_migration_is_committed_by_itself_behind_a_pooler() {
+    let Some(mut site) = Site::on_postgres() else { return };
+    let Some(pooler) = PgBouncer::start(&site, "pool_mode = transaction") else { return };
+    let direct = site.variable("HOLDFAST_DATABASE").unwrap().to_owned();
+    site.env("HOLDFAST_DATABASE", &pooler.url).start().terminate();
+    // `installed_on` is the time at which the transaction began.
+    let shared = "SELECT count(*) - count(DISTINCT installed_on) FROM holdfast_migrations";
+    assert_eq!(site.env("HOLDFAST_DATABASE", direct).sql(shared), [0]);
+}
+
 #[test]
 fn sslrootcert_system_trusts_the_systems_authorities_and_no_other() {
     let Some(mut site) = Site::on_postgres() else { return };
