@@ -27,19 +27,19 @@ use crate::node::PreparedNode;
 use crate::task::run_blocking;
 use crate::telemetry::TraceExporter;
 
-const MAX_GREETING_BYTES: u64 = 32 << 20;
+const MAX_STARTUP_LINE_BYTES: u64 = 32 << 20;
 /// How often the server checks that its parent is alive.
 const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the server may take to give up its leases once the program has gone.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// How long a server waits for that of a program which has just ended.
+/// How long a server waits for the agent's lock while the server of a program that has just ended still holds it.
 const PREDECESSOR_WAIT: Duration = Duration::from_secs(3);
 const LOCK_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The first line of standard input.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ProgramGreeting {
+struct StartupLine {
     key: String,
     /// The keys of an `agent.yaml`.
     agent: Map<String, Value>,
@@ -57,7 +57,7 @@ pub struct PrivateServer {
 impl PrivateServer {
     /// Reads what the program sends, and checks it. This function blocks.
     pub fn configure(mut flags: SettingsFlags) -> CliResult<Self> {
-        let ProgramGreeting { key, agent, database } = read_greeting()?;
+        let StartupLine { key, agent, database } = read_startup_line()?;
         flags.database = database.or(flags.database);
         let program_gone = watch_program();
         let mut keys = ApiKeys::default();
@@ -100,11 +100,11 @@ impl PrivateServer {
     }
 }
 
-fn read_greeting() -> CliResult<ProgramGreeting> {
+fn read_startup_line() -> CliResult<StartupLine> {
     let mut line = Vec::new();
-    let read = io::stdin().lock().take(MAX_GREETING_BYTES).read_until(b'\n', &mut line);
-    if read.map_err(|error| format!("cannot read standard input: {error}"))? as u64 == MAX_GREETING_BYTES {
-        return Err(format!("the agent is larger than {MAX_GREETING_BYTES} bytes as JSON"));
+    let read = io::stdin().lock().take(MAX_STARTUP_LINE_BYTES).read_until(b'\n', &mut line);
+    if read.map_err(|error| format!("cannot read standard input: {error}"))? as u64 == MAX_STARTUP_LINE_BYTES {
+        return Err(format!("the agent is larger than {MAX_STARTUP_LINE_BYTES} bytes as JSON"));
     }
     serde_json::from_slice(&line)
         .map_err(|error| format!(r#"--private expects one line of {{"key", "agent"}} on standard input: {error}"#))

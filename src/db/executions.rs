@@ -56,8 +56,8 @@ pub struct UnfinishedExecutionRow {
     pub cancelling: bool,
 }
 
-/// An unfinished execution of any user.
-pub struct LeftExecutionRow {
+/// An unfinished execution, with the user who owns it.
+pub struct OwnedUnfinishedRow {
     pub id: ExecutionId,
     pub owner: String,
     pub thread_id: ThreadId,
@@ -266,13 +266,13 @@ impl DbConnection<'_> {
     }
 
     /// Returns all users' unfinished executions, oldest first.
-    pub async fn left_executions(&mut self) -> Result<Vec<LeftExecutionRow>, DbError> {
+    pub async fn unfinished_executions_of_all_users(&mut self) -> Result<Vec<OwnedUnfinishedRow>, DbError> {
         let select = sql!(
             "SELECT e.id, e.owner, t.id, e.status FROM holdfast_executions e JOIN holdfast_threads t ON t.key = e.thread
              WHERE e.status IN ('queued', 'running', 'interrupted') AND t.owner = e.owner ORDER BY e.key"
         );
         let read_row = |row: &DbRow| {
-            Ok(LeftExecutionRow {
+            Ok(OwnedUnfinishedRow {
                 id: row.execution_id(0)?,
                 owner: row.get(1)?,
                 thread_id: row.thread_id(2)?,

@@ -1,5 +1,7 @@
 //! Appends to a thread's journal, and reads it.
 
+use std::sync::Arc;
+
 use super::columns::decode_fact;
 use super::connection::DbConnection;
 use super::error::DbError;
@@ -7,7 +9,7 @@ use super::leases::ThreadClaim;
 use super::rows::DbRow;
 use super::sql::{SqlParam, params, sql};
 use super::threads::ThreadKey;
-use crate::core::journal::{JournalEntry, JournalFactKind, JournalRange, RecordedEntry};
+use crate::core::journal::{ExecutionRequest, JournalEntry, JournalFact, JournalFactKind, JournalRange, RecordedEntry};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{FrameId, JournalPosition, Timestamp};
 
@@ -213,5 +215,17 @@ impl DbConnection<'_> {
     ) -> Result<Option<RecordedEntry>, DbError> {
         let select = sql!((select_entries!) "WHERE thread = $1 AND position = $2");
         self.fetch_optional(select, params![thread.0, position.0], read_entry).await
+    }
+
+    /// Returns the request that started an execution, given the position at which it was recorded.
+    pub async fn execution_request(
+        &mut self,
+        thread: ThreadKey,
+        requested_at: JournalPosition,
+    ) -> Result<Option<Arc<ExecutionRequest>>, DbError> {
+        Ok(match self.entry(thread, requested_at).await?.map(|recorded| recorded.entry.fact) {
+            Some(JournalFact::Requested(request)) => Some(request),
+            _ => None,
+        })
     }
 }

@@ -71,7 +71,7 @@ pub use deliveries::{DeliveryAttempt, DeliveryOutcome, NewDelivery, WebhookDesti
 pub use drafts::ChunkDraftKey;
 pub use error::DbError;
 pub use executions::{
-    EarlierIdempotentStart, ExecutionFilter, ExecutionRow, LeftExecutionRow, NewExecution, UnfinishedExecutionRow,
+    EarlierIdempotentStart, ExecutionFilter, ExecutionRow, NewExecution, OwnedUnfinishedRow, UnfinishedExecutionRow,
 };
 pub use files::{FileChangeCursor, FileLogRow, FileRootRow};
 pub use journal::{AppendOutcome, CommitId, LeaseHolderAppend};

@@ -26,7 +26,7 @@ impl ThreadId {
         Self(new_id())
     }
 
-    /// Returns an id for the thread of a request that names none, and that asks to join its earlier self.
+    /// Returns a thread id for a request that names no thread, and that asks to join an identical earlier request.
     pub fn unnamed() -> Self {
         Self(format!("{UNNAMED_PREFIX}{}", new_id()))
     }

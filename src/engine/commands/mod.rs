@@ -41,3 +41,5 @@ pub use unreported::UnreportedExecutions;
 pub use upload_archive::{UnpackedArchive, UploadArchive};
 pub use worker_calls::{AnswerWorkerCall, ClaimWorkerCalls, ReleaseWorkerCall, RenewWorkerCall};
 pub use write_files::{DeleteFile, FileEdit, UploadFile, WriteFiles};
+
+const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;

@@ -140,11 +140,8 @@ async fn check_topology(context: &CommandContext, owner: &Owner, row: &Execution
         }
         found => found?,
     };
-    let request = context.db.read().await?.conn().entry(row.thread, row.requested_at).await?;
-    let request_context = match request.map(|recorded| recorded.entry.fact) {
-        Some(JournalFact::Requested(request)) => request.context.clone(),
-        _ => Metadata::new(),
-    };
+    let request = context.db.read().await?.conn().execution_request(row.thread, row.requested_at).await?;
+    let request_context = request.map_or_else(Metadata::new, |request| request.context.clone());
     for PendingInterrupt { name, agent: names, definition, .. } in row.pending.iter().filter(|call| !call.client) {
         let Some(caller) = agent.find(names) else {
             return changed(format!("the subagent `{}` has been removed", names.join("/")));

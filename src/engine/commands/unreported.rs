@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 
 use crate::core::protocol::{ExecutionId, Owner, ThreadId};
-use crate::db::{Db, DbError, LeftExecutionRow};
+use crate::db::{Db, DbError, OwnedUnfinishedRow};
 
 /// The executions that were unfinished when the program started, and that it has neither joined nor resumed. The default
 /// is for a server that does not belong to one program, and is empty.
@@ -16,13 +16,13 @@ use crate::db::{Db, DbError, LeftExecutionRow};
 pub struct UnreportedExecutions {
     all: Mutex<HashSet<ExecutionId>>,
     /// Those that go on by themselves in an unnamed thread, and that no request has reserved.
-    unnamed: Mutex<Vec<LeftExecutionRow>>,
+    unnamed: Mutex<Vec<OwnedUnfinishedRow>>,
 }
 
 impl UnreportedExecutions {
     /// Call this before the engine starts.
     pub async fn read(db: &Db) -> Result<Self, DbError> {
-        let mut left = db.read().await?.conn().left_executions().await?;
+        let mut left = db.read().await?.conn().unfinished_executions_of_all_users().await?;
         let all = left.iter().map(|row| row.id).collect();
         left.retain(|row| row.thread_id.is_unnamed() && !row.is_paused);
         Ok(Self { all: Mutex::new(all), unnamed: Mutex::new(left) })

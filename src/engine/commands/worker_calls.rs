@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::{Command, CommandContext};
+use super::context::refuse;
+use super::{Command, CommandContext, MAX_IDEMPOTENCY_KEY_BYTES};
 use crate::core::protocol::{
     CallId, ErrorCode, Owner, RequestError, WorkerAnswer, WorkerCall, WorkerCallKind, WorkerCallOutcome,
 };
@@ -16,7 +17,6 @@ use crate::engine::scheduler::{ClaimAttempt, Scheduler};
 const MAX_CALLS_PER_CLAIM: usize = 100;
 const MAX_NAMES_PER_CLAIM: usize = 5000;
 const MAX_NAME_BYTES: usize = 256;
-const MAX_KEY_BYTES: usize = 255;
 const WORKER_ACTION: &str = "run worker tools";
 
 fn call_ended(id: CallId) -> RequestError {
@@ -77,8 +77,9 @@ impl ClaimWorkerCalls {
             format!("tools[{index}]: expected the name of a tool or a hook")
         } else if !(1..=MAX_CALLS_PER_CLAIM).contains(&self.limit) {
             format!("limit: expected 1 to {MAX_CALLS_PER_CLAIM}")
-        } else if self.idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-            format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} bytes")
+        } else if self.idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()))
+        {
+            format!("an Idempotency-Key is 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes")
         } else {
             return Ok(());
         };
@@ -122,8 +123,7 @@ impl Command for ReleaseWorkerCall {
         let mut transaction = context.db.begin().await?;
         let call = transaction.conn().lock_worker_call(id).await?;
         let Some(call) = call.filter(|call| call.status != WorkerCallStatus::Ended) else {
-            transaction.commit().await?;
-            return Err(call_ended(id));
+            return refuse(transaction, call_ended(id)).await;
         };
         let is_claimed = call.status == WorkerCallStatus::Claimed;
         if is_claimed && attempt.is_none() && call.attempt > 1 {

@@ -6,7 +6,8 @@ use crate::engine::commands::{Command, CommandContext};
 use crate::task::run_blocking;
 
 /// Serves the agents anew. An execution that this node is running keeps the agent that it has, and stored agents are
-/// derived from the new templates when they are next needed. Returns why each agent that stays as it was does so.
+/// derived from the new templates when they are next needed. Returns the reason for each agent that could not be
+/// reloaded.
 pub struct ReloadAgents {
     pub definitions: Vec<AgentDefinition>,
     /// Whether every file was read. Only then is it known that an agent which no file describes is gone.

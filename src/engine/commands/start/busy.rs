@@ -61,8 +61,8 @@ impl ExecutionsAhead {
         Ok(self.executions.iter().all(|ahead| ahead.cancelling || labelled.contains(&ahead.id)))
     }
 
-    /// Applies `on_busy`, so that a new execution, which needs the configured `agent`, can follow. Returns the entries that come before its request,
-    /// and who has work to do then.
+    /// Applies `on_busy`, so that a new execution, which needs the configured `agent`, can follow. Returns the entries
+    /// that come before its request, and who has work to do then.
     pub fn make_way(
         mut self,
         on_busy: OnBusy,

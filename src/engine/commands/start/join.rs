@@ -1,7 +1,7 @@
 //! Finds the execution that a request with `on_busy: join` repeats.
 
 use super::validated::ValidatedRequest;
-use crate::core::journal::{ExecutionRequest, JournalFact};
+use crate::core::journal::ExecutionRequest;
 use crate::core::protocol::{ExecutionId, ExecutionStatus, Metadata, Owner, RequestError, ThreadId};
 use crate::db::{DbConnection, ExecutionFilter, ThreadRow};
 use crate::engine::ServedAgent;
@@ -27,8 +27,7 @@ pub(super) async fn repeated_execution(
     if !may_join {
         return Ok(None);
     }
-    let entry = conn.entry(thread.key, last.requested_at).await?;
-    let Some(JournalFact::Requested(earlier)) = entry.map(|recorded| recorded.entry.fact) else { return Ok(None) };
+    let Some(earlier) = conn.execution_request(thread.key, last.requested_at).await? else { return Ok(None) };
     let given_context = match &request.context {
         Some(given) => given.clone(),
         None if request.thread_id == thread.thread.id => thread.context.clone(),

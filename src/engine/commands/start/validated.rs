@@ -5,12 +5,11 @@ use crate::core::journal::{ExecutionBudget, ExecutionRequest, InputTurn, MountLo
 use crate::core::protocol::{Metadata, OnBusy, Owner, RequestError, StartRequest, TextOr, ThreadId, check_metadata};
 use crate::engine::ServedAgent;
 use crate::engine::authorization::authorize_context;
+use crate::engine::commands::MAX_IDEMPOTENCY_KEY_BYTES;
 use crate::engine::commands::input::{InputFiles, stored_files, stored_messages};
 use crate::engine::commands::limits::{budget_of, check_within_agent_limits};
 use crate::engine::owner_files::check_store_size;
 use crate::files::{TreeUsage, backend};
-
-const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 
 /// A request with its input and files in their stored form.
 pub(super) struct ValidatedRequest {
