@@ -52,9 +52,13 @@ mod mcp;
 mod model;
 mod net;
 mod node;
+mod oauth;
 mod prompt;
 mod remote;
 mod sandbox;
+mod secret_values;
+mod secrets;
+mod sign_ins;
 mod skills;
 mod task;
 mod telemetry;
@@ -68,7 +72,7 @@ mod web;
 pub use crate::core::protocol::{
     Content, ContentBlock, Decision, DecisionKind, EventBody, ExecutionError, ExecutionErrorCode, FileInfo, FileKind,
     Interrupt, InterruptKind, Message, MessageCall, ResultStatus, Role, ThreadState, Todo, TodoStatus, ToolError,
-    ToolErrorCode, ToolSpec, Usage,
+    ToolErrorCode, ToolSpec, Usage, Usd,
 };
 #[cfg(feature = "cli")]
 #[doc(hidden)]

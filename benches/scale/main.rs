@@ -14,6 +14,7 @@ mod bystander;
 mod coding;
 mod crowd;
 mod file_reads;
+mod inbox;
 mod install;
 mod large_commits;
 mod long_thread;
@@ -28,6 +29,7 @@ mod storage;
 mod subagents;
 mod tenfold;
 mod tree;
+mod usage;
 mod waiting;
 mod workbench;
 mod worker_steps;
@@ -49,9 +51,11 @@ use crate::tree::Tree;
 type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
-const SCENARIOS: [(&str, Scenario); 23] = [
+const SCENARIOS: [(&str, Scenario); 25] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
     ("waiting", |bench| waiting::run(bench).boxed_local()),
+    ("inbox", |bench| inbox::run(bench).boxed_local()),
+    ("usage", |bench| usage::run(bench).boxed_local()),
     ("long_thread", |bench| long_thread::run(bench).boxed_local()),
     ("memory", |bench| memory::run(bench).boxed_local()),
     ("tenfold", |bench| tenfold::run(bench).boxed_local()),

@@ -29,12 +29,16 @@ pub const KEY_HEADER: &str = "x-api-key";
 /// On a site with users, a request carries this key unless it has another.
 const FIRST_USERS_KEY: &str = "the-key-of-the-first-user";
 pub const SECOND_USERS_KEY: &str = "the-key-of-the-second-user";
+const USERS: &str = r#"api_keys = [
+    { user = "first", key_env = "FIRST_USERS_KEY" },
+    { user = "second", key_env = "SECOND_USERS_KEY", groups = ["finance"] },
+]"#;
 
 pub struct Site {
     folder: TempDir,
     binary: PathBuf,
     database: Option<String>,
-    /// Whether the server has keys, for two users.
+    /// Whether the server has keys, for two users. The second is in the group `finance`.
     pub has_users: bool,
 }
 
@@ -94,6 +98,16 @@ impl Site {
         })
     }
 
+    /// Runs statements on the site's database.
+    pub async fn execute(&self, statements: String) -> BenchResult {
+        if let Some(url) = &self.database {
+            return administer(url, statements).await;
+        }
+        let url = format!("sqlite://{}", self.path("data/holdfast.db").display());
+        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut SqliteConnection::connect(&url).await?).await?;
+        Ok(())
+    }
+
     /// Returns the number of rows in the table `holdfast_NAME`.
     pub async fn rows(&self, name: &str) -> BenchResult<i64> {
         self.query_number(format!("SELECT count(*) FROM holdfast_{name}")).await
@@ -113,7 +127,9 @@ impl Site {
 
     /// Starts a server that has none of the user's settings or skills, and the usual soft limit on open files.
     pub async fn start(&self) -> BenchResult<Server> {
-        let keys = self.has_users.then(|| format!("first:{FIRST_USERS_KEY},second:{SECOND_USERS_KEY}"));
+        if self.has_users {
+            self.write("holdfast.toml", USERS)?;
+        }
         let mut process = Command::new("/bin/sh")
             .args(["-c", r#"ulimit -Sn 1024 && exec "$0" serve --agent agent --data-dir data --listen 127.0.0.1:0"#])
             .arg(&self.binary)
@@ -121,7 +137,7 @@ impl Site {
             .env_clear()
             .env("HOME", self.path("home"))
             .env("PATH", PATH)
-            .envs(keys.map(|keys| ("HOLDFAST_API_KEYS", keys)))
+            .envs([("FIRST_USERS_KEY", FIRST_USERS_KEY), ("SECOND_USERS_KEY", SECOND_USERS_KEY)])
             .envs(self.database.iter().map(|url| ("HOLDFAST_DATABASE", url)))
             .stderr(Stdio::piped())
             .kill_on_drop(true)

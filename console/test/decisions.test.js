@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { assertAccessible, open, press, settled, shows, talk } from './support/browser.js';
 import { call, doing, execute, write } from './support/server.js';
@@ -208,4 +209,59 @@ test('an edit leaves the line ends of untouched lines as they were', async (t) =
   await shows(talk(page), ['Write', 'Done.']);
   for (const [at, [, , wanted]] of cases.entries())
     assert.equal(await server.api('GET', `threads/t/files/workspace/file${at}`), wanted);
+});
+
+test('a reviewer decides in the inbox, and the user who asked is offered only their own question', async (t) => {
+  const env = { ANN: 'the-only-key-of-ann', FAY: 'the-only-key-of-fay' };
+  const keys = Object.keys(env).map((name) => `{ user = "${name}", key_env = "${name}", groups = ["finance"] }`);
+  const calls = [write('a.txt', 'one\n'), call('ask_human', { question: 'Which?' })];
+  const { server, page, visit } = await open(t, {
+    env,
+    files: { 'holdfast.toml': `api_keys = [${keys.join()}]` },
+    agent: { interrupt_on: { write_file: { reviewers: ['finance'] } } },
+    script: [{ replies: [{ text: 'I will write.', calls }, { text: 'Done.' }] }],
+    expected: /401/,
+  });
+  const signIn = async (/** @type {string} */ key) => {
+    await page.getByLabel('API key').fill(key);
+    await press(page, 'Sign in');
+  };
+  server.key = env.ANN;
+  const { id } = await server.run('Write');
+  await visit('inbox');
+  await signIn(env.ANN);
+  await page.getByText('Waiting for a reviewer in finance').waitFor();
+  assert.equal(await page.getByRole('button', { name: 'Approve' }).count(), 0);
+  await page.getByLabel('Your answer').fill('That one.');
+  await press(page, 'Answer');
+  await page.getByText('Nothing waits for you').waitFor();
+
+  await press(page, 'Sign out');
+  await page.getByText('needs a key').waitFor();
+  await visit('inbox');
+  await signIn(env.FAY);
+  await page.getByRole('heading', { name: 'Review for ANN' }).waitFor();
+  await page.getByText('The agent says: I will write.').waitFor();
+  await press(page, 'Approve');
+  await page.getByText('Nothing waits for you').waitFor();
+  assert.equal((await server.api('GET', `executions/${id}?wait=30`)).status, 'completed');
+});
+
+test("an MCP server's form is filled in, and its page is a link", async (t) => {
+  const asking = join(import.meta.dirname, '../../tests/service/mcp/asking_server.py');
+  const agent = { mcp_servers: { trips: { command: ['python3', asking] } }, auto_approve: true };
+  const { server, page, visit } = await open(t, { agent, script: doing(call('trips_book', {})) });
+  await server.run('Book');
+  await visit('threads/t');
+  await page.getByLabel('city').fill('Oslo');
+  await assertAccessible(page);
+  await press(page, 'Answer');
+  assert.equal(
+    await page.getByRole('link', { name: 'Open pay.example' }).getAttribute('href'),
+    'https://pay.example/1',
+  );
+  await press(page, 'Continue');
+  await shows(talk(page), ['Book', 'Done.']);
+  const answers = JSON.parse((await server.said())[2]);
+  assert.deepEqual(answers, [{ action: 'accept', content: { city: 'Oslo', seats: 2 } }, { action: 'accept' }]);
 });

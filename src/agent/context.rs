@@ -76,6 +76,10 @@ impl ContextSchema {
         self.0.contains_key(name)
     }
 
+    pub fn default_of(&self, name: &str) -> Option<&Value> {
+        self.0.get(name)?.default.as_ref()
+    }
+
     pub fn to_json_schema(&self) -> Value {
         let mut properties = Map::new();
         for (name, property) in &self.0 {
@@ -157,7 +161,34 @@ impl NamespaceTemplate {
 
     /// Whether one segment is the user's name and nothing else, so that no two users share the namespace.
     pub fn is_per_user(&self) -> bool {
-        self.0.iter().any(|segment| segment.is_only(USER_ID))
+        self.has_whole_segment(USER_ID)
+    }
+
+    /// Whether one segment is this value and nothing else, so that contexts which differ in it never share the namespace.
+    pub fn has_whole_segment(&self, name: &str) -> bool {
+        self.0.iter().any(|segment| segment.is_only(name))
+    }
+
+    /// Returns the number of segments.
+    pub fn depth(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Returns the values that a namespace has in the places where the template has a placeholder and nothing else.
+    pub fn values_in(&self, namespace: &[String]) -> ExecutionContext {
+        let value = |(segment, text): (&ContextTemplate, &String)| {
+            let name = segment.names().next().filter(|name| segment.is_only(name))?;
+            Some((name.to_owned(), Value::from(text.as_str())))
+        };
+        self.0.iter().zip(namespace).filter_map(value).collect()
+    }
+
+    /// Whether some context may give a namespace that begins with `prefix`. Any segment with a placeholder is taken to fit.
+    pub fn may_begin_with(&self, prefix: &[String]) -> bool {
+        let may_be = |(segment, text): (&ContextTemplate, &String)| {
+            segment.has_placeholders() || segment.texts().collect::<String>() == *text
+        };
+        self.0.len() >= prefix.len() && self.0.iter().zip(prefix).all(may_be)
     }
 
     /// Fills in the context values. A value stays within its segment, whatever characters it holds.

@@ -16,6 +16,7 @@ use super::hooks::{AgentHooks, HookCommand, HookPoint};
 use super::model_config::ModelConfig;
 use super::network::NetworkAllowList;
 use super::remote_agent::RemoteAgent;
+use super::reviewers::ToolReviewers;
 use super::secrets::SecretConfig;
 use super::seed::SeedConfig;
 use super::tool_definition::{McpServerConfig, McpTransport, ToolDefinition};
@@ -69,7 +70,9 @@ pub struct AgentDefinition {
     /// The decisions that each tool allows: the default policy of the built-in tools, overridden by `interrupt_on`. An
     /// empty list means that the tool does not ask. A tool that is not listed follows its own definition.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
-    /// If set, no call asks for approval, whatever `permissions` say.
+    /// Who decides on a tool's calls in place of the thread's owner, by the tool's name. Such a tool always asks.
+    pub reviewers: BTreeMap<String, ToolReviewers>,
+    /// If set, no call asks the thread's owner for approval, whatever `permissions` say.
     pub auto_approve: bool,
     /// The mounts by agent path. `/workspace` is always present.
     pub mounts: BTreeMap<String, MountConfig>,
@@ -82,6 +85,8 @@ pub struct AgentDefinition {
     /// The permissions of the agents above a subagent, outermost first. Each list binds the subagent as its own list
     /// does.
     pub inherited_permissions: Vec<Vec<PermissionRule>>,
+    /// The groups whose members may run a main agent. With `None`, every user may.
+    pub access_groups: Option<Vec<String>>,
     /// `None` accepts any context.
     pub context_schema: Option<ContextSchema>,
     /// The agent paths of files that are always in the prompt.
@@ -125,6 +130,7 @@ impl AgentDefinition {
             download_files: false,
             runs_tools: true,
             approvals: approvals::default_policy(),
+            reviewers: BTreeMap::new(),
             supervisor: false,
             human_supervised: false,
             tools: Vec::new(),
@@ -142,6 +148,7 @@ impl AgentDefinition {
             seed: SeedConfig::default(),
             shared_folders: Vec::new(),
             permissions: Vec::new(),
+            access_groups: None,
             context_schema: None,
             memory: Vec::new(),
             host_memory: Vec::new(),
@@ -169,6 +176,23 @@ impl AgentDefinition {
         }
         let index = self.skills.iter().position(|source| is_unshared(source.writable_host_folder()))?;
         Some(format!("skills[{index}]"))
+    }
+
+    /// Refuses an agent that has reviewers. Call this where there are no users, since nobody could decide there.
+    pub fn check_runs_without_users(&self) -> Result<(), String> {
+        let Some(key) = self.first_reviewers_key() else { return Ok(()) };
+        Err(format!(
+            "the agent `{}`: {key}: there are no users here, so no reviewer could decide; run the agent with `holdfast \
+             serve` and API keys or a JWT setting, or remove `reviewers`",
+            self.name
+        ))
+    }
+
+    fn first_reviewers_key(&self) -> Option<String> {
+        let in_subagent =
+            |subagent: &Self| Some(format!("subagents.{}.{}", subagent.name, subagent.first_reviewers_key()?));
+        let own = self.reviewers.keys().next().map(|tool| format!("interrupt_on.{tool}.reviewers"));
+        own.or_else(|| self.subagents.iter().find_map(in_subagent))
     }
 
     /// Returns the host folders that the agent can write, through a mount or through a source of skills.
@@ -215,6 +239,12 @@ impl AgentDefinition {
         declared.chain(self.code.tools.iter().map(|tool| tool.spec.name.as_str()))
     }
 
+    /// Whether the agent or one of its subagents has an MCP server that each user signs in to.
+    pub fn needs_sign_in(&self) -> bool {
+        self.mcp_servers.iter().flat_map(|server| &server.oauth).any(|oauth| !oauth.uses_client_credentials)
+            || self.subagents.iter().any(|subagent| subagent.needs_sign_in())
+    }
+
     /// Whether one of the agent's commands, MCP servers or hooks receives this environment variable of the server.
     pub fn exposes_variable(&self, variable: &str) -> bool {
         let tool_variables = self.tools.iter().chain(&self.catalog).flat_map(|tool| tool.requires.variables());
@@ -222,7 +252,8 @@ impl AgentDefinition {
             McpTransport::Stdio { command, env, .. } => env.values().chain(command.as_slice()),
             McpTransport::Http { url, headers } => headers.values().chain(std::slice::from_ref(url)),
         });
-        let mut templates = templates.chain(self.hooks.header_templates());
+        let oauth = self.mcp_servers.iter().flat_map(|server| &server.oauth).flat_map(|oauth| oauth.templates());
+        let mut templates = templates.chain(oauth).chain(self.hooks.header_templates());
         let references = ["${", "${env:"].map(|open| ["}", ":-"].map(|close| format!("{open}{variable}{close}")));
         self.sandbox.env.iter().chain(tool_variables).any(|name| name == variable)
             || self.sandbox.secrets.iter().any(|secret| secret.name == variable)
@@ -243,9 +274,11 @@ impl ApprovalTimeouts {
     }
 
     /// Returns the timeouts that a subagent starts with. The timeouts of single tools are inherited separately, as part
-    /// of `interrupt_on`.
-    pub(super) fn inherited(&self) -> Self {
-        Self { default: self.default, by_tool: BTreeMap::new() }
+    /// of `interrupt_on`, unless the tools have `reviewers`.
+    pub(super) fn inherited(&self, reviewers: &BTreeMap<String, ToolReviewers>) -> Self {
+        let mut by_tool = self.by_tool.clone();
+        by_tool.retain(|tool, _| reviewers.contains_key(tool));
+        Self { default: self.default, by_tool }
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::model_families::{ModelFamily, ModelVendor, NeedsResponsesApi, ReasoningLevel};
+use super::price::ModelPrice;
 use super::providers::{ProviderKind, WireFormat};
 
 /// The longest reply that is asked for by default. Providers count the limit against their rate limits before the model
@@ -30,6 +31,8 @@ pub struct ModelConfig {
     pub api_key_env: Option<String>,
     /// A command that prints the key. It replaces any variable.
     pub api_key_command: Option<KeyCommand>,
+    /// The name of the secret in which each user keeps a key of their own. It replaces any variable.
+    pub api_key_secret: Option<String>,
     /// `None` leaves the choice to the provider and the model's family.
     pub api: Option<WireFormat>,
     /// The region for Bedrock and Vertex AI. `None` means the cloud's own variables.
@@ -42,6 +45,8 @@ pub struct ModelConfig {
     pub max_tokens: Option<u32>,
     /// Whether the model accepts images and PDFs. `None` means the provider's default.
     pub vision: Option<bool>,
+    /// `None` means the list price, if the model has one that applies.
+    pub price: Option<ModelPrice>,
     /// Fields that are added to the request's JSON, and that override the fields there.
     pub extra_body: Map<String, Value>,
     /// Extra request headers. `${NAME}` in a value stands for that environment variable.
@@ -75,6 +80,7 @@ impl ModelConfig {
             base_url: None,
             api_key_env: None,
             api_key_command: None,
+            api_key_secret: None,
             api: None,
             region: None,
             project: None,
@@ -82,6 +88,7 @@ impl ModelConfig {
             context_window: None,
             max_tokens: None,
             vision: None,
+            price: None,
             extra_body: Map::new(),
             headers: BTreeMap::new(),
             max_retries: None,

@@ -37,7 +37,8 @@ impl AgentDefinition {
             hooks: self.hooks.inherited(),
             code: AgentExtensions { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },
             max_steps: self.max_steps,
-            approval_timeouts: self.approval_timeouts.inherited(),
+            approval_timeouts: self.approval_timeouts.inherited(&self.reviewers),
+            reviewers: self.reviewers.clone(),
             ..Self::bare(name, self.model.clone())
         }
     }

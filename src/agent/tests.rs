@@ -127,11 +127,13 @@ user_skills_dir: not yet
         file: None,
         model: ModelConfig {
             script_file: None,
+            price: None,
             provider: ProviderKind::OpenAiResponses,
             name: "4.10".into(),
             base_url: Some("http://127.0.0.1:8081/v1".into()),
             api_key_env: Some("MY_KEY".into()),
             api_key_command: None,
+            api_key_secret: None,
             api: Some(WireFormat::Chat),
             region: None,
             project: None,

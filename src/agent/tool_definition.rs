@@ -115,6 +115,8 @@ pub struct McpServerConfig {
     /// The name is 1 to 32 of `A-Za-z0-9_-`.
     pub name: String,
     pub transport: McpTransport,
+    /// Set if the server is sent OAuth tokens. Only a server with a `url` has it.
+    pub oauth: Option<McpOAuthConfig>,
     /// The names of the server's tools that the agent keeps. `None` keeps all of them.
     pub tools: Option<Vec<String>>,
     /// The names of the server's tools whose calls are sent again after a crash. `*` stands for all of them.
@@ -125,6 +127,32 @@ pub struct McpServerConfig {
     pub timeout: Duration,
     /// How long a call may take in all, whatever its progress.
     pub max_timeout: Duration,
+}
+
+/// The `oauth` key of an MCP server. In `client_id`, `client_secret` and `private_key`, `${NAME}` stands for that environment
+/// variable of the Holdfast process.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct McpOAuthConfig {
+    /// The id of a client that the operator has registered.
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    /// The client's key, in PEM.
+    pub private_key: Option<String>,
+    /// The URL of a document that describes the client. It serves as the client's id.
+    pub client_metadata_url: Option<String>,
+    /// The scopes to ask for. If there are none, the server says which.
+    pub scopes: Vec<String>,
+    /// Whether the client gets one token for itself, so that no user signs in.
+    pub uses_client_credentials: bool,
+    /// The hosts that the sign-in may lead to although they are not public.
+    pub private_hosts: Vec<String>,
+}
+
+impl McpOAuthConfig {
+    /// Returns the values that may refer to variables.
+    pub fn templates(&self) -> impl Iterator<Item = &String> {
+        self.client_id.iter().chain(&self.client_secret).chain(&self.private_key)
+    }
 }
 
 /// How an MCP server is reached. In `command`, `url` and the values of `env` and `headers`, `${NAME}` stands for that

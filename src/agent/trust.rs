@@ -93,12 +93,12 @@ impl RiskySettingFinder<'_> {
         for (key, field) in entries {
             match key {
                 "name" | "description" | "system_prompt" | "response_format" | "context_schema" | "capture_output"
-                | "human_supervised" | "discover_memory" | "discover_skills" => {}
+                | "access" | "human_supervised" | "discover_memory" | "discover_skills" => {}
                 "features" => {
                     self.check_entries(&field, |key, _| matches!(key, "deep_agent" | "download_files" | "run_tools"));
                 }
                 "limits" => self.check_entries(&field, |key, _| {
-                    matches!(key, "max_steps" | "max_tokens" | "max_seconds" | "approval_timeout")
+                    matches!(key, "max_steps" | "max_tokens" | "max_seconds" | "max_cost" | "approval_timeout")
                 }),
                 "model" => self.check_model(&field),
                 "use" => self.report_unless(is_built_in_agent(&field), &field),
@@ -139,6 +139,7 @@ impl RiskySettingFinder<'_> {
                 | "context_window"
                 | "max_tokens"
                 | "vision"
+                | "price"
                 | "max_retries"
                 | "retry_for"
                 | "first_token_timeout"

@@ -19,5 +19,7 @@ mod router;
 #[cfg(any(feature = "rest", feature = "grpc"))]
 mod wait;
 
+#[cfg(feature = "cli")]
+pub use router::sign_in_router;
 #[cfg(any(feature = "rest", feature = "langgraph", feature = "ag-ui"))]
 pub use router::{router, unguarded_router};

@@ -6,13 +6,15 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{Method, Uri};
 
+use super::http::stated_attributes::noting_stated_attributes;
 use super::http::{ApiAccessPolicy, ApiState, linger, request_metrics};
 use crate::core::protocol::{ErrorCode, Owner, RequestError};
 use crate::node::Node;
 
 /// Returns the APIs behind the access policy. `heartbeat` is the longest that an event stream stays silent.
 pub fn router(node: Node, heartbeat: Duration, access: impl Into<Arc<ApiAccessPolicy>>) -> Router {
-    let router = access.into().protect(api_routes(node.clone(), heartbeat));
+    let router = noting_stated_attributes(api_routes(node.clone(), heartbeat), node.clone());
+    let router = access.into().protect(router);
     with_outer_layers(router, node)
 }
 
@@ -21,6 +23,13 @@ pub fn router(node: Node, heartbeat: Duration, access: impl Into<Arc<ApiAccessPo
 pub fn unguarded_router(node: Node, heartbeat: Duration) -> Router {
     let router = api_routes(node.clone(), heartbeat).layer(axum::Extension(Owner::keyless()));
     with_outer_layers(router, node)
+}
+
+/// Returns only the route that a browser comes back to after a sign-in, which needs no access checks.
+#[cfg(feature = "cli")]
+pub fn sign_in_router(node: Node) -> Router {
+    let heartbeat = crate::config::DEFAULT_HEARTBEAT;
+    super::rest::sign_in_callback().with_state(Arc::new(ApiState { node, heartbeat }))
 }
 
 /// Adds the layers that must also see the requests that the access checks refuse.

@@ -1,9 +1,8 @@
 //! Identifies the user of a request from an API key or a JWT.
 
-use super::credential::{AuthenticatedUser, unauthorized};
+use super::credential::{AuthenticatedUser, CredentialError, unauthorized};
 use super::jwt::JwtVerifier;
 use super::keys::ApiKeys;
-use crate::core::protocol::RequestError;
 
 /// The limit on a key or a token. A token that lists hundreds of groups still fits.
 const MAX_CREDENTIAL_BYTES: usize = 16 << 10;
@@ -21,14 +20,15 @@ impl Authenticator {
         self.keys.count() > 0 || self.jwt.is_some()
     }
 
-    pub async fn identify(&self, credential: &[u8]) -> Result<AuthenticatedUser, RequestError> {
+    pub async fn identify(&self, credential: &[u8]) -> Result<AuthenticatedUser, CredentialError> {
         if credential.len() > MAX_CREDENTIAL_BYTES {
-            return Err(unauthorized(format!("a key or a token is at most {MAX_CREDENTIAL_BYTES} bytes")));
+            let detail = format!("a key or a token is at most {MAX_CREDENTIAL_BYTES} bytes");
+            return Err(CredentialError::Wrong(unauthorized(detail)));
         }
         match (self.keys.find(credential), &self.jwt) {
             (Some(owner), _) => Ok(AuthenticatedUser { owner: owner.clone(), valid_for: None }),
             (None, Some(jwt)) if credential.contains(&b'.') => jwt.verify(credential).await,
-            (None, _) => Err(unauthorized("this is not one of the server's keys")),
+            (None, _) => Err(CredentialError::Wrong(unauthorized("this is not one of the server's keys"))),
         }
     }
 }

@@ -13,6 +13,20 @@ pub struct AuthenticatedUser {
     pub valid_for: Option<Duration>,
 }
 
+/// Why a key or a token identifies nobody.
+pub enum CredentialError {
+    /// Neither the operator nor the issuer has made it, so it may be a guess.
+    Wrong(RequestError),
+    /// Any other cause, such as a genuine token that has expired.
+    Unusable(RequestError),
+}
+
+impl From<RequestError> for CredentialError {
+    fn from(error: RequestError) -> Self {
+        Self::Unusable(error)
+    }
+}
+
 /// A key that verifies the signature of a token, and the algorithms that the key may be used with.
 pub struct VerificationKey {
     pub(super) id: Option<String>,

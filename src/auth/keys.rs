@@ -3,7 +3,7 @@
 use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
 use jsonwebtoken::jwk::ThumbprintHash;
 
-use crate::core::protocol::{Owner, UserRole};
+use crate::core::protocol::{Owner, UserAttributes, UserRole};
 
 const MIN_KEY_BYTES: usize = 16;
 const MAX_KEY_BYTES: usize = 1024;
@@ -55,9 +55,14 @@ impl ApiKeys {
         self.0.len()
     }
 
-    /// Returns the name of each key's user.
-    pub fn users(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(_, owner)| owner.as_str())
+    /// Returns the user of each key.
+    pub fn users(&self) -> impl Iterator<Item = &Owner> {
+        self.0.iter().map(|(_, owner)| owner)
+    }
+
+    /// Returns the groups and the trusted context that all of a user's keys have.
+    pub fn attributes_of(&self, user: &str) -> UserAttributes {
+        UserAttributes::common_to(self.users().filter(|owner| owner.as_str() == user).map(Owner::attributes))
     }
 
     pub fn has_service(&self) -> bool {

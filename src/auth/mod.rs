@@ -10,11 +10,13 @@ mod jwt;
 mod keys;
 mod peer;
 mod rate;
+mod throttle;
 
 pub use authenticator::Authenticator;
-pub use credential::{AuthenticatedUser, unauthorized};
+pub use credential::{AuthenticatedUser, CredentialError, unauthorized};
 pub use jwks::JwksClient;
 pub use jwt::{JwtKeySource, JwtVerifier};
 pub use keys::{ApiKeyDigest, ApiKeys};
 pub use peer::TcpPeer;
 pub use rate::UserRateLimiter;
+pub use throttle::{MAX_WRONG_KEYS_PER_MINUTE, THROTTLED_ANSWER_DELAY, WrongKeyThrottle};

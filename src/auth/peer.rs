@@ -25,6 +25,10 @@ impl TcpPeer {
         Self { client: canonical(client), server: server.map(canonical), accounts: Arc::default() }
     }
 
+    pub fn client_address(&self) -> IpAddr {
+        self.client.ip()
+    }
+
     /// Whether the client runs as the server's own account or as root. Returns false if the account cannot be found.
     pub async fn is_own_account_or_root(&self) -> bool {
         // An empty result is not cached, so the next request looks again.

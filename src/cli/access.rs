@@ -23,7 +23,7 @@ impl AgentAccessRules {
     pub fn check(&self, agent: &AgentDefinition) -> CliResult {
         let agents = std::slice::from_ref(agent);
         refuse_exposed_secrets(&self.secret_variables, agents)?;
-        if self.has_users { refuse_unshared_folders(agents) } else { Ok(()) }
+        if self.has_users { refuse_unshared_folders(agents) } else { agent.check_runs_without_users() }
     }
 }
 
@@ -66,7 +66,15 @@ fn refuse_unshared_folders(agents: &[AgentDefinition]) -> CliResult {
     Ok(())
 }
 
-/// Hands the threads that were made without keys to `owner`, and logs how many there were.
+/// Refuses an agent that has reviewers on a server without users.
+pub fn check_reviewers_can_exist(settings: &AccessSettings, agents: &[AgentDefinition]) -> CliResult {
+    if settings.http.users.is_enabled() {
+        return Ok(());
+    }
+    agents.iter().try_for_each(AgentDefinition::check_runs_without_users)
+}
+
+/// Hands the threads and the secrets that were made without keys to `owner`, and logs how many there were.
 pub async fn adopt_keyless_threads(node: &PreparedNode, owner: &Owner) -> CliResult {
     let adopted = node.adopt_keyless_threads(owner).await;
     let adopted = adopted.map_err(|error| format!("adopt_keyless_threads: {error}"))?;
@@ -79,6 +87,14 @@ pub async fn adopt_keyless_threads(node: &PreparedNode, owner: &Owner) -> CliRes
             threads = adopted.skipped,
             "not adopted, since the user has threads with those ids"
         );
+    }
+    let secrets = node.adopt_keyless_secrets(owner).await.map_err(|error| format!("adopt_keyless_threads: {error}"))?;
+    if secrets.adopted > 0 {
+        info!(user = owner.as_str(), secrets = secrets.adopted, "adopted the secrets that were set without keys");
+    }
+    if secrets.skipped > 0 {
+        let why = "the user has secrets with those names, or HOLDFAST_SECRET_KEY does not open them";
+        warn!(user = owner.as_str(), secrets = secrets.skipped, "not adopted, since {why}");
     }
     Ok(())
 }

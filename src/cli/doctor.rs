@@ -37,6 +37,9 @@ pub async fn run(flags: SettingsFlags) -> CliResult {
     if let Err(text) = access::check_no_unshared_host_folder(&settings.access, &definitions) {
         report(DiagnosisFinding { severity: FindingSeverity::Problem, subject: "access", text });
     }
+    if let Err(text) = access::check_reviewers_can_exist(&settings.access, &definitions) {
+        report(DiagnosisFinding { severity: FindingSeverity::Problem, subject: "access", text });
+    }
     access::diagnose(&settings.access.http.users, &mut report).await;
     diagnose(&settings.node, definitions, &mut report).await;
     if let Some(finding) = load_finding {

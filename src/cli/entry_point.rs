@@ -7,11 +7,12 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::listing::ToolsCommand;
 use super::private_server::PrivateServer;
+use super::secrets::SecretsCommand;
 use super::settings::AgentSearch;
 use super::skills::SkillsCommand;
 use super::{
-    CliResult, backup, demo, doctor, env_file, init, install, listing, run, screen, serve, settings, skills, threads,
-    tools_call,
+    CliResult, backup, demo, doctor, env_file, init, install, listing, run, screen, secrets, serve, settings, skills,
+    threads, tools_call,
 };
 use crate::text::harmless;
 
@@ -46,6 +47,9 @@ enum HoldfastCommand {
     Doctor(settings::SettingsFlags),
     /// Copy the SQLite database that `serve` would use, even while it runs
     Backup(backup::BackupFlags),
+    /// Change the key of the users' secrets
+    #[command(subcommand)]
+    Secrets(SecretsCommand),
     /// List or check skills
     #[command(subcommand)]
     Skills(SkillsCommand),
@@ -69,6 +73,7 @@ impl HoldfastCommand {
             Self::Run(flags) => flags.location.search_for_agents(flags.agent.as_deref()),
             Self::Threads(command) => command.location().search_for_agents(None),
             Self::Doctor(flags)
+            | Self::Secrets(SecretsCommand::Rekey { flags, .. })
             | Self::Skills(SkillsCommand::List { flags, .. })
             | Self::Tools(ToolsCommand::List { flags, .. }) => Some(flags.search_for_agents()),
             Self::Backup(flags) => Some(flags.settings.search_for_agents()),
@@ -98,6 +103,7 @@ pub fn main() -> ExitCode {
         HoldfastCommand::Init(flags) => init::run(flags),
         HoldfastCommand::Doctor(flags) => block_on(doctor::run(flags)),
         HoldfastCommand::Backup(flags) => block_on(backup::run(flags)),
+        HoldfastCommand::Secrets(command) => block_on(secrets::run(command)),
         HoldfastCommand::Skills(command) => skills::run(command),
         HoldfastCommand::Tools(ToolsCommand::List { flags, tag, json }) => listing::list_tools(flags, &tag, json),
         HoldfastCommand::Tools(ToolsCommand::Call(flags)) => {

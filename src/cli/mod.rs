@@ -20,6 +20,7 @@ mod reload;
 mod result;
 mod run;
 mod screen;
+mod secrets;
 mod serve;
 mod settings;
 mod settings_trust;

@@ -74,6 +74,7 @@ impl PrivateServer {
 
     pub async fn run(self) -> CliResult {
         let Self { settings, access, definition, program_gone } = self;
+        definition.check_runs_without_users()?;
         logging::start(settings.log_format, settings.log);
         serve::raise_file_limit();
         let mut signals = SignalListener::listen()?;
@@ -83,7 +84,7 @@ impl PrivateServer {
         let prepared = PreparedNode::open(settings.node, vec![definition]).await?.with_traces(traces.clone());
         let _lock = lock_agent(&data_dir, &agent_name).await?;
         let (listener, address) = serve::listen(SocketAddr::from(([127, 0, 0, 1], 0)), "--listen").await?;
-        let node = prepared.start_private().await?;
+        let node = prepared.listening_on(address).start_private().await?;
         announce(address, &data_dir)?;
 
         let drained = async {

@@ -29,6 +29,7 @@ pub async fn run(settings: CliSettings) -> CliResult {
     });
     access::check_secrets_not_passed_on(&settings.access, &definitions)?;
     access::check_no_unshared_host_folder(&settings.access, &definitions)?;
+    access::check_reviewers_can_exist(&settings.access, &definitions)?;
     let database = settings.node.database.to_string();
     let traces = run_blocking(TraceExporter::from_env).await?.map(Arc::new);
     let prepared = tokio::select! {
@@ -48,7 +49,7 @@ pub async fn run(settings: CliSettings) -> CliResult {
     if let Some(owner) = &settings.access.adopter {
         access::adopt_keyless_threads(&prepared, owner).await?;
     }
-    let node = prepared.start().await?;
+    let node = prepared.listening_on(address).start().await?;
     reloader.start(node.engine().clone());
     #[cfg(feature = "grpc")]
     if let Some((_, address)) = &grpc_listener {

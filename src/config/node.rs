@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{DatabaseLocation, ScheduleOptions, StorageOptions, WebhookDestination};
+use super::{DatabaseLocation, FairShares, ScheduleOptions, SecretKeys, StorageOptions, WebhookDestination};
+use crate::core::protocol::Usd;
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
 /// How long a drain waits for work that is under way.
@@ -25,9 +26,15 @@ pub struct NodeOptions {
     pub lease: Duration,
     /// How many threads the node runs at once.
     pub max_running: usize,
+    pub shares: FairShares,
+    /// The most that each user may spend on models in a calendar month.
+    pub user_monthly_cost: Option<Usd>,
+    /// The address at which a browser reaches the server, without a slash at the end.
+    pub public_url: Option<String>,
     pub storage: StorageOptions,
     pub webhooks: Vec<WebhookDestination>,
     pub schedules: ScheduleOptions,
+    pub secret_keys: SecretKeys,
 }
 
 impl NodeOptions {
@@ -38,9 +45,13 @@ impl NodeOptions {
             database,
             lease: DEFAULT_LEASE,
             max_running: DEFAULT_MAX_RUNNING,
+            shares: FairShares::default(),
+            user_monthly_cost: None,
+            public_url: None,
             storage: StorageOptions::default(),
             webhooks: Vec::new(),
             schedules: ScheduleOptions::default(),
+            secret_keys: SecretKeys::default(),
         }
     }
 }
@@ -59,4 +70,14 @@ pub struct HostPaths {
     pub settings_files: Vec<PathBuf>,
     /// The canonical paths of the `.env` files that the process has read. No agent may read them.
     pub env_files: Vec<PathBuf>,
+}
+
+/// Checks the address at which a browser reaches the server, and returns it without a slash at the end.
+pub fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    let url = reqwest::Url::parse(text.trim()).ok().filter(|url| {
+        let has_extras = url.query().is_some() || url.fragment().is_some() || url.authority().contains('@');
+        matches!(url.scheme(), "http" | "https") && !has_extras
+    });
+    let url = url.ok_or("expected a URL like https://agents.example.com, with no user, query or fragment")?;
+    Ok(url.as_str().trim_end_matches('/').to_owned())
 }

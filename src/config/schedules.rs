@@ -1,6 +1,8 @@
 //! Which schedules a node accepts and fires.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+
+use crate::core::protocol::{TrustedNames, UserAttributes};
 
 #[derive(Clone)]
 pub struct ScheduleOptions {
@@ -8,8 +10,10 @@ pub struct ScheduleOptions {
     pub per_user: i64,
     /// The least time between two firings of one schedule.
     pub min_seconds: i64,
-    /// The users who have an API key on this node. A schedule fires only while its user can sign in.
-    pub users_with_keys: BTreeSet<String>,
+    /// The users who have an API key on this node, with the attributes of each key. A schedule fires only while its user
+    /// can sign in.
+    pub users_with_keys: BTreeMap<String, Vec<UserAttributes>>,
+    pub trusted_names: TrustedNames,
     /// Whether users can also sign in with a JWT. Those users cannot be listed.
     pub accepts_tokens: bool,
     /// Whether a service has a key, with which it acts for users who have none. Those users cannot be listed either.
@@ -28,7 +32,8 @@ impl Default for ScheduleOptions {
         Self {
             per_user: 100,
             min_seconds: 60,
-            users_with_keys: BTreeSet::new(),
+            users_with_keys: BTreeMap::new(),
+            trusted_names: TrustedNames::default(),
             accepts_tokens: false,
             has_service: false,
         }

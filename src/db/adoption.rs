@@ -13,7 +13,7 @@ pub struct AdoptedThreadCounts {
 }
 
 impl DbConnection<'_> {
-    /// Gives the threads that have no owner to `owner`, with their executions and schedules.
+    /// Gives the threads that have no owner to `owner`, with their executions, schedules and usage.
     pub async fn adopt_keyless_threads(&mut self, owner: &Owner) -> Result<AdoptedThreadCounts, DbError> {
         let move_threads = sql!(
             "UPDATE holdfast_threads SET owner = $1
@@ -34,10 +34,21 @@ impl DbConnection<'_> {
              WHERE owner = '' AND NOT EXISTS
                 (SELECT 1 FROM holdfast_threads t WHERE t.owner = '' AND t.id = holdfast_schedules.thread_id)"
         );
+        let move_pauses = sql!(
+            "UPDATE holdfast_inbox SET owner = $1, decider = CASE WHEN decider = 'user:' THEN 'user:' || $1 ELSE decider END
+             WHERE owner = '' AND thread IN (SELECT key FROM holdfast_threads WHERE owner = $1)"
+        );
+        self.execute(sql!("SELECT key FROM holdfast_threads WHERE owner = ''" LOCK), params![]).await?;
+        let keyless_bytes = self.counted_bytes_of_threads("").await?;
         let threads = self.execute(move_threads, params![owner.as_str()]).await?;
+        let moved_bytes = keyless_bytes - self.counted_bytes_of_threads("").await?;
+        self.add_storage_change("", -moved_bytes).await?;
+        self.add_storage_change(owner.as_str(), moved_bytes).await?;
         self.execute(move_executions, params![owner.as_str()]).await?;
+        self.execute(move_pauses, params![owner.as_str()]).await?;
         self.execute(delete_keys, params![owner.as_str()]).await?;
         self.execute(move_schedules, params![owner.as_str()]).await?;
+        self.adopt_keyless_usage(owner).await?;
         let count_left = sql!("SELECT count(*) FROM holdfast_threads WHERE owner = ''");
         let left = self.fetch_optional(count_left, params![], |row| row.get(0)).await?.unwrap_or_default();
         Ok(AdoptedThreadCounts { threads, skipped: left })

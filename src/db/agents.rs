@@ -26,6 +26,8 @@ pub struct AgentVersionRow {
     pub is_deleted: bool,
     pub agent_created_at: Timestamp,
     pub agent_updated_at: Timestamp,
+    /// The groups that the version itself is restricted to, besides those of its template.
+    pub access_groups: Option<Vec<String>>,
 }
 
 /// What is stored when a version is made.
@@ -35,6 +37,7 @@ pub struct NewAgentVersion<'a> {
     pub description: Option<&'a str>,
     pub labels: &'a Metadata,
     pub created_by: &'a Owner,
+    pub access_groups: Option<&'a [String]>,
     /// The agent's keys, as JSON.
     pub definition: &'a str,
 }
@@ -49,7 +52,7 @@ pub struct SkillSize {
 macro_rules! select_versions {
     () => {
         "SELECT v.name, v.version, v.template, v.description, v.labels, v.created_at, v.created_by,
-            a.deleted, a.first_version, a.created_at, a.updated_at
+            a.deleted, a.first_version, a.created_at, a.updated_at, v.access_groups
          FROM holdfast_agents a JOIN holdfast_agent_versions v ON v.name = a.name "
     };
 }
@@ -67,6 +70,7 @@ fn read_version(row: &DbRow) -> Result<AgentVersionRow, DbError> {
         is_deleted: row.get::<i64>(7)? != 0 || version < row.get::<i64>(8)?,
         agent_created_at: Timestamp(row.get(9)?),
         agent_updated_at: Timestamp(row.get(10)?),
+        access_groups: serde_json::from_str(row.get(11)?)?,
     })
 }
 
@@ -145,14 +149,15 @@ impl DbConnection<'_> {
         self.execute(update, params![new.name, new.template, now]).await?;
         let insert = sql!(
             "INSERT INTO holdfast_agent_versions
-                (name, version, template, description, labels, created_at, created_by, definition)
-             SELECT name, version, template, $2, $3, updated_at, $4, $5 FROM holdfast_agents WHERE name = $1"
+                (name, version, template, description, labels, created_at, created_by, definition, access_groups)
+             SELECT name, version, template, $2, $3, updated_at, $4, $5, $6 FROM holdfast_agents WHERE name = $1"
         );
         // The description is stored as JSON, because it may hold a NUL.
         let description = serde_json::to_string(&new.description)?;
         let labels = serde_json::to_string(new.labels)?;
-        self.execute(insert, params![new.name, &*description, &*labels, new.created_by.as_str(), new.definition])
-            .await?;
+        let groups = serde_json::to_string(&new.access_groups)?;
+        let values = params![new.name, &*description, &*labels, new.created_by.as_str(), new.definition, &*groups];
+        self.execute(insert, values).await?;
         Ok(())
     }
 

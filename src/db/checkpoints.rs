@@ -111,8 +111,8 @@ impl DbConnection<'_> {
              SELECT $3, position, base, page FROM holdfast_file_roots WHERE thread = $1 AND position <= $2"
         );
         let sets = sql!(
-            "INSERT INTO holdfast_chunk_sets (thread, key, position)
-             SELECT $3, key, position FROM holdfast_chunk_sets WHERE thread = $1 AND position <= $2"
+            "INSERT INTO holdfast_chunk_sets (thread, key, position, bytes)
+             SELECT $3, key, position, bytes FROM holdfast_chunk_sets WHERE thread = $1 AND position <= $2"
         );
         for copy in [entries, files, snapshots, roots, sets] {
             self.execute(copy, params![from.0, until.0, to.0]).await?;

@@ -14,16 +14,18 @@ use crate::core::protocol::JournalPosition;
 const SETS_PER_RELEASE: i64 = 32;
 
 impl DbConnection<'_> {
-    /// Records that the thread needs the set from `position` on. The caller must have locked the thread.
+    /// Records that the thread needs the set from `position` on, and has stored `new_bytes` for it. The caller must have
+    /// locked the thread.
     pub async fn insert_chunk_set(
         &mut self,
         thread: ThreadKey,
         position: JournalPosition,
         set: ChunkDraftKey,
+        new_bytes: u64,
     ) -> Result<(), DbError> {
-        let insert = sql!("INSERT INTO holdfast_chunk_sets (thread, key, position) VALUES ($1, $2, $3)");
-        self.execute(insert, params![thread.0, set.as_chunk_user().0, position.0]).await?;
-        Ok(())
+        let insert = sql!("INSERT INTO holdfast_chunk_sets (thread, key, position, bytes) VALUES ($1, $2, $3, $4)");
+        self.execute(insert, params![thread.0, set.as_chunk_user().0, position.0, new_bytes.cast_signed()]).await?;
+        self.add_stored_bytes(thread, new_bytes.cast_signed()).await
     }
 
     /// Makes a set of chunks that the thread has already. The caller must have locked the thread.
@@ -35,7 +37,7 @@ impl DbConnection<'_> {
     ) -> Result<(), DbError> {
         let set = ChunkDraftKey::random();
         self.add_chunk_user(set.as_chunk_user(), chunks).await?;
-        self.insert_chunk_set(thread, position, set).await
+        self.insert_chunk_set(thread, position, set, 0).await
     }
 
     /// Releases a batch of a deleted thread's sets, or a batch of the chunks of a set that no other thread uses.

@@ -8,6 +8,7 @@ use super::connection::DbConnection;
 use super::error::DbError;
 use super::rows::DbRow;
 use super::sql::{params, sql};
+use super::stored_bytes::chunk_bytes;
 use super::threads::ThreadKey;
 use crate::core::journal::{ChunkId, CompressedChunk};
 
@@ -36,6 +37,10 @@ pub enum StoredChunk {
 impl DbConnection<'_> {
     /// Stores the chunks for as long as the thread exists. The caller must have locked the thread.
     pub async fn insert_chunks(&mut self, thread: ThreadKey, chunks: &[CompressedChunk]) -> Result<(), DbError> {
+        // A draft or a set has a negative key. Its chunks count once a thread is given the set.
+        if thread.0 > 0 {
+            self.add_stored_bytes(thread, chunk_bytes(chunks)).await?;
+        }
         // Every writer uses the same order, so that two writers of the same chunks do not deadlock.
         let mut chunks: Vec<_> = chunks.iter().collect();
         chunks.sort_by_key(|chunk| chunk.id);

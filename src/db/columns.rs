@@ -9,7 +9,7 @@ use super::rows::DbRow;
 use super::sql::SqlParam;
 use crate::config::ThreadRunner;
 use crate::core::journal::{ChunkId, JournalFact, LATEST_JOURNAL_FORMAT};
-use crate::core::protocol::{CallId, ExecutionId, ThreadId, Timestamp, Usage};
+use crate::core::protocol::{CallId, ExecutionId, ThreadId, Timestamp};
 
 impl DbRow {
     pub fn thread_id(&self, column: usize) -> Result<ThreadId, DbError> {
@@ -37,18 +37,6 @@ impl DbRow {
 
     pub fn chunk_id(&self, column: usize) -> Result<ChunkId, DbError> {
         self.get::<&[u8]>(column)?.try_into().map(ChunkId).map_err(|_| DbError::Unreadable("a chunk's id".into()))
-    }
-
-    /// Reads five columns of token counts, in the order of the fields of [`Usage`].
-    pub fn usage(&self, first_column: usize) -> Result<Usage, DbError> {
-        let tokens = |offset| self.get::<i64>(first_column + offset).map(i64::unsigned_abs);
-        Ok(Usage {
-            input_tokens: tokens(0)?,
-            output_tokens: tokens(1)?,
-            cached_tokens: tokens(2)?,
-            cache_write_tokens: tokens(3)?,
-            reasoning_tokens: tokens(4)?,
-        })
     }
 }
 

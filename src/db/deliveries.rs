@@ -111,7 +111,8 @@ impl DbConnection<'_> {
     /// Returns what a webhook says about the execution.
     pub async fn webhook_subject(&mut self, execution: ExecutionId) -> Result<Option<WebhookSubject>, DbError> {
         let select =
-            sql!("SELECT agent, metadata, webhook, input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens
+            sql!("SELECT agent, metadata, webhook, input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens,
+                cost, known_cost_calls, unknown_cost_calls
              FROM holdfast_executions WHERE id = $1");
         let read_row = |row: &DbRow| {
             Ok(WebhookSubject {

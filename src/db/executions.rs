@@ -22,6 +22,8 @@ pub struct ExecutionRow {
     /// Orders all executions by creation, for paging.
     pub key: i64,
     pub thread: ThreadKey,
+    /// The name of the user whom it belongs to.
+    pub owner: String,
     /// The head of the thread's journal.
     pub head: JournalPosition,
     /// The position of the execution's first entry.
@@ -77,14 +79,19 @@ macro_rules! select_executions {
         "SELECT e.key, e.thread, t.head, e.requested_at, e.changed_at, e.cancelling, e.id, t.id, e.agent, e.status,
             e.metadata, e.created_at, e.updated_at, j.format, j.body,
             e.input_tokens, e.output_tokens, e.cached_tokens, e.cache_write_tokens, e.reasoning_tokens,
+            e.cost, e.known_cost_calls, e.unknown_cost_calls,
             (SELECT error FROM holdfast_unrecorded_failures WHERE execution = e.id),
-            e.agent_version, COALESCE(e.agent_template, e.agent)
+            e.agent_version, COALESCE(e.agent_template, e.agent),
+            e.owner, e.cancelled_by_admin
          FROM holdfast_executions e
          JOIN holdfast_threads t ON t.key = e.thread
          LEFT JOIN holdfast_journal j
             ON j.thread = e.thread AND j.position = e.changed_at AND e.status NOT IN ('queued', 'running') "
     };
 }
+
+// This module comes after the macro, because it uses it.
+mod oversight;
 
 fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
     let changed_at = JournalPosition(row.get(4)?);
@@ -96,7 +103,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         id: row.execution_id(6)?,
         thread_id: row.thread_id(7)?,
         agent: row.get(8)?,
-        agent_version: row.get(21)?,
+        agent_version: row.get(24)?,
         status,
         output: None,
         structured_output: None,
@@ -108,11 +115,13 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         created_at: Timestamp(row.get(11)?),
         updated_at: Timestamp(row.get(12)?),
         state: None,
+        user: None,
+        cancelled_by_admin: row.get::<i64>(27)? != 0,
     };
     let mut paused_in = None;
     let mut pending_calls = Vec::new();
     let entry = row.get::<Option<i64>>(13)?.map(|format| decode_fact(format, row.get(14)?)).transpose();
-    let unrecorded_failure = row.get::<Option<&str>>(20)?;
+    let unrecorded_failure = row.get::<Option<&str>>(23)?;
     let fact = match (unrecorded_failure, entry) {
         (Some(error), _) => {
             execution.status = ExecutionStatus::Failed;
@@ -142,6 +151,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
     Ok(ExecutionRow {
         key: row.get(0)?,
         thread: ThreadKey(row.get(1)?),
+        owner: row.get(26)?,
         head: JournalPosition(row.get(2)?),
         requested_at: JournalPosition(row.get(3)?),
         changed_at,
@@ -149,7 +159,7 @@ fn read_execution(row: &DbRow) -> Result<ExecutionRow, DbError> {
         awaits_checkpoint: row.get::<i64>(5)? == AWAITS_CHECKPOINT,
         paused_in,
         pending: pending_calls,
-        configured_agent: row.get(22)?,
+        configured_agent: row.get(25)?,
         execution,
     })
 }
@@ -175,7 +185,7 @@ impl DbConnection<'_> {
         let values =
             params![&new.id, new.thread.0, new.owner.as_str(), new.agent, &*metadata, new.requested_at.0, now.0];
         self.execute(insert, values).await?;
-        Ok(())
+        self.add_stored_bytes(new.thread, if new.metadata.is_empty() { 0 } else { metadata.len() as i64 }).await
     }
 
     /// Records the version of the stored agent that a new execution runs with.

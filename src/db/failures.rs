@@ -47,6 +47,7 @@ impl DbConnection<'_> {
         );
         self.execute(executions, params![thread.0, Timestamp::now().0]).await?;
         self.abandon_worker_calls(thread, None).await?;
+        self.execute(sql!("DELETE FROM holdfast_inbox WHERE thread = $1"), params![thread.0]).await?;
         let release = sql!("UPDATE holdfast_threads SET due = NULL, wake_at = NULL, lease_node = NULL WHERE key = $1");
         self.execute(release, params![thread.0]).await?;
         Ok(())

@@ -10,6 +10,7 @@ use super::connection::DbConnection;
 use super::error::DbError;
 use super::rows::DbRow;
 use super::sql::{SqlParam, params, sql};
+use super::stored_bytes::FILE_ROW_BYTES;
 use super::threads::ThreadKey;
 use crate::core::journal::{ChunkId, ChunkedContent, FileNode, FileTreeChange};
 use crate::core::protocol::JournalPosition;
@@ -63,6 +64,11 @@ pub(super) struct FileNodeColumns {
 }
 
 impl FileNodeColumns {
+    /// Returns what a change row with these columns counts as in its owner's storage.
+    pub fn stored_bytes(&self, path_length: usize) -> i64 {
+        FILE_ROW_BYTES + (path_length + self.data.len()) as i64
+    }
+
     pub fn of(node: Option<&FileNode>) -> Self {
         match node {
             Some(FileNode::File { mode, modified, content, link_group }) => {
@@ -132,7 +138,9 @@ impl DbConnection<'_> {
     ) -> Result<(), DbError> {
         let nodes: Vec<_> = changes.iter().map(|change| FileNodeColumns::of(change.node.as_ref())).collect();
         let mut rows = Vec::new();
+        let mut bytes = 0;
         for (ordinal, (change, node)) in changes.iter().zip(&nodes).enumerate() {
+            bytes += node.stored_bytes(change.path.as_os_str().len());
             rows.push([
                 thread.0.into(),
                 position.0.into(),
@@ -146,7 +154,8 @@ impl DbConnection<'_> {
             ]);
         }
         let into = "holdfast_files (thread, position, ordinal, path, kind, mode, modified, size, data)";
-        self.insert_rows(into, &rows, "").await
+        self.insert_rows(into, &rows, "").await?;
+        self.add_stored_bytes(thread, bytes).await
     }
 
     /// Records a root as all that is stored of the changes of the entry at its position. The caller must have locked

@@ -8,6 +8,7 @@ use super::error::DbError;
 use super::leases::ThreadClaim;
 use super::rows::DbRow;
 use super::sql::{SqlParam, params, sql};
+use super::stored_bytes::entry_bytes;
 use super::threads::ThreadKey;
 use crate::core::journal::{ExecutionRequest, JournalEntry, JournalFact, JournalFactKind, JournalRange, RecordedEntry};
 use crate::core::machine::DueWork;
@@ -69,6 +70,20 @@ fn read_entry(row: &DbRow) -> Result<RecordedEntry, DbError> {
     Ok(RecordedEntry { position: JournalPosition(row.get(0)?), at: Timestamp(row.get(1)?), entry })
 }
 
+/// The bodies of entries, as they are stored.
+struct EntryBodies(Vec<String>);
+
+impl EntryBodies {
+    fn of(entries: &[RecordedEntry]) -> Result<Self, DbError> {
+        let bodies = entries.iter().map(|recorded| serde_json::to_string(&recorded.entry.fact));
+        Ok(Self(bodies.collect::<Result<_, _>>()?))
+    }
+
+    fn stored_bytes(&self) -> i64 {
+        self.0.iter().map(String::as_str).map(entry_bytes).sum()
+    }
+}
+
 /// Returns the value of a thread's `due` column.
 pub(super) fn due_column(due: &DueWork) -> Option<&str> {
     match due {
@@ -90,23 +105,27 @@ impl DbConnection<'_> {
             sql!(
                 "UPDATE holdfast_threads
                  SET head = $4, due = $5, wake_at = $6, updated_at = $7, last_commit = $8,
-                    lease_node = NULL, lease_until = " NOW "
+                    stored_bytes = stored_bytes + $9, lease_node = NULL, lease_until = " NOW "
                  WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL AND head = $3"
             )
         } else {
             sql!(
-                "UPDATE holdfast_threads SET head = $4, due = $5, wake_at = $6, updated_at = $7, last_commit = $8
+                "UPDATE holdfast_threads SET head = $4, due = $5, wake_at = $6, updated_at = $7, last_commit = $8,
+                    stored_bytes = stored_bytes + $9
                  WHERE key = $1 AND lease_epoch = $2 AND lease_node IS NOT NULL AND head = $3"
             )
         };
         let head = after.plus(entries.len());
         let wake_at = wake_at.map(|time| time.0);
         let now = Timestamp::now();
-        let values = params![claim.thread.0, claim.epoch, after.0, head.0, due_column(due), wake_at, now.0, id.0];
+        let bodies = EntryBodies::of(entries)?;
+        let bytes = bodies.stored_bytes();
+        let values =
+            params![claim.thread.0, claim.epoch, after.0, head.0, due_column(due), wake_at, now.0, id.0, bytes];
         if self.execute(update, values).await? == 0 {
             return self.explain_rejected_append(id, claim, after).await;
         }
-        self.insert_entries(claim.thread, entries).await?;
+        self.insert_entries(claim.thread, entries, &bodies).await?;
         Ok(AppendOutcome::Appended)
     }
 
@@ -143,18 +162,24 @@ impl DbConnection<'_> {
         let update = sql!(
             "UPDATE holdfast_threads
              SET head = $2, updated_at = $3, due = CASE WHEN $4 = '' THEN '' ELSE COALESCE(due, $4) END,
+                stored_bytes = stored_bytes + $5, is_growing = 1,
                 lease_until = CASE WHEN due IS NULL AND lease_node IS NULL THEN " NOW " ELSE lease_until END
              WHERE key = $1"
         );
-        self.execute(update, params![thread.0, last.position.0, last.at.0, due_column(due)]).await?;
-        self.insert_entries(thread, entries).await
+        let bodies = EntryBodies::of(entries)?;
+        self.execute(update, params![thread.0, last.position.0, last.at.0, due_column(due), bodies.stored_bytes()])
+            .await?;
+        self.insert_entries(thread, entries, &bodies).await
     }
 
-    async fn insert_entries(&mut self, thread: ThreadKey, entries: &[RecordedEntry]) -> Result<(), DbError> {
-        let bodies = entries.iter().map(|recorded| serde_json::to_string(&recorded.entry.fact));
-        let bodies = bodies.collect::<Result<Vec<_>, _>>()?;
+    async fn insert_entries(
+        &mut self,
+        thread: ThreadKey,
+        entries: &[RecordedEntry],
+        bodies: &EntryBodies,
+    ) -> Result<(), DbError> {
         let mut rows = Vec::new();
-        for (RecordedEntry { position, at, entry }, body) in entries.iter().zip(&bodies) {
+        for (RecordedEntry { position, at, entry }, body) in entries.iter().zip(&bodies.0) {
             rows.push([
                 thread.0.into(),
                 position.0.into(),

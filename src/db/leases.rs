@@ -63,12 +63,13 @@ macro_rules! select_claimable {
                 FROM queues CROSS JOIN holdfast_threads t WHERE t.key = queues.key
              ), served AS (
                 SELECT t.due, t.owner FROM queues CROSS JOIN holdfast_threads t
-                WHERE t.key = queues.key AND t.due IN " (TEXTS "$1") "
+                WHERE t.key = queues.key AND t.due IN " (TEXTS "$1") " AND t.owner NOT IN " (TEXTS "$5") "
              ), held AS MATERIALIZED (
                 SELECT key, owner, due, lease_until, lease_node, runner FROM holdfast_threads WHERE lease_node IS NOT NULL
              ), due AS (
                 SELECT key, owner, due, lease_until, lease_node FROM held
-                WHERE (due = '' OR due IN " (TEXTS "$1") ") AND (runner = $3 OR (due = '' AND $3 = ''))
+                WHERE (due = '' OR (due IN " (TEXTS "$1") " AND owner NOT IN " (TEXTS "$5") "))
+                    AND (runner = $3 OR (due = '' AND $3 = ''))
                 UNION ALL
                 SELECT key, owner, due, lease_until, lease_node FROM holdfast_threads
                 WHERE due = '' AND lease_node IS NULL AND $3 IN (runner, '')
@@ -147,12 +148,14 @@ impl DbConnection<'_> {
     /// Returns the first threads that have work for one of `agents`, except the threads that this node is `running`.
     /// They are ordered by priority, and then by how long they have waited.
     ///
-    /// A terminal gets only its own threads. `takes_over` is as in [`Self::claim`].
+    /// A terminal gets only its own threads. `takes_over` is as in [`Self::claim`]. Of the threads of `full_users`, only
+    /// those that need no slot are returned, and their queues are not read.
     pub async fn claimable_threads(
         &mut self,
         runner: &ThreadRunner,
         agents: &[&str],
         running: &[ThreadKey],
+        full_users: &[String],
         takes_over: bool,
     ) -> Result<Vec<ClaimableThread>, DbError> {
         let runner = runner_column(runner);
@@ -164,8 +167,9 @@ impl DbConnection<'_> {
                               LATERAL (SELECT key, owner, due, lease_until, lease_node" (front_of_queue!) ") t")
             .postgres,
         };
-        let values =
-            params![SqlParam::list(agents.iter().copied()), thread_key_list(running), runner, i64::from(takes_over)];
+        let agents = SqlParam::list(agents.iter().copied());
+        let full_users = SqlParam::list(full_users.iter().map(String::as_str));
+        let values = params![agents, thread_key_list(running), runner, i64::from(takes_over), full_users];
         let read_row = |row: &DbRow| {
             Ok(ClaimableThread {
                 thread: ThreadKey(row.get(0)?),
@@ -191,7 +195,8 @@ impl DbConnection<'_> {
         // `RETURNING` cannot show who held the lease before. So the statement first asks for a thread without a lease
         // holder, which is the usual case, and only then for a thread whose lease has run out.
         let update = sql!(
-            "UPDATE holdfast_threads SET lease_node = $5, lease_epoch = lease_epoch + 1, lease_until = " NOW " + $6
+            "UPDATE holdfast_threads SET lease_node = $5, lease_epoch = lease_epoch + 1, lease_until = " NOW " + $6,
+                is_growing = 1
              WHERE key IN (SELECT key FROM holdfast_threads
                            WHERE key = $1 AND (due = '' OR (runner = $4 AND due IN " (TEXTS "$2") "))
                               AND CASE WHEN $3 = 1 THEN lease_node IS NOT NULL AND lease_until < " NOW "

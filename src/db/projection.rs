@@ -7,15 +7,17 @@ use super::error::DbError;
 use super::runs::NewRunRow;
 use super::sql::{SqlParam, params, sql};
 use super::threads::ThreadKey;
+use super::usage::UsageCounts;
 use crate::core::journal::{ExecutionOutcome, JournalFact, RecordedEntry};
-use crate::core::protocol::{ExecutionId, ExecutionStatus, JournalPosition, Metadata, Timestamp, Usage};
+use crate::core::protocol::{ExecutionId, ExecutionStatus, JournalPosition, Metadata, Timestamp};
 
 macro_rules! add_usage {
     () => {
         "UPDATE holdfast_executions
          SET updated_at = $2, input_tokens = input_tokens + $3, output_tokens = output_tokens + $4,
             cached_tokens = cached_tokens + $5, cache_write_tokens = cache_write_tokens + $6,
-            reasoning_tokens = reasoning_tokens + $7"
+            reasoning_tokens = reasoning_tokens + $7, cost = cost + $8, known_cost_calls = known_cost_calls + $9,
+            unknown_cost_calls = unknown_cost_calls + $10"
     };
 }
 
@@ -23,7 +25,7 @@ macro_rules! add_usage {
 enum ExecutionRowChange {
     Status(ExecutionStatus),
     CancelRequested,
-    Usage(Usage),
+    Usage(UsageCounts),
 }
 
 impl ExecutionRowChange {
@@ -35,7 +37,7 @@ impl ExecutionRowChange {
             JournalFact::Ended(ExecutionOutcome::Failed { .. }) => Self::Status(ExecutionStatus::Failed),
             JournalFact::Ended(ExecutionOutcome::Cancelled {}) => Self::Status(ExecutionStatus::Cancelled),
             JournalFact::CancelRequested {} => Self::CancelRequested,
-            fact => Self::Usage(fact.model_call()?.usage),
+            fact => Self::Usage(UsageCounts::of_call(fact.model_call()?)),
         })
     }
 }
@@ -48,13 +50,20 @@ pub(super) struct ExecutionRowUpdate {
     /// The position of the last entry that set the status.
     pub changed_at: Option<JournalPosition>,
     cancel_requested: bool,
-    /// The tokens to add, in the order of the fields of [`Usage`].
-    pub tokens: [i64; 5],
+    /// The tokens and the cost to add.
+    pub usage: UsageCounts,
 }
 
 impl ExecutionRowUpdate {
     fn new(execution: ExecutionId, updated_at: Timestamp) -> Self {
-        Self { execution, updated_at, status: None, changed_at: None, cancel_requested: false, tokens: [0; 5] }
+        Self {
+            execution,
+            updated_at,
+            status: None,
+            changed_at: None,
+            cancel_requested: false,
+            usage: UsageCounts::default(),
+        }
     }
 
     fn has_failed(&self) -> bool {
@@ -76,14 +85,7 @@ impl ExecutionRowUpdate {
                     self.status = Some(ExecutionStatus::Running);
                 }
             }
-            ExecutionRowChange::Usage(usage) => {
-                let Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens } = usage;
-                let counts = [input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens];
-                for (sum, count) in self.tokens.iter_mut().zip(counts) {
-                    // Without the cap, a provider's nonsense could overflow the sum and fail every commit.
-                    *sum += i64::from(u32::try_from(count).unwrap_or(u32::MAX));
-                }
-            }
+            ExecutionRowChange::Usage(counts) => self.usage += counts,
         }
     }
 }
@@ -107,6 +109,7 @@ fn execution_updates(entries: &[RecordedEntry]) -> Vec<ExecutionRowUpdate> {
 pub(super) fn plain_execution_updates(entries: &[RecordedEntry]) -> Option<Vec<ExecutionRowUpdate>> {
     let updates = execution_updates(entries);
     let needs_more = updates.iter().any(|update| update.cancel_requested || update.has_failed())
+        || entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Paused { .. }))
         || entries.iter().any(|recorded| begins_run(&recorded.entry.fact));
     (!needs_more).then_some(updates)
 }
@@ -130,9 +133,11 @@ impl DbConnection<'_> {
                 self.abandon_worker_calls(thread, Some(update.execution)).await?;
             }
         }
+        self.log_usage(entries).await?;
         if entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. })) {
             self.lose_rewound_processes(thread).await?;
         }
+        self.project_inbox(thread, entries).await?;
         let no_labels = Metadata::new();
         for RecordedEntry { position, entry, .. } in entries.iter().filter(|recorded| begins_run(&recorded.entry.fact))
         {
@@ -148,7 +153,7 @@ impl DbConnection<'_> {
 
     async fn update_execution(&mut self, update: &ExecutionRowUpdate) -> Result<(), DbError> {
         let mut values = vec![SqlParam::from(&update.execution), update.updated_at.0.into()];
-        values.extend(update.tokens.map(SqlParam::from));
+        values.extend(update.usage.0.into_iter().take(UsageCounts::EXECUTION_COLUMNS).map(SqlParam::from));
         // Most commits only add usage. They leave `status` out, because SQLite rewrites the index entries of every
         // column that is assigned, even if its value stays the same.
         if update.status.is_none() && !update.cancel_requested {
@@ -156,8 +161,8 @@ impl DbConnection<'_> {
             return Ok(());
         }
         let statement = sql!((add_usage!) ",
-                status = COALESCE($8, CASE WHEN $10 = 1 AND status = 'interrupted' THEN 'running' ELSE status END),
-                changed_at = COALESCE($9, changed_at), cancelling = CASE WHEN $10 = 1 THEN 1 ELSE cancelling END
+                status = COALESCE($11, CASE WHEN $13 = 1 AND status = 'interrupted' THEN 'running' ELSE status END),
+                changed_at = COALESCE($12, changed_at), cancelling = CASE WHEN $13 = 1 THEN 1 ELSE cancelling END
              WHERE id = $1");
         let status = update.status.map(ExecutionStatus::as_str);
         let changed_at = update.changed_at.map(|position| position.0);

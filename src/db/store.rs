@@ -18,7 +18,7 @@ use super::connection::DbConnection;
 use super::error::DbError;
 use super::rows::DbRow;
 use super::sql::{params, sql};
-use crate::core::protocol::{Metadata, StoreEtag, StoreItem, Timestamp};
+use crate::core::protocol::{Metadata, Owner, StoreEtag, StoreItem, Timestamp, UserRole};
 
 /// A larger value is parsed off the async threads.
 const SMALL_VALUE_BYTES: usize = 64 << 10;
@@ -29,6 +29,14 @@ const END_OF_SEGMENT: u8 = 0;
 const ESCAPE: u8 = 1;
 /// UTF-8 never has this byte, so it sorts after any text.
 const AFTER_ALL_TEXT: u8 = 0xff;
+
+/// Returns the user whose storage an item counts as: the user whose part of the store it is in, or else its writer.
+pub fn store_item_owner<'a>(namespace: &'a [String], writer: &'a str) -> &'a str {
+    match namespace {
+        [first, user, ..] if first == "users" && Owner::named(user, UserRole::User).is_ok() => user,
+        _ => writer,
+    }
+}
 
 /// A value as the store keeps it, with its etag.
 pub struct SerializedStoreValue {
@@ -216,6 +224,15 @@ impl DbConnection<'_> {
         .await
     }
 
+    /// Returns the size of an item's value, or 0 unless there is such an item and it counts as the storage of `owner`.
+    pub async fn store_item_bytes(&mut self, owner: &str, namespace: &[String], key: &str) -> Result<u64, DbError> {
+        let select = sql!("SELECT bytes FROM holdfast_store WHERE namespace = $1 AND key = $2 AND owner = $3");
+        Ok(self
+            .fetch_number(select, params![&*encode_namespace(namespace), key.as_bytes(), owner])
+            .await?
+            .unsigned_abs())
+    }
+
     /// Returns a live item, with its etag.
     pub async fn store_item(
         &mut self,
@@ -290,18 +307,20 @@ impl DbConnection<'_> {
     /// Writes an item. Writes nothing and returns `false` if the expectation fails.
     pub async fn put_store_item(
         &mut self,
+        writer: &str,
         namespace: &[String],
         key: &str,
         value: &Metadata,
         expiry: StoreExpiry,
         expect: ExpectedStoreItem<'_>,
     ) -> Result<bool, DbError> {
-        self.put_serialized_store_item(namespace, key, &SerializedStoreValue::of(value), expiry, expect).await
+        self.put_serialized_store_item(writer, namespace, key, &SerializedStoreValue::of(value), expiry, expect).await
     }
 
     /// Works like [`Self::put_store_item`], for a value that was serialized ahead of the transaction.
     pub async fn put_serialized_store_item(
         &mut self,
+        writer: &str,
         namespace: &[String],
         key: &str,
         value: &SerializedStoreValue,
@@ -311,17 +330,18 @@ impl DbConnection<'_> {
         // Each write is one statement, because PostgreSQL then tests the condition again on a row that another writer
         // has just changed. `$6` is the lifetime or -1, and `$7` is 1 to keep the expiry.
         let update = sql!(
-            "UPDATE holdfast_store SET etag = $3, bytes = $4, value = $5, updated_at = clock.now,
+            "UPDATE holdfast_store SET etag = $3, bytes = $4, value = $5, updated_at = clock.now, owner = $9,
                 expires_at = CASE WHEN $7 = 1 THEN expires_at WHEN $6 >= 0 THEN clock.now + $6 END
              FROM (SELECT " NOW " AS now) AS clock
              WHERE namespace = $1 AND key = $2 AND etag = $8 AND coalesce(expires_at > clock.now, TRUE)"
         );
         let upsert = sql!(
-            "INSERT INTO holdfast_store AS item (namespace, key, etag, bytes, value, created_at, updated_at, expires_at)
-             SELECT $1, $2, $3, $4, $5, now, now, CASE WHEN $6 >= 0 THEN now + $6 END
+            "INSERT INTO holdfast_store AS item (namespace, key, etag, bytes, value, created_at, updated_at, expires_at, owner)
+             SELECT $1, $2, $3, $4, $5, now, now, CASE WHEN $6 >= 0 THEN now + $6 END, $9
              FROM (SELECT " NOW " AS now) AS clock WHERE TRUE
              ON CONFLICT (namespace, key) DO UPDATE SET
                 etag = excluded.etag, bytes = excluded.bytes, value = excluded.value, updated_at = excluded.updated_at,
+                owner = excluded.owner,
                 created_at = CASE WHEN item.expires_at <= excluded.updated_at
                     THEN excluded.created_at ELSE item.created_at END,
                 expires_at = CASE WHEN $7 = 1 AND item.expires_at > excluded.updated_at
@@ -338,10 +358,11 @@ impl DbConnection<'_> {
             StoreExpiry::Never | StoreExpiry::Keep => -1,
         };
         let keep = i64::from(matches!(expiry, StoreExpiry::Keep));
+        let owner = store_item_owner(namespace, writer);
         let namespace = encode_namespace(namespace);
         let bytes = value.bytes() as i64;
         let values =
-            params![&*namespace, key.as_bytes(), &*value.etag.0, bytes, &*value.json, lifetime, keep, expected];
+            params![&*namespace, key.as_bytes(), &*value.etag.0, bytes, &*value.json, lifetime, keep, expected, owner];
         Ok(self.execute(statement, values).await? == 1)
     }
 

@@ -368,10 +368,10 @@ async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Database
     let mut conn = transaction.conn();
     let thread = due_thread(&mut conn).await.key;
     let node = NodeId("1".into());
-    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &["b"], &[], true).await, Ok(Vec::new()));
-    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &["b", "a"], &[thread], true).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &["b"], &[], &[], true).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &["b", "a"], &[thread], &[], true).await, Ok(Vec::new()));
     assert_eq!(
-        conn.claimable_threads(&ThreadRunner::Server, &["b", "a"], &[], true).await,
+        conn.claimable_threads(&ThreadRunner::Server, &["b", "a"], &[], &[], true).await,
         Ok(vec![ClaimableThread { thread, owner: String::new(), priority: ClaimPriority::Queued(1) }])
     );
     assert_eq!(conn.claim(thread, &node, &ThreadRunner::Server, &["b"], true, LEASE).await, Ok(None));
@@ -380,7 +380,7 @@ async fn a_thread_is_claimed_only_for_a_served_agent_and_once(location: Database
     conn.append(thread, &warning(2), &DueWork::ForAnyNode).await.unwrap();
     assert!(conn.claim(thread, &node, &ThreadRunner::Server, &["b"], true, LEASE).await.unwrap().is_some());
     assert_eq!(conn.claim(thread, &node, &ThreadRunner::Server, &["a"], true, LEASE).await, Ok(None));
-    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &["a"], &[], true).await, Ok(Vec::new()));
+    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &["a"], &[], &[], true).await, Ok(Vec::new()));
 }
 
 async fn deleting_a_thread_leaves_no_row(location: DatabaseLocation) {

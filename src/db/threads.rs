@@ -9,6 +9,9 @@ use super::rows::DbRow;
 use super::sql::{SqlParam, params, sql};
 use crate::core::protocol::{JournalPosition, Metadata, Owner, Thread, ThreadId, ThreadStatus, Timestamp};
 
+/// What a thread counts as in its owner's storage, besides its metadata and its history.
+const THREAD_ROW_BYTES: i64 = 512;
+
 /// The owner of the threads that have been deleted, until their rows are gone. No user's name has a control character.
 pub(super) const DELETED_OWNER: &str = "\u{7f}";
 
@@ -90,11 +93,12 @@ impl DbConnection<'_> {
         let folder = uuid::Uuid::new_v4().simple().to_string();
         let metadata = serde_json::to_string(metadata)?;
         let insert = sql!(
-            "INSERT INTO holdfast_threads (owner, id, folder, agent, metadata, created_at, updated_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $6) ON CONFLICT (owner, id) DO NOTHING
+            "INSERT INTO holdfast_threads (owner, id, folder, agent, metadata, created_at, updated_at, stored_bytes, is_growing)
+             VALUES ($1, $2, $3, $4, $5, $6, $6, $7, 1) ON CONFLICT (owner, id) DO NOTHING
              RETURNING key, folder, head, id, agent, metadata, created_at, updated_at, CAST(NULL AS TEXT), context"
         );
-        let values = params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0];
+        let bytes = THREAD_ROW_BYTES + metadata.len() as i64;
+        let values = params![owner.as_str(), id.as_str(), &*folder, agent, &*metadata, Timestamp::now().0, bytes];
         self.fetch_optional(insert, values, read_thread).await
     }
 
@@ -109,6 +113,12 @@ impl DbConnection<'_> {
     pub async fn lock_thread(&mut self, owner: &Owner, id: &ThreadId) -> Result<Option<ThreadRow>, DbError> {
         let select = sql!((select_threads!) "WHERE owner = $1 AND id = $2" LOCK);
         self.fetch_optional(select, params![owner.as_str(), id.as_str()], read_thread).await
+    }
+
+    /// Returns the name of the thread's owner, which is empty if there is no such thread.
+    pub async fn thread_owner(&mut self, key: ThreadKey) -> Result<String, DbError> {
+        let select = sql!("SELECT owner FROM holdfast_threads WHERE key = $1");
+        Ok(self.fetch_optional(select, params![key.0], |row| row.get(0)).await?.unwrap_or_default())
     }
 
     /// Locks the thread. Returns `false` if it has been deleted.
@@ -159,8 +169,11 @@ impl DbConnection<'_> {
 
     /// Stores the thread's agent, metadata, context and time of update.
     pub async fn update_thread(&mut self, row: &ThreadRow) -> Result<(), DbError> {
-        let update =
-            sql!("UPDATE holdfast_threads SET agent = $2, metadata = $3, context = $4, updated_at = $5 WHERE key = $1");
+        let update = sql!(
+            "UPDATE holdfast_threads SET agent = $2, metadata = $3, context = $4, updated_at = $5,
+                stored_bytes = stored_bytes + octet_length($3) - octet_length(metadata), is_growing = 1
+             WHERE key = $1"
+        );
         let Thread { agent, metadata, updated_at, .. } = &row.thread;
         let metadata = serde_json::to_string(metadata)?;
         let context = serde_json::to_string(&row.context)?;

@@ -13,14 +13,17 @@ const ROWS_PER_DELETE: i64 = 512;
 impl DbConnection<'_> {
     /// Moves a locked thread to the trash. Its id is free from then on, and its lease holder has lost the lease.
     pub async fn delete_thread(&mut self, thread: ThreadKey) -> Result<(), DbError> {
+        self.uncount_thread(thread).await?;
         let hide = sql!(
             "UPDATE holdfast_threads
-             SET owner = $2, id = folder, metadata = '{}', context = '{}', due = NULL, wake_at = NULL, lease_node = NULL
+             SET owner = $2, id = folder, metadata = '{}', context = '{}', due = NULL, wake_at = NULL, lease_node = NULL,
+                stored_bytes = 0, counted_bytes = 0, is_growing = 0
              WHERE key = $1"
         );
         self.execute(hide, params![thread.0, DELETED_OWNER]).await?;
         for delete in [
             sql!("DELETE FROM holdfast_deliveries WHERE thread = $1"),
+            sql!("DELETE FROM holdfast_inbox WHERE thread = $1"),
             sql!("DELETE FROM holdfast_runs WHERE thread = $1"),
             sql!("DELETE FROM holdfast_processes WHERE thread = $1"),
             sql!("DELETE FROM holdfast_worker_calls WHERE thread = $1"),

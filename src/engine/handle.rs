@@ -5,22 +5,27 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::commands::{Command, CommandContext, UnreportedExecutions};
+use super::commands::{Command, CommandContext, KeyHolders, UnreportedExecutions};
 use super::driver::{Driver, DriverContext};
 use super::events::EventHub;
+use super::held_calls::HeldCalls;
 use super::idle_processes::IdleProcesses;
 use super::owner_files::OwnerFiles;
 use super::queries::{
-    AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries,
-    StoredAgentQueries, ThreadQueries,
+    AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, InboxQueries, RunQueries,
+    SecretQueries, StoreQueries, StoredAgentQueries, ThreadQueries,
 };
 use super::scheduler::{Scheduler, SchedulerOptions};
 use super::thread_remover::ThreadRemover;
+use super::user_quota::UserQuota;
 use super::workers::{WorkerDeadlines, WorkerDispatcher};
-use super::{AgentDirectory, DatabaseClock, NodeIdentity, ThreadRunner, WebhookOutbox};
-use crate::core::protocol::{ErrorCode, RequestError};
+use super::{AgentDirectory, DatabaseClock, MonthlyBudget, NodeIdentity, ThreadRunner, WebhookOutbox};
+use crate::config::FairShares;
+use crate::core::protocol::{ErrorCode, Owner, Page, PageRequest, RequestError, SignIn, UserStorage};
 use crate::db::{Db, DbError, ProcessHolder, StepQueue};
 use crate::files::{ContentStore, DiskLayout, WorkspaceCache};
+use crate::secrets::SecretStore;
+use crate::sign_ins::SignInStore;
 use crate::task::{Shutdown, join_task};
 use crate::telemetry::Telemetry;
 
@@ -31,13 +36,19 @@ pub struct EngineParts {
     pub layout: Arc<DiskLayout>,
     pub agents: Arc<AgentDirectory>,
     pub outbox: Arc<WebhookOutbox>,
+    pub monthly_budget: Option<MonthlyBudget>,
+    pub secrets: SecretStore,
     pub clock: Arc<DatabaseClock>,
     pub telemetry: Arc<Telemetry>,
     pub shutdown: Shutdown,
+    /// The address at which a browser reaches this node.
+    pub public_url: Option<String>,
     pub identity: NodeIdentity,
     pub runner: ThreadRunner,
     pub lease: Duration,
     pub max_running: usize,
+    pub shares: FairShares,
+    pub key_holders: KeyHolders,
     pub unreported: UnreportedExecutions,
 }
 
@@ -52,7 +63,7 @@ impl Engine {
     /// Begins to run threads, starting with whatever was unfinished in the database.
     pub async fn start(parts: EngineParts) -> Result<Self, DbError> {
         let EngineParts { db, contents, layout, agents, outbox, clock, telemetry, shutdown, .. } = parts;
-        let EngineParts { identity, runner, lease, max_running, unreported, .. } = parts;
+        let EngineParts { identity, runner, lease, max_running, shares, unreported, secrets, .. } = parts;
         let events = EventHub::start(db.clone(), &identity.id, telemetry.clone(), &shutdown);
         let idle_workspaces = WorkspaceCache::start(&shutdown);
         let holder = ProcessHolder { node: identity.id.0.clone(), lease };
@@ -63,6 +74,8 @@ impl Engine {
         if runner.is_server() {
             WorkerDeadlines::start(workers.clone(), clock.clone(), events.clone(), &shutdown);
         }
+        let user_quota = UserQuota::start(db.clone(), shares.quota_bytes, &shutdown);
+        let sign_ins = SignInStore::new(db.clone(), secrets.clone(), parts.public_url);
         let driver_context = Arc::new(DriverContext {
             steps: StepQueue::start(&db),
             db: db.clone(),
@@ -71,9 +84,14 @@ impl Engine {
             idle_workspaces: idle_workspaces.clone(),
             idle_processes: idle_processes.clone(),
             workers: workers.clone(),
+            user_quota: user_quota.clone(),
+            held_calls: HeldCalls::new(db.clone(), lease, shutdown.clone()),
+            sign_ins: sign_ins.clone(),
             agents: agents.clone(),
             events: events.clone(),
             outbox: outbox.clone(),
+            monthly_budget: parts.monthly_budget,
+            secrets: secrets.clone(),
             telemetry,
             shutdown: shutdown.clone(),
             #[cfg(test)]
@@ -81,7 +99,8 @@ impl Engine {
         });
         let run_thread = move |assignment| Driver::new(driver_context.clone(), assignment).drive().boxed();
         let agent_names = agents.configured_names().into();
-        let options = SchedulerOptions { identity, runner, agents: agent_names, lease, max_running };
+        let user_max_running = shares.max_running;
+        let options = SchedulerOptions { identity, runner, agents: agent_names, lease, max_running, user_max_running };
         let scheduler = Scheduler::start(options, db.clone(), clock, &shutdown, run_thread).await?;
 
         let files = OwnerFiles { contents: contents.clone(), layout: layout.clone(), agents: agents.clone() };
@@ -95,10 +114,15 @@ impl Engine {
             agents,
             events,
             outbox,
+            secrets,
+            sign_ins,
             scheduler,
             remover,
             workers,
             idle_processes,
+            user_quota,
+            monthly_budget: parts.monthly_budget,
+            key_holders: parts.key_holders,
             files,
             queries,
             unreported,
@@ -144,6 +168,10 @@ impl Engine {
         &self.context.queries.executions
     }
 
+    pub fn inbox(&self) -> &InboxQueries {
+        &self.context.queries.inbox
+    }
+
     pub fn runs(&self) -> &RunQueries {
         &self.context.queries.runs
     }
@@ -152,8 +180,22 @@ impl Engine {
         &self.context.queries.files
     }
 
+    pub fn secrets(&self) -> SecretQueries<'_> {
+        SecretQueries(&self.context.secrets)
+    }
+
     pub fn store(&self) -> &StoreQueries {
         &self.context.queries.store
+    }
+
+    /// Returns how much the user has stored, and may store.
+    pub async fn user_storage(&self, owner: &Owner) -> Result<UserStorage, RequestError> {
+        Ok(self.context.user_quota.storage_of(owner.as_str()).await?)
+    }
+
+    /// Returns a page of the owner's sign-ins to MCP servers.
+    pub async fn sign_ins(&self, owner: &Owner, paging: &PageRequest) -> Result<Page<SignIn>, RequestError> {
+        paging.page_by_name(self.context.sign_ins.of(owner.as_str()).list().await?, |sign_in| sign_in.id.as_str())
     }
 
     /// Returns how many threads this node is running.

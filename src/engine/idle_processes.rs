@@ -17,6 +17,7 @@ use crate::db::{Db, DbError, NodeId, ProcessHolder, ThreadKey};
 use crate::files::workspace::Workspace;
 use crate::files::{JournalMark, WorkspaceCache};
 use crate::sandbox::shell::ThreadProcesses;
+use crate::secret_values::UserSecrets;
 use crate::task::{PeriodicTask, Shutdown};
 
 /// How long the processes of a thread that is paused or idle are kept.
@@ -32,6 +33,8 @@ pub(super) struct KeptWorkspace {
     pub head: JournalMark,
     /// Stands for the agent that started the processes, and for the settings that confine them.
     pub confinement: blake3::Hash,
+    /// The user's secrets that the processes' proxies hold. The processes end if one of them changes.
+    pub secrets: UserSecrets,
     pub topology: MountTopology,
 }
 

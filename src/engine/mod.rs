@@ -15,19 +15,23 @@ pub mod commands;
 mod driver;
 mod events;
 mod handle;
+mod held_calls;
 mod idle_processes;
 mod journal_reader;
+mod monthly_budget;
 mod outbox;
 mod owner_files;
 pub mod queries;
 mod replay;
 mod scheduler;
 mod thread_remover;
+mod user_quota;
 mod workers;
 
 pub use agents::{AgentDirectory, AgentSetupError, ConfiguredAgent, ServedAgent};
 pub use events::{ExecutionWatch, WatchItem};
 pub use handle::{Engine, EngineParts};
+pub use monthly_budget::MonthlyBudget;
 pub use outbox::WebhookOutbox;
 pub use scheduler::{DatabaseClock, NodeIdentity};
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use crate::secret_values::UserSecrets;
+
 /// Any error that your code returns.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -24,4 +26,6 @@ pub struct Scope {
     /// During a tool call, the id of that call. It is unique in the database and the same after a crash, so it serves
     /// as an idempotency key.
     pub call_id: Option<String>,
+    /// The user's own secrets that the agent names. No extension can read them.
+    pub(crate) user_secrets: UserSecrets,
 }

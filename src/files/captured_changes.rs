@@ -4,7 +4,7 @@ use super::backend_mount::BackendSaveFailure;
 use super::store_write::StoreWrite;
 use super::thread_tree::StagedChanges;
 use crate::core::protocol::JournalPosition;
-use crate::db::{DbConnection, DbError, ThreadKey};
+use crate::db::{DbConnection, DbError, ThreadClaim};
 
 /// What one or more calls changed on disk. It is committed in the same transaction as their results.
 #[derive(Default)]
@@ -33,13 +33,13 @@ impl CapturedChanges {
     pub async fn record(
         &self,
         conn: &mut DbConnection<'_>,
-        thread: ThreadKey,
+        claim: &ThreadClaim,
         position: JournalPosition,
     ) -> Result<Vec<usize>, DbError> {
-        self.changes.record(conn, thread, position).await?;
+        self.changes.record(conn, claim.thread, position).await?;
         let mut conflicts = Vec::new();
         for (index, write) in self.store_writes.iter().enumerate() {
-            if !write.apply(conn).await? {
+            if !write.apply(conn, &claim.owner).await? {
                 conflicts.push(index);
             }
         }

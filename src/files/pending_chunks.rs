@@ -38,6 +38,8 @@ pub struct PendingChunks {
     /// The chunks that go to the bucket.
     objects: Vec<CompressedChunk>,
     total_bytes: usize,
+    /// The size of all the chunks, with those that were written ahead.
+    stored_bytes: u64,
     draft: Option<Arc<ChunkDraftGuard>>,
 }
 
@@ -76,6 +78,7 @@ impl PendingChunks {
         purpose: ChunkPurpose,
     ) -> Option<ChunkBatch> {
         self.total_bytes += chunk.compressed.len();
+        self.stored_bytes += chunk.compressed.len() as u64;
         if purpose == ChunkPurpose::Content && contents.bucket.is_some() && chunk.compressed.len() >= MIN_OBJECT_BYTES {
             self.objects.push(chunk);
         } else {
@@ -92,6 +95,11 @@ impl PendingChunks {
     /// Returns the chunks that must be uploaded to the bucket before the commit.
     pub(super) fn seal(&mut self, contents: &Arc<ContentStore>, handle: &Handle) -> Option<ChunkBatch> {
         (!self.objects.is_empty()).then(|| self.batch(contents, handle, Vec::new()))
+    }
+
+    /// Returns what the chunks add to their owner's storage.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
     }
 
     /// Returns the chunks, unless any were written ahead.
@@ -127,7 +135,7 @@ impl PendingChunks {
             None => ChunkDraftKey::random(),
         };
         conn.insert_chunks(set.as_chunk_user(), &self.rows).await?;
-        conn.insert_chunk_set(thread, position, set).await
+        conn.insert_chunk_set(thread, position, set, self.stored_bytes).await
     }
 
     fn batch(&mut self, contents: &Arc<ContentStore>, handle: &Handle, rows: Vec<CompressedChunk>) -> ChunkBatch {

@@ -41,13 +41,18 @@ impl StoreWrite {
         self.value.is_none()
     }
 
-    /// Performs the write. Returns false if someone else has changed the item.
-    pub async fn apply(&self, conn: &mut DbConnection<'_>) -> Result<bool, DbError> {
+    /// Returns the item's new value, or `None` for a deletion.
+    pub fn value(&self) -> Option<&Metadata> {
+        self.value.as_ref()
+    }
+
+    /// Performs the write for the user `writer`. Returns false if someone else has changed the item.
+    pub async fn apply(&self, conn: &mut DbConnection<'_>, writer: &str) -> Result<bool, DbError> {
         let namespace = &self.namespace;
         let key = &self.key;
         let expect = self.expected.as_ref().map_or(ExpectedStoreItem::Absent, ExpectedStoreItem::Etag);
         let written = match &self.value {
-            Some(value) => conn.put_store_item(namespace, key, value, StoreExpiry::Keep, expect).await?,
+            Some(value) => conn.put_store_item(writer, namespace, key, value, StoreExpiry::Keep, expect).await?,
             None => conn.delete_store_item(namespace, key, expect).await?,
         };
         // Two threads that made the same change have no conflict.

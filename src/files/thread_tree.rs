@@ -61,6 +61,14 @@ impl StagedChanges {
         self.changes.is_empty() && !self.is_seed()
     }
 
+    /// Returns what the new contents add to their owner's storage.
+    pub fn stored_bytes(&self) -> u64 {
+        match &self.form {
+            StagedForm::Rows(chunks) => chunks.stored_bytes(),
+            StagedForm::Root { root, .. } | StagedForm::Seed(root) => root.chunks.stored_bytes(),
+        }
+    }
+
     /// Returns whether the changes are too many to be applied on an async thread.
     pub fn is_large(&self) -> bool {
         matches!(self.form, StagedForm::Root { .. })

@@ -38,6 +38,8 @@ impl CheckCommand {
         let script = format!("printf '%s\\n' {} | {command_line}", shlex::try_quote(&event).unwrap_or_default());
         let outcome = match (&self.shell, context.sandbox.remote_shell()) {
             (Some(shell), _) => {
+                // Where the agent has a shell, the check has the same one. The sandbox's copy has the user's secrets.
+                let shell = context.sandbox.shell().unwrap_or(&**shell);
                 let command = ShellCommand {
                     work: ScriptOrProgram::Script(&script),
                     mounts: sandbox.mounts(),

@@ -9,7 +9,9 @@ use super::embedded_node::EmbeddedNode;
 use super::temporary_dir::TemporaryDataDir;
 use super::{Agent, Error, Holdfast};
 use crate::agent::{AgentDefinition, AgentRegistries};
-use crate::config::{DatabaseLocation, DatabasePool, HostPaths, NodeOptions, default_database};
+use crate::config::{
+    DatabaseLocation, DatabasePool, HostPaths, NodeOptions, SecretKeys, default_database, parse_public_url,
+};
 use crate::extension::Tool;
 use crate::node::PreparedNode;
 use crate::task::run_blocking;
@@ -23,6 +25,12 @@ pub struct Builder {
     registrations: Vec<RegistryUpdate>,
     data_dir: Option<PathBuf>,
     database: Option<DatabaseChoice>,
+    sign_in: Option<SignInChoice>,
+}
+
+struct SignInChoice {
+    public_url: String,
+    secret_key: String,
 }
 
 enum DatabaseChoice {
@@ -34,7 +42,7 @@ enum DatabaseChoice {
 impl Holdfast {
     /// Returns a builder, which takes the agents to run and the place to keep their threads.
     pub fn builder() -> Builder {
-        Builder { agents: Vec::new(), registrations: Vec::new(), data_dir: None, database: None }
+        Builder { agents: Vec::new(), registrations: Vec::new(), data_dir: None, database: None, sign_in: None }
     }
 }
 
@@ -75,6 +83,12 @@ impl Builder {
         Self { database: Some(DatabaseChoice::Pool(DatabasePool::Sqlite(pool))), ..self }
     }
 
+    /// Lets users sign in to MCP servers that have `oauth`. `public_url` is where a browser reaches the
+    /// [router](Holdfast::router). `secret_key` encrypts the tokens, and has the form of `HOLDFAST_SECRET_KEY`.
+    pub fn mcp_sign_in(self, public_url: impl Into<String>, secret_key: impl Into<String>) -> Self {
+        Self { sign_in: Some(SignInChoice { public_url: public_url.into(), secret_key: secret_key.into() }), ..self }
+    }
+
     /// Lets `tools` and `catalog` select a tool by name or tag, and puts it in the default catalog. A name that is
     /// taken is an error.
     pub fn register_tool(self, tool: Tool) -> Self {
@@ -111,11 +125,12 @@ impl Builder {
     }
 
     async fn open(self) -> Result<Holdfast, String> {
-        let Self { agents, registrations, data_dir, database } = self;
+        let Self { agents, registrations, data_dir, database, sign_in } = self;
         if data_dir.is_none() && database.is_none() {
             return Err("there is nowhere to keep threads; call `in_memory`, `data_dir` or `database`".into());
         }
         let definitions = run_blocking(move || build_definitions(agents, registrations)).await?;
+        definitions.iter().try_for_each(|definition| definition.check_runs_without_users())?;
         let data_dir = run_blocking(move || choose_data_dir(data_dir)).await;
         let (data_dir, temporary_dir) = data_dir.map_err(|error| format!("cannot make the data directory: {error}"))?;
         let (database, pool) = match database {
@@ -126,7 +141,11 @@ impl Builder {
             Some(DatabaseChoice::Pool(pool)) => (pool.location().await?, Some(pool)),
         };
         let paths = HostPaths { data_dir, ..HostPaths::default() };
-        let options = NodeOptions::new(paths, database);
+        let mut options = NodeOptions { secret_keys: SecretKeys::from_env()?, ..NodeOptions::new(paths, database) };
+        if let Some(SignInChoice { public_url, secret_key }) = sign_in {
+            options.public_url = Some(parse_public_url(&public_url).map_err(|reason| format!("public_url: {reason}"))?);
+            options.secret_keys = SecretKeys::parse(&secret_key).map_err(|reason| format!("secret_key: {reason}"))?;
+        }
         let node = PreparedNode::open_with_pool(options, pool, definitions).await?.start().await?;
         node.engine().set_has_worker_routes(false);
         Ok(Holdfast(Arc::new(EmbeddedNode::new(node, temporary_dir))))

@@ -7,7 +7,8 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::connection::{McpConnection, McpHandshake};
-use super::error::McpConnectError;
+use super::credentials::{McpCredentials, McpUser};
+use super::error::{McpConnectError, McpRequestError};
 use super::http::McpHttpEndpoint;
 use super::process::McpServerCommand;
 use super::redact::SecretRedactor;
@@ -32,6 +33,8 @@ pub struct McpServerClient {
     target: McpServerTarget,
     /// If there are any, only a client from [`Self::with_headers`] may connect.
     pub context_headers: ContextHeaders,
+    /// Set if the server is sent OAuth tokens.
+    pub credentials: Option<McpCredentials>,
     pub redactor: Arc<SecretRedactor>,
     /// The lock is held while connecting, so that concurrent callers share one attempt.
     state: Mutex<McpConnectionState>,
@@ -54,13 +57,18 @@ impl McpServerClient {
         let mut secrets = Vec::new();
         let mut folders = Vec::from_iter(env("HOME"));
         let mut context_headers = ContextHeaders::default();
+        let mut credentials = None;
         let target = match &server.transport {
             McpTransport::Stdio { command, env: variables, folder } => {
                 folders.push(folder.to_string_lossy().into_owned());
                 McpServerTarget::Stdio(Arc::new(McpServerCommand::new(command, variables, folder, env, &mut secrets)?))
             }
             McpTransport::Http { url, headers } => {
-                McpServerTarget::Http(McpHttpEndpoint::new(url, headers, env, &mut secrets, &mut context_headers)?)
+                let endpoint = McpHttpEndpoint::new(url, headers, env, &mut secrets, &mut context_headers)?;
+                if let Some(oauth) = &server.oauth {
+                    credentials = Some(McpCredentials::new(endpoint.url.clone(), oauth, env, &mut secrets)?);
+                }
+                McpServerTarget::Http(endpoint)
             }
         };
         Ok(Self {
@@ -72,6 +80,7 @@ impl McpServerClient {
             max_timeout: server.max_timeout,
             target,
             context_headers,
+            credentials,
             redactor: Arc::new(SecretRedactor::new(secrets, folders)),
             state: Mutex::new(McpConnectionState::Idle),
         })
@@ -92,9 +101,23 @@ impl McpServerClient {
             max_timeout: self.max_timeout,
             target,
             context_headers: ContextHeaders::default(),
-            redactor: Arc::new(self.redactor.with_secrets(&filled.secrets)),
+            credentials: self.credentials.clone(),
+            redactor: Arc::new(self.redactor.with_secrets(&filled.secrets).with_user_secrets(&filled.user_secrets)),
             state: Mutex::new(McpConnectionState::Idle),
         }
+    }
+
+    /// Returns whether each user signs in to the server. If so, only a client from [`Self::for_user`] may connect.
+    pub fn needs_user(&self) -> bool {
+        self.credentials.as_ref().is_some_and(McpCredentials::needs_user)
+    }
+
+    /// Makes a client that has not connected yet send this user's tokens.
+    pub fn for_user(mut self, user: Option<&Arc<dyn McpUser>>) -> Self {
+        if let Some(credentials) = &mut self.credentials {
+            credentials.user = user.cloned();
+        }
+        self
     }
 
     pub fn is_http(&self) -> bool {
@@ -106,28 +129,33 @@ impl McpServerClient {
         format!("The MCP server {} {}", self.name, self.redactor.for_display(predicate))
     }
 
-    /// Returns the open connection, or connects. The error is an unredacted cause, which must pass through
+    /// Returns the open connection, or connects. The error holds an unredacted cause, which must pass through
     /// [`Self::sentence`] before it is shown.
-    pub async fn connection(&self) -> Result<Arc<McpConnection>, String> {
+    pub async fn connection(&self) -> Result<Arc<McpConnection>, McpRequestError> {
         let mut state = self.state.lock().await;
         match &*state {
             McpConnectionState::Connected(connection) if connection.is_open() => return Ok(connection.clone()),
             McpConnectionState::Connected(connection) => connection.retire(),
             McpConnectionState::Unavailable { since, cause } if since.elapsed() < RETRY_DELAY => {
-                return Err(cause.clone());
+                return Err(McpRequestError::NotAccepted(cause.clone()));
             }
             McpConnectionState::Unavailable { .. } | McpConnectionState::Idle => {}
         }
         *state = McpConnectionState::Idle;
-        let opened = self.open().await.map(Arc::new);
-        *state = match &opened {
-            Ok(connection) => McpConnectionState::Connected(connection.clone()),
-            Err(cause) => {
-                tracing::warn!(server = self.name, cause = self.redactor.for_log(cause), "an MCP server is down");
-                McpConnectionState::Unavailable { since: Instant::now(), cause: cause.clone() }
+        self.redactor.user_secrets.prepare_masks().await;
+        match self.open().await.map(Arc::new) {
+            Ok(connection) => {
+                *state = McpConnectionState::Connected(connection.clone());
+                Ok(connection)
             }
-        };
-        opened
+            // The user may sign in at any moment, so this is not remembered.
+            Err(McpConnectError { challenge: Some(challenge), .. }) => Err(McpRequestError::NeedsSignIn(challenge)),
+            Err(McpConnectError { cause, .. }) => {
+                tracing::warn!(server = self.name, cause = self.redactor.for_log(&cause), "an MCP server is down");
+                *state = McpConnectionState::Unavailable { since: Instant::now(), cause: cause.clone() };
+                Err(McpRequestError::NotAccepted(cause))
+            }
+        }
     }
 
     #[cfg(test)]
@@ -137,12 +165,13 @@ impl McpServerClient {
 
     /// Tries the older handshake first. Most servers accept it, and some older servers exit or fall silent when they
     /// get the newer handshake.
-    async fn open(&self) -> Result<McpConnection, String> {
+    async fn open(&self) -> Result<McpConnection, McpConnectError> {
         match self.open_with(McpHandshake::Initialize).await {
-            Err(McpConnectError { cause, refused: true }) => {
-                self.open_with(McpHandshake::Discover).await.map_err(|_| cause)
+            Err(first) if first.refused => {
+                let opened = self.open_with(McpHandshake::Discover).await;
+                opened.map_err(|second| McpConnectError { challenge: second.challenge, ..first })
             }
-            opened => opened.map_err(|error| error.cause),
+            opened => opened,
         }
     }
 
@@ -151,7 +180,8 @@ impl McpServerClient {
             |_| Err(McpConnectError::from(format!("it did not answer within {} s", START_TIMEOUT.as_secs())));
         match &self.target {
             McpServerTarget::Http(endpoint) => {
-                let opening = McpConnection::open(endpoint.transport().await?, handshake);
+                let transport = endpoint.transport(self.credentials.clone(), self.redactor.clone()).await?;
+                let opening = McpConnection::open(transport, handshake);
                 timeout(START_TIMEOUT, opening).await.unwrap_or_else(timed_out)
             }
             McpServerTarget::Stdio(program) => {
@@ -159,8 +189,8 @@ impl McpServerClient {
                 match timeout(START_TIMEOUT, McpConnection::open(transport, handshake)).await.unwrap_or_else(timed_out)
                 {
                     Ok(connection) => Ok(connection.with_process(process)),
-                    Err(McpConnectError { cause, refused }) => {
-                        Err(McpConnectError { cause: process.explain_failed_start(cause).await, refused })
+                    Err(error) => {
+                        Err(McpConnectError { cause: process.explain_failed_start(error.cause).await, ..error })
                     }
                 }
             }

@@ -4,31 +4,37 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rmcp::model::{
-    CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, Implementation,
-    ProgressNotificationParam, ProtocolVersion, RequestId,
+    CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, ElicitRequestParams, ElicitResult,
+    ElicitationCapability, ErrorData, FormElicitationCapability, Implementation, ProgressNotificationParam,
+    ProtocolVersion, RequestId, UrlElicitationCapability,
 };
 use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions,
-    RunningService,
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, InboundStreamOrigin, NotificationContext,
+    PeerRequestOptions, RequestContext, RunningService,
 };
 use rmcp::transport::{DynamicTransportError, Transport};
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
-use serde_json::Value;
-use tokio::sync::broadcast;
+use serde_json::{Value, json};
+use tokio::sync::{broadcast, mpsc};
 
+use super::elicitation_router::{ElicitationRouter, LiveElicitation};
 use super::error::{McpConnectError, McpRequestError};
 use super::http;
 use super::process::McpServerProcess;
 
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most progress notifications that wait to be read. In a larger burst, the oldest notifications are dropped.
-const PROGRESS_BACKLOG: usize = 256;
+pub const PROGRESS_BACKLOG: usize = 256;
 
-pub type ProgressCallback<'a> = &'a mut (dyn FnMut(&ProgressNotificationParam) + Send);
+/// Where to send what a server says about a call before it responds.
+pub struct McpRequestListener {
+    pub progress: mpsc::Sender<ProgressNotificationParam>,
+    pub questions: mpsc::Sender<LiveElicitation>,
+}
 
 /// An open session with an MCP server.
 pub struct McpConnection {
-    service: RunningService<RoleClient, McpNotificationHandler>,
+    service: RunningService<RoleClient, McpSessionHandler>,
     retired: AtomicBool,
     /// The server's process, if Holdfast started it. The process ends when the connection is dropped.
     _process: Option<McpServerProcess>,
@@ -42,17 +48,38 @@ pub enum McpHandshake {
     Discover,
 }
 
-/// Receives the notifications that the server sends.
-struct McpNotificationHandler {
+/// Receives the notifications and the requests that the server sends.
+struct McpSessionHandler {
     tools_changed: AtomicBool,
     /// Each request in flight subscribes, and picks out the notifications that carry its token.
     progress: broadcast::Sender<ProgressNotificationParam>,
+    elicitations: ElicitationRouter,
 }
 
-impl ClientHandler for McpNotificationHandler {
+impl ClientHandler for McpSessionHandler {
     fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(ClientCapabilities::default(), Implementation::new("holdfast", env!("CARGO_PKG_VERSION")))
+        let modes = ElicitationCapability::new()
+            .with_form(FormElicitationCapability::default())
+            .with_url(UrlElicitationCapability::default());
+        let mut capabilities = ClientCapabilities::default();
+        capabilities.elicitation = Some(modes);
+        ClientConfig::new(capabilities, Implementation::new("holdfast", env!("CARGO_PKG_VERSION")))
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn create_elicitation(
+        &self,
+        request: ElicitRequestParams,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ElicitResult, ErrorData> {
+        let origin = match context.extensions.get::<InboundStreamOrigin>() {
+            Some(InboundStreamOrigin::OutboundRequest(id)) => Some(id),
+            Some(InboundStreamOrigin::Unassociated) | None => None,
+        };
+        let answer = context.ct.run_until_cancelled(self.elicitations.ask(json!(request), origin)).await;
+        let answer = answer.unwrap_or_else(|| Err("the request was cancelled".into()));
+        let result = answer.and_then(|answer| serde_json::from_value(answer).map_err(|error| error.to_string()));
+        result.map_err(|why| ErrorData::invalid_params(why, None))
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -76,19 +103,23 @@ impl McpConnection {
                 ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
             }
         };
-        let handler = McpNotificationHandler {
+        let handler = McpSessionHandler {
             tools_changed: AtomicBool::new(false),
             progress: broadcast::Sender::new(PROGRESS_BACKLOG),
+            elicitations: ElicitationRouter::default(),
         };
         match handler.serve_with_lifecycle(transport, mode).await {
             Ok(service) => Ok(Self { service, retired: AtomicBool::new(false), _process: None }),
             Err(ClientInitializeError::TransportError { error, .. }) => {
-                let cause = classify_transport_error(&error).to_string();
-                Err(McpConnectError { refused: cause.starts_with("HTTP 400"), cause })
+                let error = classify_transport_error(&error);
+                let cause = error.to_string();
+                let challenge =
+                    if let McpRequestError::NeedsSignIn(challenge) = error { Some(challenge) } else { None };
+                Err(McpConnectError { refused: cause.starts_with("HTTP 400"), cause, challenge })
             }
             Err(ClientInitializeError::ConnectionClosed(_)) => Err("it ended without an answer".to_owned().into()),
             Err(ClientInitializeError::JsonRpcError(error)) => {
-                Err(McpConnectError { cause: format!("it refused to start: {}", error.message), refused: true })
+                Err(McpConnectError { refused: true, ..format!("it refused to start: {}", error.message).into() })
             }
             Err(other) => Err(format!("it does not speak MCP: {other}").into()),
         }
@@ -126,19 +157,19 @@ impl McpConnection {
 
     /// Sends a request. The result is plain JSON, so that one malformed item in it need not spoil the other items.
     pub async fn request(&self, request: ClientRequest) -> Result<Value, McpRequestError> {
-        self.request_with_progress(request, &mut |_| {}).await
+        self.request_with_listener(request, None).await
     }
 
-    pub async fn request_with_progress(
+    pub async fn request_with_listener(
         &self,
         request: ClientRequest,
-        on_progress: ProgressCallback<'_>,
+        listener: Option<&McpRequestListener>,
     ) -> Result<Value, McpRequestError> {
-        let outcome = self.exchange(request, on_progress).await;
-        if matches!(
-            outcome,
-            Err(McpRequestError::SessionExpired | McpRequestError::NotAccepted(_) | McpRequestError::OutcomeUnknown(_))
-        ) {
+        let outcome = self.exchange(request, listener).await;
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.is_refusal() || matches!(error, McpRequestError::OutcomeUnknown(_)))
+        {
             self.retire();
         }
         outcome
@@ -147,19 +178,27 @@ impl McpConnection {
     async fn exchange(
         &self,
         request: ClientRequest,
-        on_progress: ProgressCallback<'_>,
+        listener: Option<&McpRequestListener>,
     ) -> Result<Value, McpRequestError> {
         let mut notifications = self.service.service().progress.subscribe();
+        let registration =
+            listener.map(|listener| self.service.service().elicitations.register(listener.questions.clone()));
         let queued = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
         let handle = queued.map_err(|_| McpRequestError::NotAccepted("its connection had closed".into()))?;
         let mut cancel_guard = CancelRequestOnDrop { peer: handle.peer.clone(), pending_id: Some(handle.id.clone()) };
+        if let Some(registration) = &registration {
+            registration.note_sent(&handle.id);
+        }
         let token = handle.progress_token.clone();
         let mut pending_response = std::pin::pin!(handle.await_response());
         let response = loop {
             tokio::select! {
                 response = &mut pending_response => break response,
-                notification = notifications.recv() => match notification {
-                    Ok(notification) if notification.progress_token == token => on_progress(&notification),
+                notification = notifications.recv() => match (notification, listener) {
+                    (Ok(notification), Some(listener)) if notification.progress_token == token => {
+                        // In a burst that fills the queue, the rest is dropped.
+                        let _ = listener.progress.try_send(notification);
+                    }
                     // The notification belongs to another request, or some were dropped. The channel cannot close,
                     // because the sender lives as long as the connection.
                     _ => {}

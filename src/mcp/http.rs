@@ -13,13 +13,16 @@ use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use tokio::sync::OnceCell;
 
+use super::credentials::McpCredentials;
 use super::error::McpRequestError;
 use super::http_client::McpHttpClient;
+use super::redact::SecretRedactor;
 use super::variables::expand_variables;
 use crate::agent::BadSetting;
 use crate::net::{
     ContextHeaders, EnvLookup, FilledHeaders, is_local_url, is_secret_name, root_cause, sensitive_header_value,
 };
+use crate::oauth::OAuthChallenge;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 3;
@@ -41,7 +44,7 @@ const RESERVED_HEADERS: &[&str] = &[
 
 /// The URL and the headers of an MCP server that is reached over HTTP.
 pub struct McpHttpEndpoint {
-    url: Url,
+    pub url: Url,
     headers: HashMap<HeaderName, HeaderValue>,
     /// All sessions with the server share the client, which keeps neither cookies nor idle connections.
     client: Arc<OnceCell<Client>>,
@@ -69,7 +72,11 @@ impl McpHttpEndpoint {
         Self { url: self.url.clone(), headers, client: self.client.clone() }
     }
 
-    pub async fn transport(&self) -> Result<StreamableHttpClientTransport<McpHttpClient>, String> {
+    pub async fn transport(
+        &self,
+        credentials: Option<McpCredentials>,
+        redactor: Arc<SecretRedactor>,
+    ) -> Result<StreamableHttpClientTransport<McpHttpClient>, String> {
         let client = self.client.get_or_try_init(|| self.build_client()).await?;
         let mut resumes = ExponentialBackoff::default();
         resumes.max_times = Some(MAX_RESUMES);
@@ -79,7 +86,10 @@ impl McpHttpEndpoint {
             // If rmcp renewed the session, we would not notice, and would not list the restarted server's tools again.
             .reinit_on_expired_session(false);
         config.retry_config = Arc::new(resumes);
-        Ok(StreamableHttpClientTransport::with_client(McpHttpClient(client.clone()), config))
+        Ok(StreamableHttpClientTransport::with_client(
+            McpHttpClient::new(client.clone(), credentials, redactor),
+            config,
+        ))
     }
 
     async fn build_client(&self) -> Result<Client, String> {
@@ -171,6 +181,13 @@ pub fn classify_error(error: &StreamableHttpError<reqwest::Error>) -> McpRequest
     use StreamableHttpError as Error;
     match error {
         Error::SessionExpired => McpRequestError::SessionExpired,
+        // `McpHttpClient` gives these two only for a request that the server has not acted on.
+        Error::AuthRequired(error) => {
+            McpRequestError::NeedsSignIn(OAuthChallenge::parse(&error.www_authenticate_header))
+        }
+        Error::Io(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            McpRequestError::NotAccepted(error.to_string())
+        }
         Error::Client(error) if error.is_connect() => {
             McpRequestError::NotAccepted(format!("no connection: {}", root_cause(error)))
         }

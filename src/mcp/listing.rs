@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::client::{McpServerClient, RETRY_DELAY};
 use super::connection::McpConnection;
 use super::error::{MAX_MESSAGE_BYTES, McpRequestError};
+use super::host::McpSignInNeed;
 use super::instructions::{self, McpServerInstructions};
 use super::tool::McpTool;
 use super::{name, schema};
@@ -58,7 +59,7 @@ struct McpToolCacheState {
 struct FinishedListRefresh {
     ended_at: Instant,
     /// Set if the refresh failed, and says why.
-    failure: Option<String>,
+    failure: Option<McpRequestError>,
 }
 
 /// One server's tools and instructions, as of one refresh.
@@ -94,6 +95,8 @@ impl McpToolCacheState {
         let Some(FinishedListRefresh { ended_at, failure }) = &self.last_refresh else { return true };
         let may_retry = ended_at.elapsed() >= RETRY_DELAY;
         match (failure, self.list.source.upgrade()) {
+            // The user may have signed in since, through any node.
+            (Some(McpRequestError::NeedsSignIn(_)), _) => true,
             (Some(_), _) => may_retry,
             (None, None) => true,
             // A server that keeps exiting is not restarted for every step.
@@ -105,8 +108,13 @@ impl McpToolCacheState {
         }
     }
 
-    fn failure(&self) -> Option<&str> {
-        self.last_refresh.as_ref()?.failure.as_deref()
+    fn failure(&self) -> Option<&McpRequestError> {
+        self.last_refresh.as_ref()?.failure.as_ref()
+    }
+
+    /// Returns why the server is unavailable. A server that only needs a sign-in is not.
+    fn outage(&self) -> Option<&McpRequestError> {
+        self.failure().filter(|failure| !matches!(failure, McpRequestError::NeedsSignIn(_)))
     }
 }
 
@@ -122,13 +130,24 @@ impl McpToolCache {
         }
         let state = self.state.lock();
         let mut warnings = Vec::new();
-        if let Some(cause) = state.failure() {
+        if let Some(cause) = state.outage() {
             warnings.push(self.server_client.sentence(&format!("is unavailable: {cause}")));
-        } else if state.running_refresh.is_some() {
+        } else if state.running_refresh.is_some() && state.failure().is_none() {
             warnings.push(self.server_client.sentence("is unavailable: it has not listed its tools yet"));
         }
         warnings.extend_from_slice(&state.list.warnings);
         McpToolsAndWarnings { tools: state.list.tools.clone(), warnings }
+    }
+
+    /// Returns the server's demand, if the last refresh was refused because the user has to sign in.
+    pub fn sign_in_need(&self) -> Option<McpSignInNeed> {
+        let state = self.state.lock();
+        let McpRequestError::NeedsSignIn(challenge) = state.failure()? else { return None };
+        McpSignInNeed::new(&self.server_client, challenge)
+    }
+
+    pub fn needs_user(&self) -> bool {
+        self.server_client.needs_user()
     }
 
     /// Returns the server's instructions as of the last refresh. They are left out if none of the server's tools is
@@ -176,14 +195,18 @@ impl McpToolCache {
                 state.running_refresh = None;
             });
             let wait_until = Instant::now()
-                + if state.failure().is_some() { REFRESH_WAIT_TIMEOUT_AFTER_FAILURE } else { REFRESH_WAIT_TIMEOUT };
+                + if state.outage().is_some() { REFRESH_WAIT_TIMEOUT_AFTER_FAILURE } else { REFRESH_WAIT_TIMEOUT };
             state.running_refresh = Some(RunningListRefresh { done, wait_until, _task: AbortOnDropHandle::new(task) });
         }
         state.running_refresh.as_ref().map(|running_refresh| (running_refresh.done.clone(), running_refresh.wait_until))
     }
 }
 
-async fn fetch_list(server_client: Arc<McpServerClient>, server_names: Arc<[String]>) -> Result<McpToolList, String> {
+async fn fetch_list(
+    server_client: Arc<McpServerClient>,
+    server_names: Arc<[String]>,
+) -> Result<McpToolList, McpRequestError> {
+    let unavailable = McpRequestError::NotAccepted;
     let mut has_renewed_session = false;
     let (connection, McpToolPages { entries, truncated, time_to_live }) = loop {
         let connection = server_client.connection().await?;
@@ -191,14 +214,19 @@ async fn fetch_list(server_client: Arc<McpServerClient>, server_names: Arc<[Stri
         match timeout(LIST_TIMEOUT, fetch_pages(&connection)).await {
             Ok(Ok(pages)) => break (connection, pages),
             Ok(Err(McpRequestError::SessionExpired)) if !has_renewed_session => has_renewed_session = true,
-            Ok(Err(error)) => return Err(format!("its tools could not be listed: {error}")),
-            Err(_) => return Err(format!("it did not list its tools within {} s", LIST_TIMEOUT.as_secs())),
+            Ok(Err(error @ McpRequestError::NeedsSignIn(_))) => return Err(error),
+            Ok(Err(error)) => return Err(unavailable(format!("its tools could not be listed: {error}"))),
+            Err(_) => {
+                return Err(unavailable(format!("it did not list its tools within {} s", LIST_TIMEOUT.as_secs())));
+            }
         }
     };
     let source = Arc::downgrade(&connection);
     let instructions = connection.instructions().and_then(|text| storable_instructions(&server_client, &text));
     // Checking a thousand schemas takes a while.
     let checked = tokio::task::spawn_blocking(move || {
+        let redactor = &server_client.redactor;
+        let entries: Vec<_> = entries.into_iter().map(|entry| redactor.without_credentials(entry)).collect();
         let mut list = McpToolList { source, time_to_live, instructions, ..McpToolList::default() };
         list.warnings = missing_tool_warnings(&server_client, &entries);
         for entry in entries.iter().filter(|entry| is_kept(&server_client, entry)) {
@@ -215,7 +243,7 @@ async fn fetch_list(server_client: Arc<McpServerClient>, server_names: Arc<[Stri
         }
         list
     });
-    checked.await.map_err(|_| "its tools could not be checked".into())
+    checked.await.map_err(|_| unavailable("its tools could not be checked".into()))
 }
 
 /// Returns the text without secrets, cut just past the most that a prompt shows. Returns `None` if the text is blank.

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::client::McpServerClient;
+use super::credentials::McpUser;
+use super::host::McpSignInNeed;
 use super::instructions;
 use super::listing::{McpToolCache, McpToolsAndWarnings};
 use super::sessions::McpSessionTable;
 use crate::agent::{BadSetting, ExecutionContext, McpServerConfig};
 use crate::net::EnvLookup;
+use crate::secret_values::UserSecrets;
 
 /// The MCP servers of one agent, which all of the agent's threads share. A server's process ends once the pool and the
 /// server's tools are dropped.
 ///
 /// A server whose headers depend on the context is reached only through the pool that [`Self::for_context`] returns.
+/// A server that each user signs in to is reached only through the pool that [`Self::for_user`] returns.
 #[derive(Default)]
 pub struct McpServerPool {
     pub(super) tool_caches: Vec<Arc<McpToolCache>>,
@@ -33,7 +37,7 @@ impl McpServerPool {
         for server in servers {
             let server_client = McpServerClient::new(server, env)
                 .map_err(|bad| BadSetting::new(format!("mcp_servers.{}.{}", server.name, bad.key), bad.message))?;
-            if server_client.context_headers.is_empty() {
+            if server_client.context_headers.is_empty() && !server_client.needs_user() {
                 pool.tool_caches.push(Arc::new(McpToolCache::new(server_client, names.clone())));
             } else {
                 pool.session_tables.push(McpSessionTable::new(server_client, names.clone()));
@@ -44,20 +48,44 @@ impl McpServerPool {
 
     /// Returns all the servers as an execution with this context reaches them. Its sessions stay open for as long as
     /// the returned pool is held. The error names the context value that is missing or bad.
-    pub fn for_context(self: &Arc<Self>, context: &ExecutionContext) -> Result<Arc<Self>, String> {
+    pub fn for_context(
+        self: &Arc<Self>,
+        context: &ExecutionContext,
+        secrets: &UserSecrets,
+    ) -> Result<Arc<Self>, String> {
+        self.for_user(context, secrets, None)
+    }
+
+    /// Like [`Self::for_context`]. Without a user, the servers that need a sign-in are left out.
+    pub fn for_user(
+        self: &Arc<Self>,
+        context: &ExecutionContext,
+        secrets: &UserSecrets,
+        user: Option<&Arc<dyn McpUser>>,
+    ) -> Result<Arc<Self>, String> {
         if self.session_tables.is_empty() {
             return Ok(self.clone());
         }
         let mut tool_caches = self.tool_caches.clone();
-        for table in &self.session_tables {
-            tool_caches.push(table.session(context)?);
+        for table in self.session_tables.iter().filter(|table| user.is_some() || !table.needs_user()) {
+            tool_caches.push(table.session(context, secrets, user)?);
         }
         Ok(Arc::new(Self { tool_caches, session_tables: Vec::new() }))
     }
 
     /// Returns the names of the servers that cannot be reached without a context.
     pub fn servers_that_need_context(&self) -> impl Iterator<Item = &str> {
-        self.session_tables.iter().map(McpSessionTable::server_name)
+        self.session_tables.iter().filter(|table| !table.needs_user()).map(McpSessionTable::server_name)
+    }
+
+    /// Returns the names of the servers that cannot be reached without a user who signs in.
+    pub fn servers_that_need_user(&self) -> impl Iterator<Item = &str> {
+        self.session_tables.iter().filter(|table| table.needs_user()).map(McpSessionTable::server_name)
+    }
+
+    /// Returns the demands of the servers that have refused to list their [tools](Self::tools) until the user signs in.
+    pub fn sign_in_needs(&self) -> Vec<McpSignInNeed> {
+        self.tool_caches.iter().filter_map(|cache| cache.sign_in_need()).collect()
     }
 
     /// Returns every tool, ordered by name, with warnings about current problems. A warning is repeated for as long as
@@ -83,9 +111,19 @@ impl McpServerPool {
     }
 
     /// Returns the section of the system prompt that holds the servers' instructions. It covers only the servers whose
-    /// [tools](Self::tools) are known.
+    /// [tools](Self::tools) are known, and that nobody signs in to.
     pub fn prompt_section(&self, context_window: Option<u32>) -> Option<String> {
-        let servers: Vec<_> = self.tool_caches.iter().filter_map(|cache| cache.instructions()).collect();
+        self.section_of(false, context_window)
+    }
+
+    /// Returns the same section for the servers that the user signs in to. That may happen during a turn.
+    pub fn sign_in_prompt_section(&self, context_window: Option<u32>) -> Option<String> {
+        self.section_of(true, context_window)
+    }
+
+    fn section_of(&self, needs_user: bool, context_window: Option<u32>) -> Option<String> {
+        let caches = self.tool_caches.iter().filter(|cache| cache.needs_user() == needs_user);
+        let servers: Vec<_> = caches.filter_map(|cache| cache.instructions()).collect();
         instructions::section(&servers, context_window)
     }
 }

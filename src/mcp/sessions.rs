@@ -1,6 +1,6 @@
-//! The sessions of a server whose headers depend on the context.
+//! The sessions of a server whose headers depend on the context, or that each user signs in to.
 //!
-//! Each set of header values has a session, a list of tools and instructions of its own, so nothing that the server
+//! Each set of header values, and each user who signs in, has a session, a list of tools and instructions of its own, so nothing that the server
 //! tells one user reaches another. A session that no execution holds is closed once it is idle, or to make room.
 
 use std::collections::HashMap;
@@ -12,9 +12,11 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::client::McpServerClient;
+use super::credentials::McpUser;
 use super::listing::McpToolCache;
 use crate::agent::ExecutionContext;
 use crate::net::FilledHeaders;
+use crate::secret_values::UserSecrets;
 
 /// The most sessions that are kept for one server. Only the sessions of running executions can exceed it.
 const MAX_SESSIONS: usize = 128;
@@ -31,8 +33,15 @@ pub struct McpSessionTable {
 
 #[derive(Default)]
 struct McpSessionTableState {
-    sessions: HashMap<FilledHeaders, KeptMcpSession>,
+    sessions: HashMap<McpSessionKey, KeptMcpSession>,
     sweeper: Option<AbortOnDropHandle<()>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct McpSessionKey {
+    headers: FilledHeaders,
+    /// The user whose tokens the session carries.
+    user: Option<String>,
 }
 
 struct KeptMcpSession {
@@ -55,17 +64,29 @@ impl McpSessionTable {
         &self.template.name
     }
 
+    pub fn needs_user(&self) -> bool {
+        self.template.needs_user()
+    }
+
     /// Returns the session for this context. It connects when its tools are first asked for.
-    pub fn session(&self, context: &ExecutionContext) -> Result<Arc<McpToolCache>, String> {
-        let filled = self.template.context_headers.fill(context)?;
+    pub fn session(
+        &self,
+        context: &ExecutionContext,
+        secrets: &UserSecrets,
+        user: Option<&Arc<dyn McpUser>>,
+    ) -> Result<Arc<McpToolCache>, String> {
+        let filled = self.template.context_headers.fill(context, secrets)?;
+        let user = user.filter(|_| self.needs_user());
+        let key = McpSessionKey { headers: filled, user: user.map(|user| user.name().into()) };
         let mut state = self.state.lock();
-        if let Some(session) = state.sessions.get_mut(&filled) {
+        if let Some(session) = state.sessions.get_mut(&key) {
             session.last_used = Instant::now();
             return Ok(session.tool_cache.clone());
         }
         state.make_room();
-        let tool_cache = Arc::new(McpToolCache::new(self.template.with_headers(&filled), self.server_names.clone()));
-        state.sessions.insert(filled, KeptMcpSession { tool_cache: tool_cache.clone(), last_used: Instant::now() });
+        let server_client = self.template.with_headers(&key.headers).for_user(user);
+        let tool_cache = Arc::new(McpToolCache::new(server_client, self.server_names.clone()));
+        state.sessions.insert(key, KeptMcpSession { tool_cache: tool_cache.clone(), last_used: Instant::now() });
         state.sweeper.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(sweep(Arc::downgrade(&self.state)))));
         Ok(tool_cache)
     }
@@ -112,6 +133,7 @@ mod tests {
         let config = McpServerConfig {
             name: "crm".into(),
             transport: McpTransport::Http { url: "http://crm.test".into(), headers },
+            oauth: None,
             tools: None,
             idempotent: Vec::new(),
             on_demand: false,
@@ -119,7 +141,11 @@ mod tests {
             max_timeout: IDLE_TIMEOUT,
         };
         let table = McpSessionTable::new(McpServerClient::new(&config, &|_| None).unwrap(), Arc::from([]));
-        let session = |tenant: usize| table.session(&[("tenant".into(), tenant.into())].into_iter().collect()).unwrap();
+        let session = |tenant: usize| {
+            table
+                .session(&[("tenant".into(), tenant.into())].into_iter().collect(), &UserSecrets::default(), None)
+                .unwrap()
+        };
         let held = session(0);
         (1..2 * MAX_SESSIONS).for_each(|tenant| drop(session(tenant)));
         assert!(table.state.lock().sessions.len() <= MAX_SESSIONS);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::call;
+use super::call::{McpCall, McpCallOutcome};
 use super::client::McpServerClient;
 use super::error::McpCallError;
+use super::failure;
+use super::host::McpUserContact;
 use super::progress::McpProgressOutput;
-use super::result::McpToolResult;
 use crate::core::protocol::{ToolArgs, ToolSpec};
 
 /// A tool that an MCP server has listed.
@@ -45,19 +46,17 @@ impl McpTool {
         &self,
         args: ToolArgs,
         call_id: Option<&str>,
+        contact: &McpUserContact,
         cancel: &CancellationToken,
         on_output: &mut (dyn FnMut(&str) + Send),
-    ) -> Result<McpToolResult, McpCallError> {
+    ) -> Result<McpCallOutcome, McpCallError> {
         let args =
             args.into_iter().map(|(name, value)| (self.renamed_arguments.get(&name).cloned().unwrap_or(name), value));
-        call::call(
-            &self.server_client,
-            &self.remote_name,
-            args.collect(),
-            call_id,
-            cancel,
-            McpProgressOutput::new(on_output),
-        )
-        .await
+        let call = McpCall::new(&self.server_client, &self.remote_name, args.collect(), call_id, contact);
+        tokio::select! {
+            biased;
+            () = cancel.cancelled() => Err(failure::cancelled()),
+            outcome = call.run(McpProgressOutput::new(on_output)) => outcome,
+        }
     }
 }

@@ -170,7 +170,11 @@ impl ReplyDecoder for MessagesDecoder {
         let index = event.index.as_u64();
         let delta = event.delta.unwrap_or_default();
         match text(&event.r#type) {
-            "message_start" => self.read_usage(&event.message["usage"], draft),
+            "message_start" => {
+                self.read_usage(&event.message["usage"], draft);
+                // This count covers only the first tokens. A reply that breaks off must not seem to have been that short.
+                draft.usage.output_tokens = 0;
+            }
             "content_block_start" => self.start_block(index, &event.content_block, draft)?,
             "content_block_delta" => self.read_delta(index, delta, draft)?,
             "content_block_stop" => draft.server_may_buffer = false,

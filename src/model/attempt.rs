@@ -8,8 +8,8 @@ use super::error::{AttemptError, AttemptErrorKind, AttemptErrorOrigin};
 use super::outcome::{ModelAttempt, ModelFailure, ModelFailureCause};
 use super::reply_draft::ReplyDraft;
 use super::request::ModelAttemptRequest;
-use crate::agent::ExecutionContext;
-use crate::core::protocol::{ModelCall, RetryProgress};
+use crate::core::protocol::{ModelCall, RetryProgress, Usage};
+use crate::extension::Scope;
 
 impl ModelChain {
     /// Makes one request to the model that `current_try` selects. Dropping the future stops the request.
@@ -28,13 +28,16 @@ impl ModelChain {
             ReplySource::Scripted { model, .. } => (model.write_reply(request.turns, &mut draft).await, None),
             ReplySource::Custom(custom) => (custom.write_reply(request, &mut draft).await, None),
         };
+        let reply_bytes = draft.bytes();
+        let reply_has_begun = reply_bytes > 0;
+        let is_counted = is_usage_complete(&draft, result.as_ref().err());
+        let cost_usd = model.price.filter(|_| is_counted).map(|price| price.cost_of(draft.usage));
         let call = ModelCall {
             model: model.label.clone(),
-            usage: draft.usage,
-            estimated_tokens: 0,
+            usage: Usage { cost_usd, ..draft.usage },
             duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
+            ..ModelCall::default()
         };
-        let reply_has_begun = draft.bytes() > 0;
         let server_has_responded = match &result {
             Ok(()) => true,
             Err(error) => reply_has_begun || error.origin == AttemptErrorOrigin::Server,
@@ -42,21 +45,35 @@ impl ModelChain {
         if server_has_responded {
             model.retry_policy.record_response();
         }
-        let outcome = result.and_then(|()| draft.finish(request.turns, maker));
-        let outcome = outcome.map_err(|error| to_failure(model, &error, reply_has_begun, &request.scope.context));
-        ModelAttempt { call, outcome }
+        let error = match result.and_then(|()| draft.finish(request.turns, maker)) {
+            Ok(reply) => return ModelAttempt { call, reply_bytes, outcome: Ok(reply) },
+            Err(error) => error,
+        };
+        let error = error.without(&request.scope.user_secrets).await;
+        ModelAttempt { call, reply_bytes, outcome: Err(to_failure(model, &error, reply_has_begun, request.scope)) }
     }
 }
 
+/// Returns whether the provider bills no more than the draft's usage for a request.
+fn is_usage_complete(draft: &ReplyDraft<'_>, error: Option<&AttemptError>) -> bool {
+    let usage = draft.usage;
+    if draft.bytes() > 0 {
+        return usage.input_tokens > 0 && usage.output_tokens > 0;
+    }
+    // A request that was refused or never sent is free. One that timed out may have been worked on.
+    let is_free = |error: &AttemptError| {
+        error.origin != AttemptErrorOrigin::Client
+            || !matches!(error.kind, AttemptErrorKind::Transient | AttemptErrorKind::MalformedReply)
+    };
+    // A reply that broke off before its first byte may have had reasoning that the provider hides.
+    let is_output_known = usage.output_tokens > 0 || draft.finish_reason.is_some();
+    (usage.input_tokens > 0 && is_output_known) || error.is_some_and(is_free)
+}
+
 /// Works out the cause of an error, and redacts the model's secrets from its message.
-fn to_failure(
-    model: &ConfiguredModel,
-    error: &AttemptError,
-    reply_has_begun: bool,
-    context: &ExecutionContext,
-) -> ModelFailure {
+fn to_failure(model: &ConfiguredModel, error: &AttemptError, reply_has_begun: bool, scope: &Scope) -> ModelFailure {
     let secrets = match &model.source {
-        ReplySource::Http(http) => http.secrets(context),
+        ReplySource::Http(http) => http.secrets(scope),
         ReplySource::Scripted { .. } | ReplySource::Custom(_) => Vec::new(),
     };
     let cause = match (error.kind, error.origin) {

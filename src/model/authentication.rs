@@ -1,7 +1,8 @@
 //! Chooses the credential for a model's requests, and the headers that carry it.
 //!
 //! The provider's own key and the cloud's credentials are sent only to a [trusted](EndpointUrl::is_trusted) URL. A key
-//! that the agent names with `api_key_env` or `api_key_command` is sent to any URL that the agent configures.
+//! that the agent names with `api_key_env`, `api_key_command` or `api_key_secret` is sent to any URL that the agent
+//! configures.
 
 use bytes::Bytes;
 use reqwest::Url;
@@ -14,6 +15,7 @@ use super::endpoint_url::EndpointUrl;
 use super::error::AttemptError;
 use crate::agent::{BadSetting, KeylessAuthentication, KnownProvider, ModelConfig, ProviderKind, WireFormat};
 use crate::net::{EnvLookup, is_secret_name, missing_key_message, sensitive_header_value};
+use crate::secret_values::UserSecrets;
 
 /// A header that carries an API key.
 struct KeyHeader {
@@ -43,6 +45,8 @@ enum ConfiguredCredential {
     /// A key that was read from an environment variable.
     Variable(String),
     Renewable(CredentialCache),
+    /// The name of the secret that holds each user's key. Nothing of a key is kept here, because all users share this.
+    UserSecret(String),
 }
 
 impl ModelAuthentication {
@@ -61,6 +65,9 @@ impl ModelAuthentication {
             None => Err(BadSetting::new("api_key_env", format!("{variable} holds a character that no key has"))),
         };
 
+        if let Some(name) = &config.api_key_secret {
+            return Ok(unsigned(ConfiguredCredential::UserSecret(name.clone())));
+        }
         if let Some(command) = &config.api_key_command {
             return Ok(renewable(RenewableSource::Command(command.clone())));
         }
@@ -109,7 +116,9 @@ impl ModelAuthentication {
     pub fn fixed_key(&self) -> Option<&str> {
         match &self.credential {
             ConfiguredCredential::Variable(key) => Some(key),
-            ConfiguredCredential::None { .. } | ConfiguredCredential::Renewable(_) => None,
+            ConfiguredCredential::None { .. }
+            | ConfiguredCredential::Renewable(_)
+            | ConfiguredCredential::UserSecret(_) => None,
         }
     }
 
@@ -117,13 +126,15 @@ impl ModelAuthentication {
     pub fn advice(&self) -> Option<&str> {
         match &self.credential {
             ConfiguredCredential::None { advice } => advice.as_deref(),
-            ConfiguredCredential::Variable(_) | ConfiguredCredential::Renewable(_) => None,
+            ConfiguredCredential::Variable(_)
+            | ConfiguredCredential::Renewable(_)
+            | ConfiguredCredential::UserSecret(_) => None,
         }
     }
 
     pub fn secrets(&self) -> Vec<String> {
         match &self.credential {
-            ConfiguredCredential::None { .. } => Vec::new(),
+            ConfiguredCredential::None { .. } | ConfiguredCredential::UserSecret(_) => Vec::new(),
             ConfiguredCredential::Variable(key) => vec![key.clone()],
             ConfiguredCredential::Renewable(cache) => cache.secrets(),
         }
@@ -131,11 +142,15 @@ impl ModelAuthentication {
 
     /// Returns the credential for the next request. A renewable credential is fetched first if it is missing or about
     /// to expire.
-    pub async fn credential(&self) -> Result<Option<ProviderCredential>, AttemptError> {
+    pub async fn credential(&self, user_secrets: &UserSecrets) -> Result<Option<ProviderCredential>, AttemptError> {
         match &self.credential {
             ConfiguredCredential::None { .. } => Ok(None),
             ConfiguredCredential::Variable(key) => Ok(Some(ProviderCredential::Key(key.clone()))),
             ConfiguredCredential::Renewable(cache) => cache.get().await.map(Some),
+            ConfiguredCredential::UserSecret(name) => {
+                let key = user_secrets.expose(name).map_err(AttemptError::permanent)?;
+                Ok(Some(ProviderCredential::Key(key.into())))
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::custom::CustomModel;
 use super::http_model::HttpModel;
 use super::retry::RetryPolicy;
 use super::scripted::ScriptedModel;
-use crate::agent::{BadSetting, ModelConfig, ProviderKind};
+use crate::agent::{BadSetting, ModelConfig, ModelPrice, ProviderKind, list_price};
 use crate::core::protocol::RetryProgress;
 use crate::extension::DynProvider;
 use crate::net::EnvLookup;
@@ -61,6 +61,16 @@ impl ModelChain {
         &self.models[self.model_index(current_try)].label
     }
 
+    /// Returns the price of the model of this try.
+    pub fn price(&self, current_try: RetryProgress) -> Option<ModelPrice> {
+        self.models[self.model_index(current_try)].price
+    }
+
+    /// Returns the name of a model in the chain that has no price.
+    pub fn model_without_price(&self) -> Option<&str> {
+        self.models.iter().find(|model| model.price.is_none()).map(|model| model.label.as_str())
+    }
+
     /// Returns the index of the model for this try. The index is clamped, because the try may have been recorded under
     /// a configuration with more fallbacks.
     pub(super) fn model_index(&self, current_try: RetryProgress) -> usize {
@@ -79,6 +89,7 @@ impl std::fmt::Debug for ModelChain {
 pub(super) struct ConfiguredModel {
     pub label: String,
     context_window: Option<u32>,
+    pub price: Option<ModelPrice>,
     pub retry_policy: RetryPolicy,
     pub source: ReplySource,
 }
@@ -97,7 +108,7 @@ impl ConfiguredModel {
         if let Some(provider) = custom {
             let label = format!("custom:{}", config.name);
             let source = ReplySource::Custom(CustomModel::new(provider, config));
-            return Ok(Self { label, context_window, retry_policy, source });
+            return Ok(Self { label, context_window, price: config.price, retry_policy, source });
         }
         let source = match (&config.provider, config.provider.row()) {
             (ProviderKind::Scripted(text), _) => {
@@ -106,6 +117,7 @@ impl ConfiguredModel {
             (_, Some(row)) => ReplySource::Http(Box::new(HttpModel::new(row, config, env)?)),
             (_, None) => return Err(BadSetting::new("provider", "this provider has no row in the table of providers")),
         };
-        Ok(Self { label: config.label(), context_window, retry_policy, source })
+        let listed = if let ReplySource::Http(http) = &source { list_price(config, http.host()) } else { None };
+        Ok(Self { label: config.label(), context_window, price: config.price.or(listed), retry_policy, source })
     }
 }

@@ -70,6 +70,7 @@ impl CustomModel {
             cached_tokens: clamp(usage.cached_tokens),
             cache_write_tokens: clamp(usage.cache_write_tokens),
             reasoning_tokens: clamp(usage.reasoning_tokens),
+            ..Usage::default()
         };
         draft.set_text(text_part, &final_text)?;
         for call in tool_calls {

@@ -11,7 +11,8 @@ use super::authentication::ModelAuthentication;
 use super::credentials::ProviderCredential;
 use super::endpoint_url::EndpointUrl;
 use super::error::AttemptError;
-use crate::agent::{BadSetting, ExecutionContext, KnownProvider, ModelConfig, WireFormat};
+use crate::agent::{BadSetting, KnownProvider, ModelConfig, WireFormat};
+use crate::extension::Scope;
 use crate::net::{
     ContextHeaders, EnvLookup, MIN_SECRET_BYTES, configured_header, expand_header_variables, http_client_for,
     is_secret_name, root_cause,
@@ -66,12 +67,12 @@ impl ModelEndpoint {
         Ok(Self { endpoint_url, authentication, headers, context_headers, secrets, client: OnceCell::new() })
     }
 
-    /// Returns every secret that a request may contain. The longest comes first, so that a secret which contains
-    /// another secret is redacted whole.
-    pub fn secrets(&self, context: &ExecutionContext) -> Vec<String> {
+    /// Returns every secret that a request may contain, except the user's own. The longest comes first, so that a secret
+    /// which contains another secret is redacted whole.
+    pub fn secrets(&self, scope: &Scope) -> Vec<String> {
         let mut secrets = self.authentication.secrets();
         secrets.extend_from_slice(&self.secrets);
-        secrets.extend(self.context_headers.fill(context).unwrap_or_default().secrets);
+        secrets.extend(self.context_headers.fill(&scope.context, &scope.user_secrets).unwrap_or_default().secrets);
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         secrets
@@ -79,14 +80,14 @@ impl ModelEndpoint {
 
     /// Sends a request. If the server refuses a credential that can be renewed, the request is sent once more with a
     /// new credential.
-    pub async fn post(&self, body: Bytes, context: &ExecutionContext) -> Result<Response, AttemptError> {
-        let credential = self.authentication.credential().await?;
-        let response = self.post_with_credential(credential.as_ref(), &body, context).await?;
+    pub async fn post(&self, body: Bytes, scope: &Scope) -> Result<Response, AttemptError> {
+        let credential = self.authentication.credential(&scope.user_secrets).await?;
+        let response = self.post_with_credential(credential.as_ref(), &body, scope).await?;
         if let Some(refused) = credential
             && is_unauthorized(&response)
             && let Some(renewed) = self.authentication.replacement(&refused).await?
         {
-            return self.post_with_credential(Some(&renewed), &body, context).await;
+            return self.post_with_credential(Some(&renewed), &body, scope).await;
         }
         Ok(response)
     }
@@ -95,12 +96,14 @@ impl ModelEndpoint {
         &self,
         credential: Option<&ProviderCredential>,
         body: &Bytes,
-        context: &ExecutionContext,
+        scope: &Scope,
     ) -> Result<Response, AttemptError> {
         let url = &self.endpoint_url.url;
         let client = self.client.get_or_try_init(|| http_client_for(url)).await.map_err(AttemptError::permanent)?;
         let mut headers = self.headers.clone();
-        for (name, value) in self.context_headers.fill(context).map_err(AttemptError::permanent)?.headers {
+        for (name, value) in
+            self.context_headers.fill(&scope.context, &scope.user_secrets).map_err(AttemptError::permanent)?.headers
+        {
             headers.insert(name, value);
         }
         if let Some(credential) = credential {

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use crate::secret_values::UserSecrets;
+
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// The class of an [`AttemptError`], which decides whether the request is retried.
@@ -100,6 +102,12 @@ impl AttemptError {
     /// Reports that `data`, which the server sent, could not be parsed.
     pub fn unreadable(error: &serde_json::Error, data: &str) -> Self {
         Self::transient(format!("the server sent something that is not part of a reply ({error}): {data}"))
+    }
+
+    /// Hides the user's secrets in the message, in each form in which a server may quote them.
+    pub async fn without(self, user_secrets: &UserSecrets) -> Self {
+        user_secrets.prepare_masks().await;
+        Self { message: user_secrets.hide_in(self.message), ..self }
     }
 
     /// Returns the message as one line of limited length, with the secrets redacted. The redaction comes before the

@@ -25,8 +25,9 @@ use super::request_fields::ProviderFields;
 use super::response_text::decode_utf8;
 use super::target::TargetModel;
 use super::wire::{ReplyDecodeStatus, WireCodec};
-use crate::agent::{BadSetting, ExecutionContext, KnownProvider, ModelConfig};
+use crate::agent::{BadSetting, KnownProvider, ModelConfig};
 use crate::core::protocol::Usage;
+use crate::extension::Scope;
 use crate::net::{EnvLookup, requested_retry_delay, root_cause};
 
 /// The largest single event, and the largest body that is not a stream.
@@ -77,6 +78,10 @@ impl HttpModel {
         Ok(Self { codec, endpoint, target, shared_head: SharedRequestHead::default() })
     }
 
+    pub fn host(&self) -> &str {
+        &self.target.host
+    }
+
     pub fn sees_images(&self) -> bool {
         self.target.vision
     }
@@ -86,8 +91,8 @@ impl HttpModel {
         &self.target.maker
     }
 
-    pub fn secrets(&self, context: &ExecutionContext) -> Vec<String> {
-        self.endpoint.secrets(context)
+    pub fn secrets(&self, scope: &Scope) -> Vec<String> {
+        self.endpoint.secrets(scope)
     }
 
     /// Sends the request, and writes the reply into `draft` as it arrives.
@@ -99,10 +104,9 @@ impl HttpModel {
         let body = request.cache.build_body(self.codec, &self.target, &self.shared_head, request.content());
         draft.prefix = Some(body.prefix);
         let mut deadline = ReplyDeadline::new(&self.target.config);
-        let context = &request.scope.context;
-        let response = deadline.run(self.endpoint.post(body.json.into(), context)).await??;
+        let response = deadline.run(self.endpoint.post(body.json.into(), request.scope)).await??;
         if !response.status().is_success() {
-            return Err(self.error_with_advice(response, context).await);
+            return Err(self.error_with_advice(response, request.scope).await);
         }
 
         // The first bytes decide how the body is read, because some servers label a stream as a document, and others
@@ -121,14 +125,21 @@ impl HttpModel {
     }
 
     /// Reads an error response. If the server wants a key and none was sent, the error says how to send a key.
-    async fn error_with_advice(&self, response: Response, context: &ExecutionContext) -> AttemptError {
+    async fn error_with_advice(&self, response: Response, scope: &Scope) -> AttemptError {
         let wants_key = is_unauthorized(&response);
         let error = read_error_response(response).await;
-        match self.endpoint.authentication.advice() {
+        let names = self.target.config.secret_names();
+        // A 403 may also be about the content of the request, or may pass.
+        let is_about_key = error.kind == AttemptErrorKind::Permanent && error.refused_part.is_none();
+        let of_user = (is_about_key && !names.is_empty()).then(|| {
+            format!("the request had your secret {}; PUT /api/v1/secrets/NAME replaces one", names.join(" and "))
+        });
+        match of_user.as_deref().or(self.endpoint.authentication.advice()) {
             Some(advice) if wants_key => {
+                let error = error.without(&scope.user_secrets).await;
                 // The advice must fit within the limit on a message, however long the server's page is.
                 let message: String =
-                    error.public_message(&self.secrets(context)).chars().take(MAX_CHARS_BEFORE_ADVICE).collect();
+                    error.public_message(&self.secrets(scope)).chars().take(MAX_CHARS_BEFORE_ADVICE).collect();
                 AttemptError::permanent(format!("{message} ({advice})"))
             }
             _ => error,

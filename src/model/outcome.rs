@@ -9,6 +9,8 @@ use crate::core::protocol::{AssistantReply, ModelCall};
 #[derive(Debug)]
 pub struct ModelAttempt {
     pub call: ModelCall,
+    /// How much content arrived, with the arguments of tool calls, even if the reply then failed.
+    pub reply_bytes: usize,
     pub outcome: Result<FinishedReply, ModelFailure>,
 }
 

@@ -10,10 +10,12 @@ use crate::agent::{
 use crate::config::{DatabaseLocation, NodeOptions};
 use crate::core::protocol::{ConversationTurn, RetryProgress, TurnBlock};
 use crate::db::Db;
-use crate::engine::ServedAgent;
+use crate::engine::{AgentSetupError, ServedAgent};
 use crate::extension::Scope;
 use crate::files::ContentStore;
 use crate::model::{ModelAttemptRequest, RequestBodyCache};
+use crate::secret_values::UserSecrets;
+use crate::secrets::SecretStore;
 use crate::task::{Shutdown, run_blocking};
 
 const MODEL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,6 +54,10 @@ pub async fn diagnose(
     checker.report(FindingSeverity::Fine, "folders", options.paths.data_dir.display().to_string());
     checker.check_storage(options).await;
     for definition in definitions {
+        if let Err(error) = AgentSetupError::check_secret_key(&definition, !options.secret_keys.is_empty()) {
+            checker.report(FindingSeverity::Problem, "agent", error.to_string());
+            continue;
+        }
         let layout = layout.clone();
         match run_blocking(move || ServedAgent::open(definition, layout)).await {
             Ok(agent) => checker.check_agent(&agent).await,
@@ -72,7 +78,7 @@ impl InstallationChecker<'_> {
     /// Checks the database, and then the bucket if there is a bucket.
     async fn check_storage(&mut self, options: &NodeOptions) {
         let db = match Db::open(&options.database, options.lease).await {
-            Ok(db) => db,
+            Ok(db) => Arc::new(db),
             Err(error) => {
                 let remedy = match options.database {
                     DatabaseLocation::Sqlite(_) => "check the file, or name another with --database",
@@ -84,10 +90,32 @@ impl InstallationChecker<'_> {
             }
         };
         self.report(FindingSeverity::Fine, "database", options.database.to_string());
-        if let Err(why) = ContentStore::open(options.storage.clone(), Arc::new(db), Shutdown::default()).await {
+        self.check_secrets(&SecretStore::new(db.clone(), options.secret_keys.clone())).await;
+        if let Err(why) = ContentStore::open(options.storage.clone(), db, Shutdown::default()).await {
             self.report(FindingSeverity::Problem, "contents", why);
         } else if let Some(bucket) = &options.storage.bucket {
             self.report(FindingSeverity::Fine, "contents", bucket.to_string());
+        }
+    }
+
+    /// Reports what a change of the key has still to do. It says nothing if there is neither a key nor a secret.
+    async fn check_secrets(&mut self, secrets: &SecretStore) {
+        let usage = match secrets.key_usage().await {
+            Ok(usage) => usage,
+            Err(error) => return self.report(FindingSeverity::Problem, "secrets", error.to_string()),
+        };
+        if let Some(problem) = usage.problem() {
+            self.report(FindingSeverity::Problem, "secrets", problem);
+        }
+        if usage.under_other_keys > 0 {
+            let text = format!(
+                "{} under another key than the first; once every node has the same first key, run `holdfast secrets rekey`",
+                usage.under_other_keys
+            );
+            self.report(FindingSeverity::Warning, "secrets", text);
+        }
+        if secrets.has_key() {
+            self.report(FindingSeverity::Fine, "secrets", format!("{} under the first key", usage.under_first_key));
         }
     }
 
@@ -108,11 +136,17 @@ impl InstallationChecker<'_> {
     /// `context` has the schema's defaults. A server that needs more is not contacted.
     async fn check_tools(&mut self, agent: &ServedAgent, context: &ExecutionContext) {
         let all_servers = agent.tool_provider.mcp_servers();
-        let servers = all_servers.for_context(context).unwrap_or_else(|_| all_servers.clone());
+        let servers = all_servers.for_context(context, &UserSecrets::default()).unwrap_or_else(|_| all_servers.clone());
         for name in servers.servers_that_need_context() {
             let text = format!(
-                "the MCP server {name} was not tried, since its headers need a context; try it with `holdfast tools \
-                 call --context`"
+                "the MCP server {name} was not tried, since its headers need a context or a user's secret; try it in \
+                 an execution, or with `holdfast tools call --context`"
+            );
+            self.report(FindingSeverity::Warning, "tools", text);
+        }
+        for name in all_servers.servers_that_need_user() {
+            let text = format!(
+                "the MCP server {name} was not tried, since each user signs in to it, which needs HOLDFAST_SECRET_KEY"
             );
             self.report(FindingSeverity::Warning, "tools", text);
         }
@@ -171,6 +205,12 @@ impl InstallationChecker<'_> {
         let models = std::iter::successors(Some(&agent.definition.model), |model| model.fallback.as_deref());
         for (config, model) in models.zip(0..) {
             let label = config.label();
+            if !config.secret_names().is_empty() {
+                let text =
+                    format!("{label} was not tried, since it needs a user's secret; start an execution as a user");
+                self.report(FindingSeverity::Warning, "model", text);
+                continue;
+            }
             let can_fill =
                 |text: &String| ContextTemplate::parse(text).fill(|name| header_value(name, context)).is_ok();
             if !config.headers.values().all(can_fill) {

@@ -6,11 +6,13 @@
 mod diagnosis;
 mod folders;
 mod prepared;
+mod rekey;
 mod running;
 mod single_call;
 
 pub use diagnosis::{DiagnosisFinding, FindingSeverity, diagnose};
 pub use folders::{remove_data_dir, skill_catalogs};
 pub use prepared::PreparedNode;
+pub use rekey::rekey_secrets;
 pub use running::Node;
 pub use single_call::{SingleCall, SingleCallResult};

@@ -1,5 +1,6 @@
 //! Opens a node's folders, database, bucket and agents, and then starts the node.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tracing::{info, warn};
@@ -10,14 +11,16 @@ use crate::agent::{AgentDefinition, Isolation};
 use crate::config::{DatabasePool, NodeOptions, ThreadRunner};
 use crate::core::protocol::{Owner, RequestError, ThreadId};
 use crate::db::{AdoptedThreadCounts, Db, DbError};
-use crate::engine::commands::UnreportedExecutions;
+use crate::engine::commands::{KeyHolders, UnreportedExecutions};
 use crate::engine::queries::AgentInfo;
 use crate::engine::{
-    AgentDirectory, ConfiguredAgent, DatabaseClock, Engine, EngineParts, NodeIdentity, ServedAgent, WebhookOutbox,
+    AgentDirectory, AgentSetupError, ConfiguredAgent, DatabaseClock, Engine, EngineParts, MonthlyBudget, NodeIdentity,
+    ServedAgent, WebhookOutbox,
 };
 use crate::files::{ContentStore, DiskLayout};
 use crate::jobs::schedules::ScheduleFirer;
-use crate::jobs::{RetentionJob, ScheduleService, WebhookAdmin, WebhookSender};
+use crate::jobs::{RetentionJob, ScheduleService, WebhookAdmin, WebhookSender, start_usage_rollup};
+use crate::secrets::{AdoptedSecretCounts, SecretStore};
 use crate::skills::SkillWarning;
 use crate::task::{Shutdown, run_blocking};
 use crate::telemetry::{Telemetry, TraceExporter};
@@ -55,6 +58,10 @@ impl PreparedNode {
         pool: Option<DatabasePool>,
         definitions: Vec<AgentDefinition>,
     ) -> Result<Self, String> {
+        for definition in &definitions {
+            AgentSetupError::check_secret_key(definition, !options.secret_keys.is_empty())
+                .map_err(|error| error.to_string())?;
+        }
         let layout = open_layout(&options)?;
         let agents_layout = layout.clone();
         let open_agents = run_blocking(move || -> Result<Vec<_>, _> {
@@ -68,6 +75,9 @@ impl PreparedNode {
         };
         let (agents, db) = tokio::join!(open_agents, open_db);
         let agents = agents.map_err(|error| error.to_string())?;
+        if options.user_monthly_cost.is_some() {
+            agents.iter().try_for_each(|agent| MonthlyBudget::check_prices(&agent.served))?;
+        }
         let db = Arc::new(db.map_err(|error| error.to_string())?);
         let agents = AgentDirectory::new(agents, db.clone(), layout.clone());
         let shutdown = Shutdown::default();
@@ -87,6 +97,20 @@ impl PreparedNode {
     /// Has the node send its spans there.
     pub fn with_traces(self, traces: Option<Arc<TraceExporter>>) -> Self {
         Self { traces, ..self }
+    }
+
+    /// Has browsers sent back to this address after a sign-in, whatever the options say.
+    pub fn with_public_url(mut self, url: String) -> Self {
+        self.options.public_url = Some(url);
+        self
+    }
+
+    /// Has browsers sent back to the address that the server listens on, unless the options name another.
+    pub fn listening_on(mut self, address: SocketAddr) -> Self {
+        let host =
+            if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+        self.options.public_url.get_or_insert(format!("http://{host}"));
+        self
     }
 
     /// Starts a server, which goes on with whatever was unfinished.
@@ -131,6 +155,12 @@ impl PreparedNode {
         Ok(adopted)
     }
 
+    /// Gives a user the secrets that were set while the server had no keys.
+    pub async fn adopt_keyless_secrets(&self, owner: &Owner) -> Result<AdoptedSecretCounts, String> {
+        let secrets = SecretStore::new(self.db.clone(), self.options.secret_keys.clone());
+        secrets.adopt_keyless(owner).await.map_err(|error| error.to_string())
+    }
+
     async fn start_as(self, runner: ThreadRunner) -> Result<Node, String> {
         let Self { options, db, contents, layout, agents, shutdown, traces, unreported } = self;
         agents.all_configured().iter().for_each(|agent| log_agent(agent));
@@ -140,19 +170,31 @@ impl PreparedNode {
         let telemetry = Arc::new(Telemetry::new(traces));
         let outbox = Arc::new(WebhookOutbox::new(options.webhooks));
         let clock = DatabaseClock::start(db.clone(), options.lease, &shutdown);
+        let secrets = SecretStore::new(db.clone(), options.secret_keys);
+        if is_server && let Some(problem) = secrets.key_usage().await.map_err(|error| error.to_string())?.problem() {
+            warn!("{problem}");
+        }
         let parts = EngineParts {
             db: db.clone(),
             contents: contents.clone(),
             layout: layout.clone(),
             agents: Arc::new(agents),
             outbox: outbox.clone(),
+            monthly_budget: options.user_monthly_cost.map(MonthlyBudget),
+            secrets,
             clock: clock.clone(),
             telemetry: telemetry.clone(),
             shutdown: shutdown.clone(),
+            public_url: options.public_url,
             identity,
             runner,
             lease: options.lease,
             max_running: options.max_running,
+            shares: options.shares,
+            key_holders: KeyHolders {
+                attributes: options.schedules.users_with_keys.clone(),
+                trusted_names: options.schedules.trusted_names.clone(),
+            },
             unreported,
         };
         // After a failure, the periodic tasks that have begun must end.
@@ -163,6 +205,7 @@ impl PreparedNode {
         let webhooks = WebhookAdmin::new(db.clone(), outbox.clone());
         let retention = RetentionJob::new(engine.clone(), db.clone(), contents, layout, clock.clone());
         retention.start_for_any_node(&shutdown);
+        start_usage_rollup(&db, &shutdown);
         if is_server {
             retention.start_for_server(&shutdown);
             let firer = ScheduleFirer {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::shell::{RemoteShell, Shell};
 use super::{Mounts, Permissions};
+use crate::secret_values::UserSecrets;
 
 /// The files and the shell that one thread can reach. A sandbox holds nothing open.
 #[derive(Clone)]
@@ -34,6 +35,14 @@ impl Sandbox {
     /// Makes the sandbox act for an agent. `interrupt` rules refuse until the sandbox is [approved](Self::approved).
     pub fn with_permissions(self, permissions: Arc<Permissions>) -> Self {
         Self { permissions, ..self }
+    }
+
+    /// Lets the sandbox's commands use these secrets, as far as `sandbox.secrets` lists them.
+    pub fn with_user_secrets(self, secrets: &UserSecrets) -> Self {
+        if secrets.is_empty() {
+            return self;
+        }
+        Self { shell: self.shell.as_ref().map(|shell| Arc::new(shell.for_user(secrets))), ..self }
     }
 
     pub fn with_mounts(self, mounts: Mounts) -> Self {

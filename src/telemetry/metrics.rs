@@ -2,6 +2,7 @@
 //! bounded.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -32,6 +33,8 @@ pub struct NodeMetrics {
     executions: LabelledMetric<3, Counter>,
     model_calls: LabelledMetric<2, Counter>,
     model_tokens: LabelledMetric<2, Counter>,
+    model_cost: LabelledMetric<1, Counter<f64, AtomicU64>>,
+    unknown_cost_calls: LabelledMetric<1, Counter>,
     model_seconds: LabelledMetric<1, Histogram>,
     tool_calls: LabelledMetric<2, Counter>,
     tool_seconds: LabelledMetric<1, Histogram>,
@@ -96,6 +99,18 @@ impl NodeMetrics {
                 &mut registry,
                 "model_tokens",
                 "As the provider counted them",
+                LabelledMetric::default(),
+            ),
+            model_cost: register(
+                &mut registry,
+                "model_cost_usd",
+                "Of the calls whose cost is known",
+                LabelledMetric::default(),
+            ),
+            unknown_cost_calls: register(
+                &mut registry,
+                "model_unknown_cost_calls",
+                "Requests to models whose cost is unknown",
                 LabelledMetric::default(),
             ),
             model_seconds: register(
@@ -200,7 +215,13 @@ impl NodeMetrics {
                 ] {
                     self.model_tokens.get_or_create(&[model.clone(), label("type", kind)]).inc_by(tokens);
                 }
-                self.model_seconds.get_or_create(&[model]).observe(seconds);
+                let labels = [model];
+                if let Some(cost) = usage.cost_usd {
+                    self.model_cost.get_or_create(&labels).inc_by(cost.dollars());
+                } else {
+                    self.unknown_cost_calls.get_or_create(&labels).inc();
+                }
+                self.model_seconds.get_or_create(&labels).observe(seconds);
             }
             TracedWorkKind::Tool { name, ran, .. } => {
                 let tool = label("tool", if self.track_tool_name(name) { name } else { "(other)" });

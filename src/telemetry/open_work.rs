@@ -125,6 +125,7 @@ impl OpenTracedWork {
             | JournalFact::CheckPassed {}
             | JournalFact::CheckFailed { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
             | JournalFact::NetworkUsed { .. }

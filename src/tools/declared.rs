@@ -76,9 +76,12 @@ pub(super) fn build(
         CommandWord::Python => json!(python::DEFAULT_INTERPRETER),
     });
     let hosts = definition.network.as_ref().map(|network| json!({"network": network.to_string()}));
+    // The tool gets a secret's placeholder, and the value may be the user's, so the server need not have that variable.
+    let mut requires = definition.requires.clone();
+    requires.env.retain(|name| !config.secrets.iter().any(|secret| secret.name == *name && !secret.hosts.is_empty()));
     let attributes = ToolAttributes {
         action: Some(words.chain(hosts).collect()),
-        requires: definition.requires.clone(),
+        requires,
         lacks_shell: !has_shell,
         lacks_network: if definition.needs_network() { offline_reason.map(String::from) } else { None },
         ..attributes

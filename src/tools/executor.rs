@@ -15,6 +15,7 @@ use super::middleware::{HookApproval, ToolMiddleware};
 use super::registered_tool::{RegisteredTool, unmet_requirements_of_each};
 use super::registry::ToolRegistry;
 use super::{catalog, client, middleware, result_limit};
+use crate::agent::ToolReviewers;
 use crate::core::journal::RemoteTask;
 use crate::core::protocol::{DecisionKind, ToolArgs, ToolCall, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
 use crate::extension::ToolRequest;
@@ -47,11 +48,13 @@ pub struct ToolCallReview {
     pub converted: Option<ToolArgs>,
     /// Why a hook wants a person to be asked.
     pub reason_to_ask: Option<String>,
+    /// The groups that decide. If there are none, the thread's owner does.
+    pub reviewers: Vec<String>,
 }
 
 impl From<ToolCallVerdict> for ToolCallReview {
     fn from(verdict: ToolCallVerdict) -> Self {
-        Self { verdict, converted: None, reason_to_ask: None }
+        Self { verdict, converted: None, reason_to_ask: None, reviewers: Vec::new() }
     }
 }
 
@@ -207,8 +210,12 @@ impl ToolExecutor {
         }
         let execute = if tool.handler.acts_as_command(&args) { self.registry.get("execute") } else { None };
         let mut decisions = execute.into_iter().chain([tool]).find_map(|tool| self.registry.approval_decisions(tool));
-        // A question has no result unless it is asked, so no hook lifts it.
-        let lifted = decisions.take_if(|_| is_allowed && !tool.attributes.is_question);
+        let reviewers = self.reviewers_of_call(tool, &args)?;
+        if let Some(reviewers) = &reviewers {
+            decisions = Some(reviewers.allowed_among(decisions.as_deref()));
+        }
+        // A question has no result unless it is asked, so no hook lifts it. Nor does a hook stand in for reviewers.
+        let lifted = decisions.take_if(|_| is_allowed && !tool.attributes.is_question && reviewers.is_none());
         if decisions.is_none()
             && (reason_to_ask.is_some()
                 || !self.registry.auto_approve && hits_interrupt_rule(&tool.handler, args, sandbox).await)
@@ -221,7 +228,37 @@ impl ToolExecutor {
             is_question: tool.attributes.is_question,
             return_direct: tool.attributes.return_direct,
         };
-        Ok(ToolCallReview { verdict, converted: None, reason_to_ask })
+        let reviewers = reviewers.map(|reviewers| reviewers.groups).unwrap_or_default();
+        Ok(ToolCallReview { verdict, converted: None, reason_to_ask, reviewers })
+    }
+
+    /// Returns who decides on a call, unless that is the thread's owner. A call that acts as a command needs a reviewer
+    /// of both its own tool and `execute`.
+    fn reviewers_of_call(&self, tool: &RegisteredTool, args: &Value) -> Result<Option<ToolReviewers>> {
+        let execute = self.registry.get("execute").filter(|_| tool.handler.acts_as_command(args));
+        let own = self.registry.reviewers(tool);
+        let Some(of_execute) = execute.and_then(|execute| self.registry.reviewers(execute)) else {
+            return Ok(own.cloned());
+        };
+        let reviewers = of_execute.narrowed_by(own.unwrap_or(of_execute)).ok_or_else(|| {
+            let message =
+                format!("This call acts as a command, and no group reviews both {} and execute.", tool.spec.name);
+            SandboxError::new(ToolErrorCode::PolicyDenied, message)
+        })?;
+        Ok(Some(reviewers))
+    }
+
+    /// Fails if a person has edited a call into one that others must decide on. `asked` are the groups that were asked
+    /// about the call, of which there are none if the thread's owner was.
+    pub fn check_reviewers_of_edit(&self, name: &str, args: &ToolArgs, asked: &[String]) -> Result<()> {
+        let Some(tool) = self.registry.get(name) else { return Ok(()) };
+        let Some(needed) = self.reviewers_of_call(tool, &Value::Object(args.clone()))? else { return Ok(()) };
+        if !asked.is_empty() && asked.iter().all(|group| needed.groups.contains(group)) {
+            return Ok(());
+        }
+        let message =
+            "The edited call did not run, because it needs reviewers who have not seen it. Make it as a new call.";
+        Err(SandboxError::new(ToolErrorCode::PolicyDenied, message))
     }
 
     /// Has the hooks judge arguments that a person has edited, and fails if a hook denies them. A hook that asks is
@@ -357,7 +394,9 @@ impl ToolExecutor {
             }
         }
         match started_request {
-            Some(request) if output.delegate.is_none() && output.worker_request.is_none() => {
+            Some(request)
+                if output.delegate.is_none() && output.worker_request.is_none() && output.user_request.is_none() =>
+            {
                 self.finish_call(request, output, sandbox, &cancel).await
             }
             _ => result_limit::enforce(output, self.registry.max_result_bytes, sandbox, call_id).await,

@@ -12,10 +12,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::dry_run::DryRun;
 use super::file_access::DeclaredFileAccess;
-use crate::core::journal::RemoteTask;
+use crate::core::journal::{RemoteTask, UserRequest};
 use crate::core::machine::RecordedProcesses;
 use crate::core::protocol::{Todo, ToolArgs, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
 use crate::extension::Scope;
+use crate::mcp::McpUserContact;
 use crate::sandbox::shell::{CallConnections, ThreadProcesses};
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
 
@@ -126,6 +127,7 @@ pub struct ToolCallContext {
     pub processes: ProcessContext,
     /// A call must enter a sandbox through this before it runs anything there.
     pub connections: CallConnections,
+    pub user_contact: McpUserContact,
 }
 
 /// What a call needs to know about its thread's background processes.
@@ -173,6 +175,8 @@ pub struct ToolCallOutput {
     pub delegate: Option<SubagentDelegation>,
     /// Work for one of the application's workers, whose answer is the call's real result.
     pub worker_request: Option<WorkerRequest>,
+    /// What the call's MCP server needs from the user. The call then has no result yet.
+    pub user_request: Option<Arc<UserRequest>>,
     /// The files for which the call returned download links.
     pub linked_files: Vec<AgentPath>,
     pub touched: TouchedFiles,
@@ -213,6 +217,7 @@ impl ToolCallOutput {
             loaded: None,
             delegate: None,
             worker_request: None,
+            user_request: None,
             linked_files: Vec::new(),
             touched: TouchedFiles::Nothing,
         }

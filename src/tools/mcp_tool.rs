@@ -11,8 +11,9 @@ use super::handler::{
 use super::image::image_block;
 use super::registered_tool::{RegisteredTool, ToolAttributes};
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec, TurnBlock};
-use crate::mcp::{self, McpCallError, McpContent, McpToolResult};
+use crate::mcp::{self, McpCallError, McpCallOutcome, McpContent, McpToolResult};
 use crate::sandbox::Sandbox;
+use crate::secret_values::UserSecrets;
 
 const MAX_IMAGES: usize = 8;
 
@@ -47,10 +48,18 @@ impl ToolHandler for McpToolHandler {
         Box::pin(async move {
             let sees_images = self.sees_images;
             let call_id = context.scope.call_id.as_deref();
-            let call = self.tool.call(parse_arguments(args)?, call_id, &context.cancel, &mut *context.on_output);
+            let contact = &context.user_contact;
+            let call =
+                self.tool.call(parse_arguments(args)?, call_id, contact, &context.cancel, &mut *context.on_output);
             let output = match call.await {
-                Ok(reply) => {
-                    let conversion = tokio::task::spawn_blocking(move || to_output(reply, sees_images));
+                Ok(McpCallOutcome::AwaitsUser(request)) => ToolCallOutput {
+                    user_request: Some(request.into()),
+                    ..ToolCallOutput::text("The call waits for the user.")
+                },
+                Ok(McpCallOutcome::Finished(reply)) => {
+                    let secrets = context.scope.user_secrets.clone();
+                    let conversion =
+                        tokio::task::spawn_blocking(move || to_output(masked(reply, &secrets), sees_images));
                     conversion.await.unwrap_or_else(|_| ToolCallOutput::panicked())
                 }
                 Err(McpCallError { error, message }) => {
@@ -64,6 +73,15 @@ impl ToolHandler for McpToolHandler {
             })
         })
     }
+}
+
+/// Hides the user's secrets in a result, whichever server or host they were sent to. This function blocks.
+fn masked(reply: McpToolResult, secrets: &UserSecrets) -> McpToolResult {
+    let mask = |item| match item {
+        McpContent::Text(text) => McpContent::Text(secrets.hide_in(text)),
+        McpContent::Image(bytes) => McpContent::Image(secrets.hide_in_bytes(bytes)),
+    };
+    McpToolResult { content: reply.content.into_iter().map(mask).collect(), ..reply }
 }
 
 /// Converts a server's result into the call's output. An image that cannot be shown is replaced by a note, and does not

@@ -9,7 +9,7 @@ use super::{
     ask, catalog, client, closure, declared, delete, download, edit, execute, glob, grep, ls, mcp_tool, process, read,
     remote, result_limit, task, todos, web_fetch, web_search, write,
 };
-use crate::agent::{AgentDefinition, BadSetting};
+use crate::agent::{AgentDefinition, BadSetting, ToolReviewers};
 use crate::core::protocol::{DecisionKind, ToolSpec};
 use crate::extension::DynMiddleware;
 use crate::mcp;
@@ -56,6 +56,8 @@ pub(super) struct ToolRegistry {
     pub catalog: Vec<Arc<RegisteredTool>>,
     /// The `interrupt_on` rules: the decisions that a person may make, by tool name. An empty list turns approval off.
     approvals: BTreeMap<String, Vec<DecisionKind>>,
+    /// The rules that have reviewers, by tool name. They hold under `auto_approve` too.
+    reviewers: BTreeMap<String, ToolReviewers>,
     pub auto_approve: bool,
     /// If false, no tool runs. A call is returned as the agent's answer instead.
     pub runs_tools: bool,
@@ -89,6 +91,7 @@ impl ToolRegistry {
             catalog,
             middleware: definition.code.middleware.clone(),
             approvals: definition.approvals.clone(),
+            reviewers: definition.reviewers.clone(),
             auto_approve: definition.auto_approve,
             runs_tools: definition.runs_tools,
             max_result_bytes,
@@ -216,9 +219,20 @@ impl ToolRegistry {
         self.tools().find(|tool| tool.spec.name == name)
     }
 
+    /// Returns who decides on every call of the tool, unless that is the thread's owner.
+    pub fn reviewers(&self, tool: &RegisteredTool) -> Option<&ToolReviewers> {
+        let of_execute = || self.reviewers.get("execute").filter(|_| tool.attributes.inherits_execute_rule);
+        self.reviewers.get(&tool.spec.name).or_else(of_execute)
+    }
+
     /// Returns the decisions that a person may make, if every call of the tool needs an approval. The `interrupt` rules
     /// for paths are not considered here.
     pub fn approval_decisions(&self, tool: &RegisteredTool) -> Option<Vec<DecisionKind>> {
+        let decisions = self.decisions_without_reviewers(tool);
+        self.reviewers(tool).map(|reviewers| reviewers.allowed_among(decisions.as_deref())).or(decisions)
+    }
+
+    fn decisions_without_reviewers(&self, tool: &RegisteredTool) -> Option<Vec<DecisionKind>> {
         if tool.attributes.is_question {
             return Some(vec![DecisionKind::Reject, DecisionKind::Respond]);
         }

@@ -15,6 +15,7 @@ use super::result_limit::shorten;
 use super::schema::{SaturatingInteger, built_in_spec};
 use crate::agent::{NetworkAllowList, WEB_FETCH};
 use crate::core::protocol::ToolSpec;
+use crate::extension::Scope;
 use crate::sandbox::shell::SecretTextMasker;
 use crate::sandbox::{Sandbox, SandboxError};
 use crate::task::run_blocking;
@@ -67,22 +68,22 @@ impl ToolHandler for WebFetchTool {
     }
 
     fn run(&self, args: Value, context: ToolCallContext) -> ToolFuture<'_> {
-        Box::pin(async move {
-            until_cancelled(&context.cancel, self.fetch(parse_arguments(args)?, context.scope.execution_id)).await
-        })
+        Box::pin(
+            async move { until_cancelled(&context.cancel, self.fetch(parse_arguments(args)?, &context.scope)).await },
+        )
     }
 }
 
 impl WebFetchTool {
-    async fn fetch(&self, args: WebFetchArguments, execution_id: String) -> Result<ToolCallOutput> {
+    async fn fetch(&self, args: WebFetchArguments, scope: &Scope) -> Result<ToolCallOutput> {
         let url = web::checked_url(&args.url, &self.network)?;
-        let key = PageKey { execution_id, url: url.clone(), network: self.network.clone() };
+        let key = PageKey { execution_id: scope.execution_id.clone(), url: url.clone(), network: self.network.clone() };
         let offset = args.offset.0;
         // The start of a page is always fresh, since a model may be waiting for the page to change.
         let cached = if offset > 0 { PAGE_CACHE.get(&key) } else { None };
         let page = match cached {
             Some(page) => page,
-            None => match self.fetch_masked(url.clone()).await? {
+            None => match self.fetch_masked(url.clone(), scope).await? {
                 WebContent::Image(bytes) => return self.show_image(&url, bytes).await,
                 WebContent::Page(page) => {
                     let page = Arc::new(page);
@@ -96,16 +97,18 @@ impl WebFetchTool {
     }
 
     /// A host may echo a secret that a command has sent it, in a page or in the address of a redirect.
-    async fn fetch_masked(&self, url: Url) -> Result<WebContent> {
+    async fn fetch_masked(&self, url: Url, scope: &Scope) -> Result<WebContent> {
         let fetched = web::fetch(url.clone(), &self.network).await;
-        let secrets = Arc::clone(&self.secrets);
+        let of_server = Arc::clone(&self.secrets);
+        let of_user = scope.user_secrets.clone();
+        let hide = move |text| of_server.mask(of_user.hide_in(text));
         let mask = move || match fetched {
             Ok(WebContent::Page(page)) => {
-                let url = Url::parse(&secrets.mask(page.url.to_string())).unwrap_or(url);
-                Ok(WebContent::Page(WebPage { url, text: secrets.mask(page.text) }))
+                let url = Url::parse(&hide(page.url.to_string())).unwrap_or(url);
+                Ok(WebContent::Page(WebPage { url, text: hide(page.text) }))
             }
             Ok(image) => Ok(image),
-            Err(error) => Err(SandboxError::new(error.code, secrets.mask(error.message))),
+            Err(error) => Err(SandboxError::new(error.code, hide(error.message))),
         };
         run_blocking(mask).await
     }

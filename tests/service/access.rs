@@ -15,9 +15,9 @@ fn the_file_names_a_variable_or_a_digest() {
         headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).fetch()
     };
     let bearer = format!("bearer {ANN}");
-    assert_eq!(me(&[("authorization", &bearer)]).json(), json!({"user": "ann", "roles": ["user", "admin"]}));
+    assert_fields(&me(&[("authorization", &bearer)]).json(), json!({"user": "ann", "roles": ["user", "admin"]}));
     let bob = me(&[("authorization", "Basic cHJveHk="), ("x-api-key", BOB)]).json();
-    assert_eq!(bob, json!({"user": "Böb: the/second", "roles": ["user"]}));
+    assert_fields(&bob, json!({"user": "Böb: the/second", "roles": ["user"]}));
     me(&[("authorization", &bearer), ("x-api-key", BOB)]).assert_problem(401, "unauthorized");
     me(&[("x-api-key", "20e8e0c37a544b9cc85f35fb43667ea85ffaf10a10ad20ce476e0a11f70c2a30")])
         .assert_problem(401, "unauthorized");

@@ -1,6 +1,9 @@
 //! An MCP server's calls and processes, through leases, crashes and exits.
 
+mod elicitation;
+mod notes_server;
 mod offering;
+mod sign_in;
 
 use std::fs::{self, File};
 use std::path::Path;

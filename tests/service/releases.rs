@@ -53,6 +53,9 @@ fn opens_and_goes_on(site: &Site, answers: &Value) {
     for (path, then) in answers.as_object().unwrap() {
         assert_eq!(&with_fields_of(then, server.get(&format!("/{path}")).json()), then, "{path}");
     }
+    let calls_of = |execution: &Value| server.items(&format!("{}/model-calls", at(execution))).len();
+    let calls: usize = server.items("/executions").iter().map(calls_of).sum();
+    assert_fields(&server.items("/usage")[0], json!({"key": null, "cost_usd": null, "unknown_cost_calls": calls}));
     assert_eq!(server.file("plan.txt").text(), "draft \0 \u{1f9ea}");
     let runs = server.get_root("/langgraph/threads/main/runs").json();
     assert_eq!(column(list(&runs), "status"), ["success", "success"]);
@@ -64,6 +67,26 @@ fn opens_and_goes_on(site: &Site, answers: &Value) {
     if answers.get("agents/poet/versions").is_some() {
         stored_agent_goes_on(&server);
     }
+    earlier_data_counts_until_it_is_deleted(site, &server);
+}
+
+fn earlier_data_counts_until_it_is_deleted(site: &Site, server: &Server) {
+    let used = || server.get("/me").json()["storage"]["used_bytes"].as_i64().unwrap();
+    let sum =
+        |rows: &str| site.sql(&format!("SELECT CAST(COALESCE(sum(size), 0) AS BIGINT) FROM ({rows}) AS sizes"))[0];
+    let threads = "(SELECT key FROM holdfast_threads WHERE owner = '')";
+    let entries = sum(&format!("SELECT octet_length(body) AS size FROM holdfast_journal WHERE thread IN {threads}"));
+    let contents = sum(&format!(
+        "SELECT length(data) AS size FROM holdfast_chunks
+         WHERE id IN (SELECT chunk FROM holdfast_chunk_users WHERE thread IN {threads})"
+    ));
+    let items =
+        sum("SELECT 100 + length(namespace) + length(key) + bytes AS size FROM holdfast_store WHERE owner = ''");
+    assert!(used() > entries + contents + items, "{} {entries} {contents} {items}", used());
+    for thread in server.items("/threads") {
+        assert_eq!(server.delete(&format!("/threads/{}", text(&thread["id"]))).status, 204);
+    }
+    assert_eq!(used(), items);
 }
 
 /// An execution of the stored agent's first version was waiting for a worker, and the call's time has run out since.

@@ -23,10 +23,10 @@ fn only_a_service_acts_for_a_user_and_with_a_users_rights() {
     }
 
     server.sign_in(APP);
-    assert_eq!(server.get("/me").json(), json!({"user": "app", "roles": ["user", "service"]}));
+    assert_fields(&server.get("/me").json(), json!({"user": "app", "roles": ["user", "service"]}));
     server.get("/threads/main").assert_problem(404, "not_found");
     assert_eq!(get_as(&server, "bob", "/threads/main").json()["id"], THREAD);
-    assert_eq!(get_as(&server, "root", "/me").json(), json!({"user": "root", "roles": ["user"]}));
+    assert_fields(&get_as(&server, "root", "/me").json(), json!({"user": "root", "roles": ["user"]}));
     assert_eq!(get_as(&server, "Zo%C3%AB%20", "/me").json()["user"], "Zoë ");
     for bad in ["", "a%0Ab", "%FF"] {
         get_as(&server, bad, "/me").assert_problem(422, "invalid_request");

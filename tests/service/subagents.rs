@@ -150,7 +150,9 @@ fn deleting_a_thread_with_subagents_leaves_only_what_a_fork_needs(mut site: Site
         Some(_) => site.texts("SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"),
         None => site.texts("SELECT name FROM sqlite_schema WHERE type = 'table'"),
     };
-    let tables: Vec<_> = tables.iter().filter_map(|table| table.strip_prefix("holdfast_")).collect();
+    let mut tables: Vec<_> = tables.iter().filter_map(|table| table.strip_prefix("holdfast_")).collect();
+    // A user's totals outlast their threads.
+    tables.retain(|table| !table.starts_with("usage_") && !table.starts_with("storage_"));
     let counts = || tables.iter().map(|table| (*table, site.rows(table))).collect::<Vec<_>>();
     let empty = counts();
 

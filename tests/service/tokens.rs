@@ -43,7 +43,7 @@ fn a_token_that_is_wrong_in_any_way_is_refused_with_the_cause() {
     let site = site("HOLDFAST_JWT_SECRET", SECRET);
     let server = site.start();
     let good = by_secret(SECRET, json!({}));
-    assert_eq!(server.sign_in(&good).get("/me").json(), json!({"user": "ann", "roles": ["user"]}));
+    assert_fields(&server.sign_in(&good).get("/me").json(), json!({"user": "ann", "roles": ["user"]}));
 
     let changed = [
         (json!({"exp": now() - 60}), "has expired"),

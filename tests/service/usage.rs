@@ -27,6 +27,7 @@ fn the_parts_add_up_and_an_upgrade_finds_earlier_cache_reads(mut site: Site) {
     });
     let expected = json!({
         "input_tokens": 200, "output_tokens": 20, "cached_tokens": 121, "cache_write_tokens": 0, "reasoning_tokens": 8,
+        "cost_usd": null,
     });
     assert_eq!(executions[1]["usage"], expected);
     server.post("/threads/main/fork", json!({})).json();

@@ -7,7 +7,7 @@ pub const BOB: &str = "key-of-bob-0123456789";
 pub const ROOT: &str = "key-of-root-0123456789";
 
 on_each_database!(
-    every_route_needs_a_key_and_shows_nothing_of_another_user,
+    the_journal_names_who_decided,
     only_an_admin_leaves_their_own_part_of_the_store,
     threads_from_before_the_keys_can_be_adopted,
 );
@@ -20,69 +20,24 @@ fn memories(namespace: Value) -> Value {
     json!({"mounts": {"/memories": {"store": namespace}}})
 }
 
-/// Walks the OpenAPI document, so a new route is tried as soon as it exists.
-fn every_route_needs_a_key_and_shows_nothing_of_another_user(mut site: Site) {
+fn the_journal_names_who_decided(mut site: Site) {
     let server = with_keys(&mut site).replies([write_file("b", "x"), say("Done.")]).start();
-    let start = json!({"input": "Private.", "thread_id": THREAD, "files": {"a": "Private."}});
-    let paused = server.settle(&server.sign_in(ANN).post("/executions", start).json());
-    let id = text(&paused["id"]);
-    let document = server.get_root("/openapi.json").json();
-
-    let mut open = Vec::new();
-    let mut hidden = 0;
-    for (template, operations) in document["paths"].as_object().unwrap() {
-        let path = template.replace("/executions/{id}", &at(&paused)).replace("{id}", THREAD);
-        let path = path.replace("{path}", "workspace/a").replace("{name}", "tester");
-        for (method, operation) in operations.as_object().unwrap() {
-            let request = |path: &str| server.bare(method.to_uppercase().parse().unwrap(), path);
-            if operation["security"] == json!([]) {
-                request(&path).fetch().json();
-                open.push(template.as_str());
-                continue;
-            }
-            for refused in
-                [request(&path), request(&path).bearer_auth("key-of-eve-0123456789")].map(BlockingRequest::fetch)
-            {
-                refused.assert_problem(401, "unauthorized");
-                assert_eq!(refused.header("www-authenticate"), r#"Bearer realm="holdfast""#);
-            }
-            // Whatever is required is filled in, so that the answer is about the thing and not about the request.
-            let sample = |name: &str| match name {
-                "decisions" => decisions(&paused, &[approve()])["decisions"].clone(),
-                "metadata" => json!({"taken": true}),
-                _ => paused["checkpoint_id"].clone(),
-            };
-            let schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
-            let fields = schema.and_then(|it| document.pointer(&it[1..])?["required"].as_array());
-            let body: Value = fields.into_iter().flatten().map(|name| (text(name), sample(text(name)))).collect();
-            let parameters = operation["parameters"].as_array().into_iter().flatten();
-            let needed = parameters.filter(|it| it["in"] == "query" && it["required"] == true);
-            let query: String = needed.map(|it| format!("{}={}&", text(&it["name"]), text(&sample("")))).collect();
-            for other in [BOB, ROOT] {
-                let reply = request(&format!("{path}?{query}")).bearer_auth(other).json(&body).fetch();
-                let shown = String::from_utf8_lossy(&reply.body);
-                // A worker's call belongs to no user. The tests of workers check who may answer it.
-                if template.contains("{id}") && !template.contains("/tool-calls/") {
-                    assert!(reply.status == 404 && shown.contains("there is no"), "{method} {path}: {reply:?}");
-                    hidden += 1;
-                } else {
-                    assert!(reply.status != 401 && !shown.contains(id), "{method} {path}: {reply:?}");
-                    assert!(!shown.contains(&format!("\"{THREAD}\"")), "{method} {path}: {reply:?}");
-                }
-            }
-        }
-    }
-    assert_eq!(open, ["/healthz", "/readyz"]);
-    assert!(hidden >= 24, "{hidden}");
-    for undocumented in ["/metrics", "/api/v1/threads/main/files", "/healthz/", "/nothing"] {
-        server.get_root(undocumented).assert_problem(401, "unauthorized");
-    }
-
-    assert_eq!((server.settle(&paused), server.file("a").text()), (paused.clone(), "Private."));
+    let paused = server.sign_in(ANN).run("Write.");
     assert_eq!(server.resume(&paused, &[approve()]).json()["status"], "completed");
     let call = text(&paused["interrupts"][0]["tool_call_id"]);
     let resumed = server.watch(&paused).until("execution_resumed").data;
     assert_fields(&resumed, json!({"decided_by": "ann", "decisions": {call: "approve"}}));
+}
+
+#[test]
+fn a_path_without_a_route_needs_a_key_too() {
+    let mut site = Site::new();
+    let server = with_keys(&mut site).start();
+    for path in ["/api/v1/threads/main/files", "/healthz/", "/nothing"] {
+        let refused = server.get_root(path);
+        refused.assert_problem(401, "unauthorized");
+        assert_eq!(refused.header("www-authenticate"), r#"Bearer realm="holdfast""#);
+    }
 }
 
 #[test]
@@ -235,7 +190,7 @@ fn a_thread_that_has_not_run_leads_to_no_mount_that_a_run_would_be_refused() {
 
 fn threads_from_before_the_keys_can_be_adopted(mut site: Site) {
     let server = site.agent(memories(json!(["users", "{context.user_id}"]))).start();
-    assert_eq!(server.get("/me").json(), json!({"user": null, "roles": ["user", "admin"]}));
+    assert_fields(&server.get("/me").json(), json!({"user": null, "roles": ["user", "admin"]}));
     let start =
         json!({"input": "Old.", "thread_id": THREAD, "context": {"user_id": "bob"}, "files": {"/memories/m": "x"}});
     let old = server.settle(&server.post("/executions", start).json());

@@ -1,9 +1,10 @@
 // What every view shows: the user, the agents, the threads, and all that waits for a decision.
 
-/** @import {Agent, Execution, Message, Thread} from './types.js' */
+/** @import {Agent, Execution, Message, PausedExecution, Thread} from './types.js' */
 import { connection, explain, get, keepKey, list, threadPath } from './api.js';
 import { changed } from './changes.js';
 import { pauses } from './pauses.js';
+import { decidableOf, readReviews } from './reviews.js';
 import { forgetAll, load, onWithdrawn, save } from './saved.js';
 import { Poller } from './time.js';
 import { firstWords, textOf } from './words.js';
@@ -20,7 +21,7 @@ class Overview {
   /** @type {Thread[]} */
   threads = [];
   hasMore = false;
-  /** @type {Execution[]} */
+  /** @type {PausedExecution[]} Those in which this user has something to decide. */
   waiting = [];
 
   #wanted = PAGE;
@@ -65,14 +66,16 @@ class Overview {
       }
       const wanted = this.#wanted;
       const askedAt = performance.now();
-      /** @type {[Thread[], Execution[]]} */
-      const [threads, waiting] = await Promise.all([
+      /** @type {[Thread[], Execution[], PausedExecution[]]} */
+      const [threads, waiting, reviews] = await Promise.all([
         list('threads', { limit: Math.min(wanted + 1, 1000) }, (items) => items.length > wanted),
         list('executions', { status: 'interrupted' }),
+        this.user === null ? [] : readReviews(),
       ]);
       Object.assign(this, { threads: threads.slice(0, wanted), hasMore: threads.length > wanted, isReady: true });
-      this.waiting = waiting.reverse();
-      pauses.reconcile(this.waiting, askedAt);
+      const paused = [...waiting.reverse(), ...reviews];
+      this.waiting = paused.filter((execution) => decidableOf(execution).length > 0);
+      pauses.reconcile(paused, askedAt);
       changed();
       await this.#readOpenings([...this.threads.map(({ id }) => id), ...waiting.map((it) => it.thread_id)]);
     } catch (error) {

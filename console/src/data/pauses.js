@@ -1,10 +1,11 @@
 // The pauses that this tab knows of, and what the person has done about each. The inbox and the conversation share them.
 // A pause that ends while the person is working on it is kept, also across a reload, until it is dismissed.
 
-/** @import {Decision, DecisionKind, Execution, Interrupt} from './types.js' */
+/** @import {Decision, DecisionKind, Interrupt, PausedExecution} from './types.js' */
 import { Activity } from './activity.js';
 import { explain, hasCode, isFinal, post } from './api.js';
 import { changed } from './changes.js';
+import { decidableOf } from './reviews.js';
 import { loadAll, save } from './saved.js';
 import { follow } from './stream.js';
 
@@ -17,16 +18,16 @@ const SAVED = 'pause:';
 
 /**
  * No decision carries over from one pause of an execution to the next.
- * @param {Execution} execution
+ * @param {PausedExecution} execution
  */
 const nameOf = ({ id, checkpoint_id }) => `${id}:${checkpoint_id}`;
 
 /**
- * A question's field is open from the start.
+ * A question's field, or a server's form, is open from the start.
  * @param {Interrupt} interrupt
  * @returns {DecisionKind | undefined}
  */
-export const firstModeOf = ({ kind }) => (kind === 'question' ? 'respond' : undefined);
+export const firstModeOf = ({ kind, form }) => (kind === 'question' || form ? 'respond' : undefined);
 
 export class Pause {
   /** @type {Record<string, Form>} By interrupt. */
@@ -50,7 +51,7 @@ export class Pause {
   seenAt = 0;
   #reading = new AbortController();
 
-  /** @param {Execution} execution */
+  /** @param {PausedExecution} execution */
   constructor(execution) {
     this.execution = execution;
     this.name = nameOf(execution);
@@ -76,8 +77,21 @@ export class Pause {
     return !this.hasEnded || (this.isTouched && this.delivery !== 'accepted' && !this.isDismissed);
   }
 
+  /** The interrupts that are for this user. */
+  get decidable() {
+    return decidableOf(this.execution);
+  }
+
   get undecided() {
-    return this.execution.interrupts.filter(({ id }) => !this.chosen[id]);
+    return this.decidable.filter(({ id }) => !this.chosen[id]);
+  }
+
+  /**
+   * Another user's thread may have the same id as one of this user's.
+   * @param {string} thread
+   */
+  isInOwnThread(thread) {
+    return !this.execution.asked_by && this.execution.thread_id === thread;
   }
 
   /**
@@ -203,7 +217,7 @@ class Pauses {
 
   /**
    * Adds the pauses that are new in a list from the server, and ends those that it lacks.
-   * @param {Execution[]} waiting
+   * @param {PausedExecution[]} waiting
    * @param {number} askedAt When the list was asked for. It says nothing of a pause that was first seen later.
    * @param {string} [thread] The only thread that the list covers.
    */
@@ -211,7 +225,7 @@ class Pauses {
     for (const execution of waiting) this.#add(execution);
     const listed = new Set(waiting.map(nameOf));
     for (const [name, pause] of this.#byName) {
-      const isCovered = pause.seenAt < askedAt && (!thread || pause.execution.thread_id === thread);
+      const isCovered = pause.seenAt < askedAt && (!thread || pause.isInOwnThread(thread));
       if (isCovered && !listed.has(name)) pause.hasEnded = true;
       if (pause.isKept) continue;
       this.#byName.delete(name);
@@ -219,7 +233,7 @@ class Pauses {
     }
   }
 
-  /** @param {Execution} execution */
+  /** @param {PausedExecution} execution */
   #add(execution) {
     const name = nameOf(execution);
     if (this.#byName.has(name) || this.#forgotten.has(name)) return;

@@ -48,7 +48,7 @@
 /**
  * @typedef {object} Interrupt
  * @property {string} id
- * @property {'approval' | 'question' | 'client_tool'} kind
+ * @property {'approval' | 'question' | 'client_tool' | 'authorization' | 'elicitation'} kind
  * @property {string} tool_call_id
  * @property {string} name
  * @property {Args} args
@@ -56,7 +56,24 @@
  * @property {DecisionKind[]} allowed_decisions
  * @property {string | null} preview
  * @property {string} [reason]
+ * @property {string[]} [reviewers]
  * @property {string} [expires_at]
+ * @property {string | null} [agent_message] Only in the server's inbox.
+ * @property {string} [server]
+ * @property {string} [message]
+ * @property {string} [url]
+ * @property {{properties?: Record<string, FormField>, required?: string[]}} [form]
+ */
+
+/**
+ * One field of an MCP server's form.
+ * @typedef {{enum?: string[], oneOf?: {const: string, title?: string}[], anyOf?: {const: string, title?: string}[]}} Choices
+ * @typedef {Choices & {type: string, title?: string, description?: string, default?: unknown, items?: Choices}} FormField
+ */
+
+/**
+ * @typedef {Interrupt & {execution_id: string, thread_id: string, user: string | null, agent: string,
+ *   paused_at: string}} InboxInterrupt
  */
 
 /**
@@ -67,9 +84,15 @@
  * @property {'queued' | 'running' | 'interrupted' | 'completed' | 'failed' | 'cancelled'} status
  * @property {Interrupt[]} interrupts
  * @property {{code: string, message: string} | null} error
- * @property {{input_tokens: number, output_tokens: number}} usage
+ * @property {{input_tokens: number, output_tokens: number, cost_usd: number | null, partial_cost_usd?: number}} usage
  * @property {string | null} checkpoint_id
  * @property {string} updated_at
+ */
+
+/**
+ * What a pause needs of its execution. `asked_by` is set where this user reviews another user's execution.
+ * @typedef {Pick<Execution, 'id' | 'thread_id' | 'agent' | 'interrupts' | 'checkpoint_id' | 'updated_at'>
+ *   & {asked_by?: string}} PausedExecution
  */
 
 /**

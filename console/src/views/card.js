@@ -14,6 +14,7 @@ import { DiffSize, fileOf, hasUnseen, reveal } from '../ui/text.js';
 import { iconOf } from './calls.js';
 import { isInView, isShortcut, isUsingKeyboard } from './keys.js';
 import { Invocation, Proposal } from './proposal.js';
+import { answerTo, FormFields, titleOf } from './server-request.js';
 import { Verdict } from './verdict.js';
 
 const TITLES = new Map(
@@ -52,7 +53,7 @@ export class Card extends Component {
 
   get #isUndecided() {
     const { pause, interrupt } = this.props;
-    return pause.isOpen && !pause.chosen[interrupt.id];
+    return pause.isOpen && pause.undecided.includes(interrupt);
   }
 
   /**
@@ -91,8 +92,10 @@ export class Card extends Component {
     if (!type || !this.#isUndecided) return;
     try {
       const args = type === 'edit' && editedArguments(this.props.interrupt.args, changes);
+      const { form } = this.props.interrupt;
+      const answer = form && type === 'respond' ? answerTo(form, changes) : message;
       this.#leaveFields();
-      this.props.onDecide(args ? { type, args } : { type, message: message.trim() || undefined });
+      this.props.onDecide(args ? { type, args } : { type, message: answer.trim() || undefined });
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error;
       this.setState({ error: error.message });
@@ -123,7 +126,7 @@ export class Card extends Component {
     const { mode } = this.#form;
     const { kind, name, args, preview, subagent_name: subagent, expires_at: expiry } = interrupt;
     const action = kind === 'client_tool' ? `Waiting for the app to run ${name}` : (TITLES.get(name) ?? `Use ${name}`);
-    const title = kind === 'question' ? 'A question for you' : action;
+    const title = kind === 'question' ? 'A question for you' : (titleOf(interrupt) ?? action);
     const texts = [preview ?? '', ...Object.entries(args).flat().map(spell)];
     // The preview names the file that would change. The argument may be a link to it. An edit may change both.
     const path = mode !== 'edit' && (fileOf(preview ?? '') ?? args.file_path);
@@ -141,6 +144,7 @@ export class Card extends Component {
         ${subagent && html`<span class="tag">${subagent}</span>`}
         ${preview && mode !== 'edit' && html`<${DiffSize} patch=${preview} />`}
       </div>
+      ${interrupt.agent_message && html`<p class="note"><span>The agent says: ${reveal(interrupt.agent_message)}</span></p>`}
       ${mode !== 'edit' && html`<${Proposal} interrupt=${interrupt} />`}
       ${interrupt.reason && html`<p class="note warn">${icon('alert')}<span>${reveal(interrupt.reason)}</span></p>`}
       ${pause.changedCalls.has(interrupt.tool_call_id) && html`<p class="note warn">${icon('alert')}<span>The files have changed since this was last asked, so the preview is new.</span></p>`}
@@ -184,7 +188,9 @@ export class Card extends Component {
             aria-disabled=${isHeld}
             onClick=${() => this.#pick(kind)}
           >
-            ${label}<kbd aria-hidden="true">${key.toUpperCase()}</kbd>
+            ${kind === 'approve' && interrupt.url ? 'Continue' : label}<kbd aria-hidden="true"
+              >${key.toUpperCase()}</kbd
+            >
           </button>`,
       );
     }
@@ -213,6 +219,11 @@ export class Card extends Component {
 
   #verdict() {
     const { pause, interrupt, onDecide } = this.props;
+    if (!pause.isOvertaken && !pause.decidable.includes(interrupt)) {
+      return html`<span class="verdict muted"
+        >${icon('clock')}Waiting for a reviewer in ${interrupt.reviewers?.join(' or ')}</span
+      >`;
+    }
     return html`<${Verdict} pause=${pause} interrupt=${interrupt} />
       ${pause.isOpen && this.#quietButton('Undo', () => onDecide(undefined))}
       ${pause.isOvertaken && pause.isKept && html`<${Steady} draw=${this.#dismissButton} />`}`;
@@ -235,6 +246,12 @@ export class Card extends Component {
   /** @param {DecisionKind} mode */
   #fields(mode) {
     const { message, changes } = this.#form;
+    const { form } = this.props.interrupt;
+    if (form && mode === 'respond') {
+      const change = (/** @type {string} */ name, /** @type {string} */ typed) =>
+        this.#fill({ changes: { ...this.#form.changes, [name]: typed } });
+      return html`<${FormFields} form=${form} changes=${changes} onChange=${change} />`;
+    }
     if (mode !== 'edit') {
       const label = mode === 'reject' ? 'Reason, for the agent (optional)' : 'Your answer';
       return this.#field(label, message, (typed) => ({ message: typed }));

@@ -24,9 +24,11 @@ export class Decisions extends Component {
     if (this.props.pause.isOvertaken) void this.props.pause.readSequel();
   }
 
-  /** The cards that "Approve the rest" is about. */
+  /** The cards that "Approve the rest" is about. What an MCP server asks for is not an approval. */
   get #approvable() {
-    return this.props.pause.undecided.filter((interrupt) => interrupt.allowed_decisions.includes('approve'));
+    return this.props.pause.undecided.filter(
+      (interrupt) => !interrupt.server && interrupt.allowed_decisions.includes('approve'),
+    );
   }
 
   /** @param {Interrupt} interrupt */
@@ -75,7 +77,7 @@ export class Decisions extends Component {
       />`;
     return html`<div class="decisions" ref=${this.#root}>
       ${interrupts.map((interrupt) => html`<${Steady} key=${interrupt.id} draw=${card(interrupt)} />`)}
-      ${interrupts.length > 1 && html`<${Steady} draw=${this.#together} />`}
+      ${pause.decidable.length > 1 && html`<${Steady} draw=${this.#together} />`}
       <${Problem} text=${!pause.hasEnded && pause.error} />
     </div>`;
   }
@@ -83,7 +85,7 @@ export class Decisions extends Component {
   /** @param {{isHeld: boolean}} state */
   #together = ({ isHeld }) => {
     const { pause } = this.props;
-    const all = pause.execution.interrupts.length;
+    const all = pause.decidable.length;
     const decided = all - pause.undecided.length;
     return html`<div class="together">
       <span role="status">${pause.isOpen && `${decided} of ${all} decided. Nothing runs until all are.`}</span>

@@ -8,6 +8,7 @@ import { ago } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { Empty } from '../ui/parts.js';
 import { link } from '../ui/route.js';
+import { reveal } from '../ui/text.js';
 import { Decisions } from './decisions.js';
 
 export class Inbox extends Component {
@@ -21,7 +22,7 @@ export class Inbox extends Component {
     const needed = remaining.findLastIndex((pause) => pause.isKept) + 1;
     // On a page that is scrolled, removing the last cards would pull the others down.
     const isScrolled = Boolean(this.#scroller.current?.scrollTop);
-    const arrivals = pauses.kept.filter((pause) => !remaining.includes(pause));
+    const arrivals = pauses.kept.filter((pause) => !remaining.includes(pause) && pause.decidable.length > 0);
     const staying = isScrolled && needed > 0 ? remaining : remaining.slice(0, needed);
     this.#shown = [...staying, ...arrivals];
   }
@@ -51,10 +52,13 @@ export class Inbox extends Component {
 
 /** @param {Pause} pause */
 function section(pause) {
-  const { thread_id: thread, agent, updated_at: time } = pause.execution;
+  const { thread_id: thread, agent, updated_at: time, asked_by: asker } = pause.execution;
+  const title = asker
+    ? html`Review for ${reveal(asker)}`
+    : html`<a href=${link('threads', thread)}>${overview.titleOf(thread) || thread}</a>`;
   return html`<section key=${pause.name}>
     <div class="origin">
-      <h2 class="title"><a href=${link('threads', thread)}>${overview.titleOf(thread) || thread}</a></h2>
+      <h2 class="title">${title}</h2>
       <span class="muted">${agent} · ${ago(time)}</span>
     </div>
     <${Decisions} pause=${pause} onDone=${() => overview.refresh()} />

@@ -5,6 +5,7 @@ import { spell } from '../ui/format.js';
 import { html } from '../ui/html.js';
 import { Fold } from '../ui/parts.js';
 import { Diff, reveal } from '../ui/text.js';
+import { ServerRequest } from './server-request.js';
 
 /** @param {{args: Args}} props */
 export function Arguments({ args }) {
@@ -24,7 +25,9 @@ export function Invocation({ name, args }) {
 }
 
 /** @param {{interrupt: Interrupt}} props */
-export function Proposal({ interrupt: { kind, name, args, preview } }) {
+export function Proposal({ interrupt }) {
+  const { kind, name, args, preview, server } = interrupt;
+  if (server) return html`<${ServerRequest} interrupt=${interrupt} />`;
   if (kind === 'question') return html`<p class="question">${reveal(spell(args.question))}</p>`;
   if (!preview) return html`<${Invocation} name=${name} args=${args} />`;
   return html`<${Diff} patch=${preview} />

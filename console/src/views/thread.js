@@ -101,9 +101,12 @@ export class ThreadView extends Component {
   #facts({ agent }) {
     const usages = this.#conversation.executions.map(({ usage }) => usage);
     const [read, written] = usages.reduce(([a, b], it) => [a + it.input_tokens, b + it.output_tokens], [0, 0]);
+    const cost = usages.reduce((sum, it) => sum + (it.cost_usd ?? it.partial_cost_usd ?? 0), 0);
+    const isPartial = usages.some((it) => it.cost_usd === null);
     return html`<span class="facts">
       ${agent && html`<span class="agent">${agent}</span>`}
       ${read + written > 0 && html`<span title="${count(read, 'token')} in, ${count(written, 'token')} out">${short(read + written)} tokens</span>`}
+      ${cost > 0 && html`<span>${isPartial ? 'at least ' : ''}$${cost < 1 ? cost.toPrecision(2) : cost.toFixed(2)}</span>`}
     </span>`;
   }
 

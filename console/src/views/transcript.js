@@ -93,8 +93,9 @@ export class Transcript extends Component {
     const waiting = new Set(active?.interrupts.map((it) => it.tool_call_id));
     // The inbox may know of a pause before its messages have been read here.
     const cards = pauses.kept.filter(
-      ({ execution, hasEnded }) =>
-        execution.thread_id === conversation.id && (hasEnded || execution.checkpoint_id === active?.checkpoint_id),
+      (pause) =>
+        pause.isInOwnThread(conversation.id) &&
+        (pause.hasEnded || pause.execution.checkpoint_id === active?.checkpoint_id),
     );
     const draw = (/** @type {Message} */ message, /** @type {number} */ at) => {
       const execution = message.checkpoint_id ? message.execution_id : active?.id;

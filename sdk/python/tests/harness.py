@@ -58,7 +58,7 @@ class Server:
         self.url = ""
         keys = f"shop:{SERVICE_KEY}:service,root:{ADMIN_KEY}:admin,eve:{USER_KEY}"
         self._env = {"PATH": os.environ["PATH"], "HOME": str(folder), "HOLDFAST_API_KEYS": keys, **model.env}
-        self._env["HOLDFAST_LEASE_SECONDS"] = "2"
+        self._env.update(HOLDFAST_LEASE_SECONDS="2", HOLDFAST_SECRET_KEY="5e" * 32, HOLDFAST_TRUSTED_CONTEXT="team")
         (folder / "agent").mkdir()
         (folder / "agent/agent.yaml").write_text(json.dumps({"name": "base", "model": MODEL}))
 

@@ -84,7 +84,7 @@ export class Agent<Output = unknown> implements AsyncDisposable {
     });
   }
 
-  /** Answers all the interrupts of a pause, and waits again. Aborting `signal` cancels the execution. */
+  /** Answers the interrupts that have no `reviewers`, and waits again. Aborting `signal` cancels the execution. */
   async resume(paused: ExecutionRef, decisions: Decisions, options: FollowOptions = {}): Promise<Result<Output>> {
     return this.#withRun(withOwner(paused, options, FOLLOW_OPTIONS), async (run) => {
       run.own(idOf(paused));

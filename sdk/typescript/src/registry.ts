@@ -6,7 +6,7 @@ import { text } from 'node:stream/consumers';
 import { binary, cannotRunBinary, flag } from './binary.js';
 import { PLAIN_OBJECT, SIGNAL, STRING, checkOptions, checkValue } from './client/arguments.js';
 import { HoldfastError, ToolError } from './client/errors.js';
-import { stringify } from './client/transport.js';
+import { stringify } from './client/json.js';
 import type { Abortable } from './client/types.js';
 
 export interface RegistryAgent {

@@ -1,9 +1,10 @@
 // What the methods of an agent take and give.
 
-import { FUNCTION, PLAIN_OBJECT, SIGNAL, STRING, USER, checkOptions, checkValue } from './client/arguments.js';
+import { FUNCTION, PLAIN_OBJECT, SIGNAL, STRING, checkOptions, checkValue } from './client/arguments.js';
 import type { Kind, Kinds } from './client/arguments.js';
 import { invalidRequest, type UserExecution } from './client/errors.js';
 import type { Abortable, DecisionInput, Idempotent, Interrupt, StartRequest } from './client/types.js';
+import { USER, type User } from './client/user.js';
 
 /** Text, or a list of messages. */
 export type Input = StartRequest['input'];
@@ -19,12 +20,12 @@ export type Result<Output = unknown> = Omit<UserExecution, 'status' | 'structure
 };
 
 export interface UserOptions extends Abortable {
-  /** The user to act for. Each user has threads of their own. */
-  user?: string | null | undefined;
+  /** The user to act for. Each user has threads of their own. A result keeps only the name. */
+  user?: string | User | null | undefined;
 }
 
 export interface FollowOptions extends UserOptions {
-  /** Decides each interrupt, so that the execution goes on to its end. */
+  /** Decides each interrupt that has no `reviewers`. A pause that waits only for reviewers is returned. */
   onInterrupt?: ((interrupt: Interrupt) => DecisionInput | Promise<DecisionInput>) | undefined;
 }
 

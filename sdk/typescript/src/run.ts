@@ -3,13 +3,14 @@
 // It ends early when the caller aborts, and when the session ends. Only the caller's abort cancels the execution.
 
 import type { Client } from './client/client.js';
-import { idsOf, isPausedAt, mayMeanPauseIsOver } from './client/decisions.js';
+import { idsOf, isPausedAt, mayMeanPauseIsOver, ownInterrupts } from './client/decisions.js';
 import { ApiError, ExecutionFailedError, ThreadInterruptedError, messageOf } from './client/errors.js';
 import type { UserExecution } from './client/errors.js';
 import type { EventStream } from './client/event-stream.js';
 import { isUnderWay } from './client/execution-client.js';
 import { backoffMs, sleep, unlessAborted } from './client/timers.js';
 import type { DecisionInput, Decisions, Execution, ExecutionEvent, Interrupt, StartRequest } from './client/types.js';
+import { nameOf } from './client/user.js';
 import type { FollowOptions } from './run-options.js';
 import type { Session } from './session.js';
 
@@ -66,7 +67,7 @@ export class Run {
   }
 
   withUser(execution: Execution): UserExecution {
-    return { ...execution, user: this.#options.user ?? null };
+    return { ...execution, user: nameOf(this.#options.user) };
   }
 
   async start(request: StartRequest, idempotencyKey: string | undefined): Promise<Execution> {
@@ -91,13 +92,13 @@ export class Run {
     return execution;
   }
 
-  /** Waits until the execution ends, or until it pauses and there is no `onInterrupt`. Throws if it fails. */
+  /** Waits until the execution ends, or until it pauses with nothing for `onInterrupt` to decide. Throws if it fails. */
   async follow(known: Execution): Promise<UserExecution> {
     const { id } = known;
     const options = { wait: Infinity, signal: this.signal };
     const wait = () => this.client.getExecution(id, options);
     let execution = isUnderWay(known) ? await wait() : known;
-    while (execution.status === 'interrupted' && this.#options.onInterrupt) {
+    while (execution.status === 'interrupted' && this.#canDecide(execution.interrupts)) {
       const resume = (decisions: Decisions) => this.client.resumeExecution(id, decisions, options);
       execution = (await this.#answerPause(id, execution.interrupts, resume)) ?? (await wait());
     }
@@ -109,7 +110,7 @@ export class Run {
     if (!this.#options.onInterrupt) return;
     const options = { signal: this.signal };
     const { status, interrupts } = await this.client.getExecution(id, options);
-    if (status !== 'interrupted') return;
+    if (status !== 'interrupted' || !this.#canDecide(interrupts)) return;
     await this.#answerPause(id, interrupts, (decisions) => this.client.resumeExecution(id, decisions, options));
   }
 
@@ -123,12 +124,16 @@ export class Run {
       if (last?.type === 'execution_failed') {
         throw new ExecutionFailedError(this.withUser(await this.client.getExecution(id, { signal })));
       }
-      if (last?.type !== 'execution_interrupted' || !this.#options.onInterrupt) return;
+      if (last?.type !== 'execution_interrupted' || !this.#canDecide(last.interrupts)) return;
       const resume = (decisions: Decisions) => this.client.streamResume(id, decisions, { signal });
       stream =
         (await this.#answerPause(id, last.interrupts, resume)) ??
         this.client.watchExecution(id, { after: last.id, untilPause: true, signal });
     }
+  }
+
+  #canDecide(interrupts: readonly Interrupt[]): boolean {
+    return this.#options.onInterrupt !== undefined && ownInterrupts(interrupts).length > 0;
   }
 
   /** Returns `undefined` if the pause has expired meanwhile, or if someone else has answered it. */
@@ -139,7 +144,7 @@ export class Run {
   ): Promise<Resumed | undefined> {
     const { signal } = this;
     const decisions: Record<string, DecisionInput> = {};
-    for (const interrupt of interrupts) {
+    for (const interrupt of ownInterrupts(interrupts)) {
       signal.throwIfAborted();
       decisions[interrupt.id] = await unlessAborted(Promise.resolve(this.#options.onInterrupt!(interrupt)), signal);
     }

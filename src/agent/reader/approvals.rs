@@ -11,7 +11,10 @@ use crate::agent::approvals::{
 use crate::agent::definition::AgentDefinition;
 use crate::agent::remote_agent::REMOTE_TOOLS;
 use crate::agent::tool_definition::ToolApproval;
-use crate::core::protocol::DecisionKind;
+use crate::core::protocol::{DecisionKind, check_group_name};
+
+/// Each of these groups gets a row in the database at every pause.
+const MAX_REVIEWER_GROUPS: usize = 32;
 
 /// The entries of `interrupt_on`, by the canonical name of the tool.
 pub type InterruptRules = BTreeMap<String, InterruptRule>;
@@ -22,6 +25,8 @@ pub struct InterruptRule {
     pub(super) allowed: Vec<DecisionKind>,
     /// If set, this replaces `limits.approval_timeout`. An inner `None` means that the call waits for ever.
     pub(super) timeout: Option<Option<Duration>>,
+    /// The groups that decide, sorted. If there are none, the thread's owner decides.
+    pub(super) reviewers: Vec<String>,
 }
 
 pub fn read(interrupt_on: &YamlField) -> FieldResult<InterruptRules> {
@@ -112,12 +117,14 @@ pub fn check_names(interrupt_on: &YamlField, agent: &AgentDefinition) -> FieldRe
 fn read_rule(field: &YamlField) -> FieldResult<InterruptRule> {
     if !field.is_map() {
         let asks = field.boolean().map_err(|_| field.expected("true, false or {allowed_decisions: [...]}"))?;
-        return Ok(InterruptRule { allowed: if asks { DecisionKind::all() } else { Vec::new() }, timeout: None });
+        let allowed = if asks { DecisionKind::all() } else { Vec::new() };
+        return Ok(InterruptRule { allowed, timeout: None, reviewers: Vec::new() });
     }
-    let table = field.table(&["allowed_decisions", "timeout"])?;
+    let table = field.table(&["allowed_decisions", "timeout", "reviewers"])?;
     let timeout = table.read("timeout", limits::timeout)?;
-    if timeout.is_some() && table.get("allowed_decisions").is_none() {
-        return Ok(InterruptRule { allowed: DecisionKind::all(), timeout });
+    let reviewers = table.read("reviewers", read_reviewers)?.unwrap_or_default();
+    if (timeout.is_some() || !reviewers.is_empty()) && table.get("allowed_decisions").is_none() {
+        return Ok(InterruptRule { allowed: DecisionKind::all(), timeout, reviewers });
     }
     let list = table.require("allowed_decisions", "[approve, reject]")?;
     let choices = Vec::from_iter(DecisionKind::all().into_iter().map(|kind| (kind.as_str(), kind)));
@@ -128,5 +135,18 @@ fn read_rule(field: &YamlField) -> FieldResult<InterruptRule> {
     Ok(InterruptRule {
         allowed: DecisionKind::all().into_iter().filter(|kind| chosen.contains(kind)).collect(),
         timeout,
+        reviewers,
     })
+}
+
+fn read_reviewers(list: &YamlField) -> FieldResult<Vec<String>> {
+    let mut groups = list.text_list()?;
+    groups.iter().try_for_each(|group| check_group_name(group)).map_err(|cause| list.error(cause))?;
+    groups.sort_unstable();
+    groups.dedup();
+    match groups.len() {
+        0 => Err(list.error("nobody could decide; list a group, or remove the key")),
+        1..=MAX_REVIEWER_GROUPS => Ok(groups),
+        _ => Err(list.error(format!("a tool has at most {MAX_REVIEWER_GROUPS} groups of reviewers"))),
+    }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::field::{FieldResult, YamlField, YamlTable};
+use super::user_secrets::refuse_placeholder;
 use crate::agent::context::{
     ContextProperty, ContextSchema, ContextValueType, NamespaceTemplate, parse_segment, parse_setting,
 };
@@ -70,6 +71,8 @@ pub fn check_headers(agent: &AgentDefinition, table: &YamlTable) -> FieldResult<
         for value in values(&owner, "headers") {
             parse_setting(value.text()?, agent.context_schema.as_ref()).map_err(|message| value.error(message))?;
         }
+        let words = ["url", "base_url", "command", "args"].into_iter().filter_map(|key| entry(&owner, key));
+        words.chain(values(&owner, "env")).try_for_each(|field| refuse_placeholder(&field))?;
         // As plain text, such a placeholder would lead all users to the same place.
         let addresses = ["url", "base_url"].into_iter().filter_map(|key| entry(&owner, key));
         let has_placeholders =

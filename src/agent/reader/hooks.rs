@@ -100,7 +100,7 @@ fn read_hook(
         (Some(command), None, None) => HookAction::Command(read_command(point, command, base, workspace_source)?),
         (None, Some(url), None) => HookAction::Url {
             url: values::url(url)?,
-            headers: table.read("headers", values::headers)?.unwrap_or_default(),
+            headers: table.read("headers", super::user_secrets::headers_without_secrets)?.unwrap_or_default(),
         },
         (None, None, Some(worker)) => HookAction::Worker(read_worker_name(worker)?),
         _ => return Err(item.error("needs exactly one of `command`, `url` and `worker`")),

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::field::{FieldResult, YamlField, YamlTable};
-use super::paths;
 use super::values::{self, TimeoutSettings};
-use crate::agent::tool_definition::{McpServerConfig, McpTransport};
+use super::{mcp_oauth, paths, user_secrets};
+use crate::agent::tool_definition::{McpOAuthConfig, McpServerConfig, McpTransport};
 
 const MAX_SERVERS: usize = 64;
 /// A tool's name begins with the name of its server, which may take up half of the length.
@@ -23,6 +23,7 @@ const KEYS: &[&str] = &[
     "cwd",
     "url",
     "headers",
+    "oauth",
     "type",
     "tools",
     "disabled",
@@ -40,9 +41,10 @@ const FOREIGN_KEYS: &[(&[&str], &str)] = &[
     (&["env_vars", "envFile"], "list each variable under `env`, as in `env: {TOKEN: \"${TOKEN}\"}`"),
     (&["http_headers"], "call it `headers`"),
     (
-        &["bearer_token_env_var", "env_http_headers", "oauth", "auth"],
+        &["bearer_token_env_var", "env_http_headers"],
         "send a token in a header, as in `headers: {Authorization: \"Bearer ${TOKEN}\"}`",
     ),
+    (&["auth"], "write `oauth: true` to have each user sign in, or send a token in `headers`"),
     (&["enabled_tools", "includeTools"], "call it `tools`"),
     (&["disabled_tools", "disabledTools", "excludeTools"], "list the tools to keep under `tools` instead"),
     (&["enabled"], "remove it, or write `disabled: true` to leave the server out"),
@@ -88,15 +90,29 @@ fn read_server(name: &str, field: &YamlField, base: &Path) -> FieldResult<Option
         return Ok(None);
     }
     let TimeoutSettings { timeout, max_timeout } = values::timeouts(field, &table, DEFAULT_TIMEOUTS)?;
+    let transport = read_transport(field, &table, base)?;
     Ok(Some(McpServerConfig {
         name: name.into(),
-        transport: read_transport(field, &table, base)?,
+        oauth: table.read("oauth", |oauth| read_oauth(oauth, &transport))?.flatten(),
+        transport,
         tools: table.read("tools", YamlField::text_list)?.filter(|names| *names != ["*"]),
         idempotent: table.read("idempotent", read_idempotent)?.unwrap_or_default(),
         on_demand: table.read("on_demand", YamlField::boolean)?.unwrap_or_default(),
         timeout,
         max_timeout,
     }))
+}
+
+fn read_oauth(field: &YamlField, transport: &McpTransport) -> FieldResult<Option<McpOAuthConfig>> {
+    match (mcp_oauth::read(field)?, transport) {
+        (Some(_), McpTransport::Stdio { .. }) => Err(field.error("`oauth` goes with `url`; remove the key")),
+        (Some(_), McpTransport::Http { headers, .. })
+            if headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")) =>
+        {
+            Err(field.error("`oauth` sends the header Authorization itself; remove that header, or this key"))
+        }
+        (oauth, _) => Ok(oauth),
+    }
 }
 
 /// Reads a list of the server's tools, or a boolean for all of them.
@@ -130,7 +146,7 @@ fn read_transport(field: &YamlField, table: &YamlTable, base: &Path) -> FieldRes
             (McpTransport::Stdio { command, env, folder }, &["headers"][..])
         }
         (None, Some(written)) => {
-            let headers = table.read("headers", values::headers)?.unwrap_or_default();
+            let headers = table.read("headers", user_secrets::headers)?.unwrap_or_default();
             // A URL with variables is checked later, once the variables are filled in.
             let text = written.trimmed_text()?;
             let url = if text.contains("${") { text.into() } else { values::url(written)? };
@@ -240,6 +256,10 @@ mod tests {
             ("s: {serverUrl: 'http://a.test'}", "call it `url`"),
             ("s: {url: 'http://a.test', bearer_token_env_var: T}", "Authorization"),
             ("s: {url: 'http://a.test', args: [a]}", "s.args: `args`, `env` and `cwd` go with `command`"),
+            ("s: {command: x, oauth: true}", "`oauth` goes with `url`"),
+            ("s: {url: 'http://a.test', oauth: true, headers: {authorization: x}}", "remove that header"),
+            ("s: {url: 'http://a.test', oauth: {grant: client_credentials, client_id: a}}", "needs `client_id`, and"),
+            ("s: {url: 'http://a.test', oauth: {private_hosts: ['https://b.test']}}", "with no scheme"),
             ("s: {command: x, autoApprove: []}", "interrupt_on"),
             ("s: {command: x, timeout: 9, max_timeout: 1}", "above `max_timeout`"),
             ("mcpServers: {s: {command: x}}", "remove this level"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::field::{FieldResult, YamlField, YamlTable};
-use super::{paths, values};
+use super::{paths, price, user_secrets, values};
 use crate::agent::definition::BadSetting;
 use crate::agent::model_config::{KeyCommand, ModelConfig};
 use crate::agent::model_families::ReasoningLevel;
@@ -24,8 +24,17 @@ const MAX_TOKENS: u32 = 100_000_000;
 const MAX_RETRY_FOR_SECONDS: f64 = 604_800.0;
 
 /// The keys that say how requests are sent, which a scripted model does not take.
-const REQUEST_KEYS: &[&str] =
-    &["base_url", "api", "api_key_env", "api_key_command", "region", "project", "extra_body", "headers"];
+const REQUEST_KEYS: &[&str] = &[
+    "base_url",
+    "api",
+    "api_key_env",
+    "api_key_command",
+    "api_key_secret",
+    "region",
+    "project",
+    "extra_body",
+    "headers",
+];
 
 /// Reads `provider:name`, where the name may hold colons, or a bare name that only one provider has.
 /// `scripted:FILE` reads the file, relative to `base`.
@@ -83,12 +92,14 @@ pub fn read(field: &YamlField, base: &Path) -> FieldResult<ModelConfig> {
         "api",
         "api_key_env",
         "api_key_command",
+        "api_key_secret",
         "region",
         "project",
         "reasoning",
         "context_window",
         "max_tokens",
         "vision",
+        "price",
         "extra_body",
         "headers",
         "max_retries",
@@ -107,14 +118,16 @@ pub fn read(field: &YamlField, base: &Path) -> FieldResult<ModelConfig> {
         api: table.read("api", YamlField::variant)?,
         api_key_env: table.read("api_key_env", YamlField::variable_name)?,
         api_key_command: table.read("api_key_command", |field| read_key_command(field, base))?,
+        api_key_secret: table.read("api_key_secret", user_secrets::name)?,
         region: table.read("region", YamlField::trimmed_text)?.map(str::to_ascii_lowercase),
         project: table.read("project", YamlField::trimmed_text)?.map(String::from),
         reasoning: table.read("reasoning", read_reasoning)?,
         context_window,
         max_tokens: table.read("max_tokens", |field| field.integer(1..=max_reply_tokens))?,
         vision: table.read("vision", YamlField::boolean)?,
+        price: table.read("price", price::read)?,
         extra_body: table.read("extra_body", read_extra_body)?.unwrap_or_default(),
-        headers: table.read("headers", values::headers)?.unwrap_or_default(),
+        headers: table.read("headers", user_secrets::headers)?.unwrap_or_default(),
         max_retries: table.read("max_retries", |field| field.integer(0..=100))?,
         retry_for: table.read("retry_for", read_retry_for)?.unwrap_or(model.retry_for),
         first_token_timeout: table
@@ -133,6 +146,11 @@ fn check_combinations(table: &YamlTable, provider: &ProviderKind) -> FieldResult
         && table.get("api_key_env").is_some()
     {
         return Err(command.error("the key comes from `api_key_env` or from `api_key_command`; remove one"));
+    }
+    if let Some(secret) = table.get("api_key_secret")
+        && (table.get("api_key_env").is_some() || table.get("api_key_command").is_some())
+    {
+        return Err(secret.error("the key is each user's own, or the server's; remove this key, or the other one"));
     }
     if let Some(region) = table.get("region")
         && !matches!(provider, ProviderKind::Bedrock | ProviderKind::Vertex)

@@ -45,7 +45,7 @@ pub fn read(item: &YamlField) -> FieldResult<Option<RemoteAgent>> {
         description: table.require("description", "Finds sources.")?.trimmed_text()?.into(),
         protocol: table.read("protocol", |field| field.choice(&protocols))?.flatten(),
         api_key_env: table.read("api_key_env", YamlField::variable_name)?,
-        headers: table.read("headers", values::headers)?.unwrap_or_default(),
+        headers: table.read("headers", super::user_secrets::headers_without_secrets)?.unwrap_or_default(),
         timeout: table.read("timeout", YamlField::seconds)?.unwrap_or(DEFAULT_TIMEOUT),
     }))
 }

@@ -56,7 +56,9 @@ fn secret(name: &str, field: &YamlField, sandbox: &SandboxConfig) -> FieldResult
         );
     }
     if !field.is_map() {
-        return Err(field.expected("{hosts: [HOST]}; the value comes from the server's variable of this name"));
+        return Err(field.expected(
+            "{hosts: [HOST]}; the value comes from the server's variable, or the user's secret, of this name",
+        ));
     }
     let table = field.table(&["hosts", "headers"])?;
     Ok(SecretConfig {

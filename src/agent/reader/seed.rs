@@ -100,5 +100,6 @@ fn read_template(field: &YamlField, agent: &AgentDefinition) -> FieldResult<Cont
     if field.is_map() {
         return Err(field.error("put a value with braces in quotes, as in \"{context.branch}\""));
     }
+    super::user_secrets::refuse_placeholder(field)?;
     parse_setting(field.trimmed_text()?, agent.context_schema.as_ref()).map_err(|message| field.error(message))
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::field::{FieldResult, YamlField, YamlTable};
 use super::{
-    context, hooks, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills, values, web,
+    access, context, hooks, limits, mcp_servers, memory, model, mounts, paths, permissions, sandbox, seed, skills,
+    values, web,
 };
 use crate::agent::definition::AgentDefinition;
 
@@ -37,7 +38,7 @@ pub const AGENT_KEYS: &[&str] = &[
     "limits",
 ];
 /// The keys that belong to the thread. Only the main agent may have them.
-pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "setup", "context_schema"];
+pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "setup", "context_schema", "access"];
 
 /// Reads every setting except an agent's name, approvals, tools and subagents. Relative paths start at `base`.
 pub fn read(
@@ -48,6 +49,7 @@ pub fn read(
 ) -> FieldResult<()> {
     if parent.is_none() {
         agent.context_schema = table.read("context_schema", context::schema)?;
+        agent.access_groups = table.read("access", |field| access::read(field, None))?;
         mounts::read(agent, table.get("workspace"), table.get("mounts"), base)?;
     } else if let Some(model) = table.get("model") {
         agent.model = model::read(model, base)?;

@@ -9,7 +9,7 @@ use super::document::ParsedAgent;
 use super::field::{FieldResult, YamlField, YamlTable};
 use super::model::{self, DEFAULT_MODEL};
 use super::settings::{self, AGENT_KEYS, THREAD_KEYS};
-use super::{code, hooks, remotes, tools, web};
+use super::{code, hooks, remotes, reviewers, tools, web};
 use crate::agent::definition::AgentDefinition;
 use crate::agent::model_config::ModelConfig;
 use crate::agent::registry::{AgentEntry, AgentRegistries, WORKSPACE_AGENT};
@@ -116,11 +116,13 @@ impl<'a> AgentTreeBuilder<'a> {
         };
         let tools_come_from_entry = entry.is_some() && table.get("tools").is_none();
         let mut registered_rules = None;
+        let mut entry_rules = None;
         if let Some((entry, entry_settings)) = entry.zip(entry_settings.as_ref()) {
             let defaults = YamlField::root(entry_settings).table(&[AGENT_KEYS, &entry.option_keys()].concat())?;
             // An entry's approvals are only defaults, so the parent's approvals override them too.
             let default_rules = defaults.read("interrupt_on", approvals::read)?.unwrap_or_default();
             interrupt_on = default_rules.into_iter().chain(interrupt_on).collect();
+            entry_rules = defaults.get("interrupt_on").cloned();
             if entry.parsed.is_some() {
                 registered_rules = defaults.get("interrupt_on").cloned();
             }
@@ -143,6 +145,9 @@ impl<'a> AgentTreeBuilder<'a> {
         }
         tools::require_approval_for_services(&mut agent, &table, tools_come_from_entry)?;
         approvals::share_execute_timeout(&mut agent);
+        for rules in entry_rules.iter().chain(&own_rules) {
+            reviewers::apply(&mut agent, rules, None)?;
+        }
         code::attach(&mut agent, &field, &table, &layers, self.registries)?;
 
         let declared = declarations::read_subagents(&field, &table, &layers, self.registries)?;

@@ -45,7 +45,7 @@ pub async fn submit_request(
         let detail = format!("the context, state and system messages are larger than {MAX_NOTES_BYTES} bytes");
         return Err(RequestError::invalid(detail));
     }
-    engine.agents().check_client_tools(&request.agent, request.client.clone()).await?;
+    engine.agents().check_client_tools(owner, &request.agent, request.client.clone()).await?;
     for _ in 1..MAX_ATTEMPTS {
         match try_submit(engine, owner, request).await {
             Err(error) if may_have_lost_race(&error) => {}

@@ -27,6 +27,8 @@ fn render_interrupt(interrupt: &Interrupt) -> Value {
     let reason = if is_question { "input_required" } else { "tool_call" };
     let message = if is_question {
         args.get("question").and_then(Value::as_str).unwrap_or_default().to_owned()
+    } else if !interrupt.reviewers.is_empty() {
+        format!("{name} waits for a reviewer in {}.", interrupt.reviewers.join(" or "))
     } else if let Some(hooks_reason) = &interrupt.reason {
         format!("Approve {name}? {hooks_reason}")
     } else {
@@ -36,6 +38,9 @@ fn render_interrupt(interrupt: &Interrupt) -> Value {
     let mut metadata = json!({"name": name, "args": args, "allowedDecisions": allowed_decisions});
     if let Some(preview) = &interrupt.preview {
         metadata["preview"] = preview.as_str().into();
+    }
+    if !interrupt.reviewers.is_empty() {
+        metadata["reviewers"] = json!(interrupt.reviewers);
     }
     let mut rendered = json!({
         "id": id,
@@ -48,7 +53,29 @@ fn render_interrupt(interrupt: &Interrupt) -> Value {
     if let Some(expires_at) = interrupt.expires_at {
         rendered["expiresAt"] = json!(Timestamp::from(expires_at));
     }
+    if let Some(server) = &interrupt.server {
+        add_server_request(&mut rendered, interrupt, server);
+    }
     rendered
+}
+
+/// Makes a rendered interrupt show what an MCP server asks for. Its message has the link, for a front end that shows no more.
+fn add_server_request(rendered: &mut Value, interrupt: &Interrupt, server: &str) {
+    let lines: Vec<_> = interrupt.message.iter().chain(&interrupt.url).map(String::as_str).collect();
+    rendered["message"] = lines.join("\n").into();
+    rendered["reason"] = "input_required".into();
+    rendered["metadata"]["kind"] = json!(interrupt.kind);
+    rendered["metadata"]["server"] = server.into();
+    if let Some(url) = &interrupt.url {
+        rendered["metadata"]["url"] = url.as_str().into();
+    }
+    if let Some(form) = &interrupt.form {
+        rendered["responseSchema"] = form.clone();
+    }
+    // A sign-in may come before any call.
+    if let Some(fields) = rendered.as_object_mut().filter(|_| interrupt.kind == InterruptKind::Authorization) {
+        fields.shift_remove("toolCallId");
+    }
 }
 
 /// Returns the JSON Schema of the payload that answers an approval.
@@ -68,7 +95,7 @@ fn approval_schema(allowed: &[DecisionKind]) -> Value {
 /// Reads the user's answer to an interrupt. No call runs without an explicit `approved: true`. The error says what is
 /// wrong with the payload.
 pub fn decision_from_payload(interrupt: &Interrupt, payload: &Value) -> Result<Decision, String> {
-    if interrupt.kind == InterruptKind::Question {
+    if interrupt.kind == InterruptKind::Question || interrupt.form.is_some() {
         return match payload {
             Value::Null => Err("its payload must hold the answer".into()),
             Value::String(text) => Ok(Decision::Respond { message: text.clone() }),

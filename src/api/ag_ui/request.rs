@@ -91,7 +91,7 @@ impl AgUiRequest {
     }
 
     /// Returns the decisions for a paused execution, by the interrupt's id. Returns `None` if the request answers
-    /// nothing in this pause and does not have to.
+    /// nothing in this pause and does not have to, or if its new input replaces a pause that is only for reviewers.
     pub fn decisions(
         &self,
         paused: &Execution,
@@ -110,9 +110,20 @@ impl AgUiRequest {
         if paused.agent != self.agent {
             return Err(RequestError::invalid_decisions(format!("the pause is that of the agent `{}`", paused.agent)));
         }
+        let is_given_up =
+            |interrupt: &Interrupt| matches!(self.answers.get(&interrupt.id), Some(FrontEndAnswer::Cancelled));
+        if has_input
+            && paused.interrupts.iter().all(|interrupt| !interrupt.reviewers.is_empty() && is_given_up(interrupt))
+        {
+            return Ok(None);
+        }
         let mut decisions = BTreeMap::new();
         for interrupt in for_user {
-            decisions.insert(interrupt.id.clone(), self.user_decision(interrupt)?);
+            // A client must answer every interrupt, so cancelling one is how it leaves that one to the reviewers.
+            let is_resolved = matches!(self.answers.get(&interrupt.id), Some(FrontEndAnswer::Resolved(_)));
+            if interrupt.reviewers.is_empty() || is_resolved {
+                decisions.insert(interrupt.id.clone(), self.user_decision(interrupt)?);
+            }
         }
         for Interrupt { id, tool_call_id, .. } in client_calls {
             let decision = match self.tool_results.get(tool_call_id).cloned() {

@@ -11,6 +11,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use tonic::Status;
 
 use super::message_count::{PREFIX_BYTES, check_message_count};
+use crate::api::http::access::AccessRefusal;
 use crate::api::http::{ApiAccessPolicy, read_and_parse_body};
 use crate::auth::AuthenticatedUser;
 use crate::core::protocol::{Owner, RequestError};
@@ -67,16 +68,23 @@ async fn authorize_call(access: &ApiAccessPolicy, mut request: Request) -> Resul
     if PUBLIC_SERVICES.iter().any(|service| request.uri().path().starts_with(service)) {
         return Ok(request);
     }
-    let AuthenticatedUser { owner, valid_for: remaining } = access.authenticate(request.headers()).await?;
+    let AuthenticatedUser { owner, valid_for: remaining } =
+        access.authenticate(request.headers(), request.extensions()).await?;
     let now = Instant::now();
-    if let Err(refusal) = access.check_rate(&owner, now) {
-        let mut status = Status::from(refusal.error);
-        status.metadata_mut().insert("retry-after", refusal.retry_after_seconds.into());
-        return Err(status);
-    }
+    access.check_rate(&owner, now)?;
     let token_expiry = remaining.map(|valid_for| now + valid_for);
     request.extensions_mut().insert(GrpcCaller { owner, token_expiry });
     Ok(buffer_message(request).await?)
+}
+
+impl From<AccessRefusal> for Status {
+    fn from(refusal: AccessRefusal) -> Self {
+        let mut status = Self::from(refusal.error);
+        if let Some(seconds) = refusal.retry_after_seconds {
+            status.metadata_mut().insert("retry-after", seconds.into());
+        }
+        status
+    }
 }
 
 /// Reads a call's one message into memory, so that a message that stalls or is too large is refused as it is over HTTP.

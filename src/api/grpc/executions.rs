@@ -14,7 +14,7 @@ use crate::api::http::extract::parse_execution_id;
 use crate::api::wait::DEFAULT_CANCEL_WAIT;
 use crate::auth::unauthorized;
 use crate::core::protocol::{Event, ExecutionId, JournalPosition, Owner, RequestError};
-use crate::engine::commands::{Cancel, Resume, Retry};
+use crate::engine::commands::{AcceptedDecisions, CancelAsCaller, CancelledExecution, Decide, Retry};
 use crate::engine::{Engine, ExecutionWatch};
 use crate::task::run_blocking;
 
@@ -78,7 +78,10 @@ impl Executions for GrpcExecutionService {
         let id = parse_execution_id(&request.id)?;
         let wait = wait_time(request.wait, Duration::ZERO)?;
         let decisions = run_blocking(move || decisions(request)).await?;
-        self.engine.execute(Resume::new(owner.clone(), id, decisions)).await?;
+        let decide = Decide { user: owner.clone(), execution: id, decisions };
+        if let AcceptedDecisions::OfReviewer(review) = self.engine.execute(decide).await? {
+            return Ok(Response::new(review.execution(self.engine.executions(), wait).await?.into()));
+        }
         self.respond_with_execution(&owner, id, wait).await
     }
 
@@ -86,7 +89,10 @@ impl Executions for GrpcExecutionService {
         let (GrpcCaller { owner, .. }, request) = GrpcCaller::split_from(request)?;
         let id = parse_execution_id(&request.id)?;
         let wait = wait_time(request.wait, DEFAULT_CANCEL_WAIT)?;
-        self.engine.execute(Cancel { owner: owner.clone(), execution: id }).await?;
+        let cancelled = self.engine.execute(CancelAsCaller { caller: owner.clone(), execution: id }).await?;
+        if cancelled == CancelledExecution::OfAnotherUser {
+            return Ok(Response::new(self.engine.executions().get_for_admin(&owner, id, wait).await?.into()));
+        }
         self.respond_with_execution(&owner, id, wait).await
     }
 

@@ -42,11 +42,15 @@ impl From<Execution> for pb::Execution {
                 cached_tokens: execution.usage.cached_tokens,
                 cache_write_tokens: execution.usage.cache_write_tokens,
                 reasoning_tokens: execution.usage.reasoning_tokens,
+                cost_usd: execution.usage.cost_usd.map(f64::from),
+                partial_cost_usd: execution.usage.partial_cost_usd.map(f64::from),
             }),
             checkpoint_id: execution.checkpoint_id,
             metadata: Some(execution.metadata.into()),
             created_at: Some(SystemTime::from(execution.created_at).into()),
             updated_at: Some(SystemTime::from(execution.updated_at).into()),
+            user: execution.user,
+            cancelled_by_admin: execution.cancelled_by_admin,
         }
     }
 }
@@ -63,6 +67,8 @@ impl From<Interrupt> for pb::Interrupt {
             InterruptKind::Approval => pb::InterruptKind::Approval,
             InterruptKind::Question => pb::InterruptKind::Question,
             InterruptKind::ClientTool => pb::InterruptKind::ClientTool,
+            InterruptKind::Authorization => pb::InterruptKind::Authorization,
+            InterruptKind::Elicitation => pb::InterruptKind::Elicitation,
         };
         Self {
             id: interrupt.id,
@@ -74,6 +80,11 @@ impl From<Interrupt> for pb::Interrupt {
             allowed_decisions: interrupt.allowed_decisions.into_iter().map(decision_kind_number).collect(),
             preview: interrupt.preview,
             reason: interrupt.reason,
+            reviewers: interrupt.reviewers,
+            server: interrupt.server,
+            message: interrupt.message,
+            url: interrupt.url,
+            form: interrupt.form.and_then(|form| form.as_object().cloned()).map(Into::into),
             expires_at: interrupt.expires_at.map(Into::into),
         }
     }

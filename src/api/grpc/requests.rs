@@ -70,11 +70,14 @@ fn input_files(files: BTreeMap<String, Vec<u8>>) -> Option<BTreeMap<String, Text
 }
 
 fn limits(limits: pb::Limits) -> Result<Limits, RequestError> {
-    let pb::Limits { max_tokens, max_seconds } = limits;
+    let pb::Limits { max_tokens, max_seconds, max_cost } = limits;
     if let Some(seconds) = max_seconds {
         check_finite("limits.max_seconds", seconds)?;
     }
-    Ok(Limits { max_tokens, max_seconds })
+    if let Some(dollars) = max_cost {
+        check_finite("limits.max_cost", dollars)?;
+    }
+    Ok(Limits { max_tokens, max_seconds, max_cost })
 }
 
 fn input_message(message: pb::InputMessage) -> Result<InputMessage, RequestError> {

@@ -23,7 +23,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         }
         CallEnded => Code::FailedPrecondition,
         PreconditionFailed => Code::Aborted,
-        TooLarge | RateLimited | QueueFull => Code::ResourceExhausted,
+        TooLarge | QuotaExceeded | RateLimited | QueueFull | CostLimit => Code::ResourceExhausted,
         Internal => Code::Internal,
         Unavailable => Code::Unavailable,
     }

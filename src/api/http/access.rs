@@ -4,7 +4,6 @@
 //! It denies by default. A route needs a user unless it is in [`PUBLIC_PATHS`], whether or not its handler asks for the
 //! user.
 
-use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,20 +16,21 @@ use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use percent_encoding::percent_decode;
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 
+use super::acting_user::acting_user;
 use super::{keyless, sse};
-use crate::auth::{AuthenticatedUser, Authenticator, TcpPeer, UserRateLimiter, unauthorized};
-use crate::core::protocol::{ErrorCode, Owner, RequestError};
+use crate::auth::{
+    AuthenticatedUser, Authenticator, CredentialError, MAX_WRONG_KEYS_PER_MINUTE, THROTTLED_ANSWER_DELAY, TcpPeer,
+    UserRateLimiter, WrongKeyThrottle, unauthorized,
+};
+use crate::core::protocol::{ErrorCode, Owner, RequestError, SIGN_IN_CALLBACK_PATH, TrustedNames};
 
 /// The paths that need no key, besides the console's files.
-pub const PUBLIC_PATHS: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
+pub const PUBLIC_PATHS: [&str; 5] = ["/", "/healthz", "/readyz", "/openapi.json", SIGN_IN_CALLBACK_PATH];
 /// Any account or proxy may request these paths, even on a server without keys.
 const HEALTH_CHECK_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 pub const API_KEY_HEADER: &str = "X-Api-Key";
-/// The header in which a service names the user that it acts for.
-pub const ACTING_USER_HEADER: &str = "X-Holdfast-User";
 /// The header in which LangGraph's clients look for the offset of a list's next page.
 pub const NEXT_PAGE_HEADER: HeaderName = HeaderName::from_static("x-pagination-next");
 /// The response headers that a page from another origin may read.
@@ -49,15 +49,39 @@ const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 #[derive(Default)]
 pub struct ApiAccessPolicy {
     pub users: Authenticator,
+    pub trusted_names: TrustedNames,
     pub rate_limit: Option<UserRateLimiter>,
+    pub wrong_keys: WrongKeyThrottle,
     /// The other origins whose pages may call the APIs, each spelled as a browser sends it in `Origin`.
     pub cors_origins: Vec<HeaderValue>,
 }
 
-/// The refusal of a request that is over its user's rate limit.
-pub struct RateLimitRefusal {
+/// Why a request may not go on to its route.
+pub struct AccessRefusal {
     pub error: RequestError,
-    pub retry_after_seconds: u64,
+    /// Only a request that is over a rate limit has this.
+    pub retry_after_seconds: Option<u64>,
+}
+
+impl AccessRefusal {
+    fn rate_limited(cause: &str, wait: Duration) -> Self {
+        let seconds = wait.as_secs_f64().ceil() as u64;
+        let error = RequestError::new(ErrorCode::RateLimited, format!("{cause}; try again in {seconds} s"));
+        Self { error, retry_after_seconds: Some(seconds) }
+    }
+}
+
+impl From<RequestError> for AccessRefusal {
+    fn from(error: RequestError) -> Self {
+        Self { error, retry_after_seconds: None }
+    }
+}
+
+impl IntoResponse for AccessRefusal {
+    fn into_response(self) -> Response {
+        let retry_after = self.retry_after_seconds.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
+        (retry_after, self.error).into_response()
+    }
 }
 
 impl ApiAccessPolicy {
@@ -75,32 +99,46 @@ impl ApiAccessPolicy {
         if self.users.is_enabled() {
             return Ok(());
         }
-        // An app that nests the router can supply only the client's address.
-        let peer_from_app = || extensions.get().map(|&ConnectInfo::<SocketAddr>(client)| TcpPeer::new(client, None));
-        let peer = extensions.get::<TcpPeer>().cloned().or_else(peer_from_app);
+        let peer = peer_of(extensions);
         keyless::check_sender(headers, peer.as_ref()).await.map_err(|why| RequestError::new(ErrorCode::Forbidden, why))
     }
 
     /// Returns the user that the request's key or token stands for, or the user whom that key acts for.
-    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<AuthenticatedUser, RequestError> {
-        let mut user = if self.users.is_enabled() {
-            self.users.identify(credential(headers)?).await?
+    pub async fn authenticate(
+        &self,
+        headers: &HeaderMap,
+        extensions: &Extensions,
+    ) -> Result<AuthenticatedUser, AccessRefusal> {
+        let caller = if self.users.is_enabled() {
+            match self.users.identify(credential(headers)?).await {
+                Ok(caller) => caller,
+                Err(CredentialError::Wrong(error)) => return Err(self.refuse_wrong_key(error, extensions).await),
+                Err(CredentialError::Unusable(error)) => return Err(error.into()),
+            }
         } else {
             AuthenticatedUser { owner: Owner::keyless(), valid_for: None }
         };
-        if let Some(name) = acting_user(headers)? {
-            user.owner = user.owner.acting_for(&name)?;
-        }
-        Ok(user)
+        let user = acting_user(caller.owner, headers, &self.users.keys, &self.trusted_names)?;
+        Ok(AuthenticatedUser {
+            owner: user.with_trusted_names(self.trusted_names.clone()),
+            valid_for: caller.valid_for,
+        })
+    }
+
+    async fn refuse_wrong_key(&self, error: RequestError, extensions: &Extensions) -> AccessRefusal {
+        let client = peer_of(extensions).map(|peer| peer.client_address());
+        let Err(wait) = self.wrong_keys.count(client, Instant::now()) else { return error.into() };
+        tokio::time::sleep(THROTTLED_ANSWER_DELAY).await;
+        let cause =
+            format!("{}, and an address may send {MAX_WRONG_KEYS_PER_MINUTE} wrong ones a minute", error.detail);
+        AccessRefusal::rate_limited(&cause, wait)
     }
 
     /// Counts a request against the user's rate limit.
-    pub fn check_rate(&self, owner: &Owner, now: Instant) -> Result<(), RateLimitRefusal> {
+    pub fn check_rate(&self, owner: &Owner, now: Instant) -> Result<(), AccessRefusal> {
         let Some(limit) = &self.rate_limit else { return Ok(()) };
         limit.take(owner.as_str(), now).map_err(|wait| {
-            let seconds = wait.as_secs_f64().ceil() as u64;
-            let detail = format!("a user may make {} requests a minute; try again in {seconds} s", limit.per_minute);
-            RateLimitRefusal { error: RequestError::new(ErrorCode::RateLimited, detail), retry_after_seconds: seconds }
+            AccessRefusal::rate_limited(&format!("a user may make {} requests a minute", limit.per_minute), wait)
         })
     }
 
@@ -126,7 +164,7 @@ async fn authorize_request(
     State(access): State<Arc<ApiAccessPolicy>>,
     mut request: Request,
     next: Next,
-) -> Result<Response, RequestError> {
+) -> Result<Response, AccessRefusal> {
     access.check_origin(request.headers())?;
     if !HEALTH_CHECK_PATHS.contains(&request.uri().path()) {
         access.check_sender(request.headers(), request.extensions()).await?;
@@ -134,12 +172,11 @@ async fn authorize_request(
     if is_public(request.uri().path()) {
         return Ok(next.run(request).await);
     }
-    let AuthenticatedUser { owner, valid_for: remaining } = access.authenticate(request.headers()).await?;
+    let AuthenticatedUser { owner, valid_for: remaining } =
+        access.authenticate(request.headers(), request.extensions()).await?;
     let now = Instant::now();
-    if !is_workers_request(&owner, request.uri().path())
-        && let Err(RateLimitRefusal { error, retry_after_seconds }) = access.check_rate(&owner, now)
-    {
-        return Ok(([(header::RETRY_AFTER, retry_after_seconds.to_string())], error).into_response());
+    if !is_workers_request(&owner, request.uri().path()) {
+        access.check_rate(&owner, now)?;
     }
     request.extensions_mut().insert(owner);
     let response = next.run(request).await;
@@ -148,6 +185,12 @@ async fn authorize_request(
         Some(valid_for) if is_stream => Ok(response.map(|body| abort_at(now + valid_for, body))),
         _ => Ok(response),
     }
+}
+
+fn peer_of(extensions: &Extensions) -> Option<TcpPeer> {
+    // An app that nests the router can supply only the client's address.
+    let peer_from_app = || extensions.get().map(|&ConnectInfo::<SocketAddr>(client)| TcpPeer::new(client, None));
+    extensions.get::<TcpPeer>().cloned().or_else(peer_from_app)
 }
 
 /// A worker's requests follow the work of all users, and a heartbeat that is refused costs a call. So they have no rate
@@ -180,17 +223,6 @@ fn credential(headers: &HeaderMap) -> Result<&[u8], RequestError> {
             Err(unauthorized(format!("send a key or a token, as `Authorization: Bearer ...` or in {API_KEY_HEADER}")))
         }
     }
-}
-
-/// Returns the name in [`ACTING_USER_HEADER`]. The name is percent-encoded, because a header cannot carry every name.
-fn acting_user(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, RequestError> {
-    let mut values = headers.get_all(ACTING_USER_HEADER).iter();
-    let Some(value) = values.next() else { return Ok(None) };
-    if values.next().is_some() {
-        return Err(RequestError::invalid(format!("the request has {ACTING_USER_HEADER} twice; send it once")));
-    }
-    let name = percent_decode(value.as_bytes()).decode_utf8();
-    name.map(Some).map_err(|_| RequestError::invalid(format!("{ACTING_USER_HEADER} must be percent-encoded UTF-8")))
 }
 
 /// Ends a stream when its token expires. It breaks the connection, so that no client mistakes that for the stream's

@@ -2,6 +2,7 @@
 //! streams. Nothing here knows the routes of a particular API, apart from which paths are public.
 
 pub mod access;
+pub mod acting_user;
 pub mod body;
 mod connection;
 pub mod extract;
@@ -13,6 +14,7 @@ pub mod request_metrics;
 mod server;
 pub mod sse;
 mod state;
+pub mod stated_attributes;
 
 pub use access::ApiAccessPolicy;
 pub use body::read_and_parse_body;

@@ -33,10 +33,11 @@ fn http_status(code: ErrorCode) -> StatusCode {
         AgentExists | CallEnded | ThreadExists | ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology
         | ConfigurationError => StatusCode::CONFLICT,
         PreconditionFailed => StatusCode::PRECONDITION_FAILED,
-        TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        TooLarge | QuotaExceeded => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         InvalidRequest | InvalidDecisions | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
         RateLimited | QueueFull => StatusCode::TOO_MANY_REQUESTS,
+        CostLimit => StatusCode::PAYMENT_REQUIRED,
         Internal => StatusCode::INTERNAL_SERVER_ERROR,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     }

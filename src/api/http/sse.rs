@@ -34,6 +34,11 @@ pub fn watch_response(watch: ExecutionWatch, heartbeat: Duration) -> Response {
     stream_response(batches, heartbeat)
 }
 
+/// Responds with a stream that ends after these events.
+pub fn events_response(events: &[Event], heartbeat: Duration) -> Response {
+    stream_response(stream::iter([event_frames(events)]), heartbeat)
+}
+
 /// Responds with an event stream. Each batch must be one or more whole frames, since a heartbeat may come between
 /// batches.
 pub fn stream_response(

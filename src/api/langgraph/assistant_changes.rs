@@ -50,11 +50,13 @@ pub async fn create_assistant(
     let name = fields.assistant_id.unwrap_or_else(Uuid::new_v4).to_string();
     let if_exists = fields.if_exists;
     let labels = AssistantLabels { name: Some("Untitled".into()), ..AssistantLabels::default() };
-    let existing = match resolve_assistant(engine, &name).await {
+    let existing = match resolve_assistant(engine, owner, &name).await {
         Err(error) if error.code == ErrorCode::UnknownAgent => {
             let draft = AssistantDraft { name: name.clone(), keys: Metadata::new(), labels };
             match draft.put(engine, owner, fields, StorePrecondition::Absent).await {
-                Err(error) if error.code == ErrorCode::PreconditionFailed => resolve_assistant(engine, &name).await?,
+                Err(error) if error.code == ErrorCode::PreconditionFailed => {
+                    resolve_assistant(engine, owner, &name).await?
+                }
                 created => return created,
             }
         }
@@ -75,7 +77,7 @@ pub async fn update_assistant(
 ) -> Result<Assistant, RequestError> {
     owner.require_service_or_admin("change an assistant")?;
     for _ in 0..MAX_UPDATE_TRIES {
-        let current = resolve_assistant(engine, assistant).await?;
+        let current = resolve_assistant(engine, owner, assistant).await?;
         let Assistant::Stored(stored) = &current else {
             let detail =
                 format!("`{}` is a graph's default assistant; change its agent.yaml, or create one", current.agent());
@@ -111,8 +113,8 @@ impl AssistantDraft {
         keys.extend(fields.graph_id.map(|graph| ("use".to_owned(), graph.into())));
         keys.extend(fields.description.map(|description| ("description".to_owned(), description.into())));
         let graph = keys.get("use").and_then(Value::as_str).unwrap_or_default().to_owned();
-        if !engine.agents().configured_names().contains(&graph) {
-            let graphs = engine.agents().configured_names().join(", ");
+        if !engine.agents().configured_names_for(owner).contains(&graph) {
+            let graphs = engine.agents().configured_names_for(owner).join(", ");
             return Err(RequestError::not_found(format!("there is no graph `{graph:.100}`; this server has {graphs}")));
         }
         let labels = AssistantLabels {
@@ -122,7 +124,7 @@ impl AssistantDraft {
             metadata: old.metadata.clone().into_iter().chain(fields.metadata.unwrap_or_default()).collect(),
         };
 
-        let rules = engine.agents().run_rules(&graph).await?;
+        let rules = engine.agents().run_rules(owner, &graph).await?;
         let mut old_settings = RunSettings::of_assistant(&old)?;
         let mut settings = RunSettings::of_assistant(&labels)?;
         for key in AGENT_SETTINGS.into_iter().filter(|key| !rules.declares(key)) {

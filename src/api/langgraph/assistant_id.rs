@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::core::protocol::{Metadata, RequestError, agent_id};
+use crate::core::protocol::{Metadata, Owner, RequestError, agent_id};
 use crate::engine::Engine;
 use crate::engine::queries::{AgentInfo, StoredAgentInfo};
 
@@ -58,24 +58,32 @@ pub struct AssistantLabels {
 }
 
 /// Returns the assistant that a client's `assistant_id` means, which may be an assistant's UUID or an agent's name.
-pub async fn resolve_assistant(engine: &Engine, assistant: &str) -> Result<Assistant, RequestError> {
-    match resolve_even_if_deleted(engine, assistant).await? {
-        Assistant::Stored(stored) if stored.is_deleted => Err(engine.agents().unknown_agent(assistant)),
+pub async fn resolve_assistant(engine: &Engine, owner: &Owner, assistant: &str) -> Result<Assistant, RequestError> {
+    match resolve_even_if_deleted(engine, owner, assistant).await? {
+        Assistant::Stored(stored) if stored.is_deleted => Err(engine.agents().unknown_agent(owner, assistant)),
         found => Ok(found),
     }
 }
 
 /// Like [`resolve_assistant`], for a request about work that has begun.
-pub async fn resolve_even_if_deleted(engine: &Engine, assistant: &str) -> Result<Assistant, RequestError> {
+pub async fn resolve_even_if_deleted(
+    engine: &Engine,
+    owner: &Owner,
+    assistant: &str,
+) -> Result<Assistant, RequestError> {
     let id = assistant.parse::<Uuid>().ok();
     let mut configured = engine.agents().configured_names().into_iter();
     if let Some(name) = configured.find(|name| name == assistant || id.is_some_and(|id| id == assistant_id(name))) {
-        return engine.agents().get(&name).await.map(Assistant::Configured);
+        // An agent that is hidden from the user must not give its name away for its id.
+        if !engine.agents().configured_names_for(owner).contains(&name) {
+            return Err(engine.agents().unknown_agent(owner, assistant));
+        }
+        return engine.agents().get(owner, &name).await.map(Assistant::Configured);
     }
     let name = match id {
         Some(id) => engine.stored_agents().name_of_id(id).await?,
         None => None,
     };
-    let stored = engine.stored_agents().find(name.as_deref().unwrap_or(assistant)).await?;
-    stored.map(Assistant::Stored).ok_or_else(|| engine.agents().unknown_agent(assistant))
+    let stored = engine.stored_agents().find(owner, name.as_deref().unwrap_or(assistant)).await?;
+    stored.map(Assistant::Stored).ok_or_else(|| engine.agents().unknown_agent(owner, assistant))
 }

@@ -24,8 +24,8 @@ use crate::engine::Engine;
 use crate::engine::commands::{DeleteAgent, SetAgentVersion, StorePrecondition};
 use crate::engine::queries::StoredAgentInfo;
 
-/// How many stored agents or versions a search reads at once.
-const BATCH_SIZE: i64 = 500;
+/// How many stored agents a search reads at once.
+const BATCH_SIZE: usize = 500;
 const ASSISTANT_FIELDS: &[&str] = &[
     "assistant_id",
     "graph_id",
@@ -110,19 +110,18 @@ impl AssistantSearch {
     }
 
     /// Returns the matching assistants: the configured agents, and then the stored agents, newest first.
-    async fn find(&self, engine: &Engine) -> Result<Vec<Assistant>, RequestError> {
-        let configured = engine.agents().configured_names();
+    async fn find(&self, engine: &Engine, owner: &Owner) -> Result<Vec<Assistant>, RequestError> {
         let mut found = Vec::new();
         let mut after = String::new();
         loop {
-            let batch = engine.stored_agents().list(&after, BATCH_SIZE).await?;
+            let batch = engine.stored_agents().list(owner, &after, BATCH_SIZE).await?;
             let Some(last) = batch.last() else { break };
             after.clone_from(&last.name);
-            let served = batch.into_iter().filter(|stored| !configured.contains(&stored.name));
-            found.extend(served.map(Assistant::Stored).filter(|assistant| self.matches(assistant)));
+            found.extend(batch.into_iter().map(Assistant::Stored).filter(|assistant| self.matches(assistant)));
         }
-        for name in &configured {
-            found.extend(Some(Assistant::Configured(engine.agents().get(name).await?)).filter(|it| self.matches(it)));
+        for name in engine.agents().configured_names_for(owner) {
+            let assistant = Assistant::Configured(engine.agents().get(owner, &name).await?);
+            found.extend(Some(assistant).filter(|it| self.matches(it)));
         }
         found.sort_by_key(|assistant| match assistant {
             Assistant::Configured(_) => i64::MIN,
@@ -157,15 +156,16 @@ async fn search(
     owner: Owner,
     JsonBody(search): JsonBody<AssistantSearch>,
 ) -> Result<Response, RequestError> {
-    let found = search.find(app.engine()).await?;
+    let found = search.find(app.engine(), &owner).await?;
     search.respond_with_page(found, &owner)
 }
 
 async fn count(
     State(app): SharedApiState,
+    owner: Owner,
     JsonBody(search): JsonBody<AssistantSearch>,
 ) -> Result<Json<usize>, RequestError> {
-    Ok(Json(search.find(app.engine()).await?.len()))
+    Ok(Json(search.find(app.engine(), &owner).await?.len()))
 }
 
 async fn get_assistant(
@@ -173,7 +173,7 @@ async fn get_assistant(
     owner: Owner,
     Path(assistant): Path<String>,
 ) -> Result<Json<Value>, RequestError> {
-    Ok(Json(render_assistant(&resolve_assistant(app.engine(), &assistant).await?, &owner)))
+    Ok(Json(render_assistant(&resolve_assistant(app.engine(), &owner, &assistant).await?, &owner)))
 }
 
 async fn versions(
@@ -182,7 +182,7 @@ async fn versions(
     Path(assistant): Path<String>,
     JsonBody(search): JsonBody<AssistantSearch>,
 ) -> Result<Response, RequestError> {
-    let name = match resolve_assistant(app.engine(), &assistant).await? {
+    let name = match resolve_assistant(app.engine(), &owner, &assistant).await? {
         Assistant::Stored(stored) => stored.name,
         only => {
             let found = Vec::from_iter(Some(only).filter(|only| search.matches(only)));
@@ -196,7 +196,7 @@ async fn versions(
     let mut found = Vec::new();
     let mut before = i64::MAX;
     while found.len() <= search.paging()?.end() {
-        let batch = app.engine().stored_agents().history(&name, before, BATCH_SIZE).await?;
+        let batch = app.engine().stored_agents().history(&owner, &name, before).await?;
         let Some(last) = batch.last() else { break };
         before = last.version;
         found.extend(batch.into_iter().map(as_version).filter(|version| search.matches(version)));
@@ -230,7 +230,7 @@ async fn delete(
     if query.is_true("delete_threads") {
         return Err(unsupported("`delete_threads`", "threads belong to their users, who can delete them"));
     }
-    let name = resolve_assistant(app.engine(), &assistant).await?.agent().to_owned();
+    let name = resolve_assistant(app.engine(), &owner, &assistant).await?.agent().to_owned();
     app.engine().execute(DeleteAgent { owner, name, precondition: StorePrecondition::None }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -246,14 +246,18 @@ async fn set_latest(
     Path(assistant): Path<String>,
     JsonBody(LatestVersion { version }): JsonBody<LatestVersion>,
 ) -> Result<Json<Value>, RequestError> {
-    let name = resolve_assistant(app.engine(), &assistant).await?.agent().to_owned();
+    let name = resolve_assistant(app.engine(), &owner, &assistant).await?.agent().to_owned();
     app.engine().execute(SetAgentVersion { owner: owner.clone(), name, version }).await?;
-    Ok(Json(render_assistant(&resolve_assistant(app.engine(), &assistant).await?, &owner)))
+    Ok(Json(render_assistant(&resolve_assistant(app.engine(), &owner, &assistant).await?, &owner)))
 }
 
 /// Describes the loop that every agent runs as a graph.
-async fn graph(State(app): SharedApiState, Path(assistant): Path<String>) -> Result<Json<Value>, RequestError> {
-    resolve_assistant(app.engine(), &assistant).await?;
+async fn graph(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(assistant): Path<String>,
+) -> Result<Json<Value>, RequestError> {
+    resolve_assistant(app.engine(), &owner, &assistant).await?;
     let start = "__start__";
     let end = "__end__";
     let nodes =
@@ -264,15 +268,19 @@ async fn graph(State(app): SharedApiState, Path(assistant): Path<String>) -> Res
     Ok(Json(json!({"nodes": nodes, "edges": edges})))
 }
 
-async fn schemas(State(app): SharedApiState, Path(assistant): Path<String>) -> Result<Json<Value>, RequestError> {
-    let assistant = resolve_assistant(app.engine(), &assistant).await?;
+async fn schemas(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(assistant): Path<String>,
+) -> Result<Json<Value>, RequestError> {
+    let assistant = resolve_assistant(app.engine(), &owner, &assistant).await?;
     let list = json!({"type": "array", "items": {"type": "object"}});
     let files = json!({"type": "object"});
     let input = json!({"type": "object", "properties": {"messages": list, "files": files}, "required": ["messages"]});
     let mut state = input.clone();
     state["properties"]["todos"] = list;
     state["properties"]["structured_response"] = json!({});
-    let context = app.engine().agents().run_rules(assistant.agent()).await?.context_schema;
+    let context = app.engine().agents().run_rules(&owner, assistant.agent()).await?.context_schema;
     Ok(Json(json!({
         "graph_id": assistant.graph_id(),
         "input_schema": input,
@@ -291,8 +299,9 @@ struct SubgraphsPath {
 /// There are no subgraphs, because a subagent is begun by a tool call and is not a node of the graph.
 async fn subgraphs(
     State(app): SharedApiState,
+    owner: Owner,
     Path(path): Path<SubgraphsPath>,
 ) -> Result<Json<Map<String, Value>>, RequestError> {
-    resolve_assistant(app.engine(), &path.assistant).await?;
+    resolve_assistant(app.engine(), &owner, &path.assistant).await?;
     Ok(Json(Map::new()))
 }

@@ -35,6 +35,7 @@ pub fn routes() -> Router<Arc<ApiState>> {
 /// Translates the body of a new or changed cron. The body is laid over the `payload` that the cron has so far.
 async fn schedule_fields(
     engine: &Engine,
+    owner: &Owner,
     mut body: Metadata,
     payload: Metadata,
     thread: Option<&ThreadId>,
@@ -48,7 +49,7 @@ async fn schedule_fields(
     let run_fields = if body.is_empty() {
         ScheduleFields::default()
     } else {
-        run_fields(engine, payload.into_iter().chain(body).collect(), thread).await?
+        run_fields(engine, owner, payload.into_iter().chain(body).collect(), thread).await?
     };
     Ok(ScheduleFields {
         cron: parse_field("cron", cron)?,
@@ -62,6 +63,7 @@ async fn schedule_fields(
 /// Returns the fields of a schedule that say what each firing asks for.
 async fn run_fields(
     engine: &Engine,
+    owner: &Owner,
     payload: Metadata,
     thread: Option<&ThreadId>,
 ) -> Result<ScheduleFields, RequestError> {
@@ -71,7 +73,7 @@ async fn run_fields(
         Some(_) => return Err(RequestError::invalid("on_run_completed is `delete` or `keep`")),
     };
     let body: RunBody = parse_json(payload.clone())?;
-    body.check(engine).await?.into_schedule_fields(thread, temporary_thread, payload)
+    body.check(engine, owner).await?.into_schedule_fields(thread, temporary_thread, payload)
 }
 
 /// Returns the run's body as the client sent it. If another API made or changed the schedule, the body is put together
@@ -131,7 +133,7 @@ async fn create_cron(
     {
         return Err(RequestError::invalid(format!("{field} is needed")));
     }
-    let fields = schedule_fields(app.engine(), body, Metadata::new(), thread).await?;
+    let fields = schedule_fields(app.engine(), owner, body, Metadata::new(), thread).await?;
     Ok(Json(render_cron(owner, &app.node.schedules().create(owner, fields).await?)))
 }
 
@@ -168,7 +170,7 @@ async fn update(
     JsonBody(body): JsonBody<Metadata>,
 ) -> Result<Json<Value>, RequestError> {
     let before = app.node.schedules().get(&owner, &id).await?;
-    let fields = schedule_fields(app.engine(), body, payload(&before), before.thread_id.as_ref()).await?;
+    let fields = schedule_fields(app.engine(), &owner, body, payload(&before), before.thread_id.as_ref()).await?;
     Ok(Json(render_cron(&owner, &app.node.schedules().patch(&owner, &id, fields).await?)))
 }
 
@@ -196,7 +198,7 @@ impl CronSearch {
         // The crons of an agent that is no longer served can still be found.
         let mut agent = self.assistant_id.clone();
         if let Some(id) = &self.assistant_id
-            && let Ok(assistant) = resolve_assistant(app.engine(), id).await
+            && let Ok(assistant) = resolve_assistant(app.engine(), owner, id).await
         {
             agent = Some(assistant.agent().to_owned());
         }

@@ -24,12 +24,14 @@ impl From<Value> for InterruptAnswer {
 }
 
 impl InterruptAnswer {
-    /// Returns one decision for each pending interrupt, by the interrupt's id. The client lists them in the same order.
+    /// Returns one decision for each pending interrupt, by the interrupt's id. The client lists them in the same order,
+    /// and may leave out all those that have reviewers.
     pub fn decisions(&self, pending: &[Interrupt]) -> Result<BTreeMap<String, Decision>, RequestError> {
         let id = shown_interrupt_id(pending);
         let response = self.response_to(id);
-        if let (Some(Value::String(text)), [only]) = (response, pending)
-            && only.kind == InterruptKind::Question
+        let own: Vec<_> = pending.iter().filter(|interrupt| interrupt.reviewers.is_empty()).collect();
+        if let (Some(Value::String(text)), [only]) = (response, own.as_slice())
+            && (only.kind == InterruptKind::Question || only.form.is_some())
         {
             return Ok(BTreeMap::from([(only.id.clone(), Decision::Respond { message: text.clone() })]));
         }
@@ -38,12 +40,14 @@ impl InterruptAnswer {
                 r#"resume must be {{"decisions": [...]}}, alone or under "{id}""#
             )));
         };
-        if given.len() != pending.len() {
-            let detail = format!("there are {} decisions for {} action requests", given.len(), pending.len());
+        // A decision that is the reviewers' to make is passed on, for the engine to refuse.
+        let answered = if given.len() == own.len() { own } else { pending.iter().collect() };
+        if given.len() != answered.len() {
+            let detail = format!("there are {} decisions for {} action requests", given.len(), answered.len());
             return Err(RequestError::invalid_decisions(detail));
         }
         let mut decisions = BTreeMap::new();
-        for (index, interrupt) in pending.iter().enumerate() {
+        for (index, interrupt) in answered.into_iter().enumerate() {
             let decision = parse_decision(&given[index], interrupt)
                 .map_err(|why| RequestError::invalid_decisions(format!("decisions[{index}]: {why}")))?;
             decisions.insert(interrupt.id.clone(), decision);

@@ -110,19 +110,42 @@ fn action_request(interrupt: &Interrupt) -> Value {
     let asker = interrupt.subagent_name.as_ref().map_or("The agent".into(), |name| format!("The subagent {name}"));
     let mut description = match (interrupt.kind, interrupt.args.get("question").and_then(Value::as_str)) {
         (InterruptKind::Question, Some(question)) => question.to_owned(),
+        (InterruptKind::Authorization | InterruptKind::Elicitation, _) => describe_server_request(interrupt),
         _ => format!("{asker} asks to call {}.", interrupt.name),
     };
+    if !interrupt.reviewers.is_empty() {
+        description += &format!(" Only a reviewer in {} can decide.", interrupt.reviewers.join(" or "));
+    }
     for paragraph in interrupt.reason.iter().chain(&interrupt.preview) {
         description += "\n\n";
         description += paragraph;
     }
-    json!({"name": interrupt.name, "args": interrupt.args, "description": description})
+    let mut request = json!({"name": interrupt.name, "args": interrupt.args, "description": description});
+    if let Some(server) = &interrupt.server {
+        request["mcp"] =
+            json!({"kind": interrupt.kind, "server": server, "url": interrupt.url, "form": interrupt.form});
+    }
+    request
+}
+
+/// Says all that an MCP server asks for, since most clients show only the description.
+fn describe_server_request(Interrupt { kind, server, message, url, form, .. }: &Interrupt) -> String {
+    let asker = server.as_ref().filter(|_| *kind == InterruptKind::Elicitation);
+    let asker = asker.map(|server| format!("The MCP server {server} asks:"));
+    let fields =
+        form.as_ref().map(|form| format!("Respond with a JSON object of these fields: {}", form["properties"]));
+    [asker, message.clone(), url.clone(), fields].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
 /// Each field is written twice, because deep-agents-ui reads the names in camel case.
 fn review_config(interrupt: &Interrupt) -> Value {
     let Interrupt { name, allowed_decisions: allowed, .. } = interrupt;
-    json!({"action_name": name, "allowed_decisions": allowed, "actionName": name, "allowedDecisions": allowed})
+    let mut config =
+        json!({"action_name": name, "allowed_decisions": allowed, "actionName": name, "allowedDecisions": allowed});
+    if !interrupt.reviewers.is_empty() {
+        config["reviewers"] = json!(interrupt.reviewers);
+    }
+    config
 }
 
 pub fn error(error: &ExecutionError) -> Value {

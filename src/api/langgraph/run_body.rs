@@ -11,7 +11,7 @@ use super::input::GraphInput;
 use super::run_control::MultitaskStrategy;
 use super::run_request::{CheckedRunRequest, RunAction};
 use super::run_settings::{RunSettings, RunnableConfig};
-use crate::core::protocol::{Metadata, RequestError, ThreadId};
+use crate::core::protocol::{Metadata, Owner, RequestError, ThreadId};
 use crate::engine::Engine;
 
 const END_NODE: &str = "__end__";
@@ -93,7 +93,7 @@ impl RunBody {
     }
 
     /// Finds the agent, and refuses whatever Holdfast does not support.
-    pub async fn check(self, engine: &Engine) -> Result<CheckedRunRequest, RequestError> {
+    pub async fn check(self, engine: &Engine, owner: &Owner) -> Result<CheckedRunRequest, RequestError> {
         let use_interrupt_on = "to have a person approve calls, set interrupt_on in agent.yaml";
         refuse_if_set("interrupt_before", &self.interrupt_before, use_interrupt_on)?;
         refuse_if_set("interrupt_after", &self.interrupt_after, use_interrupt_on)?;
@@ -106,15 +106,15 @@ impl RunBody {
         let action = run_action(self.input, self.command.unwrap_or_default())?;
         let is_start = matches!(action, RunAction::Start(_));
         let assistant = if is_start {
-            resolve_assistant(engine, &assistant).await?
+            resolve_assistant(engine, owner, &assistant).await?
         } else {
-            resolve_even_if_deleted(engine, &assistant).await?
+            resolve_even_if_deleted(engine, owner, &assistant).await?
         };
 
         let config = self.config.unwrap_or_default();
         let checkpoint =
             self.checkpoint.unwrap_or_default().into_main_agent_id()?.or(self.checkpoint_id).or(config.checkpoint_id());
-        let rules = engine.agents().run_rules(assistant.agent()).await?;
+        let rules = engine.agents().run_rules(owner, assistant.agent()).await?;
         let mut defaults = RunSettings::of_assistant(&assistant.labels())?;
         // A paused execution keeps the context that it has, whatever has become of its assistant.
         if !is_start {

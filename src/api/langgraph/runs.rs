@@ -79,7 +79,7 @@ async fn create(
     Path(path): Path<RunPath>,
     JsonBody(body): JsonBody<RunBody>,
 ) -> Result<Response, RequestError> {
-    let run = body.check(app.engine()).await?.begin(app.engine(), &owner, path.thread()?).await?;
+    let run = body.check(app.engine(), &owner).await?.begin(app.engine(), &owner, path.thread()?).await?;
     let [_, location] = location_headers(&run, "");
     Ok(([location], Json(render::run(&run))).into_response())
 }
@@ -91,7 +91,7 @@ async fn begin_and_watch(
     body: RunBody,
     from: RunWatchStart,
 ) -> Result<RunWatch, RequestError> {
-    let request = body.check(app.engine()).await?;
+    let request = body.check(app.engine(), owner).await?;
     let cancels = request.cancels_on_disconnect;
     let engine = app.engine().clone();
     let owner = owner.clone();
@@ -146,7 +146,7 @@ async fn create_batch(State(app): SharedApiState, owner: Owner, request: Request
     // No run begins until all the bodies have been checked.
     let mut checked = Vec::new();
     for mut body in runs {
-        checked.push((body.thread_id.take(), body.check(app.engine()).await?));
+        checked.push((body.thread_id.take(), body.check(app.engine(), &owner).await?));
     }
     let mut begun = Vec::new();
     for (thread, request) in checked {

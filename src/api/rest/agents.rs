@@ -30,17 +30,22 @@ pub fn routes() -> DocumentedRouter {
     responses((status = OK, description = "A page of agents", body = Page<AgentInfo>)))]
 async fn list_agents(
     State(app): SharedApiState,
+    owner: Owner,
     Query(paging): Query<PageRequest>,
 ) -> Result<Json<Page<AgentInfo>>, RequestError> {
-    app.engine().agents().list(&paging).await.map(Json)
+    app.engine().agents().list(&owner, &paging).await.map(Json)
 }
 
 /// Get an agent
 #[utoipa::path(get, path = "/agents/{name}", tag = "agents", params(("name" = String, Path)),
     responses((status = OK, description = "The agent", body = AgentInfo,
         headers(("ETag" = String, description = "Only for an agent that was made over the API")))))]
-async fn get_agent(State(app): SharedApiState, Path(name): Path<String>) -> Result<Response, RequestError> {
-    app.engine().agents().get(&name).await.map(with_etag)
+async fn get_agent(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(name): Path<String>,
+) -> Result<Response, RequestError> {
+    app.engine().agents().get(&owner, &name).await.map(with_etag)
 }
 
 /// An agent's etag is the number of its current version.
@@ -121,10 +126,11 @@ async fn list_agent_versions(
     responses((status = OK, description = "A page of tools", body = Page<ToolInfo>)))]
 async fn list_tools(
     State(app): SharedApiState,
+    owner: Owner,
     Path(name): Path<String>,
     Query(paging): Query<PageRequest>,
 ) -> Result<Json<Page<ToolInfo>>, RequestError> {
-    app.engine().agents().tools(&name, &paging).await.map(Json)
+    app.engine().agents().tools(&owner, &name, &paging).await.map(Json)
 }
 
 /// List the skills that an agent's next turn would find
@@ -134,8 +140,9 @@ async fn list_tools(
     responses((status = OK, description = "The skills, and what is wrong with any", body = SkillList)))]
 async fn list_skills(
     State(app): SharedApiState,
+    owner: Owner,
     Path(name): Path<String>,
     Query(paging): Query<PageRequest>,
 ) -> Result<Json<SkillList>, RequestError> {
-    app.engine().agents().skills(&name, &paging).await.map(Json)
+    app.engine().agents().skills(&owner, &name, &paging).await.map(Json)
 }

@@ -20,7 +20,9 @@ use crate::core::protocol::{
     Decision, Execution, ExecutionId, ExecutionStatus, JournalPosition, ModelCallReport, Owner, Page, PageRequest,
     RequestError, StartRequest, ThreadId,
 };
-use crate::engine::commands::{AcceptedExecution, Cancel, Resume, Retry, Start, StartOptions};
+use crate::engine::commands::{
+    AcceptedDecisions, AcceptedExecution, CancelAsCaller, CancelledExecution, Decide, Retry, Start, StartOptions,
+};
 use crate::engine::queries::ExecutionQuery;
 
 const MAX_WAIT_SECONDS: f64 = MAX_WAIT.as_secs_f64();
@@ -28,7 +30,7 @@ const MAX_WAIT_SECONDS: f64 = MAX_WAIT.as_secs_f64();
 #[derive(Clone, Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct ResumeRequest {
-    /// One for each pending interrupt, by its id.
+    /// One for each pending interrupt that the caller may decide, by its id.
     decisions: BTreeMap<String, Decision>,
 }
 
@@ -145,6 +147,10 @@ async fn respond_to_start(
 struct ExecutionListParams {
     status: Option<ExecutionStatus>,
     thread_id: Option<ThreadId>,
+    /// For an admin: list every user's executions, each with its `user` and without any content.
+    all: Option<bool>,
+    /// With `all`: only this user's.
+    user: Option<String>,
     /// The most items to give. The default is 100.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<i64>,
@@ -158,10 +164,18 @@ struct ExecutionListParams {
 async fn list_executions(
     State(app): SharedApiState,
     owner: Owner,
-    Query(ExecutionListParams { status, thread_id, limit, cursor }): Query<ExecutionListParams>,
+    Query(ExecutionListParams { status, thread_id, all, user, limit, cursor }): Query<ExecutionListParams>,
 ) -> Result<Json<Page<Execution>>, RequestError> {
     let query = ExecutionQuery { status, thread_id };
-    app.engine().executions().list(&owner, query, &PageRequest { limit, cursor }).await.map(Json)
+    let paging = PageRequest { limit, cursor };
+    let executions = app.engine().executions();
+    if all.unwrap_or_default() {
+        return executions.list_for_admin(&owner, user.as_deref(), query, &paging).await.map(Json);
+    }
+    if user.is_some() {
+        return Err(RequestError::invalid("user narrows an admin's list of all users' executions; add all=true"));
+    }
+    executions.list(&owner, query, &paging).await.map(Json)
 }
 
 /// Get an execution
@@ -218,8 +232,9 @@ fn last_event_id(headers: &HeaderMap) -> Result<Option<i64>, RequestError> {
 
 /// Answer an execution's interrupts
 ///
-/// The decisions must answer exactly the pending ids, else nothing is applied. With `Accept: text/event-stream`, the
-/// answer is the events until the next pause or the end.
+/// The decisions must answer exactly the pending ids that the caller may decide, else nothing is applied. The execution
+/// goes on once nothing is left for anyone else. With `Accept: text/event-stream`, the answer is the events until the
+/// next pause or the end. A reviewer gets the execution without its content, or only the event of the decisions.
 #[utoipa::path(post, path = "/executions/{id}/resume", tag = "executions",
     params(("id" = ExecutionId, Path), ExecutionParams),
     request_body = ResumeRequest,
@@ -233,7 +248,17 @@ async fn resume_execution(
     headers: HeaderMap,
     JsonBody(request): JsonBody<ResumeRequest>,
 ) -> Result<Response, RequestError> {
-    let resumed = app.engine().execute(Resume::new(owner.clone(), parse_execution_id(&id)?, request.decisions)).await?;
+    let decide = Decide { user: owner.clone(), execution: parse_execution_id(&id)?, decisions: request.decisions };
+    let resumed = match app.engine().execute(decide).await? {
+        AcceptedDecisions::OfOwner(resumed) => resumed,
+        AcceptedDecisions::OfReviewer(review) if sse::is_requested(&headers) => {
+            return Ok(sse::events_response(review.event().await?.as_slice(), app.heartbeat));
+        }
+        AcceptedDecisions::OfReviewer(review) => {
+            let wait = params.wait.map_or(Duration::ZERO, |wait| wait.0);
+            return Ok(Json(review.execution(app.engine().executions(), wait).await?).into_response());
+        }
+    };
     if sse::is_requested(&headers) {
         return Ok(sse::watch_response(resumed.watch, app.heartbeat));
     }
@@ -244,7 +269,7 @@ async fn resume_execution(
 /// Cancel an execution
 ///
 /// Stops the model and the commands, and leaves the thread usable. One that has ended stays as it is. Here `wait` is
-/// 5 seconds by default.
+/// 5 seconds by default. An admin may cancel any user's execution, and gets it without any content.
 #[utoipa::path(post, path = "/executions/{id}/cancel", tag = "executions",
     params(("id" = ExecutionId, Path), ExecutionParams),
     responses((status = OK, description = "The execution", body = Execution)))]
@@ -255,8 +280,11 @@ async fn cancel_execution(
     Query(params): Query<ExecutionParams>,
 ) -> Result<Json<Execution>, RequestError> {
     let id = parse_execution_id(&id)?;
-    app.engine().execute(Cancel { owner: owner.clone(), execution: id }).await?;
+    let cancelled = app.engine().execute(CancelAsCaller { caller: owner.clone(), execution: id }).await?;
     let wait = params.wait.unwrap_or(WaitSeconds(DEFAULT_CANCEL_WAIT));
+    if cancelled == CancelledExecution::OfAnotherUser {
+        return app.engine().executions().get_for_admin(&owner, id, wait.0).await.map(Json);
+    }
     ExecutionParams { wait: Some(wait), ..params }.read_execution(&app, &owner, id).await
 }
 

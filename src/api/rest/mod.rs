@@ -10,6 +10,7 @@ mod event_stream;
 mod executions;
 mod files;
 mod health;
+mod interrupts;
 mod me;
 mod metrics;
 mod openapi;
@@ -17,9 +18,12 @@ mod plain_schemas;
 mod processes;
 mod route_table;
 mod schedules;
+mod secrets;
+mod sign_ins;
 mod store;
 mod threads;
 mod tool_calls;
+mod usage;
 mod webhooks;
 
 use std::sync::Arc;
@@ -32,4 +36,10 @@ use super::http::ApiState;
 /// Returns the documented routes, and the route that serves their document.
 pub fn routes() -> Router<Arc<ApiState>> {
     Router::from(route_table::documented_routes()).route("/openapi.json", get(async || Json(openapi::document())))
+}
+
+/// Returns only the route that a browser comes back to after a sign-in.
+#[cfg(feature = "cli")]
+pub fn sign_in_callback() -> Router<Arc<ApiState>> {
+    Router::new().nest("/api/v1", sign_ins::callback_route().into())
 }

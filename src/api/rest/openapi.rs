@@ -6,7 +6,8 @@ use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 
 use super::plain_schemas;
 use super::route_table::documented_routes;
-use crate::api::http::access::{ACTING_USER_HEADER, API_KEY_HEADER, PUBLIC_PATHS};
+use crate::api::http::access::{API_KEY_HEADER, PUBLIC_PATHS};
+use crate::api::http::acting_user::ACTING_USER_HEADER;
 use crate::api::http::problem::{self, Problem};
 use crate::core::protocol::{Event, ExecutionId, ExecutionStatus, ThreadId};
 

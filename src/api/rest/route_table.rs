@@ -2,12 +2,13 @@
 
 use super::documented_router::DocumentedRouter;
 use super::{
-    agents, checkpoints, executions, files, health, me, metrics, processes, schedules, store, threads, tool_calls,
-    webhooks,
+    agents, checkpoints, executions, files, health, interrupts, me, metrics, processes, schedules, secrets, sign_ins,
+    store, threads, tool_calls, usage, webhooks,
 };
 
 pub fn documented_routes() -> DocumentedRouter {
     let versioned = executions::routes()
+        .merge(interrupts::routes())
         .merge(threads::routes())
         .merge(files::routes())
         .merge(agents::routes())
@@ -15,8 +16,11 @@ pub fn documented_routes() -> DocumentedRouter {
         .merge(checkpoints::routes())
         .merge(processes::routes())
         .merge(tool_calls::routes())
+        .merge(usage::routes())
         .merge(me::routes())
+        .merge(sign_ins::routes())
         .merge(schedules::routes())
+        .merge(secrets::routes())
         .merge(webhooks::routes());
     health::routes().merge(metrics::routes()).nest("/api/v1", versioned)
 }

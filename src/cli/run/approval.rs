@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::approval_card::{self, ApprovalCard, InterruptPosition};
+use super::form::field_value;
 use super::keyboard::{KeyboardInput, KeyboardReader};
 use super::session::{ThreadSession, shell_quote};
 use crate::cli::client::{json_items, json_str};
@@ -47,6 +48,11 @@ pub fn allows_decision(interrupt: &Value, decision: &str) -> bool {
     json_items(&interrupt["allowed_decisions"]).iter().any(|allowed| allowed == decision)
 }
 
+/// Returns the interrupts that the thread's owner decides, which are those without reviewers.
+pub fn own_interrupts(interrupts: &[Value]) -> Vec<&Value> {
+    interrupts.iter().filter(|interrupt| json_items(&interrupt["reviewers"]).is_empty()).collect()
+}
+
 impl ApprovalPrompt<'_> {
     /// Asks until the user gives a decision that the interrupt allows.
     pub async fn decide(
@@ -81,6 +87,7 @@ impl ApprovalPrompt<'_> {
                     Some(Decision::Reject { message: self.read_optional_line("  Why not? (optional) ").await? })
                 }
                 Some("edit") => self.edit(interrupt).await?,
+                Some(_) if interrupt["form"].is_object() => Some(self.fill_in(&interrupt["form"]).await?),
                 Some(_) => {
                     self.read_optional_line("  Its result: ").await?.map(|message| Decision::Respond { message })
                 }
@@ -98,6 +105,18 @@ impl ApprovalPrompt<'_> {
                 return Ok(decision);
             }
         }
+    }
+
+    /// Asks for each field of a form. A field that is left empty gets its default.
+    async fn fill_in(&mut self, form: &Value) -> Result<Decision, NoDecisionReason> {
+        let mut values = serde_json::Map::new();
+        for (name, field) in form["properties"].as_object().into_iter().flatten() {
+            let prompt = format!("  {}: ", harmless::visible(name).replace('\n', " "));
+            if let Some(typed) = self.read_optional_line(&prompt).await? {
+                values.insert(name.clone(), field_value(field, &typed));
+            }
+        }
+        Ok(Decision::Respond { message: Value::Object(values).to_string() })
     }
 
     /// Lets the user edit the call's arguments. A command of one plain line is edited directly, and anything else as
@@ -169,10 +188,16 @@ pub fn explain_pause(screen: &mut TerminalWriter, session: &ThreadSession, inter
         let forms = [("approve", "approve"), ("respond", "respond:YOUR ANSWER"), ("reject", "reject")];
         let form =
             forms.iter().find(|(kind, _)| allows_decision(interrupt, kind)).map_or("edit:JSON", |(_, form)| form);
+        let form = if interrupt["form"].is_object() { "respond:JSON" } else { form };
         format!(" --decide {}", shell_quote(&format!("{}={form}", json_str(&interrupt["id"]))))
     };
     let command = session.resume_command();
+    let own = own_interrupts(interrupts);
+    if own.is_empty() {
+        screen.line(TextStyle::Plain, &format!("A reviewer must decide. To go on after that:\n  {command}"));
+        return;
+    }
     screen.line(TextStyle::Plain, &format!("A decision is needed. To make it at a terminal:\n  {command}"));
-    let decisions: String = interrupts.iter().map(decide).collect();
+    let decisions: String = own.into_iter().map(decide).collect();
     screen.line(TextStyle::Plain, &format!("Or without one (`reject:REASON` refuses):\n  {command}{decisions}"));
 }

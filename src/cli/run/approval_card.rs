@@ -6,7 +6,8 @@
 
 use serde_json::Value;
 
-use crate::cli::client::json_str;
+use super::form::describe_field;
+use crate::cli::client::{json_items, json_str};
 use crate::cli::screen::{TerminalWriter, TextStyle, wrap};
 use crate::core::protocol::Timestamp;
 use crate::text::harmless;
@@ -42,10 +43,16 @@ impl ApprovalCard {
         let InterruptPosition { index, count } = position;
         let mut card = Self { rows: Vec::new(), width: width.saturating_sub(3).max(8) };
         let is_question = interrupt["kind"] == "question";
+        let reviewers: Vec<_> = json_items(&interrupt["reviewers"]).iter().map(json_str).collect();
         let title = [
             Some(match json_str(&interrupt["kind"]) {
                 "question" => "A question".into(),
+                "authorization" => format!("Sign in to {}", json_str(&interrupt["server"])),
+                "elicitation" => format!("The MCP server {} asks", json_str(&interrupt["server"])),
                 "client_tool" => format!("Waiting for the app to run {}", json_str(&interrupt["name"])),
+                _ if !reviewers.is_empty() => {
+                    format!("Waiting for {} to review {}", reviewers.join(" or "), json_str(&interrupt["name"]))
+                }
                 _ => format!("Approve {}?", json_str(&interrupt["name"])),
             }),
             interrupt["subagent_name"].as_str().map(|name| format!("from {name}")),
@@ -55,6 +62,16 @@ impl ApprovalCard {
         card.add_lines(TextStyle::Bold, &title.into_iter().flatten().collect::<Vec<_>>().join(" · "));
         card.rows[0].mark = "╭ ";
 
+        if let Some(message) = interrupt["message"].as_str() {
+            card.add_lines(TextStyle::Plain, message);
+            for (name, field) in interrupt["form"]["properties"].as_object().into_iter().flatten() {
+                card.add_lines(TextStyle::Dim, &describe_field(name, field, &interrupt["form"]));
+            }
+            // A link is not wrapped, so that it can be clicked or copied whole. It has no space and no control character.
+            let link = interrupt["url"].as_str().map(|url| harmless::visible(url).replace(char::is_whitespace, ""));
+            card.rows.extend(link.map(|text| ApprovalCardRow { mark: "│ ", style: TextStyle::Accent, text }));
+            return card;
+        }
         if let Some(reason) = interrupt["reason"].as_str() {
             card.add_lines(TextStyle::Warn, &format!("Reason: {}", reason.replace('\n', "\n  ")));
         }

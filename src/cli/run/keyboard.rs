@@ -60,6 +60,11 @@ impl KeyboardReader {
         Ok(input)
     }
 
+    /// Returns whether the user has entered a line since the last question. The line is left unread.
+    pub fn has_line(&self) -> bool {
+        rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
+    }
+
     fn new_editor(&self) -> CliResult<LineEditor> {
         // The editor writes to the terminal itself, because standard output may be a file that should hold only the
         // answer.

@@ -4,9 +4,11 @@
 mod approval;
 mod approval_card;
 mod banner;
+mod callback_listener;
 mod command;
 mod conversation;
 mod flags;
+mod form;
 mod keyboard;
 mod progress;
 mod saved_flags;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::RunFlags;
+use super::callback_listener::SignInCallbackListener;
 use super::saved_flags::{AgentSelection, SavedThreadFlags, with_absolute_script_path};
 use crate::agent::{AgentOverrides, MountBacking, UnusedFlag};
 use crate::cli::client::{ApiClient, json_items, json_str, url_encode};
@@ -39,6 +40,8 @@ pub struct LocalNode {
     node: Node,
     saved_flags: SavedThreadFlags,
     lease: Duration,
+    /// This is there if the agent has a server that users sign in to.
+    pub callback_listener: Option<SignInCallbackListener>,
     /// A description of the workspace, for the banner.
     pub workspace: String,
     /// Flags that were given for another agent. They stay with the thread, for a later agent that they apply to.
@@ -118,6 +121,7 @@ impl ThreadSession {
         if let Some(unused) = unused_flags.iter().find(|unused| required.sets_flag(unused)) {
             return Err(unused.to_string());
         }
+        definition.check_runs_without_users()?;
         let agent = definition.name.clone();
         let lease = settings.node.lease;
         let workspace = match definition.mounts.get("/workspace").map(|mount| &mount.backing) {
@@ -126,10 +130,18 @@ impl ThreadSession {
             _ => "private to the thread".into(),
         };
         let stored = saved_flags.to_json()?;
-        let node = PreparedNode::open(settings.node, vec![definition]).await?.start_for_terminal(&stored).await?;
+        let has_sign_in = definition.needs_sign_in();
+        let public_url = settings.node.public_url.clone();
+        let prepared = PreparedNode::open(settings.node, vec![definition]).await?;
+        let (node, callback_listener) = if has_sign_in {
+            let (node, listener) = SignInCallbackListener::start_with_node(prepared, &stored, public_url).await?;
+            (node, Some(listener))
+        } else {
+            (prepared.start_for_terminal(&stored).await?, None)
+        };
         let api = ApiClient::in_process(node.clone());
         let auto_approve = saved_flags.overrides.auto_approve == Some(true);
-        let local = Some(LocalNode { node, saved_flags, lease, workspace, unused_flags });
+        let local = Some(LocalNode { node, saved_flags, lease, callback_listener, workspace, unused_flags });
         Ok(Self { api, thread, agent, auto_approve, location: location.clone(), local })
     }
 

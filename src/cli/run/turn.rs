@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
-use super::approval::{ApprovalPrompt, NoDecisionReason, allows_decision};
-use super::approval_card::{InterruptPosition, seconds_left};
+use super::approval::{ApprovalPrompt, NoDecisionReason, allows_decision, own_interrupts};
+use super::approval_card::{self, ApprovalCard, InterruptPosition, seconds_left};
 use super::progress::ProgressDisplay;
 use super::session::ThreadSession;
 use super::terminal::TerminalIo;
@@ -17,9 +17,11 @@ use crate::cli::CliResult;
 use crate::cli::client::{ExecutionEventStream, json_items, json_str, url_encode};
 use crate::cli::screen::{self, TextStyle};
 use crate::core::protocol::Decision;
+use crate::oauth::SignInLink;
 use crate::text::harmless;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+const SIGN_IN_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long to wait for an execution to end after it was cancelled.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -215,7 +217,38 @@ impl<'a> TurnRunner<'a> {
         Ok(execution.map(|execution| interrupt_ids(json_items(&execution["interrupts"])) == interrupt_ids(interrupts)))
     }
 
-    /// Gets a decision for each interrupt, from `--decide`, `--auto-approve` or the user, and resumes the execution.
+    /// Returns whether the interrupt's link would send the browser back to an earlier process, which no longer listens.
+    fn has_stale_link(&self, interrupt: &Value) -> bool {
+        let listener = self.session.local.as_ref().and_then(|local| local.callback_listener.as_ref());
+        let link = SignInLink::parse(json_str(&interrupt["url"])).filter(|_| interrupt["kind"] == "authorization");
+        listener
+            .zip(link)
+            .is_some_and(|(listener, link)| !link.redirect_uri.starts_with(&format!("{}/", listener.public_url)))
+    }
+
+    /// If the pause has a sign-in, shows its link and waits until the user has signed in or presses Enter. Returns whether
+    /// the pause is still there, or `None` if a signal arrived first.
+    async fn await_sign_in(&mut self, interrupts: &[Value]) -> CliResult<Option<bool>> {
+        let is_live = |interrupt: &&Value| interrupt["kind"] == "authorization" && !self.has_stale_link(interrupt);
+        let sign_in = interrupts.iter().find(is_live).filter(|_| self.terminal.keyboard.is_some());
+        let Some(sign_in) = sign_in else { return Ok(Some(true)) };
+        let screen = &mut self.terminal.screen;
+        let card = ApprovalCard::new(sign_in, InterruptPosition { index: 0, count: 1 }, screen.size().columns, false);
+        approval_card::draw(screen, &card.rows);
+        screen.line(TextStyle::Warn, "╰ Open the link in a browser. For other choices, press Enter.");
+        while !self.terminal.keyboard.as_ref().is_some_and(|keyboard| keyboard.has_line()) {
+            if self.terminal.signals.unless_signalled(sleep(SIGN_IN_POLL_INTERVAL)).await.is_none() {
+                return Ok(None);
+            }
+            match self.is_paused_at(interrupts).await? {
+                Some(true) => {}
+                ended => return Ok(ended),
+            }
+        }
+        Ok(Some(true))
+    }
+
+    /// Gets a decision for each of the user's own interrupts, from `--decide`, `--auto-approve` or the user, and resumes the execution.
     async fn answer_pause(&mut self, interrupts: &[Value]) -> CliResult<Option<TurnEnd>> {
         let api = &self.session.api;
         let mut decisions = BTreeMap::from_iter(std::mem::take(&mut self.given_decisions));
@@ -229,15 +262,28 @@ impl<'a> TurnRunner<'a> {
             }
         }
         let asked_at = Instant::now();
-        let undecided = if is_given { &[] } else { interrupts };
-        for (index, interrupt) in undecided.iter().enumerate() {
+        if !is_given {
+            match self.await_sign_in(interrupts).await? {
+                Some(true) => {}
+                Some(false) => return Ok(None),
+                None => return self.cancel().await,
+            }
+        }
+        let undecided = if is_given { Vec::new() } else { own_interrupts(interrupts) };
+        if !is_given && undecided.is_empty() {
+            return Ok(Some(TurnEnd::Paused(interrupts.into())));
+        }
+        for (index, &interrupt) in undecided.iter().enumerate() {
+            let needs_new_link = self.has_stale_link(interrupt);
+            let is_auto_approved = self.session.auto_approve && interrupt["server"].is_null();
             let TerminalIo { screen, keyboard, signals } = &mut *self.terminal;
             let decision = match keyboard {
-                _ if self.session.auto_approve && allows_decision(interrupt, "approve") => Ok(Decision::Approve {}),
+                _ if is_auto_approved && allows_decision(interrupt, "approve") => Ok(Decision::Approve {}),
+                Some(_) if needs_new_link => Ok(Decision::Approve {}),
                 None => Err(NoDecisionReason::Later),
                 Some(keyboard) => {
                     self.progress.note_card_shown(interrupt);
-                    let position = InterruptPosition { index, count: interrupts.len() };
+                    let position = InterruptPosition { index, count: undecided.len() };
                     ApprovalPrompt { screen, keyboard, signals }.decide(interrupt, position).await
                 }
             };
@@ -258,6 +304,11 @@ impl<'a> TurnRunner<'a> {
             Some(Err(problem)) => problem,
             None => return self.cancel().await,
         };
+        let has_form = interrupts.iter().any(|interrupt| interrupt["form"].is_object());
+        if has_form && !is_given && problem.code == "invalid_decisions" {
+            self.terminal.screen.line(TextStyle::Bad, &harmless::visible(&problem.detail));
+            return Box::pin(self.answer_pause(interrupts)).await;
+        }
         // If the execution is still paused, no further event would arrive, so the refusal has to end the turn.
         let may_be_answered = !is_given && matches!(&*problem.code, "not_interrupted" | "invalid_decisions");
         if !may_be_answered || self.is_paused_at(interrupts).await? != Some(false) {
@@ -287,9 +338,20 @@ impl<'a> TurnRunner<'a> {
         let output = execution["usage"]["output_tokens"].as_u64().unwrap_or(0);
         if input + output > 0 {
             let seconds = self.progress.started_at.elapsed().as_secs_f32();
-            self.terminal.screen.line(TextStyle::Dim, &format!("{seconds:.1}s · {input} tokens in, {output} out"));
+            let cost = describe_cost(&execution["usage"]).map(|cost| format!(" · {cost}")).unwrap_or_default();
+            self.terminal
+                .screen
+                .line(TextStyle::Dim, &format!("{seconds:.1}s · {input} tokens in, {output} out{cost}"));
         }
     }
+}
+
+/// Returns `None` if nothing is known of the cost.
+fn describe_cost(usage: &Value) -> Option<String> {
+    // A cost that would be rounded to zero is shown in full.
+    let format = |dollars: f64| if dollars < 0.0001 { format!("${dollars}") } else { format!("${dollars:.4}") };
+    let partial = || usage["partial_cost_usd"].as_f64().map(|dollars| format!("at least {}", format(dollars)));
+    usage["cost_usd"].as_f64().map(format).or_else(partial)
 }
 
 /// Returns the ids that identify a pause. All of them are needed, because the interrupts that remain after others have

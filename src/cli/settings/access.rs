@@ -1,6 +1,7 @@
 //! The settings that say who may use the server. No error from here quotes a value, because the value may be a key that
 //! was put in the wrong place.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -13,14 +14,16 @@ use super::sources::SettingSources;
 use crate::api::http::ApiAccessPolicy;
 use crate::auth::{ApiKeyDigest, ApiKeys, Authenticator, JwksClient, JwtKeySource, JwtVerifier, UserRateLimiter};
 use crate::cli::CliResult;
-use crate::core::protocol::{Owner, UserRole};
+use crate::core::protocol::{Metadata, Owner, TrustedNames, UserAttributes, UserRole, check_trusted_name};
 
 const API_KEYS: &str = "HOLDFAST_API_KEYS";
 const JWT_SECRET: &str = "HOLDFAST_JWT_SECRET";
+const JWT_CONTEXT_CLAIMS: &str = "HOLDFAST_JWT_CONTEXT_CLAIMS";
+const TRUSTED_CONTEXT: &str = "HOLDFAST_TRUSTED_CONTEXT";
 const CORS_ORIGINS: &str = "HOLDFAST_CORS_ORIGINS";
 const DEFAULT_REQUESTS_PER_MINUTE: u32 = 6000;
 
-pub const KEYS: [&str; 11] = [
+pub const KEYS: [&str; 14] = [
     "api_keys",
     "jwks_url",
     "jwt_issuer",
@@ -29,6 +32,9 @@ pub const KEYS: [&str; 11] = [
     "jwt_roles_claim",
     "jwt_admin_role",
     "jwt_service_role",
+    "jwt_groups_claim",
+    "jwt_context_claims",
+    "trusted_context",
     "requests_per_minute",
     "cors_origins",
     "adopt_keyless_threads",
@@ -45,9 +51,21 @@ struct AccessFileSettings {
     jwt_roles_claim: Option<String>,
     jwt_admin_role: Option<String>,
     jwt_service_role: Option<String>,
+    jwt_groups_claim: Option<String>,
+    jwt_context_claims: Option<ContextClaims>,
+    trusted_context: Vec<String>,
     requests_per_minute: Option<u32>,
     cors_origins: Vec<String>,
     adopt_keyless_threads: Option<String>,
+}
+
+/// The value of `jwt_context_claims`.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of claims, or a table with a claim for each name")]
+enum ContextClaims {
+    /// Each value has the name of its claim.
+    Listed(Vec<String>),
+    ByName(BTreeMap<String, String>),
 }
 
 /// One entry of `api_keys`. It has no field for the key itself, because agents may be able to read the file.
@@ -58,6 +76,10 @@ struct ApiKeyEntry {
     role: Option<String>,
     key_env: Option<String>,
     key_sha256: Option<String>,
+    #[serde(default)]
+    groups: Vec<String>,
+    #[serde(default)]
+    context: Metadata,
 }
 
 /// Who may use the server, and which environment variables must be kept from agents.
@@ -89,6 +111,7 @@ pub(super) fn deserialize_without_quoting<T: DeserializeOwned>(
 pub(super) fn resolve(sources: &SettingSources, table: toml::Table) -> CliResult<AccessSettings> {
     let file: AccessFileSettings = deserialize_without_quoting(sources, table)?;
     let users = Authenticator { keys: api_keys(sources, &file.api_keys)?, jwt: jwt(sources, &file)? };
+    let trusted_names = trusted_names(sources, &file, users.jwt.as_ref())?;
     let rate = match sources.raw_setting("requests_per_minute", None, file.requests_per_minute) {
         Some(raw) => raw.parse(|text| text.parse().or(Err("expected a whole number, or 0 for no limit")))?,
         None if users.is_enabled() => DEFAULT_REQUESTS_PER_MINUTE,
@@ -108,7 +131,7 @@ pub(super) fn resolve(sources: &SettingSources, table: toml::Table) -> CliResult
     let key_variables = file.api_keys.into_iter().filter_map(|entry| entry.key_env);
     Ok(AccessSettings {
         adopter: adopter.transpose()?,
-        http: ApiAccessPolicy { users, rate_limit, cors_origins },
+        http: ApiAccessPolicy { users, trusted_names, rate_limit, cors_origins, ..ApiAccessPolicy::default() },
         secret_variables: key_variables.chain([API_KEYS.into(), JWT_SECRET.into()]).collect(),
     })
 }
@@ -151,7 +174,8 @@ impl ApiKeyEntry {
             }
             _ => return Err("give one of key_env and key_sha256".into()),
         };
-        Ok((key, parse_owner(&self.user, self.role.as_deref())?))
+        let attributes = UserAttributes::new(self.groups.clone(), self.context.clone())?;
+        Ok((key, parse_owner(&self.user, self.role.as_deref())?.with_attributes(attributes)))
     }
 }
 
@@ -184,12 +208,74 @@ fn jwt(sources: &SettingSources, file: &AccessFileSettings) -> CliResult<Option<
     let roles_claim = jwt_setting("jwt_roles_claim", &file.jwt_roles_claim)?.unwrap_or("roles".into());
     let admin_role = jwt_setting("jwt_admin_role", &file.jwt_admin_role)?.unwrap_or("admin".into());
     let service_role = jwt_setting("jwt_service_role", &file.jwt_service_role)?;
+    let groups_claim = jwt_setting("jwt_groups_claim", &file.jwt_groups_claim)?;
+    let context_claims = context_claims(sources, file.jwt_context_claims.as_ref(), signer.is_some())?;
     if matches!(signer, Some(JwtKeySource::Jwks(_))) && issuer.is_none() {
         return Err(
             "jwks_url needs jwt_issuer too, since a provider may sign for all its customers with one key".into()
         );
     }
-    Ok(signer.map(|signer| JwtVerifier { signer, issuer, audience, user_claim, roles_claim, admin_role, service_role }))
+    Ok(signer.map(|signer| JwtVerifier {
+        signer,
+        issuer,
+        audience,
+        user_claim,
+        roles_claim,
+        admin_role,
+        service_role,
+        groups_claim,
+        context_claims,
+    }))
+}
+
+/// Returns the claim of each value of the trusted context, by the value's name.
+fn context_claims(
+    sources: &SettingSources,
+    in_file: Option<&ContextClaims>,
+    accepts_tokens: bool,
+) -> CliResult<BTreeMap<String, String>> {
+    let variable = sources.variable(JWT_CONTEXT_CLAIMS);
+    let origin = match variable {
+        Some(_) => JWT_CONTEXT_CLAIMS.to_owned(),
+        None => format!("{}: jwt_context_claims", sources.file.display()),
+    };
+    let parse_entry = |entry: &str| {
+        let (name, claim) = entry.split_once('=').unwrap_or((entry, entry));
+        (name.trim().to_owned(), claim.trim().to_owned())
+    };
+    let claims: BTreeMap<_, _> = match (variable, in_file) {
+        (Some(list), _) => list.trim().split_terminator(',').map(parse_entry).collect(),
+        (None, Some(ContextClaims::Listed(claims))) => claims.iter().map(|it| (it.clone(), it.clone())).collect(),
+        (None, Some(ContextClaims::ByName(claims))) => claims.clone(),
+        (None, None) => BTreeMap::new(),
+    };
+    if !claims.is_empty() && !accepts_tokens {
+        return Err(format!("{origin}: this needs {JWT_SECRET} or jwks_url"));
+    }
+    if claims.values().any(String::is_empty) {
+        return Err(format!("{origin}: the name of a claim is empty"));
+    }
+    claims.keys().try_for_each(|name| check_trusted_name(name)).map_err(|reason| format!("{origin}: {reason}"))?;
+    Ok(claims)
+}
+
+/// Returns the names that `trusted_context` lists, and those that any key or token has a value for.
+fn trusted_names(
+    sources: &SettingSources,
+    file: &AccessFileSettings,
+    jwt: Option<&JwtVerifier>,
+) -> CliResult<TrustedNames> {
+    let mut names: BTreeSet<String> = match sources.variable(TRUSTED_CONTEXT) {
+        Some(list) => list.trim().split_terminator(',').map(|name| name.trim().to_owned()).collect(),
+        None => file.trusted_context.iter().cloned().collect(),
+    };
+    names
+        .iter()
+        .try_for_each(|name| check_trusted_name(name))
+        .map_err(|reason| format!("trusted_context: {reason}"))?;
+    names.extend(file.api_keys.iter().flat_map(|entry| entry.context.keys().cloned()));
+    names.extend(jwt.iter().flat_map(|jwt| jwt.context_claims.keys().cloned()));
+    Ok(Arc::new(names))
 }
 
 fn cors_origins_from(sources: &SettingSources, in_file: Vec<String>) -> CliResult<Vec<HeaderValue>> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::storage::{self, StorageFileSettings};
-use super::{access, schedules, webhooks};
+use super::{access, fair_shares, schedules, webhooks};
 use crate::agent::{RiskySetting, is_harmless_model, nearest_word};
 use crate::cli::CliResult;
 use crate::cli::settings_trust::DiscoveredSettingsFile;
@@ -27,6 +27,7 @@ pub struct SettingsFile {
     pub model: Option<String>,
     pub listen: Option<String>,
     pub grpc_listen: Option<String>,
+    pub public_url: Option<String>,
     pub database: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub workspace_dir: Option<PathBuf>,
@@ -34,6 +35,7 @@ pub struct SettingsFile {
     pub agent_workdir: Option<PathBuf>,
     pub lease_seconds: Option<f64>,
     pub max_running: Option<i64>,
+    pub user_monthly_cost: Option<f64>,
     pub heartbeat_seconds: Option<f64>,
     pub drain_seconds: Option<f64>,
     pub log: Option<String>,
@@ -42,11 +44,12 @@ pub struct SettingsFile {
     pub storage: StorageFileSettings,
 }
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 17] = [
     "agents",
     "model",
     "listen",
     "grpc_listen",
+    "public_url",
     "database",
     "data_dir",
     "workspace_dir",
@@ -58,11 +61,12 @@ const KEYS: [&str; 15] = [
     "drain_seconds",
     "log",
     "log_format",
+    "user_monthly_cost",
 ];
 
 /// The keys that only tune the process, or that only `serve` acts on. Every other key needs trust, including any key
 /// that is added later. Each file in `agents` is checked separately.
-const HARMLESS_KEYS: [&str; 23] = [
+const HARMLESS_KEYS: [&str; 26] = [
     "agents",
     "listen",
     "grpc_listen",
@@ -74,6 +78,9 @@ const HARMLESS_KEYS: [&str; 23] = [
     "log_format",
     "quota_bytes",
     "quota_files",
+    "user_max_running",
+    "user_quota_bytes",
+    "user_monthly_cost",
     "max_schedules",
     "schedule_min_seconds",
     "requests_per_minute",
@@ -93,7 +100,8 @@ pub fn read_settings_file(path: &Path, needs_trust: bool) -> CliResult<SettingsF
     let name = path.display();
     let text = read_text(path, MAX_FILE_BYTES).map_err(|error| format!("cannot read {name}: {error}"))?;
     let table = parse_toml(&text).map_err(|error| format!("{name}, {error}"))?;
-    let known = [&KEYS[..], &access::KEYS, &storage::KEYS, &webhooks::KEYS, &schedules::KEYS].concat();
+    let known =
+        [&KEYS[..], &access::KEYS, &fair_shares::KEYS, &storage::KEYS, &webhooks::KEYS, &schedules::KEYS].concat();
     if let Some(key) = table.keys().find(|key| !known.contains(&key.as_str())) {
         let hint = nearest_word(key, known.iter().copied()).map_or_else(
             || format!("the keys are {}", known.join(", ")),

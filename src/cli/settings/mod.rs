@@ -3,6 +3,7 @@
 
 mod access;
 mod agent_files;
+mod fair_shares;
 mod file;
 mod flags;
 mod program;

@@ -2,7 +2,7 @@
 //!
 //! Such a server runs in somebody's program, whose working directory and variables may be meant for a real server. It must
 //! not join that server's database, listen on its address or delete by its rules. So it reads no settings file, and only
-//! the variables that tune the process.
+//! the variables that tune the process, and the key for the secrets in its own database.
 
 use std::path::PathBuf;
 
@@ -12,11 +12,12 @@ use super::sources::SettingSources;
 use crate::agent::python;
 use crate::cli::CliResult;
 
-const VARIABLES: [&str; 12] = [
+const VARIABLES: [&str; 15] = [
     "HOME",
     "XDG_DATA_HOME",
     "HOLDFAST_DATA_DIR",
     "HOLDFAST_MODEL",
+    "HOLDFAST_SECRET_KEY",
     "HOLDFAST_LOG",
     "HOLDFAST_LOG_FORMAT",
     "HOLDFAST_LEASE_SECONDS",
@@ -25,6 +26,8 @@ const VARIABLES: [&str; 12] = [
     "HOLDFAST_DRAIN_SECONDS",
     "HOLDFAST_QUOTA_BYTES",
     "HOLDFAST_QUOTA_FILES",
+    "HOLDFAST_USER_MAX_RUNNING",
+    "HOLDFAST_USER_QUOTA_BYTES",
 ];
 
 impl CliSettings {

@@ -14,14 +14,15 @@ use super::agent_files::loaded_env_files;
 use super::file::{DEFAULT_SETTINGS_FILE, SettingsFile, read_settings_file};
 use super::flags::SettingsFlags;
 use super::sources::SettingSources;
-use super::{schedules, webhooks};
+use super::{fair_shares, schedules, webhooks};
 use crate::agent::python;
 use crate::cli::CliResult;
 use crate::cli::logging::LogFormat;
 use crate::config::{
-    DEFAULT_DRAIN_GRACE, DEFAULT_HEARTBEAT, DEFAULT_LEASE, DEFAULT_MAX_RUNNING, DatabaseLocation, HostPaths,
-    NodeOptions, ScheduleOptions, default_database,
+    DEFAULT_DRAIN_GRACE, DEFAULT_HEARTBEAT, DEFAULT_LEASE, DEFAULT_MAX_RUNNING, DatabaseLocation, FairShares,
+    HostPaths, NodeOptions, ScheduleOptions, SecretKeys, default_database, parse_public_url,
 };
+use crate::core::protocol::Usd;
 
 /// What a command loads the settings for.
 #[derive(Clone, Copy, PartialEq)]
@@ -139,7 +140,7 @@ impl CliSettings {
         if serves {
             access = access::resolve(&sources, file.other_keys.clone())?;
             webhooks = webhooks::resolve(&sources, file.other_keys.clone(), &mut access.secret_variables)?;
-            schedules = schedules::resolve(&sources, file.other_keys, &access.http.users)?;
+            schedules = schedules::resolve(&sources, file.other_keys.clone(), &access.http)?;
             let has_users = access.http.users.is_enabled();
             if let Some(raw) = sources.raw_setting("grpc_listen", flags.grpc_listen, file.grpc_listen) {
                 grpc_listen = Some(raw.parse(|text| parse_grpc_address(text, has_users))?);
@@ -151,12 +152,23 @@ impl CliSettings {
 
         let max_running =
             sources.raw_setting("max_running", None, file.max_running).map(|raw| raw.parse(parse_thread_count));
+        let max_running = max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING);
+        let default_shares = if access.http.users.is_enabled() {
+            FairShares::for_many_users(max_running)
+        } else {
+            FairShares::default()
+        };
+        let monthly_cost = sources.raw_setting("user_monthly_cost", None, file.user_monthly_cost).filter(|_| serves);
+        let public_url =
+            sources.raw_setting("public_url", None, file.public_url).map(|raw| raw.parse(parse_public_url));
         let log = sources.raw_setting("log", None, file.log).map(|raw| raw.parse(FromStr::from_str));
         let log_format = match (flags.log_format, sources.raw_setting("log_format", None, file.log_format)) {
             (Some(format), _) => Ok(format),
             (None, Some(raw)) => raw.parse(|text| LogFormat::from_str(text, true).or(Err("expected text or json"))),
             (None, None) => Ok(LogFormat::default()),
         };
+        let secret_keys =
+            sources.raw_setting("secret_key", None, None::<String>).map(|raw| raw.parse(SecretKeys::parse));
         let model = sources.raw_setting("model", flags.model, file.model);
         Ok(Self {
             purpose,
@@ -170,10 +182,14 @@ impl CliSettings {
                 paths,
                 database,
                 lease: sources.seconds("lease_seconds", file.lease_seconds, 0.5, DEFAULT_LEASE)?,
-                max_running: max_running.transpose()?.unwrap_or(DEFAULT_MAX_RUNNING),
+                max_running,
+                shares: fair_shares::resolve(&sources, &file.other_keys, default_shares)?,
+                user_monthly_cost: monthly_cost.map(|raw| raw.parse(parse_budget)).transpose()?,
+                public_url: public_url.transpose()?,
                 storage: file.storage.resolve(&sources)?,
                 webhooks,
                 schedules,
+                secret_keys: secret_keys.transpose()?.unwrap_or_default(),
             },
             access,
             heartbeat: sources.seconds("heartbeat_seconds", file.heartbeat_seconds, 0.05, DEFAULT_HEARTBEAT)?,
@@ -191,6 +207,10 @@ pub(super) fn environment_variable(name: &str) -> Option<String> {
 fn parse_thread_count(text: &str) -> Result<usize, String> {
     let count = text.parse().ok().filter(|count| (1..=100_000).contains(count));
     count.ok_or_else(|| format!("expected 1 to 100000 threads, not `{text}`"))
+}
+
+fn parse_budget(text: &str) -> Result<Usd, String> {
+    Usd::budget(text.parse().unwrap_or(f64::NAN)).map_err(|expected| format!("{expected}, not `{text}`"))
 }
 
 fn parse_grpc_address(text: &str, has_users: bool) -> Result<SocketAddr, String> {

@@ -1,12 +1,13 @@
 //! The settings that limit schedules.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 
 use super::access::deserialize_without_quoting;
 use super::sources::SettingSources;
-use crate::auth::Authenticator;
+use crate::api::http::ApiAccessPolicy;
 use crate::cli::CliResult;
 use crate::config::ScheduleOptions;
 
@@ -22,7 +23,7 @@ struct ScheduleFileSettings {
 pub(super) fn resolve(
     sources: &SettingSources,
     table: toml::Table,
-    users: &Authenticator,
+    access: &ApiAccessPolicy,
 ) -> CliResult<ScheduleOptions> {
     let file: ScheduleFileSettings = deserialize_without_quoting(sources, table)?;
     let number = |key, in_file: Option<i64>, range: RangeInclusive<i64>, default| {
@@ -32,11 +33,17 @@ pub(super) fn resolve(
         };
         sources.raw_setting(key, None, in_file).map_or(Ok(default), |raw| raw.parse(parse))
     };
+    let users = &access.users;
+    let mut users_with_keys = BTreeMap::<_, Vec<_>>::new();
+    for user in users.keys.users() {
+        users_with_keys.entry(user.as_str().to_owned()).or_default().push(user.attributes().clone());
+    }
     let defaults = ScheduleOptions::default();
     Ok(ScheduleOptions {
         per_user: number("max_schedules", file.max_schedules, 0..=1000, defaults.per_user)?,
         min_seconds: number("schedule_min_seconds", file.schedule_min_seconds, 1..=3600, defaults.min_seconds)?,
-        users_with_keys: users.keys.users().map(String::from).collect(),
+        users_with_keys,
+        trusted_names: access.trusted_names.clone(),
         accepts_tokens: users.jwt.is_some(),
         has_service: users.keys.has_service(),
     })

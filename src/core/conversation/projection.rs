@@ -93,7 +93,12 @@ impl ConversationProjection {
             }
             JournalFact::FilesChanged {} => ConversationChange::FilesChanged,
             JournalFact::Paused { pending, .. } => {
-                pending.iter().for_each(|call| self.outcomes.note_pause(&call.call_id));
+                for call in pending {
+                    match call.request {
+                        Some(_) => self.outcomes.note_user_request(&call.call_id),
+                        None => self.outcomes.note_pause(&call.call_id),
+                    }
+                }
                 ConversationChange::Paused { interrupts: pending.iter().map(PendingInterrupt::to_interrupt).collect() }
             }
             JournalFact::Decided { decisions, by, expired } => {
@@ -119,6 +124,7 @@ impl ConversationProjection {
             | JournalFact::ModelFailed { .. }
             | JournalFact::Compacted { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
             | JournalFact::NetworkUsed { .. }

@@ -4,13 +4,16 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-/// Limits on an execution's tokens, time and replies. A limit of `None` means unlimited.
+/// Limits on an execution's tokens, time, cost and replies. A limit of `None` means unlimited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExecutionBudget {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_ms: Option<u64>,
+    /// In billionths of a US dollar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<u64>,
     /// The most replies of the main agent, from the start or a resume until the next pause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_replies: Option<u64>,
@@ -37,6 +40,7 @@ impl ExecutionBudget {
         Self {
             max_tokens: least(self.max_tokens, other.max_tokens),
             max_ms: least(self.max_ms, other.max_ms),
+            max_cost: least(self.max_cost, other.max_cost),
             max_replies: least(self.max_replies, other.max_replies),
         }
     }

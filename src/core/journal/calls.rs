@@ -1,8 +1,11 @@
 //! What the journal records about tool calls, besides their arguments and results.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::core::protocol::{DecisionKind, Interrupt, InterruptKind, Timestamp, ToolArgs, ToolError};
+use super::user_request::UserRequest;
+use crate::core::protocol::{DecisionKind, Interrupt, InterruptKind, Owner, Timestamp, ToolArgs, ToolError};
 
 /// What the tool boundary decided to do with a call when the reply arrived.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +23,9 @@ pub enum ToolCallPlan {
         /// Why a hook wants a person to be asked.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
+        /// The groups that decide. If there are none, the thread's owner does.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        reviewers: Vec<String>,
     },
     /// The client runs the call, and sends the result.
     Client {},
@@ -71,7 +77,7 @@ pub struct PreviewedFile {
 }
 
 /// A call that waits for a person or for the client. This is the stored form of an [`Interrupt`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PendingInterrupt {
     /// The id of the interrupt.
     pub id: String,
@@ -104,11 +110,26 @@ pub struct PendingInterrupt {
     /// Why a hook wants a person to be asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The groups that decide. If there are none, the thread's owner does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reviewers: Vec<String>,
+    /// Set if an MCP server asks. Only the thread's owner may then decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Arc<UserRequest>>,
 }
 
 impl PendingInterrupt {
+    /// Returns whether `user` may decide on this call in a thread whose owner has the name `owner`.
+    pub fn is_for(&self, user: &Owner, owner: &str) -> bool {
+        let is_owner = user.as_str() == owner;
+        if self.reviewers.is_empty() { is_owner } else { !is_owner && user.is_in_any(&self.reviewers) }
+    }
+
     pub fn to_interrupt(&self) -> Interrupt {
-        let kind = if self.client {
+        let request = self.request.as_deref();
+        let kind = if let Some(request) = request {
+            if request.is_sign_in() { InterruptKind::Authorization } else { InterruptKind::Elicitation }
+        } else if self.client {
             InterruptKind::ClientTool
         } else if self.question {
             InterruptKind::Question
@@ -125,6 +146,11 @@ impl PendingInterrupt {
             allowed_decisions: self.allowed.clone(),
             preview: self.preview.clone(),
             reason: self.reason.clone(),
+            reviewers: self.reviewers.clone(),
+            server: request.map(|request| request.server().into()),
+            message: request.map(UserRequest::message),
+            url: request.and_then(UserRequest::url).map(Into::into),
+            form: request.and_then(UserRequest::schema).cloned(),
             expires_at: self.expires_at.map(|at| Timestamp(at).into()),
         }
     }

@@ -4,7 +4,7 @@ use super::fact::JournalFact;
 use crate::core::protocol::{ExecutionId, FrameId, JournalPosition, Timestamp};
 
 /// The highest format number that an entry can have. Every entry is stored with its number.
-pub const LATEST_JOURNAL_FORMAT: i64 = 3;
+pub const LATEST_JOURNAL_FORMAT: i64 = 4;
 
 /// A fact, with the execution and the agent that it is about.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +42,12 @@ impl JournalEntry {
     /// that a node which knows neither leaves the thread alone.
     ///
     /// Format 3 has the same JSON too. It says that a node which knows no stored agents could not run the execution.
+    ///
+    /// Format 4 says that the entry names reviewers. A node that knows none would let the thread's owner decide.
     pub fn format(&self) -> i64 {
+        if self.fact.names_reviewers() {
+            return 4;
+        }
         if matches!(&self.fact, JournalFact::Requested(request) if request.stored_agent.is_some()) {
             return 3;
         }

@@ -30,6 +30,9 @@ pub struct ExecutionRequest {
     /// The caller's limits, which apply in addition to the agent's limits.
     #[serde(default, skip_serializing_if = "ExecutionBudget::is_unlimited")]
     pub budget: ExecutionBudget,
+    /// Whether the user had groups or trusted context from a key, so that the settings tell whether the user still has them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub relies_on_key: bool,
 }
 
 impl ExecutionRequest {

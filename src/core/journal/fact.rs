@@ -12,6 +12,7 @@ use super::execution::{AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn
 use super::processes::ProcessEnd;
 use super::reply::{ModelReminder, StructuredAnswer};
 use super::retry::ModelRetry;
+use super::user_request::UserRequest;
 use crate::core::protocol::{
     AssistantReply, ClientDeclaration, Decision, ExecutionError, JournalPosition, ModelCall, Timestamp, Todo, ToolArgs,
     ToolResult,
@@ -20,8 +21,9 @@ use crate::core::protocol::{
 /// Something that happened in a thread.
 ///
 /// Any node may record `Requested`, `ClientDeclared`, `Steered`, `Decided`, `CancelRequested`, `Rewound`, `Uploaded`
-/// and an upload's `FilesChanged`, and the `Warned` about a call that no worker has claimed. Only the thread's lease
-/// holder records the other facts.
+/// and an upload's `FilesChanged`, and the `Warned` about a call that no worker has claimed. So it may the `Paused`
+/// that follows a `Decided` at once, while other people have yet to decide. Only the thread's lease holder records the
+/// other facts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
 #[serde(rename_all = "snake_case")]
 #[strum_discriminants(name(JournalFactKind), derive(strum::Display, EnumString, IntoStaticStr, VariantArray))]
@@ -116,6 +118,14 @@ pub enum JournalFact {
     },
     /// The file of an approved call has changed since its preview. The call did nothing, and a person is asked again.
     PreviewOutdated { call_id: String },
+    /// An MCP server needs something from the thread's owner, who is asked at the next pause.
+    UserAsked {
+        /// The running call that cannot go on. Absent if the server lists no tools until the user has signed in, in which
+        /// case the agent's model is not asked yet.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        call_id: Option<String>,
+        request: Arc<UserRequest>,
+    },
     /// An approved call changed files that later calls of the same reply will change too.
     PreviewsAdvanced {
         /// The new state of each later call's file, by call id.
@@ -166,14 +176,14 @@ pub enum JournalFact {
         /// The mounts that the calls would act on, so that a resume can detect that they have changed.
         topology: MountTopology,
     },
-    /// Interrupts were answered, or expired.
+    /// Interrupts were answered, or expired. A call that has no decision keeps waiting.
     Decided {
         /// The decisions, by call id.
         decisions: BTreeMap<String, Decision>,
         /// The user who decided, if the server has users.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
-        /// Whether the calls were rejected because their time ran out. If so, other calls may still be undecided.
+        /// Whether the calls were rejected because their time ran out.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         expired: bool,
     },
@@ -219,6 +229,30 @@ impl JournalFact {
         Some(Self::Decided { decisions, by: None, expired: true })
     }
 
+    /// Returns whether this fact says that reviewers must decide on a call.
+    pub fn names_reviewers(&self) -> bool {
+        let has_reviewers =
+            |plan: &ToolCallPlan| matches!(plan, ToolCallPlan::Ask { reviewers, .. } if !reviewers.is_empty());
+        match self {
+            Self::ModelReplied { plans, .. } => plans.iter().any(has_reviewers),
+            Self::Paused { pending, .. } => pending.iter().any(|call| !call.reviewers.is_empty()),
+            _ => false,
+        }
+    }
+
+    /// Like [`Self::model_call`], for completing the record before it is appended.
+    pub fn model_call_mut(&mut self) -> Option<&mut ModelCall> {
+        if let Self::ModelReplied { call, .. }
+        | Self::ModelStopped { call, .. }
+        | Self::Compacted { call, .. }
+        | Self::ModelCut { call }
+        | Self::ModelFailed { call: Some(call), .. } = self
+        {
+            return Some(call);
+        }
+        None
+    }
+
     /// Returns the request to a model that this fact records, if it records a request.
     pub fn model_call(&self) -> Option<&ModelCall> {
         match self {
@@ -237,6 +271,7 @@ impl JournalFact {
             | Self::CheckFailed { .. }
             | Self::CallStarted { .. }
             | Self::PreviewOutdated { .. }
+            | Self::UserAsked { .. }
             | Self::PreviewsAdvanced { .. }
             | Self::Delegated { .. }
             | Self::RemoteTaskOpened(_)

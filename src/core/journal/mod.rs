@@ -18,6 +18,7 @@ mod roles;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod user_request;
 
 pub use budget::ExecutionBudget;
 pub use calls::{PendingInterrupt, PreviewedFile, RemoteTask, ToolCallAccess, ToolCallPlan};
@@ -36,3 +37,4 @@ pub use reply::{ModelReminder, StructuredAnswer};
 pub use retry::{HistoryRepair, ModelRetry};
 pub use roles::ConversationDetail;
 pub use snapshot::{PackedSnapshot, SnapshotKind, TimestampAsMillis, map_as_pairs};
+pub use user_request::{AnswerDelivery, CallRound, Elicitation, UserRequest};

@@ -28,7 +28,7 @@ pub enum ProcessLoss {
     Cancelled,
     Rewound,
     FilesUndone,
-    /// The thread went on with another agent, or with other mounts.
+    /// The thread went on with another agent, other mounts, or other secrets of its user's.
     SetupChanged,
     /// The permissions deny a path that the process's sandbox does not cover.
     PathDenied,
@@ -55,7 +55,7 @@ impl ProcessLoss {
             Self::Cancelled => "the turn was cancelled",
             Self::Rewound => "the thread was rewound or forked",
             Self::FilesUndone => "the thread's files passed their quota or could not be saved, and were put back",
-            Self::SetupChanged => "the thread went on with another agent or other mounts",
+            Self::SetupChanged => "the thread went on with another agent, other mounts or other secrets",
             Self::PathDenied => "the permissions now deny a file that it could have reached",
             Self::Uncontrolled => "the server could not pause it or keep it confined",
         }

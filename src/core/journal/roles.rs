@@ -76,6 +76,7 @@ impl JournalFactKind {
             | Self::LoopDetected
             | Self::CheckPassed
             | Self::PreviewOutdated
+            | Self::UserAsked
             | Self::PreviewsAdvanced
             | Self::RemoteTaskOpened
             | Self::NetworkUsed

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::budget_meter::budget_cause;
 use super::driver_interface::{DriverStatus, TransitionResult};
-use crate::core::journal::{ExecutionOutcome, JournalFact, PreviewedFile, ToolCallAccess, ToolCallPlan};
+use crate::core::journal::{ExecutionOutcome, JournalFact, PreviewedFile, ToolCallAccess, ToolCallPlan, UserRequest};
 use crate::core::protocol::{
     AssistantReply, CallId, ConversationTurn, Decision, DecisionKind, ExecutionId, FrameId, JournalPosition, ToolArgs,
     ToolError, ToolErrorCode, ToolResult, TurnBlock,
@@ -42,6 +42,8 @@ pub struct OpenToolCall {
     pub undoable: bool,
     /// Why a hook wants a person to be asked about the call.
     pub reason_to_ask: Option<String>,
+    /// The groups that decide on the call, each time that it asks. If there are none, the thread's owner does.
+    pub reviewers: Vec<String>,
     /// The file whose preview was shown to the person who approved the call.
     pub previewed_file: Option<PreviewedFile>,
     /// The frame of the subagent that the call began.
@@ -49,6 +51,10 @@ pub struct OpenToolCall {
     /// The result or error that the client sent, if this is a client's tool. Running the call then only passes that
     /// result through the tool boundary.
     pub client_result: Option<Result<String, String>>,
+    /// What the call's MCP server last asked of the user.
+    pub user_request: Option<Arc<UserRequest>>,
+    /// The user's decision on that request, once there is one.
+    pub user_decision: Option<Decision>,
 }
 
 impl OpenToolCall {
@@ -68,6 +74,14 @@ pub struct UndecidedCall {
     pub question: bool,
     /// Whether the call is of a tool that the client runs.
     pub client: bool,
+}
+
+impl UndecidedCall {
+    /// Describes a call that waits for the user's decision on its `user_request`.
+    pub(super) fn awaiting_user(call: &OpenToolCall) -> Self {
+        let allowed = call.user_request.as_deref().map(UserRequest::allowed_decisions).unwrap_or_default();
+        Self { call: call.clone(), allowed, question: false, client: false }
+    }
 }
 
 /// The tool calls of one reply, and how far each has got.
@@ -97,6 +111,8 @@ enum CallStage {
     },
     /// The client must run the call and send its result.
     AwaitingClient,
+    /// The call's MCP server has asked the user something.
+    AwaitingUser,
     Ready,
     Running,
     /// The call is before the application's workers. No effect runs for it, so a crash does not touch it.
@@ -166,6 +182,7 @@ impl CallBatch {
                 args: converted.get(&call.id).unwrap_or(&call.args).clone(),
                 converted: converted.contains_key(&call.id),
                 reason_to_ask: if let ToolCallPlan::Ask { reason, .. } = plan { reason.clone() } else { None },
+                reviewers: if let ToolCallPlan::Ask { reviewers, .. } = plan { reviewers.clone() } else { Vec::new() },
                 ..OpenToolCall::default()
             };
             let allowed = if let ToolCallPlan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };
@@ -190,6 +207,7 @@ impl CallBatch {
                 question: *question,
                 client: false,
             }),
+            CallStage::AwaitingUser => Some(UndecidedCall::awaiting_user(&slot.call)),
             CallStage::AwaitingClient => {
                 let allowed = vec![DecisionKind::Reject, DecisionKind::Respond];
                 Some(UndecidedCall { call: slot.call.clone(), allowed, question: false, client: true })
@@ -206,7 +224,7 @@ impl CallBatch {
         self.slots.iter().filter(|slot| slot.stage == CallStage::AwaitingWorker).map(|slot| &slot.call)
     }
 
-    /// Applies a resume. Every call that waits for a person must have a decision.
+    /// Applies a resume. A call that has no decision keeps waiting, since it may be for another person.
     pub fn apply_decisions(&mut self, decisions: &BTreeMap<String, Decision>) -> TransitionResult {
         for slot in &mut self.slots {
             // A client's call whose result has not come keeps waiting, and the execution pauses again.
@@ -219,7 +237,8 @@ impl CallBatch {
                 slot.stage = CallStage::Ready;
             }
             let CallStage::Undecided { question, .. } = slot.stage else { continue };
-            slot.stage = match decisions.get(&slot.call.id).ok_or("a pending call has no decision")? {
+            let Some(decision) = decisions.get(&slot.call.id) else { continue };
+            slot.stage = match decision {
                 Decision::Approve {} => CallStage::Ready,
                 Decision::Edit { args } => {
                     slot.call.redirected = args.get("file_path") != slot.call.args.get("file_path");
@@ -303,6 +322,32 @@ impl CallBatch {
         Ok(())
     }
 
+    /// Makes a running call wait for the user's decision on its server's request.
+    pub fn ask_user(&mut self, id: &str, request: &Arc<UserRequest>) -> TransitionResult {
+        let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Running);
+        let slot = slot.ok_or("the call is not running")?;
+        slot.stage = CallStage::AwaitingUser;
+        slot.call.user_request = Some(request.clone());
+        slot.call.user_decision = None;
+        Ok(())
+    }
+
+    /// Applies the decisions on servers' requests. A rejected elicitation goes on too, since its server must be told.
+    pub fn answer_user_requests(&mut self, decisions: &BTreeMap<String, Decision>) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.stage == CallStage::AwaitingUser) {
+            let Some(decision) = decisions.get(&slot.call.id) else { continue };
+            slot.call.user_decision = Some(decision.clone());
+            slot.stage = match (slot.call.user_request.as_deref(), decision) {
+                (Some(UserRequest::SignIn { server, .. }), Decision::Reject { message }) => {
+                    let said = message.as_ref().map(|message| format!(" They said:\n{message}")).unwrap_or_default();
+                    let text = format!("The user did not sign in to {server}, so the call did not run.{said}");
+                    CallStage::failed(ToolErrorCode::Rejected, text)
+                }
+                _ => CallStage::Ready,
+            };
+        }
+    }
+
     /// Notes that a running call may have had effects on another host, so it must not run again.
     pub fn note_network_use(&mut self, id: &str) -> TransitionResult {
         let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Running);
@@ -384,6 +429,8 @@ impl CallBatch {
         }
         let what = if slot.call.child.is_some() {
             "The subagent was stopped half-way"
+        } else if slot.call.user_request.as_ref().is_some_and(|request| !request.is_sign_in()) {
+            "This call was stopped at its server's question, and may have done part of its work"
         } else if slot.stage == CallStage::AwaitingClient || slot.call.client_result.is_some() {
             "The app may have run this call, but it has no result"
         } else {

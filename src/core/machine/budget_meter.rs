@@ -3,18 +3,24 @@
 //! Every measure is computed from the model calls and the times of the journal's entries, so every lease holder arrives
 //! at the same figures.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::core::journal::{ExecutionBudget, ExecutionOutcome, TimestampAsMillis};
 use crate::core::protocol::{
-    ExecutionError, ExecutionErrorCode, ModelCall, Timestamp, ToolErrorCode, ToolResult, TurnBlock,
+    ExecutionError, ExecutionErrorCode, ModelCall, Timestamp, ToolErrorCode, ToolResult, TurnBlock, Usd,
 };
 
-/// An execution's budget, with the tokens, replies and time that the execution has spent.
+/// An execution's budget, with the tokens, money, replies and time that the execution has spent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct BudgetMeter {
     budget: ExecutionBudget,
     tokens: u64,
+    /// In billionths of a US dollar.
+    cost: u64,
+    /// The models that have been called.
+    models: BTreeSet<String>,
     /// The main agent's replies since the start or the last resume.
     replies: u64,
     /// When the execution started, moved forward by the length of each pause.
@@ -55,6 +61,19 @@ impl BudgetMeter {
 
     pub fn charge(&mut self, call: &ModelCall) {
         self.tokens = self.tokens.saturating_add(call.charged_tokens());
+        self.cost = self.cost.saturating_add(call.charged_cost().nanos());
+        if !self.has_called(&call.model) {
+            self.models.insert(call.model.clone());
+        }
+    }
+
+    pub fn has_called(&self, model: &str) -> bool {
+        self.models.contains(model)
+    }
+
+    /// Returns how much money is left, or `None` if the budget does not limit cost.
+    pub fn cost_left(&self) -> Option<Usd> {
+        self.budget.max_cost.map(|limit| Usd::from_nanos(limit.saturating_sub(self.cost)))
     }
 
     /// Returns how many tokens are left, or `None` if the budget does not limit tokens.
@@ -67,11 +86,16 @@ impl BudgetMeter {
         self.budget.max_ms.map(|limit| Timestamp(self.started_at.0.saturating_add_unsigned(limit)))
     }
 
-    /// Returns an error if the execution has used up its tokens or its time.
-    pub fn token_or_time_limit_error(&self, now: Timestamp) -> Option<ExecutionError> {
+    /// Returns an error if the execution has used up its tokens, its money or its time.
+    pub fn spent_budget_error(&self, now: Timestamp) -> Option<ExecutionError> {
         if let Some(limit) = self.budget.max_tokens.filter(|limit| self.tokens >= *limit) {
             let what = format!("the execution used {} tokens without finishing, and its limit is {limit}", self.tokens);
             return Some(limit_error(ExecutionErrorCode::TokenLimit, what, "max_tokens"));
+        }
+        if let Some(limit) = self.budget.max_cost.filter(|limit| self.cost >= *limit).map(Usd::from_nanos) {
+            let spent = Usd::from_nanos(self.cost);
+            let what = format!("the execution spent {spent} without finishing, and its limit is {limit}");
+            return Some(limit_error(ExecutionErrorCode::CostLimit, what, "max_cost"));
         }
         self.time_limit_error(now)
     }
@@ -99,6 +123,9 @@ pub(super) fn budget_cause(outcome: &ExecutionOutcome) -> Option<&'static str> {
         }
         ExecutionOutcome::Failed { error } if error.code == ExecutionErrorCode::TimeLimit => {
             Some("reached its time limit")
+        }
+        ExecutionOutcome::Failed { error } if error.code == ExecutionErrorCode::CostLimit => {
+            Some("reached its cost limit")
         }
         _ => None,
     }

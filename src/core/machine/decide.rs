@@ -43,6 +43,20 @@ impl MachineState {
         }
     }
 
+    /// Returns whether the current execution would take further steps. That is not so once it is paused or closing, or has
+    /// its answer.
+    pub fn has_work_left(&self) -> bool {
+        let Some(current) = self.current_execution().filter(|current| !current.is_closing()) else { return false };
+        let has_answer = |main: &AgentFrame| main.outcome().is_some() || main.unchecked_answer().is_some();
+        match current.stage {
+            ExecutionStage::Queued => true,
+            ExecutionStage::Running => {
+                current.has_steering_input() || !self.frames.get(FrameId::MAIN).is_some_and(has_answer)
+            }
+            ExecutionStage::Paused => false,
+        }
+    }
+
     /// Returns whether the thread has work to do now, and which nodes can do that work.
     pub fn due_work(&self) -> DueWork {
         self.due_work_given(self.only_waits())
@@ -173,7 +187,7 @@ impl MachineState {
         }
         // An answer that has arrived is not thrown away, whatever it cost.
         let has_work_left = main.outcome().is_none() || current.has_steering_input();
-        if has_work_left && let Some(error) = current.meter.token_or_time_limit_error(self.now) {
+        if has_work_left && let Some(error) = current.meter.spent_budget_error(self.now) {
             return Some(error);
         }
         if main.next_request().is_some() { current.meter.reply_limit_error() } else { None }

@@ -22,10 +22,11 @@ pub enum DriverEffect {
     /// thread has to get its first files before that.
     Prepare,
     /// Send a request to the model. The outcome is `ModelReplied`, `Compacted`, `ModelFailed`, `ModelStopped` or
-    /// `LoopDetected`, after any number of `ModelCut` entries.
+    /// `LoopDetected`, after any number of `ModelCut` entries. If the user must first sign in somewhere, it is `UserAsked`,
+    /// or `Warned` if that cannot be done.
     AskModel { frame: FrameId, retry: ModelRetry },
-    /// Run a tool call. The outcome is `CallFinished`, `Delegated`, `RemoteTaskOpened`, `WorkerCallQueued` or
-    /// `PreviewOutdated`.
+    /// Run a tool call. The outcome is `CallFinished`, `Delegated`, `RemoteTaskOpened`, `WorkerCallQueued`,
+    /// `PreviewOutdated` or `UserAsked`.
     RunCall { frame: FrameId, call_id: String },
     /// Have the `before_stop` hooks check an agent's answer. The outcome is `CheckPassed` or `CheckFailed`.
     CheckAnswer { frame: FrameId },

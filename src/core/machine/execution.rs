@@ -1,6 +1,6 @@
 //! The state of one execution, from its request until it ends.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::budget_meter::BudgetMeter;
 use super::driver_interface::TransitionResult;
 use crate::core::journal::{ExecutionOutcome, ExecutionRequest, InputTurn, PendingInterrupt};
-use crate::core::protocol::{ClientDeclaration, ExecutionError, ExecutionErrorCode, ExecutionId, JournalPosition};
+use crate::core::protocol::{
+    ClientDeclaration, Decision, ExecutionError, ExecutionErrorCode, ExecutionId, JournalPosition, Usd,
+};
 
 /// An execution fails when this many lease holders in a row have stopped without recording a reply or a result.
 pub(super) const MAX_RECOVERIES: u32 = 5;
+/// How often one execution asks its user to sign in to the same MCP server.
+const MAX_SIGN_INS: u32 = 3;
 
 /// What the machine knows about an execution that has not ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +40,8 @@ pub struct ExecutionState {
     pub(super) meter: BudgetMeter,
     /// The calls that a person has been asked about, and that are still undecided.
     pub(super) pending_interrupts: Vec<PendingInterrupt>,
+    /// How often the user has been asked to sign in, by the server's name. A rejection uses up all the tries.
+    sign_ins: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +73,7 @@ impl ExecutionState {
             steering_queue: VecDeque::new(),
             meter: BudgetMeter::default(),
             pending_interrupts: Vec::new(),
+            sign_ins: BTreeMap::new(),
         }
     }
 
@@ -93,9 +100,34 @@ impl ExecutionState {
         self.meter.tokens_left()
     }
 
+    /// Returns how much money is left, or `None` if the budget does not limit cost.
+    pub fn cost_left(&self) -> Option<Usd> {
+        self.meter.cost_left()
+    }
+
     /// Returns the calls that a person has been asked about, and that are still undecided.
     pub fn pending_interrupts(&self) -> &[PendingInterrupt] {
         &self.pending_interrupts
+    }
+
+    /// Returns the names of the MCP servers that the user is not asked to sign in to again.
+    pub fn given_up_sign_ins(&self) -> Vec<String> {
+        self.sign_ins.iter().filter(|(_, count)| **count >= MAX_SIGN_INS).map(|(server, _)| server.clone()).collect()
+    }
+
+    /// Counts the sign-ins that these decisions end. Subagents that ask for the same server in one pause count once.
+    pub(super) fn count_sign_ins(&mut self, decisions: &BTreeMap<String, Decision>) {
+        let earlier = self.sign_ins.clone();
+        for interrupt in &self.pending_interrupts {
+            let Some(request) = interrupt.request.as_ref().filter(|request| request.is_sign_in()) else { continue };
+            let count = match decisions.get(&interrupt.call_id) {
+                Some(Decision::Reject { .. }) => MAX_SIGN_INS,
+                Some(_) => earlier.get(request.server()).map_or(1, |count| count + 1),
+                None => continue,
+            };
+            let counted = self.sign_ins.entry(request.server().into()).or_default();
+            *counted = count.max(*counted);
+        }
     }
 
     /// Returns whether the request's input is in the conversation.

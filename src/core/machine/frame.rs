@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::batch::CallBatch;
+use super::batch::{CallBatch, OpenToolCall};
 use super::driver_interface::{DriverStatus, TransitionResult};
 use super::history::ModelHistory;
 use super::loop_detection::RecentAgentSteps;
@@ -46,6 +46,8 @@ pub struct AgentFrame {
     pub steps: u32,
     /// Whether, since the last reply, an execution has failed because a provider refused its request.
     pub was_refused: bool,
+    /// Stands for the sign-in that the agent waits for before its model is asked. The model has made no such call.
+    pub(super) sign_in: Option<OpenToolCall>,
     /// When a request for this step first failed, in milliseconds since 1970.
     failing_since_ms: Option<i64>,
     /// The end of a wait during which the thread needs no node, in milliseconds since 1970.
@@ -168,6 +170,7 @@ impl AgentFrame {
 
     /// Makes the agent idle. Every call must have its result by now.
     pub(super) fn end(&mut self) -> TransitionResult {
+        self.sign_in = None;
         match std::mem::take(&mut self.phase) {
             FramePhase::Calling(_) => Err("a call has no result"),
             _ => Ok(()),
@@ -245,6 +248,16 @@ impl AgentFrame {
             JournalFact::NetworkUsed { call_id } => self.require_batch()?.note_network_use(call_id)?,
             JournalFact::WorkerCallQueued { call_id } => self.require_batch()?.await_worker(call_id)?,
             JournalFact::PreviewOutdated { call_id } => self.require_batch()?.ask_again(call_id)?,
+            JournalFact::UserAsked { call_id: Some(id), request } => self.require_batch()?.ask_user(id, request)?,
+            JournalFact::UserAsked { call_id: None, request } => {
+                self.require_request()?;
+                self.sign_in = Some(OpenToolCall {
+                    id: format!("holdfast_sign_in_{}", position.0),
+                    name: request.server().into(),
+                    user_request: Some(request.clone()),
+                    ..OpenToolCall::default()
+                });
+            }
             JournalFact::PreviewsAdvanced { targets } => {
                 let batch = self.require_batch()?;
                 for (call_id, target) in targets {

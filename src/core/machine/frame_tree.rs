@@ -159,7 +159,8 @@ impl FrameTree {
 
     pub fn undecided_calls(&self) -> impl Iterator<Item = (&AgentFrame, UndecidedCall)> {
         self.frames.values().flat_map(|frame| {
-            frame.batch().into_iter().flat_map(CallBatch::undecided_calls).map(move |call| (frame, call))
+            let calls = frame.batch().into_iter().flat_map(CallBatch::undecided_calls);
+            frame.sign_in.iter().map(UndecidedCall::awaiting_user).chain(calls).map(move |call| (frame, call))
         })
     }
 
@@ -181,6 +182,7 @@ impl FrameTree {
         for (id, frame) in self.iter() {
             if let Some(retry) = frame.next_request()
                 && frame.retry_at(now).is_none()
+                && frame.sign_in.is_none()
             {
                 effects.push(DriverEffect::AskModel { frame: id, retry: retry.clone() });
             }

@@ -55,7 +55,7 @@ fn any_plan() -> impl Strategy<Value = ToolCallPlan> {
 }
 
 fn ask(access: ToolCallAccess) -> ToolCallPlan {
-    ToolCallPlan::Ask { access, allowed: DecisionKind::all(), question: false, reason: None }
+    ToolCallPlan::Ask { access, allowed: DecisionKind::all(), question: false, reason: None, reviewers: Vec::new() }
 }
 
 fn input(text: &str) -> Vec<InputTurn> {

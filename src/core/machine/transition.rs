@@ -17,11 +17,15 @@ use crate::core::protocol::{ConversationTurn, Decision, ExecutionErrorCode, Exec
 const EARLIER_EXECUTION_UNFINISHED: &str = "an earlier execution has not ended";
 
 impl MachineState {
-    /// Prepares an effect's outcome to be the next entry. This replaces call ids that the thread has already used, and
-    /// rewords the result of a call that the budget stopped.
+    /// Prepares an effect's outcome to be the next entry. This replaces call ids that the thread has already used, marks an
+    /// execution's first request to each model, and rewords the result of a call that the budget stopped.
     pub fn prepare_entry(&self, entry: &mut JournalEntry) {
         if let JournalFact::ModelReplied { reply, .. } = &mut entry.fact {
             self.frames.make_call_ids_unique(reply, self.head.plus(1));
+        }
+        if let Some(call) = entry.fact.model_call_mut() {
+            let current = self.current_execution();
+            call.is_first_to_model = current.is_some_and(|current| !current.meter.has_called(&call.model));
         }
         if let JournalFact::CallFinished { result } = &mut entry.fact
             && let Some(outcome) = self.current_execution().and_then(|current| current.closing_outcome.as_ref())
@@ -139,6 +143,7 @@ impl MachineState {
             | JournalFact::NetworkUsed { .. }
             | JournalFact::WorkerCallQueued { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::Delegated { .. }
             | JournalFact::ToolsLoaded { .. }
@@ -190,8 +195,13 @@ impl MachineState {
         let execution = current_execution(&mut self.executions, entry)?;
         execution.change_stage(ExecutionStage::Paused, ExecutionStage::Running)?;
         execution.meter.resume(self.now);
+        execution.count_sign_ins(decisions);
         execution.pending_interrupts.retain(|interrupt| !decisions.contains_key(&interrupt.call_id));
+        for frame in self.frames.all_mut() {
+            frame.sign_in.take_if(|sign_in| decisions.contains_key(&sign_in.id));
+        }
         for batch in self.frames.batches_mut() {
+            batch.answer_user_requests(decisions);
             if expired {
                 batch.expire(decisions);
             } else {

@@ -65,6 +65,16 @@ impl AssistantReply {
         texts.collect()
     }
 
+    /// Returns the text that comes before a call, or `None` if the reply has no call with this id.
+    pub fn text_before_call(&self, id: &str) -> Option<String> {
+        let index = self.parts.iter().position(|part| matches!(part, ReplyPart::Call(call) if call.id == id))?;
+        let texts = self.parts[..index].iter().filter_map(|part| match part {
+            ReplyPart::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        Some(texts.collect())
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.parts.iter().filter_map(|part| match part {
             ReplyPart::Call(call) => Some(call),

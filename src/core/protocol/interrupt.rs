@@ -3,10 +3,11 @@
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-use super::{Timestamp, ToolArgs};
+use super::{ExecutionId, ThreadId, Timestamp, ToolArgs};
 
 /// A call that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -16,9 +17,9 @@ pub struct Interrupt {
     pub id: String,
     /// What is asked of the person.
     pub kind: InterruptKind,
-    /// The id of the call.
+    /// The id of the call. A sign-in that comes before any call has an id of its own here.
     pub tool_call_id: String,
-    /// The name of the tool.
+    /// The name of the tool. For a sign-in that comes before any call, the name of the MCP server.
     pub name: String,
     /// As the model wrote them.
     #[schema(value_type = Object)]
@@ -32,10 +33,44 @@ pub struct Interrupt {
     /// Why a hook asks. Absent where no hook does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The groups whose members decide, except for the user who asked. Absent where that user decides.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub reviewers: Vec<String>,
+    /// The MCP server that asks. Only an `authorization` and an `elicitation` have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// What to tell the user of an `authorization` or an `elicitation`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The page that the user is asked to open, for an `authorization` or an `elicitation` without a form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The JSON Schema of an `elicitation`'s form. To answer, `respond` with a JSON object as the message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub form: Option<Value>,
     /// When it is rejected if nobody has answered. Absent where it waits for ever.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_timestamp")]
     #[schema(value_type = Option<Timestamp>)]
     pub expires_at: Option<SystemTime>,
+}
+
+/// An interrupt that the caller may decide, and where it comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct InboxInterrupt {
+    #[serde(flatten)]
+    pub interrupt: Interrupt,
+    /// The execution to resume.
+    pub execution_id: ExecutionId,
+    /// A thread of `user`.
+    pub thread_id: ThreadId,
+    /// The user who asked. Null on a server without keys.
+    pub user: Option<String>,
+    pub agent: String,
+    /// What the agent wrote before the call, in the same reply. Null if it wrote nothing.
+    pub agent_message: Option<String>,
+    pub paused_at: Timestamp,
 }
 
 fn as_timestamp<S: Serializer>(instant: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -53,6 +88,10 @@ pub enum InterruptKind {
     Question,
     /// The result of a tool that the client declared, and runs itself.
     ClientTool,
+    /// A sign-in to an MCP server, at `url`. The interrupt ends by itself once the user has signed in.
+    Authorization,
+    /// An MCP server's request to fill in a `form`, or to visit a `url`.
+    Elicitation,
 }
 
 /// A person's answer to an interrupt.

@@ -13,15 +13,20 @@ mod interrupt;
 mod json;
 mod message;
 mod model_call;
+mod money;
 mod owner;
 mod paging;
 mod process;
 mod reminder;
 mod resource;
 mod run;
+mod sign_in;
 mod start_request;
 mod store;
 mod tool;
+mod usage_report;
+mod user_attributes;
+mod user_storage;
 mod webhook;
 mod worker_call;
 
@@ -34,13 +39,14 @@ pub use error::{ErrorCode, RequestError};
 pub use event::{Event, EventBody};
 pub use ids::{ExecutionId, FrameId, JournalPosition, ThreadId, Timestamp, new_id};
 pub use input::{Binary, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus, TextOr};
-pub use interrupt::{Decision, DecisionKind, Interrupt, InterruptKind};
+pub use interrupt::{Decision, DecisionKind, InboxInterrupt, Interrupt, InterruptKind};
 pub use json::{
     MAX_JSON_DEPTH, RESERVED_JSON_KEY, check_metadata, check_metadata_size, check_storable, contains_fields,
     has_equal_fields, nests_within,
 };
 pub use message::{CallOutcome, Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, RetryProgress, Usage};
+pub use money::Usd;
 pub use owner::{Owner, UserRole};
 pub use paging::{PageRequest, check_limit};
 pub use process::{ProcessStatus, ThreadProcess};
@@ -49,9 +55,13 @@ pub use resource::{
     ThreadState, ThreadStatus,
 };
 pub use run::{ExecutionRun, RunStatus};
+pub use sign_in::{SIGN_IN_CALLBACK_PATH, SignIn};
 pub use start_request::{Limits, OnBusy, StartRequest};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tool::{ClientDeclaration, Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
+pub use usage_report::{UsageGroup, UsageGrouping, UsageRequest, UtcDay, is_usage_label};
+pub use user_attributes::{TrustedNames, UserAttributes, check_group_name, check_trusted_name};
+pub use user_storage::UserStorage;
 pub use webhook::{Delivery, DeliveryStatus, Webhook, WebhookEvent};
 pub use worker_call::{CallId, WorkerAnswer, WorkerCall, WorkerCallKind, WorkerCallOutcome};
 

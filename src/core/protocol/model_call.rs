@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Timestamp;
+use super::{Timestamp, Usd};
 
-/// Tokens, as the provider counted them.
+/// Tokens, as the provider counted them, and what they cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Usage {
@@ -25,6 +25,14 @@ pub struct Usage {
     #[serde(default)]
     #[schema(required = true)]
     pub reasoning_tokens: u64,
+    /// US dollars. It is null before the first model call, and unless the cost of every call is known.
+    #[serde(default)]
+    #[schema(value_type = Option<f64>, required = true)]
+    pub cost_usd: Option<Usd>,
+    /// If only some calls' cost is known, the sum of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>)]
+    pub partial_cost_usd: Option<Usd>,
 }
 
 /// The record of one request to a model, whether or not the request succeeded.
@@ -37,6 +45,10 @@ pub struct ModelCall {
     pub duration_ms: u64,
     /// An estimate of the tokens that the provider did not count. A token budget is charged for these too.
     pub estimated_tokens: u64,
+    /// What a money budget is charged, if the model has a price and the provider did not report the usage.
+    pub estimated_cost: Usd,
+    /// Whether the execution has made no earlier request to this model. Reports count a model's executions by this.
+    pub is_first_to_model: bool,
 }
 
 impl ModelCall {
@@ -44,10 +56,15 @@ impl ModelCall {
     pub fn charged_tokens(&self) -> u64 {
         self.usage.input_tokens.saturating_add(self.usage.output_tokens).saturating_add(self.estimated_tokens)
     }
+
+    /// Returns the money that a budget is charged for this request.
+    pub fn charged_cost(&self) -> Usd {
+        self.usage.cost_usd.unwrap_or(self.estimated_cost)
+    }
 }
 
 /// A [`ModelCall`] as the journal stores it. The cached and reasoning counts are stored beside the two totals, and are
-/// left out when they are zero.
+/// left out when they are zero. Money is in billionths of a dollar.
 #[derive(Serialize, Deserialize)]
 struct StoredModelCall {
     model: String,
@@ -61,6 +78,12 @@ struct StoredModelCall {
     duration_ms: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
     estimated_tokens: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cost: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    estimated_cost: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    first_to_model: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,17 +100,39 @@ impl From<StoredModelCall> for ModelCall {
             cached_tokens: stored.cached_tokens,
             cache_write_tokens: stored.cache_write_tokens,
             reasoning_tokens: stored.reasoning_tokens,
+            cost_usd: stored.cost.map(Usd::from_nanos),
+            partial_cost_usd: None,
         };
-        Self { model: stored.model, usage, duration_ms: stored.duration_ms, estimated_tokens: stored.estimated_tokens }
+        Self {
+            model: stored.model,
+            usage,
+            duration_ms: stored.duration_ms,
+            estimated_tokens: stored.estimated_tokens,
+            estimated_cost: Usd::from_nanos(stored.estimated_cost),
+            is_first_to_model: stored.first_to_model,
+        }
     }
 }
 
 impl From<ModelCall> for StoredModelCall {
     fn from(call: ModelCall) -> Self {
-        let ModelCall { model, usage, duration_ms, estimated_tokens } = call;
-        let Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens } = usage;
+        let ModelCall { model, usage, duration_ms, estimated_tokens, estimated_cost, is_first_to_model } = call;
+        let Usage {
+            input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd, ..
+        } = usage;
         let usage = StoredTokenTotals { input_tokens, output_tokens };
-        Self { model, usage, cached_tokens, cache_write_tokens, reasoning_tokens, duration_ms, estimated_tokens }
+        Self {
+            model,
+            usage,
+            cached_tokens,
+            cache_write_tokens,
+            reasoning_tokens,
+            duration_ms,
+            estimated_tokens,
+            cost: cost_usd.map(Usd::nanos),
+            estimated_cost: estimated_cost.nanos(),
+            first_to_model: is_first_to_model,
+        }
     }
 }
 

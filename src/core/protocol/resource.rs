@@ -65,6 +65,12 @@ pub struct Execution {
     /// Only with `?include=state`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<ThreadState>,
+    /// Whose it is. Only in an admin's view of all users' executions, which has no content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Present, and true, if an admin cancelled it in place of its owner.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cancelled_by_admin: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, EnumString, IntoStaticStr)]
@@ -140,10 +146,14 @@ pub enum ExecutionErrorCode {
     TokenLimit,
     /// It reached `limits.max_seconds`.
     TimeLimit,
+    /// It reached `limits.max_cost`, or its user reached `user_monthly_cost`.
+    CostLimit,
     /// The model kept making the same failing calls, although it was told so.
     LoopDetected,
     /// A `before_stop` hook kept refusing the answer.
     CheckFailed,
+    /// Its user's storage reached `user_quota_bytes`.
+    StorageLimit,
 }
 
 /// A thread as an execution left it, or as it stands.

@@ -83,4 +83,8 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 0.001)]
     pub max_seconds: Option<f64>,
+    /// US dollars, over all its model calls. Every model of the agent must have a price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0.000001)]
+    pub max_cost: Option<f64>,
 }

@@ -36,13 +36,15 @@ async fn a_long_queue_hides_no_other_user_or_agent(location: DatabaseLocation) {
         }
     }
     conn.claim(threads[1], &NodeId("1".into()), &ThreadRunner::Server, &["a"], true, LEASE).await.unwrap().unwrap();
-    let queue = conn.claimable_threads(&ThreadRunner::Server, &["a", "c"], &[], true).await.unwrap();
+    let queue = conn.claimable_threads(&ThreadRunner::Server, &["a", "c"], &[], &[], true).await.unwrap();
     let expected = [(141, 1), (142, 1), (0, 2)].into_iter().chain((2..63).map(|index| (index, index as i64 + 1)));
     assert_eq!(
         Vec::from_iter(queue.iter().map(|waiting| (waiting.thread, waiting.priority))),
         Vec::from_iter(expected.map(|(index, share)| (threads[index], ClaimPriority::Queued(share))))
     );
-    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &[], &[], true).await, Ok(Vec::new()));
+    let others = conn.claimable_threads(&ThreadRunner::Server, &["a", "c"], &[], &["ann".into()], true).await.unwrap();
+    assert_eq!(Vec::from_iter(others.iter().map(|waiting| waiting.thread)), threads[141..]);
+    assert_eq!(conn.claimable_threads(&ThreadRunner::Server, &[], &[], &[], true).await, Ok(Vec::new()));
 }
 
 async fn threads_are_sorted_by_update_whether_held_or_not(location: DatabaseLocation) {

@@ -37,7 +37,9 @@ impl TestStep {
         let mut transaction = db.begin().await.unwrap();
         let mut conn = transaction.conn();
         let thread = conn.create_thread(owner, &ThreadId::random(), None, metadata).await.unwrap().unwrap().key;
-        let new = NewExecution { id: execution, owner, thread, agent: "a", metadata, requested_at: after };
+        // The usage log names no thread, so its rows are found by the agent.
+        let agent = &thread.0.to_string();
+        let new = NewExecution { id: execution, owner, thread, agent, metadata, requested_at: after };
         conn.create_execution(new).await.unwrap();
         conn.append(thread, &warning(1), &DueWork::ForAgent("a".into())).await.unwrap();
         let claim = conn.claim(thread, &NodeId("1".into()), &ThreadRunner::Server, &["a"], true, LEASE).await;
@@ -95,11 +97,12 @@ impl TestStep {
     /// Returns the thread's rows in every table that a step writes, without the columns that differ between threads.
     async fn stored_rows(&self, db: &Db) -> Vec<String> {
         let select = sql!(
-            "SELECT (row - '{key,id,thread,folder,created_at,execution}'::text[])::text FROM (
+            "SELECT (row - '{key,id,thread,folder,created_at,execution,agent}'::text[])::text FROM (
                 SELECT to_jsonb(t) - '{updated_at,rested_at,lease_until}'::text[] FROM holdfast_threads t WHERE key = $1
                 UNION ALL SELECT to_jsonb(j) || jsonb_build_object('is_own', execution = $2)
                     FROM holdfast_journal j WHERE thread = $1
                 UNION ALL SELECT to_jsonb(e) FROM holdfast_executions e WHERE thread = $1
+                UNION ALL SELECT to_jsonb(l) FROM holdfast_usage_log l WHERE agent = $1::text
                 UNION ALL SELECT to_jsonb(f) FROM holdfast_files f WHERE thread = $1
                 UNION ALL SELECT to_jsonb(u) || to_jsonb(c)
                     FROM holdfast_chunk_users u JOIN holdfast_chunks c ON id = chunk WHERE thread = $1

@@ -59,16 +59,16 @@ async fn a_write_goes_ahead_only_as_expected(location: DatabaseLocation) {
     ];
     for (value, expect, written, left) in steps {
         assert_eq!(
-            conn.put_store_item(namespace, "k", &numbered(value), StoreExpiry::Never, expect).await,
+            conn.put_store_item("", namespace, "k", &numbered(value), StoreExpiry::Never, expect).await,
             Ok(written)
         );
         let found = conn.store_item(namespace, "k").await.unwrap().map(|(item, etag)| (item.value, etag));
         assert_eq!(found, left.map(|left| (numbered(left), StoreEtag::of(&numbered(left)))));
     }
-    conn.put_store_item(&names(&["n", "below"]), "k", &numbered(2), StoreExpiry::Never, ExpectedStoreItem::Absent)
+    conn.put_store_item("", &names(&["n", "below"]), "k", &numbered(2), StoreExpiry::Never, ExpectedStoreItem::Absent)
         .await
         .unwrap();
-    conn.put_store_item(namespace, "a", &numbered(2), StoreExpiry::Never, ExpectedStoreItem::Absent).await.unwrap();
+    conn.put_store_item("", namespace, "a", &numbered(2), StoreExpiry::Never, ExpectedStoreItem::Absent).await.unwrap();
     assert_eq!(
         conn.store_etags(namespace, 9).await,
         Ok(vec![("a".into(), second_etag.clone()), ("k".into(), first_etag.clone())])
@@ -98,21 +98,23 @@ async fn an_expired_item_is_absent_before_it_is_purged(location: DatabaseLocatio
     let value = &numbered(1);
     let start = &StoreCursor::default();
     let etag = StoreEtag::of(value);
-    conn.put_store_item(namespace, "k", value, StoreExpiry::After(HOUR), ExpectedStoreItem::Anything).await.unwrap();
+    conn.put_store_item("", namespace, "k", value, StoreExpiry::After(HOUR), ExpectedStoreItem::Anything)
+        .await
+        .unwrap();
     expire(&mut conn, "k").await;
     assert_eq!(conn.store_item(namespace, "k").await, Ok(None));
     assert_eq!(conn.store_etags(namespace, 9).await, Ok(Vec::new()));
     assert_eq!(conn.store_rows(namespace, start, 9, 99).await.unwrap()[0].item(), Ok(None));
     assert_eq!(conn.store_cursors(namespace, start, 9).await.unwrap()[0].1, None);
     assert_eq!(
-        conn.put_store_item(namespace, "k", value, StoreExpiry::Keep, ExpectedStoreItem::Etag(&etag)).await,
+        conn.put_store_item("", namespace, "k", value, StoreExpiry::Keep, ExpectedStoreItem::Etag(&etag)).await,
         Ok(false)
     );
     assert_eq!(conn.delete_store_item(namespace, "k", ExpectedStoreItem::Etag(&etag)).await, Ok(false));
     assert_eq!(conn.delete_store_item(namespace, "k", ExpectedStoreItem::Absent).await, Ok(true));
     for expect in [ExpectedStoreItem::Absent, ExpectedStoreItem::Anything] {
         expire(&mut conn, "k").await;
-        assert_eq!(conn.put_store_item(namespace, "k", value, StoreExpiry::Keep, expect).await, Ok(true));
+        assert_eq!(conn.put_store_item("", namespace, "k", value, StoreExpiry::Keep, expect).await, Ok(true));
         let (item, _) = conn.store_item(namespace, "k").await.unwrap().unwrap();
         assert_eq!((item.created_at, item.expires_at), (item.updated_at, None));
     }
@@ -124,11 +126,11 @@ async fn a_write_sets_clears_or_keeps_the_expiry(location: DatabaseLocation) {
     let mut conn = transaction.conn();
     let namespace = &names(&["n"]);
     let value = &numbered(1);
-    conn.put_store_item(namespace, "k", value, StoreExpiry::Never, ExpectedStoreItem::Absent).await.unwrap();
+    conn.put_store_item("", namespace, "k", value, StoreExpiry::Never, ExpectedStoreItem::Absent).await.unwrap();
     conn.execute(sql!("UPDATE holdfast_store SET created_at = 1, updated_at = 1"), params![]).await.unwrap();
     for expect in [ExpectedStoreItem::Anything, ExpectedStoreItem::Etag(&StoreEtag::of(value))] {
         let mut put = async |expiry| {
-            assert_eq!(conn.put_store_item(namespace, "k", value, expiry, expect).await, Ok(true));
+            assert_eq!(conn.put_store_item("", namespace, "k", value, expiry, expect).await, Ok(true));
             conn.store_item(namespace, "k").await.unwrap().unwrap().0
         };
         let set = put(StoreExpiry::After(HOUR)).await;
@@ -168,8 +170,11 @@ async fn racing_writers_lose_no_change(location: DatabaseLocation) {
                 let next = numbered(seen.as_ref().map_or(0, |(item, _)| item.value["n"].as_i64().unwrap()) + 1);
                 let expect = seen.as_ref().map_or(ExpectedStoreItem::Absent, |(_, etag)| ExpectedStoreItem::Etag(etag));
                 let mut transaction = db.begin().await.unwrap();
-                let written =
-                    transaction.conn().put_store_item(&namespace, "k", &next, StoreExpiry::Keep, expect).await.unwrap();
+                let written = transaction
+                    .conn()
+                    .put_store_item("", &namespace, "k", &next, StoreExpiry::Keep, expect)
+                    .await
+                    .unwrap();
                 transaction.commit().await.unwrap();
                 if written {
                     break;

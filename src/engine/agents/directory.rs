@@ -1,4 +1,4 @@
-//! Finds a served agent by its name.
+//! Finds a served agent by its name, whoever asks. A request uses [`AgentDirectory::for_user`], which applies `access`.
 //!
 //! A configured agent is found in memory. For any other name the database is asked each time which version is meant, so no
 //! node ever goes by an old answer. Only the agent that is built from a version is cached, since a version never changes.
@@ -47,8 +47,7 @@ impl AgentDirectory {
         self.configured.read().get(name).cloned()
     }
 
-    /// Returns the configured agent, if there is only one. Stored agents do not count, so that making one changes nothing
-    /// for the callers that name no agent.
+    /// Returns the configured agent, if there is only one. Stored agents do not count.
     pub fn only_configured(&self) -> Option<Arc<ConfiguredAgent>> {
         let configured = self.configured.read();
         configured.values().next().filter(|_| configured.len() == 1).cloned()
@@ -67,52 +66,20 @@ impl AgentDirectory {
         let _old = self.configured.write().remove(name);
     }
 
-    /// Like [`Self::choose`], without the database. Returns `None` if the name may be that of a stored agent.
-    pub fn choose_configured(&self, name: Option<&str>, version: Option<i64>) -> Option<AgentLookup> {
-        let agent = match name {
-            Some(name) => Ok(self.configured(name)?),
-            None => self.only_configured().ok_or_else(|| {
-                RequestError::invalid(format!("agent is needed, since this server has {}", self.quoted_names()))
-            }),
-        };
-        Some(agent.and_then(|agent| match version {
-            None => Ok(agent.served.clone()),
-            Some(_) => Err(RequestError::invalid(format!(
-                "agent_version: `{}` was not made over the API, so it has no versions",
-                agent.definition.name
-            ))),
-        }))
-    }
-
-    /// Returns the agent for new work: that version of it, or its current one. A caller may leave out the name if only one
-    /// agent is configured.
-    pub async fn choose(&self, name: Option<&str>, version: Option<i64>) -> AgentLookup {
-        match self.choose_configured(name, version) {
-            Some(lookup) => lookup,
-            None => self.serve(&self.require_stored(name.unwrap_or_default(), version).await?).await?,
-        }
+    /// Returns that version of a stored agent, or its current one, ready to run.
+    pub async fn serve_stored(&self, name: &str, version: Option<i64>) -> AgentLookup {
+        self.serve(&self.require_stored(name, version).await?).await?
     }
 
     /// Returns the agent that an execution was requested with, even if that is a stored agent which has been deleted.
     pub async fn of_execution(&self, name: &str, version: Option<i64>) -> Result<AgentLookup, DbError> {
         if version.is_none() {
-            return Ok(self.configured(name).map(|agent| agent.served.clone()).ok_or_else(|| self.unknown_agent(name)));
+            return Ok(self.configured(name).map(|agent| agent.served.clone()).ok_or_else(|| no_such_agent(name)));
         }
         match self.stored(name, version).await? {
             Some(row) => self.serve(&row).await,
-            None => Ok(Err(self.unknown_agent(name))),
+            None => Ok(Err(no_such_agent(name))),
         }
-    }
-
-    /// Returns the agent through which an existing thread is seen. A stored agent has the mounts of its template, so it
-    /// serves for this after it has been deleted, and the template stands in for one that no longer fits.
-    pub async fn of_thread(&self, name: Option<&str>) -> Result<Option<Arc<ServedAgent>>, DbError> {
-        if let Some(lookup) = self.choose_configured(name, None) {
-            return Ok(lookup.ok());
-        }
-        let Some(row) = self.stored(name.unwrap_or_default(), None).await? else { return Ok(None) };
-        let template = || self.configured(&row.template).map(|template| template.served.clone());
-        Ok(self.serve(&row).await?.ok().or_else(template))
     }
 
     /// Returns that version of a stored agent, or its current one. The agent may have been deleted.
@@ -133,7 +100,7 @@ impl AgentDirectory {
             Some(version) if self.stored(name, None).await?.is_some_and(|row| !row.is_deleted) => {
                 Err(RequestError::new(ErrorCode::UnknownAgent, format!("the agent `{name}` has no version {version}")))
             }
-            _ => Err(self.unknown_agent(name)),
+            _ => Err(no_such_agent(name)),
         }
     }
 
@@ -198,15 +165,11 @@ impl AgentDirectory {
         let layout = self.layout.clone();
         run_blocking(move || template.open_derived(definition, stored, &layout)).await
     }
+}
 
-    pub fn unknown_agent(&self, name: &str) -> RequestError {
-        let detail = format!("there is no agent `{name:.100}`; this server has {}", self.quoted_names());
-        RequestError::new(ErrorCode::UnknownAgent, detail)
-    }
-
-    pub fn quoted_names(&self) -> String {
-        self.configured.read().keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
-    }
+/// The error names no other agent, since its reader may not be meant to know of them.
+pub fn no_such_agent(name: &str) -> RequestError {
+    RequestError::new(ErrorCode::UnknownAgent, format!("there is no agent `{name:.100}`"))
 }
 
 fn no_longer_fits(row: &AgentVersionRow, setting: &BadSetting) -> RequestError {

@@ -6,6 +6,7 @@ mod directory;
 mod seed;
 mod served;
 mod skill_folders;
+mod user_agents;
 
 pub use configured::ConfiguredAgent;
 pub use directory::AgentDirectory;

@@ -8,8 +8,9 @@ use jsonschema::Validator;
 use super::seed::AgentSeeding;
 use crate::agent::{
     AgentDefinition, BadSetting, Isolation, McpServerConfig, ModelConfig, MountBacking, PermissionMode, SandboxConfig,
-    SkillSourceLocation,
+    SecretNeed, SkillSourceLocation,
 };
+use crate::config::SECRET_KEY_VARIABLE;
 use crate::core::journal::StoredAgentVersion;
 use crate::extension::DynExecutor;
 use crate::files::{AgentFileView, DiskLayout};
@@ -37,6 +38,11 @@ impl AgentSetupError {
         let agent = definition.file.as_ref().map_or_else(|| definition.name.clone(), |file| file.display().to_string());
         |setting| Self { agent, setting }
     }
+
+    /// Refuses an agent that needs users' secrets, unless the node has a key for them.
+    pub fn check_secret_key(definition: &AgentDefinition, has_key: bool) -> Result<(), Self> {
+        if has_key { Ok(()) } else { definition.check_runs_without_secret_key().map_err(Self::of(definition)) }
+    }
 }
 
 /// The result of opening an agent's shell. It is `Ok(None)` if the agent needs no shell.
@@ -61,6 +67,8 @@ pub struct ServedAgent {
     /// Whether restoring the thread's files undoes everything that a call of this agent or its subagents can do in the
     /// sandbox. A call that has a network is never undone, whatever this field says.
     pub undoable: bool,
+    /// The users' secrets that this agent and its subagents name.
+    pub(in crate::engine) secret_needs: Vec<SecretNeed>,
     /// Present if this main agent was made over the API.
     pub(in crate::engine) stored: Option<StoredAgentVersion>,
     mcp: Arc<mcp::McpServerPool>,
@@ -187,6 +195,12 @@ impl ServedAgent {
         layout: &Arc<DiskLayout>,
         shared: &mut SharedAgentParts,
     ) -> Result<Self, BadSetting> {
+        if definition.exposes_variable(SECRET_KEY_VARIABLE) {
+            let message = "the agent gives this to a command, an MCP server or a hook, which could then decrypt every \
+                           user's secrets; remove it there";
+            return Err(BadSetting::new(SECRET_KEY_VARIABLE, message));
+        }
+        let secret_needs = definition.secret_needs();
         let model = shared.model(&definition)?;
         let mcp = shared.mcp_servers(&definition)?;
         let may_execute = definition.sandbox.shell && offers_execute(&definition);
@@ -246,7 +260,7 @@ impl ServedAgent {
             subagents.insert(name, Arc::new(subagent));
         }
         let undoable = !can_change_host(&definition, usable_shell) && subagents.values().all(|child| child.undoable);
-        Ok(Self {
+        let agent = Self {
             definition,
             file_view: view,
             tool_provider,
@@ -258,12 +272,29 @@ impl ServedAgent {
             remotes,
             response_format,
             undoable,
+            secret_needs,
             stored: None,
             hook_shells: shared.hook_shells.clone(),
             mcp,
             has_bundled_python: shared.has_bundled_python,
             subagents,
-        })
+        };
+        if agent.definition.budget.max_cost.is_some() {
+            agent.require_prices("it").map_err(|why| BadSetting::new("limits.max_cost", why))?;
+        }
+        Ok(agent)
+    }
+
+    /// Refuses the money budget that `budget` names, unless every model that this agent can come to call has a price.
+    pub fn require_prices(&self, budget: &str) -> Result<(), String> {
+        match self.model.model_without_price() {
+            Some(model) => Err(format!(
+                "{budget} cannot be enforced, because the model {model} of `{}` has no known price; use a model that has \
+                 one, or give it a `price` in the agent's file",
+                self.definition.name
+            )),
+            None => self.subagents().try_for_each(|subagent| subagent.require_prices(budget)),
+        }
     }
 
     /// Returns the subagent that this path of names leads to. An empty path leads to this agent.

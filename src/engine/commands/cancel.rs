@@ -1,5 +1,6 @@
 //! Asks executions to stop.
 
+use tracing::info;
 use uuid::Uuid;
 
 use super::context::NewJournalEntries;
@@ -29,6 +30,45 @@ impl Command for Cancel {
             return Ok(transaction.commit().await?);
         }
         request_cancel(context, transaction, &row).await
+    }
+}
+
+/// Works as [`Cancel`] does, and lets an admin cancel any user's execution.
+pub struct CancelAsCaller {
+    pub caller: Owner,
+    pub execution: ExecutionId,
+}
+
+/// Whose execution a caller has cancelled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CancelledExecution {
+    Own,
+    /// The caller must be shown none of its content.
+    OfAnotherUser,
+}
+
+impl Command for CancelAsCaller {
+    type Output = CancelledExecution;
+
+    async fn execute(self, context: &CommandContext) -> Result<CancelledExecution, RequestError> {
+        let Self { caller, execution } = self;
+        let owner =
+            if caller.is_admin() { context.db.read().await?.conn().execution_owner(execution).await? } else { None };
+        let Some(owner) = owner.filter(|owner| owner.as_str() != caller.as_str()) else {
+            Cancel { owner: caller, execution }.execute(context).await?;
+            return Ok(CancelledExecution::Own);
+        };
+        let mut transaction = context.db.begin().await?;
+        let row = transaction.conn().lock_execution(&owner, execution).await?;
+        let row = row.ok_or_else(|| no_such_execution(execution))?;
+        if row.execution.status.has_ended() || row.cancelling {
+            transaction.commit().await?;
+        } else {
+            transaction.conn().mark_cancelled_by_admin(execution).await?;
+            request_cancel(context, transaction, &row).await?;
+            info!(execution_id = %execution, admin = caller.as_str(), user = owner.as_str(), "an admin cancelled an execution");
+        }
+        Ok(CancelledExecution::OfAnotherUser)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::key_holders::KeyHolders;
 use super::unreported::UnreportedExecutions;
 use crate::core::journal::{JournalEntry, JournalFact, RecordedEntry};
 use crate::core::machine::DueWork;
@@ -14,9 +15,12 @@ use crate::engine::owner_files::OwnerFiles;
 use crate::engine::queries::EngineQueries;
 use crate::engine::scheduler::Scheduler;
 use crate::engine::thread_remover::ThreadRemover;
+use crate::engine::user_quota::UserQuota;
 use crate::engine::workers::WorkerDispatcher;
-use crate::engine::{AgentDirectory, ExecutionWatch, WebhookOutbox};
+use crate::engine::{AgentDirectory, ExecutionWatch, MonthlyBudget, WebhookOutbox};
 use crate::files::{ContentStore, DiskLayout};
+use crate::secrets::SecretStore;
+use crate::sign_ins::SignInStore;
 use crate::task::run_blocking;
 
 /// A change that the engine can make.
@@ -42,10 +46,15 @@ pub struct CommandContext {
     pub(in crate::engine) agents: Arc<AgentDirectory>,
     pub(in crate::engine) events: Arc<EventHub>,
     pub(in crate::engine) outbox: Arc<WebhookOutbox>,
+    pub(in crate::engine) secrets: SecretStore,
+    pub(in crate::engine) sign_ins: SignInStore,
     pub(in crate::engine) scheduler: Arc<Scheduler>,
     pub(in crate::engine) remover: Arc<ThreadRemover>,
     pub(in crate::engine) workers: Arc<WorkerDispatcher>,
     pub(in crate::engine) idle_processes: Arc<IdleProcesses>,
+    pub(in crate::engine) user_quota: Arc<UserQuota>,
+    pub(in crate::engine) monthly_budget: Option<MonthlyBudget>,
+    pub(in crate::engine) key_holders: KeyHolders,
     pub(in crate::engine) files: OwnerFiles,
     pub(in crate::engine) queries: EngineQueries,
     pub(in crate::engine) unreported: UnreportedExecutions,

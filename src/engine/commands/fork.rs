@@ -48,6 +48,8 @@ impl Command for Fork {
         let entry = rewind_entry(context, &original).await?;
         let store = FileStore::new(&context.contents, original.key, None);
         let chunks = run_blocking(move || store.chunks_of_change_rows(original.head)).await.map_err(unavailable)?;
+        let size = context.db.read().await?.conn().history_size(original.key, original.head, &chunks).await?;
+        let _reservation = context.user_quota.admit(owner.as_str(), size.copied_bytes).await?;
         let id = request.id.unwrap_or_else(ThreadId::random);
 
         let mut transaction = context.db.begin().await?;
@@ -60,9 +62,10 @@ impl Command for Fork {
             ThreadRow { context: original.context, head: original.head, ..created.ok_or_else(|| thread_exists(&id))? };
         conn.update_thread(&fork).await?;
         conn.copy_history(original.key, original.head, fork.key, &chunks).await?;
+        conn.count_fork(original.key, fork.key, size).await?;
         let entries =
             NewJournalEntries { thread: fork.key, head: fork.head, entries: vec![entry], due: DueWork::Nothing };
         context.commit(transaction, entries).await?;
-        branched(context, fork, original.head.plus(1)).await
+        branched(context, &owner, fork, original.head.plus(1)).await
     }
 }

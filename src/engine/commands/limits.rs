@@ -2,7 +2,7 @@
 
 use crate::agent::AgentDefinition;
 use crate::core::journal::ExecutionBudget;
-use crate::core::protocol::{Limits, RequestError};
+use crate::core::protocol::{Limits, RequestError, Usd};
 
 /// Returns the limits in their stored form, if they are within range.
 pub(super) fn budget_of(limits: Limits) -> Result<ExecutionBudget, RequestError> {
@@ -14,9 +14,12 @@ pub(super) fn budget_of(limits: Limits) -> Result<ExecutionBudget, RequestError>
         let (least, most) = ExecutionBudget::SECONDS_RANGE.into_inner();
         return Err(RequestError::invalid(format!("limits.max_seconds: expected {least} to {most}")));
     }
+    let max_cost = limits.max_cost.map(Usd::budget).transpose();
+    let max_cost = max_cost.map_err(|why| RequestError::invalid(format!("limits.max_cost: {why}")))?;
     Ok(ExecutionBudget {
         max_tokens: limits.max_tokens,
         max_ms: limits.max_seconds.map(ExecutionBudget::seconds_to_ms),
+        max_cost: max_cost.map(Usd::nanos),
         max_replies: None,
     })
 }
@@ -32,5 +35,6 @@ pub(super) fn check_within_agent_limits(asked: ExecutionBudget, agent: &AgentDef
         _ => Ok(()),
     };
     check("max_tokens", asked.max_tokens, agent.budget.max_tokens, 1.0)?;
+    check("max_cost", asked.max_cost, agent.budget.max_cost, 1e9)?;
     check("max_seconds", asked.max_ms, agent.budget.max_ms, 1000.0)
 }

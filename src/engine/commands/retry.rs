@@ -30,6 +30,8 @@ impl Command for Retry {
         let Self { owner, failed: failed_id } = self;
         // A stored agent may have to be built, so it is looked up before the lock.
         let seen = context.queries.executions.row(&owner, failed_id).await?.execution;
+        context.agents.for_user(&owner).check_may_continue(&seen.agent, seen.agent_version).await?;
+        context.user_quota.check(owner.as_str()).await?;
         let served = context.agents.of_execution(&seen.agent, seen.agent_version).await?;
         let mut transaction = context.db.begin().await?;
         let mut conn = transaction.conn();
@@ -42,6 +44,10 @@ impl Command for Retry {
         let agent = &served.definition;
         let RepeatedRequest { mut request, client } = RepeatedRequest::read(&mut conn, &failed).await?;
         request.context = authorize_context(&owner, &served, request.context)?;
+        request.relies_on_key = owner.has_attributes_of_key();
+        if let Some(budget) = context.monthly_budget {
+            budget.admit(&mut conn, &owner, &served).await?;
+        }
         become_runner(context, &mut conn, failed.thread, &failed.execution.thread_id, &agent.name).await?;
 
         let id = ExecutionId::random();

@@ -27,6 +27,7 @@ impl Command for Rewind {
         let Self { owner, thread_id, checkpoint_id } = self;
         let threads = &context.queries.threads;
         let target = threads.locate(&owner, &thread_id, Some(&checkpoint_id)).await?;
+        context.user_quota.check(owner.as_str()).await?;
         for _ in 0..MAX_TRIES {
             let rewind = PreparedRewind::to(context, &owner, &thread_id, target).await?;
             let mut transaction = context.db.begin().await?;
@@ -42,7 +43,7 @@ impl Command for Rewind {
                 let entries =
                     NewJournalEntries { thread: thread.key, head: thread.head, entries, due: DueWork::Nothing };
                 context.commit(transaction, entries).await?;
-                return branched(context, threads.row(&owner, &thread_id).await?, thread.head.plus(1)).await;
+                return branched(context, &owner, threads.row(&owner, &thread_id).await?, thread.head.plus(1)).await;
             }
         }
         Err(RequestError::new(ErrorCode::ThreadBusy, format!("thread {thread_id} keeps changing; try again")))
@@ -98,10 +99,11 @@ pub(super) async fn rewind_entry(context: &CommandContext, past: &ThreadRow) -> 
 /// Describes a thread after the rewind at `rewound_at`, with the mounts that no rewind can take back.
 pub(super) async fn branched(
     context: &CommandContext,
+    owner: &Owner,
     row: ThreadRow,
     rewound_at: JournalPosition,
 ) -> Result<BranchedThread, RequestError> {
-    let agent = context.files.agent_of(&row).await?;
+    let agent = context.files.agent_of(owner, &row).await?;
     let mounts = agent.map(|agent| agent.file_view.known_topology(&row.context).0).unwrap_or_default();
     let unchanged =
         mounts.into_iter().filter(|(path, place)| *place != MountLocation::Thread && !path.starts_with("/holdfast/"));

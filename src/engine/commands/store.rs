@@ -7,8 +7,9 @@ use utoipa::ToSchema;
 
 use super::{Command, CommandContext};
 use crate::core::protocol::{ErrorCode, MAX_JSON_DEPTH, Metadata, Owner, RequestError, StoreEtag, nests_within};
-use crate::db::{DbConnection, ExpectedStoreItem, SerializedStoreValue, StoreExpiry, Transaction};
+use crate::db::{DbConnection, ExpectedStoreItem, SerializedStoreValue, StoreExpiry, Transaction, store_item_owner};
 use crate::engine::authorization::authorize_store_item;
+use crate::engine::user_quota::StorageReservation;
 use crate::task::run_blocking;
 
 const MAX_VALUE_BYTES: usize = 16 << 20;
@@ -84,13 +85,15 @@ impl Command for PutStoreItem {
 
     async fn execute(self, context: &CommandContext) -> Result<StoreEtag, RequestError> {
         let NewStoreItem { namespace, key, value, ttl_seconds } = self.item;
-        authorize_store_item(&self.owner, &namespace, &key)?;
+        authorize_store_item(&context.agents, &self.owner, &namespace, &key)?;
         let expiry = ttl_seconds.map_or(Ok(StoreExpiry::Never), expiry_after)?;
         let text = run_blocking(move || stored_value(&value)).await?;
+        let writer = self.owner.as_str();
+        let _reservation = admit_item(context, writer, &namespace, &key, text.bytes() as u64).await?;
         let mut transaction = context.db.begin().await?;
         let mut conn = transaction.conn();
         let is_met = match self.precondition.write_condition(&mut conn, &namespace, &key).await? {
-            Some(expect) => conn.put_serialized_store_item(&namespace, &key, &text, expiry, expect).await?,
+            Some(expect) => conn.put_serialized_store_item(writer, &namespace, &key, &text, expiry, expect).await?,
             None => false,
         };
         self.precondition.commit_and_report(transaction, is_met).await?;
@@ -111,7 +114,7 @@ impl Command for DeleteStoreItem {
 
     async fn execute(self, context: &CommandContext) -> Result<(), RequestError> {
         let Self { owner, namespace, key, precondition } = self;
-        authorize_store_item(&owner, &namespace, &key)?;
+        authorize_store_item(&context.agents, &owner, &namespace, &key)?;
         let mut transaction = context.db.begin().await?;
         let mut conn = transaction.conn();
         let is_met = match precondition.write_condition(&mut conn, &namespace, &key).await? {
@@ -120,6 +123,26 @@ impl Command for DeleteStoreItem {
         };
         precondition.commit_and_report(transaction, is_met).await
     }
+}
+
+/// Refuses a value for which the item's owner has no room. Only growth is refused, so an item can always be made smaller.
+async fn admit_item(
+    context: &CommandContext,
+    writer: &str,
+    namespace: &[String],
+    key: &str,
+    bytes: u64,
+) -> Result<Option<StorageReservation>, RequestError> {
+    let owner = store_item_owner(namespace, writer);
+    match context.user_quota.admit(owner, bytes).await {
+        Err(error) if error.code == ErrorCode::QuotaExceeded => {}
+        admitted => return admitted.map(Some),
+    }
+    let replaced = context.db.read().await?.conn().store_item_bytes(owner, namespace, key).await?;
+    if bytes <= replaced {
+        return Ok(None);
+    }
+    context.user_quota.admit(owner, bytes - replaced).await.map(Some)
 }
 
 fn expiry_after(seconds: f64) -> Result<StoreExpiry, RequestError> {

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::{Command, CommandContext};
 use crate::core::protocol::{ErrorCode, Metadata, Owner, RequestError, Thread, ThreadId, Timestamp, check_metadata};
 use crate::engine::queries::no_such_thread;
+use crate::engine::user_quota::json_bytes;
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,8 +38,9 @@ impl Command for CreateThread {
         let metadata = metadata.unwrap_or_default();
         check_metadata("metadata", &metadata)?;
         if let Some(name) = &agent {
-            context.agents.choose(Some(name), None).await?;
+            context.agents.for_user(&self.owner).choose(Some(name), None).await?;
         }
+        let _reservation = context.user_quota.admit(self.owner.as_str(), json_bytes(&metadata)).await?;
         let mut transaction = context.db.begin().await?;
         let created = transaction.conn().create_thread(&self.owner, &id, agent.as_deref(), &metadata).await?;
         let created = created.ok_or_else(|| thread_exists(&id))?;
@@ -61,6 +63,11 @@ impl Command for PatchThread {
     async fn execute(self, context: &CommandContext) -> Result<Thread, RequestError> {
         let Self { owner, thread_id, metadata } = self;
         check_metadata("metadata", &metadata)?;
+        let _reservation = if metadata.values().all(serde_json::Value::is_null) {
+            None
+        } else {
+            Some(context.user_quota.admit(owner.as_str(), json_bytes(&metadata)).await?)
+        };
         let mut transaction = context.db.begin().await?;
         let row = transaction.conn().lock_thread(&owner, &thread_id).await?;
         let mut row = row.ok_or_else(|| no_such_thread(&thread_id))?;

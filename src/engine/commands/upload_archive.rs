@@ -23,6 +23,7 @@ use crate::engine::owner_files::unpack::{PreparedArchive, StoreFileWrite, prepar
 use crate::engine::owner_files::view::OwnerFileView;
 use crate::engine::owner_files::{UnpackingTicket, unavailable};
 use crate::engine::queries::no_such_thread;
+use crate::engine::user_quota::json_bytes;
 use crate::files::stored_tree::StoredTree;
 use crate::files::{ChunkWriter, FileStore, PreparedRoot};
 use crate::sandbox::AgentPath;
@@ -65,13 +66,16 @@ impl Command for UploadArchive {
         let threads = &context.queries.threads;
         // The thread is looked up before the upload so as to refuse early, and after it for its latest files.
         threads.row(&owner, &thread_id).await?;
+        context.user_quota.check(owner.as_str()).await?;
         let upload = receive(context, content).await?;
         let _ticket = UnpackingTicket::take(&owner).await;
         let thread = threads.row(&owner, &thread_id).await?;
         let key = thread.key;
         let target = folder.clone();
         let prepare = move |view: &mut OwnerFileView| prepare_archive(view, &target, &upload, strip_components);
-        let archive = Arc::new(context.files.with_files(thread, prepare).await?);
+        let archive = Arc::new(context.files.with_files(&owner, thread, prepare).await?);
+        let item_bytes: u64 = archive.store_writes.iter().map(|write| json_bytes(&write.value)).sum();
+        let _reservation = context.user_quota.admit(owner.as_str(), archive.chunks.stored_bytes() + item_bytes).await?;
 
         for _ in 0..MAX_TRIES {
             let plan = CommitPlan::of(context, &threads.row(&owner, &thread_id).await?, &archive).await?;
@@ -84,7 +88,7 @@ impl Command for UploadArchive {
                 None => archive.changes.is_empty() || plan.room.is_surely_enough(&mut conn, &thread).await?,
             };
             if is_valid {
-                let position = plan.commit(context, transaction, &thread, &folder, &archive).await?;
+                let position = plan.commit(context, transaction, &owner, &thread, &folder, &archive).await?;
                 let checkpoint_id = position.checkpoint_id();
                 return Ok(UnpackedArchive { checkpoint_id, files: archive.files, bytes: archive.bytes });
             }
@@ -140,6 +144,7 @@ impl CommitPlan {
         &self,
         context: &CommandContext,
         mut transaction: Transaction,
+        owner: &Owner,
         thread: &ThreadRow,
         folder: &AgentPath,
         archive: &PreparedArchive,
@@ -154,7 +159,8 @@ impl CommitPlan {
             None => conn.insert_changes(thread.key, position, &archive.changes).await?,
         }
         for StoreFileWrite { namespace, key, value } in &archive.store_writes {
-            conn.put_store_item(namespace, key, value, StoreExpiry::Keep, ExpectedStoreItem::Anything).await?;
+            conn.put_store_item(owner.as_str(), namespace, key, value, StoreExpiry::Keep, ExpectedStoreItem::Anything)
+                .await?;
         }
         let entries = facts.map(JournalEntry::without_execution).into();
         let entries = NewJournalEntries { thread: thread.key, head: thread.head, entries, due: DueWork::Nothing };

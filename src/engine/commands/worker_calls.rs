@@ -59,7 +59,7 @@ async fn inherited_queues(agents: &AgentDirectory, agent: &str, names: &[String]
     // These checks spare nearly every claim a query.
     let may_inherit = agents.configured(agent).is_none()
         && agents.all_configured().iter().any(|template| names.iter().any(|name| template.has_worker(name)));
-    if may_inherit && let Ok(stored) = agents.choose(Some(agent), None).await {
+    if may_inherit && let Ok(stored) = agents.serve_stored(agent, None).await {
         let inherited = names.iter().filter(|name| stored.has_worker(name) && !stored.has_own_worker(name));
         return inherited.map(|name| worker_queue(stored.configured_name(), name)).collect();
     }

@@ -22,6 +22,7 @@ use crate::engine::owner_files::edit::{self, CheckedUpload, UncommittedEdit};
 use crate::engine::owner_files::view::{OwnerFileView, PathStorage};
 use crate::engine::owner_files::{check_path, unavailable};
 use crate::engine::queries::ThreadPosition;
+use crate::engine::user_quota::json_bytes;
 use crate::files::DiskLayout;
 use crate::files::snapshot::TreeSize;
 use crate::sandbox::AgentPath;
@@ -46,6 +47,7 @@ impl Command for UploadFile {
         let path = AgentPath::parse(&path)?;
         // The thread is looked up twice: before the upload so as to refuse early, and after it for its latest files.
         context.queries.threads.row(&owner, &thread_id).await?;
+        context.user_quota.check(owner.as_str()).await?;
         let upload = receive(context, content).await?;
         let thread = context.queries.threads.row(&owner, &thread_id).await?;
         let prepare = move |view: &mut OwnerFileView| {
@@ -54,7 +56,7 @@ impl Command for UploadFile {
             edits.push(view, PreparedFileEdit { edit, uploaded_path: Some(path) })?;
             Ok((edits, is_new))
         };
-        let (edits, is_new) = context.files.with_files(thread.clone(), prepare).await?;
+        let (edits, is_new) = context.files.with_files(&owner, thread.clone(), prepare).await?;
         edits.commit(context, &owner, &thread, None).await?;
         Ok(is_new)
     }
@@ -73,7 +75,7 @@ impl Command for DeleteFile {
     async fn execute(self, context: &CommandContext) -> Result<(), RequestError> {
         let path = AgentPath::parse(&self.path)?;
         let thread = context.queries.threads.row(&self.owner, &self.thread_id).await?;
-        let edit = context.files.with_files(thread.clone(), move |view| edit::delete(view, &path)).await?;
+        let edit = context.files.with_files(&self.owner, thread.clone(), move |view| edit::delete(view, &path)).await?;
         let edits = PreparedFileEdits { edits: vec![PreparedFileEdit { edit, uploaded_path: None }], room_left: None };
         edits.commit(context, &self.owner, &thread, None).await
     }
@@ -122,10 +124,13 @@ impl Command for WriteFiles {
             None if edits.is_empty() => return Ok(()),
             None => threads.row(&owner, &thread_id).await?,
         };
+        if rewind_to.is_some() || edits.iter().any(|edit| edit.content.is_some()) {
+            context.user_quota.check(owner.as_str()).await?;
+        }
         let is_one_change = edits.len() == 1 && rewind_to.is_none();
         let layout = context.layout.clone();
         let prepare = move |view: &mut OwnerFileView| PreparedFileEdits::of(view, &layout, edits, is_one_change);
-        let edits = context.files.with_files(base.clone(), prepare).await?;
+        let edits = context.files.with_files(&owner, base.clone(), prepare).await?;
         let rewind = match rewind_to {
             Some(target) => Some(PreparedRewind::to(context, &owner, &thread_id, target).await?),
             None => None,
@@ -195,6 +200,16 @@ impl PreparedFileEdits {
         Ok(())
     }
 
+    /// Returns what the new contents add to their owner's storage.
+    fn stored_bytes(&self) -> u64 {
+        let bytes = |prepared: &PreparedFileEdit| match &prepared.edit {
+            UncommittedEdit::AlreadyApplied => 0,
+            UncommittedEdit::Thread(_, chunks) => chunks.stored_bytes(),
+            UncommittedEdit::Store { value, .. } => value.as_ref().map_or(0, json_bytes),
+        };
+        self.edits.iter().map(bytes).sum()
+    }
+
     /// Locks the thread, at a moment when it has room for the edits.
     async fn lock_thread(
         &self,
@@ -232,6 +247,8 @@ impl PreparedFileEdits {
         rewind: Option<PreparedRewind>,
     ) -> Result<(), RequestError> {
         let id = &base.thread.id;
+        let bytes = self.stored_bytes();
+        let _reservation = if bytes > 0 { Some(context.user_quota.admit(owner.as_str(), bytes).await?) } else { None };
         let (mut transaction, thread) = self.lock_thread(context, owner, base, rewind.is_some()).await?;
         let mut conn = transaction.conn();
         let mut entries = Vec::new();
@@ -261,6 +278,7 @@ impl PreparedFileEdits {
                         match value {
                             Some(value) => {
                                 conn.put_store_item(
+                                    owner.as_str(),
                                     namespace,
                                     key,
                                     value,

@@ -39,6 +39,8 @@ impl Driver {
     /// race or store conflict.
     pub(super) async fn commit(&mut self, mut pending: PendingCommit) -> Result<LeaseAfterCommit, DriverError> {
         self.record_processes(&mut pending).await;
+        let reservation = self.reserve_storage(&pending).await?;
+        let quota_refusal = reservation.as_ref().and_then(|reservation| reservation.refusal.as_deref());
         loop {
             if self.state.current_execution().is_some_and(ExecutionState::is_closing) {
                 // Nobody could answer the pause of an execution that is ending.
@@ -46,7 +48,8 @@ impl Driver {
             }
             self.withdraw_calls_if_closing(&mut pending).await?;
             let outcome_count = pending.entries.len();
-            let mut plan = self.plan_commit(std::mem::take(&mut pending.entries), pending.worker_calls.clone())?;
+            let mut plan =
+                self.plan_commit(std::mem::take(&mut pending.entries), pending.worker_calls.clone(), quota_refusal)?;
             self.processes.live.carry_out_ends(self.state.processes()).await;
             if plan.entries.is_empty() && !plan.releases_lease {
                 return Ok(LeaseAfterCommit::Held);
@@ -68,7 +71,10 @@ impl Driver {
                     self.has_released = release;
                     return Ok(if release { LeaseAfterCommit::Released } else { LeaseAfterCommit::Held });
                 }
-                CommitOutcome::LeaseLost => return Err(DriverError::LeaseLost),
+                CommitOutcome::LeaseLost => {
+                    self.uncommitted_entries = entries.into_iter().map(|recorded| recorded.entry).collect();
+                    return Err(DriverError::LeaseLost);
+                }
                 CommitOutcome::LostRace => Vec::new(),
                 CommitOutcome::StoreConflicts(conflicts) => conflicts,
             };
@@ -81,11 +87,12 @@ impl Driver {
     }
 
     /// Applies the outcomes to the state, and then each decision of the machine until it has no more. `queued` has the
-    /// rows of the calls that the outcomes put before the workers.
+    /// rows of the calls that the outcomes put before the workers. `quota_refusal` says that the user has no room left.
     fn plan_commit(
         &mut self,
         outcomes: Vec<JournalEntry>,
         queued: Vec<NewWorkerCall>,
+        quota_refusal: Option<&str>,
     ) -> Result<PlannedCommit, InvalidTransition> {
         let after = self.state.head();
         let now = Timestamp::now();
@@ -103,6 +110,7 @@ impl Driver {
             let next = follow_up
                 .take()
                 .or_else(|| outcomes.next())
+                .or_else(|| self.storage_limit_entry(quota_refusal.filter(|_| !leaving)?))
                 .or_else(|| self.state.decide(DriverStatus { idle, leaving, undoable }));
             let Some(mut entry) = next else {
                 if !worker_calls.queued.is_empty() {

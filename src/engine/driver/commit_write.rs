@@ -80,7 +80,7 @@ impl CommitWrite {
         // same group commit, and those become durable only with this commit.
         let outcome = match conn.append_as_lease_holder(self.append()).await? {
             AppendOutcome::Appended => {
-                let conflicts = self.captured.record(conn, self.claim.thread, self.files_changed_at).await?;
+                let conflicts = self.captured.record(conn, &self.claim, self.files_changed_at).await?;
                 if !conflicts.is_empty() {
                     return Ok(TransactionEnd::RollBack(CommitOutcome::StoreConflicts(conflicts)));
                 }

@@ -25,7 +25,7 @@ impl ExecutionAgent {
     }
 }
 
-fn execution_error(RequestError { code, detail }: RequestError) -> ExecutionError {
+pub(super) fn execution_error(RequestError { code, detail }: RequestError) -> ExecutionError {
     match code {
         ErrorCode::Unavailable => {
             ExecutionError { code: ExecutionErrorCode::WorkspaceError, message: detail, retryable: true }

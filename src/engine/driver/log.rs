@@ -46,6 +46,7 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::ModelStopped { .. }
         | JournalFact::CallStarted { .. }
         | JournalFact::PreviewOutdated { .. }
+        | JournalFact::UserAsked { .. }
         | JournalFact::PreviewsAdvanced { .. }
         | JournalFact::Delegated { .. }
         | JournalFact::RemoteTaskOpened(_)

@@ -21,12 +21,14 @@ mod execution_agent;
 mod fail_directly;
 mod give_up;
 mod log;
+mod lost_calls;
 mod network_use;
 mod pending_commit;
 mod processes;
 mod run_loop;
 mod running_effects;
 mod state;
+mod storage_limit;
 #[cfg(test)]
 mod tests;
 mod unseen_changes;

@@ -18,6 +18,7 @@ use crate::engine::ServedAgent;
 use crate::engine::idle_processes::KeptWorkspace;
 use crate::files::WorkspaceRequest;
 use crate::files::backend::BlockingFileBackend;
+use crate::secret_values::UserSecrets;
 use crate::tools::TouchedFiles;
 
 impl Driver {
@@ -51,11 +52,14 @@ impl Driver {
     pub(super) async fn resume_kept_workspace(
         &mut self,
         agent: &ServedAgent,
+        secrets: UserSecrets,
         request: &Arc<WorkspaceRequest>,
         backend: Option<BlockingFileBackend>,
     ) -> io::Result<Option<DriverWorkspace>> {
         let fits = |kept: &mut KeptWorkspace| {
-            kept.confinement == agent.confinement_digest() && kept.topology == request.topology
+            kept.confinement == agent.confinement_digest()
+                && kept.secrets == secrets
+                && kept.topology == request.topology
         };
         if let Some(KeptWorkspace { mut workspace, head, .. }) = self.processes.workspace.take_if(fits) {
             let request = request.clone();

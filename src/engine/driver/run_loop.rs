@@ -36,6 +36,7 @@ impl Driver {
             self.close_workspace().await;
         }
         self.stop_effects().await;
+        self.charge_lost_calls().await;
         self.leave_processes().await;
         match result {
             Ok(()) => {}

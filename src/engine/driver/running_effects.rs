@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
+use super::execution_agent::execution_error;
 use super::pending_commit::PendingCommit;
 use super::state::{Driver, DriverError, OpenExecution};
 use super::workspace::{DriverWorkspace, workspace_error};
@@ -117,6 +118,8 @@ impl Driver {
         let network_use = self.network_use.reporter.clone();
         let mut runner =
             EffectRunner::new(&self.context, &self.claim, agent.clone(), cancel, current, last_setup, network_use)?;
+        let secrets = self.context.secrets.load_for_needs(&self.claim.owner, &agent.secret_needs).await;
+        runner.set_user_secrets(secrets.map_err(execution_error)?);
         runner.is_seeding = is_seeding;
         runner.processes = self.processes.live.clone();
         let request = Arc::new(WorkspaceRequest {
@@ -132,7 +135,8 @@ impl Driver {
             has_history: last_setup.is_some(),
             stop: self.stop.clone(),
         });
-        let resumed = self.resume_kept_workspace(&agent, &request, backend_to_resume).await;
+        let resumed =
+            self.resume_kept_workspace(&agent, runner.secrets_of_commands(), &request, backend_to_resume).await;
         let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let open = move || Workspace::open(&request, is_writable, backend);
         let workspace = match resumed.transpose() {
@@ -158,8 +162,9 @@ impl Driver {
         {
             if self.has_running_processes() {
                 let confinement = runner.confinement_digest();
+                let secrets = runner.secrets_of_commands();
                 self.processes.workspace =
-                    Some(KeptWorkspace { workspace, head, confinement, topology: runner.topology.clone() });
+                    Some(KeptWorkspace { workspace, head, confinement, secrets, topology: runner.topology.clone() });
             } else {
                 // This writes two small files at most, so it does without a blocking thread.
                 workspace.close(head, &self.context.idle_workspaces);
@@ -252,7 +257,12 @@ impl Driver {
     /// workspace.
     pub(super) async fn stop_effects(&mut self) {
         self.stop.cancel();
-        while self.effect_tasks.join_next().await.is_some() {}
+        while let Some(ended) = self.effect_tasks.join_next().await {
+            for mut entry in ended.into_iter().flat_map(|(_, output)| output.entries) {
+                self.state.prepare_entry(&mut entry);
+                self.uncommitted_entries.push(entry);
+            }
+        }
         self.blocking_tasks.close();
         self.blocking_tasks.wait().await;
     }

@@ -16,7 +16,7 @@ use super::execution_agent::ExecutionAgent;
 use super::network_use::NetworkUseRequests;
 use super::worker_waits::WorkerWaits;
 use super::workspace::DriverWorkspace;
-use crate::core::journal::RecordedEntry;
+use crate::core::journal::{JournalEntry, RecordedEntry};
 use crate::core::machine::{DriverEffect, InvalidTransition, MachineState};
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbError, ThreadClaim, retry_until_available};
@@ -78,6 +78,8 @@ pub struct Driver {
     pub(super) last_entry: Option<JournalMark>,
     /// Whether the database has lost entries that this driver has seen, so that the workspace may be ahead of it.
     pub(super) has_lost_entries: bool,
+    /// The outcomes that could not be committed, because the lease was lost or the driver was stopped.
+    pub(super) uncommitted_entries: Vec<JournalEntry>,
     pub(super) turn: SchedulerTurn,
     /// Whether this thread's turn on the node was over at the last commit.
     pub(super) draining: bool,
@@ -111,6 +113,7 @@ impl Driver {
             committed_changes: None,
             last_entry: None,
             has_lost_entries: false,
+            uncommitted_entries: Vec::new(),
             draining: false,
             running_effects: HashSet::new(),
             effect_tasks: JoinSet::new(),

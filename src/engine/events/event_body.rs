@@ -57,6 +57,7 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         | JournalFact::CheckPassed {}
         | JournalFact::Uploaded { .. }
         | JournalFact::PreviewOutdated { .. }
+        | JournalFact::UserAsked { .. }
         | JournalFact::PreviewsAdvanced { .. }
         | JournalFact::Steered { .. }
         | JournalFact::ClientDeclared(_)

@@ -74,6 +74,7 @@ impl TextDeltaTracker {
             | JournalFact::CheckPassed {}
             | JournalFact::CheckFailed { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::CallStarted { .. }
             | JournalFact::Delegated { .. }

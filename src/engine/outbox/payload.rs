@@ -1,5 +1,7 @@
 //! Builds the JSON body of a webhook.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::core::journal::{ExecutionOutcome, JournalFact, PendingInterrupt, RecordedEntry};
@@ -48,6 +50,11 @@ pub fn render(event: WebhookEvent, recorded: &RecordedEntry, claim: &ThreadClaim
     match &recorded.entry.fact {
         JournalFact::Paused { pending, .. } => {
             data["interrupts"] = json!(pending.iter().map(PendingInterrupt::to_interrupt).collect::<Vec<_>>());
+            // This says whom to tell even if the interrupts are too large to be sent.
+            let reviewers: BTreeSet<_> = pending.iter().flat_map(|call| &call.reviewers).collect();
+            if !reviewers.is_empty() {
+                data["reviewers"] = json!(reviewers);
+            }
         }
         JournalFact::Ended(ExecutionOutcome::Completed { output, structured }) => {
             data["output"] = json!(output);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::unavailable;
 use super::view::OwnerFileView;
-use crate::core::protocol::{JournalPosition, RequestError};
+use crate::core::protocol::{JournalPosition, Owner, RequestError};
 use crate::db::{ThreadKey, ThreadRow};
 use crate::engine::{AgentDirectory, ServedAgent};
 use crate::files::stored_tree::StoredTree;
@@ -24,18 +24,18 @@ impl OwnerFiles {
     /// Runs blocking work on the thread's files as they are at the row's `head`.
     pub async fn with_files<T: Send + 'static>(
         &self,
+        owner: &Owner,
         row: ThreadRow,
         work: impl FnOnce(&mut OwnerFileView) -> Result<T, RequestError> + Send + 'static,
     ) -> Result<T, RequestError> {
-        let agent = self.agent_of(&row).await?;
+        let agent = self.agent_of(owner, &row).await?;
         let files = self.clone();
         run_blocking(move || work(&mut files.open(&row, agent.as_deref())?)).await
     }
 
-    /// Returns the agent through which the thread's files are seen. A thread that has no agent yet is seen through the
-    /// agent that an execution would get.
-    pub async fn agent_of(&self, row: &ThreadRow) -> Result<Option<Arc<ServedAgent>>, RequestError> {
-        Ok(self.agents.of_thread(row.thread.agent.as_deref()).await?)
+    /// Returns the agent through which the thread's files are seen by its owner.
+    pub async fn agent_of(&self, owner: &Owner, row: &ThreadRow) -> Result<Option<Arc<ServedAgent>>, RequestError> {
+        Ok(self.agents.for_user(owner).of_thread(row.thread.agent.as_deref()).await?)
     }
 
     /// Opens the thread's files as they are at the row's `head`. This blocks.

@@ -38,7 +38,7 @@ pub async fn stream_archive(
     path: AgentPath,
     is_past: bool,
 ) -> Result<BoxStream<'static, io::Result<Bytes>>, RequestError> {
-    let agent = files.agent_of(&row).await?;
+    let agent = files.agent_of(owner, &row).await?;
     let files = files.clone();
     let begin = move || {
         let (walk, first) = ArchiveWalk::begin(files.open(&row, agent.as_deref())?, &path, is_past)?;

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::stored_agents::visible_stored_agents;
 use crate::agent::{AgentDefinition, HookDefinition, Isolation, check_agent_name};
-use crate::core::protocol::{ClientDeclaration, DecisionKind, ErrorCode, Page, PageRequest, RequestError, ToolSpec};
+use crate::core::protocol::{
+    ClientDeclaration, DecisionKind, ErrorCode, Owner, Page, PageRequest, RequestError, ToolSpec,
+};
 use crate::db::{AgentVersionRow, Db};
 use crate::engine::{AgentDirectory, ServedAgent};
 use crate::skills::{Skill, SkillWarning};
@@ -151,24 +154,26 @@ pub struct AgentQueries {
 }
 
 impl AgentQueries {
-    /// Returns the names of the agents that were not made over the API.
+    /// Returns the names of all agents that were not made over the API, whomever they are for.
     pub fn configured_names(&self) -> Vec<String> {
         self.agents.configured_names()
     }
 
-    pub fn unknown_agent(&self, name: &str) -> RequestError {
-        self.agents.unknown_agent(name)
+    /// Returns those of the configured agents' names that the user sees.
+    pub fn configured_names_for(&self, owner: &Owner) -> Vec<String> {
+        self.agents.for_user(owner).configured_names()
     }
 
-    /// Lists the configured agents, and the stored agents whose templates are among them.
-    pub async fn list(&self, paging: &PageRequest) -> Result<Page<AgentInfo>, RequestError> {
+    pub fn unknown_agent(&self, owner: &Owner, name: &str) -> RequestError {
+        self.agents.for_user(owner).unknown_agent(name)
+    }
+
+    /// Lists the configured agents that the user sees, and the stored agents whose templates are among them.
+    pub async fn list(&self, owner: &Owner, paging: &PageRequest) -> Result<Page<AgentInfo>, RequestError> {
         let after =
             paging.cursor(|cursor| check_agent_name(cursor).ok().map(|()| cursor.to_owned()))?.unwrap_or_default();
-        let configured = self.agents.configured_names();
-        // A stored agent whose name a configured agent has taken is left out, and must not shorten the page.
-        let limit = paging.limit()? + 1 + configured.len() as i64;
-        let mut stored = self.db.read().await?.conn().stored_agents(&configured, &after, limit).await?;
-        stored.retain(|row| !configured.contains(&row.name));
+        let configured = self.configured_names_for(owner);
+        let stored = visible_stored_agents(&self.db, &self.agents, owner, &after, paging.limit()? as usize + 1).await?;
         let stored = stored.into_iter().map(|row| (row.name.clone(), Some(row)));
         let all = configured.iter().map(|name| (name.clone(), None)).chain(stored).collect();
         let Page { items: listed, next } = paging.page_by_name(all, |(name, _)| name)?;
@@ -176,16 +181,17 @@ impl AgentQueries {
         for (name, row) in listed {
             items.push(match row {
                 Some(row) => self.describe_stored(&row).await?,
-                None => self.get(&name).await?,
+                None => self.get(owner, &name).await?,
             });
         }
         Ok(Page { items, next })
     }
 
-    pub async fn get(&self, name: &str) -> Result<AgentInfo, RequestError> {
-        match self.agents.configured(name) {
-            Some(agent) => Ok(AgentInfo::of(&agent.served)),
-            None => self.describe_stored(&self.agents.require_stored(name, None).await?).await,
+    pub async fn get(&self, owner: &Owner, name: &str) -> Result<AgentInfo, RequestError> {
+        let agents = self.agents.for_user(owner);
+        match agents.find_configured(name) {
+            Some(lookup) => lookup.map(|agent| AgentInfo::of(&agent)),
+            None => self.describe_stored(&agents.find_stored(name).await?).await,
         }
     }
 
@@ -203,16 +209,8 @@ impl AgentQueries {
         })
     }
 
-    /// Returns an agent about whose work a request may be, although that agent can start nothing new.
-    async fn known(&self, name: &str) -> Result<Arc<ServedAgent>, RequestError> {
-        match self.agents.of_thread(Some(name)).await? {
-            Some(agent) => Ok(agent),
-            None => self.agents.choose(Some(name), None).await,
-        }
-    }
-
-    pub async fn run_rules(&self, name: &str) -> Result<AgentRunRules, RequestError> {
-        let agent = self.known(name).await?;
+    pub async fn run_rules(&self, owner: &Owner, name: &str) -> Result<AgentRunRules, RequestError> {
+        let agent = self.agents.for_user(owner).find_even_if_deleted(name).await?;
         Ok(AgentRunRules {
             model: agent.model.label(Default::default()).into(),
             context_schema: agent.definition.context_schema.as_ref().map(|schema| schema.to_json_schema()),
@@ -220,8 +218,8 @@ impl AgentQueries {
     }
 
     /// Lists the agent's tools by name, including the tools that are loaded on demand.
-    pub async fn tools(&self, name: &str, paging: &PageRequest) -> Result<Page<ToolInfo>, RequestError> {
-        let (executor, _) = self.agents.choose(Some(name), None).await?.tool_provider.new_executor().await;
+    pub async fn tools(&self, owner: &Owner, name: &str, paging: &PageRequest) -> Result<Page<ToolInfo>, RequestError> {
+        let (executor, _) = self.agents.for_user(owner).find(name).await?.tool_provider.new_executor().await;
         let tools = executor.list().await.into_iter().map(
             |ToolSummary { spec, attached, tags, allowed_decisions: ask, unmet_requirements: lacking }| ToolInfo {
                 spec,
@@ -237,8 +235,13 @@ impl AgentQueries {
     }
 
     /// Refuses tools that a client wants to add to the agent, if they are malformed or their names are taken.
-    pub async fn check_client_tools(&self, name: &str, client: Arc<ClientDeclaration>) -> Result<(), RequestError> {
-        let agent = self.known(name).await?;
+    pub async fn check_client_tools(
+        &self,
+        owner: &Owner,
+        name: &str,
+        client: Arc<ClientDeclaration>,
+    ) -> Result<(), RequestError> {
+        let agent = self.agents.for_user(owner).find_even_if_deleted(name).await?;
         if client.tools.is_empty() {
             return Ok(());
         }
@@ -247,8 +250,8 @@ impl AgentQueries {
     }
 
     /// Returns the skills that a new turn would find. Without a limit or a cursor, one page holds all the skills.
-    pub async fn skills(&self, name: &str, paging: &PageRequest) -> Result<SkillList, RequestError> {
-        let agent = self.agents.choose(Some(name), None).await?;
+    pub async fn skills(&self, owner: &Owner, name: &str, paging: &PageRequest) -> Result<SkillList, RequestError> {
+        let agent = self.agents.for_user(owner).find(name).await?;
         let catalog = run_blocking(move || agent.file_view.catalog()).await;
         let catalog =
             catalog.map_err(|setting| RequestError::new(ErrorCode::ConfigurationError, setting.to_string()))?;

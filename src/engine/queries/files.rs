@@ -88,7 +88,7 @@ impl FileQueries {
             }
             view.read(&path, ListingWindow { after: &after, limit })
         };
-        Ok(FileOrFolder::File(match self.files.with_files(row, read).await? {
+        Ok(FileOrFolder::File(match self.files.with_files(owner, row, read).await? {
             PathContents::Folder(entries) => {
                 return Ok(FileOrFolder::Folder(paging.page_by_name(entries, |file| &file.path)?));
             }
@@ -134,7 +134,7 @@ impl FileQueries {
             let old = baseline.tree(&view.file_store).map_err(unavailable)?;
             diff_page(&old, view, folder.as_ref(), keeps_ignored, &paging)
         };
-        self.files.with_files(to, compare).await
+        self.files.with_files(owner, to, compare).await
     }
 
     /// Returns the changes to the workspace in the form that `git apply` takes.
@@ -165,7 +165,7 @@ impl FileQueries {
         thread: ThreadPosition,
     ) -> Result<InlineFileReader, RequestError> {
         let row = self.threads.row_at_position(owner, id, thread).await?;
-        Ok(InlineFileReader::new(&self.files, &row, self.files.agent_of(&row).await?.as_deref()))
+        Ok(InlineFileReader::new(&self.files, &row, self.files.agent_of(owner, &row).await?.as_deref()))
     }
 
     /// Lists the first files of the workspace and of the other checkpointed mounts in a thread's state.
@@ -176,7 +176,7 @@ impl FileQueries {
         state: &mut ThreadState,
     ) -> Result<(), RequestError> {
         let row = self.threads.row(owner, id).await?;
-        let listing = self.files.with_files(row, list_first_files).await?;
+        let listing = self.files.with_files(owner, row, list_first_files).await?;
         state.files = listing.files;
         state.files_truncated = listing.is_truncated;
         Ok(())

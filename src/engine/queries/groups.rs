@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AgentQueries, ConversationQueries, ExecutionQueries, FileQueries, RunQueries, StoreQueries, StoredAgentQueries,
-    ThreadQueries,
+    AgentQueries, ConversationQueries, ExecutionQueries, FileQueries, InboxQueries, RunQueries, StoreQueries,
+    StoredAgentQueries, ThreadQueries,
 };
 use crate::db::Db;
 use crate::engine::AgentDirectory;
@@ -18,6 +18,7 @@ pub struct EngineQueries {
     pub threads: ThreadQueries,
     pub conversations: ConversationQueries,
     pub executions: ExecutionQueries,
+    pub inbox: InboxQueries,
     pub runs: RunQueries,
     pub files: FileQueries,
     pub store: StoreQueries,
@@ -43,6 +44,7 @@ impl EngineQueries {
         };
         let runs = RunQueries { db: db.clone(), events: events.clone(), threads: threads.clone() };
         let stored_agents = StoredAgentQueries { db: db.clone(), agents: agents.clone() };
+        let store = StoreQueries { db: db.clone(), agents: agents.clone() };
         let agents = AgentQueries { db: db.clone(), agents: agents.clone() };
         Self {
             agents,
@@ -50,9 +52,10 @@ impl EngineQueries {
             threads,
             conversations,
             executions,
+            inbox: InboxQueries { db: db.clone() },
             runs,
             files,
-            store: StoreQueries { db: db.clone() },
+            store,
         }
     }
 }

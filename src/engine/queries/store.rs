@@ -15,6 +15,7 @@ use crate::core::protocol::{
     Metadata, Namespace, Owner, Page, PageRequest, RequestError, StoreEtag, StoreItem, has_equal_fields,
 };
 use crate::db::{Db, StoreCursor, StoreRow};
+use crate::engine::AgentDirectory;
 use crate::engine::authorization::{authorize_store_item, authorize_store_prefix};
 use crate::task::run_blocking;
 
@@ -65,6 +66,7 @@ pub struct NamespaceQuery {
 /// Reads and searches the store.
 pub struct StoreQueries {
     pub(super) db: Arc<Db>,
+    pub(super) agents: Arc<AgentDirectory>,
 }
 
 impl StoreQueries {
@@ -74,7 +76,7 @@ impl StoreQueries {
         namespace: &[String],
         key: &str,
     ) -> Result<(StoreItem, StoreEtag), RequestError> {
-        authorize_store_item(owner, namespace, key)?;
+        authorize_store_item(&self.agents, owner, namespace, key)?;
         let found = self.db.read().await?.conn().store_item(namespace, key).await?;
         found.ok_or_else(|| RequestError::not_found(format!("there is no item {key:?} in the namespace {namespace:?}")))
     }
@@ -87,7 +89,7 @@ impl StoreQueries {
         paging: PageRequest,
     ) -> Result<Page<StoreItem>, RequestError> {
         let StoreSearch { namespace_prefix: prefix, filter, limit, cursor } = search;
-        authorize_store_prefix(owner, &prefix)?;
+        authorize_store_prefix(&self.agents, owner, &prefix)?;
         let StorePageStart { limit, mut after } = StorePageStart::of(paging, limit, cursor)?;
         let filter = Arc::new(filter.unwrap_or_default());
         let batch_items = if filter.is_empty() { limit as i64 + 1 } else { BATCH_ITEMS };
@@ -125,7 +127,7 @@ impl StoreQueries {
         paging: PageRequest,
     ) -> Result<Page<Namespace>, RequestError> {
         let NamespaceQuery { prefix, max_depth, limit, cursor } = query;
-        authorize_store_prefix(owner, &prefix)?;
+        authorize_store_prefix(&self.agents, owner, &prefix)?;
         let StorePageStart { limit, mut after } = StorePageStart::of(paging, limit, cursor)?;
         let depth = max_depth.unwrap_or(usize::MAX);
         if depth == 0 {

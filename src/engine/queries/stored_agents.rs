@@ -10,6 +10,9 @@ use crate::core::protocol::{Metadata, Owner, Page, PageRequest, RequestError, Ti
 use crate::db::{AgentVersionRow, Db, DbError};
 use crate::engine::AgentDirectory;
 
+/// How many agents or versions are read with one query.
+const BATCH_ROWS: i64 = 500;
+
 /// One version of an agent that was made over the API.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct AgentVersion {
@@ -53,6 +56,31 @@ impl From<AgentVersionRow> for StoredAgentInfo {
     }
 }
 
+/// Returns the next `limit` stored agents that the user sees and this node serves, in the order of their names. One whose
+/// name a configured agent has taken is left out.
+pub(super) async fn visible_stored_agents(
+    db: &Db,
+    directory: &AgentDirectory,
+    owner: &Owner,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<AgentVersionRow>, DbError> {
+    let agents = directory.for_user(owner);
+    let templates = agents.configured_names();
+    let mut after = after.to_owned();
+    let mut found = Vec::new();
+    while found.len() < limit {
+        let batch = db.read().await?.conn().stored_agents(&templates, &after, BATCH_ROWS).await?;
+        let next = batch.get(BATCH_ROWS as usize - 1).map(|last| last.name.clone());
+        let is_listed = |row: &AgentVersionRow| agents.sees_version(row) && directory.configured(&row.name).is_none();
+        found.extend(batch.into_iter().filter(is_listed));
+        let Some(next) = next else { break };
+        after = next;
+    }
+    found.truncate(limit);
+    Ok(found)
+}
+
 /// Reads the agents that were made over the API.
 pub struct StoredAgentQueries {
     pub(super) db: Arc<Db>,
@@ -60,9 +88,10 @@ pub struct StoredAgentQueries {
 }
 
 impl StoredAgentQueries {
-    /// Returns the current version of the agent, which may have been deleted.
-    pub async fn find(&self, name: &str) -> Result<Option<StoredAgentInfo>, RequestError> {
-        Ok(self.agents.stored(name, None).await?.map(Into::into))
+    /// Returns the current version of an agent that the user sees. The agent may have been deleted.
+    pub async fn find(&self, owner: &Owner, name: &str) -> Result<Option<StoredAgentInfo>, RequestError> {
+        let row = self.agents.stored(name, None).await?;
+        Ok(row.filter(|row| self.agents.for_user(owner).sees_version(row)).map(Into::into))
     }
 
     /// Returns the name of the stored agent that has this id.
@@ -70,17 +99,31 @@ impl StoredAgentQueries {
         Ok(self.db.read().await?.conn().agent_name_of_id(&id.to_string()).await?)
     }
 
-    /// Returns the next `limit` agents whose templates this node serves, in the order of their names.
-    pub async fn list(&self, after: &str, limit: i64) -> Result<Vec<StoredAgentInfo>, RequestError> {
-        let templates = self.agents.configured_names();
-        let rows = self.db.read().await?.conn().stored_agents(&templates, after, limit).await?;
+    /// Returns the next `limit` agents that the user sees, in the order of their names.
+    pub async fn list(&self, owner: &Owner, after: &str, limit: usize) -> Result<Vec<StoredAgentInfo>, RequestError> {
+        let rows = visible_stored_agents(&self.db, &self.agents, owner, after, limit).await?;
         Ok(rows.into_iter().map(Into::into).collect())
     }
 
-    /// Returns the next `limit` versions below `before`, newest first.
-    pub async fn history(&self, name: &str, before: i64, limit: i64) -> Result<Vec<StoredAgentInfo>, RequestError> {
-        let rows = self.db.read().await?.conn().agent_versions(name, before, limit).await?;
-        Ok(rows.into_iter().map(Into::into).collect())
+    /// Returns some of the versions below `before` that the user sees, newest first. It returns none only if there are none.
+    pub async fn history(
+        &self,
+        owner: &Owner,
+        name: &str,
+        mut before: i64,
+    ) -> Result<Vec<StoredAgentInfo>, RequestError> {
+        let agents = self.agents.for_user(owner);
+        agents.find_stored(name).await?;
+        loop {
+            let mut rows = self.db.read().await?.conn().agent_versions(name, before, BATCH_ROWS).await?;
+            let Some(last) = rows.last() else { return Ok(Vec::new()) };
+            before = last.version;
+            // An earlier version may have been for other groups. Whoever manages agents sees all of them.
+            rows.retain(|row| agents.sees_version(row));
+            if !rows.is_empty() {
+                return Ok(rows.into_iter().map(Into::into).collect());
+            }
+        }
     }
 
     /// Returns the keys of one version.

@@ -71,8 +71,8 @@ impl ThreadQueries {
 
     pub(in crate::engine) async fn row(&self, owner: &Owner, id: &ThreadId) -> Result<ThreadRow, RequestError> {
         let row = self.find_row(owner, id).await?.ok_or_else(|| no_such_thread(id))?;
-        // The files API chooses the agent in the same way: a thread that has no agent gets the only one that is served.
-        let agent = self.agents.of_thread(row.thread.agent.as_deref()).await?;
+        // The files API chooses the agent in the same way: a thread that has no agent gets the one that a start would get.
+        let agent = self.agents.for_user(owner).of_thread(row.thread.agent.as_deref()).await?;
         Ok(reauthorize_thread(owner, agent.as_ref().map(|agent| &*agent.definition), row))
     }
 

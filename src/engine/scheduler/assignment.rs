@@ -25,6 +25,7 @@ pub struct ThreadAssignment {
 /// gives up the lease.
 pub struct SchedulerTurn {
     pub(super) has_ended: bool,
+    pub(super) owner: String,
     pub(super) slots: Arc<ThreadSlots>,
     pub(super) shutdown: Shutdown,
 }
@@ -34,9 +35,9 @@ impl SchedulerTurn {
         self.has_ended || self.shutdown.is_draining()
     }
 
-    /// Returns whether other threads wait for a slot on this node.
+    /// Returns whether other threads may be waiting for this thread's slot.
     pub fn others_wait(&self) -> bool {
-        self.slots.has_backlog()
+        self.slots.has_backlog_for(&self.owner)
     }
 
     pub fn end(&mut self) {

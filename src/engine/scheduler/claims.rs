@@ -36,6 +36,8 @@ pub struct SchedulerOptions {
     pub agents: RwLock<Vec<String>>,
     pub lease: Duration,
     pub max_running: usize,
+    /// How many of one user's threads this node runs at once.
+    pub user_max_running: Option<usize>,
 }
 
 /// Claims threads that are due, and starts a driver for each claimed thread.
@@ -52,6 +54,8 @@ pub struct Scheduler {
 /// The result of trying to claim a thread, which takes effect once its transaction is committed.
 pub struct ClaimAttempt {
     thread: ThreadKey,
+    /// The user whom the slot counts for. Where users have no limit, this may be empty.
+    owner: String,
     claim: Option<ThreadClaim>,
     /// Without a slot, a thread is claimed only to close its executions.
     slot: Option<ThreadSlot>,
@@ -91,7 +95,7 @@ impl Scheduler {
         }
         let running = Arc::new(RunningThreads::default());
         LeaseRenewer::start(db.clone(), options.identity.id.clone(), options.lease, running.clone(), shutdown);
-        let slots = Arc::new(ThreadSlots::new(options.max_running));
+        let slots = Arc::new(ThreadSlots::new(options.max_running, options.user_max_running));
         let poll = PeriodicTask::new("look for work", POLL_PERIOD).woken_by(slots.wake.clone());
         let run_thread = Box::new(run_thread);
         let scheduler = Arc::new(Self { options, db, clock, shutdown: shutdown.clone(), slots, running, run_thread });
@@ -115,17 +119,25 @@ impl Scheduler {
     /// Takes the thread's lease within the caller's transaction, if the thread has work for this node and no other
     /// thread waits. After the commit, pass the result to [`Self::run`].
     pub async fn claim(&self, conn: &mut DbConnection<'_>, thread: ThreadKey) -> Result<ClaimAttempt, DbError> {
-        let slot = if self.slots.has_backlog() { None } else { self.slots.take() };
-        self.claim_with_slot(conn, thread, slot).await
+        let owner = if self.slots.users.has_limit() { conn.thread_owner(thread).await? } else { String::new() };
+        let slot = if self.slots.has_backlog_for(&owner) { None } else { self.slots.take(&owner) };
+        self.claim_with_slot(conn, thread, owner, slot).await
     }
 
     /// Starts a driver if the thread was claimed.
     pub fn run(&self, attempt: ClaimAttempt) {
         if attempt.is_queued() {
-            self.slots.set_backlog(true);
-            self.slots.wake.notify_one();
+            self.slots.note_queued(&attempt.owner);
         }
-        let ClaimAttempt { thread, claim: Some(claim), slot, journal } = attempt else { return };
+        let ClaimAttempt { thread, owner, claim, slot, journal } = attempt;
+        let Some(claim) = claim else {
+            // The slot was not needed, but it may have kept one of the user's other threads waiting.
+            if slot.is_some() && self.slots.users.has_backlog(&owner) {
+                drop(slot);
+                self.slots.wake.notify_one();
+            }
+            return;
+        };
         self.slots.note_served(&claim.owner);
         let handle = DriverHandle {
             epoch: claim.epoch,
@@ -137,11 +149,12 @@ impl Scheduler {
         let span = info_span!(parent: None, "thread", thread_id = %claim.thread_id);
         let turn = SchedulerTurn {
             has_ended: slot.is_none() || claim.foreign,
+            owner: owner.clone(),
             slots: self.slots.clone(),
             shutdown: self.shutdown.clone(),
         };
         let stop = handle.stop.clone();
-        let exit = DriverExit { running: self.running.clone(), slots: self.slots.clone(), thread, handle, slot };
+        let exit = DriverExit { running: self.running.clone(), slots: self.slots.clone(), thread, owner, handle, slot };
         let driver = span.in_scope(|| (self.run_thread)(ThreadAssignment { claim, journal, stop, turn }));
         let drive = async move {
             let _exit = exit;
@@ -171,6 +184,7 @@ impl Scheduler {
         &self,
         conn: &mut DbConnection<'_>,
         thread: ThreadKey,
+        owner: String,
         slot: Option<ThreadSlot>,
     ) -> Result<ClaimAttempt, DbError> {
         // A node that still runs the thread has not lost it by renewing late. It claims the thread again only after its
@@ -180,7 +194,7 @@ impl Scheduler {
         let agents: Vec<_> = agents.iter().map(String::as_str).collect();
         let SchedulerOptions { identity, runner, lease, .. } = &self.options;
         let claim = conn.claim(thread, &identity.id, runner, &agents, takes_over, *lease).await?;
-        Ok(ClaimAttempt { thread, claim, slot, journal: None })
+        Ok(ClaimAttempt { thread, owner, claim, slot, journal: None })
     }
 
     /// Returns no agents during a drain, when threads are claimed only to close their executions.
@@ -197,16 +211,21 @@ impl Scheduler {
         loop {
             // Until a slot is free, there is nothing more to learn about the threads that wait for one.
             let is_blocked = self.slots.is_full() && self.slots.has_backlog();
-            let queue = self.read_queue(is_blocked).await?;
+            let full_users = self.slots.users.full_users();
+            let queue = self.read_queue(is_blocked, &full_users).await?;
             let has_waiting = !queue.is_empty();
+            if !is_blocked && !has_waiting {
+                self.slots.users.clear_backlogs(&full_users);
+            }
             let mut chosen = Vec::new();
-            for ClaimableThread { thread, priority, .. } in queue {
+            for ClaimableThread { thread, owner, priority } in queue {
                 let needs_slot = priority != ClaimPriority::CloseOnly;
-                let slot = if needs_slot { self.slots.take() } else { None };
-                if needs_slot && slot.is_none() {
+                let slot = if needs_slot { self.slots.take(&owner) } else { None };
+                if !needs_slot || slot.is_some() {
+                    chosen.push((thread, owner, slot));
+                } else if self.slots.is_full() {
                     break;
                 }
-                chosen.push((thread, slot));
             }
             if chosen.is_empty() || self.shutdown.stopping().is_cancelled() {
                 self.slots.set_backlog(is_blocked || has_waiting);
@@ -214,8 +233,8 @@ impl Scheduler {
             }
             let mut transaction = self.db.begin().await?;
             let mut attempts = Vec::new();
-            for (thread, slot) in chosen {
-                attempts.push(self.claim_with_slot(&mut transaction.conn(), thread, slot).await?);
+            for (thread, owner, slot) in chosen {
+                attempts.push(self.claim_with_slot(&mut transaction.conn(), thread, owner, slot).await?);
             }
             attempts.retain(|attempt| attempt.claim.is_some());
             if attempts.is_empty() {
@@ -227,15 +246,20 @@ impl Scheduler {
     }
 
     /// Returns the first threads in the queue, in the order in which they get their turns.
-    async fn read_queue(&self, only_closing: bool) -> Result<Vec<ClaimableThread>, DbError> {
+    async fn read_queue(&self, only_closing: bool, full_users: &[String]) -> Result<Vec<ClaimableThread>, DbError> {
         loop {
             let agents = if only_closing { Vec::new() } else { self.claimable_agents() };
             let agents: Vec<_> = agents.iter().map(String::as_str).collect();
             let runner = &self.options.runner;
             let running = self.running.threads();
             let takes_over = self.clock.trusts_leases();
-            let mut queue =
-                self.db.read().await?.conn().claimable_threads(runner, &agents, &running, takes_over).await?;
+            let mut queue = self
+                .db
+                .read()
+                .await?
+                .conn()
+                .claimable_threads(runner, &agents, &running, full_users, takes_over)
+                .await?;
             if queue.iter().any(|waiting| waiting.priority == ClaimPriority::Takeover) {
                 // The clock may have jumped just now, in which case these lease holders are alive after all.
                 self.clock.check().await?;
@@ -279,6 +303,7 @@ struct DriverExit {
     running: Arc<RunningThreads>,
     slots: Arc<ThreadSlots>,
     thread: ThreadKey,
+    owner: String,
     handle: DriverHandle,
     slot: Option<ThreadSlot>,
 }
@@ -288,7 +313,7 @@ impl Drop for DriverExit {
         self.running.remove(self.thread, self.handle.epoch);
         self.handle.stopped.cancel();
         // A driver without a slot may have left its thread waiting for one.
-        if self.slot.take().is_none() || self.slots.has_backlog() {
+        if self.slot.take().is_none() || self.slots.has_backlog_for(&self.owner) {
             self.slots.wake.notify_one();
         }
     }

@@ -12,6 +12,7 @@ mod running;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod user_slots;
 
 pub(super) use assignment::{SchedulerTurn, ThreadAssignment};
 pub(super) use claims::{ClaimAttempt, Scheduler, SchedulerOptions};

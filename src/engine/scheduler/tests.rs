@@ -47,6 +47,7 @@ async fn with_one_slot_a_second_thread_runs_only_after_the_first_has_ended() {
         agents: vec![AGENT.to_owned()].into(),
         lease: LEASE,
         max_running: 1,
+        user_max_running: None,
     };
     // Each stand-in reports its thread, and runs until the test drops the sender that comes with the report.
     let (report, mut started) = mpsc::unbounded_channel();

@@ -11,7 +11,8 @@ use futures_util::{StreamExt, stream};
 use tracing::{info, warn};
 
 use super::cron::ZonedCron;
-use super::types::{FiringTemplate, firing_owner, unless_after_end};
+use super::firing_user::current_firing_owner;
+use super::types::{FiringTemplate, unless_after_end};
 use crate::config::ScheduleOptions;
 use crate::core::protocol::{ErrorCode, ExecutionId, Owner, RequestError, TextOr, Timestamp};
 use crate::db::{Db, DbError, ScheduleFiring, ScheduleRow};
@@ -109,7 +110,7 @@ impl ScheduleFirer {
             ((*accepts_tokens || *has_service) && !template.needs_key)
                 || (self.options.is_keyless() && template.named_without_keys)
         };
-        users_with_keys.contains(&row.owner) || FiringTemplate::of(&row.plan).is_ok_and(does_without_key)
+        users_with_keys.contains_key(&row.owner) || FiringTemplate::of(&row.plan).is_ok_and(does_without_key)
     }
 
     fn leaves_to_other_nodes(&self, row: &ScheduleRow, now: Timestamp) -> bool {
@@ -132,8 +133,9 @@ impl ScheduleFirer {
         if let TextOr::Other(messages) = &mut template.input {
             messages.iter_mut().for_each(|message| message.id = None);
         }
+        let owner = current_firing_owner(&self.db, &self.options, &row.owner, template.attributes.take()).await?;
         let request = template.into_request(&row.id, Some(&row.plan.agent), thread);
-        Ok(self.engine.execute(Start { owner: firing_owner(&row.owner)?, request, options }).await?.execution)
+        Ok(self.engine.execute(Start { owner, request, options }).await?.execution)
     }
 
     async fn fire_due(self: Arc<Self>) -> Result<(), DbError> {

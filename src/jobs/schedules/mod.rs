@@ -2,6 +2,7 @@
 
 mod cron;
 mod firing;
+mod firing_user;
 mod planning;
 mod service;
 mod types;

@@ -5,7 +5,8 @@
 use serde_json::json;
 
 use super::cron::ZonedCron;
-use super::types::{FiringTemplate, ScheduleFields, ScheduledRun, firing_owner, unless_after_end};
+use super::firing_user::{RememberedAttributes, firing_owner};
+use super::types::{FiringTemplate, ScheduleFields, ScheduledRun, unless_after_end};
 use crate::config::ScheduleOptions;
 use crate::core::protocol::{ErrorCode, OnBusy, Owner, RequestError, ThreadId, Timestamp};
 use crate::db::{Db, SchedulePlan};
@@ -95,13 +96,14 @@ impl SchedulePlanner<'_> {
             on_busy: fields.on_busy.or(old.map(|old| old.on_busy)).unwrap_or_default(),
             webhook: fields.webhook.clone().unwrap_or_else(|| old?.webhook.clone()),
             run: fields.run.clone().or(old_run),
-            needs_key: self.options.users_with_keys.contains(self.owner.as_str()),
+            needs_key: self.options.users_with_keys.contains_key(self.owner.as_str()),
             named_without_keys: self.options.is_keyless() && self.owner.name().is_some(),
+            attributes: old.and_then(|old| old.attributes.clone()),
         })
     }
 
     /// Checks a firing's request as far as is possible without starting it, and returns the agent's name. A webhook's URL
-    /// in the template is replaced by the name of its destination.
+    /// in the template is replaced by the name of its destination, and the template gets the user's attributes.
     async fn check_request(
         &self,
         agent: Option<&str>,
@@ -112,9 +114,13 @@ impl SchedulePlanner<'_> {
             return Err(RequestError::invalid("a schedule whose on_busy is steer can have no metadata or webhook"));
         }
         let request = template.clone().into_request(self.schedule_id, agent, thread_id);
-        let check = CheckStart { owner: firing_owner(self.owner.as_str())?, request, allow_empty_input: false };
+        let owner = firing_owner(self.owner.as_str())?
+            .with_attributes(self.owner.attributes().clone())
+            .with_trusted_names(self.options.trusted_names.clone());
+        let check = CheckStart { owner, request, allow_empty_input: false };
         let checked = self.engine.execute(check).await?;
         template.webhook = checked.webhook;
+        template.attributes = Some(RememberedAttributes::of(self.owner));
         Ok(checked.agent)
     }
 

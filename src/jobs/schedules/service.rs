@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::firing_user::{StatedAttributeNotes, firing_owner};
 use super::planning::{CheckedSchedulePlan, SchedulePlanner};
-use super::types::{FiringTemplate, Schedule, ScheduleFields, firing_owner};
+use super::types::{FiringTemplate, Schedule, ScheduleFields};
 use crate::config::ScheduleOptions;
 use crate::core::protocol::{ErrorCode, Owner, Page, PageRequest, RequestError, new_id};
-use crate::db::{Db, SchedulePlan, ScheduleRow};
+use crate::db::{Db, DbConnection, DbError, SchedulePlan, ScheduleRow};
 use crate::engine::Engine;
 
 /// A change starts again if a firing or another change has come between its reading and its writing.
@@ -33,7 +34,7 @@ fn schedule_of_row(row: ScheduleRow) -> Result<Schedule, RequestError> {
         agent,
         thread_id,
         run: template.run.take(),
-        template: FiringTemplate { needs_key: false, named_without_keys: false, ..template },
+        template: FiringTemplate { needs_key: false, named_without_keys: false, attributes: None, ..template },
         next_firing_at: next_at,
         last_firing_at: row.last_at,
         last_execution_id: row.last_execution,
@@ -43,16 +44,33 @@ fn schedule_of_row(row: ScheduleRow) -> Result<Schedule, RequestError> {
     })
 }
 
+/// Makes the record that later requests keep up to date, and that firings read.
+async fn record_stated_attributes(conn: &mut DbConnection<'_>, owner: &Owner) -> Result<(), DbError> {
+    let Some(stated) = owner.stated_attributes() else { return Ok(()) };
+    conn.put_stated_attributes(owner.as_str(), stated).await
+}
+
 /// Makes, changes and lists users' schedules.
 pub struct ScheduleService {
     engine: Engine,
     db: Arc<Db>,
     options: ScheduleOptions,
+    notes: StatedAttributeNotes,
 }
 
 impl ScheduleService {
     pub fn new(engine: Engine, db: Arc<Db>, options: ScheduleOptions) -> Self {
-        Self { engine, db, options }
+        Self { engine, db, options, notes: StatedAttributeNotes::new() }
+    }
+
+    /// Holds the user's schedules to what a request's token or service states about the user. If the database fails, the
+    /// user's next request does that.
+    pub async fn note_user(&self, owner: &Owner) {
+        if let Some(stated) = owner.stated_attributes()
+            && let Err(error) = self.notes.note(&self.db, owner.as_str(), stated).await
+        {
+            tracing::warn!(%error, "cannot bring a user's groups and trusted context up to date for schedules");
+        }
     }
 
     pub async fn create(&self, owner: &Owner, fields: ScheduleFields) -> Result<Schedule, RequestError> {
@@ -76,6 +94,7 @@ impl ScheduleService {
             )));
         }
         conn.put_schedule(owner, &id, &plan, planned_at).await?;
+        record_stated_attributes(&mut conn, owner).await?;
         let row = conn.schedule(owner, &id).await?.ok_or_else(|| no_such_schedule(&id))?;
         transaction.commit().await?;
         schedule_of_row(row)
@@ -109,6 +128,7 @@ impl ScheduleService {
             let mut conn = transaction.conn();
             if conn.lock_schedule(owner, id).await?.is_some_and(|row| row.version == seen.version) {
                 conn.put_schedule(owner, id, &plan, planned_at).await?;
+                record_stated_attributes(&mut conn, owner).await?;
                 let row = conn.schedule(owner, id).await?.ok_or_else(|| no_such_schedule(id))?;
                 transaction.commit().await?;
                 return schedule_of_row(row);

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use super::firing_user::RememberedAttributes;
 use crate::core::protocol::{
-    ExecutionId, InputMessage, Metadata, OnBusy, Owner, RequestError, StartRequest, TextOr, ThreadId, Timestamp,
-    UserRole,
+    ExecutionId, InputMessage, Metadata, OnBusy, RequestError, StartRequest, TextOr, ThreadId, Timestamp,
 };
 use crate::db::SchedulePlan;
 
@@ -80,6 +80,9 @@ pub struct FiringTemplate {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schema(ignore)]
     pub(super) named_without_keys: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore, value_type = Option<Object>)]
+    pub(super) attributes: Option<RememberedAttributes>,
 }
 
 /// A new schedule needs `cron` and `input`. In a change, a field that is left out stays, and null clears one that can
@@ -159,18 +162,6 @@ impl FiringTemplate {
             webhook: self.webhook,
             ..StartRequest::new(self.input)
         }
-    }
-}
-
-/// Returns the user as whom a schedule fires.
-///
-/// That user is never an admin, because a firing has no key to prove a role with, and the key that made the schedule may
-/// have been removed.
-pub(super) fn firing_owner(owner: &str) -> Result<Owner, RequestError> {
-    if owner.is_empty() {
-        Ok(Owner::keyless())
-    } else {
-        Owner::named(owner, UserRole::User).map_err(RequestError::invalid)
     }
 }
 

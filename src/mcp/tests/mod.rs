@@ -24,6 +24,7 @@ fn server_config(name: &str, transport: McpTransport) -> McpServerConfig {
     McpServerConfig {
         name: name.into(),
         transport,
+        oauth: None,
         tools: None,
         idempotent: Vec::new(),
         on_demand: false,
@@ -44,14 +45,18 @@ async fn find_tool(servers: &McpServerPool, name: &str) -> Option<Arc<McpTool>> 
 }
 
 async fn call(tool: &McpTool, args: Value) -> Result<McpToolResult, McpCallError> {
-    tool.call(serde_json::from_value(args).unwrap(), None, &CancellationToken::new(), &mut |_| {}).await
+    let args = serde_json::from_value(args).unwrap();
+    match tool.call(args, None, &McpUserContact::default(), &CancellationToken::new(), &mut |_| {}).await? {
+        McpCallOutcome::Finished(result) => Ok(result),
+        McpCallOutcome::AwaitsUser(request) => panic!("there is nobody to ask {request:?}"),
+    }
 }
 
 fn text_result(text: &str) -> Result<McpToolResult, McpCallError> {
     Ok(McpToolResult { content: vec![McpContent::Text(text.into())], is_error: false })
 }
 
-fn code_and_retryable(outcome: Result<McpToolResult, McpCallError>) -> (ToolErrorCode, bool) {
+fn code_and_retryable(outcome: Result<impl std::fmt::Debug, McpCallError>) -> (ToolErrorCode, bool) {
     let error = outcome.unwrap_err().error;
     (error.code, error.retryable)
 }

@@ -49,14 +49,15 @@ async fn call_endless_server(own_token: bool) -> (McpCallError, String) {
         ..server_config("s", transport)
     };
     let server_client = McpServerClient::new(&settings, &|name| (name == "TOKEN").then(|| SECRET.into())).unwrap();
+    let server_client = Arc::new(server_client);
     server_client.set_connection(connection).await;
 
     let mut shown = String::new();
     let mut on_output = |line: &str| shown.push_str(line);
     let args = serde_json::from_value(json!({"own_token": own_token})).unwrap();
-    let outcome =
-        call::call(&server_client, "t", args, None, &CancellationToken::new(), McpProgressOutput::new(&mut on_output))
-            .await;
+    let contact = McpUserContact::default();
+    let call = call::McpCall::new(&server_client, "t", args, None, &contact);
+    let outcome = call.run(McpProgressOutput::new(&mut on_output)).await;
     (outcome.unwrap_err(), shown)
 }
 

@@ -91,7 +91,8 @@ async fn a_cancel_and_a_timeout_tell_the_server() {
     let hang = find_tool(&new_pool(&[script_server("s", &folder, RUN_SERVER)]).unwrap(), "hang").await.unwrap();
     let cancel = CancellationToken::new();
     let ignore_output = &mut |_: &str| {};
-    let (outcome, ()) = tokio::join!(hang.call(ToolArgs::new(), None, &cancel, ignore_output), async {
+    let contact = McpUserContact::default();
+    let (outcome, ()) = tokio::join!(hang.call(ToolArgs::new(), None, &contact, &cancel, ignore_output), async {
         wait_until(async || read_log(&folder) == "hang\n").await;
         cancel.cancel();
     });

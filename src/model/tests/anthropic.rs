@@ -1,4 +1,5 @@
 use super::*;
+use crate::agent::{ModelPrice, TokenRates};
 use crate::core::protocol::ToolErrorCode;
 
 fn block_start(index: u64, block: Value) -> Value {
@@ -43,7 +44,14 @@ async fn a_reply_streams_and_goes_back_with_its_thinking_and_cache_marks() {
     assert_eq!(deltas, [r#"Reasoning("Hm ")"#, r#"Text("Looking.")"#]);
     assert_eq!(
         attempt.call.usage,
-        Usage { input_tokens: 321, output_tokens: 7, cached_tokens: 300, cache_write_tokens: 20, reasoning_tokens: 2 }
+        Usage {
+            input_tokens: 321,
+            output_tokens: 7,
+            cached_tokens: 300,
+            cache_write_tokens: 20,
+            reasoning_tokens: 2,
+            ..Usage::default()
+        }
     );
 
     let error = Some(ToolErrorCode::NotFound.into());
@@ -83,6 +91,22 @@ async fn a_reply_streams_and_goes_back_with_its_thinking_and_cache_marks() {
         ],
     });
     assert_eq!(request.body, expected);
+}
+
+#[tokio::test]
+async fn a_reply_that_breaks_off_has_no_known_cost() {
+    let rates = TokenRates { input: 10.0, output: 100.0, cached: 10.0, cache_write: 10.0 };
+    let price = Some(ModelPrice { rates, long_context: None });
+    for text in ["", "Much of a long reply"] {
+        let server = QueuedResponseServer::start([sse(&[
+            json!({"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}}),
+            block_start(0, json!({"type": "text", "text": text})),
+        ])])
+        .await;
+        let model = model(&ModelConfig { price, ..server.config(ProviderKind::Anthropic) });
+        let (attempt, _) = attempt_with_deltas(&model, &[user("hi")], RetryProgress::default()).await;
+        assert_eq!(attempt.call.usage, Usage { input_tokens: 10, ..Usage::default() }, "{text}");
+    }
 }
 
 #[tokio::test]

@@ -53,7 +53,7 @@ pub fn parse_openai_usage(usage: &Value) -> Option<Usage> {
     } else if reasoning_tokens > output_tokens {
         output_tokens += reasoning_tokens;
     }
-    Some(Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens })
+    Some(Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, ..Usage::default() })
 }
 
 #[cfg(test)]
@@ -109,7 +109,7 @@ mod tests {
             ),
         ];
         for (server, usage, expected) in cases {
-            let Usage { input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens } =
+            let Usage { input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens, .. } =
                 parse_openai_usage(&usage).unwrap();
             let counts = [input_tokens, cached_tokens, cache_write_tokens, output_tokens, reasoning_tokens];
             assert_eq!(counts, expected, "{server}");

@@ -93,10 +93,14 @@ impl SingleCall {
             context: Arc::new(context),
             ..Scope::default()
         };
-        let servers = agent.tool_provider.mcp_servers().for_context(&scope.context).map_err(|why| {
-            drop(snapshot::remove_all(&folder));
-            format!("{why}; pass it with --context")
-        })?;
+        let servers =
+            agent.tool_provider.mcp_servers().for_context(&scope.context, &scope.user_secrets).map_err(|why| {
+                drop(snapshot::remove_all(&folder));
+                format!("{why}; pass it with --context")
+            })?;
+        for name in agent.tool_provider.mcp_servers().servers_that_need_user() {
+            notes.push(format!("The MCP server {name} is left out, since it needs a sign-in; use `holdfast run`."));
+        }
         let output = match cancel.run_until_cancelled(agent.tool_provider.new_executor_with(&servers)).await {
             Some((executor, warnings)) => {
                 notes.extend(warnings);
@@ -141,6 +145,9 @@ fn open_agent(
         .map_err(|setting| AgentSetupError::of(&definition)(setting).to_string())?;
     let notes = trimmed_agent::trim(&mut definition, tool);
     definition.set_model(model);
+    definition
+        .check_needs_no_user_secret("`holdfast tools call` acts for no user")
+        .map_err(|setting| AgentSetupError::of(&definition)(setting).to_string())?;
     let agent = ServedAgent::open(definition, layout.clone()).map_err(|error| error.to_string())?;
     let topology = agent.file_view.known_topology(&ExecutionContext::new());
     let skills = agent.file_view.host_skills(&topology).map_err(|setting| setting.to_string())?;
@@ -160,7 +167,12 @@ async fn review_and_run(
     cancel: CancellationToken,
 ) -> ToolCallOutput {
     let loaded = std::slice::from_ref(&call.name);
-    match executor.review_reply(&[call], loaded, &sandbox).await.pop().map(|review| review.verdict) {
+    let review = executor.review_reply(&[call], loaded, &sandbox).await.pop();
+    if review.as_ref().is_some_and(|review| !review.reviewers.is_empty()) {
+        let message = format!("The agent's `interrupt_on` lets only its `reviewers` approve {}.", call.name);
+        return SandboxError::new(ToolErrorCode::PolicyDenied, message).into();
+    }
+    match review.map(|review| review.verdict) {
         Some(ToolCallVerdict::Refuse { error, message }) => {
             return ToolCallOutput { error: Some(error), ..ToolCallOutput::text(message) };
         }
@@ -182,6 +194,7 @@ async fn review_and_run(
         on_output: Box::new(|_| {}),
         files_url: String::new(),
         readable_paths: None,
+        user_contact: Default::default(),
         remote_tasks: Default::default(),
         connections: processes.connections.for_call(&call.id, None),
         processes: ProcessContext { live: processes, ..ProcessContext::default() },

@@ -19,6 +19,7 @@ use super::startup::{PlannedCommand, StartedCommand};
 use super::workspace_permit::WorkspacePermit;
 use crate::agent::{BadSetting, Isolation, NetworkAllowList, SandboxConfig};
 use crate::sandbox::{Mount, Mounts, Permissions, SandboxError};
+use crate::secret_values::UserSecrets;
 use crate::task::run_blocking;
 
 /// Runs the commands of one agent.
@@ -26,6 +27,8 @@ pub struct Shell {
     pub(super) setup: Arc<ShellSetup>,
     standby: Arc<StandbyShells>,
     notes: Vec<String>,
+    /// This is empty in the shell that all threads share. See [`Self::for_user`].
+    pub(super) user_secrets: UserSecrets,
 }
 
 impl Shell {
@@ -56,7 +59,13 @@ impl Shell {
         private: &[PathBuf],
     ) -> Result<Self, ShellUnavailable> {
         let (setup, notes) = ShellSetup::choose(host, config, private)?;
-        Ok(Self { setup: Arc::new(setup), standby: Arc::default(), notes })
+        Ok(Self { setup: Arc::new(setup), standby: Arc::default(), notes, user_secrets: UserSecrets::default() })
+    }
+
+    /// Returns this shell for one execution. Only the proxies of its commands get the user's secrets, and no sandbox does.
+    pub fn for_user(&self, secrets: &UserSecrets) -> Self {
+        let Self { setup, standby, notes, .. } = self;
+        Self { setup: setup.clone(), standby: standby.clone(), notes: notes.clone(), user_secrets: secrets.clone() }
     }
 
     /// Looks up the agent's secrets, and keeps the files that commands need for them in `folder`. This blocks.
@@ -174,7 +183,7 @@ impl Shell {
             return Ok(CommandOutcome::cancelled());
         };
 
-        let proxy = self.setup.proxy_for(&command, gate);
+        let proxy = self.setup.proxy_for(&command, gate, &self.user_secrets);
         let mut live = |text: String| on_output(&text);
         let result = started.finish_with_proxy(&proxy, &self.setup, command.timeout, cancel, &mut live).await;
         let mut outcome = match cleanup.finish(result).await {

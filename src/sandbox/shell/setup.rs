@@ -25,6 +25,7 @@ use super::toolchains;
 use crate::agent::{BadSetting, Isolation, SandboxConfig};
 use crate::sandbox::permissions::bad_rule;
 use crate::sandbox::{AgentPath, Mount, Mounts, Permissions};
+use crate::secret_values::UserSecrets;
 
 /// The name and the text of the file that a command finds in `/tmp`, which is its `HOME`. Git must not detach its
 /// maintenance, which would be killed half-way when the command ends.
@@ -92,10 +93,15 @@ impl ShellSetup {
     }
 
     /// Creates the proxy for a command. It is used only if the command has a network.
-    pub fn proxy_for(&self, command: &ShellCommand<'_>, gate: ConnectionGate) -> Arc<CommandProxy> {
+    pub fn proxy_for(
+        &self,
+        command: &ShellCommand<'_>,
+        gate: ConnectionGate,
+        user_secrets: &UserSecrets,
+    ) -> Arc<CommandProxy> {
         let is_tools_network = *command.network != self.config.network;
         let setting = if is_tools_network { "this tool's `network`" } else { "`sandbox.network`" };
-        CommandProxy::new(command.network.clone(), setting, gate, self.secrets.get())
+        CommandProxy::new(command.network.clone(), setting, gate, self.secrets.get(), user_secrets)
     }
 
     /// Describes the commands' network to the model.

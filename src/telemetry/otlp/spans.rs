@@ -39,6 +39,7 @@ pub(super) fn to_span(thread: &ThreadId, finished: &FinishedTracedWork<'_>) -> S
                 count("gen_ai.usage.cache_creation.input_tokens", call.usage.cache_write_tokens),
                 count("gen_ai.usage.output_tokens", call.usage.output_tokens),
             ]);
+            attributes.extend(call.usage.cost_usd.map(|cost| KeyValue::new("holdfast.cost_usd", cost.dollars())));
             ("chat", model, SpanKind::Client)
         }
         TracedWorkKind::Tool { name, call_id, .. } => {

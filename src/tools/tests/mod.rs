@@ -92,6 +92,7 @@ fn context(fixture: &SandboxFixture) -> ToolCallContext {
         on_output: Box::new(|_| {}),
         files_url: "/files".into(),
         readable_paths: None,
+        user_contact: Default::default(),
         remote_tasks: Default::default(),
         processes: Default::default(),
         connections: Default::default(),

@@ -202,6 +202,18 @@ def test_keys_are_needed_and_keep_users_apart(connect):
     assert first(ann.call("Watch", id=paused.id), "execution_resumed").execution_resumed.decided_by == "ann"
 
 
+def test_an_admin_cancels_any_execution_and_reads_none_of_it(connect):
+    key = "root-0123456789abcdef"
+    ann = connect(SLOW, env={"HOLDFAST_API_KEYS": f"ann:{ANN},root:{key}:admin"}, key=ANN)
+    running = ann.call("Start", text="Go.", metadata={"fields": {"note": {"string_value": "Private."}}})
+    admin = Client(ann.server, key)
+    cancelled = admin.call("Cancel", id=running.id, wait=WAIT)
+    assert (cancelled.status, cancelled.user) == (pb.EXECUTION_STATUS_CANCELLED, "ann")
+    assert "Private." in str(running) and "Private." not in str(cancelled)
+    assert admin.refusal("Get", id=running.id) == (Code.NOT_FOUND, "not_found")
+    assert ann.call("Get", id=running.id).cancelled_by_admin
+
+
 def test_http_and_grpc_share_one_rate_limit(connect):
     client = connect(env=KEYS | {"HOLDFAST_REQUESTS_PER_MINUTE": "1"}, key=ANN)
     client.server.api("GET", "me", headers={"X-Api-Key": ANN})
@@ -284,3 +296,25 @@ def test_a_stream_of_a_deleted_thread_is_not_taken_for_an_end(connect):
     with pytest.raises(grpc.RpcError) as ended:
         list(events)
     assert codes(ended.value) == (Code.NOT_FOUND, "not_found")
+
+
+def test_only_a_reviewer_resumes_and_gets_no_content(connect):
+    keys = ", ".join(f'{{ user = "{name}", key_env = "{name}", groups = ["finance"] }}' for name in ("ANN", "BOB"))
+    ann = connect(
+        WRITE,
+        key=ANN,
+        agent={"interrupt_on": {"write_file": {"reviewers": ["finance"]}}},
+        files={"holdfast.toml": f"api_keys = [{keys}]"},
+        env={"ANN": ANN, "BOB": BOB},
+    )
+    paused = ann.call("Start", text="Write.", wait=WAIT)
+    [interrupt] = paused.interrupts
+    assert list(interrupt.reviewers) == ["finance"]
+    resume = {"id": paused.id, "decisions": {interrupt.id: {"approve": {}}}, "wait": WAIT}
+    assert ann.refusal("Resume", **resume) == (Code.PERMISSION_DENIED, "forbidden")
+
+    bob = Client(ann.server, BOB)
+    done = bob.call("Resume", **resume)
+    assert (done.status, done.HasField("output")) == (pb.EXECUTION_STATUS_COMPLETED, False)
+    assert bob.refusal("Get", id=paused.id) == (Code.NOT_FOUND, "not_found")
+    assert ann.call("Get", id=paused.id).output == "Done."

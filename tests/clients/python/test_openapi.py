@@ -60,6 +60,8 @@ SCRIPT = [
 ]
 AGENT = {"skills": ["skills"], "tools": [{"name": "stamp", "description": "Stamps.", "worker": True}]}
 ABSENT = object()
+# These succeed only after a sign-in at an authorization server. The tests of MCP sign-ins have one, and cover both.
+NEED_A_SIGN_IN = {"GET /api/v1/sign-ins/callback", "DELETE /api/v1/sign-ins/{id}"}
 
 
 class World:
@@ -92,6 +94,10 @@ class World:
 
     def stored_agent(self) -> str:
         return self.api("PUT", "agents/poet", {"use": "helper", "system_prompt": "Rhyme."})["name"]
+
+    def secret(self) -> str:
+        self.api("PUT", "secrets/TOKEN", {"value": "0123456789"})
+        return "TOKEN"
 
     def claimed_call(self) -> str:
         self.api("POST", "executions", {"input": "Call a worker."})
@@ -130,6 +136,12 @@ class World:
             identities["id"] = self.schedule
         elif kind == "agents":
             identities["name"] = lambda: dice.choice([self.stored_agent()] + ["helper"] * reads)
+        elif kind == "secrets":
+            identities["name"] = self.secret
+            real["value"] = lambda: "9876543210"
+        elif kind == "usage":
+            real["group_by"] = lambda: dice.choice(["user", "agent", "model", "day", "metadata.customer"])
+            real |= {"from": lambda: "2020-01-01", "to": lambda: "2999-01-01T00:00:00Z"}
         elif kind == "tool-calls":
             identities["id"] = self.claimed_call
             real |= {"attempt": lambda: 1, "tools": lambda: ["other"], "error": lambda: ABSENT}
@@ -181,12 +193,13 @@ def world(tmp_path_factory: pytest.TempPathFactory) -> Iterator[World]:
             retry_seconds = []
         """
         files = {"holdfast.toml": toml, "skills/a/SKILL.md": "---\nname: b\ndescription: Misnamed.\n---\n"}
-        env = {"SECRET": "whsec_" + base64.b64encode(bytes(32)).decode()}
+        env = {"SECRET": "whsec_" + base64.b64encode(bytes(32)).decode(), "HOLDFAST_SECRET_KEY": "5e" * 32}
         env |= {"HOLDFAST_DATABASE": url} if (url := os.environ.get("FUZZ_DATABASE")) else {}
         server = Server(tmp_path_factory.mktemp("server"), SCRIPT, agent=AGENT, files=files, env=env)
         try:
             yield (world := World(server.start()))
-            assert [label for label, reached in world.reached.items() if not reached] == [], "these never succeeded"
+            unreached = {label for label, reached in world.reached.items() if not reached}
+            assert unreached - NEED_A_SIGN_IN == set(), "these never succeeded"
             log = (server.folder / "log").read_text().splitlines()
             assert [line for line in log if "panicked" in line or "internal error" in line] == []
         finally:

@@ -14,8 +14,8 @@ use self::source::{Dependency, Source};
 /// The modules that are outside the engine, and that translate for its users.
 const TRANSLATORS: [&str; 4] = ["cli", "library", "export", "api"];
 /// The modules that a translator reaches only through commands and queries.
-const BEHIND_THE_ENGINE: [&str; 9] =
-    ["db", "files", "core::journal", "core::machine", "tools", "model", "mcp", "remote", "sandbox"];
+const BEHIND_THE_ENGINE: [&str; 10] =
+    ["db", "secrets", "files", "core::journal", "core::machine", "tools", "model", "mcp", "remote", "sandbox"];
 const ENGINE_BOUNDARY: [&str; 4] = ["engine::handle", "engine::commands", "engine::queries", "engine::events::watch"];
 /// The parts that a node makes for its engine, and shares with its jobs.
 const SHARED_WITH_JOBS: [&str; 2] = ["engine::outbox", "engine::scheduler::clock"];

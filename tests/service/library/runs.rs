@@ -195,6 +195,8 @@ async fn a_start_names_what_is_wrong() {
         (with(|it| it.tool(tool("a b"))), "models see the name"),
         (with(|it| it.tool(tool("t")).tool(tool("t"))), "two tools are called `t`"),
         (with(|it| it.subagent(Agent::new("c"))), "subagents: agent `c`: description: is missing"),
+        (with(|it| it).mcp_sign_in("app.example", "ab".repeat(32)), "public_url: expected a URL"),
+        (with(|it| it).mcp_sign_in("https://app.example/agents", "short"), "secret_key: expected a key"),
         (with(|it| it).agent(agent.clone()), "two agents are called `a`"),
         (with(|it| it).register_tool(tool("t")).register_tool(tool("t")), "already names the tool"),
         (with(|it| it.set("subagents", json!(["w"]))).register_agent(misspelt, &[]), "interrupt_on.onw"),

@@ -149,6 +149,7 @@ fn agent_keys() -> Vec<String> {
     let tool = json!({"name": "t", "description": "d", "command": ["true"], "requires": unknown});
     let tables = [
         ("", unknown.clone()),
+        ("access.", json!({"access": unknown})),
         ("context_schema.*.", json!({"context_schema": {"a": unknown}})),
         ("features.", json!({"features": unknown})),
         ("hooks.", json!({"hooks": unknown})),
@@ -156,7 +157,9 @@ fn agent_keys() -> Vec<String> {
         ("interrupt_on.*.", json!({"interrupt_on": {"execute": unknown}})),
         ("limits.", json!({"limits": unknown})),
         ("mcp_servers.*.", json!({"mcp_servers": {"a": unknown}})),
+        ("mcp_servers.*.oauth.", json!({"mcp_servers": {"a": {"url": "http://a.test", "oauth": unknown}}})),
         ("model.", json!({"model": unknown})),
+        ("model.price.", json!({"model": {"provider": "scripted", "script": "script.json", "price": unknown}})),
         ("mounts.*.", json!({"mounts": {"/a": unknown}})),
         ("permissions[].", json!({"permissions": [unknown]})),
         ("sandbox.", json!({"sandbox": unknown})),

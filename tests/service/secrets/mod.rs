@@ -4,6 +4,7 @@
 mod answers;
 mod echo_host;
 mod fixture;
+mod of_users;
 mod requests;
 mod server_proxy;
 mod settings;

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from holdfast._api.async_client import AsyncClient
     from holdfast._api.events import Event, UnknownEvent
     from holdfast._api.sync_client import Client
+    from holdfast._api.user import User
     from holdfast._api.values import Decision
     from holdfast._commands import RegistryAgent, RegistryTool, call_tool, list_agents, list_tools
     from holdfast._result import Result
@@ -74,6 +75,7 @@ __all__ = [
     "ThreadInterruptedError",
     "ToolError",
     "UnknownEvent",
+    "User",
     "call_tool",
     "list_agents",
     "list_tools",
@@ -92,6 +94,7 @@ _LAZY_MODULES = {
     "RegistryTool": "_commands",
     "Result": "_result",
     "UnknownEvent": "_api.events",
+    "User": "_api.user",
     "call_tool": "_commands",
     "list_agents": "_commands",
     "list_tools": "_commands",

@@ -19,6 +19,7 @@ from holdfast._api.files import WORKSPACE
 from holdfast._api.server import Endpoint
 from holdfast._api.sync_client import Client
 from holdfast._api.transport import DEFAULT_RETRY_SECONDS, checked_seconds
+from holdfast._api.user import User
 from holdfast._api.values import Decision, Input, require
 from holdfast._callers import Caller
 from holdfast._definition import build_definition, output_adapter
@@ -110,7 +111,7 @@ class Agent(Generic[OutputT]):
         self,
         input: Input,
         *,
-        user: str | None = None,
+        user: str | User | None = None,
         on_interrupt: InterruptHandler | None = None,
         **options: Unpack[StartOptions],
     ) -> Result[OutputT]:
@@ -118,8 +119,9 @@ class Agent(Generic[OutputT]):
 
         Args:
             input: Text, or a list of messages.
-            user: The user to act for. Each user has threads of their own.
-            on_interrupt: Returns the decision for an interrupt, so that the run goes on to its end.
+            user: The user to act for: a name, or a `User` with groups and trusted context. Each has their own threads.
+            on_interrupt: Returns the decision for an interrupt, so that the run goes on. It is not asked about one
+                that has `reviewers`, and a pause that waits only for them is returned.
             thread: The conversation. The default is a new one. If it has an unfinished execution with the same input,
                 as after a crash, that execution is returned. Any other is waited for.
             files: Paths, each with text, bytes, or a `Path` to read.
@@ -137,15 +139,15 @@ class Agent(Generic[OutputT]):
         execution: ExecutionOrId,
         decisions: Mapping[str, Decision],
         *,
-        user: str | None = None,
+        user: str | User | None = None,
         on_interrupt: InterruptHandler | None = None,
     ) -> Result[OutputT]:
-        """Answer each interrupt, by its id, and wait until the execution pauses again or ends."""
+        """Answer each interrupt without `reviewers`, by its id, and wait until the execution pauses again or ends."""
         async with await self._follower(_user_of(execution, user), on_interrupt) as follower:
             return await follower.finish(await follower.resume(_id_of(execution), decisions))
 
     async def retry(
-        self, execution: ExecutionOrId, *, user: str | None = None, on_interrupt: InterruptHandler | None = None
+        self, execution: ExecutionOrId, *, user: str | User | None = None, on_interrupt: InterruptHandler | None = None
     ) -> Result[OutputT]:
         """Go on from where a failed execution stopped, with no call run again, and wait as `run` does."""
         async with await self._follower(_user_of(execution, user), on_interrupt) as follower:
@@ -155,7 +157,7 @@ class Agent(Generic[OutputT]):
         self,
         input: Input,
         *,
-        user: str | None = None,
+        user: str | User | None = None,
         on_interrupt: InterruptHandler | None = None,
         **options: Unpack[StartOptions],
     ) -> AsyncGenerator[Event, None]:
@@ -171,7 +173,7 @@ class Agent(Generic[OutputT]):
         execution: ExecutionOrId,
         decisions: Mapping[str, Decision],
         *,
-        user: str | None = None,
+        user: str | User | None = None,
         on_interrupt: InterruptHandler | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Do as `resume` does, and yield the events from there on."""
@@ -182,13 +184,15 @@ class Agent(Generic[OutputT]):
             async for event in events:
                 yield event
 
-    async def start(self, input: Input, *, user: str | None = None, **options: Unpack[StartOptions]) -> Result[OutputT]:
+    async def start(
+        self, input: Input, *, user: str | User | None = None, **options: Unpack[StartOptions]
+    ) -> Result[OutputT]:
         """Start an execution, and return at once. It goes on for as long as some process serves its functions."""
         async with await self._follower(user) as follower:
             return to_result(await follower.start(input, options), user)
 
     async def wait(
-        self, execution: ExecutionOrId, *, user: str | None = None, on_interrupt: InterruptHandler | None = None
+        self, execution: ExecutionOrId, *, user: str | User | None = None, on_interrupt: InterruptHandler | None = None
     ) -> Result[OutputT]:
         """Wait until an execution pauses or ends. Cancelling the wait leaves the execution running."""
         async with await self._follower(_user_of(execution, user), on_interrupt, owns_execution=False) as follower:
@@ -199,7 +203,7 @@ class Agent(Generic[OutputT]):
         execution: ExecutionOrId,
         *,
         after: int | None = None,
-        user: str | None = None,
+        user: str | User | None = None,
         on_interrupt: InterruptHandler | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Do as `wait` does, and yield the execution's events: all of them, or those after an event's `id`."""
@@ -211,21 +215,23 @@ class Agent(Generic[OutputT]):
                 async for event in events:
                     yield event
 
-    async def cancel(self, execution: ExecutionOrId, *, user: str | None = None) -> Result[OutputT]:
+    async def cancel(self, execution: ExecutionOrId, *, user: str | User | None = None) -> Result[OutputT]:
         """Cancel an execution, and tell its running functions. The thread stays usable."""
         follower = await self._follower(_user_of(execution, user))
         return await follower.cancel(_id_of(execution))
 
-    async def read_file(self, thread: str, path: str, *, user: str | None = None) -> bytes:
+    async def read_file(self, thread: str, path: str, *, user: str | User | None = None) -> bytes:
         """Read a file of a thread. A relative path starts at `/workspace`."""
         return await (await self.client(user=user)).get_file(thread, path)
 
-    async def list_files(self, thread: str, path: str = WORKSPACE, *, user: str | None = None) -> list[models.FileInfo]:
+    async def list_files(
+        self, thread: str, path: str = WORKSPACE, *, user: str | User | None = None
+    ) -> list[models.FileInfo]:
         """List the entries of a thread's folder."""
         client = await self.client(user=user)
         return [entry async for entry in client.paginate(client.list_files, thread, path)]
 
-    async def client(self, *, user: str | None = None) -> AsyncClient:
+    async def client(self, *, user: str | User | None = None) -> AsyncClient:
         """Return a client of the agent's server, for the rest of the API. It works until the agent closes."""
         return (await self._session()).client(user)
 
@@ -251,7 +257,7 @@ class Agent(Generic[OutputT]):
     read_file_sync = blocking(read_file)
     list_files_sync = blocking(list_files)
 
-    def client_sync(self, *, user: str | None = None) -> Client:
+    def client_sync(self, *, user: str | User | None = None) -> Client:
         """Return a blocking client of the agent's server. It works until the agent closes."""
         return Client._around(block(self.client(user=user)))
 
@@ -305,7 +311,7 @@ class Agent(Generic[OutputT]):
             raise failure
 
     async def _follower(
-        self, user: str | None, on_interrupt: InterruptHandler | None = None, *, owns_execution: bool = True
+        self, user: str | User | None, on_interrupt: InterruptHandler | None = None, *, owns_execution: bool = True
     ) -> Follower:
         return Follower(await self._session(), user, self._output, on_interrupt, owns_execution=owns_execution)
 
@@ -315,5 +321,5 @@ def _id_of(execution: ExecutionOrId) -> str:
     return execution if isinstance(execution, str) else execution.id
 
 
-def _user_of(execution: ExecutionOrId, user: str | None) -> str | None:
+def _user_of(execution: ExecutionOrId, user: str | User | None) -> str | User | None:
     return execution.user if user is None and isinstance(execution, Result) else user

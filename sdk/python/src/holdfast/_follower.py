@@ -17,6 +17,7 @@ from typing_extensions import Self, TypedDict
 from holdfast import models
 from holdfast._api.events import Event
 from holdfast._api.server import Backoff
+from holdfast._api.user import User
 from holdfast._api.values import Decision, Files, Input, invalid, require
 from holdfast._callers import Caller
 from holdfast._loops import submit
@@ -53,7 +54,7 @@ class Follower:
     def __init__(
         self,
         session: Session,
-        user: str | None,
+        user: str | User | None,
         output: TypeAdapter[Any] | None,
         on_interrupt: InterruptHandler | None = None,
         *,
@@ -128,7 +129,7 @@ class Follower:
         while True:
             if execution.status in _UNDER_WAY:
                 execution = await self._client.get_execution(execution.id, wait=POLL_WAIT)
-            elif execution.status == "interrupted" and self._on_interrupt is not None:
+            elif execution.status == "interrupted" and self._on_interrupt is not None and _own_interrupts(execution):
                 execution = await self._decide(execution, self._on_interrupt)
             else:
                 if execution.status == "cancelled":
@@ -136,7 +137,10 @@ class Follower:
                 return checked_result(execution, self._user, self._output)
 
     async def decide_if_paused(self, execution_id: str) -> None:
-        if self._on_interrupt is not None and (execution := await self.attach(execution_id)).status == "interrupted":
+        if self._on_interrupt is None:
+            return
+        execution = await self.attach(execution_id)
+        if execution.status == "interrupted" and _own_interrupts(execution):
             await self._decide(execution, self._on_interrupt)
 
     def watch(self, execution_id: str, after: int | None = None) -> AsyncGenerator[Event, None]:
@@ -158,7 +162,7 @@ class Follower:
                 paused = await self._pending_pause(event) if event.type == "execution_interrupted" else None
                 yield event
                 if paused is not None:
-                    if self._on_interrupt is None:
+                    if self._on_interrupt is None or not _own_interrupts(paused):
                         return
                     await self._decide(paused, self._on_interrupt)
                 elif event.type == "execution_failed":
@@ -198,7 +202,7 @@ class Follower:
 
     async def _decide(self, execution: models.Execution, on_interrupt: InterruptHandler) -> models.Execution:
         decisions = {}
-        for interrupt in execution.interrupts:
+        for interrupt in _own_interrupts(execution):
             decision = on_interrupt(interrupt)
             decisions[interrupt.id] = await decision if inspect.isawaitable(decision) else decision
         try:
@@ -225,6 +229,11 @@ class Follower:
         except (HoldfastError, asyncio.TimeoutError) as error:
             if self._session.is_usable:
                 logger.warning("the execution could not be cancelled, and may go on: %s", str(error) or "no answer")
+
+
+def _own_interrupts(execution: models.Execution) -> list[models.Interrupt]:
+    """Return those that the execution's user decides. Reviewers decide the others."""
+    return [interrupt for interrupt in execution.interrupts if interrupt.reviewers is None]
 
 
 def _interrupt_ids(pause: models.Execution | models.ExecutionInterruptedEvent) -> set[str]:

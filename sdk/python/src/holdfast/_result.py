@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from typing_extensions import TypeVar
 
 from holdfast import models
+from holdfast._api.user import User
 from holdfast._arguments import describe_errors
 from holdfast.errors import ExecutionFailedError, InvalidOutputError
 
@@ -20,11 +21,14 @@ class Result(models.Execution, Generic[OutputT]):
 
     structured_output: OutputT | None = None
     user: str | None = None
-    """The user whom the agent acted for. `resume`, `retry`, `wait` and `cancel` act for the same one."""
+    """The user whom the agent acted for. `resume`, `retry`, `wait` and `cancel` act for the same one.
+
+    It is only the name, so that a stored result cannot bring back groups that the user has left.
+    """
 
 
-def to_result(execution: models.Execution, user: str | None) -> Result[Any]:
-    return Result.model_construct(**{**dict(execution), "user": user})
+def to_result(execution: models.Execution, user: str | User | None) -> Result[Any]:
+    return Result.model_construct(**{**dict(execution), "user": user.name if isinstance(user, User) else user})
 
 
 def failure(result: Result[Any], error: models.ExecutionError) -> ExecutionFailedError:
@@ -32,7 +36,9 @@ def failure(result: Result[Any], error: models.ExecutionError) -> ExecutionFaile
     return ExecutionFailedError(message, code=error.code, retryable=error.retryable, result=result)
 
 
-def checked_result(execution: models.Execution, user: str | None, output: TypeAdapter[Any] | None) -> Result[Any]:
+def checked_result(
+    execution: models.Execution, user: str | User | None, output: TypeAdapter[Any] | None
+) -> Result[Any]:
     """Raise if the execution has failed, and else validate its structured output."""
     result = to_result(execution, user)
     if result.status == "failed" and result.error is not None:

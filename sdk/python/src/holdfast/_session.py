@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from holdfast._api.async_client import AsyncClient
 from holdfast._api.server import Endpoint
 from holdfast._api.transport import Transport
+from holdfast._api.user import User
 from holdfast._callers import Caller, Callers
 from holdfast._definition import Definition
 from holdfast._loops import block
@@ -91,7 +92,7 @@ class Session:
     def is_busy(self) -> bool:
         return self.is_usable and (bool(self.callers) or self.worker.is_busy)
 
-    def client(self, user: str | None) -> AsyncClient:
+    def client(self, user: str | User | None) -> AsyncClient:
         return AsyncClient._sharing(self._transport, user)
 
     def close(self) -> None:

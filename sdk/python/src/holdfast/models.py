@@ -227,6 +227,7 @@ ErrorCode = TypeAliasType(
         "method_not_allowed",
         "request_timeout",
         "too_large",
+        "quota_exceeded",
         "unauthorized",
         "forbidden",
         "not_found",
@@ -236,6 +237,7 @@ ErrorCode = TypeAliasType(
         "thread_busy",
         "queue_full",
         "rate_limited",
+        "cost_limit",
         "idempotency_key_reused",
         "not_interrupted",
         "not_retryable",
@@ -274,6 +276,10 @@ class Execution(Model):
     created_at: Timestamp
     updated_at: Timestamp
     state: ThreadState | None = None
+    user: str | None = None
+    """Whose it is. Only in an admin's view of all users' executions, which has no content."""
+    cancelled_by_admin: bool | None = None
+    """Present, and true, if an admin cancelled it in place of its owner."""
 
 
 class ExecutionCancelledEvent(Model):
@@ -330,8 +336,10 @@ ExecutionErrorCode = TypeAliasType(
         "internal_error",
         "token_limit",
         "time_limit",
+        "cost_limit",
         "loop_detected",
         "check_failed",
+        "storage_limit",
     ]
     | str,
 )
@@ -524,6 +532,58 @@ class ImageUrlInputBlock(Model):
     type: Literal["image_url"] = "image_url"
 
 
+class InboxInterrupt(Model):
+    """An interrupt that the caller may decide, and where it comes from."""
+
+    id: str
+    """32 lowercase hex digits."""
+    kind: InterruptKind
+    """What is asked of the person."""
+    tool_call_id: str
+    """The id of the call. A sign-in that comes before any call has an id of its own here."""
+    name: str
+    """The name of the tool. For a sign-in that comes before any call, the name of the MCP server."""
+    args: dict[str, Any]
+    """As the model wrote them."""
+    subagent_name: str | None = None
+    """Null for the main agent."""
+    allowed_decisions: list[DecisionKind]
+    """What may be answered."""
+    preview: str | None = None
+    """A unified diff, for a file change."""
+    reason: str | None = None
+    """Why a hook asks. Absent where no hook does."""
+    reviewers: list[str] | None = None
+    """The groups whose members decide, except for the user who asked. Absent where that user decides."""
+    server: str | None = None
+    """The MCP server that asks. Only an `authorization` and an `elicitation` have it."""
+    message: str | None = None
+    """What to tell the user of an `authorization` or an `elicitation`."""
+    url: str | None = None
+    """The page that the user is asked to open, for an `authorization` or an `elicitation` without a form."""
+    form: dict[str, Any] | None = None
+    """The JSON Schema of an `elicitation`'s form. To answer, `respond` with a JSON object as the message."""
+    expires_at: Timestamp | None = None
+    execution_id: ExecutionId
+    """The execution to resume."""
+    thread_id: ThreadId
+    """A thread of `user`."""
+    user: str | None = None
+    """The user who asked. Null on a server without keys."""
+    agent: str
+    agent_message: str | None = None
+    """What the agent wrote before the call, in the same reply. Null if it wrote nothing."""
+    paused_at: Timestamp
+
+
+class InboxInterruptPage(Model):
+    """One part of a list."""
+
+    items: list[InboxInterrupt]
+    next: str | None = None
+    """The `cursor` for the next part, or null at the end."""
+
+
 class InputCall(Model):
     id: str
     name: str
@@ -558,9 +618,9 @@ class Interrupt(Model):
     kind: InterruptKind
     """What is asked of the person."""
     tool_call_id: str
-    """The id of the call."""
+    """The id of the call. A sign-in that comes before any call has an id of its own here."""
     name: str
-    """The name of the tool."""
+    """The name of the tool. For a sign-in that comes before any call, the name of the MCP server."""
     args: dict[str, Any]
     """As the model wrote them."""
     subagent_name: str | None = None
@@ -571,10 +631,22 @@ class Interrupt(Model):
     """A unified diff, for a file change."""
     reason: str | None = None
     """Why a hook asks. Absent where no hook does."""
+    reviewers: list[str] | None = None
+    """The groups whose members decide, except for the user who asked. Absent where that user decides."""
+    server: str | None = None
+    """The MCP server that asks. Only an `authorization` and an `elicitation` have it."""
+    message: str | None = None
+    """What to tell the user of an `authorization` or an `elicitation`."""
+    url: str | None = None
+    """The page that the user is asked to open, for an `authorization` or an `elicitation` without a form."""
+    form: dict[str, Any] | None = None
+    """The JSON Schema of an `elicitation`'s form. To answer, `respond` with a JSON object as the message."""
     expires_at: Timestamp | None = None
 
 
-InterruptKind = TypeAliasType("InterruptKind", Literal["approval", "question", "client_tool"] | str)
+InterruptKind = TypeAliasType(
+    "InterruptKind", Literal["approval", "question", "client_tool", "authorization", "elicitation"] | str
+)
 """What is asked of a person."""
 
 
@@ -589,6 +661,8 @@ class Limits(Model):
     """Input and output, over all its model calls."""
     max_seconds: float | None = None
     """From its start, less the time that it waits for a person."""
+    max_cost: float | None = None
+    """US dollars, over all its model calls. Every model of the agent must have a price."""
 
 
 class Me(Model):
@@ -596,6 +670,11 @@ class Me(Model):
     """Null on a server without keys."""
     roles: list[str]
     """`user`, and also `service` or `admin` for one who has that role."""
+    storage: UserStorage
+    groups: list[str] | None = None
+    """Absent where the user is in none."""
+    context: dict[str, Any] | None = None
+    """The trusted context. Absent where the user has none."""
 
 
 class Message(Model):
@@ -738,6 +817,11 @@ class NamespaceQuery(Model):
     """Used where the URL has none."""
 
 
+class NewSecret(Model):
+    value: str
+    """8 to 8,192 printable ASCII characters. White space around them is dropped."""
+
+
 class NewStoreItem(Model):
     namespace: list[str]
     key: str
@@ -828,7 +912,7 @@ ResultStatus = TypeAliasType("ResultStatus", Literal["ok", "error"])
 
 class ResumeRequest(Model):
     decisions: dict[str, Decision]
-    """One for each pending interrupt, by its id."""
+    """One for each pending interrupt that the caller may decide, by its id."""
 
 
 class RewindRequest(Model):
@@ -913,6 +997,45 @@ class SchedulePage(Model):
     """One part of a list."""
 
     items: list[Schedule]
+    next: str | None = None
+    """The `cursor` for the next part, or null at the end."""
+
+
+class Secret(Model):
+    """One of the caller's secrets, without its value."""
+
+    name: str
+    created_at: Timestamp
+    updated_at: Timestamp
+    """When its value was last set."""
+
+
+class SecretPage(Model):
+    """One part of a list."""
+
+    items: list[Secret]
+    next: str | None = None
+    """The `cursor` for the next part, or null at the end."""
+
+
+class SignIn(Model):
+    """A user's sign-in to one MCP server. All agents that name the server's URL use it."""
+
+    id: str
+    """32 lowercase hex digits."""
+    server: str
+    """The server's name in the agent that last asked for the sign-in."""
+    origin: str
+    """The scheme, host and port of the server."""
+    scopes: list[str]
+    """What the user has allowed."""
+    signed_in_at: Timestamp | None = None
+
+
+class SignInPage(Model):
+    """One part of a list."""
+
+    items: list[SignIn]
     next: str | None = None
     """The `cursor` for the next part, or null at the end."""
 
@@ -1302,7 +1425,7 @@ class UnpackedArchive(Model):
 
 
 class Usage(Model):
-    """Tokens, as the provider counted them."""
+    """Tokens, as the provider counted them, and what they cost."""
 
     input_tokens: int
     """All of the prompt, whether or not it came from the provider's cache."""
@@ -1314,6 +1437,46 @@ class Usage(Model):
     """The part of the input that was written to the provider's cache."""
     reasoning_tokens: int
     """The part of the output that was reasoning, where the provider counts it apart."""
+    cost_usd: float | None
+    """US dollars. It is null before the first model call, and unless the cost of every call is known."""
+    partial_cost_usd: float | None = None
+    """If only some calls' cost is known, the sum of those."""
+
+
+class UsageGroup(Model):
+    """The usage of one user, agent, model, day or value of metadata."""
+
+    key: str | None
+    """It is null for the nameless user, and for the executions whose metadata lacks the key."""
+    executions: int
+    """Those that were requested in the period. For a model, those that first called it in the period."""
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    cost_usd: float | None
+    """US dollars. It is null unless the cost of every call is known."""
+    partial_cost_usd: float | None = None
+    """If only some calls' cost is known, the sum of those."""
+    unknown_cost_calls: int
+    """How many model calls have an unknown cost."""
+
+
+class UsageGroupPage(Model):
+    """One part of a list."""
+
+    items: list[UsageGroup]
+    next: str | None = None
+    """The `cursor` for the next part, or null at the end."""
+
+
+class UserStorage(Model):
+    """What a user's threads, with all their history, and store items amount to."""
+
+    used_bytes: int
+    quota_bytes: int | None = None
+    """The server's `user_quota_bytes`, or null if there is no limit."""
 
 
 class WarningEvent(Model):
@@ -1436,8 +1599,11 @@ FileDiff.model_rebuild()
 FileInfo.model_rebuild()
 FileInfoPage.model_rebuild()
 ForkRequest.model_rebuild()
+InboxInterrupt.model_rebuild()
+InboxInterruptPage.model_rebuild()
 InputMessage.model_rebuild()
 Interrupt.model_rebuild()
+Me.model_rebuild()
 Message.model_rebuild()
 MessageCompletedEvent.model_rebuild()
 MessagePage.model_rebuild()
@@ -1448,6 +1614,10 @@ NewThread.model_rebuild()
 Schedule.model_rebuild()
 ScheduleFields.model_rebuild()
 SchedulePage.model_rebuild()
+Secret.model_rebuild()
+SecretPage.model_rebuild()
+SignIn.model_rebuild()
+SignInPage.model_rebuild()
 SkillList.model_rebuild()
 StartRequest.model_rebuild()
 StoreItem.model_rebuild()

@@ -28,11 +28,6 @@ export const ADDRESS: Kind = {
   expected: 'a string or a URL',
   accepts: (value) => typeof value === 'string' || value instanceof URL,
 };
-/** An empty name must never fall back to the key's own rights, and all objects would be one user, `[object Object]`. */
-export const USER: Kind = {
-  expected: "a user's name, as a string of Unicode that is not empty",
-  accepts: (value) => value === null || (typeof value === 'string' && value !== '' && !/\p{Surrogate}/u.test(value)),
-};
 
 export function checkValue(name: string, value: unknown, kind: Kind, makeError: MakeError = invalidRequest): void {
   if (!kind.accepts(value)) throw makeError(`${name} must be ${kind.expected}, but it is ${describe(value)}`);

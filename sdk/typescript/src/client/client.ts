@@ -4,6 +4,7 @@ import { api } from './paths.js';
 import { ThreadClient } from './thread-client.js';
 import { Transport, tagOf, withIdempotencyKey, type ClientOptions } from './transport.js';
 import type { Abortable, Answer, Body, Conditional, Idempotent, Options, Page, Tagged } from './types.js';
+import type { User } from './user.js';
 
 /**
  * Has a method for each operation of the API, under its name in the OpenAPI document. It also works in a browser.
@@ -22,7 +23,7 @@ export class Client extends ThreadClient {
   }
 
   /** Returns a client that acts for this user. The key needs the role `service`. */
-  asUser(user: string | null): Client {
+  asUser(user: string | User | null): Client {
     return new Client(this.transport.asUser(user));
   }
 
@@ -175,6 +176,34 @@ export class Client extends ThreadClient {
   /** Sends all of a destination's failed deliveries again. */
   async redeliverFailed(destination: string, options?: Abortable): Promise<Answer<'redeliver_failed'>> {
     return this.transport.json({ method: 'POST', path: api`/webhooks/${destination}/redeliver`, options });
+  }
+
+  /** Lists the names of the caller's secrets. A value can never be read. */
+  async listSecrets(options?: Options<'list_secrets'>): Promise<Answer<'list_secrets'>> {
+    return this.transport.json({ method: 'GET', path: api`/secrets`, options });
+  }
+
+  async putSecret(name: string, secret: Body<'put_secret'>, options?: Abortable): Promise<void> {
+    return this.transport.noContent({ method: 'PUT', path: api`/secrets/${name}`, json: secret, options });
+  }
+
+  async deleteSecret(name: string, options?: Abortable): Promise<void> {
+    return this.transport.noContent({ method: 'DELETE', path: api`/secrets/${name}`, options });
+  }
+
+  /** Lists the caller's sign-ins to MCP servers. */
+  async listSignIns(options?: Options<'list_sign_ins'>): Promise<Answer<'list_sign_ins'>> {
+    return this.transport.json({ method: 'GET', path: api`/sign-ins`, options });
+  }
+
+  async deleteSignIn(id: string, options?: Abortable): Promise<void> {
+    return this.transport.noContent({ method: 'DELETE', path: api`/sign-ins/${id}`, options });
+  }
+
+  /** Passes on the query with which a browser came back from a sign-in, and gives the text to show. */
+  async finishSignIn(options: Options<'finish_sign_in'>): Promise<string> {
+    const path = api`/sign-ins/callback`;
+    return this.transport.send({ method: 'GET', path, options, isRepeatable: false }, (response) => response.text());
   }
 
   /** Tells whom the key or the token stands for. */

@@ -20,6 +20,11 @@ function longForm(id: string, decision: DecisionInput): Decision {
   throw invalidRequest(`the decision on interrupt ${id} is ${given}; give 'approve', 'reject', a boolean or an object`);
 }
 
+/** Returns those that the execution's user decides. Reviewers decide the others. */
+export function ownInterrupts(interrupts: readonly Interrupt[]): Interrupt[] {
+  return interrupts.filter((interrupt) => !interrupt.reviewers);
+}
+
 export function idsOf(interrupts: readonly Interrupt[]): string[] {
   return interrupts.map((interrupt) => interrupt.id);
 }

@@ -1,6 +1,6 @@
 // Follows an execution's events over as many connections as it takes. Each event is given out once, and in order.
 
-import { hasIds, idsOf, isPausedAt } from './decisions.js';
+import { hasIds, idsOf, isPausedAt, ownInterrupts } from './decisions.js';
 import { DeltaTracker } from './delta-tracker.js';
 import { api } from './paths.js';
 import { EVENT_STREAM, expectEvents, readFrames } from './sse.js';
@@ -65,7 +65,7 @@ export class EventStream implements AsyncIterable<ExecutionEvent> {
         }
         const isLast = await this.#endsStream(event);
         if (!pauseToSkipTo || isLast) yield* deltas.accept(event);
-        else if (event.type === 'execution_interrupted' && hasIds(event.interrupts, pauseToSkipTo))
+        else if (event.type === 'execution_interrupted' && hasIds(ownInterrupts(event.interrupts), pauseToSkipTo))
           pauseToSkipTo = undefined;
         if (isLast) return;
       }

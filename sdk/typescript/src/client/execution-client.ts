@@ -1,7 +1,7 @@
 // The client's methods for executions. They are the ones that wait, stream, and recover from a lost answer.
 
 import { PLAIN_OBJECT, checkValue } from './arguments.js';
-import { isPausedAt, longForms, mayMeanPauseIsOver } from './decisions.js';
+import { hasIds, longForms, mayMeanPauseIsOver, ownInterrupts } from './decisions.js';
 import { HoldfastError } from './errors.js';
 import { EventStream, type WatchOptions } from './event-stream.js';
 import { api } from './paths.js';
@@ -44,7 +44,7 @@ export abstract class ExecutionClient {
     return this.#waitAfter(options, (first) => this.#get(id, first));
   }
 
-  /** Lists executions, newest first. */
+  /** Lists executions, newest first. With `all`, an admin gets every user's, with no content. */
   async listExecutions(options?: Options<'list_executions'>): Promise<Answer<'list_executions'>> {
     return this.transport.json({ method: 'GET', path: api`/executions`, options });
   }
@@ -54,14 +54,14 @@ export abstract class ExecutionClient {
     return new EventStream(this.transport, id, options);
   }
 
-  /** Answers all the pending interrupts. */
+  /** Answers all the interrupts that the caller may decide. */
   async resumeExecution(id: string, decisions: Decisions, options: ExecutionOptions = {}): Promise<Execution> {
     return this.#waitAfter(options, async (first) => {
       return (await this.#resume(id, decisions, { options: first }, readJson<Execution>)) ?? this.#get(id, first);
     });
   }
 
-  /** Answers all the pending interrupts, and gives the events until the next pause or the end. */
+  /** Answers all the interrupts that the caller may decide, and gives the events until the next pause or the end. */
   async streamResume(id: string, decisions: Decisions, options: Abortable = {}): Promise<EventStream> {
     const response = await this.#resume(id, decisions, { options, accept: EVENT_STREAM }, expectEvents);
     const answered = Object.keys(decisions);
@@ -90,6 +90,16 @@ export abstract class ExecutionClient {
   /** Lists an execution's requests to models, oldest first. */
   async listModelCalls(id: string, options?: Options<'list_model_calls'>): Promise<Answer<'list_model_calls'>> {
     return this.transport.json({ method: 'GET', path: api`/executions/${id}/model-calls`, options });
+  }
+
+  /** Lists all interrupts that the caller may decide, oldest pause first. */
+  async listInterrupts(options?: Options<'list_interrupts'>): Promise<Answer<'list_interrupts'>> {
+    return this.transport.json({ method: 'GET', path: api`/interrupts`, options });
+  }
+
+  /** Reports tokens and cost: the caller's own, or all users' for an admin. */
+  async listUsage(options?: Options<'list_usage'>): Promise<Answer<'list_usage'>> {
+    return this.transport.json({ method: 'GET', path: api`/usage`, options });
   }
 
   #get(id: string, options: ExecutionOptions): Promise<Execution> {
@@ -133,7 +143,8 @@ export abstract class ExecutionClient {
       return await this.transport.send({ ...request, method: 'POST', path, json, isRepeatable: true, onRepeat }, read);
     } catch (error) {
       if (!wasRepeated || !mayMeanPauseIsOver(error)) throw error;
-      if (isPausedAt(await this.#get(id, { signal: request.options?.signal }), Object.keys(decisions))) throw error;
+      const { status, interrupts } = await this.#get(id, { signal: request.options?.signal });
+      if (status === 'interrupted' && hasIds(ownInterrupts(interrupts), Object.keys(decisions))) throw error;
       return undefined;
     }
   }

@@ -18,3 +18,4 @@ export type { EventStream, WatchOptions } from './event-stream.js';
 export type { ExecutionOptions } from './execution-client.js';
 export type { ClientOptions } from './transport.js';
 export type * from './types.js';
+export type { User } from './user.js';

@@ -154,7 +154,7 @@ export interface paths {
         /**
          * Cancel an execution
          * @description Stops the model and the commands, and leaves the thread usable. One that has ended stays as it is. Here `wait` is
-         *     5 seconds by default.
+         *     5 seconds by default. An admin may cancel any user's execution, and gets it without any content.
          */
         post: operations["cancel_execution"];
         delete?: never;
@@ -212,8 +212,9 @@ export interface paths {
         put?: never;
         /**
          * Answer an execution's interrupts
-         * @description The decisions must answer exactly the pending ids, else nothing is applied. With `Accept: text/event-stream`, the
-         *     answer is the events until the next pause or the end.
+         * @description The decisions must answer exactly the pending ids that the caller may decide, else nothing is applied. The execution
+         *     goes on once nothing is left for anyone else. With `Accept: text/event-stream`, the answer is the events until the
+         *     next pause or the end. A reviewer gets the execution without its content, or only the event of the decisions.
          */
         post: operations["resume_execution"];
         delete?: never;
@@ -244,6 +245,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/interrupts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List the interrupts that the caller may decide, oldest pause first
+         * @description These are the caller's own that have no `reviewers`, and those of other users whose `reviewers` name one of the
+         *     caller's groups. The interrupts of one execution follow each other, and may continue on the next page.
+         */
+        get: operations["list_interrupts"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/me": {
         parameters: {
             query?: never;
@@ -251,7 +273,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Who the key or the token stands for */
+        /** Who the key or the token stands for, and how much they have stored */
         get: operations["get_me"];
         put?: never;
         post?: never;
@@ -319,6 +341,101 @@ export interface paths {
         head?: never;
         /** Change, disable or enable a schedule */
         patch: operations["patch_schedule"];
+        trace?: never;
+    };
+    "/api/v1/secrets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the names of your secrets */
+        get: operations["list_secrets"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/secrets/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Set a secret of yours
+         * @description The value can never be read back. Your next execution uses it, where its agent names this secret.
+         */
+        put: operations["put_secret"];
+        post?: never;
+        /** Delete a secret of yours */
+        delete: operations["delete_secret"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/sign-ins": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List your sign-ins to MCP servers */
+        get: operations["list_sign_ins"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/sign-ins/callback": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Finish a sign-in
+         * @description An authorization server sends the user's browser here. It needs no key, and ends the `authorization` interrupt.
+         */
+        get: operations["finish_sign_in"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/sign-ins/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Remove one of your sign-ins
+         * @description Its tokens are deleted, and revoked if the authorization server offers that.
+         */
+        delete: operations["delete_sign_in"];
+        options?: never;
+        head?: never;
+        patch?: never;
         trace?: never;
     };
     "/api/v1/store/items": {
@@ -665,6 +782,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/usage": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Report tokens and cost
+         * @description It covers the caller's own executions, or everybody's for an admin, and those of deleted threads too. The groups
+         *     come in the order of their keys.
+         */
+        get: operations["list_usage"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/webhooks": {
         parameters: {
             query?: never;
@@ -1005,7 +1143,7 @@ export interface components {
             type: "edit";
         };
         /** @enum {string} */
-        ErrorCode: "malformed_request" | "invalid_request" | "unsupported_media_type" | "method_not_allowed" | "request_timeout" | "too_large" | "unauthorized" | "forbidden" | "not_found" | "unknown_agent" | "agent_exists" | "thread_exists" | "thread_busy" | "queue_full" | "rate_limited" | "idempotency_key_reused" | "not_interrupted" | "not_retryable" | "call_ended" | "invalid_decisions" | "incompatible_topology" | "configuration_error" | "precondition_failed" | "unavailable" | "internal";
+        ErrorCode: "malformed_request" | "invalid_request" | "unsupported_media_type" | "method_not_allowed" | "request_timeout" | "too_large" | "quota_exceeded" | "unauthorized" | "forbidden" | "not_found" | "unknown_agent" | "agent_exists" | "thread_exists" | "thread_busy" | "queue_full" | "rate_limited" | "cost_limit" | "idempotency_key_reused" | "not_interrupted" | "not_retryable" | "call_ended" | "invalid_decisions" | "incompatible_topology" | "configuration_error" | "precondition_failed" | "unavailable" | "internal";
         /** @description The `data:` of one server-sent event. Its `event:` is the `type`. */
         Event: components["schemas"]["ExecutionStartedEvent"] | components["schemas"]["ExecutionResumedEvent"] | components["schemas"]["ExecutionCancelledEvent"] | components["schemas"]["ExecutionInterruptedEvent"] | components["schemas"]["ExecutionCompletedEvent"] | components["schemas"]["ExecutionFailedEvent"] | components["schemas"]["MessageCompletedEvent"] | components["schemas"]["ToolCallStartedEvent"] | components["schemas"]["ToolCallCompletedEvent"] | components["schemas"]["TodosUpdatedEvent"] | components["schemas"]["ModelRetryEvent"] | components["schemas"]["ContextCompactedEvent"] | components["schemas"]["WarningEvent"] | components["schemas"]["MessageDeltaEvent"] | components["schemas"]["ReasoningDeltaEvent"] | components["schemas"]["ToolOutputDeltaEvent"];
         EventStream: {
@@ -1043,6 +1181,10 @@ export interface components {
             created_at: components["schemas"]["Timestamp"];
             updated_at: components["schemas"]["Timestamp"];
             state?: components["schemas"]["ThreadState"] | null;
+            /** @description Whose it is. Only in an admin's view of all users' executions, which has no content. */
+            user?: string | null;
+            /** @description Present, and true, if an admin cancelled it in place of its owner. */
+            cancelled_by_admin?: boolean;
         };
         /** @description It has ended by a cancel. */
         ExecutionCancelledEvent: {
@@ -1087,7 +1229,7 @@ export interface components {
          * @description The kinds of failure of an execution.
          * @enum {string}
          */
-        ExecutionErrorCode: "model_error" | "step_limit" | "invalid_output" | "configuration_error" | "incompatible_topology" | "workspace_error" | "crash_loop" | "internal_error" | "token_limit" | "time_limit" | "loop_detected" | "check_failed";
+        ExecutionErrorCode: "model_error" | "step_limit" | "invalid_output" | "configuration_error" | "incompatible_topology" | "workspace_error" | "crash_loop" | "internal_error" | "token_limit" | "time_limit" | "cost_limit" | "loop_detected" | "check_failed" | "storage_limit";
         /** @description It has ended with no answer. */
         ExecutionFailedEvent: {
             /** @description Why it failed. */
@@ -1274,6 +1416,58 @@ export interface components {
              */
             type: "image_url";
         };
+        /** @description An interrupt that the caller may decide, and where it comes from. */
+        InboxInterrupt: {
+            /** @description 32 lowercase hex digits. */
+            id: string;
+            /** @description What is asked of the person. */
+            kind: components["schemas"]["InterruptKind"];
+            /** @description The id of the call. A sign-in that comes before any call has an id of its own here. */
+            tool_call_id: string;
+            /** @description The name of the tool. For a sign-in that comes before any call, the name of the MCP server. */
+            name: string;
+            /** @description As the model wrote them. */
+            args: {
+                [key: string]: unknown;
+            };
+            /** @description Null for the main agent. */
+            subagent_name?: string | null;
+            /** @description What may be answered. */
+            allowed_decisions: components["schemas"]["DecisionKind"][];
+            /** @description A unified diff, for a file change. */
+            preview?: string | null;
+            /** @description Why a hook asks. Absent where no hook does. */
+            reason?: string | null;
+            /** @description The groups whose members decide, except for the user who asked. Absent where that user decides. */
+            reviewers?: string[];
+            /** @description The MCP server that asks. Only an `authorization` and an `elicitation` have it. */
+            server?: string | null;
+            /** @description What to tell the user of an `authorization` or an `elicitation`. */
+            message?: string | null;
+            /** @description The page that the user is asked to open, for an `authorization` or an `elicitation` without a form. */
+            url?: string | null;
+            /** @description The JSON Schema of an `elicitation`'s form. To answer, `respond` with a JSON object as the message. */
+            form?: {
+                [key: string]: unknown;
+            } | null;
+            expires_at?: components["schemas"]["Timestamp"] | null;
+            /** @description The execution to resume. */
+            execution_id: components["schemas"]["ExecutionId"];
+            /** @description A thread of `user`. */
+            thread_id: components["schemas"]["ThreadId"];
+            /** @description The user who asked. Null on a server without keys. */
+            user?: string | null;
+            agent: string;
+            /** @description What the agent wrote before the call, in the same reply. Null if it wrote nothing. */
+            agent_message?: string | null;
+            paused_at: components["schemas"]["Timestamp"];
+        };
+        /** @description One part of a list. */
+        InboxInterruptPage: {
+            items: components["schemas"]["InboxInterrupt"][];
+            /** @description The `cursor` for the next part, or null at the end. */
+            next?: string | null;
+        };
         /** @description `data` is base64. What it holds is told from its bytes, whatever `media_type` says. */
         InputBlock: components["schemas"]["TextInputBlock"] | components["schemas"]["ImageInputBlock"] | components["schemas"]["ImageUrlInputBlock"] | components["schemas"]["FileInputBlock"];
         InputCall: {
@@ -1305,9 +1499,9 @@ export interface components {
             id: string;
             /** @description What is asked of the person. */
             kind: components["schemas"]["InterruptKind"];
-            /** @description The id of the call. */
+            /** @description The id of the call. A sign-in that comes before any call has an id of its own here. */
             tool_call_id: string;
-            /** @description The name of the tool. */
+            /** @description The name of the tool. For a sign-in that comes before any call, the name of the MCP server. */
             name: string;
             /** @description As the model wrote them. */
             args: {
@@ -1321,13 +1515,25 @@ export interface components {
             preview?: string | null;
             /** @description Why a hook asks. Absent where no hook does. */
             reason?: string | null;
+            /** @description The groups whose members decide, except for the user who asked. Absent where that user decides. */
+            reviewers?: string[];
+            /** @description The MCP server that asks. Only an `authorization` and an `elicitation` have it. */
+            server?: string | null;
+            /** @description What to tell the user of an `authorization` or an `elicitation`. */
+            message?: string | null;
+            /** @description The page that the user is asked to open, for an `authorization` or an `elicitation` without a form. */
+            url?: string | null;
+            /** @description The JSON Schema of an `elicitation`'s form. To answer, `respond` with a JSON object as the message. */
+            form?: {
+                [key: string]: unknown;
+            } | null;
             expires_at?: components["schemas"]["Timestamp"] | null;
         };
         /**
          * @description What is asked of a person.
          * @enum {string}
          */
-        InterruptKind: "approval" | "question" | "client_tool";
+        InterruptKind: "approval" | "question" | "client_tool" | "authorization" | "elicitation";
         /**
          * @description How the shell is confined.
          * @enum {string}
@@ -1345,12 +1551,24 @@ export interface components {
              * @description From its start, less the time that it waits for a person.
              */
             max_seconds?: number | null;
+            /**
+             * Format: double
+             * @description US dollars, over all its model calls. Every model of the agent must have a price.
+             */
+            max_cost?: number | null;
         };
         Me: {
             /** @description Null on a server without keys. */
             user?: string | null;
             /** @description `user`, and also `service` or `admin` for one who has that role. */
             roles: string[];
+            storage: components["schemas"]["UserStorage"];
+            /** @description Absent where the user is in none. */
+            groups?: string[];
+            /** @description The trusted context. Absent where the user has none. */
+            context?: {
+                [key: string]: unknown;
+            };
         };
         /** @description One message of a conversation. */
         Message: {
@@ -1490,6 +1708,10 @@ export interface components {
             /** @description Used where the URL has none. */
             cursor?: string | null;
         };
+        NewSecret: {
+            /** @description 8 to 8,192 printable ASCII characters. White space around them is dropped. */
+            value: string;
+        };
         NewStoreItem: {
             namespace: string[];
             key: string;
@@ -1589,7 +1811,7 @@ export interface components {
          */
         ResultStatus: "ok" | "error";
         ResumeRequest: {
-            /** @description One for each pending interrupt, by its id. */
+            /** @description One for each pending interrupt that the caller may decide, by its id. */
             decisions: {
                 [key: string]: components["schemas"]["Decision"];
             };
@@ -1684,6 +1906,37 @@ export interface components {
         /** @description One part of a list. */
         SchedulePage: {
             items: components["schemas"]["Schedule"][];
+            /** @description The `cursor` for the next part, or null at the end. */
+            next?: string | null;
+        };
+        /** @description One of the caller's secrets, without its value. */
+        Secret: {
+            name: string;
+            created_at: components["schemas"]["Timestamp"];
+            /** @description When its value was last set. */
+            updated_at: components["schemas"]["Timestamp"];
+        };
+        /** @description One part of a list. */
+        SecretPage: {
+            items: components["schemas"]["Secret"][];
+            /** @description The `cursor` for the next part, or null at the end. */
+            next?: string | null;
+        };
+        /** @description A user's sign-in to one MCP server. All agents that name the server's URL use it. */
+        SignIn: {
+            /** @description 32 lowercase hex digits. */
+            id: string;
+            /** @description The server's name in the agent that last asked for the sign-in. */
+            server: string;
+            /** @description The scheme, host and port of the server. */
+            origin: string;
+            /** @description What the user has allowed. */
+            scopes: string[];
+            signed_in_at?: components["schemas"]["Timestamp"] | null;
+        };
+        /** @description One part of a list. */
+        SignInPage: {
+            items: components["schemas"]["SignIn"][];
             /** @description The `cursor` for the next part, or null at the end. */
             next?: string | null;
         };
@@ -2043,7 +2296,7 @@ export interface components {
              */
             bytes: number;
         };
-        /** @description Tokens, as the provider counted them. */
+        /** @description Tokens, as the provider counted them, and what they cost. */
         Usage: {
             /**
              * Format: int64
@@ -2070,6 +2323,67 @@ export interface components {
              * @description The part of the output that was reasoning, where the provider counts it apart.
              */
             reasoning_tokens: number;
+            /**
+             * Format: double
+             * @description US dollars. It is null before the first model call, and unless the cost of every call is known.
+             */
+            cost_usd: number | null;
+            /**
+             * Format: double
+             * @description If only some calls' cost is known, the sum of those.
+             */
+            partial_cost_usd?: number | null;
+        };
+        /** @description The usage of one user, agent, model, day or value of metadata. */
+        UsageGroup: {
+            /** @description It is null for the nameless user, and for the executions whose metadata lacks the key. */
+            key: string | null;
+            /**
+             * Format: int64
+             * @description Those that were requested in the period. For a model, those that first called it in the period.
+             */
+            executions: number;
+            /** Format: int64 */
+            input_tokens: number;
+            /** Format: int64 */
+            output_tokens: number;
+            /** Format: int64 */
+            cached_tokens: number;
+            /** Format: int64 */
+            cache_write_tokens: number;
+            /** Format: int64 */
+            reasoning_tokens: number;
+            /**
+             * Format: double
+             * @description US dollars. It is null unless the cost of every call is known.
+             */
+            cost_usd: number | null;
+            /**
+             * Format: double
+             * @description If only some calls' cost is known, the sum of those.
+             */
+            partial_cost_usd?: number | null;
+            /**
+             * Format: int64
+             * @description How many model calls have an unknown cost.
+             */
+            unknown_cost_calls: number;
+        };
+        /** @description One part of a list. */
+        UsageGroupPage: {
+            items: components["schemas"]["UsageGroup"][];
+            /** @description The `cursor` for the next part, or null at the end. */
+            next?: string | null;
+        };
+        /** @description What a user's threads, with all their history, and store items amount to. */
+        UserStorage: {
+            /** Format: int64 */
+            used_bytes: number;
+            /**
+             * Format: int64
+             * @description The server's `user_quota_bytes`, or null if there is no limit.
+             */
+            quota_bytes?: number | null;
         };
         /** @description Something is amiss, and the execution goes on. */
         WarningEvent: {
@@ -2424,6 +2738,10 @@ export interface operations {
             query?: {
                 status?: components["schemas"]["ExecutionStatus"];
                 thread_id?: components["schemas"]["ThreadId"];
+                /** @description For an admin: list every user's executions, each with its `user` and without any content. */
+                all?: boolean;
+                /** @description With `all`: only this user's. */
+                user?: string;
                 /** @description The most items to give. The default is 100. */
                 limit?: number;
                 /** @description The `next` of the page before. */
@@ -2737,6 +3055,40 @@ export interface operations {
             };
         };
     };
+    list_interrupts: {
+        parameters: {
+            query?: {
+                /** @description The most items to give. The default is 100. */
+                limit?: number;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of interrupts */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["InboxInterruptPage"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     get_me: {
         parameters: {
             query?: never;
@@ -2949,6 +3301,203 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Schedule"];
                 };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_secrets: {
+        parameters: {
+            query?: {
+                /** @description The most items to give. The default is 100. */
+                limit?: number;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of secrets, by name */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SecretPage"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    put_secret: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewSecret"];
+            };
+        };
+        responses: {
+            /** @description It is set */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_secret: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is gone */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_sign_ins: {
+        parameters: {
+            query?: {
+                /** @description The most items to give. The default is 100. */
+                limit?: number;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of sign-ins */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SignInPage"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    finish_sign_in: {
+        parameters: {
+            query: {
+                /** @description As it was in the interrupt's `url`. */
+                state: string;
+                /** @description Absent if the sign-in was refused. */
+                code?: string;
+                /** @description Why the sign-in was refused. */
+                error?: string;
+                /** @description The authorization server that answers. */
+                iss?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A note for the user */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/plain": string;
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_sign_in: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is removed */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description What went wrong */
             default: {
@@ -3931,6 +4480,46 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["ToolCallReceipt"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_usage: {
+        parameters: {
+            query?: {
+                /** @description `user`, `agent`, `model`, `day` or `metadata.KEY`. The default is `user`. */
+                group_by?: string;
+                /** @description The first day to count, in UTC, such as `2027-01-01`. */
+                from?: string;
+                /** @description The first day that is no longer counted, such as `2027-02-01`. */
+                to?: string;
+                /** @description The most items to give. The default is 100. */
+                limit?: number;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of groups */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UsageGroupPage"];
                 };
             };
             /** @description What went wrong */

@@ -1,6 +1,6 @@
 // Sends requests with `fetch`. It waits out an outage, and repeats a request only where that can do no harm.
 
-import { ADDRESS, FUNCTION, SECONDS, SIGNAL, STRING, USER, checkOptions, checkValue, type Kinds } from './arguments.js';
+import { ADDRESS, FUNCTION, SECONDS, SIGNAL, STRING, checkOptions, checkValue, type Kinds } from './arguments.js';
 import {
   DefinitionError,
   HoldfastError,
@@ -12,10 +12,12 @@ import {
   isOutage,
   messageOf,
 } from './errors.js';
+import { stringify } from './json.js';
 import { isTooLarge } from './limits.js';
 import { baseUrl } from './paths.js';
 import { backoffMs, sleep } from './timers.js';
 import type { Abortable, Conditional, Idempotent, Tagged } from './types.js';
+import { USER, userHeaders, type User } from './user.js';
 
 const DEFAULT_RETRY_FOR_SECONDS = 60;
 /** An address that has never answered is probably wrong, so it gets only this long. */
@@ -29,7 +31,7 @@ export interface ClientOptions {
   /** An API key or a JWT. A function is asked before each request, so it can renew a token. */
   apiKey?: string | (() => string | Promise<string>) | undefined;
   /** The user to act for. The key needs the role `service`. */
-  user?: string | null | undefined;
+  user?: string | User | null | undefined;
   /** Seconds for which an outage is waited out. The default is 60. */
   retryFor?: number | undefined;
   /** Takes the place of the global `fetch`, as for a proxy. */
@@ -83,7 +85,7 @@ export class Transport {
     this.#server = server;
   }
 
-  asUser(user: string | null): Transport {
+  asUser(user: string | User | null): Transport {
     checkValue('user', user, USER);
     return new Transport({ ...this.#options, user }, this.#server);
   }
@@ -187,7 +189,7 @@ export class Transport {
     };
     if (key) checkValue('what apiKey gave', key, STRING);
     if (key) set('Authorization', `Bearer ${key.trim()}`);
-    if (user !== undefined && user !== null) set('X-Holdfast-User', encodeURIComponent(user));
+    if (user !== undefined && user !== null) Object.assign(headers, userHeaders(user));
     if (request.json !== undefined) set('Content-Type', 'application/json');
     if (request.bytes !== undefined) set('Content-Type', 'application/octet-stream');
     set('Accept', request.accept);
@@ -242,13 +244,4 @@ function bodyOf({ json, bytes }: ApiRequest): BodyInit | null {
     });
   }
   return text;
-}
-
-export function stringify(json: unknown): string {
-  try {
-    // Text that was cut in the middle of a character is not Unicode, and the server would refuse it.
-    return JSON.stringify(json, (_, value: unknown) => (typeof value === 'string' ? value.toWellFormed() : value));
-  } catch (error) {
-    throw invalidRequest(`the request has no JSON form: ${messageOf(error)}`);
-  }
 }

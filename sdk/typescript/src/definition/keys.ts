@@ -16,13 +16,25 @@ type Optional<Keys> = { [Key in keyof Keys]?: Keys[Key] | undefined };
 /** A function, a name from the tool registry, or a definition as in `agent.yaml`. */
 export type ToolEntry = Tool | LangChainTool | string | Table;
 
-export type ApprovalRule = boolean | { allowed_decisions?: readonly Decision['type'][]; timeout?: number | false };
+export type ApprovalRule =
+  | boolean
+  | {
+      allowed_decisions?: readonly Decision['type'][];
+      timeout?: number | false;
+      /** The groups whose members decide, in place of the user who asked. */
+      reviewers?: readonly string[];
+    };
+
+/** US dollars for a million tokens. */
+export type Rates = { input: number; output: number; cached?: number; cache_write?: number };
+
+export type Price = Rates & { long_context?: Rates & { above: number } };
 
 /** The keys that the main agent and subagents have in common. */
 interface CommonKeys {
   description: string;
   /** `provider:name`, or the long form. */
-  model: string | Table;
+  model: string | (Table & { price?: Price | undefined; api_key_secret?: string | undefined });
   /** An entry of the agent registry to start from. With `url`, it is the served agent that is the template. */
   use: string;
   options: Table;
@@ -47,11 +59,19 @@ interface CommonKeys {
   skills: readonly (string | Table)[];
   discover_skills: boolean;
   user_skills_dir: string;
-  limits: { max_steps?: number; max_tokens?: number; max_seconds?: number; approval_timeout?: number | false };
+  limits: {
+    max_steps?: number;
+    max_tokens?: number;
+    max_seconds?: number;
+    max_cost?: number;
+    approval_timeout?: number | false;
+  };
 }
 
 /** The keys that belong to the thread, which only the main agent may have. */
 interface ThreadKeys {
+  /** To users outside these groups, the agent does not exist. */
+  access: { groups: readonly string[] };
   workspace: string | Table;
   setup: string;
   mounts: Readonly<Record<string, Table>>;

@@ -13,6 +13,9 @@ use crate::core::protocol::DecisionKind;
 /// Returns the decisions that a person may make about a call of the tool, or none if its calls do not ask. A tool that
 /// is not known yet, such as an MCP server's, is taken to ask.
 pub fn decisions_for(agent: &AgentDefinition, name: &str) -> Vec<DecisionKind> {
+    if let Some(reviewers) = agent.reviewers.get(name) {
+        return reviewers.allowed_among(agent.approvals.get(name).map(Vec::as_slice));
+    }
     if agent.auto_approve {
         return Vec::new();
     }

@@ -30,7 +30,7 @@ pub const AGENT: &[&str] = &[
     "discover_memory",
     "discover_skills",
 ];
-pub const MAIN_AGENT_ONLY: &[&str] = &["use", "context_schema"];
+pub const MAIN_AGENT_ONLY: &[&str] = &["use", "context_schema", "access"];
 pub const SUBAGENT_ONLY: &[&str] = &["capture_output"];
 pub const WORKER_TOOL: &[&str] =
     &["name", "description", "parameters", "worker", "approval", "idempotent", "timeout", "return_direct", "tags"];
@@ -38,10 +38,10 @@ pub const WORKER_HOOK: &[&str] = &["worker", "tools", "timeout"];
 pub const MODEL: &[&str] = &["provider", "name", "reasoning", "context_window", "max_tokens", "vision", "extra_body"];
 /// Other fields of a request can give the model tools of its provider, with URLs of their own.
 pub const EXTRA_BODY: &[&str] = &["temperature", "top_p", "top_k", "seed"];
-pub const INTERRUPT_RULE: &[&str] = &["allowed_decisions", "timeout"];
+pub const INTERRUPT_RULE: &[&str] = &["allowed_decisions", "timeout", "reviewers"];
 pub const PERMISSION_RULE: &[&str] = &["operations", "paths", "mode", "shell"];
 pub const FEATURES: &[&str] = &["deep_agent", "download_files", "run_tools"];
-pub const LIMITS: &[&str] = &["max_steps", "max_tokens", "max_seconds", "approval_timeout"];
+pub const LIMITS: &[&str] = &["max_steps", "max_tokens", "max_seconds", "max_cost", "approval_timeout"];
 pub const SANDBOX: &[&str] = &["shell"];
 pub const WEB: &[&str] = &["fetch", "search"];
 pub const CONTEXT_PROPERTY: &[&str] = &["type", "required", "default", "description"];

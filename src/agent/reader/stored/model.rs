@@ -45,6 +45,7 @@ pub fn read(field: &YamlField, template: &AgentDefinition) -> FieldResult<ModelC
             context_window: None,
             max_tokens: None,
             vision: None,
+            price: None,
             ..config
         };
     }

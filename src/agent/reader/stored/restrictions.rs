@@ -70,6 +70,7 @@ impl Restrictions {
             ("max_steps", asked.max_steps > agent.max_steps),
             ("max_tokens", asked.budget.max_tokens != budget.max_tokens),
             ("max_seconds", asked.budget.max_ms != budget.max_ms),
+            ("max_cost", asked.budget.max_cost != budget.max_cost),
             ("approval_timeout", timeout != approvals::shorter(timeout, agent.approval_timeouts.default)),
         ];
         if let Some(field) = raised.iter().filter(|(_, is_raised)| *is_raised).find_map(|(key, _)| table.get(key)) {

@@ -8,6 +8,7 @@ use super::{approvals, keys};
 use crate::agent::approvals::ASK_HUMAN;
 use crate::agent::definition::AgentDefinition;
 use crate::agent::reader::field::{FieldResult, YamlField, YamlTable};
+use crate::agent::reader::reviewers;
 use crate::agent::reader::tools::{self, ToolOrigin};
 use crate::agent::suggestions::suggest;
 use crate::agent::tool_definition::{ToolApproval, ToolDefinition};
@@ -71,6 +72,9 @@ impl ListedTools {
         for tool in &self.workers {
             let name = &tool.spec.name;
             // A worker tool asks wherever a tool of its name would, so that replacing a tool lifts no approval.
+            if let Some(bound) = reviewers::of_namesake(template, name) {
+                agent.reviewers.entry(name.clone()).or_insert_with(|| bound.clone());
+            }
             let rule = agent.approvals.remove(name).filter(|decisions| !decisions.is_empty());
             match rule.or_else(|| approvals::decisions_for_namesake(template, name)) {
                 Some(decisions) => _ = agent.approvals.insert(name.clone(), decisions),

@@ -12,7 +12,7 @@ use crate::agent::definition::AgentDefinition;
 use crate::agent::model_config::ModelConfig;
 use crate::agent::reader::field::{FieldResult, YamlField, YamlTable};
 use crate::agent::reader::tree::{MAX_LEVELS, MAX_SUBAGENTS};
-use crate::agent::reader::{self, approvals, remotes, values, web};
+use crate::agent::reader::{self, access, approvals, remotes, reviewers, values, web};
 use crate::agent::subagents::GENERAL_PURPOSE;
 
 /// Returns the agent that the keys at `root` make of `template`.
@@ -30,6 +30,9 @@ pub fn read(
         let schema = context::read(field, template.context_schema.as_ref())?;
         context::check_mounts(field, &schema, template)?;
         set_context_schema(&mut agent, &schema);
+    }
+    if let Some(field) = table.get("access") {
+        agent.access_groups = Some(access::read(field, template.access_groups.as_deref())?);
     }
     let place = TreePlace { level: 0, keeps_auto_approve: false };
     StoredTreeBuilder { template, uploads_folder, subagent_count: 0 }.build(agent, root, &table, place)
@@ -67,6 +70,7 @@ impl StoredTreeBuilder<'_> {
         self.read_settings(&mut agent, table)?;
         let own_tools = listed_tools.apply(&mut agent, self.template);
         restrictions.apply_interrupt_on(&mut agent, self.template, table, &own_tools)?;
+        table.read("interrupt_on", |rules| reviewers::apply(&mut agent, rules, Some(self.template)))?;
         approvals::share_execute_timeout(&mut agent);
         remotes::check_tool_names(field, &agent)?;
         web::check_tool_names(field, &agent)?;

@@ -74,7 +74,7 @@ async fn start_run(
 
 /// The thread is always made if it does not exist, since the client has made up the thread's id.
 async fn begin_run(engine: &Engine, owner: &Owner, thread: ThreadId, body: RunBody) -> Result<Value, RequestError> {
-    let request = CheckedRunRequest { creates_thread: true, ..body.check(engine).await? };
+    let request = CheckedRunRequest { creates_thread: true, ..body.check(engine, owner).await? };
     let run = request.begin(engine, owner, Some(thread)).await?;
     Ok(json!({"run_id": run.id}))
 }

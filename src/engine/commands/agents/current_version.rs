@@ -50,12 +50,12 @@ impl Command for SetAgentVersion {
         owner.require_service_or_admin("change an agent")?;
         refuse_configured_name(context, &name)?;
         // A version that no longer fits its template must not replace one that works.
-        context.agents.choose(Some(&name), Some(version)).await?;
+        context.agents.serve_stored(&name, Some(version)).await?;
         let mut transaction = context.db.begin().await?;
         let mut conn = transaction.conn();
         conn.lock_agent(&name).await?;
         let Some(row) = conn.agent_version(&name, Some(version)).await?.filter(|row| !row.is_deleted) else {
-            return refuse(transaction, context.agents.unknown_agent(&name)).await;
+            return refuse(transaction, context.agents.for_user(&owner).unknown_agent(&name)).await;
         };
         conn.set_current_agent_version(&row).await?;
         Ok(transaction.commit().await?)

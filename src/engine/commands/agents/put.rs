@@ -9,6 +9,7 @@ use super::uploads::{check_skills, take_skill_files};
 use crate::agent::{AgentDefinition, BadSetting, check_agent_name};
 use crate::core::protocol::{ErrorCode, Metadata, Owner, RequestError, check_metadata};
 use crate::db::{AgentVersionRow, DbConnection, DbError, NewAgentVersion};
+use crate::engine::MonthlyBudget;
 use crate::engine::agents::{ConfiguredAgent, NewSkills, install_skills};
 use crate::engine::commands::context::refuse;
 use crate::engine::commands::{Command, CommandContext, StorePrecondition};
@@ -51,7 +52,10 @@ impl Command for PutAgent {
             return Err(RequestError::invalid(format!("name: differs from `{name}` in the path; remove it")));
         }
         labels.iter().try_for_each(|labels| check_metadata("the assistant", labels))?;
-        let checked = CheckedAgent::of(context, &name, keys).await?;
+        let checked = CheckedAgent::of(context, &owner, &name, keys).await?;
+        if owner.name().is_none() {
+            checked.definition.check_runs_without_users().map_err(RequestError::invalid)?;
+        }
         check_precondition_early(context, &precondition, &name).await?;
         checked.try_to_serve(context).await?;
 
@@ -77,6 +81,7 @@ impl Command for PutAgent {
                 description: checked.keys["description"].as_str(),
                 labels: &labels,
                 created_by: &owner,
+                access_groups: checked.own_groups(),
                 definition: &checked.json,
             })
             .await?;
@@ -112,8 +117,8 @@ struct CheckedAgent {
 }
 
 impl CheckedAgent {
-    async fn of(context: &CommandContext, name: &str, mut keys: Metadata) -> Result<Self, RequestError> {
-        let template = choose_template(context, keys.get("use"))?;
+    async fn of(context: &CommandContext, owner: &Owner, name: &str, mut keys: Metadata) -> Result<Self, RequestError> {
+        let template = choose_template(context, owner, keys.get("use"))?;
         keys.insert("use".into(), template.definition.name.as_str().into());
         let name = name.to_owned();
         let uploads_folder = context.layout.uploaded_skills_folder();
@@ -134,12 +139,21 @@ impl CheckedAgent {
         Ok(Self { new_skills, ..checked })
     }
 
+    /// Returns the groups that the keys list. Inherited groups are not stored, so that they follow the template.
+    fn own_groups(&self) -> Option<&[String]> {
+        self.keys.get("access").and(self.definition.access_groups.as_deref())
+    }
+
     /// Builds the agent as a start would, so that no version is stored that cannot run.
     async fn try_to_serve(&self, context: &CommandContext) -> Result<(), RequestError> {
         install_skills(&context.db, &self.definition, &self.new_skills).await?.map_err(|error| {
             RequestError::new(ErrorCode::Unavailable, format!("cannot put the skills on the server's disk: {error}"))
         })?;
-        context.agents.build(&self.template, self.definition.clone(), None).await.map_err(invalid_setting)?;
+        let agent =
+            context.agents.build(&self.template, self.definition.clone(), None).await.map_err(invalid_setting)?;
+        if context.monthly_budget.is_some() {
+            MonthlyBudget::check_prices(&agent).map_err(|why| RequestError::invalid(format!("model: {why}")))?;
+        }
         Ok(())
     }
 
@@ -155,7 +169,11 @@ impl CheckedAgent {
     }
 }
 
-fn choose_template(context: &CommandContext, used: Option<&Value>) -> Result<Arc<ConfiguredAgent>, RequestError> {
+fn choose_template(
+    context: &CommandContext,
+    owner: &Owner,
+    used: Option<&Value>,
+) -> Result<Arc<ConfiguredAgent>, RequestError> {
     let agents = &context.agents;
     let template = match used {
         Some(used) => used.as_str().and_then(|name| agents.configured(name)),
@@ -164,7 +182,7 @@ fn choose_template(context: &CommandContext, used: Option<&Value>) -> Result<Arc
     template.ok_or_else(|| {
         RequestError::invalid(format!(
             "use: expected an agent that the operator serves, and those are {}",
-            agents.quoted_names()
+            agents.for_user(owner).quoted_names()
         ))
     })
 }

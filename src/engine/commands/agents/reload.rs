@@ -2,6 +2,7 @@
 
 use crate::agent::AgentDefinition;
 use crate::core::protocol::RequestError;
+use crate::engine::AgentSetupError;
 use crate::engine::commands::{Command, CommandContext};
 use crate::task::run_blocking;
 
@@ -20,9 +21,14 @@ impl Command for ReloadAgents {
     async fn execute(self, context: &CommandContext) -> Result<Vec<String>, RequestError> {
         let Self { definitions, is_complete } = self;
         let agents = context.agents.clone();
+        let has_key = context.secrets.has_key();
         let reload = move || {
+            let reconfigure = |definition: AgentDefinition| {
+                AgentSetupError::check_secret_key(&definition, has_key)?;
+                agents.reconfigure(definition)
+            };
             let names = Vec::from_iter(definitions.iter().map(|definition| definition.name.clone()));
-            let failures = definitions.into_iter().filter_map(|definition| agents.reconfigure(definition).err());
+            let failures = definitions.into_iter().filter_map(|definition| reconfigure(definition).err());
             let failures = Vec::from_iter(failures.map(|error| error.to_string()));
             for agent in agents.all_configured() {
                 let AgentDefinition { name, file, .. } = &*agent.definition;

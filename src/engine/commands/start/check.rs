@@ -31,12 +31,14 @@ impl Command for CheckStart {
         let request = run_blocking(move || ValidatedRequest::of(request, None, allow_empty_input)).await?;
         let thread = context.queries.threads.find_row(&owner, &request.thread_id).await?;
         let thread_agent = thread.as_ref().and_then(|row| row.thread.agent.as_deref());
-        let agent = context.agents.choose(request.agent.as_deref().or(thread_agent), request.agent_version).await?;
+        let name = request.agent.as_deref().or(thread_agent);
+        let agent = context.agents.for_user(&owner).choose(name, request.agent_version).await?;
         let name = &agent.definition.name;
         let webhook = request.webhook.as_deref().map(|given| context.outbox.resolve(given, name)).transpose()?;
         let given_context = request.context.clone().or(thread.map(|row| row.context)).unwrap_or_default();
         // The thread's files may change before the start, so only the request's own files count against the quota here.
         request.for_agent(&owner, &agent, given_context, context.contents.options().quota, &TreeUsage::default())?;
+        context.secrets.read_for_needs(&owner, &agent.secret_needs).await?;
         Ok(CheckedStart { agent: name.clone(), webhook: webhook.map(str::to_owned) })
     }
 }

@@ -14,14 +14,15 @@ use crate::db::{
     DbConnection, DbError, EarlierIdempotentStart, NewExecution, NewRunRow, ScheduleFiring, ThreadRow, Transaction,
 };
 use crate::engine::ServedAgent;
-use crate::engine::authorization::with_user_id;
+use crate::engine::authorization::{refuse_claims, with_user_id};
 use crate::engine::commands::context::{NewJournalEntries, refuse};
 use crate::engine::commands::rewind::PreparedRewind;
 use crate::engine::commands::runner::become_runner;
-use crate::engine::commands::steer::steer;
+use crate::engine::commands::steer::{authorize_steering, steer};
 use crate::engine::commands::{AcceptedExecution, Command, CommandContext, EarlierPausePolicy, StartOptions};
 use crate::engine::events::WatchRange;
 use crate::engine::queries::ThreadPosition;
+use crate::engine::user_quota::{StorageReservation, json_bytes};
 use crate::files::{PendingChunks, TreeUsage};
 use crate::task::run_blocking;
 
@@ -57,6 +58,8 @@ struct PreparedStart {
     /// The size of the thread's files, for its quota. Files that come in meanwhile are checked as the execution starts.
     usage: TreeUsage,
     chunks: PendingChunks,
+    /// A refusal counts only once it is known that the request repeats no earlier start.
+    storage: Result<StorageReservation, RequestError>,
     /// A stored agent needs the database and may have to be built, so it is never looked up under the thread's lock.
     stored_agent: Option<StoredAgentLookup>,
 }
@@ -68,8 +71,8 @@ struct StoredAgentLookup {
 }
 
 impl StoredAgentLookup {
-    async fn of(context: &CommandContext, name: &str, version: Option<i64>) -> Self {
-        Self { name: name.to_owned(), found: context.agents.choose(Some(name), version).await }
+    async fn of(context: &CommandContext, owner: &Owner, name: &str, version: Option<i64>) -> Self {
+        Self { name: name.to_owned(), found: context.agents.for_user(owner).choose(Some(name), version).await }
     }
 }
 
@@ -103,8 +106,11 @@ impl PreparedStart {
         let mut usage = TreeUsage::default();
         if !request.files.contents.is_empty()
             && let Some(row) = threads.find_row(&owner, &request.thread_id).await?
-            && let Some(agent) =
-                context.agents.of_thread(request.agent.as_deref().or(row.thread.agent.as_deref())).await?
+            && let Some(agent) = context
+                .agents
+                .for_user(&owner)
+                .of_thread(request.agent.as_deref().or(row.thread.agent.as_deref()))
+                .await?
         {
             let topology = agent.file_view.known_topology(&row.context);
             let paths = request.files.contents.keys().filter_map(|path| Quota::counted_path(path, &topology));
@@ -113,11 +119,13 @@ impl PreparedStart {
             usage = context.files.with_tree(row.key, row.head, measure).await?;
         }
         let chunks = PendingChunks::of(&context.contents, std::mem::take(&mut request.files.chunks)).await?;
+        let bytes = chunks.stored_bytes() + json_bytes(&request.input);
+        let storage = context.user_quota.admit(owner.as_str(), bytes).await;
         let stored_agent = match request.agent.as_deref().filter(|name| context.agents.configured(name).is_none()) {
-            Some(name) => Some(StoredAgentLookup::of(context, name, request.agent_version).await),
+            Some(name) => Some(StoredAgentLookup::of(context, &owner, name, request.agent_version).await),
             None => None,
         };
-        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, usage, chunks, stored_agent })
+        Ok(Self { id: ExecutionId::random(), owner, request, options, rewind, usage, chunks, storage, stored_agent })
     }
 
     async fn commit(mut self, context: &CommandContext) -> Result<AcceptedExecution, RequestError> {
@@ -142,7 +150,8 @@ impl PreparedStart {
             // Only the thread names the stored agent. Nothing has been committed, so the start begins again.
             drop(transaction);
             let name = agent_name.unwrap_or_default();
-            self.stored_agent = Some(StoredAgentLookup::of(context, name, self.request.agent_version).await);
+            self.stored_agent =
+                Some(StoredAgentLookup::of(context, &self.owner, name, self.request.agent_version).await);
             return Box::pin(self.commit(context)).await;
         };
         let agent = &agent?;
@@ -168,7 +177,7 @@ impl PreparedStart {
         }
         match ahead.active() {
             Some(active) if self.request.on_busy == OnBusy::Steer => {
-                self.steer(context, transaction, &thread.row, active).await
+                self.steer(context, transaction, &thread.row, agent, active).await
             }
             _ => self.request_execution(context, transaction, thread, agent, ahead).await,
         }
@@ -182,7 +191,7 @@ impl PreparedStart {
     ) -> Option<Result<Arc<ServedAgent>, RequestError>> {
         match &self.stored_agent {
             Some(lookup) if Some(lookup.name.as_str()) == name => Some(lookup.found.clone()),
-            _ => context.agents.choose_configured(name, self.request.agent_version),
+            _ => context.agents.for_user(&self.owner).choose_configured(name, self.request.agent_version),
         }
     }
 
@@ -220,12 +229,16 @@ impl PreparedStart {
         context: &CommandContext,
         mut transaction: Transaction,
         thread: &ThreadRow,
+        agent: &ServedAgent,
         active: ExecutionId,
     ) -> Result<AcceptedExecution, RequestError> {
-        let Self { id, owner, request, options, .. } = self;
+        let Self { id, owner, request, options, storage, .. } = self;
+        let _reservation = storage?;
         let mut conn = transaction.conn();
         let active = conn.execution(&owner, active).await?;
         let active = active.ok_or_else(|| RequestError::internal("an unfinished execution has no row"))?;
+        request.context.iter().try_for_each(|given| refuse_claims(&owner, given))?;
+        authorize_steering(context, &mut conn, &owner, agent, &active).await?;
         let brings_only_input = request.files.contents.is_empty()
             && request.metadata.is_empty()
             && request.budget.is_unlimited()
@@ -255,13 +268,18 @@ impl PreparedStart {
         agent: &ServedAgent,
         mut ahead: ExecutionsAhead,
     ) -> Result<AcceptedExecution, RequestError> {
-        let Self { id, owner, request, options, rewind, usage, chunks, .. } = self;
+        let Self { id, owner, request, options, rewind, usage, chunks, storage, .. } = self;
+        let _reservation = storage?;
         let LockedThread { row: mut thread, is_new } = thread;
         let mut conn = transaction.conn();
         let agent_name = agent.definition.name.as_str();
         let given_context = request.context.clone().unwrap_or_else(|| thread.context.clone());
         let mut stored = request.for_agent(&owner, agent, given_context, context.contents.options().quota, &usage)?;
+        context.secrets.check_needs(&mut conn, &owner, &agent.secret_needs).await?;
         let webhook = request.webhook.as_deref().map(|given| context.outbox.resolve(given, agent_name)).transpose()?;
+        if let Some(budget) = context.monthly_budget {
+            budget.admit(&mut conn, &owner, agent).await?;
+        }
         stored.budget.max_replies = options.max_replies;
         update_thread(&mut conn, &mut thread, agent_name, &stored.context, options.thread_metadata).await?;
 
@@ -342,7 +360,9 @@ async fn accept_again(
 /// Whether the given context changes nothing. The thread's context has its defaults filled in, so it may hold more.
 fn repeats_context(owner: &Owner, given: Metadata, of_thread: Metadata) -> bool {
     let of_thread = with_user_id(owner, of_thread);
-    with_user_id(owner, given).iter().all(|(name, value)| of_thread.get(name) == Some(value))
+    with_user_id(owner, given)
+        .iter()
+        .all(|(name, value)| owner.is_trusted_name(name) || of_thread.get(name) == Some(value))
 }
 
 /// Stores the agent and the context with the thread, for later requests that name neither, and adds to its metadata.

@@ -47,7 +47,10 @@ pub(super) async fn unnamed_thread_to_join(
     request: &ValidatedRequest,
 ) -> Result<Option<ThreadId>, RequestError> {
     let candidates = context.unreported.unnamed_threads(owner);
-    let Some(agent) = context.agents.only_configured().filter(|_| !candidates.is_empty()) else { return Ok(None) };
+    if candidates.is_empty() {
+        return Ok(None);
+    }
+    let Ok(agent) = context.agents.for_user(owner).default_agent() else { return Ok(None) };
     let mut reader = context.db.read().await?;
     let mut conn = reader.conn();
     if conn.thread(owner, &request.thread_id).await?.is_some() {
@@ -55,8 +58,7 @@ pub(super) async fn unnamed_thread_to_join(
     }
     for id in candidates {
         if let Some(thread) = conn.thread(owner, &id).await?
-            && let Some(earlier) =
-                repeated_execution(context, &mut conn, owner, &thread, &agent.served, request).await?
+            && let Some(earlier) = repeated_execution(context, &mut conn, owner, &thread, &agent, request).await?
             && context.unreported.reserve(earlier)
         {
             return Ok(Some(id));

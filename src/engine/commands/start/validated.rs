@@ -4,7 +4,7 @@ use crate::config::Quota;
 use crate::core::journal::{ExecutionBudget, ExecutionRequest, InputTurn, MountLocation};
 use crate::core::protocol::{Metadata, OnBusy, Owner, RequestError, StartRequest, TextOr, ThreadId, check_metadata};
 use crate::engine::ServedAgent;
-use crate::engine::authorization::authorize_context;
+use crate::engine::authorization::{authorize_context, refuse_claims};
 use crate::engine::commands::MAX_IDEMPOTENCY_KEY_BYTES;
 use crate::engine::commands::input::{InputFiles, stored_files, stored_messages};
 use crate::engine::commands::limits::{budget_of, check_within_agent_limits};
@@ -75,8 +75,12 @@ impl ValidatedRequest {
         quota: Quota,
         usage: &TreeUsage,
     ) -> Result<ExecutionRequest, RequestError> {
+        self.context.iter().try_for_each(|given| refuse_claims(owner, given))?;
         let context = authorize_context(owner, agent, context)?;
         check_within_agent_limits(self.budget, &agent.definition)?;
+        if self.budget.max_cost.is_some() {
+            agent.require_prices("limits.max_cost").map_err(RequestError::invalid)?;
+        }
         let topology = agent.file_view.topology(&context, None).map_err(RequestError::invalid)?;
         let mut counted = Vec::new();
         for (path, content) in &self.files.contents {
@@ -101,6 +105,7 @@ impl ValidatedRequest {
             context,
             drops_pauses: false,
             budget: self.budget,
+            relies_on_key: owner.has_attributes_of_key(),
         })
     }
 }

@@ -160,29 +160,24 @@ fn is_refusal_or_answer(reply: &str) -> bool {
         || ACKNOWLEDGEMENTS.contains(&reply.trim_matches(|c: char| !c.is_alphanumeric()))
 }
 
-/// Estimates the tokens that a provider left out of `usage`. A request that failed before it streamed anything costs
-/// nothing.
-pub fn estimate_uncounted_tokens(
-    usage: Usage,
+/// Returns `usage` with an estimate in place of each total that the provider left out.
+pub fn with_estimated_tokens(
+    mut usage: Usage,
     request: ModelAttemptRequest<'_>,
     reply: Option<&AssistantReply>,
     streamed_bytes: usize,
-) -> u64 {
-    if reply.is_none() && streamed_bytes == 0 {
-        return 0;
-    }
-    let mut estimate = 0;
+) -> Usage {
     if usage.input_tokens == 0 {
-        estimate += preamble_tokens(request.system, request.tools);
-        estimate += request.turns.iter().map(|turn| turn_tokens(turn)).sum::<u64>();
+        usage.input_tokens = preamble_tokens(request.system, request.tools)
+            + request.turns.iter().map(|turn| turn_tokens(turn)).sum::<u64>();
     }
     if usage.output_tokens == 0 {
-        estimate += match reply {
+        usage.output_tokens = match reply {
             Some(reply) => turn_tokens(&ConversationTurn::Assistant(reply.clone())),
             None => streamed_bytes as u64 / BYTES_PER_TOKEN,
         };
     }
-    estimate
+    usage
 }
 
 fn preamble_tokens(system: &str, tools: &[ToolSpec]) -> u64 {

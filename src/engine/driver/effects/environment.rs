@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use super::memory::{self, MemoryPrompt};
 use crate::agent::{BadSetting, ExecutionContext, HookPoint};
 use crate::core::journal::{AgentSetup, ChunkedContent, ExecutionRequest, MountTopology};
@@ -11,7 +13,7 @@ use crate::engine::ServedAgent;
 use crate::extension::Scope;
 use crate::files::{ContentReader, FileStore};
 use crate::hooks::{AgentMiddleware, HookContext};
-use crate::mcp::McpServerPool;
+use crate::mcp::{McpServerPool, McpSignInNeed, McpUser};
 use crate::prompt::build_system_prompt;
 use crate::sandbox::shell::RemoteShell;
 use crate::sandbox::{AgentPath, Sandbox, SandboxError};
@@ -38,6 +40,10 @@ pub(super) struct AgentEnvironment {
     context: Arc<ExecutionContext>,
     /// Holding these keeps the sessions for this context open.
     mcp_servers: Arc<McpServerPool>,
+    /// The servers that list no tools until the user has signed in, without those that the agent has to do without.
+    pub sign_in_needs: Mutex<Vec<McpSignInNeed>>,
+    /// The instructions of the servers that the user has signed in to. The turn's setup may be older than the sign-in.
+    sign_in_section: Option<String>,
     /// Skills and memory are read once in a turn, however often a subagent is called.
     setup: OnceLock<Arc<AgentSetup>>,
 }
@@ -52,11 +58,18 @@ impl AgentEnvironment {
         folder: &str,
         topology: &MountTopology,
         scope: Scope,
+        user: Arc<dyn McpUser>,
         hook_context: impl FnOnce(Arc<Sandbox>) -> HookContext + Send + 'static,
     ) -> Result<Arc<Self>, ExecutionError> {
         let context = scope.context.clone();
-        let mcp_servers = agent.tool_provider.mcp_servers().for_context(&context).map_err(configuration_error)?;
+        let mcp_servers = agent
+            .tool_provider
+            .mcp_servers()
+            .for_user(&context, &scope.user_secrets, Some(&user))
+            .map_err(configuration_error)?;
         let (tool_executor, tool_warnings) = agent.tool_provider.new_executor_with(&mcp_servers).await;
+        let sign_in_needs = Mutex::new(mcp_servers.sign_in_needs());
+        let sign_in_section = mcp_servers.sign_in_prompt_section(agent.model.context_window());
         let agent = agent.clone();
         let folder = folder.to_owned();
         let topology = topology.clone();
@@ -72,7 +85,8 @@ impl AgentEnvironment {
             };
             let remote_shell = |executor| Arc::new(RemoteShell::new(executor, scope.clone(), &agent.definition.skills));
             let remote_shell = agent.executor.clone().map(remote_shell);
-            let sandbox = Arc::new(agent.sandbox(mounts).with_remote_shell(remote_shell));
+            let sandbox =
+                Arc::new(agent.sandbox(mounts).with_user_secrets(&scope.user_secrets).with_remote_shell(remote_shell));
             let hook_context = hook_context(sandbox.clone());
             let cancel = hook_context.cancel.clone();
             let middleware = agent.hooks.bind(&agent.definition, hook_context);
@@ -87,6 +101,8 @@ impl AgentEnvironment {
                 tool_warnings,
                 context,
                 mcp_servers,
+                sign_in_needs,
+                sign_in_section,
                 setup: OnceLock::new(),
             }))
         })
@@ -152,6 +168,14 @@ impl AgentEnvironment {
     }
 
     pub fn system_prompt(&self, setup: &AgentSetup) -> String {
+        let prompt = self.prompt_with_shell(setup);
+        match &self.sign_in_section {
+            Some(section) => format!("{prompt}\n\n{section}"),
+            None => prompt,
+        }
+    }
+
+    fn prompt_with_shell(&self, setup: &AgentSetup) -> String {
         if self.agent.has_execute()
             && let Some(shell) = self.sandbox.shell()
         {

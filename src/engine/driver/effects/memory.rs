@@ -60,8 +60,9 @@ pub(super) fn load(definition: &AgentDefinition, sandbox: &Arc<Sandbox>, context
     }
     let mut sections = Vec::from_iter(memory_section(&loader.entries));
     // A file that nobody listed is read only if the agent could read it without approval.
-    let reading_needs_approval = !definition.auto_approve
-        && definition.approvals.get("read_file").is_some_and(|decisions| !decisions.is_empty());
+    let reading_needs_approval = definition.reviewers.contains_key("read_file")
+        || !definition.auto_approve
+            && definition.approvals.get("read_file").is_some_and(|decisions| !decisions.is_empty());
     if definition.discover_memory && has_file_tools && !reading_needs_approval {
         sections.extend(loader.instructions_section(context_window));
     }

@@ -3,12 +3,14 @@
 //! An effect never writes to the journal. It returns its entries to the driver, which commits them. Only a call's
 //! first use of the network is reported while the effect goes on.
 
+mod allowance;
 mod answer;
 mod approval_target;
 mod check;
 mod compaction;
 mod continuation;
 mod environment;
+mod mcp_host;
 mod memory;
 mod middleware;
 mod model_call;
@@ -19,6 +21,7 @@ mod review;
 mod runner;
 mod seed;
 mod tool_call;
+mod user_requests;
 mod worker_call;
 
 pub(super) use runner::EffectRunner;

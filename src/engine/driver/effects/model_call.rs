@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use super::allowance::SpendingAllowance;
 use super::compaction::{self, ContextWindowGauge};
 use super::continuation::{self, MAX_CONTINUATIONS};
 use super::environment::AgentEnvironment;
@@ -31,8 +32,7 @@ struct ModelRequester<'a> {
     environment: &'a AgentEnvironment,
     retry: &'a ModelRetry,
     gauge: &'a ContextWindowGauge<'a>,
-    /// The tokens that remain in the execution's budget, or `None` if there is no limit.
-    tokens_left: Option<u64>,
+    allowance: SpendingAllowance,
 }
 
 /// How the requests for one reply ended. Each [`ModelCall`] describes the last of those requests.
@@ -41,8 +41,8 @@ enum StreamedReply {
     Failed(ModelFailure, ModelCall),
     /// The request was cancelled. The string is the text that had been streamed.
     Cancelled(String, ModelCall),
-    /// The reply was cut off, and the budget has no tokens left for the rest.
-    OutOfTokens,
+    /// The reply was cut off, and the budget has nothing left for the rest.
+    OutOfBudget,
 }
 
 impl EffectRunner {
@@ -52,13 +52,14 @@ impl EffectRunner {
         frame: &AgentFrame,
         client: &ClientDeclaration,
         retry: &ModelRetry,
-        tokens_left: Option<u64>,
+        allowance: SpendingAllowance,
     ) -> Result<Vec<JournalFact>, ExecutionError> {
         let environment = self.environment(&acting.path).await?;
         if !self.wait_for_retry_delay(retry).await {
             return Ok(Vec::new());
         }
-        if acting.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed) {
+        let allowance = self.check_money_budgets(allowance).await?;
+        if self.cancel.is_cancelled() || acting.frame == FrameId::MAIN && self.steered.load(Ordering::Relaxed) {
             return Ok(Vec::new());
         }
         let loop_warning = match frame.recent_steps.check() {
@@ -79,15 +80,8 @@ impl EffectRunner {
             config.context_window.map(|window| u64::from(window - config.max_tokens.unwrap_or(0).min(window / 2)));
         let gauge = ContextWindowGauge { history: &frame.history, system: &system, tools: &tools, declared_window };
 
-        let requester = ModelRequester {
-            runner: self,
-            acting,
-            frame,
-            environment: &environment,
-            retry,
-            gauge: &gauge,
-            tokens_left,
-        };
+        let requester =
+            ModelRequester { runner: self, acting, frame, environment: &environment, retry, gauge: &gauge, allowance };
         Ok(match gauge.turns_to_summarise() {
             Some(dropped) => requester.summarise(dropped).await,
             None => requester.ask_for_step(&tool_executor, loop_warning).await,
@@ -197,7 +191,7 @@ impl ModelRequester<'_> {
                 let text = if self.hooks().is_some() { String::new() } else { text };
                 facts.push(JournalFact::ModelStopped { message_id, text, call });
             }
-            StreamedReply::OutOfTokens => {}
+            StreamedReply::OutOfBudget => {}
         }
         facts
     }
@@ -213,7 +207,7 @@ impl ModelRequester<'_> {
         let mut text = self.runner.live_writer(self.acting, LiveTextKind::Message, message_id);
         let mut reasoning = self.runner.live_writer(self.acting, LiveTextKind::Reasoning, message_id);
         let mut text_so_far = String::new();
-        let mut spent_tokens = 0u64;
+        let mut allowance = self.allowance;
         // An `after_model` hook may remove or deny what the reply says, so nobody sees the reply before it has.
         let is_withheld = self.environment.agent.hooks.has(HookPoint::AfterModel);
         loop {
@@ -262,10 +256,10 @@ impl ModelRequester<'_> {
                 return StreamedReply::Failed(failure, call);
             }
             text_so_far = reply.text();
-            spent_tokens = spent_tokens.saturating_add(call.charged_tokens());
+            allowance.charge(&call);
             facts.push(JournalFact::ModelCut { call });
-            if self.tokens_left.is_some_and(|left| spent_tokens >= left) {
-                return StreamedReply::OutOfTokens;
+            if allowance.is_spent() {
+                return StreamedReply::OutOfBudget;
             }
         }
     }
@@ -285,15 +279,28 @@ impl ModelRequester<'_> {
             on_delta(delta);
         };
         let attempt = model.attempt(request, self.retry.at, &mut count_and_forward);
-        let Some(ModelAttempt { mut call, outcome }) = self.runner.cancel.run_until_cancelled(attempt).await else {
-            let duration_ms = u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX);
-            return (ModelCall { model: model.label(self.retry.at).into(), duration_ms, ..ModelCall::default() }, None);
+        let attempt = self.runner.cancel.run_until_cancelled(attempt).await;
+        // The deltas lack the arguments of tool calls, but a cancel leaves nothing else to go by.
+        let reply_bytes = attempt.as_ref().map_or(streamed_bytes, |attempt| attempt.reply_bytes);
+        let (mut call, outcome) = match attempt {
+            Some(ModelAttempt { call, outcome, .. }) => (call, Some(outcome)),
+            None => {
+                let duration_ms = u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX);
+                (ModelCall { model: model.label(self.retry.at).into(), duration_ms, ..ModelCall::default() }, None)
+            }
         };
-        if self.tokens_left.is_some() {
-            let reply = outcome.as_ref().ok().map(|answer| &answer.reply);
-            call.estimated_tokens = compaction::estimate_uncounted_tokens(call.usage, request, reply, streamed_bytes);
+        // The budgets are charged an estimate of what the provider did not count. A cancelled request is billed too, but
+        // a request that failed before it brought any content or count is taken to be free.
+        let price_to_estimate = model.price(self.retry.at).filter(|_| call.usage.cost_usd.is_none());
+        let is_billed = reply_bytes > 0 || call.usage.input_tokens > 0 || !matches!(outcome, Some(Err(_)));
+        if is_billed && (self.allowance.tokens.is_some() || price_to_estimate.is_some()) {
+            let reply = outcome.as_ref().and_then(|outcome| outcome.as_ref().ok()).map(|answer| &answer.reply);
+            let estimate = compaction::with_estimated_tokens(call.usage, request, reply, reply_bytes);
+            call.estimated_tokens =
+                (estimate.input_tokens - call.usage.input_tokens) + (estimate.output_tokens - call.usage.output_tokens);
+            call.estimated_cost = price_to_estimate.map(|price| price.cost_of(estimate)).unwrap_or_default();
         }
-        (call, Some(outcome))
+        (call, outcome)
     }
 
     /// Passes a complete reply through the middleware and the review, and returns the fact to record.

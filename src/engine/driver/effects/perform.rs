@@ -8,10 +8,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tracing::{Instrument, info_span};
 
+use super::allowance::SpendingAllowance;
 use super::approval_target;
 use super::environment::{AgentEnvironment, PreparedSetup};
 use super::runner::{ActingAgent, EffectRunner};
 use super::tool_call::{SubagentReport, ToolCallInputs};
+use super::user_requests::describe_user_request;
 use crate::core::journal::{AgentSetup, JournalFact, PendingInterrupt};
 use crate::core::machine::{DriverEffect, ExecutionState, MachineState, OpenToolCall, UndecidedCall};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Timestamp, WorkerCallOutcome};
@@ -79,9 +81,13 @@ impl EffectRunner {
                 // Only the main agent gets the client's tools and notes.
                 let client = if frame == FrameId::MAIN { current.client.clone() } else { None };
                 let client = client.unwrap_or_default();
-                let tokens_left = current.tokens_left();
+                let allowance = SpendingAllowance::of(current);
+                let given_up = current.given_up_sign_ins();
                 async move {
-                    let facts = self.ask_model(&acting, &frame_state, &client, &retry, tokens_left).await?;
+                    if let Some(fact) = self.sign_in_before_request(&acting, &given_up).await? {
+                        return Ok(self.output_of(frame, [fact]));
+                    }
+                    let facts = self.ask_model(&acting, &frame_state, &client, &retry, allowance).await?;
                     let has_reply = facts.iter().any(|fact| matches!(fact, JournalFact::ModelReplied { .. }));
                     if has_reply && frame == FrameId::MAIN {
                         self.cache_notice.note_reply();
@@ -167,8 +173,11 @@ impl EffectRunner {
         already_asked: &[PendingInterrupt],
     ) -> Result<PendingInterrupt, ExecutionError> {
         let UndecidedCall { call, allowed, question, client } = undecided;
-        let OpenToolCall { id: call_id, name, args, reason_to_ask: reason, .. } = call;
         let environment = self.environment(&agent_path).await?;
+        if call.user_request.is_some() {
+            return Ok(describe_user_request(&environment, agent_path, call, already_asked));
+        }
+        let OpenToolCall { id: call_id, name, args, reason_to_ask: reason, reviewers, .. } = call;
         let AgentEnvironment { tool_executor, sandbox, agent, .. } = &*environment;
         // The target is read before the preview is made. If it changes in between, the person is only asked again.
         let target = {
@@ -209,6 +218,8 @@ impl EffectRunner {
             definition,
             expires_at,
             reason,
+            reviewers,
+            request: None,
         })
     }
 }

@@ -47,7 +47,12 @@ pub(super) async fn review_reply(
                 all_direct &= direct;
                 let access = access_of(reach);
                 let reason = review.reason_to_ask;
-                ask.map_or(ToolCallPlan::Run(access), |allowed| ToolCallPlan::Ask { access, allowed, question, reason })
+                match ask {
+                    Some(allowed) => {
+                        ToolCallPlan::Ask { access, allowed, question, reason, reviewers: review.reviewers }
+                    }
+                    None => ToolCallPlan::Run(access),
+                }
             }
         });
     }

@@ -9,6 +9,8 @@ use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::environment::{AgentEnvironment, configuration_error};
+use super::mcp_host::ExecutionMcpHost;
+use crate::agent::SecretPurpose;
 use crate::core::journal::{AgentSetup, JournalEntry, JournalFact, MountTopology};
 use crate::core::machine::ExecutionState;
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, FrameId, JournalPosition};
@@ -25,6 +27,7 @@ use crate::hooks::HookContext;
 use crate::model::RequestBodyCache;
 use crate::sandbox::Sandbox;
 use crate::sandbox::shell::ThreadProcesses;
+use crate::secret_values::UserSecrets;
 
 type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
 
@@ -43,6 +46,7 @@ pub struct EffectRunner {
     pub(super) network_use: NetworkUseReporter,
     /// Held by a file tool that writes, because an edit reads the file first and subagents run concurrently.
     pub(super) file_write_lock: tokio::sync::Mutex<()>,
+    pub(super) mcp_host: Arc<ExecutionMcpHost>,
     main_scope: Scope,
     pub(super) driver_context: Arc<DriverContext>,
     pub(super) main_agent: Arc<ServedAgent>,
@@ -103,6 +107,12 @@ impl EffectRunner {
             processes: Arc::default(),
             network_use,
             file_write_lock: tokio::sync::Mutex::default(),
+            mcp_host: Arc::new(ExecutionMcpHost {
+                sign_ins: driver_context.sign_ins.of(&claim.owner),
+                held_calls: driver_context.held_calls.clone(),
+                thread: claim.thread,
+                execution: execution.id,
+            }),
             main_scope: Self::main_scope(claim, execution),
             driver_context: driver_context.clone(),
             main_agent,
@@ -122,7 +132,24 @@ impl EffectRunner {
             subagent_name: None,
             context: Arc::new(execution.request.context.clone()),
             call_id: None,
+            user_secrets: UserSecrets::default(),
         }
+    }
+
+    /// Gives the execution its user's secrets. The scopes of file backends never get them.
+    pub fn set_user_secrets(&mut self, secrets: UserSecrets) {
+        self.main_scope.user_secrets = secrets;
+    }
+
+    pub(super) fn user_secrets(&self) -> &UserSecrets {
+        &self.main_scope.user_secrets
+    }
+
+    /// Returns the user's secrets that the commands of the agent or of a subagent can use.
+    pub fn secrets_of_commands(&self) -> UserSecrets {
+        let needs = &self.main_agent.secret_needs;
+        self.user_secrets()
+            .only(|name| needs.iter().any(|need| need.name == name && need.purpose != SecretPurpose::Header))
     }
 
     pub(super) fn file_store(&self) -> FileStore {
@@ -191,6 +218,7 @@ impl EffectRunner {
                 &self.claim.folder,
                 &self.topology,
                 self.scope(agent_path),
+                Arc::new(self.mcp_host.sign_ins.clone()),
                 self.hook_context(),
             )
             .await

@@ -9,7 +9,7 @@ use super::approval_target;
 use super::environment::{AgentEnvironment, PreparedSetup};
 use super::runner::{ActingAgent, EffectRunner};
 use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, MountTopology, RemoteTask};
-use crate::core::machine::{MachineState, OpenToolCall, RecordedProcesses};
+use crate::core::machine::{ExecutionState, MachineState, OpenToolCall, RecordedProcesses};
 use crate::core::protocol::{
     ExecutionError, ExecutionErrorCode, FrameId, ToolError, ToolErrorCode, ToolResult, TurnBlock, WorkerCallOutcome,
 };
@@ -19,6 +19,7 @@ use crate::engine::driver::unseen_changes::UnseenStoreChanges;
 use crate::engine::driver::workspace::DriverWorkspace;
 use crate::engine::events::feed::LiveTextKind;
 use crate::extension::{Scope, ToolRequest};
+use crate::mcp::McpUserContact;
 use crate::sandbox::SandboxError;
 use crate::task::run_blocking;
 use crate::tools::{
@@ -40,6 +41,7 @@ pub(super) struct ToolCallInputs {
     processes: Arc<RecordedProcesses>,
     /// The last setup of each of the agent's subagents, by name.
     subagent_setups: HashMap<String, Arc<AgentSetup>>,
+    given_up_sign_ins: Vec<String>,
 }
 
 impl ToolCallInputs {
@@ -55,6 +57,7 @@ impl ToolCallInputs {
             remote_tasks: state.remote_tasks().clone(),
             processes: state.processes().clone(),
             subagent_setups: setups.collect(),
+            given_up_sign_ins: state.current_execution().map(ExecutionState::given_up_sign_ins).unwrap_or_default(),
         }
     }
 }
@@ -94,6 +97,9 @@ impl EffectRunner {
         let tool_executor = &environment.tool_executor;
         if call.edited {
             call.args = tool_executor.convert_arguments(&call.name, &call.args).into_owned();
+            if let Err(denial) = tool_executor.check_reviewers_of_edit(&call.name, &call.args, &call.reviewers) {
+                return Ok(self.record_result(acting, call, denial.into(), None));
+            }
             if let Err(denial) = tool_executor.judge_edit(&call.id, &call.name, &call.args, &environment.sandbox).await
             {
                 return Ok(self.record_result(acting, call, denial.into(), None));
@@ -109,8 +115,9 @@ impl EffectRunner {
             None => Ok(None),
         };
         let processes = self.process_context(acting, inputs.processes);
-        let tool_context =
+        let mut tool_context =
             self.tool_context(acting, &call, &environment, inputs.handed_files, inputs.remote_tasks, processes);
+        tool_context.user_contact.given_up_sign_ins = inputs.given_up_sign_ins;
         // The call stays open, so it runs once this fact is durable. No remote task can then exist that the journal
         // lacks.
         if let Some(task) = tool_executor.task_to_record(&call.name, &call.args, &tool_context) {
@@ -141,6 +148,10 @@ impl EffectRunner {
         }
         drop(write_guard);
 
+        if let Some(request) = output.user_request.take() {
+            let asked = JournalFact::UserAsked { call_id: Some(call.id), request };
+            return Ok(EffectOutput { touched: vec![output.touched], ..self.output_of(acting.frame, [asked]) });
+        }
         if let Some(request) = output.worker_request.take() {
             return match self.queue_worker_call(acting, &call, request).await {
                 Ok(queued) => Ok(queued),
@@ -193,6 +204,12 @@ impl EffectRunner {
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
             processes,
             connections: self.processes.connections.for_call(&call.id, record),
+            user_contact: McpUserContact {
+                host: Some(self.mcp_host.clone()),
+                given_up_sign_ins: Vec::new(),
+                last_request: call.user_request.clone(),
+                decision: call.user_decision.clone(),
+            },
         }
     }
 

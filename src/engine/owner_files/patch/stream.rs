@@ -33,7 +33,7 @@ pub async fn stream_patch(
     baseline: Baseline,
     keeps_ignored: bool,
 ) -> Result<BoxStream<'static, io::Result<Bytes>>, RequestError> {
-    let agent = files.agent_of(&row).await?;
+    let agent = files.agent_of(owner, &row).await?;
     let files = files.clone();
     let begin = move || {
         let view = files.open(&row, agent.as_deref())?;

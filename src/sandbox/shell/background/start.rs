@@ -88,7 +88,7 @@ impl BackgroundProcess {
             drop(permit);
             let _ = has_begun.send(());
         });
-        let proxy = shell.setup.proxy_for(&command, request.gate);
+        let proxy = shell.setup.proxy_for(&command, request.gate, &shell.user_secrets);
         let shared = Arc::new(FollowedProcess::new(confinement, proxy, holdings));
         let kill_on_drop = shared.kill.clone().drop_guard();
         let follower = tokio::spawn(follow(started, shared.clone(), ended).in_current_span());

@@ -11,11 +11,12 @@ use tokio::net::TcpStream;
 
 use super::host_connection::HostConnection;
 use super::notes::ProxyNotes;
-use super::secrets::{Secret, SecretMask, StreamMasker, ask_for_readable_answer, mask_response};
+use super::secrets::{Secret, ask_for_readable_answer, mask_response};
 use super::target::ProxyTarget;
 use crate::net::egress::{EgressConnection, EgressConnector, EgressRefusal, proxy_credentials};
 use crate::sandbox::shell::connection_gate::{ConnectionGate, ConnectionPermit};
 use crate::sandbox::shell::proxy_listener::OwnServers;
+use crate::secret_values::{SecretMask, StreamMasker};
 
 /// The headers that are not forwarded. `Transfer-Encoding` is kept, because hyper uses it to frame the body.
 const HOP_BY_HOP: &[&str] =
@@ -25,7 +26,7 @@ const HOP_BY_HOP: &[&str] =
 pub struct RequestForwarder {
     pub connector: EgressConnector,
     pub gate: ConnectionGate,
-    pub secrets: Vec<Arc<Secret>>,
+    pub secrets: Vec<Secret>,
     pub notes: ProxyNotes,
     /// Set once the proxy has its listener.
     pub own_servers: OnceLock<Arc<dyn OwnServers>>,
@@ -34,7 +35,7 @@ pub struct RequestForwarder {
 impl RequestForwarder {
     /// Returns the secrets that may be sent to `target`. A secret's hosts can be more than this command's list allows,
     /// and a loopback port that is not in that list is a server of the command's own.
-    pub fn secrets_of(&self, target: &ProxyTarget) -> impl Iterator<Item = &Arc<Secret>> {
+    pub fn secrets_of(&self, target: &ProxyTarget) -> impl Iterator<Item = &Secret> {
         let is_listed = self.connector.check_listed(&target.host, target.port).is_ok();
         self.secrets.iter().filter(move |secret| is_listed && secret.config.hosts.allows(&target.host, target.port))
     }
@@ -92,7 +93,11 @@ impl RequestForwarder {
                 self.notes.add(format!("{target} got the placeholder of {name}, as its value is sent only over https"));
             }
         }
-        let masks = self.masks(target, connection)?;
+        let mut masks = self.secret_masks(target).await?;
+        // A proxy's error page may quote the request that it got.
+        if let Some(credentials) = connection.http_proxy.as_ref().and_then(proxy_credentials) {
+            masks.push(SecretMask::for_server_proxy(&credentials).map_err(|error| target.unreachable(error))?);
+        }
         if !masks.is_empty() {
             ask_for_readable_answer(request.headers_mut());
         }
@@ -113,13 +118,16 @@ impl RequestForwarder {
         Ok(response)
     }
 
-    /// Returns the masks for all that an answer could echo. A host may echo what it was sent in an earlier request, and
-    /// a proxy's error page may quote the request that it got.
-    fn masks(&self, target: &ProxyTarget, connection: &HostConnection) -> Result<Vec<Arc<SecretMask>>, EgressRefusal> {
-        let mut masks: Vec<_> = self.secrets_of(target).map(|secret| secret.mask.clone()).collect();
-        if let Some(credentials) = connection.http_proxy.as_ref().and_then(proxy_credentials) {
-            let mask = SecretMask::for_server_proxy(&credentials);
-            masks.push(mask.map_err(|error| target.unreachable(error))?);
+    /// Returns the masks for all of the host's secrets, because it may echo what it was sent in an earlier request.
+    async fn secret_masks(&self, target: &ProxyTarget) -> Result<Vec<Arc<SecretMask>>, EgressRefusal> {
+        let values: Vec<_> = self.secrets_of(target).flat_map(Secret::values_to_mask).collect();
+        let mut masks = Vec::new();
+        for value in values {
+            value.prepare_mask().await;
+            masks.push(value.mask().map_err(|fault| EgressRefusal {
+                status: StatusCode::BAD_GATEWAY,
+                why: format!("a secret of {target} {fault}"),
+            })?);
         }
         Ok(masks)
     }

@@ -29,6 +29,7 @@ use crate::agent::NetworkAllowList;
 use crate::net::egress::{EgressConnector, EgressRefusal};
 use crate::sandbox::shell::connection_gate::{ConnectionGate, ConnectionPermit};
 use crate::sandbox::shell::proxy_listener::ProxyListener;
+use crate::secret_values::UserSecrets;
 
 /// The limit on simultaneous connections. Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
@@ -72,11 +73,12 @@ impl CommandProxy {
         setting: &'static str,
         gate: ConnectionGate,
         secrets: Option<&ShellSecrets>,
+        user_secrets: &UserSecrets,
     ) -> Arc<Self> {
         let forwarder = RequestForwarder {
             connector: EgressConnector { network, setting },
             gate,
-            secrets: secrets.map(ShellSecrets::values).unwrap_or_default(),
+            secrets: secrets.map(|secrets| secrets.values(user_secrets)).unwrap_or_default(),
             notes: ProxyNotes::default(),
             own_servers: OnceLock::new(),
         };

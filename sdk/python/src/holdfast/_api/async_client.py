@@ -9,6 +9,7 @@ from typing import ParamSpec, Protocol, TypeVar
 from typing_extensions import Self
 
 from holdfast._api.agents import AgentOperations
+from holdfast._api.credentials import CredentialOperations
 from holdfast._api.executions import ExecutionOperations
 from holdfast._api.files import FileOperations
 from holdfast._api.operator import OperatorOperations
@@ -18,7 +19,7 @@ from holdfast._api.store import StoreOperations
 from holdfast._api.threads import ThreadOperations
 from holdfast._api.tool_calls import ToolCallOperations
 from holdfast._api.transport import DEFAULT_RETRY_SECONDS, Transport, checked_seconds
-from holdfast._api.values import invalid
+from holdfast._api.user import User, user_headers
 from holdfast.errors import ServerUnavailableError
 
 P = ParamSpec("P")
@@ -37,6 +38,7 @@ class Page(Protocol[T_co]):
 
 class AsyncClient(
     AgentOperations,
+    CredentialOperations,
     ExecutionOperations,
     FileOperations,
     OperatorOperations,
@@ -56,17 +58,15 @@ class AsyncClient(
     def __init__(self, url: str, api_key: str | None = None, *, retry_for: float = DEFAULT_RETRY_SECONDS) -> None:
         endpoint = Endpoint.checked(url, os.environ.get(API_KEY_VARIABLE) if api_key is None else api_key)
         self._transport = Transport(endpoint, checked_seconds("retry_for", retry_for))
-        self._user = None
+        self._user_headers = {}
         self._owns_transport = True
 
     @classmethod
-    def _sharing(cls, transport: Transport, user: str | None = None) -> Self:
+    def _sharing(cls, transport: Transport, user: str | User | None = None) -> Self:
         """Return a client that uses another's connections, and leaves them open when it is closed."""
-        if user is not None and not (isinstance(user, str) and user):
-            raise invalid(f"`user` must be a name, and not {user!r}")
         client = cls.__new__(cls)
         client._transport = transport
-        client._user = user
+        client._user_headers = user_headers(user)
         client._owns_transport = False
         return client
 
@@ -74,7 +74,7 @@ class AsyncClient(
     def url(self) -> str:
         return self._transport.endpoint.url
 
-    def as_user(self, user: str) -> Self:
+    def as_user(self, user: str | User) -> Self:
         """Return a client that acts for this user, on the same connections. The key needs the role `service`."""
         # A missing name must not fall back to the rights of the key itself.
         return self._sharing(self._transport, user or "")

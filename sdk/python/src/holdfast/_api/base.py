@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import httpx
 from pydantic import ValidationError
@@ -20,7 +19,7 @@ M = TypeVar("M", bound=Model)
 
 class Operations:
     _transport: Transport
-    _user: str | None
+    _user_headers: Mapping[str, str]
 
     def _request(
         self,
@@ -41,8 +40,7 @@ class Operations:
             require(f"the value for {name}", value, str, "text")
             if not (value.isascii() and value.isprintable() and value == value.strip()):
                 raise invalid(f"the value for {name} must be printable ASCII, with no space at its ends")
-        if self._user is not None:
-            sent_headers["X-Holdfast-User"] = quote(self._user, safe="")
+        sent_headers.update(self._user_headers)
         if json is not None:
             content = encode(json)
             sent_headers["Content-Type"] = "application/json"

@@ -64,11 +64,13 @@ class ExecutionOperations(Operations):
         *,
         status: models.ExecutionStatus | None = None,
         thread_id: str | None = None,
+        all: bool | None = None,
+        user: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
     ) -> models.ExecutionPage:
-        """List executions, newest first."""
-        query = {"status": status, "thread_id": thread_id, "limit": limit, "cursor": cursor}
+        """List executions, newest first. With `all`, an admin gets every user's, or one `user`'s, with no content."""
+        query = {"status": status, "thread_id": thread_id, "all": all, "user": user, "limit": limit, "cursor": cursor}
         return await self._fetch(models.ExecutionPage, "GET", "/executions", query=query)
 
     async def resume_execution(
@@ -79,7 +81,7 @@ class ExecutionOperations(Operations):
         wait: float | None = None,
         include: Literal["state"] | None = None,
     ) -> models.Execution:
-        """Answer an execution's interrupts, with one decision for each one's id."""
+        """Answer the interrupts that the caller may decide, with one decision for each one's id."""
         query = {"wait": wait, "include": include}
         path = f"/executions/{segment(id)}/resume"
         return await self._fetch(models.Execution, "POST", path, query=query, json=_resume_body(decisions))
@@ -107,6 +109,29 @@ class ExecutionOperations(Operations):
         return await self._fetch(
             models.ModelCallReportPage, "GET", f"/executions/{segment(id)}/model-calls", query=query
         )
+
+    async def list_interrupts(
+        self, *, limit: int | None = None, cursor: str | None = None
+    ) -> models.InboxInterruptPage:
+        """List all interrupts that the caller may decide, oldest pause first."""
+        query = {"limit": limit, "cursor": cursor}
+        return await self._fetch(models.InboxInterruptPage, "GET", "/interrupts", query=query)
+
+    async def list_usage(
+        self,
+        *,
+        group_by: str | None = None,
+        from_: str | None = None,
+        to: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> models.UsageGroupPage:
+        """Report tokens and cost by `user`, `agent`, `model`, `day` or `metadata.KEY`: all users' for an admin.
+
+        `from_` is the first day that counts, such as `2027-01-01`, and `to` is the first that does not.
+        """
+        query = {"group_by": group_by, "from": from_, "to": to, "limit": limit, "cursor": cursor}
+        return await self._fetch(models.UsageGroupPage, "GET", "/usage", query=query)
 
     def watch_execution(self, id: str, *, after: int | None = None) -> AsyncGenerator[Event, None]:
         """Yield an execution's events, from its start or after an event's `id`, through its pauses to its end.

@@ -11,6 +11,7 @@ from typing_extensions import Self
 from holdfast._api.async_client import AsyncClient, Page
 from holdfast._api.events import Event
 from holdfast._api.transport import DEFAULT_RETRY_SECONDS
+from holdfast._api.user import User
 from holdfast._loops import Waiter, block
 
 P = ParamSpec("P")
@@ -47,7 +48,7 @@ class Client:
     def url(self) -> str:
         return self._client.url
 
-    def as_user(self, user: str) -> Self:
+    def as_user(self, user: str | User) -> Self:
         """Return a client that acts for this user, on the same connections. The key needs the role `service`."""
         return self._around(self._client.as_user(user))
 
@@ -96,6 +97,15 @@ class Client:
     cancel_execution = _blocking(AsyncClient.cancel_execution)
     retry_execution = _blocking(AsyncClient.retry_execution)
     list_model_calls = _blocking(AsyncClient.list_model_calls)
+    list_interrupts = _blocking(AsyncClient.list_interrupts)
+    list_usage = _blocking(AsyncClient.list_usage)
+
+    list_secrets = _blocking(AsyncClient.list_secrets)
+    put_secret = _blocking(AsyncClient.put_secret)
+    delete_secret = _blocking(AsyncClient.delete_secret)
+    list_sign_ins = _blocking(AsyncClient.list_sign_ins)
+    delete_sign_in = _blocking(AsyncClient.delete_sign_in)
+    finish_sign_in = _blocking(AsyncClient.finish_sign_in)
 
     create_thread = _blocking(AsyncClient.create_thread)
     get_thread = _blocking(AsyncClient.get_thread)

@@ -21,6 +21,7 @@ use crate::engine::driver::effects::runner::{EffectRunner, UnsharedSeed};
 use crate::engine::driver::workspace::workspace_error;
 use crate::files::seed::{SourceFolder, SourceListing};
 use crate::sandbox::{AgentPath, Permissions};
+use crate::secret_values::UserSecrets;
 use crate::task::run_blocking;
 use crate::tools::TouchedFiles;
 
@@ -165,6 +166,14 @@ impl EffectRunner {
         Ok(copied == contents)
     }
 
+    /// Returns the user's secrets that git or `setup` could use.
+    fn secrets_of_seeding(&self) -> UserSecrets {
+        let definition = &self.main_agent.definition;
+        let runs_commands = definition.seed.key_that_needs_shell().is_some();
+        self.user_secrets()
+            .only(|name| runs_commands && definition.usable_sandbox_secrets().any(|config| config.name == name))
+    }
+
     /// Works out the key from all that git and `setup` can see. Returns `None` if the seed is of no use to another thread.
     async fn identify(
         &self,
@@ -205,8 +214,13 @@ impl EffectRunner {
         });
         let files: Vec<_> = request_files().map(|(path, content)| (path, &content.chunks)).collect();
         let settings = seeding.settings_digest;
-        let seen = format!("{settings:?} {has_fixed_path} {source:?} {folder_digests:?} {uploads:?} {files:?}");
-        let has_users_files = uploads.is_some() || !files.is_empty();
+        let mut seen = format!("{settings:?} {has_fixed_path} {source:?} {folder_digests:?} {uploads:?} {files:?}");
+        let secrets = self.secrets_of_seeding();
+        if !secrets.is_empty() {
+            seen.push_str(&secrets.revisions());
+        }
+        // What was fetched with a user's secret is that user's, as an upload is.
+        let has_users_files = uploads.is_some() || !files.is_empty() || !secrets.is_empty();
         Ok(Some(SeedIdentity { key: SeedKey(blake3::hash(seen.as_bytes()).into()), has_users_files }))
     }
 }

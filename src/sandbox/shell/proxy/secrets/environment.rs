@@ -7,25 +7,31 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::authority::CertificateAuthority;
-use super::secret::Secret;
+use super::secret::{Secret, look_up_server_value};
 use super::trusted_roots::TrustedRoots;
 use crate::agent::{BadSetting, NetworkAllowList, SecretConfig};
 use crate::sandbox::{Mount, Mounts};
+use crate::secret_values::{SecretValue, UserSecrets};
 
 /// The user that git sends where a URL names none. GitHub asks for this one, and most other hosts take any.
 const GIT_USER: &str = "x-access-token";
 
-/// The secrets of one agent's commands, and the authority that those commands trust.
+/// The secrets of one agent's commands, and the authority that those commands trust. All users share this, so it holds
+/// no value of a user's.
 pub struct ShellSecrets {
-    secrets: Vec<Arc<Secret>>,
+    /// Each secret with the server's value, if the server has one.
+    secrets: Vec<(Arc<SecretConfig>, Option<Arc<SecretValue>>)>,
     authority: Arc<CertificateAuthority>,
     roots: TrustedRoots,
 }
 
 impl ShellSecrets {
-    /// Looks up the values, and writes the roots for commands to a folder in `parent`. This blocks.
+    /// Looks up the server's values, and writes the roots for commands to a folder in `parent`. This blocks.
     pub fn open(configs: &[SecretConfig], server_roots: Option<&Path>, parent: &Path) -> Result<Self, BadSetting> {
-        let secrets = configs.iter().map(|config| Secret::look_up(config).map(Arc::new)).collect::<Result<_, _>>()?;
+        let mut secrets = Vec::new();
+        for config in configs {
+            secrets.push((Arc::new(config.clone()), look_up_server_value(config)?));
+        }
         let failed = |error: io::Error| {
             BadSetting::new("sandbox.secrets", format!("cannot write certificates to {}: {error}", parent.display()))
         };
@@ -35,8 +41,9 @@ impl ShellSecrets {
     }
 
     /// Returns the secrets for one command's proxy.
-    pub fn values(&self) -> Vec<Arc<Secret>> {
-        self.secrets.clone()
+    pub fn values(&self, of_user: &UserSecrets) -> Vec<Secret> {
+        let secrets = self.secrets.iter();
+        secrets.filter_map(|(config, value)| Secret::new(config, of_user.get(&config.name), value.as_ref())).collect()
     }
 
     pub fn authority(&self) -> Arc<CertificateAuthority> {
@@ -97,7 +104,7 @@ impl ShellSecrets {
     }
 
     fn configs(&self) -> impl Iterator<Item = &SecretConfig> {
-        self.secrets.iter().map(|secret| &secret.config)
+        self.secrets.iter().map(|(config, _)| &**config)
     }
 }
 

@@ -16,7 +16,7 @@ use hyper::header::{
 };
 use hyper::{Response, StatusCode};
 
-use super::mask::StreamMasker;
+use crate::secret_values::StreamMasker;
 
 /// How much of a compressed body is expanded at a time. It can grow about a thousandfold.
 const COMPRESSED_SLICE_BYTES: usize = 1 << 10;

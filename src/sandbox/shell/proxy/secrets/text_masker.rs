@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::mask::{SecretMask, StreamMasker};
-use super::secret::Secret;
+use super::secret::look_up_server_value;
 use crate::agent::SecretConfig;
+use crate::secret_values::{SecretMask, StreamMasker};
 
-/// Masks each of an agent's secrets, whichever host the text came from.
+/// Masks the server's value of each of an agent's secrets, whichever host the text came from.
 pub struct SecretTextMasker {
     configs: Vec<SecretConfig>,
     /// These are built on first use, which takes a while for a long value.
@@ -21,7 +21,7 @@ impl SecretTextMasker {
     /// This blocks.
     pub fn mask(&self, text: String) -> String {
         // A value that cannot be looked up has never been sent to a host.
-        let look_up = |config: &SecretConfig| Secret::look_up(config).ok().map(|secret| secret.mask);
+        let look_up = |config: &SecretConfig| look_up_server_value(config).ok()??.mask().ok();
         let masks = self.masks.get_or_init(|| self.configs.iter().filter_map(look_up).collect());
         if masks.is_empty() {
             return text;
