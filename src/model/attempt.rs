@@ -30,8 +30,8 @@ impl ModelChain {
         };
         let reply_bytes = draft.bytes();
         let reply_has_begun = reply_bytes > 0;
-        let is_counted = is_usage_complete(&draft, result.as_ref().err());
-        let cost_usd = model.price.filter(|_| is_counted).map(|price| price.cost_of(draft.usage));
+        let is_usage_complete = is_usage_complete(&draft, result.as_ref().err());
+        let cost_usd = model.price.filter(|_| is_usage_complete).map(|price| price.cost_of(draft.usage));
         let call = ModelCall {
             model: model.label.clone(),
             usage: Usage { cost_usd, ..draft.usage },
@@ -45,12 +45,14 @@ impl ModelChain {
         if server_has_responded {
             model.retry_policy.record_response();
         }
-        let error = match result.and_then(|()| draft.finish(request.turns, maker)) {
-            Ok(reply) => return ModelAttempt { call, reply_bytes, outcome: Ok(reply) },
-            Err(error) => error,
+        let outcome = match result.and_then(|()| draft.finish(request.turns, maker)) {
+            Ok(reply) => Ok(reply),
+            Err(error) => {
+                let error = error.without(&request.scope.user_secrets).await;
+                Err(to_failure(model, &error, reply_has_begun, request.scope))
+            }
         };
-        let error = error.without(&request.scope.user_secrets).await;
-        ModelAttempt { call, reply_bytes, outcome: Err(to_failure(model, &error, reply_has_begun, request.scope)) }
+        ModelAttempt { call, reply_bytes, is_usage_complete, outcome }
     }
 }
 

@@ -11,6 +11,8 @@ pub struct ModelAttempt {
     pub call: ModelCall,
     /// How much content arrived, with the arguments of tool calls, even if the reply then failed.
     pub reply_bytes: usize,
+    /// Whether the provider bills no more than the call's usage. It may bill a request that timed out, and report nothing.
+    pub is_usage_complete: bool,
     pub outcome: Result<FinishedReply, ModelFailure>,
 }
 

@@ -48,6 +48,19 @@ fn a_reply_that_breaks_off_inside_a_tool_call_is_charged_an_estimate() {
 }
 
 #[test]
+fn a_request_that_times_out_with_no_content_is_charged_an_estimate() {
+    let model = Model::new();
+    let mut impatient = priced(&model);
+    impatient["first_token_timeout"] = json!(1);
+    let mut site = Site::new();
+    let server = site.agent(json!({"model": impatient, "limits": {"max_cost": 0.0001}})).start();
+    let execution = server.begin("Go.");
+    let _unanswered = model.request();
+    assert_eq!(server.settle(&execution)["error"]["code"], "cost_limit");
+    model.assert_not_asked();
+}
+
+#[test]
 fn a_model_without_a_price_stops_the_start() {
     let model = Model::new();
     let mut with_fallback = priced(&model);

@@ -282,6 +282,7 @@ impl ModelRequester<'_> {
         let attempt = self.runner.cancel.run_until_cancelled(attempt).await;
         // The deltas lack the arguments of tool calls, but a cancel leaves nothing else to go by.
         let reply_bytes = attempt.as_ref().map_or(streamed_bytes, |attempt| attempt.reply_bytes);
+        let is_usage_complete = attempt.as_ref().is_some_and(|attempt| attempt.is_usage_complete);
         let (mut call, outcome) = match attempt {
             Some(ModelAttempt { call, outcome, .. }) => (call, Some(outcome)),
             None => {
@@ -289,16 +290,14 @@ impl ModelRequester<'_> {
                 (ModelCall { model: model.label(self.retry.at).into(), duration_ms, ..ModelCall::default() }, None)
             }
         };
-        // The budgets are charged an estimate of what the provider did not count. A cancelled request is billed too, but
-        // a request that failed before it brought any content or count is taken to be free.
-        let price_to_estimate = model.price(self.retry.at).filter(|_| call.usage.cost_usd.is_none());
-        let is_billed = reply_bytes > 0 || call.usage.input_tokens > 0 || !matches!(outcome, Some(Err(_)));
-        if is_billed && (self.allowance.tokens.is_some() || price_to_estimate.is_some()) {
+        // The budgets are charged an estimate of what the provider may bill and did not count.
+        let price = model.price(self.retry.at);
+        if !is_usage_complete && (self.allowance.tokens.is_some() || price.is_some()) {
             let reply = outcome.as_ref().and_then(|outcome| outcome.as_ref().ok()).map(|answer| &answer.reply);
             let estimate = compaction::with_estimated_tokens(call.usage, request, reply, reply_bytes);
             call.estimated_tokens =
                 (estimate.input_tokens - call.usage.input_tokens) + (estimate.output_tokens - call.usage.output_tokens);
-            call.estimated_cost = price_to_estimate.map(|price| price.cost_of(estimate)).unwrap_or_default();
+            call.estimated_cost = price.map(|price| price.cost_of(estimate)).unwrap_or_default();
         }
         (call, outcome)
     }
