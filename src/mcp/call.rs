@@ -95,13 +95,14 @@ impl<'a> McpCall<'a> {
 
     async fn send(&self, mut output: McpProgressOutput<'_>) -> CallResult {
         let server_client = self.server_client;
+        let user = self.contact.host.as_deref().map(McpCallHost::user_name).unwrap_or_default();
         let mut has_renewed_session = false;
         loop {
             let connection = match server_client.connection().await {
                 Ok(connection) => connection,
                 Err(error) => return self.after_error(error).await,
             };
-            let call = OpenMcpCall::new(server_client.clone(), connection.clone(), self.params.clone());
+            let call = OpenMcpCall::new(server_client.clone(), connection.clone(), self.params.clone(), user);
             match call.advance(&mut output).await {
                 McpCallStep::Responded(Ok(result)) => return self.after_result(&result),
                 McpCallStep::Responded(Err(McpRequestError::SessionExpired)) if !has_renewed_session => {

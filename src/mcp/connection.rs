@@ -30,6 +30,8 @@ pub const PROGRESS_BACKLOG: usize = 256;
 pub struct McpRequestListener {
     pub progress: mpsc::Sender<ProgressNotificationParam>,
     pub questions: mpsc::Sender<LiveElicitation>,
+    /// The name of the user who would get the questions.
+    pub user: String,
 }
 
 /// An open session with an MCP server.
@@ -131,7 +133,9 @@ impl McpConnection {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.retired.load(SeqCst) && !self.service.is_transport_closed()
+        !self.retired.load(SeqCst)
+            && !self.service.is_transport_closed()
+            && !self.service.service().elicitations.needs_new_session()
     }
 
     /// Returns whether the server speaks a revision without `initialize`. Such a server sends only the notifications
@@ -181,8 +185,8 @@ impl McpConnection {
         listener: Option<&McpRequestListener>,
     ) -> Result<Value, McpRequestError> {
         let mut notifications = self.service.service().progress.subscribe();
-        let registration =
-            listener.map(|listener| self.service.service().elicitations.register(listener.questions.clone()));
+        let router = &self.service.service().elicitations;
+        let registration = listener.map(|listener| router.register(&listener.user, listener.questions.clone()));
         let queued = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
         let handle = queued.map_err(|_| McpRequestError::NotAccepted("its connection had closed".into()))?;
         let mut cancel_guard = CancelRequestOnDrop { peer: handle.peer.clone(), pending_id: Some(handle.id.clone()) };
@@ -206,6 +210,9 @@ impl McpConnection {
             }
         };
         cancel_guard.pending_id = None;
+        if let Some(registration) = registration {
+            registration.note_response();
+        }
         match response {
             Ok(result) => {
                 serde_json::to_value(result).map_err(|error| McpRequestError::OutcomeUnknown(error.to_string()))

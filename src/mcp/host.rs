@@ -14,6 +14,8 @@ use crate::oauth::{OAuthChallenge, OAuthResource};
 
 /// The execution that a call belongs to. The errors are causes, which are redacted before they are shown.
 pub trait McpCallHost: Send + Sync {
+    fn user_name(&self) -> &str;
+
     /// Returns the request with the link at which the user signs in.
     fn begin_sign_in<'a>(&'a self, need: &'a McpSignInNeed) -> BoxFuture<'a, Result<UserRequest, String>>;
 

@@ -75,10 +75,11 @@ impl OpenMcpCall {
         server_client: Arc<McpServerClient>,
         connection: Arc<McpConnection>,
         params: CallToolRequestParams,
+        user: &str,
     ) -> Self {
         let (progress_sender, progress) = mpsc::channel(PROGRESS_BACKLOG);
         let (question_sender, questions) = mpsc::channel(MAX_QUESTIONS);
-        let listener = McpRequestListener { progress: progress_sender, questions: question_sender };
+        let listener = McpRequestListener { progress: progress_sender, questions: question_sender, user: user.into() };
         let redactor = server_client.redactor.clone();
         let response = Box::pin(async move {
             send_rounds(&connection, params, &listener).await.map(|result| redactor.without_credentials(result))

@@ -8,7 +8,7 @@ use crate::core::journal::UserRequest;
 use crate::core::protocol::ExecutionId;
 use crate::db::ThreadKey;
 use crate::engine::held_calls::HeldCalls;
-use crate::mcp::{HeldCallReport, HeldMcpCall, McpCallHost, McpSignInNeed};
+use crate::mcp::{HeldCallReport, HeldMcpCall, McpCallHost, McpSignInNeed, McpUser};
 use crate::sign_ins::UserSignIns;
 
 pub(super) struct ExecutionMcpHost {
@@ -19,6 +19,10 @@ pub(super) struct ExecutionMcpHost {
 }
 
 impl McpCallHost for ExecutionMcpHost {
+    fn user_name(&self) -> &str {
+        self.sign_ins.name()
+    }
+
     fn begin_sign_in<'a>(&'a self, need: &'a McpSignInNeed) -> BoxFuture<'a, Result<UserRequest, String>> {
         // The callback finds the interrupt by the first part, and nobody can guess the second.
         let state = format!("{}.{}", self.execution.0.simple(), Uuid::new_v4().simple());
