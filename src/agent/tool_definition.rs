@@ -138,6 +138,8 @@ pub struct McpOAuthConfig {
     pub client_secret: Option<String>,
     /// The client's key, in PEM.
     pub private_key: Option<String>,
+    /// The only authorization server that may be used. It is set wherever the client has a secret or a key.
+    pub issuer: Option<String>,
     /// The URL of a document that describes the client. It serves as the client's id.
     pub client_metadata_url: Option<String>,
     /// The scopes to ask for. If there are none, the server says which.

@@ -57,14 +57,25 @@ impl OAuthResource {
     /// `granted` has the scopes that the refused token had, which the next token must keep.
     pub async fn discover(&self, challenge: &OAuthChallenge, granted: &[String]) -> Result<OAuthDiscovery, String> {
         let rules = OAuthHostRules::new(&self.url, &self.settings.private_hosts);
-        let (server, metadata) = match self.resource_metadata(&rules, challenge).await? {
-            Some(metadata) => (listed_server(&rules, &metadata).await?, metadata),
-            None => {
-                let resource = format!("{}{}", rules.origin, self.path());
-                let metadata = ResourceMetadata { resource, authorization_servers: None, scopes_supported: None };
-                (server_at_origin(&rules).await?, metadata)
+        let metadata = self.resource_metadata(&rules, challenge).await?;
+        let listed = metadata.as_ref().map(|metadata| metadata.authorization_servers.as_deref().unwrap_or_default());
+        let server = match (&self.settings.issuer, listed) {
+            (Some(issuer), Some(listed)) if !listed.iter().any(|other| is_same_issuer(other, issuer)) => {
+                return Err(format!(
+                    "`oauth.issuer` is {issuer}, and its metadata names only [{:.200}]",
+                    listed.join(", ")
+                ));
             }
+            (Some(issuer), None) if is_same_issuer(issuer, &rules.origin) => server_at_origin(&rules).await?,
+            (Some(issuer), _) => first_described_server(&rules, std::slice::from_ref(issuer)).await?,
+            (None, Some(listed)) => first_described_server(&rules, listed).await?,
+            (None, None) => server_at_origin(&rules).await?,
         };
+        let metadata = metadata.unwrap_or_else(|| ResourceMetadata {
+            resource: format!("{}{}", rules.origin, self.path()),
+            authorization_servers: None,
+            scopes_supported: None,
+        });
         let scopes = self.choose_scopes(challenge, granted, &metadata, &server);
         Ok(OAuthDiscovery { rules, server, resource: metadata.resource, scopes })
     }
@@ -128,14 +139,16 @@ impl OAuthResource {
     }
 }
 
-/// Returns the first of the listed authorization servers that describes itself.
-async fn listed_server(rules: &OAuthHostRules, metadata: &ResourceMetadata) -> Result<AuthorizationServer, String> {
+fn is_same_issuer(first: &str, second: &str) -> bool {
+    first.trim_end_matches('/') == second.trim_end_matches('/')
+}
+
+/// Returns the first of these authorization servers that describes itself.
+async fn first_described_server(rules: &OAuthHostRules, issuers: &[String]) -> Result<AuthorizationServer, String> {
     let mut failure = "its metadata names no authorization server".to_owned();
-    for issuer in metadata.authorization_servers.iter().flatten().take(MAX_ISSUERS) {
+    for issuer in issuers.iter().take(MAX_ISSUERS) {
         match server_metadata(rules, issuer).await {
-            Ok(Some(server)) if server.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') => {
-                return Ok(server);
-            }
+            Ok(Some(server)) if is_same_issuer(&server.issuer, issuer) => return Ok(server),
             Ok(Some(server)) => {
                 failure = format!("its authorization server {issuer:.200} calls itself {:.200}", server.issuer);
             }

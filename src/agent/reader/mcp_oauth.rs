@@ -7,7 +7,7 @@ use super::values;
 use crate::agent::tool_definition::McpOAuthConfig;
 
 const KEYS: &[&str] =
-    &["client_id", "client_secret", "private_key", "client_metadata_url", "scopes", "grant", "private_hosts"];
+    &["client_id", "client_secret", "private_key", "issuer", "client_metadata_url", "scopes", "grant", "private_hosts"];
 /// The values of `grant`, each with whether it is that of client credentials.
 const GRANTS: &[(&str, bool)] = &[("authorization_code", false), ("client_credentials", true)];
 
@@ -22,6 +22,7 @@ pub fn read(field: &YamlField) -> FieldResult<Option<McpOAuthConfig>> {
         client_id: text("client_id")?,
         client_secret: text("client_secret")?,
         private_key: text("private_key")?,
+        issuer: table.read("issuer", values::url)?,
         client_metadata_url: table.read("client_metadata_url", read_metadata_url)?,
         scopes: table.read("scopes", read_scopes)?.unwrap_or_default(),
         uses_client_credentials: table.read("grant", |grant| grant.choice(GRANTS))?.unwrap_or_default(),
@@ -32,6 +33,9 @@ pub fn read(field: &YamlField) -> FieldResult<Option<McpOAuthConfig>> {
         "a client has either `client_secret` or `private_key`; remove one"
     } else if has_credential && config.client_id.is_none() {
         "`client_secret` and `private_key` need the `client_id` that they belong to"
+    } else if has_credential && config.issuer.is_none() {
+        "`client_secret` and `private_key` need `issuer`, the URL of the authorization server that the client is \
+         registered with, so that they are used with no other"
     } else if config.uses_client_credentials && !has_credential {
         "`grant: client_credentials` needs `client_id`, and `client_secret` or `private_key`"
     } else if config.client_id.is_some() && config.client_metadata_url.is_some() {

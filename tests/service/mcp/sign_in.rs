@@ -159,3 +159,20 @@ fn a_terminal_shows_the_link_and_goes_on_by_itself() {
     terminal.expect("Done.");
     assert_eq!(terminal.exit().0, Some(0));
 }
+
+#[test]
+fn a_clients_secret_goes_only_to_its_own_issuer() {
+    let mut site = Site::new();
+    let notes = with_notes(&mut site);
+    let mut oauth =
+        json!({"client_id": "holdfast", "client_secret": "s3cret-0123456789", "grant": "client_credentials"});
+    site.agent(json!({"mcp_servers": {"notes": {"url": notes.url, "oauth": oauth}}}));
+    assert_contains(&site.refusal(), "need `issuer`");
+
+    let real_issuer = NotesServer::start();
+    oauth["issuer"] = json!(real_issuer.url.trim_end_matches("/mcp"));
+    let server = site.agent(json!({"mcp_servers": {"notes": {"url": notes.url, "oauth": oauth}}})).start();
+    let execution = server.run("Go.");
+    assert_contains(text(&server.watch(&execution).until("warning").data["message"]), "`oauth.issuer` is");
+    assert_eq!(notes.state.lock().grants, Vec::<String>::new());
+}

@@ -16,7 +16,15 @@ const CALLS = {
 /** In these, no call can succeed. */
 const WITHOUT_RESULT = ['initialize', 'auth/resource-mismatch', 'auth/scope-retry-limit'];
 
+/** An operator knows where the client is registered. The suite does not say, so this asks the scenario's server. */
+async function issuer() {
+  const { origin, pathname } = new URL(process.argv[2]);
+  const metadata = await fetch(`${origin}/.well-known/oauth-protected-resource${pathname}`);
+  return (await metadata.json()).authorization_servers[0];
+}
+
 const oauth = scenario.startsWith('auth/') && {
+  issuer: given.client_id && (await issuer()),
   client_id: given.client_id,
   client_secret: given.client_secret,
   private_key: given.private_key_pem,
