@@ -26,7 +26,7 @@ mod tool_calls;
 mod usage;
 mod webhooks;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -35,7 +35,8 @@ use super::http::ApiState;
 
 /// Returns the documented routes, and the route that serves their document.
 pub fn routes() -> Router<Arc<ApiState>> {
-    Router::from(route_table::documented_routes()).route("/openapi.json", get(async || Json(openapi::document())))
+    static DOCUMENT: LazyLock<serde_json::Value> = LazyLock::new(openapi::document);
+    Router::from(route_table::documented_routes()).route("/openapi.json", get(async || Json(&*DOCUMENT)))
 }
 
 /// Returns only the route that a browser comes back to after a sign-in.
