@@ -1,8 +1,8 @@
--- Who may decide on each paused execution: one row for its owner or for a group. The rows are written with the pause.
+-- Who may decide on each paused execution: one row for its owner, and two for a group. The rows are written with the pause.
 CREATE TABLE holdfast_inbox (
     thread    BIGINT NOT NULL REFERENCES holdfast_threads ON DELETE CASCADE,
     execution BYTEA NOT NULL,
-    decider   TEXT NOT NULL, -- user:NAME or group:NAME
+    decider   TEXT NOT NULL, -- user:NAME, group:NAME, or tenant:DIGEST:GROUP
     owner     TEXT NOT NULL,
     paused_at BIGINT NOT NULL,
     PRIMARY KEY (thread, execution, decider)

@@ -10,7 +10,7 @@ use super::rows::DbRow;
 use super::sql::{DialectSql, SqlParam, params, sql};
 use super::threads::ThreadKey;
 use crate::core::journal::{ExecutionOutcome, JournalFact, PendingInterrupt, RecordedEntry};
-use crate::core::protocol::{ExecutionId, Owner, Timestamp};
+use crate::core::protocol::{ExecutionId, Owner, Tenant, Timestamp};
 
 /// The place of a pause in an inbox. A thread has at most one pause.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,8 +55,23 @@ const SELECT_INBOX: DialectSql = DialectSql {
     ),
 };
 
+/// Names a group's pauses of all tenants, which its members without a tenant review.
 fn group_decider(group: &str) -> String {
     format!("group:{group}")
+}
+
+/// Names a group's pauses of one tenant, or of the users without a tenant. The digest keeps the index's keys short.
+fn tenant_decider(tenant: &Tenant, group: &str) -> String {
+    format!("tenant:{:.32}:{group}", blake3::hash(serde_json::json!(tenant).to_string().as_bytes()).to_hex())
+}
+
+fn deciders_of_reviewer(user: &Owner) -> Vec<String> {
+    let tenant = user.tenant();
+    if tenant.is_empty() {
+        return user.groups().iter().map(|group| group_decider(group)).collect();
+    }
+    let of_group = |group: &String| [tenant_decider(&tenant, group), tenant_decider(&Tenant::new(), group)];
+    user.groups().iter().flat_map(of_group).collect()
 }
 
 /// A paused execution can end only after a cancel, or by a failure.
@@ -102,7 +117,9 @@ impl DbConnection<'_> {
         // `None` stands for the owner.
         let mut deciders = BTreeSet::new();
         for call in pending {
-            deciders.extend(call.reviewers.iter().map(|group| Some(group_decider(group))));
+            for group in &call.reviewers {
+                deciders.extend([Some(group_decider(group)), Some(tenant_decider(&call.tenant, group))]);
+            }
             if call.reviewers.is_empty() {
                 deciders.insert(None);
             }
@@ -116,7 +133,7 @@ impl DbConnection<'_> {
     /// Returns the pauses for the user and for the user's groups, oldest first, beginning at `from`.
     pub async fn inbox(&mut self, user: &Owner, from: InboxPlace, limit: i64) -> Result<Vec<InboxRow>, DbError> {
         let own = format!("user:{}", user.as_str());
-        let deciders = SqlParam::list(user.groups().iter().map(|group| group_decider(group)).chain([own.clone()]));
+        let deciders = SqlParam::list(deciders_of_reviewer(user).into_iter().chain([own.clone()]));
         let read_row = |row: &DbRow| {
             let place = InboxPlace { paused_at: Timestamp(row.get(0)?), thread: row.get(1)? };
             Ok(InboxRow { place, execution: row.execution_id(2)? })

@@ -81,6 +81,7 @@ impl From<Interrupt> for pb::Interrupt {
             preview: interrupt.preview,
             reason: interrupt.reason,
             reviewers: interrupt.reviewers,
+            tenant: (!interrupt.tenant.is_empty()).then(|| serde_json::Map::from_iter(interrupt.tenant).into()),
             server: interrupt.server,
             message: interrupt.message,
             url: interrupt.url,

@@ -40,7 +40,7 @@ pub fn acting_user(
     let attributes = UserAttributes::new(groups.collect::<Result<_, _>>()?, context).map_err(RequestError::invalid)?;
     // Any user could claim a name that the server does not know as trusted. The nameless user has no such neighbours.
     if caller.name().is_some()
-        && let Some(name) = attributes.context().keys().find(|name| !trusted_names.contains(*name))
+        && let Some(name) = attributes.context().keys().find(|name| !trusted_names.contains(name))
     {
         return Err(RequestError::invalid(format!(
             "{CONTEXT_HEADER}: `{name:.100}` is not a name that this server trusts; add it to trusted_context"

@@ -20,10 +20,11 @@ const API_KEYS: &str = "HOLDFAST_API_KEYS";
 const JWT_SECRET: &str = "HOLDFAST_JWT_SECRET";
 const JWT_CONTEXT_CLAIMS: &str = "HOLDFAST_JWT_CONTEXT_CLAIMS";
 const TRUSTED_CONTEXT: &str = "HOLDFAST_TRUSTED_CONTEXT";
+const TENANT_CONTEXT: &str = "HOLDFAST_TENANT_CONTEXT";
 const CORS_ORIGINS: &str = "HOLDFAST_CORS_ORIGINS";
 const DEFAULT_REQUESTS_PER_MINUTE: u32 = 6000;
 
-pub const KEYS: [&str; 14] = [
+pub const KEYS: [&str; 15] = [
     "api_keys",
     "jwks_url",
     "jwt_issuer",
@@ -35,6 +36,7 @@ pub const KEYS: [&str; 14] = [
     "jwt_groups_claim",
     "jwt_context_claims",
     "trusted_context",
+    "tenant_context",
     "requests_per_minute",
     "cors_origins",
     "adopt_keyless_threads",
@@ -54,6 +56,7 @@ struct AccessFileSettings {
     jwt_groups_claim: Option<String>,
     jwt_context_claims: Option<ContextClaims>,
     trusted_context: Vec<String>,
+    tenant_context: Option<BTreeSet<String>>,
     requests_per_minute: Option<u32>,
     cors_origins: Vec<String>,
     adopt_keyless_threads: Option<String>,
@@ -265,17 +268,18 @@ fn trusted_names(
     file: &AccessFileSettings,
     jwt: Option<&JwtVerifier>,
 ) -> CliResult<TrustedNames> {
-    let mut names: BTreeSet<String> = match sources.variable(TRUSTED_CONTEXT) {
-        Some(list) => list.trim().split_terminator(',').map(|name| name.trim().to_owned()).collect(),
-        None => file.trusted_context.iter().cloned().collect(),
+    let listed_in = |variable: &str| -> Option<BTreeSet<String>> {
+        Some(sources.variable(variable)?.trim().split_terminator(',').map(|name| name.trim().to_owned()).collect())
     };
+    let mut names = listed_in(TRUSTED_CONTEXT).unwrap_or_else(|| file.trusted_context.iter().cloned().collect());
     names
         .iter()
         .try_for_each(|name| check_trusted_name(name))
         .map_err(|reason| format!("trusted_context: {reason}"))?;
     names.extend(file.api_keys.iter().flat_map(|entry| entry.context.keys().cloned()));
     names.extend(jwt.iter().flat_map(|jwt| jwt.context_claims.keys().cloned()));
-    Ok(Arc::new(names))
+    let of_tenant = listed_in(TENANT_CONTEXT).or_else(|| file.tenant_context.clone());
+    TrustedNames::new(names, of_tenant).map_err(|reason| format!("tenant_context: {reason}"))
 }
 
 fn cors_origins_from(sources: &SettingSources, in_file: Vec<String>) -> CliResult<Vec<HeaderValue>> {

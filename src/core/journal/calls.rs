@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::user_request::UserRequest;
-use crate::core::protocol::{DecisionKind, Interrupt, InterruptKind, Owner, Timestamp, ToolArgs, ToolError};
+use crate::core::protocol::{DecisionKind, Interrupt, InterruptKind, Owner, Tenant, Timestamp, ToolArgs, ToolError};
 
 /// What the tool boundary decided to do with a call when the reply arrived.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,6 +113,9 @@ pub struct PendingInterrupt {
     /// The groups that decide. If there are none, the thread's owner does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reviewers: Vec<String>,
+    /// The tenant of the user who asked, if there are reviewers.
+    #[serde(default, skip_serializing_if = "Tenant::is_empty")]
+    pub tenant: Tenant,
     /// Set if an MCP server asks. Only the thread's owner may then decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Arc<UserRequest>>,
@@ -122,7 +125,10 @@ impl PendingInterrupt {
     /// Returns whether `user` may decide on this call in a thread whose owner has the name `owner`.
     pub fn is_for(&self, user: &Owner, owner: &str) -> bool {
         let is_owner = user.as_str() == owner;
-        if self.reviewers.is_empty() { is_owner } else { !is_owner && user.is_in_any(&self.reviewers) }
+        if self.reviewers.is_empty() {
+            return is_owner;
+        }
+        !is_owner && user.is_in_any(&self.reviewers) && user.may_review_for(&self.tenant)
     }
 
     pub fn to_interrupt(&self) -> Interrupt {
@@ -147,6 +153,7 @@ impl PendingInterrupt {
             preview: self.preview.clone(),
             reason: self.reason.clone(),
             reviewers: self.reviewers.clone(),
+            tenant: self.tenant.clone(),
             server: request.map(|request| request.server().into()),
             message: request.map(UserRequest::message),
             url: request.and_then(UserRequest::url).map(Into::into),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::budget::ExecutionBudget;
 use super::files::ChunkedContent;
-use crate::core::protocol::{ConversationTurn, ExecutionError, Metadata};
+use crate::core::protocol::{ConversationTurn, ExecutionError, Metadata, Tenant};
 
 /// What a caller asked an execution to do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct ExecutionRequest {
     /// Whether the user had groups or trusted context from a key, so that the settings tell whether the user still has them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub relies_on_key: bool,
+    #[serde(default, skip_serializing_if = "Tenant::is_empty")]
+    pub tenant: Tenant,
 }
 
 impl ExecutionRequest {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-use super::{ExecutionId, ThreadId, Timestamp, ToolArgs};
+use super::{ExecutionId, Tenant, ThreadId, Timestamp, ToolArgs};
 
 /// A call that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -37,6 +37,10 @@ pub struct Interrupt {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub reviewers: Vec<String>,
+    /// The tenant of the user who asked. Reviewers of other tenants do not decide. Absent without reviewers or a tenant.
+    #[serde(skip_serializing_if = "Tenant::is_empty")]
+    #[schema(value_type = Object, required = false)]
+    pub tenant: Tenant,
     /// The MCP server that asks. Only an `authorization` and an `elicitation` have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,

@@ -60,7 +60,7 @@ pub use start_request::{Limits, OnBusy, StartRequest};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tool::{ClientDeclaration, Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec};
 pub use usage_report::{UsageGroup, UsageGrouping, UsageRequest, UtcDay, is_usage_label};
-pub use user_attributes::{TrustedNames, UserAttributes, check_group_name, check_trusted_name};
+pub use user_attributes::{Tenant, TrustedNames, UserAttributes, check_group_name, check_trusted_name};
 pub use user_storage::UserStorage;
 pub use webhook::{Delivery, DeliveryStatus, Webhook, WebhookEvent};
 pub use worker_call::{CallId, WorkerAnswer, WorkerCall, WorkerCallKind, WorkerCallOutcome};

@@ -6,7 +6,7 @@ use strum::EnumString;
 
 use super::error::{ErrorCode, RequestError};
 use super::resource::Metadata;
-use super::user_attributes::{TrustedNames, UserAttributes};
+use super::user_attributes::{Tenant, TrustedNames, UserAttributes};
 
 /// This limit leaves room for more segments in a namespace that contains the user's name.
 const MAX_USER_BYTES: usize = 256;
@@ -45,7 +45,7 @@ impl Owner {
             role,
             attributes: Arc::default(),
             are_attributes_stated: false,
-            trusted_names: Arc::default(),
+            trusted_names: TrustedNames::default(),
         }
     }
 
@@ -105,6 +105,16 @@ impl Owner {
     /// Returns the context values that the user's credential states, which beat those of a request.
     pub fn trusted_context(&self) -> &Metadata {
         self.attributes.context()
+    }
+
+    pub fn tenant(&self) -> Tenant {
+        self.trusted_names.tenant_in(self.trusted_context())
+    }
+
+    /// Whether the user's tenant allows reviews for a user of `tenant`. It does unless both have a tenant, and the two differ.
+    pub fn may_review_for(&self, tenant: &Tenant) -> bool {
+        let own = self.tenant();
+        own.is_empty() || tenant.is_empty() || own == *tenant
     }
 
     /// Returns the name as it is stored, which is empty on a server without keys.

@@ -1,9 +1,10 @@
 //! What a key, a token or a service states about a user besides the name: groups and trusted context.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::json::check_metadata;
 use super::resource::Metadata;
@@ -11,8 +12,38 @@ use super::resource::Metadata;
 const MAX_GROUPS: usize = 1000;
 const MAX_GROUP_BYTES: usize = 256;
 
+/// The trusted values that tell one customer's users from another's, by name. It is empty for a user of no tenant.
+pub type Tenant = BTreeMap<String, Value>;
+
 /// The names of the context values that a server trusts for any of its users. No request can set such a value.
-pub type TrustedNames = Arc<BTreeSet<String>>;
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TrustedNames {
+    all: Arc<BTreeSet<String>>,
+    of_tenant: Arc<BTreeSet<String>>,
+}
+
+impl TrustedNames {
+    /// `of_tenant` has the names whose values make up a user's [`Tenant`]. Its default is `tenant` if that name is trusted.
+    /// Otherwise nothing says which name stands for a customer, so all of them count.
+    pub fn new(all: BTreeSet<String>, of_tenant: Option<BTreeSet<String>>) -> Result<Self, String> {
+        let default = || if all.contains("tenant") { BTreeSet::from(["tenant".to_owned()]) } else { all.clone() };
+        let of_tenant = of_tenant.unwrap_or_else(default);
+        if !of_tenant.is_subset(&all) {
+            return Err(
+                "each name must be a trusted one: in a key's context, jwt_context_claims or trusted_context".into()
+            );
+        }
+        Ok(Self { all: Arc::new(all), of_tenant: Arc::new(of_tenant) })
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.all.contains(name)
+    }
+
+    pub(super) fn tenant_in(&self, context: &Metadata) -> Tenant {
+        self.of_tenant.iter().filter_map(|name| Some((name.clone(), context.get(name)?.clone()))).collect()
+    }
+}
 
 /// A user's groups and trusted context. Both have been checked. This type is stored, so it may only gain optional fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,11 +16,15 @@ pub(super) fn refuse_decisions_for_others(
 
 /// Says who decides on a call, to a caller who does not.
 pub(super) fn not_for_caller(call: &PendingInterrupt) -> RequestError {
-    let PendingInterrupt { id, reviewers, .. } = call;
+    let PendingInterrupt { id, reviewers, tenant, .. } = call;
     let detail = if reviewers.is_empty() {
         format!("only the user who asked decides on interrupt {id}")
     } else {
-        format!("only a reviewer in [{}] decides on interrupt {id}, and never the user who asked", reviewers.join(", "))
+        let groups = reviewers.join(", ");
+        let or_other_tenant = if tenant.is_empty() { "" } else { " or a user of another tenant" };
+        format!(
+            "only a reviewer in [{groups}] decides on interrupt {id}, and never the user who asked{or_other_tenant}"
+        )
     };
     RequestError::new(ErrorCode::Forbidden, detail)
 }

@@ -45,6 +45,7 @@ impl Command for Retry {
         let RepeatedRequest { mut request, client } = RepeatedRequest::read(&mut conn, &failed).await?;
         request.context = authorize_context(&owner, &served, request.context)?;
         request.relies_on_key = owner.has_attributes_of_key();
+        request.tenant = owner.tenant();
         if let Some(budget) = context.monthly_budget {
             budget.admit(&mut conn, &owner, &served).await?;
         }

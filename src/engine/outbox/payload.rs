@@ -55,6 +55,9 @@ pub fn render(event: WebhookEvent, recorded: &RecordedEntry, claim: &ThreadClaim
             if !reviewers.is_empty() {
                 data["reviewers"] = json!(reviewers);
             }
+            if let Some(call) = pending.iter().find(|call| !call.tenant.is_empty()) {
+                data["tenant"] = json!(call.tenant);
+            }
         }
         JournalFact::Ended(ExecutionOutcome::Completed { output, structured }) => {
             data["output"] = json!(output);

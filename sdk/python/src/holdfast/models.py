@@ -555,6 +555,8 @@ class InboxInterrupt(Model):
     """Why a hook asks. Absent where no hook does."""
     reviewers: list[str] | None = None
     """The groups whose members decide, except for the user who asked. Absent where that user decides."""
+    tenant: dict[str, Any] | None = None
+    """The tenant of the user who asked. Reviewers of other tenants do not decide. Absent without reviewers or a tenant."""
     server: str | None = None
     """The MCP server that asks. Only an `authorization` and an `elicitation` have it."""
     message: str | None = None
@@ -633,6 +635,8 @@ class Interrupt(Model):
     """Why a hook asks. Absent where no hook does."""
     reviewers: list[str] | None = None
     """The groups whose members decide, except for the user who asked. Absent where that user decides."""
+    tenant: dict[str, Any] | None = None
+    """The tenant of the user who asked. Reviewers of other tenants do not decide. Absent without reviewers or a tenant."""
     server: str | None = None
     """The MCP server that asks. Only an `authorization` and an `elicitation` have it."""
     message: str | None = None

@@ -1440,6 +1440,10 @@ export interface components {
             reason?: string | null;
             /** @description The groups whose members decide, except for the user who asked. Absent where that user decides. */
             reviewers?: string[];
+            /** @description The tenant of the user who asked. Reviewers of other tenants do not decide. Absent without reviewers or a tenant. */
+            tenant?: {
+                [key: string]: unknown;
+            };
             /** @description The MCP server that asks. Only an `authorization` and an `elicitation` have it. */
             server?: string | null;
             /** @description What to tell the user of an `authorization` or an `elicitation`. */
@@ -1517,6 +1521,10 @@ export interface components {
             reason?: string | null;
             /** @description The groups whose members decide, except for the user who asked. Absent where that user decides. */
             reviewers?: string[];
+            /** @description The tenant of the user who asked. Reviewers of other tenants do not decide. Absent without reviewers or a tenant. */
+            tenant?: {
+                [key: string]: unknown;
+            };
             /** @description The MCP server that asks. Only an `authorization` and an `elicitation` have it. */
             server?: string | null;
             /** @description What to tell the user of an `authorization` or an `elicitation`. */

@@ -106,6 +106,7 @@ impl ValidatedRequest {
             drops_pauses: false,
             budget: self.budget,
             relies_on_key: owner.has_attributes_of_key(),
+            tenant: owner.tenant(),
         })
     }
 }

@@ -16,7 +16,7 @@ use super::tool_call::{SubagentReport, ToolCallInputs};
 use super::user_requests::describe_user_request;
 use crate::core::journal::{AgentSetup, JournalFact, PendingInterrupt};
 use crate::core::machine::{DriverEffect, ExecutionState, MachineState, OpenToolCall, UndecidedCall};
-use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Timestamp, WorkerCallOutcome};
+use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Tenant, Timestamp, WorkerCallOutcome};
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::workspace::DriverWorkspace;
 use crate::sandbox::AgentPath;
@@ -122,10 +122,11 @@ impl EffectRunner {
                 let undecided: Vec<_> =
                     state.undecided_calls().map(|(frame, call)| (frame.agent.clone(), call)).collect();
                 let already_asked = state.current_execution()?.pending_interrupts().to_vec();
+                let tenant = state.current_execution()?.request.tenant.clone();
                 async move {
                     let mut pending = Vec::new();
                     for (agent_path, call) in undecided {
-                        pending.push(self.describe_undecided_call(agent_path, call, &already_asked).await?);
+                        pending.push(self.describe_undecided_call(agent_path, call, &already_asked, &tenant).await?);
                     }
                     Ok(self
                         .output_of(FrameId::MAIN, [JournalFact::Paused { pending, topology: self.topology.clone() }]))
@@ -171,6 +172,7 @@ impl EffectRunner {
         agent_path: Vec<String>,
         undecided: UndecidedCall,
         already_asked: &[PendingInterrupt],
+        tenant: &Tenant,
     ) -> Result<PendingInterrupt, ExecutionError> {
         let UndecidedCall { call, allowed, question, client } = undecided;
         let environment = self.environment(&agent_path).await?;
@@ -218,6 +220,7 @@ impl EffectRunner {
             definition,
             expires_at,
             reason,
+            tenant: if reviewers.is_empty() { Tenant::new() } else { tenant.clone() },
             reviewers,
             request: None,
         })
