@@ -2,8 +2,9 @@
 
 Usage: HOLDFAST_BIN=... python record.py NAME URL_OF_AN_EMPTY_POSTGRES_DATABASE
 
-It writes NAME.tar.gz, with a folder for each database: the agent, the data directory as `kill -9` left it, a dump where
-the database is PostgreSQL, and what the API answered. An archive that has been released never changes.
+It writes NAME.tar.gz, with two folders for each database: one of a server without keys, and one of a team's server.
+Each has the agent, the data directory as `kill -9` left it, a dump where the database is PostgreSQL, and what the API
+answered. An archive that has been released never changes.
 """
 
 import json
@@ -16,6 +17,7 @@ from pathlib import Path
 import httpx
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "clients/python"))
+import team
 from support import Server, call
 
 AGENT = {
@@ -92,17 +94,23 @@ def leave_call_open(server):
     server.api("POST", "executions?wait=1", {"input": "Rhyme", "agent": "poet", "agent_version": 1}, headers=AS_ANN)
 
 
-def record(folder, database):
-    server = Server(folder, SCRIPT, agent=AGENT, env={"HOLDFAST_DATABASE": database} if database else {}).start()
+def record_keyless(folder, env):
+    server = Server(folder, SCRIPT, agent=AGENT, env=env).start()
     try:
         answers = {path: server.api("GET", path) for path in fill(server)}
         leave_call_open(server)
+        return answers
     finally:
         server.kill()
+
+
+def record(folder, database, scenario):
+    answers = scenario(folder, {"HOLDFAST_DATABASE": database} if database else {})
     (folder / "answers.json").write_text(json.dumps(answers))
     (folder / "log").unlink()
     if database:
         subprocess.run(["pg_dump", "--no-owner", "--file", folder / "dump.sql", database], check=True)
+        subprocess.run(["psql", "--command", "DROP SCHEMA public CASCADE; CREATE SCHEMA public", database], check=True)
 
 
 def main(name, postgres):
@@ -111,8 +119,9 @@ def main(name, postgres):
         tarfile.open(Path(__file__).parent / f"{name}.tar.gz", "x:gz") as tar,
     ):
         for kind, database in {"sqlite": None, "postgres": postgres}.items():
-            record(Path(scratch, kind), database)
-            tar.add(Path(scratch, kind), kind)
+            for folder, scenario in {kind: record_keyless, f"{kind}-team": team.record}.items():
+                record(Path(scratch, folder), database, scenario)
+                tar.add(Path(scratch, folder), folder)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 //! What each release stored opens whole. `tests/releases/record.py` made the archives, each with its release's binary.
 
 mod surface;
+mod team;
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -30,22 +31,31 @@ fn for_each_release(database: &str, new_site: impl Fn() -> Option<Site>) {
         println!("opening {}", archive.display());
         let answers = restore(&site, &archive, database);
         opens_and_goes_on(&site, &answers);
+        // Releases from before teams have no such folder.
+        let of_team = format!("{database}-team");
+        if site.path(&of_team).exists() {
+            let mut site = new_site().unwrap();
+            let answers = restore(&site, &archive, &of_team);
+            team::opens_and_goes_on(&mut site, &answers);
+        }
     }
 }
 
 /// Restores a release's archive. Returns the responses that the release recorded, by path.
-fn restore(site: &Site, archive: &Path, database: &str) -> Value {
+fn restore(site: &Site, archive: &Path, recording: &str) -> Value {
     tar::Archive::new(GzDecoder::new(File::open(archive).unwrap())).unpack(site.path("")).unwrap();
     for folder in ["agent", "data"] {
         fs::remove_dir_all(site.path(folder)).unwrap();
-        fs::rename(site.path(database).join(folder), site.path(folder)).unwrap();
+        fs::rename(site.path(recording).join(folder), site.path(folder)).unwrap();
     }
     if let Some(url) = site.variable("HOLDFAST_DATABASE") {
         let mut psql = Command::new("psql");
-        psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"]).arg(site.path("postgres/dump.sql")).arg(url);
+        psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"])
+            .arg(site.path(recording).join("dump.sql"))
+            .arg(url);
         assert!(psql.stdout(Stdio::null()).status().unwrap().success());
     }
-    serde_json::from_str(&site.read(&format!("{database}/answers.json"))).unwrap()
+    serde_json::from_str(&site.read(&format!("{recording}/answers.json"))).unwrap()
 }
 
 fn opens_and_goes_on(site: &Site, answers: &Value) {
