@@ -29,9 +29,9 @@ impl InboxCursor {
         Some(Self { place, interrupt_id: parts.next()?.to_owned() })
     }
 
-    /// Returns the calls of a pause that come after the cursor.
-    fn later_calls<'a>(&self, pause: &'a PauseRow) -> &'a [PendingInterrupt] {
-        let last_listed = pause.pending.iter().position(|call| call.id == self.interrupt_id);
+    /// Returns the calls that come after the cursor, of the pause at `place`.
+    fn later_calls<'a>(&self, place: InboxPlace, pause: &'a PauseRow) -> &'a [PendingInterrupt] {
+        let last_listed = pause.pending.iter().position(|call| place == self.place && call.id == self.interrupt_id);
         &pause.pending[last_listed.map_or(0, |index| index + 1)..]
     }
 }
@@ -62,7 +62,7 @@ impl InboxQueries {
             let mut pauses: HashMap<_, _> = pauses.into_iter().map(|pause| (pause.execution, pause)).collect();
             for row in &rows {
                 let Some(pause) = pauses.remove(&row.execution) else { continue };
-                for call in cursor.later_calls(&pause) {
+                for call in cursor.later_calls(row.place, &pause) {
                     if found.len() < wanted && call.is_for(user, &pause.owner) {
                         let item = describe(&mut conn, &pause, call, row.place.paused_at).await?;
                         found.push((InboxCursor { place: row.place, interrupt_id: call.id.clone() }, item));
