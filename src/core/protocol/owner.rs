@@ -6,7 +6,8 @@ use strum::EnumString;
 
 use super::error::{ErrorCode, RequestError};
 use super::resource::Metadata;
-use super::user_attributes::{Tenant, TrustedNames, UserAttributes};
+use super::tenant::Tenant;
+use super::user_attributes::{TrustedNames, UserAttributes};
 
 /// This limit leaves room for more segments in a namespace that contains the user's name.
 const MAX_USER_BYTES: usize = 256;

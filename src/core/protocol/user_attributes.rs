@@ -1,19 +1,16 @@
 //! What a key, a token or a service states about a user besides the name: groups and trusted context.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::json::check_metadata;
 use super::resource::Metadata;
+use super::tenant::Tenant;
 
 const MAX_GROUPS: usize = 1000;
 const MAX_GROUP_BYTES: usize = 256;
-
-/// The trusted values that tell one customer's users from another's, by name. It is empty for a user of no tenant.
-pub type Tenant = BTreeMap<String, Value>;
 
 /// The names of the context values that a server trusts for any of its users. No request can set such a value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

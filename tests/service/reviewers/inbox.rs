@@ -47,7 +47,8 @@ fn the_inbox_is_paged_from_the_oldest_pause_and_drops_what_has_ended(mut site: S
     server.sign_in(ANN).cancel(&first);
     server.sign_in(BOB).delete("/threads/third").text();
     assert_eq!(column(&inbox_of(&server, FAY), "thread_id"), ["second"]);
-    assert_eq!(site.rows("inbox"), 3);
+    // One row is for the owner, and each of the two groups has two.
+    assert_eq!(site.rows("inbox"), 5);
 }
 
 fn each_subagents_call_has_its_own_message(mut site: Site) {
