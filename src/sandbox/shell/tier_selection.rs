@@ -113,8 +113,11 @@ impl ShellSetup {
 
     /// Runs an empty script to prove that the tier works.
     pub fn trial(&self, network: &NetworkAllowList) -> Result<(), CommandFailure> {
-        // Any folder will do, and the shell's own folder needs no writable disk.
-        let folder = self.shell.parent().unwrap_or(&self.shell).canonicalize()?;
+        // Any folder will do, and the shell's own folder needs no writable disk. But an empty folder is much quicker where a
+        // toolchain lies under /tmp, because bubblewrap must then mount each of the folder's entries separately.
+        let empty = tempfile::tempdir();
+        let folder = empty.as_ref().map_or(self.shell.parent().unwrap_or(&self.shell), |empty| empty.path());
+        let folder = folder.canonicalize()?;
         let mounts = [AgentPath::workspace(), AgentPath::tmp()].map(|at| Mount::read_only(at, folder.clone()));
         let mounts = &Mounts::new(mounts.into());
         let permissions = &Arc::default();
