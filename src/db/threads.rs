@@ -127,11 +127,12 @@ impl DbConnection<'_> {
         self.exists(select, params![key.0, DELETED_OWNER]).await
     }
 
-    /// Locks the thread if it is still [stale](Self::stale_threads) and no other transaction has it locked.
+    /// Locks the thread if it is still [stale](Self::stale_threads). It waits for the lock, since the task that adds up
+    /// users' storage locks idle threads for a moment.
     pub async fn lock_stale_thread(&mut self, key: ThreadKey, age: Duration) -> Result<Option<ThreadRow>, DbError> {
         // Starting an execution changes `updated_at`, and PostgreSQL checks that column again on the row that it locks.
         let select = sql!((select_threads!)
-            "WHERE key = $1 AND owner <> $3 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) LOCK_OR_SKIP);
+            "WHERE key = $1 AND owner <> $3 AND updated_at < " NOW " - $2 AND " (has_no_unfinished_execution!) LOCK);
         self.fetch_optional(select, params![key.0, milliseconds(age), DELETED_OWNER], read_thread).await
     }
 
