@@ -38,11 +38,13 @@ mod db;
 mod documents;
 mod embedded;
 mod engine;
+mod expectation;
 mod export;
 mod extension;
 mod files;
 mod folder_entry;
 mod folder_watch;
+mod folder_write;
 #[cfg(test)]
 mod fuzz;
 mod hooks;
@@ -54,6 +56,7 @@ mod net;
 mod node;
 mod oauth;
 mod prompt;
+mod recording;
 mod remote;
 mod sandbox;
 mod secret_values;
@@ -70,9 +73,9 @@ mod tools;
 mod web;
 
 pub use crate::core::protocol::{
-    Content, ContentBlock, Decision, DecisionKind, EventBody, ExecutionError, ExecutionErrorCode, FileInfo, FileKind,
-    Interrupt, InterruptKind, Message, MessageCall, ResultStatus, Role, ThreadState, Todo, TodoStatus, ToolError,
-    ToolErrorCode, ToolSpec, Usage, Usd,
+    ApprovalScope, ChangeConflict, ChangeSummary, Content, ContentBlock, Decision, DecisionKind, EventBody,
+    ExecutionError, ExecutionErrorCode, FileInfo, FileKind, Interrupt, InterruptKind, Message, MessageCall,
+    ResultStatus, Role, ThreadState, Todo, TodoStatus, ToolError, ToolErrorCode, ToolSpec, Usage, Usd,
 };
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -25,6 +25,7 @@ mod seeds;
 mod shell_steps;
 mod site;
 mod sleepers;
+mod staging;
 mod storage;
 mod subagents;
 mod tenfold;
@@ -51,7 +52,7 @@ use crate::tree::Tree;
 type BenchResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 type Scenario = fn(&Bench) -> LocalBoxFuture<'_, BenchResult>;
 
-const SCENARIOS: [(&str, Scenario); 25] = [
+const SCENARIOS: [(&str, Scenario); 26] = [
     ("crowd", |bench| crowd::run(bench).boxed_local()),
     ("waiting", |bench| waiting::run(bench).boxed_local()),
     ("inbox", |bench| inbox::run(bench).boxed_local()),
@@ -66,6 +67,7 @@ const SCENARIOS: [(&str, Scenario); 25] = [
     ("host_folder", |bench| shell_steps::in_host_folder(bench).boxed_local()),
     ("install", |bench| install::run(bench).boxed_local()),
     ("seeds", |bench| seeds::run(bench).boxed_local()),
+    ("staging", |bench| staging::run(bench).boxed_local()),
     ("coding", |bench| coding::run(bench).boxed_local()),
     ("search", |bench| search::run(bench).boxed_local()),
     ("file_reads", |bench| file_reads::run(bench).boxed_local()),

@@ -1,6 +1,6 @@
 //! An agent as the rest of Holdfast sees it: validated, with defaults filled in and host paths made canonical.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use super::hooks::{AgentHooks, HookCommand, HookPoint};
 use super::model_config::ModelConfig;
 use super::network::NetworkAllowList;
 use super::remote_agent::RemoteAgent;
+use super::review_mode::ReviewMode;
 use super::reviewers::ToolReviewers;
 use super::secrets::SecretConfig;
 use super::seed::SeedConfig;
@@ -67,11 +68,17 @@ pub struct AgentDefinition {
     pub is_subagent: bool,
     /// Whether this subagent's result is kept in the thread's state.
     pub capture_output: bool,
+    /// Whether each `task` call of this subagent works on its own fork of the files.
+    pub isolated: bool,
     /// The decisions that each tool allows: the default policy of the built-in tools, overridden by `interrupt_on`. An
     /// empty list means that the tool does not ask. A tool that is not listed follows its own definition.
     pub approvals: BTreeMap<String, Vec<DecisionKind>>,
+    /// The tools whose calls no standing approval covers. A subagent and a stored agent can only add to them.
+    pub asks_every_time: BTreeSet<String>,
     /// Who decides on a tool's calls in place of the thread's owner, by the tool's name. Such a tool always asks.
     pub reviewers: BTreeMap<String, ToolReviewers>,
+    /// What a person is asked about. A subagent has its main agent's value.
+    pub review: ReviewMode,
     /// If set, no call asks the thread's owner for approval, whatever `permissions` say.
     pub auto_approve: bool,
     /// The mounts by agent path. `/workspace` is always present.
@@ -130,6 +137,7 @@ impl AgentDefinition {
             download_files: false,
             runs_tools: true,
             approvals: approvals::default_policy(),
+            asks_every_time: BTreeSet::new(),
             reviewers: BTreeMap::new(),
             supervisor: false,
             human_supervised: false,
@@ -142,7 +150,9 @@ impl AgentDefinition {
             response_format: None,
             is_subagent: false,
             capture_output: false,
+            isolated: false,
             inherited_permissions: Vec::new(),
+            review: ReviewMode::Calls,
             auto_approve: false,
             mounts: [(WORKSPACE_MOUNT.into(), MountConfig { backing: MountBacking::State, writable: true })].into(),
             seed: SeedConfig::default(),
@@ -199,6 +209,11 @@ impl AgentDefinition {
     pub fn writable_host_folders(&self) -> impl Iterator<Item = &PathBuf> {
         let mounted = self.mounts.values().filter_map(MountConfig::writable_host_folder);
         mounted.chain(self.skills.iter().filter_map(SkillSource::writable_host_folder))
+    }
+
+    /// Returns whether each thread works on its own copy of this mount's host folder.
+    pub fn stages(&self, mount: &MountConfig) -> bool {
+        self.review == ReviewMode::Effects && mount.writable_host_folder().is_some()
     }
 
     /// Returns the command of one of the agent's hooks, with only those files that it gets from the agent's folder.

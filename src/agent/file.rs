@@ -10,6 +10,7 @@ use super::reader::document::{self, ConfigError};
 use super::reader::field::{FieldError, YamlField};
 use super::reader::{paths, tree};
 use super::registry::AgentRegistries;
+use super::review_mode::ReviewMode;
 use super::trust::{self, RiskySetting};
 use crate::text::read_text;
 use crate::text::yaml::YamlNode;
@@ -33,6 +34,8 @@ pub struct AgentFile {
     pub(super) base: PathBuf,
     pub text: String,
     pub(super) root: YamlNode,
+    /// A flag's value, which takes the place of the file's `review`.
+    review: Option<ReviewMode>,
 }
 
 impl AgentFile {
@@ -43,10 +46,15 @@ impl AgentFile {
         read(&file).map_err(|error| ConfigError::new(file, error))
     }
 
+    pub fn with_review(self, review: Option<ReviewMode>) -> Self {
+        Self { review, ..self }
+    }
+
     /// Validates the settings, and builds the agent from them. `default_model` is for an agent of the registry.
     pub fn definition(&self, default_model: Option<&ModelConfig>) -> Result<AgentDefinition, ConfigError> {
         let root = YamlField::root(&self.root);
-        let definition = tree::read(&root, &self.path, &self.base, default_model, AgentRegistries::bundled());
+        let definition =
+            tree::read(&root, &self.path, &self.base, default_model, self.review, AgentRegistries::bundled());
         definition.map_err(|error| ConfigError::new(self.display_path.clone(), error))
     }
 
@@ -86,7 +94,7 @@ fn read(file: &Path) -> Result<AgentFile, FieldError> {
     // If the file is a link, relative paths start at the link, because that is where the user sees the file.
     let base = folder_of(file).canonicalize().map_err(unreadable)?;
     let path = base.join(file.file_name().unwrap_or_default());
-    Ok(AgentFile { display_path: file.into(), path, base, text, root })
+    Ok(AgentFile { display_path: file.into(), path, base, text, root, review: None })
 }
 
 fn agent_files(folder: &Path) -> io::Result<Vec<PathBuf>> {

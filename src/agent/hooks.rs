@@ -136,6 +136,15 @@ impl AgentHooks {
         self.iter().any(|hook| hook.point == HookPoint::BeforeStop && matches!(hook.action, HookAction::Command(_)))
     }
 
+    /// Has the checks find the files of the host folder `workspace` in the workspace, which is about to become a copy of it.
+    pub fn leave_files_to_workspace(&mut self, workspace: &Path) {
+        for hook in self.list.iter_mut().filter(|hook| hook.point == HookPoint::BeforeStop) {
+            if let HookAction::Command(command) = &mut hook.action {
+                *command = command.clone().without_files_of(workspace);
+            }
+        }
+    }
+
     /// Returns the hooks that also bind a subagent. A `before_stop` hook judges only the answer of its own agent.
     pub fn inherited(&self) -> Self {
         let list = self.iter().filter(|hook| hook.point != HookPoint::BeforeStop).cloned().collect();

@@ -10,8 +10,10 @@ mod availability;
 mod context;
 mod definition;
 mod draft;
+mod effects_review;
 mod file;
 mod hooks;
+mod isolated;
 mod list_prices;
 mod model_config;
 mod model_families;
@@ -26,6 +28,7 @@ pub mod python;
 mod reader;
 mod registry;
 mod remote_agent;
+mod review_mode;
 mod reviewers;
 mod schema_cost;
 mod secret_needs;
@@ -42,6 +45,7 @@ mod tool_definition;
 mod trust;
 mod web;
 
+pub use approvals::PROCESS;
 pub use availability::missing_requirements;
 pub use context::{ExecutionContext, NamespaceTemplate, USER_ID};
 pub use definition::{
@@ -66,6 +70,7 @@ pub use providers::{KeylessAuthentication, KnownProvider, PROVIDERS, ProviderKin
 pub use reader::model::{DEFAULT_MODEL, model_from_env, parse_model};
 pub(crate) use registry::{AgentRegistries, WORKSPACE_AGENT};
 pub use remote_agent::{REMOTE_TOOLS, RemoteAgent, RemoteProtocol};
+pub use review_mode::ReviewMode;
 pub use reviewers::ToolReviewers;
 pub use schema_cost::can_list_errors;
 pub use secret_needs::{SecretNeed, SecretPurpose};

@@ -75,6 +75,18 @@ impl NetworkAllowList {
         self.entries.is_empty() && !self.includes_public
     }
 
+    /// Returns each entry as `sandbox.network` spells it, in sorted order.
+    pub fn spellings(&self) -> Vec<String> {
+        let public = self.includes_public.then(|| PUBLIC.to_owned());
+        public.into_iter().chain(self.entries.iter().map(ToString::to_string)).collect()
+    }
+
+    /// Returns the entry through which a host and port that the list admits are reached.
+    pub fn spelling_for(&self, host: &NetworkHost, port: u16) -> String {
+        let entries = self.entries.iter().filter(|entry| entry.covers(host) && entry.ports().contains(&port));
+        entries.min_by_key(|entry| entry.wildcard).map_or_else(|| PUBLIC.to_owned(), ToString::to_string)
+    }
+
     /// Whether an entry names this host and port.
     pub fn allows(&self, host: &NetworkHost, port: u16) -> bool {
         self.entries.iter().any(|entry| entry.covers(host) && entry.ports().contains(&port))
@@ -239,9 +251,7 @@ impl fmt::Display for AllowListEntry {
 /// Lists the entries in sorted order. The digests of tools are computed from this text, so it must not change.
 impl fmt::Display for NetworkAllowList {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let public = self.includes_public.then(|| PUBLIC.to_owned());
-        let entries = public.into_iter().chain(self.entries.iter().map(ToString::to_string));
-        entries.collect::<Vec<_>>().join(", ").fmt(formatter)
+        self.spellings().join(", ").fmt(formatter)
     }
 }
 

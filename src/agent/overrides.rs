@@ -11,6 +11,7 @@ use super::definition::{
 };
 use super::reader::paths;
 use super::registry::AgentRegistries;
+use super::review_mode::ReviewMode;
 use super::suggestions::nearest_word;
 use super::tool_definition::ToolDefinition;
 
@@ -23,6 +24,8 @@ const TOOL_FLAG: &str = "--tool";
 #[serde(default)]
 pub struct AgentOverrides {
     pub workspace: Option<PathBuf>,
+    /// The default approvals follow from this, so it is given to the agent's reader, and [`Self::apply`] leaves it out.
+    pub review: Option<ReviewMode>,
     /// Replaces the host folders among `skills`.
     pub skills: Option<Vec<PathBuf>>,
     pub discover_skills: Option<bool>,
@@ -56,6 +59,7 @@ impl AgentOverrides {
     pub fn with_defaults(self, defaults: Self) -> Self {
         Self {
             workspace: self.workspace.or(defaults.workspace),
+            review: self.review.or(defaults.review),
             skills: self.skills.or(defaults.skills),
             discover_skills: self.discover_skills.or(defaults.discover_skills),
             tools: self.tools.or(defaults.tools),

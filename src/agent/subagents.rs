@@ -26,6 +26,7 @@ impl AgentDefinition {
         Self {
             file: self.file.clone(),
             is_subagent: true,
+            review: self.review,
             auto_approve: self.auto_approve,
             mounts: self.mounts.clone(),
             inherited_permissions,
@@ -38,6 +39,7 @@ impl AgentDefinition {
             code: AgentExtensions { tools: Vec::new(), middleware: Vec::new(), ..self.code.clone() },
             max_steps: self.max_steps,
             approval_timeouts: self.approval_timeouts.inherited(&self.reviewers),
+            asks_every_time: self.asks_every_time.clone(),
             reviewers: self.reviewers.clone(),
             ..Self::bare(name, self.model.clone())
         }
@@ -67,6 +69,7 @@ impl AgentDefinition {
             is_subagent: true,
             response_format: None,
             capture_output: false,
+            isolated: false,
             remotes: Vec::new(),
             seed: Default::default(),
             budget: Default::default(),

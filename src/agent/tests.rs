@@ -151,6 +151,7 @@ user_skills_dir: not yet
         },
         system_prompt: Some("  Be terse.\n".into()),
         deep_agent: true,
+        asks_every_time: ["execute".into()].into(),
         approvals: [all("delete"), all("edit_file"), all("read_file"), ("execute".into(), vec![Approve, Reject])]
             .into(),
         mounts: [(
@@ -376,7 +377,6 @@ fn the_starter_loads_with_its_skill() {
 #[test]
 fn each_commented_setting_of_the_starter_can_be_switched_on() {
     let (folder, text) = starter();
-    folder.write("project/.keep", "");
     let is_setting = |line: &str| line.starts_with("#  ") || (line.starts_with('#') && !line.starts_with("# "));
     let blocks: Vec<&str> = text.split("\n\n").filter(|block| block.lines().any(is_setting)).collect();
     assert_eq!(blocks.len(), 10);
@@ -391,12 +391,13 @@ fn each_commented_setting_of_the_starter_can_be_switched_on() {
 fn an_own_prompt_stays_word_for_word_and_sections_follow() {
     let agent = AgentDefinition { system_prompt: Some(" Be terse. ".into()), subagents: Vec::new(), ..built_in() };
     assert_eq!(
-        build_system_prompt(&agent, false, &SkillCatalog::default(), &Default::default()),
+        build_system_prompt(&agent, &[], false, &SkillCatalog::default(), &Default::default()),
         " Be terse. \n\n## Files\n\nWork in /workspace; a relative path starts there. Use /tmp for scratch files."
     );
     assert_eq!(
         build_system_prompt(
             &AgentDefinition { deep_agent: false, ..agent },
+            &[],
             true,
             &SkillCatalog::default(),
             &Default::default()
@@ -410,7 +411,7 @@ fn the_built_in_prompt_speaks_only_of_what_the_agent_has() {
     let (folder, _) = starter();
     let skills = skills_of(&folder);
     let topics = |agent: &AgentDefinition, shell, skills: &SkillCatalog| {
-        let prompt = build_system_prompt(agent, shell, skills, &Default::default());
+        let prompt = build_system_prompt(agent, &Vec::from_iter(&agent.subagents), shell, skills, &Default::default());
         ["write_todos", "edit_file", "execute", "skill"].map(|topic| prompt.contains(topic))
     };
     assert_eq!(topics(&built_in(), true, &skills), [true, true, true, true]);

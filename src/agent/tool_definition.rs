@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::network::NetworkAllowList;
 use super::pack::BundledPack;
+use super::review_mode::ReviewMode;
 use crate::core::protocol::ToolSpec;
 
 /// A command that runs in the sandbox, with its arguments as JSON on stdin and its result on stdout, or a tool that the
@@ -39,6 +40,12 @@ impl ToolDefinition {
 
     pub(super) fn lists_hosts(&self) -> bool {
         self.network.as_ref().is_some_and(|network| !network.is_empty())
+    }
+
+    /// Whether the tool has `approval: execute`, and asks by default although `execute` does not. Commands run unasked
+    /// under `review: effects` because they can be undone, and a worker's call cannot.
+    pub fn asks_although_commands_do_not(&self, review: ReviewMode) -> bool {
+        self.worker && self.approval == ToolApproval::AsExecute && review == ReviewMode::Effects
     }
 
     /// Whether the tool has every one of `tags`.

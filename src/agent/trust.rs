@@ -9,6 +9,7 @@ use super::model_names::provider_named;
 use super::reader::field::YamlField;
 use super::reader::paths;
 use super::registry::AgentRegistries;
+use super::review_mode::ReviewMode;
 use super::{approvals, python};
 use crate::text::parse_boolean;
 use crate::text::yaml::YamlKind;
@@ -93,7 +94,7 @@ impl RiskySettingFinder<'_> {
         for (key, field) in entries {
             match key {
                 "name" | "description" | "system_prompt" | "response_format" | "context_schema" | "capture_output"
-                | "access" | "human_supervised" | "discover_memory" | "discover_skills" => {}
+                | "isolated" | "access" | "human_supervised" | "discover_memory" | "discover_skills" => {}
                 "features" => {
                     self.check_entries(&field, |key, _| matches!(key, "deep_agent" | "download_files" | "run_tools"));
                 }
@@ -107,6 +108,8 @@ impl RiskySettingFinder<'_> {
                 "deepagent" => {}
                 "subagents" | "workers" => field.items().iter().flatten().for_each(|item| self.check_agent(item)),
                 "auto_approve" => self.report_unless(is_false(&field), &field),
+                // With `effects`, commands run unasked.
+                "review" => self.report_unless(matches!(field.variant(), Ok(ReviewMode::Calls)), &field),
                 "interrupt_on" => self.check_entries(&field, |_, rule| !is_false(rule)),
                 "permissions" => self.check_items(&field, only_restricts),
                 "sandbox" => self.check_entries(&field, is_confining),
@@ -285,6 +288,7 @@ mod tests {
 model: {provider: openai, name: m, extra_body: {temperature: 0}, fallback: 'scripted:script.yaml'}
 system_prompt: Be brief.
 auto_approve: false
+review: calls
 interrupt_on: {ls: true, execute: {allowed_decisions: [reject]}}
 permissions: [{operations: [read], paths: [/workspace/a], mode: deny}]
 sandbox: {isolation: bubblewrap, network: false, env: [], timeout: 5}
@@ -310,6 +314,7 @@ subagents: [deepagent, {name: b, description: d, sandbox: {shell: false}}]";
             ("workspace: {from: .}", "workspace"),
             ("workspace: {git: 'https://a.example/b.git'}", "workspace"),
             ("setup: make", "setup"),
+            ("review: effects", "review"),
             ("hooks: {before_stop: [{command: [make]}]}", "hooks.before_stop[0]"),
             ("subagents: [{hooks: {after_tool: [{url: 'https://a.example'}]}}]", "subagents[0].hooks.after_tool[0]"),
             ("sandbox: {network: public}", "sandbox.network"),

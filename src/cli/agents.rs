@@ -36,7 +36,15 @@ pub fn load(
     default_model: Option<&ModelConfig>,
     needs_trust: bool,
 ) -> Result<AgentDefinition, AgentLoadError> {
-    let file = AgentFile::open(path).map_err(|error| error.to_string())?;
+    load_opened(&AgentFile::open(path).map_err(|error| error.to_string())?, default_model, needs_trust)
+}
+
+/// Like [`load`], for a file that has been read.
+pub fn load_opened(
+    file: &AgentFile,
+    default_model: Option<&ModelConfig>,
+    needs_trust: bool,
+) -> Result<AgentDefinition, AgentLoadError> {
     let definition = file.definition(default_model).map_err(|error| error.to_string())?;
     if needs_trust {
         let found = DiscoveredSettingsFile {

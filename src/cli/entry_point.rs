@@ -12,7 +12,7 @@ use super::settings::AgentSearch;
 use super::skills::SkillsCommand;
 use super::{
     CliResult, backup, demo, doctor, env_file, init, install, listing, run, screen, secrets, serve, settings, skills,
-    threads, tools_call,
+    test, threads, tools_call,
 };
 use crate::text::harmless;
 
@@ -39,6 +39,8 @@ enum HoldfastCommand {
     /// List, show, export or delete threads
     #[command(subcommand)]
     Threads(threads::ThreadsCommand),
+    /// Replay recorded threads against an agent's real tools
+    Test(test::TestFlags),
     /// Show an agent at work, through an approval and a killed server
     Demo(demo::DemoFlags),
     /// Write a commented agent.yaml and a sample skill
@@ -71,7 +73,8 @@ impl HoldfastCommand {
                 Some(AgentSearch { is_for_server: true, ..flags.search_for_agents() })
             }
             Self::Run(flags) => flags.location.search_for_agents(flags.agent.as_deref()),
-            Self::Threads(command) => command.location().search_for_agents(None),
+            Self::Threads(command) => command.location().search_for_agents(command.agent()),
+            Self::Test(flags) => Some(flags.settings_flags().search_for_agents()),
             Self::Doctor(flags)
             | Self::Secrets(SecretsCommand::Rekey { flags, .. })
             | Self::Skills(SkillsCommand::List { flags, .. })
@@ -90,7 +93,8 @@ pub fn main() -> ExitCode {
     let command = CommandLine::parse().command;
     // SAFETY: no other thread has been started.
     if let Some(Err(error)) = command.search_for_agents().map(|search| unsafe { env_file::load(search) }) {
-        return report_failure(error);
+        let code = report_failure(error);
+        return if matches!(command, HoldfastCommand::Test(_)) { test::EXIT_BAD_SETUP.into() } else { code };
     }
     let result = match command {
         HoldfastCommand::Serve { flags, private: true } => PrivateServer::configure(flags)
@@ -99,6 +103,9 @@ pub fn main() -> ExitCode {
             .and_then(|settings| block_on_reserving(settings.node.max_running, serve::run(settings))),
         HoldfastCommand::Run(flags) => return block_on(run::run(flags)).unwrap_or_else(report_failure),
         HoldfastCommand::Threads(command) => block_on(threads::run(command)),
+        HoldfastCommand::Test(flags) => {
+            return block_on(test::run(flags)).map_err(report_failure).unwrap_or(test::EXIT_BAD_SETUP.into());
+        }
         HoldfastCommand::Demo(flags) => block_on(demo::run(flags)),
         HoldfastCommand::Init(flags) => init::run(flags),
         HoldfastCommand::Doctor(flags) => block_on(doctor::run(flags)),

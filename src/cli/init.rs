@@ -12,7 +12,7 @@ use crate::agent::{self, AgentFile, STARTER_FILES};
 
 #[derive(Args)]
 pub struct InitFlags {
-    /// The folder to write in
+    /// The folder to write in. If it exists already, it is also the folder that the agent works on
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// The agent's model [default: that of the provider whose key is set, such as ANTHROPIC_API_KEY]
@@ -33,8 +33,10 @@ pub fn run(InitFlags { dir, model }: InitFlags) -> CliResult {
     }
     // A JSON string is also a valid YAML string.
     let model = serde_json::Value::from(chosen_model.as_deref().unwrap_or(agent::DEFAULT_MODEL)).to_string();
+    let is_workspace = can_be_workspace(&dir);
     for (name, content) in STARTER_FILES {
         let path = dir.join(name);
+        let content = if is_workspace { content.replace("#workspace: .", "workspace: .") } else { (*content).into() };
         match create_new_file(&path, &content.replace("{model}", &model)) {
             Ok(()) => print_line(format_args!("wrote {}", path.display())),
             Err(_) if path.is_file() => print_line(format_args!("kept {}", path.display())),
@@ -51,16 +53,36 @@ pub fn run(InitFlags { dir, model }: InitFlags) -> CliResult {
             "Its model is {model}: set ANTHROPIC_API_KEY, or put it in .env, or name another in agent.yaml."
         ));
     }
-    print_line("In that folder, `holdfast doctor` checks the agent and `holdfast serve` serves it.");
+    print_line(if is_workspace {
+        "The agent works on a private copy of that folder. Nothing is written to it until you approve the diff."
+    } else {
+        "Each thread begins with an empty workspace. For a folder of yours, set `workspace` or pass --workspace."
+    });
+    print_line(
+        "There, `holdfast doctor` checks the agent, `holdfast run` talks with it and `holdfast serve` serves it.",
+    );
     Ok(())
 }
 
-/// Trusts the agent that `init` wrote. Only its model can be a risky setting of ours. Any other risky setting comes
-/// from something that was in the folder before, such as a link, and stays untrusted.
+/// Whether the folder is one for the agent to work on. A folder that `init` makes is only the agent's home, as on a
+/// server. No workspace may hold the data directory, which rules out a home folder.
+fn can_be_workspace(dir: &Path) -> bool {
+    let Ok(folder) = dir.canonicalize() else { return false };
+    let named_data_dir = std::env::var_os("HOLDFAST_DATA_DIR").and_then(|path| std::path::absolute(path).ok());
+    // The data directory may not exist yet, so it is judged by the nearest folder above it that does.
+    let is_inside = |path: PathBuf| {
+        path.ancestors().find_map(|above| above.canonicalize().ok()).is_some_and(|above| above.starts_with(&folder))
+    };
+    !named_data_dir.into_iter().chain(agent::trust_records_folder()).any(is_inside)
+}
+
+/// Trusts the agent that `init` wrote. Only its model, its workspace and its kind of review can be risky settings of
+/// ours. Any other risky setting comes from something that was in the folder before, such as a link, and
+/// stays untrusted.
 fn trust_written_agent(dir: &Path) -> CliResult {
     let file = AgentFile::open(dir).map_err(|error| error.to_string())?;
     let mut risky = file.risky_settings();
-    risky.retain(|setting| setting.key == "model");
+    risky.retain(|setting| matches!(&*setting.key, "model" | "workspace" | "review"));
     DiscoveredSettingsFile { path: &file.path, text: &file.text, risky: &risky, flag: "--agent" }.trust_without_asking()
 }
 

@@ -26,6 +26,7 @@ mod settings;
 mod settings_trust;
 mod signals;
 mod skills;
+mod test;
 mod thread_location;
 mod threads;
 mod tools_call;

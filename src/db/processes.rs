@@ -64,7 +64,7 @@ impl DbConnection<'_> {
         Ok(())
     }
 
-    /// Marks the running processes of a thread that is being rewound as lost.
+    /// Marks the running processes of a thread that is being rewound, or has a step taken back, as lost.
     pub(super) async fn lose_rewound_processes(&mut self, thread: ThreadKey) -> Result<(), DbError> {
         let update = sql!("UPDATE holdfast_processes SET status = 'lost' WHERE thread = $1 AND status = 'running'");
         self.execute(update, params![thread.0]).await?;

@@ -134,7 +134,10 @@ impl DbConnection<'_> {
             }
         }
         self.log_usage(entries).await?;
-        if entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. })) {
+        if entries
+            .iter()
+            .any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. } | JournalFact::Reverted(_)))
+        {
             self.lose_rewound_processes(thread).await?;
         }
         self.project_inbox(thread, entries).await?;

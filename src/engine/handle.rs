@@ -12,8 +12,8 @@ use super::held_calls::HeldCalls;
 use super::idle_processes::IdleProcesses;
 use super::owner_files::OwnerFiles;
 use super::queries::{
-    AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, InboxQueries, RunQueries,
-    SecretQueries, StoreQueries, StoredAgentQueries, ThreadQueries,
+    AgentQueries, ConversationQueries, EngineQueries, ExecutionQueries, FileQueries, InboxQueries, RecordingQueries,
+    RunQueries, SecretQueries, StoreQueries, StoredAgentQueries, ThreadQueries,
 };
 use super::scheduler::{Scheduler, SchedulerOptions};
 use super::thread_remover::ThreadRemover;
@@ -178,6 +178,10 @@ impl Engine {
 
     pub fn files(&self) -> &FileQueries {
         &self.context.queries.files
+    }
+
+    pub fn recordings(&self) -> RecordingQueries<'_> {
+        RecordingQueries { files: &self.context.queries.files, secrets: &self.context.secrets }
     }
 
     pub fn secrets(&self) -> SecretQueries<'_> {

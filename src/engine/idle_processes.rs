@@ -4,7 +4,7 @@
 //! in the database, which gives it the first claim on the thread. The processes end when the thread has been idle for too
 //! long, when the database no longer lists them as this node's, and when the node stops.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,8 @@ const MARK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A workspace whose changes are all committed, and which stays open for the sake of background processes.
 pub(super) struct KeptWorkspace {
     pub workspace: Workspace,
+    /// The workspaces of the isolated subagents, by the numbers of their folders.
+    pub forks: BTreeMap<usize, Workspace>,
     /// The journal's last entry when the workspace was last in use.
     pub head: JournalMark,
     /// Stands for the agent that started the processes, and for the settings that confine them.
@@ -128,7 +130,8 @@ impl IdleProcesses {
 
     /// Closes the workspace as its last lease would have, had there been no process.
     pub fn close_workspace(&self, kept: &mut KeptProcesses) {
-        if let Some(KeptWorkspace { workspace, head, .. }) = kept.workspace.take() {
+        if let Some(KeptWorkspace { workspace, forks, head, .. }) = kept.workspace.take() {
+            forks.into_values().for_each(|fork| fork.close(head, &self.idle_workspaces));
             workspace.close(head, &self.idle_workspaces);
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::backend::{DynExecutor, DynFileBackend};
 use super::middleware::DynMiddleware;
 use super::provider::DynProvider;
+use super::replay::Replay;
 use super::tool::Tool;
 
 /// The parts of one agent that the embedding program supplies in code.
@@ -18,6 +19,8 @@ pub(crate) struct AgentExtensions {
     /// Stores the files of `/workspace`. All agents of a thread share the backend and the executor.
     pub backend: Option<Arc<dyn DynFileBackend>>,
     pub executor: Option<Arc<dyn DynExecutor>>,
+    /// Set while `holdfast test` runs the agent.
+    pub replay: Option<Arc<dyn Replay>>,
 }
 
 impl fmt::Debug for AgentExtensions {

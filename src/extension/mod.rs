@@ -10,6 +10,7 @@ mod agent_extensions;
 mod backend;
 mod middleware;
 mod provider;
+mod replay;
 mod scope;
 mod tool;
 
@@ -20,5 +21,6 @@ pub(crate) use middleware::{DynMiddleware, MiddlewareChain};
 pub use middleware::{Middleware, ToolDecision, ToolOutput, ToolRequest};
 pub(crate) use provider::DynProvider;
 pub use provider::{ModelReply, ModelRequest, Provider, ProviderError, TextSink};
+pub(crate) use replay::{Replay, ReplayedAnswer, ReplayedFile};
 pub use scope::{BoxError, Scope};
 pub use tool::Tool;

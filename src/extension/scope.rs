@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use crate::core::protocol::FrameId;
 use crate::secret_values::UserSecrets;
 
 /// Any error that your code returns.
@@ -28,4 +29,6 @@ pub struct Scope {
     pub call_id: Option<String>,
     /// The user's own secrets that the agent names. No extension can read them.
     pub(crate) user_secrets: UserSecrets,
+    /// In a request to a model, the agent whose next step is asked for. A request for a summary has none.
+    pub(crate) step_of: Option<FrameId>,
 }

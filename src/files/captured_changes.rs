@@ -1,8 +1,9 @@
 //! The changes that calls made to a thread's files, between their capture and their commit.
 
+use super::PendingChunks;
 use super::backend_mount::BackendSaveFailure;
 use super::store_write::StoreWrite;
-use super::thread_tree::StagedChanges;
+use super::thread_tree::PreparedChanges;
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbConnection, DbError, ThreadClaim};
 
@@ -10,8 +11,10 @@ use crate::db::{DbConnection, DbError, ThreadClaim};
 #[derive(Default)]
 pub struct CapturedChanges {
     /// The changes to the thread's own files.
-    pub changes: StagedChanges,
+    pub changes: PreparedChanges,
     pub store_writes: Vec<StoreWrite>,
+    /// The new pages and contents of trees that journal entries name by their roots. They are not the thread's own files.
+    pub side_chunks: Vec<PendingChunks>,
     /// Notes for the model about files that could not be kept.
     pub refusals: Vec<String>,
     /// A note for the model, if all changes to the thread's own files were undone because they passed the quota.
@@ -21,7 +24,7 @@ pub struct CapturedChanges {
 }
 
 impl CapturedChanges {
-    /// Returns whether there is nothing to commit.
+    /// Returns whether neither the thread's own files nor a store mount have changed.
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty() && self.store_writes.is_empty()
     }

@@ -45,6 +45,11 @@ impl PreparedRoot {
         Ok(Self { page, base, chunks: writer.finish()? })
     }
 
+    /// Returns what the root's new chunks add to their owner's storage.
+    pub fn stored_bytes(&self) -> u64 {
+        self.chunks.stored_bytes()
+    }
+
     /// Records the root as what the journal entry at `position` changed. The caller must have locked the thread.
     pub async fn record(
         &self,

@@ -71,6 +71,12 @@ impl Drop for ThreadFolderLock {
     }
 }
 
+/// Renames a folder out of the way at once, and returns the blocking work that removes it.
+pub fn discard(folder: &Path) -> io::Result<impl FnOnce() + Send + use<>> {
+    let abandoned = abandon(folder)?;
+    Ok(move || remove(&abandoned))
+}
+
 fn abandon(folder: &Path) -> io::Result<PathBuf> {
     let abandoned = folder.with_extension(format!("{ABANDONED_PREFIX}{:08x}", fastrand::u32(..)));
     fs::rename(folder, &abandoned)?;

@@ -10,11 +10,15 @@ use std::sync::Arc;
 
 use crate::config::HostPaths;
 use crate::core::journal::{MountLocation, MountTopology};
+use crate::folder_write::FolderWriter;
 use crate::sandbox::{AgentPath, Mount, PathProtector};
 use crate::skills::BundledSkills;
 
 /// The folder in the data directory for what is built into the binary.
 const BUNDLED_FOLDER: &str = "bundled";
+
+/// The folder in a thread's folder that holds the folders of its isolated subagents.
+const FORKS_FOLDER: &str = "forks";
 
 /// The folders that this node uses on its disk.
 pub struct DiskLayout {
@@ -58,6 +62,7 @@ impl DiskLayout {
         let env_files = paths.env_files.clone();
         let mut layout =
             Self { bundled, data_dir, workspace_dir, private, env_files, resources: Vec::new(), protector };
+        layout.folder_writer().recover_all();
         for root in &paths.resource_roots {
             let mounts =
                 layout.at_own_path(root, false).map_err(|reason| format!("READONLY_RESOURCE_ROOTS: {reason}"))?;
@@ -133,6 +138,10 @@ impl DiskLayout {
         &self.protector
     }
 
+    pub(super) fn folder_writer(&self) -> FolderWriter {
+        FolderWriter::for_server(self.data_dir.join("folder-writes"), self.protector.clone(), self.private_paths())
+    }
+
     /// Returns the read-only mounts that every agent gets.
     pub fn resources(&self) -> &[Mount] {
         &self.resources
@@ -206,9 +215,24 @@ impl ThreadFolder {
         usual.iter().try_for_each(|at| create_private(&self.files().join(stored_mount_name(at))))
     }
 
+    /// Returns the folder that holds the folders of the thread's forks. No mount shows it.
+    pub fn forks(&self) -> PathBuf {
+        self.0.join(FORKS_FOLDER)
+    }
+
+    /// Returns a fork's folder, which is laid out as a thread's is.
+    pub fn fork(&self, number: usize) -> Self {
+        Self(self.forks().join(number.to_string()))
+    }
+
     /// Returns the file that remembers which files on disk are known to be unchanged.
     pub fn stat_cache_file(&self) -> PathBuf {
         self.0.join("stamps")
+    }
+
+    /// Returns the file that remembers which files are known to be unchanged in the host folder that is staged at `at`.
+    pub fn staged_stat_cache_file(&self, at: &AgentPath) -> PathBuf {
+        self.0.join(format!("stamps-of-{}", stored_mount_name(at).display()))
     }
 
     /// Returns the file that says whether what lies at the cache paths may stay.
@@ -231,7 +255,7 @@ impl ThreadFolder {
         let mut mounts = Vec::new();
         for (at, place) in places(topology) {
             let host = match place {
-                MountLocation::Thread => self.files().join(stored_mount_name(&at)),
+                MountLocation::Thread | MountLocation::Staged(_) => self.files().join(stored_mount_name(&at)),
                 MountLocation::Store(_) | MountLocation::Backend => self.store(&at),
                 MountLocation::Host(_) => continue,
             };
@@ -243,6 +267,11 @@ impl ThreadFolder {
         }
         mounts
     }
+}
+
+/// Returns the name for which [`DiskLayout::thread_folder`] gives the same folder as [`ThreadFolder::fork`].
+pub fn fork_folder_name(thread_folder: &str, number: usize) -> String {
+    format!("{thread_folder}/{FORKS_FOLDER}/{number}")
 }
 
 /// Returns the topology's mounts, followed by the mounts that every thread has.

@@ -87,6 +87,13 @@ impl MirrorFolder {
         self.folder.restore_paths(&self.tree, &paths, &chunks_in_memory(&HashMap::new()))
     }
 
+    /// Empties the folder and the tree. The folder itself stays, since a sandbox may have it mounted.
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.tree = FileTree::default();
+        let names = std::fs::read_dir(self.folder.path())?.map(|entry| Ok(entry?.file_name().into()));
+        self.discard(names.collect::<io::Result<_>>()?)
+    }
+
     /// Reads a file. It does so by a capture against an empty tree, because a capture follows no link.
     pub fn read(&mut self, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
         let content = Mutex::new(Vec::new());

@@ -8,10 +8,11 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::cache_receipt::{CacheReceipt, CacheResetNotice};
+use super::fork_tree::ForkVersion;
 use super::journal_mark::JournalMark;
 use super::layout::{self, ThreadFolder};
 use super::snapshot::{self, CaptureOptions, ExcessGrowth, FileTree, FolderCapture, SyncedFolder, WalkScope};
-use super::thread_tree::{CommittedChanges, StagedChanges, ThreadTree};
+use super::thread_tree::{CommittedChanges, PreparedChanges, ThreadTree};
 use super::workspace_cache::{IdleWorkspace, WorkspaceCache};
 use super::{ContentStore, FileStore};
 use crate::config::Quota;
@@ -24,6 +25,7 @@ use crate::sandbox::AgentPath;
 const MAX_RESTORE_ATTEMPTS: usize = 5;
 
 /// Says whose workspace to open, and for which agent.
+#[derive(Clone)]
 pub struct WorkspaceRequest {
     pub contents: Arc<ContentStore>,
     pub idle_workspaces: Arc<WorkspaceCache>,
@@ -36,6 +38,8 @@ pub struct WorkspaceRequest {
     pub reaches_host: bool,
     /// The last journal entry that changed files.
     pub until: JournalPosition,
+    /// Present if the workspace holds an isolated subagent's files. `until` then has no effect.
+    pub fork: Option<ForkVersion>,
     /// The journal's head when the lease was taken.
     pub claimed_at: JournalPosition,
     /// Whether the model has worked in this thread before.
@@ -53,7 +57,7 @@ pub(super) struct OwnFiles {
     files: ThreadTree,
     /// The paths at which the disk does not yet match the tree. They are uploads, or changes that are being undone.
     stale_paths: Vec<PathBuf>,
-    /// Whether changes have been staged that the tree has not been given yet.
+    /// Whether changes have been prepared that the tree has not been given yet.
     has_uncommitted_changes: bool,
     pub cache_notice: Arc<CacheResetNotice>,
 }
@@ -89,8 +93,10 @@ impl OwnFiles {
                 let stat_cache_file = Some(thread_folder.stat_cache_file());
                 let folder = SyncedFolder::open(&thread_folder.files(), stat_cache_file, FolderWatcher::shared());
                 let mut files = ThreadTree::new(&request.contents, thread, &stored_names, request.stop.clone());
-                // The first restore is a scan, so it need not know which paths this changes.
-                files.advance(receipt.as_ref().map_or(request.until, |receipt| receipt.files_position), None)?;
+                if request.fork.is_none() {
+                    // The first restore is a scan, so it need not know which paths this changes.
+                    files.advance(receipt.as_ref().map_or(request.until, |receipt| receipt.files_position), None)?;
+                }
                 (folder.with_cache_paths(cache_paths), files)
             }
         };
@@ -105,8 +111,39 @@ impl OwnFiles {
             has_uncommitted_changes: false,
             cache_notice: Arc::new(CacheResetNotice::about(&shown_paths)),
         };
-        own_files.restore(request, receipt)?;
+        match request.fork {
+            Some(fork) => own_files.restore_fork(fork, receipt)?,
+            None => own_files.restore(request, receipt)?,
+        }
         Ok(own_files)
+    }
+
+    /// What another fork has built at the cache paths is removed, because it was built from other files.
+    fn restore_fork(&mut self, fork: ForkVersion, receipt: Option<CacheReceipt>) -> io::Result<()> {
+        let receipt = receipt.filter(|receipt| receipt.files_position == fork.started_at);
+        let changed_paths = self.files.move_to_fork(fork)?;
+        let reset_paths = if receipt.is_some() { Vec::new() } else { self.folder.cache_paths().to_vec() };
+        if !reset_paths.is_empty() || receipt.is_some_and(|receipt| receipt.is_notice_due) {
+            self.cache_notice.make_due();
+        }
+        self.restore_folder(&changed_paths, &reset_paths)
+    }
+
+    pub fn fork_version(&self) -> Option<ForkVersion> {
+        self.files.fork_version()
+    }
+
+    /// Makes a fork's folder hold a later version of that fork, or another fork. No command may be running there.
+    pub fn move_to_fork(&mut self, fork: ForkVersion) -> io::Result<()> {
+        if fork.started_at != self.files.position() {
+            return self.restore_fork(fork, None);
+        }
+        self.stale_paths.extend(self.files.move_to_fork(fork)?);
+        self.restore_stale_paths()
+    }
+
+    pub fn set_stop(&mut self, stop: CancellationToken) {
+        self.files.set_stop(stop);
     }
 
     fn restore(&mut self, request: &WorkspaceRequest, receipt: Option<CacheReceipt>) -> io::Result<()> {
@@ -116,12 +153,16 @@ impl OwnFiles {
         if request.has_history && !reset_paths.is_empty() || receipt.is_some_and(|receipt| receipt.is_notice_due) {
             self.cache_notice.make_due();
         }
+        self.restore_folder(&changed_paths, &reset_paths)
+    }
+
+    fn restore_folder(&mut self, changed_paths: &[PathBuf], reset_paths: &[PathBuf]) -> io::Result<()> {
         layout::create_private(&self.thread_folder.files())?;
         let source = self.files.source();
         if !reset_paths.is_empty() {
-            self.folder.reset_cache(self.files.tree(), &reset_paths, &source)?;
+            self.folder.reset_cache(self.files.tree(), reset_paths, &source)?;
         }
-        self.folder.restore_all(self.files.tree(), &changed_paths, &source)
+        self.folder.restore_all(self.files.tree(), changed_paths, &source)
     }
 
     /// Returns the paths that others have changed. A cache path is among them if anything stored there has changed.
@@ -229,9 +270,27 @@ impl OwnFiles {
         self.folder.capture(self.files.tree(), &WalkScope::Paths(vec![exempt.to_owned()]), &self.files.sink())
     }
 
-    pub fn stage(&mut self, changes: Vec<FileTreeChange>) -> io::Result<StagedChanges> {
+    /// Undoes all changes but those to oversized results, and returns whether there were any. What has changed at a cache
+    /// path cannot be told, so with such paths anything that the watch has seen counts as a change.
+    pub fn undo_if_changed(&mut self) -> io::Result<bool> {
+        if self.is_untouched() {
+            return Ok(false);
+        }
+        if self.folder.cache_paths().is_empty() {
+            self.restore_stale_paths()?;
+            let found = self.folder.capture(self.files.tree(), &WalkScope::All, &snapshot::DISCARD_CONTENTS)?;
+            if found == FolderCapture::default() {
+                return Ok(false);
+            }
+        }
+        self.undo(WalkScope::All, &Quota::exempt())?;
+        self.files.discard_new_contents();
+        Ok(true)
+    }
+
+    pub fn prepare(&mut self, changes: Vec<FileTreeChange>) -> io::Result<PreparedChanges> {
         self.has_uncommitted_changes |= !changes.is_empty();
-        self.files.stage(changes)
+        self.files.prepare(changes)
     }
 
     /// Returns what the thread's next turn can use, unless the tree or the disk is not as of the journal's `head`.

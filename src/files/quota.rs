@@ -11,7 +11,7 @@ use super::layout::places;
 use super::stored_mount_name;
 use super::stored_tree::StoredTree;
 use crate::config::Quota;
-use crate::core::journal::{MountLocation, MountTopology};
+use crate::core::journal::MountTopology;
 use crate::core::protocol::{ErrorCode, RequestError};
 use crate::files::snapshot::{FileTree, TreeSize};
 use crate::sandbox::AgentPath;
@@ -109,7 +109,7 @@ impl Quota {
     pub fn counted_path(path: &AgentPath, topology: &MountTopology) -> Option<PathBuf> {
         let enclosing_mounts = places(topology).filter(|(at, _)| path.below(at).is_some());
         let (at, place) = enclosing_mounts.max_by(|a, b| a.0.cmp(&b.0))?;
-        if place != MountLocation::Thread {
+        if !place.is_checkpointed() {
             return None;
         }
         path.below(&at).map(|rest| stored_mount_name(&at).join(rest))

@@ -69,6 +69,13 @@ impl StoreMount {
         Ok(())
     }
 
+    /// Forgets whatever a call has done to the folder, and fetches every item again.
+    pub fn reset(&mut self, file_store: &FileStore) -> io::Result<()> {
+        self.mirror.clear()?;
+        self.etags.clear();
+        self.refresh(file_store)
+    }
+
     /// Returns whether `output` contains all the lines of the file at an agent path, as it does after `cat`.
     pub fn is_shown_in(&mut self, path: &str, output: &str) -> bool {
         let Some(key) = path.strip_prefix(self.at.as_str()).filter(|key| self.etags.contains_key(*key)) else {

@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::file_log::{PreparedRoot, ROOT_DUE_WEIGHT, change_weight};
+use super::fork_tree::{ForkVersion, NewForkRoot};
 use super::packing::{ContentPacker, NewContents, PieceIndex};
 use super::snapshot::{ContentSink, ContentSource, FileTree};
 use super::stored_tree::{AfterDifference, StoredNode, StoredTree, TreeDifference};
 use super::{ContentReader, ContentStore, FileStore, PendingChunks};
-use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange};
+use crate::core::journal::{ChunkedContent, FileNode, FileTreeChange, ForkRoot};
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbConnection, DbError, SmallFileChanges, ThreadKey};
 
@@ -25,12 +26,12 @@ const SPARE_INDEXED_PIECES: usize = 1 << 16;
 
 /// Changes to a thread's own files that are ready for their commit.
 #[derive(Default)]
-pub struct StagedChanges {
+pub struct PreparedChanges {
     changes: Vec<FileTreeChange>,
-    form: StagedForm,
+    form: PreparedForm,
 }
 
-enum StagedForm {
+enum PreparedForm {
     Rows(PendingChunks),
     Root {
         root: PreparedRoot,
@@ -39,44 +40,64 @@ enum StagedForm {
     },
     /// Another thread's files replace the tree. They are not on the disk yet.
     Seed(PreparedRoot),
+    /// The tree with an isolated subagent's changes, which are not on the disk yet either.
+    Merge(PreparedRoot),
 }
 
-impl Default for StagedForm {
+impl Default for PreparedForm {
     fn default() -> Self {
         Self::Rows(PendingChunks::default())
     }
 }
 
-impl StagedChanges {
+impl PreparedChanges {
     pub fn of_seed(root: PreparedRoot) -> Self {
-        Self { changes: Vec::new(), form: StagedForm::Seed(root) }
+        Self { changes: Vec::new(), form: PreparedForm::Seed(root) }
     }
 
     /// Returns whether the changes are a seed's, which the workspace must take in as it does an upload.
     pub fn is_seed(&self) -> bool {
-        matches!(self.form, StagedForm::Seed(_))
+        matches!(self.form, PreparedForm::Seed(_))
+    }
+
+    /// An upload that is committed first applies on top of the root, as if it had come just after the merge.
+    pub fn of_merge(root: PreparedRoot) -> Self {
+        Self { changes: Vec::new(), form: PreparedForm::Merge(root) }
+    }
+
+    /// Returns whether the changes are a merge's, which the workspace must take in as it does an upload.
+    pub fn is_merge(&self) -> bool {
+        matches!(self.form, PreparedForm::Merge(_))
+    }
+
+    /// Returns what must be committed of a fork's changes, if there are any. The rest is for [`ThreadTree::advance`].
+    pub fn take_fork_root(&mut self) -> Option<NewForkRoot> {
+        let PreparedForm::Root { root, .. } = &mut self.form else { return None };
+        Some(root.take_as_fork_root())
     }
 
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && !self.is_seed()
+        self.changes.is_empty() && !self.is_seed() && !self.is_merge()
     }
 
     /// Returns what the new contents add to their owner's storage.
     pub fn stored_bytes(&self) -> u64 {
         match &self.form {
-            StagedForm::Rows(chunks) => chunks.stored_bytes(),
-            StagedForm::Root { root, .. } | StagedForm::Seed(root) => root.chunks.stored_bytes(),
+            PreparedForm::Rows(chunks) => chunks.stored_bytes(),
+            PreparedForm::Root { root, .. } | PreparedForm::Seed(root) | PreparedForm::Merge(root) => {
+                root.chunks.stored_bytes()
+            }
         }
     }
 
     /// Returns whether the changes are too many to be applied on an async thread.
     pub fn is_large(&self) -> bool {
-        matches!(self.form, StagedForm::Root { .. })
+        matches!(self.form, PreparedForm::Root { .. })
     }
 
     /// Returns the changes as belonging to the journal entry at `position`, if they need nothing but rows and chunks.
     pub fn as_rows_and_chunks(&self, position: JournalPosition) -> Option<SmallFileChanges<'_>> {
-        let StagedForm::Rows(chunks) = &self.form else { return None };
+        let PreparedForm::Rows(chunks) = &self.form else { return None };
         Some(SmallFileChanges { position, changes: &self.changes, chunks: chunks.all_unwritten()? })
     }
 
@@ -88,11 +109,13 @@ impl StagedChanges {
         position: JournalPosition,
     ) -> Result<(), DbError> {
         match &self.form {
-            StagedForm::Rows(chunks) => {
+            PreparedForm::Rows(chunks) => {
                 chunks.commit(conn, thread, position).await?;
                 conn.insert_changes(thread, position, &self.changes).await
             }
-            StagedForm::Root { root, .. } | StagedForm::Seed(root) => root.record(conn, thread, position).await,
+            PreparedForm::Root { root, .. } | PreparedForm::Seed(root) | PreparedForm::Merge(root) => {
+                root.record(conn, thread, position).await
+            }
         }
     }
 }
@@ -101,15 +124,17 @@ impl StagedChanges {
 pub struct CommittedChanges {
     /// The journal entry that the changes belong to.
     pub position: JournalPosition,
-    pub changes: StagedChanges,
+    pub changes: PreparedChanges,
 }
 
-/// All of a thread's own files as of one position of its journal.
+/// All of a thread's own files as of one position of its journal, or all the files of a fork.
 pub struct ThreadTree {
     store: FileStore,
     mounts: Vec<PathBuf>,
     tree: FileTree,
     position: JournalPosition,
+    /// Present if these are a fork's files. `position` then stays at the entry that began the fork.
+    fork_root: Option<ForkRoot>,
     /// Whether [`Self::advance`] has been called.
     is_loaded: bool,
     /// Every piece in `tree`, and some that earlier commits have stored.
@@ -118,7 +143,7 @@ pub struct ThreadTree {
     new_contents: NewContents,
     /// The weight of the change rows since the last root that is known here.
     log_weight: usize,
-    /// Collects the changes of others for as long as a staged root waits for its commit.
+    /// Collects the changes of others for as long as a prepared root waits for its commit.
     overtaking: Weak<Mutex<Vec<FileTreeChange>>>,
 }
 
@@ -135,6 +160,7 @@ impl ThreadTree {
             mounts: mounts.to_vec(),
             tree,
             position: JournalPosition::default(),
+            fork_root: None,
             is_loaded: false,
             stored_pieces: PieceIndex::default(),
             max_stored_pieces: SPARE_INDEXED_PIECES,
@@ -143,7 +169,7 @@ impl ThreadTree {
         }
     }
 
-    /// Hands the tree to another driver, whose token is `stop`. Contents that have not been staged are forgotten.
+    /// Hands the tree to another driver, whose token is `stop`. Contents that have not been prepared are forgotten.
     pub fn set_stop(&mut self, stop: CancellationToken) {
         self.store.set_stop(stop);
         self.discard_new_contents();
@@ -185,42 +211,61 @@ impl ThreadTree {
         Ok(changed_paths)
     }
 
+    pub fn fork_version(&self) -> Option<ForkVersion> {
+        self.fork_root.map(|root| ForkVersion { started_at: self.position, root })
+    }
+
+    /// Makes a tree that is new, or is a fork's, have the files of `fork`. Returns the paths at and below which it changed.
+    pub fn move_to_fork(&mut self, fork: ForkVersion) -> io::Result<Vec<PathBuf>> {
+        let old = self.store.fork_tree(self.fork_root.replace(fork.root).unwrap_or_default());
+        let new = self.store.fork_tree(fork.root);
+        self.position = fork.started_at;
+        let mut paths = Vec::new();
+        new.compare_with(&old, Path::new(""), "", &mut |difference| {
+            self.apply_difference(&new, difference, &mut paths)
+        })?;
+        Ok(paths)
+    }
+
     /// Returns the source of the contents that the tree refers to.
     pub fn source(&self) -> impl ContentSource {
         &self.store
     }
 
-    /// Returns the sink for new contents, which belong to the next call of [`Self::stage`].
+    /// Returns the sink for new contents, which belong to the next call of [`Self::prepare`].
     pub fn sink(&self) -> impl ContentSink {
         ContentPacker { stored: &self.stored_pieces, new: &self.new_contents }
     }
 
-    /// Forgets the contents that the sink has taken since the last call of [`Self::stage`].
+    /// Forgets the contents that the sink has taken since the last call of [`Self::prepare`].
     pub fn discard_new_contents(&mut self) {
         self.new_contents = NewContents::new(&self.store);
     }
 
     /// Prepares changes to the tree for their commit, and writes ahead whatever would make that commit large. The tree
     /// itself changes only when [`Self::advance`] is given the result.
-    pub fn stage(&mut self, mut changes: Vec<FileTreeChange>) -> io::Result<StagedChanges> {
+    pub fn prepare(&mut self, mut changes: Vec<FileTreeChange>) -> io::Result<PreparedChanges> {
         let mut new_contents = std::mem::replace(&mut self.new_contents, NewContents::new(&self.store));
         if changes.is_empty() {
-            return Ok(StagedChanges::default());
+            return Ok(PreparedChanges::default());
         }
         for change in &mut changes {
             if let Some(FileNode::File { content, .. }) = &mut change.node {
                 new_contents.locate(&self.stored_pieces, content)?;
             }
         }
-        if changes.iter().map(change_weight).sum::<usize>() <= MAX_ROWS_WEIGHT {
-            return Ok(StagedChanges { changes, form: StagedForm::Rows(new_contents.writer.finish()?) });
+        if self.fork_root.is_none() && changes.iter().map(change_weight).sum::<usize>() <= MAX_ROWS_WEIGHT {
+            return Ok(PreparedChanges { changes, form: PreparedForm::Rows(new_contents.writer.finish()?) });
         }
-        let mut tree = self.store.tree(self.position)?;
+        let mut tree = match self.fork_root {
+            Some(root) => self.store.fork_tree(root),
+            None => self.store.tree(self.position)?,
+        };
         tree.apply_all(&changes)?;
         let root = PreparedRoot::of(tree, self.position, new_contents.writer)?;
         let overtaking = Arc::default();
         self.overtaking = Arc::downgrade(&overtaking);
-        Ok(StagedChanges { changes, form: StagedForm::Root { root, overtaking } })
+        Ok(PreparedChanges { changes, form: PreparedForm::Root { root, overtaking } })
     }
 
     fn apply(&mut self, change: FileTreeChange) {
@@ -231,16 +276,17 @@ impl ThreadTree {
     }
 
     fn apply_committed(&mut self, committed: CommittedChanges) {
-        let CommittedChanges { position, changes: StagedChanges { mut changes, form } } = committed;
+        let CommittedChanges { position, changes: PreparedChanges { mut changes, form } } = committed;
         match form {
-            StagedForm::Rows(_) => self.log_weight += changes.iter().map(change_weight).sum::<usize>(),
-            StagedForm::Root { overtaking, .. } => {
+            PreparedForm::Rows(_) => self.log_weight += changes.iter().map(change_weight).sum::<usize>(),
+            PreparedForm::Root { root, overtaking } => {
+                self.fork_root = self.fork_root.and(Some(ForkRoot { page: root.page }));
                 // Applying changes both before and after others gives the same files as applying them only after.
                 changes.append(&mut overtaking.lock());
                 self.log_weight = 0;
             }
             // The tree stays at its position, and catches up with the seed as with the changes of others.
-            StagedForm::Seed(_) => return,
+            PreparedForm::Seed(_) | PreparedForm::Merge(_) => return,
         }
         changes.into_iter().for_each(|change| self.apply(change));
         self.position = position;

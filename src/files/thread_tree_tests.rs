@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::file_log::ROOT_DUE_WEIGHT;
 use super::snapshot::{ContentSink, ContentSource, FileTree, split};
-use super::thread_tree::{CommittedChanges, StagedChanges, ThreadTree};
+use super::thread_tree::{CommittedChanges, PreparedChanges, ThreadTree};
 use super::{ChunkWriter, ContentStore, FileStore, PreparedRoot, store_upload};
 use crate::config::{DatabaseLocation, StorageOptions};
 use crate::core::journal::{ChunkSpan, ChunkedContent, FileNode, FileTreeChange};
@@ -61,7 +61,7 @@ impl TestThread {
         });
     }
 
-    fn commit(&mut self, tree: &mut ThreadTree, changes: StagedChanges) {
+    fn commit(&mut self, tree: &mut ThreadTree, changes: PreparedChanges) {
         let thread = self.store.thread;
         let until = self.head;
         self.append(async |conn, position| changes.record(conn, thread, position).await);
@@ -88,8 +88,8 @@ impl TestThread {
     fn write(&mut self, tree: &mut ThreadTree, bytes: &[u8]) -> usize {
         let previous = content_at(tree, "w/f");
         let content = take(tree, &[bytes], previous.as_ref()).remove(0);
-        let staged = tree.stage(vec![FileTreeChange { path: "w/f".into(), node: Some(file(content)) }]).unwrap();
-        self.commit(tree, staged);
+        let prepared = tree.prepare(vec![FileTreeChange { path: "w/f".into(), node: Some(file(content)) }]).unwrap();
+        self.commit(tree, prepared);
         let reopened = self.tree_at(self.head);
         let content = content_at(&reopened, "w/f").unwrap();
         assert!(read(&reopened, &[&content]) == bytes);
@@ -150,14 +150,14 @@ async fn the_lease_holder_and_every_reader_agree_at_every_position(location: Dat
                 FileTreeChange { path: random_path(random), node }
             };
             let changes = take(&holder, &files, None).into_iter().map(to_change).collect();
-            let staged = holder.stage(changes).unwrap();
+            let prepared = holder.prepare(changes).unwrap();
             for _ in 0..random.usize(..6).saturating_sub(2) {
                 thread.upload(random_path(random), random.bool().then_some(b"uploaded"));
                 if random.bool() {
                     holder.advance(thread.head, None).unwrap();
                 }
             }
-            thread.commit(&mut holder, staged);
+            thread.commit(&mut holder, prepared);
             history.push((thread.head, holder.tree().clone()));
             if random.usize(..6) == 0 {
                 let target = random.choice(&history).filter(|_| random.usize(..4) > 0);
@@ -239,22 +239,22 @@ async fn known_content_is_not_stored_again_and_unknown_content_is_refused(locati
         let files: Vec<_> = (0..20).map(|number| noise(random, 1 + number * 3000)).collect();
         let put = |name: String, content| FileTreeChange { path: Path::new("w").join(name), node: Some(file(content)) };
         let mut holder = thread.tree_at(thread.head);
-        // What was staged but never committed does not count as stored.
+        // What was prepared but never committed does not count as stored.
         let lost = take(&holder, &files[..10], None);
-        drop(holder.stage(vec![put("lost".into(), lost[0].clone())]).unwrap());
-        assert!(holder.stage(vec![put("lost".into(), lost[0].clone())]).is_err());
+        drop(holder.prepare(vec![put("lost".into(), lost[0].clone())]).unwrap());
+        assert!(holder.prepare(vec![put("lost".into(), lost[0].clone())]).is_err());
 
         let contents = take(&holder, &files, None);
         let packs: HashSet<_> = contents.iter().flat_map(ChunkedContent::spans).map(ChunkSpan::chunk).collect();
         assert!(packs.len() <= 5, "{}", packs.len());
         let changes = contents.iter().enumerate().map(|(index, content)| put(index.to_string(), content.clone()));
-        let staged = holder.stage(changes.collect()).unwrap();
-        thread.commit(&mut holder, staged);
+        let prepared = holder.prepare(changes.collect()).unwrap();
+        thread.commit(&mut holder, prepared);
 
         let mut holder = thread.tree_at(thread.head);
         assert_eq!(take(&holder, &files[3..9], None)[0].placements, contents[3].placements);
-        let staged = holder.stage(vec![put("copy".into(), hashed(&files[12]))]).unwrap();
-        thread.commit(&mut holder, staged);
+        let prepared = holder.prepare(vec![put("copy".into(), hashed(&files[12]))]).unwrap();
+        thread.commit(&mut holder, prepared);
         let reopened = thread.tree_at(thread.head);
         assert!(
             read(&reopened, &[&content_at(&reopened, "w/copy").unwrap(), &contents[1]])

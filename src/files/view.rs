@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::{self, DiskLayout, server_files};
-use crate::agent::{AgentDefinition, BadSetting, ExecutionContext, Isolation, MountBacking, SkillSourceLocation};
+use super::seed::SourceFolder;
+use crate::agent::{
+    AgentDefinition, BadSetting, ExecutionContext, Isolation, MountBacking, PermissionRule, SkillSourceLocation,
+};
 use crate::core::journal::{MountLocation, MountTopology};
 use crate::sandbox::shell::Shell;
 use crate::sandbox::{AgentPath, GitLink, Mount, Mounts, Permissions, Sandbox};
@@ -18,13 +21,31 @@ pub struct AgentFileView {
     scanner: SkillScanner,
     /// The host folders that are the same for every thread and turn.
     fixed_mounts: Vec<Mount>,
+    /// The host folders of which each thread has a copy. No sandbox of a thread has them.
+    pub staged_folders: Vec<StagedFolder>,
     /// A note with the reason for each host folder whose `.git` file is not followed.
     git_notes: Vec<String>,
+}
+
+/// A writable host folder under `review: effects`.
+pub struct StagedFolder {
+    /// The mount that the folder would have if it were not staged.
+    pub mount: Mount,
+    pub source: SourceFolder,
 }
 
 impl AgentFileView {
     /// Checks the agent's host folders, and protects the server's files within them. This function blocks.
     pub fn new(definition: Arc<AgentDefinition>, layout: Arc<DiskLayout>) -> Result<Self, BadSetting> {
+        Self::with_more_rules(definition, layout, &[])
+    }
+
+    /// Like [`Self::new`]. Each list in `more_rules` binds the agent as an inherited list does.
+    pub fn with_more_rules(
+        definition: Arc<AgentDefinition>,
+        layout: Arc<DiskLayout>,
+        more_rules: &[Vec<PermissionRule>],
+    ) -> Result<Self, BadSetting> {
         let mut fixed_mounts = layout.resources().to_vec();
         if let Some(folder) = definition.file.as_ref().and_then(|file| file.parent()) {
             layout.check_apart(folder).map_err(|reason| BadSetting::new("the agent's folder", reason))?;
@@ -42,20 +63,35 @@ impl AgentFileView {
             }
             fixed_mounts.retain(|mount| mount.at != at);
             if let MountBacking::Host(host) = &config.backing {
-                layout.check_visible(host, false).map_err(|reason| BadSetting::new(key, reason))?;
+                // A copy leaves out the server's data.
+                if !definition.stages(config) || host.starts_with(layout.threads_folder()) {
+                    layout.check_visible(host, false).map_err(|reason| BadSetting::new(key, reason))?;
+                }
                 fixed_mounts.push(Mount { writable: config.writable, ..Mount::read_only(at, host.clone()) });
             }
         }
         let git_notes = link_repositories(&mut fixed_mounts, &definition, &layout);
         layout.protector().add(server_files::of_agent(&definition));
         fixed_mounts.iter_mut().for_each(|mount| layout.protector().protect(mount));
-        let permissions = Permissions::new(&definition.permissions, &definition.inherited_permissions)?;
+        let other_lists = [definition.inherited_permissions.as_slice(), more_rules].concat();
+        let permissions = Permissions::new(&definition.permissions, &other_lists)?;
         let has_host_skills =
             definition.skills.iter().any(|source| matches!(source.location, SkillSourceLocation::Host { .. }))
                 || skills::personal_folder(&definition).is_some_and(|folder| folder.exists());
         let sees_host_folders = !fixed_mounts.is_empty() || has_host_skills;
         let permissions = Arc::new(if sees_host_folders { permissions.guarding_secrets() } else { permissions });
-        Ok(Self { permissions, definition, layout, scanner: SkillScanner::default(), fixed_mounts, git_notes })
+        let is_staged =
+            |mount: &mut Mount| definition.mounts.get(mount.at.as_str()).is_some_and(|it| definition.stages(it));
+        let stage = |mount: Mount| StagedFolder {
+            source: SourceFolder::staged(mount.at.clone(), mount.host.clone(), layout.clone(), permissions.clone()),
+            mount,
+        };
+        let staged_folders = fixed_mounts.extract_if(.., is_staged).map(stage).collect();
+        for mount in fixed_mounts.iter().filter(|mount| mount.writable) {
+            layout.folder_writer().note_direct_mount(&mount.host);
+        }
+        let scanner = SkillScanner::default();
+        Ok(Self { permissions, definition, layout, scanner, fixed_mounts, staged_folders, git_notes })
     }
 
     /// Returns notes for the operator about the host folders in which git does not fully work under this shell.
@@ -117,6 +153,9 @@ impl AgentFileView {
                 _ if has_backend && at == AgentPath::workspace().as_str() => Ok(MountLocation::Backend),
                 MountBacking::State => Ok(MountLocation::Thread),
                 MountBacking::Store(namespace) => namespace.resolve(context).map(MountLocation::Store),
+                MountBacking::Host(folder) if self.definition.stages(config) => {
+                    Ok(MountLocation::Staged(folder.to_string_lossy().into_owned()))
+                }
                 MountBacking::Host(folder) => Ok(host(folder)),
             };
             (at.clone(), place)
@@ -175,7 +214,9 @@ impl AgentFileView {
     /// Returns the skills that a new thread would find before it has any files. This function blocks.
     pub fn catalog(&self) -> Result<SkillCatalog, BadSetting> {
         let skills = self.host_skills(&self.known_topology(&ExecutionContext::new()))?;
-        let sandbox = Sandbox::new(Mounts::new(self.host_mounts(&skills).collect()), None);
+        // A new thread's copy of a staged folder has the same skills as the folder.
+        let staged = self.staged_folders.iter().map(|folder| self.layout.hiding_env_files(folder.mount.clone()));
+        let sandbox = Sandbox::new(Mounts::new(self.host_mounts(&skills).chain(staged).collect()), None);
         skills.build_catalog(&sandbox.with_permissions(self.permissions.clone()), false)
     }
 

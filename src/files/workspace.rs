@@ -5,17 +5,21 @@
 //! [`CapturedChanges`] that are committed with its result. Only the lease holder touches the folder. Every function
 //! here blocks.
 
+mod undo;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::backend::BlockingFileBackend;
 use super::backend_mount::BackendMount;
 use super::cache_receipt::CacheResetNotice;
 use super::folders::{ThreadFolderLock, restore_owner_access};
+use super::fork_tree::ForkVersion;
 use super::journal_mark::JournalMark;
 use super::layout;
 use super::own_files::{OwnFiles, WorkspaceRequest};
@@ -60,7 +64,7 @@ impl Workspace {
         let mut mounts = BTreeMap::new();
         let mut stores = Vec::new();
         for (at, place) in layout::places(&request.topology) {
-            let stored_name = (place == MountLocation::Thread).then(|| layout::stored_mount_name(&at));
+            let stored_name = place.is_checkpointed().then(|| layout::stored_mount_name(&at));
             if let MountLocation::Store(namespace) = place {
                 roots.push(thread_folder.store(&at));
                 stores.push(StoreMount::open(at.clone(), namespace, writable(&at), &thread_folder.store(&at))?);
@@ -105,6 +109,23 @@ impl Workspace {
             mount.backend = backend;
         }
         self.own_files.resume(request).map(|()| true)
+    }
+
+    /// Hands a fork's workspace that was left open to another driver, whose token is `stop`.
+    pub fn set_stop(&mut self, stop: CancellationToken) {
+        self.file_store.set_stop(stop.clone());
+        self.own_files.set_stop(stop);
+    }
+
+    /// Returns `None` if these are the thread's own files.
+    pub fn fork_version(&self) -> Option<ForkVersion> {
+        self.own_files.fork_version()
+    }
+
+    /// See [`OwnFiles::move_to_fork`].
+    pub fn move_to_fork(&mut self, fork: ForkVersion) -> io::Result<()> {
+        self.own_files.move_to_fork(fork)?;
+        self.refresh_stores()
     }
 
     /// Names the files that background processes may have written through a memory map.
@@ -195,7 +216,7 @@ impl Workspace {
             }
         };
         captured.refusals = refusal_notes(&own_capture);
-        captured.changes = self.own_files.stage(own_capture.changes)?;
+        captured.changes = self.own_files.prepare(own_capture.changes)?;
         for index in 0..self.stores.len() {
             let scope = self.scope(touched, |at, _, rest| (*at == self.stores[index].at).then(|| rest.into()));
             if self.stores[index].writable || scope != WalkScope::All {

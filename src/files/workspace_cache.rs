@@ -111,9 +111,14 @@ impl WorkspaceCache {
         }
     }
 
-    /// Drops the workspace of a deleted thread. This function blocks.
-    pub fn remove(&self, thread_folder: &Path) {
-        drop(self.take(thread_folder));
+    /// Drops the workspaces at and below a folder that is being removed. This function blocks.
+    pub fn remove(&self, folder: &Path) {
+        let take_next = || {
+            let mut idle = self.0.lock();
+            let index = idle.oldest_first.iter().position(|workspace| workspace.thread_folder.starts_with(folder))?;
+            idle.remove(index)
+        };
+        std::iter::from_fn(take_next).for_each(drop);
     }
 
     pub(super) fn take(&self, thread_folder: &Path) -> Option<IdleWorkspace> {

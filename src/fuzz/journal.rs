@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::{check_property, mutated_texts, mutated_values, seeded_rngs};
-use crate::core::journal::{JournalEntry, JournalFact};
+use crate::core::journal::{JournalEntry, JournalFact, StagingFact};
 use crate::core::machine::{DriverEffect, DriverStatus, DueWork, MachineState, OpenToolCall};
 use crate::core::protocol::{ExecutionId, FrameId, Timestamp, ToolErrorCode, ToolResult};
 
@@ -91,16 +91,25 @@ fn withdraw_worker_calls(state: &mut MachineState, execution: ExecutionId) {
     }
 }
 
+/// Ends a write to a staged folder that has begun, which a cancel waits for.
+fn end_begun_write(state: &mut MachineState, execution: ExecutionId) {
+    if state.effects() == [DriverEffect::ReviewChanges] {
+        let outcome = StagingFact::NotWritten { digest: String::new(), message: String::new(), conflicts: Vec::new() };
+        state.apply(&JournalEntry::for_main_agent(execution, JournalFact::Staging(outcome))).unwrap();
+    }
+}
+
 fn assert_can_be_cancelled_and_rewound(state: &MachineState) {
     let mut cancelled = state.clone();
     let mut rewound = state.clone();
     while let Some(id) = cancelled.current_execution().map(|current| current.id) {
         cancelled.apply(&JournalEntry::for_main_agent(id, JournalFact::CancelRequested {})).unwrap();
         withdraw_worker_calls(&mut cancelled, id);
+        end_begun_write(&mut cancelled, id);
         apply_decided_entries(&mut cancelled);
         assert_ne!(cancelled.current_execution().map(|current| current.id), Some(id), "a cancel does not end it");
     }
-    rewound.apply(&state.rewind_entry()).unwrap();
+    rewound.apply(&state.rewind_entry(&[])).unwrap();
     for after in [cancelled, rewound] {
         assert_eq!(
             (after.due_work(), after.next_wake_time(), after.undecided_calls().count()),

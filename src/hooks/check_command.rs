@@ -1,7 +1,8 @@
 //! Runs the command of a `before_stop` hook, which is a check such as `make test`.
 //!
 //! A check builds and runs the agent's work, so it runs as `execute` does: in the workspace, with the agent's home,
-//! toolchains, network and permissions, and beside its background processes.
+//! toolchains, network and permissions, and beside its background processes. Nobody can be asked about a check, so under
+//! `review: effects` its network is closed and its store mounts are read-only.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,17 +12,32 @@ use serde_json::{Map, Value};
 use super::context::HookContext;
 use super::failure::HookFailure;
 use super::own_files::CopiedCommand;
-use crate::sandbox::shell::{ScriptOrProgram, Shell, ShellCommand};
+use crate::agent::{AgentDefinition, ReviewMode};
+use crate::sandbox::shell::{ConnectionGate, NetworkAccess, ScriptOrProgram, Shell, ShellCommand};
 use crate::sandbox::{Mounts, Sandbox};
+
+const CLOSED_NETWORK_ADVICE: &str = "A check cannot ask for one. Fetch what it needs with a command of your own";
 
 /// The command of a `before_stop` hook.
 pub(super) struct CheckCommand {
     pub copy: CopiedCommand,
     /// `None` if the agent's commands go to a custom executor.
     pub shell: Option<Arc<Shell>>,
+    access: NetworkAccess,
+    /// The mount points of the mounts that the agent can write and the check cannot.
+    read_only_mounts: Vec<String>,
 }
 
 impl CheckCommand {
+    pub fn new(copy: CopiedCommand, shell: Option<Arc<Shell>>, agent: &AgentDefinition) -> Self {
+        let access = match agent.review {
+            ReviewMode::Calls => NetworkAccess::Shared,
+            ReviewMode::Effects if agent.auto_approve => NetworkAccess::Private,
+            ReviewMode::Effects => NetworkAccess::refusing(CLOSED_NETWORK_ADVICE),
+        };
+        Self { copy, shell, access, read_only_mounts: agent.guarded_store_mounts() }
+    }
+
     /// Returns the check's answer, which is `null` unless it printed one. No process of the check is left by then.
     pub async fn run(&self, event: &Value, timeout: Duration, context: &HookContext) -> Result<Value, HookFailure> {
         let files = self.copy.mount()?;
@@ -29,7 +45,7 @@ impl CheckCommand {
         // With the same mounts as the agent's commands, the check enters their warm sandbox.
         let own_mount = (!self.copy.command.files.is_empty()).then_some(files);
         let mounts = Mounts::new(context.sandbox.mounts().iter().cloned().chain(own_mount).collect());
-        let sandbox = Sandbox::new(mounts, self.shell.clone());
+        let sandbox = Sandbox::new(mounts.with_read_only(&self.read_only_mounts), self.shell.clone());
 
         let words: Vec<_> = self.copy.words(&sandbox.to_shell_path(&files_path)).collect();
         // The reader refuses a word with a NUL, and JSON escapes it.
@@ -47,7 +63,8 @@ impl CheckCommand {
                     network: &shell.config().network,
                     timeout,
                 };
-                shell.run(command, &context.cancel, &mut |_| {}).await?
+                let gate = ConnectionGate::with_access(self.access.clone());
+                shell.run_gated(command, gate, &context.cancel, &mut |_| {}).await?
             }
             (None, Some(remote)) => {
                 remote.run(&script, timeout, &context.sandbox.approved(), &context.cancel, &mut |_| {}).await?

@@ -1,5 +1,6 @@
 //! One hook that is ready to be sent events.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -12,14 +13,19 @@ use super::failure::HookFailure;
 use super::tool_filter::ToolFilter;
 use super::url::HookServer;
 use crate::agent::HookPoint;
-use crate::extension::Scope;
+use crate::extension::{Replay, Scope};
 
 /// What receives a hook's events.
 pub(super) enum HookReceiver {
     Command(ConfinedCommand),
     Check(CheckCommand),
     Server(HookServer),
-    Worker { name: String, is_from_stored_agent: bool },
+    Worker {
+        name: String,
+        is_from_stored_agent: bool,
+    },
+    /// A test answers in the hook's place.
+    Replayed(Arc<dyn Replay>),
 }
 
 /// One hook of one agent.
@@ -53,6 +59,7 @@ impl ServedHook {
         let answer = match &self.receiver {
             HookReceiver::Command(command) => command.run(&event, self.timeout, context).await,
             HookReceiver::Check(check) => check.run(&event, self.timeout, context).await,
+            HookReceiver::Replayed(replay) => Ok(replay.answer_hook(&event)),
             HookReceiver::Server(server) => {
                 let posting = tokio::time::timeout(self.timeout, server.post(&event));
                 let posted = context.cancel.run_until_cancelled(posting).await.ok_or_else(HookFailure::cancelled)?;

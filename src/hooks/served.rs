@@ -144,6 +144,12 @@ fn open_receiver(
     host: &HookHost,
     shells: &mut HookShells,
 ) -> Result<HookReceiver, BadSetting> {
+    if let Some(replay) = &agent.code.replay
+        && (!matches!(hook.action, HookAction::Command(_))
+            || hook.point == HookPoint::AfterModel && replay.supplies_replies())
+    {
+        return Ok(HookReceiver::Replayed(replay.clone()));
+    }
     let command = match &hook.action {
         HookAction::Url { url, headers } => return Ok(HookReceiver::Server(HookServer::new(url, headers)?)),
         HookAction::Worker(name) => {
@@ -166,5 +172,5 @@ fn open_receiver(
             return Err(BadSetting::new("command", message));
         }
     };
-    Ok(HookReceiver::Check(CheckCommand { copy, shell }))
+    Ok(HookReceiver::Check(CheckCommand::new(copy, shell, agent)))
 }

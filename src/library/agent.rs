@@ -76,6 +76,11 @@ impl Agent {
         self
     }
 
+    /// Gives each task of this subagent its own copy of its caller's files, which is merged when it returns.
+    pub fn isolated(self, isolated: bool) -> Self {
+        self.set("isolated", isolated)
+    }
+
     /// Sets a provider that answers in place of a model, for this agent and for each subagent that names no model or
     /// provider.
     pub fn provider(mut self, provider: impl Provider) -> Self {

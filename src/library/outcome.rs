@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::Error;
 use crate::core::protocol::{
-    Content, Decision, EventBody, Execution, ExecutionStatus, Interrupt, Message, Role, ThreadState, Usage,
+    ApprovalScope, Content, Decision, EventBody, Execution, ExecutionStatus, Interrupt, Message, Role, ThreadState,
+    Usage,
 };
 
 /// How an execution stopped: with an answer, or at a pause. An execution that failed or was cancelled is an [`Error`].
@@ -92,6 +93,11 @@ impl Decision {
     /// Run the call as it is.
     pub fn approve() -> Self {
         Self::Approve {}
+    }
+
+    /// Run the call as it is, and do not ask about calls like it for the rest of the thread.
+    pub fn approve_always(scope: ApprovalScope) -> Self {
+        Self::ApproveAlways { scope }
     }
 
     /// Run the call with these arguments in place of the model's.

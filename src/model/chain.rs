@@ -7,7 +7,8 @@ use super::http_model::HttpModel;
 use super::retry::RetryPolicy;
 use super::scripted::ScriptedModel;
 use crate::agent::{BadSetting, ModelConfig, ModelPrice, ProviderKind, list_price};
-use crate::core::protocol::RetryProgress;
+use crate::core::protocol::{ConversationTurn, RetryProgress};
+use crate::expectation::ExpectationCheck;
 use crate::extension::DynProvider;
 use crate::net::EnvLookup;
 
@@ -48,6 +49,14 @@ impl ModelChain {
             ReplySource::Http(http) => http.sees_images(),
             ReplySource::Scripted { vision, .. } => *vision,
             ReplySource::Custom(custom) => custom.vision,
+        }
+    }
+
+    /// Returns what the first model's script expects before its next reply. Any other model expects nothing.
+    pub fn script_checks(&self, turns: &[Arc<ConversationTurn>]) -> Vec<ExpectationCheck> {
+        match &self.models[0].source {
+            ReplySource::Scripted { model, .. } => model.checks(turns),
+            ReplySource::Http(_) | ReplySource::Custom(_) => Vec::new(),
         }
     }
 

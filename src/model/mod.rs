@@ -56,3 +56,4 @@ pub use error::RefusedRequestPart;
 pub use outcome::{FinishedReply, ModelAttempt, ModelFailure, ModelFailureCause};
 pub use request::ModelAttemptRequest;
 pub use request_body::RequestBodyCache;
+pub use scripted::script_outlines;

@@ -122,6 +122,11 @@ impl InstallationChecker<'_> {
     async fn check_agent(&mut self, agent: &ServedAgent) {
         self.report(FindingSeverity::Fine, "agent", agent.definition.name.clone());
         self.check_sandbox(agent);
+        if agent.definition.asks_about_effects() {
+            let text =
+                "effects: what can be undone runs unasked, and a person is asked before anything leaves the thread";
+            self.report(FindingSeverity::Fine, "review", text.into());
+        }
         self.check_skills(agent);
         for hook in agent.definition.hooks.iter() {
             let text = format!("{}: a {}, which was not called", hook.point.as_str(), hook.action.key());

@@ -7,6 +7,7 @@ mod diagnosis;
 mod folders;
 mod prepared;
 mod rekey;
+mod replay;
 mod running;
 mod single_call;
 
@@ -14,5 +15,6 @@ pub use diagnosis::{DiagnosisFinding, FindingSeverity, diagnose};
 pub use folders::{remove_data_dir, skill_catalogs};
 pub use prepared::PreparedNode;
 pub use rekey::rekey_secrets;
+pub use replay::{ReplayMode, TestFailure, TestOutcome, TestRun};
 pub use running::Node;
 pub use single_call::{SingleCall, SingleCallResult};

@@ -88,6 +88,19 @@ impl Mounts {
         self.0.iter()
     }
 
+    /// Returns this table with the mounts at these mount points made read-only.
+    pub fn with_read_only(&self, mount_points: &[String]) -> Self {
+        let is_listed = |mount: &Mount| mount_points.iter().any(|at| at == mount.at.as_str());
+        Self(
+            self.iter().map(|mount| Mount { writable: mount.writable && !is_listed(mount), ..mount.clone() }).collect(),
+        )
+    }
+
+    /// Returns whether the mount that contains `path` is at one of these mount points.
+    pub fn is_in_any(&self, path: &AgentPath, mount_points: &[String]) -> bool {
+        self.find(path).is_some_and(|(mount, _)| mount_points.iter().any(|at| at == mount.at.as_str()))
+    }
+
     /// Returns the mount that contains `path`, and the rest of the path below that mount.
     pub fn find<'a>(&self, path: &'a AgentPath) -> Option<(&Mount, &'a str)> {
         self.0.iter().rev().find_map(|mount| Some((mount, path.below(&mount.at)?)))

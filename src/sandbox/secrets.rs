@@ -51,7 +51,8 @@ fn compile(patterns: &[&str]) -> GlobSet {
     set.build().expect("the patterns are constants")
 }
 
-fn has_secret_name(host: &Path) -> bool {
+/// Returns whether the path ends in a well-known name of a secret file.
+pub fn has_secret_name(host: &Path) -> bool {
     static SECRET_SET: LazyLock<GlobSet> = LazyLock::new(|| compile(SECRET_PATTERNS));
     static PUBLIC_SET: LazyLock<GlobSet> = LazyLock::new(|| compile(PUBLIC_PATTERNS));
     SECRET_SET.is_match(host) && !PUBLIC_SET.is_match(host)

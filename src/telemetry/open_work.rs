@@ -123,8 +123,11 @@ impl OpenTracedWork {
             | JournalFact::InputTaken { .. }
             | JournalFact::LoopDetected { .. }
             | JournalFact::CheckPassed {}
+            | JournalFact::Staging(_)
+            | JournalFact::ChangesReturned { .. }
             | JournalFact::CheckFailed { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::CallStopped { .. }
             | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
@@ -134,9 +137,13 @@ impl OpenTracedWork {
             | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::FilesHanded { .. }
+            | JournalFact::ForkChanged { .. }
+            | JournalFact::ForkSetAside { .. }
             | JournalFact::OutputCaptured { .. }
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
+            | JournalFact::Reverted(_)
+            | JournalFact::ApprovalEnded { .. }
             | JournalFact::StoreSeen { .. }
             | JournalFact::Seeded { .. }
             | JournalFact::TodosUpdated { .. }

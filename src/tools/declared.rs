@@ -17,7 +17,7 @@ use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, T
 use super::registered_tool::{RegisteredTool, ToolAttributes};
 use super::worker;
 use crate::agent::python;
-use crate::agent::{CommandWord, NetworkAllowList, SandboxConfig, ToolApproval, ToolDefinition};
+use crate::agent::{CommandWord, NetworkAllowList, ReviewMode, SandboxConfig, ToolApproval, ToolDefinition};
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
 use crate::extension::Scope;
 use crate::sandbox::shell::{CommandEnd, CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand};
@@ -38,6 +38,7 @@ struct DeclaredTool {
 #[derive(Clone, Copy)]
 pub(super) struct DeclaredToolEnvironment<'a> {
     pub config: &'a SandboxConfig,
+    pub review: ReviewMode,
     pub has_shell: bool,
     /// Set if no command on this server can have a network, and says why.
     pub offline_reason: Option<&'a str>,
@@ -53,7 +54,8 @@ pub(super) fn build(
     let attributes = ToolAttributes {
         tags: definition.tags.clone(),
         needs_approval_by_default: definition.approval == ToolApproval::Always
-            || on_demand && definition.approval == ToolApproval::OnDemand,
+            || definition.asks_although_commands_do_not(environment.review)
+            || on_demand && definition.approval == ToolApproval::OnDemand && environment.review == ReviewMode::Calls,
         inherits_execute_rule: definition.approval == ToolApproval::AsExecute,
         return_direct: definition.return_direct,
         ..ToolAttributes::default()
@@ -61,7 +63,7 @@ pub(super) fn build(
     if definition.worker {
         return worker::build(definition, attributes);
     }
-    let DeclaredToolEnvironment { config, has_shell, offline_reason, packs_folder } = environment;
+    let DeclaredToolEnvironment { config, has_shell, offline_reason, packs_folder, .. } = environment;
     let timeout = definition.timeout.map_or(config.timeout, |timeout| timeout.min(config.max_timeout));
     let network = match offline_reason {
         Some(_) if definition.requires.optional_network => NetworkAllowList::default(),
@@ -96,6 +98,10 @@ impl ToolHandler for DeclaredTool {
 
     fn effect_scope(&self) -> ToolEffectScope {
         if self.definition.idempotent { ToolEffectScope::Idempotent } else { ToolEffectScope::SandboxFiles }
+    }
+
+    fn command_network<'a>(&'a self, _sandbox: &'a Sandbox) -> Option<&'a NetworkAllowList> {
+        Some(&self.network)
     }
 
     fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {

@@ -13,10 +13,11 @@ use super::file_access::DeclaredFileAccess;
 use super::handler::{
     Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolFuture, ToolHandler, TouchedFiles, parse_arguments,
 };
-use super::process::{start_in_background, with_line_break};
+use super::process::{awaits_approval, start_in_background, with_line_break};
 use super::schema::built_in_spec;
+use crate::agent::NetworkAllowList;
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
-use crate::sandbox::shell::{CommandEnd, CommandOutcome, ScriptOrProgram, Shell, ShellCommand};
+use crate::sandbox::shell::{CommandEnd, CommandOutcome, NetworkNeed, ScriptOrProgram, Shell, ShellCommand};
 use crate::sandbox::{AgentPath, DirEntryKind, FinalSymlinkPolicy, Sandbox, SandboxError};
 
 const LEFT_PROCESSES_NOTE: &str = "[The command left processes running, and they were killed when it ended. To keep one \
@@ -24,12 +25,16 @@ const LEFT_PROCESSES_NOTE: &str = "[The command left processes running, and they
 const BACKGROUND_DESCRIPTION: &str = "For a server or a long job. The call returns at once with the number of a process, \
     for the process tool. The process has no timeout, lasts through later calls and turns, and is paused while you wait \
     for the user. Do not end the command with `&`";
+const NETWORK_DESCRIPTION: &str = "Ask the user for the network before the command starts. A background process needs \
+    this if it reaches a host later than at its start";
 
 pub(super) struct ExecuteTool {
     pub timeout: Duration,
     pub max_timeout: Duration,
     /// Whether a command can run in the background.
     pub has_background: bool,
+    /// Whether a command starts with its network closed.
+    pub closes_network: bool,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +45,8 @@ struct ExecuteArguments {
     cwd: String,
     #[serde(default)]
     background: bool,
+    #[serde(default)]
+    network: bool,
 }
 
 impl ToolHandler for ExecuteTool {
@@ -54,6 +61,9 @@ impl ToolHandler for ExecuteTool {
         });
         if self.has_background {
             parameters["background"] = json!({"type": "boolean", "description": BACKGROUND_DESCRIPTION});
+        }
+        if self.closes_network {
+            parameters["network"] = json!({"type": "boolean", "description": NETWORK_DESCRIPTION});
         }
         built_in_spec(
             "execute",
@@ -76,6 +86,10 @@ impl ToolHandler for ExecuteTool {
         }
     }
 
+    fn command_network<'a>(&'a self, sandbox: &'a Sandbox) -> Option<&'a NetworkAllowList> {
+        Some(sandbox.shell().map_or(NetworkAllowList::NONE, |shell| &shell.config().network))
+    }
+
     fn file_access(&self, _args: &ToolArgs, _sandbox: &Sandbox) -> DeclaredFileAccess {
         DeclaredFileAccess::MayChangeAnything
     }
@@ -96,6 +110,9 @@ impl ToolHandler for ExecuteTool {
     fn run(&self, args: Value, mut context: ToolCallContext) -> ToolFuture<'_> {
         Box::pin(async move {
             let args: ExecuteArguments = parse_arguments(args)?;
+            if args.network && context.connections.access.stop_if_closed(NetworkNeed::Declared) {
+                return Err(awaits_approval());
+            }
             let timeout = self.timeout_for(args.timeout);
             let background_command = args.background.then(|| args.command.clone());
             let script = build_script(args, &context.sandbox).await?;
@@ -203,8 +220,12 @@ impl ExecuteTool {
 mod tests {
     use super::*;
 
-    const TOOL: ExecuteTool =
-        ExecuteTool { timeout: Duration::from_secs(120), max_timeout: Duration::from_secs(600), has_background: true };
+    const TOOL: ExecuteTool = ExecuteTool {
+        timeout: Duration::from_secs(120),
+        max_timeout: Duration::from_secs(600),
+        has_background: true,
+        closes_network: false,
+    };
 
     #[test]
     fn a_timeout_is_brought_into_range() {

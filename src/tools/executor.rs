@@ -1,5 +1,7 @@
 //! The checks that every call passes: once before it is planned, and again when it runs.
 
+mod approval_terms;
+
 use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -11,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 use super::dry_run::DryRun;
 use super::file_access::DeclaredFileAccess;
 use super::handler::{Result, ToolCallContext, ToolCallOutput, ToolEffectScope, ToolHandler, WorkerRequest};
+use super::lasting_writes::{self, LastingWrite};
 use super::middleware::{HookApproval, ToolMiddleware};
 use super::registered_tool::{RegisteredTool, unmet_requirements_of_each};
 use super::registry::ToolRegistry;
-use super::{catalog, client, middleware, result_limit};
-use crate::agent::ToolReviewers;
+use super::{catalog, client, middleware, replayed, result_limit};
+use crate::agent::{NetworkAllowList, PROCESS, ToolReviewers};
 use crate::core::journal::RemoteTask;
 use crate::core::protocol::{DecisionKind, ToolArgs, ToolCall, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
 use crate::extension::ToolRequest;
@@ -195,7 +198,9 @@ impl ToolExecutor {
             let message = format!("{name} is not loaded. Load it with load_tools, and call it in your next reply.");
             return Err(SandboxError::new(ToolErrorCode::UnknownTool, message));
         }
-        tool.check_available().await?;
+        if !self.is_replayed(call) {
+            tool.check_available().await?;
+        }
         if let Some(reason) = &call.malformed {
             return Err(SandboxError::invalid(format!(
                 "The arguments could not be used: {reason}. Call {name} again with one valid JSON object."
@@ -210,6 +215,10 @@ impl ToolExecutor {
         }
         let execute = if tool.handler.acts_as_command(&args) { self.registry.get("execute") } else { None };
         let mut decisions = execute.into_iter().chain([tool]).find_map(|tool| self.registry.approval_decisions(tool));
+        let lasting_write = self.lasting_write(tool, &args, sandbox).await;
+        if lasting_write == Some(LastingWrite::Store) && !self.registry.is_exempt(tool) {
+            decisions.get_or_insert_with(DecisionKind::all);
+        }
         let reviewers = self.reviewers_of_call(tool, &args)?;
         if let Some(reviewers) = &reviewers {
             decisions = Some(reviewers.allowed_among(decisions.as_deref()));
@@ -218,6 +227,7 @@ impl ToolExecutor {
         let lifted = decisions.take_if(|_| is_allowed && !tool.attributes.is_question && reviewers.is_none());
         if decisions.is_none()
             && (reason_to_ask.is_some()
+                || lasting_write == Some(LastingWrite::HostFolder)
                 || !self.registry.auto_approve && hits_interrupt_rule(&tool.handler, args, sandbox).await)
         {
             decisions = Some(lifted.unwrap_or_else(DecisionKind::all));
@@ -228,8 +238,35 @@ impl ToolExecutor {
             is_question: tool.attributes.is_question,
             return_direct: tool.attributes.return_direct,
         };
+        // A test has no users, so its recorded decisions stand in for the reviewers.
+        let reviewers = reviewers.filter(|_| self.registry.replay.is_none());
         let reviewers = reviewers.map(|reviewers| reviewers.groups).unwrap_or_default();
         Ok(ToolCallReview { verdict, converted: None, reason_to_ask, reviewers })
+    }
+
+    /// Returns whether a test answers the call from its record.
+    fn is_replayed(&self, call: &ToolCall) -> bool {
+        self.registry.replay.as_ref().is_some_and(|replay| replay.answers(&call.id, &call.name, &call.args))
+    }
+
+    /// Returns where a call would write outside the thread, under `review: effects`.
+    async fn lasting_write(&self, tool: &RegisteredTool, args: &Value, sandbox: &Arc<Sandbox>) -> Option<LastingWrite> {
+        let stores = self.registry.guarded_stores.as_deref()?;
+        let access = tool.handler.file_access(args.as_object()?, sandbox);
+        let is_command = tool.handler.command_network(sandbox).is_some() || tool.handler.acts_as_command(args);
+        lasting_writes::find(access, is_command, stores, sandbox).await
+    }
+
+    /// Returns the hosts that the command of a call may reach, or `None` if the tool starts no command.
+    pub fn command_network<'a>(&'a self, name: &str, sandbox: &'a Sandbox) -> Option<&'a NetworkAllowList> {
+        self.registry.get(name).filter(|_| self.registry.runs_tools)?.handler.command_network(sandbox)
+    }
+
+    /// Returns whether a call that starts no command can still do whatever a command can.
+    pub fn acts_as_command(&self, name: &str, args: &ToolArgs) -> bool {
+        // The arguments of other tools can be large, and are not copied.
+        let tool = self.registry.get(name).filter(|_| name == PROCESS);
+        tool.is_some_and(|tool| tool.handler.acts_as_command(&Value::Object(args.clone())))
     }
 
     /// Returns who decides on a call, unless that is the thread's owner. A call that acts as a command needs a reviewer
@@ -251,7 +288,7 @@ impl ToolExecutor {
     /// Fails if a person has edited a call into one that others must decide on. `asked` are the groups that were asked
     /// about the call, of which there are none if the thread's owner was.
     pub fn check_reviewers_of_edit(&self, name: &str, args: &ToolArgs, asked: &[String]) -> Result<()> {
-        let Some(tool) = self.registry.get(name) else { return Ok(()) };
+        let Some(tool) = self.registry.get(name).filter(|_| self.registry.replay.is_none()) else { return Ok(()) };
         let Some(needed) = self.reviewers_of_call(tool, &Value::Object(args.clone()))? else { return Ok(()) };
         if !asked.is_empty() && asked.iter().all(|group| needed.groups.contains(group)) {
             return Ok(());
@@ -290,7 +327,7 @@ impl ToolExecutor {
         sandbox: &Arc<Sandbox>,
     ) -> Vec<(usize, SandboxError)> {
         // A custom executor's commands change files that are fetched only when the next call runs.
-        if sandbox.remote_shell().is_some() {
+        if sandbox.remote_shell().is_some() || calls.iter().any(|call| self.is_replayed(call)) {
             return Vec::new();
         }
         let Some(last_to_approve) = reviews.iter().rposition(ToolCallReview::needs_approval) else {
@@ -356,7 +393,7 @@ impl ToolExecutor {
     /// must see the call first. Does no I/O.
     pub fn worker_request(&self, name: &str, args: &ToolArgs, sandbox: &Sandbox) -> Option<WorkerRequest> {
         let tool = self.registry.get(name).filter(|tool| tool.attributes.runs_on_worker)?;
-        if !self.registry.runs_tools || self.middleware.chain().is_some() {
+        if !self.registry.runs_tools || self.middleware.chain().is_some() || self.registry.replay.is_some() {
             return None;
         }
         tool.handler.worker_request(tool.validate_arguments(&tool.convert_arguments(args), sandbox).ok()?)
@@ -364,7 +401,7 @@ impl ToolExecutor {
 
     /// Returns the remote task that must be written to the journal before the call runs, unless the journal has it.
     pub fn task_to_record(&self, name: &str, args: &ToolArgs, context: &ToolCallContext) -> Option<RemoteTask> {
-        if self.effect_scope(name) != Some(ToolEffectScope::Idempotent) {
+        if self.effect_scope(name) != Some(ToolEffectScope::Idempotent) || self.registry.replay.is_some() {
             return None;
         }
         let tool = self.registry.get(name)?;
@@ -380,12 +417,17 @@ impl ToolExecutor {
         let sandbox = Arc::clone(&context.sandbox);
         let call_id = context.call_id.clone();
         let cancel = context.cancel.clone();
+        let access = context.connections.access.clone();
         let mut started_request = None;
         let attempt = self.check_and_run(name, args, context, &mut started_request);
         let mut output = match AssertUnwindSafe(attempt).catch_unwind().await {
             Ok(result) => result.unwrap_or_else(ToolCallOutput::from),
             Err(_) => ToolCallOutput::panicked(),
         };
+        // A call that was stopped has no result, so there is nothing for the middleware to see or for a file to hold.
+        if access.need().is_some() {
+            return output;
+        }
         if output.error.is_some() {
             for block in &mut output.content {
                 if let TurnBlock::Text(text) = block {
@@ -416,6 +458,11 @@ impl ToolExecutor {
             return Ok(ToolCallOutput::text(json!({"name": name, "args": args}).to_string()));
         }
         let tool = self.require_tool(name)?;
+        if let Some(replay) = &self.registry.replay
+            && let Some(answer) = replay.take_answer(&context.call_id, name, args)
+        {
+            return Ok(replayed::output_of(answer, &context.sandbox).await);
+        }
         tool.check_available().await?;
         let args = tool.validate_arguments(&self.convert_arguments(name, args), &context.sandbox)?;
         let mut request = None;

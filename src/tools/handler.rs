@@ -12,8 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::dry_run::DryRun;
 use super::file_access::DeclaredFileAccess;
+use crate::agent::NetworkAllowList;
 use crate::core::journal::{RemoteTask, UserRequest};
-use crate::core::machine::RecordedProcesses;
+use crate::core::machine::{ForkId, RecordedProcesses};
 use crate::core::protocol::{Todo, ToolArgs, ToolError, ToolErrorCode, ToolSpec, TurnBlock};
 use crate::extension::Scope;
 use crate::mcp::McpUserContact;
@@ -37,6 +38,11 @@ pub(super) trait ToolHandler: Send + Sync {
     /// approval as `execute` does, and has the same effect scope.
     fn acts_as_command(&self, _args: &Value) -> bool {
         false
+    }
+
+    /// Returns the hosts that the command of a call may reach, or `None` if the tool starts no command.
+    fn command_network<'a>(&'a self, _sandbox: &'a Sandbox) -> Option<&'a NetworkAllowList> {
+        None
     }
 
     /// Declares what a call will do to the agent's files. Does no I/O.
@@ -140,6 +146,10 @@ pub struct ProcessContext {
     pub last_stored_id: Option<BoxFuture<'static, Option<u32>>>,
     /// The subagent names that lead from the main agent to the calling agent.
     pub agent_path: Vec<String>,
+    /// The fork that the calling agent works on.
+    pub fork: Option<ForkId>,
+    /// The mount points that a background process gets read-only, because nobody could be asked about its writes there.
+    pub read_only_mounts: Vec<String>,
     /// Cancelled when the node drains, which ends a wait early.
     pub draining: CancellationToken,
 }

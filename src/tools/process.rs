@@ -17,7 +17,7 @@ use super::handler::{
 use super::schema::built_in_spec;
 use crate::core::journal::ProcessEnd;
 use crate::core::protocol::{ToolArgs, ToolErrorCode, ToolSpec};
-use crate::sandbox::shell::{BackgroundProcess, BackgroundRequest, Shell, ShellCommand};
+use crate::sandbox::shell::{BackgroundProcess, BackgroundRequest, NetworkNeed, Shell, ShellCommand};
 use crate::sandbox::{Sandbox, SandboxError};
 
 /// How long a start, or input without a `wait`, waits for the first output.
@@ -81,6 +81,11 @@ impl ToolHandler for ProcessTool {
                 return recorded_result(id, !input.is_empty(), &mut context.processes).await;
             };
             check_access(id, &process, !input.is_empty(), &context)?;
+            // The process may be a shell, so its input could use a network that was approved for another command.
+            let uses_network = !input.is_empty() && process.has_network && process.end().is_none();
+            if uses_network && context.connections.access.stop_if_closed(NetworkNeed::InputTo(id)) {
+                return Err(awaits_approval());
+            }
             let wait =
                 wait.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).min(self.max_wait));
             let mut text = String::new();
@@ -132,11 +137,21 @@ pub(super) async fn start_in_background(
     context: &mut ToolCallContext,
 ) -> Result<ToolCallOutput> {
     let last_used_id = last_used_id(&mut context.processes).await?;
+    let mounts = command.mounts.with_read_only(&context.processes.read_only_mounts);
+    let command = ShellCommand { mounts: &mounts, ..command };
     let gate = context.connections.enter_shared_sandbox().await?;
-    let request = BackgroundRequest { command: written, starter: context.processes.agent_path.clone(), gate };
+    let request = BackgroundRequest {
+        command: written,
+        starter: context.processes.agent_path.clone(),
+        fork: context.processes.fork,
+        gate,
+    };
     let (id, process) = context.processes.live.start(shell, command, request, last_used_id, &context.cancel).await?;
-    let _ =
-        context.cancel.run_until_cancelled(tokio::time::timeout(FIRST_OUTPUT_WAIT, process.wait_for_output())).await;
+    // The start of a process whose network is closed has waited already.
+    if context.connections.access.closed().is_none() {
+        let first_output = tokio::time::timeout(FIRST_OUTPUT_WAIT, process.wait_for_output());
+        let _ = context.cancel.run_until_cancelled(first_output).await;
+    }
     let end = process.end();
     let mut text = process.take_output();
     (context.on_output)(&text);
@@ -154,11 +169,16 @@ pub(super) async fn start_in_background(
 fn check_access(id: u32, process: &Arc<BackgroundProcess>, has_input: bool, context: &ToolCallContext) -> Result<()> {
     let sandbox = &context.sandbox;
     let caller = &context.processes.agent_path;
+    if process.fork != context.processes.fork {
+        let message = format!("Process {id} was started in another copy of the files, so you cannot use it.");
+        return Err(SandboxError::new(ToolErrorCode::PolicyDenied, message));
+    }
     if has_input {
         sandbox.check_command_approval()?;
     }
+    let mounts = sandbox.mounts().with_read_only(&context.processes.read_only_mounts);
     let is_confined_alike =
-        || sandbox.shell().is_some_and(|shell| process.is_confined_as(shell, sandbox.mounts(), sandbox.permissions()));
+        || sandbox.shell().is_some_and(|shell| process.is_confined_as(shell, &mounts, sandbox.permissions()));
     if process.starter == *caller || (!has_input && process.starter.starts_with(caller)) || is_confined_alike() {
         return Ok(());
     }
@@ -212,6 +232,11 @@ fn ended_result(id: u32, text: String, end: &ProcessEnd) -> ToolCallOutput {
             SandboxError::new(ToolErrorCode::ProcessLost, message).into()
         }
     }
+}
+
+/// Ends a call that has been stopped before it did anything. The model never sees this, since a person is asked instead.
+pub(super) fn awaits_approval() -> SandboxError {
+    SandboxError::new(ToolErrorCode::PolicyDenied, "The call needs an approval to use the network.")
 }
 
 fn unsent_note(bytes: usize) -> String {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::agent::{AgentDefinition, BadSetting, ToolReviewers};
 use crate::core::protocol::{DecisionKind, ToolSpec};
-use crate::extension::DynMiddleware;
+use crate::extension::{DynMiddleware, Replay};
 use crate::mcp;
 use crate::remote::RemoteAgentClient;
 use crate::sandbox::shell::{SUPPORTS_BACKGROUND, SecretTextMasker};
@@ -56,13 +56,19 @@ pub(super) struct ToolRegistry {
     pub catalog: Vec<Arc<RegisteredTool>>,
     /// The `interrupt_on` rules: the decisions that a person may make, by tool name. An empty list turns approval off.
     approvals: BTreeMap<String, Vec<DecisionKind>>,
+    /// The names of the tools whose calls no standing approval covers.
+    asks_every_time: BTreeSet<String>,
     /// The rules that have reviewers, by tool name. They hold under `auto_approve` too.
     reviewers: BTreeMap<String, ToolReviewers>,
     pub auto_approve: bool,
+    /// Set under `review: effects`, unless nobody is asked. Holds the mount points of the writable store mounts.
+    pub guarded_stores: Option<Vec<String>>,
     /// If false, no tool runs. A call is returned as the agent's answer instead.
     pub runs_tools: bool,
     pub max_result_bytes: usize,
     pub middleware: Vec<Arc<dyn DynMiddleware>>,
+    /// Answers the calls that must not run in a test.
+    pub replay: Option<Arc<dyn Replay>>,
     sees_images: bool,
     /// The most tools that the model takes in one request.
     max_tools: usize,
@@ -74,6 +80,7 @@ impl ToolRegistry {
         let mut attached = built_in_tools(definition, options, max_result_bytes);
         let environment = declared::DeclaredToolEnvironment {
             config: &definition.sandbox,
+            review: definition.review,
             has_shell: options.has_shell && definition.code.executor.is_none(),
             offline_reason: options.offline_reason.as_deref(),
             packs_folder: &options.packs_folder,
@@ -90,9 +97,12 @@ impl ToolRegistry {
             attached,
             catalog,
             middleware: definition.code.middleware.clone(),
+            replay: definition.code.replay.clone(),
             approvals: definition.approvals.clone(),
+            asks_every_time: definition.asks_every_time.clone(),
             reviewers: definition.reviewers.clone(),
             auto_approve: definition.auto_approve,
+            guarded_stores: definition.asks_about_effects().then(|| definition.guarded_store_mounts()),
             runs_tools: definition.runs_tools,
             max_result_bytes,
             sees_images: options.sees_images,
@@ -219,6 +229,12 @@ impl ToolRegistry {
         self.tools().find(|tool| tool.spec.name == name)
     }
 
+    /// Returns whether the operator wants a decision on each call of the tool, whatever was decided before.
+    pub fn asks_every_time(&self, tool: &RegisteredTool, acts_as_command: bool) -> bool {
+        let is_like_execute = acts_as_command || tool.attributes.inherits_execute_rule;
+        self.asks_every_time.contains(&tool.spec.name) || (is_like_execute && self.asks_every_time.contains("execute"))
+    }
+
     /// Returns who decides on every call of the tool, unless that is the thread's owner.
     pub fn reviewers(&self, tool: &RegisteredTool) -> Option<&ToolReviewers> {
         let of_execute = || self.reviewers.get("execute").filter(|_| tool.attributes.inherits_execute_rule);
@@ -230,6 +246,11 @@ impl ToolRegistry {
     pub fn approval_decisions(&self, tool: &RegisteredTool) -> Option<Vec<DecisionKind>> {
         let decisions = self.decisions_without_reviewers(tool);
         self.reviewers(tool).map(|reviewers| reviewers.allowed_among(decisions.as_deref())).or(decisions)
+    }
+
+    /// Returns whether `interrupt_on` says `false` for the tool.
+    pub fn is_exempt(&self, tool: &RegisteredTool) -> bool {
+        self.approvals.get(&tool.spec.name).is_some_and(Vec::is_empty)
     }
 
     fn decisions_without_reviewers(&self, tool: &RegisteredTool) -> Option<Vec<DecisionKind>> {
@@ -284,6 +305,7 @@ fn built_in_tools(
                 timeout: config.timeout,
                 max_timeout: config.max_timeout,
                 has_background,
+                closes_network: definition.asks_about_effects() && !config.network.is_empty(),
             }));
             if has_background {
                 tools.push(RegisteredTool::built_in(process::ProcessTool { max_wait: config.max_timeout }));

@@ -25,6 +25,7 @@ struct TaskTool {
 struct SubagentSummary {
     name: String,
     description: Option<String>,
+    isolated: bool,
 }
 
 #[derive(Deserialize)]
@@ -34,8 +35,11 @@ struct TaskArguments {
 }
 
 pub(super) fn build(definition: &AgentDefinition) -> Arc<RegisteredTool> {
-    let summarize =
-        |agent: &AgentDefinition| SubagentSummary { name: agent.name.clone(), description: agent.description.clone() };
+    let summarize = |agent: &AgentDefinition| SubagentSummary {
+        name: agent.name.clone(),
+        description: agent.description.clone(),
+        isolated: agent.isolated,
+    };
     RegisteredTool::built_in(TaskTool {
         subagents: definition.subagents.iter().map(summarize).collect(),
         remotes: definition.remotes.iter().map(|remote| remote.name.clone()).collect(),
@@ -47,8 +51,11 @@ impl ToolHandler for TaskTool {
         let mut text = "Hand a task to a subagent, and get its answer. It shares your files but sees none of this \
                         conversation, so say all that it needs. Calls in one reply run side by side. Subagents:"
             .to_owned();
-        for SubagentSummary { name, description } in &self.subagents {
+        for SubagentSummary { name, description, isolated } in &self.subagents {
             text += &format!("\n- {name}");
+            if *isolated {
+                text += " (isolated: it works on a copy of your files, which is merged when it returns)";
+            }
             if let Some(description) = description {
                 text.extend([": ", description.trim()]);
             }

@@ -2,12 +2,13 @@
 
 Usage: HOLDFAST_BIN=... python record.py NAME URL_OF_AN_EMPTY_POSTGRES_DATABASE
 
-It writes NAME.tar.gz, with two folders for each database: one of a server without keys, and one of a team's server.
-Each has the agent, the data directory as `kill -9` left it, a dump where the database is PostgreSQL, and what the API
-answered. An archive that has been released never changes.
+It writes NAME.tar.gz, with three folders for each database: one of a server without keys, one of a team's server, and
+one of review by effect. Each has the agent, the data directory as `kill -9` left it, a dump where the database is
+PostgreSQL, and what the API answered. An archive that has been released never changes.
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -17,6 +18,7 @@ from pathlib import Path
 import httpx
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "clients/python"))
+import review
 import team
 from support import Server, call
 
@@ -108,6 +110,8 @@ def record(folder, database, scenario):
     answers = scenario(folder, {"HOLDFAST_DATABASE": database} if database else {})
     (folder / "answers.json").write_text(json.dumps(answers))
     (folder / "log").unlink()
+    # These are copies of the recording machine's TLS roots, and each server makes its own.
+    shutil.rmtree(folder / "data/tls", ignore_errors=True)
     if database:
         subprocess.run(["pg_dump", "--no-owner", "--file", folder / "dump.sql", database], check=True)
         subprocess.run(["psql", "--command", "DROP SCHEMA public CASCADE; CREATE SCHEMA public", database], check=True)
@@ -119,7 +123,8 @@ def main(name, postgres):
         tarfile.open(Path(__file__).parent / f"{name}.tar.gz", "x:gz") as tar,
     ):
         for kind, database in {"sqlite": None, "postgres": postgres}.items():
-            for folder, scenario in {kind: record_keyless, f"{kind}-team": team.record}.items():
+            scenarios = {kind: record_keyless, f"{kind}-team": team.record, f"{kind}-review": review.record}
+            for folder, scenario in scenarios.items():
                 record(Path(scratch, folder), database, scenario)
                 tar.add(Path(scratch, folder), folder)
 

@@ -21,7 +21,10 @@ fn what_init_writes_passes_doctor_and_is_served(mut site: Site) {
     model.request().say("OK");
     let exit = doctor.exit();
     assert_eq!(exit.code, Some(0), "{exit:?}");
-    assert_eq!(marked(&exit.stdout, "ok"), ["access", "folders", "database", "agent", "sandbox", "skills", "model"]);
+    assert_eq!(
+        marked(&exit.stdout, "ok"),
+        ["access", "folders", "database", "agent", "sandbox", "review", "skills", "model"]
+    );
 
     let server = site.serve(&[]).unwrap();
     assert_fields(&server.items("/agents")[0], json!({"name": "assistant", "model": "openai:mock"}));
@@ -30,6 +33,33 @@ fn what_init_writes_passes_doctor_and_is_served(mut site: Site) {
         (column(list(&skills["items"]), "name"), &skills["warnings"]),
         (["meeting-notes", "chemgraph", "holdfast", "pbs-hpc", "skill-creator"].map(Value::from).to_vec(), &json!([]))
     );
+}
+
+#[test]
+fn in_a_project_init_writes_a_trusted_agent_that_asks_once_and_cannot_touch_its_settings() {
+    let mut site = Site::new();
+    site.write("project/.env", "OTHER_TOKEN=not-for-the-agent\n");
+    let attempts = together([read_file(".env"), write_file("agent.yaml", "auto_approve: true\n")]);
+    site.replies([attempts, write_file("a.txt", "one\n"), say("Done.")]);
+    let init = site.shell("cd project && holdfast init --model scripted:../agent/script.json").exit();
+    assert_contains(&init.stdout, "Nothing is written to it until you approve the diff.");
+    let settings = site.read("project/agent.yaml");
+
+    let paused = site.shell("cd project && holdfast run --thread t Go.").exit();
+    assert_eq!(paused.code, Some(3), "{paused:?}");
+    assert_contains(&paused.stderr, "Write 1 changed file to the folder?");
+    assert!(!paused.stderr.contains("not-for-the-agent") && !site.path("project/a.txt").exists());
+    assert_eq!(site.shell("cd project && holdfast run --thread t --auto-approve").exit().stdout, "Done.");
+    assert_eq!([site.read("project/a.txt"), site.read("project/agent.yaml")], ["one\n".into(), settings]);
+}
+
+#[test]
+fn init_makes_no_workspace_of_a_new_folder_or_of_one_that_holds_the_data() {
+    let site = Site::new();
+    for folder in ["new", "home"] {
+        assert_contains(&site.holdfast(&["init", folder]).exit().stdout, "begins with an empty workspace");
+        assert_contains(&site.read(&format!("{folder}/agent.yaml")), "\n#workspace: .\n");
+    }
 }
 
 #[test]
@@ -83,10 +113,22 @@ fn demo_tells_the_whole_story_and_leaves_nothing_behind() {
     let exit = site.holdfast(&["demo"]).exit();
     assert_eq!(exit.code, Some(0), "{exit:?}");
     let mut rest = exit.stdout.as_str();
-    for part in ["scripted", "read_file", "execution_interrupted", "kill -9", "3 rope\n", "execution_completed"] {
+    for part in [
+        "scripted",
+        "FAILED",
+        "ok: 3 rope",
+        "execution_interrupted",
+        "+sort \"$1\" | uniq",
+        "kill -9",
+        "the folder is untouched",
+        "changes_written",
+        "execution_completed",
+        "these have changed: CHANGES.md, tally.sh.",
+    ] {
         assert_contains(rest, part);
         rest = rest.split_once(part).unwrap().1;
     }
+    assert_eq!(exit.stdout.matches("execution_interrupted").count(), 1);
     assert_eq!(["tmp", "data", "home"].map(|name| site.path(name).read_dir().unwrap().count()), [0; 3]);
 }
 

@@ -1,5 +1,6 @@
 //! What each release stored opens whole. `tests/releases/record.py` made the archives, each with its release's binary.
 
+mod review;
 mod surface;
 mod team;
 
@@ -31,12 +32,18 @@ fn for_each_release(database: &str, new_site: impl Fn() -> Option<Site>) {
         println!("opening {}", archive.display());
         let answers = restore(&site, &archive, database);
         opens_and_goes_on(&site, &answers);
-        // Releases from before teams have no such folder.
+        // Earlier releases lack these recordings.
         let of_team = format!("{database}-team");
         if site.path(&of_team).exists() {
             let mut site = new_site().unwrap();
             let answers = restore(&site, &archive, &of_team);
             team::opens_and_goes_on(&mut site, &answers);
+        }
+        let of_review = format!("{database}-review");
+        if site.path(&of_review).exists() {
+            let site = new_site().unwrap();
+            let answers = restore(&site, &archive, &of_review);
+            review::opens_and_goes_on(&site, &answers);
         }
     }
 }

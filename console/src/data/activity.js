@@ -1,6 +1,6 @@
 // What one execution's events add to a thread's messages: text on its way, calls at work, and subagents.
 
-/** @import {AgentEvent, Message, Outcome, Wait} from './types.js' */
+/** @import {AgentEvent, Message, Outcome, Wait, WriteOutcome} from './types.js' */
 
 const encoder = new TextEncoder();
 
@@ -66,6 +66,8 @@ export class Activity {
   calls = new Map();
   /** @type {Set<string>} */
   notes = new Set();
+  /** @type {WriteOutcome | undefined} What came of the latest approval of changes. */
+  writeOutcome;
 
   /** @param {AgentEvent} event */
   apply(event) {
@@ -120,6 +122,10 @@ export class Activity {
           call.outcome = { ...call.outcome, decision, decided_by: event.decided_by, expired: event.expired };
           call.isWaiting = false;
         }
+        break;
+      case 'changes_written':
+      case 'changes_not_written':
+        this.writeOutcome = event;
         break;
       case 'warning':
         this.notes.add(event.message);

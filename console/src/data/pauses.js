@@ -1,10 +1,11 @@
 // The pauses that this tab knows of, and what the person has done about each. The inbox and the conversation share them.
 // A pause that ends while the person is working on it is kept, also across a reload, until it is dismissed.
 
-/** @import {Decision, DecisionKind, Interrupt, PausedExecution} from './types.js' */
+/** @import {Decision, DecisionKind, Interrupt, PausedExecution, Scope} from './types.js' */
 import { Activity } from './activity.js';
 import { explain, hasCode, isFinal, post } from './api.js';
 import { changed } from './changes.js';
+import { Offer } from './offer.js';
 import { decidableOf } from './reviews.js';
 import { loadAll, save } from './saved.js';
 import { follow } from './stream.js';
@@ -12,8 +13,9 @@ import { follow } from './stream.js';
 const SAVED = 'pause:';
 
 /**
- * What a card's fields hold. Without a `mode`, they are closed.
- * @typedef {{mode?: DecisionKind, message: string, changes: Record<string, string>}} Form
+ * What a card's fields hold. Without a `mode`, they are closed. Without `paths`, all of the changed files are chosen.
+ * @typedef {{mode?: Decision['type'], message: string, changes: Record<string, string>, paths?: string[],
+ *   scope?: Scope}} Form
  */
 
 /**
@@ -55,6 +57,7 @@ export class Pause {
   constructor(execution) {
     this.execution = execution;
     this.name = nameOf(execution);
+    this.offer = new Offer(execution.id);
   }
 
   /** Whether this tab's decisions are on their way, or have been accepted. */
@@ -164,11 +167,12 @@ export class Pause {
         }
         sequel.apply(event);
         changed();
+        const isWriteOutcome = event.type === 'changes_written' || event.type === 'changes_not_written';
         // A stream takes one of the browser's few connections, so only a notice waits for the calls to end.
         const isEnough = this.isTouched
           ? interrupts.every((interrupt) => sequel.calls.get(interrupt.tool_call_id)?.result)
           : event.type === 'execution_resumed';
-        if (isEnough || event.type === 'execution_interrupted') reading.abort();
+        if (isEnough || isWriteOutcome || event.type === 'execution_interrupted') reading.abort();
       },
       reading.signal,
     );

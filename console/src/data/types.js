@@ -6,7 +6,10 @@
  * @typedef {{type: 'text', text: string} | {type: 'image' | 'file', media_type: string, data: string}} Block
  * @typedef {{content: string, status: 'pending' | 'in_progress' | 'completed'}} Todo
  * @typedef {'approve' | 'edit' | 'reject' | 'respond'} DecisionKind
- * @typedef {{type: DecisionKind, args?: Args, message?: string}} Decision
+ * @typedef {'call' | 'tool'} Scope
+ * @typedef {{type: DecisionKind | 'approve_always', args?: Args, message?: string, scope?: Scope}} Decision
+ * @typedef {{id: string, tool: string, scope: Scope, args: Args | null, subagent_name: string | null,
+ *   guarded_path?: string}} StandingApproval
  * @typedef {{path: string, kind: 'file' | 'folder' | 'link' | 'other', size: number}} FileInfo
  * @typedef {{path: string, change: string, kind: string, patch: string | null}} FileDiff
  */
@@ -32,6 +35,7 @@
  * @property {DecisionKind | null} [decision]
  * @property {string | null} [decided_by]
  * @property {boolean} [expired]
+ * @property {string} [approval_id]
  * @property {{code: string} | null} [error]
  */
 
@@ -48,13 +52,17 @@
 /**
  * @typedef {object} Interrupt
  * @property {string} id
- * @property {'approval' | 'question' | 'client_tool' | 'authorization' | 'elicitation'} kind
+ * @property {'approval' | 'question' | 'client_tool' | 'authorization' | 'elicitation' | 'changes'} kind
  * @property {string} tool_call_id
  * @property {string} name
  * @property {Args} args
  * @property {string | null} subagent_name
  * @property {DecisionKind[]} allowed_decisions
  * @property {string | null} preview
+ * @property {string[]} [paths]
+ * @property {ChangeSummary} [changes]
+ * @property {string[]} [hosts]
+ * @property {Scope[]} [scopes]
  * @property {string} [reason]
  * @property {string[]} [reviewers]
  * @property {string} [expires_at]
@@ -63,6 +71,32 @@
  * @property {string} [message]
  * @property {string} [url]
  * @property {{properties?: Record<string, FormField>, required?: string[]}} [form]
+ */
+
+/**
+ * @typedef {object} ChangeSummary
+ * @property {number} files
+ * @property {number} additions
+ * @property {number} deletions
+ * @property {string[]} ignored_paths
+ * @property {string[]} protected_paths
+ */
+
+/**
+ * @typedef {object} OfferedFile
+ * @property {string} path
+ * @property {'added' | 'removed' | 'modified'} change
+ * @property {number} additions
+ * @property {number} deletions
+ * @property {string | null} old_mode
+ * @property {string | null} new_mode
+ * @property {string} patch
+ */
+
+/**
+ * What came of an approval of changes.
+ * @typedef {{type: 'changes_written', paths: string[], files: number}
+ *   | {type: 'changes_not_written', message: string, conflicts: {path: string, cause: string}[]}} WriteOutcome
  */
 
 /**
@@ -101,6 +135,7 @@
  * @property {string | null} parent_id
  * @property {string} kind
  * @property {boolean} abandoned
+ * @property {boolean} changed_files
  * @property {string} created_at
  */
 
@@ -143,6 +178,7 @@
  *      error: Outcome['error']}
  *   | {type: 'execution_resumed', decided_by: string | null, decisions: Record<string, DecisionKind>, expired?: true}
  *   | ({type: 'model_retry'} & Wait)
+ *   | WriteOutcome
  *   | {type: 'warning', message: string}
  *   | {type: 'context_compacted' | 'execution_started'}
  *   | {type: 'execution_interrupted', interrupts: Interrupt[]}

@@ -62,7 +62,8 @@ export class Steady extends Component {
 
   /** @param {MouseEvent} event Its `detail` counts the clicks in a row, and is 0 where a key pressed the button. */
   #onClick = (event) => {
-    if (!(event.target instanceof Element && event.target.closest('button'))) return;
+    // A button that only shows more decides nothing, so it is never held.
+    if (!(event.target instanceof Element && event.target.closest('button:not(.unfolds)'))) return;
     // After the first click of a double click, another button may be under the pointer.
     const isIgnored = this.#isNew || (this.#isHeld && event.detail > 0) || event.detail > 1;
     if (!isIgnored) return;

@@ -74,6 +74,11 @@ function drawDiff(patch) {
 export function DiffSize({ patch }) {
   const lines = linesOf(patch).slice(2);
   const [added, removed] = ['+', '-'].map((sign) => lines.filter((line) => line.startsWith(sign)).length);
+  return LineCounts({ added, removed });
+}
+
+/** @param {{added: number, removed: number}} props */
+export function LineCounts({ added, removed }) {
   return html`<span class="diff-size">
     ${added > 0 && html`<span class="good">+${added}</span>`}
     ${removed > 0 && html`<span class="bad">−${removed}</span>`}

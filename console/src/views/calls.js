@@ -18,11 +18,18 @@ const TOOLS = new Map([
   ['task', ['agent', 'Delegate', 'description']],
   ['web_fetch', ['download', 'Fetch', 'url']],
   ['web_search', ['search', 'Search the web', 'query']],
+  ['write_changes', ['folder', 'Write the changes']],
   ['write_file', ['edit', 'Write', 'file_path']],
   ['write_todos', ['plan', 'Update the plan']],
 ]);
 
-export const DECIDED = { approve: 'Approved', edit: 'Approved with edits', reject: 'Rejected', respond: 'Answered' };
+export const DECIDED = {
+  approve: 'Approved',
+  approve_always: 'Approved for this thread',
+  edit: 'Approved with edits',
+  reject: 'Rejected',
+  respond: 'Answered',
+};
 
 /** @param {string} name */
 export const iconOf = (name) => TOOLS.get(name)?.[0] ?? 'tool';

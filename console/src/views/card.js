@@ -2,19 +2,21 @@
 // verdict. So it keeps its size, and a field that is being typed in keeps the focus.
 
 /** @import {Form, Pause} from '../data/pauses.js' */
-/** @import {Decision, DecisionKind, Interrupt} from '../data/types.js' */
+/** @import {Decision, DecisionKind, Interrupt, Scope} from '../data/types.js' */
 import { editedArguments, restoreLineEnds, withLineFeeds } from '../data/edits.js';
 import { firstModeOf } from '../data/pauses.js';
-import { moment, spell } from '../ui/format.js';
+import { count, moment, spell } from '../ui/format.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
 import { Problem } from '../ui/parts.js';
 import { Steady } from '../ui/steady.js';
-import { DiffSize, fileOf, hasUnseen, reveal } from '../ui/text.js';
+import { DiffSize, LineCounts, fileOf, hasUnseen, reveal } from '../ui/text.js';
 import { iconOf } from './calls.js';
+import { ChangedFiles } from './changed-files.js';
 import { isInView, isShortcut, isUsingKeyboard } from './keys.js';
 import { Invocation, Proposal } from './proposal.js';
 import { answerTo, FormFields, titleOf } from './server-request.js';
+import { ScopeField } from './standing-approvals.js';
 import { Verdict } from './verdict.js';
 
 const TITLES = new Map(
@@ -27,6 +29,9 @@ const TITLES = new Map(
     web_fetch: 'Fetch a page',
     web_search: 'Search the web',
   }),
+);
+const SUBMIT_LABELS = new Map(
+  Object.entries({ edit: 'Approve with edits', approve_always: 'Approve for this thread', reject: 'Reject' }),
 );
 /** @type {{kind: DecisionKind, label: string, key: string, style: string}[]} */
 const CHOICES = [
@@ -56,6 +61,28 @@ export class Card extends Component {
     return pause.isOpen && pause.undecided.includes(interrupt);
   }
 
+  /** Changes are taken in part by their checkboxes, so their arguments are not edited. */
+  get #choices() {
+    const { allowed_decisions: allowed, changes } = this.props.interrupt;
+    return CHOICES.filter(({ kind }) => allowed.includes(kind) && !(changes && kind === 'edit'));
+  }
+
+  /** Changes cannot be approved before they are on the screen, or while no file is chosen. */
+  get #canApprove() {
+    const { pause, interrupt } = this.props;
+    return !interrupt.changes || (!pause.offer.isUnread && this.#form.paths?.length !== 0);
+  }
+
+  #approve() {
+    const { paths } = this.#form;
+    if (this.#canApprove) this.props.onDecide(paths ? { type: 'edit', args: { paths } } : { type: 'approve' });
+  }
+
+  #pickAlways = () => {
+    const focus = () => this.#root.current?.querySelector('input')?.focus();
+    this.#fill({ mode: 'approve_always', scope: this.props.interrupt.scopes?.[0] }, focus);
+  };
+
   /**
    * @param {Partial<Form>} fields
    * @param {() => void} [then] Is called once the card has been drawn again, which is before the next key arrives.
@@ -68,7 +95,7 @@ export class Card extends Component {
   /** @param {DecisionKind} mode */
   #pick(mode) {
     if (!this.#isUndecided) return;
-    if (mode === 'approve') return this.props.onDecide({ type: mode });
+    if (mode === 'approve') return this.#approve();
     // The last text is most often the one to change: a command, or what a file is to hold.
     const last = Object.values(this.props.interrupt.args).findLastIndex((value) => typeof value === 'string');
     const at = mode === 'edit' ? Math.max(last, 0) : 0;
@@ -88,8 +115,12 @@ export class Card extends Component {
   /** @param {Event} event */
   #submit = (event) => {
     event.preventDefault();
-    const { mode: type, message, changes } = this.#form;
+    const { mode: type, message, changes, scope } = this.#form;
     if (!type || !this.#isUndecided) return;
+    if (type === 'approve_always') {
+      this.#leaveFields();
+      return this.props.onDecide({ type, scope });
+    }
     try {
       const args = type === 'edit' && editedArguments(this.props.interrupt.args, changes);
       const { form } = this.props.interrupt;
@@ -113,26 +144,27 @@ export class Card extends Component {
     if (mode && event.key === 'Enter' && (event.ctrlKey || event.metaKey))
       return card?.querySelector('form')?.requestSubmit();
     if (mode !== firstModeOf(interrupt) || !isShortcut(event)) return;
-    const kind = CHOICES.find(({ key }) => key === event.key.toLowerCase())?.kind;
-    if (!kind || !interrupt.allowed_decisions.includes(kind)) return;
+    const kind = this.#choices.find(({ key }) => key === event.key.toLowerCase())?.kind;
+    if (!kind) return;
     event.preventDefault();
     if (kind === 'approve' && card && !isInView(card)) card.scrollIntoView();
-    else if (kind === 'approve' && event.shiftKey) this.props.onApproveAll();
+    else if (kind === 'approve' && event.shiftKey && !interrupt.changes) this.props.onApproveAll();
     else this.#pick(kind);
   };
 
   render() {
     const { pause, interrupt } = this.props;
     const { mode } = this.#form;
-    const { kind, name, args, preview, subagent_name: subagent, expires_at: expiry } = interrupt;
-    const action = kind === 'client_tool' ? `Waiting for the app to run ${name}` : (TITLES.get(name) ?? `Use ${name}`);
+    const { kind, name, args, preview, changes, hosts, subagent_name: subagent, expires_at: expiry } = interrupt;
+    const known = changes ? `Write ${count(changes.files, 'changed file')} to the folder` : TITLES.get(name);
+    const action = kind === 'client_tool' ? `Waiting for the app to run ${name}` : (known ?? `Use ${name}`);
     const title = kind === 'question' ? 'A question for you' : (titleOf(interrupt) ?? action);
     const texts = [preview ?? '', ...Object.entries(args).flat().map(spell)];
     // The preview names the file that would change. The argument may be a link to it. An edit may change both.
-    const path = mode !== 'edit' && (fileOf(preview ?? '') ?? args.file_path);
+    const path = mode !== 'edit' && !changes && (fileOf(preview ?? '') ?? args.file_path);
     return html`<div
       ref=${this.#root}
-      class="card ${this.#isUndecided ? '' : 'decided'} ${pause.isOpen ? '' : 'closed'}"
+      class="card ${this.#isUndecided ? '' : 'decided'} ${pause.isOpen ? '' : 'closed'} ${changes ? 'offer' : ''}"
       role="group"
       aria-label=${title}
       tabindex="0"
@@ -142,11 +174,19 @@ export class Card extends Component {
         ${icon(iconOf(name))}<strong>${reveal(title)}</strong>
         ${typeof path === 'string' && html`<code>${reveal(path)}</code>`}
         ${subagent && html`<span class="tag">${subagent}</span>`}
-        ${preview && mode !== 'edit' && html`<${DiffSize} patch=${preview} />`}
+        ${changes ? html`<${LineCounts} added=${changes.additions} removed=${changes.deletions} />` : preview && mode !== 'edit' && html`<${DiffSize} patch=${preview} />`}
       </div>
       ${interrupt.agent_message && html`<p class="note"><span>The agent says: ${reveal(interrupt.agent_message)}</span></p>`}
-      ${mode !== 'edit' && html`<${Proposal} interrupt=${interrupt} />`}
+      ${changes ? this.#changedFiles() : mode !== 'edit' && html`<${Proposal} interrupt=${interrupt} />`}
       ${interrupt.reason && html`<p class="note warn">${icon('alert')}<span>${reveal(interrupt.reason)}</span></p>`}
+      ${
+        hosts &&
+        html`<p class="note warn">
+          ${icon('alert')}<span
+            >If you approve, it runs with the network and can reach: <strong>${reveal(hosts.join(', '))}</strong></span
+          >
+        </p>`
+      }
       ${pause.changedCalls.has(interrupt.tool_call_id) && html`<p class="note warn">${icon('alert')}<span>The files have changed since this was last asked, so the preview is new.</span></p>`}
       ${texts.some(hasUnseen) && html`<p class="note warn">${icon('alert')}<span>This has invisible characters. Each is shown by its code.</span></p>`}
       ${
@@ -166,6 +206,25 @@ export class Card extends Component {
     </div>`;
   }
 
+  #changedFiles() {
+    const { pause, interrupt } = this.props;
+    return html`<${ChangedFiles}
+      pause=${pause}
+      interrupt=${interrupt}
+      summary=${interrupt.changes}
+      chosen=${this.#form.paths}
+      isLocked=${!this.#isUndecided || !interrupt.allowed_decisions.includes('edit')}
+      onChoose=${(/** @type {string[] | undefined} */ paths) => this.#fill({ paths })}
+    />`;
+  }
+
+  #approveLabel() {
+    const { url, changes } = this.props.interrupt;
+    const { paths } = this.#form;
+    if (changes && paths) return `Approve ${paths.length} of ${count(changes.files, 'file')}`;
+    return url ? 'Continue' : 'Approve';
+  }
+
   /** On a narrow screen the buttons take two rows, and the verdict must not take fewer. */
   #keptHeight() {
     if (this.#isUndecided) this.#buttonsHeight = undefined;
@@ -173,28 +232,27 @@ export class Card extends Component {
     return `${this.#buttonsHeight ?? 0}px`;
   }
 
-  /** @param {DecisionKind | undefined} mode */
+  /** @param {Form['mode']} mode */
   #buttons(mode) {
     const { interrupt, isHeld } = this.props;
     const allowed = interrupt.allowed_decisions;
     if (!mode) {
-      return CHOICES.filter(({ kind }) => allowed.includes(kind)).map(
+      const buttons = this.#choices.map(
         ({ kind, label, key, style }) =>
           html`<button
             key=${kind}
             type="button"
             class="button ${style}"
             aria-keyshortcuts=${key}
-            aria-disabled=${isHeld}
+            aria-disabled=${isHeld || (kind === 'approve' && !this.#canApprove)}
             onClick=${() => this.#pick(kind)}
           >
-            ${kind === 'approve' && interrupt.url ? 'Continue' : label}<kbd aria-hidden="true"
-              >${key.toUpperCase()}</kbd
-            >
+            ${kind === 'approve' ? this.#approveLabel() : label}<kbd aria-hidden="true">${key.toUpperCase()}</kbd>
           </button>`,
       );
+      return [...buttons, interrupt.scopes && this.#quietButton('Always…', this.#pickAlways)];
     }
-    const label = mode === 'edit' ? 'Approve with edits' : mode === 'reject' ? 'Reject' : 'Answer';
+    const label = SUBMIT_LABELS.get(mode) ?? 'Answer';
     const other =
       mode !== firstModeOf(interrupt)
         ? this.#quietButton('Back', this.#back)
@@ -238,14 +296,22 @@ export class Card extends Component {
   #editMadeElsewhere() {
     const { pause, interrupt } = this.props;
     const outcome = pause.sequel?.calls.get(interrupt.tool_call_id)?.outcome;
-    if (!pause.isTouched || outcome?.decision !== 'edit' || !outcome.args) return null;
+    if (interrupt.changes || !pause.isTouched || outcome?.decision !== 'edit' || !outcome.args) return null;
     return html`<p class="note">It was started with these arguments:</p>
       <${Invocation} name=${interrupt.name} args=${outcome.args} />`;
   }
 
-  /** @param {DecisionKind} mode */
+  /** @param {Decision['type']} mode */
   #fields(mode) {
-    const { message, changes } = this.#form;
+    const { message, changes, scope } = this.#form;
+    if (mode === 'approve_always') {
+      return html`<${ScopeField}
+        interrupt=${this.props.interrupt}
+        scope=${scope}
+        isLocked=${!this.#isUndecided}
+        onChange=${(/** @type {Scope} */ chosen) => this.#fill({ scope: chosen })}
+      />`;
+    }
     const { form } = this.props.interrupt;
     if (form && mode === 'respond') {
       const change = (/** @type {string} */ name, /** @type {string} */ typed) =>

@@ -147,12 +147,19 @@ const delegation = (args, live, setting) =>
  * @param {Outcome} outcome
  * @param {string} thread
  */
-function footnotes(name, { file_path: path }, isDone, { decision, decided_by: user, expired }, thread) {
+function footnotes(
+  name,
+  { file_path: path },
+  isDone,
+  { decision, decided_by: user, expired, approval_id: standing },
+  thread,
+) {
   const file =
     isDone && name !== 'delete' && typeof path === 'string' && (path.startsWith('/') ? path : `/workspace/${path}`);
-  if (!file && !decision) return null;
+  if (!file && !decision && !standing) return null;
   return html`<p class="footnotes">
     ${decision && html`<span>${expired ? 'Nobody answered in time' : DECIDED[decision]}${user && ` by ${user}`}</span>`}
+    ${standing && !decision && html`<span>${DECIDED.approve_always}</span>`}
     ${file && html`<a href=${fileLink(thread, file)}>Open the file</a>`}
   </p>`;
 }

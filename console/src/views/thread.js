@@ -15,6 +15,7 @@ import { go, here, link } from '../ui/route.js';
 import { Composer } from './composer.js';
 import { Files } from './files.js';
 import { Todos } from './message.js';
+import { StandingApprovals } from './standing-approvals.js';
 import { Timeline } from './timeline.js';
 import { Transcript } from './transcript.js';
 
@@ -147,7 +148,7 @@ export class ThreadView extends Component {
 
   #dock() {
     const conversation = this.#conversation;
-    const { id, active, todos } = conversation;
+    const { id, active, todos, executions } = conversation;
     const stop = async () => {
       await post(`executions/${active?.id}/cancel`);
       conversation.refresh();
@@ -158,6 +159,7 @@ export class ThreadView extends Component {
     };
     return html`<div class="dock">
       <div class="column">
+        ${executions.length > 0 && html`<${StandingApprovals} thread=${id} version=${executions[0].checkpoint_id} />`}
         ${todos.length > 0 && html`<${Plan} todos=${todos} />`}
         <${Composer}
           draft=${draftOf(id)}

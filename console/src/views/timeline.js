@@ -30,6 +30,7 @@ const KINDS = {
   decision: ['check', 'Decided'],
   end: ['stop', 'The run ended'],
   upload: ['attach', 'Files were changed from outside'],
+  revert: ['rewind', 'A step was taken back'],
   rewind: ['rewind', 'Rewound or forked'],
 };
 
@@ -115,7 +116,7 @@ export class Timeline extends Component {
    * @param {Checkpoint | undefined} previous The one before it in time. For a rewind, that is not its parent.
    * @param {{label: string, subject: string, ending?: string}} name
    */
-  #detail({ id, kind }, previous, { label, subject, ending }) {
+  #detail({ id, kind, abandoned, changed_files: changedFiles }, previous, { label, subject, ending }) {
     const { conversation, title } = this.props;
     const { isSince } = this.state;
     const path = threadPath(conversation.id);
@@ -129,6 +130,15 @@ export class Timeline extends Component {
       conversation.refresh();
       go('threads', conversation.id);
     };
+    const revert = async () => {
+      await post(`${path}/revert`, { checkpoint_id: id });
+      conversation.refresh();
+      go('threads', conversation.id, 'timeline');
+    };
+    const revertBody = html`<p>
+      What this step did to the thread's own files is undone. Later steps and all messages stay. If a later step changed
+      the same lines, nothing is undone.
+    </p>`;
     const body = html`<p>
         The messages, the plan and the thread's own files go back to this checkpoint. Host folders and the store stay as
         they are.
@@ -147,6 +157,18 @@ export class Timeline extends Component {
         <h2 class="title">${label} <span class="muted">${subject}</span></h2>
         ${ending && html`<span class="tag">${ending}</span>`}
         <span class="spacer" />
+        ${
+          changedFiles &&
+          !abandoned &&
+          kind !== 'rewind' &&
+          html`<${Action}
+            symbol="close"
+            label="Take back"
+            run=${revert}
+            disabled=${Boolean(conversation.active)}
+            ask=${{ title: 'Take back this step?', body: revertBody, yes: 'Take back' }}
+          />`
+        }
         <${Action} symbol="fork" label="Fork" run=${forkHere} />
         <${Action}
           symbol="rewind"

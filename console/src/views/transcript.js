@@ -8,6 +8,7 @@ import { pauses } from '../data/pauses.js';
 import { Component, createRef, html } from '../ui/html.js';
 import { icon } from '../ui/icons.js';
 import { Action, Empty, Problem } from '../ui/parts.js';
+import { WriteNotice } from './changed-files.js';
 import { Decisions } from './decisions.js';
 import { Said, drawMessage } from './message.js';
 import { ModelWait } from './wait.js';
@@ -20,7 +21,7 @@ const AT_THE_END_PX = 24;
 export class Transcript extends Component {
   /** @type {import('preact').RefObject<HTMLElement>} */
   #scroller = createRef();
-  #observer = new ResizeObserver(() => this.#isFollowing && this.#toEnd());
+  #observer = new ResizeObserver(() => this.#onResize());
   #isFollowing = true;
   #top = 0;
   /** The index of the first message that is drawn. */
@@ -40,6 +41,12 @@ export class Transcript extends Component {
     this.#setFollowing(true);
     this.#toEnd();
   };
+
+  /** Once a tall card has gone, all may be in view, and then there is no end to go back to. */
+  #onResize() {
+    const scroller = this.#scroller.current;
+    if (this.#isFollowing || (scroller && scroller.scrollHeight <= scroller.clientHeight)) this.follow();
+  }
 
   #toEnd() {
     const scroller = this.#scroller.current;
@@ -67,7 +74,7 @@ export class Transcript extends Component {
    * @param {Event} event
    */
   #onClick = ({ target }) => {
-    if (!(target instanceof Element && target.closest('details:not([open]) > summary'))) return;
+    if (!(target instanceof Element && target.closest('details:not([open]) > summary, .unfolds'))) return;
     this.#isFollowing = false;
     requestAnimationFrame(() => {
       const { scrollHeight = 0, scrollTop = 0, clientHeight = 0 } = this.#scroller.current ?? {};
@@ -136,6 +143,7 @@ export class Transcript extends Component {
           ${spoken.length + unread.length === 0 && !active && !setback && html`<${Empty} symbol="message" title="No messages yet">Write one below to begin.<//>`}
           ${[...spoken.slice(this.#first), ...unlisted].map(draw)}
           ${[...(activity?.notes ?? [])].map((note) => html`<p class="note warn">${icon('alert')}<span>${note}</span></p>`)}
+          ${activity?.writeOutcome && html`<${WriteNotice} outcome=${activity.writeOutcome} />`}
           ${active && activity?.main.retry && html`<${ModelWait} wait=${activity.main.retry} />`}
           ${cards.map((pause) => html`<${Decisions} key=${pause.name} pause=${pause} onDone=${() => conversation.refresh()} />`)}
           ${unread.map((sent) => html`<${Said} key=${sent.id} content=${sent.content} remark=${remark(sent.execution)} />`)}

@@ -19,7 +19,7 @@ export function Verdict({ pause, interrupt }) {
   if (!type) return null;
   if (pause.delivery === 'sending') return html`<span class="verdict muted">${icon('spinner')}Sending…</span>`;
   return html`<span class="verdict ${type === 'reject' ? 'bad' : 'good'}">
-    ${icon(type === 'reject' ? 'close' : 'check')}${DECIDED[type]}
+    ${icon(type === 'reject' ? 'close' : 'check')}${type === 'edit' && interrupt.changes ? 'Approved in part' : DECIDED[type]}
   </span>`;
 }
 
@@ -46,8 +46,10 @@ function fateOfCall(pause, { tool_call_id: id, kind }) {
   }
   const { decision, decided_by: user } = call.outcome;
   const where = pause.delivery === 'unanswered' ? '' : ' elsewhere';
+  const written = pause.sequel?.writeOutcome?.type;
+  const writing = written && (written === 'changes_written' ? ', and it was written' : ', but it could not be written');
   const effect = kind === 'approval' && pause.isTouched ? effectOf(call, pause.isSequelRead) : '';
-  return `${DECIDED[decision]}${where}${user ? ` by ${user}` : ''}${effect}.`;
+  return `${DECIDED[decision]}${where}${user ? ` by ${user}` : ''}${writing ?? effect}.`;
 }
 
 /**

@@ -104,6 +104,11 @@ export class Server {
     return this.api('POST', `executions/${id}/resume?wait=30`, { decisions });
   }
 
+  /** @param {string} name The path of a file that is, or may be, beside the agent's. */
+  path(name) {
+    return join(this.#folder, 'agent', name);
+  }
+
   /** @returns {Promise<string[]>} What each of a thread's messages says. */
   async said(thread = 't') {
     const { items } = await this.api('GET', `threads/${thread}/messages`);
@@ -131,3 +136,15 @@ export const write = (file_path, content) => call('write_file', { file_path, con
  * @param {object[]} calls
  */
 export const doing = (...calls) => [{ replies: [{ calls }, { text: 'Done.' }] }];
+
+/**
+ * An agent that reviews by effect, on a folder `project` that has `a.txt`. It makes the calls, and says "Done."
+ * To a rejection with the reason "Too many", it says "As you wish."
+ * @param {object[]} calls
+ * @returns {Setup}
+ */
+export const staged = (...calls) => ({
+  script: [{ when: 'Too many', replies: [{ text: 'As you wish.' }] }, ...doing(...calls)],
+  agent: { review: 'effects', workspace: 'project' },
+  files: { 'project/a.txt': 'one\ntwo\n', 'project/.gitignore': '*.log\n' },
+});

@@ -10,8 +10,9 @@ use crate::agent::approvals::{
 };
 use crate::agent::definition::AgentDefinition;
 use crate::agent::remote_agent::REMOTE_TOOLS;
+use crate::agent::review_mode::ReviewMode;
 use crate::agent::tool_definition::ToolApproval;
-use crate::core::protocol::{DecisionKind, check_group_name};
+use crate::core::protocol::{DecisionKind, WRITE_CHANGES, check_group_name};
 
 /// Each of these groups gets a row in the database at every pause.
 const MAX_REVIEWER_GROUPS: usize = 32;
@@ -23,6 +24,8 @@ pub type InterruptRules = BTreeMap<String, InterruptRule>;
 pub struct InterruptRule {
     /// A tool with no allowed decision does not ask.
     pub(super) allowed: Vec<DecisionKind>,
+    /// Whether `allowed_decisions` is written out without `approve_always`.
+    pub(super) asks_every_time: bool,
     /// If set, this replaces `limits.approval_timeout`. An inner `None` means that the call waits for ever.
     pub(super) timeout: Option<Option<Duration>>,
     /// The groups that decide, sorted. If there are none, the thread's owner decides.
@@ -47,18 +50,27 @@ pub fn read(interrupt_on: &YamlField) -> FieldResult<InterruptRules> {
     Ok(rules)
 }
 
-/// Overrides the agent's approvals and their timeouts with `rules`.
+/// Gives the agent the default approvals of its `review`, and overrides them and their timeouts with `rules`.
 pub fn apply(agent: &mut AgentDefinition, rules: &InterruptRules) {
+    if agent.review == ReviewMode::Effects {
+        agent.approvals.clear();
+    }
     for (tool, rule) in rules {
         if let Some(timeout) = rule.timeout {
             agent.approval_timeouts.by_tool.insert(tool.clone(), timeout);
+        }
+        if rule.asks_every_time {
+            agent.asks_every_time.insert(tool.clone());
         }
         if tool != ASK_HUMAN {
             agent.approvals.insert(tool.clone(), rule.allowed.clone());
         }
     }
-    // An added tool keeps its empty list, because that list overrides the tool's own `approval`.
-    agent.approvals.retain(|tool, allowed| !allowed.is_empty() || !is_in_default_policy(tool));
+    // An added tool keeps its empty list, because that list overrides the tool's own `approval`. Under `review: effects` a
+    // file tool does too, because it would otherwise ask before it writes to a store mount.
+    if agent.review == ReviewMode::Calls {
+        agent.approvals.retain(|tool, allowed| !allowed.is_empty() || !is_in_default_policy(tool));
+    }
 }
 
 /// Gives the approval timeout of `execute` to the tools that ask whenever `execute` does.
@@ -79,7 +91,7 @@ pub struct KnownToolNames<'a> {
 
 impl<'a> KnownToolNames<'a> {
     pub fn of(agent: &'a AgentDefinition) -> Self {
-        let mut names: Vec<&str> = built_in_tool_names().collect();
+        let mut names: Vec<&str> = built_in_tool_names().chain([WRITE_CHANGES]).collect();
         let mut servers: Vec<&str> = Vec::new();
         let mut agents = vec![agent];
         while let Some(agent) = agents.pop() {
@@ -118,22 +130,32 @@ fn read_rule(field: &YamlField) -> FieldResult<InterruptRule> {
     if !field.is_map() {
         let asks = field.boolean().map_err(|_| field.expected("true, false or {allowed_decisions: [...]}"))?;
         let allowed = if asks { DecisionKind::all() } else { Vec::new() };
-        return Ok(InterruptRule { allowed, timeout: None, reviewers: Vec::new() });
+        return Ok(InterruptRule { allowed, asks_every_time: false, timeout: None, reviewers: Vec::new() });
     }
     let table = field.table(&["allowed_decisions", "timeout", "reviewers"])?;
     let timeout = table.read("timeout", limits::timeout)?;
     let reviewers = table.read("reviewers", read_reviewers)?.unwrap_or_default();
     if (timeout.is_some() || !reviewers.is_empty()) && table.get("allowed_decisions").is_none() {
-        return Ok(InterruptRule { allowed: DecisionKind::all(), timeout, reviewers });
+        return Ok(InterruptRule { allowed: DecisionKind::all(), asks_every_time: false, timeout, reviewers });
     }
     let list = table.require("allowed_decisions", "[approve, reject]")?;
-    let choices = Vec::from_iter(DecisionKind::all().into_iter().map(|kind| (kind.as_str(), kind)));
+    // `approve_always` is a form of `approve`, and has no kind of its own.
+    let kinds = DecisionKind::all().into_iter().map(|kind| (kind.as_str(), Some(kind)));
+    let choices = Vec::from_iter(kinds.chain([("approve_always", None)]));
     let chosen = list.items()?.iter().map(|item| item.choice(&choices)).collect::<FieldResult<Vec<_>>>()?;
     if chosen.is_empty() {
         return Err(list.error("nobody could answer; list a decision, or set the tool to false"));
     }
+    let asks_every_time = !chosen.contains(&None);
+    if !asks_every_time && !chosen.contains(&Some(DecisionKind::Approve)) {
+        return Err(list.error("`approve_always` also approves the call, so list `approve` too"));
+    }
+    if !asks_every_time && !reviewers.is_empty() {
+        return Err(list.error("reviewers decide on each call, so remove `approve_always`"));
+    }
     Ok(InterruptRule {
-        allowed: DecisionKind::all().into_iter().filter(|kind| chosen.contains(kind)).collect(),
+        allowed: DecisionKind::all().into_iter().filter(|kind| chosen.contains(&Some(*kind))).collect(),
+        asks_every_time,
         timeout,
         reviewers,
     })

@@ -167,7 +167,7 @@ fn read_local_subagent<'a>(item: &YamlField<'a>, registries: &'a AgentRegistries
     if let Some((_, field)) = item.entries()?.iter().find(|(key, _)| THREAD_KEYS.contains(key)) {
         return Err(field.error("belongs to the thread, which subagents share; set it at the top of the file"));
     }
-    AgentDeclaration::read(item, &[&["capture_output"][..], &REMOTE_MARKER_KEYS].concat(), registries)
+    AgentDeclaration::read(item, &[&["capture_output", "isolated"][..], &REMOTE_MARKER_KEYS].concat(), registries)
 }
 
 fn read_parsed_subagent<'a>(

@@ -38,7 +38,7 @@ pub const AGENT_KEYS: &[&str] = &[
     "limits",
 ];
 /// The keys that belong to the thread. Only the main agent may have them.
-pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "setup", "context_schema", "access"];
+pub const THREAD_KEYS: &[&str] = &["workspace", "mounts", "setup", "context_schema", "access", "review"];
 
 /// Reads every setting except an agent's name, approvals, tools and subagents. Relative paths start at `base`.
 pub fn read(
@@ -73,6 +73,7 @@ pub fn read(
     context::check_headers(agent, table)?;
     agent.response_format = table.read("response_format", values::json_schema)?;
     agent.capture_output = table.read("capture_output", YamlField::boolean)?.unwrap_or_default();
+    agent.isolated = table.read("isolated", YamlField::boolean)?.unwrap_or_default();
     agent.permissions = table.read("permissions", permissions::read)?.unwrap_or_default();
     memory::read(agent, table, base)?;
     agent.discover_skills = table.read("discover_skills", YamlField::boolean)?.unwrap_or(agent.discover_skills);

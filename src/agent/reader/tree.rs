@@ -13,6 +13,7 @@ use super::{code, hooks, remotes, reviewers, tools, web};
 use crate::agent::definition::AgentDefinition;
 use crate::agent::model_config::ModelConfig;
 use crate::agent::registry::{AgentEntry, AgentRegistries, WORKSPACE_AGENT};
+use crate::agent::review_mode::ReviewMode;
 use crate::extension::AgentExtensions;
 use crate::text::yaml::{YamlKind, YamlNode};
 
@@ -21,12 +22,13 @@ pub(super) const MAX_LEVELS: usize = 10;
 pub(super) const MAX_SUBAGENTS: usize = 200;
 
 /// Builds the agent of a whole file. Relative paths start at `base`, the folder that holds `file`. `default_model` is
-/// for a file that uses an agent of the registry, and names no model.
+/// for a file that uses an agent of the registry, and names no model. `review` replaces the file's own `review`.
 pub fn read(
     root: &YamlField,
     file: &Path,
     base: &Path,
     default_model: Option<&ModelConfig>,
+    review: Option<ReviewMode>,
     registries: &AgentRegistries,
 ) -> FieldResult<AgentDefinition> {
     let declaration = AgentDeclaration::read(root, THREAD_KEYS, registries)?;
@@ -36,7 +38,7 @@ pub fn read(
         _ => model::read(declaration.table.require("model", DEFAULT_MODEL)?, base)?,
     };
     let initial = AgentDefinition { file: Some(file.into()), ..AgentDefinition::bare(name, model) };
-    AgentTreeBuilder::new(base, registries).build(declaration, initial, None)
+    AgentTreeBuilder { review, ..AgentTreeBuilder::new(base, registries) }.build(declaration, initial, None)
 }
 
 /// Builds the agent that a program describes.
@@ -69,11 +71,13 @@ pub fn read_parsed(
 pub fn read_entry(
     entry: &AgentEntry,
     model: ModelConfig,
+    review: Option<ReviewMode>,
     registries: &AgentRegistries,
 ) -> FieldResult<AgentDefinition> {
     let empty_map = YamlNode { line: 1, kind: YamlKind::Map(Vec::new()) };
     let declaration = AgentDeclaration::from_entry(entry, &YamlField::root(&empty_map), None)?;
-    AgentTreeBuilder::new(Path::new(""), registries).build(declaration, AgentDefinition::bare(&entry.name, model), None)
+    let mut builder = AgentTreeBuilder { review, ..AgentTreeBuilder::new(Path::new(""), registries) };
+    builder.build(declaration, AgentDefinition::bare(&entry.name, model), None)
 }
 
 /// The agent whose subagents are being built.
@@ -90,11 +94,13 @@ struct AgentTreeBuilder<'a> {
     base: &'a Path,
     registries: &'a AgentRegistries,
     subagent_count: usize,
+    /// Takes the place of the main agent's `review`.
+    review: Option<ReviewMode>,
 }
 
 impl<'a> AgentTreeBuilder<'a> {
     fn new(base: &'a Path, registries: &'a AgentRegistries) -> Self {
-        Self { base, registries, subagent_count: 0 }
+        Self { base, registries, subagent_count: 0, review: None }
     }
 
     /// Applies a declaration to `agent`, which holds the defaults and whatever is inherited.
@@ -136,6 +142,9 @@ impl<'a> AgentTreeBuilder<'a> {
             agent.model = code::custom_model();
             agent.code.provider = provider;
         }
+        if parent.is_none() {
+            agent.review = self.review.or(table.read("review", YamlField::variant)?).unwrap_or(agent.review);
+        }
         approvals::apply(&mut agent, &interrupt_on);
         settings::read(&mut agent, &table, self.base, parent.map(|parent| parent.agent))?;
         tools::read(&mut agent, &table, self.base, self.registries)?;
@@ -173,8 +182,7 @@ impl<'a> AgentTreeBuilder<'a> {
     fn build_subagent(&mut self, declaration: AgentDeclaration, parent: ParentAgent) -> FieldResult<AgentDefinition> {
         let Some(parsed) = declaration.parsed else { return self.build_child(declaration, parent) };
         // A subagent that a program describes has its own folder for relative paths.
-        let mut builder =
-            AgentTreeBuilder { base: &parsed.base, registries: self.registries, subagent_count: self.subagent_count };
+        let mut builder = AgentTreeBuilder { base: &parsed.base, ..*self };
         let built = builder.build_child(declaration, parent).map_err(|error| parsed.error_in_parent(error));
         self.subagent_count = builder.subagent_count;
         built

@@ -7,12 +7,23 @@ use crate::agent::definition::AgentDefinition;
 use crate::agent::model_config::ModelConfig;
 use crate::agent::providers::ProviderKind;
 use crate::agent::reader::tree;
+use crate::agent::review_mode::ReviewMode;
 use crate::agent::tool_definition::ToolRequirements;
 
 impl AgentEntry {
     /// Builds the agent with its default options, under its canonical name.
     pub fn standalone(&self, model: ModelConfig, registries: &AgentRegistries) -> Result<AgentDefinition, String> {
-        tree::read_entry(self, model, registries)
+        self.standalone_with_review(model, None, registries)
+    }
+
+    /// Like [`Self::standalone`], with `review` in place of the default.
+    pub fn standalone_with_review(
+        &self,
+        model: ModelConfig,
+        review: Option<ReviewMode>,
+        registries: &AgentRegistries,
+    ) -> Result<AgentDefinition, String> {
+        tree::read_entry(self, model, review, registries)
             .map_err(|error| format!("{}: {}: {}", self.name, error.key, error.message))
     }
 

@@ -19,6 +19,15 @@ model: {model}
 #  reasoning: low    # off, low, medium or high
 #  extra_body: {temperature: 0}
 
+# The folder that the agent works on. Without one, each thread begins with an empty workspace of its own.
+# The agent cannot change this file, and it does not get a copy of .env.
+#workspace: .
+
+# The agent edits and runs commands on a private copy of that folder, without asking. You are asked once, with the real
+# diff, before anything is written to the folder, and before a command reaches the network.
+# With `calls`, it works in the folder itself, and each write and each command asks first.
+review: effects
+
 # Folders that hold one skill or many. Of two skills with one name, that of the later folder is used.
 skills:
   - skills
@@ -27,16 +36,13 @@ skills:
 #system_prompt: |
 #  You review pull requests. Be brief, and quote the lines that you mean.
 
-# write_file, edit_file, delete and execute wait for a person's approval. Change that for single tools:
+# Make single tools ask before each call too:
 #interrupt_on:
-#  write_file: false
+#  delete: true
 #  execute: {allowed_decisions: [approve, reject]}
 
-# Or let nothing wait.
+# Or let nothing wait, so that changes are written as each turn ends.
 #auto_approve: true
-
-# Each thread has a private workspace. To have all of them work in a folder of yours, name one that exists.
-#workspace: ./project
 
 # How commands run. They reach only the hosts in `network`, and get only the variables of yours in `env`.
 #sandbox:

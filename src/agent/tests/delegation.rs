@@ -78,7 +78,13 @@ subagents: [{{name: b, description: d, auto_approve: false, sandbox: {{shell: fa
     assert!(declared.subagents.is_empty() && general.subagents.is_empty());
 
     let sections = |agent| {
-        let prompt = build_system_prompt(agent, true, &SkillCatalog::default(), &Default::default());
+        let prompt = build_system_prompt(
+            agent,
+            &Vec::from_iter(&agent.subagents),
+            true,
+            &SkillCatalog::default(),
+            &Default::default(),
+        );
         ["## Delegating", "## Your result", r#"{"type":"object"}"#].map(|section| prompt.contains(section))
     };
     assert_eq!([sections(&agent), sections(general)], [[true, false, true], [false, true, false]]);
@@ -120,7 +126,8 @@ fn registry_tools_are_attached_by_name_or_tags_and_leave_the_catalog() {
     registries.agents.register(vec![AgentEntry::new("w", &["v"], "d", "tools: [y]").unwrap()], false).unwrap();
     let read = |more: &str| {
         let root = crate::text::yaml::parse(&format!("{MINIMAL}{more}")).unwrap();
-        tree::read(&YamlField::root(&root), "".as_ref(), "".as_ref(), None, &registries).map_err(|error| error.message)
+        tree::read(&YamlField::root(&root), "".as_ref(), "".as_ref(), None, None, &registries)
+            .map_err(|error| error.message)
     };
     let agent = read("tools: [x, {tags: [a, b], require_available: true}]\nsubagents: [{use: v}]").unwrap();
     let worker = &agent.subagents[0];

@@ -190,6 +190,12 @@ impl AgUiEventStream {
             EventBody::ToolOutputDelta { tool_call_id, text, .. } => {
                 events.push(custom_event("tool_output", json!({"toolCallId": tool_call_id, "delta": text})));
             }
+            EventBody::ChangesWritten { paths, files } => {
+                events.push(custom_event("changes_written", json!({"paths": paths, "files": files})));
+            }
+            EventBody::ChangesNotWritten { message, conflicts } => {
+                events.push(custom_event("changes_not_written", json!({"message": message, "conflicts": conflicts})));
+            }
             EventBody::Warning { message } => events.push(custom_event("warning", json!({"message": message}))),
             _ => {}
         }

@@ -1,9 +1,13 @@
 //! Renders a pause for a front end, and reads the answers to its interrupts.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::messages::with_subagent;
-use crate::core::protocol::{Decision, DecisionKind, Interrupt, InterruptKind, Timestamp};
+use crate::api::effect_wording::{describe_changes, describe_hosts};
+use crate::core::protocol::{
+    ApprovalScope, ChangeSummary, Decision, DecisionKind, Interrupt, InterruptKind, Timestamp,
+};
 
 /// Returns the `outcome` of a run that ends with a pause. `subagent_of_call` finds the subagent that made a call.
 ///
@@ -25,22 +29,31 @@ fn render_interrupt(interrupt: &Interrupt) -> Value {
     let Interrupt { id, name, tool_call_id, args, allowed_decisions, .. } = interrupt;
     let is_question = interrupt.kind == InterruptKind::Question;
     let reason = if is_question { "input_required" } else { "tool_call" };
-    let message = if is_question {
+    let mut message = if is_question {
         args.get("question").and_then(Value::as_str).unwrap_or_default().to_owned()
     } else if !interrupt.reviewers.is_empty() {
         format!("{name} waits for a reviewer in {}.", interrupt.reviewers.join(" or "))
+    } else if let Some(question) = describe_changes(interrupt) {
+        question
     } else if let Some(hooks_reason) = &interrupt.reason {
         format!("Approve {name}? {hooks_reason}")
     } else {
         format!("Approve {name}?")
     };
-    let schema = if is_question { json!({"type": "string"}) } else { approval_schema(allowed_decisions) };
+    message.extend(describe_hosts(interrupt).map(|sentence| format!(" {sentence}")));
+    let schema = if is_question { json!({"type": "string"}) } else { approval_schema(interrupt) };
     let mut metadata = json!({"name": name, "args": args, "allowedDecisions": allowed_decisions});
     if let Some(preview) = &interrupt.preview {
         metadata["preview"] = preview.as_str().into();
     }
     if !interrupt.reviewers.is_empty() {
         metadata["reviewers"] = json!(interrupt.reviewers);
+    }
+    if !interrupt.hosts.is_empty() {
+        metadata["hosts"] = json!(interrupt.hosts);
+    }
+    if !interrupt.scopes.is_empty() {
+        metadata["scopes"] = json!(interrupt.scopes);
     }
     let mut rendered = json!({
         "id": id,
@@ -56,7 +69,28 @@ fn render_interrupt(interrupt: &Interrupt) -> Value {
     if let Some(server) = &interrupt.server {
         add_server_request(&mut rendered, interrupt, server);
     }
+    if let Some(changes) = &interrupt.changes {
+        add_changes(&mut rendered, interrupt, changes);
+    }
     rendered
+}
+
+/// Makes a rendered interrupt ask about changes to a folder. No call of the model's stands behind them. The message ends
+/// with the diff, for a front end that shows no more.
+fn add_changes(rendered: &mut Value, interrupt: &Interrupt, changes: &ChangeSummary) {
+    let paragraphs = [rendered["message"].as_str(), interrupt.preview.as_deref()];
+    rendered["message"] = paragraphs.into_iter().flatten().collect::<Vec<_>>().join("\n\n").into();
+    rendered["reason"] = "confirmation".into();
+    rendered["metadata"]["kind"] = json!(interrupt.kind);
+    rendered["metadata"]["changes"] = json!(changes);
+    if let Some(edited_args) = rendered.pointer_mut("/responseSchema/properties/editedArgs") {
+        edited_args["description"] = "If approved: the only files and folders to write".into();
+        edited_args["properties"] = json!({"paths": {"type": "array", "items": {"type": "string"}, "minItems": 1}});
+        edited_args["required"] = json!(["paths"]);
+    }
+    if let Some(fields) = rendered.as_object_mut() {
+        fields.shift_remove("toolCallId");
+    }
 }
 
 /// Makes a rendered interrupt show what an MCP server asks for. Its message has the link, for a front end that shows no more.
@@ -79,16 +113,20 @@ fn add_server_request(rendered: &mut Value, interrupt: &Interrupt, server: &str)
 }
 
 /// Returns the JSON Schema of the payload that answers an approval.
-fn approval_schema(allowed: &[DecisionKind]) -> Value {
+fn approval_schema(interrupt: &Interrupt) -> Value {
     let mut properties = json!({"approved": {"type": "boolean"}});
     let mut offer = |decision: DecisionKind, name: &str, json_type: &str, description: &str| {
-        if allowed.contains(&decision) {
+        if interrupt.allowed_decisions.contains(&decision) {
             properties[name] = json!({"type": json_type, "description": description});
         }
     };
     offer(DecisionKind::Edit, "editedArgs", "object", "If approved: the arguments to run with, whole");
     offer(DecisionKind::Reject, "message", "string", "If not approved: why");
     offer(DecisionKind::Respond, "response", "string", "If not approved: the result that the model gets");
+    if !interrupt.scopes.is_empty() {
+        let description = "If approved: for the rest of the thread, also approve this same call, or this tool";
+        properties["always"] = json!({"type": "string", "enum": interrupt.scopes, "description": description});
+    }
     json!({"type": "object", "properties": properties, "required": ["approved"]})
 }
 
@@ -103,9 +141,12 @@ pub fn decision_from_payload(interrupt: &Interrupt, payload: &Value) -> Result<D
         };
     }
     let text_field = |name: &str| payload[name].as_str().filter(|text| !text.is_empty()).map(String::from);
+    let always = Option::<ApprovalScope>::deserialize(&payload["always"]).map_err(|_| "always must be call or tool")?;
+    let approval = always.map_or(Decision::Approve {}, |scope| Decision::ApproveAlways { scope });
     match (payload["approved"].as_bool(), &payload["editedArgs"]) {
-        (Some(true), Value::Null) => Ok(Decision::Approve {}),
-        (Some(true), Value::Object(args)) if *args == interrupt.args => Ok(Decision::Approve {}),
+        (Some(true), Value::Null) => Ok(approval),
+        (Some(true), Value::Object(args)) if *args == interrupt.args => Ok(approval),
+        (Some(true), Value::Object(_)) if always.is_some() => Err("always cannot go with changed arguments".into()),
         (Some(true), Value::Object(args)) => Ok(Decision::Edit { args: args.clone() }),
         (Some(true), _) => Err("editedArgs must be an object".into()),
         (Some(false), _) => Ok(match text_field("response") {

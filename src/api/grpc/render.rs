@@ -8,8 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use super::pb::event::Kind;
 use super::pb::{self, block};
 use crate::core::protocol::{
-    Content, ContentBlock, DecisionKind, Event, EventBody, Execution, ExecutionError, ExecutionStatus, Interrupt,
-    InterruptKind, Message, MessageCall, Role, Todo, TodoStatus,
+    ApprovalScope, ChangeConflict, ChangeSummary, Content, ContentBlock, DecisionKind, Event, EventBody, Execution,
+    ExecutionError, ExecutionStatus, Interrupt, InterruptKind, Message, MessageCall, Role, Todo, TodoStatus,
 };
 
 fn convert_all<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
@@ -65,6 +65,7 @@ impl From<Interrupt> for pb::Interrupt {
     fn from(interrupt: Interrupt) -> Self {
         let kind = match interrupt.kind {
             InterruptKind::Approval => pb::InterruptKind::Approval,
+            InterruptKind::Changes => pb::InterruptKind::Changes,
             InterruptKind::Question => pb::InterruptKind::Question,
             InterruptKind::ClientTool => pb::InterruptKind::ClientTool,
             InterruptKind::Authorization => pb::InterruptKind::Authorization,
@@ -79,6 +80,10 @@ impl From<Interrupt> for pb::Interrupt {
             subagent_name: interrupt.subagent_name,
             allowed_decisions: interrupt.allowed_decisions.into_iter().map(decision_kind_number).collect(),
             preview: interrupt.preview,
+            paths: interrupt.paths,
+            changes: interrupt.changes.map(Into::into),
+            hosts: interrupt.hosts,
+            scopes: interrupt.scopes.into_iter().map(scope_number).collect(),
             reason: interrupt.reason,
             reviewers: interrupt.reviewers,
             tenant: (!interrupt.tenant.is_empty()).then(|| serde_json::Map::from_iter(interrupt.tenant).into()),
@@ -89,6 +94,25 @@ impl From<Interrupt> for pb::Interrupt {
             expires_at: interrupt.expires_at.map(Into::into),
         }
     }
+}
+
+impl From<ChangeSummary> for pb::ChangeSummary {
+    fn from(ChangeSummary { files, additions, deletions, ignored_paths, protected_paths }: ChangeSummary) -> Self {
+        Self { files, additions, deletions, ignored_paths, protected_paths }
+    }
+}
+
+impl From<ChangeConflict> for pb::ChangeConflict {
+    fn from(ChangeConflict { path, cause }: ChangeConflict) -> Self {
+        Self { path, cause }
+    }
+}
+
+fn scope_number(scope: ApprovalScope) -> i32 {
+    i32::from(match scope {
+        ApprovalScope::Call => pb::ApprovalScope::Call,
+        ApprovalScope::Tool => pb::ApprovalScope::Tool,
+    })
 }
 
 fn decision_kind_number(kind: DecisionKind) -> i32 {
@@ -180,8 +204,8 @@ impl From<EventBody> for Kind {
             EventBody::MessageCompleted { message } => {
                 Self::MessageCompleted(pb::MessageCompleted { message: Some(message.into()) })
             }
-            EventBody::ToolCallStarted { tool_call_id, name, args } => {
-                Self::ToolCallStarted(pb::ToolCallStarted { tool_call_id, name, args: Some(args.into()) })
+            EventBody::ToolCallStarted { tool_call_id, name, args, approval_id } => {
+                Self::ToolCallStarted(pb::ToolCallStarted { tool_call_id, name, args: Some(args.into()), approval_id })
             }
             EventBody::ToolCallCompleted { tool_call_id, name, content, error, .. } => {
                 let error = error.map(|error| pb::ToolError {
@@ -195,6 +219,10 @@ impl From<EventBody> for Kind {
                 Self::ModelRetry(pb::ModelRetry { reason, delay_ms, retry_at: Some(retry_at.into()) })
             }
             EventBody::ContextCompacted { summary } => Self::ContextCompacted(pb::ContextCompacted { summary }),
+            EventBody::ChangesWritten { paths, files } => Self::ChangesWritten(pb::ChangesWritten { paths, files }),
+            EventBody::ChangesNotWritten { message, conflicts } => {
+                Self::ChangesNotWritten(pb::ChangesNotWritten { message, conflicts: convert_all(conflicts) })
+            }
             EventBody::Warning { message } => Self::Warning(pb::Warning { message }),
             EventBody::MessageDelta { message_id, text, offset } => {
                 Self::MessageDelta(pb::MessageDelta { message_id, text, offset: offset as u64 })

@@ -14,8 +14,8 @@ use super::pb::{self, block, decision};
 use super::value::{check_finite, json_object};
 use crate::api::wait::MAX_WAIT;
 use crate::core::protocol::{
-    Binary, Decision, InputBlock, InputMessage, InputRole, Limits, OnBusy, Owner, RequestError, StartRequest, TextOr,
-    ThreadId,
+    ApprovalScope, Binary, Decision, InputBlock, InputMessage, InputRole, Limits, OnBusy, Owner, RequestError,
+    StartRequest, TextOr, ThreadId,
 };
 use crate::engine::commands::{Start, StartOptions};
 
@@ -108,13 +108,18 @@ pub fn decisions(request: pb::ResumeExecutionRequest) -> Result<BTreeMap<String,
         let missing = |what: &str| RequestError::invalid(format!("decisions: {interrupt_id:.64} needs {what}"));
         let decision = match given.kind {
             Some(decision::Kind::Approve(_)) => Decision::Approve {},
+            Some(decision::Kind::ApproveAlways(always)) => match always.scope() {
+                pb::ApprovalScope::Call => Decision::ApproveAlways { scope: ApprovalScope::Call },
+                pb::ApprovalScope::Tool => Decision::ApproveAlways { scope: ApprovalScope::Tool },
+                pb::ApprovalScope::Unspecified => return Err(missing("a `scope` for its `approve_always`")),
+            },
             Some(decision::Kind::Edit(edit)) => {
                 let args = edit.args.ok_or_else(|| missing("`args` for its edit"))?;
                 Decision::Edit { args: json_object("args", args)? }
             }
             Some(decision::Kind::Reject(reject)) => Decision::Reject { message: non_empty(reject.message) },
             Some(decision::Kind::Respond(respond)) => Decision::Respond { message: respond.message },
-            None => return Err(missing("one of `approve`, `edit`, `reject` and `respond`")),
+            None => return Err(missing("one of `approve`, `approve_always`, `edit`, `reject` and `respond`")),
         };
         decisions.insert(interrupt_id, decision);
     }

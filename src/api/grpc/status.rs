@@ -18,7 +18,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         MethodNotAllowed => Code::Unimplemented,
         RequestTimeout => Code::DeadlineExceeded,
         AgentExists | ThreadExists | IdempotencyKeyReused => Code::AlreadyExists,
-        ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
+        Conflict | ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology | ConfigurationError => {
             Code::FailedPrecondition
         }
         CallEnded => Code::FailedPrecondition,

@@ -30,8 +30,8 @@ fn http_status(code: ErrorCode) -> StatusCode {
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-        AgentExists | CallEnded | ThreadExists | ThreadBusy | NotInterrupted | NotRetryable | IncompatibleTopology
-        | ConfigurationError => StatusCode::CONFLICT,
+        AgentExists | CallEnded | Conflict | ThreadExists | ThreadBusy | NotInterrupted | NotRetryable
+        | IncompatibleTopology | ConfigurationError => StatusCode::CONFLICT,
         PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         TooLarge | QuotaExceeded => StatusCode::PAYLOAD_TOO_LARGE,
         UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,

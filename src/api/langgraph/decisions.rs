@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::core::protocol::{Decision, Interrupt, InterruptKind, RequestError};
+use crate::core::protocol::{ApprovalScope, Decision, Interrupt, InterruptKind, RequestError};
 
 /// A client's answer to the single interrupt that it is shown for a pause.
 #[derive(Deserialize)]
@@ -83,6 +83,10 @@ fn parse_decision(given: &Value, interrupt: &Interrupt) -> Result<Decision, Stri
     };
     Ok(match given["type"].as_str() {
         Some("approve") => Decision::Approve {},
+        Some("approve_always") => {
+            let scope = ApprovalScope::deserialize(&given["scope"]);
+            Decision::ApproveAlways { scope: scope.map_err(|_| "`approve_always` needs a scope: call or tool")? }
+        }
         Some("reject") => Decision::Reject { message },
         Some("respond") => Decision::Respond { message: message.ok_or("`respond` needs a message")? },
         Some("edit") => {
@@ -90,8 +94,13 @@ fn parse_decision(given: &Value, interrupt: &Interrupt) -> Result<Decision, Stri
             if !action["name"].is_null() && action["name"] != *interrupt.name {
                 return Err(format!("an edit can change the arguments of {}, but not the tool", interrupt.name));
             }
-            Decision::Edit { args: action["args"].as_object().ok_or("`edit` needs edited_action.args")?.clone() }
+            let args = action["args"].as_object().ok_or("`edit` needs edited_action.args")?;
+            // `paths` may list only the first files, so the unchanged list has to stand for all of them.
+            if interrupt.kind == InterruptKind::Changes && *args == interrupt.args {
+                return Ok(Decision::Approve {});
+            }
+            Decision::Edit { args: args.clone() }
         }
-        _ => return Err("type must be approve, edit, reject or respond".into()),
+        _ => return Err("type must be approve, edit, reject or respond, or approve_always".into()),
     })
 }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::assistant_id::assistant_id;
 use super::history::{AgentNamespace, GraphState, NextAgentAction, StateStep};
+use crate::api::effect_wording::{describe_changes, describe_hosts};
 use crate::core::protocol::{
     CheckpointKind, Content, ContentBlock, ExecutionError, ExecutionRun, Interrupt, InterruptKind, JournalPosition,
     Message, ResultStatus, Role, ThreadId,
@@ -111,16 +112,22 @@ fn action_request(interrupt: &Interrupt) -> Value {
     let mut description = match (interrupt.kind, interrupt.args.get("question").and_then(Value::as_str)) {
         (InterruptKind::Question, Some(question)) => question.to_owned(),
         (InterruptKind::Authorization | InterruptKind::Elicitation, _) => describe_server_request(interrupt),
-        _ => format!("{asker} asks to call {}.", interrupt.name),
+        _ => describe_changes(interrupt).unwrap_or_else(|| format!("{asker} asks to call {}.", interrupt.name)),
     };
     if !interrupt.reviewers.is_empty() {
         description += &format!(" Only a reviewer in {} can decide.", interrupt.reviewers.join(" or "));
     }
-    for paragraph in interrupt.reason.iter().chain(&interrupt.preview) {
+    for paragraph in interrupt.reason.iter().chain(&describe_hosts(interrupt)).chain(&interrupt.preview) {
         description += "\n\n";
         description += paragraph;
     }
     let mut request = json!({"name": interrupt.name, "args": interrupt.args, "description": description});
+    if let Some(changes) = &interrupt.changes {
+        request["changes"] = json!(changes);
+    }
+    if !interrupt.hosts.is_empty() {
+        request["hosts"] = json!(interrupt.hosts);
+    }
     if let Some(server) = &interrupt.server {
         request["mcp"] =
             json!({"kind": interrupt.kind, "server": server, "url": interrupt.url, "form": interrupt.form});
@@ -144,6 +151,9 @@ fn review_config(interrupt: &Interrupt) -> Value {
         json!({"action_name": name, "allowed_decisions": allowed, "actionName": name, "allowedDecisions": allowed});
     if !interrupt.reviewers.is_empty() {
         config["reviewers"] = json!(interrupt.reviewers);
+    }
+    if !interrupt.scopes.is_empty() {
+        config["scopes"] = json!(interrupt.scopes);
     }
     config
 }

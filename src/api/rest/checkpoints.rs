@@ -1,4 +1,4 @@
-//! The routes for a thread's history: `checkpoints`, `diff`, `fork` and `rewind`.
+//! The routes for a thread's history: `checkpoints`, `diff`, `fork`, `rewind` and `revert`.
 
 use axum::Json;
 use axum::extract::State;
@@ -11,9 +11,9 @@ use super::documented_router::DocumentedRouter;
 use crate::api::http::SharedApiState;
 use crate::api::http::extract::{JsonBody, Path, Query, parse_thread_id};
 use crate::core::protocol::{
-    BranchedThread, Checkpoint, CheckpointDiff, Owner, Page, PageRequest, RequestError, ThreadId,
+    BranchedThread, Checkpoint, CheckpointDiff, Owner, Page, PageRequest, RequestError, RevertOutcome, ThreadId,
 };
-use crate::engine::commands::{Fork, ForkRequest, Rewind};
+use crate::engine::commands::{Fork, ForkRequest, Revert, Rewind};
 use crate::engine::queries::Comparison;
 
 pub fn routes() -> DocumentedRouter {
@@ -22,6 +22,7 @@ pub fn routes() -> DocumentedRouter {
         .routes(routes!(diff_checkpoints))
         .routes(routes!(fork_thread))
         .routes(routes!(rewind_thread))
+        .routes(routes!(revert_step))
 }
 
 /// List a thread's checkpoints, oldest first
@@ -105,4 +106,28 @@ async fn rewind_thread(
 ) -> Result<Json<BranchedThread>, RequestError> {
     let rewind = Rewind { owner, thread_id: parse_thread_id(&id)?, checkpoint_id: request.checkpoint_id };
     app.engine().execute(rewind).await.map(Json)
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RevertRequest {
+    /// The step to take back.
+    checkpoint_id: String,
+}
+
+/// Take back the file changes of one step, and keep later ones
+///
+/// The messages stay. It is all or nothing: 409 `conflict` names the files that later steps changed in the same place. A busy
+/// thread gives 409 `thread_busy`, and a step that changed none of the thread's own files gives 422.
+#[utoipa::path(post, path = "/threads/{id}/revert", tag = "checkpoints", params(("id" = ThreadId, Path)),
+    request_body = RevertRequest,
+    responses((status = OK, description = "What was taken back", body = RevertOutcome)))]
+async fn revert_step(
+    State(app): SharedApiState,
+    owner: Owner,
+    Path(id): Path<String>,
+    JsonBody(request): JsonBody<RevertRequest>,
+) -> Result<Json<RevertOutcome>, RequestError> {
+    let revert = Revert { owner, thread_id: parse_thread_id(&id)?, checkpoint_id: request.checkpoint_id };
+    app.engine().execute(revert).await.map(Json)
 }

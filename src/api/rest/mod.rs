@@ -4,6 +4,8 @@
 //! the names of the handlers.
 
 mod agents;
+mod approvals;
+mod changes;
 mod checkpoints;
 mod documented_router;
 mod event_stream;
@@ -16,6 +18,7 @@ mod metrics;
 mod openapi;
 mod plain_schemas;
 mod processes;
+mod recordings;
 mod route_table;
 mod schedules;
 mod secrets;

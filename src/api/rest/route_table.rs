@@ -2,19 +2,22 @@
 
 use super::documented_router::DocumentedRouter;
 use super::{
-    agents, checkpoints, executions, files, health, interrupts, me, metrics, processes, schedules, secrets, sign_ins,
-    store, threads, tool_calls, usage, webhooks,
+    agents, approvals, changes, checkpoints, executions, files, health, interrupts, me, metrics, processes, recordings,
+    schedules, secrets, sign_ins, store, threads, tool_calls, usage, webhooks,
 };
 
 pub fn documented_routes() -> DocumentedRouter {
     let versioned = executions::routes()
         .merge(interrupts::routes())
+        .merge(changes::routes())
         .merge(threads::routes())
+        .merge(approvals::routes())
         .merge(files::routes())
         .merge(agents::routes())
         .merge(store::routes())
         .merge(checkpoints::routes())
         .merge(processes::routes())
+        .merge(recordings::routes())
         .merge(tool_calls::routes())
         .merge(usage::routes())
         .merge(me::routes())

@@ -1,20 +1,24 @@
-//! `holdfast demo`: a client that takes a real server through a whole execution, and kills it half-way.
+//! `holdfast demo`: a client that has a real server fix a real folder, and kills the server before it approves the diff.
 
+mod project;
 mod server;
 
 use std::path::Path;
 
 use clap::Args;
 use futures_util::StreamExt;
+use project::DemoProject;
 use serde_json::{Value, json};
 use server::DemoServer;
 
-use super::screen::print_line;
+use super::client::{json_items, json_str};
+use super::run::diff_style;
+use super::screen::{TerminalWriter, TextStyle, print_line};
 use super::signals::SignalListener;
 use super::{CliResult, agents, init};
 use crate::agent;
 
-const TASK: &str = "Tally these items: rope, anchor, rope, sail, anchor, rope.";
+const TASK: &str = "`sh test.sh` fails. Fix it, and add a line to CHANGES.md.";
 const THREAD_ID: &str = "demo";
 const MAX_STEPS: u32 = 20;
 const SHOWN_LINES: usize = 6;
@@ -47,7 +51,7 @@ pub async fn run(flags: DemoFlags) -> CliResult {
 async fn run_demo(folder: &Path, model: Option<&str>) -> CliResult {
     match model {
         Some(model) => {
-            print_line(format_args!("The model is {model}. The demo approves its commands, in the sandbox."))
+            print_line(format_args!("The model is {model}. The demo approves its changes, to a temporary folder."))
         }
         None => print_line(format_args!(
             "No model is set, so the replies are scripted. The server, the sandbox, the approval and the restart are \
@@ -55,6 +59,7 @@ async fn run_demo(folder: &Path, model: Option<&str>) -> CliResult {
             agents::HOW_TO_SET_A_MODEL
         )),
     }
+    let project = DemoProject::create(&folder.join("project"))?;
     write_agent(folder)?;
     let server = DemoServer::start(folder, model).await?;
     let sandbox = server.get("/agents/demo").await?["sandbox"].take();
@@ -65,16 +70,19 @@ async fn run_demo(folder: &Path, model: Option<&str>) -> CliResult {
         ));
     };
     print_line(format_args!("\nThe server is at {}, on SQLite. Commands run under {isolation}.", server.url));
+    print_line(format_args!("With `review: effects`, the agent works on a copy of {}.", project.folder.display()));
 
     print_line(format_args!("\nPOST /api/v1/executions  \"{TASK}\""));
     let mut last_event =
         post_and_show_events(&server, "/executions", json!({"input": TASK, "thread_id": THREAD_ID})).await?;
     let execution = format!("/executions/{}", last_event["execution_id"].as_str().unwrap_or_default());
+    show_changes(&last_event);
 
     server.kill().await?;
     let server = DemoServer::start(folder, model).await?;
     let status = server.get(&execution).await?["status"].take();
     print_line(format_args!("\nkill -9. A new server is at {}, and has the execution as {status}.", server.url));
+    print_line(project.describe()?);
 
     while let Some(interrupts) = last_event["interrupts"].as_array() {
         let approve = |interrupt: &Value| Some((interrupt["id"].as_str()?.to_owned(), json!({"type": "approve"})));
@@ -83,7 +91,6 @@ async fn run_demo(folder: &Path, model: Option<&str>) -> CliResult {
         last_event =
             post_and_show_events(&server, &format!("{execution}/resume"), json!({"decisions": decisions})).await?;
     }
-    let files = server.get(&format!("/threads/{THREAD_ID}/files/workspace")).await?;
     server.kill().await?;
     if last_event["type"] != "execution_completed" {
         return Err(format!(
@@ -91,13 +98,12 @@ async fn run_demo(folder: &Path, model: Option<&str>) -> CliResult {
             last_event["error"]["message"].as_str().unwrap_or("it was cut")
         ));
     }
-    let paths = files["items"].as_array().into_iter().flatten().filter_map(|file| file["path"].as_str());
-    print_line(format_args!("\nThe thread's files: {}", paths.collect::<Vec<_>>().join(", ")));
-    print_line("Next: `holdfast init` writes an agent of your own, and `holdfast serve` serves it.");
+    print_line(format_args!("\n{}", project.describe()?));
+    print_line("Next: in a folder of yours, `holdfast init` writes an agent, and `holdfast run` talks with it.");
     Ok(())
 }
 
-/// Writes the demo's agent. Only commands need approval, so that the demo has exactly one pause.
+/// Writes the demo's agent, which works on a staged copy of the project.
 fn write_agent(folder: &Path) -> CliResult {
     let write = |name: &str, content: &str| {
         init::create_new_file(&folder.join(name), content)
@@ -106,23 +112,27 @@ fn write_agent(folder: &Path) -> CliResult {
     let definition = json!({
         "name": "demo",
         "model": "scripted:script.yaml",
-        "skills": ["skills"],
-        "interrupt_on": {"write_file": false, "edit_file": false},
+        "workspace": "../project",
+        "review": "effects",
         "limits": {"max_steps": MAX_STEPS},
     });
     write("agent/agent.yaml", &definition.to_string())?;
-    write("agent/skills/tally/SKILL.md", include_str!("SKILL.md"))?;
-    write("agent/skills/tally/scripts/tally.sh", include_str!("tally.sh"))?;
-    write("holdfast.toml", "")?;
+    write("agent/script.yaml", include_str!("script.yaml"))?;
+    write("holdfast.toml", "")
+}
 
-    // The `skills/` folder beside an agent.yaml is readable at its host path in every kind of sandbox.
-    let skill = folder.canonicalize().map_err(|error| error.to_string())?.join("agent/skills/tally");
-    let script = skill.join("scripts/tally.sh").to_string_lossy().replace('\'', r"'\''");
-    let quoted = |text: String| Value::from(text).to_string();
-    let replies = include_str!("script.yaml")
-        .replace("{skill}", &quoted(skill.join("SKILL.md").to_string_lossy().into_owned()))
-        .replace("{command}", &quoted(format!("sh '{script}' items.txt")));
-    write("agent/script.yaml", &replies)
+/// Shows the diff that a pause asks about, if it asks about one.
+fn show_changes(pause: &Value) {
+    let mut screen = TerminalWriter::stdout();
+    for interrupt in json_items(&pause["interrupts"]).iter().filter(|interrupt| interrupt["kind"] == "changes") {
+        screen.line(TextStyle::Plain, "\nNo step asked. This is the one question, with the real diff:\n");
+        for line in json_str(&interrupt["preview"]).lines() {
+            screen.line(diff_style(line), &format!("  {line}"));
+        }
+        for path in json_items(&interrupt["changes"]["ignored_paths"]) {
+            screen.line(TextStyle::Dim, &format!("  {} is ignored, so it stays in the thread.", json_str(path)));
+        }
+    }
 }
 
 /// Posts a request, shows the events that it streams, and returns the last event.
@@ -150,6 +160,7 @@ fn show_event(event: &Value) {
         "execution_interrupted" => {
             event["interrupts"].as_array().into_iter().flatten().map(call).collect::<Vec<_>>().join("\n")
         }
+        "changes_written" => json_items(&event["paths"]).iter().map(json_str).collect::<Vec<_>>().join(", "),
         "execution_failed" => text(&event["error"]["message"]),
         "model_retry" => text(&event["reason"]),
         _ => text(&event["message"]),

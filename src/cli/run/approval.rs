@@ -1,15 +1,14 @@
-//! Asks the user to decide the interrupts of a pause, or explains how to decide them later. No answer is a default.
+//! Asks the user to decide the interrupts of a pause. No answer is a default.
 
 use serde_json::Value;
 
 use super::approval_card::{self, ApprovalCard, InterruptPosition};
 use super::form::field_value;
 use super::keyboard::{KeyboardInput, KeyboardReader};
-use super::session::{ThreadSession, shell_quote};
-use crate::cli::client::{json_items, json_str};
+use crate::cli::client::json_items;
 use crate::cli::screen::{TerminalSize, TerminalWriter, TextStyle, wrap};
 use crate::cli::signals::SignalListener;
-use crate::core::protocol::Decision;
+use crate::core::protocol::{ApprovalScope, Decision};
 use crate::text::harmless;
 
 /// One answer that the prompt can offer. The user may type any of its three fields.
@@ -66,7 +65,9 @@ impl ApprovalPrompt<'_> {
         let is_question = interrupt["kind"] == "question";
         let offered: Vec<_> =
             DECISION_OPTIONS.iter().filter(|option| allows_decision(interrupt, option.kind)).collect();
-        let keys: Vec<_> = offered.iter().map(|option| format!("[{}]{}", option.key, &option.word[1..])).collect();
+        let mut keys: Vec<_> = offered.iter().map(|option| format!("[{}]{}", option.key, &option.word[1..])).collect();
+        let has_scopes = !json_items(&interrupt["scopes"]).is_empty();
+        keys.extend(has_scopes.then(|| "[a]lways".to_owned()));
         let prompt = if is_question { "╰ Your answer: ".into() } else { format!("╰ {} [v]iew: ", keys.join(" ")) };
         // The answer needs one more row, hence `>=`.
         if card.rows.len() + wrap(&prompt, width).len() >= height && !is_question {
@@ -91,6 +92,7 @@ impl ApprovalPrompt<'_> {
                 Some(_) => {
                     self.read_optional_line("  Its result: ").await?.map(|message| Decision::Respond { message })
                 }
+                None if has_scopes && matches!(&*answer, "a" | "always") => self.choose_scope(interrupt).await?,
                 None if matches!(&*answer, "v" | "view") => {
                     self.show_in_pages(interrupt, position).await?;
                     None
@@ -105,6 +107,21 @@ impl ApprovalPrompt<'_> {
                 return Ok(decision);
             }
         }
+    }
+
+    /// Asks what to approve for the rest of the thread. Returns `None` if the user goes back.
+    async fn choose_scope(&mut self, interrupt: &Value) -> Result<Option<Decision>, NoDecisionReason> {
+        let choices = [
+            (ApprovalScope::Call, "call", "this same [c]all"),
+            (ApprovalScope::Tool, "tool", "every call of this [t]ool"),
+        ];
+        let is_offered = |word: &str| json_items(&interrupt["scopes"]).iter().any(|scope| scope == word);
+        let offered: Vec<_> = choices.into_iter().filter(|(_, word, _)| is_offered(word)).collect();
+        let labels: Vec<_> = offered.iter().map(|(_, _, label)| *label).collect();
+        let question = format!("  For the rest of the thread, approve {}: ", labels.join(" or "));
+        let answer = self.read_line(&question, "").await?.trim().to_lowercase();
+        let chosen = offered.into_iter().find(|(_, word, _)| answer == *word || answer == word[..1]);
+        Ok(chosen.map(|(scope, _, _)| Decision::ApproveAlways { scope }))
     }
 
     /// Asks for each field of a form. A field that is left empty gets its default.
@@ -161,43 +178,16 @@ impl ApprovalPrompt<'_> {
     }
 
     /// Returns `None` for a blank line.
-    async fn read_optional_line(&mut self, prompt: &str) -> Result<Option<String>, NoDecisionReason> {
+    pub async fn read_optional_line(&mut self, prompt: &str) -> Result<Option<String>, NoDecisionReason> {
         let line = self.read_line(prompt, "").await?;
         Ok(if line.trim().is_empty() { None } else { Some(line) })
     }
 
-    async fn read_line(&mut self, prompt: &str, initial: &str) -> Result<String, NoDecisionReason> {
+    pub async fn read_line(&mut self, prompt: &str, initial: &str) -> Result<String, NoDecisionReason> {
         match self.keyboard.ask(prompt, initial, self.signals).await.map_err(NoDecisionReason::Failed)? {
             KeyboardInput::Line(line) => Ok(line),
             KeyboardInput::Interrupt => Err(NoDecisionReason::Cancel),
             KeyboardInput::EndOfInput => Err(NoDecisionReason::Later),
         }
     }
-}
-
-/// Shows the interrupts that wait, and the commands that would decide them. The commands name the interrupts by id, so
-/// they cannot answer a later pause by mistake.
-pub fn explain_pause(screen: &mut TerminalWriter, session: &ThreadSession, interrupts: &[Value]) {
-    for (index, interrupt) in interrupts.iter().enumerate() {
-        let position = InterruptPosition { index, count: interrupts.len() };
-        let card = ApprovalCard::new(interrupt, position, screen.size().columns, false);
-        approval_card::draw(screen, &card.rows);
-        screen.styled_line(&[(TextStyle::Warn, "╰ "), (TextStyle::Dim, json_str(&interrupt["id"]))]);
-    }
-    let decide = |interrupt: &Value| {
-        let forms = [("approve", "approve"), ("respond", "respond:YOUR ANSWER"), ("reject", "reject")];
-        let form =
-            forms.iter().find(|(kind, _)| allows_decision(interrupt, kind)).map_or("edit:JSON", |(_, form)| form);
-        let form = if interrupt["form"].is_object() { "respond:JSON" } else { form };
-        format!(" --decide {}", shell_quote(&format!("{}={form}", json_str(&interrupt["id"]))))
-    };
-    let command = session.resume_command();
-    let own = own_interrupts(interrupts);
-    if own.is_empty() {
-        screen.line(TextStyle::Plain, &format!("A reviewer must decide. To go on after that:\n  {command}"));
-        return;
-    }
-    screen.line(TextStyle::Plain, &format!("A decision is needed. To make it at a terminal:\n  {command}"));
-    let decisions: String = own.into_iter().map(decide).collect();
-    screen.line(TextStyle::Plain, &format!("Or without one (`reject:REASON` refuses):\n  {command}{decisions}"));
 }

@@ -41,7 +41,6 @@ impl ApprovalCard {
     /// truncated.
     pub fn new(interrupt: &Value, position: InterruptPosition, width: usize, show_all_arguments: bool) -> Self {
         let InterruptPosition { index, count } = position;
-        let mut card = Self { rows: Vec::new(), width: width.saturating_sub(3).max(8) };
         let is_question = interrupt["kind"] == "question";
         let reviewers: Vec<_> = json_items(&interrupt["reviewers"]).iter().map(json_str).collect();
         let title = [
@@ -56,11 +55,10 @@ impl ApprovalCard {
                 _ => format!("Approve {}?", json_str(&interrupt["name"])),
             }),
             interrupt["subagent_name"].as_str().map(|name| format!("from {name}")),
-            seconds_left(interrupt).map(format_countdown),
+            countdown(interrupt),
             (count > 1).then(|| format!("{} of {count}", index + 1)),
         ];
-        card.add_lines(TextStyle::Bold, &title.into_iter().flatten().collect::<Vec<_>>().join(" · "));
-        card.rows[0].mark = "╭ ";
+        let mut card = Self::titled(&title.into_iter().flatten().collect::<Vec<_>>().join(" · "), width);
 
         if let Some(message) = interrupt["message"].as_str() {
             card.add_lines(TextStyle::Plain, message);
@@ -90,10 +88,36 @@ impl ApprovalCard {
         for (number, line) in preview.unwrap_or_default().split_terminator('\n').enumerate() {
             card.add_lines(if number < 2 { TextStyle::Dim } else { diff_style(line) }, line);
         }
+        if let hosts @ [_, ..] = json_items(&interrupt["hosts"]) {
+            let hosts = hosts.iter().map(json_str).collect::<Vec<_>>().join(", ");
+            card.add_lines(
+                TextStyle::Bold,
+                &format!("If you approve, it runs with the network and can reach: {hosts}"),
+            );
+        }
         card
     }
 
-    fn add_lines(&mut self, style: TextStyle, lines: &str) {
+    /// Returns a card without rows, for a screen of this width.
+    pub fn empty(width: usize) -> Self {
+        Self { rows: Vec::new(), width: width.saturating_sub(3).max(8) }
+    }
+
+    pub fn titled(title: &str, width: usize) -> Self {
+        let mut card = Self::empty(width);
+        card.add_lines(TextStyle::Bold, title);
+        card.rows[0].mark = "╭ ";
+        card
+    }
+
+    /// Adds a heading. It has a mark of its own, so that no line of a file can pass for one.
+    pub fn add_section(&mut self, heading: &str) {
+        let first_row = self.rows.len();
+        self.add_lines(TextStyle::Bold, heading);
+        self.rows[first_row].mark = "├ ";
+    }
+
+    pub fn add_lines(&mut self, style: TextStyle, lines: &str) {
         for line in harmless::visible(lines).replace('\t', "    ").split('\n') {
             let rows = wrap(line, self.width).into_iter().enumerate();
             self.rows.extend(rows.map(|(index, text)| ApprovalCardRow {
@@ -111,12 +135,13 @@ pub fn seconds_left(interrupt: &Value) -> Option<i64> {
     Some(((expiry.as_millisecond() - Timestamp::now().0) / 1000).max(0))
 }
 
-fn format_countdown(seconds: i64) -> String {
-    match seconds {
+/// Says when an interrupt expires, or returns `None` if it never does.
+pub fn countdown(interrupt: &Value) -> Option<String> {
+    seconds_left(interrupt).map(|seconds| match seconds {
         ..120 => format!("expires in {seconds} s"),
         120..7200 => format!("expires in {} min", seconds / 60),
         _ => format!("expires in {} h", seconds / 3600),
-    }
+    })
 }
 
 pub fn draw(screen: &mut TerminalWriter, rows: &[ApprovalCardRow]) {

@@ -28,6 +28,13 @@ pub async fn show(session: &ThreadSession, screen: &mut TerminalWriter) -> CliRe
         (Some(local), _) => screen.line(TextStyle::Dim, &format!("workspace: {}", local.workspace)),
         (None, url) => screen.line(TextStyle::Dim, &format!("server: {}", url.as_deref().unwrap_or_default())),
     }
+    if session.local.as_ref().is_some_and(|local| local.is_staged) {
+        let when = if session.auto_approve { "as each turn ends" } else { "once you approve them" };
+        screen.line(TextStyle::Dim, &format!("staged: the agent works on a copy, and changes are written {when}"));
+    } else if session.local.is_none() && agent["review"] == "effects" {
+        screen
+            .line(TextStyle::Dim, "review: effects, so any folder of the server's that the agent writes to is staged");
+    }
     screen.line(TextStyle::Dim, &format!("thread: {}", session.thread));
     if session.auto_approve {
         screen.line(TextStyle::Warn, "Calls run without asking (--auto-approve).");

@@ -9,7 +9,7 @@ use super::session::ThreadSession;
 use super::slash_commands::{self, ConversationStep};
 use super::terminal::{EXIT_CANCELLED, EXIT_DECISION_NEEDED, TerminalIo};
 use super::turn::{OutputMode, TurnEnd, TurnRunner};
-use super::{RunFlags, approval, banner};
+use super::{RunFlags, banner};
 use crate::cli::CliResult;
 use crate::cli::screen::TextStyle;
 
@@ -42,8 +42,8 @@ pub async fn run(session: &mut ThreadSession, terminal: &mut TerminalIo, flags: 
             }
             ConversationStep::Join | ConversationStep::Send(_) | ConversationStep::Retry => {
                 match run_turn(session, terminal, next).await {
-                    Ok(Some(TurnEnd::Paused(interrupts))) => {
-                        approval::explain_pause(&mut terminal.screen, session, &interrupts);
+                    Ok(Some(TurnEnd::Paused(pause))) => {
+                        pause.explain(terminal, session).await;
                         return Ok(EXIT_DECISION_NEEDED.into());
                     }
                     ended => ended.map(|_| ConversationStep::Read),

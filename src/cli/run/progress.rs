@@ -7,6 +7,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::approval_card::diff_style;
+use super::changes::{show_not_written, show_written};
 use crate::cli::client::{json_items, json_str};
 use crate::cli::screen::{TerminalWriter, TextStyle};
 use crate::cli::threads::view;
@@ -42,6 +43,10 @@ pub struct ProgressDisplay {
     current_call: Option<String>,
     /// The ids of the calls whose file change an approval card has already shown.
     previewed: HashSet<String>,
+    /// The text of the main agent's last reply, if it was held back for standard output.
+    held_reply: String,
+    /// The `tool_call_id` of the `changes` interrupt that waits, by which an event names the decision on it.
+    waiting_changes: Option<String>,
 }
 
 /// The reply that the model is writing.
@@ -85,6 +90,8 @@ impl ProgressDisplay {
             calls: HashMap::new(),
             current_call: None,
             previewed: HashSet::new(),
+            held_reply: String::new(),
+            waiting_changes: None,
         }
     }
 
@@ -128,7 +135,27 @@ impl ProgressDisplay {
             "model_retry" => self.show_retry(screen, event),
             "context_compacted" => notice("The earlier messages were summarised, to make room.".into()),
             "warning" => notice(format!("Warning: {}", json_str(&event["message"]))),
+            "execution_interrupted" => self.note_pause(screen, json_items(&event["interrupts"])),
+            "execution_resumed" => {
+                let is_rejection = self.waiting_changes.take().is_some_and(|id| event["decisions"][id] == "reject");
+                if is_rejection {
+                    notice("Nothing was written to the folder. The changes stay in the thread.".into());
+                }
+            }
+            "changes_written" => show_written(screen, event),
+            "changes_not_written" => show_not_written(screen, event),
             _ => {}
+        }
+    }
+
+    /// If the pause is for changes, shows what the agent said of them, since the reviewer needs that before the answer
+    /// is printed.
+    fn note_pause(&mut self, screen: &mut TerminalWriter, interrupts: &[Value]) {
+        let changes = interrupts.iter().find(|interrupt| interrupt["kind"] == "changes");
+        self.waiting_changes = changes.map(|interrupt| json_str(&interrupt["tool_call_id"]).into());
+        if changes.is_some() && !self.held_reply.is_empty() {
+            self.begin_reply(screen);
+            screen.line(TextStyle::Plain, std::mem::take(&mut self.held_reply).trim_end());
         }
     }
 
@@ -186,6 +213,8 @@ impl ProgressDisplay {
             }
             screen.end_line();
             self.last_reply = content;
+        } else {
+            self.held_reply = content;
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{self, AgentDefinition, AgentOverrides, AgentRegistries, UnusedFlag};
+use crate::agent::{self, AgentDefinition, AgentFile, AgentOverrides, AgentRegistries, UnusedFlag};
 use crate::cli::settings::CliSettings;
 use crate::cli::{CliResult, agents};
 
@@ -70,11 +70,16 @@ impl SavedThreadFlags {
     pub fn load_agent(&mut self) -> CliResult<(AgentDefinition, Vec<UnusedFlag>)> {
         let model = self.model.as_ref().map(|text| agents::parse_model_flag(text, Path::new(""))).transpose()?;
         let default_model = model.clone().or_else(agent::model_from_env);
+        let review = self.overrides.review;
         let mut definition = match &self.agent {
-            AgentSelection::File(file) => agents::load(file, default_model.as_ref(), !self.agent_was_named)?,
+            AgentSelection::File(path) => {
+                let file = AgentFile::open(path).map_err(|error| error.to_string())?.with_review(review);
+                agents::load_opened(&file, default_model.as_ref(), !self.agent_was_named)?
+            }
             AgentSelection::Registry(name) => {
                 let model = default_model.ok_or_else(|| format!("no model is set; {}", agents::HOW_TO_SET_A_MODEL))?;
-                AgentRegistries::bundled().agents.get(name)?.standalone(model, AgentRegistries::bundled())?
+                let registries = AgentRegistries::bundled();
+                registries.agents.get(name)?.standalone_with_review(model, review, registries)?
             }
         };
         if let Some(model) = &model {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::RunFlags;
 use super::callback_listener::SignInCallbackListener;
 use super::saved_flags::{AgentSelection, SavedThreadFlags, with_absolute_script_path};
-use crate::agent::{AgentOverrides, MountBacking, UnusedFlag};
+use crate::agent::{AgentOverrides, MountBacking, ReviewMode, UnusedFlag};
 use crate::cli::client::{ApiClient, json_items, json_str, url_encode};
 use crate::cli::screen::{TerminalWriter, TextStyle};
 use crate::cli::settings::AgentLocation;
@@ -44,6 +44,8 @@ pub struct LocalNode {
     pub callback_listener: Option<SignInCallbackListener>,
     /// A description of the workspace, for the banner.
     pub workspace: String,
+    /// Whether the agent works on a copy of a host folder, to which only approved changes are written.
+    pub is_staged: bool,
     /// Flags that were given for another agent. They stay with the thread, for a later agent that they apply to.
     pub unused_flags: Vec<UnusedFlag>,
 }
@@ -129,6 +131,8 @@ impl ThreadSession {
             Some(MountBacking::Store(_)) => "in the store".into(),
             _ => "private to the thread".into(),
         };
+        let is_staged = definition.review == ReviewMode::Effects
+            && definition.mounts.values().any(|mount| mount.writable && matches!(mount.backing, MountBacking::Host(_)));
         let stored = saved_flags.to_json()?;
         let has_sign_in = definition.needs_sign_in();
         let public_url = settings.node.public_url.clone();
@@ -141,7 +145,7 @@ impl ThreadSession {
         };
         let api = ApiClient::in_process(node.clone());
         let auto_approve = saved_flags.overrides.auto_approve == Some(true);
-        let local = Some(LocalNode { node, saved_flags, lease, callback_listener, workspace, unused_flags });
+        let local = Some(LocalNode { node, saved_flags, lease, callback_listener, workspace, is_staged, unused_flags });
         Ok(Self { api, thread, agent, auto_approve, location: location.clone(), local })
     }
 
@@ -244,6 +248,15 @@ impl ThreadSession {
             }
         }
         Ok(None)
+    }
+
+    /// Lists a collection of the thread, such as its messages. The list is empty before the first message creates the
+    /// thread.
+    pub async fn list_thread_items(&self, route: &str) -> CliResult<Vec<Value>> {
+        match self.api.get_all_pages(&format!("/threads/{}/{route}", self.thread)).await {
+            Err(problem) if problem.code == "not_found" => Ok(Vec::new()),
+            items => Ok(items?),
+        }
     }
 
     /// Returns the id of the thread's last execution, or an error if that execution did not fail.

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
+use super::pause_notice::PendingPause;
 use super::session::ThreadSession;
 use super::terminal::{EXIT_CANCELLED, EXIT_DECISION_NEEDED, TerminalIo};
 use super::turn::{OutputMode, TurnEnd, TurnRunner};
-use super::{RunFlags, approval, banner};
+use super::{RunFlags, banner};
 use crate::cli::CliResult;
-use crate::cli::client::json_items;
 use crate::cli::screen::{self, TerminalWriter, TextStyle};
 use crate::task::run_blocking;
 
@@ -34,7 +34,7 @@ pub async fn run(session: &ThreadSession, terminal: &mut TerminalIo, flags: &Run
         }
         Some(SingleTaskAction::Blocked(execution)) => {
             terminal.screen.line(TextStyle::Warn, "The prompt was not sent, since the thread waits for a decision.");
-            TurnEnd::Paused(json_items(&execution["interrupts"]).into())
+            TurnEnd::Paused(PendingPause::of(&execution))
         }
     };
     match end {
@@ -45,8 +45,8 @@ pub async fn run(session: &ThreadSession, terminal: &mut TerminalIo, flags: &Run
             Ok(ExitCode::SUCCESS)
         }
         TurnEnd::Failed(reason) => Err(format!("{reason}\nTo try again: {} --retry", session.resume_command())),
-        TurnEnd::Paused(interrupts) => {
-            approval::explain_pause(&mut terminal.screen, session, &interrupts);
+        TurnEnd::Paused(pause) => {
+            pause.explain(terminal, session).await;
             Ok(EXIT_DECISION_NEEDED.into())
         }
         TurnEnd::Cancelled => {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::session::ThreadSession;
-use super::{RunFlags, banner};
+use super::{RunFlags, banner, revert, standing_approvals};
 use crate::agent::{AgentRegistries, nearest_word};
 use crate::cli::CliResult;
 use crate::cli::client::{json_items, json_str, url_encode};
@@ -26,7 +26,7 @@ impl SlashCommand {
     }
 }
 
-pub const SLASH_COMMANDS: [SlashCommand; 12] = [
+pub const SLASH_COMMANDS: [SlashCommand; 15] = [
     SlashCommand::new("/model", "[PROVIDER:NAME]", "Show the model, or change it"),
     SlashCommand::new("/agent", "[PATH or NAME]", "List agents, or change to one"),
     SlashCommand::new("/skills", "", "List the agent's skills, with any warnings"),
@@ -37,6 +37,9 @@ pub const SLASH_COMMANDS: [SlashCommand; 12] = [
     SlashCommand::new("/retry", "", "Go on from the turn that failed"),
     SlashCommand::new("/diff", "", "Show what has changed in the thread's workspace"),
     SlashCommand::new("/rewind", "[N]", "List your messages, or go back to before number N"),
+    SlashCommand::new("/revert", "[N]", "List the steps that changed files, or take back step N"),
+    SlashCommand::new("/approvals", "", "List what is approved for the rest of the thread"),
+    SlashCommand::new("/revoke", "N or all", "End that standing approval, so that it asks again"),
     SlashCommand::new("/help", "", "Show this"),
     SlashCommand::new("/exit", "", "Leave"),
 ];
@@ -98,6 +101,10 @@ pub async fn handle_line(
         ("/retry", "") => return Ok(ConversationStep::Retry),
         ("/diff", "") => show_changes(&session.api, &session.thread, screen).await?,
         ("/rewind", number) => rewind(session, screen, number).await?,
+        ("/revert", "") => revert::list_steps(session, screen).await?,
+        ("/revert", number) => revert::take_back(session, screen, number).await?,
+        ("/approvals", "") => standing_approvals::list(session, screen).await?,
+        ("/revoke", number) => standing_approvals::revoke(session, screen, number).await?,
         ("/help" | "/", _) => show_help(screen),
         ("/exit" | "/quit", "") => return Ok(ConversationStep::Leave),
         (name, _) => {
@@ -198,18 +205,9 @@ async fn newest_other_thread(session: &ThreadSession) -> CliResult<ThreadId> {
     Ok(parse_thread_id(other.ok_or("There is no other thread.")?)?)
 }
 
-/// Lists a collection of the thread, such as its messages. The list is empty before the first message creates the
-/// thread.
-async fn list_thread_items(session: &ThreadSession, route: &str) -> CliResult<Vec<Value>> {
-    match session.api.get_all_pages(&format!("/threads/{}/{route}", session.thread)).await {
-        Err(problem) if problem.code == "not_found" => Ok(Vec::new()),
-        items => Ok(items?),
-    }
-}
-
 /// Shows the end of the conversation so far.
 pub async fn show_recent_messages(session: &ThreadSession, screen: &mut TerminalWriter) -> CliResult {
-    let messages = list_thread_items(session, "messages").await?;
+    let messages = session.list_thread_items("messages").await?;
     let user_messages = messages.iter().enumerate().filter(|(_, message)| message["role"] == "user");
     let first_shown = user_messages.rev().nth(RECALLED_USER_MESSAGES - 1).map_or(0, |(index, _)| index);
     if first_shown > 0 {
@@ -221,13 +219,13 @@ pub async fn show_recent_messages(session: &ThreadSession, screen: &mut Terminal
 }
 
 async fn rewind(session: &ThreadSession, screen: &mut TerminalWriter, number: &str) -> CliResult {
-    let mut inputs = list_thread_items(session, "checkpoints").await?;
+    let mut inputs = session.list_thread_items("checkpoints").await?;
     inputs.retain(|checkpoint| checkpoint["kind"] == "input" && checkpoint["abandoned"] == false);
     if inputs.is_empty() {
         return Err("There is nothing to go back to yet.".into());
     }
     if number.is_empty() {
-        let mut user_messages = list_thread_items(session, "messages").await?;
+        let mut user_messages = session.list_thread_items("messages").await?;
         user_messages.retain(|message| message["role"] == "user");
         for (index, input) in inputs.iter().enumerate() {
             // An input from another client may hold several messages, and then inputs and messages do not pair up.

@@ -10,6 +10,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::approval::{ApprovalPrompt, NoDecisionReason, allows_decision, own_interrupts};
 use super::approval_card::{self, ApprovalCard, InterruptPosition, seconds_left};
+use super::changes::ChangesPrompt;
+use super::pause_notice::PendingPause;
 use super::progress::ProgressDisplay;
 use super::session::ThreadSession;
 use super::terminal::TerminalIo;
@@ -42,8 +44,7 @@ pub enum TurnEnd {
         is_shown: bool,
     },
     Failed(String),
-    /// The execution waits for decisions on these interrupts.
-    Paused(Vec<Value>),
+    Paused(PendingPause),
     Cancelled,
 }
 
@@ -271,7 +272,7 @@ impl<'a> TurnRunner<'a> {
         }
         let undecided = if is_given { Vec::new() } else { own_interrupts(interrupts) };
         if !is_given && undecided.is_empty() {
-            return Ok(Some(TurnEnd::Paused(interrupts.into())));
+            return Ok(Some(self.left_at_pause(interrupts)));
         }
         for (index, &interrupt) in undecided.iter().enumerate() {
             let needs_new_link = self.has_stale_link(interrupt);
@@ -281,6 +282,10 @@ impl<'a> TurnRunner<'a> {
                 _ if is_auto_approved && allows_decision(interrupt, "approve") => Ok(Decision::Approve {}),
                 Some(_) if needs_new_link => Ok(Decision::Approve {}),
                 None => Err(NoDecisionReason::Later),
+                Some(keyboard) if interrupt["kind"] == "changes" => {
+                    let prompt = ApprovalPrompt { screen, keyboard, signals };
+                    ChangesPrompt::new(prompt, api, &self.path, interrupt).decide().await
+                }
                 Some(keyboard) => {
                     self.progress.note_card_shown(interrupt);
                     let position = InterruptPosition { index, count: undecided.len() };
@@ -289,9 +294,15 @@ impl<'a> TurnRunner<'a> {
             };
             match decision {
                 Ok(decision) => decisions.insert(json_str(&interrupt["id"]).into(), decision),
-                Err(NoDecisionReason::Later) => return Ok(Some(TurnEnd::Paused(interrupts.into()))),
+                Err(NoDecisionReason::Later) => return Ok(Some(self.left_at_pause(interrupts))),
                 Err(NoDecisionReason::Cancel) => return self.cancel().await,
-                Err(NoDecisionReason::Failed(reason)) => return Err(reason),
+                // The changes can no longer be read once another client has answered the pause.
+                Err(NoDecisionReason::Failed(reason)) => {
+                    return match self.is_paused_at(interrupts).await {
+                        Ok(Some(false)) => self.continue_after_missed_pause(interrupts, &reason).await,
+                        _ => Err(reason),
+                    };
+                }
             };
         }
         // The time that the user took to decide does not count as part of the turn.
@@ -315,6 +326,10 @@ impl<'a> TurnRunner<'a> {
             return Err(problem.into());
         }
         self.continue_after_missed_pause(interrupts, &problem.detail).await
+    }
+
+    fn left_at_pause(&self, interrupts: &[Value]) -> TurnEnd {
+        TurnEnd::Paused(PendingPause { execution: self.path.clone(), interrupts: interrupts.into() })
     }
 
     /// Continues the turn after its pause was answered by another client, or expired.

@@ -1,21 +1,22 @@
 //! Applies a thread's patch to a folder, whole or not at all.
 //!
-//! Git can fail half-way through writing a patch. So it patches copies of the files, in a scratch folder inside the folder,
-//! and only then do the results take the places of the originals. No link is followed, and no path may lead outside the
-//! folder or into a `.git`.
+//! Git can fail half-way through writing a patch. So it patches copies of the files, in a temporary folder, and only
+//! then are the results written to the folder. No link is followed, and no path may lead outside the folder or into a
+//! `.git`.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Metadata, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use super::git_apply::ScratchRepository;
 use super::patch::DownloadedPatch;
-use super::replacement::{FileReplacement, at_path, metadata_within};
+use super::patched_copies::{CopiedContents, CopiedFile, at_path, patch_copies};
 use crate::cli::CliResult;
 use crate::cli::signals::SignalListener;
+use crate::folder_write::{FolderWriteError, FolderWriter, PathChange, UnexpectedPath, WriteOutcome};
 use crate::task::run_blocking;
+
+const MAX_SHOWN_CONFLICTS: usize = 20;
 
 /// Returns the paths that were changed, relative to `folder`.
 pub(super) async fn apply_patch(patch: DownloadedPatch, folder: &Path) -> CliResult<BTreeSet<PathBuf>> {
@@ -35,70 +36,42 @@ fn apply_in(patch: &DownloadedPatch, folder: &Path) -> io::Result<BTreeSet<PathB
     if folder.iter().any(|name| name.eq_ignore_ascii_case(".git")) {
         return Err(io::Error::other("it is git's own folder"));
     }
+    let writer = FolderWriter::for_person();
+    let lock = writer.lock_for_reading(&folder).map_err(io::Error::other)?;
     if !patch.has_changes {
         return Ok(BTreeSet::new());
     }
-    let scratch = tempfile::Builder::new().prefix(".holdfast-apply-").tempdir_in(&folder)?;
-    let unchanged = |error: io::Error| io::Error::other(format!("{error}\nNothing was changed."));
-    let repository = ScratchRepository::create(scratch.path()).map_err(unchanged)?;
-    let paths = patch_copies(patch, &folder, &repository).map_err(unchanged)?;
-
-    let mut replacement = FileReplacement::new(&folder, &repository.files, scratch.path());
-    let Err(error) = replacement.replace(&paths) else { return Ok(paths) };
-    match replacement.undo() {
-        Ok(()) => Err(unchanged(error)),
-        Err(undo_error) => Err(io::Error::other(format!(
-            "{error}\nThe folder could not be put back as it was ({undo_error}). Its replaced files are in {}.",
-            scratch.keep().display()
-        ))),
-    }
+    let temporary = tempfile::Builder::new().prefix("holdfast-apply-").tempdir().map_err(unchanged)?;
+    let private = std::path::absolute(temporary.path())?.join("private");
+    let repository = ScratchRepository::create(&private).map_err(unchanged)?;
+    let paths = checked_paths(patch, &repository).map_err(unchanged)?;
+    let changes = patch_copies(patch, &paths, &folder, &repository).map_err(unchanged)?;
+    drop(lock);
+    write(&writer, &folder, &changes).map(|()| paths)
 }
 
-/// Leaves the patched version of each path in the repository's files, and returns the paths.
-fn patch_copies(
-    patch: &DownloadedPatch,
-    folder: &Path,
-    repository: &ScratchRepository,
-) -> io::Result<BTreeSet<PathBuf>> {
+fn checked_paths(patch: &DownloadedPatch, repository: &ScratchRepository) -> io::Result<BTreeSet<PathBuf>> {
     let paths = repository.paths_of(patch.open()?)?;
     let is_plain_name = |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
     if let Some(path) = paths.iter().find(|path| !path.components().all(is_plain_name)) {
         return Err(at_path(path)(io::Error::other("it lies outside the folder, or in git's own folder")));
     }
-    let mut originals = Vec::new();
-    for path in &paths {
-        if let Some(original) = metadata_within(folder, path)?.filter(|found| !found.is_dir()) {
-            copy_entry(&folder.join(path), &repository.files.join(path), &original).map_err(at_path(path))?;
-            originals.push((path, original));
-        }
-    }
-    repository.apply(patch.open()?)?;
-    for (path, original) in originals {
-        if let Some(patched) = metadata_within(&repository.files, path)?.filter(|it| it.is_file() && original.is_file())
-        {
-            fs::set_permissions(repository.files.join(path), kept_permissions(&original, &patched))?;
-        }
-    }
     Ok(paths)
 }
 
-fn copy_entry(from: &Path, to: &Path, metadata: &Metadata) -> io::Result<()> {
-    to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    if metadata.is_symlink() {
-        symlink(fs::read_link(from)?, to)
-    } else if metadata.is_file() {
-        fs::copy(from, to).map(drop)
-    } else {
-        Err(io::Error::other("it is not a file or a link"))
+fn write(writer: &FolderWriter, folder: &Path, changes: &[PathChange<CopiedFile>]) -> io::Result<()> {
+    let describe = |UnexpectedPath { path, cause }: &UnexpectedPath| format!("\n  {}: {cause}", path.display());
+    match writer.write(folder, &uuid::Uuid::new_v4().to_string(), changes, &CopiedContents) {
+        Ok(WriteOutcome::Written) => Ok(()),
+        Ok(WriteOutcome::Unexpected(paths)) => {
+            let conflicts: String = paths.iter().take(MAX_SHOWN_CONFLICTS).map(describe).collect();
+            Err(unchanged(format!("they conflict with the files there:{conflicts}")))
+        }
+        Err(error @ FolderWriteError::Unfinished(_)) => Err(io::Error::other(error)),
+        Err(error) => Err(unchanged(error)),
     }
 }
 
-/// Git makes each file anew, which would open a private file to others. A patch says only whether a file can be run.
-fn kept_permissions(original: &Metadata, patched: &Metadata) -> Permissions {
-    let mode = original.permissions().mode() & 0o777;
-    Permissions::from_mode(match (mode & 0o100 != 0, patched.permissions().mode() & 0o100 != 0) {
-        (false, true) => mode | 0o100 | (mode & 0o044) >> 2,
-        (true, false) => mode & !0o111,
-        _ => mode,
-    })
+fn unchanged(error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{error}\nNothing was changed."))
 }

@@ -8,6 +8,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -22,8 +23,9 @@ pub(super) struct ScratchRepository {
 }
 
 impl ScratchRepository {
-    /// `scratch` must be the absolute path of an empty folder.
+    /// `scratch` is the absolute path of a folder to create. No other user can enter it.
     pub fn create(scratch: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().mode(0o700).create(scratch)?;
         let repository = Self { git_folder: scratch.join("git"), files: scratch.join("files") };
         fs::create_dir(&repository.files)?;
         repository.run(&["init", "--quiet", "--template="], Stdio::null())?;

@@ -4,10 +4,11 @@ mod apply;
 mod export;
 mod git_apply;
 pub mod patch;
-mod replacement;
+mod patched_copies;
+mod record;
 pub mod view;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
@@ -20,6 +21,7 @@ use super::client::ApiClient;
 use super::screen::{self, TerminalWriter, TextStyle};
 use super::thread_location::ThreadLocationFlags;
 use crate::core::protocol::ThreadId;
+use crate::engine::queries::ThreadRecording;
 use crate::export::ExportTarget;
 use crate::node::PreparedNode;
 use crate::text::{harmless, pluralize};
@@ -70,6 +72,18 @@ pub enum ThreadsCommand {
         #[command(flatten)]
         common: CommonThreadFlags,
     },
+    /// Write a thread as a test for `holdfast test`, without its secrets
+    Record {
+        #[arg(value_parser = parse_thread_id)]
+        id: ThreadId,
+        /// The YAML file to write. Large and binary files go in a folder beside it
+        file: PathBuf,
+        /// The thread's agent, so that the values of the variables that it names are removed [default: ./agent.yaml]
+        #[arg(long, value_name = "PATH")]
+        agent: Option<PathBuf>,
+        #[command(flatten)]
+        common: CommonThreadFlags,
+    },
     /// Stop a thread, and remove its messages and its own files
     Delete {
         #[arg(value_parser = parse_thread_id)]
@@ -93,12 +107,18 @@ pub fn parse_thread_id(text: &str) -> Result<ThreadId, &'static str> {
 }
 
 impl ThreadsCommand {
+    /// Returns the value of `--agent`.
+    pub fn agent(&self) -> Option<&Path> {
+        if let Self::Record { agent, .. } = self { agent.as_deref() } else { None }
+    }
+
     pub fn location(&self) -> &ThreadLocationFlags {
         match self {
             Self::List { common, .. }
             | Self::Show { common, .. }
             | Self::Export { common, .. }
             | Self::Apply { common, .. }
+            | Self::Record { common, .. }
             | Self::Delete { common, .. } => &common.location,
             Self::Patch { location, .. } => location,
         }
@@ -106,7 +126,7 @@ impl ThreadsCommand {
 }
 
 pub async fn run(command: ThreadsCommand) -> CliResult {
-    use ThreadsCommand::{Apply, Delete, Export, List, Patch, Show};
+    use ThreadsCommand::{Apply, Delete, Export, List, Patch, Record, Show};
 
     let location = command.location();
     let json = match &command {
@@ -114,6 +134,7 @@ pub async fn run(command: ThreadsCommand) -> CliResult {
         | Show { common, .. }
         | Export { common, .. }
         | Apply { common, .. }
+        | Record { common, .. }
         | Delete { common, .. } => common.json,
         Patch { .. } => false,
     };
@@ -169,6 +190,17 @@ async fn run_with_client(api: &ApiClient, command: &ThreadsCommand, json: bool) 
                 count => format!("Changed {} in {}", pluralize(count, "file"), dir.display()),
             };
             screen.line(TextStyle::Plain, &outcome);
+        }
+        ThreadsCommand::Record { id, file, common, .. } => {
+            let recording = record::record(api, id, file, command.agent(), &common.location).await?;
+            let ThreadRecording { test, removed, notes } = recording;
+            if json {
+                return print(json!({"id": id, "file": file.to_string_lossy(), "removed": removed, "notes": notes}));
+            }
+            let size = format!("{} and {}", pluralize(test.turns.len(), "turn"), pluralize(test.calls().len(), "call"));
+            screen.line(TextStyle::Plain, &format!("Recorded {size} of {id} in {}", file.display()));
+            removed.iter().for_each(|secret| screen.line(TextStyle::Warn, &format!("Removed {secret}")));
+            notes.iter().for_each(|note| screen.line(TextStyle::Dim, note));
         }
         ThreadsCommand::Delete { id, .. } => {
             api.delete(&format!("/threads/{id}")).await?;

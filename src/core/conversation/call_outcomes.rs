@@ -41,9 +41,10 @@ impl CallOutcomes {
         }
     }
 
-    pub fn note_start(&mut self, call_id: &str, edited_args: Option<&ToolArgs>) {
+    pub fn note_start(&mut self, call_id: &str, edited_args: Option<&ToolArgs>, approval_id: Option<&str>) {
         let outcome = self.outcome_of(call_id);
         outcome.started = true;
+        outcome.approval_id = approval_id.map(str::to_owned);
         outcome.args = edited_args.cloned();
     }
 

@@ -57,7 +57,7 @@ impl ConversationProjection {
                 messages.extend(input.iter().map(|message| Message::from_turn(&message.id, &message.turn)));
                 ConversationChange::InputAdded
             }
-            JournalFact::CheckFailed { message_id, text } => {
+            JournalFact::CheckFailed { message_id, text } | JournalFact::ChangesReturned { message_id, text } => {
                 messages.push(Message::new(message_id.clone(), Role::User, Content::Text(text.clone())));
                 ConversationChange::InputAdded
             }
@@ -74,9 +74,9 @@ impl ConversationProjection {
                 }
                 ConversationChange::Replied { message_id: message_id.clone() }
             }
-            JournalFact::CallStarted { call_id, edited, .. } => {
+            JournalFact::CallStarted { call_id, edited, approval, .. } => {
                 if is_main {
-                    self.outcomes.note_start(call_id, edited.as_ref());
+                    self.outcomes.note_start(call_id, edited.as_ref(), approval.as_deref());
                 }
                 return None;
             }
@@ -111,7 +111,7 @@ impl ConversationProjection {
                 self.queued.retain(|_, queued| queued.execution != entry.execution);
                 ended(outcome)
             }
-            JournalFact::Rewound { to, results } => {
+            JournalFact::Rewound { to, results, .. } => {
                 // A rewind ends every execution.
                 self.queued.clear();
                 messages.extend(results.iter().map(|result| self.result_message(result, is_main)));
@@ -121,9 +121,11 @@ impl ConversationProjection {
             | JournalFact::ModelCut { .. }
             | JournalFact::LoopDetected { .. }
             | JournalFact::CheckPassed {}
+            | JournalFact::Staging(_)
             | JournalFact::ModelFailed { .. }
             | JournalFact::Compacted { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::CallStopped { .. }
             | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::RemoteTaskOpened(_)
@@ -133,7 +135,11 @@ impl ConversationProjection {
             | JournalFact::ProcessEnded { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::FilesHanded { .. }
+            | JournalFact::ForkChanged { .. }
+            | JournalFact::ForkSetAside { .. }
             | JournalFact::Uploaded { .. }
+            | JournalFact::Reverted(_)
+            | JournalFact::ApprovalEnded { .. }
             | JournalFact::StoreSeen { .. }
             | JournalFact::Seeded { .. }
             | JournalFact::Warned { .. }

@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::approvals::{ApprovalTerms, GrantedApproval};
+use super::staging::ChangeOffer;
 use super::user_request::UserRequest;
-use crate::core::protocol::{DecisionKind, Interrupt, InterruptKind, Owner, Tenant, Timestamp, ToolArgs, ToolError};
+use crate::core::protocol::{
+    ApprovalScope, Decision, DecisionKind, Interrupt, InterruptKind, Owner, Tenant, Timestamp, ToolArgs, ToolError,
+};
 
 /// What the tool boundary decided to do with a call when the reply arrived.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +30,9 @@ pub enum ToolCallPlan {
         /// The groups that decide. If there are none, the thread's owner does.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         reviewers: Vec<String>,
+        /// Set if a standing approval may take the place of a decision.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        terms: Option<ApprovalTerms>,
     },
     /// The client runs the call, and sends the result.
     Client {},
@@ -89,6 +96,9 @@ pub struct PendingInterrupt {
     /// A unified diff of the change that the call would make.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
+    /// The entries of the network that an approval opens to the call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     /// The file that the preview was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<PreviewedFile>,
@@ -107,7 +117,7 @@ pub struct PendingInterrupt {
     /// When the call is rejected if nobody has answered, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<i64>,
-    /// Why a hook wants a person to be asked.
+    /// Why a hook wants a person to be asked, or why the call was stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The groups that decide. If there are none, the thread's owner does.
@@ -116,9 +126,15 @@ pub struct PendingInterrupt {
     /// The tenant of the user who asked, if there are reviewers.
     #[serde(default, skip_serializing_if = "Tenant::is_empty")]
     pub tenant: Tenant,
+    /// Set if the decision may be `approve_always`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<ApprovalTerms>,
     /// Set if an MCP server asks. Only the thread's owner may then decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Arc<UserRequest>>,
+    /// Set if the question is about a turn's changes to staged folders. The model has made no such call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Arc<ChangeOffer>>,
 }
 
 impl PendingInterrupt {
@@ -131,10 +147,23 @@ impl PendingInterrupt {
         !is_owner && user.is_in_any(&self.reviewers) && user.may_review_for(&self.tenant)
     }
 
+    /// Returns the standing approval that this decision on the call makes, if it makes one.
+    pub fn approval_granted_by(&self, decision: &Decision) -> Option<GrantedApproval> {
+        let Decision::ApproveAlways { scope } = decision else { return None };
+        let args = (*scope == ApprovalScope::Call).then(|| self.args.clone());
+        Some(GrantedApproval { id: self.id.clone(), tool: self.name.clone(), args, terms: self.terms.clone()? })
+    }
+
+    pub fn is_covered_by(&self, approval: &GrantedApproval) -> bool {
+        approval.covers(&self.name, &self.args, self.terms.as_ref())
+    }
+
     pub fn to_interrupt(&self) -> Interrupt {
         let request = self.request.as_deref();
         let kind = if let Some(request) = request {
             if request.is_sign_in() { InterruptKind::Authorization } else { InterruptKind::Elicitation }
+        } else if self.offer.is_some() {
+            InterruptKind::Changes
         } else if self.client {
             InterruptKind::ClientTool
         } else if self.question {
@@ -150,7 +179,11 @@ impl PendingInterrupt {
             args: self.args.clone(),
             subagent_name: self.agent.last().cloned(),
             allowed_decisions: self.allowed.clone(),
+            scopes: if self.terms.is_some() { vec![ApprovalScope::Call, ApprovalScope::Tool] } else { Vec::new() },
             preview: self.preview.clone(),
+            paths: self.offer.as_ref().map(|offer| offer.paths.clone()).unwrap_or_default(),
+            changes: self.offer.as_ref().map(|offer| offer.summary.clone()),
+            hosts: self.hosts.clone(),
             reason: self.reason.clone(),
             reviewers: self.reviewers.clone(),
             tenant: self.tenant.clone(),

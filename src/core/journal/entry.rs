@@ -4,7 +4,7 @@ use super::fact::JournalFact;
 use crate::core::protocol::{ExecutionId, FrameId, JournalPosition, Timestamp};
 
 /// The highest format number that an entry can have. Every entry is stored with its number.
-pub const LATEST_JOURNAL_FORMAT: i64 = 4;
+pub const LATEST_JOURNAL_FORMAT: i64 = 5;
 
 /// A fact, with the execution and the agent that it is about.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +44,15 @@ impl JournalEntry {
     /// Format 3 has the same JSON too. It says that a node which knows no stored agents could not run the execution.
     ///
     /// Format 4 says that the entry names reviewers. A node that knows none would let the thread's owner decide.
+    ///
+    /// Format 5 says that the entry belongs to `review: effects`, a standing approval, a revert or an isolated subagent. A
+    /// node that knows none of those would open every network, and let an agent work on files that it should only copy.
     pub fn format(&self) -> i64 {
+        let is_staging_or_revert = matches!(self.fact, JournalFact::Staging(_) | JournalFact::Reverted(_));
+        let begins_fork = matches!(self.fact, JournalFact::Delegated { fork: Some(_), .. });
+        if is_staging_or_revert || begins_fork || self.fact.gates_call() || self.fact.involves_standing_approval() {
+            return 5;
+        }
         if self.fact.names_reviewers() {
             return 4;
         }

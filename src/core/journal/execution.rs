@@ -79,6 +79,14 @@ pub struct AgentSetup {
 pub struct MountTopology(pub BTreeMap<String, MountLocation>);
 
 impl MountTopology {
+    /// Returns the agent paths of the staged mounts.
+    pub fn staged_mounts(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(|(_, location)| matches!(location, MountLocation::Staged(_)))
+            .map(|(path, _)| path.as_str())
+    }
+
     /// Returns the path of a mount that `current` lacks or points elsewhere. A mount that was added is not a change.
     pub fn first_changed_mount(&self, current: &Self) -> Option<&str> {
         self.0.iter().find(|(path, location)| current.0.get(*path) != Some(location)).map(|(path, _)| path.as_str())
@@ -97,6 +105,15 @@ pub enum MountLocation {
     Host(String),
     /// The files are in the embedding program's file backend.
     Backend,
+    /// The files belong to the thread, and are its copy of this folder of the host.
+    Staged(String),
+}
+
+impl MountLocation {
+    /// Returns whether the files are the thread's own, and so have checkpoints.
+    pub fn is_checkpointed(&self) -> bool {
+        matches!(self, Self::Thread | Self::Staged(_))
+    }
 }
 
 /// How an execution or a subagent's task ended.

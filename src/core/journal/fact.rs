@@ -9,9 +9,12 @@ use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantArray};
 
 use super::calls::{PendingInterrupt, PreviewedFile, RemoteTask, ToolCallPlan};
 use super::execution::{AgentSetup, ExecutionOutcome, ExecutionRequest, InputTurn, MountTopology};
+use super::files::ForkRoot;
 use super::processes::ProcessEnd;
 use super::reply::{ModelReminder, StructuredAnswer};
 use super::retry::ModelRetry;
+use super::reverts::RevertedStep;
+use super::staging::StagingFact;
 use super::user_request::UserRequest;
 use crate::core::protocol::{
     AssistantReply, ClientDeclaration, Decision, ExecutionError, JournalPosition, ModelCall, Timestamp, Todo, ToolArgs,
@@ -22,8 +25,8 @@ use crate::core::protocol::{
 ///
 /// Any node may record `Requested`, `ClientDeclared`, `Steered`, `Decided`, `CancelRequested`, `Rewound`, `Uploaded`
 /// and an upload's `FilesChanged`, and the `Warned` about a call that no worker has claimed. So it may the `Paused`
-/// that follows a `Decided` at once, while other people have yet to decide. Only the thread's lease holder records the
-/// other facts.
+/// that follows a `Decided` at once, while other people have yet to decide, and `ApprovalEnded`, and `Reverted` with its
+/// `FilesChanged`. Only the thread's lease holder records the other facts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
 #[serde(rename_all = "snake_case")]
 #[strum_discriminants(name(JournalFactKind), derive(strum::Display, EnumString, IntoStaticStr, VariantArray))]
@@ -85,6 +88,10 @@ pub enum JournalFact {
     CheckPassed {},
     /// A `before_stop` hook refused the agent's answer. `text` joins the agent's conversation as a user's message.
     CheckFailed { message_id: String, text: String },
+    /// A step in keeping the thread's staged folders in line with the host's.
+    Staging(StagingFact),
+    /// The turn's changes were rejected, or met a conflict. `text` joins the main agent's conversation as a user's message.
+    ChangesReturned { message_id: String, text: String },
     /// A request to the model failed.
     ModelFailed {
         /// Absent if the node died during the request.
@@ -115,9 +122,23 @@ pub enum JournalFact {
         /// Whether restoring the thread's files would undo everything that the call can do.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         undoable: bool,
+        /// The id of the standing approval that the call runs under, if it needed a decision and got none of its own.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        approval: Option<String>,
     },
-    /// The file of an approved call has changed since its preview. The call did nothing, and a person is asked again.
+    /// The file of an approved call has changed since its preview, or the call no longer has the terms of its standing
+    /// approval. The call did nothing, and a person is asked again.
     PreviewOutdated { call_id: String },
+    /// A call needs an approval that it does not have, to reach the network or to write to a store mount. All that it did
+    /// has been undone, and a person is asked.
+    CallStopped {
+        call_id: String,
+        /// Why, in whole sentences.
+        cause: String,
+        /// The entries of the call's network, with the one that it tried first. Empty if it did not need the network.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        hosts: Vec<String>,
+    },
     /// An MCP server needs something from the thread's owner, who is asked at the next pause.
     UserAsked {
         /// The running call that cannot go on. Absent if the server lists no tools until the user has signed in, in which
@@ -139,6 +160,17 @@ pub enum JournalFact {
         /// Absent if the setup is the same as when that subagent last began.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Arc<AgentSetup>>,
+        /// The files that the subagent's fork begins with, if it is isolated.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fork: Option<ForkRoot>,
+    },
+    /// The files of an isolated subagent changed. The entry is in that subagent's frame.
+    ForkChanged { root: ForkRoot },
+    /// The execution is ending, so an isolated subagent's changes were saved instead of being merged. `note` tells its
+    /// caller where they are, and is absent if there were none.
+    ForkSetAside {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
     },
     /// A call is about to start a task on another server.
     RemoteTaskOpened(RemoteTask),
@@ -164,6 +196,10 @@ pub enum JournalFact {
     /// The thread's owner wrote a file at this agent path. The main agent is told about the file in its next reminder.
     /// A path that ends in a slash is a folder in which the owner unpacked an archive.
     Uploaded { path: String },
+    /// The thread's owner took back one step, by the `FilesChanged` that follows. The background processes are lost.
+    Reverted(RevertedStep),
+    /// The thread's owner ended a standing approval.
+    ApprovalEnded { id: String },
     /// The agent knows these versions of files in store mounts, by agent path.
     StoreSeen { versions: BTreeMap<String, String> },
     /// The agent replaced its todo list.
@@ -207,6 +243,9 @@ pub enum JournalFact {
         /// The results for the main agent's calls that were open at the earlier entry.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         results: Vec<ToolResult>,
+        /// The ids of the standing approvals that stay. All others end.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        approvals: Vec<String>,
     },
 }
 
@@ -240,6 +279,21 @@ impl JournalFact {
         }
     }
 
+    /// Returns whether this fact stops a call, or asks whether a call may have the network.
+    pub fn gates_call(&self) -> bool {
+        matches!(self, Self::CallStopped { .. })
+            || matches!(self, Self::Paused { pending, .. } if pending.iter().any(|call| !call.hosts.is_empty()))
+    }
+
+    /// Returns whether this fact makes, uses, keeps or ends a standing approval.
+    pub fn involves_standing_approval(&self) -> bool {
+        if let Self::Decided { decisions, .. } = self {
+            return decisions.values().any(|decision| matches!(decision, Decision::ApproveAlways { .. }));
+        }
+        matches!(self, Self::CallStarted { approval: Some(_), .. } | Self::ApprovalEnded { .. })
+            || matches!(self, Self::Rewound { approvals, .. } if !approvals.is_empty())
+    }
+
     /// Like [`Self::model_call`], for completing the record before it is appended.
     pub fn model_call_mut(&mut self) -> Option<&mut ModelCall> {
         if let Self::ModelReplied { call, .. }
@@ -269,11 +323,16 @@ impl JournalFact {
             | Self::LoopDetected { .. }
             | Self::CheckPassed {}
             | Self::CheckFailed { .. }
+            | Self::Staging(_)
+            | Self::ChangesReturned { .. }
             | Self::CallStarted { .. }
             | Self::PreviewOutdated { .. }
+            | Self::CallStopped { .. }
             | Self::UserAsked { .. }
             | Self::PreviewsAdvanced { .. }
             | Self::Delegated { .. }
+            | Self::ForkChanged { .. }
+            | Self::ForkSetAside { .. }
             | Self::RemoteTaskOpened(_)
             | Self::NetworkUsed { .. }
             | Self::WorkerCallQueued { .. }
@@ -285,6 +344,8 @@ impl JournalFact {
             | Self::CallFinished { .. }
             | Self::FilesChanged {}
             | Self::Uploaded { .. }
+            | Self::Reverted(_)
+            | Self::ApprovalEnded { .. }
             | Self::StoreSeen { .. }
             | Self::Seeded { .. }
             | Self::TodosUpdated { .. }

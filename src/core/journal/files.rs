@@ -24,6 +24,13 @@ impl TryFrom<String> for ChunkId {
     }
 }
 
+/// All the files of an isolated subagent's fork at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ForkRoot {
+    /// The top page of the tree. A tree without files has none.
+    pub page: Option<ChunkId>,
+}
+
 /// A chunk as it is stored. It holds a piece of a file, a pack of such pieces, or a part of a tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CompressedChunk {

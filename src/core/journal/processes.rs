@@ -27,6 +27,7 @@ pub enum ProcessLoss {
     Gone,
     Cancelled,
     Rewound,
+    Reverted,
     FilesUndone,
     /// The thread went on with another agent, other mounts, or other secrets of its user's.
     SetupChanged,
@@ -54,7 +55,10 @@ impl ProcessLoss {
             Self::Gone => "the server stopped, the thread moved to another server, or the thread was idle for too long",
             Self::Cancelled => "the turn was cancelled",
             Self::Rewound => "the thread was rewound or forked",
-            Self::FilesUndone => "the thread's files passed their quota or could not be saved, and were put back",
+            Self::Reverted => "the user took back a step's changes to the files",
+            Self::FilesUndone => {
+                "the thread's files were put back: a command was undone, or they passed their quota or could not be saved"
+            }
             Self::SetupChanged => "the thread went on with another agent, other mounts or other secrets",
             Self::PathDenied => "the permissions now deny a file that it could have reached",
             Self::Uncontrolled => "the server could not pause it or keep it confined",

@@ -26,6 +26,9 @@ pub struct ModelReminder {
     /// The reminder covers the uploads up to and including this position.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uploads_until: Option<JournalPosition>,
+    /// The reminder covers the reverts up to and including this position.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reverts_until: Option<JournalPosition>,
     /// The reminder covers the background processes that were lost up to and including this position.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub losses_until: Option<JournalPosition>,

@@ -58,7 +58,9 @@ impl JournalFactKind {
             |checkpoint| JournalEntryRoles { conversation: Some(ConversationDetail::Full), ..outline(checkpoint) };
         match self {
             Self::Requested | Self::Steered => outline(None),
-            Self::Started | Self::InputTaken | Self::CheckFailed => outline(Some(CheckpointKind::Input)),
+            Self::Started | Self::InputTaken | Self::CheckFailed | Self::ChangesReturned => {
+                outline(Some(CheckpointKind::Input))
+            }
             Self::ModelReplied | Self::ModelStopped => {
                 JournalEntryRoles { records_model_call: true, ..outline(Some(CheckpointKind::Reply)) }
             }
@@ -75,7 +77,9 @@ impl JournalFactKind {
             Self::ClientDeclared
             | Self::LoopDetected
             | Self::CheckPassed
+            | Self::Staging
             | Self::PreviewOutdated
+            | Self::CallStopped
             | Self::UserAsked
             | Self::PreviewsAdvanced
             | Self::RemoteTaskOpened
@@ -85,7 +89,11 @@ impl JournalFactKind {
             | Self::ProcessEnded
             | Self::ToolsLoaded
             | Self::FilesHanded
+            | Self::ForkChanged
+            | Self::ForkSetAside
             | Self::Uploaded
+            | Self::Reverted
+            | Self::ApprovalEnded
             | Self::StoreSeen
             | Self::Seeded
             | Self::Warned

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::budget_meter::budget_cause;
 use super::driver_interface::{DriverStatus, TransitionResult};
-use crate::core::journal::{ExecutionOutcome, JournalFact, PreviewedFile, ToolCallAccess, ToolCallPlan, UserRequest};
+use crate::core::journal::{
+    ApprovalTerms, ExecutionOutcome, JournalFact, PreviewedFile, ToolCallAccess, ToolCallPlan, UserRequest,
+};
 use crate::core::protocol::{
     AssistantReply, CallId, ConversationTurn, Decision, DecisionKind, ExecutionId, FrameId, JournalPosition, ToolArgs,
     ToolError, ToolErrorCode, ToolResult, TurnBlock,
@@ -38,10 +40,22 @@ pub struct OpenToolCall {
     pub redirected: bool,
     /// Whether a person approved or edited the call.
     pub approved: bool,
+    /// Set if a standing approval may take the place of the first decision on the call.
+    pub approval_terms: Option<ApprovalTerms>,
+    /// The id of the standing approval that has done so.
+    pub standing_approval: Option<String>,
+    /// Whether the call has begun, even if it has been put to a person again since.
+    pub has_begun: bool,
+    /// Whether files were committed while this call and another may both have been changing them.
+    pub has_overlapped: bool,
     /// Whether the call runs again after a crash although it writes, because a restore undoes its writes.
     pub undoable: bool,
     /// Why a hook wants a person to be asked about the call.
     pub reason_to_ask: Option<String>,
+    /// Why the call was last stopped and undone.
+    pub stop_cause: Option<String>,
+    /// The entries of the network that the call's last interrupt showed, or that its next one is to show.
+    pub hosts: Vec<String>,
     /// The groups that decide on the call, each time that it asks. If there are none, the thread's owner does.
     pub reviewers: Vec<String>,
     /// The file whose preview was shown to the person who approved the call.
@@ -147,6 +161,10 @@ impl CallSlot {
         matches!(self.access, ToolCallAccess::Reads | ToolCallAccess::Delegates)
     }
 
+    fn may_be_writing(&self) -> bool {
+        self.stage == CallStage::Running && !self.may_overlap()
+    }
+
     fn may_run_again(&self) -> bool {
         self.may_overlap() || self.call.undoable || self.access == ToolCallAccess::Repeatable
     }
@@ -183,6 +201,7 @@ impl CallBatch {
                 converted: converted.contains_key(&call.id),
                 reason_to_ask: if let ToolCallPlan::Ask { reason, .. } = plan { reason.clone() } else { None },
                 reviewers: if let ToolCallPlan::Ask { reviewers, .. } = plan { reviewers.clone() } else { Vec::new() },
+                approval_terms: if let ToolCallPlan::Ask { terms, .. } = plan { terms.clone() } else { None },
                 ..OpenToolCall::default()
             };
             let allowed = if let ToolCallPlan::Ask { allowed, .. } = plan { allowed.clone() } else { Vec::new() };
@@ -197,6 +216,10 @@ impl CallBatch {
 
     pub fn open_call(&self, id: &str) -> Option<&OpenToolCall> {
         self.open_slots().map(|slot| &slot.call).find(|call| call.id == id)
+    }
+
+    pub fn task_call_of(&self, subagent: FrameId) -> Option<&str> {
+        self.slots.iter().find(|slot| slot.call.child == Some(subagent)).map(|slot| slot.call.id.as_str())
     }
 
     pub fn undecided_calls(&self) -> impl Iterator<Item = UndecidedCall> {
@@ -239,7 +262,7 @@ impl CallBatch {
             let CallStage::Undecided { question, .. } = slot.stage else { continue };
             let Some(decision) = decisions.get(&slot.call.id) else { continue };
             slot.stage = match decision {
-                Decision::Approve {} => CallStage::Ready,
+                Decision::Approve {} | Decision::ApproveAlways { .. } => CallStage::Ready,
                 Decision::Edit { args } => {
                     slot.call.redirected = args.get("file_path") != slot.call.args.get("file_path");
                     slot.call.args = args.clone();
@@ -247,7 +270,8 @@ impl CallBatch {
                     CallStage::Ready
                 }
                 Decision::Reject { message } => {
-                    CallStage::failed(ToolErrorCode::Rejected, rejection_text(message.as_deref()))
+                    let cause = slot.call.stop_cause.as_ref().map(|cause| format!("{cause}\n")).unwrap_or_default();
+                    CallStage::failed(ToolErrorCode::Rejected, cause + &rejection_text(message.as_deref()))
                 }
                 Decision::Respond { message } if question => CallStage::Settled { text: message.clone(), error: None },
                 Decision::Respond { message } => CallStage::Settled {
@@ -256,10 +280,44 @@ impl CallBatch {
                 },
             };
             slot.call.approved = slot.stage == CallStage::Ready;
+            slot.call.standing_approval = None;
             // The model must see what the person said or changed, so the results can no longer be the answer.
             self.direct &= slot.call.approved && !slot.call.edited;
         }
         Ok(())
+    }
+
+    /// Lets each undecided call run for which `approval_for` returns the id of a standing approval.
+    pub fn approve_covered_calls(&mut self, approval_for: impl Fn(&OpenToolCall) -> Option<String>) {
+        for slot in self.slots.iter_mut().filter(|slot| matches!(slot.stage, CallStage::Undecided { .. })) {
+            let Some(id) = approval_for(&slot.call) else { continue };
+            slot.stage = CallStage::Ready;
+            slot.call.standing_approval = Some(id);
+            slot.call.previewed_file = None;
+        }
+    }
+
+    /// Makes the calls that have yet to begin under this approval wait for a person, unless another approval covers them.
+    pub fn withdraw_approval(&mut self, id: &str, approval_for: impl Fn(&OpenToolCall) -> Option<String>) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.stage == CallStage::Ready && !slot.call.has_begun) {
+            if slot.call.standing_approval.as_deref() != Some(id) {
+                continue;
+            }
+            slot.call.standing_approval = approval_for(&slot.call);
+            if slot.call.standing_approval.is_none() {
+                slot.stage = CallStage::Undecided { allowed: slot.allowed.clone(), question: false };
+            }
+        }
+    }
+
+    /// Returns the running calls that may be changing the thread's files.
+    pub fn writing_calls(&self) -> impl Iterator<Item = &OpenToolCall> {
+        self.slots.iter().filter(|slot| slot.may_be_writing()).map(|slot| &slot.call)
+    }
+
+    /// Notes that the changes of the writing calls can no longer be told from those of another call.
+    pub fn note_overlap(&mut self) {
+        self.slots.iter_mut().filter(|slot| slot.may_be_writing()).for_each(|slot| slot.call.has_overlapped = true);
     }
 
     /// Rejects the undecided calls that are in `expired`. The other undecided calls keep waiting.
@@ -281,6 +339,7 @@ impl CallBatch {
         let slot = slot.ok_or("the call is not ready")?;
         slot.stage = CallStage::Running;
         slot.call.undoable = undoable;
+        slot.call.has_begun = true;
         Ok(())
     }
 
@@ -320,6 +379,29 @@ impl CallBatch {
         slot.call.approved = false;
         slot.call.redirected = false;
         Ok(())
+    }
+
+    /// Makes a running call wait for a decision, because it has been stopped and undone. The call keeps any reviewers and
+    /// allowed decisions that it had.
+    pub fn stop(&mut self, id: &str, cause: &str, hosts: &[String]) -> TransitionResult {
+        let slot = self.slots.iter_mut().find(|slot| slot.call.id == id && slot.stage == CallStage::Running);
+        let slot = slot.ok_or("the call is not running")?;
+        if slot.allowed.is_empty() {
+            slot.allowed = DecisionKind::all();
+        }
+        // No standing approval covers what the call has tried to do.
+        slot.call.approval_terms = None;
+        slot.call.standing_approval = None;
+        slot.call.stop_cause = Some(cause.into());
+        slot.call.hosts = hosts.to_vec();
+        self.ask_again(id)
+    }
+
+    /// Notes which hosts the interrupt of a call has shown. A call of another batch is ignored.
+    pub fn note_hosts(&mut self, id: &str, hosts: &[String]) {
+        if let Some(slot) = self.slots.iter_mut().find(|slot| slot.call.id == id) {
+            slot.call.hosts = hosts.to_vec();
+        }
     }
 
     /// Makes a running call wait for the user's decision on its server's request.
@@ -408,7 +490,14 @@ impl CallBatch {
                     let undoable = driver.undoable && slot.access == ToolCallAccess::Writes;
                     let call_id = slot.call.id.clone();
                     let edited = (slot.call.edited || slot.call.converted).then(|| slot.call.args.clone());
-                    return Some(JournalFact::CallStarted { reply: slot.call.reply, call_id, edited, undoable });
+                    let approval = slot.call.standing_approval.clone();
+                    return Some(JournalFact::CallStarted {
+                        reply: slot.call.reply,
+                        call_id,
+                        edited,
+                        undoable,
+                        approval,
+                    });
                 }
                 _ => break,
             }

@@ -5,9 +5,10 @@ use super::batch::CallBatch;
 use super::driver_interface::{DriverEffect, DriverStatus, DueWork};
 use super::execution::{ExecutionStage, ExecutionState};
 use super::frame::AgentFrame;
+use super::staging_state::ReviewStep;
 use super::state::MachineState;
-use crate::core::journal::{ExecutionOutcome, JournalEntry, JournalFact, ProcessEnd, ProcessLoss};
-use crate::core::protocol::{ExecutionError, ExecutionId, FrameId, Timestamp};
+use crate::core::journal::{ExecutionOutcome, GrantedApproval, JournalEntry, JournalFact, ProcessEnd, ProcessLoss};
+use crate::core::protocol::{ExecutionError, ExecutionId, FrameId, Timestamp, TurnBlock};
 
 impl MachineState {
     /// Returns the next entry that follows from the state alone, without any effect.
@@ -19,7 +20,9 @@ impl MachineState {
         if let Some(outcome) = &current.closing_outcome {
             // Running effects report first, because what a command did before it was stopped belongs in its result.
             // The driver also closes the calls that are before workers, since only their rows tell whether they began.
-            return (driver.idle && !self.awaits_workers()).then(|| self.next_closing_entry(current, outcome));
+            // A driver that is leaving hands an unfinished write on to the next lease holder.
+            return (driver.idle && !self.awaits_workers() && !self.has_unfinished_write())
+                .then(|| self.next_closing_entry(current, outcome));
         }
         match current.stage {
             ExecutionStage::Queued => None,
@@ -30,10 +33,14 @@ impl MachineState {
 
     /// Returns all the effects that should be running, provided that [`Self::decide`] has no entry to add.
     pub fn effects(&self) -> Vec<DriverEffect> {
+        if self.has_unfinished_write() {
+            return vec![DriverEffect::ReviewChanges];
+        }
         let Some(current) = self.current_execution().filter(|current| !current.is_closing()) else { return Vec::new() };
         match current.stage {
             ExecutionStage::Queued => vec![DriverEffect::Prepare],
             ExecutionStage::Paused => Vec::new(),
+            ExecutionStage::Running if self.review_step().is_some() => vec![DriverEffect::ReviewChanges],
             ExecutionStage::Running => {
                 let effects = self.frames.effects(self.now);
                 let is_blocked = effects.is_empty() && !self.awaits_retry_or_workers();
@@ -69,7 +76,9 @@ impl MachineState {
 
     fn due_work_given(&self, only_waits: bool) -> DueWork {
         let Some(current) = self.current_execution() else { return DueWork::Nothing };
-        if current.is_closing() || self.closable_queued_execution().is_some() {
+        // Only a node that has the agent knows the folders of an unfinished write.
+        let only_needs_closing = current.is_closing() && !self.has_unfinished_write();
+        if only_needs_closing || self.closable_queued_execution().is_some() {
             DueWork::ForAnyNode
         } else if current.stage == ExecutionStage::Paused || only_waits {
             DueWork::Nothing
@@ -83,6 +92,7 @@ impl MachineState {
         let current = self.current_execution().filter(|current| !current.is_closing())?;
         match current.stage {
             ExecutionStage::Queued => None,
+            ExecutionStage::Running if self.review_step().is_some() => None,
             ExecutionStage::Running => {
                 current.meter.deadline().into_iter().chain(self.frames.next_retry_at(self.now)).min()
             }
@@ -117,9 +127,12 @@ impl MachineState {
     }
 
     /// Returns the entry that rewinds a thread to this state. No open call will run, whatever was decided about it.
-    pub fn rewind_entry(&self) -> JournalEntry {
+    /// A standing approval stays only if it is also among those that are `in_force` as the thread is rewound.
+    pub fn rewind_entry(&self, in_force: &[GrantedApproval]) -> JournalEntry {
+        let staying = self.approvals.iter().filter(|then| in_force.iter().any(|now| now.id == then.id));
+        let approvals = staying.map(|approval| approval.id.clone()).collect();
         let results = self.batch(FrameId::MAIN).into_iter().flat_map(CallBatch::rewind_results).collect();
-        JournalEntry::without_execution(JournalFact::Rewound { to: self.head, results })
+        JournalEntry::without_execution(JournalFact::Rewound { to: self.head, results, approvals })
     }
 
     /// Returns an execution behind the current one that can end at once. An execution with steering input keeps its place
@@ -148,12 +161,28 @@ impl MachineState {
             return JournalEntry::for_main_agent(current.id, JournalFact::ProcessEnded { id, end });
         }
         self.next_frame_entry(current, |frame| frame.batch()?.close_next_call(outcome))
+            .map(|entry| self.with_set_aside_notes(entry))
             .or_else(|| next_input_entry(current))
             .unwrap_or_else(|| end_entry(current, outcome))
     }
 
+    /// Adds to the result of a `task` call where the changes of its isolated subagents are.
+    fn with_set_aside_notes(&self, mut entry: JournalEntry) -> JournalEntry {
+        if let JournalFact::CallFinished { result } = &mut entry.fact
+            && let Some(child) = self.open_call(entry.frame, &result.call_id).and_then(|call| self.frame(call.child?))
+        {
+            result.content.extend(child.set_aside_notes.iter().cloned().map(TurnBlock::Text));
+        }
+        entry
+    }
+
     fn next_running_entry(&self, current: &ExecutionState, driver: DriverStatus) -> Option<JournalEntry> {
         let main = self.frames.get(FrameId::MAIN)?;
+        // Steering input goes before an offer, but not before a decision that has been made. No budget ends a review.
+        let takes_input = driver.idle && current.has_steering_input();
+        if let Some(step) = self.review_step().filter(|step| !takes_input || **step != ReviewStep::Offering) {
+            return self.next_review_fact(step).map(|fact| JournalEntry::for_main_agent(current.id, fact));
+        }
         if let Some(error) = self.budget_error(current, main) {
             return Some(JournalEntry::for_main_agent(current.id, JournalFact::Aborted { error }));
         }

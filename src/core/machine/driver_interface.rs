@@ -19,17 +19,20 @@ pub(super) type TransitionResult<T = ()> = Result<T, &'static str>;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DriverEffect {
     /// Write the request's files and work out the agent's setup. The outcome is `Started`, or `Seeded` if the
-    /// thread has to get its first files before that.
+    /// thread has to get its first files before that. Before either, it takes in the edits to any staged folders.
     Prepare,
     /// Send a request to the model. The outcome is `ModelReplied`, `Compacted`, `ModelFailed`, `ModelStopped` or
     /// `LoopDetected`, after any number of `ModelCut` entries. If the user must first sign in somewhere, it is `UserAsked`,
     /// or `Warned` if that cannot be done.
     AskModel { frame: FrameId, retry: ModelRetry },
     /// Run a tool call. The outcome is `CallFinished`, `Delegated`, `RemoteTaskOpened`, `WorkerCallQueued`,
-    /// `PreviewOutdated` or `UserAsked`.
+    /// `PreviewOutdated`, `CallStopped` or `UserAsked`.
     RunCall { frame: FrameId, call_id: String },
     /// Have the `before_stop` hooks check an agent's answer. The outcome is `CheckPassed` or `CheckFailed`.
     CheckAnswer { frame: FrameId },
+    /// Take the next step with the turn's changes to staged folders. The outcome is `Paused`, `Staging` or
+    /// `ChangesReturned`.
+    ReviewChanges,
     /// Ask a person about the undecided calls. The outcome is `Paused`.
     Pause,
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::budget_meter::BudgetMeter;
 use super::driver_interface::TransitionResult;
+use super::staging_state::ChangeReview;
 use crate::core::journal::{ExecutionOutcome, ExecutionRequest, InputTurn, PendingInterrupt};
 use crate::core::protocol::{
     ClientDeclaration, Decision, ExecutionError, ExecutionErrorCode, ExecutionId, JournalPosition, Usd,
@@ -28,6 +29,7 @@ pub struct ExecutionState {
     pub client: Option<Arc<ClientDeclaration>>,
     /// Whether the request's files were written before the start, as the thread was seeded.
     pub has_written_files: bool,
+    pub review: ChangeReview,
     pub(super) stage: ExecutionStage,
     /// How the execution will end, once a cancel or a failure has decided that.
     pub(super) closing_outcome: Option<ExecutionOutcome>,
@@ -66,6 +68,7 @@ impl ExecutionState {
             requested_at,
             client: None,
             has_written_files: false,
+            review: ChangeReview::default(),
             stage: ExecutionStage::Queued,
             closing_outcome: None,
             recoveries: 0,

@@ -8,10 +8,13 @@ use serde_json::Value;
 
 use super::batch::{CallBatch, OpenToolCall};
 use super::driver_interface::{DriverStatus, TransitionResult};
+use super::forks::{FileFork, ForkId};
 use super::history::ModelHistory;
 use super::loop_detection::RecentAgentSteps;
 use super::processes::LostProcess;
-use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, ModelReminder, ModelRetry, StructuredAnswer};
+use crate::core::journal::{
+    AgentSetup, ExecutionOutcome, JournalFact, ModelReminder, ModelRetry, RevertedStep, StructuredAnswer,
+};
 use crate::core::protocol::{
     AssistantReply, ConversationTurn, ExecutionError, ExecutionErrorCode, JournalPosition, RetryProgress, Timestamp,
     Todo, ToolResult, TurnBlock, join_text_blocks,
@@ -23,6 +26,7 @@ const MAX_CORRECTIONS: u32 = 3;
 const MAX_CHECK_ROUNDS: u32 = 5;
 /// The most uploads that are remembered for the next reminder. The reminder names far fewer.
 const MAX_UPLOADS: usize = 1000;
+const NOT_ISOLATED: &str = "the agent is not isolated";
 const WRONG_PHASE: &str = "the agent is in another phase";
 
 /// The state of the main agent or of one running subagent, like a frame of a call stack.
@@ -30,6 +34,12 @@ const WRONG_PHASE: &str = "the agent is in another phase";
 pub struct AgentFrame {
     /// The names that lead from the main agent to this agent. The list is empty for the main agent.
     pub agent: Vec<String>,
+    /// The fork that the agent works on: its own, or that of an agent above it. Without one, it works on the thread's files.
+    pub fork: Option<ForkId>,
+    /// Present if the agent is isolated.
+    pub own_fork: Option<FileFork>,
+    /// Say where the changes of this agent, and of those below it, were saved as the execution was ending.
+    pub(super) set_aside_notes: Vec<String>,
     pub setup: Arc<AgentSetup>,
     pub history: ModelHistory,
     /// The names of the catalog's tools that the agent has loaded, and that the model is offered.
@@ -39,6 +49,8 @@ pub struct AgentFrame {
     /// The files that the thread's owner has written and the model has not been told about. Each has the position of
     /// its entry and its agent path.
     pub uploads: Vec<(JournalPosition, String)>,
+    /// The steps that the thread's owner has taken back since the model was last told, each with its entry's position.
+    pub reverts: Vec<(JournalPosition, RevertedStep)>,
     /// The background processes that have been lost since the model was last told.
     pub lost_processes: Vec<LostProcess>,
     pub recent_steps: RecentAgentSteps,
@@ -248,6 +260,7 @@ impl AgentFrame {
             JournalFact::NetworkUsed { call_id } => self.require_batch()?.note_network_use(call_id)?,
             JournalFact::WorkerCallQueued { call_id } => self.require_batch()?.await_worker(call_id)?,
             JournalFact::PreviewOutdated { call_id } => self.require_batch()?.ask_again(call_id)?,
+            JournalFact::CallStopped { call_id, cause, hosts } => self.require_batch()?.stop(call_id, cause, hosts)?,
             JournalFact::UserAsked { call_id: Some(id), request } => self.require_batch()?.ask_user(id, request)?,
             JournalFact::UserAsked { call_id: None, request } => {
                 self.require_request()?;
@@ -272,6 +285,11 @@ impl AgentFrame {
                 self.require_batch()?;
                 self.handed_files.extend(paths.iter().cloned());
             }
+            JournalFact::ForkChanged { root } => self.own_fork.as_mut().ok_or(NOT_ISOLATED)?.root = *root,
+            JournalFact::ForkSetAside { note } => {
+                self.own_fork.as_mut().ok_or(NOT_ISOLATED)?.is_set_aside = true;
+                self.set_aside_notes.extend(note.clone());
+            }
             JournalFact::CallFinished { result } => self.finish_call(result)?,
             // The state or the frame tree handles these entries, and does not pass them on.
             JournalFact::Requested(_)
@@ -286,8 +304,12 @@ impl AgentFrame {
             | JournalFact::OutputCaptured { .. }
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
+            | JournalFact::Reverted(_)
+            | JournalFact::ApprovalEnded { .. }
             | JournalFact::StoreSeen { .. }
             | JournalFact::Seeded { .. }
+            | JournalFact::Staging(_)
+            | JournalFact::ChangesReturned { .. }
             | JournalFact::Warned { .. }
             | JournalFact::Paused { .. }
             | JournalFact::Decided { .. }
@@ -336,6 +358,7 @@ impl AgentFrame {
         if let Some(reminder) = reminder {
             self.history.add_reminder(reminder);
             self.uploads.retain(|(uploaded_at, _)| Some(*uploaded_at) > reminder.uploads_until);
+            self.reverts.retain(|(reverted_at, _)| Some(*reverted_at) > reminder.reverts_until);
             self.lost_processes.retain(|lost| Some(lost.lost_at) > reminder.losses_until);
         }
         Ok(())

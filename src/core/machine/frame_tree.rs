@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{CallBatch, UndecidedCall};
 use super::driver_interface::{DriverEffect, TransitionResult};
+use super::forks::{FileFork, ForkId};
 use super::frame::AgentFrame;
 use crate::core::journal::{AgentSetup, JournalFact, map_as_pairs};
 use crate::core::protocol::{
@@ -94,6 +95,24 @@ impl FrameTree {
         self.batches_mut().for_each(CallBatch::forbid_undoing);
     }
 
+    /// Like [`Self::forbid_undoing`], for the agents that work on one fork, or on the thread's own files.
+    pub fn forbid_undoing_in(&mut self, fork: Option<ForkId>) {
+        let frames = self.all_mut().filter(|frame| frame.fork == fork);
+        frames.filter_map(AgentFrame::batch_mut).for_each(CallBatch::forbid_undoing);
+    }
+
+    pub fn forks(&self) -> impl Iterator<Item = &FileFork> {
+        self.frames.values().filter_map(|frame| frame.own_fork.as_ref())
+    }
+
+    fn free_fork_folder(&self) -> usize {
+        let mut folder = 0;
+        while self.forks().any(|fork| fork.id.folder == folder) {
+            folder += 1;
+        }
+        folder
+    }
+
     /// Replaces each call id in a reply that the thread has already used. A model knows only its own conversation, but
     /// decisions and events name a call by its id alone.
     pub fn make_call_ids_unique(&self, reply: &mut AssistantReply, position: JournalPosition) {
@@ -114,17 +133,27 @@ impl FrameTree {
         position: JournalPosition,
         now: Timestamp,
     ) -> TransitionResult {
-        if let JournalFact::Delegated { call_id, agent, setup } = fact {
+        if let JournalFact::Delegated { call_id, agent, setup, fork } = fact {
             let setup = self.resolve_setup(agent, setup.as_ref())?;
             let child_id = FrameId(position.0);
-            let task = self.get_mut(id)?.require_batch()?.delegate(call_id, child_id)?;
             let mut child = AgentFrame::new(agent.clone());
+            child.fork = self.get_mut(id)?.fork;
+            if let Some(base) = fork {
+                let fork_id = ForkId { owner: child_id, folder: self.free_fork_folder() };
+                child.fork = Some(fork_id);
+                child.own_fork = Some(FileFork::new(fork_id, call_id, *base));
+            }
+            let task = self.get_mut(id)?.require_batch()?.delegate(call_id, child_id)?;
             child.begin(std::iter::once(Arc::new(ConversationTurn::User(vec![TurnBlock::Text(task.into())]))), setup);
             self.frames.insert(child_id, child);
             return Ok(());
         }
         if let JournalFact::ModelReplied { reply, .. } = fact {
             self.used_call_ids.extend(reply.calls().map(|call| call.id.clone()));
+        }
+        if let JournalFact::ForkChanged { .. } = fact {
+            let fork = self.get_mut(id)?.fork;
+            self.forbid_undoing_in(fork);
         }
         if let JournalFact::CallFinished { result } = fact {
             self.remove_subagent_of(id, &result.call_id)?;
@@ -135,10 +164,12 @@ impl FrameTree {
     /// Removes the frame of the subagent that a call began, if the call began one.
     fn remove_subagent_of(&mut self, parent: FrameId, call_id: &str) -> TransitionResult {
         let child_id = self.get(parent).and_then(|frame| frame.batch()?.open_call(call_id)?.child);
-        match child_id.and_then(|id| self.frames.remove(&id)) {
-            Some(mut child) => child.end(),
-            None => Ok(()),
+        let Some(mut child) = child_id.and_then(|id| self.frames.remove(&id)) else { return Ok(()) };
+        // No subagent reads another result once the execution is ending, so the notes travel up to the main agent's.
+        if parent != FrameId::MAIN {
+            self.get_mut(parent)?.set_aside_notes.append(&mut child.set_aside_notes);
         }
+        child.end()
     }
 
     /// Drops the subagents, and ends the main agent's turn with these results for its open calls.

@@ -18,15 +18,19 @@
 
 mod batch;
 mod budget_meter;
+mod change_review;
 mod decide;
 mod driver_interface;
 mod execution;
+mod forks;
 mod frame;
 mod frame_tree;
 mod history;
 mod loop_detection;
 mod processes;
 mod repair;
+mod staging_state;
+mod standing_approvals;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -35,9 +39,11 @@ mod transition;
 pub use batch::{OpenToolCall, UndecidedCall};
 pub use driver_interface::{DriverEffect, DriverStatus, DueWork, InvalidTransition};
 pub use execution::ExecutionState;
+pub use forks::{FileFork, ForkId};
 pub use frame::AgentFrame;
 pub use history::ModelHistory;
 pub use loop_detection::LoopVerdict;
 pub use processes::{LostProcess, RecordedProcesses};
 pub use repair::turn_as_plain_text;
+pub use staging_state::{ReviewStep, StagingState};
 pub use state::MachineState;

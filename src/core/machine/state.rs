@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{CallBatch, OpenToolCall, UndecidedCall};
 use super::execution::ExecutionState;
+use super::forks::{FileFork, ForkId};
 use super::frame::AgentFrame;
 use super::frame_tree::{FrameTree, SHORT_STRINGS_PER_ENTRY};
 use super::processes::RecordedProcesses;
-use crate::core::journal::{AgentSetup, RemoteTask, TimestampAsMillis};
+use super::staging_state::StagingState;
+use crate::core::journal::{AgentSetup, GrantedApproval, RemoteTask, TimestampAsMillis};
 use crate::core::protocol::{ExecutionId, FrameId, JournalPosition, Timestamp};
 
 /// The state of one thread, after the entries of its journal have been applied up to some position.
@@ -24,8 +26,10 @@ pub struct MachineState {
     /// The unfinished executions, oldest first. Only the first can have started.
     pub(super) executions: VecDeque<ExecutionState>,
     pub(super) frames: FrameTree,
+    pub(super) approvals: Vec<GrantedApproval>,
     pub(super) files_changed_at: JournalPosition,
     pub(super) is_seeded: bool,
+    pub(super) staging: StagingState,
     /// The version that the agent knows of each file in a store mount, by agent path.
     pub(super) store_versions: BTreeMap<String, String>,
     pub(super) handed_files: Arc<BTreeSet<String>>,
@@ -43,6 +47,7 @@ impl MachineState {
     pub fn snapshot_cost(&self) -> usize {
         self.frames.snapshot_cost()
             + self.executions.len()
+            + self.approvals.len()
             + self.remote_tasks.len()
             + (self.store_versions.len() + self.handed_files.len()) / SHORT_STRINGS_PER_ENTRY
     }
@@ -82,6 +87,10 @@ impl MachineState {
         !self.is_seeded && self.setup(&[]).is_none()
     }
 
+    pub fn staging(&self) -> &StagingState {
+        &self.staging
+    }
+
     /// Returns what the journal says of the thread's background processes.
     pub fn processes(&self) -> &Arc<RecordedProcesses> {
         &self.processes
@@ -97,13 +106,39 @@ impl MachineState {
         self.store_versions.get(path)
     }
 
+    /// Returns the id of the `task` call that a subagent works for.
+    pub fn task_call_of(&self, subagent: FrameId) -> Option<&str> {
+        self.frames.iter().find_map(|(_, frame)| frame.batch()?.task_call_of(subagent))
+    }
+
     pub fn frame(&self, id: FrameId) -> Option<&AgentFrame> {
         self.frames.get(id)
+    }
+
+    /// Returns the forks of the isolated subagents whose `task` calls have no result yet, oldest first.
+    pub fn forks(&self) -> impl Iterator<Item = &FileFork> {
+        self.frames.forks()
+    }
+
+    /// Returns the fork that an agent works on, or `None` if it works on the thread's own files.
+    pub fn fork_of(&self, frame: FrameId) -> Option<&FileFork> {
+        self.frame(self.frame(frame)?.fork?.owner)?.own_fork.as_ref()
     }
 
     /// Returns a call of a frame's last reply, if the call has no result yet.
     pub fn open_call(&self, frame: FrameId, call_id: &str) -> Option<&OpenToolCall> {
         self.batch(frame)?.open_call(call_id)
+    }
+
+    /// Returns the running calls that may be changing the thread's files, in all frames.
+    pub fn writing_calls(&self) -> impl Iterator<Item = &OpenToolCall> {
+        self.writing_calls_in(None)
+    }
+
+    /// Like [`Self::writing_calls`], for one fork, or for the thread's own files.
+    pub fn writing_calls_in(&self, fork: Option<ForkId>) -> impl Iterator<Item = &OpenToolCall> {
+        let frames = self.frames.iter().map(|(_, frame)| frame).filter(move |frame| frame.fork == fork);
+        frames.filter_map(AgentFrame::batch).flat_map(CallBatch::writing_calls)
     }
 
     /// Returns the approved calls of a frame that have a preview and have not started.

@@ -55,7 +55,14 @@ fn any_plan() -> impl Strategy<Value = ToolCallPlan> {
 }
 
 fn ask(access: ToolCallAccess) -> ToolCallPlan {
-    ToolCallPlan::Ask { access, allowed: DecisionKind::all(), question: false, reason: None, reviewers: Vec::new() }
+    ToolCallPlan::Ask {
+        access,
+        allowed: DecisionKind::all(),
+        question: false,
+        reason: None,
+        reviewers: Vec::new(),
+        terms: None,
+    }
 }
 
 fn input(text: &str) -> Vec<InputTurn> {
@@ -302,13 +309,19 @@ impl Simulation {
             {
                 let agent = [&self.state.frame(frame).unwrap().agent[..], &["child".into()]].concat();
                 let setup = Arc::new(AgentSetup { max_steps: 2, checks_answer, ..AgentSetup::default() });
-                JournalFact::Delegated { call_id, setup: self.state.setup(&agent).is_none().then_some(setup), agent }
+                JournalFact::Delegated {
+                    call_id,
+                    setup: self.state.setup(&agent).is_none().then_some(setup),
+                    agent,
+                    fork: None,
+                }
             }
             DriverEffect::RunCall { call_id, .. } => JournalFact::CallFinished {
                 result: ToolResult { call_id, name: String::new(), content: Vec::new(), error: None },
             },
             DriverEffect::CheckAnswer { .. } if plans.len().is_multiple_of(2) => JournalFact::CheckPassed {},
             DriverEffect::CheckAnswer { .. } => JournalFact::CheckFailed { message_id: "m".into(), text: "No.".into() },
+            DriverEffect::ReviewChanges => unreachable!("no mount is staged"),
             DriverEffect::Pause => JournalFact::Paused { pending: Vec::new(), topology: MountTopology::default() },
         }
     }
@@ -381,7 +394,7 @@ impl Simulation {
             DriverEffect::AskModel { frame, .. } | DriverEffect::CheckAnswer { frame } => {
                 return self.check_history(*frame);
             }
-            DriverEffect::Prepare | DriverEffect::Pause => {
+            DriverEffect::Prepare | DriverEffect::ReviewChanges | DriverEffect::Pause => {
                 return assert_eq!(self.running_effects, [], "it has to wait for all else");
             }
         };

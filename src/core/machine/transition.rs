@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use super::batch::CallBatch;
 use super::budget_meter::{BudgetMeter, attribute_stop_to_budget};
 use super::driver_interface::{InvalidTransition, TransitionResult};
 use super::execution::{ExecutionStage, ExecutionState, SteeringInput};
 use super::frame::AgentFrame;
+use super::staging_state::ReviewStep;
 use super::state::MachineState;
 use crate::core::journal::{
     AgentSetup, ExecutionOutcome, InputTurn, JournalEntry, JournalFact, PendingInterrupt, ProcessEnd, ProcessLoss,
@@ -63,7 +65,8 @@ impl MachineState {
         let executions = &mut self.executions;
         match &entry.fact {
             // These entries are about the thread, and need no execution.
-            JournalFact::Rewound { results, .. } => {
+            JournalFact::Rewound { results, approvals, .. } => {
+                self.approvals.retain(|approval| approvals.contains(&approval.id));
                 self.files_changed_at = self.head;
                 executions.clear();
                 self.frames.rewind(results)?;
@@ -74,8 +77,18 @@ impl MachineState {
             JournalFact::FilesChanged {} => {
                 self.files_changed_at = self.head;
                 // A snapshot covers the whole workspace, so it may hold part of the work of a call that is still running.
-                self.frames.forbid_undoing();
+                self.frames.forbid_undoing_in(None);
+                if entry.execution.is_some() && self.writing_calls().nth(1).is_some() {
+                    self.frames.batches_mut().for_each(CallBatch::note_overlap);
+                }
             }
+            JournalFact::Reverted(step) => {
+                self.frames.get_mut(FrameId::MAIN)?.reverts.push((self.head, step.clone()));
+                for id in Vec::from_iter(self.processes.running_ids()) {
+                    self.end_process(id, &ProcessEnd::Lost { cause: ProcessLoss::Reverted })?;
+                }
+            }
+            JournalFact::ApprovalEnded { id } => self.end_approval(id),
             JournalFact::Uploaded { path } => self.frames.get_mut(FrameId::MAIN)?.note_upload(self.head, path),
             JournalFact::ProcessStarted { id, command } => Arc::make_mut(&mut self.processes).start(*id, command)?,
             JournalFact::ProcessEnded { id, end } => self.end_process(*id, end)?,
@@ -99,12 +112,22 @@ impl MachineState {
                 current_execution(executions, entry)?.has_written_files = *with_request_files;
                 self.is_seeded = true;
             }
+            JournalFact::Staging(fact) => {
+                current_execution(executions, entry)?;
+                self.apply_staging(fact)?;
+            }
+            JournalFact::ChangesReturned { text, .. } => {
+                current_execution(executions, entry)?;
+                self.return_changes(text)?;
+            }
             JournalFact::Started { setup, .. } => self.apply_start(entry, setup.as_ref())?,
             JournalFact::Paused { pending, .. } => self.apply_pause(entry, pending)?,
             JournalFact::Decided { decisions, expired, .. } => self.apply_decisions(entry, decisions, *expired)?,
             JournalFact::InputTaken { steered } => self.apply_input(entry, *steered)?,
             JournalFact::Aborted { error } => {
-                current_execution(executions, entry)?.close(ExecutionOutcome::Failed { error: error.clone() });
+                let execution = current_execution(executions, entry)?;
+                execution.close(ExecutionOutcome::Failed { error: error.clone() });
+                execution.review.step = ReviewStep::Settled;
             }
             JournalFact::Recovered { undoable } => {
                 current_execution(executions, entry)?.count_recovery();
@@ -143,9 +166,12 @@ impl MachineState {
             | JournalFact::NetworkUsed { .. }
             | JournalFact::WorkerCallQueued { .. }
             | JournalFact::PreviewOutdated { .. }
+            | JournalFact::CallStopped { .. }
             | JournalFact::UserAsked { .. }
             | JournalFact::PreviewsAdvanced { .. }
             | JournalFact::Delegated { .. }
+            | JournalFact::ForkChanged { .. }
+            | JournalFact::ForkSetAside { .. }
             | JournalFact::ToolsLoaded { .. }
             | JournalFact::TodosUpdated { .. } => self.apply_to_frame(entry)?,
         }
@@ -181,6 +207,7 @@ impl MachineState {
         for batch in self.frames.batches_mut() {
             for interrupt in interrupts {
                 batch.note_preview(&interrupt.call_id, interrupt.target.as_ref());
+                batch.note_hosts(&interrupt.call_id, &interrupt.hosts);
             }
         }
         Ok(())
@@ -192,6 +219,8 @@ impl MachineState {
         decisions: &BTreeMap<String, Decision>,
         expired: bool,
     ) -> TransitionResult {
+        self.apply_decision_on_changes(decisions, expired);
+        self.grant_approvals(decisions);
         let execution = current_execution(&mut self.executions, entry)?;
         execution.change_stage(ExecutionStage::Paused, ExecutionStage::Running)?;
         execution.meter.resume(self.now);
@@ -215,6 +244,7 @@ impl MachineState {
     fn apply_input(&mut self, entry: &JournalEntry, queued_at: JournalPosition) -> TransitionResult {
         let has_open_calls = self.batch(FrameId::MAIN).is_some();
         let execution = current_execution(&mut self.executions, entry)?;
+        execution.review.step = ReviewStep::Offering;
         if queued_at == execution.requested_at {
             execution.joined_without_starting = true;
             return self.frames.get_mut(FrameId::MAIN)?.add_input(turns_of(&execution.request.input));
@@ -256,7 +286,11 @@ impl MachineState {
         if let Some(call) = entry.fact.model_call() {
             execution.meter.charge(call);
         }
-        self.frames.apply(entry.frame, &entry.fact, self.head, self.now)
+        self.frames.apply(entry.frame, &entry.fact, self.head, self.now)?;
+        if is_reply {
+            self.approve_covered_calls(entry.frame);
+        }
+        Ok(())
     }
 }
 

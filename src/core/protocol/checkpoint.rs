@@ -15,6 +15,14 @@ pub struct Checkpoint {
     /// In what a fork has inherited, this is an execution of the original thread.
     pub execution_id: Option<ExecutionId>,
     pub kind: CheckpointKind,
+    /// For a `result`, the name of the tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// For a `result`, the id of the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+    /// Whether this step wrote to the thread's own files, which a revert takes back.
+    pub changed_files: bool,
     /// Whether a rewind has left it off the way to the present.
     pub abandoned: bool,
     pub created_at: Timestamp,
@@ -33,6 +41,7 @@ pub enum CheckpointKind {
     End,
     Upload,
     Rewind,
+    Revert,
 }
 
 /// A thread after a fork or a rewind.
@@ -44,6 +53,26 @@ pub struct BranchedThread {
     /// Where it now stands.
     pub checkpoint_id: String,
     /// The host and store mounts, by agent path. Their files did not go back.
+    pub unchanged_mounts: Vec<String>,
+}
+
+/// What a revert has taken back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct RevertOutcome {
+    /// The new checkpoint. If nothing was left to take back, none is made, and this is the thread's latest.
+    pub checkpoint_id: String,
+    /// The first paths that it changed, in order. A folder's path ends in a slash.
+    pub paths: Vec<String>,
+    /// How many more paths it changed. Absent where `paths` has them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more_paths: Option<usize>,
+    /// The first of the step's ignored paths that stay as they are, because they have changed since. Absent if none do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub skipped_paths: Vec<String>,
+    /// The host and store mounts that can be written to. Nothing in them was taken back. Absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
     pub unchanged_mounts: Vec<String>,
 }
 

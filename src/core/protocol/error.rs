@@ -38,6 +38,7 @@ pub enum ErrorCode {
     NotInterrupted,
     NotRetryable,
     CallEnded,
+    Conflict,
     InvalidDecisions,
     IncompatibleTopology,
     ConfigurationError,

@@ -8,8 +8,8 @@ use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 use super::{
-    DecisionKind, ExecutionError, ExecutionId, Interrupt, JournalPosition, Message, ResultStatus, Timestamp, Todo,
-    ToolArgs, ToolError,
+    ChangeConflict, DecisionKind, ExecutionError, ExecutionId, Interrupt, JournalPosition, Message, ResultStatus,
+    Timestamp, Todo, ToolArgs, ToolError,
 };
 
 /// The `data:` of one server-sent event. Its `event:` is the `type`.
@@ -85,6 +85,9 @@ pub enum EventBody {
         /// Those that it runs with.
         #[schema(value_type = Object)]
         args: ToolArgs,
+        /// The standing approval that it runs under. Absent where it needs none, or a person decided on this call.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        approval_id: Option<String>,
     },
     /// A call has its result.
     #[non_exhaustive]
@@ -123,6 +126,22 @@ pub enum EventBody {
     ContextCompacted {
         /// The summary.
         summary: String,
+    },
+    /// Approved changes have been written to the host's folders.
+    #[non_exhaustive]
+    ChangesWritten {
+        /// The agent paths of the first files, in order.
+        paths: Vec<String>,
+        /// How many files there were.
+        files: u64,
+    },
+    /// Changes could not be written. The host's folders are as they were, and the changes stay in the thread.
+    #[non_exhaustive]
+    ChangesNotWritten {
+        /// Why not.
+        message: String,
+        /// The first files that were in the way. Empty if the cause is not a file.
+        conflicts: Vec<ChangeConflict>,
     },
     /// Something is amiss, and the execution goes on.
     #[non_exhaustive]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-use super::{ExecutionId, Tenant, ThreadId, Timestamp, ToolArgs};
+use super::{ChangeSummary, ExecutionId, Tenant, ThreadId, Timestamp, ToolArgs};
 
 /// A call that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -28,9 +28,25 @@ pub struct Interrupt {
     pub subagent_name: Option<String>,
     /// What may be answered.
     pub allowed_decisions: Vec<DecisionKind>,
+    /// The scopes with which `approve_always` may be answered. Absent where it may not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub scopes: Vec<ApprovalScope>,
     /// A unified diff, for a file change.
     pub preview: Option<String>,
-    /// Why a hook asks. Absent where no hook does.
+    /// The files of a `changes` interrupt, in order. Other kinds have none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub paths: Vec<String>,
+    /// The size of what a `changes` interrupt offers. Other kinds have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeSummary>,
+    /// The hosts that an approved command may reach, as `sandbox.network` spells them, with any that it tried first. Absent
+    /// unless an approval opens the network, under `review: effects`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub hosts: Vec<String>,
+    /// Why a hook asks, or why a command was stopped. Absent otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The groups whose members decide, except for the user who asked. Absent where that user decides.
@@ -96,6 +112,8 @@ pub enum InterruptKind {
     Authorization,
     /// An MCP server's request to fill in a `form`, or to visit a `url`.
     Elicitation,
+    /// Whether a turn's changes to staged folders may be written to the host.
+    Changes,
 }
 
 /// A person's answer to an interrupt.
@@ -106,6 +124,11 @@ pub enum Decision {
     /// Run the call as it is.
     // With braces, serde refuses stray fields such as `args`, which a unit variant would ignore.
     Approve {},
+    /// Run the call as it is, and do not ask about calls like it for the rest of the thread.
+    ApproveAlways {
+        /// One of the interrupt's `scopes`.
+        scope: ApprovalScope,
+    },
     /// Run it with these arguments in place of the model's.
     Edit {
         /// The new arguments, whole.
@@ -129,11 +152,30 @@ impl Decision {
     /// Returns the kind of the decision, without its content.
     pub fn kind(&self) -> DecisionKind {
         match self {
-            Self::Approve {} => DecisionKind::Approve,
+            Self::Approve {} | Self::ApproveAlways { .. } => DecisionKind::Approve,
             Self::Edit { .. } => DecisionKind::Edit,
             Self::Reject { .. } => DecisionKind::Reject,
             Self::Respond { .. } => DecisionKind::Respond,
         }
+    }
+}
+
+/// Which later calls an `approve_always` decision covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
+pub enum ApprovalScope {
+    /// Calls of the same tool with the same arguments.
+    Call,
+    /// All calls of the same tool.
+    Tool,
+}
+
+impl ApprovalScope {
+    /// Returns the scope as it is spelled in JSON.
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 }
 

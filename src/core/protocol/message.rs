@@ -52,6 +52,9 @@ pub struct CallOutcome {
     pub decision: Option<DecisionKind>,
     /// The user who decided. Null on a server without keys.
     pub decided_by: Option<String>,
+    /// The standing approval that the call ran under. Absent where it needed none, or a person decided on this call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
     /// Whether the call was rejected because nobody answered in time.
     pub expired: bool,
     /// Why the call failed or did not run.

@@ -3,6 +3,7 @@
 //! The doc comments on types that derive `ToSchema` or `IntoParams` are part of the OpenAPI document.
 
 mod agent_id;
+mod changes;
 mod checkpoint;
 mod conversation;
 mod error;
@@ -14,6 +15,7 @@ mod json;
 mod message;
 mod model_call;
 mod money;
+mod offered_file;
 mod owner;
 mod paging;
 mod process;
@@ -21,6 +23,7 @@ mod reminder;
 mod resource;
 mod run;
 mod sign_in;
+mod standing_approval;
 mod start_request;
 mod store;
 mod tenant;
@@ -32,15 +35,18 @@ mod webhook;
 mod worker_call;
 
 pub use agent_id::agent_id;
-pub use checkpoint::{BranchedThread, Checkpoint, CheckpointDiff, CheckpointKind, FileChange, FileDiff};
+pub use changes::{ChangeConflict, ChangeSummary, WRITE_CHANGES};
+pub use checkpoint::{BranchedThread, Checkpoint, CheckpointDiff, CheckpointKind, FileChange, FileDiff, RevertOutcome};
 pub use conversation::{
     AssistantReply, ConversationTurn, ReplyPart, ToolArgs, ToolCall, ToolResult, TurnBlock, join_text_blocks,
 };
 pub use error::{ErrorCode, RequestError};
 pub use event::{Event, EventBody};
 pub use ids::{ExecutionId, FrameId, JournalPosition, ThreadId, Timestamp, new_id};
-pub use input::{Binary, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus, TextOr};
-pub use interrupt::{Decision, DecisionKind, InboxInterrupt, Interrupt, InterruptKind};
+pub use input::{
+    Binary, DescribedInErrors, ImageUrl, InputBlock, InputCall, InputMessage, InputRole, InputStatus, TextOr,
+};
+pub use interrupt::{ApprovalScope, Decision, DecisionKind, InboxInterrupt, Interrupt, InterruptKind};
 pub use json::{
     MAX_JSON_DEPTH, RESERVED_JSON_KEY, check_metadata, check_metadata_size, check_storable, contains_fields,
     has_equal_fields, nests_within,
@@ -48,6 +54,7 @@ pub use json::{
 pub use message::{CallOutcome, Content, ContentBlock, Message, MessageCall, ResultStatus, Role};
 pub use model_call::{ModelCall, ModelCallOutcome, ModelCallReport, RetryProgress, Usage};
 pub use money::Usd;
+pub use offered_file::OfferedFile;
 pub use owner::{Owner, UserRole};
 pub use paging::{PageRequest, check_limit};
 pub use process::{ProcessStatus, ThreadProcess};
@@ -57,6 +64,7 @@ pub use resource::{
 };
 pub use run::{ExecutionRun, RunStatus};
 pub use sign_in::{SIGN_IN_CALLBACK_PATH, SignIn};
+pub use standing_approval::StandingApproval;
 pub use start_request::{Limits, OnBusy, StartRequest};
 pub use store::{Namespace, StoreItem, check_key, check_namespace};
 pub use tenant::Tenant;

@@ -13,7 +13,7 @@ use crate::agent::{
 use crate::config::SECRET_KEY_VARIABLE;
 use crate::core::journal::StoredAgentVersion;
 use crate::extension::DynExecutor;
-use crate::files::{AgentFileView, DiskLayout};
+use crate::files::{AgentFileView, DiskLayout, rules_for_saved_changes};
 use crate::hooks::{HookHost, HookShells, ServedHooks};
 use crate::mcp;
 use crate::model::ModelChain;
@@ -87,6 +87,8 @@ struct SharedAgentParts {
     servers: Vec<(Vec<McpServerConfig>, Arc<mcp::McpServerPool>)>,
     /// The main agent and its subagents work on the same files, so they all have the same `python3`.
     has_bundled_python: bool,
+    /// Whether any of the agents is isolated. All of them can then come upon its unmerged files.
+    uses_forks: bool,
     hook_shells: HookShells,
 }
 
@@ -200,6 +202,10 @@ impl ServedAgent {
                            user's secrets; remove it there";
             return Err(BadSetting::new(SECRET_KEY_VARIABLE, message));
         }
+        definition.check_can_be_isolated()?;
+        // The main agent comes first, and still has all its subagents here.
+        shared.uses_forks |= definition.uses_forks();
+        definition.check_calls_can_be_undone()?;
         let secret_needs = definition.secret_needs();
         let model = shared.model(&definition)?;
         let mcp = shared.mcp_servers(&definition)?;
@@ -244,7 +250,8 @@ impl ServedAgent {
 
         let children = std::mem::take(&mut definition.subagents);
         let definition = Arc::new(definition);
-        let view = AgentFileView::new(definition.clone(), layout.clone())?;
+        let more_rules = if shared.uses_forks { rules_for_saved_changes(&definition) } else { Vec::new() };
+        let view = AgentFileView::with_more_rules(definition.clone(), layout.clone(), &more_rules)?;
         view.check(usable_shell.or(hooks.check_shell()))?;
         if executor.is_some() {
             let writable = definition.mounts.get(AgentPath::workspace().as_str()).is_some_and(|mount| mount.writable);
@@ -306,6 +313,10 @@ impl ServedAgent {
         self.subagents.values()
     }
 
+    pub fn has_isolated_subagent(&self) -> bool {
+        self.subagents().any(|subagent| subagent.definition.isolated || subagent.has_isolated_subagent())
+    }
+
     /// Returns the name of the configured agent that a node must have in order to run this main agent.
     pub fn configured_name(&self) -> &str {
         self.stored.as_ref().map_or(&self.definition.name, |stored| &stored.template)
@@ -343,7 +354,8 @@ impl ServedAgent {
             let AgentDefinition { sandbox, mounts, permissions, inherited_permissions, .. } = &*agent.definition;
             let rules =
                 Vec::from_iter(inherited_permissions.iter().chain([permissions]).filter(|list| !list.is_empty()));
-            settings.insert(format!("{sandbox:?} {mounts:?} {rules:?}"));
+            let is_gated = agent.definition.asks_about_effects();
+            settings.insert(format!("{sandbox:?} {mounts:?} {rules:?} {is_gated}"));
             to_visit.extend(agent.subagents().map(Arc::as_ref));
         }
         blake3::hash(format!("{:?} {settings:?}", self.definition.name).as_bytes())
@@ -428,6 +440,8 @@ fn can_change_host(definition: &AgentDefinition, shell: Option<&Shell>) -> bool 
     let AgentDefinition { mounts, skills, code, .. } = definition;
     code.backend.is_some()
         || shell.is_some_and(|shell| shell.isolation() == Isolation::None)
-        || mounts.values().any(|mount| mount.writable && matches!(mount.backing, MountBacking::Host(_)))
+        || mounts
+            .values()
+            .any(|mount| mount.writable && matches!(mount.backing, MountBacking::Host(_)) && !definition.stages(mount))
         || skills.iter().any(|source| matches!(source.location, SkillSourceLocation::Host { writable: true, .. }))
 }

@@ -112,7 +112,10 @@ impl CommandContext {
         let attempt = self.scheduler.claim(&mut conn, thread).await?.with_entries(&entries);
         let (committed, ()) = tokio::join!(transaction.commit(), self.create_folder(attempt.new_folder()));
         committed?;
-        if entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. })) {
+        if entries
+            .iter()
+            .any(|recorded| matches!(recorded.entry.fact, JournalFact::Rewound { .. } | JournalFact::Reverted(_)))
+        {
             self.idle_processes.end_thread(thread).await;
         }
 

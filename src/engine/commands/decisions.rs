@@ -29,6 +29,18 @@ pub(super) fn not_for_caller(call: &PendingInterrupt) -> RequestError {
     RequestError::new(ErrorCode::Forbidden, detail)
 }
 
+/// Returns the ids of the interrupts that have no decision and need none, because an `approve_always` covers them.
+pub(super) fn covered_interrupts(
+    calls: &[&PendingInterrupt],
+    by_interrupt: &BTreeMap<String, Decision>,
+) -> Vec<String> {
+    let granted: Vec<_> =
+        calls.iter().filter_map(|call| call.approval_granted_by(by_interrupt.get(&call.id)?)).collect();
+    let undecided = calls.iter().filter(|call| !by_interrupt.contains_key(&call.id));
+    let covered = undecided.filter(|call| granted.iter().any(|approval| call.is_covered_by(approval)));
+    covered.map(|call| call.id.clone()).collect()
+}
+
 /// Checks that each call has a decision that it allows. Returns the decisions by the ids of the calls.
 pub(super) fn decisions_by_call(
     calls: &[&PendingInterrupt],
@@ -38,7 +50,7 @@ pub(super) fn decisions_by_call(
         return Err(RequestError::invalid_decisions(format!("`{stray:.64}` is not the id of a pending interrupt")));
     }
     let mut by_call = BTreeMap::new();
-    for PendingInterrupt { id, name, call_id, allowed, request, .. } in calls {
+    for PendingInterrupt { id, name, call_id, allowed, terms, request, .. } in calls {
         let Some(decision) = by_interrupt.remove(id) else {
             return Err(RequestError::invalid_decisions(format!("interrupt {id} ({name}) has no decision")));
         };
@@ -47,6 +59,11 @@ pub(super) fn decisions_by_call(
             let given = decision.kind().as_str();
             return Err(RequestError::invalid_decisions(format!(
                 "interrupt {id} ({name}) allows {allowed}, not {given}"
+            )));
+        }
+        if terms.is_none() && matches!(decision, Decision::ApproveAlways { .. }) {
+            return Err(RequestError::invalid_decisions(format!(
+                "interrupt {id} ({name}) has no `scopes`, so it cannot be approved for the rest of the thread; use approve"
             )));
         }
         if let Some(form) = request.as_deref().and_then(UserRequest::schema) {

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::absent_owner::check_absent_owner;
+use super::chosen_changes::check_chosen_changes;
 use super::context::{NewJournalEntries, refuse};
-use super::decisions::{decisions_by_call, not_for_caller, refuse_decisions_for_others};
+use super::decisions::{covered_interrupts, decisions_by_call, not_for_caller, refuse_decisions_for_others};
 use super::input::stored_messages;
 use super::runner::become_runner;
 use super::{AcceptedExecution, Command, CommandContext};
@@ -29,7 +30,8 @@ use crate::task::run_blocking;
 pub struct Resume {
     pub owner: Owner,
     pub execution: ExecutionId,
-    /// One decision for each pending interrupt that is for the caller, by the interrupt's id.
+    /// One decision for each pending interrupt that is for the caller, by the interrupt's id. An interrupt that an
+    /// `approve_always` among them covers needs none.
     pub decisions: BTreeMap<String, Decision>,
     pub options: ResumeOptions,
 }
@@ -84,6 +86,7 @@ impl Resume {
         let reservation = context.user_quota.admit(&seen.owner, json_bytes(&decisions) + json_bytes(&input)).await;
         let _reservation = reservation.map_err(|error| if is_reviewer { reword_for_reviewer(error) } else { error })?;
         check_context(context, &owner, &seen.execution.thread_id, expect_context).await?;
+        check_chosen_changes(context, &seen, decider, &decisions).await?;
         // This check may wait for an MCP server, so it comes before the lock. The interrupts' ids tie it to this pause.
         let mut topology_check = check_topology(context, &owner, &seen, is_reviewer).await;
         if is_reviewer {
@@ -117,7 +120,9 @@ impl Resume {
         refuse_decisions_for_others(&for_others, &decisions)?;
         let may_stay_open =
             |call: &PendingInterrupt| client.is_some() && call.client && !decisions.contains_key(&call.id);
-        let to_decide: Vec<_> = for_decider.into_iter().filter(|call| !may_stay_open(call)).collect();
+        let covered = covered_interrupts(&for_decider, &decisions);
+        let to_decide: Vec<_> =
+            for_decider.into_iter().filter(|call| !may_stay_open(call) && !covered.contains(&call.id)).collect();
         let decisions = decisions_by_call(&to_decide, decisions)?;
         if let Some(call) = for_others.first().filter(|_| decisions.is_empty()) {
             return Err(not_for_caller(call));
@@ -130,8 +135,10 @@ impl Resume {
             conn.create_run(NewRunRow::later(row.thread, id, decided_at, &labels)).await?;
         }
 
+        let still_waits =
+            |call: &&PendingInterrupt| !decisions.contains_key(&call.call_id) && !covered.contains(&call.id);
         let remaining_pause = (!for_others.is_empty()).then(|| JournalFact::Paused {
-            pending: row.pending.iter().filter(|call| !decisions.contains_key(&call.call_id)).cloned().collect(),
+            pending: row.pending.iter().filter(still_waits).cloned().collect(),
             topology: row.paused_in.clone().unwrap_or_default(),
         });
         let due = if remaining_pause.is_some() { DueWork::Nothing } else { due };
@@ -195,7 +202,7 @@ async fn check_topology(
     let secrets = context.secrets.read_for_needs(owner, &agent.secret_needs).await?;
     let calls = calls_of_whole_pause(context, row).await?;
     let user: Arc<dyn McpUser> = Arc::new(context.sign_ins.of(owner.as_str()));
-    let approvals = calls.iter().filter(|call| !call.client && call.request.is_none());
+    let approvals = calls.iter().filter(|call| !call.client && call.request.is_none() && call.offer.is_none());
     for PendingInterrupt { name, agent: names, definition, .. } in approvals {
         let Some(caller) = agent.find(names) else {
             return changed(format!("the subagent `{}` has been removed", names.join("/")));

@@ -2,7 +2,7 @@
 
 use super::context::NewJournalEntries;
 use super::{Command, CommandContext};
-use crate::core::journal::{JournalEntry, MountLocation};
+use crate::core::journal::{GrantedApproval, JournalEntry};
 use crate::core::machine::DueWork;
 use crate::core::protocol::{BranchedThread, ErrorCode, JournalPosition, Owner, RequestError, ThreadId};
 use crate::db::{DbConnection, DbError, ThreadKey, ThreadRow};
@@ -72,7 +72,10 @@ impl PreparedRewind {
             return Err(no_such_thread(thread_id));
         }
         let past = ThreadRow { head: target.position(), ..now.clone() };
-        let entry = rewind_entry(context, &past).await?;
+        let state = replay(&context.db, now.key, past.head).await?;
+        let in_force =
+            if state.standing_approvals().is_empty() { Vec::new() } else { approvals_now(context, &now).await? };
+        let entry = state.rewind_entry(&in_force);
         let head = now.head;
         let writer = ChunkWriter::new(&FileStore::new(&context.contents, now.key, None));
         let root =
@@ -91,9 +94,17 @@ impl PreparedRewind {
     }
 }
 
-/// Returns the entry that makes a thread go on from the row's `head`.
+/// Returns the entry that makes a fork go on from the row's `head`, without any standing approval.
 pub(super) async fn rewind_entry(context: &CommandContext, past: &ThreadRow) -> Result<JournalEntry, DbError> {
-    Ok(replay(&context.db, past.key, past.head).await?.rewind_entry())
+    Ok(replay(&context.db, past.key, past.head).await?.rewind_entry(&[]))
+}
+
+/// A rewind is the way past an entry that cannot be read. That entry may have ended any approval, so none stays then.
+async fn approvals_now(context: &CommandContext, thread: &ThreadRow) -> Result<Vec<GrantedApproval>, DbError> {
+    match replay(&context.db, thread.key, thread.head).await {
+        Err(DbError::Unreadable(_)) => Ok(Vec::new()),
+        state => Ok(state?.standing_approvals().to_vec()),
+    }
 }
 
 /// Describes a thread after the rewind at `rewound_at`, with the mounts that no rewind can take back.
@@ -106,7 +117,7 @@ pub(super) async fn branched(
     let agent = context.files.agent_of(owner, &row).await?;
     let mounts = agent.map(|agent| agent.file_view.known_topology(&row.context).0).unwrap_or_default();
     let unchanged =
-        mounts.into_iter().filter(|(path, place)| *place != MountLocation::Thread && !path.starts_with("/holdfast/"));
+        mounts.into_iter().filter(|(path, place)| !place.is_checkpointed() && !path.starts_with("/holdfast/"));
     Ok(BranchedThread {
         thread: row.thread,
         checkpoint_id: rewound_at.checkpoint_id(),

@@ -51,6 +51,7 @@ impl Driver {
             let mut plan =
                 self.plan_commit(std::mem::take(&mut pending.entries), pending.worker_calls.clone(), quota_refusal)?;
             self.processes.live.carry_out_ends(self.state.processes()).await;
+            self.discard_forks_at_end(&plan.entries);
             if plan.entries.is_empty() && !plan.releases_lease {
                 return Ok(LeaseAfterCommit::Held);
             }
@@ -107,6 +108,8 @@ impl Driver {
             let agent = self.current_agent();
             let leaving = !self.serves_current_execution() || self.draining;
             let undoable = agent.is_some_and(|agent| agent.undoable);
+            // The execution ends only after a commit of their own has saved the changes of its isolated subagents.
+            let idle = idle && self.fork_to_set_aside().is_none();
             let next = follow_up
                 .take()
                 .or_else(|| outcomes.next())
@@ -191,11 +194,23 @@ impl Driver {
 
     /// Logs, counts and publishes the committed entries, and keeps the file changes for the workspace.
     fn after_commit(&mut self, entries: Vec<RecordedEntry>, captured: CapturedChanges) {
+        if captured.changes.is_merge() {
+            self.uploads_until = self.state.files_changed_at();
+        }
+        if captured.changes.is_seed() && !self.open_execution.as_ref().is_some_and(|open| open.is_seeded(&self.state)) {
+            // These files are not on the disk yet, so the workspace takes them in as it does an upload.
+            self.uploads_until = self.state.files_changed_at();
+        }
         self.committed_changes = if captured.is_empty() {
             None
         } else {
             Some(CommittedChanges { position: self.state.files_changed_at(), changes: captured.changes })
         };
+        if let Some(open) = &self.open_execution
+            && entries.iter().any(|recorded| matches!(recorded.entry.fact, JournalFact::Staging(_)))
+        {
+            open.runner.forget_ended_writes();
+        }
         self.note_committed(&entries);
         entries.iter().for_each(log_entry);
         entries.iter().for_each(|recorded| self.trail.report(recorded));

@@ -64,8 +64,10 @@ impl CommitWrite {
 
     /// Returns the changes to files, if a step's commit can write all that there is besides the entries.
     fn as_step(&self) -> Option<SmallFileChanges<'_>> {
-        let has_other_rows =
-            !self.captured.store_writes.is_empty() || self.process_holder.is_some() || !self.worker_calls.is_empty();
+        let has_other_rows = !self.captured.store_writes.is_empty()
+            || !self.captured.side_chunks.is_empty()
+            || self.process_holder.is_some()
+            || !self.worker_calls.is_empty();
         if has_other_rows || self.outbox.may_deliver(&self.entries) {
             return None;
         }
@@ -83,6 +85,10 @@ impl CommitWrite {
                 let conflicts = self.captured.record(conn, &self.claim, self.files_changed_at).await?;
                 if !conflicts.is_empty() {
                     return Ok(TransactionEnd::RollBack(CommitOutcome::StoreConflicts(conflicts)));
+                }
+                // A fork from any of these entries must have the chunks.
+                for chunks in &self.captured.side_chunks {
+                    chunks.commit_as_set(conn, self.claim.thread, self.after.plus(1)).await?;
                 }
                 if let Some(holder) = &self.process_holder {
                     conn.record_processes(self.claim.thread, holder, &self.entries).await?;

@@ -15,6 +15,7 @@ use crate::db::DbError;
 impl Driver {
     /// Every effect must have stopped before this is called.
     pub(super) async fn give_up(&mut self, driver_error: &DriverError) {
+        self.is_giving_up = true;
         let cause = match driver_error {
             DriverError::Database(DbError::Refused(_)) => GiveUpCause::CommitRefused,
             _ => GiveUpCause::JournalUnreadable,

@@ -2,7 +2,7 @@
 
 use tracing::{debug, info, warn};
 
-use crate::core::journal::{ExecutionOutcome, JournalFact, RecordedEntry};
+use crate::core::journal::{ExecutionOutcome, JournalFact, RecordedEntry, StagingFact};
 
 /// Logs what happened, but never the content of the conversation.
 pub(super) fn log_entry(recorded: &RecordedEntry) {
@@ -30,6 +30,8 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
             duration_ms = call.duration_ms,
             "model replied"
         ),
+        JournalFact::Staging(StagingFact::Written { files, .. }) => info!(execution_id, files, "changes written"),
+        JournalFact::Staging(StagingFact::NotWritten { .. }) => info!(execution_id, "changes not written"),
         JournalFact::CheckFailed { .. } => info!(execution_id, "check failed"),
         JournalFact::CallFinished { result } => {
             debug!(execution_id, tool = ?result.name, error = ?result.error.map(|error| error.code), "call finished");
@@ -41,11 +43,14 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::ModelCut { .. }
         | JournalFact::LoopDetected { .. }
         | JournalFact::CheckPassed {}
+        | JournalFact::Staging(_)
+        | JournalFact::ChangesReturned { .. }
         | JournalFact::ModelFailed { retry: None, .. }
         | JournalFact::Compacted { .. }
         | JournalFact::ModelStopped { .. }
         | JournalFact::CallStarted { .. }
         | JournalFact::PreviewOutdated { .. }
+        | JournalFact::CallStopped { .. }
         | JournalFact::UserAsked { .. }
         | JournalFact::PreviewsAdvanced { .. }
         | JournalFact::Delegated { .. }
@@ -56,9 +61,13 @@ pub(super) fn log_entry(recorded: &RecordedEntry) {
         | JournalFact::ProcessEnded { .. }
         | JournalFact::ToolsLoaded { .. }
         | JournalFact::FilesHanded { .. }
+        | JournalFact::ForkChanged { .. }
+        | JournalFact::ForkSetAside { .. }
         | JournalFact::OutputCaptured { .. }
         | JournalFact::FilesChanged {}
         | JournalFact::Uploaded { .. }
+        | JournalFact::Reverted(_)
+        | JournalFact::ApprovalEnded { .. }
         | JournalFact::StoreSeen { .. }
         | JournalFact::Seeded { .. }
         | JournalFact::TodosUpdated { .. }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::core::journal::{JournalEntry, JournalFact};
+use crate::core::journal::{JournalEntry, JournalFact, StagingFact};
 use crate::core::protocol::{ExecutionId, ToolErrorCode, TurnBlock, join_text_blocks};
 use crate::db::NewWorkerCall;
 use crate::files::CapturedChanges;
@@ -18,7 +18,7 @@ pub(super) struct PendingCommit {
     pub captured: CapturedChanges,
     /// The ids of the calls that may have changed files.
     pub writing_calls: Vec<String>,
-    /// Whether the changes passed the quota, so that the thread's files were put back.
+    /// Whether the thread's files were put back, because the changes passed the quota or a call was stopped.
     pub has_undone_files: bool,
     /// One row for each `WorkerCallQueued` entry.
     pub worker_calls: Vec<NewWorkerCall>,
@@ -51,9 +51,29 @@ impl PendingCommit {
         }
     }
 
-    /// Removes the entry that says that the thread has been seeded, because its files cannot be saved.
+    /// Adds the outcomes of the effects in a fork, whose changes are in its entries and its side chunks by now.
+    pub fn add_fork(&mut self, fork: Self) {
+        self.entries.extend(fork.entries);
+        self.captured.store_writes.extend(fork.captured.store_writes);
+        self.captured.side_chunks.extend(fork.captured.side_chunks);
+        self.writing_calls.extend(fork.writing_calls);
+        self.worker_calls.extend(fork.worker_calls);
+    }
+
+    /// Removes the entry that says that the thread has been seeded or has taken in edits, because its files cannot be saved.
     pub fn forget_seeding(&mut self) {
-        self.entries.retain(|entry| !matches!(entry.fact, JournalFact::Seeded { .. }));
+        self.entries.retain(|entry| {
+            !matches!(entry.fact, JournalFact::Seeded { .. } | JournalFact::Staging(StagingFact::TakenIn { .. }))
+        });
+    }
+
+    /// Puts `stop` in the place of a call's result, because the call has been undone.
+    pub fn replace_result(&mut self, call_id: &str, stop: JournalFact) {
+        let is_result = |entry: &&mut JournalEntry| matches!(&entry.fact, JournalFact::CallFinished { result } if result.call_id == call_id);
+        if let Some(entry) = self.entries.iter_mut().find(is_result) {
+            entry.fact = stop;
+        }
+        self.writing_calls.retain(|id| id != call_id);
     }
 
     /// Returns the text that the writing calls have shown to the model.

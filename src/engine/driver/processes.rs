@@ -12,7 +12,7 @@ use super::pending_commit::PendingCommit;
 use super::state::Driver;
 use super::workspace::{DriverWorkspace, run_tracked};
 use crate::core::journal::{JournalEntry, JournalFact, ProcessEnd, ProcessLoss};
-use crate::core::machine::DriverEffect;
+use crate::core::machine::{DriverEffect, ForkId};
 use crate::core::protocol::FrameId;
 use crate::engine::ServedAgent;
 use crate::engine::idle_processes::KeptWorkspace;
@@ -97,19 +97,23 @@ impl Driver {
         self.processes.live.unrecorded_facts(self.state.processes()).iter().any(is_loss)
     }
 
-    /// Freezes the processes, and makes the capture of `output` cover all that they have written.
+    /// Makes the capture of `output` cover all that the frozen processes have written in the thread's files, or in a fork.
     ///
     /// While another call is running, their files wait for its end, unless files are captured anyway. A capture would
     /// hold part of that call's work, which could then no longer be undone.
-    pub(super) async fn checkpoint_processes(&self, output: &mut EffectOutput, is_call_running: bool) {
+    pub(super) async fn checkpoint_processes(
+        &self,
+        output: &mut EffectOutput,
+        fork: Option<ForkId>,
+        is_call_running: bool,
+    ) {
         let live = &self.processes.live;
-        live.freeze().await;
-        let Some(open) = &self.open_execution else { return };
+        let Some(workspace) = self.open_execution.as_ref().and_then(|open| open.workspace_of(fork)) else { return };
         if is_call_running && output.touched.iter().all(|touched| *touched == TouchedFiles::Nothing) {
             return;
         }
-        if let Some(mapped_files) = live.begin_checkpoint().await {
-            open.workspace.note_mapped_files(&mapped_files);
+        if let Some(mapped_files) = live.begin_checkpoint(fork).await {
+            workspace.note_mapped_files(&mapped_files);
             output.touched.push(TouchedFiles::Anything);
         }
     }
@@ -119,8 +123,9 @@ impl Driver {
     pub(super) async fn record_processes(&self, pending: &mut PendingCommit) {
         let live = &self.processes.live;
         let recorded = self.state.processes();
-        if pending.has_undone_files || (self.open_execution.is_none() && self.processes.workspace.is_none()) {
-            live.lose_with_files(recorded).await;
+        let has_no_files = self.open_execution.is_none() && self.processes.workspace.is_none();
+        if pending.has_undone_files || has_no_files {
+            live.lose_with_files(recorded, |fork| has_no_files || fork.is_none()).await;
         }
         let execution = self.state.current_execution().map(|current| current.id);
         let facts = live.unrecorded_facts(recorded).into_iter();

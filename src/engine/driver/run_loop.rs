@@ -61,6 +61,10 @@ impl Driver {
         let mut pending = PendingCommit::from(self.recovery_entries().await?);
         while self.commit(pending).await? == LeaseAfterCommit::Held {
             self.network_use.confirm();
+            if let Some(settled) = self.settle_next_fork().await {
+                pending = settled;
+                continue;
+            }
             pending = match self.start_effects().await {
                 Ok(()) => {
                     self.save_snapshot_if_due().await;

@@ -1,5 +1,7 @@
 //! Starts the effects that the machine asks for, waits for them, and stops them.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,11 +11,12 @@ use tokio::sync::Notify;
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
 use super::execution_agent::execution_error;
+use super::forks::{OpenForks, fork_of_effect, record_as_fork};
 use super::pending_commit::PendingCommit;
 use super::state::{Driver, DriverError, OpenExecution};
 use super::workspace::{DriverWorkspace, workspace_error};
 use crate::core::journal::{JournalEntry, JournalFact};
-use crate::core::machine::{DriverEffect, ExecutionState};
+use crate::core::machine::{DriverEffect, ExecutionState, ForkId};
 use crate::core::protocol::{ExecutionError, Timestamp, ToolErrorCode};
 use crate::engine::ServedAgent;
 use crate::engine::idle_processes::KeptWorkspace;
@@ -43,7 +46,7 @@ impl Driver {
         let mut worker_outcomes = self.take_worker_outcomes();
         let Some(current) = self.state.current_execution() else { return Ok(()) };
         let committed = self.committed_changes.take();
-        if let Some(OpenExecution { runner, workspace }) = &self.open_execution {
+        if let Some(OpenExecution { runner, workspace, .. }) = &self.open_execution {
             runner.steered.store(current.has_steering_input(), Ordering::Relaxed);
             if current.is_closing() {
                 runner.cancel.cancel();
@@ -64,11 +67,20 @@ impl Driver {
         {
             self.open_execution = Some(self.open_current_execution(lookup.served.clone()?, &current.clone()).await?);
         }
-        let Some(OpenExecution { runner, workspace }) = &self.open_execution else { return Ok(()) };
+        if let Some(OpenExecution { forks, .. }) = &mut self.open_execution {
+            forks.follow(&self.state).await.map_err(|error| workspace_error("fork", &error))?;
+        }
+        let Some(open) = &self.open_execution else { return Ok(()) };
+        let runner = &open.runner;
+        let workspace_of =
+            |fork| open.workspace_of(fork).ok_or_else(|| workspace_error("fork", &io::ErrorKind::NotFound.into()));
 
-        if effects.iter().any(|effect| !matches!(effect, DriverEffect::AskModel { .. })) {
+        let using_files = effects.iter().filter(|effect| !matches!(effect, DriverEffect::AskModel { .. }));
+        let forks_in_use = BTreeSet::from_iter(using_files.map(|effect| fork_of_effect(&self.state, effect)));
+        for fork in forks_in_use {
+            let workspace = workspace_of(fork)?;
             // A running call may have changed a file that the refresh would replace.
-            let is_call_running = self.running_effects.iter().any(may_change_files);
+            let is_call_running = self.is_call_running_in(fork);
             if !is_call_running {
                 workspace.refresh_stores().await.map_err(|error| workspace_error("fetch", &error))?;
             }
@@ -80,6 +92,7 @@ impl Driver {
             effects.retain(|effect| worker_outcomes.contains_key(effect));
         }
         for effect in effects {
+            let workspace = workspace_of(fork_of_effect(&self.state, &effect))?;
             let output = runner.perform(&effect, worker_outcomes.remove(&effect), &self.state, workspace);
             self.running_effects.insert(effect.clone());
             self.effect_tasks.spawn(async move { (effect, output.await) });
@@ -89,7 +102,7 @@ impl Driver {
 
     /// Once the thread has been seeded, shares the seed and closes the workspace, which is then opened for the execution.
     async fn end_seeding(&mut self) {
-        let is_done = |open: &&OpenExecution| open.runner.is_seeding && !self.state.can_be_seeded();
+        let is_done = |open: &&OpenExecution| open.is_seeded(&self.state);
         let Some(OpenExecution { runner, .. }) = self.open_execution.as_ref().filter(is_done) else { return };
         runner.share_seed(self.state.files_changed_at(), self.uploads_until).await;
         if self.committed_changes.take_if(|committed| committed.changes.is_seed()).is_some() {
@@ -121,6 +134,7 @@ impl Driver {
         let secrets = self.context.secrets.load_for_needs(&self.claim.owner, &agent.secret_needs).await;
         runner.set_user_secrets(secrets.map_err(execution_error)?);
         runner.is_seeding = is_seeding;
+        runner.stop = self.stop.clone();
         runner.processes = self.processes.live.clone();
         let request = Arc::new(WorkspaceRequest {
             contents: self.context.contents.clone(),
@@ -131,12 +145,16 @@ impl Driver {
             cache_paths: cache_paths.iter().filter_map(|path| AgentPath::parse(path).ok()).collect(),
             reaches_host,
             until: self.state.files_changed_at(),
+            fork: None,
             claimed_at: self.claim.head,
             has_history: last_setup.is_some(),
             stop: self.stop.clone(),
         });
+        let kept_forks = self.processes.workspace.as_mut().map(|kept| std::mem::take(&mut kept.forks));
         let resumed =
             self.resume_kept_workspace(&agent, runner.secrets_of_commands(), &request, backend_to_resume).await;
+        let kept_forks = kept_forks.filter(|_| matches!(resumed, Ok(Some(_)))).unwrap_or_default();
+        let forks = OpenForks::new(&request, &definition, &self.blocking_tasks, kept_forks);
         let is_writable = move |at: &AgentPath| definition.mounts.get(at.as_str()).is_some_and(|mount| mount.writable);
         let open = move || Workspace::open(&request, is_writable, backend);
         let workspace = match resumed.transpose() {
@@ -144,15 +162,14 @@ impl Driver {
             None => DriverWorkspace::open(&self.blocking_tasks, open).await,
         };
         let workspace = workspace.map_err(|error| workspace_error("restore", &error))?;
-        runner.cache_notice = workspace.cache_notice();
-        Ok(OpenExecution { runner: Arc::new(runner), workspace })
+        Ok(OpenExecution { runner: Arc::new(runner), workspace, forks })
     }
 
     /// Closes the open execution, and keeps its workspace warm for the thread's next turn, or open if background processes
     /// are using it. Must be called only when the whole state is committed.
     pub(super) async fn close_workspace(&mut self) {
         let committed = self.committed_changes.take();
-        let Some(OpenExecution { runner, workspace }) = self.open_execution.take() else { return };
+        let Some(OpenExecution { runner, workspace, mut forks }) = self.open_execution.take() else { return };
         let Some(head) = self.last_entry.filter(|last| last.position == self.state.head()) else { return };
         // After an error, the next turn merely opens the workspace afresh.
         if self.running_effects.is_empty()
@@ -160,13 +177,21 @@ impl Driver {
             && workspace.advance(self.uploads_until, committed).await.is_ok()
             && let Some(workspace) = workspace.into_inner()
         {
+            let forks = forks.take_workspaces();
             if self.has_running_processes() {
                 let confinement = runner.confinement_digest();
                 let secrets = runner.secrets_of_commands();
-                self.processes.workspace =
-                    Some(KeptWorkspace { workspace, head, confinement, secrets, topology: runner.topology.clone() });
+                self.processes.workspace = Some(KeptWorkspace {
+                    workspace,
+                    forks,
+                    head,
+                    confinement,
+                    secrets,
+                    topology: runner.topology.clone(),
+                });
             } else {
-                // This writes two small files at most, so it does without a blocking thread.
+                // This writes two small files at most for each workspace, so it does without a blocking thread.
+                forks.into_values().for_each(|fork| fork.close(head, &self.context.idle_workspaces));
                 workspace.close(head, &self.context.idle_workspaces);
             }
         }
@@ -197,25 +222,48 @@ impl Driver {
                 return Err(DriverError::LeaseLost);
             }
         }
-        let mut merged = EffectOutput::default();
+        let mut outputs: BTreeMap<Option<ForkId>, EffectOutput> = BTreeMap::new();
         // Effects catch their own panics and nothing aborts them, so a task fails only as the process exits.
-        while let Some(Ok((effect, output))) = first_ended.take().or_else(|| self.effect_tasks.try_join_next()) {
-            self.running_effects.remove(&effect);
-            merged.merge(output);
+        while let Some(Ok((effect, mut output))) = first_ended.take().or_else(|| self.effect_tasks.try_join_next()) {
+            match self.returned_forks.hold(&self.state, &effect, &mut output) {
+                Some(fork) => self.processes.live.stop_in_fork(fork).await,
+                None => _ = self.running_effects.remove(&effect),
+            }
+            outputs.entry(fork_of_effect(&self.state, &effect)).or_default().merge(output);
         }
-        let is_call_running = self.running_effects.iter().any(may_change_files);
-        self.checkpoint_processes(&mut merged, is_call_running).await;
-        let worker_calls = std::mem::take(&mut merged.worker_calls);
-        let mut pending = PendingCommit { worker_calls, ..self.prepare_commit(merged).await };
+        self.processes.live.freeze().await;
+        let mut pending = self.capture_in(None, outputs.remove(&None).unwrap_or_default()).await;
+        for fork in Vec::from_iter(self.state.forks().map(|fork| fork.id)) {
+            let in_fork = self.capture_in(Some(fork), outputs.remove(&Some(fork)).unwrap_or_default()).await;
+            if in_fork.has_undone_files {
+                self.processes.live.lose_with_files(self.state.processes(), |other| other == Some(fork)).await;
+            }
+            pending.add_fork(in_fork);
+        }
         pending.entries.splice(..0, self.network_use.entries(&self.state));
         Ok(pending)
     }
 
+    /// Returns whether a call or a check is running in a fork, or in the thread's own files.
+    pub(super) fn is_call_running_in(&self, fork: Option<ForkId>) -> bool {
+        self.running_effects.iter().any(|effect| {
+            may_change_files(effect) && fork_of_effect(&self.state, effect) == fork && !self.returned_forks.has(effect)
+        })
+    }
+
+    /// Prepares the commit of what effects and frozen processes have done in a fork, or in the thread's own files.
+    async fn capture_in(&mut self, fork: Option<ForkId>, mut output: EffectOutput) -> PendingCommit {
+        self.checkpoint_processes(&mut output, fork, self.is_call_running_in(fork)).await;
+        let worker_calls = std::mem::take(&mut output.worker_calls);
+        PendingCommit { worker_calls, ..self.prepare_commit(output, fork).await }
+    }
+
     /// Captures what the effects changed in the workspace. Aborts the execution if the changes cannot be saved.
-    async fn prepare_commit(&mut self, output: EffectOutput) -> PendingCommit {
-        let Some(OpenExecution { workspace, .. }) = &self.open_execution else {
+    async fn prepare_commit(&mut self, output: EffectOutput, fork: Option<ForkId>) -> PendingCommit {
+        let Some(workspace) = self.open_execution.as_ref().and_then(|open| open.workspace_of(fork)) else {
             // These effects were still running when the execution was aborted.
             let mut pending = PendingCommit { writing_calls: output.writing_calls, ..output.entries.into() };
+            pending.captured.side_chunks = output.side_chunks;
             pending.forget_seeding();
             if !pending.writing_calls.is_empty() {
                 pending.report_file_errors(ToolErrorCode::IoError, vec![CHANGES_NOT_SAVED.into()]);
@@ -223,7 +271,7 @@ impl Driver {
             return pending;
         };
         let mut pending = PendingCommit::default();
-        let is_idle = !self.running_effects.iter().any(may_change_files) && !self.has_running_processes();
+        let is_idle = !self.is_call_running_in(fork) && !self.has_running_processes();
         let long_read = Arc::new(Notify::new());
         let show_cancel = async {
             long_read.notified().await;
@@ -234,6 +282,10 @@ impl Driver {
             biased;
             captured = workspace.capture_into(output, &self.state, is_idle, long_read.clone(), &mut pending) => captured,
             never = show_cancel => never,
+        };
+        let captured = match (captured, fork) {
+            (Ok(()), Some(fork)) => record_as_fork(&mut pending, fork, workspace, &self.state).await,
+            (captured, _) => captured,
         };
         let Err(error) = captured else { return pending };
         pending.forget_seeding();

@@ -13,11 +13,12 @@ use super::DriverContext;
 use super::effect_output::EffectOutput;
 use super::effects::EffectRunner;
 use super::execution_agent::ExecutionAgent;
+use super::forks::{OpenForks, ReturnedForks};
 use super::network_use::NetworkUseRequests;
 use super::worker_waits::WorkerWaits;
 use super::workspace::DriverWorkspace;
 use crate::core::journal::{JournalEntry, RecordedEntry};
-use crate::core::machine::{DriverEffect, InvalidTransition, MachineState};
+use crate::core::machine::{DriverEffect, ForkId, InvalidTransition, MachineState};
 use crate::core::protocol::JournalPosition;
 use crate::db::{DbError, ThreadClaim, retry_until_available};
 use crate::engine::ServedAgent;
@@ -46,6 +47,21 @@ pub(super) enum DriverError {
 pub(super) struct OpenExecution {
     pub runner: Arc<EffectRunner>,
     pub workspace: DriverWorkspace,
+    pub forks: OpenForks,
+}
+
+impl OpenExecution {
+    /// Returns the workspace of a fork if it is open, or else that of the thread's own files if no fork is named.
+    pub fn workspace_of(&self, fork: Option<ForkId>) -> Option<&DriverWorkspace> {
+        fork.map_or(Some(&self.workspace), |fork| self.forks.get(fork))
+    }
+}
+
+impl OpenExecution {
+    /// Returns whether the runner was opened only to seed the thread, and has done so.
+    pub fn is_seeded(&self, state: &MachineState) -> bool {
+        self.runner.is_seeding && !state.can_be_seeded()
+    }
 }
 
 /// Runs one thread for as long as this node holds the thread's lease.
@@ -68,6 +84,9 @@ pub struct Driver {
     pub(super) open_execution: Option<OpenExecution>,
     pub(super) agent: Option<ExecutionAgent>,
     pub(super) processes: KeptProcesses,
+    pub(super) returned_forks: ReturnedForks,
+    /// Whether the execution is being failed after a permanent error, with as few writes as can be.
+    pub(super) is_giving_up: bool,
     pub(super) network_use: NetworkUseRequests,
     pub(super) worker_waits: WorkerWaits,
     /// The last entry that changed files and that this driver read rather than wrote.
@@ -107,6 +126,8 @@ impl Driver {
             open_execution: None,
             agent: None,
             processes: KeptProcesses::default(),
+            returned_forks: ReturnedForks::default(),
+            is_giving_up: false,
             network_use: NetworkUseRequests::default(),
             worker_waits: WorkerWaits::default(),
             uploads_until: JournalPosition::default(),

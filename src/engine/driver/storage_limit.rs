@@ -21,7 +21,8 @@ impl Driver {
         let entry_bytes: u64 = entries.sum();
         let item_bytes: u64 =
             pending.captured.store_writes.iter().filter_map(|write| write.value()).map(json_bytes).sum();
-        let bytes = entry_bytes + item_bytes + pending.captured.changes.stored_bytes();
+        let side_bytes: u64 = pending.captured.side_chunks.iter().map(|chunks| chunks.stored_bytes()).sum();
+        let bytes = entry_bytes + item_bytes + side_bytes + pending.captured.changes.stored_bytes();
         let owner = &self.claim.owner;
         retry_until_available(|| quota.reserve_step(owner, bytes)).await.map(Some)
     }

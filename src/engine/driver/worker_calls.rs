@@ -82,11 +82,12 @@ impl Driver {
             let finished = self.awaited_calls().into_iter().find(|call| call.tool_call_id == result.call_id);
             changes.recorded.extend(finished.map(|call| call.id));
         }
-        let JournalFact::CallStarted { call_id, .. } = &entry.fact else { return None };
+        // A standing approval is confirmed by the call's effect.
+        let JournalFact::CallStarted { call_id, approval: None, .. } = &entry.fact else { return None };
         let runner =
             &self.open_execution.as_ref().filter(|open| Some(open.runner.execution) == entry.execution)?.runner;
         let call = self.state.open_call(entry.frame, call_id).filter(|call| call.client_result.is_none())?;
-        changes.queued.push(runner.immediate_worker_call(&self.state.frame(entry.frame)?.agent, call)?);
+        changes.queued.push(runner.immediate_worker_call(self.state.frame(entry.frame)?, call)?);
         Some(JournalEntry { fact: JournalFact::WorkerCallQueued { call_id: call_id.clone() }, ..entry.clone() })
     }
 

@@ -12,12 +12,13 @@ use tokio_util::task::TaskTracker;
 
 use super::effect_output::EffectOutput;
 use super::pending_commit::PendingCommit;
+use super::stopped_calls::{UnapprovedCall, UndoOutcome, WorkspaceTurns, undo_if_stopped};
 use super::unseen_changes::UnseenStoreChanges;
 use crate::core::journal::{JournalEntry, JournalFact};
 use crate::core::machine::{DriverEffect, MachineState};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, JournalPosition, ToolErrorCode};
 use crate::files::workspace::Workspace;
-use crate::files::{CacheResetNotice, CapturedChanges, CommittedChanges, StagedChanges, StoreConflict};
+use crate::files::{CacheResetNotice, CapturedChanges, CommittedChanges, ForkVersion, PreparedChanges, StoreConflict};
 use crate::sandbox::AgentPath;
 use crate::task::run_blocking;
 use crate::tools::TouchedFiles;
@@ -35,6 +36,8 @@ pub(super) struct DriverWorkspace {
     tracker: TaskTracker,
     /// The ids of the calls that were running when changes over the quota were undone.
     calls_hit_by_undo: Mutex<HashSet<String>>,
+    /// Under `review: effects`, whatever writes to this workspace needs a turn.
+    pub turns: WorkspaceTurns,
 }
 
 /// An I/O error contains no path, so its text is safe to show.
@@ -66,7 +69,12 @@ impl DriverWorkspace {
 
     pub fn new(tracker: &TaskTracker, workspace: Workspace) -> Self {
         let workspace = Arc::new(Mutex::new(workspace));
-        Self { workspace, tracker: tracker.clone(), calls_hit_by_undo: Mutex::default() }
+        Self {
+            workspace,
+            tracker: tracker.clone(),
+            calls_hit_by_undo: Mutex::default(),
+            turns: WorkspaceTurns::default(),
+        }
     }
 
     /// Returns `None` if blocking work still has the workspace.
@@ -98,6 +106,20 @@ impl DriverWorkspace {
         self.with_workspace(move |workspace| workspace.advance(uploads_until, committed)).await
     }
 
+    /// Applies the changes that have just been captured in a fork. If their commit fails, the workspace is dropped.
+    pub async fn advance_fork(&self, changes: PreparedChanges) -> io::Result<()> {
+        let position = self.workspace.lock().synced();
+        self.advance(position, Some(CommittedChanges { position, changes })).await
+    }
+
+    /// See [`Workspace::move_to_fork`]. It does no I/O if the workspace has that version already.
+    pub async fn move_to_fork(&self, fork: ForkVersion) -> io::Result<()> {
+        if self.workspace.lock().fork_version() == Some(fork) {
+            return Ok(());
+        }
+        self.with_workspace(move |workspace| workspace.move_to_fork(fork)).await
+    }
+
     pub async fn refresh_stores(&self) -> io::Result<()> {
         if !self.workspace.lock().has_stores() {
             return Ok(());
@@ -125,13 +147,19 @@ impl DriverWorkspace {
     ) -> io::Result<()> {
         let EffectOutput { entries, touched, writing_calls, shown_files, started_execution, seed_root, .. } = output;
         pending.entries = entries;
+        pending.captured.side_chunks = output.side_chunks;
         pending.writing_calls = writing_calls;
-        pending.captured.changes = seed_root.map(StagedChanges::of_seed).unwrap_or_default();
+        pending.captured.changes = seed_root.map(PreparedChanges::of_seed).unwrap_or_default();
         let Some(execution) = state.current_execution().map(|current| current.id) else { return Ok(()) };
+        let touched = match output.unapproved_call {
+            Some(call) => self.settle_unapproved_call(call, touched, pending).await?,
+            None => touched,
+        };
         let old_versions = self.workspace.lock().store_versions();
         let ran_command = touched.contains(&TouchedFiles::Anything);
         let named_paths = named_paths(&touched);
-        if touched.iter().any(|touched| *touched != TouchedFiles::Nothing) {
+        // A commit has one set of changes. Whatever else is on the disk is left to the next capture.
+        if !pending.captured.changes.is_seed() && touched.iter().any(|touched| *touched != TouchedFiles::Nothing) {
             let captured = if ran_command && self.workspace.lock().capture_if_untouched() {
                 CapturedChanges::default()
             } else {
@@ -169,6 +197,30 @@ impl DriverWorkspace {
         Ok(())
     }
 
+    /// Undoes the call if it has to ask first. Returns what is then left to capture of the `touched` files.
+    async fn settle_unapproved_call(
+        &self,
+        call: UnapprovedCall,
+        touched: Vec<TouchedFiles>,
+        pending: &mut PendingCommit,
+    ) -> io::Result<Vec<TouchedFiles>> {
+        let call_id = call.call_id.clone();
+        let checked = touched.clone();
+        match self.with_workspace(move |workspace| undo_if_stopped(workspace, &call, &checked)).await? {
+            UndoOutcome::Kept { notes } => {
+                pending.report_file_errors(ToolErrorCode::LimitExceeded, notes);
+                Ok(touched)
+            }
+            UndoOutcome::Undone { has_restored_files, stop } => {
+                pending.has_undone_files = has_restored_files;
+                if let Some(stop) = stop {
+                    pending.replace_result(&call_id, *stop);
+                }
+                Ok(vec![TouchedFiles::Paths(vec![AgentPath::results()])])
+            }
+        }
+    }
+
     /// Adds the captured changes to the commit, and reports to the model whatever could not be kept.
     fn add_changes(
         &self,
@@ -183,13 +235,14 @@ impl DriverWorkspace {
             Some(failure) => pending.report_file_errors(failure.code, failure.notes),
             None => {}
         }
-        pending.has_undone_files = captured.over_quota.is_some();
+        pending.has_undone_files |= captured.over_quota.is_some();
         match captured.over_quota.take() {
             Some(note) if started_execution => return Err(io::Error::other(note)),
             note => self.report_quota_undo(note, state, pending),
         }
         let refusals = std::mem::take(&mut captured.refusals);
-        pending.captured = captured;
+        pending.captured =
+            CapturedChanges { side_chunks: std::mem::take(&mut pending.captured.side_chunks), ..captured };
         pending.report_file_errors(ToolErrorCode::LimitExceeded, refusals);
         Ok(())
     }

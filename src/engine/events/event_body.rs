@@ -1,6 +1,6 @@
 //! Maps each entry of the journal to the event that subscribers are sent.
 
-use crate::core::journal::{ExecutionOutcome, JournalFact, PendingInterrupt, RecordedEntry};
+use crate::core::journal::{ExecutionOutcome, JournalFact, PendingInterrupt, RecordedEntry, StagingFact};
 use crate::core::protocol::{AssistantReply, EventBody, Message, ResultStatus, Timestamp, join_text_blocks};
 
 /// Returns `None` for an entry that has no event.
@@ -32,10 +32,15 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
             let retry_at = Timestamp(recorded.at.0.saturating_add_unsigned(retry.delay_ms)).into();
             EventBody::ModelRetry { reason: message.clone(), delay_ms: retry.delay_ms, retry_at }
         }
-        JournalFact::CallStarted { call_id, edited, .. } => {
+        JournalFact::CallStarted { call_id, edited, approval, .. } => {
             let call = last_reply?.calls().find(|call| call.id == *call_id)?;
             let args = edited.as_ref().unwrap_or(&call.args).clone();
-            EventBody::ToolCallStarted { tool_call_id: call_id.clone(), name: call.name.clone(), args }
+            EventBody::ToolCallStarted {
+                tool_call_id: call_id.clone(),
+                name: call.name.clone(),
+                args,
+                approval_id: approval.clone(),
+            }
         }
         JournalFact::CallFinished { result } => EventBody::ToolCallCompleted {
             tool_call_id: result.call_id.clone(),
@@ -49,14 +54,25 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         JournalFact::Warned { message } | JournalFact::CheckFailed { text: message, .. } => {
             EventBody::Warning { message: message.clone() }
         }
+        JournalFact::Staging(StagingFact::Written { paths, files, .. }) => {
+            EventBody::ChangesWritten { paths: paths.clone(), files: *files }
+        }
+        JournalFact::Staging(StagingFact::NotWritten { message, conflicts, .. }) => {
+            EventBody::ChangesNotWritten { message: message.clone(), conflicts: conflicts.clone() }
+        }
         JournalFact::Requested(_)
         | JournalFact::ModelStopped { .. }
         | JournalFact::ModelFailed { retry: None, .. }
         | JournalFact::ModelCut { .. }
         | JournalFact::LoopDetected { .. }
         | JournalFact::CheckPassed {}
+        | JournalFact::Staging(_)
+        | JournalFact::ChangesReturned { .. }
         | JournalFact::Uploaded { .. }
+        | JournalFact::Reverted(_)
+        | JournalFact::ApprovalEnded { .. }
         | JournalFact::PreviewOutdated { .. }
+        | JournalFact::CallStopped { .. }
         | JournalFact::UserAsked { .. }
         | JournalFact::PreviewsAdvanced { .. }
         | JournalFact::Steered { .. }
@@ -70,6 +86,8 @@ pub(super) fn event_body(recorded: &RecordedEntry, last_reply: Option<&Assistant
         | JournalFact::ProcessEnded { .. }
         | JournalFact::ToolsLoaded { .. }
         | JournalFact::FilesHanded { .. }
+        | JournalFact::ForkChanged { .. }
+        | JournalFact::ForkSetAside { .. }
         | JournalFact::OutputCaptured { .. }
         | JournalFact::CancelRequested {}
         | JournalFact::Aborted { .. }

@@ -60,6 +60,8 @@ impl TextDeltaTracker {
                 self.complete_message(message_id, || text.clone(), events)
             }
             JournalFact::ModelFailed { .. } | JournalFact::Compacted { .. } | JournalFact::CallFinished { .. } => {}
+            // The output of the attempt that was undone ends here.
+            JournalFact::CallStopped { .. } => {}
             JournalFact::Recovered { .. } => {
                 self.taken_over_at = recorded.position;
                 return;
@@ -72,6 +74,8 @@ impl TextDeltaTracker {
             | JournalFact::ModelCut { .. }
             | JournalFact::LoopDetected { .. }
             | JournalFact::CheckPassed {}
+            | JournalFact::Staging(_)
+            | JournalFact::ChangesReturned { .. }
             | JournalFact::CheckFailed { .. }
             | JournalFact::PreviewOutdated { .. }
             | JournalFact::UserAsked { .. }
@@ -87,8 +91,12 @@ impl TextDeltaTracker {
             | JournalFact::TodosUpdated { .. }
             | JournalFact::OutputCaptured { .. }
             | JournalFact::FilesHanded { .. }
+            | JournalFact::ForkChanged { .. }
+            | JournalFact::ForkSetAside { .. }
             | JournalFact::FilesChanged {}
             | JournalFact::Uploaded { .. }
+            | JournalFact::Reverted(_)
+            | JournalFact::ApprovalEnded { .. }
             | JournalFact::StoreSeen { .. }
             | JournalFact::Seeded { .. }
             | JournalFact::Warned { .. }

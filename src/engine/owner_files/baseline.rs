@@ -27,7 +27,8 @@ impl Baseline {
         Self { start, archives: Vec::new() }
     }
 
-    /// Returns the default baseline for the row's `head`. What a rewind has left behind plays no part in it.
+    /// Returns the default baseline for the row's `head`. What a rewind has left behind plays no part in it, nor does an
+    /// archive that has been taken back.
     pub async fn of_thread(db: &Db, thread: &ThreadRow) -> Result<Self, DbError> {
         let mut reader = db.read().await?;
         let mut conn = reader.conn();
@@ -51,6 +52,10 @@ impl Baseline {
                 }
                 range = JournalRange { after: uploads.last().map_or(range.until, |last| last.position), ..range };
             }
+        }
+        if let Some(first) = baseline.archives.first() {
+            let reverted = conn.reverted_steps(thread.key, &lineage, *first).await?;
+            baseline.archives.retain(|archive| !reverted.contains(archive));
         }
         Ok(baseline)
     }

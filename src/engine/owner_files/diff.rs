@@ -152,7 +152,7 @@ fn scratch_mounts() -> [AgentPath; 2] {
 }
 
 /// Returns the mounts that the agent or the thread's owner can write to, and that have no checkpoints.
-fn unrecorded_mounts(view: &OwnerFileView) -> Vec<String> {
+pub fn unrecorded_mounts(view: &OwnerFileView) -> Vec<String> {
     let mut recorded = view.checkpointed_mounts();
     recorded.extend(scratch_mounts());
     let is_unrecorded = |mount: &&Mount| (mount.writable || mount.thread_owned) && !recorded.contains(&mount.at);

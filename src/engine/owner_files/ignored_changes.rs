@@ -15,13 +15,13 @@ use crate::sandbox::AgentPath;
 pub(super) const MAX_NAMED_IGNORED_PATHS: usize = 100;
 
 /// Judges the differences between two trees within one mount.
-pub(super) struct IgnoredChanges<'a> {
+pub struct IgnoredChanges<'a> {
     old: IgnoreWalk<'a>,
     new: IgnoreWalk<'a>,
 }
 
 /// Says for each side of a difference whether it has a node that is not ignored.
-pub(super) struct KeptSides {
+pub struct KeptSides {
     pub old: bool,
     pub new: bool,
 }
@@ -57,7 +57,11 @@ impl<'a> IgnoredChanges<'a> {
 }
 
 /// Returns whether any file or link at or below the path differs in more than its time. It stops at the first that does.
-pub(super) fn has_changed_file(old: &StoredTree, new: &StoredTree, difference: &TreeDifference) -> io::Result<bool> {
+pub(in crate::engine) fn has_changed_file(
+    old: &StoredTree,
+    new: &StoredTree,
+    difference: &TreeDifference,
+) -> io::Result<bool> {
     any_difference(old, new, difference, |difference| {
         Ok(match (&difference.old, &difference.new) {
             (Some(StoredNode::File(old_file)), Some(StoredNode::File(new_file))) => {
@@ -70,7 +74,7 @@ pub(super) fn has_changed_file(old: &StoredTree, new: &StoredTree, difference: &
 }
 
 /// Returns whether `counts` holds for the difference itself, or for any difference below its path.
-pub(super) fn any_difference(
+pub(in crate::engine) fn any_difference(
     old: &StoredTree,
     new: &StoredTree,
     difference: &TreeDifference,

@@ -109,14 +109,13 @@ impl OwnerFileView {
     pub fn state_mounts(&self) -> impl Iterator<Item = &str> {
         let workspace = AgentPath::workspace();
         let mounts = self.topology.0.iter();
-        let listed =
-            mounts.filter(move |(path, place)| **place == MountLocation::Thread || *path == workspace.as_str());
+        let listed = mounts.filter(move |(path, place)| place.is_checkpointed() || *path == workspace.as_str());
         listed.map(|(path, _)| path.as_str())
     }
 
     /// Returns the paths of the configured mounts that have checkpoints.
     pub fn checkpointed_mounts(&self) -> Vec<AgentPath> {
-        let mounts = self.topology.0.iter().filter(|(_, place)| **place == MountLocation::Thread);
+        let mounts = self.topology.0.iter().filter(|(_, place)| place.is_checkpointed());
         mounts.filter_map(|(path, _)| AgentPath::parse(path).ok()).collect()
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::stored_agents::visible_stored_agents;
-use crate::agent::{AgentDefinition, HookDefinition, Isolation, check_agent_name};
+use crate::agent::{AgentDefinition, HookDefinition, Isolation, ReviewMode, check_agent_name};
 use crate::core::protocol::{
     ClientDeclaration, DecisionKind, ErrorCode, Owner, Page, PageRequest, RequestError, ToolSpec,
 };
@@ -24,6 +24,8 @@ pub struct AgentInfo {
     /// `provider:name`.
     pub model: String,
     pub sandbox: SandboxInfo,
+    /// What a person is asked about.
+    pub review: ReviewMode,
     /// The names that `task` takes.
     pub subagents: Vec<String>,
     /// Absent where it has none.
@@ -86,7 +88,8 @@ pub struct SandboxInfo {
 pub struct ToolInfo {
     #[serde(flatten)]
     pub spec: ToolSpec,
-    /// Whether a call waits for a decision.
+    /// Whether every call waits for a decision. Under `review: effects`, a call of any other tool asks if it reaches for the
+    /// network or writes to a store mount.
     pub approval: bool,
     pub allowed_decisions: Vec<DecisionKind>,
     /// False for one in the catalog, which is loaded on demand.
@@ -123,6 +126,7 @@ impl AgentInfo {
             model: agent.model.label(Default::default()).into(),
             sandbox: SandboxInfo { shell: isolation.is_some() || agent.executor.is_some(), isolation, notes },
             subagents: agent.subagents().map(|subagent| &subagent.definition.name).chain(remotes).cloned().collect(),
+            review: agent.definition.review,
             hooks: agent.definition.hooks.iter().map(HookInfo::of).collect(),
             version: None,
             template: None,

@@ -6,6 +6,7 @@ use crate::core::protocol::{
     Checkpoint, CheckpointKind, JournalPosition, Owner, Page, PageRequest, RequestError, ThreadId,
 };
 use crate::db::CheckpointRow;
+use crate::engine::owner_files::steps::{ThreadStep, describe_steps};
 
 impl ThreadQueries {
     /// Lists the oldest checkpoint first. The list includes the branches that rewinds have abandoned.
@@ -37,15 +38,19 @@ impl ThreadQueries {
             );
         }
 
+        let steps = describe_steps(&mut reader.conn(), thread.key, range.after, rows).await?;
         let lineage = JournalLineage::of(thread.head, &rewinds);
         let mut previous = after;
-        paging.page(rows.into_iter().map(|row| {
+        paging.page(steps.into_iter().map(|ThreadStep { checkpoint: row, call, first_change }| {
             let rewind_target = rewinds.iter().find(|(at, _)| *at == row.position).map(|(_, to)| *to);
             let checkpoint = Checkpoint {
                 id: row.position.checkpoint_id(),
                 parent_id: rewind_target.or(previous.replace(row.position)).map(JournalPosition::checkpoint_id),
                 execution_id: row.execution,
                 kind: row.kind,
+                tool: call.as_ref().map(|call| call.name.clone()),
+                tool_call_id: call.map(|call| call.call_id),
+                changed_files: first_change.is_some(),
                 abandoned: !lineage.contains(row.position),
                 created_at: row.at,
             };

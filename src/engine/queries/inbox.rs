@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::core::journal::PendingInterrupt;
-use crate::core::protocol::{InboxInterrupt, Owner, Page, PageRequest, RequestError, Timestamp};
+use crate::core::protocol::{AssistantReply, InboxInterrupt, Owner, Page, PageRequest, RequestError, Timestamp};
 use crate::db::{Db, DbConnection, DbError, InboxPlace, PauseRow};
 
 /// Reads each user's inbox.
@@ -85,6 +85,7 @@ async fn describe(
 ) -> Result<InboxInterrupt, DbError> {
     let text = match pause.last_reply.as_ref().and_then(|reply| reply.text_before_call(&call.call_id)) {
         Some(text) => Some(text),
+        None if call.offer.is_some() => pause.last_reply.as_ref().map(AssistantReply::text),
         None => {
             conn.reply_with_call(pause, &call.call_id).await?.and_then(|reply| reply.text_before_call(&call.call_id))
         }

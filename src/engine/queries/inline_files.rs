@@ -72,7 +72,7 @@ impl InlineFileReader {
             None => [(AgentPath::workspace().to_string(), MountLocation::Thread)].into(),
         };
         let is_scratch = |path: &str| path == "/tmp" || path.starts_with("/holdfast/");
-        let shown = places.into_iter().filter(|(path, place)| *place == MountLocation::Thread && !is_scratch(path));
+        let shown = places.into_iter().filter(|(path, place)| place.is_checkpointed() && !is_scratch(path));
         Self {
             files: files.clone(),
             thread: row.key,

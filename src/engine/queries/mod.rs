@@ -3,6 +3,7 @@
 //! that the user reviews. Only `oversight` shows an admin other users' executions, without their content.
 
 mod agents;
+mod approvals;
 mod checkpoints;
 mod conversations;
 mod executions;
@@ -12,8 +13,10 @@ mod inbox;
 mod inline_files;
 mod known_messages;
 mod model_calls;
+mod offered_changes;
 mod oversight;
 mod processes;
+mod recording;
 mod runs;
 mod secrets;
 mod store;
@@ -31,6 +34,7 @@ pub(super) use groups::EngineQueries;
 pub use inbox::InboxQueries;
 pub use inline_files::{InlineFile, InlineFileListing, InlineFileReader, InlineFiles};
 pub use known_messages::KnownMessages;
+pub use recording::{RecordingQueries, ThreadRecording};
 pub(super) use runs::labelled_executions;
 pub(super) use runs::no_such_run;
 pub use runs::{RunQueries, RunRecord};

@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+/// A larger file is no script and no settings file, and is copied as it is.
+pub(super) const MAX_EDITED_BYTES: u64 = 1 << 20;
+
 /// The path of a folder on the host, and the path at which commands see its copy.
 #[derive(Clone, Copy)]
 pub(super) struct CopyRelocation<'a> {

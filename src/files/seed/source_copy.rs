@@ -10,14 +10,12 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use tokio_util::sync::CancellationToken;
 
-use super::copy_edits::{CopyEdit, CopyRelocation};
+use super::copy_edits::{CopyEdit, CopyRelocation, MAX_EDITED_BYTES};
 use super::source_folder::{SourceDigests, SourceEntry, SourceFolder, SourceListing, at_path};
 use crate::files::snapshot::disk;
 use crate::folder_entry::read_link;
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// A larger file is no script and no settings file, and is copied as it is.
-const MAX_EDITED_BYTES: u64 = 1 << 20;
 
 impl SourceFolder {
     /// Returns a digest of the listed names, modes and contents. It reads the files only if the listing has changed.
@@ -157,7 +155,7 @@ impl SourceReader<'_> {
     }
 }
 
-fn open_entry(folder: &OwnedFd, entry: &SourceEntry) -> io::Result<OwnedFd> {
+pub(super) fn open_entry(folder: &OwnedFd, entry: &SourceEntry) -> io::Result<OwnedFd> {
     // An absolute path is opened without regard to the folder.
     let name = entry.elsewhere.as_deref().unwrap_or(entry.name.as_ref());
     Ok(fs::openat(folder, name, disk::READ_FLAGS, Mode::empty())?)

@@ -15,6 +15,7 @@ use crate::config::Quota;
 use crate::files::DiskLayout;
 use crate::files::snapshot::disk::{self, DirEntryStat};
 use crate::files::snapshot::{MAX_DEPTH, TreeSize};
+use crate::folder_write::is_scratch_name;
 use crate::sandbox::{AgentPath, GitLink, Mount, Mounts, Permissions, Sandbox};
 use crate::text::read_text;
 
@@ -26,9 +27,13 @@ const CHECKOUT_ENTRIES: [&str; 2] = ["HEAD", "index"];
 
 /// A host folder that threads get copies of.
 pub struct SourceFolder {
-    path: PathBuf,
-    layout: Arc<DiskLayout>,
-    /// Shows the folder as the workspace, only to tell which of its files are secret.
+    pub(super) path: PathBuf,
+    pub(super) layout: Arc<DiskLayout>,
+    /// Where the copy is mounted.
+    at: AgentPath,
+    /// Whether a folder that the server may not read is left out. Otherwise it is an error.
+    skips_unreadable: bool,
+    /// Shows the folder where its copy is, only to tell which of its files are secret.
     view: Sandbox,
     pub(super) last_read: Mutex<Option<SourceDigests>>,
 }
@@ -59,6 +64,8 @@ pub struct SourceListing {
     pub is_settled: bool,
     /// The secret files, which are left out. Their paths are relative.
     pub secret_files: Vec<PathBuf>,
+    /// What is left out because the server may not read it. Only a staged folder has any.
+    pub unreadable: Vec<PathBuf>,
     /// Why the copy has no repository although the folder has a `.git` file.
     pub git_note: Option<String>,
     pub has_virtual_environment: bool,
@@ -78,9 +85,14 @@ pub(super) fn at_path(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
 impl SourceFolder {
     /// `path` is canonical. `permissions` decide which secret files are copied after all.
     pub fn new(path: PathBuf, layout: Arc<DiskLayout>, permissions: Permissions) -> Self {
-        let mounts = Mounts::new(vec![Mount::read_only(AgentPath::workspace(), path.clone())]);
-        let view = Sandbox::new(mounts, None).with_permissions(Arc::new(permissions));
-        Self { path, layout, view, last_read: Mutex::default() }
+        Self { skips_unreadable: false, ..Self::staged(AgentPath::workspace(), path, layout, Arc::new(permissions)) }
+    }
+
+    /// Returns a folder that is staged at `at`. It is read for every turn, so what cannot be read in it stops none.
+    pub fn staged(at: AgentPath, path: PathBuf, layout: Arc<DiskLayout>, permissions: Arc<Permissions>) -> Self {
+        let mounts = Mounts::new(vec![Mount::read_only(at.clone(), path.clone())]);
+        let view = Sandbox::new(mounts, None).with_permissions(permissions);
+        Self { path, layout, at, skips_unreadable: true, view, last_read: Mutex::default() }
     }
 
     /// Lists the folder, without the server's own data. Fails as soon as it is known not to fit the quota.
@@ -94,6 +106,7 @@ impl SourceFolder {
             hasher: blake3::Hasher::new(),
             last_change: 0,
             secret_files: Vec::new(),
+            unreadable: Vec::new(),
             has_virtual_environment: false,
         };
         let mut entries = lister.list_folder(&disk::open_root(&self.path)?, Path::new(""))?;
@@ -115,6 +128,7 @@ impl SourceFolder {
             digest: lister.hasher.finalize(),
             is_settled: lister.last_change < settled_before.as_nanos().cast_signed(),
             secret_files: lister.secret_files,
+            unreadable: lister.unreadable,
             git_note,
             has_virtual_environment: lister.has_virtual_environment,
         })
@@ -128,10 +142,10 @@ impl SourceFolder {
         Ok(link)
     }
 
-    fn is_secret(&self, path: &Path) -> bool {
+    pub(super) fn is_secret(&self, path: &Path) -> bool {
         // A branch may have any name.
         let is_in_history = path.ancestors().skip(2).any(|folder| folder.ends_with(".git"));
-        !is_in_history && AgentPath::workspace().join(&path.to_string_lossy()).is_ok_and(|at| self.view.is_secret(&at))
+        !is_in_history && self.at.join(&path.to_string_lossy()).is_ok_and(|at| self.view.is_secret(&at))
     }
 }
 
@@ -144,6 +158,7 @@ struct SourceLister<'a> {
     /// The latest change time, in nanoseconds.
     last_change: i128,
     secret_files: Vec<PathBuf>,
+    unreadable: Vec<PathBuf>,
     has_virtual_environment: bool,
 }
 
@@ -159,7 +174,10 @@ impl SourceLister<'_> {
         let Some(status) = disk::status(folder, name).map_err(at_path(path))? else { return Ok(None) };
         let host_path = || self.source.path.join(path);
         let is_kept = matches!(status.kind, FileType::RegularFile | FileType::Directory | FileType::Symlink);
-        if !is_kept || self.private.iter().any(|private| private.file_name() == Some(name) && *private == host_path()) {
+        if !is_kept
+            || is_scratch_name(name)
+            || self.private.iter().any(|private| private.file_name() == Some(name) && *private == host_path())
+        {
             return Ok(None);
         }
         if status.kind.is_file() && self.source.is_secret(path) {
@@ -176,7 +194,16 @@ impl SourceLister<'_> {
         self.count(path, &status)?;
         let mut children = Vec::new();
         if status.kind.is_dir() {
-            children = self.list_folder(&disk::open_folder(folder, name).map_err(at_path(path))?, path)?;
+            let opened = disk::open_folder(folder, name).map_err(at_path(path));
+            children = match opened.and_then(|opened| self.list_folder(&opened, path)) {
+                // The folder has been deleted since its `stat`.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && self.source.skips_unreadable => {
+                    self.unreadable.push(path.to_owned());
+                    return Ok(None);
+                }
+                children => children?,
+            };
         }
         Ok(Some(SourceEntry { name: name.to_owned(), status, elsewhere: None, children }))
     }

@@ -20,7 +20,7 @@ mod links;
 mod plan;
 mod reading;
 mod restore;
-mod stat_cache;
+pub(super) mod stat_cache;
 mod survey;
 mod synced_folder;
 #[cfg(test)]

@@ -34,17 +34,17 @@ pub fn boot_id() -> &'static [u8] {
     &BOOT_ID
 }
 
-pub(super) type StatDigest = [u8; 16];
+pub(in crate::files) type StatDigest = [u8; 16];
 
 /// The combinations of `stat` and content that have been seen on disk.
-pub(super) struct StatCache {
+pub(in crate::files) struct StatCache {
     file: Option<PathBuf>,
     known: HashSet<StatDigest>,
     /// The digests in `known` that are not in the file yet.
     unsaved: Vec<StatDigest>,
 }
 
-pub(super) fn digest_of(status: &DirEntryStat, content: &ChunkedContent) -> StatDigest {
+pub(in crate::files) fn digest_of(status: &DirEntryStat, content: &ChunkedContent) -> StatDigest {
     let mut hasher = blake3::Hasher::new();
     hasher.update(&BOOT_ID);
     for number in [status.inode, status.changed, status.modified.into(), status.size.into()] {
@@ -60,7 +60,7 @@ pub(super) fn digest_of(status: &DirEntryStat, content: &ChunkedContent) -> Stat
 
 /// Returns whether any later write would show in the `stat`. A write within the same clock tick as the last change
 /// would not show. For a large file, this function may wait one tick.
-pub(super) fn settle(status: &DirEntryStat) -> bool {
+pub(in crate::files) fn settle(status: &DirEntryStat) -> bool {
     let tick = if status.changed % 1_000_000_000 == 0 { COARSE_TICK } else { TICK };
     let is_settled = || {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

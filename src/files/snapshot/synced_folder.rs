@@ -58,6 +58,10 @@ impl SyncedFolder {
         self
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn cache_paths(&self) -> &[PathBuf] {
         &self.cached.roots
     }

@@ -1,6 +1,6 @@
 //! Takes from an agent all that one call does not need, so that the call needs no other key and starts no other server.
 
-use crate::agent::{AgentDefinition, MountBacking, REMOTE_TOOLS, WEB_SEARCH};
+use crate::agent::{AgentDefinition, MountBacking, REMOTE_TOOLS, ReviewMode, WEB_SEARCH};
 use crate::core::protocol::ToolArgs;
 use crate::sandbox::AgentPath;
 
@@ -34,11 +34,22 @@ pub fn trim(agent: &mut AgentDefinition, name: &str) -> Vec<String> {
         agent.web.search = None;
     }
     let mut notes = Vec::new();
+    if std::mem::replace(&mut agent.review, ReviewMode::Calls) == ReviewMode::Effects {
+        notes.push(
+            "`review: effects` does not apply to a single call, which counts as approved: it has the network, and writes \
+             straight to host folders."
+                .into(),
+        );
+    }
     if !std::mem::take(&mut agent.seed).is_empty() {
         notes.push(
             "The workspace is not copied, cloned or set up for a single call; --workspace names a folder.".into(),
         );
     }
+    if agent.mounts.values().any(|mount| agent.stages(mount)) {
+        notes.push("No folder is staged for a single call, so the call works in the folder itself.".into());
+    }
+    agent.review = ReviewMode::Calls;
     for (path, mount) in &mut agent.mounts {
         if matches!(mount.backing, MountBacking::Store(_)) {
             mount.backing = MountBacking::State;

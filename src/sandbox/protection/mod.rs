@@ -11,6 +11,7 @@ mod disk;
 mod file_checks;
 mod git_config;
 mod paths;
+mod proposed;
 mod protector;
 mod repair;
 mod repository;
@@ -19,5 +20,6 @@ mod server_files;
 
 pub(super) use self::baseline::FileIdentity;
 pub(super) use self::baseline_store::BaselineHandle;
+pub use self::proposed::{ProposedChange, ProposedKind, is_git_name};
 pub use self::protector::{FolderProtection, PathProtector};
 pub use self::server_files::ServerFiles;

@@ -11,6 +11,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
 
+use super::network_access::{NetworkAccess, NetworkNeed};
+use crate::agent::NetworkHost;
+use crate::core::machine::ForkId;
 use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::SandboxError;
 
@@ -22,9 +25,11 @@ type NetworkRecord = Shared<BoxFuture<'static, bool>>;
 /// Names the processes of a thread that can reach each other.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum GatedSandbox {
-    /// The commands and the background processes of all agents.
+    /// The commands and the background processes of all agents that work on the thread's own files.
     #[default]
     Shared,
+    /// The same, for the agents that work on one fork.
+    OfFork(ForkId),
     /// The declared tool that runs for the call with this id.
     OfCall(String),
 }
@@ -50,8 +55,10 @@ struct UndoableCall {
 pub struct CallConnections {
     thread: Arc<ThreadConnections>,
     call_id: String,
+    fork: Option<ForkId>,
     /// A call that would not run again anyway has nothing to record.
     record: Option<NetworkRecord>,
+    pub access: NetworkAccess,
 }
 
 /// What a command's proxy asks before it looks a name up or connects to a host. The default gate records nothing.
@@ -59,6 +66,7 @@ pub struct CallConnections {
 pub struct ConnectionGate {
     thread: Arc<ThreadConnections>,
     sandbox: GatedSandbox,
+    pub(super) access: NetworkAccess,
 }
 
 /// Stands for one connection to a host. Keep the permit for as long as that connection is open.
@@ -67,7 +75,14 @@ pub struct ConnectionPermit(ConnectionGate);
 impl ThreadConnections {
     /// `record` is awaited before a connection counts for the call, and says whether it has made that durable.
     pub fn for_call(self: &Arc<Self>, call_id: &str, record: Option<BoxFuture<'static, bool>>) -> CallConnections {
-        CallConnections { thread: self.clone(), call_id: call_id.into(), record: record.map(FutureExt::shared) }
+        let record = record.map(FutureExt::shared);
+        CallConnections {
+            thread: self.clone(),
+            call_id: call_id.into(),
+            fork: None,
+            record,
+            access: NetworkAccess::default(),
+        }
     }
 
     /// Forgets the calls whose results are durable. Until then, a background process may still act for a call that has
@@ -78,9 +93,14 @@ impl ThreadConnections {
 }
 
 impl CallConnections {
+    /// Names the fork that the call runs in. No connection from outside that fork counts for the call.
+    pub fn in_fork(self, fork: Option<ForkId>) -> Self {
+        Self { fork, ..self }
+    }
+
     /// Call this before the call runs anything in the sandbox that the thread's commands share.
     pub async fn enter_shared_sandbox(&self) -> Result<ConnectionGate, SandboxError> {
-        self.enter(GatedSandbox::Shared).await
+        self.enter(self.fork.map_or(GatedSandbox::Shared, GatedSandbox::OfFork)).await
     }
 
     /// Call this before the call runs a program in a sandbox of its own.
@@ -89,7 +109,8 @@ impl CallConnections {
     }
 
     async fn enter(&self, sandbox: GatedSandbox) -> Result<ConnectionGate, SandboxError> {
-        let gate = ConnectionGate { thread: self.thread.clone(), sandbox: sandbox.clone() };
+        let gate =
+            ConnectionGate { thread: self.thread.clone(), sandbox: sandbox.clone(), access: self.access.clone() };
         let Some(record) = self.record.clone() else { return Ok(gate) };
         let is_connected = {
             let mut table = self.thread.0.lock();
@@ -104,8 +125,19 @@ impl CallConnections {
 }
 
 impl ConnectionGate {
-    /// Waits until the connection may be made. The error tells the model why it may not.
-    pub async fn admit(&self) -> Result<ConnectionPermit, String> {
+    /// Returns a gate that records nothing.
+    pub fn with_access(access: NetworkAccess) -> Self {
+        Self { access, ..Self::default() }
+    }
+
+    /// Waits until a connection to this listed host may be made. The error tells the model why it may not.
+    pub async fn admit(&self, host: &NetworkHost, port: u16) -> Result<ConnectionPermit, String> {
+        if let Some(closed) = self.access.closed() {
+            let stopped = closed.stop(NetworkNeed::Connection { host: host.clone(), port });
+            stopped.map_err(|advice| format!("{host}:{port} needs an approval. {advice}"))?;
+            // The command gets no answer, so that it does not go on to handle an error before it is killed.
+            std::future::pending::<()>().await;
+        }
         let records: Vec<_> = {
             let mut table = self.thread.0.lock();
             *table.open_counts.entry(self.sandbox.clone()).or_default() += 1;
@@ -125,7 +157,7 @@ impl ConnectionPermit {
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let ConnectionGate { thread, sandbox } = &self.0;
+        let ConnectionGate { thread, sandbox, .. } = &self.0;
         let mut table = thread.0.lock();
         match table.open_counts.get_mut(sandbox) {
             Some(count) if *count > 1 => *count -= 1,

@@ -43,9 +43,10 @@ impl StartedCommand {
         live: &mut (dyn FnMut(String) + Send),
     ) -> Result<CommandOutcome, CommandFailure> {
         let listener = self.proxy_listener.take();
+        let supervisor = self.supervisor.get_ref().pid();
         let serving = async {
             if let Some(listener) = listener {
-                let Err(error) = proxy.serve(listener).await;
+                let Err(error) = proxy.serve(listener, supervisor).await;
                 tracing::warn!(%error, "a command's proxy cannot serve");
             }
             std::future::pending().await

@@ -25,6 +25,7 @@ mod linux;
 mod local;
 mod maven_settings;
 mod moved_venv;
+mod network_access;
 mod output;
 mod output_pipe;
 #[cfg(not(target_os = "linux"))]
@@ -50,11 +51,12 @@ mod workspace_permit;
 
 pub use self::background::{BackgroundProcess, BackgroundRequest, SUPPORTS_BACKGROUND, ThreadProcesses};
 pub use self::command::{CommandEnd, CommandOutcome, ProgramInvocation, ScriptOrProgram, ShellCommand};
-pub use self::connection_gate::CallConnections;
+pub use self::connection_gate::{CallConnections, ConnectionGate};
 pub use self::error::ShellUnavailable;
 #[cfg(target_os = "linux")]
 use self::linux as os;
 pub use self::local::Shell;
+pub use self::network_access::{NetworkAccess, NetworkNeed};
 #[cfg(not(target_os = "linux"))]
 use self::portable as os;
 pub use self::proxy::SecretTextMasker;

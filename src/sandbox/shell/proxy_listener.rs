@@ -70,6 +70,11 @@ impl ProxyListener {
         Ok((Self { own_servers, listener, password: Some(password) }, ProxyEntrance { address, password }))
     }
 
+    /// Whether the other commands of the sandbox can connect too.
+    pub fn is_shared(&self) -> bool {
+        self.password.is_none()
+    }
+
     pub fn into_acceptor(self) -> io::Result<ProxyAcceptor> {
         let listener = TcpListener::from_std(self.listener)?;
         Ok(ProxyAcceptor { listener, password: self.password, unchecked: Mutex::default() })

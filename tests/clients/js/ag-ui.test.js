@@ -2,9 +2,10 @@
 // RUN_ERROR and on a cut stream, so each run here fails on any warning and gives its last event.
 
 import assert from 'node:assert/strict';
+import { existsSync } from 'node:fs';
 import { test } from 'node:test';
 import { HttpAgent } from '@ag-ui/client';
-import { call, doing, puppet, serve, until, write } from './support.js';
+import { call, doing, puppet, serve, staged, until, write } from './support.js';
 
 const PICK = {
   name: 'pick_colour',
@@ -94,6 +95,35 @@ test('an approval is resumed after a restart, and a repeat changes nothing', asy
 
   assert.deepEqual((await app.run(resolving(outcome, payload))).outcome, { type: 'success' });
   assert.deepEqual(app.said(), said);
+});
+
+test('changes to a folder are shown with their diff, and taken in part', async (t) => {
+  const server = await serve(t, staged(write('b.txt', 'new\n'), write('c.txt', 'other\n')));
+  const app = frontEnd(t, server);
+  const { outcome } = await app.send('Write.');
+  const [{ reason, toolCallId, message, metadata, responseSchema }] = outcome.interrupts;
+  assert.deepEqual([reason, toolCallId, metadata.changes.files], ['confirmation', undefined, 2]);
+  assert.match(message, /^Write 2 changed files to the folder\? \+2 -0\n[^]*\n\+new\n/);
+  assert.deepEqual(responseSchema.properties.editedArgs.required, ['paths']);
+
+  const paths = ['/workspace/b.txt'];
+  const last = await app.run(resolving(outcome, { approved: true, editedArgs: { paths } }));
+  assert.deepEqual(last.outcome, { type: 'success' });
+  assert.deepEqual(app.of('CUSTOM').find(({ name }) => name === 'holdfast.changes_written').value, { paths, files: 1 });
+  assert.deepEqual(
+    ['b', 'c'].map((name) => existsSync(server.path(`project/${name}.txt`))),
+    [true, false],
+  );
+});
+
+test('a tool is approved for the rest of the thread', async (t) => {
+  const script = [{ replies: [{ calls: [write('a', '1')] }, { calls: [write('b', '2')] }, { text: 'Done.' }] }];
+  const app = frontEnd(t, await serve(t, { script }));
+  const { outcome } = await app.send('Write.');
+  assert.deepEqual(outcome.interrupts[0].responseSchema.properties.always.enum, ['call', 'tool']);
+  assert.equal((await app.run(resolving(outcome, { approved: true, always: 'ever' }))).code, 'invalid_decisions');
+  const last = await app.run(resolving(outcome, { approved: true, always: 'tool' }));
+  assert.deepEqual(last.outcome, { type: 'success' });
 });
 
 test('a question is answered, or cancelled', async (t) => {

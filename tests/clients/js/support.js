@@ -5,7 +5,7 @@ import { JSDOM } from 'jsdom';
 import { Server } from '../../../console/test/support/server.js';
 
 export { puppet } from '../../../console/test/support/model.js';
-export { call, doing, execute, write } from '../../../console/test/support/server.js';
+export { call, doing, execute, staged, write } from '../../../console/test/support/server.js';
 
 const PATIENCE_MS = 60_000;
 

@@ -2,9 +2,10 @@
 
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { describe, it } from 'node:test';
-import { doing, puppet, renderHook, serve, until, write } from './support.js';
+import { doing, puppet, renderHook, serve, staged, until, write } from './support.js';
 
 const human = (content) => ({ messages: [{ type: 'human', content }] });
 
@@ -72,6 +73,19 @@ for (const sdk of ['@langchain/langgraph-sdk', 'langgraph-sdk-1.8', 'langgraph-s
       assert.deepEqual([types, chat.said[3]], [['human', 'ai', 'tool', 'ai'], 'Done.']);
       assert.equal(chat.stream.interrupt, undefined);
       assert.equal(chat.stream.values.files['/workspace/a.txt'].content, 'one');
+    });
+
+    it('meets the changes to a folder, also after a reload, and approves them', async (test) => {
+      const server = await serve(test, staged(write('b.txt', 'new\n')));
+      const chat = await mount(test, server);
+      await chat.submit(human('Write.'));
+      const reloaded = await mount(test, server, { threadId: chat.runs[0].thread_id });
+      await reloaded.until(() => reloaded.stream.interrupt);
+      assert.match(reloaded.stream.interrupt.value.action_requests[0].description, /\n\+new\n/);
+
+      await chat.submit(null, { command: { resume: { decisions: [{ type: 'approve' }] } } });
+      assert.deepEqual([chat.stream.interrupt, chat.said.at(-1)], [undefined, 'Done.']);
+      assert.equal(readFileSync(server.path('project/b.txt'), 'utf8'), 'new\n');
     });
 
     it('shows text as it comes, and drops that of a failed try', async (test) => {

@@ -42,6 +42,7 @@ schema = schemathesis.openapi.from_path(
 )
 
 WRITE = call("write_file", file_path="notes/a.txt", content="é\n")
+STAGED_WRITE = call("write_file", file_path="/project/b.txt", content="é\n")
 PLAN = call("write_todos", todos=[{"content": "Write", "status": "in_progress"}])
 DELEGATE = call("task", description="Help.", subagent_type="general-purpose")
 SCRIPT = [
@@ -54,11 +55,18 @@ SCRIPT = [
         ],
     },
     {"when": "Pause for me.", "replies": [{"calls": [WRITE]}, {"text": "Done."}]},
+    {"when": "Offer a change.", "replies": [{"calls": [STAGED_WRITE]}, {"text": "Done."}]},
     {"when": "Fail for me.", "replies": [{"calls": [PLAN]}]},
     {"when": "Call a worker.", "replies": [{"calls": [call("stamp")]}, {"text": "Done."}]},
     {"replies": [{"text": "Hello."}]},
 ]
-AGENT = {"skills": ["skills"], "tools": [{"name": "stamp", "description": "Stamps.", "worker": True}]}
+AGENT = {
+    "skills": ["skills"],
+    "tools": [{"name": "stamp", "description": "Stamps.", "worker": True}],
+    "review": "effects",
+    "interrupt_on": {"write_file": True},
+    "mounts": {"/project": {"dir": "project", "writable": True}},
+}
 ABSENT = object()
 # These succeed only after a sign-in at an authorization server. The tests of MCP sign-ins have one, and cover both.
 NEED_A_SIGN_IN = {"GET /api/v1/sign-ins/callback", "DELETE /api/v1/sign-ins/{id}"}
@@ -71,20 +79,26 @@ class World:
         self.server, self.api, self.session = server, server.api, requests.Session()
         self.session.trust_env = False
         self.reached: dict[str, bool] = {}
-        paused = self.run("Work at length.", thread_id="main")
-        decisions = {paused["interrupts"][0]["id"]: {"type": "approve"}}
-        done = self.api("POST", f"executions/{paused['id']}/resume?wait={PATIENCE}", {"decisions": decisions})
+        done = self.approve_always(self.run("Work at length.", thread_id="main"))
         cancelled = self.api("POST", f"executions/{self.run('Pause for me.')['id']}/cancel?wait={PATIENCE}")
         self.ended = [done, cancelled, self.run("Fail for me.")]
         assert [it["status"] for it in self.ended] == ["completed", "cancelled", "failed"]
         self.paused = self.run("Pause for me.", webhook="ci")
-        self.checkpoints = [it["id"] for it in self.api("GET", "threads/main/checkpoints")["items"]]
+        self.offering = self.approve_always(self.run("Offer a change."))
+        assert [it["kind"] for it in self.offering["interrupts"]] == ["changes"]
+        checkpoints = self.api("GET", "threads/main/checkpoints")["items"]
+        self.checkpoints = [it["id"] for it in checkpoints]
+        self.steps = [it["id"] for it in checkpoints if it["changed_files"]]
         self.delivery = until(lambda: self.api("GET", "webhooks/deliveries?status=failed")["items"])[0]["id"]
         self.api("PUT", "store/items", {"namespace": ["notes", "a"], "key": "k", "value": {"n": 1}})
         self.schedule()
 
     def run(self, text: str, **fields: str) -> dict[str, Any]:
         return self.api("POST", f"executions?wait={PATIENCE}", {"input": text, **fields})
+
+    def approve_always(self, paused: dict[str, Any]) -> dict[str, Any]:
+        decisions = {paused["interrupts"][0]["id"]: {"type": "approve_always", "scope": "call"}}
+        return self.api("POST", f"executions/{paused['id']}/resume?wait={PATIENCE}", {"decisions": decisions})
 
     def fork(self) -> str:
         return self.api("POST", "threads/main/fork", {})["id"]
@@ -130,7 +144,14 @@ class World:
         real |= dict.fromkeys(["If-Match", "If-None-Match", "context", "agent_version"], lambda: ABSENT)
 
         identities: dict[str, Callable[[], object]] = {}
-        if kind == "threads":
+        if last == "{approval_id}":
+            paused = self.run("Pause for me.")
+            self.approve_always(paused)
+            identities |= {"id": lambda: paused["thread_id"], "approval_id": lambda: paused["interrupts"][0]["id"]}
+        elif last == "revert":
+            identities["id"] = self.fork
+            real["checkpoint_id"] = lambda: dice.choice(dice.choice([self.steps, checkpoints]))
+        elif kind == "threads":
             identities["id"] = lambda: "main" if reads or last == "fork" else self.fork()
         elif kind == "schedules":
             identities["id"] = self.schedule
@@ -153,6 +174,9 @@ class World:
             given = case.body.get("decisions") if isinstance(case.body, dict) else None
             decision = next(iter(given.values())) if given and isinstance(given, dict) else {"type": "approve"}
             real["decisions"] = lambda: {paused["interrupts"][0]["id"]: decision}
+        elif last == "changes":
+            identities["id"] = lambda: dice.choice([self.offering] * 3 + [self.paused])["id"]
+            real["path"] = lambda: dice.choice([ABSENT, "/project/b.txt"])
         elif kind == "executions":
             # The events of one that is paused have no end.
             identities["id"] = lambda: dice.choice(self.ended + [self.paused] * (last != "events"))["id"]
@@ -193,6 +217,7 @@ def world(tmp_path_factory: pytest.TempPathFactory) -> Iterator[World]:
             retry_seconds = []
         """
         files = {"holdfast.toml": toml, "skills/a/SKILL.md": "---\nname: b\ndescription: Misnamed.\n---\n"}
+        files["project/a.txt"] = "a\n"
         env = {"SECRET": "whsec_" + base64.b64encode(bytes(32)).decode(), "HOLDFAST_SECRET_KEY": "5e" * 32}
         env |= {"HOLDFAST_DATABASE": url} if (url := os.environ.get("FUZZ_DATABASE")) else {}
         server = Server(tmp_path_factory.mktemp("server"), SCRIPT, agent=AGENT, files=files, env=env)

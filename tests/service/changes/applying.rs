@@ -49,8 +49,8 @@ fn a_conflict_changes_nothing() {
         ("echo mine > a", "a: patch does not apply"),
         ("echo mine >> gone/x", "gone/x: patch does not apply"),
         ("mkdir new; echo mine > new/file", "new/file: already exists"),
-        ("touch z/mine", "z: there is a conflict, since a folder that holds other files"),
-        ("ln -s ../outside new", "new is a file or a link, not a folder"),
+        ("touch z/mine", "z: a folder that holds other files"),
+        ("ln -s ../outside new", "new: it is a file or a link, not a folder"),
         ("mv gone ../outside; ln -s ../outside/gone gone", "gone/x: No such file"),
     ];
     for (edit, cause) in cases {

@@ -60,6 +60,28 @@ async fn a_pause_outlives_a_restart_on_the_callers_pool() {
 }
 
 #[tokio::test]
+async fn a_handler_is_shown_the_changes_to_a_staged_folder_before_they_are_written() {
+    let (_folder, agent) = scripted();
+    let project = tempfile::tempdir().unwrap();
+    let file = project.path().join("a.txt");
+    let agent = agent.set("workspace", project.path().to_str().unwrap()).set("review", "effects");
+    let holdfast = in_memory(agent).start().await.unwrap();
+    let log = Log::default();
+    let handler = {
+        let log = log.clone();
+        let file = file.clone();
+        move |interrupt: holdfast::Interrupt| {
+            let summary: holdfast::ChangeSummary = interrupt.changes.unwrap();
+            log.push(format!("{:?} {:?} +{} {}", interrupt.kind, interrupt.paths, summary.additions, file.exists()));
+            async { Decision::approve() }
+        }
+    };
+    assert_eq!(completed(holdfast.run("Write").on_interrupt(handler).await).output, "Written.");
+    assert_eq!(log.take(), [r#"Changes ["/workspace/a.txt"] +1 false"#]);
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "a");
+}
+
+#[tokio::test]
 async fn a_stream_goes_through_a_pause_that_a_handler_answers() {
     let (_folder, agent) = scripted();
     let holdfast = in_memory(agent).start().await.unwrap();

@@ -47,7 +47,7 @@ impl Fixtures {
             made: 0,
             _site: site,
         };
-        fixtures.renew("$thread $paused $failed $schedule $stored $key");
+        fixtures.renew("$thread $trusting $paused $failed $schedule $stored $key");
         fixtures.archive = fixtures.server.get(&fixtures.fill("/threads/$thread/archive")).body;
         fixtures
     }
@@ -76,6 +76,14 @@ impl Fixtures {
             set("$execution", text(&completed["id"]));
             set("$thread", text(&completed["thread_id"]));
             set("$checkpoint", text(&completed["checkpoint_id"]));
+            set("$step", text(&server.items(&format!("{path}/checkpoints"))[1]["id"]));
+        }
+        if row.contains("$trusting") {
+            let paused =
+                server.settle(&server.post("/executions", json!({"agent": "public", "input": "Pause."})).json());
+            server.resume(&paused, &[json!({"type": "approve_always", "scope": "tool"})]).json();
+            set("$trusting", text(&paused["thread_id"]));
+            set("$approval", text(&paused["interrupts"][0]["id"]));
         }
         if row.contains("$paused") {
             let paused = run("Pause");

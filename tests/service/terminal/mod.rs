@@ -1,10 +1,12 @@
 //! `holdfast run` and `holdfast threads`, through pipes and a pseudo-terminal, in process and against a server.
 
 mod beside;
+mod changes;
 mod conversation;
 mod env_files;
 mod flags;
 mod once;
+mod repeats;
 mod threads;
 mod tools_call;
 mod trust;

@@ -54,7 +54,7 @@ class Agent(Generic[OutputT]):
         max_concurrency: How many functions run at once.
         shutdown_timeout: Seconds for which closing waits for running functions, and then for a private server.
         retry_for: Seconds for which an outage of the server is waited out.
-        **keys: Any other key of `agent.yaml`, such as `subagents`, `skills`, `hooks` or `interrupt_on`.
+        **keys: Any other key of `agent.yaml`, such as `subagents`, `skills`, `hooks`, `interrupt_on` or `review`.
 
     Raises:
         DefinitionError: A function cannot be a tool, or a value cannot be sent.

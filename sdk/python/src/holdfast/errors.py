@@ -81,7 +81,7 @@ class NotFoundError(ApiError):
 
 
 class ConflictError(ApiError):
-    """The request does not fit the present state, as when a thread is busy."""
+    """The request does not fit the present state, as when a thread is busy or a revert meets a conflict."""
 
 
 class ThreadInterruptedError(ConflictError):

@@ -19,6 +19,8 @@ class Agent(Model):
     model: str
     """`provider:name`."""
     sandbox: SandboxInfo
+    review: ReviewMode
+    """What a person is asked about."""
     subagents: list[str]
     """The names that `task` takes."""
     hooks: list[Hook] | None = None
@@ -67,6 +69,18 @@ class AgentVersionPage(Model):
     """The `cursor` for the next part, or null at the end."""
 
 
+ApprovalScope = TypeAliasType("ApprovalScope", Literal["call", "tool"])
+"""Which later calls an `approve_always` decision covers."""
+
+
+class ApproveAlwaysDecision(Model):
+    """Run the call as it is, and do not ask about calls like it for the rest of the thread."""
+
+    scope: ApprovalScope
+    """One of the interrupt's `scopes`."""
+    type: Literal["approve_always"] = "approve_always"
+
+
 class ApproveDecision(Model):
     """Run the call as it is."""
 
@@ -107,9 +121,72 @@ class CallOutcome(Model):
     decision: DecisionKind | None = None
     decided_by: str | None = None
     """The user who decided. Null on a server without keys."""
+    approval_id: str | None = None
+    """The standing approval that the call ran under. Absent where it needed none, or a person decided on this call."""
     expired: bool
     """Whether the call was rejected because nobody answered in time."""
     error: ToolError | None = None
+
+
+class ChangeConflict(Model):
+    """A file that kept approved changes from being written."""
+
+    path: str
+    """Its agent path."""
+    cause: str
+    """What is wrong with it, in words."""
+
+
+class ChangeSummary(Model):
+    """The size of the changes that a `changes` interrupt offers, and what it leaves out."""
+
+    files: int
+    """How many files are offered. `paths` may list fewer."""
+    additions: int
+    """The lines that are added, in all text files."""
+    deletions: int
+    """The lines that are removed, in all text files."""
+    ignored_paths: list[str]
+    """The first changed paths that stay in the thread because they are ignored. A folder's path ends in a slash."""
+    protected_paths: list[str]
+    """
+    The first changed paths that stay in the thread because the host folder protects them, or has something there
+    that was not copied.
+    """
+
+
+class ChangesNotWrittenEvent(Model):
+    """Changes could not be written. The host's folders are as they were, and the changes stay in the thread."""
+
+    message: str
+    """Why not."""
+    conflicts: list[ChangeConflict]
+    """The first files that were in the way. Empty if the cause is not a file."""
+    type: Literal["changes_not_written"] = "changes_not_written"
+    execution_id: ExecutionId
+    subagent_name: str | None = None
+    """Null for the main agent."""
+    parent_tool_call_id: str | None = None
+    """The `task` call that began the subagent. Null for the main agent."""
+    id: int | None = None
+    """Its place in the thread, for `after`. Live text has none."""
+
+
+class ChangesWrittenEvent(Model):
+    """Approved changes have been written to the host's folders."""
+
+    paths: list[str]
+    """The agent paths of the first files, in order."""
+    files: int
+    """How many files there were."""
+    type: Literal["changes_written"] = "changes_written"
+    execution_id: ExecutionId
+    subagent_name: str | None = None
+    """Null for the main agent."""
+    parent_tool_call_id: str | None = None
+    """The `task` call that began the subagent. Null for the main agent."""
+    id: int | None = None
+    """Its place in the thread, for `after`. Live text has none."""
 
 
 class Checkpoint(Model):
@@ -121,13 +198,20 @@ class Checkpoint(Model):
     """The one that it follows. For a rewind, that is its target."""
     execution_id: ExecutionId | None = None
     kind: CheckpointKind
+    tool: str | None = None
+    """For a `result`, the name of the tool."""
+    tool_call_id: str | None = None
+    """For a `result`, the id of the call."""
+    changed_files: bool
+    """Whether this step wrote to the thread's own files, which a revert takes back."""
     abandoned: bool
     """Whether a rewind has left it off the way to the present."""
     created_at: Timestamp
 
 
 CheckpointKind = TypeAliasType(
-    "CheckpointKind", Literal["empty", "input", "reply", "result", "pause", "decision", "end", "upload", "rewind"] | str
+    "CheckpointKind",
+    Literal["empty", "input", "reply", "result", "pause", "decision", "end", "upload", "rewind", "revert"] | str,
 )
 """What had just happened. Later versions may add kinds."""
 
@@ -242,6 +326,7 @@ ErrorCode = TypeAliasType(
         "not_interrupted",
         "not_retryable",
         "call_ended",
+        "conflict",
         "invalid_decisions",
         "incompatible_topology",
         "configuration_error",
@@ -549,10 +634,20 @@ class InboxInterrupt(Model):
     """Null for the main agent."""
     allowed_decisions: list[DecisionKind]
     """What may be answered."""
+    scopes: list[ApprovalScope] | None = None
+    """The scopes with which `approve_always` may be answered. Absent where it may not."""
     preview: str | None = None
     """A unified diff, for a file change."""
+    paths: list[str] | None = None
+    """The files of a `changes` interrupt, in order. Other kinds have none."""
+    changes: ChangeSummary | None = None
+    hosts: list[str] | None = None
+    """
+    The hosts that an approved command may reach, as `sandbox.network` spells them, with any that it tried first. Absent
+    unless an approval opens the network, under `review: effects`.
+    """
     reason: str | None = None
-    """Why a hook asks. Absent where no hook does."""
+    """Why a hook asks, or why a command was stopped. Absent otherwise."""
     reviewers: list[str] | None = None
     """The groups whose members decide, except for the user who asked. Absent where that user decides."""
     tenant: dict[str, Any] | None = None
@@ -629,10 +724,20 @@ class Interrupt(Model):
     """Null for the main agent."""
     allowed_decisions: list[DecisionKind]
     """What may be answered."""
+    scopes: list[ApprovalScope] | None = None
+    """The scopes with which `approve_always` may be answered. Absent where it may not."""
     preview: str | None = None
     """A unified diff, for a file change."""
+    paths: list[str] | None = None
+    """The files of a `changes` interrupt, in order. Other kinds have none."""
+    changes: ChangeSummary | None = None
+    hosts: list[str] | None = None
+    """
+    The hosts that an approved command may reach, as `sandbox.network` spells them, with any that it tried first. Absent
+    unless an approval opens the network, under `review: effects`.
+    """
     reason: str | None = None
-    """Why a hook asks. Absent where no hook does."""
+    """Why a hook asks, or why a command was stopped. Absent otherwise."""
     reviewers: list[str] | None = None
     """The groups whose members decide, except for the user who asked. Absent where that user decides."""
     tenant: dict[str, Any] | None = None
@@ -649,7 +754,7 @@ class Interrupt(Model):
 
 
 InterruptKind = TypeAliasType(
-    "InterruptKind", Literal["approval", "question", "client_tool", "authorization", "elicitation"] | str
+    "InterruptKind", Literal["approval", "question", "client_tool", "authorization", "elicitation", "changes"] | str
 )
 """What is asked of a person."""
 
@@ -840,6 +945,34 @@ class NewThread(Model):
     metadata: dict[str, Any] | None = None
 
 
+class OfferedFile(Model):
+    """One file that a `changes` interrupt offers."""
+
+    path: str
+    """Its agent path."""
+    change: FileChange
+    kind: FileKind
+    """What it is, or was until it was removed."""
+    additions: int
+    """The lines that are added. 0 for what is not text."""
+    deletions: int
+    """The lines that are removed. 0 for what is not text."""
+    old_mode: str | None = None
+    """In git's form: `100` and the permission bits, as in `100644`, or `120000` for a link. Null for an added file."""
+    new_mode: str | None = None
+    """As `old_mode`. Null for a removed file."""
+    patch: str
+    """Its part of the unified diff, with its header. If it is cut, its last line says so."""
+
+
+class OfferedFilePage(Model):
+    """One part of a list."""
+
+    items: list[OfferedFile]
+    next: str | None = None
+    """The `cursor` for the next part, or null at the end."""
+
+
 OnBusy = TypeAliasType("OnBusy", Literal["reject", "enqueue", "interrupt", "steer", "join"])
 """What to do where the thread has an active execution."""
 
@@ -906,7 +1039,9 @@ class RespondDecision(Model):
     type: Literal["respond"] = "respond"
 
 
-Decision = TypeAliasType("Decision", ApproveDecision | EditDecision | RejectDecision | RespondDecision)
+Decision = TypeAliasType(
+    "Decision", ApproveDecision | ApproveAlwaysDecision | EditDecision | RejectDecision | RespondDecision
+)
 """A person's answer to an interrupt."""
 
 
@@ -917,6 +1052,30 @@ ResultStatus = TypeAliasType("ResultStatus", Literal["ok", "error"])
 class ResumeRequest(Model):
     decisions: dict[str, Decision]
     """One for each pending interrupt that the caller may decide, by its id."""
+
+
+class RevertOutcome(Model):
+    """What a revert has taken back."""
+
+    checkpoint_id: str
+    """The new checkpoint. If nothing was left to take back, none is made, and this is the thread's latest."""
+    paths: list[str]
+    """The first paths that it changed, in order. A folder's path ends in a slash."""
+    more_paths: int | None = None
+    """How many more paths it changed. Absent where `paths` has them all."""
+    skipped_paths: list[str] | None = None
+    """The first of the step's ignored paths that stay as they are, because they have changed since. Absent if none do."""
+    unchanged_mounts: list[str] | None = None
+    """The host and store mounts that can be written to. Nothing in them was taken back. Absent if there are none."""
+
+
+class RevertRequest(Model):
+    checkpoint_id: str
+    """The step to take back."""
+
+
+ReviewMode = TypeAliasType("ReviewMode", Literal["calls", "effects"])
+"""What a person is asked about."""
 
 
 class RewindRequest(Model):
@@ -1078,6 +1237,30 @@ class SkillWarning(Model):
     message: str
 
 
+class StandingApproval(Model):
+    """An `approve_always` decision that is in force."""
+
+    id: str
+    """The id of the interrupt that it answered."""
+    tool: str
+    """The name of the tool."""
+    scope: ApprovalScope
+    args: dict[str, Any] | None = None
+    """The arguments that a call must have. Null for the scope `tool`."""
+    subagent_name: str | None = None
+    """The subagent whose calls it covers. Null for the main agent, whose `general-purpose` subagent is covered too."""
+    guarded_path: str | None = None
+    """The one secret file, or file under an `interrupt` rule, that it opens. Absent where it opens none."""
+
+
+class StandingApprovalPage(Model):
+    """One part of a list."""
+
+    items: list[StandingApproval]
+    next: str | None = None
+    """The `cursor` for the next part, or null at the end."""
+
+
 class StartRequest(Model):
     """`input` is the user's text, or messages that end with one of the user's or with a tool's result."""
 
@@ -1208,6 +1391,17 @@ class ThreadProcessPage(Model):
     """The `cursor` for the next part, or null at the end."""
 
 
+class ThreadRecording(Model):
+    """A thread as a test."""
+
+    test: dict[str, Any]
+    """What `holdfast test` reads, with every file's content in place."""
+    removed: list[str]
+    """What was removed as a secret. No item holds a value."""
+    notes: list[str]
+    """What the test lacks, in sentences for the user."""
+
+
 class ThreadState(Model):
     """A thread as an execution left it, or as it stands."""
 
@@ -1266,7 +1460,10 @@ class Tool(Model):
     parameters: dict[str, Any]
     """A JSON Schema for the arguments."""
     approval: bool
-    """Whether a call waits for a decision."""
+    """
+    Whether every call waits for a decision. Under `review: effects`, a call of any other tool asks if it reaches for the
+    network or writes to a store mount.
+    """
     allowed_decisions: list[DecisionKind]
     attached: bool
     """False for one in the catalog, which is loaded on demand."""
@@ -1346,6 +1543,8 @@ class ToolCallStartedEvent(Model):
     """The name of the tool."""
     args: dict[str, Any]
     """Those that it runs with."""
+    approval_id: str | None = None
+    """The standing approval that it runs under. Absent where it needs none, or a person decided on this call."""
     type: Literal["tool_call_started"] = "tool_call_started"
     execution_id: ExecutionId
     subagent_name: str | None = None
@@ -1512,6 +1711,8 @@ Event = TypeAliasType(
     | TodosUpdatedEvent
     | ModelRetryEvent
     | ContextCompactedEvent
+    | ChangesWrittenEvent
+    | ChangesNotWrittenEvent
     | WarningEvent
     | MessageDeltaEvent
     | ReasoningDeltaEvent
@@ -1585,6 +1786,8 @@ AgentVersion.model_rebuild()
 AgentVersionPage.model_rebuild()
 Branched.model_rebuild()
 CallOutcome.model_rebuild()
+ChangesNotWrittenEvent.model_rebuild()
+ChangesWrittenEvent.model_rebuild()
 Checkpoint.model_rebuild()
 CheckpointPage.model_rebuild()
 ClaimedToolCalls.model_rebuild()

@@ -92,6 +92,11 @@ export abstract class ExecutionClient {
     return this.transport.json({ method: 'GET', path: api`/executions/${id}/model-calls`, options });
   }
 
+  /** Lists the files of an execution's pending `changes` interrupt. With `path`, it gives that one's whole patch. */
+  async listChanges(id: string, options?: Options<'list_changes'>): Promise<Answer<'list_changes'>> {
+    return this.transport.json({ method: 'GET', path: api`/executions/${id}/changes`, options });
+  }
+
   /** Lists all interrupts that the caller may decide, oldest pause first. */
   async listInterrupts(options?: Options<'list_interrupts'>): Promise<Answer<'list_interrupts'>> {
     return this.transport.json({ method: 'GET', path: api`/interrupts`, options });

@@ -163,6 +163,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/executions/{id}/changes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List the files that an execution's pending `changes` interrupt offers, in the order of their paths
+         * @description The execution's owner and the interrupt's reviewers may read them. A page with long patches ends early, so follow
+         *     `next`. The answer is 409 `not_interrupted` unless such an interrupt is pending.
+         */
+        get: operations["list_changes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/executions/{id}/events": {
         parameters: {
             query?: never;
@@ -538,6 +559,46 @@ export interface paths {
         patch: operations["patch_thread"];
         trace?: never;
     };
+    "/api/v1/threads/{id}/approvals": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List a thread's standing approvals
+         * @description Each was made by an `approve_always` decision.
+         */
+        get: operations["list_approvals"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/threads/{id}/approvals/{approval_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * End a standing approval
+         * @description Every call that has not begun asks again, also in a running execution.
+         */
+        delete: operations["delete_approval"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/threads/{id}/archive": {
         parameters: {
             query?: never;
@@ -677,6 +738,47 @@ export interface paths {
         get: operations["list_processes"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/threads/{id}/recording": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get a thread as a test
+         * @description It has the turns that lead to the thread's present, without secrets. `holdfast threads record` saves it as a file.
+         */
+        get: operations["get_recording"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/threads/{id}/revert": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Take back the file changes of one step, and keep later ones
+         * @description The messages stay. It is all or nothing: 409 `conflict` names the files that later steps changed in the same place. A busy
+         *     thread gives 409 `thread_busy`, and a step that changed none of the thread's own files gives 422.
+         */
+        post: operations["revert_step"];
         delete?: never;
         options?: never;
         head?: never;
@@ -941,6 +1043,8 @@ export interface components {
             /** @description `provider:name`. */
             model: string;
             sandbox: components["schemas"]["SandboxInfo"];
+            /** @description What a person is asked about. */
+            review: components["schemas"]["ReviewMode"];
             /** @description The names that `task` takes. */
             subagents: string[];
             /** @description Absent where it has none. */
@@ -986,6 +1090,21 @@ export interface components {
             /** @description The `cursor` for the next part, or null at the end. */
             next?: string | null;
         };
+        /**
+         * @description Which later calls an `approve_always` decision covers.
+         * @enum {string}
+         */
+        ApprovalScope: "call" | "tool";
+        /** @description Run the call as it is, and do not ask about calls like it for the rest of the thread. */
+        ApproveAlwaysDecision: {
+            /** @description One of the interrupt's `scopes`. */
+            scope: components["schemas"]["ApprovalScope"];
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "approve_always";
+        };
         /** @description Run the call as it is. */
         ApproveDecision: {
             /**
@@ -1029,9 +1148,80 @@ export interface components {
             decision?: components["schemas"]["DecisionKind"] | null;
             /** @description The user who decided. Null on a server without keys. */
             decided_by?: string | null;
+            /** @description The standing approval that the call ran under. Absent where it needed none, or a person decided on this call. */
+            approval_id?: string | null;
             /** @description Whether the call was rejected because nobody answered in time. */
             expired: boolean;
             error?: components["schemas"]["ToolError"] | null;
+        };
+        /** @description A file that kept approved changes from being written. */
+        ChangeConflict: {
+            /** @description Its agent path. */
+            path: string;
+            /** @description What is wrong with it, in words. */
+            cause: string;
+        };
+        /** @description The size of the changes that a `changes` interrupt offers, and what it leaves out. */
+        ChangeSummary: {
+            /**
+             * Format: int64
+             * @description How many files are offered. `paths` may list fewer.
+             */
+            files: number;
+            /**
+             * Format: int64
+             * @description The lines that are added, in all text files.
+             */
+            additions: number;
+            /**
+             * Format: int64
+             * @description The lines that are removed, in all text files.
+             */
+            deletions: number;
+            /** @description The first changed paths that stay in the thread because they are ignored. A folder's path ends in a slash. */
+            ignored_paths: string[];
+            /**
+             * @description The first changed paths that stay in the thread because the host folder protects them, or has something there
+             *     that was not copied.
+             */
+            protected_paths: string[];
+        };
+        /** @description Changes could not be written. The host's folders are as they were, and the changes stay in the thread. */
+        ChangesNotWrittenEvent: {
+            /** @description Why not. */
+            message: string;
+            /** @description The first files that were in the way. Empty if the cause is not a file. */
+            conflicts: components["schemas"]["ChangeConflict"][];
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "changes_not_written";
+            execution_id: components["schemas"]["ExecutionId"];
+            /** @description Null for the main agent. */
+            subagent_name?: string | null;
+            /** @description The `task` call that began the subagent. Null for the main agent. */
+            parent_tool_call_id?: string | null;
+        };
+        /** @description Approved changes have been written to the host's folders. */
+        ChangesWrittenEvent: {
+            /** @description The agent paths of the first files, in order. */
+            paths: string[];
+            /**
+             * Format: int64
+             * @description How many files there were.
+             */
+            files: number;
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "changes_written";
+            execution_id: components["schemas"]["ExecutionId"];
+            /** @description Null for the main agent. */
+            subagent_name?: string | null;
+            /** @description The `task` call that began the subagent. Null for the main agent. */
+            parent_tool_call_id?: string | null;
         };
         /** @description A point that a thread's messages and files can be read at, or taken back to. */
         Checkpoint: {
@@ -1041,6 +1231,12 @@ export interface components {
             parent_id?: string | null;
             execution_id?: components["schemas"]["ExecutionId"] | null;
             kind: components["schemas"]["CheckpointKind"];
+            /** @description For a `result`, the name of the tool. */
+            tool?: string | null;
+            /** @description For a `result`, the id of the call. */
+            tool_call_id?: string | null;
+            /** @description Whether this step wrote to the thread's own files, which a revert takes back. */
+            changed_files: boolean;
             /** @description Whether a rewind has left it off the way to the present. */
             abandoned: boolean;
             created_at: components["schemas"]["Timestamp"];
@@ -1049,7 +1245,7 @@ export interface components {
          * @description What had just happened. Later versions may add kinds.
          * @enum {string}
          */
-        CheckpointKind: "empty" | "input" | "reply" | "result" | "pause" | "decision" | "end" | "upload" | "rewind";
+        CheckpointKind: "empty" | "input" | "reply" | "result" | "pause" | "decision" | "end" | "upload" | "rewind" | "revert";
         /** @description One part of a list. */
         CheckpointPage: {
             items: components["schemas"]["Checkpoint"][];
@@ -1080,7 +1276,7 @@ export interface components {
             parent_tool_call_id?: string | null;
         };
         /** @description A person's answer to an interrupt. */
-        Decision: components["schemas"]["ApproveDecision"] | components["schemas"]["EditDecision"] | components["schemas"]["RejectDecision"] | components["schemas"]["RespondDecision"];
+        Decision: components["schemas"]["ApproveDecision"] | components["schemas"]["ApproveAlwaysDecision"] | components["schemas"]["EditDecision"] | components["schemas"]["RejectDecision"] | components["schemas"]["RespondDecision"];
         /**
          * @description A decision without its content.
          * @enum {string}
@@ -1143,9 +1339,9 @@ export interface components {
             type: "edit";
         };
         /** @enum {string} */
-        ErrorCode: "malformed_request" | "invalid_request" | "unsupported_media_type" | "method_not_allowed" | "request_timeout" | "too_large" | "quota_exceeded" | "unauthorized" | "forbidden" | "not_found" | "unknown_agent" | "agent_exists" | "thread_exists" | "thread_busy" | "queue_full" | "rate_limited" | "cost_limit" | "idempotency_key_reused" | "not_interrupted" | "not_retryable" | "call_ended" | "invalid_decisions" | "incompatible_topology" | "configuration_error" | "precondition_failed" | "unavailable" | "internal";
+        ErrorCode: "malformed_request" | "invalid_request" | "unsupported_media_type" | "method_not_allowed" | "request_timeout" | "too_large" | "quota_exceeded" | "unauthorized" | "forbidden" | "not_found" | "unknown_agent" | "agent_exists" | "thread_exists" | "thread_busy" | "queue_full" | "rate_limited" | "cost_limit" | "idempotency_key_reused" | "not_interrupted" | "not_retryable" | "call_ended" | "conflict" | "invalid_decisions" | "incompatible_topology" | "configuration_error" | "precondition_failed" | "unavailable" | "internal";
         /** @description The `data:` of one server-sent event. Its `event:` is the `type`. */
-        Event: components["schemas"]["ExecutionStartedEvent"] | components["schemas"]["ExecutionResumedEvent"] | components["schemas"]["ExecutionCancelledEvent"] | components["schemas"]["ExecutionInterruptedEvent"] | components["schemas"]["ExecutionCompletedEvent"] | components["schemas"]["ExecutionFailedEvent"] | components["schemas"]["MessageCompletedEvent"] | components["schemas"]["ToolCallStartedEvent"] | components["schemas"]["ToolCallCompletedEvent"] | components["schemas"]["TodosUpdatedEvent"] | components["schemas"]["ModelRetryEvent"] | components["schemas"]["ContextCompactedEvent"] | components["schemas"]["WarningEvent"] | components["schemas"]["MessageDeltaEvent"] | components["schemas"]["ReasoningDeltaEvent"] | components["schemas"]["ToolOutputDeltaEvent"];
+        Event: components["schemas"]["ExecutionStartedEvent"] | components["schemas"]["ExecutionResumedEvent"] | components["schemas"]["ExecutionCancelledEvent"] | components["schemas"]["ExecutionInterruptedEvent"] | components["schemas"]["ExecutionCompletedEvent"] | components["schemas"]["ExecutionFailedEvent"] | components["schemas"]["MessageCompletedEvent"] | components["schemas"]["ToolCallStartedEvent"] | components["schemas"]["ToolCallCompletedEvent"] | components["schemas"]["TodosUpdatedEvent"] | components["schemas"]["ModelRetryEvent"] | components["schemas"]["ContextCompactedEvent"] | components["schemas"]["ChangesWrittenEvent"] | components["schemas"]["ChangesNotWrittenEvent"] | components["schemas"]["WarningEvent"] | components["schemas"]["MessageDeltaEvent"] | components["schemas"]["ReasoningDeltaEvent"] | components["schemas"]["ToolOutputDeltaEvent"];
         EventStream: {
             /** @description Its place in the thread, for `Last-Event-ID`. Only stored events have one. */
             id?: string;
@@ -1434,9 +1630,19 @@ export interface components {
             subagent_name?: string | null;
             /** @description What may be answered. */
             allowed_decisions: components["schemas"]["DecisionKind"][];
+            /** @description The scopes with which `approve_always` may be answered. Absent where it may not. */
+            scopes?: components["schemas"]["ApprovalScope"][];
             /** @description A unified diff, for a file change. */
             preview?: string | null;
-            /** @description Why a hook asks. Absent where no hook does. */
+            /** @description The files of a `changes` interrupt, in order. Other kinds have none. */
+            paths?: string[];
+            changes?: components["schemas"]["ChangeSummary"] | null;
+            /**
+             * @description The hosts that an approved command may reach, as `sandbox.network` spells them, with any that it tried first. Absent
+             *     unless an approval opens the network, under `review: effects`.
+             */
+            hosts?: string[];
+            /** @description Why a hook asks, or why a command was stopped. Absent otherwise. */
             reason?: string | null;
             /** @description The groups whose members decide, except for the user who asked. Absent where that user decides. */
             reviewers?: string[];
@@ -1515,9 +1721,19 @@ export interface components {
             subagent_name?: string | null;
             /** @description What may be answered. */
             allowed_decisions: components["schemas"]["DecisionKind"][];
+            /** @description The scopes with which `approve_always` may be answered. Absent where it may not. */
+            scopes?: components["schemas"]["ApprovalScope"][];
             /** @description A unified diff, for a file change. */
             preview?: string | null;
-            /** @description Why a hook asks. Absent where no hook does. */
+            /** @description The files of a `changes` interrupt, in order. Other kinds have none. */
+            paths?: string[];
+            changes?: components["schemas"]["ChangeSummary"] | null;
+            /**
+             * @description The hosts that an approved command may reach, as `sandbox.network` spells them, with any that it tried first. Absent
+             *     unless an approval opens the network, under `review: effects`.
+             */
+            hosts?: string[];
+            /** @description Why a hook asks, or why a command was stopped. Absent otherwise. */
             reason?: string | null;
             /** @description The groups whose members decide, except for the user who asked. Absent where that user decides. */
             reviewers?: string[];
@@ -1541,7 +1757,7 @@ export interface components {
          * @description What is asked of a person.
          * @enum {string}
          */
-        InterruptKind: "approval" | "question" | "client_tool" | "authorization" | "elicitation";
+        InterruptKind: "approval" | "question" | "client_tool" | "authorization" | "elicitation" | "changes";
         /**
          * @description How the shell is confined.
          * @enum {string}
@@ -1739,6 +1955,36 @@ export interface components {
                 [key: string]: unknown;
             } | null;
         };
+        /** @description One file that a `changes` interrupt offers. */
+        OfferedFile: {
+            /** @description Its agent path. */
+            path: string;
+            change: components["schemas"]["FileChange"];
+            /** @description What it is, or was until it was removed. */
+            kind: components["schemas"]["FileKind"];
+            /**
+             * Format: int64
+             * @description The lines that are added. 0 for what is not text.
+             */
+            additions: number;
+            /**
+             * Format: int64
+             * @description The lines that are removed. 0 for what is not text.
+             */
+            deletions: number;
+            /** @description In git's form: `100` and the permission bits, as in `100644`, or `120000` for a link. Null for an added file. */
+            old_mode?: string | null;
+            /** @description As `old_mode`. Null for a removed file. */
+            new_mode?: string | null;
+            /** @description Its part of the unified diff, with its header. If it is cut, its last line says so. */
+            patch: string;
+        };
+        /** @description One part of a list. */
+        OfferedFilePage: {
+            items: components["schemas"]["OfferedFile"][];
+            /** @description The `cursor` for the next part, or null at the end. */
+            next?: string | null;
+        };
         /**
          * @description What to do where the thread has an active execution.
          * @enum {string}
@@ -1824,6 +2070,28 @@ export interface components {
                 [key: string]: components["schemas"]["Decision"];
             };
         };
+        /** @description What a revert has taken back. */
+        RevertOutcome: {
+            /** @description The new checkpoint. If nothing was left to take back, none is made, and this is the thread's latest. */
+            checkpoint_id: string;
+            /** @description The first paths that it changed, in order. A folder's path ends in a slash. */
+            paths: string[];
+            /** @description How many more paths it changed. Absent where `paths` has them all. */
+            more_paths?: number | null;
+            /** @description The first of the step's ignored paths that stay as they are, because they have changed since. Absent if none do. */
+            skipped_paths?: string[];
+            /** @description The host and store mounts that can be written to. Nothing in them was taken back. Absent if there are none. */
+            unchanged_mounts?: string[];
+        };
+        RevertRequest: {
+            /** @description The step to take back. */
+            checkpoint_id: string;
+        };
+        /**
+         * @description What a person is asked about.
+         * @enum {string}
+         */
+        ReviewMode: "calls" | "effects";
         RewindRequest: {
             checkpoint_id: string;
         };
@@ -1979,6 +2247,28 @@ export interface components {
             path: string;
             message: string;
         };
+        /** @description An `approve_always` decision that is in force. */
+        StandingApproval: {
+            /** @description The id of the interrupt that it answered. */
+            id: string;
+            /** @description The name of the tool. */
+            tool: string;
+            scope: components["schemas"]["ApprovalScope"];
+            /** @description The arguments that a call must have. Null for the scope `tool`. */
+            args?: {
+                [key: string]: unknown;
+            } | null;
+            /** @description The subagent whose calls it covers. Null for the main agent, whose `general-purpose` subagent is covered too. */
+            subagent_name?: string | null;
+            /** @description The one secret file, or file under an `interrupt` rule, that it opens. Absent where it opens none. */
+            guarded_path?: string | null;
+        };
+        /** @description One part of a list. */
+        StandingApprovalPage: {
+            items: components["schemas"]["StandingApproval"][];
+            /** @description The `cursor` for the next part, or null at the end. */
+            next?: string | null;
+        };
         /** @description `input` is the user's text, or messages that end with one of the user's or with a tool's result. */
         StartRequest: {
             /** @description Text, or something with more structure. */
@@ -2108,6 +2398,17 @@ export interface components {
             /** @description The `cursor` for the next part, or null at the end. */
             next?: string | null;
         };
+        /** @description A thread as a test. */
+        ThreadRecording: {
+            /** @description What `holdfast test` reads, with every file's content in place. */
+            test: {
+                [key: string]: unknown;
+            };
+            /** @description What was removed as a secret. No item holds a value. */
+            removed: string[];
+            /** @description What the test lacks, in sentences for the user. */
+            notes: string[];
+        };
         /** @description A thread as an execution left it, or as it stands. */
         ThreadState: {
             /** @description Oldest first. */
@@ -2166,7 +2467,10 @@ export interface components {
             parameters: {
                 [key: string]: unknown;
             };
-            /** @description Whether a call waits for a decision. */
+            /**
+             * @description Whether every call waits for a decision. Under `review: effects`, a call of any other tool asks if it reaches for the
+             *     network or writes to a store mount.
+             */
             approval: boolean;
             allowed_decisions: components["schemas"]["DecisionKind"][];
             /** @description False for one in the catalog, which is loaded on demand. */
@@ -2241,6 +2545,8 @@ export interface components {
             args: {
                 [key: string]: unknown;
             };
+            /** @description The standing approval that it runs under. Absent where it needs none, or a person decided on this call. */
+            approval_id?: string | null;
             /**
              * @description discriminator enum property added by openapi-typescript
              * @enum {string}
@@ -2887,6 +3193,44 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Execution"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_changes: {
+        parameters: {
+            query?: {
+                /** @description The most items to give. The default is 100. */
+                limit?: number;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+                /** @description Give only the file at this agent path, with its whole patch. */
+                path?: string;
+            };
+            header?: never;
+            path: {
+                id: components["schemas"]["ExecutionId"];
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of files */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["OfferedFilePage"];
                 };
             };
             /** @description What went wrong */
@@ -3901,6 +4245,72 @@ export interface operations {
             };
         };
     };
+    list_approvals: {
+        parameters: {
+            query?: {
+                /** @description The most items to give. The default is 100. */
+                limit?: number;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+            };
+            header?: never;
+            path: {
+                id: components["schemas"]["ThreadId"];
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of standing approvals */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["StandingApprovalPage"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_approval: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: components["schemas"]["ThreadId"];
+                approval_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It has ended */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     get_archive: {
         parameters: {
             query?: {
@@ -4313,6 +4723,72 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["ThreadProcessPage"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_recording: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: components["schemas"]["ThreadId"];
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The test, and what was left out of it */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ThreadRecording"];
+                };
+            };
+            /** @description What went wrong */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    revert_step: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: components["schemas"]["ThreadId"];
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RevertRequest"];
+            };
+        };
+        responses: {
+            /** @description What was taken back */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RevertOutcome"];
                 };
             };
             /** @description What went wrong */

@@ -53,6 +53,16 @@ export abstract class ThreadClient extends ExecutionClient {
     return this.transport.json({ method: 'GET', path: api`/threads/${thread}/processes`, options });
   }
 
+  /** Lists the standing approvals, each of which an `approve_always` decision made. */
+  async listApprovals(thread: string, options?: Options<'list_approvals'>): Promise<Answer<'list_approvals'>> {
+    return this.transport.json({ method: 'GET', path: api`/threads/${thread}/approvals`, options });
+  }
+
+  /** Ends a standing approval, so that the calls which it covered ask again. */
+  async deleteApproval(thread: string, id: string, options?: Abortable): Promise<void> {
+    return this.transport.noContent({ method: 'DELETE', path: api`/threads/${thread}/approvals/${id}`, options });
+  }
+
   /** Downloads a file. A relative path starts at `/workspace`, here and in the other methods for files. */
   async getFile(thread: string, path: string, options?: Omit<Options<'get_file'>, 'limit' | 'cursor'>) {
     return this.transport.send({ method: 'GET', path: filePath(thread, path), options }, async (response) => {
@@ -115,6 +125,16 @@ export abstract class ThreadClient extends ExecutionClient {
   /** Takes the thread's messages and files back to a checkpoint. */
   async rewindThread(id: string, to: Body<'rewind_thread'>, options?: Abortable): Promise<Answer<'rewind_thread'>> {
     return this.transport.json({ method: 'POST', path: api`/threads/${id}/rewind`, json: to, options });
+  }
+
+  /** Takes back one step's changes to files, and keeps the later ones. A clash with those has the code `conflict`. */
+  async revertStep(thread: string, step: Body<'revert_step'>, options?: Abortable): Promise<Answer<'revert_step'>> {
+    return this.transport.json({ method: 'POST', path: api`/threads/${thread}/revert`, json: step, options });
+  }
+
+  /** Gives the thread as a test for `holdfast test`, without its secrets. */
+  async getRecording(thread: string, options?: Abortable): Promise<Answer<'get_recording'>> {
+    return this.transport.json({ method: 'GET', path: api`/threads/${thread}/recording`, options });
   }
 }
 

@@ -73,6 +73,8 @@ interface ThreadKeys {
   /** To users outside these groups, the agent does not exist. */
   access: { groups: readonly string[] };
   workspace: string | Table;
+  /** With `effects`, the agent works on a copy of each writable host folder, and a person approves the diff. */
+  review: 'calls' | 'effects';
   setup: string;
   mounts: Readonly<Record<string, Table>>;
   context_schema: Readonly<Record<string, Table>>;
@@ -85,6 +87,8 @@ export interface Subagent extends Optional<CommonKeys> {
   name?: string;
   response_format?: ResponseFormat<unknown>;
   capture_output?: boolean;
+  /** Each task works on its own fork of the files, which is merged when it returns. */
+  isolated?: boolean;
 }
 
 /** A subagent on another server. */

@@ -6,6 +6,7 @@ use crate::agent::approvals::{ASK_HUMAN, EXECUTE, default_policy, is_built_in_to
 use crate::agent::definition::AgentDefinition;
 use crate::agent::reader::approvals::InterruptRule;
 use crate::agent::remote_agent::REMOTE_TOOLS;
+use crate::agent::review_mode::ReviewMode;
 use crate::agent::tool_definition::ToolApproval;
 use crate::agent::web::{WEB_FETCH, WEB_SEARCH};
 use crate::core::protocol::DecisionKind;
@@ -24,10 +25,14 @@ pub fn decisions_for(agent: &AgentDefinition, name: &str) -> Vec<DecisionKind> {
     }
     let is_attached = agent.tools.iter().any(|tool| tool.spec.name == name);
     let declared = agent.tools.iter().chain(&agent.catalog).find(|tool| tool.spec.name == name);
+    let has_execute_rule = agent.approvals.contains_key(EXECUTE) || agent.reviewers.contains_key(EXECUTE);
+    let asks_unlike_execute =
+        !has_execute_rule && declared.is_some_and(|tool| tool.asks_although_commands_do_not(agent.review));
     let asks = match declared.map(|tool| tool.approval) {
         Some(ToolApproval::Never) => false,
         Some(ToolApproval::Always) => true,
-        Some(ToolApproval::OnDemand) => !is_attached,
+        Some(ToolApproval::OnDemand) => !is_attached && agent.review == ReviewMode::Calls,
+        Some(ToolApproval::AsExecute) if asks_unlike_execute => true,
         Some(ToolApproval::AsExecute) => return decisions_for(agent, EXECUTE),
         None if name == WEB_FETCH => agent.web.fetch_asks,
         None => match agent.code.tools.iter().find(|tool| tool.spec.name == name) {
@@ -45,6 +50,15 @@ pub fn decisions_for_namesake(agent: &AgentDefinition, name: &str) -> Option<Vec
     let has_namesake = tools.any(|tool| tool.spec.name == name) || agent.approvals.contains_key(name);
     let own = has_namesake.then(|| decisions_for(agent, name)).filter(|decisions| !decisions.is_empty());
     own.or_else(|| agent.subagents.iter().find_map(|subagent| decisions_for_namesake(subagent, name)))
+}
+
+/// Returns whether no standing approval covers the tool of this name in the agent, or in one of its subagents.
+pub fn namesake_asks_every_time(agent: &AgentDefinition, name: &str) -> bool {
+    let mut tools = agent.tools.iter().chain(&agent.catalog);
+    let asks_as_execute = tools.any(|tool| tool.spec.name == name && tool.approval == ToolApproval::AsExecute);
+    agent.asks_every_time.contains(name)
+        || (asks_as_execute && agent.asks_every_time.contains(EXECUTE))
+        || agent.subagents.iter().any(|subagent| namesake_asks_every_time(subagent, name))
 }
 
 /// Makes a tool that is picked from the template ask as it does there. The rule that a subagent inherits under the tool's
@@ -65,7 +79,7 @@ pub fn end_auto_approve(agent: &mut AgentDefinition, asks_by_default: bool) {
         return;
     }
     if asks_by_default {
-        agent.approvals = default_policy();
+        agent.approvals = if agent.review == ReviewMode::Calls { default_policy() } else { Default::default() };
         return;
     }
     let names = agent.added_tool_names().chain([WEB_FETCH]).chain(REMOTE_TOOLS);
@@ -80,6 +94,9 @@ pub fn tighten(agent: &mut AgentDefinition, tool: &str, rule: &InterruptRule) ->
     }
     if rule.allowed.is_empty() || tool == ASK_HUMAN {
         return Ok(());
+    }
+    if rule.asks_every_time {
+        agent.asks_every_time.insert(tool.into());
     }
     let bound = decisions_for(agent, tool);
     let allowed: Vec<_> =

@@ -30,8 +30,8 @@ pub const AGENT: &[&str] = &[
     "discover_memory",
     "discover_skills",
 ];
-pub const MAIN_AGENT_ONLY: &[&str] = &["use", "context_schema", "access"];
-pub const SUBAGENT_ONLY: &[&str] = &["capture_output"];
+pub const MAIN_AGENT_ONLY: &[&str] = &["use", "context_schema", "access", "review"];
+pub const SUBAGENT_ONLY: &[&str] = &["capture_output", "isolated"];
 pub const WORKER_TOOL: &[&str] =
     &["name", "description", "parameters", "worker", "approval", "idempotent", "timeout", "return_direct", "tags"];
 pub const WORKER_HOOK: &[&str] = &["worker", "tools", "timeout"];

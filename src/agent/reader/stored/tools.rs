@@ -75,6 +75,9 @@ impl ListedTools {
             if let Some(bound) = reviewers::of_namesake(template, name) {
                 agent.reviewers.entry(name.clone()).or_insert_with(|| bound.clone());
             }
+            if approvals::namesake_asks_every_time(template, name) {
+                agent.asks_every_time.insert(name.clone());
+            }
             let rule = agent.approvals.remove(name).filter(|decisions| !decisions.is_empty());
             match rule.or_else(|| approvals::decisions_for_namesake(template, name)) {
                 Some(decisions) => _ = agent.approvals.insert(name.clone(), decisions),

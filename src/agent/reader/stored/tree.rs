@@ -13,6 +13,7 @@ use crate::agent::model_config::ModelConfig;
 use crate::agent::reader::field::{FieldResult, YamlField, YamlTable};
 use crate::agent::reader::tree::{MAX_LEVELS, MAX_SUBAGENTS};
 use crate::agent::reader::{self, access, approvals, remotes, reviewers, values, web};
+use crate::agent::review_mode::ReviewMode;
 use crate::agent::subagents::GENERAL_PURPOSE;
 
 /// Returns the agent that the keys at `root` make of `template`.
@@ -33,6 +34,15 @@ pub fn read(
     }
     if let Some(field) = table.get("access") {
         agent.access_groups = Some(access::read(field, template.access_groups.as_deref())?);
+    }
+    // Neither value is narrower than the other: `calls` asks more often, but stages no folder and closes no network.
+    if let Some(field) = table.get("review")
+        && field.variant::<ReviewMode>()? != template.review
+    {
+        let inherited: &str = template.review.into();
+        return Err(field.error(format!(
+            "is `{inherited}` in the agent that this one derives from, and cannot be changed; `interrupt_on` adds approvals"
+        )));
     }
     let place = TreePlace { level: 0, keeps_auto_approve: false };
     StoredTreeBuilder { template, uploads_folder, subagent_count: 0 }.build(agent, root, &table, place)
@@ -115,6 +125,7 @@ impl StoredTreeBuilder<'_> {
         agent.discover_skills = keys::switch(table, "discover_skills", agent.discover_skills)?;
         agent.human_supervised = table.read("human_supervised", YamlField::boolean)?.unwrap_or(agent.human_supervised);
         agent.capture_output = table.read("capture_output", YamlField::boolean)?.unwrap_or_default();
+        agent.isolated = table.read("isolated", YamlField::boolean)?.unwrap_or_default();
         if let Some(field) = table.get("response_format") {
             keys::check_schema(field)?;
             agent.response_format = Some(values::json_schema(field)?);

@@ -75,7 +75,10 @@ impl AgentHistory {
                 _ => new_step(CheckpointKind::Result, NextAgentAction::CallModel),
             },
             ConversationChange::Paused { interrupts } => {
-                StateStep { interrupts, ..new_step(CheckpointKind::Pause, previous.next) }
+                // Changes are offered after the last reply. Clients see a pause only if a task is still to come.
+                let has_task = previous.next != NextAgentAction::Nothing;
+                let next = if has_task { previous.next } else { NextAgentAction::RunTools(0) };
+                StateStep { interrupts, ..new_step(CheckpointKind::Pause, next) }
             }
             ConversationChange::Decided => new_step(CheckpointKind::Decision, previous.next),
             ConversationChange::FilesChanged if execution.is_none() => StateStep {

@@ -34,7 +34,7 @@ impl RunFrameWriter {
 
     fn write_event(&mut self, agent: &AgentNamespace, event: &EventBody) -> Result<(), RequestError> {
         match event {
-            EventBody::ToolCallStarted { tool_call_id: id, name, args } => {
+            EventBody::ToolCallStarted { tool_call_id: id, name, args, .. } => {
                 self.running_tools.insert(id.clone(), name.clone());
                 let start = || json!({"event": "on_tool_start", "toolCallId": id, "name": name, "input": args});
                 self.write_counted(agent, StreamEvent::Tools, start)?;
@@ -45,6 +45,9 @@ impl RunFrameWriter {
             }
             EventBody::Warning { message } => {
                 self.write_counted(agent, StreamEvent::Custom, || json!({"type": "warning", "message": message}))
+            }
+            EventBody::ChangesWritten { .. } | EventBody::ChangesNotWritten { .. } => {
+                self.write_counted(agent, StreamEvent::Custom, || json!(event))
             }
             _ => Ok(()),
         }

@@ -143,7 +143,7 @@ impl RunEventTranslator {
             Some(EventBody::ModelRetry { reason, .. }) => {
                 self.replies.remove(namespace).map_or(Ok(()), |reply| reply.abandon(reason, writer))
             }
-            Some(EventBody::ToolCallStarted { tool_call_id: call, name, args }) => {
+            Some(EventBody::ToolCallStarted { tool_call_id: call, name, args, .. }) => {
                 let data = json!({"event": "tool-started", "tool_call_id": call, "tool_name": name, "input": args});
                 writer.write_stored(TOOLS_CHANNEL, &call_namespace(&progress.agent, call, Some(name)), data)
             }

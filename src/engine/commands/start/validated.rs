@@ -87,7 +87,7 @@ impl ValidatedRequest {
             let checked = match agent.file_view.destination(path, &topology) {
                 Some(MountLocation::Store(_)) => check_store_size(content.size),
                 Some(MountLocation::Backend) => backend::check_size(content.size),
-                Some(MountLocation::Thread) => {
+                Some(MountLocation::Thread | MountLocation::Staged(_)) => {
                     counted.extend(Quota::counted_path(path, &topology).map(|stored| (stored, content.size)));
                     Ok(())
                 }

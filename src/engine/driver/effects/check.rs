@@ -18,7 +18,7 @@ impl EffectRunner {
         acting: &ActingAgent,
         output: &str,
     ) -> Result<EffectOutput, ExecutionError> {
-        let environment = self.environment(&acting.path).await?;
+        let environment = self.environment(&acting.path, acting.fork).await?;
         let scope = self.scope(&acting.path);
         // These hooks are not dropped at a cancel, because their commands must be gone before the files are captured.
         let mut result = MiddlewareChain::new(&environment.middleware.checks).before_stop(output, &scope).await;

@@ -152,8 +152,9 @@ impl AgentEnvironment {
             .map_err(configuration_error)?;
         let context_window = self.agent.model.context_window();
         let MemoryPrompt { sections: memory, warnings } = memory::load(definition, &self.sandbox, context_window);
-        let opening = build_system_prompt(definition, self.agent.has_execute(), &catalog, &self.context);
-        let mut sections = vec![opening];
+        let subagents = Vec::from_iter(self.agent.subagents().map(|subagent| &*subagent.definition));
+        let has_execute = self.agent.has_execute();
+        let mut sections = vec![build_system_prompt(definition, &subagents, has_execute, &catalog, &self.context)];
         sections.extend(self.mcp_servers.prompt_section(context_window));
         sections.extend(memory);
         sections.extend(closing_section.map(String::from));

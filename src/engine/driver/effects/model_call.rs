@@ -17,7 +17,7 @@ use crate::core::journal::{JournalFact, ModelReminder, ModelRetry};
 use crate::core::machine::{AgentFrame, LoopVerdict};
 use crate::core::protocol::{AssistantReply, ClientDeclaration, ExecutionError, FrameId, ModelCall, new_id};
 use crate::engine::events::feed::LiveTextKind;
-use crate::extension::MiddlewareChain;
+use crate::extension::{MiddlewareChain, Scope};
 use crate::model::{
     FinishedReply, ModelAttempt, ModelAttemptRequest, ModelFailure, ModelFailureCause, RefusedRequestPart, ReplyDelta,
     RequestBodyCache,
@@ -54,7 +54,7 @@ impl EffectRunner {
         retry: &ModelRetry,
         allowance: SpendingAllowance,
     ) -> Result<Vec<JournalFact>, ExecutionError> {
-        let environment = self.environment(&acting.path).await?;
+        let environment = self.environment(&acting.path, acting.fork).await?;
         if !self.wait_for_retry_delay(retry).await {
             return Ok(Vec::new());
         }
@@ -144,7 +144,7 @@ impl ModelRequester<'_> {
     async fn ask_for_step(&self, tool_executor: &ToolExecutor, loop_warning: Option<&str>) -> Vec<JournalFact> {
         let Self { runner, acting, frame, environment, retry, gauge, .. } = *self;
         let unusable_reply_warning = (retry.at.unusable_replies > 0).then_some(reminder::AFTER_UNUSABLE_REPLY);
-        let cache_notice = if acting.frame == FrameId::MAIN { runner.cache_notice.text_to_send() } else { None };
+        let cache_notice = acting.cache_notice.as_ref().and_then(|notice| notice.text_to_send());
         let warnings: Vec<_> = [cache_notice, loop_warning, unusable_reply_warning].into_iter().flatten().collect();
         let reminder = reminder::build(frame, &environment.sandbox, &warnings).await;
         // The machine makes the same changes to the history once there is a reply.
@@ -159,7 +159,7 @@ impl ModelRequester<'_> {
         if history.strict_shape {
             cache.set_strict();
         }
-        let scope = &runner.scope(&acting.path);
+        let scope = &Scope { step_of: Some(acting.frame), ..runner.scope(&acting.path) };
         let request = ModelAttemptRequest {
             scope,
             system: gauge.system,
@@ -321,7 +321,7 @@ impl ModelRequester<'_> {
             };
         }
         let ReplyReview { plans, converted, direct, answer } =
-            review_reply(self.environment, tool_executor, self.frame, &reply).await;
+            review_reply(self.runner, self.acting, self.environment, tool_executor, self.frame, &reply).await;
         JournalFact::ModelReplied { message_id, reply, call, plans, direct, answer, converted, reminder }
     }
 

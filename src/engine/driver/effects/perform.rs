@@ -10,12 +10,15 @@ use tracing::{Instrument, info_span};
 
 use super::allowance::SpendingAllowance;
 use super::approval_target;
+use super::call_gate::{hosts_to_show, reason_to_show};
 use super::environment::{AgentEnvironment, PreparedSetup};
 use super::runner::{ActingAgent, EffectRunner};
+use super::staging::StagingInputs;
 use super::tool_call::{SubagentReport, ToolCallInputs};
 use super::user_requests::describe_user_request;
+use crate::agent::ReviewMode;
 use crate::core::journal::{AgentSetup, JournalFact, PendingInterrupt};
-use crate::core::machine::{DriverEffect, ExecutionState, MachineState, OpenToolCall, UndecidedCall};
+use crate::core::machine::{DriverEffect, ExecutionState, ForkId, MachineState, OpenToolCall, UndecidedCall};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, FrameId, Tenant, Timestamp, WorkerCallOutcome};
 use crate::engine::driver::effect_output::EffectOutput;
 use crate::engine::driver::workspace::DriverWorkspace;
@@ -38,7 +41,13 @@ impl EffectRunner {
     ) -> BoxFuture<'static, EffectOutput> {
         let runner = self.clone();
         let future = self.clone().future_for(effect, worker_outcome, state, workspace);
+        let turns = (self.main_agent.definition.review == ReviewMode::Effects).then(|| workspace.turns.clone());
+        let is_check = matches!(effect, DriverEffect::CheckAnswer { .. });
         let output = async move {
+            let mut turn = None;
+            if let Some(turns) = turns.as_ref().filter(|_| is_check) {
+                turn = Some(turns.shared().await);
+            }
             let result = match future {
                 Some(future) => AssertUnwindSafe(future).catch_unwind().await.ok(),
                 None => None,
@@ -47,7 +56,15 @@ impl EffectRunner {
                 let message = "the server met an unexpected error; its log has the cause";
                 Err(ExecutionError::permanent(ExecutionErrorCode::InternalError, message))
             });
-            result.unwrap_or_else(|error| runner.output_of(FrameId::MAIN, [JournalFact::Aborted { error }]))
+            let mut output =
+                result.unwrap_or_else(|error| runner.output_of(FrameId::MAIN, [JournalFact::Aborted { error }]));
+            output.turns.extend(turn);
+            // A capture must not take in part of the work of a call that may yet be undone.
+            let is_captured = output.touched.iter().any(|touched| *touched != TouchedFiles::Nothing);
+            if let Some(turns) = turns.filter(|_| is_captured && output.turns.is_empty()) {
+                output.turns.push(turns.shared().await);
+            }
+            output
         };
         output.instrument(info_span!("execution", execution_id = %self.execution)).boxed()
     }
@@ -60,9 +77,23 @@ impl EffectRunner {
         state: &MachineState,
         workspace: &DriverWorkspace,
     ) -> Option<EffectFuture> {
-        let acting_in =
-            |frame| Some(ActingAgent { frame, path: state.frame(frame)?.agent.clone(), head: state.head() });
+        let acting_in = |frame| {
+            let agent = state.frame(frame)?;
+            let cache_notice = (frame == FrameId::MAIN || agent.own_fork.is_some()).then(|| workspace.cache_notice());
+            Some(ActingAgent { frame, path: agent.agent.clone(), fork: agent.fork, cache_notice, head: state.head() })
+        };
         Some(match *effect {
+            DriverEffect::Prepare if self.must_take_in(state.current_execution()?) => {
+                let inputs = StagingInputs::of(state)?;
+                async move { self.take_in_before_start(inputs).await }.boxed()
+            }
+            DriverEffect::Prepare if !self.unmarked_secret_files.lock().is_empty() => {
+                async move { self.mark_secret_files().await }.boxed()
+            }
+            DriverEffect::ReviewChanges => {
+                let inputs = StagingInputs::of(state)?;
+                async move { self.review_changes(inputs).await }.boxed()
+            }
             DriverEffect::Prepare if self.is_seeding => {
                 let request = state.current_execution()?.request.clone();
                 let base = state.files_changed_at();
@@ -83,16 +114,21 @@ impl EffectRunner {
                 let client = client.unwrap_or_default();
                 let allowance = SpendingAllowance::of(current);
                 let given_up = current.given_up_sign_ins();
+                let task_call = state.task_call_of(frame).map(String::from);
                 async move {
                     if let Some(fact) = self.sign_in_before_request(&acting, &given_up).await? {
                         return Ok(self.output_of(frame, [fact]));
                     }
+                    let checked = self.check_expectations(&acting, &frame_state, task_call.as_deref()).await?;
+                    if !checked.entries.is_empty() {
+                        return Ok(checked);
+                    }
                     let facts = self.ask_model(&acting, &frame_state, &client, &retry, allowance).await?;
                     let has_reply = facts.iter().any(|fact| matches!(fact, JournalFact::ModelReplied { .. }));
-                    if has_reply && frame == FrameId::MAIN {
-                        self.cache_notice.note_reply();
+                    if has_reply && let Some(notice) = &acting.cache_notice {
+                        notice.note_reply();
                     }
-                    Ok(self.output_of(frame, facts))
+                    Ok(EffectOutput { touched: checked.touched, ..self.output_of(frame, facts) })
                 }
                 .boxed()
             }
@@ -120,13 +156,14 @@ impl EffectRunner {
             }
             DriverEffect::Pause => {
                 let undecided: Vec<_> =
-                    state.undecided_calls().map(|(frame, call)| (frame.agent.clone(), call)).collect();
+                    state.undecided_calls().map(|(frame, call)| (frame.agent.clone(), frame.fork, call)).collect();
                 let already_asked = state.current_execution()?.pending_interrupts().to_vec();
                 let tenant = state.current_execution()?.request.tenant.clone();
                 async move {
                     let mut pending = Vec::new();
-                    for (agent_path, call) in undecided {
-                        pending.push(self.describe_undecided_call(agent_path, call, &already_asked, &tenant).await?);
+                    for (agent_path, fork, call) in undecided {
+                        pending
+                            .push(self.describe_undecided_call(agent_path, fork, call, &already_asked, &tenant).await?);
                     }
                     Ok(self
                         .output_of(FrameId::MAIN, [JournalFact::Paused { pending, topology: self.topology.clone() }]))
@@ -143,7 +180,7 @@ impl EffectRunner {
         last_setup: Option<Arc<AgentSetup>>,
     ) -> Result<EffectOutput, ExecutionError> {
         let ExecutionState { request, requested_at, has_written_files, .. } = execution;
-        let environment = self.environment(&[]).await?;
+        let environment = self.environment(&[], None).await?;
         let topology = self.topology.clone();
         let file_store = self.file_store();
         let prepare = move || {
@@ -170,16 +207,21 @@ impl EffectRunner {
     async fn describe_undecided_call(
         &self,
         agent_path: Vec<String>,
+        fork: Option<ForkId>,
         undecided: UndecidedCall,
         already_asked: &[PendingInterrupt],
         tenant: &Tenant,
     ) -> Result<PendingInterrupt, ExecutionError> {
         let UndecidedCall { call, allowed, question, client } = undecided;
-        let environment = self.environment(&agent_path).await?;
+        let environment = self.environment(&agent_path, fork).await?;
         if call.user_request.is_some() {
             return Ok(describe_user_request(&environment, agent_path, call, already_asked));
         }
-        let OpenToolCall { id: call_id, name, args, reason_to_ask: reason, reviewers, .. } = call;
+        // A call that has begun asks about something new, such as a changed file, and the answer holds for it alone.
+        let hosts = hosts_to_show(&call, &environment);
+        let terms = if call.has_begun || !hosts.is_empty() { None } else { call.approval_terms.clone() };
+        let reason = reason_to_show(&call, &environment);
+        let OpenToolCall { id: call_id, name, args, reviewers, .. } = call;
         let AgentEnvironment { tool_executor, sandbox, agent, .. } = &*environment;
         // The target is read before the preview is made. If it changes in between, the person is only asked again.
         let target = {
@@ -192,7 +234,7 @@ impl EffectRunner {
         let definition = tool_executor.definition_digest(&name).unwrap_or_default();
         let earlier = already_asked.iter().find(|earlier| earlier.call_id == call_id);
         // If the question is unchanged, it keeps its id, so that an answer which is on its way still counts.
-        let unchanged = earlier.filter(|earlier| {
+        let unchanged = earlier.filter(|earlier| earlier.hosts == hosts).filter(|earlier| {
             earlier.preview == preview && earlier.target == target && earlier.definition == definition
         });
         let id = unchanged.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |earlier| earlier.id.clone());
@@ -213,6 +255,7 @@ impl EffectRunner {
             args,
             allowed,
             preview,
+            hosts,
             target,
             question,
             client,
@@ -222,7 +265,9 @@ impl EffectRunner {
             reason,
             tenant: if reviewers.is_empty() { Tenant::new() } else { tenant.clone() },
             reviewers,
+            terms,
             request: None,
+            offer: None,
         })
     }
 }

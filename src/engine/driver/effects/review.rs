@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use super::answer;
 use super::environment::AgentEnvironment;
+use super::runner::{ActingAgent, EffectRunner};
 use crate::core::journal::{StructuredAnswer, ToolCallAccess, ToolCallPlan};
 use crate::core::machine::AgentFrame;
-use crate::core::protocol::{AssistantReply, ToolArgs};
+use crate::core::protocol::{AssistantReply, DecisionKind, ToolArgs};
 use crate::task::run_blocking;
 use crate::tools::{ToolCallVerdict, ToolEffectScope, ToolExecutor};
 
@@ -20,6 +21,8 @@ pub(super) struct ReplyReview {
 }
 
 pub(super) async fn review_reply(
+    runner: &EffectRunner,
+    acting: &ActingAgent,
     environment: &AgentEnvironment,
     tool_executor: &ToolExecutor,
     frame: &AgentFrame,
@@ -49,7 +52,14 @@ pub(super) async fn review_reply(
                 let reason = review.reason_to_ask;
                 match ask {
                     Some(allowed) => {
-                        ToolCallPlan::Ask { access, allowed, question, reason, reviewers: review.reviewers }
+                        // A hook asks about this very call, so no earlier decision answers it.
+                        let terms = if reason.is_none() && allowed.contains(&DecisionKind::Approve) {
+                            let args = converted.get(&call.id).unwrap_or(&call.args);
+                            runner.approval_terms(acting, environment, &call.name, args).await
+                        } else {
+                            None
+                        };
+                        ToolCallPlan::Ask { access, allowed, question, reason, reviewers: review.reviewers, terms }
                     }
                     None => ToolCallPlan::Run(access),
                 }

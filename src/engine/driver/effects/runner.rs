@@ -1,6 +1,7 @@
 //! The state that all effects of one execution share.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -12,7 +13,7 @@ use super::environment::{AgentEnvironment, configuration_error};
 use super::mcp_host::ExecutionMcpHost;
 use crate::agent::SecretPurpose;
 use crate::core::journal::{AgentSetup, JournalEntry, JournalFact, MountTopology};
-use crate::core::machine::ExecutionState;
+use crate::core::machine::{ExecutionState, ForkId};
 use crate::core::protocol::{ExecutionError, ExecutionErrorCode, ExecutionId, FrameId, JournalPosition};
 use crate::db::{SeedKey, ThreadClaim};
 use crate::engine::ServedAgent;
@@ -22,7 +23,7 @@ use crate::engine::driver::network_use::NetworkUseReporter;
 use crate::engine::events::feed::{LiveTextKind, LiveTextSource, LiveTextWriter, ThreadFeed};
 use crate::engine::workers::WorkerHookCaller;
 use crate::extension::Scope;
-use crate::files::{CacheResetNotice, FileStore};
+use crate::files::{CacheResetNotice, FileStore, fork_folder_name};
 use crate::hooks::HookContext;
 use crate::model::RequestBodyCache;
 use crate::sandbox::Sandbox;
@@ -31,17 +32,36 @@ use crate::secret_values::UserSecrets;
 
 type EnvironmentCell = Arc<OnceCell<Arc<AgentEnvironment>>>;
 
+/// An agent has an environment for each folder that it works in.
+#[derive(PartialEq, Eq, Hash)]
+struct EnvironmentKey {
+    /// The names of the subagents that lead to the agent from the main agent.
+    agent_path: Vec<String>,
+    fork_folder: Option<usize>,
+}
+
+impl EnvironmentKey {
+    fn new(agent_path: &[String], fork: Option<ForkId>) -> Self {
+        Self { agent_path: agent_path.to_vec(), fork_folder: fork.map(|fork| fork.folder) }
+    }
+}
+
 /// Performs the effects of one execution, for as long as this node holds the thread's lease.
 pub struct EffectRunner {
     pub execution: ExecutionId,
     pub cancel: CancellationToken,
+    /// Is cancelled only when the driver stops. It is for work that a cancel of the execution must not cut short.
+    pub stop: CancellationToken,
     pub topology: MountTopology,
     /// Whether steering input waits for the main agent. Its model must not be asked until the input is in the history.
     pub steered: AtomicBool,
-    pub cache_notice: Arc<CacheResetNotice>,
     /// Whether this runner only gives the thread its first files. Another runner then starts the execution.
     pub is_seeding: bool,
     pub(super) unshared_seed: Mutex<Option<UnsharedSeed>>,
+    /// The secret files that the first copy of a staged workspace lacks, until git has been told of them.
+    pub(super) unmarked_secret_files: Mutex<Vec<PathBuf>>,
+    /// The ids of the writes to staged folders whose outcomes are on their way to a commit.
+    pub(super) ended_writes: Mutex<Vec<String>>,
     pub processes: Arc<ThreadProcesses>,
     pub(super) network_use: NetworkUseReporter,
     /// Held by a file tool that writes, because an edit reads the file first and subagents run concurrently.
@@ -52,8 +72,7 @@ pub struct EffectRunner {
     pub(super) main_agent: Arc<ServedAgent>,
     pub(super) claim: ThreadClaim,
     feed: Arc<ThreadFeed>,
-    /// The key is an agent's path: the names of the subagents that lead to it from the main agent.
-    environments: Mutex<HashMap<Vec<String>, EnvironmentCell>>,
+    environments: Mutex<HashMap<EnvironmentKey, EnvironmentCell>>,
     pub(super) request_caches: Mutex<HashMap<FrameId, Arc<RequestBodyCache>>>,
 }
 
@@ -72,6 +91,10 @@ pub(super) struct ActingAgent {
     pub frame: FrameId,
     /// The names of the subagents that lead to this agent. It is empty for the main agent.
     pub path: Vec<String>,
+    /// The fork that the agent works on, unless it works on the thread's own files.
+    pub fork: Option<ForkId>,
+    /// Present for the main agent and for an isolated subagent, which are told when their cache paths have been reset.
+    pub cache_notice: Option<Arc<CacheResetNotice>>,
     /// The journal's head when the effect began.
     pub head: JournalPosition,
 }
@@ -98,12 +121,14 @@ impl EffectRunner {
         }
         Ok(Self {
             execution: execution.id,
+            stop: cancel.clone(),
             cancel,
             topology,
             steered: AtomicBool::new(false),
-            cache_notice: Arc::default(),
             is_seeding: false,
             unshared_seed: Mutex::default(),
+            unmarked_secret_files: Mutex::default(),
+            ended_writes: Mutex::default(),
             processes: Arc::default(),
             network_use,
             file_write_lock: tokio::sync::Mutex::default(),
@@ -132,6 +157,7 @@ impl EffectRunner {
             subagent_name: None,
             context: Arc::new(execution.request.context.clone()),
             call_id: None,
+            step_of: None,
             user_secrets: UserSecrets::default(),
         }
     }
@@ -200,22 +226,31 @@ impl EffectRunner {
     }
 
     /// Returns the environment of an agent, if an effect has already opened it.
-    pub(super) fn opened_environment(&self, agent_path: &[String]) -> Option<Arc<AgentEnvironment>> {
-        self.environments.lock().get(agent_path)?.get().cloned()
+    pub(super) fn opened_environment(
+        &self,
+        agent_path: &[String],
+        fork: Option<ForkId>,
+    ) -> Option<Arc<AgentEnvironment>> {
+        self.environments.lock().get(&EnvironmentKey::new(agent_path, fork))?.get().cloned()
     }
 
     /// Returns the environment of an agent, and opens that environment on first use.
-    pub(super) async fn environment(&self, agent_path: &[String]) -> Result<Arc<AgentEnvironment>, ExecutionError> {
-        let cell = self.environments.lock().entry(agent_path.to_vec()).or_default().clone();
+    pub(super) async fn environment(
+        &self,
+        agent_path: &[String],
+        fork: Option<ForkId>,
+    ) -> Result<Arc<AgentEnvironment>, ExecutionError> {
+        let cell = self.environments.lock().entry(EnvironmentKey::new(agent_path, fork)).or_default().clone();
         if let Some(environment) = cell.get() {
             return Ok(environment.clone());
         }
         let removed = || incompatible_topology(format!("the subagent `{}` has been removed", agent_path.join("/")));
         let open = async || {
             let agent = self.main_agent.find(agent_path).ok_or_else(removed)?;
+            let fork_folder = fork.map(|fork| fork_folder_name(&self.claim.folder, fork.folder));
             AgentEnvironment::open(
                 agent,
-                &self.claim.folder,
+                fork_folder.as_deref().unwrap_or(&self.claim.folder),
                 &self.topology,
                 self.scope(agent_path),
                 Arc::new(self.mcp_host.sign_ins.clone()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::approval_target;
+use super::call_gate::CallGate;
 use super::environment::{AgentEnvironment, PreparedSetup};
 use super::runner::{ActingAgent, EffectRunner};
 use crate::core::journal::{AgentSetup, ExecutionOutcome, JournalFact, MountTopology, RemoteTask};
@@ -15,8 +16,10 @@ use crate::core::protocol::{
 };
 use crate::db::retry_until_available;
 use crate::engine::driver::effect_output::EffectOutput;
+use crate::engine::driver::forks::CallerFiles;
+use crate::engine::driver::stopped_calls::WorkspaceTurns;
 use crate::engine::driver::unseen_changes::UnseenStoreChanges;
-use crate::engine::driver::workspace::DriverWorkspace;
+use crate::engine::driver::workspace::{DriverWorkspace, workspace_error};
 use crate::engine::events::feed::LiveTextKind;
 use crate::extension::{Scope, ToolRequest};
 use crate::mcp::McpUserContact;
@@ -42,6 +45,9 @@ pub(super) struct ToolCallInputs {
     /// The last setup of each of the agent's subagents, by name.
     subagent_setups: HashMap<String, Arc<AgentSetup>>,
     given_up_sign_ins: Vec<String>,
+    /// The files that an isolated subagent would begin with.
+    files: CallerFiles,
+    turns: WorkspaceTurns,
 }
 
 impl ToolCallInputs {
@@ -57,7 +63,9 @@ impl ToolCallInputs {
             remote_tasks: state.remote_tasks().clone(),
             processes: state.processes().clone(),
             subagent_setups: setups.collect(),
+            files: CallerFiles::of(state, acting.frame),
             given_up_sign_ins: state.current_execution().map(ExecutionState::given_up_sign_ins).unwrap_or_default(),
+            turns: workspace.turns.clone(),
         }
     }
 }
@@ -93,7 +101,14 @@ impl EffectRunner {
             let output = self.postprocess_output(acting, &call, client_output(client_result)).await?;
             return Ok(self.record_result(acting, call, output, None));
         }
-        let environment = self.environment(&acting.path).await?;
+        let environment = self.environment(&acting.path, acting.fork).await?;
+        let _turn = match &environment.agent.definition.code.replay {
+            Some(replay) => self.cancel.run_until_cancelled(replay.wait_for_turn(&call.id)).await,
+            None => None,
+        };
+        if !self.confirm_standing_approval(acting, &environment, &mut call).await {
+            return Ok(self.output_of(acting.frame, [JournalFact::PreviewOutdated { call_id: call.id }]));
+        }
         let tool_executor = &environment.tool_executor;
         if call.edited {
             call.args = tool_executor.convert_arguments(&call.name, &call.args).into_owned();
@@ -124,6 +139,7 @@ impl EffectRunner {
             return Ok(self.output_of(acting.frame, [JournalFact::RemoteTaskOpened(task)]));
         }
 
+        let gate = CallGate::enter(&call, &environment, &inputs.turns, &mut tool_context).await;
         let write_guard = if changes_one_path { Some(self.file_write_lock.lock().await) } else { None };
         let mut dependent_calls = Vec::new();
         let has_previews = call.previewed_file.is_some() || !inputs.previewed_calls.is_empty();
@@ -148,6 +164,10 @@ impl EffectRunner {
         }
         drop(write_guard);
 
+        if let Some(stop) = gate.stop_fact(&call.id) {
+            let stopped = EffectOutput { touched: vec![output.touched], ..self.output_of(acting.frame, [stop]) };
+            return Ok(gate.leave(call.id, stopped));
+        }
         if let Some(request) = output.user_request.take() {
             let asked = JournalFact::UserAsked { call_id: Some(call.id), request };
             return Ok(EffectOutput { touched: vec![output.touched], ..self.output_of(acting.frame, [asked]) });
@@ -163,8 +183,8 @@ impl EffectRunner {
         }
         if let Some(delegation) = output.delegate.take() {
             let last_setup = inputs.subagent_setups.get(&delegation.subagent);
-            match self.start_subagent(acting, &call, delegation.subagent, last_setup).await {
-                Ok(facts) => return Ok(self.output_of(acting.frame, facts)),
+            match self.start_subagent(acting, &call, delegation.subagent, last_setup, inputs.files).await {
+                Ok(started) => return Ok(started),
                 Err(error) => output = self.postprocess_output(acting, &call, subagent_cannot_start(&error)).await?,
             }
         }
@@ -172,7 +192,9 @@ impl EffectRunner {
             Ok(Some(path)) if output.error.is_none() => vec![path],
             _ => Vec::new(),
         };
-        Ok(EffectOutput { shown_files, ..self.record_result(acting, call, output, previews_advanced) })
+        let call_id = call.id.clone();
+        let finished = EffectOutput { shown_files, ..self.record_result(acting, call, output, previews_advanced) };
+        Ok(gate.leave(call_id, finished))
     }
 
     fn tool_context(
@@ -203,7 +225,7 @@ impl EffectRunner {
             },
             files_url: format!("/api/v1/threads/{}/files", self.claim.thread_id),
             processes,
-            connections: self.processes.connections.for_call(&call.id, record),
+            connections: self.processes.connections.for_call(&call.id, record).in_fork(acting.fork),
             user_contact: McpUserContact {
                 host: Some(self.mcp_host.clone()),
                 given_up_sign_ins: Vec::new(),
@@ -225,6 +247,8 @@ impl EffectRunner {
             live: self.processes.clone(),
             recorded,
             last_stored_id: Some(last_stored_id.boxed()),
+            fork: acting.fork,
+            read_only_mounts: Vec::new(),
             agent_path: acting.path.clone(),
             draining: self.driver_context.shutdown.draining().clone(),
         }
@@ -236,10 +260,18 @@ impl EffectRunner {
         call: &OpenToolCall,
         name: String,
         last_setup: Option<&Arc<AgentSetup>>,
-    ) -> Result<Vec<JournalFact>, ExecutionError> {
+        files: CallerFiles,
+    ) -> Result<EffectOutput, ExecutionError> {
         let agent: Vec<_> = acting.path.iter().cloned().chain([name]).collect();
-        let environment = self.environment(&agent).await?;
+        // A fork begins as its caller's files, so an isolated subagent's skills and memory are read there too.
+        let environment = self.environment(&agent, acting.fork).await?;
         let definition = &environment.agent.definition;
+        let fork = if definition.isolated {
+            let store = self.file_store();
+            Some(run_blocking(move || files.fork(&store)).await.map_err(|error| workspace_error("fork", &error))?)
+        } else {
+            None
+        };
         let hands_back = (definition.deep_agent || definition.download_files) && !definition.supervisor;
         let closing_section = (self.main_agent.definition.supervisor && hands_back).then_some(HAND_BACK_INSTRUCTION);
         let PreparedSetup { setup, warnings } =
@@ -248,8 +280,11 @@ impl EffectRunner {
             call_id: call.id.clone(),
             agent,
             setup: (last_setup != Some(&setup)).then_some(setup),
+            fork: fork.as_ref().map(|fork| fork.root),
         };
-        Ok([delegated].into_iter().chain(warnings.into_iter().map(|message| JournalFact::Warned { message })).collect())
+        let facts = [delegated].into_iter().chain(warnings.into_iter().map(|message| JournalFact::Warned { message }));
+        let side_chunks = Vec::from_iter(fork.map(|fork| fork.chunks));
+        Ok(EffectOutput { side_chunks, ..self.output_of(acting.frame, facts) })
     }
 
     /// Turns a subagent's outcome into the result of its `task` call. A subagent that failed yields an error result,
@@ -262,6 +297,7 @@ impl EffectRunner {
     ) -> Result<EffectOutput, ExecutionError> {
         let SubagentReport { frame, agent, outcome, handed } = report;
         self.request_caches.lock().remove(&frame);
+        let _turn = self.main_agent.definition.code.replay.as_ref().and_then(|replay| replay.end_of_task(&call.id));
         let captures = self.main_agent.find(&agent).is_some_and(|child| child.definition.capture_output);
         let (mut text, error, captured) = match outcome {
             ExecutionOutcome::Completed { output, structured } => {
@@ -297,7 +333,7 @@ impl EffectRunner {
         outcome: WorkerCallOutcome,
     ) -> Result<EffectOutput, ExecutionError> {
         if call.edited {
-            let environment = self.environment(&acting.path).await?;
+            let environment = self.environment(&acting.path, acting.fork).await?;
             call.args = environment.tool_executor.convert_arguments(&call.name, &call.args).into_owned();
         }
         let output = self.postprocess_output(acting, &call, worker_output(outcome).await).await?;
@@ -315,7 +351,7 @@ impl EffectRunner {
         call: &OpenToolCall,
         output: ToolCallOutput,
     ) -> Result<ToolCallOutput, ExecutionError> {
-        let environment = self.environment(&acting.path).await?;
+        let environment = self.environment(&acting.path, acting.fork).await?;
         let call = ToolRequest {
             scope: self.call_scope(acting, call),
             id: call.id.clone(),

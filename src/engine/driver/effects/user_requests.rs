@@ -18,7 +18,7 @@ impl EffectRunner {
         acting: &ActingAgent,
         given_up: &[String],
     ) -> Result<Option<JournalFact>, ExecutionError> {
-        let environment = self.environment(&acting.path).await?;
+        let environment = self.environment(&acting.path, acting.fork).await?;
         let Some(need) = environment.sign_in_needs.lock().first().cloned() else { return Ok(None) };
         let requested = self.cancel.run_until_cancelled(need.request(&*self.mcp_host, given_up)).await;
         Ok(requested.map(|requested| match requested {

@@ -2,7 +2,7 @@
 
 use super::runner::{ActingAgent, EffectRunner};
 use crate::core::journal::JournalFact;
-use crate::core::machine::OpenToolCall;
+use crate::core::machine::{AgentFrame, OpenToolCall};
 use crate::core::protocol::{ToolErrorCode, WorkerCallKind};
 use crate::db::NewWorkerCall;
 use crate::engine::driver::effect_output::EffectOutput;
@@ -14,10 +14,11 @@ impl EffectRunner {
     /// worker tool's call that no middleware must see first.
     pub(in crate::engine::driver) fn immediate_worker_call(
         &self,
-        agent_path: &[String],
+        frame: &AgentFrame,
         call: &OpenToolCall,
     ) -> Option<NewWorkerCall> {
-        let environment = self.opened_environment(agent_path)?;
+        let agent_path = &frame.agent;
+        let environment = self.opened_environment(agent_path, frame.fork)?;
         let request = environment.tool_executor.worker_request(&call.name, &call.args, &environment.sandbox)?;
         self.driver_context.workers.has_routes().then(|| self.new_worker_call(agent_path, call, request))
     }

@@ -61,7 +61,7 @@ fn name_with_prefix(prefix: &str, file: &PatchedFile) -> String {
 }
 
 /// Spells a path as one word of ASCII, in the quoted form of C if it needs that. So no name can pass for a line of a patch.
-pub(super) fn quote_path(path: &[u8]) -> String {
+pub fn quote_path(path: &[u8]) -> String {
     let mut spelled = String::new();
     for &byte in path {
         match byte {

@@ -9,4 +9,6 @@ mod header;
 mod stream;
 mod text;
 
+pub(super) use header::quote_path;
 pub use stream::stream_patch;
+pub(super) use text::{MAX_TEXT_BYTES, is_text, write_hunks};

@@ -9,14 +9,14 @@ use super::changes::PatchedFile;
 use super::header::{BlobHasher, write_ids, write_text_names};
 
 /// A larger file is patched as a binary file, which is never all in memory.
-pub(super) const MAX_TEXT_BYTES: u64 = 16 << 20;
+pub const MAX_TEXT_BYTES: u64 = 16 << 20;
 /// The same goes for more lines than this, since a comparison keeps several machine words for each line.
 const MAX_TEXT_LINES: usize = 1_000_000;
 const CONTEXT_LINES: usize = 3;
 /// After this time the hunks are still correct, but may not be the shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(super) fn is_text(bytes: &[u8]) -> bool {
+pub fn is_text(bytes: &[u8]) -> bool {
     memchr::memchr(0, bytes).is_none() && memchr::memchr_iter(b'\n', bytes).count() <= MAX_TEXT_LINES
 }
 
@@ -33,6 +33,10 @@ pub(super) fn write_text_change(out: &mut Vec<u8>, file: &PatchedFile, old: &[u8
         return Ok(());
     }
     write_text_names(out, file)?;
+    write_hunks(out, old, new)
+}
+
+pub fn write_hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> io::Result<()> {
     let [old, new] = [old, new].map(|bytes| Vec::from_iter(bytes.split_inclusive(|byte| *byte == b'\n')));
     let operations = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + DIFF_TIMEOUT));
     group_diff_ops(operations, CONTEXT_LINES).iter().try_for_each(|hunk| write_hunk(out, hunk, &old, &new))

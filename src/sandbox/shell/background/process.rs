@@ -13,6 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::holdings::{BackgroundHoldings, ProcessConfinement};
 use crate::core::journal::{ProcessEnd, ProcessLoss};
+use crate::core::machine::ForkId;
 use crate::sandbox::shell::command::CommandEnd;
 use crate::sandbox::shell::local::Shell;
 use crate::sandbox::shell::output::OutputCollector;
@@ -29,8 +30,12 @@ pub struct BackgroundProcess {
     pub command: String,
     /// The names of the subagents that lead to the agent which started the process.
     pub starter: Vec<String>,
+    /// The fork in which the process runs, unless it runs in the thread's own files.
+    pub fork: Option<ForkId>,
     /// Whether the thread's other commands can reach the ports that the process listens on.
     pub shares_loopback: bool,
+    /// Whether it can reach any host.
+    pub has_network: bool,
     pub(super) shared: Arc<FollowedProcess>,
     pub(super) input: tokio::sync::Mutex<pipe::Sender>,
     /// Whether all that the process has written is in a checkpoint, or is about to be.
@@ -82,6 +87,10 @@ impl FollowedProcess {
         self.progress.send_if_modified(|progress| !std::mem::replace(&mut progress.has_unread_output, true));
     }
 
+    pub async fn wait_for_end(&self) {
+        let _ = self.progress.subscribe().wait_for(|progress| progress.end.is_some()).await;
+    }
+
     fn push_notes(&self, notes: Vec<String>) {
         notes.iter().for_each(|note| self.push_output(&format!("\n{note}\n")));
     }
@@ -111,7 +120,7 @@ impl BackgroundProcess {
     }
 
     pub async fn wait_for_end(&self) {
-        let _ = self.shared.progress.subscribe().wait_for(|progress| progress.end.is_some()).await;
+        self.shared.wait_for_end().await;
     }
 
     /// Waits until there is unread output, or the process has ended.

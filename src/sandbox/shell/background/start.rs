@@ -10,6 +10,7 @@ use tracing::Instrument;
 
 use super::holdings::{BackgroundHoldings, ProcessConfinement};
 use super::process::{BackgroundProcess, FollowedProcess};
+use crate::core::machine::ForkId;
 use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::SandboxError;
 use crate::sandbox::shell::cleanup::CommandHoldings;
@@ -30,6 +31,10 @@ const MAX_PROCESSES_ON_NODE: usize = 512;
 const RECORDED_COMMAND_CHARS: usize = 4000;
 const LEFT_PROCESSES_NOTE: &str = "\n[The shell left processes running, and they were killed when it ended. To keep one \
                                    running, start it without `&`, and not as a daemon.]\n";
+/// For this long, a process whose network is closed counts as starting, and is stopped if it reaches for a host.
+const STARTING_TIME: Duration = Duration::from_secs(1);
+const CLOSED_NETWORK_ADVICE: &str = "A background process cannot ask for one once it has started. Stop it, and start it \
+                                     again with `network: true`";
 
 static PLACES_ON_NODE: Semaphore = Semaphore::const_new(MAX_PROCESSES_ON_NODE);
 
@@ -39,6 +44,7 @@ pub struct BackgroundRequest {
     pub command: String,
     /// See [`BackgroundProcess::starter`].
     pub starter: Vec<String>,
+    pub fork: Option<ForkId>,
     pub gate: ConnectionGate,
 }
 
@@ -88,18 +94,29 @@ impl BackgroundProcess {
             drop(permit);
             let _ = has_begun.send(());
         });
+        let access = request.gate.access.clone();
         let proxy = shell.setup.proxy_for(&command, request.gate, &shell.user_secrets);
         let shared = Arc::new(FollowedProcess::new(confinement, proxy, holdings));
         let kill_on_drop = shared.kill.clone().drop_guard();
-        let follower = tokio::spawn(follow(started, shared.clone(), ended).in_current_span());
+        let mut follower = tokio::spawn(follow(started, shared.clone(), ended).in_current_span());
         if !matches!(cancel.run_until_cancelled(begun).await, Some(Ok(()))) {
             drop(kill_on_drop);
             return Err(follower.await.ok().flatten().map_or_else(cancelled, SandboxError::from));
         }
+        if let Some(closed) = access.closed() {
+            let _ = cancel.run_until_cancelled(tokio::time::timeout(STARTING_TIME, &mut follower)).await;
+            if !closed.refuse_from_now(CLOSED_NETWORK_ADVICE) {
+                drop(kill_on_drop);
+                shared.wait_for_end().await;
+                return Err(cancelled());
+            }
+        }
         Ok(Self {
             command: request.command.chars().take(RECORDED_COMMAND_CHARS).collect(),
             starter: request.starter,
+            fork: request.fork,
             shares_loopback,
+            has_network: !command.network.is_empty() && access.closed().is_none(),
             shared,
             input: input.into(),
             is_checkpointed: false.into(),

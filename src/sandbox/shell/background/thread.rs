@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::process::BackgroundProcess;
 use super::start::BackgroundRequest;
 use crate::core::journal::{JournalFact, ProcessEnd, ProcessLoss};
-use crate::core::machine::RecordedProcesses;
+use crate::core::machine::{ForkId, RecordedProcesses};
 use crate::core::protocol::ToolErrorCode;
 use crate::sandbox::SandboxError;
 use crate::sandbox::shell::command::ShellCommand;
@@ -104,10 +104,12 @@ impl ThreadProcesses {
         }
     }
 
-    /// Call this between [`Self::freeze`] and a capture of the thread's files. Returns `None` if no process has run since
-    /// the last capture, and otherwise the host paths of the files that may have been written through a memory map.
-    pub async fn begin_checkpoint(&self) -> Option<Vec<PathBuf>> {
-        let unsaved = self.matching(|_, process| !process.is_checkpointed.load(Ordering::Relaxed));
+    /// Call this between [`Self::freeze`] and a capture of the thread's files, or of a fork. Returns `None` if no process
+    /// has run there since the last capture, and otherwise the host paths of the files that may have been written through a
+    /// memory map.
+    pub async fn begin_checkpoint(&self, fork: Option<ForkId>) -> Option<Vec<PathBuf>> {
+        let unsaved =
+            self.matching(|_, process| process.fork == fork && !process.is_checkpointed.load(Ordering::Relaxed));
         if unsaved.is_empty() {
             return None;
         }
@@ -134,11 +136,19 @@ impl ThreadProcesses {
         join_all(self.running().iter().map(|process| process.stop(ProcessEnd::Lost { cause }))).await;
     }
 
-    /// Like [`Self::lose_all`], because the thread's files go back to their last checkpoint. A process that has ended since
-    /// then keeps its exit code, and its output gets a note.
-    pub async fn lose_with_files(&self, recorded: &RecordedProcesses) {
-        self.lose_all(ProcessLoss::FilesUndone).await;
-        for process in self.matching(|id, _| id > recorded.last_id() || recorded.is_running(id)) {
+    /// Kills the processes of a fork whose subagent has ended, and waits until they are gone.
+    pub async fn stop_in_fork(&self, fork: ForkId) {
+        let processes = self.matching(|_, process| process.fork == Some(fork));
+        join_all(processes.iter().map(|process| process.stop(ProcessEnd::Stopped {}))).await;
+    }
+
+    /// Like [`Self::lose_all`], for the processes whose files go back to their last checkpoint. A process that has ended
+    /// since then keeps its exit code, and its output gets a note.
+    pub async fn lose_with_files(&self, recorded: &RecordedProcesses, is_undone: impl Fn(Option<ForkId>) -> bool) {
+        let lost = self.matching(|_, process| is_undone(process.fork));
+        join_all(lost.iter().map(|process| process.stop(ProcessEnd::Lost { cause: ProcessLoss::FilesUndone }))).await;
+        let is_unsettled = |id| id > recorded.last_id() || recorded.is_running(id);
+        for process in self.matching(|id, process| is_undone(process.fork) && is_unsettled(id)) {
             process.add_note(FILES_UNDONE_NOTE);
             process.is_checkpointed.store(true, Ordering::Relaxed);
         }

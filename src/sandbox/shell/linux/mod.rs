@@ -6,6 +6,7 @@ mod bubblewrap;
 mod calling_thread;
 mod cargo_settings;
 mod confinement;
+mod connection_owner;
 mod denied_paths;
 mod enforceable;
 mod file_watches;
@@ -38,6 +39,7 @@ mod tier;
 
 pub(super) use self::bubblewrap::{SharedLoopback, WarmSandboxes};
 pub(super) use self::confinement::Confinement;
+pub(super) use self::connection_owner::owns_connection;
 pub(super) use self::denied_paths::DeniedPaths;
 pub(super) use self::frozen_tree::FrozenTree;
 pub(super) use self::kernel::KernelFeatures;

@@ -7,7 +7,7 @@ mod tier;
 pub(super) use self::background::{DeniedPaths, FrozenTree, SharedLoopback};
 pub(super) use self::process::{
     CommandStartGate, Confinement, KernelFeatures, MountPlaceholders, ResourceWatch, WarmSandboxes, anonymous_file,
-    close_from, task_limit,
+    close_from, owns_connection, task_limit,
 };
 pub(super) use self::tier::IsolationTier;
 

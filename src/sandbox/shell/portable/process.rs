@@ -115,3 +115,8 @@ pub(in crate::sandbox::shell) fn anonymous_file() -> io::Result<File> {
 pub(in crate::sandbox::shell) unsafe fn close_from(_: RawFd) -> bool {
     false
 }
+
+/// No command has a proxy on this system.
+pub fn owns_connection(_: rustix::process::Pid, _client: std::net::SocketAddr, _proxy: std::net::SocketAddr) -> bool {
+    false
+}

@@ -74,7 +74,8 @@ impl RequestForwarder {
     /// The list is checked first, because a request that it refuses has not used the network.
     async fn admit(&self, target: &ProxyTarget) -> Result<ConnectionPermit, EgressRefusal> {
         self.connector.check_listed(&target.host, target.port)?;
-        self.gate.admit().await.map_err(|why| EgressRefusal { status: StatusCode::FORBIDDEN, why })
+        let admitted = self.gate.admit(&target.host, target.port).await;
+        admitted.map_err(|why| EgressRefusal { status: StatusCode::FORBIDDEN, why })
     }
 
     /// Returns the answer for the command, or an error if the host gave none.

@@ -14,6 +14,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
+use rustix::process::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -28,8 +29,11 @@ use super::target::ProxyTarget;
 use crate::agent::NetworkAllowList;
 use crate::net::egress::{EgressConnector, EgressRefusal};
 use crate::sandbox::shell::connection_gate::{ConnectionGate, ConnectionPermit};
+use crate::sandbox::shell::network_access::NetworkAccess;
+use crate::sandbox::shell::os::owns_connection;
 use crate::sandbox::shell::proxy_listener::ProxyListener;
 use crate::secret_values::UserSecrets;
+use crate::task::run_blocking;
 
 /// The limit on simultaneous connections. Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
@@ -40,6 +44,8 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// The first byte that a TLS client sends. No HTTP request begins with it.
 const TLS_HANDSHAKE: u8 = 0x16;
+const NOT_OWN_PROCESS: &str =
+    "a request was refused, because a command's proxy serves only that command's own processes";
 
 /// The proxy for one command.
 pub(in crate::sandbox::shell) struct CommandProxy {
@@ -85,8 +91,11 @@ impl CommandProxy {
         Arc::new(Self { forwarder, authority: secrets.map(ShellSecrets::authority) })
     }
 
-    /// Serves connections. Dropping the future closes the listener and every connection.
-    pub async fn serve(self: &Arc<Self>, listener: ProxyListener) -> io::Result<Infallible> {
+    /// Serves the connections of the command below `supervisor`. Dropping the future closes the listener and every
+    /// connection.
+    pub async fn serve(self: &Arc<Self>, listener: ProxyListener, supervisor: Pid) -> io::Result<Infallible> {
+        let checks_owner = listener.is_shared() && !matches!(self.forwarder.gate.access, NetworkAccess::Shared);
+        let owner = checks_owner.then_some(supervisor);
         self.forwarder.own_servers.get_or_init(|| listener.own_servers.clone());
         let listener = listener.into_acceptor()?;
         let mut connections = JoinSet::new();
@@ -96,7 +105,7 @@ impl CommandProxy {
                 connections.join_next().await;
             }
             match listener.accept().await {
-                Ok(stream) => drop(connections.spawn(self.clone().serve_client(stream).in_current_span())),
+                Ok(stream) => drop(connections.spawn(self.clone().serve_client(stream, owner).in_current_span())),
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
         }
@@ -107,12 +116,23 @@ impl CommandProxy {
         self.forwarder.notes.take_lines()
     }
 
-    async fn serve_client(self: Arc<Self>, stream: TcpStream) {
+    /// If there is an `owner`, only the processes below that supervisor are served.
+    async fn serve_client(self: Arc<Self>, stream: TcpStream, owner: Option<Pid>) {
+        let is_served = match (owner, stream.peer_addr(), stream.local_addr()) {
+            (None, ..) => true,
+            (Some(owner), Ok(client), Ok(proxy)) => run_blocking(move || owns_connection(owner, client, proxy)).await,
+            _ => false,
+        };
         let _ = stream.set_nodelay(true);
         let upstream = Mutex::new(None);
         let answer = |request| async {
             *upstream.lock() = None;
-            let response = match self.open(request).await {
+            let opened = if is_served {
+                self.open(request).await
+            } else {
+                Err(EgressRefusal { status: StatusCode::FORBIDDEN, why: NOT_OWN_PROCESS.into() })
+            };
+            let response = match opened {
                 Ok((response, opened)) => {
                     *upstream.lock() = Some(opened);
                     response

@@ -110,6 +110,13 @@ class ExecutionOperations(Operations):
             models.ModelCallReportPage, "GET", f"/executions/{segment(id)}/model-calls", query=query
         )
 
+    async def list_changes(
+        self, id: str, *, path: str | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> models.OfferedFilePage:
+        """List the files of an execution's pending `changes` interrupt. With `path`, give that one's whole patch."""
+        query = {"path": path, "limit": limit, "cursor": cursor}
+        return await self._fetch(models.OfferedFilePage, "GET", f"/executions/{segment(id)}/changes", query=query)
+
     async def list_interrupts(
         self, *, limit: int | None = None, cursor: str | None = None
     ) -> models.InboxInterruptPage:

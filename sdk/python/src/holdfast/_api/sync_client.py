@@ -97,6 +97,7 @@ class Client:
     cancel_execution = _blocking(AsyncClient.cancel_execution)
     retry_execution = _blocking(AsyncClient.retry_execution)
     list_model_calls = _blocking(AsyncClient.list_model_calls)
+    list_changes = _blocking(AsyncClient.list_changes)
     list_interrupts = _blocking(AsyncClient.list_interrupts)
     list_usage = _blocking(AsyncClient.list_usage)
 
@@ -114,10 +115,14 @@ class Client:
     delete_thread = _blocking(AsyncClient.delete_thread)
     list_messages = _blocking(AsyncClient.list_messages)
     list_processes = _blocking(AsyncClient.list_processes)
+    list_approvals = _blocking(AsyncClient.list_approvals)
+    delete_approval = _blocking(AsyncClient.delete_approval)
     list_checkpoints = _blocking(AsyncClient.list_checkpoints)
     diff_checkpoints = _blocking(AsyncClient.diff_checkpoints)
     fork_thread = _blocking(AsyncClient.fork_thread)
     rewind_thread = _blocking(AsyncClient.rewind_thread)
+    revert_step = _blocking(AsyncClient.revert_step)
+    get_recording = _blocking(AsyncClient.get_recording)
 
     get_file = _blocking(AsyncClient.get_file)
     list_files = _blocking(AsyncClient.list_files)

@@ -55,6 +55,17 @@ class ThreadOperations(Operations):
         query = {"limit": limit, "cursor": cursor}
         return await self._fetch(models.ThreadProcessPage, "GET", f"/threads/{segment(id)}/processes", query=query)
 
+    async def list_approvals(
+        self, id: str, *, limit: int | None = None, cursor: str | None = None
+    ) -> models.StandingApprovalPage:
+        """List a thread's standing approvals, each of which an `approve_always` decision made."""
+        query = {"limit": limit, "cursor": cursor}
+        return await self._fetch(models.StandingApprovalPage, "GET", f"/threads/{segment(id)}/approvals", query=query)
+
+    async def delete_approval(self, id: str, approval_id: str) -> None:
+        """End a standing approval, so that the calls which it covered ask again."""
+        await self._send("DELETE", f"/threads/{segment(id)}/approvals/{segment(approval_id)}")
+
     async def list_checkpoints(
         self, id: str, *, limit: int | None = None, cursor: str | None = None
     ) -> models.CheckpointPage:
@@ -93,3 +104,16 @@ class ThreadOperations(Operations):
         """Take a thread's messages and files back to a checkpoint."""
         body = {"checkpoint_id": checkpoint_id}
         return await self._fetch(models.Branched, "POST", f"/threads/{segment(id)}/rewind", json=body)
+
+    async def revert_step(self, id: str, checkpoint_id: str) -> models.RevertOutcome:
+        """Take back one step's changes to files, and keep the later ones.
+
+        Raises:
+            ConflictError: With the code `conflict`, a later step changed the same place. Nothing was taken back.
+        """
+        body = {"checkpoint_id": checkpoint_id}
+        return await self._fetch(models.RevertOutcome, "POST", f"/threads/{segment(id)}/revert", json=body)
+
+    async def get_recording(self, id: str) -> models.ThreadRecording:
+        """Get a thread as a test for `holdfast test`, without its secrets."""
+        return await self._fetch(models.ThreadRecording, "GET", f"/threads/{segment(id)}/recording")

@@ -21,6 +21,7 @@ Decision: TypeAlias = (
     bool
     | Literal["approve", "reject"]
     | models.ApproveDecision
+    | models.ApproveAlwaysDecision
     | models.EditDecision
     | models.RejectDecision
     | models.RespondDecision

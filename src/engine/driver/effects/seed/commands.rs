@@ -17,7 +17,7 @@ use crate::sandbox::shell::{CommandEnd, CommandOutcome, ScriptOrProgram, ShellCo
 const MAX_SHOWN_BYTES: usize = 8000;
 
 /// Runs the commands that seed one thread.
-pub(super) struct SeedCommands<'a> {
+pub struct SeedCommands<'a> {
     pub sandbox: &'a Arc<Sandbox>,
     pub timeout: Duration,
     pub cancel: &'a CancellationToken,

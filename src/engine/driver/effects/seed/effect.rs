@@ -51,7 +51,7 @@ impl EffectRunner {
         request: Arc<ExecutionRequest>,
         base: JournalPosition,
     ) -> Result<EffectOutput, ExecutionError> {
-        let environment = self.environment(&[]).await?;
+        let environment = self.environment(&[], None).await?;
         let definition = &self.main_agent.definition;
         let setup = definition.seed.setup.as_deref();
         let view = SetupView::new(&environment.sandbox, &self.topology, setup.unwrap_or_default());

@@ -7,3 +7,6 @@
 mod commands;
 mod effect;
 mod setup_view;
+
+pub(super) use commands::SeedCommands;
+pub(super) use setup_view::SetupView;

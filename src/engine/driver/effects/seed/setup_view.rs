@@ -8,7 +8,7 @@ use crate::core::journal::MountTopology;
 use crate::sandbox::{AgentPath, Mount, Mounts, Sandbox};
 
 /// The sandbox for git and `setup`.
-pub(super) struct SetupView {
+pub struct SetupView {
     pub sandbox: Arc<Sandbox>,
     /// The read-only host folders that it sees.
     pub host_folders: Vec<PathBuf>,
@@ -30,7 +30,10 @@ impl SetupView {
         let (own, others): (Vec<_>, Vec<_>) = agents.mounts().iter().cloned().partition(is_own);
         let others: Vec<_> = others.into_iter().filter(is_named).collect();
         let is_read_only_folder = |mount: &Mount| !mount.thread_owned && !mount.writable;
-        let is_self_contained = others.iter().all(is_read_only_folder) && agents.remote_shell().is_none();
+        // A staged copy must go on sharing its pages with its base, so no other thread's files may replace it.
+        let is_self_contained = others.iter().all(is_read_only_folder)
+            && agents.remote_shell().is_none()
+            && topology.staged_mounts().next().is_none();
         let host_folders = others.iter().map(|mount| mount.host.clone()).collect();
         // The rules keep the model from files. They still matter where `setup` could copy what is not the thread's.
         let permissions = if others.is_empty() { Default::default() } else { agents.permissions().clone() };

@@ -29,7 +29,8 @@ static IN_USE: Mutex<BTreeMap<LoopbackKey, Weak<SandboxLoopback>>> = Mutex::new(
 struct LoopbackKey {
     /// Stands for the `sandbox` settings. A server would lend its variables and secrets to an agent that has fewer.
     shell_id: u64,
-    /// The host path of each mount, and whether it is writable.
+    /// The host path of each mount, and whether it is writable. The thread's own folders count as writable, since a
+    /// background process may have a store mount read-only that other commands can write.
     mounts: Vec<(PathBuf, bool)>,
     denials: ShellDenials,
     network: String,
@@ -53,7 +54,7 @@ impl SandboxLoopback {
         let mounts = command.mounts.iter().filter(|mount| !mount.covers_protected_path && mount.sets_agents_apart());
         let key = LoopbackKey {
             shell_id,
-            mounts: mounts.map(|mount| (mount.host.clone(), mount.writable)).collect(),
+            mounts: mounts.map(|mount| (mount.host.clone(), mount.writable || mount.thread_owned)).collect(),
             denials: command.permissions.shell_denials(),
             network: command.network.to_string(),
         };
