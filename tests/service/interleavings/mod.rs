@@ -98,9 +98,20 @@ impl Trial {
         assert_ne!(execution["status"], "failed", "{execution}");
         assert_eq!(read_folder(&self.folder), self.expected, "after turn {turn}");
         if self.happens(6) {
-            let checkpoints = self.server().items(&format!("/threads/{THREAD}/checkpoints?limit=1000"));
+            let checkpoints = self.checkpoints();
             let target = &checkpoints[self.random.usize(checkpoints.len().saturating_sub(30)..checkpoints.len())];
             self.server().post(&format!("/threads/{THREAD}/rewind"), json!({"checkpoint_id": target["id"]})).json();
+        }
+    }
+
+    fn checkpoints(&self) -> Vec<Value> {
+        let mut checkpoints = Vec::new();
+        let mut cursor = String::new();
+        loop {
+            let page = self.server().get(&format!("/threads/{THREAD}/checkpoints?limit=1000{cursor}")).json();
+            checkpoints.extend_from_slice(list(&page["items"]));
+            let Some(next) = page["next"].as_str() else { return checkpoints };
+            cursor = format!("&cursor={next}");
         }
     }
 
