@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{ToolExecutor, hits_interrupt_rule};
+use super::ToolExecutor;
+use super::review::hits_interrupt_rule;
 use crate::core::journal::ApprovalTerms;
 use crate::core::protocol::ToolArgs;
 use crate::sandbox::{AgentPath, DirEntryKind, FinalSymlinkPolicy, Sandbox};
